@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use belay_core::Json;
 use belay_records::{Decimal, Encoding, Format};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// A durable harness for AI agents.
@@ -153,6 +153,16 @@ pub enum Command {
         #[command(flatten)]
         by: By,
     },
+    /// Rebuild every run from the log, compare it with the store, and report gaps
+    #[command(after_help = "Example:\n  belay verify\n\nExit status: 1 if it finds a problem.")]
+    Verify {
+        /// First make a damaged embedded store open again, by dropping the writes from the damage on
+        #[arg(long)]
+        salvage: bool,
+    },
+    /// Measure throughput and latency on this disk, or with these brokers
+    #[command(after_help = "Example:\n  belay bench --kafka 127.0.0.1:19092")]
+    Bench(Bench),
     /// Load a plant's data for the maintenance workflow
     #[command(subcommand)]
     Maintenance(Maintenance),
@@ -234,6 +244,16 @@ pub struct Serve {
     /// Any address but loopback needs a token in BELAY_TOKEN [default: 127.0.0.1:7700, or a free port]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub listen: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// How many runs to time for throughput
+    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub runs: usize,
+    /// How many of them are under way at once
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u16).range(1..))]
+    pub concurrency: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

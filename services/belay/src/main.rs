@@ -16,6 +16,10 @@ use std::process::ExitCode;
 use belay_worker::{http_agent, keeper};
 use clap::Parser;
 
+/// A transition makes many small, short-lived values, often freed on another thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A wrong call, an invalid project or a refused command.
 const REFUSED: u8 = 2;
 /// As if by SIGPIPE, which is what a shell expects once `head` has had enough.

@@ -117,3 +117,9 @@ pub fn require_runners(project: &Project, plan: &Plan) -> Result<(), String> {
         None => Ok(()),
     }
 }
+
+/// Only `belay.toml`, which is all that reading needs.
+pub fn settings_only(folder: &Path) -> Result<(Sources, Project)> {
+    let sources = Sources { settings: read_settings(folder)?, ..Sources::default() };
+    Ok((sources.clone(), check(&sources)?))
+}

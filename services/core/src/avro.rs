@@ -50,9 +50,14 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
     }
 
     pub fn encode(&self, record: &T) -> Vec<u8> {
-        let mut bytes = self.header.clone();
-        self.writer.write_ser(&mut bytes, record).expect("each type mirrors its schema");
+        let mut bytes = Vec::new();
+        self.encode_into(record, &mut bytes);
         bytes
+    }
+
+    pub fn encode_into(&self, record: &T, bytes: &mut Vec<u8>) {
+        bytes.extend(&self.header);
+        self.writer.write_ser(bytes, record).expect("each type mirrors its schema");
     }
 
     pub fn recognises(&self, bytes: &[u8]) -> bool {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Json, StepError};
 
 /// Names one delivery of one step.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Attempt {
     /// The root run, also for a step of a child workflow.
     pub run_id: String,
@@ -67,7 +67,7 @@ pub enum Outcome {
         reason: String,
         alone: bool,
     },
-    /// This worker asked for a claim but never gave the call to its agent, so nothing is in doubt.
+    /// This worker never gave the call to its agent, so nothing is in doubt.
     /// With a `fault`, the attempt counts as failed.
     Withdrawn {
         worker: String,

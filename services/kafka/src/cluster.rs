@@ -1,9 +1,14 @@
 //! Where the brokers are, what the topics are called, and how each kind of client is set up.
 
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
 use anyhow::Result;
-use belay_core::spec::KafkaSettings;
+use belay_core::spec::{Contract, KafkaSettings, Runner};
+use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
@@ -27,15 +32,48 @@ impl ClientContext for EndIsNoError {
 
 impl ConsumerContext for EndIsNoError {}
 
-#[derive(Clone, Debug)]
+/// It holds secrets, so it has no `Debug`.
+#[derive(Clone)]
 pub struct Cluster {
     pub brokers: String,
     pub settings: KafkaSettings,
     /// Unique to this process.
     pub node_id: String,
+    /// How many tasks one worker runs at once, by agent.
+    pub(crate) slots: Arc<HashMap<String, usize>>,
+    properties: Arc<[(String, String)]>,
 }
 
 impl Cluster {
+    /// `folder` is the project's.
+    pub fn new(
+        brokers: String,
+        settings: KafkaSettings,
+        node_id: String,
+        folder: &Path,
+    ) -> Result<Self> {
+        let properties = crate::connection::properties(&settings, folder)?.into();
+        Ok(Self { brokers, settings, node_id, slots: Arc::default(), properties })
+    }
+
+    pub fn serving<'a>(self, contracts: impl Iterator<Item = &'a Contract>) -> Self {
+        let slots = contracts.filter_map(|contract| {
+            let Runner { pool, concurrency, .. } = contract.run.as_ref()?;
+            Some((contract.name.clone(), usize::from(pool.get()) * usize::from(concurrency.get())))
+        });
+        Self { slots: Arc::new(slots.collect()), ..self }
+    }
+
+    /// Every client is made here, so that the user's settings have the last word.
+    pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        mut config: ClientConfig,
+        context: C,
+    ) -> KafkaResult<T> {
+        config.extend(self.properties.iter().cloned());
+        config.create_with_context(context)
+    }
+
     /// The name of a topic, group or transactional id in the namespace.
     pub(crate) fn name(&self, suffix: &str) -> String {
         format!("{}.{suffix}", self.settings.namespace)
@@ -64,7 +102,7 @@ impl Cluster {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "belay");
         config.set("allow.auto.create.topics", "false").set("socket.nagle.disable", "true");
-        config.set("reconnect.backoff.max.ms", "2000");
+        config.set("reconnect.backoff.max.ms", "1000");
         config
     }
 
@@ -80,13 +118,13 @@ impl Cluster {
         let mut config = self.client_config();
         config.set("group.id", self.name(group)).set("isolation.level", "read_committed");
         config.set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
-        config.set("fetch.wait.max.ms", "100").set("fetch.queue.backoff.ms", "10");
+        config.set("fetch.wait.max.ms", "250").set("fetch.queue.backoff.ms", "10");
         config.set("fetch.error.backoff.ms", "50").set("queued.max.messages.kbytes", "8192");
         // The classic protocol, since the newer one takes 45 s to notice a dead member.
         config
             .set("group.protocol", "classic")
             .set("partition.assignment.strategy", "cooperative-sticky");
-        config.set("session.timeout.ms", "6000").set("heartbeat.interval.ms", "500");
+        config.set("session.timeout.ms", "6000").set("heartbeat.interval.ms", "250");
         config
     }
 
@@ -95,7 +133,7 @@ impl Cluster {
         let mut config = self.consumer_config("positions");
         // A position that is no longer there means lost data, which must not be skipped quietly.
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let reader: Reader = config.create_with_context(EndIsNoError)?;
+        let reader: Reader = self.create(config, EndIsNoError)?;
         reader.assign(&self.offsets(topic, partition, from)?)?;
         Ok(reader)
     }
@@ -119,7 +157,7 @@ mod tests {
     #[test]
     fn runs_are_placed_as_kafkas_own_client_places_keys() {
         let settings = KafkaSettings { partitions: 1000.try_into().unwrap(), ..Default::default() };
-        let cluster = Cluster { brokers: String::new(), settings, node_id: String::new() };
+        let cluster = Cluster::new(String::new(), settings, String::new(), Path::new("")).unwrap();
         // The hashes that Kafka's Java client gives these keys.
         for (key, hash) in
             [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use belay_core::Json;
 use belay_orchestrator::Crew;
 use rdkafka::Message;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 
 use crate::{Cluster, POLL, group, keep_trying};
 
@@ -20,8 +20,8 @@ pub fn feed(
 ) -> Result<()> {
     keep_trying(crew, "the feed of alerts", || {
         let mut config = cluster.consumer_config(&format!("alerts.{channel}"));
-        let member: BaseConsumer =
-            config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS).create()?;
+        config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS);
+        let member: BaseConsumer = cluster.create(config, DefaultConsumerContext)?;
         member.subscribe(&[&cluster.name("escalations")])?;
         while !crew.is_stopping() {
             let Some(record) = group::record(member.poll(POLL))? else { continue };

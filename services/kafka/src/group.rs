@@ -4,7 +4,7 @@ use anyhow::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::{ClientContext, Message, TopicPartitionList};
 
 use crate::Cluster;
 
@@ -44,7 +44,7 @@ pub(crate) fn join(
     on_change: impl Fn(&Member, Change, &TopicPartitionList) + Send + Sync + 'static,
 ) -> Result<Member> {
     let member: Member =
-        cluster.consumer_config(group).create_with_context(Listener(Box::new(on_change)))?;
+        cluster.create(cluster.consumer_config(group), Listener(Box::new(on_change)))?;
     member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
     Ok(member)
 }
@@ -54,15 +54,21 @@ pub(crate) fn join(
 pub(crate) fn record(
     polled: Option<KafkaResult<BorrowedMessage<'_>>>,
 ) -> Result<Option<BorrowedMessage<'_>>> {
-    use rdkafka::types::RDKafkaErrorCode::{AutoOffsetReset, OffsetOutOfRange};
     match polled.transpose() {
         Err(KafkaError::PartitionEOF(_)) => Ok(None),
-        Err(KafkaError::MessageConsumption(code))
-            if !matches!(code, AutoOffsetReset | OffsetOutOfRange) =>
-        {
-            tracing::debug!("Kafka: {code}");
+        Err(error @ KafkaError::MessageConsumption(_)) if !is_out_of_range(&error) => {
+            tracing::debug!("Kafka: {error}");
             Ok(None)
         }
         polled => Ok(polled?),
     }
+}
+
+pub(crate) fn is_out_of_range(error: &KafkaError) -> bool {
+    use rdkafka::types::RDKafkaErrorCode::{AutoOffsetReset, OffsetOutOfRange};
+    matches!(error, KafkaError::MessageConsumption(AutoOffsetReset | OffsetOutOfRange))
+}
+
+pub(crate) fn place(record: &impl Message) -> String {
+    format!("{}[{}]@{}", record.topic(), record.partition(), record.offset())
 }

@@ -7,16 +7,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use belay_core::check::Project;
 use belay_core::{Code, Command, Json, Plan, RunLine, Start, StepError};
+use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Crew, Envelope, Message};
 use rdkafka::consumer::Consumer;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::group::{self, Change, Member};
-use crate::records::{rejection, versioned};
+use crate::rejection::rejection;
 use crate::transaction::{Address, Transactions};
 use crate::{Cluster, MAX_VALUE_BYTES, POLL, REQUEST_TIMEOUT, keep_trying};
 
+/// Nobody takes over a dead intake's id, so its open transaction hides all commands this long.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
 const BATCH_RECORDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -41,8 +44,8 @@ struct Intake {
 impl Intake {
     fn consume(&self, crew: &Crew) -> Result<()> {
         // Each transaction carries offsets, so the group's generation fences a node that was replaced.
-        let take_over =
-            || Transactions::take_over(&self.cluster, &format!("intake.{}", self.cluster.node_id));
+        let id = format!("intake.{}", self.cluster.node_id);
+        let take_over = || Transactions::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
         let mut transactions = take_over()?;
         let (losing, lost) = mpsc::channel();
         let topics: Vec<_> = self.plans.keys().cloned().collect();
@@ -52,7 +55,7 @@ impl Intake {
                     let _ = losing.send(partitions.clone());
                 }
             })?;
-        while !crew.is_stopping() {
+        while !crew.is_leaving() {
             let batch = gather(&member, &lost)?;
             if let Some(Err(error)) =
                 (!batch.is_empty()).then(|| self.forward(&batch, &member, &transactions))
@@ -76,7 +79,7 @@ impl Intake {
         transactions.begin(Some((&next_offsets(batch)?, group)))?;
         let (commands, rejected) = (self.cluster.name("commands"), self.cluster.name("rejected"));
         for record in batch {
-            let source = format!("{}[{}]@{}", record.topic(), record.partition(), record.offset());
+            let source = group::place(record);
             let bytes = record.payload().unwrap_or_default();
             match admit(&self.plans[record.topic()], bytes, &source) {
                 Ok(envelope) => {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use belay_orchestrator::Crew;
 use rdkafka::consumer::Consumer;
+use tokio_util::sync::CancellationToken;
 
 use crate::group::{self, Change};
 use crate::{Cluster, POLL, keep_trying};
@@ -26,9 +27,19 @@ impl Placement {
         self.0[usize::from(partition)].load(Ordering::Relaxed)
     }
 
-    pub fn join(&self, cluster: &Cluster, crew: &Crew) -> Result<()> {
+    /// Waits for the signals first: a partition given to a node that is still restoring would
+    /// stand still, where another node could lead it.
+    pub fn join(
+        &self,
+        cluster: &Cluster,
+        ready: Vec<CancellationToken>,
+        crew: &Crew,
+    ) -> Result<()> {
         let (placement, cluster) = (self.clone(), cluster.clone());
         crew.spawn("placement", move |crew| {
+            while !ready.iter().all(CancellationToken::is_cancelled) && !crew.is_stopping() {
+                crew.pause(POLL / 10);
+            }
             keep_trying(crew, "placement", || placement.attend(&cluster, crew))
         })
     }
@@ -48,7 +59,7 @@ impl Placement {
                     flag.store(change == Change::Gained, Ordering::Relaxed);
                 }
             })?;
-        while !crew.is_stopping() {
+        while !crew.is_leaving() {
             group::record(member.poll(POLL))?;
         }
         Ok(())

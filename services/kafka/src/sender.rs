@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use belay_core::Plan;
+use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Envelope, Message};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::types::RDKafkaErrorCode;
 
-use crate::records::versioned;
 use crate::{Cluster, MAX_VALUE_BYTES};
 
 #[derive(Clone)]
@@ -23,7 +24,9 @@ impl Sender {
     /// With no `give_up_after`, each message waits for the brokers as long as it takes.
     pub fn new(cluster: &Cluster, give_up_after: Option<Duration>) -> Result<Self> {
         let timeout_ms = give_up_after.unwrap_or_default().as_millis().to_string();
-        let producer = cluster.producer_config().set("message.timeout.ms", timeout_ms).create()?;
+        let mut config = cluster.producer_config();
+        config.set("message.timeout.ms", timeout_ms);
+        let producer = cluster.create(config, DefaultClientContext)?;
         Ok(Self { cluster: cluster.clone(), topic: cluster.name("commands"), producer })
     }
 

@@ -1,82 +1,61 @@
 //! Creates the topics of a project, and refuses those that could not be trusted.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use belay_core::check::Project;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
+use tokio::task::block_in_place;
 
 use crate::cluster::MAX_RECORD_BYTES;
 use crate::{Cluster, REQUEST_TIMEOUT};
 
 type Admin = AdminClient<DefaultClientContext>;
+type Settings = &'static [(&'static str, &'static str)];
 
+const IN_SYNC_LEADERS_ONLY: (&str, &str) = ("unclean.leader.election.enable", "false");
 /// Losing a record of these would lose a run, so they have no time limit.
-const FOR_EVER: [(&str, &str); 3] =
-    [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+const FOR_EVER: Settings = &[
+    ("cleanup.policy", "delete"),
+    ("retention.ms", "-1"),
+    ("retention.bytes", "-1"),
+    IN_SYNC_LEADERS_ONLY,
+];
+const LATEST_OF_EACH_KEY: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
+/// Kafka compacts only segments that are closed.
+const SMALL_SEGMENTS: Settings = &[("segment.bytes", "33554432")];
 /// Only workers that are running now read these.
-const BRIEFLY: [(&str, &str); 1] = [("retention.ms", "3600000")];
+const BRIEFLY: Settings = &[("retention.ms", "3600000")];
+/// Kafka's default, which every record for users fits.
+const USUAL_RECORD_BYTES: usize = 1_000_000;
+const MAX_DEFAULT_COPIES: usize = 3;
+
+#[derive(Clone, Default)]
+struct Topic {
+    name: String,
+    partitions: u16,
+    /// Runs are placed by the number of partitions.
+    is_by_run: bool,
+    required: Settings,
+    suggested: Settings,
+}
 
 impl Cluster {
     pub async fn prepare_topics(&self, project: &Project) -> Result<()> {
-        let admin: Admin = self.client_config().create()?;
-        let greeted =
-            tokio::task::block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT));
-        ensure!(
-            greeted.is_ok(),
-            "no Kafka broker answered at {}; start one, or correct the address",
-            self.brokers
-        );
-
-        let (shards, task_shards) = (self.partitions(), self.settings.task_partitions.get());
-        let mut topics: Vec<(String, u16, &[_])> = vec![
-            (self.name("commands"), shards, &FOR_EVER),
-            (self.name("events"), shards, &FOR_EVER),
-            (self.name("controls"), 1, &BRIEFLY),
-            (self.name("escalations"), 1, &[]),
-            (self.name("rejected"), 1, &[]),
-        ];
-        topics.extend(
-            project
-                .contracts
-                .keys()
-                .map(|agent| (self.tasks_topic(agent), task_shards, &FOR_EVER[..])),
-        );
-        for (workflow, end) in project.plans.keys().flat_map(|name| [(name, "in"), (name, "out")]) {
-            topics.push((self.name(&format!("{workflow}.{end}")), shards, &[]));
-        }
-
-        let copies = self.settings.replication_factor.map_or(-1, |copies| copies.get().into());
-        let max_bytes = MAX_RECORD_BYTES.to_string();
-        let wanted: Vec<_> = (topics.iter())
-            .map(|(name, partitions, settings)| {
-                let topic =
-                    NewTopic::new(name, (*partitions).into(), TopicReplication::Fixed(copies));
-                let topic = topic.set("max.message.bytes", &max_bytes);
-                settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value))
-            })
-            .collect();
-        let options = AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT));
-        let mut new_agents = Vec::new();
-        for created in admin.create_topics(&wanted, &options).await? {
-            match created {
-                Ok(topic) => new_agents.extend(
-                    project.contracts.keys().filter(|agent| self.tasks_topic(agent) == topic),
-                ),
-                Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
-                Err((topic, cause)) => bail!("topic {topic} could not be created: {cause}"),
-            }
-        }
-        for agent in &new_agents {
-            partition_count(&admin, &self.tasks_topic(agent)).await?;
-        }
-        tokio::task::block_in_place(|| {
+        let brokers = block_in_place(|| self.greet())?;
+        let admin = self.admin()?;
+        let topics = self.topics(project);
+        let created = self.create_missing(&admin, &topics, brokers).await?;
+        self.verify(&admin, &topics, brokers).await?;
+        let is_new = |agent: &&String| created.contains(&self.tasks_topic(agent));
+        block_in_place(|| {
             std::thread::scope(|threads| {
-                for agent in new_agents {
+                for agent in project.contracts.keys().filter(is_new) {
                     // If it fails, the first tasks are only sent once more.
                     threads.spawn(|| {
                         self.mark_unread(agent).map_err(|error| tracing::debug!("{error:#}"))
@@ -84,42 +63,139 @@ impl Cluster {
                 }
             })
         });
-        for topic in ["commands", "events"] {
-            self.verify(&admin, &self.name(topic)).await?;
+        Ok(())
+    }
+
+    /// For a command that only reads, and so creates nothing.
+    pub fn require_log(&self) -> Result<()> {
+        let (admin, name) = (self.admin()?, self.name("events"));
+        let metadata = admin.inner().fetch_metadata(Some(&name), REQUEST_TIMEOUT)?;
+        match metadata.topics().first().map_or(0, |topic| topic.partitions().len()) {
+            0 => bail!("there is no topic {name}; check --kafka and --namespace"),
+            found => require_partitions(&name, found, self.partitions()),
+        }
+    }
+
+    /// Deletes every topic of the namespace.
+    pub async fn delete_namespace(&self) -> Result<()> {
+        let (admin, prefix) = (self.admin()?, self.name(""));
+        let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
+        let names = known.topics().iter().map(|topic| topic.name());
+        let ours: Vec<_> = names.filter(|name| name.starts_with(&prefix)).collect();
+        for deleted in admin.delete_topics(&ours, &AdminOptions::new()).await? {
+            if let Err((topic, cause)) = deleted {
+                tracing::warn!("topic {topic} could not be deleted: {cause}");
+            }
         }
         Ok(())
     }
 
+    fn admin(&self) -> Result<Admin> {
+        Ok(self.create(self.client_config(), DefaultClientContext)?)
+    }
+
+    fn topics(&self, project: &Project) -> Vec<Topic> {
+        let plain = |name: &str, partitions| Topic {
+            name: self.name(name),
+            partitions,
+            ..Topic::default()
+        };
+        let by_run =
+            |name, required| Topic { is_by_run: true, required, ..plain(name, self.partitions()) };
+        let mut topics = vec![
+            by_run("commands", FOR_EVER),
+            by_run("events", FOR_EVER),
+            Topic { suggested: SMALL_SEGMENTS, ..by_run("snapshots", LATEST_OF_EACH_KEY) },
+            Topic { suggested: BRIEFLY, ..plain("controls", 1) },
+            plain("escalations", 1),
+            plain("rejected", 1),
+        ];
+        topics.extend(project.contracts.keys().map(|agent| Topic {
+            name: self.tasks_topic(agent),
+            required: FOR_EVER,
+            ..plain("", self.settings.task_partitions.get())
+        }));
+        for (workflow, end) in project.plans.keys().flat_map(|name| [(name, "in"), (name, "out")]) {
+            topics.push(plain(&format!("{workflow}.{end}"), self.partitions()));
+        }
+        topics
+    }
+
+    /// Returns the names of those that are new.
+    async fn create_missing(
+        &self,
+        admin: &Admin,
+        topics: &[Topic],
+        brokers: usize,
+    ) -> Result<Vec<String>> {
+        // Where an administrator makes the topics, Belay may not be allowed even to ask.
+        let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
+        let is_missing = |topic: &&Topic| known.topics().iter().all(|it| it.name() != topic.name);
+        let copies = self.settings.replication_factor.map(|copies| copies.get().into());
+        let copies = copies.unwrap_or(brokers.min(MAX_DEFAULT_COPIES));
+        let max_bytes = MAX_RECORD_BYTES.to_string();
+        let wanted: Vec<_> = (topics.iter().filter(is_missing))
+            .map(|Topic { name, partitions, required, suggested, .. }| {
+                let copies_in_sync = (copies > 2).then_some(&("min.insync.replicas", "2"));
+                let new = NewTopic::new(
+                    name,
+                    (*partitions).into(),
+                    TopicReplication::Fixed(copies as i32),
+                );
+                (required.iter().chain(*suggested).chain(copies_in_sync))
+                    .fold(new.set("max.message.bytes", &max_bytes), |new, (key, value)| {
+                        new.set(key, value)
+                    })
+            })
+            .collect();
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (options, mut created) =
+            (AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT)), vec![]);
+        for outcome in admin.create_topics(&wanted, &options).await? {
+            match outcome {
+                Ok(topic) => created.push(topic),
+                Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
+                Err((topic, RDKafkaErrorCode::InvalidReplicationFactor)) => bail!(
+                    "topic {topic} is to have {copies} copies, and the brokers that are up number \
+                     {brokers}; start more, or lower `replication_factor` under [kafka] in belay.toml"
+                ),
+                Err((topic, cause)) => bail!(
+                    "topic {topic} could not be created: {cause}; allow this login to create it, or \
+                     create it yourself"
+                ),
+            }
+        }
+        Ok(created)
+    }
+
     /// Lets the first worker tell a new task topic from one whose offsets have been lost.
     fn mark_unread(&self, agent: &str) -> Result<()> {
-        let mut starts = TopicPartitionList::new();
-        starts.add_partition_range(
-            &self.tasks_topic(agent),
-            0,
-            i32::from(self.settings.task_partitions.get()) - 1,
-        );
+        let (mut starts, last) =
+            (TopicPartitionList::new(), self.settings.task_partitions.get() - 1);
+        starts.add_partition_range(&self.tasks_topic(agent), 0, last.into());
         starts.set_all_offsets(Offset::Offset(0))?;
-        let group: BaseConsumer = self.consumer_config(&Self::workers_group(agent)).create()?;
+        let config = self.consumer_config(&Self::workers_group(agent));
+        let group: BaseConsumer = self.create(config, DefaultConsumerContext)?;
         Ok(group.commit(&starts, CommitMode::Sync)?)
     }
 
-    async fn verify(&self, admin: &Admin, topic: &str) -> Result<()> {
-        let (found, wanted) = (partition_count(admin, topic).await?, self.partitions());
-        ensure!(
-            found == usize::from(wanted),
-            "topic {topic} has {found} partitions, and the settings say {wanted}. Runs are placed by \
-             that number, so it cannot change: set `partitions = {found}` under [kafka] in belay.toml"
-        );
-        let described = admin
-            .describe_configs(&[ResourceSpecifier::Topic(topic)], &AdminOptions::new())
-            .await?;
-        let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
-        for (name, found) in entries.map(|entry| (entry.name, entry.value.unwrap_or_default())) {
-            if let Some((_, wanted)) =
-                FOR_EVER.iter().find(|(key, wanted)| *key == name && *wanted != found)
-            {
-                bail!(
-                    "topic {topic} has {name}={found}, which would lose runs; set it to {wanted}"
+    async fn verify(&self, admin: &Admin, topics: &[Topic], brokers: usize) -> Result<()> {
+        for topic in topics {
+            let (partitions, copies) = layout(admin, &topic.name).await?;
+            let name = &topic.name;
+            if topic.is_by_run {
+                require_partitions(name, partitions, topic.partitions)?;
+            }
+            let settings = settings_of(admin, name).await?;
+            topic.check(&settings)?;
+            let needs_one_copy =
+                settings.get("min.insync.replicas").is_some_and(|least| least == "1");
+            if topic.is_by_run && brokers > 2 && (copies < 2 || needs_one_copy) {
+                tracing::warn!(
+                    "topic {name} takes a write that only one broker has, so losing that broker can \
+                     lose runs; give it 3 replicas and min.insync.replicas=2"
                 );
             }
         }
@@ -127,16 +203,70 @@ impl Cluster {
     }
 }
 
-/// A topic that has just been created takes a moment to show.
-async fn partition_count(admin: &Admin, topic: &str) -> Result<usize> {
+impl Topic {
+    fn check(&self, settings: &HashMap<String, String>) -> Result<()> {
+        let name = &self.name;
+        for (key, wanted) in self.required {
+            if let Some(found) = settings.get(*key).filter(|found| found != wanted) {
+                bail!("topic {name} has {key}={found}, which would lose runs; set it to {wanted}");
+            }
+        }
+        // One record that a topic refuses would fail its partition's batch again and again.
+        let needed = if self.required.is_empty() { USUAL_RECORD_BYTES } else { MAX_RECORD_BYTES };
+        let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse::<usize>().ok());
+        if let Some(limit) = limit.filter(|limit| *limit < needed && !name.ends_with(".in")) {
+            bail!("topic {name} has max.message.bytes={limit}, and Belay needs {needed}; raise it");
+        }
+        Ok(())
+    }
+}
+
+fn require_partitions(topic: &str, found: usize, wanted: u16) -> Result<()> {
+    ensure!(
+        found == usize::from(wanted),
+        "topic {topic} has {found} partitions, and the settings say {wanted}. Runs are placed by \
+         that number, so it cannot change: set `partitions = {found}` under [kafka] in belay.toml"
+    );
+    Ok(())
+}
+
+/// A topic that has just been created takes a moment to show on every broker.
+async fn soon<T>(topic: &str, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     for _ in 0..100 {
-        let metadata = tokio::task::block_in_place(|| {
-            admin.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT)
-        })?;
-        match metadata.topics().first().map_or(0, |topic| topic.partitions().len()) {
-            0 => tokio::time::sleep(Duration::from_millis(100)).await,
-            count => return Ok(count),
+        match ask().await? {
+            Some(found) => return Ok(found),
+            None => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
-    bail!("topic {topic} was created, but the brokers do not show it")
+    bail!(
+        "the brokers do not describe topic {topic}; allow this login to describe it and its settings"
+    )
+}
+
+/// How many partitions it has, and how many copies of them.
+async fn layout(admin: &Admin, topic: &str) -> Result<(usize, usize)> {
+    soon(topic, async || {
+        let metadata =
+            block_in_place(|| admin.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT))?;
+        let partitions = metadata.topics().first().map_or(&[][..], |topic| topic.partitions());
+        Ok(partitions
+            .iter()
+            .map(|it| it.replicas().len())
+            .min()
+            .map(|copies| (partitions.len(), copies)))
+    })
+    .await
+}
+
+async fn settings_of(admin: &Admin, topic: &str) -> Result<HashMap<String, String>> {
+    soon(topic, async || {
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+        let described =
+            admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await?;
+        let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
+        let settings: HashMap<_, _> =
+            entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
+        Ok((!settings.is_empty()).then_some(settings))
+    })
+    .await
 }

@@ -12,8 +12,6 @@ use rdkafka::{ClientContext, Message, TopicPartitionList};
 
 use crate::{Cluster, REQUEST_TIMEOUT};
 
-/// A dead owner's open transaction holds up readers this long, and until the broker next sweeps.
-const TRANSACTION_TIMEOUT_MS: &str = "6000";
 const DRAIN_STEP: Duration = Duration::from_micros(150);
 
 /// After any error the outcome is unknown: drop it, and make another with the same id.
@@ -51,13 +49,14 @@ pub(crate) struct Address<'a> {
 
 impl Transactions {
     /// Fences any earlier producer with this id, and settles its open transaction.
-    pub fn take_over(cluster: &Cluster, id: &str) -> Result<Self> {
+    /// If this one dies, its open transaction holds up readers for `timeout`, and until the broker
+    /// next sweeps.
+    pub fn take_over(cluster: &Cluster, id: &str, timeout: Duration) -> Result<Self> {
         let mut config = cluster.producer_config();
-        config
-            .set("transactional.id", cluster.name(id))
-            .set("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS);
+        config.set("transactional.id", cluster.name(id));
+        config.set("transaction.timeout.ms", timeout.as_millis().to_string());
         config.set("retry.backoff.ms", "1");
-        let producer: BaseProducer<_> = config.create_with_context(Deliveries::default())?;
+        let producer: BaseProducer<_> = cluster.create(config, Deliveries::default())?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
         Ok(Self { producer })
     }
@@ -73,6 +72,16 @@ impl Transactions {
             self.producer.send_offsets_to_transaction(offsets, &group, REQUEST_TIMEOUT)?;
         }
         Ok(())
+    }
+
+    pub fn partition_count(&self, topic: &str) -> Result<usize> {
+        let metadata = self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+        let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
+        ensure!(
+            count > 0,
+            "there is no topic {topic}; a `belay serve` with that contract makes it"
+        );
+        Ok(count)
     }
 
     pub fn send(&self, to: Address, payload: &[u8]) -> Result<()> {

@@ -15,6 +15,7 @@ const STOP_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct Crew {
+    leaving: CancellationToken,
     stop: CancellationToken,
     failed: CancellationToken,
     failure: Arc<OnceLock<String>>,
@@ -53,6 +54,15 @@ impl Crew {
         anyhow!(self.failure.get().cloned().unwrap_or_default())
     }
 
+    /// Asks the threads to hand their work to other nodes, ahead of the stop.
+    pub fn begin_leaving(&self) {
+        self.leaving.cancel();
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.is_cancelled()
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stop.is_cancelled()
     }
@@ -70,6 +80,7 @@ impl Crew {
     }
 
     pub async fn stop(&self) {
+        self.begin_leaving();
         self.stop.cancel();
         self.threads.close();
         if tokio::time::timeout(STOP_TIME, self.threads.wait()).await.is_err() {

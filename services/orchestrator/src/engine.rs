@@ -1,6 +1,5 @@
 //! The owner of one partition's runs.
 
-use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,24 +8,25 @@ use belay_core::spec::Contract;
 use belay_core::{
     Code, Command, Effect, Event, Json, Millis, Plan, Refusal, Run, RunLine, Start, World, decide,
 };
-use belay_store::{Draft, StoreError};
+use belay_store::{Activity, Draft, StoreError};
 
 use crate::circuits::Circuits;
 use crate::leases::Leases;
 use crate::plans::Plans;
+use crate::timers::Timers;
 use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms, telemetry};
 
 /// Of messages, and again of timers, in one commit.
 const BATCH_LIMIT: usize = 512;
 /// Bounds how late a timer fires after the clock jumps.
-const LONGEST_PATIENCE_MS: Millis = 250;
+const LONGEST_PATIENCE_MS: Millis = 100;
 
 /// What a new owner does about the work that was under way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Recovery {
     /// The workers went with the last owner, so their attempts are made again.
     RedoAll,
-    /// The same, but only for runs that a command names.
+    /// The same, but only the runs that a command names then move on.
     RedoOnDemand,
     /// The workers live on, and have until their leases end to say so.
     AwaitWorkers,
@@ -37,10 +37,9 @@ pub struct Engine {
     waiters: Arc<Waiters>,
     recovery: Recovery,
     plans: Plans,
-    timers: BTreeSet<(Millis, String)>,
-    /// Under way when this owner began, and not looked at since.
-    unrecovered: HashSet<String>,
-    runs_in_flight: usize,
+    timers: Timers,
+    /// More than when this owner began.
+    runs_in_flight: isize,
     leases: Leases,
     circuits: Circuits,
     outgoing: Vec<Outgoing>,
@@ -49,45 +48,76 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(draft: Draft, waiters: Arc<Waiters>, recovery: Recovery) -> Result<Self> {
-        let under_way = draft.store().runs_to_wake(draft.partition())?;
-        let to_wake = under_way.iter().filter(|_| recovery != Recovery::RedoOnDemand);
-        Ok(Self {
-            timers: to_wake.map(|(run_id, at_ms)| (*at_ms, run_id.clone())).collect(),
-            unrecovered: under_way.into_iter().map(|(run_id, _)| run_id).collect(),
+    /// Takes up the work that the last owner left.
+    pub fn start(
+        draft: Draft,
+        waiters: Arc<Waiters>,
+        recovery: Recovery,
+        log: &mut dyn Log,
+        clock: &dyn Fn() -> Millis,
+    ) -> Result<Self> {
+        let mut engine = Self {
             draft,
             waiters,
             recovery,
             plans: Plans::default(),
+            timers: match recovery {
+                Recovery::RedoOnDemand => Timers::only_those_set(),
+                _ => Timers::all_in_the_store(),
+            },
             runs_in_flight: 0,
             leases: Leases::default(),
             circuits: Circuits::default(),
             outgoing: Vec::new(),
-            now_ms: 0,
-            max_value_bytes: 0,
-        })
-    }
-
-    /// Works until the log says to stop. After an error, only the log knows what was committed.
-    pub fn drive(mut self, log: &mut dyn Log) -> Result<()> {
+            now_ms: clock(),
+            max_value_bytes: log.max_value_bytes(),
+        };
+        let (partition, mut after) = (engine.draft.partition(), None);
         loop {
-            let next_timer = self.timers.first().map_or(Millis::MAX, |(due_ms, _)| *due_ms);
-            let patience = next_timer.saturating_sub(now_ms()).clamp(0, LONGEST_PATIENCE_MS);
-            match log.receive(Duration::from_millis(patience as u64), BATCH_LIMIT)? {
-                Some(messages) => self.turn(messages, now_ms(), log)?,
-                None => return Ok(()),
+            let page = engine.draft.store().live_runs(partition, after.as_ref(), BATCH_LIMIT)?;
+            let Some((last, _)) = page.last() else { return Ok(engine) };
+            after = Some(last.clone());
+            for ((_, run_id), activity) in page {
+                engine.recover(&run_id, activity)?;
+            }
+            if !engine.draft.is_empty() {
+                engine.commit(log)?;
             }
         }
     }
 
-    /// One batch: the messages, then what has come due, then one commit for all of it.
-    pub fn turn(
-        &mut self,
-        messages: Vec<Message>,
-        now_ms: Millis,
-        log: &mut dyn Log,
-    ) -> Result<()> {
-        (self.now_ms, self.max_value_bytes) = (now_ms, log.max_value_bytes());
+    fn recover(&mut self, run_id: &str, activity: Activity) -> Result<()> {
+        match (self.recovery, activity) {
+            (_, Activity::Idle) | (Recovery::AwaitWorkers, Activity::InFlight) => {}
+            (Recovery::AwaitWorkers, Activity::Leased) => {
+                let run = self.draft.store().run(run_id)?;
+                run.iter().flat_map(Run::leased_attempts).for_each(|held| self.leases.renew(held));
+            }
+            _ => {
+                let (mut run, mut events) = (self.draft.take(run_id)?, Vec::new());
+                let plan = self.plan_for(run_id, run.as_ref(), None)??;
+                self.decide(run_id, &mut run, &plan, Command::AbandonAttempts, &mut events)??;
+                self.draft.put(run_id, run, &events);
+            }
+        }
+        Ok(())
+    }
+
+    /// Works until the log says to stop. After an error, only the log knows what was committed.
+    pub fn drive(mut self, log: &mut dyn Log) -> Result<()> {
+        while self.tick(log, &now_ms)? {}
+        Ok(())
+    }
+
+    /// One batch: the messages that wait, then what has come due, then one commit for all of it.
+    /// Returns false if the log says to stop.
+    pub fn tick(&mut self, log: &mut dyn Log, clock: &dyn Fn() -> Millis) -> Result<bool> {
+        self.timers.refill(&self.draft)?;
+        let patience = self.timers.next_due_ms().saturating_sub(clock());
+        let patience = Duration::from_millis(patience.clamp(0, LONGEST_PATIENCE_MS) as u64);
+        let Some(messages) = log.receive(patience, BATCH_LIMIT)? else { return Ok(false) };
+        let now_ms = clock();
+        self.now_ms = now_ms;
         for message in messages {
             match message {
                 Message::Define(definition) => Plans::define(definition, &mut self.draft)?,
@@ -101,31 +131,26 @@ impl Engine {
                 self.handle(lost.into())?;
             }
         }
-        let due = self.timers.iter().take(BATCH_LIMIT).take_while(|(due_ms, _)| *due_ms <= now_ms);
-        for timer in due.cloned().collect::<Vec<_>>() {
-            self.timers.remove(&timer);
-            self.handle(Envelope::new(timer.1, Command::Wake))?;
+        if log.has_caught_up() {
+            for run_id in self.timers.take_due(now_ms, BATCH_LIMIT) {
+                self.handle(Envelope::new(run_id, Command::Wake))?;
+            }
         }
-        self.commit(log)
+        self.commit(log)?;
+        self.waiters.set_idle(self.runs_in_flight == 0 && self.timers.next_due_ms() > now_ms);
+        Ok(true)
     }
 
     fn commit(&mut self, log: &mut dyn Log) -> Result<()> {
-        let outgoing = std::mem::take(&mut self.outgoing);
-        let (began, events) = (Instant::now(), self.draft.events().len());
-        let nothing_due = self.timers.first().is_none_or(|(due_ms, _)| *due_ms > self.now_ms);
-        let is_idle = self.runs_in_flight == 0 && nothing_due;
+        let (outgoing, began) = (std::mem::take(&mut self.outgoing), Instant::now());
         if let Some(durability) = log.commit(&mut self.draft, &outgoing)? {
-            let replies = outgoing.iter().filter_map(|outgoing| match outgoing {
-                Outgoing::Reply(reply) => Some(reply),
-                _ => None,
-            });
             // First, so that whoever gets a reply sees the work that the command began.
             self.waiters.set_idle(false);
-            self.waiters.write_and_notify(&mut self.draft, durability, replies)?;
+            let replies = outgoing.iter().filter_map(Outgoing::as_reply);
+            let events = self.waiters.write_and_notify(&mut self.draft, durability, replies)?;
             telemetry::committed(events, began.elapsed(), &outgoing);
             log.release(outgoing);
         }
-        self.waiters.set_idle(is_idle);
         Ok(())
     }
 
@@ -147,7 +172,7 @@ impl Engine {
             Ok(plan) => self.execute(&run_id, &mut run, &plan, command, &mut events)?,
             Err(refusal) => Err(refusal),
         };
-        self.draft.put(&run_id, run, events);
+        self.draft.put(&run_id, run, &events);
 
         if let (Err(Refusal::Rejected(error)), Some(Start { input, source, .. })) =
             (&outcome, start)
@@ -170,26 +195,17 @@ impl Engine {
         command: Command,
         events: &mut Vec<Event>,
     ) -> Result<Result<(), Refusal>> {
-        let is_in_flight =
-            |run: &Option<Run>| run.as_ref().is_some_and(Run::has_attempts_in_flight);
+        let in_flight =
+            |run: &Option<Run>| isize::from(run.as_ref().is_some_and(Run::has_attempts_in_flight));
         if let Some(due_ms) = run.as_ref().and_then(Run::next_due_ms) {
-            self.timers.remove(&(due_ms, run_id.to_owned()));
+            self.timers.clear(due_ms, run_id);
         }
-        if !self.unrecovered.remove(run_id) {
-            self.runs_in_flight -= usize::from(is_in_flight(run));
-        } else if self.recovery == Recovery::AwaitWorkers {
-            let leased = run.iter().flat_map(Run::leased_attempts);
-            leased.for_each(|attempt| self.leases.renew(attempt, self.now_ms));
-        } else {
-            self.decide(run_id, run, plan, Command::AbandonAttempts, events)??;
-            // Put back at once, so that the next decision finds these events in the history.
-            self.draft.put(run_id, run.take(), std::mem::take(events));
-            *run = self.draft.take(run_id)?;
-        }
+        self.runs_in_flight -= in_flight(run);
         let outcome = self.decide(run_id, run, plan, command, events)?;
-        self.runs_in_flight += usize::from(is_in_flight(run));
-        self.timers
-            .extend(run.as_ref().and_then(Run::next_due_ms).map(|due| (due, run_id.to_owned())));
+        self.runs_in_flight += in_flight(run);
+        if let Some(due_ms) = run.as_ref().and_then(Run::next_due_ms) {
+            self.timers.set(due_ms, run_id);
+        }
         Ok(outcome)
     }
 
@@ -208,7 +224,7 @@ impl Engine {
         }
         Ok(decided.map(|decision| {
             telemetry::decided(plan, &decision);
-            events.extend(decision.events);
+            *events = decision.events;
             decision.effects.into_iter().for_each(|effect| self.stage(effect));
         }))
     }
@@ -224,7 +240,7 @@ impl Engine {
                 request: *request,
             })),
             Effect::RenewLease(attempt) if self.recovery == Recovery::AwaitWorkers => {
-                return self.leases.renew(attempt, self.now_ms);
+                return self.leases.renew(attempt);
             }
             Effect::RenewLease(_) => return,
             Effect::NoteHealth { agent, failed, breaker } => {

@@ -1,30 +1,41 @@
 //! How long each worker has to show that it still holds its attempt.
 //!
+//! A lease runs out in two halves, and each ends only once all that was sent before has been read.
+//! So the second begins when the log has just been seen to work, and neither an outage of the log,
+//! a backlog nor a jump of the clock can take a lease from a worker that is alive.
+//!
 //! Deadlines are not logged: heartbeats would swell the history, and a new owner can simply start
 //! each lease afresh.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use belay_core::{Attempt, Millis, Outcome, Report};
 
-pub const LEASE_MS: Millis = 10_000;
-const SWEEP_EVERY_MS: Millis = 250;
+pub const LEASE_MS: Millis = 6_000;
+const HALF_MS: Millis = LEASE_MS / 2;
+const SWEEP_EVERY_MS: Millis = 200;
 
 #[derive(Default)]
 pub(crate) struct Leases {
-    deadlines: HashMap<Attempt, Millis>,
+    leases: BTreeMap<Attempt, Lease>,
     swept_at_ms: Millis,
 }
 
+struct Lease {
+    /// Of the present half. The next sweep sets it, since asking the log can take long.
+    deadline: Millis,
+    is_suspect: bool,
+}
+
 impl Leases {
-    pub fn renew(&mut self, attempt: Attempt, now_ms: Millis) {
-        self.deadlines.insert(attempt, now_ms + LEASE_MS);
+    pub fn renew(&mut self, attempt: Attempt) {
+        self.leases.insert(attempt, Lease { deadline: Millis::MAX, is_suspect: false });
     }
 
     pub fn end(&mut self, report: &Report) {
         // These can come from a worker that never held the lease.
         if !matches!(report.outcome, Outcome::Inherited | Outcome::Withdrawn { .. }) {
-            self.deadlines.remove(&report.attempt);
+            self.leases.remove(&report.attempt);
         }
     }
 
@@ -34,15 +45,44 @@ impl Leases {
             return false;
         }
         self.swept_at_ms = now_ms;
-        self.deadlines.values().any(|deadline| *deadline <= now_ms)
+        for lease in self.leases.values_mut() {
+            lease.deadline = lease.deadline.min(now_ms + HALF_MS);
+        }
+        self.leases.values().any(|lease| lease.deadline <= now_ms)
     }
 
     /// A report for each attempt whose lease had run out by then.
     pub fn expire(&mut self, by_ms: Millis) -> Vec<Report> {
-        let lost =
-            || Outcome::Lost { reason: "its worker stopped answering".to_owned(), alone: false };
-        (self.deadlines.extract_if(|_, deadline| *deadline <= by_ms))
-            .map(|(attempt, _)| Report { attempt, outcome: lost() })
-            .collect()
+        let mut lost = Vec::new();
+        self.leases.retain(|attempt, lease| {
+            let second_half = Lease { deadline: Millis::MAX, is_suspect: true };
+            let is_lost =
+                lease.deadline <= by_ms && std::mem::replace(lease, second_half).is_suspect;
+            if is_lost {
+                let reason = "its worker stopped answering".to_owned();
+                lost.push(Report {
+                    attempt: attempt.clone(),
+                    outcome: Outcome::Lost { reason, alone: false },
+                });
+            }
+            !is_lost
+        });
+        lost
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_outlasts_an_outage_or_a_jump_of_the_clock_but_not_silence() {
+        let attempt =
+            Attempt { run_id: "w:1".into(), key: "k".into(), agent: "a".into(), number: 1 };
+        let mut leases = Leases::default();
+        leases.renew(attempt);
+        let mut lost_at = |now_ms| leases.any_overdue(now_ms) && !leases.expire(now_ms).is_empty();
+        let times = [1000, 900_000, 901_000, 901_000 + HALF_MS - 500, 901_000 + HALF_MS];
+        assert_eq!(times.map(&mut lost_at), [false, false, false, false, true]);
     }
 }

@@ -10,7 +10,9 @@ mod engine;
 mod leases;
 mod log;
 mod plans;
+pub mod replica;
 mod telemetry;
+mod timers;
 mod waiters;
 
 pub use crew::Crew;

@@ -16,6 +16,12 @@ pub trait Log {
     fn receive(&mut self, patience: Duration, limit: usize)
     -> anyhow::Result<Option<Vec<Message>>>;
 
+    /// False while a new owner has yet to read the answers that were waiting for it. Until then no
+    /// overdue timer fires.
+    fn has_caught_up(&self) -> bool {
+        true
+    }
+
     /// A recent time by which everything that had been sent has now been received, if there is one.
     /// Asked while a lease is overdue, since the heartbeat that saves it may only be held up.
     fn heard_until(&mut self, now_ms: Millis) -> anyhow::Result<Option<Millis>> {
@@ -34,7 +40,7 @@ pub trait Log {
     fn release(&mut self, _outgoing: Vec<Outgoing>) {}
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
     /// Sent to every partition before any start that names it.
@@ -87,6 +93,12 @@ pub enum Outgoing {
     Ended { workflow: String, line: RunLine },
     Rejected { line: RunLine, original: String },
     Reply(Reply),
+}
+
+impl Outgoing {
+    pub(crate) fn as_reply(&self) -> Option<&Reply> {
+        if let Self::Reply(reply) = self { Some(reply) } else { None }
+    }
 }
 
 /// A request for a person, as alerts and the `escalations` topic carry it.

@@ -62,12 +62,13 @@ impl Waiters {
     }
 
     /// Writes a committed batch to the store, and then tells those who wait for something in it.
+    /// Returns how many events it had.
     pub fn write_and_notify<'r>(
         &self,
         draft: &mut Draft,
         durability: Durability,
         replies: impl IntoIterator<Item = &'r Reply>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<usize, StoreError> {
         let mut answered: HashMap<String, Vec<(Until, Answer)>> = HashMap::new();
         let mut refused = Vec::new();
         for reply in replies {
@@ -79,7 +80,7 @@ impl Waiters {
                 None => answered.entry(run_id).or_default().push((until, answer)),
             }
         }
-        draft.write(durability, |run| {
+        let events = draft.write(durability, |run| {
             self.notify(run, answered.remove(&run.id).unwrap_or_default())
         })?;
         // What is left was a repeat, which changed nothing.
@@ -89,11 +90,14 @@ impl Waiters {
             }
         }
         refused.into_iter().for_each(|(answer, refusal)| drop(answer.send(Err(refusal))));
-        Ok(())
+        Ok(events)
     }
 
     fn notify(&self, run: &Run, answered: Vec<(Until, Answer)>) {
         let is_at_rest = run.status() != Status::Running;
+        if !is_at_rest && answered.is_empty() {
+            return;
+        }
         let mut lists = self.lists();
         let mut ready =
             if is_at_rest { lists.for_rest.remove(&run.id) } else { None }.unwrap_or_default();

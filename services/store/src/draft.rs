@@ -4,54 +4,62 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
-use belay_core::{Event, Fact, Json, Millis, Run};
+use belay_core::{Event, ImpossibleHistory, Json, Millis, Run};
 use rocksdb::{WriteBatch, WriteOptions};
-use serde::Serialize;
 
-use crate::keys::{self, EVENTS, RUNS};
-use crate::store::{Result, damaged};
-use crate::{Position, Store};
+use crate::copy::{file_output, note_gap};
+use crate::entries::Entries;
+use crate::error::Result;
+use crate::group::{self, Group};
+use crate::keys::{self, EVENTS, IDS, RUNS};
+use crate::store::{Weight, encode};
+use crate::{Gap, Position, Store};
 
-/// Counted in checkpoints as they are stored. In memory they take several times that.
-const MAX_CACHED_BYTES: usize = 8 << 20;
+/// Counted as runs are stored. In memory they take about twice that.
+const MAX_CACHED_BYTES: usize = 12 << 20;
+/// Events are what is committed. A checkpoint only bounds how many must be applied to load a run.
+const EVENTS_PER_CHECKPOINT: usize = 64;
+const BYTES_PER_CHECKPOINT: usize = 4 << 20;
 
 pub enum Durability {
     /// This write is the commit, so it is synced.
     Synced,
     /// The log has it already, up to this position, so losing the write loses nothing.
     CopyOf(Position),
+    /// Part of a snapshot, which counts only once a position follows it.
+    Provisional,
 }
 
 /// After any error, the draft holds changes that were never written, and must be dropped.
 pub struct Draft {
     store: Arc<Store>,
     partition: u16,
-    runs: HashMap<String, Cached>,
+    runs: HashMap<String, Box<Slot>>,
     cached_bytes: usize,
     changed: Vec<String>,
-    events: Vec<(Event, Vec<u8>)>,
     definitions: Vec<(String, Json)>,
     batch: WriteBatch,
 }
 
-struct Cached {
+#[derive(Default)]
+struct Slot {
     /// None while it is taken out, and for an id that has no run.
     run: Option<Run>,
-    stored_wake: Option<Millis>,
+    /// None until the store has the run.
+    entries: Option<Entries>,
+    weight: Weight,
+    staged: Group,
     is_changed: bool,
+    /// No events lead to its state, since it came from a snapshot.
+    is_restored: bool,
     /// Its share of the cache. None for a run that is here only for this batch.
-    bytes: Option<usize>,
-}
-
-/// An attempt in flight needs looking at as soon as a new owner starts.
-fn wake_after_restart(run: &Run) -> Option<Millis> {
-    if run.has_attempts_in_flight() { Some(0) } else { run.next_due_ms() }
+    cached_bytes: Option<usize>,
 }
 
 impl Draft {
     pub fn new(store: Arc<Store>, partition: u16) -> Self {
-        let (runs, changed, events, definitions, batch) = Default::default();
-        Self { store, partition, runs, cached_bytes: 0, changed, events, definitions, batch }
+        let (runs, changed, definitions, batch) = Default::default();
+        Self { store, partition, runs, cached_bytes: 0, changed, definitions, batch }
     }
 
     pub fn store(&self) -> &Store {
@@ -62,56 +70,68 @@ impl Draft {
         self.partition
     }
 
-    /// Takes a run out to work on. It must be put back, changed or not.
+    /// Takes a run out to work on; one that had ended comes as its summary. It must be put back,
+    /// changed or not.
     pub fn take(&mut self, run_id: &str) -> Result<Option<Run>> {
-        if let Some(cached) = self.runs.get_mut(run_id) {
-            return Ok(cached.run.take());
+        if let Some(slot) = self.runs.get_mut(run_id) {
+            return Ok(slot.run.take());
         }
-        let run = self.store.run(run_id)?;
-        let stored_wake = run.as_ref().and_then(wake_after_restart);
-        self.runs.insert(
-            run_id.to_owned(),
-            Cached { run: None, stored_wake, is_changed: false, bytes: None },
-        );
+        let (run, weight) = self.store.load(run_id)?.unzip();
+        let (entries, weight) = (run.as_ref().map(Entries::of), weight.unwrap_or_default());
+        self.runs.insert(run_id.to_owned(), Box::new(Slot { entries, weight, ..Slot::default() }));
         Ok(run)
     }
 
     /// Puts a run back, with the events that were applied to it meanwhile.
-    pub fn put(&mut self, run_id: &str, run: Option<Run>, events: Vec<Event>) {
-        let Some(cached) = self.runs.get_mut(run_id) else { return };
-        cached.run = run;
-        if !events.is_empty() && !std::mem::replace(&mut cached.is_changed, true) {
-            self.changed.push(run_id.to_owned());
-        }
-        if !cached.is_changed && cached.bytes.is_none() {
-            self.runs.remove(run_id);
-        }
-        for event in events {
-            self.index(&event);
-            let encoded = EVENT_CODEC.encode(&event);
-            self.batch.put_cf(self.store.family(EVENTS), keys::event(run_id, event.seq), &encoded);
-            self.events.push((event, encoded));
-        }
+    pub fn put(&mut self, run_id: &str, run: Option<Run>, events: &[Event]) {
+        events.iter().for_each(|event| file_output(event, &mut self.batch));
+        self.put_with(run_id, run, !events.is_empty(), |slot| {
+            for event in events {
+                slot.staged.push(event.seq, |to| EVENT_CODEC.encode_into(event, to));
+            }
+        });
     }
 
-    /// Applies an event that another owner decided.
-    pub fn replay(&mut self, event: Event) -> Result<()> {
-        let run_id = event.run_id.clone();
-        let mut run = self.take(&run_id)?;
-        Run::apply(&mut run, &event).map_err(damaged)?;
-        self.put(&run_id, run, vec![event]);
+    /// Applies an event that another owner decided. With `may_overlap`, one that the run already
+    /// reflects is only filed.
+    pub fn replay(
+        &mut self,
+        event: &Event,
+        encoded: &[u8],
+        may_overlap: bool,
+    ) -> Result<std::result::Result<(), ImpossibleHistory>> {
+        let mut run = self.take(&event.run_id)?;
+        let is_reflected = may_overlap && run.as_ref().is_some_and(|run| event.seq <= run.seq);
+        let applied = if is_reflected { Ok(()) } else { Run::apply(&mut run, event) };
+        if applied.is_ok() {
+            file_output(event, &mut self.batch);
+        }
+        self.put_with(&event.run_id, run, applied.is_ok(), |slot| {
+            slot.staged.push(event.seq, |to| to.extend(encoded));
+        });
+        Ok(applied)
+    }
+
+    /// Takes a run as a snapshot has it, unless the one here is further on.
+    pub fn restore(&mut self, restored: Run) -> Result<()> {
+        let run_id = restored.id.clone();
+        match self.take(&run_id)? {
+            Some(known) if known.seq >= restored.seq => self.put(&run_id, Some(known), &[]),
+            _ => self.put_with(&run_id, Some(restored), true, |slot| slot.is_restored = true),
+        }
         Ok(())
     }
 
-    fn index(&mut self, event: &Event) {
-        match &event.fact {
-            Fact::RunStarted { .. } => {
-                self.batch.put(keys::started(event.at_ms, &event.run_id), &event.run_id);
+    fn put_with(&mut self, id: &str, run: Option<Run>, changes: bool, f: impl FnOnce(&mut Slot)) {
+        let Some(slot) = self.runs.get_mut(id) else { return };
+        slot.run = run;
+        if changes {
+            f(slot);
+            if !std::mem::replace(&mut slot.is_changed, true) {
+                self.changed.push(id.to_owned());
             }
-            Fact::StepSucceeded { output, reuse_key: Some(reuse_key), .. } => {
-                self.batch.put(keys::last_good(reuse_key), encode(&(output, event.at_ms)));
-            }
-            _ => {}
+        } else if !slot.is_changed && slot.cached_bytes.is_none() {
+            self.runs.remove(id);
         }
     }
 
@@ -128,7 +148,7 @@ impl Draft {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.batch.is_empty()
+        self.batch.is_empty() && self.changed.is_empty()
     }
 
     /// `id` tells apart the alerts of one millisecond.
@@ -136,74 +156,104 @@ impl Draft {
         self.batch.put(keys::alert(channel, at_ms, id), alert.text());
     }
 
-    /// Events with their encoding, in the order that they happened.
-    pub fn events(&self) -> &[(Event, Vec<u8>)] {
-        &self.events
+    pub fn note_gap(&mut self, gap: Gap) {
+        note_gap(self.partition, gap, &mut self.batch);
     }
 
-    pub fn definitions(&self) -> impl Iterator<Item = &Json> {
-        self.definitions.iter().map(|(_, definition)| definition)
+    /// Each run that has changed, with its new events in Avro.
+    pub fn changes(&self) -> impl Iterator<Item = (&Run, impl Iterator<Item = &[u8]>)> {
+        let slots = self.changed.iter().filter_map(|run_id| self.runs.get(run_id));
+        slots.filter_map(|slot| Some((slot.run.as_ref()?, group::split(&slot.staged.bytes))))
+    }
+
+    /// By hash.
+    pub fn definitions(&self) -> &[(String, Json)] {
+        &self.definitions
     }
 
     /// As [`Store::events`], with those not yet written.
     pub fn history(&self, run_id: &str, from_seq: i64, limit: usize) -> Result<Vec<Event>> {
-        let written = self.store.events(run_id, from_seq, limit)?;
-        let staged = self.events.iter().map(|(event, _)| event);
-        let staged =
-            staged.filter(|event| event.run_id == run_id && event.seq >= from_seq).cloned();
-        Ok(written.into_iter().chain(staged).take(limit).collect())
+        let mut events = match self.store.load(run_id)? {
+            Some((written, _)) => self.store.events(&written, from_seq, limit)?,
+            None => Vec::new(),
+        };
+        for staged in self.runs.get(run_id).iter().flat_map(|s| group::decode(&s.staged.bytes)) {
+            events.extend(Some(staged?).filter(|event| event.seq >= from_seq));
+        }
+        events.truncate(limit);
+        Ok(events)
     }
 
-    /// Writes all that is staged at once, and then shows each changed run to `written`.
-    pub fn write(&mut self, durability: Durability, mut written: impl FnMut(&Run)) -> Result<()> {
-        let mut batch = std::mem::take(&mut self.batch);
+    /// Writes all that is staged at once, and then shows each changed run to `written`. Returns
+    /// how many events there were.
+    pub fn write(
+        &mut self,
+        durability: Durability,
+        mut written: impl FnMut(&Run),
+    ) -> Result<usize> {
+        let (mut options, mut events) = (WriteOptions::default(), 0);
         for run_id in &self.changed {
-            let Some(Cached { run: Some(run), stored_wake, is_changed, bytes }) =
-                self.runs.get_mut(run_id)
-            else {
-                continue;
-            };
-            let checkpoint = encode(run);
-            self.cached_bytes -= bytes.unwrap_or(0);
-            let is_kept = run.has_attempts_in_flight()
-                && self.cached_bytes + checkpoint.len() <= MAX_CACHED_BYTES;
-            *bytes = is_kept.then_some(checkpoint.len());
-            self.cached_bytes += bytes.unwrap_or(0);
-            batch.put_cf(self.store.family(RUNS), run_id, checkpoint);
-            let wake = wake_after_restart(run);
-            match wake {
-                _ if wake == *stored_wake => {}
-                Some(at_ms) => batch.put(keys::wake(self.partition, run_id), encode(&at_ms)),
-                None => batch.delete(keys::wake(self.partition, run_id)),
-            }
-            (*stored_wake, *is_changed) = (wake, false);
+            let Some(slot) = self.runs.get_mut(run_id) else { continue };
+            events += slot.staged.count;
+            slot.write(&self.store, self.partition, &mut self.batch);
         }
-        let mut options = WriteOptions::default();
         match durability {
             Durability::Synced => options.set_sync(true),
-            Durability::CopyOf(position) => {
-                batch.put(keys::position(self.partition), encode(&position))
-            }
+            Durability::CopyOf(at) => self.batch.put(keys::position(self.partition), encode(&at)),
+            Durability::Provisional => {}
         }
-        if !batch.is_empty() {
-            self.store.db.write_opt(batch, &options)?;
+        if !self.batch.is_empty() {
+            // Room for as much again, so that the next batch is not copied as it grows.
+            let next = WriteBatch::with_capacity_bytes(self.batch.size_in_bytes().min(4 << 20));
+            self.store.db.write_opt(std::mem::replace(&mut self.batch, next), &options)?;
         }
 
         for run_id in self.changed.drain(..) {
-            let Some(Cached { run: Some(run), bytes, .. }) = self.runs.get(&run_id) else {
-                continue;
-            };
-            written(run);
-            if bytes.is_none() {
+            let Some(slot) = self.runs.get_mut(&run_id) else { continue };
+            slot.run.iter().for_each(&mut written);
+            self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
+            let bytes = slot.weight.checkpoint_bytes + slot.weight.event_bytes;
+            if slot.run.as_ref().is_some_and(Run::has_attempts_in_flight)
+                && self.cached_bytes + bytes <= MAX_CACHED_BYTES
+            {
+                slot.cached_bytes = Some(bytes);
+                self.cached_bytes += bytes;
+            } else {
                 self.runs.remove(&run_id);
             }
         }
-        self.events.clear();
         self.definitions.clear();
-        Ok(())
+        Ok(events)
     }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("stored types have only string and number keys")
+impl Slot {
+    fn write(&mut self, store: &Store, partition: u16, batch: &mut WriteBatch) {
+        let Some(run) = &self.run else { return };
+        let staged = std::mem::take(&mut self.staged);
+        self.weight.events += staged.count;
+        self.weight.event_bytes += staged.bytes.len();
+        if staged.count > 0 {
+            let key = keys::events(run.started_at_ms, &run.id, staged.last_seq);
+            batch.put_cf(store.family(EVENTS), key, staged.bytes);
+        }
+
+        let is_due = self.is_restored
+            || run.has_ended()
+            || self.weight.events >= EVENTS_PER_CHECKPOINT
+            || self.weight.event_bytes >= BYTES_PER_CHECKPOINT;
+        let key = || keys::run(run.started_at_ms, &run.id);
+        if is_due {
+            let checkpoint = run.checkpoint();
+            self.weight = Weight { checkpoint_bytes: checkpoint.len(), ..Weight::default() };
+            batch.put_cf(store.family(RUNS), key(), checkpoint);
+        } else if self.entries.is_none() {
+            batch.put_cf(store.family(RUNS), key(), []);
+        }
+        if self.entries.is_none() {
+            batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));
+        }
+        self.entries.get_or_insert_default().update(run, partition, batch);
+        (self.is_changed, self.is_restored) = (false, false);
+    }
 }

@@ -1,39 +1,64 @@
 //! The layout of keys. Numbers are big-endian, so that keys sort by them.
+//!
+//! Checkpoints and events are filed by when their run started. New keys then land at the end, and
+//! compaction has little to rewrite however many runs are stored. Only [`IDS`] is in random order.
 
 use belay_core::Millis;
 
-/// Run id to checkpoint.
+/// Run id to the time that it started.
+pub const IDS: &str = "ids";
+/// [`run`] to checkpoint, which is empty until the run has had enough events to need one.
 pub const RUNS: &str = "runs";
-/// [`event`] to Avro.
+/// [`events`] to a group; see [`crate::group`].
 pub const EVENTS: &str = "events";
 /// Everything else, told apart by the first byte.
 pub const INDEXES: &str = "default";
 
 pub const FORMAT: &[u8] = b"format";
-pub const STARTED: &[u8] = b"s";
+pub const GAPS: &[u8] = b"h";
+pub const LIVE: &[u8] = b"l";
+pub const TIMERS: &[u8] = b"t";
+/// The first byte and the partition, which come before what [`timed`] reads in an index.
+pub const INDEX_PREFIX_BYTES: usize = 3;
 
-/// The id's length comes first, so that no id is a prefix of another.
-pub fn events_of(run_id: &str) -> Vec<u8> {
-    [&(run_id.len() as u32).to_be_bytes(), run_id.as_bytes()].concat()
+pub fn run(started_at_ms: Millis, run_id: &str) -> Vec<u8> {
+    [&started_at_ms.to_be_bytes(), run_id.as_bytes()].concat()
 }
 
-pub fn event(run_id: &str, seq: i64) -> Vec<u8> {
-    [&events_of(run_id)[..], &seq.to_be_bytes()].concat()
+/// The time and the run id that a key ends with.
+pub fn timed(key: &[u8]) -> Option<(Millis, &str)> {
+    let (at_ms, run_id) = key.split_first_chunk()?;
+    Some((Millis::from_be_bytes(*at_ms), std::str::from_utf8(run_id).ok()?))
 }
 
-/// Lists the runs in the order that they started. The value is the run id.
-pub fn started(at_ms: Millis, run_id: &str) -> Vec<u8> {
-    [STARTED, &at_ms.to_be_bytes(), run_id.as_bytes()].concat()
+/// The id's length comes before it, so that no id is a prefix of another.
+pub fn events_of(started_at_ms: Millis, run_id: &str) -> Vec<u8> {
+    let length = (run_id.len() as u32).to_be_bytes();
+    [&started_at_ms.to_be_bytes()[..], &length, run_id.as_bytes()].concat()
 }
 
-/// Lists the runs that move by themselves. The value is when to wake each after a restart.
-pub fn wake(partition: u16, run_id: &str) -> Vec<u8> {
-    [b"w", &partition.to_be_bytes()[..], run_id.as_bytes()].concat()
+/// By the group's last event, so that a seek finds the group that holds any event.
+pub fn events(started_at_ms: Millis, run_id: &str, last_seq: i64) -> Vec<u8> {
+    [&events_of(started_at_ms, run_id)[..], &last_seq.to_be_bytes()].concat()
+}
+
+pub fn in_partition(index: &[u8], partition: u16) -> Vec<u8> {
+    [index, &partition.to_be_bytes()].concat()
+}
+
+/// Lists the runs that have not ended. The value is a [`crate::Activity`].
+pub fn live(partition: u16, started_at_ms: Millis, run_id: &str) -> Vec<u8> {
+    [in_partition(LIVE, partition), run(started_at_ms, run_id)].concat()
+}
+
+/// Lists the runs by when they next move by themselves.
+pub fn timer(partition: u16, due_ms: Millis, run_id: &str) -> Vec<u8> {
+    [in_partition(TIMERS, partition), run(due_ms, run_id)].concat()
 }
 
 /// Each partition has its own copy, so that each can be read without the others.
 pub fn definition(partition: u16, hash: &str) -> Vec<u8> {
-    [b"d", &partition.to_be_bytes()[..], hash.as_bytes()].concat()
+    [&in_partition(b"d", partition), hash.as_bytes()].concat()
 }
 
 pub fn last_good(reuse_key: &str) -> Vec<u8> {
@@ -41,7 +66,7 @@ pub fn last_good(reuse_key: &str) -> Vec<u8> {
 }
 
 pub fn position(partition: u16) -> Vec<u8> {
-    [b"p", &partition.to_be_bytes()[..]].concat()
+    in_partition(b"p", partition)
 }
 
 /// Escalations not yet sent to one alert channel, oldest first.
@@ -51,4 +76,10 @@ pub fn alerts_for(channel: &str) -> Vec<u8> {
 
 pub fn alert(channel: &str, at_ms: Millis, id: &str) -> Vec<u8> {
     [&alerts_for(channel)[..], &at_ms.to_be_bytes(), id.as_bytes()].concat()
+}
+
+/// The first key after this one.
+pub fn after(mut key: Vec<u8>) -> Vec<u8> {
+    key.push(0);
+    key
 }

@@ -1,11 +1,21 @@
 //! Events, checkpoints and indexes in RocksDB.
 //!
-//! Invariant: a batch of events and the checkpoints that follow from them go into one write, so
-//! the two never disagree. Embedded, the events here are the log; on Kafka they are a copy of it.
+//! Invariant: a batch of events and all that follows from them go into one write, so the two never
+//! disagree. Embedded, the events here are the log; on Kafka they are a copy of it.
 
+mod audit;
+mod copy;
 mod draft;
+mod entries;
+mod error;
+pub mod group;
 mod keys;
+mod open;
 mod store;
 
+pub use audit::{Audit, Problem};
+pub use copy::{Gap, Position};
 pub use draft::{Draft, Durability};
-pub use store::{Position, Store, StoreError};
+pub use entries::Activity;
+pub use error::StoreError;
+pub use store::Store;

@@ -1,126 +1,77 @@
-//! Opening the store, and reading from it.
+//! Reading from the store.
 
-use std::path::{Path, PathBuf};
-
-use belay_core::avro::EVENTS as EVENT_CODEC;
 use belay_core::{Event, Json, Millis, Run};
-use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, Direction, IteratorMode,
-    Options, ReadOptions,
-};
+use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::keys::{self, EVENTS, INDEXES, RUNS};
-
-/// Raised whenever keys or values change in a way that an older Belay could misread.
-const FORMAT_VERSION: u32 = 1;
-const MEMTABLE_BYTES: usize = 16 << 20;
-const BLOCK_CACHE_BYTES: usize = 16 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the store failed: {0}; check the disk that holds the data folder")]
-    Rocks(#[from] rocksdb::Error),
-    #[error(
-        "{} has format version {found}, and this Belay reads up to {FORMAT_VERSION}; \
-         use the newer Belay that wrote it", .path.display()
-    )]
-    NewerFormat { path: PathBuf, found: u32 },
-    #[error("the store is damaged: {0}")]
-    Damaged(String),
-}
-
-pub(crate) type Result<T> = std::result::Result<T, StoreError>;
-
-pub(crate) fn damaged(cause: impl ToString) -> StoreError {
-    StoreError::Damaged(cause.to_string())
-}
-
-/// How far a partition's copy of a Kafka log has come.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Position {
-    /// Of the last commit record that was applied.
-    pub offset: i64,
-    /// Who wrote that record. It tells this log from another with the same name.
-    pub owner: String,
-    pub next_command: i64,
-}
+use crate::error::{Result, damaged};
+use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
+use crate::{Activity, StoreError, group};
 
 pub struct Store {
     pub(crate) db: DB,
 }
 
+/// What a run costs to load.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Weight {
+    pub checkpoint_bytes: usize,
+    /// Since the checkpoint.
+    pub events: usize,
+    pub event_bytes: usize,
+}
+
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
-        let (options, families) = options();
-        let store = Self { db: DB::open_cf_with_opts(&options, path, families)? };
-        if !store.has_format(path)? {
-            store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
-        }
-        Ok(store)
-    }
-
-    /// A view of the store as it is now, which takes no lock and changes no file.
-    pub fn open_to_read(path: &Path) -> Result<Self> {
-        let (options, families) = options();
-        let store =
-            Self { db: DB::open_cf_with_opts_for_read_only(&options, path, families, false)? };
-        store.has_format(path)?;
-        Ok(store)
-    }
-
-    pub fn exists(path: &Path) -> bool {
-        path.join("CURRENT").exists()
-    }
-
-    /// Empties and reopens a store that is only a copy of a log.
-    pub fn start_over(self) -> Result<Self> {
-        let path = self.db.path().to_owned();
-        drop(self);
-        DB::destroy(&Options::default(), &path)?;
-        Self::open(&path)
-    }
-
-    fn has_format(&self, path: &Path) -> Result<bool> {
-        match self.get(INDEXES, keys::FORMAT)? {
-            Some(found) if found > FORMAT_VERSION => {
-                Err(StoreError::NewerFormat { path: path.to_owned(), found })
-            }
-            found => Ok(found.is_some()),
-        }
-    }
-
     pub fn run(&self, run_id: &str) -> Result<Option<Run>> {
-        self.get(RUNS, run_id.as_bytes())
+        self.load(run_id)?.map(|(run, _)| self.with_result(run)).transpose()
     }
 
     /// Up to `limit` runs in the order that they started, after the run `after`.
     pub fn runs(&self, after: Option<&Run>, limit: usize) -> Result<Vec<Run>> {
-        let start = after.map(|run| [keys::started(run.started_at_ms, &run.id), vec![0]].concat());
-        (self.scan(INDEXES, keys::STARTED, start.as_deref()).take(limit))
+        let start = after.map(|run| keys::after(keys::run(run.started_at_ms, &run.id)));
+        (self.scan(RUNS, b"", start.as_deref()).take(limit))
             .map(|entry| {
-                self.get(RUNS, &entry?.1)?.ok_or_else(|| damaged("a listed run is missing"))
+                let (key, checkpoint) = entry?;
+                let (started_at_ms, run_id) = timed(&key)?;
+                self.with_result(self.resume(started_at_ms, run_id, &checkpoint)?.0)
             })
             .collect()
     }
 
-    pub fn events(&self, run_id: &str, from_seq: i64, limit: usize) -> Result<Vec<Event>> {
-        let start = keys::event(run_id, from_seq.max(1));
-        (self.scan(EVENTS, &keys::events_of(run_id), Some(&start)).take(limit))
-            .map(|entry| EVENT_CODEC.decode(&entry?.1).map_err(damaged))
+    /// Up to `limit` of the events that a run has had, starting at `from_seq`.
+    pub fn events(&self, run: &Run, from_seq: i64, limit: usize) -> Result<Vec<Event>> {
+        let wanted = (from_seq.max(1)..=run.seq).take(limit);
+        let mut found = self.events_from(run.started_at_ms, &run.id, from_seq.max(1));
+        wanted
+            .map(|seq| match found.next().transpose()? {
+                Some((event, _)) if event.seq == seq => Ok(event),
+                _ if self.has_gaps()? => Err(StoreError::HistoryPending(run.id.clone())),
+                _ => Err(damaged(format!("event {seq} of run `{}` is missing", run.id))),
+            })
             .collect()
     }
 
-    /// The runs of a partition that will move by themselves, and when to wake each.
-    pub fn runs_to_wake(&self, partition: u16) -> Result<Vec<(String, Millis)>> {
-        let prefix = keys::wake(partition, "");
-        (self.scan(INDEXES, &prefix, None))
-            .map(|entry| {
-                let (key, value) = entry?;
-                Ok((String::from_utf8_lossy(&key[prefix.len()..]).into_owned(), decode(&value)?))
-            })
+    /// Up to `limit` of a partition's runs that have not ended, in the order that they started.
+    pub fn live_runs(
+        &self,
+        partition: u16,
+        after: Option<&(Millis, String)>,
+        limit: usize,
+    ) -> Result<Vec<((Millis, String), Activity)>> {
+        (self.index(keys::LIVE, partition, after).take(limit))
+            .map(|entry| entry.and_then(|(run, value)| Ok((run, decode(&value)?))))
             .collect()
+    }
+
+    /// Up to `limit` of a partition's timers, soonest first: when each is due, and its run.
+    pub fn timers(
+        &self,
+        partition: u16,
+        after: Option<&(Millis, String)>,
+        limit: usize,
+    ) -> Result<Vec<(Millis, String)>> {
+        self.index(keys::TIMERS, partition, after).take(limit).map(|entry| Ok(entry?.0)).collect()
     }
 
     pub(crate) fn definition(&self, partition: u16, hash: &str) -> Result<Option<Json>> {
@@ -129,10 +80,6 @@ impl Store {
 
     pub fn last_good(&self, reuse_key: &str) -> Result<Option<(Json, Millis)>> {
         self.get(INDEXES, &keys::last_good(reuse_key))
-    }
-
-    pub fn position(&self, partition: u16) -> Result<Option<Position>> {
-        self.get(INDEXES, &keys::position(partition))
     }
 
     /// The oldest alert that a channel has not had, and the receipt that removes it.
@@ -145,15 +92,98 @@ impl Store {
         Ok(self.db.delete(receipt)?)
     }
 
+    pub(crate) fn started_at_ms(&self, run_id: &str) -> Result<Option<Millis>> {
+        self.get(IDS, run_id.as_bytes())
+    }
+
+    /// A run that has ended comes as its summary.
+    pub(crate) fn load(&self, run_id: &str) -> Result<Option<(Run, Weight)>> {
+        let Some(started_at_ms) = self.started_at_ms(run_id)? else { return Ok(None) };
+        let checkpoint = (self.db)
+            .get_pinned_cf(self.family(RUNS), keys::run(started_at_ms, run_id))?
+            .ok_or_else(|| damaged(format!("run `{run_id}` has no checkpoint")))?;
+        self.resume(started_at_ms, run_id, &checkpoint).map(Some)
+    }
+
+    /// The checkpoint, with the events since.
+    pub(crate) fn resume(
+        &self,
+        started_at_ms: Millis,
+        run_id: &str,
+        checkpoint: &[u8],
+    ) -> Result<(Run, Weight)> {
+        let mut run: Option<Run> =
+            (!checkpoint.is_empty()).then(|| decode(checkpoint)).transpose()?;
+        let mut weight = Weight { checkpoint_bytes: checkpoint.len(), ..Weight::default() };
+        if !run.as_ref().is_some_and(Run::has_ended) {
+            let next_seq = run.as_ref().map_or(1, |run| run.seq + 1);
+            for next in self.events_from(started_at_ms, run_id, next_seq) {
+                let (event, bytes) = next?;
+                Run::apply(&mut run, &event).map_err(damaged)?;
+                weight.events += 1;
+                weight.event_bytes += bytes;
+            }
+        }
+        Ok((run.ok_or_else(|| damaged(format!("run `{run_id}` has no events")))?, weight))
+    }
+
+    pub(crate) fn with_result(&self, run: Run) -> Result<Run> {
+        if !run.has_ended() {
+            return Ok(run);
+        }
+        let last = self.events(&run, run.seq, 1)?;
+        last.iter().try_fold(run, Run::with_result).map_err(damaged)
+    }
+
+    /// Whatever events are stored from there on, each with its size.
+    pub(crate) fn events_from(
+        &self,
+        started_at_ms: Millis,
+        run_id: &str,
+        from_seq: i64,
+    ) -> impl Iterator<Item = Result<(Event, usize)>> + use<'_> {
+        let start = keys::events(started_at_ms, run_id, from_seq);
+        let groups = self.scan(EVENTS, &keys::events_of(started_at_ms, run_id), Some(&start));
+        let events = groups.flat_map(|entry| match entry {
+            Ok((_, bytes)) => {
+                let sizes = group::split(&bytes).map(<[u8]>::len);
+                group::decode(&bytes).zip(sizes).map(|(event, size)| Ok((event?, size))).collect()
+            }
+            Err(error) => vec![Err(error.into())],
+        });
+        events.filter(move |next| !next.as_ref().is_ok_and(|(event, _)| event.seq < from_seq))
+    }
+
+    fn index(
+        &self,
+        index: &[u8],
+        partition: u16,
+        after: Option<&(Millis, String)>,
+    ) -> impl Iterator<Item = Result<((Millis, String), Box<[u8]>)>> + use<'_> {
+        let prefix = keys::in_partition(index, partition);
+        let start =
+            after.map(|(at_ms, id)| keys::after([&prefix[..], &keys::run(*at_ms, id)].concat()));
+        self.scan(INDEXES, &prefix, start.as_deref()).map(|entry| {
+            let (key, value) = entry?;
+            let (at_ms, run_id) = timed(&key[keys::INDEX_PREFIX_BYTES..])?;
+            Ok(((at_ms, run_id.to_owned()), value))
+        })
+    }
+
     pub(crate) fn family(&self, name: &str) -> &ColumnFamily {
         self.db.cf_handle(name).expect("every family is opened")
     }
 
-    fn get<T: DeserializeOwned>(&self, family: &str, key: &[u8]) -> Result<Option<T>> {
+    pub(crate) fn get<T: DeserializeOwned>(&self, family: &str, key: &[u8]) -> Result<Option<T>> {
         self.db.get_pinned_cf(self.family(family), key)?.map(|bytes| decode(&bytes)).transpose()
     }
 
-    fn scan(&self, family: &str, prefix: &[u8], start: Option<&[u8]>) -> rocksdb::DBIterator<'_> {
+    pub(crate) fn scan(
+        &self,
+        family: &str,
+        prefix: &[u8],
+        start: Option<&[u8]>,
+    ) -> rocksdb::DBIterator<'_> {
         let mut options = ReadOptions::default();
         options.set_iterate_range(rocksdb::PrefixRange(prefix));
         let start = IteratorMode::From(start.unwrap_or(prefix), Direction::Forward);
@@ -161,38 +191,14 @@ impl Store {
     }
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn timed(key: &[u8]) -> Result<(Millis, &str)> {
+    keys::timed(key).ok_or_else(|| damaged("a key cannot be read"))
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes).map_err(damaged)
 }
 
-fn options() -> (Options, [(&'static str, Options); 3]) {
-    let mut tables = BlockBasedOptions::default();
-    tables.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
-    // Each new run first asks whether its id is known, and mostly it is not.
-    tables.set_bloom_filter(10.0, false);
-    tables.set_block_size(16 << 10);
-
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.create_missing_column_families(true);
-    options.set_block_based_table_factory(&tables);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_write_buffer_size(MEMTABLE_BYTES);
-    options.set_max_total_wal_size(4 * MEMTABLE_BYTES as u64);
-    options.set_keep_log_file_num(2);
-    (options.clone(), [INDEXES, RUNS, EVENTS].map(|name| (name, options.clone())))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_store_from_a_newer_belay_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        Store::open(folder.path()).unwrap().db.put(keys::FORMAT, "2").unwrap();
-        for opened in [Store::open(folder.path()), Store::open_to_read(folder.path())] {
-            assert!(matches!(opened, Err(StoreError::NewerFormat { found: 2, .. })));
-        }
-    }
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("stored types have only string and number keys")
 }

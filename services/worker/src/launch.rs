@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Instant;
 
-use belay_core::Json;
 use belay_core::spec::{Contract, Resources, Runner};
+use belay_core::{Attempt, Json};
 use tokio::process::Command;
 
 use crate::{http_agent, keeper};
@@ -17,7 +19,7 @@ const DATA_VARIABLE: &str = "BELAY_DATA";
 const BELAY: &str = "/proc/self/exe";
 
 /// What is the same for every agent of a worker.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Site {
     pub project: PathBuf,
     pub data: PathBuf,
@@ -26,6 +28,28 @@ pub struct Site {
     pub max_value_bytes: usize,
     /// Whether pools are started before their first call.
     pub keep_warm: bool,
+    /// Where other workers could be given the same task.
+    pub permits: Option<Permits>,
+}
+
+/// Says until when an attempt is surely this worker's to start.
+#[derive(Clone)]
+pub struct Permits(pub Arc<StartBy>);
+
+type StartBy = dyn Fn(&Attempt) -> Option<Instant> + Send + Sync;
+
+impl Permits {
+    /// The clock is read last, so that as little as possible lies between this and the start.
+    pub(crate) fn allow<'a>(&self, attempts: impl IntoIterator<Item = &'a Attempt>) -> bool {
+        let earliest = attempts.into_iter().map(&*self.0).min();
+        earliest.is_none_or(|start_by| start_by.is_some_and(|by| Instant::now() < by))
+    }
+}
+
+impl Site {
+    pub(crate) fn may_start(&self, attempt: &Attempt) -> bool {
+        self.permits.as_ref().is_none_or(|permits| permits.allow([attempt]))
+    }
 }
 
 /// The parts of a contract that are always today's.

@@ -12,5 +12,5 @@ mod pools;
 mod process;
 mod protocol;
 
-pub use launch::Site;
+pub use launch::{Permits, Site};
 pub use pools::Pools;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use belay_core::{Code, StepError};
+use belay_core::{Attempt, Code, StepError};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader};
@@ -11,6 +11,7 @@ use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::Permits;
 use crate::protocol::{self, Said};
 
 const MAX_LOG_LINE_BYTES: usize = 2000;
@@ -24,8 +25,15 @@ pub(crate) enum News {
     Gone(StepError),
 }
 
+/// Lines for the agent, and the attempts that they start.
+#[derive(Default)]
+pub(crate) struct Calls {
+    pub lines: Vec<u8>,
+    pub attempts: Vec<Attempt>,
+}
+
 pub(crate) struct Process {
-    stdin: Option<mpsc::UnboundedSender<Vec<u8>>>,
+    stdin: Option<mpsc::UnboundedSender<Calls>>,
     end: CancellationToken,
 }
 
@@ -34,6 +42,7 @@ pub(crate) struct Reporter {
     pub agent: String,
     pub serial: u64,
     pub max_value_bytes: usize,
+    pub permits: Option<Permits>,
     pub news: mpsc::Sender<(u64, News)>,
 }
 
@@ -56,9 +65,9 @@ impl Process {
         process
     }
 
-    pub fn write(&self, lines: Vec<u8>) {
+    pub fn write(&self, calls: Calls) {
         // If it has gone, that news is on its way.
-        let _ = self.stdin.as_ref().map(|stdin| stdin.send(lines));
+        let _ = self.stdin.as_ref().map(|stdin| stdin.send(calls));
     }
 
     /// Asks the agent to exit.
@@ -79,7 +88,7 @@ impl Drop for Process {
 
 async fn watch(
     mut child: Child,
-    calls: mpsc::UnboundedReceiver<Vec<u8>>,
+    calls: mpsc::UnboundedReceiver<Calls>,
     end: CancellationToken,
     reporter: &Reporter,
 ) -> StepError {
@@ -88,7 +97,7 @@ async fn watch(
         return Code::Crashed.error("the agent's pipes could not be opened");
     };
     let keeper = Pid::from_raw(keeper as i32);
-    let writer = tokio::spawn(write_calls(stdin, calls));
+    let writer = tokio::spawn(write_calls(stdin, calls, reporter.permits.clone(), end.clone()));
     let (mut cause, mut log) = (Code::Crashed.error("the agent was killed"), VecDeque::new());
     let read_all = async {
         tokio::join!(
@@ -124,8 +133,17 @@ async fn watch(
     StepError::new(cause.code, &cause.name, message)
 }
 
-async fn write_calls(mut stdin: ChildStdin, mut calls: mpsc::UnboundedReceiver<Vec<u8>>) {
-    while let Some(lines) = calls.recv().await {
+async fn write_calls(
+    mut stdin: ChildStdin,
+    mut calls: mpsc::UnboundedReceiver<Calls>,
+    permits: Option<Permits>,
+    end: CancellationToken,
+) {
+    while let Some(Calls { lines, attempts }) = calls.recv().await {
+        // The pool has asked already, but this process may have been frozen since.
+        if permits.as_ref().is_some_and(|permits| !permits.allow(&attempts)) {
+            return end.cancel();
+        }
         if stdin.write_all(&lines).await.is_err() {
             return;
         }

@@ -24,6 +24,7 @@ pub(super) fn v1(node: Arc<Node>) -> Router {
     Router::new()
         .route("/v1/node", get(async |State(node): Shared| Reply(node.greeting())))
         .route("/v1/reload", post(reload))
+        .route("/v1/verify", post(async |State(node): Shared| node.verify().await.map(Reply)))
         .route(
             "/v1/workflows/{name}",
             get(async |State(node): Shared, Path(name): Path<String>| {

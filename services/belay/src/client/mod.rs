@@ -7,7 +7,7 @@ mod remote;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use belay_core::{Command, RunLine};
 use belay_orchestrator::Until;
 use serde_json::Value;
@@ -193,19 +193,7 @@ impl Access {
         folder: DataFolder,
         purpose: Option<Purpose>,
     ) -> Result<Self> {
-        let remote = Remote::through(folder)?;
-        let owner = remote.greeting().await?;
-        let is_same_log = global.kafka.as_ref().is_none_or(|_| owner.namespace.is_some())
-            && global
-                .namespace
-                .as_ref()
-                .zip(owner.namespace.as_ref())
-                .is_none_or(|(ours, theirs)| ours == theirs);
-        ensure!(
-            is_same_log,
-            "process {} uses this data folder for another log; give another with --data",
-            owner.pid
-        );
+        let remote = Remote::to_same_log(global, folder).await?;
         match (purpose, purpose.is_some().then(|| remote.reload())) {
             // Runs keep the workflow that they started with, so a mistake in today's need not stop this.
             (Some(Purpose::Steer), Some(reload)) => drop(reload.await),

@@ -22,15 +22,8 @@ pub(super) struct Owner {
     _lock: Lock,
 }
 
-/// Only `belay.toml`, which is all that reading needs.
-fn settings_only(global: &Global) -> Result<(Sources, Project)> {
-    let sources =
-        Sources { settings: project::read_settings(&global.project)?, ..Sources::default() };
-    Ok((sources.clone(), project::check(&sources)?))
-}
-
 fn uses_kafka(global: &Global) -> Result<bool> {
-    Ok(node::cluster(global, &settings_only(global)?.1.settings).is_some())
+    Ok(node::brokers(global, &project::settings_only(&global.project)?.1.settings).is_some())
 }
 
 /// So that looking for runs in the wrong place leaves no data folder behind.
@@ -52,7 +45,7 @@ pub(super) fn require_project(global: &Global, purpose: Option<Purpose>) -> Resu
 }
 
 fn load(global: &Global, purpose: Option<Purpose>) -> Result<(Sources, Project)> {
-    let Some(purpose) = purpose else { return settings_only(global) };
+    let Some(purpose) = purpose else { return project::settings_only(&global.project) };
     let mut sources = project::read(&global.project)?;
     let checked = project::check(&sources).or_else(|mistakes| {
         // Runs keep the workflow that they started with, and need only today's contracts.
@@ -70,8 +63,7 @@ pub(super) async fn take(
 ) -> Result<Access> {
     if purpose.is_none() && !uses_kafka(global)? {
         // The lock goes at once, so that a pager on the output keeps nobody waiting.
-        let path = folder.store(None);
-        let store = Store::exists(&path).then(|| Store::open_to_read(&path)).transpose()?;
+        let store = Store::open_if_any(&folder.store(None))?;
         return Ok(Access::Snapshot(Views::new(store.map(Arc::new))));
     }
     let service = Service::start(

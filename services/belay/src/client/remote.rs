@@ -1,6 +1,6 @@
 //! Another Belay process, over HTTP.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use belay_core::{Command, Json, RunLine};
 use belay_orchestrator::Until;
 use belay_worker::http_agent::root_cause;
@@ -9,6 +9,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 
 use crate::api::{CancelBody, Problem, ResolveBody, TOKEN_VARIABLE};
+use crate::cli::Global;
 use crate::data_folder::DataFolder;
 use crate::node::{Greeting, NewRun, WorkflowView};
 
@@ -48,6 +49,28 @@ impl Remote {
             .pool_max_idle_per_host(0)
             .build()?;
         Ok(Self { http, base: "http://localhost".to_owned(), token: None, _folder: Some(folder) })
+    }
+
+    /// The folder's owner, if it uses the log that the command names.
+    pub async fn to_same_log(global: &Global, folder: DataFolder) -> Result<Self> {
+        let remote = Self::through(folder)?;
+        let owner = remote.greeting().await?;
+        let is_same_log = global.kafka.as_ref().is_none_or(|_| owner.namespace.is_some())
+            && global
+                .namespace
+                .as_ref()
+                .zip(owner.namespace.as_ref())
+                .is_none_or(|(ours, theirs)| ours == theirs);
+        ensure!(
+            is_same_log,
+            "process {} uses this data folder for another log; give another with --data",
+            owner.pid
+        );
+        Ok(remote)
+    }
+
+    pub async fn verify(&self) -> Result<belay_store::Audit> {
+        self.send(self.request(Method::POST, &["verify"]), true).await
     }
 
     pub async fn greeting(&self) -> Result<Greeting> {

@@ -1,6 +1,7 @@
 //! One module for each command, or family of commands.
 
 mod batch;
+mod bench;
 mod check;
 mod graph;
 mod init;
@@ -9,6 +10,7 @@ mod inspect;
 mod maintenance;
 mod serve;
 mod test;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -34,6 +36,11 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Test { workflow, cover_all } => test::test(global, workflow.as_deref(), cover_all),
         Command::Graph { workflow, format } => graph::graph(global, &workflow, format),
         Command::Maintenance(command) => maintenance::import(global, command),
+        Command::Verify { salvage } => block_on(verify::verify(global, salvage)),
+        Command::Bench(bench) => block_on(bench::bench(global, &bench)),
+        Command::Agent { name } if name == bench::chain::AGENT => {
+            bench::chain::serve().map(|()| ExitCode::SUCCESS)
+        }
         Command::Agent { name } => belay_maintenance::serve(&name).map(|()| ExitCode::SUCCESS),
         Command::Serve(serve) => block_on(serve::serve(global, &serve)),
         Command::Run { batch, print } => with_client(global, Some(Purpose::Run), async |client| {

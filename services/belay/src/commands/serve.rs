@@ -82,7 +82,7 @@ fn check_flags(global: &Global, serve: &Serve, project: &Project, has_token: boo
             choose_among(agent, runnable())
         );
     }
-    if node::cluster(global, &project.settings).is_none() {
+    if node::brokers(global, &project.settings).is_none() {
         let is_whole =
             [Role::Orchestrator, Role::Worker].iter().all(|role| serve.roles.contains(role));
         ensure!(

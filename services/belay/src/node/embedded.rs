@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use belay_core::check::{Project, Sources};
 use belay_core::{Control, Task};
 use belay_orchestrator::embedded::{EmbeddedLog, Host, MAX_VALUE_BYTES};
-use belay_orchestrator::{Engine, Message, Recovery, Waiters};
+use belay_orchestrator::{Engine, Message, Recovery, Waiters, now_ms};
 use belay_store::{Draft, Store};
 use belay_worker::Pools;
 use tokio::sync::{Mutex, mpsc, watch};
@@ -52,16 +52,15 @@ pub(super) async fn start(
     let host = Arc::new(Process { pools: pools.clone(), alerts });
     let (mut log, notified) =
         (EmbeddedLog::new(messages, host, service.crew.stop_token()), waiters.clone());
-    service
-        .crew
-        .spawn("engine", move |_| Engine::new(draft, notified, recovery)?.drive(&mut log))?;
+    service.crew.spawn("engine", move |_| {
+        Engine::start(draft, notified, recovery, &mut log, &now_ms)?.drive(&mut log)
+    })?;
 
     let (folder, project) =
         (setup.global.project.clone(), watch::Sender::new(setup.project.clone()));
     let link = Link { inbox, pools, folder, sources: Mutex::new(sources), project };
     link.define(&setup.project).await?;
-    service.node =
-        Some(Arc::new(Node::new(Route::Embedded(link), setup.purpose, store, waiters, vec![])));
+    service.node = Some(Arc::new(Node::new(Route::Embedded(link), setup, store, waiters, vec![])));
     Ok(())
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use belay_core::check::Project;
 use belay_core::spec::Settings;
-use belay_kafka::worker::Worker;
+use belay_kafka::worker::{Holdings, Worker};
 use belay_kafka::{Cluster, MAX_VALUE_BYTES, Sender, intake, partition};
 use belay_orchestrator::{Waiters, Waiting};
-use belay_store::Store;
-use belay_worker::Pools;
+use belay_store::{Store, StoreError};
+use belay_worker::{Permits, Pools, Site};
 use tokio::sync::mpsc;
 
 use super::service::{PoolExecutor, QUEUE_LENGTH, Setup, unique_id};
@@ -22,42 +22,49 @@ const SEND_TIME: Duration = Duration::from_secs(30);
 pub(super) struct Link {
     pub sender: Sender,
     pub project: Arc<Project>,
-    pub namespace: String,
+    pub cluster: Cluster,
     warned: Once,
 }
 
 /// None for the embedded log.
-pub fn cluster(global: &Global, settings: &Settings) -> Option<Cluster> {
+pub fn brokers(global: &Global, settings: &Settings) -> Option<String> {
+    global.kafka.clone().or(settings.kafka.brokers.clone())
+}
+
+pub fn cluster(global: &Global, settings: &Settings) -> Result<Option<Cluster>> {
+    let Some(brokers) = brokers(global, settings) else { return Ok(None) };
     let mut settings = settings.kafka.clone();
     settings.namespace = global.namespace.clone().unwrap_or(settings.namespace);
-    let brokers = global.kafka.clone().or(settings.brokers.clone())?;
-    Some(Cluster { brokers, settings, node_id: unique_id() })
+    Cluster::new(brokers, settings, unique_id(), &global.project).map(Some)
 }
 
 /// Without `serve`, the node only follows the log and sends commands.
 pub(super) async fn start(
     service: &mut Service,
     setup: &Setup<'_>,
-    cluster: &Cluster,
+    cluster: Cluster,
     serve: Option<&Serve>,
 ) -> Result<()> {
     let has = |role| serve.map_or(role == Role::Api, |serve| serve.roles.contains(&role));
     let (project, crew) = (&setup.project, service.crew.clone());
+    let cluster = &cluster.serving(project.contracts.values());
     cluster.prepare_topics(project).await?;
 
     if has(Role::Orchestrator) || has(Role::Api) {
         let sender = Sender::new(cluster, Some(SEND_TIME))?;
         sender.define(project.plans.values().map(Arc::as_ref)).await?;
-        let store = Store::open(&setup.folder.store(Some(cluster)))?;
+        let (store, damage) = Store::open_copy(&setup.folder.store(Some(cluster)))?;
+        if let Some(StoreError::Damaged(cause)) = damage {
+            tracing::warn!("the store is damaged, so it is built again from the log: {cause}");
+        }
         let store =
-            Arc::new(tokio::task::block_in_place(|| partition::verify_store(cluster, store))?);
+            Arc::new(tokio::task::block_in_place(|| partition::adopt_store(cluster, store))?);
         let waiters = Arc::new(Waiters::default());
         let caught_up =
             partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &crew)?;
-        let namespace = cluster.settings.namespace.clone();
-        let route =
-            Route::Kafka(Link { sender, project: project.clone(), namespace, warned: Once::new() });
-        service.node = Some(Arc::new(Node::new(route, setup.purpose, store, waiters, caught_up)));
+        let (project, cluster) = (project.clone(), cluster.clone());
+        let route = Route::Kafka(Box::new(Link { sender, project, cluster, warned: Once::new() }));
+        service.node = Some(Arc::new(Node::new(route, setup, store, waiters, caught_up)));
     }
     if has(Role::Orchestrator) {
         intake::start(cluster, project, &crew)?;
@@ -71,15 +78,18 @@ pub(super) async fn start(
                 .filter(|contract| agents.is_empty() || agents.contains(&contract.name))
         };
         let (reports, to_send) = mpsc::channel(QUEUE_LENGTH);
-        let pools = Arc::new(Pools::new(
-            setup.site(cluster.node_id.clone(), MAX_VALUE_BYTES)?,
-            reports.clone(),
-        ));
+        let holdings = Holdings::new(served().map(|contract| contract.name.clone()));
+        let held = holdings.clone();
+        let site = Site {
+            permits: Some(Permits(Arc::new(move |attempt| held.start_by(attempt)))),
+            ..setup.site(cluster.node_id.clone(), MAX_VALUE_BYTES)?
+        };
+        let pools = Arc::new(Pools::new(site, reports.clone()));
         pools.configure(served());
         service.pools = Some(pools.clone());
         service.worker = Some(Worker::start(
             cluster,
-            served(),
+            holdings,
             Arc::new(PoolExecutor(pools)),
             (reports, to_send),
             &crew,

@@ -3,21 +3,25 @@
 mod embedded;
 mod kafka;
 mod service;
+mod verify;
 mod views;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use belay_core::{Command, Json, Refusal, RunLine, Start, Status};
 use belay_orchestrator::{Envelope, Until, Waiters};
-use belay_store::Store;
+use belay_store::{Audit, Store};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use kafka::cluster;
+pub use kafka::{brokers, cluster};
 pub use service::{Purpose, Service};
+pub use verify::verify;
 pub use views::{RunView, Views, WorkflowView};
 
 use crate::project;
@@ -69,12 +73,15 @@ pub struct Greeting {
 
 enum Route {
     Embedded(embedded::Link),
-    Kafka(kafka::Link),
+    Kafka(Box<kafka::Link>),
 }
 
 pub struct Node {
     route: Route,
     purpose: Purpose,
+    store: Arc<Store>,
+    /// The data folder, which has room for one verification at a time.
+    verifying_in: Arc<Mutex<PathBuf>>,
     views: Views,
     waiters: Arc<Waiters>,
     caught_up: Vec<CancellationToken>,
@@ -87,16 +94,18 @@ pub struct Node {
 impl Node {
     fn new(
         route: Route,
-        purpose: Purpose,
+        setup: &service::Setup,
         store: Arc<Store>,
         waiters: Arc<Waiters>,
         caught_up: Vec<CancellationToken>,
     ) -> Self {
         let (views, promises, next_key) =
-            (Views::new(Some(store)), TaskTracker::new(), AtomicU64::new(0));
+            (Views::new(Some(store.clone())), TaskTracker::new(), AtomicU64::new(0));
         Self {
             route,
-            purpose,
+            purpose: setup.purpose,
+            store,
+            verifying_in: Arc::new(Mutex::new(setup.folder.path().to_owned())),
             views,
             waiters,
             caught_up,
@@ -107,11 +116,26 @@ impl Node {
     }
 
     pub fn greeting(&self) -> Greeting {
-        let namespace = match &self.route {
-            Route::Embedded(_) => None,
-            Route::Kafka(link) => Some(link.namespace.clone()),
-        };
+        let namespace = self.cluster().map(|cluster| cluster.settings.namespace.clone());
         Greeting { pid: std::process::id(), is_service: self.purpose == Purpose::Serve, namespace }
+    }
+
+    fn cluster(&self) -> Option<&belay_kafka::Cluster> {
+        match &self.route {
+            Route::Embedded(_) => None,
+            Route::Kafka(link) => Some(&link.cluster),
+        }
+    }
+
+    pub async fn verify(&self) -> Result<Audit, Error> {
+        self.views().await;
+        let (store, cluster) = (self.store.clone(), self.cluster().cloned());
+        let data = self.verifying_in.clone().lock_owned().await;
+        let work = move || verify::verify_live(&data, cluster.as_ref(), &store);
+        tokio::task::spawn_blocking(work)
+            .await
+            .map_err(Error::unavailable)?
+            .map_err(Error::unavailable)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -221,6 +245,8 @@ impl Node {
                 waiting.answer().await
             }
             Route::Kafka(link) => {
+                // The answer is read from this node's store.
+                self.views().await;
                 let ack = link.sender.send(envelope).await.map_err(Error::unavailable)?;
                 ack.await.map_err(Error::unavailable)?;
                 match tokio::time::timeout(KAFKA_REPLY_TIME, waiting.answer()).await {

@@ -61,8 +61,8 @@ impl Service {
     ) -> Result<Self> {
         let setup = Setup { global, folder, purpose, project: Arc::new(project) };
         let mut service = Self::default();
-        let started = match kafka::cluster(global, &setup.project.settings) {
-            Some(cluster) => kafka::start(&mut service, &setup, &cluster, serve).await,
+        let started = match kafka::cluster(global, &setup.project.settings)? {
+            Some(cluster) => kafka::start(&mut service, &setup, cluster, serve).await,
             None => embedded::start(&mut service, &setup, sources).await,
         };
         if started.is_err() {
@@ -71,9 +71,9 @@ impl Service {
         started.map(|()| service)
     }
 
-    /// Calls in flight get a moment to finish, and their results are committed.
+    /// On Kafka its partitions go to other nodes at once. Calls in flight get a moment to finish, and their results are committed.
     pub async fn stop(&self) {
-        self.worker.iter().for_each(Worker::stop_taking_tasks);
+        self.crew.begin_leaving();
         if let Some(pools) = &self.pools {
             pools.shut_down().await;
         }
@@ -92,6 +92,7 @@ impl Setup<'_> {
             worker_id,
             max_value_bytes,
             keep_warm: self.purpose == Purpose::Serve,
+            permits: None,
         })
     }
 }

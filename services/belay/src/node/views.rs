@@ -76,7 +76,8 @@ impl Views {
     }
 
     pub fn events(&self, run_id: &str, after_seq: i64, limit: usize) -> Result<Vec<Value>, Error> {
-        let events = self.find(run_id)?.0.events(run_id, after_seq.saturating_add(1), limit);
+        let (store, run) = self.find(run_id)?;
+        let events = store.events(&run, after_seq.saturating_add(1), limit);
         Ok(events.map_err(Error::unavailable)?.iter().map(|event| event.to_json()).collect())
     }
 

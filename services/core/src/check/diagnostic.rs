@@ -87,7 +87,11 @@ pub(super) fn explain(complaint: &str) -> (String, String) {
                 let found = found.replace("unit value", "nothing").replace("sequence", "a list");
                 (format!("found {found}"), format!("write {} here", plain_words(wanted)))
             }
-            None => (complaint.to_owned(), "correct the value".to_owned()),
+            None => {
+                let (cause, fix) =
+                    complaint.split_once("; ").unwrap_or((complaint, "correct the value"));
+                (cause.to_owned(), fix.to_owned())
+            }
         },
     }
 }

@@ -8,7 +8,13 @@ pub(super) fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
     let mut report = |offset: usize, cause: String, fix: String| {
         let before = file.text.get(..offset).unwrap_or("");
         let column = before.rsplit('\n').next().unwrap_or("").chars().count() + 1;
-        found.push(Diagnostic::new(file, (before.matches('\n').count() + 1, column), cause, fix));
+        let mut mistake =
+            Diagnostic::new(file, (before.matches('\n').count() + 1, column), cause, fix);
+        // The line may hold the very secret that should not be there.
+        if mistake.cause.contains("secret") || mistake.snippet.contains("password") {
+            mistake.snippet.clear();
+        }
+        found.push(mistake);
     };
     let settings: Settings = toml::from_str(&file.text).unwrap_or_else(|error| {
         let (cause, fix) = explain(error.message());
@@ -17,6 +23,13 @@ pub(super) fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
     });
     if let Err(cause) = check_name(&settings.kafka.namespace) {
         report(file.text.find("namespace").unwrap_or(0), cause, "rename it".to_owned());
+    }
+    for (key, cause, fix) in settings.kafka.faults() {
+        report(
+            file.text.find(&key).or(file.text.find("kafka")).unwrap_or(0),
+            cause,
+            fix.to_owned(),
+        );
     }
     for (name, channel) in &settings.alerts {
         let mut fault = |cause: &str, fix: &str| {

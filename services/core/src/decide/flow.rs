@@ -7,7 +7,7 @@ use crate::expr::Scope;
 use crate::plan::State;
 use crate::run::{Phase, ROOT};
 use crate::spec::End;
-use crate::{Code, Fact, Json, Plan, Run, Status, StepError, StepId};
+use crate::{Code, Fact, Plan, Run, Status, StepError, StepId};
 
 impl Decider<'_> {
     pub(super) fn nudge_flow(&mut self, step: StepId) {
@@ -53,7 +53,7 @@ impl Decider<'_> {
 
     fn end_flow(&mut self, step: StepId, state: &State, end: End) {
         let scope = scope_of(self.run, step);
-        let output = (state.output.render(&scope).map(Json::from))
+        let output = (state.output.json(&scope))
             .map_err(|cause| Code::ExpressionError.error(cause))
             .and_then(|output| within_limits("the output", &output, self.world).map(|()| output));
         match (output, end) {

@@ -45,7 +45,8 @@ impl Decider<'_> {
     fn work(&self, place: Place, action: &ActionKind) -> Result<Work, StepError> {
         let value = |template: &Template, what: &str| {
             let schema = self.plan.input_schema_of(action);
-            let value = Json::from(render(template, place)?);
+            let value = template.json(&place.scope());
+            let value = value.map_err(|cause| Code::ExpressionError.error(cause))?;
             let value = schema.map_or(value.clone(), |schema| schema.with_defaults(value));
             within_limits(what, &value, self.world).map(|()| value)
         };

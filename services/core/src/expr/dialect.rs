@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, operators};
 use cel::{Context, Env, ExecutionError, IdedExpr, Value, extensions};
 
-use super::values;
+use super::cost;
 
 /// Evaluation recurses once for each level, on threads with 2 MB of stack.
 const MAX_NESTING: u16 = 48;
@@ -46,6 +46,7 @@ thread_local! {
             context.add_function(name, mixed).expect("no CEL name starts with @");
         }
         context.add_function(SORTED, sorted_keys).expect("no CEL name starts with @");
+        cost::add_functions(&mut context);
         context
     };
 }
@@ -73,18 +74,17 @@ pub(super) fn parse(source: &str) -> Result<IdedExpr, String> {
     })
 }
 
-pub(super) fn evaluate(
+pub(super) fn resolve<'a>(
     program: &IdedExpr,
-    variables: Vec<(&str, Value)>,
-) -> Result<serde_json::Value, String> {
-    let value = ROOT.with(|root| {
+    variables: impl IntoIterator<Item = (&'a str, Value)>,
+) -> Result<Value, ExecutionError> {
+    ROOT.with(|root| {
         let mut context = root.new_inner_scope();
         for (name, value) in variables {
             context.add_variable_from_value(name, value);
         }
-        context.resolve(program).map_err(|error| error.to_string())
-    })?;
-    values::to_json(&value)
+        context.resolve(program)
+    })
 }
 
 /// The interpreter keeps no list of its functions, so this calls one and reads the complaint.
@@ -118,7 +118,7 @@ fn visit(tree: &mut IdedExpr) {
             }
         }
         Expr::Comprehension(fold) => {
-            [&mut fold.iter_range, &mut fold.loop_cond, &mut fold.loop_step, &mut fold.result]
+            [&mut fold.iter_range, &mut fold.accu_init, &mut fold.loop_step, &mut fold.result]
                 .into_iter()
                 .for_each(visit);
             if fold.iter_var2.is_none() {
@@ -149,10 +149,10 @@ fn visit(tree: &mut IdedExpr) {
     }
 }
 
-fn node(expr: Expr) -> IdedExpr {
+pub(super) fn node(expr: Expr) -> IdedExpr {
     IdedExpr { id: 0, expr }
 }
 
-fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
+pub(super) fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
     node(Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args }))
 }

@@ -1,16 +1,18 @@
 //! CEL expressions over a run's data.
 
+mod cost;
 mod dialect;
 mod scope;
 mod template;
 mod values;
 
 use std::collections::BTreeSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr};
 use serde_json::Value;
+
+use crate::Json;
 
 pub(crate) use dialect::knows_function;
 pub(crate) use scope::{Scope, VARIABLES};
@@ -41,7 +43,7 @@ impl Expression {
             .map_err(|cause| format!("`{source}` is not valid CEL: {cause}"))?;
         let mut reads = BTreeSet::new();
         collect_reads(&syntax, &mut Vec::new(), &mut reads);
-        let (program, path) = (dialect::rewrite(syntax.clone()), plain_path(&syntax));
+        let (program, path) = (cost::meter(dialect::rewrite(syntax.clone())), plain_path(&syntax));
         Ok(Self { source: source.to_owned(), syntax, program, reads, path })
     }
 
@@ -57,15 +59,19 @@ impl Expression {
         self.reads.iter().map(|(variable, field)| (variable.as_str(), field.as_deref()))
     }
 
+    /// The value, if it is the whole of one that the run holds already.
+    pub fn held(&self, scope: &Scope) -> Option<Json> {
+        scope.held(self.path.as_ref()?).cloned()
+    }
+
     pub fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
         if let Some(value) = self.path.as_ref().and_then(|path| scope.follow(path)) {
             return Ok(value.clone());
         }
-        // A fault in the interpreter must cost one run, not the process.
-        catch_unwind(AssertUnwindSafe(|| {
-            dialect::evaluate(&self.program, scope.bind(self.reads()))
-        }))
-        .unwrap_or_else(|_| Err("the CEL interpreter could not evaluate it".to_owned()))
+        cost::bounded(|| {
+            let value = dialect::resolve(&self.program, scope.bind(self.reads()));
+            values::to_json(&value.map_err(|error| error.to_string())?)
+        })
         .map_err(|cause| format!("`{}` failed: {cause}", self.source))
     }
 

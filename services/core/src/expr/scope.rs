@@ -29,6 +29,15 @@ impl Scope<'_> {
         }
     }
 
+    pub(super) fn held(&self, path: &[String]) -> Option<&Json> {
+        match path {
+            [steps, state] if steps == "steps" => self.flow.results.get(state),
+            [input] if input == "input" => Some(&self.flow.input),
+            [result] if result == "result" => self.flow.result(),
+            _ => None,
+        }
+    }
+
     pub(super) fn follow(&self, path: &[String]) -> Option<&Value> {
         let (start, fields) = match path {
             [steps, state, fields @ ..] if steps == "steps" => {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Expression, Scope};
+use crate::Json;
 
 #[derive(Debug)]
 pub(crate) enum Template {
@@ -70,6 +71,12 @@ impl Template {
                 Self::Text(pieces)
             }
         })
+    }
+
+    /// As [`Self::render`], but a value that is only passed on is shared and not copied.
+    pub fn json(&self, scope: &Scope) -> Result<Json, String> {
+        let held = if let Self::Whole(expression) = self { expression.held(scope) } else { None };
+        held.map_or_else(|| self.render(scope).map(Json::from), Ok)
     }
 
     pub fn render(&self, scope: &Scope) -> Result<Value, String> {
@@ -181,6 +188,34 @@ mod tests {
             ),
         ] {
             assert_eq!(render(template, input.clone()), Ok(expected), "{template}");
+        }
+    }
+
+    #[test]
+    fn work_is_bounded_far_above_real_use() {
+        let items: Vec<_> = (0..10_000).map(|n| json!({"n": n, "tag": "a-b"})).collect();
+        let input = json!({"items": items, "ids": [3, 5, 7], "text": "x".repeat(500_000)});
+        for (template, expected) in [
+            ("${input.items.filter(i, i.n in input.ids).map(i, i.n)}", json!([3, 5, 7])),
+            ("${input.items.all(i, input.items[i.n].n < size(input.items))}", json!(true)),
+            ("${input.items.map(i, i.tag.split('-').join('+')).distinct()}", json!(["a+b"])),
+            ("${size(input.text.replace('x', 'yz'))}", json!(1_000_000)),
+            ("${input.ids.sortBy(n, -n)[0]} ${'ab'.matches('^a')}", json!("7 true")),
+        ] {
+            assert_eq!(render(template, input.clone()), Ok(expected), "{template}");
+        }
+        let doubling = format!("${{[input.text]{}}}", ".map(a, a + a)".repeat(9));
+        for template in [
+            "${lists.range(9999).all(a, lists.range(9999).all(b, lists.range(9999).all(c, true)))}",
+            "${input.items.map(i, input.text)}",
+            "${size(input.items.map(i, input.text)) > 0 || true}",
+            "${input.text.replace('x', input.text)}",
+            "${input.items.map(i, '').join(input.text)}",
+            "${lists.range(100000).distinct()}",
+            &doubling,
+        ] {
+            let fault = render(template, input.clone()).unwrap_err();
+            assert!(fault.contains("more than 5000000 values"), "{template}: {fault}");
         }
     }
 

@@ -6,10 +6,16 @@ use crate::json::digest;
 use crate::{Event, Fact, Work};
 
 #[derive(Debug, thiserror::Error)]
-#[error("event {seq} of run `{run_id}` does not follow from those before it: the log is damaged")]
+#[error("event {seq} of run `{run_id}` does not follow from those before it")]
 pub struct ImpossibleHistory {
     run_id: String,
     seq: i64,
+}
+
+impl ImpossibleHistory {
+    pub(super) fn at(event: &Event) -> Self {
+        Self { run_id: event.run_id.clone(), seq: event.seq }
+    }
 }
 
 impl Run {
@@ -19,7 +25,7 @@ impl Run {
             Some(run) => run.advance(event),
             None => Self::begin(event).map(|begun| *run = Some(begun)),
         };
-        applied.ok_or_else(|| ImpossibleHistory { run_id: event.run_id.clone(), seq: event.seq })
+        applied.ok_or_else(|| ImpossibleHistory::at(event))
     }
 
     pub(crate) fn begin(event: &Event) -> Option<Self> {

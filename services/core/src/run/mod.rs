@@ -5,6 +5,7 @@
 //! cancelling, undoing and waiting work across it with no messages between runs.
 
 mod apply;
+mod checkpoint;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -4,6 +4,7 @@
 
 mod cases;
 mod contract;
+mod kafka;
 mod settings;
 mod workflow;
 
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub use cases::*;
 pub use contract::*;
+pub use kafka::*;
 pub use settings::*;
 pub use workflow::*;
 

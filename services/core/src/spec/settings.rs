@@ -1,10 +1,11 @@
 //! `belay.toml`
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::KafkaSettings;
 
 /// The settings of a project. All are optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,31 +34,4 @@ pub enum AlertKind {
     Slack,
     Dingtalk,
     Webhook,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct KafkaSettings {
-    /// HOST:PORT, comma-separated. With it, Kafka is the log; --kafka overrides it.
-    pub brokers: Option<String>,
-    /// The prefix of every topic; --namespace overrides it.
-    pub namespace: String,
-    /// Shards of runs, and so the most orchestrators that can work. Fixed at the first start.
-    pub partitions: NonZeroU16,
-    /// Partitions of each new task topic, and so the most workers that an agent can have.
-    pub task_partitions: NonZeroU16,
-    /// Of each new topic. By default, the broker's own.
-    pub replication_factor: Option<NonZeroU16>,
-}
-
-impl Default for KafkaSettings {
-    fn default() -> Self {
-        Self {
-            brokers: None,
-            namespace: "belay".to_owned(),
-            partitions: NonZeroU16::MIN.saturating_add(3),
-            task_partitions: NonZeroU16::MIN.saturating_add(7),
-            replication_factor: None,
-        }
-    }
 }

@@ -7,221 +7,194 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use belay_core::{Outcome, Report, Task};
 use belay_orchestrator::Crew;
-use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use belay_orchestrator::replica::records::read_versioned;
+use rdkafka::consumer::Consumer;
+use rdkafka::{Message, TopicPartitionList};
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 use super::Executor;
-use super::ledger::{SharedLedger, Track};
+use super::offsets::Offsets;
 use crate::group::{self, Change, Member};
-use crate::records::read_versioned;
 use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
-/// Offsets reserved at a time. Each reservation costs a round trip; each crash, this many reports.
-const RESERVATION: i64 = 512;
-const TEND_EVERY: Duration = Duration::from_millis(250);
-const HAND_OVER_TIME: Duration = Duration::from_secs(2);
+/// Read ahead of those at work, so that the next task is at hand when a process comes free.
+const MIN_READ_AHEAD: usize = 16;
+const MAX_READ_AHEAD_BYTES: usize = 8 << 20;
+const COMMIT_EVERY: Duration = Duration::from_millis(250);
+/// With every process busy for this long, the tasks that wait are left to the other workers.
+const STEP_ASIDE_AFTER: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
 pub(super) struct TaskConsumer {
     pub cluster: Cluster,
     pub agent: String,
-    pub capacity: usize,
-    pub ledger: SharedLedger,
+    /// Tasks that can be at work at once. No more are taken, so none waits where no other worker
+    /// could get at it.
+    pub slots: usize,
+    pub offsets: Offsets,
     pub executor: Arc<dyn Executor>,
     pub reports: mpsc::Sender<Report>,
-    pub closing: CancellationToken,
 }
 
 /// A record that has been read and not yet started. One that made no sense has no task.
 struct Fetched {
     partition: i32,
     offset: i64,
+    bytes: usize,
     task: Option<Task>,
+}
+
+/// One membership of the agent's group.
+struct Session<'a> {
+    consumer: &'a TaskConsumer,
+    member: Member,
+    changes: sync_mpsc::Receiver<(Change, TopicPartitionList)>,
+    fetched: VecDeque<Fetched>,
+    fetched_bytes: usize,
+    is_paused: bool,
+    is_subscribed: bool,
+    /// When there was last room for a task.
+    had_room_at: Instant,
 }
 
 impl TaskConsumer {
     pub fn consume(&self, crew: &Crew) -> Result<()> {
-        let (this, (changed, changes)) = (self.clone(), sync_mpsc::channel());
-        let group = Cluster::workers_group(&self.agent);
-        let member = group::join(
-            &self.cluster,
-            &group,
-            &[self.topic()],
-            move |member, change, partitions| {
-                if change == Change::Losing {
-                    this.hand_over(member, partitions);
-                }
-                let _ = changed.send((change, partitions.clone()));
-            },
-        )?;
-
-        let (mut fetched, mut tended_at, mut is_paused) = (VecDeque::new(), Instant::now(), false);
-        while !crew.is_stopping() {
-            // Pausing throws away what was fetched ahead, so a short wait for room comes first.
-            let has_room =
-                self.ledger.wait_until(POLL, |ledger| ledger.unfinished() < self.capacity);
-            let wants_more =
-                has_room && fetched.len() < self.capacity && !self.closing.is_cancelled();
-            if !wants_more {
-                member.pause(&member.assignment()?)?;
-            } else if is_paused {
-                member.resume(&member.assignment()?)?;
+        let (offsets, (changed, changes)) = (self.offsets.clone(), sync_mpsc::channel());
+        let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
+            if change == Change::Losing {
+                offsets.hand_over(member, partitions);
             }
-            is_paused = !wants_more;
-
-            let polled = group::record(member.poll(if has_room { POLL } else { Duration::ZERO }))?;
-            for (change, partitions) in
-                changes.try_iter().filter(|(_, partitions)| partitions.count() > 0)
-            {
-                fetched.retain(|f: &Fetched| {
-                    partitions.find_partition(&self.topic(), f.partition).is_none()
-                });
-                if change == Change::Gained {
-                    self.take_over(&member, partitions)?;
-                }
-            }
-            if let Some(record) = polled {
-                let (partition, offset) = (record.partition(), record.offset());
-                fetched.push_back(Fetched { partition, offset, task: read_versioned(&record)? });
-            }
-            while !self.closing.is_cancelled()
-                && fetched.front().is_some_and(|next| self.reserve(&member, next))
-            {
-                fetched.pop_front().into_iter().for_each(|next| self.start(next));
-            }
-            if tended_at.elapsed() >= TEND_EVERY {
-                tended_at = Instant::now();
-                self.send_heartbeats(false);
-                self.commit_progress(&member);
+            let _ = changed.send((change, partitions.clone()));
+        };
+        let (group, topics) = (Cluster::workers_group(&self.agent), [self.offsets.topic.clone()]);
+        let mut session = Session {
+            consumer: self,
+            member: group::join(&self.cluster, &group, &topics, on_change)?,
+            changes,
+            fetched: VecDeque::new(),
+            fetched_bytes: 0,
+            is_paused: false,
+            is_subscribed: true,
+            had_room_at: Instant::now(),
+        };
+        let mut committed_at = Instant::now();
+        while !crew.is_leaving() {
+            session.turn()?;
+            if committed_at.elapsed() >= COMMIT_EVERY {
+                committed_at = Instant::now();
+                self.offsets.commit_progress(&session.member);
             }
         }
         Ok(())
     }
+}
 
-    fn topic(&self) -> String {
-        self.cluster.tasks_topic(&self.agent)
+impl Session<'_> {
+    fn turn(&mut self) -> Result<()> {
+        let TaskConsumer { offsets, slots, .. } = self.consumer;
+        let has_work = !self.fetched.is_empty() || !self.is_subscribed;
+        let patience = if has_work { POLL } else { Duration::ZERO };
+        let has_room = offsets.ledger.wait_until(patience, |ledger| ledger.unfinished() < *slots);
+        if has_room {
+            self.had_room_at = Instant::now();
+        }
+        let is_blocked = has_room && !self.start_fetched();
+        self.step_aside_or_back(has_room)?;
+
+        // Pausing throws away what librdkafka has fetched, so it is only for when nothing moves.
+        let must_pause = self.is_full() && (!has_room || is_blocked);
+        if must_pause {
+            self.member.pause(&self.member.assignment()?)?;
+            self.is_paused = true;
+        } else if self.is_paused && !self.is_full() {
+            self.member.resume(&self.member.assignment()?)?;
+            self.is_paused = false;
+        }
+        if must_pause || !self.is_full() {
+            let has_nothing_to_do = self.fetched.is_empty() || is_blocked;
+            let mut patience = if has_nothing_to_do { POLL } else { Duration::ZERO };
+            while self.fetch(std::mem::take(&mut patience))? && !self.is_full() {}
+        }
+        Ok(())
     }
 
-    fn take_over(&self, member: &Member, partitions: TopicPartitionList) -> Result<()> {
-        // A partition remembers being paused, even across an assignment to another worker.
-        member.resume(&partitions)?;
-        for committed in member.committed_offsets(partitions, REQUEST_TIMEOUT)?.elements() {
-            committed.error()?;
-            let mut track = Track::default();
-            let (offset, reserved) = match committed.offset() {
-                Offset::Offset(offset) => (offset, committed.metadata().parse().unwrap_or(0)),
-                // The group's offsets have expired or were deleted, so any task may have run.
-                _ => (0, i64::MAX),
+    fn is_full(&self) -> bool {
+        self.fetched.len() >= self.consumer.slots.max(MIN_READ_AHEAD)
+            || self.fetched_bytes >= MAX_READ_AHEAD_BYTES
+    }
+
+    /// Returns whether a record came.
+    fn fetch(&mut self, patience: Duration) -> Result<bool> {
+        let offsets = &self.consumer.offsets;
+        let polled = group::record(self.member.poll(patience))?;
+        for (change, partitions) in self.changes.try_iter().filter(|(_, list)| list.count() > 0) {
+            self.fetched
+                .retain(|f| partitions.find_partition(&offsets.topic, f.partition).is_none());
+            self.fetched_bytes = self.fetched.iter().map(|fetched| fetched.bytes).sum();
+            if change == Change::Gained {
+                // A partition remembers being paused, even across an assignment to another worker.
+                self.member.resume(&partitions)?;
+                offsets.take_over(&self.member, partitions)?;
+            }
+        }
+        let Some(record) = polled else { return Ok(false) };
+        let (partition, offset, bytes) =
+            (record.partition(), record.offset(), record.payload_len());
+        let task = read_versioned(record.payload().unwrap_or_default(), || group::place(&record))?;
+        self.fetched.push_back(Fetched { partition, offset, bytes, task });
+        self.fetched_bytes += bytes;
+        Ok(true)
+    }
+
+    /// Starts as many as there is room for. Returns false if the group is changing, and will say how.
+    fn start_fetched(&mut self) -> bool {
+        let TaskConsumer { offsets, slots, agent, executor, reports, .. } = self.consumer;
+        let room = slots.saturating_sub(offsets.ledger.lock().unfinished());
+        for _ in 0..room {
+            let Some(&Fetched { partition, offset, .. }) = self.fetched.front() else { break };
+            let Some(start_by) = offsets.reserve(&self.member, partition, offset) else {
+                return false;
             };
-            if offset < reserved {
-                let (_, end) = member.fetch_watermarks(
-                    committed.topic(),
-                    committed.partition(),
-                    REQUEST_TIMEOUT,
-                )?;
-                track.inherited_below = reserved.min(end);
+            let Some(Fetched { task, bytes, .. }) = self.fetched.pop_front() else { break };
+            self.fetched_bytes -= bytes;
+
+            let mut ledger = offsets.ledger.lock();
+            let is_inherited = ledger.pass(partition, offset);
+            let task = task.filter(|task| task.attempt.agent == *agent);
+            let held = task.filter(|task| {
+                ledger.hold(&task.attempt, (partition, offset), Instant::now(), start_by)
+            });
+            drop(ledger);
+            match held {
+                Some(Task { attempt, .. }) if is_inherited => {
+                    let _ = reports.blocking_send(Report { attempt, outcome: Outcome::Inherited });
+                }
+                Some(task) => executor.send(task),
+                None => {}
             }
-            self.ledger.lock().tracks.insert(committed.partition(), track);
+        }
+        true
+    }
+
+    /// Long tasks go on under their leases while this worker is out of the group.
+    fn step_aside_or_back(&mut self, has_room: bool) -> Result<()> {
+        let topic = &self.consumer.offsets.topic;
+        if has_room && !self.is_subscribed {
+            self.member.subscribe(&[topic])?;
+            self.is_subscribed = true;
+        } else if self.is_subscribed
+            && !self.fetched.is_empty()
+            && self.had_room_at.elapsed() > STEP_ASIDE_AFTER
+        {
+            self.had_room_at = Instant::now();
+            let Ok(metadata) = self.member.fetch_metadata(Some(topic), REQUEST_TIMEOUT) else {
+                return Ok(());
+            };
+            let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
+            if self.member.assignment()?.count() < partitions {
+                self.member.unsubscribe();
+                self.is_subscribed = false;
+            }
         }
         Ok(())
-    }
-
-    /// Returns whether the task may be started. If not, the group is changing, and will say how.
-    fn reserve(&self, member: &Member, &Fetched { partition, offset, .. }: &Fetched) -> bool {
-        let (position, reserved) = match self.ledger.lock().tracks.get(&partition) {
-            Some(track) if offset < track.reserved => return true,
-            Some(track) => (
-                track.committable().unwrap_or(offset),
-                track.inherited_below.max(offset + RESERVATION),
-            ),
-            None => return false,
-        };
-        let is_reserved = self.commit(member, [(partition, position, reserved)]);
-        if is_reserved {
-            self.ledger
-                .lock()
-                .tracks
-                .entry(partition)
-                .and_modify(|track| track.reserved = reserved);
-        }
-        is_reserved
-    }
-
-    fn start(&self, Fetched { partition, offset, task }: Fetched) {
-        let mut ledger = self.ledger.lock();
-        let track = ledger.tracks.entry(partition).or_default();
-        track.next = Some(offset + 1);
-        let is_inherited = offset < track.inherited_below;
-        let task = task.filter(|task| task.attempt.agent == self.agent);
-        let Some(task) =
-            task.filter(|task| ledger.hold(&task.attempt, partition, offset, Instant::now()))
-        else {
-            return;
-        };
-        drop(ledger);
-        if is_inherited {
-            let _ = self
-                .reports
-                .blocking_send(Report { attempt: task.attempt, outcome: Outcome::Inherited });
-        } else {
-            self.executor.send(task);
-        }
-    }
-
-    fn send_heartbeats(&self, all: bool) {
-        let attempts = self.ledger.lock().take_heartbeats(Instant::now(), all);
-        for attempt in attempts {
-            let outcome = Outcome::Heartbeat { worker: self.cluster.node_id.clone() };
-            // If the queue is full, the brokers are away, and the next heartbeat will do as well.
-            let _ = self.reports.try_send(Report { attempt, outcome });
-        }
-    }
-
-    fn commit_progress(&self, member: &Member) {
-        let progress: Vec<_> = (self.ledger.lock().tracks.iter_mut())
-            .filter_map(|(partition, track)| {
-                Some((*partition, track.take_progress()?, track.reserved))
-            })
-            .collect();
-        self.commit(member, progress);
-    }
-
-    /// Puts every task under a lease, so that it can go on here while the partition goes elsewhere.
-    fn hand_over(&self, member: &Member, partitions: &TopicPartitionList) {
-        let numbers: Vec<_> =
-            partitions.elements().iter().map(|element| element.partition()).collect();
-        self.send_heartbeats(true);
-        let is_settled = self.ledger.wait_until(HAND_OVER_TIME, |ledger| {
-            numbers.iter().filter_map(|number| ledger.tracks.get(number)).all(Track::is_settled)
-        });
-        let last_words: Vec<_> = (numbers.into_iter())
-            .filter_map(|number| {
-                let track = self.ledger.lock().tracks.remove(&number)?;
-                // Nothing further was started here, so the rest of the reservation is given up.
-                Some((number, track.next?, track.inherited_below))
-            })
-            .collect();
-        if is_settled && !member.assignment_lost() {
-            self.commit(member, last_words);
-        }
-    }
-
-    /// Commits each partition's offset with its reservation, and says whether that worked.
-    fn commit(&self, member: &Member, marks: impl IntoIterator<Item = (i32, i64, i64)>) -> bool {
-        let mut offsets = TopicPartitionList::new();
-        for (partition, offset, reserved) in marks {
-            let mut element = offsets.add_partition(&self.topic(), partition);
-            element.set_metadata(reserved.to_string());
-            let _ = element.set_offset(Offset::Offset(offset));
-        }
-        let committed =
-            if offsets.count() == 0 { Ok(()) } else { member.commit(&offsets, CommitMode::Sync) };
-        committed
-            .map_err(|error| {
-                tracing::debug!(agent = self.agent, "offsets were not committed: {error}")
-            })
-            .is_ok()
     }
 }

@@ -6,6 +6,9 @@
 //! No finished task runs again: before starting one, the worker commits a *reservation*, an offset
 //! below which it may have started tasks. Its successor runs none of those. It reports them as
 //! inherited, and the orchestrator, which knows if they finished, sends the rest again.
+//!
+//! Nor does a worker that was frozen or cut off run what it still holds: a task is started only
+//! while its worker is sure that neither its place in the group nor its lease can have run out.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -16,7 +19,9 @@ use belay_orchestrator::LEASE_MS;
 
 /// Quicker tasks than this never need a lease.
 const FIRST_HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
-const HEARTBEAT_EVERY: Duration = Duration::from_millis(LEASE_MS as u64 / 5);
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(LEASE_MS as u64 / 6);
+/// Of the latest commit or heartbeat. Well inside both a lease and a group's session.
+pub(super) const START_WITHIN: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 
 #[derive(Clone, Default)]
 pub(super) struct SharedLedger(Arc<(Mutex<Ledger>, Condvar)>);
@@ -26,12 +31,15 @@ pub(super) struct Ledger {
     held: HashMap<Attempt, Held>,
     unfinished: usize,
     pub tracks: HashMap<i32, Track>,
+    /// When the group last took a commit from this worker.
+    pub confirmed_at: Option<Instant>,
 }
 
 struct Held {
     /// Partition and offset, until the offset is released.
     origin: Option<(i32, i64)>,
     heartbeat_at: Instant,
+    start_by: Instant,
     is_finished: bool,
 }
 
@@ -70,18 +78,34 @@ impl Ledger {
         self.held.keys().cloned().collect()
     }
 
+    pub fn start_by(&self, attempt: &Attempt) -> Option<Instant> {
+        self.held.get(attempt).map(|held| held.start_by)
+    }
+
+    /// Moves past a record, and says whether an earlier worker may have started it.
+    pub fn pass(&mut self, partition: i32, offset: i64) -> bool {
+        let track = self.tracks.entry(partition).or_default();
+        track.next = Some(offset + 1);
+        offset < track.inherited_below
+    }
+
     /// Returns false if the attempt is held already, as when its partition went away and came back.
-    pub fn hold(&mut self, attempt: &Attempt, partition: i32, offset: i64, now: Instant) -> bool {
-        let origin = Some((partition, offset));
-        self.tracks.entry(partition).or_default().open.insert(offset);
+    pub fn hold(
+        &mut self,
+        attempt: &Attempt,
+        at: (i32, i64),
+        now: Instant,
+        start_by: Instant,
+    ) -> bool {
+        let origin = Some(at);
+        self.tracks.entry(at.0).or_default().open.insert(at.1);
         if let Some(held) = self.held.get_mut(attempt) {
             (held.origin, held.heartbeat_at) = (origin, now);
             return false;
         }
-        self.held.insert(
-            attempt.clone(),
-            Held { origin, heartbeat_at: now + FIRST_HEARTBEAT_AFTER, is_finished: false },
-        );
+        let heartbeat_at = now + FIRST_HEARTBEAT_AFTER;
+        self.held
+            .insert(attempt.clone(), Held { origin, heartbeat_at, start_by, is_finished: false });
         self.unfinished += 1;
         true
     }
@@ -93,25 +117,36 @@ impl Ledger {
         }
     }
 
-    /// Kafka has the attempt's heartbeat, or its final report.
-    pub fn acknowledged(&mut self, attempt: &Attempt, is_final: bool) {
+    pub fn answer_acknowledged(&mut self, attempt: &Attempt) {
+        self.release_offset(attempt);
+        self.finished(attempt);
+        self.held.remove(attempt);
+    }
+
+    /// One that comes too late proves nothing: the lease may have run out before it.
+    pub fn heartbeat_acknowledged(&mut self, attempt: &Attempt, sent_at: Instant, now: Instant) {
+        self.release_offset(attempt);
+        if let Some(held) = self.held.get_mut(attempt).filter(|held| now < held.start_by) {
+            held.start_by = held.start_by.max(sent_at + START_WITHIN);
+        }
+    }
+
+    fn release_offset(&mut self, attempt: &Attempt) {
         if let Some((partition, offset)) =
             self.held.get_mut(attempt).and_then(|held| held.origin.take())
         {
             self.tracks.get_mut(&partition).map(|track| track.open.remove(&offset));
         }
-        if is_final {
-            self.finished(attempt);
-            self.held.remove(attempt);
-        }
     }
 
-    /// The attempts to send a heartbeat for. With `all`, also those whose time has not come.
-    pub fn take_heartbeats(&mut self, now: Instant, all: bool) -> Vec<Attempt> {
-        let due = self
-            .held
-            .iter_mut()
-            .filter(|(_, held)| !held.is_finished && (all || held.heartbeat_at <= now));
+    pub fn hasten_heartbeats(&mut self, now: Instant) {
+        self.held.values_mut().for_each(|held| held.heartbeat_at = now);
+    }
+
+    /// The attempts to send a heartbeat for.
+    pub fn take_heartbeats(&mut self, now: Instant) -> Vec<Attempt> {
+        let due =
+            self.held.iter_mut().filter(|(_, held)| !held.is_finished && held.heartbeat_at <= now);
         due.map(|(attempt, held)| {
             held.heartbeat_at = now + HEARTBEAT_EVERY;
             attempt.clone()
@@ -142,22 +177,34 @@ impl SharedLedger {
 mod tests {
     use super::*;
 
+    fn attempt(number: u32) -> Attempt {
+        Attempt { run_id: "w:1".into(), key: "k".into(), agent: "a".into(), number }
+    }
+
     #[test]
     fn an_offset_is_committable_only_after_an_acknowledged_answer_or_heartbeat() {
-        let attempt =
-            |number| Attempt { run_id: "w:1".into(), key: "k".into(), agent: "a".into(), number };
         let (mut ledger, start) = (Ledger::default(), Instant::now());
         for offset in [5, 6] {
-            assert!(ledger.hold(&attempt(offset), 0, offset.into(), start));
+            ledger.pass(0, offset.into());
+            assert!(ledger.hold(&attempt(offset), (0, offset.into()), start, start));
         }
-        ledger.tracks.get_mut(&0).unwrap().next = Some(7);
 
-        ledger.acknowledged(&attempt(6), true);
-        assert_eq!(ledger.take_heartbeats(start, false), []);
-        assert_eq!(ledger.take_heartbeats(start + FIRST_HEARTBEAT_AFTER, false), [attempt(5)]);
+        ledger.answer_acknowledged(&attempt(6));
+        assert_eq!(ledger.take_heartbeats(start), []);
+        assert_eq!(ledger.take_heartbeats(start + FIRST_HEARTBEAT_AFTER), [attempt(5)]);
         assert_eq!(ledger.tracks[&0].committable(), Some(5));
 
-        ledger.acknowledged(&attempt(5), false);
+        ledger.heartbeat_acknowledged(&attempt(5), start, start);
         assert_eq!((ledger.tracks[&0].committable(), ledger.unfinished()), (Some(7), 1));
+    }
+
+    #[test]
+    fn only_an_unbroken_chain_of_heartbeats_lets_a_task_start_later() {
+        let (mut ledger, start) = (Ledger::default(), Instant::now());
+        ledger.hold(&attempt(1), (0, 0), start, start + START_WITHIN);
+        for sent_at in [start + HEARTBEAT_EVERY, start + HEARTBEAT_EVERY + START_WITHIN] {
+            ledger.heartbeat_acknowledged(&attempt(1), sent_at, sent_at);
+            assert_eq!(ledger.start_by(&attempt(1)), Some(start + HEARTBEAT_EVERY + START_WITHIN));
+        }
     }
 }

@@ -6,28 +6,26 @@
 
 mod consumer;
 mod ledger;
+mod offsets;
+mod reports;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_core::spec::Contract;
-use belay_core::{Control, Outcome, Report, Task};
+use belay_core::{Attempt, Control, Outcome, Report, Task};
 use belay_orchestrator::Crew;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
-use rdkafka::Offset;
+use belay_orchestrator::replica::records::read_versioned;
 use rdkafka::consumer::Consumer;
+use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
-use crate::records::read_versioned;
 use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, keep_trying};
 use consumer::TaskConsumer;
 use ledger::SharedLedger;
+use offsets::Offsets;
 
-const MAX_UNACKNOWLEDGED: usize = 4096;
 const HAND_BACK_TIME: Duration = Duration::from_secs(3);
 
 /// Where tasks are run.
@@ -36,99 +34,73 @@ pub trait Executor: Send + Sync {
     fn tell(&self, control: Control);
 }
 
+/// The tasks that a worker holds, for each agent that it serves.
+#[derive(Clone)]
+pub struct Holdings(Arc<HashMap<String, SharedLedger>>);
+
+impl Holdings {
+    pub fn new(agents: impl Iterator<Item = String>) -> Self {
+        Self(Arc::new(agents.map(|agent| (agent, SharedLedger::default())).collect()))
+    }
+
+    /// After this, another worker may have been given the task, so it must not be started.
+    pub fn start_by(&self, attempt: &Attempt) -> Option<Instant> {
+        self.0.get(&attempt.agent)?.lock().start_by(attempt)
+    }
+
+    fn attempts(&self) -> Vec<Attempt> {
+        self.0.values().flat_map(|ledger| ledger.lock().attempts()).collect()
+    }
+}
+
 pub struct Worker {
-    ledgers: Arc<HashMap<String, SharedLedger>>,
+    holdings: Holdings,
     reports: mpsc::Sender<Report>,
-    closing: CancellationToken,
 }
 
 impl Worker {
-    /// The executor sends its reports into the same channel.
-    pub fn start<'a>(
+    /// The executor sends its reports into the same channel. Tasks are taken until the crew begins
+    /// to leave.
+    pub fn start(
         cluster: &Cluster,
-        contracts: impl Iterator<Item = &'a Contract>,
+        holdings: Holdings,
         executor: Arc<dyn Executor>,
         (reports, to_send): (mpsc::Sender<Report>, mpsc::Receiver<Report>),
         crew: &Crew,
     ) -> Result<Self> {
         listen_for_controls(cluster, executor.clone(), crew)?;
-        let (mut ledgers, closing) = (HashMap::new(), CancellationToken::new());
-        for (agent, runner) in
-            contracts.filter_map(|contract| Some((&contract.name, contract.run.as_ref()?)))
-        {
+        for (agent, ledger) in holdings.0.iter() {
+            let Some(&slots) = cluster.slots.get(agent) else { continue };
             let consumer = TaskConsumer {
                 cluster: cluster.clone(),
                 agent: agent.clone(),
-                // One waiting behind each one at work keeps the processes busy, and hoards no more.
-                capacity: 2
-                    * usize::from(runner.pool.get())
-                    * usize::from(runner.concurrency.get()),
-                ledger: SharedLedger::default(),
+                slots,
+                offsets: Offsets { topic: cluster.tasks_topic(agent), ledger: ledger.clone() },
                 executor: executor.clone(),
                 reports: reports.clone(),
-                closing: closing.clone(),
             };
-            ledgers.insert(agent.clone(), consumer.ledger.clone());
             let name = format!("tasks of {agent}");
             crew.spawn("tasks", move |crew| keep_trying(crew, &name, || consumer.consume(crew)))?;
         }
-        let ledgers = Arc::new(ledgers);
-        let (sending, crew) =
-            (send_reports(Sender::new(cluster, None)?, to_send, ledgers.clone()), crew.clone());
+        let (sender, crew) = (Sender::new(cluster, None)?, crew.clone());
+        let sending = reports::send(sender, cluster.node_id.clone(), to_send, holdings.clone());
         tokio::spawn(async move { sending.await.map_err(|error| crew.fail(&error)) });
-        Ok(Self { ledgers, reports, closing })
-    }
-
-    pub fn stop_taking_tasks(&self) {
-        self.closing.cancel();
+        Ok(Self { holdings, reports })
     }
 
     /// Once the executor has stopped, gives up what it left, so that no lease has to run out.
     pub async fn hand_back(&self) {
         let hand_back = async {
-            let attempts: Vec<_> =
-                self.ledgers.values().flat_map(|ledger| ledger.lock().attempts()).collect();
-            for attempt in attempts {
+            for attempt in self.holdings.attempts() {
                 let outcome =
                     Outcome::Lost { reason: "its worker was stopped".to_owned(), alone: false };
                 let _ = self.reports.send(Report { attempt, outcome }).await;
             }
-            while self.ledgers.values().any(|ledger| !ledger.lock().attempts().is_empty()) {
+            while !self.holdings.attempts().is_empty() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
         let _ = tokio::time::timeout(HAND_BACK_TIME, hand_back).await;
-    }
-}
-
-async fn send_reports(
-    sender: Sender,
-    mut reports: mpsc::Receiver<Report>,
-    ledgers: Arc<HashMap<String, SharedLedger>>,
-) -> Result<()> {
-    let mut acks = FuturesOrdered::new();
-    loop {
-        tokio::select! {
-            biased;
-            Some(acked) = acks.next() => acked?,
-            report = reports.recv(), if acks.len() < MAX_UNACKNOWLEDGED => {
-                let Some(report) = report else { return Ok(()) };
-                let Some(ledger) = ledgers.get(&report.attempt.agent).cloned() else { continue };
-                let (attempt, is_final) = (report.attempt.clone(), report.outcome.is_final());
-                let is_heartbeat = matches!(report.outcome, Outcome::Heartbeat { .. });
-                if is_final {
-                    ledger.update(|ledger| ledger.finished(&attempt));
-                }
-                let ack = sender.send(report.into()).await?;
-                acks.push_back(async move {
-                    ack.await?;
-                    if is_final || is_heartbeat {
-                        ledger.update(|ledger| ledger.acknowledged(&attempt, is_final));
-                    }
-                    anyhow::Ok(())
-                });
-            }
-        }
     }
 }
 
@@ -141,7 +113,10 @@ fn listen_for_controls(cluster: &Cluster, executor: Arc<dyn Executor>, crew: &Cr
         reader.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
         while !crew.is_stopping() {
             if let Some(record) = group::record(reader.poll(POLL))? {
-                read_versioned(&record)?.into_iter().for_each(|control| executor.tell(control));
+                let bytes = record.payload().unwrap_or_default();
+                read_versioned(bytes, || group::place(&record))?
+                    .into_iter()
+                    .for_each(|control| executor.tell(control));
             }
         }
         Ok(())

@@ -8,8 +8,8 @@ use belay_core::{Attempt, Code, Outcome, Report, StepError, Task};
 use tokio::time::Instant;
 
 use super::stopped;
-use crate::process::Process;
-use crate::protocol;
+use crate::process::{Calls, Process};
+use crate::{Site, protocol};
 
 /// A claim or its grant can be lost, so it is asked for again.
 const RECLAIM_AFTER: Duration = Duration::from_secs(2);
@@ -40,7 +40,8 @@ pub(super) struct Member {
     process: Process,
     calls: BTreeMap<u64, Call>,
     deadlines: BTreeSet<(Instant, u64)>,
-    unwritten: Vec<u8>,
+    unwritten: Calls,
+    needs_permits: bool,
 }
 
 struct Call {
@@ -53,7 +54,7 @@ struct Call {
 }
 
 impl Member {
-    pub fn new(serial: u64, process: Process, now: Instant) -> Self {
+    pub fn new(serial: u64, process: Process, site: &Site, now: Instant) -> Self {
         let (calls, deadlines, unwritten) = Default::default();
         Self {
             serial,
@@ -63,6 +64,7 @@ impl Member {
             calls,
             deadlines,
             unwritten,
+            needs_permits: site.permits.is_some(),
         }
     }
 
@@ -144,7 +146,10 @@ impl Member {
     }
 
     fn deliver(&mut self, id: u64, task: Task, now: Instant) {
-        protocol::write_call(&mut self.unwritten, id, &task);
+        protocol::write_call(&mut self.unwritten.lines, id, &task);
+        if self.needs_permits {
+            self.unwritten.attempts.push(task.attempt.clone());
+        }
         let deadline = now + Duration::from_millis(task.timeout_ms as u64);
         self.insert(id, Call { task, deadline, is_delivered: true, verdict: None });
     }
@@ -165,10 +170,13 @@ impl Member {
         Some((id, self.remove(id)?))
     }
 
-    pub fn grant(&mut self, attempt: &Attempt) {
-        if let Some((id, task)) = self.take_undelivered(attempt) {
-            self.deliver(id, task, Instant::now());
+    pub fn grant(&mut self, attempt: &Attempt, site: &Site) -> Option<Report> {
+        let (id, task) = self.take_undelivered(attempt)?;
+        if !site.may_start(attempt) {
+            return Some(withdrawn(task, &site.worker_id, None));
         }
+        self.deliver(id, task, Instant::now());
+        None
     }
 
     /// Another worker won the claim.
@@ -252,7 +260,7 @@ impl Member {
 
     /// Sends the new calls in one write.
     pub fn flush(&mut self, now: Instant) {
-        if !self.unwritten.is_empty() {
+        if !self.unwritten.lines.is_empty() {
             self.process.write(std::mem::take(&mut self.unwritten));
         }
         if self.stage == Stage::Retiring && self.calls.is_empty() {
@@ -282,7 +290,7 @@ impl Member {
     }
 }
 
-fn withdrawn(task: Task, worker: &str, fault: Option<StepError>) -> Report {
+pub(super) fn withdrawn(task: Task, worker: &str, fault: Option<StepError>) -> Report {
     Report {
         attempt: task.attempt,
         outcome: Outcome::Withdrawn { worker: worker.to_owned(), fault },

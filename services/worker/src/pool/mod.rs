@@ -16,7 +16,7 @@ use crate::backlog::Backlog;
 use crate::launch::Launch;
 use crate::process::{News, Process, Reporter};
 use crate::protocol::Said;
-use member::{Member, Stage};
+use member::{Member, Stage, withdrawn};
 use restarts::Restarts;
 
 /// An agent has this long to get ready, or its contract's timeout if that is longer.
@@ -117,7 +117,7 @@ impl Pool {
         let holder = self.members.iter_mut().find(|member| member.holds(&attempt));
         match (holder, order) {
             (Some(member), Order::Grant { worker }) if worker == self.site.worker_id => {
-                member.grant(&attempt)
+                self.reports.extend(member.grant(&attempt, &self.site))
             }
             (Some(member), Order::Grant { .. }) => self.reports.extend(member.concede(&attempt)),
             (Some(member), Order::Stop) => self.reports.extend(member.stop(&attempt)),
@@ -217,6 +217,10 @@ impl Pool {
                 self.reports.push(stopped(task));
                 continue;
             }
+            if !self.site.may_start(&task.attempt) {
+                self.reports.push(withdrawn(task, &self.site.worker_id, None));
+                continue;
+            }
             let with_room =
                 self.members.iter_mut().filter(|member| member.has_room(&task, concurrency));
             let Some(member) = with_room.min_by_key(|member| member.load()) else {
@@ -235,10 +239,11 @@ impl Pool {
                 agent: self.agent.clone(),
                 serial: self.serial,
                 max_value_bytes: self.site.max_value_bytes,
+                permits: self.site.permits.clone(),
                 news: self.news.clone(),
             };
             let process = Process::start(launch.command(&self.site), reporter);
-            self.members.push(Member::new(self.serial, process, now));
+            self.members.push(Member::new(self.serial, process, &self.site, now));
         }
     }
 

@@ -1,0 +1,42 @@
+//! Checks a store against its log.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use belay_kafka::{Cluster, partition};
+use belay_store::{Audit, Store};
+
+/// Nothing may write to `store` meanwhile. On Kafka with no store, only the log is checked.
+pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> Result<Audit> {
+    let Some(cluster) = cluster else {
+        let mut audit = Audit::default();
+        store.map(|store| store.audit(1, &mut audit)).transpose()?;
+        return Ok(audit);
+    };
+    cluster.greet()?;
+    cluster.require_log()?;
+    let scratch = Scratch::at(data.join("verify-rebuilt"));
+    partition::verify(cluster, store, Store::open(&scratch.0)?)
+}
+
+/// As [`verify`], for a store that is in use.
+pub(super) fn verify_live(data: &Path, cluster: Option<&Cluster>, store: &Store) -> Result<Audit> {
+    let frozen = Scratch::at(data.join("verify-frozen"));
+    verify(data, cluster, Some(&store.freeze(&frozen.0)?))
+}
+
+/// A folder with a fixed name, so that what a crash leaves is cleared the next time.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn at(path: PathBuf) -> Self {
+        let _ = std::fs::remove_dir_all(&path);
+        Self(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}

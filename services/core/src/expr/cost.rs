@@ -1,0 +1,182 @@
+//! Bounds the work of one expression, which would otherwise hold up every run of its partition.
+//!
+//! The interpreter has no meter, so the syntax tree is rewritten to pay as it goes: for each value
+//! that it reads, for each turn of a loop, and beforehand for the few functions that can make much
+//! out of little. The count depends only on the data, so deciding again gives the same result.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::extractors::Arguments;
+use cel::{Context, ExecutionError, IdedExpr, Value};
+
+use super::VARIABLES;
+use super::dialect::{call, node, resolve};
+
+/// A unit is one value, or this many bytes of text.
+const MAX_UNITS: u64 = 5_000_000;
+const BYTES_PER_UNIT: u64 = 16;
+
+const READ: &str = "@read";
+const TURNS: &str = "@turns";
+const METHOD: &str = "@method";
+const COSTLY_METHODS: [&str; 5] = ["distinct", "join", "matches", "replace", "split"];
+/// Compiling a pattern.
+const PATTERN_UNITS: u64 = 200;
+
+thread_local! {
+    static SPENT: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Ends an evaluation by unwinding. An error would not: `||` and `all` swallow those and go on.
+struct TooCostly;
+
+pub(super) fn bounded<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    SPENT.set(0);
+    catch_unwind(AssertUnwindSafe(evaluate)).unwrap_or_else(|cause| match cause.is::<TooCostly>() {
+        true => {
+            Err(format!("it works through more than {MAX_UNITS} values; move that into an agent"))
+        }
+        // A fault in the interpreter must cost one run, not the process.
+        false => Err("the CEL interpreter could not evaluate it".to_owned()),
+    })
+}
+
+pub(super) fn add_functions(context: &mut Context) {
+    let read = |value: Value| -> Result<Value, ExecutionError> {
+        spend(weight(&value));
+        Ok(value)
+    };
+    let turns = |range: Value, units_each: i64| -> Result<Value, ExecutionError> {
+        spend(length(&range).saturating_mul(units_each as u64));
+        Ok(range)
+    };
+    let added = [
+        context.add_function(READ, read),
+        context.add_function(TURNS, turns),
+        context.add_function(METHOD, costly_method),
+    ];
+    assert!(added.iter().all(Result::is_ok), "no CEL name starts with @");
+}
+
+fn spend(units: u64) {
+    SPENT.set(SPENT.get().saturating_add(units));
+    if SPENT.get() > MAX_UNITS {
+        resume_unwind(Box::new(TooCostly));
+    }
+}
+
+fn length(value: &Value) -> u64 {
+    let length = match value {
+        Value::List(items) => items.len(),
+        Value::Map(map) => map.map.len(),
+        Value::String(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        _ => 0,
+    };
+    length as u64
+}
+
+fn weight(value: &Value) -> u64 {
+    1 + match value {
+        Value::List(items) => items.iter().map(weight).sum(),
+        Value::Map(map) => {
+            map.map.iter().map(|(key, value)| weight(&key.into()) + weight(value)).sum()
+        }
+        other => length(other) / BYTES_PER_UNIT,
+    }
+}
+
+/// Takes the method's name, its target and its arguments.
+fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
+    let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
+    spend(match (name.as_str(), operands) {
+        // Each pair is compared, which is far cheaper than a read.
+        ("distinct", [list]) => length(list).saturating_mul(weight(list)) / 16,
+        ("join", [list, separator]) => length(list) * length(separator) / BYTES_PER_UNIT,
+        ("matches", [text, pattern]) => PATTERN_UNITS + weight(text) * weight(pattern),
+        ("replace", [Value::String(text), Value::String(old), new, ..]) => {
+            text.matches(old.as_str()).count() as u64 * length(new) / BYTES_PER_UNIT
+        }
+        ("split", [Value::String(text), Value::String(at), ..]) => {
+            text.matches(at.as_str()).count() as u64
+        }
+        _ => 0,
+    });
+    let names: Vec<_> = (0..operands.len()).map(|index| format!("operand{index}")).collect();
+    let mut args = names.iter().map(|name| node(Expr::Ident(name.clone())));
+    let target = args.next().map(Box::new);
+    let method = CallExpr { func_name: name.to_string(), target, args: args.collect() };
+    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(operands.to_vec()))
+}
+
+pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
+    visit(&mut tree, &mut VARIABLES.map(str::to_owned).into(), true);
+    tree
+}
+
+/// Returns what the tree costs whatever the data. Only what `is_used` whole is paid for as read:
+/// taking a field, an item or the size of a value does not touch the rest of it.
+fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64 {
+    let (mut units, mut is_read) = (1, false);
+    match &mut tree.expr {
+        Expr::Ident(name) => is_read = variables.contains(name),
+        Expr::Literal(LiteralValue::String(text)) => units += text.len() as u64 / BYTES_PER_UNIT,
+        Expr::Literal(LiteralValue::Bytes(bytes)) => units += bytes.len() as u64 / BYTES_PER_UNIT,
+        Expr::Select(select) => {
+            units += visit(&mut select.operand, variables, false);
+            is_read = !select.test;
+        }
+        Expr::Call(invoked) => {
+            let name = invoked.func_name.as_str();
+            let takes_a_part = [operators::INDEX, "size"].contains(&name);
+            is_read = [operators::INDEX, "range", "lists.range"].contains(&name);
+            let operands = invoked.target.as_deref_mut().into_iter().chain(&mut invoked.args);
+            for (index, operand) in operands.enumerate() {
+                let is_path = matches!(operand.expr, Expr::Ident(_) | Expr::Select(_));
+                units += visit(operand, variables, !(takes_a_part && is_path && index == 0));
+            }
+            if COSTLY_METHODS.contains(&name) {
+                let name = node(Expr::Literal(LiteralValue::String(name.to_owned().into())));
+                let operands = invoked.target.take().map(|target| *target).into_iter();
+                *tree = call(
+                    METHOD,
+                    [name].into_iter().chain(operands).chain(invoked.args.drain(..)).collect(),
+                );
+            }
+        }
+        Expr::Comprehension(fold) => {
+            units += visit(&mut fold.iter_range, variables, true);
+            units += visit(&mut fold.accu_init, variables, true);
+            let outer = variables.len();
+            variables.extend([&fold.iter_var].into_iter().chain(&fold.iter_var2).cloned());
+            let each = visit(&mut fold.loop_step, variables, true) as i64;
+            variables.truncate(outer);
+            units += visit(&mut fold.result, variables, true);
+            let each = node(Expr::Literal(LiteralValue::Int(each.into())));
+            fold.iter_range = call(TURNS, vec![std::mem::take(&mut fold.iter_range), each]);
+        }
+        Expr::List(list) => {
+            units += list.elements.iter_mut().map(|item| visit(item, variables, true)).sum::<u64>();
+        }
+        Expr::Map(map) => {
+            for entry in &mut map.entries {
+                if let EntryExpr::MapEntry(entry) = &mut entry.expr {
+                    units += visit(&mut entry.key, variables, true);
+                    units += visit(&mut entry.value, variables, true);
+                }
+            }
+        }
+        _ => {}
+    }
+    let is_call = matches!(tree.expr, Expr::Call(_));
+    if is_read && (is_used || is_call && !is_index(tree)) {
+        *tree = call(READ, vec![std::mem::take(tree)]);
+    }
+    units
+}
+
+fn is_index(tree: &IdedExpr) -> bool {
+    matches!(&tree.expr, Expr::Call(call) if call.func_name == operators::INDEX)
+}

@@ -1,0 +1,27 @@
+//! A run as it is stored, and as snapshots carry it.
+
+use super::{Ending, ImpossibleHistory, Run};
+use crate::{Event, Fact, Json};
+
+impl Run {
+    /// In JSON. A run that has ended is cut to a summary, which is all that deciding needs: its
+    /// output and error are in its last event.
+    pub fn checkpoint(&self) -> Vec<u8> {
+        let summary = self.ending.clone().map(|ending| Self {
+            ending: Some(Ending { output: Json::null(), error: None, ..ending }),
+            ..self.clone()
+        });
+        serde_json::to_vec(summary.as_ref().unwrap_or(self)).expect("a run has only plain keys")
+    }
+
+    /// Makes a summary whole again.
+    pub fn with_result(mut self, last: &Event) -> Result<Self, ImpossibleHistory> {
+        match (&mut self.ending, &last.fact) {
+            (Some(ending), Fact::RunEnded { output, error, .. }) if last.seq == self.seq => {
+                (ending.output, ending.error) = (output.clone(), error.clone());
+                Ok(self)
+            }
+            _ => Err(ImpossibleHistory::at(last)),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! How clients reach and log in to the brokers, and why that fails.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use belay_core::spec::{KafkaSettings, Secret, Setting};
+use rdkafka::ClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode;
+
+use crate::{Cluster, REQUEST_TIMEOUT};
+
+/// What the user's settings add to every client. Paths are taken from the project's folder.
+pub(crate) fn properties(
+    settings: &KafkaSettings,
+    project: &Path,
+) -> Result<Vec<(String, String)>> {
+    let mut properties = Vec::new();
+    let mut set = |name: &str, value: &str| properties.push((name.to_owned(), value.to_owned()));
+    set(
+        "security.protocol",
+        match (&settings.sasl, &settings.tls) {
+            (None, None) => "plaintext",
+            (None, Some(_)) => "ssl",
+            (Some(_), None) => "sasl_plaintext",
+            (Some(_), Some(_)) => "sasl_ssl",
+        },
+    );
+    if let Some(tls) = &settings.tls {
+        for (key, name, file) in [
+            ("ca_file", "ssl.ca.location", &tls.ca_file),
+            ("certificate_file", "ssl.certificate.location", &tls.certificate_file),
+            ("key_file", "ssl.key.location", &tls.key_file),
+        ] {
+            let Some(path) = file.as_ref().map(|file| project.join(file)) else { continue };
+            std::fs::File::open(&path).with_context(|| {
+                format!("`{key}` under [kafka.tls] names {}, which cannot be read", path.display())
+            })?;
+            set(name, &path.to_string_lossy());
+        }
+        if let Some(password) = &tls.key_password {
+            set("ssl.key.password", &reveal("key_password", password, project)?);
+        }
+    }
+    if let Some(sasl) = &settings.sasl {
+        set("sasl.mechanism", sasl.mechanism.name());
+        set("sasl.username", &sasl.username);
+        set("sasl.password", &reveal("password", &sasl.password, project)?);
+    }
+    for (name, setting) in settings.properties() {
+        match setting {
+            Setting::Plain(value) => set(&name, &value),
+            Setting::Secret(secret) => set(&name, &reveal(&name, &secret, project)?),
+        }
+    }
+    Ok(properties)
+}
+
+fn reveal(key: &str, secret: &Secret, project: &Path) -> Result<String> {
+    match secret {
+        Secret::Env(name) => (std::env::var(name).ok().filter(|value| !value.is_empty()))
+            .with_context(|| {
+                format!("Kafka's `{key}` comes from {name}, which is not set; set it")
+            }),
+        Secret::File(file) => std::fs::read_to_string(project.join(file))
+            // As editors save it.
+            .map(|text| {
+                text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+            })
+            .with_context(|| format!("Kafka's `{key}` comes from {file}, which cannot be read")),
+    }
+}
+
+/// A request that fails says only that it timed out. The cause comes here.
+#[derive(Default)]
+struct Complaints(Mutex<Vec<(RDKafkaErrorCode, String)>>);
+
+impl ClientContext for Complaints {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if let (Some(code), Ok(mut all)) = (error.rdkafka_error_code(), self.0.lock()) {
+            all.push((code, reason.to_owned()));
+        }
+    }
+
+    fn log(&self, _: rdkafka::config::RDKafkaLogLevel, _: &str, _: &str) {}
+}
+
+impl ConsumerContext for Complaints {}
+
+impl Cluster {
+    /// Returns how many brokers there are, or says why none can be used.
+    pub fn greet(&self) -> Result<usize> {
+        let client: BaseConsumer<Complaints> =
+            self.create(self.client_config(), Complaints::default()).map_err(unusable)?;
+        let (brokers, deadline, mut last) = (&self.brokers, Instant::now() + REQUEST_TIMEOUT, None);
+        while Instant::now() < deadline {
+            let patience = Duration::from_millis(if last.is_none() { 1000 } else { 500 });
+            if let Ok(metadata) = client.fetch_metadata(Some(&self.name("events")), patience) {
+                return Ok(metadata.brokers().len());
+            }
+            while client.poll(Duration::from_millis(10)).is_some() {}
+            let complaints = client.context().0.lock().map(|mut all| std::mem::take(&mut *all));
+            for (code, reason) in complaints.unwrap_or_default() {
+                match code {
+                    RDKafkaErrorCode::Authentication => bail!(
+                        "Kafka at {brokers} refused the login: {reason}; check [kafka.sasl] in belay.toml"
+                    ),
+                    RDKafkaErrorCode::SSL => bail!(
+                        "TLS with Kafka at {brokers} failed: {reason}; check [kafka.tls] in belay.toml"
+                    ),
+                    RDKafkaErrorCode::AllBrokersDown => {}
+                    _ => last = Some(reason),
+                }
+            }
+        }
+        bail!(
+            "no Kafka broker answered at {brokers}{}; start one, or correct the address. If that \
+             port needs TLS or a login, add [kafka.tls] or [kafka.sasl] to belay.toml",
+            last.map(|reason| format!(" ({reason})")).unwrap_or_default()
+        )
+    }
+}
+
+/// rdkafka's own message would quote the value, which may be a secret.
+fn unusable(error: KafkaError) -> anyhow::Error {
+    match error {
+        KafkaError::ClientConfig(_, cause, name, _) => {
+            anyhow!(
+                "librdkafka refuses `{name}`: {cause}; correct [kafka.properties] in belay.toml"
+            )
+        }
+        other => anyhow!("{other}; correct the [kafka] settings in belay.toml"),
+    }
+}

@@ -1,0 +1,123 @@
+//! One partition of Kafka's topics as a [`SharedLog`], and reading from it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset};
+
+use super::writer::PartitionWriter;
+use crate::cluster::Reader;
+use crate::{Cluster, REQUEST_TIMEOUT, group};
+
+const ADVERTISE_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "topic {0} no longer has records that Belay needs: they were deleted, or the brokers lost them. \
+     Restore the topic, or begin anew in another namespace"
+)]
+pub(crate) struct RecordsGone(String);
+
+#[derive(Clone)]
+pub(super) struct KafkaLog {
+    pub cluster: Cluster,
+    pub partition: u16,
+}
+
+/// Without the namespace.
+pub(super) fn topic(stream: Stream) -> &'static str {
+    match stream {
+        Stream::Commands => "commands",
+        Stream::Events => "events",
+        Stream::Snapshots => "snapshots",
+    }
+}
+
+impl SharedLog for KafkaLog {
+    fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>> {
+        // Compaction may move the beginning.
+        let at = if stream == Stream::Snapshots { Offset::Beginning } else { Offset::Offset(from) };
+        let reader = self.cluster.reader(topic(stream), self.partition, at)?;
+        let (log, advertised) = (self.clone(), (from, Instant::now()));
+        Ok(Box::new(KafkaCursor { log, stream, reader, surveyor: None, advertised }))
+    }
+
+    fn take_over(&self) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(PartitionWriter::take_over(self.clone())?))
+    }
+
+    fn is_home_of(&self, run_id: &str) -> bool {
+        self.cluster.partition_of(run_id) == self.partition
+    }
+
+    fn place(&self, stream: Stream, offset: i64) -> String {
+        format!("{}[{}]@{offset}", self.cluster.name(topic(stream)), self.partition)
+    }
+}
+
+struct KafkaCursor {
+    log: KafkaLog,
+    stream: Stream,
+    reader: Reader,
+    /// Sees past open transactions, which `reader` does not.
+    surveyor: Option<BaseConsumer>,
+    advertised: (i64, Instant),
+}
+
+impl KafkaCursor {
+    fn address(&self) -> (String, i32) {
+        (self.log.cluster.name(topic(self.stream)), self.log.partition.into())
+    }
+}
+
+impl Cursor for KafkaCursor {
+    fn next(&mut self, patience: Duration) -> Result<Read> {
+        let polled = self.reader.poll(patience);
+        if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
+            return Ok(Read::End);
+        }
+        if polled.as_ref().is_some_and(|polled| polled.as_ref().is_err_and(group::is_out_of_range))
+        {
+            return Err(RecordsGone(self.address().0).into());
+        }
+        Ok(group::record(polled)?.map_or(Read::Nothing, |record| Read::Record {
+            offset: record.offset(),
+            bytes: record.payload().unwrap_or_default().to_vec(),
+        }))
+    }
+
+    fn end(&mut self) -> Result<i64> {
+        let ((topic, partition), cluster) = (self.address(), &self.log.cluster);
+        let surveyor = match &mut self.surveyor {
+            Some(surveyor) => surveyor,
+            none => {
+                let mut config = cluster.client_config();
+                config.set("isolation.level", "read_uncommitted");
+                none.insert(cluster.create(config, DefaultConsumerContext)?)
+            }
+        };
+        while surveyor.poll(Duration::ZERO).is_some() {}
+        Ok(surveyor.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
+    }
+
+    fn position(&mut self) -> Result<i64> {
+        let ((topic, partition), positions) = (self.address(), self.reader.position()?);
+        let position = positions.find_partition(&topic, partition);
+        Ok(position.and_then(|at| at.offset().to_raw()).unwrap_or(0))
+    }
+
+    fn advertise(&mut self, position: i64) {
+        if self.advertised.1.elapsed() < ADVERTISE_EVERY {
+            return;
+        }
+        let position = position.max(self.position().unwrap_or(0));
+        if std::mem::replace(&mut self.advertised, (position, Instant::now())).0 != position {
+            let KafkaLog { cluster, partition } = &self.log;
+            let offsets = cluster.offsets(topic(self.stream), *partition, Offset::Offset(position));
+            let _ = offsets.map(|offsets| self.reader.commit(&offsets, CommitMode::Async));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The transactions of a partition's owner, and which topic each thing in them goes to.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use belay_core::{Json, Task};
+use belay_orchestrator::Outgoing;
+use belay_orchestrator::replica::records::versioned;
+use belay_orchestrator::replica::{Stream, Writer};
+
+use super::log::{KafkaLog, topic};
+use crate::MAX_VALUE_BYTES;
+use crate::rejection::rejection;
+use crate::transaction::{Address, Transactions};
+
+/// A dead owner's open transaction is settled by its successor, well before this.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(6);
+/// Partitions may be added to a task topic at any time.
+const RECOUNT_EVERY: Duration = Duration::from_secs(60);
+
+pub(super) struct PartitionWriter {
+    log: KafkaLog,
+    transactions: Transactions,
+    events: String,
+    snapshots: String,
+    dealers: HashMap<String, Dealer>,
+}
+
+/// Deals an agent's tasks to its partitions in turn, as many at a time as one worker can run at
+/// once. Each partition in a transaction costs the brokers requests, so this touches the fewest.
+struct Dealer {
+    topic: String,
+    partitions: usize,
+    counted_at: Instant,
+    hand_size: usize,
+    turn: usize,
+    in_hand: usize,
+}
+
+impl PartitionWriter {
+    pub fn take_over(log: KafkaLog) -> Result<Self> {
+        let (cluster, id) = (&log.cluster, format!("partition.{}", log.partition));
+        Ok(Self {
+            transactions: Transactions::take_over(cluster, &id, TRANSACTION_TIMEOUT)?,
+            events: cluster.name(topic(Stream::Events)),
+            snapshots: cluster.name(topic(Stream::Snapshots)),
+            dealers: HashMap::new(),
+            log,
+        })
+    }
+
+    fn address<'a>(&'a self, stream: Stream, key: &'a str) -> Address<'a> {
+        let topic = if stream == Stream::Snapshots { &self.snapshots } else { &self.events };
+        Address {
+            topic,
+            partition: Some(self.log.partition),
+            key: (!key.is_empty()).then_some(key),
+        }
+    }
+
+    fn send_task(&mut self, task: &Task) -> Result<()> {
+        let (agent, cluster) = (&task.attempt.agent, &self.log.cluster);
+        let dealer = match self.dealers.get_mut(agent) {
+            Some(dealer) => dealer,
+            None => {
+                let topic = cluster.tasks_topic(agent);
+                let partitions = self.transactions.partition_count(&topic)?;
+                let hand_size = cluster.slots.get(agent).copied().unwrap_or(1);
+                let turn = usize::from(self.log.partition) * partitions
+                    / usize::from(cluster.partitions());
+                let new = Dealer {
+                    topic,
+                    partitions,
+                    counted_at: Instant::now(),
+                    hand_size,
+                    turn,
+                    in_hand: 0,
+                };
+                self.dealers.entry(agent.clone()).or_insert(new)
+            }
+        };
+        if dealer.in_hand == dealer.hand_size {
+            dealer.next_hand();
+        }
+        dealer.in_hand += 1;
+        let partition = Some((dealer.turn % dealer.partitions) as u16);
+        let to = Address { topic: &dealer.topic, partition, key: Some(&task.attempt.key) };
+        self.transactions.send(to, &versioned(task))
+    }
+
+    fn send(&self, suffix: &str, key: Option<&String>, payload: &[u8]) -> Result<()> {
+        let (topic, key) = (&self.log.cluster.name(suffix), key.map(String::as_str));
+        self.transactions.send(Address { topic, partition: None, key }, payload)
+    }
+}
+
+impl Dealer {
+    fn next_hand(&mut self) {
+        (self.turn, self.in_hand) = (self.turn + usize::from(self.in_hand > 0), 0);
+    }
+}
+
+impl Writer for PartitionWriter {
+    fn begin(&mut self) -> Result<()> {
+        for dealer in self.dealers.values_mut() {
+            dealer.next_hand();
+            if dealer.counted_at.elapsed() > RECOUNT_EVERY {
+                dealer.partitions = self.transactions.partition_count(&dealer.topic)?;
+                dealer.counted_at = Instant::now();
+            }
+        }
+        self.transactions.begin(None)
+    }
+
+    fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()> {
+        self.transactions.send(self.address(stream, key), bytes)
+    }
+
+    fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()> {
+        outgoing.iter().try_for_each(|outgoing| match outgoing {
+            Outgoing::Task(task) => self.send_task(task),
+            Outgoing::Control(control) => self.send("controls", None, &versioned(control)),
+            Outgoing::Ended { workflow, line } => self.send(
+                &format!("{workflow}.out"),
+                line.run_id.as_ref(),
+                &serde_json::to_vec(line)?,
+            ),
+            Outgoing::Rejected { line, original } => {
+                self.send("rejected", line.source.as_ref(), &rejection(line, original.as_bytes()))
+            }
+            Outgoing::Escalation(escalation) => {
+                let mut fitting = escalation.clone();
+                // Only an undo's input can be this large, and `show` still has it.
+                if fitting.request.original_input.text().len() > MAX_VALUE_BYTES {
+                    fitting.request.original_input = Json::null();
+                }
+                self.send("escalations", Some(&escalation.run_id), &serde_json::to_vec(&fitting)?)
+            }
+            Outgoing::Reply(_) => Ok(()),
+        })
+    }
+
+    fn commit(&mut self, last: &[u8]) -> Result<i64> {
+        self.transactions.commit_with(self.address(Stream::Events, ""), last)
+    }
+}

@@ -1,0 +1,42 @@
+//! Copies the history that a snapshot stood in for, while the node is already at work.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use belay_store::{Gap, Store};
+
+use super::records::LogRecord;
+use super::{Cursor, Read, SharedLog, Stream};
+
+const BATCH_BYTES: usize = 2 << 20;
+
+pub struct Backfill<'a> {
+    log: &'a dyn SharedLog,
+    store: &'a Store,
+    partition: u16,
+    gap: Gap,
+    records: Box<dyn Cursor>,
+}
+
+impl<'a> Backfill<'a> {
+    /// None if the store lacks nothing.
+    pub fn new(log: &'a dyn SharedLog, store: &'a Store, partition: u16) -> Result<Option<Self>> {
+        let Some(gap) = store.gap(partition)? else { return Ok(None) };
+        Ok(Some(Self { log, store, partition, gap, records: log.read(Stream::Events, gap.from)? }))
+    }
+
+    /// Copies some more, and says whether that was the last of it.
+    pub fn advance(&mut self, patience: Duration) -> Result<bool> {
+        let (mut events, mut size) = (Vec::new(), 0);
+        while self.gap.from <= self.gap.through && size < BATCH_BYTES {
+            let Read::Record { offset, bytes } = self.records.next(patience)? else { break };
+            (self.gap.from, size) = (offset + 1, size + bytes.len());
+            let place = || self.log.place(Stream::Events, offset);
+            if let LogRecord::Event(event) = LogRecord::decode(&bytes).with_context(place)? {
+                events.push((event, bytes));
+            }
+        }
+        self.store.fill_gap(self.partition, &events, self.gap)?;
+        Ok(self.gap.from > self.gap.through)
+    }
+}

@@ -1,0 +1,71 @@
+//! Copies a partition's committed transactions into the store.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use belay_core::Plan;
+use belay_store::{Draft, Durability, Position};
+
+use super::records::{CommitRecord, LogRecord};
+use super::{Cursor, Read, SharedLog, Stream};
+use crate::{Reply, Waiters};
+
+pub(super) struct Follower {
+    events: Box<dyn Cursor>,
+    draft: Draft,
+    pub position: Position,
+    /// Whether it has ever read all that there was.
+    has_reached_end: bool,
+}
+
+impl Follower {
+    pub fn new(log: &dyn SharedLog, draft: Draft, position: Position) -> Result<Self> {
+        let events = log.read(Stream::Events, position.offset + 1)?;
+        Ok(Self { events, draft, position, has_reached_end: false })
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        self.has_reached_end && !self.position.overlaps_snapshot()
+    }
+
+    /// Reads one transaction, or as much of it as comes in time.
+    pub fn follow(
+        &mut self,
+        log: &dyn SharedLog,
+        waiters: &Waiters,
+        patience: Duration,
+    ) -> Result<()> {
+        loop {
+            let read = self.events.next(patience)?;
+            self.has_reached_end |= matches!(read, Read::End);
+            let Read::Record { offset, bytes } = read else { return Ok(()) };
+            let place =
+                || format!("the log cannot be followed at {}", log.place(Stream::Events, offset));
+            match LogRecord::decode(&bytes).with_context(place)? {
+                LogRecord::Commit(commit) => return self.complete(commit, offset, waiters),
+                LogRecord::Definition(definition) => {
+                    self.draft.define(&Plan::hash_of(&definition), definition);
+                }
+                LogRecord::Event(event) => {
+                    let may_overlap = self.position.overlaps_snapshot();
+                    self.draft.replay(&event, &bytes, may_overlap)?.with_context(place)?;
+                }
+            }
+        }
+    }
+
+    fn complete(&mut self, commit: CommitRecord, offset: i64, waiters: &Waiters) -> Result<()> {
+        let at = &mut self.position;
+        (at.offset, at.owner) = (offset, commit.owner);
+        at.next_command = at.next_command.max(commit.next_command);
+        at.snapshot = at.snapshot.max(commit.snapshot);
+        let replies: Vec<_> = (commit.replies.into_iter())
+            .map(|reply| {
+                let refusal = serde_json::from_str(reply.refusal.text())?;
+                Ok(Reply { token: reply.token, refusal })
+            })
+            .collect::<Result<_>>()?;
+        waiters.write_and_notify(&mut self.draft, Durability::CopyOf(at.clone()), &replies)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! The [`Log`] of a partition that this node owns: each batch is one transaction.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_core::{Json, Millis};
+use belay_store::{Draft, Durability, Position};
+
+use super::records::{
+    COMMITS, CommandRecord, CommitRecord, DEFINITIONS, DefinitionRecord, ReplyRecord,
+    read_versioned,
+};
+use super::snapshot::Snapshots;
+use super::{Cursor, Read, SharedLog, Stream, Terms, Writer};
+use crate::{Log, Message, Outgoing};
+
+const BATCH_BYTES: usize = 8 << 20;
+/// Commands that changed nothing are committed too, but only so many at a time.
+const IDLE_COMMANDS: i64 = 1000;
+const FIRST_READ_PATIENCE: Duration = Duration::from_millis(100);
+
+/// A writer that has fenced all others, and whose first record is in the log.
+pub(super) struct Claim {
+    pub offset: i64,
+    writer: Box<dyn Writer>,
+}
+
+impl Claim {
+    pub fn make(log: &dyn SharedLog, owner: String) -> Result<Self> {
+        let mut writer = log.take_over()?;
+        let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
+        writer.begin()?;
+        Ok(Self { offset: writer.commit(&COMMITS.encode(&record))?, writer })
+    }
+}
+
+pub(super) struct Leader {
+    log: Rc<dyn SharedLog>,
+    writer: Box<dyn Writer>,
+    commands: Box<dyn Cursor>,
+    snapshots: Snapshots,
+    max_value_bytes: usize,
+    committed: Position,
+    next_command: i64,
+    /// Where the commands ended when this owner began.
+    backlog_end: i64,
+    has_caught_up: bool,
+    /// Where the commands ended at some time, until they have been read that far.
+    barrier: Option<(i64, Millis)>,
+}
+
+impl Leader {
+    pub fn new(log: Rc<dyn SharedLog>, claim: Claim, at: Position, terms: &Terms) -> Result<Self> {
+        let mut commands = log.read(Stream::Commands, at.next_command)?;
+        Ok(Self {
+            backlog_end: commands.end()?,
+            commands,
+            log,
+            writer: claim.writer,
+            snapshots: Snapshots::new(terms, &at),
+            max_value_bytes: terms.max_value_bytes,
+            next_command: at.next_command,
+            committed: at,
+            has_caught_up: false,
+            barrier: None,
+        })
+    }
+
+    fn has_read_until(&mut self, end: i64) -> Result<bool> {
+        Ok(self.next_command >= end || self.commands.position()? >= end)
+    }
+
+    /// Two owners deciding for one run would fork its history.
+    fn belongs_here(&self, message: &Message) -> bool {
+        let Message::Run(envelope) = message else { return true };
+        let (run_id, is_home) = (&envelope.run_id, self.log.is_home_of(&envelope.run_id));
+        if !is_home {
+            tracing::error!(
+                run_id,
+                "a command in the wrong partition is skipped; partition by murmur2 of the run id"
+            );
+        }
+        is_home
+    }
+}
+
+impl Log for Leader {
+    fn max_value_bytes(&self) -> usize {
+        self.max_value_bytes
+    }
+
+    fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
+        let (mut messages, mut size) = (Vec::new(), 0);
+        let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
+        while messages.len() < limit && size < BATCH_BYTES {
+            match self.commands.next(patience)? {
+                Read::Record { offset, bytes } => {
+                    (self.next_command, size) = (offset + 1, size + bytes.len() + 1);
+                    let read = read_versioned(&bytes, || self.log.place(Stream::Commands, offset))?;
+                    let message = read.map(|CommandRecord(message)| message);
+                    messages.extend(message.filter(|message| self.belongs_here(message)));
+                    patience = Duration::ZERO;
+                }
+                Read::End => {}
+                Read::Nothing => break,
+            }
+        }
+        self.has_caught_up = self.has_caught_up || self.has_read_until(self.backlog_end)?;
+        self.commands.advertise(self.next_command);
+        Ok(Some(messages))
+    }
+
+    fn has_caught_up(&self) -> bool {
+        self.has_caught_up
+    }
+
+    fn heard_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {
+        let (end, at_ms) = match self.barrier {
+            Some(barrier) => barrier,
+            None => (self.commands.end()?, now_ms),
+        };
+        let is_passed = self.has_read_until(end)?;
+        self.barrier = (!is_passed).then_some((end, at_ms));
+        Ok(is_passed.then_some(at_ms))
+    }
+
+    fn commit(&mut self, draft: &mut Draft, outgoing: &[Outgoing]) -> Result<Option<Durability>> {
+        if draft.is_empty()
+            && outgoing.is_empty()
+            && self.next_command - self.committed.next_command < IDLE_COMMANDS
+            && !self.snapshots.has_work(&self.committed)
+        {
+            return Ok(None);
+        }
+        self.writer.begin()?;
+        self.writer.publish(outgoing)?;
+        for (_, definition) in draft.definitions() {
+            let record = DefinitionRecord { definition: definition.clone() };
+            self.writer.append(Stream::Events, "", &DEFINITIONS.encode(&record))?;
+        }
+        for (run, mut events) in draft.changes() {
+            events.try_for_each(|event| self.writer.append(Stream::Events, &run.id, event))?;
+        }
+        let snapshot = self.snapshots.write(&mut *self.writer, draft, &self.committed)?;
+
+        let replies = outgoing.iter().filter_map(Outgoing::as_reply).map(|reply| ReplyRecord {
+            token: reply.token.clone(),
+            refusal: reply.refusal.as_ref().map_or_else(Json::null, Json::of),
+        });
+        let (owner, next_command) = (self.committed.owner.clone(), self.next_command);
+        let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
+        let offset = self.writer.commit(&COMMITS.encode(&record))?;
+        self.committed = Position { offset, next_command, snapshot, ..self.committed.clone() };
+        Ok(Some(Durability::CopyOf(self.committed.clone())))
+    }
+}

@@ -1,0 +1,62 @@
+//! One partition of a log that several nodes share. Kafka is one; the simulation has another.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::Outgoing;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stream {
+    Commands,
+    Events,
+    /// Only the latest record of each key need be kept.
+    Snapshots,
+}
+
+pub trait SharedLog {
+    /// Reads what is committed, from an offset on. It is an error if that offset is gone.
+    fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>>;
+
+    /// Fences every earlier writer of the partition, and settles its open transaction.
+    fn take_over(&self) -> Result<Box<dyn Writer>>;
+
+    /// Whether commands for this run belong in this partition.
+    fn is_home_of(&self, run_id: &str) -> bool;
+
+    /// Names a record for a person.
+    fn place(&self, stream: Stream, offset: i64) -> String;
+}
+
+pub enum Read {
+    Record {
+        offset: i64,
+        bytes: Vec<u8>,
+    },
+    /// All that is committed has been read. An open transaction hides whatever follows it.
+    End,
+    Nothing,
+}
+
+pub trait Cursor {
+    fn next(&mut self, patience: Duration) -> Result<Read>;
+
+    /// The offset after the last record, committed or not.
+    fn end(&mut self) -> Result<i64>;
+
+    /// The offset below which all has been read. It also moves past what was aborted.
+    fn position(&mut self) -> Result<i64>;
+
+    /// Shows the position to tools that watch for lag. Nothing depends on it.
+    fn advertise(&mut self, _position: i64) {}
+}
+
+/// After any error the outcome is unknown, and the writer must be dropped.
+pub trait Writer {
+    fn begin(&mut self) -> Result<()>;
+    fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()>;
+    /// Sends what is for workers and for users. Replies travel in the commit record instead.
+    fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()>;
+    /// Appends a last record to the events, commits, and returns that record's offset.
+    fn commit(&mut self, last: &[u8]) -> Result<i64>;
+}

@@ -1,0 +1,116 @@
+//! A node's part in one partition of a shared log: it restores, follows, and when asked leads.
+//!
+//! Invariant: the store is written only after the log has committed. So it is never ahead of the
+//! log, every node can answer for every run, and a takeover replays only the last few records.
+//!
+//! There is one way to recover: after any error, drop the replica and make another.
+
+mod backfill;
+mod follower;
+mod leader;
+mod log;
+pub mod records;
+mod snapshot;
+mod verify;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_core::Millis;
+use belay_store::{Draft, Store};
+
+pub use backfill::Backfill;
+pub use log::{Cursor, Read, SharedLog, Stream, Writer};
+pub use verify::Rebuild;
+
+use crate::{Engine, Recovery, Waiters};
+use follower::Follower;
+use leader::{Claim, Leader};
+use snapshot::Restore;
+
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// What is the same for every replica of a node.
+#[derive(Clone)]
+pub struct Terms {
+    pub node_id: String,
+    pub store: Arc<Store>,
+    pub waiters: Arc<Waiters>,
+    pub max_value_bytes: usize,
+    pub max_checkpoint_bytes: usize,
+    /// The least number of records between two snapshots.
+    pub snapshot_every: i64,
+}
+
+pub struct Replica {
+    log: Rc<dyn SharedLog>,
+    partition: u16,
+    terms: Terms,
+    role: Role,
+}
+
+enum Role {
+    Restoring(Restore),
+    /// With a claim, it leads once it has read that back: watermarks can lag, so only its own
+    /// record shows that all before it is here.
+    Following(Follower, Option<Claim>),
+    Leading(Box<(Engine, Leader)>),
+}
+
+impl Replica {
+    pub fn new(log: Rc<dyn SharedLog>, partition: u16, terms: Terms) -> Result<Self> {
+        let draft = Draft::new(terms.store.clone(), partition);
+        let role = match terms.store.position(partition)? {
+            Some(position) => Role::Following(Follower::new(&*log, draft, position)?, None),
+            None => Role::Restoring(Restore::new(&*log, draft)?),
+        };
+        Ok(Self { log, partition, terms, role })
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        match &self.role {
+            Role::Restoring(_) => false,
+            Role::Following(follower, _) => follower.has_caught_up(),
+            Role::Leading(_) => true,
+        }
+    }
+
+    /// Does a little work, and waits only briefly if there is none.
+    pub fn step(mut self, should_lead: bool, clock: &dyn Fn() -> Millis) -> Result<Self> {
+        let (log, partition, terms) = (self.log.clone(), self.partition, &self.terms);
+        let draft = || Draft::new(terms.store.clone(), partition);
+        match (&mut self.role, should_lead) {
+            (Role::Restoring(restore), _) => {
+                if let Some(position) = restore.advance(&*log, PATIENCE)? {
+                    if position.offset >= 0 {
+                        tracing::info!(partition, position.offset, "restored from a snapshot");
+                    }
+                    self.role = Role::Following(Follower::new(&*log, draft(), position)?, None);
+                }
+            }
+            (Role::Following(_, claim @ None), true) => {
+                *claim = Some(Claim::make(&*log, format!("{}@{}", terms.node_id, clock()))?);
+            }
+            (Role::Following(follower, claim), _) => {
+                follower.follow(&*log, &terms.waiters, PATIENCE)?;
+                let at = follower.position.clone();
+                let done = claim.take_if(|claim| !should_lead || claim.offset <= at.offset);
+                if let Some(claim) = done.filter(|claim| should_lead && claim.offset == at.offset) {
+                    tracing::info!(partition, "leading");
+                    let mut leader = Leader::new(log, claim, at, terms)?;
+                    let (waiters, recovery) = (terms.waiters.clone(), Recovery::AwaitWorkers);
+                    let engine = Engine::start(draft(), waiters, recovery, &mut leader, clock)?;
+                    self.role = Role::Leading(Box::new((engine, leader)));
+                }
+            }
+            (Role::Leading(leading), true) => {
+                let (engine, leader) = &mut **leading;
+                engine.tick(leader, clock)?;
+            }
+            (Role::Leading(_), false) => return Self::new(log, partition, self.terms),
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,143 @@
+//! The records of a shared log, beside events. The Avro ones mirror `schemas/`.
+
+use std::sync::LazyLock;
+
+use belay_core::avro::{Codec, DecodeError, EVENTS};
+use belay_core::{Event, Json};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Envelope, Message};
+
+/// Of the JSON of commands, tasks, controls, and the checkpoints in snapshots.
+pub(super) const VERSION: u32 = 1;
+/// How Belay's own JSON records begin.
+const THIS_VERSION: &[u8] = br#"{"version":1,"#;
+
+pub(super) static DEFINITIONS: LazyLock<Codec<DefinitionRecord>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/definition.avsc")));
+pub(super) static COMMITS: LazyLock<Codec<CommitRecord>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/commit.avsc")));
+pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/snapshot.avsc")));
+
+/// Anything on the events stream.
+pub enum LogRecord {
+    Event(Event),
+    Definition(Json),
+    Commit(CommitRecord),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct DefinitionRecord {
+    pub definition: Json,
+}
+
+/// Closes each transaction on the events stream, so that a reader applies all of it or none.
+#[derive(Serialize, Deserialize)]
+pub struct CommitRecord {
+    pub owner: String,
+    /// Kept in the log because a group's offsets expire. This and the next are negative in an
+    /// owner's first record, which is written before it knows them.
+    pub next_command: i64,
+    pub snapshot: i64,
+    pub replies: Vec<ReplyRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReplyRecord {
+    pub token: String,
+    /// Null if the command was accepted.
+    pub refusal: Json,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SnapshotRecord {
+    /// The offset of the commit record before this record's transaction.
+    pub after: i64,
+    pub content: Content,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Content {
+    Definition {
+        definition: Json,
+    },
+    Checkpoint {
+        version: u32,
+        run: String,
+    },
+    /// Every run is now in the snapshot as it was at this commit record, or later.
+    Marker {
+        offset: i64,
+        owner: String,
+        next_command: i64,
+    },
+}
+
+impl LogRecord {
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        if COMMITS.recognises(bytes) {
+            COMMITS.decode(bytes).map(Self::Commit)
+        } else if DEFINITIONS.recognises(bytes) {
+            DEFINITIONS.decode(bytes).map(|record| Self::Definition(record.definition))
+        } else {
+            EVENTS.decode(bytes).map(Self::Event)
+        }
+    }
+}
+
+/// The body's own fields in JSON, with `version` beside them.
+pub fn versioned(body: &impl Serialize) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        version: u32,
+        #[serde(flatten)]
+        body: &'a T,
+    }
+    let mut bytes = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut bytes, &Versioned { version: VERSION, body })
+        .expect("records have string keys");
+    bytes
+}
+
+/// A record from a newer Belay is an error, since skipping it would lose it. One that makes no
+/// sense is logged and gives None, since waiting would not help.
+pub fn read_versioned<T: DeserializeOwned>(
+    bytes: &[u8],
+    place: impl FnOnce() -> String,
+) -> Result<Option<T>, DecodeError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let is_newer = |record: Versioned| record.version > VERSION.into();
+    if !bytes.starts_with(THIS_VERSION) && serde_json::from_slice(bytes).is_ok_and(is_newer) {
+        return Err(DecodeError::UnknownSchema);
+    }
+    let complain = |error| {
+        metrics::counter!("belay_unreadable_records_total").increment(1);
+        tracing::error!("{} is skipped, as it cannot be read: {error}", place());
+    };
+    Ok(serde_json::from_slice(bytes).map_err(complain).ok())
+}
+
+/// A [`Message`] as it is read, with other fields allowed beside it.
+#[derive(Deserialize)]
+#[serde(try_from = "CommandFields")]
+pub struct CommandRecord(pub Message);
+
+#[derive(Deserialize)]
+struct CommandFields {
+    define: Option<Json>,
+    run: Option<Box<Envelope>>,
+}
+
+impl TryFrom<CommandFields> for CommandRecord {
+    type Error = &'static str;
+
+    fn try_from(CommandFields { define, run }: CommandFields) -> Result<Self, Self::Error> {
+        let message = run.map(Message::Run).xor(define.map(Message::Define));
+        message.map(Self).ok_or("it needs either `run` or `define`")
+    }
+}

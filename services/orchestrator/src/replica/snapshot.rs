@@ -1,0 +1,179 @@
+//! Snapshots, so that a node with an empty store need not replay all history before it works.
+//!
+//! The stream keeps the latest checkpoint of each run. A run's summary goes there as it ends. Now
+//! and then the owner sweeps the live runs into it, a few with each transaction, and then writes a
+//! marker with the position at which the sweep began.
+//!
+//! Invariant: the stream has every run as it was at the latest marker, or later. So restoring it
+//! and replaying from the marker, past the events that a run already reflects, gives the true state.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use belay_core::avro::DecodeError;
+use belay_core::{Millis, Plan, Run};
+use belay_store::{Draft, Durability, Gap, Position};
+
+use super::records::{Content, SNAPSHOTS, SnapshotRecord, VERSION};
+use super::{Cursor, Read, SharedLog, Stream, Terms, Writer};
+
+const RUNS_PER_TRANSACTION: usize = 128;
+const BYTES_PER_TRANSACTION: usize = 4 << 20;
+/// With many live runs, sweeps come more rarely, so that they stay a small share of the work.
+const RECORDS_PER_RUN_SWEPT: i64 = 16;
+
+pub(super) struct Snapshots {
+    every: i64,
+    max_record_bytes: usize,
+    /// The offset from which the next sweep is due.
+    due_at: i64,
+    sweep: Option<Sweep>,
+}
+
+struct Sweep {
+    began_at: Position,
+    last_run: Option<(Millis, String)>,
+    runs: i64,
+}
+
+impl Snapshots {
+    pub fn new(terms: &Terms, at: &Position) -> Self {
+        let (every, max_record_bytes) = (terms.snapshot_every, terms.max_checkpoint_bytes);
+        Self { every, max_record_bytes, due_at: at.snapshot + every, sweep: None }
+    }
+
+    pub fn has_work(&self, committed: &Position) -> bool {
+        self.sweep.is_some() || committed.offset >= self.due_at
+    }
+
+    /// Adds to the open transaction, and returns the offset of the latest marker after it.
+    pub fn write(
+        &mut self,
+        writer: &mut dyn Writer,
+        draft: &Draft,
+        committed: &Position,
+    ) -> Result<i64> {
+        let mut put = |key: &str, content| {
+            let record = SnapshotRecord { after: committed.offset, content };
+            writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
+        };
+        // The sweep reads the store, so it comes before the draft's newer states.
+        let marked = self.has_work(committed).then(|| self.advance(&mut put, draft, committed));
+        let marked = marked.transpose()?.flatten();
+        for (hash, definition) in draft.definitions() {
+            put(
+                &format!("definition {hash}"),
+                Content::Definition { definition: definition.clone() },
+            )?;
+        }
+        for (run, _) in draft.changes().filter(|(run, _)| run.has_ended()) {
+            put(&run.id, checkpoint(String::from_utf8(run.checkpoint())?))?;
+        }
+        Ok(marked.unwrap_or(committed.snapshot))
+    }
+
+    /// Returns the marker's offset if that finished the sweep.
+    fn advance(
+        &mut self,
+        put: &mut impl FnMut(&str, Content) -> Result<()>,
+        draft: &Draft,
+        committed: &Position,
+    ) -> Result<Option<i64>> {
+        let begin = || Sweep { began_at: committed.clone(), last_run: None, runs: 0 };
+        let (mut sweep, mut bytes) = (self.sweep.take().unwrap_or_else(begin), 0);
+        let page = (draft.store()).live_runs(
+            draft.partition(),
+            sweep.last_run.as_ref(),
+            RUNS_PER_TRANSACTION,
+        )?;
+        let mut has_more = page.len() == RUNS_PER_TRANSACTION;
+        for (listed, _) in page {
+            if bytes >= BYTES_PER_TRANSACTION {
+                has_more = true;
+                break;
+            }
+            let run = draft.store().run(&listed.1)?.context("a live run is not in the store")?;
+            let text = String::from_utf8(run.checkpoint())?;
+            sweep.runs += 1;
+            self.due_at = committed.offset + self.every.max(sweep.runs * RECORDS_PER_RUN_SWEPT);
+            if text.len() > self.max_record_bytes {
+                tracing::warn!(
+                    run_id = run.id,
+                    "a run is too large for a snapshot, so the last one stays in use"
+                );
+                return Ok(None);
+            }
+            bytes += text.len();
+            put(&run.id, checkpoint(text))?;
+            sweep.last_run = Some(listed);
+        }
+        if has_more {
+            self.sweep = Some(sweep);
+            return Ok(None);
+        }
+        self.due_at = self.due_at.max(committed.offset + self.every);
+        let Position { offset, owner, next_command, .. } = sweep.began_at;
+        put("marker", Content::Marker { offset, owner, next_command })?;
+        Ok(Some(offset))
+    }
+}
+
+fn checkpoint(run: String) -> Content {
+    Content::Checkpoint { version: VERSION, run }
+}
+
+/// Reads the snapshot into a store that has no position yet. It can be begun again at any point.
+pub(super) struct Restore {
+    records: Box<dyn Cursor>,
+    draft: Draft,
+    position: Position,
+}
+
+impl Restore {
+    pub fn new(log: &dyn SharedLog, draft: Draft) -> Result<Self> {
+        Ok(Self { records: log.read(Stream::Snapshots, 0)?, draft, position: Position::start() })
+    }
+
+    /// Does a part of the work. Once all is done, returns the position to follow the log from.
+    pub fn advance(&mut self, log: &dyn SharedLog, patience: Duration) -> Result<Option<Position>> {
+        for _ in 0..8 * RUNS_PER_TRANSACTION {
+            match self.records.next(patience)? {
+                Read::Record { offset, bytes } => self.take(&bytes).with_context(|| {
+                    format!(
+                        "the snapshot cannot be read at {}",
+                        log.place(Stream::Snapshots, offset)
+                    )
+                })?,
+                Read::Nothing => break,
+                Read::End => {
+                    self.draft.note_gap(Gap { from: 0, through: self.position.offset });
+                    self.draft.write(Durability::CopyOf(self.position.clone()), |_| {})?;
+                    return Ok(Some(self.position.clone()));
+                }
+            }
+        }
+        self.draft.write(Durability::Provisional, |_| {})?;
+        Ok(None)
+    }
+
+    fn take(&mut self, bytes: &[u8]) -> Result<()> {
+        let SnapshotRecord { after, content } = SNAPSHOTS.decode(bytes)?;
+        self.position.overlap = self.position.overlap.max(after);
+        match content {
+            Content::Definition { definition } => {
+                self.draft.define(&Plan::hash_of(&definition), definition)
+            }
+            Content::Checkpoint { version: VERSION, run } => {
+                let run: Run = serde_json::from_str(&run)
+                    .map_err(|cause| DecodeError::Damaged(cause.to_string()))?;
+                self.draft.restore(run)?;
+            }
+            Content::Checkpoint { .. } => return Err(DecodeError::UnknownSchema.into()),
+            Content::Marker { offset, owner, next_command } => {
+                self.position =
+                    Position { offset, owner, next_command, snapshot: offset, ..self.position };
+            }
+        }
+        Ok(())
+    }
+}

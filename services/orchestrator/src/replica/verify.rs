@@ -1,0 +1,65 @@
+//! Rebuilds a partition from the first record of its log, with no snapshot, and notes each gap.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use belay_store::{Audit, Draft, Durability, Store};
+
+use super::records::LogRecord;
+use super::{Cursor, Read, SharedLog, Stream};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Rebuild<'a> {
+    log: &'a dyn SharedLog,
+    records: Box<dyn Cursor>,
+    draft: Draft,
+    offset: i64,
+    runs: u64,
+    events: u64,
+    /// After a run's first gap, its later events say nothing new.
+    broken: HashSet<String>,
+}
+
+impl<'a> Rebuild<'a> {
+    pub fn new(log: &'a dyn SharedLog, scratch: Arc<Store>, partition: u16) -> Result<Self> {
+        let (records, draft) = (log.read(Stream::Events, 0)?, Draft::new(scratch, partition));
+        Ok(Self { log, records, draft, offset: -1, runs: 0, events: 0, broken: HashSet::new() })
+    }
+
+    /// Applies the records up to this offset, or all that there are.
+    pub fn through(&mut self, last: i64, audit: &mut Audit) -> Result<()> {
+        while self.offset < last {
+            let read = self.records.next(PATIENCE)?;
+            ensure!(!matches!(read, Read::Nothing), "the log did not answer a read");
+            let Read::Record { offset, bytes } = read else { break };
+            self.offset = offset;
+            let place = || self.log.place(Stream::Events, offset);
+            match LogRecord::decode(&bytes) {
+                Ok(LogRecord::Event(event)) if !self.broken.contains(&event.run_id) => {
+                    self.runs += u64::from(event.seq == 1);
+                    self.events += 1;
+                    if let Err(gap) = self.draft.replay(&event, &bytes, false)? {
+                        audit.note(Some(&event.run_id), format!("at {}: {gap}", place()));
+                        self.broken.insert(event.run_id);
+                    }
+                }
+                Ok(LogRecord::Commit(_)) => self.write()?,
+                Ok(_) => {}
+                Err(cause) => audit.note(None, format!("at {}: {cause}", place())),
+            }
+        }
+        self.write()
+    }
+
+    /// Of runs, and of events.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.runs, self.events)
+    }
+
+    fn write(&mut self) -> Result<()> {
+        Ok(self.draft.write(Durability::Provisional, |_| {}).map(drop)?)
+    }
+}

@@ -1,0 +1,64 @@
+//! When each run next moves by itself. Only the soonest are in memory; the store has them all.
+
+use std::collections::BTreeSet;
+
+use belay_core::Millis;
+use belay_store::{Draft, StoreError};
+
+const PAGE: usize = 4096;
+
+type Timer = (Millis, String);
+
+pub(crate) struct Timers {
+    soonest: BTreeSet<Timer>,
+    /// Timers after this one are left to the store. None if all are here.
+    horizon: Option<Timer>,
+    /// False if only the runs that commands name are to move.
+    takes_all: bool,
+}
+
+impl Timers {
+    pub fn all_in_the_store() -> Self {
+        Self { soonest: BTreeSet::new(), horizon: Some((0, String::new())), takes_all: true }
+    }
+
+    pub fn only_those_set() -> Self {
+        Self { soonest: BTreeSet::new(), horizon: None, takes_all: false }
+    }
+
+    /// Call it between batches, when the store has every change.
+    pub fn refill(&mut self, draft: &Draft) -> Result<(), StoreError> {
+        if let Some(horizon) = self.horizon.as_ref().filter(|_| self.soonest.len() < PAGE / 4) {
+            let page = draft.store().timers(draft.partition(), Some(horizon), PAGE)?;
+            self.horizon = page.last().filter(|_| page.len() == PAGE).cloned();
+            self.soonest.extend(page);
+        }
+        Ok(())
+    }
+
+    pub fn set(&mut self, due_ms: Millis, run_id: &str) {
+        let timer = (due_ms, run_id.to_owned());
+        if self.horizon.as_ref().is_none_or(|horizon| timer <= *horizon) {
+            self.soonest.insert(timer);
+        }
+        if self.takes_all && self.soonest.len() > 2 * PAGE {
+            self.soonest.pop_last();
+            self.horizon = self.soonest.last().cloned();
+        }
+    }
+
+    pub fn clear(&mut self, due_ms: Millis, run_id: &str) {
+        self.soonest.remove(&(due_ms, run_id.to_owned()));
+    }
+
+    /// A time before which nothing is due.
+    pub fn next_due_ms(&self) -> Millis {
+        self.soonest.first().or(self.horizon.as_ref()).map_or(Millis::MAX, |(due_ms, _)| *due_ms)
+    }
+
+    pub fn take_due(&mut self, now_ms: Millis, limit: usize) -> Vec<String> {
+        let is_due = |timers: &Self| timers.soonest.first().is_some_and(|first| first.0 <= now_ms);
+        let next = || is_due(self).then(|| self.soonest.pop_first()).flatten();
+        std::iter::from_fn(next).take(limit).map(|(_, run_id)| run_id).collect()
+    }
+}

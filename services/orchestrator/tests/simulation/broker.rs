@@ -1,0 +1,262 @@
+//! One partition in memory, with what matters of Kafka: transactions, fencing, offsets with gaps,
+//! readers that lag, and compaction.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use belay_core::{Control, RunLine, Task};
+use belay_orchestrator::Outgoing;
+use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
+
+use crate::dice::Dice;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weather {
+    Calm,
+    OneCrash { commit: usize, fate: Fate },
+    Storm,
+    StormWithoutFencing,
+}
+
+/// Of a commit whose writer is told that it failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Lost,
+    LandedUnknown,
+    LandsLate,
+}
+
+/// The only error that a node may meet and go on from.
+#[derive(Debug, thiserror::Error)]
+#[error("the log failed")]
+pub struct Outage;
+
+#[derive(Clone, Default)]
+pub struct Transaction {
+    pub records: Vec<(Stream, String, Vec<u8>)>,
+    pub tasks: Vec<Task>,
+    pub controls: Vec<Control>,
+    pub ended: Vec<RunLine>,
+}
+
+/// None is an offset with nothing to read: a marker, or what was aborted or compacted.
+type Records = Vec<Option<(String, Vec<u8>)>>;
+
+pub struct Broker {
+    pub dice: Rc<Dice>,
+    weather: Weather,
+    pub is_stormy: Cell<bool>,
+    streams: [RefCell<Records>; 3],
+    /// Readers see nothing from here on, as behind an open transaction.
+    hidden_from: [Cell<usize>; 3],
+    epoch: Cell<u64>,
+    pub commits: Cell<usize>,
+    landing: RefCell<Option<Transaction>>,
+    pub committed: RefCell<Vec<Transaction>>,
+}
+
+impl Broker {
+    pub fn new(dice: Rc<Dice>, weather: Weather) -> Rc<Self> {
+        Rc::new(Self {
+            dice,
+            weather,
+            is_stormy: matches!(weather, Weather::Storm | Weather::StormWithoutFencing).into(),
+            streams: Default::default(),
+            hidden_from: [const { Cell::new(usize::MAX) }; 3],
+            epoch: Cell::new(0),
+            commits: Cell::new(0),
+            landing: RefCell::new(None),
+            committed: RefCell::default(),
+        })
+    }
+
+    pub fn strikes(&self, one_in: usize) -> bool {
+        self.is_stormy.get() && self.dice.one_in(one_in)
+    }
+
+    pub fn send_command(&self, bytes: Vec<u8>) {
+        self.records(Stream::Commands).borrow_mut().push(Some((String::new(), bytes)));
+    }
+
+    /// What a broker does by itself as time passes.
+    pub fn pass_time(&self) {
+        for (records, hidden_from) in self.streams.iter().zip(&self.hidden_from) {
+            if self.strikes(40) {
+                hidden_from.set(hidden_from.get().min(records.borrow().len()));
+            } else if self.dice.one_in(5) {
+                hidden_from.set(usize::MAX);
+            }
+        }
+        if self.dice.one_in(3) {
+            self.land_late();
+        }
+        if self.strikes(20) {
+            let (mut keys, stable) = (HashSet::new(), self.visible(Stream::Snapshots));
+            for record in self.records(Stream::Snapshots).borrow_mut()[..stable].iter_mut().rev() {
+                record.take_if(|(key, _)| !keys.insert(key.clone()));
+            }
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.hidden_from.iter().all(|from| from.get() == usize::MAX)
+            && self.landing.borrow().is_none()
+    }
+
+    fn records(&self, stream: Stream) -> &RefCell<Records> {
+        &self.streams[stream as usize]
+    }
+
+    fn visible(&self, stream: Stream) -> usize {
+        self.records(stream).borrow().len().min(self.hidden_from[stream as usize].get())
+    }
+
+    fn land_late(&self) {
+        if let Some(transaction) = self.landing.take() {
+            self.dice.note("commit landed late");
+            self.land(transaction);
+        }
+    }
+
+    /// Returns the offset of its last event record.
+    fn land(&self, transaction: Transaction) -> i64 {
+        for (stream, key, bytes) in transaction.records.clone() {
+            self.records(stream).borrow_mut().push(Some((key, bytes)));
+        }
+        self.committed.borrow_mut().push(transaction);
+        let mut events = self.records(Stream::Events).borrow_mut();
+        events.push(None);
+        events.len() as i64 - 2
+    }
+
+    fn fate(&self) -> Option<Fate> {
+        let number = self.commits.replace(self.commits.get() + 1);
+        match self.weather {
+            Weather::OneCrash { commit, fate } => (commit == number).then_some(fate),
+            _ => (self.strikes(12))
+                .then(|| [Fate::Lost, Fate::LandedUnknown, Fate::LandsLate][self.dice.below(3)]),
+        }
+    }
+}
+
+pub struct Connection(pub Rc<Broker>);
+
+impl SharedLog for Connection {
+    fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>> {
+        Ok(Box::new(Reader {
+            broker: self.0.clone(),
+            stream,
+            next: from as usize,
+            is_at_end: false,
+        }))
+    }
+
+    fn take_over(&self) -> Result<Box<dyn Writer>> {
+        // A commit that was under way is finished or aborted, and either may happen.
+        if self.0.dice.one_in(2) {
+            self.0.land_late();
+        }
+        self.0.landing.take();
+        let epoch = self.0.epoch.get() + 1;
+        self.0.epoch.set(epoch);
+        Ok(Box::new(Producer { broker: self.0.clone(), epoch, open: Transaction::default() }))
+    }
+
+    fn is_home_of(&self, _: &str) -> bool {
+        true
+    }
+
+    fn place(&self, stream: Stream, offset: i64) -> String {
+        format!("{stream:?}@{offset}")
+    }
+}
+
+struct Reader {
+    broker: Rc<Broker>,
+    stream: Stream,
+    next: usize,
+    is_at_end: bool,
+}
+
+impl Cursor for Reader {
+    fn next(&mut self, _: Duration) -> Result<Read> {
+        if self.broker.strikes(1500) {
+            bail!(Outage);
+        }
+        if self.broker.strikes(15) {
+            return Ok(Read::Nothing);
+        }
+        while self.next < self.broker.visible(self.stream) {
+            (self.next, self.is_at_end) = (self.next + 1, false);
+            if let Some((_, bytes)) =
+                self.broker.records(self.stream).borrow()[self.next - 1].clone()
+            {
+                return Ok(Read::Record { offset: self.next as i64 - 1, bytes });
+            }
+        }
+        Ok(if std::mem::replace(&mut self.is_at_end, true) { Read::Nothing } else { Read::End })
+    }
+
+    fn end(&mut self) -> Result<i64> {
+        Ok(self.broker.records(self.stream).borrow().len() as i64)
+    }
+
+    fn position(&mut self) -> Result<i64> {
+        Ok(self.next as i64)
+    }
+}
+
+struct Producer {
+    broker: Rc<Broker>,
+    epoch: u64,
+    open: Transaction,
+}
+
+impl Writer for Producer {
+    fn begin(&mut self) -> Result<()> {
+        self.open = Transaction::default();
+        Ok(())
+    }
+
+    fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()> {
+        self.open.records.push((stream, key.to_owned(), bytes.to_vec()));
+        Ok(())
+    }
+
+    fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()> {
+        for outgoing in outgoing {
+            match outgoing {
+                Outgoing::Task(task) => self.open.tasks.push(task.clone()),
+                Outgoing::Control(control) => self.open.controls.push(control.clone()),
+                Outgoing::Ended { line, .. } => self.open.ended.push(line.clone()),
+                other => panic!("nothing here should lead to {other:?}"),
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, last: &[u8]) -> Result<i64> {
+        self.append(Stream::Events, "", last)?;
+        let (broker, transaction) = (&self.broker, std::mem::take(&mut self.open));
+        if self.epoch != broker.epoch.get() && broker.weather != Weather::StormWithoutFencing {
+            broker.dice.note("zombie fenced");
+            bail!(Outage);
+        }
+        match broker.fate() {
+            None => return Ok(broker.land(transaction)),
+            Some(Fate::Lost) => {
+                broker.dice.note("commit lost");
+                broker.records(Stream::Events).borrow_mut().extend([None, None]);
+            }
+            Some(Fate::LandedUnknown) => {
+                broker.dice.note("commit landed unknown");
+                broker.land(transaction);
+            }
+            Some(Fate::LandsLate) => drop(broker.landing.replace(Some(transaction))),
+        }
+        bail!(Outage)
+    }
+}

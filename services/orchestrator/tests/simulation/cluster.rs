@@ -1,0 +1,168 @@
+//! Nodes that crash, lose their disks, freeze, disagree on who leads, and have wrong clocks.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_core::Millis;
+use belay_orchestrator::replica::{Backfill, Replica, Terms};
+use belay_store::{Store, StoreError};
+
+use crate::broker::{Broker, Connection, Outage, Weather};
+use crate::dice::Dice;
+use crate::laws;
+use crate::outside::Outside;
+
+const STORMY_TURNS: usize = 400;
+const MAX_TURNS: usize = 20_000;
+const TURN_MS: Millis = 250;
+const LONGEST_JUMP_MS: usize = 60_000;
+
+pub struct Outcome {
+    pub seen: BTreeMap<&'static str, usize>,
+    pub commits: usize,
+    pub log: Vec<Vec<u8>>,
+}
+
+struct Node {
+    terms: Terms,
+    replica: Option<Replica>,
+    believes_it_leads: bool,
+    frozen_turns: usize,
+    skew_ms: Millis,
+    has_caught_up: bool,
+}
+
+pub fn simulate(seed: u64, weather: Weather) -> Outcome {
+    let dice = Rc::new(Dice::new(seed));
+    let broker = Broker::new(dice.clone(), weather);
+    let (is_storm, snapshot_every) = (broker.is_stormy.get(), 10 + dice.below(60) as i64);
+    let mut outside = Outside::new(broker.clone(), if is_storm { 8 } else { 2 });
+    let mut nodes: Vec<_> =
+        (0..if is_storm { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
+
+    for turn in 0.. {
+        assert!(turn < MAX_TURNS, "a ticket never ended");
+        if turn == if is_storm { STORMY_TURNS } else { 0 } {
+            broker.is_stormy.set(false);
+            let leader = dice.below(nodes.len());
+            nodes.iter_mut().enumerate().for_each(|(n, node)| node.believes_it_leads = n == leader);
+        }
+        if broker.strikes(10) {
+            strike(&mut nodes, &dice);
+        }
+        broker.pass_time();
+        outside.act();
+        nodes.iter_mut().for_each(|node| node.work(&broker, 1_000_000 + turn as Millis * TURN_MS));
+        let offsets = || nodes.iter().map(Node::whole_until);
+        if !broker.is_stormy.get()
+            && outside.is_done()
+            && broker.is_settled()
+            && offsets().all(|offset| offset.is_some() && offset == offsets().max().flatten())
+        {
+            break;
+        }
+    }
+
+    laws::check(&broker, &outside, nodes.iter().map(|node| &*node.terms.store));
+    let records = broker.committed.take().into_iter().flat_map(|transaction| transaction.records);
+    Outcome {
+        seen: dice.seen.take(),
+        commits: broker.commits.get(),
+        log: records.map(|(_, _, bytes)| bytes).collect(),
+    }
+}
+
+fn strike(nodes: &mut [Node], dice: &Dice) {
+    let victim = dice.below(nodes.len());
+    match dice.below(12) {
+        // The others may take a while to hear of it, and lead on as zombies.
+        0..=4 => {
+            nodes.iter_mut().for_each(|node| node.believes_it_leads &= dice.one_in(2));
+            nodes[victim].believes_it_leads = true;
+        }
+        5 | 6 => nodes[victim].crash(dice, false),
+        7 => nodes[victim].crash(dice, true),
+        8 | 9 => nodes[victim].frozen_turns = dice.below(40),
+        _ => {
+            dice.note("clock jumped");
+            nodes[victim].skew_ms =
+                (dice.below(2 * LONGEST_JUMP_MS) as Millis) - LONGEST_JUMP_MS as Millis;
+        }
+    }
+}
+
+impl Node {
+    fn new(number: usize, snapshot_every: i64) -> Self {
+        let terms = Terms {
+            node_id: format!("node{number}"),
+            store: Arc::new(Store::in_memory().unwrap()),
+            waiters: Arc::default(),
+            max_value_bytes: 100_000,
+            max_checkpoint_bytes: 100_000,
+            snapshot_every,
+        };
+        let believes_it_leads = number == 0;
+        Self {
+            terms,
+            replica: None,
+            believes_it_leads,
+            frozen_turns: 0,
+            skew_ms: 0,
+            has_caught_up: false,
+        }
+    }
+
+    fn crash(&mut self, dice: &Dice, loses_disk: bool) {
+        dice.note("node crashed");
+        self.replica = None;
+        if loses_disk {
+            self.terms.store = Arc::new(Store::in_memory().unwrap());
+            self.has_caught_up = false;
+        }
+    }
+
+    fn work(&mut self, broker: &Rc<Broker>, now_ms: Millis) {
+        if self.frozen_turns > 0 {
+            self.frozen_turns -= 1;
+            return;
+        }
+        match self.step(broker, now_ms + self.skew_ms) {
+            Ok(()) => {}
+            Err(error) if error.is::<Outage>() => self.crash(&broker.dice, broker.dice.one_in(6)),
+            Err(error) if matches!(error.downcast_ref(), Some(StoreError::HistoryPending(_))) => {
+                broker.dice.note("history needed before it was copied");
+            }
+            Err(error) => panic!("{} stops: {error:#}", self.terms.node_id),
+        }
+    }
+
+    fn step(&mut self, broker: &Rc<Broker>, now_ms: Millis) -> Result<()> {
+        let (log, store) = (Rc::new(Connection(broker.clone())), self.terms.store.clone());
+        if self.has_caught_up
+            && broker.dice.one_in(25)
+            && let Some(mut backfill) = Backfill::new(&*log, &store, 0)?
+            && backfill.advance(Duration::ZERO)?
+        {
+            broker.dice.note("restored from a snapshot");
+        }
+        for _ in 0..=broker.dice.below(3) {
+            let replica = match self.replica.take() {
+                Some(replica) => replica,
+                None => Replica::new(log.clone(), 0, self.terms.clone())?,
+            };
+            let replica = replica.step(self.believes_it_leads, &|| now_ms)?;
+            self.has_caught_up |= replica.has_caught_up();
+            self.replica = Some(replica);
+        }
+        Ok(())
+    }
+
+    /// The offset up to which its store has everything.
+    fn whole_until(&self) -> Option<i64> {
+        let position = self.terms.store.position(0).unwrap()?;
+        (!self.terms.store.has_gaps().unwrap()).then_some(position.offset)
+    }
+}

@@ -1,0 +1,117 @@
+//! What must be true at the end, whatever happened.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use belay_core::{Code, Event, Fact, Status};
+use belay_orchestrator::replica::records::LogRecord;
+use belay_orchestrator::replica::{Rebuild, Stream};
+use belay_store::{Audit, Store};
+
+use crate::broker::{Broker, Connection, Transaction};
+use crate::outside::Outside;
+
+pub fn check<'a>(broker: &Rc<Broker>, outside: &Outside, stores: impl Iterator<Item = &'a Store>) {
+    let log = broker.committed.borrow();
+    each_ticket_has_one_right_result(&log, outside);
+    no_task_is_sent_twice_or_after_its_step_finished(&log);
+    each_command_counts_once(&log);
+    let mut keys = HashSet::new();
+    assert!(
+        outside.payments.iter().all(|paid| keys.insert(&paid.key)),
+        "an irreversible step ran twice"
+    );
+    every_store_is_what_the_log_leads_to(broker, stores);
+
+    for event in log.iter().flat_map(events) {
+        match event.fact {
+            Fact::AttemptLost { reason, .. } if reason.contains("stopped answering") => {
+                broker.dice.note("lease ran out")
+            }
+            Fact::AttemptFailed { error, .. } if error.is(Code::InDoubt) => {
+                broker.dice.note("step in doubt")
+            }
+            _ => {}
+        }
+    }
+}
+
+fn events(transaction: &Transaction) -> impl Iterator<Item = Event> {
+    let records = transaction.records.iter().filter(|(stream, ..)| *stream == Stream::Events);
+    records.filter_map(|(_, _, bytes)| match LogRecord::decode(bytes).unwrap() {
+        LogRecord::Event(event) => Some(event),
+        _ => None,
+    })
+}
+
+fn each_ticket_has_one_right_result(log: &[Transaction], outside: &Outside) {
+    for ticket in 0..outside.tickets {
+        let run_id = format!("w:{ticket}");
+        let lines = log.iter().flat_map(|transaction| &transaction.ended);
+        let lines: Vec<_> = lines.filter(|line| line.run_id.as_ref() == Some(&run_id)).collect();
+        let [line] = lines[..] else { panic!("{run_id} has {} results", lines.len()) };
+        let is_right = match line.status {
+            Status::Succeeded => *line.output.value() == ticket * 10 + 3,
+            Status::Cancelled => outside.cancelled.contains(&run_id),
+            _ => line.error.as_ref().is_some_and(|error| error.is(Code::InDoubt)),
+        };
+        assert!(is_right, "a wrong result: {line:?}");
+    }
+}
+
+fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {
+    let (mut sent, mut finished) = (HashSet::new(), HashSet::new());
+    for transaction in log {
+        for attempt in transaction.tasks.iter().map(|task| &task.attempt) {
+            let step = attempt.key.rsplit('-').next().unwrap().parse().unwrap();
+            assert!(sent.insert(attempt), "{attempt:?} was sent twice");
+            assert!(
+                !finished.contains(&(attempt.run_id.clone(), step)),
+                "{attempt:?} had finished"
+            );
+        }
+        for event in events(transaction) {
+            if let Fact::StepSucceeded { step, .. } = event.fact {
+                assert!(finished.insert((event.run_id, step)), "a step finished twice");
+            }
+        }
+    }
+}
+
+/// Each answer names its attempt, and each run is sent one signal.
+fn each_command_counts_once(log: &[Transaction]) {
+    let (mut in_flight, mut signalled) = (HashMap::new(), HashSet::new());
+    for Event { run_id, fact, .. } in log.iter().flat_map(events) {
+        let (step, answered) = match fact {
+            Fact::AttemptStarted { step, attempt, .. } => {
+                in_flight.insert((run_id, step), u64::from(attempt));
+                continue;
+            }
+            Fact::SignalReceived { .. } => {
+                assert!(signalled.insert(run_id), "a signal was received twice");
+                continue;
+            }
+            Fact::StepSucceeded { step, output, .. } => (step, output.value()["attempt"].as_u64()),
+            Fact::AttemptFailed { step, error, .. } => (step, error.message.parse().ok()),
+            _ => continue,
+        };
+        if let Some((started, answered)) = in_flight.remove(&(run_id, step)).zip(answered) {
+            assert_eq!(answered, started, "one attempt's answer was taken for another's");
+        }
+    }
+}
+
+fn every_store_is_what_the_log_leads_to<'a>(
+    broker: &Rc<Broker>,
+    stores: impl Iterator<Item = &'a Store>,
+) {
+    let (log, rebuilt) = (Connection(broker.clone()), Arc::new(Store::in_memory().unwrap()));
+    let mut audit = Audit::default();
+    Rebuild::new(&log, rebuilt.clone(), 0).unwrap().through(i64::MAX, &mut audit).unwrap();
+    for store in stores {
+        store.compare(&rebuilt, &mut audit).unwrap();
+        store.audit(1, &mut audit).unwrap();
+    }
+    assert!(audit.problems.is_empty(), "{:#?}", audit.problems);
+}

@@ -1,0 +1,77 @@
+//! The real replicas, engine and store, over a log in memory that fails as Kafka can.
+//!
+//! All that happens follows from the seed, which a failure prints. `BELAY_SEEDS=FIRST..END`
+//! chooses other seeds.
+#![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
+
+mod broker;
+mod cluster;
+mod dice;
+mod laws;
+mod outside;
+
+use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+
+use broker::{Fate, Weather};
+use cluster::Outcome;
+
+const SEEDS: u64 = 60;
+
+fn simulate(seed: u64, weather: Weather) -> Outcome {
+    let outcome = catch_unwind(|| cluster::simulate(seed, weather));
+    outcome.unwrap_or_else(|_| panic!("seed {seed} fails under {weather:?}"))
+}
+
+#[test]
+fn the_laws_hold_in_any_storm() {
+    let seeds = std::env::var("BELAY_SEEDS").map_or(0..SEEDS, |range| {
+        let (first, end) = range.split_once("..").expect("write BELAY_SEEDS as FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let (is_a_sample, mut seen) = (seeds.end - seeds.start >= SEEDS, BTreeMap::new());
+    for seed in seeds {
+        for (what, count) in simulate(seed, Weather::Storm).seen {
+            *seen.entry(what).or_insert(0) += count;
+        }
+    }
+    println!("{seen:#?}");
+    // The laws prove little unless the storms did all that they are meant to.
+    for what in [
+        "clock jumped",
+        "command repeated",
+        "commit lost",
+        "commit landed late",
+        "commit landed unknown",
+        "history needed before it was copied",
+        "lease ran out",
+        "restored from a snapshot",
+        "step in doubt",
+        "zombie fenced",
+    ] {
+        assert!(seen.contains_key(what) || !is_a_sample, "never seen: {what}");
+    }
+}
+
+#[test]
+fn a_crash_at_each_commit_in_turn_loses_nothing() {
+    for commit in 0..simulate(0, Weather::Calm).commits {
+        for fate in [Fate::Lost, Fate::LandedUnknown, Fate::LandsLate] {
+            let outcome = simulate(0, Weather::OneCrash { commit, fate });
+            assert_eq!(outcome.seen.get("node crashed"), Some(&1));
+        }
+    }
+}
+
+#[test]
+fn a_seed_always_gives_the_same_log() {
+    let [first, again, other] = [7, 7, 8].map(|seed| simulate(seed, Weather::Storm).log);
+    assert!(first == again && first != other);
+}
+
+#[test]
+fn a_log_that_does_not_fence_is_caught() {
+    let fails =
+        |seed| catch_unwind(|| cluster::simulate(seed, Weather::StormWithoutFencing)).is_err();
+    assert!((0..SEEDS).any(fails));
+}

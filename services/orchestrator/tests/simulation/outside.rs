@@ -1,0 +1,203 @@
+//! Users and workers, whose messages are delayed, reordered and repeated.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use belay_core::check::{SourceFile, Sources, check};
+use belay_core::{Attempt, Command, Order, Outcome, Plan, Report, Start, Task};
+use belay_orchestrator::replica::records::versioned;
+use belay_orchestrator::{Envelope, Message};
+use serde_json::json;
+
+use crate::broker::Broker;
+
+const WORKFLOW: &str = r#"
+name: w
+version: 1
+initial_state: first
+states:
+  - {name: first, on_enter: {call: count, input: {n: "${input.n}"}}, transitions: [{target: both}]}
+  - name: both
+    on_enter:
+      parallel: {more: {call: count, input: {n: "${steps.first.n}"}}, nap: {sleep: 2s}}
+    transitions: [{target: gate}]
+  - {name: gate, on_enter: {wait: go}, transitions: [{target: pay}]}
+  - name: pay
+    on_enter: {call: pay, input: {n: "${steps.both.more.n}"}}
+    transitions: [{target: done}]
+    on_error: [{codes: [906], target: doubt}]
+  - {name: done, end: succeeded, output: "${steps.pay.n}"}
+  - {name: doubt, end: failed}
+"#;
+
+static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| {
+    let contract = |(name, effect)| SourceFile {
+        path: format!("contracts/{name}.yaml"),
+        text: format!(
+            "{{name: {name}, version: 1, effect: {effect}, input_schema: {{}}, output_schema: {{}}, \
+             max_retries: 100, retry_backoff: 500ms, error_codes: [{{code: 101, name: BUSY, transient: true}}]}}"
+        ),
+    };
+    let contracts = [("count", "repeatable"), ("pay", "irreversible")].map(contract).into();
+    let workflows = vec![SourceFile { path: "workflows/w.yaml".into(), text: WORKFLOW.into() }];
+    check(&Sources { settings: None, contracts, workflows }, &[]).unwrap().plans["w"].clone()
+});
+
+/// One delivery of a task to one worker.
+struct Job {
+    task: Task,
+    worker: String,
+    may_start: bool,
+}
+
+pub struct Outside {
+    broker: Rc<Broker>,
+    pub tickets: usize,
+    started: usize,
+    unsignalled: Vec<usize>,
+    pub cancelled: BTreeSet<String>,
+    /// The irreversible attempts that agents carried out.
+    pub payments: Vec<Attempt>,
+    transactions_read: usize,
+    ended: usize,
+    jobs: Vec<Job>,
+    workers: usize,
+    in_transit: Vec<Envelope>,
+    /// Any of these may come again, at any time.
+    repeatable: Vec<Envelope>,
+}
+
+impl Outside {
+    pub fn new(broker: Rc<Broker>, tickets: usize) -> Self {
+        broker.send_command(versioned(&Message::Define(PLAN.definition().clone())));
+        let (unsignalled, cancelled, payments, jobs, in_transit, repeatable) = Default::default();
+        let [started, transactions_read, ended, workers] = [0; 4];
+        Self {
+            broker,
+            tickets,
+            started,
+            unsignalled,
+            cancelled,
+            payments,
+            transactions_read,
+            ended,
+            jobs,
+            workers,
+            in_transit,
+            repeatable,
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.ended >= self.tickets
+    }
+
+    pub fn act(&mut self) {
+        let (broker, dice) = (self.broker.clone(), self.broker.dice.clone());
+        self.read_topics();
+        self.users();
+        for job in std::mem::take(&mut self.jobs) {
+            let unfinished = if dice.one_in(3) { self.advance(job) } else { Some(job) };
+            self.jobs.extend(unfinished);
+        }
+        if broker.strikes(4) && !self.repeatable.is_empty() {
+            dice.note("command repeated");
+            self.in_transit.push(self.repeatable[dice.below(self.repeatable.len())].clone());
+        }
+        for envelope in self.in_transit.extract_if(.., |_| !broker.strikes(2)) {
+            broker.send_command(versioned(&Message::from(envelope)));
+        }
+    }
+
+    fn read_topics(&mut self) {
+        for transaction in &self.broker.committed.borrow()[self.transactions_read..] {
+            for task in &transaction.tasks {
+                // Two workers can get an irreversible task, and then the claim must settle it.
+                for _ in 0..1 + usize::from(task.needs_claim && self.broker.strikes(3)) {
+                    self.workers += 1;
+                    let (worker, may_start) =
+                        (format!("worker{}", self.workers), !task.needs_claim);
+                    self.jobs.push(Job { task: task.clone(), worker, may_start });
+                }
+            }
+            for control in &transaction.controls {
+                self.jobs.retain_mut(|job| match &control.order {
+                    _ if job.task.attempt != control.attempt => true,
+                    Order::Grant { worker } => {
+                        job.may_start = *worker == job.worker;
+                        job.may_start
+                    }
+                    Order::Stop => true,
+                });
+                if control.order == Order::Stop {
+                    let is_stopped = |job: &mut Job| job.task.attempt == control.attempt;
+                    for job in self.jobs.extract_if(.., is_stopped) {
+                        let outcome = Outcome::Withdrawn { worker: job.worker, fault: None };
+                        self.in_transit.push(Report { attempt: job.task.attempt, outcome }.into());
+                    }
+                }
+            }
+            self.ended += transaction.ended.len();
+            self.transactions_read += 1;
+        }
+    }
+
+    fn users(&mut self) {
+        let (broker, dice, by) =
+            (self.broker.clone(), self.broker.dice.clone(), || "user".to_owned());
+        let send = |ticket: usize, command| {
+            let envelope = Envelope::new(format!("w:{ticket}"), command);
+            broker.send_command(versioned(&Message::from(envelope.clone())));
+            envelope
+        };
+        let pace = if broker.is_stormy.get() { 30 } else { 2 };
+        if self.started < self.tickets && dice.one_in(pace) {
+            let (ticket, definition) = (self.started, PLAN.hash().to_owned());
+            let input = json!({"id": ticket, "n": ticket * 10}).into();
+            let start = Start { definition, input, source: "simulation".into(), deferred: false };
+            self.repeatable.push(send(ticket, Command::Start(start)));
+            self.unsignalled.push(ticket);
+            self.started += 1;
+        }
+        if !self.unsignalled.is_empty() && dice.one_in(2 * pace) {
+            let ticket = self.unsignalled.remove(dice.below(self.unsignalled.len()));
+            send(ticket, Command::Signal { name: "go".into(), value: json!({}).into(), by: by() });
+        }
+        if self.started > 0 && broker.strikes(20) {
+            let patch = json!({"note": dice.below(1 << 30)}).into();
+            send(dice.below(self.started), Command::Amend { patch, by: by() });
+        }
+        if self.started > 0 && broker.strikes(300) {
+            let cancel = Command::Cancel { by: by(), reason: None };
+            self.cancelled.insert(send(dice.below(self.started), cancel).run_id);
+        }
+    }
+
+    /// Returns the job if its worker still has it.
+    fn advance(&mut self, job: Job) -> Option<Job> {
+        let (broker, worker) = (self.broker.clone(), job.worker.clone());
+        let (attempt, n) = (&job.task.attempt, job.task.input.value()["n"].as_i64().unwrap());
+        let (outcome, goes_on) = if !job.may_start {
+            (Outcome::Claim { worker }, true)
+        } else if broker.strikes(3) {
+            (Outcome::Heartbeat { worker }, true)
+        } else if broker.strikes(6) {
+            // The worker dies, perhaps mid-payment. Without a lease, its successor says so.
+            self.payments.extend(job.task.needs_claim.then(|| attempt.clone()));
+            (Outcome::Inherited, false)
+        } else if broker.strikes(4) {
+            (Outcome::Error { code: 101, message: attempt.number.to_string() }, false)
+        } else {
+            self.payments.extend(job.task.needs_claim.then(|| attempt.clone()));
+            (
+                Outcome::Result { output: json!({"n": n + 1, "attempt": attempt.number}).into() },
+                false,
+            )
+        };
+        let envelope = Envelope::from(Report { attempt: attempt.clone(), outcome });
+        self.repeatable.push(envelope.clone());
+        self.in_transit.push(envelope);
+        goes_on.then_some(job)
+    }
+}

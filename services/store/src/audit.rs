@@ -1,0 +1,218 @@
+//! Checks that all in a store follows from its events, and that those are the log's.
+
+use belay_core::{Millis, Run};
+use serde::{Deserialize, Serialize};
+
+use crate::entries::Entries;
+use crate::error::{Result, damaged};
+use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
+use crate::store::timed;
+use crate::{Activity, Store, StoreError, group};
+
+const MAX_LISTED: usize = 1000;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Audit {
+    pub runs: u64,
+    pub events: u64,
+    pub problem_count: u64,
+    /// The first of them.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub run_id: Option<String>,
+    pub problem: String,
+}
+
+impl Audit {
+    pub fn note(&mut self, run_id: Option<&str>, problem: impl ToString) {
+        self.problem_count += 1;
+        if self.problems.len() < MAX_LISTED {
+            let (run_id, problem) = (run_id.map(str::to_owned), problem.to_string());
+            self.problems.push(Problem { run_id, problem });
+        }
+    }
+
+    /// Damage is a finding. Any other failure ends the audit.
+    fn attempt<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
+        match check {
+            Err(StoreError::Damaged(cause)) => self.note(run_id, cause),
+            other => return other.map(Some),
+        }
+        Ok(None)
+    }
+}
+
+impl Store {
+    /// Rebuilds every run from its first event. Nothing may write to the store meanwhile.
+    pub fn audit(&self, partitions: u16, audit: &mut Audit) -> Result<()> {
+        let (mut live, mut timers, problems) = (0, 0, audit.problem_count);
+        for entry in self.scan(RUNS, b"", None) {
+            let Some((key, checkpoint)) = audit.attempt(None, entry.map_err(Into::into))? else {
+                break;
+            };
+            let (started_at_ms, run_id) = timed(&key)?;
+            let checked = self.check_run(started_at_ms, run_id, &checkpoint, partitions);
+            audit.runs += 1;
+            if let Some(run) = audit.attempt(Some(run_id), checked)? {
+                audit.events += run.seq as u64;
+                live += u64::from(!run.has_ended());
+                timers += u64::from(run.next_due_ms().is_some());
+            }
+        }
+        if audit.problem_count > problems {
+            return Ok(());
+        }
+        // Whatever is left over belongs to a run that has gone missing.
+        let (one, events) = (|_: &[u8]| 1, |bytes: &[u8]| group::split(bytes).count() as u64);
+        for (what, found, expected) in [
+            ("run ids", self.count(IDS, b"", one), audit.runs),
+            ("events", self.count(EVENTS, b"", events), audit.events),
+            ("live runs", self.count(INDEXES, keys::LIVE, one), live),
+            ("timers", self.count(INDEXES, keys::TIMERS, one), timers),
+        ] {
+            if let Some(found) = audit.attempt(None, found)?.filter(|found| *found != expected) {
+                audit.note(None, format!("the store has {found} {what}, and its runs {expected}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes each run whose events here are not those in `log`, a store built from the log alone.
+    pub fn compare(&self, log: &Store, audit: &mut Audit) -> Result<()> {
+        for (store, other, lack) in [(log, self, "the store"), (self, log, "the log")] {
+            for entry in store.scan(IDS, b"", None) {
+                let Some((id, _)) = audit.attempt(None, entry.map_err(Into::into))? else { break };
+                let run_id = String::from_utf8_lossy(&id);
+                if other.started_at_ms(&run_id)?.is_none() {
+                    audit.note(Some(&run_id), format!("{lack} does not have it"));
+                } else if std::ptr::eq(store, log) {
+                    audit.attempt(Some(&run_id), self.compare_run(log, &run_id))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn compare_run(&self, log: &Store, run_id: &str) -> Result<()> {
+        let events = |store: &Store| -> Result<Vec<_>> {
+            let started_at_ms = store.started_at_ms(run_id)?.unwrap_or_default();
+            store.events_from(started_at_ms, run_id, 1).map(|next| Ok(next?.0)).collect()
+        };
+        let (ours, theirs) = (events(self)?, events(log)?);
+        let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+        if same < ours.len().max(theirs.len()) {
+            return Err(damaged(format!("the store and the log differ at event {}", same + 1)));
+        }
+        Ok(())
+    }
+
+    fn check_run(
+        &self,
+        started_at_ms: Millis,
+        run_id: &str,
+        checkpoint: &[u8],
+        partitions: u16,
+    ) -> Result<Run> {
+        let mut rebuilt = None;
+        for next in self.events_from(started_at_ms, run_id, 1) {
+            Run::apply(&mut rebuilt, &next?.0).map_err(damaged)?;
+        }
+        let run = self.with_result(self.resume(started_at_ms, run_id, checkpoint)?.0)?;
+        if rebuilt.as_ref() != Some(&run) {
+            return Err(damaged("its checkpoint is not what its events lead to"));
+        }
+        let Entries { activity, due_ms } = Entries::of(&run);
+        let mut is_indexed = false;
+        for partition in 0..partitions {
+            let listed: Option<Activity> =
+                self.get(INDEXES, &keys::live(partition, started_at_ms, run_id))?;
+            let timer = due_ms.map(|due_ms| self.db.get(keys::timer(partition, due_ms, run_id)));
+            is_indexed = listed == activity && timer.transpose()? != Some(None);
+            if is_indexed {
+                break;
+            }
+        }
+        if !is_indexed || self.started_at_ms(run_id)? != Some(started_at_ms) {
+            return Err(damaged("an index does not list it, so it could be stranded"));
+        }
+        Ok(run)
+    }
+
+    fn count(&self, family: &str, prefix: &[u8], size: impl Fn(&[u8]) -> u64) -> Result<u64> {
+        self.scan(family, prefix, None).map(|entry| Ok(size(&entry?.1))).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use belay_core::{Event, Fact, Json};
+
+    use super::*;
+    use crate::{Draft, Durability};
+
+    /// One run that started at 7, with events 1 to 3 in a commit each.
+    fn store(source: &str) -> Arc<Store> {
+        let store = Arc::new(Store::in_memory().unwrap());
+        let mut draft = Draft::new(store.clone(), 0);
+        let (workflow, definition, digest) = ("w".into(), "d".into(), "x".into());
+        let started = Fact::RunStarted {
+            workflow,
+            definition,
+            input: Json::null(),
+            digest,
+            source: source.into(),
+        };
+        let entered = Fact::StateEntered { step: 0, state: "a".into(), error: None };
+        for (fact, seq) in [started, entered.clone(), entered].into_iter().zip(1..) {
+            let event = Event { run_id: "w:1".into(), seq, at_ms: 7, fact };
+            let mut run = draft.take("w:1").unwrap();
+            Run::apply(&mut run, &event).unwrap();
+            draft.put("w:1", run, &[event]);
+            draft.write(Durability::Synced, |_| {}).unwrap();
+        }
+        store
+    }
+
+    fn findings(check: impl FnOnce(&mut Audit) -> Result<()>) -> String {
+        let mut audit = Audit::default();
+        check(&mut audit).unwrap();
+        audit.problems.into_iter().map(|found| found.problem).collect()
+    }
+
+    #[test]
+    fn each_kind_of_damage_is_found() {
+        assert_eq!(findings(|audit| store("a").audit(1, audit)), "");
+        let other_checkpoint = store("b").run("w:1").unwrap().unwrap().checkpoint();
+        for (family, key, value, expected) in [
+            (EVENTS, keys::events(7, "w:1", 2), None, "event 3 of run `w:1` does not follow"),
+            (EVENTS, keys::events(7, "w:1", 3), Some(vec![9; 3]), "schema"),
+            (RUNS, keys::run(7, "w:1"), Some(other_checkpoint), "its checkpoint is not"),
+            (RUNS, keys::run(7, "w:1"), None, "has 3 events, and its runs 0"),
+            (IDS, b"w:1".to_vec(), None, "an index does not list it"),
+            (INDEXES, keys::timer(0, 0, "w:1"), None, "an index does not list it"),
+            (INDEXES, keys::timer(0, 5, "w:1"), Some(vec![]), "has 2 timers"),
+        ] {
+            let store = store("a");
+            match value {
+                Some(value) => store.db.put_cf(store.family(family), key, value).unwrap(),
+                None => store.db.delete_cf(store.family(family), key).unwrap(),
+            }
+            let found = findings(|audit| store.audit(1, audit));
+            assert!(found.contains(expected), "{found}");
+        }
+    }
+
+    #[test]
+    fn a_store_is_compared_with_the_log_both_ways() {
+        let (a, empty) = (store("a"), Store::in_memory().unwrap());
+        assert_eq!(findings(|audit| a.compare(&store("a"), audit)), "");
+        assert!(findings(|audit| a.compare(&store("b"), audit)).ends_with("differ at event 1"));
+        assert_eq!(findings(|audit| a.compare(&empty, audit)), "the log does not have it");
+        assert_eq!(findings(|audit| empty.compare(&a, audit)), "the store does not have it");
+    }
+}

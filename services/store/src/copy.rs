@@ -1,0 +1,92 @@
+//! A store as the copy of a shared log: how far it has come, and the history that it still lacks.
+
+use std::collections::HashMap;
+
+use belay_core::{Event, Fact};
+use rocksdb::WriteBatch;
+use serde::{Deserialize, Serialize};
+
+use crate::Store;
+use crate::error::{Result, damaged};
+use crate::group::Group;
+use crate::keys::{self, EVENTS, INDEXES};
+use crate::store::encode;
+
+/// How far a partition's copy has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// Of the last commit record that was applied.
+    pub offset: i64,
+    /// Who wrote that record. It tells this log from another with the same name.
+    pub owner: String,
+    pub next_command: i64,
+    /// The offset that the latest whole snapshot stands for.
+    pub snapshot: i64,
+    /// Runs from a snapshot may already reflect the transactions that follow commits up to here.
+    pub overlap: i64,
+}
+
+/// The offsets of a partition's log that a snapshot stood in for, and whose events are not here.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    pub from: i64,
+    pub through: i64,
+}
+
+impl Position {
+    /// Before the first record.
+    pub fn start() -> Self {
+        Self { offset: -1, owner: String::new(), next_command: 0, snapshot: -1, overlap: -2 }
+    }
+
+    pub fn overlaps_snapshot(&self) -> bool {
+        self.offset <= self.overlap
+    }
+}
+
+impl Store {
+    pub fn position(&self, partition: u16) -> Result<Option<Position>> {
+        self.get(INDEXES, &keys::position(partition))
+    }
+
+    pub fn gap(&self, partition: u16) -> Result<Option<Gap>> {
+        self.get(INDEXES, &keys::in_partition(keys::GAPS, partition))
+    }
+
+    pub fn has_gaps(&self) -> Result<bool> {
+        Ok(self.scan(INDEXES, keys::GAPS, None).next().transpose()?.is_some())
+    }
+
+    /// Files old events, with their encoding, which the runs' checkpoints already reflect.
+    pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
+        let (mut batch, mut groups) = (WriteBatch::default(), HashMap::<&str, Group>::new());
+        for (event, encoded) in events {
+            groups.entry(&event.run_id).or_default().push(event.seq, |to| to.extend(encoded));
+            if let Fact::StepSucceeded { reuse_key: Some(key), .. } = &event.fact
+                && self.last_good(key)?.is_none_or(|(_, at_ms)| at_ms < event.at_ms)
+            {
+                file_output(event, &mut batch);
+            }
+        }
+        for (run_id, group) in groups {
+            let started_at_ms = (self.started_at_ms(run_id)?)
+                .ok_or_else(|| damaged(format!("the snapshot lacks run `{run_id}`")))?;
+            let key = keys::events(started_at_ms, run_id, group.last_seq);
+            batch.put_cf(self.family(EVENTS), key, group.bytes);
+        }
+        note_gap(partition, left, &mut batch);
+        Ok(self.db.write(batch)?)
+    }
+}
+
+pub(crate) fn note_gap(partition: u16, gap: Gap, batch: &mut WriteBatch) {
+    let key = keys::in_partition(keys::GAPS, partition);
+    if gap.from > gap.through { batch.delete(key) } else { batch.put(key, encode(&gap)) }
+}
+
+/// Keeps the output for later calls with `stale_ok`, if the event asks for that.
+pub(crate) fn file_output(event: &Event, batch: &mut WriteBatch) {
+    if let Fact::StepSucceeded { output, reuse_key: Some(key), .. } = &event.fact {
+        batch.put(keys::last_good(key), encode(&(output, event.at_ms)));
+    }
+}

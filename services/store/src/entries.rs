@@ -1,0 +1,52 @@
+//! What the indexes hold about a run, all of which follows from its state.
+
+use belay_core::{Millis, Run};
+use rocksdb::WriteBatch;
+use serde::{Deserialize, Serialize};
+
+use crate::keys;
+use crate::store::encode;
+
+/// What a new owner has to do about a run that has not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Idle,
+    InFlight,
+    /// In flight, and a known worker holds one of its attempts.
+    Leased,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Entries {
+    /// None once it has ended.
+    pub activity: Option<Activity>,
+    pub due_ms: Option<Millis>,
+}
+
+impl Entries {
+    pub fn of(run: &Run) -> Self {
+        let activity = match run.has_attempts_in_flight() {
+            true if run.leased_attempts().next().is_some() => Activity::Leased,
+            true => Activity::InFlight,
+            false => Activity::Idle,
+        };
+        Self { activity: (!run.has_ended()).then_some(activity), due_ms: run.next_due_ms() }
+    }
+
+    /// Brings the indexes from these entries to those of the run as it is now.
+    pub fn update(&mut self, run: &Run, partition: u16, batch: &mut WriteBatch) {
+        let before = std::mem::replace(self, Self::of(run));
+        let live = || keys::live(partition, run.started_at_ms, &run.id);
+        match self.activity {
+            unchanged if unchanged == before.activity => {}
+            Some(activity) => batch.put(live(), encode(&activity)),
+            None => batch.delete(live()),
+        }
+        if self.due_ms != before.due_ms {
+            let timer = |due_ms| keys::timer(partition, due_ms, &run.id);
+            before.due_ms.into_iter().for_each(|due_ms| batch.delete(timer(due_ms)));
+            self.due_ms.into_iter().for_each(|due_ms| batch.put(timer(due_ms), []));
+        }
+    }
+}

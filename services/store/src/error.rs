@@ -1,0 +1,43 @@
+//! What can go wrong with the store.
+
+use std::path::PathBuf;
+
+use rocksdb::ErrorKind;
+
+use crate::open::FORMAT_VERSION;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "the store failed: {0}; make room on the disk that holds the data folder, or mend it, and \
+         start again. Nothing that was acknowledged is lost"
+    )]
+    Disk(String),
+    #[error(
+        "{} has format version {found}, and this Belay reads up to {FORMAT_VERSION}; \
+         use the newer Belay that wrote it", .path.display()
+    )]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error(
+        "the store is damaged: {0}. On Kafka, delete the data folder and it is built again. \
+         Embedded, restore a copy, or keep what can be read with `belay verify --salvage`"
+    )]
+    Damaged(String),
+    #[error("the history of run `{0}` is still being copied from the log; try again shortly")]
+    HistoryPending(String),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, StoreError>;
+
+pub(crate) fn damaged(cause: impl ToString) -> StoreError {
+    StoreError::Damaged(cause.to_string())
+}
+
+impl From<rocksdb::Error> for StoreError {
+    fn from(error: rocksdb::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Corruption => Self::Damaged(error.into_string()),
+            _ => Self::Disk(error.into_string()),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Opening the store, and how RocksDB is set up.
+
+use std::path::Path;
+
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Env, Options};
+
+use crate::error::{Result, damaged};
+use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
+use crate::{Store, StoreError};
+
+/// Raised whenever keys or values change in a way that an older Belay could misread.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+const MEMTABLE_BYTES: usize = 12 << 20;
+const SMALL_MEMTABLE_BYTES: usize = 4 << 20;
+const BLOCK_CACHE_BYTES: usize = 16 << 20;
+
+/// A write that a crash cut short was never acknowledged, and is dropped. RocksDB's default would
+/// also drop, without a word, all that follows damage in the middle of its log.
+const KEEP_ALL: DBRecoveryMode = DBRecoveryMode::TolerateCorruptedTailRecords;
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self> {
+        exists(path)?;
+        Self::open_with(path, options(KEEP_ALL))
+    }
+
+    /// Opens it as it was just before the first damage in its latest writes, and drops the rest.
+    pub fn salvage(path: &Path) -> Result<Self> {
+        Self::open_with(path, options(DBRecoveryMode::PointInTime))
+    }
+
+    /// For a store that is only a copy of a log, and so can be built again.
+    pub fn open_copy(path: &Path) -> Result<(Self, Option<StoreError>)> {
+        match Self::open(path) {
+            Err(damage @ StoreError::Damaged(_)) => Ok((Self::empty(path)?, Some(damage))),
+            opened => Ok((opened?, None)),
+        }
+    }
+
+    /// A view of the store as it is now, which takes no lock and changes no file.
+    fn open_to_read(path: &Path) -> Result<Self> {
+        let options = options(KEEP_ALL);
+        let db = DB::open_cf_with_opts_for_read_only(&options, path, families(&options), false)?;
+        let store = Self { db };
+        store.has_format(path)?;
+        Ok(store)
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        let mut options = options(KEEP_ALL);
+        options.set_env(&Env::mem_env()?);
+        options.set_max_file_opening_threads(1);
+        Self::open_with(Path::new("/memory"), options)
+    }
+
+    /// As [`Self::open_to_read`], or None if nothing has been stored there.
+    pub fn open_if_any(path: &Path) -> Result<Option<Self>> {
+        exists(path)?.then(|| Self::open_to_read(path)).transpose()
+    }
+
+    /// Empties and reopens a store that is only a copy of a log.
+    pub fn start_over(self) -> Result<Self> {
+        let path = self.db.path().to_owned();
+        drop(self);
+        Self::empty(&path)
+    }
+
+    /// A copy as of now, made of hard links, in a folder that must not exist yet.
+    pub fn freeze(&self, path: &Path) -> Result<Self> {
+        Checkpoint::new(&self.db)?.create_checkpoint(path)?;
+        Self::open_to_read(path)
+    }
+
+    fn empty(path: &Path) -> Result<Self> {
+        std::fs::remove_dir_all(path).map_err(|error| StoreError::Disk(error.to_string()))?;
+        Self::open(path)
+    }
+
+    fn open_with(path: &Path, options: Options) -> Result<Self> {
+        let store = Self { db: DB::open_cf_with_opts(&options, path, families(&options))? };
+        if !store.has_format(path)? {
+            store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
+        }
+        Ok(store)
+    }
+
+    fn has_format(&self, path: &Path) -> Result<bool> {
+        match self.get(INDEXES, keys::FORMAT)? {
+            Some(found) if found > FORMAT_VERSION => {
+                Err(StoreError::NewerFormat { path: path.to_owned(), found })
+            }
+            found => Ok(found.is_some()),
+        }
+    }
+}
+
+/// RocksDB would take a store without its file CURRENT for a new one.
+fn exists(path: &Path) -> Result<bool> {
+    let mut files = path.read_dir().into_iter().flatten().flatten().map(|file| file.path());
+    match path.join("CURRENT").exists() {
+        false
+            if files.any(|file| file.extension().is_some_and(|it| it == "sst" || it == "log")) =>
+        {
+            Err(damaged(format!("{} has lost its file CURRENT", path.display())))
+        }
+        exists => Ok(exists),
+    }
+}
+
+fn options(recovery: DBRecoveryMode) -> Options {
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    options.set_wal_recovery_mode(recovery);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_max_total_wal_size(4 * MEMTABLE_BYTES as u64);
+    options.set_keep_log_file_num(2);
+    options
+}
+
+fn families(shared: &Options) -> [(&'static str, Options); 4] {
+    let cache = Cache::new_lru_cache(BLOCK_CACHE_BYTES);
+    [INDEXES, IDS, RUNS, EVENTS].map(|name| {
+        let (mut options, mut tables) = (shared.clone(), BlockBasedOptions::default());
+        tables.set_block_cache(&cache);
+        options.set_write_buffer_size(SMALL_MEMTABLE_BYTES);
+        match name {
+            // Each new run first asks whether its id is known, and mostly it is not. These filters
+            // stay in memory, at 10 bits a run.
+            IDS => {
+                tables.set_bloom_filter(10.0, false);
+                tables.set_block_size(16 << 10);
+                options.set_memtable_prefix_bloom_ratio(0.05);
+                options.set_memtable_whole_key_filtering(true);
+            }
+            // Large blocks, since a value is often repeated from one event to the next.
+            EVENTS | RUNS => {
+                tables.set_block_size(32 << 10);
+                tables.set_cache_index_and_filter_blocks(true);
+            }
+            _ => {}
+        }
+        if name == EVENTS {
+            options.set_write_buffer_size(MEMTABLE_BYTES);
+        }
+        options.set_block_based_table_factory(&tables);
+        (name, options)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_from_a_newer_belay_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        Store::open(folder.path()).unwrap().db.put(keys::FORMAT, "2").unwrap();
+        for opened in [Store::open(folder.path()), Store::open_to_read(folder.path())] {
+            assert!(matches!(opened, Err(StoreError::NewerFormat { found: 2, .. })));
+        }
+    }
+}
