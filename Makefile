@@ -1,5 +1,8 @@
 # Each target installs what it needs.
-.PHONY: build demo test lint bench-commit bench-idle
+.PHONY: build demo test lint simulate chaos fuzz bench bench-idle
+
+SEEDS := 0..10000
+CHAOS_SEEDS := 1 2 3
 
 # Cargo's target folder may be outside the checkout, so cargo itself starts the binary.
 BELAY := cargo run --quiet --release --locked --
@@ -20,16 +23,32 @@ demo: build
 
 test:
 	infra/setup test
+	python3 -B -m unittest discover -s infra/chaos
 	cargo test --workspace --locked --no-run
-	infra/kafka/broker with cargo test --workspace --locked
+	BELAY_PYTHON=$$(infra/python-tools)/python infra/kafka/broker with cargo test --workspace --locked
 
 lint:
 	infra/lint
 
-bench-commit:
+# The rest take minutes or more, and are not part of CI.
+simulate:
 	infra/setup test
-	cargo build --release --locked --workspace --examples
-	infra/kafka/broker with cargo run --release --locked --example commit_latency
+	BELAY_SEEDS=$(SEEDS) cargo test --release --locked --workspace --test simulation
+	infra/mutants
+
+chaos: build
+	infra/setup test
+	for seed in $(CHAOS_SEEDS); do infra/chaos/run target/release/belay --seed $$seed || exit; done
+
+fuzz:
+	infra/setup build
+	fuzz/run
+
+# PEERS is the folder of the peers' harness, and PARTS names some of the benchmarks.
+bench: build
+	infra/setup test
+	cargo build --release --locked --workspace --example floor
+	infra/bench/run target/release/belay $(PARTS) $(if $(PEERS),--peers $(PEERS))
 
 bench-idle: build
-	infra/bench-idle target/release/belay
+	infra/bench/idle target/release/belay

@@ -5,13 +5,13 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rdkafka::admin::{AdminClient, AdminOptions};
 use serde_json::{Value, json};
 
 use crate::rig::{Project, each, until};
 use crate::runs::{assert_no_step_went_back, counting, pass_on};
+use crate::topics::administer;
 
-fn tickets(ids: std::ops::Range<usize>) -> Vec<u8> {
+pub fn tickets(ids: std::ops::Range<usize>) -> Vec<u8> {
     ids.map(|id| format!("{{\"id\": {id}}}\n")).collect::<String>().into()
 }
 
@@ -55,6 +55,7 @@ fn a_ticket_from_kcat_gives_one_report_with_the_roles_in_separate_processes() {
 #[test]
 fn losing_a_node_and_then_every_data_folder_loses_and_repeats_nothing() {
     let p = Project::on_kafka();
+    p.kafka_settings("snapshot_every = 200");
     counting(&p);
     let (a, b) = (p.node(&["--data", "a"]), p.node(&["--data", "b"]));
     p.produce("w.in", &[], &tickets(0..400));
@@ -62,10 +63,13 @@ fn losing_a_node_and_then_every_data_folder_loses_and_repeats_nothing() {
     drop(a);
     until(|| p.calls().len() >= 800);
     drop(b);
-    let _c = p.node(&["--data", "c"]);
+    let c = p.node(&["--data", "c"]);
     p.produce("w.in", &[], &tickets(350..401));
     assert_each_once(&p.consume("w.out", 401), 401);
     assert_no_step_went_back(&p, 401);
+    assert!(c.log().contains("restored from a snapshot"));
+    let audit = p.plain(&["verify", "--json", "--server", &c.address()]).one();
+    assert_eq!((&audit["runs"], &audit["problems"]), (&json!(401), &json!([])));
 }
 
 #[test]
@@ -121,6 +125,9 @@ fn a_long_task_is_started_once_while_workers_and_owners_change() {
     assert!(stalls.into_iter().all(|mut kcat| kcat.wait().unwrap().success()));
     p.release();
     assert_eq!((p.consume("w.out", 6).len(), p.calls().len()), (6, 6));
+    let events =
+        |id| p.plain(&["events", &format!("w:{id}"), "--json", "--server", &second.address()]).out;
+    assert!((0..6).all(|id| !events(id).contains("AttemptLost")));
     assert_eq!(p.plain(&["runs", "--json", "--server", &second.address()]).lines().len(), 6);
 }
 
@@ -155,10 +162,8 @@ fn a_command_needs_no_server_to_read_and_settings_that_would_lose_runs_are_refus
     // The same folder name under another namespace stands for a cluster that was set up anew.
     let other = Project::on_kafka();
     counting(&other);
-    let store =
-        |p: &Project| p.path(&format!(".belay/kafka-{}", p.topic("").trim_end_matches('.')));
     other.write(".belay/lock", "");
-    std::fs::rename(store(&p), store(&other)).unwrap();
+    std::fs::rename(p.kafka_store(".belay"), other.kafka_store(".belay")).unwrap();
     other.belay(&["show", "w:1"]).assert_refused("there is no run");
 
     p.write("belay.toml", "[kafka]\npartitions = 3\n");
@@ -171,10 +176,66 @@ fn finished_tasks_do_not_run_again_when_their_groups_offsets_are_lost() {
     counting(&p);
     p.run((0..5).map(|id| json!({"id": id})));
     p.stop();
-    let mut config = rdkafka::ClientConfig::new();
-    let admin: AdminClient<_> =
-        config.set("bootstrap.servers", std::env::var("KAFKA").unwrap()).create().unwrap();
-    let deleting = admin.delete_groups(&[&p.topic("workers.count")], &AdminOptions::new());
-    assert!(tokio::runtime::Runtime::new().unwrap().block_on(deleting).unwrap()[0].is_ok());
+    let group = p.topic("workers.count");
+    assert!(
+        administer(async |admin, options| admin.delete_groups(&[&group], options).await).unwrap()
+            [0]
+        .is_ok()
+    );
     assert_eq!((p.run((5..10).map(|id| json!({"id": id}))).code, p.calls().len()), (0, 30));
+}
+
+#[test]
+fn topics_that_could_lose_runs_are_refused() {
+    let (size, for_ever) = (("max.message.bytes", "4194304"), ("retention.ms", "-1"));
+    for (topic, settings, expected) in [
+        ("events", &[size][..], "retention.ms=604800000, which would lose runs"),
+        (
+            "tasks.count",
+            &[size, for_ever, ("unclean.leader.election.enable", "true")],
+            "set it to false",
+        ),
+        ("snapshots", &[size], "set it to compact"),
+        ("commands", &[for_ever], "Belay needs 4194304"),
+        ("w.out", &[("max.message.bytes", "5000")], "Belay needs 1000000"),
+    ] {
+        let p = Project::on_kafka();
+        counting(&p);
+        p.create_topic(topic, 2, settings);
+        p.plain(&["serve"]).assert_refused(expected);
+    }
+    let p = Project::on_kafka();
+    p.kafka_settings("replication_factor = 3");
+    p.plain(&["runs"]).assert_refused("lower `replication_factor`");
+}
+
+#[test]
+fn any_node_answers_and_steers_for_the_whole_cluster() {
+    let p = Project::on_kafka();
+    p.agent("a", "fail:102", json!({}));
+    p.chain(&[pass_on("a")]);
+    let _deciding = p.node(&["--roles", "orchestrator,worker", "--data", "a"]);
+    let api = p.node(&["--roles", "api", "--data", "b"]);
+    let ask = |words: &[&str]| p.plain(&[words, &["--json", "--server", &api.address()]].concat());
+    p.inputs((0..4).map(|id| json!({"id": id})));
+    assert_eq!(ask(&["run", "w", "in.jsonl"]).code, 3);
+    ask(&["resolve", "w:0", "--output", "{}"]);
+    ask(&["cancel", "w:1"]);
+    ask(&["amend", "w:2", r#"{"do": "echo"}"#]);
+    let mut runs = ask(&["runs"]).lines();
+    runs.sort_by_key(|run| run["run_id"].to_string());
+    assert_eq!(each(&runs, "/status"), json!(["succeeded", "cancelled", "succeeded", "waiting"]));
+}
+
+#[test]
+fn a_record_past_a_limit_fails_alone() {
+    let p = Project::on_kafka();
+    counting(&p);
+    p.serve();
+    let large = json!({"id": "large", "text": "x".repeat(950_000)}).to_string();
+    let deep = |levels| format!("{{\"x\": {}{}}}", "[".repeat(levels), "]".repeat(levels));
+    let records = [large, deep(70), deep(100_000), r#"{"id": 0}"#.to_owned()];
+    p.produce("w.in", &["-p", "0"], records.join("\n").as_bytes());
+    assert_each_once(&p.consume("w.out", 1), 1);
+    assert_eq!(each(&p.consume("rejected", 3), "/error/code"), json!([913, 913, 901]));
 }

@@ -4,6 +4,7 @@
 #[macro_use]
 mod rig;
 mod listener;
+mod topics;
 
 mod agents;
 mod alerts;
@@ -14,3 +15,6 @@ mod examples;
 mod http;
 mod maintenance;
 mod runs;
+mod security;
+mod storage;
+mod workers;

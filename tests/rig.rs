@@ -25,7 +25,7 @@ macro_rules! on_both_logs {
 }
 
 /// Only so that a broken test ends. Nothing here is timed.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -147,13 +147,34 @@ impl Project {
     }
 
     pub fn on_kafka() -> Self {
+        Self::on_listener("KAFKA")
+    }
+
+    /// The variable holds the address of one of the test broker's listeners.
+    pub fn on_listener(variable: &str) -> Self {
         let brokers =
-            std::env::var("KAFKA").expect("KAFKA names no broker; run the tests with `make test`");
+            std::env::var(variable).expect("there is no broker; run the tests with `make test`");
         let project = Self::new();
         let namespace =
             project.folder.path().file_name().unwrap().to_string_lossy().replace('.', "");
-        project.write("belay.toml", "[kafka]\npartitions = 2\ntask_partitions = 2\n");
+        project.kafka_settings("");
         Self { kafka: Some((brokers, namespace)), ..project }
+    }
+
+    pub fn kafka_settings(&self, more: &str) {
+        self.write("belay.toml", format!("[kafka]\npartitions = 2\ntask_partitions = 2\n{more}"));
+    }
+
+    pub fn is_on_kafka(&self) -> bool {
+        self.kafka.is_some()
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.kafka.as_ref().unwrap().1
+    }
+
+    pub fn kafka_store(&self, data: &str) -> PathBuf {
+        self.path(&format!("{data}/kafka-{}", self.namespace()))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -205,6 +226,7 @@ impl Project {
         let mut command = Command::new(env!("CARGO_BIN_EXE_belay"));
         command.current_dir(self.folder.path()).args(arguments).stdin(Stdio::null());
         command.env("USER", "tester").env("PLANT_SECRET", "hidden").env("PLANT_URL", "shown");
+        command.env("BROKER_PASSWORD", "belay-secret");
         if let Some((brokers, namespace)) = &self.kafka {
             command.args(["--kafka", brokers, "--namespace", namespace]);
         }
@@ -289,40 +311,6 @@ impl Project {
     }
 
     pub fn topic(&self, name: &str) -> String {
-        format!("{}.{name}", self.kafka.as_ref().unwrap().1)
-    }
-
-    pub fn kcat(&self, topic: &str) -> Command {
-        let mut kcat = Command::new("kcat");
-        kcat.args(["-b", &self.kafka.as_ref().unwrap().0, "-t", &self.topic(topic)]);
-        kcat
-    }
-
-    /// One record for each line.
-    pub fn produce(&self, topic: &str, flags: &[&str], lines: &[u8]) {
-        let mut kcat =
-            self.kcat(topic).arg("-P").args(flags).stdin(Stdio::piped()).spawn().unwrap();
-        kcat.stdin.take().unwrap().write_all(lines).unwrap();
-        assert!(kcat.wait().unwrap().success());
-    }
-
-    /// All that is committed to the topic, once that is at least `count` records.
-    pub fn consume(&self, topic: &str, count: usize) -> Vec<Value> {
-        let mut records = Vec::new();
-        until(|| {
-            let read = self
-                .kcat(topic)
-                .args([
-                    "-Ceq",
-                    "-X",
-                    "isolation.level=read_committed",
-                    "-X",
-                    "fetch.wait.max.ms=20",
-                ])
-                .output();
-            records = json_lines(&String::from_utf8(read.unwrap().stdout).unwrap());
-            records.len() >= count
-        });
-        records
+        format!("{}.{name}", self.namespace())
     }
 }

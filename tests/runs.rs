@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::rig::{Project, each, until};
 
 on_both_logs!(
+    bench_measures_and_leaves_nothing_behind,
+    a_costly_expression_holds_up_only_its_own_run,
     contracts_are_kept_on_the_way_in_and_out,
     an_id_names_one_run_and_bad_records_are_rejected_alone,
     errors_pass_through_the_three_tiers,
@@ -180,4 +182,21 @@ fn a_run_keeps_its_workflow_and_gets_todays_agent(p: &Project) {
     p.chain(&[json!({"call": "a", "input": {"version": "new"}})]);
     assert_eq!(p.belay(&["resolve", "w:1", "--retry"]).one()["output"]["version"], "old");
     assert_eq!(p.run([json!({"id": 2})]).one()["output"]["version"], "new");
+}
+
+fn bench_measures_and_leaves_nothing_behind(p: &Project) {
+    let figures = p.plain(&["bench", "--runs", "20", "--json"]).one();
+    assert!(figures["runs_per_s"].as_f64() > Some(0.0) && figures["p50_ms"].as_f64() > Some(0.0));
+    assert_eq!(figures["floor_ms"].is_null(), p.is_on_kafka());
+    assert_eq!(std::fs::read_dir(p.path(".belay")).unwrap().count(), 0);
+}
+
+fn a_costly_expression_holds_up_only_its_own_run(p: &Project) {
+    p.agent("a", "echo", json!({}));
+    p.chain(&[json!({"call": "a", "input": {"text": "${input.text.replace('x', input.text)}"}})]);
+    let lines = p.run([json!({"text": "x".repeat(100_000)}), json!({"text": "xx"})]).lines();
+    assert_eq!(
+        (&lines[0]["waiting"][0]["error_code"], &lines[1]["output"]["text"]),
+        (&json!(910), &json!("xxxx"))
+    );
 }

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-# How long the victim stays away, from and to, in seconds. A lease lasts 10.
+# How long the victim stays away, from and to, in seconds. A lease lasts 6.
 NODE_FAULTS = {
     "kill": (0.0, 8.0),
     "kill_and_wipe": (0.0, 4.0),

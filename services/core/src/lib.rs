@@ -23,6 +23,7 @@ pub mod units;
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{Decision, Effect, World, decide};
 pub use event::{Event, Fact, Status, Work};
+pub use expr::render_text;
 pub use failure::{Code, StepError};
 pub use json::Json;
 pub use line::{Request, RequestKind, RunLine};

@@ -12,12 +12,14 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use crate::disposal::Disposable;
+
 /// Leaves room for a line's other fields in a topic with Kafka's default limit of 1 MB.
 pub const MAX_VALUE_BYTES: usize = 900_000;
 /// Of Belay's own topics, where one record can hold a few values.
 pub(crate) const MAX_RECORD_BYTES: usize = 4 << 20;
 
-pub(crate) type Reader = BaseConsumer<EndIsNoError>;
+pub(crate) type Reader = Disposable<BaseConsumer<EndIsNoError>>;
 
 /// rdkafka would log an error each time that a reader catches up.
 pub(crate) struct EndIsNoError;
@@ -110,7 +112,7 @@ impl Cluster {
         let mut config = self.client_config();
         config.set("enable.idempotence", "true").set("partitioner", "murmur2_random");
         config.set("message.max.bytes", MAX_RECORD_BYTES.to_string());
-        config.set("linger.ms", "0").set("compression.type", "lz4");
+        config.set("compression.type", "lz4");
         config
     }
 
@@ -133,9 +135,9 @@ impl Cluster {
         let mut config = self.consumer_config("positions");
         // A position that is no longer there means lost data, which must not be skipped quietly.
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let reader: Reader = self.create(config, EndIsNoError)?;
+        let reader: BaseConsumer<_> = self.create(config, EndIsNoError)?;
         reader.assign(&self.offsets(topic, partition, from)?)?;
-        Ok(reader)
+        Ok(reader.into())
     }
 
     pub(crate) fn offsets(

@@ -56,6 +56,7 @@ impl Intake {
                 }
             })?;
         while !crew.is_leaving() {
+            transactions.rest();
             let batch = gather(&member, &lost)?;
             if let Some(Err(error)) =
                 (!batch.is_empty()).then(|| self.forward(&batch, &member, &transactions))

@@ -8,6 +8,7 @@
 
 mod cluster;
 mod connection;
+mod disposal;
 pub mod escalations;
 mod group;
 pub mod intake;
@@ -19,20 +20,23 @@ mod topics;
 mod transaction;
 pub mod worker;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_core::ImpossibleHistory;
 use belay_core::avro::DecodeError;
 use belay_orchestrator::Crew;
 use belay_store::StoreError;
+use rdkafka::error::KafkaError;
 
 pub use cluster::{Cluster, MAX_VALUE_BYTES};
+pub use disposal::clients_closed;
 pub use sender::Sender;
 
 /// How long a thread blocks before it looks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const START_PATIENCE: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// The one recovery path: whatever went wrong with Kafka, `attempt` has dropped its clients and
@@ -49,6 +53,20 @@ fn keep_trying(crew: &Crew, what: &str, mut attempt: impl FnMut() -> Result<()>)
         }
     }
     Ok(())
+}
+
+/// For what a node must do at its start, when a broker may just be restarting.
+async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let give_up_at = Instant::now() + START_PATIENCE;
+    loop {
+        match attempt().await {
+            Err(error) if error.is::<KafkaError>() && Instant::now() < give_up_at => {
+                tracing::info!("waiting for Kafka: {error:#}");
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 fn is_damage(error: &anyhow::Error) -> bool {

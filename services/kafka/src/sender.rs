@@ -26,6 +26,8 @@ impl Sender {
         let timeout_ms = give_up_after.unwrap_or_default().as_millis().to_string();
         let mut config = cluster.producer_config();
         config.set("message.timeout.ms", timeout_ms);
+        // What comes while a request is out goes together in the next, and nothing waits otherwise.
+        config.set("linger.ms", "0").set("max.in.flight", "1");
         let producer = cluster.create(config, DefaultClientContext)?;
         Ok(Self { cluster: cluster.clone(), topic: cluster.name("commands"), producer })
     }

@@ -13,7 +13,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
 use crate::cluster::MAX_RECORD_BYTES;
-use crate::{Cluster, REQUEST_TIMEOUT};
+use crate::{Cluster, REQUEST_TIMEOUT, patiently};
 
 type Admin = AdminClient<DefaultClientContext>;
 type Settings = &'static [(&'static str, &'static str)];
@@ -50,8 +50,9 @@ impl Cluster {
         let brokers = block_in_place(|| self.greet())?;
         let admin = self.admin()?;
         let topics = self.topics(project);
-        let created = self.create_missing(&admin, &topics, brokers).await?;
-        self.verify(&admin, &topics, brokers).await?;
+        let created =
+            patiently(async || self.create_missing(&admin, &topics, brokers).await).await?;
+        patiently(async || self.verify(&admin, &topics, brokers).await).await?;
         let is_new = |agent: &&String| created.contains(&self.tasks_topic(agent));
         block_in_place(|| {
             std::thread::scope(|threads| {

@@ -1,5 +1,7 @@
-//! A transactional producer, arranged around two traps that `examples/commit_latency.rs` measures.
+//! A transactional producer, arranged around the traps that `examples/floor.rs` measures.
 
+use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -7,16 +9,19 @@ use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
-use crate::{Cluster, REQUEST_TIMEOUT};
+use crate::{Cluster, REQUEST_TIMEOUT, disposal};
 
-const DRAIN_STEP: Duration = Duration::from_micros(150);
+const DELIVERY_POLL: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// After any error the outcome is unknown: drop it, and make another with the same id.
 pub(crate) struct Transactions {
-    producer: BaseProducer<Deliveries>,
+    producer: Arc<BaseProducer<Deliveries>>,
+    began_at: Cell<Instant>,
+    rested_at: Cell<Instant>,
 }
 
 #[derive(Default)]
@@ -33,7 +38,7 @@ impl ProducerContext for Deliveries {
     // A failed delivery fails the commit, so only success needs noting.
     fn delivery(&self, result: &DeliveryResult<'_>, is_marked: usize) {
         if let (Ok(record), 1) = (result, is_marked) {
-            self.marked_offset.store(record.offset(), Ordering::Relaxed);
+            self.marked_offset.store(record.offset(), Ordering::SeqCst);
         }
     }
 }
@@ -48,25 +53,40 @@ pub(crate) struct Address<'a> {
 }
 
 impl Transactions {
-    /// Fences any earlier producer with this id, and settles its open transaction.
-    /// If this one dies, its open transaction holds up readers for `timeout`, and until the broker
-    /// next sweeps.
+    /// Fences any earlier producer with this id, and settles its open transaction. If this one dies
+    /// and has no successor, its own holds up readers for `timeout`, and until the broker next sweeps.
     pub fn take_over(cluster: &Cluster, id: &str, timeout: Duration) -> Result<Self> {
         let mut config = cluster.producer_config();
         config.set("transactional.id", cluster.name(id));
         config.set("transaction.timeout.ms", timeout.as_millis().to_string());
-        config.set("retry.backoff.ms", "1");
-        let producer: BaseProducer<_> = cluster.create(config, Deliveries::default())?;
+        // The commit sends what lingers, as one request for each partition.
+        config.set("linger.ms", "50").set("retry.backoff.ms", "5");
+        let producer: Arc<BaseProducer<_>> =
+            Arc::new(cluster.create(config, Deliveries::default())?);
+        let polled = producer.clone();
+        disposal::apart("deliveries", move || {
+            while Arc::strong_count(&polled) > 1 {
+                polled.poll(DELIVERY_POLL);
+            }
+        })?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
-        Ok(Self { producer })
+        Ok(Self { producer, began_at: Instant::now().into(), rested_at: Instant::now().into() })
     }
 
-    /// Offsets go first. The first request of a transaction often meets the last one's commit, and
-    /// this one is then retried after 1 ms, where a record would wait a fixed 20 ms.
+    /// A transaction costs the brokers about the same however little it holds, and one that comes
+    /// on the heels of the last is refused and sent again. So with more work arriving, the next
+    /// waits for half as long as the last one took.
+    pub fn rest(&self) {
+        std::thread::sleep(self.rested_at.get().saturating_duration_since(Instant::now()));
+    }
+
+    /// Offsets go first. Should that request meet the last transaction's commit, it is retried
+    /// after `retry.backoff.ms`, where a record would wait a fixed 20 ms.
     pub fn begin(
         &self,
         consumed: Option<(&TopicPartitionList, ConsumerGroupMetadata)>,
     ) -> Result<()> {
+        self.began_at.set(Instant::now());
         self.producer.begin_transaction()?;
         if let Some((offsets, group)) = consumed {
             self.producer.send_offsets_to_transaction(offsets, &group, REQUEST_TIMEOUT)?;
@@ -92,17 +112,14 @@ impl Transactions {
     pub fn commit_with(&self, to: Address, payload: &[u8]) -> Result<i64> {
         self.produce(to, payload, 1)?;
         self.commit()?;
-        Ok(self.producer.context().marked_offset.load(Ordering::Relaxed))
+        Ok(self.producer.context().marked_offset.load(Ordering::SeqCst))
     }
 
     pub fn commit(&self) -> Result<()> {
-        // With any delivery outstanding, the commit would wait out a whole 100 ms poll.
-        let deadline = Instant::now() + REQUEST_TIMEOUT;
-        while self.producer.in_flight_count() > 0 {
-            ensure!(Instant::now() < deadline, "the brokers did not take the records in time");
-            self.serve_deliveries();
-        }
-        self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")
+        self.flush()?;
+        self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")?;
+        self.rested_at.set(Instant::now() + (self.began_at.get().elapsed() / 2).min(LONGEST_REST));
+        Ok(())
     }
 
     fn produce(&self, to: Address, payload: &[u8], is_marked: usize) -> Result<()> {
@@ -111,7 +128,7 @@ impl Transactions {
             (record.key, record.partition) = (to.key, to.partition.map(i32::from));
             match self.producer.send(record) {
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
-                    self.serve_deliveries()
+                    self.flush()?
                 }
                 sent => {
                     return sent
@@ -122,12 +139,16 @@ impl Transactions {
         }
     }
 
-    /// Each poll serves one report, so it sleeps only when there was none.
-    fn serve_deliveries(&self) {
-        let before = self.producer.in_flight_count();
-        self.producer.poll(Duration::ZERO);
-        if self.producer.in_flight_count() == before {
-            std::thread::sleep(DRAIN_STEP);
-        }
+    /// The crate's own flush, which its commit calls too, waits out a whole 100 ms poll if any
+    /// delivery is outstanding. librdkafka's returns as the last one is reported.
+    fn flush(&self) -> Result<()> {
+        let (client, patience_ms) =
+            (self.producer.client().native_ptr(), REQUEST_TIMEOUT.as_millis());
+        // SAFETY: the producer outlives the call, and librdkafka allows it from any thread.
+        #[allow(unsafe_code)]
+        let outcome = unsafe { rdkafka::bindings::rd_kafka_flush(client, patience_ms as i32) };
+        let is_done = outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+        ensure!(is_done, "the brokers did not take the records in time");
+        Ok(())
     }
 }

@@ -169,6 +169,10 @@ impl Engine {
             Ok(plan) if start.as_ref().is_some_and(|start| start.deferred) => {
                 self.decide(&run_id, &mut run, &plan, command, &mut events)?
             }
+            // Waiting for it would hold up every other run of the partition.
+            Ok(_) if matches!(command, Command::Amend { .. }) && self.lacks_history()? => {
+                Err(Refusal::NotAllowed(StoreError::HistoryPending(run_id.clone()).to_string()))
+            }
             Ok(plan) => self.execute(&run_id, &mut run, &plan, command, &mut events)?,
             Err(refusal) => Err(refusal),
         };
@@ -184,6 +188,10 @@ impl Engine {
         self.outgoing
             .extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal: outcome.err() })));
         Ok(())
+    }
+
+    fn lacks_history(&self) -> Result<bool> {
+        Ok(self.draft.store().gap(self.draft.partition())?.is_some())
     }
 
     /// Decides a command for a run that this owner is to keep moving.

@@ -48,6 +48,7 @@ impl Audit {
 impl Store {
     /// Rebuilds every run from its first event. Nothing may write to the store meanwhile.
     pub fn audit(&self, partitions: u16, audit: &mut Audit) -> Result<()> {
+        (audit.runs, audit.events) = (0, 0);
         let (mut live, mut timers, problems) = (0, 0, audit.problem_count);
         for entry in self.scan(RUNS, b"", None) {
             let Some((key, checkpoint)) = audit.attempt(None, entry.map_err(Into::into))? else {

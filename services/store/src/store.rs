@@ -9,6 +9,9 @@ use crate::error::{Result, damaged};
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
 use crate::{Activity, StoreError, group};
 
+/// A time and a run id, by which an index is ordered.
+type Timed = (Millis, String);
+
 pub struct Store {
     pub(crate) db: DB,
 }
@@ -56,9 +59,9 @@ impl Store {
     pub fn live_runs(
         &self,
         partition: u16,
-        after: Option<&(Millis, String)>,
+        after: Option<&Timed>,
         limit: usize,
-    ) -> Result<Vec<((Millis, String), Activity)>> {
+    ) -> Result<Vec<(Timed, Activity)>> {
         (self.index(keys::LIVE, partition, after).take(limit))
             .map(|entry| entry.and_then(|(run, value)| Ok((run, decode(&value)?))))
             .collect()
@@ -68,9 +71,9 @@ impl Store {
     pub fn timers(
         &self,
         partition: u16,
-        after: Option<&(Millis, String)>,
+        after: Option<&Timed>,
         limit: usize,
-    ) -> Result<Vec<(Millis, String)>> {
+    ) -> Result<Vec<Timed>> {
         self.index(keys::TIMERS, partition, after).take(limit).map(|entry| Ok(entry?.0)).collect()
     }
 
@@ -158,8 +161,8 @@ impl Store {
         &self,
         index: &[u8],
         partition: u16,
-        after: Option<&(Millis, String)>,
-    ) -> impl Iterator<Item = Result<((Millis, String), Box<[u8]>)>> + use<'_> {
+        after: Option<&Timed>,
+    ) -> impl Iterator<Item = Result<(Timed, Box<[u8]>)>> + use<'_> {
         let prefix = keys::in_partition(index, partition);
         let start =
             after.map(|(at_ms, id)| keys::after([&prefix[..], &keys::run(*at_ms, id)].concat()));

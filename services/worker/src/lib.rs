@@ -10,7 +10,7 @@ mod launch;
 mod pool;
 mod pools;
 mod process;
-mod protocol;
+pub mod protocol;
 
 pub use launch::{Permits, Site};
 pub use pools::Pools;

@@ -10,7 +10,7 @@ const MAX_MESSAGE_CHARS: usize = 4096;
 const SALVAGE_BYTES: usize = 128;
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Said {
+pub enum Said {
     Ready,
     /// Ready, but for a protocol that this Belay does not speak.
     Incompatible(String),
@@ -60,7 +60,7 @@ struct Line {
 }
 
 /// `is_cut` says that the line was too long, and that this is only its start.
-pub(crate) fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
+pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
     if !line.starts_with(b"{") {
         let start =

@@ -12,7 +12,9 @@ use crate::data_folder::DataFolder;
 use crate::{node, output, project};
 
 pub async fn verify(global: &Global, salvage: bool) -> Result<ExitCode> {
-    let audit = audit(global, salvage).await?;
+    let audit = audit(global, salvage).await;
+    belay_kafka::clients_closed().await;
+    let audit = audit?;
     if global.json {
         output::print_json(&audit)?;
     } else {

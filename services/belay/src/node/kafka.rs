@@ -57,8 +57,7 @@ pub(super) async fn start(
         if let Some(StoreError::Damaged(cause)) = damage {
             tracing::warn!("the store is damaged, so it is built again from the log: {cause}");
         }
-        let store =
-            Arc::new(tokio::task::block_in_place(|| partition::adopt_store(cluster, store))?);
+        let store = Arc::new(partition::adopt_store(cluster, store).await?);
         let waiters = Arc::new(Waiters::default());
         let caught_up =
             partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &crew)?;

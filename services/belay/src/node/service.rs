@@ -81,6 +81,7 @@ impl Service {
             worker.hand_back().await;
         }
         self.crew.stop().await;
+        belay_kafka::clients_closed().await;
     }
 }
 

@@ -5,6 +5,7 @@
 //! out of little. The count depends only on the data, so deciding again gives the same result.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
@@ -13,6 +14,7 @@ use cel::{Context, ExecutionError, IdedExpr, Value};
 
 use super::VARIABLES;
 use super::dialect::{call, node, resolve};
+use super::values::to_json;
 
 /// A unit is one value, or this many bytes of text.
 const MAX_UNITS: u64 = 5_000_000;
@@ -92,8 +94,13 @@ fn weight(value: &Value) -> u64 {
 fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
     spend(match (name.as_str(), operands) {
-        // Each pair is compared, which is far cheaper than a read.
-        ("distinct", [list]) => length(list).saturating_mul(weight(list)) / 16,
+        // Each item is compared with each one kept, and comparing is far cheaper than reading.
+        ("distinct", [list @ Value::List(items)]) => {
+            let texts = items.iter().map(|item| to_json(item).map(|json| json.to_string()));
+            let kept =
+                texts.collect::<Result<HashSet<_>, _>>().map_or(items.len(), |kept| kept.len());
+            weight(list).saturating_mul(kept as u64) / 16
+        }
         ("join", [list, separator]) => length(list) * length(separator) / BYTES_PER_UNIT,
         ("matches", [text, pattern]) => PATTERN_UNITS + weight(text) * weight(pattern),
         ("replace", [Value::String(text), Value::String(old), new, ..]) => {

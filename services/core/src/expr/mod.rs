@@ -16,6 +16,7 @@ use crate::Json;
 
 pub(crate) use dialect::knows_function;
 pub(crate) use scope::{Scope, VARIABLES};
+pub use template::render_text;
 pub(crate) use template::{Template, pointer_token};
 
 const MAX_SOURCE_BYTES: usize = 4096;

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Expression, Scope};
 use crate::Json;
+use crate::run::Flow;
 
 #[derive(Debug)]
 pub(crate) enum Template {
@@ -26,6 +27,12 @@ pub(crate) enum Piece {
 /// A key as it is written in a JSON pointer.
 pub(crate) fn pointer_token(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
+}
+
+/// One string as it would be filled in for a run `w:1` that has only its input so far.
+pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
+    let flow = Flow::new("w".into(), input);
+    Template::from_text(text)?.render(&Scope { run_id: "w:1".into(), flow: &flow, item: None })
 }
 
 impl Template {
@@ -152,15 +159,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::run::Flow;
 
     fn render(template: &str, input: Value) -> Result<Value, String> {
-        let flow = Flow::new("w".into(), input.into());
-        Template::from_text(template)?.render(&Scope {
-            run_id: "w:1".into(),
-            flow: &flow,
-            item: None,
-        })
+        render_text(template, input.into())
     }
 
     #[test]

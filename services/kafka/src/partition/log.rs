@@ -10,6 +10,7 @@ use rdkafka::{Message, Offset};
 
 use super::writer::PartitionWriter;
 use crate::cluster::Reader;
+use crate::disposal::Disposable;
 use crate::{Cluster, REQUEST_TIMEOUT, group};
 
 const ADVERTISE_EVERY: Duration = Duration::from_secs(1);
@@ -63,7 +64,7 @@ struct KafkaCursor {
     stream: Stream,
     reader: Reader,
     /// Sees past open transactions, which `reader` does not.
-    surveyor: Option<BaseConsumer>,
+    surveyor: Option<Disposable<BaseConsumer>>,
     advertised: (i64, Instant),
 }
 
@@ -96,7 +97,9 @@ impl Cursor for KafkaCursor {
             none => {
                 let mut config = cluster.client_config();
                 config.set("isolation.level", "read_uncommitted");
-                none.insert(cluster.create(config, DefaultConsumerContext)?)
+                none.insert(
+                    cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into(),
+                )
             }
         };
         while surveyor.poll(Duration::ZERO).is_some() {}

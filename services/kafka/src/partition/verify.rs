@@ -6,16 +6,20 @@ use anyhow::{Result, bail, ensure};
 use belay_orchestrator::replica::records::LogRecord;
 use belay_orchestrator::replica::{Read, Rebuild, SharedLog, Stream};
 use belay_store::{Audit, Store};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode;
+use tokio::task::block_in_place;
 
 use super::log::KafkaLog;
-use crate::{Cluster, REQUEST_TIMEOUT};
+use crate::{Cluster, REQUEST_TIMEOUT, patiently};
 
 /// The store itself if it is a copy of this log, and an empty one if it is of another log with the
 /// same name, is ahead of this one, or was never restored whole.
-pub fn adopt_store(cluster: &Cluster, store: Store) -> Result<Store> {
+pub async fn adopt_store(cluster: &Cluster, store: Store) -> Result<Store> {
     for log in super::logs(cluster) {
         let Some(position) = store.position(log.partition)? else { return Ok(store.start_over()?) };
-        if position.offset >= 0 && owner_at(&log, position.offset)? != Some(position.owner) {
+        let owner = patiently(async || block_in_place(|| owner_at(&log, position.offset)));
+        if position.offset >= 0 && owner.await? != Some(position.owner) {
             tracing::warn!("the data folder is not a copy of this log, so it is built again");
             return Ok(store.start_over()?);
         }
@@ -29,15 +33,13 @@ fn owner_at(log: &KafkaLog, wanted: i64) -> Result<Option<String>> {
     if events.end()? <= wanted {
         return Ok(None);
     }
-    Ok(match events.next(3 * REQUEST_TIMEOUT)? {
+    Ok(match events.next(REQUEST_TIMEOUT)? {
         Read::Record { offset, bytes } => match LogRecord::decode(&bytes) {
             Ok(LogRecord::Commit(commit)) if offset == wanted => Some(commit.owner),
             _ => None,
         },
         Read::End => None,
-        Read::Nothing => {
-            bail!("the brokers did not answer a read of {}", log.place(Stream::Events, wanted))
-        }
+        Read::Nothing => bail!(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut)),
     })
 }
 

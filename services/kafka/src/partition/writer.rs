@@ -102,6 +102,10 @@ impl Dealer {
 }
 
 impl Writer for PartitionWriter {
+    fn rest(&mut self) {
+        self.transactions.rest();
+    }
+
     fn begin(&mut self) -> Result<()> {
         for dealer in self.dealers.values_mut() {
             dealer.next_hand();

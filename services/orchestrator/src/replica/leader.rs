@@ -91,7 +91,7 @@ impl Log for Leader {
     }
 
     fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
-        let (mut messages, mut size) = (Vec::new(), 0);
+        let (mut messages, mut size, mut has_rested) = (Vec::new(), 0, false);
         let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
         while messages.len() < limit && size < BATCH_BYTES {
             match self.commands.next(patience)? {
@@ -103,6 +103,11 @@ impl Log for Leader {
                     patience = Duration::ZERO;
                 }
                 Read::End => {}
+                // A lone command is never kept waiting, and nor is a batch that is well filled.
+                Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_rested => {
+                    self.writer.rest();
+                    has_rested = true;
+                }
                 Read::Nothing => break,
             }
         }

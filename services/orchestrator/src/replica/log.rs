@@ -53,6 +53,8 @@ pub trait Cursor {
 
 /// After any error the outcome is unknown, and the writer must be dropped.
 pub trait Writer {
+    /// May wait a little, if a transaction now would come too soon after the last.
+    fn rest(&mut self) {}
     fn begin(&mut self) -> Result<()>;
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()>;
     /// Sends what is for workers and for users. Replies travel in the commit record instead.

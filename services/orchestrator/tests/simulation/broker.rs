@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use belay_core::{Control, RunLine, Task};
-use belay_orchestrator::Outgoing;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
+use belay_orchestrator::{Escalation, Outgoing};
 
 use crate::dice::Dice;
 
@@ -40,6 +40,7 @@ pub struct Transaction {
     pub tasks: Vec<Task>,
     pub controls: Vec<Control>,
     pub ended: Vec<RunLine>,
+    pub escalations: Vec<Escalation>,
 }
 
 /// None is an offset with nothing to read: a marker, or what was aborted or compacted.
@@ -101,9 +102,12 @@ impl Broker {
         }
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.hidden_from.iter().all(|from| from.get() == usize::MAX)
-            && self.landing.borrow().is_none()
+    /// The offset of the last commit record, if nothing is hidden or still to land.
+    pub fn settled_at(&self) -> Option<i64> {
+        let is_settled = self.hidden_from.iter().all(|from| from.get() == usize::MAX)
+            && self.landing.borrow().is_none();
+        let last = self.records(Stream::Events).borrow().iter().rposition(Option::is_some);
+        last.filter(|_| is_settled).map(|offset| offset as i64)
     }
 
     fn records(&self, stream: Stream) -> &RefCell<Records> {
@@ -232,6 +236,7 @@ impl Writer for Producer {
                 Outgoing::Task(task) => self.open.tasks.push(task.clone()),
                 Outgoing::Control(control) => self.open.controls.push(control.clone()),
                 Outgoing::Ended { line, .. } => self.open.ended.push(line.clone()),
+                Outgoing::Escalation(asked) => self.open.escalations.push(*asked.clone()),
                 other => panic!("nothing here should lead to {other:?}"),
             }
         }

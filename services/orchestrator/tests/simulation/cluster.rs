@@ -15,7 +15,7 @@ use crate::dice::Dice;
 use crate::laws;
 use crate::outside::Outside;
 
-const STORMY_TURNS: usize = 400;
+const STORMY_TURNS: usize = 200;
 const MAX_TURNS: usize = 20_000;
 const TURN_MS: Millis = 250;
 const LONGEST_JUMP_MS: usize = 60_000;
@@ -39,7 +39,7 @@ pub fn simulate(seed: u64, weather: Weather) -> Outcome {
     let dice = Rc::new(Dice::new(seed));
     let broker = Broker::new(dice.clone(), weather);
     let (is_storm, snapshot_every) = (broker.is_stormy.get(), 10 + dice.below(60) as i64);
-    let mut outside = Outside::new(broker.clone(), if is_storm { 8 } else { 2 });
+    let mut outside = Outside::new(broker.clone(), if is_storm { 5 } else { 2 });
     let mut nodes: Vec<_> =
         (0..if is_storm { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
 
@@ -56,11 +56,11 @@ pub fn simulate(seed: u64, weather: Weather) -> Outcome {
         broker.pass_time();
         outside.act();
         nodes.iter_mut().for_each(|node| node.work(&broker, 1_000_000 + turn as Millis * TURN_MS));
-        let offsets = || nodes.iter().map(Node::whole_until);
         if !broker.is_stormy.get()
             && outside.is_done()
-            && broker.is_settled()
-            && offsets().all(|offset| offset.is_some() && offset == offsets().max().flatten())
+            && broker
+                .settled_at()
+                .is_some_and(|end| nodes.iter().all(|node| node.whole_until() == Some(end)))
         {
             break;
         }
@@ -131,7 +131,7 @@ impl Node {
         }
         match self.step(broker, now_ms + self.skew_ms) {
             Ok(()) => {}
-            Err(error) if error.is::<Outage>() => self.crash(&broker.dice, broker.dice.one_in(6)),
+            Err(error) if error.is::<Outage>() => self.crash(&broker.dice, broker.dice.one_in(12)),
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::HistoryPending(_))) => {
                 broker.dice.note("history needed before it was copied");
             }

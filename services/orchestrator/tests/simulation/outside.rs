@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use belay_core::check::{SourceFile, Sources, check};
-use belay_core::{Attempt, Command, Order, Outcome, Plan, Report, Start, Task};
+use belay_core::{Answer, Attempt, Command, Order, Outcome, Plan, Report, Start, Task};
 use belay_orchestrator::replica::records::versioned;
-use belay_orchestrator::{Envelope, Message};
+use belay_orchestrator::{Envelope, Escalation, Message};
 use serde_json::json;
 
 use crate::broker::Broker;
@@ -138,6 +138,14 @@ impl Outside {
                     }
                 }
             }
+            // A run that is being cancelled or amended asks about a payment in doubt.
+            for Escalation { run_id, request, .. } in &transaction.escalations {
+                let n = request.original_input.value()["n"].as_i64().unwrap();
+                let answer = Answer::Output(json!({"n": n + 1}).into());
+                let request = Some(request.request_id.clone());
+                let resolve = Command::Resolve { request, answer, by: "user".into(), reason: None };
+                self.in_transit.push(Envelope::new(run_id.clone(), resolve));
+            }
             self.ended += transaction.ended.len();
             self.transactions_read += 1;
         }
@@ -151,7 +159,7 @@ impl Outside {
             broker.send_command(versioned(&Message::from(envelope.clone())));
             envelope
         };
-        let pace = if broker.is_stormy.get() { 30 } else { 2 };
+        let pace = if broker.is_stormy.get() { 15 } else { 2 };
         if self.started < self.tickets && dice.one_in(pace) {
             let (ticket, definition) = (self.started, PLAN.hash().to_owned());
             let input = json!({"id": ticket, "n": ticket * 10}).into();

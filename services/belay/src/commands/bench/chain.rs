@@ -35,7 +35,6 @@ pub fn sources(belay: &Path, settings: Option<SourceFile>, concurrency: u16) -> 
         settings,
         contracts: file(format!("contracts/{AGENT}.yaml"), contract),
         workflows: file(format!("workflows/{WORKFLOW}.yaml"), workflow),
-        ..Sources::default()
     }
 }
 

@@ -1,0 +1,52 @@
+"""Runs each benchmark for some rounds, and prints the median of each figure as a line of JSON."""
+
+import argparse
+import json
+import signal
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cluster
+import embedded
+import peers
+from rig import Figures, Rig
+
+PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
+    "side-by-side": peers.side_by_side,
+    "growth": embedded.growth,
+    "long-run": embedded.long_run,
+    "floors": cluster.floors,
+    "scale-out": cluster.scale_out,
+    "backlog": cluster.backlog,
+    "restore": cluster.restore,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="infra/bench/run", description=__doc__)
+    parser.add_argument("belay", type=Path, help="a release build")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--peers", type=Path, help="the peers' harness; it reads PEERS_DIR too")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+
+    for part in options.parts or PARTS:
+        rounds: dict[str, list[Figures]] = {}
+        with tempfile.TemporaryDirectory(prefix="belay-bench-") as folder:
+            harness = options.peers and options.peers.resolve()
+            rig = Rig(options.belay.resolve(), Path(folder), harness, options.rounds)
+            for name, figures in PARTS[part](rig):
+                print(f"  {name}: {json.dumps(figures)}", file=sys.stderr, flush=True)
+                rounds.setdefault(name, []).append(figures)
+        for name, each in rounds.items():
+            medians = {key: round(statistics.median(it[key] for it in each), 2) for key in each[0]}
+            print(json.dumps({"benchmark": name, "rounds": len(each)} | medians), flush=True)
+
+
+main()

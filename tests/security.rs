@@ -1,0 +1,65 @@
+//! Brokers that want TLS or a login, and the messages when that goes wrong.
+
+use serde_json::json;
+
+use crate::rig::Project;
+use crate::runs::counting;
+
+const PASSWORD: &str = "belay-secret";
+
+/// On the listener that the variable names, with its CA's files under `keys/`.
+fn project(listener: &str, settings: &str) -> Project {
+    let p = Project::on_listener(listener);
+    std::os::unix::fs::symlink(std::env::var("KAFKA_KEYS").unwrap(), p.path("keys")).unwrap();
+    p.write("password.txt", format!("\u{feff}{PASSWORD}\r\n"));
+    p.kafka_settings(settings);
+    counting(&p);
+    p
+}
+
+fn login(mechanism: &str, password: &str) -> String {
+    format!(
+        "tls.ca_file = 'keys/ca.pem'\nsasl = {{ mechanism = '{mechanism}', username = 'belay', password = {password} }}"
+    )
+}
+
+#[test]
+fn a_run_ends_over_mutual_tls_and_with_each_kind_of_login() {
+    let certificate = "tls = { ca_file = 'keys/ca.pem', certificate_file = 'keys/client.pem', key_file = 'keys/client.key' }";
+    let passed_through = "[kafka.properties]\nsecurity.protocol = 'sasl_ssl'\n'ssl.ca.location' = 'keys/ca.pem'\n\
+        sasl.mechanism = 'SCRAM-SHA-256'\nsasl.username = 'belay'\nsasl.password.env = 'BROKER_PASSWORD'\nlinger.ms = 1";
+    for (listener, settings) in [
+        ("KAFKA_TLS", certificate.to_owned()),
+        ("KAFKA_SASL", login("PLAIN", "{ env = 'BROKER_PASSWORD' }")),
+        ("KAFKA_SASL", login("SCRAM-SHA-512", "{ file = 'password.txt' }")),
+        ("KAFKA_SASL", passed_through.to_owned()),
+    ] {
+        let p = project(listener, &settings);
+        assert_eq!(p.run([json!({"id": 1})]).one()["output"]["n"], 3, "{settings}");
+        p.stop();
+    }
+}
+
+#[test]
+fn a_refusal_names_its_cause_and_never_the_secret() {
+    for (settings, expected) in [
+        (login("PLAIN", "{ env = 'PLANT_SECRET' }"), "refused the login"),
+        (login("SCRAM-SHA-256", "{ env = 'PLANT_SECRET' }"), "refused the login"),
+        (login("PLAIN", "{ env = 'UNSET' }"), "UNSET, which is not set"),
+        (login("PLAIN", "{ file = 'absent' }"), "absent, which cannot be read"),
+        (login("PLAIN", "'hidden'"), "belay.toml:5: a secret must not be in the project"),
+        ("tls.ca_file = 'keys/other-ca.pem'".to_owned(), "TLS with Kafka"),
+        ("tls.ca_file = 'absent.pem'".to_owned(), "`ca_file` under [kafka.tls]"),
+        ("properties.'sasl.password' = 'hidden'".to_owned(), "is a secret"),
+        ("properties.acks = 1".to_owned(), "whose guarantees rest on it"),
+        (
+            "properties.'no.such' = { env = 'PLANT_SECRET' }".to_owned(),
+            "librdkafka refuses `no.such`",
+        ),
+        (String::new(), "If that port needs TLS or a login"),
+    ] {
+        let reply = project("KAFKA_SASL", &settings).plain(&["serve"]);
+        reply.assert_refused(expected);
+        assert!(!reply.err.contains("hidden"), "{reply:?}");
+    }
+}

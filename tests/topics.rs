@@ -1,0 +1,101 @@
+//! A project's topics, as a Kafka client sees them.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use serde_json::Value;
+
+use crate::rig::{PATIENCE, Project, json_lines, until};
+
+pub fn client_config() -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", std::env::var("KAFKA").unwrap());
+    config
+}
+
+pub fn administer<T>(
+    request: impl AsyncFnOnce(&AdminClient<DefaultClientContext>, &AdminOptions) -> T,
+) -> T {
+    let admin = client_config().create().unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(request(&admin, &AdminOptions::new()))
+}
+
+impl Project {
+    pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let name = self.topic(name);
+        let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
+        let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
+        assert!(
+            administer(async |admin, options| admin.create_topics([&topic], options).await)
+                .unwrap()[0]
+                .is_ok()
+        );
+    }
+
+    /// Makes a log of one partition, with each record at the offset that it had.
+    pub fn load_topics(&self, records: &[Value]) {
+        let size = ("max.message.bytes", "4194304");
+        self.create_topic("snapshots", 1, &[size, ("cleanup.policy", "compact")]);
+        for topic in ["commands", "events"] {
+            self.create_topic(topic, 1, &[size, ("retention.ms", "-1")]);
+        }
+        let producer: BaseProducer =
+            client_config().set("transactional.id", self.topic("loader")).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        // The offset between two transactions is the marker that ends the first.
+        let follows = |a: &Value, b: &Value| {
+            a["topic"] == b["topic"]
+                && a["offset"].as_i64().map(|at| at + 1) == b["offset"].as_i64()
+        };
+        for transaction in records.chunk_by(follows) {
+            producer.begin_transaction().unwrap();
+            for record in transaction {
+                let topic = self.topic(record["topic"].as_str().unwrap());
+                let value = BASE64_STANDARD.decode(record["value"].as_str().unwrap()).unwrap();
+                let mut sent = BaseRecord::to(&topic).payload(&value);
+                sent.key = record["key"].as_str();
+                producer.send(sent).unwrap();
+            }
+            producer.commit_transaction(PATIENCE).unwrap();
+        }
+    }
+
+    pub fn kcat(&self, topic: &str) -> Command {
+        let mut kcat = Command::new("kcat");
+        kcat.args(["-b", &std::env::var("KAFKA").unwrap(), "-t", &self.topic(topic)]);
+        kcat
+    }
+
+    /// One record for each line.
+    pub fn produce(&self, topic: &str, flags: &[&str], lines: &[u8]) {
+        let mut kcat =
+            self.kcat(topic).arg("-P").args(flags).stdin(Stdio::piped()).spawn().unwrap();
+        kcat.stdin.take().unwrap().write_all(lines).unwrap();
+        assert!(kcat.wait().unwrap().success());
+    }
+
+    /// All that is committed to the topic, once that is at least `count` records.
+    pub fn consume(&self, topic: &str, count: usize) -> Vec<Value> {
+        let mut records = Vec::new();
+        until(|| {
+            let read = self
+                .kcat(topic)
+                .args([
+                    "-Ceq",
+                    "-X",
+                    "isolation.level=read_committed",
+                    "-X",
+                    "fetch.wait.max.ms=20",
+                ])
+                .output();
+            records = json_lines(&String::from_utf8(read.unwrap().stdout).unwrap());
+            records.len() >= count
+        });
+        records
+    }
+}
