@@ -145,9 +145,10 @@ fn any_kafka_client_can_serve_a_contract_that_has_no_run() {
         p.produce(
             "commands",
             &["-k", run_id, "-X", "partitioner=murmur2_random"],
-            format!("nonsense\n{record}\n{record}").as_bytes(),
+            format!("nonsense\n{{\"version\": 2}}\n{record}\n{record}").as_bytes(),
         );
     }
+    assert!(p.consume("rejected", 8).iter().any(|record| record["original"] == "nonsense"));
     assert_each_once(&p.consume("w.out", 4), 4);
 }
 
@@ -238,4 +239,38 @@ fn a_record_past_a_limit_fails_alone() {
     p.produce("w.in", &["-p", "0"], records.join("\n").as_bytes());
     assert_each_once(&p.consume("w.out", 1), 1);
     assert_eq!(each(&p.consume("rejected", 3), "/error/code"), json!([913, 913, 901]));
+}
+
+#[test]
+fn snapshots_that_were_deleted_and_begun_again_are_not_trusted() {
+    let p = Project::on_kafka();
+    p.kafka_settings("snapshot_every = 10");
+    counting(&p);
+    p.run((0..6).map(|id| json!({"id": id})));
+    p.stop();
+    let topic = p.topic("snapshots");
+    assert!(
+        administer(async |admin, options| admin.delete_topics(&[&topic], options).await).unwrap()
+            [0]
+        .is_ok()
+    );
+    p.run((6..12).map(|id| json!({"id": id})));
+    p.stop();
+    std::fs::remove_dir_all(p.path(".belay")).unwrap();
+    assert_eq!((p.run((0..12).map(|id| json!({"id": id}))).code, p.calls().len()), (0, 36));
+    assert_eq!(p.belay(&["verify"]).code, 0);
+}
+
+#[test]
+fn a_wide_fan_out_of_large_inputs_is_spread_over_many_transactions() {
+    let p = Project::on_kafka();
+    p.agent("a", "count", json!({"run": {"concurrency": 8}}));
+    let each_item = json!({"call": "a", "input": {"n": "${item}", "text": "${input.text}"}});
+    p.chain(&[json!({"for_each": "${lists.range(12)}", "do": each_item})]);
+    let lines = p.run((0..4).map(|id| json!({"id": id, "text": "x".repeat(800_000)}))).lines();
+    assert_eq!(each(&lines, "/output/11/n"), json!([12, 12, 12, 12]));
+    let events = p.belay(&["events", "w:0"]).lines();
+    let before_any_result = events.iter().take_while(|event| event["type"] != "StepSucceeded");
+    let first_decision = before_any_result.filter(|event| event["at_ms"] == events[0]["at_ms"]);
+    assert_eq!(first_decision.filter(|event| event["type"] == "AttemptStarted").count(), 9);
 }

@@ -4,9 +4,8 @@
 use belay_core::avro::EVENTS;
 use belay_core::units::{Duration, Size};
 use belay_core::{Control, Outcome, Run, Task};
-use belay_orchestrator::replica::records::{
-    CommandRecord, LogRecord, SNAPSHOTS, read_versioned, versioned,
-};
+use belay_orchestrator::replica::command;
+use belay_orchestrator::replica::records::{LogRecord, SNAPSHOTS, read_versioned, versioned};
 use belay_records::{Field, Kind, Options};
 use belay_worker::protocol::{self, Said};
 use serde_json::{Value, json};
@@ -74,13 +73,12 @@ fn framing(bytes: &[u8]) {
     }
     let _ =
         (read_versioned::<Task>(bytes, String::new), read_versioned::<Control>(bytes, String::new));
-    if let Ok(Some(CommandRecord(message))) = read_versioned(bytes, String::new) {
-        let again = read_versioned::<CommandRecord>(&versioned(&message), String::new);
-        assert!(matches!(again, Ok(Some(_))));
+    if let Ok(message) = command::read(bytes, usize::MAX) {
+        assert!(command::read(&versioned(&message), usize::MAX).is_ok());
     }
 }
 
-/// A user's file gives its records in the order of its lines.
+/// A user's file gives its sound records in the order of its lines.
 fn table(bytes: &[u8]) {
     let fields = [("text", Kind::Text), ("n", Kind::Number), ("ok", Kind::Boolean)];
     let fields = fields.map(|(name, kind)| Field::new(name, kind, false)).into();
@@ -88,7 +86,11 @@ fn table(bytes: &[u8]) {
         std::io::Cursor::new(bytes.to_vec()),
         &Options { fields, ..Options::default() },
     );
-    let lines = records.into_iter().flatten().map_while(Result::ok).map(|record| record.line);
+    let lines = records
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .filter_map(|record| record.value.is_ok().then_some(record.line));
     assert!(lines.is_sorted());
 }
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rig import Figures, Rig
 
@@ -65,7 +66,7 @@ def long_run(rig: Rig) -> Iterator[tuple[str, Figures]]:
             {"target": "done"},
         ],
     }
-    states = [loop, {"name": "done", "end": "succeeded"}]
+    states: list[dict[str, Any]] = [loop, {"name": "done", "end": "succeeded"}]
     rig.define(states, {"command": rig.step_agent(), "pool": 1}, max_steps=2 * LONG_RUN_STEPS)
     for _ in range(rig.rounds):
         command: list[str | Path] = [rig.belay, "--json", "--project", rig.folder]

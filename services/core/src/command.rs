@@ -3,10 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::failure::shorten;
 use crate::json::digest;
 use crate::{Code, Json, Report, StepError};
 
 const MAX_ID_BYTES: usize = 200;
+const MAX_REFUSAL_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -83,6 +85,20 @@ impl Start {
             )));
         }
         Ok(format!("{workflow}:{id}"))
+    }
+}
+
+impl Refusal {
+    /// Cut to size, since it may quote the command.
+    pub fn bounded(self) -> Self {
+        match self {
+            Self::NoSuchRun(run_id) => Self::NoSuchRun(shorten(run_id, MAX_REFUSAL_BYTES)),
+            Self::Rejected(error) => Self::Rejected(StepError {
+                message: shorten(error.message, MAX_REFUSAL_BYTES),
+                ..error
+            }),
+            Self::NotAllowed(cause) => Self::NotAllowed(shorten(cause, MAX_REFUSAL_BYTES)),
+        }
     }
 }
 

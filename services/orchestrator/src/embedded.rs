@@ -63,7 +63,12 @@ impl Log for EmbeddedLog {
         Ok(goes_on.then_some(messages))
     }
 
-    fn commit(&mut self, draft: &mut Draft, outgoing: &[Outgoing]) -> Result<Option<Durability>> {
+    fn commit(
+        &mut self,
+        draft: &mut Draft,
+        outgoing: &[Outgoing],
+        _: usize,
+    ) -> Result<Option<Durability>> {
         for outgoing in outgoing {
             let Outgoing::Escalation(escalation) = outgoing else { continue };
             let id = format!("{}/{}", escalation.run_id, escalation.request.request_id);

@@ -1,5 +1,6 @@
 //! The owner of one partition's runs.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,8 @@ use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms
 
 /// Of messages, and again of timers, in one commit.
 const BATCH_LIMIT: usize = 512;
+/// Of their events and tasks. A commit that took too long would fail again each time that it was tried.
+const BATCH_BYTES: usize = 8 << 20;
 /// Bounds how late a timer fires after the clock jumps.
 const LONGEST_PATIENCE_MS: Millis = 100;
 
@@ -42,7 +45,10 @@ pub struct Engine {
     runs_in_flight: isize,
     leases: Leases,
     circuits: Circuits,
+    /// Received, and left for the next batch.
+    unhandled: VecDeque<Message>,
     outgoing: Vec<Outgoing>,
+    task_bytes: usize,
     now_ms: Millis,
     max_value_bytes: usize,
 }
@@ -68,7 +74,9 @@ impl Engine {
             runs_in_flight: 0,
             leases: Leases::default(),
             circuits: Circuits::default(),
+            unhandled: VecDeque::new(),
             outgoing: Vec::new(),
+            task_bytes: 0,
             now_ms: clock(),
             max_value_bytes: log.max_value_bytes(),
         };
@@ -113,37 +121,65 @@ impl Engine {
     /// Returns false if the log says to stop.
     pub fn tick(&mut self, log: &mut dyn Log, clock: &dyn Fn() -> Millis) -> Result<bool> {
         self.timers.refill(&self.draft)?;
-        let patience = self.timers.next_due_ms().saturating_sub(clock());
-        let patience = Duration::from_millis(patience.clamp(0, LONGEST_PATIENCE_MS) as u64);
-        let Some(messages) = log.receive(patience, BATCH_LIMIT)? else { return Ok(false) };
+        if self.unhandled.is_empty() {
+            let patience = self.timers.next_due_ms().saturating_sub(clock());
+            let patience = Duration::from_millis(patience.clamp(0, LONGEST_PATIENCE_MS) as u64);
+            let Some(messages) = log.receive(patience, BATCH_LIMIT)? else { return Ok(false) };
+            self.unhandled = messages.into();
+        }
         let now_ms = clock();
         self.now_ms = now_ms;
-        for message in messages {
+        while self.batch_bytes() < BATCH_BYTES
+            && let Some(message) = self.unhandled.pop_front()
+        {
             match message {
                 Message::Define(definition) => Plans::define(definition, &mut self.draft)?,
                 Message::Run(envelope) => self.handle(*envelope)?,
+                Message::Unreadable { source, cause, original } => {
+                    let line = RunLine::rejected(None, &source, Code::InvalidInput.error(cause));
+                    self.outgoing.push(Outgoing::Rejected { line, original });
+                }
             }
         }
-        if self.leases.any_overdue(now_ms)
-            && let Some(heard_until_ms) = log.heard_until(now_ms)?
+        // A heartbeat or an answer may be among the messages that are left.
+        if self.unhandled.is_empty() {
+            self.keep_time(log)?;
+        }
+        self.commit(log)?;
+        let is_due = self.timers.next_due_ms() <= now_ms || !self.unhandled.is_empty();
+        self.waiters.set_idle(self.runs_in_flight == 0 && !is_due);
+        Ok(true)
+    }
+
+    /// Ends the leases and fires the timers that are due.
+    fn keep_time(&mut self, log: &mut dyn Log) -> Result<()> {
+        if self.leases.any_overdue(self.now_ms)
+            && let Some(heard_until_ms) = log.heard_until(self.now_ms)?
         {
             for lost in self.leases.expire(heard_until_ms) {
                 self.handle(lost.into())?;
             }
         }
-        if log.has_caught_up() {
-            for run_id in self.timers.take_due(now_ms, BATCH_LIMIT) {
-                self.handle(Envelope::new(run_id, Command::Wake))?;
-            }
+        let budget = self.batch_bytes() + BATCH_BYTES;
+        for _ in 0..BATCH_LIMIT {
+            let has_room = log.has_caught_up() && self.batch_bytes() < budget;
+            let Some(run_id) = has_room.then(|| self.timers.take_due(self.now_ms)).flatten() else {
+                break;
+            };
+            self.handle(Envelope::new(run_id, Command::Wake))?;
         }
-        self.commit(log)?;
-        self.waiters.set_idle(self.runs_in_flight == 0 && self.timers.next_due_ms() > now_ms);
-        Ok(true)
+        Ok(())
+    }
+
+    /// A retry has small events, and yet sends its whole input again.
+    fn batch_bytes(&self) -> usize {
+        self.draft.staged_bytes() + self.task_bytes
     }
 
     fn commit(&mut self, log: &mut dyn Log) -> Result<()> {
         let (outgoing, began) = (std::mem::take(&mut self.outgoing), Instant::now());
-        if let Some(durability) = log.commit(&mut self.draft, &outgoing)? {
+        self.task_bytes = 0;
+        if let Some(durability) = log.commit(&mut self.draft, &outgoing, self.unhandled.len())? {
             // First, so that whoever gets a reply sees the work that the command began.
             self.waiters.set_idle(false);
             let replies = outgoing.iter().filter_map(Outgoing::as_reply);
@@ -182,11 +218,12 @@ impl Engine {
             (&outcome, start)
         {
             let line = RunLine::rejected(Some(run_id), &source, error.clone());
-            let original = original.unwrap_or_else(|| input.text().to_owned());
+            let original = original.unwrap_or_else(|| input.text().to_owned()).into_bytes();
             self.outgoing.push(Outgoing::Rejected { line, original });
         }
-        self.outgoing
-            .extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal: outcome.err() })));
+        self.outgoing.extend(reply_to.map(|token| {
+            Outgoing::Reply(Reply { token, refusal: outcome.err().map(Refusal::bounded) })
+        }));
         Ok(())
     }
 
@@ -239,7 +276,10 @@ impl Engine {
 
     fn stage(&mut self, effect: Effect) {
         self.outgoing.push(match effect {
-            Effect::Send(task) => Outgoing::Task(task),
+            Effect::Send(task) => {
+                self.task_bytes += task.input.text().len() + task.checkpoint.text().len();
+                Outgoing::Task(task)
+            }
             Effect::Tell(control) => Outgoing::Control(control),
             Effect::Publish { workflow, line } => Outgoing::Ended { workflow, line },
             Effect::Escalate { run_id, request } => Outgoing::Escalation(Box::new(Escalation {

@@ -29,11 +29,12 @@ pub trait Log {
     }
 
     /// Commits the draft's events and what follows from them, all or nothing, together with the
-    /// fact that the messages received so far are done. Says how the store is then to be written.
+    /// fact that the messages received so far are done, but for the last `unhandled`. Says how the store is then to be written.
     fn commit(
         &mut self,
         draft: &mut Draft,
         outgoing: &[Outgoing],
+        unhandled: usize,
     ) -> anyhow::Result<Option<Durability>>;
 
     /// Hands on what did not travel with the commit. Called once the store is written.
@@ -46,6 +47,13 @@ pub enum Message {
     /// Sent to every partition before any start that names it.
     Define(Json),
     Run(Box<Envelope>),
+    /// What stood in the place of a command. It is rejected, so that it is neither obeyed nor lost.
+    #[serde(skip)]
+    Unreadable {
+        source: String,
+        cause: String,
+        original: Vec<u8>,
+    },
 }
 
 /// A command on its way to the owner of its run.
@@ -91,7 +99,7 @@ pub enum Outgoing {
     Control(Control),
     Escalation(Box<Escalation>),
     Ended { workflow: String, line: RunLine },
-    Rejected { line: RunLine, original: String },
+    Rejected { line: RunLine, original: Vec<u8> },
     Reply(Reply),
 }
 

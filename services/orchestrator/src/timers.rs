@@ -56,9 +56,8 @@ impl Timers {
         self.soonest.first().or(self.horizon.as_ref()).map_or(Millis::MAX, |(due_ms, _)| *due_ms)
     }
 
-    pub fn take_due(&mut self, now_ms: Millis, limit: usize) -> Vec<String> {
-        let is_due = |timers: &Self| timers.soonest.first().is_some_and(|first| first.0 <= now_ms);
-        let next = || is_due(self).then(|| self.soonest.pop_first()).flatten();
-        std::iter::from_fn(next).take(limit).map(|(_, run_id)| run_id).collect()
+    pub fn take_due(&mut self, now_ms: Millis) -> Option<String> {
+        self.soonest.first().filter(|(due_ms, _)| *due_ms <= now_ms)?;
+        self.soonest.pop_first().map(|(_, run_id)| run_id)
     }
 }

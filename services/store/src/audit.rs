@@ -133,6 +133,9 @@ impl Store {
             let timer = due_ms.map(|due_ms| self.db.get(keys::timer(partition, due_ms, run_id)));
             is_indexed = listed == activity && timer.transpose()? != Some(None);
             if is_indexed {
+                if activity.is_some() && self.definition(partition, &run.definition)?.is_none() {
+                    return Err(damaged("the workflow that it started with is missing"));
+                }
                 break;
             }
         }
@@ -160,6 +163,7 @@ mod tests {
     fn store(source: &str) -> Arc<Store> {
         let store = Arc::new(Store::in_memory().unwrap());
         let mut draft = Draft::new(store.clone(), 0);
+        draft.define("d", Json::null());
         let (workflow, definition, digest) = ("w".into(), "d".into(), "x".into());
         let started = Fact::RunStarted {
             workflow,
@@ -194,6 +198,7 @@ mod tests {
             (EVENTS, keys::events(7, "w:1", 3), Some(vec![9; 3]), "schema"),
             (RUNS, keys::run(7, "w:1"), Some(other_checkpoint), "its checkpoint is not"),
             (RUNS, keys::run(7, "w:1"), None, "has 3 events, and its runs 0"),
+            (INDEXES, keys::definition(0, "d"), None, "that it started with is missing"),
             (IDS, b"w:1".to_vec(), None, "an index does not list it"),
             (INDEXES, keys::timer(0, 0, "w:1"), None, "an index does not list it"),
             (INDEXES, keys::timer(0, 5, "w:1"), Some(vec![]), "has 2 timers"),

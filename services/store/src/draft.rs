@@ -37,6 +37,7 @@ pub struct Draft {
     runs: HashMap<String, Box<Slot>>,
     cached_bytes: usize,
     changed: Vec<String>,
+    staged_bytes: usize,
     definitions: Vec<(String, Json)>,
     batch: WriteBatch,
 }
@@ -59,7 +60,16 @@ struct Slot {
 impl Draft {
     pub fn new(store: Arc<Store>, partition: u16) -> Self {
         let (runs, changed, definitions, batch) = Default::default();
-        Self { store, partition, runs, cached_bytes: 0, changed, definitions, batch }
+        Self {
+            store,
+            partition,
+            runs,
+            cached_bytes: 0,
+            changed,
+            staged_bytes: 0,
+            definitions,
+            batch,
+        }
     }
 
     pub fn store(&self) -> &Store {
@@ -126,7 +136,9 @@ impl Draft {
         let Some(slot) = self.runs.get_mut(id) else { return };
         slot.run = run;
         if changes {
+            self.staged_bytes -= slot.staged.bytes.len();
             f(slot);
+            self.staged_bytes += slot.staged.bytes.len();
             if !std::mem::replace(&mut slot.is_changed, true) {
                 self.changed.push(id.to_owned());
             }
@@ -145,6 +157,11 @@ impl Draft {
             Some((_, definition)) => Ok(Some(definition.clone())),
             None => self.store.definition(self.partition, hash),
         }
+    }
+
+    /// Of the events.
+    pub fn staged_bytes(&self) -> usize {
+        self.staged_bytes
     }
 
     pub fn is_empty(&self) -> bool {
@@ -223,6 +240,7 @@ impl Draft {
             }
         }
         self.definitions.clear();
+        self.staged_bytes = 0;
         Ok(events)
     }
 }

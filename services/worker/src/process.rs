@@ -21,6 +21,8 @@ const PIPE_GRACE: Duration = Duration::from_secs(1);
 
 pub(crate) enum News {
     Said(Said),
+    /// These were not written, since their permits had run out.
+    Unsent(Vec<Attempt>),
     /// It is gone, with all that it started. Nothing follows.
     Gone(StepError),
 }
@@ -38,6 +40,7 @@ pub(crate) struct Process {
 }
 
 /// Who a process is, and where its news goes.
+#[derive(Clone)]
 pub(crate) struct Reporter {
     pub agent: String,
     pub serial: u64,
@@ -97,7 +100,7 @@ async fn watch(
         return Code::Crashed.error("the agent's pipes could not be opened");
     };
     let keeper = Pid::from_raw(keeper as i32);
-    let writer = tokio::spawn(write_calls(stdin, calls, reporter.permits.clone(), end.clone()));
+    let writer = tokio::spawn(write_calls(stdin, calls, reporter.clone()));
     let (mut cause, mut log) = (Code::Crashed.error("the agent was killed"), VecDeque::new());
     let read_all = async {
         tokio::join!(
@@ -136,15 +139,13 @@ async fn watch(
 async fn write_calls(
     mut stdin: ChildStdin,
     mut calls: mpsc::UnboundedReceiver<Calls>,
-    permits: Option<Permits>,
-    end: CancellationToken,
+    reporter: Reporter,
 ) {
     while let Some(Calls { lines, attempts }) = calls.recv().await {
         // The pool has asked already, but this process may have been frozen since.
-        if permits.as_ref().is_some_and(|permits| !permits.allow(&attempts)) {
-            return end.cancel();
-        }
-        if stdin.write_all(&lines).await.is_err() {
+        if reporter.permits.as_ref().is_some_and(|permits| !permits.allow(&attempts)) {
+            let _ = reporter.news.send((reporter.serial, News::Unsent(attempts))).await;
+        } else if stdin.write_all(&lines).await.is_err() {
             return;
         }
     }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::node::{Error, NewRun, Node};
 
 pub const MAX_PAGE: usize = 500;
+const MAX_SOURCE_CHARS: usize = 1024;
 
 type Shared = State<Arc<Node>>;
 type Answered = Result<Response, Error>;
@@ -106,6 +107,7 @@ async fn start(
     body: Bytes,
 ) -> Answered {
     let (until, source) = (manner.until(), manner.source.unwrap_or_else(|| "http".to_owned()));
+    let source: String = source.chars().take(MAX_SOURCE_CHARS).collect();
     let key =
         manner.key.or_else(|| Some(headers.get("idempotency-key")?.to_str().ok()?.to_owned()));
     let line = match serde_json::from_slice(&body) {

@@ -29,6 +29,9 @@ use crate::project;
 /// After this, an input that Kafka has is reported as running without the orchestrator's word.
 const KAFKA_REPLY_TIME: Duration = Duration::from_secs(10);
 
+/// Well above the longest name of a workflow with the longest id.
+const MAX_RUN_ID_BYTES: usize = 1024;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -222,6 +225,9 @@ impl Node {
         command: Command,
         until: Until,
     ) -> Result<RunLine, Error> {
+        if run_id.len() > MAX_RUN_ID_BYTES {
+            return Err(Refusal::NoSuchRun(run_id.to_owned()).bounded().into());
+        }
         let fits = Json::of(&command).within(self.max_value_bytes());
         fits.map_err(|cause| Error::Refused(format!("the command {cause}")))?;
         Ok(self.ask(run_id, command, until).await??)

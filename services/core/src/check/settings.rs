@@ -2,7 +2,7 @@
 
 use super::diagnostic::explain;
 use super::{Diagnostic, SourceFile, check_name};
-use crate::spec::{AlertKind, Settings};
+use crate::spec::{AlertKind, SECRET_ENDINGS, Settings};
 
 pub(super) fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
     let mut report = |offset: usize, cause: String, fix: String| {
@@ -11,7 +11,9 @@ pub(super) fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
         let mut mistake =
             Diagnostic::new(file, (before.matches('\n').count() + 1, column), cause, fix);
         // The line may hold the very secret that should not be there.
-        if mistake.cause.contains("secret") || mistake.snippet.contains("password") {
+        if mistake.cause.contains("secret")
+            || SECRET_ENDINGS.iter().any(|end| mistake.snippet.contains(end))
+        {
             mistake.snippet.clear();
         }
         found.push(mistake);

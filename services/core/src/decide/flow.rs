@@ -45,7 +45,7 @@ impl Decider<'_> {
         if flow.entered >= max_steps {
             let cause = format!("the run has entered {max_steps} states, which is its `max_steps`");
             self.get_stuck(step, Code::BudgetExceeded.error(cause));
-        } else if self.states_left > 0 {
+        } else if self.states_left > 0 && self.bytes_left > 0 {
             self.states_left -= 1;
             self.emit(step, Fact::StateEntered { step, state: state.to_owned(), error });
         }

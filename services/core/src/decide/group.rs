@@ -84,6 +84,7 @@ impl<'a> Decider<'a> {
             let in_order = (0..count).map(|index| outputs[index.to_string().as_str()].clone());
             self.succeed(step, in_order.collect::<Value>().into());
         } else if group.opened < count
+            && (self.bytes_left > 0 || at_work == 0)
             && (at_work < max_parallel || at_work - self.escalated_items(step) < max_parallel)
         {
             self.open(step, Some(group.opened.to_string()));

@@ -32,6 +32,10 @@ use crate::{
 /// States entered in one decision. A loop that calls nothing then lets other runs have a turn.
 const STATES_PER_DECISION: u32 = 1000;
 
+/// Inputs made in one decision, in values of the largest size. One commit must hold them all, so
+/// past this a `for_each` opens its next items later.
+const LARGEST_VALUES_PER_DECISION: usize = 8;
+
 /// All that a decision may know beyond the run and its plan.
 pub trait World {
     fn now_ms(&self) -> Millis;
@@ -102,8 +106,10 @@ pub fn decide(
         (None, _) => return Err(Refusal::NoSuchRun(run_id.to_owned())),
     };
     let (touched, states_left) = (BTreeSet::new(), STATES_PER_DECISION);
-    let now_ms = world.now_ms();
-    let mut decider = Decider { run, plan, world, now_ms, decision, touched, states_left };
+    let (now_ms, bytes_left) =
+        (world.now_ms(), LARGEST_VALUES_PER_DECISION * world.max_value_bytes());
+    let mut decider =
+        Decider { run, plan, world, now_ms, decision, touched, states_left, bytes_left };
     decider.obey(command)?;
     Ok(decider.finish())
 }
@@ -149,6 +155,7 @@ struct Decider<'a> {
     /// Steps to nudge, parents first: a join that is already lost then starts no more branches.
     touched: BTreeSet<StepId>,
     states_left: u32,
+    bytes_left: usize,
 }
 
 impl Decider<'_> {

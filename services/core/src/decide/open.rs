@@ -31,6 +31,11 @@ impl Decider<'_> {
             (_, Some(Fact::StepOpened { work: before, .. })) => (before, None),
             (work, _) => (work, None),
         };
+        if let Work::Call { input, .. } | Work::Child { input, .. } | Work::Group { items: input } =
+            &work
+        {
+            self.bytes_left = self.bytes_left.saturating_sub(input.text().len());
+        }
         let (step, optional) = (self.run.next_step, action.optional);
         self.emit(parent, Fact::StepOpened { step, parent, branch, optional, work });
         self.touched.insert(step);

@@ -22,10 +22,16 @@ const BYTES_PER_UNIT: u64 = 16;
 
 const READ: &str = "@read";
 const TURNS: &str = "@turns";
+const SIZE: &str = "@size";
 const METHOD: &str = "@method";
-const COSTLY_METHODS: [&str; 5] = ["distinct", "join", "matches", "replace", "split"];
-/// Compiling a pattern.
-const PATTERN_UNITS: u64 = 200;
+const COSTLY_METHODS: [&str; 7] =
+    ["distinct", "indexOf", "join", "lastIndexOf", "matches", "replace", "split"];
+/// These are paid for by what they give.
+const GROWING_FUNCTIONS: [&str; 5] = ["format", "lists.range", "quote", "range", "strings.quote"];
+/// Compiling a pattern, and again each repetition that it counts out.
+const PATTERN_UNITS: u64 = 100;
+/// For work that only compares or counts bytes.
+const SCANNED_BYTES_PER_UNIT: u64 = 1024;
 
 thread_local! {
     static SPENT: Cell<u64> = const { Cell::new(0) };
@@ -54,7 +60,12 @@ pub(super) fn add_functions(context: &mut Context) {
         spend(length(&range).saturating_mul(units_each as u64));
         Ok(range)
     };
+    let size = |size: i64| {
+        spend(size as u64 / SCANNED_BYTES_PER_UNIT);
+        size
+    };
     let added = [
+        context.add_function(SIZE, size),
         context.add_function(READ, read),
         context.add_function(TURNS, turns),
         context.add_function(METHOD, costly_method),
@@ -102,7 +113,13 @@ fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
             weight(list).saturating_mul(kept as u64) / 16
         }
         ("join", [list, separator]) => length(list) * length(separator) / BYTES_PER_UNIT,
-        ("matches", [text, pattern]) => PATTERN_UNITS + weight(text) * weight(pattern),
+        ("indexOf" | "lastIndexOf", [text, sought, ..]) => {
+            length(text) * length(sought) / SCANNED_BYTES_PER_UNIT
+        }
+        ("matches", [text, Value::String(pattern)]) => {
+            let states = repetitions(pattern) + pattern.len() as u64 / BYTES_PER_UNIT + 1;
+            (PATTERN_UNITS + weight(text)).saturating_mul(states)
+        }
         ("replace", [Value::String(text), Value::String(old), new, ..]) => {
             text.matches(old.as_str()).count() as u64 * length(new) / BYTES_PER_UNIT
         }
@@ -118,6 +135,17 @@ fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(operands.to_vec()))
 }
 
+/// The sum of the counts in a pattern's braces.
+fn repetitions(pattern: &str) -> u64 {
+    let counts = pattern.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+    counts
+        .filter_map(|(count, _)| {
+            count.trim_end_matches(',').rsplit(',').next()?.parse::<u32>().ok()
+        })
+        .map(u64::from)
+        .sum()
+}
+
 pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
     visit(&mut tree, &mut VARIABLES.map(str::to_owned).into(), true);
     tree
@@ -126,7 +154,7 @@ pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
 /// Returns what the tree costs whatever the data. Only what `is_used` whole is paid for as read:
 /// taking a field, an item or the size of a value does not touch the rest of it.
 fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64 {
-    let (mut units, mut is_read) = (1, false);
+    let (mut units, mut is_read, mut payment) = (1, false, None);
     match &mut tree.expr {
         Expr::Ident(name) => is_read = variables.contains(name),
         Expr::Literal(LiteralValue::String(text)) => units += text.len() as u64 / BYTES_PER_UNIT,
@@ -138,7 +166,11 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
         Expr::Call(invoked) => {
             let name = invoked.func_name.as_str();
             let takes_a_part = [operators::INDEX, "size"].contains(&name);
-            is_read = [operators::INDEX, "range", "lists.range"].contains(&name);
+            is_read = name == operators::INDEX;
+            payment = GROWING_FUNCTIONS
+                .contains(&name)
+                .then_some(READ)
+                .or((name == "size").then_some(SIZE));
             let operands = invoked.target.as_deref_mut().into_iter().chain(&mut invoked.args);
             for (index, operand) in operands.enumerate() {
                 let is_path = matches!(operand.expr, Expr::Ident(_) | Expr::Select(_));
@@ -177,13 +209,8 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
         }
         _ => {}
     }
-    let is_call = matches!(tree.expr, Expr::Call(_));
-    if is_read && (is_used || is_call && !is_index(tree)) {
-        *tree = call(READ, vec![std::mem::take(tree)]);
+    if let Some(payment) = payment.or((is_read && is_used).then_some(READ)) {
+        *tree = call(payment, vec![std::mem::take(tree)]);
     }
     units
-}
-
-fn is_index(tree: &IdedExpr) -> bool {
-    matches!(&tree.expr, Expr::Call(call) if call.func_name == operators::INDEX)
 }

@@ -213,6 +213,9 @@ mod tests {
             "${input.text.replace('x', input.text)}",
             "${input.items.map(i, '').join(input.text)}",
             "${lists.range(100000).distinct()}",
+            "${input.text.indexOf(input.text.substring(9) + 'y')}",
+            "${input.text.matches('x{1,500}y')}",
+            &format!("${{{}input.text{}}}", "'%x'.format([".repeat(8), "])".repeat(8)),
             &doubling,
         ] {
             let fault = render(template, input.clone()).unwrap_err();

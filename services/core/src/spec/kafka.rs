@@ -34,7 +34,7 @@ const RESERVED: [&str; 21] = [
     "request.required.acks",
     "transactional.id",
 ];
-const SECRET_ENDINGS: [&str; 6] =
+pub(crate) const SECRET_ENDINGS: [&str; 6] =
     ["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas.config"];
 const SECRET_FORMS: &str = r#"write { env = "VARIABLE" } or { file = "PATH" }"#;
 

@@ -34,7 +34,7 @@ pub fn start(
         store: store.clone(),
         waiters: waiters.clone(),
         max_value_bytes: MAX_VALUE_BYTES,
-        max_checkpoint_bytes: MAX_RECORD_BYTES * 3 / 4,
+        max_record_bytes: MAX_RECORD_BYTES * 3 / 4,
         snapshot_every: cluster.settings.snapshot_every.into(),
     };
     let (placement, mut caught_up, mut whole) = (Placement::new(cluster), vec![], vec![]);

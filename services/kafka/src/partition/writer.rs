@@ -15,7 +15,7 @@ use crate::rejection::rejection;
 use crate::transaction::{Address, Transactions};
 
 /// A dead owner's open transaction is settled by its successor, well before this.
-const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(6);
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Partitions may be added to a task topic at any time.
 const RECOUNT_EVERY: Duration = Duration::from_secs(60);
 
@@ -131,7 +131,7 @@ impl Writer for PartitionWriter {
                 &serde_json::to_vec(line)?,
             ),
             Outgoing::Rejected { line, original } => {
-                self.send("rejected", line.source.as_ref(), &rejection(line, original.as_bytes()))
+                self.send("rejected", line.source.as_ref(), &rejection(line, original))
             }
             Outgoing::Escalation(escalation) => {
                 let mut fitting = escalation.clone();

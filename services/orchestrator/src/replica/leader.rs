@@ -7,12 +7,9 @@ use anyhow::Result;
 use belay_core::{Json, Millis};
 use belay_store::{Draft, Durability, Position};
 
-use super::records::{
-    COMMITS, CommandRecord, CommitRecord, DEFINITIONS, DefinitionRecord, ReplyRecord,
-    read_versioned,
-};
+use super::records::{COMMITS, CommitRecord, DEFINITIONS, DefinitionRecord, ReplyRecord};
 use super::snapshot::Snapshots;
-use super::{Cursor, Read, SharedLog, Stream, Terms, Writer};
+use super::{Cursor, Read, SharedLog, Stream, Terms, Writer, command};
 use crate::{Log, Message, Outgoing};
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -41,7 +38,10 @@ pub(super) struct Leader {
     commands: Box<dyn Cursor>,
     snapshots: Snapshots,
     max_value_bytes: usize,
+    max_record_bytes: usize,
     committed: Position,
+    /// The offsets of the last batch of messages, and the one after them.
+    received: Vec<i64>,
     next_command: i64,
     /// Where the commands ended when this owner began.
     backlog_end: i64,
@@ -60,6 +60,8 @@ impl Leader {
             writer: claim.writer,
             snapshots: Snapshots::new(terms, &at),
             max_value_bytes: terms.max_value_bytes,
+            max_record_bytes: terms.max_record_bytes,
+            received: Vec::new(),
             next_command: at.next_command,
             committed: at,
             has_caught_up: false,
@@ -70,19 +72,6 @@ impl Leader {
     fn has_read_until(&mut self, end: i64) -> Result<bool> {
         Ok(self.next_command >= end || self.commands.position()? >= end)
     }
-
-    /// Two owners deciding for one run would fork its history.
-    fn belongs_here(&self, message: &Message) -> bool {
-        let Message::Run(envelope) = message else { return true };
-        let (run_id, is_home) = (&envelope.run_id, self.log.is_home_of(&envelope.run_id));
-        if !is_home {
-            tracing::error!(
-                run_id,
-                "a command in the wrong partition is skipped; partition by murmur2 of the run id"
-            );
-        }
-        is_home
-    }
 }
 
 impl Log for Leader {
@@ -92,14 +81,14 @@ impl Log for Leader {
 
     fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
         let (mut messages, mut size, mut has_rested) = (Vec::new(), 0, false);
+        self.received.clear();
         let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
         while messages.len() < limit && size < BATCH_BYTES {
             match self.commands.next(patience)? {
                 Read::Record { offset, bytes } => {
                     (self.next_command, size) = (offset + 1, size + bytes.len() + 1);
-                    let read = read_versioned(&bytes, || self.log.place(Stream::Commands, offset))?;
-                    let message = read.map(|CommandRecord(message)| message);
-                    messages.extend(message.filter(|message| self.belongs_here(message)));
+                    messages.push(command::admit(&*self.log, offset, bytes, self.max_record_bytes));
+                    self.received.push(offset);
                     patience = Duration::ZERO;
                 }
                 Read::End => {}
@@ -130,10 +119,17 @@ impl Log for Leader {
         Ok(is_passed.then_some(at_ms))
     }
 
-    fn commit(&mut self, draft: &mut Draft, outgoing: &[Outgoing]) -> Result<Option<Durability>> {
+    fn commit(
+        &mut self,
+        draft: &mut Draft,
+        outgoing: &[Outgoing],
+        unhandled: usize,
+    ) -> Result<Option<Durability>> {
+        let first_unhandled = self.received.get(self.received.len() - unhandled);
+        let next_command = first_unhandled.copied().unwrap_or(self.next_command);
         if draft.is_empty()
             && outgoing.is_empty()
-            && self.next_command - self.committed.next_command < IDLE_COMMANDS
+            && next_command - self.committed.next_command < IDLE_COMMANDS
             && !self.snapshots.has_work(&self.committed)
         {
             return Ok(None);
@@ -153,7 +149,7 @@ impl Log for Leader {
             token: reply.token.clone(),
             refusal: reply.refusal.as_ref().map_or_else(Json::null, Json::of),
         });
-        let (owner, next_command) = (self.committed.owner.clone(), self.next_command);
+        let owner = self.committed.owner.clone();
         let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
         let offset = self.writer.commit(&COMMITS.encode(&record))?;
         self.committed = Position { offset, next_command, snapshot, ..self.committed.clone() };

@@ -6,6 +6,7 @@
 //! There is one way to recover: after any error, drop the replica and make another.
 
 mod backfill;
+pub mod command;
 mod follower;
 mod leader;
 mod log;
@@ -39,7 +40,8 @@ pub struct Terms {
     pub store: Arc<Store>,
     pub waiters: Arc<Waiters>,
     pub max_value_bytes: usize,
-    pub max_checkpoint_bytes: usize,
+    /// Of a command or a checkpoint. What is made from one must still fit the log.
+    pub max_record_bytes: usize,
     /// The least number of records between two snapshots.
     pub snapshot_every: i64,
 }

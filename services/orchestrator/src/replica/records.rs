@@ -7,8 +7,6 @@ use belay_core::{Event, Json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Message};
-
 /// Of the JSON of commands, tasks, controls, and the checkpoints in snapshots.
 pub(super) const VERSION: u32 = 1;
 /// How Belay's own JSON records begin.
@@ -73,6 +71,10 @@ pub enum Content {
         owner: String,
         next_command: i64,
     },
+    /// Written with the log's first command. A stream without it was made anew, and lacks runs.
+    Origin {
+        owner: String,
+    },
 }
 
 impl LogRecord {
@@ -101,18 +103,22 @@ pub fn versioned(body: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// A record from a newer Belay is an error, since skipping it would lose it. One that makes no
-/// sense is logged and gives None, since waiting would not help.
-pub fn read_versioned<T: DeserializeOwned>(
-    bytes: &[u8],
-    place: impl FnOnce() -> String,
-) -> Result<Option<T>, DecodeError> {
+pub(super) fn is_newer(bytes: &[u8]) -> bool {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
     }
     let is_newer = |record: Versioned| record.version > VERSION.into();
-    if !bytes.starts_with(THIS_VERSION) && serde_json::from_slice(bytes).is_ok_and(is_newer) {
+    !bytes.starts_with(THIS_VERSION) && serde_json::from_slice(bytes).is_ok_and(is_newer)
+}
+
+/// For tasks and controls, which only Belay writes. A record from a newer Belay is an error, since skipping it would lose it. One that makes no
+/// sense is logged and gives None, since waiting would not help.
+pub fn read_versioned<T: DeserializeOwned>(
+    bytes: &[u8],
+    place: impl FnOnce() -> String,
+) -> Result<Option<T>, DecodeError> {
+    if is_newer(bytes) {
         return Err(DecodeError::UnknownSchema);
     }
     let complain = |error| {
@@ -120,24 +126,4 @@ pub fn read_versioned<T: DeserializeOwned>(
         tracing::error!("{} is skipped, as it cannot be read: {error}", place());
     };
     Ok(serde_json::from_slice(bytes).map_err(complain).ok())
-}
-
-/// A [`Message`] as it is read, with other fields allowed beside it.
-#[derive(Deserialize)]
-#[serde(try_from = "CommandFields")]
-pub struct CommandRecord(pub Message);
-
-#[derive(Deserialize)]
-struct CommandFields {
-    define: Option<Json>,
-    run: Option<Box<Envelope>>,
-}
-
-impl TryFrom<CommandFields> for CommandRecord {
-    type Error = &'static str;
-
-    fn try_from(CommandFields { define, run }: CommandFields) -> Result<Self, Self::Error> {
-        let message = run.map(Message::Run).xor(define.map(Message::Define));
-        message.map(Self).ok_or("it needs either `run` or `define`")
-    }
 }

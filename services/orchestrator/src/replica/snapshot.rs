@@ -38,7 +38,7 @@ struct Sweep {
 
 impl Snapshots {
     pub fn new(terms: &Terms, at: &Position) -> Self {
-        let (every, max_record_bytes) = (terms.snapshot_every, terms.max_checkpoint_bytes);
+        let (every, max_record_bytes) = (terms.snapshot_every, terms.max_record_bytes);
         Self { every, max_record_bytes, due_at: at.snapshot + every, sweep: None }
     }
 
@@ -57,6 +57,9 @@ impl Snapshots {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
         };
+        if committed.next_command == 0 {
+            put("origin", Content::Origin { owner: committed.owner.clone() })?;
+        }
         // The sweep reads the store, so it comes before the draft's newer states.
         let marked = self.has_work(committed).then(|| self.advance(&mut put, draft, committed));
         let marked = marked.transpose()?.flatten();
@@ -127,11 +130,17 @@ pub(super) struct Restore {
     records: Box<dyn Cursor>,
     draft: Draft,
     position: Position,
+    has_origin: bool,
 }
 
 impl Restore {
     pub fn new(log: &dyn SharedLog, draft: Draft) -> Result<Self> {
-        Ok(Self { records: log.read(Stream::Snapshots, 0)?, draft, position: Position::start() })
+        Ok(Self {
+            records: log.read(Stream::Snapshots, 0)?,
+            draft,
+            position: Position::start(),
+            has_origin: false,
+        })
     }
 
     /// Does a part of the work. Once all is done, returns the position to follow the log from.
@@ -146,6 +155,11 @@ impl Restore {
                 })?,
                 Read::Nothing => break,
                 Read::End => {
+                    if !self.has_origin && self.position.offset >= 0 {
+                        tracing::warn!("the snapshots are not whole, so all history is replayed");
+                        self.position =
+                            Position { overlap: self.position.overlap, ..Position::start() };
+                    }
                     self.draft.note_gap(Gap { from: 0, through: self.position.offset });
                     self.draft.write(Durability::CopyOf(self.position.clone()), |_| {})?;
                     return Ok(Some(self.position.clone()));
@@ -168,6 +182,7 @@ impl Restore {
                     .map_err(|cause| DecodeError::Damaged(cause.to_string()))?;
                 self.draft.restore(run)?;
             }
+            Content::Origin { .. } => self.has_origin = true,
             Content::Checkpoint { .. } => return Err(DecodeError::UnknownSchema.into()),
             Content::Marker { offset, owner, next_command } => {
                 self.position =

@@ -17,6 +17,7 @@ pub struct Rebuild<'a> {
     records: Box<dyn Cursor>,
     draft: Draft,
     offset: i64,
+    is_at_end: bool,
     runs: u64,
     events: u64,
     /// After a run's first gap, its later events say nothing new.
@@ -26,15 +27,34 @@ pub struct Rebuild<'a> {
 impl<'a> Rebuild<'a> {
     pub fn new(log: &'a dyn SharedLog, scratch: Arc<Store>, partition: u16) -> Result<Self> {
         let (records, draft) = (log.read(Stream::Events, 0)?, Draft::new(scratch, partition));
-        Ok(Self { log, records, draft, offset: -1, runs: 0, events: 0, broken: HashSet::new() })
+        Ok(Self {
+            log,
+            records,
+            draft,
+            offset: -1,
+            is_at_end: false,
+            runs: 0,
+            events: 0,
+            broken: HashSet::new(),
+        })
     }
 
     /// Applies the records up to this offset, or all that there are.
     pub fn through(&mut self, last: i64, audit: &mut Audit) -> Result<()> {
-        while self.offset < last {
+        while self.offset < last && !self.is_at_end {
             let read = self.records.next(PATIENCE)?;
             ensure!(!matches!(read, Read::Nothing), "the log did not answer a read");
-            let Read::Record { offset, bytes } = read else { break };
+            let Read::Record { offset, bytes } = read else {
+                self.is_at_end = true;
+                if last < i64::MAX {
+                    let place = self.log.place(Stream::Events, last);
+                    audit.note(
+                        None,
+                        format!("the store has come to {place}, and the log ends before that"),
+                    );
+                }
+                break;
+            };
             self.offset = offset;
             let place = || self.log.place(Stream::Events, offset);
             match LogRecord::decode(&bytes) {

@@ -101,7 +101,7 @@ impl Node {
             store: Arc::new(Store::in_memory().unwrap()),
             waiters: Arc::default(),
             max_value_bytes: 100_000,
-            max_checkpoint_bytes: 100_000,
+            max_record_bytes: 100_000,
             snapshot_every,
         };
         let believes_it_leads = number == 0;

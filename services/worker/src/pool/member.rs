@@ -165,6 +165,10 @@ impl Member {
         Some(call.task)
     }
 
+    pub fn give_up(&mut self, attempt: &Attempt) -> Option<Task> {
+        self.remove(self.find(attempt)?.0)
+    }
+
     fn take_undelivered(&mut self, attempt: &Attempt) -> Option<(u64, Task)> {
         let (id, _) = self.find(attempt).filter(|(_, call)| !call.is_delivered)?;
         Some((id, self.remove(id)?))

@@ -143,6 +143,10 @@ impl Pool {
             }
             News::Said(Said::Stray) => member.has_strayed = true,
             News::Said(Said::Log | Said::Exited(_)) => {}
+            News::Unsent(attempts) => {
+                let unsent = attempts.iter().filter_map(|attempt| member.give_up(attempt));
+                self.reports.extend(unsent.map(|task| withdrawn(task, &self.site.worker_id, None)));
+            }
             News::Gone(cause) => {
                 let member = self.members.swap_remove(index);
                 self.bury(member, cause);

@@ -1,0 +1,66 @@
+//! Reads the commands stream, which programs outside Belay write to as well.
+//!
+//! Invariant: no record stops the partition, since every owner would meet it again.
+
+use belay_core::{Command, Json, Report};
+use serde::Deserialize;
+
+use super::records::{VERSION, is_newer};
+use super::{SharedLog, Stream};
+use crate::{Envelope, Message};
+
+/// Of the names in a command, which are repeated in records with smaller limits.
+const MAX_NAME_BYTES: usize = 8192;
+const MAX_TOKEN_BYTES: usize = 128;
+
+#[derive(Deserialize)]
+struct Fields {
+    define: Option<Json>,
+    run: Option<Box<Envelope>>,
+}
+
+pub(super) fn admit(log: &dyn SharedLog, offset: i64, bytes: Vec<u8>, max_bytes: usize) -> Message {
+    let read = read(&bytes, max_bytes).and_then(|message| match &message {
+        // Two owners deciding for one run would fork its history.
+        Message::Run(envelope) if !log.is_home_of(&envelope.run_id) => {
+            Err("it is in the wrong partition; partition by murmur2 of the run id".to_owned())
+        }
+        _ => Ok(message),
+    });
+    read.unwrap_or_else(|cause| {
+        let (source, cause) =
+            (log.place(Stream::Commands, offset), format!("the command cannot be used: {cause}"));
+        tracing::error!(source, "{cause}");
+        Message::Unreadable { source, cause, original: bytes }
+    })
+}
+
+pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
+    if bytes.len() > max_bytes {
+        return Err(format!("it is {} bytes, and the limit is {max_bytes}", bytes.len()));
+    }
+    if is_newer(bytes) {
+        return Err(format!("this Belay reads up to `version` {VERSION}"));
+    }
+    match serde_json::from_slice(bytes).map_err(|cause| format!("{:.300}", cause.to_string()))? {
+        Fields { define: Some(definition), run: None } => Ok(Message::Define(definition)),
+        Fields { define: None, run: Some(envelope) } if has_short_names(&envelope) => {
+            Ok(Message::Run(envelope))
+        }
+        Fields { define: None, .. } | Fields { run: Some(_), .. } => Err(format!(
+            "it needs one `run`, with no id, key or source over {MAX_NAME_BYTES} bytes"
+        )),
+    }
+}
+
+fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> bool {
+    let named = match command {
+        Command::Start(start) => start.source.len() + start.definition.len(),
+        Command::Report(Report { attempt, .. }) => {
+            attempt.run_id.len() + attempt.key.len() + attempt.agent.len()
+        }
+        _ => 0,
+    };
+    run_id.len().max(named) <= MAX_NAME_BYTES
+        && reply_to.as_ref().is_none_or(|token| token.len() <= MAX_TOKEN_BYTES)
+}
