@@ -15,6 +15,7 @@ use rdkafka::{ClientContext, Message, TopicPartitionList};
 use crate::{Cluster, REQUEST_TIMEOUT, disposal};
 
 const DELIVERY_POLL: Duration = Duration::from_millis(250);
+const QUICK_ANSWER: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// After any error the outcome is unknown: drop it, and make another with the same id.
@@ -102,6 +103,13 @@ impl Transactions {
             "there is no topic {topic}; a `belay serve` with that contract makes it"
         );
         Ok(count)
+    }
+
+    /// The offset after a partition's last record, if the brokers say so at once.
+    pub fn end_of(&self, topic: &str, partition: u16) -> Option<i64> {
+        let watermarks =
+            self.producer.client().fetch_watermarks(topic, partition.into(), QUICK_ANSWER);
+        watermarks.ok().map(|(_, end)| end)
     }
 
     pub fn send(&self, to: Address, payload: &[u8]) -> Result<()> {

@@ -106,6 +106,13 @@ impl Writer for PartitionWriter {
         self.transactions.rest();
     }
 
+    fn is_superseded(&mut self, last_commit: i64) -> bool {
+        // The marker that ends a transaction takes one offset.
+        self.transactions
+            .end_of(&self.events, self.log.partition)
+            .is_some_and(|end| end > last_commit + 2)
+    }
+
     fn begin(&mut self) -> Result<()> {
         for dealer in self.dealers.values_mut() {
             dealer.next_hand();

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use belay_core::{Json, Millis};
 use belay_store::{Draft, Durability, Position};
 
@@ -16,6 +16,11 @@ const BATCH_BYTES: usize = 8 << 20;
 /// Commands that changed nothing are committed too, but only so many at a time.
 const IDLE_COMMANDS: i64 = 1000;
 const FIRST_READ_PATIENCE: Duration = Duration::from_millis(100);
+const IDLE_TURNS_PER_LOOK: u64 = 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("another node has written to the partition")]
+pub struct Superseded;
 
 /// A writer that has fenced all others, and whose first record is in the log.
 pub(super) struct Claim {
@@ -46,6 +51,7 @@ pub(super) struct Leader {
     /// Where the commands ended when this owner began.
     backlog_end: i64,
     has_caught_up: bool,
+    idle_turns: u64,
     /// Where the commands ended at some time, until they have been read that far.
     barrier: Option<(i64, Millis)>,
 }
@@ -65,6 +71,7 @@ impl Leader {
             next_command: at.next_command,
             committed: at,
             has_caught_up: false,
+            idle_turns: 0,
             barrier: None,
         })
     }
@@ -132,8 +139,13 @@ impl Log for Leader {
             && next_command - self.committed.next_command < IDLE_COMMANDS
             && !self.snapshots.has_work(&self.committed)
         {
+            // Only a commit would be fenced, so an idle owner has to look.
+            self.idle_turns += 1;
+            let is_time = self.idle_turns.is_multiple_of(IDLE_TURNS_PER_LOOK);
+            ensure!(!(is_time && self.writer.is_superseded(self.committed.offset)), Superseded);
             return Ok(None);
         }
+        self.idle_turns = 0;
         self.writer.begin()?;
         self.writer.publish(outgoing)?;
         for (_, definition) in draft.definitions() {

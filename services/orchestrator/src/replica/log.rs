@@ -55,6 +55,8 @@ pub trait Cursor {
 pub trait Writer {
     /// May wait a little, if a transaction now would come too soon after the last.
     fn rest(&mut self) {}
+    /// Whether the events are known to go on past the commit record at this offset.
+    fn is_superseded(&mut self, last_commit: i64) -> bool;
     fn begin(&mut self) -> Result<()>;
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()>;
     /// Sends what is for workers and for users. Replies travel in the commit record instead.

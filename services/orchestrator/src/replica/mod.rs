@@ -23,6 +23,7 @@ use belay_core::Millis;
 use belay_store::{Draft, Store};
 
 pub use backfill::Backfill;
+pub use leader::Superseded;
 pub use log::{Cursor, Read, SharedLog, Stream, Writer};
 pub use verify::Rebuild;
 

@@ -220,6 +220,10 @@ struct Producer {
 }
 
 impl Writer for Producer {
+    fn is_superseded(&mut self, last_commit: i64) -> bool {
+        self.broker.visible(Stream::Events) as i64 > last_commit + 2
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.open = Transaction::default();
         Ok(())

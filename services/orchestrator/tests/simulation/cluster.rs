@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_core::Millis;
-use belay_orchestrator::replica::{Backfill, Replica, Terms};
+use belay_orchestrator::replica::{Backfill, Replica, Superseded, Terms};
 use belay_store::{Store, StoreError};
 
 use crate::broker::{Broker, Connection, Outage, Weather};
@@ -44,7 +44,11 @@ pub fn simulate(seed: u64, weather: Weather) -> Outcome {
         (0..if is_storm { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
 
     for turn in 0.. {
-        assert!(turn < MAX_TURNS, "a ticket never ended");
+        assert!(
+            turn < MAX_TURNS,
+            "it never comes to rest: {:#?}",
+            nodes.iter().map(Node::describe).collect::<Vec<_>>()
+        );
         if turn == if is_storm { STORMY_TURNS } else { 0 } {
             broker.is_stormy.set(false);
             let leader = dice.below(nodes.len());
@@ -132,9 +136,8 @@ impl Node {
         match self.step(broker, now_ms + self.skew_ms) {
             Ok(()) => {}
             Err(error) if error.is::<Outage>() => self.crash(&broker.dice, broker.dice.one_in(12)),
-            Err(error) if matches!(error.downcast_ref(), Some(StoreError::HistoryPending(_))) => {
-                broker.dice.note("history needed before it was copied");
-            }
+            Err(error) if error.is::<Superseded>() => broker.dice.note("idle zombie noticed"),
+            Err(error) if matches!(error.downcast_ref(), Some(StoreError::HistoryPending(_))) => {}
             Err(error) => panic!("{} stops: {error:#}", self.terms.node_id),
         }
     }
@@ -158,6 +161,18 @@ impl Node {
             self.replica = Some(replica);
         }
         Ok(())
+    }
+
+    fn describe(&self) -> String {
+        let store = &self.terms.store;
+        let live =
+            store.live_runs(0, None, 10).unwrap().into_iter().map(|((_, id), _)| store.run(&id));
+        format!(
+            "at {:?}, lacking {:?}, with {:?}",
+            store.position(0),
+            store.gap(0),
+            live.collect::<Vec<_>>()
+        )
     }
 
     /// The offset up to which its store has everything.
