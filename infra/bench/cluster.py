@@ -17,7 +17,7 @@ from rig import ROOT, Figures, Rig, free_port, peak_mib, until
 SLEEPER = {"command": [sys.executable, str(Path(__file__).with_name("sleeper.py"))], "pool": 4}
 SETTLING_S = 4
 BACKLOG = 1_000_000
-HISTORY = 200_000
+HISTORY = 120_000
 PARTITIONS = 4
 
 

@@ -13,6 +13,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::disposal::Disposable;
+use crate::shortcut::Shortcut;
 
 /// Leaves room for a line's other fields in a topic with Kafka's default limit of 1 MB.
 pub const MAX_VALUE_BYTES: usize = 900_000;
@@ -43,6 +44,8 @@ pub struct Cluster {
     pub node_id: String,
     /// How many tasks one worker runs at once, by agent.
     pub(crate) slots: Arc<HashMap<String, usize>>,
+    /// By partition.
+    pub(crate) shortcuts: Arc<[Arc<Shortcut>]>,
     properties: Arc<[(String, String)]>,
 }
 
@@ -55,7 +58,8 @@ impl Cluster {
         folder: &Path,
     ) -> Result<Self> {
         let properties = crate::connection::properties(&settings, folder)?.into();
-        Ok(Self { brokers, settings, node_id, slots: Arc::default(), properties })
+        let shortcuts = (0..settings.partitions.get()).map(|_| Arc::default()).collect();
+        Ok(Self { brokers, settings, node_id, slots: Arc::default(), shortcuts, properties })
     }
 
     pub fn serving<'a>(self, contracts: impl Iterator<Item = &'a Contract>) -> Self {

@@ -1,6 +1,6 @@
 //! Closing a client blocks for as long as its broker is away, so it is done on a thread apart.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -39,6 +39,12 @@ impl<T: Send> Deref for Disposable<T> {
 
     fn deref(&self) -> &T {
         self.0.as_ref().expect("it is taken only when dropped")
+    }
+}
+
+impl<T: Send> DerefMut for Disposable<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("it is taken only when dropped")
     }
 }
 

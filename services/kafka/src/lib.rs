@@ -16,6 +16,7 @@ pub mod partition;
 mod placement;
 mod rejection;
 mod sender;
+mod shortcut;
 mod topics;
 mod transaction;
 pub mod worker;

@@ -50,6 +50,16 @@ impl Sender {
         futures_util::future::try_join_all(acks).await.map(drop)
     }
 
+    /// For a command that is harmless to repeat, and whose order does not matter. Returns once it is
+    /// durable, by the [shortcut](crate::shortcut) if there is one.
+    pub async fn deliver(&self, envelope: Envelope) -> Result<()> {
+        let partition = self.cluster.partition_of(&envelope.run_id);
+        if !self.cluster.shortcuts[usize::from(partition)].deliver(&envelope).await {
+            self.send(envelope).await?.await?;
+        }
+        Ok(())
+    }
+
     /// Returns once the message has its place in the order, with a future for its acknowledgement.
     pub async fn send(
         &self,

@@ -253,8 +253,11 @@ impl Node {
             Route::Kafka(link) => {
                 // The answer is read from this node's store.
                 self.views().await;
-                let ack = link.sender.send(envelope).await.map_err(Error::unavailable)?;
-                ack.await.map_err(Error::unavailable)?;
+                let sent = match envelope.command {
+                    Command::Start(_) => link.sender.deliver(envelope).await,
+                    _ => link.sender.send(envelope).await.map_err(Error::unavailable)?.await,
+                };
+                sent.map_err(Error::unavailable)?;
                 match tokio::time::timeout(KAFKA_REPLY_TIME, waiting.answer()).await {
                     Ok(answer) => answer,
                     Err(_) if is_submission => {

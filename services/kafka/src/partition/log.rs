@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use belay_orchestrator::Envelope;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::error::KafkaError;
@@ -11,8 +12,11 @@ use rdkafka::{Message, Offset};
 use super::writer::PartitionWriter;
 use crate::cluster::Reader;
 use crate::disposal::Disposable;
+use crate::shortcut::Inlet;
 use crate::{Cluster, REQUEST_TIMEOUT, group};
 
+/// A poll can come back empty with records still queued, and those are then not announced.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 const ADVERTISE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +45,15 @@ impl SharedLog for KafkaLog {
     fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>> {
         // Compaction may move the beginning.
         let at = if stream == Stream::Snapshots { Offset::Beginning } else { Offset::Offset(from) };
-        let reader = self.cluster.reader(topic(stream), self.partition, at)?;
+        let mut reader = self.cluster.reader(topic(stream), self.partition, at)?;
+        let inlet = (stream == Stream::Commands).then(|| {
+            let shortcut = self.cluster.shortcuts[usize::from(self.partition)].clone();
+            let inlet = Inlet::new(shortcut.clone());
+            reader.set_nonempty_callback(move || shortcut.announce_kafka());
+            inlet
+        });
         let (log, advertised) = (self.clone(), (from, Instant::now()));
-        Ok(Box::new(KafkaCursor { log, stream, reader, surveyor: None, advertised }))
+        Ok(Box::new(KafkaCursor { log, stream, reader, inlet, surveyor: None, advertised }))
     }
 
     fn take_over(&self) -> Result<Box<dyn Writer>> {
@@ -63,6 +73,7 @@ struct KafkaCursor {
     log: KafkaLog,
     stream: Stream,
     reader: Reader,
+    inlet: Option<Inlet>,
     /// Sees past open transactions, which `reader` does not.
     surveyor: Option<Disposable<BaseConsumer>>,
     advertised: (i64, Instant),
@@ -76,7 +87,13 @@ impl KafkaCursor {
 
 impl Cursor for KafkaCursor {
     fn next(&mut self, patience: Duration) -> Result<Read> {
-        let polled = self.reader.poll(patience);
+        let polled = match self.inlet.as_ref().filter(|_| !patience.is_zero()) {
+            None => self.reader.poll(patience),
+            Some(inlet) => self.reader.poll(Duration::ZERO).or_else(|| {
+                inlet.wait(patience.min(LOOK_AGAIN_AFTER));
+                self.reader.poll(Duration::ZERO)
+            }),
+        };
         if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
             return Ok(Read::End);
         }
@@ -88,6 +105,14 @@ impl Cursor for KafkaCursor {
             offset: record.offset(),
             bytes: record.payload().unwrap_or_default().to_vec(),
         }))
+    }
+
+    fn take_direct(&mut self) -> Option<Envelope> {
+        self.inlet.as_mut()?.take()
+    }
+
+    fn confirm_direct(&mut self) {
+        self.inlet.iter_mut().for_each(Inlet::confirm);
     }
 
     fn end(&mut self) -> Result<i64> {

@@ -40,6 +40,7 @@ struct Held {
     origin: Option<(i32, i64)>,
     heartbeat_at: Instant,
     start_by: Instant,
+    has_reported: bool,
     is_finished: bool,
 }
 
@@ -104,13 +105,25 @@ impl Ledger {
             return false;
         }
         let heartbeat_at = now + FIRST_HEARTBEAT_AFTER;
-        self.held
-            .insert(attempt.clone(), Held { origin, heartbeat_at, start_by, is_finished: false });
+        self.held.insert(
+            attempt.clone(),
+            Held { origin, heartbeat_at, start_by, has_reported: false, is_finished: false },
+        );
         self.unfinished += 1;
         true
     }
 
-    pub fn finished(&mut self, attempt: &Attempt) {
+    /// Returns whether it is the attempt's first report.
+    pub fn reported(&mut self, attempt: &Attempt, is_final: bool) -> bool {
+        if is_final {
+            self.finished(attempt);
+        }
+        self.held
+            .get_mut(attempt)
+            .is_some_and(|held| !std::mem::replace(&mut held.has_reported, true))
+    }
+
+    fn finished(&mut self, attempt: &Attempt) {
         if let Some(held) = self.held.get_mut(attempt).filter(|held| !held.is_finished) {
             held.is_finished = true;
             self.unfinished -= 1;
@@ -160,9 +173,10 @@ impl SharedLedger {
         self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut Ledger)) {
-        change(&mut self.lock());
+    pub fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let outcome = change(&mut self.lock());
         self.0.1.notify_one();
+        outcome
     }
 
     /// Returns whether the condition came to hold in time.

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_core::{Outcome, Report};
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
@@ -45,10 +45,13 @@ pub(super) async fn send(
             let Some(ledger) = holdings.0.get(&report.attempt.agent) else { continue };
             let (attempt, is_final) = (report.attempt.clone(), report.outcome.is_final());
             let is_heartbeat = matches!(report.outcome, Outcome::Heartbeat { .. });
-            if is_final {
-                ledger.update(|ledger| ledger.finished(&attempt));
-            }
-            let (sent_at, ack) = (Instant::now(), sender.send(report.into()).await?);
+            let is_first = ledger.update(|ledger| ledger.reported(&attempt, is_final));
+            let sent_at = Instant::now();
+            // With nothing sent before it, a result has no order to keep.
+            let ack = match is_first && matches!(report.outcome, Outcome::Result { .. }) {
+                true => sender.deliver(report.into()).left_future(),
+                false => sender.send(report.into()).await?.right_future(),
+            };
             acks.push(async move {
                 ack.await?;
                 if is_final {

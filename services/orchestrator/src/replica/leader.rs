@@ -16,7 +16,7 @@ const BATCH_BYTES: usize = 8 << 20;
 /// Commands that changed nothing are committed too, but only so many at a time.
 const IDLE_COMMANDS: i64 = 1000;
 const FIRST_READ_PATIENCE: Duration = Duration::from_millis(100);
-const IDLE_TURNS_PER_LOOK: u64 = 20;
+const IDLE_TURNS_PER_LOOK: u64 = 100;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another node has written to the partition")]
@@ -51,6 +51,8 @@ pub(super) struct Leader {
     /// Where the commands ended when this owner began.
     backlog_end: i64,
     has_caught_up: bool,
+    /// Even if they changed nothing: only a commit shows that this owner was still the one.
+    owes_confirmation: bool,
     idle_turns: u64,
     /// Where the commands ended at some time, until they have been read that far.
     barrier: Option<(i64, Millis)>,
@@ -71,6 +73,7 @@ impl Leader {
             next_command: at.next_command,
             committed: at,
             has_caught_up: false,
+            owes_confirmation: false,
             idle_turns: 0,
             barrier: None,
         })
@@ -91,6 +94,14 @@ impl Log for Leader {
         self.received.clear();
         let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
         while messages.len() < limit && size < BATCH_BYTES {
+            // The definition that a start names may be among the commands that were waiting.
+            let direct = self.has_caught_up.then(|| self.commands.take_direct()).flatten();
+            let may_have_more = direct.is_some();
+            if let Some(envelope) = direct {
+                messages.push(envelope.into());
+                self.received.push(self.next_command);
+                (self.owes_confirmation, patience) = (true, Duration::ZERO);
+            }
             match self.commands.next(patience)? {
                 Read::Record { offset, bytes } => {
                     (self.next_command, size) = (offset + 1, size + bytes.len() + 1);
@@ -99,6 +110,7 @@ impl Log for Leader {
                     patience = Duration::ZERO;
                 }
                 Read::End => {}
+                Read::Nothing if may_have_more => {}
                 // A lone command is never kept waiting, and nor is a batch that is well filled.
                 Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_rested => {
                     self.writer.rest();
@@ -136,6 +148,7 @@ impl Log for Leader {
         let next_command = first_unhandled.copied().unwrap_or(self.next_command);
         if draft.is_empty()
             && outgoing.is_empty()
+            && !self.owes_confirmation
             && next_command - self.committed.next_command < IDLE_COMMANDS
             && !self.snapshots.has_work(&self.committed)
         {
@@ -165,6 +178,9 @@ impl Log for Leader {
         let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
         let offset = self.writer.commit(&COMMITS.encode(&record))?;
         self.committed = Position { offset, next_command, snapshot, ..self.committed.clone() };
+        if unhandled == 0 && std::mem::take(&mut self.owes_confirmation) {
+            self.commands.confirm_direct();
+        }
         Ok(Some(Durability::CopyOf(self.committed.clone())))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::Outgoing;
+use crate::{Envelope, Outgoing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stream {
@@ -40,6 +40,13 @@ pub enum Read {
 
 pub trait Cursor {
     fn next(&mut self, patience: Duration) -> Result<Read>;
+
+    /// A command from this very process, which is in no log. [`Self::next`] does not wait while
+    /// there is one. Unless it is confirmed, its sender puts it in the log.
+    fn take_direct(&mut self) -> Option<Envelope>;
+
+    /// Says that all taken so far is committed.
+    fn confirm_direct(&mut self);
 
     /// The offset after the last record, committed or not.
     fn end(&mut self) -> Result<i64>;

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use belay_core::{Control, RunLine, Task};
+use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
-use belay_orchestrator::{Escalation, Outgoing};
+use belay_orchestrator::{Envelope, Escalation, Message, Outgoing};
 
 use crate::dice::Dice;
 
@@ -57,6 +58,8 @@ pub struct Broker {
     pub commits: Cell<usize>,
     landing: RefCell<Option<Transaction>>,
     pub committed: RefCell<Vec<Transaction>>,
+    /// For whichever owner looks first, a zombie too, as if the sender were in its process.
+    pub direct: RefCell<Vec<Envelope>>,
 }
 
 impl Broker {
@@ -71,6 +74,7 @@ impl Broker {
             commits: Cell::new(0),
             landing: RefCell::new(None),
             committed: RefCell::default(),
+            direct: RefCell::default(),
         })
     }
 
@@ -155,6 +159,7 @@ impl SharedLog for Connection {
             stream,
             next: from as usize,
             is_at_end: false,
+            unconfirmed: Vec::new(),
         }))
     }
 
@@ -183,6 +188,16 @@ struct Reader {
     stream: Stream,
     next: usize,
     is_at_end: bool,
+    unconfirmed: Vec<Envelope>,
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        for envelope in self.unconfirmed.drain(..) {
+            self.broker.dice.note("direct command turned away");
+            self.broker.send_command(versioned(&Message::from(envelope)));
+        }
+    }
 }
 
 impl Cursor for Reader {
@@ -202,6 +217,16 @@ impl Cursor for Reader {
             }
         }
         Ok(if std::mem::replace(&mut self.is_at_end, true) { Read::Nothing } else { Read::End })
+    }
+
+    fn take_direct(&mut self) -> Option<Envelope> {
+        let envelope = self.broker.direct.borrow_mut().pop()?;
+        self.unconfirmed.push(envelope.clone());
+        Some(envelope)
+    }
+
+    fn confirm_direct(&mut self) {
+        self.unconfirmed.clear();
     }
 
     fn end(&mut self) -> Result<i64> {

@@ -52,6 +52,7 @@ fn the_laws_hold_in_any_storm() {
         "commit lost",
         "commit landed late",
         "commit landed unknown",
+        "direct command turned away",
         "lease ran out",
         "restored from a snapshot",
         "step in doubt",

@@ -203,9 +203,14 @@ impl Outside {
                 false,
             )
         };
+        let is_result = matches!(outcome, Outcome::Result { .. });
         let envelope = Envelope::from(Report { attempt: attempt.clone(), outcome });
-        self.repeatable.push(envelope.clone());
-        self.in_transit.push(envelope);
+        if is_result && broker.dice.one_in(2) {
+            broker.direct.borrow_mut().push(envelope);
+        } else {
+            self.repeatable.push(envelope.clone());
+            self.in_transit.push(envelope);
+        }
         goes_on.then_some(job)
     }
 }
