@@ -11,7 +11,7 @@ from pathlib import Path
 import embedded
 from rig import ROOT, Figures, Rig
 
-IN_TURN = ["restate", "belay", "belay-kafka", "temporal", "langgraph", "dbos"]
+IN_TURN = "restate belay belay-kafka temporal langgraph dbos"
 
 
 def side_by_side(rig: Rig) -> Iterator[tuple[str, Figures]]:
@@ -20,7 +20,7 @@ def side_by_side(rig: Rig) -> Iterator[tuple[str, Figures]]:
     for _ in range(rig.rounds):
         yield "belay run", embedded.into_an_empty_store(rig)
         if rig.peers is not None:
-            for name in IN_TURN:
+            for name in os.environ.get("BENCH_PEERS", IN_TURN).split():
                 yield name, measure(rig.belay, rig.peers, name)
 
 

@@ -76,7 +76,7 @@ impl Transactions {
 
     /// A transaction costs the brokers about the same however little it holds, and one that comes
     /// on the heels of the last is refused and sent again. So with more work arriving, the next
-    /// waits half as long again as the last one took.
+    /// waits for as long as the last one took.
     pub fn rest(&self) {
         std::thread::sleep(self.rested_at.get().saturating_duration_since(Instant::now()));
     }
@@ -126,8 +126,7 @@ impl Transactions {
     pub fn commit(&self) -> Result<()> {
         self.flush()?;
         self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")?;
-        self.rested_at
-            .set(Instant::now() + (self.began_at.get().elapsed() * 3 / 2).min(LONGEST_REST));
+        self.rested_at.set(Instant::now() + self.began_at.get().elapsed().min(LONGEST_REST));
         Ok(())
     }
 
