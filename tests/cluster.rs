@@ -274,3 +274,15 @@ fn a_wide_fan_out_of_large_inputs_is_spread_over_many_transactions() {
     let first_decision = before_any_result.filter(|event| event["at_ms"] == events[0]["at_ms"]);
     assert_eq!(first_decision.filter(|event| event["type"] == "AttemptStarted").count(), 9);
 }
+
+#[test]
+fn a_node_gets_ready_while_the_log_is_never_quiet() {
+    let p = Project::on_kafka();
+    p.kafka_settings("snapshot_every = 10");
+    let again = json!({"name": "a", "on_enter": {"sleep": "1ms"}, "transitions": [{"target": "done", "cond": "visits < 0"}, {"target": "a"}]});
+    let states = json!([again, {"name": "done", "end": "succeeded"}]);
+    p.write("workflows/w.yaml", json!({"name": "w", "version": 1, "max_steps": 10_000_000, "initial_state": "a", "states": states}).to_string());
+    p.submit((0..6).map(|id| json!({"id": id})));
+    let late = p.node(&["--data", "late", "--roles", "api"]);
+    until(|| late.http("GET /readyz", "", "").0 == 200);
+}

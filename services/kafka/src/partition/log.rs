@@ -6,7 +6,8 @@ use anyhow::Result;
 use belay_orchestrator::Envelope;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
 use super::writer::PartitionWriter;
@@ -53,7 +54,16 @@ impl SharedLog for KafkaLog {
             inlet
         });
         let (log, advertised) = (self.clone(), (from, Instant::now()));
-        Ok(Box::new(KafkaCursor { log, stream, reader, inlet, surveyor: None, advertised }))
+        Ok(Box::new(KafkaCursor {
+            log,
+            stream,
+            reader,
+            inlet,
+            from,
+            has_seen_end: false,
+            surveyors: [None, None],
+            advertised,
+        }))
     }
 
     fn take_over(&self) -> Result<Box<dyn Writer>> {
@@ -74,8 +84,11 @@ struct KafkaCursor {
     stream: Stream,
     reader: Reader,
     inlet: Option<Inlet>,
-    /// Sees past open transactions, which `reader` does not.
-    surveyor: Option<Disposable<BaseConsumer>>,
+    from: i64,
+    has_seen_end: bool,
+    /// Asks where the topic ends, with and without what is not committed. The reader's own
+    /// connection is held by its fetch.
+    surveyors: [Option<Disposable<BaseConsumer>>; 2],
     advertised: (i64, Instant),
 }
 
@@ -83,17 +96,8 @@ impl KafkaCursor {
     fn address(&self) -> (String, i32) {
         (self.log.cluster.name(topic(self.stream)), self.log.partition.into())
     }
-}
 
-impl Cursor for KafkaCursor {
-    fn next(&mut self, patience: Duration) -> Result<Read> {
-        let polled = match self.inlet.as_ref().filter(|_| !patience.is_zero()) {
-            None => self.reader.poll(patience),
-            Some(inlet) => self.reader.poll(Duration::ZERO).or_else(|| {
-                inlet.wait(patience.min(LOOK_AGAIN_AFTER));
-                self.reader.poll(Duration::ZERO)
-            }),
-        };
+    fn read(&self, polled: Option<KafkaResult<BorrowedMessage>>) -> Result<Read> {
         if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
             return Ok(Read::End);
         }
@@ -107,6 +111,60 @@ impl Cursor for KafkaCursor {
         }))
     }
 
+    fn survey(&mut self, only_committed: bool) -> Result<i64> {
+        let ((topic, partition), cluster) = (self.address(), &self.log.cluster);
+        let surveyor = match &mut self.surveyors[usize::from(only_committed)] {
+            Some(surveyor) => surveyor,
+            none => {
+                let mut config = cluster.client_config();
+                config.set(
+                    "isolation.level",
+                    if only_committed { "read_committed" } else { "read_uncommitted" },
+                );
+                none.insert(
+                    cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into(),
+                )
+            }
+        };
+        while surveyor.poll(Duration::ZERO).is_some() {}
+        Ok(surveyor.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
+    }
+
+    /// librdkafka tells of the end only after a fetch that brings nothing, and on a busy topic there
+    /// is none. So the first end is asked for.
+    fn has_reached_first_end(&mut self) -> Result<bool> {
+        let read = self.position()?.max(self.from);
+        self.has_seen_end = self.survey(true).is_ok_and(|end| read >= end);
+        if self.has_seen_end {
+            self.surveyors[1] = None;
+        }
+        Ok(self.has_seen_end)
+    }
+}
+
+impl Cursor for KafkaCursor {
+    fn next(&mut self, patience: Duration) -> Result<Read> {
+        let polled = match self.inlet.as_ref().filter(|_| !patience.is_zero()) {
+            None if !self.has_seen_end && self.inlet.is_none() => {
+                if let Some(read) =
+                    self.reader.poll(Duration::ZERO).map(|polled| self.read(Some(polled)))
+                {
+                    return read;
+                }
+                if self.has_reached_first_end()? {
+                    return Ok(Read::End);
+                }
+                self.reader.poll(patience)
+            }
+            None => self.reader.poll(patience),
+            Some(inlet) => self.reader.poll(Duration::ZERO).or_else(|| {
+                inlet.wait(patience.min(LOOK_AGAIN_AFTER));
+                self.reader.poll(Duration::ZERO)
+            }),
+        };
+        self.read(polled)
+    }
+
     fn take_direct(&mut self) -> Option<Envelope> {
         self.inlet.as_mut()?.take()
     }
@@ -116,19 +174,7 @@ impl Cursor for KafkaCursor {
     }
 
     fn end(&mut self) -> Result<i64> {
-        let ((topic, partition), cluster) = (self.address(), &self.log.cluster);
-        let surveyor = match &mut self.surveyor {
-            Some(surveyor) => surveyor,
-            none => {
-                let mut config = cluster.client_config();
-                config.set("isolation.level", "read_uncommitted");
-                none.insert(
-                    cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into(),
-                )
-            }
-        };
-        while surveyor.poll(Duration::ZERO).is_some() {}
-        Ok(surveyor.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
+        self.survey(false)
     }
 
     fn position(&mut self) -> Result<i64> {
