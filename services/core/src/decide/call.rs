@@ -25,7 +25,7 @@ impl<'a> Decider<'a> {
         match &self.call(step).progress {
             Progress::Sent(_) => {}
             Progress::BackingOff { due_ms } if *due_ms > self.now_ms => {}
-            Progress::Ready | Progress::BackingOff { .. } => self.attempt(step),
+            Progress::Ready | Progress::Lost | Progress::BackingOff { .. } => self.attempt(step),
             Progress::Failed(error) => self.recover(step, error.clone()),
         }
     }
@@ -34,6 +34,9 @@ impl<'a> Decider<'a> {
         let call = self.call(step);
         let agent = self.agent(&call.agent);
         let contract = &agent.contract;
+        if contract.uses_model && self.must_queue(step) {
+            return;
+        }
         // The first agent's defaults went in when the step opened.
         let has_defaults = call.agent == call.first_agent && call.undoes.is_none();
         let input = call.input.clone();

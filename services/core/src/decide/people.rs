@@ -121,7 +121,7 @@ impl Decider<'_> {
         let request = open.number;
         self.emit(step, Fact::RequestAnswered { request, answer: verdict, by: by.clone(), reason });
         match (answer, &self.run.steps[&step].kind) {
-            (Answer::Retry, _) if !open.ask.stuck => self.reset(step),
+            (Answer::Retry, _) if !open.ask.stuck => self.reset(step, open.ask.error.as_ref()),
             (Answer::Retry | Answer::Approve, _) => {}
             // Recorded as a signal, so that an amendment keeps it as one.
             (Answer::Output(value), Kind::Wait { signal, .. }) => {
@@ -231,15 +231,16 @@ impl Decider<'_> {
         fits.map_err(|cause| format!("the output breaks the contract of `{agent}`: {cause}"))
     }
 
-    fn reset(&mut self, step: StepId) {
+    fn reset(&mut self, step: StepId, error: Option<&StepError>) {
         let place = Place::of(self.run, step);
         let due_ms = place.and_then(|place| match &place.action(self.plan)?.kind {
             ActionKind::Wait { timeout, .. } => self.deadline(timeout, place).ok()?,
             _ => None,
         });
         self.emit(step, Fact::StepReset { step, due_ms });
-        if self.run.steps[&step].as_agent().is_some() {
-            self.renew_allowances(step);
+        let was_over_budget = error.is_some_and(|error| error.is(Code::BudgetExceeded));
+        if was_over_budget || self.run.steps[&step].as_agent().is_some() {
+            self.renew_allowances(step, was_over_budget);
         }
     }
 

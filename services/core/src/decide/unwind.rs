@@ -34,9 +34,7 @@ impl Decider<'_> {
     }
 
     pub(super) fn nudge_unwinding(&mut self, step: StepId) {
-        let later = self.run.steps.range(step + 1..).rev().map(|(id, _)| *id);
-        let inside: Vec<_> =
-            later.filter(|id| self.run.lineage(*id).any(|up| up == step)).collect();
+        let inside: Vec<_> = self.run.inside(step, |_| true).rev().collect();
         inside.into_iter().for_each(|inner| self.stop(inner));
         let Some(then) = self.run.steps[&step].unwinding.clone() else { return };
         if self.run.has_children(step) {
@@ -85,6 +83,9 @@ impl Decider<'_> {
                     _ => Fact::StepStopped { step: id },
                 };
                 self.tell(self.run.attempt(id, call), Order::Stop);
+                if matches!(fact, Fact::StepStopped { .. }) {
+                    self.count_cut_off_call(id);
+                }
                 self.emit(id, fact);
             }
             // How far back to undo depends on whether it happened, which only a person can say.

@@ -5,10 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::{Action, ActionKind, Compiler, Fault, Plan};
 use crate::Schema;
-use crate::chat::MODEL_AGENT;
 use crate::decide::OWN_TOOLS;
 use crate::expr::{Template, pointer_token};
-use crate::spec::{AgentAction, Budget, Contract, Mode, ToolLimit};
+use crate::spec::{AgentAction, Budget, Mode, ToolLimit};
 
 #[derive(Debug)]
 pub(crate) struct Loop {
@@ -114,44 +113,29 @@ impl Plan {
         self.agents.contains_key(tool)
     }
 
+    /// Whether the tool is a contract that does, or a workflow that can call one.
     pub(crate) fn uses_workspace(&self, tool: &str) -> bool {
-        self.reaches(tool, &|contract| contract.workspace, &mut Vec::new())
+        self.reaches_workspace(tool, &mut Vec::new())
     }
 
-    pub(crate) fn uses_model(&self, tool: &str) -> bool {
-        self.reaches(tool, &|contract| contract.uses_model, &mut Vec::new())
-    }
-
-    /// Whether the tool is such a contract, or a workflow that can call one.
-    fn reaches<'p>(
-        &'p self,
-        tool: &'p str,
-        is_it: &dyn Fn(&Contract) -> bool,
-        seen: &mut Vec<&'p str>,
-    ) -> bool {
+    fn reaches_workspace<'p>(&'p self, tool: &'p str, seen: &mut Vec<&'p str>) -> bool {
         match self.agents.get(tool) {
-            Some(agent) => is_it(&agent.contract),
-            None => self.workflow_reaches(tool, is_it, seen),
+            Some(agent) => agent.contract.workspace,
+            None => self.workflow_reaches_workspace(tool, seen),
         }
     }
 
-    fn workflow_reaches<'p>(
-        &'p self,
-        name: &'p str,
-        is_it: &dyn Fn(&Contract) -> bool,
-        seen: &mut Vec<&'p str>,
-    ) -> bool {
+    fn workflow_reaches_workspace<'p>(&'p self, name: &'p str, seen: &mut Vec<&'p str>) -> bool {
         let Some(machine) = self.machines.get(name).filter(|_| !seen.contains(&name)) else {
             return false;
         };
         seen.push(name);
         let actions = machine.states.values().filter_map(|state| state.action.as_ref());
         actions.flat_map(Action::tree).any(|action| match &action.kind {
-            ActionKind::Call { agent, .. } => self.reaches(agent, is_it, seen),
-            ActionKind::Child { workflow, .. } => self.workflow_reaches(workflow, is_it, seen),
+            ActionKind::Call { agent, .. } => self.reaches_workspace(agent, seen),
+            ActionKind::Child { workflow, .. } => self.workflow_reaches_workspace(workflow, seen),
             ActionKind::Agent(agent) => {
-                let mut tools = agent.tools.iter().map(String::as_str).chain([MODEL_AGENT]);
-                tools.any(|tool| self.reaches(tool, is_it, seen))
+                agent.tools.iter().any(|tool| self.reaches_workspace(tool, seen))
             }
             _ => false,
         })

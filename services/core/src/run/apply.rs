@@ -87,6 +87,7 @@ impl Run {
             Fact::StepOpened { step, parent, branch, optional, work } => {
                 let kind = Kind::opened(work, self.seq + 1, at_ms);
                 self.open(*step, Step::new(Some(*parent), branch.clone(), *optional, kind))?;
+                self.set_clocks(*parent, at_ms);
             }
             Fact::AttemptStarted { step, attempt, effect, compensator } => {
                 let call = self.call_mut(*step)?;
@@ -112,7 +113,7 @@ impl Run {
             }
             Fact::AttemptLost { step, alone, .. } => {
                 let call = self.call_mut(*step)?;
-                call.progress = Progress::Ready;
+                call.progress = Progress::Lost;
                 call.alone |= alone;
             }
             Fact::RetryScheduled { step, due_ms } => {
@@ -136,8 +137,8 @@ impl Run {
             Fact::UnwindFinished { step } => self.steps.get_mut(step)?.unwinding = None,
             Fact::RequestOpened { request, step, ask } => {
                 let open = OpenRequest { number: *request, ask: ask.clone() };
-                self.set_request(*step, Some(open), at_ms)?;
                 self.next_request = request + 1;
+                self.set_request(*step, Some(open), at_ms)?;
             }
             Fact::RequestAnswered { request, answer, .. } => {
                 self.answer(*request, *answer, at_ms)?
@@ -229,16 +230,15 @@ impl Run {
     }
 
     fn set_request(&mut self, id: StepId, new: Option<OpenRequest>, at_ms: Millis) -> Option<()> {
-        let is_opened = new.is_some();
-        if std::mem::replace(&mut self.steps.get_mut(&id)?.request, new).is_some() != is_opened {
-            self.change_agents_around(id, |agent| agent.clock.note_request(is_opened, at_ms));
-        }
+        self.steps.get_mut(&id)?.request = new;
+        self.set_clocks(id, at_ms);
         Some(())
     }
 
     fn remove(&mut self, id: StepId, at_ms: Millis) -> Option<Step> {
-        self.set_request(id, None, at_ms)?;
-        self.steps.remove(&id)
+        let step = self.steps.remove(&id)?;
+        step.parent.into_iter().for_each(|parent| self.set_clocks(parent, at_ms));
+        Some(step)
     }
 
     fn open(&mut self, id: StepId, step: Step) -> Option<()> {
@@ -385,7 +385,7 @@ impl Run {
         }
     }
 
-    fn agent_mut(&mut self, step: StepId) -> Option<&mut Conversation> {
+    pub(super) fn agent_mut(&mut self, step: StepId) -> Option<&mut Conversation> {
         match &mut self.steps.get_mut(&step)?.kind {
             Kind::Agent(conversation) => Some(conversation),
             _ => None,

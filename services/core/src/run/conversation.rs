@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::Clock;
 use crate::chat::{End, Reply};
 use crate::event::{Allowance, Brief};
 use crate::{Fact, Json, Millis, StepError, StepId, Usage};
@@ -73,15 +74,6 @@ pub(crate) enum CallState {
     Observed { text: String, failed: bool, digest: String },
 }
 
-/// Stands still while anything inside the agent waits for a person or a signal.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Clock {
-    deadline_ms: Option<Millis>,
-    requests: u32,
-    stopped_at_ms: Millis,
-    pub has_run_out: bool,
-}
-
 /// Twice the longest cycle that counts as going in circles, and more.
 const SIGNATURES_KEPT: usize = 32;
 
@@ -108,8 +100,7 @@ impl Conversation {
 
     fn renew(&mut self, at_ms: Millis) {
         self.usage_before = self.usage;
-        let deadline_ms = self.allowance().time_ms.map(|time_ms| at_ms + time_ms);
-        self.clock = Clock { deadline_ms, stopped_at_ms: at_ms, has_run_out: false, ..self.clock };
+        self.clock.wind(self.allowance().time_ms, at_ms);
     }
 
     /// It goes on where it was, and is given another chance to get out of its circles.
@@ -198,29 +189,5 @@ impl Conversation {
         let text = value.value().as_str().unwrap_or(value.text()).to_owned();
         self.recent.back_mut().map_or(&mut self.guidance, |turn| &mut turn.steering).push(text);
         self.signatures.clear();
-    }
-}
-
-impl Clock {
-    /// None while it stands still, and once that has been seen to.
-    pub fn due_ms(&self) -> Option<Millis> {
-        self.deadline_ms.filter(|_| self.requests == 0 && !self.has_run_out)
-    }
-
-    pub fn is_spent(&self, now_ms: Millis) -> bool {
-        let until_ms = if self.requests == 0 { now_ms } else { self.stopped_at_ms };
-        self.has_run_out || self.deadline_ms.is_some_and(|deadline_ms| deadline_ms <= until_ms)
-    }
-
-    pub(super) fn note_request(&mut self, is_opened: bool, at_ms: Millis) {
-        match (self.requests, is_opened) {
-            (0, true) => self.stopped_at_ms = at_ms,
-            (1, false) => {
-                let stood_ms = (at_ms - self.stopped_at_ms).max(0);
-                self.deadline_ms = self.deadline_ms.map(|deadline_ms| deadline_ms + stood_ms);
-            }
-            _ => {}
-        }
-        self.requests = self.requests.saturating_add_signed(if is_opened { 1 } else { -1 });
     }
 }

@@ -6,6 +6,7 @@
 
 mod apply;
 mod checkpoint;
+mod clock;
 mod conversation;
 mod heritage;
 mod kind;
@@ -161,8 +162,11 @@ pub(crate) struct Call {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Progress {
+    /// Between decisions, it waits for approval or for its turn at a budget.
     #[default]
     Ready,
+    /// Its attempt was cut off, and is to be made again.
+    Lost,
     BackingOff {
         due_ms: Millis,
     },
@@ -311,6 +315,16 @@ impl Run {
         step: StepId,
     ) -> impl Iterator<Item = (StepId, &Conversation)> {
         self.lineage(step).filter_map(|id| Some((id, self.steps.get(&id)?.as_agent()?)))
+    }
+
+    /// The steps inside this one, at any depth, that pass the test. Oldest first.
+    pub(crate) fn inside(
+        &self,
+        around: StepId,
+        test: impl Fn(&Step) -> bool,
+    ) -> impl DoubleEndedIterator<Item = StepId> {
+        let later = self.steps.range(around + 1..).filter(move |(_, step)| test(step));
+        later.map(|(id, _)| *id).filter(move |id| self.lineage(*id).any(|up| up == around))
     }
 
     /// The agent whose turn this step is, if it is a model call.

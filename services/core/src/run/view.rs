@@ -32,7 +32,13 @@ impl Run {
 
     /// When the run next needs [`crate::Command::Wake`]; 0 for at once.
     pub fn next_due_ms(&self) -> Option<Millis> {
-        self.steps.values().filter_map(Step::due_ms).min()
+        // An agent that is being stopped is past caring about its deadline.
+        let is_moot = |id: StepId, step: &Step| {
+            step.as_agent().is_some()
+                && self.lineage(id).any(|around| self.steps[&around].unwinding.is_some())
+        };
+        let steps = self.steps.iter().filter(|(id, step)| !is_moot(**id, step));
+        steps.filter_map(|(_, step)| step.due_ms()).min()
     }
 
     pub fn has_attempts_in_flight(&self) -> bool {
@@ -114,9 +120,9 @@ impl Step {
         match &self.kind {
             Kind::Flow(flow) => (flow.phase != Phase::Acting).then_some(0),
             Kind::Call(call) => match call.progress {
-                Progress::Ready | Progress::Failed(_) => Some(0),
+                Progress::Lost | Progress::Failed(_) => Some(0),
                 Progress::BackingOff { due_ms } => Some(due_ms),
-                Progress::Sent(_) => None,
+                Progress::Ready | Progress::Sent(_) => None,
             },
             Kind::Sleep { due_ms } => Some(*due_ms),
             Kind::Wait { due_ms, .. } => *due_ms,

@@ -16,6 +16,7 @@ pub fn project(dice: &mut Dice) -> Option<Project> {
         contract("lock", reversible(json!(["lock2"]))),
         contract("lock2", reversible(json!([]))),
         contract("edit", json!({"workspace": true, "sensitive": ["/read", "/query"]})),
+        contract("judge", json!({"uses_model": true, "max_retries": 1})),
         contract("undo", json!({})),
         contract("pay", json!({"effect": "irreversible", "output_schema": {"type": "object"}})),
     ];
@@ -75,19 +76,21 @@ impl Writer<'_> {
                 json!({"for_each": self.dice.pick(&["${[1, 2, input.y]}", "${input.y == 1 ? [1, 2] : [1, 2, 3]}"]), "max_parallel": 2, "do": self.branch(levels, may_lose)})
             }
             _ => {
-                json!({"call": self.dice.pick(&["read", "ask", "lock", "lock"]), "input": self.input()})
+                json!({"call": self.dice.pick(&["read", "ask", "lock", "lock", "judge"]), "input": self.input()})
             }
         }
     }
 
     fn agent(&mut self, may_lose: bool) -> Value {
         let more = [self.may_nest.then_some("child"), (!may_lose).then_some("pay")];
-        let tools: Vec<_> =
-            ["read", "ask", "lock", "edit"].into_iter().chain(more.into_iter().flatten()).collect();
+        let tools: Vec<_> = ["read", "ask", "lock", "edit", "judge"]
+            .into_iter()
+            .chain(more.into_iter().flatten())
+            .collect();
         json!({"agent": {
             "goal": self.dice.pick(&["Do ${input.x}", "Do it"]), "tools": tools, "steer": "go",
             "mode": self.dice.pick(&["act", "act", "plan"]),
-            "budget": {"steps": 4, "tokens": 300, "time": self.dice.pick(&[Some("2s"), None])},
+            "budget": {"steps": self.dice.pick(&[3, 4, 6]), "tokens": self.dice.pick(&[Some(300), Some(900), None]), "time": self.dice.pick(&[Some("2s"), None])},
         }})
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use belay_core::avro::EVENTS;
+use belay_core::chat::MODEL_AGENT;
 use belay_core::history::History;
 use belay_core::rehearsal::Rehearsal;
 use belay_core::spec::SideEffect;
@@ -18,6 +19,7 @@ pub fn check(Weathered { rehearsal, pauses }: &Weathered, plan: &Plan) {
     replay_rebuilds_the_run(rehearsal);
     no_expression_fails(rehearsal.history());
     each_step_finishes_once(rehearsal.history());
+    model_calls_take_turns_under_a_budget_of_tokens(rehearsal.history());
     reversible_steps_are_kept_or_undone_once(rehearsal.history(), rehearsal.run().status());
 }
 
@@ -94,6 +96,34 @@ fn each_step_finishes_once(history: &[Event]) {
         }
     }
     assert_eq!(open, BTreeMap::new());
+}
+
+fn model_calls_take_turns_under_a_budget_of_tokens(history: &[Event]) {
+    // By step: the outermost agent with such a budget. By that agent: its call in flight.
+    let (mut meters, mut in_flight) = (BTreeMap::new(), BTreeMap::new());
+    let mut model_calls = HashSet::new();
+    for event in history {
+        match &event.fact {
+            Fact::StepOpened { step, parent, work, .. } => {
+                let own = matches!(work, Work::Agent { brief } if brief.allowance.tokens.is_some());
+                let meter = meters.get(parent).copied().or(own.then_some(*step));
+                meters.extend(meter.map(|meter| (*step, meter)));
+                if matches!(work, Work::Call { agent, .. } if agent == "judge" || agent == MODEL_AGENT)
+                {
+                    model_calls.extend(meter.map(|_| *step));
+                }
+            }
+            Fact::AttemptStarted { step, .. } if model_calls.contains(step) => {
+                assert_eq!(in_flight.insert(meters[step], *step), None, "{event:?}")
+            }
+            Fact::AttemptFailed { step, .. }
+            | Fact::AttemptLost { step, .. }
+            | Fact::StepSucceeded { step, .. }
+            | Fact::StepFailed { step, .. }
+            | Fact::StepStopped { step } => in_flight.retain(|_, call| call != step),
+            _ => {}
+        }
+    }
 }
 
 #[derive(Debug, Default)]

@@ -102,7 +102,7 @@ impl Storm<'_, '_> {
 
     fn report(&mut self, attempt: &Attempt, outcome: Outcome) {
         let remarks = match attempt.agent.as_str() {
-            MODEL_AGENT => json!({"usage": {"model": "m", "input_tokens": 90}}),
+            MODEL_AGENT | "judge" => json!({"usage": {"model": "m", "input_tokens": 90}}),
             _ => json!({"workspace": {"files": {"f": attempt.key}}, "log": ["a line"]}),
         };
         let remarks = serde_json::from_value(remarks).unwrap();
@@ -177,8 +177,10 @@ impl Storm<'_, '_> {
     }
 
     fn reply(&mut self, is_calm: bool) -> Json {
-        let tools =
-            ["read", "ask", "lock", "lock", "edit", "pay", "child", "plan", "recall", "none"];
+        let tools = [
+            "read", "ask", "lock", "lock", "edit", "pay", "child", "child", "judge", "plan",
+            "recall", "none",
+        ];
         let arguments = json!({"x": 1, "y": 1, "query": "score", "subgoals": [{"goal": "g", "status": "done"}]});
         let calls = (0..=self.dice.below(3))
             .map(|_| json!({"name": self.dice.pick(&tools), "arguments": arguments}));

@@ -1,12 +1,19 @@
-//! Steps, tokens, cost and time. An agent spends from its own budget and from each one around it.
+//! Steps, tokens and cost. An agent spends from its own budget and from each one around it.
+//!
+//! What a model call costs is known only afterwards. So a call in flight has a step set aside for
+//! it, and all the calls under a budget of tokens or cost take turns, however they are nested.
 
+use crate::chat::MODEL_AGENT;
 use crate::decide::Decider;
-use crate::run::{Conversation, Progress};
-use crate::spec::SideEffect;
+use crate::run::{Conversation, Kind, Progress, Stage, Step};
 use crate::units::Duration;
-use crate::{BudgetLeft, Code, Fact, Millis, Order, StepError, StepId};
+use crate::{BudgetLeft, Code, Fact, Millis, Spend, StepError, StepId};
 
 impl Conversation {
+    fn steps_left(&self) -> usize {
+        self.allowance().steps.saturating_sub(self.usage.steps - self.usage_before.steps) as usize
+    }
+
     fn tokens_left(&self) -> Option<i64> {
         Some(self.allowance().tokens? - (self.usage.tokens - self.usage_before.tokens))
     }
@@ -15,10 +22,15 @@ impl Conversation {
         Some(self.allowance().cost? - (self.usage.cost - self.usage_before.cost))
     }
 
-    /// The budget that is spent, in words. A call that is already counted needs no further step.
-    fn spent(&self, now_ms: Millis, needs_step: bool) -> Option<String> {
+    /// Whether it has a budget of tokens or cost.
+    fn is_metered(&self) -> bool {
+        self.allowance().tokens.is_some() || self.allowance().cost.is_some()
+    }
+
+    /// The budget that is spent, in words, or that lacks this many steps.
+    fn spent(&self, now_ms: Millis, steps_needed: usize) -> Option<String> {
         let allowance = self.allowance();
-        if needs_step && self.usage.steps - self.usage_before.steps >= allowance.steps {
+        if steps_needed > self.steps_left() {
             Some(format!("{} steps", allowance.steps))
         } else if self.tokens_left().is_some_and(|left| left <= 0) {
             Some(format!("{} tokens", allowance.tokens?))
@@ -32,16 +44,43 @@ impl Conversation {
 }
 
 impl Decider<'_> {
+    /// A call that is already counted needs no further step.
     pub(in crate::decide) fn spent_budget(
         &self,
         step: StepId,
         needs_step: bool,
     ) -> Option<StepError> {
-        self.run.agents_around(step).enumerate().find_map(|(depth, (_, agent))| {
+        self.run.agents_around(step).enumerate().find_map(|(depth, (id, agent))| {
             let whose = if depth == 0 { "the agent" } else { "the agent that called this one" };
-            let spent = agent.spent(self.now_ms, needs_step)?;
+            let spent =
+                agent.spent(self.now_ms, if needs_step { self.steps_needed(id) } else { 0 })?;
             Some(Code::BudgetExceeded.error(format!("{whose} has spent its budget of {spent}")))
         })
+    }
+
+    /// For one more call, and for those in flight that are counted only when they report.
+    fn steps_needed(&self, agent: StepId) -> usize {
+        1 + self.run.inside(agent, |step| self.owes_a_step(step)).count()
+    }
+
+    /// A turn is counted as it opens.
+    fn owes_a_step(&self, step: &Step) -> bool {
+        step.flight().is_some() && self.calls_a_model(step) && !is_a_turn(step)
+    }
+
+    /// An undo must go ahead whatever it costs.
+    fn calls_a_model(&self, step: &Step) -> bool {
+        !step.is_undo()
+            && step.as_call().is_some_and(|it| self.agent(&it.agent).contract.uses_model)
+    }
+
+    /// A call that is cut off never reports its tokens, but it was a step.
+    pub(in crate::decide) fn count_cut_off_call(&mut self, step: StepId) {
+        if self.owes_a_step(&self.run.steps[&step]) && self.run.agents_around(step).next().is_some()
+        {
+            let spend = Spend { model: "unknown".to_owned(), ..Spend::default() };
+            self.emit(step, Fact::TokensSpent { step, spend });
+        }
     }
 
     /// None if neither tokens nor cost are limited.
@@ -52,41 +91,59 @@ impl Decider<'_> {
         Some(BudgetLeft { tokens, cost }).filter(|left| *left != BudgetLeft::default())
     }
 
-    /// How many of an agent's tools may be calling models at once. What a call costs is known only
-    /// afterwards, so under a budget of tokens or cost they take turns.
-    pub(super) fn model_calls_at_once(&self, step: StepId) -> usize {
-        let steps_left = self.run.agents_around(step).map(|(_, agent)| {
-            agent.allowance().steps.saturating_sub(agent.usage.steps - agent.usage_before.steps)
-        });
-        self.budget_left(step).map_or(steps_left.min().unwrap_or(1).max(1) as usize, |_| 1)
+    /// Whether a call or an agent is ready to ask a model, and must let those under way finish.
+    pub(in crate::decide) fn must_queue(&self, step: StepId) -> bool {
+        self.wants_a_model(&self.run.steps[&step])
+            && self.run.agents_around(step).any(|(id, agent)| self.is_full(id, agent))
     }
 
-    /// On a person's retry: for this agent, and for any around it that would stop it at once.
-    pub(in crate::decide) fn renew_allowances(&mut self, step: StepId) {
-        let agents = self.run.agents_around(step);
-        let due =
-            agents.filter(|(id, agent)| *id == step || agent.spent(self.now_ms, true).is_some());
+    /// A call is under way through its retries, but not while it waits for a person.
+    fn is_full(&self, id: StepId, agent: &Conversation) -> bool {
+        let is_under_way = |step: &Step| {
+            step.request.is_none() && self.calls_a_model(step) && !self.wants_a_model(step)
+        };
+        (agent.is_metered() || self.steps_needed(id) > agent.steps_left())
+            && self.run.inside(id, is_under_way).next().is_some()
+    }
+
+    fn wants_a_model(&self, step: &Step) -> bool {
+        step.request.is_none()
+            && match &step.kind {
+                Kind::Agent(agent) => agent.stage == Stage::Ready,
+                Kind::Call(call) => {
+                    call.progress == Progress::Ready && self.calls_a_model(step) && !is_a_turn(step)
+                }
+                _ => false,
+            }
+    }
+
+    /// Nudges the oldest step inside the agent that need queue no longer. Its move nudges the next.
+    pub(super) fn serve_queue(&mut self, agent: StepId) {
+        if self.run.agents_around(agent).any(|(id, agent)| self.is_full(id, agent)) {
+            return;
+        }
+        let next = (self.run.inside(agent, |step| self.wants_a_model(step)))
+            .find(|id| !self.is_being_unwound(*id) && !self.must_queue(*id));
+        self.touched.extend(next);
+    }
+
+    /// On a person's retry: for the step if it is an agent, and for any around it that would stop
+    /// it at once.
+    pub(in crate::decide) fn renew_allowances(&mut self, step: StepId, was_over_budget: bool) {
+        let is_spent =
+            |id, agent: &Conversation| agent.spent(self.now_ms, self.steps_needed(id)).is_some();
+        // Then there was something left, but too little for the prompt.
+        let was_short =
+            was_over_budget && !self.run.agents_around(step).any(|(id, it)| is_spent(id, it));
+        let due = self.run.agents_around(step).filter(|(id, agent)| {
+            *id == step || is_spent(*id, agent) || (was_short && agent.is_metered())
+        });
         for step in due.map(|(id, _)| id).collect::<Vec<_>>() {
             self.emit(step, Fact::AllowanceRenewed { step });
         }
     }
+}
 
-    /// Cuts off the calls of this agent and of those inside it. One with a side effect, and a
-    /// workflow's own steps, are left to finish.
-    pub(super) fn run_out_of_time(&mut self, agent: StepId) {
-        self.emit(agent, Fact::DeadlinePassed { step: agent });
-        let run = &*self.run;
-        let inside = run.steps.range(agent + 1..).filter(|(id, step)| {
-            step.parent.is_some_and(|parent| run.steps[&parent].as_agent().is_some())
-                && run.lineage(**id).any(|around| around == agent)
-                && step.as_call().is_some_and(|call| call.effect == SideEffect::Repeatable)
-        });
-        for step in inside.map(|(id, _)| *id).collect::<Vec<_>>() {
-            let Some(error) = self.spent_budget(step, false) else { continue };
-            if let Progress::Sent(_) = self.call(step).progress {
-                self.tell(self.run.attempt(step, self.call(step)), Order::Stop);
-            }
-            self.emit(step, Fact::StepFailed { step, error });
-        }
-    }
+fn is_a_turn(step: &Step) -> bool {
+    step.as_call().is_some_and(|call| call.agent == MODEL_AGENT)
 }

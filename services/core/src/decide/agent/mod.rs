@@ -5,6 +5,7 @@
 
 mod budget;
 mod circles;
+mod deadline;
 mod memory;
 mod planning;
 mod prompt;
@@ -41,10 +42,15 @@ impl<'a> Decider<'a> {
         if self.conversation(step).0.clock.due_ms().is_some_and(|due_ms| due_ms <= self.now_ms) {
             return self.run_out_of_time(step);
         }
-        match &self.conversation(step).0.stage {
+        let conversation = self.conversation(step).0;
+        match &conversation.stage {
+            Stage::Ready if !conversation.clock.has_run_out && self.must_queue(step) => {}
             Stage::Ready => self.think(step),
             Stage::Thinking => {}
-            Stage::Acting { .. } => self.act(step),
+            Stage::Acting { .. } => {
+                self.serve_queue(step);
+                self.act(step)
+            }
             Stage::Overflowed => self.narrow_window(step),
             Stage::Failed(error) => self.fail(step, error.clone()),
         }

@@ -22,33 +22,24 @@ enum Dispatch {
 }
 
 impl Decider<'_> {
-    /// Moves one call on. All run together, but for those that share the workspace or a budget.
+    /// Moves one call on. All run together, but for those that share the workspace.
     pub(super) fn advance_calls(&mut self, step: StepId) {
-        let turn = self.turn(step);
-        let (mut is_workspace_busy, mut model_calls_free) = (false, self.model_calls_at_once(step));
+        let (turn, mut is_workspace_busy) = (self.turn(step), false);
         for (index, (call, state)) in turn.reply.calls.iter().zip(&turn.calls).enumerate() {
-            let (uses_workspace, uses_model) = match state {
+            let uses_workspace = match state {
                 CallState::Finished(outcome) => {
                     return self.observe(step, index, in_words(outcome), outcome.is_err());
                 }
                 CallState::Observed { .. } => continue,
-                _ => (self.plan.uses_workspace(&call.name), self.plan.uses_model(&call.name)),
+                _ => self.plan.uses_workspace(&call.name),
             };
-            let must_wait =
-                (uses_workspace && is_workspace_busy) || (uses_model && model_calls_free == 0);
-            match state {
-                CallState::Asked if !must_wait => {
-                    let (label, call) = (call_label(turn.number, index), call.clone());
-                    return match self.dispatch(step, index, call) {
-                        Ok(Dispatch::Step(work)) => self.open_work(step, Some(label), work, None),
-                        Ok(Dispatch::Answer(text)) => self.observe(step, index, text, false),
-                        Err(cause) => self.observe(step, index, format!("Error: {cause}"), true),
-                    };
-                }
-                CallState::Running if uses_model => {
-                    model_calls_free = model_calls_free.saturating_sub(1)
-                }
-                _ => {}
+            if *state == CallState::Asked && !(uses_workspace && is_workspace_busy) {
+                let (label, call) = (call_label(turn.number, index), call.clone());
+                return match self.dispatch(step, index, call) {
+                    Ok(Dispatch::Step(work)) => self.open_work(step, Some(label), work, None),
+                    Ok(Dispatch::Answer(text)) => self.observe(step, index, text, false),
+                    Err(cause) => self.observe(step, index, format!("Error: {cause}"), true),
+                };
             }
             is_workspace_busy |= uses_workspace;
         }

@@ -140,6 +140,8 @@ impl Replay<'_> {
                 let answered = self.act(|decider| decider.resolve(Some(&id), answer, by, reason));
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
+            // The count of a call that was cut off, which is decided with its end.
+            (Fact::TokensSpent { step, .. }, _) if is_cut_off(*step, later) => Ok(()),
             (_, Some(entry)) if is_report => self.report(entry, event),
             _ => mark.map_or(Ok(()), |mark| self.expect(event, mark)),
         }
@@ -203,6 +205,11 @@ impl Replay<'_> {
         }
         outcome
     }
+}
+
+fn is_cut_off(call: StepId, later: &[Event]) -> bool {
+    matches!(later.first().map(|next| &next.fact),
+        Some(Fact::StepStopped { step } | Fact::StepFailed { step, .. }) if *step == call)
 }
 
 /// An output that a person gave is in the event after their answer.

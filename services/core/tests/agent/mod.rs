@@ -1,5 +1,7 @@
 //! The rules of the `agent` action. Each test plays the model, the tools and the people.
 
+mod budgets;
+
 use belay_core::chat::{MODEL_AGENT, Message, Prompt};
 use belay_core::check::Project;
 use belay_core::rehearsal::Rehearsal;
@@ -17,6 +19,12 @@ const EDITOR: &str = "
 
 /// Workflow `w` has one agent with these `keys`, and then waits for the signal `end`.
 fn project(keys: &str) -> Project {
+    project_with(keys, "{call: x}")
+}
+
+/// Its tool `crew` is a workflow of one action.
+fn project_with(keys: &str, action: &str) -> Project {
+    let crew = format!("- {{name: a, on_enter: {action}, end: succeeded}}");
     let contracts = vec![
         contract("x", json!({"max_retries": 0})),
         contract("ask", json!({"approval": "required"})),
@@ -34,6 +42,7 @@ fn project(keys: &str) -> Project {
         workflow("w", "", &states),
         workflow("helper", "", HELPER),
         workflow("editor", "", EDITOR),
+        workflow("crew", "", &crew),
     ];
     crate::project(contracts, workflows).unwrap_or_else(|mistakes| panic!("{mistakes:#?}"))
 }

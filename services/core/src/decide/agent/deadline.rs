@@ -1,0 +1,43 @@
+//! What happens when an agent's time is spent.
+
+use crate::decide::Decider;
+use crate::event::Conclusion;
+use crate::run::{Kind, Step};
+use crate::spec::SideEffect;
+use crate::{Fact, Order, StepId};
+
+impl Decider<'_> {
+    /// Ends all inside the agent that can be ended safely. A tool with a side effect is left to
+    /// finish, and so is a workflow that has begun an irreversible step.
+    pub(super) fn run_out_of_time(&mut self, agent: StepId) {
+        self.emit(agent, Fact::DeadlinePassed { step: agent });
+        for id in self.run.inside(agent, |_| true).collect::<Vec<_>>() {
+            let Some(step) = self.run.steps.get(&id) else { continue };
+            if step.is_undo() || step.unwinding.is_some() || self.is_being_unwound(id) {
+                continue;
+            }
+            let Some(error) = self.spent_budget(id, false) else { continue };
+            let is_a_tool = step.parent.is_some_and(|it| self.run.steps[&it].as_agent().is_some());
+            match &step.kind {
+                Kind::Flow(_) if is_a_tool && !self.has_begun_irreversible(id) => {
+                    self.unwind(id, Conclusion::failed(error))
+                }
+                Kind::Call(call) if is_a_tool && call.effect == SideEffect::Repeatable => {
+                    if step.flight().is_some() {
+                        self.tell(self.run.attempt(id, call), Order::Stop);
+                        self.count_cut_off_call(id);
+                    }
+                    self.emit(id, Fact::StepFailed { step: id, error });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn has_begun_irreversible(&self, flow: StepId) -> bool {
+        let is_irreversible =
+            |step: &Step| step.as_call().is_some_and(|it| it.effect == SideEffect::Irreversible);
+        self.run.steps[&flow].committed_by.is_some()
+            || self.run.inside(flow, is_irreversible).next().is_some()
+    }
+}
