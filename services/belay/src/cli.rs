@@ -201,7 +201,7 @@ pub enum Command {
     /// Move old runs as [storage] in belay.toml says, and free their room. `serve` does so by itself
     #[command(after_help = "Example:\n  belay archive")]
     Archive,
-    /// Copy the embedded store to a new folder, even while it is in use
+    /// Copy the embedded store and the agents' data to a new folder, even while they are in use
     #[command(after_help = "Example:\n  belay backup /mnt/backups/monday")]
     Backup {
         #[arg(value_name = "DIR")]
@@ -212,7 +212,7 @@ pub enum Command {
     Restore {
         #[arg(value_name = "DIR")]
         from: PathBuf,
-        /// Set aside the runs that are there now
+        /// Set aside the runs and the agents' data that are there now
         #[arg(long)]
         replace: bool,
     },

@@ -11,6 +11,9 @@ use tokio::net::UnixListener;
 
 use crate::cli::Global;
 
+/// The folder of the embedded log's store.
+pub const EMBEDDED: &str = "embedded";
+
 pub struct DataFolder {
     path: PathBuf,
     handle: File,
@@ -39,9 +42,11 @@ impl DataFolder {
 
     /// Each log has a store of its own, so that a wrong flag can never mix two up.
     pub fn store(&self, cluster: Option<&Cluster>) -> PathBuf {
-        self.path.join(cluster.map_or("embedded".to_owned(), |cluster| {
-            format!("kafka-{}", cluster.settings.namespace)
-        }))
+        self.path.join(
+            cluster.map_or(EMBEDDED.to_owned(), |cluster| {
+                format!("kafka-{}", cluster.settings.namespace)
+            }),
+        )
     }
 
     pub fn try_lock(&self) -> Result<Option<Lock>> {

@@ -17,7 +17,7 @@ use belay_agent::protocol::{Failure, serve as answer};
 
 pub use coding::{Backtest, backtest};
 pub use import::{Imported, Indexed, import_history, index};
-pub use knowledge::Home;
+pub use knowledge::{Home, copy_log, embedded_folder};
 pub use plant::Plant;
 
 use coding::{Coder, Learned};

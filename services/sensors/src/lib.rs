@@ -25,6 +25,7 @@ pub use judge::{Finding, Quality, Signal};
 pub use reader::{AGENTS, Sensors, Window, serve};
 pub use settings::Settings;
 pub use site::Site;
+pub use store::{FOLDER, copy_readings};
 
 fn now_us() -> i64 {
     jiff::Timestamp::now().as_microsecond()

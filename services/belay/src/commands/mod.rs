@@ -1,5 +1,7 @@
 //! One module for each command, or family of commands.
 
+mod archive;
+mod backup;
 mod batch;
 mod bench;
 mod check;
@@ -13,7 +15,6 @@ mod maintenance;
 mod mcp;
 mod sensors;
 mod serve;
-mod storage;
 mod test;
 mod verify;
 
@@ -47,10 +48,10 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Maintenance(command) => maintenance::execute(global, command),
         Command::Verify { salvage } => block_on(verify::verify(global, salvage)),
         Command::Archive => with_client(global, Some(Purpose::Steer), async |client| {
-            storage::archive(client, global.json).await
+            archive::archive(client, global.json).await
         }),
-        Command::Backup { to } => block_on(storage::backup(global, &to)),
-        Command::Restore { from, replace } => storage::restore(global, &from, replace),
+        Command::Backup { to } => block_on(backup::backup(global, &to)),
+        Command::Restore { from, replace } => backup::restore(global, &from, replace),
         Command::Bench(bench) => block_on(bench::bench(global, &bench)),
         Command::Agent { name } if name == bench::chain::AGENT => {
             bench::chain::serve().map(|()| ExitCode::SUCCESS)

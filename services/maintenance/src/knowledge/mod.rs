@@ -14,6 +14,7 @@ pub(crate) mod search;
 mod similarity;
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ use index::Shelves;
 const FOLDER: &str = "maintenance/knowledge-1";
 const DERIVED: &str = "derived-1-";
 
+const LOG: &str = "log.jsonl";
+
 /// Where a process keeps its data, and the cluster that it is part of, if any.
 #[derive(Clone)]
 pub struct Home {
@@ -44,11 +47,28 @@ impl Home {
     /// Each log has a folder of its own, so that a wrong flag can never mix two up.
     pub(crate) fn log(&self) -> (Log, PathBuf) {
         let feed = self.brokers.as_ref().map(|brokers| brokers.own("knowledge", None));
-        let name =
-            feed.as_ref().map_or("embedded".to_owned(), |feed| format!("kafka-{}", feed.topic()));
-        let folder = self.data.join(FOLDER).join(name);
-        (feed.map_or_else(|| Log::File(folder.join("log.jsonl")), Log::Topic), folder)
+        let folder = self.data.join(feed.as_ref().map_or_else(embedded_folder, |feed| {
+            Path::new(FOLDER).join(format!("kafka-{}", feed.topic()))
+        }));
+        (feed.map_or_else(|| Log::File(folder.join(LOG)), Log::Topic), folder)
     }
+}
+
+/// Where in a data folder the embedded log is, beside all that is derived from it.
+pub fn embedded_folder() -> PathBuf {
+    Path::new(FOLDER).join("embedded")
+}
+
+/// Copies the embedded log, which may be in use, to another data folder. The rest is rebuilt there.
+pub fn copy_log(data: &Path, to: &Path) -> Result<()> {
+    let (from, to) = (data.join(embedded_folder()).join(LOG), to.join(embedded_folder()));
+    // Whole entries never change, so no lock is needed beyond that for finding their end.
+    let end = Log::File(from.clone()).end()?;
+    if end > 0 {
+        std::fs::create_dir_all(&to)?;
+        std::io::copy(&mut File::open(from)?.take(end), &mut File::create(to.join(LOG))?)?;
+    }
+    Ok(())
 }
 
 pub(crate) struct Library {

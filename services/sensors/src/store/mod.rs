@@ -23,7 +23,8 @@ pub(crate) use read::{Lane, View};
 use crate::batch::{Origin, Reading};
 
 /// The number is the format's version.
-const FOLDER: &str = "maintenance/sensors-1";
+pub const FOLDER: &str = "maintenance/sensors-1";
+const FILE: &str = "readings.db";
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(120);
 /// As many as fit a page of 4 KiB.
 pub(crate) const CHUNK_READINGS: usize = 250;
@@ -56,6 +57,18 @@ pub(crate) fn folder(data: &Path) -> std::io::Result<PathBuf> {
     std::fs::create_dir_all(&folder).map(|()| folder)
 }
 
+/// Copies the readings as they are at one instant to another data folder. Writers are not held up.
+pub fn copy_readings(data: &Path, to: &Path) -> Result<()> {
+    if !data.join(FOLDER).join(FILE).exists() {
+        return Ok(());
+    }
+    let copy = folder(to)?.join(FILE);
+    let name = copy.to_str().context("the folder's name is not UTF-8")?;
+    Store::open(data)?.connection.execute("VACUUM INTO ?", [name])?;
+    // A copy starts without the write-ahead log.
+    Ok(Connection::open(&copy)?.execute_batch("PRAGMA journal_mode = WAL")?)
+}
+
 impl Store {
     pub fn open(data: &Path) -> Result<Self> {
         let open = || -> Result<Connection> {
@@ -63,7 +76,7 @@ impl Store {
             let (folder, only_opener) =
                 folder(data).and_then(|at| Ok((at.clone(), File::open(at)?)))?;
             only_opener.lock()?;
-            let connection = Connection::open(folder.join("readings.db"))?;
+            let connection = Connection::open(folder.join(FILE))?;
             connection.busy_timeout(WAIT_FOR_WRITER)?;
             connection
                 .execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")?;
