@@ -44,6 +44,7 @@ fn an_ended_run_is_archived_then_summarised_and_a_live_one_is_never_touched(p: &
     line["tier"] = "archived".into();
     assert!(p.run([input.clone()]).one() == line && p.belay(&["events", "w:done"]).out == events);
     assert!(p.belay(&["show", "w:done"]).one()["output"] == input);
+    assert_eq!(p.belay(&["replay", "w:done"]).one()["same"], true);
     assert_eq!(p.belay(&["verify"]).code, 0);
 
     let folder = fs::read_dir(p.path("shelf/runs-1")).unwrap().next().unwrap().unwrap().path();
@@ -53,7 +54,12 @@ fn an_ended_run_is_archived_then_summarised_and_a_live_one_is_never_touched(p: &
         (p.belay(&["archive"]).one()["summarised"].take(), p.files_in("shelf/runs-1").len()),
         (json!(1), 0)
     );
-    p.belay(&["events", "w:done"]).assert_refused("only a summary");
+    for command in ["events w:done", "replay w:done", "diff w:done w:live", "fork w:done --id 2"] {
+        p.belay(&command.split(' ').collect::<Vec<_>>()).assert_refused("only a summary");
+    }
+    let replay = p.belay(&["replay", "--all"]);
+    assert_eq!((replay.code, each(&replay.lines(), "/run_id")), (0, json!(["w:live"])));
+    assert!(replay.err.contains("1 run") && replay.err.contains("only a summary"), "{replay:?}");
     let lines = p.run([input, json!({"id": "done", "text": "new"})]).lines();
     assert_eq!(
         [each(&lines, "/status"), each(&lines, "/output")],
@@ -121,4 +127,23 @@ fn kafka_is_trimmed_only_behind_what_is_archived_and_other_nodes_still_have_ever
     fs::remove_dir_all(p.path(".belay")).unwrap();
     assert_eq!(p.belay(&["signal", "w:late", "go"]).one()["status"], "succeeded");
     assert_eq!((p.run(early()).code, p.calls().len()), (0, 9));
+}
+
+#[test]
+fn an_output_for_stale_ok_outlasts_a_trim_and_the_loss_of_the_store() {
+    let p = Project::on_kafka();
+    p.agent("gauge", "down-unless:up", json!({"stale_ok": "1h", "max_retries": 0}));
+    p.chain(&[json!({"call": "gauge", "input": {"tag": "${input.tag}"}})]);
+    p.storage_settings("summary_after = '0s'");
+    p.write("up", "");
+    p.run([json!({"id": "first", "tag": "T1"})]);
+    // Enough for a later snapshot in each partition.
+    (0..8).for_each(|id| drop(p.run([json!({"id": id, "tag": "other"})])));
+    p.belay(&["archive"]);
+    assert!(records_trimmed(&p, "events") > 40);
+    p.stop();
+    fs::remove_dir_all(p.path(".belay")).unwrap();
+    fs::remove_file(p.path("up")).unwrap();
+    p.belay(&["runs"]);
+    assert_eq!(p.run([json!({"id": "last", "tag": "T1"})]).one()["output"], json!({"tag": "T1"}));
 }

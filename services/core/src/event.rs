@@ -351,6 +351,14 @@ impl Status {
 }
 
 impl Event {
+    /// What its output is filed under, if a later call with `stale_ok` may want it.
+    pub fn reuse_key(&self) -> Option<&str> {
+        match &self.fact {
+            Fact::StepSucceeded { reuse_key, .. } => reuse_key.as_deref(),
+            _ => None,
+        }
+    }
+
     /// The event as one flat object, with its kind under `type`.
     pub fn to_json(&self) -> Value {
         let mut flat = json!({"run_id": self.run_id, "seq": self.seq, "at_ms": self.at_ms});

@@ -58,6 +58,12 @@ impl Store {
         Ok(self.scan(INDEXES, keys::GAPS, None).next().transpose()?.is_some())
     }
 
+    /// Whether the event has an output for `stale_ok`, and the one that is here is no newer.
+    pub(crate) fn wants_output(&self, event: &Event) -> Result<bool> {
+        let Some(key) = event.reuse_key() else { return Ok(false) };
+        Ok(self.last_good(key)?.is_none_or(|(_, at_ms)| at_ms <= event.at_ms))
+    }
+
     /// Files old events, with their encoding, which the runs' checkpoints already reflect.
     pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
         let (mut batch, mut groups) = (WriteBatch::default(), HashMap::<&str, Group>::new());
@@ -65,8 +71,7 @@ impl Store {
         let (_gate, mut writing) = (self.collector.exclude(), Writing::new(self, &mut batch));
         for (event, encoded) in events {
             groups.entry(&event.run_id).or_default().push(event.seq, |to| to.extend(encoded));
-            if let Fact::StepSucceeded { reuse_key: Some(key), .. } = &event.fact
-                && self.last_good(key)?.is_none_or(|(_, at_ms)| at_ms < event.at_ms)
+            if self.wants_output(event)?
                 && let Some((key, output)) = output_to_keep(event)
             {
                 writing.put(INDEXES, &key, &output)?;

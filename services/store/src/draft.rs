@@ -40,6 +40,8 @@ pub struct Draft {
     changed: Vec<String>,
     staged_bytes: usize,
     definitions: Vec<(String, Json)>,
+    /// Events with an output for later calls with `stale_ok`.
+    reusable: Vec<Event>,
     /// Keys among the indexes whose values are users' data.
     payloads: Vec<(Vec<u8>, Vec<u8>)>,
     /// Whether the store is known to have a note of the key that seals.
@@ -73,6 +75,7 @@ impl Draft {
             changed,
             staged_bytes: 0,
             definitions,
+            reusable: Vec::new(),
             payloads: Vec::new(),
             has_noted_key: false,
             batch,
@@ -101,7 +104,7 @@ impl Draft {
 
     /// Puts a run back, with the events that were applied to it meanwhile.
     pub fn put(&mut self, run_id: &str, run: Option<Run>, events: &[Event]) {
-        self.payloads.extend(events.iter().filter_map(output_to_keep));
+        self.reusable.extend(events.iter().filter(|it| it.reuse_key().is_some()).cloned());
         self.put_with(run_id, run, !events.is_empty(), |slot| {
             for event in events {
                 slot.staged.push(event.seq, |to| EVENT_CODEC.encode_into(event, to));
@@ -121,12 +124,20 @@ impl Draft {
         let is_reflected = may_overlap && run.as_ref().is_some_and(|run| event.seq <= run.seq);
         let applied = if is_reflected { Ok(()) } else { Run::apply(&mut run, event) };
         if applied.is_ok() {
-            self.payloads.extend(output_to_keep(event));
+            self.keep_output(event)?;
         }
         self.put_with(&event.run_id, run, applied.is_ok(), |slot| {
             slot.staged.push(event.seq, |to| to.extend(encoded));
         });
         Ok(applied)
+    }
+
+    /// Files the event's output for later calls with `stale_ok`, unless a newer one is here.
+    pub fn keep_output(&mut self, event: &Event) -> Result<()> {
+        if self.store.wants_output(event)? {
+            self.reusable.push(event.clone());
+        }
+        Ok(())
     }
 
     /// Takes a run as a snapshot has it, unless the one here is further on.
@@ -181,7 +192,10 @@ impl Draft {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.batch.is_empty() && self.payloads.is_empty() && self.changed.is_empty()
+        self.batch.is_empty()
+            && self.payloads.is_empty()
+            && self.reusable.is_empty()
+            && self.changed.is_empty()
     }
 
     /// `id` tells apart the alerts of one millisecond.
@@ -197,6 +211,11 @@ impl Draft {
     pub fn changes(&self) -> impl Iterator<Item = (&Run, impl Iterator<Item = &[u8]>)> {
         let slots = self.changed.iter().filter_map(|run_id| self.runs.get(run_id));
         slots.filter_map(|slot| Some((slot.run.as_ref()?, group::split(&slot.staged.bytes))))
+    }
+
+    /// The events whose outputs are to be kept for `stale_ok`.
+    pub fn reusable(&self) -> &[Event] {
+        &self.reusable
     }
 
     /// By hash.
@@ -232,7 +251,8 @@ impl Draft {
             events += slot.staged.count;
             slot.write(&self.store, self.partition, &mut writing)?;
         }
-        for (key, value) in self.payloads.drain(..) {
+        let outputs = self.reusable.drain(..).filter_map(|event| output_to_keep(&event));
+        for (key, value) in self.payloads.drain(..).chain(outputs) {
             writing.put(INDEXES, &key, &value)?;
         }
         let unnoted = self.store.keys.sealing_id().filter(|_| !self.has_noted_key);

@@ -2,7 +2,8 @@
 //!
 //! The stream keeps the latest checkpoint of each run. A run's summary goes there as it ends. Now
 //! and then the owner sweeps the live runs into it, a few with each transaction, and then writes a
-//! marker with the position at which the sweep began.
+//! marker with the position at which the sweep began. An output for `stale_ok` outlives its run's
+//! history, so the stream also keeps the latest event that has one, for each input.
 //!
 //! Invariant: the stream has every run as it was at the latest marker, or later. So restoring it
 //! and replaying from the marker, past the events that a run already reflects, gives the true state.
@@ -10,6 +11,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use belay_core::avro::EVENTS;
 use belay_core::{Millis, Plan};
 use belay_store::{Draft, Durability, Gap, Position};
 
@@ -70,6 +72,10 @@ impl Snapshots {
         }
         for (run, _) in draft.changes().filter(|(run, _)| run.has_ended()) {
             put(&run.id, Content::of_run(run))?;
+        }
+        for event in draft.reusable() {
+            let key = format!("output {}", event.reuse_key().unwrap_or_default());
+            writer.append(Stream::Snapshots, &key, &EVENTS.encode(event))?;
         }
         Ok(marked.unwrap_or(committed.snapshot))
     }
@@ -172,6 +178,9 @@ impl Restore {
     }
 
     fn take(&mut self, bytes: &[u8]) -> Result<()> {
+        if EVENTS.recognises(bytes) {
+            return Ok(self.draft.keep_output(&EVENTS.decode(bytes)?)?);
+        }
         let SnapshotRecord { after, content } = SNAPSHOTS.decode(bytes)?;
         self.position.overlap = self.position.overlap.max(after);
         match content {
