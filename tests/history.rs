@@ -224,9 +224,11 @@ fn a_sensitive_value_reaches_agents_and_no_reader(p: &Project) {
     shown += &format!("{:?}{}", hook.heard(), server.log());
     if p.is_on_kafka() {
         p.produce("w.in", &[], b"{\"id\": [], \"token\": \"s3cr3t\"}\n{\"token\": \"s3cr3t\n");
-        for (topic, count) in [("w.out", 1), ("escalations", 2), ("rejected", 3)] {
+        p.produce("commands", &["-p", "0"], b"{\"version\": 1, \"run\": \"s3cr3t\"}\n");
+        for (topic, count) in [("w.out", 1), ("escalations", 2), ("rejected", 4)] {
             shown += &json!(p.consume(topic, count)).to_string();
         }
+        shown += &server.log();
     }
     assert!(!shown.contains("s3cr3t"), "{shown}");
 }
@@ -236,13 +238,16 @@ fn a_crash_tells_no_secret_of_an_earlier_run_and_a_table_none_of_its_cells() {
     let p = Project::new();
     p.agent("a", "echo", json!({"max_retries": 0, "run": {"pool": 1}}));
     p.chain(&[pass_on("a")]);
-    let schema = json!({"properties": {"pin": {"type": "integer"}}});
-    patch_workflow(&p, json!({"sensitive": ["/log", "/pin"], "input_schema": schema}));
+    let schema = json!({"properties": {"pin": {"type": "integer"}, "born": {"x-date": true}}});
+    patch_workflow(&p, json!({"sensitive": ["/log", "/pin", "/born"], "input_schema": schema}));
     let both = p.run([json!({"id": 1, "log": "s3cr3t"}), json!({"id": 2, "do": "crash"})]);
     assert!(both.out.contains(r"*** 1\nabout to crash"), "{both:?}");
     p.write("in.csv", "id,pin\n3,12x45\n");
     let rejected = p.belay(&["run", "w", "in.csv"]).out;
     assert!(rejected.contains("in `pin`") && !rejected.contains("12x45"), "{rejected}");
+    p.write("in.csv", "id,born\n5,03/04/1961\n");
+    let note = p.belay(&["run", "w", "in.csv"]).err;
+    assert!(note.contains("in `born`") && !note.contains("1961"), "{note}");
     p.write("in.csv", "id,pin\n4,4711\n");
     let table = p.plain(&["run", "w", "in.csv", "--columns", "status,input.pin"]).out;
     assert!(table.contains(r#""succeeded","***""#), "{table}");

@@ -79,3 +79,27 @@ fn a_server_that_cannot_start_leaves_an_irreversible_call_in_no_doubt() {
             && request["message"].to_string().contains("no-such-server cannot be started")
     );
 }
+
+#[test]
+fn a_client_is_shown_no_sensitive_value() {
+    let (inner, outer) = (Project::new(), Project::new());
+    inner.agent("login", "mint", json!({"sensitive": ["/session"]}));
+    inner.agent("use", "echo", json!({"approval": "required"}));
+    let auth = json!({"auth": "Bearer ${steps.s0.session}"});
+    inner.chain(&[json!({"call": "login"}), json!({"call": "use", "input": auth})]);
+    let folder = inner.path("");
+    let server = [env!("CARGO_BIN_EXE_belay"), "mcp", "--project", folder.to_str().unwrap()];
+    outer.plain(&[&["mcp", "import", "--prefix", "inner_", "--"], &server[..]].concat());
+    outer.chain(&[
+        json!({"call": "inner_w", "input": {"id": 7}}),
+        json!({"call": "inner_belay_show_run", "input": {"run_id": "w:7"}}),
+    ]);
+    let waiting = outer.run([json!({"id": 1})]).one()["output"]["waiting"][0].take();
+    assert_eq!(waiting["original_input"]["auth"], "Bearer ***");
+    inner.belay(&["resolve", "w:7", "--approve"]);
+    assert_eq!(outer.run([json!({"id": 2})]).one()["output"]["output"]["auth"], "Bearer ***");
+    assert_eq!(inner.calls()[1]["input"]["auth"], "Bearer s3cr3t-session");
+    for run in ["w:1", "w:2"] {
+        assert!(!outer.belay(&["events", run]).out.contains("s3cr3t"));
+    }
+}

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use belay_core::spec::Contract;
 use belay_core::{
-    Code, Command, Effect, Event, Json, Millis, Plan, Refusal, Run, RunLine, Start, World, decide,
+    Code, Command, Effect, Event, Json, MASK, Millis, Plan, Refusal, Run, RunLine, Start, World,
+    decide,
 };
 use belay_store::{Activity, Draft, StoreError};
 
@@ -138,8 +139,7 @@ impl Engine {
                 Message::Define(definition) => Plans::define(definition, &mut self.draft)?,
                 Message::Run(envelope) => self.handle(*envelope)?,
                 Message::Unreadable { source, cause, original } => {
-                    let line = RunLine::rejected(None, &source, Code::InvalidInput.error(cause));
-                    self.outgoing.push(Outgoing::Rejected { line, original });
+                    self.reject_unreadable(&source, &cause, original)?
                 }
             }
         }
@@ -189,6 +189,19 @@ impl Engine {
             telemetry::committed(events, began.elapsed(), &outgoing);
             log.release(outgoing);
         }
+        Ok(())
+    }
+
+    /// Nothing tells which run it is of, so any pointer might apply. A cause can quote it too.
+    fn reject_unreadable(&mut self, source: &str, cause: &str, original: Vec<u8>) -> Result<()> {
+        let (cause, original) = match self.plans.have_secrets(&self.draft)? {
+            true => ("it may hold sensitive values, so read it at its source", MASK.into()),
+            false => (cause, original),
+        };
+        let error = Code::InvalidInput.error(format!("the command cannot be used: {cause}"));
+        tracing::error!(source, "{}", error.message);
+        let line = RunLine::rejected(None, source, error);
+        self.outgoing.push(Outgoing::Rejected { line, original });
         Ok(())
     }
 

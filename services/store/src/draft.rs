@@ -186,6 +186,13 @@ impl Draft {
         }
     }
 
+    /// Of all the partition's definitions, written or not.
+    pub fn definition_hashes(&self) -> Result<Vec<String>> {
+        let mut hashes = self.store.definition_hashes(self.partition)?;
+        hashes.extend(self.definitions.iter().map(|(hash, _)| hash.clone()));
+        Ok(hashes)
+    }
+
     /// Of the events.
     pub fn staged_bytes(&self) -> usize {
         self.staged_bytes

@@ -111,6 +111,12 @@ impl Store {
         self.get(INDEXES, &keys::definition(partition, hash))
     }
 
+    pub(crate) fn definition_hashes(&self, partition: u16) -> Result<Vec<String>> {
+        let prefix = keys::definition(partition, "");
+        let hash = |key: &[u8]| String::from_utf8_lossy(&key[prefix.len()..]).into_owned();
+        self.scan(INDEXES, &prefix, None).map(|entry| Ok(hash(&entry?.0))).collect()
+    }
+
     pub fn last_good(&self, reuse_key: &str) -> Result<Option<(Json, Millis)>> {
         // As in `resume`.
         let read = || self.get(INDEXES, &keys::last_good(reuse_key));

@@ -28,9 +28,7 @@ pub(super) fn admit(log: &dyn SharedLog, offset: i64, bytes: Vec<u8>, max_bytes:
         _ => Ok(message),
     });
     read.unwrap_or_else(|cause| {
-        let (source, cause) =
-            (log.place(Stream::Commands, offset), format!("the command cannot be used: {cause}"));
-        tracing::error!(source, "{cause}");
+        let source = log.place(Stream::Commands, offset);
         Message::Unreadable { source, cause, original: bytes }
     })
 }

@@ -92,7 +92,7 @@ impl DateColumns {
             let note = match readings.and_then(|readings| readings.choose(order)) {
                 Ok(written) => {
                     let note = (self.given.is_some() && order != self.given)
-                        .then(|| format!("`{}` cannot be as --date-order says", cell.text));
+                        .then(|| "the date cannot be as --date-order says".to_owned());
                     *cell = written.to_string().into();
                     note
                 }
@@ -100,9 +100,10 @@ impl DateColumns {
                     *cell = Cell::default();
                     None
                 }
-                Err(Unclear::DayOrMonth) => Some(column.doubt(&cell.text)),
+                Err(Unclear::DayOrMonth) => Some(column.doubt()),
                 Err(Unclear::Unreadable) => None,
             };
+            // It does not quote the cell, which may be sensitive.
             if let Some(note) = note.filter(|_| !column.has_noted) {
                 column.has_noted = true;
                 self.notes.say(format!("line {}: in `{}`, {note}", row.line, column.name));
@@ -133,7 +134,7 @@ impl DateColumn {
         }
     }
 
-    fn doubt(&self, text: &str) -> String {
+    fn doubt(&self) -> String {
         let cause = match self.day_first_at.zip(self.month_first_at) {
             Some((day, month)) => {
                 format!(
@@ -143,7 +144,7 @@ impl DateColumn {
             None => "no other date in the column shows which".to_owned(),
         };
         format!(
-            "`{text}` may be day or month first, and {cause}. Such dates are left to the \
+            "the date may be day or month first, and {cause}. Such dates are left to the \
              workflow's own setting, if it has one; or give --date-order day-first or --date-order month-first"
         )
     }

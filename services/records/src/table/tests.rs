@@ -98,7 +98,7 @@ fn only_its_own_column_or_the_user_settles_day_and_month() {
     assert_eq!(each(&table(&far), "at", tickets())[0], "2026-03-04");
     for (dates, order, expected, note) in [
         ("@3/4/26 @13/4/26 @0/1/00 ", None, json!(["2026-04-03", "2026-04-13", null]), ""),
-        ("@3/4/26 @soon ", None, json!(["3/4/26", "soon"]), "line 2: in `at`, `3/4/26` may be"),
+        ("@3/4/26 @soon ", None, json!(["3/4/26", "soon"]), "line 2: in `at`, the date may be"),
         ("@3/4/26 ", Some(DateOrder::MonthFirst), json!(["2026-03-04"]), ""),
         (
             "@13/4/26 ",
