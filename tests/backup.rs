@@ -53,8 +53,7 @@ fn a_backup_has_the_past_cases_the_corrections_and_the_readings() {
         assert_eq!(p.belay(&["run", "correct", "c.csv"]).code, 0);
     };
     correct("PACKING");
-    let readings =
-        json!({"device_id": "B0117E40", "text": "Pump gland weeping", "reported_at": "2026-03-14 15:00"});
+    let readings = json!({"device_id": "B0117E40", "text": "Pump gland weeping", "reported_at": "2026-03-14 15:00"});
     let before = reports(&p, json!([readings])).remove(0);
     assert_eq!(before["site_code"], "PACKING");
     assert_eq!(before["sensors"]["signals"][0]["count"], 25);

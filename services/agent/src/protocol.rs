@@ -1,12 +1,16 @@
-//! The agent's side of the line protocol.
+//! Makes one function an agent of Belay's. It needs only `serde` and `serde_json`.
+//!
+//! What the function prints on standard error is the agent's log. A panic ends the process, which
+//! Belay reports as CRASHED, and retries.
 
-use std::io::Write;
+use std::cell::RefCell;
+use std::io::{self, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// An error that the contracts declare.
+/// An error that the contract declares.
 #[derive(Debug, PartialEq)]
 pub struct Failure {
     pub code: u16,
@@ -14,34 +18,30 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn invalid_device(message: String) -> Self {
-        Self { code: 102, message }
+    pub fn new(code: u16, message: impl std::fmt::Display) -> Self {
+        Self { code, message: format!("{message:#}") }
     }
-
-    pub fn data_unreadable(cause: impl std::fmt::Display) -> Self {
-        Self { code: 104, message: format!("{cause:#}") }
-    }
-
-    pub fn safety_matter(message: String) -> Self {
-        Self { code: 110, message }
-    }
-}
-
-#[derive(Deserialize)]
-struct Message {
-    r#type: String,
-    #[serde(default)]
-    id: Value,
-    #[serde(default)]
-    input: Value,
-    #[serde(default)]
-    checkpoint: Value,
 }
 
 /// One attempt at a step.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Call {
+    /// The idempotency key: the same on every attempt of this step, and on no other.
+    pub key: String,
+    pub run_id: String,
+    pub attempt: u32,
+    /// Null, or its `code`, `name` and `message`.
+    pub previous_error: Value,
+    pub traceparent: String,
+    /// Null, or the `tokens` and the `cost` that are left.
+    pub budget: Value,
+    r#type: String,
     id: Value,
+    input: Value,
     checkpoint: Value,
+    #[serde(skip)]
+    usage: RefCell<Value>,
 }
 
 impl Call {
@@ -50,39 +50,45 @@ impl Call {
         T::deserialize(&self.checkpoint).ok()
     }
 
-    pub fn save(&self, state: &impl Serialize) -> std::io::Result<()> {
-        send(&json!({"type": "checkpoint", "id": self.id, "state": state}))
+    /// Stores progress for a later attempt.
+    pub fn save(&self, state: &impl Serialize) {
+        // It fails only once Belay has gone, which sending the answer will show.
+        let _ = send(&json!({"type": "checkpoint", "id": self.id, "state": state}));
+    }
+
+    /// What a model call cost, which then counts towards the run's budgets.
+    pub fn set_usage(&self, usage: Value) {
+        self.usage.replace(usage);
     }
 }
 
-/// Answers calls, one at a time, until standard input closes.
-pub fn serve<S, I: DeserializeOwned, O: Serialize>(
-    mut state: S,
-    handle: impl Fn(&mut S, I) -> Result<O, Failure>,
-) -> anyhow::Result<()> {
-    serve_calls(|input, _| handle(&mut state, input))
-}
-
-/// For an agent that saves checkpoints.
-pub fn serve_calls<I: DeserializeOwned, O: Serialize>(
-    mut handle: impl FnMut(I, &Call) -> Result<O, Failure>,
-) -> anyhow::Result<()> {
+/// Answers calls, one at a time, until Belay stops. The error may be a type of your own.
+pub fn serve<I: DeserializeOwned, O: Serialize, E: Into<Failure>>(
+    mut handle: impl FnMut(I, &Call) -> Result<O, E>,
+) -> io::Result<()> {
     send(&json!({"type": "ready", "protocol": 1}))?;
-    for line in std::io::stdin().lines() {
-        let Message { r#type, id, input, checkpoint } = serde_json::from_str(&line?)?;
-        if r#type == "call" {
-            let call = Call { id, checkpoint };
-            send(&match handle(serde_json::from_value(input)?, &call) {
-                Ok(output) => json!({"type": "result", "id": call.id, "output": output}),
-                Err(Failure { code, message }) => {
-                    json!({"type": "error", "id": call.id, "code": code, "message": message})
-                }
-            })?;
+    for line in io::stdin().lines() {
+        let mut call: Call = serde_json::from_str(&line?)?;
+        if call.r#type != "call" {
+            continue;
         }
+        let input = serde_json::from_value(call.input.take()).map_err(|cause| {
+            io::Error::other(format!(
+                "the contract allows an input that its type does not: {cause}"
+            ))
+        })?;
+        let mut answer = match handle(input, &call).map_err(Into::into) {
+            Ok(output) => json!({"type": "result", "id": call.id, "output": output}),
+            Err(Failure { code, message }) => {
+                json!({"type": "error", "id": call.id, "code": code, "message": message})
+            }
+        };
+        answer["usage"] = call.usage.take();
+        send(&answer)?;
     }
     Ok(())
 }
 
-fn send(message: &Value) -> std::io::Result<()> {
-    std::io::stdout().write_all(format!("{message}\n").as_bytes())
+fn send(message: &Value) -> io::Result<()> {
+    io::stdout().write_all(format!("{message}\n").as_bytes())
 }

@@ -11,9 +11,13 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use files::{Input, Results};
 
 mod agents;
+mod authoring;
 mod history;
+#[cfg(test)]
+mod tests;
 
 pub use agents::{Eval, Mcp, McpImport};
+pub use authoring::{Call, Language, New};
 pub use history::{Choice, Export, Fork, Replay, Show};
 
 /// A durable harness for AI agents.
@@ -63,6 +67,18 @@ pub enum Command {
         #[arg(long, value_enum, default_value_t = Template::Maintenance)]
         template: Template,
     },
+    /// Add to a project
+    #[command(subcommand, after_help = "Example:\n  belay new agent stock_level")]
+    New(New),
+    /// Call one agent once, outside any run, and hold it to its contract
+    #[command(after_help = "Example:\n  belay call greeter '{\"name\": \"pump\"}'\n\n\
+        Exit status: 1 if the call fails, or its input or output breaks the contract.")]
+    Call(Call),
+    /// Find what keeps the project's broker, models, sandbox or agents from working
+    #[command(after_help = "Example:\n  belay doctor --project plant\n\n\
+        It starts each agent without calling it, and asks each model for a few tokens.\n\
+        Exit status: 1 if it finds a problem.")]
+    Doctor,
     /// Find the mistakes in a project's files, without running anything
     #[command(after_help = "Example:\n  belay check --project plant")]
     Check,
@@ -220,8 +236,13 @@ pub enum Command {
     #[command(after_help = "Example:\n  belay bench --kafka 127.0.0.1:19092")]
     Bench(Bench),
     /// Load a plant's data for the maintenance workflow
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  belay maintenance import-history orders.csv")]
     Maintenance(Maintenance),
+    /// Print the script that completes commands and options in a shell
+    #[command(after_help = "Examples:\n  \
+        belay completions bash > ~/.local/share/bash-completion/completions/belay\n  \
+        belay completions fish > ~/.config/fish/completions/belay.fish")]
+    Completions { shell: clap_complete::Shell },
     /// Serve a built-in agent on standard input and output
     #[command(hide = true)]
     Agent { name: String },

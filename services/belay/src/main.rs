@@ -10,6 +10,7 @@ mod node;
 mod output;
 mod project;
 mod telemetry;
+mod trial;
 
 use std::process::ExitCode;
 

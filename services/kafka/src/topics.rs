@@ -69,6 +69,18 @@ impl Cluster {
         Ok(())
     }
 
+    /// Checks those of the project's topics that exist, and creates none. Returns how many brokers
+    /// there are, and how many topics are missing.
+    pub async fn inspect_topics(&self, project: &Project) -> Result<(usize, usize)> {
+        let (brokers, admin) = (block_in_place(|| self.greet())?, self.admin()?);
+        let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
+        let exists = |topic: &Topic| known.topics().iter().any(|it| it.name() == topic.name);
+        let (present, missing): (Vec<_>, Vec<_>) =
+            self.topics(project).into_iter().partition(exists);
+        self.verify(&admin, &present, brokers).await?;
+        Ok((brokers, missing.len()))
+    }
+
     /// Blocks, whether or not it is called from a runtime.
     pub(crate) fn create_feed(&self, name: &str, retention: Option<Duration>) -> Result<()> {
         let topic = Topic {

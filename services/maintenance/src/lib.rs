@@ -13,7 +13,7 @@ mod ticket;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use belay_agent::protocol::{Failure, serve as answer};
+use belay_agent::protocol::{self, Failure};
 
 pub use coding::{Backtest, backtest};
 pub use import::{Imported, Indexed, import_history, index};
@@ -71,4 +71,11 @@ pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
         }),
         _ => bail!("there is no built-in agent `{agent}`; choose one of {}", AGENTS.join(", ")),
     }
+}
+
+fn answer<S, I: serde::de::DeserializeOwned, O: serde::Serialize>(
+    mut state: S,
+    handle: impl Fn(&mut S, I) -> Result<O, Failure>,
+) -> Result<()> {
+    Ok(protocol::serve(|input, _| handle(&mut state, input))?)
 }

@@ -8,8 +8,10 @@ pub mod keeper;
 mod launch;
 mod pool;
 mod pools;
+mod probe;
 mod process;
 pub mod protocol;
 
 pub use launch::{KAFKA_VARIABLE, Permits, Site};
 pub use pools::Pools;
+pub use probe::probe;

@@ -18,7 +18,7 @@ static MINIMAL: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../templates/minimal"
 const PLANT: &str = include_str!("../../../../maintenance.toml");
 const SETTINGS: &str = include_str!("../../../../belay.toml");
 
-type Files = Vec<(PathBuf, Vec<u8>)>;
+pub type Files = Vec<(PathBuf, Vec<u8>)>;
 
 pub fn init(folder: &Path, template: Template, json: bool) -> Result<ExitCode> {
     let (mut files, first_command) = match template {
@@ -56,12 +56,7 @@ pub fn init(folder: &Path, template: Template, json: bool) -> Result<ExitCode> {
         "nothing was written, as it would replace {}; choose an empty folder",
         in_the_way.join(", ")
     );
-    for (path, content) in &files {
-        let path = folder.join(path);
-        let written = std::fs::create_dir_all(path.parent().unwrap_or(folder))
-            .and_then(|()| std::fs::write(&path, content));
-        written.with_context(|| format!("{} cannot be written", path.display()))?;
-    }
+    write(folder, &files)?;
 
     let name = folder.display().to_string();
     if json {
@@ -75,6 +70,15 @@ pub fn init(folder: &Path, template: Template, json: bool) -> Result<ExitCode> {
         ))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub fn write(folder: &Path, files: &Files) -> Result<()> {
+    files.iter().try_for_each(|(path, content)| {
+        let path = folder.join(path);
+        let written = std::fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| std::fs::write(&path, content));
+        written.with_context(|| format!("{} cannot be written", path.display()))
+    })
 }
 
 fn files_of(dir: &Dir, under: &str) -> Files {

@@ -4,7 +4,10 @@ mod archive;
 mod backup;
 mod batch;
 mod bench;
+mod call;
 mod check;
+mod completions;
+mod doctor;
 mod eval;
 mod graph;
 mod history;
@@ -13,6 +16,7 @@ mod inputs;
 mod inspect;
 mod maintenance;
 mod mcp;
+mod new;
 mod sensors;
 mod serve;
 mod test;
@@ -25,7 +29,7 @@ use anyhow::Result;
 use belay_core::{Command as Steering, RunLine};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::{Cli, Command, Global, Maintenance, Mcp};
+use crate::cli::{Cli, Command, Global, Maintenance, Mcp, New};
 use crate::client::Client;
 use crate::node::Purpose;
 use crate::{output, telemetry};
@@ -42,6 +46,10 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Init { dir, template } => {
             init::init(dir.as_ref().unwrap_or(&global.project), template, global.json)
         }
+        Command::New(New::Agent { name, language }) => new::agent(global, &name, language),
+        Command::Call(options) => block_on(call::call(global, &options)),
+        Command::Doctor => block_on(doctor::doctor(global)),
+        Command::Completions { shell } => completions::print(shell),
         Command::Check => check::check(global),
         Command::Test { workflow, cover_all } => test::test(global, workflow.as_deref(), cover_all),
         Command::Graph { workflow, format } => graph::graph(global, &workflow, format),

@@ -55,7 +55,7 @@ pub fn as_agent(global: &Global) -> Global {
     Global { kafka: kafka.ok(), namespace: namespace.ok(), data, ..global.clone() }
 }
 
-fn agent_variables(Cluster { brokers, settings, .. }: &Cluster) -> Vec<(String, OsString)> {
+pub fn agent_variables(Cluster { brokers, settings, .. }: &Cluster) -> Vec<(String, OsString)> {
     let secrets = settings.secret_variables().into_iter();
     [(KAFKA_VARIABLE, brokers), (NAMESPACE_VARIABLE, &settings.namespace)]
         .map(|(name, value)| (name.to_owned(), value.into()))

@@ -25,7 +25,7 @@ use tokio_util::task::TaskTracker;
 
 pub use archive::keeping;
 pub use history::{Export, Plans, Range, Replayed, Sweep};
-pub use kafka::{as_agent, brokers, cluster, feeds};
+pub use kafka::{agent_variables, as_agent, brokers, cluster, feeds};
 pub use retention::Tidied;
 pub use service::{Purpose, Service};
 pub use verify::verify;

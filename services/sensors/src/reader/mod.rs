@@ -85,7 +85,7 @@ struct Reader {
 pub fn serve(agent: &str, site: Site) -> Result<()> {
     let mut reader =
         Reader::new(site, if agent == AGENTS[0] { Origin::Kafka } else { Origin::Mqtt });
-    protocol::serve_calls(|query, call| reader.answer(&query, call))
+    Ok(protocol::serve(|query, call| reader.answer(&query, call))?)
 }
 
 fn unreachable(message: String) -> Failure {
@@ -133,8 +133,10 @@ impl Reader {
         let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_PATIENCE).and_then(|()| {
             let mut read = || {
                 let (view, preferred) = (&store.view(device)?, self.preferred);
-                Gathering { view, settings, device, preferred }
-                    .finish(&mut progress, &mut |it| Ok(call.save(it)?))
+                Gathering { view, settings, device, preferred }.finish(&mut progress, &mut |it| {
+                    call.save(it);
+                    Ok(())
+                })
             };
             read().and_then(|()| Status::all(&store, settings)).map_err(Failure::data_unreadable)
         });

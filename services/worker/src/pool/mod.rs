@@ -22,7 +22,7 @@ use member::{Member, Stage, withdrawn};
 use restarts::Restarts;
 
 /// An agent has this long to get ready, or its contract's timeout if that is longer.
-const LEAST_START_TIME: Duration = Duration::from_secs(10);
+pub(crate) const LEAST_START_TIME: Duration = Duration::from_secs(10);
 /// At shutdown, calls that are safe to repeat get this long to finish.
 const DRAIN_TIME: Duration = Duration::from_millis(1500);
 const BATCH: usize = 1024;

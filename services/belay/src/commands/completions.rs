@@ -1,0 +1,18 @@
+//! `belay completions`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::cli::Cli;
+use crate::output;
+
+pub fn print(shell: Shell) -> Result<ExitCode> {
+    // Written straight to a pipe that has been closed, it would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "belay", &mut script);
+    output::print(String::from_utf8(script)?.trim_end())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,139 @@
+//! One attempt of one agent, outside any log.
+//!
+//! It is the only step of a workflow that is decided in memory, so its defaults, validation, limits
+//! and masking are those of a real run.
+
+use std::hash::{BuildHasher, RandomState};
+
+use anyhow::{Context, Result};
+use belay_core::check::{Project, SourceFile, Sources};
+use belay_core::history::History;
+use belay_core::rehearsal::Rehearsal;
+use belay_core::spec::Settings;
+use belay_core::{Answer, Code, Command, Effect, Json, Report, RequestKind, StepError};
+use belay_worker::{Pools, Site};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::cli::Global;
+use crate::data_folder::DataFolder;
+use crate::{node, project};
+
+const WORKFLOW: &str = "belay-call";
+
+pub struct Trial {
+    pub project: Project,
+}
+
+/// All of it is masked.
+#[derive(Default, Serialize)]
+pub struct Findings {
+    pub output: Value,
+    pub error: Option<StepError>,
+    /// An output that broke the contract.
+    pub raw_output: Value,
+    pub checkpoints: Vec<Value>,
+    pub log: Vec<String>,
+    pub usage: Value,
+}
+
+pub fn site(global: &Global, settings: &Settings) -> Result<Site> {
+    let cluster = node::cluster(global, settings)?;
+    Ok(Site {
+        project: std::path::absolute(&global.project)?,
+        data: DataFolder::open(global)?.path().to_owned(),
+        kafka_variables: cluster.iter().flat_map(node::agent_variables).collect(),
+        worker_id: WORKFLOW.to_owned(),
+        max_value_bytes: belay_core::MAX_VALUE_BYTES,
+        keep_warm: false,
+        permits: None,
+    })
+}
+
+impl Trial {
+    pub fn of(mut sources: Sources, agent: &str) -> Result<Self> {
+        let call = json!({"call": agent, "input": "${input.value}"});
+        let states = [json!({"name": "call", "on_enter": call, "end": "succeeded"})];
+        let workflow =
+            json!({"name": WORKFLOW, "version": 1, "initial_state": "call", "states": states});
+        sources.workflows.push(SourceFile { path: WORKFLOW.into(), text: workflow.to_string() });
+        Ok(Self { project: project::check(&sources)? })
+    }
+
+    /// It gives any approval that the contract asks for. The idempotency key follows from `id`.
+    pub async fn make(
+        &self,
+        site: Site,
+        input: Value,
+        checkpoint: Option<Json>,
+        id: Option<&str>,
+    ) -> Result<Findings> {
+        let plan = &self.project.plans[WORKFLOW];
+        let id = id.map_or_else(|| RandomState::new().hash_one(0).to_string(), str::to_owned);
+        let (mut run, mut effects) =
+            Rehearsal::start(plan, json!({"id": id, "value": input}).into())?;
+        if run.run().line().waiting.iter().any(|it| it.kind == RequestKind::Approval) {
+            let (answer, by) = (Answer::Approve, WORKFLOW.to_owned());
+            effects = run.send(Command::Resolve { request: None, answer, by, reason: None })?;
+        }
+        let task = effects.into_iter().find_map(|effect| match effect {
+            Effect::Send(task) => Some(task),
+            _ => None,
+        });
+        if let Some(mut task) = task {
+            let (sender, mut reports) = mpsc::channel::<Report>(64);
+            let pools = Pools::new(site, sender);
+            pools.configure(self.project.contracts.values(), &self.project.settings);
+            task.checkpoint = checkpoint.unwrap_or_default();
+            pools.send(task);
+            // The tasks of retries and fallbacks are never sent.
+            loop {
+                let report = reports.recv().await.context("the agent's pool has stopped")?;
+                let is_final = report.outcome.is_final();
+                for effect in run.send(Command::Report(report))? {
+                    if let Effect::Tell(control) = effect {
+                        pools.tell(control);
+                    }
+                }
+                if is_final {
+                    break;
+                }
+            }
+            drop(reports);
+            pools.shut_down().await;
+        }
+        let history = History::new(run.history(), Some(plan));
+        Findings::read(run.history().iter().map(|event| history.event(event)))
+    }
+}
+
+impl Findings {
+    fn read(events: impl Iterator<Item = Value>) -> Result<Self> {
+        let mut found = Self::default();
+        for mut event in events {
+            let kind = event["type"].take();
+            match kind.as_str().unwrap_or("") {
+                "CheckpointSaved" => found.checkpoints.push(event["state"].take()),
+                "AttemptLogged" => found.log = serde_json::from_value(event["lines"].take())?,
+                "TokensSpent" => found.usage = event["spend"].take(),
+                "StepSucceeded" => return Ok(Self { output: event["output"].take(), ..found }),
+                "AttemptFailed" => {
+                    found.raw_output = event["output"].take();
+                    found.error = serde_json::from_value(event["error"].take())?;
+                }
+                "AttemptLost" => {
+                    found.error = Some(Code::Crashed.error(event["reason"].as_str().unwrap_or("")))
+                }
+                "RequestOpened" => {
+                    found.error = serde_json::from_value(event["ask"]["error"].take())?
+                }
+                _ => {}
+            }
+            if found.error.is_some() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,94 @@
+// Makes one function an agent of Belay's. It needs only Node.js 18 or later.
+//
+// Whatever the function prints is the agent's log. An exception other than a Failure ends the
+// process, which Belay reports as CRASHED with the stack, and retries.
+
+import process from "node:process";
+
+/** An error that the contract declares. Make a subclass for each. */
+export class Failure extends Error {
+  /**
+   * @param {number} code
+   * @param {string} message
+   */
+  constructor(code, message) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/**
+ * One attempt at a step.
+ * @template State
+ * @typedef {object} Call
+ * @property {string} key The idempotency key: the same on every attempt of this step only.
+ * @property {string} runId
+ * @property {number} attempt
+ * @property {State | null} checkpoint What an earlier attempt last saved.
+ * @property {{code: number, name: string, message: string} | null} previousError
+ * @property {string} traceparent
+ * @property {{tokens: number | null, cost: number | null} | undefined} budget
+ * @property {object} [usage] Set it to what a model call cost, and that counts towards budgets.
+ * @property {(state: State) => void} save Stores progress for a later attempt.
+ */
+
+const write = process.stdout.write.bind(process.stdout);
+
+/** @param {object} message */
+function send(message) {
+  write(`${JSON.stringify(message)}\n`);
+}
+
+/**
+ * Calls `handle` for each call until Belay stops: as many at once as `run.concurrency` allows.
+ * @template Input, State
+ * @param {(input: Input, call: Call<State>) => unknown} handle
+ */
+export function serve(handle) {
+  /** @param {string} line */
+  async function answer(line) {
+    const message = JSON.parse(line);
+    if (message.type !== "call") return;
+    const { id, key, attempt, checkpoint, traceparent, budget } = message;
+    /** @type {Call<State>} */
+    const call = {
+      key,
+      runId: message.run_id,
+      attempt,
+      checkpoint,
+      previousError: message.previous_error,
+      traceparent,
+      budget,
+      save: (state) => send({ type: "checkpoint", id, state }),
+    };
+    try {
+      const output = await handle(message.input, call);
+      send({ type: "result", id, output, usage: call.usage });
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      send({ type: "error", id, code: error.code, message: error.message, usage: call.usage });
+    }
+  }
+
+  /** @param {unknown} error */
+  function crash(error) {
+    // Belay quotes the last few lines, which must include the message.
+    const text = error instanceof Error ? String(error.stack) : String(error);
+    console.error(text.split("\n").slice(0, 6).join("\n"));
+    process.exit(1);
+  }
+
+  // Half a line of the agent's own must not run into an answer.
+  process.stdout.write = process.stderr.write.bind(process.stderr);
+  // Not readline, which also ends a line at characters that a JSON string may hold.
+  let unfinished = "";
+  process.stdin.setEncoding("utf8");
+  process.stdin.on("data", (chunk) => {
+    const lines = String(chunk).split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() ?? "";
+    for (const line of lines) answer(line).catch(crash);
+  });
+  process.stdin.on("end", () => process.exit(0));
+  send({ type: "ready", protocol: 1 });
+}
