@@ -1,6 +1,7 @@
 //! Turns users' records into starts, re-keyed by run id, and rejects those that cannot be read.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::group::{self, Change, Member};
 use crate::rejection::{MAX_ORIGINAL_BYTES, rejection};
+use crate::torn::intake::{receipt, sound_offsets};
 use crate::transaction::{Address, Transactions};
 use crate::{Cluster, POLL, REQUEST_TIMEOUT, keep_trying};
 
@@ -36,6 +38,8 @@ pub fn start(cluster: &Cluster, project: &Project, crew: &Crew) -> Result<()> {
     crew.spawn("intake", move |crew| keep_trying(crew, "intake", || intake.consume(crew)))
 }
 
+type Changes = mpsc::Receiver<(Change, TopicPartitionList)>;
+
 struct Intake {
     cluster: Cluster,
     plans: HashMap<String, Arc<Plan>>,
@@ -47,24 +51,22 @@ impl Intake {
         let id = format!("intake.{}", self.cluster.node_id);
         let take_over = || Transactions::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
         let mut transactions = take_over()?;
-        let (losing, lost) = mpsc::channel();
+        let (changed, changes) = mpsc::channel();
         let topics: Vec<_> = self.plans.keys().cloned().collect();
         let member =
             group::join(&self.cluster, "intake", &topics, move |_, change, partitions| {
-                if change == Change::Losing {
-                    let _ = losing.send(partitions.clone());
-                }
+                let _ = changed.send((change, partitions.clone()));
             })?;
         while !crew.is_leaving() {
             transactions.rest();
-            let batch = gather(&member, &lost)?;
+            let batch = self.gather(&member, &changes)?;
             if let Some(Err(error)) =
                 (!batch.is_empty()).then(|| self.forward(&batch, &member, &transactions))
             {
                 // Mostly a rebalance. Leaving the group over it would only cause another.
                 tracing::info!("intake reads a batch again: {error:#}");
                 transactions = take_over()?;
-                rewind(&member, &batch)?;
+                self.rewind(&member, &batch)?;
             }
         }
         Ok(())
@@ -97,55 +99,65 @@ impl Intake {
             })
         });
         let forwarded: Vec<_> = forwarded.collect::<Result<_>>()?;
-        transactions.begin(Some((&next_offsets(batch)?, group)))?;
-        for (topic, partition, key, record) in forwarded {
-            transactions.send(Address { topic, partition, key: Some(&key) }, &record)?;
+        transactions.begin()?;
+        let written =
+            transactions.send_all(forwarded.iter().map(|(topic, partition, key, record)| {
+                (Address { topic, partition: *partition, key: Some(key) }, &record[..])
+            }))?;
+        let mut offsets = TopicPartitionList::new();
+        for ((topic, partition), span) in spans(batch) {
+            let mut next = offsets.add_partition(topic, partition);
+            next.set_offset(Offset::Offset(span.end))?;
+            next.set_metadata(receipt(&self.cluster, span.start, &written));
         }
+        transactions.consumed(&offsets, &group)?;
         transactions.commit()
     }
-}
 
-/// The records that are waiting, less those of partitions that were lost meanwhile.
-fn gather(member: &Member, lost: &mpsc::Receiver<TopicPartitionList>) -> Result<Vec<OwnedMessage>> {
-    let (mut batch, mut bytes) = (Vec::<OwnedMessage>::new(), 0);
-    while batch.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
-        let polled =
-            group::record(member.poll(if batch.is_empty() { POLL } else { Duration::ZERO }))?;
-        for partitions in lost.try_iter() {
-            batch.retain(|record| {
-                partitions.find_partition(record.topic(), record.partition()).is_none()
-            });
+    /// The records that are waiting, less those of partitions that were lost meanwhile.
+    fn gather(&self, member: &Member, changes: &Changes) -> Result<Vec<OwnedMessage>> {
+        let (mut batch, mut bytes) = (Vec::<OwnedMessage>::new(), 0);
+        while batch.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
+            let polled =
+                group::record(member.poll(if batch.is_empty() { POLL } else { Duration::ZERO }))?;
+            for (change, partitions) in changes.try_iter().filter(|(_, list)| list.count() > 0) {
+                match change {
+                    Change::Gained => drop(sound_offsets(&self.cluster, member, partitions)?),
+                    Change::Losing => batch.retain(|record| {
+                        partitions.find_partition(record.topic(), record.partition()).is_none()
+                    }),
+                }
+            }
+            let Some(record) = polled else { break };
+            bytes += record.payload_len();
+            batch.push(record.detach());
         }
-        let Some(record) = polled else { break };
-        bytes += record.payload_len();
-        batch.push(record.detach());
+        Ok(batch)
     }
-    Ok(batch)
+
+    /// Goes back to what is committed, which may or may not include the batch.
+    fn rewind(&self, member: &Member, batch: &[OwnedMessage]) -> Result<()> {
+        let mut partitions = TopicPartitionList::new();
+        for (topic, partition) in spans(batch).into_keys() {
+            partitions.add_partition(topic, partition);
+        }
+        for committed in sound_offsets(&self.cluster, member, partitions)?.elements() {
+            let offset = Some(committed.offset()).filter(|offset| *offset != Offset::Invalid);
+            let offset = offset.unwrap_or(Offset::Beginning);
+            member.seek(committed.topic(), committed.partition(), offset, REQUEST_TIMEOUT)?;
+        }
+        Ok(())
+    }
 }
 
-fn next_offsets(batch: &[OwnedMessage]) -> Result<TopicPartitionList> {
-    let last: BTreeMap<_, _> =
-        batch.iter().map(|r| ((r.topic(), r.partition()), r.offset())).collect();
-    let mut offsets = TopicPartitionList::new();
-    for ((topic, partition), offset) in last {
-        offsets.add_partition_offset(topic, partition, Offset::Offset(offset + 1))?;
+/// By topic and partition.
+fn spans(batch: &[OwnedMessage]) -> BTreeMap<(&str, i32), Range<i64>> {
+    let mut spans = BTreeMap::new();
+    for record in batch {
+        let (place, offset) = ((record.topic(), record.partition()), record.offset());
+        spans.entry(place).or_insert(offset..offset).end = offset + 1;
     }
-    Ok(offsets)
-}
-
-/// Goes back to what is committed, which may or may not include the batch.
-fn rewind(member: &Member, batch: &[OwnedMessage]) -> Result<()> {
-    for committed in member.committed_offsets(next_offsets(batch)?, REQUEST_TIMEOUT)?.elements() {
-        committed.error()?;
-        let offset = Some(committed.offset()).filter(|offset| *offset != Offset::Invalid);
-        member.seek(
-            committed.topic(),
-            committed.partition(),
-            offset.unwrap_or(Offset::Beginning),
-            REQUEST_TIMEOUT,
-        )?;
-    }
-    Ok(())
+    spans
 }
 
 fn admit(plan: &Plan, bytes: &[u8], source: &str) -> Result<Envelope, StepError> {

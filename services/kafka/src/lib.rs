@@ -20,6 +20,7 @@ mod rejection;
 mod sender;
 mod shortcut;
 mod topics;
+mod torn;
 mod transaction;
 mod wire;
 pub mod worker;

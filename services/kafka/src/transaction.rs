@@ -1,17 +1,19 @@
 //! A transactional producer, arranged around the traps that `examples/floor.rs` measures.
 
-use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
+use crate::torn::stamp::Stamper;
 use crate::{Cluster, REQUEST_TIMEOUT, disposal};
 
 const DELIVERY_POLL: Duration = Duration::from_millis(250);
@@ -23,23 +25,33 @@ pub(crate) struct Transactions {
     producer: Arc<BaseProducer<Deliveries>>,
     began_at: Cell<Instant>,
     rested_at: Cell<Instant>,
+    stamper: RefCell<Stamper>,
 }
 
 #[derive(Default)]
 struct Deliveries {
-    marked_offset: AtomicI64,
+    /// Of the latest marked record, by topic and partition.
+    marked: Mutex<BTreeMap<(String, i32), i64>>,
+}
+
+type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
+
+impl Deliveries {
+    fn marked(&self) -> MutexGuard<'_, BTreeMap<(String, i32), i64>> {
+        self.marked.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl ClientContext for Deliveries {}
 
 impl ProducerContext for Deliveries {
-    /// 1 for the marked record.
+    /// 1 for a marked record.
     type DeliveryOpaque = usize;
 
     // A failed delivery fails the commit, so only success needs noting.
     fn delivery(&self, result: &DeliveryResult<'_>, is_marked: usize) {
         if let (Ok(record), 1) = (result, is_marked) {
-            self.marked_offset.store(record.offset(), Ordering::SeqCst);
+            self.marked().insert((record.topic().to_owned(), record.partition()), record.offset());
         }
     }
 }
@@ -51,6 +63,13 @@ pub(crate) struct Address<'a> {
     /// By default, that of the key.
     pub partition: Option<u16>,
     pub key: Option<&'a str>,
+}
+
+impl<'a> Address<'a> {
+    fn record(self, payload: Option<&'a [u8]>, is_marked: bool) -> Record<'a> {
+        let (key, partition) = (self.key.map(str::as_bytes), self.partition.map(i32::from));
+        Record { payload, key, partition, ..Record::with_opaque_to(self.topic, is_marked.into()) }
+    }
 }
 
 impl Transactions {
@@ -71,7 +90,8 @@ impl Transactions {
             }
         })?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
-        Ok(Self { producer, began_at: Instant::now().into(), rested_at: Instant::now().into() })
+        let (now, stamper) = (Instant::now(), Stamper::new(cluster.name("")).into());
+        Ok(Self { producer, began_at: now.into(), rested_at: now.into(), stamper })
     }
 
     /// A transaction costs the brokers about the same however little it holds, and one that comes
@@ -81,18 +101,20 @@ impl Transactions {
         std::thread::sleep(self.rested_at.get().saturating_duration_since(Instant::now()));
     }
 
-    /// Offsets go first. Should that request meet the last transaction's commit, it is retried
-    /// after `retry.backoff.ms`, where a record would wait a fixed 20 ms.
-    pub fn begin(
-        &self,
-        consumed: Option<(&TopicPartitionList, ConsumerGroupMetadata)>,
-    ) -> Result<()> {
+    pub fn begin(&self) -> Result<()> {
         self.began_at.set(Instant::now());
-        self.producer.begin_transaction()?;
-        if let Some((offsets, group)) = consumed {
-            self.producer.send_offsets_to_transaction(offsets, &group, REQUEST_TIMEOUT)?;
-        }
-        Ok(())
+        self.stamper.borrow_mut().begin();
+        self.producer.context().marked().clear();
+        Ok(self.producer.begin_transaction()?)
+    }
+
+    /// Commits these offsets with the rest.
+    pub fn consumed(
+        &self,
+        offsets: &TopicPartitionList,
+        group: &ConsumerGroupMetadata,
+    ) -> Result<()> {
+        Ok(self.producer.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)?)
     }
 
     pub fn partition_count(&self, topic: &str) -> Result<usize> {
@@ -113,19 +135,48 @@ impl Transactions {
     }
 
     pub fn send(&self, to: Address, payload: &[u8]) -> Result<()> {
-        self.produce(to, Some(payload), 0)
+        self.produce(self.stamped(to, Some(payload), false))
     }
 
     /// Has compaction drop the key.
     pub fn send_tombstone(&self, to: Address) -> Result<()> {
-        self.produce(to, None, 0)
+        self.produce(self.stamped(to, None, false))
+    }
+
+    /// Waits until they are written, and returns the offset of the last in each partition.
+    pub fn send_all<'a>(
+        &self,
+        records: impl Iterator<Item = (Address<'a>, &'a [u8])>,
+    ) -> Result<BTreeMap<(String, i32), i64>> {
+        for (to, payload) in records {
+            self.produce(to.record(Some(payload), true))?;
+        }
+        self.flush()?;
+        Ok(self.producer.context().marked().clone())
     }
 
     /// Sends a last record, commits, and returns that record's offset.
     pub fn commit_with(&self, to: Address, payload: &[u8]) -> Result<i64> {
-        self.produce(to, Some(payload), 1)?;
+        self.produce(self.stamped(to, Some(payload), true))?;
         self.commit()?;
-        Ok(self.producer.context().marked_offset.load(Ordering::SeqCst))
+        Ok(self.producer.context().marked().pop_last().context("the last record has no offset")?.1)
+    }
+
+    /// One transaction of records as they were read, each to the partition that it came from.
+    pub fn commit_copies<'a>(
+        &self,
+        originals: impl Iterator<Item = &'a OwnedMessage>,
+    ) -> Result<()> {
+        self.begin()?;
+        for original in originals {
+            let mut copy =
+                Record::with_opaque_to(original.topic(), 0).partition(original.partition());
+            (copy.key, copy.payload) = (original.key(), original.payload());
+            (copy.headers, copy.timestamp) =
+                (original.headers().cloned(), original.timestamp().to_millis());
+            self.produce(copy)?;
+        }
+        self.commit()
     }
 
     pub fn commit(&self) -> Result<()> {
@@ -135,22 +186,19 @@ impl Transactions {
         Ok(())
     }
 
-    fn produce(&self, to: Address, payload: Option<&[u8]>, is_marked: usize) -> Result<()> {
-        loop {
-            let mut record = BaseRecord::with_opaque_to(to.topic, is_marked);
-            record.payload = payload;
-            (record.key, record.partition) = (to.key, to.partition.map(i32::from));
-            match self.producer.send(record) {
-                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
-                    self.flush()?
-                }
-                sent => {
-                    return sent
-                        .map_err(|(error, _)| error)
-                        .with_context(|| format!("writing to {}", to.topic));
-                }
+    fn stamped<'a>(&self, to: Address<'a>, payload: Option<&'a [u8]>, is_last: bool) -> Record<'a> {
+        to.record(payload, is_last).headers(self.stamper.borrow_mut().next(to.topic, is_last))
+    }
+
+    fn produce(&self, mut record: Record) -> Result<()> {
+        while let Err((error, unsent)) = self.producer.send(record) {
+            if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
+                return Err(error).with_context(|| format!("writing to {}", unsent.topic));
             }
+            self.flush()?;
+            record = unsent;
         }
+        Ok(())
     }
 
     /// The crate's own flush, which its commit calls too, waits out a whole 100 ms poll if any

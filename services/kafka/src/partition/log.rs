@@ -84,8 +84,8 @@ impl SharedLog for KafkaLog {
         Ok(self.watermarks(stream)?.0)
     }
 
-    fn take_over(&self) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(PartitionWriter::take_over(self.clone())?))
+    fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(PartitionWriter::take_over(self.clone(), since)?))
     }
 
     fn is_home_of(&self, run_id: &str) -> bool {

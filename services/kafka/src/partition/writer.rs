@@ -14,7 +14,7 @@ use belay_store::Keys;
 use super::log::{KafkaLog, topic};
 use crate::rejection::rejection;
 use crate::transaction::{Address, Transactions};
-use crate::wire;
+use crate::{torn, wire};
 
 /// A dead owner's open transaction is settled by its successor, well before this. It is
 /// long, since a batch with many large values could otherwise never be committed.
@@ -46,10 +46,12 @@ struct Dealer {
 }
 
 impl PartitionWriter {
-    pub fn take_over(log: KafkaLog) -> Result<Self> {
+    pub fn take_over(log: KafkaLog, since: i64) -> Result<Self> {
         let (cluster, id) = (&log.cluster, format!("partition.{}", log.partition));
+        let transactions = Transactions::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
+        torn::owner::mend(cluster, &transactions, log.partition, since)?;
         Ok(Self {
-            transactions: Transactions::take_over(cluster, &id, TRANSACTION_TIMEOUT)?,
+            transactions,
             events: cluster.name(topic(Stream::Events)),
             snapshots: cluster.name(topic(Stream::Snapshots)),
             dealers: HashMap::new(),
@@ -143,7 +145,7 @@ impl Writer for PartitionWriter {
                 dealer.counted_at = Instant::now();
             }
         }
-        self.transactions.begin(None)
+        self.transactions.begin()
     }
 
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()> {

@@ -32,8 +32,8 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub fn make(log: &dyn SharedLog, owner: String) -> Result<Self> {
-        let mut writer = log.take_over()?;
+    pub fn make(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
+        let mut writer = log.take_over(since)?;
         let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
         writer.begin()?;
         Ok(Self { offset: writer.commit(&COMMITS.encode(&record))?, writer })

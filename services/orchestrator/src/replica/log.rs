@@ -21,8 +21,9 @@ pub trait SharedLog {
     /// The first offset that has not been trimmed.
     fn start(&self, stream: Stream) -> Result<i64>;
 
-    /// Fences every earlier writer of the partition, and settles its open transaction.
-    fn take_over(&self) -> Result<Box<dyn Writer>>;
+    /// Fences every earlier writer of the partition, and settles its open transaction. `since` is a
+    /// commit that the caller has read, before which there is nothing to settle.
+    fn take_over(&self, since: i64) -> Result<Box<dyn Writer>>;
 
     /// Whether commands for this run belong in this partition.
     fn is_home_of(&self, run_id: &str) -> bool;

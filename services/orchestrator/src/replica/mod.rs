@@ -95,8 +95,9 @@ impl Replica {
                     self.role = Role::Following(Follower::new(&*log, draft(), position)?, None);
                 }
             }
-            (Role::Following(_, claim @ None), true) => {
-                *claim = Some(Claim::make(&*log, format!("{}@{}", terms.node_id, clock()))?);
+            (Role::Following(follower, claim @ None), true) => {
+                let owner = format!("{}@{}", terms.node_id, clock());
+                *claim = Some(Claim::make(&*log, owner, follower.position.offset)?);
             }
             (Role::Following(follower, claim), _) => {
                 follower.follow(&*log, &terms.waiters, PATIENCE)?;

@@ -167,7 +167,7 @@ impl SharedLog for Connection {
         Ok(0)
     }
 
-    fn take_over(&self) -> Result<Box<dyn Writer>> {
+    fn take_over(&self, _: i64) -> Result<Box<dyn Writer>> {
         // A commit that was under way is finished or aborted, and either may happen.
         if self.0.dice.one_in(2) {
             self.0.land_late();

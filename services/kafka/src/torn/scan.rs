@@ -1,0 +1,109 @@
+//! Reads stretches of partitions, with or without what was aborted.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use crate::cluster::{EndIsNoError, Reader};
+use crate::{Cluster, REQUEST_TIMEOUT, group};
+
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+
+/// A topic and a partition.
+pub(crate) type Place = (String, i32);
+pub(super) type Spans = BTreeMap<Place, Range<i64>>;
+
+pub(super) struct Scanner(Reader);
+
+pub(super) fn place_of(record: &impl Message) -> Place {
+    (record.topic().to_owned(), record.partition())
+}
+
+impl Scanner {
+    pub fn of_all(cluster: &Cluster) -> Result<Self> {
+        Self::new(cluster, "read_uncommitted")
+    }
+
+    pub fn of_committed(cluster: &Cluster) -> Result<Self> {
+        Self::new(cluster, "read_committed")
+    }
+
+    fn new(cluster: &Cluster, isolation: &str) -> Result<Self> {
+        let mut config = cluster.consumer_config("positions");
+        config.set("isolation.level", isolation).set("fetch.wait.max.ms", "10");
+        let reader: BaseConsumer<_> = cluster.create(config, EndIsNoError)?;
+        Ok(Self(reader.into()))
+    }
+
+    /// None for a topic that has been deleted.
+    pub fn places_in(&self, topic: &str) -> Result<Vec<Place>> {
+        let metadata = self.0.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        Ok(partitions.map(|partition| (topic.to_owned(), partition.id())).collect())
+    }
+
+    /// Where each begins or ends, or has its first record from a time on, if it has one.
+    pub fn offsets<'a>(
+        &self,
+        places: impl IntoIterator<Item = &'a Place>,
+        at: Offset,
+    ) -> Result<BTreeMap<Place, i64>> {
+        let (mut asked, mut found) = (TopicPartitionList::new(), BTreeMap::new());
+        for (topic, partition) in places {
+            asked.add_partition_offset(topic, *partition, at)?;
+        }
+        if asked.count() == 0 {
+            return Ok(found);
+        }
+        for answer in self.0.offsets_for_times(asked, REQUEST_TIMEOUT)?.elements() {
+            answer.error()?;
+            if let Offset::Offset(offset) = answer.offset() {
+                found.insert((answer.topic().to_owned(), answer.partition()), offset);
+            }
+        }
+        Ok(found)
+    }
+
+    /// From these offsets to where each partition ends now.
+    pub fn until_the_end(&self, starts: BTreeMap<Place, i64>) -> Result<Spans> {
+        let ends = self.offsets(starts.keys(), Offset::End)?;
+        Ok(ends.into_iter().map(|(place, end)| (place.clone(), starts[&place]..end)).collect())
+    }
+
+    /// Returns once it has passed the end of each, so it waits for transactions that are open there.
+    pub fn read(self, mut spans: Spans, mut take: impl FnMut(&BorrowedMessage)) -> Result<()> {
+        spans.retain(|_, span| !span.is_empty());
+        let mut starts = TopicPartitionList::new();
+        for ((topic, partition), span) in &spans {
+            starts.add_partition_offset(topic, *partition, Offset::Offset(span.start))?;
+        }
+        self.0.assign(&starts)?;
+        let mut moved_at = Instant::now();
+        while !spans.is_empty() {
+            ensure!(
+                moved_at.elapsed() < REQUEST_TIMEOUT,
+                "the last transaction could not be checked in time"
+            );
+            if let Some(record) = group::record(self.0.poll(LOOK_EVERY))? {
+                let place = place_of(&record);
+                if spans.get(&place).is_some_and(|span| span.contains(&record.offset())) {
+                    take(&record);
+                    moved_at = Instant::now();
+                    continue;
+                }
+            }
+            // Markers and aborted records are not handed over, but they move the position.
+            let positions = self.0.position()?;
+            spans.retain(|(topic, partition), span| {
+                let position = positions.find_partition(topic, *partition);
+                position.and_then(|at| at.offset().to_raw()).is_none_or(|at| at < span.end)
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! The headers by which the records of one transaction are found again.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+
+use belay_core::Millis;
+use belay_orchestrator::now_ms;
+use rdkafka::Message;
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use serde::{Deserialize, Serialize};
+
+/// `PRODUCER.TRANSACTION.RECORD`, on each record.
+const STAMP: &str = "belay-txn-1";
+/// On the last record.
+const MANIFEST: &str = "belay-end-1";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub began_ms: Millis,
+    /// Without the namespace.
+    pub topics: BTreeSet<String>,
+}
+
+pub(crate) struct Stamper {
+    namespace: String,
+    producer: u64,
+    transaction: u64,
+    records: u64,
+    manifest: Manifest,
+}
+
+pub(crate) struct Stamp<'a> {
+    pub producer: &'a str,
+    /// With its producer.
+    pub transaction: &'a str,
+    pub record: u64,
+}
+
+impl Stamper {
+    /// `namespace` is the start of each topic's name.
+    pub fn new(namespace: String) -> Self {
+        let (producer, topics) = (RandomState::new().hash_one(&namespace), BTreeSet::new());
+        let manifest = Manifest { began_ms: 0, topics };
+        Self { namespace, producer, transaction: 0, records: 0, manifest }
+    }
+
+    pub fn begin(&mut self) {
+        (self.transaction, self.records) = (self.transaction + 1, 0);
+        self.manifest = Manifest { began_ms: now_ms(), topics: BTreeSet::new() };
+    }
+
+    pub fn next(&mut self, topic: &str, is_last: bool) -> OwnedHeaders {
+        let topic = topic.strip_prefix(&self.namespace).unwrap_or(topic);
+        if !self.manifest.topics.contains(topic) {
+            self.manifest.topics.insert(topic.to_owned());
+        }
+        self.records += 1;
+        let stamp = format!("{:x}.{}.{}", self.producer, self.transaction, self.records);
+        let headers =
+            OwnedHeaders::new_with_capacity(2).insert(Header { key: STAMP, value: Some(&stamp) });
+        if !is_last {
+            return headers;
+        }
+        let manifest = serde_json::json!(self.manifest).to_string();
+        headers.insert(Header { key: MANIFEST, value: Some(&manifest) })
+    }
+}
+
+impl<'a> Stamp<'a> {
+    pub fn on(record: &'a impl Message) -> Option<Self> {
+        let (transaction, number) =
+            str::from_utf8(header(record, STAMP)?).ok()?.rsplit_once('.')?;
+        Some(Self {
+            producer: transaction.split_once('.')?.0,
+            transaction,
+            record: number.parse().ok()?,
+        })
+    }
+}
+
+impl Manifest {
+    pub fn on(record: &impl Message) -> Option<Self> {
+        serde_json::from_slice(header(record, MANIFEST)?).ok()
+    }
+}
+
+fn header<'a>(record: &'a impl Message, name: &str) -> Option<&'a [u8]> {
+    record.headers()?.iter().find(|header| header.key == name)?.value
+}
