@@ -16,7 +16,6 @@ output_schema:
 error_codes:
   - code: 110
     name: SAFETY_MATTER
-    suggested_action: >-
-      Make the area safe, then resolve with --output '{"action_taken": "..."}' to get the report
+    suggested_action: Make the area safe, then give what was done as `action_taken` to get the report
 run: {builtin: safety_escalation, pool: 1}
 resources: {memory: 128MB}

@@ -40,6 +40,24 @@ pub fn until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// With the packages of `infra/python-tools`.
+pub fn python() -> Command {
+    let mut python =
+        Command::new(std::env::var("BELAY_PYTHON").expect("run the tests with `make test`"));
+    python.arg("-B");
+    python
+}
+
+#[track_caller]
+pub fn assert_succeeds(mut command: Command) {
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
+}
+
 pub fn is_alive(pid: &Value) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

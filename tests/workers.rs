@@ -59,8 +59,7 @@ fn the_example_worker_in_python_serves_results_errors_and_a_task_longer_than_a_l
     let parts = ["contracts", "workflows"].map(|part| example.join(part));
     assert!(Command::new("cp").arg("-r").args(parts).arg(p.path("")).status().unwrap().success());
     p.serve();
-    let mut python =
-        Command::new(std::env::var("BELAY_PYTHON").expect("run the tests with `make test`"));
+    let mut python = crate::rig::python();
     python.arg(example.join("worker.py")).args([&std::env::var("KAFKA").unwrap(), p.namespace()]);
     let _worker = p.spawn(python);
 

@@ -18,7 +18,7 @@ mod tests;
 
 pub use agents::{Eval, Mcp, McpImport};
 pub use authoring::{Call, Language, New};
-pub use history::{Choice, Export, Fork, Replay, Show};
+pub use history::{Choice, Export, Fork, Replay, Runs, Show};
 
 /// A durable harness for AI agents.
 #[derive(Parser)]
@@ -132,7 +132,7 @@ pub enum Command {
     Serve(Serve),
     /// List the runs, oldest first
     #[command(after_help = "Example:\n  belay runs --status waiting --error 102 --since 2h")]
-    Runs(Choice),
+    Runs(Runs),
     /// Show one run and what it waits for, one of its steps, or how it stood at an event
     #[command(after_help = "Example:\n  belay show maintenance:T-1 --step parse")]
     Show(Show),
@@ -258,7 +258,8 @@ pub enum Template {
     Minimal,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum GraphFormat {
     Dot,
     Mermaid,
@@ -280,9 +281,12 @@ pub struct Serve {
     /// On Kafka, the only agents that this worker serves [default: all]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub agents: Vec<String>,
-    /// Any address but loopback needs a token in BELAY_TOKEN [default: 127.0.0.1:7700, or a free port]
+    /// Any address but loopback needs BELAY_TOKENS_FILE or BELAY_TOKEN [default: 127.0.0.1:7700, or a free port]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub listen: Option<SocketAddr>,
+    /// The names that callers may know this server by, as behind a proxy. It needs tokens
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub hosts: Vec<String>,
 }
 
 #[derive(Args)]

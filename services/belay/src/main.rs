@@ -6,6 +6,7 @@ mod cli;
 mod client;
 mod commands;
 mod data_folder;
+mod graph;
 mod node;
 mod output;
 mod project;

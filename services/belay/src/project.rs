@@ -7,11 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use belay_core::Plan;
 use belay_core::check::{self, Diagnostic, Project, SourceFile, Sources, choose_among};
+use belay_core::rehearsal::Suite;
 use belay_records::Encoding;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Test cases sit beside the workflows.
-pub const TEST_ENDINGS: [&str; 2] = [".test.yaml", ".test.yml"];
+const TEST_ENDINGS: [&str; 2] = [".test.yaml", ".test.yml"];
 
 #[derive(Debug, thiserror::Error)]
 pub struct Mistakes(pub Vec<Diagnostic>);
@@ -38,12 +39,20 @@ pub fn read(folder: &Path) -> Result<Sources> {
         "{} is not a project, as it has no workflows/ folder; make one with `belay init`, or give --project DIR",
         std::path::absolute(folder)?.display()
     );
-    let is_definition = |name: &str| !TEST_ENDINGS.iter().any(|ending| name.ends_with(ending));
     Ok(Sources {
         settings: read_settings(folder)?,
         contracts: read_yaml_files(folder, "contracts", |_| true)?,
-        workflows: read_yaml_files(folder, "workflows", is_definition)?,
+        workflows: read_yaml_files(folder, "workflows", |name| !is_test(name))?,
     })
+}
+
+fn is_test(name: &str) -> bool {
+    TEST_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Runs the project's test cases.
+pub fn rehearse(folder: &Path, project: &Project) -> Result<Suite> {
+    Ok(Suite::run(project, &read_yaml_files(folder, "workflows", is_test)?).map_err(Mistakes)?)
 }
 
 pub fn read_settings(folder: &Path) -> Result<Option<SourceFile>> {
@@ -54,7 +63,7 @@ pub fn read_settings(folder: &Path) -> Result<Option<SourceFile>> {
         .transpose()
 }
 
-pub fn read_yaml_files(
+fn read_yaml_files(
     folder: &Path,
     part: &str,
     is_wanted: impl Fn(&str) -> bool,
@@ -76,13 +85,18 @@ pub fn read_yaml_files(
 }
 
 fn read_file(folder: &Path, path: String) -> Result<SourceFile> {
+    Ok(SourceFile { text: read_text(&folder.join(&path), &path)?, path })
+}
+
+/// Messages call the file `path`.
+pub fn read_text(file: &Path, path: &str) -> Result<String> {
     let unreadable = || format!("{path} cannot be read");
-    let size = folder.join(&path).metadata().with_context(unreadable)?.len();
+    let size = file.metadata().with_context(unreadable)?.len();
     ensure!(
         size <= MAX_FILE_BYTES,
         "{path}:1: the file is {size} bytes, and the limit is {MAX_FILE_BYTES}; split it"
     );
-    let bytes = std::fs::read(folder.join(&path)).with_context(unreadable)?;
+    let bytes = std::fs::read(file).with_context(unreadable)?;
     // A byte order mark overrides this, so UTF-16 is read too.
     let (text, _, is_damaged) =
         Encoding::for_label(b"utf-8").context("UTF-8 is known")?.decode(&bytes);
@@ -92,7 +106,7 @@ fn read_file(folder: &Path, path: String) -> Result<SourceFile> {
                 + 1;
         bail!("{path}:{line}: this is not UTF-8; save the file as UTF-8");
     }
-    Ok(SourceFile { text: text.into_owned(), path })
+    Ok(text.into_owned())
 }
 
 pub fn plan<'a>(project: &'a Project, workflow: &str) -> Result<&'a Plan, String> {

@@ -1,17 +1,33 @@
-//! Those in this process who wait for the answer to a command, or for a run to come to rest.
+//! Those in this process who wait for the answer to a command, for a run to come to rest,
+//! or for any change.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use belay_core::{Refusal, Run, RunLine, Status};
+use belay_core::{Millis, Refusal, Run, RunLine, Status};
 use belay_store::{Draft, Durability, StoreError};
-use tokio::sync::{oneshot, watch};
+use serde::Serialize;
+use tokio::sync::{broadcast, oneshot, watch};
 
 use crate::Reply;
 
 type Answer = oneshot::Sender<Result<RunLine, Refusal>>;
+
+/// How many changes a watcher may fall behind before it misses some.
+const CHANGES_KEPT: usize = 4096;
+
+/// Where a run stands after a commit.
+#[derive(Clone, Serialize)]
+pub struct Change {
+    pub run_id: String,
+    pub status: Status,
+    pub state: String,
+    pub seq: i64,
+    pub updated_at_ms: Millis,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
@@ -25,6 +41,7 @@ pub struct Waiters {
     next_token: AtomicU64,
     lists: Mutex<Lists>,
     is_idle: watch::Sender<bool>,
+    changes: broadcast::Sender<Change>,
 }
 
 #[derive(Default)]
@@ -47,6 +64,7 @@ impl Default for Waiters {
             next_token: AtomicU64::new(0),
             lists: Mutex::default(),
             is_idle: watch::Sender::new(false),
+            changes: broadcast::Sender::new(CHANGES_KEPT),
         }
     }
 }
@@ -59,6 +77,10 @@ impl Waiters {
         let (sender, answer) = oneshot::channel();
         self.lists().for_reply.insert(token.clone(), (run_id.to_owned(), until, sender));
         Waiting { waiters: self, token, answer }
+    }
+
+    pub fn watch(&self) -> broadcast::Receiver<Change> {
+        self.changes.subscribe()
     }
 
     /// Writes a committed batch to the store, and then tells those who wait for something in it.
@@ -80,7 +102,12 @@ impl Waiters {
                 None => answered.entry(run_id).or_default().push((until, answer)),
             }
         }
+        // Asked only after the write, so that one who starts to watch and then reads misses nothing.
+        let is_watched = LazyCell::new(|| self.changes.receiver_count() > 0);
         let events = draft.write(durability, |run| {
+            if *is_watched {
+                let _ = self.changes.send(Change::of(run));
+            }
             self.notify(run, answered.remove(&run.id).unwrap_or_default())
         })?;
         // What is left was a repeat, which changed nothing.
@@ -125,6 +152,13 @@ impl Waiters {
 
     fn lists(&self) -> MutexGuard<'_, Lists> {
         self.lists.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Change {
+    fn of(run: &Run) -> Self {
+        let (run_id, state) = (run.id.clone(), run.state().to_owned());
+        Self { run_id, status: run.status(), state, seq: run.seq, updated_at_ms: run.updated_at_ms }
     }
 }
 

@@ -4,8 +4,8 @@ use belay_core::{Millis, Run};
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
+use crate::class::class_key;
 use crate::keys;
-use crate::search::class_key;
 use crate::store::encode;
 
 /// What a new owner has to do about a run that has not ended.

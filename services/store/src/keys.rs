@@ -66,7 +66,7 @@ pub fn timer(partition: u16, due_ms: Millis, run_id: &str) -> Vec<u8> {
     [in_partition(TIMERS, partition), run(due_ms, run_id)].concat()
 }
 
-/// Lists the runs of one class; see [`crate::search`].
+/// Lists the runs of one class; see [`crate::class`].
 pub fn class(class: &[u8]) -> Vec<u8> {
     [CLASSES, class, b"\0"].concat()
 }

@@ -6,6 +6,7 @@
 mod archive;
 mod audit;
 mod chunks;
+mod class;
 mod copy;
 mod draft;
 mod entries;
@@ -20,11 +21,12 @@ mod store;
 
 pub use archive::Archive;
 pub use audit::{Audit, Problem};
+pub use class::{Awaited, Filter, Queue};
 pub use copy::{Gap, Position};
 pub use draft::{Draft, Durability};
 pub use entries::Activity;
 pub use error::StoreError;
 pub use open::Keeping;
 pub use seal::Keys;
-pub use search::{Filter, Listing};
+pub use search::{Listing, Order};
 pub use store::Store;

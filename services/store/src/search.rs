@@ -1,87 +1,54 @@
-//! Finding runs by workflow, status, state, error and time.
+//! Finding runs by workflow, status, state, error, what they wait for, and time.
 //!
-//! A run with no attempt in flight has one entry, under its *class*: its workflow, status, state
-//! and errors together. Classes are few, so a search hops from one to the next, and reads only
-//! those that match, each in the order that its runs started. Runs with attempts in flight change
-//! too often to be filed, and are taken from the list of live runs.
+//! A run has one entry, under its [`Class`]. Classes are few, so a search hops from one to the next,
+//! and reads only those that match, each in the order that its runs started. Runs with attempts in
+//! flight and no request open change too often to be filed, and are taken from the list of live runs.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use belay_core::{Json, Millis, Run, Status};
+use belay_core::{Json, Millis, Status};
 use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
 
+use crate::class::{Class, Filter, Queue};
 use crate::error::{Result, damaged};
 use crate::keys::{self, RUNS};
 use crate::store::{decode, encode, timed};
 use crate::{Activity, Store};
 
-/// When a run started, and its id. Runs are listed in this order.
+/// When a run started, and its id. Runs are listed in this order, or its reverse.
 pub type Listing = (Millis, String);
 
-/// Whatever is given must hold.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Filter {
-    pub workflow: Option<String>,
-    pub status: Option<Status>,
-    /// The one that it is in, or ended in.
-    pub state: Option<String>,
-    /// The code or the name of an error that it ended with, or waits over.
-    pub error: Option<String>,
-    /// Started at or after this time, and before the next.
-    pub since_ms: Option<Millis>,
-    pub until_ms: Option<Millis>,
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    #[default]
+    Oldest,
+    Newest,
 }
 
-/// In a key it is JSON, which holds no zero byte.
-#[derive(Serialize, Deserialize)]
-struct Class<S: Ord>(S, Status, S, BTreeSet<(i64, S)>);
-
-impl<'a> Class<&'a str> {
-    fn of(run: &'a Run) -> Self {
-        let errors = run.errors().map(|error| (error.code, error.name.as_str()));
-        Self(&run.workflow, run.status(), run.state(), errors.collect())
-    }
-}
-
-pub(crate) fn class_key(run: &Run) -> Option<Vec<u8>> {
-    (!run.has_attempts_in_flight())
-        .then(|| keys::classed(&encode(&Class::of(run)), run.started_at_ms, &run.id))
-}
-
-impl Filter {
-    pub fn admits(&self, run: &Run) -> bool {
-        self.admits_class(&Class::of(run))
-    }
-
-    fn admits_class<S: Ord + AsRef<str>>(&self, class: &Class<S>) -> bool {
-        let Class(workflow, status, state, errors) = class;
-        let has_error = |wanted: &String| {
-            errors.iter().any(|(code, name)| {
-                wanted.parse() == Ok(*code) || wanted.eq_ignore_ascii_case(name.as_ref())
-            })
-        };
-        self.workflow.as_ref().is_none_or(|wanted| wanted == workflow.as_ref())
-            && self.status.is_none_or(|wanted| wanted == *status)
-            && self.state.as_ref().is_none_or(|wanted| wanted == state.as_ref())
-            && self.error.as_ref().is_none_or(has_error)
-    }
-
-    fn is_of_time_alone(&self) -> bool {
-        self.status.is_none() && [&self.workflow, &self.state, &self.error] == [&None; 3]
-    }
-}
-
-/// The earliest runs found so far.
+/// The first runs found so far.
 struct Page {
     found: BTreeSet<Listing>,
-    /// Where it starts in any list that is ordered by [`keys::run`].
-    start: Vec<u8>,
-    until_ms: Millis,
+    /// The part of any list that is ordered by [`keys::run`].
+    span: Range<Vec<u8>>,
+    order: Order,
     limit: usize,
 }
 
 impl Page {
+    fn new(filter: &Filter, order: Order, after: Option<&Listing>, limit: usize) -> Self {
+        let at = |time: Millis| keys::run(time.max(0), "");
+        let mut span = at(filter.since_ms.unwrap_or(0))..at(filter.until_ms.unwrap_or(Millis::MAX));
+        match (after.map(|(at_ms, id)| keys::run(*at_ms, id)), order) {
+            (Some(last), Order::Oldest) => span.start = span.start.max(keys::after(last)),
+            (Some(last), Order::Newest) => span.end = span.end.min(last),
+            (None, _) => {}
+        }
+        Self { found: BTreeSet::new(), span, order, limit }
+    }
+
     /// Reads one such list for as long as it can add to the page.
     fn fill(
         &mut self,
@@ -89,21 +56,42 @@ impl Page {
         prefix: &[u8],
         mut wants: impl FnMut(&Listing, &[u8]) -> Result<bool>,
     ) -> Result<()> {
-        cursor.seek([prefix, &self.start].concat());
+        let is_forward = self.order == Order::Oldest;
+        if is_forward {
+            cursor.seek([prefix, &self.span.start].concat());
+        } else {
+            let end = [prefix, &self.span.end].concat();
+            cursor.seek_for_prev(&end);
+            if cursor.key() == Some(&end) {
+                cursor.prev();
+            }
+        }
         while let Some((key, value)) = cursor.item()
             && let Some(rest) = key.strip_prefix(prefix)
+            && (&self.span.start[..]..&self.span.end[..]).contains(&rest)
         {
             let listing = timed(rest).map(|(at_ms, run_id)| (at_ms, run_id.to_owned()))?;
             let is_full = self.found.len() >= self.limit;
-            if listing.0 >= self.until_ms || (is_full && Some(&listing) > self.found.last()) {
+            let is_past_the_page = match is_forward {
+                true => self.found.last().is_none_or(|last| listing > *last),
+                false => self.found.first().is_none_or(|first| listing < *first),
+            };
+            if is_full && is_past_the_page {
                 break;
             }
             if wants(&listing, value)? && self.found.insert(listing) && is_full {
-                self.found.pop_last();
+                drop(if is_forward { self.found.pop_last() } else { self.found.pop_first() });
             }
-            cursor.next();
+            if is_forward { cursor.next() } else { cursor.prev() }
         }
         Ok(cursor.status()?)
+    }
+
+    fn into_list(self) -> Vec<Listing> {
+        match self.order {
+            Order::Oldest => self.found.into_iter().collect(),
+            Order::Newest => self.found.into_iter().rev().collect(),
+        }
     }
 }
 
@@ -113,28 +101,24 @@ impl Store {
     pub fn search(
         &self,
         filter: &Filter,
+        order: Order,
         after: Option<&Listing>,
         limit: usize,
     ) -> Result<Vec<Listing>> {
-        let since = keys::run(filter.since_ms.unwrap_or(0).max(0), "");
-        let start = after.map(|(at_ms, id)| keys::after(keys::run(*at_ms, id))).unwrap_or_default();
-        let until_ms = filter.until_ms.unwrap_or(Millis::MAX);
-        let mut page = Page { found: BTreeSet::new(), start: start.max(since), until_ms, limit };
+        let mut page = Page::new(filter, order, after, limit);
         if filter.is_of_time_alone() {
             page.fill(&mut self.db.raw_iterator_cf(self.family(RUNS)), b"", |_, _| Ok(true))?;
-            return Ok(page.found.into_iter().collect());
+            return Ok(page.into_list());
         }
 
         // One cursor sees one moment, so no run slips from one list to the other unseen.
         let cursor = &mut self.db.raw_iterator();
-        let mut next = keys::CLASSES.to_vec();
-        while let Some(class) = first_from(cursor, &next, keys::CLASSES, keys::class_in)? {
-            if filter.admits_class(&decode::<Class<String>>(&class)?) {
-                page.fill(cursor, &keys::class(&class), |_, _| Ok(true))?;
+        for (key, class) in classes(cursor)? {
+            if filter.admits_class(&class) {
+                page.fill(cursor, &key, |_, _| Ok(true))?;
             }
-            next = keys::past(keys::class(&class));
         }
-        if filter.status.is_none_or(|status| status == Status::Running) {
+        if filter.waits_for.is_none() && filter.status.is_none_or(|it| it == Status::Running) {
             let idle = encode(&Activity::Idle);
             for partition in partitions(cursor, keys::LIVE)? {
                 page.fill(
@@ -149,7 +133,20 @@ impl Store {
                 )?;
             }
         }
-        Ok(page.found.into_iter().collect())
+        Ok(page.into_list())
+    }
+
+    /// The runs that wait, by cause. Each count stops at `most`.
+    pub fn queues(&self, most: usize) -> Result<Vec<Queue>> {
+        let cursor = &mut self.db.raw_iterator();
+        let waiting = classes(cursor)?.into_iter().filter(|(_, class)| class.waits());
+        let queues = waiting.map(|(key, class)| {
+            let mut page = Page::new(&Filter::default(), Order::Oldest, None, most);
+            page.fill(cursor, &key, |_, _| Ok(true))?;
+            let oldest_ms = page.found.first().map_or(0, |(at_ms, _)| *at_ms);
+            Ok(class.into_queue(page.found.len(), oldest_ms))
+        });
+        queues.collect()
     }
 
     /// A definition, from whichever partition has it.
@@ -157,6 +154,16 @@ impl Store {
         let partitions = partitions(&mut self.db.raw_iterator(), keys::DEFINITIONS)?;
         partitions.into_iter().find_map(|it| self.definition(it, hash).transpose()).transpose()
     }
+}
+
+/// Those that have any run, each with the start of its keys.
+fn classes(cursor: &mut DBRawIterator) -> Result<Vec<(Vec<u8>, Class<String>)>> {
+    let (mut found, mut next) = (Vec::new(), keys::CLASSES.to_vec());
+    while let Some(class) = first_from(cursor, &next, keys::CLASSES, keys::class_in)? {
+        found.push((keys::class(&class), decode(&class)?));
+        next = keys::past(keys::class(&class));
+    }
+    Ok(found)
 }
 
 /// Those that have anything in this index.

@@ -13,5 +13,6 @@ mod process;
 pub mod protocol;
 
 pub use launch::{KAFKA_VARIABLE, Permits, Site};
+pub use pool::PoolStatus;
 pub use pools::Pools;
 pub use probe::probe;

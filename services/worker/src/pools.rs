@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use belay_core::spec::{Contract, Settings};
 use belay_core::{Control, Report, Task};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use crate::Site;
 use crate::launch::Launch;
-use crate::pool::{Input, Pool};
+use crate::pool::{Input, Pool, PoolStatus};
 
 type Senders = HashMap<String, mpsc::UnboundedSender<Input>>;
 
@@ -74,6 +74,13 @@ impl Pools {
         {
             let _ = pool.send(Input::Control(control));
         }
+    }
+
+    /// None for an agent that is not served here.
+    pub async fn status(&self, agent: &str) -> Option<PoolStatus> {
+        let (asker, answer) = oneshot::channel();
+        self.senders().as_ref()?.get(agent)?.send(Input::Inspect(asker)).ok()?;
+        answer.await.ok()
     }
 
     /// Starts no more calls, gives those in flight a moment, and returns once every process is gone.

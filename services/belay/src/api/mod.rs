@@ -1,68 +1,75 @@
 //! The HTTP API: on a TCP port for users, and on the data folder's socket for other commands.
 
-mod guard;
-mod history;
+mod body;
+mod console;
+mod gate;
+mod problem;
+mod project;
+mod reading;
 mod routes;
 mod socket;
+mod steering;
+mod streams;
+mod tokens;
 
 use std::sync::Arc;
 
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router, middleware};
 use metrics_exporter_prometheus::PrometheusHandle;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-pub use guard::TOKEN_VARIABLE;
-pub use history::Visit;
-pub use routes::{CancelBody, MAX_PAGE, ResolveBody};
+pub use gate::Gate;
+pub use problem::Problem;
 pub use socket::Socket;
+pub use steering::{CancelBody, ResolveBody};
+pub use tokens::TOKEN_VARIABLE;
 
-use crate::node::{Error, Node};
+use crate::node::{Error, Node, Service};
+use problem::problem;
 
-/// The body of every error.
-#[derive(Serialize, Deserialize)]
-pub struct Problem {
-    pub error: String,
-}
+type Shared = State<Arc<Node>>;
+type Answered = Result<Response, Error>;
 
-fn problem(status: StatusCode, error: impl ToString) -> Response {
-    (status, Json(Problem { error: error.to_string() })).into_response()
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let status = match self {
-            Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Refused(_) => StatusCode::CONFLICT,
-            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        problem(status, self)
-    }
-}
-
-/// What `serve` offers on its port. `/v1` is there only with the api role.
-pub fn public(
-    node: Option<Arc<Node>>,
-    has_api: bool,
-    metrics: PrometheusHandle,
-    token: Option<String>,
-) -> Router {
-    let commands = node.clone().filter(|_| has_api).map(routes::v1).unwrap_or_default();
+/// What `serve` offers on its port. The console and `/v1` are there only with the api role.
+pub fn public(service: &Service, has_api: bool, metrics: PrometheusHandle, gate: Gate) -> Router {
+    let node = service.node.clone();
+    let api = node.clone().filter(|_| has_api).map(|node| {
+        let agents = get(project::agents).layer(Extension(service.pools.clone()));
+        routes::router(routes::commands().chain(routes::for_users(agents)), node)
+            .merge(console::routes())
+    });
     let scrape = move || async move {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())
     };
     let readiness = move || async move {
         match node.is_none_or(|node| node.is_ready()) {
-            true => (StatusCode::OK, "ready\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "catching up with the log\n"),
+            true => "ready\n".into_response(),
+            false => problem(StatusCode::SERVICE_UNAVAILABLE, "catching up with the log"),
         }
     };
-    guard::protect(commands.route("/metrics", get(scrape)), token)
+    let lost = match has_api {
+        true => "there is no such route; /openapi.json lists them",
+        false => "this node does not have the api role; ask one that does",
+    };
+    api.unwrap_or_default()
+        .route("/metrics", get(scrape))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .fallback(async || {
-            problem(StatusCode::NOT_FOUND, "there is no such route; /v1 needs the api role")
-        })
+        .fallback(async move || problem(StatusCode::NOT_FOUND, lost))
+        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
+}
+
+fn reply(value: impl Serialize) -> Answered {
+    Ok(Json(value).into_response())
+}
+
+/// For work that can be long, apart from the threads that answer requests.
+async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?
 }

@@ -11,7 +11,7 @@ use axum::{Extension, Json};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::history::Local;
+use super::reading::Local;
 use super::routes;
 use crate::data_folder::{DataFolder, Lock};
 use crate::node::Node;
@@ -36,7 +36,9 @@ impl Socket {
         let freeze = post(async move || frozen.freeze().await.map(Json));
         let server = axum::serve(
             listener,
-            routes::v1(node).route("/v1/freeze", freeze).layer(Extension(Local)),
+            routes::router(routes::commands(), node)
+                .route("/v1/freeze", freeze)
+                .layer(Extension(Local)),
         )
         .with_graceful_shutdown(closing.clone().cancelled_owned());
         Ok(Self { has_had_callers, closing, server: tokio::spawn(server.into_future()) })

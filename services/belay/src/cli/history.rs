@@ -2,13 +2,13 @@
 
 use belay_core::units::Duration;
 use belay_core::{Json, Millis, Status};
-use belay_store::Filter;
+use belay_store::{Awaited, Filter, Order};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use jiff::tz::TimeZone;
 
 use super::By;
-use crate::node::Export as What;
+use crate::node::{Export as What, Range};
 
 const STATUSES: [Status; 5] =
     [Status::Running, Status::Waiting, Status::Succeeded, Status::Failed, Status::Cancelled];
@@ -27,18 +27,24 @@ pub struct Choice {
     /// An error that a run ended with or waits over, by number or name
     #[arg(long, value_name = "CODE")]
     error: Option<String>,
+    /// Those with a request open, even while other branches go on
+    #[arg(long, value_name = "WHOM", value_parser = PossibleValuesParser::new(["person", "signal"]).map(awaited))]
+    waits_for: Option<Awaited>,
     /// Started at or after this: a date, a time, or how long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Millis>,
     /// Started before this
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Millis>,
+    /// The newest first
+    #[arg(long)]
+    newest: bool,
     /// Go on after this run, the last of an earlier page
     #[arg(long, value_name = "RUN")]
-    pub after: Option<String>,
+    after: Option<String>,
     /// At most this many runs [default: all]
     #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
+    limit: Option<usize>,
 }
 
 impl Choice {
@@ -48,10 +54,25 @@ impl Choice {
             status: self.status,
             state: self.state.clone(),
             error: self.error.clone(),
+            waits_for: self.waits_for,
             since_ms: self.since,
             until_ms: self.until,
         }
     }
+
+    pub fn range(&self, run: Option<String>) -> Range {
+        let order = if self.newest { Order::Newest } else { Order::Oldest };
+        Range { run, after: self.after.clone(), limit: self.limit, order }
+    }
+}
+
+#[derive(Args)]
+pub struct Runs {
+    /// Words that are all in a run's id or its input
+    #[arg(long, value_name = "WORDS")]
+    pub search: Option<String>,
+    #[command(flatten)]
+    pub choice: Choice,
 }
 
 #[derive(Args)]
@@ -109,6 +130,10 @@ pub struct Export {
 
 fn status(name: String) -> Result<Status, &'static str> {
     STATUSES.into_iter().find(|status| status.name() == name).ok_or("there is no such status")
+}
+
+fn awaited(name: String) -> Awaited {
+    if name == "signal" { Awaited::Signal } else { Awaited::Person }
 }
 
 /// Without an offset, a time is local.

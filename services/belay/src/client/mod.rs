@@ -4,6 +4,7 @@
 mod history;
 mod owner;
 mod remote;
+mod wire;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,16 +12,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use belay_core::{Command, RunLine};
 use belay_orchestrator::Until;
-use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use tokio::sync::RwLock;
 
 use crate::cli::Global;
 use crate::data_folder::DataFolder;
-use crate::node::{NewRun, Purpose, RunView, Views, WorkflowView};
+use crate::node::{MAX_PAGE, NewRun, Page, Purpose, RunView, Views, WorkflowView};
 use owner::Owner;
 pub use remote::Remote;
 use remote::Unreachable;
+use wire::Call;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const SILENT_WAIT: Duration = Duration::from_secs(15);
@@ -97,29 +98,23 @@ impl Client {
     }
 
     pub async fn run(&self, run_id: &str) -> Result<RunView> {
-        self.read(Method::GET, &["runs", run_id], |it| it, |views| views.run(run_id)).await
+        self.read(|| Call::get(&["runs", run_id]), |views| views.run(run_id)).await
     }
 
-    /// One page; an empty one is the last.
-    pub async fn events(&self, run_id: &str, after_seq: i64) -> Result<Vec<Value>> {
-        let read = |views: &Views| views.events(run_id, after_seq, crate::api::MAX_PAGE);
-        let query = |request: RequestBuilder| request.query(&[("after", after_seq)]);
-        self.read(Method::GET, &["runs", run_id, "events"], query, read).await
+    pub async fn events(&self, run_id: &str, after_seq: i64) -> Result<Page<Value, i64>> {
+        let call = || Call::get(&["runs", run_id, "events"]).query(&[("after", after_seq)]);
+        self.read(call, |views| views.events(run_id, after_seq, MAX_PAGE)).await
     }
 
     async fn read<T: serde::de::DeserializeOwned>(
         &self,
-        method: Method,
-        path: &[&str],
-        query: impl Fn(RequestBuilder) -> RequestBuilder,
+        call: impl Fn() -> Call,
         read: impl Fn(&Views) -> Result<T, crate::node::Error>,
     ) -> Result<T> {
-        let (method, query, read) = (&method, &query, &read);
+        let (call, read) = (&call, &read);
         self.attempt(|access| async move {
             match &*access {
-                Access::Remote(remote) => {
-                    remote.send(query(remote.request(method.clone(), path)), true).await
-                }
+                Access::Remote(remote) => remote.send(call(), true).await,
                 Access::Own(owner) => Ok(read(owner.node.views().await)?),
                 Access::Snapshot(views) => Ok(read(views)?),
             }

@@ -60,7 +60,7 @@ async fn sweep<T>(
     fetch: impl AsyncFn(&Range) -> Result<Sweep<T>>,
     mut take: impl FnMut(&[T]) -> Result<()>,
 ) -> Result<usize> {
-    let mut range = Range { run: run.clone(), after: choice.after.clone(), limit: choice.limit };
+    let mut range = choice.range(run.clone());
     let (mut runs, mut passed_over, mut first_cause) = (0, 0, None);
     while range.limit != Some(0) {
         let page = fetch(&range).await?;

@@ -4,27 +4,29 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::cli::{Choice, Show};
+use crate::cli::{Runs, Show};
 use crate::client::Client;
-use crate::node::Range;
+use crate::node::Listed;
 use crate::output;
 
-pub async fn runs(client: &Client, choice: &Choice, json: bool) -> Result<ExitCode> {
-    let mut range = Range { run: None, after: choice.after.clone(), limit: choice.limit };
-    let (filter, mut shown) = (choice.filter(), 0);
+pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -> Result<ExitCode> {
+    let (filter, mut range, mut shown) = (choice.filter(), choice.range(None), 0);
+    let how = Listed { search: search.clone(), brief: false };
     while range.limit != Some(0) {
-        let page = client.runs(&filter, &range).await?;
-        let Some(last) = page.last() else { break };
-        range.after.clone_from(&last.line.run_id);
-        range.limit = range.limit.map(|limit| limit.saturating_sub(page.len()));
-        shown += page.len();
+        let page = client.runs(&filter, &range, &how).await?;
+        range.limit = range.limit.map(|limit| limit.saturating_sub(page.lines.len()));
+        shown += page.lines.len();
         if json {
-            output::print_json_lines(page.iter().map(|run| &run.line))
-        } else {
-            output::print(output::runs::list(&page))
-        }?;
+            output::print_json_lines(page.lines.iter().map(|run| &run.line))?;
+        } else if !page.lines.is_empty() {
+            output::print(output::runs::list(&page.lines))?;
+        }
+        range.after = page.next;
+        if range.after.is_none() {
+            break;
+        }
     }
-    match range.after.filter(|_| range.limit == Some(0)) {
+    match range.after {
         _ if json => {}
         Some(last) => output::note(format_args!(
             "For the next page, add --after {}",
@@ -68,17 +70,15 @@ pub async fn show(
 }
 
 pub async fn events(client: &Client, run_id: &str, json: bool) -> Result<ExitCode> {
-    let mut after_seq = 0;
-    loop {
+    let mut next = Some(0);
+    while let Some(after_seq) = next {
         let page = client.events(run_id, after_seq).await?;
-        let Some(last_seq) = page.last().and_then(|event| event["seq"].as_i64()) else {
-            return Ok(ExitCode::SUCCESS);
-        };
-        after_seq = last_seq;
+        next = page.next;
         if json {
-            page.iter().try_for_each(output::print_json)
+            page.lines.iter().try_for_each(output::print_json)
         } else {
-            output::print(output::events::list(&page))
+            output::print(output::events::list(&page.lines))
         }?;
     }
+    Ok(ExitCode::SUCCESS)
 }

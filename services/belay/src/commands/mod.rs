@@ -88,8 +88,8 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Submit(batch) => with_client(global, Some(Purpose::Submit), async |client| {
             batch::submit(client, &batch, global.json).await
         }),
-        Command::Runs(choice) => with_client(global, None, async |client| {
-            inspect::runs(client, &choice, global.json).await
+        Command::Runs(options) => with_client(global, None, async |client| {
+            inspect::runs(client, &options, global.json).await
         }),
         Command::Show(options) => with_client(global, None, async |client| {
             inspect::show(client, &options, global.json).await

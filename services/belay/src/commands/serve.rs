@@ -11,7 +11,7 @@ use belay_core::check::{Project, choose_among};
 use tokio::net::TcpListener;
 
 use super::{stop_signal, unless_stopped_again};
-use crate::api::{self, Socket, TOKEN_VARIABLE};
+use crate::api::{self, Gate, Socket};
 use crate::cli::{Global, Role, Serve};
 use crate::client::Remote;
 use crate::data_folder::{DataFolder, Lock};
@@ -25,8 +25,8 @@ const RELOAD_EVERY: Duration = Duration::from_secs(1);
 pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
     let sources = project::read(&global.project)?;
     let project = project::check(&sources)?;
-    let token = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
-    check_flags(global, serve, &project, token.is_some())?;
+    let gate = Gate::new(serve)?;
+    check_flags(global, serve, &project)?;
 
     let folder = DataFolder::open(global)?;
     // A worker keeps nothing, so any number can share a folder.
@@ -43,9 +43,9 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
         .zip(service.node.clone())
         .map(|(lock, node)| Socket::open(&folder, lock, node))
         .transpose()?;
-    tracing::info!(address = %listener.local_addr()?, "serving");
-    let routes =
-        api::public(service.node.clone(), serve.roles.contains(&Role::Api), metrics, token);
+    let (address, has_api) = (listener.local_addr()?, serve.roles.contains(&Role::Api));
+    tracing::info!(%address, console = has_api.then(|| format!("http://{address}/")), "serving");
+    let routes = api::public(&service, has_api, metrics, gate);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::spawn(axum::serve(listener, routes).into_future());
     service.node.clone().map(|node| tokio::spawn(follow_files(node)));
@@ -64,14 +64,8 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
     outcome
 }
 
-fn check_flags(global: &Global, serve: &Serve, project: &Project, has_token: bool) -> Result<()> {
+fn check_flags(global: &Global, serve: &Serve, project: &Project) -> Result<()> {
     ensure!(global.server.is_none(), "--server is for the other commands; `serve` takes --listen");
-    if let Some(address) = serve.listen.filter(|address| !address.ip().is_loopback() && !has_token)
-    {
-        bail!(
-            "{address} can be reached from other machines; set {TOKEN_VARIABLE} to a secret, or listen on 127.0.0.1"
-        );
-    }
     let runnable = || {
         project
             .contracts
@@ -104,7 +98,7 @@ fn check_flags(global: &Global, serve: &Serve, project: &Project, has_token: boo
 
 /// Another command is waited for. Another service would never leave.
 async fn wait_for_lock(global: &Global, folder: &DataFolder) -> Result<Lock> {
-    let (owner, mut has_said) = (Remote::through(DataFolder::open(global)?)?, false);
+    let (owner, mut has_said) = (Remote::through(DataFolder::open(global)?), false);
     let began = std::time::Instant::now();
     loop {
         if let Some(lock) = folder.try_lock()? {

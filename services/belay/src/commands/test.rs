@@ -7,7 +7,7 @@ use belay_core::rehearsal::{CaseResult, Route, Suite};
 
 use crate::cli::Global;
 use crate::output::{self, count, harmless};
-use crate::project::{self, Mistakes, TEST_ENDINGS};
+use crate::project;
 
 pub fn test(global: &Global, workflow: Option<&str>, cover_all: bool) -> Result<ExitCode> {
     let project = project::load(&global.project)?;
@@ -15,10 +15,7 @@ pub fn test(global: &Global, workflow: Option<&str>, cover_all: bool) -> Result<
         .map(|name| project::plan(&project, name))
         .transpose()
         .map_err(|cause| anyhow!(cause))?;
-    let is_test = |name: &str| TEST_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    let files = project::read_yaml_files(&global.project, "workflows", is_test)?;
-
-    let Suite { mut results, mut untaken } = Suite::run(&project, &files).map_err(Mistakes)?;
+    let Suite { mut results, mut untaken } = project::rehearse(&global.project, &project)?;
     results.retain(|result| workflow.is_none_or(|name| name == result.workflow));
     untaken.retain(|route| workflow.is_none_or(|name| name == route.workflow));
     ensure!(

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_core::history::{Diff, History};
+use belay_core::spec::Workflow;
 use belay_core::{Divergence, Event, Fork, ForkRequest, Json, Plan, Run};
-use belay_store::{Filter, Listing, Store, StoreError};
+use belay_store::{Filter, Listing, Order, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Error, Views};
+use crate::graph::Graph;
 
 /// Runs in one page of a replay or an export.
 pub const MAX_SWEEP: usize = 4096;
@@ -29,6 +31,8 @@ pub struct Range {
     pub run: Option<String>,
     pub after: Option<String>,
     pub limit: Option<usize>,
+    #[serde(default)]
+    pub order: Order,
 }
 
 /// What came of one page of runs.
@@ -130,6 +134,19 @@ impl Views {
         self.record(run_id)?.history().at(seq).map_err(Error::NotFound)
     }
 
+    pub fn story(&self, run_id: &str, seq: Option<i64>) -> Result<Value, Error> {
+        self.record(run_id)?.history().story(seq).map_err(Error::NotFound)
+    }
+
+    /// Of the workflow as it was when the run started.
+    pub fn graph(&self, run_id: &str) -> Result<Graph, Error> {
+        let (store, run) = self.find(run_id)?;
+        let written = store.find_definition(&run.definition)?.and_then(|definition| {
+            Workflow::deserialize(&definition.value()["workflows"][&run.workflow]).ok()
+        });
+        written.as_ref().map(Graph::of).ok_or_else(|| Error::NotFound(no_definition(run_id)))
+    }
+
     pub fn diff(&self, a: &str, b: &str) -> Result<Diff, Error> {
         Ok(self.record(a)?.history().diff(&self.record(b)?.history()))
     }
@@ -143,8 +160,7 @@ impl Views {
         by: String,
     ) -> Result<(Fork, Json), Error> {
         let Record { events, plan, .. } = self.record(run_id)?;
-        let cause = || format!("the workflow that run `{run_id}` started with is no longer stored");
-        let then = plan.ok_or_else(|| Error::Refused(cause()))?;
+        let then = plan.ok_or_else(|| Error::Refused(no_definition(run_id)))?;
         Fork::of(&events, (&then, today), request, by).map_err(Error::Refused)
     }
 
@@ -193,9 +209,9 @@ impl Views {
             return Ok(Sweep { lines: lines_of(&self.record(run_id)?).0, runs: 1, ..page });
         }
         let Some(store) = self.store() else { return Ok(page) };
-        let limit = range.limit.unwrap_or(MAX_SWEEP).min(MAX_SWEEP);
+        let limit = range.limit.unwrap_or(MAX_SWEEP).clamp(1, MAX_SWEEP);
         let after = self.listing(range.after.as_deref())?;
-        let listed = store.search(filter, after.as_ref(), limit).map_err(Error::unavailable)?;
+        let listed = store.search(filter, range.order, after.as_ref(), limit)?;
 
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let (reader, mut page_bytes) = (Reader::new(store), 0);
@@ -241,6 +257,10 @@ impl Views {
         }
         Ok(Sweep { next: page.next.filter(|_| listed.len() == limit), ..page })
     }
+}
+
+fn no_definition(run_id: &str) -> String {
+    format!("the workflow that run `{run_id}` started with is no longer stored")
 }
 
 impl<T> Default for Sweep<T> {

@@ -1,10 +1,12 @@
 //! A running Belay, as commands and the API see it. It is the same on both logs.
 
+mod agents;
 mod archive;
 mod embedded;
 mod fork;
 mod history;
 mod kafka;
+mod list;
 mod retention;
 mod service;
 mod verify;
@@ -16,20 +18,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use belay_core::{Command, Json, MAX_VALUE_BYTES, Refusal, RunLine, Start, Status, Tier};
-use belay_orchestrator::{Envelope, Until, Waiters, now_ms};
+use belay_orchestrator::{Change, Envelope, Until, Waiters, now_ms};
 use belay_store::{Audit, Store, StoreError};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, broadcast};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use agents::AgentView;
 pub use archive::keeping;
 pub use history::{Export, Plans, Range, Replayed, Sweep};
 pub use kafka::{agent_variables, as_agent, brokers, cluster, feeds};
+pub use list::Listed;
 pub use retention::Tidied;
 pub use service::{Purpose, Service};
 pub use verify::verify;
-pub use views::{RunView, Views, WorkflowView};
+pub use views::{MAX_PAGE, Page, RunView, Views, WorkflowView};
 
 use crate::project;
 
@@ -44,6 +48,8 @@ const MAX_RUN_ID_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{0}")]
+    Unreadable(String),
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -109,6 +115,7 @@ enum Route {
 pub struct Node {
     route: Route,
     purpose: Purpose,
+    pub project_folder: PathBuf,
     store: Arc<Store>,
     /// The data folder, which has room for one verification at a time.
     verifying_in: Arc<Mutex<PathBuf>>,
@@ -135,6 +142,7 @@ impl Node {
         Self {
             route,
             purpose: setup.purpose,
+            project_folder: setup.global.project.clone(),
             store,
             verifying_in: Arc::new(Mutex::new(setup.folder.path().to_owned())),
             retention: Mutex::new(retention::Retention::new(
@@ -184,6 +192,10 @@ impl Node {
         &self.views
     }
 
+    pub fn watch(&self) -> broadcast::Receiver<Change> {
+        self.waiters.watch()
+    }
+
     /// Embedded, picks up changes to the project's files. A Kafka node reads them only at its start.
     pub async fn reload(&self) -> anyhow::Result<()> {
         match &self.route {
@@ -196,7 +208,7 @@ impl Node {
         self.with_plan(name, WorkflowView::of)
     }
 
-    fn project(&self) -> Arc<belay_core::check::Project> {
+    pub fn project(&self) -> Arc<belay_core::check::Project> {
         match &self.route {
             Route::Embedded(link) => link.project(),
             Route::Kafka(link) => link.project.clone(),

@@ -39,7 +39,7 @@ pub struct Service {
     pub crew: Crew,
     /// Embedded only.
     pub alerts: Option<Arc<Queues>>,
-    pub(super) pools: Option<Arc<Pools>>,
+    pub pools: Option<Arc<Pools>>,
     pub(super) worker: Option<Worker>,
 }
 

@@ -4,12 +4,20 @@ use std::sync::Arc;
 
 use belay_core::history::History;
 use belay_core::{Event, Millis, Plan, Refusal, Run, RunLine};
-use belay_store::{Filter, Listing, Store};
+use belay_store::{Listing, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Error, Range};
-use crate::api::MAX_PAGE;
+use super::Error;
+
+pub const MAX_PAGE: usize = 500;
+
+/// `next` is the next page's `after`, if there may be one.
+#[derive(Serialize, Deserialize)]
+pub struct Page<T, Cursor> {
+    pub lines: Vec<T>,
+    pub next: Option<Cursor>,
+}
 
 /// A run's line, and where it stands.
 #[derive(Serialize, Deserialize)]
@@ -20,12 +28,18 @@ pub struct RunView {
     pub state: String,
     pub started_at_ms: Millis,
     pub updated_at_ms: Millis,
+    /// A few words of its input, in a brief list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
 }
 
-/// What reading and writing files needs to know about a workflow.
+/// What files and forms need to know about a workflow.
 #[derive(Serialize, Deserialize)]
 pub struct WorkflowView {
     pub name: String,
+    pub version: String,
+    pub description: Option<String>,
+    pub agents: Vec<String>,
     pub input_schema: Option<Value>,
     /// The fields that its expressions name.
     pub input_fields: Vec<String>,
@@ -46,6 +60,9 @@ impl WorkflowView {
             csv_columns: Vec::deserialize(&written["csv_columns"]).unwrap_or_default(),
             output_fields: fields.into_iter().map(|(name, _)| name).collect(),
             name: plan.workflow().to_owned(),
+            version: written["version"].as_str().unwrap_or_default().to_owned(),
+            description: written["description"].as_str().map(str::to_owned),
+            agents: plan.contracts().map(|contract| contract.name.clone()).collect(),
             input_schema: plan.input_schema().map(|schema| schema.source().clone()),
             input_fields: plan.input_fields().into_iter().map(str::to_owned).collect(),
             sensitive: plan.sensitive().to_vec(),
@@ -62,6 +79,7 @@ impl From<Run> for RunView {
             workflow: run.workflow,
             started_at_ms: run.started_at_ms,
             updated_at_ms: run.updated_at_ms,
+            excerpt: None,
         }
     }
 }
@@ -79,38 +97,20 @@ impl Views {
         self.find(run_id).map(|(_, run)| run.into())
     }
 
-    pub fn runs(&self, filter: &Filter, range: &Range) -> Result<Vec<RunView>, Error> {
-        let (Some(store), mut page) = (&self.0, Vec::new()) else { return Ok(Vec::new()) };
-        let limit = range.limit.unwrap_or(MAX_PAGE).min(MAX_PAGE);
-        let mut after = self.listing(range.after.as_deref())?;
-        loop {
-            let mut listed =
-                store.search(filter, after.as_ref(), limit).map_err(Error::unavailable)?;
-            for (_, run_id) in &listed {
-                let run = store.run_here(run_id).map_err(Error::unavailable)?;
-                page.extend(run.filter(|run| filter.admits(run)).map(RunView::from));
-            }
-            // Only the last page may be empty, though all that were found may have moved on.
-            after = listed.pop();
-            if !page.is_empty() || after.is_none() {
-                return Ok(page);
-            }
-        }
+    pub fn has_ended(&self, run_id: &str) -> Result<bool, Error> {
+        self.find(run_id).map(|(_, run)| run.has_ended())
     }
 
-    pub fn events(&self, run_id: &str, after_seq: i64, limit: usize) -> Result<Vec<Value>, Error> {
+    pub fn events(
+        &self,
+        run_id: &str,
+        after_seq: i64,
+        limit: usize,
+    ) -> Result<Page<Value, i64>, Error> {
         let (store, run) = self.find(run_id)?;
-        let read = |from_seq, limit| store.events(&run, from_seq, limit).map_err(Error::from);
-        if !run.has_secrets {
-            return Ok(read(after_seq.saturating_add(1), limit)?
-                .iter()
-                .map(Event::to_json)
-                .collect());
-        }
-        let all = read(1, usize::MAX)?;
-        let (history, page) =
-            (History::new(&all, None), all.iter().filter(|it| it.seq > after_seq));
-        Ok(page.take(limit).map(|event| history.event(event)).collect())
+        let lines = masked_events(store, &run, after_seq, limit.clamp(1, MAX_PAGE))?;
+        let next = lines.last().and_then(|last| last["seq"].as_i64()).filter(|seq| *seq < run.seq);
+        Ok(Page { lines, next })
     }
 
     pub(super) fn store(&self) -> Option<&Store> {
@@ -127,4 +127,19 @@ impl Views {
         let store = self.0.as_deref().ok_or_else(missing)?;
         Ok((store, store.run(run_id).map_err(Error::unavailable)?.ok_or_else(missing)?))
     }
+}
+
+pub(super) fn masked_events(
+    store: &Store,
+    run: &Run,
+    after_seq: i64,
+    limit: usize,
+) -> Result<Vec<Value>, Error> {
+    if !run.has_secrets {
+        let events = store.events(run, after_seq.saturating_add(1), limit)?;
+        return Ok(events.iter().map(Event::to_json).collect());
+    }
+    let all = store.events(run, 1, usize::MAX)?;
+    let (history, page) = (History::new(&all, None), all.iter().filter(|it| it.seq > after_seq));
+    Ok(page.take(limit).map(|event| history.event(event)).collect())
 }

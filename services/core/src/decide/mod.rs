@@ -8,6 +8,7 @@
 
 mod agent;
 mod amend;
+mod answers;
 mod arbiter;
 mod call;
 mod flow;
@@ -25,6 +26,7 @@ mod wait;
 use std::collections::BTreeSet;
 
 pub(crate) use agent::OWN_TOOLS;
+pub(crate) use answers::Choices;
 pub(crate) use flow::way_out;
 pub use fork::{Fork, ForkRequest};
 pub use replay::Divergence;

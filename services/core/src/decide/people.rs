@@ -1,12 +1,12 @@
 //! What goes to a person, and what a person can do about it.
 
 use super::place::{Place, state_of};
-use super::{Decider, Effect, wait, within_limits};
-use crate::event::{Ask, Conclusion, Verdict};
+use super::{Decider, Effect};
+use crate::event::{Ask, Conclusion};
 use crate::plan::ActionKind;
-use crate::run::{Kind, OpenRequest, ROOT};
+use crate::run::{Kind, ROOT};
 use crate::spec::Join;
-use crate::{Answer, Code, Fact, Json, Refusal, RequestKind, Status, StepError, StepId};
+use crate::{Answer, Code, Fact, Refusal, RequestKind, Status, StepError, StepId};
 
 impl Decider<'_> {
     /// Gives up on a step. Unless something around it takes the error, it waits for a person
@@ -109,13 +109,7 @@ impl Decider<'_> {
     ) -> Result<(), Refusal> {
         let (step, open) = self.find_request(request).map_err(Refusal::NotAllowed)?;
         self.check_answer(step, &open, &answer).map_err(Refusal::NotAllowed)?;
-        let verdict = match answer {
-            Answer::Retry => Verdict::Retry,
-            Answer::Output(_) => Verdict::Output,
-            Answer::Fail => Verdict::Fail,
-            Answer::Approve => Verdict::Approve,
-            Answer::Reject => Verdict::Reject,
-        };
+        let verdict = answer.verdict();
         let because = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
         let refused = Code::Rejected.error(format!("refused by {by}{because}"));
         let request = open.number;
@@ -142,93 +136,6 @@ impl Decider<'_> {
             (Answer::Fail, _) => self.fail_run(step, open.ask.error.unwrap_or(refused)),
         }
         Ok(())
-    }
-
-    fn find_request(&self, wanted: Option<&str>) -> Result<(StepId, OpenRequest), String> {
-        let open: Vec<_> = self
-            .run
-            .steps
-            .iter()
-            .filter_map(|(id, step)| Some((*id, step.request.as_ref()?)))
-            .collect();
-        let ids = || open.iter().map(|(_, request)| request.id()).collect::<Vec<_>>().join(", ");
-        let (step, request) = match (wanted, &open[..]) {
-            (_, []) => {
-                let (id, status) = (&self.run.id, self.run.status().name());
-                return Err(format!(
-                    "nothing in run `{id}` waits for an answer; its status is {status}"
-                ));
-            }
-            (None, [only]) => only,
-            (None, _) => {
-                return Err(format!("several requests wait; name one with --request: {}", ids()));
-            }
-            (Some(wanted), _) => {
-                open.iter().find(|(_, request)| request.id() == wanted).ok_or_else(|| {
-                    format!(
-                        "request `{wanted}` is not open, and may have been answered; these are: {}",
-                        ids()
-                    )
-                })?
-            }
-        };
-        Ok((*step, (*request).clone()))
-    }
-
-    fn check_answer(&self, id: StepId, open: &OpenRequest, answer: &Answer) -> Result<(), String> {
-        let step = &self.run.steps[&id];
-        if matches!(step.kind, Kind::Wait { due_ms: Some(due_ms), .. } if due_ms < self.now_ms && !step.waits_for_person())
-        {
-            return Err(format!(
-                "request {} has timed out; `belay show` tells what followed",
-                open.id()
-            ));
-        }
-        let is_budget = open.ask.error.as_ref().is_some_and(|error| error.is(Code::BudgetExceeded));
-        let is_blocked = matches!(step.kind, Kind::Blocked { .. });
-        if let (Answer::Retry, false, Some(agent)) = (answer, open.ask.stuck, step.bar_to_retry()) {
-            return Err(format!(
-                "a retry would start over, and repeat the irreversible `{agent}`; use --output or --fail"
-            ));
-        }
-        let choices = match (open.ask.kind, answer) {
-            (_, Answer::Fail) | (RequestKind::Approval, Answer::Approve | Answer::Reject) => {
-                return Ok(());
-            }
-            (RequestKind::Approval, _) => "--approve, --reject or --fail",
-            (_, Answer::Output(output)) if !open.ask.stuck => return self.check_output(id, output),
-            (RequestKind::Signal, _) => "--output, --fail or `belay signal`",
-            (_, Answer::Retry) if is_budget || !(open.ask.stuck || is_blocked) => return Ok(()),
-            _ if is_budget => "--retry or --fail",
-            _ if open.ask.stuck => "--fail or `belay amend`",
-            _ if is_blocked => "--output, --fail or `belay amend`",
-            _ => "--retry, --output or --fail",
-        };
-        Err(format!("that does not answer request {}; use {choices}", open.id()))
-    }
-
-    fn check_output(&self, step: StepId, output: &Json) -> Result<(), String> {
-        within_limits("the output", output, self.world).map_err(|error| error.message)?;
-        if self.run.steps[&step].as_agent().is_some() {
-            return self.answer_given(step, output).map(drop);
-        }
-        let action = Place::of(self.run, step).and_then(|place| place.action(self.plan));
-        let agent = match (self.run.steps[&step].as_call(), action.map(|action| &action.kind)) {
-            (Some(call), _) => &call.first_agent,
-            (None, Some(ActionKind::Call { agent, .. })) => agent,
-            (_, Some(ActionKind::ForEach { .. })) if !output.value().is_array() => {
-                return Err("the output of `for_each` must be a list".to_owned());
-            }
-            (_, Some(ActionKind::Parallel { .. })) if !output.value().is_object() => {
-                return Err("the output of `parallel` must be an object".to_owned());
-            }
-            _ => {
-                let fits = wait::fits(self.signal_schema(step), output);
-                return fits.map_err(|cause| format!("the value does not fit the signal: {cause}"));
-            }
-        };
-        let fits = self.agent(agent).output.validate(output.value());
-        fits.map_err(|cause| format!("the output breaks the contract of `{agent}`: {cause}"))
     }
 
     fn reset(&mut self, step: StepId, error: Option<&StepError>) {

@@ -8,12 +8,15 @@ pub(crate) mod chronicle;
 mod conversations;
 mod diff;
 pub(crate) mod entry;
+mod outcomes;
 mod steps;
+mod story;
 
 use serde_json::Value;
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
+pub use outcomes::Outcome;
 
 use crate::{Event, Fact, Plan, Secrets};
 

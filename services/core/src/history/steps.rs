@@ -8,11 +8,11 @@ use super::entry::{Entry, Fate};
 use crate::chat::MODEL_AGENT;
 use crate::check::choose_among;
 use crate::run::{Flow, ROOT, key_token};
-use crate::{Fact, Run, RunLine, Work};
+use crate::{Event, Fact, Run, RunLine, Work};
 
 /// Of one state. Earlier ones can be asked for by number.
 const MAX_VISITS: usize = 100;
-const UNREADABLE: &str = "the run's history cannot be read";
+pub(super) const UNREADABLE: &str = "the run's history cannot be read";
 
 impl History<'_> {
     /// The latest visits to a state, each with what its expressions saw and all that is inside it.
@@ -49,12 +49,7 @@ impl History<'_> {
     /// The run as it stood after an event: its line, its context, and the step that the event is
     /// about as far as that had come.
     pub fn at(&self, seq: i64) -> Result<Value, String> {
-        let count = self.events.len();
-        let Some((event, before)) =
-            usize::try_from(seq).ok().and_then(|seq| self.events.get(..seq)?.split_last())
-        else {
-            return Err(format!("run `{}` has events 1 to {count}", self.run_id()));
-        };
+        let (event, before) = self.split_at(seq)?;
         let (mut run, mut chronicle) = (None, Chronicle::of(before));
         let about = chronicle.see(event).map(|mark| mark.entry);
         before.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
@@ -78,6 +73,13 @@ impl History<'_> {
         record["waiting"] =
             waiting.into_iter().map(|it| json!(self.secrets.mask_request(it))).collect();
         Ok(record)
+    }
+
+    /// An event, and those before it.
+    pub(super) fn split_at(&self, seq: i64) -> Result<(&Event, &[Event]), String> {
+        let split = usize::try_from(seq).ok().and_then(|seq| self.events.get(..seq)?.split_last());
+        split
+            .ok_or_else(|| format!("run `{}` has events 1 to {}", self.run_id(), self.events.len()))
     }
 
     /// Each call and each agent that has finished, and still counts. Where a model did the work,
@@ -109,7 +111,7 @@ impl History<'_> {
         record
     }
 
-    fn record(&self, entry: &Entry) -> Value {
+    pub(super) fn record(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
         let key =
             self.events.first().zip(entry.step.as_ref()).map(|(first, (step, _))| {
@@ -148,7 +150,7 @@ fn context(flow: &Flow) -> Value {
     })
 }
 
-fn children(chronicle: &Chronicle) -> Vec<Vec<usize>> {
+pub(super) fn children(chronicle: &Chronicle) -> Vec<Vec<usize>> {
     let mut inside = vec![Vec::new(); chronicle.entries.len()];
     for (index, entry) in chronicle.entries.iter().enumerate() {
         entry.parent.into_iter().for_each(|parent| inside[parent].push(index));

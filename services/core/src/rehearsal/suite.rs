@@ -11,6 +11,7 @@ use crate::expr::pointer_token;
 use crate::spec::{Cases, Mocks};
 use crate::{Event, Fact, Plan, Run};
 
+#[derive(Serialize)]
 pub struct Suite {
     pub results: Vec<CaseResult>,
     pub untaken: Vec<Route>,

@@ -30,6 +30,10 @@ impl Run {
         self.ending.iter().flat_map(|ending| &ending.error).chain(asked)
     }
 
+    pub fn request_kinds(&self) -> impl Iterator<Item = RequestKind> {
+        self.steps.values().filter_map(|step| Some(step.request.as_ref()?.ask.kind))
+    }
+
     /// When the run next needs [`crate::Command::Wake`]; 0 for at once.
     pub fn next_due_ms(&self) -> Option<Millis> {
         // An agent that is being stopped is past caring about its deadline.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use belay_core::{Attempt, Code, Control, Order, Outcome, Report, StepError, Task};
 use metrics::{counter, gauge};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::Site;
@@ -32,6 +32,15 @@ pub(crate) enum Input {
     Control(Control),
     /// None if the agent no longer has a contract that says how to run it.
     Configure(Option<Box<Launch>>),
+    Inspect(oneshot::Sender<PoolStatus>),
+}
+
+#[derive(serde::Serialize)]
+pub struct PoolStatus {
+    ready_processes: usize,
+    calls_in_flight: usize,
+    tasks_waiting: usize,
+    fails_to_start: bool,
 }
 
 pub(crate) struct Pool {
@@ -106,6 +115,12 @@ impl Pool {
                 }
                 self.backlog.push(task);
             }
+            Input::Inspect(asker) => drop(asker.send(PoolStatus {
+                ready_processes: self.members.iter().filter(|it| it.stage == Stage::Ready).count(),
+                calls_in_flight: self.members.iter().map(Member::load).sum(),
+                tasks_waiting: self.backlog.len(),
+                fails_to_start: self.restarts.is_hopeless(),
+            })),
             Input::Control(Control { attempt, order }) => self.obey(attempt, order),
             Input::Configure(launch) if self.launch.as_ref() == launch.as_deref() => {}
             Input::Configure(launch) => {

@@ -52,7 +52,7 @@ pub async fn bench(global: &Global, bench: &Bench) -> Result<ExitCode> {
     let floor_ms = cluster.is_none().then(|| bare_syncs_ms(scratch.path())).transpose()?;
 
     let roles = vec![Role::Orchestrator, Role::Worker];
-    let serve = Serve { roles, agents: vec![], listen: None };
+    let serve = Serve { roles, agents: vec![], listen: None, hosts: Vec::new() };
     let asked_to_stop = super::stop_signal()?;
     let service =
         Service::start(global, &folder, (sources, project), Purpose::Serve, Some(&serve)).await?;

@@ -1,0 +1,82 @@
+// Calls to the server. The token lives in this tab alone, and never in a cookie, which other sites could ride on.
+
+/** @import { Json } from "./types.js" */
+
+const TOKEN = "belay-token";
+const RAW = /** @type {any} */ (JSON);
+
+export const session = { name: /** @type {string?} */ (null), mayAct: false };
+
+export class Refusal extends Error {
+  /**
+   * @param {number} status 0 if no answer came.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @param {string?} token */
+export function setToken(token) {
+  if (token) sessionStorage.setItem(TOKEN, token);
+  else sessionStorage.removeItem(TOKEN);
+}
+
+/**
+ * Keeps every digit of an integer that is too long for JavaScript, where the browser can.
+ * @param {string} text
+ * @returns {Json}
+ */
+export function parse(text) {
+  if (!RAW.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
+  /** @type {(key: string, value: Json, context: {source: string}) => Json} */
+  const revive = (_, value, { source }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? RAW.rawJSON(source) : value;
+  return RAW.parse(text, revive);
+}
+
+/** @param {Json} value */
+export const isRecord = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value) && !RAW.isRawJSON?.(value);
+
+/** @param {Record<string, unknown>} options */
+export function queryOf(options) {
+  const given = Object.entries(options).filter(([, value]) => value != null && value !== "");
+  return given.length ? `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : "";
+}
+
+/**
+ * @param {string[]} path
+ * @param {Record<string, unknown>} options
+ * @param {RequestInit} request
+ */
+export async function send(path, options, request) {
+  const token = sessionStorage.getItem(TOKEN);
+  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
+  const address = `v1/${path.map(encodeURIComponent).join("/")}${queryOf(options)}`;
+  const response = await fetch(address, { ...request, headers }).catch(() => {
+    throw new Refusal(0, "Belay does not answer. Check that `belay serve` is running, and the network.");
+  });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => null);
+  throw new Refusal(response.status, problem?.error?.message ?? `The server answered ${response.status}.`);
+}
+
+/**
+ * @param {string[]} path
+ * @param {Record<string, unknown>} options
+ */
+export const get = async (path, options = {}) => parse(await (await send(path, options, {})).text());
+
+/**
+ * @param {string[]} path
+ * @param {Json} body
+ * @param {Record<string, unknown>} options
+ */
+export async function post(path, body, options = {}) {
+  const by = session.name ? null : "console";
+  const response = await send(path, { by, ...options }, { method: "POST", body: JSON.stringify(body) });
+  return parse(await response.text());
+}

@@ -1,0 +1,90 @@
+// Follows the server's stream of changes, and has views read again.
+
+import { send } from "./api.js";
+
+const RETRY_MS = 2000;
+const LEAST_PAUSE_MS = 400;
+/** Ages on the page grow, and a node can go without closing the stream. */
+const REFRESH_MS = 30_000;
+
+/** @type {Set<(runId: string?) => void>} */
+const listeners = new Set();
+
+/** @param {number} ms */
+export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+/** @param {string?} runId Null if any may have changed. */
+export function tell(runId) {
+  for (const listener of listeners) listener(runId);
+}
+
+/**
+ * Runs `work` one call at a time, and once more if it was asked for meanwhile.
+ * @param {() => Promise<void>} work
+ */
+export function oneAtATime(work) {
+  let running = Promise.resolve();
+  /** @type {Promise<void>?} */
+  let queued = null;
+  return () => {
+    queued ??= running.then(() => {
+      queued = null;
+      return work();
+    });
+    running = queued.catch(() => {});
+    return queued;
+  };
+}
+
+/**
+ * @param {() => Promise<void>} refresh
+ * @param {AbortSignal} signal
+ * @param {string} [runId] The only run that matters.
+ */
+export function onChange(refresh, signal, runId) {
+  const paced = oneAtATime(async () => {
+    const began = performance.now();
+    if (!signal.aborted) await refresh();
+    // A slow answer is asked for less often.
+    await sleep(Math.max(LEAST_PAUSE_MS, 2 * (performance.now() - began)));
+  });
+  const listener = (/** @type {string?} */ changed) => (!changed || !runId || changed === runId) && paced();
+  listeners.add(listener);
+  signal.addEventListener("abort", () => listeners.delete(listener));
+}
+
+/**
+ * A hidden tab lets go of its stream, since a browser allows few connections to one server.
+ * @param {(isLive: boolean) => void} report
+ */
+export async function watch(report) {
+  let hiding = new AbortController();
+  document.addEventListener("visibilitychange", () => document.hidden && hiding.abort());
+  setInterval(() => document.hidden || tell(null), REFRESH_MS);
+  for (;;) {
+    while (document.hidden) await sleep(LEAST_PAUSE_MS);
+    hiding = new AbortController();
+    await listen(hiding.signal, () => report(true)).catch(() => {});
+    if (hiding.signal.aborted) continue;
+    report(false);
+    await sleep(RETRY_MS);
+  }
+}
+
+/**
+ * EventSource cannot send a token, so the stream is read here.
+ * @param {AbortSignal} signal
+ * @param {() => void} opened
+ */
+async function listen(signal, opened) {
+  const { body } = await send(["stream"], {}, { signal });
+  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+  opened();
+  tell(null);
+  let rest = "";
+  for (let piece = await reader?.read(); piece?.value; piece = await reader?.read()) {
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop() ?? "";
+    for (const line of lines.filter((it) => it.startsWith("data:"))) tell(JSON.parse(line.slice(5))?.run_id ?? null);
+  }
+}

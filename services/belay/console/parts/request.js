@@ -1,0 +1,127 @@
+// What a run waits for, with a form for each answer that it takes.
+
+/** @import { Request, Story } from "../types.js" */
+
+import { post } from "../api.js";
+import { fill, h } from "../dom.js";
+import { cause } from "../words.js";
+import { field, prose, toast, when } from "./basics.js";
+import { editor } from "./editor.js";
+import { commandForm, unmasked } from "./form.js";
+import { titled } from "./value.js";
+
+export const IN_DOUBT = 906;
+/** A card can take the place of another, and a double click must not answer both. */
+const SETTLING_MS = 600;
+
+/** @type {Record<string, {name: string, verb: string, look?: string, effect: string}>} */
+const ANSWERS = {
+  retry: { name: "Retry", verb: "Run the step again", effect: "The step starts over, with fresh retries." },
+  output: { name: "Correct", verb: "Use this result", effect: "The run goes on as if the step had given this." },
+  signal: { name: "Answer", verb: "Send the signal", effect: "The run goes on with this value." },
+  approve: { name: "Approve", verb: "Approve the call", effect: "The call goes ahead with this input." },
+  reject: { name: "Reject", verb: "Reject the call", look: "danger", effect: "The call is not made." },
+  fail: {
+    name: "Fail",
+    verb: "Fail the run",
+    look: "danger",
+    effect: "The run ends, and its reversible steps are undone.",
+  },
+};
+
+/**
+ * Each card stays while its request is open, so that no change to the run loses what is being typed.
+ * @param {() => void} [answered]
+ */
+export function requestList(answered) {
+  const element = h("div", { class: "stack" });
+  /** @type {Map<string, HTMLElement>} */
+  const cards = new Map();
+  const show = (/** @type {Story} */ { run_id, waiting }) => {
+    const open = new Map(waiting.map((request) => [`${run_id} ${request.request_id}`, request]));
+    for (const [key, card] of cards) if (!open.has(key) && cards.delete(key)) card.remove();
+    for (const [key, request] of open) {
+      if (!cards.has(key)) cards.set(key, element.appendChild(requestCard(run_id, request, answered)));
+    }
+  };
+  return { element, show };
+}
+
+/**
+ * @param {string} runId
+ * @param {Request} request
+ * @param {() => void} [answered]
+ */
+function requestCard(runId, request, answered) {
+  const { state, branch, failed_subagent, error_code, message, suggested_action } = request;
+  const place = [[state, branch].filter(Boolean).join(" › "), failed_subagent, error_code && `error ${error_code}`];
+  const about = h(
+    "div",
+    { class: "stack" },
+    h(
+      "div",
+      {},
+      h("h2", {}, cause(request)),
+      h("p", { class: "muted" }, place.filter(Boolean).join(" · "), " · ", when(request.opened_at_ms)),
+    ),
+    message && h("p", { class: "text" }, message),
+    suggested_action && h("p", { class: "advice" }, prose(suggested_action)),
+    titled("The step's input", request, "original_input"),
+  );
+  return h("section", { class: "card request" }, about, answerPanel(runId, request, answered));
+}
+
+/**
+ * @param {string} runId
+ * @param {Request} request
+ * @param {() => void} [answered]
+ */
+function answerPanel(runId, request, answered) {
+  const answers = request.choices?.answers ?? ["fail"];
+  const isSignal = request.kind === "signal";
+  const wordsOf = (/** @type {string} */ answer) => ANSWERS[isSignal && answer === "output" ? "signal" : answer];
+  const output = editor(
+    request.choices?.schema ?? {},
+    request.raw_output ?? (isSignal && !request.choices?.schema.type ? {} : undefined),
+  );
+  const [holder, reason] = [h("div"), h("input", { type: "text" })];
+  const isInDoubt = request.error_code === IN_DOUBT;
+
+  /** @param {string} answer */
+  const choose = (answer) => {
+    const send = async () => {
+      const given = answer === "output" ? { output: unmasked(output.read(), request.raw_output) } : answer;
+      await post(["runs", runId, "resolve"], {
+        request: request.request_id,
+        answer: given,
+        reason: reason.value || null,
+      });
+      toast(`Answered ${runId}`);
+      answered?.();
+    };
+    const fields = [
+      h("p", { class: "muted" }, wordsOf(answer).effect),
+      answer === "retry" &&
+        isInDoubt &&
+        h(
+          "p",
+          { class: "notice waiting" },
+          "This step cannot be undone, and may have happened already. Make sure that it has not.",
+        ),
+      answer === "output" && output.element,
+      field(["Reason", h("em", {}, " optional")], reason),
+    ];
+    fill(holder, commandForm({ ...wordsOf(answer), send }, fields));
+  };
+  const first = isInDoubt && answers.includes("output") ? "output" : answers[0];
+  const radios = answers.map((answer) => {
+    const name = `${runId} ${request.request_id}`;
+    const radio = h("input", { type: "radio", name, checked: answer === first, onchange: () => choose(answer) });
+    return h("label", {}, radio, wordsOf(answer).name);
+  });
+  choose(first);
+  const choices = h("div", { class: "segments", role: "radiogroup", "aria-label": "Your answer" }, radios);
+  const panel = h("fieldset", { class: "stack bare", disabled: true }, choices, holder);
+  setTimeout(() => panel.removeAttribute("disabled"), SETTLING_MS);
+  return panel;
+}

@@ -1,0 +1,67 @@
+// The project's workflows, and one of them in full.
+
+/** @import { Drawing, Page, Workflow } from "../types.js" */
+
+import { get } from "../api.js";
+import { fill, h } from "../dom.js";
+import { address, card, empty, heading, table } from "../parts/basics.js";
+import { graphView } from "../parts/graph.js";
+import { schemaView } from "../parts/schema.js";
+
+/** @param {Page} page */
+export async function workflows({ root, path: [name] }) {
+  if (name) return one(root, name);
+  /** @type {Workflow[]} */
+  const all = await get(["workflows"]);
+  const rows = all.map((it) => [
+    h("a", { class: "id", href: address(["workflows", it.name]) }, it.name),
+    it.version,
+    it.description,
+    it.agents.length,
+  ]);
+  fill(
+    root,
+    heading("Workflows", "As they are today. A run keeps the version that it started with."),
+    rows.length
+      ? h("div", { class: "card flush" }, table(["Workflow", "Version", "Description", "Agents"], rows))
+      : empty("No workflows", "Add a YAML file to the project's workflows/ folder."),
+  );
+}
+
+/**
+ * @param {HTMLElement} root
+ * @param {string} name
+ */
+async function one(root, name) {
+  /** @type {[Workflow, Drawing]} */
+  const [workflow, drawing] = await Promise.all([get(["workflows", name]), get(["workflows", name, "graph"])]);
+  const states = drawing.nodes.map((node, index) => [
+    h("strong", {}, node.name),
+    node.end ? `ends as ${node.end}` : node.does.map((line) => h("div", {}, line)),
+    drawing.edges
+      .filter((edge) => edge.from === index)
+      .map((edge) => h("div", {}, drawing.nodes[edge.to].name, " ", h("code", { class: "muted" }, edge.label))),
+  ]);
+  const agents = workflow.agents.map((agent) => h("a", { class: "id", href: address(["agents", agent]) }, agent));
+  fill(
+    root,
+    heading(
+      name,
+      [`Version ${workflow.version}`, workflow.description].filter(Boolean).join(" · "),
+      h("a", { class: "button", href: address(["runs"], { workflow: name }) }, "Its runs"),
+      h("a", { class: "button primary", href: address(["submit", name]) }, "Submit"),
+    ),
+    h(
+      "div",
+      { class: "card flush steps" },
+      graphView(drawing),
+      h("div", {}, table(["State", "Does", "Goes to"], states)),
+    ),
+    h(
+      "div",
+      { class: "columns" },
+      card("Input", schemaView(workflow.input_schema)),
+      card("Agents", h("p", { class: "row" }, agents.length ? agents : "None")),
+    ),
+  );
+}

@@ -1,0 +1,156 @@
+//! The routes that start runs and change them.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use belay_core::{Answer, Code, Command, RunLine, Status};
+use belay_orchestrator::Until;
+use serde::{Deserialize, Serialize};
+
+use super::body::Body;
+use super::tokens::Caller;
+use super::{Answered, Shared, reply};
+use crate::node::{Error, NewRun};
+use crate::output::brief;
+
+const MAX_SOURCE_CHARS: usize = 1024;
+const MAX_NAME_CHARS: usize = 200;
+
+/// Who sends a command, and how long they wait for it.
+pub(super) struct Manner {
+    options: Options,
+    caller: Option<Arc<Caller>>,
+}
+
+#[derive(Deserialize)]
+struct Options {
+    #[serde(default)]
+    wait: bool,
+    by: Option<String>,
+    source: Option<String>,
+    key: Option<String>,
+    id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResolveBody {
+    pub request: Option<String>,
+    pub answer: Answer,
+    pub reason: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CancelBody {
+    pub reason: Option<String>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Manner {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        let query = Query::try_from_uri(&parts.uri);
+        let Query(options) = query.map_err(|cause| Error::Unreadable(cause.body_text()))?;
+        Ok(Self { options, caller: parts.extensions.remove() })
+    }
+}
+
+impl Manner {
+    fn until(&self) -> Until {
+        if self.options.wait { Until::AtRest } else { Until::Durable }
+    }
+
+    /// The token's name comes first, since the other is only the caller's word.
+    fn by(&self) -> String {
+        let claimed = self.options.by.as_deref().filter(|name| !name.trim().is_empty());
+        match (&self.caller, claimed.map(|name| brief(name, MAX_NAME_CHARS))) {
+            (Some(caller), Some(name)) if name != caller.name => {
+                format!("{} for {name}", caller.name)
+            }
+            (Some(caller), _) => caller.name.clone(),
+            (None, name) => name.unwrap_or_else(|| "api".to_owned()),
+        }
+    }
+}
+
+pub(super) async fn start(
+    State(node): Shared,
+    Path(workflow): Path<String>,
+    manner: Manner,
+    headers: HeaderMap,
+    Body(body): Body,
+) -> Answered {
+    let (until, by) = (manner.until(), manner.caller.is_some().then(|| manner.by()));
+    let Options { source, key, id, .. } = manner.options;
+    let place: String =
+        source.as_deref().unwrap_or("http").chars().take(MAX_SOURCE_CHARS).collect();
+    let source = by.map_or_else(|| place.clone(), |by| format!("{by}, from {place}"));
+    let key = key.or_else(|| Some(headers.get("idempotency-key")?.to_str().ok()?.to_owned()));
+    let line = match serde_json::from_slice(&body) {
+        Ok(input) => node.start(&workflow, NewRun { input, source, key, id }, until).await?,
+        Err(cause) => {
+            let error = Code::InvalidInput.error(format!("the body is not JSON: {cause}"));
+            RunLine::rejected(None, &source, error)
+        }
+    };
+    let status = match line.error.as_ref().filter(|_| line.status == Status::Rejected) {
+        None => return reply(line),
+        Some(error) if error.is(Code::IdConflict) => StatusCode::CONFLICT,
+        Some(_) => StatusCode::UNPROCESSABLE_ENTITY,
+    };
+    Ok((status, axum::Json(RunLine { source: Some(place), ..line })).into_response())
+}
+
+pub(super) async fn resolve(
+    State(node): Shared,
+    Path(run): Path<String>,
+    manner: Manner,
+    body: Body,
+) -> Answered {
+    let ResolveBody { request, answer, reason } = body.json()?;
+    let command = Command::Resolve { request, answer, by: manner.by(), reason };
+    reply(node.command(&run, command, manner.until()).await?)
+}
+
+pub(super) async fn signal(
+    State(node): Shared,
+    Path((run, name)): Path<(String, String)>,
+    manner: Manner,
+    body: Body,
+) -> Answered {
+    let command = Command::Signal { name, value: body.json()?, by: manner.by() };
+    reply(node.command(&run, command, manner.until()).await?)
+}
+
+pub(super) async fn cancel(
+    State(node): Shared,
+    Path(run): Path<String>,
+    manner: Manner,
+    body: Body,
+) -> Answered {
+    let CancelBody { reason } = body.json()?;
+    reply(node.command(&run, Command::Cancel { by: manner.by(), reason }, manner.until()).await?)
+}
+
+pub(super) async fn amend(
+    State(node): Shared,
+    Path(run): Path<String>,
+    manner: Manner,
+    body: Body,
+) -> Answered {
+    let command = Command::Amend { patch: body.json()?, by: manner.by() };
+    reply(node.command(&run, command, manner.until()).await?)
+}
+
+pub(super) async fn fork(
+    State(node): Shared,
+    Path(run): Path<String>,
+    manner: Manner,
+    body: Body,
+) -> Answered {
+    reply(node.fork(&run, &body.json()?, manner.by(), manner.until()).await?)
+}

@@ -1,0 +1,186 @@
+//! Which answers a request takes.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::place::Place;
+use super::{Decider, within_limits};
+use crate::event::Verdict;
+use crate::plan::ActionKind;
+use crate::run::{Kind, OpenRequest, Step};
+use crate::{Answer, Code, Json, Plan, RequestKind, Run, Schema, StepId};
+
+/// What a form for one request needs.
+#[derive(Serialize)]
+pub(crate) struct Choices {
+    answers: Vec<Verdict>,
+    /// What an output must fit.
+    schema: Value,
+}
+
+/// What a person's output stands in for.
+enum Wanted<'p> {
+    OutputOf(&'p str, &'p Schema),
+    AgentsAnswer(Option<&'p Schema>),
+    Signal(&'p Schema),
+    List,
+    Object,
+    Anything,
+}
+
+impl Choices {
+    pub fn of(run: &Run, plan: &Plan, id: StepId) -> Option<Self> {
+        let step = run.steps.get(&id)?;
+        let schema = match Wanted::at(run, plan, id) {
+            Wanted::OutputOf(_, schema)
+            | Wanted::AgentsAnswer(Some(schema))
+            | Wanted::Signal(schema) => schema.source().clone(),
+            Wanted::List => json!({"type": "array"}),
+            Wanted::Object => json!({"type": "object"}),
+            Wanted::AgentsAnswer(None) | Wanted::Anything => json!({}),
+        };
+        Some(Self { answers: accepted(step, step.request.as_ref()?), schema })
+    }
+}
+
+impl<'p> Wanted<'p> {
+    fn at(run: &'p Run, plan: &'p Plan, step: StepId) -> Self {
+        let action = Place::of(run, step).and_then(|place| place.action(plan));
+        let output_of = |agent: &'p String| Self::OutputOf(agent, &plan.agents[agent].output);
+        match (&run.steps[&step].kind, action.map(|action| &action.kind)) {
+            (Kind::Call(call), _) => output_of(&call.first_agent),
+            (Kind::Agent(_), Some(ActionKind::Agent(it))) => Self::AgentsAnswer(it.output.as_ref()),
+            (_, Some(ActionKind::Call { agent, .. })) => output_of(agent),
+            (_, Some(ActionKind::Wait { schema: Some(schema), .. })) => Self::Signal(schema),
+            (_, Some(ActionKind::ForEach { .. })) => Self::List,
+            (_, Some(ActionKind::Parallel { .. })) => Self::Object,
+            _ => Self::Anything,
+        }
+    }
+}
+
+fn accepted(step: &Step, open: &OpenRequest) -> Vec<Verdict> {
+    let is_budget = open.ask.error.as_ref().is_some_and(|error| error.is(Code::BudgetExceeded));
+    let may_retry = (open.ask.stuck || step.bar_to_retry().is_none())
+        && (is_budget || !needs_other_input(step, open));
+    let mut answers = match open.ask.kind {
+        RequestKind::Approval => vec![Verdict::Approve, Verdict::Reject],
+        RequestKind::Escalation if may_retry => vec![Verdict::Retry, Verdict::Output],
+        RequestKind::Escalation | RequestKind::Signal => vec![Verdict::Output],
+    };
+    answers.retain(|answer| *answer != Verdict::Output || !open.ask.stuck);
+    answers.push(Verdict::Fail);
+    answers
+}
+
+/// Its expressions would come to the same again.
+fn needs_other_input(step: &Step, open: &OpenRequest) -> bool {
+    open.ask.stuck || matches!(step.kind, Kind::Blocked { .. })
+}
+
+impl Answer {
+    pub(crate) fn verdict(&self) -> Verdict {
+        match self {
+            Self::Retry => Verdict::Retry,
+            Self::Output(_) => Verdict::Output,
+            Self::Fail => Verdict::Fail,
+            Self::Approve => Verdict::Approve,
+            Self::Reject => Verdict::Reject,
+        }
+    }
+}
+
+impl Decider<'_> {
+    pub(super) fn find_request(
+        &self,
+        wanted: Option<&str>,
+    ) -> Result<(StepId, OpenRequest), String> {
+        let open: Vec<_> = self
+            .run
+            .steps
+            .iter()
+            .filter_map(|(id, step)| Some((*id, step.request.as_ref()?)))
+            .collect();
+        let ids = || open.iter().map(|(_, request)| request.id()).collect::<Vec<_>>().join(", ");
+        let (step, request) = match (wanted, &open[..]) {
+            (_, []) => {
+                let (id, status) = (&self.run.id, self.run.status().name());
+                return Err(format!(
+                    "nothing in run `{id}` waits for an answer; its status is {status}"
+                ));
+            }
+            (None, [only]) => only,
+            (None, _) => {
+                return Err(format!("several requests wait; name one with --request: {}", ids()));
+            }
+            (Some(wanted), _) => {
+                open.iter().find(|(_, request)| request.id() == wanted).ok_or_else(|| {
+                    format!(
+                        "request `{wanted}` is not open, and may have been answered; these are: {}",
+                        ids()
+                    )
+                })?
+            }
+        };
+        Ok((*step, (*request).clone()))
+    }
+
+    pub(super) fn check_answer(
+        &self,
+        id: StepId,
+        open: &OpenRequest,
+        answer: &Answer,
+    ) -> Result<(), String> {
+        let (step, request) = (&self.run.steps[&id], open.id());
+        let is_overdue =
+            matches!(step.kind, Kind::Wait { due_ms: Some(due_ms), .. } if due_ms < self.now_ms);
+        if is_overdue && !step.waits_for_person() {
+            return Err(format!(
+                "request {request} has timed out; `belay show` tells what followed"
+            ));
+        }
+        let accepted = accepted(step, open);
+        match (answer, step.bar_to_retry()) {
+            (Answer::Output(output), _) if accepted.contains(&Verdict::Output) => {
+                self.check_output(id, output)
+            }
+            _ if accepted.contains(&answer.verdict()) => Ok(()),
+            (Answer::Retry, Some(agent)) if !open.ask.stuck => Err(format!(
+                "a retry would start over, and repeat the irreversible `{agent}`; use --output or --fail"
+            )),
+            _ => {
+                let mut ways: Vec<_> =
+                    accepted.iter().map(|it| format!("--{it:?}").to_lowercase()).collect();
+                if open.ask.kind == RequestKind::Signal {
+                    ways.push("`belay signal`".to_owned());
+                } else if needs_other_input(step, open) && !accepted.contains(&Verdict::Retry) {
+                    ways.push("`belay amend`".to_owned());
+                }
+                let last = ways.pop().unwrap_or_default();
+                Err(format!(
+                    "that does not answer request {request}; use {} or {last}",
+                    ways.join(", ")
+                ))
+            }
+        }
+    }
+
+    fn check_output(&self, step: StepId, output: &Json) -> Result<(), String> {
+        within_limits("the output", output, self.world).map_err(|error| error.message)?;
+        let value = output.value();
+        match Wanted::at(self.run, self.plan, step) {
+            Wanted::OutputOf(agent, schema) => (schema.validate(value))
+                .map_err(|cause| format!("the output breaks the contract of `{agent}`: {cause}")),
+            Wanted::AgentsAnswer(_) => self.answer_given(step, output).map(drop),
+            Wanted::Signal(schema) => super::wait::fits(Some(schema), output)
+                .map_err(|cause| format!("the value does not fit the signal: {cause}")),
+            Wanted::List if !value.is_array() => {
+                Err("the output of `for_each` must be a list".to_owned())
+            }
+            Wanted::Object if !value.is_object() => {
+                Err("the output of `parallel` must be an object".to_owned())
+            }
+            Wanted::List | Wanted::Object | Wanted::Anything => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! How each attempt of a run ended.
+
+use serde::Serialize;
+
+use super::History;
+use super::chronicle::Chronicle;
+use crate::{Millis, StepError};
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub run_id: String,
+    pub agent: String,
+    pub at_ms: Millis,
+    /// With the wait for a worker.
+    pub duration_ms: Millis,
+    pub error: Option<StepError>,
+}
+
+impl History<'_> {
+    /// Of the attempts that succeeded or failed. One that was stopped or lost says nothing of its agent.
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        let attempts = Chronicle::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
+        let answered = attempts.filter(|it| matches!(it.outcome, Some("succeeded" | "failed")));
+        let outcomes = answered.filter_map(|attempt| {
+            Some(Outcome {
+                run_id: self.run_id().to_owned(),
+                at_ms: attempt.ended_at_ms?,
+                duration_ms: attempt.ended_at_ms? - attempt.started_at_ms,
+                error: attempt.error.map(|error| self.secrets.mask_error(error)),
+                agent: attempt.agent,
+            })
+        });
+        outcomes.collect()
+    }
+}
