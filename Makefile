@@ -1,6 +1,7 @@
 # Each target installs what it needs.
-.PHONY: build demo test lint test-all simulate chaos fuzz bench bench-idle evaluate
+.PHONY: build demo test lint cluster test-all simulate chaos fuzz bench bench-idle evaluate
 
+BINARY := target/release/belay
 SEEDS := 0..10000
 CHAOS_SEEDS := 1 2 3
 
@@ -29,6 +30,11 @@ test:
 
 lint:
 	infra/lint
+
+# Runs until Ctrl-C.
+cluster: build
+	infra/setup test
+	infra/cluster $(BINARY)
 
 # The rest take minutes or more, and are not part of CI.
 test-all: test build

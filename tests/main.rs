@@ -4,6 +4,7 @@
 #[macro_use]
 mod rig;
 mod brokers;
+mod collector;
 mod knowledge;
 mod listener;
 mod model;
@@ -30,6 +31,8 @@ mod large_values;
 mod maintenance;
 mod maintenance_models;
 mod mcp;
+mod metrics;
+mod prometheus;
 mod providers;
 mod retention;
 mod runs;
@@ -38,4 +41,5 @@ mod security;
 mod sensors;
 mod storage;
 mod torn;
+mod traces;
 mod workers;

@@ -65,6 +65,8 @@ fn a_server_over_http_gets_its_secret_header_and_json_in_its_text_is_read() {
         (&json!("plant.read"), &json!({"tag": "T1"}))
     );
     assert!(server.heard().iter().all(|(head, _)| head.contains("x-key: hidden")));
+    let trace = &output["_meta"]["traceparent"].as_str().unwrap()[3..35];
+    assert!(p.plain(&["show", "w:1"]).out.contains(trace));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -40,7 +41,7 @@ class Node(Process):
 
     def is_working(self) -> bool:
         """Whether it has both decided and run something; if not, its loss would test nothing."""
-        if b"belay_runs_started_total" not in (self.get("/metrics") or b""):
+        if not re.search(rb"belay_runs_started_total\S* [1-9]", self.get("/metrics") or b""):
             return False
         with self.ledger.open("rb") as ledger:
             ledger.seek(self.ledger_bytes_at_start)

@@ -23,6 +23,11 @@ pub(crate) struct Call {
     pub budget: BudgetLeft,
 }
 
+tokio::task_local! {
+    /// That of the call in hand, which every request made for it carries.
+    pub(crate) static TRACEPARENT: String;
+}
+
 /// The last word on a call, without its id.
 pub(crate) struct Answer(Value);
 
@@ -40,7 +45,9 @@ pub(crate) async fn serve(agent: impl Agent) -> Result<(), String> {
         match call.r#type.as_str() {
             "call" => {
                 let (id, agent) = (call.id, agent.clone());
-                let work = async move { call.say(agent.answer(&call).await.0) };
+                let work = TRACEPARENT.scope(call.traceparent.clone(), async move {
+                    call.say(agent.answer(&call).await.0);
+                });
                 in_flight.insert(id, tokio::spawn(work));
             }
             "belay.drop" => in_flight.remove(&call.id).iter().for_each(JoinHandle::abort),

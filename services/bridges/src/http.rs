@@ -52,8 +52,7 @@ impl Agent for Service {
         };
         let request = (self.client.request(method, &self.runner.url))
             .header("Idempotency-Key", &call.key)
-            .header("Belay-Attempt", call.attempt)
-            .header("traceparent", &call.traceparent);
+            .header("Belay-Attempt", call.attempt);
         let plain = self.runner.headers.iter();
         let request = plain.fold(request, |request, (name, value)| request.header(name, value));
         match web::send(request.headers(self.secrets.clone()).json(&call.input)).await {

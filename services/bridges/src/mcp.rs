@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use belay_core::Code;
 use belay_core::spec::McpRunner;
-use rmcp::model::{CallToolRequestParams, CallToolResult};
+use rmcp::model::{CallToolRequestParams, CallToolResult, RequestParamsMeta};
 use rmcp::service::RunningService;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
@@ -67,7 +67,7 @@ impl Tool {
         Ok(Self { session: Mutex::new(open(&server).await?), server, name })
     }
 
-    async fn call(&self, input: &Value) -> Result<Answer, String> {
+    async fn call(&self, call: &Call) -> Result<Answer, String> {
         let mut session = self.session.lock().await;
         if session.is_transport_closed() {
             *session = open(&self.server).await?;
@@ -75,7 +75,8 @@ impl Tool {
         let peer = session.peer().clone();
         drop(session);
         let mut request = CallToolRequestParams::new(self.name.clone());
-        request.arguments = input.as_object().cloned();
+        request.arguments = call.input.as_object().cloned();
+        request.set_traceparent(&call.traceparent);
         match peer.call_tool(request).await {
             Ok(result) => Ok(interpret(result)),
             Err(ServiceError::McpError(error)) => Ok(Answer::error(TOOL_ERROR, &error.message)),
@@ -89,7 +90,7 @@ impl Tool {
 
 impl Agent for Tool {
     async fn answer(&self, call: &Call) -> Answer {
-        self.call(&call.input).await.unwrap_or_else(|cause| Answer::fault(Code::Crashed, &cause))
+        self.call(call).await.unwrap_or_else(|cause| Answer::fault(Code::Crashed, &cause))
     }
 }
 

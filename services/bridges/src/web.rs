@@ -8,6 +8,8 @@ use regex::{Captures, Regex};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
+use crate::calls::TRACEPARENT;
+
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_QUOTED_CHARS: usize = 500;
 
@@ -32,6 +34,8 @@ fn is_loopback(url: &str) -> bool {
 }
 
 pub(crate) async fn send(request: RequestBuilder) -> Result<Response, String> {
+    let trace = TRACEPARENT.try_with(String::clone).ok();
+    let request = trace.into_iter().fold(request, |request, it| request.header("traceparent", it));
     let mut response = request.send().await.map_err(root_cause)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(root_cause)? {

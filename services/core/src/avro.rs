@@ -15,8 +15,13 @@ use crate::Event;
 /// A damaged length must not be able to ask for more memory than any real record needs.
 const MAX_ALLOCATION_BYTES: usize = 5 * crate::MAX_VALUE_BYTES;
 
-pub static EVENTS: LazyLock<Codec<Event>> =
-    LazyLock::new(|| Codec::new(include_str!("../../../schemas/event.avsc")));
+/// Of earlier event schemas that lack only kinds at the end, and so are read by today's as they are.
+const EARLIER_EVENT_HEADERS: &[&[u8]] = &[b"\xc3\x01\x8c\x1a\x38\x04\xc2\x54\x80\x18"];
+
+pub static EVENTS: LazyLock<Codec<Event>> = LazyLock::new(|| Codec {
+    earlier_headers: EARLIER_EVENT_HEADERS,
+    ..Codec::new(include_str!("../../../schemas/event.avsc"))
+});
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -31,6 +36,7 @@ pub enum DecodeError {
 /// Made once for each schema, and kept in a static.
 pub struct Codec<T> {
     header: Vec<u8>,
+    earlier_headers: &'static [&'static [u8]],
     writer: GenericDatumWriter<'static>,
     reader: GenericDatumReader<'static>,
     record: PhantomData<fn() -> T>,
@@ -43,6 +49,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
         let schema = &*Box::leak(Box::new(Schema::parse_str(schema).expect(VALID)));
         Self {
             header: RabinFingerprintHeader::from_schema(schema).build_header(),
+            earlier_headers: &[],
             writer: GenericDatumWriter::builder(schema).build().expect(VALID),
             reader: GenericDatumReader::builder(schema).build().expect(VALID),
             record: PhantomData,
@@ -61,11 +68,16 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
     }
 
     pub fn recognises(&self, bytes: &[u8]) -> bool {
-        bytes.starts_with(&self.header)
+        self.datum(bytes).is_some()
+    }
+
+    fn datum<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let earlier = || self.earlier_headers.iter().find_map(|it| bytes.strip_prefix(*it));
+        bytes.strip_prefix(&self.header[..]).or_else(earlier)
     }
 
     pub fn decode(&self, bytes: &[u8]) -> Result<T, DecodeError> {
-        let mut datum = bytes.strip_prefix(&self.header[..]).ok_or(DecodeError::UnknownSchema)?;
+        let mut datum = self.datum(bytes).ok_or(DecodeError::UnknownSchema)?;
         self.reader.read_deser(&mut datum).map_err(|error| DecodeError::Damaged(error.to_string()))
     }
 }

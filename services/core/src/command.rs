@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::failure::shorten;
 use crate::json::digest;
-use crate::{Code, Fork, Json, Report, Secrets, StepError};
+use crate::{Code, Fork, Json, Report, Secrets, StepError, TraceParent};
 
 const MAX_ID_BYTES: usize = 200;
 const MAX_REFUSAL_BYTES: usize = 2048;
@@ -57,11 +57,14 @@ pub struct Start {
     pub deferred: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<Arc<Fork>>,
+    /// The span under which the run is to be traced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TraceParent>,
 }
 
 impl Start {
     pub fn new(definition: String, input: Json, source: String) -> Self {
-        Self { definition, input, source, deferred: false, fork: None }
+        Self { definition, input, source, deferred: false, fork: None, trace: None }
     }
 
     /// The same for a start that is sent again, and for no other.

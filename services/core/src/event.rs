@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::run::StepId;
 use crate::spec::SideEffect;
-use crate::{Json, Millis, RequestKind, Spend, StepError};
+use crate::{Json, Millis, RequestKind, Spend, StepError, TraceParent};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -223,6 +223,10 @@ pub enum Fact {
         address: String,
         value: Json,
         has_effect: bool,
+    },
+    /// The run's spans belong under this one.
+    TraceJoined {
+        traceparent: TraceParent,
     },
 }
 

@@ -125,7 +125,7 @@ impl Code {
         CODES.iter().find(|row| row.0 as i64 == code).map(|row| row.2)
     }
 
-    pub(crate) fn all() -> impl Iterator<Item = (i64, &'static str)> {
+    pub fn all() -> impl Iterator<Item = (i64, &'static str)> {
         CODES.iter().map(|(code, name, _)| (*code as i64, *name))
     }
 }

@@ -21,6 +21,7 @@ mod schema;
 mod secrets;
 pub mod spec;
 mod task;
+mod trace;
 pub mod units;
 mod usage;
 pub mod workspace;
@@ -37,6 +38,7 @@ pub use run::{ImpossibleHistory, Run, Shelf, StepId, Tier};
 pub use schema::Schema;
 pub use secrets::{MASK, Secrets};
 pub use task::{Attempt, Control, Discretion, Order, Outcome, Remarks, Report, Task};
+pub use trace::{TraceId, TraceParent};
 pub use usage::{BudgetLeft, Spend, Usage};
 
 /// Milliseconds since the Unix epoch.

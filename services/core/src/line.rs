@@ -62,3 +62,15 @@ pub enum RequestKind {
     Approval,
     Signal,
 }
+
+impl RequestKind {
+    pub const ALL: [Self; 3] = [Self::Escalation, Self::Approval, Self::Signal];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Escalation => "escalation",
+            Self::Approval => "approval",
+            Self::Signal => "signal",
+        }
+    }
+}

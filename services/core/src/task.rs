@@ -25,6 +25,9 @@ pub struct Task {
     pub checkpoint: Json,
     pub previous_error: Option<StepError>,
     pub traceparent: String,
+    /// The span of the decision that sent it, if that is exported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent_span: Option<u64>,
     pub timeout_ms: i64,
     /// Irreversible: start only once a claim has been granted.
     pub needs_claim: bool,

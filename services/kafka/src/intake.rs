@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use belay_core::check::Project;
-use belay_core::{Code, Command, Json, MAX_VALUE_BYTES, Plan, RunLine, Start, StepError};
+use belay_core::{
+    Code, Command, Json, MAX_VALUE_BYTES, Plan, RunLine, Start, StepError, TraceParent,
+};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Crew, Envelope, Message};
+use belay_telemetry::{Arrival, SpanKind};
 use rdkafka::consumer::Consumer;
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::group::{self, Change, Member};
@@ -80,19 +84,29 @@ impl Intake {
     ) -> Result<()> {
         let group = member.group_metadata().context("the consumer has no group")?;
         let (commands, rejected) = (self.cluster.name("commands"), self.cluster.name("rejected"));
+        let (mut arrivals, mut rejections) = (Vec::new(), 0);
         // Before the transaction, since a large input's parts take time.
         let forwarded = batch.iter().map(|record| {
             let (source, bytes) = (group::place(record), record.payload().unwrap_or_default());
             let plan = &self.plans[record.topic()];
-            Ok(match admit(plan, bytes, &source) {
-                Ok(envelope) => {
+            let (began, admitted) = (Arrival::now(), admit(plan, bytes, &source));
+            let (workflow, brought) = (plan.workflow(), trace_of(record));
+            let arrival = Arrival { workflow, source: &source, kind: SpanKind::Consumer, brought };
+            let (trace, span) =
+                arrival.trace(began, admitted.as_ref().map(|it| it.run_id.as_str()));
+            arrivals.extend(span);
+            Ok(match admitted {
+                Ok(mut envelope) => {
+                    if let Command::Start(start) = &mut envelope.command {
+                        start.trace = trace;
+                    }
                     let (run_id, command) =
                         (envelope.run_id.clone(), versioned(&Message::from(envelope)));
                     let record = self.cluster.parcel(&command, &self.cluster.keys)?.into_owned();
                     (&commands, Some(self.cluster.partition_of(&run_id)), run_id, record)
                 }
                 Err(error) => {
-                    metrics::counter!("belay_rejected_total").increment(1);
+                    rejections += 1;
                     let line = RunLine::rejected(None, &source, error);
                     (&rejected, None, source, rejection(&line, &plan.conceal(bytes.to_vec())))
                 }
@@ -111,7 +125,12 @@ impl Intake {
             next.set_metadata(receipt(&self.cluster, span.start, &written));
         }
         transactions.consumed(&offsets, &group)?;
-        transactions.commit()
+        transactions.commit()?;
+        if rejections > 0 {
+            metrics::counter!("belay_rejected_total").increment(rejections);
+        }
+        arrivals.into_iter().for_each(|span| span.end());
+        Ok(())
     }
 
     /// The records that are waiting, less those of partitions that were lost meanwhile.
@@ -148,6 +167,15 @@ impl Intake {
         }
         Ok(())
     }
+}
+
+fn trace_of(record: &OwnedMessage) -> Option<TraceParent> {
+    let headers = record.headers()?;
+    // rdkafka panics at a name that is not UTF-8, and no record may stop the intake.
+    let read = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
+    let all = (0..headers.count()).filter_map(read);
+    let last = all.rev().find(|header| header.key.eq_ignore_ascii_case("traceparent"))?;
+    TraceParent::parse(last.value?)
 }
 
 /// By topic and partition.

@@ -13,6 +13,7 @@ pub mod escalations;
 mod feed;
 mod group;
 pub mod intake;
+mod lag;
 pub mod partition;
 mod parts;
 mod placement;
@@ -36,6 +37,7 @@ use rdkafka::error::KafkaError;
 
 pub use cluster::Cluster;
 pub use disposal::clients_closed;
+pub use lag::{Lag, Surveyor};
 pub use placement::Placement;
 pub use sender::Sender;
 
@@ -53,6 +55,7 @@ fn keep_trying(crew: &Crew, what: &str, mut attempt: impl FnMut() -> Result<()>)
             Err(error) if is_damage(&error) => return Err(error),
             Err(error) => {
                 tracing::warn!("{what} starts over: {error:#}");
+                metrics::counter!("belay_kafka_restarts_total").increment(1);
                 crew.pause(RETRY_PAUSE);
             }
             Ok(()) => break,

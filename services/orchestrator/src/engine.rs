@@ -15,8 +15,9 @@ use belay_store::{Activity, Draft, StoreError};
 use crate::circuits::Circuits;
 use crate::leases::Leases;
 use crate::plans::Plans;
+use crate::telemetry::{Occasion, Telemetry};
 use crate::timers::Timers;
-use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms, telemetry};
+use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms};
 
 /// Of messages, and again of timers, in one commit.
 const BATCH_LIMIT: usize = 512;
@@ -48,6 +49,7 @@ pub struct Engine {
     runs_in_flight: isize,
     leases: Leases,
     circuits: Circuits,
+    telemetry: Telemetry,
     /// Received, and left for the next batch.
     unhandled: VecDeque<Message>,
     outgoing: Vec<Outgoing>,
@@ -77,16 +79,21 @@ impl Engine {
             runs_in_flight: 0,
             leases: Leases::default(),
             circuits: Circuits::default(),
+            telemetry: Telemetry::new(),
             unhandled: VecDeque::new(),
             outgoing: Vec::new(),
             task_bytes: 0,
             now_ms: clock(),
             max_value_bytes: log.max_value_bytes(),
         };
-        let (partition, mut after) = (engine.draft.partition(), None);
+        let (partition, mut after, began) = (engine.draft.partition(), None, Instant::now());
         loop {
             let page = engine.draft.store().live_runs(partition, after.as_ref(), BATCH_LIMIT)?;
-            let Some((last, _)) = page.last() else { return Ok(engine) };
+            let Some((last, _)) = page.last() else {
+                metrics::gauge!("belay_restore_seconds", "stage" => "take_over")
+                    .set(began.elapsed());
+                return Ok(engine);
+            };
             after = Some(last.clone());
             for ((_, run_id), activity) in page {
                 engine.recover(&run_id, activity)?;
@@ -186,7 +193,7 @@ impl Engine {
             self.waiters.set_idle(false);
             let replies = outgoing.iter().filter_map(Outgoing::as_reply);
             let events = self.waiters.write_and_notify(&mut self.draft, durability, replies)?;
-            telemetry::committed(events, began.elapsed(), &outgoing);
+            self.telemetry.committed(events, began.elapsed());
             log.release(outgoing);
         }
         Ok(())
@@ -200,6 +207,7 @@ impl Engine {
         };
         let error = Code::InvalidInput.error(format!("the command cannot be used: {cause}"));
         tracing::error!(source, "{}", error.message);
+        self.telemetry.rejected(source.to_owned(), None, &error);
         let line = RunLine::rejected(None, source, error);
         self.outgoing.push(Outgoing::Rejected { line, original });
         Ok(())
@@ -238,9 +246,10 @@ impl Engine {
 
         if let (
             Err(Refusal::Rejected(error)),
-            Some(Start { definition, input, source, fork: None, .. }),
+            Some(Start { definition, input, source, fork: None, trace, .. }),
         ) = (&outcome, start)
         {
+            self.telemetry.rejected(source.clone(), trace, error);
             let line = RunLine::rejected(Some(run_id), &source, error.clone());
             let original = original.unwrap_or_else(|| input.text().to_owned()).into_bytes();
             let original = match self.plans.get(&definition, &self.draft)? {
@@ -290,13 +299,16 @@ impl Engine {
         command: Command,
         events: &mut Vec<Event>,
     ) -> Result<Result<(), Refusal>> {
+        let occasion = Occasion::of(&command);
         let mut world = Surroundings { engine: self, failure: None };
         let decided = decide(run_id, run, plan, command, &mut world);
         if let Some(failure) = world.failure {
             return Err(failure.into());
         }
-        Ok(decided.map(|decision| {
-            telemetry::decided(plan, &decision);
+        Ok(decided.map(|mut decision| {
+            if let Some(run) = run {
+                self.telemetry.decided(plan, run, &mut decision, occasion);
+            }
             *events = decision.events;
             decision.effects.into_iter().for_each(|effect| self.stage(effect));
         }))

@@ -51,7 +51,8 @@ pub(crate) struct Class<S: Ord>(S, Status, S, BTreeSet<(i64, S)>, BTreeSet<Reque
 impl<'a> Class<&'a str> {
     fn of(run: &'a Run) -> Self {
         let errors = run.errors().map(|error| (error.code, error.name.as_str())).collect();
-        Self(&run.workflow, run.status(), run.state(), errors, run.request_kinds().collect())
+        let kinds = run.open_requests().map(|(_, kind)| kind).collect();
+        Self(&run.workflow, run.status(), run.state(), errors, kinds)
     }
 }
 
@@ -68,7 +69,7 @@ impl Class<String> {
 }
 
 pub(crate) fn class_key(run: &Run) -> Option<Vec<u8>> {
-    (!run.has_attempts_in_flight() || run.request_kinds().next().is_some())
+    (!run.has_attempts_in_flight() || run.open_requests().next().is_some())
         .then(|| keys::classed(&encode(&Class::of(run)), run.started_at_ms, &run.id))
 }
 

@@ -58,6 +58,8 @@ struct Slot {
     weight: Weight,
     staged: Group,
     is_changed: bool,
+    /// As the store has it.
+    has_requests: bool,
     /// No events lead to its state, since it came from a snapshot.
     is_restored: bool,
     /// Its share of the cache. None for a run that is here only for this batch.
@@ -98,7 +100,9 @@ impl Draft {
         }
         let (run, weight) = self.store.load(run_id)?.unzip();
         let (entries, weight) = (run.as_ref().map(Entries::of), weight.unwrap_or_default());
-        self.runs.insert(run_id.to_owned(), Box::new(Slot { entries, weight, ..Slot::default() }));
+        let has_requests = run.as_ref().is_some_and(has_requests);
+        let slot = Slot { entries, weight, has_requests, ..Slot::default() };
+        self.runs.insert(run_id.to_owned(), Box::new(slot));
         Ok(run)
     }
 
@@ -281,7 +285,13 @@ impl Draft {
 
         for run_id in self.changed.drain(..) {
             let Some(slot) = self.runs.get_mut(&run_id) else { continue };
-            slot.run.iter().for_each(&mut written);
+            if let Some(run) = &slot.run {
+                if std::mem::replace(&mut slot.has_requests, has_requests(run)) || slot.has_requests
+                {
+                    self.store.census.note(run);
+                }
+                written(run);
+            }
             self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
             let bytes = slot.weight.checkpoint_bytes + slot.weight.event_bytes;
             if slot.run.as_ref().is_some_and(Run::has_attempts_in_flight)
@@ -297,6 +307,10 @@ impl Draft {
         self.staged_bytes = 0;
         Ok(events)
     }
+}
+
+fn has_requests(run: &Run) -> bool {
+    run.open_requests().next().is_some()
 }
 
 impl Slot {

@@ -5,6 +5,7 @@
 
 mod archive;
 mod audit;
+mod census;
 mod chunks;
 mod class;
 mod copy;
@@ -21,6 +22,7 @@ mod store;
 
 pub use archive::Archive;
 pub use audit::{Audit, Problem};
+pub use census::Tally;
 pub use class::{Awaited, Filter, Queue};
 pub use copy::{Gap, Position};
 pub use draft::{Draft, Durability};

@@ -110,7 +110,8 @@ impl Store {
     /// A missing key is refused now, and not when some old run happens to be read.
     fn of(db: DB, keeping: &Keeping) -> Result<Self> {
         let Keeping { keys, archive } = keeping.clone();
-        let store = Self { db, keys, archive, collector: Default::default() };
+        let store =
+            Self { db, keys, archive, collector: Default::default(), census: Default::default() };
         for entry in store.scan(INDEXES, keys::SEALED_WITH, None) {
             store.keys.require(&entry?.0[keys::SEALED_WITH.len()..])?;
         }

@@ -7,6 +7,7 @@ use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::census::Census;
 use crate::chunks::Collector;
 use crate::error::{Result, damaged};
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
@@ -20,6 +21,7 @@ pub struct Store {
     pub(crate) keys: Keys,
     pub(crate) archive: Option<Arc<dyn Archive>>,
     pub(crate) collector: Collector,
+    pub(crate) census: Census,
 }
 
 /// What a run costs to load.

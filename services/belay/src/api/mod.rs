@@ -19,7 +19,6 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
-use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Serialize;
 
 pub use gate::Gate;
@@ -29,21 +28,24 @@ pub use steering::{CancelBody, ResolveBody};
 pub use tokens::TOKEN_VARIABLE;
 
 use crate::node::{Error, Node, Service};
+use crate::telemetry::Metrics;
 use problem::problem;
 
 type Shared = State<Arc<Node>>;
 type Answered = Result<Response, Error>;
 
 /// What `serve` offers on its port. The console and `/v1` are there only with the api role.
-pub fn public(service: &Service, has_api: bool, metrics: PrometheusHandle, gate: Gate) -> Router {
+pub fn public(service: &Service, has_api: bool, metrics: Metrics, gate: Gate) -> Router {
     let node = service.node.clone();
     let api = node.clone().filter(|_| has_api).map(|node| {
         let agents = get(project::agents).layer(Extension(service.pools.clone()));
         routes::router(routes::commands().chain(routes::for_users(agents)), node)
             .merge(console::routes())
     });
+    let surveyed = node.clone();
     let scrape = move || async move {
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())
+        let text = metrics.render(surveyed.as_ref()).await;
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
     };
     let readiness = move || async move {
         match node.is_none_or(|node| node.is_ready()) {

@@ -6,7 +6,7 @@ use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use belay_core::{Answer, Code, Command, RunLine, Status};
+use belay_core::{Answer, Code, Command, RunLine, Status, TraceParent};
 use belay_orchestrator::Until;
 use serde::{Deserialize, Serialize};
 
@@ -90,8 +90,9 @@ pub(super) async fn start(
         source.as_deref().unwrap_or("http").chars().take(MAX_SOURCE_CHARS).collect();
     let source = by.map_or_else(|| place.clone(), |by| format!("{by}, from {place}"));
     let key = key.or_else(|| Some(headers.get("idempotency-key")?.to_str().ok()?.to_owned()));
+    let trace = headers.get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
     let line = match serde_json::from_slice(&body) {
-        Ok(input) => node.start(&workflow, NewRun { input, source, key, id }, until).await?,
+        Ok(input) => node.start(&workflow, NewRun { input, source, key, id, trace }, until).await?,
         Err(cause) => {
             let error = Code::InvalidInput.error(format!("the body is not JSON: {cause}"));
             RunLine::rejected(None, &source, error)

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::cli::Input;
 use crate::node::{NewRun, WorkflowView};
+use crate::telemetry::inherited_trace;
 
 const READ_AHEAD: usize = 256;
 
@@ -114,7 +115,10 @@ impl Origins {
                 self.seen.entry(content.finish()).and_modify(|count| *count += 1).or_default();
             format!("{}#{repeat}", self.file)
         });
-        Ok(Admitted { new: NewRun { input, source, key, id: None }, record })
+        Ok(Admitted {
+            new: NewRun { input, source, key, id: None, trace: inherited_trace() },
+            record,
+        })
     }
 }
 

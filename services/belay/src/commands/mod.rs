@@ -41,6 +41,7 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
         matches!(command, Command::Serve(_) | Command::Maintenance(Maintenance::Ingest)),
         global.json,
     );
+    let _export = belay_telemetry::Export::start();
     let global = &global;
     match command {
         Command::Init { dir, template } => {

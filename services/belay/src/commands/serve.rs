@@ -16,7 +16,8 @@ use crate::cli::{Global, Role, Serve};
 use crate::client::Remote;
 use crate::data_folder::{DataFolder, Lock};
 use crate::node::{self, Node, Purpose, Service};
-use crate::{project, telemetry};
+use crate::project;
+use crate::telemetry::Metrics;
 
 const DEFAULT_PORT: u16 = 7700;
 const PATIENCE_ON_KAFKA: Duration = Duration::from_secs(20);
@@ -32,7 +33,7 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
     // A worker keeps nothing, so any number can share a folder.
     let keeps_runs = serve.roles.iter().any(|role| *role != Role::Worker);
     let lock = if keeps_runs { Some(wait_for_lock(global, &folder).await?) } else { None };
-    let (listener, metrics) = (listen(serve.listen).await?, telemetry::start_metrics()?);
+    let (listener, metrics) = (listen(serve.listen).await?, Metrics::start(&project)?);
     let ingest = super::sensors::ingest_beside(global, serve, &project)?;
     let service =
         Service::start(global, &folder, (sources, project), Purpose::Serve, Some(serve)).await?;
@@ -45,7 +46,7 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
         .transpose()?;
     let (address, has_api) = (listener.local_addr()?, serve.roles.contains(&Role::Api));
     tracing::info!(%address, console = has_api.then(|| format!("http://{address}/")), "serving");
-    let routes = api::public(&service, has_api, metrics, gate);
+    let routes = api::public(&service, has_api, metrics.clone(), gate);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::spawn(axum::serve(listener, routes).into_future());
     service.node.clone().map(|node| tokio::spawn(follow_files(node)));
@@ -60,6 +61,7 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
         folder.remove_socket();
     }
     drop(ingest);
+    metrics.stop();
     unless_stopped_again(service.stop()).await?;
     outcome
 }

@@ -36,7 +36,9 @@ pub(super) async fn start(
     setup: &Setup<'_>,
     sources: Sources,
 ) -> Result<()> {
+    let began = std::time::Instant::now();
     let store = Arc::new(Store::open(&setup.folder.store(None), &setup.keeping)?);
+    metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
     let (inbox, messages) = mpsc::channel(QUEUE_LENGTH);
     let pools = Arc::new(Pools::new(setup.site("embedded".to_owned())?, inbox.clone()));
     configure(&pools, &setup.project);
@@ -73,6 +75,11 @@ impl Link {
         self.inbox.send(message).await.map_err(|_| anyhow!("Belay is stopping"))
     }
 
+    /// Messages that wait for the engine.
+    pub fn queued(&self) -> i64 {
+        (self.inbox.max_capacity() - self.inbox.capacity()) as i64
+    }
+
     pub fn project(&self) -> Arc<Project> {
         self.project.borrow().clone()
     }
@@ -85,6 +92,7 @@ impl Link {
             let project = project::check(&today)?;
             self.define(&project).await?;
             configure(&self.pools, &project);
+            belay_telemetry::labels::foresee(&project);
             self.project.send_replace(Arc::new(project));
             *sources = today;
             tracing::info!("the project's files were read again");

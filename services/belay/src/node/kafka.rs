@@ -81,11 +81,13 @@ pub(super) async fn start(
     if has(Role::Orchestrator) || has(Role::Api) {
         let sender = Sender::new(cluster, Some(SEND_TIME))?;
         sender.define(project.plans.values().map(Arc::as_ref)).await?;
+        let began = std::time::Instant::now();
         let (store, damage) = Store::open_copy(&setup.folder.store(Some(cluster)), &setup.keeping)?;
         if let Some(StoreError::Damaged(cause)) = damage {
             tracing::warn!("the store is damaged, so it is built again from the log: {cause}");
         }
         let store = Arc::new(partition::adopt_store(cluster, store).await?);
+        metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
         let waiters = Arc::new(Waiters::default());
         let (caught_up, placement) =
             partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &crew)?;

@@ -9,6 +9,7 @@ mod kafka;
 mod list;
 mod retention;
 mod service;
+mod survey;
 mod verify;
 mod views;
 
@@ -17,9 +18,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use belay_core::{Command, Json, MAX_VALUE_BYTES, Refusal, RunLine, Start, Status, Tier};
+use belay_core::{
+    Command, Json, MAX_VALUE_BYTES, Refusal, RunLine, Start, Status, Tier, TraceParent,
+};
 use belay_orchestrator::{Change, Envelope, Until, Waiters, now_ms};
 use belay_store::{Audit, Store, StoreError};
+use belay_telemetry::{Arrival, SpanKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::sync::CancellationToken;
@@ -90,11 +94,13 @@ pub struct NewRun {
     pub key: Option<String>,
     /// Takes the place of the input's own.
     pub id: Option<String>,
+    /// The span that sent it.
+    pub trace: Option<TraceParent>,
 }
 
 impl NewRun {
     pub fn new(input: Json, source: &str) -> Self {
-        Self { input, source: source.to_owned(), key: None, id: None }
+        Self { input, source: source.to_owned(), key: None, id: None, trace: None }
     }
 }
 
@@ -234,20 +240,33 @@ impl Node {
         new: NewRun,
         until: Until,
     ) -> Result<RunLine, Error> {
-        let NewRun { input, source, key, id } = new;
+        let (NewRun { input, source, key, id, trace: brought }, began) = (new, Arrival::now());
         let definition = self.with_plan(workflow, |plan| plan.hash().to_owned())?;
         let origin = |_: &str| {
             key.unwrap_or_else(|| {
                 format!("{}-{}", self.id, self.next_key.fetch_add(1, Ordering::Relaxed))
             })
         };
-        let run_id = match Start::admit(workflow, &input, id.as_deref(), MAX_VALUE_BYTES, origin) {
+        let admitted = Start::admit(workflow, &input, id.as_deref(), MAX_VALUE_BYTES, origin);
+        let arrival = Arrival { workflow, source: &source, kind: SpanKind::Server, brought };
+        let (trace, span) = arrival.trace(began, admitted.as_deref());
+        // Now, since the caller may wait for days, and the rest of the trace hangs from it.
+        span.into_iter().for_each(|span| span.end());
+        let run_id = match admitted {
             Ok(run_id) => run_id,
-            Err(error) => return Ok(RunLine::rejected(None, &source, error)),
+            Err(error) => {
+                metrics::counter!("belay_rejected_total").increment(1);
+                return Ok(RunLine::rejected(None, &source, error));
+            }
         };
         let is_embedded = matches!(self.route, Route::Embedded(_));
         let deferred = is_embedded && self.purpose == Purpose::Submit && until == Until::Durable;
-        self.begin(run_id, Start { deferred, ..Start::new(definition, input, source) }, until).await
+        self.begin(
+            run_id,
+            Start { deferred, trace, ..Start::new(definition, input, source) },
+            until,
+        )
+        .await
     }
 
     async fn begin(

@@ -31,6 +31,8 @@ pub struct RunView {
     /// A few words of its input, in a brief list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
+    /// Of its spans, and in its log lines.
+    pub trace_id: String,
 }
 
 /// What files and forms need to know about a workflow.
@@ -76,6 +78,7 @@ impl From<Run> for RunView {
         Self {
             line,
             state,
+            trace_id: run.trace_id().to_string(),
             workflow: run.workflow,
             started_at_ms: run.started_at_ms,
             updated_at_ms: run.updated_at_ms,

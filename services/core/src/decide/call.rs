@@ -73,7 +73,7 @@ impl<'a> Decider<'a> {
         let (attempt, effect, fresh) = (call.attempt() + 1, contract.effect, call.is_reset);
         let compensator = contract.compensate.clone().filter(|_| call.undoes.is_none());
         self.emit(step, Fact::AttemptStarted { step, attempt, effect, compensator });
-        let (call, token) = (self.call(step), &self.run.token);
+        let call = self.call(step);
         let task = Task {
             sensitive: self.discretion(call, &input, workspace.as_ref()),
             attempt: self.run.attempt(step, call),
@@ -81,7 +81,8 @@ impl<'a> Decider<'a> {
             input,
             checkpoint: call.checkpoint.clone(),
             previous_error: call.previous_error.clone(),
-            traceparent: format!("00-{token}{}-{step:08x}{attempt:08x}-01", &token[..8]),
+            traceparent: self.run.span_at(self.run.seq).into(),
+            parent_span: None,
             timeout_ms: contract.timeout.ms,
             needs_claim: effect == SideEffect::Irreversible,
             alone: call.alone,

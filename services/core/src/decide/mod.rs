@@ -131,6 +131,9 @@ fn decide_openly(
             let run = absent.insert(Run::begin(&started).expect("it is a first event"));
             let mut decider = Decider::new(run, plan, world);
             decider.decision.events.push(started);
+            if let Some(traceparent) = start.trace {
+                decider.record(Fact::TraceJoined { traceparent });
+            }
             decider.note_own_input();
             start.fork.iter().for_each(|fork| decider.inherit(fork));
             decider

@@ -40,6 +40,7 @@ impl History<'_> {
         let mut story = self.masked(json!({
             "run_id": run.id, "status": status, "workflow": run.workflow, "state": run.state(),
             "source": run.source, "forked_from": forked_from, "usage": usage,
+            "trace_id": run.trace_id().to_string(),
             "started_at_ms": run.started_at_ms, "updated_at_ms": run.updated_at_ms,
             "input": chronicle.input, "output": output, "error": error,
             "event": event.to_json(), "last_seq": self.events.len(),

@@ -49,7 +49,7 @@ impl<'a> Rehearsal<'a> {
         )
     }
 
-    fn begin(
+    pub fn begin(
         plan: &'a Plan,
         start: Start,
         id: Option<&str>,

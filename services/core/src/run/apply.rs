@@ -47,6 +47,7 @@ impl Run {
             seq: 1,
             usage: None,
             tier: None,
+            trace: None,
             input_digest: input_digest.clone(),
             token: key_token(&event.run_id, event.at_ms),
             ending: None,
@@ -183,6 +184,7 @@ impl Run {
                 self.has_secrets = true;
             }
             Fact::AttemptLogged { .. } => {}
+            Fact::TraceJoined { traceparent } => self.trace = Some(*traceparent),
             Fact::RunForked { from, signals, irreversible, .. } => {
                 self.signals = Vec::deserialize(signals.value()).ok()?;
                 let (from, irreversible) =

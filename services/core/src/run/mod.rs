@@ -26,7 +26,7 @@ use crate::chat::MODEL_AGENT;
 use crate::event::{Ask, Conclusion, Kept};
 use crate::spec::{SideEffect, is_default};
 use crate::workspace::Workspace;
-use crate::{Json, Millis, Secrets, Status, StepError, Usage};
+use crate::{Json, Millis, Secrets, Status, StepError, TraceParent, Usage};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
 pub type StepId = u32;
@@ -49,6 +49,9 @@ pub struct Run {
     /// None while its events are in the store.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tier: Option<Tier>,
+    /// The span that it hangs from, if it was given one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<TraceParent>,
     /// Of the input as it first came, whatever has been amended since.
     pub(crate) input_digest: String,
     /// Starts every idempotency key. It differs for an id that is used again in another log.

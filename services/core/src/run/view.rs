@@ -30,8 +30,10 @@ impl Run {
         self.ending.iter().flat_map(|ending| &ending.error).chain(asked)
     }
 
-    pub fn request_kinds(&self) -> impl Iterator<Item = RequestKind> {
-        self.steps.values().filter_map(|step| Some(step.request.as_ref()?.ask.kind))
+    /// The number and kind of each.
+    pub fn open_requests(&self) -> impl Iterator<Item = (u32, RequestKind)> {
+        let open = self.steps.values().filter_map(|step| step.request.as_ref());
+        open.map(|request| (request.number, request.ask.kind))
     }
 
     /// When the run next needs [`crate::Command::Wake`]; 0 for at once.

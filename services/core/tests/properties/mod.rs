@@ -10,7 +10,7 @@ mod storm;
 use std::collections::BTreeMap;
 
 use belay_core::rehearsal::Rehearsal;
-use belay_core::{Event, ForkRequest};
+use belay_core::{Event, ForkRequest, Start, TraceId, TraceParent};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;
@@ -53,7 +53,13 @@ fn the_laws_hold_for_every_workflow_that_passes_check() {
         let mut history = Vec::new();
         let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             let (plan, input) = (&project.plans["w"], json!({"id": 1, "x": 1, "y": 1}));
-            let source = storm::weather(Rehearsal::start(plan, input.into()).unwrap(), &mut dice);
+            let joined =
+                TraceParent { trace_id: TraceId(1), span_id: 2, is_sampled: seed % 4 == 1 };
+            let start = Start {
+                trace: (seed % 2 == 1).then_some(joined),
+                ..Start::new(plan.hash().to_owned(), input.into(), "test".to_owned())
+            };
+            let source = storm::weather(Rehearsal::begin(plan, start, None, 0).unwrap(), &mut dice);
             history = source.rehearsal.history().iter().map(Event::to_json).collect();
             laws::check(&source, plan);
 

@@ -7,12 +7,14 @@ mod writer;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use belay_core::MAX_VALUE_BYTES;
 use belay_orchestrator::replica::{Backfill, Replica, Terms};
 use belay_orchestrator::{Crew, Waiters, now_ms};
 use belay_store::Store;
+use metrics::gauge;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use log::RecordsGone;
@@ -73,12 +75,13 @@ struct Partition {
 
 impl Partition {
     fn serve(&self, crew: &Crew) -> Result<()> {
-        let number = self.log.partition;
+        let (number, began) = (self.log.partition, Instant::now());
         let mut replica = Replica::new(Rc::new(self.log.clone()), number, self.terms.clone())?;
         while !crew.is_stopping() {
             replica =
                 replica.step(self.placement.is_mine(number) && !crew.is_leaving(), &now_ms)?;
             if replica.has_caught_up() && !self.is_caught_up.is_cancelled() {
+                gauge!("belay_restore_seconds", "stage" => "catch_up").set(began.elapsed());
                 self.is_caught_up.cancel();
                 let this = self.clone();
                 crew.spawn("history", move |crew| {
@@ -90,6 +93,7 @@ impl Partition {
     }
 
     fn copy_history(&self, crew: &Crew) -> Result<()> {
+        let began = Instant::now();
         if let Some(mut backfill) = Backfill::new(&self.log, &self.terms.store, self.log.partition)?
         {
             while !backfill.advance(POLL)? {
@@ -98,6 +102,7 @@ impl Partition {
                 }
             }
         }
+        gauge!("belay_restore_seconds", "stage" => "history").set(began.elapsed());
         self.is_whole.cancel();
         Ok(())
     }

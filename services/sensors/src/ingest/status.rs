@@ -71,8 +71,8 @@ impl Status {
         if problem.is_none() {
             self.heard_at = Some(Timestamp::now());
         }
-        let is_up = f64::from(problem.is_none());
-        metrics::gauge!("belay_sensor_source_up", "source" => self.source.clone()).set(is_up);
+        let is_down = f64::from(problem.is_some());
+        metrics::gauge!("belay_sensor_source_down", "source" => self.source.clone()).set(is_down);
         batch.note(format!("status/{}", self.source), self);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use belay_core::{Json, MASK, Secrets, Task};
+use belay_core::{Json, MASK, Secrets, Task, TraceId, TraceParent};
 
 /// Of one attempt. Past either, the earliest lines go.
 const KEPT_LINES: usize = 200;
@@ -25,7 +25,14 @@ pub(super) struct Journal {
     /// By call, for those whose output will have secrets, which the agent may print before it
     /// answers. So lines are held back until then, each with the latest such call of its time.
     pointers: BTreeMap<u64, Vec<String>>,
-    held: VecDeque<(u64, String)>,
+    held: VecDeque<(u64, Line)>,
+}
+
+struct Line {
+    text: String,
+    /// Known if it belongs to a call.
+    run_id: Option<String>,
+    trace_id: Option<TraceId>,
 }
 
 #[derive(Default)]
@@ -50,10 +57,13 @@ impl Journal {
         }
     }
 
-    pub fn hear(&mut self, line: String, call: Option<u64>) {
-        if let Some(call) = call {
+    pub fn hear(&mut self, line: String, call: Option<(u64, &Task)>) {
+        if let Some((call, _)) = call {
             self.logs.entry(call).or_default().push(line.clone());
         }
+        let place = call.and_then(|(_, task)| TraceParent::parse(task.traceparent.as_bytes()));
+        let run_id = call.map(|(_, task)| task.attempt.run_id.clone());
+        let line = Line { text: line, run_id, trace_id: place.map(|place| place.trace_id) };
         match self.pointers.last_key_value() {
             None => self.publish(&line),
             Some((latest, _)) => {
@@ -101,10 +111,11 @@ impl Journal {
         mask.mask_text(text).into_owned()
     }
 
-    fn publish(&mut self, line: &str) {
+    fn publish(&mut self, Line { text, run_id, trace_id }: &Line) {
         if tracing::enabled!(target: "agent", tracing::Level::INFO) {
-            let line = self.masked(line);
-            tracing::info!(target: "agent", agent = self.agent, line);
+            let line = self.masked(text);
+            let trace_id = trace_id.map(tracing::field::display);
+            tracing::info!(target: "agent", agent = self.agent, run_id, trace_id, line);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One process of a pool, and whose fault it is when that process ends.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::units;
@@ -8,6 +9,7 @@ use belay_core::{Attempt, Code, Outcome, Remarks, Report, StepError, Task};
 use tokio::time::Instant;
 
 use super::journal::Journal;
+use super::meters::Meters;
 use super::stopped;
 use crate::launch::Launch;
 use crate::process::{Calls, Process};
@@ -41,6 +43,7 @@ pub(super) struct Member {
     pub has_strayed: bool,
     process: Process,
     journal: Journal,
+    meters: Arc<Meters>,
     calls: BTreeMap<u64, Call>,
     deadlines: BTreeSet<(Instant, u64)>,
     unwritten: Calls,
@@ -61,7 +64,7 @@ impl Member {
     pub fn new(
         serial: u64,
         process: Process,
-        journal: Journal,
+        (journal, meters): (Journal, Arc<Meters>),
         launch: &Launch,
         site: &Site,
         now: Instant,
@@ -73,6 +76,7 @@ impl Member {
             has_strayed: false,
             process,
             journal,
+            meters,
             calls,
             deadlines,
             unwritten,
@@ -235,8 +239,7 @@ impl Member {
         let mut delivered = self.calls.iter().filter(|(_, call)| call.is_delivered);
         let call = delivered
             .find(|(_, call)| self.calls.len() == 1 || names(&line, &call.task.attempt.key));
-        let id = call.map(|(id, _)| *id);
-        self.journal.hear(line, id);
+        self.journal.hear(line, call.map(|(id, call)| (*id, &call.task)));
     }
 
     pub fn with_last_words(&mut self, cause: StepError, lines: &[String]) -> StepError {
@@ -258,13 +261,16 @@ impl Member {
         outcome: Outcome,
         mut remarks: Option<Box<Remarks>>,
     ) -> Option<Report> {
-        let attempt = self.remove(id)?.attempt;
+        let deadline = self.calls.get(&id)?.deadline;
+        let task = self.remove(id)?;
+        let took = (deadline - Duration::from_millis(task.timeout_ms as u64)).elapsed();
+        self.meters.call_ended(&task, took, &outcome, remarks.as_deref());
         let output = if let Outcome::Result { output } = &outcome { Some(output) } else { None };
         let log = self.journal.end(id, output);
         if !log.is_empty() {
             remarks.get_or_insert_default().log = log;
         }
-        Some(Report { attempt, outcome, remarks })
+        Some(Report { attempt: task.attempt, outcome, remarks })
     }
 
     pub fn answer(

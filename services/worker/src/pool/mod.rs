@@ -2,13 +2,13 @@
 
 mod journal;
 mod member;
+mod meters;
 mod restarts;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::{Attempt, Code, Control, Order, Outcome, Report, StepError, Task};
-use metrics::{counter, gauge};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -19,6 +19,7 @@ use crate::process::{News, Process, Reporter};
 use crate::protocol::Said;
 use journal::Journal;
 use member::{Member, Stage, withdrawn};
+use meters::Meters;
 use restarts::Restarts;
 
 /// An agent has this long to get ready, or its contract's timeout if that is longer.
@@ -49,6 +50,7 @@ pub(crate) struct Pool {
     launch: Option<Launch>,
     backlog: Backlog,
     members: Vec<Member>,
+    meters: Arc<Meters>,
     restarts: Restarts,
     start_time: Duration,
     /// Numbers both processes and calls.
@@ -67,10 +69,9 @@ impl Pool {
         reports: mpsc::Sender<impl From<Report>>,
     ) {
         let (sender, mut news) = mpsc::channel(BATCH);
-        let waiting = gauge!("belay_tasks_waiting", "agent" => agent.clone());
-        let processes = gauge!("belay_agent_processes", "agent" => agent.clone());
         let mut pool = Self {
             backlog: Backlog::new(site.data.clone()),
+            meters: Arc::new(Meters::of(&agent)),
             agent,
             site,
             launch: None,
@@ -96,12 +97,22 @@ impl Pool {
             new_news.drain(..).for_each(|(serial, news)| pool.hear(serial, news));
             // An answer that is already here must not be taken for a timeout.
             pool.advance(news.is_empty());
-            waiting.set(pool.backlog.len() as f64);
-            processes.set(pool.members.len() as f64);
+            pool.measure();
             for report in pool.reports.drain(..) {
                 let _ = reports.send(report.into()).await;
             }
         }
+    }
+
+    fn measure(&self) {
+        let Meters { waiting, processes, slots, busy, .. } = &*self.meters;
+        let runner = self.launch.as_ref().map(|launch| &launch.runner);
+        slots.set(
+            runner.map_or(0.0, |it| f64::from(it.pool.get()) * f64::from(it.concurrency.get())),
+        );
+        busy.set(self.members.iter().map(Member::load).sum::<usize>() as f64);
+        processes.set(self.members.len() as f64);
+        waiting.set(self.backlog.len() as f64);
     }
 
     fn take(&mut self, input: Input) {
@@ -180,7 +191,7 @@ impl Pool {
             Stage::NeverReady(cause) => Some((cause.clone(), self.restarts.gave_up_on_start(now))),
             Stage::Ready | Stage::Retiring => {
                 tracing::info!(agent, %cause, "an agent's process crashed");
-                counter!("belay_agent_crashes_total", "agent" => agent.clone()).increment(1);
+                self.meters.crashes.increment(1);
                 self.restarts.crashed(now);
                 None
             }
@@ -195,6 +206,7 @@ impl Pool {
 
         if let Some((cause, is_hopeless)) = failed_start {
             tracing::info!(agent, %cause, "an agent did not start");
+            self.meters.start_failures.increment(1);
             let another_may_serve = self.members.iter().any(|member| member.stage == Stage::Ready);
             if is_hopeless && !another_may_serve && self.drain_by.is_none() {
                 self.fail_backlog(&cause);
@@ -265,8 +277,8 @@ impl Pool {
                 news: self.news.clone(),
             };
             let process = Process::start(launch.command(&self.site), reporter);
-            let journal = Journal::new(&self.agent);
-            self.members.push(Member::new(self.serial, process, journal, launch, &self.site, now));
+            let records = (Journal::new(&self.agent), self.meters.clone());
+            self.members.push(Member::new(self.serial, process, records, launch, &self.site, now));
         }
     }
 

@@ -105,7 +105,7 @@ impl Replay<'_> {
         for (index, (event, mark)) in history.events.iter().zip(marks).enumerate().skip(1) {
             (self.seq, self.stage.now_ms) = (event.seq, event.at_ms);
             match &event.fact {
-                Fact::SecretsNoted { .. } => continue,
+                Fact::SecretsNoted { .. } | Fact::TraceJoined { .. } => continue,
                 // A person's output for a `wait` is recorded as a signal too.
                 Fact::SignalReceived { .. } if is_answer => {}
                 _ => self.take(event, *mark, &history.events[index + 1..])?,

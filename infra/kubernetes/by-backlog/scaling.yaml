@@ -1,0 +1,24 @@
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: belay-worker
+spec:
+  scaleTargetRef: {name: belay-worker}
+  # Not zero, since a worker also records the sensors.
+  minReplicaCount: 2
+  # No more than `task_partitions` can serve one agent.
+  maxReplicaCount: 8
+  triggers:
+    # How many workers the busiest agent could fill, with the calls in hand and the tasks that wait.
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring:9090
+        threshold: "0.8"
+        query: |
+          max(
+            (
+              sum by (agent) (avg_over_time(belay_agent_slots_busy{job="belay"}[1m]))
+              + max by (agent) (label_replace(belay_consumer_lag{job="belay", stream="tasks"}, "agent", "$1", "name", "(.*)"))
+            )
+            / max by (agent) (belay_agent_slots{job="belay"} > 0)
+          )

@@ -1,0 +1,92 @@
+//! The page at `/metrics`. What is true of the whole log is surveyed when the page is asked for, so
+//! it is right from the first scrape on, and a node that nobody scrapes does none of that work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_core::check::Project;
+use belay_kafka::Surveyor;
+use belay_telemetry::catalogue::{self, Kind};
+use belay_telemetry::labels;
+use metrics::gauge;
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use tokio::sync::Mutex;
+
+use crate::node::Node;
+
+/// Within the 10 s that Prometheus waits. A survey that takes longer goes on, for the next scrape.
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+const KAFKA_PATIENCE: Duration = Duration::from_millis(1500);
+
+#[derive(Clone)]
+pub struct Metrics {
+    handle: PrometheusHandle,
+    of_store: Arc<Mutex<()>>,
+    of_lag: Arc<Mutex<Option<Surveyor>>>,
+}
+
+impl Metrics {
+    /// Call it before anything that counts is started.
+    pub fn start(project: &Project) -> Result<Self> {
+        let mut builder = PrometheusBuilder::new();
+        for (name, kind, _) in catalogue::metrics() {
+            if let Kind::Histogram(buckets) = kind {
+                builder = builder.set_buckets_for_metric(Matcher::Full(name.into()), buckets)?;
+            }
+        }
+        let handle = builder.install_recorder()?;
+        catalogue::describe();
+        labels::foresee(project);
+        gauge!("belay_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1.0);
+        let kept = handle.clone();
+        // Samples pile up until this is done, even if nothing scrapes them.
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(5)).await;
+                kept.run_upkeep();
+            }
+        });
+        Ok(Self { handle, of_store: Arc::default(), of_lag: Arc::default() })
+    }
+
+    /// A worker has no node, and tells only of itself.
+    pub async fn render(&self, node: Option<&Arc<Node>>) -> String {
+        gauge!("belay_ready").set(f64::from(node.is_none_or(|node| node.is_ready())));
+        if let Some(node) = node {
+            node.survey_partitions();
+            tokio::join!(
+                survey(node, &self.of_store, STORE_PATIENCE, |node, ()| node.survey_store()),
+                survey(node, &self.of_lag, KAFKA_PATIENCE, Node::survey_lag),
+            );
+        }
+        let mut page = self.handle.render();
+        catalogue::complete(&mut page);
+        page
+    }
+
+    /// Lets its Kafka clients close with the others.
+    pub fn stop(&self) {
+        drop(self.of_lag.try_lock().map(|mut surveyor| surveyor.take()));
+    }
+}
+
+/// One of each kind at a time, however many scrape.
+async fn survey<T: Send + 'static>(
+    node: &Arc<Node>,
+    state: &Arc<Mutex<T>>,
+    patience: Duration,
+    work: fn(&Node, &mut T) -> Result<()>,
+) {
+    let (node, state) = (node.clone(), state.clone());
+    let surveying = async move {
+        let mut state = state.lock_owned().await;
+        tokio::task::spawn_blocking(move || {
+            if let Err(cause) = work(&node, &mut state) {
+                tracing::warn!("some metrics are out of date: {cause:#}");
+            }
+        })
+        .await
+    };
+    let _ = tokio::time::timeout(patience, surveying).await;
+}

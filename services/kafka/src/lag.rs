@@ -1,0 +1,157 @@
+//! How much waits in the topics. It is asked of the brokers and not of the consumers, so that it is
+//! known even when there are none.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use belay_core::check::Project;
+use belay_store::Store;
+use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use crate::cluster::{EndIsNoError, Reader};
+use crate::disposal::Disposable;
+use crate::{Cluster, POLL};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Aborted records and the markers that end transactions have offsets, which no consumer commits.
+/// So a gap this short may well be empty, and is read to find out.
+const SHORT_GAP: i64 = 32;
+const COMMANDS: &str = "commands";
+
+pub struct Lag {
+    /// `inputs`, `commands` or `tasks`.
+    pub stream: &'static str,
+    /// The workflow or the agent.
+    pub name: String,
+    pub records: i64,
+}
+
+pub struct Surveyor {
+    groups: Vec<Group>,
+    reader: Reader,
+}
+
+/// A client can ask only about its own group. It never joins.
+struct Group {
+    client: Disposable<BaseConsumer>,
+    stream: &'static str,
+    topics: Vec<Topic>,
+}
+
+/// By partition, from the first offset that is not taken to the end.
+type Gaps = BTreeMap<i32, Range<i64>>;
+
+struct Topic {
+    name: String,
+    /// Its workflow or agent.
+    subject: String,
+    /// The short gaps that were read last, and the records in them.
+    counted: (Gaps, i64),
+}
+
+impl Surveyor {
+    pub fn new(cluster: &Cluster, project: &Project) -> Result<Self> {
+        let group = |name: &str, stream, topics| {
+            let mut config = cluster.consumer_config(name);
+            // Or an open transaction would hold up the answer.
+            config.set("isolation.level", "read_uncommitted");
+            let client = cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into();
+            anyhow::Ok(Group { client, stream, topics })
+        };
+        let topic = |name, subject: &str| Topic {
+            name,
+            subject: subject.to_owned(),
+            counted: Default::default(),
+        };
+        let inputs = project.plans.keys().map(|it| topic(cluster.name(&format!("{it}.in")), it));
+        let mut groups = vec![
+            group("positions", COMMANDS, vec![topic(cluster.name(COMMANDS), "")])?,
+            group("intake", "inputs", inputs.collect())?,
+        ];
+        for agent in project.contracts.keys() {
+            let topics = vec![topic(cluster.tasks_topic(agent), agent)];
+            groups.push(group(&Cluster::workers_group(agent), "tasks", topics)?);
+        }
+        let mut config = cluster.consumer_config("positions");
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
+        let reader = cluster.create::<_, BaseConsumer<_>>(config, EndIsNoError)?.into();
+        Ok(Self { groups, reader })
+    }
+
+    pub fn survey(&mut self, store: &Store) -> Result<Vec<Lag>> {
+        // Their errors would pile up.
+        self.groups.iter().for_each(|group| while group.client.poll(Duration::ZERO).is_some() {});
+        while self.reader.poll(Duration::ZERO).is_some() {}
+
+        let mut lags = Vec::new();
+        for Group { client, stream, topics } in &mut self.groups {
+            for topic in topics {
+                let gaps = gaps(client, &topic.name, (*stream == COMMANDS).then_some(store))?;
+                let (short, long): (Gaps, Gaps) =
+                    gaps.into_iter().partition(|(_, gap)| gap.end - gap.start <= SHORT_GAP);
+                if short != topic.counted.0 {
+                    let count = count(&self.reader, &topic.name, short.clone());
+                    self.reader.unassign()?;
+                    topic.counted = (short, count?);
+                }
+                let in_long: i64 = long.values().map(|gap| gap.end - gap.start).sum();
+                let (name, records) = (topic.subject.clone(), topic.counted.1 + in_long);
+                lags.push(Lag { stream, name, records });
+            }
+        }
+        Ok(lags)
+    }
+}
+
+/// A group's offsets expire when nothing moves, so those of commands are taken from the log too.
+fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps> {
+    let metadata = client.fetch_metadata(Some(topic), PATIENCE)?;
+    let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len()) as i32;
+    ensure!(partitions > 0, "topic {topic} has no partitions");
+    let all_at = |offset| {
+        let mut places = TopicPartitionList::new();
+        places.add_partition_range(topic, 0, partitions - 1);
+        places.set_all_offsets(offset).map(|()| places)
+    };
+    // The ends first, so that work done meanwhile is not taken for lag.
+    let ends = client.offsets_for_times(all_at(Offset::End)?, PATIENCE)?;
+    let starts = client.offsets_for_times(all_at(Offset::Beginning)?, PATIENCE)?;
+    let committed = client.committed_offsets(all_at(Offset::Invalid)?, PATIENCE)?;
+    let mut gaps = Gaps::new();
+    for partition in 0..partitions {
+        let offset_in = |places: &TopicPartitionList| {
+            let Some(place) = places.find_partition(topic, partition) else { return Ok(0) };
+            place.error().map(|()| place.offset().to_raw().unwrap_or(0).max(0))
+        };
+        let logged = log.map(|store| store.position(partition as u16)).transpose()?.flatten();
+        let taken = offset_in(&committed)?.max(logged.map_or(0, |at| at.next_command));
+        gaps.insert(partition, taken.max(offset_in(&starts)?)..offset_in(&ends)?);
+    }
+    gaps.retain(|_, gap| !gap.is_empty());
+    Ok(gaps)
+}
+
+fn count(reader: &Reader, topic: &str, mut unread: Gaps) -> Result<i64> {
+    let mut places = TopicPartitionList::new();
+    for (partition, gap) in &unread {
+        places.add_partition_offset(topic, *partition, Offset::Offset(gap.start))?;
+    }
+    reader.assign(&places)?;
+    let (mut count, deadline) = (0, Instant::now() + PATIENCE);
+    while !unread.is_empty() {
+        ensure!(Instant::now() < deadline, "the end of topic {topic} could not be read in time");
+        match reader.poll(POLL) {
+            Some(Ok(record)) => match unread.get(&record.partition()) {
+                Some(gap) if gap.contains(&record.offset()) => count += 1,
+                _ => drop(unread.remove(&record.partition())),
+            },
+            Some(Err(KafkaError::PartitionEOF(partition))) => drop(unread.remove(&partition)),
+            Some(Err(_)) | None => {}
+        }
+    }
+    Ok(count)
+}

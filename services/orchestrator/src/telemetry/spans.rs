@@ -1,0 +1,111 @@
+//! A span for each decision, and one for a whole run as it ends.
+//!
+//! All of them hang from the span that the run joined. The run's own is no parent, since it is
+//! missing for as long as the run waits, which is just when someone looks at the trace.
+
+use std::time::{Duration, SystemTime};
+
+use belay_core::{Command, Decision, Effect, Fact, Plan, Run, Status, TraceParent};
+use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
+
+const COMPONENT: &str = "orchestrator";
+
+/// What a decision is about, and when it began.
+pub(crate) struct Occasion(&'static str, SystemTime);
+
+impl Occasion {
+    /// None unless spans are exported.
+    pub fn of(command: &Command) -> Option<Self> {
+        let name = || match command {
+            Command::Start(_) => "start",
+            Command::Report(_) => "report",
+            Command::Resolve { .. } => "resolve",
+            Command::Signal { .. } => "signal",
+            Command::Cancel { .. } => "cancel",
+            Command::Amend { .. } => "amend",
+            Command::Wake => "wake",
+            Command::AbandonAttempts => "recover",
+            Command::Move(_) => "move",
+        };
+        is_exporting().then(|| Self(name(), SystemTime::now()))
+    }
+}
+
+pub(super) fn of(
+    Occasion(name, began): Occasion,
+    plan: &Plan,
+    run: &Run,
+    decision: &mut Decision,
+) -> impl Iterator<Item = Span> + use<> {
+    let is_first = decision.events.first().is_some_and(|event| event.seq == 1);
+    // A run that joined no trace has its first decision for a root.
+    let root = run.span_at(1);
+    let anchor = run.trace.unwrap_or(root).span_id;
+    let own = if is_first { root } else { TraceParent { span_id: Span::new_id(), ..root } };
+    let is_sampled = run.trace.map_or_else(|| samples(root.trace_id, None), |it| it.is_sampled);
+    for effect in &mut decision.effects {
+        match effect {
+            Effect::Send(task) if is_sampled => task.parent_span = Some(own.span_id),
+            Effect::Send(task) => {
+                let place = TraceParent::parse(task.traceparent.as_bytes()).unwrap_or(own);
+                task.traceparent = TraceParent { is_sampled, ..place }.into();
+            }
+            _ => {}
+        }
+    }
+    if !is_sampled || decision.events.is_empty() {
+        return [None, None].into_iter().flatten();
+    }
+
+    let about_the_run = |span: Span| {
+        span.with("belay.run_id", run.id.clone())
+            .with("belay.workflow", run.workflow.clone())
+            .with("belay.state", run.state().to_owned())
+            .with("belay.status", run.status().name())
+    };
+    let parent = Some(anchor).filter(|anchor| *anchor != own.span_id);
+    let mut span = Span::new((COMPONENT, name), SpanKind::Internal, own, parent, began);
+    for (event, details) in decision.events.iter().filter_map(|it| milestone(plan, &it.fact)) {
+        span.note(event, details);
+    }
+    let whole = run.has_ended().then(|| {
+        let began = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at_ms as u64);
+        let own = run.span_at(0);
+        let span = Span::new(("run", &run.workflow), SpanKind::Internal, own, Some(anchor), began);
+        match run.status() {
+            Status::Failed => span.failed(run.errors().next().map(|error| error.code)),
+            _ => span,
+        }
+    });
+    [Some(span), whole].map(|span| span.map(about_the_run)).into_iter().flatten()
+}
+
+pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {
+    (is_exporting() && joined.is_sampled).then(|| {
+        let (own, now) = (TraceParent { span_id: Span::new_id(), ..joined }, SystemTime::now());
+        Span::new((COMPONENT, "start"), SpanKind::Internal, own, Some(joined.span_id), now)
+            .with("belay.status", Status::Rejected.name())
+            .failed(Some(code))
+    })
+}
+
+/// Only names from the project, never a value or a message.
+fn milestone(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
+    let code = |error: &belay_core::StepError| ("error.type", labels::code(plan, error.code));
+    Some(match fact {
+        Fact::StateEntered { state, .. } => ("StateEntered", vec![("belay.state", state.clone())]),
+        Fact::AttemptFailed { error, .. } => ("AttemptFailed", vec![code(error)]),
+        Fact::AttemptLost { .. } => ("AttemptLost", vec![]),
+        Fact::RetryScheduled { .. } => ("RetryScheduled", vec![]),
+        Fact::FallbackTaken { agent, .. } => {
+            ("FallbackTaken", vec![("belay.agent", agent.clone())])
+        }
+        Fact::StepSucceeded { stale: true, .. } => ("StaleResultTaken", vec![]),
+        Fact::StepFailed { error, .. } => ("StepFailed", vec![code(error)]),
+        Fact::RequestOpened { ask, .. } => {
+            let kind = ("belay.request", ask.kind.name().to_owned());
+            ("RequestOpened", ask.error.iter().map(code).chain([kind]).collect())
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,108 @@
+//! Every metric, with its help text. docs/monitoring.md has the labels.
+
+use std::fmt::Write;
+
+use metrics::{describe_counter, describe_gauge, describe_histogram};
+
+use Kind::{Counter, Gauge, Histogram};
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    /// With its buckets, in seconds.
+    Histogram(&'static [f64]),
+}
+
+/// From a synced write on a fast disk to a transaction that is about to time out.
+const COMMIT: &[f64] =
+    &[0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
+/// From a warm process to a model with a long reply, or a build.
+const STEP: &[f64] = &[
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
+    300.0, 1800.0,
+];
+/// Up to a week, since a run may wait for a person.
+const RUN: &[f64] = &[
+    0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 14_400.0, 86_400.0,
+    604_800.0,
+];
+
+type Metric = (&'static str, Kind, &'static str);
+
+#[rustfmt::skip]
+const CORE: &[Metric] = &[
+    ("belay_runs_started_total", Counter, "Runs that this node started"),
+    ("belay_runs_ended_total", Counter, "Runs that this node ended"),
+    ("belay_run_seconds", Histogram(RUN), "From a run's start to its end, with all its waits"),
+    ("belay_runs_live", Gauge, "Runs in the whole log that have not ended"),
+    ("belay_rejected_total", Counter, "Inputs and commands that could not be used"),
+    ("belay_attempt_errors_total", Counter, "Attempts that failed, by error code"),
+    ("belay_recoveries_total", Counter, "Failures that each tier took on"),
+    ("belay_escalations_total", Counter, "Requests that were put to a person, approvals too"),
+    ("belay_escalated_errors_total", Counter, "Errors that were put to a person, by error code"),
+    ("belay_requests_waiting", Gauge, "Requests in the whole log that wait for an answer"),
+    ("belay_oldest_request_age_seconds", Gauge, "How long the oldest of the waiting requests has waited"),
+    ("belay_step_seconds", Histogram(STEP), "From handing a call to an agent until it is over, for each attempt"),
+    ("belay_step_failures_total", Counter, "Calls that an agent answered with an error, or that timed out or crashed"),
+    ("belay_agent_processes", Gauge, "Processes in an agent's pool"),
+    ("belay_agent_slots", Gauge, "Calls that an agent's pool can hold at once"),
+    ("belay_agent_slots_busy", Gauge, "Calls that an agent's pool holds now"),
+    ("belay_tasks_waiting", Gauge, "Tasks in this node that wait for a free slot"),
+    ("belay_agent_crashes_total", Counter, "Processes of an agent that ended unasked"),
+    ("belay_agent_start_failures_total", Counter, "Processes of an agent that never got ready"),
+    ("belay_model_calls_total", Counter, "Calls to a language model"),
+    ("belay_model_tokens_total", Counter, "Tokens sent to a model, and received from it"),
+    ("belay_model_cost_millionths_total", Counter, "What model calls cost, in millionths of the prices' currency"),
+    ("belay_events_total", Counter, "Events that this node committed"),
+    ("belay_commit_seconds", Histogram(COMMIT), "Time to commit one batch and write it to the store"),
+    ("belay_restore_seconds", Gauge, "How long each stage of the latest start or takeover took"),
+    ("belay_consumer_lag", Gauge, "Inputs, commands or tasks in the whole log that nobody has taken"),
+    ("belay_partitions", Gauge, "Partitions of the log"),
+    ("belay_partitions_owned", Gauge, "Partitions that this node is to decide for"),
+    ("belay_ready", Gauge, "1 once this node has caught up with the log"),
+    ("belay_kafka_unreachable", Gauge, "1 if the brokers did not answer the latest survey of lag"),
+    ("belay_kafka_errors_total", Counter, "Errors that the Kafka clients reported, logged or not"),
+    ("belay_kafka_restarts_total", Counter, "Times that a thread dropped its Kafka clients and started over"),
+    ("belay_unreadable_records_total", Counter, "Tasks and controls that could not be read, and were skipped"),
+    ("belay_runs_moved_total", Counter, "Ended runs whose history was archived or deleted"),
+    ("belay_retention_failures_total", Counter, "Rounds of the retention policy that failed"),
+    ("belay_spans_made_total", Counter, "Spans that were made for export"),
+    ("belay_spans_exported_total", Counter, "Spans that the collector accepted"),
+    ("belay_build_info", Gauge, "Always 1, with the version as a label"),
+];
+
+/// A node has series of these only if it has an alert channel or a sensor source.
+#[rustfmt::skip]
+const OPTIONAL: &[Metric] = &[
+    ("belay_alerts_total", Counter, "Deliveries to an alert channel, by outcome"),
+    ("belay_sensor_source_down", Gauge, "1 while a sensor source is not being recorded"),
+    ("belay_sensor_messages_total", Counter, "Messages from a sensor source"),
+    ("belay_sensor_readings_total", Counter, "Readings in those messages"),
+    ("belay_sensor_rejected_total", Counter, "Messages of which some or all could not be read"),
+];
+
+pub fn metrics() -> impl Iterator<Item = Metric> {
+    CORE.iter().chain(OPTIONAL).copied()
+}
+
+/// Call it once the recorder is installed.
+pub fn describe() {
+    for (name, kind, help) in metrics() {
+        match kind {
+            Counter => describe_counter!(name, help),
+            Gauge => describe_gauge!(name, help),
+            Histogram(_) => describe_histogram!(name, help),
+        }
+    }
+}
+
+/// Adds a zero for each optional metric that a page lacks, so that "none" differs from a typo.
+pub fn complete(page: &mut String) {
+    for (name, kind, help) in OPTIONAL {
+        if !page.contains(&format!("# TYPE {name} ")) {
+            let kind = if matches!(kind, Counter) { "counter" } else { "gauge" };
+            let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} 0\n");
+        }
+    }
+}

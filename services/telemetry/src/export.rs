@@ -1,0 +1,154 @@
+//! Sends spans to an OTLP collector from a thread of its own, as the `OTEL_*` variables say.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use belay_core::{TraceId, TraceParent};
+use metrics::counter;
+use opentelemetry::trace::{SpanKind, TraceContextExt};
+use opentelemetry::{Context, Key, KeyValue};
+use opentelemetry_otlp::{Protocol, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, Config, SamplingDecision, SpanData, SpanExporter,
+    SpanProcessor,
+};
+
+/// The SDK's own 2,048 would not hold the spans of a file of a few hundred tickets.
+const QUEUE_LENGTH: usize = 32_768;
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+struct Pipeline {
+    processor: BatchSpanProcessor,
+    config: Config,
+}
+
+static PIPELINE: OnceLock<Pipeline> = OnceLock::new();
+
+/// Dropping it sends what is left.
+pub struct Export(());
+
+impl Export {
+    /// Call it outside any async runtime. A wrong setting is a warning, since work must go on.
+    pub fn start() -> Option<Self> {
+        let pipeline = is_wanted().then(Pipeline::new)?;
+        let pipeline = pipeline.map_err(|cause| tracing::warn!("no traces are exported: {cause}"));
+        PIPELINE.set(pipeline.ok()?).ok().map(Self)
+    }
+}
+
+impl Drop for Export {
+    fn drop(&mut self) {
+        let _ = PIPELINE.get().map(|it| it.processor.shutdown_with_timeout(FLUSH_TIME));
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?.trim().to_lowercase();
+    (!value.is_empty()).then_some(value)
+}
+
+fn otlp_variable(setting: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{setting}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{setting}")))
+}
+
+fn is_wanted() -> bool {
+    let names_otlp = |exporters: String| exporters.split(',').any(|name| name.trim() == "otlp");
+    let has_endpoint = otlp_variable("ENDPOINT").is_some();
+    variable("OTEL_SDK_DISABLED").is_none_or(|it| it != "true")
+        && variable("OTEL_TRACES_EXPORTER").map_or(has_endpoint, names_otlp)
+}
+
+impl Pipeline {
+    fn new() -> Result<Self, String> {
+        if otlp_variable("PROTOCOL").is_some_and(|protocol| protocol == "grpc") {
+            return Err("Belay has no gRPC; set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf, \
+                        and the endpoint to the collector's HTTP port, usually 4318"
+                .to_owned());
+        }
+        let is_web = |url: &String| url.starts_with("http://") || url.starts_with("https://");
+        if otlp_variable("ENDPOINT").is_some_and(|url| !is_web(&url)) {
+            return Err("the OTLP endpoint must begin with http:// or https://".to_owned());
+        }
+        let otlp = (opentelemetry_otlp::SpanExporter::builder().with_http())
+            .with_protocol(Protocol::HttpBinary)
+            .build()
+            .map_err(|cause| cause.to_string())?;
+        let batches = match variable("OTEL_BSP_MAX_QUEUE_SIZE") {
+            Some(_) => BatchConfigBuilder::default(),
+            None => BatchConfigBuilder::default().with_max_queue_size(QUEUE_LENGTH),
+        };
+        let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
+        let (mut processor, config) =
+            (BatchSpanProcessor::new(exporter, batches.build()), Config::default());
+        processor.set_resource(&resource(&config.resource));
+        Ok(Self { processor, config })
+    }
+}
+
+/// Belay's own attributes, under those that the variables give.
+fn resource(detected: &Resource) -> Resource {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let own = [
+        KeyValue::new("service.name", "belay"),
+        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+        KeyValue::new("host.name", host.trim().to_owned()),
+        KeyValue::new("process.pid", i64::from(std::process::id())),
+    ];
+    let is_stand_in = |key: &Key, value: &str| {
+        key.as_str() == "service.name" && value.starts_with("unknown_service")
+    };
+    let given = (detected.iter().filter(|(key, value)| !is_stand_in(key, &value.as_str())))
+        .map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+    Resource::builder_empty().with_attributes(own).with_attributes(given).build()
+}
+
+pub fn is_exporting() -> bool {
+    PIPELINE.get().is_some()
+}
+
+/// What `OTEL_TRACES_SAMPLER` says of a trace. The same on every node, for the same settings.
+pub fn samples(trace_id: TraceId, parent: Option<TraceParent>) -> bool {
+    let Some(Pipeline { config, .. }) = PIPELINE.get() else { return false };
+    let parent = parent.map(|it| Context::new().with_remote_span_context(crate::span::context(it)));
+    let (trace_id, kind) = (trace_id.0.into(), SpanKind::Server);
+    let verdict = config.sampler.should_sample(parent.as_ref(), trace_id, "", &kind, &[], &[]);
+    verdict.decision == SamplingDecision::RecordAndSample
+}
+
+/// Past the queue's length, it is dropped.
+pub(crate) fn send(span: SpanData) {
+    if let Some(pipeline) = PIPELINE.get() {
+        counter!("belay_spans_made_total").increment(1);
+        pipeline.processor.on_end(span);
+    }
+}
+
+/// Counts what arrives, and says once that the collector is away and once that it is back.
+#[derive(Debug)]
+struct Watched {
+    otlp: opentelemetry_otlp::SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let count = batch.len() as u64;
+        let outcome = self.otlp.export(batch).await;
+        match (&outcome, self.is_failing.swap(outcome.is_err(), Ordering::Relaxed)) {
+            (Err(cause), false) => {
+                tracing::warn!("spans are dropped until the OTLP collector takes them: {cause}");
+            }
+            (Ok(()), true) => tracing::info!("the OTLP collector takes spans again"),
+            _ => {}
+        }
+        outcome.inspect(|()| counter!("belay_spans_exported_total").increment(count))
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
+    }
+}

@@ -1,0 +1,122 @@
+//! Spans are put together whole, with ids that their makers choose. A run outlives the processes
+//! that work on it, so no tracer could hold its context.
+
+use std::time::SystemTime;
+
+use belay_core::{StepError, TraceId, TraceParent};
+pub use opentelemetry::trace::SpanKind;
+use opentelemetry::trace::{Event, SpanContext, SpanId, Status, TraceFlags};
+use opentelemetry::{InstrumentationScope, KeyValue, Value};
+use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SpanData};
+
+use crate::export;
+
+/// One decision can enter a thousand states.
+const MAX_EVENTS: usize = 128;
+
+/// Nothing is exported unless it is ended.
+#[must_use]
+pub struct Span(SpanData);
+
+impl Span {
+    /// Its name is the part of Belay that made it, then its subject.
+    pub fn new(
+        (component, subject): (&'static str, &str),
+        kind: SpanKind,
+        own: TraceParent,
+        parent: Option<u64>,
+        began: SystemTime,
+    ) -> Self {
+        Self(SpanData {
+            span_context: context(own),
+            parent_span_id: parent.map_or(SpanId::INVALID, SpanId::from),
+            parent_span_is_remote: false,
+            span_kind: kind,
+            name: format!("{component} {subject}").into(),
+            start_time: began,
+            end_time: began,
+            attributes: vec![KeyValue::new("belay.component", component)],
+            dropped_attributes_count: 0,
+            events: Default::default(),
+            links: Default::default(),
+            status: Status::Unset,
+            instrumentation_scope: InstrumentationScope::builder("belay").build(),
+        })
+    }
+
+    pub fn new_id() -> u64 {
+        u64::from_be_bytes(RandomIdGenerator::default().new_span_id().to_bytes())
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
+        self.0.attributes.push(KeyValue::new(name, value));
+        self
+    }
+
+    /// Only the code, since a message may quote a run's values.
+    pub fn failed(mut self, code: Option<i64>) -> Self {
+        self.0.status = Status::error(code.map_or(String::new(), |code| format!("error {code}")));
+        self.with("error.type", code.map_or("_OTHER".to_owned(), |code| code.to_string()))
+    }
+
+    pub fn note(&mut self, event: &'static str, details: Vec<(&'static str, String)>) {
+        let events = &mut self.0.events;
+        if events.events.len() == MAX_EVENTS {
+            events.dropped_count += 1;
+            return;
+        }
+        let details = details.into_iter().map(|(name, value)| KeyValue::new(name, value));
+        events.events.push(Event::new(event, self.0.start_time, details.collect(), 0));
+    }
+
+    pub fn end(mut self) {
+        self.0.end_time = SystemTime::now().max(self.0.start_time);
+        export::send(self.0);
+    }
+}
+
+pub(crate) fn context(place: TraceParent) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(place.is_sampled);
+    SpanContext::new(place.trace_id.0.into(), place.span_id.into(), flags, true, Default::default())
+}
+
+/// An input, as it comes in.
+pub struct Arrival<'a> {
+    pub workflow: &'a str,
+    pub source: &'a str,
+    pub kind: SpanKind,
+    pub brought: Option<TraceParent>,
+}
+
+impl Arrival<'_> {
+    /// None unless spans are exported.
+    pub fn now() -> Option<SystemTime> {
+        export::is_exporting().then(SystemTime::now)
+    }
+
+    /// Decides whether its run is sampled. Returns the place that the run is to join, and the span
+    /// there. Without export that place is what the input brought, so that agents still get it.
+    pub fn trace(
+        self,
+        began: Option<SystemTime>,
+        run_id: Result<&str, &StepError>,
+    ) -> (Option<TraceParent>, Option<Span>) {
+        let Self { workflow, source, kind, brought } = self;
+        let Some(began) = began else { return (brought, None) };
+        let fresh = || u128::from_be_bytes(RandomIdGenerator::default().new_trace_id().to_bytes());
+        let trace_id = brought.map_or_else(|| TraceId(fresh()), |parent| parent.trace_id);
+        let is_sampled = export::samples(trace_id, brought);
+        let own = TraceParent { trace_id, span_id: Span::new_id(), is_sampled };
+        let span = is_sampled.then(|| {
+            let parent = brought.map(|parent| parent.span_id);
+            let span = Span::new(("intake", workflow), kind, own, parent, began)
+                .with("belay.workflow", workflow.to_owned())
+                .with("belay.source", source.to_owned());
+            match run_id {
+                Ok(run_id) => span.with("belay.run_id", run_id.to_owned()),
+                Err(error) => span.failed(Some(error.code)),
+            }
+        });
+        (Some(own), span)
+    }
+}

@@ -1,0 +1,75 @@
+//! The metrics of one pool, looked up once, and the span of each call.
+
+use std::time::{Duration, SystemTime};
+
+use belay_core::{Outcome, Remarks, Task, TraceParent};
+use belay_telemetry::{Span, SpanKind, is_exporting};
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+pub(super) struct Meters {
+    pub waiting: Gauge,
+    pub processes: Gauge,
+    pub slots: Gauge,
+    pub busy: Gauge,
+    pub crashes: Counter,
+    pub start_failures: Counter,
+    seconds: Histogram,
+    failures: Counter,
+}
+
+impl Meters {
+    pub fn of(agent: &str) -> Self {
+        let labels = [("agent", agent.to_owned())];
+        Self {
+            waiting: gauge!("belay_tasks_waiting", &labels),
+            processes: gauge!("belay_agent_processes", &labels),
+            slots: gauge!("belay_agent_slots", &labels),
+            busy: gauge!("belay_agent_slots_busy", &labels),
+            crashes: counter!("belay_agent_crashes_total", &labels),
+            start_failures: counter!("belay_agent_start_failures_total", &labels),
+            seconds: histogram!("belay_step_seconds", &labels),
+            failures: counter!("belay_step_failures_total", &labels),
+        }
+    }
+
+    pub fn call_ended(
+        &self,
+        task: &Task,
+        took: Duration,
+        outcome: &Outcome,
+        remarks: Option<&Remarks>,
+    ) {
+        let code = match outcome {
+            Outcome::Error { code, .. } => Some(*code),
+            Outcome::Fault(error) => Some(error.code),
+            _ => None,
+        };
+        self.seconds.record(took);
+        code.inspect(|_| self.failures.increment(1));
+
+        let Some(mut span) = span(task, took) else { return };
+        if let Some(spend) = remarks.and_then(|remarks| remarks.usage.as_ref()) {
+            span = (span.with("gen_ai.usage.input_tokens", i64::from(spend.input_tokens)))
+                .with("gen_ai.usage.output_tokens", i64::from(spend.output_tokens))
+                .with("belay.cost", spend.cost);
+        }
+        match outcome {
+            Outcome::Result { .. } => span.with("belay.outcome", "result"),
+            _ if code.is_some() => span.with("belay.outcome", "error").failed(code),
+            _ => span.with("belay.outcome", "cut_off"),
+        }
+        .end();
+    }
+}
+
+/// The one that the agent's `traceparent` names.
+fn span(task: &Task, took: Duration) -> Option<Span> {
+    let own = is_exporting().then(|| TraceParent::parse(task.traceparent.as_bytes()))??;
+    let (attempt, began) = (&task.attempt, SystemTime::now() - took);
+    own.is_sampled.then(|| {
+        Span::new(("agent", &attempt.agent), SpanKind::Client, own, task.parent_span, began)
+            .with("belay.run_id", attempt.run_id.clone())
+            .with("belay.agent", attempt.agent.clone())
+            .with("belay.attempt", i64::from(attempt.number))
+    })
+}
