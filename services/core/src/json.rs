@@ -38,10 +38,9 @@ impl Json {
 
     /// A hash of the content, whatever the order of its keys, and with 1.0 equal to 1.
     pub fn digest(&self) -> String {
-        let mut plain = self.value().clone();
-        plain.sort_all_objects();
-        drop_zero_fractions(&mut plain);
-        digest(&[&plain.to_string()])
+        let mut plain = Vec::with_capacity(self.text().len());
+        serde_json::to_writer(&mut plain, &Plain(self.value())).expect("a Value always serialises");
+        digest(&[str::from_utf8(&plain).expect("JSON is text")])
     }
 
     /// Says which limit the value is past, if any.
@@ -66,12 +65,23 @@ pub(crate) fn whole(number: &Number) -> Option<i64> {
     number.as_i64().or_else(|| number.as_f64().filter(is_whole).map(|real| real as i64))
 }
 
-fn drop_zero_fractions(value: &mut Value) {
-    match value {
-        Value::Number(number) => *number = whole(number).map_or(number.clone(), Number::from),
-        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
-        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
-        _ => {}
+/// Written with its keys in order, and whole numbers without a fraction.
+struct Plain<'a>(&'a Value);
+
+impl Serialize for Plain<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Number(number) => {
+                whole(number).map_or(number.clone(), Number::from).serialize(serializer)
+            }
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Plain)),
+            Value::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().map(|(key, it)| (key, Plain(it))).collect();
+                fields.sort_unstable_by_key(|(key, _)| *key);
+                serializer.collect_map(fields)
+            }
+            other => other.serialize(serializer),
+        }
     }
 }
 
@@ -129,11 +139,13 @@ impl Serialize for Json {
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value: Value = if deserializer.is_human_readable() {
-            Value::deserialize(deserializer)?
-        } else {
-            serde_json::from_str(&String::deserialize(deserializer)?).map_err(D::Error::custom)?
-        };
-        Ok(value.into())
+        if deserializer.is_human_readable() {
+            return Value::deserialize(deserializer).map(Self::from);
+        }
+        // Belay wrote this text, so it is compact already.
+        let text = String::deserialize(deserializer)?;
+        let both =
+            serde_json::from_str(&text).and_then(|it| Ok((it, RawValue::from_string(text)?)));
+        both.map(|both| Self(Arc::new(both))).map_err(D::Error::custom)
     }
 }

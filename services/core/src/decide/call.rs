@@ -51,8 +51,8 @@ impl<'a> Decider<'a> {
             return self.emit(step, Fact::FallbackTaken { step, agent });
         }
         let thinker = self.run.thinker(step);
-        // A turn's step was counted as it opened, and an undo must go ahead whatever it costs.
-        let is_budgeted = contract.uses_model && self.call(step).undoes.is_none();
+        let is_budgeted = self.calls_a_model(&self.run.steps[&step]);
+        // A turn's step was counted as it opened.
         let spent = is_budgeted.then(|| self.spent_budget(step, thinker.is_none()));
         if let Some(error) = spent.flatten() {
             return self.fail(step, error);

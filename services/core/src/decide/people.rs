@@ -29,11 +29,7 @@ impl Decider<'_> {
     /// Inside a workflow that is an agent's tool, an error that nothing handles fails that workflow.
     /// Once something irreversible has happened there, a person decides: the model might call again.
     fn goes_back_to_a_model(&self, step: StepId, error: &StepError) -> bool {
-        let is_a_tool = |id: &StepId| {
-            self.run.steps[id]
-                .parent
-                .is_some_and(|parent| self.run.steps[&parent].as_agent().is_some())
-        };
+        let is_a_tool = |id: &StepId| self.run.is_in_an_agent(&self.run.steps[id]);
         let tool = self.run.lineage(step).skip(1).find(is_a_tool);
         !(error.is(Code::InDoubt) || error.is(Code::ExpressionError))
             && tool.is_some_and(|tool| self.run.steps[&tool].committed_by.is_none())

@@ -36,6 +36,8 @@ impl Decider<'_> {
             let cost = if spend.cost.is_finite() { spend.cost.clamp(0.0, MAX_COST) } else { 0.0 };
             let spend = Spend { model: shorten(spend.model, MAX_LABEL_BYTES), cost, ..spend };
             self.emit(step, Fact::TokensSpent { step, spend });
+        } else if matches!(outcome, Outcome::Result { .. } | Outcome::Fault(_)) {
+            self.count_silent_call(step);
         }
         match outcome {
             Outcome::Result { output } => self.take_result(step, output, workspace),

@@ -84,7 +84,7 @@ impl Decider<'_> {
                 };
                 self.tell(self.run.attempt(id, call), Order::Stop);
                 if matches!(fact, Fact::StepStopped { .. }) {
-                    self.count_cut_off_call(id);
+                    self.count_silent_call(id);
                 }
                 self.emit(id, fact);
             }

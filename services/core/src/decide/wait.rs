@@ -21,7 +21,7 @@ struct Ripe {
 impl<'a> Decider<'a> {
     pub(super) fn nudge_wait(&mut self, step: StepId) {
         let Some(ripe) = self.ripeness(step) else {
-            let Step { kind: Kind::Wait { .. }, request: None, .. } = self.run.steps[&step] else {
+            let Step { kind: Kind::Wait { .. }, request: None, .. } = *self.run.steps[&step] else {
                 return;
             };
             let kind = RequestKind::Signal;

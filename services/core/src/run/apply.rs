@@ -1,7 +1,6 @@
 //! Records events in a run. No policy lives here, so changing a rule cannot rewrite history.
 
 use super::*;
-use crate::chat::MODEL_AGENT;
 use crate::event::Verdict;
 use crate::workspace::Changes;
 use crate::{Event, Fact, Spend};
@@ -51,7 +50,7 @@ impl Run {
             input_digest: input_digest.clone(),
             token: key_token(&event.run_id, event.at_ms),
             ending: None,
-            steps: [(ROOT, root)].into(),
+            steps: [(ROOT, Box::new(root))].into(),
             next_step: ROOT + 1,
             next_request: 1,
             undoable: vec![],
@@ -223,8 +222,7 @@ impl Run {
         let usage = self.usage.get_or_insert_default();
         usage.steps += 1;
         usage.add_tokens(spend);
-        let is_a_turn =
-            self.steps.get(&step).and_then(Step::as_call).is_some_and(|c| c.agent == MODEL_AGENT);
+        let is_a_turn = self.steps.get(&step).is_some_and(|step| step.is_turn());
         self.change_agents_around(step, |agent| {
             agent.usage.steps += u32::from(!is_a_turn);
             agent.usage.add_tokens(spend);
@@ -240,7 +238,7 @@ impl Run {
     fn remove(&mut self, id: StepId, at_ms: Millis) -> Option<Step> {
         let step = self.steps.remove(&id)?;
         step.parent.into_iter().for_each(|parent| self.set_clocks(parent, at_ms));
-        Some(step)
+        Some(*step)
     }
 
     fn open(&mut self, id: StepId, step: Step) -> Option<()> {
@@ -262,7 +260,7 @@ impl Run {
             step.branch.as_ref().and_then(|branch| flow.branch_errors.remove(branch));
         }
         self.steps.get(&parent)?;
-        self.steps.insert(id, step);
+        self.steps.insert(id, Box::new(step));
         self.next_step = id + 1;
         Some(())
     }

@@ -57,7 +57,8 @@ pub struct Run {
     /// Starts every idempotency key. It differs for an id that is used again in another log.
     pub(crate) token: String,
     pub(crate) ending: Option<Ending>,
-    pub(crate) steps: BTreeMap<StepId, Step>,
+    /// Boxed, since the map keeps room for eleven, and most runs have two.
+    pub(crate) steps: BTreeMap<StepId, Box<Step>>,
     pub(crate) next_step: StepId,
     pub(crate) next_request: u32,
     /// Reversible calls that have started, oldest first.
@@ -259,6 +260,10 @@ impl OpenRequest {
 }
 
 impl Step {
+    pub(crate) fn is_turn(&self) -> bool {
+        self.as_call().is_some_and(|call| call.agent == MODEL_AGENT)
+    }
+
     fn new(parent: Option<StepId>, branch: Option<String>, optional: bool, kind: Kind) -> Self {
         Self { parent, branch, optional, request: None, unwinding: None, committed_by: None, kind }
     }
@@ -332,10 +337,13 @@ impl Run {
 
     /// The agent whose turn this step is, if it is a model call.
     pub(crate) fn thinker(&self, step: StepId) -> Option<StepId> {
-        let step = self.steps.get(&step)?;
-        let parent =
-            step.parent.filter(|_| step.as_call().is_some_and(|it| it.agent == MODEL_AGENT));
-        parent.filter(|parent| self.steps[parent].as_agent().is_some())
+        let step = self.steps.get(&step).filter(|step| step.is_turn())?;
+        step.parent.filter(|_| self.is_in_an_agent(step))
+    }
+
+    /// Whether it is a turn or a tool.
+    pub(crate) fn is_in_an_agent(&self, step: &Step) -> bool {
+        step.parent.is_some_and(|parent| self.steps[&parent].as_agent().is_some())
     }
 
     /// The step that has this request open.

@@ -3,6 +3,8 @@
 use super::*;
 use crate::{Attempt, Request, RequestKind, RunLine};
 
+const UNDO_ADVICE: &str = "This call undoes an earlier step; to fail it leaves that step in place";
+
 impl Run {
     pub fn status(&self) -> Status {
         if let Some(ending) = &self.ending {
@@ -11,7 +13,11 @@ impl Run {
         let is_moving = |step: &Step| {
             step.flight().is_some() || (step.request.is_none() && step.due_ms().is_some())
         };
-        if self.steps.values().any(is_moving) { Status::Running } else { Status::Waiting }
+        if self.steps.values().any(|step| is_moving(step)) {
+            Status::Running
+        } else {
+            Status::Waiting
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -102,7 +108,14 @@ impl Run {
             error_code: error.map(|error| error.code),
             error_name: error.map(|error| error.name.clone()),
             message: error.map(|error| error.message.clone()),
-            suggested_action: open.ask.suggested_action.clone(),
+            suggested_action: match (step.is_undo() && !open.ask.stuck, &open.ask.suggested_action)
+            {
+                (false, advice) => advice.clone(),
+                (true, None) => Some(UNDO_ADVICE.to_owned()),
+                (true, Some(advice)) => {
+                    Some(format!("{}. {UNDO_ADVICE}", advice.trim_end_matches('.')))
+                }
+            },
             signal,
             prompt,
         }))

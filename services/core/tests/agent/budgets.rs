@@ -129,3 +129,15 @@ fn a_workflow_that_has_begun_to_pay_may_finish_but_asks_no_model_until_a_person_
     assert_eq!(stage.in_flight(), ["judge"]);
     assert_replays(&stage, &project);
 }
+
+#[test]
+fn a_call_that_reports_no_tokens_is_a_step_too() {
+    let crew = "{for_each: '${[1, 2, 3, 4, 5, 6]}', do: {call: judge}}";
+    let project = project_with("tools: [crew], budget: {steps: 3}", crew);
+    let mut stage = with_crew(&project);
+    stage.report("judge", Outcome::Fault(belay_core::Code::Timeout.error("slow")), json!({}));
+    stage.report("judge", verdict(), json!({}));
+    stage.pass(60);
+    assert_eq!((stage.waits_with(), stage.tasks.len()), (Some(908), 0));
+    assert_replays(&stage, &project);
+}

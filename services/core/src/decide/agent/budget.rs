@@ -3,7 +3,6 @@
 //! What a model call costs is known only afterwards. So a call in flight has a step set aside for
 //! it, and all the calls under a budget of tokens or cost take turns, however they are nested.
 
-use crate::chat::MODEL_AGENT;
 use crate::decide::Decider;
 use crate::run::{Conversation, Kind, Progress, Stage, Step};
 use crate::units::Duration;
@@ -65,17 +64,17 @@ impl Decider<'_> {
 
     /// A turn is counted as it opens.
     fn owes_a_step(&self, step: &Step) -> bool {
-        step.flight().is_some() && self.calls_a_model(step) && !is_a_turn(step)
+        step.flight().is_some() && self.calls_a_model(step) && !step.is_turn()
     }
 
     /// An undo must go ahead whatever it costs.
-    fn calls_a_model(&self, step: &Step) -> bool {
+    pub(in crate::decide) fn calls_a_model(&self, step: &Step) -> bool {
         !step.is_undo()
             && step.as_call().is_some_and(|it| self.agent(&it.agent).contract.uses_model)
     }
 
-    /// A call that is cut off never reports its tokens, but it was a step.
-    pub(in crate::decide) fn count_cut_off_call(&mut self, step: StepId) {
+    /// A call that reports no tokens, as when it is cut off or times out, was a step all the same.
+    pub(in crate::decide) fn count_silent_call(&mut self, step: StepId) {
         if self.owes_a_step(&self.run.steps[&step]) && self.run.agents_around(step).next().is_some()
         {
             let spend = Spend { model: "unknown".to_owned(), ..Spend::default() };
@@ -111,7 +110,7 @@ impl Decider<'_> {
             && match &step.kind {
                 Kind::Agent(agent) => agent.stage == Stage::Ready,
                 Kind::Call(call) => {
-                    call.progress == Progress::Ready && self.calls_a_model(step) && !is_a_turn(step)
+                    call.progress == Progress::Ready && self.calls_a_model(step) && !step.is_turn()
                 }
                 _ => false,
             }
@@ -142,8 +141,4 @@ impl Decider<'_> {
             self.emit(step, Fact::AllowanceRenewed { step });
         }
     }
-}
-
-fn is_a_turn(step: &Step) -> bool {
-    step.as_call().is_some_and(|call| call.agent == MODEL_AGENT)
 }

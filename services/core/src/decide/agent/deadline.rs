@@ -17,7 +17,7 @@ impl Decider<'_> {
                 continue;
             }
             let Some(error) = self.spent_budget(id, false) else { continue };
-            let is_a_tool = step.parent.is_some_and(|it| self.run.steps[&it].as_agent().is_some());
+            let is_a_tool = self.run.is_in_an_agent(step);
             match &step.kind {
                 Kind::Flow(_) if is_a_tool && !self.has_begun_irreversible(id) => {
                     self.unwind(id, Conclusion::failed(error))
@@ -25,7 +25,7 @@ impl Decider<'_> {
                 Kind::Call(call) if is_a_tool && call.effect == SideEffect::Repeatable => {
                     if step.flight().is_some() {
                         self.tell(self.run.attempt(id, call), Order::Stop);
-                        self.count_cut_off_call(id);
+                        self.count_silent_call(id);
                     }
                     self.emit(id, Fact::StepFailed { step: id, error });
                 }

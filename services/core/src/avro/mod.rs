@@ -1,5 +1,7 @@
 //! The log's records in Avro's single-object encoding: a marker, the schema's fingerprint, the datum.
 
+mod writer;
+
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
@@ -20,7 +22,7 @@ const EARLIER_EVENT_HEADERS: &[&[u8]] = &[b"\xc3\x01\x8c\x1a\x38\x04\xc2\x54\x80
 
 pub static EVENTS: LazyLock<Codec<Event>> = LazyLock::new(|| Codec {
     earlier_headers: EARLIER_EVENT_HEADERS,
-    ..Codec::new(include_str!("../../../schemas/event.avsc"))
+    ..Codec::new(include_str!("../../../../schemas/event.avsc"))
 });
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +39,7 @@ pub enum DecodeError {
 pub struct Codec<T> {
     header: Vec<u8>,
     earlier_headers: &'static [&'static [u8]],
-    writer: GenericDatumWriter<'static>,
+    checker: GenericDatumWriter<'static>,
     reader: GenericDatumReader<'static>,
     record: PhantomData<fn() -> T>,
 }
@@ -50,7 +52,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
         Self {
             header: RabinFingerprintHeader::from_schema(schema).build_header(),
             earlier_headers: &[],
-            writer: GenericDatumWriter::builder(schema).build().expect(VALID),
+            checker: GenericDatumWriter::builder(schema).build().expect(VALID),
             reader: GenericDatumReader::builder(schema).build().expect(VALID),
             record: PhantomData,
         }
@@ -63,8 +65,15 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
     }
 
     pub fn encode_into(&self, record: &T, bytes: &mut Vec<u8>) {
+        const MIRRORED: &str = "each type mirrors its schema";
         bytes.extend(&self.header);
-        self.writer.write_ser(bytes, record).expect("each type mirrors its schema");
+        let start = bytes.len();
+        record.serialize(writer::Writer(bytes)).expect(MIRRORED);
+        if cfg!(debug_assertions) {
+            let mut by_the_schema = Vec::new();
+            self.checker.write_ser(&mut by_the_schema, record).expect(MIRRORED);
+            assert!(bytes[start..] == by_the_schema, "{MIRRORED}");
+        }
     }
 
     pub fn recognises(&self, bytes: &[u8]) -> bool {
