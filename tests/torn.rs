@@ -90,3 +90,27 @@ fn a_ticket_is_read_again_if_its_offset_was_committed_and_its_start_aborted() {
     let ended: Vec<Value> = p.consume("w.out", 2);
     assert_eq!(each(&ended, "/run_id"), json!(["w:first", "w:torn"]));
 }
+
+#[test]
+fn only_a_node_that_leaves_in_order_vouches_for_its_offsets() {
+    let p = started();
+    let group: BaseConsumer = client_config().set("group.id", p.topic("intake")).create().unwrap();
+    let has_receipt = || {
+        let mut input = TopicPartitionList::new();
+        input.add_partition(&p.topic("w.in"), 0);
+        let committed = group.committed_offsets(input, PATIENCE).unwrap();
+        !committed.elements()[0].metadata().is_empty()
+    };
+    for (id, in_order) in [(1, true), (2, false)] {
+        p.serve();
+        p.produce("w.in", &["-p", "0"], json!({"id": id}).to_string().as_bytes());
+        p.consume("w.out", id + 1);
+        assert!(has_receipt());
+        if in_order {
+            p.stop()
+        } else {
+            p.crash()
+        }
+        assert_eq!(has_receipt(), !in_order);
+    }
+}

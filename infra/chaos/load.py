@@ -34,7 +34,8 @@ class Load:
     def __init__(self, folder: Path, brokers: str, seed: int, tickets: int) -> None:
         kcat = ["kcat", "-E", "-b", brokers]
         produce = ["-P", "-t", f"{NAMESPACE}.ticket.in", "-X", "acks=all"]
-        produce += ["-X", "enable.idempotence=true", "-X", "sticky.partitioning.linger.ms=0"]
+        # Not idempotent: such a kcat can die over a broker's restart, and Belay must take repeats.
+        produce += ["-X", "sticky.partitioning.linger.ms=0"]
         follow = ["-C", "-t", f"{NAMESPACE}.ticket.out", "-o", "beginning", "-q", "-u"]
         follow += ["-X", "isolation.level=read_committed", "-f", "%k\n"]
         self.producer = Process("producer", folder, kcat + produce)

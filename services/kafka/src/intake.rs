@@ -20,12 +20,14 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::group::{self, Change, Member};
 use crate::rejection::{MAX_ORIGINAL_BYTES, rejection};
-use crate::torn::intake::{receipt, sound_offsets};
+use crate::torn::intake::{Settled, receipt, sound_offsets};
 use crate::transaction::{Address, Transactions};
 use crate::{Cluster, POLL, REQUEST_TIMEOUT, keep_trying};
 
 /// Nobody takes over a dead intake's id, so its open transaction hides all commands this long.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
+/// More in a row are no rebalance, and someone should hear of them.
+const QUIET_FAILURES: u32 = 20;
 const BATCH_RECORDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -57,18 +59,41 @@ impl Intake {
         let mut transactions = take_over()?;
         let (changed, changes) = mpsc::channel();
         let topics: Vec<_> = self.plans.keys().cloned().collect();
-        let member =
-            group::join(&self.cluster, "intake", &topics, move |_, change, partitions| {
-                let _ = changed.send((change, partitions.clone()));
-            })?;
+        let settled = Settled::default();
+        let to_hand_over = settled.clone();
+        let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
+            if change == Change::Losing {
+                to_hand_over.vouch_for(member, partitions);
+            }
+            let _ = changed.send((change, partitions.clone()));
+        };
+        let (member, mut failures) = (group::join(&self.cluster, "intake", &topics, on_change)?, 0);
         while !crew.is_leaving() {
             transactions.rest();
             let batch = self.gather(&member, &changes)?;
-            if let Some(Err(error)) =
-                (!batch.is_empty()).then(|| self.forward(&batch, &member, &transactions))
-            {
-                // Mostly a rebalance. Leaving the group over it would only cause another.
-                tracing::info!("intake reads a batch again: {error:#}");
+            if batch.is_empty() {
+                continue;
+            }
+            let Err(error) = self.forward(&batch, &member, &transactions) else {
+                settled.note(spans(&batch));
+                failures = 0;
+                continue;
+            };
+            let is_aborted = transactions.abort();
+            if !is_aborted {
+                settled.forget();
+            }
+            if failures == QUIET_FAILURES {
+                return Err(error);
+            }
+            failures += 1;
+            // Mostly a rebalance. Leaving the group over it would only cause another.
+            tracing::info!("intake reads a batch again: {error:#}");
+            if is_aborted {
+                for ((topic, partition), span) in spans(&batch) {
+                    member.seek(topic, partition, Offset::Offset(span.start), REQUEST_TIMEOUT)?;
+                }
+            } else {
                 transactions = take_over()?;
                 self.rewind(&member, &batch)?;
             }

@@ -111,7 +111,10 @@ impl Surveyor {
 fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps> {
     let metadata = client.fetch_metadata(Some(topic), PATIENCE)?;
     let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len()) as i32;
-    ensure!(partitions > 0, "topic {topic} has no partitions");
+    // It has been deleted, which says nothing against the brokers.
+    if partitions == 0 {
+        return Ok(Gaps::new());
+    }
     let all_at = |offset| {
         let mut places = TopicPartitionList::new();
         places.add_partition_range(topic, 0, partitions - 1);

@@ -1,7 +1,6 @@
 //! Commands and tasks that are too large for one record; see [`crate::wire`].
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
@@ -50,7 +49,7 @@ impl Cluster {
         if packed.len() <= wire::MAX_BYTES {
             return Ok(packed);
         }
-        let key = format!("{}-{:016x}", self.node_id, RandomState::new().hash_one(bytes.len()));
+        let key = format!("{}-{}", self.node_id, belay_orchestrator::unique_id());
         let (topic, partition) = (self.name(TOPIC), self.partition_of(&key));
         // It is kept only after a success, and a new one takes half a second to get going.
         let producer = self.parts_producers.spare().pop();

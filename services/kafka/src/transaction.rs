@@ -18,11 +18,13 @@ use crate::{Cluster, REQUEST_TIMEOUT, disposal};
 
 const DELIVERY_POLL: Duration = Duration::from_millis(250);
 const QUICK_ANSWER: Duration = Duration::from_millis(500);
+const ABORT_TIME: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
-/// After any error the outcome is unknown: drop it, and make another with the same id.
+/// After an error, unless it can `abort`, the outcome is unknown: make another with the same id.
 pub(crate) struct Transactions {
     producer: Arc<BaseProducer<Deliveries>>,
+    is_committing: Cell<bool>,
     began_at: Cell<Instant>,
     rested_at: Cell<Instant>,
     stamper: RefCell<Stamper>,
@@ -91,7 +93,13 @@ impl Transactions {
         })?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
         let (now, stamper) = (Instant::now(), Stamper::new(cluster.name("")).into());
-        Ok(Self { producer, began_at: now.into(), rested_at: now.into(), stamper })
+        Ok(Self {
+            producer,
+            is_committing: false.into(),
+            began_at: now.into(),
+            rested_at: now.into(),
+            stamper,
+        })
     }
 
     /// A transaction costs the brokers about the same however little it holds, and one that comes
@@ -181,9 +189,17 @@ impl Transactions {
 
     pub fn commit(&self) -> Result<()> {
         self.flush()?;
+        self.is_committing.set(true);
         self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")?;
+        self.is_committing.set(false);
         self.rested_at.set(Instant::now() + self.began_at.get().elapsed().min(LONGEST_REST));
         Ok(())
+    }
+
+    /// Whether nothing of the transaction is committed, and the next can begin. That is known only
+    /// if no commit was asked for.
+    pub fn abort(&self) -> bool {
+        !self.is_committing.get() && self.producer.abort_transaction(ABORT_TIME).is_ok()
     }
 
     fn stamped<'a>(&self, to: Address<'a>, payload: Option<&'a [u8]>, is_last: bool) -> Record<'a> {

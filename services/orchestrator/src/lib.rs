@@ -25,3 +25,12 @@ pub fn now_ms() -> belay_core::Millis {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_millis() as belay_core::Millis
 }
+
+/// Seeded by the operating system, so no two processes come to the same.
+pub fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+pub fn unique_id() -> String {
+    format!("{:016x}", random())
+}

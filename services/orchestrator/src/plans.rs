@@ -18,10 +18,10 @@ impl Plans {
         Ok(())
     }
 
-    /// Whether any of the log's workflows and contracts marks a value as `sensitive`.
+    /// Whether any of the log's workflows and contracts may mark a value as `sensitive`.
     pub fn have_secrets(&mut self, draft: &Draft) -> Result<bool, StoreError> {
         for hash in draft.definition_hashes()? {
-            if self.get(&hash, draft)?.is_ok_and(|plan| !plan.sensitive().is_empty()) {
+            if !self.get(&hash, draft)?.is_ok_and(|plan| plan.sensitive().is_empty()) {
                 return Ok(true);
             }
         }

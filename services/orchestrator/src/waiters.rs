@@ -3,7 +3,6 @@
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -60,7 +59,7 @@ pub struct Waiting<'a> {
 impl Default for Waiters {
     fn default() -> Self {
         Self {
-            token_prefix: RandomState::new().hash_one(std::process::id()),
+            token_prefix: crate::random(),
             next_token: AtomicU64::new(0),
             lists: Mutex::default(),
             is_idle: watch::Sender::new(false),

@@ -15,7 +15,8 @@ use crate::keys::{self, INDEXES};
 use crate::store::timed;
 
 /// A request's event is nearly always among its run's last few.
-const EVENTS_AT_A_TIME: i64 = 16;
+const FIRST_WINDOW: i64 = 16;
+const LARGEST_WINDOW: i64 = 4096;
 
 /// By a hash of the run's id, and the request's number.
 type Requests = BTreeMap<(u64, u32), (RequestKind, Millis)>;
@@ -105,15 +106,16 @@ impl Store {
     }
 
     fn opening_times(&self, run: &Run) -> Result<BTreeMap<u32, Millis>> {
-        let (mut opened, mut end) = (BTreeMap::new(), run.seq + 1);
+        let (mut opened, mut end, mut window) = (BTreeMap::new(), run.seq + 1, FIRST_WINDOW);
         while end > 1 && run.open_requests().any(|(number, _)| !opened.contains_key(&number)) {
-            let start = (end - EVENTS_AT_A_TIME).max(1);
+            let start = (end - window).max(1);
             for event in self.events(run, start, (end - start) as usize)? {
                 if let Fact::RequestOpened { request, .. } = event.fact {
                     opened.insert(request, event.at_ms);
                 }
             }
-            end = start;
+            // Each read decodes whole commits, which can be thousands of events long.
+            (end, window) = (start, (2 * window).min(LARGEST_WINDOW));
         }
         Ok(opened)
     }

@@ -5,6 +5,9 @@ use belay_core::avro::EVENTS;
 
 use crate::error::{Result, damaged};
 
+/// Of a step that ends and one that begins, with small values.
+const USUAL_BYTES: usize = 1024;
+
 #[derive(Default)]
 pub(crate) struct Group {
     pub bytes: Vec<u8>,
@@ -15,6 +18,9 @@ pub(crate) struct Group {
 impl Group {
     pub fn push(&mut self, seq: i64, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
+        if start == 0 {
+            self.bytes.reserve(USUAL_BYTES);
+        }
         self.bytes.extend([0; 4]);
         write(&mut self.bytes);
         let length = (self.bytes.len() - start - 4) as u32;

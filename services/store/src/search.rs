@@ -11,8 +11,9 @@ use belay_core::{Json, Millis, Status};
 use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
 
-use crate::class::{Class, Filter, Queue};
+use crate::class::{Class, Queue};
 use crate::error::{Result, damaged};
+use crate::filter::Filter;
 use crate::keys::{self, RUNS};
 use crate::store::{decode, encode, timed};
 use crate::{Activity, Store};

@@ -48,6 +48,11 @@ impl Store {
         self.load(run_id)?.map(|(run, _)| self.with_result(run)).transpose()
     }
 
+    /// For a caller that goes on to read its events: one that has ended lacks its result.
+    pub fn summary(&self, (started_at_ms, run_id): &Timed) -> Result<Run> {
+        Ok(self.resume(*started_at_ms, run_id, &self.checkpoint(*started_at_ms, run_id)?)?.0)
+    }
+
     /// Up to `limit` runs in the order that they started, after the run `after`.
     pub fn runs(&self, after: Option<&Run>, limit: usize) -> Result<Vec<Run>> {
         let start = after.map(|run| keys::after(keys::run(run.started_at_ms, &run.id)));

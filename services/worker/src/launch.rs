@@ -1,7 +1,8 @@
 //! How the processes of one agent are started.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,7 +17,7 @@ use crate::keeper;
 
 const ALWAYS_PASSED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 /// Not read from the environment: a contract that lists it gets Belay's data folder.
-const DATA_VARIABLE: &str = "BELAY_DATA";
+pub const DATA_VARIABLE: &str = "BELAY_DATA";
 /// Nor is this: a contract that lists it gets [`Site::kafka_variables`].
 pub const KAFKA_VARIABLE: &str = "BELAY_KAFKA";
 /// Well under the largest value, since every call of a tool carries all of it.
@@ -55,6 +56,19 @@ impl Permits {
 }
 
 impl Site {
+    /// With the embedded log, and no process started before it is called.
+    pub fn new(project: &Path, data: &Path, worker_id: String) -> io::Result<Self> {
+        Ok(Self {
+            project: std::path::absolute(project)?,
+            data: data.to_owned(),
+            kafka_variables: Vec::new(),
+            worker_id,
+            max_value_bytes: belay_core::MAX_VALUE_BYTES,
+            keep_warm: false,
+            permits: None,
+        })
+    }
+
     pub(crate) fn may_start(&self, attempt: &Attempt) -> bool {
         self.permits.as_ref().is_none_or(|permits| permits.allow([attempt]))
     }

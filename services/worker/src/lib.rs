@@ -12,7 +12,7 @@ mod probe;
 mod process;
 pub mod protocol;
 
-pub use launch::{KAFKA_VARIABLE, Permits, Site};
+pub use launch::{DATA_VARIABLE, KAFKA_VARIABLE, Permits, Site};
 pub use pool::PoolStatus;
 pub use pools::Pools;
 pub use probe::probe;

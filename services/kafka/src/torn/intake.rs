@@ -3,6 +3,8 @@
 //! Each committed offset carries a receipt. A start that comes twice is the same run.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
 use rdkafka::consumer::{CommitMode, Consumer};
@@ -24,6 +26,40 @@ struct Receipt {
     /// One record in each partition that was written: the topic without the namespace, the
     /// partition and the offset.
     wrote: Vec<(String, i32, i64)>,
+}
+
+/// The offsets whose commit was acknowledged, and so is whole.
+#[derive(Clone, Default)]
+pub(crate) struct Settled(Arc<Mutex<BTreeMap<Place, i64>>>);
+
+impl Settled {
+    pub fn note(&self, batch: BTreeMap<(&str, i32), Range<i64>>) {
+        let ends = batch.into_iter().map(|((topic, n), span)| ((topic.to_owned(), n), span.end));
+        self.offsets().extend(ends);
+    }
+
+    pub fn forget(&self) {
+        self.offsets().clear();
+    }
+
+    /// Commits them again with no receipt, which spares their next owner the check. If that fails,
+    /// the receipts stand.
+    pub fn vouch_for(&self, member: &Member, leaving: &TopicPartitionList) {
+        let mut plain = TopicPartitionList::new();
+        for input in leaving.elements() {
+            let (topic, partition) = (input.topic(), input.partition());
+            if let Some(offset) = self.offsets().remove(&(topic.to_owned(), partition)) {
+                let _ = plain.add_partition_offset(topic, partition, Offset::Offset(offset));
+            }
+        }
+        if plain.count() > 0 && !member.assignment_lost() {
+            let _ = member.commit(&plain, CommitMode::Async);
+        }
+    }
+
+    fn offsets(&self) -> MutexGuard<'_, BTreeMap<Place, i64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub(crate) fn receipt(cluster: &Cluster, from: i64, written: &BTreeMap<Place, i64>) -> String {
@@ -73,6 +109,6 @@ fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<boo
     let kept = surveyor.until_the_end(surveyor.offsets(unseen.keys(), Offset::Beginning)?)?;
     unseen.retain(|place, span| kept.get(place).is_some_and(|kept| kept.contains(&span.start)));
     Scanner::of_committed(cluster)?
-        .read(unseen.clone(), |record| drop(unseen.remove(&place_of(record))))?;
+        .read(unseen.clone(), |record| _ = unseen.remove(&place_of(record)))?;
     Ok(!unseen.is_empty())
 }

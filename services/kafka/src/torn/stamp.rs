@@ -1,7 +1,6 @@
 //! The headers by which the records of one transaction are found again.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
 
 use belay_core::Millis;
 use belay_orchestrator::now_ms;
@@ -39,7 +38,7 @@ pub(crate) struct Stamp<'a> {
 impl Stamper {
     /// `namespace` is the start of each topic's name.
     pub fn new(namespace: String) -> Self {
-        let (producer, topics) = (RandomState::new().hash_one(&namespace), BTreeSet::new());
+        let (producer, topics) = (belay_orchestrator::random(), BTreeSet::new());
         let manifest = Manifest { began_ms: 0, topics };
         Self { namespace, producer, transaction: 0, records: 0, manifest }
     }

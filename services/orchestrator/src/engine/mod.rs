@@ -1,14 +1,14 @@
 //! The owner of one partition's runs.
 
+mod surroundings;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use belay_core::spec::Contract;
 use belay_core::{
-    Code, Command, Effect, Event, Json, MASK, Millis, Plan, Refusal, Run, RunLine, Start, World,
-    decide,
+    Code, Command, Effect, Event, Json, MASK, Millis, Plan, Refusal, Run, RunLine, Start, decide,
 };
 use belay_store::{Activity, Draft, StoreError};
 
@@ -18,6 +18,7 @@ use crate::plans::Plans;
 use crate::telemetry::{Occasion, Telemetry};
 use crate::timers::Timers;
 use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms};
+use surroundings::Surroundings;
 
 /// Of messages, and again of timers, in one commit.
 const BATCH_LIMIT: usize = 512;
@@ -254,7 +255,8 @@ impl Engine {
             let original = original.unwrap_or_else(|| input.text().to_owned()).into_bytes();
             let original = match self.plans.get(&definition, &self.draft)? {
                 Ok(plan) => plan.conceal(original),
-                Err(_) => original,
+                // Its pointers are not known, so any part of it may be sensitive.
+                Err(_) => MASK.into(),
             };
             self.outgoing.push(Outgoing::Rejected { line, original });
         }
@@ -364,44 +366,5 @@ impl Engine {
             }
             (None, None) => Err(Refusal::NoSuchRun(run_id.to_owned())),
         })
-    }
-}
-
-/// The core cannot fail on I/O, so a failed read is kept here, and ends the batch afterwards.
-struct Surroundings<'a> {
-    engine: &'a mut Engine,
-    failure: Option<StoreError>,
-}
-
-impl Surroundings<'_> {
-    fn or_note<T: Default>(&mut self, read: Result<T, StoreError>) -> T {
-        read.map_err(|failure| self.failure = Some(failure)).unwrap_or_default()
-    }
-}
-
-impl World for Surroundings<'_> {
-    fn now_ms(&self) -> Millis {
-        self.engine.now_ms
-    }
-
-    fn max_value_bytes(&self) -> usize {
-        self.engine.max_value_bytes
-    }
-
-    fn history(&mut self, run_id: &str, from_seq: i64, limit: usize) -> Vec<Event> {
-        self.or_note(self.engine.draft.history(run_id, from_seq, limit))
-    }
-
-    fn has_history(&mut self) -> bool {
-        let gap = self.engine.draft.store().gap(self.engine.draft.partition());
-        self.or_note(gap).is_none()
-    }
-
-    fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)> {
-        self.or_note(self.engine.draft.store().last_good(reuse_key))
-    }
-
-    fn circuit_is_open(&mut self, contract: &Contract) -> bool {
-        self.engine.circuits.is_open(contract, self.engine.now_ms)
     }
 }

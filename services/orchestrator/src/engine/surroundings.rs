@@ -1,0 +1,46 @@
+//! What the core may ask of the engine while it decides.
+
+use belay_core::spec::Contract;
+use belay_core::{Event, Json, Millis, World};
+use belay_store::StoreError;
+
+use super::Engine;
+
+/// The core cannot fail on I/O, so a failed read is kept here, and ends the batch afterwards.
+pub(super) struct Surroundings<'a> {
+    pub engine: &'a mut Engine,
+    pub failure: Option<StoreError>,
+}
+
+impl Surroundings<'_> {
+    fn or_note<T: Default>(&mut self, read: Result<T, StoreError>) -> T {
+        read.map_err(|failure| self.failure = Some(failure)).unwrap_or_default()
+    }
+}
+
+impl World for Surroundings<'_> {
+    fn now_ms(&self) -> Millis {
+        self.engine.now_ms
+    }
+
+    fn max_value_bytes(&self) -> usize {
+        self.engine.max_value_bytes
+    }
+
+    fn history(&mut self, run_id: &str, from_seq: i64, limit: usize) -> Vec<Event> {
+        self.or_note(self.engine.draft.history(run_id, from_seq, limit))
+    }
+
+    fn has_history(&mut self) -> bool {
+        let gap = self.engine.draft.store().gap(self.engine.draft.partition());
+        self.or_note(gap).is_none()
+    }
+
+    fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)> {
+        self.or_note(self.engine.draft.store().last_good(reuse_key))
+    }
+
+    fn circuit_is_open(&mut self, contract: &Contract) -> bool {
+        self.engine.circuits.is_open(contract, self.engine.now_ms)
+    }
+}
