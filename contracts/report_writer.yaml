@@ -10,6 +10,7 @@ input_schema:
     draft: {type: object}
     sensors: {type: [object, "null"]}
     cases: {type: [object, "null"]}
+    action_taken: {type: [string, "null"]}
   required: [text, ticket, draft, sensors, cases]
 output_schema:
   type: object

@@ -146,6 +146,7 @@ states:
         draft: "${has(steps.check) ? steps.check : steps.investigate.draft}"
         sensors: "${steps.investigate.sensors}"
         cases: "${steps.investigate.cases}"
+        action_taken: "${has(steps.safety) && has(steps.safety.action_taken) ? steps.safety.action_taken : null}"
     transitions: [{target: done}]
 
   - name: done

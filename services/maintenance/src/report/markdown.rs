@@ -42,6 +42,7 @@ pub(super) fn render(
         plain(&prose.summary) + &cites.concat()
     }));
     for (heading, lines) in [
+        (language.pick("Safety", "安全"), safety(findings)),
         ("ISO 14224", codes(findings, reasons, tables)),
         (language.pick("Sensors", "传感器"), sensors(findings)),
         (language.pick("Similar cases", "相似案例"), history::cases(findings)),
@@ -71,6 +72,13 @@ pub(super) fn plain(text: &str) -> String {
         escaped.push(c);
     }
     escaped + if line.chars().count() > MAX_QUOTED_CHARS { "…" } else { "" }
+}
+
+fn safety(Findings { ticket, action_taken, .. }: &Findings) -> Vec<String> {
+    let (found, done) = ticket.language.pick(("Hazard", "Action taken"), ("隐患", "已采取的措施"));
+    let hazards = Some(ticket.hazards.join(", ")).filter(|hazards| !hazards.is_empty());
+    let facts = [(found, &hazards), (done, action_taken)].into_iter();
+    facts.filter_map(|(label, text)| Some(format!("{label}: {}", plain(text.as_ref()?)))).collect()
 }
 
 fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String> {
@@ -123,7 +131,7 @@ fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String
             format!("需要工程师复核：{}。", reasons.join("；")),
         )
     });
-    let no_failure = (!draft.is_failure)
+    let no_failure = (!draft.is_failure && findings.ticket.hazards.is_empty())
         .then(|| language.pick("The ticket describes no failure.", "工单未描述故障。").into());
     coded.chain([site_code, no_failure, source, review].into_iter().flatten()).collect()
 }

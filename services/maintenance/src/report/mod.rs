@@ -25,6 +25,8 @@ pub(crate) struct Findings {
     /// None where that branch failed.
     sensors: Option<Sensors>,
     cases: Option<Found>,
+    /// What a person did about a safety matter.
+    action_taken: Option<String>,
 }
 
 #[derive(Serialize)]
