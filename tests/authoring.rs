@@ -62,14 +62,17 @@ fn a_new_rust_agent_works_once_it_is_built() {
 
 #[test]
 fn the_helpers_keep_prints_out_of_answers_and_tell_of_a_crash() {
-    let python = "from belay_agent import serve
+    let python = "from belay_agent import Failure, serve
 def handle(request, call):
+    if request['texts'] == ['']:
+        raise Failure(101, 'no words')
     print('50%', end='')
     call.usage = {'model': 'm', 'input_tokens': 7}
     return {'words': len(request['texts'][0])}
 serve(handle, threads=2)";
-    let javascript = "import { serve } from './belay_agent.mjs';
+    let javascript = "import { Failure, serve } from './belay_agent.mjs';
 serve((request, call) => {
+  if (request.texts[0] === '') throw new Failure(101, 'no words');
   process.stdout.write('50%');
   call.usage = { model: 'm', input_tokens: 7 };
   return { words: request.texts[0].length };
@@ -80,6 +83,9 @@ serve((request, call) => {
     ] {
         let p = with_new_agent("a", language);
         p.write(file, code);
+        p.write("workflows/half-written.yaml", "name: w\nstates:");
+        let error = call(&p, "a", json!({"texts": [""]}), &[])["error"].take();
+        assert_eq!((&error["code"], &error["message"]), (&json!(101), &json!("no words")));
         let line = call(&p, "a", json!({"texts": ["ab"]}), &[]);
         assert_eq!(
             (&line["output"]["words"], &line["usage"]["input_tokens"]),

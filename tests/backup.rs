@@ -102,3 +102,20 @@ fn agents_at_work_outlive_the_thread_that_started_them() {
     (0..6).for_each(|n| assert_eq!(p.belay(&["backup", &format!("backups/{n}")]).code, 0));
     assert_eq!(p.run(inputs()).code, 0);
 }
+
+#[test]
+fn a_backup_goes_through_a_link_and_waits_for_an_owner_that_does_not_answer() {
+    let p = Project::new();
+    p.chain(&[json!({"wait": "go"})]);
+    p.run([json!({"id": 1})]);
+    std::fs::create_dir(p.path("disk")).unwrap();
+    std::os::unix::fs::symlink("disk", p.path("link")).unwrap();
+    let lock = std::fs::File::open(p.path(".belay/lock")).unwrap();
+    lock.lock().unwrap();
+    let mut backup = p.spawn(p.command(&["backup", "link"]));
+    until(|| backup.log().contains("still waiting"));
+    lock.unlock().unwrap();
+    assert_eq!(backup.wait(), Some(0));
+    assert_eq!(p.belay(&["restore", "disk", "--data", "other"]).code, 0);
+    assert_eq!(p.belay(&["show", "w:1", "--data", "other"]).one()["status"], "waiting");
+}

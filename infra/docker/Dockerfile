@@ -22,6 +22,7 @@ USER 10001
 WORKDIR /project
 EXPOSE 7700
 HEALTHCHECK --interval=10s --start-period=5m CMD ["curl", "-fsS", "http://127.0.0.1:7700/readyz"]
-ENTRYPOINT ["tini", "--", "belay", "--data", "/data"]
+ENV BELAY_DATA=/data
+ENTRYPOINT ["tini", "--", "belay"]
 # It refuses to start without BELAY_TOKEN or BELAY_TOKENS_FILE.
 CMD ["serve", "--listen", "0.0.0.0:7700"]

@@ -1,4 +1,4 @@
-# For nodes on loopback, which need no token. infra/docker/prometheus.yml shows how to send one.
+# For nodes on loopback that have no tokens. infra/docker/prometheus.yml shows how to send one.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

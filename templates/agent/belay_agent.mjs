@@ -34,9 +34,21 @@ export class Failure extends Error {
 
 const write = process.stdout.write.bind(process.stdout);
 
+/**
+ * JSON.stringify would write these as null, and nobody would know.
+ * @param {string} field
+ * @param {unknown} value
+ */
+function refuseNonNumbers(field, value) {
+  if (typeof value === "number" && !Number.isFinite(value)) {
+    throw new RangeError(`"${field}" is ${value}, which JSON cannot hold`);
+  }
+  return value;
+}
+
 /** @param {object} message */
 function send(message) {
-  write(`${JSON.stringify(message)}\n`);
+  write(`${JSON.stringify(message, refuseNonNumbers)}\n`);
 }
 
 /**

@@ -19,9 +19,20 @@ Message = dict[str, Any]
 
 
 class Failure(Exception):
-    """An error that the contract declares. Make a subclass for each, and set its `code`."""
+    """An error that the contract declares.
+
+    Raise `Failure(code, message)`, or make a subclass that sets `code` and give it the message.
+    """
 
     code: int
+
+    def __init__(self, *arguments: object) -> None:
+        if not hasattr(self, "code"):
+            code, arguments = arguments[0], arguments[1:]
+            if not isinstance(code, int):
+                raise TypeError("a Failure needs its code: raise Failure(101, message)")
+            self.code = code
+        super().__init__(*arguments)
 
 
 class Call:

@@ -3,8 +3,6 @@
 //! It is the only step of a workflow that is decided in memory, so its defaults, validation, limits
 //! and masking are those of a real run.
 
-use std::hash::{BuildHasher, RandomState};
-
 use anyhow::{Context, Result};
 use belay_core::check::{Project, SourceFile, Sources};
 use belay_core::history::History;
@@ -40,15 +38,8 @@ pub struct Findings {
 
 pub fn site(global: &Global, settings: &Settings) -> Result<Site> {
     let cluster = node::cluster(global, settings)?;
-    Ok(Site {
-        project: std::path::absolute(&global.project)?,
-        data: DataFolder::open(global)?.path().to_owned(),
-        kafka_variables: cluster.iter().flat_map(node::agent_variables).collect(),
-        worker_id: WORKFLOW.to_owned(),
-        max_value_bytes: belay_core::MAX_VALUE_BYTES,
-        keep_warm: false,
-        permits: None,
-    })
+    let site = Site::new(&global.project, DataFolder::open(global)?.path(), WORKFLOW.to_owned())?;
+    Ok(Site { kafka_variables: cluster.iter().flat_map(node::agent_variables).collect(), ..site })
 }
 
 impl Trial {
@@ -70,7 +61,7 @@ impl Trial {
         id: Option<&str>,
     ) -> Result<Findings> {
         let plan = &self.project.plans[WORKFLOW];
-        let id = id.map_or_else(|| RandomState::new().hash_one(0).to_string(), str::to_owned);
+        let id = id.map_or_else(belay_orchestrator::unique_id, str::to_owned);
         let (mut run, mut effects) =
             Rehearsal::start(plan, json!({"id": id, "value": input}).into())?;
         if run.run().line().waiting.iter().any(|it| it.kind == RequestKind::Approval) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{Bytes, HttpBody};
+use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -21,7 +21,10 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// Larger bodies take turns, so that many at once cannot fill the memory.
 static ROOM: Semaphore = Semaphore::const_new(4);
 
-pub(super) struct Body(pub Bytes);
+pub(super) struct Body {
+    bytes: Vec<u8>,
+    _turn: Option<SemaphorePermit<'static>>,
+}
 
 impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Response;
@@ -62,14 +65,19 @@ impl<S: Sync> FromRequest<S> for Body {
                 turn = ROOM.acquire().await.ok();
             }
         }
-        Ok(Self(bytes.into()))
+        Ok(Self { bytes, _turn: turn })
     }
 }
 
 impl Body {
+    /// The bytes are let go, since the request may go on to wait for days.
+    pub fn parse<T: DeserializeOwned>(self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.bytes)
+    }
+
     /// An empty body counts as `{}`.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(if self.0.is_empty() { b"{}" } else { &self.0 })
-            .map_err(|cause| Error::Unreadable(format!("the body cannot be read: {cause}")))
+    pub fn json<T: DeserializeOwned>(self) -> Result<T, Error> {
+        let parsed = if self.bytes.is_empty() { serde_json::from_str("{}") } else { self.parse() };
+        parsed.map_err(|cause| Error::Unreadable(format!("the body cannot be read: {cause}")))
     }
 }

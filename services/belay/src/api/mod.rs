@@ -13,9 +13,11 @@ mod streams;
 mod tokens;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
@@ -31,6 +33,8 @@ use crate::node::{Error, Node, Service};
 use crate::telemetry::Metrics;
 use problem::problem;
 
+const CATCH_UP_WAIT: Duration = Duration::from_secs(20);
+
 type Shared = State<Arc<Node>>;
 type Answered = Result<Response, Error>;
 
@@ -39,7 +43,9 @@ pub fn public(service: &Service, has_api: bool, metrics: Metrics, gate: Gate) ->
     let node = service.node.clone();
     let api = node.clone().filter(|_| has_api).map(|node| {
         let agents = get(project::agents).layer(Extension(service.pools.clone()));
-        routes::router(routes::commands().chain(routes::for_users(agents)), node)
+        routes::router(routes::commands().chain(routes::for_users(agents)), node.clone())
+            .route_layer(middleware::from_fn_with_state(node, once_caught_up))
+            .route_layer(middleware::from_fn(routes::refuse_unknown_options))
             .merge(console::routes())
     });
     let surveyed = node.clone();
@@ -63,6 +69,15 @@ pub fn public(service: &Service, has_api: bool, metrics: Metrics, gate: Gate) ->
         .route("/readyz", get(readiness))
         .fallback(async move || problem(StatusCode::NOT_FOUND, lost))
         .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
+}
+
+/// A node that has just started is worth a short wait. One with a whole log to read is not.
+async fn once_caught_up(State(node): Shared, request: Request, next: Next) -> Response {
+    if node.is_ready() || tokio::time::timeout(CATCH_UP_WAIT, node.views()).await.is_ok() {
+        return next.run(request).await;
+    }
+    let advice = "this node is catching up with the log; try again, or ask another";
+    problem(StatusCode::SERVICE_UNAVAILABLE, advice)
 }
 
 fn reply(value: impl Serialize) -> Answered {

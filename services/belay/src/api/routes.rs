@@ -1,13 +1,18 @@
 //! Every route of the API. `schemas/openapi.yaml` describes them.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
+use axum::extract::{Query, Request};
+use axum::middleware::Next;
 use axum::routing::{MethodRouter, get, post};
+use belay_core::check::choose_among;
 use serde_json::Value;
 
-use super::{project, reading, reply, steering, streams};
-use crate::node::Node;
+use super::{Answered, project, reading, reply, steering, streams};
+use crate::node::{Error, Node};
+use crate::output::brief;
 
 type Route = (&'static str, MethodRouter<Arc<Node>>);
 
@@ -17,6 +22,27 @@ static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
     description["info"]["version"] = env!("CARGO_PKG_VERSION").into();
     description
 });
+
+/// The names of all routes' query options.
+static OPTIONS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+    let items = |value: &'static Value| value.as_object().into_iter().flat_map(|it| it.values());
+    let operations = items(&DESCRIPTION["paths"]).flat_map(items);
+    let parameters = operations.filter_map(|it| it["parameters"].as_array()).flatten();
+    parameters.filter(|it| it["in"] == "query").filter_map(|it| it["name"].as_str()).collect()
+});
+
+/// A mistyped filter would otherwise choose every run.
+pub(super) async fn refuse_unknown_options(
+    Query(given): Query<Vec<(String, String)>>,
+    request: Request,
+    next: Next,
+) -> Answered {
+    let Some((name, _)) = given.iter().find(|(name, _)| !OPTIONS.contains(name.as_str())) else {
+        return Ok(next.run(request).await);
+    };
+    let choices = choose_among(name, OPTIONS.iter().copied());
+    Err(Error::Unreadable(format!("there is no option `{}`; {choices}", brief(name, 80))))
+}
 
 pub(super) fn router(routes: impl Iterator<Item = Route>, node: Arc<Node>) -> Router {
     routes.fold(Router::new(), |router, (path, route)| router.route(path, route)).with_state(node)
@@ -69,8 +95,6 @@ pub(super) fn for_users(agents: MethodRouter<Arc<Node>>) -> impl Iterator<Item =
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     #[test]

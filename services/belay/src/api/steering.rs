@@ -82,7 +82,7 @@ pub(super) async fn start(
     Path(workflow): Path<String>,
     manner: Manner,
     headers: HeaderMap,
-    Body(body): Body,
+    body: Body,
 ) -> Answered {
     let (until, by) = (manner.until(), manner.caller.is_some().then(|| manner.by()));
     let Options { source, key, id, .. } = manner.options;
@@ -91,9 +91,10 @@ pub(super) async fn start(
     let source = by.map_or_else(|| place.clone(), |by| format!("{by}, from {place}"));
     let key = key.or_else(|| Some(headers.get("idempotency-key")?.to_str().ok()?.to_owned()));
     let trace = headers.get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
-    let line = match serde_json::from_slice(&body) {
+    let line = match body.parse() {
         Ok(input) => node.start(&workflow, NewRun { input, source, key, id, trace }, until).await?,
         Err(cause) => {
+            metrics::counter!("belay_rejected_total").increment(1);
             let error = Code::InvalidInput.error(format!("the body is not JSON: {cause}"));
             RunLine::rejected(None, &source, error)
         }

@@ -1,13 +1,13 @@
 //! How a command reaches runs: in this process if it can own the data folder, and otherwise
 //! through the process that does. So nobody ever sees a lock error.
 
+mod find;
 mod history;
 mod owner;
 mod remote;
 mod wire;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_core::{Command, RunLine};
@@ -18,13 +18,11 @@ use tokio::sync::RwLock;
 use crate::cli::Global;
 use crate::data_folder::DataFolder;
 use crate::node::{MAX_PAGE, NewRun, Page, Purpose, RunView, Views, WorkflowView};
+pub use find::{Found, hold_or_reach};
 use owner::Owner;
 pub use remote::Remote;
 use remote::Unreachable;
 use wire::Call;
-
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
-const SILENT_WAIT: Duration = Duration::from_secs(15);
 
 enum Access {
     Own(Owner),
@@ -176,37 +174,21 @@ impl Access {
             return Ok(Self::Snapshot(Views::new(None)));
         }
         owner::require_project(global, purpose)?;
-        let mut warn_at = Some(Instant::now() + SILENT_WAIT);
-        loop {
-            let folder = DataFolder::open(global)?;
-            if let Some(lock) = folder.try_lock()? {
-                return owner::take(global, folder, lock, purpose).await;
+        let take_up_changes = |remote: Remote| async move {
+            match purpose {
+                // Runs keep the workflow that they started with, so a mistake in today's need not stop this.
+                Some(Purpose::Steer) => drop(remote.reload().await),
+                Some(_) => remote.reload().await?,
+                None => {}
             }
-            match Self::through_owner(global, folder, purpose).await {
-                Err(error) if error.is::<Unreachable>() => tokio::time::sleep(RETRY_PAUSE).await,
-                found => return found,
+            Ok(remote)
+        };
+        match hold_or_reach(global, take_up_changes).await? {
+            Found::Held(lock) => {
+                owner::take(global, DataFolder::open(global)?, lock, purpose).await
             }
-            if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
-                tracing::warn!(
-                    "another Belay has the data folder and does not answer yet; still waiting"
-                );
-            }
+            Found::Reached(remote) => Ok(Self::Remote(remote)),
         }
-    }
-
-    async fn through_owner(
-        global: &Global,
-        folder: DataFolder,
-        purpose: Option<Purpose>,
-    ) -> Result<Self> {
-        let remote = Remote::to_same_log(global, folder).await?;
-        match (purpose, purpose.is_some().then(|| remote.reload())) {
-            // Runs keep the workflow that they started with, so a mistake in today's need not stop this.
-            (Some(Purpose::Steer), Some(reload)) => drop(reload.await),
-            (_, Some(reload)) => reload.await?,
-            (_, None) => {}
-        }
-        Ok(Self::Remote(remote))
     }
 
     fn owner(&self) -> Result<&Owner> {

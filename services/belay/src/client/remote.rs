@@ -85,9 +85,7 @@ impl Remote {
                 ("key", new.key.as_ref()),
                 ("id", new.id.as_ref()),
             ]);
-        let traced = |request: RequestBuilder, it| request.header("traceparent", String::from(it));
-        let request = new.trace.into_iter().fold(request, traced);
-        self.send(request.json(&new.input), true).await
+        self.send(request.within(new.trace).json(&new.input), true).await
     }
 
     pub async fn command(&self, run_id: &str, command: &Command) -> Result<RunLine> {

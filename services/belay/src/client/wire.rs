@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
-use axum::http::{Method, Request, StatusCode, header};
+use axum::http::{HeaderMap, Method, Request, StatusCode, header};
 use belay_bridges::root_cause;
+use belay_core::TraceParent;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -17,6 +18,7 @@ pub struct Call {
     method: Method,
     /// The path and the query.
     target: String,
+    headers: HeaderMap,
     body: Bytes,
 }
 
@@ -43,6 +45,7 @@ impl Call {
         Self {
             method: Method::GET,
             target: format!("/v1{}?", parts.collect::<String>()),
+            headers: HeaderMap::new(),
             body: Bytes::new(),
         }
     }
@@ -54,6 +57,13 @@ impl Call {
     pub fn query(mut self, options: &impl Serialize) -> Self {
         self.target += &serde_urlencoded::to_string(options).expect("options are flat");
         self.target.push('&');
+        self
+    }
+
+    pub fn within(mut self, trace: Option<TraceParent>) -> Self {
+        if let Some(Ok(trace)) = trace.map(|trace| String::from(trace).try_into()) {
+            self.headers.insert("traceparent", trace);
+        }
         self
     }
 
@@ -84,7 +94,7 @@ impl Wire {
 
     pub async fn exchange(
         &self,
-        Call { method, target, body }: Call,
+        Call { method, target, headers, body }: Call,
     ) -> Result<(StatusCode, Bytes), Silence> {
         match self {
             Self::Socket(folder) => {
@@ -94,8 +104,9 @@ impl Wire {
                 let stream = connected.map_err(|cause| silence(cause.to_string(), false))?;
                 let exchange = async {
                     let request = Request::builder().method(method).uri(target);
-                    let request =
+                    let mut request =
                         request.header(header::HOST, "localhost").body(Full::new(body))?;
+                    request.headers_mut().extend(headers);
                     let (mut sender, connection) =
                         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
                     tokio::spawn(connection);
@@ -105,7 +116,8 @@ impl Wire {
                 exchange.await.map_err(|cause| silence(cause.root_cause().to_string(), true))
             }
             Self::Network { http, base, token } => {
-                let request = http.request(method, format!("{base}{target}")).body(body);
+                let request =
+                    http.request(method, format!("{base}{target}")).headers(headers).body(body);
                 let request = token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
                 let exchange = async {
                     let response = request.send().await?;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::cli::Global;
-use crate::client::Remote;
+use crate::client::{self, Found};
 use crate::data_folder::{DataFolder, EMBEDDED};
 use crate::{node, output, project};
 
@@ -44,22 +44,21 @@ pub async fn backup(global: &Global, to: &Path) -> Result<ExitCode> {
         "there is nothing to back up in {}; check --project and --data",
         place.display()
     );
-    let (folder, whole) = (DataFolder::open(global)?, std::path::absolute(to)?);
-    let parent = whole.parent().context("a backup needs a folder of its own")?;
     let unwritable = || format!("{} cannot be written", to.display());
-    let draft = fs::create_dir_all(parent)
-        .and_then(|()| tempfile::Builder::new().prefix(".copying-").tempdir_in(parent))
+    // Inside, since the folder may be a link, or where another disk is mounted.
+    let draft = fs::create_dir_all(to)
+        .and_then(|()| tempfile::Builder::new().prefix(".copying-").tempdir_in(to))
         .with_context(unwritable)?;
 
     // The runs first, so that all which their finished steps wrote is in the agents' data.
-    let store = draft.path().join(EMBEDDED);
-    match folder.try_lock()? {
-        Some(_) if !folder.store(None).exists() => {}
-        Some(_lock) => copy_folder(&folder.store(None), &store).with_context(unwritable)?,
-        None => {
-            let owner = Remote::to_same_log(global, DataFolder::open(global)?).await?;
-            let frozen = folder.path().join(owner.freeze().await?);
-            let copied = copy_folder(&frozen, &store);
+    let folder = DataFolder::open(global)?;
+    let copy = |from: &Path| copy_folder(from, &draft.path().join(EMBEDDED));
+    match client::hold_or_reach(global, |owner| async move { owner.freeze().await }).await? {
+        Found::Held(_) if !folder.store(None).exists() => {}
+        Found::Held(_lock) => copy(&folder.store(None)).with_context(unwritable)?,
+        Found::Reached(name) => {
+            let frozen = folder.path().join(name);
+            let copied = copy(&frozen);
             fs::remove_dir_all(frozen)?;
             copied.with_context(unwritable)?;
         }
@@ -69,12 +68,15 @@ pub async fn backup(global: &Global, to: &Path) -> Result<ExitCode> {
     belay_sensors::copy_readings(folder.path(), draft.path())
         .context("the sensor readings cannot be copied")?;
 
+    let whole = std::path::absolute(to)?;
     let finish = || {
         let manifest = Manifest { version: VERSION, files: sync_and_hash(draft.path())? };
         fs::write(draft.path().join(MANIFEST), json!(manifest).to_string())?;
         File::open(draft.path().join(MANIFEST))?.sync_all()?;
-        File::open(draft.path())?.sync_all()?;
-        move_folder(draft.path(), &whole)
+        // The manifest comes last, so that a backup which is cut short cannot pass for a whole one.
+        let parts = parts().into_iter().filter(|part| draft.path().join(part).exists());
+        let mut parts = parts.chain([MANIFEST.into()]);
+        parts.try_for_each(|part| move_folder(&draft.path().join(&part), &whole.join(&part)))
     };
     finish().with_context(unwritable)?;
     report(global, json!({"backup": to}), format!("The backup is in {}.", to.display()))

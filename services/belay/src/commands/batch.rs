@@ -1,24 +1,22 @@
 //! `belay run` and `submit`: a run for each record, printed in the file's order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::future::ready;
-use std::io::IsTerminal;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use belay_core::{Json, RunLine, Secrets, Status};
+use belay_core::Secrets;
 use belay_orchestrator::Until;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::inputs::{self, Admitted};
+use super::printer::{Outcome, Printer, Style};
 use crate::cli::{Batch, Results};
 use crate::client::Client;
 use crate::node::{NewRun, WorkflowView};
-use crate::output::{self, csv::Csv};
+use crate::output::csv::Csv;
 
 /// Runs under way at once. Through another process, each holds a connection.
 const WINDOW: u32 = 2048;
@@ -27,22 +25,6 @@ const REMOTE_WINDOW: u32 = 256;
 const BYTES_PER_PLACE: usize = 64 << 10;
 /// Lines that may be ready and still wait behind a slower run.
 const MAX_UNPRINTED: usize = 16_384;
-const SOME_WAIT: u8 = 3;
-
-enum Style {
-    Json,
-    Rows,
-    Field(String),
-    Csv(Csv),
-}
-
-/// What became of one record.
-struct Outcome {
-    line: RunLine,
-    source: String,
-    /// Kept only for CSV, since many outcomes may wait to be printed.
-    input: Option<Json>,
-}
 
 pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -> Result<ExitCode> {
     let Results { print, csv, columns } = results;
@@ -140,83 +122,5 @@ impl Turn {
             earlier.cancelled().await;
         }
         work.await
-    }
-}
-
-struct Printer {
-    style: Style,
-    /// Draws only on a terminal.
-    progress: ProgressBar,
-    shares_terminal: bool,
-    tally: BTreeMap<Status, usize>,
-    first_waiting: Option<String>,
-}
-
-impl Printer {
-    fn new(style: Style) -> Result<Self> {
-        let look = ProgressStyle::with_template(
-            "{spinner} {wide_bar} {pos} done of {len} read, {elapsed}",
-        )?;
-        let progress = ProgressBar::new(0).with_style(look).with_finish(ProgressFinish::AndClear);
-        if !progress.is_hidden() {
-            progress.enable_steady_tick(Duration::from_millis(100));
-        }
-        let shares_terminal = std::io::stdout().is_terminal();
-        Ok(Self { style, progress, shares_terminal, tally: BTreeMap::new(), first_waiting: None })
-    }
-
-    fn print(&mut self, Outcome { line, source, input }: &Outcome) -> Result<()> {
-        *self.tally.entry(line.status).or_default() += 1;
-        if line.status == Status::Waiting && self.first_waiting.is_none() {
-            self.first_waiting.clone_from(&line.run_id);
-        }
-        let text = match &mut self.style {
-            Style::Csv(csv) => csv.row(line, source, input.as_ref()),
-            Style::Json => serde_json::to_string(line)?,
-            Style::Rows => output::runs::row(line),
-            Style::Field(name) => match line.output.value().get(&*name) {
-                Some(field) => output::harmless(
-                    &field.as_str().map_or_else(|| field.to_string(), str::to_owned),
-                ),
-                None => output::runs::whole(line, &[]) + "\n",
-            },
-        };
-        if self.shares_terminal {
-            self.progress.suspend(|| output::print(text))
-        } else {
-            output::print(text)
-        }
-    }
-
-    fn finish(self, until: Until) -> Result<ExitCode> {
-        self.progress.finish_and_clear();
-        if let Style::Csv(csv) = &self.style {
-            csv.finish()?;
-        }
-        if !matches!(self.style, Style::Json) {
-            let counts: Vec<_> = self
-                .tally
-                .iter()
-                .map(|(status, count)| format!("{count} {}", status.name()))
-                .collect();
-            output::note(if counts.is_empty() {
-                "The file has no records.".to_owned()
-            } else {
-                counts.join(", ")
-            });
-            if let Some(run) = &self.first_waiting {
-                output::note(format_args!(
-                    "To see why a run waits: belay show {}",
-                    output::shell_word(run)
-                ));
-            }
-        }
-        let has = |status| self.tally.contains_key(&status);
-        Ok(match until {
-            _ if has(Status::Rejected) => ExitCode::FAILURE,
-            Until::AtRest if has(Status::Failed) || has(Status::Cancelled) => ExitCode::FAILURE,
-            Until::AtRest if has(Status::Waiting) => SOME_WAIT.into(),
-            _ => ExitCode::SUCCESS,
-        })
     }
 }

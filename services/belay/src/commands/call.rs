@@ -17,7 +17,9 @@ const WIDTH: usize = 2000;
 
 pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
     ensure!(global.server.is_none(), "this starts the agent here; run it without --server");
-    let (sources, name) = (project::read(&global.project)?, &options.agent);
+    let (mut sources, name) = (project::read(&global.project)?, &options.agent);
+    // An agent is tried while the workflow that will call it is half written.
+    sources.workflows.clear();
     let project = project::check(&sources)?;
     let Some(contract) = project.contracts.get(name).or(project.unused_builtins.get(name)) else {
         let choices = choose_among(name, project.contracts.keys().map(String::as_str));

@@ -17,6 +17,10 @@ static CODING: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../templates/coding");
 static MINIMAL: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../templates/minimal");
 const PLANT: &str = include_str!("../../../../maintenance.toml");
 const SETTINGS: &str = include_str!("../../../../belay.toml");
+const SAMPLE_COMMANDS: &str = "belay maintenance import-history samples/history.csv
+  belay maintenance import-sensors samples/sensors/B0117E40.csv --device B0117E40
+  belay run maintenance samples/tickets.csv --print report";
+const LEFTOVERS: [&str; 2] = [".belay", "__pycache__"];
 
 pub type Files = Vec<(PathBuf, Vec<u8>)>;
 
@@ -28,7 +32,7 @@ pub fn init(folder: &Path, template: Template, json: bool) -> Result<ExitCode> {
             let mut files: Files =
                 folders.into_iter().flat_map(|(dir, name)| files_of(dir, name)).collect();
             files.push(("maintenance.toml".into(), PLANT.into()));
-            (files, "belay run maintenance samples/tickets.csv --print report")
+            (files, SAMPLE_COMMANDS)
         }
         Template::Coding => (
             files_of(&CODING, ""),
@@ -83,6 +87,8 @@ pub fn write(folder: &Path, files: &Files) -> Result<()> {
 
 fn files_of(dir: &Dir, under: &str) -> Files {
     let entries = dir.entries().iter().flat_map(|entry| match entry {
+        // What was left by running a template in the checkout, before Belay was built.
+        DirEntry::Dir(inner) if LEFTOVERS.iter().any(|it| inner.path().ends_with(it)) => Vec::new(),
         DirEntry::Dir(inner) => files_of(inner, under),
         DirEntry::File(file) => {
             vec![(Path::new(under).join(file.path()), file.contents().to_vec())]

@@ -41,6 +41,9 @@ pub fn read(input: &Input, project: &Path, workflow: &WorkflowView) -> Result<In
                     Ok(origins.admit(discreet(record, &sensitive), &shown, kept.as_deref()))
                 }
                 Err(Error::Unusable { line, cause }) => Err(anyhow!("{shown}:{line}: {cause}")),
+                Err(Error::Io(_)) if shown.starts_with('{') && !path.exists() => Err(anyhow!(
+                    "this takes a file; for one input, write: echo 'JSON' | belay run WORKFLOW -"
+                )),
                 Err(Error::Io(cause)) => Err(cause).context(format!("{shown} cannot be read")),
             };
             if next.is_err() | sender.blocking_send(next).is_err() {

@@ -33,7 +33,9 @@ pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -
             output::shell_word(&last)
         )),
         None if shown > 0 => {}
-        None => output::note("There are no such runs. Start some with `belay run WORKFLOW FILE`."),
+        None => output::note(
+            "No run matches. Check the options, --project and --data, or start some with `belay run`.",
+        ),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -17,6 +17,7 @@ mod inspect;
 mod maintenance;
 mod mcp;
 mod new;
+mod printer;
 mod sensors;
 mod serve;
 mod test;

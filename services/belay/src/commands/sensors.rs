@@ -9,7 +9,7 @@ use belay_core::spec::KafkaSettings;
 use belay_kafka::Cluster;
 use belay_sensors::{AGENTS, Ingest, Settings, Site, Status};
 
-use crate::cli::{Global, Input, Role, Serve};
+use crate::cli::{Global, Input, Serve};
 use crate::data_folder::DataFolder;
 use crate::node;
 use crate::output::{self, count};
@@ -56,12 +56,9 @@ pub async fn ingest(global: &Global) -> Result<ExitCode> {
 
 /// A worker that serves a sensor reader records for it.
 pub fn ingest_beside(global: &Global, serve: &Serve, project: &Project) -> Result<Option<Ingest>> {
-    let served = project
-        .contracts
-        .values()
-        .filter(|it| serve.agents.is_empty() || serve.agents.contains(&it.name));
+    let served = project.contracts.values().filter(|it| serve.serves(&it.name));
     let mut builtins = served.filter_map(|contract| contract.run.as_ref()?.builtin.as_deref());
-    if !serve.roles.contains(&Role::Worker) || !builtins.any(|name| AGENTS.contains(&name)) {
+    if !builtins.any(|name| AGENTS.contains(&name)) {
         return Ok(None);
     }
     Some(site(global)?).filter(Site::needs_ingest).map(Ingest::start).transpose()

@@ -1,91 +1,38 @@
-//! Looking into runs: their steps, their differences, their replay and their export.
+//! Looking into runs: their steps, their differences and their forks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_core::history::{Diff, History};
 use belay_core::spec::Workflow;
-use belay_core::{Divergence, Event, Fork, ForkRequest, Json, Plan, Run};
-use belay_store::{Filter, Listing, Order, Store, StoreError};
-use serde::{Deserialize, Serialize};
+use belay_core::{Event, Fork, ForkRequest, Json, Plan, Run};
+use belay_store::{Filter, Listing, Store, StoreError};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Error, Views};
 use crate::graph::Graph;
 
-/// Runs in one page of a replay or an export.
-pub const MAX_SWEEP: usize = 4096;
-/// A page ends early once it has this much to send.
-const PAGE_BYTES: usize = 16 << 20;
-/// Runs that one thread reads at a time. Neighbours share the store's blocks.
-const RUNS_IN_A_SHARE: usize = 256;
-const MAX_THREADS: usize = 8;
-
-/// Today's plans, by workflow.
-pub type Plans = BTreeMap<String, Arc<Plan>>;
-
-/// Which runs, beside a [`Filter`].
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Range {
-    /// This one alone.
-    pub run: Option<String>,
-    pub after: Option<String>,
-    pub limit: Option<usize>,
-    #[serde(default)]
-    pub order: Order,
-}
-
-/// What came of one page of runs.
-#[derive(Serialize, Deserialize)]
-pub struct Sweep<T> {
-    pub lines: Vec<T>,
-    /// How many runs it covers.
-    pub runs: usize,
-    /// Why, for each of those whose history could not be had.
-    pub passed_over: Vec<String>,
-    /// The next page's `after`, if there may be one.
-    pub next: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Replayed {
-    pub run_id: String,
-    pub same: bool,
-    pub first_difference: Option<Divergence>,
-}
-
-#[derive(Clone, Serialize, Deserialize, clap::Args)]
-#[group(id = "what")]
-pub struct Export {
-    /// Models' conversations as {"messages", "tools"}, for fine-tuning, in place of steps
-    #[arg(long)]
-    #[serde(default)]
-    pub conversations: bool,
-    /// Only the calls of this agent
-    #[arg(long, value_name = "NAME")]
-    pub agent: Option<String>,
-}
-
 /// Reads histories, and compiles each of their definitions once.
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     store: &'a Store,
     plans: Mutex<HashMap<String, Option<Arc<Plan>>>>,
 }
 
-struct Record {
-    run: Run,
+pub(super) struct Record {
+    pub run: Run,
     events: Vec<Event>,
     plan: Option<Arc<Plan>>,
 }
 
 impl Record {
-    fn history(&self) -> History<'_> {
+    pub(super) fn history(&self) -> History<'_> {
         History::new(&self.events, self.plan.as_deref())
     }
 }
 
 impl<'a> Reader<'a> {
-    fn new(store: &'a Store) -> Self {
+    pub(super) fn new(store: &'a Store) -> Self {
         Self { store, plans: Mutex::default() }
     }
 
@@ -101,12 +48,12 @@ impl<'a> Reader<'a> {
     }
 
     /// None for a run that no longer matches. The inner error says why it is passed over.
-    fn read_listed(
+    pub(super) fn read_listed(
         &self,
-        (_, run_id): &Listing,
+        listing: &Listing,
         filter: &Filter,
     ) -> Result<Option<Result<Record, String>>, Error> {
-        let run = self.store.run_here(run_id).map(|run| run.filter(|run| filter.admits(run)));
+        let run = self.store.summary(listing).map(|run| filter.admits(&run).then_some(run));
         match run.and_then(|run| run.map(|run| self.read(run)).transpose()) {
             Ok(record) => Ok(record.map(Ok)),
             Err(absence @ StoreError::OnlySummary(_)) => Ok(Some(Err(absence.to_string()))),
@@ -116,7 +63,7 @@ impl<'a> Reader<'a> {
 }
 
 impl Views {
-    fn record(&self, run_id: &str) -> Result<Record, Error> {
+    pub(super) fn record(&self, run_id: &str) -> Result<Record, Error> {
         let (store, run) = self.find(run_id)?;
         Reader::new(store).read(run).map_err(Error::from)
     }
@@ -163,108 +110,8 @@ impl Views {
         let then = plan.ok_or_else(|| Error::Refused(no_definition(run_id)))?;
         Fork::of(&events, (&then, today), request, by).map_err(Error::Refused)
     }
-
-    pub fn replay(
-        &self,
-        filter: &Filter,
-        range: &Range,
-        today: &Plans,
-    ) -> Result<Sweep<Replayed>, Error> {
-        self.sweep(filter, range, |record| {
-            let plan = today.get(&record.run.workflow).map(Arc::as_ref);
-            let first_difference = record.history().replay(plan);
-            let bytes = first_difference.as_ref().map_or(0, |it| Json::of(it).text().len());
-            let (run_id, same) = (record.run.id.clone(), first_difference.is_none());
-            (vec![Replayed { run_id, same, first_difference }], bytes)
-        })
-    }
-
-    pub fn export(
-        &self,
-        filter: &Filter,
-        range: &Range,
-        what: &Export,
-    ) -> Result<Sweep<Json>, Error> {
-        let agent = what.agent.as_deref();
-        self.sweep(filter, range, |record| {
-            let lines = match what.conversations {
-                true => record.history().chats(agent),
-                false => record.history().finished_steps(agent),
-            };
-            let lines: Vec<_> = lines.into_iter().map(Json::from).collect();
-            let bytes = lines.iter().map(|line| line.text().len()).sum();
-            (lines, bytes)
-        })
-    }
-
-    /// `lines_of` also says how many bytes they take.
-    fn sweep<T: Send>(
-        &self,
-        filter: &Filter,
-        range: &Range,
-        lines_of: impl Fn(&Record) -> (Vec<T>, usize) + Sync,
-    ) -> Result<Sweep<T>, Error> {
-        let mut page = Sweep::default();
-        if let Some(run_id) = &range.run {
-            return Ok(Sweep { lines: lines_of(&self.record(run_id)?).0, runs: 1, ..page });
-        }
-        let Some(store) = self.store() else { return Ok(page) };
-        let limit = range.limit.unwrap_or(MAX_SWEEP).clamp(1, MAX_SWEEP);
-        let after = self.listing(range.after.as_deref())?;
-        let listed = store.search(filter, range.order, after.as_ref(), limit)?;
-
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let (reader, mut page_bytes) = (Reader::new(store), 0);
-        let read_share = |share: &[Listing]| {
-            let (mut part, mut bytes) = (Sweep::default(), 0);
-            for listing in share {
-                match reader.read_listed(listing, filter)? {
-                    Some(Ok(record)) => {
-                        let (lines, size) = lines_of(&record);
-                        part.lines.extend(lines);
-                        (part.runs, bytes) = (part.runs + 1, bytes + size);
-                    }
-                    Some(Err(cause)) => {
-                        part.passed_over.push(cause);
-                        part.runs += 1;
-                    }
-                    None => {}
-                }
-                part.next = Some(listing.1.clone());
-                if bytes >= PAGE_BYTES {
-                    break;
-                }
-            }
-            Ok::<_, Error>((part, bytes))
-        };
-        for round in listed.chunks(threads * RUNS_IN_A_SHARE) {
-            let parts: Vec<_> = std::thread::scope(|scope| {
-                let shares = round.chunks(RUNS_IN_A_SHARE);
-                let readers: Vec<_> = shares.map(|it| scope.spawn(|| read_share(it))).collect();
-                readers.into_iter().map(|reader| reader.join()).collect()
-            });
-            for part in parts {
-                let (part, bytes) =
-                    part.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                page.lines.extend(part.lines);
-                page.passed_over.extend(part.passed_over);
-                (page.runs, page.next, page_bytes) =
-                    (page.runs + part.runs, part.next, page_bytes + bytes);
-                if page_bytes >= PAGE_BYTES {
-                    return Ok(page);
-                }
-            }
-        }
-        Ok(Sweep { next: page.next.filter(|_| listed.len() == limit), ..page })
-    }
 }
 
 fn no_definition(run_id: &str) -> String {
     format!("the workflow that run `{run_id}` started with is no longer stored")
-}
-
-impl<T> Default for Sweep<T> {
-    fn default() -> Self {
-        Self { lines: Vec::new(), runs: 0, passed_over: Vec::new(), next: None }
-    }
 }

@@ -15,7 +15,7 @@ use belay_store::{Store, StoreError};
 use belay_worker::{KAFKA_VARIABLE, Permits, Pools, Site};
 use tokio::sync::mpsc;
 
-use super::service::{PoolExecutor, QUEUE_LENGTH, Setup, unique_id};
+use super::service::{PoolExecutor, QUEUE_LENGTH, Setup};
 use super::{Node, Route, Service};
 use crate::cli::{Global, Role, Serve};
 
@@ -39,7 +39,7 @@ pub fn cluster(global: &Global, settings: &Settings) -> Result<Option<Cluster>> 
     let Some(brokers) = brokers(global, settings) else { return Ok(None) };
     let mut settings = settings.kafka.clone();
     settings.namespace = global.namespace.clone().unwrap_or(settings.namespace);
-    Cluster::new(brokers, settings, unique_id(), &global.project).map(Some)
+    Cluster::new(brokers, settings, belay_orchestrator::unique_id(), &global.project).map(Some)
 }
 
 /// The log's brokers, for the feeds of a command or a built-in agent. None for the embedded log.
@@ -51,8 +51,7 @@ pub fn feeds(global: &Global) -> Result<Option<Arc<dyn Brokers>>> {
 /// The options of the worker that started this agent, if its contract lists `BELAY_KAFKA`.
 pub fn as_agent(global: &Global) -> Global {
     let (kafka, namespace) = (std::env::var(KAFKA_VARIABLE), std::env::var(NAMESPACE_VARIABLE));
-    let data = std::env::var_os("BELAY_DATA").map(Into::into).or(global.data.clone());
-    Global { kafka: kafka.ok(), namespace: namespace.ok(), data, ..global.clone() }
+    Global { kafka: kafka.ok(), namespace: namespace.ok(), ..global.clone() }
 }
 
 pub fn agent_variables(Cluster { brokers, settings, .. }: &Cluster) -> Vec<(String, OsString)> {
@@ -105,13 +104,8 @@ pub(super) async fn start(
         intake::start(cluster, project, &crew)?;
         crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &crew)?;
     }
-    if let Some(Serve { agents, .. }) = serve.filter(|_| has(Role::Worker)) {
-        let served = || {
-            project
-                .contracts
-                .values()
-                .filter(|contract| agents.is_empty() || agents.contains(&contract.name))
-        };
+    if let Some(serve) = serve.filter(|_| has(Role::Worker)) {
+        let served = || project.contracts.values().filter(|contract| serve.serves(&contract.name));
         let (reports, to_send) = mpsc::channel(QUEUE_LENGTH);
         let holdings = Holdings::new(served().map(|contract| contract.name.clone()));
         let held = holdings.clone();

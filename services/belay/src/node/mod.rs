@@ -3,13 +3,16 @@
 mod agents;
 mod archive;
 mod embedded;
+mod error;
 mod fork;
+mod freeze;
 mod history;
 mod kafka;
 mod list;
 mod retention;
 mod service;
 mod survey;
+mod sweep;
 mod verify;
 mod views;
 
@@ -21,8 +24,8 @@ use std::time::Duration;
 use belay_core::{
     Command, Json, MAX_VALUE_BYTES, Refusal, RunLine, Start, Status, Tier, TraceParent,
 };
-use belay_orchestrator::{Change, Envelope, Until, Waiters, now_ms};
-use belay_store::{Audit, Store, StoreError};
+use belay_orchestrator::{Change, Envelope, Until, Waiters, unique_id};
+use belay_store::Store;
 use belay_telemetry::{Arrival, SpanKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
@@ -31,11 +34,12 @@ use tokio_util::task::TaskTracker;
 
 pub use agents::AgentView;
 pub use archive::keeping;
-pub use history::{Export, Plans, Range, Replayed, Sweep};
+pub use error::Error;
 pub use kafka::{agent_variables, as_agent, brokers, cluster, feeds};
 pub use list::Listed;
 pub use retention::Tidied;
 pub use service::{Purpose, Service};
+pub use sweep::{Export, Plans, Range, Replayed, Sweep};
 pub use verify::verify;
 pub use views::{MAX_PAGE, Page, RunView, Views, WorkflowView};
 
@@ -44,47 +48,8 @@ use crate::project;
 /// After this, an input that Kafka has is reported as running without the orchestrator's word.
 const KAFKA_REPLY_TIME: Duration = Duration::from_secs(10);
 
-const FROZEN: &str = "frozen-";
-const LONGEST_BACKUP_MS: i64 = 12 * 3_600_000;
-
 /// Well above the longest name of a workflow with the longest id.
 const MAX_RUN_ID_BYTES: usize = 1024;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Unreadable(String),
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-impl Error {
-    pub fn unavailable(cause: impl Into<anyhow::Error>) -> Self {
-        Self::Unavailable(format!("{:#}", cause.into()))
-    }
-}
-
-impl From<StoreError> for Error {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::OnlySummary(_) => Self::NotFound(error.to_string()),
-            _ => Self::unavailable(error),
-        }
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::NoSuchRun(_) => Self::NotFound(refusal.to_string()),
-            Refusal::Rejected(_) | Refusal::NotAllowed(_) => Self::Refused(refusal.to_string()),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct NewRun {
@@ -123,8 +88,8 @@ pub struct Node {
     purpose: Purpose,
     pub project_folder: PathBuf,
     store: Arc<Store>,
-    /// The data folder, which has room for one verification at a time.
-    verifying_in: Arc<Mutex<PathBuf>>,
+    /// The data folder, which has room for one copy of the store at a time.
+    copying_in: Arc<Mutex<PathBuf>>,
     retention: Mutex<retention::Retention>,
     views: Views,
     waiters: Arc<Waiters>,
@@ -150,7 +115,7 @@ impl Node {
             purpose: setup.purpose,
             project_folder: setup.global.project.clone(),
             store,
-            verifying_in: Arc::new(Mutex::new(setup.folder.path().to_owned())),
+            copying_in: Arc::new(Mutex::new(setup.folder.path().to_owned())),
             retention: Mutex::new(retention::Retention::new(
                 setup.project.settings.storage.clone(),
             )),
@@ -158,7 +123,7 @@ impl Node {
             waiters,
             caught_up,
             promises,
-            id: service::unique_id(),
+            id: unique_id(),
             next_key,
         }
     }
@@ -173,17 +138,6 @@ impl Node {
             Route::Embedded(_) => None,
             Route::Kafka(link) => Some(&link.cluster),
         }
-    }
-
-    pub async fn verify(&self) -> Result<Audit, Error> {
-        self.views().await;
-        let (store, cluster) = (self.store.clone(), self.cluster().cloned());
-        let data = self.verifying_in.clone().lock_owned().await;
-        let work = move || verify::verify_live(&data, cluster.as_ref(), &store);
-        tokio::task::spawn_blocking(work)
-            .await
-            .map_err(Error::unavailable)?
-            .map_err(Error::unavailable)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -354,22 +308,6 @@ impl Node {
             (Some(run_id), Some(Tier::ARCHIVED)) => Ok(self.views().await.run(run_id)?.line),
             _ => Ok(line),
         }
-    }
-
-    /// Leaves a copy of the store in the data folder, for `belay backup` to take. Returns its name.
-    pub async fn freeze(&self) -> Result<String, Error> {
-        let data = self.verifying_in.lock().await;
-        // What a backup that was killed has left.
-        for old in data.read_dir().into_iter().flatten().flatten() {
-            let made_ms =
-                old.file_name().to_str().and_then(|name| name.strip_prefix(FROZEN)?.parse().ok());
-            if made_ms.is_some_and(|made_ms: i64| made_ms < now_ms() - LONGEST_BACKUP_MS) {
-                let _ = std::fs::remove_dir_all(old.path());
-            }
-        }
-        let name = format!("{FROZEN}{}", now_ms());
-        tokio::task::block_in_place(|| self.store.freeze(&data.join(&name)))?;
-        Ok(name)
     }
 
     /// Returns once this process has no work left that only it can do.

@@ -1,6 +1,5 @@
 //! All that runs in this process, started and stopped in order.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -93,15 +92,8 @@ impl Service {
 
 impl Setup<'_> {
     pub fn site(&self, worker_id: String) -> Result<Site> {
-        Ok(Site {
-            project: std::path::absolute(&self.global.project)?,
-            data: self.folder.path().to_owned(),
-            kafka_variables: Vec::new(),
-            worker_id,
-            max_value_bytes: belay_core::MAX_VALUE_BYTES,
-            keep_warm: self.purpose == Purpose::Serve,
-            permits: None,
-        })
+        let site = Site::new(&self.global.project, self.folder.path(), worker_id)?;
+        Ok(Site { keep_warm: self.purpose == Purpose::Serve, ..site })
     }
 }
 
@@ -116,8 +108,4 @@ impl Executor for PoolExecutor {
     fn tell(&self, control: Control) {
         self.0.tell(control);
     }
-}
-
-pub(super) fn unique_id() -> String {
-    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
 }

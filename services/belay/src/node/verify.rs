@@ -6,6 +6,8 @@ use anyhow::Result;
 use belay_kafka::{Cluster, partition};
 use belay_store::{Audit, Keeping, Store};
 
+use super::{Error, Node};
+
 /// Nothing may write to `store` meanwhile. On Kafka with no store, only the log is checked.
 pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> Result<Audit> {
     let Some(cluster) = cluster else {
@@ -23,10 +25,21 @@ pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> 
     )
 }
 
-/// As [`verify`], for a store that is in use.
-pub(super) fn verify_live(data: &Path, cluster: Option<&Cluster>, store: &Store) -> Result<Audit> {
-    let frozen = Scratch::at(data.join("verify-frozen"));
-    verify(data, cluster, Some(&store.freeze(&frozen.0)?))
+impl Node {
+    /// As [`verify`], while the store is in use.
+    pub async fn verify(&self) -> Result<Audit, Error> {
+        self.views().await;
+        let (store, cluster) = (self.store.clone(), self.cluster().cloned());
+        let data = self.copying_in.clone().lock_owned().await;
+        let work = move || {
+            let frozen = Scratch::at(data.join("verify-frozen"));
+            verify(&data, cluster.as_ref(), Some(&store.freeze(&frozen.0)?))
+        };
+        tokio::task::spawn_blocking(work)
+            .await
+            .map_err(Error::unavailable)?
+            .map_err(Error::unavailable)
+    }
 }
 
 /// A folder with a fixed name, so that what a crash leaves is cleared the next time.

@@ -142,7 +142,8 @@ pub async fn agent(
 /// Those of built-in agents are all optional, and Belay itself gives two.
 fn unset_variables(run: &Runner) -> Vec<&str> {
     let listed = run.env.iter().map(String::as_str).filter(|_| run.builtin.is_none());
-    let outside = listed.filter(|name| !["BELAY_DATA", "BELAY_KAFKA"].contains(name));
+    let outside = listed
+        .filter(|name| ![belay_worker::DATA_VARIABLE, belay_worker::KAFKA_VARIABLE].contains(name));
     outside.filter(|name| std::env::var_os(name).is_none()).collect()
 }
 

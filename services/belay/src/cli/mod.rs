@@ -1,24 +1,29 @@
 //! The command line.
 
-mod files;
-
-use std::net::SocketAddr;
-use std::path::PathBuf;
-
-use belay_core::Json;
-use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser, Subcommand, ValueEnum};
-pub use files::{Input, Results};
-
 mod agents;
 mod authoring;
+mod files;
 mod history;
+mod maintenance;
+mod serve;
+mod steering;
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
+
+use belay_core::Json;
+use belay_worker::DATA_VARIABLE;
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
 pub use agents::{Eval, Mcp, McpImport};
 pub use authoring::{Call, Language, New};
+pub use files::{Input, Results};
 pub use history::{Choice, Export, Fork, Replay, Runs, Show};
+pub use maintenance::Maintenance;
+pub use serve::{Role, Serve};
+use steering::{Answer, By};
 
 /// A durable harness for AI agents.
 #[derive(Parser)]
@@ -41,7 +46,7 @@ pub struct Global {
     #[arg(long, global = true, value_name = "DIR", default_value = ".")]
     pub project: PathBuf,
     /// Where runs are kept [default: .belay in the project]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", env = DATA_VARIABLE, hide_env_values = true)]
     pub data: Option<PathBuf>,
     /// Use Kafka as the log, at these HOST:PORT addresses [default: the embedded log]
     #[arg(long, global = true, value_name = "HOSTS")]
@@ -157,7 +162,7 @@ pub enum Command {
         reason: Option<String>,
     },
     /// Send a signal to a run. One that is sent early is kept
-    #[command(after_help = "Example:\n  belay signal booking:1 paid '{\"reference\": \"A1\"}'")]
+    #[command(after_help = "Example:\n  belay signal booking:1 confirm")]
     Signal {
         run: String,
         name: String,
@@ -192,7 +197,9 @@ pub enum Command {
     )]
     Replay(Replay),
     /// Start a new run from an old one, under today's files, and redo only what has changed
-    #[command(after_help = "Example:\n  belay fork booking:1 --id 1b --patch '{\"nights\": 3}'")]
+    #[command(
+        after_help = "Example:\n  belay fork booking:1 --id 1b --patch '{\"day\": \"2027-05-04\"}'"
+    )]
     Fork(Fork),
     /// Show where two runs differ
     #[command(after_help = "Example:\n  belay diff booking:1 booking:1b")]
@@ -274,22 +281,6 @@ pub struct Batch {
 }
 
 #[derive(Args)]
-pub struct Serve {
-    /// What this process does. Only on Kafka can orchestrator and worker be apart
-    #[arg(long, value_delimiter = ',', default_value = "orchestrator,worker,api")]
-    pub roles: Vec<Role>,
-    /// On Kafka, the only agents that this worker serves [default: all]
-    #[arg(long, value_delimiter = ',', value_name = "A,B")]
-    pub agents: Vec<String>,
-    /// Any address but loopback needs BELAY_TOKENS_FILE or BELAY_TOKEN [default: 127.0.0.1:7700, or a free port]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    pub listen: Option<SocketAddr>,
-    /// The names that callers may know this server by, as behind a proxy. It needs tokens
-    #[arg(long, value_delimiter = ',', value_name = "A,B")]
-    pub hosts: Vec<String>,
-}
-
-#[derive(Args)]
 pub struct Bench {
     /// How many runs to time for throughput
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
@@ -299,98 +290,6 @@ pub struct Bench {
     pub concurrency: u16,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Role {
-    Orchestrator,
-    Worker,
-    Api,
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-pub struct Answer {
-    /// Run the step again
-    #[arg(long)]
-    retry: bool,
-    /// Give the step's result yourself. It is checked against the contract
-    #[arg(long, value_name = "JSON", value_parser = json, allow_negative_numbers = true)]
-    output: Option<Json>,
-    /// Fail the run
-    #[arg(long)]
-    fail: bool,
-    /// Let a call that needs approval go ahead
-    #[arg(long)]
-    approve: bool,
-    /// Refuse a call that needs approval
-    #[arg(long)]
-    reject: bool,
-}
-
-impl From<Answer> for belay_core::Answer {
-    fn from(flags: Answer) -> Self {
-        match flags {
-            Answer { output: Some(output), .. } => Self::Output(output),
-            Answer { retry: true, .. } => Self::Retry,
-            Answer { approve: true, .. } => Self::Approve,
-            Answer { reject: true, .. } => Self::Reject,
-            Answer { .. } => Self::Fail,
-        }
-    }
-}
-
-#[derive(Args)]
-pub struct By {
-    /// Who decided; kept in the run's history
-    #[arg(
-        long = "by",
-        id = "by",
-        value_name = "NAME",
-        env = "USER",
-        hide_env_values = true,
-        default_value = "unknown"
-    )]
-    pub name: String,
-}
-
-#[derive(Subcommand)]
-pub enum Maintenance {
-    /// Import past cases (text, and optionally id, device_id, reported_at, site_code, action and
-    /// failure_mode), or a manual as Markdown, text or PDF
-    #[command(
-        after_help = "Example:\n  belay maintenance import-history orders.csv --map text=Description"
-    )]
-    ImportHistory(Input),
-    /// Bring this data folder's index up to date now, and fetch and apply the embedding model
-    #[command(after_help = "Example:\n  belay maintenance index")]
-    Index,
-    /// Measure the coding on past cases with a site_code, each scored by what the others teach
-    #[command(
-        after_help = "Example:\n  belay maintenance backtest orders.csv --map site_code=Damage"
-    )]
-    Backtest {
-        #[command(flatten)]
-        input: Input,
-        #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(2..=50))]
-        folds: u8,
-    },
-    /// Import recorded readings: a time column, and one column for each signal
-    #[command(after_help = "Example:\n  belay maintenance import-sensors pump.csv --device P-101A")]
-    ImportSensors {
-        #[command(flatten)]
-        input: Input,
-        #[arg(long, value_name = "ID")]
-        device: String,
-    },
-    /// Record the MQTT and Kafka sources of maintenance.toml, as `serve` does by itself
-    #[command(after_help = "Example:\n  belay maintenance ingest")]
-    Ingest,
-    /// Show whether each source of readings is being recorded, and what it has sent
-    #[command(
-        after_help = "Example:\n  belay maintenance sources\n\nExit status: 1 if one is not."
-    )]
-    Sources,
-}
-
 fn name(text: &str) -> Result<String, String> {
     belay_core::check::check_name(text).map(|()| text.to_owned())
 }
@@ -398,8 +297,4 @@ fn name(text: &str) -> Result<String, String> {
 fn json(text: &str) -> Result<Json, String> {
     serde_json::from_str(text)
         .map_err(|error| format!("it is not JSON: {error}; put single quotes around it"))
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| "write it as 127.0.0.1:7700")
 }
