@@ -1,5 +1,5 @@
 # Each target installs what it needs.
-.PHONY: build demo test lint cluster test-all simulate chaos fuzz bench bench-idle evaluate
+.PHONY: build dist demo test lint cluster test-all simulate chaos fuzz bench bench-idle evaluate
 
 BINARY := target/release/belay
 SEEDS := 0..10000
@@ -12,6 +12,10 @@ DEMO := $(BELAY) --data .belay/demo
 build:
 	infra/setup build
 	cargo build --release --locked
+
+dist:
+	infra/setup build
+	infra/dist/build
 
 # The last command exits with 3, because the safety ticket waits for a person.
 demo: build
@@ -38,9 +42,9 @@ cluster: build
 
 # The rest take minutes or more, and are not part of CI.
 test-all: test build
-	infra/models/test target/release/belay
-	infra/archive/test target/release/belay
-	infra/flink/test target/release/belay
+	infra/models/test $(BINARY)
+	infra/archive/test $(BINARY)
+	infra/flink/test $(BINARY)
 
 simulate:
 	infra/setup test
@@ -49,7 +53,7 @@ simulate:
 
 chaos: build
 	infra/setup test
-	for seed in $(CHAOS_SEEDS); do infra/chaos/run target/release/belay --seed $$seed || exit; done
+	for seed in $(CHAOS_SEEDS); do infra/chaos/run $(BINARY) --seed $$seed || exit; done
 
 fuzz:
 	infra/setup build
@@ -59,12 +63,12 @@ fuzz:
 bench: build
 	infra/setup test
 	cargo build --release --locked --workspace --example floor
-	infra/bench/run target/release/belay $(PARTS) $(if $(PEERS),--peers $(PEERS))
+	infra/bench/run $(BINARY) $(PARTS) $(if $(PEERS),--peers $(PEERS))
 
 bench-idle: build
-	infra/bench/idle target/release/belay
+	infra/bench/idle $(BINARY)
 
 # DATA is the folder of the data sets that docs/performance.md lists.
 evaluate: build
 	$(if $(DATA),,$(error give the folder of the data sets, as in: make evaluate DATA=~/data))
-	infra/evaluate/run target/release/belay $(DATA) $(PARTS)
+	infra/evaluate/run $(BINARY) $(DATA) $(PARTS)
