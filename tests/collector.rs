@@ -24,7 +24,7 @@ pub struct Span {
 }
 
 pub struct Collector {
-    url: String,
+    pub url: String,
     bodies: Arc<Mutex<Vec<Bytes>>>,
     _runtime: tokio::runtime::Runtime,
 }

@@ -38,27 +38,6 @@ fn a_failing_case_is_reported_with_its_line() {
 }
 
 #[test]
-fn the_booking_walk_through_leaves_one_hold_and_one_payment() {
-    let p = Project::new();
-    let example = repository().join("examples/booking");
-    let parts = ["agents", "contracts", "workflows", "trips.jsonl"].map(|part| example.join(part));
-    assert!(Command::new("cp").arg("-r").args(parts).arg(p.path("")).status().unwrap().success());
-    let readme = std::fs::read_to_string(example.join("README.md")).unwrap();
-    for line in readme.lines().filter_map(|line| line.strip_prefix("belay ")) {
-        let mut shell = Command::new("sh");
-        let shell = shell
-            .args(["-c", &format!("\"$0\" {line}"), env!("CARGO_BIN_EXE_belay")])
-            .current_dir(p.path(""));
-        assert!(matches!(shell.output().unwrap().status.code(), Some(0 | 3)), "{line}");
-    }
-    let files = std::fs::read_dir(p.path(".belay/desk")).unwrap();
-    let mut left: Vec<_> =
-        files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    left.sort();
-    assert_eq!(left, ["140", "2027-05-04"]);
-}
-
-#[test]
 fn names_and_conditions_stay_text_in_every_kind_of_graph() {
     let p = Project::new();
     p.write(

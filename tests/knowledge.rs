@@ -125,7 +125,7 @@ fn only_earlier_cases_of_like_equipment_are_cited() {
     assert_eq!(each(&all, "/repeat_of"), json!([["own"], ["old"], []]));
 }
 
-fn pdf(pages: [&str; 2]) -> String {
+pub fn pdf(pages: [&str; 2]) -> String {
     let page = |content| {
         format!(
             "<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Resources<</Font<</F 3 0 R>>>>/Contents {content} 0 R>>"

@@ -21,6 +21,7 @@ mod coding;
 mod command_line;
 mod console;
 mod control;
+mod docs;
 mod doctor;
 mod encryption;
 mod examples;

@@ -1,0 +1,178 @@
+//! The pages whose examples are workflows and agents of a reader's own.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::in_template;
+use super::page::Page;
+use crate::model::Model;
+use crate::rig::{Project, repository};
+
+const SCHEMAS: &str = "version: 1\ninput_schema: {}\noutput_schema: {}\n";
+
+fn contract(name: &str) -> String {
+    format!("name: {name}\n{SCHEMAS}")
+}
+
+fn booking() -> Project {
+    let (p, example) = (Project::new(), repository().join("examples/booking"));
+    let parts = ["agents", "contracts", "workflows", "trips.jsonl"].map(|part| example.join(part));
+    assert!(Command::new("cp").arg("-r").args(parts).arg(p.path("")).status().unwrap().success());
+    p
+}
+
+fn fields(object: &Value) -> BTreeSet<&String> {
+    object.as_object().unwrap().keys().collect()
+}
+
+#[test]
+fn the_booking_example_leaves_one_hold_and_one_payment() {
+    let p = booking();
+    Page::open("examples/booking/README.md", &p).run("0 failed");
+    let mut left = p.files_in(".belay/desk");
+    left.sort();
+    assert_eq!(left, [&b"140"[..], b"2027-05-04"]);
+}
+
+#[test]
+fn a_fork_warns_while_its_source_can_release_their_hold() {
+    let p = booking();
+    p.belay(&["run", "booking", "trips.jsonl"]);
+    let warns = |id| p.belay(&["fork", "booking:1", "--id", id]).err.contains("relies on");
+    assert!(warns("a"));
+    p.belay(&["cancel", "booking:1"]);
+    assert!(!warns("b"));
+}
+
+#[test]
+fn writing_agents() {
+    let p = Project::new();
+    let mut page = Page::open("docs/writing-agents.md", &p);
+    page.run(r#""words": 4"#);
+}
+
+#[test]
+fn agents() {
+    let p = Project::new();
+    let model = Model::answering(|turn, _| match turn {
+        0 => json!([["stock_level", {"part": "6204-2RS"}]]),
+        _ => json!("Yes, there are three."),
+    });
+    let mut page = Page::open("docs/agents.md", &p);
+    page.replace("http://127.0.0.1:8080/v1", &model.0.url);
+    page.run("Wrote");
+    for language in ["toml", "yaml", "python", "yaml"] {
+        page.save(language);
+    }
+    page.run("Yes, there are three.");
+    assert!(model.told(1).contains(r#""count":3"#));
+
+    for tool in ["read_speed", "set_speed", "shut_down"] {
+        page.write(&format!("contracts/{tool}.yaml"), &contract(tool));
+    }
+    let state = "  - name: s\n    end: succeeded\n    on_enter:\n      ";
+    page.check_as(
+        "workflows/w.yaml",
+        &format!("name: w\nversion: 1\ninitial_state: s\nstates:\n{state}"),
+    );
+    page.shell("echo '{\"id\": 2, \"question\": \"And seals?\"}' | belay submit ask -", &[0]);
+    page.replace("ask:1", "ask:2");
+    page.run("succeeded");
+    assert!(json!(model.requests()).to_string().contains("Look in the night store too"));
+
+    page.save("yaml");
+    page.shell("belay test ask | grep 'it looks in the store'", &[0]);
+    let case = page.json();
+    page.write("cases.jsonl", &case.to_string());
+    page.shell("belay eval ask cases.jsonl", &[0]);
+}
+
+#[test]
+fn history() {
+    let p = booking();
+    let mut page = Page::open("docs/history.md", &p);
+    page.replace("belay run booking -", "belay run booking - || [ $? = 1 ]");
+    page.run("NO_HOTEL");
+    page.transcript();
+    page.transcript();
+    let workflow = fs::read_to_string(p.path("workflows/booking.yaml")).unwrap();
+    page.write("workflows/booking.yaml", &workflow.replacen("input.city", "input.city.trim()", 1));
+    page.transcript();
+    page.transcript();
+    assert_eq!(page.json(), p.belay(&["replay", "booking:3"]).one());
+    page.replace("triage", "booking");
+    page.run("");
+    page.check_as("contracts/c.yaml", &contract("c"));
+}
+
+#[test]
+fn workflows() {
+    let p = Project::new();
+    let mut page = in_template("docs/workflows.md", "maintenance", &p);
+    page.shell("rm workflows/*", &[0]);
+    page.check_as("workflows/triage.yaml", "");
+    let ticket = json!({"id": 1, "text": "Pump B0117E40 is leaking"});
+    page.shell(&format!("echo '{ticket}' | belay run triage - | grep 'Ticket 1 is in en'"), &[0]);
+    page.check_as("contracts/c.yaml", &contract("c"));
+
+    let cases = page.take("yaml");
+    let booking = booking();
+    booking.write("workflows/booking.test.yaml", cases);
+    assert!(booking.plain(&["test"]).out.contains("1 passed"));
+}
+
+#[test]
+fn the_command_line() {
+    let p = Project::new();
+    let shown = Page::open("docs/command-line.md", &p).json();
+    p.plain(&["init"]);
+    p.write("t.json", r#"{"text": "Smoke from the panel"}"#);
+    let line = p.belay(&["run", "maintenance", "t.json"]).one();
+    assert_eq!(fields(&shown), fields(&line));
+    assert_eq!(fields(&shown["waiting"][0]), fields(&line["waiting"][0]));
+}
+
+#[test]
+fn contracts() {
+    let p = Project::new();
+    let mut page = in_template("docs/contracts.md", "minimal", &p);
+    page.check_as("contracts/gauge_reader.yaml", "");
+    page.check_as("contracts/c.yaml", &contract("c"));
+}
+
+#[test]
+fn errors() {
+    in_template("docs/errors.md", "minimal", &Project::new()).check_as("belay.toml", "");
+}
+
+#[test]
+fn models() {
+    let p = Project::new();
+    let mut page = in_template("docs/models.md", "minimal", &p);
+    page.check_as("belay.toml", "");
+    page.check_as("contracts/classify.yaml", "");
+}
+
+#[test]
+fn mcp() {
+    let p = Project::new();
+    let mut page = in_template("docs/mcp.md", "minimal", &p);
+    page.leave("pip install", "`make test-all` has the real server");
+    page.check_as("contracts/c.yaml", &contract("c"));
+    page.replace("/srv/plant", ".");
+    let server = page.json()["mcpServers"]["plant"].take();
+    let words = server["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    let command = format!("{} {}", server["command"], words.collect::<Vec<_>>().join(" "));
+    page.shell(&format!("belay mcp import -- {command} | grep belay_show_run"), &[0]);
+}
+
+#[test]
+fn sandbox() {
+    let p = Project::new();
+    let mut page = in_template("docs/sandbox.md", "minimal", &p);
+    assert_eq!(page.json()["limit"], "memory");
+    page.check_as("belay.toml", "");
+}
