@@ -14,6 +14,7 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::disposal::Disposable;
 use crate::group::{self, Change, Member};
+use crate::places::{self, Place};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
 const DELIVERY_TIMEOUT_MS: &str = "30000";
@@ -85,11 +86,10 @@ impl Topic {
         Ok(surveyor)
     }
 
-    fn partitions(&self, patience: Duration) -> Result<Vec<i32>> {
-        let ask = || -> Result<Vec<i32>> {
-            let metadata = self.surveyor()?.fetch_metadata(Some(&self.name), patience);
-            let metadata = metadata.map_err(|_| self.unanswered())?;
-            Ok(metadata.topics().iter().flat_map(|it| it.partitions()).map(|it| it.id()).collect())
+    fn partitions(&self, patience: Duration) -> Result<Vec<Place>> {
+        let ask = || {
+            let found = places::of_topic(self.surveyor()?.client(), &self.name, patience);
+            found.map_err(|_| self.unanswered())
         };
         let mut partitions = ask()?;
         if let (Owner::Belay { retention }, true) = (&self.owner, partitions.is_empty()) {
@@ -109,24 +109,17 @@ impl Topic {
     /// `edge` is the beginning or the end.
     fn survey(&self, edge: Offset, patience: Duration) -> Result<Offsets> {
         let began = Instant::now();
-        let asked = self.list(self.partitions(patience)?.into_iter().map(|id| (id, edge)))?;
+        let asked = self.partitions(patience)?;
         loop {
-            let found = self.surveyor()?.offsets_for_times(asked.clone(), patience);
-            match found.map(|found| offsets_in(&found)) {
-                Ok(found) if found.0.len() == asked.count() => return Ok(found),
+            match places::offsets(self.surveyor()?, &asked, edge, patience) {
+                Ok(found) if found.len() == asked.len() => {
+                    return Ok(Offsets(found.into_iter().map(|((_, id), at)| (id, at)).collect()));
+                }
                 // A partition that is new, or has just moved, has no leader for a moment.
                 _ if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(50)),
                 _ => return Err(self.unanswered()),
             }
         }
-    }
-
-    fn list(&self, offsets: impl Iterator<Item = (i32, Offset)>) -> Result<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (partition, offset) in offsets {
-            list.add_partition_offset(&self.name, partition, offset)?;
-        }
-        Ok(list)
     }
 
     fn unanswered(&self) -> anyhow::Error {
@@ -183,9 +176,11 @@ impl Feed for Topic {
             let kept = from.0.get(partition).filter(|kept| Some(*kept) <= end.0.get(partition));
             *start = kept.map_or(*start, |kept| *kept.max(start));
         }
-        let consumer = self.consumer()?;
-        consumer
-            .assign(&self.list(offsets.0.iter().map(|(id, at)| (*id, Offset::Offset(*at))))?)?;
+        let (consumer, mut starts) = (self.consumer()?, TopicPartitionList::new());
+        for (partition, start) in &offsets.0 {
+            starts.add_partition_offset(&self.name, *partition, Offset::Offset(*start))?;
+        }
+        consumer.assign(&starts)?;
         Ok(Box::new(Following { consumer, offsets }))
     }
 

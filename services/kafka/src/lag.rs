@@ -14,7 +14,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::cluster::{EndIsNoError, Reader};
 use crate::disposal::Disposable;
-use crate::{Cluster, POLL};
+use crate::{Cluster, POLL, places};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Aborted records and the markers that end transactions have offsets, which no consumer commits.
@@ -109,30 +109,19 @@ impl Surveyor {
 
 /// A group's offsets expire when nothing moves, so those of commands are taken from the log too.
 fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps> {
-    let metadata = client.fetch_metadata(Some(topic), PATIENCE)?;
-    let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len()) as i32;
-    // It has been deleted, which says nothing against the brokers.
-    if partitions == 0 {
-        return Ok(Gaps::new());
-    }
-    let all_at = |offset| {
-        let mut places = TopicPartitionList::new();
-        places.add_partition_range(topic, 0, partitions - 1);
-        places.set_all_offsets(offset).map(|()| places)
-    };
+    // One that has been deleted has none, which says nothing against the brokers.
+    let all = places::of_topic(client.client(), topic, PATIENCE)?;
     // The ends first, so that work done meanwhile is not taken for lag.
-    let ends = client.offsets_for_times(all_at(Offset::End)?, PATIENCE)?;
-    let starts = client.offsets_for_times(all_at(Offset::Beginning)?, PATIENCE)?;
-    let committed = client.committed_offsets(all_at(Offset::Invalid)?, PATIENCE)?;
+    let ends = places::offsets(client, &all, Offset::End, PATIENCE)?;
+    let starts = places::offsets(client, &all, Offset::Beginning, PATIENCE)?;
+    let committed = places::committed(client, &all, PATIENCE)?;
     let mut gaps = Gaps::new();
-    for partition in 0..partitions {
-        let offset_in = |places: &TopicPartitionList| {
-            let Some(place) = places.find_partition(topic, partition) else { return Ok(0) };
-            place.error().map(|()| place.offset().to_raw().unwrap_or(0).max(0))
-        };
-        let logged = log.map(|store| store.position(partition as u16)).transpose()?.flatten();
-        let taken = offset_in(&committed)?.max(logged.map_or(0, |at| at.next_command));
-        gaps.insert(partition, taken.max(offset_in(&starts)?)..offset_in(&ends)?);
+    for place @ (_, partition) in &all {
+        let [start, committed, end] =
+            [&starts, &committed, &ends].map(|marks| marks.get(place).copied().unwrap_or(0));
+        let logged = log.map(|store| store.position(*partition as u16)).transpose()?.flatten();
+        let taken = committed.max(logged.map_or(0, |at| at.next_command));
+        gaps.insert(*partition, taken.max(start)..end);
     }
     gaps.retain(|_, gap| !gap.is_empty());
     Ok(gaps)

@@ -17,6 +17,7 @@ mod lag;
 pub mod partition;
 mod parts;
 mod placement;
+mod places;
 mod rejection;
 mod sender;
 mod shortcut;

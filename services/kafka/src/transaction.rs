@@ -14,7 +14,7 @@ use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
 use crate::torn::stamp::Stamper;
-use crate::{Cluster, REQUEST_TIMEOUT, disposal};
+use crate::{Cluster, REQUEST_TIMEOUT, disposal, places};
 
 const DELIVERY_POLL: Duration = Duration::from_millis(250);
 const QUICK_ANSWER: Duration = Duration::from_millis(500);
@@ -126,8 +126,7 @@ impl Transactions {
     }
 
     pub fn partition_count(&self, topic: &str) -> Result<usize> {
-        let metadata = self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
-        let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
+        let count = places::of_topic(self.producer.client(), topic, REQUEST_TIMEOUT)?.len();
         ensure!(
             count > 0,
             "there is no topic {topic}; a `belay serve` with that contract makes it"

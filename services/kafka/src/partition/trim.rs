@@ -4,12 +4,13 @@ use anyhow::Result;
 use belay_orchestrator::now_ms;
 use belay_orchestrator::replica::needed_from;
 use belay_store::Store;
+use rdkafka::Offset;
 use rdkafka::admin::AdminOptions;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
-use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
 use crate::disposal::Disposable;
+use crate::places::{self, Marks, Place};
 use crate::{Cluster, REQUEST_TIMEOUT, parts};
 
 /// Far more than the nodes' clocks can differ by.
@@ -19,82 +20,56 @@ const DAY_MS: i64 = 86_400_000;
 pub async fn trim(cluster: &Cluster, store: &Store) -> Result<()> {
     let mut before = block_in_place(|| done_with(cluster, store))?;
     let parts = block_in_place(|| old_parts(cluster, &before))?;
+    before.extend(parts);
     for log in super::logs(cluster) {
         let first = block_in_place(|| needed_from(&log, store, log.partition))?;
-        before.add_partition_offset(
-            &cluster.name("events"),
-            log.partition.into(),
-            Offset::Offset(first),
-        )?;
+        before.insert((cluster.name("events"), log.partition.into()), first);
     }
-    for place in parts.elements() {
-        before.add_partition_offset(place.topic(), place.partition(), place.offset())?;
-    }
+    let before = places::list(before.iter().map(|(place, at)| (place, Offset::Offset(*at))))?;
     let options = AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT));
     let deleted = cluster.admin()?.delete_records(&before, &options).await?;
     Ok(deleted.elements().iter().try_for_each(|place| place.error())?)
 }
 
 /// How far the commands and each agent's tasks have been dealt with.
-fn done_with(cluster: &Cluster, store: &Store) -> Result<TopicPartitionList> {
-    let mut done = TopicPartitionList::new();
+fn done_with(cluster: &Cluster, store: &Store) -> Result<Marks> {
+    let mut done = Marks::new();
     for partition in 0..cluster.partitions() {
         let next = store.position(partition)?.map_or(0, |at| at.next_command);
-        done.add_partition_offset(
-            &cluster.name("commands"),
-            partition.into(),
-            Offset::Offset(next),
-        )?;
+        done.insert((cluster.name("commands"), partition.into()), next);
     }
     for topic in member_of(cluster, "positions")?.fetch_metadata(None, REQUEST_TIMEOUT)?.topics() {
         let Some(agent) = topic.name().strip_prefix(&cluster.tasks_topic("")) else { continue };
-        let mut places = TopicPartitionList::new();
-        places.add_partition_range(topic.name(), 0, topic.partitions().len() as i32 - 1);
+        let all: Vec<_> =
+            topic.partitions().iter().map(|it| (topic.name().to_owned(), it.id())).collect();
         let workers = member_of(cluster, &Cluster::workers_group(agent))?;
-        for place in workers.committed_offsets(places, REQUEST_TIMEOUT)?.elements() {
-            place.error()?;
-            let offset = place.offset().to_raw().unwrap_or(0).max(0);
-            done.add_partition_offset(topic.name(), place.partition(), Offset::Offset(offset))?;
-        }
+        let committed = places::committed(&workers, &all, REQUEST_TIMEOUT)?;
+        done.extend(all.into_iter().map(|place| (place, 0)).chain(committed));
     }
     Ok(done)
 }
 
 /// Those from before yesterday, unless a command or a task from then still waits.
-fn old_parts(cluster: &Cluster, done: &TopicPartitionList) -> Result<TopicPartitionList> {
+fn old_parts(cluster: &Cluster, done: &Marks) -> Result<Marks> {
     let client = member_of(cluster, "positions")?;
-    let first_since = |mut places: TopicPartitionList, at_ms| {
-        places.set_all_offsets(Offset::Offset(at_ms))?;
-        client.offsets_for_times(places, REQUEST_TIMEOUT)
+    let offsets = |all: &[Place], at| places::offsets(&client, all, at, REQUEST_TIMEOUT);
+    let first_within = |all: &[Place], span_ms: i64| {
+        // The ends first, since a record may come at any moment.
+        let mut firsts = offsets(all, Offset::End)?;
+        firsts.extend(offsets(all, Offset::Offset(now_ms() - span_ms))?);
+        anyhow::Ok(firsts)
     };
-    let end_of = |topic: &str, partition| {
-        Ok::<_, anyhow::Error>(client.fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?)
-    };
-    for recent in first_since(done.clone(), now_ms() - DAY_MS)?.elements() {
-        recent.error()?;
-        let (low, high) = end_of(recent.topic(), recent.partition())?;
-        let recent_from = if let Offset::Offset(offset) = recent.offset() { offset } else { high };
-        let done = done.find_partition(recent.topic(), recent.partition());
+    let queues: Vec<_> = done.keys().cloned().collect();
+    let starts = offsets(&queues, Offset::Beginning)?;
+    for (place, recent_from) in first_within(&queues, DAY_MS)? {
         // A task is always followed by the marker that ends its transaction, and a command need not be.
-        let marker = i64::from(recent.topic() != cluster.name("commands"));
-        if done.and_then(|done| done.offset().to_raw()).unwrap_or(0).max(low) + marker < recent_from
-        {
-            return Ok(TopicPartitionList::new());
+        let marker = i64::from(place.0 != cluster.name("commands"));
+        if done[&place].max(starts.get(&place).copied().unwrap_or(0)) + marker < recent_from {
+            return Ok(Marks::new());
         }
     }
-    let (topic, mut places) = (cluster.name(parts::TOPIC), TopicPartitionList::new());
-    let mut old = places.clone();
-    places.add_partition_range(&topic, 0, i32::from(cluster.partitions()) - 1);
-    // The ends first, since a part may come at any moment.
-    let ends = (0..cluster.partitions()).map(|partition| Ok(end_of(&topic, partition.into())?.1));
-    let ends: Vec<_> = ends.collect::<Result<_>>()?;
-    for recent in first_since(places, now_ms() - 2 * DAY_MS)?.elements() {
-        recent.error()?;
-        let end = Offset::Offset(ends[recent.partition() as usize]);
-        let offset = if let Offset::Offset(_) = recent.offset() { recent.offset() } else { end };
-        old.add_partition_offset(&topic, recent.partition(), offset)?;
-    }
-    Ok(old)
+    let parts = places::of_topic(client.client(), &cluster.name(parts::TOPIC), REQUEST_TIMEOUT)?;
+    first_within(&parts, 2 * DAY_MS)
 }
 
 /// It never subscribes, so the group is not disturbed.

@@ -11,8 +11,9 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use super::scan::{Place, Scanner, Spans, place_of};
+use super::scan::{Scanner, Spans, place_of};
 use crate::group::Member;
+use crate::places::Place;
 use crate::{Cluster, REQUEST_TIMEOUT};
 
 /// Brokers take 4 KiB with an offset. A tear goes by broker, so these many partitions show it.

@@ -10,9 +10,10 @@ use belay_core::Millis;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
-use super::scan::{Place, Scanner, Spans, place_of};
+use super::scan::{Scanner, Spans, place_of};
 use super::stamp::{Manifest, Stamp};
 use crate::Cluster;
+use crate::places::Place;
 use crate::transaction::Transactions;
 
 /// For topics whose records carry the broker's time, and not the producer's.

@@ -7,15 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
 
 use crate::cluster::{EndIsNoError, Reader};
+use crate::places::{self, Marks, Place};
 use crate::{Cluster, REQUEST_TIMEOUT, group};
 
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
-/// A topic and a partition.
-pub(crate) type Place = (String, i32);
 pub(super) type Spans = BTreeMap<Place, Range<i64>>;
 
 pub(super) struct Scanner(Reader);
@@ -42,35 +41,19 @@ impl Scanner {
 
     /// None for a topic that has been deleted.
     pub fn places_in(&self, topic: &str) -> Result<Vec<Place>> {
-        let metadata = self.0.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
-        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
-        Ok(partitions.map(|partition| (topic.to_owned(), partition.id())).collect())
+        Ok(places::of_topic(self.0.client(), topic, REQUEST_TIMEOUT)?)
     }
 
-    /// Where each begins or ends, or has its first record from a time on, if it has one.
     pub fn offsets<'a>(
         &self,
         places: impl IntoIterator<Item = &'a Place>,
         at: Offset,
-    ) -> Result<BTreeMap<Place, i64>> {
-        let (mut asked, mut found) = (TopicPartitionList::new(), BTreeMap::new());
-        for (topic, partition) in places {
-            asked.add_partition_offset(topic, *partition, at)?;
-        }
-        if asked.count() == 0 {
-            return Ok(found);
-        }
-        for answer in self.0.offsets_for_times(asked, REQUEST_TIMEOUT)?.elements() {
-            answer.error()?;
-            if let Offset::Offset(offset) = answer.offset() {
-                found.insert((answer.topic().to_owned(), answer.partition()), offset);
-            }
-        }
-        Ok(found)
+    ) -> Result<Marks> {
+        Ok(places::offsets(&self.0, places, at, REQUEST_TIMEOUT)?)
     }
 
     /// From these offsets to where each partition ends now.
-    pub fn until_the_end(&self, starts: BTreeMap<Place, i64>) -> Result<Spans> {
+    pub fn until_the_end(&self, starts: Marks) -> Result<Spans> {
         let ends = self.offsets(starts.keys(), Offset::End)?;
         Ok(ends.into_iter().map(|(place, end)| (place.clone(), starts[&place]..end)).collect())
     }
@@ -78,11 +61,8 @@ impl Scanner {
     /// Returns once it has passed the end of each, so it waits for transactions that are open there.
     pub fn read(self, mut spans: Spans, mut take: impl FnMut(&BorrowedMessage)) -> Result<()> {
         spans.retain(|_, span| !span.is_empty());
-        let mut starts = TopicPartitionList::new();
-        for ((topic, partition), span) in &spans {
-            starts.add_partition_offset(topic, *partition, Offset::Offset(span.start))?;
-        }
-        self.0.assign(&starts)?;
+        let starts = spans.iter().map(|(place, span)| (place, Offset::Offset(span.start)));
+        self.0.assign(&places::list(starts)?)?;
         let mut moved_at = Instant::now();
         while !spans.is_empty() {
             ensure!(

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use super::Executor;
 use super::offsets::Offsets;
 use crate::group::{self, Change, Member};
-use crate::{Cluster, POLL, REQUEST_TIMEOUT};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, places};
 
 /// Read ahead of those at work, so that the next task is at hand when a process comes free.
 const MIN_READ_AHEAD: usize = 16;
@@ -186,11 +186,10 @@ impl Session<'_> {
             && self.had_room_at.elapsed() > STEP_ASIDE_AFTER
         {
             self.had_room_at = Instant::now();
-            let Ok(metadata) = self.member.fetch_metadata(Some(topic), REQUEST_TIMEOUT) else {
+            let Ok(all) = places::of_topic(self.member.client(), topic, REQUEST_TIMEOUT) else {
                 return Ok(());
             };
-            let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
-            if self.member.assignment()?.count() < partitions {
+            if self.member.assignment()?.count() < all.len() {
                 self.member.unsubscribe();
                 self.is_subscribed = false;
             }

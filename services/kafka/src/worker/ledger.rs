@@ -33,6 +33,8 @@ pub(super) struct Ledger {
     pub tracks: HashMap<i32, Track>,
     /// When the group last took a commit from this worker.
     pub confirmed_at: Option<Instant>,
+    /// By the agent's one consumer. To notify is a system call, even if nobody waits.
+    is_awaited: bool,
 }
 
 struct Held {
@@ -174,15 +176,21 @@ impl SharedLedger {
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let outcome = change(&mut self.lock());
-        self.0.1.notify_one();
+        let mut ledger = self.lock();
+        let (outcome, is_awaited) = (change(&mut ledger), std::mem::take(&mut ledger.is_awaited));
+        drop(ledger);
+        if is_awaited {
+            self.0.1.notify_one();
+        }
         outcome
     }
 
     /// Returns whether the condition came to hold in time.
     pub fn wait_until(&self, patience: Duration, condition: impl Fn(&Ledger) -> bool) -> bool {
-        let waited =
-            self.0.1.wait_timeout_while(self.lock(), patience, |ledger| !condition(ledger));
+        let waited = self.0.1.wait_timeout_while(self.lock(), patience, |ledger| {
+            ledger.is_awaited = !condition(ledger);
+            ledger.is_awaited
+        });
         condition(&waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 }

@@ -58,13 +58,20 @@ impl Offsets {
         (confirmed_at.elapsed() < CONFIRM_WITHIN).then_some(confirmed_at + START_WITHIN)
     }
 
+    /// Renews the reservations too, so that a busy worker seldom has to stop for one.
     pub fn commit_progress(&self, member: &Member) {
         let progress: Vec<_> = (self.ledger.lock().tracks.iter_mut())
             .filter_map(|(partition, track)| {
-                Some((*partition, track.take_progress()?, track.reserved))
+                let reserved = track.reserved.max(track.next? + RESERVATION);
+                Some((*partition, track.take_progress()?, reserved))
             })
             .collect();
-        self.commit(member, progress);
+        if self.commit(member, progress.iter().copied()).is_some() {
+            let tracks = &mut self.ledger.lock().tracks;
+            for (partition, _, reserved) in progress {
+                tracks.entry(partition).and_modify(|track| track.reserved = reserved);
+            }
+        }
     }
 
     /// Puts every task under a lease, so that it can go on here while the partition goes elsewhere.

@@ -1,51 +1,25 @@
 //! Creates the topics of a project, and refuses those that could not be trusted.
 
+mod wanted;
+
 use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use belay_core::check::Project;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
-use crate::cluster::MAX_RECORD_BYTES;
-use crate::{Cluster, REQUEST_TIMEOUT, patiently};
+use crate::{Cluster, REQUEST_TIMEOUT, patiently, places};
+use wanted::Topic;
 
 type Admin = AdminClient<DefaultClientContext>;
-type Settings = &'static [(&'static str, &'static str)];
 
-const IN_SYNC_LEADERS_ONLY: (&str, &str) = ("unclean.leader.election.enable", "false");
-/// Losing a record of these would lose a run, so they have no time limit.
-const FOR_EVER: Settings = &[
-    ("cleanup.policy", "delete"),
-    ("retention.ms", "-1"),
-    ("retention.bytes", "-1"),
-    IN_SYNC_LEADERS_ONLY,
-];
-const LATEST_OF_EACH_KEY: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
-/// Kafka compacts only segments that are closed.
-const SMALL_SEGMENTS: Settings = &[("segment.bytes", "33554432")];
-/// Only workers that are running now read these.
-const BRIEFLY: Settings = &[("retention.ms", "3600000")];
-/// Kafka's default, which every record fits.
-const USUAL_RECORD_BYTES: usize = 1_000_000;
 const MAX_DEFAULT_COPIES: usize = 3;
-
-#[derive(Clone, Default)]
-struct Topic {
-    name: String,
-    partitions: u16,
-    /// Runs are placed by the number of partitions.
-    is_by_run: bool,
-    required: Settings,
-    suggested: Settings,
-    retention_ms: Option<String>,
-    max_bytes: Option<String>,
-}
 
 impl Cluster {
     pub async fn prepare_topics(&self, project: &Project) -> Result<()> {
@@ -83,14 +57,7 @@ impl Cluster {
 
     /// Blocks, whether or not it is called from a runtime.
     pub(crate) fn create_feed(&self, name: &str, retention: Option<Duration>) -> Result<()> {
-        let topic = Topic {
-            name: name.to_owned(),
-            partitions: 1,
-            max_bytes: Some(MAX_RECORD_BYTES.to_string()),
-            suggested: if retention.is_some() { &[IN_SYNC_LEADERS_ONLY] } else { FOR_EVER },
-            retention_ms: retention.map(|time| time.as_millis().to_string()),
-            ..Topic::default()
-        };
+        let topic = Topic::feed(name, retention);
         let create = async || {
             let (brokers, admin) = (self.greet()?, self.admin()?);
             self.create_missing(&admin, &[topic], brokers).await?;
@@ -105,8 +72,7 @@ impl Cluster {
     /// For a command that only reads, and so creates nothing.
     pub fn require_log(&self) -> Result<()> {
         let (admin, name) = (self.admin()?, self.name("events"));
-        let metadata = admin.inner().fetch_metadata(Some(&name), REQUEST_TIMEOUT)?;
-        match metadata.topics().first().map_or(0, |topic| topic.partitions().len()) {
+        match places::of_topic(admin.inner(), &name, REQUEST_TIMEOUT)?.len() {
             0 => bail!("there is no topic {name}; check --kafka and --namespace"),
             found => require_partitions(&name, found, self.partitions()),
         }
@@ -130,34 +96,6 @@ impl Cluster {
         Ok(self.create(self.client_config(), DefaultClientContext)?)
     }
 
-    fn topics(&self, project: &Project) -> Vec<Topic> {
-        let plain = |name: &str, partitions| Topic {
-            name: self.name(name),
-            partitions,
-            ..Topic::default()
-        };
-        let by_run =
-            |name, required| Topic { is_by_run: true, required, ..plain(name, self.partitions()) };
-        let mut topics = vec![
-            by_run("commands", FOR_EVER),
-            by_run("events", FOR_EVER),
-            Topic { suggested: SMALL_SEGMENTS, ..by_run("snapshots", LATEST_OF_EACH_KEY) },
-            by_run(crate::parts::TOPIC, FOR_EVER),
-            Topic { suggested: BRIEFLY, ..plain("controls", 1) },
-            plain("escalations", 1),
-            plain("rejected", 1),
-        ];
-        topics.extend(project.contracts.keys().map(|agent| Topic {
-            name: self.tasks_topic(agent),
-            required: FOR_EVER,
-            ..plain("", self.settings.task_partitions.get())
-        }));
-        for (workflow, end) in project.plans.keys().flat_map(|name| [(name, "in"), (name, "out")]) {
-            topics.push(plain(&format!("{workflow}.{end}"), self.partitions()));
-        }
-        topics
-    }
-
     /// Returns the names of those that are new.
     async fn create_missing(
         &self,
@@ -170,25 +108,8 @@ impl Cluster {
         let is_missing = |topic: &&Topic| known.topics().iter().all(|it| it.name() != topic.name);
         let copies = self.settings.replication_factor.map(|copies| copies.get().into());
         let copies = copies.unwrap_or(brokers.min(MAX_DEFAULT_COPIES));
-        let wanted: Vec<_> = (topics.iter().filter(is_missing))
-            .map(
-                |Topic {
-                     name, partitions, required, suggested, retention_ms, max_bytes, ..
-                 }| {
-                    let copies_in_sync = (copies > 2).then_some(&("min.insync.replicas", "2"));
-                    let new = NewTopic::new(
-                        name,
-                        (*partitions).into(),
-                        TopicReplication::Fixed(copies as i32),
-                    );
-                    let new = retention_ms.iter().fold(new, |new, ms| new.set("retention.ms", ms));
-                    let new =
-                        max_bytes.iter().fold(new, |new, max| new.set("max.message.bytes", max));
-                    (required.iter().chain(*suggested).chain(copies_in_sync))
-                        .fold(new, |new, (key, value)| new.set(key, value))
-                },
-            )
-            .collect();
+        let wanted: Vec<_> =
+            (topics.iter().filter(is_missing)).map(|topic| topic.request(copies)).collect();
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
@@ -239,24 +160,6 @@ impl Cluster {
                      lose runs; give it 3 replicas and min.insync.replicas=2"
                 );
             }
-        }
-        Ok(())
-    }
-}
-
-impl Topic {
-    fn check(&self, settings: &HashMap<String, String>) -> Result<()> {
-        let name = &self.name;
-        for (key, wanted) in self.required {
-            if let Some(found) = settings.get(*key).filter(|found| found != wanted) {
-                bail!("topic {name} has {key}={found}, which would lose runs; set it to {wanted}");
-            }
-        }
-        // One record that a topic refuses would fail its partition's batch again and again.
-        let needed = USUAL_RECORD_BYTES;
-        let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse::<usize>().ok());
-        if let Some(limit) = limit.filter(|limit| *limit < needed && !name.ends_with(".in")) {
-            bail!("topic {name} has max.message.bytes={limit}, and Belay needs {needed}; raise it");
         }
         Ok(())
     }

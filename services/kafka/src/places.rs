@@ -1,0 +1,73 @@
+//! Asks the brokers which partitions a topic has, and about their offsets.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::client::Client;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaResult;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+/// A topic and a partition.
+pub(crate) type Place = (String, i32);
+/// A place that has no such offset is left out.
+pub(crate) type Marks = BTreeMap<Place, i64>;
+
+/// None for a topic that does not exist.
+pub(crate) fn of_topic(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    patience: Duration,
+) -> KafkaResult<Vec<Place>> {
+    let metadata = client.fetch_metadata(Some(topic), patience)?;
+    let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+    Ok(partitions.map(|partition| (topic.to_owned(), partition.id())).collect())
+}
+
+/// Where each begins or ends, or has its first record from a time on.
+pub(crate) fn offsets<'a>(
+    client: &BaseConsumer<impl ConsumerContext>,
+    places: impl IntoIterator<Item = &'a Place>,
+    at: Offset,
+    patience: Duration,
+) -> KafkaResult<Marks> {
+    ask(places, at, |asked| client.offsets_for_times(asked, patience))
+}
+
+/// What the client's group has committed.
+pub(crate) fn committed<'a>(
+    client: &BaseConsumer<impl ConsumerContext>,
+    places: impl IntoIterator<Item = &'a Place>,
+    patience: Duration,
+) -> KafkaResult<Marks> {
+    ask(places, Offset::Invalid, |asked| client.committed_offsets(asked, patience))
+}
+
+pub(crate) fn list<'a>(
+    offsets: impl IntoIterator<Item = (&'a Place, Offset)>,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for ((topic, partition), offset) in offsets {
+        list.add_partition_offset(topic, *partition, offset)?;
+    }
+    Ok(list)
+}
+
+fn ask<'a>(
+    places: impl IntoIterator<Item = &'a Place>,
+    at: Offset,
+    request: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+) -> KafkaResult<Marks> {
+    let (asked, mut found) = (list(places.into_iter().map(|place| (place, at)))?, Marks::new());
+    // librdkafka takes an empty list for a mistake.
+    if asked.count() == 0 {
+        return Ok(found);
+    }
+    for answer in request(asked)?.elements() {
+        answer.error()?;
+        if let Offset::Offset(offset) = answer.offset() {
+            found.insert((answer.topic().to_owned(), answer.partition()), offset);
+        }
+    }
+    Ok(found)
+}

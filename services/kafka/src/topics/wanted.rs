@@ -1,0 +1,113 @@
+//! Which topics a project has, and the settings that each needs.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use belay_core::check::Project;
+use rdkafka::admin::{NewTopic, TopicReplication};
+
+use crate::Cluster;
+use crate::cluster::MAX_RECORD_BYTES;
+
+type Settings = &'static [(&'static str, &'static str)];
+
+const IN_SYNC_LEADERS_ONLY: (&str, &str) = ("unclean.leader.election.enable", "false");
+/// Losing a record of these would lose a run, so they have no time limit.
+const FOR_EVER: Settings = &[
+    ("cleanup.policy", "delete"),
+    ("retention.ms", "-1"),
+    ("retention.bytes", "-1"),
+    IN_SYNC_LEADERS_ONLY,
+];
+const LATEST_OF_EACH_KEY: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
+/// Kafka compacts only segments that are closed.
+const SMALL_SEGMENTS: Settings = &[("segment.bytes", "33554432")];
+/// Only workers that are running now read these.
+const BRIEFLY: Settings = &[("retention.ms", "3600000")];
+/// Kafka's default, which every record fits.
+const USUAL_RECORD_BYTES: usize = 1_000_000;
+
+#[derive(Clone, Default)]
+pub(super) struct Topic {
+    pub name: String,
+    pub partitions: u16,
+    /// Runs are placed by the number of partitions.
+    pub is_by_run: bool,
+    required: Settings,
+    suggested: Settings,
+    retention_ms: Option<String>,
+    max_bytes: Option<String>,
+}
+
+impl Cluster {
+    pub(super) fn topics(&self, project: &Project) -> Vec<Topic> {
+        let plain = |name: &str, partitions| Topic {
+            name: self.name(name),
+            partitions,
+            ..Topic::default()
+        };
+        let by_run =
+            |name, required| Topic { is_by_run: true, required, ..plain(name, self.partitions()) };
+        let mut topics = vec![
+            by_run("commands", FOR_EVER),
+            by_run("events", FOR_EVER),
+            Topic { suggested: SMALL_SEGMENTS, ..by_run("snapshots", LATEST_OF_EACH_KEY) },
+            by_run(crate::parts::TOPIC, FOR_EVER),
+            Topic { suggested: BRIEFLY, ..plain("controls", 1) },
+            plain("escalations", 1),
+            plain("rejected", 1),
+        ];
+        topics.extend(project.contracts.keys().map(|agent| Topic {
+            name: self.tasks_topic(agent),
+            required: FOR_EVER,
+            ..plain("", self.settings.task_partitions.get())
+        }));
+        for (workflow, end) in project.plans.keys().flat_map(|name| [(name, "in"), (name, "out")]) {
+            topics.push(plain(&format!("{workflow}.{end}"), self.partitions()));
+        }
+        topics
+    }
+}
+
+impl Topic {
+    pub fn feed(name: &str, retention: Option<Duration>) -> Self {
+        Self {
+            name: name.to_owned(),
+            partitions: 1,
+            max_bytes: Some(MAX_RECORD_BYTES.to_string()),
+            suggested: if retention.is_some() { &[IN_SYNC_LEADERS_ONLY] } else { FOR_EVER },
+            retention_ms: retention.map(|time| time.as_millis().to_string()),
+            ..Self::default()
+        }
+    }
+
+    pub fn request(&self, copies: usize) -> NewTopic<'_> {
+        let replication = TopicReplication::Fixed(copies as i32);
+        let chosen = [
+            ("retention.ms", self.retention_ms.as_deref()),
+            ("max.message.bytes", self.max_bytes.as_deref()),
+            ("min.insync.replicas", (copies > 2).then_some("2")),
+        ];
+        let chosen = chosen.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        let new = NewTopic::new(&self.name, self.partitions.into(), replication);
+        (chosen.chain(self.required.iter().chain(self.suggested).copied()))
+            .fold(new, |new, (key, value)| new.set(key, value))
+    }
+
+    pub fn check(&self, settings: &HashMap<String, String>) -> Result<()> {
+        let name = &self.name;
+        for (key, wanted) in self.required {
+            if let Some(found) = settings.get(*key).filter(|found| found != wanted) {
+                bail!("topic {name} has {key}={found}, which would lose runs; set it to {wanted}");
+            }
+        }
+        // One record that a topic refuses would fail its partition's batch again and again.
+        let needed = USUAL_RECORD_BYTES;
+        let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse::<usize>().ok());
+        if let Some(limit) = limit.filter(|limit| *limit < needed && !name.ends_with(".in")) {
+            bail!("topic {name} has max.message.bytes={limit}, and Belay needs {needed}; raise it");
+        }
+        Ok(())
+    }
+}
