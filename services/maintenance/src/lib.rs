@@ -13,6 +13,7 @@ mod ticket;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use belay_agent::failures;
 use belay_agent::protocol::{self, Failure};
 
 pub use coding::{Backtest, backtest};
@@ -53,7 +54,7 @@ pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
         "safety_escalation" => answer((), |(), matter| ticket::escalate(matter)),
         "knowledge_search" => {
             let searcher = Searcher::new(Library::open(&home()?, plant)?, plant);
-            answer(searcher, |it, search| it.search(search).map_err(Failure::data_unreadable))
+            answer(searcher, |it, search| it.search(search).map_err(failures::data_unreadable))
         }
         "iso14224_draft" => {
             let (library, learned) = (Library::open(&home()?, plant)?, Learned::default());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use belay_agent::failures;
 use belay_agent::protocol::Failure;
 use belay_records::time::{self, Unclear};
 use serde::{Deserialize, Serialize};
@@ -78,7 +79,7 @@ pub(crate) fn parse(
     if let (Some(device), Some(register), []) = (&device_id, &plant.devices, &hazards[..])
         && !register.contains(device)
     {
-        return Err(Failure::invalid_device(format!(
+        return Err(failures::invalid_device(format!(
             "device {device} is not in the plant's register"
         )));
     }
@@ -109,7 +110,7 @@ pub(crate) struct SafetyMatter {
 
 /// Never answers by itself: its output is the word of the person who dealt with the matter.
 pub(crate) fn escalate(matter: SafetyMatter) -> Result<(), Failure> {
-    Err(Failure::safety_matter(format!("the ticket speaks of: {}", matter.hazards.join(", "))))
+    Err(failures::safety_matter(format!("the ticket speaks of: {}", matter.hazards.join(", "))))
 }
 
 #[cfg(test)]

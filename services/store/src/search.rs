@@ -15,11 +15,11 @@ use crate::class::{Class, Queue};
 use crate::error::{Result, damaged};
 use crate::filter::Filter;
 use crate::keys::{self, RUNS};
-use crate::store::{decode, encode, timed};
+use crate::store::{Timed, decode, encode, timed};
 use crate::{Activity, Store};
 
 /// When a run started, and its id. Runs are listed in this order, or its reverse.
-pub type Listing = (Millis, String);
+pub type Listing = Timed;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args};
 use jiff::tz::TimeZone;
 
 use super::By;
-use crate::node::{Export as What, Range};
+use crate::node::Range;
 
 const STATUSES: [Status; 5] =
     [Status::Running, Status::Waiting, Status::Succeeded, Status::Failed, Status::Cancelled];
@@ -122,8 +122,12 @@ pub struct Export {
     /// [default: all that the options below choose]
     #[arg(conflicts_with = "choice")]
     pub run: Option<String>,
-    #[command(flatten)]
-    pub what: What,
+    /// Models' conversations as {"messages", "tools"}, for fine-tuning, in place of steps
+    #[arg(long)]
+    pub conversations: bool,
+    /// Only the calls of this agent
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
     #[command(flatten)]
     pub choice: Choice,
 }

@@ -8,7 +8,7 @@ use belay_core::{ForkRequest, Status};
 use super::with_client;
 use crate::cli::{Choice, Export, Fork, Global, Replay};
 use crate::client::Client;
-use crate::node::{Plans, Purpose, Range, Sweep};
+use crate::node::{self, Plans, Purpose, Range, Sweep};
 use crate::output::replays::Tally;
 use crate::output::{self, count};
 use crate::project;
@@ -40,7 +40,9 @@ pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<Ex
     })
 }
 
-pub async fn export(client: &Client, Export { run, what, choice }: &Export) -> Result<ExitCode> {
+pub async fn export(client: &Client, options: &Export) -> Result<ExitCode> {
+    let Export { run, conversations, agent, choice } = options;
+    let what = &node::Export { conversations: *conversations, agent: agent.clone() };
     let (filter, mut exported) = (choice.filter(), 0);
     let fetch = async |range: &Range| client.export(&filter, range, what).await;
     let runs = sweep(run, choice, fetch, |lines| {

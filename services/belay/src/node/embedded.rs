@@ -61,7 +61,8 @@ pub(super) async fn start(
         (setup.global.project.clone(), watch::Sender::new(setup.project.clone()));
     let link = Link { inbox, pools, folder, sources: Mutex::new(sources), project };
     link.define(&setup.project).await?;
-    service.node = Some(Arc::new(Node::new(Route::Embedded(link), setup, store, waiters, vec![])));
+    let route = Route::Embedded(Box::new(link));
+    service.node = Some(Arc::new(Node::new(route, setup, store, waiters, vec![])));
     Ok(())
 }
 

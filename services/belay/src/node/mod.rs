@@ -79,7 +79,7 @@ pub struct Greeting {
 }
 
 enum Route {
-    Embedded(embedded::Link),
+    Embedded(Box<embedded::Link>),
     Kafka(Box<kafka::Link>),
 }
 

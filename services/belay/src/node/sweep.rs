@@ -51,15 +51,11 @@ pub struct Replayed {
     pub first_difference: Option<Divergence>,
 }
 
-#[derive(Clone, Serialize, Deserialize, clap::Args)]
-#[group(id = "what")]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Export {
-    /// Models' conversations as {"messages", "tools"}, for fine-tuning, in place of steps
-    #[arg(long)]
+    /// In place of steps.
     #[serde(default)]
     pub conversations: bool,
-    /// Only the calls of this agent
-    #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
 }
 

@@ -1,5 +1,6 @@
 //! `case_recorder`: an engineer's correction becomes a labelled case.
 
+use belay_agent::failures;
 use belay_agent::protocol::Failure;
 use belay_records::time;
 use serde::Serialize;
@@ -34,7 +35,7 @@ pub(crate) fn record(
     let case = case(request, plant, tables)
         .map_err(|message| Failure { code: INVALID_CORRECTION, message })?;
     let recorded = Recorded { case_id: case.id.clone(), labels: case.labels.clone() };
-    log.append(&[Entry::Correction(case)]).map(|()| recorded).map_err(Failure::data_unreadable)
+    log.append(&[Entry::Correction(case)]).map(|()| recorded).map_err(failures::data_unreadable)
 }
 
 fn case(

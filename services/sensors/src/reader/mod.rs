@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use belay_agent::failures;
 use belay_agent::protocol::{self, Call, Failure};
 use belay_records::time;
 use jiff::Timestamp;
@@ -123,13 +124,13 @@ impl Reader {
         let site = self.site.clone();
         let settings = &site.settings;
         if settings.devices.as_ref().is_some_and(|register| !register.contains(device)) {
-            return Err(Failure::invalid_device(format!(
+            return Err(failures::invalid_device(format!(
                 "device {device} is not in the plant's register"
             )));
         }
         let mut progress = call.resumed().unwrap_or_else(|| query.begin(settings.sensors.baseline));
         let store = self.store.take().map_or_else(|| Store::open(&site.data), Ok);
-        let mut store = store.map_err(Failure::data_unreadable)?;
+        let mut store = store.map_err(failures::data_unreadable)?;
         let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_PATIENCE).and_then(|()| {
             let mut read = || {
                 let (view, preferred) = (&store.view(device)?, self.preferred);
@@ -138,7 +139,7 @@ impl Reader {
                     Ok(())
                 })
             };
-            read().and_then(|()| Status::all(&store, settings)).map_err(Failure::data_unreadable)
+            read().and_then(|()| Status::all(&store, settings)).map_err(failures::data_unreadable)
         });
         self.store = Some(store);
 
@@ -193,7 +194,7 @@ impl Reader {
                 }
                 await_offsets(store, topic, &end, deadline)
             };
-            if !wait().map_err(Failure::data_unreadable)? {
+            if !wait().map_err(failures::data_unreadable)? {
                 let message =
                     format!("this worker is still copying the readings of {}", topic.name);
                 return Err(Failure { code: STILL_CATCHING_UP, message });
