@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use belay_core::Secrets;
-use belay_orchestrator::Until;
+use belay_orchestrator::{Until, now_ms};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,7 @@ use super::printer::{Outcome, Printer, Style};
 use crate::cli::{Batch, Results};
 use crate::client::Client;
 use crate::node::{NewRun, WorkflowView};
-use crate::output::csv::Csv;
+use crate::output::{self, csv::Csv};
 
 /// Runs under way at once. Through another process, each holds a connection.
 const WINDOW: u32 = 2048;
@@ -53,11 +53,12 @@ async fn process(
 ) -> Result<ExitCode> {
     let mut inputs = inputs::read(&batch.input, client.project(), workflow)?;
     let shows_inputs = matches!(style, Style::Csv(_));
-    let size = if client.is_remote().await { REMOTE_WINDOW } else { WINDOW };
+    let is_remote = client.is_remote().await;
+    let size = if is_remote { REMOTE_WINDOW } else { WINDOW };
     let (window, mut turns, mut unreadable) =
         (Semaphore::new(size as usize), Turns::default(), Ok(()));
     let mut printer = Printer::new(style)?;
-    let progress = printer.progress.clone();
+    let (progress, began_ms) = (printer.progress.clone(), now_ms());
 
     let records = stream::poll_fn(|context| inputs.poll_recv(context));
     let admitted = records
@@ -91,7 +92,18 @@ async fn process(
         }
     });
     lines.buffered(MAX_UNPRINTED).try_for_each(|outcome| ready(printer.print(&outcome))).await?;
-    unreadable.and_then(|()| printer.finish(until))
+    unreadable?;
+    // Only the first is looked at, since each look is a read. Another process has its own clock.
+    if let Some(run_id) = printer.first_ended.as_ref().filter(|_| !is_remote)
+        && client.run(run_id).await.is_ok_and(|run| run.updated_at_ms < began_ms)
+    {
+        output::note(format_args!(
+            "An input runs only once, so some of these results are from earlier. To run one with \
+             today's files: belay fork {} --id NEW",
+            output::shell_word(run_id)
+        ));
+    }
+    printer.finish(until)
 }
 
 /// Records with the same id go one after another, so that it is always the first that counts.

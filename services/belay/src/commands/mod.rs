@@ -44,6 +44,11 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
     );
     let _export = belay_telemetry::Export::start();
     let global = &global;
+    if global.server.is_some()
+        && matches!(command, Command::Check | Command::Test { .. } | Command::Graph { .. })
+    {
+        output::note("warning: this reads the files here, and not those of --server");
+    }
     match command {
         Command::Init { dir, template } => {
             init::init(dir.as_ref().unwrap_or(&global.project), template, global.json)

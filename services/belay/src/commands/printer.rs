@@ -37,6 +37,8 @@ pub(super) struct Printer {
     shares_terminal: bool,
     tally: BTreeMap<Status, usize>,
     first_waiting: Option<String>,
+    /// None for JSON, which a program reads.
+    pub first_ended: Option<String>,
     /// The fields of an output that lacks the one to print.
     other_fields: Option<Vec<String>>,
 }
@@ -57,6 +59,7 @@ impl Printer {
             shares_terminal,
             tally: BTreeMap::new(),
             first_waiting: None,
+            first_ended: None,
             other_fields: None,
         })
     }
@@ -65,6 +68,12 @@ impl Printer {
         *self.tally.entry(line.status).or_default() += 1;
         if line.status == Status::Waiting && self.first_waiting.is_none() {
             self.first_waiting.clone_from(&line.run_id);
+        }
+        if matches!(line.status, Status::Succeeded | Status::Failed | Status::Cancelled)
+            && self.first_ended.is_none()
+            && !matches!(self.style, Style::Json)
+        {
+            self.first_ended.clone_from(&line.run_id);
         }
         let text = match &mut self.style {
             Style::Csv(csv) => csv.row(line, source, input.as_ref()),
