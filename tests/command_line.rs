@@ -165,3 +165,34 @@ fn an_owner_that_is_done_with_its_own_runs_still_answers_for_a_guests() {
     assert_eq!(p.belay(&["cancel", "w:guest"]).one()["status"], "cancelled");
     assert_eq!((guest.wait(), owner.wait()), (Some(1), Some(0)));
 }
+
+#[test]
+fn a_second_run_of_a_file_says_that_its_results_are_from_earlier() {
+    let p = Project::new();
+    p.plain(&["init", "--template", "minimal"]);
+    let [first, second] = [(); 2].map(|()| p.plain(&["run", "hello", "inputs.jsonl"]));
+    assert_eq!(first.out, second.out);
+    assert!(!first.err.contains("belay fork"), "{}", first.err);
+    assert!(second.err.contains("from earlier") && second.err.contains("belay fork hello:"));
+}
+
+#[test]
+fn a_mistake_in_any_part_of_the_plants_file_stops_check_and_run() {
+    let p = Project::new();
+    p.plain(&["init"]);
+    for (text, words) in [
+        ("timezon = 'UTC'", "maintenance.toml:1: unknown key `timezon`"),
+        ("[sensors]\nretension = '1d'", "did you mean `retention`?"),
+        ("[limits]\n\nheat = { min = 9, max = 1 }", "maintenance.toml:3: the `min` of `heat`"),
+        ("[sensors.mqtt.a]\nurl = 'mqtt://me:hunter2@h'", "maintenance.toml:2: a login"),
+    ] {
+        p.write("maintenance.toml", text);
+        p.plain(&["run", "maintenance", "samples/tickets.csv"]).assert_refused(words);
+        let found = p.belay(&["check"]);
+        assert_eq!((found.code, &found.lines()[0]["file"]), (2, &json!("maintenance.toml")));
+        assert!(!found.out.contains("hunter2"));
+    }
+    let utf_16 = "\u{feff}timezone = 'Asia/Shanghai'\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    p.write("maintenance.toml", utf_16.collect::<Vec<_>>());
+    assert_eq!(p.plain(&["run", "maintenance", "samples/tickets.csv"]).code, 3);
+}

@@ -4,11 +4,12 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use belay_core::Plan;
-use belay_core::check::{self, Diagnostic, Project, SourceFile, Sources, choose_among};
+use belay_core::check::{self, Diagnostic, Project, SourceFile, Sources, choose_among, explain};
 use belay_core::rehearsal::Suite;
-use belay_records::Encoding;
+use belay_maintenance::Plant;
+use belay_sensors::plant_file;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Test cases sit beside the workflows.
@@ -29,8 +30,23 @@ pub fn load(folder: &Path) -> Result<Project> {
 }
 
 pub fn check(sources: &Sources) -> Result<Project, Mistakes> {
-    check::check(sources, &[&belay_maintenance::AGENTS[..], &belay_sensors::AGENTS].concat())
-        .map_err(Mistakes)
+    let builtins = [&belay_maintenance::AGENTS[..], &belay_sensors::AGENTS].concat();
+    let of_the_plant: Vec<_> = sources.agent_settings.iter().flat_map(plant_mistakes).collect();
+    match check::check(sources, &builtins) {
+        Ok(project) if of_the_plant.is_empty() => Ok(project),
+        checked => Err(Mistakes([checked.err().unwrap_or_default(), of_the_plant].concat())),
+    }
+}
+
+fn plant_mistakes(file: &SourceFile) -> impl Iterator<Item = Diagnostic> {
+    Plant::mistakes(&file.text).into_iter().map(|mistake| {
+        let (cause, fix) = explain(&mistake.cause);
+        // The line may hold a secret.
+        Diagnostic {
+            snippet: String::new(),
+            ..Diagnostic::new(file, (mistake.line, 1), cause, fix)
+        }
+    })
 }
 
 pub fn read(folder: &Path) -> Result<Sources> {
@@ -43,6 +59,10 @@ pub fn read(folder: &Path) -> Result<Sources> {
         settings: read_settings(folder)?,
         contracts: read_yaml_files(folder, "contracts", |_| true)?,
         workflows: read_yaml_files(folder, "workflows", |name| !is_test(name))?,
+        agent_settings: Some(SourceFile {
+            path: plant_file::NAME.into(),
+            text: plant_file::read(folder)?,
+        }),
     })
 }
 
@@ -96,17 +116,7 @@ pub fn read_text(file: &Path, path: &str) -> Result<String> {
         size <= MAX_FILE_BYTES,
         "{path}:1: the file is {size} bytes, and the limit is {MAX_FILE_BYTES}; split it"
     );
-    let bytes = std::fs::read(file).with_context(unreadable)?;
-    // A byte order mark overrides this, so UTF-16 is read too.
-    let (text, _, is_damaged) =
-        Encoding::for_label(b"utf-8").context("UTF-8 is known")?.decode(&bytes);
-    if is_damaged {
-        let line =
-            text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0)
-                + 1;
-        bail!("{path}:{line}: this is not UTF-8; save the file as UTF-8");
-    }
-    Ok(text.into_owned())
+    Ok(belay_records::unicode_text(&std::fs::read(file).with_context(unreadable)?, path)?)
 }
 
 pub fn plan<'a>(project: &'a Project, workflow: &str) -> Result<&'a Plan, String> {

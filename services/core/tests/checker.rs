@@ -79,6 +79,8 @@ fn each_mistake_is_found_once_with_its_line_and_fix() {
             2,
             "`pay` is irreversible",
         ),
+        ("- {name: a, NEXT}\n- {name: z, end: success}", 3, "`success` is not a choice"),
+        ("- {name: a, NEXT}\n- {name: z, end: true}", 3, "failed, succeeded"),
         ("- {name: a, transitions: [{target: zz}]}", 2, "no state `zz`"),
         ("- {name: a, NEXT}\n- {name: b, NEXT}", 3, "`b` cannot be reached"),
         (

@@ -36,5 +36,5 @@ fn project(
     let text = "[models.default]\nprovider = 'openai'\nmodel = 'm'\ninput_price = 1\noutput_price = 2\n\
         [models.free]\nprovider = 'openai'\nmodel = 'm'";
     let settings = Some(SourceFile { path: "belay.toml".into(), text: text.into() });
-    check(&Sources { settings, contracts, workflows }, &["known"])
+    check(&Sources { settings, contracts, workflows, agent_settings: None }, &["known"])
 }

@@ -1,16 +1,14 @@
 //! `maintenance.toml`: what is particular to one plant.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use belay_records::time::{Calendar, DateOrder, time_zone};
+use belay_sensors::plant_file::{self, Mistake};
 use jiff::tz::TimeZone;
 use regex::Regex;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
-
-const FILE: &str = "maintenance.toml";
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,20 +62,16 @@ impl Default for Plant {
 impl Plant {
     /// The file is optional.
     pub fn load(project: &Path) -> Result<Self> {
-        let text = match std::fs::read_to_string(project.join(FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            text => text.with_context(|| format!("{FILE} cannot be read"))?,
-        };
-        let plant = toml::from_str(&text).map(|plant| Self { folder: project.to_owned(), ..plant });
-        plant.map_err(|error| {
-            let line = text
-                .get(..error.span().map_or(0, |span| span.start))
-                .unwrap_or("")
-                .matches('\n')
-                .count()
-                + 1;
-            anyhow::anyhow!("{FILE}:{line}: {}", error.message())
-        })
+        Ok(Self { folder: project.to_owned(), ..plant_file::parse(&plant_file::read(project)?)? })
+    }
+
+    /// The first of its own part of the file, and of the sensors' part.
+    pub fn mistakes(text: &str) -> Vec<Mistake> {
+        let found =
+            [plant_file::parse::<Self>(text).err(), belay_sensors::Settings::parse(text).err()];
+        let mut found: Vec<_> = found.into_iter().flatten().collect();
+        found.dedup();
+        found
     }
 
     /// Looking here spares each ticket of a plant with no model a call that could only fail.

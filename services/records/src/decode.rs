@@ -15,6 +15,23 @@ const CHUNK_BYTES: usize = 64 << 10;
 const ENOUGH_EVIDENCE: usize = 64;
 const NOT_UTF_8: u8 = 0xff;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{path}:{line}: this is not UTF-8; save the file as UTF-8")]
+pub struct NotUnicode {
+    path: String,
+    line: usize,
+}
+
+/// For settings and definitions, where nothing is guessed: UTF-8, or UTF-16 with its byte order mark.
+pub fn unicode_text(bytes: &[u8], path: &str) -> Result<String, NotUnicode> {
+    let (text, _, is_damaged) = UTF_8.decode(bytes);
+    if is_damaged {
+        let before = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+        return Err(NotUnicode { path: path.to_owned(), line: before.unwrap_or(0) + 1 });
+    }
+    Ok(text.into_owned())
+}
+
 pub(crate) struct Decoded {
     source: Box<dyn Read + Send>,
     /// None while all has been ASCII.

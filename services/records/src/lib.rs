@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub use cells::{Decimal, Field, Kind};
 pub use dates::DateOrder;
+pub use decode::{NotUnicode, unicode_text};
 pub use encoding_rs::Encoding;
 use serde_json::Value;
 

@@ -23,7 +23,7 @@ pub use import::import;
 pub use ingest::{Ingest, Status, statuses};
 pub use judge::{Finding, Quality, Signal};
 pub use reader::{AGENTS, Sensors, Window, serve};
-pub use settings::Settings;
+pub use settings::{Settings, file as plant_file};
 pub use site::Site;
 pub use store::{FOLDER, copy_readings};
 

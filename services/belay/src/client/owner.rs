@@ -50,6 +50,7 @@ fn load(global: &Global, purpose: Option<Purpose>) -> Result<(Sources, Project)>
     let checked = project::check(&sources).or_else(|mistakes| {
         // Runs keep the workflow that they started with, and need only today's contracts.
         sources.workflows.clear();
+        sources.agent_settings = None;
         project::check(&sources).ok().filter(|_| purpose == Purpose::Steer).ok_or(mistakes)
     })?;
     Ok((sources, checked))

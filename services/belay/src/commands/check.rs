@@ -17,7 +17,6 @@ pub fn check(global: &Global) -> Result<ExitCode> {
         }
         Err(mistakes) => return Err(mistakes.into()),
     };
-    belay_maintenance::Plant::load(&global.project)?;
     if !global.json {
         let (workflows, contracts) =
             (count(project.plans.len(), "workflow"), count(project.contracts.len(), "contract"));

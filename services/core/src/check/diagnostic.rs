@@ -72,8 +72,15 @@ pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -
     }
 }
 
+/// The choice that was most likely meant, if serde's complaint is of one that it does not know.
+pub(super) fn meant_choice(complaint: &str) -> Option<&str> {
+    let mut quoted = complaint.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
+    let wrong = shorten(quoted.next()?.to_lowercase(), MAX_SNIPPET_BYTES);
+    quoted.min_by_key(|choice| strsim::osa_distance(&wrong, choice))
+}
+
 /// Turns serde's complaint about a value into a cause and a fix.
-pub(crate) fn explain(complaint: &str) -> (String, String) {
+pub fn explain(complaint: &str) -> (String, String) {
     let quoted: Vec<_> = complaint.split('`').skip(1).step_by(2).collect();
     let choices = |wrong| choose_among(wrong, quoted[1..].iter().copied());
     match quoted.first() {

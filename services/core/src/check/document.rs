@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 use serde_saphyr::{Location, Spanned};
 
-use super::diagnostic::explain;
+use super::diagnostic::{explain, meant_choice};
 use super::{Diagnostic, SourceFile};
 use crate::expr::pointer_token;
 use crate::plan::Fault;
@@ -85,7 +85,24 @@ impl<'a> Document<'a> {
                 }
                 return None;
             }
-            found.push(self.diagnose(&at, cause, fix));
+            let wrong = value.pointer_mut(&at);
+            // As a word, it is told what the choices are.
+            if complaint.ends_with("expected string or map")
+                && let Some(scalar @ (Value::Bool(_) | Value::Number(_))) = wrong
+            {
+                *scalar = scalar.to_string().into();
+                continue;
+            }
+            if !set_aside.contains(&at) {
+                found.push(self.diagnose(&at, cause, fix));
+                // Without the key, what depends on it would seem mistaken too.
+                if let (Some(Value::String(word)), Some(meant)) = (wrong, meant_choice(&complaint))
+                {
+                    meant.clone_into(word);
+                    set_aside.push(at);
+                    continue;
+                }
+            }
             // Removing an item would shift the lines of later ones, so a bad item takes its list.
             let key = (0..tokens.len()).rfind(|depth| {
                 value.pointer(&pointer(&tokens[..*depth])).is_some_and(Value::is_object)

@@ -21,8 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use builtin::is_workspace_tool;
-pub(crate) use diagnostic::explain;
-pub use diagnostic::{Diagnostic, choose_among};
+pub use diagnostic::{Diagnostic, choose_among, explain};
 pub use document::Document;
 
 use crate::chat::MODEL_AGENT;
@@ -43,6 +42,8 @@ pub struct Sources {
     pub settings: Option<SourceFile>,
     pub contracts: Vec<SourceFile>,
     pub workflows: Vec<SourceFile>,
+    /// What built-in agents read, which it is for the caller to check.
+    pub agent_settings: Option<SourceFile>,
 }
 
 /// A project that has passed the check.

@@ -41,7 +41,7 @@ static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| {
     };
     let contracts = [("count", "repeatable"), ("pay", "irreversible")].map(contract).into();
     let workflows = vec![SourceFile { path: "workflows/w.yaml".into(), text: WORKFLOW.into() }];
-    check(&Sources { settings: None, contracts, workflows }, &[]).unwrap().plans["w"].clone()
+    check(&Sources { contracts, workflows, ..Sources::default() }, &[]).unwrap().plans["w"].clone()
 });
 
 /// One delivery of a task to one worker.

@@ -1,22 +1,22 @@
 //! The part of `maintenance.toml` that is about sensors.
 
+pub mod file;
 mod sources;
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use belay_records::time::{Calendar, DateOrder, time_zone};
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use file::Mistake;
 pub(crate) use sources::{KafkaSource, MqttSource, Protocol};
 
-const FILE: &str = "maintenance.toml";
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// Other keys are the ticket parser's, which reports those that nobody knows.
@@ -76,31 +76,21 @@ impl Default for Recording {
 impl Settings {
     /// The file is optional.
     pub fn load(project: &Path) -> Result<Self> {
-        let text = match std::fs::read_to_string(project.join(FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            text => text.with_context(|| format!("{FILE} cannot be read"))?,
-        };
-        Ok(Self { project: project.to_owned(), ..Self::parse(&text)? })
+        Ok(Self { project: project.to_owned(), ..Self::parse(&file::read(project)?)? })
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        let at_line_of = |offset: usize, cause: &str| {
-            let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-            anyhow!("{FILE}:{line}: {cause}")
-        };
-        let settings: Self = toml::from_str(text).map_err(|error| {
-            at_line_of(error.span().map_or(0, |span| span.start), error.message())
-        })?;
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        let settings: Self = file::parse(text)?;
         let is_crossed = |it: &Limits| it.min.zip(it.max).is_some_and(|(min, max)| min > max);
         if let Some((name, _)) = settings.limits.iter().find(|(_, limits)| is_crossed(limits)) {
             let cause = format!("the `min` of `{name}` is above its `max`; swap them");
-            return Err(at_line_of(text.find(name).unwrap_or(0), &cause));
+            return Err(Mistake::at(text, text.find(name).unwrap_or(0), &cause));
         }
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
         let mut names = settings.sensors.mqtt.keys().chain(settings.sensors.kafka.keys());
         if let Some(name) = names.find(|name| name.is_empty() || !name.chars().all(is_plain)) {
             let cause = format!("`{name}` cannot name a source; use a-z, 0-9, _ and -");
-            return Err(at_line_of(text.find(name).unwrap_or(0), &cause));
+            return Err(Mistake::at(text, text.find(name).unwrap_or(0), &cause));
         }
         Ok(settings)
     }

@@ -32,6 +32,7 @@ pub fn sources(belay: &Path, settings: Option<SourceFile>, concurrency: u16) -> 
     let workflow = json!({"name": WORKFLOW, "version": 1, "initial_state": "s0", "states": states});
     let file = |path, content: Value| vec![SourceFile { path, text: content.to_string() }];
     Sources {
+        agent_settings: None,
         settings,
         contracts: file(format!("contracts/{AGENT}.yaml"), contract),
         workflows: file(format!("workflows/{WORKFLOW}.yaml"), workflow),

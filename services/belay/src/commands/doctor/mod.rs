@@ -95,9 +95,7 @@ pub async fn doctor(global: &Global) -> Result<ExitCode> {
 async fn examine(global: &Global, report: &mut Report) -> Result<()> {
     let project = match project::check(&project::read(&global.project)?) {
         Ok(project) => {
-            let plant = belay_maintenance::Plant::load(&global.project);
-            let outcome = plant.map(|_| "no mistakes in its files".to_owned());
-            report.add(Finding::of("project", outcome, "correct maintenance.toml"))?;
+            report.add(Finding::ok("project", "no mistakes in its files"))?;
             project
         }
         Err(mistakes) => {
