@@ -19,6 +19,8 @@ WARM_UP_S = 25.0
 LOAD_AFTER_FAULTS_S = 5.0
 # At ease, the tickets in flight end within this.
 AT_EASE_S = 3.0
+# A slow machine is never at ease, so after this the next phase begins anyway.
+SETTLING_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Faults:
             raise ChaosError(f"{idle} took no share of the work for 60 s")
         # A rebalance takes more than one round.
         await asyncio.sleep(1)
-        give_up_at = time.monotonic() + 30
+        give_up_at = time.monotonic() + SETTLING_S
         while (began := time.monotonic()) < give_up_at:
             if not await self.load.catch_up(60, slow_too=False):
                 self.problems.append(f"tickets were stuck for 60 s after {len(self.blows)} faults")

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from brokers import make_brokers, start_brokers
-from faults import Faults
+from faults import SETTLING_S, Faults
 from load import Load
 from nodes import Node, write_project
 from plan import FEWEST_FAULTS, make_plan
@@ -28,7 +28,7 @@ from processes import ChaosError, free_ports
 from verdict import run_checker, time_resumes
 
 # Beyond what the plan expects: for starting, draining, and a slow machine.
-SPARE_S = 180
+SPARE_S = 300
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -77,7 +77,7 @@ class Chaos:
         await asyncio.gather(*(node.end(signal.SIGTERM) for node in self.nodes))
 
     async def watch(self) -> None:
-        limit_s = sum(phase.expected_s for phase in self.plan) + SPARE_S
+        limit_s = sum(phase.expected_s + SETTLING_S for phase in self.plan) + SPARE_S
         deadline = time.monotonic() + limit_s
         while time.monotonic() < deadline:
             for process in (*self.clients, *self.brokers):
