@@ -46,6 +46,8 @@ fn the_words_decide_the_class_and_a_mode_that_suits_it() {
         ("pump pressure gauge reading high", "failure PU AIR"),
         ("level transmitter u/s", "failure IP FTF"),
         ("sampler not dispensing", "failure - UNK"),
+        ("smoke coming out of the motor", "failure EM OHE"),
+        ("sparks under the hood", "failure - UNK"),
         ("设备 ABC12345 温度传感器读数异常，连续 3 小时高于 85°C", "failure - AIR"),
         ("给水泵轴承温度偏高", "failure PU OHE"),
         ("阀门无法关闭", "failure VA FTC"),
