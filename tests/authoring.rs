@@ -61,6 +61,25 @@ fn a_new_rust_agent_works_once_it_is_built() {
 }
 
 #[test]
+fn a_newcomers_mistakes_in_an_agent_are_named() {
+    let p = with_new_agent("a", "javascript");
+    for (code, words) in [
+        ("", "a helper's `serve`"),
+        ("serve(() => { throw new Failure('none left'); });", "needs its code"),
+        ("serve(() => { throw { reason: 'sold out' }; });", "sold out"),
+        ("serve(() => { throw new Error('a', { cause: new Error('refused') }); });", "refused"),
+        ("serve(() => ({ words: '😀'.slice(0, 1) }));", "half a character"),
+    ] {
+        p.write(
+            "agents/a.mjs",
+            format!("import {{ Failure, serve }} from './belay_agent.mjs';\n{code}"),
+        );
+        let error = call(&p, "a", json!({"texts": []}), &[])["error"].take();
+        assert!(error["message"].to_string().contains(words), "{code}: {error}");
+    }
+}
+
+#[test]
 fn the_helpers_keep_prints_out_of_answers_and_tell_of_a_crash() {
     let python = "from belay_agent import Failure, serve
 def handle(request, call):
@@ -96,6 +115,8 @@ serve((request, call) => {
             error["code"] == 904 && error["message"].to_string().contains(exception),
             "{error}"
         );
+        let told = p.plain(&["call", "a", r#"{"texts": []}"#]).err;
+        assert_eq!(told.matches(exception).count(), 1, "{told}");
     }
 }
 

@@ -4,6 +4,7 @@
 // process, which Belay reports as CRASHED with the stack, and retries.
 
 import process from "node:process";
+import { inspect } from "node:util";
 
 /** An error that the contract declares. Make a subclass for each. */
 export class Failure extends Error {
@@ -12,6 +13,9 @@ export class Failure extends Error {
    * @param {string} message
    */
   constructor(code, message) {
+    if (!Number.isInteger(code)) {
+      throw new TypeError("a Failure needs its code: throw new Failure(101, message)");
+    }
     super(message);
     this.code = code;
   }
@@ -85,8 +89,11 @@ export function serve(handle) {
   /** @param {unknown} error */
   function crash(error) {
     // Belay quotes the last few lines, which must include the message.
-    const text = error instanceof Error ? String(error.stack) : String(error);
+    const text = error instanceof Error ? String(error.stack) : inspect(error);
     console.error(text.split("\n").slice(0, 6).join("\n"));
+    if (error instanceof Error && error.cause !== undefined) {
+      console.error(`caused by ${inspect(error.cause, { breakLength: Infinity }).split("\n")[0]}`);
+    }
     process.exit(1);
   }
 

@@ -99,7 +99,11 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
             return salvage(line, Code::TooLarge.error("the output nests too deeply; flatten it"));
         }
         Err(cause) => {
-            let cause = format!("the result is not valid JSON (NaN and Infinity are not): {cause}");
+            let is_of_text =
+                ["escape", "surrogate"].iter().any(|it| cause.to_string().contains(it));
+            let hint =
+                if is_of_text { "half a character is not" } else { "NaN and Infinity are not" };
+            let cause = format!("the result is not valid JSON ({hint}): {cause}");
             return salvage(line, Code::InvalidOutput.error(cause));
         }
     };

@@ -67,7 +67,10 @@ fn risk(contract: &Contract) -> Option<&'static str> {
 fn tell(found: &Findings, contract: &Contract) -> Result<()> {
     let say =
         |label: &str, text: &str| output::note(format_args!("{label:<11}{}", brief(text, WIDTH)));
-    found.log.iter().for_each(|line| say("log", line));
+    // The message of a crash ends with the log's last lines.
+    let last_words = found.error.iter().flat_map(|error| error.message.lines().rev());
+    let repeated = found.log.iter().rev().zip(last_words).take_while(|(a, b)| a == b).count();
+    found.log[..found.log.len() - repeated].iter().for_each(|line| say("log", line));
     let skipped = found.checkpoints.len().saturating_sub(CHECKPOINTS_SHOWN);
     if skipped > 0 {
         say("checkpoint", &format!("[{skipped} earlier ones are left out]"));

@@ -242,7 +242,11 @@ impl Member {
         self.journal.hear(line, call.map(|(id, call)| (*id, &call.task)));
     }
 
-    pub fn with_last_words(&mut self, cause: StepError, lines: &[String]) -> StepError {
+    pub fn with_last_words(&mut self, mut cause: StepError, lines: &[String]) -> StepError {
+        if matches!(self.stage, Stage::Starting { .. }) && cause.message.ends_with("status 0") {
+            cause.message +=
+                " before it printed {\"type\":\"ready\"} (a helper's `serve` does that)";
+        }
         if lines.is_empty() {
             return cause;
         }
