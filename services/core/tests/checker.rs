@@ -165,6 +165,18 @@ fn each_mistake_is_found_once_with_its_line_and_fix() {
             2,
             "give it a list",
         ),
+        ("- {name: a, on_enter: {call: gauge, input: {level: 1, uint: F}}, NEXT}", 2, "`unit`?"),
+        (
+            "- {name: a, on_enter: {call: gauge, input: {level: '${visits}', Unit: F}}, NEXT}",
+            2,
+            "`unit`?",
+        ),
+        ("- {name: a, on_enter: {wait: go, schema: {items: {tpye: string}}}, NEXT}", 2, "`type`?"),
+        (
+            "- {name: a, GAUGE, transitions: [{target: z, cond: 'result.level == \"1\"'}]}",
+            2,
+            "integer and string are never equal",
+        ),
         ("- {name: a, on_enter: {sleep: 5}, NEXT}", 2, "not a duration"),
         ("- {name: a, on_enter: {call: open, timeout: 5s}, NEXT}", 2, "no meaning beside `call`"),
         ("- {name: a, on_enter: {call: open, wait: go}, NEXT}", 2, "does several things"),
@@ -217,6 +229,9 @@ fn sound_workflows_pass() {
         "- {name: c, GAUGE, transitions: [{target: z, cond: 'has(result.extra) && result.extra.deep'}]}",
         "- {name: c, on_enter: {call: open}, transitions: [{target: z, cond: 'result.any.thing[0].startsWith(\"x\")'}]}",
         "- {name: c, on_enter: {call: gauge, input: {level: '${visits * 1.0}', more: 1}}, NEXT}",
+        "- {name: c, on_enter: {call: gauge, input: {level: 1, levels: [], unit2: K}}, NEXT}",
+        "- {name: c, GAUGE, transitions: [{target: z, cond: 'result.level != 1.5 && result.unit != null'}]}",
+        "- {name: c, on_enter: {wait: go, schema: {example: 1, properties: {item: {default: {typ: 1}}}}}, NEXT}",
         "- {name: c, GAUGE, NEXT, on_error: [{target: z, codes: [903, BUSY]}]}\n- {name: z, end: failed, output: '${error != null ? error.name : math.abs(-1)}'}",
         "- {name: c, on_enter: {for_each: [1, 2], do: {call: gauge, input: {level: '${item}'}}}, transitions: [{target: z, cond: 'result[0].level > 1'}]}",
         "- {name: c, on_enter: {parallel: {x: {call: open, optional: true}}}, transitions: [{target: z, cond: 'has(errors.x) || stale.x || type(input) == map'}]}",
@@ -237,7 +252,8 @@ fn all_mistakes_come_at_once() {
 #[test]
 fn contracts_are_checked_alone_and_against_each_other() {
     let typed = |kind: &str| json!({"type": "object", "properties": {"level": {"type": kind}}});
-    let cases: [(Value, &str); 14] = [
+    let cases: [(Value, &str); 15] = [
+        (json!({"output_schema": {"requried": ["level"]}}), "did you mean `required`?"),
         (json!({"input_schema": {"type": "text"}}), "not a valid JSON Schema"),
         (json!({"input_schema": {"$ref": "http://127.0.0.1:1/schema"}}), "not a valid JSON Schema"),
         (json!({"timeout": 30}), "not a duration"),
@@ -276,6 +292,17 @@ fn contracts_are_checked_alone_and_against_each_other() {
             "{more}\n{found:#?}"
         );
     }
+}
+
+#[test]
+fn a_slip_in_a_workflows_sensitive_pointer_is_found() {
+    let states = "- {name: a, end: succeeded, output: {cards: ['${input.card}']}}";
+    let fix = |pointer: &str| {
+        let workflow = workflow("w", &format!("sensitive: [{pointer}]"), states);
+        project(vec![], vec![workflow]).err().map(|found| found[0].fix.clone())
+    };
+    assert_eq!(fix("/crad").as_deref(), Some("did you mean `card`?"));
+    assert_eq!(["/card", "/cards/*", "/token"].map(fix), [None, None, None]);
 }
 
 #[test]

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Library;
 use super::fit::misfits;
 use super::guards::{Present, proved_by};
 use super::infer::{Inference, Sight};
 use super::shape::{Shape, Types};
+use super::{Library, slips};
 use crate::expr::pointer_token;
 use crate::plan::{Action, ActionKind, Fault, Machine, State};
 use crate::spec::{End, Join, Workflow};
@@ -237,7 +237,13 @@ impl<'a> Dataflow<'a> {
                     faults,
                 );
             }
-            ActionKind::Sleep { .. } | ActionKind::Wait { .. } | ActionKind::Agent(_) => {}
+            ActionKind::Wait { schema: Some(schema), .. } => {
+                slips::check_schema(schema.source(), &format!("{at}/schema"), faults);
+            }
+            ActionKind::Agent(agent) => agent.output.iter().for_each(|schema| {
+                slips::check_schema(schema.source(), &format!("{at}/agent/output_schema"), faults);
+            }),
+            ActionKind::Sleep { .. } | ActionKind::Wait { .. } => {}
         }
     }
 }

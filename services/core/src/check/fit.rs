@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::choose_among;
 use super::shape::{Shape, Types};
+use super::{choose_among, slips};
 use crate::Schema;
 use crate::expr::pointer_token;
 use crate::schema::required;
@@ -18,8 +18,11 @@ pub(super) struct Misfit {
 }
 
 pub(super) fn misfits(given: &Shape, wanted: &Value) -> Vec<Misfit> {
-    let mut found = Vec::new();
-    compare(given, &Shape::of(wanted), "", &mut found);
+    let (mut found, wanted) = (Vec::new(), Shape::of(wanted));
+    compare(given, &wanted, "", &mut found);
+    if found.is_empty() {
+        slips::in_value(given, &wanted, "", &mut found);
+    }
     found
 }
 

@@ -214,9 +214,10 @@ impl Inference<'_> {
         let namespace = call.target.as_deref().and_then(path_of).map(|path| path.join("."));
         match name {
             operators::INDEX if shapes[0].types() == Types::ARRAY => shapes[0].item(),
-            operators::EQUALS | operators::NOT_EQUALS | operators::LOGICAL_NOT | operators::IN => {
-                Shape::TRUTH
+            operators::EQUALS | operators::NOT_EQUALS => {
+                self.equality(shapes[0].types(), shapes[1].types())
             }
+            operators::LOGICAL_NOT | operators::IN => Shape::TRUTH,
             operators::LESS
             | operators::LESS_EQUALS
             | operators::GREATER
@@ -237,6 +238,18 @@ impl Inference<'_> {
                 "see https://cel.dev for its functions",
             ),
         }
+    }
+
+    /// CEL finds values of two types unequal, with no error.
+    fn equality<'a>(&mut self, left: Types, right: Types) -> Shape<'a> {
+        let scalars = [Types::BOOLEAN, Types::NUMBER, Types::STRING];
+        let kind = |types: Types| scalars.into_iter().find(|kind| types.or(*kind) == *kind);
+        if kind(left).zip(kind(right)).is_some_and(|(left, right)| left != right) {
+            let cause =
+                format!("the types {} and {} are never equal", left.describe(), right.describe());
+            self.fault(cause, "add or remove the quotes, or convert one side, as with `string(…)`");
+        }
+        Shape::TRUTH
     }
 
     fn fold<'a>(&mut self, fold: &'a ComprehensionExpr, sight: &Sight<'a>) -> Shape<'a> {

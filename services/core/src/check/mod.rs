@@ -15,6 +15,7 @@ mod runner;
 mod sensitive;
 mod settings;
 mod shape;
+mod slips;
 mod structure;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,13 +90,18 @@ pub fn check(sources: &Sources, builtins: &[&str]) -> Result<Project, Vec<Diagno
         compiler.agent(contract);
         contract::check(contract, &library, builtins, &mut compiler.faults);
         sensitive::check_contract(contract, &mut compiler.faults);
+        slips::check_schema(&contract.input_schema, "/input_schema", &mut compiler.faults);
+        slips::check_schema(&contract.output_schema, "/output_schema", &mut compiler.faults);
         found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
     }
     for (document, workflow) in library.workflows.files.values() {
         let mut compiler = Compiler::default();
         let machine = compiler.machine(workflow);
         structure::check(workflow, &library, &mut compiler.faults);
-        sensitive::check_workflow(workflow, &mut compiler.faults);
+        sensitive::check_workflow(workflow, &machine, &mut compiler.faults);
+        if let Some(schema) = &workflow.input_schema {
+            slips::check_schema(schema, "/input_schema", &mut compiler.faults);
+        }
         dataflow::check(workflow, &machine, &library, &mut compiler.faults);
         found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
     }

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::choose_among;
 use super::shape::Shape;
-use crate::plan::Fault;
+use super::{choose_among, slips};
+use crate::Json;
+use crate::plan::{Fault, Machine};
 use crate::spec::{Contract, Workflow};
 
 pub(super) fn check_contract(contract: &Contract, faults: &mut Vec<Fault>) {
@@ -16,10 +17,18 @@ pub(super) fn check_contract(contract: &Contract, faults: &mut Vec<Fault>) {
     });
 }
 
-pub(super) fn check_workflow(workflow: &Workflow, faults: &mut Vec<Fault>) {
+pub(super) fn check_workflow(workflow: &Workflow, machine: &Machine, faults: &mut Vec<Fault>) {
     check(&workflow.sensitive, faults, |field| {
-        let cause = "`id` becomes the run's id, which is shown everywhere";
-        (field == "id").then(|| (cause.to_owned(), "put the secret in another field".to_owned()))
+        if field == "id" {
+            let cause = "`id` becomes the run's id, which is shown everywhere";
+            return Some((cause.to_owned(), "put the secret in another field".to_owned()));
+        }
+        let listed = workflow.input_schema.iter().flat_map(|schema| Shape::of(schema).listed());
+        let meant = slips::meant(field, listed.chain(machine.input_fields()))?;
+        // It may be a field of the output or of a signal.
+        let is_a_key = Json::of(&workflow.states).text().contains(&format!("\"{field}\":"));
+        let cause = format!("the workflow names no field `{field}`");
+        (!is_a_key).then(|| (cause, format!("did you mean `{meant}`?")))
     });
 }
 

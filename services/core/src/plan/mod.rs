@@ -156,8 +156,13 @@ impl Plan {
 
     /// The fields of `input` that the workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
-        let states = self.machines[&self.root].states.values();
-        let reads = states.flat_map(State::expressions).flat_map(Expression::reads);
+        self.machines[&self.root].input_fields()
+    }
+}
+
+impl Machine {
+    pub fn input_fields(&self) -> Vec<&str> {
+        let reads = self.states.values().flat_map(State::expressions).flat_map(Expression::reads);
         reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()
     }
 }
