@@ -20,6 +20,7 @@ mod place;
 mod replay;
 mod report;
 mod secrets;
+mod stage;
 mod unwind;
 mod wait;
 
@@ -30,6 +31,7 @@ pub(crate) use answers::Choices;
 pub(crate) use flow::way_out;
 pub use fork::{Fork, ForkRequest};
 pub use replay::Divergence;
+pub(crate) use stage::Stage;
 
 use crate::run::{Kind, ROOT};
 use crate::spec::{CircuitBreaker, Contract};
@@ -115,12 +117,15 @@ fn decide_openly(
 ) -> Result<Decision, Refusal> {
     let mut decider = match (run, &command) {
         (Some(run), Command::Start(start)) if run.input_digest != start.digest() => {
-            let fix = match start.fork {
-                Some(_) => "give the fork another id",
-                None => "give this record an id of its own, or change the run with `belay amend`",
+            let (what, fix) = match start.fork {
+                Some(_) => ("input or options", "give the fork another id"),
+                None => (
+                    "input",
+                    "give this record an id of its own, or change the run with `belay amend`",
+                ),
             };
             return Err(Refusal::Rejected(Code::IdConflict.error(format!(
-                "run `{run_id}` exists with other input, from {}; {fix}",
+                "run `{run_id}` exists with other {what}, from {}; {fix}",
                 run.source
             ))));
         }
@@ -146,7 +151,7 @@ fn decide_openly(
 
 /// What an agent's model is shown now.
 pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
-    Decider::new(run, plan, &mut replay::Stage::default()).prompt(agent)
+    Decider::new(run, plan, &mut Stage::default()).prompt(agent)
 }
 
 fn admit(
@@ -236,7 +241,7 @@ impl<'a> Decider<'a> {
 
     fn nudge(&mut self, id: StepId) {
         let Some(step) = self.run.steps.get(&id) else { return };
-        if step.waits_for_person() || self.is_being_unwound(id) {
+        if step.waits_for_person() || self.run.is_being_unwound(id) {
             return;
         }
         match &step.kind {

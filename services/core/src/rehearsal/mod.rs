@@ -8,10 +8,10 @@ mod suite;
 pub use compare::first_difference;
 pub use suite::{CaseResult, Route, Suite};
 
-use crate::spec::Contract;
+use crate::decide::Stage;
 use crate::{
     Command, Effect, Event, Fork, ForkRequest, Json, MAX_VALUE_BYTES, Millis, Plan, Refusal, Run,
-    Start, World, decide,
+    Start, decide,
 };
 
 pub struct Rehearsal<'a> {
@@ -19,11 +19,6 @@ pub struct Rehearsal<'a> {
     run_id: String,
     run: Option<Run>,
     stage: Stage,
-}
-
-struct Stage {
-    now_ms: Millis,
-    history: Vec<Event>,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -61,7 +56,7 @@ impl<'a> Rehearsal<'a> {
             plan,
             run_id: run_id.map_err(Refusal::Rejected)?,
             run: None,
-            stage: Stage { now_ms, history: Vec::new() },
+            stage: Stage { now_ms, ..Stage::default() },
         };
         let effects = rehearsal.send(Command::Start(start))?;
         Ok((rehearsal, effects))
@@ -89,36 +84,5 @@ impl<'a> Rehearsal<'a> {
     /// Never backwards. It fires no timer: that takes a [`Command::Wake`].
     pub fn advance_to(&mut self, at_ms: Millis) {
         self.stage.now_ms = self.stage.now_ms.max(at_ms);
-    }
-}
-
-impl World for Stage {
-    fn now_ms(&self) -> Millis {
-        self.now_ms
-    }
-
-    fn max_value_bytes(&self) -> usize {
-        MAX_VALUE_BYTES
-    }
-
-    fn history(&mut self, _: &str, from_seq: i64, limit: usize) -> Vec<Event> {
-        self.history.iter().skip(from_seq as usize - 1).take(limit).cloned().collect()
-    }
-
-    fn has_history(&mut self) -> bool {
-        true
-    }
-
-    fn last_good(&mut self, wanted: &str) -> Option<(Json, Millis)> {
-        self.history.iter().rev().find_map(|event| match &event.fact {
-            crate::Fact::StepSucceeded { output, reuse_key: Some(key), .. } if key == wanted => {
-                Some((output.clone(), event.at_ms))
-            }
-            _ => None,
-        })
-    }
-
-    fn circuit_is_open(&mut self, _: &Contract) -> bool {
-        false
     }
 }

@@ -4,21 +4,21 @@
 //! decided. The first kind is given to a fresh run at the same address and the same time. The
 //! second kind must then have been decided there too, and the first that was not is the answer.
 
+mod findings;
 mod judge;
 mod reports;
-mod stage;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Decider, admit};
+use super::{Decider, Stage, admit};
 use crate::event::Verdict;
 use crate::history::History;
 use crate::history::chronicle::{Chronicle, Mark};
 use crate::history::entry::Entry;
 use crate::run::Progress;
 use crate::{Answer, Event, Fact, Json, Millis, Plan, Refusal, Run, Secrets, Start, StepId};
-pub(super) use stage::Stage;
+pub(super) use findings::Findings;
 
 /// Where a run would first have gone another way.
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,7 +75,8 @@ impl History<'_> {
             return Some(at_the_start("workflow", workflow, "there is no such workflow"));
         };
 
-        let mut stage = Stage::new(self.events, &recorded, &marks);
+        let findings = Some(Findings::new(self.events, &recorded, &marks));
+        let mut stage = Stage { now_ms: first.at_ms, history: Vec::new(), findings };
         let start = Start::new(String::new(), input.clone(), source.clone());
         let secrets = self.secrets.clone().with(&plan.secrets_in(input.value()));
         let started = match admit(&first.run_id, &start, String::new(), plan, &stage) {
