@@ -13,7 +13,10 @@ on_both_logs!(
     an_irreversible_step_is_never_started_again_on_a_guess,
     an_orderly_stop_leaves_no_irreversible_step_in_doubt,
     cancel_ends_a_childs_process_and_undoes_newest_first,
+    cancel_names_the_side_effects_that_stand,
     amend_redoes_only_what_changed_and_keeps_signals,
+    amend_warns_of_a_field_that_nothing_knows,
+    fork_warns_only_if_it_keeps_a_step_that_its_source_may_undo,
     a_timer_and_a_wait_outlive_a_restart,
 );
 
@@ -127,6 +130,60 @@ states:
     assert_eq!(each(&p.calls()[3..], "/input/output/room"), json!([2, 1]));
     until(|| !is_alive(&p.calls()[2]["pid"]));
     assert_eq!(each(&p.belay(&["runs"]).lines(), "/run_id"), json!(["w:1"]));
+}
+
+fn cancel_names_the_side_effects_that_stand(p: &Project) {
+    reversible(p, "lock", "echo");
+    p.agent("pay", "echo", json!({"effect": "irreversible"}));
+    p.chain(&[
+        json!({"call": "lock"}),
+        json!({"wait": "card"}),
+        json!({"call": "pay", "input": {"do": "${input.deed}"}}),
+        json!({"call": "lock"}),
+        json!({"wait": "review"}),
+    ]);
+    let deeds = [("early", "echo"), ("late", "echo"), ("doubt", "crash")];
+    p.run(deeds.map(|(id, deed)| json!({"id": id, "deed": deed})));
+    p.belay(&["signal", "w:late", "card"]);
+    p.belay(&["signal", "w:doubt", "card"]);
+    let advice = p.belay(&["cancel", "w:doubt"]).one()["waiting"][0]["suggested_action"].take();
+    assert!(advice.to_string().contains("will not run again"), "{advice}");
+    let standing = |command: &[&str]| {
+        let reply = p.plain(command);
+        assert!(reply.code == 0 && reply.out.contains("cancelled"), "{reply:?}");
+        reply.err.lines().filter(|it| it.contains("undone")).map(str::to_owned).collect::<Vec<_>>()
+    };
+    assert_eq!(standing(&["cancel", "w:early"]), [""; 0]);
+    assert_eq!(
+        standing(&["cancel", "w:late"]),
+        ["not undone: `lock` in s0", "not undone: `pay` in s2"]
+    );
+    assert_eq!(
+        standing(&["resolve", "w:doubt", "--fail"]),
+        ["not undone: `pay` in s2, which may or may not have happened"]
+    );
+}
+
+fn fork_warns_only_if_it_keeps_a_step_that_its_source_may_undo(p: &Project) {
+    reversible(p, "lock", "echo");
+    p.chain(&[json!({"call": "lock", "input": {"day": "${input.day}"}}), json!({"wait": "go"})]);
+    p.run([json!({"id": 1, "day": 1})]);
+    let warns = |(id, patch)| {
+        let reply = p.belay(&["fork", "w:1", "--id", id, "--patch", patch]);
+        assert_eq!(reply.one()["status"], "waiting");
+        reply.err.contains("relies on")
+    };
+    assert_eq!([("same", "{}"), ("other", r#"{"day": 2}"#)].map(warns), [true, false]);
+}
+
+fn amend_warns_of_a_field_that_nothing_knows(p: &Project) {
+    p.agent("a", "echo", json!({}));
+    p.chain(&[json!({"wait": "go"}), json!({"call": "a", "input": {"day": "${input.day}"}})]);
+    p.run([json!({"id": 1, "nights": 2})]);
+    let reply = p.plain(&["amend", "w:1", r#"{"nigths": 3, "nights": 4, "day": 5}"#]);
+    let warnings: Vec<_> = reply.err.lines().filter(|it| it.starts_with("warning")).collect();
+    assert!(reply.code == 0 && warnings.len() == 1, "{reply:?}");
+    assert!(warnings[0].contains("`nigths`") && warnings[0].ends_with("did you mean `nights`?"));
 }
 
 fn amend_redoes_only_what_changed_and_keeps_signals(p: &Project) {

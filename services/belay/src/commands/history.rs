@@ -97,7 +97,7 @@ pub fn fork(global: &Global, Fork { run, id, from, patch, by }: Fork) -> Result<
                  If that undoes a step, as when it is cancelled, the fork is not told."
             )));
         }
-        super::print_line(&line, global.json)
+        super::steer::print_line(&line, global.json)
     })
 }
 
@@ -105,11 +105,12 @@ async fn shares_an_effect(client: &Client, fork: &str) -> Result<bool> {
     let mut next = Some(0);
     while let Some(after_seq) = next {
         let page = client.events(fork, after_seq).await?;
-        if page.lines.iter().any(|it| it["type"] == "Inherited" && it["has_effect"] == true) {
+        if page.lines.iter().any(|it| it["type"] == "EffectCarried" && it["effect"] == "reversible")
+        {
             return Ok(true);
         }
-        // What it inherits comes before its first state.
-        next = page.next.filter(|_| page.lines.iter().all(|it| it["type"] != "StateEntered"));
+        // It takes none over after its first call of its own.
+        next = page.next.filter(|_| page.lines.iter().all(|it| it["type"] != "AttemptStarted"));
     }
     Ok(false)
 }

@@ -20,6 +20,7 @@ mod new;
 mod printer;
 mod sensors;
 mod serve;
+mod steer;
 mod test;
 mod verify;
 
@@ -27,13 +28,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_core::{Command as Steering, RunLine};
+use belay_core::Command as Steering;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::{Cli, Command, Global, Maintenance, Mcp, New};
 use crate::client::Client;
 use crate::node::Purpose;
 use crate::{output, telemetry};
+use steer::steer;
 
 const INTERRUPTED: u8 = 130;
 
@@ -127,17 +129,6 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
             steer(global, &run, Steering::Amend { patch, by: by.name })
         }
     }
-}
-
-fn steer(global: &Global, run: &str, command: Steering) -> Result<ExitCode> {
-    with_client(global, Some(Purpose::Steer), async |client| {
-        print_line(&client.command(run, &command).await?, global.json)
-    })
-}
-
-fn print_line(line: &RunLine, json: bool) -> Result<ExitCode> {
-    if json { output::print_json(line) } else { output::print(output::runs::whole(line, &[])) }?;
-    Ok(ExitCode::SUCCESS)
 }
 
 fn with_client(

@@ -19,12 +19,6 @@ impl Conclusion {
 }
 
 impl Decider<'_> {
-    /// Whether a step around this one is unwinding, and so decides what becomes of it.
-    pub(super) fn is_being_unwound(&self, step: StepId) -> bool {
-        !self.run.steps[&step].is_undo()
-            && self.run.lineage(step).skip(1).any(|id| self.run.steps[&id].unwinding.is_some())
-    }
-
     pub(super) fn unwind(&mut self, step: StepId, then: Conclusion) {
         if self.run.has_children(step) || self.next_undo(step, &then).is_some() {
             self.emit(step, Fact::UnwindStarted { step, then });

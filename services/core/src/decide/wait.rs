@@ -75,7 +75,7 @@ impl<'a> Decider<'a> {
         };
         let race = self.run.lineage(step).filter(is_race).last()?;
         let may_move =
-            |id: &StepId| !self.run.steps[id].waits_for_person() && !self.is_being_unwound(*id);
+            |id: &StepId| !self.run.steps[id].waits_for_person() && !self.run.is_being_unwound(*id);
         let rivals = self
             .run
             .steps

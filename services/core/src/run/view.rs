@@ -1,9 +1,11 @@
 //! What a run's state says to those outside it.
 
 use super::*;
-use crate::{Attempt, Request, RequestKind, RunLine};
+use crate::{Attempt, Code, Request, RequestKind, RunLine};
 
 const UNDO_ADVICE: &str = "This call undoes an earlier step; to fail it leaves that step in place";
+const STOPPING_ADVICE: &str = "This step is being stopped, and will not run again. Check whether it \
+    happened: give its output if so, and answer retry if not";
 
 impl Run {
     pub fn status(&self) -> Status {
@@ -84,11 +86,18 @@ impl Run {
         }
     }
 
+    /// Whether a step around this one is unwinding, and so decides what becomes of it.
+    pub(crate) fn is_being_unwound(&self, step: StepId) -> bool {
+        !self.steps[&step].is_undo()
+            && self.lineage(step).skip(1).any(|id| self.steps[&id].unwinding.is_some())
+    }
+
     pub(crate) fn request(&self, id: StepId) -> Option<Request> {
         let step = self.steps.get(&id)?;
         let open = step.request.as_ref()?;
         let (_, flow) = self.frame(if open.ask.stuck { id } else { step.parent? });
         let error = open.ask.error.as_ref();
+        let is_in_doubt = error.is_some_and(|error| error.is(Code::InDoubt));
         let (signal, prompt) = match &step.kind {
             Kind::Wait { signal, prompt, .. } => (Some(signal.clone()), prompt.clone()),
             _ => (None, None),
@@ -110,6 +119,9 @@ impl Run {
             message: error.map(|error| error.message.clone()),
             suggested_action: match (step.is_undo() && !open.ask.stuck, &open.ask.suggested_action)
             {
+                (false, _) if is_in_doubt && self.is_being_unwound(id) => {
+                    Some(STOPPING_ADVICE.to_owned())
+                }
                 (false, advice) => advice.clone(),
                 (true, None) => Some(UNDO_ADVICE.to_owned()),
                 (true, Some(advice)) => {

@@ -122,7 +122,7 @@ impl Decider<'_> {
             return;
         }
         let next = (self.run.inside(agent, |step| self.wants_a_model(step)))
-            .find(|id| !self.is_being_unwound(*id) && !self.must_queue(*id));
+            .find(|id| !self.run.is_being_unwound(*id) && !self.must_queue(*id));
         self.touched.extend(next);
     }
 

@@ -13,7 +13,7 @@ impl Decider<'_> {
         self.emit(agent, Fact::DeadlinePassed { step: agent });
         for id in self.run.inside(agent, |_| true).collect::<Vec<_>>() {
             let Some(step) = self.run.steps.get(&id) else { continue };
-            if step.is_undo() || step.unwinding.is_some() || self.is_being_unwound(id) {
+            if step.is_undo() || step.unwinding.is_some() || self.run.is_being_unwound(id) {
                 continue;
             }
             let Some(error) = self.spent_budget(id, false) else { continue };
