@@ -80,6 +80,35 @@ fn an_edit_keeps_the_way_that_a_file_was_saved() {
 }
 
 #[test]
+fn a_file_in_another_encoding_is_named_so_and_never_damaged() {
+    use belay_core::workspace::Entry;
+    let mut b = Bench::new();
+    let edit = |new: &str| json!({"path": "f", "old": "x", "new": new});
+    for (label, name, words) in [
+        ("cp1251", "windows-1251", "насос течет масло"),
+        ("shift_jis", "Shift_JIS", "ポンプから油が漏れている"),
+        ("gb18030", "GBK", "轴承温度过高"),
+        ("cp1252", "windows-1252", "Pumpe überhitzt"),
+    ] {
+        let encoding = belay_records::Encoding::for_label(label.as_bytes()).unwrap();
+        let saved = |text: String| Entry::file(encoding.encode(&text).0);
+        b.hold(json!({"f": saved(format!("{words}\nx\n"))}));
+        let read = b.ok("read_file", json!({"path": "f", "limit": 1}));
+        assert_eq!([text(&read["content"]).trim(), text(&read["encoding"])], [words, name]);
+        b.fails("edit_file", edit("🙂"), "INVALID_ARGUMENT");
+        assert_eq!(b.ok("edit_file", edit(words))["encoding"], name);
+        assert_eq!(b.workspace.files["f"], Some(saved(format!("{words}\n{words}\n"))));
+    }
+
+    let with_a_stray_byte =
+        |end: &str| Entry::file([b"\xe9 ", "café ".as_bytes(), end.as_bytes()].concat());
+    b.hold(json!({"f": with_a_stray_byte("x")}));
+    b.fails("edit_file", edit("ü"), "INVALID_ARGUMENT");
+    b.ok("edit_file", edit("y"));
+    assert_eq!(b.workspace.files["f"], Some(with_a_stray_byte("y")));
+}
+
+#[test]
 fn every_answer_is_bounded_and_says_how_to_go_on() {
     let mut b = Bench::new();
     b.set(json!({"output": "1KB"}));

@@ -2,6 +2,8 @@
 
 use serde_json::{Number, Value};
 
+use crate::numbers::{TOO_LONG, is_rounded, rounded_number};
+
 /// A field that the reader of the records expects.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
@@ -54,7 +56,8 @@ impl Decimal {
         }
     }
 
-    fn read(self, cell: &str) -> Option<Number> {
+    /// The cell as a number would be written in a program, if its digits are grouped properly.
+    fn plain(self, cell: &str) -> Option<String> {
         let (mark, grouping) = if self == Self::Point { ('.', ',') } else { (',', '.') };
         let cell = narrow(cell);
         // SAP puts the sign last.
@@ -70,11 +73,12 @@ impl Decimal {
         if groups.len() > 1 && !is_grouped {
             return None;
         }
-        let plain = format!(
-            "{sign}{}{}",
-            groups.concat(),
-            fraction.map_or(String::new(), |f| format!(".{f}"))
-        );
+        let fraction = fraction.map_or(String::new(), |f| format!(".{f}"));
+        Some(format!("{sign}{}{fraction}", groups.concat()))
+    }
+
+    fn read(self, cell: &str) -> Option<Number> {
+        let plain = self.plain(cell).filter(|plain| !is_rounded(plain))?;
         // A workbook cannot tell 12.0 from 12, and the same table must read the same as text.
         let real = || match plain.parse::<f64>().ok()? {
             whole if whole.fract() == 0.0 && whole.abs() < 1e15 => Some((whole as i64).into()),
@@ -92,6 +96,13 @@ impl Decimal {
                 "`{cell}` may be {point} or {comma}; say which with --decimal point or --decimal comma"
             )),
             (Some(_), Some(comma), Some(Self::Comma)) => Ok(comma),
+            (None, None, _)
+                if [Self::Point, Self::Comma]
+                    .into_iter()
+                    .any(|mark| mark.plain(cell).is_some_and(|plain| is_rounded(&plain))) =>
+            {
+                Err(format!("`{cell}` {TOO_LONG}; make the field a string in `input_schema`"))
+            }
             (point, comma, _) => {
                 point.or(comma).ok_or(format!("`{cell}` is not a number; correct it or empty it"))
             }
@@ -125,8 +136,12 @@ impl Kind {
                     ));
                 }
             },
-            Self::Json => serde_json::from_str(trimmed)
-                .map_err(|error| format!("this is not JSON: {error}"))?,
+            Self::Json => match serde_json::from_str(trimmed) {
+                Ok(_) if rounded_number(trimmed).is_some() => {
+                    return Err(format!("a number {TOO_LONG}; put it in quotes, as text"));
+                }
+                parsed => parsed.map_err(|error| format!("this is not JSON: {error}"))?,
+            },
         }))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::lines::{Line, Lines};
 use crate::renamer::Renamer;
-use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records};
+use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records, TOO_LONG, rounded_number};
 
 pub(crate) fn read(mut lines: Lines, format: Format, options: &Options) -> Result<Records, Error> {
     let is_line_by_line = is_line_by_line(&mut lines, format)?;
@@ -49,7 +49,18 @@ fn parse(Line { number, text, flaw }: Line) -> Record {
             format!("this is not valid JSON: {cause} at line {line}, column {column}; correct the record")
         })
     });
+    let value = value.and_then(|value| match rounded_number(&text) {
+        Some(at) => Err(too_long(number, &text[..at])),
+        None => Ok(value),
+    });
     Record { line: number, value }
+}
+
+/// The number is not quoted, since it may be sensitive.
+fn too_long(first_line: u64, before: &str) -> String {
+    let line = first_line + before.matches('\n').count() as u64;
+    let column = before.rsplit('\n').next().unwrap_or("").chars().count() + 1;
+    format!("the number at line {line}, column {column} {TOO_LONG}; put it in quotes, as text")
 }
 
 /// Finds where each top-level value, or each item of a top-level array, starts and ends.

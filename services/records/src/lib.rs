@@ -6,11 +6,12 @@
 mod cells;
 mod columns;
 mod dates;
-mod decode;
 mod json;
 mod lines;
+mod numbers;
 mod renamer;
 mod table;
+mod text;
 pub mod time;
 mod workbook;
 
@@ -21,11 +22,12 @@ use std::sync::Arc;
 
 pub use cells::{Decimal, Field, Kind};
 pub use dates::DateOrder;
-pub use decode::{NotUnicode, unicode_text};
 pub use encoding_rs::Encoding;
+use encoding_rs::UTF_8;
+pub use numbers::{TOO_LONG, rounded_number};
 use serde_json::Value;
+pub use text::{NotUnicode, text, unicode_text};
 
-use decode::Decoded;
 use lines::Lines;
 
 /// A longer record is rejected without being held in memory.
@@ -115,31 +117,40 @@ pub fn open(path: &Path, options: &Options) -> Result<Records, Error> {
 /// A workbook is known by its content, whatever its name or `options.format` says.
 pub fn read(mut source: impl Read + Send + 'static, options: &Options) -> Result<Records, Error> {
     let mut head = Vec::new();
-    while head.len() < 4 && decode::read_chunk(&mut source, &mut head)? > 0 {}
-    let is_workbook = workbook::starts_as_one(&head);
-    let source = io::Cursor::new(head).chain(source);
-    if is_workbook {
+    source.by_ref().take(4).read_to_end(&mut head)?;
+    let source = io::Cursor::new(head.clone()).chain(source);
+    if workbook::starts_as_one(&head) {
         return table::records(workbook::read(source, options)?, options);
     }
-    let mut text = Decoded::new(Box::new(source), options.encoding)?;
-    let start = text.fill_buf()?.trim_ascii_start();
-    let usual = if matches!(start.first(), Some(b'{' | b'[')) { Format::Json } else { Format::Csv };
-    match options.format.unwrap_or(usual) {
-        Format::Csv => table::records(table::read(Lines::new(text), options)?, options),
-        format => {
-            // JSON is Unicode by definition, so a stray byte is one record's fault and no hint.
-            text.stop_guessing();
-            json::read(Lines::new(text), format, options)
+    let encoding = text::declared(&head, options);
+    let mut text = text::decode(source, encoding);
+    let format = options.format.map_or_else(|| format_of(&mut text), Ok)?;
+    match format {
+        Format::Csv => {
+            let lines = Lines::new(text, encoding, options);
+            table::records(table::read(lines, options)?, options)
         }
+        // JSON is Unicode by definition, so there is nothing to detect.
+        _ => json::read(Lines::new(text, encoding.or(Some(UTF_8)), options), format, options),
     }
 }
 
-/// Plain text as UTF-8, in whichever encoding it was saved. What does not decode is invalid UTF-8.
-pub fn text(
-    source: impl Read + Send + 'static,
-    encoding: Option<&'static Encoding>,
-) -> std::io::Result<impl Read> {
-    Decoded::new(Box::new(source), encoding)
+/// Goes by the first character that is not a space, and leaves the text as it was.
+fn format_of(text: &mut text::Source) -> io::Result<Format> {
+    let mut spaces = Vec::new();
+    let first = loop {
+        let buffer = text.fill_buf()?;
+        let first = buffer.trim_ascii_start().first().copied();
+        if first.is_some() || buffer.is_empty() || spaces.len() > MAX_RECORD_BYTES {
+            break first;
+        }
+        let count = buffer.len();
+        spaces.extend_from_slice(buffer);
+        text.consume(count);
+    };
+    let rest = std::mem::replace(text, Box::new(io::empty()));
+    *text = Box::new(io::Cursor::new(spaces).chain(rest));
+    Ok(if matches!(first, Some(b'{' | b'[')) { Format::Json } else { Format::Csv })
 }
 
 #[cfg(test)]

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead};
 
-use crate::MAX_RECORD_BYTES;
-use crate::decode::Decoded;
+use encoding_rs::{Encoding, UTF_8};
+
+use crate::text::{self, Source};
+use crate::{MAX_RECORD_BYTES, Notes, Options};
 
 #[derive(Clone)]
 pub(crate) struct Line {
@@ -25,25 +27,24 @@ impl Line {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Lines {
-    text: Option<Decoded>,
+    text: Option<Source>,
+    /// None while every line has been ASCII, which may be far into the file.
+    encoding: Option<&'static Encoding>,
+    notes: Notes,
     put_back: VecDeque<Line>,
     count: u64,
     after_return: bool,
 }
 
 impl Lines {
-    pub fn new(text: Decoded) -> Self {
-        Self { text: Some(text), put_back: VecDeque::new(), count: 0, after_return: false }
+    pub fn new(text: Source, encoding: Option<&'static Encoding>, options: &Options) -> Self {
+        Self { text: Some(text), encoding, notes: options.notes.clone(), ..Self::default() }
     }
 
     pub fn of(lines: &[Line]) -> Self {
-        Self {
-            text: None,
-            put_back: lines.iter().cloned().collect(),
-            count: 0,
-            after_return: false,
-        }
+        Self { put_back: lines.iter().cloned().collect(), ..Self::default() }
     }
 
     pub fn put_back(&mut self, lines: Vec<Line>) {
@@ -63,6 +64,32 @@ impl Lines {
         if let Some(line) = self.put_back.pop_front() {
             return Ok(Some(line));
         }
+        let Some((mut bytes, length)) = self.next_bytes()? else { return Ok(None) };
+        if self.encoding.is_none()
+            && !bytes.is_ascii()
+            && length <= MAX_RECORD_BYTES
+            && let Some(rest) = self.text.take()
+        {
+            // The line is read again, with its end, through the decoder.
+            bytes.push(if std::mem::take(&mut self.after_return) { b'\r' } else { b'\n' });
+            let (text, encoding) = text::detect(bytes, rest, &self.notes)?;
+            self.text = Some(text);
+            self.encoding = Some(encoding);
+            return self.next();
+        }
+        self.count += 1;
+        if self.count == 1 && bytes.windows(3).any(|it| matches!(it, [0, 1..=255, 0])) {
+            return Err(io::Error::other(
+                "it has zero bytes between its characters; if it is UTF-16 without a byte order \
+                 mark, give --encoding utf-16le or --encoding utf-16be",
+            ));
+        }
+        let is_decoded = self.encoding.is_some_and(|encoding| encoding != UTF_8);
+        Ok(Some(line(self.count, bytes, length, is_decoded)))
+    }
+
+    /// A line without its end, and its length. Of one that is too long, only the start is kept.
+    fn next_bytes(&mut self) -> io::Result<Option<(Vec<u8>, usize)>> {
         let Some(text) = &mut self.text else { return Ok(None) };
         let (mut bytes, mut length) = (Vec::new(), 0);
         loop {
@@ -85,14 +112,15 @@ impl Lines {
             let taken = piece.len() + usize::from(end.is_some());
             text.consume(taken);
             if is_last {
-                self.count += 1;
-                return Ok(Some(line(self.count, bytes, length)));
+                return Ok(Some((bytes, length)));
             }
         }
     }
 }
 
-fn line(number: u64, bytes: Vec<u8>, length: usize) -> Line {
+fn line(number: u64, bytes: Vec<u8>, length: usize, is_decoded: bool) -> Line {
+    const NOT_TEXT: &str =
+        "some bytes are not text in the file's encoding; save it as UTF-8, or give --encoding";
     let (text, flaw) = match String::from_utf8(bytes) {
         _ if length > MAX_RECORD_BYTES => {
             let cause = format!(
@@ -100,11 +128,13 @@ fn line(number: u64, bytes: Vec<u8>, length: usize) -> Line {
             );
             (String::new(), Some(cause))
         }
+        Ok(text) if is_decoded && text.contains(char::REPLACEMENT_CHARACTER) => {
+            (text, Some(NOT_TEXT.to_owned()))
+        }
         // Files that were joined with `cat` keep each one's mark.
         Ok(text) => (text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text), None),
         Err(error) => {
-            let cause = "some bytes are not text in the file's encoding; save it as UTF-8, or give --encoding";
-            (String::from_utf8_lossy(error.as_bytes()).into_owned(), Some(cause.to_owned()))
+            (String::from_utf8_lossy(error.as_bytes()).into_owned(), Some(NOT_TEXT.to_owned()))
         }
     };
     Line { number, text, flaw }

@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
+use crate::table::tests::outcome;
 
 fn options() -> Options {
     let fields = [("id", Kind::FilledText), ("text", Kind::Text), ("temp", Kind::Number)];
@@ -39,11 +40,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
         "Work orders,,\nExported,today,\n\nid,text,temp,\n,,\n007,\"hot, 85°C\",85.5,\n,,,\n",
         "Export, week 7\nid ; text ; temp\n007 ; \"hot, 85°C\" ; 85.5\nid ; text ; temp\n",
     ];
-    let encoded = [
-        utf16(clean),
-        utf16(&format!("\u{feff}{clean}")),
-        encoding_rs::WINDOWS_1252.encode(clean).0.into(),
-    ];
+    let encoded =
+        [utf16(&format!("\u{feff}{clean}")), encoding_rs::WINDOWS_1252.encode(clean).0.into()];
     for bytes in texts.map(Vec::from).into_iter().chain(encoded) {
         let values: Vec<_> =
             records(bytes.clone(), &options()).into_iter().map(|record| record.value).collect();
@@ -53,17 +51,61 @@ fn a_table_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn the_encoding_is_found_however_late_it_shows() {
-    for (encoding, text) in [
-        (encoding_rs::GB18030, "轴承温度过高"),
-        (encoding_rs::GB18030, "泵"),
-        (encoding_rs::WINDOWS_1252, "süß"),
-        (encoding_rs::WINDOWS_1252, "Pumpe überhitzt"),
+fn the_encoding_is_found_and_named_however_late_it_shows() {
+    for (encoding, name, text) in [
+        (encoding_rs::GB18030, "GBK", "轴承温度过高"),
+        (encoding_rs::WINDOWS_1252, "windows-1252", "süß"),
+        (encoding_rs::WINDOWS_1252, "windows-1252", "Pumpe überhitzt"),
+        (encoding_rs::WINDOWS_1251, "windows-1251", "насос течет масло"),
+        (encoding_rs::SHIFT_JIS, "Shift_JIS", "ポンプから油が漏れている"),
     ] {
-        let table = format!("id,text\n{}last,{text}\n", "1,plain\n".repeat(20_000));
-        let last = records(encoding.encode(&table).0, &options()).pop().unwrap();
-        assert_eq!((last.line, &last.value.unwrap()["text"]), (20_002, &json!(text)));
+        for (rows_before, end) in [(0, ""), (0, "\r\n"), (40_000, "\n")] {
+            let table = format!("id,text\n{}last,{text}{end}", "1,plain\n".repeat(rows_before));
+            let (values, notes) = outcome(encoding.encode(&table).0, options());
+            assert_eq!(values.len(), rows_before + 1);
+            assert_eq!(values[rows_before]["text"], text);
+            assert_eq!(notes, format!("read as {name}; if that is wrong, give --encoding"));
+        }
     }
+    assert_eq!(outcome("id,text\n1,süß\n", options()).1, "");
+}
+
+#[test]
+fn a_given_encoding_is_taken_and_what_is_not_text_in_it_costs_only_its_row() {
+    let given = |encoding| Options { encoding: Some(encoding), ..options() };
+    let table = b"id,text\r\n1,\xb1\xc3\r\n2,\xb1\r\n3,c\r\n";
+    let (values, notes) = outcome(table, given(encoding_rs::GB18030));
+    assert_eq!([&values[0]["text"], &values[2]["text"]], ["泵", "c"]);
+    assert!(values[1].as_str().unwrap().starts_with("3: some bytes are not text"));
+    assert_eq!(notes, "read as gb18030");
+
+    let unmarked: Vec<_> = "id,text\n1,泵\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let refusal = outcome(unmarked.clone(), options()).0.remove(0);
+    assert!(refusal.as_str().unwrap().contains("--encoding utf-16le"), "{refusal}");
+    assert_eq!(outcome(unmarked, given(encoding_rs::UTF_16LE)).0[0]["text"], "泵");
+}
+
+#[test]
+fn a_long_number_is_kept_whole_or_its_record_is_rejected() {
+    const LONG: &str = "89490200001234567891";
+    let read = |text: String, other_columns| {
+        outcome(text, Options { other_columns, ..options() }).0.remove(0)
+    };
+    for (text, others, place) in [
+        (format!("\n{{\"a\": [{LONG}]}}"), Kind::Text, "line 2, column 8"),
+        (format!("[{{\n \"a\": {LONG}\n}}]"), Kind::Text, "line 2, column 7"),
+        (format!("id,temp\n1,{LONG}"), Kind::Text, "in `temp`"),
+        ("id;temp\n1;12.345.678.901.234.567,89".to_owned(), Kind::Text, "in `temp`"),
+        (format!("id,list\n1,[{LONG}]"), Kind::Json, "in `list`"),
+    ] {
+        let cause = read(text, others).to_string();
+        assert!(cause.contains(place) && cause.contains(TOO_LONG), "{cause}");
+    }
+    let table = format!("id,temp,other\n{LONG},18446744073709551615,{LONG}");
+    assert_eq!(
+        read(table, Kind::NumberOrText),
+        json!({"id": LONG, "temp": u64::MAX, "other": LONG})
+    );
 }
 
 #[test]

@@ -2,13 +2,14 @@
 
 use belay_core::workspace::{Changes, Entry, Files};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::agent::{Answer, Call};
 use crate::failure::{Code, Failure, Result};
 use crate::path;
-use crate::text::{self, Text};
+use crate::text_file::TextFile;
 use crate::tree::{Node, Tree};
+use crate::truncate;
 
 /// These tools hold a whole file in memory.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -36,8 +37,8 @@ pub struct Edit {
 
 pub fn read(call: &Call, Read { path, offset, limit }: Read) -> Result<Answer> {
     let tree = Tree::of(&call.workspace, &call.brief.project)?;
-    let (_, Text { text, .. }) = load(&tree, &tree.resolve(&path)?)?;
-    let lines = text.split_inclusive('\n');
+    let file = load(&tree, &tree.resolve(&path)?)?;
+    let lines = file.text.split_inclusive('\n');
     let (total_lines, first) = (lines.clone().count(), offset.map_or(1, |n| n as usize).max(1));
     if first > total_lines.max(1) {
         let cause = format!("{path:?} has only {total_lines} lines; give a smaller offset");
@@ -49,7 +50,7 @@ pub fn read(call: &Call, Read { path, offset, limit }: Read) -> Result<Answer> {
         if content.len() + line.len() <= room {
             content.push_str(line);
         } else if content.is_empty() {
-            let start = text::head(line, room);
+            let start = truncate::head(line, room);
             content = format!("{start}[… {} more bytes in this line]\n", line.len() - start.len());
         } else {
             break;
@@ -57,7 +58,9 @@ pub fn read(call: &Call, Read { path, offset, limit }: Read) -> Result<Answer> {
         next += 1;
     }
     let next_offset = (next <= total_lines).then_some(next);
-    Ok(json!({"content": content, "total_lines": total_lines, "next_offset": next_offset}).into())
+    let output =
+        json!({"content": content, "total_lines": total_lines, "next_offset": next_offset});
+    Ok(with_encoding(output, &file).into())
 }
 
 pub fn write(call: &Call, Write { path: given, content }: Write) -> Result<Answer> {
@@ -73,7 +76,7 @@ pub fn write(call: &Call, Write { path: given, content }: Write) -> Result<Answe
 pub fn edit(call: &Call, Edit { path, mut old, mut new }: Edit) -> Result<Answer> {
     let tree = Tree::of(&call.workspace, &call.brief.project)?;
     let path = tree.resolve(&path)?;
-    let (bytes, file) = load(&tree, &path)?;
+    let file = load(&tree, &path)?;
     let text = &file.text;
     // Models write \n whatever the file has.
     let has_only_crlf = text.matches("\r\n").count() == text.matches('\n').count().max(1);
@@ -96,19 +99,28 @@ pub fn edit(call: &Call, Edit { path, mut old, mut new }: Edit) -> Result<Answer
         )));
     }
 
-    let encoding = file.encoding();
-    if file.encode(text).is_none_or(|again| again != bytes) {
+    let encoding = file.other_encoding().unwrap_or("UTF-8");
+    if !file.is_clean() {
         return Err(Code::NotText.because(format!(
             "{path:?} is not clean {encoding}, so an edit would damage it; write it anew"
         )));
     }
-    let edited = file.encode(&text.replacen(&old, &new, 1)).ok_or_else(|| {
+    let edited = file.replace(&old, &new).ok_or_else(|| {
         Code::InvalidArgument.because(format!(
-            "{path:?} is in {encoding}, which lacks a character of the new text; write it anew"
+            "{path:?} was read as {encoding}, in which a character of the new text cannot safely \
+             be saved; keep to ASCII, or write the file anew"
         ))
     })?;
     let changes = save(call, &tree, &path, &edited)?;
-    Ok(Answer { output: json!({"path": path, "line": line_at(at)}), changes })
+    let output = with_encoding(json!({"path": path, "line": line_at(at)}), &file);
+    Ok(Answer { output, changes })
+}
+
+fn with_encoding(mut output: Value, file: &TextFile) -> Value {
+    if let Some(encoding) = file.other_encoding() {
+        output["encoding"] = encoding.into();
+    }
+    output
 }
 
 pub fn not_found(path: &str) -> Failure {
@@ -121,7 +133,7 @@ fn is_a_folder(path: &str) -> Failure {
     Code::NotAFile.because(format!("{path:?} is a folder; name a file in it"))
 }
 
-fn load(tree: &Tree, path: &str) -> Result<(Vec<u8>, Text)> {
+fn load(tree: &Tree, path: &str) -> Result<TextFile> {
     if tree.is_folder(path) {
         return Err(is_a_folder(path));
     }
@@ -131,10 +143,9 @@ fn load(tree: &Tree, path: &str) -> Result<(Vec<u8>, Text)> {
         return Err(Code::OverLimit.because(cause));
     }
     let bytes = tree.content(node)?;
-    let text = Text::decode(&bytes).ok_or_else(|| {
-        Code::NotText.because(format!("{path:?} is a binary file of {} bytes", bytes.len()))
-    })?;
-    Ok((bytes, text))
+    let size = bytes.len();
+    TextFile::decode(bytes)
+        .ok_or_else(|| Code::NotText.because(format!("{path:?} is a binary file of {size} bytes")))
 }
 
 fn save(call: &Call, tree: &Tree, path: &str, content: &[u8]) -> Result<Changes> {

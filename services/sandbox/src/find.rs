@@ -8,8 +8,9 @@ use serde_json::json;
 use crate::agent::{Answer, Call};
 use crate::failure::{Code, Result};
 use crate::files::{MAX_FILE_BYTES, not_found};
-use crate::text::{self, Text};
+use crate::text_file::TextFile;
 use crate::tree::{Node, Tree};
+use crate::truncate;
 
 const MAX_LINE_BYTES: usize = 300;
 /// What JSON adds to each path of a list, and to each match.
@@ -125,7 +126,7 @@ pub fn search(call: &Call, Search { pattern, path }: Search) -> Result<Answer> {
             truncated = true;
             continue;
         }
-        let Some(Text { text, .. }) = Text::decode(&tree.content(node)?) else { continue };
+        let Some(TextFile { text, .. }) = TextFile::decode(tree.content(node)?) else { continue };
         for (line, number) in text.lines().zip(1..) {
             let Some(found) = pattern.find(line) else { continue };
             let excerpt = excerpt(line, found.start());
@@ -144,8 +145,8 @@ fn excerpt(line: &str, at: usize) -> String {
     if line.len() <= MAX_LINE_BYTES {
         return line.to_owned();
     }
-    let start = text::head(line, at.saturating_sub(MAX_LINE_BYTES / 3)).len();
-    format!("…{}…", text::head(&line[start..], MAX_LINE_BYTES))
+    let start = truncate::head(line, at.saturating_sub(MAX_LINE_BYTES / 3)).len();
+    format!("…{}…", truncate::head(&line[start..], MAX_LINE_BYTES))
 }
 
 fn at_or_below<'a>(tree: &'a Tree, path: &'a str) -> Result<Vec<Found<'a>>> {

@@ -14,14 +14,16 @@ mod git;
 mod jail;
 mod names;
 mod path;
-mod text;
+mod text_file;
 mod tree;
+mod truncate;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use belay_core::spec::Sandbox;
+pub use git::{merge_base_now, resolve_now};
 use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the belay binary one of these tools.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::text;
+use crate::truncate;
 
 const MAX_NAMED: usize = 8;
 const MAX_NAME_BYTES: usize = 200;
@@ -16,7 +16,7 @@ pub struct Names {
 impl Extend<String> for Names {
     fn extend<All: IntoIterator<Item = String>>(&mut self, names: All) {
         for name in names {
-            self.first.insert(text::head(&name, MAX_NAME_BYTES).to_owned());
+            self.first.insert(truncate::head(&name, MAX_NAME_BYTES).to_owned());
             if self.first.len() > MAX_NAMED {
                 self.first.pop_last();
                 self.more += 1;

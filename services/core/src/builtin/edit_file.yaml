@@ -15,6 +15,7 @@ output_schema:
   type: object
   properties:
     path: {type: string}
+    encoding: {type: string, description: "What the file was read as, unless that is UTF-8"}
     line: {type: integer, description: Where the passage starts}
   required: [path, line]
 error_codes:

@@ -15,6 +15,7 @@ output_schema:
   type: object
   properties:
     content: {type: string}
+    encoding: {type: string, description: "What the file was read as, unless that is UTF-8"}
     total_lines: {type: integer}
     next_offset: {type: [integer, "null"], description: Null at the end of the file}
   required: [content, total_lines, next_offset]

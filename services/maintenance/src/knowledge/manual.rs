@@ -1,10 +1,9 @@
 //! Cuts a manual into passages, each with the line or the page at which it can be opened.
 
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use belay_records::Encoding;
+use belay_records::Options;
 
 use super::Passage;
 
@@ -15,7 +14,7 @@ const ENOUGH_BYTES: usize = 300;
 const MOST_BYTES: usize = 700;
 const MAX_HEADING_CHARS: usize = 200;
 
-pub(crate) fn read(file: &Path, encoding: Option<&'static Encoding>) -> Result<Vec<Passage>> {
+pub(crate) fn read(file: &Path, options: &Options) -> Result<Vec<Passage>> {
     let size = file.metadata()?.len();
     ensure!(size <= MAX_BYTES, "it has {size} bytes, and the limit is {MAX_BYTES}; split it");
     let manual = file.file_name().unwrap_or_default().display().to_string();
@@ -27,12 +26,8 @@ pub(crate) fn read(file: &Path, encoding: Option<&'static Encoding>) -> Result<V
             found.extend(cut(&text, &title, false).into_iter().map(place));
         }
     } else {
-        let mut text = String::new();
-        let decoded =
-            belay_records::text(std::fs::File::open(file)?, encoding)?.read_to_string(&mut text);
-        decoded
-            .ok()
-            .filter(|_| !text.contains('\0'))
+        let text = belay_records::text(&std::fs::read(file)?, options)
+            .filter(|text| !text.contains('\0'))
             .context("it is not text; name its encoding with --encoding")?;
         let place = |(line, heading, text)| (format!("{manual}:{line}"), heading, text);
         found.extend(cut(&text, &title, true).into_iter().map(place));

@@ -73,7 +73,7 @@ impl DateColumns {
 
     fn rewrite(&mut self, row: &mut Row) {
         for column in self.columns.iter().filter(|_| self.is_1904) {
-            if let Some(cell @ Cell { stored: Stored::Number, .. }) =
+            if let Some(cell @ Cell { stored: Stored::Number | Stored::Rounded, .. }) =
                 row.cells.get_mut(column.index)
                 && let Ok(days @ 1.0..100_000.0) = cell.text.parse::<f64>()
             {

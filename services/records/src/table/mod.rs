@@ -13,7 +13,7 @@ use std::io;
 use serde_json::{Map, Value};
 
 use crate::columns::{self, Column, Role};
-use crate::{Decimal, Error, Kind, Options, Record, Records};
+use crate::{Decimal, Error, Kind, Options, Record, Records, TOO_LONG};
 use date_columns::DateColumns;
 pub(crate) use header::{SAMPLE_ROWS, decimal_shown, find_header};
 pub(crate) use layout::read;
@@ -86,6 +86,12 @@ fn value(
         // A ticket is worth having without its date.
         if column.role == Role::Expected && column.kind != Kind::Date {
             source.iter().try_for_each(|index| usable(&cells[*index]))?;
+        }
+        if column.kind != Kind::Date && source.iter().any(|it| cells[*it].stored == Stored::Rounded)
+        {
+            return Err(format!(
+                "the number {TOO_LONG}; format the column as text, and enter it again"
+            ));
         }
         found = match source[..] {
             [only] => cells[only].clone(),

@@ -29,6 +29,8 @@ pub(crate) enum Stored {
     Text,
     /// Its text has a decimal point, whatever mark the table's other cells use.
     Number,
+    /// A number with so many digits that the workbook has lost the last of them.
+    Rounded,
     /// A formula that was saved without its result.
     Uncalculated,
 }

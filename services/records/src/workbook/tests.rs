@@ -163,3 +163,12 @@ fn what_is_too_large_or_damaged_is_refused_with_the_fix() {
     assert!(said(book[..book.len() / 2].to_vec(), tickets()).contains("damaged"));
     assert!(said(edited(book, "</sheetData>", ""), tickets()).contains("damaged"));
 }
+
+#[test]
+fn a_number_whose_last_digits_the_workbook_has_lost_rejects_its_row() {
+    let mut orders = sheet("Orders", &[&["id", "text"], &["", "leak"], &["", "noise"]]);
+    orders.write(1, 0, 8.94902000012346e19).unwrap().write(2, 0, 123456789012345.0).unwrap();
+    let values = outcome(saved([orders]), tickets()).0;
+    assert!(values[0].as_str().unwrap().starts_with("2: in `id`, the number has too many digits"));
+    assert_eq!(values[1]["id"], "123456789012345");
+}

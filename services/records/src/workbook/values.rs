@@ -3,7 +3,13 @@
 use calamine::{Data, ExcelDateTime};
 use jiff::SignedDuration;
 
+use crate::numbers::significant_digits;
 use crate::table::{Cell, Stored};
+
+/// A spreadsheet keeps this many digits of a number, and zeros in place of the others.
+const KEPT_DIGITS: usize = 15;
+/// Up to here, a double holds every integer.
+const EXACT_INTEGERS_BELOW: f64 = (1_u64 << 53) as f64;
 
 /// `format` is the cell's number format, where the kind of workbook tells it.
 pub(super) fn cell(value: &Data, format: Option<&str>) -> Cell {
@@ -30,7 +36,10 @@ fn number(value: f64, format: Option<&str>) -> Cell {
         // A spreadsheet shows 15 digits, which hides that 0.1 + 0.2 is not quite 0.3.
         false => format!("{value:.14e}").parse().unwrap_or(value).to_string(),
     };
-    Cell { text, stored: Stored::Number }
+    // The last digits that were kept may themselves be zeros.
+    let is_rounded =
+        value.abs() >= EXACT_INTEGERS_BELOW && significant_digits(&text).len() > KEPT_DIGITS - 3;
+    Cell { text, stored: if is_rounded { Stored::Rounded } else { Stored::Number } }
 }
 
 fn date(moment: &ExcelDateTime, format: Option<&str>) -> String {

@@ -15,7 +15,7 @@ use nix::unistd::{Gid, Uid, fchownat, symlinkat};
 use super::{Digests, open};
 use crate::failure::Result;
 use crate::tree::{Node, Tree};
-use crate::{path, text};
+use crate::{path, text_file};
 
 pub fn restore<'a>(
     tree: &'a Tree,
@@ -48,7 +48,7 @@ pub fn restore<'a>(
                 0o644
             }))?;
             // Times are not kept. With what was built older than any source, make builds it again.
-            let age = Duration::from_secs(if text::is_binary(&sink.start) { 4 } else { 2 });
+            let age = Duration::from_secs(if text_file::is_binary(&sink.start) { 4 } else { 2 });
             sink.file.set_modified(now - age)?;
         }
         give(path)?;
@@ -66,7 +66,7 @@ impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = &bytes[..self.file.write(bytes)?];
         self.hasher.update(written);
-        let wanted = text::SNIFF_BYTES - self.start.len();
+        let wanted = text_file::SNIFF_BYTES - self.start.len();
         self.start.extend_from_slice(&written[..wanted.min(written.len())]);
         Ok(written.len())
     }

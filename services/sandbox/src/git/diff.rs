@@ -7,7 +7,7 @@ use super::stage::{Objects, Stage};
 use super::{Repository, base_of};
 use crate::agent::{Answer, Call};
 use crate::failure::{Code, Result};
-use crate::text;
+use crate::truncate;
 
 const MAX_DIFF_BYTES: usize = 100 << 10;
 const MAX_FILES: usize = 500;
@@ -41,7 +41,7 @@ pub fn diff(call: &Call, Diff { base }: Diff) -> Result<Answer> {
     let mut diff = String::from_utf8_lossy(&reply.output).into_owned();
     let is_cut = diff.len() > MAX_DIFF_BYTES;
     if is_cut {
-        let start = text::head(&diff, MAX_DIFF_BYTES);
+        let start = truncate::head(&diff, MAX_DIFF_BYTES);
         let whole_lines = start.rsplit_once('\n').map_or(start, |(lines, _)| lines);
         diff = format!("{whole_lines}\n[… the rest of the diff is left out]\n");
     }
@@ -52,7 +52,11 @@ pub fn diff(call: &Call, Diff { base }: Diff) -> Result<Answer> {
     Ok(output.into())
 }
 
-fn merge_base(repository: &Repository, commit: Option<&str>, name: &str) -> Result<String> {
+pub(super) fn merge_base(
+    repository: &Repository,
+    commit: Option<&str>,
+    name: &str,
+) -> Result<String> {
     let other = repository.resolve(name)?.ok_or_else(|| repository.unknown_ref(name))?;
     let shared = commit.map(|commit| repository.line_if_any(&["merge-base", commit, &other]));
     shared.transpose()?.flatten().ok_or_else(|| {

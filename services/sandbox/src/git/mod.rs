@@ -7,6 +7,7 @@ mod commit;
 mod diff;
 mod objects;
 mod open;
+mod refs;
 mod repository;
 mod stage;
 
@@ -16,6 +17,7 @@ pub use commit::commit;
 pub use diff::diff;
 pub use objects::{Blobs, Mode};
 pub use open::open;
+pub use refs::{merge_base_now, resolve_now};
 pub use repository::Repository;
 
 use crate::agent::Call;

@@ -9,8 +9,9 @@ use crate::agent::{Answer, Call};
 use crate::failure::Result;
 use crate::files::MAX_FILE_BYTES;
 use crate::find::{Listing, listing};
-use crate::text::{self, Text};
+use crate::text_file::TextFile;
 use crate::tree::Tree;
+use crate::truncate;
 
 const MAX_LISTING_BYTES: usize = 16 << 10;
 const MAX_DOCUMENT_BYTES: usize = 8 << 10;
@@ -43,7 +44,8 @@ pub fn open(call: &Call, Open { repository, r#ref }: Open) -> Result<Answer> {
     for name in DOCUMENTS {
         if let Some((path, text)) = document(&tree, name)? {
             truncated |= text.len() > MAX_DOCUMENT_BYTES;
-            documents.push(json!({"path": path, "text": text::head(&text, MAX_DOCUMENT_BYTES)}));
+            documents
+                .push(json!({"path": path, "text": truncate::head(&text, MAX_DOCUMENT_BYTES)}));
         }
     }
     let output = json!({
@@ -62,7 +64,7 @@ fn document<'a>(tree: &'a Tree, name: &str) -> Result<Option<(&'a str, String)>>
         };
         if let Some(node) = tree.resolve(path).ok().and_then(|target| tree.get(&target))
             && node.as_file().is_some_and(|(bytes, _)| bytes <= MAX_FILE_BYTES)
-            && let Some(Text { text, .. }) = Text::decode(&tree.content(node)?)
+            && let Some(TextFile { text, .. }) = TextFile::decode(tree.content(node)?)
         {
             return Ok(Some((path, text)));
         }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -98,7 +99,7 @@ fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) ->
 /// A new folder, after clearing away any that a killed call left.
 fn scratch(data: &Path) -> Result<TempDir> {
     let all = std::path::absolute(data.join("git"))?;
-    fs::create_dir_all(&all)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
     for old in fs::read_dir(&all)?.flatten() {
         let age = old.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
         if age > Some(ABANDONED_AFTER) && old.file_name().as_bytes().starts_with(b"stage-") {

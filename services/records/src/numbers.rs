@@ -1,0 +1,83 @@
+//! Finds the numbers that reading would change.
+//!
+//! A number is held as a 64-bit integer or as a double, which has about 16 digits.
+
+/// What messages say of a number that would be changed.
+pub const TOO_LONG: &str = "has too many digits to be kept exactly";
+
+/// Below this, a double is exact to six decimal places, and the rest of a fraction may be rounded.
+const EXACT_BELOW: f64 = 1e9;
+/// A shorter number, written without an exponent, always fits.
+const SHORTEST_AT_RISK: usize = 16;
+
+/// Where in this valid JSON the first number starts that parsing would change.
+pub fn rounded_number(json: &str) -> Option<usize> {
+    let bytes = json.as_bytes();
+    let mut in_string = false;
+    let mut at = 0;
+    while let Some(byte) = bytes.get(at) {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => at += 1,
+            b'-' | b'0'..=b'9' if !in_string => {
+                let is_part = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+                let length = bytes[at..].iter().take_while(is_part).count();
+                if is_rounded(&json[at..at + length]) {
+                    return Some(at);
+                }
+                at += length - 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    None
+}
+
+/// Whether this number, written with a decimal point and no grouping, would be changed.
+pub(crate) fn is_rounded(number: &str) -> bool {
+    if number.len() < SHORTEST_AT_RISK {
+        return false;
+    }
+    let Ok(real) = number.parse::<f64>() else { return false };
+    if !number.contains(['.', 'e', 'E']) {
+        return number.parse::<i64>().is_err() && number.parse::<u64>().is_err();
+    }
+    // Programs print a double with the fewest digits that identify it, or with a fixed count.
+    let written = significant_digits(number);
+    let as_long = format!("{real:.*e}", written.len().clamp(1, 400) - 1);
+    real.abs() >= EXACT_BELOW
+        && written != significant_digits(&format!("{real:e}"))
+        && written != significant_digits(&as_long)
+}
+
+pub(crate) fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or(number);
+    let digits: String = mantissa.chars().filter(char::is_ascii_digit).collect();
+    digits.trim_matches('0').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_number_that_would_change_is_found() {
+        for (json, found) in [
+            ("[1, 89490200001234567891]", Some(4)),
+            ("-9223372036854775809", Some(0)),
+            ("100000000000000000000", Some(0)),
+            ("9007199254740993.0", Some(0)),
+            ("12345678901234567.89", Some(0)),
+            ("8.9490200001234567891e19", Some(0)),
+            (r#"["\\", 89490200001234567891]"#, Some(7)),
+            (r#"["\" 89490200001234567891 泵"]"#, None),
+            ("[18446744073709551615, -9223372036854775808]", None),
+            ("[6.02214076e23, 1.7976931348623157e308, 1773446400.123456]", None),
+            ("[1.773446400123456001e+09, 0.3333333333333333333333333333]", None),
+            ("12345678901234.500000", None),
+        ] {
+            assert_eq!(rounded_number(json), found, "{json}");
+        }
+    }
+}
