@@ -35,6 +35,7 @@ mod mcp;
 mod metrics;
 mod prometheus;
 mod providers;
+mod repositories;
 mod retention;
 mod runs;
 mod sandbox;

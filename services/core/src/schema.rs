@@ -17,6 +17,17 @@ pub struct Schema {
     source: Value,
     validator: Validator,
     has_defaults: bool,
+    filled: Defaults,
+}
+
+/// Which of a schema's defaults are filled in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Defaults {
+    All,
+    /// Only those without which the value would break the schema.
+    Required,
+    /// Many servers write `default: null` to say that a field may be left out.
+    NotNull,
 }
 
 impl Schema {
@@ -27,7 +38,12 @@ impl Schema {
             .build(source)
             .map_err(|error| (error.instance_path().to_string(), error.to_string()))?;
         let has_defaults = source.to_string().contains("\"default\":");
-        Ok(Self { source: source.clone(), validator, has_defaults })
+        Ok(Self { source: source.clone(), validator, has_defaults, filled: Defaults::All })
+    }
+
+    /// From now on, [`Self::with_defaults`] adds no field that may be left out.
+    pub(crate) fn leave_defaults_to_receiver(&mut self) {
+        self.filled = Defaults::Required;
     }
 
     pub fn source(&self) -> &Value {
@@ -50,12 +66,26 @@ impl Schema {
         Err(faults.collect::<Vec<_>>().join("; "))
     }
 
+    /// The value as it is to be sent.
     pub fn with_defaults(&self, value: Json) -> Json {
+        self.filled_with(self.filled, value)
+    }
+
+    /// The value as its receiver will take it, with the defaults that the receiver applies itself.
+    /// A limit on arguments must be checked against this.
+    pub(crate) fn as_received(&self, value: Json) -> Json {
+        match self.filled {
+            Defaults::All => self.with_defaults(value),
+            _ => self.filled_with(Defaults::NotNull, value),
+        }
+    }
+
+    fn filled_with(&self, which: Defaults, value: Json) -> Json {
         if !self.has_defaults {
             return value;
         }
         let mut filled = value.value().clone();
-        self.fill(vec![&self.source], &mut filled, MAX_DEPTH);
+        self.fill(which, vec![&self.source], &mut filled, MAX_DEPTH);
         filled.into()
     }
 
@@ -83,7 +113,7 @@ impl Schema {
         required(&self.source, &self.source)
     }
 
-    fn fill(&self, schemas: Vec<&Value>, value: &mut Value, levels_left: usize) {
+    fn fill(&self, which: Defaults, schemas: Vec<&Value>, value: &mut Value, levels_left: usize) {
         let Some(levels_left) = levels_left.checked_sub(1) else { return };
         let applying = all_facets(&self.source, schemas);
         match value {
@@ -99,12 +129,20 @@ impl Schema {
                         .filter_map(|facet| facet.get("properties")?.get(name))
                         .collect();
                     if let Some(field) = fields.get_mut(name) {
-                        self.fill(schemas, field, levels_left);
+                        self.fill(which, schemas, field, levels_left);
                     } else if let Some(default) =
                         schemas.iter().find_map(|schema| default_of(&self.source, schema))
+                        && match which {
+                            Defaults::All => true,
+                            Defaults::Required => {
+                                listed_as_required(&applying).any(|it| it == name)
+                            }
+                            Defaults::NotNull => !default.is_null(),
+                        }
                     {
                         // A recursive schema with a default would otherwise fill for ever.
                         self.fill(
+                            which,
                             schemas,
                             fields.entry(name).or_insert(default.clone()),
                             levels_left.min(3),
@@ -115,7 +153,9 @@ impl Schema {
             Value::Array(items) => {
                 let schemas: Vec<_> =
                     applying.iter().filter_map(|facet| facet.get("items")).collect();
-                items.iter_mut().for_each(|item| self.fill(schemas.clone(), item, levels_left));
+                items
+                    .iter_mut()
+                    .for_each(|item| self.fill(which, schemas.clone(), item, levels_left));
             }
             _ => {}
         }
@@ -132,8 +172,12 @@ pub(crate) fn required<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a str> {
         let mut listed = all.iter().filter_map(|facet| facet.get("properties")?.get(name));
         listed.any(|property| default_of(root, property).is_some())
     };
-    let names = all.iter().filter_map(|facet| facet.get("required")?.as_array()).flatten();
-    names.filter_map(Value::as_str).filter(|name| !has_default(name)).collect()
+    listed_as_required(&all).filter(|name| !has_default(name)).collect()
+}
+
+fn listed_as_required<'a>(facets: &[&'a Value]) -> impl Iterator<Item = &'a str> {
+    let names = facets.iter().filter_map(|facet| facet.get("required")?.as_array()).flatten();
+    names.filter_map(Value::as_str)
 }
 
 fn default_of<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
@@ -182,6 +226,18 @@ mod tests {
             Schema::compile(&schema).unwrap().with_defaults(input.into()).value(),
             &json!({"parts": [{"count": 1}, {"count": 3}], "kept": null, "options": {"unit": "C"}})
         );
+    }
+
+    #[test]
+    fn a_receiver_with_its_own_defaults_is_sent_only_those_that_it_requires() {
+        let schema = json!({
+            "properties": {"unit": {"default": "C"}, "rpm": {"default": 9}, "to": {"default": null}},
+            "required": ["unit"],
+        });
+        let mut schema = Schema::compile(&schema).unwrap();
+        schema.leave_defaults_to_receiver();
+        assert_eq!(schema.with_defaults(json!({}).into()).text(), r#"{"unit":"C"}"#);
+        assert_eq!(schema.as_received(json!({}).into()).text(), r#"{"unit":"C","rpm":9}"#);
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod document;
 mod fit;
 mod guards;
 mod infer;
+mod redaction;
 mod runner;
 mod sensitive;
 mod settings;
@@ -106,6 +107,7 @@ pub fn check(sources: &Sources, builtins: &[&str]) -> Result<Project, Vec<Diagno
         found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
     }
     if !found.is_empty() {
+        redaction::hide_secrets(&mut found, sources);
         found.sort();
         found.dedup();
         return Err(found);
@@ -180,8 +182,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
 impl Library<'_> {
     /// A workflow and all that it can reach, less what is always today's and so never pinned.
     fn definition(&self, root: &str) -> Definition {
-        let (workflows, contracts, prompts) = Default::default();
-        let mut definition = Definition { root: root.to_owned(), workflows, contracts, prompts };
+        let mut definition = Definition { root: root.to_owned(), ..Definition::default() };
         let (mut children, mut agents) = (vec![root], Vec::new());
         while let Some(name) = children.pop() {
             let Some(workflow) = self.workflows.get(name) else { continue };
@@ -197,6 +198,7 @@ impl Library<'_> {
             let Some(contract) = self.contracts.get(name) else { continue };
             let llm = contract.run.as_ref().and_then(|run| run.llm.clone());
             definition.prompts.extend(llm.map(|llm| (name.to_owned(), llm)));
+            runner::pin(contract, &mut definition);
             let uses_model =
                 contract.uses_model || contract.run.iter().any(|run| run.llm.is_some());
             let pinned = Contract {

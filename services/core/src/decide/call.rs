@@ -45,6 +45,9 @@ impl<'a> Decider<'a> {
             let cause = format!("the input breaks the contract of `{}`: {cause}", contract.name);
             return self.fail(step, Code::InvalidInput.error(cause));
         }
+        if let Err(error) = self.check_repository(step, &input) {
+            return self.fail(step, error);
+        }
         if let Some(agent) = self.next_fallback(step)
             && self.world.circuit_is_open(contract)
         {

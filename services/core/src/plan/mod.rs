@@ -5,6 +5,7 @@
 
 mod agent;
 mod compile;
+mod runners;
 
 use std::collections::BTreeMap;
 
@@ -26,6 +27,7 @@ pub struct Plan {
     pub(crate) agents: BTreeMap<String, Agent>,
     prompts: BTreeMap<String, LlmRunner>,
     sensitive: Vec<String>,
+    git_wrappers: BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -85,6 +87,7 @@ impl Plan {
         let mut compiler = Compiler::default();
         let agents = (parsed.contracts.iter())
             .filter_map(|(name, contract)| Some((name.clone(), compiler.agent(contract)?)))
+            .map(|(name, agent)| (name, agent.run_as_in(&parsed)))
             .collect();
         let machines: BTreeMap<_, _> = (parsed.workflows.iter())
             .map(|(name, workflow)| (name.clone(), compiler.machine(workflow)))
@@ -100,6 +103,7 @@ impl Plan {
         Ok(Self {
             sensitive: of_contracts.chain(of_workflows).collect(),
             prompts: parsed.prompts,
+            git_wrappers: parsed.git_wrappers,
             hash: Self::hash_of(&definition),
             definition,
             root: parsed.root,

@@ -53,7 +53,7 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<TraceParent>,
     /// Of the input as it first came, whatever has been amended since.
-    pub(crate) input_digest: String,
+    pub input_digest: String,
     /// Starts every idempotency key. It differs for an id that is used again in another log.
     pub(crate) token: String,
     pub(crate) ending: Option<Ending>,

@@ -13,7 +13,7 @@ mod storage;
 mod workflow;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ pub use storage::*;
 pub use workflow::*;
 
 /// All that a run is pinned to: its workflow, and the workflows and contracts that it can reach.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definition {
     pub root: String,
     pub workflows: BTreeMap<String, Workflow>,
@@ -38,6 +38,12 @@ pub struct Definition {
     /// Those of the `llm` contracts when the run started. Calls use today's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompts: BTreeMap<String, LlmRunner>,
+    /// The contracts that call an MCP server, which applies the defaults of their input itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp_tools: BTreeSet<String>,
+    /// By contract, the built-in git tool that it wraps under another name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git_wrappers: BTreeMap<String, String>,
 }
 
 /// A label that may be written as text or as a number, as versions and error codes are.

@@ -85,6 +85,11 @@ impl Model {
                 "start it with http:// or https://",
             ),
             (
+                self.base_url.iter().all(|url| !url.contains("${")),
+                "has `${…}` in `base_url`, which would be sent as it stands",
+                "write the address out, and name the key's variable in `api_key_env`",
+            ),
+            (
                 self.api_key_env.iter().all(is_name),
                 "may have the secret itself in `api_key_env`",
                 "give the name of the variable that holds it",

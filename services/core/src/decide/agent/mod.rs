@@ -10,6 +10,7 @@ mod memory;
 mod planning;
 mod prompt;
 mod recall;
+mod repositories;
 mod tools;
 
 use serde_json::{Value, json};

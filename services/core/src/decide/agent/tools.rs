@@ -85,7 +85,9 @@ impl Decider<'_> {
         let input = arguments(call.arguments)?;
         let input = self.plan.tool_schema(name).map_or(input.clone(), |s| s.with_defaults(input));
         within_limits("the input", &input, self.world).map_err(|error| error.message)?;
-        limit.map_or(Ok(()), |limit| limit.validate(input.value())).map_err(|cause| {
+        let received =
+            self.plan.tool_schema(name).map_or(input.clone(), |s| s.as_received(input.clone()));
+        limit.map_or(Ok(()), |limit| limit.validate(received.value())).map_err(|cause| {
             format!("your role, `{}`, may not make this call: {cause}", role.unwrap_or(""))
         })?;
         if self.plan.is_contract(name) {
