@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::listener::Listener;
+use crate::model::{Model, agent};
 use crate::rig::{Project, each};
 
 #[test]
@@ -38,22 +39,78 @@ fn one_project_offers_its_workflows_and_another_imports_and_calls_them() {
     assert_eq!(inner.calls().len(), 1);
 }
 
-#[test]
-fn a_server_over_http_gets_its_secret_header_and_json_in_its_text_is_read() {
-    let server = Listener::answering(|_, request| {
+/// Offers one tool, `update`. `result` gets a call's parameters, and gives its result as JSON text.
+pub fn server(
+    schema: Value,
+    result: impl Fn(&Value) -> String + Send + Sync + 'static,
+) -> Listener {
+    Listener::answering(move |_, request| {
         let result = match request["method"].as_str() {
             Some("initialize") => {
-                json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}})
+                json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}).to_string()
             }
-            Some("tools/call") => {
-                json!({"content": [{"type": "text", "text": request["params"].to_string()}]})
+            Some("tools/list") => {
+                json!({"tools": [{"name": "update", "inputSchema": schema}]}).to_string()
             }
+            Some("tools/call") => result(&request["params"]),
             Some(_) => return ("202 Accepted".to_owned(), String::new()),
             None => return ("405 No".to_owned(), String::new()),
         };
-        let body = json!({"jsonrpc": "2.0", "id": request["id"], "result": result});
-        ("200 OK\r\nContent-Type: application/json".to_owned(), body.to_string())
+        let body = format!(r#"{{"jsonrpc": "2.0", "id": {}, "result": {result}}}"#, request["id"]);
+        ("200 OK\r\nContent-Type: application/json".to_owned(), body)
+    })
+}
+
+fn echo(parameters: &Value) -> String {
+    json!({"content": [{"type": "text", "text": parameters.to_string()}]}).to_string()
+}
+
+#[test]
+fn a_tool_is_sent_no_field_that_nobody_gave() {
+    let patch =
+        json!({"properties": {"title": {}, "owner": {"default": null}, "rank": {"default": 3}}});
+    let schema = json!({
+        "type": "object",
+        "$defs": {"patch": patch},
+        "allOf": [{"properties": {"notify": {"default": true}}}],
+        "properties": {"one": {"$ref": "#/$defs/patch"}, "many": {"items": {"$ref": "#/$defs/patch"}}},
     });
+    let server = server(schema, echo);
+    let p = Project::new();
+    assert_eq!(p.plain(&["mcp", "import", "--url", &server.url]).code, 0);
+    let given = json!({"one": {"title": "New"}, "many": [{"owner": null}, {}]});
+    Model::new(json!([[["update", given]], "Done"])).serve(&p, "default", "");
+    p.chain(&[json!({"call": "update", "input": given}), agent(&["update"])]);
+    assert_eq!(p.run([json!({"id": 1})]).one()["status"], "succeeded");
+    let mut requests: Vec<_> = server.heard().into_iter().map(|(_, body)| body).collect();
+    requests.retain(|request| request["method"] == "tools/call");
+    assert_eq!(each(&requests, "/params/arguments"), json!([given, given]));
+}
+
+#[test]
+fn a_roles_limit_holds_for_a_default_that_the_server_would_apply() {
+    let server = server(json!({"type": "object", "properties": {"rpm": {"default": 3000}}}), echo);
+    let p = Project::new();
+    assert_eq!(p.plain(&["mcp", "import", "--url", &server.url]).code, 0);
+    let model = Model::new(json!([[["update", {}]], "Done"])).serve(&p, "default", "");
+    let roles = json!({"operator": {"update": {"rpm": {"maximum": 1500}}}});
+    p.chain(&[json!({"agent": {"goal": "Start", "tools": ["update"], "roles": roles}})]);
+    p.run([json!({"id": 1})]);
+    assert!(model.told(1).contains("maximum of 1500"), "{}", model.told(1));
+    assert!(server.heard().iter().all(|(_, request)| request["method"] != "tools/call"));
+}
+
+#[test]
+fn a_server_that_is_imported_gets_only_the_variables_that_are_listed() {
+    let p = Project::new();
+    p.plain(&["mcp", "import", "--env", "PLANT_URL", "--", "sh", "-c", "env > seen"]);
+    let seen = std::fs::read_to_string(p.path("seen")).unwrap();
+    assert!(seen.contains("PLANT_URL=shown") && !seen.contains("PLANT_SECRET"), "{seen}");
+}
+
+#[test]
+fn a_server_over_http_gets_its_secret_header_and_json_in_its_text_is_read() {
+    let server = server(json!({}), echo);
     let p = Project::new();
     let mcp =
         json!({"url": server.url, "tool": "plant.read", "headers_env": {"X-Key": "PLANT_SECRET"}});

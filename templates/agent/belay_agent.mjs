@@ -3,6 +3,7 @@
 // Whatever the function prints is the agent's log. An exception other than a Failure ends the
 // process, which Belay reports as CRASHED with the stack, and retries.
 
+import { randomUUID } from "node:crypto";
 import process from "node:process";
 import { inspect } from "node:util";
 
@@ -38,21 +39,40 @@ export class Failure extends Error {
 
 const write = process.stdout.write.bind(process.stdout);
 
+// JSON.parse and JSON.stringify know no BigInt, so one passes through them as text with this mark.
+const BIGINT = randomUUID();
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
 /**
- * JSON.stringify would write these as null, and nobody would know.
+ * As JSON.parse, but an integer that a number would round is a BigInt.
+ * @param {string} line
+ */
+function parse(line) {
+  if (!/[:,[]-?\d{16}/.test(line)) return JSON.parse(line);
+  const marked = line.replace(STRING_OR_NUMBER, (token) =>
+    /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${BIGINT}${token}"` : token,
+  );
+  return JSON.parse(marked, (_, value) =>
+    typeof value === "string" && value.startsWith(BIGINT) ? BigInt(value.slice(BIGINT.length)) : value,
+  );
+}
+
+/**
  * @param {string} field
  * @param {unknown} value
  */
-function refuseNonNumbers(field, value) {
+function writeNumber(field, value) {
+  // JSON.stringify would write these as null, and nobody would know.
   if (typeof value === "number" && !Number.isFinite(value)) {
     throw new RangeError(`"${field}" is ${value}, which JSON cannot hold`);
   }
-  return value;
+  return typeof value === "bigint" ? `${BIGINT}${value}` : value;
 }
 
 /** @param {object} message */
 function send(message) {
-  write(`${JSON.stringify(message, refuseNonNumbers)}\n`);
+  const marked = JSON.stringify(message, writeNumber);
+  write(`${marked.replace(new RegExp(`"${BIGINT}(-?\\d+)"`, "g"), "$1")}\n`);
 }
 
 /**
@@ -63,7 +83,7 @@ function send(message) {
 export function serve(handle) {
   /** @param {string} line */
   async function answer(line) {
-    const message = JSON.parse(line);
+    const message = parse(line);
     if (message.type !== "call") return;
     const { id, key, attempt, checkpoint, traceparent, budget } = message;
     /** @type {Call<State>} */

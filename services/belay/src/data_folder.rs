@@ -10,9 +10,23 @@ use belay_kafka::Cluster;
 use tokio::net::UnixListener;
 
 use crate::cli::Global;
+use crate::permissions;
 
 /// The folder of the embedded log's store.
 pub const EMBEDDED: &str = "embedded";
+const DEFAULT_NAME: &str = ".belay";
+/// How the names of Belay's own entries in the folder start.
+const OWN_ENTRIES: [&str; 9] = [
+    EMBEDDED,
+    "kafka-",
+    "maintenance",
+    "models",
+    "git",
+    "lock",
+    "frozen-",
+    "before-",
+    ".restoring-",
+];
 
 pub struct DataFolder {
     path: PathBuf,
@@ -24,16 +38,40 @@ pub struct Lock(#[expect(dead_code, reason = "it is the open file that holds the
 
 impl DataFolder {
     pub fn locate(global: &Global) -> PathBuf {
-        global.data.clone().unwrap_or_else(|| global.project.join(".belay"))
+        global.data.clone().unwrap_or_else(|| global.project.join(DEFAULT_NAME))
     }
 
     pub fn open(global: &Global) -> Result<Self> {
         let path = std::path::absolute(Self::locate(global))?;
-        let handle = std::fs::create_dir_all(&path).and_then(|()| File::open(&path));
+        let handle = permissions::create_private(&path).and_then(|()| File::open(&path));
         let handle = handle.with_context(|| {
             format!("{} cannot be the data folder; give another with --data", path.display())
         })?;
-        Ok(Self { path, handle })
+        let folder = Self { path, handle };
+        if !permissions::restrict(&folder.path) {
+            folder.restrict_own_entries();
+        }
+        Ok(folder)
+    }
+
+    /// In a folder that stays open to others, these may have been left readable.
+    fn restrict_own_entries(&self) {
+        for entry in self.path.read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_named = |own: &&str| name == *own || own.ends_with('-') && name.starts_with(own);
+            if OWN_ENTRIES.iter().any(is_named) && !entry.path().is_symlink() {
+                permissions::restrict(&entry.path());
+            }
+        }
+    }
+
+    /// The folder is inside the project by default, where `git add .` would publish every run.
+    fn hide_from_git(&self) {
+        let file = self.path.join(".gitignore");
+        if self.path.ends_with(DEFAULT_NAME) && !file.exists() {
+            // A full disk must not keep a command from reading the runs.
+            let _ = std::fs::write(file, "*\n");
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -54,6 +92,7 @@ impl DataFolder {
         let file = file.with_context(|| {
             format!("{} cannot be written; check its owner", self.path.display())
         })?;
+        self.hide_from_git();
         match file.try_lock() {
             Ok(()) => Ok(Some(Lock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -9,6 +9,7 @@ mod data_folder;
 mod graph;
 mod node;
 mod output;
+mod permissions;
 mod project;
 mod telemetry;
 mod trial;
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
     match arguments.next().as_ref().and_then(|first| first.to_str()) {
         Some(keeper::ARGUMENT) => return keeper::main(arguments),
         Some(belay_sandbox::ARGUMENT) => return belay_sandbox::main(arguments),
-        Some(belay_bridges::ARGUMENT) => return belay_bridges::main(arguments),
+        Some(belay_bridges::ARGUMENT) => return belay_bridges::main(),
         _ => {}
     }
     commands::execute(cli::Cli::parse()).unwrap_or_else(|error| {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::task::JoinHandle;
 
+use crate::redaction::Redactor;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Call {
@@ -35,7 +37,7 @@ pub(crate) trait Agent: Send + Sync + 'static {
     fn answer(&self, call: &Call) -> impl Future<Output = Answer> + Send;
 }
 
-pub(crate) async fn serve(agent: impl Agent) -> Result<(), String> {
+pub(crate) async fn serve(agent: impl Agent, redactor: &Redactor) -> Result<(), String> {
     let (agent, mut in_flight) = (Arc::new(agent), HashMap::<u64, JoinHandle<()>>::new());
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     println!("{}", json!({"type": "ready"}));
@@ -45,8 +47,9 @@ pub(crate) async fn serve(agent: impl Agent) -> Result<(), String> {
         match call.r#type.as_str() {
             "call" => {
                 let (id, agent) = (call.id, agent.clone());
+                let redactor = redactor.clone();
                 let work = TRACEPARENT.scope(call.traceparent.clone(), async move {
-                    call.say(agent.answer(&call).await.0);
+                    call.say(agent.answer(&call).await.redacted(&redactor));
                 });
                 in_flight.insert(id, tokio::spawn(work));
             }
@@ -81,6 +84,13 @@ impl Answer {
     /// With one of [`Code::FAULTS`].
     pub fn fault(code: Code, message: &str) -> Self {
         Self(json!({"type": "belay.fault", "code": code as i64, "message": message}))
+    }
+
+    fn redacted(mut self, redactor: &Redactor) -> Value {
+        if let Some(Value::String(message)) = self.0.get_mut("message") {
+            *message = redactor.redact(message);
+        }
+        self.0
     }
 
     pub fn costing(mut self, spend: Option<Spend>) -> Self {

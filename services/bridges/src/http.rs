@@ -7,6 +7,7 @@ use reqwest::{Client, Method};
 use serde_json::{Value, json};
 
 use crate::calls::{Agent, Answer, Call};
+use crate::numbers::exact_result;
 use crate::web::{self, Response};
 
 pub(crate) struct Service {
@@ -29,7 +30,10 @@ impl Service {
         let quoted = response.quoted();
         if status.is_success() {
             let not_json = format!("the reply is not JSON: {quoted}");
-            return parsed.map_or(Answer::fault(Code::InvalidOutput, &not_json), Answer::result);
+            return match parsed {
+                Ok(reply) => exact_result(reply, &String::from_utf8_lossy(body)),
+                Err(_) => Answer::fault(Code::InvalidOutput, &not_json),
+            };
         }
         let reply = parsed.unwrap_or_default();
         let message =

@@ -7,10 +7,11 @@ mod calls;
 mod http;
 pub mod mcp;
 mod model;
+mod numbers;
+mod redaction;
 mod web;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,10 +19,15 @@ use belay_core::spec::{HttpRunner, LlmRunner, McpRunner, Model};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use numbers::may_be_rounded;
+use redaction::Redactor;
 pub use web::root_cause;
 
 /// The first argument that makes the belay binary one of these agents.
 pub const ARGUMENT: &str = "__bridge";
+/// Holds the [`Bridge`] as JSON. Every user can read a command line, and only its owner can read
+/// a process's environment.
+pub const SETTINGS_VARIABLE: &str = "BELAY_BRIDGE";
 
 /// What reqwest and OpenSSL read to find their way out of a plant's network.
 const NETWORK_VARIABLES: [&str; 8] = [
@@ -35,7 +41,7 @@ const NETWORK_VARIABLES: [&str; 8] = [
     "SSL_CERT_DIR",
 ];
 
-/// The second argument, as JSON.
+/// What one of these agents stands for. Its addresses and headers may hold secrets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Bridge {
     /// It must know which statuses are the contract's own errors.
@@ -83,33 +89,38 @@ impl Bridge {
         matches!(self, Self::Turns(_) | Self::Llm { .. })
     }
 
-    async fn serve(self) -> Result<(), String> {
+    async fn serve(self, redactor: &Redactor) -> Result<(), String> {
         match self {
             Self::Http { service, declared_codes } => {
-                calls::serve(http::Service::new(service, declared_codes)?).await
+                calls::serve(http::Service::new(service, declared_codes)?, redactor).await
             }
-            Self::Turns(models) => calls::serve(model::Turns::new(models)?).await,
+            Self::Turns(models) => calls::serve(model::Turns::new(models)?, redactor).await,
             Self::Llm { models, llm, output_schema } => {
-                calls::serve(model::OneCall::new(models, llm, &output_schema)?).await
+                calls::serve(model::OneCall::new(models, llm, &output_schema)?, redactor).await
             }
             Self::Mcp { server, tool } => {
-                calls::serve(mcp::Tool::connect(server, tool).await?).await
+                calls::serve(mcp::Tool::connect(server, tool).await?, redactor).await
             }
         }
     }
 }
 
-/// Serves calls until standard input closes, given the arguments after [`ARGUMENT`].
-pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let bridge = arguments.next().and_then(|brief| serde_json::from_str(brief.to_str()?).ok());
-    let served = bridge.ok_or("it needs its brief".to_owned()).and_then(|bridge: Bridge| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.map_err(|cause| cause.to_string())?.block_on(bridge.serve())
-    });
+/// Serves calls until standard input closes, as [`SETTINGS_VARIABLE`] says.
+pub fn main() -> ExitCode {
+    let settings = std::env::var(SETTINGS_VARIABLE).ok();
+    let Some(bridge) = settings.and_then(|json| serde_json::from_str::<Bridge>(&json).ok()) else {
+        eprintln!("{SETTINGS_VARIABLE} does not say what to serve");
+        return ExitCode::FAILURE;
+    };
+    let redactor = Redactor::of(&bridge);
+    let served = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime.block_on(bridge.serve(&redactor)),
+        Err(cause) => Err(cause.to_string()),
+    };
     match served {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
-            eprintln!("{cause}");
+            eprintln!("{}", redactor.redact(&cause));
             ExitCode::FAILURE
         }
     }

@@ -1,5 +1,6 @@
 //! `run: {mcp: …}`: one tool of an MCP server, over standard input and output or HTTP.
 
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use belay_core::Code;
@@ -13,7 +14,9 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::calls::{Agent, Answer, Call};
-use crate::web;
+use crate::numbers::{self, exact_result, may_be_rounded};
+use crate::redaction::Redactor;
+use crate::{SETTINGS_VARIABLE, web};
 
 /// The code of a failure that the tool itself reports.
 pub const TOOL_ERROR: i64 = 100;
@@ -28,19 +31,25 @@ pub(crate) struct Tool {
     session: Mutex<Session>,
 }
 
-/// A server's tools, as MCP describes them.
-pub async fn list_tools(server: &McpRunner) -> Result<Vec<Value>, String> {
+/// A server's tools, as MCP describes them. A server that is a command gets only `variables`.
+pub async fn list_tools(server: &McpRunner, variables: &[&str]) -> Result<Vec<Value>, String> {
     let listing = async {
-        let session = open(server).await?;
+        let session = open(server, |name| variables.iter().any(|listed| name == *listed)).await?;
         let tools = session.list_all_tools().await.map_err(|cause| cause.to_string())?;
         let _ = session.cancel().await;
         Ok(tools.iter().map(|tool| json!(tool)).collect())
     };
     let too_slow = format!("the MCP server did not answer within {}s", LISTING_TIME.as_secs());
-    tokio::time::timeout(LISTING_TIME, listing).await.unwrap_or(Err(too_slow))
+    let listed = tokio::time::timeout(LISTING_TIME, listing).await.unwrap_or(Err(too_slow));
+    listed.map_err(|cause| Redactor::of_mcp(server).redact(&cause))
 }
 
-async fn open(server: &McpRunner) -> Result<Session, String> {
+/// The worker has chosen this process's environment for the server.
+fn is_for_the_server(variable: &OsStr) -> bool {
+    variable != SETTINGS_VARIABLE
+}
+
+async fn open(server: &McpRunner, is_passed: impl Fn(&OsStr) -> bool) -> Result<Session, String> {
     let opened = match (&server.url, &server.command[..]) {
         (Some(url), _) => {
             let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
@@ -52,6 +61,7 @@ async fn open(server: &McpRunner) -> Result<Session, String> {
         (None, [program, arguments @ ..]) => {
             let mut command = tokio::process::Command::new(&program.0);
             command.args(arguments.iter().map(|word| &word.0));
+            command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_passed(name)));
             let child = TokioChildProcess::new(command);
             ().serve(child.map_err(|cause| format!("{} cannot be started: {cause}", program.0))?)
                 .await
@@ -64,13 +74,13 @@ async fn open(server: &McpRunner) -> Result<Session, String> {
 impl Tool {
     /// Before the agent is ready, so that a server that is down leaves no call in doubt.
     pub async fn connect(server: McpRunner, name: String) -> Result<Self, String> {
-        Ok(Self { session: Mutex::new(open(&server).await?), server, name })
+        Ok(Self { session: Mutex::new(open(&server, is_for_the_server).await?), server, name })
     }
 
     async fn call(&self, call: &Call) -> Result<Answer, String> {
         let mut session = self.session.lock().await;
         if session.is_transport_closed() {
-            *session = open(&self.server).await?;
+            *session = open(&self.server, is_for_the_server).await?;
         }
         let peer = session.peer().clone();
         drop(session);
@@ -108,6 +118,13 @@ fn interpret(result: CallToolResult) -> Answer {
     if result.is_error == Some(true) {
         return Answer::error(TOOL_ERROR, &text);
     }
-    let in_text = || serde_json::from_str(&text).ok().filter(Value::is_object);
-    Answer::result(result.structured_content.or_else(in_text).unwrap_or(json!({"text": text})))
+    let in_text = serde_json::from_str(&text).ok().filter(Value::is_object);
+    match (result.structured_content, in_text) {
+        (None, None) => Answer::result(json!({"text": text})),
+        (None, Some(reply)) => exact_result(reply, &text),
+        // Servers repeat the structure as text, which still shows how its numbers were written.
+        (Some(reply), Some(repeated)) if reply == repeated => exact_result(reply, &text),
+        (Some(reply), _) if may_be_rounded(&reply) => numbers::refusal(),
+        (Some(reply), _) => Answer::result(reply),
+    }
 }

@@ -13,9 +13,10 @@ use belay_core::spec::{Contract, Resources, Runner, Settings, model_chain};
 use belay_core::{Attempt, Json};
 use tokio::process::Command;
 
-use crate::keeper;
+use crate::{keeper, umask};
 
-const ALWAYS_PASSED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
+/// The variables that every agent gets.
+pub const ALWAYS_PASSED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 /// Not read from the environment: a contract that lists it gets Belay's data folder.
 pub const DATA_VARIABLE: &str = "BELAY_DATA";
 /// Nor is this: a contract that lists it gets [`Site::kafka_variables`].
@@ -104,7 +105,7 @@ impl Launch {
         let is_worth_warming = tool.is_none() && !bridge.as_ref().is_some_and(Bridge::drops_calls);
         let own = |first: &str, second: &str| [BELAY, first, second].map(str::to_owned).into();
         let words = match (&bridge, tool, &runner.builtin) {
-            (Some(bridge), ..) => own(belay_bridges::ARGUMENT, Json::of(bridge).text()),
+            (Some(_), ..) => vec![BELAY.to_owned(), belay_bridges::ARGUMENT.to_owned()],
             (_, Some(tool), _) => own(belay_sandbox::ARGUMENT, site.brief(tool, settings).text()),
             (.., Some(name)) => own("agent", name),
             _ => runner.command.iter().flatten().map(|word| word.0.clone()).collect(),
@@ -117,12 +118,21 @@ impl Launch {
         self.bridge.as_ref().is_some_and(Bridge::drops_calls)
     }
 
+    /// A user's program, an MCP server and git write files that other users may have to read.
+    fn writes_for_the_user(&self) -> bool {
+        let tool = self.runner.builtin.as_deref();
+        self.runner.command.is_some()
+            || self.runner.mcp.is_some()
+            || tool.is_some_and(|name| belay_sandbox::TOOLS.contains(&name))
+    }
+
     pub fn command(&self, site: &Site) -> Command {
         let (Resources { memory, cpu }, parent) =
             (self.resources.clone(), std::process::id() as i32);
         let mut command = Command::new(BELAY);
         command.arg0("agent-keeper").arg(keeper::ARGUMENT);
-        command.arg(Json::of(&keeper::Brief { parent, memory, cpu }).text());
+        let umask = umask::original().filter(|_| self.writes_for_the_user());
+        command.arg(Json::of(&keeper::Brief { parent, memory, cpu, umask }).text());
         command.args(&self.words).current_dir(&site.project).env_clear();
 
         let secrets = self.bridge.iter().flat_map(Bridge::variables);
@@ -134,6 +144,9 @@ impl Launch {
             }
             let data = (name == DATA_VARIABLE).then(|| OsString::from(&site.data));
             command.envs(data.or_else(|| std::env::var_os(name)).map(|value| (name, value)));
+        }
+        if let Some(bridge) = &self.bridge {
+            command.env(belay_bridges::SETTINGS_VARIABLE, Json::of(bridge).text());
         }
         // A group of its own, so that Ctrl-C reaches Belay alone, which then stops in order.
         command.process_group(0);

@@ -11,8 +11,10 @@ mod pools;
 mod probe;
 mod process;
 pub mod protocol;
+mod umask;
 
-pub use launch::{DATA_VARIABLE, KAFKA_VARIABLE, Permits, Site};
+pub use launch::{ALWAYS_PASSED, DATA_VARIABLE, KAFKA_VARIABLE, Permits, Site};
 pub use pool::PoolStatus;
 pub use pools::Pools;
 pub use probe::probe;
+pub use umask::make_new_files_private;

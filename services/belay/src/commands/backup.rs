@@ -46,7 +46,7 @@ pub async fn backup(global: &Global, to: &Path) -> Result<ExitCode> {
     );
     let unwritable = || format!("{} cannot be written", to.display());
     // Inside, since the folder may be a link, or where another disk is mounted.
-    let draft = fs::create_dir_all(to)
+    let draft = crate::permissions::create_private(to)
         .and_then(|()| tempfile::Builder::new().prefix(".copying-").tempdir_in(to))
         .with_context(unwritable)?;
 

@@ -55,6 +55,13 @@ struct Objects {
 
 impl Objects {
     fn open(&self) -> Result<Arc<dyn ObjectStore>> {
+        if let Place::Folder(folder) = &self.place {
+            // The folder may hold other people's files too, so only Belay's part is closed to them.
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            for own in entries.filter(|it| it.file_name().to_string_lossy().starts_with("runs-")) {
+                crate::permissions::restrict(&own.path());
+            }
+        }
         Ok(match &self.place {
             // It is not created: a share that is not mounted must not look like an empty archive.
             Place::Folder(folder) => Arc::new(

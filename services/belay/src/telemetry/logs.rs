@@ -15,7 +15,8 @@ pub fn start_logs(is_service: bool, json: bool) {
     let default = if is_service {
         "info,librdkafka=error,rdkafka=error"
     } else {
-        "warn,librdkafka=off,rdkafka=off"
+        // The MCP client logs the address of a server that fails, which may hold a secret.
+        "warn,librdkafka=off,rdkafka=off,rmcp::transport=off"
     };
     let filter = EnvFilter::try_from_env("BELAY_LOG").unwrap_or_else(|_| default.into());
     let is_watched = std::io::stderr().is_terminal();

@@ -13,6 +13,7 @@ use super::cache::Cache;
 use super::pace::Pace;
 use super::refusal::{self, Refusal};
 use super::{Exchange, Parsed, anthropic, openai};
+use crate::numbers::drop_rounded_arguments;
 use crate::web::{self, Response};
 
 /// What the contract of a turn allows.
@@ -137,7 +138,8 @@ impl Endpoint {
                 Provider::Openai => openai::parse(&said),
                 Provider::Anthropic => anthropic::parse(&said),
             };
-            if let Some(parsed) = parsed.filter(|_| response.status.is_success()) {
+            if let Some(mut parsed) = parsed.filter(|_| response.status.is_success()) {
+                drop_rounded_arguments(&mut parsed.reply, &response.body);
                 *known() = dialect;
                 return Ok(parsed);
             }

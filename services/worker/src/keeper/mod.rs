@@ -34,12 +34,17 @@ pub(crate) struct Brief {
     pub parent: i32,
     pub memory: Option<Size>,
     pub cpu: Option<f64>,
+    /// For the agent, in place of the one that the keeper inherits.
+    pub umask: Option<u32>,
 }
 
 /// Runs a keeper, given the arguments after [`ARGUMENT`]. Call it before any thread is started.
 pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let brief = arguments.next().and_then(|brief| serde_json::from_str(brief.to_str()?).ok());
     let (Some(brief), Some(program)) = (brief, arguments.next()) else { return ExitCode::from(2) };
+    if let Brief { umask: Some(original), .. } = brief {
+        crate::umask::restore(original);
+    }
     let mut agent = Command::new(&program);
     agent.args(arguments);
 

@@ -24,7 +24,13 @@ pub async fn import(global: &Global, options: &McpImport) -> Result<ExitCode> {
         headers_env: options.header_env.iter().cloned().collect(),
         tool: None,
     };
-    let mut tools = list_tools(&server).await.map_err(anyhow::Error::msg)?;
+    ensure!(
+        server.url.iter().all(|url| !url.contains("${")),
+        "`${{…}}` in --url would be sent as it stands; write the address out, or give --header-env"
+    );
+    let listed = options.env.iter().map(String::as_str);
+    let variables: Vec<_> = belay_worker::ALWAYS_PASSED.into_iter().chain(listed).collect();
+    let mut tools = list_tools(&server, &variables).await.map_err(anyhow::Error::msg)?;
     let name_of = |tool: &Value| tool["name"].as_str().unwrap_or("").to_owned();
     let names: Vec<_> = tools.iter().map(name_of).collect();
     for wanted in &options.tools {
@@ -81,23 +87,10 @@ fn contract(name: &str, tool: &Value, server: &McpRunner, env: &[String]) -> Val
         "name": name,
         "version": 1,
         "description": tool["description"].as_str().unwrap_or(name),
-        "input_schema": without_null_defaults(tool["inputSchema"].clone()),
+        "input_schema": tool["inputSchema"],
         "output_schema": tool.get("outputSchema").unwrap_or(&json!({})),
         "error_codes": [{"code": TOOL_ERROR, "name": "TOOL_ERROR"}],
         "effect": if is_safe { "repeatable" } else { "irreversible" },
         "run": {"mcp": mcp, "env": env, "pool": 1},
     })
-}
-
-/// Servers write `default: null` for an argument that may be left out, whatever its type. Belay
-/// would fill that in.
-fn without_null_defaults(mut schema: Value) -> Value {
-    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
-    for property in properties.into_iter().flat_map(|all| all.values_mut()) {
-        if let Some(fields) = property.as_object_mut() {
-            fields.retain(|keyword, value| keyword != "default" || !value.is_null());
-        }
-        *property = without_null_defaults(property.take());
-    }
-    schema
 }

@@ -4,10 +4,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use belay_bridges::may_be_rounded;
 use belay_core::chat::object_schema;
 use belay_core::{RunLine, Status};
 use belay_orchestrator::Until;
+use belay_records::TOO_LONG;
 use futures_util::{StreamExt, stream};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -85,6 +87,7 @@ async fn call(
             .await?
             .line);
     }
+    ensure!(!may_be_rounded(&input), "a number in the arguments {TOO_LONG}; give it as text");
     client.start(&request.name, &NewRun::new(input.into(), "mcp"), Until::AtRest).await
 }
 
