@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::model::Model;
-use crate::rig::Project;
+use crate::rig::{Project, until};
 
 const TEST: &str = "import unittest, calc\nclass T(unittest.TestCase):\n  def test(self): assert calc.double(2) == 4\n";
 
@@ -88,4 +88,79 @@ fn review_change_takes_its_rules_from_the_base_and_fails_on_a_blocker() {
     assert!(instructions.contains("Keep it small.") && !instructions.contains("Approve"));
     assert!(model.told(1).contains("+def double(n): return n * n"));
     assert_eq!(review(2).code, 0);
+}
+
+#[test]
+fn a_review_without_an_id_is_of_what_its_branches_are_now() {
+    let p = project();
+    git(&p, &["switch", "-c", "change"]);
+    commit(&p, &[("calc.py", "def double(n): return n * 2\n")]);
+    let sound = json!({"summary": "Sound", "findings": []}).to_string();
+    let model = Model::new(json!([sound])).serve(&p, "default", "");
+    p.inputs([json!({"repository": "repo", "base": "main", "head": "change"})]);
+    let review = || {
+        let reply = p.belay(&["run", "review_change", "in.jsonl"]);
+        (reply.code, model.requests().len())
+    };
+    assert_eq!([review(), review()], [(0, 1); 2]);
+
+    commit(&p, &[("calc.py", "def double(n): return n * 3\n")]);
+    p.serve();
+    assert_eq!([review(), review()], [(1, 2); 2]);
+    git(&p, &["reset", "--hard", "HEAD~"]);
+    assert_eq!(review(), (0, 2), "that commit has its verdict");
+    git(&p, &["branch", "--force", "main", "change"]);
+    assert_eq!(review(), (0, 3));
+
+    p.stop();
+    let settings = std::fs::read_to_string(p.path("belay.toml")).unwrap();
+    p.write("belay.toml", settings + "[storage]\nsummary_after = '0s'");
+    assert_eq!(p.belay(&["archive"]).one()["summarised"], 3);
+    commit(&p, &[("calc.py", "def double(n): return n * 4\n")]);
+    assert_eq!(review(), (1, 4), "a summary does not say which commit was reviewed");
+}
+
+#[test]
+fn a_task_without_an_id_starts_from_what_its_ref_is_now() {
+    let p = project();
+    let write = json!([["write_file", {"path": "calc.py", "content": "double = lambda n: 2 * n"}]]);
+    let done = json!({"summary": "Added it", "commit_message": "Add double"}).to_string();
+    Model::new(json!([write, done, write, done])).serve(&p, "default", "");
+    p.inputs([json!({"repository": "repo", "task": "Add double"})]);
+    let task = || p.belay(&["run", "code_task", "in.jsonl"]).one()["run_id"].take();
+    let first = task();
+    assert_eq!(task(), first);
+
+    commit(&p, &[("NEWS", "Later")]);
+    let second = task();
+    assert_ne!(second, first);
+    let made = p.belay(&["resolve", second.as_str().unwrap(), "--approve"]).one()["output"].take();
+    let parent = format!("{}~", made["commit"].as_str().unwrap());
+    assert_eq!(git(&p, &["rev-parse", &parent]), git(&p, &["rev-parse", "main"]));
+    assert_eq!(task(), second);
+}
+
+#[test]
+fn a_branch_that_has_moved_repeats_no_side_effect_and_gives_no_old_result() {
+    let p = project();
+    std::fs::remove_dir_all(p.path("workflows")).unwrap();
+    p.agent("deploy", "echo", json!({"effect": "irreversible"}));
+    p.agent("watch", "hold", json!({}));
+    let open = json!({"call": "git_open", "input": {"repository": "repo", "ref": "main"}});
+    p.chain(&[open, json!({"call": "deploy"}), json!({"call": "watch"})]);
+    p.submit([json!({})]);
+    until(|| p.calls().len() == 2);
+    p.crash();
+    commit(&p, &[("NEWS", "Later")]);
+    p.release();
+    let resumed = p.belay(&["submit", "w", "in.jsonl"]).one();
+    assert_eq!(resumed["status"], "running");
+    let run_id = resumed["run_id"].as_str().unwrap();
+    p.serve();
+    p.until_event(run_id, "RunEnded");
+
+    let again = p.run([json!({})]).one();
+    assert_eq!(again["error"]["code"], 912);
+    assert!(again["error"]["message"].to_string().contains("`main` has moved"), "{again}");
+    assert_eq!(p.calls().iter().filter(|call| call["agent"] == "deploy").count(), 1);
 }

@@ -9,11 +9,15 @@ use crate::rig::{Project, each};
 
 on_both_logs!(corrections_outlast_imports_and_a_lost_index);
 
-/// Each ticket's report. A ticket with no id is a new run each time.
-pub fn reports(p: &Project, tickets: Value) -> Vec<Value> {
+/// Each ticket's report. A ticket with no id is a new run each time, since it names its new file.
+pub fn reports(p: &Project, mut tickets: Value) -> Vec<Value> {
     let file = tempfile::Builder::new().suffix(".json").tempfile_in(p.path("")).unwrap();
+    let path = file.path().to_str().unwrap();
+    for ticket in tickets.as_array_mut().unwrap().iter_mut().filter(|it| it["id"].is_null()) {
+        ticket["file"] = path.into();
+    }
     std::fs::write(&file, tickets.to_string()).unwrap();
-    let reply = p.belay(&["run", "maintenance", file.path().to_str().unwrap()]);
+    let reply = p.belay(&["run", "maintenance", path, "--map", "file=file"]);
     assert_eq!(reply.code, 0, "{reply:?}");
     reply.lines().into_iter().map(|line| line["output"].clone()).collect()
 }

@@ -39,6 +39,7 @@ mod prometheus;
 mod providers;
 mod repositories;
 mod retention;
+mod rows;
 mod runs;
 mod sandbox;
 mod security;

@@ -17,7 +17,7 @@ states:
     on_enter: {call: execute_shell, input: {command: "${input.command}"}}
     end: succeeded
     output: &verdict
-      result: "${result.stdout == 'no tests found' ? 'none' : result.exit_code == 0 ? 'passed' : 'failed'}"
+      result: "${result.exit_code != 0 ? 'failed' : result.stdout == 'no tests found' ? 'none' : 'passed'}"
       log: "${result.stdout}${result.stderr}${result.note == null ? '' : result.note}"
   - name: usual
     on_enter:

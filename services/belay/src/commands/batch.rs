@@ -5,7 +5,7 @@ use std::future::ready;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use belay_core::Secrets;
+use belay_core::{Secrets, Status};
 use belay_orchestrator::{Until, now_ms};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
@@ -51,7 +51,7 @@ async fn process(
     until: Until,
     style: Style,
 ) -> Result<ExitCode> {
-    let mut inputs = inputs::read(&batch.input, client.project(), workflow)?;
+    let mut inputs = inputs::read(&batch.input, workflow)?;
     let shows_inputs = matches!(style, Style::Csv(_));
     let is_remote = client.is_remote().await;
     let size = if is_remote { REMOTE_WINDOW } else { WINDOW };
@@ -91,7 +91,13 @@ async fn process(
             outcome
         }
     });
-    lines.buffered(MAX_UNPRINTED).try_for_each(|outcome| ready(printer.print(&outcome))).await?;
+    let mut repeats = Repeats::default();
+    let print = |mut outcome| {
+        repeats.take_from(&mut outcome);
+        ready(printer.print(&outcome))
+    };
+    lines.buffered(MAX_UNPRINTED).try_for_each(print).await?;
+    repeats.report();
     unreadable?;
     // Only the first is looked at, since each look is a read. Another process has its own clock.
     if let Some(run_id) = printer.first_ended.as_ref().filter(|_| !is_remote)
@@ -104,6 +110,33 @@ async fn process(
         ));
     }
     printer.finish(until)
+}
+
+/// The records without an id that had already run from another file.
+#[derive(Default)]
+struct Repeats {
+    count: usize,
+    /// Where the first is, and where it was when it ran.
+    first: Option<(String, String)>,
+}
+
+impl Repeats {
+    fn take_from(&mut self, Outcome { line, source, .. }: &mut Outcome) {
+        let is_run = line.status != Status::Rejected;
+        if let Some(earlier) = line.source.take_if(|_| is_run) {
+            self.count += 1;
+            self.first.get_or_insert((source.clone(), earlier));
+        }
+    }
+
+    fn report(self) {
+        let Some((source, earlier)) = self.first else { return };
+        output::note(output::harmless(&format!(
+            "{} without an id had run from another file, and did not run again: {source} is the \
+             same as {earlier}. To run an equal record again, give it an id.",
+            output::count(self.count, "record")
+        )));
+    }
 }
 
 /// Records with the same id go one after another, so that it is always the first that counts.

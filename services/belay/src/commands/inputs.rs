@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use belay_core::{Code, Json, RunLine, Schema};
@@ -11,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::cli::Input;
-use crate::node::{NewRun, WorkflowView};
+use crate::node::{NewRun, RowId, WorkflowView};
 use crate::telemetry::inherited_trace;
 
 const READ_AHEAD: usize = 256;
@@ -25,20 +24,20 @@ pub struct Admitted {
     pub record: Json,
 }
 
-pub fn read(input: &Input, project: &Path, workflow: &WorkflowView) -> Result<Inputs> {
+pub fn read(input: &Input, workflow: &WorkflowView) -> Result<Inputs> {
     let options = Options { fields: fields(workflow)?, ..input.options() };
     let (path, (sender, inputs)) = (input.file.clone(), mpsc::channel(READ_AHEAD));
     let shown = input.shown();
     let kept = kept_fields(workflow, &options);
     let sensitive = workflow.sensitive.clone();
-    let mut origins = Origins { file: identity(&path, project), seen: HashMap::new() };
+    let mut occurrences = Occurrences::default();
     std::thread::spawn(move || {
         let records = belay_records::open(&path, &options)
             .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
         for record in records {
             let next = match record {
                 Ok(record) => {
-                    Ok(origins.admit(discreet(record, &sensitive), &shown, kept.as_deref()))
+                    Ok(occurrences.admit(discreet(record, &sensitive), &shown, kept.as_deref()))
                 }
                 Err(Error::Unusable { line, cause }) => Err(anyhow!("{shown}:{line}: {cause}")),
                 Err(Error::Io(_)) if shown.starts_with('{') && !path.exists() => Err(anyhow!(
@@ -76,24 +75,17 @@ fn discreet(mut record: Record, sensitive: &[String]) -> Record {
     record
 }
 
-/// The same however the path is spelt, and wherever the project is moved with the file in it.
-fn identity(file: &Path, project: &Path) -> String {
-    // A pipe has no lasting path.
-    let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else {
-        return "-".to_owned();
-    };
-    let inside = project.canonicalize().ok().and_then(|project| file.strip_prefix(project).ok());
-    inside.unwrap_or(&file).display().to_string()
-}
+/// How often each record without an id has come so far, by a hash of it. Equal rows are each a run.
+#[derive(Default)]
+struct Occurrences(HashMap<u64, usize>);
 
-/// Tells apart records without an id by their file's path and by how many equal ones came before.
-/// Unlike a line number, that holds when rows are added or the file is saved another way.
-struct Origins {
-    file: String,
-    seen: HashMap<u64, u32>,
-}
+impl Occurrences {
+    fn count(&mut self, digest: &str) -> usize {
+        let mut hasher = DefaultHasher::new();
+        digest.hash(&mut hasher);
+        *self.0.entry(hasher.finish()).and_modify(|count| *count += 1).or_insert(1)
+    }
 
-impl Origins {
     fn admit(
         &mut self,
         record: Record,
@@ -111,15 +103,10 @@ impl Origins {
             }
             _ => record.clone(),
         };
-        let key = input.value().get("id").is_none_or(Value::is_null).then(|| {
-            let mut content = DefaultHasher::new();
-            input.digest().hash(&mut content);
-            let repeat =
-                self.seen.entry(content.finish()).and_modify(|count| *count += 1).or_default();
-            format!("{}#{repeat}", self.file)
-        });
+        let lacks_id = input.value().get("id").is_none_or(Value::is_null);
+        let id = lacks_id.then(|| RowId::new(&input, |digest| self.count(digest)).to_string());
         Ok(Admitted {
-            new: NewRun { input, source, key, id: None, trace: inherited_trace() },
+            new: NewRun { input, source, key: None, id, trace: inherited_trace() },
             record,
         })
     }

@@ -10,6 +10,7 @@ mod history;
 mod kafka;
 mod list;
 mod retention;
+mod rows;
 mod service;
 mod survey;
 mod sweep;
@@ -38,6 +39,7 @@ pub use error::Error;
 pub use kafka::{agent_variables, as_agent, brokers, cluster, feeds};
 pub use list::Listed;
 pub use retention::Tidied;
+pub use rows::RowId;
 pub use service::{Purpose, Service};
 pub use sweep::{Export, Plans, Range, Replayed, Sweep};
 pub use verify::verify;
@@ -91,6 +93,7 @@ pub struct Node {
     /// The data folder, which has room for one copy of the store at a time.
     copying_in: Arc<Mutex<PathBuf>>,
     retention: Mutex<retention::Retention>,
+    path_based_runs: rows::PathBasedRuns,
     views: Views,
     waiters: Arc<Waiters>,
     caught_up: Vec<CancellationToken>,
@@ -119,6 +122,7 @@ impl Node {
             retention: Mutex::new(retention::Retention::new(
                 setup.project.settings.storage.clone(),
             )),
+            path_based_runs: Default::default(),
             views,
             waiters,
             caught_up,
@@ -188,7 +192,7 @@ impl Node {
         Ok(read(plan))
     }
 
-    pub async fn start(
+    async fn start_as_given(
         self: &Arc<Self>,
         workflow: &str,
         new: NewRun,
