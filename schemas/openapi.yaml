@@ -203,7 +203,16 @@ paths:
     post:
       operationId: resolve
       summary: Answer what a run waits for
-      parameters: &steering [*run, *wait, *by]
+      parameters: &steering
+        - *run
+        - *wait
+        - *by
+        - &key {name: key, in: query, description: As Idempotency-Key, schema: {type: string}}
+        - &keyHeader
+          name: Idempotency-Key
+          in: header
+          description: The command counts once, however often it is sent with this key
+          schema: {type: string}
       requestBody:
         required: true
         content:
@@ -225,7 +234,7 @@ paths:
     post:
       operationId: signal
       summary: Send a signal. One that is sent early is kept
-      parameters: [*run, {name: name, in: path, required: true, schema: {type: string, minLength: 1}}, *wait, *by]
+      parameters: [*run, {name: name, in: path, required: true, schema: {type: string, minLength: 1}}, *wait, *by, *key, *keyHeader]
       requestBody: {description: The value, content: {application/json: {schema: {}}}}
       responses: *steered
 
@@ -250,7 +259,7 @@ paths:
     post:
       operationId: fork
       summary: Start a new run from this one, under today's files
-      parameters: *steering
+      parameters: [*run, *wait, *by]
       requestBody:
         required: true
         content:

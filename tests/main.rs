@@ -21,6 +21,7 @@ mod coding;
 mod command_line;
 mod console;
 mod control;
+mod defaults;
 mod docs;
 mod doctor;
 mod encryption;

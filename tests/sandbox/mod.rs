@@ -170,7 +170,9 @@ impl Bench {
     /// Holds both sides to the tool's contract. An error is its name, then its message.
     fn call(&mut self, name: &str, input: Value) -> Result<Value, String> {
         let contract = contract(name);
-        let check = |side: &str, value| Schema::compile(&contract[side]).unwrap().validate(value);
+        let check = |side: &str, value: &Value| {
+            Schema::compile(&contract[side]).unwrap().validate(&value.clone().into())
+        };
         check("input_schema", &input).unwrap();
         let reply = self.begin(name, input.clone()).reply();
         assert_eq!(reply["id"], 7);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_core::{BudgetLeft, Code, Spend, StepError};
 use serde::Deserialize;
@@ -91,6 +92,11 @@ impl Answer {
             *message = redactor.redact(message);
         }
         self.0
+    }
+
+    pub fn retried_after(mut self, pause: Option<Duration>) -> Self {
+        self.0["retry_after_ms"] = json!(pause.map(|pause| pause.as_millis() as u64));
+        self
     }
 
     pub fn costing(mut self, spend: Option<Spend>) -> Self {

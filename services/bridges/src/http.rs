@@ -2,6 +2,7 @@
 
 use belay_core::Code;
 use belay_core::spec::{HttpMethod, HttpRunner};
+use jiff::Timestamp;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method};
 use serde_json::{Value, json};
@@ -60,7 +61,10 @@ impl Agent for Service {
         let plain = self.runner.headers.iter();
         let request = plain.fold(request, |request, (name, value)| request.header(name, value));
         match web::send(request.headers(self.secrets.clone()).json(&call.input)).await {
-            Ok(response) => self.interpret(&response),
+            Ok(response) => {
+                let pause = web::retry_after(&response.headers, Timestamp::now());
+                self.interpret(&response).retried_after(pause)
+            }
             Err(cause) => Answer::fault(Code::Crashed, &format!("the request failed: {cause}")),
         }
     }

@@ -2,7 +2,7 @@
 
 use belay_core::Code;
 use belay_core::chat::Reply;
-use belay_records::{TOO_LONG, rounded_number};
+use belay_numbers::{TOO_LONG, rounded_number};
 use serde_json::Value;
 
 use crate::calls::Answer;

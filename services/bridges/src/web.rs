@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use regex::{Captures, Regex};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
@@ -64,6 +66,19 @@ pub fn root_cause(error: reqwest::Error) -> String {
     let causes =
         std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     causes.last().map_or_else(String::new, ToString::to_string)
+}
+
+/// How long the server asks to be left alone, as a number of seconds or as a date.
+pub(crate) fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let until_date =
+        |text| Some(now.duration_until(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()));
+    let in_ms = header("retry-after-ms").and_then(|ms| ms.parse::<f64>().ok());
+    let seconds = in_ms.map(|ms| ms / 1000.0).or_else(|| {
+        let text = header("retry-after")?;
+        text.parse().ok().or_else(|| Some(until_date(text)?.as_secs_f64()))
+    })?;
+    Duration::try_from_secs_f64(seconds.clamp(0.0, u32::MAX.into())).ok()
 }
 
 impl Response {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::spec::{LlmRunner, is_default};
-use crate::{Schema, render_text};
+use crate::{Json, Schema, render_text};
 
 /// The built-in agent that takes a [`Prompt`] and gives a [`Reply`].
 pub const MODEL_AGENT: &str = "belay-model";
@@ -137,12 +137,12 @@ pub fn answer_in(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
     let wants_object = !has("type") && (has("properties") || has("required"));
     let fitting = |value: Value| match wants_object && !value.is_object() {
         true => Err("it is not a JSON object".to_owned()),
-        false => schema.validate(&value).map(|()| value),
+        false => schema.validate(&Json::of(&value)).map(|()| value),
     };
     // Some servers put the opening tag in the prompt, and so give only the closing one.
     let after_thinking = || bare_text(text.split_once("</think>").map_or(text, |(_, after)| after));
     let parsed =
-        serde_json::from_str::<Value>(text).or_else(|_| serde_json::from_str(after_thinking()));
+        Json::parse::<Value>(text.as_bytes()).or_else(|_| Json::parse(after_thinking().as_bytes()));
     (parsed.map_err(|cause| format!("it is not JSON: {cause}")))
         .and_then(|value| fitting(schema.with_defaults(value.into()).value().clone()))
         .or_else(|cause| fitting(text.into()).map_err(|_| cause))

@@ -37,6 +37,11 @@ pub enum Command {
         patch: Json,
         by: String,
     },
+    /// One of the four above, which counts once however often it comes with this key.
+    Keyed {
+        key: String,
+        command: Box<Command>,
+    },
     /// Does whatever has come due.
     Wake,
     /// Every attempt in flight went with the process that held it.
@@ -60,6 +65,22 @@ pub struct Start {
     /// The span under which the run is to be traced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceParent>,
+}
+
+impl Command {
+    pub fn with_key(self, key: Option<String>) -> Self {
+        match key {
+            Some(key) => Self::Keyed { key, command: Box::new(self) },
+            None => self,
+        }
+    }
+
+    pub fn without_key(&self) -> &Self {
+        match self {
+            Self::Keyed { command, .. } => command,
+            command => command,
+        }
+    }
 }
 
 impl Start {
@@ -86,14 +107,15 @@ impl Start {
         max_value_bytes: usize,
         origin: impl FnOnce(&str) -> String,
     ) -> Result<String, StepError> {
-        if !input.value().is_object() {
+        if !input.is_object() {
             let cause = "the record is not a JSON object; write it as {\"field\": value}";
             return Err(Code::InvalidInput.error(cause));
         }
         input
             .within(max_value_bytes)
             .map_err(|cause| Code::TooLarge.error(format!("the input {cause}")))?;
-        let id = match chosen_id.map(Value::from).as_ref().or(input.value().get("id")) {
+        let chosen_id = chosen_id.map(Value::from);
+        let id = match chosen_id.as_ref().or_else(|| input.field("id").map(Json::value)) {
             None | Some(Value::Null) => {
                 let content = input.digest();
                 digest(&[&origin(&content), &content])[..20].to_owned()

@@ -24,6 +24,9 @@ pub enum Fact {
         input: Json,
         digest: String,
         source: String,
+        /// Starts each of its idempotency keys. Format 1 has none.
+        #[serde(default)]
+        token: Option<String>,
     },
     /// `error` is set when the state was entered through `on_error`.
     StateEntered {
@@ -228,6 +231,42 @@ pub enum Fact {
     TraceJoined {
         traceparent: TraceParent,
     },
+    /// What `now` is from here on, in the workflow of this step.
+    ClockRead {
+        step: StepId,
+        address: String,
+        time_ms: Millis,
+    },
+    /// The next command came with an idempotency key. Both fields are hashes.
+    CommandKeyed {
+        key: String,
+        digest: String,
+    },
+    /// A wait ran out of time, so its signal is refused until the run waits for it again.
+    SignalClosed {
+        name: String,
+    },
+    /// The store was set back, so the run may have done more than its events say.
+    RunRestored {},
+    /// This irreversible call may have been made in the time that a restore has lost.
+    CallDoubted {
+        step: StepId,
+        error: StepError,
+    },
+    /// The attempt that was in doubt has reported after all.
+    ReportArrivedLate {
+        step: StepId,
+    },
+    /// The worker of the attempt in flight went down.
+    WorkerLost {
+        step: StepId,
+        had_started: bool,
+    },
+    /// Hashes of the values that hold a short secret, and of those that only look like one.
+    SecretsTraced {
+        holders: Vec<String>,
+        lookalikes: Vec<String>,
+    },
 }
 
 /// What a step is to do, with its expressions evaluated.
@@ -368,7 +407,9 @@ impl Event {
         let mut flat = json!({"run_id": self.run_id, "seq": self.seq, "at_ms": self.at_ms});
         for (kind, fields) in json!(self.fact).as_object().into_iter().flatten() {
             flat["type"] = kind.as_str().into();
-            for (name, value) in fields.as_object().into_iter().flatten() {
+            // The token is shown as part of each step's key.
+            let fields = fields.as_object().into_iter().flatten();
+            for (name, value) in fields.filter(|(name, _)| *name != "token") {
                 flat[name] = value.clone();
             }
         }

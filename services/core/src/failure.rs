@@ -64,11 +64,12 @@ pub enum Code {
     NoModel = 915,
     ModelUnavailable = 916,
     ModelRefused = 917,
+    BrokenDefinition = 918,
     Unknown = 999,
 }
 
 /// Each code's name, and what a person can do about it.
-const CODES: [(Code, &str, &str); 18] = [
+const CODES: [(Code, &str, &str); 19] = [
     (Code::InvalidInput, "INVALID_INPUT", "Amend the run's input, or give this step's output"),
     (Code::InvalidOutput, "INVALID_OUTPUT", "Make the agent keep to its contract, then retry"),
     (Code::Timeout, "TIMEOUT", "Find out why no answer came in time, then retry"),
@@ -86,6 +87,11 @@ const CODES: [(Code, &str, &str); 18] = [
     (Code::NoModel, "NO_MODEL", "Correct the model or its key in belay.toml, then retry"),
     (Code::ModelUnavailable, "MODEL_UNAVAILABLE", "Retry once the model's server is back"),
     (Code::ModelRefused, "MODEL_REFUSED", "Amend the run's input, or give this step's output"),
+    (
+        Code::BrokenDefinition,
+        "BROKEN_DEFINITION",
+        "Retry under the Belay that started it, or cancel",
+    ),
     (Code::Unknown, "UNKNOWN", "Read the message, and declare the code in the contract"),
 ];
 

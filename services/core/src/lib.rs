@@ -27,17 +27,19 @@ mod usage;
 pub mod workspace;
 
 pub use command::{Answer, Command, Refusal, Start};
-pub use decide::{Decision, Divergence, Effect, Fork, ForkRequest, World, decide};
+pub use decide::{
+    Decision, Divergence, Effect, Fork, ForkRequest, World, decide, decide_without_plan,
+};
 pub use event::{Event, Fact, Status, Work};
 pub use expr::render_text;
 pub use failure::{Code, StepError};
-pub use json::Json;
+pub use json::{Json, LongNumber, check_numbers};
 pub use line::{Request, RequestKind, RunLine};
 pub use plan::Plan;
 pub use run::{ImpossibleHistory, Run, Shelf, StepId, Tier};
 pub use schema::Schema;
 pub use secrets::{MASK, Secrets};
-pub use task::{Attempt, Control, Discretion, Order, Outcome, Remarks, Report, Task};
+pub use task::{Attempt, Control, Discretion, Order, Outcome, Remarks, Report, Suspicion, Task};
 pub use trace::{TraceId, TraceParent};
 pub use usage::{BudgetLeft, Spend, Usage};
 

@@ -1,12 +1,15 @@
 //! A compiled JSON Schema: formats are asserted, and defaults can be filled in.
 
-use indexmap::IndexSet;
+use std::collections::HashSet;
+
+use indexmap::{IndexMap, IndexSet};
 use jsonschema::Validator;
+use jsonschema::json::JsonText;
 use serde_json::Value;
 
 use crate::Json;
 use crate::failure::shorten;
-use crate::json::MAX_DEPTH;
+use crate::json::{MAX_DEPTH, MAX_TREE_BYTES};
 
 const MAX_REPORTED: usize = 5;
 /// A fault quotes the names of fields, which may be of any length.
@@ -15,7 +18,7 @@ const MAX_FAULT_BYTES: usize = 1000;
 #[derive(Debug)]
 pub struct Schema {
     source: Value,
-    validator: Validator,
+    validator: Validator<JsonText>,
     has_defaults: bool,
     filled: Defaults,
 }
@@ -33,7 +36,7 @@ enum Defaults {
 impl Schema {
     /// On failure, gives a JSON pointer into the schema and the cause.
     pub fn compile(source: &Value) -> Result<Self, (String, String)> {
-        let validator = jsonschema::options()
+        let validator = jsonschema::options_for::<JsonText>()
             .should_validate_formats(true)
             .build(source)
             .map_err(|error| (error.instance_path().to_string(), error.to_string()))?;
@@ -51,7 +54,9 @@ impl Schema {
     }
 
     /// Names the first few places where the value breaks the schema.
-    pub fn validate(&self, value: &Value) -> Result<(), String> {
+    pub fn validate(&self, value: &Json) -> Result<(), String> {
+        let document = JsonText::parse(value.text().as_bytes()).map_err(|it| it.to_string())?;
+        let value = document.root();
         if self.validator.is_valid(value) {
             return Ok(());
         }
@@ -84,9 +89,27 @@ impl Schema {
         if !self.has_defaults {
             return value;
         }
-        let mut filled = value.value().clone();
-        self.fill(which, vec![&self.source], &mut filled, MAX_DEPTH);
-        filled.into()
+        let Some(fields) = value.fields().filter(|_| value.text().len() > MAX_TREE_BYTES) else {
+            let mut filled = value.value().clone();
+            self.fill(which, vec![&self.source], &mut filled, MAX_DEPTH);
+            return filled.into();
+        };
+        // A large value is never made a tree as a whole, but only where a default may go.
+        let properties = self.properties();
+        let may_change = |name: &str| {
+            let mut listed = properties.iter().filter(|(listed, _)| *listed == name);
+            listed.any(|(_, facets)| has_defaults_inside(&self.source, facets))
+        };
+        let outline = fields.iter().map(|(name, field)| {
+            (name.clone(), if may_change(name) { field.value().clone() } else { Value::Null })
+        });
+        let mut outline = Value::Object(outline.collect());
+        self.fill(which, vec![&self.source], &mut outline, MAX_DEPTH);
+        let filled = outline.as_object().into_iter().flatten().map(|(name, filled)| {
+            let untouched = fields.get(name).filter(|_| !may_change(name));
+            (name, untouched.cloned().unwrap_or_else(|| Json::of(filled)))
+        });
+        Json::of(&filled.collect::<IndexMap<_, _>>())
     }
 
     /// The top-level properties, each with the schemas that apply to it.
@@ -180,6 +203,23 @@ fn listed_as_required<'a>(facets: &[&'a Value]) -> impl Iterator<Item = &'a str>
     names.filter_map(Value::as_str)
 }
 
+/// Whether a property at any depth under these schemas has a default.
+fn has_defaults_inside<'a>(root: &'a Value, schemas: &[&'a Value]) -> bool {
+    let mut seen = HashSet::new();
+    let mut left = schemas.to_vec();
+    while let Some(schema) = left.pop() {
+        for facet in
+            facets(root, schema).into_iter().filter(|it| seen.insert(std::ptr::from_ref(*it)))
+        {
+            if properties(facet).any(|(_, property)| default_of(root, property).is_some()) {
+                return true;
+            }
+            left.extend(properties(facet).map(|(_, property)| property).chain(facet.get("items")));
+        }
+    }
+    false
+}
+
 fn default_of<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
     facets(root, schema).into_iter().find_map(|facet| facet.get("default"))
 }
@@ -241,6 +281,18 @@ mod tests {
     }
 
     #[test]
+    fn a_large_value_gets_the_same_defaults() {
+        let rows = json!({"items": {"properties": {"n": {"default": 1}}}});
+        let schema = json!({"properties": {"unit": {"default": "C"}, "rows": rows, "text": {}}});
+        let text = "x".repeat(MAX_TREE_BYTES);
+        let input = json!({"text": text, "rows": [{}], "other": [1]});
+        assert_eq!(
+            Schema::compile(&schema).unwrap().with_defaults(input.into()).text(),
+            json!({"text": text, "rows": [{"n": 1}], "other": [1], "unit": "C"}).to_string()
+        );
+    }
+
+    #[test]
     fn a_schema_that_refers_to_itself_fills_only_so_far() {
         let schema =
             json!({"allOf": [{"$ref": "#"}], "properties": {"x": {"default": {}, "$ref": "#"}}});
@@ -251,7 +303,8 @@ mod tests {
     #[test]
     fn formats_are_asserted_and_the_place_is_named() {
         let schema = json!({"properties": {"at": {"format": "date-time"}}});
-        let fault = Schema::compile(&schema).unwrap().validate(&json!({"at": "soon"})).unwrap_err();
+        let fault =
+            Schema::compile(&schema).unwrap().validate(&json!({"at": "soon"}).into()).unwrap_err();
         assert!(fault.starts_with("at /at: \"soon\""), "{fault}");
     }
 }

@@ -43,6 +43,18 @@ pub struct Task {
     pub budget: Option<Box<BudgetLeft>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive: Option<Box<Discretion>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspicion: Option<Suspicion>,
+}
+
+/// How to start a task that has been lost with several workers, and may be what took them down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Suspicion {
+    /// Only once a claim has been granted, so that its start is on record.
+    Watched,
+    /// The same, in a process of its own, and beside no other such task.
+    Isolated,
 }
 
 /// What a worker must keep out of its logs.
@@ -89,6 +101,9 @@ pub struct Remarks {
     /// What it printed during the call.
     #[serde(skip_serializing_if = "is_default")]
     pub log: Vec<String>,
+    /// With an error: no retry is to come sooner.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_after_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,7 +126,7 @@ pub enum Outcome {
     Heartbeat {
         worker: String,
     },
-    /// This worker asks to start an irreversible attempt.
+    /// This worker asks to start an attempt that is irreversible or under suspicion.
     Claim {
         worker: String,
     },
@@ -128,6 +143,8 @@ pub enum Outcome {
     },
     /// Found on the task topic after a change of worker: it may have been started, or finished.
     Inherited,
+    /// The orchestrator's own finding that the worker has stopped answering.
+    LeaseExpired,
 }
 
 impl Outcome {

@@ -193,7 +193,7 @@ fn a_fork_redoes_what_changed_and_every_side_effect_after_that() {
 
     let mut fork = source.fork(&then, None, json!({"room": 2}));
     // What the first source did has happened, though the second never came to it.
-    assert_eq!(fork.fork(&then, None, json!({})).gist(), ": approval");
+    assert_eq!(fork.fork(&then, None, json!({})).gist(), "lock: approval");
     fork.approve();
     assert_eq!(fork.gist(), "lock pay: succeeded");
     let diff = source.history(&then).diff(&fork.history(&then));

@@ -4,7 +4,9 @@
 mod agent;
 mod checker;
 mod history;
+mod masking;
 mod properties;
+mod safety;
 mod stories;
 
 use belay_core::check::{Diagnostic, Project, SourceFile, Sources, check};

@@ -191,7 +191,7 @@ fn a_race_of_signals_and_timers_goes_by_time_even_when_decided_again() {
 - {name: c, on_enter: {wait: end}, end: succeeded, output: '${steps.b.branch}'}", "
 - {then: [signal: no, signal: yes, signal: start, signal: end], expect: {status: succeeded, output: no}}
 - {then: [signal: no, signal: start, advance: 2h, signal: yes, amend: {n: 2}, signal: end], expect: {status: succeeded, output: no}}
-- {then: [signal: start, signal: yes, amend: {n: 2}, signal: end], expect: {status: succeeded, output: late}}");
+- {then: [signal: start, amend: {n: 2}, signal: end], expect: {status: succeeded, output: late}}");
 }
 
 #[test]

@@ -59,8 +59,7 @@ impl Leases {
             let is_lost =
                 lease.deadline <= by_ms && std::mem::replace(lease, second_half).is_suspect;
             if is_lost {
-                let reason = "its worker stopped answering".to_owned();
-                lost.push(Report::new(attempt.clone(), Outcome::Lost { reason, alone: false }));
+                lost.push(Report::new(attempt.clone(), Outcome::LeaseExpired));
             }
             !is_lost
         });

@@ -2,7 +2,7 @@
 
 use serde_json::{Number, Value};
 
-use crate::numbers::{TOO_LONG, is_rounded, rounded_number};
+use belay_numbers::{TOO_LONG, is_rounded, rounded_number};
 
 /// A field that the reader of the records expects.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,11 +5,12 @@
 use std::collections::VecDeque;
 use std::io;
 
+use belay_numbers::{TOO_LONG, rounded_number};
 use serde_json::Value;
 
 use crate::lines::{Line, Lines};
 use crate::renamer::Renamer;
-use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records, TOO_LONG, rounded_number};
+use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records};
 
 pub(crate) fn read(mut lines: Lines, format: Format, options: &Options) -> Result<Records, Error> {
     let is_line_by_line = is_line_by_line(&mut lines, format)?;

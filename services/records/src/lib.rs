@@ -8,7 +8,6 @@ mod columns;
 mod dates;
 mod json;
 mod lines;
-mod numbers;
 mod renamer;
 mod table;
 mod text;
@@ -24,7 +23,6 @@ pub use cells::{Decimal, Field, Kind};
 pub use dates::DateOrder;
 pub use encoding_rs::Encoding;
 use encoding_rs::UTF_8;
-pub use numbers::{TOO_LONG, rounded_number};
 use serde_json::Value;
 pub use text::{NotUnicode, text, unicode_text};
 

@@ -99,7 +99,7 @@ fn a_long_number_is_kept_whole_or_its_record_is_rejected() {
         (format!("id,list\n1,[{LONG}]"), Kind::Json, "in `list`"),
     ] {
         let cause = read(text, others).to_string();
-        assert!(cause.contains(place) && cause.contains(TOO_LONG), "{cause}");
+        assert!(cause.contains(place) && cause.contains(belay_numbers::TOO_LONG), "{cause}");
     }
     let table = format!("id,temp,other\n{LONG},18446744073709551615,{LONG}");
     assert_eq!(

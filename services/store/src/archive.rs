@@ -127,7 +127,7 @@ impl Store {
             self.unpack(&stored).is_ok_and(|group| group.len() >= WIDE_FROM_BYTES)
         });
         // From the events and not their bytes, so that what goes to the archive is known to be whole.
-        for next in self.events_from(run.started_at_ms, &run.id, 1) {
+        for next in self.events_from(run.started_at_ms, &run.id, 1, usize::MAX) {
             let event = next?.0;
             if event.seq != seq + 1 {
                 break;

@@ -111,7 +111,10 @@ impl Store {
     fn compare_run(&self, log: &Store, run_id: &str) -> Result<()> {
         let events = |store: &Store| -> Result<Vec<_>> {
             let started_at_ms = store.started_at_ms(run_id)?.unwrap_or_default();
-            store.events_from(started_at_ms, run_id, 1).map(|next| Ok(next?.0)).collect()
+            store
+                .events_from(started_at_ms, run_id, 1, usize::MAX)
+                .map(|next| Ok(next?.0))
+                .collect()
         };
         let (ours, theirs) = (events(self)?, events(log)?);
         let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
@@ -131,9 +134,9 @@ impl Store {
         let (mut rebuilt, run) = (None, self.resume(started_at_ms, run_id, checkpoint)?.0);
         let mut apply = |event: &_| Run::apply(&mut rebuilt, event).map_err(damaged);
         match &run.tier {
-            None => {
-                self.events_from(started_at_ms, run_id, 1).try_for_each(|next| apply(&next?.0))?
-            }
+            None => self
+                .events_from(started_at_ms, run_id, 1, usize::MAX)
+                .try_for_each(|next| apply(&next?.0))?,
             Some(Tier::Archived(_)) => {
                 self.events(&run, 1, usize::MAX)?.iter().try_for_each(apply)?
             }
@@ -199,6 +202,7 @@ mod tests {
         draft.define("d", Json::null());
         let (workflow, definition, digest) = ("w".into(), "d".into(), "x".into());
         let started = Fact::RunStarted {
+            token: None,
             workflow,
             definition,
             input: Json::null(),

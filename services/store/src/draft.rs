@@ -1,6 +1,6 @@
 //! The changes of one partition that are not yet written, over a cache of its busy runs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
@@ -21,6 +21,12 @@ const MAX_CACHED_BYTES: usize = 12 << 20;
 /// Events are what is committed. A checkpoint only bounds how many must be applied to load a run.
 const EVENTS_PER_CHECKPOINT: usize = 64;
 const BYTES_PER_CHECKPOINT: usize = 4 << 20;
+/// Applying an event costs about as much as reading this much more of a checkpoint.
+const BYTES_OF_APPLYING: usize = 256;
+/// The latest runs of this size stay in the cache even while they wait, since loading one for each
+/// of its commands would take time that grows with their square.
+const LARGE_RUN_BYTES: usize = 64 << 10;
+const MAX_LARGE_RUNS: usize = 8;
 
 pub enum Durability {
     /// This write is the commit, so it is synced.
@@ -37,6 +43,8 @@ pub struct Draft {
     partition: u16,
     runs: HashMap<String, Box<Slot>>,
     cached_bytes: usize,
+    /// With their sizes, the latest last.
+    large_runs: VecDeque<(String, usize)>,
     changed: Vec<String>,
     staged_bytes: usize,
     definitions: Vec<(String, Json)>,
@@ -74,6 +82,7 @@ impl Draft {
             partition,
             runs,
             cached_bytes: 0,
+            large_runs: VecDeque::new(),
             changed,
             staged_bytes: 0,
             definitions,
@@ -236,14 +245,21 @@ impl Draft {
 
     /// As [`Store::events`], with those not yet written.
     pub fn history(&self, run_id: &str, from_seq: i64, limit: usize) -> Result<Vec<Event>> {
-        let mut events = match self.store.load(run_id)? {
-            Some((written, _)) => self.store.events(&written, from_seq, limit)?,
-            None => Vec::new(),
+        let slot = self.runs.get(run_id);
+        let staged = slot.map(|slot| &slot.staged).filter(|staged| staged.count > 0);
+        let first_staged = staged.map_or(i64::MAX, |it| it.last_seq + 1 - it.count as i64);
+        let mut events = if from_seq < first_staged {
+            self.store.written_events(run_id, from_seq, limit)?
+        } else {
+            Vec::new()
         };
-        for staged in self.runs.get(run_id).iter().flat_map(|s| group::decode(&s.staged.bytes)) {
-            events.extend(Some(staged?).filter(|event| event.seq >= from_seq));
+        for (_, piece) in staged.iter().flat_map(|staged| staged.pieces(from_seq)) {
+            if events.len() == limit {
+                break;
+            }
+            let more = group::decode_range(piece, from_seq, limit - events.len())?;
+            events.extend(more.into_iter().map(|(event, _)| event));
         }
-        events.truncate(limit);
         Ok(events)
     }
 
@@ -292,6 +308,9 @@ impl Draft {
                 }
                 written(run);
             }
+            if slot.cached_bytes == Some(0) {
+                self.large_runs.retain(|(large, _)| *large != run_id);
+            }
             self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
             let bytes = slot.weight.checkpoint_bytes + slot.weight.event_bytes;
             if slot.run.as_ref().is_some_and(Run::has_attempts_in_flight)
@@ -299,13 +318,30 @@ impl Draft {
             {
                 slot.cached_bytes = Some(bytes);
                 self.cached_bytes += bytes;
+            } else if bytes >= LARGE_RUN_BYTES
+                && slot.run.as_ref().is_some_and(|it| !it.has_ended())
+            {
+                slot.cached_bytes = Some(0);
+                self.large_runs.push_back((run_id, bytes));
             } else {
                 self.runs.remove(&run_id);
             }
         }
+        self.evict_large_runs();
         self.definitions.clear();
         self.staged_bytes = 0;
         Ok(events)
+    }
+
+    /// The latest one stays, whatever its size.
+    fn evict_large_runs(&mut self) {
+        let bytes = |runs: &VecDeque<(String, usize)>| runs.iter().map(|it| it.1).sum::<usize>();
+        while (self.large_runs.len() > MAX_LARGE_RUNS
+            || self.large_runs.len() > 1 && bytes(&self.large_runs) > MAX_CACHED_BYTES)
+            && let Some((run_id, _)) = self.large_runs.pop_front()
+        {
+            self.runs.remove(&run_id);
+        }
     }
 }
 
@@ -326,15 +362,18 @@ impl Slot {
             for entry in store.scan(EVENTS, &keys::events_of(run.started_at_ms, &run.id), None) {
                 writing.batch.delete_cf(store.family(EVENTS), entry?.0);
             }
-        } else if staged.count > 0 {
-            let key = keys::events(run.started_at_ms, &run.id, staged.last_seq);
-            writing.put(EVENTS, &key, &staged.bytes)?;
+        } else {
+            for (last_seq, piece) in staged.pieces(0) {
+                writing.put(EVENTS, &keys::events(run.started_at_ms, &run.id, last_seq), piece)?;
+            }
         }
 
+        // A large run is written again only once its events have become as dear to load as it is.
+        let Weight { checkpoint_bytes, events, event_bytes } = self.weight;
         let is_due = self.is_restored
             || run.has_ended()
-            || self.weight.events >= EVENTS_PER_CHECKPOINT
-            || self.weight.event_bytes >= BYTES_PER_CHECKPOINT;
+            || (events >= EVENTS_PER_CHECKPOINT || event_bytes >= BYTES_PER_CHECKPOINT)
+                && event_bytes + events * BYTES_OF_APPLYING >= checkpoint_bytes / 2;
         let key = || keys::run(run.started_at_ms, &run.id);
         if is_due {
             let checkpoint = run.checkpoint();

@@ -7,12 +7,17 @@ use crate::error::{Result, damaged};
 
 /// Of a step that ends and one that begins, with small values.
 const USUAL_BYTES: usize = 1024;
+/// A large commit is stored in pieces of about this size, so that one event is cheap to read.
+const EVENTS_PER_PIECE: usize = 64;
+const BYTES_PER_PIECE: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Group {
     pub bytes: Vec<u8>,
     pub count: usize,
     pub last_seq: i64,
+    /// The last event of each piece that is full, and where that piece ends.
+    cuts: Vec<(i64, usize)>,
 }
 
 impl Group {
@@ -21,11 +26,29 @@ impl Group {
         if start == 0 {
             self.bytes.reserve(USUAL_BYTES);
         }
+        let (cut_seq, cut) = self.cuts.last().copied().unwrap_or((seq - 1 - self.count as i64, 0));
+        if self.last_seq - cut_seq >= EVENTS_PER_PIECE as i64 && start > 0
+            || start - cut >= BYTES_PER_PIECE
+        {
+            self.cuts.push((self.last_seq, start));
+        }
         self.bytes.extend([0; 4]);
         write(&mut self.bytes);
         let length = (self.bytes.len() - start - 4) as u32;
         self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
         (self.count, self.last_seq) = (self.count + 1, seq);
+    }
+
+    /// The pieces that hold `from_seq` and all after it, each with its last event.
+    pub fn pieces(&self, from_seq: i64) -> impl Iterator<Item = (i64, &[u8])> {
+        let (before, cuts) = self.cuts.split_at(self.cuts.partition_point(|it| it.0 < from_seq));
+        let mut start = before.last().map_or(0, |(_, end)| *end);
+        let last = (self.count > 0 && self.last_seq >= from_seq)
+            .then_some((self.last_seq, self.bytes.len()));
+        let ends = cuts.iter().copied().chain(last);
+        ends.map(move |(last_seq, end)| {
+            (last_seq, &self.bytes[std::mem::replace(&mut start, end)..end])
+        })
     }
 }
 
@@ -43,4 +66,20 @@ pub(crate) fn split(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 pub fn decode(group: &[u8]) -> impl Iterator<Item = Result<Event>> {
     split(group).map(|bytes| EVENTS.decode(bytes).map_err(damaged))
+}
+
+/// Up to `limit` events from `from_seq` on, each with its size. The others are not decoded.
+pub(crate) fn decode_range(
+    group: &[u8],
+    from_seq: i64,
+    limit: usize,
+) -> Result<Vec<(Event, usize)>> {
+    let mut events = split(group);
+    let sized = |bytes: &[u8]| Ok((EVENTS.decode(bytes).map_err(damaged)?, bytes.len()));
+    let Some(first): Option<(Event, _)> = events.next().map(sized).transpose()? else {
+        return Ok(Vec::new());
+    };
+    let rest = events.skip((from_seq - first.0.seq - 1).max(0) as usize).map(sized);
+    let first = (first.0.seq >= from_seq).then_some(Ok(first));
+    first.into_iter().chain(rest).take(limit).collect()
 }

@@ -17,6 +17,7 @@ pub mod group;
 mod keys;
 mod open;
 mod rest;
+mod restored;
 mod seal;
 mod search;
 mod store;

@@ -13,7 +13,7 @@ use crate::keys::{self, CHUNKS, EVENTS, IDS, INDEXES, RUNS};
 use crate::{Archive, Keys, Store, StoreError};
 
 /// Raised whenever keys or values change in a way that an older Belay could misread.
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 const FAMILIES: [&str; 5] = [INDEXES, IDS, RUNS, EVENTS, CHUNKS];
 const MEMTABLE_BYTES: usize = 12 << 20;
 const SMALL_MEMTABLE_BYTES: usize = 4 << 20;
@@ -54,7 +54,7 @@ impl Store {
         let options = options(KEEP_ALL);
         let db = DB::open_cf_with_opts_for_read_only(&options, path, families(&options), false)?;
         let store = Self::of(db, keeping)?;
-        store.has_format(path)?;
+        store.has_current_format(path)?;
         Ok(store)
     }
 
@@ -101,7 +101,7 @@ impl Store {
 
     fn open_with(path: &Path, options: Options, keeping: &Keeping) -> Result<Self> {
         let store = Self::of(DB::open_cf_with_opts(&options, path, families(&options))?, keeping)?;
-        if !store.has_format(path)? {
+        if !store.has_current_format(path)? {
             store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
         }
         Ok(store)
@@ -118,12 +118,13 @@ impl Store {
         Ok(store)
     }
 
-    fn has_format(&self, path: &Path) -> Result<bool> {
+    /// An earlier format needs no migration, since every value says how it is to be read.
+    fn has_current_format(&self, path: &Path) -> Result<bool> {
         match self.get(INDEXES, keys::FORMAT)? {
             Some(found) if found > FORMAT_VERSION => {
                 Err(StoreError::NewerFormat { path: path.to_owned(), found })
             }
-            found => Ok(found.is_some()),
+            found => Ok(found == Some(FORMAT_VERSION)),
         }
     }
 }
@@ -204,11 +205,11 @@ mod tests {
     fn a_store_from_a_newer_belay_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let keeping = &Keeping::default();
-        Store::open(folder.path(), keeping).unwrap().db.put(keys::FORMAT, "2").unwrap();
+        Store::open(folder.path(), keeping).unwrap().db.put(keys::FORMAT, "3").unwrap();
         for opened in
             [Store::open(folder.path(), keeping), Store::open_to_read(folder.path(), keeping)]
         {
-            assert!(matches!(opened, Err(StoreError::NewerFormat { found: 2, .. })));
+            assert!(matches!(opened, Err(StoreError::NewerFormat { found: 3, .. })));
         }
     }
 }

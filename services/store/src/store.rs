@@ -71,7 +71,7 @@ impl Store {
             return self.shelved_events(run, tier, from_seq, limit);
         }
         let wanted = (from_seq.max(1)..=run.seq).take(limit);
-        let mut found = self.events_from(run.started_at_ms, &run.id, from_seq.max(1));
+        let mut found = self.events_from(run.started_at_ms, &run.id, from_seq.max(1), limit);
         let mut events = Vec::new();
         for seq in wanted {
             match found.next().transpose() {
@@ -90,6 +90,24 @@ impl Store {
             }
         }
         Ok(events)
+    }
+
+    /// As [`Self::events`]. One event that is in the store is read without loading its run.
+    pub(crate) fn written_events(
+        &self,
+        run_id: &str,
+        from_seq: i64,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        if limit == 1
+            && let Some(started_at_ms) = self.started_at_ms(run_id)?
+            && let Some(Ok((event, _))) =
+                self.events_from(started_at_ms, run_id, from_seq, 1).next()
+            && event.seq == from_seq
+        {
+            return Ok(vec![event]);
+        }
+        self.load(run_id)?.map_or(Ok(Vec::new()), |(run, _)| self.events(&run, from_seq, limit))
     }
 
     /// Up to `limit` of a partition's runs that have not ended, in the order that they started.
@@ -182,7 +200,7 @@ impl Store {
         let mut weight = Weight { checkpoint_bytes: checkpoint.len(), ..Weight::default() };
         if !run.as_ref().is_some_and(Run::has_ended) {
             let next_seq = run.as_ref().map_or(1, |run| run.seq + 1);
-            for next in self.events_from(started_at_ms, run_id, next_seq) {
+            for next in self.events_from(started_at_ms, run_id, next_seq, usize::MAX) {
                 let (event, bytes) = next?;
                 Run::apply(&mut run, &event).map_err(damaged)?;
                 weight.events += 1;
@@ -201,27 +219,26 @@ impl Store {
         last.iter().try_fold(run, Run::with_result).map_err(damaged)
     }
 
-    /// Whatever events are stored from there on, each with its size.
+    /// Up to `limit` of whatever events are stored from there on, each with its size.
     pub(crate) fn events_from(
         &self,
         started_at_ms: Millis,
         run_id: &str,
         from_seq: i64,
+        limit: usize,
     ) -> impl Iterator<Item = Result<(Event, usize)>> + use<'_> {
         let start = keys::events(started_at_ms, run_id, from_seq);
         let groups = self.scan(EVENTS, &keys::events_of(started_at_ms, run_id), Some(&start));
-        let events = groups.flat_map(|entry| {
+        let events = groups.flat_map(move |entry| {
             let read = entry.map_err(Into::into).and_then(|(_, stored)| {
-                let bytes = self.unpack(&stored)?;
-                let sizes = group::split(&bytes).map(<[u8]>::len);
-                Ok(group::decode(&bytes)
-                    .zip(sizes)
-                    .map(|(event, size)| Ok((event?, size)))
-                    .collect())
+                group::decode_range(&self.unpack(&stored)?, from_seq, limit)
             });
-            read.unwrap_or_else(|error| vec![Err(error)])
+            match read {
+                Ok(events) => events.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            }
         });
-        events.filter(move |next| !next.as_ref().is_ok_and(|(event, _)| event.seq < from_seq))
+        events.take(limit)
     }
 
     fn index(

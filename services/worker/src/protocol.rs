@@ -1,6 +1,6 @@
 //! The lines that Belay and an agent exchange.
 
-use belay_core::{BudgetLeft, Code, Json, Outcome, Remarks, Spend, StepError, Task};
+use belay_core::{BudgetLeft, Code, Json, Outcome, Remarks, Spend, StepError, Task, check_numbers};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -73,12 +73,13 @@ struct Line {
     r#type: String,
     id: Value,
     protocol: Value,
-    output: Value,
-    state: Value,
+    output: Json,
+    state: Json,
     code: Value,
     message: Value,
     usage: Value,
-    workspace: Value,
+    workspace: Json,
+    retry_after_ms: Value,
 }
 
 /// `is_cut` says that the line was too long, and that this is only its start.
@@ -89,6 +90,7 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
             String::from_utf8_lossy(&line[..line.len().min(4 * SALVAGE_BYTES)]).replace(' ', "");
         return if start.contains(r#"{"type":"result""#) { Said::Stray } else { Said::Log };
     }
+    let long_number = check_numbers(line).err();
     let line: Line = match serde_json::from_slice(line) {
         Ok(line) => line,
         Err(_) if is_cut => {
@@ -116,8 +118,10 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
         let known = Code::FAULTS.into_iter().find(|code| line.code == *code as i64);
         known.unwrap_or(Code::Crashed).error(message())
     };
-    let sized = |what: &str, value: Value, outcome: fn(Json) -> Outcome| {
-        let value = Json::from(value);
+    let sized = |what: &str, value: Json, outcome: fn(Json) -> Outcome| {
+        if let Some(cause) = &long_number {
+            return Outcome::Fault(Code::InvalidOutput.error(format!("in {what}, {cause}")));
+        }
         match value.within(max_value_bytes) {
             Ok(()) => outcome(value),
             Err(cause) => Outcome::Fault(Code::TooLarge.error(format!("{what} {cause}"))),
@@ -142,25 +146,27 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
         "checkpoint" => sized("a checkpoint", line.state, |state| Outcome::Checkpoint { state }),
         _ => return Said::Log,
     };
-    let (outcome, remarks) = match remarks(line.usage, line.workspace, max_value_bytes) {
-        Ok(remarks) => (outcome, remarks),
-        Err(error) => (Outcome::Fault(error), None),
-    };
+    let retry_after_ms = line.retry_after_ms.as_f64().map(|ms| ms.ceil() as i64);
+    let (outcome, remarks) =
+        match remarks(line.usage, line.workspace, retry_after_ms, max_value_bytes) {
+            Ok(remarks) => (outcome, remarks),
+            Err(error) => (Outcome::Fault(error), None),
+        };
     line.id.as_u64().map_or(Said::Stray, |id| Said::About { id: Some(id), outcome, remarks })
 }
 
 /// A `usage` of another shape is some field of the agent's own, and is ignored as any other is.
 fn remarks(
     usage: Value,
-    files: Value,
+    files: Json,
+    retry_after_ms: Option<i64>,
     max_bytes: usize,
 ) -> Result<Option<Box<Remarks>>, StepError> {
-    if usage.is_null() && files.is_null() {
+    if usage.is_null() && files.is_null() && retry_after_ms.is_none() {
         return Ok(None);
     }
     let usage = Option::<Spend>::deserialize(usage).unwrap_or_default();
     let usage = usage.filter(|spend| (1..=MAX_MESSAGE_CHARS).contains(&spend.model.len()));
-    let files = Json::from(files);
     files
         .within(max_bytes)
         .map_err(|cause| Code::TooLarge.error(format!("the change of files {cause}")))?;
@@ -170,7 +176,7 @@ fn remarks(
         })?,
         _ => None,
     };
-    Ok(Some(Box::new(Remarks { usage, workspace, log: Vec::new() })))
+    Ok(Some(Box::new(Remarks { usage, workspace, log: Vec::new(), retry_after_ms })))
 }
 
 /// A result that cannot be parsed fails its call now, which is kinder than a timeout later.
@@ -223,6 +229,7 @@ mod tests {
             ),
             (r#"{"type":"result","id":3,"output":"more than twenty bytes"}"#, "Some(3) TOO_LARGE"),
             (r#"{"type":"error","message":"a structured log line"}"#, "Log"),
+            (r#"{"type":"result","id":3,"output":89490200001234567891}"#, "Some(3) INVALID_OUTPUT"),
             (r#"{"type":7}"#, "Log"),
             ("{'a python': 'dict'}", "Log"),
             ("[1]", "Log"),

@@ -20,9 +20,6 @@ const clip = (text, most) => ([...text].length > most ? `${[...text].slice(0, mo
  * @param {(state: string) => void} [choose]
  */
 export function graphView({ nodes, edges }, story, choose) {
-  if (!nodes[0]?.points.length) {
-    return h("p", { class: "muted" }, "This workflow is too large to draw here. `belay graph` prints it for Graphviz.");
-  }
   const steps = story?.inside.filter((step) => !step.superseded) ?? [];
   const isTaken = (/** @type {Drawing["edges"][0]} */ edge) =>
     steps.some(

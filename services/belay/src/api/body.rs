@@ -72,7 +72,7 @@ impl<S: Sync> FromRequest<S> for Body {
 impl Body {
     /// The bytes are let go, since the request may go on to wait for days.
     pub fn parse<T: DeserializeOwned>(self) -> serde_json::Result<T> {
-        serde_json::from_slice(&self.bytes)
+        belay_core::Json::parse(&self.bytes)
     }
 
     /// An empty body counts as `{}`.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::body::Body;
 use super::tokens::Caller;
 use super::{Answered, Shared, reply};
-use crate::node::{Error, NewRun};
+use crate::node::{Error, NewRun, Node};
 use crate::output::brief;
 
 const MAX_SOURCE_CHARS: usize = 1024;
@@ -54,7 +54,12 @@ impl<S: Sync> FromRequestParts<S> for Manner {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
         let query = Query::try_from_uri(&parts.uri);
-        let Query(options) = query.map_err(|cause| Error::Unreadable(cause.body_text()))?;
+        let Query::<Options>(mut options) =
+            query.map_err(|cause| Error::Unreadable(cause.body_text()))?;
+        let header = parts.headers.get("idempotency-key");
+        let in_header = header.map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        // An empty key is a variable that nobody set, and would make all commands one.
+        options.key = options.key.or(in_header).filter(|key| !key.trim().is_empty());
         Ok(Self { options, caller: parts.extensions.remove() })
     }
 }
@@ -62,6 +67,11 @@ impl<S: Sync> FromRequestParts<S> for Manner {
 impl Manner {
     fn until(&self) -> Until {
         if self.options.wait { Until::AtRest } else { Until::Durable }
+    }
+
+    async fn send(self, node: &Node, run: &str, command: Command) -> Answered {
+        let until = self.until();
+        reply(node.command(run, command.with_key(self.options.key), until).await?)
     }
 
     /// The token's name comes first, since the other is only the caller's word.
@@ -89,7 +99,6 @@ pub(super) async fn start(
     let place: String =
         source.as_deref().unwrap_or("http").chars().take(MAX_SOURCE_CHARS).collect();
     let source = by.map_or_else(|| place.clone(), |by| format!("{by}, from {place}"));
-    let key = key.or_else(|| Some(headers.get("idempotency-key")?.to_str().ok()?.to_owned()));
     let trace = headers.get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
     let line = match body.parse() {
         Ok(input) => node.start(&workflow, NewRun { input, source, key, id, trace }, until).await?,
@@ -115,7 +124,7 @@ pub(super) async fn resolve(
 ) -> Answered {
     let ResolveBody { request, answer, reason } = body.json()?;
     let command = Command::Resolve { request, answer, by: manner.by(), reason };
-    reply(node.command(&run, command, manner.until()).await?)
+    manner.send(&node, &run, command).await
 }
 
 pub(super) async fn signal(
@@ -125,7 +134,7 @@ pub(super) async fn signal(
     body: Body,
 ) -> Answered {
     let command = Command::Signal { name, value: body.json()?, by: manner.by() };
-    reply(node.command(&run, command, manner.until()).await?)
+    manner.send(&node, &run, command).await
 }
 
 pub(super) async fn cancel(
@@ -135,7 +144,8 @@ pub(super) async fn cancel(
     body: Body,
 ) -> Answered {
     let CancelBody { reason } = body.json()?;
-    reply(node.command(&run, Command::Cancel { by: manner.by(), reason }, manner.until()).await?)
+    let command = Command::Cancel { by: manner.by(), reason };
+    manner.send(&node, &run, command).await
 }
 
 pub(super) async fn amend(
@@ -145,7 +155,7 @@ pub(super) async fn amend(
     body: Body,
 ) -> Answered {
     let command = Command::Amend { patch: body.json()?, by: manner.by() };
-    reply(node.command(&run, command, manner.until()).await?)
+    manner.send(&node, &run, command).await
 }
 
 pub(super) async fn fork(

@@ -23,7 +23,7 @@ pub use files::{Input, Results};
 pub use history::{Choice, Export, Fork, Replay, Runs, Show};
 pub use maintenance::Maintenance;
 pub use serve::{Role, Serve};
-use steering::{Answer, By};
+use steering::{Answer, By, Key};
 
 /// A durable harness for AI agents.
 #[derive(Parser)]
@@ -157,6 +157,8 @@ pub enum Command {
         answer: Answer,
         #[command(flatten)]
         by: By,
+        #[command(flatten)]
+        key: Key,
         /// Why; kept in the run's history
         #[arg(long)]
         reason: Option<String>,
@@ -170,6 +172,8 @@ pub enum Command {
         value: Json,
         #[command(flatten)]
         by: By,
+        #[command(flatten)]
+        key: Key,
     },
     /// Stop a run, and undo its reversible steps
     #[command(after_help = "Example:\n  belay cancel booking:1 --reason 'Trip called off'")]
@@ -177,6 +181,8 @@ pub enum Command {
         run: String,
         #[command(flatten)]
         by: By,
+        #[command(flatten)]
+        key: Key,
         /// Why; kept in the run's history
         #[arg(long)]
         reason: Option<String>,
@@ -190,6 +196,8 @@ pub enum Command {
         patch: Json,
         #[command(flatten)]
         by: By,
+        #[command(flatten)]
+        key: Key,
     },
     /// Decide recorded runs again under today's files, calling nothing, and show where they part
     #[command(
@@ -295,6 +303,7 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn json(text: &str) -> Result<Json, String> {
+    belay_core::check_numbers(text.as_bytes()).map_err(|cause| cause.to_string())?;
     serde_json::from_str(text)
         .map_err(|error| format!("it is not JSON: {error}; put single quotes around it"))
 }

@@ -50,3 +50,16 @@ pub struct By {
     )]
     pub name: String,
 }
+
+#[derive(Args)]
+pub struct Key {
+    /// An idempotency key. The command counts once, however often it is sent with this key
+    #[arg(
+        long = "key",
+        id = "key",
+        visible_alias = "idempotency-key",
+        value_name = "TEXT",
+        value_parser = clap::builder::NonEmptyStringValueParser::new()
+    )]
+    pub text: Option<String>,
+}

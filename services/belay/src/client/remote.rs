@@ -89,7 +89,8 @@ impl Remote {
     }
 
     pub async fn command(&self, run_id: &str, command: &Command) -> Result<RunLine> {
-        let (action, body, by) = match command {
+        let key = if let Command::Keyed { key, .. } = command { Some(key) } else { None };
+        let (action, body, by) = match command.without_key() {
             Command::Resolve { request, answer, by, reason } => {
                 let body = ResolveBody {
                     request: request.clone(),
@@ -106,7 +107,8 @@ impl Remote {
             other => bail!("{other:?} is not a command that people send"),
         };
         let request = Call::post(&[&["runs", run_id], &action[..]].concat());
-        self.send(request.query(&[("wait", "true"), ("by", by)]).json(&body), false).await
+        let request = request.query(&[("wait", "true"), ("by", by)]).query(&[("key", key)]);
+        self.send(request.json(&body), key.is_some()).await
     }
 
     pub(super) async fn send<T: DeserializeOwned>(

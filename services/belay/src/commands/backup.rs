@@ -111,7 +111,11 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
         fs::copy(from.join(path), copy).with_context(unusable)?;
     }
     ensure!(sync_and_hash(draft.path())? == manifest.files, "{}: a file has changed", unusable());
-    Store::open_if_any(&draft.path().join(EMBEDDED), &keeping).with_context(unusable)?;
+    let runs = draft.path().join(EMBEDDED);
+    let live_runs = match Store::open_if_any(&runs, &keeping).with_context(unusable)? {
+        Some(_) => Store::open(&runs, &keeping)?.note_restore(now_ms())?,
+        None => 0,
+    };
 
     let aside = data.join(format!("before-restore-{}", now_ms()));
     present.iter().rev().try_for_each(|part| move_folder(&data.join(part), &aside.join(part)))?;
@@ -121,9 +125,12 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
     for part in parts().iter().filter(|part| draft.path().join(part).exists()) {
         move_folder(&draft.path().join(part), &data.join(part))?;
     }
-    let warning = "Restored. Whatever was done after the backup will be done again, irreversible steps \
-        too: look through `belay runs` before anything runs.";
-    report(global, json!({"restored": data}), warning.to_owned())
+    let sentence = format!(
+        "Restored, with {} that had not ended. In those, a person is asked before each irreversible \
+         step, since it may have been done after the backup.",
+        output::count(live_runs, "run")
+    );
+    report(global, json!({"restored": data}), sentence)
 }
 
 fn embedded_keeping(global: &Global) -> Result<Keeping> {

@@ -76,7 +76,7 @@ async fn process(
         async move {
             let outcome = match record {
                 Ok((turn, Admitted { new, record })) => {
-                    let secrets = || Secrets::at(&workflow.sensitive, record.value());
+                    let secrets = || Secrets::in_input(&workflow.sensitive, record.value());
                     let input = shows_inputs.then(|| secrets().mask_json(record.clone()));
                     let line = turn.after(client.start(&batch.workflow, &new, until)).await;
                     line.map(|line| Outcome { line, source: new.source, input })

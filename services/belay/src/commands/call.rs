@@ -51,7 +51,7 @@ pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
 /// The error does not quote the input, which may be sensitive.
 fn read_input(given: &str) -> Result<Value> {
     let text = if given == "-" { std::io::read_to_string(std::io::stdin())? } else { given.into() };
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    belay_core::Json::parse(text.trim_start_matches('\u{feff}').as_bytes())
         .context("the input is not JSON; on the command line, put single quotes around it")
 }
 

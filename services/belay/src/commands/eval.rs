@@ -134,7 +134,7 @@ impl Case {
         let cause = if line.status == self.expect.status.unwrap_or(Status::Succeeded) {
             let wanted = self.expect.output.as_ref();
             (wanted.and_then(|wanted| first_difference("output", wanted, Some(output))))
-                .or_else(|| self.schema.as_ref()?.validate(output).err())
+                .or_else(|| self.schema.as_ref()?.validate(&line.output).err())
         } else {
             Some(format!("{}: {}", line.status.name(), output::runs::detail(line)))
         };

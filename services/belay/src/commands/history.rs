@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use belay_core::{ForkRequest, Status};
+use belay_core::ForkRequest;
 
 use super::with_client;
 use crate::cli::{Choice, Export, Fork, Global, Replay};
@@ -89,30 +89,8 @@ pub fn fork(global: &Global, Fork { run, id, from, patch, by }: Fork) -> Result<
     todays_plans(global)?;
     with_client(global, Some(Purpose::Steer), async |client| {
         let line = client.fork(&run, &ForkRequest { id, from, patch }, &by.name).await?;
-        let is_live =
-            matches!(client.run(&run).await?.line.status, Status::Running | Status::Waiting);
-        if is_live && shares_an_effect(client, line.run_id.as_deref().unwrap_or("")).await? {
-            output::note(output::harmless(&format!(
-                "warning: the fork relies on what {run} has done, and {run} has not ended. \
-                 If that undoes a step, as when it is cancelled, the fork is not told."
-            )));
-        }
         super::steer::print_line(&line, global.json)
     })
-}
-
-async fn shares_an_effect(client: &Client, fork: &str) -> Result<bool> {
-    let mut next = Some(0);
-    while let Some(after_seq) = next {
-        let page = client.events(fork, after_seq).await?;
-        if page.lines.iter().any(|it| it["type"] == "EffectCarried" && it["effect"] == "reversible")
-        {
-            return Ok(true);
-        }
-        // It takes none over after its first call of its own.
-        next = page.next.filter(|_| page.lines.iter().all(|it| it["type"] != "AttemptStarted"));
-    }
-    Ok(false)
 }
 
 pub async fn diff(client: &Client, a: &str, b: &str, json: bool) -> Result<ExitCode> {

@@ -114,19 +114,20 @@ pub fn execute(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Export(options) => {
             with_client(global, None, async |client| history::export(client, &options).await)
         }
-        Command::Resolve { run, request, answer, by, reason } => steer(
+        Command::Resolve { run, request, answer, by, key, reason } => steer(
             global,
             &run,
-            Steering::Resolve { request, answer: answer.into(), by: by.name, reason },
+            Steering::Resolve { request, answer: answer.into(), by: by.name, reason }
+                .with_key(key.text),
         ),
-        Command::Signal { run, name, value, by } => {
-            steer(global, &run, Steering::Signal { name, value, by: by.name })
+        Command::Signal { run, name, value, by, key } => {
+            steer(global, &run, Steering::Signal { name, value, by: by.name }.with_key(key.text))
         }
-        Command::Cancel { run, by, reason } => {
-            steer(global, &run, Steering::Cancel { by: by.name, reason })
+        Command::Cancel { run, by, key, reason } => {
+            steer(global, &run, Steering::Cancel { by: by.name, reason }.with_key(key.text))
         }
-        Command::Amend { run, patch, by } => {
-            steer(global, &run, Steering::Amend { patch, by: by.name })
+        Command::Amend { run, patch, by, key } => {
+            steer(global, &run, Steering::Amend { patch, by: by.name }.with_key(key.text))
         }
     }
 }

@@ -60,7 +60,7 @@ async fn audit(global: &Global, salvage: bool) -> Result<Audit> {
             path.display()
         );
         keep_latest_writes(&path)?;
-        Store::salvage(&path, &keeping)?;
+        Store::salvage(&path, &keeping)?.note_restore(belay_orchestrator::now_ms())?;
     }
     tokio::task::block_in_place(|| match Store::open_if_any(&path, &keeping) {
         Err(damage @ StoreError::Damaged(_)) => {

@@ -5,14 +5,11 @@ use layout::core::format::{ClipHandle, RenderBackend};
 use layout::core::geometry::Point;
 use layout::core::style::StyleAttr;
 use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
-use layout::topo::layout::VisualGraph;
 use serde::Serialize;
 
-use super::{Edge, Graph, Node};
+use super::{Edge, Graph, Node, arrangement};
 
 const BOX: (f64, f64) = (168.0, 48.0);
-/// Laying out takes time that grows much faster than the graph.
-const MAX_EDGES: usize = 400;
 
 #[derive(Serialize)]
 pub struct Drawing {
@@ -25,7 +22,7 @@ struct Placed<T> {
     #[serde(flatten)]
     item: T,
     /// A box's top left and bottom right corners. For an arrow, its start and then three points
-    /// for each cubic curve. Empty in a graph that is too large to lay out.
+    /// for each cubic curve.
     points: Vec<(i32, i32)>,
 }
 
@@ -34,30 +31,27 @@ struct Curves(Vec<Vec<Point>>);
 
 impl Graph {
     pub fn drawing(self) -> Drawing {
-        let (boxes, curves) =
-            if self.edges.len() > MAX_EDGES { Default::default() } else { self.lay_out() };
+        let (boxes, curves) = self.lay_out();
         Drawing { nodes: place(self.nodes, boxes), edges: place(self.edges, curves) }
     }
 
     fn lay_out(&self) -> (Vec<Vec<Point>>, Vec<Vec<Point>>) {
-        let mut graph = VisualGraph::new(Orientation::TopToBottom);
         let (shape, size) = (ShapeKind::new_box(""), Point::new(BOX.0, BOX.1));
         let element = Element::create(shape, StyleAttr::simple(), Orientation::LeftToRight, size);
-        let handles: Vec<_> = self.nodes.iter().map(|_| graph.add_node(element.clone())).collect();
-        for (number, Edge { from, to, .. }) in self.edges.iter().enumerate() {
-            let arrow = Arrow { properties: Some(number.to_string()), ..Arrow::simple("") };
-            graph.add_edge(arrow, handles[*from], handles[*to]);
-        }
+        let links = self.edges.iter().enumerate().map(|(number, Edge { from, to, .. })| {
+            (Arrow { properties: Some(number.to_string()), ..Arrow::simple("") }, *from, *to)
+        });
         let mut curves = Curves(vec![Vec::new(); self.edges.len()]);
-        graph.do_it(false, false, false, &mut curves);
-        let corners = handles.iter().map(|node| <[Point; 2]>::from(graph.pos(*node).bbox(false)));
+        let places =
+            arrangement::draw(vec![element; self.nodes.len()], links.collect(), &mut curves);
+        let corners = places.iter().map(|place| <[Point; 2]>::from(place.bbox(false)));
         (corners.map(Vec::from).collect(), curves.0)
     }
 }
 
 fn place<T>(items: Vec<T>, points: Vec<Vec<Point>>) -> Vec<Placed<T>> {
     let pixels = |points: Vec<Point>| points.iter().map(|it| (it.x as i32, it.y as i32)).collect();
-    let points = points.into_iter().map(pixels).chain(std::iter::repeat(Vec::new()));
+    let points = points.into_iter().map(pixels);
     items.into_iter().zip(points).map(|(item, points)| Placed { item, points }).collect()
 }
 

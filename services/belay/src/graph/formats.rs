@@ -8,9 +8,8 @@ use layout::core::geometry::Point;
 use layout::core::style::{LineStyleKind, StyleAttr};
 use layout::std_shapes::render::get_shape_size;
 use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
-use layout::topo::layout::VisualGraph;
 
-use super::{Edge, Graph, Node};
+use super::{Edge, Graph, Node, arrangement};
 use crate::cli::GraphFormat;
 use crate::output::brief;
 
@@ -75,29 +74,24 @@ impl Graph {
     }
 
     fn svg(&self) -> String {
-        let mut drawing = VisualGraph::new(Orientation::TopToBottom);
-        let handles: Vec<_> = (self.nodes.iter())
+        let boxes = (self.nodes.iter())
             .map(|node| {
                 let (lines, fill) = (node.lines(), node.fill());
                 let shape = ShapeKind::new_box(&lines.join("\n"));
                 let look = StyleAttr::new(Color::fast("black"), 1, Color::from_name(fill), 8, 14);
                 let size = get_shape_size(Orientation::LeftToRight, &shape, look.font_size, false);
                 let size = Point::new(size.x * 0.6 + 20.0, size.y + 14.0); // its estimate is for square letters
-                drawing.add_node(Element::create(shape, look, Orientation::LeftToRight, size))
+                Element::create(shape, look, Orientation::LeftToRight, size)
             })
             .collect();
-        for Edge { from, to, label, on_error } in &self.edges {
+        let links = self.edges.iter().map(|Edge { from, to, label, on_error }| {
             let line_style = if *on_error { LineStyleKind::Dashed } else { LineStyleKind::Normal };
-            drawing.add_edge(
-                Arrow { line_style, ..Arrow::simple(label) },
-                handles[*from],
-                handles[*to],
-            );
-        }
+            (Arrow { line_style, ..Arrow::simple(label) }, *from, *to)
+        });
         let mut svg = SVGWriter::new();
-        drawing.do_it(false, false, false, &mut svg);
+        let places = arrangement::draw(boxes, links.collect(), &mut svg);
         // The writer sizes its canvas by the length of the labels, so its opening tag is replaced.
-        let corners = drawing.iter_nodes().map(|node| drawing.pos(node).bbox(true).1);
+        let corners = places.iter().map(|place| place.bbox(true).1);
         let (width, height) =
             corners.fold((0.0, 0.0), |(x, y), corner| (corner.x.max(x), corner.y.max(y)));
         let drawn = svg.finalize();

@@ -1,7 +1,10 @@
 //! A workflow's states and transitions, as a picture needs them.
 
+mod arrangement;
 mod drawing;
 mod formats;
+
+use std::collections::HashMap;
 
 use belay_core::spec::{Action, End, Join, Workflow};
 use serde::Serialize;
@@ -34,8 +37,9 @@ struct Edge {
 
 impl Graph {
     pub fn of(workflow: &Workflow) -> Self {
-        let index =
-            |name: &str| workflow.states.iter().position(|state| state.name == name).unwrap_or(0);
+        let numbers: HashMap<_, _> =
+            workflow.states.iter().map(|it| it.name.as_str()).zip(0..).collect();
+        let index = |name: &str| numbers.get(name).copied().unwrap_or(0);
         let (mut nodes, mut edges) = (Vec::new(), Vec::new());
         for (from, state) in workflow.states.iter().enumerate() {
             let does = state.on_enter.iter().flat_map(describe);

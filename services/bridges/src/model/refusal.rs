@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use crate::web::Response;
+use crate::web::{Response, retry_after};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// For a server that is overloaded and does not say for how long.
@@ -37,7 +37,7 @@ pub(super) enum Refusal {
 
 pub(super) fn classify(response: &Response, body: &Value) -> Refusal {
     let said = body.get("error").map_or_else(|| response.quoted(), Value::to_string).to_lowercase();
-    let asked = retry_after(&response.headers, Timestamp::now());
+    let asked = asked_pause(&response.headers, Timestamp::now());
     match response.status.as_u16() {
         413 => Refusal::Overflow,
         400 | 422 | 500 if OVERFLOW_SIGNS.iter().any(|sign| said.contains(sign)) => {
@@ -62,16 +62,8 @@ pub(super) fn message(response: &Response, body: &Value) -> String {
     format!("HTTP {}: {}", response.status.as_u16(), said.unwrap_or_else(|| response.quoted()))
 }
 
-fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok();
-    let until_date =
-        |text| Some(now.duration_until(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()));
-    let in_ms = header("retry-after-ms").and_then(|ms| ms.parse::<f64>().ok());
-    let seconds = in_ms.map(|ms| ms / 1000.0).or_else(|| {
-        let text = header("retry-after")?;
-        text.parse().ok().or_else(|| Some(until_date(text)?.as_secs_f64()))
-    })?;
-    Duration::try_from_secs_f64(seconds.clamp(0.0, LONGEST_PAUSE.as_secs_f64())).ok()
+fn asked_pause(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
+    retry_after(headers, now).map(|pause| pause.min(LONGEST_PAUSE))
 }
 
 #[cfg(test)]
@@ -115,7 +107,7 @@ mod tests {
             ("soon", None),
         ] {
             let headers = [(reqwest::header::RETRY_AFTER, written.try_into().unwrap())];
-            let pause = retry_after(&headers.into_iter().collect(), now);
+            let pause = asked_pause(&headers.into_iter().collect(), now);
             assert_eq!(pause.map(|pause| pause.as_secs()), seconds, "{written}");
         }
     }

@@ -17,12 +17,16 @@ use crate::Event;
 /// A damaged length must not be able to ask for more memory than any real record needs.
 const MAX_ALLOCATION_BYTES: usize = 5 * crate::MAX_VALUE_BYTES;
 
-/// Of earlier event schemas that lack only kinds at the end, and so are read by today's as they are.
-const EARLIER_EVENT_HEADERS: &[&[u8]] = &[b"\xc3\x01\x8c\x1a\x38\x04\xc2\x54\x80\x18"];
+/// Of a schema that lacks only the last kinds of format 1, and so is read by that one.
+const SHORT_FORMAT_1_HEADER: &[u8] = b"\xc3\x01\x8c\x1a\x38\x04\xc2\x54\x80\x18";
+const VALID: &str = "the schemas that ship with Belay are valid";
 
-pub static EVENTS: LazyLock<Codec<Event>> = LazyLock::new(|| Codec {
-    earlier_headers: EARLIER_EVENT_HEADERS,
-    ..Codec::new(include_str!("../../../../schemas/event.avsc"))
+pub static EVENTS: LazyLock<Codec<Event>> = LazyLock::new(|| {
+    let mut codec = Codec::new(include_str!("../../../../schemas/event.avsc"));
+    let format_1 = parse(include_str!("../../../../schemas/event-1.avsc"));
+    codec.readers.push((header_of(format_1), reader_of(format_1)));
+    codec.readers.push((SHORT_FORMAT_1_HEADER.to_vec(), reader_of(format_1)));
+    codec
 });
 
 #[derive(Debug, thiserror::Error)]
@@ -38,22 +42,20 @@ pub enum DecodeError {
 /// Made once for each schema, and kept in a static.
 pub struct Codec<T> {
     header: Vec<u8>,
-    earlier_headers: &'static [&'static [u8]],
     checker: GenericDatumWriter<'static>,
-    reader: GenericDatumReader<'static>,
+    /// By header. A record is read by the schema that wrote it, and gets defaults for newer fields.
+    readers: Vec<(Vec<u8>, GenericDatumReader<'static>)>,
     record: PhantomData<fn() -> T>,
 }
 
 impl<T: Serialize + DeserializeOwned> Codec<T> {
     pub fn new(schema: &'static str) -> Self {
-        const VALID: &str = "the schemas that ship with Belay are valid";
         apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
-        let schema = &*Box::leak(Box::new(Schema::parse_str(schema).expect(VALID)));
+        let schema = parse(schema);
         Self {
-            header: RabinFingerprintHeader::from_schema(schema).build_header(),
-            earlier_headers: &[],
+            header: header_of(schema),
             checker: GenericDatumWriter::builder(schema).build().expect(VALID),
-            reader: GenericDatumReader::builder(schema).build().expect(VALID),
+            readers: vec![(header_of(schema), reader_of(schema))],
             record: PhantomData,
         }
     }
@@ -77,16 +79,25 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
     }
 
     pub fn recognises(&self, bytes: &[u8]) -> bool {
-        self.datum(bytes).is_some()
-    }
-
-    fn datum<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        let earlier = || self.earlier_headers.iter().find_map(|it| bytes.strip_prefix(*it));
-        bytes.strip_prefix(&self.header[..]).or_else(earlier)
+        self.readers.iter().any(|(header, _)| bytes.starts_with(header))
     }
 
     pub fn decode(&self, bytes: &[u8]) -> Result<T, DecodeError> {
-        let mut datum = self.datum(bytes).ok_or(DecodeError::UnknownSchema)?;
-        self.reader.read_deser(&mut datum).map_err(|error| DecodeError::Damaged(error.to_string()))
+        let (mut datum, reader) = (self.readers.iter())
+            .find_map(|(header, reader)| Some((bytes.strip_prefix(&header[..])?, reader)))
+            .ok_or(DecodeError::UnknownSchema)?;
+        reader.read_deser(&mut datum).map_err(|error| DecodeError::Damaged(error.to_string()))
     }
+}
+
+fn parse(schema: &str) -> &'static Schema {
+    Box::leak(Box::new(Schema::parse_str(schema).expect(VALID)))
+}
+
+fn header_of(schema: &Schema) -> Vec<u8> {
+    RabinFingerprintHeader::from_schema(schema).build_header()
+}
+
+fn reader_of(schema: &'static Schema) -> GenericDatumReader<'static> {
+    GenericDatumReader::builder(schema).build().expect(VALID)
 }

@@ -103,14 +103,19 @@ fn check_roles(agent: &AgentAction, at: &str, library: &Library, faults: &mut Ve
         }
         _ => {}
     }
+    let mut reachable: BTreeSet<_> = agent.tools.iter().cloned().collect();
+    for definition in agent.tools.iter().map(|tool| library.definition(tool)) {
+        reachable.extend(definition.contracts.into_keys().chain(definition.workflows.into_keys()));
+    }
     // A limit with a misspelt name would limit nothing.
     for (role, (tool, limit)) in
         agent.roles.iter().flat_map(|(r, all)| all.iter().map(move |l| (r, l)))
     {
         let at = format!("{at}/roles/{}/{}", pointer_token(role), pointer_token(tool));
-        if !agent.tools.contains(tool) {
-            let fix = choose_among(tool, agent.tools.iter().map(String::as_str));
-            faults.push(Fault::new(&at, format!("`{tool}` is not among the `tools`"), fix));
+        if !reachable.contains(tool) {
+            let fix = choose_among(tool, reachable.iter().map(String::as_str));
+            let cause = format!("`{tool}` is not among the `tools`, nor called by one");
+            faults.push(Fault::new(&at, cause, fix));
         }
         let contract = library.contracts.get(tool).map(|contract| &contract.input_schema);
         let schema = contract.or(library.workflows.get(tool).and_then(|w| w.input_schema.as_ref()));

@@ -1,15 +1,16 @@
 //! Follows the data along every path of a workflow, against the contracts' schemas.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::fit::misfits;
-use super::guards::{Present, proved_by};
 use super::infer::{Inference, Sight};
+use super::presence::{Presence, result_path};
 use super::shape::{Shape, Types};
 use super::{Library, slips};
-use crate::expr::pointer_token;
+use crate::expr::{NOW, pointer_token};
 use crate::plan::{Action, ActionKind, Fault, Machine, State};
 use crate::spec::{End, Join, Workflow};
 
@@ -20,7 +21,7 @@ pub(super) fn check(
     faults: &mut Vec<Fault>,
 ) {
     let flow = Dataflow { library };
-    let results: Vec<_> = (workflow.states.iter())
+    let results: IndexMap<_, _> = (workflow.states.iter())
         .filter(|state| state.on_enter.is_some())
         .map(|state| {
             let action = machine.states[&state.name].action.as_ref();
@@ -28,17 +29,18 @@ pub(super) fn check(
         })
         .collect();
     let variables = variables(workflow, machine, &results);
-    let on_entry = present_on_entry(workflow, machine);
-    for (name, state) in &machine.states {
+    let presence = Presence::of(machine, |state| results.contains_key(state));
+    let written = workflow.states.iter().enumerate().rev();
+    let positions: HashMap<_, _> = written.map(|(index, state)| (&state.name, index)).collect();
+    for (index, (name, state)) in machine.states.iter().enumerate() {
         // One that cannot be reached has been reported, and nothing is known there.
-        let Some(present) = on_entry.get(name.as_str()).cloned() else { continue };
-        let index = workflow.states.iter().position(|written| written.name == *name).unwrap_or(0);
-        let at = format!("/states/{index}");
-        let mut sight = Sight { variables: variables.clone(), present };
+        let Some(present) = presence.on_entry(index, state) else { continue };
+        let at = format!("/states/{}", positions[name]);
+        let mut sight = Sight { variables: read_by(state, &variables, &results), present };
         if let Some(action) = &state.action {
             flow.check_action(action, &format!("{at}/on_enter"), &sight, faults);
         }
-        if let Some((_, result)) = results.iter().find(|(state, _)| state == name) {
+        if let Some(result) = results.get(name.as_str()) {
             sight = sight.with("result", result.clone());
             sight.present.insert(result_path(name));
         }
@@ -47,14 +49,32 @@ pub(super) fn check(
     }
 }
 
-fn result_path(state: &str) -> Vec<String> {
-    vec!["steps".to_owned(), state.to_owned()]
+/// Only what the state reads, since a copy of all for each state would grow with their square.
+fn read_by<'a>(
+    state: &State,
+    variables: &[(&'a str, Shape<'a>)],
+    results: &IndexMap<&'a str, Shape<'a>>,
+) -> Vec<(&'a str, Shape<'a>)> {
+    let expressions = state.expressions();
+    let narrowed = variables.iter().map(|(name, shape)| {
+        let reads = expressions.iter().flat_map(|it| it.reads()).filter(|(read, _)| read == name);
+        let fields: Vec<_> = reads.map(|(_, field)| field).collect();
+        let named = fields.iter().map(|field| results.get_key_value((*field)?));
+        let named = named.map(|found| found.map(|(state, result)| (*state, result.clone())));
+        let shape = match named.collect::<Option<_>>() {
+            _ if fields.is_empty() => Shape::Any,
+            Some(named) if *name == "steps" => Shape::Object(named),
+            _ => shape.clone(),
+        };
+        (*name, shape)
+    });
+    narrowed.collect()
 }
 
 fn variables<'a>(
     workflow: &'a Workflow,
     machine: &'a Machine,
-    results: &[(&'a str, Shape<'a>)],
+    results: &IndexMap<&'a str, Shape<'a>>,
 ) -> Vec<(&'a str, Shape<'a>)> {
     let integer = Shape::Of(Types::INTEGER);
     let error = Shape::Object(vec![
@@ -62,8 +82,7 @@ fn variables<'a>(
         ("name", Shape::TEXT),
         ("message", Shape::TEXT),
     ]);
-    let actions = machine.states.values().filter_map(|state| state.action.as_ref());
-    let branches: Vec<_> = (actions.flat_map(Action::tree))
+    let branches: Vec<_> = (machine.actions())
         .flat_map(|action| match &action.kind {
             ActionKind::Parallel { branches, .. } => branches.keys().map(String::as_str).collect(),
             _ => vec![],
@@ -77,50 +96,17 @@ fn variables<'a>(
         true => Shape::Any, // items go by their index
         false => Shape::Object(names.iter().map(|name| (*name, shape.clone())).collect()),
     };
-    let with_states = [branches.clone(), results.iter().map(|(name, _)| *name).collect()].concat();
+    let with_states = [branches.clone(), results.keys().copied().collect()].concat();
     vec![
         ("input", workflow.input_schema.as_ref().map_or(Shape::Any, Shape::of)),
-        ("steps", Shape::Object(results.to_vec())),
+        ("steps", Shape::Object(results.clone().into_iter().collect())),
         ("errors", named(&branches, Shape::Any)),
         ("stale", named(&with_states, Shape::TRUTH)),
         ("error", error),
         ("visits", integer),
+        (NOW, Shape::Any),
         ("run", Shape::Object(vec![("id", Shape::TEXT)])),
     ]
-}
-
-/// For each state that can be reached, what is present however it was reached.
-fn present_on_entry<'a>(workflow: &Workflow, machine: &'a Machine) -> BTreeMap<&'a str, Present> {
-    let mut on_entry: BTreeMap<&str, Present> = BTreeMap::new();
-    let mut arrivals = vec![(machine.initial.as_str(), Present::new())];
-    while let Some((name, arriving)) = arrivals.pop() {
-        let Some(state) = machine.states.get(name) else { continue };
-        let mut present = on_entry.get(name).map_or(arriving.clone(), |known| known & &arriving);
-        if on_entry.insert(name, present.clone()).is_some_and(|known| known == present) {
-            continue;
-        }
-        let with_error = &present | &Present::from([vec!["error".to_owned()]]);
-        arrivals.extend(state.handlers.iter().map(|h| (h.target.as_str(), with_error.clone())));
-        if workflow.states.iter().any(|written| written.name == name && written.on_enter.is_some())
-        {
-            present.insert(result_path(name));
-        }
-        for transition in &state.transitions {
-            let proved = |outcome| {
-                let proved =
-                    transition.cond.iter().flat_map(|cond| proved_by(cond.syntax(), outcome));
-                // In the next state, this state's `result` goes by another name.
-                let renamed = proved.map(|path| match path[0].as_str() {
-                    "result" => [result_path(name), path[1..].to_vec()].concat(),
-                    _ => path,
-                });
-                renamed.collect::<Present>()
-            };
-            arrivals.push((&transition.target, &present | &proved(true)));
-            present.extend(proved(false));
-        }
-    }
-    on_entry
 }
 
 fn check_conditions<'a>(state: &'a State, at: &str, mut sight: Sight<'a>, faults: &mut Vec<Fault>) {

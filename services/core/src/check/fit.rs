@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::shape::{Shape, Types};
 use super::{choose_among, slips};
-use crate::Schema;
 use crate::expr::pointer_token;
 use crate::schema::required;
+use crate::{Json, Schema};
 
 /// Recursive schemas are compared this deep.
 const MAX_DEPTH: usize = 4;
@@ -37,7 +37,7 @@ fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
     }
     if let Shape::Literal(value) = given {
         let schemas = facets.iter().filter_map(|facet| Schema::compile(facet).ok());
-        let faults = schemas.filter_map(|schema| schema.validate(value).err());
+        let faults = schemas.filter_map(|schema| schema.validate(&Json::of(value)).err());
         return faults.take(1).for_each(|cause| misfit(at, format!("{what} cannot fit: {cause}")));
     }
     if at.matches('/').count() >= MAX_DEPTH {

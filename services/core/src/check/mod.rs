@@ -11,6 +11,7 @@ mod document;
 mod fit;
 mod guards;
 mod infer;
+mod presence;
 mod redaction;
 mod runner;
 mod sensitive;

@@ -1,6 +1,6 @@
 //! Mistakes in a workflow's graph, and in the names that it uses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Library, choose_among};
 use crate::Code;
@@ -10,12 +10,13 @@ use crate::spec::{Action, Contract, Join, SideEffect, State, Workflow};
 
 pub(super) fn check(workflow: &Workflow, library: &Library, faults: &mut Vec<Fault>) {
     let before = faults.len();
-    require_state(workflow, &workflow.initial_state, "/initial_state".into(), faults);
+    let names: BTreeSet<_> = workflow.states.iter().map(|state| state.name.as_str()).collect();
+    require_state(&names, &workflow.initial_state, "/initial_state".into(), faults);
     for (index, state) in workflow.states.iter().enumerate() {
         let transitions = state.transitions.iter().map(|t| ("transitions", &t.target)).enumerate();
         let handlers = state.on_error.iter().map(|h| ("on_error", &h.target)).enumerate();
         for (nth, (list, target)) in transitions.chain(handlers) {
-            require_state(workflow, target, format!("/states/{index}/{list}/{nth}/target"), faults);
+            require_state(&names, target, format!("/states/{index}/{list}/{nth}/target"), faults);
         }
     }
     // A wrong target would make sound states look cut off as well.
@@ -32,18 +33,17 @@ pub(super) fn check(workflow: &Workflow, library: &Library, faults: &mut Vec<Fau
     }
 }
 
-fn require_state(workflow: &Workflow, name: &str, at: String, faults: &mut Vec<Fault>) {
-    let names = || workflow.states.iter().map(|state| state.name.as_str());
-    if !names().any(|known| known == name) {
+fn require_state(names: &BTreeSet<&str>, name: &str, at: String, faults: &mut Vec<Fault>) {
+    if !names.contains(name) {
         faults.push(Fault::new(
             at,
             format!("there is no state `{name}`"),
-            choose_among(name, names()),
+            choose_among(name, names.iter().copied()),
         ));
     }
 }
 
-fn targets(state: &State) -> impl Iterator<Item = &str> {
+fn targets(state: &State) -> impl Iterator<Item = &str> + Clone {
     // Nothing after a transition that always holds is ever taken.
     let always = state.transitions.iter().position(|transition| transition.cond.is_none());
     let live = state.transitions.iter().take(always.map_or(usize::MAX, |index| index + 1));
@@ -53,22 +53,12 @@ fn targets(state: &State) -> impl Iterator<Item = &str> {
 
 fn check_paths(workflow: &Workflow, faults: &mut Vec<Fault>) {
     let states = &workflow.states;
-    let mut reached = BTreeSet::from([workflow.initial_state.as_str()]);
+    let edges = states.iter().flat_map(|state| targets(state).map(|to| (state.name.as_str(), to)));
+    let reached = reachable_from([workflow.initial_state.as_str()], edges.clone());
     // A state with no way out is reported by itself, and not again for each one before it.
-    let is_last = |state: &&State| state.end.is_some() || state.transitions.is_empty();
-    let mut can_end: BTreeSet<_> = states.iter().filter(is_last).map(|s| s.name.as_str()).collect();
-    let mut known = 0;
-    while known != reached.len() + can_end.len() {
-        known = reached.len() + can_end.len();
-        for state in states {
-            if reached.contains(state.name.as_str()) {
-                reached.extend(targets(state));
-            }
-            if targets(state).any(|target| can_end.contains(target)) {
-                can_end.insert(&state.name);
-            }
-        }
-    }
+    let last = states.iter().filter(|state| state.end.is_some() || state.transitions.is_empty());
+    let can_end =
+        reachable_from(last.map(|it| it.name.as_str()), edges.map(|(from, to)| (to, from)));
     for (index, State { name, .. }) in states.iter().enumerate() {
         let at = format!("/states/{index}/name");
         if !reached.contains(name.as_str()) {
@@ -79,6 +69,21 @@ fn check_paths(workflow: &Workflow, faults: &mut Vec<Fault>) {
             faults.push(Fault::new(at, format!("a run in state `{name}` can never end"), fix));
         }
     }
+}
+
+fn reachable_from<'w>(
+    starts: impl IntoIterator<Item = &'w str>,
+    edges: impl Iterator<Item = (&'w str, &'w str)>,
+) -> BTreeSet<&'w str> {
+    let mut next = HashMap::<_, Vec<_>>::new();
+    edges.for_each(|(from, to)| next.entry(from).or_default().push(to));
+    let mut reached = BTreeSet::new();
+    let mut left = Vec::from_iter(starts);
+    while let Some(state) = left.pop() {
+        reached.insert(state);
+        left.extend(next.remove(state).unwrap_or_default());
+    }
+    reached
 }
 
 fn check_state(state: &State, at: &str, faults: &mut Vec<Fault>) {

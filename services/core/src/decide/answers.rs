@@ -60,9 +60,10 @@ impl<'p> Wanted<'p> {
 }
 
 fn accepted(step: &Step, open: &OpenRequest) -> Vec<Verdict> {
-    let is_budget = open.ask.error.as_ref().is_some_and(|error| error.is(Code::BudgetExceeded));
+    let is = |code| open.ask.error.as_ref().is_some_and(|error| error.is(code));
+    let is_mended_outside = is(Code::BudgetExceeded) || is(Code::BrokenDefinition);
     let may_retry = (open.ask.stuck || step.bar_to_retry().is_none())
-        && (is_budget || !needs_other_input(step, open));
+        && (is_mended_outside || !needs_other_input(step, open));
     let mut answers = match open.ask.kind {
         RequestKind::Approval => vec![Verdict::Approve, Verdict::Reject],
         RequestKind::Escalation if may_retry => vec![Verdict::Retry, Verdict::Output],
@@ -167,17 +168,16 @@ impl Decider<'_> {
 
     fn check_output(&self, step: StepId, output: &Json) -> Result<(), String> {
         within_limits("the output", output, self.world).map_err(|error| error.message)?;
-        let value = output.value();
         match Wanted::at(self.run, self.plan, step) {
-            Wanted::OutputOf(agent, schema) => (schema.validate(value))
+            Wanted::OutputOf(agent, schema) => (schema.validate(output))
                 .map_err(|cause| format!("the output breaks the contract of `{agent}`: {cause}")),
             Wanted::AgentsAnswer(_) => self.answer_given(step, output).map(drop),
             Wanted::Signal(schema) => super::wait::fits(Some(schema), output)
                 .map_err(|cause| format!("the value does not fit the signal: {cause}")),
-            Wanted::List if !value.is_array() => {
+            Wanted::List if !output.is_list() => {
                 Err("the output of `for_each` must be a list".to_owned())
             }
-            Wanted::Object if !value.is_object() => {
+            Wanted::Object if !output.is_object() => {
                 Err("the output of `parallel` must be an object".to_owned())
             }
             Wanted::List | Wanted::Object | Wanted::Anything => Ok(()),

@@ -2,15 +2,16 @@
 
 use super::amend::approval_address;
 use super::place::{Place, frame_id};
-use super::{Decider, Effect, within_limits};
+use super::{Decider, Effect, poison, within_limits};
 use crate::json::digest;
 use crate::plan::Agent;
 use crate::run::{Call, Progress, ROOT};
 use crate::spec::{Backoff, SideEffect};
-use crate::{Code, Fact, Json, Millis, StepError, StepId, Task};
+use crate::{Code, Fact, Json, Millis, StepError, StepId, Suspicion, Task};
 
 const FIRST_BACKOFF_MS: Millis = 200;
 const LONGEST_BACKOFF_MS: Millis = 60_000;
+const LONGEST_RETRY_AFTER_MS: Millis = 3_600_000;
 
 impl<'a> Decider<'a> {
     pub(super) fn call(&self, step: StepId) -> &Call {
@@ -41,11 +42,14 @@ impl<'a> Decider<'a> {
         let has_defaults = call.agent == call.first_agent && call.undoes.is_none();
         let input = call.input.clone();
         let input = if has_defaults { input } else { agent.input.with_defaults(input) };
-        if let Err(cause) = agent.input.validate(input.value()) {
+        if let Err(cause) = agent.input.validate(&input) {
             let cause = format!("the input breaks the contract of `{}`: {cause}", contract.name);
             return self.fail(step, Code::InvalidInput.error(cause));
         }
-        if let Err(error) = self.check_repository(step, &input) {
+        if let Err(error) = self.check_permission(step, &input) {
+            return self.fail(step, error);
+        }
+        if let Some(error) = poison::verdict(call) {
             return self.fail(step, error);
         }
         if let Some(agent) = self.next_fallback(step)
@@ -68,6 +72,9 @@ impl<'a> Decider<'a> {
         if let Some(Err(error)) = workspace.as_ref().map(fits) {
             return self.fail(step, error);
         }
+        if self.doubt_after_restore(step) {
+            return;
+        }
         if (contract.approval.is_some() || self.repeats_source(step)) && !self.is_approved(step) {
             return self.ask_approval(step);
         }
@@ -77,6 +84,7 @@ impl<'a> Decider<'a> {
         let compensator = contract.compensate.clone().filter(|_| call.undoes.is_none());
         self.emit(step, Fact::AttemptStarted { step, attempt, effect, compensator });
         let call = self.call(step);
+        let suspicion = poison::suspicion(call);
         let task = Task {
             sensitive: self.discretion(call, &input, workspace.as_ref()),
             attempt: self.run.attempt(step, call),
@@ -88,12 +96,21 @@ impl<'a> Decider<'a> {
             parent_span: None,
             timeout_ms: contract.timeout.ms,
             needs_claim: effect == SideEffect::Irreversible,
-            alone: call.alone,
+            alone: call.alone || suspicion == Some(Suspicion::Isolated),
+            suspicion,
             fresh,
             workspace,
             budget,
         };
         self.decision.effects.push(Effect::Send(task));
+    }
+
+    /// An undo is Belay's own call, and no role forbids it.
+    fn check_permission(&self, step: StepId, input: &Json) -> Result<(), StepError> {
+        let call = self.call(step);
+        let verdict = call.undoes.is_none().then(|| self.check_roles(step, &call.agent, input));
+        verdict.unwrap_or(Ok(())).map_err(|cause| Code::InvalidInput.error(cause))?;
+        self.check_repository(step, input)
     }
 
     fn is_approved(&self, step: StepId) -> bool {
@@ -114,6 +131,8 @@ impl<'a> Decider<'a> {
             self.fail(step, error);
         } else if call.retries < agent.contract.max_retries {
             let pause = backoff_ms(agent.contract.retry_backoff, call.retries, &self.run.key(step));
+            let asked = self.retry_after.filter(|(asker, _)| *asker == step);
+            let pause = pause.max(asked.map_or(0, |(_, ms)| ms.min(LONGEST_RETRY_AFTER_MS)));
             self.emit(step, Fact::RetryScheduled { step, due_ms: self.now_ms + pause });
         } else if let Some(agent) = self.next_fallback(step) {
             self.emit(step, Fact::FallbackTaken { step, agent });
@@ -142,7 +161,7 @@ impl<'a> Decider<'a> {
         let agent = self.agent(&self.call(step).first_agent);
         let (output, at_ms) = self.world.last_good(&self.reuse_key(step)?)?;
         // The output may date from another version of the contract.
-        let fits = agent.output.validate(output.value()).is_ok();
+        let fits = agent.output.validate(&output).is_ok();
         (fits && self.now_ms - at_ms <= agent.contract.stale_ok?.ms).then_some(output)
     }
 }

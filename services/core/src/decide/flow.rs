@@ -20,19 +20,38 @@ impl Decider<'_> {
                 let handler = state.handler(error).expect("an unhandled error waits at its step");
                 self.enter(step, &state.handlers[handler].target, Some(error.clone()));
             }
-            (_, Some(end)) => self.end_flow(step, state, end),
-            (_, None) => match choose_target(state, &scope_of(self.run, step)) {
-                Ok(target) => self.enter(step, target, None),
-                Err(error) => self.get_stuck(step, error),
-            },
+            // The next decision goes on from here, and reads the clock then.
+            (_, None) if !self.has_room_for_a_state() => {}
+            _ => self.leave(step, state),
         }
+    }
+
+    fn leave(&mut self, step: StepId, state: &State) {
+        if state.reads_the_clock() {
+            self.read_clock_to_leave(step);
+        }
+        if let Some(end) = state.end {
+            return self.end_flow(step, state, end);
+        }
+        match choose_target(state, &scope_of(self.run, step)) {
+            Ok(target) => self.enter(step, target, None),
+            Err(error) => self.get_stuck(step, error),
+        }
+    }
+
+    fn has_room_for_a_state(&self) -> bool {
+        self.states_left > 0 && self.bytes_left > 0
     }
 
     fn begin_flow(&mut self, step: StepId) {
         let flow = self.run.frame(step).1;
         let machine = &self.plan.machines[&flow.workflow];
         // The root's input was checked before it became a run.
-        let check = || checked_input(self.plan, &flow.workflow, flow.input.clone(), self.world);
+        let check = || {
+            let input = checked_input(self.plan, &flow.workflow, flow.input.clone(), self.world)?;
+            let verdict = self.check_roles(step, &flow.workflow, &input);
+            verdict.map_err(|cause| Code::InvalidInput.error(cause))
+        };
         match (step != ROOT).then(check) {
             Some(Err(error)) => self.fail(step, error),
             _ => self.enter(step, &machine.initial, None),
@@ -45,7 +64,7 @@ impl Decider<'_> {
         if flow.entered >= max_steps {
             let cause = format!("the run has entered {max_steps} states, which is its `max_steps`");
             self.get_stuck(step, Code::BudgetExceeded.error(cause));
-        } else if self.states_left > 0 && self.bytes_left > 0 {
+        } else if self.has_room_for_a_state() {
             self.states_left -= 1;
             self.emit(step, Fact::StateEntered { step, state: state.to_owned(), error });
         }

@@ -3,7 +3,7 @@
 //! The fork is decided from its first state like any run, and a step whose address is among those
 //! that it inherited finishes at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,11 +26,14 @@ pub struct Fork {
     signals: Vec<Signal>,
     irreversible: Vec<Irreversible>,
     secrets: Secrets,
+    /// The source was restored from a backup, so it may have done more than it knows.
+    #[serde(default)]
+    is_restored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Heirloom {
-    /// A result, a deadline, or null for an approval.
+    /// A result, a deadline, a time, or null for an approval.
     value: Json,
     has_effect: bool,
 }
@@ -63,8 +66,8 @@ impl Fork {
         let mut past = history.first().and_then(Run::begin).ok_or(UNREADABLE)?;
         let fork =
             Self { source: past.id.clone(), from: request.from.clone(), by, ..Self::default() };
-        let (found, taken, has_reached_from) = Default::default();
-        let mut estate = Estate { then, today, fork, found, taken, has_reached_from };
+        let (found, undone, taken, has_reached_from) = Default::default();
+        let mut estate = Estate { then, today, fork, found, undone, taken, has_reached_from };
         // The last event of a run clears its state, and has nothing to hand on.
         for event in history[1..].iter().filter(|it| !matches!(it.fact, Fact::RunEnded { .. })) {
             estate.see(&past, event);
@@ -76,7 +79,8 @@ impl Fork {
             Some(_) => return Err("the patch must be an object, such as {\"field\": value}".into()),
             None => {}
         }
-        Ok((estate.settle(past), input.into()))
+        let has_ended = history.last().is_some_and(|it| matches!(it.fact, Fact::RunEnded { .. }));
+        Ok((estate.settle(past, has_ended), input.into()))
     }
 }
 
@@ -87,6 +91,7 @@ struct Estate<'a> {
     fork: Fork,
     /// By address, each with its event and its step.
     found: BTreeMap<String, (i64, StepId, Heirloom)>,
+    undone: HashSet<StepId>,
     taken: Vec<(i64, Signal)>,
     /// The event at which the source entered the state `from`.
     has_reached_from: Option<i64>,
@@ -114,12 +119,20 @@ impl Estate<'_> {
                 return None;
             }
             Fact::StepOpened { work: Work::Undo { of, .. }, .. } => {
-                self.found.retain(|_, (_, step, it)| !(it.has_effect && step == of));
+                self.undone.insert(*of);
                 return None;
             }
             Fact::SignalTaken { index, .. } if !is_in_from() => {
                 self.taken.push((event.seq, run.signals.get(*index as usize)?.clone()));
                 return None;
+            }
+            // Like a side effect, a time holds only until the fork goes its own way.
+            Fact::ClockRead { address, time_ms, .. } if self.has_reached_from.is_none() => {
+                (address.clone(), &ROOT, Json::of(time_ms), true)
+            }
+            Fact::CallDoubted { step, .. } => {
+                let effect = SideEffect::Irreversible;
+                return self.note_start(Place::of(run, *step)?, call(step)?, effect);
             }
             Fact::AttemptStarted { step, effect, .. }
             | Fact::EffectCarried { step, effect, .. } => {
@@ -185,15 +198,17 @@ impl Estate<'_> {
         let agent = self.today.agents.get(&call.first_agent);
         self.is_unchanged(call)
             && agent.is_some_and(|agent| {
-                !agent.contract.workspace && agent.output.validate(output.value()).is_ok()
+                !agent.contract.workspace && agent.output.validate(output).is_ok()
             })
     }
 
-    fn settle(mut self, last: Run) -> Fork {
-        let is_unwinding = |step| last.steps.get(step).is_some_and(|it| it.unwinding.is_some());
-        for doomed in last.undoable.iter().filter(|it| it.lineage.iter().any(is_unwinding)) {
-            self.found.retain(|_, (_, step, _)| *step != doomed.lineage[0]);
-        }
+    /// A step that a live source can still undo is the fork's to make again, approval and all.
+    fn settle(mut self, last: Run, has_ended: bool) -> Fork {
+        let undoable = last.undoable.iter().filter(|_| !has_ended);
+        let revocable: HashSet<_> = undoable.map(|entry| entry.lineage[0]).collect();
+        self.found.retain(|_, (_, step, it)| {
+            !(revocable.contains(step) || it.has_effect && self.undone.contains(step))
+        });
         // If the source is itself a fork, what its own source did has happened too.
         let older = last.heritage.into_iter().flat_map(|heritage| heritage.irreversible);
         Fork {
@@ -201,6 +216,7 @@ impl Estate<'_> {
             signals: self.taken.into_iter().map(|(_, signal)| signal).chain(last.signals).collect(),
             irreversible: older.chain(self.fork.irreversible).collect(),
             secrets: last.secrets,
+            is_restored: last.is_restored,
             ..self.fork
         }
     }
@@ -208,7 +224,7 @@ impl Estate<'_> {
 
 impl Decider<'_> {
     pub(super) fn inherit(&mut self, fork: &Fork) {
-        self.note_secrets(&fork.secrets);
+        self.note_initial_secrets(&fork.secrets);
         self.record(Fact::RunForked {
             source: fork.source.clone(),
             from: fork.from.clone(),
@@ -216,6 +232,9 @@ impl Decider<'_> {
             signals: Json::of(&fork.signals),
             irreversible: Json::of(&fork.irreversible),
         });
+        if fork.is_restored {
+            self.record(Fact::RunRestored {});
+        }
         for (address, Heirloom { value, has_effect }) in fork.kept.clone() {
             self.record(Fact::Inherited { address, value, has_effect });
         }

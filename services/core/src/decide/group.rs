@@ -11,7 +11,7 @@ use crate::event::Conclusion;
 use crate::plan::{Action, ActionKind};
 use crate::run::{Finished, Group, Kind};
 use crate::spec::Join;
-use crate::{RequestKind, Status, StepId};
+use crate::{Json, RequestKind, Status, StepId};
 
 impl<'a> Decider<'a> {
     pub(super) fn group(&self, step: StepId) -> Option<(&Group, &'a ActionKind)> {
@@ -45,7 +45,7 @@ impl<'a> Decider<'a> {
         } else if all_finished && join == Join::All {
             let outputs = outputs(group);
             let joined = branches.keys().map(|name| (name.clone(), outputs[name.as_str()].clone()));
-            self.succeed(step, Value::Object(joined.collect()).into());
+            self.succeed(step, Json::of(&joined.collect::<IndexMap<_, _>>()));
         } else if all_finished {
             let last_error = group.finished.last().and_then(|branch| branch.outcome.clone().err());
             match (self.arbitrate(group, branches), last_error) {
@@ -77,12 +77,12 @@ impl<'a> Decider<'a> {
 
     fn nudge_for_each(&mut self, step: StepId, max_parallel: usize) {
         let Some((group, _)) = self.group(step) else { return };
-        let count = group.items.value().as_array().map_or(0, Vec::len);
+        let count = group.items.items().map_or(0, <[Json]>::len);
         let at_work = group.opened - group.finished.len();
         if group.finished.len() == count {
             let outputs = outputs(group);
             let in_order = (0..count).map(|index| outputs[index.to_string().as_str()].clone());
-            self.succeed(step, in_order.collect::<Value>().into());
+            self.succeed(step, Json::of(&in_order.collect::<Vec<_>>()));
         } else if group.opened < count
             && (self.bytes_left > 0 || at_work == 0)
             && (at_work < max_parallel || at_work - self.escalated_items(step) < max_parallel)
@@ -103,9 +103,9 @@ impl<'a> Decider<'a> {
 }
 
 /// By branch; null for one that failed.
-fn outputs(group: &Group) -> HashMap<&str, &Value> {
+fn outputs(group: &Group) -> HashMap<&str, Json> {
     (group.finished.iter())
-        .map(|f| (f.branch.as_str(), f.outcome.as_ref().map_or(&Value::Null, |out| out.value())))
+        .map(|f| (f.branch.as_str(), f.outcome.clone().unwrap_or_default()))
         .collect()
 }
 

@@ -11,20 +11,28 @@ mod amend;
 mod answers;
 mod arbiter;
 mod call;
+mod clock;
+mod doubt;
 mod flow;
 mod fork;
 mod group;
+mod idempotency;
 mod open;
 mod people;
 mod place;
+mod poison;
+mod provenance;
 mod replay;
 mod report;
 mod secrets;
+mod signals;
 mod stage;
+mod suspended;
 mod unwind;
 mod wait;
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, HashSet};
 
 pub(crate) use agent::OWN_TOOLS;
 pub(crate) use answers::Choices;
@@ -32,7 +40,9 @@ pub(crate) use flow::way_out;
 pub use fork::{Fork, ForkRequest};
 pub use replay::Divergence;
 pub(crate) use stage::Stage;
+pub use suspended::decide_without_plan;
 
+use crate::json::digest;
 use crate::run::{Kind, ROOT};
 use crate::spec::{CircuitBreaker, Contract};
 use crate::{
@@ -50,6 +60,8 @@ const BYTES_PER_DECISION: usize = 7_000_000;
 /// All that a decision may know beyond the run and its plan.
 pub trait World {
     fn now_ms(&self) -> Millis;
+    /// Goes into the keys of a new run. It differs from log to log, and a restore keeps it.
+    fn key_seed(&self) -> String;
     /// The largest value that the log can carry.
     fn max_value_bytes(&self) -> usize;
     /// Up to `limit` of a run's earlier events, starting at `from_seq`.
@@ -117,22 +129,14 @@ fn decide_openly(
 ) -> Result<Decision, Refusal> {
     let mut decider = match (run, &command) {
         (Some(run), Command::Start(start)) if run.input_digest != start.digest() => {
-            let (what, fix) = match start.fork {
-                Some(_) => ("input or options", "give the fork another id"),
-                None => (
-                    "input",
-                    "give this record an id of its own, or change the run with `belay amend`",
-                ),
-            };
-            return Err(Refusal::Rejected(Code::IdConflict.error(format!(
-                "run `{run_id}` exists with other {what}, from {}; {fix}",
-                run.source
-            ))));
+            return Err(id_conflict(run, start));
         }
         (Some(run), _) => Decider::new(run, plan, world),
         (absent, Command::Start(start)) => {
+            let content = start.digest();
+            let token = Some(digest(&[&world.key_seed(), run_id, &content]));
             let started =
-                admit(run_id, start, start.digest(), plan, world).map_err(Refusal::Rejected)?;
+                admit(run_id, start, content, token, plan, world).map_err(Refusal::Rejected)?;
             let run = absent.insert(Run::begin(&started).expect("it is a first event"));
             let mut decider = Decider::new(run, plan, world);
             decider.decision.events.push(started);
@@ -149,6 +153,21 @@ fn decide_openly(
     Ok(decider.finish())
 }
 
+fn id_conflict(run: &Run, start: &Start) -> Refusal {
+    let (what, fix) = match start.fork {
+        Some(_) => ("input or options", "give the fork another id"),
+        None => {
+            ("input", "give this record an id of its own, or change the run with `belay amend`")
+        }
+    };
+    Refusal::Rejected(
+        Code::IdConflict.error(format!(
+            "run `{}` exists with other {what}, from {}; {fix}",
+            run.id, run.source
+        )),
+    )
+}
+
 /// What an agent's model is shown now.
 pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
     Decider::new(run, plan, &mut Stage::default()).prompt(agent)
@@ -158,6 +177,7 @@ fn admit(
     run_id: &str,
     start: &Start,
     digest: String,
+    token: Option<String>,
     plan: &Plan,
     world: &dyn World,
 ) -> Result<Event, StepError> {
@@ -167,6 +187,7 @@ fn admit(
         input: checked_input(plan, plan.workflow(), start.input.clone(), world)?,
         digest,
         source: start.source.clone(),
+        token,
     };
     Ok(Event { run_id: run_id.to_owned(), seq: 1, at_ms: world.now_ms(), fact })
 }
@@ -181,7 +202,7 @@ fn checked_input(
     let schema = plan.machines[workflow].input.as_ref();
     let input = schema.map_or(input.clone(), |schema| schema.with_defaults(input));
     within_limits("the input", &input, world)?;
-    schema.map_or(Ok(()), |schema| schema.validate(input.value())).map_err(|cause| {
+    schema.map_or(Ok(()), |schema| schema.validate(&input)).map_err(|cause| {
         Code::InvalidInput.error(format!("the input does not fit workflow `{workflow}`: {cause}"))
     })?;
     Ok(input)
@@ -202,14 +223,26 @@ struct Decider<'a> {
     touched: BTreeSet<StepId>,
     states_left: u32,
     bytes_left: usize,
+    /// To be recorded just before the next fact.
+    preface: Option<Fact>,
+    /// The step whose agent has just asked that its retry wait, and for how long.
+    retry_after: Option<(StepId, Millis)>,
 }
 
 impl<'a> Decider<'a> {
     fn new(run: &'a mut Run, plan: &'a Plan, world: &'a mut dyn World) -> Self {
-        let (decision, touched, states_left) =
-            (Decision::default(), BTreeSet::new(), STATES_PER_DECISION);
-        let (now_ms, bytes_left) = (world.now_ms(), BYTES_PER_DECISION);
-        Self { run, plan, world, now_ms, decision, touched, states_left, bytes_left }
+        Self {
+            run,
+            plan,
+            now_ms: world.now_ms(),
+            world,
+            decision: Decision::default(),
+            touched: BTreeSet::new(),
+            states_left: STATES_PER_DECISION,
+            bytes_left: BYTES_PER_DECISION,
+            preface: None,
+            retry_after: None,
+        }
     }
 
     fn obey(&mut self, command: Command) -> Result<(), Refusal> {
@@ -223,6 +256,7 @@ impl<'a> Decider<'a> {
             Command::Signal { name, value, by } => self.signal(name, value, by)?,
             Command::Cancel { by, reason } => self.cancel(by, reason)?,
             Command::Amend { patch, by } => self.amend(&patch, by)?,
+            Command::Keyed { key, command } => self.obey_once(&key, *command)?,
             Command::AbandonAttempts => {
                 self.abandon_attempts();
                 // The next command may be a cancel, so nothing is started again until a wake.
@@ -241,7 +275,7 @@ impl<'a> Decider<'a> {
 
     fn nudge(&mut self, id: StepId) {
         let Some(step) = self.run.steps.get(&id) else { return };
-        if step.waits_for_person() || self.run.is_being_unwound(id) {
+        if step.waits_for_person() || self.run.is_being_unwound(id) || self.run.is_suspended() {
             return;
         }
         match &step.kind {
@@ -258,18 +292,15 @@ impl<'a> Decider<'a> {
     /// Records a fact about a step, which with its ancestors may then have more to do.
     fn emit(&mut self, about: StepId, fact: Fact) {
         self.touched.extend(self.run.lineage(about));
-        if !self.plan.sensitive().is_empty() {
-            self.note_secrets(&self.secrets_of(&fact));
-        }
+        self.note_secrets_of(&fact);
         self.record(fact);
     }
 
     /// Records a fact that moves no step.
     fn record(&mut self, fact: Fact) {
-        let (run_id, seq) = (self.run.id.clone(), self.run.seq + 1);
-        let event = Event { run_id, seq, at_ms: self.now_ms, fact };
-        self.run.advance(&event).expect("a decision follows from the state");
-        self.decision.events.push(event);
+        for fact in self.preface.take().into_iter().chain([fact]) {
+            self.decision.events.push(self.run.record_next(fact, self.now_ms));
+        }
     }
 
     fn succeed(&mut self, step: StepId, output: Json) {
@@ -305,10 +336,16 @@ impl<'a> Decider<'a> {
         if !run.has_ended() {
             self.decision.secrets = run.secrets.clone();
         }
+        let has_closed_a_call = self.decision.events.iter().any(|event| {
+            matches!(
+                event.fact,
+                Fact::StepStopped { .. } | Fact::StepFailed { .. } | Fact::RunEnded { .. }
+            )
+        });
+        let open_keys =
+            LazyCell::new(|| run.steps.keys().map(|step| run.key(*step)).collect::<HashSet<_>>());
         self.decision.effects.retain(|effect| match effect {
-            Effect::Send(task) => {
-                run.step_of_key(&task.attempt.key).is_some_and(|step| run.steps.contains_key(&step))
-            }
+            Effect::Send(task) => !has_closed_a_call || open_keys.contains(&task.attempt.key),
             Effect::Escalate { request, .. } => {
                 let mut open = run.steps.values().filter_map(|step| step.request.as_ref());
                 open.any(|open| open.id() == request.request_id)

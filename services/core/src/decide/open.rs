@@ -22,7 +22,21 @@ impl Decider<'_> {
     pub(super) fn open(&mut self, parent: StepId, branch: Option<String>) {
         let place = Place::under(self.run, parent, branch.as_deref());
         let action = place.action(self.plan).expect("only places with an action are opened");
-        let work = self.work(place, &action.kind).unwrap_or_else(|error| Work::Blocked { error });
+        let is_earlier_time = self.read_clock_to_open(parent, branch.as_deref(), action);
+        let evaluate = |decider: &Self| {
+            let place = Place::under(decider.run, parent, branch.as_deref());
+            decider.work(place, &action.kind).unwrap_or_else(|error| Work::Blocked { error })
+        };
+        let mut work = evaluate(self);
+        // An earlier time serves only to find an earlier result. A call that is made gets today's.
+        let place = Place::under(self.run, parent, branch.as_deref());
+        if is_earlier_time
+            && matches!(work, Work::Call { .. })
+            && self.kept_from_before(place, Some(action), &work).is_none()
+        {
+            self.read_clock_to_open(parent, branch.as_deref(), action);
+            work = evaluate(self);
+        }
         self.open_work(parent, branch, work, Some(action));
     }
 
@@ -111,10 +125,16 @@ impl Decider<'_> {
         span: &Template,
         place: Place,
     ) -> Result<Option<Millis>, StepError> {
-        match render(span, place)? {
+        let mut written = render(span, place)?;
+        // A span that is worked out from `now` counts from that reading, and may be over already.
+        let reading = place.scope().flow.now_ms.filter(|_| span.reads_the_clock());
+        if written.as_str().is_some_and(is_negative_span) {
+            written = "0s".into();
+        }
+        match written {
             Value::Null => Ok(None),
             written => Duration::try_from(written)
-                .map(|span| Some(self.now_ms + span.ms))
+                .map(|span| Some(reading.unwrap_or(self.now_ms) + span.ms))
                 .map_err(|cause| Code::ExpressionError.error(cause)),
         }
     }
@@ -135,7 +155,7 @@ impl Decider<'_> {
         self.run.kept.get(&address).or(inherited).cloned()
     }
 
-    fn recall(&mut self, seq: i64) -> Option<Fact> {
+    pub(super) fn recall(&mut self, seq: i64) -> Option<Fact> {
         let events = &self.decision.events;
         match events.binary_search_by_key(&seq, |event| event.seq) {
             Ok(index) => Some(events[index].fact.clone()),
@@ -147,6 +167,11 @@ impl Decider<'_> {
 pub(super) fn nesting_fault(place: Place) -> Option<StepError> {
     let cause = || format!("workflows, groups and agents nest more than {MAX_NESTED_STEPS} deep");
     (place.depth() >= MAX_NESTED_STEPS).then(|| Code::TooLarge.error(cause()))
+}
+
+/// As an expression writes a duration below zero.
+fn is_negative_span(text: &str) -> bool {
+    text.strip_suffix("ms").and_then(|ms| ms.parse::<i64>().ok()).is_some_and(i64::is_negative)
 }
 
 fn brief(agent: &Loop, place: Place) -> Result<Brief, StepError> {
@@ -184,7 +209,7 @@ fn render(template: &Template, place: Place) -> Result<Value, StepError> {
 }
 
 fn checked_list(items: Json) -> Result<Json, StepError> {
-    match items.value().as_array().map(Vec::len) {
+    match items.count_items() {
         Some(..=MAX_ITEMS) => Ok(items),
         Some(count) => Err(Code::TooLarge.error(format!(
             "`for_each` got {count} items, and the limit is {MAX_ITEMS}; make them separate runs"

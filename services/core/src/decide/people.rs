@@ -4,7 +4,7 @@ use super::place::{Place, state_of};
 use super::{Decider, Effect};
 use crate::event::{Ask, Conclusion};
 use crate::plan::ActionKind;
-use crate::run::{Kind, ROOT};
+use crate::run::{Kind, ROOT, Step};
 use crate::spec::Join;
 use crate::{Answer, Code, Fact, Refusal, RequestKind, Status, StepError, StepId};
 
@@ -15,6 +15,8 @@ impl Decider<'_> {
         let is_undo = self.run.steps[&step].is_undo();
         if !is_undo && !error.is(Code::ExpressionError) && self.is_caught(step, &error) {
             self.emit(step, Fact::StepFailed { step, error });
+        } else if !is_undo && self.is_outage(step, &error) {
+            self.fail_over_outage(step, error);
         } else if !is_undo && (error.is(Code::Rejected) || self.goes_back_to_a_model(step, &error))
         {
             // It fails the workflow that it is in, and a parent may yet handle that.
@@ -23,6 +25,35 @@ impl Decider<'_> {
             self.unwind(frame, Conclusion::failed(error));
         } else {
             self.escalate(step, error, false);
+        }
+    }
+
+    /// Whether the step could not do its work, as opposed to having an answer that is an error.
+    /// A model that was told of that could go on as if the work were done.
+    fn is_outage(&self, step: StepId, error: &StepError) -> bool {
+        let is_transient = match &self.run.steps[&step].kind {
+            Kind::Call(call) => self.agent(&call.agent).is_transient(error),
+            Kind::Wait { .. } | Kind::Sleep { .. } | Kind::Blocked { .. } => false,
+            // Its error is that of some call inside it.
+            Kind::Flow(_) | Kind::Group(_) | Kind::Agent(_) => {
+                let declared = self.plan.contracts().flat_map(|contract| &contract.error_codes);
+                let mut same = declared.filter(|it| it.code == error.code && it.name == error.name);
+                Code::is_transient(error.code) || same.any(|declared| declared.transient)
+            }
+        };
+        is_transient || error.is(Code::NoModel)
+    }
+
+    /// A tool's outage is its agent's error where `on_error` takes that, and otherwise a person's.
+    fn fail_over_outage(&mut self, step: StepId, error: StepError) {
+        let failed = &self.run.steps[&step];
+        let agent = failed.parent.filter(|_| self.run.is_in_an_agent(failed));
+        match agent.filter(|agent| self.is_caught(*agent, &error)) {
+            Some(agent) => {
+                self.emit(step, Fact::StepStopped { step });
+                self.unwind(agent, Conclusion::failed(error));
+            }
+            None => self.escalate(step, error, false),
         }
     }
 
@@ -43,7 +74,7 @@ impl Decider<'_> {
         }
         // The model is told of a tool's failure. Its own failure becomes the agent's.
         if self.run.steps[&parent].as_agent().is_some() {
-            return !error.is(Code::InDoubt);
+            return !error.is(Code::InDoubt) && (step.is_turn() || !self.is_outage(id, error));
         }
         match self.group(parent) {
             Some((group, ActionKind::Parallel { branches, join: Join::Any | Join::Best })) => {
@@ -109,6 +140,9 @@ impl Decider<'_> {
         let because = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
         let refused = Code::Rejected.error(format!("refused by {by}{because}"));
         let request = open.number;
+        if self.run.is_suspended() {
+            self.touched.extend(self.run.steps.keys());
+        }
         self.emit(step, Fact::RequestAnswered { request, answer: verdict, by: by.clone(), reason });
         match (answer, &self.run.steps[&step].kind) {
             (Answer::Retry, _) if !open.ask.stuck => self.reset(step, open.ask.error.as_ref()),
@@ -135,6 +169,11 @@ impl Decider<'_> {
     }
 
     fn reset(&mut self, step: StepId, error: Option<&StepError>) {
+        let action = Place::of(self.run, step).and_then(|place| place.action(self.plan));
+        if let Some(wait) = action.filter(|it| matches!(it.kind, ActionKind::Wait { .. })) {
+            let Step { parent, branch, .. } = *self.run.steps[&step].clone();
+            self.read_clock_to_open(parent.unwrap_or(ROOT), branch.as_deref(), wait);
+        }
         let place = Place::of(self.run, step);
         let due_ms = place.and_then(|place| match &place.action(self.plan)?.kind {
             ActionKind::Wait { timeout, .. } => self.deadline(timeout, place).ok()?,

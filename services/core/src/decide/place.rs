@@ -6,7 +6,7 @@ use crate::expr::Scope;
 use crate::json::digest;
 use crate::plan::{Action, ActionKind, State};
 use crate::run::{Flow, Kind, ROOT};
-use crate::{Plan, Run, StepId};
+use crate::{Json, Plan, Run, StepId};
 
 /// A place under a step that is open. The step at that place may not be, yet.
 #[derive(Clone, Copy)]
@@ -58,16 +58,16 @@ impl<'r> Place<'r> {
     /// The innermost `for_each` around the place, and the index of its item.
     pub fn item_source(self) -> Option<(StepId, usize)> {
         let Kind::Group(group) = &self.run.steps[&self.parent].kind else { return None };
-        match group.items.value().is_array() {
+        match group.items.is_list() {
             true => Some((self.parent, self.branch?.parse().ok()?)),
             false => Self::of(self.run, self.parent)?.item_source(),
         }
     }
 
-    fn item(self) -> Option<&'r serde_json::Value> {
+    fn item(self) -> Option<&'r Json> {
         let (list, index) = self.item_source()?;
         let Kind::Group(group) = &self.run.steps[&list].kind else { return None };
-        group.items.value().get(index)
+        group.items.items()?.get(index)
     }
 
     /// States, visits and branches from the root down. Unlike a step's number, it is the same

@@ -1,5 +1,6 @@
 //! What workers report. Delivery repeats, so only the attempt in flight is heard, and only once.
 
+use super::doubt::{doubt_if, in_doubt};
 use super::{Decider, Effect, within_limits};
 use crate::failure::shorten;
 use crate::run::Flight;
@@ -18,17 +19,26 @@ const MAX_COST: f64 = 1e12;
 
 impl Decider<'_> {
     pub(super) fn hear(&mut self, Report { attempt, outcome, remarks }: Report) {
-        let Some((step, flight)) = self.in_flight(&attempt) else {
-            if !outcome.is_final() {
+        if self.run.is_suspended() {
+            return;
+        }
+        let step = self.in_flight(&attempt).or_else(|| self.reopen_for(&attempt, &outcome));
+        let Some((step, flight)) =
+            step.and_then(|id| Some((id, self.run.steps[&id].flight()?.clone())))
+        else {
+            // An attempt in doubt is left to finish, since its result would settle the doubt.
+            if !outcome.is_final() && self.doubted(&attempt).is_none() {
                 self.tell(attempt, Order::Stop);
             }
             return;
         };
+        let may_have_happened = self.call(step).may_have_happened();
         if flight.stopping && !outcome.is_final() {
             self.tell(attempt.clone(), Order::Stop);
         }
-        let Remarks { usage, workspace, log } =
+        let Remarks { usage, workspace, log, retry_after_ms } =
             remarks.map_or_else(Remarks::default, |boxed| *boxed);
+        self.retry_after = retry_after_ms.map(|pause_ms| (step, pause_ms));
         if outcome.is_final() {
             self.keep_log(step, log);
         }
@@ -45,15 +55,17 @@ impl Decider<'_> {
                 let error = self.agent(&attempt.agent).error(code, &message);
                 self.attempt_failed(step, error, Json::null());
             }
-            Outcome::Fault(fault) => {
-                self.attempt_failed(step, doubt_if(flight.claimed, fault.bounded()), Json::null())
-            }
+            Outcome::Fault(fault) => self.attempt_failed(
+                step,
+                doubt_if(may_have_happened, fault.bounded()),
+                Json::null(),
+            ),
             Outcome::Checkpoint { state } => {
                 match within_limits("a checkpoint", &state, self.world) {
                     Ok(()) => self.emit(step, Fact::CheckpointSaved { step, state }),
                     Err(error) => {
                         self.tell(attempt, Order::Stop);
-                        self.attempt_failed(step, doubt_if(flight.claimed, error), Json::null());
+                        self.attempt_failed(step, doubt_if(may_have_happened, error), Json::null());
                     }
                 }
             }
@@ -77,7 +89,8 @@ impl Decider<'_> {
             }
             // A worker that holds the lease is still at it, whoever reads its task again.
             Outcome::Inherited if flight.worker.is_some() => {}
-            Outcome::Inherited => self.lose(step, "its worker went away", false),
+            Outcome::Inherited => self.lose_with_worker(step, "its worker went away"),
+            Outcome::LeaseExpired => self.lose_with_worker(step, "its worker stopped answering"),
         }
     }
 
@@ -95,7 +108,7 @@ impl Decider<'_> {
     pub(super) fn abandon_attempts(&mut self) {
         let steps = self.run.steps.iter().filter(|(_, step)| step.flight().is_some());
         for step in steps.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.lose(step, BELAY_STOPPED, false);
+            self.lose_with_worker(step, BELAY_STOPPED);
         }
     }
 
@@ -103,12 +116,9 @@ impl Decider<'_> {
         self.decision.effects.push(Effect::Tell(Control { attempt, order }));
     }
 
-    fn in_flight(&self, attempt: &Attempt) -> Option<(StepId, Flight)> {
-        let id = self.run.step_of_key(&attempt.key)?;
-        let step = self.run.steps.get(&id)?;
-        let call = step.as_call()?;
-        let is_current = call.agent == attempt.agent && call.attempt() == attempt.number;
-        Some((id, step.flight().filter(|_| is_current)?.clone()))
+    fn in_flight(&self, attempt: &Attempt) -> Option<StepId> {
+        let (step, call) = self.call_of(attempt)?;
+        self.run.steps[&step].flight().filter(|_| call.attempt() == attempt.number).map(|_| step)
     }
 
     fn lease(
@@ -133,9 +143,9 @@ impl Decider<'_> {
         }
     }
 
-    fn lose(&mut self, step: StepId, reason: &str, alone: bool) {
+    pub(super) fn lose(&mut self, step: StepId, reason: &str, alone: bool) {
         let reason = shorten(reason.to_owned(), MAX_LABEL_BYTES);
-        if self.run.steps[&step].flight().is_some_and(|flight| flight.claimed) {
+        if self.call(step).may_have_happened() {
             self.attempt_failed(step, in_doubt(&reason), Json::null());
         } else {
             self.emit(step, Fact::AttemptLost { step, reason, alone });
@@ -148,19 +158,9 @@ impl Decider<'_> {
         let changes = changes.filter(|c| may_change && !c.is_empty()).map(|c| Json::of(&c));
         let changes_fit = (changes.iter())
             .try_for_each(|changes| within_limits("the change of files", changes, self.world));
-        if let Err(error) = within_limits("the output", &output, self.world).and(changes_fit) {
-            return self.attempt_failed(step, doubt_if(is_irreversible, error), Json::null());
-        }
-        // A fallback answers in the first agent's place, so it is held to both contracts.
-        let call = self.call(step);
-        let stand_in_for = (call.agent != call.first_agent).then_some(&call.first_agent);
-        let breach = [&call.agent].into_iter().chain(stand_in_for).find_map(|name| {
-            let cause = self.agent(name).output.validate(output.value()).err()?;
-            Some(format!("the output breaks the contract of `{name}`: {cause}"))
-        });
-        if let Some(cause) = breach {
-            let error = doubt_if(is_irreversible, Code::InvalidOutput.error(cause));
-            return self.attempt_failed(step, error, output);
+        if let Err(error) = changes_fit.and_then(|()| self.check_result(step, &output)) {
+            let shown = if error.is(Code::InvalidOutput) { output } else { Json::null() };
+            return self.attempt_failed(step, doubt_if(is_irreversible, error), shown);
         }
         self.note_health(step, false);
         if let Some(changes) = changes {
@@ -168,6 +168,19 @@ impl Decider<'_> {
         }
         let reuse_key = self.reuse_key(step);
         self.emit(step, Fact::StepSucceeded { step, output, stale: false, reuse_key });
+    }
+
+    /// A fallback answers in the first agent's place, so it is held to both contracts.
+    pub(super) fn check_result(&self, step: StepId, output: &Json) -> Result<(), StepError> {
+        within_limits("the output", output, self.world)?;
+        let call = self.call(step);
+        let stand_in_for = (call.agent != call.first_agent).then_some(&call.first_agent);
+        [&call.agent].into_iter().chain(stand_in_for).try_for_each(|name| {
+            self.agent(name).output.validate(output).map_err(|cause| {
+                Code::InvalidOutput
+                    .error(format!("the output breaks the contract of `{name}`: {cause}"))
+            })
+        })
     }
 
     fn attempt_failed(&mut self, step: StepId, error: StepError, output: Json) {
@@ -180,12 +193,4 @@ impl Decider<'_> {
         let (agent, breaker) = (contract.name.clone(), contract.circuit_breaker.clone());
         self.decision.effects.push(Effect::NoteHealth { agent, failed, breaker });
     }
-}
-
-fn doubt_if(may_have_happened: bool, error: StepError) -> StepError {
-    if may_have_happened { in_doubt(&error.message) } else { error }
-}
-
-fn in_doubt(cause: &str) -> StepError {
-    Code::InDoubt.error(format!("this irreversible step may or may not have happened: {cause}"))
 }

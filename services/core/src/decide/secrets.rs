@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::Decider;
 use crate::run::{Call, Kind, ROOT};
+use crate::secrets::Provenance;
 use crate::task::Discretion;
 use crate::{Answer, Command, Fact, Json, Plan, Secrets, StepId, Work};
 
@@ -11,17 +12,9 @@ use crate::{Answer, Command, Fact, Json, Plan, Secrets, StepId, Work};
 const MAX_TASK_SECRET_BYTES: usize = 64 << 10;
 
 impl Plan {
-    /// Those of an agent and of all that may stand in for it.
-    fn pointers_of_call(&self, agent: &str) -> impl Iterator<Item = &String> {
-        let contract = self.agents.get(agent).map(|agent| &agent.contract);
-        let fallbacks = contract.into_iter().flat_map(|contract| &contract.fallback);
-        let fallbacks = fallbacks.filter_map(|name| Some(&self.agents.get(name)?.contract));
-        contract.into_iter().chain(fallbacks).flat_map(|contract| &contract.sensitive)
-    }
-
     /// By every pointer of the plan, for a value that has not become part of a run.
     pub fn secrets_in(&self, value: &Value) -> Secrets {
-        Secrets::at(self.sensitive(), value)
+        Secrets::in_input(self.sensitive(), value)
     }
 
     /// A rejected record as it may be shown. One in which no pointer can be followed is withheld.
@@ -42,7 +35,7 @@ impl Plan {
 
 /// What a refusal of this command might quote.
 pub(super) fn brought_by(command: &Command, plan: &Plan) -> Secrets {
-    match command {
+    match command.without_key() {
         _ if plan.sensitive().is_empty() => Secrets::default(),
         Command::Start(start) => plan.secrets_in(start.input.value()),
         Command::Resolve { answer: Answer::Output(value), .. }
@@ -60,25 +53,61 @@ impl Decider<'_> {
         if !values.is_empty() {
             self.record(Fact::SecretsNoted { values });
         }
+        self.note_provenance(secrets.provenance().cloned().unwrap_or_default());
+    }
+
+    /// The same for where short secrets have gone.
+    pub(super) fn note_provenance(&mut self, found: Provenance) {
+        let Some(known) = self.run.secrets.provenance() else { return };
+        let holders: Vec<_> = found.holders.difference(&known.holders).cloned().collect();
+        let is_new = |it: &String| !known.lookalikes.contains(it) && !known.holders.contains(it);
+        let lookalikes: Vec<_> = found.lookalikes.into_iter().filter(is_new).collect();
+        if !(holders.is_empty() && lookalikes.is_empty()) {
+            self.record(Fact::SecretsTraced { holders, lookalikes });
+        }
+    }
+
+    /// For those that a run starts with.
+    pub(super) fn note_initial_secrets(&mut self, secrets: &Secrets) {
+        self.note_secrets(secrets);
+        if secrets.has_short_ones() {
+            self.note_provenance(self.trace_held_data());
+        }
     }
 
     pub(super) fn note_own_input(&mut self) {
-        self.note_secrets(&self.secrets_of_step(ROOT, &self.run.frame(ROOT).1.input));
+        let flow = self.run.frame(ROOT).1;
+        self.note_initial_secrets(&self.secrets_of_input(&flow.workflow, &flow.input));
     }
 
-    fn secrets_of_flow(&self, workflow: &str, value: &Json) -> Secrets {
-        Secrets::at(&self.plan.machines[workflow].sensitive, value.value())
+    /// For a fact that is about to be recorded.
+    pub(super) fn note_secrets_of(&mut self, fact: &Fact) {
+        if self.plan.sensitive().is_empty() && self.run.secrets.is_empty() {
+            return;
+        }
+        let secrets = self.secrets_of(fact);
+        let is_new = secrets.has_short_ones_beyond(&self.run.secrets);
+        self.note_secrets(&secrets);
+        if self.run.secrets.has_short_ones() {
+            self.trace_secrets(fact, is_new);
+        }
     }
 
-    /// Those in a fact that is about to be recorded.
-    pub(super) fn secrets_of(&self, fact: &Fact) -> Secrets {
+    fn secrets_of_input(&self, workflow: &str, input: &Json) -> Secrets {
+        match &self.plan.machines[workflow].sensitive_inputs {
+            pointers if pointers.is_empty() => Secrets::default(),
+            pointers => Secrets::at(pointers, input.value()),
+        }
+    }
+
+    fn secrets_of(&self, fact: &Fact) -> Secrets {
         match fact {
             Fact::StepOpened {
                 work: Work::Call { agent, input } | Work::Undo { agent, input, .. },
                 ..
             } => Secrets::at(self.plan.pointers_of_call(agent), input.value()),
             Fact::StepOpened { work: Work::Child { workflow, input }, .. } => {
-                self.secrets_of_flow(workflow, input)
+                self.secrets_of_input(workflow, input)
             }
             Fact::StepSucceeded { step, output, .. }
             | Fact::AttemptFailed { step, output, .. }
@@ -86,7 +115,7 @@ impl Decider<'_> {
             | Fact::UnwindStarted { step, then: crate::event::Conclusion { output, .. } } => {
                 self.secrets_of_step(*step, output)
             }
-            Fact::InputAmended { input, .. } => self.secrets_of_step(ROOT, input),
+            Fact::InputAmended { input, .. } => self.secrets_of_input(&self.run.workflow, input),
             Fact::SignalReceived { value, .. } => {
                 let pointers = self.plan.machines.values().flat_map(|it| &it.sensitive);
                 Secrets::at(pointers, value.value())
@@ -95,12 +124,14 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn secrets_of_step(&self, step: StepId, value: &Json) -> Secrets {
+    fn secrets_of_step(&self, step: StepId, value: &Json) -> Secrets {
         match &self.run.steps[&step].kind {
             Kind::Call(call) => {
                 Secrets::at(self.plan.pointers_of_call(&call.first_agent), value.value())
             }
-            Kind::Flow(flow) => self.secrets_of_flow(&flow.workflow, value),
+            Kind::Flow(flow) => {
+                Secrets::at(&self.plan.machines[&flow.workflow].sensitive, value.value())
+            }
             _ => Secrets::default(),
         }
     }

@@ -18,6 +18,10 @@ impl World for Stage {
         self.now_ms
     }
 
+    fn key_seed(&self) -> String {
+        self.now_ms.to_string()
+    }
+
     fn max_value_bytes(&self) -> usize {
         MAX_VALUE_BYTES
     }

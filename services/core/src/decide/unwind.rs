@@ -29,8 +29,11 @@ impl Decider<'_> {
 
     pub(super) fn nudge_unwinding(&mut self, step: StepId) {
         let inside: Vec<_> = self.run.inside(step, |_| true).rev().collect();
-        inside.into_iter().for_each(|inner| self.stop(inner));
         let Some(then) = self.run.steps[&step].unwinding.clone() else { return };
+        if self.ends_by_the_clock(step, &then) {
+            inside.iter().for_each(|inner| self.close_signal_of(*inner));
+        }
+        inside.into_iter().for_each(|inner| self.stop(inner));
         if self.run.has_children(step) {
             return;
         }
@@ -69,7 +72,8 @@ impl Decider<'_> {
             return;
         }
         match step.as_call().map(|call| (call, &call.progress)) {
-            Some((_, Progress::Sent(flight))) if flight.claimed || flight.stopping => {}
+            Some((call, Progress::Sent(flight))) if call.may_have_happened() || flight.stopping => {
+            }
             Some((call, Progress::Sent(_))) => {
                 // A compensator must not overtake the call that it undoes.
                 let fact = match call.effect {
@@ -101,7 +105,10 @@ impl Decider<'_> {
         match (status, error) {
             (Status::Running, _) => {}
             (_, error) if step == ROOT => {
-                self.note_secrets(&self.secrets_of_step(ROOT, &output));
+                let result = output.clone();
+                let ending =
+                    Fact::StepSucceeded { step, output: result, stale: false, reuse_key: None };
+                self.note_secrets_of(&ending);
                 let secrets = self.run.secrets.clone();
                 let (output, error) =
                     (secrets.mask_json(output), error.map(|it| secrets.mask_error(it)));

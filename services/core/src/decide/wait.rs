@@ -1,15 +1,12 @@
-//! Steps that wait for a time or a signal, and the signals themselves.
+//! Steps that wait for a time or a signal.
 
+use super::Decider;
 use super::place::Place;
-use super::{Decider, within_limits};
 use crate::event::Ask;
-use crate::plan::{Action, ActionKind};
+use crate::plan::ActionKind;
 use crate::run::{Kind, Step};
 use crate::spec::Join;
-use crate::{Code, Fact, Json, Millis, Refusal, RequestKind, Schema, StepId};
-
-const MAX_STEERING_BYTES: usize = 8192;
-const MAX_UNTAKEN_SIGNALS: usize = 1000;
+use crate::{Code, Fact, Json, Millis, RequestKind, Schema, StepId};
 
 /// Since when a sleep or a wait has been able to end, and by which of the kept signals.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +39,9 @@ impl<'a> Decider<'a> {
                 );
             }
             (Kind::Wait { signal, .. }, None) => {
-                self.fail(step, Code::Timeout.error(format!("no signal `{signal}` came in time")));
+                let error = Code::Timeout.error(format!("no signal `{signal}` came in time"));
+                self.close_signal_of(step);
+                self.fail(step, error);
             }
             _ => self.succeed(step, Json::null()),
         }
@@ -93,60 +92,8 @@ impl<'a> Decider<'a> {
             _ => None,
         }
     }
-
-    pub(super) fn signal(&mut self, name: String, value: Json, by: String) -> Result<(), Refusal> {
-        self.require_live("signal it")?;
-        within_limits("the value", &value, self.world)
-            .map_err(|e| Refusal::NotAllowed(e.message))?;
-        if self.run.signals.len() >= MAX_UNTAKEN_SIGNALS {
-            let cause = format!("the run already keeps {MAX_UNTAKEN_SIGNALS} signals for later");
-            return Err(Refusal::NotAllowed(cause));
-        }
-        let waiting: Vec<_> = (self.run.steps.iter())
-            .filter(|(_, step)| matches!(&step.kind, Kind::Wait { signal, .. } if *signal == name))
-            .map(|(id, _)| *id)
-            .collect();
-        self.check_signal(&name, &value, &waiting).map_err(Refusal::NotAllowed)?;
-        self.emit(crate::run::ROOT, Fact::SignalReceived { name, value, by });
-        self.touched.extend(waiting);
-        Ok(())
-    }
-
-    /// The value must suit a step that waits for it now, or if none does, one that may later.
-    fn check_signal(&self, name: &str, value: &Json, waiting: &[StepId]) -> Result<(), String> {
-        let states = self.plan.machines.values().flat_map(|machine| machine.states.values());
-        let declared: Vec<_> = (states
-            .filter_map(|state| state.action.as_ref())
-            .flat_map(Action::tree))
-        .filter_map(|action| match &action.kind {
-            ActionKind::Wait { signal, schema, .. } => Some((signal.as_str(), schema.as_deref())),
-            ActionKind::Agent(agent) => Some((agent.steer.as_str(), None)),
-            _ => None,
-        })
-        .collect();
-        let actions = self.plan.machines.values().flat_map(|machine| machine.states.values());
-        let mut actions = actions.filter_map(|state| state.action.as_ref()).flat_map(Action::tree);
-        let steers =
-            actions.any(|it| matches!(&it.kind, ActionKind::Agent(agent) if agent.steer == name));
-        if steers && value.text().len() > MAX_STEERING_BYTES {
-            return Err(format!(
-                "it stays in every prompt, so keep it to {MAX_STEERING_BYTES} bytes"
-            ));
-        }
-        let schemas: Vec<_> = match waiting {
-            [] => declared.iter().filter(|wait| wait.0 == name).map(|wait| wait.1).collect(),
-            steps => steps.iter().map(|step| self.signal_schema(*step)).collect(),
-        };
-        match schemas.into_iter().map(|schema| fits(schema, value)).reduce(Result::or) {
-            Some(fits) => fits.map_err(|cause| format!("the value does not fit `{name}`: {cause}")),
-            None => Err(format!(
-                "this run never waits for a signal `{name}`; {}",
-                crate::check::choose_among(name, declared.iter().map(|wait| wait.0))
-            )),
-        }
-    }
 }
 
 pub(super) fn fits(schema: Option<&Schema>, value: &Json) -> Result<(), String> {
-    schema.map_or(Ok(()), |schema| schema.validate(schema.with_defaults(value.clone()).value()))
+    schema.map_or(Ok(()), |schema| schema.validate(&schema.with_defaults(value.clone())))
 }

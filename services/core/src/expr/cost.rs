@@ -9,12 +9,14 @@ use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::common::types::{CelBytes, CelInt, CelList, CelMap, CelString, DYN_TYPE, INT_TYPE};
+use cel::common::value::{CowVal, Val};
 use cel::extractors::Arguments;
-use cel::{Context, ExecutionError, IdedExpr, Value};
+use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 
 use super::VARIABLES;
-use super::dialect::{call, node, resolve};
-use super::values::to_json;
+use super::dialect::{NO_CLASH, call, node, resolve};
+use super::values::{Bound, to_json};
 
 /// A unit is one value, or this many bytes of text.
 const MAX_UNITS: u64 = 5_000_000;
@@ -51,29 +53,37 @@ pub(super) fn bounded<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result
     })
 }
 
+type Passed<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+
+/// Overloads borrow their arguments, so paying for a value does not copy it.
+pub(super) fn add_overloads(env: &mut Env) {
+    env.add_overload(READ, READ, vec![DYN_TYPE], pay_for_reading).expect(NO_CLASH);
+    env.add_overload(TURNS, TURNS, vec![DYN_TYPE, INT_TYPE], pay_for_turns).expect(NO_CLASH);
+}
+
 pub(super) fn add_functions(context: &mut Context) {
-    let read = |value: Value| -> Result<Value, ExecutionError> {
-        spend(weight(&value));
-        Ok(value)
-    };
-    let turns = |range: Value, units_each: i64| -> Result<Value, ExecutionError> {
-        spend(length(&range).saturating_mul(units_each as u64));
-        Ok(range)
-    };
     let size = |size: i64| {
         spend(size as u64 / SCANNED_BYTES_PER_UNIT);
         size
     };
-    let added = [
-        context.add_function(SIZE, size),
-        context.add_function(READ, read),
-        context.add_function(TURNS, turns),
-        context.add_function(METHOD, costly_method),
-    ];
-    assert!(added.iter().all(Result::is_ok), "no CEL name starts with @");
+    context.add_function(SIZE, size).expect(NO_CLASH);
+    context.add_function(METHOD, costly_method).expect(NO_CLASH);
 }
 
-fn spend(units: u64) {
+fn pay_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
+    spend(weight(arguments[0].as_ref()));
+    Ok(arguments.swap_remove(0))
+}
+
+/// Takes the range of a loop, and the units that each turn costs.
+fn pay_for_turns<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
+    let turns = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
+    let units_each = arguments[1].downcast_ref::<CelInt>().map_or(0, |units| *units.inner());
+    spend(turns.saturating_mul(units_each) as u64);
+    Ok(arguments.swap_remove(0))
+}
+
+pub(super) fn spend(units: u64) {
     SPENT.set(SPENT.get().saturating_add(units));
     if SPENT.get() > MAX_UNITS {
         resume_unwind(Box::new(TooCostly));
@@ -91,34 +101,38 @@ fn length(value: &Value) -> u64 {
     length as u64
 }
 
-fn weight(value: &Value) -> u64 {
-    1 + match value {
-        Value::List(items) => items.iter().map(weight).sum(),
-        Value::Map(map) => {
-            map.map.iter().map(|(key, value)| weight(&key.into()) + weight(value)).sum()
-        }
-        other => length(other) / BYTES_PER_UNIT,
-    }
+fn weight(value: &dyn Val) -> u64 {
+    let inside = if let Some(list) = value.downcast_ref::<CelList>() {
+        list.inner().iter().map(|item| weight(item.as_ref())).sum()
+    } else if let Some(map) = value.downcast_ref::<CelMap>() {
+        map.inner().iter().map(|(key, field)| weight(key.inner()) + weight(field.as_ref())).sum()
+    } else {
+        let text = value.downcast_ref::<CelString>().map(|text| text.inner().len());
+        let bytes = value.downcast_ref::<CelBytes>().map(|bytes| bytes.inner().len());
+        text.or(bytes).unwrap_or(0) as u64 / BYTES_PER_UNIT
+    };
+    1 + inside
 }
 
 /// Takes the method's name, its target and its arguments.
 fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
+    let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
     spend(match (name.as_str(), operands) {
         // Each item is compared with each one kept, and comparing is far cheaper than reading.
-        ("distinct", [list @ Value::List(items)]) => {
-            let texts = items.iter().map(|item| to_json(item).map(|json| json.to_string()));
+        ("distinct", [Value::List(items)]) => {
+            let texts = items.iter().map(|item| to_json(item).map(|json| json.text().to_owned()));
             let kept =
                 texts.collect::<Result<HashSet<_>, _>>().map_or(items.len(), |kept| kept.len());
-            weight(list).saturating_mul(kept as u64) / 16
+            weight(bound[0].as_ref()).saturating_mul(kept as u64) / 16
         }
         ("join", [list, separator]) => length(list) * length(separator) / BYTES_PER_UNIT,
         ("indexOf" | "lastIndexOf", [text, sought, ..]) => {
             length(text) * length(sought) / SCANNED_BYTES_PER_UNIT
         }
-        ("matches", [text, Value::String(pattern)]) => {
+        ("matches", [_, Value::String(pattern)]) => {
             let states = repetitions(pattern) + pattern.len() as u64 / BYTES_PER_UNIT + 1;
-            (PATTERN_UNITS + weight(text)).saturating_mul(states)
+            (PATTERN_UNITS + weight(bound[0].as_ref())).saturating_mul(states)
         }
         ("replace", [Value::String(text), Value::String(old), new, ..]) => {
             text.matches(old.as_str()).count() as u64 * length(new) / BYTES_PER_UNIT
@@ -132,7 +146,7 @@ fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     let mut args = names.iter().map(|name| node(Expr::Ident(name.clone())));
     let target = args.next().map(Box::new);
     let method = CallExpr { func_name: name.to_string(), target, args: args.collect() };
-    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(operands.to_vec()))
+    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(bound))
 }
 
 /// The sum of the counts in a pattern's braces.

@@ -2,20 +2,21 @@
 
 mod cost;
 mod dialect;
+mod numbers;
 mod scope;
 mod template;
+mod times;
 mod values;
 
 use std::collections::BTreeSet;
 
 use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr};
-use serde_json::Value;
 
 use crate::Json;
 
 pub(crate) use dialect::knows_function;
-pub(crate) use scope::{Scope, VARIABLES};
+pub(crate) use scope::{NOW, Scope, VARIABLES};
 pub use template::render_text;
 pub(crate) use template::{Template, pointer_token};
 
@@ -28,8 +29,8 @@ pub(crate) struct Expression {
     syntax: IdedExpr,
     /// As evaluated; see [`dialect`].
     program: IdedExpr,
-    /// Each variable used, with the field taken from it there, if it is a fixed one.
-    reads: BTreeSet<(String, Option<String>)>,
+    /// Each use of a variable, as its name and then the fixed fields that are taken from it.
+    reads: BTreeSet<Vec<String>>,
     /// Set for a plain `a.b.c`, which is read straight from the JSON and so keeps its key order.
     path: Option<Vec<String>>,
 }
@@ -56,16 +57,27 @@ impl Expression {
         &self.syntax
     }
 
+    /// Each variable that is used, with the field taken from it there, if that is a fixed one.
     pub fn reads(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        self.reads.iter().map(|(variable, field)| (variable.as_str(), field.as_deref()))
+        self.reads.iter().map(|path| (path[0].as_str(), path.get(1).map(String::as_str)))
     }
 
-    /// The value, if it is the whole of one that the run holds already.
-    pub fn held(&self, scope: &Scope) -> Option<Json> {
-        scope.held(self.path.as_ref()?).cloned()
+    pub fn reads_the_clock(&self) -> bool {
+        self.reads.iter().any(|path| path[0] == NOW)
     }
 
-    pub fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
+    /// The data that its value can be made from, each with the key that it is under.
+    pub fn sources(&self, scope: &Scope) -> Vec<(&str, Json)> {
+        self.reads.iter().flat_map(|path| scope.reached_by(path)).collect()
+    }
+
+    /// Its names, if it is a plain `a.b.c`.
+    pub fn path(&self) -> Option<&[String]> {
+        self.path.as_deref()
+    }
+
+    /// A value that is only passed on is shared and not copied.
+    pub fn evaluate(&self, scope: &Scope) -> Result<Json, String> {
         if let Some(value) = self.path.as_ref().and_then(|path| scope.follow(path)) {
             return Ok(value.clone());
         }
@@ -78,7 +90,8 @@ impl Expression {
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         let value = self.evaluate(scope)?;
-        value.as_bool().ok_or_else(|| format!("`{}` gave {value}, not true or false", self.source))
+        let truth = value.text().parse();
+        truth.map_err(|_| format!("`{}` gave {value:?}, not true or false", self.source))
     }
 }
 
@@ -113,15 +126,18 @@ pub(crate) fn operands(node: &IdedExpr) -> Vec<&IdedExpr> {
 fn collect_reads<'a>(
     node: &'a IdedExpr,
     bound: &mut Vec<&'a String>,
-    reads: &mut BTreeSet<(String, Option<String>)>,
+    reads: &mut BTreeSet<Vec<String>>,
 ) {
-    let (operand, field) = match &node.expr {
-        Expr::Select(select) => (&select.operand.expr, Some(&select.field)),
-        other => (other, None),
+    // `has(a.b)` needs the same data as `a.b`.
+    let path = match &node.expr {
+        Expr::Select(select) => {
+            plain_path(&select.operand).map(|path| [path, vec![select.field.clone()]].concat())
+        }
+        _ => plain_path(node),
     };
-    match (operand, &node.expr) {
-        (Expr::Ident(name), _) if bound.contains(&name) => {}
-        (Expr::Ident(name), _) => drop(reads.insert((name.clone(), field.cloned()))),
+    match (path, &node.expr) {
+        (Some(path), _) if bound.contains(&&path[0]) => {}
+        (Some(path), _) => drop(reads.insert(path)),
         (_, Expr::Comprehension(fold)) => {
             collect_reads(&fold.iter_range, bound, reads);
             let outer = bound.len();

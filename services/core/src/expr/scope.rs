@@ -1,59 +1,73 @@
 //! The names that an expression can read.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use cel::Value as Cel;
-use serde_json::Value;
+use cel::common::types::{CelBool, CelInt, CelString, CelTimestamp};
+use chrono::DateTime;
 
-use super::values::{map, to_cel};
+use super::values::{Bound, map, to_cel};
 use crate::Json;
 use crate::run::Flow;
 
-pub(crate) const VARIABLES: [&str; 9] =
-    ["input", "result", "steps", "error", "errors", "stale", "visits", "run", "item"];
+pub(crate) const NOW: &str = "now";
+pub(crate) const VARIABLES: [&str; 10] =
+    ["input", "result", "steps", "error", "errors", "stale", "visits", "run", "item", NOW];
 
 pub(crate) struct Scope<'a> {
     pub run_id: String,
     pub flow: &'a Flow,
-    pub item: Option<&'a Value>,
+    pub item: Option<&'a Json>,
 }
 
 impl Scope<'_> {
     /// The variables that are JSON already.
-    fn document(&self, variable: &str) -> Option<&Value> {
+    fn document(&self, variable: &str) -> Option<&Json> {
+        static NO_RESULT: LazyLock<Json> = LazyLock::new(Json::null);
         match variable {
-            "input" => Some(self.flow.input.value()),
-            "result" => Some(self.flow.result().map_or(&Value::Null, Json::value)),
+            "input" => Some(&self.flow.input),
+            "result" => Some(self.flow.result().unwrap_or(&NO_RESULT)),
             "item" => self.item,
             _ => None,
         }
     }
 
-    pub(super) fn held(&self, path: &[String]) -> Option<&Json> {
-        match path {
-            [steps, state] if steps == "steps" => self.flow.results.get(state),
-            [input] if input == "input" => Some(&self.flow.input),
-            [result] if result == "result" => self.flow.result(),
-            _ => None,
-        }
-    }
-
-    pub(super) fn follow(&self, path: &[String]) -> Option<&Value> {
+    /// The value at a plain path such as `steps.quote.price`, if the run holds one there.
+    pub(super) fn follow(&self, path: &[String]) -> Option<&Json> {
         let (start, fields) = match path {
             [steps, state, fields @ ..] if steps == "steps" => {
-                (self.flow.results.get(state)?.value(), fields)
+                (self.flow.results.get(state)?, fields)
             }
             [variable, fields @ ..] => (self.document(variable)?, fields),
             [] => return None,
         };
-        fields.iter().try_fold(start, |value, field| value.get(field))
+        fields.iter().try_fold(start, |value, field| value.field(field))
+    }
+
+    /// All the users' data that reading this path can reach, each with the key that it is under.
+    pub(crate) fn reached_by<'p>(&self, path: &'p [String]) -> Vec<(&'p str, Json)> {
+        let (start, fields) = match path {
+            [name] if name == "steps" => return vec![("", Json::of(&self.flow.results))],
+            [name, ..] if name == "error" => return vec![("", Json::of(&self.flow.error))],
+            [name, ..] if name == "errors" => {
+                return vec![("", Json::of(&self.flow.branch_errors))];
+            }
+            [name, state, fields @ ..] if name == "steps" => (self.flow.results.get(state), fields),
+            [name, fields @ ..] => (self.document(name), fields),
+            [] => return Vec::new(),
+        };
+        let reached = start.and_then(|start| {
+            let mut fields = fields.iter();
+            fields.try_fold(("", start), |(_, value), key| Some((key.as_str(), value.field(key)?)))
+        });
+        reached.map(|(key, value)| (key, value.clone())).into_iter().collect()
     }
 
     /// Converts only what is read, so that a large result costs nothing where it is not used.
     pub(super) fn bind<'r>(
         &self,
         reads: impl Iterator<Item = (&'r str, Option<&'r str>)>,
-    ) -> Vec<(&'r str, Cel)> {
+    ) -> Vec<(&'r str, Bound)> {
         let mut fields: BTreeMap<&str, Vec<Option<&str>>> = BTreeMap::new();
         reads.for_each(|(variable, field)| fields.entry(variable).or_default().push(field));
         let bound = fields.into_iter().filter_map(|(variable, fields)| {
@@ -63,23 +77,27 @@ impl Scope<'_> {
         bound.collect()
     }
 
-    fn variable(&self, name: &str, is_read: impl Fn(&str) -> bool) -> Option<Cel> {
-        let pick = |fields: &mut dyn Iterator<Item = (&String, &Value)>| {
-            map(fields
-                .filter(|(name, _)| is_read(name))
-                .map(|(name, v)| (name.as_str(), to_cel(v))))
+    fn variable(&self, name: &str, is_read: impl Fn(&str) -> bool) -> Option<Bound> {
+        let pick = |fields: &mut dyn Iterator<Item = (&String, &Json)>| {
+            let read = fields.filter(|(name, _)| is_read(name));
+            map(read.map(|(name, value)| (name.as_str(), to_cel(value))))
         };
+        let yes = || Box::new(CelBool::from(true)) as Bound;
         Some(match name {
-            "steps" => pick(&mut self.flow.results.iter().map(|(name, v)| (name, v.value()))),
-            "error" => to_cel(Json::of(&self.flow.error).value()),
-            "errors" => to_cel(Json::of(&self.flow.branch_errors).value()),
-            "stale" => map(self.flow.stale.iter().map(|name| (name.as_str(), Cel::Bool(true)))),
-            "visits" => Cel::Int(self.flow.visit().into()),
-            "run" => map([("id", self.run_id.as_str().into())]),
-            _ => match self.document(name)? {
-                Value::Object(fields) => pick(&mut fields.iter()),
-                other => to_cel(other),
-            },
+            "steps" => pick(&mut self.flow.results.iter()),
+            "error" => to_cel(&Json::of(&self.flow.error)),
+            "errors" => to_cel(&Json::of(&self.flow.branch_errors)),
+            "stale" => map(self.flow.stale.iter().map(|name| (name.as_str(), yes()))),
+            "visits" => Box::new(CelInt::from(i64::from(self.flow.visit()))),
+            "run" => map([("id", Box::new(CelString::from(self.run_id.clone())) as Bound)]),
+            NOW => {
+                let now = DateTime::from_timestamp_millis(self.flow.now_ms?)?;
+                Box::new(CelTimestamp::from(now.fixed_offset()))
+            }
+            _ => {
+                let document = self.document(name)?;
+                document.fields().map_or_else(|| to_cel(document), |it| pick(&mut it.iter()))
+            }
         })
     }
 }

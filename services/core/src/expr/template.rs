@@ -1,9 +1,11 @@
 //! A JSON value whose strings may hold `${…}` expressions.
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{Expression, Scope};
 use crate::Json;
+use crate::json::MAX_DEPTH;
 use crate::run::Flow;
 
 #[derive(Debug)]
@@ -29,9 +31,9 @@ pub(crate) fn pointer_token(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }
 
-/// One string as it would be filled in for a run `w:1` that has only its input so far.
+/// One string as it would be filled in for a run `w:1` that has only its input, as 1970 begins.
 pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
-    let flow = Flow::new("w".into(), input);
+    let flow = Flow { now_ms: Some(0), ..Flow::new("w".into(), input) };
     Template::from_text(text)?.render(&Scope { run_id: "w:1".into(), flow: &flow, item: None })
 }
 
@@ -80,30 +82,66 @@ impl Template {
         })
     }
 
-    /// As [`Self::render`], but a value that is only passed on is shared and not copied.
     pub fn json(&self, scope: &Scope) -> Result<Json, String> {
-        let held = if let Self::Whole(expression) = self { expression.held(scope) } else { None };
-        held.map_or_else(|| self.render(scope).map(Json::from), Ok)
+        let value = self.fill(scope)?;
+        // A little past the limit is for the caller to report. Far past it, nothing could read it.
+        if !matches!(self, Self::Whole(whole) if whole.path().is_some())
+            && value.is_deeper_than(MAX_DEPTH + MAX_DEPTH / 2)
+        {
+            return Err(format!("the value nests more than {MAX_DEPTH} levels deep; flatten it"));
+        }
+        Ok(value)
     }
 
+    /// As a tree, for a value that is small.
     pub fn render(&self, scope: &Scope) -> Result<Value, String> {
+        Ok(self.json(scope)?.value().clone())
+    }
+
+    fn fill(&self, scope: &Scope) -> Result<Json, String> {
         Ok(match self {
-            Self::Literal(value) => value.clone(),
+            Self::Literal(value) => Json::of(value),
             Self::Broken => return Err("the expression did not compile".to_owned()),
             Self::Whole(expression) => expression.evaluate(scope)?,
             Self::Text(pieces) => {
                 let texts = pieces.iter().map(|piece| match piece {
                     Piece::Text(text) => Ok(text.clone()),
-                    Piece::Value(expression) => expression.evaluate(scope).map(as_text),
+                    Piece::Value(expression) => expression.evaluate(scope).map(|it| as_text(&it)),
                 });
-                texts.collect::<Result<String, _>>()?.into()
+                Json::of(&texts.collect::<Result<String, _>>()?)
             }
-            Self::List(items) => items.iter().map(|t| t.render(scope)).collect::<Result<_, _>>()?,
+            Self::List(items) => {
+                let items = items.iter().map(|item| item.fill(scope));
+                Json::of(&items.collect::<Result<Vec<_>, _>>()?)
+            }
             Self::Map(fields) => {
-                let fields = fields.iter().map(|(name, t)| Ok((name.clone(), t.render(scope)?)));
-                Value::Object(fields.collect::<Result<_, String>>()?)
+                let fields = fields.iter().map(|(name, field)| Ok((name, field.fill(scope)?)));
+                Json::of(&fields.collect::<Result<IndexMap<_, _>, String>>()?)
             }
         })
+    }
+
+    pub fn reads_the_clock(&self) -> bool {
+        match self {
+            Self::Literal(_) | Self::Broken => false,
+            Self::Whole(expression) => expression.reads_the_clock(),
+            Self::Text(_) => self.expressions("").iter().any(|(_, it)| it.reads_the_clock()),
+            Self::List(items) => items.iter().any(Self::reads_the_clock),
+            Self::Map(fields) => fields.iter().any(|(_, field)| field.reads_the_clock()),
+        }
+    }
+
+    /// The parts that fill what a `sensitive` pointer marks, each with the rest of the pointer.
+    pub fn parts_at<'p>(&self, pointer: &'p str) -> Vec<(&Self, &'p str)> {
+        let inner = pointer.strip_prefix('/').unwrap_or("*");
+        let (token, rest) = inner.split_at(inner.find('/').unwrap_or(inner.len()));
+        let members: Vec<_> = match self {
+            Self::Map(fields) => fields.iter().map(|(key, it)| (pointer_token(key), it)).collect(),
+            Self::List(items) => (0..).map(|index: u32| index.to_string()).zip(items).collect(),
+            _ => return vec![(self, pointer)],
+        };
+        let chosen = members.into_iter().filter(|(key, _)| token == "*" || token == key);
+        chosen.flat_map(|(_, member)| member.parts_at(rest)).collect()
     }
 
     /// Every expression in the template, with its JSON pointer.
@@ -129,11 +167,13 @@ impl Template {
     }
 }
 
-fn as_text(value: Value) -> String {
-    match value {
-        Value::String(text) => text,
-        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or(0.0).to_string(),
-        other => other.to_string(),
+fn as_text(value: &Json) -> String {
+    match serde_json::from_str::<String>(value.text()) {
+        Ok(text) => text,
+        Err(_) if value.text().contains(['.', 'e']) => {
+            value.text().parse::<f64>().map_or(value.text().to_owned(), |real| real.to_string())
+        }
+        Err(_) => value.text().to_owned(),
     }
 }
 
@@ -171,7 +211,7 @@ mod tests {
             ("${input.t}", json!(85)),
             ("${input.t * 1.8}", json!(153.0)),
             ("${input.r * 2}", json!(171.0)),
-            ("${input.t / 2}", json!(42)),
+            ("${input.t / 2}", json!(42.5)),
             ("${math.round(input.t)} ${math.floor(input.r)}", json!("85 85")),
             ("${[10, 20, 30][input.w]}", json!(30)),
             ("${input.t > 84.5 && input.r < 86}", json!(true)),
@@ -189,6 +229,48 @@ mod tests {
             ),
         ] {
             assert_eq!(render(template, input.clone()), Ok(expected), "{template}");
+        }
+    }
+
+    #[test]
+    fn money_keeps_its_cents() {
+        let lines = json!([{"price": 19.99}, {"price": 5}, {"price": 0.1}]);
+        let input = json!({"total": 25.00, "lines": lines, "big": 18446744073709551615_u64});
+        for (expression, expected) in [
+            ("input.total / 2", json!(12.5)),
+            ("input.total * 15 / 100", json!(3.75)),
+            ("[24 / 2, 9007199254740993 / 1]", json!([12, 9007199254740993_u64])),
+            ("[div(25, 2), div(-25, 2), div(0.3, 0.1), 25 % 2]", json!([12, -12, 3, 1])),
+            ("[0.1 + 0.2, 19.99 * 3, 0.3 - 0.1, 1.1 % 0.5]", json!([0.3, 59.97, 0.2, 0.1])),
+            ("[int(19.99 * 100), int(1 / 3 * 3)]", json!([1999, 1])),
+            ("[round(2.675, 2), round(-1.005, 2), round(10 / 3, 2)]", json!([2.68, -1.01, 3.33])),
+            ("[round(2.5), round(1250, -2), round(7, 2)]", json!([3, 1300, 7])),
+            ("[math.round(2.675, 2), (2.675).round(1)]", json!([2.68, 2.7])),
+            ("sum(input.lines.map(line, line.price))", json!(25.09)),
+            ("[[1, 2].sum(), sum([])]", json!([3, 0])),
+            ("input.lines.map(line, line.price).sort()", json!([0.1, 5, 19.99])),
+            ("input.lines.sortBy(line, -line.price)[1]", json!({"price": 5})),
+            ("input.big - 1", json!(18446744073709551614_u64)),
+        ] {
+            let value = render(&format!("${{{expression}}}"), input.clone());
+            assert_eq!(value, Ok(expected), "{expression}");
+        }
+    }
+
+    #[test]
+    fn dates_are_read_as_they_are_written() {
+        for (expression, expected) in [
+            ("date(timestamp('2027-05-03') + duration('30d'))", json!("2027-06-02")),
+            ("[duration('1d 12h'), duration('-1.5m')]", json!(["129600000ms", "-90000ms"])),
+            ("timestamp('2027-05-03T01:30:00+02:00').getHours()", json!(23)),
+            ("timestamp('2027-05-03T01:30:00+02:00').getDate()", json!(2)),
+            ("timestamp('2027-05-03T01:30:00Z').getHours('Asia/Shanghai')", json!(9)),
+            ("timestamp('2027-05-03 14:00', 'Europe/Oslo')", json!("2027-05-03T14:00:00+02:00")),
+            ("date('2027-05-03T23:00:00Z', 'Europe/Oslo')", json!("2027-05-04")),
+            ("(timestamp('1970-01-03') - now).getHours()", json!(48)),
+        ] {
+            let value = render(&format!("${{{expression}}}"), json!({}));
+            assert_eq!(value, Ok(expected), "{expression}");
         }
     }
 
@@ -231,6 +313,15 @@ mod tests {
             "${input.missing}",
             "${1 / 0}",
             "${1.0 / 0.0}",
+            "${div(1, 0)}",
+            "${round('1', 2)}",
+            "${sum(['a'])}",
+            "${[1, 'a'].sort()}",
+            "${duration('1month')}",
+            "${duration('1h30')}",
+            "${timestamp('03-05-27')}",
+            "${timestamp('2027-05-03 14:00')}",
+            "${timestamp('2027-10-31 02:30', 'Europe/Oslo')}",
             "${9223372036854775807 + 1}",
             "${'a' + 1}",
             "${[1][5]}",

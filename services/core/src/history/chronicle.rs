@@ -144,6 +144,8 @@ impl Chronicle {
             | Fact::AttemptLogged { step, .. }
             | Fact::AttemptFailed { step, .. }
             | Fact::AttemptLost { step, .. }
+            | Fact::WorkerLost { step, .. }
+            | Fact::ReportArrivedLate { step }
             | Fact::CheckpointSaved { step, .. }
             | Fact::RetryScheduled { step, .. }
             | Fact::FallbackTaken { step, .. }

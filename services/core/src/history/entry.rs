@@ -84,7 +84,7 @@ impl Entry {
             Some(Work::Call { .. }) => "call",
             Some(Work::Undo { .. }) => "undo",
             Some(Work::Child { .. }) => "workflow",
-            Some(Work::Group { items }) if items.value().is_null() => "parallel",
+            Some(Work::Group { items }) if items.is_null() => "parallel",
             Some(Work::Group { .. }) => "for_each",
             Some(Work::Sleep { .. }) => "sleep",
             Some(Work::Wait { .. }) => "wait",
@@ -200,6 +200,11 @@ impl Entry {
             }
             Fact::AttemptLost { reason, .. } => {
                 self.land("lost", *at_ms)?.lost_because = Some(reason.clone());
+            }
+            Fact::ReportArrivedLate { .. } => {
+                self.requests.last_mut().into_iter().for_each(|asked| asked.is_open = false);
+                let doubted = self.attempts.last_mut()?;
+                (doubted.outcome, doubted.error) = (None, None);
             }
             Fact::TokensSpent { spend, .. } => {
                 let usage = self.usage.get_or_insert_default();

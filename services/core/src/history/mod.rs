@@ -12,13 +12,17 @@ mod outcomes;
 mod steps;
 mod story;
 
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
 use serde_json::Value;
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
 pub use outcomes::Outcome;
 
-use crate::{Event, Fact, Plan, Secrets};
+use crate::secrets::Provenance;
+use crate::{Event, Fact, Plan, Run, Secrets, StepId};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {
@@ -26,17 +30,22 @@ pub struct History<'a> {
     /// The run's own. Without it, versions and prompts are not known.
     pub(crate) plan: Option<&'a Plan>,
     pub(crate) secrets: Secrets,
+    keys: OnceLock<HashMap<StepId, String>>,
 }
 
 impl<'a> History<'a> {
     pub fn new(events: &'a [Event], plan: Option<&'a Plan>) -> Self {
         let mut secrets = Secrets::default();
         for event in events {
-            if let Fact::SecretsNoted { values } = &event.fact {
-                secrets.add(values);
+            match &event.fact {
+                Fact::SecretsNoted { values } => secrets.add(values),
+                Fact::SecretsTraced { holders, lookalikes } => {
+                    secrets.add_provenance(&Provenance::of(holders, lookalikes));
+                }
+                _ => {}
             }
         }
-        Self { events, plan, secrets }
+        Self { events, plan, secrets, keys: OnceLock::new() }
     }
 
     /// As [`Event::to_json`], and masked.
@@ -47,6 +56,20 @@ impl<'a> History<'a> {
     fn masked(&self, mut record: Value) -> Value {
         self.secrets.mask_record(&mut record);
         record
+    }
+
+    /// The idempotency key that a step had.
+    fn key(&self, step: StepId) -> Option<&String> {
+        let keys = self.keys.get_or_init(|| {
+            let mut run = None;
+            let opened = self.events.iter().filter_map(|event| {
+                Run::apply(&mut run, event).ok()?;
+                let Fact::StepOpened { step, .. } = event.fact else { return None };
+                Some((step, run.as_ref()?.key(step)))
+            });
+            opened.collect()
+        });
+        keys.get(&step)
     }
 
     fn run_id(&self) -> &str {

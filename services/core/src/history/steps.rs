@@ -7,7 +7,7 @@ use super::chronicle::Chronicle;
 use super::entry::{Entry, Fate};
 use crate::chat::MODEL_AGENT;
 use crate::check::choose_among;
-use crate::run::{Flow, ROOT, key_token};
+use crate::run::{Flow, ROOT};
 use crate::{Event, Fact, Run, RunLine, Work};
 
 /// Of one state. Earlier ones can be asked for by number.
@@ -113,10 +113,7 @@ impl History<'_> {
 
     pub(super) fn record(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
-        let key =
-            self.events.first().zip(entry.step.as_ref()).map(|(first, (step, _))| {
-                format!("{}-{step}", key_token(&first.run_id, first.at_ms))
-            });
+        let key = entry.step.as_ref().and_then(|(step, _)| self.key(*step));
         let stale = matches!(entry.outcome, Some(Fate::Succeeded { stale: true, .. }));
         let is_unasked = entry.attempts.is_empty() && entry.requests.is_empty();
         // An end state's output is the run's.

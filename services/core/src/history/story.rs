@@ -28,7 +28,10 @@ impl History<'_> {
     pub fn story(&self, seq: Option<i64>) -> Result<Value, String> {
         let (event, before) = self.split_at(seq.unwrap_or(self.events.len() as i64))?;
         let events = &self.events[..=before.len()];
-        let (then, mut run) = (History { events, secrets: self.secrets.clone(), ..*self }, None);
+        let (then, mut run) = (
+            History { events, secrets: self.secrets.clone(), ..History::new(&[], self.plan) },
+            None,
+        );
         events.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
         let (run, chronicle) = (run.ok_or(UNREADABLE)?, &Chronicle::of(events));
 

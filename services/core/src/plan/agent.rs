@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
-use super::{Action, ActionKind, Compiler, Fault, Plan};
+use super::{ActionKind, Compiler, Fault, Plan};
 use crate::Schema;
 use crate::decide::OWN_TOOLS;
 use crate::expr::{Template, pointer_token};
@@ -130,8 +130,7 @@ impl Plan {
             return false;
         };
         seen.push(name);
-        let actions = machine.states.values().filter_map(|state| state.action.as_ref());
-        actions.flat_map(Action::tree).any(|action| match &action.kind {
+        machine.actions().any(|action| match &action.kind {
             ActionKind::Call { agent, .. } => self.reaches_workspace(agent, seen),
             ActionKind::Child { workflow, .. } => self.workflow_reaches_workspace(workflow, seen),
             ActionKind::Agent(agent) => {

@@ -43,6 +43,7 @@ impl Compiler {
             input: workflow.input_schema.as_ref().and_then(|s| self.schema(s, "/input_schema")),
             max_steps: workflow.max_steps.map_or(DEFAULT_MAX_STEPS, u32::from),
             sensitive: workflow.sensitive.clone(),
+            sensitive_inputs: Default::default(),
             initial: workflow.initial_state.clone(),
             states: Default::default(),
         };

@@ -6,8 +6,9 @@
 mod agent;
 mod compile;
 mod runners;
+mod sensitive;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
@@ -43,6 +44,8 @@ pub(crate) struct Machine {
     pub input: Option<Schema>,
     pub max_steps: u32,
     pub sensitive: Vec<String>,
+    /// Those, and the fields of its input that it passes straight on to a sensitive field.
+    pub sensitive_inputs: BTreeSet<String>,
     pub initial: String,
     pub states: IndexMap<String, State>,
 }
@@ -100,7 +103,7 @@ impl Plan {
         }
         let of_contracts = parsed.contracts.into_values().flat_map(|it| it.sensitive);
         let of_workflows = parsed.workflows.into_values().flat_map(|it| it.sensitive);
-        Ok(Self {
+        let mut plan = Self {
             sensitive: of_contracts.chain(of_workflows).collect(),
             prompts: parsed.prompts,
             git_wrappers: parsed.git_wrappers,
@@ -109,7 +112,11 @@ impl Plan {
             root: parsed.root,
             machines,
             agents,
-        })
+        };
+        if !plan.sensitive.is_empty() {
+            plan.find_sensitive_inputs();
+        }
+        Ok(plan)
     }
 
     /// Not [`Json::digest`]: the order of branches is part of a workflow's meaning.
@@ -165,6 +172,11 @@ impl Plan {
 }
 
 impl Machine {
+    /// All its actions, at any depth.
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.states.values().filter_map(|state| state.action.as_ref()).flat_map(Action::tree)
+    }
+
     pub fn input_fields(&self) -> Vec<&str> {
         let reads = self.states.values().flat_map(State::expressions).flat_map(Expression::reads);
         reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()
@@ -198,7 +210,13 @@ impl State {
         })
     }
 
-    fn expressions(&self) -> Vec<&Expression> {
+    /// Whether its conditions or its output do.
+    pub fn reads_the_clock(&self) -> bool {
+        let mut conditions = self.transitions.iter().filter_map(|it| it.cond.as_ref());
+        self.output.reads_the_clock() || conditions.any(Expression::reads_the_clock)
+    }
+
+    pub fn expressions(&self) -> Vec<&Expression> {
         let actions = self.action.iter().flat_map(Action::tree);
         let templates = actions.flat_map(Action::templates).map(|(_, t)| t).chain([&self.output]);
         let conditions = self.transitions.iter().filter_map(|t| t.cond.as_ref());
@@ -217,6 +235,10 @@ impl Action {
             _ => vec![],
         };
         [self].into_iter().chain(inside).collect()
+    }
+
+    pub fn reads_the_clock(&self) -> bool {
+        self.templates().iter().any(|(_, template)| template.reads_the_clock())
     }
 
     /// The action's own templates, each with the key that it is written under.

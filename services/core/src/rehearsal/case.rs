@@ -178,7 +178,7 @@ impl Play<'_> {
 pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
     let (name, message) = (&agent.contract.name, "mocked".to_owned());
     match (&mock.output, &mock.error) {
-        (Some(output), None) => match agent.output.validate(output) {
+        (Some(output), None) => match agent.output.validate(&output.clone().into()) {
             Ok(()) => Ok(Outcome::Result { output: output.clone().into() }),
             Err(cause) => Err(format!("the mock breaks the contract of `{name}`: {cause}")),
         },

@@ -68,6 +68,12 @@ impl<'a> Rehearsal<'a> {
         Ok(decision.effects)
     }
 
+    /// As `belay restore` does for a run that was live in the backup.
+    pub fn note_restore(&mut self) {
+        let event = self.run.as_mut().and_then(|run| run.note_restore(self.stage.now_ms));
+        self.stage.history.extend(event);
+    }
+
     pub fn run(&self) -> &Run {
         self.run.as_ref().expect("a rehearsal exists only once its run has started")
     }

@@ -2,8 +2,11 @@
 
 use super::*;
 use crate::event::Verdict;
+use crate::secrets::Provenance;
 use crate::workspace::Changes;
 use crate::{Event, Fact, Spend};
+
+const MAX_COMMAND_KEYS: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("event {seq} of run `{run_id}` does not follow from those before it")]
@@ -29,13 +32,14 @@ impl Run {
     }
 
     pub(crate) fn begin(event: &Event) -> Option<Self> {
-        let Fact::RunStarted { workflow, definition, input, digest: input_digest, source } =
+        let Fact::RunStarted { workflow, definition, input, digest: input_digest, source, token } =
             &event.fact
         else {
             return None;
         };
         let kind = Kind::Flow(Flow::new(workflow.clone(), input.clone()));
-        let root = Step::new(None, None, false, kind);
+        let lineage_hash = token.as_ref().map(|_| keys::LineageHash::MIN);
+        let root = Step { lineage_hash, ..Step::new(None, None, false, kind) };
         (event.seq == 1).then(|| Self {
             id: event.run_id.clone(),
             workflow: workflow.clone(),
@@ -48,7 +52,7 @@ impl Run {
             tier: None,
             trace: None,
             input_digest: input_digest.clone(),
-            token: key_token(&event.run_id, event.at_ms),
+            token: token.clone().unwrap_or_else(|| keys::token_by_time(&event.run_id, event.at_ms)),
             ending: None,
             steps: [(ROOT, Box::new(root))].into(),
             next_step: ROOT + 1,
@@ -59,7 +63,17 @@ impl Run {
             heritage: None,
             secrets: Secrets::default(),
             has_secrets: false,
+            closed_signals: BTreeSet::new(),
+            command_keys: VecDeque::new(),
+            is_restored: false,
         })
+    }
+
+    /// Applies a fact that has just been decided, and gives its event.
+    pub(crate) fn record_next(&mut self, fact: Fact, at_ms: Millis) -> Event {
+        let event = Event { run_id: self.id.clone(), seq: self.seq + 1, at_ms, fact };
+        self.advance(&event).expect("a decision follows from the state");
+        event
     }
 
     pub(crate) fn advance(&mut self, event: &Event) -> Option<()> {
@@ -88,9 +102,12 @@ impl Run {
                 let kind = Kind::opened(work, self.seq + 1, at_ms);
                 self.open(*step, Step::new(Some(*parent), branch.clone(), *optional, kind))?;
                 self.set_clocks(*parent, at_ms);
+                self.reopen_signal(*step);
             }
             Fact::AttemptStarted { step, attempt, effect, compensator } => {
+                let is_restored = self.is_restored;
                 let call = self.call_mut(*step)?;
+                call.has_started_since_restore = is_restored;
                 call.attempts.insert(call.agent.clone(), *attempt);
                 call.is_reset = false;
                 (call.progress, call.effect) = (Progress::Sent(Flight::default()), *effect);
@@ -129,7 +146,14 @@ impl Run {
             Fact::StepFailed { step, error } => self.finish(*step, Err(error.clone()), at_ms)?,
             Fact::StopRequested { step } => self.flight_mut(*step)?.stopping = true,
             Fact::StepStopped { step } => drop(self.remove(*step, at_ms)?),
-            Fact::StepReset { step, due_ms } => self.steps.get_mut(step)?.kind.reset(*due_ms),
+            Fact::StepReset { step, due_ms } => {
+                let reset = self.steps.get_mut(step)?;
+                reset.kind.reset(*due_ms);
+                if matches!(reset.kind, Kind::Flow(_) | Kind::Group(_)) {
+                    reset.renew_keys();
+                }
+                self.reopen_signal(*step);
+            }
             Fact::UnwindStarted { step, then } => {
                 self.set_request(*step, None, at_ms)?;
                 self.steps.get_mut(step)?.unwinding = Some(then.clone());
@@ -160,6 +184,7 @@ impl Run {
                 let flow = self.flow_mut(ROOT)?;
                 *flow =
                     Flow { input: flow.input.clone(), ..Flow::deserialize(position.value()).ok()? };
+                self.steps.get_mut(&ROOT)?.renew_keys();
                 self.signals.splice(..0, Vec::deserialize(signals.value()).ok()?);
                 self.kept = kept.iter().map(|kept| (kept.address.clone(), kept.clone())).collect();
             }
@@ -176,11 +201,50 @@ impl Run {
                 let (state, output) = (self.flow_mut(ROOT)?.state.clone(), output.clone());
                 self.ending = Some(Ending { status: *status, state, output, error: error.clone() });
                 (self.steps, self.undoable, self.signals, self.kept) = Default::default();
-                (self.heritage, self.secrets) = Default::default();
+                (self.heritage, self.secrets, self.closed_signals) = Default::default();
             }
             Fact::SecretsNoted { values } => {
                 self.secrets.add(values);
                 self.has_secrets = true;
+            }
+            Fact::SecretsTraced { holders, lookalikes } => {
+                self.secrets.add_provenance(&Provenance::of(holders, lookalikes));
+            }
+            Fact::ClockRead { step, address, time_ms } => {
+                self.flow_mut(*step)?.now_ms = Some(*time_ms);
+                self.kept.remove(address);
+                self.heritage.iter_mut().for_each(|heritage| drop(heritage.kept.remove(address)));
+            }
+            Fact::CommandKeyed { key, digest } => {
+                if self.command_keys.len() == MAX_COMMAND_KEYS {
+                    self.command_keys.pop_front();
+                }
+                self.command_keys.push_back((key.clone(), digest.clone()));
+            }
+            Fact::SignalClosed { name } => drop(self.closed_signals.insert(name.clone())),
+            Fact::RunRestored {} => {
+                self.is_restored = true;
+                for step in self.steps.values_mut() {
+                    if let Kind::Call(call) = &mut step.kind {
+                        call.has_started_since_restore = false;
+                    }
+                }
+            }
+            Fact::CallDoubted { step, error } => {
+                let call = self.call_mut(*step)?;
+                call.effect = SideEffect::Irreversible;
+                call.progress = Progress::Failed(error.clone());
+                call.previous_error = Some(error.clone());
+            }
+            Fact::ReportArrivedLate { step } => {
+                let flight = Flight { claimed: true, ..Flight::default() };
+                self.call_mut(*step)?.progress = Progress::Sent(flight);
+                self.set_request(*step, None, at_ms)?;
+            }
+            Fact::WorkerLost { step, had_started } => {
+                let call = self.call_mut(*step)?;
+                call.worker_losses += 1;
+                call.worker_crashes += u32::from(*had_started);
             }
             Fact::AttemptLogged { .. } => {}
             Fact::TraceJoined { traceparent } => self.trace = Some(*traceparent),
@@ -218,6 +282,12 @@ impl Run {
         Some(())
     }
 
+    fn reopen_signal(&mut self, step: StepId) {
+        if let Some(Kind::Wait { signal, .. }) = self.steps.get(&step).map(|step| &step.kind) {
+            self.closed_signals.remove(signal);
+        }
+    }
+
     fn note_spend(&mut self, step: StepId, spend: &Spend) {
         let usage = self.usage.get_or_insert_default();
         usage.steps += 1;
@@ -243,6 +313,7 @@ impl Run {
 
     fn open(&mut self, id: StepId, step: Step) -> Option<()> {
         let parent = step.parent?;
+        let step = Step { lineage_hash: self.lineage_hash_of(&step), ..step };
         if !step.is_undo() {
             match &mut self.steps.get_mut(&parent)?.kind {
                 Kind::Flow(flow) => flow.phase = Phase::Acting,

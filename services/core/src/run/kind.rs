@@ -31,6 +31,7 @@ impl Kind {
             Self::Call(call) => {
                 call.turn_to(call.first_agent.clone());
                 call.is_reset = true;
+                call.worker_crashes = 0;
             }
             Self::Flow(flow) => *flow = Flow::new(flow.workflow.clone(), flow.input.clone()),
             Self::Group(group) => *group = Group { items: group.items.clone(), ..Group::default() },

@@ -9,11 +9,12 @@ mod checkpoint;
 mod clock;
 mod conversation;
 mod heritage;
+mod keys;
 mod kind;
 mod tier;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +77,16 @@ pub struct Run {
     /// Whether its events need masking.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_secrets: bool,
+    /// Signals whose wait has run out of time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) closed_signals: BTreeSet<String>,
+    /// Hashes of the latest commands' idempotency keys, each with that of its command. A summary
+    /// keeps them, since a command may come again after the run has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) command_keys: VecDeque<(String, String)>,
+    /// It was live in a backup that has been restored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_restored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +108,8 @@ pub(crate) struct Step {
     /// An irreversible agent that has finished somewhere inside this step.
     pub committed_by: Option<String>,
     pub kind: Kind,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineage_hash: Option<keys::LineageHash>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,6 +141,9 @@ pub(crate) struct Flow {
     /// The whole run's, in its own workflow, so that an amendment takes it back too.
     #[serde(default, skip_serializing_if = "Workspace::is_empty")]
     pub workspace: Workspace,
+    /// What its expressions read as `now`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub now_ms: Option<Millis>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,6 +178,13 @@ pub(crate) struct Call {
     pub effect: SideEffect,
     /// The step and agent that this call compensates.
     pub undoes: Option<(StepId, String)>,
+    /// Attempts that went with their worker, and those of them that were known to be at work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker_losses: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker_crashes: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_started_since_restore: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -251,6 +274,12 @@ impl Call {
     pub fn attempt(&self) -> u32 {
         self.attempts.get(&self.agent).copied().unwrap_or(0)
     }
+
+    /// Whether an irreversible attempt is in flight, and its worker has been told to start it.
+    pub fn may_have_happened(&self) -> bool {
+        self.effect == SideEffect::Irreversible
+            && matches!(&self.progress, Progress::Sent(flight) if flight.claimed)
+    }
 }
 
 impl OpenRequest {
@@ -265,7 +294,16 @@ impl Step {
     }
 
     fn new(parent: Option<StepId>, branch: Option<String>, optional: bool, kind: Kind) -> Self {
-        Self { parent, branch, optional, request: None, unwinding: None, committed_by: None, kind }
+        Self {
+            parent,
+            branch,
+            optional,
+            request: None,
+            unwinding: None,
+            committed_by: None,
+            kind,
+            lineage_hash: None,
+        }
     }
 
     pub fn as_call(&self) -> Option<&Call> {
@@ -299,10 +337,6 @@ impl Step {
             _ => None,
         }
     }
-}
-
-pub(crate) fn key_token(run_id: &str, started_at_ms: Millis) -> String {
-    crate::json::digest(&[run_id, &started_at_ms.to_string()])
 }
 
 impl Run {
@@ -354,13 +388,5 @@ impl Run {
 
     pub(crate) fn has_children(&self, step: StepId) -> bool {
         self.steps.range(step + 1..).any(|(_, other)| other.parent == Some(step))
-    }
-
-    pub(crate) fn key(&self, step: StepId) -> String {
-        format!("{}-{step}", self.token)
-    }
-
-    pub(crate) fn step_of_key(&self, key: &str) -> Option<StepId> {
-        key.strip_prefix(&self.token)?.strip_prefix('-')?.parse().ok()
     }
 }

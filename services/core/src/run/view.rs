@@ -15,7 +15,7 @@ impl Run {
         let is_moving = |step: &Step| {
             step.flight().is_some() || (step.request.is_none() && step.due_ms().is_some())
         };
-        if self.steps.values().any(|step| is_moving(step)) {
+        if self.steps.values().any(|step| is_moving(step)) && !self.is_suspended() {
             Status::Running
         } else {
             Status::Waiting
@@ -24,6 +24,12 @@ impl Run {
 
     pub fn has_ended(&self) -> bool {
         self.ending.is_some()
+    }
+
+    /// Whether it waits because its definition does not compile.
+    pub(crate) fn is_suspended(&self) -> bool {
+        let request = self.steps.get(&ROOT).and_then(|root| root.request.as_ref());
+        request.and_then(|it| it.ask.error.as_ref()).is_some_and(|it| it.is(Code::BrokenDefinition))
     }
 
     /// The state that the run's own workflow is in, or ended in.
@@ -52,7 +58,7 @@ impl Run {
                 && self.lineage(id).any(|around| self.steps[&around].unwinding.is_some())
         };
         let steps = self.steps.iter().filter(|(id, step)| !is_moot(**id, step));
-        steps.filter_map(|(_, step)| step.due_ms()).min()
+        steps.filter_map(|(_, step)| step.due_ms()).min().filter(|_| !self.is_suspended())
     }
 
     pub fn has_attempts_in_flight(&self) -> bool {

@@ -1,9 +1,10 @@
 //! The values that `sensitive` marks, and masking them wherever they turn up.
 //!
 //! Masking goes by value and not by place, since expressions and agents copy a secret into other
-//! fields and into longer texts.
+//! fields and into longer texts. Only [`lookalikes`] of a short secret are spared.
 
 mod finder;
+mod lookalikes;
 mod pointers;
 
 use std::borrow::Cow;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 use crate::{Json, Request, StepError};
 use finder::Finder;
+pub(crate) use lookalikes::Provenance;
 
 pub const MASK: &str = "***";
 
@@ -52,25 +54,43 @@ const NAMES: [&str; 17] = [
     "definition",
 ];
 /// Hashes of users' values, against which a short secret could be guessed.
-const HASHES: [&str; 4] = ["digest", "reuse_key", "address", "signature"];
+const HASHES: [&str; 6] = ["digest", "reuse_key", "address", "signature", "holders", "lookalikes"];
 
 /// Cheap to clone, and free while it is empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<String>", into = "Vec<String>")]
+#[serde(from = "Stored", into = "Stored")]
 pub struct Secrets(Option<Arc<Known>>);
 
 #[derive(Clone, Default)]
 struct Known {
     values: BTreeSet<String>,
     finder: OnceLock<Finder>,
+    provenance: Provenance,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Values(Vec<String>),
+    Traced { values: Vec<String>, provenance: Provenance },
 }
 
 impl Secrets {
     /// All that is at these JSON pointers of the value.
     pub fn at<'p>(pointers: impl IntoIterator<Item = &'p String>, value: &Value) -> Self {
-        let mut found = Vec::new();
-        pointers.into_iter().for_each(|pointer| pointers::gather(pointer, value, &mut found));
-        found.into()
+        let mut secrets = Self::default();
+        let mut provenance = Provenance::default();
+        for pointer in pointers {
+            pointers::gather(pointer, value, &mut |name, plain| {
+                let spelling = pointers::spelling(name, plain);
+                if spelling.as_deref().is_some_and(lookalikes::is_short) {
+                    provenance.holders.insert(lookalikes::fingerprint(name, plain));
+                }
+                secrets.add(&spelling);
+            });
+        }
+        secrets.add_provenance(&provenance);
+        secrets
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,7 +117,20 @@ impl Secrets {
 
     pub fn with(mut self, more: &Self) -> Self {
         self.add(more.values());
+        more.provenance().into_iter().for_each(|provenance| self.add_provenance(provenance));
         self
+    }
+
+    pub(crate) fn provenance(&self) -> Option<&Provenance> {
+        self.0.as_ref().map(|known| &known.provenance)
+    }
+
+    pub(crate) fn add_provenance(&mut self, more: &Provenance) {
+        if let Some(known) = self.0.as_mut().filter(|_| !more.is_empty()) {
+            let provenance = &mut Arc::make_mut(known).provenance;
+            provenance.holders.extend(more.holders.iter().cloned());
+            provenance.lookalikes.extend(more.lookalikes.iter().cloned());
+        }
     }
 
     fn finder(&self) -> Option<&Finder> {
@@ -108,6 +141,9 @@ impl Secrets {
     pub(crate) fn among(&self, texts: &[&str]) -> Vec<String> {
         let Some(finder) = self.finder() else { return Vec::new() };
         let found: BTreeSet<_> = texts.iter().flat_map(|text| finder.secrets_in(text)).collect();
+        if found.is_empty() {
+            return Vec::new();
+        }
         let numbered = self.values().enumerate();
         numbered.filter(|(index, _)| found.contains(index)).map(|(_, it)| it.clone()).collect()
     }
@@ -135,6 +171,7 @@ impl Secrets {
     pub fn mask_value(&self, name: &str, value: &mut Value) {
         match value {
             _ if self.is_empty() => {}
+            Value::String(_) | Value::Number(_) if self.is_lookalike(name, value) => {}
             Value::String(text) => self.mask_string(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(name, item)),
             Value::Object(fields) => {
@@ -173,8 +210,9 @@ impl Secrets {
 
     pub(crate) fn mask_request(&self, mut request: Request) -> Request {
         request.original_input = self.mask_json(request.original_input);
-        let texts = request.message.iter_mut().chain(&mut request.prompt);
-        texts.for_each(|text| self.mask_string(text));
+        let is_spared = self.is_lookalike("prompt", &request.prompt.clone().into());
+        let prompt = request.prompt.iter_mut().filter(|_| !is_spared);
+        request.message.iter_mut().chain(prompt).for_each(|text| self.mask_string(text));
         request
     }
 
@@ -194,7 +232,8 @@ impl Secrets {
                         "steps" if field.is_object() => self.mask_value("", field),
                         name if USERS_VALUES.contains(&name) => self.mask_value("", field),
                         name if NAMES.contains(&name) && field.is_string() => {}
-                        name if HASHES.contains(&name) && field.is_string() => *field = MASK.into(),
+                        name if HASHES.contains(&name) && !field.is_null() => *field = MASK.into(),
+                        name if field.is_string() => self.mask_value(name, field),
                         _ => self.mask_record(field),
                     }
                 }
@@ -204,23 +243,32 @@ impl Secrets {
     }
 }
 
-impl From<Vec<String>> for Secrets {
-    fn from(values: Vec<String>) -> Self {
+impl From<Stored> for Secrets {
+    fn from(stored: Stored) -> Self {
+        let (values, provenance) = match stored {
+            Stored::Values(values) => (values, Provenance::default()),
+            Stored::Traced { values, provenance } => (values, provenance),
+        };
         let mut secrets = Self::default();
         secrets.add(&values);
+        secrets.add_provenance(&provenance);
         secrets
     }
 }
 
-impl From<Secrets> for Vec<String> {
+impl From<Secrets> for Stored {
     fn from(secrets: Secrets) -> Self {
-        secrets.values().cloned().collect()
+        let values = secrets.values().cloned().collect();
+        match secrets.provenance().filter(|provenance| !provenance.is_empty()).cloned() {
+            Some(provenance) => Self::Traced { values, provenance },
+            None => Self::Values(values),
+        }
     }
 }
 
 impl PartialEq for Secrets {
     fn eq(&self, other: &Self) -> bool {
-        self.values().eq(other.values())
+        self.values().eq(other.values()) && self.provenance() == other.provenance()
     }
 }
 

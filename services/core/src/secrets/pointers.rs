@@ -4,14 +4,14 @@ use serde_json::Value;
 
 use crate::json::whole;
 
-/// As a JSON pointer, where `*` stands for every item or field.
-pub(super) fn gather(pointer: &str, value: &Value, found: &mut Vec<String>) {
+/// Shows `found` each plain value with its key. In the pointer, `*` stands for every item or field.
+pub(super) fn gather(pointer: &str, value: &Value, found: &mut impl FnMut(&str, &Value)) {
     let tokens: Vec<_> =
         pointer.split('/').skip(1).map(|it| it.replace("~1", "/").replace("~0", "~")).collect();
     descend(&tokens, "", value, found);
 }
 
-fn descend(tokens: &[String], name: &str, value: &Value, found: &mut Vec<String>) {
+fn descend(tokens: &[String], name: &str, value: &Value, found: &mut impl FnMut(&str, &Value)) {
     let (token, rest) = tokens.split_first().map_or(("*", tokens), |(it, rest)| (it, rest));
     match value {
         Value::Object(fields) => {
@@ -23,7 +23,7 @@ fn descend(tokens: &[String], name: &str, value: &Value, found: &mut Vec<String>
                 items.iter().enumerate().filter(|(at, _)| token == "*" || token.parse() == Ok(*at));
             chosen.for_each(|(_, item)| descend(rest, name, item, found));
         }
-        _ if tokens.is_empty() => found.extend(spelling(name, value)),
+        _ if tokens.is_empty() => found(name, value),
         _ => {}
     }
 }

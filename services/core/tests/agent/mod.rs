@@ -235,6 +235,73 @@ fn a_role_limits_the_tools_and_their_arguments() {
 }
 
 #[test]
+fn a_role_holds_inside_workflows_and_other_agents() {
+    let roles = "roles: {clerk: {x: {rpm: {maximum: 1500}}}}";
+    let project =
+        project_with(&format!("tools: [crew, helper], {roles}"), "{call: x, input: '${input}'}");
+    let mut stage = Stage::new(&project);
+    stage.call(&[("crew", json!({"rpm": 9000})), ("crew", json!({"rpm": 10}))]);
+    assert_eq!(stage.finish("x", json!({})).input.value(), &json!({"rpm": 10}));
+    assert!(stage.told().contains("`clerk`, may not make this call: at /rpm"), "{}", stage.told());
+    stage.call(&[("helper", json!({"q": "Faster"}))]);
+    stage.call(&[("x", json!({"rpm": 9000}))]);
+    assert!(stage.told().contains("`clerk`, may not make this call"), "{}", stage.told());
+}
+
+#[test]
+fn a_pattern_holds_for_where_a_path_leads() {
+    for (limit, allowed, refused) in [
+        (
+            "{pattern: '^docs/'}",
+            "docs/a/../b",
+            ["docs/../key", "docs/%2e%2e/key", "docs/a\\..\\..\\key"],
+        ),
+        (
+            "{not: {pattern: '^keys/'}}",
+            "./docs/b",
+            ["./keys/a", "docs/../keys/a", "docs/.././keys//a"],
+        ),
+    ] {
+        let project = project(&format!("tools: [x], roles: {{reader: {{x: {{path: {limit}}}}}}}"));
+        let mut stage = Stage::new(&project);
+        let paths = refused.into_iter().chain([allowed]);
+        stage.call(&paths.map(|path| ("x", json!({"path": path}))).collect::<Vec<_>>());
+        assert_eq!(stage.finish("x", json!("read")).input.value()["path"], allowed);
+        assert_eq!(stage.told().matches("where its path leads").count(), 3, "{}", stage.told());
+    }
+}
+
+#[test]
+fn a_tools_outage_goes_to_a_person_and_the_model_never_hears_of_it() {
+    let busy = || Outcome::Error { code: 101, message: "down".into() };
+    for (tool, outcome) in
+        [("x", busy()), ("crew", busy()), ("x", Outcome::Fault(Code::Crashed.error("")))]
+    {
+        let project = project("tools: [x, crew]");
+        let mut stage = Stage::new(&project);
+        stage.call(&[(tool, json!({}))]);
+        stage.report("x", outcome, Value::Null);
+        assert!(matches!(stage.waits_with(), Some(101 | 904)) && stage.tasks.is_empty());
+        stage.resolve(Answer::Retry);
+        stage.finish("x", json!("done"));
+        assert!(!stage.told().contains("Error"), "{}", stage.told());
+    }
+}
+
+#[test]
+fn on_error_can_take_a_tools_outage() {
+    let states = "
+- {name: a, on_enter: {agent: {goal: Go, tools: [x]}}, end: succeeded, on_error: [{codes: [BUSY], target: z}]}
+- {name: z, end: failed}";
+    let contracts = vec![contract("x", json!({"max_retries": 0}))];
+    let project = crate::project(contracts, vec![workflow("w", "", states)]).unwrap();
+    let mut stage = Stage::new(&project);
+    stage.call(&[("x", json!({}))]);
+    stage.report("x", Outcome::Error { code: 101, message: "down".into() }, Value::Null);
+    assert_eq!(stage.rehearsal.run().line().error.unwrap().code, 101);
+}
+
+#[test]
 fn circles_earn_a_warning_then_a_person_who_can_steer_and_retry() {
     let project = project("tools: [x]");
     let mut stage = Stage::new(&project);

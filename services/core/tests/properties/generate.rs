@@ -48,7 +48,11 @@ impl Writer<'_> {
         let next = self.names.get(self.index + 1).unwrap_or(&"succeeded");
         let mut transitions = vec![json!({"target": next})];
         if self.dice.one_in(2) {
-            let cond = self.dice.pick(&["visits < 2", "visits < 2 && input.x == 1"]);
+            let cond = self.dice.pick(&[
+                "visits < 2",
+                "visits < 2 && input.x == 1",
+                "visits < 2 && now.getSeconds() == 0",
+            ]);
             transitions.insert(0, json!({"target": self.dice.pick(&anywhere), "cond": cond}));
         }
         let codes = self.dice.pick(&[json!([]), json!([]), json!([906, 903])]);
@@ -111,6 +115,7 @@ impl Writer<'_> {
         let read = match self.dice.below(6) {
             0 if self.index > 0 => format!("${{steps.{earlier} == null}}"),
             1 => format!("${{has(steps.{any}) ? steps.{any} == null : false}}"),
+            2 => "${now}".to_owned(),
             _ => String::new(),
         };
         json!({"x": self.dice.pick(&["${input.x}", "fixed"]), "y": self.dice.pick(&["${input.y}", "1", "1"]), "read": read})

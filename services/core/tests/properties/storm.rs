@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use belay_core::chat::MODEL_AGENT;
 use belay_core::rehearsal::Rehearsal;
 use belay_core::{
-    Answer, Attempt, Code, Command, Effect, Fact, Json, Order, Outcome, Report, Status, Task,
+    Answer, Attempt, Code, Command, Effect, Fact, Json, Order, Outcome, Report, Status, StepError,
+    StepId, Task,
 };
 use serde_json::json;
 
@@ -23,6 +24,9 @@ struct Storm<'a, 'd> {
     granted: HashMap<Attempt, String>,
     /// Keys of irreversible steps that have started, and that nobody has said may start again.
     started: HashSet<String>,
+    /// Of the steps that have been claimed.
+    keys: HashMap<StepId, String>,
+    attempts: HashSet<Attempt>,
     published: usize,
     pauses: Vec<usize>,
 }
@@ -37,9 +41,19 @@ pub fn weather<'a>(
     (rehearsal, effects): (Rehearsal<'a>, Vec<Effect>),
     dice: &mut Dice,
 ) -> Weathered<'a> {
-    let (in_flight, sent, granted, started, pauses) = Default::default();
-    let mut storm =
-        Storm { rehearsal, dice, in_flight, sent, granted, started, published: 0, pauses };
+    let (in_flight, sent, granted, started, keys, attempts, pauses) = Default::default();
+    let mut storm = Storm {
+        rehearsal,
+        dice,
+        in_flight,
+        sent,
+        granted,
+        started,
+        keys,
+        attempts,
+        published: 0,
+        pauses,
+    };
     storm.take(effects);
     for turn in 0..MAX_TURNS {
         if storm.rehearsal.run().has_ended() {
@@ -60,6 +74,8 @@ impl Storm<'_, '_> {
     fn send(&mut self, command: Command) {
         let before = self.rehearsal.run().clone();
         self.pauses.push(before.seq as usize);
+        let key =
+            if let Command::Report(it) = &command { it.attempt.key.clone() } else { String::new() };
         match self.rehearsal.send(command) {
             Ok(effects) => self.take(effects),
             Err(_) => assert_eq!(*self.rehearsal.run(), before, "a refusal changes nothing"),
@@ -67,11 +83,12 @@ impl Storm<'_, '_> {
         // A person's retry, or the agent's own word that it did nothing, permits another start.
         for event in &self.rehearsal.history()[before.seq as usize..] {
             match &event.fact {
-                Fact::AttemptFailed { step, error, .. } if error.code == 101 => {
-                    self.started.retain(|key| !key.ends_with(&format!("-{step}")))
+                Fact::AttemptLeased { step, claim: true, .. } => {
+                    drop(self.keys.insert(*step, key.clone()))
                 }
-                Fact::StepReset { step, .. } => {
-                    self.started.retain(|key| !key.ends_with(&format!("-{step}")))
+                Fact::AttemptFailed { step, error: StepError { code: 101, .. }, .. }
+                | Fact::StepReset { step, .. } => {
+                    self.started.retain(|key| self.keys.get(step) != Some(key))
                 }
                 _ => {}
             }
@@ -81,7 +98,10 @@ impl Storm<'_, '_> {
     fn take(&mut self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
-                Effect::Send(task) => self.in_flight.push(task),
+                Effect::Send(task) => {
+                    assert!(self.attempts.insert(task.attempt.clone()), "two steps share a key");
+                    self.in_flight.push(task);
+                }
                 Effect::Publish { .. } => self.published += 1,
                 Effect::Tell(control) => {
                     let Order::Grant { worker } = control.order else { continue };
@@ -90,7 +110,8 @@ impl Storm<'_, '_> {
                             assert_eq!(holder, worker, "one attempt was granted to two workers")
                         }
                         None => assert!(
-                            self.started.insert(control.attempt.key),
+                            control.attempt.agent != "pay"
+                                || self.started.insert(control.attempt.key),
                             "an irreversible step started twice unasked"
                         ),
                     }
@@ -143,7 +164,7 @@ impl Storm<'_, '_> {
         let outcome = match if is_calm { 99 } else { self.dice.below(20) } {
             0 => Outcome::Lost { reason: String::new(), alone: true },
             1 => Outcome::Heartbeat { worker },
-            _ if task.needs_claim
+            _ if (task.needs_claim || task.suspicion.is_some())
                 && !self.granted.contains_key(&task.attempt)
                 && !self.sent.iter().any(|r| {
                     r.attempt == task.attempt && matches!(r.outcome, Outcome::Claim { .. })
@@ -163,6 +184,11 @@ impl Storm<'_, '_> {
                     self.in_flight.push(task.clone());
                 }
                 Outcome::Withdrawn { worker, fault: None }
+            }
+            // The worker lives on, and answers later.
+            14 => {
+                self.in_flight.push(task.clone());
+                Outcome::LeaseExpired
             }
             12 if task.needs_claim => Outcome::Claim { worker },
             _ if task.attempt.agent == MODEL_AGENT => {
@@ -204,6 +230,12 @@ impl Storm<'_, '_> {
             7..=9 => self.send(Command::Signal { name: "go".into(), value: json!({}).into(), by }),
             10 | 11 => self.send(Command::AbandonAttempts),
             12 | 13 => self.send(Command::Wake),
+            14 => {
+                let signal = Command::Signal { name: "go".into(), value: json!({}).into(), by };
+                let key = self.dice.below(3).to_string();
+                self.send(signal.with_key(Some(key)));
+            }
+            15 if self.dice.one_in(3) => self.rehearsal.note_restore(),
             _ if self.sent.is_empty() => {}
             _ => {
                 let again = self.dice.pick(&self.sent);

@@ -1,14 +1,17 @@
 //! The owner of one partition's runs.
 
 mod surroundings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use belay_core::{
-    Code, Command, Effect, Event, Json, MASK, Millis, Plan, Refusal, Run, RunLine, Start, decide,
+    Code, Command, Decision, Effect, Event, Json, MASK, Millis, Plan, Refusal, Run, RunLine, Start,
+    decide, decide_without_plan,
 };
 use belay_store::{Activity, Draft, StoreError};
 
@@ -57,6 +60,8 @@ pub struct Engine {
     task_bytes: usize,
     now_ms: Millis,
     max_value_bytes: usize,
+    /// None on a shared log, whose stores are only copies.
+    store_identity: Option<String>,
 }
 
 impl Engine {
@@ -68,7 +73,9 @@ impl Engine {
         log: &mut dyn Log,
         clock: &dyn Fn() -> Millis,
     ) -> Result<Self> {
+        let is_the_log = recovery != Recovery::AwaitWorkers;
         let mut engine = Self {
+            store_identity: is_the_log.then(|| draft.store().identity()).transpose()?,
             draft,
             waiters,
             recovery,
@@ -114,8 +121,11 @@ impl Engine {
             }
             _ => {
                 let (mut run, mut events) = (self.draft.take(run_id)?, Vec::new());
-                let plan = self.plan_for(run_id, run.as_ref(), None)??;
-                self.decide(run_id, &mut run, &plan, Command::AbandonAttempts, &mut events)??;
+                let abandon = Command::AbandonAttempts;
+                match self.plan_for(run.as_ref(), None)? {
+                    Ok(plan) => self.decide(run_id, &mut run, &plan, abandon, &mut events)??,
+                    Err(cause) => self.suspend(run_id, &mut run, &cause, abandon, &mut events)?,
+                }
                 self.draft.put(run_id, run, &events);
             }
         }
@@ -232,16 +242,19 @@ impl Engine {
             _ => None,
         };
         let (mut run, mut events) = (self.draft.take(&run_id)?, Vec::new());
-        let outcome = match self.plan_for(&run_id, run.as_ref(), start.as_ref())? {
+        let outcome = match self.plan_for(run.as_ref(), start.as_ref())? {
             Ok(plan) if start.as_ref().is_some_and(|start| start.deferred) => {
                 self.decide(&run_id, &mut run, &plan, command, &mut events)?
             }
             // Waiting for it would hold up every other run of the partition.
-            Ok(_) if matches!(command, Command::Amend { .. }) && self.lacks_history()? => {
+            Ok(_)
+                if matches!(command.without_key(), Command::Amend { .. })
+                    && self.lacks_history()? =>
+            {
                 Err(Refusal::NotAllowed(StoreError::HistoryPending(run_id.clone()).to_string()))
             }
             Ok(plan) => self.execute(&run_id, &mut run, &plan, command, &mut events)?,
-            Err(refusal) => Err(refusal),
+            Err(cause) => self.suspend(&run_id, &mut run, &cause, command, &mut events),
         };
         self.draft.put(&run_id, run, &events);
 
@@ -311,9 +324,37 @@ impl Engine {
             if let Some(run) = run {
                 self.telemetry.decided(plan, run, &mut decision, occasion);
             }
-            *events = decision.events;
-            decision.effects.into_iter().for_each(|effect| self.stage(effect));
+            *events = self.stage_all(decision);
         }))
+    }
+
+    /// Answers a command that has no plan to go by. Only its own run is held up by that.
+    fn suspend(
+        &mut self,
+        run_id: &str,
+        run: &mut Option<Run>,
+        cause: &str,
+        command: Command,
+        events: &mut Vec<Event>,
+    ) -> Result<(), Refusal> {
+        let Some(run) = run else {
+            let error = Code::InvalidInput.error(format!("its definition cannot be used: {cause}"));
+            return Err(match command {
+                Command::Start(_) => Refusal::Rejected(error),
+                _ => Refusal::NoSuchRun(run_id.to_owned()),
+            });
+        };
+        let decision = decide_without_plan(run, cause, command, self.now_ms)?;
+        if !decision.events.is_empty() {
+            tracing::error!(run_id, cause, "the definition of a run no longer compiles");
+        }
+        *events = self.stage_all(decision);
+        Ok(())
+    }
+
+    fn stage_all(&mut self, decision: Decision) -> Vec<Event> {
+        decision.effects.into_iter().for_each(|effect| self.stage(effect));
+        decision.events
     }
 
     fn stage(&mut self, effect: Effect) {
@@ -344,27 +385,16 @@ impl Engine {
         });
     }
 
-    /// The plan that a run is pinned to, or else the one that its start names.
+    /// The plan that a run is pinned to, or else the one that its start names. The inner error says
+    /// why there is none.
     fn plan_for(
         &mut self,
-        run_id: &str,
         run: Option<&Run>,
         start: Option<&Start>,
-    ) -> Result<Result<Arc<Plan>, Refusal>> {
-        Ok(match (run, start) {
-            (Some(run), _) => {
-                Ok((self.plans.get(&run.definition, &self.draft)?).map_err(|cause| {
-                    anyhow!("the definition of run `{run_id}` cannot be used: {cause}")
-                })?)
-            }
-            (None, Some(start)) => {
-                self.plans.get(&start.definition, &self.draft)?.map_err(|cause| {
-                    Refusal::Rejected(
-                        Code::InvalidInput.error(format!("its definition cannot be used: {cause}")),
-                    )
-                })
-            }
-            (None, None) => Err(Refusal::NoSuchRun(run_id.to_owned())),
-        })
+    ) -> Result<Result<Arc<Plan>, String>> {
+        match run.map(|run| &run.definition).or(start.map(|start| &start.definition)) {
+            Some(hash) => Ok(self.plans.get(hash, &self.draft)?),
+            None => Ok(Err("there is no such run".to_owned())),
+        }
     }
 }

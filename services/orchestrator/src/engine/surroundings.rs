@@ -23,6 +23,10 @@ impl World for Surroundings<'_> {
         self.engine.now_ms
     }
 
+    fn key_seed(&self) -> String {
+        self.engine.store_identity.clone().unwrap_or_else(|| self.engine.now_ms.to_string())
+    }
+
     fn max_value_bytes(&self) -> usize {
         self.engine.max_value_bytes
     }

@@ -16,14 +16,14 @@ pub(crate) struct Occasion(&'static str, SystemTime);
 impl Occasion {
     /// None unless spans are exported.
     pub fn of(command: &Command) -> Option<Self> {
-        let name = || match command {
+        let name = || match command.without_key() {
             Command::Start(_) => "start",
             Command::Report(_) => "report",
             Command::Resolve { .. } => "resolve",
             Command::Signal { .. } => "signal",
             Command::Cancel { .. } => "cancel",
             Command::Amend { .. } => "amend",
-            Command::Wake => "wake",
+            Command::Wake | Command::Keyed { .. } => "wake",
             Command::AbandonAttempts => "recover",
             Command::Move(_) => "move",
         };

@@ -13,7 +13,8 @@ use std::io;
 use serde_json::{Map, Value};
 
 use crate::columns::{self, Column, Role};
-use crate::{Decimal, Error, Kind, Options, Record, Records, TOO_LONG};
+use crate::{Decimal, Error, Kind, Options, Record, Records};
+use belay_numbers::TOO_LONG;
 use date_columns::DateColumns;
 pub(crate) use header::{SAMPLE_ROWS, decimal_shown, find_header};
 pub(crate) use layout::read;

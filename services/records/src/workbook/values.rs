@@ -3,8 +3,8 @@
 use calamine::{Data, ExcelDateTime};
 use jiff::SignedDuration;
 
-use crate::numbers::significant_digits;
 use crate::table::{Cell, Stored};
+use belay_numbers::significant_digits;
 
 /// A spreadsheet keeps this many digits of a number, and zeros in place of the others.
 const KEPT_DIGITS: usize = 15;

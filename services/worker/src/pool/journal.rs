@@ -81,7 +81,7 @@ impl Journal {
             let pointers = self.pointers.remove(&call).unwrap_or_default();
             let made = output.map(|output| Secrets::at(&pointers, output.value()));
             let new: Vec<_> =
-                secrets.into_iter().chain(Vec::from(made.unwrap_or_default())).collect();
+                secrets.into_iter().chain(made.iter().flat_map(Secrets::values).cloned()).collect();
             let room = RECENT_SECRETS.max(new.len());
             self.recent.extend(new);
             self.mask = None;

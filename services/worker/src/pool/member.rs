@@ -101,6 +101,11 @@ impl Member {
         self.find(attempt).is_some()
     }
 
+    pub fn suspects(&self) -> Vec<Attempt> {
+        let tasks = self.calls.values().map(|call| &call.task);
+        tasks.filter(|task| task.suspicion.is_some()).map(|task| task.attempt.clone()).collect()
+    }
+
     fn find(&self, attempt: &Attempt) -> Option<(u64, &Call)> {
         self.calls
             .iter()
@@ -147,9 +152,9 @@ impl Member {
         self.process.end();
     }
 
-    /// Delivers the task, or for an irreversible one returns the claim to make first.
+    /// Delivers the task, or for one that is irreversible or under suspicion returns the claim to make first.
     pub fn accept(&mut self, id: u64, task: Task, now: Instant, worker: &str) -> Option<Report> {
-        if !task.needs_claim {
+        if !task.needs_claim && task.suspicion.is_none() {
             self.deliver(id, task, now);
             return None;
         }

@@ -1,5 +1,6 @@
 //! The processes of one agent, and the calls that they hold.
 
+mod isolation;
 mod journal;
 mod member;
 mod meters;
@@ -8,7 +9,7 @@ mod restarts;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::{Attempt, Code, Control, Order, Outcome, Report, StepError, Task};
+use belay_core::{Attempt, Code, Control, Order, Outcome, Report, StepError, Suspicion, Task};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -17,6 +18,7 @@ use crate::backlog::Backlog;
 use crate::launch::Launch;
 use crate::process::{News, Process, Reporter};
 use crate::protocol::Said;
+use isolation::Isolation;
 use journal::Journal;
 use member::{Member, Stage, withdrawn};
 use meters::Meters;
@@ -49,6 +51,7 @@ pub(crate) struct Pool {
     site: Arc<Site>,
     launch: Option<Launch>,
     backlog: Backlog,
+    isolation: Isolation,
     members: Vec<Member>,
     meters: Arc<Meters>,
     restarts: Restarts,
@@ -75,6 +78,7 @@ impl Pool {
             agent,
             site,
             launch: None,
+            isolation: Isolation::default(),
             members: Vec::new(),
             restarts: Restarts::default(),
             start_time: LEAST_START_TIME,
@@ -99,6 +103,9 @@ impl Pool {
             pool.advance(news.is_empty());
             pool.measure();
             for report in pool.reports.drain(..) {
+                if report.outcome.is_final() {
+                    pool.isolation.note_end(&report.attempt);
+                }
                 let _ = reports.send(report.into()).await;
             }
         }
@@ -112,7 +119,7 @@ impl Pool {
         );
         busy.set(self.members.iter().map(Member::load).sum::<usize>() as f64);
         processes.set(self.members.len() as f64);
-        waiting.set(self.backlog.len() as f64);
+        waiting.set((self.backlog.len() + self.isolation.waiting()) as f64);
     }
 
     fn take(&mut self, input: Input) {
@@ -124,12 +131,15 @@ impl Pool {
                     self.restarts = Restarts::default();
                     self.members.iter_mut().for_each(Member::retire);
                 }
-                self.backlog.push(task);
+                match task.suspicion {
+                    Some(Suspicion::Isolated) => self.isolation.hold(task),
+                    _ => self.backlog.push(task),
+                }
             }
             Input::Inspect(asker) => drop(asker.send(PoolStatus {
                 ready_processes: self.members.iter().filter(|it| it.stage == Stage::Ready).count(),
                 calls_in_flight: self.members.iter().map(Member::load).sum(),
-                tasks_waiting: self.backlog.len(),
+                tasks_waiting: self.backlog.len() + self.isolation.waiting(),
                 fails_to_start: self.restarts.is_hopeless(),
             })),
             Input::Control(Control { attempt, order }) => self.obey(attempt, order),
@@ -149,7 +159,10 @@ impl Pool {
             }
             (Some(member), Order::Grant { .. }) => self.reports.extend(member.concede(&attempt)),
             (Some(member), Order::Stop) => self.reports.extend(member.stop(&attempt)),
-            (None, Order::Stop) => self.reports.extend(self.backlog.stop(&attempt).map(stopped)),
+            (None, Order::Stop) => {
+                let task = self.isolation.remove(&attempt).or_else(|| self.backlog.stop(&attempt));
+                self.reports.extend(task.map(stopped));
+            }
             (None, Order::Grant { .. }) => {}
         }
     }
@@ -197,10 +210,14 @@ impl Pool {
             }
             Stage::Closing { .. } | Stage::Ending => None,
         };
+        let suspects = member.suspects();
         let reports = member.settle(cause, &self.site.worker_id);
-        // At shutdown they are left unreported, and whoever takes over makes them again.
+        // At shutdown they are left unreported, and whoever takes over makes them again. Silence
+        // about a suspect would count as one more crash.
         let is_cut_by_drain = |report: &Report| {
-            self.drain_by.is_some() && matches!(report.outcome, Outcome::Lost { .. })
+            self.drain_by.is_some()
+                && matches!(report.outcome, Outcome::Lost { .. })
+                && !suspects.contains(&report.attempt)
         };
         self.reports.extend(reports.into_iter().filter(|report| !is_cut_by_drain(report)));
 
@@ -235,6 +252,7 @@ impl Pool {
             }
         }
         if self.drain_by.is_none() {
+            self.isolation.release().into_iter().for_each(|task| self.backlog.put_back(task));
             self.assign(now);
             self.grow(now);
         }
@@ -300,7 +318,12 @@ impl Pool {
         let members =
             self.members.iter().filter_map(|member| member.next_deadline(self.start_time));
         let restart = self.restarts.not_before().filter(|_| self.wants_another());
-        members.chain(restart).chain(self.drain_by.filter(|by| *by > Instant::now())).min()
+        let turn = (self.isolation.waiting() > 0).then(|| Instant::now() + isolation::LOOK_EVERY);
+        members
+            .chain(restart)
+            .chain(turn)
+            .chain(self.drain_by.filter(|by| *by > Instant::now()))
+            .min()
     }
 }
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use belay_bridges::may_be_rounded;
 use belay_core::chat::object_schema;
 use belay_core::{RunLine, Status};
+use belay_numbers::TOO_LONG;
 use belay_orchestrator::Until;
-use belay_records::TOO_LONG;
 use futures_util::{StreamExt, stream};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,

@@ -61,6 +61,11 @@ impl Effects {
             "AttemptFailed" if event["error"]["code"] == Code::InDoubt as i64 => {
                 self.standing.insert(call, false);
             }
+            "CallDoubted" => {
+                self.effectful.insert(step);
+                self.standing.insert(call, false);
+            }
+            "ReportArrivedLate" => drop(self.standing.remove(&call)),
             // A person has said that it did not happen.
             "StepReset" => drop(self.standing.remove(&call)),
             _ => {}

@@ -21,7 +21,7 @@ pub fn steer(global: &Global, run: &str, command: Command) -> Result<ExitCode> {
     with_client(global, Some(Purpose::Steer), async |client| {
         let line = client.command(run, &command).await?;
         let code = print_line(&line, global.json)?;
-        let remarks = match &command {
+        let remarks = match command.without_key() {
             _ if global.json => return Ok(code),
             _ if matches!(line.status, Status::Cancelled | Status::Failed) => {
                 effects_that_stand(client, run).await

@@ -11,6 +11,7 @@ mod planning;
 mod prompt;
 mod recall;
 mod repositories;
+mod roles;
 mod tools;
 
 use serde_json::{Value, json};
@@ -27,7 +28,7 @@ use crate::{Fact, Json, StepId, Work};
 pub(crate) const OWN_TOOLS: [&str; 2] = [recall::TOOL, planning::TOOL];
 
 impl<'a> Decider<'a> {
-    fn conversation(&self, step: StepId) -> (&Conversation, &'a Loop) {
+    pub(super) fn conversation(&self, step: StepId) -> (&Conversation, &'a Loop) {
         let action = Place::of(self.run, step).and_then(|place| place.action(self.plan));
         match (self.run.steps[&step].as_agent(), action.map(|action| &action.kind)) {
             (Some(conversation), Some(ActionKind::Agent(agent))) => (conversation, agent),
@@ -141,7 +142,7 @@ impl<'a> Decider<'a> {
     pub(super) fn answer_given(&self, step: StepId, output: &Json) -> Result<Value, String> {
         let schema = self.conversation(step).1.output.as_ref();
         let fitting = |answer: &Value| {
-            let fits = schema.map_or(Ok(()), |schema| schema.validate(answer));
+            let fits = schema.map_or(Ok(()), |schema| schema.validate(&answer.clone().into()));
             fits.map(|()| answer.clone())
                 .map_err(|cause| format!("the answer breaks the agent's output_schema: {cause}"))
         };

@@ -59,7 +59,7 @@ impl Decider<'_> {
 
     pub(super) fn revise_plan(&mut self, step: StepId, arguments: Json) -> Result<String, String> {
         let plan = PLAN.with_defaults(arguments);
-        PLAN.validate(plan.value())?;
+        PLAN.validate(&plan)?;
         let open = open_subgoals(plan.value()).len();
         self.emit(step, Fact::PlanRevised { step, plan });
         Ok(format!("The plan is noted. Sub-goals still open: {open}."))

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::decide::Decider;
 use crate::decide::place::scope_of;
 use crate::expr::Template;
-use crate::plan::{Action, ActionKind, Machine};
+use crate::plan::{ActionKind, Machine};
 use crate::run::ROOT;
 use crate::{Code, Json, Schema, StepError, StepId};
 
@@ -26,7 +26,8 @@ impl<'a> Decider<'a> {
     ) -> Result<(), StepError> {
         let is_checked = self.plan.runs_git_tool(&self.call(step).agent, TOOL)
             && self.run.agents_around(step).next().is_some();
-        let Some(wanted) = input.value()[ARGUMENT].as_str().filter(|_| is_checked) else {
+        let wanted = is_checked.then(|| input.field(ARGUMENT)?.value().as_str()).flatten();
+        let Some(wanted) = wanted else {
             return Ok(());
         };
         let limits = self.role_limits(step);
@@ -96,8 +97,7 @@ impl<'a> Decider<'a> {
     }
 
     fn inputs_of_git_open(&self, machine: &'a Machine) -> Vec<&'a Template> {
-        let actions = machine.states.values().filter_map(|state| state.action.as_ref());
-        let inputs = actions.flat_map(Action::tree).filter_map(|action| match &action.kind {
+        let inputs = machine.actions().filter_map(|action| match &action.kind {
             ActionKind::Call { agent, input } if self.plan.runs_git_tool(agent, TOOL) => {
                 Some(input)
             }
@@ -132,7 +132,7 @@ fn listed_values(schema: &Value) -> Vec<String> {
 
 fn matches_pattern(limit: &Value, path: &str) -> bool {
     let schema = limit.get("pattern").map(|pattern| Schema::compile(&json!({"pattern": pattern})));
-    schema.is_some_and(|schema| schema.is_ok_and(|it| it.validate(&path.into()).is_ok()))
+    schema.is_some_and(|schema| schema.is_ok_and(|it| it.validate(&Json::of(&path)).is_ok()))
         && folders(path).all(|folder| folder != Component::ParentDir)
 }
 

@@ -56,7 +56,7 @@ impl Decider<'_> {
             return Err("the time ran out, so this call was not made".to_owned());
         }
         let (name, role) = (call.name.as_str(), conversation.brief.role.as_deref());
-        let Some((_, limit)) = agent.tools_of(role).find(|(tool, _)| *tool == name) else {
+        if !agent.tools_of(role).any(|(tool, _)| tool == name) {
             let known: Vec<_> = agent.tools_of(role).map(|(tool, _)| tool).collect();
             return match name {
                 // Each reads the history, while all other runs of the partition wait.
@@ -77,7 +77,7 @@ impl Decider<'_> {
                 )),
             }
             .map(Dispatch::Answer);
-        };
+        }
         if self.lacks_plan(step) {
             return Err("call `plan` first".to_owned());
         }
@@ -85,11 +85,7 @@ impl Decider<'_> {
         let input = arguments(call.arguments)?;
         let input = self.plan.tool_schema(name).map_or(input.clone(), |s| s.with_defaults(input));
         within_limits("the input", &input, self.world).map_err(|error| error.message)?;
-        let received =
-            self.plan.tool_schema(name).map_or(input.clone(), |s| s.as_received(input.clone()));
-        limit.map_or(Ok(()), |limit| limit.validate(received.value())).map_err(|cause| {
-            format!("your role, `{}`, may not make this call: {cause}", role.unwrap_or(""))
-        })?;
+        self.check_roles(step, name, &input)?;
         if self.plan.is_contract(name) {
             return Ok(Dispatch::Step(Work::Call { agent: call.name, input }));
         }
@@ -116,7 +112,7 @@ fn arguments(given: Value) -> Result<Json, String> {
     let fault = match &given {
         Value::Object(_) => return Ok(given.into()),
         Value::Null => return Ok(json!({}).into()),
-        Value::String(text) => serde_json::from_str::<Value>(text).err(),
+        Value::String(text) => Json::parse::<Json>(text.as_bytes()).err(),
         _ => None,
     };
     let cause = fault.map_or(String::new(), |cause| format!(" ({cause})"));

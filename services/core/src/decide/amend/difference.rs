@@ -88,17 +88,16 @@ impl<'a> Search<'a> {
                 work,
             ),
             Fact::StepSucceeded { step, output, .. } => {
-                let new = self.changed.get(step)?.value();
+                let new = self.changed.get(step)?;
                 match &run.steps[step].kind {
-                    Kind::Group(group) => {
-                        Some(new.as_array()?.len() != group.items.value().as_array()?.len())
-                    }
+                    Kind::Group(group) => Some(new.items()?.len() != group.items.items()?.len()),
                     _ => {
                         let flow = self.amended(run, *step)?;
                         let scope = Scope { flow: &flow, ..scope_of(run, *step) };
-                        Some(state_of(self.plan, &flow).is_none_or(|end| {
-                            end.output.render(&scope).as_ref() != Ok(output.value())
-                        }))
+                        Some(
+                            state_of(self.plan, &flow)
+                                .is_none_or(|end| end.output.json(&scope).as_ref() != Ok(output)),
+                        )
                     }
                 }
             }
@@ -119,7 +118,7 @@ impl<'a> Search<'a> {
         let flow = self.amended(run, place.frame()).unwrap_or_else(|| before.flow.clone());
         let new_item = place
             .item_source()
-            .and_then(|(list, index)| Some(self.changed.get(&list)?.value().get(index)));
+            .and_then(|(list, index)| Some(self.changed.get(&list)?.items()?.get(index)));
         if new_item == Some(None) {
             return Some(true);
         }
@@ -130,7 +129,7 @@ impl<'a> Search<'a> {
         };
         let schema = self.plan.input_schema_of(&action.kind);
         let value = |template: &Template, scope| {
-            let value = Json::from(template.render(scope).ok()?);
+            let value = template.json(scope).ok()?;
             Some(schema.map_or(value.clone(), |schema| schema.with_defaults(value)))
         };
         let mut values =
@@ -139,9 +138,10 @@ impl<'a> Search<'a> {
 
         // With a sound new value, what matters is whether anything inside it differs.
         let is_sound = |new: &Json| match (&action.kind, work) {
-            (ActionKind::ForEach { .. }, Work::Group { .. }) => new.value().is_array(),
-            (_, Work::Child { input, .. }) => schema
-                .is_none_or(|s| s.validate(input.value()).and(s.validate(new.value())).is_ok()),
+            (ActionKind::ForEach { .. }, Work::Group { .. }) => new.is_list(),
+            (_, Work::Child { input, .. }) => {
+                schema.is_none_or(|s| s.validate(input).and(s.validate(new)).is_ok())
+            }
             _ => false,
         };
         Some(new.filter(is_sound).map(|new| self.changed.insert(step, new)).is_none())

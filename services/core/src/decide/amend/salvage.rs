@@ -22,6 +22,8 @@ pub(super) struct Salvage {
     needed_a_person: BTreeSet<StepId>,
     irreversible: Vec<(StepId, String)>,
     taken_signals: Vec<(i64, Signal)>,
+    /// Readings of the clock, each with the next step's number at the time.
+    readings: Vec<(StepId, Kept)>,
 }
 
 impl Salvage {
@@ -40,6 +42,7 @@ impl Salvage {
                 self.kept.insert(deadline_address(place, &place.action(plan)?.kind)?, event.seq);
             }
             Fact::AttemptStarted { step, effect: SideEffect::Irreversible, .. }
+            | Fact::CallDoubted { step, .. }
             | Fact::EffectCarried { step, effect: SideEffect::Irreversible, .. } => {
                 self.irreversible.push((*step, call(step)?.agent.clone()));
             }
@@ -79,7 +82,14 @@ impl Salvage {
             Fact::SignalTaken { index, .. } => {
                 self.taken_signals.push((event.seq, run.signals.get(*index as usize)?.clone()))
             }
-            Fact::RunRewound { to_seq, .. } => self.taken_signals.retain(|(seq, _)| seq <= to_seq),
+            Fact::ClockRead { address, .. } => {
+                let kept = Kept { address: address.clone(), seq: event.seq, has_effect: false };
+                self.readings.push((run.next_step, kept));
+            }
+            Fact::RunRewound { to_seq, .. } => {
+                self.taken_signals.retain(|(seq, _)| seq <= to_seq);
+                self.readings.retain(|(_, kept)| kept.seq <= *to_seq);
+            }
             _ => {}
         }
         Some(())
@@ -104,6 +114,10 @@ impl Salvage {
         let signals = self.taken_signals.iter().filter(|(seq, _)| *seq > after_seq);
         let kept =
             self.kept.into_iter().map(|(address, seq)| Kept { address, seq, has_effect: false });
+        // The steps that stand are reached again only if the clock reads as it did.
+        let readings = self.readings.into_iter();
+        let standing = readings.filter(|(next_step, _)| (first_step..cut).contains(next_step));
+        let kept = kept.chain(standing.map(|(_, kept)| kept));
         let rewound = Fact::RunRewound {
             to_seq: after_seq,
             position: Json::of(&Flow { input: Json::null(), ..flow }),

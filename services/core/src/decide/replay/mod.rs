@@ -59,7 +59,9 @@ impl History<'_> {
         let mut recorded = Chronicle::default();
         let marks: Vec<_> = self.events.iter().map(|event| recorded.see(event)).collect();
         let first = self.events.first()?;
-        let Fact::RunStarted { workflow, input, source, .. } = &first.fact else { return None };
+        let Fact::RunStarted { workflow, input, source, token, .. } = &first.fact else {
+            return None;
+        };
         let at_the_start = |kind: &str, was: &str, now: &str| Divergence {
             state: recorded.entries.first().map_or(String::new(), |it| it.state.clone()),
             workflow: workflow.clone(),
@@ -78,8 +80,12 @@ impl History<'_> {
         let findings = Some(Findings::new(self.events, &recorded, &marks));
         let mut stage = Stage { now_ms: first.at_ms, history: Vec::new(), findings };
         let start = Start::new(String::new(), input.clone(), source.clone());
-        let secrets = self.secrets.clone().with(&plan.secrets_in(input.value()));
-        let started = match admit(&first.run_id, &start, String::new(), plan, &stage) {
+        let mut secrets = self.secrets.clone();
+        if !plan.sensitive().is_empty() {
+            secrets.add(plan.secrets_in(input.value()).values());
+        }
+        let started = match admit(&first.run_id, &start, String::new(), token.clone(), plan, &stage)
+        {
             Ok(started) => started,
             Err(error) => {
                 let cause = format!("is rejected: {}", secrets.mask_text(&error.message));
@@ -98,15 +104,14 @@ impl History<'_> {
 impl Replay<'_> {
     fn follow(&mut self, marks: &[Option<Mark>]) -> Judged {
         let history = self.history;
-        self.act(|decider| {
-            decider.note_secrets(&history.secrets);
-            decider.note_own_input();
-        });
+        self.act(|decider| decider.note_own_input());
         let mut is_answer = false;
         for (index, (event, mark)) in history.events.iter().zip(marks).enumerate().skip(1) {
             (self.seq, self.stage.now_ms) = (event.seq, event.at_ms);
             match &event.fact {
-                Fact::SecretsNoted { .. } | Fact::TraceJoined { .. } => continue,
+                Fact::SecretsNoted { .. }
+                | Fact::SecretsTraced { .. }
+                | Fact::TraceJoined { .. } => continue,
                 // A person's output for a `wait` is recorded as a signal too.
                 Fact::SignalReceived { .. } if is_answer => {}
                 _ => self.take(event, *mark, &history.events[index + 1..])?,
@@ -118,10 +123,11 @@ impl Replay<'_> {
 
     fn take(&mut self, event: &Event, mark: Option<Mark>, later: &[Event]) -> Judged {
         let entry = mark.map(|mark| &self.recorded.entries[mark.entry]);
-        let is_report = mark.is_some_and(|mark| mark.was_in_flight)
+        let is_late = matches!(event.fact, Fact::ReportArrivedLate { .. });
+        let is_report = mark.is_some_and(|mark| mark.was_in_flight || is_late)
             && !matches!(event.fact, Fact::StepFailed { .. } | Fact::StepStopped { .. });
         match (&event.fact, entry) {
-            (Fact::RunForked { .. } | Fact::Inherited { .. }, _) => {
+            (Fact::RunForked { .. } | Fact::Inherited { .. } | Fact::RunRestored {}, _) => {
                 self.act(|decider| decider.record(event.fact.clone()));
                 Ok(())
             }
@@ -150,7 +156,11 @@ impl Replay<'_> {
 
     /// Tells the step at this entry what its agent reported.
     fn report(&mut self, entry: &Entry, event: &Event) -> Judged {
-        let twin = self.decided.twin(entry).filter(|twin| twin.in_flight().is_some());
+        let is_late = matches!(event.fact, Fact::ReportArrivedLate { .. });
+        let twin = self.decided.twin(entry).filter(|twin| {
+            twin.in_flight().is_some()
+                || is_late && !twin.attempts.is_empty() && twin.outcome.is_none()
+        });
         let Some((step, _)) = twin.and_then(|twin| twin.step.as_ref()) else {
             return Err(self.other_course(entry, format!("hears from `{}`", entry.agent)));
         };
@@ -217,7 +227,7 @@ fn is_cut_off(call: StepId, later: &[Event]) -> bool {
 fn answer_of(verdict: Verdict, later: &[Event]) -> Answer {
     let given = || {
         later.iter().find_map(|event| match &event.fact {
-            Fact::SecretsNoted { .. } => None,
+            Fact::SecretsNoted { .. } | Fact::SecretsTraced { .. } => None,
             Fact::StepSucceeded { output, .. } | Fact::SignalReceived { value: output, .. } => {
                 Some(output.clone())
             }

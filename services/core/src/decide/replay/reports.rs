@@ -9,7 +9,7 @@ impl Decider<'_> {
     pub(super) fn hear_again(&mut self, step: StepId, recorded: &Fact) {
         match recorded.clone() {
             Fact::StepSucceeded { output, .. } => self.take_result(step, output, None),
-            Fact::AttemptFailed { output, .. } if !output.value().is_null() => {
+            Fact::AttemptFailed { output, .. } if !output.is_null() => {
                 self.take_result(step, output, None)
             }
             Fact::AttemptFailed { error, output, .. } => {
@@ -30,6 +30,10 @@ impl Decider<'_> {
             Fact::AttemptLeased { worker, claim, .. } => {
                 self.emit(step, Fact::AttemptLeased { step, worker, claim })
             }
+            Fact::WorkerLost { had_started, .. } => {
+                self.record(Fact::WorkerLost { step, had_started })
+            }
+            Fact::ReportArrivedLate { .. } => self.record(Fact::ReportArrivedLate { step }),
             Fact::TokensSpent { spend, .. } => self.record(Fact::TokensSpent { step, spend }),
             Fact::WorkspaceChanged { changes, .. } => {
                 self.record(Fact::WorkspaceChanged { step, changes })

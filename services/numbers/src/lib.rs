@@ -35,7 +35,7 @@ pub fn rounded_number(json: &str) -> Option<usize> {
 }
 
 /// Whether this number, written with a decimal point and no grouping, would be changed.
-pub(crate) fn is_rounded(number: &str) -> bool {
+pub fn is_rounded(number: &str) -> bool {
     if number.len() < SHORTEST_AT_RISK {
         return false;
     }
@@ -51,7 +51,8 @@ pub(crate) fn is_rounded(number: &str) -> bool {
         && written != significant_digits(&as_long)
 }
 
-pub(crate) fn significant_digits(number: &str) -> String {
+/// Without the zeros at either end.
+pub fn significant_digits(number: &str) -> String {
     let mantissa = number.split(['e', 'E']).next().unwrap_or(number);
     let digits: String = mantissa.chars().filter(char::is_ascii_digit).collect();
     digits.trim_matches('0').to_owned()

@@ -1,0 +1,50 @@
+//! `now`: the clock is read into an event before any expression that needs it.
+//!
+//! So an expression rests only on the run's state, and gives the same value when an amendment or a
+//! fork evaluates it again.
+
+use super::Decider;
+use super::place::Place;
+use crate::event::Kept;
+use crate::json::digest;
+use crate::plan::Action;
+use crate::{Fact, StepId};
+
+impl Decider<'_> {
+    /// Before an action's expressions. Returns whether the time is one from before an amendment or
+    /// a fork.
+    pub(super) fn read_clock_to_open(
+        &mut self,
+        parent: StepId,
+        branch: Option<&str>,
+        action: &Action,
+    ) -> bool {
+        action.reads_the_clock() && {
+            let place = Place::under(self.run, parent, branch);
+            self.read_clock(place.frame(), digest(&["opening", &place.address()]))
+        }
+    }
+
+    /// Before a state's conditions or its output.
+    pub(super) fn read_clock_to_leave(&mut self, flow: StepId) {
+        let address = Place::under(self.run, flow, None).address();
+        self.read_clock(flow, digest(&["leaving", &address]));
+    }
+
+    fn read_clock(&mut self, flow: StepId, address: String) -> bool {
+        let earlier = self.kept_reading(&address).and_then(|kept| match self.recall(kept.seq)? {
+            Fact::ClockRead { time_ms, .. } => Some(time_ms),
+            Fact::Inherited { value, .. } => value.value().as_i64(),
+            _ => None,
+        });
+        let time_ms = earlier.unwrap_or(self.now_ms);
+        self.record(Fact::ClockRead { step: flow, address, time_ms });
+        earlier.is_some()
+    }
+
+    /// A fork that has called or waited is in the present, and its source's times no longer hold.
+    fn kept_reading(&self, address: &str) -> Option<Kept> {
+        let heritage = self.run.heritage.as_ref().filter(|_| self.run.next_request == 1);
+        self.run.kept.get(address).or_else(|| heritage?.result(address)).cloned()
+    }
+}

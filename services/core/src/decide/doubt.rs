@@ -1,0 +1,86 @@
+//! Irreversible steps that may or may not have happened: after a restore, and when a report is late.
+
+use super::Decider;
+use crate::run::{Call, Progress};
+use crate::spec::SideEffect;
+use crate::{Attempt, Code, Event, Fact, Millis, Order, Outcome, Run, StepError, StepId};
+
+const SINCE_THE_BACKUP: &str =
+    "the run was restored from an earlier copy, and may have come to this step since";
+
+impl Run {
+    /// Notes that the store was set back, so that the run may have done more than it knows.
+    /// None for a run that has ended.
+    pub fn note_restore(&mut self, at_ms: Millis) -> Option<Event> {
+        let fact = Fact::RunRestored {};
+        let event = Event { run_id: self.id.clone(), seq: self.seq + 1, at_ms, fact };
+        self.advance(&event).map(|()| event)
+    }
+}
+
+impl Decider<'_> {
+    /// Asks a person if the call may have been made in the time that a restore has lost, and
+    /// returns whether it did.
+    pub(super) fn doubt_after_restore(&mut self, step: StepId) -> bool {
+        let call = self.call(step);
+        let is_unsure = self.run.is_restored
+            && self.agent(&call.agent).contract.effect == SideEffect::Irreversible
+            && !call.has_started_since_restore
+            && !was_doubted(call);
+        if is_unsure {
+            let error = in_doubt(SINCE_THE_BACKUP);
+            self.emit(step, Fact::CallDoubted { step, error: error.clone() });
+            self.escalate(step, error, false);
+        }
+        is_unsure
+    }
+
+    /// The step whose doubt is about this very attempt.
+    pub(super) fn doubted(&self, attempt: &Attempt) -> Option<StepId> {
+        let (step, call) = self.call_of(attempt)?;
+        let is_in_doubt = matches!(&call.progress, Progress::Failed(it) if it.is(Code::InDoubt));
+        (is_in_doubt && call.attempt() == attempt.number).then_some(step)
+    }
+
+    /// Puts a doubted attempt back in flight if this outcome tells what became of it, so that it is
+    /// heard like any other.
+    pub(super) fn reopen_for(&mut self, attempt: &Attempt, outcome: &Outcome) -> Option<StepId> {
+        let (step, call) = self.call_of(attempt)?;
+        let is_doubted = self.doubted(attempt).is_some();
+        // A person has said that it did not happen, and the next attempt can still be held back.
+        let is_about_to_repeat = was_doubted(call)
+            && call.attempt() == attempt.number + 1
+            && matches!(&call.progress, Progress::Sent(flight) if !flight.claimed);
+        let is_news = match outcome {
+            Outcome::Error { .. } => is_doubted,
+            Outcome::Result { output } => match self.check_result(step, output) {
+                Ok(()) => is_doubted || is_about_to_repeat,
+                // A result that breaks the contract is shown to the person, once.
+                Err(breach) => is_doubted && call.previous_error != Some(in_doubt(&breach.message)),
+            },
+            _ => false,
+        };
+        if is_news && is_about_to_repeat {
+            self.tell(self.run.attempt(step, call), Order::Stop);
+        }
+        is_news.then(|| self.emit(step, Fact::ReportArrivedLate { step }))?;
+        Some(step)
+    }
+
+    pub(super) fn call_of(&self, attempt: &Attempt) -> Option<(StepId, &Call)> {
+        let step = self.run.step_of_key(&attempt.key)?;
+        Some((step, self.run.steps[&step].as_call().filter(|call| call.agent == attempt.agent)?))
+    }
+}
+
+fn was_doubted(call: &Call) -> bool {
+    call.previous_error.as_ref().is_some_and(|error| error.is(Code::InDoubt))
+}
+
+pub(super) fn doubt_if(may_have_happened: bool, error: StepError) -> StepError {
+    if may_have_happened { in_doubt(&error.message) } else { error }
+}
+
+pub(super) fn in_doubt(cause: &str) -> StepError {
+    Code::InDoubt.error(format!("this irreversible step may or may not have happened: {cause}"))
+}

@@ -1,0 +1,42 @@
+//! A command that is sent again with its key counts once.
+
+use super::Decider;
+use crate::json::digest;
+use crate::{Command, Fact, Json, Refusal};
+
+impl Decider<'_> {
+    pub(super) fn obey_once(&mut self, key: &str, command: Command) -> Result<(), Refusal> {
+        let key = digest(&[key])[..16].to_owned();
+        let digest = digest(&[&key, &meaning(&command)?.digest()])[..8].to_owned();
+        match self.run.command_keys.iter().find(|(known, _)| *known == key) {
+            Some((_, earlier)) if *earlier == digest => return self.obey(Command::Wake),
+            Some(_) => {
+                let cause = "that idempotency key came with another command; give each its own";
+                return Err(Refusal::NotAllowed(cause.to_owned()));
+            }
+            None => {}
+        }
+        // It goes in front of the command's first event, so that a refusal uses up no key.
+        self.preface = Some(Fact::CommandKeyed { key, digest });
+        self.obey(command)?;
+        // A command that changed nothing now might change something if it came again later.
+        if let Some(keyed) = self.preface.take().filter(|_| !self.run.has_ended()) {
+            self.record(keyed);
+        }
+        Ok(())
+    }
+}
+
+/// Who sends it and why may differ from one sending to the next.
+fn meaning(command: &Command) -> Result<Json, Refusal> {
+    Ok(match command {
+        Command::Resolve { request, answer, .. } => Json::of(&("resolve", request, answer)),
+        Command::Signal { name, value, .. } => Json::of(&("signal", name, value)),
+        Command::Cancel { .. } => Json::of(&"cancel"),
+        Command::Amend { patch, .. } => Json::of(&("amend", patch)),
+        _ => {
+            let cause = "only resolve, signal, cancel and amend take an idempotency key";
+            return Err(Refusal::NotAllowed(cause.to_owned()));
+        }
+    })
+}

@@ -1,0 +1,258 @@
+//! Follows short secrets through a run, so that masking can tell a copy from a coincidence.
+//!
+//! What comes from outside was not made from a secret. An expression's value was, if it read one.
+//! An agent's output may have been, if that agent has been given one in this run.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::Decider;
+use super::place::{Place, scope_of, state_of};
+use crate::expr::{Expression, Scope, Template};
+use crate::json::digest;
+use crate::plan::{Action, ActionKind};
+use crate::run::{Call, Kind, ROOT};
+use crate::secrets::Provenance;
+use crate::{Fact, Json, StepId, Work};
+
+/// What can keep a secret, and give it back later.
+enum Keeper<'a> {
+    Contract(&'a str),
+    Conversation(StepId),
+    Workspace,
+    /// Any of the others, since the secret was on its way before it was known.
+    Anything,
+}
+
+impl Keeper<'_> {
+    fn fingerprint(&self) -> String {
+        match self {
+            Self::Contract(name) => digest(&["contract", name]),
+            Self::Conversation(step) => digest(&["conversation", &step.to_string()]),
+            Self::Workspace => digest(&["workspace"]),
+            Self::Anything => digest(&["anything"]),
+        }
+    }
+}
+
+impl Decider<'_> {
+    /// For a fact that is about to be recorded. `is_new` says that it brought a short secret.
+    pub(super) fn trace_secrets(&mut self, fact: &Fact, is_new: bool) {
+        if is_new {
+            let found = self.trace_new_secret(fact);
+            self.note_provenance(found);
+        }
+        let mut found = Provenance::default();
+        match fact {
+            Fact::SignalReceived { value, .. } | Fact::InputAmended { input: value, .. } => {
+                found.lookalikes = self.matches_in(value);
+            }
+            Fact::StepOpened { step, parent, branch, work, .. } => {
+                let place = Place::under(self.run, *parent, branch.as_deref());
+                self.trace_opening(*parent, place, work, &mut found);
+                self.note_provenance(std::mem::take(&mut found));
+                found.holders = self.keepers_given(*step, work);
+            }
+            Fact::StepSucceeded { step, output, .. } => {
+                self.trace_result(*step, output, &mut found);
+                self.note_provenance(std::mem::take(&mut found));
+                found.holders = self.conversation_told(self.run.steps[step].parent, output);
+            }
+            Fact::StepFailed { step, error } => {
+                found.holders =
+                    self.conversation_told(self.run.steps[step].parent, &Json::of(error));
+            }
+            Fact::SignalTaken { step, index } => {
+                let steering = &self.run.signals[*index as usize].value;
+                found.holders = self.conversation_told(Some(*step), steering);
+            }
+            _ => {}
+        }
+        self.note_provenance(found);
+    }
+
+    /// For a secret that has just come from outside, nothing that the run holds was made from it.
+    pub(super) fn trace_held_data(&self) -> Provenance {
+        let flows = self.run.steps.values().filter_map(|step| step.as_flow());
+        let held = flows.flat_map(|flow| flow.results.values().chain([&flow.input]));
+        let lookalikes = held.flat_map(|value| self.matches_in(value)).collect();
+        Provenance { lookalikes, ..Provenance::default() }
+    }
+
+    fn trace_new_secret(&self, fact: &Fact) -> Provenance {
+        let is_from_outside = match fact {
+            Fact::SignalReceived { .. } | Fact::InputAmended { .. } => true,
+            Fact::StepSucceeded { step, .. } | Fact::AttemptFailed { step, .. } => {
+                let call = self.run.steps[step].as_call();
+                call.is_some_and(|call| !self.holds_a_secret(&call.input))
+            }
+            _ => false,
+        };
+        if is_from_outside { self.trace_held_data() } else { self.trace_late_secret(fact) }
+    }
+
+    /// It was marked only on its way, so all but the fields that no step has read may have led to it.
+    fn trace_late_secret(&self, fact: &Fact) -> Provenance {
+        let flow = self.run.frame(ROOT).1;
+        let machine = &self.plan.machines[&flow.workflow];
+        let marked = self.marked_expressions(fact);
+        let is_told_apart = |state: &&String| marked.is_some() && **state == flow.state;
+        let visited = flow.visits.keys().filter(|state| !is_told_apart(state) || flow.visit() > 1);
+        let read = visited.flat_map(|state| machine.states[state].expressions());
+        let read: Vec<_> = read.chain(marked.iter().flatten().copied()).collect();
+        let is_read = |name: &str| {
+            let mut reads = read.iter().flat_map(|expression| expression.reads());
+            reads.any(|(variable, field)| variable == "input" && field.is_none_or(|it| it == name))
+        };
+        let mut found = Provenance::default();
+        found.holders.insert(Keeper::Anything.fingerprint());
+        for (name, field) in flow.input.fields().into_iter().flatten() {
+            let side = if is_read(name) { &mut found.holders } else { &mut found.lookalikes };
+            side.extend(self.run.secrets.matches_in(name, field.value()));
+        }
+        found
+    }
+
+    /// Those that fill the marked fields, where the run's own workflow calls an agent or ends.
+    fn marked_expressions(&self, fact: &Fact) -> Option<Vec<&Expression>> {
+        let flow = self.run.frame(ROOT).1;
+        let state = state_of(self.plan, flow)?;
+        let (template, pointers): (_, Vec<_>) = match (fact, state.action.as_ref()) {
+            (Fact::StepSucceeded { step: ROOT, .. }, None) => {
+                (&state.output, self.plan.machines[&flow.workflow].sensitive.iter().collect())
+            }
+            (
+                Fact::StepOpened { parent: ROOT, .. },
+                Some(Action { kind: ActionKind::Call { agent, input }, .. }),
+            ) => (input, self.plan.pointers_of_call(agent).collect()),
+            _ => return None,
+        };
+        let parts = pointers.into_iter().flat_map(|pointer| template.parts_at(pointer));
+        Some(parts.flat_map(|(part, _)| part.expressions("")).map(|(_, it)| it).collect())
+    }
+
+    fn trace_opening(&self, parent: StepId, place: Place, work: &Work, found: &mut Provenance) {
+        if self.run.steps[&parent].as_agent().is_some() {
+            if let Work::Call { input, .. } | Work::Child { input, .. } = work
+                && !self.may_keep_one(&Keeper::Conversation(parent))
+            {
+                found.lookalikes = self.matches_in(input);
+            }
+            return;
+        }
+        let values: Vec<(&str, Json)> = match work {
+            Work::Call { input, .. } | Work::Child { input, .. } | Work::Group { items: input } => {
+                vec![("", input.clone())]
+            }
+            Work::Wait { prompt, .. } => vec![("prompt", Json::of(prompt))],
+            Work::Agent { brief } => {
+                vec![
+                    ("goal", Json::of(&brief.goal)),
+                    ("instructions", Json::of(&brief.instructions)),
+                ]
+            }
+            Work::Undo { .. } | Work::Sleep { .. } | Work::Blocked { .. } => return,
+        };
+        let templates = place.action(self.plan).into_iter().flat_map(Action::templates);
+        for ((_, template), (name, value)) in templates.zip(values) {
+            self.trace_template(template, &place.scope(), name, value.value(), found);
+        }
+    }
+
+    fn trace_result(&self, step: StepId, output: &Json, found: &mut Provenance) {
+        let is_clean = match &self.run.steps[&step].kind {
+            Kind::Flow(flow) => {
+                let Some(end) = state_of(self.plan, flow).filter(|it| it.end.is_some()) else {
+                    return;
+                };
+                let scope = scope_of(self.run, step);
+                return self.trace_template(&end.output, &scope, "", output.value(), found);
+            }
+            Kind::Call(call) => match self.run.thinker(step) {
+                Some(agent) => !self.may_keep_one(&Keeper::Conversation(agent)),
+                None => self.is_unexposed(call),
+            },
+            Kind::Agent(_) => !self.may_keep_one(&Keeper::Conversation(step)),
+            _ => false,
+        };
+        if is_clean {
+            found.lookalikes = self.matches_in(output);
+        }
+    }
+
+    fn trace_template(
+        &self,
+        template: &Template,
+        scope: &Scope,
+        name: &str,
+        value: &Value,
+        found: &mut Provenance,
+    ) {
+        match template {
+            Template::Map(fields) => fields.iter().for_each(|(key, field)| {
+                self.trace_template(field, scope, key, &value[key], found);
+            }),
+            Template::List(items) => items.iter().enumerate().for_each(|(index, item)| {
+                self.trace_template(item, scope, name, &value[index], found);
+            }),
+            leaf => {
+                let matches = self.run.secrets.matches_in(name, value);
+                if matches.is_empty() {
+                    return;
+                }
+                let expressions = leaf.expressions("");
+                let mut sources = expressions.iter().flat_map(|(_, it)| it.sources(scope));
+                if !sources.any(|(key, source)| self.run.secrets.are_in(key, source.value())) {
+                    found.lookalikes.extend(matches);
+                } else if !value.is_object() {
+                    // The fields of an object keep their keys, and so whatever is known of them.
+                    found.holders.extend(matches);
+                }
+            }
+        }
+    }
+
+    fn keepers_given(&self, step: StepId, work: &Work) -> BTreeSet<String> {
+        let keepers = match work {
+            Work::Call { agent, input } if self.holds_a_secret(input) => {
+                let workspace = self.plan.uses_workspace(agent).then_some(Keeper::Workspace);
+                workspace.into_iter().chain([Keeper::Contract(agent)]).collect()
+            }
+            Work::Agent { brief } if self.holds_a_secret(&Json::of(brief)) => {
+                vec![Keeper::Conversation(step)]
+            }
+            _ => Vec::new(),
+        };
+        keepers.iter().map(Keeper::fingerprint).collect()
+    }
+
+    fn conversation_told(&self, step: Option<StepId>, told: &Json) -> BTreeSet<String> {
+        let agent = step.filter(|step| self.run.steps[step].as_agent().is_some());
+        let exposed = agent.filter(|_| self.holds_a_secret(told));
+        exposed.map(|agent| Keeper::Conversation(agent).fingerprint()).into_iter().collect()
+    }
+
+    fn is_unexposed(&self, call: &Call) -> bool {
+        !(self.holds_a_secret(&call.input)
+            || self.may_keep_one(&Keeper::Contract(&call.first_agent))
+            || self.plan.uses_workspace(&call.agent) && self.may_keep_one(&Keeper::Workspace))
+    }
+
+    /// A run that has secrets and no record of their holders was stored in format 1.
+    fn may_keep_one(&self, keeper: &Keeper) -> bool {
+        self.run.secrets.provenance().is_none_or(|Provenance { holders, .. }| {
+            holders.is_empty()
+                || holders.contains(&keeper.fingerprint())
+                || holders.contains(&Keeper::Anything.fingerprint())
+        })
+    }
+
+    fn holds_a_secret(&self, value: &Json) -> bool {
+        self.run.secrets.are_in("", value.value())
+    }
+
+    fn matches_in(&self, value: &Json) -> BTreeSet<String> {
+        self.run.secrets.matches_in("", value.value())
+    }
+}

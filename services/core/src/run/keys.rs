@@ -1,0 +1,68 @@
+//! Idempotency keys.
+//!
+//! A key is the run's token and the step's lineage hash. Neither rests on the clock or on the order
+//! in which branches finish, so a run that is submitted again after a restore gets the same keys.
+//! A run stored in format 1 has no such hashes, and keeps the steps' numbers in their place.
+
+use std::num::NonZeroU64;
+
+use super::{Kind, Run, Step, StepId};
+use crate::Millis;
+use crate::json::digest;
+
+/// Stands for a step's place under its ancestors, and for how often they have started over.
+pub(crate) type LineageHash = NonZeroU64;
+
+/// For a run whose first event names no token.
+pub(super) fn token_by_time(run_id: &str, started_at_ms: Millis) -> String {
+    digest(&[run_id, &started_at_ms.to_string()])
+}
+
+fn extend(hash: LineageHash, parts: &[&str]) -> LineageHash {
+    let hex = digest(&[&[hash.to_string().as_str()], parts].concat());
+    u64::from_str_radix(&hex[..16], 16).ok().and_then(NonZeroU64::new).unwrap_or(hash)
+}
+
+impl Step {
+    /// What opens inside it from now on is new work, and must not be taken for a repeat.
+    pub(super) fn renew_keys(&mut self) {
+        self.lineage_hash = self.lineage_hash.map(|hash| extend(hash, &["again"]));
+    }
+}
+
+impl Run {
+    /// For a step that is about to open.
+    pub(super) fn lineage_hash_of(&self, step: &Step) -> Option<LineageHash> {
+        let parent = self.steps.get(&step.parent?)?;
+        let hash = parent.lineage_hash?;
+        let agent = step.as_call().map_or("", |call| &call.agent);
+        Some(match (step.as_call().and_then(|call| call.undoes.as_ref()), &parent.kind) {
+            (Some((of, of_agent)), _) => {
+                let undone = self.undoable.iter().rfind(|entry| entry.lineage[0] == *of);
+                extend(hash, &["undo", undone.map_or("", |entry| &entry.key), of_agent])
+            }
+            (None, Kind::Flow(flow)) => {
+                extend(hash, &[&flow.state, &flow.visit().to_string(), agent])
+            }
+            (None, _) => extend(hash, &[step.branch.as_deref().unwrap_or(""), agent]),
+        })
+    }
+
+    /// The key of a step that is open.
+    pub(crate) fn key(&self, step: StepId) -> String {
+        match self.steps.get(&step).and_then(|step| step.lineage_hash) {
+            Some(hash) => format!("{}-{hash:016x}", self.token),
+            None => format!("{}-{step}", self.token),
+        }
+    }
+
+    /// The open step that has this key.
+    pub(crate) fn step_of_key(&self, key: &str) -> Option<StepId> {
+        let suffix = key.strip_prefix(&self.token)?.strip_prefix('-')?;
+        if self.steps.first_key_value()?.1.lineage_hash.is_none() {
+            return suffix.parse().ok().filter(|step| self.steps.contains_key(step));
+        }
+        let hash = u64::from_str_radix(suffix, 16).ok().and_then(NonZeroU64::new);
+        self.steps.iter().find(|(_, step)| step.lineage_hash == hash).map(|(id, _)| *id)
+    }
+}
