@@ -28,6 +28,14 @@ fn embeddings_find_a_case_that_shares_no_word() {
     );
     assert_eq!(report["similar_cases"].as_array().unwrap().len(), 1);
 
+    // The vectors that were made in the clear are sealed, and then only that file is left.
+    p.storage_settings("key_env = 'OLD_KEY'");
+    assert_eq!(ask(), report);
+    let files = std::fs::read_dir(p.path(".belay/maintenance/knowledge-1/embedded")).unwrap();
+    let names = Vec::from_iter(files.map(|file| file.unwrap().file_name().into_string().unwrap()));
+    assert!(names.iter().any(|name| name.starts_with("vectors-2-")), "{names:?}");
+    assert!(!names.iter().any(|name| name.contains("-1-")), "{names:?}");
+
     // An agent embeds a large import by itself, and answers meanwhile.
     p.write("maintenance.toml", "");
     import(

@@ -1,17 +1,21 @@
 //! Runs that have ended move to the archive, and later only a summary stays.
 
+use std::collections::HashMap;
 use std::fs;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::{Value, json};
 
+use crate::encryption::echoing_model;
 use crate::large_values::noise;
-use crate::rig::{PATIENCE, Project, each};
+use crate::rig::{PATIENCE, Project, each, until};
 use crate::topics::client_config;
 
 on_both_logs!(
     an_ended_run_is_archived_then_summarised_and_a_live_one_is_never_touched,
     while_the_archive_is_away_nothing_leaves_the_store,
+    a_summary_leaves_no_output_for_stale_ok_behind,
+    cached_replies_go_by_the_policy_and_by_their_own_time,
 );
 
 const ARCHIVE: &str = "archive = 'shelf'\narchive_after = '0s'";
@@ -116,7 +120,7 @@ fn kafka_is_trimmed_only_behind_what_is_archived_and_other_nodes_still_have_ever
     p.belay(&["archive"]);
     assert!(records_trimmed(&p, "events") > behind_the_live + 40);
     let (runs, events) = (p.belay(&["runs"]).out, p.belay(&["events", "w:early0"]).out);
-    crate::rig::until(|| p.plain(&["runs", "--json", "--data", "follower"]).out == runs);
+    until(|| p.plain(&["runs", "--json", "--data", "follower"]).out == runs);
     drop(follower);
     for data in ["follower", "stale", "new"] {
         assert_eq!(p.plain(&["runs", "--json", "--data", data]).out, runs, "{data}");
@@ -134,7 +138,8 @@ fn an_output_for_stale_ok_outlasts_a_trim_and_the_loss_of_the_store() {
     let p = Project::on_kafka();
     p.agent("gauge", "down-unless:up", json!({"stale_ok": "1h", "max_retries": 0}));
     p.chain(&[json!({"call": "gauge", "input": {"tag": "${input.tag}"}})]);
-    p.storage_settings("summary_after = '0s'");
+    fs::create_dir(p.path("shelf")).unwrap();
+    p.storage_settings(ARCHIVE);
     p.write("up", "");
     p.run([json!({"id": "first", "tag": "T1"})]);
     // Enough for a later snapshot in each partition.
@@ -146,4 +151,110 @@ fn an_output_for_stale_ok_outlasts_a_trim_and_the_loss_of_the_store() {
     fs::remove_file(p.path("up")).unwrap();
     p.belay(&["runs"]);
     assert_eq!(p.run([json!({"id": "last", "tag": "T1"})]).one()["output"], json!({"tag": "T1"}));
+}
+
+/// No part of it repeats, so compression leaves it as it is.
+const WORD: &str = "Kq7vXw2Zr9Lm";
+
+fn has_word(p: &Project, folder: &str) -> bool {
+    String::from_utf8_lossy(&p.files_in(folder).concat()).contains(WORD)
+}
+
+/// How many records with this in their key `snapshots` will have once it is compacted.
+fn in_snapshots(p: &Project, part_of_key: &str) -> usize {
+    let format = ["-Ceq", "-X", "isolation.level=read_committed", "-f", "%p %k=%S\\n"];
+    let listing =
+        String::from_utf8(p.kcat("snapshots").args(format).output().unwrap().stdout).unwrap();
+    let latest: HashMap<_, _> = listing.lines().filter_map(|line| line.rsplit_once('=')).collect();
+    latest.iter().filter(|(key, size)| key.contains(part_of_key) && **size != "-1").count()
+}
+
+fn a_summary_leaves_no_output_for_stale_ok_behind(p: &Project) {
+    p.agent("gauge", "down-unless:up", json!({"stale_ok": "1h", "max_retries": 0}));
+    p.chain(&[json!({"call": "gauge", "input": {"tag": "${input.tag}"}})]);
+    p.storage_settings("summary_after = '1h'");
+    p.write("up", "");
+    // On Kafka these leave the same output in both partitions, and one that takes several records.
+    (0..4).for_each(|id| assert_eq!(p.run([json!({"id": id, "tag": WORD})]).code, 0));
+    assert_eq!(p.run([json!({"id": "large", "tag": noise(3_000_000)})]).code, 0);
+    fs::remove_file(p.path("up")).unwrap();
+    p.belay(&["archive"]);
+    assert_eq!(p.run([json!({"id": "early", "tag": WORD})]).one()["output"]["tag"], WORD);
+    assert!(has_word(p, ".belay") && (!p.is_on_kafka() || in_snapshots(p, "output ") > 3));
+
+    p.storage_settings("summary_after = '0s'");
+    assert_eq!(p.belay(&["archive"]).one()["summarised"], 6);
+    assert!(!has_word(p, ".belay"));
+    if p.is_on_kafka() {
+        assert_eq!(in_snapshots(p, "output "), 0);
+        p.stop();
+        fs::remove_dir_all(p.path(".belay")).unwrap();
+        assert_eq!(p.belay(&["verify"]).code, 0);
+    }
+    assert_eq!(p.run([json!({"id": "late", "tag": WORD})]).one()["status"], "waiting");
+}
+
+#[test]
+fn a_summary_leaves_no_piece_of_a_snapshot_that_an_earlier_owner_wrote() {
+    let p = Project::on_kafka();
+    gated(&p);
+    p.storage_settings("");
+    p.run([json!({"id": "large", "text": noise(3_000_000)})]);
+    let mut others = 0..;
+    until(|| {
+        p.run(others.by_ref().take(8).map(|id| json!({"id": id})));
+        in_snapshots(&p, " of w:large") > 0
+    });
+    p.storage_settings("summary_after = '0s'");
+    p.belay(&["cancel", "w:large"]);
+    assert_eq!(p.belay(&["archive"]).one()["summarised"], 1);
+    assert_eq!(in_snapshots(&p, "w:large"), 1);
+    assert_eq!(p.plain(&["show", "w:large", "--json", "--data", "new"]).one()["tier"], "summary");
+}
+
+fn cached_replies_go_by_the_policy_and_by_their_own_time(p: &Project) {
+    let mut model = echoing_model(p);
+    for (id, (policy, cache, stays)) in [
+        ("", "cache = '1h'", true),
+        ("summary_after = '1h'", "cache = '1h'", true),
+        ("summary_after = '0s'", "cache = '1h'", false),
+        ("", "cache = '1ms'", false),
+        ("", "", false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        p.storage_settings("");
+        model = model.serve(p, "default", "cache = '1h'");
+        assert_eq!(p.run([json!({"id": id, "text": WORD})]).code, 0);
+        p.storage_settings(policy);
+        model = model.serve(p, "default", cache);
+        assert_eq!(p.belay(&["archive"]).code, 0);
+        assert_eq!(has_word(p, ".belay/models"), stays, "{policy}, {cache}");
+    }
+}
+
+#[test]
+fn a_node_that_is_only_a_worker_deletes_its_own_cached_replies() {
+    let p = Project::on_kafka();
+    let model = echoing_model(&p).serve(&p, "default", "cache = '1h'");
+    assert_eq!(p.run([json!({"id": 1, "text": WORD})]).code, 0);
+    p.storage_settings("summary_after = '0s'");
+    let _model = model.serve(&p, "default", "cache = '1h'");
+    assert!(has_word(&p, ".belay/models"));
+    let _worker = p.node(&["--roles", "worker"]);
+    until(|| !has_word(&p, ".belay/models"));
+}
+
+#[test]
+fn an_alert_that_was_never_sent_goes_with_its_runs_history() {
+    let p = Project::new();
+    p.agent("a", "fail:102", json!({}));
+    p.chain(&[json!({"call": "a", "input": "${input}"})]);
+    p.write("belay.toml", "[alerts.desk]\nkind = 'webhook'\nurl_env = 'NOT_SET'");
+    assert_eq!(p.run([json!({"id": 1, "text": WORD})]).one()["status"], "waiting");
+    p.storage_settings("summary_after = '0s'");
+    p.belay(&["cancel", "w:1"]);
+    assert_eq!(p.belay(&["archive"]).one()["summarised"], 1);
+    assert!(!has_word(&p, ".belay"));
 }

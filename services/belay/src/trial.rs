@@ -39,7 +39,12 @@ pub struct Findings {
 pub fn site(global: &Global, settings: &Settings) -> Result<Site> {
     let cluster = node::cluster(global, settings)?;
     let site = Site::new(&global.project, DataFolder::open(global)?.path(), WORKFLOW.to_owned())?;
-    Ok(Site { kafka_variables: cluster.iter().flat_map(node::agent_variables).collect(), ..site })
+    let encryption = node::encryption(&settings.storage, &site.data)?;
+    Ok(Site {
+        kafka_variables: cluster.iter().flat_map(node::agent_variables).collect(),
+        encryption,
+        ..site
+    })
 }
 
 impl Trial {

@@ -19,6 +19,7 @@ use belay_core::spec::{HttpRunner, LlmRunner, McpRunner, Model};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use model::expire_replies;
 pub use numbers::may_be_rounded;
 use redaction::Redactor;
 pub use web::root_cause;

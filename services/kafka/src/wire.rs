@@ -37,7 +37,7 @@ pub(crate) fn fits(unpacked: &[u8]) -> bool {
 /// What is damaged is returned as it is, for the reader to deal with as with any other nonsense.
 /// Only a missing key is an error, since the record may be sound.
 pub(crate) fn unpack(bytes: Vec<u8>, keys: &Keys) -> Result<Vec<u8>, StoreError> {
-    let opened = match keys.open(&bytes) {
+    let opened = match keys.open(&bytes).map_err(StoreError::from) {
         Ok(Cow::Owned(opened)) => opened,
         Ok(Cow::Borrowed(_)) | Err(StoreError::Damaged(_)) => bytes,
         Err(error) => return Err(error),

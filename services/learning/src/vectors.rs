@@ -1,15 +1,18 @@
 //! Embeddings by the fingerprint of their text, in a file that only grows.
 //!
 //! A record is eight bytes of fingerprint and a byte for each dimension. Any process may read while
-//! one writes, since a record that is not yet whole is passed over.
+//! one writes, since a record that is not yet whole is passed over. With a key, each record is sealed.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use belay_encryption::{Keys, OVERHEAD_BYTES, OpenError};
+
+const RECORDS_MOVED_AT_ONCE: u64 = 4096;
 
 /// A direction, at a byte for each dimension.
 #[derive(Clone, Debug)]
@@ -37,18 +40,34 @@ fn length(numbers: &[i8]) -> f32 {
 pub struct Vectors {
     path: PathBuf,
     width: usize,
+    keys: Keys,
+    bytes_read: u64,
     rows: HashMap<u64, u32>,
     numbers: Vec<i8>,
     lengths: Vec<f32>,
 }
 
 impl Vectors {
-    pub fn new(path: PathBuf, width: usize) -> Self {
-        Self { path, width, rows: HashMap::new(), numbers: Vec::new(), lengths: Vec::new() }
+    /// A file is either sealed or plain, so give another path with keys than without.
+    pub fn new(path: PathBuf, width: usize, keys: Keys) -> Self {
+        Self {
+            path,
+            width,
+            keys,
+            bytes_read: 0,
+            rows: HashMap::new(),
+            numbers: Vec::new(),
+            lengths: Vec::new(),
+        }
     }
 
-    fn bytes_read(&self) -> u64 {
-        (self.lengths.len() * (8 + self.width)) as u64
+    /// Another reader of the same file, which has read nothing yet.
+    pub fn reopen(&self) -> Self {
+        Self::new(self.path.clone(), self.width, self.keys.clone())
+    }
+
+    fn record_bytes(&self) -> usize {
+        8 + self.width + if self.keys.is_empty() { 0 } else { OVERHEAD_BYTES }
     }
 
     /// Reads what was added since the last time, and says whether anything was.
@@ -57,31 +76,70 @@ impl Vectors {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
             file => BufReader::new(file?),
         };
-        let before = file.seek(SeekFrom::Start(self.bytes_read()))?;
-        let (mut key, mut record) = ([0; 8], vec![0; self.width]);
+        let before = file.seek(SeekFrom::Start(self.bytes_read))?;
+        let mut record = vec![0; self.record_bytes()];
         loop {
-            match file.read_exact(&mut key).and_then(|()| file.read_exact(&mut record)) {
+            match file.read_exact(&mut record) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => break,
                 read => read?,
             }
-            let start = self.numbers.len();
-            self.numbers.extend(record.iter().map(|byte| byte.cast_signed()));
-            self.rows.insert(u64::from_le_bytes(key), self.lengths.len() as u32);
-            self.lengths.push(length(&self.numbers[start..]));
+            match (!self.keys.is_empty()).then(|| self.keys.open_sealed(&record)) {
+                None => self.push(&record),
+                Some(Ok(opened)) => self.push(&opened),
+                // Its text is embedded again.
+                Some(Err(OpenError::Damaged)) => {}
+                Some(Err(missing_key)) => return Err(missing_key.into()),
+            }
+            self.bytes_read += record.len() as u64;
         }
-        Ok(self.bytes_read() > before)
+        Ok(self.bytes_read > before)
+    }
+
+    fn push(&mut self, record: &[u8]) {
+        let Some((key, numbers)) = record.split_first_chunk() else { return };
+        let start = self.numbers.len();
+        self.numbers.extend(numbers.iter().map(|byte| byte.cast_signed()));
+        self.rows.insert(u64::from_le_bytes(*key), self.lengths.len() as u32);
+        self.lengths.push(length(&self.numbers[start..]));
     }
 
     pub fn add(&mut self, new: &[(u64, Vector)]) -> Result<()> {
+        let mut records = Vec::new();
+        for (key, vector) in new {
+            records.extend(key.to_le_bytes());
+            records.extend(vector.0.iter().map(|number| number.cast_unsigned()));
+        }
+        self.append(&records)?;
+        self.refresh().map(drop)
+    }
+
+    /// Moves the vectors of a plain file into this one, since embedding them again can take hours.
+    pub fn take_over(&self, plain: &Path) -> Result<()> {
+        let mut file = match File::open(plain) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            file => file?,
+        };
+        file.lock()?;
+        // Another process may have done it meanwhile.
+        if plain.exists() {
+            let batch_bytes = RECORDS_MOVED_AT_ONCE * (8 + self.width) as u64;
+            let mut records = Vec::new();
+            while file.by_ref().take(batch_bytes).read_to_end(&mut records)? > 0 {
+                self.append(&std::mem::take(&mut records))?;
+            }
+            std::fs::remove_file(plain)?;
+        }
+        Ok(())
+    }
+
+    fn append(&self, plain_records: &[u8]) -> Result<()> {
+        let records = plain_records.chunks_exact(8 + self.width).map(|it| self.keys.seal(it));
+        let records = Vec::from_iter(records).concat();
         let file = File::options().create(true).truncate(false).write(true).open(&self.path)?;
         file.lock()?;
-        let records = new.iter().flat_map(|(key, vector)| {
-            key.to_le_bytes().into_iter().chain(vector.0.iter().map(|n| n.cast_unsigned()))
-        });
         // Writes over any half record that a killed process left.
-        let (size, record) = (file.metadata()?.len(), 8 + self.width as u64);
-        file.write_all_at(&records.collect::<Vec<_>>(), size - size % record)?;
-        self.refresh().map(drop)
+        let size = file.metadata()?.len();
+        Ok(file.write_all_at(&records, size - size % self.record_bytes() as u64)?)
     }
 
     pub fn row(&self, key: u64) -> Option<u32> {
@@ -103,13 +161,34 @@ mod tests {
     fn half_a_record_is_passed_over_and_then_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let (path, east) = (folder.path().join("v"), Vector::new(&[3.0, 0.0]));
-        Vectors::new(path.clone(), 2).add(&[(1, east.clone())]).unwrap();
+        Vectors::new(path.clone(), 2, Keys::default()).add(&[(1, east.clone())]).unwrap();
         File::options().write(true).open(&path).unwrap().write_all_at(b"torn", 10).unwrap();
 
-        let mut reader = Vectors::new(path.clone(), 2);
+        let mut reader = Vectors::new(path, 2, Keys::default());
         assert!(reader.refresh().unwrap() && !reader.refresh().unwrap());
-        Vectors::new(path, 2).add(&[(2, Vector::new(&[0.0, 0.1]))]).unwrap();
+        reader.reopen().add(&[(2, Vector::new(&[0.0, 0.1]))]).unwrap();
         assert!(reader.refresh().unwrap());
         assert_eq!((reader.row(2), reader.cosines(&east)), (Some(1), vec![1.0, 0.0]));
+    }
+
+    #[test]
+    fn plain_vectors_move_to_a_sealed_file_that_needs_its_key() {
+        let folder = tempfile::tempdir().unwrap();
+        let [plain, sealed] = ["plain", "sealed"].map(|name| folder.path().join(name));
+        let east = Vector::new(&[3.0, 0.0]);
+        let fingerprint = u64::from_le_bytes(*b"windmill");
+        Vectors::new(plain.clone(), 2, Keys::default())
+            .add(&[(fingerprint, east.clone())])
+            .unwrap();
+
+        let with_key =
+            |key: &str| Vectors::new(sealed.clone(), 2, Keys::parse(&key.repeat(32)).unwrap());
+        let mut vectors = with_key("0a");
+        vectors.take_over(&plain).unwrap();
+        vectors.add(&[(2, Vector::new(&[0.0, 0.1]))]).unwrap();
+        assert_eq!((vectors.row(fingerprint), vectors.cosines(&east)), (Some(0), vec![1.0, 0.0]));
+        assert!(!plain.exists());
+        assert!(!String::from_utf8_lossy(&std::fs::read(&sealed).unwrap()).contains("windmill"));
+        assert!(with_key("0b").refresh().is_err());
     }
 }

@@ -67,7 +67,7 @@ pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
         "report_writer" => {
             answer(tables()?, |tables, findings| Ok(report::write(findings, plant, tables)))
         }
-        "case_recorder" => answer((home()?.log().0, tables()?), |(log, tables), request| {
+        "case_recorder" => answer((home()?.log(), tables()?), |(log, tables), request| {
             correction::record(request, log, plant, tables)
         }),
         _ => bail!("there is no built-in agent `{agent}`; choose one of {}", AGENTS.join(", ")),

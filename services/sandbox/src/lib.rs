@@ -52,6 +52,9 @@ pub struct Brief {
     pub project: PathBuf,
     /// Of the workspace as JSON, and of one call's changes.
     pub max_workspace_bytes: usize,
+    /// If so, no file of a workspace may be written to a disk.
+    #[serde(default)]
+    pub is_data_encrypted: bool,
 }
 
 /// Serves calls until standard input closes, given the arguments after [`ARGUMENT`].
@@ -96,6 +99,7 @@ pub fn probe(settings: &Sandbox) -> Result<(), String> {
         data: project.join(".belay"),
         project,
         max_workspace_bytes: usize::MAX,
+        is_data_encrypted: false,
     };
     let (workspace, key) = (Default::default(), String::new());
     let call = agent::Call { brief: &brief, key, workspace };

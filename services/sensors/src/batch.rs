@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
+use belay_encryption::{Keys, OpenError};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
+/// A record of this version has only `sealed`, which holds a whole record.
+const SEALED_VERSION: u32 = 2;
 /// A record is closed once it is past this.
 const RECORD_BYTES: usize = 400_000;
 const READINGS_IN_A_RUN: usize = 10_000;
@@ -72,6 +75,8 @@ struct Record {
     runs: Vec<Run>,
     #[prost(btree_map = "string, string", tag = "3")]
     notes: BTreeMap<String, String>,
+    #[prost(bytes = "vec", tag = "4")]
+    sealed: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -116,7 +121,7 @@ impl Batch {
     }
 
     /// The notes come last, so that none tells of readings that have not arrived.
-    pub fn to_records(&self) -> Vec<(String, Vec<u8>)> {
+    pub fn to_records(&self, keys: &Keys) -> Vec<(String, Vec<u8>)> {
         let runs = self.signals.iter().flat_map(|((origin, device, signal), readings)| {
             readings.chunks(READINGS_IN_A_RUN).map(|readings| Run {
                 origin: *origin as u32,
@@ -138,11 +143,21 @@ impl Batch {
                 None => records.push((String::new(), [&header[..], &part].concat())),
             }
         }
+        if !keys.is_empty() {
+            for (_, record) in &mut records {
+                let sealed = keys.seal(&*record).into_owned();
+                *record =
+                    Record { version: SEALED_VERSION, sealed, ..Record::default() }.encode_to_vec();
+            }
+        }
         records
     }
 
-    pub fn add_record(&mut self, bytes: &[u8]) -> Result<()> {
-        let Record { version, runs, notes } = Record::decode(bytes)?;
+    pub fn add_record(&mut self, bytes: &[u8], keys: &Keys) -> Result<()> {
+        let Record { version, runs, notes, sealed } = Record::decode(bytes)?;
+        if version == SEALED_VERSION {
+            return self.add_record(&keys.open_sealed(&sealed)?, keys);
+        }
         ensure!(version != 0, "a record was not written by Belay");
         ensure!(version == VERSION, Newer(version));
         for Run { origin, device, signal, times_us, values } in runs {
@@ -157,9 +172,14 @@ impl Batch {
     }
 }
 
+/// Whether a record that gave this error may be sound, so that passing over it would lose readings.
+pub(crate) fn may_be_sound(error: &anyhow::Error) -> bool {
+    error.is::<Newer>() || matches!(error.downcast_ref(), Some(OpenError::MissingKey))
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("the topic has readings in format {0}, which this Belay does not know; upgrade it")]
-pub(crate) struct Newer(u32);
+struct Newer(u32);
 
 #[cfg(test)]
 mod tests {
@@ -173,12 +193,19 @@ mod tests {
             sent.add(Origin::Mqtt, ("P1", &signal), Reading { at_us, value }).unwrap();
         }
         sent.note("key".into(), &[1, 2]);
-        let (records, mut received) = (sent.to_records(), Batch::default());
-        for (_, record) in &records {
-            assert!(record.len() < 600_000);
-            received.add_record(record).unwrap();
+        let key = Keys::parse(&"0a".repeat(32)).unwrap();
+        for keys in [&Keys::default(), &key] {
+            let mut received = Batch::default();
+            for (_, record) in &sent.to_records(keys) {
+                assert!(record.len() < 600_000);
+                received.add_record(record, &key).unwrap();
+            }
+            assert!(received.signals == sent.signals && received.notes == sent.notes);
         }
-        assert!(received.signals == sent.signals && received.notes == sent.notes);
-        assert!(received.add_record(&[8, 2]).unwrap_err().is::<Newer>());
+        let error =
+            |record: &[u8]| Batch::default().add_record(record, &Keys::default()).unwrap_err();
+        assert!(error(&[8, 3]).is::<Newer>());
+        assert!(may_be_sound(&error(&sent.to_records(&key)[0].1)));
+        assert!(!may_be_sound(&error(&[8, 2])));
     }
 }

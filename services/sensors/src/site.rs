@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use belay_agent::feed::{Brokers, Feed};
+use belay_encryption::Keys;
 use serde_json::Value;
 
 use crate::batch::{Batch, Origin};
@@ -14,6 +15,7 @@ use crate::store::Store;
 pub struct Site {
     pub(crate) settings: Settings,
     pub(crate) data: PathBuf,
+    pub(crate) keys: Keys,
     /// Every topic that the store copies.
     pub(crate) topics: Vec<Arc<Topic>>,
 }
@@ -30,7 +32,7 @@ pub(crate) struct Topic {
 /// What a write must reach to be durable.
 pub(crate) enum Sink {
     Store(Store),
-    Log(Arc<dyn Feed>),
+    Log(Arc<dyn Feed>, Keys),
 }
 
 impl Site {
@@ -38,6 +40,7 @@ impl Site {
     pub fn new(
         settings: Settings,
         data: &Path,
+        keys: Keys,
         log: Option<Arc<dyn Brokers>>,
         connect: impl Fn(Value) -> Result<Arc<dyn Brokers>>,
     ) -> Self {
@@ -61,7 +64,11 @@ impl Site {
             Topic { origin: Origin::Kafka, name: name.clone(), feed }
         });
         let topics = own.chain(plants).map(Arc::new).collect();
-        Self { settings, data: data.to_owned(), topics }
+        Self { settings, data: data.to_owned(), keys, topics }
+    }
+
+    pub(crate) fn store(&self) -> Result<Store> {
+        Store::open(&self.data, &self.keys)
     }
 
     /// Whether there is any source or topic to record.
@@ -76,8 +83,8 @@ impl Site {
 
     pub(crate) fn sink(&self, origin: Origin) -> Result<Sink> {
         Ok(match self.carrier(origin) {
-            Some(topic) => Sink::Log(topic.feed()?.clone()),
-            None => Sink::Store(Store::open(&self.data)?),
+            Some(topic) => Sink::Log(topic.feed()?.clone(), self.keys.clone()),
+            None => Sink::Store(self.store()?),
         })
     }
 }
@@ -97,7 +104,7 @@ impl Sink {
     pub fn commit(&mut self, batch: &Batch) -> Result<()> {
         match self {
             Self::Store(store) => store.commit(batch),
-            Self::Log(feed) => feed.publish(&batch.to_records()),
+            Self::Log(feed, keys) => feed.publish(&batch.to_records(keys)),
         }
     }
 }

@@ -161,7 +161,7 @@ impl Store {
         };
         let range = *offset..offset.saturating_add(*length);
         let stored = self.archive()?.get(object, range).map_err(|cause| unreadable(&cause))?;
-        let packed = self.keys.open(stored).map_err(|cause| match cause {
+        let packed = self.keys.open(stored).map_err(|cause| match cause.into() {
             StoreError::Damaged(cause) => unreadable(&cause),
             other => other,
         })?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use belay_core::{Event, Fact};
+use belay_core::{Event, Tier};
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
@@ -58,12 +58,6 @@ impl Store {
         Ok(self.scan(INDEXES, keys::GAPS, None).next().transpose()?.is_some())
     }
 
-    /// Whether the event has an output for `stale_ok`, and the one that is here is no newer.
-    pub(crate) fn wants_output(&self, event: &Event) -> Result<bool> {
-        let Some(key) = event.reuse_key() else { return Ok(false) };
-        Ok(self.last_good(key)?.is_none_or(|(_, at_ms)| at_ms <= event.at_ms))
-    }
-
     /// Files old events, with their encoding, which the runs' checkpoints already reflect.
     pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
         let (mut batch, mut groups) = (WriteBatch::default(), HashMap::<&str, Group>::new());
@@ -71,10 +65,10 @@ impl Store {
         let (_gate, mut writing) = (self.collector.exclude(), Writing::new(self, &mut batch));
         for (event, encoded) in events {
             groups.entry(&event.run_id).or_default().push(event.seq, |to| to.extend(encoded));
-            if self.wants_output(event)?
-                && let Some((key, output)) = output_to_keep(event)
+            if event.reuse_key().is_some()
+                && self.load(&event.run_id)?.is_some_and(|(run, _)| run.tier != Some(Tier::Summary))
             {
-                writing.put(INDEXES, &key, &output)?;
+                self.keep_output(partition, event, &mut writing)?;
             }
         }
         for (run_id, group) in groups {
@@ -96,10 +90,4 @@ impl Store {
 pub(crate) fn note_gap(partition: u16, gap: Gap, batch: &mut WriteBatch) {
     let key = keys::in_partition(keys::GAPS, partition);
     if gap.from > gap.through { batch.delete(key) } else { batch.put(key, encode(&gap)) }
-}
-
-/// The key and the value for later calls with `stale_ok`, if the event asks for that.
-pub(crate) fn output_to_keep(event: &Event) -> Option<(Vec<u8>, Vec<u8>)> {
-    let Fact::StepSucceeded { output, reuse_key: Some(key), .. } = &event.fact else { return None };
-    Some((keys::last_good(key), encode(&(output, event.at_ms))))
 }

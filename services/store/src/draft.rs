@@ -8,11 +8,12 @@ use belay_core::{Event, ImpossibleHistory, Json, Millis, Run, Tier};
 use rocksdb::{WriteBatch, WriteOptions};
 
 use crate::chunks::Writing;
-use crate::copy::{note_gap, output_to_keep};
+use crate::copy::note_gap;
 use crate::entries::Entries;
 use crate::error::Result;
 use crate::group::{self, Group};
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
+use crate::outputs::{ExpiredOutput, StagedOutputs};
 use crate::store::{Weight, encode};
 use crate::{Gap, Position, Store};
 
@@ -27,6 +28,8 @@ const BYTES_OF_APPLYING: usize = 256;
 /// of its commands would take time that grows with their square.
 const LARGE_RUN_BYTES: usize = 64 << 10;
 const MAX_LARGE_RUNS: usize = 8;
+/// The snapshot of a smaller run is surely one record, which its summary replaces.
+const SINGLE_RECORD_BYTES: usize = 256 << 10;
 
 pub enum Durability {
     /// This write is the commit, so it is synced.
@@ -48,8 +51,8 @@ pub struct Draft {
     changed: Vec<String>,
     staged_bytes: usize,
     definitions: Vec<(String, Json)>,
-    /// Events with an output for later calls with `stale_ok`.
-    reusable: Vec<Event>,
+    outputs: StagedOutputs,
+    expired_snapshots: Vec<(String, usize)>,
     /// Keys among the indexes whose values are users' data.
     payloads: Vec<(Vec<u8>, Vec<u8>)>,
     /// Whether the store is known to have a note of the key that seals.
@@ -86,7 +89,8 @@ impl Draft {
             changed,
             staged_bytes: 0,
             definitions,
-            reusable: Vec::new(),
+            outputs: StagedOutputs::default(),
+            expired_snapshots: Vec::new(),
             payloads: Vec::new(),
             has_noted_key: false,
             batch,
@@ -117,7 +121,7 @@ impl Draft {
 
     /// Puts a run back, with the events that were applied to it meanwhile.
     pub fn put(&mut self, run_id: &str, run: Option<Run>, events: &[Event]) {
-        self.reusable.extend(events.iter().filter(|it| it.reuse_key().is_some()).cloned());
+        self.outputs.added.extend(events.iter().filter(|it| it.reuse_key().is_some()).cloned());
         self.put_with(run_id, run, !events.is_empty(), |slot| {
             for event in events {
                 slot.staged.push(event.seq, |to| EVENT_CODEC.encode_into(event, to));
@@ -136,8 +140,8 @@ impl Draft {
         let mut run = self.take(&event.run_id)?;
         let is_reflected = may_overlap && run.as_ref().is_some_and(|run| event.seq <= run.seq);
         let applied = if is_reflected { Ok(()) } else { Run::apply(&mut run, event) };
-        if applied.is_ok() {
-            self.keep_output(event)?;
+        if applied.is_ok() && !run.as_ref().is_some_and(is_summary) {
+            self.keep_output(event);
         }
         self.put_with(&event.run_id, run, applied.is_ok(), |slot| {
             slot.staged.push(event.seq, |to| to.extend(encoded));
@@ -146,16 +150,14 @@ impl Draft {
     }
 
     /// Files the event's output for later calls with `stale_ok`, unless a newer one is here.
-    pub fn keep_output(&mut self, event: &Event) -> Result<()> {
-        if self.store.wants_output(event)? {
-            self.reusable.push(event.clone());
-        }
-        Ok(())
+    pub fn keep_output(&mut self, event: &Event) {
+        self.outputs.added.extend(event.reuse_key().map(|_| event.clone()));
     }
 
     /// Takes a run as a snapshot has it, unless the one here is further on.
     pub fn restore(&mut self, restored: Run) -> Result<()> {
         let run_id = restored.id.clone();
+        self.expire_if_summary(&restored)?;
         match self.take(&run_id)? {
             Some(known) if !restored.is_after(&known) => self.put(&run_id, Some(known), &[]),
             _ => self.put_with(&run_id, Some(restored), true, |slot| slot.is_restored = true),
@@ -168,8 +170,23 @@ impl Draft {
     pub fn move_to(&mut self, run_id: &str, tier: Tier) -> Result<bool> {
         let mut run = self.take(run_id)?;
         let (exists, moves) = (run.is_some(), run.as_mut().is_some_and(|run| run.move_to(tier)));
+        if let Some(run) = run.as_ref().filter(|_| moves) {
+            self.expire_if_summary(run)?;
+        }
         self.put_with(run_id, run, moves, |_| {});
         Ok(exists)
+    }
+
+    fn expire_if_summary(&mut self, run: &Run) -> Result<()> {
+        if is_summary(run) {
+            self.outputs.expire(&self.store, self.partition, run)?;
+            let key = keys::peak_size(&run.id);
+            if let Some(bytes) = self.store.get(INDEXES, &key)? {
+                self.expired_snapshots.push((run.id.clone(), bytes));
+                self.batch.delete(key);
+            }
+        }
+        Ok(())
     }
 
     fn put_with(&mut self, id: &str, run: Option<Run>, changes: bool, f: impl FnOnce(&mut Slot)) {
@@ -188,7 +205,8 @@ impl Draft {
     }
 
     pub fn define(&mut self, hash: &str, definition: Json) {
-        self.batch.put(keys::definition(self.partition, hash), definition.text());
+        let sealed = self.store.keys.seal(definition.text().as_bytes());
+        self.batch.put(keys::definition(self.partition, hash), sealed);
         self.definitions.push((hash.to_owned(), definition));
     }
 
@@ -214,7 +232,7 @@ impl Draft {
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty()
             && self.payloads.is_empty()
-            && self.reusable.is_empty()
+            && self.outputs.added.is_empty()
             && self.changed.is_empty()
     }
 
@@ -235,7 +253,17 @@ impl Draft {
 
     /// The events whose outputs are to be kept for `stale_ok`.
     pub fn reusable(&self) -> &[Event] {
-        &self.reusable
+        &self.outputs.added
+    }
+
+    /// The outputs that go with the runs which have become summaries.
+    pub fn expired_outputs(&self) -> &[ExpiredOutput] {
+        &self.outputs.expired
+    }
+
+    /// The large runs that have become summaries, each with the most that its state has weighed.
+    pub fn expired_snapshots(&self) -> &[(String, usize)] {
+        &self.expired_snapshots
     }
 
     /// By hash.
@@ -271,19 +299,23 @@ impl Draft {
         mut written: impl FnMut(&Run),
     ) -> Result<usize> {
         let (mut options, mut events) = (WriteOptions::default(), 0);
-        let (gate, mut writing) =
-            (self.store.collector.share(), Writing::new(&self.store, &mut self.batch));
+        let outputs = std::mem::take(&mut self.outputs);
+        let seals =
+            !(self.changed.is_empty() && self.definitions.is_empty() && outputs.added.is_empty());
+        let exclusive = (!outputs.expired.is_empty()).then(|| self.store.collector.exclude());
+        let shared = exclusive.is_none().then(|| self.store.collector.share());
+        let mut writing = Writing::new(&self.store, &mut self.batch);
         for run_id in &self.changed {
             let Some(slot) = self.runs.get_mut(run_id) else { continue };
             events += slot.staged.count;
             slot.write(&self.store, self.partition, &mut writing)?;
         }
-        let outputs = self.reusable.drain(..).filter_map(|event| output_to_keep(&event));
-        for (key, value) in self.payloads.drain(..).chain(outputs) {
+        outputs.write(&self.store, self.partition, &mut writing)?;
+        for (key, value) in self.payloads.drain(..) {
             writing.put(INDEXES, &key, &value)?;
         }
         let unnoted = self.store.keys.sealing_id().filter(|_| !self.has_noted_key);
-        if let Some(id) = unnoted.filter(|_| !self.changed.is_empty()) {
+        if let Some(id) = unnoted.filter(|_| seals) {
             self.batch.put([keys::SEALED_WITH, &id].concat(), []);
             self.has_noted_key = true;
         }
@@ -297,7 +329,7 @@ impl Draft {
             let next = WriteBatch::with_capacity_bytes(self.batch.size_in_bytes().min(4 << 20));
             self.store.db.write_opt(std::mem::replace(&mut self.batch, next), &options)?;
         }
-        drop(gate);
+        drop((exclusive, shared));
 
         for run_id in self.changed.drain(..) {
             let Some(slot) = self.runs.get_mut(&run_id) else { continue };
@@ -329,6 +361,7 @@ impl Draft {
         }
         self.evict_large_runs();
         self.definitions.clear();
+        self.expired_snapshots.clear();
         self.staged_bytes = 0;
         Ok(events)
     }
@@ -343,6 +376,10 @@ impl Draft {
             self.runs.remove(&run_id);
         }
     }
+}
+
+fn is_summary(run: &Run) -> bool {
+    run.tier == Some(Tier::Summary)
 }
 
 fn has_requests(run: &Run) -> bool {
@@ -381,6 +418,12 @@ impl Slot {
             writing.put(RUNS, &key(), &checkpoint)?;
         } else if self.entries.is_none() {
             writing.batch.put_cf(store.family(RUNS), key(), []);
+        }
+        let bytes = self.weight.checkpoint_bytes + self.weight.event_bytes;
+        if bytes >= SINGLE_RECORD_BYTES
+            && store.get(INDEXES, &keys::peak_size(&run.id))? < Some(bytes)
+        {
+            writing.batch.put(keys::peak_size(&run.id), encode(&bytes));
         }
         if self.entries.is_none() {
             writing.batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));

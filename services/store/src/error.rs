@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use belay_encryption::OpenError;
 use rocksdb::ErrorKind;
 
 use crate::open::FORMAT_VERSION;
@@ -29,10 +30,7 @@ pub enum StoreError {
     OnlySummary(String),
     #[error("the archive cannot be used: {0}")]
     Archive(String),
-    #[error(
-        "the data was encrypted with a key that Belay has not been given; name a variable in \
-         `key_env` under [storage] in belay.toml, and put in it every key that has been used"
-    )]
+    #[error("{}", OpenError::MissingKey)]
     MissingKey,
 }
 
@@ -40,6 +38,15 @@ pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 pub(crate) fn damaged(cause: impl ToString) -> StoreError {
     StoreError::Damaged(cause.to_string())
+}
+
+impl From<OpenError> for StoreError {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::MissingKey => Self::MissingKey,
+            OpenError::Damaged => damaged(error),
+        }
+    }
 }
 
 impl From<rocksdb::Error> for StoreError {

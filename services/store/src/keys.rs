@@ -26,7 +26,15 @@ pub const SEALED_WITH: &[u8] = b"sealed ";
 pub const CLASSES: &[u8] = b"r";
 pub const DEFINITIONS: &[u8] = b"d";
 pub const GAPS: &[u8] = b"h";
+/// See [`crate::outputs`] for these two.
+pub const OUTPUTS_BY_RUN: &[u8] = b"o";
+pub const LATEST_OUTPUTS: &[u8] = b"u";
+/// Present once every output that is kept for `stale_ok` is listed in them.
+pub const HAS_LISTED_OUTPUTS: &[u8] = b"ix outputs";
 pub const LIVE: &[u8] = b"l";
+pub const POSITIONS: &[u8] = b"p";
+/// Then a run's id, to the most that its state has weighed. Only large runs have one.
+pub const PEAK_SIZES: &[u8] = b"w";
 pub const TIMERS: &[u8] = b"t";
 /// The first byte and the partition, which come before what [`timed`] reads in an index.
 pub const INDEX_PREFIX_BYTES: usize = 3;
@@ -95,8 +103,22 @@ pub fn last_good(reuse_key: &str) -> Vec<u8> {
     [LAST_GOOD, reuse_key.as_bytes()].concat()
 }
 
+/// Lists a run's outputs for `stale_ok`. A time and a reuse key follow, as [`timed`] reads them.
+pub fn outputs_of(partition: u16, run_id: &str) -> Vec<u8> {
+    let length = (run_id.len() as u32).to_be_bytes();
+    [&in_partition(OUTPUTS_BY_RUN, partition)[..], &length, run_id.as_bytes()].concat()
+}
+
+pub fn latest_output(partition: u16, reuse_key: &str) -> Vec<u8> {
+    [&in_partition(LATEST_OUTPUTS, partition), reuse_key.as_bytes()].concat()
+}
+
+pub fn peak_size(run_id: &str) -> Vec<u8> {
+    [PEAK_SIZES, run_id.as_bytes()].concat()
+}
+
 pub fn position(partition: u16) -> Vec<u8> {
-    in_partition(b"p", partition)
+    in_partition(POSITIONS, partition)
 }
 
 /// Escalations not yet sent to one alert channel, oldest first.
@@ -106,6 +128,12 @@ pub fn alerts_for(channel: &str) -> Vec<u8> {
 
 pub fn alert(channel: &str, at_ms: Millis, id: &str) -> Vec<u8> {
     [&alerts_for(channel)[..], &at_ms.to_be_bytes(), id.as_bytes()].concat()
+}
+
+/// The run of an alert whose id is `RUN/REQUEST`.
+pub fn run_of_alert(key: &[u8]) -> Option<&str> {
+    let (_, id) = timed(key.splitn(2, |byte| *byte == 0).nth(1)?)?;
+    Some(id.rsplit_once('/')?.0)
 }
 
 /// The first key after this one.

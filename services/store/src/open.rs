@@ -104,6 +104,7 @@ impl Store {
         if !store.has_current_format(path)? {
             store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
         }
+        store.list_earlier_outputs()?;
         Ok(store)
     }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use belay_core::{Attempt, Task};
+use belay_encryption::Keys;
 
 const MAX_IN_MEMORY: usize = 4096;
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
@@ -23,6 +24,7 @@ pub(crate) struct Backlog {
 /// A nameless file of length-prefixed tasks. It need not last: the log has them all.
 struct Overflow {
     folder: PathBuf,
+    keys: Keys,
     file: Option<File>,
     read_at: u64,
     write_at: u64,
@@ -30,8 +32,8 @@ struct Overflow {
 }
 
 impl Backlog {
-    pub fn new(folder: PathBuf) -> Self {
-        let overflow = Overflow { folder, file: None, read_at: 0, write_at: 0, count: 0 };
+    pub fn new(folder: PathBuf, keys: Keys) -> Self {
+        let overflow = Overflow { folder, keys, file: None, read_at: 0, write_at: 0, count: 0 };
         Self {
             front: VecDeque::new(),
             front_bytes: 0,
@@ -94,7 +96,7 @@ impl Overflow {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(&self.folder)?),
         };
-        let text = serde_json::to_vec(task)?;
+        let text = self.keys.seal(serde_json::to_vec(task)?);
         let record = [&(text.len() as u64).to_le_bytes()[..], &text].concat();
         file.write_all_at(&record, self.write_at)?;
         self.write_at += record.len() as u64;
@@ -120,7 +122,7 @@ impl Overflow {
         let mut text = vec![0; u64::from_le_bytes(length) as usize];
         file.read_exact_at(&mut text, self.read_at + 8)?;
         self.read_at += 8 + text.len() as u64;
-        Ok(serde_json::from_slice(&text)?)
+        Ok(serde_json::from_slice(&self.keys.open(text)?)?)
     }
 }
 
@@ -139,8 +141,20 @@ mod tests {
     }
 
     #[test]
+    fn with_a_key_the_overflow_holds_no_task_in_the_clear() {
+        for keys in [Keys::default(), Keys::parse(&"0a".repeat(32)).unwrap()] {
+            let mut overflow = Backlog::new(std::env::temp_dir(), keys.clone()).overflow;
+            overflow.push(&task(7)).unwrap();
+            let mut bytes = vec![0; overflow.write_at as usize];
+            overflow.file.as_ref().unwrap().read_exact_at(&mut bytes, 0).unwrap();
+            assert_eq!(String::from_utf8_lossy(&bytes).contains("run_id"), keys.is_empty());
+            assert_eq!(overflow.pop().unwrap().attempt.number, 7);
+        }
+    }
+
+    #[test]
     fn order_holds_across_the_overflow() {
-        let mut backlog = Backlog::new(std::env::temp_dir());
+        let mut backlog = Backlog::new(std::env::temp_dir(), Keys::default());
         let mut taken = Vec::new();
         for number in 0..10_000 {
             backlog.push(task(number));

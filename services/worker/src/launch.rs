@@ -13,7 +13,7 @@ use belay_core::spec::{Contract, Resources, Runner, Settings, model_chain};
 use belay_core::{Attempt, Json};
 use tokio::process::Command;
 
-use crate::{keeper, umask};
+use crate::{Encryption, keeper, umask};
 
 /// The variables that every agent gets.
 pub const ALWAYS_PASSED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
@@ -40,6 +40,7 @@ pub struct Site {
     pub keep_warm: bool,
     /// Where other workers could be given the same task.
     pub permits: Option<Permits>,
+    pub encryption: Encryption,
 }
 
 /// Says until when an attempt is surely this worker's to start.
@@ -67,6 +68,7 @@ impl Site {
             max_value_bytes: belay_core::MAX_VALUE_BYTES,
             keep_warm: false,
             permits: None,
+            encryption: Encryption::default(),
         })
     }
 
@@ -81,6 +83,7 @@ impl Site {
             data: self.data.clone(),
             project: self.project.clone(),
             max_workspace_bytes: MAX_WORKSPACE_BYTES,
+            is_data_encrypted: !self.encryption.keys.is_empty(),
         })
     }
 }
@@ -148,6 +151,7 @@ impl Launch {
         if let Some(bridge) = &self.bridge {
             command.env(belay_bridges::SETTINGS_VARIABLE, Json::of(bridge).text());
         }
+        site.encryption.apply(&mut command, &self.runner, self.drops_calls());
         // A group of its own, so that Ctrl-C reaches Belay alone, which then stops in order.
         command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

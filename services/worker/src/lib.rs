@@ -4,6 +4,7 @@
 //! and only after any process that was ended over it is gone.
 
 mod backlog;
+mod encryption;
 pub mod keeper;
 mod launch;
 mod pool;
@@ -13,6 +14,7 @@ mod process;
 pub mod protocol;
 mod umask;
 
+pub use encryption::Encryption;
 pub use launch::{ALWAYS_PASSED, DATA_VARIABLE, KAFKA_VARIABLE, Permits, Site};
 pub use pool::PoolStatus;
 pub use pools::Pools;

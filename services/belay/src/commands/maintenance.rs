@@ -75,7 +75,8 @@ fn home(global: &Global) -> Result<Home> {
         global.server.is_none(),
         "history goes straight into the log; replace --server with the server's --data or --kafka"
     );
-    Ok(Home { data: DataFolder::open(global)?.path().to_owned(), brokers: node::feeds(global)? })
+    let data = DataFolder::open(global)?.path().to_owned();
+    Ok(Home { data, brokers: node::feeds(global)?, keys: node::keys_for_agent_data(global)? })
 }
 
 fn show(global: &Global, result: &impl serde::Serialize, text: String) -> Result<()> {

@@ -6,24 +6,27 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use belay_core::check::Project;
 use belay_core::spec::KafkaSettings;
+use belay_encryption::Keys;
 use belay_kafka::Cluster;
 use belay_sensors::{AGENTS, Ingest, Settings, Site, Status};
 
 use crate::cli::{Global, Input, Serve};
 use crate::data_folder::DataFolder;
-use crate::node;
+use crate::node::{self, keys_for_agent_data};
 use crate::output::{self, count};
+use crate::project;
 
 const NO_SOURCES: &str =
     "there is no source; add [sensors.mqtt.NAME] or [sensors.kafka.NAME] to maintenance.toml";
 
-fn site(global: &Global) -> Result<Site> {
+/// `keys` is asked only once the options are known to be sound.
+fn site(global: &Global, keys: impl FnOnce(&Global) -> Result<Keys>) -> Result<Site> {
     ensure!(
         global.server.is_none(),
         "readings do not go by --server; give --kafka, or the server's --data"
     );
     let (settings, folder) = (Settings::load(&global.project)?, DataFolder::open(global)?);
-    Ok(Site::new(settings, folder.path(), node::feeds(global)?, |table| {
+    Ok(Site::new(settings, folder.path(), keys(global)?, node::feeds(global)?, |table| {
         let settings: KafkaSettings = serde_json::from_value(table)?;
         let brokers =
             settings.brokers.clone().context("it has a login, but no `brokers`; add them")?;
@@ -33,8 +36,13 @@ fn site(global: &Global) -> Result<Site> {
 
 pub fn import(global: &Global, input: &Input, device: &str) -> Result<ExitCode> {
     let warn = &mut |warning: String| output::note(warning);
-    let tally =
-        belay_sensors::import(&input.file, input.options(), device.trim(), &site(global)?, warn)?;
+    let tally = belay_sensors::import(
+        &input.file,
+        input.options(),
+        device.trim(),
+        &site(global, keys_for_agent_data)?,
+        warn,
+    )?;
     if global.json {
         output::print_json(&tally)?;
     } else {
@@ -45,7 +53,7 @@ pub fn import(global: &Global, input: &Input, device: &str) -> Result<ExitCode> 
 }
 
 pub async fn ingest(global: &Global) -> Result<ExitCode> {
-    let (site, asked_to_stop) = (site(global)?, super::stop_signal()?);
+    let (site, asked_to_stop) = (site(global, keys_for_agent_data)?, super::stop_signal()?);
     ensure!(site.needs_ingest(), NO_SOURCES);
     let ingest = Ingest::start(site)?;
     asked_to_stop.await;
@@ -61,11 +69,16 @@ pub fn ingest_beside(global: &Global, serve: &Serve, project: &Project) -> Resul
     if !builtins.any(|name| AGENTS.contains(&name)) {
         return Ok(None);
     }
-    Some(site(global)?).filter(Site::needs_ingest).map(Ingest::start).transpose()
+    // Recording begins before the node has tried its keys.
+    let has_key = project.settings.storage.key_env.is_some();
+    let keys =
+        |global: &Global| if has_key { keys_for_agent_data(global) } else { Ok(Keys::default()) };
+    Some(site(global, keys)?).filter(Site::needs_ingest).map(Ingest::start).transpose()
 }
 
 pub fn sources(global: &Global) -> Result<ExitCode> {
-    let statuses = belay_sensors::statuses(&site(global)?)?;
+    let storage = project::settings_only(&global.project)?.1.settings.storage;
+    let statuses = belay_sensors::statuses(&site(global, |_| node::keys(&storage))?)?;
     ensure!(!statuses.is_empty(), NO_SOURCES);
     for status in &statuses {
         if global.json { output::print_json(status) } else { output::print(describe(status)) }?;
@@ -89,5 +102,6 @@ fn describe(status: &Status) -> String {
 }
 
 pub fn serve_agent(global: &Global, name: &str) -> Result<ExitCode> {
-    belay_sensors::serve(name, site(&node::as_agent(global))?).map(|()| ExitCode::SUCCESS)
+    belay_sensors::serve(name, site(&node::as_agent(global), keys_for_agent_data)?)
+        .map(|()| ExitCode::SUCCESS)
 }

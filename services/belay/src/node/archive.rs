@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use belay_core::spec::Storage;
-use belay_store::{Archive, Keeping, Keys};
+use belay_store::{Archive, Keeping};
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::{Builder, Runtime};
+
+use super::encryption::keys;
 
 /// Someone may be waiting at `belay show`.
 const RETRY_FOR: Duration = Duration::from_secs(15);
@@ -30,16 +32,6 @@ pub fn keeping(storage: &Storage, project: &Path) -> Result<Keeping> {
     });
     let archive = archive.map(|place| Arc::new(Objects { place, store: OnceLock::new() }) as _);
     Ok(Keeping { keys: keys(storage)?, archive })
-}
-
-fn keys(storage: &Storage) -> Result<Keys> {
-    let Some(variable) = &storage.key_env else { return Ok(Keys::default()) };
-    Keys::parse(&std::env::var(variable).unwrap_or_default()).with_context(|| {
-        format!(
-            "{variable} does not hold the key that [storage] in belay.toml asks for; set it to 32 \
-             bytes in hex or base64. For a new project, `openssl rand -hex 32` makes one"
-        )
-    })
 }
 
 enum Place {

@@ -3,12 +3,14 @@
 mod agents;
 mod archive;
 mod embedded;
+mod encryption;
 mod error;
 mod fork;
 mod freeze;
 mod history;
 mod kafka;
 mod list;
+mod reply_cache;
 mod retention;
 mod rows;
 mod service;
@@ -35,6 +37,7 @@ use tokio_util::task::TaskTracker;
 
 pub use agents::AgentView;
 pub use archive::keeping;
+pub use encryption::{encryption, keys, keys_for_agent_data};
 pub use error::Error;
 pub use kafka::{agent_variables, as_agent, brokers, cluster, feeds};
 pub use list::Listed;
@@ -121,6 +124,7 @@ impl Node {
             copying_in: Arc::new(Mutex::new(setup.folder.path().to_owned())),
             retention: Mutex::new(retention::Retention::new(
                 setup.project.settings.storage.clone(),
+                setup.folder.path(),
             )),
             path_based_runs: Default::default(),
             views,

@@ -4,6 +4,7 @@
 //! So a crash at any point loses nothing, and every node of a cluster drops the same runs.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,19 +12,22 @@ use anyhow::Result;
 use belay_core::spec::Storage;
 use belay_core::{Command, Millis, Run, Tier};
 use belay_orchestrator::{Until, now_ms};
+use belay_store::Store;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
-use super::{Node, Route};
+use super::{Node, Route, reply_cache};
 
 const RUNS_PER_PAGE: usize = 1000;
 const MOVES_AT_ONCE: usize = 256;
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(60);
-const PASS_EVERY: Duration = Duration::from_secs(600);
+pub(super) const PASS_EVERY: Duration = Duration::from_secs(600);
 /// A collection reads the whole store.
 const COLLECT_EVERY: Duration = Duration::from_secs(86_400);
+/// An object of the archive is deleted whole, so its runs must have ended within this of each other.
+const OBJECT_SPAN_MS: Millis = 86_400_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tidied {
@@ -34,14 +38,15 @@ pub struct Tidied {
 
 pub(super) struct Retention {
     policy: Storage,
+    data: PathBuf,
     /// For each tier, the run up to which all have reached it.
     archived_to: Option<(Millis, String)>,
     summarised_to: Option<(Millis, String)>,
 }
 
 impl Retention {
-    pub fn new(policy: Storage) -> Self {
-        Self { policy, archived_to: None, summarised_to: None }
+    pub fn new(policy: Storage, data: &Path) -> Self {
+        Self { policy, data: data.to_owned(), archived_to: None, summarised_to: None }
     }
 }
 
@@ -49,8 +54,10 @@ impl Node {
     /// Applies the policy now, and gives back the room that this frees.
     pub async fn tidy(&self) -> Result<Tidied> {
         let moved = self.apply_retention().await?;
-        let chunks_deleted = block_in_place(|| self.store.collect_chunks())?;
-        if moved.archived + moved.summarised > 0 || chunks_deleted > 0 {
+        let retention = self.retention.lock().await;
+        reply_cache::expire(&retention.data, &self.project(), &retention.policy)?;
+        let chunks_deleted = block_in_place(|| delete_leftovers(&self.store, &retention.policy))?;
+        if retention.policy.summary_after.is_none() && (moved.archived > 0 || chunks_deleted > 0) {
             block_in_place(|| self.store.compact());
         }
         Ok(Tidied { chunks_deleted, ..moved })
@@ -68,20 +75,19 @@ impl Node {
             if collect_at <= Instant::now() {
                 collect_at = Instant::now() + COLLECT_EVERY;
                 let store = self.store.clone();
-                let collected = tokio::task::spawn_blocking(move || store.collect_chunks()).await;
-                outcome = outcome.and_then(|()| Ok(collected??)).map(drop);
+                let policy = self.retention.lock().await.policy.clone();
+                let deleted =
+                    tokio::task::spawn_blocking(move || delete_leftovers(&store, &policy)).await;
+                outcome = outcome.and_then(|()| deleted?).map(drop);
             }
-            if let Err(cause) = outcome {
-                metrics::counter!("belay_retention_failures_total").increment(1);
-                tracing::warn!("old runs stay where they are for now: {cause:#}");
-            }
+            outcome.unwrap_or_else(report_failure);
             tokio::time::sleep(PASS_EVERY).await;
         }
     }
 
     async fn apply_retention(&self) -> Result<Tidied> {
         let (mut retention, mut tidied) = (self.retention.lock().await, Tidied::default());
-        let Retention { policy, archived_to, summarised_to } = &mut *retention;
+        let Retention { policy, archived_to, summarised_to, .. } = &mut *retention;
         if !policy.has_policy() {
             return Ok(tidied);
         }
@@ -113,8 +119,9 @@ impl Node {
 
     async fn archive(&self, mut runs: Vec<Run>) -> Result<usize> {
         let count = runs.len();
+        runs.sort_by_key(|run| run.updated_at_ms);
         while !runs.is_empty() {
-            let shelves = block_in_place(|| self.store.copy_to_archive(&runs))?;
+            let shelves = block_in_place(|| self.store.copy_to_archive(first_object(&runs)))?;
             let copied = runs.drain(..shelves.len()).map(|run| run.id);
             self.move_runs(copied.zip(shelves.into_iter().map(Tier::Archived)).collect()).await?;
         }
@@ -143,6 +150,27 @@ impl Node {
         });
         moves.buffer_unordered(MOVES_AT_ONCE).try_collect().await
     }
+}
+
+pub(super) fn report_failure(cause: anyhow::Error) {
+    metrics::counter!("belay_retention_failures_total").increment(1);
+    tracing::warn!("old data stays where it is for now: {cause:#}");
+}
+
+/// Each node does this for its own store. Returns how many chunks it deleted.
+fn delete_leftovers(store: &Store, policy: &Storage) -> Result<u64> {
+    let Some(age) = policy.summary_after else { return Ok(store.collect_chunks()?) };
+    store.expire_outputs(now_ms() - age.ms)?;
+    store.expire_alerts()?;
+    let chunks_deleted = store.collect_chunks()?;
+    // What has been deleted stays in RocksDB's files until they are written again.
+    store.compact();
+    Ok(chunks_deleted)
+}
+
+/// The first runs that may share an object, of runs in the order that they ended.
+fn first_object(runs: &[Run]) -> &[Run] {
+    &runs[..runs.partition_point(|run| run.updated_at_ms - runs[0].updated_at_ms < OBJECT_SPAN_MS)]
 }
 
 /// Goes through the runs that are due for a tier, from where the last pass found all to be done.
@@ -177,5 +205,24 @@ impl<'a, F: Fn(&Run) -> Option<Millis>> Walk<'a, F> {
             );
         }
         Ok((!is_last).then_some(due))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_that_ended_days_apart_never_share_an_object() {
+        let ended_at = |hours: i64| {
+            let summary = serde_json::json!({
+                "id": "w:1", "workflow": "w", "definition": "", "source": "", "started_at_ms": 0,
+                "updated_at_ms": hours * 3_600_000, "seq": 2, "input_digest": "", "token": "",
+                "steps": {}, "next_step": 1, "next_request": 1, "undoable": [], "signals": [], "kept": {},
+            });
+            serde_json::from_value(summary).unwrap()
+        };
+        let runs: [Run; 4] = [0, 23, 24, 900].map(ended_at);
+        assert_eq!([0, 2, 3].map(|first| first_object(&runs[first..]).len()), [2, 1, 1]);
     }
 }

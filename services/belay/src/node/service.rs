@@ -8,9 +8,9 @@ use belay_core::{Control, Task};
 use belay_kafka::worker::{Executor, Worker};
 use belay_orchestrator::Crew;
 use belay_store::Keeping;
-use belay_worker::{Pools, Site};
+use belay_worker::{Encryption, Pools, Site};
 
-use super::{Node, embedded, kafka};
+use super::{Node, embedded, kafka, reply_cache};
 use crate::alerts::Queues;
 use crate::cli::{Global, Serve};
 use crate::data_folder::DataFolder;
@@ -49,6 +49,7 @@ pub(super) struct Setup<'a> {
     pub purpose: Purpose,
     pub project: Arc<Project>,
     pub keeping: Keeping,
+    encryption: Encryption,
 }
 
 impl Service {
@@ -61,7 +62,9 @@ impl Service {
         serve: Option<&Serve>,
     ) -> Result<Self> {
         let keeping = super::keeping(&project.settings.storage, &global.project)?;
-        let setup = Setup { global, folder, purpose, project: Arc::new(project), keeping };
+        let encryption = super::encryption(&project.settings.storage, folder.path())?;
+        let setup =
+            Setup { global, folder, purpose, project: Arc::new(project), keeping, encryption };
         let mut service = Self::default();
         let started = match kafka::cluster(global, &setup.project.settings)? {
             Some(cluster) => kafka::start(&mut service, &setup, cluster, serve).await,
@@ -69,6 +72,8 @@ impl Service {
         };
         if started.is_err() {
             service.stop().await;
+        } else if purpose == Purpose::Serve {
+            reply_cache::keep_tidy(&service, &setup);
         }
         started.map(|()| service)
     }
@@ -93,7 +98,11 @@ impl Service {
 impl Setup<'_> {
     pub fn site(&self, worker_id: String) -> Result<Site> {
         let site = Site::new(&self.global.project, self.folder.path(), worker_id)?;
-        Ok(Site { keep_warm: self.purpose == Purpose::Serve, ..site })
+        Ok(Site {
+            keep_warm: self.purpose == Purpose::Serve,
+            encryption: self.encryption.clone(),
+            ..site
+        })
     }
 }
 

@@ -49,7 +49,7 @@ impl Endpoint {
             name: name.to_owned(),
             client: web::client_for(&url)?,
             pace: Pace::new(folder.join(format!("{name}.pace")), &model),
-            cache: model.cache.map(|keep| Cache::open(folder.join("replies-1").join(name), keep)),
+            cache: model.cache.map(|keep| Cache::open(folder, name, keep)),
             dialect: Mutex::default(),
             url,
             model,

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use crate::Models;
 use crate::calls::{Agent, Answer, Call};
+pub use cache::expire_replies;
 use endpoint::Endpoint;
 
 /// A reply, or why there is none, and what it cost either way.

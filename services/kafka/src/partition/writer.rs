@@ -119,6 +119,10 @@ impl PartitionWriter {
     }
 }
 
+fn piece_key(number: usize, key: &str) -> String {
+    format!("{number} of {key}")
+}
+
 impl Dealer {
     fn next_hand(&mut self) {
         (self.turn, self.in_hand) = (self.turn + usize::from(self.in_hand > 0), 0);
@@ -154,7 +158,7 @@ impl Writer for PartitionWriter {
         let count = pieces.len();
         // Compaction keeps one record of each key.
         let key_of = |number| match stream == Stream::Snapshots && number > 0 {
-            true => Cow::from(format!("{number} of {key}")),
+            true => Cow::from(piece_key(number, key)),
             false => key.into(),
         };
         for (number, piece) in pieces.enumerate() {
@@ -167,6 +171,16 @@ impl Writer for PartitionWriter {
             self.snapshot_pieces.extend((count > 1).then(|| (key.to_owned(), count)));
         }
         Ok(())
+    }
+
+    fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()> {
+        self.snapshot_pieces.remove(key);
+        self.transactions.send_tombstone(self.address(Stream::Snapshots, key))?;
+        // An earlier owner may have written the pieces, so their number is estimated generously.
+        (1..=3 * max_bytes / wire::MAX_BYTES).try_for_each(|number| {
+            self.transactions
+                .send_tombstone(self.address(Stream::Snapshots, &piece_key(number, key)))
+        })
     }
 
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()> {

@@ -21,8 +21,9 @@ const FOR_EVER: Settings = &[
     IN_SYNC_LEADERS_ONLY,
 ];
 const LATEST_OF_EACH_KEY: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
-/// Kafka compacts only segments that are closed.
-const SMALL_SEGMENTS: Settings = &[("segment.bytes", "33554432")];
+/// Kafka compacts only segments that are closed, and until then keeps what retention has deleted.
+const SMALL_SEGMENTS: Settings =
+    &[("segment.bytes", "33554432"), ("max.compaction.lag.ms", "86400000")];
 /// Only workers that are running now read these.
 const BRIEFLY: Settings = &[("retention.ms", "3600000")];
 /// Kafka's default, which every record fits.

@@ -6,10 +6,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use belay_encryption::{BlockReader, BlockWriter, Keys};
 use belay_learning::{Classifier, Example, Features};
 use serde::{Deserialize, Serialize};
 
@@ -102,7 +103,8 @@ impl Learned {
             return Ok(());
         }
         let (path, _lock) = (library.derived("learned"), library.lock("learning")?);
-        if let Some(saved) = Self::read(&path).ok().filter(|it| it.notes.edition == edition) {
+        let keys = &library.log.keys;
+        if let Some(saved) = Self::read(&path, keys).ok().filter(|it| it.notes.edition == edition) {
             *self = saved;
             return Ok(());
         }
@@ -110,23 +112,24 @@ impl Learned {
             Self::from(library.labelled_cases()?.iter().collect(), &library.vocabulary);
         learned.notes.edition = edition;
         *self = learned;
-        self.write(&path)
+        self.write(&path, keys)
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let (mut file, mut line) = (BufReader::new(File::open(path)?), String::new());
+    fn read(path: &Path, keys: &Keys) -> Result<Self> {
+        let mut file = BlockReader::new(keys.clone(), File::open(path)?);
+        let mut line = String::new();
         file.read_line(&mut line)?;
         let notes: Notes = serde_json::from_str(&line)?;
         let [site_codes, modes] = notes.has.map(|has| has.then(|| Classifier::read(&mut file)));
         Ok(Self { notes, site_codes: site_codes.transpose()?, modes: modes.transpose()? })
     }
 
-    fn write(&self, path: &Path) -> Result<()> {
+    fn write(&self, path: &Path, keys: &Keys) -> Result<()> {
         let unfinished = path.with_extension("new");
-        let mut file = BufWriter::new(File::create(&unfinished)?);
+        let mut file = BlockWriter::new(keys.clone(), File::create(&unfinished)?);
         writeln!(file, "{}", serde_json::to_string(&self.notes)?)?;
         self.site_codes.iter().chain(&self.modes).try_for_each(|it| it.write(&mut file))?;
-        file.into_inner()?.sync_all()?;
+        file.finish()?.sync_all()?;
         Ok(std::fs::rename(unfinished, path)?)
     }
 

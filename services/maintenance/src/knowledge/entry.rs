@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use belay_encryption::{Keys, OpenError};
 use belay_records::time::Moment;
 use serde::{Deserialize, Serialize};
 
 use crate::plant::Plant;
 
 const VERSION: u32 = 1;
+/// An entry of this version has only `sealed`: a whole entry, sealed, in base64.
+const SEALED_VERSION: u32 = 2;
 const DAY_SECONDS: i64 = 86_400;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,17 +41,33 @@ impl Entry {
         }
     }
 
-    pub fn encode(&self) -> Result<Vec<u8>> {
-        Ok(serde_json::to_vec(&Versioned { version: VERSION, entry: self })?)
+    pub fn encode(&self, keys: &Keys) -> Result<Vec<u8>> {
+        let plain = serde_json::to_vec(&Versioned { version: VERSION, entry: self })?;
+        if keys.is_empty() {
+            return Ok(plain);
+        }
+        let sealed = BASE64_STANDARD.encode(keys.seal(plain));
+        Ok(serde_json::to_vec(&serde_json::json!({"version": SEALED_VERSION, "sealed": sealed}))?)
     }
 
-    /// None if it is no entry at all. One from a newer Belay is an error, so that it is not lost.
-    pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+    /// None if it is no entry at all. One from a newer Belay, or under a key that is missing, is an
+    /// error, so that it is not lost.
+    pub fn decode(bytes: &[u8], keys: &Keys) -> Result<Option<Self>> {
         #[derive(Deserialize)]
-        struct Version {
+        struct Envelope {
             version: u32,
+            #[serde(default)]
+            sealed: String,
         }
-        let Ok(Version { version }) = serde_json::from_slice(bytes) else { return Ok(None) };
+        let Ok(Envelope { version, sealed }) = serde_json::from_slice(bytes) else {
+            return Ok(None);
+        };
+        if version == SEALED_VERSION {
+            return match keys.open_sealed(&BASE64_STANDARD.decode(sealed).unwrap_or_default()) {
+                Err(OpenError::Damaged) => Ok(None),
+                opened => Self::decode(&opened?, keys),
+            };
+        }
         ensure!(version == VERSION, "the history has an entry of version {version}; upgrade Belay");
         Ok(serde_json::from_slice(bytes).ok())
     }

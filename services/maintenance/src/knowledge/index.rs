@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use belay_encryption::Keys;
 use serde::{Deserialize, Serialize};
 use tantivy::collector::{Count, DocSetCollector};
 use tantivy::schema::Value;
 use tantivy::{DocAddress, Index, IndexWriter, ReloadPolicy, Searcher, TantivyDocument};
 
 use super::document::{FIELDS, Item, Mark, Stored};
+use super::encrypted_directory::directory;
 use super::{Case, Entry, Log, Passage};
 use crate::text::Vocabulary;
 
@@ -31,13 +33,17 @@ pub(super) struct Shelves {
 }
 
 impl Shelves {
-    pub fn create(folder: &Path) -> Result<Self> {
+    pub fn create(folder: &Path, keys: &Keys) -> Result<Self> {
         std::fs::create_dir_all(folder)?;
-        Self::of(&Index::create_in_dir(folder, FIELDS.schema.clone())?)
+        Self::of(&Index::create(
+            directory(folder, keys)?,
+            FIELDS.schema.clone(),
+            Default::default(),
+        )?)
     }
 
-    pub fn open(folder: &Path) -> Result<Self> {
-        Self::of(&Index::open_in_dir(folder)?)
+    pub fn open(folder: &Path, keys: &Keys) -> Result<Self> {
+        Self::of(&Index::open(directory(folder, keys)?)?)
     }
 
     fn of(index: &Index) -> Result<Self> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use belay_agent::feed::{Feed, Offsets};
+use belay_encryption::Keys;
 
 use super::Entry;
 
@@ -16,7 +17,14 @@ const BROKER_PATIENCE: Duration = Duration::from_secs(15);
 const ENTRIES_AT_ONCE: usize = 10_000;
 
 /// A position is a byte of the file, or an offset of the topic's one partition.
-pub(crate) enum Log {
+pub(crate) struct Log {
+    pub(super) backend: Backend,
+    /// Where this process keeps all that it derives from the log.
+    pub(super) folder: PathBuf,
+    pub keys: Keys,
+}
+
+pub(super) enum Backend {
     File(PathBuf),
     Topic(Arc<dyn Feed>),
 }
@@ -25,11 +33,15 @@ impl Log {
     /// Returns once they are durable. After an error some may be, and appending again is harmless.
     pub fn append(&self, entries: &[Entry]) -> Result<()> {
         for entries in entries.chunks(ENTRIES_AT_ONCE) {
-            let records = entries.iter().map(|entry| Ok((entry.key(), entry.encode()?)));
+            self.keys.record_in(&self.folder)?;
+            // A passage's key has its manual's name.
+            let record =
+                |entry: &Entry| Ok((self.keys.alias(&entry.key()), entry.encode(&self.keys)?));
+            let records = entries.iter().map(record);
             let records = records.collect::<Result<Vec<_>>>()?;
-            match self {
-                Self::Topic(feed) => feed.publish(&records)?,
-                Self::File(path) => append_lines(path, &records)
+            match &self.backend {
+                Backend::Topic(feed) => feed.publish(&records)?,
+                Backend::File(path) => append_lines(path, &records)
                     .with_context(|| format!("{} cannot be written", path.display()))?,
             }
         }
@@ -38,13 +50,13 @@ impl Log {
 
     /// Just past the last whole entry.
     pub fn end(&self) -> Result<u64> {
-        match self {
-            Self::Topic(feed) => {
+        match &self.backend {
+            Backend::Topic(feed) => {
                 let Offsets(ends) = feed.end(BROKER_PATIENCE)?;
                 ensure!(ends.len() == 1, "topic {} must have one partition", feed.topic());
                 Ok(ends.into_values().sum::<i64>().try_into()?)
             }
-            Self::File(path) => match File::open(path) {
+            Backend::File(path) => match File::open(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
                 file => (file
                     .and_then(|file| file.lock_shared().and_then(|()| whole_lines(&file))))
@@ -63,7 +75,7 @@ impl Log {
         let (mut next, mut position, mut entries) = (self.records(from)?, from, Vec::new());
         while position < end {
             let (record, after) = next()?;
-            match record.as_deref().map(Entry::decode).transpose()? {
+            match record.as_deref().map(|bytes| Entry::decode(bytes, &self.keys)).transpose()? {
                 Some(None) => {
                     eprintln!("the history's record at {position} is damaged, and is passed over")
                 }
@@ -78,8 +90,8 @@ impl Log {
     }
 
     fn records(&self, from: u64) -> Result<Box<Next<'_>>> {
-        match self {
-            Self::File(path) => {
+        match &self.backend {
+            Backend::File(path) => {
                 let mut file = BufReader::new(File::open(path)?);
                 let mut position = file.seek(SeekFrom::Start(from))?;
                 Ok(Box::new(move || {
@@ -89,7 +101,7 @@ impl Log {
                     Ok((Some(line), position))
                 }))
             }
-            Self::Topic(feed) => {
+            Backend::Topic(feed) => {
                 let mut follower = feed.follow(&Offsets([(0, from.try_into()?)].into()))?;
                 let mut position = from;
                 Ok(Box::new(move || {

@@ -14,9 +14,9 @@ use belay_learning::{Embedder, Vectors, fingerprint, hub};
 use serde::{Deserialize, Serialize};
 use tantivy::DocAddress;
 
-use super::Library;
 use super::document::TEXT_HASH;
 use super::index::Shelves;
+use super::{Library, PLAIN_FILES};
 use crate::Progress;
 use crate::plant::Plant;
 
@@ -39,7 +39,6 @@ enum Source {
 
 struct Loaded {
     embedder: Arc<Embedder>,
-    path: PathBuf,
     vectors: Vectors,
     /// The position of the library at which every text last had its vector.
     whole_at: u64,
@@ -78,13 +77,12 @@ impl Meaning {
                 Ok,
             )?,
         };
-        let Loaded { embedder, path, .. } = Loaded::from(&folder, library)?;
+        let Loaded { embedder, vectors, .. } = Loaded::from(&folder, library)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let progress = &mut |done, all| progress.step("Embedding", done, all);
-        library
-            .shelves
-            .iter()
-            .try_for_each(|it| embed_all(it, &embedder, &path, cores, progress))?;
+        library.shelves.iter().try_for_each(|it| {
+            embed_all(it, &embedder, vectors.reopen(), &library.log.folder, cores, progress)
+        })?;
         Ok(true)
     }
 
@@ -143,9 +141,11 @@ impl Meaning {
         loaded.vectors.refresh()?;
         let missing = missing(shelves, &loaded.vectors)?;
         if missing.len() > BATCH {
-            let (shelves, embedder, path) =
-                (shelves.clone(), loaded.embedder.clone(), loaded.path.clone());
-            let job = move || embed_all(&shelves, &embedder, &path, 1, &mut |_, _| {});
+            let shelves = shelves.clone();
+            let embedder = loaded.embedder.clone();
+            let vectors = loaded.vectors.reopen();
+            let folder = library.log.folder.clone();
+            let job = move || embed_all(&shelves, &embedder, vectors, &folder, 1, &mut |_, _| {});
             self.background = Some(std::thread::spawn(job));
             return Ok(false);
         }
@@ -163,9 +163,14 @@ impl Loaded {
             folder.display()
         );
         let embedder = Embedder::load(folder)?;
-        let path = library.folder.join(format!("vectors-1-{:016x}", embedder.identity()?));
-        let vectors = Vectors::new(path.clone(), embedder.width());
-        Ok(Self { embedder: Arc::new(embedder), path, vectors, whole_at: 0 })
+        let identity = embedder.identity()?;
+        let file = |format| library.log.folder.join(format!("vectors-{format}-{identity:016x}"));
+        let vectors =
+            Vectors::new(file(library.format()), embedder.width(), library.log.keys.clone());
+        if library.format() != PLAIN_FILES {
+            vectors.take_over(&file(PLAIN_FILES))?;
+        }
+        Ok(Self { embedder: Arc::new(embedder), vectors, whole_at: 0 })
     }
 }
 
@@ -188,12 +193,12 @@ fn missing(shelves: &Shelves, vectors: &Vectors) -> Result<Vec<DocAddress>> {
 fn embed_all(
     shelves: &Shelves,
     embedder: &Embedder,
-    path: &Path,
+    mut vectors: Vectors,
+    folder: &Path,
     threads: usize,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<()> {
-    let _lock = super::lock(path.parent().unwrap_or(path), "embedding")?;
-    let mut vectors = Vectors::new(path.to_owned(), embedder.width());
+    let _lock = super::lock(folder, "embedding")?;
     vectors.refresh()?;
     let (missing, mut done) = (missing(shelves, &vectors)?, 0);
     for documents in missing.chunks(4 * BATCH * threads) {

@@ -5,6 +5,7 @@
 
 pub(crate) mod correction;
 mod document;
+mod encrypted_directory;
 mod entry;
 mod index;
 mod log;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use belay_agent::feed::Brokers;
+use belay_encryption::{Keys, copy_key_ids};
 
 pub(crate) use entry::{Case, Entry, Labels, Passage};
 pub(crate) use log::Log;
@@ -29,10 +31,12 @@ use crate::plant::Plant;
 use crate::text::Vocabulary;
 use document::Item;
 use index::Shelves;
+use log::Backend;
 
 /// The numbers are the versions of the formats.
 const FOLDER: &str = "maintenance/knowledge-1";
-const DERIVED: &str = "derived-1-";
+const PLAIN_FILES: u32 = 1;
+const SEALED_FILES: u32 = 2;
 
 const LOG: &str = "log.jsonl";
 
@@ -41,16 +45,18 @@ const LOG: &str = "log.jsonl";
 pub struct Home {
     pub data: PathBuf,
     pub brokers: Option<Arc<dyn Brokers>>,
+    pub keys: Keys,
 }
 
 impl Home {
     /// Each log has a folder of its own, so that a wrong flag can never mix two up.
-    pub(crate) fn log(&self) -> (Log, PathBuf) {
+    pub(crate) fn log(&self) -> Log {
         let feed = self.brokers.as_ref().map(|brokers| brokers.own("knowledge", None));
         let folder = self.data.join(feed.as_ref().map_or_else(embedded_folder, |feed| {
             Path::new(FOLDER).join(format!("kafka-{}", feed.topic()))
         }));
-        (feed.map_or_else(|| Log::File(folder.join(LOG)), Log::Topic), folder)
+        let backend = feed.map_or_else(|| Backend::File(folder.join(LOG)), Backend::Topic);
+        Log { backend, folder, keys: self.keys.clone() }
     }
 }
 
@@ -61,12 +67,17 @@ pub fn embedded_folder() -> PathBuf {
 
 /// Copies the embedded log, which may be in use, to another data folder. The rest is rebuilt there.
 pub fn copy_log(data: &Path, to: &Path) -> Result<()> {
-    let (from, to) = (data.join(embedded_folder()).join(LOG), to.join(embedded_folder()));
+    let log = Home { data: data.to_owned(), brokers: None, keys: Keys::default() }.log();
+    let to = to.join(embedded_folder());
     // Whole entries never change, so no lock is needed beyond that for finding their end.
-    let end = Log::File(from.clone()).end()?;
+    let end = log.end()?;
     if end > 0 {
         std::fs::create_dir_all(&to)?;
-        std::io::copy(&mut File::open(from)?.take(end), &mut File::create(to.join(LOG))?)?;
+        std::io::copy(
+            &mut File::open(log.folder.join(LOG))?.take(end),
+            &mut File::create(to.join(LOG))?,
+        )?;
+        copy_key_ids(&log.folder, &to)?;
     }
     Ok(())
 }
@@ -74,20 +85,23 @@ pub fn copy_log(data: &Path, to: &Path) -> Result<()> {
 pub(crate) struct Library {
     pub vocabulary: Vocabulary,
     pub log: Log,
-    folder: PathBuf,
     /// None while the log is empty.
     shelves: Option<Shelves>,
 }
 
 impl Library {
     pub fn open(home: &Home, plant: &Plant) -> Result<Self> {
-        let (log, folder) = home.log();
-        Ok(Self { vocabulary: Vocabulary::load(plant)?, log, folder, shelves: None })
+        Ok(Self { vocabulary: Vocabulary::load(plant)?, log: home.log(), shelves: None })
+    }
+
+    /// The version of the derived files, which is in their names.
+    fn format(&self) -> u32 {
+        if self.log.keys.is_empty() { PLAIN_FILES } else { SEALED_FILES }
     }
 
     /// Texts read differently under other abbreviations or tables, so those have their own folder.
     fn derived_folder(&self) -> PathBuf {
-        self.folder.join(format!("{DERIVED}{}", self.vocabulary.fingerprint))
+        self.log.folder.join(format!("derived-{}-{}", self.format(), self.vocabulary.fingerprint))
     }
 
     pub fn derived(&self, name: &str) -> PathBuf {
@@ -96,7 +110,7 @@ impl Library {
 
     /// Waits for any other process that does the same job. The kernel frees it after a crash.
     pub fn lock(&self, job: &str) -> Result<File> {
-        lock(&self.folder, job)
+        lock(&self.log.folder, job)
     }
 
     /// Afterwards it shows all that was in the log when it was called.
@@ -110,20 +124,25 @@ impl Library {
             return Ok(());
         }
         let _lock = self.lock("indexing")?;
+        // Otherwise an index under a missing key would be taken for a damaged one, and deleted.
+        let keys = &self.log.keys;
+        keys.check_folder(&self.log.folder)?;
         let (end, index) = (self.log.end()?, self.derived("index"));
         // An index that is damaged, or is ahead of the log and so belongs to another, is rebuilt.
-        let kept = Shelves::open(&index).ok().filter(|shelves| shelves.state.position <= end);
+        let kept = Shelves::open(&index, keys).ok().filter(|shelves| shelves.state.position <= end);
         let mut shelves = match kept {
             Some(shelves) => shelves,
-            None => self.remove_derived().and_then(|()| Shelves::create(&index))?,
+            None => self.remove_derived().and_then(|()| Shelves::create(&index, keys))?,
         };
         shelves.apply(&self.log, end, &self.vocabulary, progress)?;
+        // Only now, so that a wrong key which could not open the log is not required from here on.
+        keys.record_in(&self.log.folder)?;
         self.shelves = Some(shelves);
         Ok(())
     }
 
     fn remove_derived(&self) -> Result<()> {
-        let entries = std::fs::read_dir(&self.folder)?.flatten();
+        let entries = std::fs::read_dir(&self.log.folder)?.flatten();
         let mut derived =
             entries.filter(|it| it.file_name().to_string_lossy().starts_with("derived-"));
         Ok(derived.try_for_each(|folder| std::fs::remove_dir_all(folder.path()))?)

@@ -70,6 +70,8 @@ pub trait Writer {
     fn is_superseded(&mut self, last_commit: i64) -> bool;
     fn begin(&mut self) -> Result<()>;
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()>;
+    /// Deletes a key of the snapshots, whose values held about `max_bytes` at most.
+    fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()>;
     /// Sends what is for workers and for users. Replies travel in the commit record instead.
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()>;
     /// Appends a last record to the events, commits, and returns that record's offset.

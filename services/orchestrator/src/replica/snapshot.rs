@@ -2,8 +2,8 @@
 //!
 //! The stream keeps the latest checkpoint of each run. A run's summary goes there as it ends. Now
 //! and then the owner sweeps the live runs into it, a few with each transaction, and then writes a
-//! marker with the position at which the sweep began. An output for `stale_ok` outlives its run's
-//! history, so the stream also keeps the latest event that has one, for each input.
+//! marker with the position at which the sweep began. An output for `stale_ok` stays until its run is
+//! only a summary, so the stream also keeps the latest event that has one, for each input.
 //!
 //! Invariant: the stream has every run as it was at the latest marker, or later. So restoring it
 //! and replaying from the marker, past the events that a run already reflects, gives the true state.
@@ -54,6 +54,10 @@ impl Snapshots {
         draft: &Draft,
         committed: &Position,
     ) -> Result<i64> {
+        // First, since each of these runs gets its summary under the same key.
+        for (run_id, max_bytes) in draft.expired_snapshots() {
+            writer.delete_snapshot(run_id, *max_bytes)?;
+        }
         let mut put = |key: &str, content| {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
@@ -73,8 +77,12 @@ impl Snapshots {
         for (run, _) in draft.changes().filter(|(run, _)| run.has_ended()) {
             put(&run.id, Content::of_run(run))?;
         }
+        let key_of = |reuse_key: &str| format!("output {reuse_key}");
+        for output in draft.expired_outputs() {
+            writer.delete_snapshot(&key_of(&output.reuse_key), output.max_bytes)?;
+        }
         for event in draft.reusable() {
-            let key = format!("output {}", event.reuse_key().unwrap_or_default());
+            let key = key_of(event.reuse_key().unwrap_or_default());
             writer.append(Stream::Snapshots, &key, &EVENTS.encode(event))?;
         }
         Ok(marked.unwrap_or(committed.snapshot))
@@ -179,7 +187,8 @@ impl Restore {
 
     fn take(&mut self, bytes: &[u8]) -> Result<()> {
         if EVENTS.recognises(bytes) {
-            return Ok(self.draft.keep_output(&EVENTS.decode(bytes)?)?);
+            self.draft.keep_output(&EVENTS.decode(bytes)?);
+            return Ok(());
         }
         let SnapshotRecord { after, content } = SNAPSHOTS.decode(bytes)?;
         self.position.overlap = self.position.overlap.max(after);

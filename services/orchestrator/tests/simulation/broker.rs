@@ -263,6 +263,10 @@ impl Writer for Producer {
         Ok(())
     }
 
+    fn delete_snapshot(&mut self, key: &str, _: usize) -> Result<()> {
+        panic!("no run here becomes a summary, yet `{key}` was deleted")
+    }
+
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()> {
         for outgoing in outgoing {
             match outgoing {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::Repository;
 use super::repository::line_of;
 use crate::agent::Call;
 use crate::failure::{Code, Result};
-use crate::path;
+use crate::{Brief, path};
 
 /// Longer than any call may take.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -37,7 +37,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(call: &Call, of: &Repository, base: Option<&str>, objects: Objects) -> Result<Self> {
-        let scratch = scratch(&call.brief.data)?;
+        let scratch = scratch(call.brief)?;
         let [work, index] = ["work", "index"].map(|name| scratch.path().join(name));
         fs::create_dir(&work)?;
         let mut git = (of.clone().with("GIT_DIR", of.path(&["--git-dir"])?))
@@ -97,14 +97,22 @@ fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) ->
 }
 
 /// A new folder, after clearing away any that a killed call left.
-fn scratch(data: &Path) -> Result<TempDir> {
-    let all = std::path::absolute(data.join("git"))?;
+fn scratch(brief: &Brief) -> Result<TempDir> {
+    // Git needs the files in the clear, so with a key they stay in memory.
+    let (all, prefix) = match brief.is_data_encrypted {
+        true => ("/dev/shm".into(), "belay-stage-"),
+        false => (std::path::absolute(brief.data.join("git"))?, "stage-"),
+    };
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
     for old in fs::read_dir(&all)?.flatten() {
         let age = old.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
-        if age > Some(ABANDONED_AFTER) && old.file_name().as_bytes().starts_with(b"stage-") {
+        if age > Some(ABANDONED_AFTER) && old.file_name().as_bytes().starts_with(prefix.as_bytes())
+        {
             let _ = fs::remove_dir_all(old.path());
         }
     }
-    Ok(TempDir::with_prefix_in("stage-", all)?)
+    Ok(tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir_in(all)?)
 }

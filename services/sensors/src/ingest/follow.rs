@@ -7,7 +7,7 @@ use belay_agent::feed::{Offsets, Record};
 
 use super::status::{HEARTBEAT, Intake, Status};
 use super::{BATCH_TIME, LULL, POLL, Stop};
-use crate::batch::{Batch, Newer, Origin};
+use crate::batch::{Batch, Origin, may_be_sound};
 use crate::payload::{Message, Place};
 use crate::site::{Site, Topic};
 use crate::store::Store;
@@ -18,7 +18,7 @@ const BACKLOG_BATCH_TIME: Duration = Duration::from_millis(250);
 const MAX_BATCH_READINGS: usize = 200_000;
 
 pub(super) fn copy(site: &Site, topic: &Topic, stop: &Stop) -> Result<()> {
-    let mut store = Store::open(&site.data)?;
+    let mut store = site.store()?;
     let outcome = copy_into(&mut store, site, topic, stop);
     if let (Err(error), Origin::Kafka) = (&outcome, topic.origin) {
         let mut batch = Batch::default();
@@ -50,8 +50,8 @@ fn copy_into(store: &mut Store, site: &Site, topic: &Topic, stop: &Stop) -> Resu
         while let Some(record) = follower.next(std::mem::replace(&mut patience, LULL))? {
             match &mut intake {
                 Some(intake) => take(intake, &record, &mut last_us, &mut batch),
-                None => match batch.add_record(&record.value) {
-                    Err(error) if error.is::<Newer>() => return Err(error),
+                None => match batch.add_record(&record.value, &site.keys) {
+                    Err(error) if may_be_sound(&error) => return Err(error),
                     Err(error) => {
                         tracing::warn!("a record on {} is passed over: {error}", topic.name)
                     }

@@ -22,7 +22,7 @@ pub use status::{Status, statuses};
 
 use crate::now_us;
 use crate::site::{Site, Topic};
-use crate::store::{self, Store};
+use crate::store;
 
 /// How long a job blocks before it looks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
@@ -55,7 +55,7 @@ impl Ingest {
     pub fn start(site: Site) -> Result<Self> {
         let site = Arc::new(site);
         let mut ingest = Self::idle(&site);
-        Store::open(&site.data)?;
+        site.store()?;
         site.topics.iter().try_for_each(|topic| topic.feed().map(drop))?;
         for (name, source) in &site.settings.sensors.mqtt {
             let login = login::Login::of(source, &site.settings.project)
@@ -70,7 +70,7 @@ impl Ingest {
             let retention = site.settings.sensors.retention;
             let retention_us = i64::try_from(retention.as_micros()).unwrap_or(i64::MAX);
             while stop.pause(retention.min(TIDY_EVERY)) {
-                Store::open(&site.data)?.forget_before(now_us() - retention_us)?;
+                site.store()?.forget_before(now_us() - retention_us)?;
             }
             Ok(())
         })?;

@@ -40,7 +40,7 @@ struct Recorder<'a> {
 pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Result<()> {
     let carrier = site.carrier(Origin::Mqtt);
     let seat = carrier.map(|topic| topic.feed()?.seat(&format!("mqtt.{name}"))).transpose()?;
-    let (store, sink) = (Store::open(&site.data)?, site.sink(Origin::Mqtt)?);
+    let (store, sink) = (site.store()?, site.sink(Origin::Mqtt)?);
     let (source, useful_at) = (&site.settings.sensors.mqtt[name], Instant::now());
     let mut recorder = Recorder { site, name, source, login, stop, store, sink, seat, useful_at };
     let mut backoff = Backoff::new(format!("mqtt-{name}"));

@@ -33,7 +33,7 @@ pub struct Status {
 
 /// Of every source in the settings.
 pub fn statuses(site: &Site) -> Result<Vec<Status>> {
-    Status::all(&Store::open(&site.data)?, &site.settings)
+    Status::all(&site.store()?, &site.settings)
 }
 
 fn source_name(origin: Origin, name: &str) -> String {

@@ -142,7 +142,8 @@ mod tests {
     #[test]
     fn a_long_read_goes_on_from_its_checkpoint() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut store, mut batch) = (Store::open(folder.path()).unwrap(), Batch::default());
+        let (mut store, mut batch) =
+            (Store::open(folder.path(), &Default::default()).unwrap(), Batch::default());
         for (signal, from_us, level) in [("a", 0, 50.0), ("b", 250_000, 90.0)] {
             let reading = |at_us: i64| Reading {
                 at_us,

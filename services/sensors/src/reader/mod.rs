@@ -129,7 +129,7 @@ impl Reader {
             )));
         }
         let mut progress = call.resumed().unwrap_or_else(|| query.begin(settings.sensors.baseline));
-        let store = self.store.take().map_or_else(|| Store::open(&site.data), Ok);
+        let store = self.store.take().map_or_else(|| site.store(), Ok);
         let mut store = store.map_err(failures::data_unreadable)?;
         let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_PATIENCE).and_then(|()| {
             let mut read = || {

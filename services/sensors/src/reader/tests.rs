@@ -42,10 +42,15 @@ impl Feed for Backlog {
 #[test]
 fn a_store_that_is_behind_gives_103_and_no_answer() {
     let folder = tempfile::tempdir().unwrap();
-    let site =
-        Site::new(Settings::default(), folder.path(), Some(Arc::new(Backlog)), |_| unreachable!());
+    let site = Site::new(
+        Settings::default(),
+        folder.path(),
+        Default::default(),
+        Some(Arc::new(Backlog)),
+        |_| unreachable!(),
+    );
     let (mut reader, mut store) =
-        (Reader::new(site, Origin::Mqtt), Store::open(folder.path()).unwrap());
+        (Reader::new(site, Origin::Mqtt), Store::open(folder.path(), &Default::default()).unwrap());
     for (copied, expected) in [(4, Err(103)), (5, Ok(()))] {
         let mut batch = Batch::default();
         batch.note(reader.site.topics[0].offsets_key().unwrap(), &Offsets([(0, copied)].into()));

@@ -4,23 +4,27 @@
 //! is one seek. Live readings touch many signals a little, so they first go to the **inbox**, a row
 //! for each commit, and are filed in bulk. Readers see both.
 
+mod encryption;
+mod notes;
 mod read;
+mod series;
 #[cfg(test)]
 mod tests;
 mod write;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, OptionalExtension};
-use serde::de::DeserializeOwned;
+use belay_encryption::{Keys, copy_key_ids};
+use rusqlite::Connection;
 
 pub(crate) use read::{Lane, View};
 
-use crate::batch::{Origin, Reading};
+use crate::batch::Reading;
+use encryption::open_readings;
+use series::SeriesIds;
 
 /// The number is the format's version.
 pub const FOLDER: &str = "maintenance/sensors-1";
@@ -49,7 +53,10 @@ const SCHEMA: &str = "
 
 pub(crate) struct Store {
     connection: Connection,
-    ids: HashMap<(Origin, String, String), i64>,
+    folder: PathBuf,
+    keys: Keys,
+    has_recorded_key: bool,
+    ids: SeriesIds,
 }
 
 pub(crate) fn folder(data: &Path) -> std::io::Result<PathBuf> {
@@ -64,50 +71,44 @@ pub fn copy_readings(data: &Path, to: &Path) -> Result<()> {
     }
     let copy = folder(to)?.join(FILE);
     let name = copy.to_str().context("the folder's name is not UTF-8")?;
-    Store::open(data)?.connection.execute("VACUUM INTO ?", [name])?;
+    connect(data)?.execute("VACUUM INTO ?", [name])?;
+    copy_key_ids(&data.join(FOLDER), &to.join(FOLDER))?;
     // A copy starts without the write-ahead log.
     Ok(Connection::open(&copy)?.execute_batch("PRAGMA journal_mode = WAL")?)
 }
 
 impl Store {
-    pub fn open(data: &Path) -> Result<Self> {
-        let open = || -> Result<Connection> {
-            // SQLite does not wait for another process that is turning on its write-ahead log.
-            let (folder, only_opener) =
-                folder(data).and_then(|at| Ok((at.clone(), File::open(at)?)))?;
-            only_opener.lock()?;
-            let connection = Connection::open(folder.join(FILE))?;
-            connection.busy_timeout(WAIT_FOR_WRITER)?;
-            connection
-                .execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")?;
-            if connection.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))? == 0 {
-                connection.execute_batch(SCHEMA)?;
-            }
-            Ok(connection)
-        };
-        let connection = open().with_context(|| {
-            format!("the readings in {} cannot be opened", data.join(FOLDER).display())
-        })?;
-        Ok(Self { connection, ids: HashMap::new() })
-    }
-
-    pub fn note<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let mut select = self.connection.prepare_cached("SELECT value FROM notes WHERE key = ?")?;
-        let text: Option<String> = select.query_row([key], |row| row.get(0)).optional()?;
-        Ok(text.map(|text| serde_json::from_str(&text)).transpose()?)
-    }
-
-    /// Each with the rest of its key.
-    pub fn notes_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
-        let mut select = self.connection.prepare(
-            "SELECT substr(key, length(?1) + 1), value FROM notes WHERE substr(key, 1, length(?1)) = ?1",
-        )?;
-        let rows = select.query_map([prefix], |row| <(String, String)>::try_from(row))?;
-        rows.map(|row| {
-            row.map_err(Into::into).and_then(|(key, text)| Ok((key, serde_json::from_str(&text)?)))
+    pub fn open(data: &Path, keys: &Keys) -> Result<Self> {
+        let folder = data.join(FOLDER);
+        keys.check_folder(&folder)?;
+        Ok(Self {
+            connection: connect(data)?,
+            folder,
+            keys: keys.clone(),
+            has_recorded_key: false,
+            ids: SeriesIds::new(),
         })
-        .collect()
     }
+}
+
+fn connect(data: &Path) -> Result<Connection> {
+    let open = || -> Result<Connection> {
+        let folder = folder(data)?;
+        // SQLite does not wait for another process that is turning on its write-ahead log.
+        let only_opener = File::open(&folder)?;
+        only_opener.lock()?;
+        let connection = Connection::open(folder.join(FILE))?;
+        connection.busy_timeout(WAIT_FOR_WRITER)?;
+        connection
+            .execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")?;
+        if connection.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))? == 0 {
+            connection.execute_batch(SCHEMA)?;
+        }
+        Ok(connection)
+    };
+    open().with_context(|| {
+        format!("the readings in {} cannot be opened", data.join(FOLDER).display())
+    })
 }
 
 /// Microseconds as an `i64` and the value as an `f64`, little-endian.
@@ -129,11 +130,16 @@ fn decode(at: &[u8; 8], value: &[u8; 8]) -> Reading {
 }
 
 /// Oldest first.
-fn scan_inbox(connection: &Connection, mut take: impl FnMut(i64, Reading)) -> Result<()> {
+fn scan_inbox(
+    connection: &Connection,
+    keys: &Keys,
+    mut take: impl FnMut(i64, Reading),
+) -> Result<()> {
     let mut select = connection.prepare_cached("SELECT entries FROM inbox ORDER BY load")?;
     let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
-        entries_in(row.get_ref(0)?.as_blob()?).for_each(|(series, reading)| take(series, reading));
+        let entries = open_readings(keys, row.get_ref(0)?.as_blob()?)?;
+        entries_in(&entries).for_each(|(series, reading)| take(series, reading));
     }
     Ok(())
 }

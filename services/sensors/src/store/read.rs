@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
+use belay_encryption::Keys;
 use rusqlite::Transaction;
 
-use super::{Store, readings_in, scan_inbox};
+use super::encryption::open_readings;
+use super::{Store, readings_in, scan_inbox, series};
 use crate::batch::{Origin, Reading, settle};
 
 pub(crate) struct View<'a> {
     snapshot: Transaction<'a>,
+    keys: &'a Keys,
     /// By name.
     pub signals: BTreeMap<String, Vec<Lane>>,
 }
@@ -28,18 +31,16 @@ impl Store {
     pub fn view(&mut self, device: &str) -> Result<View<'_>> {
         let snapshot = self.connection.transaction()?;
         let mut lanes = Vec::new();
-        let mut select = snapshot.prepare_cached(
-            "SELECT id, signal, origin, EXISTS (SELECT 1 FROM chunks WHERE series = id)
-             FROM series WHERE device = ? ORDER BY id",
-        )?;
-        for row in select.query_map([device], |row| <(i64, String, u32, bool)>::try_from(row))? {
-            let (series, signal, origin, is_filed) = row?;
-            let origin = Origin::numbered(origin)?;
+        let keys = &self.keys;
+        let mut select = snapshot.prepare_cached("SELECT 1 FROM chunks WHERE series = ?")?;
+        for ((origin, _, signal), series) in series::of_device(&snapshot, keys, device)? {
+            let is_filed = select.exists([series])?;
             lanes.push((signal, Lane { origin, series, is_filed, unfiled: Vec::new() }));
         }
         drop(select);
+        lanes.sort_by_key(|(_, lane)| lane.series);
         if lanes.iter().any(|(_, lane)| lane.origin != Origin::File) {
-            scan_inbox(&snapshot, |series, reading| {
+            scan_inbox(&snapshot, keys, |series, reading| {
                 if let Ok(index) = lanes.binary_search_by_key(&series, |(_, lane)| lane.series) {
                     lanes[index].1.unfiled.push(reading);
                 }
@@ -52,7 +53,7 @@ impl Store {
                 signals.entry(signal).or_default().push(lane);
             }
         }
-        Ok(View { snapshot, signals })
+        Ok(View { snapshot, keys, signals })
     }
 }
 
@@ -78,7 +79,7 @@ impl View<'_> {
                     end = row.get(0)?;
                     break;
                 }
-                page.extend(readings_in(row.get_ref(1)?.as_blob()?));
+                page.extend(readings_in(&open_readings(self.keys, row.get_ref(1)?.as_blob()?)?));
                 taken += 1;
             }
             let index = |at_us| lane.unfiled.partition_point(|reading| reading.at_us < at_us);
@@ -97,6 +98,7 @@ impl View<'_> {
         )?;
         let chunk = select.query_map([lane.series, at_us], |row| row.get::<_, Vec<u8>>(0))?.next();
         let chunk = chunk.transpose()?.unwrap_or_default();
+        let chunk = open_readings(self.keys, &chunk)?;
         let readings = readings_in(&chunk).chain(lane.unfiled.iter().copied());
         Ok(readings.map(|reading| reading.at_us).filter(|time| *time < at_us).max())
     }

@@ -5,7 +5,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::batch::Batch;
+use crate::batch::{Batch, Origin};
+
+fn keys(bytes: &[&str]) -> Keys {
+    Keys::parse(&Vec::from_iter(bytes.iter().map(|byte| byte.repeat(32))).join(","))
+        .unwrap_or_default()
+}
 
 fn batch(origin: Origin, times: impl IntoIterator<Item = i64>, value: f64) -> Batch {
     let mut batch = Batch::default();
@@ -36,9 +41,13 @@ proptest! {
         window in (0..2000i64, 0..4000i64),
     ) {
         let folder = tempfile::tempdir().unwrap();
-        let mut store = Store::open(folder.path()).unwrap();
+        let mut store = Store::open(folder.path(), &Default::default()).unwrap();
         let [mut imported, mut live] = [BTreeMap::new(), BTreeMap::new()];
         for (turn, (start, length, step, kind)) in writes.into_iter().enumerate() {
+            // The key is set, and later rotated, between the writes.
+            if let Some(rotated) = [(2, &["0a"][..]), (5, &["0b", "0a"])].iter().find(|it| it.0 == turn) {
+                store = Store::open(folder.path(), &keys(rotated.1)).unwrap();
+            }
             let (times, value) = ((start..start + length).rev().step_by(step), turn as f64);
             let (origin, model) =
                 if kind == 0 { (Origin::File, &mut imported) } else { (Origin::Mqtt, &mut live) };
@@ -62,7 +71,7 @@ fn writers_that_open_and_write_at_once_lose_nothing() {
         for writer in 0..4 {
             let data = folder.path();
             threads.spawn(move || {
-                let mut store = Store::open(data).unwrap();
+                let mut store = Store::open(data, &keys(&["0a"])).unwrap();
                 for start in (0..120_000).step_by(12_000) {
                     let times = (start + writer..start + 12_000).step_by(4);
                     store.commit(&batch(Origin::Mqtt, times, 1.0)).unwrap();
@@ -70,17 +79,66 @@ fn writers_that_open_and_write_at_once_lose_nothing() {
             });
         }
     });
-    assert_eq!(read(&mut Store::open(folder.path()).unwrap(), 0..i64::MAX).len(), 120_000);
+    assert_eq!(
+        read(&mut Store::open(folder.path(), &keys(&["0a"])).unwrap(), 0..i64::MAX).len(),
+        120_000
+    );
 }
 
 #[test]
 fn retention_spares_imports() {
     let folder = tempfile::tempdir().unwrap();
-    let mut store = Store::open(folder.path()).unwrap();
+    let mut store = Store::open(folder.path(), &Default::default()).unwrap();
     store.commit(&batch(Origin::File, [1], 1.0)).unwrap();
     store.commit(&batch(Origin::Kafka, [2], 2.0)).unwrap();
     store.forget_before(crate::now_us() - 60_000_000).unwrap();
     assert_eq!(read(&mut store, 0..9), [(1, 1.0), (2, 2.0)]);
     store.forget_before(i64::MAX).unwrap();
     assert_eq!(read(&mut store, 0..9), [(1, 1.0)]);
+}
+
+#[test]
+fn with_a_key_no_name_note_or_value_is_in_the_clear() {
+    let folder = tempfile::tempdir().unwrap();
+    let value = f64::from_le_bytes(*b"pressure");
+    let mut store = Store::open(folder.path(), &keys(&["0a"])).unwrap();
+    let mut batch = Batch::default();
+    for origin in [Origin::File, Origin::Mqtt] {
+        batch.add(origin, ("boiler", "steamflow"), Reading { at_us: 1, value }).unwrap();
+    }
+    batch.note("births/gateway/boiler".into(), &"steamflow");
+    store.commit(&batch).unwrap();
+
+    let files = std::fs::read_dir(folder.path().join(FOLDER)).unwrap();
+    let bytes: Vec<_> =
+        files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+    for word in ["boiler", "steamflow", "pressure"] {
+        assert!(!String::from_utf8_lossy(&bytes).contains(word), "{word}");
+    }
+    for wrong in [keys(&[]), keys(&["0b"])] {
+        assert!(Store::open(folder.path(), &wrong).is_err());
+    }
+}
+
+#[test]
+fn a_note_has_one_value_as_the_key_is_set_and_rotated() {
+    let folder = tempfile::tempdir().unwrap();
+    for (turn, keys) in [keys(&[]), keys(&["0a"]), keys(&["0b", "0a"])].iter().enumerate() {
+        let mut store = Store::open(folder.path(), keys).unwrap();
+        assert_eq!(store.note("births/a/pump").unwrap(), turn.checked_sub(1));
+        let mut batch = Batch::default();
+        batch.note("births/a/pump".into(), &turn);
+        batch.note("births/b/fan".into(), &turn);
+        store.commit(&batch).unwrap();
+        assert_eq!(store.notes_under("births/a/").unwrap(), [("pump".to_owned(), turn)]);
+    }
+}
+
+#[test]
+fn a_plain_time_that_starts_like_a_sealed_value_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let at_us = i64::from_le_bytes(*b"\xbe\x1aS\xff\0\0\x06\0");
+    let mut store = Store::open(folder.path(), &keys(&[])).unwrap();
+    store.commit(&batch(Origin::File, [at_us], 1.0)).unwrap();
+    assert_eq!(read(&mut store, 0..i64::MAX), [(at_us, 1.0)]);
 }

@@ -1,12 +1,15 @@
 //! Each of these is one synced transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
+use belay_encryption::Keys;
 use rusqlite::TransactionBehavior::Immediate;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{CHUNK_READINGS, ENTRY_BYTES, Store, encode, readings_in, scan_inbox};
+use super::encryption::{open_readings, seal_readings};
+use super::series::{self, SeriesIds};
+use super::{CHUNK_READINGS, ENTRY_BYTES, Store, encode, notes, readings_in, scan_inbox};
 use crate::batch::{Batch, Origin, Reading, settle};
 use crate::now_us;
 
@@ -19,15 +22,22 @@ const CHUNKS_DROPPED_AT_ONCE: usize = 5000;
 
 impl Store {
     pub fn commit(&mut self, batch: &Batch) -> Result<()> {
+        self.record_key()?;
+        let keys = &self.keys;
         let change = self.connection.transaction_with_behavior(Immediate)?;
-        let (mut entries, mut new_ids) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut new_ids = SeriesIds::new();
+        let mut devices_looked_up = HashSet::new();
         for (key, readings) in &batch.signals {
-            let series = match self.ids.get(key) {
+            if !self.ids.contains_key(key) && devices_looked_up.insert(&key.1) {
+                new_ids.extend(series::of_device(&change, keys, &key.1)?);
+            }
+            let series = match self.ids.get(key).or_else(|| new_ids.get(key)) {
                 Some(known) => *known,
-                None => series_id(&change, key).inspect(|id| new_ids.push((key.clone(), *id)))?,
+                None => *new_ids.entry(key.clone()).or_insert(series::create(&change, keys, key)?),
             };
             if key.0 == Origin::File {
-                file(&change, series, readings.clone(), None)?;
+                file(&change, keys, series, readings.clone(), None)?;
                 continue;
             }
             for reading in readings {
@@ -38,13 +48,13 @@ impl Store {
             let added = (entries.len() / ENTRY_BYTES + ROW_LOAD) as i64;
             let insert =
                 "INSERT INTO inbox VALUES (? + (SELECT ifnull(max(load), 0) FROM inbox), ?)";
-            change.prepare_cached(insert)?.execute(params![added, entries])?;
+            change.prepare_cached(insert)?.execute(params![added, seal_readings(keys, entries)])?;
             if change.last_insert_rowid() >= FULL_LOAD {
-                file_inbox(&change)?;
+                file_inbox(&change, keys)?;
             }
         }
-        for note in &batch.notes {
-            change.prepare_cached("REPLACE INTO notes VALUES (?, ?)")?.execute(note)?;
+        for (key, value) in &batch.notes {
+            notes::write(&change, keys, key, value)?;
         }
         change.commit()?;
         // Only now, since an id that was rolled back goes to another series.
@@ -54,9 +64,10 @@ impl Store {
 
     /// Drops the live readings that arrived before this time. Their space is used again.
     pub fn forget_before(&mut self, arrived_us: i64) -> Result<()> {
+        self.record_key()?;
         loop {
             let change = self.connection.transaction_with_behavior(Immediate)?;
-            file_inbox(&change)?;
+            file_inbox(&change, &self.keys)?;
             let dropped = change.execute(
                 "DELETE FROM chunks WHERE rowid IN (SELECT rowid FROM chunks WHERE arrived_us < ? LIMIT ?)",
                 [arrived_us, CHUNKS_DROPPED_AT_ONCE as i64],
@@ -67,32 +78,30 @@ impl Store {
             }
         }
     }
+
+    fn record_key(&mut self) -> Result<()> {
+        if !self.has_recorded_key {
+            self.keys.record_in(&self.folder)?;
+            self.has_recorded_key = true;
+        }
+        Ok(())
+    }
 }
 
-fn series_id(
-    change: &Connection,
-    (origin, device, signal): &(Origin, String, String),
-) -> Result<i64> {
-    let mut upsert = change.prepare_cached(
-        "INSERT INTO series (device, signal, origin) VALUES (?, ?, ?)
-         ON CONFLICT DO UPDATE SET origin = origin RETURNING id",
-    )?;
-    Ok(upsert.query_row(params![device, signal, *origin as u32], |row| row.get(0))?)
-}
-
-fn file_inbox(change: &Connection) -> Result<()> {
+fn file_inbox(change: &Connection, keys: &Keys) -> Result<()> {
     let mut waiting = BTreeMap::<i64, Vec<Reading>>::new();
-    scan_inbox(change, |series, reading| waiting.entry(series).or_default().push(reading))?;
+    scan_inbox(change, keys, |series, reading| waiting.entry(series).or_default().push(reading))?;
     if !waiting.is_empty() {
         change.execute("DELETE FROM inbox", [])?;
     }
     (waiting.into_iter())
-        .try_for_each(|(series, readings)| file(change, series, readings, Some(now_us())))
+        .try_for_each(|(series, readings)| file(change, keys, series, readings, Some(now_us())))
 }
 
 /// Merges each reading into the last chunk that starts at or before it.
 fn file(
     change: &Connection,
+    keys: &Keys,
     series: i64,
     mut new: Vec<Reading>,
     arrived_us: Option<i64>,
@@ -112,11 +121,11 @@ fn file(
         let bound: Option<i64> = next_start.query_row(place, |row| row.get(0))?;
         let (here, later) =
             rest.split_at(rest.partition_point(|it| bound.is_none_or(|bound| it.at_us < bound)));
-        let mut merged: Vec<_> =
-            readings_in(&old.unwrap_or_default()).chain(here.iter().copied()).collect();
+        let old = open_readings(keys, old.as_deref().unwrap_or_default())?;
+        let mut merged: Vec<_> = readings_in(&old).chain(here.iter().copied()).collect();
         settle(&mut merged);
         for chunk in merged.chunks(CHUNK_READINGS) {
-            let bytes: Vec<u8> = chunk.iter().flat_map(encode).collect();
+            let bytes = seal_readings(keys, chunk.iter().flat_map(encode).collect());
             insert.execute(params![series, chunk[0].at_us, arrived_us, bytes])?;
         }
         rest = later;

@@ -73,7 +73,7 @@ impl Pool {
     ) {
         let (sender, mut news) = mpsc::channel(BATCH);
         let mut pool = Self {
-            backlog: Backlog::new(site.data.clone()),
+            backlog: Backlog::new(site.data.clone(), site.encryption.keys.clone()),
             meters: Arc::new(Meters::of(&agent)),
             agent,
             site,

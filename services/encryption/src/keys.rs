@@ -1,0 +1,168 @@
+//! The keys, and the form of a sealed value.
+//!
+//! A sealed value is [`MAGIC`], the key's id, a random nonce, and the ciphertext. Anything else is
+//! plain.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chacha20poly1305::aead::{Aead, Generate, KeyInit};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+
+use crate::OpenError;
+
+/// No Avro record, JSON text or group of events starts like this.
+const MAGIC: &[u8] = b"\xbe\x1aS\xff";
+const NONCE_BYTES: usize = 24;
+const TAG_BYTES: usize = 16;
+/// How much longer a value is once it is sealed.
+pub const OVERHEAD_BYTES: usize = MAGIC.len() + size_of::<KeyId>() + NONCE_BYTES + TAG_BYTES;
+
+/// The variable in which a worker hands its keys to Belay's own processes.
+pub const INHERITED_KEYS: &str = "BELAY_INHERITED_KEYS";
+
+pub type KeyId = [u8; 4];
+
+/// The first seals, and any of them opens. With none, nothing is sealed.
+#[derive(Clone, Default)]
+pub struct Keys(Arc<[Key]>);
+
+struct Key {
+    id: KeyId,
+    secret: [u8; 32],
+    cipher: XChaCha20Poly1305,
+    /// A plain hash would let anyone confirm a guess at what was hashed.
+    for_hashes: [u8; 32],
+}
+
+impl Keys {
+    /// Keys of 32 bytes in hex or base64, with commas or spaces between them.
+    pub fn parse(text: &str) -> Option<Self> {
+        let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|w| !w.is_empty());
+        let keys: Arc<[_]> = words.map(Key::parse).collect::<Option<_>>()?;
+        (!keys.is_empty()).then_some(Self(keys))
+    }
+
+    /// The keys of the worker that started this process. None if no worker handed any over.
+    pub fn inherited() -> Option<Self> {
+        let text = std::env::var(INHERITED_KEYS).ok()?;
+        if text.is_empty() { Some(Self::default()) } else { Self::parse(&text) }
+    }
+
+    /// The secrets themselves, as the value of [`INHERITED_KEYS`].
+    pub fn expose(&self) -> String {
+        Vec::from_iter(self.0.iter().map(|key| BASE64_STANDARD.encode(key.secret))).join(",")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn seal<'a>(&self, plain: impl Into<Cow<'a, [u8]>>) -> Cow<'a, [u8]> {
+        let plain = plain.into();
+        let Some(key) = self.0.first() else { return plain };
+        let nonce = XNonce::generate();
+        let sealed = key.cipher.encrypt(&nonce, &*plain).expect("it is far under 256 GB");
+        [MAGIC, &key.id, &nonce, &sealed].concat().into()
+    }
+
+    /// A plain value is returned as it is.
+    pub fn open<'a>(&self, stored: impl Into<Cow<'a, [u8]>>) -> Result<Cow<'a, [u8]>, OpenError> {
+        let stored = stored.into();
+        if stored.starts_with(MAGIC) {
+            self.open_sealed(&stored).map(Cow::from)
+        } else {
+            Ok(stored)
+        }
+    }
+
+    /// For a value that is known to be sealed, so that a plain one counts as damaged.
+    pub fn open_sealed(&self, stored: &[u8]) -> Result<Vec<u8>, OpenError> {
+        let sealed = stored.strip_prefix(MAGIC).ok_or(OpenError::Damaged)?;
+        let (id, sealed): (&KeyId, _) = sealed.split_first_chunk().ok_or(OpenError::Damaged)?;
+        let (nonce, sealed) =
+            sealed.split_first_chunk::<NONCE_BYTES>().ok_or(OpenError::Damaged)?;
+        self.find(id)?.cipher.decrypt(nonce.into(), sealed).map_err(|_| OpenError::Damaged)
+    }
+
+    pub fn sealing_id(&self) -> Option<KeyId> {
+        self.0.first().map(|key| key.id)
+    }
+
+    pub fn require(&self, id: &[u8]) -> Result<(), OpenError> {
+        self.find(id).map(drop)
+    }
+
+    pub fn hash(&self, bytes: &[u8]) -> [u8; 32] {
+        match self.0.first() {
+            Some(key) => blake3::keyed_hash(&key.for_hashes, bytes).into(),
+            None => blake3::hash(bytes).into(),
+        }
+    }
+
+    /// The name to file something under, which gives nothing away if there is a key.
+    pub fn alias(&self, name: &str) -> String {
+        self.0.first().map_or_else(|| name.to_owned(), |key| key.alias(name))
+    }
+
+    /// Every name that it may have been filed under: one for each key, and then the plain name.
+    pub fn aliases(&self, name: &str) -> impl Iterator<Item = String> {
+        self.0.iter().map(|key| key.alias(name)).chain([name.to_owned()])
+    }
+
+    fn find(&self, id: &[u8]) -> Result<&Key, OpenError> {
+        self.0.iter().find(|key| key.id == id).ok_or(OpenError::MissingKey)
+    }
+}
+
+/// Shows the ids, and no secret.
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|key| key.id)).finish()
+    }
+}
+
+impl Key {
+    fn parse(word: &str) -> Option<Self> {
+        let in_hex = blake3::Hash::from_hex(word).ok().map(<[u8; 32]>::from);
+        let secret = in_hex.or_else(|| BASE64_STANDARD.decode(word).ok()?.try_into().ok())?;
+        let derive = |purpose| blake3::derive_key(purpose, &secret);
+        Some(Self {
+            id: *derive("belay 1 key id").first_chunk()?,
+            secret,
+            cipher: XChaCha20Poly1305::new(&derive("belay 1 values").into()),
+            for_hashes: derive("belay 1 chunk hashes"),
+        })
+    }
+
+    fn alias(&self, name: &str) -> String {
+        blake3::keyed_hash(&self.for_hashes, name.as_bytes()).to_hex().to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_opens_only_whole_and_only_with_its_key() {
+        let (old, new) = ("0a".repeat(32), BASE64_STANDARD.encode([7; 32]));
+        let keys = |text: &str| Keys::parse(text).unwrap();
+        let mut sealed = keys(&old).seal(b"pump").into_owned();
+        assert!(
+            !sealed.windows(4).any(|part| part == b"pump") && sealed != *keys(&old).seal(b"pump")
+        );
+        assert_eq!(*keys(&format!("{new}, {old}\r\n")).open(&sealed).unwrap(), *b"pump");
+        assert_eq!(sealed.len(), 4 + OVERHEAD_BYTES);
+        assert_eq!(*keys(&keys(&old).expose()).open(&sealed).unwrap(), *b"pump");
+        assert_eq!(*keys(&old).open(b"plain").unwrap(), *b"plain");
+        for wrong in [keys(&new), Keys::default()] {
+            assert!(matches!(wrong.open(&sealed), Err(OpenError::MissingKey)));
+        }
+        *sealed.last_mut().unwrap() ^= 1;
+        assert!(matches!(keys(&old).open(&sealed), Err(OpenError::Damaged)));
+        assert!(["", "password", &old[2..]].iter().all(|text| Keys::parse(text).is_none()));
+    }
+}

@@ -1,0 +1,31 @@
+//! Encryption of all that Belay stores and sends, with XChaCha20-Poly1305.
+//!
+//! Invariant: without a key, every function leaves the bytes as they are. With one, what was
+//! written in the clear still opens, so encryption can be turned on for data that exists.
+
+mod blocks;
+mod key_ids;
+mod keys;
+
+use std::io;
+
+pub use blocks::{BlockReader, BlockWriter, plain_length};
+pub use key_ids::copy_key_ids;
+pub use keys::{INHERITED_KEYS, KeyId, Keys, OVERHEAD_BYTES};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "the data was encrypted with a key that Belay has not been given; name a variable in \
+         `key_env` under [storage] in belay.toml, and put in it every key that has been used"
+    )]
+    MissingKey,
+    #[error("an encrypted value has been changed")]
+    Damaged,
+}
+
+impl From<OpenError> for io::Error {
+    fn from(error: OpenError) -> Self {
+        Self::new(io::ErrorKind::InvalidData, error)
+    }
+}

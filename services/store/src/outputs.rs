@@ -1,0 +1,231 @@
+//! The latest good output for each input of a contract with `stale_ok`.
+//!
+//! Invariant: an output goes in the same write in which its run becomes a summary, on every node.
+//!
+//! The store keeps one output for each reuse key, but a shared log keeps one in each partition's
+//! snapshots. So each partition lists its outputs by run, and notes its latest for each key.
+
+use belay_core::{Event, Fact, Millis, Run};
+use rocksdb::WriteBatch;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::Store;
+use crate::chunks::Writing;
+use crate::error::Result;
+use crate::keys::{self, INDEXES};
+use crate::store::{decode, encode, timed};
+
+/// Stands for the run of an output that was stored before outputs were listed. Each run that
+/// becomes a summary takes along a few of those that are older than itself.
+const UNKNOWN_RUN: &str = "";
+const UNKNOWN_PER_RUN: usize = 32;
+
+/// An output that a partition's snapshots must drop.
+pub struct ExpiredOutput {
+    pub reuse_key: String,
+    /// The size of the largest output that the partition has had under this key.
+    pub max_bytes: usize,
+    at_ms: Millis,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Latest {
+    at_ms: Millis,
+    max_bytes: usize,
+}
+
+/// The changes to one partition's outputs that are not yet written.
+#[derive(Default)]
+pub(crate) struct StagedOutputs {
+    pub added: Vec<Event>,
+    pub expired: Vec<ExpiredOutput>,
+    /// The entries to take off the lists.
+    unlisted: Vec<Box<[u8]>>,
+    /// The last entry taken from the list of [`UNKNOWN_RUN`].
+    unknown_through: Option<Vec<u8>>,
+}
+
+impl StagedOutputs {
+    /// The run has become a summary.
+    pub fn expire(&mut self, store: &Store, partition: u16, run: &Run) -> Result<()> {
+        self.added.retain(|event| event.run_id != run.id);
+        for (owner, limit) in [(run.id.as_str(), usize::MAX), (UNKNOWN_RUN, UNKNOWN_PER_RUN)] {
+            let list = keys::outputs_of(partition, owner);
+            let start = self.unknown_through.clone().filter(|_| owner == UNKNOWN_RUN);
+            for entry in store.scan(INDEXES, &list, start.map(keys::after).as_deref()).take(limit) {
+                let key = entry?.0;
+                let (at_ms, reuse_key) = timed(&key[list.len()..])?;
+                if owner == UNKNOWN_RUN {
+                    if at_ms > run.updated_at_ms {
+                        break;
+                    }
+                    self.unknown_through = Some(key.to_vec());
+                }
+                let latest = store.latest_output(partition, reuse_key)?;
+                if let Some(Latest { max_bytes, .. }) = latest.filter(|it| it.at_ms <= at_ms) {
+                    let reuse_key = reuse_key.to_owned();
+                    self.expired.push(ExpiredOutput { reuse_key, max_bytes, at_ms });
+                }
+                self.unlisted.push(key);
+            }
+        }
+        Ok(())
+    }
+
+    /// If any have expired, the caller keeps other writes out, since one might bring a newer output.
+    pub fn write(self, store: &Store, partition: u16, writing: &mut Writing) -> Result<()> {
+        self.unlisted.iter().for_each(|key| writing.batch.delete(key));
+        for ExpiredOutput { reuse_key, at_ms, .. } in &self.expired {
+            writing.batch.delete(keys::latest_output(partition, reuse_key));
+            if store.output_time(reuse_key)?.is_some_and(|kept_ms| kept_ms <= *at_ms) {
+                writing.batch.delete(keys::last_good(reuse_key));
+            }
+        }
+        self.added.iter().try_for_each(|event| store.keep_output(partition, event, writing))
+    }
+}
+
+impl Store {
+    /// Files the event's output, if it has one for `stale_ok`. A newer one that is here stays.
+    pub(crate) fn keep_output(
+        &self,
+        partition: u16,
+        event: &Event,
+        writing: &mut Writing,
+    ) -> Result<()> {
+        let Fact::StepSucceeded { output, reuse_key: Some(reuse_key), .. } = &event.fact else {
+            return Ok(());
+        };
+        let new = Latest { at_ms: event.at_ms, max_bytes: output.text().len() };
+        self.list_output(partition, &event.run_id, reuse_key, new, writing.batch)?;
+        if self.output_time(reuse_key)?.is_none_or(|kept_ms| kept_ms <= event.at_ms) {
+            writing.put(INDEXES, &keys::last_good(reuse_key), &encode(&(output, event.at_ms)))?;
+        }
+        Ok(())
+    }
+
+    /// When the output that is kept under this key was made.
+    pub(crate) fn output_time(&self, reuse_key: &str) -> Result<Option<Millis>> {
+        let kept = self.get(INDEXES, &keys::last_good(reuse_key))?;
+        Ok(kept.map(|(IgnoredAny, at_ms)| at_ms))
+    }
+
+    /// Lists the outputs of a store that has no lists yet. Their partitions are not known, so
+    /// each is listed in all.
+    pub(crate) fn list_earlier_outputs(&self) -> Result<()> {
+        if self.db.get(keys::HAS_LISTED_OUTPUTS)?.is_some() {
+            return Ok(());
+        }
+        let partitions = self.scan(INDEXES, keys::POSITIONS, None).count().max(1) as u16;
+        for entry in self.scan(INDEXES, keys::LAST_GOOD, None) {
+            let (key, stored) = entry?;
+            let reuse_key = String::from_utf8_lossy(&key[keys::LAST_GOOD.len()..]);
+            let read = self.unpack(&stored).and_then(|value| {
+                let (IgnoredAny, at_ms) = decode(&value)?;
+                Ok(Latest { at_ms, max_bytes: value.len() })
+            });
+            // A damaged output must not keep the whole store from opening.
+            let latest = read.unwrap_or_default();
+            let mut batch = WriteBatch::default();
+            for partition in 0..partitions {
+                self.list_output(partition, UNKNOWN_RUN, &reuse_key, latest, &mut batch)?;
+            }
+            self.db.write(batch)?;
+        }
+        Ok(self.db.put(keys::HAS_LISTED_OUTPUTS, [])?)
+    }
+
+    fn list_output(
+        &self,
+        partition: u16,
+        run_id: &str,
+        reuse_key: &str,
+        new: Latest,
+        batch: &mut WriteBatch,
+    ) -> Result<()> {
+        let old = self.latest_output(partition, reuse_key)?.unwrap_or_default();
+        let latest =
+            Latest { at_ms: new.at_ms.max(old.at_ms), max_bytes: new.max_bytes.max(old.max_bytes) };
+        batch.put(keys::latest_output(partition, reuse_key), encode(&latest));
+        batch.put(
+            [keys::outputs_of(partition, run_id), keys::run(new.at_ms, reuse_key)].concat(),
+            [],
+        );
+        Ok(())
+    }
+
+    fn latest_output(&self, partition: u16, reuse_key: &str) -> Result<Option<Latest>> {
+        self.get(INDEXES, &keys::latest_output(partition, reuse_key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use belay_core::{Json, Status, Tier};
+
+    use super::*;
+    use crate::{Draft, Durability};
+
+    /// Commits a run that has ended, with one output under the reuse key `k`.
+    fn finish(draft: &mut Draft, run_id: &str, at_ms: Millis) {
+        let event = |seq, fact| Event { run_id: run_id.into(), seq, at_ms, fact };
+        let started = Fact::RunStarted {
+            workflow: "w".into(),
+            definition: "d".into(),
+            input: Json::null(),
+            digest: "x".into(),
+            source: "s".into(),
+            token: None,
+        };
+        let ended = Fact::RunEnded { status: Status::Succeeded, output: Json::null(), error: None };
+        let events = [event(1, started), event(2, ended)];
+        let mut run = draft.take(run_id).unwrap();
+        events.iter().for_each(|event| Run::apply(&mut run, event).unwrap());
+        draft.put(run_id, run, &events);
+        let output = Json::of(&run_id);
+        let succeeded =
+            Fact::StepSucceeded { step: 1, output, stale: false, reuse_key: Some("k".into()) };
+        draft.keep_output(&event(2, succeeded));
+        draft.write(Durability::Synced, |_| {}).unwrap();
+    }
+
+    /// Returns how many outputs the partition's snapshots drop, and whose output the store has.
+    fn summarise(draft: &mut Draft, run_id: &str) -> (usize, Option<Json>) {
+        assert!(draft.move_to(run_id, Tier::Summary).unwrap());
+        let dropped = draft.expired_outputs().len();
+        draft.write(Durability::Synced, |_| {}).unwrap();
+        (dropped, draft.store().last_good("k").unwrap().map(|(output, _)| output))
+    }
+
+    #[test]
+    fn each_partition_drops_its_output_with_its_run_and_a_newer_one_stays() {
+        let store = Arc::new(Store::in_memory().unwrap());
+        let mut drafts = [0, 1].map(|partition| Draft::new(store.clone(), partition));
+        finish(&mut drafts[0], "a", 1);
+        finish(&mut drafts[0], "b", 2);
+        finish(&mut drafts[1], "c", 3);
+        assert_eq!(summarise(&mut drafts[0], "a"), (0, Some(Json::of(&"c"))));
+        assert_eq!(summarise(&mut drafts[0], "b"), (1, Some(Json::of(&"c"))));
+        assert_eq!(summarise(&mut drafts[1], "c"), (1, None));
+        for list in [keys::OUTPUTS_BY_RUN, keys::LATEST_OUTPUTS] {
+            assert_eq!(store.scan(INDEXES, list, None).count(), 0);
+        }
+    }
+
+    #[test]
+    fn an_output_from_before_the_lists_goes_with_the_first_run_that_is_no_older() {
+        let store = Arc::new(Store::in_memory().unwrap());
+        let mut draft = Draft::new(store.clone(), 0);
+        finish(&mut draft, "a", 1);
+        finish(&mut draft, "b", 2);
+        for list in [keys::OUTPUTS_BY_RUN, keys::LATEST_OUTPUTS, keys::HAS_LISTED_OUTPUTS] {
+            store.scan(INDEXES, list, None).for_each(|it| store.db.delete(it.unwrap().0).unwrap());
+        }
+        store.list_earlier_outputs().unwrap();
+        assert_eq!(summarise(&mut draft, "a"), (0, Some(Json::of(&"b"))));
+        assert_eq!(summarise(&mut draft, "b"), (1, None));
+    }
+}
