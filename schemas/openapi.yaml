@@ -486,6 +486,20 @@ paths:
           content: {application/json: {schema: {type: object, required: [pid, is_service, namespace]}}}
         default: *problem
 
+  /v1/nodes:
+    get:
+      operationId: nodes
+      summary: The nodes that are up, each with the version of its project
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {type: object, required: [id, host, roles, belay_version, project_version, started_at_ms]}
+        default: *problem
+
   /v1/caller:
     get:
       operationId: caller
@@ -516,7 +530,7 @@ paths:
     get: {operationId: health, summary: The process is up, security: [], responses: *words}
 
   /readyz:
-    get: {operationId: readiness, summary: It has caught up with the log, security: [], responses: *words}
+    get: {operationId: readiness, summary: It has caught up with the log and can work, security: [], responses: *words}
 
 components:
   securitySchemes:

@@ -33,7 +33,7 @@ pub use decide::{
 pub use event::{Event, Fact, Status, Work};
 pub use expr::render_text;
 pub use failure::{Code, StepError};
-pub use json::{Json, LongNumber, check_numbers};
+pub use json::{Json, JsonSize, LongNumber, check_numbers};
 pub use line::{Request, RequestKind, RunLine};
 pub use plan::Plan;
 pub use run::{ImpossibleHistory, Run, Shelf, StepId, Tier};

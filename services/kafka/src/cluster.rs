@@ -2,24 +2,32 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use belay_core::spec::{Contract, KafkaSettings, Runner};
 use belay_store::Keys;
 use rdkafka::config::FromClientConfigAndContext;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, DefaultConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::disposal::Disposable;
+use crate::health::Health;
 use crate::shortcut::Shortcut;
+use crate::topics::{KnownTopics, lock};
+use crate::{NodeInfo, intake};
 
 /// Only a feed's records may be this large; see [`crate::wire`] for the rest.
 pub(crate) const MAX_RECORD_BYTES: usize = 4 << 20;
+/// The most that a zstd batch is unpacked to. Where a batch does not give its size, librdkafka
+/// triples a guess until it is enough or past this.
+const MAX_UNPACKED_BYTES: usize = 3 * intake::MAX_RECORD_BYTES;
 
 pub(crate) type Reader = Disposable<BaseConsumer<EndIsNoError>>;
+/// A client that only asks questions. A reader's would wait behind its fetches.
+pub(crate) type Probe = Disposable<BaseConsumer>;
 
 /// rdkafka would log an error each time that a reader catches up.
 pub(crate) struct EndIsNoError;
@@ -50,6 +58,9 @@ pub struct Cluster {
     pub(crate) parts_producers: crate::parts::Producers,
     /// By partition.
     pub(crate) shortcuts: Arc<[Arc<Shortcut>]>,
+    pub(crate) topics: Arc<KnownTopics>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) nodes: Arc<Mutex<Vec<NodeInfo>>>,
     properties: Arc<[(String, String)]>,
 }
 
@@ -72,6 +83,9 @@ impl Cluster {
             parts_producers: Default::default(),
             slots: Arc::default(),
             shortcuts,
+            topics: Arc::default(),
+            health: Arc::default(),
+            nodes: Arc::default(),
             properties,
         })
     }
@@ -83,6 +97,16 @@ impl Cluster {
             Some((contract.name.clone(), usize::from(pool.get()) * usize::from(concurrency.get())))
         });
         Self { slots: Arc::new(slots.collect()), outside: Arc::new(outside.collect()), ..self }
+    }
+
+    /// Why this node cannot do its work just now, if it cannot.
+    pub fn problem(&self) -> Option<String> {
+        self.health.problem()
+    }
+
+    /// The nodes that are up, oldest first. Empty until this one has announced itself.
+    pub fn nodes(&self) -> Vec<NodeInfo> {
+        lock(&self.nodes).clone()
     }
 
     /// Every client is made here, so that the user's settings have the last word.
@@ -141,12 +165,26 @@ impl Cluster {
         config.set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
         config.set("fetch.wait.max.ms", "250").set("fetch.queue.backoff.ms", "10");
         config.set("fetch.error.backoff.ms", "50").set("queued.max.messages.kbytes", "8192");
+        config.set("receive.message.max.bytes", MAX_UNPACKED_BYTES.to_string());
         // The classic protocol, since the newer one takes 45 s to notice a dead member.
         config
             .set("group.protocol", "classic")
             .set("partition.assignment.strategy", "cooperative-sticky");
         config.set("session.timeout.ms", "6000").set("heartbeat.interval.ms", "250");
         config
+    }
+
+    /// To it, a partition ends after its last record, committed or not.
+    pub(crate) fn probe(&self) -> Result<Probe> {
+        let mut config = self.client_config();
+        config.set("isolation.level", "read_uncommitted");
+        Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
+    }
+
+    /// For a group's offsets. It never subscribes, so the group is not disturbed.
+    pub(crate) fn group_probe(&self, group: &str) -> Result<Probe> {
+        let config = self.consumer_config(group);
+        Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
     }
 
     /// Reads one partition from an offset, outside any group's assignment.

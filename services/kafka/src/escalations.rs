@@ -19,14 +19,20 @@ pub fn feed(
     mut deliver: impl FnMut(&Json) -> bool,
 ) -> Result<()> {
     keep_trying(crew, "the feed of alerts", || {
+        let watch = cluster.topics.watch();
+        let topic = cluster.name("escalations");
+        let probe = cluster.probe()?;
         let mut config = cluster.consumer_config(&format!("alerts.{channel}"));
         config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS);
         let member: BaseConsumer = cluster.create(config, DefaultConsumerContext)?;
-        member.subscribe(&[&cluster.name("escalations")])?;
+        member.subscribe(&[&topic])?;
         while !crew.is_stopping() {
+            watch.check()?;
             let Some(record) = group::record(member.poll(POLL))? else { continue };
             let alert = serde_json::from_slice(record.payload().unwrap_or_default());
             if alert.ok().is_none_or(|alert| deliver(&alert)) {
+                // On a topic that was made again meanwhile, the offset would skip its first alerts.
+                watch.confirm(probe.client(), [&topic])?;
                 member.commit_message(&record, CommitMode::Sync)?;
             }
         }

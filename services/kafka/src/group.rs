@@ -1,10 +1,11 @@
 //! A member of a consumer group that is told which partitions it gains and loses.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientContext, Message, TopicPartitionList};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 
 use crate::Cluster;
 
@@ -43,8 +44,16 @@ pub(crate) fn join(
     topics: &[String],
     on_change: impl Fn(&Member, Change, &TopicPartitionList) + Send + Sync + 'static,
 ) -> Result<Member> {
-    let member: Member =
-        cluster.create(cluster.consumer_config(group), Listener(Box::new(on_change)))?;
+    join_with(cluster, cluster.consumer_config(group), topics, on_change)
+}
+
+pub(crate) fn join_with(
+    cluster: &Cluster,
+    config: ClientConfig,
+    topics: &[String],
+    on_change: impl Fn(&Member, Change, &TopicPartitionList) + Send + Sync + 'static,
+) -> Result<Member> {
+    let member: Member = cluster.create(config, Listener(Box::new(on_change)))?;
     member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
     Ok(member)
 }
@@ -54,6 +63,7 @@ pub(crate) fn join(
 pub(crate) fn record(
     polled: Option<KafkaResult<BorrowedMessage<'_>>>,
 ) -> Result<Option<BorrowedMessage<'_>>> {
+    ensure!(!is_undecodable(&polled), "a compressed batch is damaged, or too large to unpack");
     match polled.transpose() {
         Err(KafkaError::PartitionEOF(_)) => Ok(None),
         Err(error @ KafkaError::MessageConsumption(_)) if !is_out_of_range(&error) => {
@@ -64,8 +74,13 @@ pub(crate) fn record(
     }
 }
 
+/// librdkafka does not get past such a batch by itself.
+pub(crate) fn is_undecodable(polled: &Option<KafkaResult<BorrowedMessage<'_>>>) -> bool {
+    matches!(polled, Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BadCompression))))
+}
+
 pub(crate) fn is_out_of_range(error: &KafkaError) -> bool {
-    use rdkafka::types::RDKafkaErrorCode::{AutoOffsetReset, OffsetOutOfRange};
+    use RDKafkaErrorCode::{AutoOffsetReset, OffsetOutOfRange};
     matches!(error, KafkaError::MessageConsumption(AutoOffsetReset | OffsetOutOfRange))
 }
 

@@ -12,13 +12,18 @@ mod disposal;
 pub mod escalations;
 mod feed;
 mod group;
+mod health;
 pub mod intake;
 mod lag;
+pub mod lost_tasks;
+mod nodes;
 pub mod partition;
 mod parts;
 mod placement;
 mod places;
+mod registry;
 mod rejection;
+mod scan;
 mod sender;
 mod shortcut;
 mod topics;
@@ -39,8 +44,10 @@ use rdkafka::error::KafkaError;
 pub use cluster::Cluster;
 pub use disposal::clients_closed;
 pub use lag::{Lag, Surveyor};
+pub use nodes::NodeInfo;
 pub use placement::Placement;
 pub use sender::Sender;
+pub use topics::Monitor;
 
 /// How long a thread blocks before it looks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
@@ -87,6 +94,7 @@ fn is_damage(error: &anyhow::Error) -> bool {
             error.is::<DecodeError>()
                 || error.is::<ImpossibleHistory>()
                 || error.is::<partition::RecordsGone>()
+                || error.is::<topics::Fatal>()
         }
     }
 }

@@ -79,16 +79,16 @@ impl Cluster {
         Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
     }
 
-    /// The record that a command or a task stands for. A pointer to nothing is returned as it is,
-    /// since waiting would not help.
-    pub(crate) fn unwrap_parcel(&self, record: &[u8]) -> Result<Vec<u8>> {
+    /// The record that a command or a task stands for. None if its parts are gone, since waiting
+    /// would not help.
+    pub(crate) fn unwrap_parcel(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
         let pointer =
             record.starts_with(POINTER_START).then(|| serde_json::from_slice(record).ok());
         let packed = match pointer.flatten() {
             Some(Pointer { parts, .. }) => self.join(&parts)?,
-            None => None,
+            None => Some(record.to_vec()),
         };
-        Ok(wire::unpack(packed.unwrap_or_else(|| record.to_vec()), &self.keys)?)
+        Ok(packed.map(|packed| wire::unpack(packed, &self.keys)).transpose()?)
     }
 
     fn join(&self, parts: &Parts) -> Result<Option<Vec<u8>>> {

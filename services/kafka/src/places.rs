@@ -6,12 +6,16 @@ use std::time::Duration;
 use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 /// A topic and a partition.
 pub(crate) type Place = (String, i32);
 /// A place that has no such offset is left out.
 pub(crate) type Marks = BTreeMap<Place, i64>;
+
+pub(crate) fn of_record(record: &impl Message) -> Place {
+    (record.topic().to_owned(), record.partition())
+}
 
 /// None for a topic that does not exist.
 pub(crate) fn of_topic(

@@ -15,7 +15,8 @@ pub(crate) fn rejection(line: &RunLine, original: &[u8]) -> Vec<u8> {
         "status": line.status,
         "error": line.error,
     });
-    let text = std::str::from_utf8(original).ok().map(serde_json::Value::from);
+    let short = Some(original).filter(|original| original.len() <= MAX_ORIGINAL_BYTES);
+    let text = short.and_then(|short| str::from_utf8(short).ok()).map(serde_json::Value::from);
     match text.filter(|text| text.to_string().len() <= MAX_ORIGINAL_BYTES) {
         Some(text) => record["original"] = text,
         None => {

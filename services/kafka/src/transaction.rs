@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rdkafka::client::Client;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
@@ -125,12 +126,13 @@ impl Transactions {
         Ok(self.producer.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)?)
     }
 
+    pub fn client(&self) -> &Client<impl ClientContext> {
+        self.producer.client()
+    }
+
     pub fn partition_count(&self, topic: &str) -> Result<usize> {
         let count = places::of_topic(self.producer.client(), topic, REQUEST_TIMEOUT)?.len();
-        ensure!(
-            count > 0,
-            "there is no topic {topic}; a `belay serve` with that contract makes it"
-        );
+        ensure!(count > 0, "topic {topic} does not exist");
         Ok(count)
     }
 
@@ -162,11 +164,15 @@ impl Transactions {
         Ok(self.producer.context().marked().clone())
     }
 
-    /// Sends a last record, commits, and returns that record's offset.
-    pub fn commit_with(&self, to: Address, payload: &[u8]) -> Result<i64> {
+    /// Sends a last record, commits, and returns that record's offset. If that is not past `after`,
+    /// the topic is not the one that it was, and nothing is committed.
+    pub fn commit_with(&self, to: Address, payload: &[u8], after: i64) -> Result<i64> {
         self.produce(self.stamped(to, Some(payload), true))?;
+        self.flush()?;
+        let offset = self.producer.context().marked().pop_last().map(|(_, offset)| offset);
+        ensure!(offset.is_none_or(|offset| offset > after), "topic {} has lost records", to.topic);
         self.commit()?;
-        Ok(self.producer.context().marked().pop_last().context("the last record has no offset")?.1)
+        offset.context("the last record has no offset")
     }
 
     /// One transaction of records as they were read, each to the partition that it came from.

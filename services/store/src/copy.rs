@@ -25,6 +25,18 @@ pub struct Position {
     pub snapshot: i64,
     /// Runs from a snapshot may already reflect the transactions that follow commits up to here.
     pub overlap: i64,
+    #[serde(default)]
+    pub topics: TopicIds,
+}
+
+/// The ids by which a topic is told from a later one with the same name. Empty where not known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopicIds {
+    pub events: String,
+    /// The topic that `next_command` is an offset in.
+    pub commands: String,
+    /// The topic that is known to have every run.
+    pub snapshots: String,
 }
 
 /// The offsets of a partition's log that a snapshot stood in for, and whose events are not here.
@@ -37,7 +49,14 @@ pub struct Gap {
 impl Position {
     /// Before the first record.
     pub fn start() -> Self {
-        Self { offset: -1, owner: String::new(), next_command: 0, snapshot: -1, overlap: -2 }
+        Self {
+            offset: -1,
+            owner: String::new(),
+            next_command: 0,
+            snapshot: -1,
+            overlap: -2,
+            topics: TopicIds::default(),
+        }
     }
 
     pub fn overlaps_snapshot(&self) -> bool {

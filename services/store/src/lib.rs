@@ -28,7 +28,7 @@ pub use audit::{Audit, Problem};
 pub use belay_encryption::Keys;
 pub use census::Tally;
 pub use class::Queue;
-pub use copy::{Gap, Position};
+pub use copy::{Gap, Position, TopicIds};
 pub use draft::{Draft, Durability};
 pub use entries::Activity;
 pub use error::StoreError;

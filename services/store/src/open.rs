@@ -41,14 +41,6 @@ impl Store {
         Self::open_with(path, options(DBRecoveryMode::PointInTime), keeping)
     }
 
-    /// For a store that is only a copy of a log, and so can be built again.
-    pub fn open_copy(path: &Path, keeping: &Keeping) -> Result<(Self, Option<StoreError>)> {
-        match Self::open(path, keeping) {
-            Err(damage @ StoreError::Damaged(_)) => Ok((Self::empty(path, keeping)?, Some(damage))),
-            opened => Ok((opened?, None)),
-        }
-    }
-
     /// A view of the store as it is now, which takes no lock and changes no file.
     fn open_to_read(path: &Path, keeping: &Keeping) -> Result<Self> {
         let options = options(KEEP_ALL);

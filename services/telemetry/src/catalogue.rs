@@ -60,22 +60,27 @@ const CORE: &[Metric] = &[
     ("belay_consumer_lag", Gauge, "Inputs, commands or tasks in the whole log that nobody has taken"),
     ("belay_partitions", Gauge, "Partitions of the log"),
     ("belay_partitions_owned", Gauge, "Partitions that this node is to decide for"),
-    ("belay_ready", Gauge, "1 once this node has caught up with the log"),
+    ("belay_ready", Gauge, "1 while this node has caught up with the log and has its topics"),
     ("belay_kafka_unreachable", Gauge, "1 if the brokers did not answer the latest survey of lag"),
     ("belay_kafka_errors_total", Counter, "Errors that the Kafka clients reported, logged or not"),
     ("belay_kafka_restarts_total", Counter, "Times that a thread dropped its Kafka clients and started over"),
     ("belay_unreadable_records_total", Counter, "Tasks and controls that could not be read, and were skipped"),
+    ("belay_inputs_lost_total", Counter, "Offsets of an input topic that were deleted before they were read"),
+    ("belay_tasks_resent_total", Counter, "Tasks that were sent again because Kafka no longer had them or their answers"),
     ("belay_runs_moved_total", Counter, "Ended runs whose history was archived or deleted"),
     ("belay_retention_failures_total", Counter, "Rounds of the retention policy that failed"),
     ("belay_spans_made_total", Counter, "Spans that were made for export"),
     ("belay_spans_exported_total", Counter, "Spans that the collector accepted"),
     ("belay_build_info", Gauge, "Always 1, with the version as a label"),
+    ("belay_project_info", Gauge, "1 for the version of the project that this node has"),
+    ("belay_project_versions", Gauge, "Different versions of the project among the nodes that are up"),
 ];
 
-/// A node has series of these only if it has an alert channel or a sensor source.
+/// A node has series of these only if it has an alert channel or a sensor source, or has found a loss.
 #[rustfmt::skip]
 const OPTIONAL: &[Metric] = &[
     ("belay_alerts_total", Counter, "Deliveries to an alert channel, by outcome"),
+    ("belay_last_loss_timestamp_seconds", Gauge, "When a topic was last found made again, or with records deleted unread"),
     ("belay_sensor_source_down", Gauge, "1 while a sensor source is not being recorded"),
     ("belay_sensor_messages_total", Counter, "Messages from a sensor source"),
     ("belay_sensor_readings_total", Counter, "Readings in those messages"),

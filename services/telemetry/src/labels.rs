@@ -93,6 +93,7 @@ pub fn foresee(project: &Project) {
     for workflow in project.plans.keys() {
         RunMeters::of(workflow);
         counter!("belay_escalations_total", "workflow" => workflow.clone()).increment(0);
+        counter!("belay_inputs_lost_total", "workflow" => workflow.clone()).increment(0);
         models.clone().for_each(|model| drop(model_counters(workflow, model)));
     }
     for code in codes(project.contracts.values()) {
@@ -118,6 +119,7 @@ pub fn foresee(project: &Project) {
         "belay_kafka_errors_total",
         "belay_kafka_restarts_total",
         "belay_unreadable_records_total",
+        "belay_tasks_resent_total",
         "belay_retention_failures_total",
         "belay_spans_made_total",
         "belay_spans_exported_total",

@@ -1,12 +1,14 @@
 //! The HTTP API: on a TCP port for users, and on the data folder's socket for other commands.
 
 mod body;
+mod budget;
 mod console;
 mod gate;
 mod problem;
 mod project;
 mod reading;
 mod routes;
+mod server;
 mod socket;
 mod steering;
 mod streams;
@@ -25,6 +27,7 @@ use serde::Serialize;
 
 pub use gate::Gate;
 pub use problem::Problem;
+pub use server::serve;
 pub use socket::Socket;
 pub use steering::{CancelBody, ResolveBody};
 pub use tokens::TOKEN_VARIABLE;
@@ -41,22 +44,24 @@ type Answered = Result<Response, Error>;
 /// What `serve` offers on its port. The console and `/v1` are there only with the api role.
 pub fn public(service: &Service, has_api: bool, metrics: Metrics, gate: Gate) -> Router {
     let node = service.node.clone();
+    let status = service.status();
     let api = node.clone().filter(|_| has_api).map(|node| {
         let agents = get(project::agents).layer(Extension(service.pools.clone()));
         routes::router(routes::commands().chain(routes::for_users(agents)), node.clone())
             .route_layer(middleware::from_fn_with_state(node, once_caught_up))
             .route_layer(middleware::from_fn(routes::refuse_unknown_options))
+            .layer(Extension(status.clone()))
             .merge(console::routes())
     });
-    let surveyed = node.clone();
+    let surveyed = status.clone();
     let scrape = move || async move {
-        let text = metrics.render(surveyed.as_ref()).await;
+        let text = metrics.render(node.as_ref(), &surveyed).await;
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
     };
     let readiness = move || async move {
-        match node.is_none_or(|node| node.is_ready()) {
-            true => "ready\n".into_response(),
-            false => problem(StatusCode::SERVICE_UNAVAILABLE, "catching up with the log"),
+        match status.problem() {
+            None => "ready\n".into_response(),
+            Some(cause) => problem(StatusCode::SERVICE_UNAVAILABLE, cause),
         }
     };
     let lost = match has_api {

@@ -14,7 +14,7 @@ use super::tokens::{Caller, Role};
 use super::{Answered, Shared, aside, reply};
 use crate::cli::GraphFormat;
 use crate::graph::Graph;
-use crate::node::{AgentView, Error, WorkflowView};
+use crate::node::{AgentView, Error, NodeStatus, WorkflowView};
 use crate::project;
 
 /// A pool does not answer while the log holds up its reports.
@@ -29,6 +29,10 @@ pub(super) struct Picture {
 
 pub(super) async fn node(State(node): Shared) -> Answered {
     reply(node.greeting())
+}
+
+pub(super) async fn nodes(Extension(status): Extension<NodeStatus>) -> Answered {
+    reply(status.nodes())
 }
 
 pub(super) async fn caller(token: Token) -> Answered {

@@ -79,6 +79,7 @@ pub(super) fn for_users(agents: MethodRouter<Arc<Node>>) -> impl Iterator<Item =
     [
         ("/openapi.json", get(async || reply(&*DESCRIPTION))),
         ("/v1/caller", get(project::caller)),
+        ("/v1/nodes", get(project::nodes)),
         ("/v1/check", post(project::check)),
         ("/v1/test", post(project::test)),
         ("/v1/workflows", get(project::workflows)),

@@ -22,7 +22,7 @@ const LAST_CALL: Duration = Duration::from_millis(50);
 pub struct Socket {
     has_had_callers: Arc<AtomicBool>,
     closing: CancellationToken,
-    server: JoinHandle<std::io::Result<()>>,
+    server: JoinHandle<()>,
 }
 
 impl Socket {
@@ -34,14 +34,11 @@ impl Socket {
         // Only here, since what it leaves in the data folder is for the caller to take away.
         let frozen = node.clone();
         let freeze = post(async move || frozen.freeze().await.map(Json));
-        let server = axum::serve(
-            listener,
-            routes::router(routes::commands(), node)
-                .route("/v1/freeze", freeze)
-                .layer(Extension(Local)),
-        )
-        .with_graceful_shutdown(closing.clone().cancelled_owned());
-        Ok(Self { has_had_callers, closing, server: tokio::spawn(server.into_future()) })
+        let routes = routes::router(routes::commands(), node)
+            .route("/v1/freeze", freeze)
+            .layer(Extension(Local));
+        let server = tokio::spawn(super::serve(listener, routes, closing.clone()));
+        Ok(Self { has_had_callers, closing, server })
     }
 
     /// Takes no new callers, and returns once those that came have had their answers.

@@ -100,11 +100,10 @@ pub(super) async fn start(
         source.as_deref().unwrap_or("http").chars().take(MAX_SOURCE_CHARS).collect();
     let source = by.map_or_else(|| place.clone(), |by| format!("{by}, from {place}"));
     let trace = headers.get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
-    let line = match body.parse() {
+    let line = match body.input() {
         Ok(input) => node.start(&workflow, NewRun { input, source, key, id, trace }, until).await?,
-        Err(cause) => {
+        Err(error) => {
             metrics::counter!("belay_rejected_total").increment(1);
-            let error = Code::InvalidInput.error(format!("the body is not JSON: {cause}"));
             RunLine::rejected(None, &source, error)
         }
     };

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::serve::ListenerExt;
 use belay_core::check::{Project, choose_among};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use super::{stop_signal, unless_stopped_again};
 use crate::api::{self, Gate, Socket};
@@ -45,10 +46,12 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
         .map(|(lock, node)| Socket::open(&folder, lock, node))
         .transpose()?;
     let (address, has_api) = (listener.local_addr()?, serve.roles.contains(&Role::Api));
-    tracing::info!(%address, console = has_api.then(|| format!("http://{address}/")), "serving");
+    let console = has_api.then(|| format!("http://{address}/"));
+    let own = service.status().own();
+    tracing::info!(%address, console, node = own.id, project_version = own.project_version, "serving");
     let routes = api::public(&service, has_api, metrics.clone(), gate);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(api::serve(listener, routes, CancellationToken::new()));
     service.node.clone().map(|node| tokio::spawn(follow_files(node)));
     service.node.clone().map(|node| tokio::spawn(node.keep_tidy()));
 
@@ -145,7 +148,7 @@ async fn follow_files(node: Arc<Node>) {
         tokio::time::sleep(RELOAD_EVERY).await;
         let complaint = node.reload().await.err().map(|error| format!("{error:#}"));
         if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
-            tracing::warn!("the last sound version of the project stays in use: {complaint}");
+            tracing::warn!("the project stays as it was: {complaint}");
         }
         last_complaint = complaint;
     }

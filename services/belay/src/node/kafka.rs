@@ -1,21 +1,23 @@
 //! Wires up the roles of one node of a cluster.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use belay_agent::feed::Brokers;
-use belay_core::check::Project;
+use belay_core::check::{Project, Sources};
 use belay_core::spec::Settings;
+use belay_kafka::partition::FoundStore;
 use belay_kafka::worker::{Holdings, Worker};
-use belay_kafka::{Cluster, Placement, Sender, intake, partition};
+use belay_kafka::{Cluster, Placement, Sender, intake, lost_tasks, partition};
 use belay_orchestrator::{Waiters, Waiting};
-use belay_store::{Store, StoreError};
 use belay_worker::{KAFKA_VARIABLE, Permits, Pools, Site};
 use tokio::sync::mpsc;
 
 use super::service::{PoolExecutor, QUEUE_LENGTH, Setup};
+use super::status::project_version;
 use super::{Node, Route, Service};
 use crate::cli::{Global, Role, Serve};
 
@@ -27,6 +29,8 @@ pub(super) struct Link {
     pub project: Arc<Project>,
     pub cluster: Cluster,
     pub placement: Placement,
+    /// What a `serve` was started from, and the version of that.
+    files: Option<(Sources, String)>,
     warned: Once,
 }
 
@@ -68,38 +72,45 @@ pub(super) async fn start(
     service: &mut Service,
     setup: &Setup<'_>,
     mut cluster: Cluster,
+    sources: Sources,
     serve: Option<&Serve>,
 ) -> Result<()> {
     let has = |role| serve.map_or(role == Role::Api, |serve| serve.roles.contains(&role));
     let (project, crew) = (&setup.project, service.crew.clone());
     cluster.keys = setup.keeping.keys.clone();
     let cluster = &cluster.serving(project.contracts.values());
-    cluster.prepare_topics(project).await?;
+    let began = std::time::Instant::now();
+    let keeps_runs = has(Role::Orchestrator) || has(Role::Api);
+    let open = || FoundStore::open(setup.folder.store(Some(cluster)), &setup.keeping);
+    let found = keeps_runs.then(open).transpose()?;
+    metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
+    let has_history = found.as_ref().map_or(Ok(false), |found| found.has_history(cluster))?;
+    let monitor = cluster.prepare_topics(project, has_history).await?;
     partition::require_keys(cluster).await?;
 
-    if has(Role::Orchestrator) || has(Role::Api) {
+    if let Some(found) = found {
+        let store = Arc::new(found.adopt(cluster).await?);
         let sender = Sender::new(cluster, Some(SEND_TIME))?;
         sender.define(project.plans.values().map(Arc::as_ref)).await?;
-        let began = std::time::Instant::now();
-        let (store, damage) = Store::open_copy(&setup.folder.store(Some(cluster)), &setup.keeping)?;
-        if let Some(StoreError::Damaged(cause)) = damage {
-            tracing::warn!("the store is damaged, so it is built again from the log: {cause}");
-        }
-        let store = Arc::new(partition::adopt_store(cluster, store).await?);
-        metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
         let waiters = Arc::new(Waiters::default());
         let (caught_up, placement) =
             partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &crew)?;
+        if has(Role::Orchestrator) {
+            lost_tasks::start(cluster, &store, &placement, &sender, &crew)?;
+        }
+        let files = serve.map(|_| (sources, service.own.project_version.clone()));
         let (project, cluster) = (project.clone(), cluster.clone());
         let route = Route::Kafka(Box::new(Link {
             sender,
             project,
             cluster,
             placement,
+            files,
             warned: Once::new(),
         }));
         service.node = Some(Arc::new(Node::new(route, setup, store, waiters, caught_up)));
     }
+    monitor.start(serve.map(|_| service.own.clone()), &crew)?;
     if has(Role::Orchestrator) {
         intake::start(cluster, project, &crew)?;
         crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &crew)?;
@@ -129,6 +140,21 @@ pub(super) async fn start(
 }
 
 impl Link {
+    /// A node of a cluster keeps the project that it started with, so it must not seem to have taken
+    /// up a change.
+    pub fn require_same_files(&self, folder: &Path) -> Result<()> {
+        let Some((sources, version)) = &self.files else { return Ok(()) };
+        let today = crate::project::read(folder)?;
+        ensure!(
+            today == *sources
+                || project_version(&crate::project::check(&today)?, today.agent_settings.as_ref())
+                    == *version,
+            "the project's files have changed, and on Kafka a node reads them only at its start; \
+             restart `belay serve`"
+        );
+        Ok(())
+    }
+
     pub fn warn_if_unanswered(&self, waiting: &Waiting) {
         if !waiting.has_reply() {
             let advice =

@@ -14,6 +14,7 @@ mod reply_cache;
 mod retention;
 mod rows;
 mod service;
+mod status;
 mod survey;
 mod sweep;
 mod verify;
@@ -44,6 +45,7 @@ pub use list::Listed;
 pub use retention::Tidied;
 pub use rows::RowId;
 pub use service::{Purpose, Service};
+pub use status::NodeStatus;
 pub use sweep::{Export, Plans, Range, Replayed, Sweep};
 pub use verify::verify;
 pub use views::{MAX_PAGE, Page, RunView, Views, WorkflowView};
@@ -164,11 +166,11 @@ impl Node {
         self.waiters.watch()
     }
 
-    /// Embedded, picks up changes to the project's files. A Kafka node reads them only at its start.
+    /// Embedded, picks up changes to the project's files. A Kafka node only says if there are any.
     pub async fn reload(&self) -> anyhow::Result<()> {
         match &self.route {
             Route::Embedded(link) => link.reload().await,
-            Route::Kafka(_) => Ok(()),
+            Route::Kafka(link) => link.require_same_files(&self.project_folder),
         }
     }
 

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use belay_core::check::{Project, Sources};
+use belay_core::check::{Project, SourceFile, Sources};
 use belay_core::{Control, Task};
 use belay_kafka::worker::{Executor, Worker};
-use belay_orchestrator::Crew;
+use belay_kafka::{Cluster, NodeInfo};
+use belay_orchestrator::{Crew, unique_id};
 use belay_store::Keeping;
 use belay_worker::{Encryption, Pools, Site};
 
-use super::{Node, embedded, kafka, reply_cache};
+use super::{Node, NodeStatus, embedded, kafka, reply_cache, status};
 use crate::alerts::Queues;
 use crate::cli::{Global, Serve};
 use crate::data_folder::DataFolder;
@@ -31,7 +32,6 @@ pub enum Purpose {
     Steer,
 }
 
-#[derive(Default)]
 pub struct Service {
     /// None in a process that is only a worker.
     pub node: Option<Arc<Node>>,
@@ -40,6 +40,9 @@ pub struct Service {
     pub alerts: Option<Arc<Queues>>,
     pub pools: Option<Arc<Pools>>,
     pub(super) worker: Option<Worker>,
+    pub(super) own: NodeInfo,
+    cluster: Option<Cluster>,
+    agent_settings: Option<SourceFile>,
 }
 
 /// What a service is started from.
@@ -65,9 +68,21 @@ impl Service {
         let encryption = super::encryption(&project.settings.storage, folder.path())?;
         let setup =
             Setup { global, folder, purpose, project: Arc::new(project), keeping, encryption };
-        let mut service = Self::default();
-        let started = match kafka::cluster(global, &setup.project.settings)? {
-            Some(cluster) => kafka::start(&mut service, &setup, cluster, serve).await,
+        let cluster = kafka::cluster(global, &setup.project.settings)?;
+        let id = cluster.as_ref().map_or_else(unique_id, |cluster| cluster.node_id.clone());
+        let version = status::project_version(&setup.project, sources.agent_settings.as_ref());
+        let mut service = Self {
+            node: None,
+            crew: Crew::default(),
+            alerts: None,
+            pools: None,
+            worker: None,
+            own: status::describe(id, version, serve),
+            cluster: cluster.clone(),
+            agent_settings: sources.agent_settings.clone(),
+        };
+        let started = match cluster {
+            Some(cluster) => kafka::start(&mut service, &setup, cluster, sources, serve).await,
             None => embedded::start(&mut service, &setup, sources).await,
         };
         if started.is_err() {
@@ -76,6 +91,16 @@ impl Service {
             reply_cache::keep_tidy(&service, &setup);
         }
         started.map(|()| service)
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        NodeStatus {
+            own: self.own.clone(),
+            crew: self.crew.clone(),
+            node: self.node.clone(),
+            cluster: self.cluster.clone(),
+            agent_settings: self.agent_settings.clone(),
+        }
     }
 
     /// On Kafka its partitions go to other nodes at once. Calls in flight get a moment to finish, and their results are committed.

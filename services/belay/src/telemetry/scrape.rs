@@ -1,6 +1,7 @@
 //! The page at `/metrics`. What is true of the whole log is surveyed when the page is asked for, so
 //! it is right from the first scrape on, and a node that nobody scrapes does none of that work.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use metrics::gauge;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
-use crate::node::Node;
+use crate::node::{Node, NodeStatus};
 
 /// Within the 10 s that Prometheus waits. A survey that takes longer goes on, for the next scrape.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
@@ -24,6 +25,7 @@ pub struct Metrics {
     handle: PrometheusHandle,
     of_store: Arc<Mutex<()>>,
     of_lag: Arc<Mutex<Option<Surveyor>>>,
+    project_version: Arc<Mutex<Option<String>>>,
 }
 
 impl Metrics {
@@ -47,12 +49,18 @@ impl Metrics {
                 kept.run_upkeep();
             }
         });
-        Ok(Self { handle, of_store: Arc::default(), of_lag: Arc::default() })
+        Ok(Self {
+            handle,
+            of_store: Arc::default(),
+            of_lag: Arc::default(),
+            project_version: Arc::default(),
+        })
     }
 
     /// A worker has no node, and tells only of itself.
-    pub async fn render(&self, node: Option<&Arc<Node>>) -> String {
-        gauge!("belay_ready").set(f64::from(node.is_none_or(|node| node.is_ready())));
+    pub async fn render(&self, node: Option<&Arc<Node>>, status: &NodeStatus) -> String {
+        gauge!("belay_ready").set(f64::from(status.problem().is_none()));
+        self.survey_projects(status).await;
         if let Some(node) = node {
             node.survey_partitions();
             tokio::join!(
@@ -63,6 +71,18 @@ impl Metrics {
         let mut page = self.handle.render();
         catalogue::complete(&mut page);
         page
+    }
+
+    async fn survey_projects(&self, status: &NodeStatus) {
+        let version = status.own().project_version;
+        let mut shown = self.project_version.lock().await;
+        if let Some(earlier) = shown.replace(version.clone()).filter(|earlier| *earlier != version)
+        {
+            gauge!("belay_project_info", "version" => earlier).set(0.0);
+        }
+        gauge!("belay_project_info", "version" => version).set(1.0);
+        let all: BTreeSet<_> = status.nodes().into_iter().map(|it| it.project_version).collect();
+        gauge!("belay_project_versions").set(all.len() as f64);
     }
 
     /// Lets its Kafka clients close with the others.

@@ -2,6 +2,7 @@
 
 mod compact;
 mod scan;
+mod size;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -14,6 +15,7 @@ use serde_json::{Number, Value};
 
 use compact::Form;
 pub use scan::{LongNumber, check_numbers};
+pub use size::JsonSize;
 
 /// Well under the 128 levels that the parser takes, since stored records wrap the value further.
 pub(crate) const MAX_DEPTH: usize = 64;

@@ -72,6 +72,13 @@ impl Run {
         leased.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 
+    /// The attempts in flight that no worker is known to hold.
+    pub fn unleased_attempts(&self) -> impl Iterator<Item = Attempt> {
+        let sent =
+            self.steps.iter().filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_none()));
+        sent.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
+    }
+
     pub(crate) fn attempt(&self, step: StepId, call: &Call) -> Attempt {
         let (run_id, agent) = (self.id.clone(), call.agent.clone());
         Attempt { run_id, key: self.key(step), agent, number: call.attempt() }

@@ -1,12 +1,12 @@
 //! One partition of Kafka's topics as a [`SharedLog`], and reading from it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use belay_orchestrator::Envelope;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
-use belay_store::StoreError;
+use belay_store::{StoreError, TopicIds};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
@@ -16,7 +16,7 @@ use super::writer::PartitionWriter;
 use crate::cluster::Reader;
 use crate::disposal::Disposable;
 use crate::shortcut::Inlet;
-use crate::{Cluster, REQUEST_TIMEOUT, group, wire};
+use crate::{Cluster, REQUEST_TIMEOUT, group, parts, wire};
 
 /// A poll can come back empty with records still queued, and those are then not announced.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
@@ -24,10 +24,13 @@ const ADVERTISE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "topic {0} no longer has records that Belay needs: they were deleted, or the brokers lost them. \
-     If a retention policy trimmed them, just start again. If not, restore the topic"
+    "topic {topic} no longer has records that Belay needs: they were deleted, or the brokers lost \
+     them. Keep every data folder, which may be the last copy of the runs; {advice}"
 )]
-pub(crate) struct RecordsGone(String);
+pub(crate) struct RecordsGone {
+    topic: String,
+    advice: &'static str,
+}
 
 #[derive(Clone)]
 pub(super) struct KafkaLog {
@@ -72,7 +75,7 @@ impl SharedLog for KafkaLog {
             stream,
             reader,
             inlet,
-            from,
+            next: Cell::new(from),
             has_seen_end: false,
             assembly: Default::default(),
             surveyors: [None, None],
@@ -86,6 +89,15 @@ impl SharedLog for KafkaLog {
 
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {
         Ok(Box::new(PartitionWriter::take_over(self.clone(), since)?))
+    }
+
+    fn topic_ids(&self) -> TopicIds {
+        let id = |stream| self.cluster.topics.id(&self.cluster.name(topic(stream)));
+        TopicIds {
+            events: id(Stream::Events),
+            commands: id(Stream::Commands),
+            snapshots: id(Stream::Snapshots),
+        }
     }
 
     fn is_home_of(&self, run_id: &str) -> bool {
@@ -102,7 +114,8 @@ struct KafkaCursor {
     stream: Stream,
     reader: Reader,
     inlet: Option<Inlet>,
-    from: i64,
+    /// The least offset that the next record can have.
+    next: Cell<i64>,
     has_seen_end: bool,
     assembly: RefCell<wire::Assembly>,
     /// Asks where the topic ends, with and without what is not committed. The reader's own
@@ -123,9 +136,13 @@ impl KafkaCursor {
         }
         if polled.as_ref().is_some_and(|polled| polled.as_ref().is_err_and(group::is_out_of_range))
         {
-            return Err(RecordsGone(self.address().0).into());
+            return Err(self.records_gone());
+        }
+        if self.stream == Stream::Commands && group::is_undecodable(&polled) {
+            return self.skip_undecodable().map(Some);
         }
         let Some(record) = group::record(polled)? else { return Ok(Some(Read::Nothing)) };
+        self.next.set(record.offset() + 1);
         let cluster = &self.log.cluster;
         let bytes = match (self.stream, record.payload()) {
             (Stream::Commands, payload) => {
@@ -134,9 +151,14 @@ impl KafkaCursor {
                 let is_foreign = |error: &anyhow::Error| {
                     matches!(error.downcast_ref(), Some(StoreError::MissingKey))
                 };
-                Some(cluster.unwrap_parcel(payload).or_else(|error| {
-                    if is_foreign(&error) { Ok(payload.to_vec()) } else { Err(error) }
-                })?)
+                let whole = cluster.unwrap_parcel(payload).or_else(|error| {
+                    if is_foreign(&error) { Ok(Some(payload.to_vec())) } else { Err(error) }
+                })?;
+                if whole.is_none() {
+                    let cause = format!("its parts are not in {}", cluster.name(parts::TOPIC));
+                    return Ok(Some(Read::Unreadable { offset: record.offset(), cause }));
+                }
+                whole
             }
             (Stream::Snapshots, None) => None,
             (_, payload) => {
@@ -145,6 +167,40 @@ impl KafkaCursor {
             }
         };
         Ok(bytes.map(|bytes| Read::Record { offset: record.offset(), bytes }))
+    }
+
+    fn records_gone(&self) -> anyhow::Error {
+        let topic = self.address().0;
+        let advice = match self.stream {
+            // Snapshots are always read from their beginning, so a new reader will do.
+            Stream::Snapshots => return anyhow!("topic {topic} was cut short while it was read"),
+            Stream::Commands => {
+                "start again if the topic was made anew. If not, restore it, or delete it to go on \
+                 without those commands"
+            }
+            Stream::Events => {
+                "if a retention policy trimmed them, start again, after a node that still has its \
+                 data folder. If not, restore the topic"
+            }
+        };
+        RecordsGone { topic, advice }.into()
+    }
+
+    /// Every record before the batch has been handed over, so the reader stands at its first.
+    fn skip_undecodable(&self) -> Result<Read> {
+        let offset = self.consumer_position()?.max(self.next.get());
+        let (topic, partition) = self.address();
+        self.next.set(offset + 1);
+        self.reader.seek(&topic, partition, Offset::Offset(offset + 1), REQUEST_TIMEOUT)?;
+        let cause = "it is in a compressed batch that is too large to unpack".to_owned();
+        Ok(Read::Unreadable { offset, cause })
+    }
+
+    fn consumer_position(&self) -> Result<i64> {
+        let (topic, partition) = self.address();
+        let positions = self.reader.position()?;
+        let position = positions.find_partition(&topic, partition);
+        Ok(position.and_then(|at| at.offset().to_raw()).unwrap_or(0))
     }
 
     fn survey(&mut self, only_committed: bool) -> Result<i64> {
@@ -169,7 +225,7 @@ impl KafkaCursor {
     /// librdkafka tells of the end only after a fetch that brings nothing, and on a busy topic there
     /// is none. So the first end is asked for.
     fn has_reached_first_end(&mut self) -> Result<bool> {
-        let read = self.position()?.max(self.from);
+        let read = self.position()?.max(self.next.get());
         self.has_seen_end = self.survey(true).is_ok_and(|end| read >= end);
         if self.has_seen_end {
             self.surveyors[1] = None;
@@ -222,9 +278,7 @@ impl Cursor for KafkaCursor {
     }
 
     fn position(&mut self) -> Result<i64> {
-        let ((topic, partition), positions) = (self.address(), self.reader.position()?);
-        let position = positions.find_partition(&topic, partition);
-        Ok(position.and_then(|at| at.offset().to_raw()).unwrap_or(0))
+        self.consumer_position()
     }
 
     fn advertise(&mut self, position: i64) {

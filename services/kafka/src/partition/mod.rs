@@ -1,6 +1,7 @@
 //! One thread for each partition of the log, which keeps a [`Replica`] of it at work.
 
 mod log;
+mod store;
 mod trim;
 mod verify;
 mod writer;
@@ -18,8 +19,9 @@ use metrics::gauge;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use log::RecordsGone;
+pub use store::FoundStore;
 pub use trim::trim;
-pub use verify::{adopt_store, require_keys, verify};
+pub use verify::{require_keys, verify};
 
 use crate::placement::Placement;
 use crate::{Cluster, POLL, keep_trying, wire};
@@ -50,7 +52,11 @@ pub fn start(
         let partition = Partition { log, terms, placement, is_caught_up, is_whole };
         caught_up.push(partition.is_caught_up.clone());
         whole.push(partition.is_whole.clone());
-        crew.spawn(&name.clone(), move |crew| keep_trying(crew, &name, || partition.serve(crew)))?;
+        crew.spawn(&name.clone(), move |crew| {
+            keep_trying(crew, &name, || {
+                partition.serve(crew).inspect_err(|error| partition.note(error))
+            })
+        })?;
     }
     if may_lead {
         placement.join(cluster, caught_up, crew)?;
@@ -74,10 +80,18 @@ struct Partition {
 }
 
 impl Partition {
+    fn note(&self, error: &anyhow::Error) {
+        if self.placement.is_mine(self.log.partition) {
+            self.log.cluster.health.partition_failed(self.log.partition, error);
+        }
+    }
+
     fn serve(&self, crew: &Crew) -> Result<()> {
+        let watch = self.log.cluster.topics.watch();
         let (number, began) = (self.log.partition, Instant::now());
         let mut replica = Replica::new(Rc::new(self.log.clone()), number, self.terms.clone())?;
         while !crew.is_stopping() {
+            watch.check()?;
             replica =
                 replica.step(self.placement.is_mine(number) && !crew.is_leaving(), &now_ms)?;
             if replica.has_caught_up() && !self.is_caught_up.is_cancelled() {

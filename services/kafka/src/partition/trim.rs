@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use belay_orchestrator::now_ms;
-use belay_orchestrator::replica::needed_from;
-use belay_store::Store;
+use belay_orchestrator::replica::{SharedLog, needed_from};
+use belay_store::{Position, Store};
 use rdkafka::Offset;
 use rdkafka::admin::AdminOptions;
-use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::Consumer;
 use tokio::task::block_in_place;
 
-use crate::disposal::Disposable;
 use crate::places::{self, Marks, Place};
 use crate::{Cluster, REQUEST_TIMEOUT, parts};
 
@@ -22,6 +21,11 @@ pub async fn trim(cluster: &Cluster, store: &Store) -> Result<()> {
     let parts = block_in_place(|| old_parts(cluster, &before))?;
     before.extend(parts);
     for log in super::logs(cluster) {
+        // Until snapshots that were made again have been refilled, the events are all there is.
+        let has_snapshots = |at: Position| at.topics.snapshots == log.topic_ids().snapshots;
+        if !store.position(log.partition)?.is_some_and(has_snapshots) {
+            continue;
+        }
         let first = block_in_place(|| needed_from(&log, store, log.partition))?;
         before.insert((cluster.name("events"), log.partition.into()), first);
     }
@@ -34,15 +38,17 @@ pub async fn trim(cluster: &Cluster, store: &Store) -> Result<()> {
 /// How far the commands and each agent's tasks have been dealt with.
 fn done_with(cluster: &Cluster, store: &Store) -> Result<Marks> {
     let mut done = Marks::new();
+    let commands_id = cluster.topics.id(&cluster.name("commands"));
     for partition in 0..cluster.partitions() {
-        let next = store.position(partition)?.map_or(0, |at| at.next_command);
+        let position = store.position(partition)?.filter(|at| at.topics.commands == commands_id);
+        let next = position.map_or(0, |at| at.next_command);
         done.insert((cluster.name("commands"), partition.into()), next);
     }
-    for topic in member_of(cluster, "positions")?.fetch_metadata(None, REQUEST_TIMEOUT)?.topics() {
+    for topic in cluster.group_probe("positions")?.fetch_metadata(None, REQUEST_TIMEOUT)?.topics() {
         let Some(agent) = topic.name().strip_prefix(&cluster.tasks_topic("")) else { continue };
         let all: Vec<_> =
             topic.partitions().iter().map(|it| (topic.name().to_owned(), it.id())).collect();
-        let workers = member_of(cluster, &Cluster::workers_group(agent))?;
+        let workers = cluster.group_probe(&Cluster::workers_group(agent))?;
         let committed = places::committed(&workers, &all, REQUEST_TIMEOUT)?;
         done.extend(all.into_iter().map(|place| (place, 0)).chain(committed));
     }
@@ -51,7 +57,7 @@ fn done_with(cluster: &Cluster, store: &Store) -> Result<Marks> {
 
 /// Those from before yesterday, unless a command or a task from then still waits.
 fn old_parts(cluster: &Cluster, done: &Marks) -> Result<Marks> {
-    let client = member_of(cluster, "positions")?;
+    let client = cluster.group_probe("positions")?;
     let offsets = |all: &[Place], at| places::offsets(&client, all, at, REQUEST_TIMEOUT);
     let first_within = |all: &[Place], span_ms: i64| {
         // The ends first, since a record may come at any moment.
@@ -70,10 +76,4 @@ fn old_parts(cluster: &Cluster, done: &Marks) -> Result<Marks> {
     }
     let parts = places::of_topic(client.client(), &cluster.name(parts::TOPIC), REQUEST_TIMEOUT)?;
     first_within(&parts, 2 * DAY_MS)
-}
-
-/// It never subscribes, so the group is not disturbed.
-fn member_of(cluster: &Cluster, group: &str) -> Result<Disposable<BaseConsumer>> {
-    let config = cluster.consumer_config(group);
-    Ok(cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
 }

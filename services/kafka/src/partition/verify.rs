@@ -2,30 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use belay_orchestrator::replica::records::LogRecord;
-use belay_orchestrator::replica::{Read, Rebuild, SharedLog, Stream};
+use anyhow::{Result, ensure};
+use belay_orchestrator::replica::{Rebuild, SharedLog, Stream};
 use belay_store::{Audit, Store};
-use rdkafka::error::KafkaError;
-use rdkafka::types::RDKafkaErrorCode;
 use tokio::task::block_in_place;
 
 use super::log::KafkaLog;
-use crate::{Cluster, POLL, REQUEST_TIMEOUT, patiently};
-
-/// The store itself if it is a copy of this log, and an empty one if it is of another log with the
-/// same name, is ahead of this one or behind what is left of it, or was never restored whole.
-pub async fn adopt_store(cluster: &Cluster, store: Store) -> Result<Store> {
-    for log in super::logs(cluster) {
-        let Some(position) = store.position(log.partition)? else { return Ok(store.start_over()?) };
-        let owner = patiently(async || block_in_place(|| owner_at(&log, position.offset)));
-        if position.offset >= 0 && owner.await? != Some(position.owner) {
-            tracing::warn!("the data folder is not a copy of this log, so it is built again");
-            return Ok(store.start_over()?);
-        }
-    }
-    Ok(store)
-}
+use crate::{Cluster, POLL, patiently};
 
 /// Fails if the latest records are sealed with a key that this process lacks. Call it before writing.
 pub async fn require_keys(cluster: &Cluster) -> Result<()> {
@@ -40,25 +23,6 @@ pub async fn require_keys(cluster: &Cluster) -> Result<()> {
         Ok(())
     };
     patiently(async || block_in_place(read_latest)).await
-}
-
-/// Who wrote the commit record at this offset, if there is one.
-fn owner_at(log: &KafkaLog, wanted: i64) -> Result<Option<String>> {
-    if wanted < log.start(Stream::Events)? {
-        return Ok(None);
-    }
-    let mut events = log.read(Stream::Events, wanted)?;
-    if events.end()? <= wanted {
-        return Ok(None);
-    }
-    Ok(match events.next(REQUEST_TIMEOUT)? {
-        Read::Record { offset, bytes } => match LogRecord::decode(&bytes) {
-            Ok(LogRecord::Commit(commit)) if offset == wanted => Some(commit.owner),
-            _ => None,
-        },
-        Read::End => None,
-        Read::Nothing => bail!(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut)),
-    })
 }
 
 /// Rebuilds every run into `scratch`, and compares it with `store` as far as that had come.

@@ -1,7 +1,7 @@
 //! The transactions of a partition's owner, and which topic each thing in them goes to.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -29,7 +29,12 @@ pub(super) struct PartitionWriter {
     transactions: Transactions,
     events: String,
     snapshots: String,
+    /// The offset of the latest commit record that is known.
+    last_commit: i64,
+    has_committed: bool,
     dealers: HashMap<String, Dealer>,
+    /// Those whose output topics the monitor has been told of.
+    workflows: HashSet<String>,
     /// How many records each large snapshot of this owner's has, by its key.
     snapshot_pieces: HashMap<String, usize>,
 }
@@ -49,12 +54,19 @@ impl PartitionWriter {
     pub fn take_over(log: KafkaLog, since: i64) -> Result<Self> {
         let (cluster, id) = (&log.cluster, format!("partition.{}", log.partition));
         let transactions = Transactions::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
+        let events = cluster.name(topic(Stream::Events));
+        // The first commit names these by their ids, and an outdated one would mislead every node.
+        let named = [&events, &cluster.name(topic(Stream::Commands))];
+        cluster.topics.watch().confirm(transactions.client(), named)?;
         torn::owner::mend(cluster, &transactions, log.partition, since)?;
         Ok(Self {
             transactions,
-            events: cluster.name(topic(Stream::Events)),
+            events,
             snapshots: cluster.name(topic(Stream::Snapshots)),
+            last_commit: since,
+            has_committed: false,
             dealers: HashMap::new(),
+            workflows: HashSet::new(),
             snapshot_pieces: HashMap::new(),
             log,
         })
@@ -74,6 +86,7 @@ impl PartitionWriter {
         let dealer = match self.dealers.get_mut(agent) {
             Some(dealer) => dealer,
             None => {
+                cluster.topics.need(cluster.tasks(agent));
                 let topic = cluster.tasks_topic(agent);
                 let partitions = self.transactions.partition_count(&topic)?;
                 let hand_size = cluster.slots.get(agent).copied().unwrap_or(1);
@@ -192,8 +205,17 @@ impl Writer for PartitionWriter {
             tasks.clone().map(|task| self.record_of(task)).collect::<Result<_>>()?;
         tasks.zip(records).try_for_each(|(task, record)| self.send_task(task, &record))?;
         outgoing.iter().try_for_each(|outgoing| match outgoing {
-            Outgoing::Control(control) => self.send("controls", None, &versioned(control)),
+            Outgoing::Control(control) => {
+                // Workers read only this partition, however many the topic has been given.
+                let topic = &self.log.cluster.name("controls");
+                let to = Address { topic, partition: Some(0), key: None };
+                self.transactions.send(to, &versioned(control))
+            }
             Outgoing::Ended { workflow, line } => {
+                if !self.workflows.contains(workflow) {
+                    self.log.cluster.topics.need(self.log.cluster.outputs(workflow));
+                    self.workflows.insert(workflow.clone());
+                }
                 let record = if line.output.text().len() <= MAX_PUBLISHED_BYTES {
                     serde_json::to_vec(line)?
                 } else {
@@ -220,6 +242,11 @@ impl Writer for PartitionWriter {
         let mut pieces: Vec<_> = wire::pieces(&packed).collect();
         let last = pieces.pop().unwrap_or_default();
         pieces.iter().try_for_each(|piece| self.transactions.send(to, piece))?;
-        self.transactions.commit_with(to, &last)
+        self.last_commit = self.transactions.commit_with(to, &last, self.last_commit)?;
+        // The first commit only claims the partition, which says nothing of the other topics.
+        if std::mem::replace(&mut self.has_committed, true) {
+            self.log.cluster.health.partition_committed(self.log.partition);
+        }
+        Ok(self.last_commit)
     }
 }

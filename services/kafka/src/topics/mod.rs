@@ -1,19 +1,30 @@
 //! Creates the topics of a project, and refuses those that could not be trusted.
 
+mod describe;
+mod known;
+mod loss;
+mod monitor;
+mod upgrade;
 mod wanted;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use belay_core::check::Project;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigEntry, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
+pub(crate) use known::{Identity, KnownTopics, Watch, lock};
+pub(crate) use loss::Fatal;
+pub use monitor::Monitor;
+
+use crate::registry::{self, Registry};
 use crate::{Cluster, REQUEST_TIMEOUT, patiently, places};
 use wanted::Topic;
 
@@ -22,13 +33,19 @@ type Admin = AdminClient<DefaultClientContext>;
 const MAX_DEFAULT_COPIES: usize = 3;
 
 impl Cluster {
-    pub async fn prepare_topics(&self, project: &Project) -> Result<()> {
-        let brokers = block_in_place(|| self.greet())?;
+    /// With `has_history`, this node's store shows that there has been a log. The caller starts the
+    /// monitor once the node is known to belong here.
+    pub async fn prepare_topics(&self, project: &Project, has_history: bool) -> Result<Monitor> {
+        block_in_place(|| self.greet())?;
         let admin = self.admin()?;
-        let topics = self.topics(project);
-        let created =
-            patiently(async || self.create_missing(&admin, &topics, brokers).await).await?;
-        patiently(async || self.verify(&admin, &topics, brokers).await).await?;
+        let topics = self.topics_of(project);
+        let registry = patiently(async || self.open_namespace(&admin, has_history).await).await?;
+        let created = patiently(async || self.create_missing(&admin, &topics).await).await?;
+        patiently(async || self.verify(&admin, &topics).await).await?;
+        topics.into_iter().for_each(|topic| self.topics.need(topic));
+        let registry = Mutex::new(registry);
+        let watch = || Monitor::new(self, lock(&registry).take());
+        let monitor = patiently(async || block_in_place(watch)).await?;
         let is_new = |agent: &&String| created.contains(&self.tasks_topic(agent));
         block_in_place(|| {
             std::thread::scope(|threads| {
@@ -40,7 +57,28 @@ impl Cluster {
                 }
             })
         });
-        Ok(())
+        Ok(monitor)
+    }
+
+    /// Refuses a namespace that has lost its log, before a new `events` could hide that. Returns
+    /// its registry, if it has one.
+    async fn open_namespace(&self, admin: &Admin, has_history: bool) -> Result<Option<Registry>> {
+        let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
+        let existing: BTreeSet<_> = known.topics().iter().map(|it| it.name().to_owned()).collect();
+        let registry = existing.contains(&self.name(registry::TOPIC));
+        let registry = registry.then(|| block_in_place(|| Registry::open(self))).transpose()?;
+        let events = self.name("events");
+        let is_recorded = registry.as_ref().is_some_and(|it| it.topics.contains_key(&events));
+        if (has_history || is_recorded) && !existing.contains(&events) {
+            // The list may be older than the registry, if another node is making the topics.
+            let found =
+                block_in_place(|| places::of_topic(admin.inner(), &events, REQUEST_TIMEOUT));
+            ensure!(!found?.is_empty(), Fatal::LogLost(events));
+        }
+        if !is_recorded && block_in_place(|| self.has_been_used(&existing))? {
+            self.upgrade_input_topics(admin, &existing).await?;
+        }
+        Ok(registry)
     }
 
     /// Checks those of the project's topics that exist, and creates none. Returns how many brokers
@@ -50,8 +88,8 @@ impl Cluster {
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let exists = |topic: &Topic| known.topics().iter().any(|it| it.name() == topic.name);
         let (present, missing): (Vec<_>, Vec<_>) =
-            self.topics(project).into_iter().partition(exists);
-        self.verify(&admin, &present, brokers).await?;
+            self.topics_of(project).into_iter().partition(exists);
+        self.verify(&admin, &present).await?;
         Ok((brokers, missing.len()))
     }
 
@@ -59,8 +97,9 @@ impl Cluster {
     pub(crate) fn create_feed(&self, name: &str, retention: Option<Duration>) -> Result<()> {
         let topic = Topic::feed(name, retention);
         let create = async || {
-            let (brokers, admin) = (self.greet()?, self.admin()?);
-            self.create_missing(&admin, &[topic], brokers).await?;
+            self.greet()?;
+            let admin = self.admin()?;
+            self.create_missing(&admin, &[topic]).await?;
             layout(&admin, name).await.map(drop)
         };
         let outcome = std::thread::scope(|threads| {
@@ -97,14 +136,10 @@ impl Cluster {
     }
 
     /// Returns the names of those that are new.
-    async fn create_missing(
-        &self,
-        admin: &Admin,
-        topics: &[Topic],
-        brokers: usize,
-    ) -> Result<Vec<String>> {
+    async fn create_missing(&self, admin: &Admin, topics: &[Topic]) -> Result<Vec<String>> {
         // Where an administrator makes the topics, Belay may not be allowed even to ask.
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
+        let brokers = known.brokers().len();
         let is_missing = |topic: &&Topic| known.topics().iter().all(|it| it.name() != topic.name);
         let copies = self.settings.replication_factor.map(|copies| copies.get().into());
         let copies = copies.unwrap_or(brokers.min(MAX_DEFAULT_COPIES));
@@ -143,15 +178,27 @@ impl Cluster {
         Ok(group.commit(&starts, CommitMode::Sync)?)
     }
 
-    async fn verify(&self, admin: &Admin, topics: &[Topic], brokers: usize) -> Result<()> {
+    async fn verify(&self, admin: &Admin, topics: &[Topic]) -> Result<()> {
+        let events = self.name("events");
+        let known =
+            block_in_place(|| admin.inner().fetch_metadata(Some(&events), REQUEST_TIMEOUT))?;
+        let brokers = known.brokers().len();
+        let unsuitable = |error: anyhow::Error| Fatal::Unsuitable(error.to_string());
         for topic in topics {
             let (partitions, copies) = layout(admin, &topic.name).await?;
             let name = &topic.name;
             if topic.is_by_run {
-                require_partitions(name, partitions, topic.partitions)?;
+                require_partitions(name, partitions, topic.partitions).map_err(unsuitable)?;
             }
-            let settings = settings_of(admin, name).await?;
-            topic.check(&settings)?;
+            let settings = settings_of(admin, name).await?.into_iter();
+            let settings: HashMap<_, _> =
+                settings.filter_map(|entry| Some((entry.name, entry.value?))).collect();
+            topic.check(&settings).map_err(unsuitable)?;
+            if let Some(expiry) = topic.expiry(&settings) {
+                tracing::warn!(
+                    "topic {name} can drop inputs that are not read yet, as it has {expiry}"
+                );
+            }
             let needs_one_copy =
                 settings.get("min.insync.replicas").is_some_and(|least| least == "1");
             if topic.is_by_run && brokers > 2 && (copies < 2 || needs_one_copy) {
@@ -202,14 +249,13 @@ async fn layout(admin: &Admin, topic: &str) -> Result<(usize, usize)> {
     .await
 }
 
-async fn settings_of(admin: &Admin, topic: &str) -> Result<HashMap<String, String>> {
+async fn settings_of(admin: &Admin, topic: &str) -> Result<Vec<ConfigEntry>> {
     soon(topic, async || {
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let described =
             admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await?;
         let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
-        let settings: HashMap<_, _> =
-            entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
+        let settings: Vec<_> = entries.collect();
         Ok((!settings.is_empty()).then_some(settings))
     })
     .await

@@ -14,7 +14,7 @@ type Settings = &'static [(&'static str, &'static str)];
 
 const IN_SYNC_LEADERS_ONLY: (&str, &str) = ("unclean.leader.election.enable", "false");
 /// Losing a record of these would lose a run, so they have no time limit.
-const FOR_EVER: Settings = &[
+pub(super) const FOR_EVER: Settings = &[
     ("cleanup.policy", "delete"),
     ("retention.ms", "-1"),
     ("retention.bytes", "-1"),
@@ -24,13 +24,14 @@ const LATEST_OF_EACH_KEY: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LE
 /// Kafka compacts only segments that are closed, and until then keeps what retention has deleted.
 const SMALL_SEGMENTS: Settings =
     &[("segment.bytes", "33554432"), ("max.compaction.lag.ms", "86400000")];
+const TINY_SEGMENTS: Settings = &[("segment.bytes", "1048576")];
 /// Only workers that are running now read these.
 const BRIEFLY: Settings = &[("retention.ms", "3600000")];
 /// Kafka's default, which every record fits.
 const USUAL_RECORD_BYTES: usize = 1_000_000;
 
 #[derive(Clone, Default)]
-pub(super) struct Topic {
+pub(crate) struct Topic {
     pub name: String,
     pub partitions: u16,
     /// Runs are placed by the number of partitions.
@@ -42,32 +43,44 @@ pub(super) struct Topic {
 }
 
 impl Cluster {
-    pub(super) fn topics(&self, project: &Project) -> Vec<Topic> {
-        let plain = |name: &str, partitions| Topic {
-            name: self.name(name),
-            partitions,
-            ..Topic::default()
-        };
+    pub(super) fn topics_of(&self, project: &Project) -> Vec<Topic> {
+        let plain = |name: &str, partitions| self.plain(name, partitions);
         let by_run =
             |name, required| Topic { is_by_run: true, required, ..plain(name, self.partitions()) };
         let mut topics = vec![
-            by_run("commands", FOR_EVER),
             by_run("events", FOR_EVER),
+            by_run("commands", FOR_EVER),
             Topic { suggested: SMALL_SEGMENTS, ..by_run("snapshots", LATEST_OF_EACH_KEY) },
             by_run(crate::parts::TOPIC, FOR_EVER),
             Topic { suggested: BRIEFLY, ..plain("controls", 1) },
             plain("escalations", 1),
             plain("rejected", 1),
+            Topic {
+                required: LATEST_OF_EACH_KEY,
+                suggested: TINY_SEGMENTS,
+                ..plain(crate::registry::TOPIC, 1)
+            },
         ];
-        topics.extend(project.contracts.keys().map(|agent| Topic {
-            name: self.tasks_topic(agent),
-            required: FOR_EVER,
-            ..plain("", self.settings.task_partitions.get())
-        }));
-        for (workflow, end) in project.plans.keys().flat_map(|name| [(name, "in"), (name, "out")]) {
-            topics.push(plain(&format!("{workflow}.{end}"), self.partitions()));
+        topics.extend(project.contracts.keys().map(|agent| self.tasks(agent)));
+        for workflow in project.plans.keys() {
+            // Its owner may have made it otherwise, so this is not required.
+            let inputs = plain(&format!("{workflow}.in"), self.partitions());
+            topics.extend([Topic { suggested: FOR_EVER, ..inputs }, self.outputs(workflow)]);
         }
         topics
+    }
+
+    pub(crate) fn tasks(&self, agent: &str) -> Topic {
+        let partitions = self.settings.task_partitions.get();
+        Topic { name: self.tasks_topic(agent), partitions, required: FOR_EVER, ..Topic::default() }
+    }
+
+    pub(crate) fn outputs(&self, workflow: &str) -> Topic {
+        self.plain(&format!("{workflow}.out"), self.partitions())
+    }
+
+    fn plain(&self, name: &str, partitions: u16) -> Topic {
+        Topic { name: self.name(name), partitions, ..Topic::default() }
     }
 }
 
@@ -94,6 +107,17 @@ impl Topic {
         let new = NewTopic::new(&self.name, self.partitions.into(), replication);
         (chosen.chain(self.required.iter().chain(self.suggested).copied()))
             .fold(new, |new, (key, value)| new.set(key, value))
+    }
+
+    /// The setting by which an input topic drops records whether or not they have been read.
+    pub fn expiry(&self, settings: &HashMap<String, String>) -> Option<String> {
+        let is_input = self.name.ends_with(".in") && self.suggested == FOR_EVER;
+        let mut limits =
+            FOR_EVER.iter().filter(|setting| is_input && **setting != IN_SYNC_LEADERS_ONLY);
+        limits.find_map(|(key, wanted)| {
+            let found = settings.get(*key).filter(|found| found != wanted)?;
+            Some(format!("{key}={found}; set it to {wanted}"))
+        })
     }
 
     pub fn check(&self, settings: &HashMap<String, String>) -> Result<()> {

@@ -2,88 +2,100 @@
 //!
 //! Each committed offset carries a receipt. A start that comes twice is the same run.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use super::scan::{Scanner, Spans, place_of};
+use crate::Cluster;
 use crate::group::Member;
-use crate::places::Place;
-use crate::{Cluster, REQUEST_TIMEOUT};
+use crate::places::{self, Place};
+use crate::scan::{Scanner, Spans};
+use crate::topics::lock;
 
 /// Brokers take 4 KiB with an offset. A tear goes by broker, so these many partitions show it.
 const MAX_WITNESSES: usize = 100;
 
-#[derive(Serialize, Deserialize)]
-struct Receipt {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Receipt {
     v: u8,
     /// Where the batch began in this input partition.
     from: i64,
     /// One record in each partition that was written: the topic without the namespace, the
     /// partition and the offset.
     wrote: Vec<(String, i32, i64)>,
+    /// The ids of the input topic, `commands` and `parts`. The offset holds only for those.
+    #[serde(default)]
+    pub topics: Vec<String>,
+}
+
+impl Receipt {
+    pub fn new(cluster: &Cluster, ids: &[String], from: i64, written: &places::Marks) -> Self {
+        let namespace = cluster.name("");
+        let wrote = written.iter().rev().take(MAX_WITNESSES).map(|((topic, partition), offset)| {
+            (topic.strip_prefix(&namespace).unwrap_or(topic).to_owned(), *partition, *offset)
+        });
+        Self { from, wrote: wrote.collect(), ..Self::plain(ids) }
+    }
+
+    /// One that names no record, and so needs no check.
+    pub fn plain(ids: &[String]) -> Self {
+        Self { v: 1, topics: ids.to_vec(), ..Self::default() }
+    }
+
+    pub fn read(metadata: &str) -> Option<Self> {
+        serde_json::from_str(metadata).ok()
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
 }
 
 /// The offsets whose commit was acknowledged, and so is whole.
 #[derive(Clone, Default)]
-pub(crate) struct Settled(Arc<Mutex<BTreeMap<Place, i64>>>);
+pub(crate) struct Settled(Arc<Mutex<BTreeMap<Place, (i64, Receipt)>>>);
 
 impl Settled {
-    pub fn note(&self, batch: BTreeMap<(&str, i32), Range<i64>>) {
-        let ends = batch.into_iter().map(|((topic, n), span)| ((topic.to_owned(), n), span.end));
-        self.offsets().extend(ends);
+    pub fn note(&self, place: &Place, offset: i64, ids: &[String]) {
+        lock(&self.0).insert(place.clone(), (offset, Receipt::plain(ids)));
     }
 
     pub fn forget(&self) {
-        self.offsets().clear();
+        lock(&self.0).clear();
     }
 
-    /// Commits them again with no receipt, which spares their next owner the check. If that fails,
-    /// the receipts stand.
+    /// Commits them again with a plain receipt, which spares their next owner the check. If that
+    /// fails, the full receipts stand.
     pub fn vouch_for(&self, member: &Member, leaving: &TopicPartitionList) {
         let mut plain = TopicPartitionList::new();
         for input in leaving.elements() {
-            let (topic, partition) = (input.topic(), input.partition());
-            if let Some(offset) = self.offsets().remove(&(topic.to_owned(), partition)) {
-                let _ = plain.add_partition_offset(topic, partition, Offset::Offset(offset));
+            let place = (input.topic().to_owned(), input.partition());
+            if let Some((offset, receipt)) = lock(&self.0).remove(&place) {
+                let mut next = plain.add_partition(&place.0, place.1);
+                next.set_metadata(receipt.text());
+                let _ = next.set_offset(Offset::Offset(offset));
             }
         }
         if plain.count() > 0 && !member.assignment_lost() {
             let _ = member.commit(&plain, CommitMode::Async);
         }
     }
-
-    fn offsets(&self) -> MutexGuard<'_, BTreeMap<Place, i64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-pub(crate) fn receipt(cluster: &Cluster, from: i64, written: &BTreeMap<Place, i64>) -> String {
-    let namespace = cluster.name("");
-    let wrote = written.iter().rev().take(MAX_WITNESSES).map(|((topic, partition), offset)| {
-        (topic.strip_prefix(&namespace).unwrap_or(topic).to_owned(), *partition, *offset)
-    });
-    serde_json::json!(Receipt { v: 1, from, wrote: wrote.collect() }).to_string()
-}
-
-/// The group's offsets. If one was torn from its batch, it is set back, and the caller must start over.
-pub(crate) fn sound_offsets(
+/// If one of the group's offsets was torn from its batch, it is set back, and the caller must start over.
+pub(crate) fn require_untorn(
     cluster: &Cluster,
     member: &Member,
-    partitions: TopicPartitionList,
-) -> Result<TopicPartitionList> {
-    let committed = member.committed_offsets(partitions, REQUEST_TIMEOUT)?;
-    let (mut set_back, mut verdicts) = (TopicPartitionList::new(), BTreeMap::new());
+    committed: &TopicPartitionList,
+) -> Result<()> {
+    let mut set_back = TopicPartitionList::new();
+    let mut verdicts = BTreeMap::from([(Vec::new(), false)]);
     for input in committed.elements() {
-        input.error()?;
-        let Ok(Receipt { from, wrote, .. }) = serde_json::from_str(input.metadata()) else {
-            continue;
-        };
+        let Some(Receipt { from, wrote, .. }) = Receipt::read(input.metadata()) else { continue };
         if !verdicts.contains_key(&wrote) {
             verdicts.insert(wrote.clone(), is_any_aborted(cluster, &wrote)?);
         }
@@ -99,7 +111,7 @@ pub(crate) fn sound_offsets(
         member.commit(&set_back, CommitMode::Sync)?;
         bail!("Kafka aborted a part of a committed transaction, so its inputs are read again");
     }
-    Ok(committed)
+    Ok(())
 }
 
 fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<bool> {
@@ -107,9 +119,13 @@ fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<boo
         wrote.iter().map(|(topic, partition, at)| ((cluster.name(topic), *partition), *at..at + 1));
     let (mut unseen, surveyor): (Spans, _) = (spans.collect(), Scanner::of_all(cluster)?);
     // A record that has been deleted, by itself or with its topic, says nothing.
+    let topics: BTreeSet<_> = unseen.keys().map(|(topic, _)| topic).collect();
+    let existing = topics.into_iter().map(|topic| surveyor.places_in(topic));
+    let existing = existing.collect::<Result<Vec<_>>>()?.concat();
+    unseen.retain(|place, _| existing.contains(place));
     let kept = surveyor.until_the_end(surveyor.offsets(unseen.keys(), Offset::Beginning)?)?;
     unseen.retain(|place, span| kept.get(place).is_some_and(|kept| kept.contains(&span.start)));
     Scanner::of_committed(cluster)?
-        .read(unseen.clone(), |record| _ = unseen.remove(&place_of(record)))?;
+        .read(unseen.clone(), |record| _ = unseen.remove(&places::of_record(record)))?;
     Ok(!unseen.is_empty())
 }

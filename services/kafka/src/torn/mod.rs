@@ -7,5 +7,4 @@
 
 pub(crate) mod intake;
 pub(crate) mod owner;
-mod scan;
 pub(crate) mod stamp;

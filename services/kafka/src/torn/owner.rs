@@ -10,10 +10,10 @@ use belay_core::Millis;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
-use super::scan::{Scanner, Spans, place_of};
 use super::stamp::{Manifest, Stamp};
 use crate::Cluster;
-use crate::places::Place;
+use crate::places::{self, Place};
+use crate::scan::{Scanner, Spans};
 use crate::transaction::Transactions;
 
 /// For topics whose records carry the broker's time, and not the producer's.
@@ -85,7 +85,10 @@ fn parts(
     let (spans, mut parts) = (scanner.until_the_end(starts)?, BTreeMap::<_, Part>::new());
     scanner.read(spans, |record| {
         if let Some(stamp) = Stamp::on(record).filter(|it| it.transaction == transaction) {
-            parts.entry(place_of(record)).or_default().insert(stamp.record, record.detach());
+            parts
+                .entry(places::of_record(record))
+                .or_default()
+                .insert(stamp.record, record.detach());
         }
     })?;
     Ok(parts)
@@ -103,7 +106,7 @@ fn drop_committed(
     });
     Scanner::of_committed(cluster)?.read(spans.collect::<Spans>(), |record| {
         if Stamp::on(record).is_some_and(|stamp| stamp.transaction == transaction) {
-            parts.remove(&place_of(record));
+            parts.remove(&places::of_record(record));
         }
     })
 }

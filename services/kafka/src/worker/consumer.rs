@@ -58,6 +58,7 @@ struct Session<'a> {
 
 impl TaskConsumer {
     pub fn consume(&self, crew: &Crew) -> Result<()> {
+        let watch = self.cluster.topics.watch();
         let (offsets, (changed, changes)) = (self.offsets.clone(), sync_mpsc::channel());
         let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
             if change == Change::Losing {
@@ -78,6 +79,7 @@ impl TaskConsumer {
         };
         let mut committed_at = Instant::now();
         while !crew.is_leaving() {
+            watch.check()?;
             session.turn()?;
             if committed_at.elapsed() >= COMMIT_EVERY {
                 committed_at = Instant::now();
@@ -138,6 +140,8 @@ impl Session<'_> {
         }
         let Some(record) = polled else { return Ok(false) };
         let whole = self.consumer.cluster.unwrap_parcel(record.payload().unwrap_or_default())?;
+        // A task whose parts are gone is skipped as unreadable, and its owner sends it again.
+        let whole = whole.unwrap_or_default();
         let (partition, offset, bytes) = (record.partition(), record.offset(), whole.len());
         let task = read_versioned(&whole, || group::place(&record))?;
         self.fetched.push_back(Fetched { partition, offset, bytes, task });

@@ -109,9 +109,11 @@ impl Worker {
 fn listen_for_controls(cluster: &Cluster, executor: Arc<dyn Executor>, crew: &Crew) -> Result<()> {
     let cluster = cluster.clone();
     let listen = move |crew: &Crew| {
+        let watch = cluster.topics.watch();
         let reader = cluster.reader("controls", 0, Offset::End)?;
         reader.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
         while !crew.is_stopping() {
+            watch.check()?;
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
                 read_versioned(bytes, || group::place(&record))?

@@ -6,7 +6,7 @@ use belay_core::{Command, Json, Report};
 use serde::Deserialize;
 
 use super::records::{VERSION, is_newer};
-use super::{SharedLog, Stream};
+use super::{SharedLog, Stream, Terms, oversize};
 use crate::{Envelope, Message};
 
 /// Of the names in a command, which are repeated in records with smaller limits.
@@ -19,8 +19,13 @@ struct Fields {
     run: Option<Box<Envelope>>,
 }
 
-pub(super) fn admit(log: &dyn SharedLog, offset: i64, bytes: Vec<u8>, max_bytes: usize) -> Message {
-    let read = read(&bytes, max_bytes).and_then(|message| match &message {
+pub(super) fn admit(log: &dyn SharedLog, offset: i64, bytes: Vec<u8>, terms: &Terms) -> Message {
+    let read = oversize::stand_in(&bytes, terms.max_value_bytes)
+        .unwrap_or_else(|| read(&bytes, terms.max_record_bytes));
+    let read = read.and_then(|message| match &message {
+        Message::Run(envelope) if !has_short_names(envelope) => {
+            Err(format!("it has an id, a key or a source of over {MAX_NAME_BYTES} bytes"))
+        }
         // Two owners deciding for one run would fork its history.
         Message::Run(envelope) if !log.is_home_of(&envelope.run_id) => {
             Err("it is in the wrong partition; partition by murmur2 of the run id".to_owned())
@@ -42,12 +47,8 @@ pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
     }
     match serde_json::from_slice(bytes).map_err(|cause| format!("{:.300}", cause.to_string()))? {
         Fields { define: Some(definition), run: None } => Ok(Message::Define(definition)),
-        Fields { define: None, run: Some(envelope) } if has_short_names(&envelope) => {
-            Ok(Message::Run(envelope))
-        }
-        Fields { define: None, .. } | Fields { run: Some(_), .. } => Err(format!(
-            "it needs one `run`, with no id, key or source over {MAX_NAME_BYTES} bytes"
-        )),
+        Fields { define: None, run: Some(envelope) } => Ok(Message::Run(envelope)),
+        _ => Err("it needs one `run`".to_owned()),
     }
 }
 

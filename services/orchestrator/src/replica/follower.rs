@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use belay_core::Plan;
-use belay_store::{Draft, Durability, Position};
+use belay_store::{Draft, Durability, Position, TopicIds};
 
 use super::records::{CommitRecord, LogRecord};
 use super::{Cursor, Read, SharedLog, Stream};
@@ -14,6 +14,8 @@ pub(super) struct Follower {
     events: Box<dyn Cursor>,
     draft: Draft,
     pub position: Position,
+    /// From the transaction that is being read.
+    topics: Option<TopicIds>,
     /// Whether it has ever read all that there was.
     has_reached_end: bool,
 }
@@ -21,7 +23,7 @@ pub(super) struct Follower {
 impl Follower {
     pub fn new(log: &dyn SharedLog, draft: Draft, position: Position) -> Result<Self> {
         let events = log.read(Stream::Events, position.offset + 1)?;
-        Ok(Self { events, draft, position, has_reached_end: false })
+        Ok(Self { events, draft, position, topics: None, has_reached_end: false })
     }
 
     pub fn has_caught_up(&self) -> bool {
@@ -46,6 +48,7 @@ impl Follower {
                 LogRecord::Definition(definition) => {
                     self.draft.define(&Plan::hash_of(&definition), definition);
                 }
+                LogRecord::Topics(topics) => self.topics = Some(topics),
                 LogRecord::Moved(run) => self.draft.restore(*run)?,
                 LogRecord::Event(event) => {
                     let may_overlap = self.position.overlaps_snapshot();
@@ -57,7 +60,11 @@ impl Follower {
 
     fn complete(&mut self, commit: CommitRecord, offset: i64, waiters: &Waiters) -> Result<()> {
         let at = &mut self.position;
-        (at.offset, at.owner) = (offset, commit.owner);
+        if let Some(topics) = self.topics.take() {
+            adopt(at, topics);
+        }
+        at.offset = offset;
+        at.owner = commit.owner;
         at.next_command = at.next_command.max(commit.next_command);
         at.snapshot = at.snapshot.max(commit.snapshot);
         let replies: Vec<_> = (commit.replies.into_iter())
@@ -68,5 +75,42 @@ impl Follower {
             .collect::<Result<_>>()?;
         waiters.write_and_notify(&mut self.draft, Durability::CopyOf(at.clone()), &replies)?;
         Ok(())
+    }
+}
+
+/// A new commands topic is read from its start. If the events have a new id too, the whole log was
+/// copied with its offsets, and its commands must not be obeyed twice.
+fn adopt(at: &mut Position, topics: TopicIds) {
+    if at.topics.events == topics.events && at.topics.commands != topics.commands {
+        at.next_command = 0;
+    }
+    at.topics.events = topics.events;
+    at.topics.commands = topics.commands;
+    if !topics.snapshots.is_empty() {
+        at.topics.snapshots = topics.snapshots;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_are_read_from_the_start_only_if_their_topic_alone_is_new() {
+        let ids = |[events, commands]: [&str; 2]| TopicIds {
+            events: events.into(),
+            commands: commands.into(),
+            snapshots: String::new(),
+        };
+        for (before, after, expected) in [
+            (["e1", "c1"], ["e1", "c1"], 7),
+            (["e1", "c1"], ["e1", "c2"], 0),
+            (["e1", "c1"], ["e2", "c2"], 7),
+            (["", ""], ["e1", "c1"], 7),
+        ] {
+            let mut at = Position { next_command: 7, topics: ids(before), ..Position::start() };
+            adopt(&mut at, ids(after));
+            assert_eq!((at.next_command, at.topics), (expected, ids(after)));
+        }
     }
 }

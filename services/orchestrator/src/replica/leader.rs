@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use belay_core::{Command, Json, Millis, Outcome, Report};
-use belay_store::{Draft, Durability, Position};
+use belay_store::{Draft, Durability, Position, TopicIds};
 
 use super::records::{
     COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ReplyRecord, SNAPSHOTS,
-    SnapshotRecord,
+    SnapshotRecord, TOPICS,
 };
 use super::snapshot::Snapshots;
 use super::{Cursor, Read, SharedLog, Stream, Terms, Writer, command};
@@ -29,14 +29,20 @@ pub struct Superseded;
 pub(super) struct Claim {
     pub offset: i64,
     writer: Box<dyn Writer>,
+    snapshots_id: String,
 }
 
 impl Claim {
     pub fn make(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
         let mut writer = log.take_over(since)?;
         let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
+        let topics = log.topic_ids();
+        // Whether the snapshots have every run is not known until the log has been read.
+        let announced = TopicIds { snapshots: String::new(), ..topics };
         writer.begin()?;
-        Ok(Self { offset: writer.commit(&COMMITS.encode(&record))?, writer })
+        writer.append(Stream::Events, "", &TOPICS.encode(&announced))?;
+        let offset = writer.commit(&COMMITS.encode(&record))?;
+        Ok(Self { offset, writer, snapshots_id: topics.snapshots })
     }
 }
 
@@ -45,8 +51,7 @@ pub(super) struct Leader {
     writer: Box<dyn Writer>,
     commands: Box<dyn Cursor>,
     snapshots: Snapshots,
-    max_value_bytes: usize,
-    max_record_bytes: usize,
+    terms: Terms,
     committed: Position,
     /// The offsets of the last batch of messages, and the one after them.
     received: Vec<i64>,
@@ -62,16 +67,21 @@ pub(super) struct Leader {
 }
 
 impl Leader {
-    pub fn new(log: Rc<dyn SharedLog>, claim: Claim, at: Position, terms: &Terms) -> Result<Self> {
+    pub fn new(
+        log: Rc<dyn SharedLog>,
+        claim: Claim,
+        at: Position,
+        draft: &Draft,
+        terms: &Terms,
+    ) -> Result<Self> {
         let mut commands = log.read(Stream::Commands, at.next_command)?;
         Ok(Self {
             backlog_end: commands.end()?,
             commands,
             log,
             writer: claim.writer,
-            snapshots: Snapshots::new(terms, &at),
-            max_value_bytes: terms.max_value_bytes,
-            max_record_bytes: terms.max_record_bytes,
+            snapshots: Snapshots::new(terms, &at, claim.snapshots_id, draft)?,
+            terms: terms.clone(),
             received: Vec::new(),
             next_command: at.next_command,
             committed: at,
@@ -89,7 +99,7 @@ impl Leader {
 
 impl Log for Leader {
     fn max_value_bytes(&self) -> usize {
-        self.max_value_bytes
+        self.terms.max_value_bytes
     }
 
     fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
@@ -115,8 +125,15 @@ impl Log for Leader {
             match self.commands.next(patience)? {
                 Read::Record { offset, bytes } => {
                     (self.next_command, size) = (offset + 1, size + bytes.len() + 1);
-                    messages.push(command::admit(&*self.log, offset, bytes, self.max_record_bytes));
+                    messages.push(command::admit(&*self.log, offset, bytes, &self.terms));
                     self.received.push(offset);
+                    patience = Duration::ZERO;
+                }
+                Read::Unreadable { offset, cause } => {
+                    let source = self.log.place(Stream::Commands, offset);
+                    messages.push(Message::Unreadable { source, cause, original: Vec::new() });
+                    self.received.push(offset);
+                    self.next_command = offset + 1;
                     patience = Duration::ZERO;
                 }
                 Read::End => {}
@@ -183,7 +200,9 @@ impl Log for Leader {
                 self.writer.append(Stream::Events, &run.id, &SNAPSHOTS.encode(&record))?;
             }
         }
-        let snapshot = self.snapshots.write(&mut *self.writer, draft, &self.committed)?;
+        let written =
+            self.snapshots.write(&*self.log, &mut *self.writer, draft, &self.committed)?;
+        let snapshot = written.snapshot;
 
         let replies = outgoing.iter().filter_map(Outgoing::as_reply).map(|reply| ReplyRecord {
             token: reply.token.clone(),
@@ -192,7 +211,7 @@ impl Log for Leader {
         let owner = self.committed.owner.clone();
         let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
         let offset = self.writer.commit(&COMMITS.encode(&record))?;
-        self.committed = Position { offset, next_command, snapshot, ..self.committed.clone() };
+        self.committed = Position { offset, next_command, ..written };
         if unhandled == 0 && std::mem::take(&mut self.owes_confirmation) {
             self.commands.confirm_direct();
         }

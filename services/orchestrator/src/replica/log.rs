@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_store::TopicIds;
 
 use crate::{Envelope, Outgoing};
 
@@ -25,6 +26,9 @@ pub trait SharedLog {
     /// commit that the caller has read, before which there is nothing to settle.
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>>;
 
+    /// They change when a stream is deleted and made again.
+    fn topic_ids(&self) -> TopicIds;
+
     /// Whether commands for this run belong in this partition.
     fn is_home_of(&self, run_id: &str) -> bool;
 
@@ -36,6 +40,11 @@ pub enum Read {
     Record {
         offset: i64,
         bytes: Vec<u8>,
+    },
+    /// A command whose content cannot be had, and never will be.
+    Unreadable {
+        offset: i64,
+        cause: String,
     },
     /// All that is committed has been read. An open transaction hides whatever follows it.
     End,

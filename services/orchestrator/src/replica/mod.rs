@@ -10,6 +10,7 @@ pub mod command;
 mod follower;
 mod leader;
 mod log;
+mod oversize;
 pub mod records;
 mod snapshot;
 mod trim;
@@ -26,6 +27,7 @@ use belay_store::{Draft, Store};
 pub use backfill::Backfill;
 pub use leader::Superseded;
 pub use log::{Cursor, Read, SharedLog, Stream, Writer};
+pub use snapshot::latest_snapshot;
 pub use trim::needed_from;
 pub use verify::Rebuild;
 
@@ -105,7 +107,7 @@ impl Replica {
                 let done = claim.take_if(|claim| !should_lead || claim.offset <= at.offset);
                 if let Some(claim) = done.filter(|claim| should_lead && claim.offset == at.offset) {
                     tracing::info!(partition, "leading");
-                    let mut leader = Leader::new(log, claim, at, terms)?;
+                    let mut leader = Leader::new(log, claim, at, &draft(), terms)?;
                     let (waiters, recovery) = (terms.waiters.clone(), Recovery::AwaitWorkers);
                     let engine = Engine::start(draft(), waiters, recovery, &mut leader, clock)?;
                     self.role = Role::Leading(Box::new((engine, leader)));

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use belay_core::avro::{Codec, DecodeError, EVENTS};
 use belay_core::{Event, Json, Run};
+use belay_store::TopicIds;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,8 @@ pub(super) static DEFINITIONS: LazyLock<Codec<DefinitionRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/definition.avsc")));
 pub(super) static COMMITS: LazyLock<Codec<CommitRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/commit.avsc")));
+pub(super) static TOPICS: LazyLock<Codec<TopicIds>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/topics.avsc")));
 pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/snapshot.avsc")));
 
@@ -25,6 +28,7 @@ pub enum LogRecord {
     Definition(Json),
     /// A run has moved to another tier. It is written as its snapshot is.
     Moved(Box<Run>),
+    Topics(TopicIds),
     Commit(CommitRecord),
 }
 
@@ -73,7 +77,7 @@ pub enum Content {
         owner: String,
         next_command: i64,
     },
-    /// Written with the log's first command. A stream without it was made anew, and lacks runs.
+    /// Written once the stream has every run. A stream without it was made anew, and lacks some.
     Origin {
         owner: String,
     },
@@ -99,6 +103,8 @@ impl LogRecord {
             COMMITS.decode(bytes).map(Self::Commit)
         } else if DEFINITIONS.recognises(bytes) {
             DEFINITIONS.decode(bytes).map(|record| Self::Definition(record.definition))
+        } else if TOPICS.recognises(bytes) {
+            TOPICS.decode(bytes).map(Self::Topics)
         } else if SNAPSHOTS.recognises(bytes) {
             SNAPSHOTS.decode(bytes)?.content.into_run().map(|run| Self::Moved(Box::new(run)))
         } else {

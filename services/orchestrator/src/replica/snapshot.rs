@@ -5,20 +5,24 @@
 //! marker with the position at which the sweep began. An output for `stale_ok` stays until its run is
 //! only a summary, so the stream also keeps the latest event that has one, for each input.
 //!
-//! Invariant: the stream has every run as it was at the latest marker, or later. So restoring it
+//! A stream that was deleted and made again is refilled from the owner's store: its first sweep
+//! takes in the definitions and the runs that have ended too, and ends with an origin.
+//!
+//! Invariant: a stream with an origin has every run as it was at the latest marker, or later. So restoring it
 //! and replaying from the marker, past the events that a run already reflects, gives the true state.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use belay_core::avro::EVENTS;
 use belay_core::{Millis, Plan};
 use belay_store::{Draft, Durability, Gap, Position};
 
-use super::records::{Content, SNAPSHOTS, SnapshotRecord, VERSION};
+use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION};
 use super::{Cursor, Read, SharedLog, Stream, Terms, Writer};
 
 const RUNS_PER_TRANSACTION: usize = 128;
+const SUMMARIES_PER_PAGE: usize = 2048;
 const BYTES_PER_TRANSACTION: usize = 4 << 20;
 /// With many live runs, sweeps come more rarely, so that they stay a small share of the work.
 const RECORDS_PER_RUN_SWEPT: i64 = 16;
@@ -29,31 +33,46 @@ pub(super) struct Snapshots {
     /// The offset from which the next sweep is due.
     due_at: i64,
     sweep: Option<Sweep>,
+    topic_id: String,
+    /// The log has no run yet, so an empty stream lacks nothing.
+    is_log_empty: bool,
 }
 
 struct Sweep {
     began_at: Position,
+    /// It has yet to get through the runs that have ended.
+    is_refilling: bool,
     last_run: Option<(Millis, String)>,
     runs: i64,
 }
 
 impl Snapshots {
-    pub fn new(terms: &Terms, at: &Position) -> Self {
-        let (every, max_record_bytes) = (terms.snapshot_every, terms.max_record_bytes);
-        Self { every, max_record_bytes, due_at: at.snapshot + every, sweep: None }
+    pub fn new(terms: &Terms, at: &Position, topic_id: String, draft: &Draft) -> Result<Self> {
+        // Every run has its definition in the log before it.
+        let is_log_empty = draft.definition_hashes()?.is_empty();
+        let lacks_runs = at.topics.snapshots != topic_id && !is_log_empty;
+        Ok(Self {
+            every: terms.snapshot_every,
+            max_record_bytes: terms.max_record_bytes,
+            due_at: if lacks_runs { at.offset } else { at.snapshot + terms.snapshot_every },
+            sweep: None,
+            topic_id,
+            is_log_empty,
+        })
     }
 
     pub fn has_work(&self, committed: &Position) -> bool {
         self.sweep.is_some() || committed.offset >= self.due_at
     }
 
-    /// Adds to the open transaction, and returns the offset of the latest marker after it.
+    /// Adds to the open transaction, and returns the position with what that changes in it.
     pub fn write(
         &mut self,
+        log: &dyn SharedLog,
         writer: &mut dyn Writer,
         draft: &Draft,
         committed: &Position,
-    ) -> Result<i64> {
+    ) -> Result<Position> {
         // First, since each of these runs gets its summary under the same key.
         for (run_id, max_bytes) in draft.expired_snapshots() {
             writer.delete_snapshot(run_id, *max_bytes)?;
@@ -62,17 +81,19 @@ impl Snapshots {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
         };
-        if committed.next_command == 0 {
-            put("origin", Content::Origin { owner: committed.owner.clone() })?;
-        }
         // The sweep reads the store, so it comes before the draft's newer states.
-        let marked = self.has_work(committed).then(|| self.advance(&mut put, draft, committed));
+        let marked =
+            self.has_work(committed).then(|| self.advance(log, &mut put, draft, committed));
         let marked = marked.transpose()?.flatten();
+        let mut written = committed.clone();
+        written.snapshot = marked.unwrap_or(committed.snapshot);
+        let has_every_run = std::mem::take(&mut self.is_log_empty) || marked.is_some();
+        if has_every_run && written.topics.snapshots != self.topic_id {
+            put("origin", Content::Origin { owner: committed.owner.clone() })?;
+            written.topics.snapshots.clone_from(&self.topic_id);
+        }
         for (hash, definition) in draft.definitions() {
-            put(
-                &format!("definition {hash}"),
-                Content::Definition { definition: definition.clone() },
-            )?;
+            put(&definition_key(hash), Content::Definition { definition: definition.clone() })?;
         }
         for (run, _) in draft.changes().filter(|(run, _)| run.has_ended()) {
             put(&run.id, Content::of_run(run))?;
@@ -85,18 +106,30 @@ impl Snapshots {
             let key = key_of(event.reuse_key().unwrap_or_default());
             writer.append(Stream::Snapshots, &key, &EVENTS.encode(event))?;
         }
-        Ok(marked.unwrap_or(committed.snapshot))
+        // A store that is restored from the marker learns the ids here.
+        if marked.is_some() || written.topics != committed.topics {
+            writer.append(Stream::Events, "", &TOPICS.encode(&written.topics))?;
+        }
+        Ok(written)
     }
 
     /// Returns the marker's offset if that finished the sweep.
     fn advance(
         &mut self,
+        log: &dyn SharedLog,
         put: &mut impl FnMut(&str, Content) -> Result<()>,
         draft: &Draft,
         committed: &Position,
     ) -> Result<Option<i64>> {
-        let begin = || Sweep { began_at: committed.clone(), last_run: None, runs: 0 };
-        let (mut sweep, mut bytes) = (self.sweep.take().unwrap_or_else(begin), 0);
+        let is_refilling = committed.topics.snapshots != self.topic_id;
+        let begin = || Sweep { began_at: committed.clone(), is_refilling, last_run: None, runs: 0 };
+        let mut sweep = self.sweep.take().unwrap_or_else(begin);
+        if sweep.is_refilling {
+            sweep.refill(log, put, draft)?;
+            self.sweep = Some(sweep);
+            return Ok(None);
+        }
+        let mut bytes = 0;
         let page = (draft.store()).live_runs(
             draft.partition(),
             sweep.last_run.as_ref(),
@@ -134,6 +167,58 @@ impl Snapshots {
     }
 }
 
+impl Sweep {
+    /// Writes a page of the runs that have ended, and after the last page the definitions.
+    fn refill(
+        &mut self,
+        log: &dyn SharedLog,
+        put: &mut impl FnMut(&str, Content) -> Result<()>,
+        draft: &Draft,
+    ) -> Result<()> {
+        let page =
+            draft.store().summaries(self.last_run.as_ref(), Millis::MAX, SUMMARIES_PER_PAGE)?;
+        for run in page.iter().filter_map(|(_, ended)| ended.as_ref()) {
+            if log.is_home_of(&run.id) {
+                put(&run.id, Content::of_run(run))?;
+            }
+        }
+        self.last_run = page.get(SUMMARIES_PER_PAGE - 1).map(|(listed, _)| listed.clone());
+        self.is_refilling = self.last_run.is_some();
+        if !self.is_refilling {
+            for hash in draft.definition_hashes()? {
+                let definition = draft.definition(&hash)?.context("a definition is missing")?;
+                put(&definition_key(&hash), Content::Definition { definition })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn definition_key(hash: &str) -> String {
+    format!("definition {hash}")
+}
+
+/// The offset of the events from which a restored store would go on, if the stream has every run.
+pub fn latest_snapshot(log: &dyn SharedLog, patience: Duration) -> Result<Option<i64>> {
+    let mut records = log.read(Stream::Snapshots, 0)?;
+    let mut has_origin = false;
+    let mut marked = None;
+    loop {
+        match records.next(patience)? {
+            Read::Record { bytes, .. } if SNAPSHOTS.recognises(&bytes) => {
+                match SNAPSHOTS.decode(&bytes)?.content {
+                    Content::Origin { .. } => has_origin = true,
+                    Content::Marker { offset, .. } => marked = Some(offset),
+                    Content::Definition { .. } | Content::Checkpoint { .. } => {}
+                }
+            }
+            Read::Record { .. } | Read::Unreadable { .. } => {}
+            Read::Nothing => bail!("the snapshots did not answer a read"),
+            Read::End => return Ok(marked.filter(|_| has_origin)),
+        }
+    }
+}
+
 /// Reads the snapshot into a store that has no position yet. It can be begun again at any point.
 pub(super) struct Restore {
     records: Box<dyn Cursor>,
@@ -168,7 +253,7 @@ impl Restore {
                         log.place(Stream::Snapshots, offset)
                     )
                 })?,
-                Read::Nothing => break,
+                Read::Nothing | Read::Unreadable { .. } => break,
                 Read::End => {
                     if !self.has_origin && self.position.offset >= 0 {
                         tracing::warn!("the snapshots are not whole, so all history is replayed");
@@ -199,8 +284,8 @@ impl Restore {
             Content::Checkpoint { .. } => self.draft.restore(content.into_run()?)?,
             Content::Origin { .. } => self.has_origin = true,
             Content::Marker { offset, owner, next_command } => {
-                self.position =
-                    Position { offset, owner, next_command, snapshot: offset, ..self.position };
+                let rest = self.position.clone();
+                self.position = Position { offset, owner, next_command, snapshot: offset, ..rest };
             }
         }
         Ok(())

@@ -11,6 +11,7 @@ use belay_core::{Control, RunLine, Task};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
 use belay_orchestrator::{Envelope, Escalation, Message, Outgoing};
+use belay_store::TopicIds;
 
 use crate::dice::Dice;
 
@@ -176,6 +177,10 @@ impl SharedLog for Connection {
         let epoch = self.0.epoch.get() + 1;
         self.0.epoch.set(epoch);
         Ok(Box::new(Producer { broker: self.0.clone(), epoch, open: Transaction::default() }))
+    }
+
+    fn topic_ids(&self) -> TopicIds {
+        TopicIds { events: "e".into(), commands: "c".into(), snapshots: "s".into() }
     }
 
     fn is_home_of(&self, _: &str) -> bool {

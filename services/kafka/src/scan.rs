@@ -15,13 +15,9 @@ use crate::{Cluster, REQUEST_TIMEOUT, group};
 
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
-pub(super) type Spans = BTreeMap<Place, Range<i64>>;
+pub(crate) type Spans = BTreeMap<Place, Range<i64>>;
 
-pub(super) struct Scanner(Reader);
-
-pub(super) fn place_of(record: &impl Message) -> Place {
-    (record.topic().to_owned(), record.partition())
-}
+pub(crate) struct Scanner(Reader);
 
 impl Scanner {
     pub fn of_all(cluster: &Cluster) -> Result<Self> {
@@ -67,10 +63,10 @@ impl Scanner {
         while !spans.is_empty() {
             ensure!(
                 moved_at.elapsed() < REQUEST_TIMEOUT,
-                "the last transaction could not be checked in time"
+                "the brokers did not answer a read in time"
             );
             if let Some(record) = group::record(self.0.poll(LOOK_EVERY))? {
-                let place = place_of(&record);
+                let place = places::of_record(&record);
                 if spans.get(&place).is_some_and(|span| span.contains(&record.offset())) {
                     take(&record);
                     moved_at = Instant::now();

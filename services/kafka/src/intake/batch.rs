@@ -1,0 +1,96 @@
+//! What intake has read since its last commit, and what it found missing.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use belay_core::Code;
+
+use super::admit::Admitted;
+use crate::places::Place;
+
+/// By input partition.
+#[derive(Default)]
+pub(super) struct Batch(pub BTreeMap<Place, Part>);
+
+#[derive(Default)]
+pub(super) struct Part {
+    /// From the committed offset to the one that is to be committed.
+    pub span: Range<i64>,
+    pub inputs: Vec<Admitted>,
+    /// The offsets that were passed without a record. Transactions leave such holes too.
+    pub skipped: Vec<Range<i64>>,
+    pub losses: Vec<Loss>,
+}
+
+pub(super) struct Loss {
+    pub message: String,
+    /// None where that cannot be known.
+    pub offsets: Option<i64>,
+}
+
+impl Part {
+    pub fn at(offset: i64) -> Self {
+        Self { span: offset..offset, ..Self::default() }
+    }
+
+    pub fn push(&mut self, offset: i64, input: Admitted) {
+        self.skip_to(offset);
+        // The consumer goes back to the beginning from an offset that is past the topic's end.
+        self.span = self.span.start.min(offset)..offset + 1;
+        self.inputs.push(input);
+    }
+
+    pub fn skip_to(&mut self, offset: i64) {
+        if offset > self.span.end {
+            self.skipped.push(self.span.end..offset);
+            self.span.end = offset;
+        }
+    }
+
+    /// Reports the skipped offsets that are below `first`, where the partition now begins.
+    pub fn report_gaps(&mut self, (topic, partition): &Place, first: i64) {
+        for skipped in std::mem::take(&mut self.skipped) {
+            let (from, last) = (skipped.start, skipped.end.min(first) - 1);
+            if from <= last {
+                let message = format!(
+                    "offsets {from} to {last} of {topic}[{partition}] expired or were deleted before \
+                     Belay read them; send those inputs again, and give the topic retention.ms=-1"
+                );
+                let source = format!("{topic}[{partition}]@{from}");
+                self.report(source, Loss { message, offsets: Some(last - from + 1) });
+            }
+        }
+    }
+
+    pub fn report_new_topic(&mut self, topic: &str) {
+        let message = format!(
+            "topic {topic} was deleted and made again, and any inputs that Belay had not read went \
+             with it; send again those that have no run"
+        );
+        self.report(topic.to_owned(), Loss { message, offsets: None });
+    }
+
+    fn report(&mut self, source: String, loss: Loss) {
+        let error = Code::InvalidInput.error(loss.message.as_str());
+        self.inputs.push(Admitted::rejected(source, error, b""));
+        self.losses.push(loss);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_skipped_offsets_that_the_topic_no_longer_has_are_lost() {
+        for (committed, skipped_to, first, lost) in
+            [(1, 6, 6, vec![5]), (1, 7, 6, vec![5]), (5, 6, 0, vec![]), (5, 6, 5, vec![])]
+        {
+            let mut part = Part::at(committed);
+            part.skip_to(skipped_to);
+            part.report_gaps(&("w.in".to_owned(), 0), first);
+            assert_eq!(part.losses.iter().flat_map(|it| it.offsets).collect::<Vec<_>>(), lost);
+            assert_eq!((part.span, part.inputs.len()), (committed..skipped_to, lost.len()));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Turns users' records into starts, re-keyed by run id. Those that cannot be read, and those that
+//! were deleted before they were read, are reported on `rejected`.
+
+mod admit;
+mod batch;
+mod reader;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use belay_core::Plan;
+use belay_core::check::Project;
+use belay_orchestrator::replica::records::versioned;
+use belay_orchestrator::{Crew, Message, now_ms};
+use rdkafka::consumer::Consumer;
+use rdkafka::{Offset, TopicPartitionList};
+
+pub(crate) use admit::MAX_RECORD_BYTES;
+
+use crate::health::alert_of_loss;
+use crate::topics::Watch;
+use crate::torn::intake::{Receipt, Settled};
+use crate::transaction::{Address, Transactions};
+use crate::{Cluster, keep_trying};
+use admit::Verdict;
+use batch::Batch;
+use reader::InputReader;
+
+/// Nobody takes over a dead intake's id, so its open transaction hides all commands this long.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
+/// More in a row are no rebalance, and someone should hear of them.
+const QUIET_FAILURES: u32 = 20;
+
+/// The project's definitions must have been sent first; see [`crate::Sender::define`].
+pub fn start(cluster: &Cluster, project: &Project, crew: &Crew) -> Result<()> {
+    let by_topic = project
+        .plans
+        .iter()
+        .map(|(name, plan)| (cluster.name(&format!("{name}.in")), plan.clone()));
+    let intake = Intake { cluster: cluster.clone(), plans: by_topic.collect() };
+    if intake.plans.is_empty() {
+        return Ok(());
+    }
+    crew.spawn("intake", move |crew| keep_trying(crew, "intake", || intake.consume(crew)))
+}
+
+struct Intake {
+    cluster: Cluster,
+    plans: HashMap<String, Arc<Plan>>,
+}
+
+impl Intake {
+    fn consume(&self, crew: &Crew) -> Result<()> {
+        let watch = self.cluster.topics.watch();
+        // Each transaction carries offsets, so the group's generation fences a node that was replaced.
+        let id = format!("intake.{}", self.cluster.node_id);
+        let take_over = || Transactions::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
+        let mut transactions = take_over()?;
+        let settled = Settled::default();
+        let mut reader = InputReader::join(&self.cluster, &self.plans, settled.clone())?;
+        let mut batch = Batch::default();
+        let mut failures = 0;
+        while !crew.is_leaving() {
+            transactions.rest();
+            reader.gather(&mut batch)?;
+            watch.check()?;
+            if batch.0.is_empty() {
+                continue;
+            }
+            confirm_sources(&batch, &reader, &watch)?;
+            let Err(error) = self.forward(&batch, &reader, &transactions) else {
+                reader.note_committed(&batch);
+                for (place, part) in &batch.0 {
+                    settled.note(place, part.span.end, &reader.sources[&place.0].ids);
+                }
+                self.announce(std::mem::take(&mut batch));
+                failures = 0;
+                continue;
+            };
+            let is_aborted = transactions.abort();
+            if !is_aborted {
+                settled.forget();
+            }
+            if failures == QUIET_FAILURES {
+                return Err(error);
+            }
+            failures += 1;
+            // Mostly a rebalance. Leaving the group over it would only cause another.
+            tracing::info!("intake reads a batch again: {error:#}");
+            if !is_aborted {
+                transactions = take_over()?;
+            }
+            batch = reader.rewind(&batch)?;
+        }
+        Ok(())
+    }
+
+    fn forward(
+        &self,
+        batch: &Batch,
+        reader: &InputReader,
+        transactions: &Transactions,
+    ) -> Result<()> {
+        let group = reader.member.group_metadata().context("the consumer has no group")?;
+        let commands = self.cluster.name("commands");
+        let rejected = self.cluster.name("rejected");
+        // Before the transaction, since a large input's parts take time.
+        let mut records = Vec::new();
+        for input in batch.0.values().flat_map(|part| &part.inputs) {
+            records.push(match &input.verdict {
+                Verdict::Start(envelope) => {
+                    let command = versioned(&Message::Run(envelope.clone()));
+                    let partition = Some(self.cluster.partition_of(&envelope.run_id));
+                    let to = Address { topic: &commands, partition, key: Some(&envelope.run_id) };
+                    (to, self.cluster.parcel(&command, &self.cluster.keys)?.into_owned())
+                }
+                Verdict::Rejection { source, record } => (
+                    Address { topic: &rejected, partition: None, key: Some(source) },
+                    record.clone(),
+                ),
+            });
+        }
+        transactions.begin()?;
+        let written =
+            transactions.send_all(records.iter().map(|(to, record)| (*to, &record[..])))?;
+        let mut offsets = TopicPartitionList::new();
+        for ((topic, partition), part) in &batch.0 {
+            let ids = &reader.sources[topic].ids;
+            let mut next = offsets.add_partition(topic, *partition);
+            next.set_offset(Offset::Offset(part.span.end))?;
+            next.set_metadata(Receipt::new(&self.cluster, ids, part.span.start, &written).text());
+        }
+        transactions.consumed(&offsets, &group)?;
+        transactions.commit()
+    }
+
+    /// Logs, counts and traces a batch that is committed.
+    fn announce(&self, batch: Batch) {
+        for ((topic, _), part) in batch.0 {
+            for loss in part.losses {
+                tracing::error!("{}", loss.message);
+                alert_of_loss(&topic, now_ms());
+                let workflow = self.plans[&topic].workflow().to_owned();
+                metrics::counter!("belay_inputs_lost_total", "workflow" => workflow)
+                    .increment(loss.offsets.unwrap_or(0) as u64);
+            }
+            for input in part.inputs {
+                if matches!(input.verdict, Verdict::Rejection { .. }) {
+                    metrics::counter!("belay_rejected_total").increment(1);
+                }
+                input.span.into_iter().for_each(|span| span.end());
+            }
+        }
+    }
+}
+
+/// Records of a topic that has just been made again are read once more from its beginning. An input
+/// with an id is the same run then, and anything else would come twice.
+fn confirm_sources(batch: &Batch, reader: &InputReader, watch: &Watch) -> Result<()> {
+    let parts = batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_place));
+    let topics: BTreeSet<_> = parts.map(|((topic, _), _)| topic).collect();
+    if topics.is_empty() { Ok(()) } else { watch.confirm(reader.probe.client(), topics) }
+}

@@ -1,0 +1,278 @@
+//! Reads the input topics as a member of the group `intake`, and accounts for every offset.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use belay_core::Plan;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use super::admit::{Admitted, admit, too_large};
+use super::batch::{Batch, Part};
+use crate::cluster::{EndIsNoError, Probe, Reader};
+use crate::group::{self, Change, Member};
+use crate::places::{self, Marks, Place};
+use crate::torn::intake::{Receipt, Settled, require_untorn};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, parts};
+
+const BATCH_RECORDS: usize = 512;
+const BATCH_BYTES: usize = 4 << 20;
+/// librdkafka unpacks all of a fetch at once, and a few kilobytes can hold a huge record. The
+/// brokers always send one whole batch, however large.
+const FETCH_BYTES: &str = "65536";
+/// For records that were deleted with none after them.
+const LOOK_FOR_GAPS_EVERY: Duration = Duration::from_secs(5);
+const QUICK_ANSWER: Duration = Duration::from_secs(1);
+
+/// An input topic, as it was when the reader was made.
+pub(super) struct Source {
+    plan: Arc<Plan>,
+    generation: u32,
+    /// Of this topic, then of those that hold its inputs until they are runs.
+    pub ids: Vec<String>,
+}
+
+pub(super) struct InputReader<'a> {
+    cluster: &'a Cluster,
+    pub sources: HashMap<String, Source>,
+    pub member: Member,
+    pub probe: Probe,
+    changes: mpsc::Receiver<(Change, TopicPartitionList)>,
+    /// For each partition that is assigned.
+    committed: Marks,
+    /// Where the consumer's position may be from before a seek.
+    sought: BTreeSet<Place>,
+    looked_at: Option<Instant>,
+}
+
+impl<'a> InputReader<'a> {
+    pub fn join(
+        cluster: &'a Cluster,
+        plans: &HashMap<String, Arc<Plan>>,
+        settled: Settled,
+    ) -> Result<Self> {
+        let source = |(topic, plan): (&String, &Arc<Plan>)| {
+            let identity = cluster.topics.identity(topic).unwrap_or_default();
+            let [commands, parts] =
+                ["commands", parts::TOPIC].map(|name| cluster.topics.id(&cluster.name(name)));
+            let ids = vec![identity.id, commands, parts];
+            (topic.clone(), Source { plan: plan.clone(), generation: identity.generation, ids })
+        };
+        let sources = plans.iter().map(source).collect();
+        let (changed, changes) = mpsc::channel();
+        let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
+            if change == Change::Losing {
+                settled.vouch_for(member, partitions);
+            }
+            let _ = changed.send((change, partitions.clone()));
+        };
+        let topics: Vec<_> = plans.keys().cloned().collect();
+        Ok(Self {
+            cluster,
+            sources,
+            member: group::join_with(cluster, config(cluster, "intake"), &topics, on_change)?,
+            probe: cluster.probe()?,
+            changes,
+            committed: Marks::new(),
+            sought: BTreeSet::new(),
+            looked_at: None,
+        })
+    }
+
+    /// Adds the records that are waiting, and drops those of partitions that were lost meanwhile.
+    pub fn gather(&mut self, batch: &mut Batch) -> Result<()> {
+        let mut bytes = 0;
+        for count in 0..BATCH_RECORDS {
+            let polled = self.member.poll(if count == 0 { POLL } else { Duration::ZERO });
+            let is_stuck = group::is_undecodable(&polled);
+            let read = group::record(polled.filter(|_| !is_stuck))?.map(|record| {
+                let Source { plan, generation, .. } = &self.sources[record.topic()];
+                bytes += record.payload_len();
+                (places::of_record(&record), record.offset(), admit(plan, *generation, &record))
+            });
+            self.follow_changes(batch)?;
+            match read {
+                Some((place, offset, input)) => {
+                    self.sought.remove(&place);
+                    self.part(batch, &place).push(offset, input);
+                }
+                None if is_stuck => self.reject_undecodable(batch)?,
+                None => {
+                    self.look_past_the_last_records(batch)?;
+                    break;
+                }
+            }
+            if bytes >= BATCH_BYTES || is_stuck {
+                break;
+            }
+        }
+        let with_holes = batch.0.iter().filter(|(_, part)| !part.skipped.is_empty());
+        let with_holes = with_holes.map(|(place, _)| place);
+        let firsts = places::offsets(&self.probe, with_holes, Offset::Beginning, REQUEST_TIMEOUT)?;
+        for (place, first) in firsts {
+            self.part(batch, &place).report_gaps(&place, first);
+        }
+        Ok(())
+    }
+
+    pub fn note_committed(&mut self, batch: &Batch) {
+        self.committed.extend(batch.0.iter().map(|(place, part)| (place.clone(), part.span.end)));
+    }
+
+    /// Goes back to what is committed, which may or may not include the batch. Returns the
+    /// beginning of the next one.
+    pub fn rewind(&mut self, failed: &Batch) -> Result<Batch> {
+        let mut next = Batch::default();
+        self.take_over(places::list(failed.0.keys().map(|it| (it, Offset::Invalid)))?, &mut next)?;
+        for place in failed.0.keys() {
+            self.seek(place, self.committed[place])?;
+        }
+        Ok(next)
+    }
+
+    fn part<'b>(&self, batch: &'b mut Batch, place: &Place) -> &'b mut Part {
+        let committed = || self.committed.get(place).copied().unwrap_or(0);
+        batch.0.entry(place.clone()).or_insert_with(|| Part::at(committed()))
+    }
+
+    fn next_offset(&self, batch: &Batch, place: &Place) -> i64 {
+        batch.0.get(place).map_or(self.committed[place], |part| part.span.end)
+    }
+
+    fn seek(&mut self, place: &Place, offset: i64) -> Result<()> {
+        self.sought.insert(place.clone());
+        Ok(self.member.seek(&place.0, place.1, Offset::Offset(offset), REQUEST_TIMEOUT)?)
+    }
+
+    fn follow_changes(&mut self, batch: &mut Batch) -> Result<()> {
+        while let Ok((change, partitions)) = self.changes.try_recv() {
+            let stays = |place: &Place| partitions.find_partition(&place.0, place.1).is_none();
+            batch.0.retain(|place, _| stays(place));
+            self.committed.retain(|place, _| stays(place));
+            if change == Change::Gained && partitions.count() > 0 {
+                self.take_over(partitions, batch)?;
+                self.looked_at = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the group's offsets. If one cannot be trusted it is set back, and this fails.
+    fn take_over(&mut self, partitions: TopicPartitionList, batch: &mut Batch) -> Result<()> {
+        let offsets = self.member.committed_offsets(partitions, REQUEST_TIMEOUT)?;
+        let mut outdated = BTreeMap::new();
+        for input in offsets.elements() {
+            input.error()?;
+            let place = (input.topic().to_owned(), input.partition());
+            let source = &self.sources[input.topic()];
+            let offset = input.offset().to_raw().unwrap_or(0).max(0);
+            self.committed.insert(place.clone(), offset);
+            let ids = Receipt::read(input.metadata()).unwrap_or_default().topics;
+            if !ids.is_empty() {
+                outdated.extend((ids != source.ids).then(|| (place, ids[0] == source.ids[0])));
+            } else if offset > 0 {
+                // An empty part is committed too, which gives the offset its ids.
+                self.part(batch, &place);
+            } else if source.generation > 0 && place.1 == 0 {
+                self.part(batch, &place).report_new_topic(input.topic());
+            }
+        }
+        if !outdated.is_empty() {
+            self.set_back(&outdated)?;
+            bail!("a topic was deleted and made again, so the inputs are read from the beginning");
+        }
+        require_untorn(self.cluster, &self.member, &offsets)
+    }
+
+    /// Each partition comes with whether its offset was at least of this very topic. Then what has
+    /// been deleted from it since was read, and is no gap.
+    fn set_back(&self, outdated: &BTreeMap<Place, bool>) -> Result<()> {
+        let firsts =
+            places::offsets(&self.probe, outdated.keys(), Offset::Beginning, REQUEST_TIMEOUT)?;
+        let mut offsets = TopicPartitionList::new();
+        for (place, first) in firsts {
+            let mut input = offsets.add_partition(&place.0, place.1);
+            if outdated[&place] {
+                input.set_offset(Offset::Offset(first.min(self.committed[&place])))?;
+                input.set_metadata(Receipt::plain(&self.sources[&place.0].ids).text());
+            } else {
+                input.set_offset(Offset::Offset(0))?;
+            }
+        }
+        Ok(self.member.commit(&offsets, CommitMode::Sync)?)
+    }
+
+    /// Moves past the markers of transactions, so that their deletion is never taken for a loss,
+    /// and past records that were deleted with none after them.
+    fn look_past_the_last_records(&mut self, batch: &mut Batch) -> Result<()> {
+        if self.looked_at.is_some_and(|at| at.elapsed() < LOOK_FOR_GAPS_EVERY) {
+            return Ok(());
+        }
+        self.looked_at = Some(Instant::now());
+        while self.probe.poll(Duration::ZERO).is_some() {}
+        // While the brokers or a topic are away, there is nothing to find.
+        let assigned = self.committed.keys();
+        let Ok(firsts) = places::offsets(&self.probe, assigned, Offset::Beginning, QUICK_ANSWER)
+        else {
+            return Ok(());
+        };
+        let positions = self.member.position()?;
+        for (place, first) in firsts {
+            let position = (positions.find_partition(&place.0, place.1))
+                .filter(|_| !self.sought.contains(&place))
+                .and_then(|position| position.offset().to_raw());
+            let next = position.unwrap_or(0).max(first);
+            if next > self.next_offset(batch, &place) {
+                self.part(batch, &place).skip_to(next);
+            }
+        }
+        Ok(())
+    }
+
+    /// librdkafka fetches a batch that it cannot unpack for ever, and rdkafka does not say where
+    /// that is. So each partition is tried from where this reader stands.
+    fn reject_undecodable(&mut self, batch: &mut Batch) -> Result<()> {
+        let ends =
+            places::offsets(&self.probe, self.committed.keys(), Offset::End, REQUEST_TIMEOUT)?;
+        for (place, end) in ends {
+            let next = self.next_offset(batch, &place);
+            let found = (next < end).then(|| undecodable_at(self.cluster, &place, next));
+            if let Some(offset) = found.transpose()?.flatten() {
+                let error =
+                    too_large("the record is in a compressed batch that is too large to unpack");
+                let source = format!("{}[{}]@{offset}", place.0, place.1);
+                self.part(batch, &place).push(offset, Admitted::rejected(source, error, b""));
+                self.seek(&place, offset + 1)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn config(cluster: &Cluster, group: &str) -> ClientConfig {
+    let mut config = cluster.consumer_config(group);
+    // A consumer uses the first only as the least value of the second.
+    config.set("message.max.bytes", FETCH_BYTES).set("fetch.max.bytes", FETCH_BYTES);
+    config
+}
+
+/// The offset of the first record from `next` on, if it is one that cannot be unpacked.
+fn undecodable_at(cluster: &Cluster, place: &Place, next: i64) -> Result<Option<i64>> {
+    let mut config = config(cluster, "positions");
+    config.set("enable.partition.eof", "true");
+    let reader: Reader = cluster.create::<_, BaseConsumer<_>>(config, EndIsNoError)?.into();
+    reader.assign(&places::list([(place, Offset::Offset(next))])?)?;
+    let polled = reader.poll(REQUEST_TIMEOUT);
+    if !group::is_undecodable(&polled) {
+        return match polled {
+            Some(Err(error)) if !matches!(error, KafkaError::PartitionEOF(_)) => Err(error.into()),
+            _ => Ok(None),
+        };
+    }
+    let passed = reader.position()?.elements().first().and_then(|at| at.offset().to_raw());
+    let first = reader.fetch_watermarks(&place.0, place.1, REQUEST_TIMEOUT)?.0;
+    Ok(Some(next.max(first).max(passed.unwrap_or(0))))
+}

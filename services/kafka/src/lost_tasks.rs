@@ -1,0 +1,193 @@
+//! Has the tasks sent again that nobody will ever answer: those whose record was deleted unread or
+//! could not be read, and those whose answer was lost with the commands.
+//!
+//! A worker commits a task's offset only once its answer or heartbeat is among the commands. So an
+//! attempt is lost if it has no lease, its task is not ahead of the workers' offsets, and the
+//! commands that were waiting have not changed that. It is then reported as inherited, through the
+//! commands. The owner ignores that for an attempt that has an answer, a lease or a claim by then,
+//! so a mistake here cannot start an irreversible step twice.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use belay_core::{Attempt, Outcome, Report};
+use belay_orchestrator::Crew;
+use belay_store::{Activity, Store};
+use rdkafka::{Message, Offset};
+use tokio::runtime::Handle;
+
+use crate::scan::{Scanner, Spans};
+use crate::{Cluster, POLL, Placement, REQUEST_TIMEOUT, Sender, places};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(3);
+/// A long backlog takes time to read, and sweeps must stay a small share of the work.
+const REST_PER_SWEEP: u32 = 30;
+const LONGEST_REST: Duration = Duration::from_secs(600);
+/// For the owner to commit the commands that it has read.
+const COMMIT_TIME: Duration = Duration::from_secs(1);
+const RUNS_PER_PAGE: usize = 1024;
+
+struct Sweeper {
+    cluster: Cluster,
+    store: Arc<Store>,
+    placement: Placement,
+    sender: Sender,
+    runtime: Handle,
+    /// The attempts that had no lease at the last sweep.
+    earlier: BTreeSet<Attempt>,
+}
+
+/// Sweeps the partitions that this node owns.
+pub fn start(
+    cluster: &Cluster,
+    store: &Arc<Store>,
+    placement: &Placement,
+    sender: &Sender,
+    crew: &Crew,
+) -> Result<()> {
+    let mut sweeper = Sweeper {
+        cluster: cluster.clone(),
+        store: store.clone(),
+        placement: placement.clone(),
+        sender: sender.clone(),
+        runtime: Handle::current(),
+        earlier: BTreeSet::new(),
+    };
+    let topics = cluster.topics.clone();
+    crew.spawn("lost tasks", move |crew| {
+        while !crew.is_leaving() {
+            let watch = topics.watch();
+            let began = Instant::now();
+            let swept = sweeper.find().and_then(|missing| {
+                let rest = (began.elapsed() * REST_PER_SWEEP).min(LONGEST_REST);
+                sweeper
+                    .resend(missing, crew)
+                    .map(|resent| if resent { Duration::ZERO } else { rest })
+            });
+            let rest = swept.unwrap_or_else(|error| {
+                tracing::debug!("lost tasks are looked for again: {error:#}");
+                Duration::ZERO
+            });
+            crew.pause(SWEEP_EVERY);
+            while began.elapsed() < rest && watch.check().is_ok() && !crew.is_leaving() {
+                crew.pause(POLL);
+            }
+        }
+        Ok(())
+    })
+}
+
+impl Sweeper {
+    /// The attempts whose tasks no worker is going to read. Most are answered between two sweeps,
+    /// so usually the brokers are not asked.
+    fn find(&mut self) -> Result<Vec<Attempt>> {
+        let unleased = self.unleased()?;
+        let earlier = std::mem::replace(&mut self.earlier, unleased);
+        let mut by_agent = BTreeMap::<_, HashMap<_, _>>::new();
+        for attempt in self.earlier.intersection(&earlier) {
+            by_agent.entry(&attempt.agent).or_default().insert(attempt.key.as_bytes(), attempt);
+        }
+        let mut missing = Vec::new();
+        for (agent, mut by_key) in by_agent {
+            // Nothing can be sent until the topic is back.
+            let Some(unread) = self.unread_tasks(agent)? else {
+                self.cluster.topics.need(self.cluster.tasks(agent));
+                continue;
+            };
+            Scanner::of_committed(&self.cluster)?.read(unread, |task| {
+                by_key.remove(task.key().unwrap_or_default());
+            })?;
+            missing.extend(by_key.into_values().cloned());
+        }
+        Ok(missing)
+    }
+
+    fn unleased(&self) -> Result<BTreeSet<Attempt>> {
+        let mut attempts = BTreeSet::new();
+        for partition in (0..self.cluster.partitions()).filter(|it| self.placement.is_mine(*it)) {
+            let mut after = None;
+            loop {
+                let page = self.store.live_runs(partition, after.as_ref(), RUNS_PER_PAGE)?;
+                for ((_, run_id), _) in page.iter().filter(|(_, it)| *it != Activity::Idle) {
+                    let run = self.store.run_here(run_id)?;
+                    attempts.extend(run.iter().flat_map(|run| run.unleased_attempts()));
+                }
+                let Some((last, _)) = page.get(RUNS_PER_PAGE - 1) else { break };
+                after = Some(last.clone());
+            }
+        }
+        Ok(attempts)
+    }
+
+    /// None if the topic does not exist.
+    fn unread_tasks(&self, agent: &str) -> Result<Option<Spans>> {
+        let scanner = Scanner::of_all(&self.cluster)?;
+        let all = scanner.places_in(&self.cluster.tasks_topic(agent))?;
+        let workers = self.cluster.group_probe(&Cluster::workers_group(agent))?;
+        let committed = places::committed(&workers, &all, REQUEST_TIMEOUT)?;
+        let mut spans = scanner.until_the_end(scanner.offsets(&all, Offset::Beginning)?)?;
+        for (place, span) in &mut spans {
+            // An offset outside the topic sends the workers to its beginning.
+            let within = committed.get(place).filter(|at| (span.start..=span.end).contains(at));
+            span.start = within.copied().unwrap_or(span.start);
+        }
+        Ok((!all.is_empty()).then_some(spans))
+    }
+
+    /// Returns whether any was lost.
+    fn resend(&self, mut missing: Vec<Attempt>, crew: &Crew) -> Result<bool> {
+        if missing.is_empty() {
+            return Ok(false);
+        }
+        let caught_up = self.partitions_past_waiting_commands(crew)?;
+        let unleased = self.unleased()?;
+        missing.retain(|attempt| {
+            unleased.contains(attempt)
+                && caught_up.contains(&self.cluster.partition_of(&attempt.run_id))
+        });
+        let Some(first) = missing.first() else { return Ok(false) };
+        tracing::warn!(
+            "{} tasks, or their answers, are no longer in Kafka, and are sent again; one is on {}",
+            missing.len(),
+            self.cluster.tasks_topic(&first.agent)
+        );
+        metrics::counter!("belay_tasks_resent_total").increment(missing.len() as u64);
+        let send = async {
+            let mut acks = Vec::new();
+            for attempt in missing {
+                acks.push(self.sender.send(Report::new(attempt, Outcome::Inherited).into()).await?);
+            }
+            futures_util::future::try_join_all(acks).await
+        };
+        self.runtime.block_on(crew.stop_token().run_until_cancelled(send)).transpose()?;
+        Ok(true)
+    }
+
+    /// Waits a while for the owners to deal with the commands that there are now, and returns the
+    /// partitions where they have.
+    fn partitions_past_waiting_commands(&self, crew: &Crew) -> Result<Vec<u16>> {
+        let scanner = Scanner::of_all(&self.cluster)?;
+        let mut mine = scanner.places_in(&self.cluster.name("commands"))?;
+        mine.retain(|(_, partition)| self.placement.is_mine(*partition as u16));
+        let ends = scanner.offsets(&mine, Offset::End)?;
+        let positions = self.cluster.group_probe("positions")?;
+        let began = Instant::now();
+        loop {
+            let read = places::committed(&positions, &mine, REQUEST_TIMEOUT)?;
+            let mut past = Vec::new();
+            for (place, end) in &ends {
+                let partition = place.1 as u16;
+                let logged = self.store.position(partition)?.map_or(0, |at| at.next_command);
+                if logged.max(read.get(place).copied().unwrap_or(0)) >= *end {
+                    past.push(partition);
+                }
+            }
+            crew.pause(COMMIT_TIME);
+            if past.len() == ends.len() || began.elapsed() > SWEEP_EVERY || crew.is_leaving() {
+                return Ok(past);
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Opens a node's store, and decides whether it is a copy of this log.
+//!
+//! Invariant: a store that has history is never deleted, since it may be the last copy.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use belay_orchestrator::now_ms;
+use belay_orchestrator::replica::records::LogRecord;
+use belay_orchestrator::replica::{Read, SharedLog, Stream, latest_snapshot};
+use belay_store::{Keeping, Store, StoreError};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode;
+use tokio::task::block_in_place;
+
+use super::log::KafkaLog;
+use crate::{Cluster, REQUEST_TIMEOUT, patiently};
+
+/// A store as it was found, which must be checked against the log before it is used.
+pub struct FoundStore {
+    path: PathBuf,
+    keeping: Keeping,
+    /// The error says how it is damaged.
+    store: Result<Store, String>,
+}
+
+/// How one partition of a store stands to the log.
+#[derive(PartialEq)]
+enum Standing {
+    Current,
+    /// It has no history.
+    Empty,
+    /// The log has been trimmed past it, and the snapshots can stand in.
+    Behind,
+    /// It has what the log cannot give back.
+    Irreplaceable,
+}
+
+impl FoundStore {
+    pub fn open(path: PathBuf, keeping: &Keeping) -> Result<Self> {
+        let store = match Store::open(&path, keeping) {
+            Err(StoreError::Damaged(cause)) => Err(cause),
+            opened => Ok(opened?),
+        };
+        Ok(Self { path, keeping: keeping.clone(), store })
+    }
+
+    /// Whether there must be a log for it to be a copy of.
+    pub fn has_history(&self, cluster: &Cluster) -> Result<bool> {
+        let Ok(store) = &self.store else { return Ok(true) };
+        let positions = (0..cluster.partitions()).map(|partition| store.position(partition));
+        let positions: Vec<_> = positions.collect::<Result<_, _>>()?;
+        Ok(positions.iter().flatten().any(|position| position.offset >= 0))
+    }
+
+    /// The store itself if it can follow the log, or an empty one if the log can fill that.
+    pub async fn adopt(self, cluster: &Cluster) -> Result<Store> {
+        let Self { path, keeping, store } = self;
+        let store = match store {
+            Ok(store) => store,
+            Err(cause) => return replace(&path, &keeping, &format!("is damaged ({cause})")),
+        };
+        let mut standings = Vec::new();
+        for log in super::logs(cluster) {
+            standings.push(patiently(async || block_in_place(|| standing(&log, &store))).await?);
+        }
+        if let Some(partition) = standings.iter().position(|it| *it == Standing::Irreplaceable) {
+            bail!(
+                "{} has history that topic {}[{partition}] lacks, and that {} cannot make up for: \
+                 records were deleted, or these are other brokers. The folder may be the last copy, \
+                 and is left as it is; correct --kafka, restore the topic, or move the folder away",
+                path.display(),
+                cluster.name("events"),
+                cluster.name("snapshots"),
+            );
+        }
+        if standings.contains(&Standing::Behind) {
+            drop(store);
+            return replace(&path, &keeping, "is older than the log now reaches back");
+        }
+        // A restore that was cut short is begun again, and the log has all that it had copied.
+        Ok(if standings.contains(&Standing::Empty) { store.start_over()? } else { store })
+    }
+}
+
+fn replace(path: &Path, keeping: &Keeping, reason: &str) -> Result<Store> {
+    let aside = path.with_added_extension(format!("set-aside-{}", now_ms()));
+    std::fs::rename(path, &aside).with_context(|| format!("{} cannot be moved", path.display()))?;
+    tracing::warn!(
+        "the store {reason}, so it is built again from the log. The old one is kept as {}; delete it \
+         once this node is ready",
+        aside.display()
+    );
+    Ok(Store::open(path, keeping)?)
+}
+
+fn standing(log: &KafkaLog, store: &Store) -> Result<Standing> {
+    let Some(position) = store.position(log.partition)? else { return Ok(Standing::Empty) };
+    let start = log.start(Stream::Events)?;
+    Ok(match position.offset {
+        ..0 if start == 0 => Standing::Current,
+        ..0 => Standing::Empty,
+        offset if offset < start => match latest_snapshot(log, REQUEST_TIMEOUT)? {
+            Some(marked) if marked >= start => Standing::Behind,
+            _ => Standing::Irreplaceable,
+        },
+        offset if owner_at(log, offset)? == Some(position.owner) => Standing::Current,
+        _ => Standing::Irreplaceable,
+    })
+}
+
+/// Who wrote the commit record at this offset, if there is one.
+fn owner_at(log: &KafkaLog, wanted: i64) -> Result<Option<String>> {
+    let mut events = log.read(Stream::Events, wanted)?;
+    if events.end()? <= wanted {
+        return Ok(None);
+    }
+    Ok(match events.next(REQUEST_TIMEOUT)? {
+        Read::Record { offset, bytes } => match LogRecord::decode(&bytes) {
+            Ok(LogRecord::Commit(commit)) if offset == wanted => Some(commit.owner),
+            _ => None,
+        },
+        Read::End | Read::Unreadable { .. } => None,
+        Read::Nothing => bail!(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut)),
+    })
+}

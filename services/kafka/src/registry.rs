@@ -1,0 +1,150 @@
+//! The compacted topic `registry`: the id of each topic, and the nodes that are up.
+//!
+//! Every node writes what it finds missing there, so the registry itself can be lost.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use belay_core::Millis;
+use belay_orchestrator::now_ms;
+use belay_orchestrator::replica::records::{read_versioned, versioned};
+use futures_executor::block_on;
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{Message, Offset};
+
+use crate::cluster::Reader;
+use crate::disposal::Disposable;
+use crate::topics::Identity;
+use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
+
+pub(crate) const TOPIC: &str = "registry";
+pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
+const NODE_TIMEOUT_MS: Millis = 35_000;
+const DELIVERY_TIMEOUT_MS: &str = "3000";
+const TOPIC_KEY: &str = "topic ";
+const NODE_KEY: &str = "node ";
+
+pub(crate) struct Registry {
+    name: String,
+    reader: Reader,
+    producer: Disposable<FutureProducer>,
+    /// By the topic's full name.
+    pub topics: BTreeMap<String, Identity>,
+    /// By id, each with the time that it was last heard from.
+    nodes: BTreeMap<String, (NodeInfo, Millis)>,
+}
+
+impl Registry {
+    /// Returns once it has read all that is there.
+    pub fn open(cluster: &Cluster) -> Result<Self> {
+        let mut config = cluster.producer_config();
+        // A repeat does no harm, and an idempotent producer is slow to start.
+        config.set("enable.idempotence", "false").set("acks", "all").set("max.in.flight", "1");
+        config.set("message.timeout.ms", DELIVERY_TIMEOUT_MS);
+        let mut registry = Self {
+            name: cluster.name(TOPIC),
+            reader: cluster.reader(TOPIC, 0, Offset::Beginning)?,
+            producer: cluster.create::<_, FutureProducer>(config, DefaultClientContext)?.into(),
+            topics: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+        };
+        let probe = cluster.probe()?;
+        let (mut next, end) = probe.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
+        let mut heard_at = Instant::now();
+        while next < end {
+            ensure!(heard_at.elapsed() < REQUEST_TIMEOUT, "{} did not answer", registry.name);
+            let record = match registry.reader.poll(POLL) {
+                Some(Err(KafkaError::PartitionEOF(_))) => break,
+                polled => group::record(polled)?.map(|record| record.detach()),
+            };
+            if let Some(record) = record {
+                registry.apply(&record, record.timestamp().to_millis().unwrap_or(0))?;
+                next = record.offset() + 1;
+                heard_at = Instant::now();
+            }
+        }
+        Ok(registry)
+    }
+
+    /// Takes in what has come. It waits up to `patience` for the first record.
+    pub fn follow(&mut self, mut patience: Duration) -> Result<()> {
+        loop {
+            let polled = group::record(self.reader.poll(std::mem::take(&mut patience)))?;
+            let Some(record) = polled.map(|record| record.detach()) else { return Ok(()) };
+            // By this node's clock, since the sender's may be wrong.
+            self.apply(&record, now_ms())?;
+        }
+    }
+
+    pub fn record_topics(&mut self, topics: Vec<(String, Identity)>) -> Result<()> {
+        let record = |(name, identity): &(String, Identity)| {
+            (format!("{TOPIC_KEY}{name}"), Some(versioned(identity)))
+        };
+        self.write(topics.iter().map(record))?;
+        self.topics.extend(topics);
+        Ok(())
+    }
+
+    /// Says that this node is up, and removes those that have fallen silent.
+    pub fn heartbeat(&mut self, own: &NodeInfo) -> Result<()> {
+        self.nodes.insert(own.id.clone(), (own.clone(), now_ms()));
+        let silent = self.nodes.iter().filter(|(_, (_, heard_at_ms))| !is_recent(*heard_at_ms));
+        let removals = silent.map(|(id, _)| (format!("{NODE_KEY}{id}"), None));
+        self.write(removals.chain([(format!("{NODE_KEY}{}", own.id), Some(versioned(own)))]))
+    }
+
+    pub fn sign_off(&self, own: &NodeInfo) -> Result<()> {
+        self.write([(format!("{NODE_KEY}{}", own.id), None)])
+    }
+
+    /// Oldest first.
+    pub fn live_nodes(&self) -> Vec<NodeInfo> {
+        let live = self.nodes.values().filter(|(_, heard_at_ms)| is_recent(*heard_at_ms));
+        let mut nodes: Vec<_> = live.map(|(node, _)| node.clone()).collect();
+        nodes.sort_by_key(|node| node.started_at_ms);
+        nodes
+    }
+
+    fn apply(&mut self, record: &OwnedMessage, heard_at_ms: Millis) -> Result<()> {
+        let key = String::from_utf8_lossy(record.key().unwrap_or_default());
+        let place = || group::place(record);
+        match (key.strip_prefix(TOPIC_KEY), key.strip_prefix(NODE_KEY), record.payload()) {
+            (Some(name), _, Some(bytes)) => {
+                let identity = read_versioned(bytes, place)?;
+                self.topics.extend(identity.map(|identity| (name.to_owned(), identity)));
+            }
+            (_, Some(id), Some(bytes)) => {
+                let node = read_versioned(bytes, place)?;
+                self.nodes.extend(node.map(|node| (id.to_owned(), (node, heard_at_ms))));
+            }
+            (_, Some(id), None) => drop(self.nodes.remove(id)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A key without a value is removed.
+    fn write(&self, records: impl IntoIterator<Item = (String, Option<Vec<u8>>)>) -> Result<()> {
+        let writing = || format!("writing to {}", self.name);
+        let mut deliveries = Vec::new();
+        for (key, value) in records {
+            let mut record = FutureRecord::to(&self.name).partition(0).key(&key);
+            record.payload = value.as_ref();
+            let sent = self.producer.send_result(record).map_err(|(error, _)| error);
+            deliveries.push(sent.with_context(writing)?);
+        }
+        for delivery in deliveries {
+            block_on(delivery)?.map_err(|(error, _)| error).with_context(writing)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_recent(heard_at_ms: Millis) -> bool {
+    now_ms() - heard_at_ms < NODE_TIMEOUT_MS
+}

@@ -1,0 +1,98 @@
+//! What this process knows of its topics. The monitor writes it, and the other threads read it.
+//!
+//! librdkafka keeps its offsets when a topic is deleted and made again, and so would skip the first
+//! records of the new one. Each thread with a client therefore starts over when that happens.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, ensure};
+use belay_core::Millis;
+use rdkafka::ClientContext;
+use rdkafka::client::Client;
+use serde::{Deserialize, Serialize};
+
+use super::describe::topic_ids;
+use super::wanted::Topic;
+use crate::REQUEST_TIMEOUT;
+
+/// Tells a topic from earlier ones with the same name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub id: String,
+    /// How many times Belay has found the topic made again.
+    pub generation: u32,
+    pub replaced_at_ms: Option<Millis>,
+}
+
+#[derive(Default)]
+pub(crate) struct KnownTopics {
+    replacements: AtomicU64,
+    identities: Mutex<BTreeMap<String, Identity>>,
+    needed: Mutex<BTreeMap<String, Topic>>,
+}
+
+/// Make it before the clients that it guards.
+pub(crate) struct Watch<'a> {
+    topics: &'a KnownTopics,
+    replacements: u64,
+}
+
+impl KnownTopics {
+    pub fn identity(&self, name: &str) -> Option<Identity> {
+        lock(&self.identities).get(name).cloned()
+    }
+
+    /// Empty for a topic that has not been seen.
+    pub fn id(&self, name: &str) -> String {
+        self.identity(name).unwrap_or_default().id
+    }
+
+    pub fn watch(&self) -> Watch<'_> {
+        Watch { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
+    }
+
+    /// Has the monitor keep a topic in being. Old runs need some that the project no longer has.
+    pub fn need(&self, topic: Topic) {
+        lock(&self.needed).insert(topic.name.clone(), topic);
+    }
+
+    pub(super) fn needed(&self) -> Vec<Topic> {
+        lock(&self.needed).values().cloned().collect()
+    }
+
+    pub(super) fn note(&self, name: &str, identity: Identity) {
+        let id = identity.id.clone();
+        let before = lock(&self.identities).insert(name.to_owned(), identity);
+        if before.is_some_and(|before| before.id != id) {
+            self.replacements.fetch_add(1, Ordering::Release);
+        }
+    }
+}
+
+impl Watch<'_> {
+    /// Fails once any topic has been made again.
+    pub fn check(&self) -> Result<()> {
+        let replacements = self.topics.replacements.load(Ordering::Acquire);
+        ensure!(replacements == self.replacements, "a topic was deleted and made again");
+        Ok(())
+    }
+
+    /// As [`Self::check`], but asks the brokers, since the monitor may not have noticed yet.
+    pub fn confirm<'n>(
+        &self,
+        client: &Client<impl ClientContext>,
+        names: impl IntoIterator<Item = &'n String> + Clone,
+    ) -> Result<()> {
+        let ids = topic_ids(client, names.clone(), REQUEST_TIMEOUT)?;
+        for name in names {
+            ensure!(ids.get(name) == Some(&self.topics.id(name)), "topic {name} was deleted");
+        }
+        self.check()
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,84 @@
+//! What it means when a topic has been deleted.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
+
+use crate::{Cluster, REQUEST_TIMEOUT, parts, places, registry};
+
+/// The node must stop. Trying again would not help, and going on could repeat or lose work.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fatal {
+    #[error(
+        "topic {0} was deleted, or no longer holds the log that it held. Going on could do finished \
+         work again, so Belay stops. Keep every data folder, which may be the last copy of the runs; \
+         restore the topic, or start afresh with another --namespace"
+    )]
+    LogLost(String),
+    #[error(
+        "topic {0} was deleted, and with it the commands that were waiting, so this node stops. The \
+         runs and the data folder are whole; start the node again, and it goes on"
+    )]
+    CommandsLost(String),
+    #[error("{0}")]
+    Unsuitable(String),
+}
+
+impl Cluster {
+    /// Why a running node cannot go on without this topic, if it cannot.
+    pub(super) fn fatal_loss(&self, topic: &str) -> Option<Fatal> {
+        match topic.strip_prefix(&self.name(""))? {
+            "events" => Some(Fatal::LogLost(topic.to_owned())),
+            // Callers and workers wait for answers to what they sent there.
+            "commands" => Some(Fatal::CommandsLost(topic.to_owned())),
+            _ => None,
+        }
+    }
+
+    /// For the log of a node that goes on.
+    pub(super) fn consequence_of_loss(&self, topic: &str) -> &'static str {
+        match topic.strip_prefix(&self.name("")).unwrap_or(topic) {
+            "commands" | parts::TOPIC => {
+                "The input topics are read again, and unanswered tasks are sent again. Repeat any \
+                 command over HTTP that had no answer"
+            }
+            "snapshots" => {
+                "The orchestrators fill it again; keep their data folders until they have"
+            }
+            "controls" | registry::TOPIC => "No work is lost",
+            "escalations" => "Alerts that were not sent yet are lost; the inbox has every request",
+            "rejected" => "The rejections that it held are lost",
+            name if name.starts_with("tasks.") => "The tasks that it held are sent again",
+            name if name.ends_with(".in") => {
+                "Inputs that were not read yet are lost; send them again"
+            }
+            _ => "The results that it held are lost there; `belay export` has them",
+        }
+    }
+
+    /// Whether a node has worked in this namespace. It is an error if `events` has no record while
+    /// a topic that is only written together with it has some.
+    pub(super) fn has_been_used(&self, existing: &BTreeSet<String>) -> Result<bool> {
+        let probe = self.probe()?;
+        let has_records = |topic: &String| {
+            let all = places::of_topic(probe.client(), topic, REQUEST_TIMEOUT)?;
+            let ends = places::offsets(&probe, &all, Offset::End, REQUEST_TIMEOUT)?;
+            anyhow::Ok(ends.values().any(|end| *end > 0))
+        };
+        let events = self.name("events");
+        let snapshots = self.name("snapshots");
+        let tasks = self.tasks_topic("");
+        let mut has_traces = false;
+        // These come first, since another node may be writing the first records of all.
+        for topic in existing.iter().filter(|name| **name == snapshots || name.starts_with(&tasks))
+        {
+            has_traces = has_traces || has_records(topic)?;
+        }
+        match has_records(&events)? {
+            false if has_traces => Err(Fatal::LogLost(events).into()),
+            has_log => Ok(has_log || has_records(&self.name("commands"))?),
+        }
+    }
+}

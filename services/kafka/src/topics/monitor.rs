@@ -1,0 +1,262 @@
+//! Looks at the topics every second, and keeps this node's entry in the registry.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use belay_orchestrator::{Crew, now_ms};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
+use tokio::runtime::Handle;
+
+use super::describe::topic_ids;
+use super::loss::Fatal;
+use super::wanted::Topic;
+use super::{Identity, lock};
+use crate::cluster::Probe;
+use crate::health::alert_of_loss;
+use crate::nodes::VersionCheck;
+use crate::registry::{self, HEARTBEAT_EVERY, Registry};
+use crate::{Cluster, NodeInfo, POLL, is_damage};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Whoever deleted a topic may be about to make it again with settings of their own, and a broker
+/// may only be restarting.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// The topics' ids by name.
+type Ids = BTreeMap<String, String>;
+
+pub struct Monitor {
+    cluster: Cluster,
+    probe: Probe,
+    /// None after a failure, until it is opened again.
+    registry: Option<Registry>,
+    missing_since: BTreeMap<String, Instant>,
+    answered_at: Instant,
+    heartbeat_at: Option<Instant>,
+    versions: VersionCheck,
+    runtime: Handle,
+}
+
+impl Monitor {
+    /// Compares the topics with the registry, to find those that were made again while this node
+    /// was down. Every topic that is needed must exist.
+    pub(super) fn new(cluster: &Cluster, registry: Option<Registry>) -> Result<Self> {
+        let mut monitor = Self {
+            cluster: cluster.clone(),
+            probe: cluster.probe()?,
+            registry: Some(registry.map_or_else(|| Registry::open(cluster), Ok)?),
+            missing_since: BTreeMap::new(),
+            answered_at: Instant::now(),
+            heartbeat_at: None,
+            versions: VersionCheck::default(),
+            runtime: Handle::current(),
+        };
+        let needed = cluster.topics.needed();
+        let recorded = monitor.registry.iter().flat_map(|registry| registry.topics.keys());
+        let mut names: Vec<_> = needed.iter().map(|topic| &topic.name).chain(recorded).collect();
+        names.sort();
+        names.dedup();
+        let mut ids = topic_ids(monitor.probe.client(), names, crate::REQUEST_TIMEOUT)?;
+        if let Some(topic) = needed.iter().find(|topic| !ids.contains_key(&topic.name)) {
+            let unknown = rdkafka::types::RDKafkaErrorCode::UnknownTopicOrPartition;
+            return Err(KafkaError::MetadataFetch(unknown)).context(topic.name.clone());
+        }
+        let is_changed = |name: &str| {
+            monitor.recorded(name).is_some_and(|recorded| ids.get(name) != Some(&recorded.id))
+        };
+        if is_changed(&cluster.name(registry::TOPIC)) {
+            // A registry that has another id for itself was copied here with the rest.
+            for (name, id) in &ids {
+                let recorded = monitor.recorded(name).unwrap_or_default();
+                cluster.topics.note(name, Identity { id: id.clone(), ..recorded });
+            }
+        } else if is_changed(&cluster.name("events")) {
+            return Err(Fatal::LogLost(cluster.name("events")).into());
+        } else {
+            ids.retain(|name, _| needed.iter().any(|topic| topic.name == *name));
+        }
+        monitor.identify(&ids);
+        monitor.record(&ids)?;
+        Ok(monitor)
+    }
+
+    /// Without `own`, the process is a command, and is not listed among the nodes.
+    pub fn start(mut self, own: Option<NodeInfo>, crew: &Crew) -> Result<()> {
+        crew.spawn("topics", move |crew| {
+            while !crew.is_stopping() {
+                match self.turn(own.as_ref(), crew) {
+                    Err(error) if is_damage(&error) => return Err(error),
+                    Err(error) => {
+                        tracing::debug!("the topics are looked at again: {error:#}");
+                        self.registry = None;
+                        crew.pause(LOOK_EVERY);
+                    }
+                    Ok(()) => {}
+                }
+            }
+            if let Some((registry, own)) = self.registry.zip(own) {
+                // If this fails, the entry times out.
+                let _ = registry.sign_off(&own);
+            }
+            Ok(())
+        })
+    }
+
+    fn turn(&mut self, own: Option<&NodeInfo>, crew: &Crew) -> Result<()> {
+        let ids = self.look(crew)?;
+        if !ids.contains_key(&self.cluster.name(registry::TOPIC)) {
+            self.registry = None;
+            crew.pause(LOOK_EVERY);
+            return Ok(());
+        }
+        if self.registry.is_none() {
+            self.registry = Some(Registry::open(&self.cluster)?);
+            self.heartbeat_at = None;
+        }
+        self.record(&ids)?;
+        let Some(registry) = &mut self.registry else { return Ok(()) };
+        if let Some(own) = own {
+            if self.heartbeat_at.is_none_or(|at| at.elapsed() >= HEARTBEAT_EVERY) {
+                registry.heartbeat(own)?;
+                self.heartbeat_at = Some(Instant::now());
+            }
+            let nodes = registry.live_nodes();
+            self.versions.run(&nodes, now_ms());
+            *lock(&self.cluster.nodes) = nodes;
+        }
+        let began = Instant::now();
+        while began.elapsed() < LOOK_EVERY && !crew.is_stopping() {
+            registry.follow(POLL)?;
+        }
+        Ok(())
+    }
+
+    /// Deals with the topics that are missing or new, and returns the ids of those that exist.
+    fn look(&mut self, crew: &Crew) -> Result<Ids> {
+        // Its errors would pile up.
+        while self.probe.poll(Duration::ZERO).is_some() {}
+        let needed = self.cluster.topics.needed();
+        let answer = topic_ids(self.probe.client(), needed.iter().map(|it| &it.name), PATIENCE);
+        if answer.is_err() && self.answered_at.elapsed() > GRACE {
+            self.report(Some("Kafka does not answer; mend the brokers, or the way to them".into()));
+        }
+        let ids = answer?;
+        self.answered_at = Instant::now();
+
+        let (present, missing): (Vec<_>, Vec<_>) =
+            needed.into_iter().partition(|topic| ids.contains_key(&topic.name));
+        for topic in present {
+            self.missing_since.remove(&topic.name);
+            let known = self.cluster.topics.identity(&topic.name);
+            if known.is_some_and(|known| known.id != ids[&topic.name]) {
+                self.accept_replacement(topic, crew)?;
+            }
+        }
+        self.identify(&ids);
+        let problem = self.restore(missing, crew)?;
+        self.report(problem);
+        Ok(ids)
+    }
+
+    fn accept_replacement(&mut self, topic: Topic, crew: &Crew) -> Result<()> {
+        if let Some(fatal) = self.cluster.fatal_loss(&topic.name) {
+            return Err(fatal.into());
+        }
+        if topic.name == self.cluster.name(registry::TOPIC) {
+            self.registry = None;
+        }
+        let admin = self.cluster.admin()?;
+        self.wait_for(self.cluster.verify(&admin, &[topic]), crew)
+    }
+
+    /// Makes the topics that have been missing for a while. Returns what is wrong meanwhile.
+    fn restore(&mut self, missing: Vec<Topic>, crew: &Crew) -> Result<Option<String>> {
+        let Some(first) = missing.first() else { return Ok(None) };
+        let problem = format!("topic {} does not exist", first.name);
+        let mut overdue = missing;
+        overdue.retain(|topic| {
+            self.missing_since.entry(topic.name.clone()).or_insert_with(Instant::now).elapsed()
+                > GRACE
+        });
+        if let Some(fatal) = overdue.iter().find_map(|topic| self.cluster.fatal_loss(&topic.name)) {
+            return Err(fatal.into());
+        }
+        // Topics that are deleted one by one, `events` among them, are meant to stay away.
+        let is_log_missing = self.missing_since.contains_key(&self.cluster.name("events"));
+        if overdue.is_empty() || is_log_missing {
+            return Ok(Some(problem));
+        }
+        for topic in &overdue {
+            self.missing_since.insert(topic.name.clone(), Instant::now());
+        }
+        let admin = self.cluster.admin()?;
+        if let Err(cause) = self.wait_for(self.cluster.create_missing(&admin, &overdue), crew) {
+            tracing::error!("{cause:#}");
+        }
+        Ok(Some(problem))
+    }
+
+    fn wait_for<T>(&self, work: impl Future<Output = Result<T>>, crew: &Crew) -> Result<T> {
+        let stop = crew.stop_token();
+        self.runtime.block_on(stop.run_until_cancelled(work)).context("the node is stopping")?
+    }
+
+    fn report(&self, problem: Option<String>) {
+        if self.cluster.health.set_topic_problem(problem.clone()) {
+            match problem {
+                Some(problem) => tracing::error!("this node is not ready: {problem}"),
+                None => tracing::info!("every topic is there again"),
+            }
+        }
+    }
+
+    fn recorded(&self, name: &str) -> Option<Identity> {
+        self.registry.as_ref()?.topics.get(name).cloned()
+    }
+
+    /// Tells the other threads of each topic that is new to this process.
+    fn identify(&self, ids: &Ids) {
+        for (name, id) in ids {
+            let known = self.cluster.topics.identity(name);
+            if known.as_ref().is_some_and(|known| known.id == *id) {
+                continue;
+            }
+            let identity = succeed(id, self.recorded(name), known.as_ref());
+            if known.is_some() || self.recorded(name).is_some_and(|recorded| recorded.id != *id) {
+                let consequence = self.cluster.consequence_of_loss(name);
+                tracing::error!("topic {name} was deleted and made again. {consequence}");
+            }
+            if let Some(at_ms) = identity.replaced_at_ms {
+                alert_of_loss(name, at_ms);
+            }
+            self.cluster.topics.note(name, identity);
+        }
+    }
+
+    fn record(&mut self, ids: &Ids) -> Result<()> {
+        let is_unrecorded =
+            |(name, id): &(&String, &String)| self.recorded(name).is_none_or(|it| it.id != **id);
+        let mut news: Vec<_> = (ids.iter().filter(is_unrecorded))
+            .filter_map(|(name, _)| Some((name.clone(), self.cluster.topics.identity(name)?)))
+            .collect();
+        // The registry's own entry says that the others are of this cluster, so it comes last.
+        news.sort_by_key(|(name, _)| *name == self.cluster.name(registry::TOPIC));
+        self.registry.as_mut().map_or(Ok(()), |registry| registry.record_topics(news))
+    }
+}
+
+/// The identity of the topic with this id. Nodes that find it at the same time come to the same.
+fn succeed(id: &str, recorded: Option<Identity>, known: Option<&Identity>) -> Identity {
+    if let Some(recorded) = recorded.clone().filter(|recorded| recorded.id == id) {
+        return recorded;
+    }
+    let earlier = recorded.iter().chain(known).map(|earlier| earlier.generation).max();
+    Identity {
+        id: id.to_owned(),
+        generation: earlier.map_or(0, |generation| generation + 1),
+        replaced_at_ms: earlier.map(|_| now_ms()),
+    }
+}
