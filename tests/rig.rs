@@ -112,6 +112,13 @@ impl Process {
         self.child.wait().unwrap().code()
     }
 
+    /// The most memory that it has held.
+    pub fn peak_bytes(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kilobytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
+        kilobytes.unwrap().parse::<usize>().unwrap() << 10
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }

@@ -99,7 +99,8 @@ fn only_a_node_that_leaves_in_order_vouches_for_its_offsets() {
         let mut input = TopicPartitionList::new();
         input.add_partition(&p.topic("w.in"), 0);
         let committed = group.committed_offsets(input, PATIENCE).unwrap();
-        !committed.elements()[0].metadata().is_empty()
+        serde_json::from_str::<Value>(committed.elements()[0].metadata()).unwrap()["wrote"]
+            != json!([])
     };
     for (id, in_order) in [(1, true), (2, false)] {
         p.serve();

@@ -47,7 +47,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, job: belay, instance: a}
-            exp_annotations: {summary: 'Node a has not caught up with the log'}
+            exp_annotations: {summary: 'Node a has not caught up with the log, or cannot work'}
   - name: BelayNodeNotReady is quiet
     interval: 1m
     input_series:
@@ -248,6 +248,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: belay}
             exp_annotations: {summary: 'An irreversible step may or may not have happened'}
+  - name: BelayStepInDoubt fires for a node that counted it before its first scrape
+    interval: 1m
+    input_series:
+      - {series: 'belay_attempt_errors_total{job="belay", instance="a", code="906"}', values: _x25 1+0x30}
+    alert_rule_test:
+      - alertname: BelayStepInDoubt
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: belay}
+            exp_annotations: {summary: 'An irreversible step may or may not have happened'}
   - name: BelayStepInDoubt is quiet
     interval: 1m
     input_series:
@@ -305,6 +315,39 @@ tests:
     input_series:
       - {series: 'belay_unreadable_records_total{job="belay", instance="a"}', values: 0+0x60}
     alert_rule_test: [{alertname: BelayRecordsSkipped, eval_time: 30m, exp_alerts: []}]
+
+  - name: BelayRecordsLost fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_last_loss_timestamp_seconds{job="belay", instance="a", topic="b.w.in"}', values: _x25 1500+0x30}
+    alert_rule_test:
+      - alertname: BelayRecordsLost
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: belay, topic: b.w.in}
+            exp_annotations: {summary: 'Topic b.w.in was made again, or lost records before they were read'}
+  - name: BelayRecordsLost is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_last_loss_timestamp_seconds{job="belay", instance="a", topic="b.w.in"}', values: 60+0x90}
+      - {series: 'belay_last_loss_timestamp_seconds{job="belay", instance="b"}', values: 0+0x90}
+    alert_rule_test: [{alertname: BelayRecordsLost, eval_time: 70m, exp_alerts: []}]
+
+  - name: BelayProjectsDiffer fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_project_versions{job="belay", instance="a"}', values: 1+0x10 2+0x50}
+    alert_rule_test:
+      - alertname: BelayProjectsDiffer
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: belay}
+            exp_annotations: {summary: 'The nodes have different versions of the project'}
+  - name: BelayProjectsDiffer is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_project_versions{job="belay", instance="a"}', values: 1+0x20 2+0x30}
+    alert_rule_test: [{alertname: BelayProjectsDiffer, eval_time: 30m, exp_alerts: []}]
 
   - name: BelayAlertsUndelivered fires
     interval: 1m

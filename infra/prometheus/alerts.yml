@@ -24,7 +24,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Node {{ $labels.instance }} has not caught up with the log
+          summary: Node {{ $labels.instance }} has not caught up with the log, or cannot work
 
       - alert: BelayKafkaUnreachable
         expr: belay_kafka_unreachable == 1
@@ -105,7 +105,12 @@ groups:
           summary: Over a tenth of the runs of {{ $labels.workflow }} fail
 
       - alert: BelayStepInDoubt
-        expr: sum by (job) (increase(belay_attempt_errors_total{code="906"}[15m])) > 0
+        # A node can count one before its first scrape, and then the series shows no increase.
+        expr: |
+          sum by (job) (
+            (belay_attempt_errors_total{code="906"} unless belay_attempt_errors_total{code="906"} offset 15m)
+            or increase(belay_attempt_errors_total{code="906"}[15m])
+          ) > 0
         labels: {severity: critical}
         annotations:
           summary: An irreversible step may or may not have happened
@@ -123,10 +128,27 @@ groups:
           summary: Over 10 inputs were rejected in 15 minutes
 
       - alert: BelayRecordsSkipped
-        expr: sum by (job) (increase(belay_unreadable_records_total[15m])) > 0
+        expr: |
+          sum by (job) (
+            (belay_unreadable_records_total unless belay_unreadable_records_total offset 15m)
+            or increase(belay_unreadable_records_total[15m])
+          ) > 0
         labels: {severity: critical}
         annotations:
           summary: A task or a control could not be read, and was skipped
+
+      - alert: BelayRecordsLost
+        expr: time() - max by (job, topic) (belay_last_loss_timestamp_seconds{topic!=""}) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: Topic {{ $labels.topic }} was made again, or lost records before they were read
+
+      - alert: BelayProjectsDiffer
+        expr: max by (job) (belay_project_versions) > 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The nodes have different versions of the project
 
       - alert: BelayAlertsUndelivered
         expr: |

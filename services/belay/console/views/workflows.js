@@ -4,15 +4,17 @@
 
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { address, card, empty, heading, table } from "../parts/basics.js";
+import { address, card, empty, heading, table, when } from "../parts/basics.js";
 import { graphView } from "../parts/graph.js";
 import { schemaView } from "../parts/schema.js";
+
+/** @typedef {{host: string, roles: string[], project_version: string, started_at_ms: number}} ClusterNode */
 
 /** @param {Page} page */
 export async function workflows({ root, path: [name] }) {
   if (name) return one(root, name);
-  /** @type {Workflow[]} */
-  const all = await get(["workflows"]);
+  /** @type {[Workflow[], ClusterNode[]]} */
+  const [all, nodes] = await Promise.all([get(["workflows"]), get(["nodes"])]);
   const rows = all.map((it) => [
     h("a", { class: "id", href: address(["workflows", it.name]) }, it.name),
     it.version,
@@ -25,6 +27,18 @@ export async function workflows({ root, path: [name] }) {
     rows.length
       ? h("div", { class: "card flush" }, table(["Workflow", "Version", "Description", "Agents"], rows))
       : empty("No workflows", "Add a YAML file to the project's workflows/ folder."),
+    nodesView(nodes),
+  );
+}
+
+/** @param {ClusterNode[]} nodes */
+function nodesView(nodes) {
+  const rows = nodes.map((it) => [it.host, it.roles.join(", "), it.project_version, when(it.started_at_ms)]);
+  const differ = new Set(nodes.map((it) => it.project_version)).size > 1;
+  return card(
+    "Nodes",
+    differ && h("p", {}, "Their projects differ, so a result depends on the node that takes the input."),
+    table(["Host", "Roles", "Project version", "Started"], rows),
   );
 }
 

@@ -54,7 +54,7 @@ impl Cluster {
             name if name.ends_with(".in") => {
                 "Inputs that were not read yet are lost; send them again"
             }
-            _ => "The results that it held are lost there; `belay export` has them",
+            _ => "The results that it held are lost there; `belay runs --json` has them",
         }
     }
 
