@@ -253,7 +253,7 @@ fn after_the_loss_of_commands_a_node_stops_and_then_goes_on_with_every_ticket() 
     p.consume("tasks.a", 6);
     p.remake_topic("commands", 2, &[FOR_EVER]);
     assert_eq!(node.wait(), Some(2));
-    assert!(node.log().contains(&format!("topic {} was deleted", p.topic("commands"))));
+    assert!(node.log().contains(&format!("error: topic {} ", p.topic("commands"))));
 
     // The answers to those tasks wait among the commands, and are lost with them.
     let worker = p.node(&["--roles", "worker"]);

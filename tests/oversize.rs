@@ -82,10 +82,8 @@ fn a_huge_ticket_or_answer_on_kafka_fails_alone_and_is_never_parsed() {
 #[test]
 fn a_batch_that_cannot_be_unpacked_is_rejected_and_blocks_no_partition() {
     let p = Project::on_kafka();
-    p.write(
-        "belay.toml",
-        "[kafka]\npartitions = 1\nproperties.receive.message.max.bytes = 9000000",
-    );
+    let limits = "fetch.max.bytes = 1000000\nreceive.message.max.bytes = 9000000";
+    p.write("belay.toml", format!("[kafka]\npartitions = 1\n[kafka.properties]\n{limits}"));
     let _node = serving(&p, json!({}));
     let bomb = zeros(10_000_000);
     send_compressed(&p, "commands", &[&bomb]);
