@@ -165,7 +165,7 @@ fn a_command_needs_no_server_to_read_and_settings_that_would_lose_runs_are_refus
     counting(&other);
     other.write(".belay/lock", "");
     std::fs::rename(p.kafka_store(".belay"), other.kafka_store(".belay")).unwrap();
-    other.belay(&["show", "w:1"]).assert_refused(&other.topic("events"));
+    other.plain(&["show", "w:1"]).assert_refused(&other.topic("events"));
     std::fs::rename(other.kafka_store(".belay"), p.kafka_store(".belay")).unwrap();
 
     p.write("belay.toml", "[kafka]\npartitions = 3\n");

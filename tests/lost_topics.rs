@@ -125,6 +125,26 @@ fn input_topics_expire_nothing_unless_their_owner_made_them_so() {
 }
 
 #[test]
+fn a_retention_policy_deletes_read_inputs_only_from_a_topic_that_belay_made() {
+    for (is_theirs, left) in [(false, 0), (true, 3)] {
+        let p = echoing(json!({}));
+        p.storage_settings("summary_after = '0s'");
+        if is_theirs {
+            p.create_topic("w.in", 2, &[FOR_EVER]);
+        }
+        p.serve();
+        p.produce("w.in", FIRST_PARTITION, &tickets(0..3));
+        p.consume("w.out", 3);
+        p.stop();
+        p.produce("w.in", FIRST_PARTITION, &tickets(3..5));
+        // With no workflow it has no intake, so those two stay unread.
+        fs::remove_file(p.path("workflows/w.yaml")).unwrap();
+        assert_eq!(p.belay(&["archive"]).code, 0);
+        assert_eq!(p.consume("w.in", 0).len(), left + 2);
+    }
+}
+
+#[test]
 fn inputs_that_were_deleted_unread_are_reported_once_and_nothing_else_is() {
     let p = echoing(json!({}));
     let node = p.node(&[]);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use belay_core::Millis;
 use belay_core::spec::{Contract, KafkaSettings, Runner};
 use belay_store::Keys;
 use rdkafka::config::FromClientConfigAndContext;
@@ -51,6 +52,8 @@ pub struct Cluster {
     pub node_id: String,
     /// For Belay's own topics.
     pub keys: Keys,
+    /// How long inputs that have been read stay in the topics that Belay made. None is for ever.
+    pub keep_inputs_ms: Option<Millis>,
     /// How many tasks one worker runs at once, by agent.
     pub(crate) slots: Arc<HashMap<String, usize>>,
     /// The agents that a consumer outside Belay serves.
@@ -79,6 +82,7 @@ impl Cluster {
             settings,
             node_id,
             keys: Keys::default(),
+            keep_inputs_ms: None,
             outside: Arc::default(),
             parts_producers: Default::default(),
             slots: Arc::default(),

@@ -78,6 +78,7 @@ pub(super) async fn start(
     let has = |role| serve.map_or(role == Role::Api, |serve| serve.roles.contains(&role));
     let (project, crew) = (&setup.project, service.crew.clone());
     cluster.keys = setup.keeping.keys.clone();
+    cluster.keep_inputs_ms = project.settings.storage.summary_after.map(|age| age.ms);
     let cluster = &cluster.serving(project.contracts.values());
     let began = std::time::Instant::now();
     let keeps_runs = has(Role::Orchestrator) || has(Role::Api);

@@ -16,7 +16,7 @@ use crate::cluster::{EndIsNoError, Probe, Reader};
 use crate::group::{self, Change, Member};
 use crate::places::{self, Marks, Place};
 use crate::torn::intake::{Receipt, Settled, require_untorn};
-use crate::{Cluster, POLL, REQUEST_TIMEOUT, parts};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
 const BATCH_RECORDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
@@ -56,9 +56,7 @@ impl<'a> InputReader<'a> {
     ) -> Result<Self> {
         let source = |(topic, plan): (&String, &Arc<Plan>)| {
             let identity = cluster.topics.identity(topic).unwrap_or_default();
-            let [commands, parts] =
-                ["commands", parts::TOPIC].map(|name| cluster.topics.id(&cluster.name(name)));
-            let ids = vec![identity.id, commands, parts];
+            let ids = cluster.intake_ids(identity.id);
             (topic.clone(), Source { plan: plan.clone(), generation: identity.generation, ids })
         };
         let sources = plans.iter().map(source).collect();

@@ -10,6 +10,8 @@ use rdkafka::consumer::Consumer;
 use tokio::task::block_in_place;
 
 use crate::places::{self, Marks, Place};
+use crate::registry::Registry;
+use crate::torn::intake::Receipt;
 use crate::{Cluster, REQUEST_TIMEOUT, parts};
 
 /// Far more than the nodes' clocks can differ by.
@@ -20,6 +22,7 @@ pub async fn trim(cluster: &Cluster, store: &Store) -> Result<()> {
     let mut before = block_in_place(|| done_with(cluster, store))?;
     let parts = block_in_place(|| old_parts(cluster, &before))?;
     before.extend(parts);
+    before.extend(block_in_place(|| old_inputs(cluster))?);
     for log in super::logs(cluster) {
         // Until snapshots that were made again have been refilled, the events are all there is.
         let has_snapshots = |at: Position| at.topics.snapshots == log.topic_ids().snapshots;
@@ -53,6 +56,38 @@ fn done_with(cluster: &Cluster, store: &Store) -> Result<Marks> {
         done.extend(all.into_iter().map(|place| (place, 0)).chain(committed));
     }
     Ok(done)
+}
+
+/// Those that have been read and are past their time, in the topics that Belay made.
+fn old_inputs(cluster: &Cluster) -> Result<Marks> {
+    let mut old = Marks::new();
+    let Some(keep_ms) = cluster.keep_inputs_ms else { return Ok(old) };
+    let intake = cluster.group_probe("intake")?;
+    for (name, identity) in Registry::open(cluster)?.topics {
+        if !identity.is_own || !name.ends_with(".in") || name.starts_with(&cluster.tasks_topic(""))
+        {
+            continue;
+        }
+        let all = places::of_topic(intake.client(), &name, REQUEST_TIMEOUT)?;
+        if all.is_empty() {
+            continue;
+        }
+        let until = Offset::Offset((now_ms() - keep_ms).max(0));
+        let recent_from = places::offsets(&intake, &all, until, REQUEST_TIMEOUT)?;
+        let asked = places::list(all.iter().map(|place| (place, Offset::Invalid)))?;
+        for input in intake.committed_offsets(asked, REQUEST_TIMEOUT)?.elements() {
+            let receipt = Receipt::read(input.metadata()).unwrap_or_default();
+            // An offset from before a topic was made again says nothing of what has been read.
+            if let Offset::Offset(read) = input.offset()
+                && receipt.topics == cluster.intake_ids(identity.id.clone())
+            {
+                let place = (name.clone(), input.partition());
+                let first_kept = recent_from.get(&place).map_or(read, |recent| read.min(*recent));
+                old.insert(place, first_kept);
+            }
+        }
+    }
+    Ok(old)
 }
 
 /// Those from before yesterday, unless a command or a task from then still waits.

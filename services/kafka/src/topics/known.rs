@@ -3,7 +3,7 @@
 //! librdkafka keeps its offsets when a topic is deleted and made again, and so would skip the first
 //! records of the new one. Each thread with a client therefore starts over when that happens.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -24,6 +24,8 @@ pub(crate) struct Identity {
     /// How many times Belay has found the topic made again.
     pub generation: u32,
     pub replaced_at_ms: Option<Millis>,
+    /// Belay made it, and so may delete records from it.
+    pub is_own: bool,
 }
 
 #[derive(Default)]
@@ -31,6 +33,8 @@ pub(crate) struct KnownTopics {
     replacements: AtomicU64,
     identities: Mutex<BTreeMap<String, Identity>>,
     needed: Mutex<BTreeMap<String, Topic>>,
+    /// The names of those that this process has made, until their ids are known.
+    made: Mutex<BTreeSet<String>>,
 }
 
 /// Make it before the clients that it guards.
@@ -60,6 +64,19 @@ impl KnownTopics {
 
     pub(super) fn needed(&self) -> Vec<Topic> {
         lock(&self.needed).values().cloned().collect()
+    }
+
+    pub(super) fn note_made(&self, name: &str) {
+        lock(&self.made).insert(name.to_owned());
+    }
+
+    pub(super) fn made(&self) -> BTreeSet<String> {
+        lock(&self.made).clone()
+    }
+
+    /// Whether this process has made the topic since it last asked.
+    pub(super) fn take_made(&self, name: &str) -> bool {
+        lock(&self.made).remove(name)
     }
 
     pub(super) fn note(&self, name: &str, identity: Identity) {

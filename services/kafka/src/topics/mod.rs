@@ -152,7 +152,10 @@ impl Cluster {
             (AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT)), vec![]);
         for outcome in admin.create_topics(&wanted, &options).await? {
             match outcome {
-                Ok(topic) => created.push(topic),
+                Ok(topic) => {
+                    self.topics.note_made(&topic);
+                    created.push(topic);
+                }
                 Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
                 Err((topic, RDKafkaErrorCode::InvalidReplicationFactor)) => bail!(
                     "topic {topic} is to have {copies} copies, and the brokers that are up number \

@@ -1,6 +1,6 @@
 //! Looks at the topics every second, and keeps this node's entry in the registry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -56,9 +56,9 @@ impl Monitor {
         };
         let needed = cluster.topics.needed();
         let recorded = monitor.registry.iter().flat_map(|registry| registry.topics.keys());
-        let mut names: Vec<_> = needed.iter().map(|topic| &topic.name).chain(recorded).collect();
-        names.sort();
-        names.dedup();
+        let mut wanted = cluster.topics.made();
+        wanted.extend(needed.iter().map(|topic| topic.name.clone()));
+        let names: BTreeSet<_> = wanted.iter().chain(recorded).collect();
         let mut ids = topic_ids(monitor.probe.client(), names, crate::REQUEST_TIMEOUT)?;
         if let Some(topic) = needed.iter().find(|topic| !ids.contains_key(&topic.name)) {
             let unknown = rdkafka::types::RDKafkaErrorCode::UnknownTopicOrPartition;
@@ -76,7 +76,7 @@ impl Monitor {
         } else if is_changed(&cluster.name("events")) {
             return Err(Fatal::LogLost(cluster.name("events")).into());
         } else {
-            ids.retain(|name, _| needed.iter().any(|topic| topic.name == *name));
+            ids.retain(|name, _| wanted.contains(name));
         }
         monitor.identify(&ids);
         monitor.record(&ids)?;
@@ -224,7 +224,8 @@ impl Monitor {
             if known.as_ref().is_some_and(|known| known.id == *id) {
                 continue;
             }
-            let identity = succeed(id, self.recorded(name), known.as_ref());
+            let mut identity = succeed(id, self.recorded(name), known.as_ref());
+            identity.is_own |= self.cluster.topics.take_made(name);
             if known.is_some() || self.recorded(name).is_some_and(|recorded| recorded.id != *id) {
                 let consequence = self.cluster.consequence_of_loss(name);
                 tracing::error!("topic {name} was deleted and made again. {consequence}");
@@ -237,11 +238,12 @@ impl Monitor {
     }
 
     fn record(&mut self, ids: &Ids) -> Result<()> {
-        let is_unrecorded =
-            |(name, id): &(&String, &String)| self.recorded(name).is_none_or(|it| it.id != **id);
-        let mut news: Vec<_> = (ids.iter().filter(is_unrecorded))
-            .filter_map(|(name, _)| Some((name.clone(), self.cluster.topics.identity(name)?)))
-            .collect();
+        let known = |name: &String| Some((name.clone(), self.cluster.topics.identity(name)?));
+        let mut news: Vec<_> = ids.keys().filter_map(known).collect();
+        news.retain(|(name, known)| {
+            // Another node may have recorded a topic before the one that made it did.
+            (self.recorded(name)).is_none_or(|it| it.id != known.id || (known.is_own && !it.is_own))
+        });
         // The registry's own entry says that the others are of this cluster, so it comes last.
         news.sort_by_key(|(name, _)| *name == self.cluster.name(registry::TOPIC));
         self.registry.as_mut().map_or(Ok(()), |registry| registry.record_topics(news))
@@ -258,5 +260,6 @@ fn succeed(id: &str, recorded: Option<Identity>, known: Option<&Identity>) -> Id
         id: id.to_owned(),
         generation: earlier.map_or(0, |generation| generation + 1),
         replaced_at_ms: earlier.map(|_| now_ms()),
+        is_own: false,
     }
 }

@@ -44,7 +44,10 @@ impl Cluster {
             let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
             for outcome in admin.alter_configs([&change], &options).await? {
                 match outcome {
-                    Ok(_) => tracing::info!("topic {name} now keeps its inputs with no time limit"),
+                    Ok(_) => {
+                        self.topics.note_made(name);
+                        tracing::info!("topic {name} now keeps its inputs with no time limit");
+                    }
                     Err((_, cause)) => tracing::warn!(
                         "topic {name} could not be given retention.ms=-1: {cause}; set it yourself"
                     ),

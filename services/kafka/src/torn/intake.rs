@@ -32,6 +32,14 @@ pub(crate) struct Receipt {
     pub topics: Vec<String>,
 }
 
+impl Cluster {
+    /// The ids that a receipt must have to hold for the input topic with this id.
+    pub(crate) fn intake_ids(&self, input_id: String) -> Vec<String> {
+        let id = |name| self.topics.id(&self.name(name));
+        vec![input_id, id("commands"), id(crate::parts::TOPIC)]
+    }
+}
+
 impl Receipt {
     pub fn new(cluster: &Cluster, ids: &[String], from: i64, written: &places::Marks) -> Self {
         let namespace = cluster.name("");
