@@ -2,7 +2,7 @@
 //!
 //! Invariant: no record stops the partition, since every owner would meet it again.
 
-use belay_core::{Command, Json, Report};
+use belay_core::{Code, Command, Json, Outcome, Report, check_numbers};
 use serde::Deserialize;
 
 use super::records::{VERSION, is_newer};
@@ -47,9 +47,19 @@ pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
     }
     match serde_json::from_slice(bytes).map_err(|cause| format!("{:.300}", cause.to_string()))? {
         Fields { define: Some(definition), run: None } => Ok(Message::Define(definition)),
-        Fields { define: None, run: Some(envelope) } => Ok(Message::Run(envelope)),
+        Fields { define: None, run: Some(envelope) } => {
+            with_exact_numbers(envelope, bytes).map(Message::Run)
+        }
         _ => Err("it needs one `run`".to_owned()),
     }
+}
+
+/// A report with a number that reading has changed fails its attempt, which would otherwise hang.
+fn with_exact_numbers(mut envelope: Box<Envelope>, bytes: &[u8]) -> Result<Box<Envelope>, String> {
+    let Err(cause) = check_numbers(bytes) else { return Ok(envelope) };
+    let Command::Report(report) = &mut envelope.command else { return Err(cause.to_string()) };
+    report.outcome = Outcome::Fault(Code::InvalidOutput.error(format!("in the report, {cause}")));
+    Ok(envelope)
 }
 
 fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> bool {
@@ -62,4 +72,18 @@ fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> boo
     };
     run_id.len().max(named) <= MAX_NAME_BYTES
         && reply_to.as_ref().is_none_or(|token| token.len() <= MAX_TOKEN_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outside_workers_long_number_fails_its_attempt() {
+        let record = r#"{"version": 1, "run": {"run_id": "w:1", "command": {"report": {
+            "attempt": {"run_id": "w:1", "key": "k", "agent": "a", "number": 1},
+            "outcome": {"result": {"output": 89490200001234567891}}}}}}"#;
+        let message = format!("{:?}", read(record.as_bytes(), usize::MAX));
+        assert!(message.contains("INVALID_OUTPUT") && message.contains("89490200001234567891"));
+    }
 }
