@@ -208,7 +208,6 @@ mod tests {
             input: Json::null(),
             digest,
             source: source.into(),
-            token: None,
         };
         let entered = Fact::StateEntered { step: 0, state: "a".into(), error: None };
         for (fact, seq) in [started, entered.clone(), entered].into_iter().zip(1..) {
