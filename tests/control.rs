@@ -16,7 +16,7 @@ on_both_logs!(
     cancel_names_the_side_effects_that_stand,
     amend_redoes_only_what_changed_and_keeps_signals,
     amend_warns_of_a_field_that_nothing_knows,
-    fork_warns_only_if_it_keeps_a_step_that_its_source_may_undo,
+    a_fork_holds_a_reservation_that_its_source_cannot_release,
     a_timer_and_a_wait_outlive_a_restart,
 );
 
@@ -164,26 +164,25 @@ fn cancel_names_the_side_effects_that_stand(p: &Project) {
     );
 }
 
-fn fork_warns_only_if_it_keeps_a_step_that_its_source_may_undo(p: &Project) {
+fn a_fork_holds_a_reservation_that_its_source_cannot_release(p: &Project) {
     reversible(p, "lock", "echo");
-    p.chain(&[json!({"call": "lock", "input": {"day": "${input.day}"}}), json!({"wait": "go"})]);
-    p.run([json!({"id": 1, "day": 1})]);
-    let warns = |(id, patch)| {
-        let reply = p.belay(&["fork", "w:1", "--id", id, "--patch", patch]);
-        assert_eq!(reply.one()["status"], "waiting");
-        reply.err.contains("relies on")
-    };
-    assert_eq!([("same", "{}"), ("other", r#"{"day": 2}"#)].map(warns), [true, false]);
+    p.chain(&[json!({"call": "lock"}), json!({"wait": "go"})]);
+    p.run([json!({"id": 1})]);
+    assert_eq!(p.belay(&["fork", "w:1", "--id", "2"]).one()["status"], "waiting");
+    assert_eq!(p.belay(&["cancel", "w:1"]).one()["status"], "cancelled");
+    let [source, fork, undo] = &p.calls()[..] else { panic!("{:?}", p.calls()) };
+    assert!(undo["input"]["key"] == source["key"] && fork["key"] != source["key"]);
 }
 
 fn amend_warns_of_a_field_that_nothing_knows(p: &Project) {
     p.agent("a", "echo", json!({}));
     p.chain(&[json!({"wait": "go"}), json!({"call": "a", "input": {"day": "${input.day}"}})]);
     p.run([json!({"id": 1, "nights": 2})]);
-    let reply = p.plain(&["amend", "w:1", r#"{"nigths": 3, "nights": 4, "day": 5}"#]);
+    p.plain(&["amend", "w:1", r#"{"nigths": 3}"#]).assert_refused("did you mean `nights`?");
+    let reply = p.plain(&["amend", "w:1", r#"{"guests": 3, "nights": 4, "day": 5}"#]);
     let warnings: Vec<_> = reply.err.lines().filter(|it| it.starts_with("warning")).collect();
     assert!(reply.code == 0 && warnings.len() == 1, "{reply:?}");
-    assert!(warnings[0].contains("`nigths`") && warnings[0].ends_with("did you mean `nights`?"));
+    assert!(warnings[0].contains("`guests`"));
 }
 
 fn amend_redoes_only_what_changed_and_keeps_signals(p: &Project) {

@@ -168,6 +168,17 @@ fn a_command_with_a_key_counts_once_even_after_the_run_has_ended() {
 }
 
 #[test]
+fn a_patch_with_a_slip_in_a_name_is_refused() {
+    let project = project("", BOOKING);
+    let mut run = Driver::start(&project, json!({"amount": 9000}));
+    assert_refused(run.send(amend(json!({"amonut": 90}))), "did you mean `amount`?");
+    let request =
+        ForkRequest { id: "2".into(), from: None, patch: Some(json!({"Amount": 90}).into()) };
+    assert_refused(run.rehearsal.fork(&project.plans["w"], &request).map(drop), "`amount`?");
+    run.send(amend(json!({"note": "new"}))).unwrap();
+}
+
+#[test]
 fn a_signal_that_comes_after_its_time_is_refused_until_it_is_awaited_again() {
     let later = "
 - {name: b, on_enter: {wait: next}, transitions: [{target: c}]}

@@ -26,6 +26,7 @@ use std::sync::Arc;
 pub use builtin::is_workspace_tool;
 pub use diagnostic::{Diagnostic, choose_among, explain};
 pub use document::Document;
+pub(crate) use slips::check_patch;
 
 use crate::chat::MODEL_AGENT;
 use crate::plan::{Compiler, Fault};

@@ -6,6 +6,7 @@ use super::fit::Misfit;
 use super::shape::Shape;
 use crate::expr::pointer_token;
 use crate::plan::Fault;
+use crate::{Json, Plan, Schema};
 
 /// Shorter names are all close to each other.
 const SHORTEST: usize = 3;
@@ -27,6 +28,20 @@ pub(super) fn meant<'a>(
             && strsim::osa_distance(&written.to_lowercase(), &name.to_lowercase()) <= 1
     };
     known.iter().copied().find(is_close).filter(|_| !known.contains(&written))
+}
+
+/// A slip in a patch would add a field, and the run would go on with the old value of the one meant.
+pub(crate) fn check_patch(plan: &Plan, input: &Json, patch: &Json) -> Result<(), String> {
+    let listed = plan.input_schema().into_iter().flat_map(Schema::properties).map(|(name, _)| name);
+    let given = input.fields().into_iter().flatten().map(|(name, _)| name.as_str());
+    let known: Vec<_> = listed.chain(given).chain(plan.input_fields()).collect();
+    let mut patched = patch.fields().into_iter().flatten().map(|(name, _)| name);
+    match patched.find_map(|name| Some((name, meant(name, known.iter().copied())?))) {
+        Some((name, meant)) => {
+            Err(format!("the input has no field `{name}`; did you mean `{meant}`?"))
+        }
+        None => Ok(()),
+    }
 }
 
 pub(super) fn check_schema(schema: &Value, at: &str, faults: &mut Vec<Fault>) {

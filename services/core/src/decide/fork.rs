@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Decider;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::place::Place;
-use crate::check::choose_among;
+use crate::check::{check_patch, choose_among};
 use crate::event::Verdict;
 use crate::run::{Call, Irreversible, ROOT, Signal};
 use crate::spec::SideEffect;
@@ -73,7 +73,9 @@ impl Fork {
             estate.see(&past, event);
             past.advance(event).ok_or(UNREADABLE)?;
         }
-        let mut input = past.frame(ROOT).1.input.value().clone();
+        let input = &past.frame(ROOT).1.input;
+        request.patch.iter().try_for_each(|patch| check_patch(today, input, patch))?;
+        let mut input = input.value().clone();
         match request.patch.as_ref().map(Json::value) {
             Some(patch) if patch.is_object() => json_patch::merge(&mut input, patch),
             Some(_) => return Err("the patch must be an object, such as {\"field\": value}".into()),

@@ -9,6 +9,7 @@ mod salvage;
 
 use super::place::Place;
 use super::{Decider, checked_input, within_limits};
+use crate::check::check_patch;
 use crate::event::Conclusion;
 use crate::json::digest;
 use crate::plan::ActionKind;
@@ -70,6 +71,7 @@ impl Decider<'_> {
             return Err("the patch must be an object, such as {\"field\": value}".to_owned());
         }
         let current = &self.run.frame(ROOT).1.input;
+        check_patch(self.plan, current, patch)?;
         let mut patched = current.value().clone();
         json_patch::merge(&mut patched, patch.value());
         if patched.get("id") != current.value().get("id") {
