@@ -50,7 +50,8 @@ impl Part {
     /// Reports the skipped offsets that are below `first`, where the partition now begins.
     pub fn report_gaps(&mut self, (topic, partition): &Place, first: i64) {
         for skipped in std::mem::take(&mut self.skipped) {
-            let (from, last) = (skipped.start, skipped.end.min(first) - 1);
+            let from = skipped.start;
+            let last = skipped.end.min(first) - 1;
             if from <= last {
                 let message = format!(
                     "offsets {from} to {last} of {topic}[{partition}] expired or were deleted before \
