@@ -63,8 +63,17 @@ fn each_ticket_has_one_right_result(log: &[Transaction], outside: &Outside) {
 fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {
     let (mut sent, mut finished) = (HashSet::new(), HashSet::new());
     for transaction in log {
+        // A key does not name its step, but each run's tasks go out in the order of their events.
+        let mut started: Vec<_> = events(transaction)
+            .filter_map(|event| match event.fact {
+                Fact::AttemptStarted { step, attempt, .. } => Some((event.run_id, attempt, step)),
+                _ => None,
+            })
+            .collect();
         for attempt in transaction.tasks.iter().map(|task| &task.attempt) {
-            let step = attempt.key.rsplit('-').next().unwrap().parse().unwrap();
+            let index = started.iter().position(|(run_id, ..)| *run_id == attempt.run_id);
+            let (_, number, step) = started.remove(index.expect("a task has no event"));
+            assert_eq!(number, attempt.number);
             assert!(sent.insert(attempt), "{attempt:?} was sent twice");
             assert!(
                 !finished.contains(&(attempt.run_id.clone(), step)),
