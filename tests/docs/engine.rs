@@ -38,16 +38,6 @@ fn the_booking_example_leaves_one_hold_and_one_payment() {
 }
 
 #[test]
-fn a_fork_warns_while_its_source_can_release_their_hold() {
-    let p = booking();
-    p.belay(&["run", "booking", "trips.jsonl"]);
-    let warns = |id| p.belay(&["fork", "booking:1", "--id", id]).err.contains("relies on");
-    assert!(warns("a"));
-    p.belay(&["cancel", "booking:1"]);
-    assert!(!warns("b"));
-}
-
-#[test]
 fn writing_agents() {
     let p = Project::new();
     let mut page = Page::open("docs/writing-agents.md", &p);
@@ -116,10 +106,36 @@ fn workflows() {
     page.check_as("workflows/triage.yaml", "");
     let ticket = json!({"id": 1, "text": "Pump B0117E40 is leaking"});
     page.shell(&format!("echo '{ticket}' | belay run triage - | grep 'Ticket 1 is in en'"), &[0]);
+    let booking = booking();
+    booking.plain(&["run", "booking", "trips.jsonl"]);
+    page.replace("belay signal", &format!("belay --project {} signal", booking.path("").display()));
+    page.run("booking:1");
     page.check_as("contracts/c.yaml", &contract("c"));
 
+    let sums = page.take("yaml").replace('\n', "\n      ");
+    let condition = page.take("yaml");
+    let states = format!(
+        "  - name: a
+    on_enter:
+      workflow: echo
+      {sums}
+    transitions:
+      - target: z
+        {condition}
+  - {{name: z, end: succeeded, output: '${{steps.a}}'}}"
+    );
+    let head = |name| format!("name: {name}\nversion: 1\ninitial_state: a\nstates:\n");
+    page.write("workflows/sums.yaml", &(head("sums") + &states));
+    page.write(
+        "workflows/echo.yaml",
+        &(head("echo") + "- {name: a, end: succeeded, output: '${input}'}"),
+    );
+    let lines = json!([{"price": 19.99, "count": 3}]);
+    let order = json!({"total": 25.00, "lines": lines, "count": 30, "ordered_on": "2020-01-01"});
+    let printed = page.shell(&format!("echo '{order}' | belay run sums - --json"), &[0]);
+    assert!(printed.contains(r#"{"half":12.5,"due":59.97,"boxes":2}"#), "{printed}");
+
     let cases = page.take("yaml");
-    let booking = booking();
     booking.write("workflows/booking.test.yaml", cases);
     assert!(booking.plain(&["test"]).out.contains("1 passed"));
 }
@@ -127,7 +143,11 @@ fn workflows() {
 #[test]
 fn the_command_line() {
     let p = Project::new();
-    let shown = Page::open("docs/command-line.md", &p).json();
+    let booking = booking();
+    let mut page = Page::open("docs/command-line.md", &booking);
+    let shown = page.json();
+    booking.plain(&["run", "booking", "trips.jsonl"]);
+    page.run("booking:1");
     p.plain(&["init"]);
     p.write("t.json", r#"{"text": "Smoke from the panel"}"#);
     let line = p.belay(&["run", "maintenance", "t.json"]).one();
