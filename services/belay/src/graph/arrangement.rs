@@ -68,7 +68,10 @@ fn in_a_column(
             let middle = (path[0].pos.center().y + path[1].pos.center().y) / 2.0;
             let mut bend = Element::empty_connector(Orientation::TopToBottom);
             bend.move_to(Point::new(axis + side * reach(from.abs_diff(*to)), middle));
-            positions.push(bend.pos);
+            // The label runs along the bend, and needs room beside it.
+            let mut room = bend.pos;
+            room.set_size(Point::splat(ROW_GAP));
+            positions.push(room);
             path.insert(1, bend);
         }
         render_arrow(canvas, false, &path, arrow);

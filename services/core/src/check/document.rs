@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use belay_numbers::TOO_LONG;
 use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -185,6 +186,10 @@ impl<'de> de::Visitor<'de> for NodeVisitor {
     }
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_u128<E: de::Error>(self, number: u128) -> Result<Node, E> {
+        Err(E::custom(format!("the number {number} {TOO_LONG}, so it needs quotes")))
+    }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
         Ok(Node::Scalar(Value::Null))

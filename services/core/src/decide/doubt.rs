@@ -26,7 +26,7 @@ impl Decider<'_> {
         let is_unsure = self.run.is_restored
             && self.agent(&call.agent).contract.effect == SideEffect::Irreversible
             && !call.has_started_since_restore
-            && !was_doubted(call);
+            && !(call.is_reset && was_doubted(call));
         if is_unsure {
             let error = in_doubt(SINCE_THE_BACKUP);
             self.emit(step, Fact::CallDoubted { step, error: error.clone() });
