@@ -25,7 +25,7 @@ use remote::Unreachable;
 use wire::Call;
 
 enum Access {
-    Own(Owner),
+    Own(Box<Owner>),
     Remote(Remote),
     /// A view of the embedded store as it was, for a command that only reads.
     Snapshot(Views),

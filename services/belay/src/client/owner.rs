@@ -79,7 +79,7 @@ pub(super) async fn take(
     .await?;
     let node = service.node.clone().context("the node did not start")?;
     let socket = Mutex::new(Socket::open(&folder, &lock, node.clone())?);
-    Ok(Access::Own(Owner { node, service, socket, folder, _lock: lock }))
+    Ok(Access::Own(Box::new(Owner { node, service, socket, folder, _lock: lock })))
 }
 
 impl Owner {
