@@ -6,6 +6,7 @@ input_schema:
   type: object
   properties:
     text: {type: string}
+    long_text: {type: [string, "null"]}
     device_id: {type: [string, integer, "null"]}
     reported_at: {type: [string, number, "null"]}
   required: [text]

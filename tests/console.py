@@ -39,7 +39,7 @@ def ticket(page):
 
     text, run_id = f"Smoke and sparks from the starter panel {MARKUP}", "<b>a/b?c#d%</b>"
     go(page, "Submit")
-    page.get_by_label("Text").fill(text)
+    page.get_by_label(re.compile("^Text")).fill(text)
     page.get_by_label(re.compile("^Id")).fill(run_id)
     page.get_by_label("Device id").fill("C0FFEE01")
     page.get_by_label("Reported at").fill("2026-03-14 15:00")

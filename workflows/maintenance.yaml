@@ -21,6 +21,13 @@ input_schema:
         Short text, NotificationText, MaintenanceOrderDesc, QMTXT, KTEXT, Kurztext, 故障描述,
         Description, Beschreibung, 描述, Summary,
       ]
+    long_text:
+      type: [string, "null"]
+      maxLength: 100000
+      x-columns: [
+        MaintNotificationLongText, MaintNotifLongTextForEdit, Long description,
+        description_longdescription, ldtext, Langtext, 长文本, 详细描述, Details,
+      ]
     device_id:
       type: [string, integer, "null"]
       x-columns: [

@@ -12,6 +12,7 @@ use crate::Progress;
 use crate::coding::{Learned, Tables};
 use crate::knowledge::{Case, Entry, Home, Labels, Library, Meaning, manual};
 use crate::plant::Plant;
+use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
 const COLUMNS: [&str; 7] =
@@ -195,6 +196,7 @@ fn case(
         }
     }
     let [text, id, device_id, written_at, site_code, action, mode] = cells;
+    let text = text.as_deref().map(without_markup).filter(|text| !text.is_empty());
     let text = text.ok_or("the case has no `text`; add it, or name it with --map")?;
     let moment = written_at.and_then(|written| {
         let moment = time::parse(&written, &plant.calendar());

@@ -7,6 +7,7 @@ mod import;
 mod knowledge;
 mod plant;
 mod report;
+mod safety;
 mod text;
 mod ticket;
 
@@ -51,7 +52,7 @@ pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
         "ticket_parser" => {
             answer(vocabulary()?, |words, ticket| ticket::parse(ticket, plant, words))
         }
-        "safety_escalation" => answer((), |(), matter| ticket::escalate(matter)),
+        "safety_escalation" => answer((), |(), matter| safety::escalate(matter)),
         "knowledge_search" => {
             let searcher = Searcher::new(Library::open(&home()?, plant)?, plant);
             answer(searcher, |it, search| it.search(search).map_err(failures::data_unreadable))

@@ -1,4 +1,4 @@
-//! `ticket_parser` and `safety_escalation`: whose ticket it is, from when, and whether it can wait.
+//! `ticket_parser`: whose ticket it is, from when, and whether it can wait.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::plant::Plant;
-use crate::text::{Vocabulary, is_chinese};
+use crate::safety;
+use crate::text::{Vocabulary, is_chinese, rich_text};
 
 #[derive(Deserialize)]
 pub(crate) struct Ticket {
+    #[serde(deserialize_with = "rich_text")]
     text: String,
+    #[serde(default, deserialize_with = "rich_text")]
+    long_text: String,
     #[serde(default)]
     device_id: Value,
     #[serde(default)]
@@ -71,10 +75,7 @@ pub(crate) fn parse(
     });
     let moment = moment.map_err(|gap| gaps.push(gap)).ok();
 
-    let text = vocabulary.read(&ticket.text);
-    let hazards: BTreeSet<_> =
-        text.stated("safety").iter().map(|hit| text.quote(&hit.span)).collect();
-    let hazards = Vec::from_iter(hazards);
+    let hazards = safety::hazards(&[&ticket.text, &ticket.long_text], vocabulary);
     // A safety matter must reach a person as one, whatever else is wrong with the ticket.
     if let (Some(device), Some(register), []) = (&device_id, &plant.devices, &hazards[..])
         && !register.contains(device)
@@ -103,16 +104,6 @@ pub(crate) fn device_in(text: &str, plant: &Plant) -> Result<String, Gap> {
     }
 }
 
-#[derive(Deserialize)]
-pub(crate) struct SafetyMatter {
-    hazards: Vec<String>,
-}
-
-/// Never answers by itself: its output is the word of the person who dealt with the matter.
-pub(crate) fn escalate(matter: SafetyMatter) -> Result<(), Failure> {
-    Err(failures::safety_matter(format!("the ticket speaks of: {}", matter.hazards.join(", "))))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -136,30 +127,5 @@ mod tests {
             assert_eq!(parsed(ticket, plant).unwrap().device_id.as_deref(), expected);
         }
         assert!(parsed(json!({"text": "leak", "device_id": "X"}), "devices = ['P1']").is_err());
-    }
-
-    #[test]
-    fn hazards_are_told_from_work_on_safety_equipment() {
-        for (text, is_hazard) in [
-            ("smoke and sparks from the panel", true),
-            ("fire in engine bay, used the fire extinguisher", true),
-            ("电机冒烟", true),
-            ("fire extinguisher service", false),
-            ("fire suppression discharged - no fire", false),
-            ("engine blowing smoke", false),
-            ("recharge fire surpresion", false),
-            ("burning smell at the motor", true),
-            ("未见冒烟", false),
-            ("check for gas leaks", false),
-            ("restock first aid kit", false),
-            ("no guard, sparks from the belt", true),
-            ("员工手被夹伤", true),
-        ] {
-            assert_eq!(
-                !parsed(json!({"text": text}), "").unwrap().hazards.is_empty(),
-                is_hazard,
-                "{text}"
-            );
-        }
     }
 }

@@ -23,6 +23,7 @@ use crate::text::Vocabulary;
 
 #[derive(Deserialize)]
 pub(crate) struct Request {
+    #[serde(deserialize_with = "crate::text::rich_text")]
     text: String,
 }
 

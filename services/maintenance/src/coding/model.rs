@@ -47,6 +47,7 @@ struct Choice {
 
 #[derive(Deserialize)]
 pub(crate) struct Review {
+    #[serde(deserialize_with = "crate::text::rich_text")]
     text: String,
     device_id: Option<String>,
     draft: Draft,

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{Case, Entry, Labels, Log};
 use crate::coding::{FIELDS, Tables};
 use crate::plant::Plant;
+use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
 const INVALID_CORRECTION: u16 = 120;
@@ -47,7 +48,8 @@ fn case(
     let moment = cell("reported_at").map(|written| {
         time::parse(&written, &plant.calendar()).map_err(|unclear| unclear.explain(&written))
     });
-    let (id, text) = (cell("ticket_id").or(cell("id")), cell("text").unwrap_or_default());
+    let id = cell("ticket_id").or(cell("id"));
+    let text = without_markup(&cell("text").unwrap_or_default());
     let case = Case {
         has_own_id: id.is_some(),
         id: id.unwrap_or(run_id),

@@ -29,6 +29,7 @@ const DAY_SECONDS: i64 = 86_400;
 
 #[derive(Deserialize)]
 pub(crate) struct Search {
+    #[serde(deserialize_with = "crate::text::rich_text")]
     query: String,
     #[serde(default)]
     ticket_id: Value,

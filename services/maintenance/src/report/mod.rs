@@ -19,6 +19,7 @@ const PRESSING_MODES: [&str; 8] = ["BRD", "UST", "FTS", "OHE", "LBP", "ELF", "ST
 
 #[derive(Deserialize)]
 pub(crate) struct Findings {
+    #[serde(deserialize_with = "crate::text::rich_text")]
     text: String,
     ticket: Parsed,
     draft: Draft,

@@ -1,5 +1,6 @@
 //! Reads what fitters write: which phrases of the lexicon a text has, and whether it means them.
 
+mod markup;
 mod phrases;
 mod spelling;
 mod stance;
@@ -9,6 +10,7 @@ mod words;
 
 use std::ops::Range;
 
+pub(crate) use markup::{rich_text, without_markup};
 pub(crate) use stance::{Hit, Stance};
 pub(crate) use terms::contradict;
 pub(crate) use vocabulary::{Vocabulary, rows};
