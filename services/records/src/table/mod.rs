@@ -7,6 +7,7 @@ mod rows;
 mod ruled;
 #[cfg(test)]
 pub(crate) mod tests;
+mod totals;
 
 use std::io;
 
@@ -45,6 +46,7 @@ pub(crate) fn records(table: Option<Table>, options: &Options) -> Result<Records
         .map_err(|cause| Error::Unusable { line: header.line, cause })?;
     let (width, is_repeat) = (header.cells.len(), header::repeats(&titles, &header));
     let rows = Box::new(rows.filter(move |row| !row.as_ref().is_ok_and(&is_repeat)));
+    let rows = if width > 1 { totals::without_totals(rows, options.notes.clone()) } else { rows };
     Ok(Box::new(DateColumns::new(rows, &header, &columns, is_1904, options).map(move |row| {
         let row = row?;
         Ok(Record { line: row.line, value: record(row, &columns, width, decimal) })

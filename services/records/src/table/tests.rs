@@ -163,3 +163,14 @@ fn a_web_page_under_another_name_is_refused() {
     let refusal = outcome("<html><table><tr><td>text", tickets()).0[0].to_string();
     assert!(refusal.contains("save it as xlsx or CSV"), "{refusal}");
 }
+
+#[test]
+fn totals_at_the_end_are_no_records_and_are_named() {
+    let table = "id,text,cost\nTotal,,1\n2,Total,2\nTotal,loss of power,3\n,Subtotal,6\nGrand Total:,,\"1,006\"\n";
+    let (records, notes) = outcome(table, tickets());
+    assert_eq!(
+        Vec::from_iter(records.iter().map(|it| it["cost"].as_f64())),
+        [1.0, 2.0, 3.0].map(Some)
+    );
+    assert!(notes.contains("line 5 is a total") && notes.contains("line 6 is a total"), "{notes}");
+}
