@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schemas/contract.schema.json
 name: knowledge_search
-version: 1.0.0
+version: 1.1.0
 description: Finds the past cases and the passages of manuals that are most like a ticket
 input_schema:
   type: object
@@ -24,6 +24,7 @@ output_schema:
       type: array
       items: {type: object, required: [id, date, text, action, score]}
     repeats: *cases
+    same_item: *cases
     manuals:
       type: array
       items: {type: object, required: [id, heading, text, score]}

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schemas/contract.schema.json
 name: report_writer
-version: 1.0.0
+version: 2.0.0
 description: Writes the report from what the other agents found
 input_schema:
   type: object
@@ -11,13 +11,17 @@ input_schema:
     sensors: {type: [object, "null"]}
     cases: {type: [object, "null"]}
     action_taken: {type: [string, "null"]}
+    duplicate_of: {type: [string, "null"]}
+    duplicates_unchecked: {type: boolean}
+    if_not_understood: {type: [boolean, "null"], default: null, description: What is_failure then is}
   required: [text, ticket, draft, sensors, cases]
 output_schema:
   type: object
   properties:
     device_id: {type: [string, "null"]}
+    asset: {type: [object, "null"]}
     reported_at: {type: [string, "null"]}
-    is_failure: {type: boolean}
+    is_failure: {type: [boolean, "null"], description: Null if the ticket was not understood}
     iso14224: {type: object}
     site_code: {type: [string, "null"]}
     confidence: {type: number}
@@ -27,6 +31,7 @@ output_schema:
     sensors: {type: object, required: [abnormal]}
     similar_cases: {type: array}
     repeat_of: {type: array, items: {type: string}}
+    duplicate_of: {type: [string, "null"]}
     manuals: {type: array}
     search: {enum: [hybrid, lexical, null]}
     recommendation: {type: object, required: [item, first_check, urgency, why]}

@@ -74,7 +74,7 @@ def ticket(page):
     fits_a_phone(page)
 
     press(page, "Steps")
-    expect(page.locator(".edge.taken")).to_have_count(4)
+    expect(page.locator(".edge.taken")).to_have_count(5)
     press(page, "safety: succeeded")
     for words in ["Isolated the panel", "Output by console", "110 SAFETY_MATTER"]:
         expect(page.locator("details[data-state=safety]")).to_contain_text(words)

@@ -51,4 +51,5 @@ mod sensors;
 mod storage;
 mod torn;
 mod traces;
+mod triage;
 mod workers;

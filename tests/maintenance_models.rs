@@ -50,6 +50,17 @@ fn embeddings_find_a_case_that_shares_no_word() {
 }
 
 #[test]
+fn embeddings_code_a_ticket_that_shares_no_word_with_its_cases() {
+    let p = plant();
+    p.write("maintenance.toml", EMBEDDING_MODEL);
+    let cases = "text,site_code\ntyre flat,A\nwheel rim bent,A\nmonitor blank,B\ndisplay flickers,B\n\
+        toilet blocked,C\nsink tap drips,C\n";
+    import(&p, "h.csv", cases);
+    let all = reports(&p, json!([{"text": "axle"}, {"text": "LCD"}, {"text": "washroom"}]));
+    assert_eq!(each(&all, "/site_code"), json!(["A", "B", "C"]));
+}
+
+#[test]
 fn without_its_model_search_is_lexical_and_says_so() {
     let p = plant();
     let hub = Listener::answering(|_, _| ("404 Not Found".into(), String::new()));

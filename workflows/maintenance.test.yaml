@@ -8,6 +8,8 @@ mocks:
     - output: {window: null, signals: [], abnormal: null}
   knowledge_search:
     - output: {cases: [], history_size: 0}
+  duplicate_finder:
+    - output: {key: null}
   iso14224_draft:
     - output: &draft
         is_failure: false
@@ -44,6 +46,13 @@ cases:
     then: [{resolve: output, value: {action_taken: Isolated}}]
     expect: {status: succeeded, path: [parse, safety, investigate, report, done]}
 
+  - name: a failure is compared with the open tickets
+    input: {text: pump is hot}
+    mocks:
+      iso14224_draft: [output: {<<: *draft, is_failure: true}]
+      duplicate_finder: [output: {key: k}, output: {duplicate_of: T-1}]
+    expect: {status: succeeded, path: [parse, investigate, deduplicate, report, done]}
+
   - name: unreadable sensors do not hold the report up
     input: {text: pump is hot}
     mocks:
@@ -56,6 +65,7 @@ cases:
         - sensor_reader
         - knowledge_search
         - iso14224_draft
+        - duplicate_finder
         - sensor_reader
         - sensor_reader
         - sensor_reader_mqtt

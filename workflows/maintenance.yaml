@@ -47,6 +47,15 @@ input_schema:
         [Malfunct. start, Start Malfn (T)], Malfunct. start, [Date, Time], Date, 日期,
         Basic start date, Bas. start date, Bsc start, Bsc start date, GSTRP,
       ]
+    order_type:
+      type: [string, integer, "null"]
+      x-columns: [
+        MaintenanceOrderType, AUART, Auftragsart, 订单类型, 工单类型, worktype, WO Type, PM Type,
+        Work Order Type, Notification type, Notifictn type, QMART, Meldungsart, 通知类型,
+      ]
+    priority:
+      type: [string, integer, "null"]
+      x-columns: [MaintPriority, PRIOK, Priorität, wopriority, 优先级, 紧急程度]
   required: [text]
   x-other-columns: false
 csv_columns:
@@ -75,6 +84,8 @@ csv_columns:
   - why=recommendation.why
   - message
   - run_id
+  - urgency_score=recommendation.urgency_score
+  - duplicate_of
 initial_state: parse
 states:
   - name: parse
@@ -98,7 +109,8 @@ states:
         sensors:
           call: sensor_reader
           input:
-            device_id: "${steps.parse.device_id}"
+            # Without the ticket's time, the device's readings could be from any other day.
+            device_id: &timed_device "${'unreadable_time' in steps.parse.gaps || 'ambiguous_date' in steps.parse.gaps ? null : steps.parse.device_id}"
             reported_at: "${steps.parse.reported_at}"
             is_whole_day: "${steps.parse.is_whole_day}"
           optional: true
@@ -106,15 +118,45 @@ states:
           call: knowledge_search
           input:
             query: "${input.text}"
-            ticket_id: "${has(input.id) ? input.id : null}"
+            ticket_id: &ticket_id "${has(input.id) ? input.id : null}"
             device_id: "${steps.parse.device_id}"
             before: "${steps.parse.reported_at}"
           optional: true
-        draft: {call: iso14224_draft, input: {text: "${input.text}"}}
+        draft:
+          call: iso14224_draft
+          input:
+            text: "${input.text}"
+            long_text: &long_text "${has(input.long_text) ? input.long_text : null}"
+            order_type: "${has(steps.parse.order_type) ? steps.parse.order_type : null}"
+            equipment_class: "${has(steps.parse.asset) && steps.parse.asset != null ? steps.parse.asset.class : null}"
+        recorded:
+          call: duplicate_finder
+          input:
+            action: record
+            ticket_id: *ticket_id
+            run_id: "${run.id}"
+            text: "${input.text}"
+            long_text: *long_text
+            device_id: *timed_device
+            reported_at: "${steps.parse.reported_at}"
+          optional: true
     transitions:
+      - target: deduplicate
+        cond: result.draft.is_failure && result.recorded != null && result.recorded.key != null
       # The draft lists its choices only if belay.toml has [models.default].
-      - {target: consult, cond: has(result.draft.choices) && result.draft.choices != null}
+      - &to_consult
+        target: consult
+        cond: has(steps.investigate.draft.choices) && steps.investigate.draft.choices != null
       - {target: report}
+
+  - name: deduplicate
+    on_enter:
+      parallel:
+        found:
+          call: duplicate_finder
+          input: {action: find, key: "${steps.investigate.recorded.key}"}
+          optional: true
+    transitions: [*to_consult, {target: report}]
 
   - name: consult
     on_enter:
@@ -154,6 +196,8 @@ states:
         sensors: "${steps.investigate.sensors}"
         cases: "${steps.investigate.cases}"
         action_taken: "${has(steps.safety) && has(steps.safety.action_taken) ? steps.safety.action_taken : null}"
+        duplicate_of: "${has(steps.deduplicate) && steps.deduplicate.found != null ? steps.deduplicate.found.duplicate_of : null}"
+        duplicates_unchecked: "${steps.investigate.recorded == null || (has(steps.deduplicate) && steps.deduplicate.found == null)}"
     transitions: [{target: done}]
 
   - name: done

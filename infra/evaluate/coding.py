@@ -23,8 +23,11 @@ def labelled(path: Path) -> list[Case]:
         return [(text, label) for text, label in csv.reader(file)]
 
 
-def trials(belay: Path, history: list[Case], tickets: list[Case]) -> list[Trial]:
+def trials(
+    belay: Path, history: list[Case], tickets: list[Case], settings: str = ""
+) -> list[Trial]:
     with new_plant(belay) as plant:
+        (plant.folder / "maintenance.toml").write_text(settings)
         file = plant.table("history.csv", ["text", "site_code"], history)
         plant.command("maintenance", "import-history", file)
         reports = plant.reports([text for text, _ in tickets])
@@ -70,7 +73,8 @@ def is_failure(belay: Path, data: Path) -> Iterator[Measure]:
     texts = json.loads((data / "maintie/gold_train_dev.json").read_text())[MAINTIE_DEV]
     marked = [any("/Undesirable" in it["type"] for it in text["entities"]) for text in texts]
     with new_plant(belay) as plant:
-        said = [report["is_failure"] for report in plant.reports([it["text"] for it in texts])]
+        reports = plant.reports([it["text"] for it in texts])
+    said = [report["is_failure"] is True for report in reports]
     both = sum(ours and theirs for ours, theirs in zip(said, marked, strict=True))
     f1 = 2 * both / (sum(said) + sum(marked))
     figures = {"f1": f1, "precision": both / max(sum(said), 1), "recall": both / sum(marked)}

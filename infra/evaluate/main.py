@@ -10,13 +10,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import coding
+import excavators
 import files
+import open_repair
+import safety
 import sensors
 from plant import Measure
 
 PARTS: dict[str, Callable[[Path, Path], Iterator[Measure]]] = {
     "site-code": coding.site_code,
     "site-code-unseen": coding.site_code_unseen,
+    "open-repair": open_repair.site_code,
+    "injuries": safety.injuries,
+    "hazards": safety.hazards,
+    "excavators": excavators.triage,
     "is-failure": coding.is_failure,
     "files": files.every_row,
     "sensors": sensors.judge,

@@ -12,6 +12,16 @@ from typing import Any
 
 Line = dict[str, Any]
 REFUSED = 2
+SAFETY_MATTER = 110
+
+
+def rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def is_stopped(line: Line) -> bool:
+    return any(wait["error_code"] == SAFETY_MATTER for wait in line.get("waiting") or [])
 
 
 @dataclass

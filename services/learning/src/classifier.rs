@@ -41,7 +41,8 @@ struct Header<L, C> {
     labels: L,
     calibration: C,
     features: usize,
-    unseen_idf: f32,
+    unseen_weight: f32,
+    dimensions: usize,
 }
 
 impl Classifier {
@@ -71,17 +72,22 @@ impl Classifier {
         Guess { label, confidence: self.calibration.chance(&signs) }
     }
 
-    /// A line of JSON, each feature with its frequency, and the weights.
+    /// A line of JSON, each feature with its own weight, and the labels' weights.
     pub fn write(&self, to: &mut dyn Write) -> Result<()> {
-        let (Model { labels, rows, unseen_idf, weights }, calibration) =
-            (&self.model, &self.calibration);
-        let header = Header { labels, calibration, features: rows.len(), unseen_idf: *unseen_idf };
+        let Model { labels, rows, unseen_weight, dimensions, weights } = &self.model;
+        let header = Header {
+            labels,
+            calibration: &self.calibration,
+            features: rows.len(),
+            unseen_weight: *unseen_weight,
+            dimensions: *dimensions,
+        };
         writeln!(to, "{}", serde_json::to_string(&header)?)?;
         let mut rows: Vec<_> = rows.iter().collect();
         rows.sort_by_key(|(_, (row, _))| *row);
-        for (feature, (_, idf)) in rows {
+        for (feature, (_, weight)) in rows {
             to.write_all(&feature.to_le_bytes())?;
-            to.write_all(&idf.to_le_bytes())?;
+            to.write_all(&weight.to_le_bytes())?;
         }
         Ok(to.write_all(&weights.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())?)
     }
@@ -89,17 +95,17 @@ impl Classifier {
     pub fn read(from: &mut dyn BufRead) -> Result<Self> {
         let mut line = String::new();
         from.read_line(&mut line)?;
-        let Header::<Vec<String>, _> { labels, calibration, features, unseen_idf } =
+        let Header::<Vec<String>, _> { labels, calibration, features, unseen_weight, dimensions } =
             serde_json::from_str(&line)?;
-        let (mut rows, mut feature, mut idf) = (HashMap::new(), [0; 8], [0; 4]);
+        let (mut rows, mut feature, mut weight) = (HashMap::new(), [0; 8], [0; 4]);
         for row in 1..=features as u32 {
-            from.read_exact(&mut feature).and_then(|()| from.read_exact(&mut idf))?;
-            rows.insert(u64::from_le_bytes(feature), (row, f32::from_le_bytes(idf)));
+            from.read_exact(&mut feature).and_then(|()| from.read_exact(&mut weight))?;
+            rows.insert(u64::from_le_bytes(feature), (row, f32::from_le_bytes(weight)));
         }
-        let mut bytes = vec![0; (features + 1) * labels.len() * 4];
+        let mut bytes = vec![0; (1 + features + dimensions) * labels.len() * 4];
         from.read_exact(&mut bytes)?;
         let weights = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
-        Ok(Self { model: Model { labels, rows, unseen_idf, weights }, calibration })
+        Ok(Self { model: Model { labels, rows, unseen_weight, dimensions, weights }, calibration })
     }
 }
 

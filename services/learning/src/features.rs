@@ -1,12 +1,17 @@
-//! What the classifier sees of a text: its words, their pieces, and the caller's own tags.
+//! What the classifier sees of a text: its words, their pieces, tags, and its embedding.
+
+use crate::vectors::Vector;
 
 /// Pieces of words survive bad spelling, and words that were run together or cut off.
 const PIECE_CHARS: std::ops::RangeInclusive<usize> = 2..=5;
 const MAX_WORDS: usize = 64;
 
-/// Words and their pairs, their pieces, their beginnings, and tags. Each is sorted, with no repeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Features(pub(crate) [Vec<u64>; 4]);
+pub struct Features {
+    /// Words and their pairs, their pieces, their beginnings, and tags. Each is sorted, with no repeats.
+    pub(crate) groups: [Vec<u64>; 4],
+    pub(crate) embedding: Option<Vector>,
+}
 
 /// FNV-1a. It is stored, so it must be the same in every build.
 pub fn fingerprint(text: &str) -> u64 {
@@ -40,6 +45,11 @@ impl Features {
             group.sort_unstable();
             group.dedup();
         }
-        Self(groups)
+        Self { groups, embedding: None }
+    }
+
+    /// A classifier's examples and questions must all have an embedding of one model, or none.
+    pub fn with(self, embedding: Option<Vector>) -> Self {
+        Self { embedding, ..self }
     }
 }

@@ -10,6 +10,7 @@ mod embedder;
 mod features;
 pub mod hub;
 mod svm;
+mod term_weights;
 mod vectors;
 mod weights;
 

@@ -1,28 +1,32 @@
-//! A linear support vector machine for each label, on TF-IDF features.
+//! A linear support vector machine for each label, on weighted terms and an embedding.
 
 use std::collections::{BTreeSet, HashMap};
 
 use crate::calibration::Signs;
 use crate::classifier::Example;
 use crate::features::Features;
+use crate::term_weights::term_weights;
 
 /// The length of each group of features in a text's vector.
-const GROUP_LENGTHS: [f32; 4] = [0.5, 0.8, 0.4, 0.6];
+const GROUP_LENGTHS: [f32; 4] = [0.4, 0.9, 0.4, 0.6];
+const EMBEDDING_LENGTH: f32 = 1.0;
 /// 32 MiB. With many labels, rare features are left out to stay within it.
 const MAX_WEIGHTS: usize = 8 << 20;
 /// Texts to visit in one fit, which sets the passes over a small set.
 const VISITS: usize = 100_000;
 const PASSES: std::ops::RangeInclusive<usize> = 6..=20;
 /// The price of an error against that of large weights: the usual C.
-const COST: f32 = 1.0;
+const COST: f32 = 0.7;
 const INTERCEPT: f32 = 0.5;
 
 pub(crate) struct Model {
     pub labels: Vec<String>,
-    /// Each feature's row and inverse document frequency.
+    /// Each feature's row and weight.
     pub rows: HashMap<u64, (u32, f32)>,
-    pub unseen_idf: f32,
-    /// A row for each feature, after one for the intercept, and a column for each label.
+    pub unseen_weight: f32,
+    /// It is zero without an embedding.
+    pub dimensions: usize,
+    /// The rows are the intercept, the features and the dimensions. Each label has a column.
     pub weights: Vec<f32>,
 }
 
@@ -31,18 +35,12 @@ impl Model {
         let labels: BTreeSet<_> = examples.iter().map(|example| example.label).collect();
         let labels: Vec<_> = labels.into_iter().map(str::to_owned).collect();
         let room = MAX_WEIGHTS.checked_div(labels.len())?;
-        let mut counts = HashMap::<u64, u32>::new();
-        for feature in examples.iter().flat_map(|example| example.features.0.iter().flatten()) {
-            *counts.entry(*feature).or_default() += 1;
-        }
-        let mut counts: Vec<_> = counts.into_iter().collect();
-        counts.sort_unstable_by_key(|(feature, count)| (std::cmp::Reverse(*count), *feature));
-        counts.truncate(room);
-
-        let idf = |count: u32| 1.0 + ((1 + examples.len()) as f32 / (1 + count) as f32).ln();
-        let rows = counts.iter().zip(1..).map(|((feature, n), row)| (*feature, (row, idf(*n))));
-        let weights = vec![0.0; (counts.len() + 1) * labels.len()];
-        let mut model = Self { labels, rows: rows.collect(), unseen_idf: idf(0), weights };
+        let (terms, unseen_weight) = term_weights(examples, room);
+        let embedding = examples.first()?.features.embedding.as_ref();
+        let dimensions = embedding.map_or(0, |embedding| embedding.0.len());
+        let rows = terms.iter().zip(1..).map(|((feature, weight), row)| (*feature, (row, *weight)));
+        let weights = vec![0.0; (1 + terms.len() + dimensions) * labels.len()];
+        let mut model = Self { labels, rows: rows.collect(), unseen_weight, dimensions, weights };
         model.descend(examples);
         Some(model)
     }
@@ -94,15 +92,17 @@ impl Model {
     /// strange text gives weak scores.
     fn vector(&self, features: &Features) -> (Vec<(u32, f32)>, f32) {
         let mut vector = vec![(0, INTERCEPT)];
-        for (group, length) in features.0.iter().zip(GROUP_LENGTHS) {
+        for (group, length) in features.groups.iter().zip(GROUP_LENGTHS) {
             let (start, mut squares) = (vector.len(), 0.0);
             for row in group.iter().map(|feature| self.rows.get(feature)) {
-                squares += row.map_or(self.unseen_idf, |(_, idf)| *idf).powi(2);
+                squares += row.map_or(self.unseen_weight, |(_, weight)| *weight).powi(2);
                 vector.extend(row);
             }
             vector[start..].iter_mut().for_each(|(_, value)| *value *= length / squares.sqrt());
         }
         let seen: f32 = vector[1..].iter().map(|(_, value)| value * value).sum();
+        let embedding = features.embedding.iter().flat_map(|it| it.scaled_to(EMBEDDING_LENGTH));
+        vector.extend((self.rows.len() as u32 + 1..).zip(embedding).take(self.dimensions));
         (vector, seen / GROUP_LENGTHS.iter().map(|length| length * length).sum::<f32>())
     }
 

@@ -15,13 +15,18 @@ use belay_encryption::{Keys, OVERHEAD_BYTES, OpenError};
 const RECORDS_MOVED_AT_ONCE: u64 = 4096;
 
 /// A direction, at a byte for each dimension.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Vector(pub(crate) Vec<i8>);
 
 impl Vector {
     pub(crate) fn new(numbers: &[f32]) -> Self {
         let largest = numbers.iter().fold(f32::MIN_POSITIVE, |top, number| top.max(number.abs()));
         Self(numbers.iter().map(|number| (number / largest * 127.0).round() as i8).collect())
+    }
+
+    pub(crate) fn scaled_to(&self, wanted: f32) -> impl Iterator<Item = f32> {
+        let scale = wanted / length(&self.0);
+        self.0.iter().map(move |number| f32::from(*number) * scale)
     }
 
     pub fn cosine(&self, other: &Self) -> f32 {
@@ -144,6 +149,11 @@ impl Vectors {
 
     pub fn row(&self, key: u64) -> Option<u32> {
         self.rows.get(&key).copied()
+    }
+
+    pub fn get(&self, key: u64) -> Option<Vector> {
+        let start = self.row(key)? as usize * self.width;
+        Some(Vector(self.numbers[start..][..self.width].to_vec()))
     }
 
     /// The cosine of each row with the query.

@@ -12,6 +12,7 @@ use crate::Progress;
 use crate::coding::{Learned, Tables};
 use crate::knowledge::{Case, Entry, Home, Labels, Library, Meaning, manual};
 use crate::plant::Plant;
+use crate::register::Register;
 use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
@@ -81,12 +82,13 @@ pub fn import_history(
     // On Kafka the workers do this, each for itself.
     if home.brokers.is_none() {
         catch_up(&mut library, tally.imported - tally.unchanged, progress)?;
-        Learned::default().catch_up(&library)?;
-        if let Err(cause) = Meaning::new(plant).prepare(&library, progress) {
+        let embeddings = Meaning::new(plant).prepare(&library, progress).unwrap_or_else(|cause| {
             progress.warn(format!(
                 "search stays lexical, as {cause:#}; `belay maintenance index` tries again"
             ));
-        }
+            None
+        });
+        Learned::default().catch_up(&library, embeddings.as_ref())?;
     }
     Ok(tally)
 }
@@ -94,9 +96,11 @@ pub fn import_history(
 /// Does now all that the agents would otherwise do at their next ticket, or in the background.
 pub fn index(plant: &Plant, home: &Home, progress: &mut dyn Progress) -> Result<Indexed> {
     let mut library = Library::open(home, plant)?;
+    Register::load(plant, &library.vocabulary.tables)?;
     catch_up(&mut library, 0, progress)?;
-    Learned::default().catch_up(&library)?;
-    let is_hybrid = Meaning::new(plant).prepare(&library, progress)?;
+    let embeddings = Meaning::new(plant).prepare(&library, progress)?;
+    Learned::default().catch_up(&library, embeddings.as_ref())?;
+    let is_hybrid = embeddings.is_some();
     let (cases, passages) = library.counts();
     Ok(Indexed { cases, passages, search: if is_hybrid { "hybrid" } else { "lexical" } })
 }

@@ -3,9 +3,12 @@
 //! They are ordinary agents: they speak the line protocol, and use nothing of the engine.
 
 mod coding;
+mod duplicates;
 mod import;
 mod knowledge;
+mod order;
 mod plant;
+mod register;
 mod report;
 mod safety;
 mod text;
@@ -22,16 +25,19 @@ pub use import::{Imported, Indexed, import_history, index};
 pub use knowledge::{Home, copy_log, embedded_folder};
 pub use plant::Plant;
 
-use coding::{Coder, Learned};
+use coding::Coder;
+use duplicates::Finder;
 use knowledge::search::Searcher;
 use knowledge::{Library, correction};
+use register::Register;
 use text::Vocabulary;
 
-pub const AGENTS: [&str; 7] = [
+pub const AGENTS: [&str; 8] = [
     "ticket_parser",
     "safety_escalation",
     "knowledge_search",
     "iso14224_draft",
+    "duplicate_finder",
     "draft_checker",
     "report_writer",
     "case_recorder",
@@ -50,18 +56,22 @@ pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
     let tables = || vocabulary().map(|vocabulary| vocabulary.tables);
     match agent {
         "ticket_parser" => {
-            answer(vocabulary()?, |words, ticket| ticket::parse(ticket, plant, words))
+            let words = vocabulary()?;
+            let register = Register::load(plant, &words.tables)?;
+            answer((), |(), ticket| ticket::parse(ticket, plant, &words, &register))
         }
         "safety_escalation" => answer((), |(), matter| safety::escalate(matter)),
         "knowledge_search" => {
-            let searcher = Searcher::new(Library::open(&home()?, plant)?, plant);
+            let searcher = Searcher::new(Library::open(&home()?, plant)?, plant)?;
             answer(searcher, |it, search| it.search(search).map_err(failures::data_unreadable))
         }
         "iso14224_draft" => {
-            let (library, learned) = (Library::open(&home()?, plant)?, Learned::default());
-            let coder = Coder { library, learned, asks_a_model: plant.asks_a_model() };
-            answer(coder, |coder, request| Ok(coder.answer(request)))
+            let coder = Coder::new(Library::open(&home()?, plant)?, plant);
+            answer(coder, |coder, request| Ok(coder.answer(&request)))
         }
+        "duplicate_finder" => answer(Finder::new(&home()?, plant)?, |finder, request| {
+            finder.answer(request).map_err(failures::data_unreadable)
+        }),
         "draft_checker" => {
             answer(tables()?, |tables, review| Ok(coding::model::check(review, tables)))
         }

@@ -10,17 +10,20 @@ use regex::Regex;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
+use crate::order::{OrderType, Priority, Spellings};
+
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Plant {
     #[serde(deserialize_with = "whole_word")]
     pub(crate) device_pattern: Option<Regex>,
-    /// The register. Without one, any device is accepted.
+    /// This is a register that has only ids.
     pub(crate) devices: Option<Vec<String>>,
     #[serde(deserialize_with = "time_zone")]
     pub(crate) timezone: TimeZone,
     pub(crate) date_order: Option<DateOrder>,
     /// Files in the project.
+    pub(crate) register: Option<PathBuf>,
     pub(crate) abbreviations: Option<PathBuf>,
     pub(crate) code_tables: Option<PathBuf>,
     /// A folder, or a hub's `OWNER/NAME`.
@@ -29,6 +32,9 @@ pub struct Plant {
     #[serde(deserialize_with = "share")]
     pub(crate) review_below: f64,
     pub(crate) repeat_within_days: u32,
+    pub(crate) duplicate_within_days: u32,
+    pub(crate) order_types: Spellings<OrderType>,
+    pub(crate) priorities: Spellings<Priority>,
     /// The project's.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
@@ -46,12 +52,16 @@ impl Default for Plant {
             devices: None,
             timezone: TimeZone::UTC,
             date_order: None,
+            register: None,
             abbreviations: None,
             code_tables: None,
             embedding_model: None,
             use_language_model: true,
             review_below: 0.7,
             repeat_within_days: 365,
+            duplicate_within_days: 7,
+            order_types: Spellings::new(),
+            priorities: Spellings::new(),
             folder: PathBuf::new(),
             _limits: IgnoredAny,
             _sensors: IgnoredAny,

@@ -1,6 +1,6 @@
 //! `ticket_parser`: whose ticket it is, from when, and whether it can wait.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use belay_agent::failures;
 use belay_agent::protocol::Failure;
@@ -8,7 +8,9 @@ use belay_records::time::{self, Unclear};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::order::{OrderType, Priority};
 use crate::plant::Plant;
+use crate::register::{Asset, Register, device_key};
 use crate::safety;
 use crate::text::{Vocabulary, is_chinese, rich_text};
 
@@ -22,6 +24,10 @@ pub(crate) struct Ticket {
     device_id: Value,
     #[serde(default)]
     reported_at: Value,
+    #[serde(default)]
+    order_type: Value,
+    #[serde(default)]
+    priority: Value,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +38,18 @@ pub(crate) struct Parsed {
     pub is_whole_day: bool,
     pub hazards: Vec<String>,
     pub gaps: Vec<Gap>,
+    pub asset: Option<Asset>,
+    pub order_type: Option<OrderType>,
+    pub priority: Option<Priority>,
+    /// The priority as it was written, if it is none that the plant's settings know.
+    pub unknown_priority: Option<String>,
+}
+
+impl Parsed {
+    /// A ticket with no time is from now, but one whose time cannot be read may be from any day.
+    pub fn has_unclear_time(&self) -> bool {
+        self.gaps.iter().any(|gap| matches!(gap, Gap::UnreadableTime | Gap::AmbiguousDate))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +81,7 @@ pub(crate) fn parse(
     ticket: Ticket,
     plant: &Plant,
     vocabulary: &Vocabulary,
+    register: &Register,
 ) -> Result<Parsed, Failure> {
     let mut gaps = Vec::new();
     let device = as_text(&ticket.device_id).map_or_else(|| device_in(&ticket.text, plant), Ok);
@@ -77,28 +96,39 @@ pub(crate) fn parse(
 
     let hazards = safety::hazards(&[&ticket.text, &ticket.long_text], vocabulary);
     // A safety matter must reach a person as one, whatever else is wrong with the ticket.
-    if let (Some(device), Some(register), []) = (&device_id, &plant.devices, &hazards[..])
-        && !register.contains(device)
+    if let (Some(device), []) = (&device_id, &hazards[..])
+        && !register.accepts(device)
     {
         return Err(failures::invalid_device(format!(
             "device {device} is not in the plant's register"
         )));
     }
+    let asset = device_id.as_deref().and_then(|id| register.find(id)).cloned();
+    let written_priority = as_text(&ticket.priority);
+    let priority = written_priority.as_ref().and_then(|it| Priority::read(it, &plant.priorities));
+    let order_type =
+        as_text(&ticket.order_type).and_then(|it| OrderType::read(&it, &plant.order_types));
+    // Planned work is never an emergency.
+    let implied_type = (priority == Some(Priority::Emergency)).then_some(OrderType::Corrective);
     Ok(Parsed {
         language: if ticket.text.contains(is_chinese) { Language::Zh } else { Language::En },
-        device_id,
+        device_id: asset.as_ref().map(|asset| asset.id.clone()).or(device_id),
         reported_at: moment.map(|moment| time::local(moment.at, &plant.calendar())),
         is_whole_day: moment.is_some_and(|moment| moment.is_whole_day),
         hazards,
         gaps,
+        asset,
+        order_type: order_type.or(implied_type),
+        priority,
+        unknown_priority: written_priority.filter(|_| priority.is_none()),
     })
 }
 
 pub(crate) fn device_in(text: &str, plant: &Plant) -> Result<String, Gap> {
     let found = plant.device_pattern.iter().flat_map(|pattern| pattern.find_iter(text));
-    let mut ids: BTreeSet<_> = found.map(|id| id.as_str()).collect();
+    let mut ids: BTreeMap<_, _> = found.map(|id| (device_key(id.as_str()), id.as_str())).collect();
     match (ids.pop_first(), ids.is_empty()) {
-        (Some(only), true) => Ok(only.to_owned()),
+        (Some((_, only)), true) => Ok(only.to_owned()),
         (Some(_), false) => Err(Gap::SeveralDevices),
         (None, _) => Err(Gap::NoDevice),
     }
@@ -112,7 +142,9 @@ mod tests {
 
     fn parsed(ticket: Value, plant: &str) -> Result<Parsed, Failure> {
         let plant = toml::from_str(plant).unwrap();
-        parse(serde_json::from_value(ticket).unwrap(), &plant, &Vocabulary::load(&plant).unwrap())
+        let vocabulary = Vocabulary::load(&plant).unwrap();
+        let register = Register::load(&plant, &vocabulary.tables).unwrap();
+        parse(serde_json::from_value(ticket).unwrap(), &plant, &vocabulary, &register)
     }
 
     #[test]

@@ -80,11 +80,13 @@ export function reportView(story) {
     card(
       "ISO 14224",
       facts([
-        ["Failure", report.is_failure ? "Yes" : "No"],
+        ["Failure", report.is_failure === null ? "Not understood" : report.is_failure ? "Yes" : "No"],
         ...codes,
         ["Site code", report.site_code],
         ["Confidence", `${Math.round(100 * report.confidence)}%, by ${report.coded_by}`],
         ["Repeats", report.repeat_of?.join(", ")],
+        ["Duplicate of", report.duplicate_of],
+        ["Location", report.asset?.location],
       ]),
       h(
         "div",

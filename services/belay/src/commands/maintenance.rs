@@ -42,9 +42,8 @@ pub fn execute(global: &Global, command: Maintenance) -> Result<ExitCode> {
             0
         }
         Maintenance::Backtest { input, folds } => {
-            let warn = &mut |warning: String| output::note(warning);
-            let scores =
-                backtest(&input.file, as_tickets(global, &input)?, folds.into(), plant, warn)?;
+            let options = as_tickets(global, &input)?;
+            let scores = backtest(&input.file, options, folds.into(), plant, &mut Meter::new()?)?;
             show(global, &scores, scores.to_string())?;
             scores.rejected
         }

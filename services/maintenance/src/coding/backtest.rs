@@ -8,9 +8,11 @@ use anyhow::{Result, ensure};
 use belay_records::Options;
 use serde::Serialize;
 
-use super::{Learned, draft};
+use super::learned::{code_key, texts_of};
+use super::{Learned, Request, draft};
+use crate::Progress;
 use crate::import::read_cases;
-use crate::knowledge::Case;
+use crate::knowledge::{Case, Meaning};
 use crate::plant::Plant;
 use crate::text::Vocabulary;
 
@@ -61,8 +63,8 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn is_right(&self) -> bool {
-        let [guessed, actual] = [&self.guessed, &self.case.labels.site_code]
-            .map(|it| it.as_deref().map(str::to_lowercase));
+        let [guessed, actual] =
+            [&self.guessed, &self.case.labels.site_code].map(|it| it.as_deref().map(code_key));
         guessed == actual
     }
 }
@@ -73,8 +75,9 @@ pub fn backtest(
     options: Options,
     folds: usize,
     plant: &Plant,
-    warn: &mut dyn FnMut(String),
+    progress: &mut dyn Progress,
 ) -> Result<Backtest> {
+    let warn = &mut |warning| progress.warn(warning);
     let vocabulary = Vocabulary::load(plant)?;
     let (mut cases, rejected) = read_cases(file, options, plant, &vocabulary.tables, warn)?;
     let rows = cases.len();
@@ -86,12 +89,16 @@ pub fn backtest(
         file.display()
     );
 
+    let vectors = Meaning::new(plant).embed_apart(texts_of(&cases), progress)?;
     let mut trials = Vec::new();
     for fold in 0..folds {
         let those = |is_in| cases.iter().zip(&fold_of).filter(move |it| (*it.1 == fold) == is_in);
-        let learned = Learned::from(those(false).map(|(case, _)| case).collect(), &vocabulary);
+        let learned =
+            Learned::from(those(false).map(|(case, _)| case).collect(), &vectors, &vocabulary);
         trials.extend(those(true).map(|(case, _)| {
-            let draft = draft(&case.text, &vocabulary, &learned);
+            let request = Request { text: case.text.clone(), ..Request::default() };
+            let embedding = vectors.get(case.text.as_str()).cloned();
+            let draft = draft(&request, embedding, &vocabulary, &learned);
             Trial { case, guessed: draft.site_code, confidence: draft.confidence }
         }));
     }

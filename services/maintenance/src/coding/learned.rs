@@ -11,12 +11,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use belay_encryption::{BlockReader, BlockWriter, Keys};
-use belay_learning::{Classifier, Example, Features};
+use belay_learning::{Classifier, Example, Features, Vector};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use super::rules::{Grounds, Verdict, judge, place};
 use super::{Basis, Doubt, Draft, FIELDS, Tables};
-use crate::knowledge::{Case, Labels, Library};
+use crate::knowledge::{Case, Embeddings, Labels, Library};
 use crate::text::{Text, VAGUE, Vocabulary};
 
 /// The newest cases, which bounds the time that learning takes.
@@ -47,6 +48,8 @@ pub(crate) struct Learned {
 struct Notes {
     /// Of the library's labels when this was learnt.
     edition: u64,
+    /// This identifies the embedding model that it was learnt with.
+    embedder: Option<u64>,
     mode_of_site_code: BTreeMap<String, String>,
     /// Each one's terms and labels, newest first.
     corrections: Vec<(Vec<String>, Labels)>,
@@ -54,7 +57,12 @@ struct Notes {
 }
 
 impl Learned {
-    pub fn from(mut cases: Vec<&Case>, vocabulary: &Vocabulary) -> Self {
+    /// `vectors` is empty, or has an embedding for each of [`texts_of`] the cases.
+    pub fn from(
+        mut cases: Vec<&Case>,
+        vectors: &HashMap<&str, Vector>,
+        vocabulary: &Vocabulary,
+    ) -> Self {
         cases.retain(|case| !case.labels.is_empty());
         cases.sort_by_key(|case| (Reverse((case.corrected, case.known_at)), &case.key));
         let corrections = cases.iter().filter(|case| case.corrected.is_some());
@@ -70,8 +78,9 @@ impl Learned {
         let mut read = HashMap::<&str, (Features, Option<&str>)>::new();
         for text in cases.iter().map(|case| case.text.as_str()).chain(site_codes.iter().copied()) {
             read.entry(text).or_insert_with(|| {
+                let embedding = vectors.get(text).cloned();
                 let text = vocabulary.read(text);
-                (text.features(), judge(&text).mode)
+                (text.features().with(embedding), judge(&text).mode)
             });
         }
         let example = |case: &Case, label| {
@@ -93,25 +102,30 @@ impl Learned {
             .filter_map(|case| Some((site_code(case)?, mode(case).or(read[case.text.as_str()].1))));
         let mode_of_site_code = modes_of_site_codes(shown, &vocabulary.tables);
         let has = [site_codes.is_some(), modes.is_some()];
-        Self { notes: Notes { edition: 0, mode_of_site_code, corrections, has }, site_codes, modes }
+        let notes = Notes { mode_of_site_code, corrections, has, ..Notes::default() };
+        Self { notes, site_codes, modes }
     }
 
     /// Reads what another process has learnt from the library as it is now, or else learns it.
-    pub fn catch_up(&mut self, library: &Library) -> Result<()> {
+    pub fn catch_up(&mut self, library: &Library, embeddings: Option<&Embeddings>) -> Result<()> {
         let edition = library.labels_edition();
-        if self.notes.edition == edition {
+        let embedder = embeddings.map(|embeddings| embeddings.identity);
+        if edition == 0 || (self.notes.edition == edition && self.notes.embedder == embedder) {
             return Ok(());
         }
-        let (path, _lock) = (library.derived("learned"), library.lock("learning")?);
+        let path = library.derived(&format!("learned-{:016x}", embedder.unwrap_or(0)));
+        let _lock = library.lock("learning")?;
         let keys = &library.log.keys;
         if let Some(saved) = Self::read(&path, keys).ok().filter(|it| it.notes.edition == edition) {
             *self = saved;
             return Ok(());
         }
-        let mut learned =
-            Self::from(library.labelled_cases()?.iter().collect(), &library.vocabulary);
-        learned.notes.edition = edition;
-        *self = learned;
+        let cases = library.labelled_cases()?;
+        let vectors = embeddings.map(|it| it.of_all(texts_of(&cases))).transpose()?;
+        *self =
+            Self::from(cases.iter().collect(), &vectors.unwrap_or_default(), &library.vocabulary);
+        self.notes.edition = edition;
+        self.notes.embedder = embedder;
         self.write(&path, keys)
     }
 
@@ -136,21 +150,24 @@ impl Learned {
     pub(super) fn improve(
         &self,
         draft: &mut Draft,
+        features: &Features,
         text: &Text,
         verdict: &Verdict,
         tables: &Tables,
     ) {
-        let features = text.features();
-        let site_code = self.site_codes.as_ref().map(|classifier| classifier.guess(&features));
+        let site_code = self.site_codes.as_ref().map(|classifier| classifier.guess(features));
         let by_site_code = site_code.and_then(|guess| {
             let mode = self.notes.mode_of_site_code.get(guess.label)?;
             Some((mode.as_str(), guess.confidence.min(FILLS_IN)))
         });
-        let by_modes = self.modes.as_ref().map(|classifier| classifier.guess(&features));
+        let by_modes = self.modes.as_ref().map(|classifier| classifier.guess(features));
         let by_modes = by_modes.map(|guess| (guess.label, guess.confidence));
         let needed = match verdict.grounds {
             Grounds::Denial | Grounds::RoutineWork => f32::INFINITY,
-            Grounds::OneSymptom | Grounds::OtherWork | Grounds::Repair => OVERRULES,
+            Grounds::OneSymptom
+            | Grounds::OtherWork
+            | Grounds::Repair
+            | Grounds::PreventiveOrder => OVERRULES,
             Grounds::MixedSymptoms if by_modes.is_none() => OVERRULES,
             Grounds::MixedSymptoms | Grounds::Vague | Grounds::Nothing => FILLS_IN,
         };
@@ -158,6 +175,8 @@ impl Learned {
             [by_modes, by_site_code].into_iter().flatten().find(|(_, sure)| *sure >= needed);
         if let Some((mode, confidence)) = learnt {
             let is_failure = mode != NO_FAILURE;
+            draft.symptom = Some(mode.to_owned());
+            draft.doubts.retain(|doubt| *doubt != Doubt::NotUnderstood);
             let (class, mode) = place(text, is_failure.then_some(mode), tables);
             let is_about_face =
                 is_failure != draft.is_failure && verdict.grounds != Grounds::Nothing;
@@ -171,11 +190,11 @@ impl Learned {
             (draft.site_code, draft.confidence) =
                 (Some(guess.label.into()), rounded(guess.confidence));
         }
+    }
+
+    pub(super) fn apply_correction(&self, draft: &mut Draft, text: &Text, tables: &Tables) {
         if let Some(labels) = self.correction_of(text) {
             correct(draft, labels, tables);
-        }
-        if !draft.is_failure {
-            draft.iso14224.clear_failure();
         }
     }
 
@@ -192,15 +211,26 @@ impl Learned {
     }
 }
 
-/// For each code, the commonest of those that differ from it only in letter case.
+/// Returns the texts that are learnt from, which include the codes' own names.
+pub(super) fn texts_of(cases: &[Case]) -> BTreeSet<&str> {
+    let texts = cases.iter().flat_map(|case| [Some(&case.text), case.labels.site_code.as_ref()]);
+    texts.flatten().map(String::as_str).collect()
+}
+
+/// For each code, the commonest of those that have its [`code_key`].
 fn usual_spellings<'a>(codes: impl Iterator<Item = &'a str>) -> HashMap<&'a str, &'a str> {
     let mut counts = BTreeMap::<_, usize>::new();
     codes.for_each(|code| *counts.entry(code).or_default() += 1);
     let mut commonest_first = Vec::from_iter(counts);
     commonest_first.sort_by_key(|(_, count)| Reverse(*count));
     let mut usual = HashMap::new();
-    let spell = |(code, _): (&'a str, _)| (code, *usual.entry(code.to_lowercase()).or_insert(code));
+    let spell = |(code, _): (&'a str, _)| (code, *usual.entry(code_key(code)).or_insert(code));
     commonest_first.into_iter().map(spell).collect()
+}
+
+/// Codes are one whatever their letter case or width, and with or without a full stop.
+pub(super) fn code_key(code: &str) -> String {
+    code.nfkc().collect::<String>().trim_end_matches('.').to_lowercase()
 }
 
 fn mode(case: &Case) -> Option<&str> {
@@ -247,6 +277,7 @@ fn correct(draft: &mut Draft, labels: &Labels, tables: &Tables) {
         }
         (None, None) => {}
     }
+    draft.symptom = given_mode.map(|mode| mode.code.clone()).or(draft.symptom.take());
     if let Some(is_failure) = labels.is_failure.or(given_mode.map(|_| true)) {
         (draft.is_failure, draft.coded_by) = (is_failure, Basis::Correction);
         draft.doubts.clear();

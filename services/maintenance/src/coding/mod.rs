@@ -10,6 +10,7 @@ mod tables;
 mod tests;
 
 use anyhow::Result;
+use belay_learning::Vector;
 use serde::{Deserialize, Serialize};
 
 pub use backtest::{Backtest, backtest};
@@ -18,18 +19,28 @@ pub(crate) use learned::Learned;
 pub(crate) use rules::judge;
 pub(crate) use tables::{Code, Entry, FIELDS, Tables};
 
-use crate::knowledge::Library;
-use crate::text::Vocabulary;
+use crate::knowledge::{Library, Meaning};
+use crate::order::OrderType;
+use crate::plant::Plant;
+use crate::text::{VAGUE, Vocabulary, rich_text};
+use rules::judge_order;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Request {
-    #[serde(deserialize_with = "crate::text::rich_text")]
+    #[serde(deserialize_with = "rich_text")]
     text: String,
+    #[serde(deserialize_with = "rich_text")]
+    long_text: String,
+    order_type: Option<OrderType>,
+    /// This is the device's class in the register.
+    equipment_class: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Draft {
+    /// It says nothing if `doubts` has [`Doubt::NotUnderstood`].
     pub is_failure: bool,
     pub iso14224: Codes,
     pub site_code: Option<String>,
@@ -40,6 +51,11 @@ pub(crate) struct Draft {
     /// The ticket's phrases that they rest on.
     pub evidence: Vec<String>,
     pub claims: Vec<Claim>,
+    /// The failure mode as it was before it was made to suit the class.
+    pub symptom: Option<String>,
+    pub extent: Option<Extent>,
+    /// The lexicon's codes for the accessories, parts and equipment that the ticket names.
+    pub items: Vec<String>,
     /// Reasons for an engineer to look, however high the confidence.
     pub doubts: Vec<Doubt>,
     /// The codes that a language model may choose among. None unless one is to be asked.
@@ -47,6 +63,20 @@ pub(crate) struct Draft {
     pub prose: Option<model::Prose>,
     /// Why a language model's draft was not used.
     pub model_refused: Option<String>,
+}
+
+impl Draft {
+    pub fn is_understood(&self) -> bool {
+        !self.doubts.contains(&Doubt::NotUnderstood)
+    }
+}
+
+/// How bad the ticket's own words say that the fault is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Extent {
+    Major,
+    Minor,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +92,8 @@ pub(crate) enum Basis {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Doubt {
+    /// There is no evidence either way, or the language is one that cannot be read.
+    NotUnderstood,
     HistoryUnreadable,
     /// The ticket names no fault, but the plant codes such tickets as failures, or the other way round.
     HistoryDisagrees,
@@ -86,39 +118,84 @@ impl Codes {
         [equipment_class, failure_mode, mechanism, cause, detection_method, activity]
     }
 
+    fn fill_class(&mut self, class: &Entry, tables: &Tables) {
+        let mode = self.failure_mode.as_ref().map(|mode| tables.suiting(Some(class), &mode.code));
+        self.failure_mode = mode.flatten().map(Into::into);
+        self.equipment_class = Some(class.into());
+    }
+
     fn clear_failure(&mut self) {
         (self.failure_mode, self.mechanism, self.cause, self.detection_method) = Default::default();
     }
 }
 
-pub(crate) fn draft(text: &str, vocabulary: &Vocabulary, learned: &Learned) -> Draft {
-    let text = vocabulary.read(text);
-    let verdict = judge(&text);
-    let mut draft = verdict.draft(&text, &vocabulary.tables);
-    learned.improve(&mut draft, &text, &verdict, &vocabulary.tables);
+pub(crate) fn draft(
+    request: &Request,
+    embedding: Option<Vector>,
+    vocabulary: &Vocabulary,
+    learned: &Learned,
+) -> Draft {
+    let tables = &vocabulary.tables;
+    let short = vocabulary.read(&request.text);
+    // A long text wanders, so it is coded only where the short one does not say what is wrong.
+    let is_enough =
+        request.long_text.is_empty() || judge(&short).mode.is_some_and(|it| it != VAGUE);
+    let whole = (!is_enough).then(|| format!("{}\n{}", request.text, request.long_text));
+    let whole = whole.map(|whole| vocabulary.read(&whole));
+    let text = whole.as_ref().unwrap_or(&short);
+
+    let verdict = judge_order(text, request.order_type);
+    let mut draft = verdict.draft(text, tables);
+    learned.improve(&mut draft, &short.features().with(embedding), text, &verdict, tables);
+    let class = request.equipment_class.as_ref().and_then(|code| tables.resolve("class", code));
+    if let Some(class) = class.filter(|_| draft.iso14224.equipment_class.is_none()) {
+        draft.iso14224.fill_class(class, tables);
+    }
+    learned.apply_correction(&mut draft, &short, tables);
+    if !draft.is_failure {
+        draft.iso14224.clear_failure();
+        draft.symptom = None;
+    }
     draft
 }
 
 pub(crate) struct Coder {
-    pub library: Library,
-    pub learned: Learned,
-    pub asks_a_model: bool,
+    library: Library,
+    meaning: Meaning,
+    learned: Learned,
+    asks_a_model: bool,
 }
 
 impl Coder {
+    pub fn new(library: Library, plant: &Plant) -> Self {
+        Self {
+            library,
+            meaning: Meaning::without_download(plant),
+            learned: Learned::default(),
+            asks_a_model: plant.asks_a_model(),
+        }
+    }
+
     /// The lexicon needs no history, so a ticket is coded even when that cannot be read.
-    pub fn answer(&mut self, request: Request) -> Draft {
-        let unreadable = self.catch_up().inspect_err(|cause| eprintln!("{cause:#}")).is_err();
+    pub fn answer(&mut self, request: &Request) -> Draft {
+        let embedding = self.catch_up(&request.text).inspect_err(|cause| eprintln!("{cause:#}"));
+        let is_unreadable = embedding.is_err();
         let vocabulary = &self.library.vocabulary;
-        let mut draft = draft(&request.text, vocabulary, &self.learned);
-        draft.doubts.extend(unreadable.then_some(Doubt::HistoryUnreadable));
+        let mut draft = draft(request, embedding.ok().flatten(), vocabulary, &self.learned);
+        draft.doubts.extend(is_unreadable.then_some(Doubt::HistoryUnreadable));
         let is_open = self.asks_a_model && draft.coded_by != Basis::Correction;
         draft.choices = is_open.then(|| model::choices(&vocabulary.tables));
         draft
     }
 
-    fn catch_up(&mut self) -> Result<()> {
+    /// Returns the text's embedding, if the history was learnt with embeddings.
+    fn catch_up(&mut self, text: &str) -> Result<Option<Vector>> {
         self.library.catch_up()?;
-        self.learned.catch_up(&self.library)
+        if self.library.labels_edition() == 0 {
+            return Ok(None);
+        }
+        let embeddings = self.meaning.ready(&self.library).ok();
+        self.learned.catch_up(&self.library, embeddings)?;
+        embeddings.map(|embeddings| embeddings.of(text)).transpose()
     }
 }

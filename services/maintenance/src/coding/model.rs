@@ -76,6 +76,9 @@ pub(crate) fn check(review: Review, tables: &Tables) -> Draft {
             let had = draft.iso14224.failure_mode.as_ref().filter(|mode| mode.code != "UNK");
             let is_disputed = proposal.is_failure != draft.is_failure
                 || had.is_some_and(|had| Some(had) != codes.failure_mode.as_ref());
+            // A model can find a fault in words that the lexicon lacks, but cannot make them routine.
+            draft.doubts.retain(|doubt| *doubt != Doubt::NotUnderstood || !proposal.is_failure);
+            draft.symptom = codes.failure_mode.as_ref().map(|mode| mode.code.clone());
             if is_disputed {
                 draft.doubts.push(Doubt::ModelDisagrees);
             }

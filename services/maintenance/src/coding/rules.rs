@@ -2,8 +2,9 @@
 
 use super::claims::claims;
 use super::tables::{Entry, Tables};
-use super::{Basis, Codes, Draft};
-use crate::text::{Hit, NEED, SOME_LEAK, Stance, Text, VAGUE};
+use super::{Basis, Codes, Doubt, Draft, Extent};
+use crate::order::OrderType;
+use crate::text::{Hit, NEED, Readability, SOME_LEAK, Stance, Text, VAGUE};
 
 /// Equipment that holds the process medium, so that a leak of nothing named is a leak of that.
 const PROCESS_CLASSES: [&str; 8] = ["PU", "VA", "PI", "HE", "HB", "VE", "TA", "CO"];
@@ -13,6 +14,7 @@ const CONDITIONS: [&str; 2] = ["STD", "SER"];
 /// Leakage and vibration are mechanisms only when nothing that lies behind them is named.
 const SHALLOW_MECHANISMS: [&str; 2] = ["1.1", "1.2"];
 const ROUTINE_ACTIVITIES: [&str; 4] = ["3", "7", "8", "9"];
+const REPLACE: &str = "1";
 const REPAIR: &str = "2";
 
 /// What the verdict rests on.
@@ -27,6 +29,8 @@ pub(crate) enum Grounds {
     /// A repair with no fault named: there may well have been one.
     Repair,
     OtherWork,
+    /// Only the order's type says that the work is planned.
+    PreventiveOrder,
     Nothing,
 }
 
@@ -36,9 +40,10 @@ impl Grounds {
         match self {
             Self::Denial | Self::RoutineWork => 0.9,
             Self::OneSymptom | Self::OtherWork => 0.8,
-            Self::MixedSymptoms => 0.6,
+            Self::MixedSymptoms | Self::PreventiveOrder => 0.6,
             Self::Repair => 0.5,
-            Self::Vague | Self::Nothing => 0.4,
+            Self::Vague => 0.4,
+            Self::Nothing => 0.0,
         }
     }
 }
@@ -51,6 +56,41 @@ pub(crate) struct Verdict<'a> {
 }
 
 pub(crate) fn judge<'a>(text: &Text<'a>) -> Verdict<'a> {
+    judge_order(text, None)
+}
+
+/// The order's type decides only what the words leave open.
+pub(super) fn judge_order<'a>(text: &Text<'a>, order_type: Option<OrderType>) -> Verdict<'a> {
+    let verdict = judge_words(text);
+    let (grounds, mode) = match (text.readability(), verdict.grounds, order_type) {
+        (Readability::Unreadable, ..) => (Grounds::Nothing, None),
+        _ if verdict.mode.is_some() => return verdict,
+        (
+            _,
+            Grounds::Repair | Grounds::OtherWork | Grounds::Nothing,
+            Some(OrderType::Corrective),
+        ) => (Grounds::Vague, Some(VAGUE)),
+        (_, Grounds::RoutineWork, Some(OrderType::Corrective)) if renews_a_part(text) => {
+            (Grounds::Vague, Some(VAGUE))
+        }
+        (Readability::Partly, ..) => (Grounds::Nothing, None),
+        (_, Grounds::Repair | Grounds::OtherWork, Some(OrderType::Preventive)) => {
+            (Grounds::RoutineWork, None)
+        }
+        (_, Grounds::Nothing, Some(OrderType::Preventive)) => (Grounds::PreventiveOrder, None),
+        _ => return verdict,
+    };
+    Verdict { grounds, mode, evidence: Vec::new() }
+}
+
+/// On a corrective order, `fit new belt` is a replacement and no modification.
+fn renews_a_part(text: &Text) -> bool {
+    let renews =
+        |work: &Hit| [REPLACE, REPAIR].contains(&work.code) || text.quote(&work.span) == "fit";
+    text.stated("routine").is_empty() && text.stated("activity").iter().any(renews)
+}
+
+fn judge_words<'a>(text: &Text<'a>) -> Verdict<'a> {
     let (stated, denied): (Vec<_>, Vec<_>) =
         text.symptoms.iter().partition(|hit| hit.stance == Stance::Stated);
     let activities = text.stated("activity");
@@ -104,7 +144,20 @@ fn items<'a>(text: &Text<'a>) -> Vec<&'a str> {
     items
 }
 
-/// The class, and a mode that suits it.
+/// What the text names, for the first check: an accessory, then parts, then the equipment.
+fn named_items(text: &Text) -> Vec<String> {
+    let hits = [text.stated("accessory"), text.stated("part")].concat();
+    let named = hits.iter().map(|hit| hit.code).chain(items(text).first().copied());
+    named.take(10).map(str::to_owned).collect()
+}
+
+fn extent(text: &Text) -> Option<Extent> {
+    let hits = text.stated("extent");
+    let is_major = hits.iter().any(|hit| hit.code == "major");
+    (!hits.is_empty()).then_some(if is_major { Extent::Major } else { Extent::Minor })
+}
+
+/// Returns the class, and a mode that suits it.
 pub(super) fn place<'t>(
     text: &Text,
     mode: Option<&str>,
@@ -148,6 +201,12 @@ impl Verdict<'_> {
             coded_by: Basis::Lexicon,
             evidence: self.evidence.clone(),
             claims: claims(text),
+            doubts: Vec::from_iter(
+                (self.grounds == Grounds::Nothing).then_some(Doubt::NotUnderstood),
+            ),
+            symptom: self.mode.map(str::to_owned),
+            extent: extent(text),
+            items: named_items(text),
             ..Draft::default()
         }
     }

@@ -1,6 +1,9 @@
+use std::collections::HashMap;
+
+use serde_json::json;
+
 use super::*;
 use crate::knowledge::{Case, Labels};
-use crate::plant::Plant;
 
 fn vocabulary(settings: &str, files: &[(&str, &str)]) -> Result<Vocabulary> {
     let folder = tempfile::tempdir()?;
@@ -10,9 +13,14 @@ fn vocabulary(settings: &str, files: &[(&str, &str)]) -> Result<Vocabulary> {
     Vocabulary::load(&Plant::load(folder.path())?)
 }
 
+fn draft(text: &str, vocabulary: &Vocabulary, learned: &Learned) -> Draft {
+    super::draft(&Request { text: text.into(), ..Request::default() }, None, vocabulary, learned)
+}
+
 /// The verdict, then the first codes in the report's order.
 fn summary(mut draft: Draft, codes: usize) -> String {
     let verdict = if draft.is_failure { "failure" } else { "other" };
+    let verdict = if draft.is_understood() { verdict } else { "unclear" };
     let each = draft.iso14224.each().map(|code| code.as_ref().map_or("-", |it| it.code.as_str()));
     format!("{verdict} {}", each[..codes].join(" "))
 }
@@ -51,7 +59,7 @@ fn the_words_decide_the_class_and_a_mode_that_suits_it() {
         ("设备 ABC12345 温度传感器读数异常，连续 3 小时高于 85°C", "failure - AIR"),
         ("给水泵轴承温度偏高", "failure PU OHE"),
         ("阀门无法关闭", "failure VA FTC"),
-        ("", "other - -"),
+        ("", "unclear - -"),
     ]);
 }
 
@@ -108,10 +116,58 @@ fn slips_and_cut_words_are_mended_and_real_words_are_not() {
         ("comprssor vibratoin", "failure CO VIB"),
         ("chute crackedworn", "failure - STD"),
         ("North thickener underflow pump is overhe", "failure PU OHE"),
-        ("pump is overhe", "other PU -"),
+        ("pump is overhe", "unclear PU -"),
         ("paint tripper, shaker and rock breaker", "other - -"),
         ("fit plug to stick block", "other - -"),
     ]);
+}
+
+#[test]
+fn what_has_no_evidence_or_another_language_is_not_understood() {
+    by_the_lexicon(&[
+        ("the usual one by the gate", "unclear - -"),
+        ("Inspection du moteur, fuite d'huile sur le palier", "unclear - -"),
+        ("Test der Pumpe nicht bestanden", "unclear - -"),
+        ("Насос течёт, нужен service", "unclear - -"),
+        ("ポンプの点検で異常", "unclear - -"),
+        ("Tritronics Modbus fault", "failure - UNK"),
+        ("café fridge leaking", "failure - ELU"),
+    ]);
+}
+
+#[test]
+fn chinese_is_read_as_fitters_speak_it() {
+    by_the_lexicon(&[
+        ("电机烫手", "failure EM OHE"),
+        ("风机抖得厉害", "failure BL VIB"),
+        ("水泵不上水", "failure PU LOO"),
+        ("柴油机打不着", "failure CE FTS"),
+        ("阀门关不死", "failure VA LCP"),
+        ("地脚螺栓松了", "failure - SER"),
+        ("更换减震垫", "other - -"),
+        ("振动筛打黄油", "other - -"),
+    ]);
+}
+
+#[test]
+fn the_order_the_long_text_and_the_register_settle_what_the_words_leave_open() {
+    let vocabulary = vocabulary("", &[]).unwrap();
+    for (request, expected) in [
+        (json!({"text": "replace tooth"}), "other - -"),
+        (json!({"text": "replace tooth", "order_type": "corrective"}), "failure - UNK"),
+        (json!({"text": "fit new belt", "order_type": "corrective"}), "failure - UNK"),
+        (json!({"text": "500 hr service", "order_type": "corrective"}), "other - -"),
+        (json!({"text": "Pumppu käy kuumana", "order_type": "preventive"}), "unclear - -"),
+        (json!({"text": "pump leaking", "order_type": "preventive"}), "failure PU ELP"),
+        (json!({"text": "check pump", "long_text": "<p>It is <b>noisy</b></p>"}), "failure PU NOI"),
+        (json!({"text": "pump hot", "long_text": "Had a leak last year"}), "failure PU OHE"),
+        (json!({"text": "noisy", "equipment_class": "PU"}), "failure PU NOI"),
+        (json!({"text": "motor noisy", "equipment_class": "PU"}), "failure EM NOI"),
+    ] {
+        let read = serde_json::from_value(request.clone()).unwrap();
+        let draft = super::draft(&read, None, &vocabulary, &Learned::default());
+        assert_eq!(summary(draft, 2), expected, "{request}");
+    }
 }
 
 #[test]
@@ -150,8 +206,9 @@ fn history_teaches_site_codes_and_modes_but_never_undoes_a_denial() {
             ..Case::default()
         })
     });
-    let learned = Learned::from(cases.collect::<Vec<_>>().iter().collect(), &vocabulary);
-    check(&vocabulary, &Learned::default(), &[("motor doing a dance", "other EM -")]);
+    let learned =
+        Learned::from(cases.collect::<Vec<_>>().iter().collect(), &HashMap::new(), &vocabulary);
+    check(&vocabulary, &Learned::default(), &[("motor doing a dance", "unclear EM -")]);
     check(
         &vocabulary,
         &learned,
@@ -178,7 +235,7 @@ fn enough_coded_cases_overrule_the_lexicon_and_a_few_do_not() {
     };
     let cases: Vec<_> = (0..60).map(case).collect();
     for (count, expected) in [(12, "failure - NOI"), (60, "failure - SLP")] {
-        let learned = Learned::from(cases[..count].iter().collect(), &vocabulary);
+        let learned = Learned::from(cases[..count].iter().collect(), &HashMap::new(), &vocabulary);
         check(
             &vocabulary,
             &learned,

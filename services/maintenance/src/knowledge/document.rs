@@ -12,6 +12,7 @@ use tantivy::schema::{
 use tantivy::{TantivyDocument, Term, doc};
 
 use super::{Case, Entry, Passage};
+use crate::register::device_key;
 use crate::text::Vocabulary;
 
 /// The names of the fast fields.
@@ -66,7 +67,7 @@ impl Mark<'_> {
             Self::Labelled => "labelled".into(),
             Self::Passage => "passage".into(),
             Self::Manual(name) => format!("manual:{name}"),
-            Self::Device(id) => format!("device:{id}"),
+            Self::Device(id) => format!("device:{}", device_key(id)),
             Self::Class(code) => format!("class:{}", code.unwrap_or_default()),
         }
     }

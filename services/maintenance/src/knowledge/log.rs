@@ -1,4 +1,4 @@
-//! The log of imports and corrections: a file when embedded, and a topic on Kafka.
+//! A log, such as that of imports and corrections: a file when embedded, and a topic on Kafka.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
@@ -33,18 +33,43 @@ impl Log {
     /// Returns once they are durable. After an error some may be, and appending again is harmless.
     pub fn append(&self, entries: &[Entry]) -> Result<()> {
         for entries in entries.chunks(ENTRIES_AT_ONCE) {
-            self.keys.record_in(&self.folder)?;
             // A passage's key has its manual's name.
             let record =
                 |entry: &Entry| Ok((self.keys.alias(&entry.key()), entry.encode(&self.keys)?));
             let records = entries.iter().map(record);
-            let records = records.collect::<Result<Vec<_>>>()?;
-            match &self.backend {
-                Backend::Topic(feed) => feed.publish(&records)?,
-                Backend::File(path) => append_lines(path, &records)
-                    .with_context(|| format!("{} cannot be written", path.display()))?,
-            }
+            self.append_records(&records.collect::<Result<Vec<_>>>()?)?;
         }
+        Ok(())
+    }
+
+    /// Takes keys and values, which are already sealed and have no line break.
+    pub fn append_records(&self, records: &[(String, Vec<u8>)]) -> Result<()> {
+        self.keys.record_in(&self.folder)?;
+        match &self.backend {
+            Backend::Topic(feed) => feed.publish(records),
+            Backend::File(path) => append_lines(path, records)
+                .with_context(|| format!("{} cannot be written", path.display())),
+        }
+    }
+
+    /// Gives `take` each record that the cursor has not yet passed.
+    pub fn read_new(
+        &self,
+        cursor: &mut Cursor,
+        take: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let end = self.end()?;
+        if cursor.position >= end {
+            return Ok(());
+        }
+        let mut next = cursor.next.take().map_or_else(|| self.records(cursor.position), Ok)?;
+        while cursor.position < end {
+            let (record, after) = next()?;
+            record.as_deref().map_or(Ok(()), &mut *take)?;
+            cursor.position = after;
+        }
+        // A consumer is slow to make. A file's buffer may hold half a line that is later replaced.
+        cursor.next = matches!(self.backend, Backend::Topic(_)).then_some(next);
         Ok(())
     }
 
@@ -89,10 +114,11 @@ impl Log {
         Ok(())
     }
 
-    fn records(&self, from: u64) -> Result<Box<Next<'_>>> {
+    fn records(&self, from: u64) -> Result<Box<Next>> {
         match &self.backend {
             Backend::File(path) => {
-                let mut file = BufReader::new(File::open(path)?);
+                let path = path.clone();
+                let mut file = BufReader::new(File::open(&path)?);
                 let mut position = file.seek(SeekFrom::Start(from))?;
                 Ok(Box::new(move || {
                     let mut line = Vec::new();
@@ -102,6 +128,7 @@ impl Log {
                 }))
             }
             Backend::Topic(feed) => {
+                let feed = feed.clone();
                 let mut follower = feed.follow(&Offsets([(0, from.try_into()?)].into()))?;
                 let mut position = from;
                 Ok(Box::new(move || {
@@ -117,7 +144,13 @@ impl Log {
 }
 
 /// The next record, if the position did not only pass a gap, and the position after it.
-type Next<'a> = dyn FnMut() -> Result<(Option<Vec<u8>>, u64)> + 'a;
+type Next = dyn FnMut() -> Result<(Option<Vec<u8>>, u64)>;
+
+#[derive(Default)]
+pub(crate) struct Cursor {
+    position: u64,
+    next: Option<Box<Next>>,
+}
 
 fn append_lines(path: &Path, records: &[(String, Vec<u8>)]) -> std::io::Result<()> {
     let folder = path.parent().unwrap_or(path);

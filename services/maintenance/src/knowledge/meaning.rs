@@ -3,14 +3,14 @@
 //! A search never waits for a download, or for more than a few texts to be embedded. It is lexical
 //! until the model and every vector are there, and says why.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use belay_learning::{Embedder, Vectors, fingerprint, hub};
+use belay_learning::{Embedder, Vector, Vectors, fingerprint, hub};
 use serde::{Deserialize, Serialize};
 use tantivy::DocAddress;
 
@@ -37,7 +37,9 @@ enum Source {
     Hub(String),
 }
 
-struct Loaded {
+pub(crate) struct Embeddings {
+    /// It differs between models whose vectors cannot be compared.
+    pub identity: u64,
     embedder: Arc<Embedder>,
     vectors: Vectors,
     /// The position of the library at which every text last had its vector.
@@ -46,7 +48,8 @@ struct Loaded {
 
 pub(crate) struct Meaning {
     source: Option<Source>,
-    loaded: Option<Loaded>,
+    may_download: bool,
+    loaded: Option<Embeddings>,
     /// A download, or the embedding of many texts.
     background: Option<JoinHandle<Result<()>>>,
     failed_at: Option<Instant>,
@@ -64,26 +67,76 @@ impl Meaning {
             folder if folder.is_dir() || !hub::is_name(name) => Source::Folder(folder),
             _ => Source::Hub(name.clone()),
         });
-        Self { source, loaded: None, background: None, failed_at: None }
+        Self { source, may_download: true, loaded: None, background: None, failed_at: None }
     }
 
-    /// Downloads the model and embeds every text, on all cores. False if no model is set.
-    pub fn prepare(&mut self, library: &Library, progress: &mut dyn Progress) -> Result<bool> {
-        let folder = match &self.source {
-            None => return Ok(false),
-            Some(Source::Folder(folder)) => folder.clone(),
-            Some(Source::Hub(name)) => hub::cached(name).map_or_else(
-                || download(name, &mut |done, all| progress.step("Downloading", done, all)),
-                Ok,
-            )?,
-        };
-        let Loaded { embedder, vectors, .. } = Loaded::from(&folder, library)?;
+    /// The search downloads the model, so other agents only wait for it to be in the cache.
+    pub fn without_download(plant: &Plant) -> Self {
+        Self { may_download: false, ..Self::new(plant) }
+    }
+
+    /// Returns the model's folder, after a download if need be. It is None if no model is set.
+    fn fetch(&self, progress: &mut dyn Progress) -> Result<Option<PathBuf>> {
+        let progress = &mut |done, all| progress.step("Downloading", done, all);
+        let folder = self.source.as_ref().map(|source| match source {
+            Source::Folder(folder) => Ok(folder.clone()),
+            Source::Hub(name) => hub::cached(name).map_or_else(|| download(name, progress), Ok),
+        });
+        folder.transpose()
+    }
+
+    /// Downloads the model and embeds every text, on all cores. Returns None if no model is set.
+    pub fn prepare(
+        &self,
+        library: &Library,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<Embeddings>> {
+        let Some(folder) = self.fetch(progress)? else { return Ok(None) };
+        let mut embeddings = Embeddings::from(&folder, library)?;
+        let Embeddings { embedder, vectors, .. } = &mut embeddings;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let progress = &mut |done, all| progress.step("Embedding", done, all);
         library.shelves.iter().try_for_each(|it| {
-            embed_all(it, &embedder, vectors.reopen(), &library.log.folder, cores, progress)
+            embed_all(it, embedder, vectors.reopen(), &library.log.folder, cores, progress)
         })?;
-        Ok(true)
+        vectors.refresh()?;
+        Ok(Some(embeddings))
+    }
+
+    /// Embeds texts that are in no library. The result is empty if no model is set.
+    pub fn embed_apart<'t>(
+        &self,
+        texts: BTreeSet<&'t str>,
+        progress: &mut dyn Progress,
+    ) -> Result<HashMap<&'t str, Vector>> {
+        let mut vectors = HashMap::new();
+        let Some(folder) = self.fetch(progress)? else { return Ok(vectors) };
+        let embedder = load(&folder)?;
+        let texts = Vec::from_iter(texts);
+        for batch in texts.chunks(BATCH) {
+            vectors.extend(batch.iter().copied().zip(embedder.embed(batch)?));
+            progress.step("Embedding", vectors.len() as u64, texts.len() as u64);
+        }
+        Ok(vectors)
+    }
+
+    /// Returns the model once every text of the library has its vector.
+    pub fn ready(&mut self, library: &Library) -> Result<&Embeddings, LexicalBecause> {
+        if self.source.is_none() {
+            return Err(LexicalBecause::NoModel);
+        }
+        if self.failed_at.is_some_and(|at| at.elapsed() < TRY_AGAIN_AFTER) {
+            return Err(LexicalBecause::ModelUnavailable);
+        }
+        match (self.catch_up(library), &self.loaded) {
+            (Ok(true), Some(embeddings)) => Ok(embeddings),
+            (Ok(false), Some(_)) => Err(LexicalBecause::StillEmbedding),
+            (Ok(_), None) => Err(LexicalBecause::ModelUnavailable),
+            (Err(cause), _) => {
+                self.failed_at = Some(Instant::now());
+                Err(unavailable(&cause))
+            }
+        }
     }
 
     pub(super) fn near(
@@ -91,28 +144,9 @@ impl Meaning {
         query: &str,
         library: &Library,
     ) -> Result<Nearness<'_>, LexicalBecause> {
-        if self.source.is_none() {
-            return Err(LexicalBecause::NoModel);
-        }
-        if self.failed_at.is_some_and(|at| at.elapsed() < TRY_AGAIN_AFTER) {
-            return Err(LexicalBecause::ModelUnavailable);
-        }
-        let embedded = self.catch_up(library).and_then(|is_whole| {
-            let loaded = self.loaded.as_ref().filter(|_| is_whole);
-            loaded.map(|loaded| loaded.embedder.embed(&[query])).transpose()
-        });
-        match (embedded, &self.loaded) {
-            (Ok(Some(query)), Some(Loaded { vectors, .. })) => {
-                Ok(Nearness { cosines: vectors.cosines(&query[0]), vectors })
-            }
-            (Ok(_), Some(_)) => Err(LexicalBecause::StillEmbedding),
-            (Ok(_), None) => Err(LexicalBecause::ModelUnavailable),
-            (Err(cause), _) => {
-                eprintln!("search is lexical: {cause:#}");
-                self.failed_at = Some(Instant::now());
-                Err(LexicalBecause::ModelUnavailable)
-            }
-        }
+        let embeddings = self.ready(library)?;
+        let query = embeddings.of(query).map_err(|cause| unavailable(&cause))?;
+        Ok(Nearness { cosines: embeddings.vectors.cosines(&query), vectors: &embeddings.vectors })
     }
 
     /// Whether the model and every vector are there. If not, they are on their way.
@@ -123,9 +157,10 @@ impl Meaning {
         let (None, Some(source)) = (&self.background, &self.source) else { return Ok(false) };
         let loaded = match (&mut self.loaded, source) {
             (Some(loaded), _) => loaded,
-            (none, Source::Folder(folder)) => none.insert(Loaded::from(folder, library)?),
+            (none, Source::Folder(folder)) => none.insert(Embeddings::from(folder, library)?),
             (none, Source::Hub(name)) => match hub::cached(name) {
-                Some(folder) => none.insert(Loaded::from(&folder, library)?),
+                Some(folder) => none.insert(Embeddings::from(&folder, library)?),
+                None if !self.may_download => return Ok(false),
                 None => {
                     let name = name.clone();
                     let job = move || download(&name, &mut |_, _| {}).map(drop);
@@ -155,14 +190,9 @@ impl Meaning {
     }
 }
 
-impl Loaded {
+impl Embeddings {
     fn from(folder: &Path, library: &Library) -> Result<Self> {
-        ensure!(
-            folder.is_dir(),
-            "embedding_model must be a folder or a hub's OWNER/NAME, and there is no folder {}",
-            folder.display()
-        );
-        let embedder = Embedder::load(folder)?;
+        let embedder = load(folder)?;
         let identity = embedder.identity()?;
         let file = |format| library.log.folder.join(format!("vectors-{format}-{identity:016x}"));
         let vectors =
@@ -170,8 +200,32 @@ impl Loaded {
         if library.format() != PLAIN_FILES {
             vectors.take_over(&file(PLAIN_FILES))?;
         }
-        Ok(Self { embedder: Arc::new(embedder), vectors, whole_at: 0 })
+        Ok(Self { identity, embedder: Arc::new(embedder), vectors, whole_at: 0 })
     }
+
+    pub fn of(&self, text: &str) -> Result<Vector> {
+        self.embedder.embed(&[text])?.pop().context("the model gave no embedding")
+    }
+
+    /// Embeds only the texts that the library does not have.
+    pub fn of_all<'t>(&self, texts: BTreeSet<&'t str>) -> Result<HashMap<&'t str, Vector>> {
+        let vector = |text| self.vectors.get(fingerprint(text)).map_or_else(|| self.of(text), Ok);
+        texts.into_iter().map(|text| Ok((text, vector(text)?))).collect()
+    }
+}
+
+fn load(folder: &Path) -> Result<Embedder> {
+    ensure!(
+        folder.is_dir(),
+        "embedding_model must be a folder or a hub's OWNER/NAME, and there is no folder {}",
+        folder.display()
+    );
+    Embedder::load(folder)
+}
+
+fn unavailable(cause: &anyhow::Error) -> LexicalBecause {
+    eprintln!("the embedding model is not used: {cause:#}");
+    LexicalBecause::ModelUnavailable
 }
 
 fn download(name: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<PathBuf> {

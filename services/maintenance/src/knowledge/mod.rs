@@ -24,8 +24,8 @@ use belay_agent::feed::Brokers;
 use belay_encryption::{Keys, copy_key_ids};
 
 pub(crate) use entry::{Case, Entry, Labels, Passage};
-pub(crate) use log::Log;
-pub(crate) use meaning::Meaning;
+pub(crate) use log::{Cursor, Log};
+pub(crate) use meaning::{Embeddings, Meaning};
 
 use crate::plant::Plant;
 use crate::text::Vocabulary;
@@ -39,6 +39,7 @@ const PLAIN_FILES: u32 = 1;
 const SEALED_FILES: u32 = 2;
 
 const LOG: &str = "log.jsonl";
+const TICKET_LOG: &str = "tickets.jsonl";
 
 /// Where a process keeps its data, and the cluster that it is part of, if any.
 #[derive(Clone)]
@@ -58,6 +59,16 @@ impl Home {
         let backend = feed.map_or_else(|| Backend::File(folder.join(LOG)), Backend::Topic);
         Log { backend, folder, keys: self.keys.clone() }
     }
+
+    /// Returns the log of the faults that tickets have reported. Nothing is learnt from it.
+    pub(crate) fn ticket_log(&self) -> Log {
+        let log = self.log();
+        let backend = match &self.brokers {
+            Some(brokers) => Backend::Topic(brokers.own("reported-faults", None)),
+            None => Backend::File(log.folder.join(TICKET_LOG)),
+        };
+        Log { backend, ..log }
+    }
 }
 
 /// Where in a data folder the embedded log is, beside all that is derived from it.
@@ -65,19 +76,21 @@ pub fn embedded_folder() -> PathBuf {
     Path::new(FOLDER).join("embedded")
 }
 
-/// Copies the embedded log, which may be in use, to another data folder. The rest is rebuilt there.
+/// Copies the embedded logs, which may be in use, to another data folder. The rest is rebuilt there.
 pub fn copy_log(data: &Path, to: &Path) -> Result<()> {
-    let log = Home { data: data.to_owned(), brokers: None, keys: Keys::default() }.log();
+    let home = Home { data: data.to_owned(), brokers: None, keys: Keys::default() };
     let to = to.join(embedded_folder());
-    // Whole entries never change, so no lock is needed beyond that for finding their end.
-    let end = log.end()?;
-    if end > 0 {
-        std::fs::create_dir_all(&to)?;
-        std::io::copy(
-            &mut File::open(log.folder.join(LOG))?.take(end),
-            &mut File::create(to.join(LOG))?,
-        )?;
-        copy_key_ids(&log.folder, &to)?;
+    for (log, name) in [(home.log(), LOG), (home.ticket_log(), TICKET_LOG)] {
+        // Whole entries never change, so no lock is needed beyond that for finding their end.
+        let end = log.end()?;
+        if end > 0 {
+            std::fs::create_dir_all(&to)?;
+            std::io::copy(
+                &mut File::open(log.folder.join(name))?.take(end),
+                &mut File::create(to.join(name))?,
+            )?;
+            copy_key_ids(&log.folder, &to)?;
+        }
     }
     Ok(())
 }
@@ -160,6 +173,13 @@ impl Library {
 
     pub fn labelled_cases(&self) -> Result<Vec<Case>> {
         self.shelves.as_ref().map_or(Ok(Vec::new()), Shelves::labelled_cases)
+    }
+
+    /// Whether the history has a case of this id that says what was done.
+    pub fn is_closed(&self, id: &str) -> Result<bool> {
+        let key = Case { id: id.to_owned(), has_own_id: true, ..Case::default() }.key_of(0);
+        let stored = self.shelves.as_ref().map_or(Ok(None), |shelves| shelves.get(&key))?;
+        Ok(stored.is_some_and(|it| matches!(it.item, Item::Case(case) if case.action.is_some())))
     }
 
     /// Whether importing it would change nothing.

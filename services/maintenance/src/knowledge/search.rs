@@ -16,6 +16,7 @@ use super::similarity::{Comparison, Memory};
 use super::{Case, Library, Meaning};
 use crate::coding::judge;
 use crate::plant::Plant;
+use crate::register::{Register, device_key};
 use crate::ticket::as_text;
 
 /// Below these scores, a case is not similar and a passage is not relevant.
@@ -23,6 +24,7 @@ const LEAST_SIMILARITY: f64 = 0.3;
 const LEAST_RELEVANCE: f64 = 0.4;
 /// Added, for ranking only, to a case of the ticket's own device.
 const OWN_DEVICE_BONUS: f64 = 0.1;
+const MAX_SAME_ITEM: usize = 12;
 const MAX_PASSAGES: usize = 2;
 const MAX_QUOTED_CHARS: usize = 2000;
 const DAY_SECONDS: i64 = 86_400;
@@ -73,6 +75,8 @@ pub(crate) struct Found {
     pub manuals: Vec<Excerpt>,
     /// Earlier failures of the same kind on the same device, newest first.
     pub repeats: Vec<Similar>,
+    /// Earlier failures of the same item in any mode, for a caller that knows the ticket's mode better.
+    pub same_item: Vec<Similar>,
     pub history_size: usize,
     pub passage_count: usize,
     /// None if embeddings were used too, or there was nothing to search.
@@ -91,6 +95,9 @@ pub(crate) struct Similar {
     pub text: String,
     pub action: Option<String>,
     pub site_code: Option<String>,
+    /// It is given only among repeats: as corrected or imported, or else as the words show it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure_mode: Option<String>,
     pub score: f64,
     pub recency_days: Option<i64>,
     pub source: Option<Trust>,
@@ -108,13 +115,19 @@ pub(crate) struct Searcher {
     library: Library,
     meaning: Meaning,
     memory: Memory,
+    register: Register,
     repeat_within_days: i64,
 }
 
 impl Searcher {
-    pub fn new(library: Library, plant: &Plant) -> Self {
-        let (meaning, repeat_within_days) = (Meaning::new(plant), plant.repeat_within_days.into());
-        Self { library, meaning, memory: Memory::default(), repeat_within_days }
+    pub fn new(library: Library, plant: &Plant) -> Result<Self> {
+        Ok(Self {
+            register: Register::load(plant, &library.vocabulary.tables)?,
+            library,
+            meaning: Meaning::new(plant),
+            memory: Memory::default(),
+            repeat_within_days: plant.repeat_within_days.into(),
+        })
     }
 
     pub fn search(&mut self, search: Search) -> Result<Found> {
@@ -133,8 +146,12 @@ impl Searcher {
         let before = search.before.unwrap_or_else(Timestamp::now).as_second();
 
         if search.sources.contains(&Source::Cases) {
-            let own_device = search.device_id.as_deref().map(Mark::Device);
-            let mut filters = Vec::from_iter(own_device.map(boxed));
+            let own_keys = search.device_id.as_deref().map(|id| self.register.keys(id));
+            let mut filters = Vec::from_iter(
+                own_keys
+                    .as_ref()
+                    .map(|keys| any_of(keys.iter().map(|key| boxed(Mark::Device(key))))),
+            );
             if search.equipment != Equipment::Device {
                 filters.push(all_of(
                     [boxed(Mark::Case)].into_iter().chain(search.of_its_class(&terms)),
@@ -147,28 +164,40 @@ impl Searcher {
                     best.into_iter().filter_map(|(stored, score)| search.citable(stored, score)),
                 );
             }
-            let is_own = |case: &Case| own_device.is_some() && case.device_id == search.device_id;
+            let is_own = |case: &Case| {
+                let keys = own_keys.as_ref().zip(case.device_id.as_deref());
+                keys.is_some_and(|(keys, id)| keys.contains(&device_key(id)))
+            };
             cases.sort_by_cached_key(|(case, score)| {
                 let rank = score + if is_own(case) { OWN_DEVICE_BONUS } else { 0.0 };
                 (Reverse(((rank * 1000.0) as i32, case.known_at)), case.key.clone())
             });
             cases.dedup_by(|a, b| a.0.key == b.0.key);
 
-            let mode = judge(&text).mode;
-            let is_repeat = |case: &Case| {
-                let is_recent =
-                    case.known_at >= Some(before - self.repeat_within_days * DAY_SECONDS);
-                let is_failure = mode.is_some() && case.labels.is_failure != Some(false);
+            let item = text.item_name();
+            let since = before - self.repeat_within_days * DAY_SECONDS;
+            let mut recent = Vec::from_iter(cases.iter().filter(|(case, _)| {
                 is_own(case)
-                    && is_recent
-                    && is_failure
-                    && judge(&library.vocabulary.read(&case.text)).mode == mode
-            };
-            let mut repeats: Vec<_> = cases.iter().filter(|(case, _)| is_repeat(case)).collect();
-            repeats.sort_by_key(|(case, _)| Reverse(case.known_at));
+                    && case.known_at >= Some(since)
+                    && case.labels.is_failure != Some(false)
+            }));
+            recent.sort_by_key(|(case, _)| Reverse(case.known_at));
+            let failures = recent.into_iter().filter_map(|(case, score)| {
+                let words = library.vocabulary.read(&case.text);
+                let labelled = case.labels.codes.get("failure_mode").map(String::as_str);
+                let failure_mode = Some(labelled.or_else(|| judge(&words).mode)?.to_owned());
+                let is_same = words.item_name().is_same(&item);
+                is_same.then(|| Similar { failure_mode, ..Similar::of(case, *score, before) })
+            });
+            found.same_item = failures.take(MAX_SAME_ITEM.max(search.limit)).collect();
+            let mode = judge(&text).mode;
+            let repeats =
+                found.same_item.iter().filter(|case| case.failure_mode.as_deref() == mode);
+            found.repeats = repeats.take(search.limit).cloned().collect();
+
+            let similar = cases.iter().filter(|(_, score)| *score >= LEAST_SIMILARITY);
             let cite = |(case, score): &(Case, f64)| Similar::of(case, *score, before);
-            found.repeats = repeats.into_iter().take(search.limit).map(cite).collect();
-            found.cases = cases.iter().take(search.limit).map(cite).collect();
+            found.cases = similar.take(search.limit).map(cite).collect();
         }
         if search.sources.contains(&Source::Manuals) && shelves.passage_count > 0 {
             let filter =
@@ -181,6 +210,10 @@ impl Searcher {
 
 fn boxed(mark: Mark) -> Box<dyn Query> {
     Box::new(mark.query())
+}
+
+fn any_of(filters: impl IntoIterator<Item = Box<dyn Query>>) -> Box<dyn Query> {
+    Box::new(BooleanQuery::union(filters.into_iter().collect()))
 }
 
 fn all_of(filters: impl IntoIterator<Item = Box<dyn Query>>) -> Box<dyn Query> {
@@ -199,11 +232,10 @@ impl Search {
         let classes: Vec<_> = terms.iter().filter_map(|term| term.strip_prefix("class:")).collect();
         let marks =
             classes.iter().copied().map(Some).chain([None]).map(|it| boxed(Mark::Class(it)));
-        (self.equipment != Equipment::Any && !classes.is_empty())
-            .then(|| Box::new(BooleanQuery::union(marks.collect())) as _)
+        (self.equipment != Equipment::Any && !classes.is_empty()).then(|| any_of(marks))
     }
 
-    /// The case, if it is close and is not the ticket itself.
+    /// Returns the case, unless it is the ticket itself.
     fn citable(&self, stored: Stored, score: f64) -> Option<(Case, f64)> {
         let Item::Case(case) = stored.item else { return None };
         let is_itself = match as_text(&self.ticket_id).filter(|_| case.has_own_id) {
@@ -216,7 +248,7 @@ impl Search {
                 has_no_ids && has_no_time && is_same_device && case.text == self.query.trim()
             }
         };
-        (score >= LEAST_SIMILARITY && !is_itself).then_some((case, score))
+        (!is_itself).then_some((case, score))
     }
 }
 
@@ -230,6 +262,7 @@ impl Similar {
             text: quoted(&case.text),
             action: case.action.as_ref().map(quoted),
             site_code: case.labels.site_code.clone(),
+            failure_mode: None,
             score,
             recency_days: case.known_at.map(|at| (before - at) / DAY_SECONDS),
             source: Some(case.corrected.map_or(Trust::FieldReport, |_| Trust::EngineerCorrection)),

@@ -11,7 +11,7 @@ pub(super) fn cases(findings: &Findings) -> Vec<String> {
             language.pick("The history could not be searched.", "历史案例无法检索。").into(),
         ];
     };
-    let repeats: Vec<_> = findings.repeats().iter().map(about).collect();
+    let repeats: Vec<_> = findings.repeats().into_iter().map(about).collect();
     let repeat = (!repeats.is_empty()).then(|| {
         let flag =
             language.pick("**Repeat failure** on this device, after", "该设备**重复故障**，此前有");

@@ -5,7 +5,7 @@ use belay_sensors::{Finding, Quality, Signal};
 use super::review::Reason;
 use super::{Findings, Recommendation, Urgency, history};
 use crate::coding::{Basis, Tables};
-use crate::ticket::{Gap, Language};
+use crate::ticket::{Gap, Language, Parsed};
 
 const MAX_QUOTED_CHARS: usize = 300;
 const MAX_SIGNALS: usize = 8;
@@ -37,6 +37,13 @@ pub(super) fn render(
             plain(&advice.first_check),
         ),
     ];
+    let location = ticket.asset.as_ref().and_then(|asset| asset.location.as_deref());
+    for (label, fact) in [
+        (language.pick("Location:", "位置:"), location),
+        (language.pick("Duplicate of:", "重复报修，原工单:"), findings.duplicate_of.as_deref()),
+    ] {
+        blocks.extend(fact.map(|fact| format!("**{label}** {}", plain(fact))));
+    }
     blocks.extend(findings.draft.prose.iter().map(|prose| {
         let cites: Vec<_> = prose.cites.iter().map(|id| format!(" ({})", plain(id))).collect();
         plain(&prose.summary) + &cites.concat()
@@ -47,10 +54,7 @@ pub(super) fn render(
         (language.pick("Sensors", "传感器"), sensors(findings)),
         (language.pick("Similar cases", "相似案例"), history::cases(findings)),
         (language.pick("Manuals", "手册"), history::manuals(findings)),
-        (
-            language.pick("Missing", "缺失信息"),
-            ticket.gaps.iter().map(|gap| describe_gap(*gap, language).into()).collect(),
-        ),
+        (language.pick("Missing", "缺失信息"), missing(ticket)),
     ] {
         if !lines.is_empty() {
             blocks.push(format!("## {heading}\n\n- {}", lines.join("\n- ")));
@@ -131,13 +135,17 @@ fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String
             format!("需要工程师复核：{}。", reasons.join("；")),
         )
     });
-    let no_failure = (!draft.is_failure && findings.ticket.hazards.is_empty())
-        .then(|| language.pick("The ticket describes no failure.", "工单未描述故障。").into());
+    let no_failure =
+        (!draft.is_failure && draft.is_understood() && findings.ticket.hazards.is_empty())
+            .then(|| language.pick("The ticket describes no failure.", "工单未描述故障。").into());
     coded.chain([site_code, no_failure, source, review].into_iter().flatten()).collect()
 }
 
 fn sensors(findings: &Findings) -> Vec<String> {
     let language = findings.ticket.language;
+    if findings.ticket.has_unclear_time() {
+        return Vec::new();
+    }
     let Some(sensors) = &findings.sensors else {
         return vec![
             language.pick("The readings could not be read.", "传感器数据无法读取。").into(),
@@ -232,15 +240,32 @@ fn number(value: f64) -> String {
     format!("{value:.3e}").parse::<f64>().unwrap_or(value).to_string()
 }
 
+fn missing(ticket: &Parsed) -> Vec<String> {
+    let priority = ticket.unknown_priority.as_deref().map(plain).map(|priority| {
+        ticket.language.pick(
+            format!(
+                "The priority {priority} is unknown. Add it to `priorities` in maintenance.toml."
+            ),
+            format!("优先级 {priority} 无法识别。请在 maintenance.toml 的 `priorities` 中添加。"),
+        )
+    });
+    ticket
+        .gaps
+        .iter()
+        .map(|gap| describe_gap(*gap, ticket.language).into())
+        .chain(priority)
+        .collect()
+}
+
 fn describe_gap(gap: Gap, language: Language) -> &'static str {
     match gap {
         Gap::NoDevice => language.pick("The ticket names no device.", "工单未注明设备。"),
         Gap::SeveralDevices => language.pick("The ticket names several devices; none was chosen.", "工单提到多台设备，未作选择。"),
         Gap::NoTime => language.pick("The ticket has no time, so the present was used.", "工单没有时间，按当前时间处理。"),
-        Gap::UnreadableTime => language.pick("The ticket's time is unreadable, so the present was used.", "工单时间无法识别，按当前时间处理。"),
+        Gap::UnreadableTime => language.pick("The ticket's time is unreadable, so no readings were looked at.", "工单时间无法识别，未查看传感器数据。"),
         Gap::AmbiguousDate => language.pick(
-            "The date may be day or month first, so the present was used. Set `date_order` in maintenance.toml.",
-            "日期的日、月顺序不明，按当前时间处理。请在 maintenance.toml 中设置 `date_order`。",
+            "The date may be day or month first, so no readings were looked at. Set `date_order` in maintenance.toml.",
+            "日期的日、月顺序不明，未查看传感器数据。请在 maintenance.toml 中设置 `date_order`。",
         ),
     }
 }

@@ -1,21 +1,24 @@
 //! `report_writer`: one report from what the other agents found. It adds no fact of its own.
 
+mod first_check;
 mod history;
 mod markdown;
 mod review;
+mod urgency;
 
 use belay_sensors::Sensors;
 use serde::{Deserialize, Serialize};
 
-use crate::coding::{Basis, Code, Codes, Draft, Entry, Tables};
+use crate::coding::{Basis, Code, Codes, Draft, Tables};
 use crate::knowledge::search::{Excerpt, Found, Similar};
 use crate::plant::Plant;
-use crate::text::rows;
+use crate::register::Asset;
 use crate::ticket::{Language, Parsed};
+use first_check::first_check;
 use review::Reason;
+use urgency::{Ranking, Urgency};
 
-/// The machine has stopped, or will soon be damaged.
-const PRESSING_MODES: [&str; 8] = ["BRD", "UST", "FTS", "OHE", "LBP", "ELF", "STP", "LOA"];
+const MAX_REPEATS: usize = 3;
 
 #[derive(Deserialize)]
 pub(crate) struct Findings {
@@ -28,13 +31,24 @@ pub(crate) struct Findings {
     cases: Option<Found>,
     /// What a person did about a safety matter.
     action_taken: Option<String>,
+    duplicate_of: Option<String>,
+    #[serde(default)]
+    duplicates_unchecked: bool,
+    /// What `is_failure` is for a ticket that was not understood. A contract that allows null says so.
+    #[serde(default = "no")]
+    if_not_understood: Option<bool>,
+}
+
+fn no() -> Option<bool> {
+    Some(false)
 }
 
 #[derive(Serialize)]
 pub(crate) struct Report {
     device_id: Option<String>,
+    asset: Option<Asset>,
     reported_at: Option<String>,
-    is_failure: bool,
+    is_failure: Option<bool>,
     iso14224: Codes,
     site_code: Option<String>,
     confidence: f64,
@@ -43,8 +57,9 @@ pub(crate) struct Report {
     coded_by: Basis,
     sensors: Sensors,
     similar_cases: Vec<Similar>,
-    /// The ids of earlier failures of the same kind on the same device.
+    /// The ids of earlier failures of the same kind, of the same item on the same device.
     repeat_of: Vec<String>,
+    duplicate_of: Option<String>,
     manuals: Vec<Excerpt>,
     /// None if there was nothing to search, or it could not be searched.
     search: Option<&'static str>,
@@ -57,16 +72,8 @@ struct Recommendation {
     item: Option<String>,
     first_check: String,
     urgency: Urgency,
-    why: &'static str,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Urgency {
-    Immediate,
-    High,
-    Normal,
-    Routine,
+    urgency_score: i32,
+    why: String,
 }
 
 impl Language {
@@ -80,17 +87,23 @@ impl Language {
     }
 }
 
-pub(crate) fn write(findings: Findings, plant: &Plant, tables: &Tables) -> Report {
+pub(crate) fn write(mut findings: Findings, plant: &Plant, tables: &Tables) -> Report {
+    // Readings from any other time say nothing about the ticket.
+    if findings.ticket.has_unclear_time() {
+        findings.sensors = Some(Sensors::default());
+    }
     let review_reasons = review::reasons(&findings, plant.review_below);
-    let recommendation = findings.recommend(&review_reasons, tables);
+    let recommendation = findings.recommend(tables);
     let report = markdown::render(&findings, &recommendation, &review_reasons, tables);
-    let Findings { ticket, draft, sensors, cases, .. } = findings;
+    let repeat_of = findings.repeats().iter().map(|case| case.id.clone()).collect();
+    let Findings { ticket, draft, sensors, cases, duplicate_of, if_not_understood, .. } = findings;
     let found = cases.unwrap_or_default();
     let search = found.lexical_because.map_or("hybrid", |_| "lexical");
     Report {
         device_id: ticket.device_id,
         reported_at: ticket.reported_at,
-        is_failure: draft.is_failure,
+        asset: ticket.asset,
+        is_failure: if draft.is_understood() { Some(draft.is_failure) } else { if_not_understood },
         iso14224: draft.iso14224,
         site_code: draft.site_code,
         confidence: draft.confidence,
@@ -100,7 +113,8 @@ pub(crate) fn write(findings: Findings, plant: &Plant, tables: &Tables) -> Repor
         sensors: sensors.unwrap_or_default(),
         search: (found.history_size + found.passage_count > 0).then_some(search),
         similar_cases: found.cases,
-        repeat_of: found.repeats.into_iter().filter(|_| draft.is_failure).map(|it| it.id).collect(),
+        repeat_of,
+        duplicate_of,
         manuals: found.manuals,
         recommendation,
         report,
@@ -112,67 +126,36 @@ impl Findings {
         self.sensors.as_ref().is_some_and(|sensors| sensors.abnormal == Some(true))
     }
 
-    fn repeats(&self) -> &[Similar] {
-        self.cases.as_ref().filter(|_| self.draft.is_failure).map_or(&[], |found| &found.repeats)
+    /// The draft's mode may come from a correction, which the search cannot know.
+    fn repeats(&self) -> Vec<&Similar> {
+        let is_known = self.draft.is_failure && !self.ticket.has_unclear_time();
+        let Some(found) = self.cases.as_ref().filter(|_| is_known) else { return Vec::new() };
+        let coded = self.draft.iso14224.failure_mode.as_ref().map(|mode| &mode.code);
+        let modes = [self.draft.symptom.as_ref(), coded];
+        let cases = if found.same_item.is_empty() { &found.repeats } else { &found.same_item };
+        let repeats = cases.iter().filter(|case| {
+            case.failure_mode.as_ref().is_none_or(|mode| modes.contains(&Some(mode)))
+                && self.duplicate_of.as_ref() != Some(&case.id)
+        });
+        repeats.take(MAX_REPEATS).collect()
     }
 
-    fn recommend(&self, reasons: &[Reason], tables: &Tables) -> Recommendation {
-        let (language, codes) = (self.ticket.language, &self.draft.iso14224);
-        let mode = codes.failure_mode.as_ref().and_then(|mode| tables.resolve("mode", &mode.code));
-        let (urgency, english, chinese) = match mode {
-            _ if !self.ticket.hazards.is_empty() => {
-                (Urgency::Immediate, "the ticket speaks of a hazard", "工单涉及安全隐患")
-            }
-            _ if self.is_abnormal() => {
-                (Urgency::High, "the sensors show abnormal readings", "传感器数据异常")
-            }
-            _ if !self.repeats().is_empty() => (
-                Urgency::High,
-                "this device has failed in this way before",
-                "该设备重复发生同类故障",
-            ),
-            _ if reasons.contains(&Reason::SensorsContradict) => (
-                Urgency::Normal,
-                "the sensors do not bear the ticket out",
-                "传感器数据与工单描述不符",
-            ),
-            Some(mode) if mode.stands_for_any(&PRESSING_MODES) => (
-                Urgency::High,
-                "this kind of failure stops or damages a machine",
-                "此类故障会导致停机或损坏设备",
-            ),
-            _ if self.draft.is_failure => {
-                (Urgency::Normal, "a failure is reported", "工单报告了故障")
-            }
-            _ => (Urgency::Routine, "no failure is reported", "工单未报告故障"),
-        };
-        let class = codes.equipment_class.as_ref().map(|it| language.name("class", it, tables));
-        let by_model = self.draft.prose.as_ref().map(|prose| prose.first_check.as_str());
+    fn recommend(&self, tables: &Tables) -> Recommendation {
+        let class = self.draft.iso14224.equipment_class.as_ref();
+        let class = class.map(|it| self.ticket.language.name("class", it, tables));
+        let is_open = self.draft.is_understood() && self.ticket.hazards.is_empty();
+        let by_model =
+            self.draft.prose.as_ref().filter(|_| is_open).map(|it| it.first_check.as_str());
+        let Ranking { urgency, score, why } = urgency::rank(self, tables);
         Recommendation {
             item: [self.ticket.device_id.clone(), class]
                 .into_iter()
                 .flatten()
                 .reduce(|id, class| format!("{id} ({class})")),
-            first_check: by_model.unwrap_or_else(|| self.first_check(mode)).to_owned(),
+            first_check: by_model.unwrap_or_else(|| first_check(self, tables)).to_owned(),
             urgency,
-            why: language.pick(english, chinese),
+            urgency_score: score,
+            why,
         }
-    }
-
-    fn first_check(&self, mode: Option<&Entry>) -> &'static str {
-        let situation = match (self.draft.is_failure, self.is_abnormal()) {
-            _ if !self.ticket.hazards.is_empty() => "hazard",
-            (true, _) => "UNK",
-            (false, true) => "readings",
-            (false, false) => "none",
-        };
-        let check = |fits: &dyn Fn(&str) -> bool| {
-            let mut checks = rows(include_str!("../../data/first_checks.tsv"));
-            checks.find(|row| row[0].split(' ').any(fits))
-        };
-        let by_mode =
-            mode.filter(|_| situation == "UNK").and_then(|it| check(&|code| it.stands_for(code)));
-        let row = by_mode.or_else(|| check(&|key| key == situation));
-        row.map_or("", |row| self.ticket.language.pick(row[1], row[2]))
     }
 }

@@ -12,6 +12,8 @@ use crate::ticket::Language;
 pub(super) enum Reason {
     LowConfidence,
     SensorsContradict,
+    UnclearTime,
+    DuplicatesUnchecked,
     #[serde(untagged)]
     Draft(Doubt),
 }
@@ -20,6 +22,8 @@ pub(super) fn reasons(findings: &Findings, review_below: f64) -> Vec<Reason> {
     let own = [
         (Reason::LowConfidence, findings.draft.confidence < review_below),
         (Reason::SensorsContradict, findings.sensors_contradict()),
+        (Reason::UnclearTime, findings.ticket.has_unclear_time()),
+        (Reason::DuplicatesUnchecked, findings.duplicates_unchecked),
     ];
     let own = own.into_iter().filter_map(|(reason, holds)| holds.then_some(reason));
     own.chain(findings.draft.doubts.iter().copied().map(Reason::Draft)).collect()
@@ -29,7 +33,7 @@ impl Findings {
     /// The signals that should show a reported fault do not, or they show one that it does not report.
     pub(super) fn sensors_contradict(&self) -> bool {
         let signals = self.sensors.as_ref().map_or(&[][..], |sensors| &sensors.signals);
-        (self.is_abnormal() && !self.draft.is_failure)
+        (self.is_abnormal() && !self.draft.is_failure && self.draft.is_understood())
             || self.draft.claims.iter().any(|claim| is_refuted(*claim, signals))
     }
 }
@@ -64,6 +68,13 @@ impl Reason {
             Self::LowConfidence => ("the confidence is low", "置信度低"),
             Self::SensorsContradict => {
                 ("the sensors and the ticket differ", "传感器数据与工单不一致")
+            }
+            Self::UnclearTime => ("the ticket's time is unclear", "工单时间不明"),
+            Self::DuplicatesUnchecked => {
+                ("it could not be checked for duplicates", "未能检查重复报修")
+            }
+            Self::Draft(Doubt::NotUnderstood) => {
+                ("the ticket was not understood", "未能理解工单内容")
             }
             Self::Draft(Doubt::HistoryUnreadable) => {
                 ("the history could not be read", "历史案例无法读取")

@@ -18,3 +18,8 @@ pub(super) fn score(words: &[String]) -> f32 {
     let sum: f32 = terms(words).iter().filter_map(|term| weight(term)).sum();
     weight(INTERCEPT).unwrap_or_default() + sum / (words.len() as f32 + 2.0).sqrt()
 }
+
+/// The model has a weight for every common English word, so it serves as a dictionary too.
+pub(crate) fn knows(word: &str) -> bool {
+    weight(&format!("w{word}")).is_some()
+}

@@ -1,4 +1,4 @@
-//! Rich text as its words: Maximo's HTML, the tags of SAP's long texts, and RTF.
+//! Rich text as its words: Maximo's HTML, the tags of SAP's long texts, RTF, and colour codes.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -12,7 +12,7 @@ static HTML: LazyLock<Regex> = LazyLock::new(|| {
     let block = "blockquote|body|br|div|h[1-6]|head|hr|html|li|ol|p|pre|table|tbody|thead|tr|ul";
     let inline = "a|b|em|font|h|i|img|meta|o:p|s|span|strike|strong|sub|sup|u";
     let attributes = r#"(?:\s+[\w:-]+\s*=\s*(?:"[^"]*"|'[^']*'|[^\s<>]+))*\s*/?>"#;
-    let hidden = r"<!--.*?-->|<!doctype[^<>]*>|<style\b.*?</style>|</>|<\(>|<\)>";
+    let hidden = r"<!--.*?-->|<!doctype[^<>]*>|<style\b.*?</style>|</>|<\(>|<\)>|\x1b\[[0-9;]*m";
     let pattern = format!(
         r"(?is-u:</?(?:(?<block>{block})|(?<cell>td|th)|{inline}))(?i:{attributes})|(?is:{hidden})|(?<entity>&#?[0-9a-zA-Z]{{2,8}};)"
     );
@@ -31,7 +31,7 @@ static RTF: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) fn without_markup(text: &str) -> String {
     let words = match text {
         _ if text.trim_start().starts_with(r"{\rtf") => from_rtf(text),
-        _ if text.contains(['<', '&']) => HTML.replace_all(text, from_html),
+        _ if text.contains(['<', '&', '\x1b']) => HTML.replace_all(text, from_html),
         _ => text.into(),
     };
     words.trim().to_owned()
@@ -81,6 +81,7 @@ mod tests {
                 "gas\u{a0}leak\nat P&ID 4",
             ),
             (r#"<FONT color="red" size=2>&#30528;&#x706b;</FONT>"#, "着火"),
+            ("\x1b[31mfire\x1b[0m", "fire"),
             ("<H>R<(>&<)>R</> pump", "R&R pump"),
             ("flow <5, <a fire at the motor> R&R;", "flow <5, <a fire at the motor> R&R;"),
             (r"{\rtf1\ansi{\fonttbl{\f0 Arial;}}\f0 gas \b leak\b0\par 85\'b0C}", "gas leak\n85°C"),

@@ -1,5 +1,7 @@
 //! Reads what fitters write: which phrases of the lexicon a text has, and whether it means them.
 
+mod item;
+mod language;
 mod markup;
 mod phrases;
 mod spelling;
@@ -10,10 +12,12 @@ mod words;
 
 use std::ops::Range;
 
+pub(crate) use item::ItemName;
+pub(crate) use language::Readability;
 pub(crate) use markup::{rich_text, without_markup};
 pub(crate) use stance::{Hit, Stance};
 pub(crate) use terms::contradict;
-pub(crate) use vocabulary::{Vocabulary, rows};
+pub(crate) use vocabulary::{Vocabulary, read_table, rows};
 pub(crate) use words::is_chinese;
 
 use stance::Clauses;
@@ -49,7 +53,7 @@ impl<'a> Text<'a> {
     /// One list's phrases that the text means, in the order that they come.
     pub fn stated(&self, list: &str) -> Vec<Hit<'a>> {
         let mut hits = Clauses { phrases: &self.vocabulary.phrases, words: &self.words }.find(list);
-        let can_be_denied = !["class", "part", "medium"].contains(&list);
+        let can_be_denied = !["class", "part", "medium", "accessory"].contains(&list);
         hits.retain(|hit| hit.stance == Stance::Stated || !can_be_denied);
         hits
     }

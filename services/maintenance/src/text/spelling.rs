@@ -27,6 +27,10 @@ impl Speller {
         }
     }
 
+    pub fn knows(&self, word: &str) -> bool {
+        self.known.contains(word)
+    }
+
     /// None if the word is best left as it is.
     pub fn mend(&self, word: &str, may_be_cut: bool) -> Option<Vec<String>> {
         if !is_plain(word) || word.len() > 30 || self.known.contains(word) {

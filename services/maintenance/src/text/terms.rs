@@ -9,7 +9,7 @@ use tantivy::tokenizer::{Language, RawTokenizer, Stemmer, TextAnalyzer};
 use super::words::{is_break, is_chinese, is_number};
 use super::{NEED, SOME_LEAK, Stance, Text, VAGUE};
 
-const STOP_WORDS: [&str; 20] = [
+pub(super) const STOP_WORDS: [&str; 20] = [
     "a", "an", "and", "are", "at", "be", "for", "from", "has", "in", "is", "it", "of", "on", "or",
     "please", "the", "to", "was", "with",
 ];
@@ -22,6 +22,13 @@ pub(crate) fn contradict(a: &[String], b: &[String]) -> bool {
         denied.any(|mode| b.binary_search(&format!("mode:{mode}")).is_ok())
     };
     denies(a, b) || denies(b, a)
+}
+
+pub(super) fn stems(words: &[String]) -> Vec<String> {
+    let stemmer = TextAnalyzer::builder(RawTokenizer::default());
+    let mut stemmer = stemmer.filter(Stemmer::new(Language::English)).build();
+    let mut stem = |word: &String| stemmer.token_stream(word).next().map(|it| it.text.clone());
+    words.iter().map(|word| stem(word).unwrap_or_default()).collect()
 }
 
 impl Text<'_> {
@@ -57,14 +64,11 @@ impl Text<'_> {
 
     /// Sorted, with no repeats.
     pub fn terms(&self) -> Vec<String> {
-        let stemmer = TextAnalyzer::builder(RawTokenizer::default());
-        let mut stemmer = stemmer.filter(Stemmer::new(Language::English)).build();
         let mut units = self.units(&self.words);
         units.retain(|unit| !STOP_WORDS.contains(&unit.as_str()) && unit.len() <= MAX_TERM_BYTES);
-        let stem = |unit: &String| stemmer.token_stream(unit).next().map(|it| it.text.clone());
         let mut concepts = self.concepts(&["class", "part"]);
         concepts.retain(|concept| !concept.ends_with(VAGUE) && !concept.ends_with(NEED));
-        let mut terms: Vec<_> = units.iter().filter_map(stem).chain(concepts).collect();
+        let mut terms: Vec<_> = stems(&units).into_iter().chain(concepts).collect();
         terms.sort();
         terms.dedup();
         terms

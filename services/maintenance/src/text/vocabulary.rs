@@ -27,7 +27,7 @@ pub(crate) fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str
 
 pub(crate) struct Vocabulary {
     abbreviations: Abbreviations,
-    speller: Speller,
+    pub(super) speller: Speller,
     pub(super) phrases: Phrases,
     pub tables: Tables,
     /// Changes with anything that would make a text read differently.
@@ -91,7 +91,7 @@ impl Vocabulary {
 }
 
 /// The first `required` columns must be filled. Any fault stops it, with its line.
-fn read_table<const N: usize>(
+pub(crate) fn read_table<const N: usize>(
     project: &Path,
     file: &Path,
     columns: [&str; N],
