@@ -78,3 +78,12 @@ cases:
       model_draft: [error: NO_MODEL]
       draft_checker: [output: *draft]
     expect: {status: succeeded, path: [parse, investigate, consult, check, report, done]}
+
+  - name: nor do open tickets that cannot be read
+    input: {text: pump is hot}
+    mocks:
+      iso14224_draft: [output: {<<: *draft, is_failure: true, choices: {}}]
+      duplicate_finder: [output: {key: k}, error: DATA_UNREADABLE]
+      model_draft: [error: NO_MODEL]
+      draft_checker: [output: *draft]
+    expect: {status: succeeded, path: [parse, investigate, deduplicate, consult, check, report, done]}
