@@ -122,7 +122,8 @@ impl Kind {
             _ if trimmed.is_empty() => return Ok(None),
             Self::FilledText | Self::Key | Self::Date => cell.into(),
             Self::NumberOrText
-                if Decimal::Point.read(trimmed).or(Decimal::Comma.read(trimmed)).is_none() =>
+                if Decimal::Point.read(trimmed).or(Decimal::Comma.read(trimmed)).is_none()
+                    || trimmed.parse::<std::net::Ipv4Addr>().is_ok() =>
             {
                 cell.into()
             }

@@ -1,5 +1,7 @@
 //! What a table's first rows show: which is the header, and which decimal mark is used.
 
+use std::collections::HashSet;
+
 use std::cmp::Reverse;
 
 use super::{Row, Stored};
@@ -35,8 +37,22 @@ pub(crate) fn find_header(rows: &[Row], options: &Options) -> (usize, usize) {
 
 /// The one mark that these rows' numbers show, or else `usual` if they show neither.
 pub(crate) fn decimal_shown(rows: &[Row], usual: Option<Decimal>) -> Option<Decimal> {
-    let typed = rows.iter().flat_map(|row| &row.cells).filter(|cell| cell.stored == Stored::Text);
-    let shown: Vec<_> = typed.filter_map(|cell| Decimal::shown_by(cell.text.trim())).collect();
+    let typed = || {
+        let cells = rows.iter().flat_map(|row| row.cells.iter().enumerate());
+        cells.filter(|(_, cell)| cell.stored == Stored::Text).map(|(at, it)| (at, it.text.trim()))
+    };
+    let unclear: HashSet<_> = typed()
+        .filter(|(_, text)| {
+            Decimal::number(Some(Decimal::Point), text)
+                != Decimal::number(Some(Decimal::Comma), text)
+        })
+        .map(|it| it.0)
+        .collect();
+    // Groups such as `10.100.200` may be an address or an id, so they speak only for their own column.
+    let telling = typed().filter(|(column, text)| {
+        unclear.contains(column) || text.matches('.').count() == 1 || text.matches(',').count() == 1
+    });
+    let shown: Vec<_> = telling.filter_map(|(_, text)| Decimal::shown_by(text)).collect();
     match (shown.contains(&Decimal::Point), shown.contains(&Decimal::Comma)) {
         (false, true) => Some(Decimal::Comma),
         (true, false) => Some(Decimal::Point),
