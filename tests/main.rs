@@ -34,6 +34,7 @@ mod long_numbers;
 mod lost_topics;
 mod maintenance;
 mod maintenance_models;
+mod manuals;
 mod mcp;
 mod metrics;
 mod nodes;

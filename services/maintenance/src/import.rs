@@ -60,7 +60,8 @@ pub fn import_history(
     catch_up(&mut library, 0, progress)?;
     let (mut entries, mut tally) = (Vec::new(), Imported::default());
     if is_manual(file, &options) {
-        let passages = manual::read(file, &options).with_context(|| unreadable(file))?;
+        let passages =
+            manual::read(file, &plant.folder, &options).with_context(|| unreadable(file))?;
         (tally.imported, tally.unit) = (passages.len() as u64, "passage");
         if !library.has_manual(&passages)? {
             entries.extend(passages.into_iter().map(Entry::Passage));

@@ -14,10 +14,10 @@ const ENOUGH_BYTES: usize = 300;
 const MOST_BYTES: usize = 700;
 const MAX_HEADING_CHARS: usize = 200;
 
-pub(crate) fn read(file: &Path, options: &Options) -> Result<Vec<Passage>> {
+pub(crate) fn read(file: &Path, project: &Path, options: &Options) -> Result<Vec<Passage>> {
     let size = file.metadata()?.len();
     ensure!(size <= MAX_BYTES, "it has {size} bytes, and the limit is {MAX_BYTES}; split it");
-    let manual = file.file_name().unwrap_or_default().display().to_string();
+    let manual = name(file, project)?;
     let title = file.file_stem().unwrap_or_default().display().to_string().replace(['_', '-'], " ");
     let mut found = Vec::new();
     if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pdf")) {
@@ -43,6 +43,15 @@ pub(crate) fn read(file: &Path, options: &Options) -> Result<Vec<Passage>> {
         text,
     });
     Ok(passages.collect())
+}
+
+/// Many makers call theirs `manual.pdf`, so a manual is known by its path, from the project if it is
+/// in there. A link keeps its own name, since the file behind it changes with each edition.
+fn name(file: &Path, project: &Path) -> Result<String> {
+    // An empty path is the working folder.
+    let real = |folder: &Path| Path::new(".").join(folder).canonicalize();
+    let path = real(file.parent().unwrap_or(file))?.join(file.file_name().unwrap_or_default());
+    Ok(path.strip_prefix(real(project)?).unwrap_or(&path).display().to_string())
 }
 
 /// The reader panics on some files, and its own page-by-page call drops all pages after a bad one.
