@@ -1,11 +1,12 @@
 # yaml-language-server: $schema=../schemas/contract.schema.json
 name: sensor_reader
-version: 2.0.0
+version: 2.1.0
 description: Judges a device's recorded readings around the time of a ticket
 input_schema:
   type: object
   properties:
     device_id: {type: [string, "null"]}
+    aliases: {type: array, items: {type: string}, maxItems: 100}
     reported_at: {type: [string, "null"], format: date-time}
     is_whole_day: {type: boolean, default: false}
     window_seconds: {type: integer, minimum: 1, maximum: 604800, default: 14400}
@@ -26,6 +27,8 @@ output_schema:
       items: {type: object, required: [name, count, age_seconds, quality, findings, abnormal]}
     abnormal: {type: [boolean, "null"]}
     silent_sources: {type: array, items: {type: string}}
+    stopped_seconds: {type: integer}
+    ambiguous_devices: {type: array, items: {type: string}}
   required: [window, signals, abnormal]
 error_codes:
   - {code: 101, name: CONNECTION_TIMEOUT, transient: true, suggested_action: Run `belay maintenance sources`}

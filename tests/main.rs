@@ -48,6 +48,7 @@ mod rows;
 mod runs;
 mod sandbox;
 mod security;
+mod sensor_import;
 mod sensors;
 mod storage;
 mod torn;

@@ -7,16 +7,22 @@ use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM};
 use serde_json::{Value, json};
 
 use crate::brokers::{Broker, free_port, shell};
+use crate::listener::Listener;
 use crate::rig::{Project, each, repository, until};
 
-on_both_logs!(every_form_is_recorded_beside_serve, no_reading_is_lost_when_either_side_restarts);
+on_both_logs!(
+    every_form_is_recorded_beside_serve,
+    no_reading_is_lost_when_either_side_restarts,
+    a_rejected_message_is_kept_and_read_again,
+    a_source_is_polled_over_http
+);
 
 /// 2026-01-01 00:00, and two hours later.
 const START_S: u64 = 1_767_225_600;
-const TICKET_AT: &str = "2026-01-01T02:00:00Z";
+pub const TICKET_AT: &str = "2026-01-01T02:00:00Z";
 
 /// Workflow `w` only calls `sensor_reader`.
-fn plant(p: &Project, settings: &str) {
+pub fn plant(p: &Project, settings: &str) {
     for name in ["contracts/sensor_reader.yaml", "contracts/sensor_reader_mqtt.yaml"] {
         p.write(name, std::fs::read(repository().join(name)).unwrap());
     }
@@ -30,13 +36,13 @@ fn mqtt_source(broker: &Broker) -> String {
 }
 
 /// A run's line. Without a time, the window ends now.
-fn ask(p: &Project, device: &str, at: Option<&str>) -> Value {
+pub fn ask(p: &Project, device: &str, at: Option<&str>) -> Value {
     static ASKED: AtomicU32 = AtomicU32::new(0);
     let id = ASKED.fetch_add(1, Ordering::Relaxed);
     p.run([json!({"id": id, "device_id": device, "reported_at": at})]).one()
 }
 
-fn signals(p: &Project, device: &str, at: Option<&str>, field: &str) -> Value {
+pub fn signals(p: &Project, device: &str, at: Option<&str>, field: &str) -> Value {
     let line = ask(p, device, at);
     each(line["output"]["signals"].as_array().unwrap_or(&vec![]), &format!("/{field}"))
 }
@@ -274,19 +280,66 @@ fn a_secured_broker_takes_only_the_right_certificates_and_password() {
     until(|| ask(p, "P1", None)["output"]["signals"] == json!([]));
 }
 
+fn a_rejected_message_is_kept_and_read_again(p: &Project) {
+    let broker = Broker::mosquitto(p, "");
+    plant(p, &mqtt_source(&broker));
+    p.serve();
+    until_recording(p);
+    broker.publish_lines("plant/a", &stream(0..3).replace("device_id", "machine"));
+    broker.publish("plant/P1/temp", "hot", "");
+    until(|| status(p)["rejected"] == 4);
+    let rejected =
+        |more: &[&str]| p.plain(&[&["maintenance", "rejected", "--json"], more].concat());
+    assert_eq!(each(&rejected(&[]).lines(), "/number"), json!([1, 2, 3, 4]));
+
+    p.stop();
+    plant(p, &format!("[sensors]\ndevice_key = 'machine'\n{}", mqtt_source(&broker)));
+    let retried = rejected(&["--retry"]);
+    assert_eq!((retried.code, &retried.one()["payload_base64"]), (1, &json!("aG90")));
+    assert_eq!(signals(p, "P1", Some(TICKET_AT), "count"), json!([3]));
+    assert_eq!(each(&rejected(&[]).lines(), "/topic"), json!(["plant/P1/temp"]));
+}
+
+fn a_source_is_polled_over_http(p: &Project) {
+    let server = Listener::new(&[
+        ("302 Found\r\nLocation: /elsewhere", ""),
+        ("200 OK", r#"{"temp": {"value": 60, "unit": "degC"}}"#),
+    ]);
+    p.write("token", "secret-token\n");
+    let source = format!("[sensors.http.meter]\nurl = '{}?key=k3y'\nevery = '1h'", server.url);
+    let settings = format!("{source}\ndevice = 'P1'\ntoken = {{ file = 'token' }}");
+    plant(p, &settings);
+    let mut ingest = p.spawn(p.command(&["maintenance", "ingest"]));
+    until(|| status(p)["problem"].to_string().contains("it answers 302"));
+    assert!(!status(p).to_string().contains("k3y"));
+    ingest.signal(SIGTERM);
+    assert_eq!(ingest.wait(), Some(0));
+
+    plant(p, &settings.replace("1h", "1s"));
+    p.serve();
+    until(|| status(p)["readings"].as_u64() >= Some(2));
+    let found = ["source", "unit", "last"].map(|field| signals(p, "P1", None, field));
+    assert_eq!(found, [json!(["http"]), json!(["°C"]), json!([60.0])]);
+    for (head, _) in server.heard() {
+        assert!(head.starts_with("GET /hook?key=k3y") && head.contains("bearer secret-token"));
+    }
+}
+
 #[test]
-fn an_export_with_a_row_for_each_reading_keeps_signals_and_devices_apart() {
+fn a_name_that_two_sparkplug_devices_have_is_not_guessed() {
     let p = &Project::new();
-    plant(p, "");
-    p.write(
-        "long.csv",
-        "Time,Asset,Tag,Value,Quality\n2026-01-01 01:00,P1,temp,60,Good\n2026-01-01 01:00,P1,flow,7,Good\n\
-         2026-01-01 01:01,P1,temp,0,Bad\n2026-01-01 01:02,P2,temp,99,Good\n",
-    );
-    let reply = p.belay(&["maintenance", "import-sensors", "long.csv", "--device", "P1"]);
-    assert!(
-        reply.code == 1 && reply.err.contains("long.csv:5: rejected: the row is of device `P2`")
-    );
-    let found = ["name", "last", "bad_count"].map(|field| signals(p, "P1", Some(TICKET_AT), field));
-    assert_eq!(found, [json!(["flow", "temp"]), json!([7.0, 60.0]), json!([0, 1])]);
+    let broker = Broker::mosquitto(p, "");
+    plant(p, &mqtt_source(&broker));
+    p.serve();
+    until_recording(p);
+    for (node, value) in [("A", 4), ("B", 9)] {
+        let birth = [&b"\x12\x07\x0a\x01t\x20\x03\x50"[..], &[value]].concat();
+        broker.publish(&format!("spBv1.0/g/DBIRTH/{node}/Pump"), birth, "");
+    }
+    until(|| status(p)["readings"] == 2);
+    let output = &ask(p, "Pump", None)["output"];
+    assert_eq!(output["ambiguous_devices"], json!(["g/A/Pump", "g/B/Pump"]));
+    assert_eq!(output["signals"], json!([]));
+    let lasts = ["g/A/Pump", "g/B/Pump"].map(|device| signals(p, device, None, "last"));
+    assert_eq!(lasts, [json!([4.0]), json!([9.0])]);
 }

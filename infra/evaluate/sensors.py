@@ -1,4 +1,4 @@
-"""The sensor judge, with its defaults, on SKAB and on NAB's machine temperature.
+"""The sensor judge, with its defaults, on SKAB, NAB's machine temperature and Tennessee Eastman.
 
 Each verdict is a run of a workflow whose one step is `sensor_reader`.
 """
@@ -9,6 +9,7 @@ import json
 import tarfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import compress
 from pathlib import Path
 
 from plant import Line, Measure, Plant, new_plant
@@ -17,6 +18,12 @@ BASELINE_ROWS = 400
 # SKAB labels each row, so each is asked about as a ticket would be, for the half minute up to it.
 SKAB_WINDOW_S = 30
 NAB_SERIES = "machine_temperature_system_failure.csv"
+TE_START = datetime(2026, 1, 1)
+TE_STEP = timedelta(minutes=3)
+TE_WINDOW_ROWS = 80
+# The judge was tuned on the three windows before these, in each file.
+TE_UNSEEN_WINDOWS = (3, 4, 5)
+TE_INVISIBLE_FAULTS = (3, 9, 15)
 STEP = {"call": "sensor_reader", "input": "${input}"}
 STATES = [
     {"name": "read", "on_enter": STEP, "transitions": [{"target": "done"}]},
@@ -36,21 +43,22 @@ def verdicts(plant: Plant, queries: Sequence[Line]) -> list[bool | None]:
     return [line["output"]["abnormal"] for line in plant.command("run", "judge", "queries.jsonl")]
 
 
-def skab_runs(data: Path) -> Iterator[list[list[str]]]:
-    """Each labelled run, with its header."""
+def skab_runs(data: Path) -> Iterator[tuple[int, list[list[str]]]]:
+    """Each labelled run's number in its folder, and its rows after their header."""
     with tarfile.open(data / "skab/skab-data.tar.gz") as archive:
         for member in archive:
             if member.name.endswith(".csv") and (file := archive.extractfile(member)):
                 rows = list(csv.reader(io.TextIOWrapper(file), delimiter=";"))
                 if rows[0][-2:] == ["anomaly", "changepoint"]:
-                    yield rows
+                    yield int(Path(member.name).stem), rows
 
 
 def skab(belay: Path, data: Path) -> Iterator[Measure]:
     queries: list[Line] = []
     labels: list[bool] = []
+    is_unseen: list[bool] = []
     with new_plant(belay) as plant:
-        for number, (header, *rows) in enumerate(skab_runs(data)):
+        for number, (stem, (header, *rows)) in enumerate(skab_runs(data)):
             table = plant.table("run.csv", header[:-2], [row[:-2] for row in rows])
             plant.command("maintenance", "import-sensors", table, "--device", f"run-{number}")
             times = [stamp(datetime.fromisoformat(row[0])) for row in rows]
@@ -60,13 +68,23 @@ def skab(belay: Path, data: Path) -> Iterator[Measure]:
                 run | {"baseline": baseline, "reported_at": it} for it in times[BASELINE_ROWS:]
             ]
             labels += [float(row[-2]) > 0 for row in rows[BASELINE_ROWS:]]
-        judged = verdicts(plant, queries)
-    alarms = [label for label, verdict in zip(labels, judged, strict=True) if verdict]
-    f1 = 2 * sum(alarms) / (len(alarms) + sum(labels))
-    false_alarms = alarms.count(False) / labels.count(False)
-    figures = {"rows": len(labels), "f1": f1, "false_alarms": false_alarms}
-    figures |= {"missed": 1 - sum(alarms) / sum(labels), "no_verdict": judged.count(None)}
-    yield Measure("SKAB", figures, f1 >= 0.78 and false_alarms <= 0.15)
+            is_unseen += [stem % 2 == 1] * len(rows[BASELINE_ROWS:])
+        judged = list(zip(labels, verdicts(plant, queries), strict=True))
+    figures = skab_figures(judged)
+    yield Measure("SKAB", figures, figures["f1"] >= 0.78 and figures["false_alarms"] <= 0.15)
+    yield Measure("SKAB, odd-numbered runs", skab_figures(list(compress(judged, is_unseen))))
+
+
+def skab_figures(judged: Sequence[tuple[bool, bool | None]]) -> dict[str, float]:
+    labels = [label for label, _ in judged]
+    alarms = [label for label, verdict in judged if verdict]
+    return {
+        "rows": len(labels),
+        "f1": 2 * sum(alarms) / (len(alarms) + sum(labels)),
+        "false_alarms": alarms.count(False) / labels.count(False),
+        "missed": 1 - sum(alarms) / sum(labels),
+        "no_verdict": sum(verdict is None for _, verdict in judged),
+    }
 
 
 def nab(belay: Path, data: Path) -> Iterator[Measure]:
@@ -95,6 +113,66 @@ def nab(belay: Path, data: Path) -> Iterator[Measure]:
     yield Measure("NAB", figures, found >= 3 and others.count(True) <= 0.1 * len(others))
 
 
+def te_runs(data: Path) -> Iterator[list[list[str]]]:
+    """The normal run and then each fault's, with a row for each sample."""
+    with tarfile.open(data / "tennessee-eastman/training.tar.gz") as archive:
+        members = {Path(member.name).name: member for member in archive}
+        for fault in range(22):
+            if (file := archive.extractfile(members[f"d{fault:02}.dat"])) is None:
+                raise RuntimeError(f"d{fault:02}.dat is not a file")
+            rows = [line.split() for line in io.TextIOWrapper(file) if line.strip()]
+            # Only the normal run has a line for each signal.
+            yield rows if fault else [list(row) for row in zip(*rows, strict=True)]
+
+
+def te_queries(
+    plant: Plant, device: str, healthy: list[list[str]], later: list[list[str]]
+) -> list[Line]:
+    """Imports one run after the other, and returns a query for each window of the second."""
+    times = [stamp(TE_START + TE_STEP * row) for row in range(len(healthy) + len(later))]
+    header = ["time", *(f"x{column + 1}" for column in range(len(healthy[0])))]
+    rows = [[time, *row] for time, row in zip(times, healthy + later, strict=True)]
+    table = plant.table("run.csv", header, rows)
+    plant.command("maintenance", "import-sensors", table, "--device", device)
+    query: Line = {"device_id": device, "baseline": {"from": times[0], "to": times[len(healthy)]}}
+    # A window includes both of its ends.
+    query["window_seconds"] = int((TE_STEP * TE_WINDOW_ROWS).total_seconds()) - 1
+    ends = times[len(healthy) + TE_WINDOW_ROWS - 1 :: TE_WINDOW_ROWS]
+    return [query | {"reported_at": end} for end in ends]
+
+
+def tennessee_eastman(belay: Path, data: Path) -> Iterator[Measure]:
+    """Each fault follows the normal run. Each normal window follows the rest of that run."""
+    normal, *faults = te_runs(data)
+    cases: list[tuple[int, Line]] = []
+    with new_plant(belay) as plant:
+        for fault, rows in enumerate(faults, 1):
+            windows = te_queries(plant, f"fault-{fault}", normal, rows)
+            cases += [(fault, windows[window]) for window in TE_UNSEEN_WINDOWS]
+        for window in TE_UNSEEN_WINDOWS:
+            start = window * TE_WINDOW_ROWS
+            end = start + TE_WINDOW_ROWS
+            rest = normal[:start] + normal[end:]
+            cases.append((0, te_queries(plant, f"normal-{window}", rest, normal[start:end])[0]))
+        pinned = [query for _, query in cases]
+        judged = verdicts(plant, pinned + [query | {"baseline": None} for query in pinned])
+    for name, part in [("pinned", judged[: len(cases)]), ("default", judged[len(cases) :])]:
+        alarms = [fault for (fault, _), verdict in zip(cases, part, strict=True) if verdict]
+        faulty = len(faults) * len(TE_UNSEEN_WINDOWS)
+        found = (len(alarms) - alarms.count(0)) / faulty
+        figures = {
+            "faulty": faulty,
+            "found": found,
+            "normal": len(TE_UNSEEN_WINDOWS),
+            "false_alarms": alarms.count(0),
+            "alarms_in_invisible_faults": sum(fault in TE_INVISIBLE_FAULTS for fault in alarms),
+            "no_verdict": part.count(None),
+        }
+        is_met = found >= 0.8 and alarms.count(0) == 0
+        yield Measure(f"Tennessee Eastman, {name} baseline", figures, is_met)
+
+
 def judge(belay: Path, data: Path) -> Iterator[Measure]:
     yield from skab(belay, data)
     yield from nab(belay, data)
+    yield from tennessee_eastman(belay, data)

@@ -81,6 +81,7 @@ fn sensors() {
     page.replace("gateway:1883", &broker.address());
     page.check_as("maintenance.toml", "");
     page.run("gateway");
+    page.check_as("maintenance.toml", "");
 }
 
 #[test]

@@ -14,8 +14,11 @@ const SEALED_VERSION: u32 = 2;
 const RECORD_BYTES: usize = 400_000;
 const READINGS_IN_A_RUN: usize = 10_000;
 const MAX_NAME_BYTES: usize = 200;
+/// A device whose clock has stopped would otherwise fill one time without end.
+const MAX_VALUES_AT_A_TIME: usize = 250;
+/// Values that differ by less than this share are one value, written with other digits.
+const SAME_VALUE: f64 = 1e-7;
 
-/// A signal has one reading for each microsecond, so a repeat replaces it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Reading {
     pub at_us: i64,
@@ -27,18 +30,69 @@ impl Reading {
     pub fn is_good(&self) -> bool {
         self.value.is_finite()
     }
+
+    fn repeats(&self, other: &Self) -> bool {
+        (!self.is_good() && !other.is_good())
+            || (self.value - other.value).abs() / self.value.abs().max(f64::MIN_POSITIVE)
+                < SAME_VALUE
+    }
 }
 
-/// Sorts by time. Of several with one time, the last stays.
+/// Sorts by time, and drops repeats. Different values of one time all stay, in the order they came.
 pub(crate) fn settle(readings: &mut Vec<Reading>) {
     readings.sort_by_key(|reading| reading.at_us);
-    readings.dedup_by(|later, kept| {
-        let is_repeat = later.at_us == kept.at_us;
-        if is_repeat {
-            *kept = *later;
+    if readings.is_sorted_by(|earlier, later| earlier.at_us < later.at_us) {
+        return;
+    }
+    let mut kept = Vec::with_capacity(readings.len());
+    for moment in readings.chunk_by(|a, b| a.at_us == b.at_us) {
+        let start = kept.len();
+        for reading in moment {
+            let others = &kept[start..];
+            if others.len() < MAX_VALUES_AT_A_TIME && !others.iter().any(|it| reading.repeats(it)) {
+                kept.push(*reading);
+            }
         }
-        is_repeat
-    });
+    }
+    *readings = kept;
+}
+
+/// Merges two settled lists. Where they share a time, only `over` counts.
+pub(crate) fn overlay(mut under: Vec<Reading>, over: &[Reading]) -> Vec<Reading> {
+    under.retain(|reading| !has_time(over, reading.at_us));
+    under.extend(over);
+    under.sort_by_key(|reading| reading.at_us);
+    under
+}
+
+fn has_time(readings: &[Reading], at_us: i64) -> bool {
+    readings.binary_search_by_key(&at_us, |reading| reading.at_us).is_ok()
+}
+
+/// The first two values that one signal has for one time, and how many such values there are.
+pub(crate) struct Conflict {
+    pub signal: String,
+    pub at_us: i64,
+    pub values: [f64; 2],
+    pub count: usize,
+}
+
+impl Conflict {
+    /// Looks among `all` at the times of `new`. Both are settled.
+    pub fn among(signal: &str, all: &[Reading], new: &[Reading]) -> Option<Self> {
+        let mut pairs = all.windows(2).filter(|pair| {
+            pair[0].at_us == pair[1].at_us
+                && pair.iter().all(Reading::is_good)
+                && has_time(new, pair[0].at_us)
+        });
+        let first = pairs.next()?;
+        Some(Self {
+            signal: signal.to_owned(),
+            at_us: first[0].at_us,
+            values: [first[0].value, first[1].value],
+            count: 1 + pairs.count(),
+        })
+    }
 }
 
 /// They are kept apart, since Kafka often carries averages of what MQTT carries raw.
@@ -48,11 +102,12 @@ pub enum Origin {
     File = 0,
     Mqtt = 1,
     Kafka = 2,
+    Http = 3,
 }
 
 impl Origin {
     pub(crate) fn numbered(number: u32) -> Result<Self> {
-        let known = [Self::File, Self::Mqtt, Self::Kafka].get(number as usize).copied();
+        let known = [Self::File, Self::Mqtt, Self::Kafka, Self::Http].get(number as usize).copied();
         known.with_context(|| format!("readings are from source {number}, which is unknown"))
     }
 }
@@ -65,6 +120,8 @@ pub(crate) struct Batch {
     /// JSON by key: how far a topic has been read, a source's status, Sparkplug's births.
     pub notes: BTreeMap<String, String>,
     pub count: usize,
+    /// Whether its imported readings take the place of those that have their times.
+    pub replaces: bool,
 }
 
 #[derive(Message)]
@@ -77,6 +134,8 @@ struct Record {
     notes: BTreeMap<String, String>,
     #[prost(bytes = "vec", tag = "4")]
     sealed: Vec<u8>,
+    #[prost(bool, tag = "5")]
+    replaces: bool,
 }
 
 #[derive(Message)]
@@ -116,8 +175,27 @@ impl Batch {
         Ok(())
     }
 
+    pub fn extend(&mut self, other: Self) {
+        for (key, readings) in other.signals {
+            self.signals.entry(key).or_default().extend(readings);
+        }
+        self.notes.extend(other.notes);
+        self.count += other.count;
+    }
+
     pub fn note(&mut self, key: String, value: &impl Serialize) {
         self.notes.insert(key, serde_json::json!(value).to_string());
+    }
+
+    /// The conflicts within this batch alone.
+    pub fn conflicts(&self) -> Vec<Conflict> {
+        let imported = self.signals.iter().filter(|((origin, ..), _)| *origin == Origin::File);
+        let conflicts = imported.filter_map(|((_, _, signal), readings)| {
+            let mut readings = readings.clone();
+            settle(&mut readings);
+            Conflict::among(signal, &readings, &readings)
+        });
+        conflicts.collect()
     }
 
     /// The notes come last, so that none tells of readings that have not arrived.
@@ -135,7 +213,8 @@ impl Batch {
         let notes = (self.notes.clone().into_iter())
             .map(|note| Record { notes: [note].into(), ..Record::default() });
         // In protobuf, messages written one after another are read as one.
-        let header = Record { version: VERSION, ..Record::default() }.encode_to_vec();
+        let header = Record { version: VERSION, replaces: self.replaces, ..Record::default() }
+            .encode_to_vec();
         let mut records: Vec<(String, Vec<u8>)> = Vec::new();
         for part in runs.chain(notes).map(|part| part.encode_to_vec()) {
             match records.last_mut().filter(|(_, open)| open.len() < RECORD_BYTES) {
@@ -154,12 +233,13 @@ impl Batch {
     }
 
     pub fn add_record(&mut self, bytes: &[u8], keys: &Keys) -> Result<()> {
-        let Record { version, runs, notes, sealed } = Record::decode(bytes)?;
+        let Record { version, runs, notes, sealed, replaces } = Record::decode(bytes)?;
         if version == SEALED_VERSION {
             return self.add_record(&keys.open_sealed(&sealed)?, keys);
         }
         ensure!(version != 0, "a record was not written by Belay");
         ensure!(version == VERSION, Newer(version));
+        self.replaces = replaces;
         for Run { origin, device, signal, times_us, values } in runs {
             let key = (Origin::numbered(origin)?, device, signal);
             self.count += values.len();

@@ -1,7 +1,8 @@
 //! Records a plant's sensor readings, and judges them for a ticket.
 //!
 //! ```text
-//! MQTT --> ingest --+--------------------> store -> reader -> judge
+//! MQTT, HTTP
+//!      --> ingest --+--------------------> store -> reader -> judge
 //! file --> import --+-> own topics -+       ^
 //!                       (a cluster) +-> follower
 //! the plant's Kafka topics ---------+
@@ -10,6 +11,9 @@
 //! The readers are ordinary agents: they speak the line protocol, and use nothing of the engine.
 
 mod batch;
+mod catalog;
+mod clock;
+mod device;
 mod import;
 mod ingest;
 mod judge;
@@ -19,9 +23,9 @@ mod settings;
 mod site;
 mod store;
 
-pub use import::import;
-pub use ingest::{Ingest, Status, statuses};
-pub use judge::{Finding, Quality, Signal};
+pub use import::{Destination, import};
+pub use ingest::{Ingest, Rejection, Status, rejections, reread, statuses};
+pub use judge::{Finding, Quality, Side, Signal};
 pub use reader::{AGENTS, Sensors, Window, serve};
 pub use settings::{Settings, file as plant_file};
 pub use site::Site;

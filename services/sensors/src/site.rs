@@ -8,7 +8,7 @@ use belay_agent::feed::{Brokers, Feed};
 use belay_encryption::Keys;
 use serde_json::Value;
 
-use crate::batch::{Batch, Origin};
+use crate::batch::{Batch, Conflict, Origin};
 use crate::settings::Settings;
 use crate::store::Store;
 
@@ -76,8 +76,14 @@ impl Site {
         self.settings.has_sources() || !self.topics.is_empty()
     }
 
-    /// In a cluster, the topic that carries readings of this origin.
+    /// In a cluster, Belay's own topic for readings of this origin. Each worker reads the plant's
+    /// Kafka for itself, and nothing is ever written there.
     pub(crate) fn carrier(&self, origin: Origin) -> Option<&Topic> {
+        let origin = match origin {
+            Origin::Kafka => return None,
+            Origin::Http => Origin::Mqtt,
+            other => other,
+        };
         self.topics.iter().find(|topic| topic.origin == origin).map(Arc::as_ref)
     }
 
@@ -101,10 +107,13 @@ impl Topic {
 }
 
 impl Sink {
-    pub fn commit(&mut self, batch: &Batch) -> Result<()> {
+    /// Returns the conflicts among imported readings. On a topic, only the batch's own are known.
+    pub fn commit(&mut self, batch: &Batch) -> Result<Vec<Conflict>> {
         match self {
             Self::Store(store) => store.commit(batch),
-            Self::Log(feed, keys) => feed.publish(&batch.to_records(keys)),
+            Self::Log(feed, keys) => {
+                feed.publish(&batch.to_records(keys)).map(|()| batch.conflicts())
+            }
         }
     }
 }

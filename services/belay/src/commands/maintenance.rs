@@ -49,8 +49,9 @@ pub fn execute(global: &Global, command: Maintenance) -> Result<ExitCode> {
         }
         Maintenance::Ingest => return super::block_on(super::sensors::ingest(global)),
         Maintenance::Sources => return super::sensors::sources(global),
-        Maintenance::ImportSensors { input, device } => {
-            return super::sensors::import(global, &input, &device);
+        Maintenance::Rejected { retry } => return super::sensors::rejected(global, retry),
+        Maintenance::ImportSensors { input, device, replace } => {
+            return super::sensors::import(global, &input, &device, replace);
         }
     };
     Ok(if rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -8,7 +8,7 @@ use belay_core::check::Project;
 use belay_core::spec::KafkaSettings;
 use belay_encryption::Keys;
 use belay_kafka::Cluster;
-use belay_sensors::{AGENTS, Ingest, Settings, Site, Status};
+use belay_sensors::{AGENTS, Destination, Ingest, Rejection, Settings, Site, Status};
 
 use crate::cli::{Global, Input, Serve};
 use crate::data_folder::DataFolder;
@@ -16,8 +16,7 @@ use crate::node::{self, keys_for_agent_data};
 use crate::output::{self, count};
 use crate::project;
 
-const NO_SOURCES: &str =
-    "there is no source; add [sensors.mqtt.NAME] or [sensors.kafka.NAME] to maintenance.toml";
+const NO_SOURCES: &str = "there is no source; add [sensors.mqtt.NAME], [sensors.kafka.NAME] or [sensors.http.NAME] to maintenance.toml";
 
 /// `keys` is asked only once the options are known to be sound.
 fn site(global: &Global, keys: impl FnOnce(&Global) -> Result<Keys>) -> Result<Site> {
@@ -34,22 +33,22 @@ fn site(global: &Global, keys: impl FnOnce(&Global) -> Result<Keys>) -> Result<S
     }))
 }
 
-pub fn import(global: &Global, input: &Input, device: &str) -> Result<ExitCode> {
+pub fn import(global: &Global, input: &Input, device: &str, replaces: bool) -> Result<ExitCode> {
     let warn = &mut |warning: String| output::note(warning);
-    let tally = belay_sensors::import(
-        &input.file,
-        input.options(),
-        device.trim(),
-        &site(global, keys_for_agent_data)?,
-        warn,
-    )?;
+    let site = &site(global, keys_for_agent_data)?;
+    let destination = Destination { site, device: device.trim(), replaces };
+    let tally = belay_sensors::import(&input.file, input.options(), destination, warn)?;
     if global.json {
         output::print_json(&tally)?;
     } else {
         let rows = count(tally.imported as usize, "row");
-        output::print(format_args!("Imported {rows}, rejected {}.", tally.rejected))?;
+        let conflicts =
+            (tally.conflicts > 0).then(|| format!(", with {}", count(tally.conflicts, "conflict")));
+        let conflicts = conflicts.unwrap_or_default();
+        output::print(format_args!("Imported {rows}{conflicts}, rejected {}.", tally.rejected))?;
     }
-    Ok(if tally.rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_whole = tally.rejected == 0 && tally.conflicts == 0;
+    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 pub async fn ingest(global: &Global) -> Result<ExitCode> {
@@ -85,6 +84,26 @@ pub fn sources(global: &Global) -> Result<ExitCode> {
     }
     let is_well = statuses.iter().all(|status| status.problem.is_none());
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn rejected(global: &Global, retry: bool) -> Result<ExitCode> {
+    let storage = project::settings_only(&global.project)?.1.settings.storage;
+    let rejections = if retry {
+        let (read, left) = belay_sensors::reread(&site(global, keys_for_agent_data)?)?;
+        output::note(format!("Read {} again; {} left.", count(read, "message"), left.len()));
+        left
+    } else {
+        belay_sensors::rejections(&site(global, |_| node::keys(&storage))?)?
+    };
+    for rejection @ Rejection { source, number, topic, cause, .. } in &rejections {
+        if global.json {
+            output::print_json(rejection)?;
+        } else {
+            let line = format!("{source} #{number} `{topic}`: {cause}");
+            output::print(line.replace(char::is_control, " "))?;
+        }
+    }
+    Ok(if retry && !rejections.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn describe(status: &Status) -> String {

@@ -151,6 +151,10 @@ fn sensors(findings: &Findings) -> Vec<String> {
             language.pick("The readings could not be read.", "传感器数据无法读取。").into(),
         ];
     };
+    if !sensors.ambiguous_devices.is_empty() {
+        let several = language.pick("Several devices have this name", "多台设备同名");
+        return vec![format!("{several}: {}", plain(&sensors.ambiguous_devices.join(", ")))];
+    }
     let Some(window) = &sensors.window else {
         return vec![
             language
@@ -193,6 +197,9 @@ fn describe_signal(signal: &Signal, language: Language) -> String {
             Finding::BelowBaseline { baseline } => {
                 ("far below its usual", "明显低于平常值", baseline)
             }
+            Finding::Swinging { baseline } => {
+                ("swinging about its usual", "大幅波动，平常值为", baseline)
+            }
             Finding::OutOfStep { with } => {
                 let with = plain(with);
                 return language.pick(
@@ -210,6 +217,10 @@ fn describe_signal(signal: &Signal, language: Language) -> String {
         Quality::Sparse => Some(language.pick("too few readings to call normal", "数据太少")),
         Quality::Stale => Some(language.pick("the readings stop early", "数据提前中断")),
         Quality::Bad => Some(language.pick("the source marks them bad", "数据源标记为坏值")),
+        Quality::Conflicting => {
+            Some(language.pick("different values for one time", "同一时刻有不同数值"))
+        }
+        Quality::Stopped => Some(language.pick("the machine was stopped", "设备处于停机状态")),
         Quality::Flat => {
             Some(language.pick("flat, so the sensor may be stuck", "数值不变，传感器可能卡滞"))
         }
@@ -223,9 +234,10 @@ fn describe_signal(signal: &Signal, language: Language) -> String {
     };
     let range = signal.min.zip(signal.max).map(|(min, max)| {
         format!(
-            "{} – {} ({} {})",
+            "{} – {}{} ({} {})",
             number(min),
             number(max),
+            signal.unit.as_ref().map(|unit| format!(" {}", plain(unit))).unwrap_or_default(),
             signal.count,
             language.pick("readings", "个读数")
         )

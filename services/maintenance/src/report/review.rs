@@ -1,6 +1,6 @@
 //! Why an engineer should look at a report.
 
-use belay_sensors::{Finding, Quality, Signal};
+use belay_sensors::{Side, Signal};
 use serde::Serialize;
 
 use super::Findings;
@@ -38,28 +38,18 @@ impl Findings {
     }
 }
 
-/// A signal with no usable data neither bears a claim out nor refutes it.
+/// A reported fault is refuted only if every signal of its quantity is firm evidence against it.
 fn is_refuted(claim: Claim, signals: &[Signal]) -> bool {
     let mut telling =
         signals.iter().filter(|it| Quantity::named_in(&it.name) == Some(claim.quantity));
-    let is_high =
-        |it: &Finding| matches!(it, Finding::AboveLimit { .. } | Finding::AboveBaseline { .. });
-    let is_low =
-        |it: &Finding| matches!(it, Finding::BelowLimit { .. } | Finding::BelowBaseline { .. });
-    let fits = |finding: &Finding| match claim.is {
-        Amount::High => !is_low(finding),
-        Amount::Low => !is_high(finding),
-        Amount::Abnormal | Amount::Normal => true,
+    let sides: &[Side] = match claim.is {
+        Amount::High => &[Side::High],
+        Amount::Low => &[Side::Low],
+        Amount::Abnormal => &[Side::High, Side::Low],
+        Amount::Normal => return telling.any(|signal| signal.abnormal == Some(true)),
     };
-    match claim.is {
-        Amount::Normal => telling.any(|signal| signal.abnormal == Some(true)),
-        _ => {
-            // One that is only steady may have been wrong ever since recording began.
-            let is_judged = |it: &Signal| it.abnormal.is_some() && it.quality != Quality::Steady;
-            let refutes = |signal: &Signal| is_judged(signal) && !signal.findings.iter().any(fits);
-            telling.map(refutes).min() == Some(true)
-        }
-    }
+    let refutes = |signal: &Signal| sides.iter().all(|side| signal.rules_out.contains(side));
+    telling.map(refutes).min() == Some(true)
 }
 
 impl Reason {

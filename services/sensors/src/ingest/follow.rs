@@ -15,6 +15,7 @@ use crate::store::Store;
 const SURVEY_TIME: Duration = Duration::from_secs(5);
 /// While catching up, larger batches are quicker.
 const BACKLOG_BATCH_TIME: Duration = Duration::from_millis(250);
+const KAFKA_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_BATCH_READINGS: usize = 200_000;
 
 pub(super) fn copy(site: &Site, topic: &Topic, stop: &Stop) -> Result<()> {
@@ -50,13 +51,21 @@ fn copy_into(store: &mut Store, site: &Site, topic: &Topic, stop: &Stop) -> Resu
         while let Some(record) = follower.next(std::mem::replace(&mut patience, LULL))? {
             match &mut intake {
                 Some(intake) => take(intake, &record, &mut last_us, &mut batch),
-                None => match batch.add_record(&record.value, &site.keys) {
-                    Err(error) if may_be_sound(&error) => return Err(error),
-                    Err(error) => {
-                        tracing::warn!("a record on {} is passed over: {error}", topic.name)
+                None => {
+                    let mut part = Batch::default();
+                    match part.add_record(&record.value, &site.keys) {
+                        Err(error) if may_be_sound(&error) => return Err(error),
+                        Err(error) => {
+                            tracing::warn!("a record on {} is passed over: {error}", topic.name)
+                        }
+                        // A correction replaces what came before it, so it is committed by itself.
+                        Ok(()) if part.replaces => {
+                            store.commit(&std::mem::take(&mut batch))?;
+                            store.commit(&part)?;
+                        }
+                        Ok(()) => batch.extend(part),
                     }
-                    Ok(()) => {}
-                },
+                }
             }
             let time = if is_behind { BACKLOG_BATCH_TIME } else { BATCH_TIME };
             if began.get_or_insert_with(Instant::now).elapsed() > time
@@ -83,6 +92,13 @@ fn take(intake: &mut Intake, record: &Record, last_us: &mut i64, batch: &mut Bat
     let key = String::from_utf8_lossy(&record.key);
     let (place, arrived_us) = (Place::of_key(&key), Some(*last_us));
     intake.take(&Message { place, payload: &record.value, arrived_us }, batch);
+}
+
+/// In a cluster, returns whether the store has all that the topic of live readings holds.
+pub(super) fn has_caught_up(site: &Site, store: &Store) -> Result<bool> {
+    let Some(topic) = site.carrier(Origin::Mqtt) else { return Ok(true) };
+    let end = topic.feed()?.end(KAFKA_PATIENCE)?;
+    await_offsets(store, topic, &end, Instant::now() + KAFKA_PATIENCE)
 }
 
 /// Returns whether the store had the topic up to `end` in time.

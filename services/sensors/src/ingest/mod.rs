@@ -1,12 +1,14 @@
-//! Records readings continuously: a thread for each MQTT source and each topic.
+//! Records readings continuously: a thread for each source and each topic.
 //!
 //! Invariant: nothing is acknowledged, and no offset saved, before its readings are durable. After
 //! any failure a job drops what it held, and starts again from the store.
 
 mod follow;
+mod http;
 mod link;
 mod login;
 mod mqtt;
+mod rejected;
 mod status;
 
 use std::fs::{File, TryLockError};
@@ -18,6 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 pub(crate) use follow::await_offsets;
+pub use rejected::{Rejection, rejections, reread};
 pub use status::{Status, statuses};
 
 use crate::now_us;
@@ -65,12 +68,24 @@ impl Ingest {
                 mqtt::record(site, &name, &login, stop)
             })?;
         }
+        for (name, source) in &site.settings.sensors.http {
+            let access = http::Access::of(source, &site.settings.project)
+                .with_context(|| format!("[sensors.http.{name}] in maintenance.toml"))?;
+            let name = name.clone();
+            ingest.spawn(format!("http-{name}"), move |site, stop| {
+                http::poll(site, &name, &access, stop)
+            })?;
+        }
         site.topics.iter().try_for_each(|topic| ingest.follow(topic))?;
         ingest.spawn("retention".into(), |site, stop| {
             let retention = site.settings.sensors.retention;
             let retention_us = i64::try_from(retention.as_micros()).unwrap_or(i64::MAX);
             while stop.pause(retention.min(TIDY_EVERY)) {
-                site.store()?.forget_before(now_us() - retention_us)?;
+                let mut store = site.store()?;
+                for (device, period) in site.settings.healthy_periods() {
+                    store.keep(device, &period)?;
+                }
+                store.forget_before(now_us() - retention_us)?;
             }
             Ok(())
         })?;

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use belay_agent::feed::Seat;
 
+use super::follow::has_caught_up;
 use super::link::{Delivery, Event, Link};
 use super::login::Login;
 use super::status::{HEARTBEAT, Intake, Status};
-use super::{BATCH_TIME, Backoff, LULL, POLL, Stop, await_offsets};
+use super::{BATCH_TIME, Backoff, LULL, POLL, Stop};
 use crate::batch::{Batch, Origin};
 use crate::now_us;
 use crate::payload::{Message, rebirth_request};
@@ -20,7 +21,6 @@ use crate::store::Store;
 /// A node that cannot reach the broker for this long lets another try.
 const KEEP_SEAT_FOR: Duration = Duration::from_secs(30);
 const CHECK_SEAT_EVERY: Duration = Duration::from_secs(1);
-const KAFKA_PATIENCE: Duration = Duration::from_secs(10);
 const REBIRTH_EVERY: Duration = Duration::from_secs(60);
 
 struct Recorder<'a> {
@@ -76,9 +76,7 @@ impl Recorder<'_> {
 
     /// The births and counts of the last session, on whichever node, come by the topic.
     fn has_caught_up(&self) -> Result<bool> {
-        let Some(topic) = self.site.carrier(Origin::Mqtt) else { return Ok(true) };
-        let end = topic.feed()?.end(KAFKA_PATIENCE)?;
-        await_offsets(&self.store, topic, &end, Instant::now() + KAFKA_PATIENCE)
+        has_caught_up(self.site, &self.store)
     }
 
     /// Every node of a cluster gives the same one, and so goes on with the same session.

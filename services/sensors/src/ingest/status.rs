@@ -6,7 +6,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::rejected;
 use crate::batch::{Batch, Origin};
+use crate::catalog::Catalog;
 use crate::payload::{Births, Decoder, Message};
 use crate::settings::Settings;
 use crate::site::Site;
@@ -19,7 +21,7 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
-    /// As `mqtt.NAME` or `kafka.NAME`.
+    /// As `mqtt.NAME`, `kafka.NAME` or `http.NAME`.
     pub source: String,
     pub heard_at: Option<Timestamp>,
     /// Why it is not being recorded.
@@ -36,14 +38,18 @@ pub fn statuses(site: &Site) -> Result<Vec<Status>> {
     Status::all(&site.store()?, &site.settings)
 }
 
-fn source_name(origin: Origin, name: &str) -> String {
-    format!("{}.{name}", if origin == Origin::Kafka { "kafka" } else { "mqtt" })
+pub(super) fn source_name(origin: Origin, name: &str) -> String {
+    let kind = match origin {
+        Origin::File => "file",
+        Origin::Mqtt => "mqtt",
+        Origin::Kafka => "kafka",
+        Origin::Http => "http",
+    };
+    format!("{kind}.{name}")
 }
 
 impl Status {
     pub(crate) fn all(store: &Store, settings: &Settings) -> Result<Vec<Self>> {
-        let mqtt = settings.sensors.mqtt.keys().map(|name| (Origin::Mqtt, name));
-        let kafka = settings.sensors.kafka.keys().map(|name| (Origin::Kafka, name));
         let overdue =
             |at: Timestamp| Timestamp::now().duration_since(at).unsigned_abs() > 3 * HEARTBEAT;
         let judge = |mut status: Self| {
@@ -54,7 +60,10 @@ impl Status {
             }
             status
         };
-        mqtt.chain(kafka).map(|(origin, name)| Self::load(store, origin, name).map(judge)).collect()
+        settings
+            .sources()
+            .map(|(origin, name)| Self::load(store, origin, name).map(judge))
+            .collect()
     }
 
     pub(super) fn load(store: &Store, origin: Origin, name: &str) -> Result<Self> {
@@ -88,7 +97,8 @@ pub(super) struct Intake<'a> {
 impl<'a> Intake<'a> {
     pub fn resume(site: &'a Site, store: &Store, origin: Origin, name: &str) -> Result<Self> {
         let status = Status::load(store, origin, name)?;
-        let decoder = Decoder::new(&site.settings, origin, Births::load(store, &status.source)?);
+        let births = Births::load(store, &status.source)?;
+        let decoder = Decoder::new(&site.settings, origin, births, Catalog::load(store)?);
         let counters = ["messages", "readings", "rejected"].map(|what| {
             metrics::counter!(format!("belay_sensor_{what}_total"), "source" => status.source.clone())
         });
@@ -107,6 +117,7 @@ impl<'a> Intake<'a> {
             counter.increment(added);
         }
         if let Err(cause) = outcome {
+            rejected::keep(&self.status, message, &cause, batch);
             let rejection =
                 format!("`{:.200}`: {cause}", message.place.path).replace(char::is_control, " ");
             if self.complained.is_none_or(|at| at.elapsed() > COMPLAIN_EVERY) {

@@ -10,27 +10,30 @@ const POINTS: i64 = 60;
 const MAX_VALUES: usize = 1 << 18;
 
 /// Equal steps of time, counted from the start of a window, and back before it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Grid {
-    start_us: i64,
-    step_us: i64,
+    pub(super) start_us: i64,
+    pub(super) step_us: i64,
 }
 
 /// The first time, the sum and the count of each step's readings.
 #[derive(Default)]
 pub(super) struct Steps(BTreeMap<i64, (i64, f64, f64)>);
 
+#[derive(Default)]
 pub(crate) struct Trace {
-    grid: Grid,
+    pub(super) grid: Grid,
     pub(super) steps: Steps,
-    /// Each is the mean of `group` good readings.
-    pub(super) values: Vec<f64>,
+    /// Each is the mean of `group` readings. Bad ones are here too, until averaging begins.
+    pub(super) readings: Vec<Reading>,
     group: usize,
+    /// The sum and the count of the good readings that are not yet in `readings`.
     open_group: (f64, usize),
     pub(super) good: usize,
     pub(super) bad: usize,
+    pub(super) conflicts: usize,
     pub(super) range: Option<(f64, f64)>,
-    pub(super) last: Option<Reading>,
+    pub(super) last: Option<f64>,
     /// How many good readings at the end are equal.
     pub(super) unchanged: usize,
     pub(super) ends_bad: bool,
@@ -48,7 +51,7 @@ impl Grid {
 }
 
 impl Steps {
-    pub fn add(&mut self, grid: Grid, good: &[Reading]) {
+    fn add(&mut self, grid: Grid, good: &[Reading]) {
         let mut rest = good;
         while let Some(first) = rest.first() {
             let step = grid.step_of(first.at_us);
@@ -69,47 +72,47 @@ impl Steps {
 
 impl Trace {
     pub fn new(grid: Grid) -> Self {
-        let (steps, values, open_group, good, bad, range, last, unchanged, ends_bad) =
-            Default::default();
-        Self {
-            grid,
-            steps,
-            values,
-            group: 1,
-            open_group,
-            good,
-            bad,
-            range,
-            last,
-            unchanged,
-            ends_bad,
-        }
+        Self { grid, group: 1, ..Self::default() }
     }
 
     pub fn count(&self) -> usize {
         self.good + self.bad
     }
 
-    /// Pages come in order.
+    /// Pages come in order, and readings of one time are on one page.
     pub fn add(&mut self, mut page: Vec<Reading>) {
         self.ends_bad = page.last().map_or(self.ends_bad, |last| !last.is_good());
+        page.iter().for_each(|reading| self.keep(*reading));
         let count = page.len();
         page.retain(Reading::is_good);
-        (self.good, self.bad) = (self.good + page.len(), self.bad + count - page.len());
+        self.good += page.len();
+        self.bad += count - page.len();
+        self.conflicts += page.windows(2).filter(|pair| pair[0].at_us == pair[1].at_us).count();
         self.steps.add(self.grid, &page);
-        for reading @ Reading { value, .. } in page {
+        for Reading { value, .. } in page {
             let (min, max) = self.range.unwrap_or((value, value));
             self.range = Some((min.min(value), max.max(value)));
-            let is_same = self.last.replace(reading).is_some_and(|last| last.value == value);
+            let is_same = self.last.replace(value) == Some(value);
             self.unchanged = if is_same { self.unchanged + 1 } else { 1 };
-            self.open_group = (self.open_group.0 + value, self.open_group.1 + 1);
+        }
+    }
+
+    fn keep(&mut self, reading: Reading) {
+        if self.group == 1 {
+            self.readings.push(reading);
+        } else if reading.is_good() {
+            self.open_group = (self.open_group.0 + reading.value, self.open_group.1 + 1);
             if self.open_group.1 == self.group {
-                self.values.push(std::mem::take(&mut self.open_group).0 / self.group as f64);
+                let value = std::mem::take(&mut self.open_group).0 / self.group as f64;
+                self.readings.push(Reading { value, ..reading });
             }
-            if self.values.len() == MAX_VALUES {
-                self.values = self.values.chunks(2).map(|pair| pair[0].midpoint(pair[1])).collect();
-                self.group *= 2;
-            }
+        }
+        if self.readings.len() == MAX_VALUES {
+            self.readings.retain(Reading::is_good);
+            let pairs = self.readings.as_chunks().0.iter();
+            self.readings =
+                pairs.map(|[a, b]| Reading { value: a.value.midpoint(b.value), ..*b }).collect();
+            self.group *= 2;
         }
     }
 }

@@ -1,30 +1,34 @@
-//! Turns one message, in any of the five forms, into readings.
+//! Turns one message, in any of the known forms, into readings.
 //!
 //! Invariant: a message gives what readings it can, and the first reason why it could not give
 //! more. Nothing in one can stop the ingest.
 
 mod json;
+mod kepware;
+mod non_finite;
 mod opc_ua;
 mod place;
 mod sparkplug;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use belay_records::time::{self, Calendar};
-use jiff::Timestamp;
+use belay_records::time::Calendar;
 use serde_json::Value;
 
-pub(crate) use json::{SIGNAL_KEYS, says_bad};
+pub(crate) use json::says_bad;
 pub(crate) use place::{Pattern, Place};
 pub(crate) use sparkplug::{Births, rebirth_request};
 
 use crate::SECOND_US;
 use crate::batch::{Batch, Origin, Reading};
+use crate::catalog::{Catalog, Label};
+use crate::clock::{Sequence, Time};
 use crate::settings::{Recording, Settings};
 
-const MAX_PAYLOAD_BYTES: usize = 4 << 20;
+pub(crate) const MAX_PAYLOAD_BYTES: usize = 4 << 20;
 /// The years 2000 to 2200. A device whose clock is not set sends 0, or its time since starting.
 const BELIEVABLE_US: RangeInclusive<i64> = 946_684_800 * SECOND_US..=7_258_118_400 * SECOND_US;
 
@@ -43,6 +47,23 @@ pub(crate) struct Decoder<'a> {
     calendar: Calendar,
     origin: Origin,
     pub births: Births,
+    catalog: Catalog,
+    /// By topic, the times that fell in a repeated hour.
+    sequences: HashMap<String, Sequence>,
+}
+
+/// One value in a message, with what the payload says of it.
+#[derive(Clone, Copy, Default)]
+struct Sample<'a> {
+    device: Option<&'a str>,
+    /// None for a bare value, which its topic names.
+    signal: Option<&'a str>,
+    at_us: Option<i64>,
+    value: f64,
+    unit: Option<&'a str>,
+    /// What else in the payload would tell it from a signal of the same name.
+    sender: Option<&'a str>,
+    is_on_change: bool,
 }
 
 /// One message being read.
@@ -52,19 +73,25 @@ struct Decoding<'a> {
     calendar: &'a Calendar,
     origin: Origin,
     batch: &'a mut Batch,
+    catalog: &'a mut Catalog,
+    sequences: &'a mut HashMap<String, Sequence>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(settings: &'a Settings, origin: Origin, births: Births) -> Self {
-        Self { settings: &settings.sensors, calendar: settings.calendar(), origin, births }
+    pub fn new(settings: &'a Settings, origin: Origin, births: Births, catalog: Catalog) -> Self {
+        let calendar = settings.calendar();
+        let sequences = HashMap::new();
+        Self { settings: &settings.sensors, calendar, origin, births, catalog, sequences }
     }
 
     pub fn decode(&mut self, message: &Message, batch: &mut Batch) -> Outcome {
-        let (Self { settings, calendar, origin, births }, bytes) = (self, message.payload.len());
+        let Self { settings, calendar, origin, births, catalog, sequences } = self;
+        let bytes = message.payload.len();
         if bytes > MAX_PAYLOAD_BYTES {
             return Err(format!("it is {bytes} bytes; keep messages under {MAX_PAYLOAD_BYTES}"));
         }
-        let mut decoding = Decoding { message, settings, calendar, origin: *origin, batch };
+        let mut decoding =
+            Decoding { message, settings, calendar, origin: *origin, batch, catalog, sequences };
         if let Some(topic) = message.place.path.strip_prefix(sparkplug::PREFIX) {
             return decoding.sparkplug(topic, births);
         }
@@ -75,46 +102,66 @@ impl<'a> Decoder<'a> {
             // This is how a retained message is cleared.
             "" => Ok(()),
             json if json.starts_with(['{', '[']) => {
-                let parsed = serde_json::from_str(json);
+                let parsed = serde_json::from_str(json)
+                    .or_else(|_| serde_json::from_str(&non_finite::quoted(json)));
                 decoding.json(&parsed.map_err(|error| format!("it is not JSON: {error}"))?)
             }
             plain => {
                 let value = number_in(plain.trim_matches('"'))
                     .ok_or_else(|| format!("`{plain:.40}` is not a number such as 85.3"))?;
-                let (device, signal) = message.place.of_bare_value();
-                decoding.add(device, signal, None, value)
+                decoding.add(Sample { value, ..Sample::default() })
             }
         }
     }
 }
 
 impl Decoding<'_> {
-    fn add(
-        &mut self,
-        device: Option<&str>,
-        signal: &str,
-        at_us: Option<i64>,
-        value: f64,
-    ) -> Outcome {
+    /// Names the reading by its topic and its payload together.
+    fn add(&mut self, sample: Sample) -> Outcome {
         let place = self.message.place;
-        let device = place.device.or(device).or(place.key).ok_or(
+        let (bare_device, bare_signal) = place.of_bare_value();
+        let in_path = bare_device.filter(|_| sample.signal.is_none());
+        let device = place.device.or(sample.device).or(in_path).or(place.key).ok_or(
             "it names no device; put {device} in the source's topic, or set `device_key` under [sensors]",
         )?;
-        match at_us.or(self.message.arrived_us) {
-            Some(at_us) => self.batch.add(self.origin, (device, signal), Reading { at_us, value }),
-            None => Ok(()),
-        }
+        let joined;
+        let signal = match (place.signal, sample.signal) {
+            (Some(outer), Some(inner)) if !inner.eq_ignore_ascii_case(outer) => {
+                joined = format!("{outer}/{inner}");
+                &joined
+            }
+            (outer, inner) => outer.or(inner).unwrap_or(bare_signal),
+        };
+        // A name that is put together from a part of the topic may be another topic's too.
+        let is_named_by_topic =
+            place.device.is_some() || sample.device.is_none() || sample.signal.is_none();
+        let topic = Some(place.path).filter(|_| self.origin == Origin::Mqtt && is_named_by_topic);
+        let both = topic.zip(sample.sender).map(|(topic, sender)| format!("{topic}/{sender}"));
+        let sender = both.as_deref().or(topic).or(sample.sender);
+        // A poll gets a value each time, whether or not it has changed.
+        let is_on_change = sample.is_on_change && self.origin != Origin::Http;
+        let label = Label { device, signal, unit: sample.unit, sender, is_on_change };
+        self.record(label, sample.at_us, sample.value)
     }
 
-    fn time(&self, written: Option<&Value>) -> Outcome<Option<i64>> {
-        let at_us = match written {
+    fn record(&mut self, label: Label, at_us: Option<i64>, value: f64) -> Outcome {
+        let Some(at_us) = at_us.or(self.message.arrived_us) else { return Ok(()) };
+        self.catalog.add(self.batch, self.origin, label, Reading { at_us, value })
+    }
+
+    fn time(&mut self, written: Option<&Value>) -> Outcome<Option<i64>> {
+        let time = match written {
             None | Some(Value::Null) => return Ok(None),
             // This is a device's time since it started, and no spreadsheet's count of days.
-            Some(small) if number(small).is_some_and(|count| count < 1e8) => 0,
-            Some(Value::String(text)) => time_in(text, self.calendar)?,
-            Some(other) => time_in(&other.to_string(), self.calendar)?,
+            Some(small) if number(small).is_some_and(|count| count < 1e8) => Time::exactly(0),
+            Some(Value::String(text)) => Time::read(text, self.calendar)?,
+            Some(other) => Time::read(&other.to_string(), self.calendar)?,
         };
-        believable(at_us).map(Some)
+        if !time.is_repeated() {
+            return believable(time.first_us).map(Some);
+        }
+        let sequence = self.sequences.entry(self.message.place.path.to_owned()).or_default();
+        believable(sequence.place_live(time, self.message.arrived_us)).map(Some)
     }
 }
 
@@ -133,24 +180,13 @@ fn number_in(text: &str) -> Option<f64> {
     text.trim().parse().ok().or_else(|| switch().map(|(_, value)| *value))
 }
 
-fn number(value: &Value) -> Option<f64> {
+pub(crate) fn number(value: &Value) -> Option<f64> {
     value.as_f64().or(value.as_bool().map(f64::from)).or_else(|| number_in(value.as_str()?))
 }
 
-/// Microseconds since 1970. A count of seconds, ms, µs or ns is told by its size.
-pub(crate) fn time_in(written: &str, calendar: &Calendar) -> Outcome<i64> {
-    let written = written.trim();
-    let whole = written.parse::<i64>().ok();
-    match written.parse::<f64>() {
-        Ok(count @ 1e8..1e11) => Ok((count * 1e6).round() as i64),
-        Ok(count @ 1e11..1e14) => Ok((count * 1e3).round() as i64),
-        Ok(count @ 1e14..1e17) => Ok(whole.unwrap_or(count as i64)),
-        Ok(count @ 1e17..) => Ok(whole.map_or((count / 1e3) as i64, |ns| ns / 1000)),
-        _ => (written.parse::<Timestamp>())
-            .or_else(|_| time::parse(written, calendar).map(|moment| moment.at))
-            .map(Timestamp::as_microsecond)
-            .map_err(|unclear| unclear.explain(&format!("{written:.40}"))),
-    }
+/// An id may be written as a number.
+pub(crate) fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
 }
 
 fn believable(at_us: i64) -> Outcome<i64> {

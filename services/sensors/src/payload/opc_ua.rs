@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::json::Object;
-use super::{Decoding, Outcome, each, number};
+use super::{Decoding, Outcome, Sample, each, number};
 
 /// Of a status code. The top bit is bad, and the next is uncertain.
 const NOT_GOOD: u32 = 0xC000_0000;
@@ -48,6 +48,7 @@ impl Decoding<'_> {
         let Some(Value::Object(fields)) = data_set.get("Payload") else { return Ok(()) };
         let writer = data_set.get("DataSetWriterName").and_then(Value::as_str).map(str::to_owned);
         let device = self.device_in(data_set).or_else(|| self.device_in(envelope)).or(writer);
+        let writer_id = data_set.get("DataSetWriterId").and_then(super::text);
         let bare = Object::new();
         each(fields, |(signal, field)| {
             let details = field.as_object().unwrap_or(&bare);
@@ -62,7 +63,10 @@ impl Decoding<'_> {
             let time = stamp(details, "SourceTimestamp")
                 .or(stamp(details, "ServerTimestamp"))
                 .or(stamp(data_set, "Timestamp"));
-            self.add(device.as_deref(), signal, self.time(time)?, value)
+            let at_us = self.time(time)?;
+            let named =
+                Sample { device: device.as_deref(), signal: Some(signal), ..Sample::default() };
+            self.add(Sample { at_us, value, sender: writer_id.as_deref(), ..named })
         })
     }
 }

@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::catalog;
 
 const ARRIVED_S: i64 = 1_700_000_000;
 
@@ -23,9 +24,18 @@ fn read(decoder: &mut Decoder, topic: &str, payload: &[u8], is_retained: bool) -
     lines.join("; ").replace(&ARRIVED_S.to_string(), "now")
 }
 
+fn decoder(settings: &Settings, origin: Origin) -> Decoder<'_> {
+    Decoder::new(settings, origin, Births::default(), Catalog::default())
+}
+
+/// Each message is read by itself.
 fn check(settings: &str, cases: &[(&str, &[u8], &str)]) {
+    cases.chunks(1).for_each(|case| check_in_turn(settings, case));
+}
+
+fn check_in_turn(settings: &str, cases: &[(&str, &[u8], &str)]) {
     let settings = Settings::parse(settings).unwrap();
-    let mut decoder = Decoder::new(&settings, Origin::Mqtt, Births::default());
+    let mut decoder = decoder(&settings, Origin::Mqtt);
     for (topic, payload, expected) in cases {
         let found = read(&mut decoder, topic, payload, false);
         let is_right =
@@ -54,7 +64,7 @@ fn plain_values() {
 #[test]
 fn a_retained_value_counts_only_with_its_own_time() {
     let settings = Settings::default();
-    let decoder = &mut Decoder::new(&settings, Origin::Mqtt, Births::default());
+    let decoder = &mut decoder(&settings, Origin::Mqtt);
     assert_eq!(read(decoder, "a/P1/temp", b"85.3", true), "");
     assert_eq!(
         read(decoder, "a/P1/temp", br#"{"value":1,"ts":1590984000}"#, true),
@@ -115,6 +125,106 @@ fn flat_json() {
             ),
             ("t", br#"{"device":"P1","state":"running"}"#, "! it holds no number"),
             ("t", br#"{"device":"P1","#, "! it is not JSON"),
+        ],
+    );
+}
+
+#[test]
+fn no_number_in_a_message_is_merged_or_dropped() {
+    let waveform = format!(r#"{{"rms":2,"wave":{:?}}}"#, [1; 17]);
+    check(
+        "",
+        &[
+            (
+                "ua/P1",
+                br#"{"a":NaN,"b":1,"c":-Infinity,"d":nan,"e":1e999,"f\"NaN":2}"#,
+                "P1/a now NaN; P1/b now 1; P1/c now NaN; P1/d now NaN; P1/e now NaN; P1/f\"NaN now 2",
+            ),
+            ("named/P1/x/de", br#"{"rms":1,"peak":2}"#, "P1/de/peak now 2; P1/de/rms now 1"),
+            ("named/P1/x/temp", br#"{"temp":1}"#, "P1/temp now 1"),
+            ("named/P1/x/temp", br#"{"v":1,"q":true,"t":1590984000000}"#, "P1/temp 1590984000 1"),
+            (
+                "named/P1/x/temp",
+                br#"{"value":1,"battery":3}"#,
+                "P1/temp now 1; P1/temp/battery now 3",
+            ),
+            ("a/P1/temp", br#"{"value":1,"battery":3}"#, "P1/temp now 1; P1/temp/battery now 3"),
+            ("ua/P1", br#"{"v":230,"t":21}"#, "P1/t now 21; P1/v now 230"),
+            (
+                "ua/P1",
+                br#"{"s":[{"id":"de","temp":1},{"id":"nde","temp":2}]}"#,
+                "P1/s/de/temp now 1; P1/s/nde/temp now 2",
+            ),
+            ("ua/P1", br#"[{"id":7,"value":1},{"id":8,"value":2}]"#, "P1/7 now 1; P1/8 now 2"),
+            (
+                "ua/P1",
+                br#"[{"id":7,"ts":1590984000,"a":1},{"id":8,"ts":1590984001,"a":2}]"#,
+                "P1/a 1590984000 1; P1/a 1590984001 2",
+            ),
+            ("ua/P1", br#"{"phase":[4,5]}"#, "P1/phase/0 now 4; P1/phase/1 now 5"),
+            ("ua/P1", waveform.as_bytes(), "P1/rms now 2; ! `wave` lists over 16"),
+        ],
+    );
+}
+
+#[test]
+fn another_sender_or_unit_gets_a_name_of_its_own() {
+    let telegraf = |end| {
+        format!(r#"{{"name":"m","tags":{{"asset":"P2","end":"{end}"}},"fields":{{"temp":1}}}}"#)
+    };
+    check_in_turn(
+        "",
+        &[
+            ("a/P1/temp", b"1", "P1/temp now 1"),
+            ("b/P1/temp", b"2", "P1/b/P1/temp now 2"),
+            ("a/P1/temp", br#"{"value":3,"unit":"C"}"#, "P1/temp now 3"),
+            ("a/P1/temp", br#"{"value":4,"unit":"degC"}"#, "P1/temp now 4"),
+            ("a/P1/temp", br#"{"value":5,"unit":"F"}"#, "P1/temp [°F] now 5"),
+            ("t", telegraf("DE").as_bytes(), "P2/temp now 1"),
+            ("t", telegraf("NDE").as_bytes(), "P2/m/NDE/temp now 1"),
+            ("t", br#"{"device":"P3","sensor":"in","temp":1}"#, "P3/temp now 1"),
+            ("t", br#"{"device":"P3","sensor":"out","temp":2}"#, "P3/out/temp now 2"),
+        ],
+    );
+}
+
+#[test]
+fn queued_messages_of_the_repeated_hour_keep_their_order() {
+    let at = |time| format!(r#"{{"time":"2025-10-26 {time}","a":1}}"#);
+    check_in_turn(
+        "timezone = 'Europe/Berlin'",
+        &[
+            ("ua/P1", at("02:00").as_bytes(), "P1/a 1761436800 1"),
+            ("ua/P1", at("02:50").as_bytes(), "P1/a 1761439800 1"),
+            ("ua/P1", at("02:00").as_bytes(), "P1/a 1761440400 1"),
+            ("ua/P1", at("02:50").as_bytes(), "P1/a 1761443400 1"),
+        ],
+    );
+}
+
+#[test]
+fn kepware() {
+    let tags = br#"{"timestamp":1590984009000,"values":[
+        {"id":"Mill.Fan.Temp","v":90,"q":true,"t":1590984000000},
+        {"id":"Mill.Fan.Batch","v":"A7","q":true,"t":1590984000000},
+        {"id":"Mill.Fan.Rpm","v":0,"q":false,"t":0},
+        {"id":"Kiln.Fan.Temp","v":"20.5","q":true,"t":1590984001000}]}"#;
+    let polled =
+        br#"{"readResults":[{"id":"Mill.Fan.Temp","s":true,"r":"","v":9,"t":1590984000000}]}"#;
+    check(
+        "",
+        &[
+            (
+                "ua/F7",
+                tags,
+                "F7/Kiln.Fan.Temp 1590984001 20.5; F7/Mill.Fan.Rpm 1590984009 NaN; F7/Mill.Fan.Temp 1590984000 90",
+            ),
+            (
+                "t",
+                tags,
+                "Fan/Rpm 1590984009 NaN; Fan/Temp 1590984000 90; Kiln/Fan/Temp 1590984001 20.5",
+            ),
+            ("t", polled, "Fan/Temp 1590984000 9"),
         ],
     );
 }
@@ -206,7 +316,7 @@ fn sparkplug() {
         nested(9, &[nested(1, &["Quality".into()]), nested(2, &[whole(1, 3), whole(3, 500)])]);
     let motor = nested(18, &[metric("temp", &[whole(4, 9), float.clone()])]);
     let [birth_topic, topic] = ["spBv1.0/g/DBIRTH/n/P1", "spBv1.0/g/DDATA/n/P1"];
-    check(
+    check_in_turn(
         "",
         &[
             (topic, &data, "! it needs a birth"),
@@ -229,6 +339,65 @@ fn sparkplug() {
     );
 }
 
+fn declared(name: &str, alias: u64, value: u64) -> Vec<u8> {
+    metric(name, &[whole(2, alias), whole(4, 7), whole(10, value)])
+}
+
+fn bd_seq(number: u64) -> Vec<u8> {
+    metric("bdSeq", &[whole(4, 4), whole(11, number)])
+}
+
+#[test]
+fn sparkplug_aliases_last_only_as_long_as_their_session() {
+    let birth =
+        [whole(3, 0), bd_seq(4), declared("temp", 1, 60), declared("rpm", 2, 1480)].concat();
+    let data = |seq, value| [whole(3, seq), metric("", &[whole(2, 1), whole(10, value)])].concat();
+    let [born, sent, died] =
+        ["NBIRTH", "NDATA", "NDEATH"].map(|kind| format!("spBv1.0/g/{kind}/N"));
+    check_in_turn(
+        "",
+        &[
+            (&born, &birth, "N/rpm now 1480; N/temp now 60"),
+            (&died, &bd_seq(3), ""),
+            (&sent, &data(1, 1400), "N/temp now 1400"),
+            (&sent, &data(2, 61), "N/temp now 61"),
+            // Only data was lost in the first two gaps, and the third hides a birth.
+            (&sent, &data(9, 62), "N/temp now 62"),
+            (&sent, &data(255, 150), "N/temp now 150"),
+            (&sent, &data(0, 62), "N/temp now 62"),
+            (&sent, &data(5, 1481), "! it needs a birth"),
+            (&sent, &data(6, 62), "! it needs a birth"),
+            (&born, &birth, "N/rpm now 1480; N/temp now 60"),
+            (&died, &bd_seq(4), "N/rpm now NaN; N/temp now NaN"),
+            (&sent, &data(1, 61), "! it needs a birth"),
+        ],
+    );
+}
+
+#[test]
+fn sparkplug_devices_of_one_name_stay_apart_and_keep_their_unit() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = crate::store::Store::open(folder.path(), &Default::default()).unwrap();
+    let unit =
+        nested(9, &[nested(1, &["engUnit".into()]), nested(2, &[nested(8, &["bar".into()])])]);
+    let payload = &metric("p", &[whole(4, 7), unit, whole(10, 5)]);
+    let settings = Settings::default();
+    // Each is read by a decoder of its own, as after a restart.
+    for topic in ["spBv1.0/g/DBIRTH/A/Pump", "spBv1.0/g/DBIRTH/B/Pump", "spBv1.0/g/DDATA/A/Pump"] {
+        let catalog = Catalog::load(&store).unwrap();
+        let message = Message { place: Place::of_key(topic), payload, arrived_us: Some(1) };
+        let mut batch = Batch::default();
+        let mut decoder = Decoder::new(&settings, Origin::Mqtt, Births::default(), catalog);
+        decoder.decode(&message, &mut batch).unwrap();
+        store.commit(&batch).unwrap();
+    }
+    let namesakes = catalog::namesakes(&store, "Pump").unwrap();
+    assert_eq!(format!("{namesakes:?}"), r#"[("g/A/Pump", "Pump"), ("g/B/Pump", "g/B/Pump")]"#);
+    for (_, device) in namesakes {
+        assert_eq!(catalog::details(&store, &device, "p").unwrap().unit.as_deref(), Some("bar"));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default()
@@ -247,7 +416,7 @@ proptest! {
         }
         let (settings, mut batch) = (Settings::default(), Batch::default());
         let message = Message { place: Place::of_key(topic), payload: &payload, arrived_us: None };
-        let _ = Decoder::new(&settings, Origin::Kafka, Births::default()).decode(&message, &mut batch);
+        let _ = decoder(&settings, Origin::Kafka).decode(&message, &mut batch);
         prop_assert!(batch.signals.values().flatten().all(|it| BELIEVABLE_US.contains(&it.at_us)));
     }
 }

@@ -1,19 +1,20 @@
 //! Reads and judges each signal of a device. The cost grows with the window, and not with the store.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Origin, Reading};
-use crate::judge::pairs::{self, MAX_PAIRED, Profile};
-use crate::judge::{Baseline, Evidence, Grid, Signal, Trace};
+use super::history;
+use crate::batch::Origin;
+use crate::catalog::Details;
+use crate::judge::joint::{self, MAX_JOINED, Profile, Profiles};
+use crate::judge::{Evidence, Grid, Signal, Timeline, Trace, activity_signals};
 use crate::now_us;
 use crate::settings::Settings;
-use crate::store::{CHUNK_READINGS, Lane, View};
+use crate::store::{Lane, View};
 
-/// A longer baseline is sampled, at this many times.
-const BASELINE_CHUNKS: usize = 48;
 const PAGE_CHUNKS: usize = 64;
 const CHECKPOINT_READINGS: usize = 250_000;
 /// These two keep an answer within one record on Kafka.
@@ -21,19 +22,33 @@ const MAX_SIGNALS: usize = 1000;
 const MAX_PLOTTED: usize = 64;
 
 /// It is also the checkpoint. It fixes the times, so that a later attempt means the same "now".
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub window: Range<i64>,
     pub baseline: Range<i64>,
+    /// Whether a person named the baseline's period.
     pub is_vouched_for: bool,
     pub signals: Vec<Signal>,
+    /// The window of each of the first signals, for their joint pattern.
+    #[serde(default)]
+    pub profiles: Vec<Profile>,
+    pub stopped_us: Option<i64>,
 }
 
 pub(super) struct Gathering<'a> {
     pub view: &'a View<'a>,
+    pub details: &'a dyn Fn(&str) -> Result<Details>,
     pub settings: &'a Settings,
     pub device: &'a str,
     pub preferred: Origin,
+    pub is_recording: bool,
+}
+
+impl Progress {
+    /// The part of the window that is not in the future.
+    fn passed(&self) -> Range<i64> {
+        self.window.start..self.window.end.min(now_us()).max(self.window.start)
+    }
 }
 
 impl Gathering<'_> {
@@ -48,32 +63,33 @@ impl Gathering<'_> {
             "device {} has {count} signals, and the limit is {MAX_SIGNALS}; give its parts ids of their own",
             self.device
         );
-        let (grid, window) = (Grid::over(&progress.window), progress.window.clone());
-        let passed = window.start..window.end.min(now_us()).max(window.start);
-        let (mut profiles, mut unsaved) = (Vec::new(), 0);
-        for (index, (name, lanes)) in self.view.signals.iter().enumerate() {
+        let mut activity = self.activity(progress)?;
+        let timeline = Timeline::of(activity.values());
+        progress.stopped_us = timeline.stopped_us(&progress.passed());
+        let mut profiles = Vec::new();
+        let mut unsaved = 0;
+        for (index, name) in self.view.signals.keys().enumerate() {
             let is_done = progress.signals.get(index).is_some_and(|done| done.name == *name);
-            if is_done && index >= MAX_PAIRED {
+            if is_done && index >= MAX_JOINED {
                 continue;
             }
-            let (lanes, source, last_us) = self.choose(lanes, &passed, window.end)?;
-            let baseline = &Baseline {
-                runs: self.sample(&lanes, progress.baseline.clone())?,
-                is_vouched_for: progress.is_vouched_for,
+            if let Some(window) = progress.profiles.get(index).filter(|_| is_done) {
+                let history = self.evidence(name, progress, 0..0)?.judge(&timeline).1.history;
+                profiles.push(Profiles { history, window: window.clone() });
+                continue;
+            }
+            let evidence = match activity.remove(name.as_str()) {
+                Some(evidence) => evidence,
+                None => self.evidence(name, progress, progress.window.clone())?,
             };
-            profiles.extend((index < MAX_PAIRED).then(|| Profile::of(baseline, grid)));
-            if is_done {
-                continue;
-            }
-            let (mut trace, mut unread) = (Trace::new(grid), window.clone());
-            while !unread.is_empty() {
-                trace.add(self.view.page(&lanes, &mut unread, PAGE_CHUNKS)?);
-            }
-            unsaved += trace.count();
-            let (limits, time) = (self.settings.limits(self.device, name), passed.clone());
-            let mut signal =
-                Evidence { name, source, trace, baseline, limits, last_us, time }.judge();
+            unsaved += evidence.trace.count();
+            let (mut signal, profile) = evidence.judge(&timeline);
             progress.signals.truncate(index);
+            progress.profiles.truncate(index);
+            if index < MAX_JOINED {
+                progress.profiles.push(profile.window.clone());
+                profiles.push(profile);
+            }
             let plotted = progress.signals.iter().filter(|it| !it.series.is_empty()).count();
             if plotted >= MAX_PLOTTED * if signal.abnormal == Some(true) { 2 } else { 1 } {
                 signal.series.clear();
@@ -85,8 +101,49 @@ impl Gathering<'_> {
             }
         }
         progress.signals.truncate(count);
-        pairs::compare(&mut progress.signals, &profiles, grid);
+        joint::compare(&mut progress.signals, &profiles, progress.is_vouched_for);
         Ok(())
+    }
+
+    /// The signals that show whether the machine runs, by name.
+    fn activity(&self, progress: &Progress) -> Result<BTreeMap<&str, Evidence<'_>>> {
+        let names = self.view.signals.keys().map(String::as_str);
+        let details = names.clone().map(self.details).collect::<Result<Vec<_>>>()?;
+        let units: Vec<_> = names.zip(details.iter().map(|it| it.unit.as_deref())).collect();
+        let read = |name| Ok((name, self.evidence(name, progress, progress.window.clone())?));
+        activity_signals(&units).into_iter().map(read).collect()
+    }
+
+    /// `unread` is the part of the window to read.
+    fn evidence<'n>(
+        &self,
+        name: &'n str,
+        progress: &Progress,
+        mut unread: Range<i64>,
+    ) -> Result<Evidence<'n>> {
+        let window = &progress.window;
+        let time = progress.passed();
+        let (lanes, source, last_us) = self.choose(&self.view.signals[name], &time, window.end)?;
+        let mut trace = Trace::new(Grid::over(window));
+        while !unread.is_empty() {
+            trace.add(self.view.page(&lanes, &mut unread, PAGE_CHUNKS)?);
+        }
+        let oldest_us = window.start - self.settings.sensors.baseline.as_micros() as i64;
+        let previous = history::last_before(self.view, &lanes, window.start)?;
+        let details = (self.details)(name)?;
+        let limits = |name: &str| self.settings.limits(self.device, name);
+        Ok(Evidence {
+            name,
+            source,
+            trace,
+            history: history::read(self.view, &lanes, &progress.baseline, progress.is_vouched_for)?,
+            limits: limits(name).or_else(|| limits(details.sent_as.as_ref()?)).unwrap_or_default(),
+            previous: previous.filter(|reading| reading.at_us >= oldest_us),
+            details,
+            last_us,
+            time,
+            is_recording: self.is_recording || source == Origin::File,
+        })
     }
 
     /// The imported lane and one live lane; which of them has the last reading; and its time.
@@ -97,7 +154,9 @@ impl Gathering<'_> {
         passed: &Range<i64>,
         end_us: i64,
     ) -> Result<(Vec<&'l Lane>, Origin, Option<i64>)> {
-        let with_last = lanes.iter().map(|lane| Ok((lane, self.view.last_before(lane, end_us)?)));
+        let with_last = lanes
+            .iter()
+            .map(|lane| Ok((lane, self.view.last_before(lane, end_us)?.map(|it| it.at_us))));
         let (imported, live): (Vec<_>, Vec<_>) = with_last
             .collect::<Result<Vec<_>>>()?
             .into_iter()
@@ -112,31 +171,12 @@ impl Gathering<'_> {
             latest.map_or((Origin::File, None), |(lane, us)| (lane.origin, *us));
         Ok((chosen.into_iter().map(|(lane, _)| lane).collect(), source, last_us))
     }
-
-    /// Runs of good readings: all in that time, or some from each part of it.
-    fn sample(&self, lanes: &[&Lane], time: Range<i64>) -> Result<Vec<Vec<Reading>>> {
-        let mut unread = time.clone();
-        let mut runs = vec![self.view.page(lanes, &mut unread, BASELINE_CHUNKS)?];
-        if !unread.is_empty() {
-            let first_us = runs[0].first().map_or(time.start, |first| first.at_us);
-            let step_us = (time.end - first_us) / BASELINE_CHUNKS as i64;
-            let sample = |start_us: i64| {
-                let mut run = self.view.page(lanes, &mut (start_us..start_us + step_us), 2)?;
-                run.truncate(CHUNK_READINGS);
-                Ok(run)
-            };
-            let starts = (0..BASELINE_CHUNKS as i64).map(|step| first_us + step * step_us);
-            runs = starts.map(sample).collect::<Result<_>>()?;
-        }
-        runs.iter_mut().for_each(|run| run.retain(Reading::is_good));
-        Ok(runs)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::batch::Batch;
+    use crate::batch::{Batch, Reading};
     use crate::store::Store;
 
     #[test]
@@ -154,13 +194,16 @@ mod tests {
         }
         store.commit(&batch).unwrap();
         let (view, settings) = (&store.view("P1").unwrap(), &Settings::default());
-        let gathering = Gathering { view, settings, device: "P1", preferred: Origin::Kafka };
-        let mut whole = Progress {
-            window: 0..260_000,
-            baseline: -99_000..0,
-            is_vouched_for: false,
-            signals: vec![],
+        let gathering = Gathering {
+            view,
+            details: &|_| Ok(Details::default()),
+            settings,
+            device: "P1",
+            preferred: Origin::Kafka,
+            is_recording: true,
         };
+        let mut whole =
+            Progress { window: 0..260_000, baseline: -99_000..0, ..Progress::default() };
         let mut saved = Vec::new();
         let mut save = |progress: &Progress| {
             serde_json::to_value(progress).map(|it| saved.push(it)).map_err(Into::into)

@@ -4,6 +4,7 @@
 //! waits for the plant's Kafka topics too, and prefers them. The fallback prefers MQTT.
 
 mod gather;
+mod history;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,8 +18,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Origin;
+use crate::catalog;
+use crate::device::{self, Resolved, canonical};
 use crate::ingest::{Ingest, Status, await_offsets};
 use crate::judge::{Quality, Signal};
+use crate::settings::Settings;
 use crate::site::Site;
 use crate::store::Store;
 use crate::{SECOND_US, now_us};
@@ -36,6 +40,9 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_secs(20);
 #[derive(Deserialize)]
 struct Query {
     device_id: Option<String>,
+    /// Other ids of the device, under which its readings may be stored.
+    #[serde(default)]
+    aliases: Vec<String>,
     /// None for now.
     reported_at: Option<Timestamp>,
     #[serde(default)]
@@ -63,6 +70,12 @@ pub struct Sensors {
     /// Those that had stopped being recorded before the window's end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub silent_sources: Vec<String>,
+    /// How long the machine was stopped in the window. None if no signal shows whether it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_seconds: Option<i64>,
+    /// The full names of the devices that share the id, if several do. None of them is judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ambiguous_devices: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,20 +107,20 @@ fn unreachable(message: String) -> Failure {
 }
 
 impl Query {
-    fn begin(&self, baseline: Duration) -> Progress {
+    fn begin(&self, settings: &Settings, device: &str) -> Progress {
         let reported_us = self.reported_at.map_or_else(now_us, Timestamp::as_microsecond);
         let from_us = reported_us - i64::from(self.window_seconds) * SECOND_US;
         let after_us =
             i64::from(self.after_seconds) * SECOND_US + i64::from(self.is_whole_day) * DAY_US;
-        let baseline = match &self.baseline {
-            Some(Period { from, to }) => from.as_microsecond()..to.as_microsecond(),
-            None => from_us - baseline.as_micros() as i64..from_us,
-        };
+        let given =
+            self.baseline.as_ref().map(|it| it.from.as_microsecond()..it.to.as_microsecond());
+        let pinned = given.or_else(|| settings.healthy_period(device));
+        let recent = from_us - settings.sensors.baseline.as_micros() as i64..from_us;
         Progress {
             window: from_us..reported_us + after_us + 1,
-            baseline,
-            is_vouched_for: self.baseline.is_some(),
-            signals: Vec::new(),
+            is_vouched_for: pinned.is_some(),
+            baseline: pinned.unwrap_or(recent),
+            ..Progress::default()
         }
     }
 }
@@ -123,37 +136,25 @@ impl Reader {
         let Some(device) = &query.device_id else { return Ok(Sensors::default()) };
         let site = self.site.clone();
         let settings = &site.settings;
-        if settings.devices.as_ref().is_some_and(|register| !register.contains(device)) {
+        let is_listed = |ids: &Vec<String>| ids.iter().any(|id| canonical(id) == canonical(device));
+        if settings.devices.as_ref().is_some_and(|register| !is_listed(register)) {
             return Err(failures::invalid_device(format!(
                 "device {device} is not in the plant's register"
             )));
         }
-        let mut progress = call.resumed().unwrap_or_else(|| query.begin(settings.sensors.baseline));
+        let mut progress = call.resumed().unwrap_or_else(|| query.begin(settings, device));
         let store = self.store.take().map_or_else(|| site.store(), Ok);
-        let mut store = store.map_err(failures::data_unreadable)?;
+        let store = store.map_err(failures::data_unreadable)?;
         let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_PATIENCE).and_then(|()| {
-            let mut read = || {
-                let (view, preferred) = (&store.view(device)?, self.preferred);
-                Gathering { view, settings, device, preferred }.finish(&mut progress, &mut |it| {
-                    call.save(it);
-                    Ok(())
-                })
-            };
-            read().and_then(|()| Status::all(&store, settings)).map_err(failures::data_unreadable)
+            self.read(&store, device, &query.aliases, &mut progress, call)
+                .map_err(failures::data_unreadable)
         });
         self.store = Some(store);
 
-        let (mut silent, Progress { window, signals, .. }) = (outcome?, progress);
-        // The first reader has just heard Kafka, and the fallback is called when that has failed.
-        silent.retain(|status| {
-            let is_down = if status.is_kafka() {
-                self.preferred != Origin::Kafka
-            } else {
-                status.problem.is_some()
-            };
-            is_down && status.heard_at.is_none_or(|heard| heard.as_microsecond() < window.end)
-        });
+        let (silent, ambiguous_devices) = outcome?;
+        let Progress { window, signals, stopped_us, .. } = progress;
         if let Some(Status { source, problem, .. }) = silent.first()
+            && ambiguous_devices.is_empty()
             && signals.iter().all(|signal| signal.quality == Quality::Missing)
         {
             let problem = problem.as_deref().unwrap_or("it could not be read");
@@ -167,7 +168,49 @@ impl Reader {
             abnormal: signals.iter().filter_map(|signal| signal.abnormal).max(),
             signals,
             silent_sources: silent.into_iter().map(|status| status.source).collect(),
+            stopped_seconds: stopped_us.map(|us| us / SECOND_US),
+            ambiguous_devices,
         })
+    }
+
+    /// Returns the sources that were not being recorded, and the devices that share the id.
+    fn read(
+        &self,
+        store: &Store,
+        id: &str,
+        aliases: &[String],
+        progress: &mut Progress,
+        call: &Call,
+    ) -> Result<(Vec<Status>, Vec<String>)> {
+        let settings = &self.site.settings;
+        let mut silent = Status::all(store, settings)?;
+        // The first reader has just heard Kafka, and the fallback is called when that has failed.
+        silent.retain(|status| {
+            let is_down = if status.is_kafka() {
+                self.preferred != Origin::Kafka
+            } else {
+                status.problem.is_some()
+            };
+            is_down && status.heard_at.is_none_or(|at| at.as_microsecond() < progress.window.end)
+        });
+        let since_us = progress.window.start - settings.sensors.baseline.as_micros() as i64;
+        let device = match device::resolve(store, id, aliases, &(since_us..progress.window.end))? {
+            Resolved::Stored(device) => device,
+            Resolved::Ambiguous(devices) => return Ok((silent, devices)),
+        };
+        let gathering = Gathering {
+            view: &store.view(&device)?,
+            details: &|signal| catalog::details(store, &device, signal),
+            settings,
+            device: id,
+            preferred: self.preferred,
+            is_recording: silent.is_empty(),
+        };
+        gathering.finish(progress, &mut |progress| {
+            call.save(progress);
+            Ok(())
+        })?;
+        Ok((silent, Vec::new()))
     }
 
     fn catch_up(&mut self, store: &Store, deadline: Instant) -> Result<(), Failure> {

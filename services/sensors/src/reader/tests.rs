@@ -2,7 +2,6 @@ use belay_agent::feed::{Brokers, Feed, Follower, Offsets, Seat};
 
 use super::*;
 use crate::batch::Batch;
-use crate::settings::Settings;
 
 /// Its topics hold five records, which never arrive.
 struct Backlog;

@@ -1,13 +1,17 @@
-//! `[sensors.mqtt.NAME]` and `[sensors.kafka.NAME]`
+//! `[sensors.mqtt.NAME]`, `[sensors.kafka.NAME]` and `[sensors.http.NAME]`
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use reqwest::Url;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::payload::Pattern;
+
+const LOGIN_IN_ADDRESS: &str = "a login must not be in the address; set `username` and `password`";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,6 +52,37 @@ pub(crate) struct KafkaSource {
     properties: Option<Value>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct HttpSource {
+    #[serde(deserialize_with = "web_address")]
+    pub url: Url,
+    #[serde(default = "usual_interval", deserialize_with = "super::duration")]
+    pub every: Duration,
+    /// These two stand for `{device}` and `{signal}` in a topic.
+    pub device: Option<String>,
+    pub signal: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub token: Option<Secret>,
+    pub ca_file: Option<PathBuf>,
+}
+
+fn usual_interval() -> Duration {
+    Duration::from_secs(10)
+}
+
+fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {
+    let url = Url::parse(&String::deserialize(deserializer)?).ok();
+    match url.filter(|url| ["http", "https"].contains(&url.scheme())) {
+        None => {
+            Err(D::Error::custom("write the address as http://HOST/PATH, or https://HOST/PATH"))
+        }
+        Some(url) if url.authority().contains('@') => Err(D::Error::custom(LOGIN_IN_ADDRESS)),
+        Some(url) => Ok(url),
+    }
+}
+
 impl KafkaSource {
     /// As the `[kafka]` table of `belay.toml`. Empty if it shares the log's.
     pub fn connection(&self) -> Map<String, Value> {
@@ -73,7 +108,7 @@ impl TryFrom<String> for Address {
     fn try_from(url: String) -> Result<Self, Self::Error> {
         const FORM: &str = "write the address as mqtt://HOST:1883, or mqtts://HOST:8883 for TLS";
         if url.contains('@') {
-            return Err("a login must not be in the address; set `username` and `password`");
+            return Err(LOGIN_IN_ADDRESS);
         }
         let (scheme, place) = url.trim_end_matches('/').split_once("://").unwrap_or(("mqtt", &url));
         let (is_tls, usual_port) = match scheme {

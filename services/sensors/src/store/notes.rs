@@ -14,14 +14,7 @@ use super::encryption::{open_text, seal_text};
 
 impl Store {
     pub fn note<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let mut select =
-            self.connection.prepare_cached("SELECT key, value FROM notes WHERE key = ?")?;
-        for row_key in row_keys(&self.keys, key) {
-            if let Some(row) = select.query([row_key])?.next()? {
-                return Ok(Some(serde_json::from_str(&read(&self.keys, row)?.1)?));
-            }
-        }
-        Ok(None)
+        find(&self.connection, &self.keys, key)
     }
 
     /// Each with the rest of its key. The prefix has at least one whole segment.
@@ -39,6 +32,20 @@ impl Store {
         }
         Ok(notes)
     }
+}
+
+pub(super) fn find<T: DeserializeOwned>(
+    connection: &Connection,
+    keys: &Keys,
+    key: &str,
+) -> Result<Option<T>> {
+    let mut select = connection.prepare_cached("SELECT key, value FROM notes WHERE key = ?")?;
+    for row_key in row_keys(keys, key) {
+        if let Some(row) = select.query([row_key])?.next()? {
+            return Ok(Some(serde_json::from_str(&read(keys, row)?.1)?));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn write(change: &Connection, keys: &Keys, key: &str, value: &str) -> Result<()> {

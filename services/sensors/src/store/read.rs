@@ -9,7 +9,7 @@ use rusqlite::Transaction;
 
 use super::encryption::open_readings;
 use super::{Store, readings_in, scan_inbox, series};
-use crate::batch::{Origin, Reading, settle};
+use crate::batch::{Origin, Reading, overlay, settle};
 
 pub(crate) struct View<'a> {
     snapshot: Transaction<'a>,
@@ -28,8 +28,8 @@ pub(crate) struct Lane {
 }
 
 impl Store {
-    pub fn view(&mut self, device: &str) -> Result<View<'_>> {
-        let snapshot = self.connection.transaction()?;
+    pub fn view(&self, device: &str) -> Result<View<'_>> {
+        let snapshot = self.connection.unchecked_transaction()?;
         let mut lanes = Vec::new();
         let keys = &self.keys;
         let mut select = snapshot.prepare_cached("SELECT 1 FROM chunks WHERE series = ?")?;
@@ -71,28 +71,58 @@ impl View<'_> {
              ifnull((SELECT max(first_us) FROM chunks WHERE series = ?1 AND first_us <= ?2), ?2)
              ORDER BY first_us",
         )?;
-        let (mut page, mut end) = (Vec::new(), time.end);
+        let mut page = Vec::new();
+        let mut end = time.end;
         for lane in lanes {
+            let mut found = Vec::new();
             let (mut rows, mut taken) = (select.query([lane.series, time.start, end])?, 0);
             while let Some(row) = rows.next()? {
                 if taken == chunks {
                     end = row.get(0)?;
                     break;
                 }
-                page.extend(readings_in(&open_readings(self.keys, row.get_ref(1)?.as_blob()?)?));
+                found.extend(readings_in(&open_readings(self.keys, row.get_ref(1)?.as_blob()?)?));
                 taken += 1;
             }
             let index = |at_us| lane.unfiled.partition_point(|reading| reading.at_us < at_us);
-            page.extend(lane.unfiled.get(index(time.start)..index(end)).unwrap_or_default());
+            found.extend(lane.unfiled.get(index(time.start)..index(end)).unwrap_or_default());
+            settle(&mut found);
+            page = if page.is_empty() { found } else { overlay(page, &found) };
         }
         page.retain(|reading| (time.start..end).contains(&reading.at_us));
-        settle(&mut page);
         time.start = end;
         Ok(page)
     }
 
-    /// The time of the lane's last reading before this one.
-    pub fn last_before(&self, lane: &Lane, at_us: i64) -> Result<Option<i64>> {
+    /// Whether any lane starts more than so many chunks in that time. It reads only the index.
+    pub fn has_more_chunks(
+        &self,
+        lanes: &[&Lane],
+        time: &Range<i64>,
+        chunks: usize,
+    ) -> Result<bool> {
+        let mut select = self.snapshot.prepare_cached(
+            "SELECT 1 FROM chunks WHERE series = ? AND first_us >= ? AND first_us < ? LIMIT 1 OFFSET ?",
+        )?;
+        for lane in lanes {
+            if select.exists([lane.series, time.start, time.end, chunks as i64])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn has_readings_in(&self, time: &Range<i64>) -> Result<bool> {
+        for lane in self.signals.values().flatten() {
+            if self.last_before(lane, time.end)?.is_some_and(|last| last.at_us >= time.start) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The lane's last reading before this time.
+    pub fn last_before(&self, lane: &Lane, at_us: i64) -> Result<Option<Reading>> {
         let mut select = self.snapshot.prepare_cached(
             "SELECT readings FROM chunks WHERE series = ? AND first_us < ? ORDER BY first_us DESC LIMIT 1",
         )?;
@@ -100,6 +130,6 @@ impl View<'_> {
         let chunk = chunk.transpose()?.unwrap_or_default();
         let chunk = open_readings(self.keys, &chunk)?;
         let readings = readings_in(&chunk).chain(lane.unfiled.iter().copied());
-        Ok(readings.map(|reading| reading.at_us).filter(|time| *time < at_us).max())
+        Ok(readings.filter(|reading| reading.at_us < at_us).max_by_key(|reading| reading.at_us))
     }
 }

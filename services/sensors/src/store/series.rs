@@ -9,10 +9,38 @@ use belay_encryption::Keys;
 use rusqlite::{Connection, params};
 
 use super::encryption::{open_text, seal_text};
+use super::{Store, notes};
 use crate::batch::Origin;
+use crate::device::canonical;
 
 /// Ids by origin, device and signal.
 pub(super) type SeriesIds = HashMap<(Origin, String, String), i64>;
+
+impl Store {
+    pub fn has_device(&self, device: &str) -> Result<bool> {
+        Ok(!of_device(&self.connection, &self.keys, device)?.is_empty())
+    }
+
+    /// The ways in which this id has been written by sources and imports.
+    pub fn spellings(&self, device: &str) -> Result<Vec<String>> {
+        Ok(self.note(&spellings_key(device))?.unwrap_or_default())
+    }
+}
+
+fn spellings_key(device: &str) -> String {
+    format!("spellings/{}", canonical(device))
+}
+
+/// A sealed name can be looked up only as it was written, so each spelling is noted.
+pub(super) fn note_spelling(change: &Connection, keys: &Keys, device: &str) -> Result<()> {
+    let key = spellings_key(device);
+    let mut known: Vec<String> = notes::find(change, keys, &key)?.unwrap_or_default();
+    if !known.iter().any(|spelling| spelling == device) {
+        known.push(device.to_owned());
+        notes::write(change, keys, &key, &serde_json::to_string(&known)?)?;
+    }
+    Ok(())
+}
 
 pub(super) fn of_device(connection: &Connection, keys: &Keys, device: &str) -> Result<SeriesIds> {
     let mut select =

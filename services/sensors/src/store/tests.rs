@@ -20,7 +20,7 @@ fn batch(origin: Origin, times: impl IntoIterator<Item = i64>, value: f64) -> Ba
     batch
 }
 
-fn read(store: &mut Store, mut time: Range<i64>) -> Vec<(i64, f64)> {
+fn read(store: &Store, mut time: Range<i64>) -> Vec<(i64, f64)> {
     let (view, mut all) = (store.view("P1").unwrap(), Vec::new());
     let mut lanes: Vec<_> = view.signals.values().flatten().collect();
     lanes.sort_by_key(|lane| lane.origin as u8);
@@ -36,31 +36,37 @@ proptest! {
     })]
 
     #[test]
-    fn late_and_repeated_readings_read_back_as_from_a_map(
+    fn late_repeated_and_conflicting_readings_read_back_as_from_a_map(
         writes in prop::collection::vec((0..3000i64, 1..700i64, 1..5usize, 0..4u8), 1..12),
         window in (0..2000i64, 0..4000i64),
     ) {
         let folder = tempfile::tempdir().unwrap();
         let mut store = Store::open(folder.path(), &Default::default()).unwrap();
-        let [mut imported, mut live] = [BTreeMap::new(), BTreeMap::new()];
+        let [mut imported, mut live] = [BTreeMap::<i64, Vec<f64>>::new(), BTreeMap::new()];
         for (turn, (start, length, step, kind)) in writes.into_iter().enumerate() {
             // The key is set, and later rotated, between the writes.
             if let Some(rotated) = [(2, &["0a"][..]), (5, &["0b", "0a"])].iter().find(|it| it.0 == turn) {
                 store = Store::open(folder.path(), &keys(rotated.1)).unwrap();
             }
-            let (times, value) = ((start..start + length).rev().step_by(step), turn as f64);
+            let (times, value) = ((start..start + length).rev().step_by(step), (turn % 3) as f64);
             let (origin, model) =
                 if kind == 0 { (Origin::File, &mut imported) } else { (Origin::Mqtt, &mut live) };
-            store.commit(&batch(origin, times.clone(), value)).unwrap();
-            model.extend(times.map(|at| (at, value)));
+            let replaces = kind == 0 && step == 1;
+            store.commit(&Batch { replaces, ..batch(origin, times.clone(), value) }).unwrap();
+            for at in times {
+                let values = model.entry(at).or_default();
+                values.retain(|_| !replaces);
+                values.extend((!values.contains(&value)).then_some(value));
+            }
             if kind == 1 {
                 store.forget_before(0).unwrap();
             }
         }
         imported.extend(live);
         let time = window.0..window.0 + window.1;
-        let expected: Vec<_> = imported.range(time.clone()).map(|(at, value)| (*at, *value)).collect();
-        prop_assert_eq!(read(&mut store, time), expected);
+        let expected: Vec<_> = imported.range(time.clone())
+            .flat_map(|(at, values)| values.iter().map(|value| (*at, *value))).collect();
+        prop_assert_eq!(read(&store, time), expected);
     }
 }
 
@@ -80,21 +86,25 @@ fn writers_that_open_and_write_at_once_lose_nothing() {
         }
     });
     assert_eq!(
-        read(&mut Store::open(folder.path(), &keys(&["0a"])).unwrap(), 0..i64::MAX).len(),
+        read(&Store::open(folder.path(), &keys(&["0a"])).unwrap(), 0..i64::MAX).len(),
         120_000
     );
 }
 
 #[test]
-fn retention_spares_imports() {
+fn retention_spares_imports_and_pinned_periods() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = Store::open(folder.path(), &Default::default()).unwrap();
     store.commit(&batch(Origin::File, [1], 1.0)).unwrap();
     store.commit(&batch(Origin::Kafka, [2], 2.0)).unwrap();
     store.forget_before(crate::now_us() - 60_000_000).unwrap();
-    assert_eq!(read(&mut store, 0..9), [(1, 1.0), (2, 2.0)]);
+    assert_eq!(read(&store, 0..9), [(1, 1.0), (2, 2.0)]);
     store.forget_before(i64::MAX).unwrap();
-    assert_eq!(read(&mut store, 0..9), [(1, 1.0)]);
+    assert_eq!(read(&store, 0..9), [(1, 1.0)]);
+    store.commit(&batch(Origin::Mqtt, 1000..2000, 3.0)).unwrap();
+    store.keep("p1", &(1300..1400)).unwrap();
+    store.forget_before(i64::MAX).unwrap();
+    assert_eq!(read(&store, 1000..2000), Vec::from_iter((1250..1500).map(|at| (at, 3.0))));
 }
 
 #[test]
@@ -140,5 +150,5 @@ fn a_plain_time_that_starts_like_a_sealed_value_is_read() {
     let at_us = i64::from_le_bytes(*b"\xbe\x1aS\xff\0\0\x06\0");
     let mut store = Store::open(folder.path(), &keys(&[])).unwrap();
     store.commit(&batch(Origin::File, [at_us], 1.0)).unwrap();
-    assert_eq!(read(&mut store, 0..i64::MAX), [(at_us, 1.0)]);
+    assert_eq!(read(&store, 0..i64::MAX), [(at_us, 1.0)]);
 }

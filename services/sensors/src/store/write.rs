@@ -1,6 +1,7 @@
 //! Each of these is one synced transaction.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use anyhow::Result;
 use belay_encryption::Keys;
@@ -10,7 +11,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::encryption::{open_readings, seal_readings};
 use super::series::{self, SeriesIds};
 use super::{CHUNK_READINGS, ENTRY_BYTES, Store, encode, notes, readings_in, scan_inbox};
-use crate::batch::{Batch, Origin, Reading, settle};
+use crate::batch::{Batch, Conflict, Origin, Reading, overlay, settle};
 use crate::now_us;
 
 /// The inbox is filed at this many entries, which bounds what every read must scan.
@@ -21,23 +22,30 @@ const ROW_LOAD: usize = 40;
 const CHUNKS_DROPPED_AT_ONCE: usize = 5000;
 
 impl Store {
-    pub fn commit(&mut self, batch: &Batch) -> Result<()> {
+    /// Returns the conflicts among imported readings. Those among live ones are found on reading.
+    pub fn commit(&mut self, batch: &Batch) -> Result<Vec<Conflict>> {
         self.record_key()?;
         let keys = &self.keys;
         let change = self.connection.transaction_with_behavior(Immediate)?;
         let mut entries = Vec::new();
+        let mut conflicts = Vec::new();
         let mut new_ids = SeriesIds::new();
         let mut devices_looked_up = HashSet::new();
         for (key, readings) in &batch.signals {
             if !self.ids.contains_key(key) && devices_looked_up.insert(&key.1) {
                 new_ids.extend(series::of_device(&change, keys, &key.1)?);
+                series::note_spelling(&change, keys, &key.1)?;
             }
             let series = match self.ids.get(key).or_else(|| new_ids.get(key)) {
                 Some(known) => *known,
                 None => *new_ids.entry(key.clone()).or_insert(series::create(&change, keys, key)?),
             };
             if key.0 == Origin::File {
-                file(&change, keys, series, readings.clone(), None)?;
+                file(&change, keys, series, readings.clone(), None, &mut |old, new| {
+                    let all = if batch.replaces { overlay(old, new) } else { join(old, new) };
+                    conflicts.extend(Conflict::among(&key.2, &all, new));
+                    all
+                })?;
                 continue;
             }
             for reading in readings {
@@ -59,7 +67,26 @@ impl Store {
         change.commit()?;
         // Only now, since an id that was rolled back goes to another series.
         self.ids.extend(new_ids);
-        Ok(())
+        Ok(conflicts)
+    }
+
+    /// Spares a device's live readings of that time from retention, as imports are.
+    pub fn keep(&mut self, device: &str, time: &Range<i64>) -> Result<()> {
+        self.record_key()?;
+        let spellings = self.spellings(device)?;
+        let change = self.connection.transaction_with_behavior(Immediate)?;
+        file_inbox(&change, &self.keys)?;
+        for device in spellings.iter().map(String::as_str).chain([device]) {
+            for series in series::of_device(&change, &self.keys, device)?.into_values() {
+                change.execute(
+                    "UPDATE chunks SET arrived_us = NULL WHERE series = ?1 AND first_us < ?3 AND first_us >=
+                     ifnull((SELECT max(first_us) FROM chunks WHERE series = ?1 AND first_us <= ?2), ?2)
+                     AND arrived_us IS NOT NULL",
+                    [series, time.start, time.end],
+                )?;
+            }
+        }
+        Ok(change.commit()?)
     }
 
     /// Drops the live readings that arrived before this time. Their space is used again.
@@ -94,8 +121,15 @@ fn file_inbox(change: &Connection, keys: &Keys) -> Result<()> {
     if !waiting.is_empty() {
         change.execute("DELETE FROM inbox", [])?;
     }
-    (waiting.into_iter())
-        .try_for_each(|(series, readings)| file(change, keys, series, readings, Some(now_us())))
+    (waiting.into_iter()).try_for_each(|(series, readings)| {
+        file(change, keys, series, readings, Some(now_us()), &mut join)
+    })
+}
+
+fn join(mut old: Vec<Reading>, new: &[Reading]) -> Vec<Reading> {
+    old.extend(new);
+    settle(&mut old);
+    old
 }
 
 /// Merges each reading into the last chunk that starts at or before it.
@@ -105,6 +139,7 @@ fn file(
     series: i64,
     mut new: Vec<Reading>,
     arrived_us: Option<i64>,
+    merge: &mut impl FnMut(Vec<Reading>, &[Reading]) -> Vec<Reading>,
 ) -> Result<()> {
     let mut take_chunk = change.prepare_cached(
         "DELETE FROM chunks WHERE series = ?1 AND first_us =
@@ -122,9 +157,13 @@ fn file(
         let (here, later) =
             rest.split_at(rest.partition_point(|it| bound.is_none_or(|bound| it.at_us < bound)));
         let old = open_readings(keys, old.as_deref().unwrap_or_default())?;
-        let mut merged: Vec<_> = readings_in(&old).chain(here.iter().copied()).collect();
-        settle(&mut merged);
-        for chunk in merged.chunks(CHUNK_READINGS) {
+        let merged = merge(readings_in(&old).collect(), here);
+        let mut unwritten = &merged[..];
+        while let Some(last) = unwritten[..unwritten.len().min(CHUNK_READINGS)].last() {
+            // Readings of one time stay in one chunk, since chunks are found by their first time.
+            let chunk;
+            (chunk, unwritten) =
+                unwritten.split_at(unwritten.partition_point(|it| it.at_us <= last.at_us));
             let bytes = seal_readings(keys, chunk.iter().flat_map(encode).collect());
             insert.execute(params![series, chunk[0].at_us, arrived_us, bytes])?;
         }

@@ -1,0 +1,91 @@
+//! Brings a table of recorded readings into the store, or in a cluster onto the topic of imports.
+
+mod columns;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use belay_records::{Options, Record, time};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::batch::{Batch, Conflict, Origin, check_name};
+use crate::catalog::Catalog;
+use crate::site::Site;
+use table::Table;
+
+const BATCH_READINGS: usize = 250_000;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Imported {
+    /// These two count rows.
+    pub imported: u64,
+    pub rejected: u64,
+    /// How many readings have the signal and time of another, but not its value.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub conflicts: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+/// Where a file's readings go.
+pub struct Destination<'a> {
+    pub site: &'a Site,
+    pub device: &'a str,
+    /// Whether they take the place of imported readings of the same signal and time.
+    pub replaces: bool,
+}
+
+/// Gives `warn` each fault with its place. An import that was cut off can simply be repeated.
+pub fn import(
+    file: &Path,
+    options: Options,
+    Destination { site, device, replaces }: Destination,
+    warn: &mut dyn FnMut(String),
+) -> Result<Imported> {
+    check_name("device", device).map_err(|cause| anyhow!(cause))?;
+    let options = columns::options(options);
+    let unreadable = || format!("{} cannot be read", file.display());
+    let name = file.file_name().unwrap_or_default().display();
+    let calendar = site.settings.calendar();
+    let mut table = Table::new(device, &options, calendar.clone(), Catalog::load(&site.store()?)?);
+    let mut sink = site.sink(Origin::File)?;
+    let mut conflicts = BTreeMap::<String, Conflict>::new();
+    let mut commit = |batch: &mut Batch| -> Result<()> {
+        for found in sink.commit(&Batch { replaces, ..std::mem::take(batch) })? {
+            let earlier = conflicts.entry(found.signal.clone());
+            earlier.and_modify(|earlier| earlier.count += found.count).or_insert(found);
+        }
+        Ok(())
+    };
+    let mut tally = Imported::default();
+    for record in belay_records::open(file, &options).with_context(unreadable)? {
+        let Record { line, value } = record.with_context(unreadable)?;
+        match value.and_then(|row| table.take(&row, line)) {
+            Ok(()) => tally.imported += 1,
+            Err(cause) => {
+                tally.rejected += 1;
+                warn(format!("{name}:{line}: rejected: {cause}"));
+            }
+        }
+        if table.batch.count >= BATCH_READINGS {
+            commit(&mut table.batch)?;
+        }
+    }
+    commit(&mut table.batch)?;
+    table.remarks().for_each(|(line, remark)| warn(format!("{name}:{line}: {remark}")));
+    for Conflict { signal, at_us, values: [first, second], count } in conflicts.into_values() {
+        tally.conflicts += count;
+        let at = time::local(Timestamp::from_microsecond(at_us)?, &calendar);
+        warn(format!(
+            "{name}: conflict: `{signal}` is both {first} and {second} at {at} ({count} in all), and \
+             both are kept; if a column tells them apart, name it with --map signal=COLUMN or \
+             --map device_id=COLUMN, and to correct an earlier import give --replace"
+        ));
+    }
+    Ok(tally)
+}

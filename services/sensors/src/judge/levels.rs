@@ -1,0 +1,80 @@
+//! The distinct levels at which a signal dwells, such as the two speeds of a fan.
+
+use std::ops::RangeInclusive;
+
+const QUANTILES: usize = 128;
+/// Two levels are at least this share of the larger one apart.
+const LEAST_GAP: f64 = 0.1;
+/// The gap between them is also this many times the usual one between quantiles.
+const GAP_RATIO: f64 = 12.0;
+/// A cluster of fewer quantiles is a ramp or a tail.
+const LEAST_QUANTILES: usize = 3;
+/// Each level's range is widened by this share of it.
+const MARGIN: f64 = 0.04;
+/// A signal that changes level more often than this is coarse or noisy, and does not dwell.
+const LEAST_DWELL: usize = 6;
+
+/// In ascending order. It is empty if the signal has just one level.
+#[derive(Default)]
+pub(super) struct Levels(Vec<RangeInclusive<f64>>);
+
+impl Levels {
+    /// `values` are in order of time.
+    pub fn of(values: &[f64]) -> Self {
+        if values.len() < 4 * LEAST_DWELL {
+            return Self::default();
+        }
+        let mut sorted: Vec<_> =
+            values.iter().copied().step_by(values.len().div_ceil(4 * QUANTILES)).collect();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let quantile = |rank| sorted[(2 * rank + 1) * sorted.len() / (2 * QUANTILES)];
+        let quantiles: Vec<_> = (0..QUANTILES).map(quantile).collect();
+        let mut gaps: Vec<_> = quantiles.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let least_gap = GAP_RATIO * super::usual::quantile(&mut gaps, 0.5);
+        let clusters = quantiles.chunk_by(|low, high| {
+            high - low <= least_gap.max(LEAST_GAP * low.abs().max(high.abs()))
+        });
+        let ranges = clusters.filter(|cluster| cluster.len() >= LEAST_QUANTILES).map(|cluster| {
+            let low = cluster[0];
+            let high = cluster[cluster.len() - 1];
+            let margin = MARGIN * low.abs().max(high.abs());
+            low - margin..=high + margin
+        });
+        let levels = Self(ranges.collect());
+        if levels.0.len() < 2 || levels.visits(values).len() * LEAST_DWELL > values.len() {
+            return Self::default();
+        }
+        levels
+    }
+
+    /// Keeps the levels that the machine had from the start and came back to. One that appears
+    /// later, or only once, may be a fault, and must not become usual.
+    pub fn established(self, values: &[f64]) -> Self {
+        let visits = self.visits(values);
+        let is_established = |level: usize| {
+            let mut starts = visits.iter().filter(|(visited, _)| *visited == level);
+            starts.next().is_some_and(|(_, first)| *first < values.len() / 3)
+                && starts.next().is_some()
+        };
+        let kept = self.0.iter().enumerate().filter(|(level, _)| is_established(*level));
+        let kept: Vec<_> = kept.map(|(_, range)| range.clone()).collect();
+        if kept.len() < 2 { Self::default() } else { Self(kept) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn find(&self, value: f64) -> Option<usize> {
+        self.0.iter().position(|range| range.contains(&value))
+    }
+
+    /// The level of each visit, and the index at which it began.
+    fn visits(&self, values: &[f64]) -> Vec<(usize, usize)> {
+        let found = values.iter().enumerate();
+        let mut visits: Vec<_> =
+            found.filter_map(|(index, value)| Some((self.find(*value)?, index))).collect();
+        visits.dedup_by_key(|(level, _)| *level);
+        visits
+    }
+}
