@@ -17,6 +17,7 @@ output_schema:
   properties:
     language: {enum: [en, zh]}
     device_id: {type: [string, "null"]}
+    device_aliases: {type: array, items: {type: string}}
     reported_at: {type: [string, "null"], format: date-time}
     is_whole_day: {type: boolean}
     hazards: {type: array, items: {type: string}}

@@ -57,6 +57,19 @@ fn an_unclear_time_brings_no_readings_and_no_repeat() {
 }
 
 #[test]
+fn readings_under_an_alias_reach_the_report() {
+    let p = plant();
+    p.write("maintenance.toml", "register = 'assets.csv'");
+    p.write("assets.csv", "id,aliases\nP-1,Feed\nP-2,\n");
+    let now = jiff::Timestamp::now().as_second();
+    let readings = (1..60).map(|minute| format!("{},9{}\n", now - 60 * minute, minute % 3));
+    p.write("s.csv", format!("time,temperature\n{}", readings.collect::<String>()));
+    p.belay(&["maintenance", "import-sensors", "s.csv", "--device", "Feed"]);
+    let lines = run(&p, TICKET, &["1,P-1,,motor hot", "2,P-2,,motor hot"]);
+    assert_eq!(each(&lines, "/output/sensors/abnormal"), json!([true, null]));
+}
+
+#[test]
 fn the_first_check_suits_the_item() {
     let texts = ["pump seized", "pump hose collapsed", "engine battery dead", "bracket destroyed"];
     let all = reports(&plant(), texts.map(|text| json!({"text": text})).into());

@@ -111,6 +111,7 @@ states:
           input:
             # Without the ticket's time, the device's readings could be from any other day.
             device_id: &timed_device "${'unreadable_time' in steps.parse.gaps || 'ambiguous_date' in steps.parse.gaps ? null : steps.parse.device_id}"
+            aliases: "${has(steps.parse.device_aliases) ? steps.parse.device_aliases : []}"
             reported_at: "${steps.parse.reported_at}"
             is_whole_day: "${steps.parse.is_whole_day}"
           optional: true

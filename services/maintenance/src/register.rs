@@ -1,8 +1,9 @@
-//! The plant's asset register, and when two ids mean one device.
+//! The plant's asset register.
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use belay_sensors::device_key;
 use serde::{Deserialize, Serialize};
 
 use crate::coding::Tables;
@@ -15,7 +16,7 @@ const COLUMNS: [&str; 5] = ["id", "aliases", "class", "criticality", "location"]
 pub(crate) struct Asset {
     pub id: String,
     #[serde(skip)]
-    aliases: Vec<String>,
+    pub aliases: Vec<String>,
     pub class: Option<String>,
     pub criticality: Option<Criticality>,
     pub location: Option<String>,
@@ -27,12 +28,6 @@ pub(crate) enum Criticality {
     High,
     Medium,
     Low,
-}
-
-/// Ids are equal whatever their letter case, and SAP pads those that are numbers with zeros.
-pub(crate) fn device_key(id: &str) -> String {
-    let is_number = id.bytes().all(|byte| byte.is_ascii_digit());
-    if is_number { id.trim_start_matches('0') } else { id }.to_uppercase()
 }
 
 #[derive(Default)]

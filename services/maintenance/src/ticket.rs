@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use belay_agent::failures;
 use belay_agent::protocol::Failure;
 use belay_records::time::{self, Unclear};
+use belay_sensors::device_key;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::order::{OrderType, Priority};
 use crate::plant::Plant;
-use crate::register::{Asset, Register, device_key};
+use crate::register::{Asset, Register};
 use crate::safety;
 use crate::text::{Vocabulary, is_chinese, rich_text};
 
@@ -34,6 +35,8 @@ pub(crate) struct Ticket {
 pub(crate) struct Parsed {
     pub language: Language,
     pub device_id: Option<String>,
+    #[serde(default)]
+    pub device_aliases: Vec<String>,
     pub reported_at: Option<String>,
     pub is_whole_day: bool,
     pub hazards: Vec<String>,
@@ -113,6 +116,7 @@ pub(crate) fn parse(
     Ok(Parsed {
         language: if ticket.text.contains(is_chinese) { Language::Zh } else { Language::En },
         device_id: asset.as_ref().map(|asset| asset.id.clone()).or(device_id),
+        device_aliases: asset.as_ref().map(|asset| asset.aliases.clone()).unwrap_or_default(),
         reported_at: moment.map(|moment| time::local(moment.at, &plant.calendar())),
         is_whole_day: moment.is_some_and(|moment| moment.is_whole_day),
         hazards,

@@ -8,7 +8,7 @@ use crate::catalog;
 use crate::store::Store;
 
 /// Ids are equal whatever their letter case, and whatever zeros SAP puts before a number.
-pub(crate) fn canonical(id: &str) -> String {
+pub fn canonical(id: &str) -> String {
     let id = id.trim();
     if id.bytes().all(|byte| byte.is_ascii_digit()) {
         return id.trim_start_matches('0').to_owned();

@@ -23,6 +23,7 @@ mod settings;
 mod site;
 mod store;
 
+pub use device::canonical as device_key;
 pub use import::{Destination, import};
 pub use ingest::{Ingest, Rejection, Status, rejections, reread, statuses};
 pub use judge::{Finding, Quality, Side, Signal};

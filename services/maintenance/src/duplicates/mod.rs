@@ -11,6 +11,7 @@ mod record;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use belay_sensors::device_key;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 use crate::coding::judge;
 use crate::knowledge::{Cursor, Home, Library, Log};
 use crate::plant::Plant;
-use crate::register::{Register, device_key};
+use crate::register::Register;
 use crate::text::{Text, VAGUE, rich_text};
 use crate::ticket::as_text;
 use record::ReportedFault;

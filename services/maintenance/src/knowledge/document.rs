@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use belay_learning::fingerprint;
+use belay_sensors::device_key;
 use serde::{Deserialize, Serialize};
 use tantivy::query::TermQuery;
 use tantivy::schema::{
@@ -12,7 +13,6 @@ use tantivy::schema::{
 use tantivy::{TantivyDocument, Term, doc};
 
 use super::{Case, Entry, Passage};
-use crate::register::device_key;
 use crate::text::Vocabulary;
 
 /// The names of the fast fields.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Bound;
 
 use anyhow::Result;
+use belay_sensors::device_key;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +17,7 @@ use super::similarity::{Comparison, Memory};
 use super::{Case, Library, Meaning};
 use crate::coding::judge;
 use crate::plant::Plant;
-use crate::register::{Register, device_key};
+use crate::register::Register;
 use crate::ticket::as_text;
 
 /// Below these scores, a case is not similar and a passage is not relevant.
