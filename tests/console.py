@@ -109,7 +109,7 @@ def ticket(page):
     expect(page.locator("main")).to_contain_text("action_taken")
     go(page, "Workflows")
     page.get_by_role("link", name="maintenance").click()
-    expect(page.locator(".node")).to_have_count(7)
+    expect(page.locator(".node")).to_have_count(8)
     fits_a_phone(page)
 
 
