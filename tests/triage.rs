@@ -59,13 +59,14 @@ fn an_unclear_time_brings_no_readings_and_no_repeat() {
 #[test]
 fn readings_under_an_alias_reach_the_report() {
     let p = plant();
-    p.write("maintenance.toml", "register = 'assets.csv'");
-    p.write("assets.csv", "id,aliases\nP-1,Feed\nP-2,\n");
+    let settings = std::fs::read_to_string(p.path("maintenance.toml")).unwrap();
+    p.write("maintenance.toml", format!("register = 'assets.csv'\n{settings}"));
+    p.write("assets.csv", "id,aliases\nABC12345,Feed\nP-2,\n");
     let now = jiff::Timestamp::now().as_second();
     let readings = (1..60).map(|minute| format!("{},9{}\n", now - 60 * minute, minute % 3));
     p.write("s.csv", format!("time,temperature\n{}", readings.collect::<String>()));
     p.belay(&["maintenance", "import-sensors", "s.csv", "--device", "Feed"]);
-    let lines = run(&p, TICKET, &["1,P-1,,motor hot", "2,P-2,,motor hot"]);
+    let lines = run(&p, TICKET, &["1,ABC12345,,motor hot", "2,P-2,,motor hot"]);
     assert_eq!(each(&lines, "/output/sensors/abnormal"), json!([true, null]));
 }
 
@@ -143,8 +144,12 @@ fn a_fault_that_is_reported_again_while_open_is_a_duplicate(p: &Project) {
         "5,P1,2026-03-02,drain hose leaking",
         "6,P1,2026-04-02,Quillon seal leaking",
     ];
-    assert_eq!(duplicates(&rows), json!([null, "1", null, null, null, null]));
-    assert_eq!(duplicates(&["7,P1,2026-03-04,quillon seal leaks"]), json!(["1"]));
+    // The first two have one time and run side by side, so either may be recorded first.
+    let found = duplicates(&rows);
+    let (original, pair) =
+        if found[0].is_null() { ("1", [None, Some("1")]) } else { ("2", [Some("2"), None]) };
+    assert_eq!(found, json!([pair[0], pair[1], null, null, null, null]));
+    assert_eq!(duplicates(&["7,P1,2026-03-04,quillon seal leaks"]), json!([original]));
     assert_eq!(duplicates(&["8,P2,2026-03-01,quillon seal leaks"]), json!([null]));
 
     import(p, "h.csv", format!("{TICKET},action\n1,P1,2026-03-02,Quillon seal leaking,Renewed\n"));
