@@ -13,6 +13,7 @@ from rig import Figures, Rig, free_port, until
 from sensors import START_S, STORED_DEVICES, STORED_SECONDS, belay, store_readings
 
 CASES, DISTINCT_TEXTS, DEVICES, TICKETS = 100_000, 20_000, 200, 300
+SAFETY_MATTER = 110
 TEN_YEARS_S = 3650 * 86_400
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PLACES = ["L/H", "R/H", "north", "south", "upper", "lower", "feed", "standby", "main", "rear"]
@@ -68,7 +69,8 @@ def latencies(rig: Rig, dice: random.Random, search: str) -> Iterator[tuple[str,
         until(lambda: "serving" in (rig.folder / "serve.log").read_text())
         server = http.client.HTTPConnection("127.0.0.1", port)
 
-        def ticket_ms() -> float:
+        def ticket_ms() -> float | None:
+            """None for a ticket that the safety gate stops, since it has no report to time."""
             ticket = {
                 "id": os.urandom(8).hex(),
                 "text": case(dice)[0],
@@ -77,18 +79,23 @@ def latencies(rig: Rig, dice: random.Random, search: str) -> Iterator[tuple[str,
             }
             began = time.monotonic()
             server.request("POST", "/v1/workflows/maintenance/runs?wait=true", json.dumps(ticket))
-            report = json.load(server.getresponse())["output"]
+            run = json.load(server.getresponse())
             took_ms = 1000 * (time.monotonic() - began)
+            if any(request["error_code"] == SAFETY_MATTER for request in run["waiting"]):
+                return None
+            report = run["output"]
             found = [report["similar_cases"], report["site_code"], report["search"] == search]
             if not all(found) or report["sensors"]["abnormal"] is None:
                 raise RuntimeError(f"a report is not whole: {report}")
             return took_ms
 
-        first_ms = ticket_ms()
+        if (first_ms := ticket_ms()) is None:
+            raise RuntimeError("the safety gate has stopped the first ticket")
         for _ in range(rig.rounds):
-            shares = statistics.quantiles([ticket_ms() for _ in range(TICKETS)], n=100)
+            times = [took for _ in range(TICKETS) if (took := ticket_ms()) is not None]
+            shares = statistics.quantiles(times, n=100)
             figures = {"p50_ms": shares[49], "p95_ms": shares[94], "first_ms": first_ms}
-            yield f"whole ticket, {search}", figures
+            yield f"whole ticket, {search}", figures | {"stopped": TICKETS - len(times)}
 
 
 def stock(rig: Rig, dice: random.Random) -> Figures:
