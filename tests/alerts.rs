@@ -22,10 +22,8 @@ fn project(p: &Project, channels: &[(&str, &Listener, &str)]) {
 
 fn each_service_gets_its_own_format_and_no_markup(p: &Project) {
     let slack = Listener::new(&[("429 Too Many Requests\r\nRetry-After: 1", ""), ("200 OK", "ok")]);
-    let (dingtalk, webhook) = (
-        Listener::new(&[("200 OK", r#"{"errcode": 0}"#)]),
-        Listener::new(&[("204 No Content", "")]),
-    );
+    let dingtalk = Listener::new(&[("200 OK", r#"{"errcode": 0}"#)]);
+    let webhook = Listener::new(&[("204 No Content", "")]);
     project(
         p,
         &[

@@ -26,7 +26,8 @@ pub struct Broker<'a> {
 impl<'a> Broker<'a> {
     /// `more` follows a plain listener that needs no login.
     pub fn mosquitto(project: &'a Project, more: &str) -> Self {
-        let (port, folder) = (free_port(), project.path("").display().to_string());
+        let port = free_port();
+        let folder = project.path("").display().to_string();
         let settings = format!(
             "user root\nper_listener_settings true\npersistence true\npersistence_location {folder}\n\
              max_queued_messages 0\nlistener {port} 127.0.0.1\nallow_anonymous true\n{more}"
@@ -37,7 +38,8 @@ impl<'a> Broker<'a> {
     }
 
     pub fn kafka(project: &'a Project) -> Self {
-        let (port, tools) = (free_port(), repository().join("infra/kafka"));
+        let port = free_port();
+        let tools = repository().join("infra/kafka");
         let template = std::fs::read_to_string(tools.join("server.properties")).unwrap();
         let settings = (template.replace("@PORT@", &port.to_string()))
             .replace("@CONTROLLER@", &free_port().to_string())

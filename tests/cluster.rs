@@ -57,7 +57,8 @@ fn losing_a_node_and_then_every_data_folder_loses_and_repeats_nothing() {
     let p = Project::on_kafka();
     p.kafka_settings("snapshot_every = 200");
     counting(&p);
-    let (a, b) = (p.node(&["--data", "a"]), p.node(&["--data", "b"]));
+    let a = p.node(&["--data", "a"]);
+    let b = p.node(&["--data", "b"]);
     p.produce("w.in", &[], &tickets(0..400));
     until(|| p.calls().len() >= 300);
     drop(a);
@@ -76,7 +77,8 @@ fn losing_a_node_and_then_every_data_folder_loses_and_repeats_nothing() {
 fn a_frozen_owner_is_fenced_and_then_works_again() {
     let p = Project::on_kafka();
     counting(&p);
-    let (frozen, other) = (p.node(&["--data", "a"]), p.node(&["--data", "b"]));
+    let frozen = p.node(&["--data", "a"]);
+    let other = p.node(&["--data", "b"]);
     p.produce("w.in", &[], &tickets(0..300));
     until(|| p.calls().len() >= 300);
     frozen.signal(Signal::SIGSTOP);
@@ -94,12 +96,12 @@ fn a_long_task_is_started_once_while_workers_and_owners_change() {
     let p = Project::on_kafka();
     p.agent("a", "hold", json!({"timeout": "2m", "run": {"concurrency": 4}}));
     p.chain(&[pass_on("a")]);
-    let (mut first, _worker) =
-        (p.node(&["--roles", "orchestrator", "--data", "a"]), p.node(&["--roles", "worker"]));
+    let mut first = p.node(&["--roles", "orchestrator", "--data", "a"]);
+    let _worker = p.node(&["--roles", "worker"]);
     p.produce("w.in", &[], &tickets(0..6));
     until(|| p.calls().len() == 6);
-    let (second, _other_worker) =
-        (p.node(&["--roles", "orchestrator,api", "--data", "b"]), p.node(&["--roles", "worker"]));
+    let second = p.node(&["--roles", "orchestrator,api", "--data", "b"]);
+    let _other_worker = p.node(&["--roles", "worker"]);
     first.signal(Signal::SIGTERM);
     assert_eq!(first.wait(), Some(0));
 
@@ -189,7 +191,8 @@ fn finished_tasks_do_not_run_again_when_their_groups_offsets_are_lost() {
 
 #[test]
 fn topics_that_could_lose_runs_are_refused() {
-    let (size, for_ever) = (("max.message.bytes", "5000"), ("retention.ms", "-1"));
+    let size = ("max.message.bytes", "5000");
+    let for_ever = ("retention.ms", "-1");
     for (topic, settings, expected) in [
         ("events", &[size][..], "retention.ms=604800000, which would lose runs"),
         (

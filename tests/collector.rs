@@ -33,8 +33,8 @@ impl Collector {
     pub fn new() -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let socket = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, bodies) =
-            (format!("http://{}", socket.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        let bodies = Arc::<Mutex<Vec<_>>>::default();
         let kept = bodies.clone();
         let take = axum::routing::post(async move |body: Bytes| kept.lock().unwrap().push(body));
         let routes = axum::Router::new().route("/v1/traces", take);
@@ -54,7 +54,8 @@ impl Collector {
     }
 
     pub fn spans(&self) -> Vec<Span> {
-        let (bodies, mut spans) = (self.bodies.lock().unwrap().clone(), Vec::new());
+        let bodies = self.bodies.lock().unwrap().clone();
+        let mut spans = Vec::new();
         let requests = bodies.into_iter().map(|it| ExportTraceServiceRequest::decode(it).unwrap());
         for process in requests.flat_map(|request| request.resource_spans) {
             let of_process = process.resource.unwrap().attributes;

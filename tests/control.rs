@@ -216,7 +216,8 @@ fn a_timer_and_a_wait_outlive_a_restart(p: &Project) {
     p.stop();
     assert_eq!(p.run([json!({"id": 1})]).one()["waiting"][0]["kind"], "signal");
     let events = p.belay(&["events", "w:1"]).lines();
-    let (sleep, woke) = (&events[2], &events[3]);
+    let sleep = &events[2];
+    let woke = &events[3];
     assert!(
         woke["type"] == "StepSucceeded"
             && woke["at_ms"].as_i64() >= sleep["work"]["Sleep"]["due_ms"].as_i64()

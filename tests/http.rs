@@ -134,7 +134,8 @@ fn pages_go_either_way_and_a_search_cannot_find_a_sensitive_value() {
     p.run((0..9).map(|n| json!({"id": n, "do": habit(n), "text": format!("Pump P{}", n % 2), "pin": "hush-hush"})));
     let node = p.node(&[]);
     let ids = |options: &str| {
-        let (mut ids, mut after) = (String::new(), Some(String::new()));
+        let mut ids = String::new();
+        let mut after = Some(String::new());
         while let Some(cursor) = after {
             let page = node.ask(&format!("GET /v1/runs?limit=2&{options}{cursor}"), "");
             ids.extend(

@@ -144,7 +144,8 @@ pub fn pdf(pages: [&str; 2]) -> String {
         "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
     ];
     let objects = head.map(String::from).into_iter().chain([6, 7].map(page)).chain(streams);
-    let (mut file, mut places) = ("%PDF-1.4\n".to_owned(), String::new());
+    let mut file = "%PDF-1.4\n".to_owned();
+    let mut places = String::new();
     for (number, object) in (1..).zip(objects) {
         places += &format!("{:010} 00000 n \n", file.len());
         file += &format!("{number} 0 obj\n{object}\nendobj\n");

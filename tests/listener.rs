@@ -35,10 +35,12 @@ impl Listener {
             url: format!("http://{}/hook", socket.local_addr().unwrap()),
             heard: Default::default(),
         };
-        let (heard, answer) = (listener.heard.clone(), Arc::new(answer));
+        let heard = listener.heard.clone();
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for (turn, stream) in socket.incoming().take(MAX_REQUESTS).enumerate() {
-                let (mut stream, answer) = (stream.unwrap(), answer.clone());
+                let mut stream = stream.unwrap();
+                let answer = answer.clone();
                 let request = read(&stream);
                 heard.lock().unwrap().push(request.clone());
                 std::thread::spawn(move || {

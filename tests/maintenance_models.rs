@@ -146,7 +146,8 @@ fn a_language_models_draft_is_held_to_the_tables_and_the_evidence() {
     assert_eq!(all[0]["review_reasons"], json!(["low_confidence", "model_disagrees"]));
 
     p.write("maintenance.toml", "use_language_model = false");
-    let (asked, without) = (model.requests().len(), reports(&p, tickets()));
+    let asked = model.requests().len();
+    let without = reports(&p, tickets());
     assert_eq!(model.requests().len(), asked);
     for field in ["/is_failure", "/iso14224", "/recommendation", "/confidence"] {
         assert_eq!(each(&all[1..], field), each(&without[1..], field));

@@ -8,7 +8,8 @@ use crate::rig::{Project, each};
 
 #[test]
 fn one_project_offers_its_workflows_and_another_imports_and_calls_them() {
-    let (inner, outer) = (Project::new(), Project::new());
+    let inner = Project::new();
+    let outer = Project::new();
     inner.agent(
         "echo",
         "echo",
@@ -141,7 +142,8 @@ fn a_server_that_cannot_start_leaves_an_irreversible_call_in_no_doubt() {
 
 #[test]
 fn a_client_is_shown_no_sensitive_value() {
-    let (inner, outer) = (Project::new(), Project::new());
+    let inner = Project::new();
+    let outer = Project::new();
     inner.agent("login", "mint", json!({"sensitive": ["/session"]}));
     inner.agent("use", "echo", json!({"approval": "required"}));
     let auth = json!({"auth": "Bearer ${steps.s0.session}"});

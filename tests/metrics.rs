@@ -87,7 +87,9 @@ fn each_tier_is_counted_and_waiting_requests_are_known_right_after_a_crash(p: &P
 
     let node = p.node(&[]);
     until(|| node.http("GET /readyz", "", "").0 == 200);
-    let (least, page, most) = (age(), scrape(&node), age());
+    let least = age();
+    let page = scrape(&node);
+    let most = age();
     assert!(waiting.iter().all(|(series, count)| page[*series] == f64::from(*count)), "{page:?}");
     assert!((least..=most).contains(&page["oldest_request_age_seconds{kind=escalation}"]));
     for run in ["w:down", "w:odd"] {

@@ -52,8 +52,8 @@ fn each_alert_is_tested_both_ways_and_has_its_advice() {
     promtool("check config prometheus/prometheus.yml", None);
     promtool("check config --syntax-only docker/prometheus.yml", None);
     promtool("test rules prometheus/alerts.test.yml", None);
-    let (cases, advice) =
-        (in_file("name", "infra/prometheus/alerts.test.yml"), read("docs/operations.md"));
+    let cases = in_file("name", "infra/prometheus/alerts.test.yml");
+    let advice = read("docs/operations.md");
     for alert in in_file("alert", "infra/prometheus/alerts.yml") {
         assert!(["fires", "is quiet"].iter().all(|it| cases.contains(&format!("{alert} {it}"))));
         assert!(advice.contains(&format!("| `{alert}`")), "docs/operations.md lacks {alert}");
@@ -63,7 +63,8 @@ fn each_alert_is_tested_both_ways_and_has_its_advice() {
 fn every_query_runs_and_names_only_metrics_that_a_new_node_has(p: &Project) {
     p.agent("a", "echo", serde_json::json!({}));
     p.chain(&[serde_json::json!({"call": "a"})]);
-    let (node, port) = (p.node(&[]), free_port());
+    let node = p.node(&[]);
+    let port = free_port();
     let settings = (read("infra/prometheus/prometheus.yml").replace("15s", "1s"))
         .replace("'127.0.0.1:7700', '127.0.0.1:7701'", &format!("'{}'", node.address()));
     assert!(!settings.contains(":7700"));

@@ -53,7 +53,8 @@ fn an_llm_contract_shows_the_model_what_was_wrong_and_caches_only_what_was_right
         (&json!("json_schema"), &json!(0))
     );
 
-    let (asked, cached) = (run(&p, 2), run(&p, 3));
+    let asked = run(&p, 2);
+    let cached = run(&p, 3);
     assert_eq!(
         (&asked["output"]["code"], &cached["output"]["code"]),
         (&json!("VIB"), &json!("VIB"))
@@ -90,7 +91,8 @@ fn a_server_that_objects_to_a_parameter_is_asked_in_its_own_way() {
 
 #[test]
 fn no_request_goes_out_before_retry_after_or_faster_than_the_rate_limit() {
-    let (p, times) = (Project::new(), Arc::new(Mutex::new(Vec::new())));
+    let p = Project::new();
+    let times = Arc::new(Mutex::new(Vec::new()));
     let noted = times.clone();
     let model = Model::answering(move |turn, _| {
         noted.lock().unwrap().push(Instant::now());

@@ -119,7 +119,8 @@ fn kafka_is_trimmed_only_behind_what_is_archived_and_other_nodes_still_have_ever
     p.run([json!({"id": "late"})]);
     p.belay(&["archive"]);
     assert!(records_trimmed(&p, "events") > behind_the_live + 40);
-    let (runs, events) = (p.belay(&["runs"]).out, p.belay(&["events", "w:early0"]).out);
+    let runs = p.belay(&["runs"]).out;
+    let events = p.belay(&["events", "w:early0"]).out;
     until(|| p.plain(&["runs", "--json", "--data", "follower"]).out == runs);
     drop(follower);
     for data in ["follower", "stale", "new"] {

@@ -190,9 +190,12 @@ fn a_worker_that_joins_later_has_the_imports_and_what_was_live() {
 
 #[test]
 fn kafka_is_preferred_and_mqtt_answers_while_it_is_down() {
-    let (p, cluster) = (&Project::new(), &Project::new());
-    let (mut kafka, mqtt) = (Broker::kafka(p), Broker::mosquitto(p, ""));
-    let (address, gateway) = (kafka.address(), mqtt_source(&mqtt));
+    let p = &Project::new();
+    let cluster = &Project::new();
+    let mut kafka = Broker::kafka(p);
+    let mqtt = Broker::mosquitto(p, "");
+    let address = kafka.address();
+    let gateway = mqtt_source(&mqtt);
     // The cluster's log is on the same broker, and its `.in` topic serves as the plant's.
     plant(cluster, &gateway);
     cluster.write(
@@ -239,7 +242,9 @@ fn kafka_is_preferred_and_mqtt_answers_while_it_is_down() {
 
 #[test]
 fn a_secured_broker_takes_only_the_right_certificates_and_password() {
-    let (p, keys, port) = (&Project::new(), std::env::var("KAFKA_KEYS").unwrap(), free_port());
+    let p = &Project::new();
+    let keys = std::env::var("KAFKA_KEYS").unwrap();
+    let port = free_port();
     assert_eq!(shell(p, "mosquitto_passwd -c -b passwords belay belay-secret").wait(), Some(0));
     let broker = Broker::mosquitto(
         p,

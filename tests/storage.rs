@@ -88,8 +88,8 @@ fn a_full_disk_stops_the_run_and_loses_nothing_that_was_printed() {
     assert!(full.status.code() == Some(2) && complaint.contains("No space left"), "{full:?}");
 
     assert_eq!(p.belay(&["verify"]).code, 0);
-    let (printed, kept) =
-        (json_lines(&String::from_utf8_lossy(&full.stdout)), p.belay(&["runs"]).lines());
+    let printed = json_lines(&String::from_utf8_lossy(&full.stdout));
+    let kept = p.belay(&["runs"]).lines();
     assert!(printed.len() >= 20 && printed.iter().all(|line| kept.contains(line)));
     let finished = p.belay(&["run", "w", "in.jsonl"]);
     assert_eq!((finished.code, finished.lines().len()), (0, 200));

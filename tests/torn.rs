@@ -48,7 +48,8 @@ fn a_new_owner_completes_a_transaction_that_is_committed_anywhere_and_only_once(
     {
         // The commit record that the log ends with, which may come again without harm.
         let last = p.kcat("events").args(["-Ceq", "-o", "-2", "-c", "1", "-f", "%s"]).output();
-        let (last, line) = (last.unwrap().stdout, json!({"case": case}).to_string());
+        let last = last.unwrap().stdout;
+        let line = json!({"case": case}).to_string();
         let topics = ["events", "w.out", "escalations"];
         let manifest = json!({"began_ms": belay_orchestrator::now_ms(), "topics": topics});
         for (number, (topic, commits)) in topics.into_iter().zip(commits).enumerate() {

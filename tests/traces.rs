@@ -33,7 +33,8 @@ fn given_to_agents(p: &Project, run: &str) -> Vec<String> {
 }
 
 fn post(node: &Process, traceparent: &str, input: Value) {
-    let (header, body) = (format!("traceparent: {traceparent}\r\n"), input.to_string());
+    let header = format!("traceparent: {traceparent}\r\n");
+    let body = input.to_string();
     assert_eq!(node.http("POST /v1/workflows/w/runs?wait=true", &header, &body).0, 200);
 }
 
@@ -59,7 +60,8 @@ fn assert_whole(p: &Project, spans: &[Span], root: &str, under: &str) {
 
 #[test]
 fn run_continues_the_callers_trace_and_sends_it_all_before_it_exits() {
-    let (p, collector) = (Project::new(), Collector::new());
+    let p = Project::new();
+    let collector = Collector::new();
     let private = json!({"max_retries": 0, "fallback": ["b"], "sensitive": ["/log"]});
     p.agent("a", "fail:101", private);
     p.agent("b", "echo", json!({}));
@@ -89,7 +91,8 @@ fn run_continues_the_callers_trace_and_sends_it_all_before_it_exits() {
 
 #[test]
 fn a_trace_crosses_kafka_between_separate_nodes() {
-    let (p, collector) = (Project::on_kafka(), Collector::new());
+    let p = Project::on_kafka();
+    let collector = Collector::new();
     one_step(&p);
     let mut nodes = ["api", "orchestrator", "worker"].map(|role| {
         let serve = ["serve", "--listen", "127.0.0.1:0", "--roles", role, "--data", role];
@@ -176,7 +179,8 @@ fn what_an_agent_prints_during_a_call_is_logged_with_its_run_and_trace() {
 #[test]
 fn the_sampler_decides_for_runs_that_were_submitted_without_export() {
     for (sampler, is_sampled) in [("always_on", true), ("always_off", false)] {
-        let (p, collector) = (Project::new(), Collector::new());
+        let p = Project::new();
+        let collector = Collector::new();
         one_step(&p);
         p.inputs([json!({"id": "early"})]);
         assert_eq!(p.plain(&["submit", "w", "in.jsonl"]).code, 0);
@@ -195,7 +199,8 @@ fn the_sampler_decides_for_runs_that_were_submitted_without_export() {
 
 #[test]
 fn a_collector_that_never_answers_and_a_wrong_setting_hold_up_no_run() {
-    let (p, mute) = (Project::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let p = Project::new();
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     one_step(&p);
     for (protocol, words) in [("http/protobuf", "succeeded"), ("grpc", "no traces are exported")] {
         p.inputs((0..40).map(|n| json!({"id": format!("{protocol}{n}")})));
@@ -215,7 +220,8 @@ fn a_collector_that_never_answers_and_a_wrong_setting_hold_up_no_run() {
 
 #[test]
 fn models_and_web_services_get_the_trace() {
-    let (p, service) = (Project::new(), Listener::new(&[("200 OK", "{}")]));
+    let p = Project::new();
+    let service = Listener::new(&[("200 OK", "{}")]);
     let model = Model::new(json!(["Done"])).serve(&p, "default", "");
     p.agent("a", "", json!({"run": {"command": null, "http": {"url": service.url}}}));
     p.chain(&[json!({"call": "a"}), model::agent(&[])]);

@@ -55,7 +55,8 @@ fn quick_tasks_go_past_a_worker_whose_processes_are_all_busy() {
 
 #[test]
 fn the_example_worker_in_python_serves_results_errors_and_a_task_longer_than_a_lease() {
-    let (p, example) = (Project::on_kafka(), repository().join("examples/outside-worker"));
+    let p = Project::on_kafka();
+    let example = repository().join("examples/outside-worker");
     let parts = ["contracts", "workflows"].map(|part| example.join(part));
     assert!(Command::new("cp").arg("-r").args(parts).arg(p.path("")).status().unwrap().success());
     p.serve();

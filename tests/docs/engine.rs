@@ -18,7 +18,8 @@ fn contract(name: &str) -> String {
 }
 
 fn booking() -> Project {
-    let (p, example) = (Project::new(), repository().join("examples/booking"));
+    let p = Project::new();
+    let example = repository().join("examples/booking");
     let parts = ["agents", "contracts", "workflows", "trips.jsonl"].map(|part| example.join(part));
     assert!(Command::new("cp").arg("-r").args(parts).arg(p.path("")).status().unwrap().success());
     p

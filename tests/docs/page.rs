@@ -58,7 +58,8 @@ impl<'a> Page<'a> {
     #[track_caller]
     pub fn run(&mut self, words: &str) {
         let block = self.take("sh");
-        let (mut printed, mut command) = (String::new(), String::new());
+        let mut printed = String::new();
+        let mut command = String::new();
         for line in block.split_inclusive('\n') {
             command += line;
             if command.matches('\'').count() % 2 == 0 && !line.ends_with("\\\n") {
@@ -122,7 +123,8 @@ impl<'a> Page<'a> {
             Some(server) => format!("exec {server} --listen 127.0.0.1:0"),
             None => format!("trap 'export -p >~/shell-state; pwd >~/shell-folder' EXIT\n{command}"),
         };
-        let (home, binary) = (self.project.path(""), env!("CARGO_BIN_EXE_belay"));
+        let home = self.project.path("");
+        let binary = env!("CARGO_BIN_EXE_belay");
         let path = std::env::var("PATH").unwrap();
         let mut bash = Command::new("bash");
         bash.args(["-eo", "pipefail", "-c", &format!(". ~/shell-state\n{script}")])

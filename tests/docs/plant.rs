@@ -117,7 +117,8 @@ fn serving() {
 
 #[test]
 fn monitoring() {
-    let (p, collector) = (Project::new(), Collector::new());
+    let p = Project::new();
+    let collector = Collector::new();
     let mut page = in_template("docs/monitoring.md", "maintenance", &p);
     page.replace("http://127.0.0.1:4318", &collector.url);
     page.run("maintenance:T-2");

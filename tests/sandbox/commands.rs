@@ -101,7 +101,8 @@ fn make_builds_again_after_a_source_is_edited() {
 
 #[test]
 fn a_toolchain_may_be_in_a_closed_home_that_belay_can_enter() {
-    let (mut b, owner) = (Bench::new(), Bench::not_as_root());
+    let mut b = Bench::new();
+    let owner = Bench::not_as_root();
     let script = "mkdir -p closed/bin; cp /bin/echo closed/bin/tool; chmod 700 closed";
     assert!(owner.command("sh").args(["-ec", script]).status().unwrap().success());
     b.set(json!({"read_only": [owner.path("project/closed/bin")]}));

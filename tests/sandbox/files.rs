@@ -116,7 +116,8 @@ fn every_answer_is_bounded_and_says_how_to_go_on() {
     b.hold((0..200).map(|n| (format!("deep/er/{n}"), json!(""))).collect());
     b.ok("write_file", json!({"path": "long", "content": long}));
 
-    let (mut whole, mut offset) = (String::new(), json!(1));
+    let mut whole = String::new();
+    let mut offset = json!(1);
     while !offset.is_null() {
         let part = b.ok("read_file", json!({"path": "long", "offset": offset}));
         assert!(text(&part["content"]).len() <= 1024);

@@ -50,7 +50,8 @@ fn the_project_the_data_and_home_are_out_of_sight(b: &mut Bench) {
 }
 
 fn a_link_to_the_outside_is_kept_but_never_followed(b: &mut Bench) {
-    let (private, shown) = (b.write("project/f", "password"), b.write("shown/f", "password"));
+    let private = b.write("project/f", "password");
+    let shown = b.write("shown/f", "password");
     let project = b.path("project").display().to_string();
     b.set(json!({"read_only": [shown]}));
     b.hold(json!({"d/f": "mine"}));
@@ -86,7 +87,8 @@ attempt(lambda: open('/proc/{0}/environ'))
 print([ctypes.CDLL(None).ptrace(16, pid, 0, 0) for pid in [{0}, 1]], os.getpgrp())",
         other.id()
     );
-    let (ending, fate) = (b.python(&code), other.try_wait().unwrap());
+    let ending = b.python(&code);
+    let fate = other.try_wait().unwrap();
     other.kill().and_then(|()| other.wait()).unwrap();
     assert_eq!((&*printed(ending), fate), ("refused refused [-1, -1] 1", None));
 }
@@ -135,7 +137,8 @@ fn only_an_allowed_host_and_port_is_reached(b: &mut Bench) {
     b.set(json!({"network": [format!("localhost:{port}")]}));
     let server = std::thread::spawn(move || {
         [(); 2].map(|()| {
-            let (mut client, mut request) = (allowed.accept().unwrap().0, String::new());
+            let mut client = allowed.accept().unwrap().0;
+            let mut request = String::new();
             client.read_to_string(&mut request).unwrap();
             let _ = client.write_all(request.len().to_string().as_bytes());
             request.len()

@@ -159,7 +159,8 @@ impl Bench {
             assert_eq!(tool.reply()["type"], "ready");
             self.tools.insert(name.to_owned(), tool);
         }
-        let (key, workspace) = (&self.key, &self.workspace);
+        let key = &self.key;
+        let workspace = &self.workspace;
         let tool = self.tools.get_mut(name).unwrap();
         tool.send(
             &json!({"type": "call", "id": 7, "key": key, "input": input, "workspace": workspace}),

@@ -70,7 +70,8 @@ impl Trial {
         let (mut run, mut effects) =
             Rehearsal::start(plan, json!({"id": id, "value": input}).into())?;
         if run.run().line().waiting.iter().any(|it| it.kind == RequestKind::Approval) {
-            let (answer, by) = (Answer::Approve, WORKFLOW.to_owned());
+            let answer = Answer::Approve;
+            let by = WORKFLOW.to_owned();
             effects = run.send(Command::Resolve { request: None, answer, by, reason: None })?;
         }
         let task = effects.into_iter().find_map(|effect| match effect {

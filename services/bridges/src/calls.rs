@@ -39,7 +39,8 @@ pub(crate) trait Agent: Send + Sync + 'static {
 }
 
 pub(crate) async fn serve(agent: impl Agent, redactor: &Redactor) -> Result<(), String> {
-    let (agent, mut in_flight) = (Arc::new(agent), HashMap::<u64, JoinHandle<()>>::new());
+    let agent = Arc::new(agent);
+    let mut in_flight = HashMap::<u64, JoinHandle<()>>::new();
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     println!("{}", json!({"type": "ready"}));
     while let Some(line) = lines.next_line().await.map_err(|cause| cause.to_string())? {
@@ -47,7 +48,8 @@ pub(crate) async fn serve(agent: impl Agent, redactor: &Redactor) -> Result<(), 
         in_flight.retain(|_, task| !task.is_finished());
         match call.r#type.as_str() {
             "call" => {
-                let (id, agent) = (call.id, agent.clone());
+                let id = call.id;
+                let agent = agent.clone();
                 let redactor = redactor.clone();
                 let work = TRACEPARENT.scope(call.traceparent.clone(), async move {
                     call.say(agent.answer(&call).await.redacted(&redactor));

@@ -95,7 +95,8 @@ impl LlmRunner {
         } else {
             (format!("{}\n\n{format}", self.prompt), input.to_string())
         };
-        let (model, output_schema) = (self.model.clone(), Some(output_schema.clone()));
+        let model = self.model.clone();
+        let output_schema = Some(output_schema.clone());
         let messages = vec![Message::User { text }];
         Ok(Prompt { model, instructions, messages, output_schema, ..Prompt::default() })
     }

@@ -26,7 +26,10 @@ impl TraceParent {
         let (known, more) = text.trim_ascii().split_at_checked(LENGTH)?;
         let mut fields = known.split(|byte| *byte == b'-');
         let mut field = |digits| hex(fields.next().filter(|field| field.len() == digits)?);
-        let (version, trace_id, span_id, flags) = (field(2)?, field(32)?, field(16)?, field(2)?);
+        let version = field(2)?;
+        let trace_id = field(32)?;
+        let span_id = field(16)?;
+        let flags = field(2)?;
         let ends_well = more.is_empty() || (version > 0 && more[0] == b'-');
         (ends_well && version != 0xff && trace_id != 0 && span_id != 0).then_some(Self {
             trace_id: TraceId(trace_id),
@@ -100,7 +103,8 @@ mod tests {
 
     #[test]
     fn only_what_the_standard_allows_is_read() {
-        let (trace, span) = ("0af7651916cd43dd8448eb211c80319c", "00ad6b7169203331");
+        let trace = "0af7651916cd43dd8448eb211c80319c";
+        let span = "00ad6b7169203331";
         let read = |text: &str| {
             let text = text.replace('T', trace).replace('S', span);
             let read = String::from(TraceParent::parse(text.as_bytes())?);

@@ -261,7 +261,8 @@ fn a_secret_is_masked_however_it_is_spelt_or_cut() {
 fn a_summary_holds_no_secret_and_a_late_one_is_masked_from_the_first_event() {
     let then = project(BOOKING, json!({"read": {"sensitive": ["/n"]}}));
     let played = Played::start(&then, json!({"n": "hunter2"}));
-    let (history, events) = (played.history(&then), played.rehearsal.history());
+    let history = played.history(&then);
+    let events = played.rehearsal.history();
     assert_eq!(history.event(&events[0])["input"]["n"], "***");
     let mut shown: Vec<_> = events.iter().map(|event| history.event(event)).collect();
     shown.extend((1..=events.len()).map(|seq| history.at(seq as i64).unwrap()));

@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_value_opens_only_whole_and_only_with_its_key() {
-        let (old, new) = ("0a".repeat(32), BASE64_STANDARD.encode([7; 32]));
+        let old = "0a".repeat(32);
+        let new = BASE64_STANDARD.encode([7; 32]);
         let keys = |text: &str| Keys::parse(text).unwrap();
         let mut sealed = keys(&old).seal(b"pump").into_owned();
         assert!(

@@ -36,7 +36,8 @@ fn main() -> Result<()> {
         times.sort();
         Ok(times[runs / 2].as_secs_f64() * 1000.0)
     };
-    let (p50_ms, undrained_p50_ms) = (median_ms(true, 100)?, median_ms(false, 3)?);
+    let p50_ms = median_ms(true, 100)?;
+    let undrained_p50_ms = median_ms(false, 3)?;
     println!(
         "{}",
         serde_json::json!({"runs_per_s": runs_per_s, "p50_ms": p50_ms, "undrained_p50_ms": undrained_p50_ms})
@@ -46,11 +47,12 @@ fn main() -> Result<()> {
 
 impl Floor {
     fn new() -> Result<Self> {
-        let (mut config, prefix) = (ClientConfig::new(), format!("floor{}.", std::process::id()));
+        let mut config = ClientConfig::new();
+        let prefix = format!("floor{}.", std::process::id());
         config.set("bootstrap.servers", std::env::var("KAFKA").context("set KAFKA to a broker")?);
         config.set("socket.nagle.disable", "true");
-        let (admin, names) =
-            (config.create::<AdminClient<_>>()?, TOPICS.map(|topic| prefix.clone() + topic));
+        let admin = config.create::<AdminClient<_>>()?;
+        let names = TOPICS.map(|topic| prefix.clone() + topic);
         let topics =
             names.each_ref().map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(1)));
         tokio::runtime::Runtime::new()?
@@ -67,7 +69,8 @@ impl Floor {
             reader.assign(&start)?;
             Ok(reader)
         };
-        let (commands, tasks) = (reader("commands")?, reader("tasks")?);
+        let commands = reader("commands")?;
+        let tasks = reader("tasks")?;
         config
             .set("enable.idempotence", "true")
             .set("compression.type", "lz4")
@@ -80,11 +83,14 @@ impl Floor {
 
     /// One record's first byte is the number of steps done.
     fn time(&mut self, in_flight: usize, runs: usize) -> Result<Duration> {
-        let (began, mut started, mut ended) = (Instant::now(), 0, 0);
+        let began = Instant::now();
+        let mut started = 0;
+        let mut ended = 0;
         while ended < runs {
             let starts = (ended + in_flight).min(runs) - started;
             (0..starts).try_for_each(|_| self.send(false, "commands", 0, 400))?;
-            let (commands, mut tasks) = (take(&self.commands, started + starts - ended)?, 0);
+            let commands = take(&self.commands, started + starts - ended)?;
+            let mut tasks = 0;
             started += starts;
             self.owner.begin_transaction()?;
             for done in commands {
@@ -119,8 +125,8 @@ impl Floor {
             self.noise = self.noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             word.copy_from_slice(&self.noise.to_le_bytes());
         }
-        let (producer, topic) =
-            (if in_transaction { &self.owner } else { &self.plain }, self.prefix.clone() + topic);
+        let producer = if in_transaction { &self.owner } else { &self.plain };
+        let topic = self.prefix.clone() + topic;
         Ok(producer
             .send(BaseRecord::<(), _>::to(&topic).payload(&payload))
             .map_err(|(error, _)| error)?)

@@ -101,7 +101,9 @@ impl Cluster {
     pub fn greet(&self) -> Result<usize> {
         let client: BaseConsumer<Complaints> =
             self.create(self.client_config(), Complaints::default()).map_err(unusable)?;
-        let (brokers, deadline, mut last) = (&self.brokers, Instant::now() + REQUEST_TIMEOUT, None);
+        let brokers = &self.brokers;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        let mut last = None;
         while Instant::now() < deadline {
             let patience = Duration::from_millis(if last.is_none() { 1000 } else { 500 });
             if let Ok(metadata) = client.fetch_metadata(Some(&self.name("events")), patience) {

@@ -69,7 +69,8 @@ impl Brokers for Cluster {
 
 impl Topic {
     fn of(cluster: &Cluster, name: String, owner: Owner) -> Arc<Self> {
-        let (cluster, exists) = (cluster.clone(), AtomicBool::new(false));
+        let cluster = cluster.clone();
+        let exists = AtomicBool::new(false);
         let (producer, surveyor) = Default::default();
         Arc::new(Self { cluster, name, owner, exists, producer, surveyor })
     }
@@ -176,7 +177,8 @@ impl Feed for Topic {
             let kept = from.0.get(partition).filter(|kept| Some(*kept) <= end.0.get(partition));
             *start = kept.map_or(*start, |kept| *kept.max(start));
         }
-        let (consumer, mut starts) = (self.consumer()?, TopicPartitionList::new());
+        let consumer = self.consumer()?;
+        let mut starts = TopicPartitionList::new();
         for (partition, start) in &offsets.0 {
             starts.add_partition_offset(&self.name, *partition, Offset::Offset(*start))?;
         }
@@ -187,7 +189,8 @@ impl Feed for Topic {
     fn seat(&self, job: &str) -> Result<Box<dyn Seat>> {
         self.partitions(REQUEST_TIMEOUT)?;
         let is_mine = Arc::new(AtomicBool::new(false));
-        let (told, topics) = (is_mine.clone(), std::slice::from_ref(&self.name));
+        let told = is_mine.clone();
+        let topics = std::slice::from_ref(&self.name);
         let group = format!("seats.{job}");
         let member = group::join(&self.cluster, &group, topics, move |member, change, moved| {
             // Only the assignment matters, so nothing is fetched.

@@ -99,7 +99,8 @@ impl Surveyor {
                     topic.counted = (short, count?);
                 }
                 let in_long: i64 = long.values().map(|gap| gap.end - gap.start).sum();
-                let (name, records) = (topic.subject.clone(), topic.counted.1 + in_long);
+                let name = topic.subject.clone();
+                let records = topic.counted.1 + in_long;
                 lags.push(Lag { stream, name, records });
             }
         }
@@ -133,7 +134,8 @@ fn count(reader: &Reader, topic: &str, mut unread: Gaps) -> Result<i64> {
         places.add_partition_offset(topic, *partition, Offset::Offset(gap.start))?;
     }
     reader.assign(&places)?;
-    let (mut count, deadline) = (0, Instant::now() + PATIENCE);
+    let mut count = 0;
+    let deadline = Instant::now() + PATIENCE;
     while !unread.is_empty() {
         ensure!(Instant::now() < deadline, "the end of topic {topic} could not be read in time");
         match reader.poll(POLL) {

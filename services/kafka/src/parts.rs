@@ -50,7 +50,8 @@ impl Cluster {
             return Ok(packed);
         }
         let key = format!("{}-{}", self.node_id, belay_orchestrator::unique_id());
-        let (topic, partition) = (self.name(TOPIC), self.partition_of(&key));
+        let topic = self.name(TOPIC);
+        let partition = self.partition_of(&key);
         // It is kept only after a success, and a new one takes half a second to get going.
         let producer = self.parts_producers.spare().pop();
         let producer = producer.map_or_else(|| self.parts_producer(), Ok)?;
@@ -97,7 +98,8 @@ impl Cluster {
             return Ok(None);
         }
         let reader = self.reader(TOPIC, parts.partition, Offset::Offset(parts.offset))?;
-        let (mut joined, mut count) = (Vec::new(), 0);
+        let mut joined = Vec::new();
+        let mut count = 0;
         while count < parts.count {
             match reader.poll(REQUEST_TIMEOUT) {
                 Some(Ok(record)) if record.key() == Some(parts.key.as_bytes()) => {

@@ -35,7 +35,8 @@ impl Placement {
         ready: Vec<CancellationToken>,
         crew: &Crew,
     ) -> Result<()> {
-        let (placement, cluster) = (self.clone(), cluster.clone());
+        let placement = self.clone();
+        let cluster = cluster.clone();
         crew.spawn("placement", move |crew| {
             while !ready.iter().all(CancellationToken::is_cancelled) && !crew.is_stopping() {
                 crew.pause(POLL / 10);

@@ -62,7 +62,8 @@ fn ask<'a>(
     at: Offset,
     request: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
 ) -> KafkaResult<Marks> {
-    let (asked, mut found) = (list(places.into_iter().map(|place| (place, at)))?, Marks::new());
+    let asked = list(places.into_iter().map(|place| (place, at)))?;
+    let mut found = Marks::new();
     // librdkafka takes an empty list for a mistake.
     if asked.count() == 0 {
         return Ok(found);

@@ -70,7 +70,8 @@ pub(crate) struct Address<'a> {
 
 impl<'a> Address<'a> {
     fn record(self, payload: Option<&'a [u8]>, is_marked: bool) -> Record<'a> {
-        let (key, partition) = (self.key.map(str::as_bytes), self.partition.map(i32::from));
+        let key = self.key.map(str::as_bytes);
+        let partition = self.partition.map(i32::from);
         Record { payload, key, partition, ..Record::with_opaque_to(self.topic, is_marked.into()) }
     }
 }
@@ -93,7 +94,8 @@ impl Transactions {
             }
         })?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
-        let (now, stamper) = (Instant::now(), Stamper::new(cluster.name("")).into());
+        let now = Instant::now();
+        let stamper = Stamper::new(cluster.name("")).into();
         Ok(Self {
             producer,
             is_committing: false.into(),
@@ -184,9 +186,10 @@ impl Transactions {
         for original in originals {
             let mut copy =
                 Record::with_opaque_to(original.topic(), 0).partition(original.partition());
-            (copy.key, copy.payload) = (original.key(), original.payload());
-            (copy.headers, copy.timestamp) =
-                (original.headers().cloned(), original.timestamp().to_millis());
+            copy.key = original.key();
+            copy.payload = original.payload();
+            copy.headers = original.headers().cloned();
+            copy.timestamp = original.timestamp().to_millis();
             self.produce(copy)?;
         }
         self.commit()
@@ -225,8 +228,8 @@ impl Transactions {
     /// The crate's own flush, which its commit calls too, waits out a whole 100 ms poll if any
     /// delivery is outstanding. librdkafka's returns as the last one is reported.
     fn flush(&self) -> Result<()> {
-        let (client, patience_ms) =
-            (self.producer.client().native_ptr(), REQUEST_TIMEOUT.as_millis());
+        let client = self.producer.client().native_ptr();
+        let patience_ms = REQUEST_TIMEOUT.as_millis();
         // SAFETY: the producer outlives the call, and librdkafka allows it from any thread.
         #[allow(unsafe_code)]
         let outcome = unsafe { rdkafka::bindings::rd_kafka_flush(client, patience_ms as i32) };

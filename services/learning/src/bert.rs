@@ -70,7 +70,8 @@ struct Layer {
 
 impl Layer {
     fn load(weights: &Weights, number: usize, config: &Config) -> Result<Self> {
-        let (width, wide) = (config.hidden_size, config.intermediate_size);
+        let width = config.hidden_size;
+        let wide = config.intermediate_size;
         let name = |part: &str| format!("encoder.layer.{number}.{part}");
         let linear = |part: &str, outputs, inputs| -> Result<_> {
             let weight = weights.matrix(&format!("{}.weight", name(part)), outputs, inputs)?;
@@ -90,7 +91,8 @@ impl Layer {
 
     fn apply(&self, tokens: Array2<f32>, sentences: &[Range<usize>], heads: usize) -> Array2<f32> {
         let [query, key, value] = [&self.query, &self.key, &self.value].map(|to| to.apply(&tokens));
-        let (mut attended, width) = (Array2::zeros(tokens.raw_dim()), tokens.ncols() / heads);
+        let mut attended = Array2::zeros(tokens.raw_dim());
+        let width = tokens.ncols() / heads;
         for sentence in sentences {
             for head in 0..heads {
                 let part = s![sentence.clone(), head * width..(head + 1) * width];
@@ -130,7 +132,8 @@ pub(crate) struct Bert {
 
 impl Bert {
     pub fn load(config: Config, weights: Weights) -> Result<Self> {
-        let (width, heads) = (config.hidden_size, config.num_attention_heads);
+        let width = config.hidden_size;
+        let heads = config.num_attention_heads;
         ensure!(
             config.model_type == "bert" && config.hidden_act == "gelu",
             "it is a `{}` model with `{}`, and only `bert` with `gelu` is supported",
@@ -150,7 +153,8 @@ impl Bert {
     /// Each sentence's first token, or else the sum of its tokens.
     pub fn encode(&self, batch: &[Vec<u32>], by_first_token: bool) -> Result<Vec<Array1<f32>>> {
         let width = self.config.hidden_size;
-        let (mut tokens, mut sentences) = (Array2::zeros((0, width)), Vec::new());
+        let mut tokens = Array2::zeros((0, width));
+        let mut sentences = Vec::new();
         for sentence in batch {
             sentences.push(tokens.nrows()..tokens.nrows() + sentence.len());
             for (id, position) in sentence.iter().zip(self.positions.rows()) {

@@ -28,8 +28,8 @@ impl Calibration {
     pub fn fit(record: &[(Signs, bool)]) -> Self {
         let mut weights = PRIOR;
         for at in (0..weights.len()).cycle().take(SWEEPS * PRIOR.len()) {
-            let (mut slope, mut curve) =
-                (PRIOR_STRENGTH * (weights[at] - PRIOR[at]), PRIOR_STRENGTH);
+            let mut slope = PRIOR_STRENGTH * (weights[at] - PRIOR[at]);
+            let mut curve = PRIOR_STRENGTH;
             for (signs, was_right) in record {
                 let chance = chance(&weights, signs);
                 slope += (chance - f32::from(*was_right)) * signs[at];

@@ -97,7 +97,9 @@ impl Classifier {
         from.read_line(&mut line)?;
         let Header::<Vec<String>, _> { labels, calibration, features, unseen_weight, dimensions } =
             serde_json::from_str(&line)?;
-        let (mut rows, mut feature, mut weight) = (HashMap::new(), [0; 8], [0; 4]);
+        let mut rows = HashMap::new();
+        let mut feature = [0; 8];
+        let mut weight = [0; 4];
         for row in 1..=features as u32 {
             from.read_exact(&mut feature).and_then(|()| from.read_exact(&mut weight))?;
             rows.insert(u64::from_le_bytes(feature), (row, f32::from_le_bytes(weight)));
@@ -116,7 +118,8 @@ mod tests {
     #[test]
     fn confidence_follows_how_often_it_is_right_and_survives_saving() {
         let of = |word: &str| Features::new(&[vec![word.to_owned()]], &[]);
-        let (sure, mixed) = (of("leaking"), of("noisy"));
+        let sure = of("leaking");
+        let mixed = of("noisy");
         let example = |n: usize| match n % 6 {
             0 | 1 => Example { features: &mixed, label: "bearing", weight: 1 },
             2 => Example { features: &mixed, label: "gear", weight: 1 },

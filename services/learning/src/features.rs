@@ -26,7 +26,9 @@ impl Features {
     /// `readings` are the text's words in one or more spellings.
     pub fn new(readings: &[Vec<String>], tags: &[String]) -> Self {
         let [word, piece, head, first, tag] = ["w:", "p:", "h:", "f:", "t:"].map(fingerprint);
-        let (mut whole, mut pieces, mut heads) = (Vec::new(), Vec::new(), Vec::new());
+        let mut whole = Vec::new();
+        let mut pieces = Vec::new();
+        let mut heads = Vec::new();
         for words in readings.iter().map(|words| &words[..words.len().min(MAX_WORDS)]) {
             whole.extend(words.iter().map(|one| extend(word, one)));
             whole.extend(words.windows(2).map(|pair| extend(word, &pair.join(" "))));

@@ -78,7 +78,8 @@ pub fn download(name: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<PathBu
     let commit =
         commit.context("the hub's reply names no commit; check the name and HF_ENDPOINT")?;
 
-    let (repository, client) = (repository(name)?, client(Policy::default())?);
+    let repository = repository(name)?;
+    let client = client(Policy::default())?;
     let folder = repository.join("snapshots").join(commit);
     for file in [POOLING].iter().chain(&NEEDED).filter(|file| !folder.join(file).is_file()) {
         let reply = send(client.get(url(commit, file)))?;
@@ -104,7 +105,8 @@ fn save(
     let file =
         std::fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder));
     let mut file = file.with_context(|| format!("{} cannot be written", folder.display()))?;
-    let (mut buffer, mut done) = (vec![0; 1 << 16], 0);
+    let mut buffer = vec![0; 1 << 16];
+    let mut done = 0;
     while let count @ 1.. = source.read(&mut buffer)? {
         file.write_all(&buffer[..count])?;
         done += count as u64;

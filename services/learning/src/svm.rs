@@ -49,7 +49,8 @@ impl Model {
     /// one visit to a text.
     fn descend(&mut self, examples: &[Example]) {
         // Copies of a text with different labels would pull against each other, so they are one.
-        let (mut texts, mut place_of) = (Vec::new(), HashMap::new());
+        let mut texts = Vec::new();
+        let mut place_of = HashMap::new();
         for Example { features, label, weight } in examples {
             let at = *place_of.entry(*features).or_insert_with(|| {
                 texts.push((self.vector(features).0, Vec::new(), Vec::<(u32, f32)>::new()));
@@ -59,8 +60,10 @@ impl Model {
             texts[at].1.extend(std::iter::repeat_n(label, *weight));
         }
         let passes = (VISITS / texts.len()).clamp(*PASSES.start(), *PASSES.end());
-        let (width, mut seed) = (self.labels.len(), 1);
-        let (mut mean, mut votes) = (vec![0.0; self.weights.len()], vec![0.0; width]);
+        let width = self.labels.len();
+        let mut seed = 1;
+        let mut mean = vec![0.0; self.weights.len()];
+        let mut votes = vec![0.0; width];
         for pass in 0..passes {
             shuffle(&mut texts, &mut seed);
             // A text supports few labels, so only its dual variables that are not zero are kept.
@@ -93,7 +96,8 @@ impl Model {
     fn vector(&self, features: &Features) -> (Vec<(u32, f32)>, f32) {
         let mut vector = vec![(0, INTERCEPT)];
         for (group, length) in features.groups.iter().zip(GROUP_LENGTHS) {
-            let (start, mut squares) = (vector.len(), 0.0);
+            let start = vector.len();
+            let mut squares = 0.0;
             for row in group.iter().map(|feature| self.rows.get(feature)) {
                 squares += row.map_or(self.unseen_weight, |(_, weight)| *weight).powi(2);
                 vector.extend(row);

@@ -158,7 +158,8 @@ impl Vectors {
 
     /// The cosine of each row with the query.
     pub fn cosines(&self, query: &Vector) -> Vec<f32> {
-        let (rows, own) = (self.numbers.chunks_exact(self.width), length(&query.0));
+        let rows = self.numbers.chunks_exact(self.width);
+        let own = length(&query.0);
         rows.zip(&self.lengths).map(|(row, length)| dot(row, &query.0) / (own * length)).collect()
     }
 }
@@ -170,7 +171,8 @@ mod tests {
     #[test]
     fn half_a_record_is_passed_over_and_then_replaced() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, east) = (folder.path().join("v"), Vector::new(&[3.0, 0.0]));
+        let path = folder.path().join("v");
+        let east = Vector::new(&[3.0, 0.0]);
         Vectors::new(path.clone(), 2, Keys::default()).add(&[(1, east.clone())]).unwrap();
         File::options().write(true).open(&path).unwrap().write_all_at(b"torn", 10).unwrap();
 

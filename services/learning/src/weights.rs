@@ -19,13 +19,15 @@ pub(crate) struct Weights {
 
 impl Weights {
     pub fn open(path: &Path) -> Result<Self> {
-        let (file, mut length) = (File::open(path)?, [0; 8]);
+        let file = File::open(path)?;
+        let mut length = [0; 8];
         file.read_exact_at(&mut length, 0)?;
         let length = u64::from_le_bytes(length);
         ensure!(length <= MAX_HEADER_BYTES, "it is not a safetensors file");
         let mut header = vec![0; length as usize];
         file.read_exact_at(&mut header, 8)?;
-        let (header, data_start): (Metadata, _) = (serde_json::from_slice(&header)?, 8 + length);
+        let header: Metadata = serde_json::from_slice(&header)?;
+        let data_start: _ = 8 + length;
         let is_whole = file.metadata()?.len() == data_start + header.data_len() as u64;
         ensure!(is_whole, "it is cut short");
         Ok(Self { file, header, data_start })

@@ -58,18 +58,22 @@ pub fn import_history(
 ) -> Result<Imported> {
     let mut library = Library::open(home, plant)?;
     catch_up(&mut library, 0, progress)?;
-    let (mut entries, mut tally) = (Vec::new(), Imported::default());
+    let mut entries = Vec::new();
+    let mut tally = Imported::default();
     if is_manual(file, &options) {
         let passages =
             manual::read(file, &plant.folder, &options).with_context(|| unreadable(file))?;
-        (tally.imported, tally.unit) = (passages.len() as u64, "passage");
+        tally.imported = passages.len() as u64;
+        tally.unit = "passage";
         if !library.has_manual(&passages)? {
             entries.extend(passages.into_iter().map(Entry::Passage));
         }
     } else {
         let warn = &mut |warning| progress.warn(warning);
         let (cases, rejected) = read_cases(file, options, plant, &library.vocabulary.tables, warn)?;
-        (tally.imported, tally.rejected, tally.unit) = (cases.len() as u64, rejected, "case");
+        tally.imported = cases.len() as u64;
+        tally.rejected = rejected;
+        tally.unit = "case";
         for case in cases {
             if !library.has_imported(&case)? {
                 entries.push(Entry::Case(case));
@@ -159,7 +163,9 @@ pub(crate) fn read_cases(
     tables: &Tables,
     warn: &mut dyn FnMut(String),
 ) -> Result<(Vec<Case>, u64)> {
-    let (mut cases, mut rejected, mut repeats) = (Vec::new(), 0, HashMap::<_, u32>::new());
+    let mut cases = Vec::new();
+    let mut rejected = 0;
+    let mut repeats = HashMap::<_, u32>::new();
     // Hundreds of rows often share one fault, which is told once.
     let mut flaws = indexmap::IndexMap::<String, (String, u64)>::new();
     let records = belay_records::open(file, &with_columns(options));

@@ -28,7 +28,8 @@ impl Crew {
         name: &str,
         work: impl FnOnce(&Crew) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (crew, running) = (self.clone(), self.threads.token());
+        let crew = self.clone();
+        let running = self.threads.token();
         std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(
             move || {
                 let outcome = catch_unwind(AssertUnwindSafe(|| work(&crew)));

@@ -156,7 +156,8 @@ impl Waiters {
 
 impl Change {
     fn of(run: &Run) -> Self {
-        let (run_id, state) = (run.id.clone(), run.state().to_owned());
+        let run_id = run.id.clone();
+        let state = run.state().to_owned();
         Self { run_id, status: run.status(), state, seq: run.seq, updated_at_ms: run.updated_at_ms }
     }
 }

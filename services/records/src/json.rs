@@ -14,7 +14,8 @@ use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records};
 
 pub(crate) fn read(mut lines: Lines, format: Format, options: &Options) -> Result<Records, Error> {
     let is_line_by_line = is_line_by_line(&mut lines, format)?;
-    let (mut cutter, renamer) = (Cutter::default(), Renamer::new(options));
+    let mut cutter = Cutter::default();
+    let renamer = Renamer::new(options);
     let records = std::iter::from_fn(move || match is_line_by_line {
         true => lines.next_filled().map(|line| line.map(parse)).transpose(),
         false => cutter.next(&mut lines).transpose(),
@@ -46,7 +47,8 @@ fn parse(Line { number, text, flaw }: Line) -> Record {
         serde_json::from_str(&text).map_err(|error| {
             let complaint = error.to_string();
             let cause = complaint.split(" at line ").next().unwrap_or(&complaint);
-            let (line, column) = (number + error.line().saturating_sub(1) as u64, error.column());
+            let line = number + error.line().saturating_sub(1) as u64;
+            let column = error.column();
             format!("this is not valid JSON: {cause} at line {line}, column {column}; correct the record")
         })
     });

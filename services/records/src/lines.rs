@@ -91,7 +91,8 @@ impl Lines {
     /// A line without its end, and its length. Of one that is too long, only the start is kept.
     fn next_bytes(&mut self) -> io::Result<Option<(Vec<u8>, usize)>> {
         let Some(text) = &mut self.text else { return Ok(None) };
-        let (mut bytes, mut length) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut length = 0;
         loop {
             let buffer = text.fill_buf()?;
             if std::mem::take(&mut self.after_return) && buffer.first() == Some(&b'\n') {
@@ -102,8 +103,8 @@ impl Lines {
                 return Ok(None);
             }
             let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
-            let (piece, is_last) =
-                (&buffer[..end.unwrap_or(buffer.len())], end.is_some() || buffer.is_empty());
+            let piece = &buffer[..end.unwrap_or(buffer.len())];
+            let is_last = end.is_some() || buffer.is_empty();
             length += piece.len();
             if length <= MAX_RECORD_BYTES {
                 bytes.extend_from_slice(piece);

@@ -51,7 +51,8 @@ impl Renamer {
         if self.map.is_empty() {
             return;
         }
-        let (keys, before) = (keys_by_letters(object), object.clone());
+        let keys = keys_by_letters(object);
+        let before = object.clone();
         let key = |name: &str| {
             before.get_key_value(name).map(|(key, _)| key).or(keys.get(&letters(name)))
         };

@@ -35,7 +35,8 @@ impl Call<'_> {
 
     /// Makes changes of these, unless they or the workspace after them would not fit in the log.
     pub fn admit(&self, files: Files) -> Option<Changes> {
-        let (changes, mut after) = (Changes { base: None, files }, self.workspace.clone());
+        let changes = Changes { base: None, files };
+        let mut after = self.workspace.clone();
         after.apply(&changes);
         let bytes = json_bytes(&after).max(json_bytes(&changes));
         (changes.is_empty() || bytes <= self.brief.max_workspace_bytes).then_some(changes)

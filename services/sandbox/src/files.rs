@@ -39,13 +39,16 @@ pub fn read(call: &Call, Read { path, offset, limit }: Read) -> Result<Answer> {
     let tree = Tree::of(&call.workspace, &call.brief.project)?;
     let file = load(&tree, &tree.resolve(&path)?)?;
     let lines = file.text.split_inclusive('\n');
-    let (total_lines, first) = (lines.clone().count(), offset.map_or(1, |n| n as usize).max(1));
+    let total_lines = lines.clone().count();
+    let first = offset.map_or(1, |n| n as usize).max(1);
     if first > total_lines.max(1) {
         let cause = format!("{path:?} has only {total_lines} lines; give a smaller offset");
         return Err(Code::InvalidArgument.because(cause));
     }
 
-    let (mut content, mut next, room) = (String::new(), first, call.max_output_bytes());
+    let mut content = String::new();
+    let mut next = first;
+    let room = call.max_output_bytes();
     for line in lines.skip(first - 1).take(limit.map_or(usize::MAX, |n| n as usize)) {
         if content.len() + line.len() <= room {
             content.push_str(line);

@@ -49,7 +49,8 @@ pub fn listing(tree: &Tree, path: &str, max_bytes: usize) -> Result<Listing> {
     let nodes = at_or_below(tree, path)?;
     let mut depth = crate::path::join(path, "").matches('/').count();
     let mut level = rows(&nodes, depth);
-    let (mut spent, mut done) = (cost(&level), Vec::new());
+    let mut spent = cost(&level);
+    let mut done = Vec::new();
     while !level.is_empty() {
         depth += 1;
         let (folders, files): (Vec<_>, _) = level.drain(..).partition(|row| !row.hides.is_empty());
@@ -119,7 +120,9 @@ pub fn search(call: &Call, Search { pattern, path }: Search) -> Result<Answer> {
     })?;
     let tree = Tree::of(&call.workspace, &call.brief.project)?;
     let path = tree.resolve(&path.unwrap_or_default())?;
-    let (mut matches, mut spent, mut truncated) = (Vec::new(), 0, false);
+    let mut matches = Vec::new();
+    let mut spent = 0;
+    let mut truncated = false;
     'files: for (path, node) in at_or_below(&tree, &path)? {
         let Some((bytes, _)) = node.as_file() else { continue };
         if bytes > MAX_FILE_BYTES {

@@ -101,7 +101,8 @@ pub fn probe(settings: &Sandbox) -> Result<(), String> {
         max_workspace_bytes: usize::MAX,
         is_data_encrypted: false,
     };
-    let (workspace, key) = (Default::default(), String::new());
+    let workspace = Default::default();
+    let key = String::new();
     let call = agent::Call { brief: &brief, key, workspace };
     let answer = execute::shell(&call, execute::Shell { command: ":".to_owned() });
     match answer.map_err(|failure| failure.message)?.output {

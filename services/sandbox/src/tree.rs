@@ -132,7 +132,8 @@ impl Tree {
                 "{given:?} leads outside the workspace; give a path within it, such as src/main.py"
             ))
         };
-        let (mut reached, mut ahead) = (Vec::new(), Vec::new());
+        let mut reached = Vec::new();
+        let mut ahead = Vec::new();
         let mut detour = Some(given);
         for _ in 0..MAX_LINKS {
             if let Some(mut path) = detour.take() {

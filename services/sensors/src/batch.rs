@@ -168,7 +168,8 @@ impl Batch {
         (device, signal): (&str, &str),
         reading: Reading,
     ) -> Result<(), String> {
-        let (device, signal) = (device.trim(), signal.trim());
+        let device = device.trim();
+        let signal = signal.trim();
         check_name("device", device).and(check_name("signal", signal))?;
         self.signals.entry((origin, device.into(), signal.into())).or_default().push(reading);
         self.count += 1;
@@ -269,7 +270,8 @@ mod tests {
     fn a_large_batch_travels_whole_in_small_records() {
         let mut sent = Batch::default();
         for at_us in 0..100_000 {
-            let (signal, value) = (format!("温度{}", at_us % 3), at_us as f64 / 7.0);
+            let signal = format!("温度{}", at_us % 3);
+            let value = at_us as f64 / 7.0;
             sent.add(Origin::Mqtt, ("P1", &signal), Reading { at_us, value }).unwrap();
         }
         sent.note("key".into(), &[1, 2]);

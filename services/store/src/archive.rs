@@ -64,7 +64,9 @@ impl Store {
     /// Copies as many of the first runs as fill one object, and returns the place of each. Nothing
     /// in the store changes.
     pub fn copy_to_archive(&self, runs: &[Run]) -> Result<Vec<Shelf>> {
-        let (mut bytes, mut ranges, mut name) = (Vec::new(), Vec::new(), blake3::Hasher::new());
+        let mut bytes = Vec::new();
+        let mut ranges = Vec::new();
+        let mut name = blake3::Hasher::new();
         for run in runs {
             let packed = self.packed_history(run)?;
             ranges.push((bytes.len() as u64, packed.len() as u64));
@@ -121,7 +123,8 @@ impl Store {
     }
 
     fn packed_history(&self, run: &Run) -> Result<Vec<u8>> {
-        let (mut packer, mut seq) = (None, 0);
+        let mut packer = None;
+        let mut seq = 0;
         let groups = self.scan(EVENTS, &keys::events_of(run.started_at_ms, &run.id), None);
         let is_large = groups.flatten().any(|(_, stored)| {
             self.unpack(&stored).is_ok_and(|group| group.len() >= WIDE_FROM_BYTES)
@@ -132,8 +135,8 @@ impl Store {
             if event.seq != seq + 1 {
                 break;
             }
-            let (encoded, packer) =
-                (EVENT_CODEC.encode(&event), packer.get_or_insert_with(|| compressor(is_large)));
+            let encoded = EVENT_CODEC.encode(&event);
+            let packer = packer.get_or_insert_with(|| compressor(is_large));
             let packer = packer.as_mut().map_err(damaged)?;
             let framed = packer.write_all(&(encoded.len() as u32).to_le_bytes());
             framed.and_then(|()| packer.write_all(&encoded)).map_err(damaged)?;
@@ -202,7 +205,8 @@ fn compressor(is_large: bool) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {
 }
 
 fn next_frame(frames: &mut impl Read) -> io::Result<Vec<u8>> {
-    let (mut length, mut frame) = ([0; 4], Vec::new());
+    let mut length = [0; 4];
+    let mut frame = Vec::new();
     frames.read_exact(&mut length)?;
     frames.take(u32::from_le_bytes(length).into()).read_to_end(&mut frame)?;
     Ok(frame)

@@ -30,7 +30,8 @@ impl Audit {
     pub fn note(&mut self, run_id: Option<&str>, problem: impl ToString) {
         self.problem_count += 1;
         if self.problems.len() < MAX_LISTED {
-            let (run_id, problem) = (run_id.map(str::to_owned), problem.to_string());
+            let run_id = run_id.map(str::to_owned);
+            let problem = problem.to_string();
             self.problems.push(Problem { run_id, problem });
         }
     }
@@ -50,8 +51,11 @@ impl Audit {
 impl Store {
     /// Rebuilds every run from its first event. Nothing may write to the store meanwhile.
     pub fn audit(&self, partitions: u16, audit: &mut Audit) -> Result<()> {
-        (audit.runs, audit.events) = (0, 0);
-        let (mut live, mut timers, problems) = (0, 0, audit.problem_count);
+        audit.runs = 0;
+        audit.events = 0;
+        let mut live = 0;
+        let mut timers = 0;
+        let problems = audit.problem_count;
         for entry in self.scan(RUNS, b"", None) {
             let Some((key, checkpoint)) = audit.attempt(None, entry.map_err(Into::into))? else {
                 break;
@@ -116,7 +120,8 @@ impl Store {
                 .map(|next| Ok(next?.0))
                 .collect()
         };
-        let (ours, theirs) = (events(self)?, events(log)?);
+        let ours = events(self)?;
+        let theirs = events(log)?;
         let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
         if same < ours.len().max(theirs.len()) {
             return Err(damaged(format!("the store and the log differ at event {}", same + 1)));
@@ -131,7 +136,8 @@ impl Store {
         checkpoint: &[u8],
         partitions: u16,
     ) -> Result<Run> {
-        let (mut rebuilt, run) = (None, self.resume(started_at_ms, run_id, checkpoint)?.0);
+        let mut rebuilt = None;
+        let run = self.resume(started_at_ms, run_id, checkpoint)?.0;
         let mut apply = |event: &_| Run::apply(&mut rebuilt, event).map_err(damaged);
         match &run.tier {
             None => self
@@ -200,7 +206,9 @@ mod tests {
         let store = Arc::new(Store::in_memory().unwrap());
         let mut draft = Draft::new(store.clone(), 0);
         draft.define("d", Json::null());
-        let (workflow, definition, digest) = ("w".into(), "d".into(), "x".into());
+        let workflow = "w".into();
+        let definition = "d".into();
+        let digest = "x".into();
         let started = Fact::RunStarted {
             token: None,
             workflow,
@@ -252,7 +260,8 @@ mod tests {
 
     #[test]
     fn a_store_is_compared_with_the_log_both_ways() {
-        let (a, empty) = (store("a"), Store::in_memory().unwrap());
+        let a = store("a");
+        let empty = Store::in_memory().unwrap();
         assert_eq!(findings(|audit| a.compare(&store("a"), audit)), "");
         assert!(findings(|audit| a.compare(&store("b"), audit)).ends_with("differ at event 1"));
         assert_eq!(findings(|audit| a.compare(&empty, audit)), "the log does not have it");

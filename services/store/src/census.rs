@@ -106,7 +106,9 @@ impl Store {
     }
 
     fn opening_times(&self, run: &Run) -> Result<BTreeMap<u32, Millis>> {
-        let (mut opened, mut end, mut window) = (BTreeMap::new(), run.seq + 1, FIRST_WINDOW);
+        let mut opened = BTreeMap::new();
+        let mut end = run.seq + 1;
+        let mut window = FIRST_WINDOW;
         while end > 1 && run.open_requests().any(|(number, _)| !opened.contains_key(&number)) {
             let start = (end - window).max(1);
             for event in self.events(run, start, (end - start) as usize)? {
@@ -115,7 +117,8 @@ impl Store {
                 }
             }
             // Each read decodes whole commits, which can be thousands of events long.
-            (end, window) = (start, (2 * window).min(LARGEST_WINDOW));
+            end = start;
+            window = (2 * window).min(LARGEST_WINDOW);
         }
         Ok(opened)
     }

@@ -73,9 +73,11 @@ impl<'a> Writing<'a> {
         let packed = match value.len() {
             ..LEAST_CHUNKED_BYTES => Cow::from(value),
             _ => {
-                let (mut list, mut depth) = (self.chunk(value, CHUNK_BYTES[0])?, 0);
+                let mut list = self.chunk(value, CHUNK_BYTES[0])?;
+                let mut depth = 0;
                 while list.len() > LONGEST_LIST_BYTES {
-                    (list, depth) = (self.chunk(&list, CHUNK_BYTES[1])?, depth + 1);
+                    list = self.chunk(&list, CHUNK_BYTES[1])?;
+                    depth = depth + 1;
                 }
                 [MAGIC, &[depth], &list].concat().into()
             }
@@ -86,7 +88,8 @@ impl<'a> Writing<'a> {
 
     /// Adds those that are new, and returns the hashes of all.
     fn chunk(&mut self, bytes: &[u8], average: usize) -> Result<Vec<u8>> {
-        let (store, mut list) = (self.store, Vec::new());
+        let store = self.store;
+        let mut list = Vec::new();
         let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(damaged)?;
         for cut in FastCDC::new(bytes, average / 4, average, average * 4) {
             let content = &bytes[cut.offset..cut.offset + cut.length];
@@ -128,8 +131,8 @@ impl Store {
     }
 
     fn join(&self, list: &[u8]) -> Result<Vec<u8>> {
-        let (mut joined, mut reader) =
-            (Vec::new(), zstd::bulk::Decompressor::new().map_err(damaged)?);
+        let mut joined = Vec::new();
+        let mut reader = zstd::bulk::Decompressor::new().map_err(damaged)?;
         for hash in list.chunks(HASH_BYTES) {
             let stored = self.db.get_pinned_cf(self.family(CHUNKS), hash)?;
             let stored = stored.ok_or_else(|| damaged("a chunk of a large value is missing"))?;
@@ -182,7 +185,8 @@ impl Store {
             if some.is_empty() {
                 return Ok(deleted);
             }
-            let (_gate, mut batch) = (self.collector.exclude(), WriteBatch::default());
+            let _gate = self.collector.exclude();
+            let mut batch = WriteBatch::default();
             let used = self.collector.used();
             some.retain(|hash| used.as_ref().is_some_and(|used| !used.contains(&mark(hash))));
             some.iter().for_each(|hash| batch.delete_cf(self.family(CHUNKS), hash));
@@ -223,7 +227,8 @@ mod tests {
 
     #[test]
     fn a_small_change_to_a_large_value_adds_little() {
-        let (store, mut value) = (Store::in_memory().unwrap(), text(1, 3 << 20));
+        let store = Store::in_memory().unwrap();
+        let mut value = text(1, 3 << 20);
         assert!(put(&store, b"1", &value) < 2 << 20);
         value.insert(1 << 20, b'!');
         assert!(put(&store, b"2", &value) < 30 << 10);

@@ -79,9 +79,11 @@ impl Store {
 
     /// Files old events, with their encoding, which the runs' checkpoints already reflect.
     pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
-        let (mut batch, mut groups) = (WriteBatch::default(), HashMap::<&str, Group>::new());
+        let mut batch = WriteBatch::default();
+        let mut groups = HashMap::<&str, Group>::new();
         // No run may move to another tier between the look at it and the write.
-        let (_gate, mut writing) = (self.collector.exclude(), Writing::new(self, &mut batch));
+        let _gate = self.collector.exclude();
+        let mut writing = Writing::new(self, &mut batch);
         for (event, encoded) in events {
             groups.entry(&event.run_id).or_default().push(event.seq, |to| to.extend(encoded));
             if event.reuse_key().is_some()

@@ -112,7 +112,8 @@ impl Draft {
             return Ok(slot.run.take());
         }
         let (run, weight) = self.store.load(run_id)?.unzip();
-        let (entries, weight) = (run.as_ref().map(Entries::of), weight.unwrap_or_default());
+        let entries = run.as_ref().map(Entries::of);
+        let weight = weight.unwrap_or_default();
         let has_requests = run.as_ref().is_some_and(has_requests);
         let slot = Slot { entries, weight, has_requests, ..Slot::default() };
         self.runs.insert(run_id.to_owned(), Box::new(slot));
@@ -169,7 +170,8 @@ impl Draft {
     /// there is such a run; one that is live, or in that tier already, stays as it is.
     pub fn move_to(&mut self, run_id: &str, tier: Tier) -> Result<bool> {
         let mut run = self.take(run_id)?;
-        let (exists, moves) = (run.is_some(), run.as_mut().is_some_and(|run| run.move_to(tier)));
+        let exists = run.is_some();
+        let moves = run.as_mut().is_some_and(|run| run.move_to(tier));
         if let Some(run) = run.as_ref().filter(|_| moves) {
             self.expire_if_summary(run)?;
         }
@@ -298,7 +300,8 @@ impl Draft {
         durability: Durability,
         mut written: impl FnMut(&Run),
     ) -> Result<usize> {
-        let (mut options, mut events) = (WriteOptions::default(), 0);
+        let mut options = WriteOptions::default();
+        let mut events = 0;
         let outputs = std::mem::take(&mut self.outputs);
         let seals =
             !(self.changed.is_empty() && self.definitions.is_empty() && outputs.added.is_empty());
@@ -429,7 +432,8 @@ impl Slot {
             writing.batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));
         }
         self.entries.get_or_insert_default().update(run, partition, writing.batch);
-        (self.is_changed, self.is_restored) = (false, false);
+        self.is_changed = false;
+        self.is_restored = false;
         Ok(())
     }
 }

@@ -36,7 +36,8 @@ impl Group {
         write(&mut self.bytes);
         let length = (self.bytes.len() - start - 4) as u32;
         self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
-        (self.count, self.last_seq) = (self.count + 1, seq);
+        self.count = self.count + 1;
+        self.last_seq = seq;
     }
 
     /// The pieces that hold `from_seq` and all after it, each with its last event.

@@ -64,7 +64,8 @@ impl Store {
 
     /// Empties and reopens a store that is only a copy of a log.
     pub fn start_over(self) -> Result<Self> {
-        let (path, keeping) = (self.db.path().to_owned(), self.keeping());
+        let path = self.db.path().to_owned();
+        let keeping = self.keeping();
         drop(self);
         Self::empty(&path, &keeping)
     }
@@ -158,7 +159,8 @@ fn block_cache() -> Cache {
 fn families(shared: &Options) -> [(&'static str, Options); FAMILIES.len()] {
     let cache = block_cache();
     FAMILIES.map(|name| {
-        let (mut options, mut tables) = (shared.clone(), BlockBasedOptions::default());
+        let mut options = shared.clone();
+        let mut tables = BlockBasedOptions::default();
         tables.set_block_cache(&cache);
         options.set_write_buffer_size(SMALL_MEMTABLE_BYTES);
         match name {

@@ -159,7 +159,8 @@ impl Store {
 
 /// Those that have any run, each with the start of its keys.
 fn classes(cursor: &mut DBRawIterator) -> Result<Vec<(Vec<u8>, Class<String>)>> {
-    let (mut found, mut next) = (Vec::new(), keys::CLASSES.to_vec());
+    let mut found = Vec::new();
+    let mut next = keys::CLASSES.to_vec();
     while let Some(class) = first_from(cursor, &next, keys::CLASSES, keys::class_in)? {
         found.push((keys::class(&class), decode(&class)?));
         next = keys::past(keys::class(&class));
@@ -169,7 +170,8 @@ fn classes(cursor: &mut DBRawIterator) -> Result<Vec<(Vec<u8>, Class<String>)>> 
 
 /// Those that have anything in this index.
 fn partitions(cursor: &mut DBRawIterator, index: &[u8]) -> Result<Vec<u16>> {
-    let (mut found, mut next) = (Vec::new(), Some(0));
+    let mut found = Vec::new();
+    let mut next = Some(0);
     let number = |key: &[u8]| Some(u16::from_be_bytes(*key.get(1..)?.first_chunk()?));
     while let Some(least) = next
         && let Some(partition) =

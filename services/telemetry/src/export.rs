@@ -82,8 +82,8 @@ impl Pipeline {
             None => BatchConfigBuilder::default().with_max_queue_size(QUEUE_LENGTH),
         };
         let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
-        let (mut processor, config) =
-            (BatchSpanProcessor::new(exporter, batches.build()), Config::default());
+        let mut processor = BatchSpanProcessor::new(exporter, batches.build());
+        let config = Config::default();
         processor.set_resource(&resource(&config.resource));
         Ok(Self { processor, config })
     }
@@ -114,7 +114,8 @@ pub fn is_exporting() -> bool {
 pub fn samples(trace_id: TraceId, parent: Option<TraceParent>) -> bool {
     let Some(Pipeline { config, .. }) = PIPELINE.get() else { return false };
     let parent = parent.map(|it| Context::new().with_remote_span_context(crate::span::context(it)));
-    let (trace_id, kind) = (trace_id.0.into(), SpanKind::Server);
+    let trace_id = trace_id.0.into();
+    let kind = SpanKind::Server;
     let verdict = config.sampler.should_sample(parent.as_ref(), trace_id, "", &kind, &[], &[]);
     verdict.decision == SamplingDecision::RecordAndSample
 }

@@ -110,7 +110,9 @@ impl Overflow {
         let task = self.read().expect("the file of waiting tasks can be read back");
         self.count -= 1;
         if self.count == 0 {
-            (self.file, self.read_at, self.write_at) = (None, 0, 0);
+            self.file = None;
+            self.read_at = 0;
+            self.write_at = 0;
         }
         Some(task)
     }

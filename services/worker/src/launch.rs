@@ -130,8 +130,8 @@ impl Launch {
     }
 
     pub fn command(&self, site: &Site) -> Command {
-        let (Resources { memory, cpu }, parent) =
-            (self.resources.clone(), std::process::id() as i32);
+        let Resources { memory, cpu } = self.resources.clone();
+        let parent = std::process::id() as i32;
         let mut command = Command::new(BELAY);
         command.arg0("agent-keeper").arg(keeper::ARGUMENT);
         let umask = umask::original().filter(|_| self.writes_for_the_user());

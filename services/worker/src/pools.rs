@@ -31,7 +31,8 @@ pub struct Pools {
 impl Pools {
     /// Make it inside the runtime. It can then be used from any thread.
     pub fn new<R: From<Report> + Send + 'static>(site: Site, reports: mpsc::Sender<R>) -> Self {
-        let (site, runtime) = (Arc::new(site), Handle::current());
+        let site = Arc::new(site);
+        let runtime = Handle::current();
         let shared = site.clone();
         let new_pool = Box::new(move |agent, inputs| {
             runtime.spawn(Pool::serve(agent, shared.clone(), inputs, reports.clone()))

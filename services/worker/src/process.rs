@@ -110,7 +110,8 @@ async fn watch(
     };
     let keeper = Pid::from_raw(keeper as i32);
     let writer = tokio::spawn(write_calls(stdin, calls, reporter.clone()));
-    let (mut cause, mut log) = (Code::Crashed.error("the agent was killed"), VecDeque::new());
+    let mut cause = Code::Crashed.error("the agent was killed");
+    let mut log = VecDeque::new();
     let log_pipe = stderr.as_fd().try_clone_to_owned().ok();
     let read_all = async {
         tokio::join!(

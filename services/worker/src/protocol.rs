@@ -45,7 +45,8 @@ pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
         budget: Option<&'a BudgetLeft>,
     }
     let Task { attempt, caller, input, checkpoint, previous_error, traceparent, .. } = task;
-    let (key, attempt) = (&attempt.key, attempt.number);
+    let key = &attempt.key;
+    let attempt = attempt.number;
     let call = Call {
         id,
         key,

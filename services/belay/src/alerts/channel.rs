@@ -62,8 +62,10 @@ impl Channel {
         let Ok(escalation) = serde_json::from_str::<Escalation>(alert.text()) else {
             return self.count("dropped");
         };
-        let (channel, run_id) = (&self.name, &escalation.run_id);
-        let (mut detail, mut pause) = (Detail::Full, FIRST_PAUSE);
+        let channel = &self.name;
+        let run_id = &escalation.run_id;
+        let mut detail = Detail::Full;
+        let mut pause = FIRST_PAUSE;
         loop {
             let (verdict, cause) = self
                 .post(&escalation, detail)

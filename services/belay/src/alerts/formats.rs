@@ -51,7 +51,8 @@ pub(super) fn identity(Escalation { run_id, at_ms, request }: &Escalation) -> St
 pub(super) fn body(kind: AlertKind, escalation: &Escalation, detail: Detail) -> Value {
     let mut escalation = escalation.clone();
     if detail == Detail::Bare {
-        (escalation.request.original_input, escalation.request.message) = (Json::null(), None);
+        escalation.request.original_input = Json::null();
+        escalation.request.message = None;
     }
     let title = format!("Belay: a run of {} waits for a person", escalation.request.workflow);
     match kind {

@@ -54,7 +54,8 @@ pub fn feed_from_topic(
     crew: &Crew,
 ) -> Result<()> {
     channels(settings, true)?.into_iter().try_for_each(|channel| {
-        let (cluster, runtime) = (cluster.clone(), Handle::current());
+        let cluster = cluster.clone();
+        let runtime = Handle::current();
         crew.spawn("alerts", move |crew| {
             belay_kafka::escalations::feed(&cluster, &channel.name, crew, |alert| {
                 deliver(&channel, alert, &runtime, crew)
@@ -72,7 +73,9 @@ impl Queues {
     ) -> Result<Self> {
         let added = watch::Sender::new(());
         for channel in channels(settings, is_service)? {
-            let (store, mut added, runtime) = (store.clone(), added.subscribe(), Handle::current());
+            let store = store.clone();
+            let mut added = added.subscribe();
+            let runtime = Handle::current();
             crew.spawn("alerts", move |crew| {
                 while !crew.is_stopping() {
                     match store.next_alert(&channel.name)? {

@@ -54,7 +54,8 @@ impl Gate {
     }
 
     fn admit(&self, request: &mut Request) -> Result<(), Refusal> {
-        let (path, headers) = (request.uri().path(), request.headers());
+        let path = request.uri().path();
+        let headers = request.headers();
         let forbid = |cause: &str| Err((StatusCode::FORBIDDEN, cause.to_owned()));
         let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
         if only_reads && PROBES.contains(&path) {

@@ -37,7 +37,8 @@ impl IntoResponse for Error {
 
 /// axum refuses a bad path, query or method in plain text.
 pub(super) async fn uniform(response: Response) -> Response {
-    let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    let status = response.status();
+    let kind = response.headers().get(header::CONTENT_TYPE);
     if !status.is_client_error() || kind.is_some_and(|kind| kind == "application/json") {
         return response;
     }

@@ -115,7 +115,8 @@ pub(super) async fn agents(
     Extension(pools): Extension<Option<Arc<Pools>>>,
 ) -> Answered {
     let views = node.views().await.clone();
-    let (mut health, mut agents) = (aside(move || views.health()).await?, Vec::new());
+    let mut health = aside(move || views.health()).await?;
+    let mut agents = Vec::new();
     for (name, contract) in &node.project().contracts {
         let status =
             tokio::time::timeout(POOL_PATIENCE, async { pools.as_ref()?.status(name).await });

@@ -53,7 +53,8 @@ pub(super) async fn events(
     Path(run): Path<String>,
     Query(part): Query<Part>,
 ) -> Answered {
-    let (after, limit) = (part.after.unwrap_or(0), part.limit.unwrap_or(MAX_PAGE));
+    let after = part.after.unwrap_or(0);
+    let limit = part.limit.unwrap_or(MAX_PAGE);
     read(&node, move |views| views.events(&run, after, limit)).await
 }
 

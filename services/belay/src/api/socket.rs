@@ -27,8 +27,8 @@ pub struct Socket {
 
 impl Socket {
     pub fn open(folder: &DataFolder, lock: &Lock, node: Arc<Node>) -> Result<Self> {
-        let (has_had_callers, closing) =
-            (Arc::new(AtomicBool::new(false)), CancellationToken::new());
+        let has_had_callers = Arc::new(AtomicBool::new(false));
+        let closing = CancellationToken::new();
         let called = has_had_callers.clone();
         let listener = folder.listen(lock)?.tap_io(move |_| called.store(true, Ordering::Relaxed));
         // Only here, since what it leaves in the data folder is for the caller to take away.

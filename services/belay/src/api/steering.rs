@@ -94,7 +94,8 @@ pub(super) async fn start(
     headers: HeaderMap,
     body: Body,
 ) -> Answered {
-    let (until, by) = (manner.until(), manner.caller.is_some().then(|| manner.by()));
+    let until = manner.until();
+    let by = manner.caller.is_some().then(|| manner.by());
     let Options { source, key, id, .. } = manner.options;
     let place: String =
         source.as_deref().unwrap_or("http").chars().take(MAX_SOURCE_CHARS).collect();

@@ -56,7 +56,8 @@ pub(super) async fn events(
     headers: HeaderMap,
 ) -> Answered {
     let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
-    let (views, after) = (node.views().await.clone(), resumed.or(after).unwrap_or(0));
+    let views = node.views().await.clone();
+    let after = resumed.or(after).unwrap_or(0);
     let follower =
         Follower { views: views.clone(), changes: node.watch(), run_id: run_id.clone(), after };
     aside(move || views.events(&run_id, after, 1)).await?;
@@ -67,7 +68,9 @@ impl Follower {
     /// Without itself once it has no more to tell.
     async fn next(mut self) -> (Vec<Event>, Option<Self>) {
         loop {
-            let (views, run_id, after) = (self.views.clone(), self.run_id.clone(), self.after);
+            let views = self.views.clone();
+            let run_id = self.run_id.clone();
+            let after = self.after;
             // In this order, or a run that ends in between would lose its last events.
             let read =
                 move || Ok((views.has_ended(&run_id)?, views.events(&run_id, after, MAX_PAGE)?));

@@ -46,8 +46,8 @@ struct Entry {
 
 impl Tokens {
     pub fn from_environment() -> Result<Self> {
-        let (mut tokens, set) =
-            (Self::default(), |name| std::env::var_os(name).filter(|it| !it.is_empty()));
+        let mut tokens = Self::default();
+        let set = |name| std::env::var_os(name).filter(|it| !it.is_empty());
         if let Some(path) = set(FILE_VARIABLE) {
             tokens.read(Path::new(&path))?;
         }
@@ -65,7 +65,8 @@ impl Tokens {
         let line = |offset: usize| text[..offset].matches('\n').count() + 1;
         // Not the parser's own display, which shows the line and so perhaps a secret.
         let File { token: entries } = toml::from_str(&text).map_err(|mistake| {
-            let (line, cause) = (line(mistake.span().map_or(0, |it| it.start)), mistake.message());
+            let line = line(mistake.span().map_or(0, |it| it.start));
+            let cause = mistake.message();
             anyhow!("{place}:{line}: {cause}; write [[token]] tables of name, role and secret")
         })?;
         ensure!(
@@ -83,7 +84,8 @@ impl Tokens {
     }
 
     fn add(&mut self, secret: &str, caller: Caller) -> Result<()> {
-        let (secret, advice) = (secret.trim(), "make one with `openssl rand -hex 24`");
+        let secret = secret.trim();
+        let advice = "make one with `openssl rand -hex 24`";
         ensure!(
             secret.len() >= LEAST_SECRET_CHARS && secret.bytes().all(|it| it.is_ascii_graphic()),
             "a secret needs at least {LEAST_SECRET_CHARS} ASCII characters and no spaces; {advice}"

@@ -109,7 +109,8 @@ impl Client {
         call: impl Fn() -> Call,
         read: impl Fn(&Views) -> Result<T, crate::node::Error>,
     ) -> Result<T> {
-        let (call, read) = (&call, &read);
+        let call = &call;
+        let read = &read;
         self.attempt(|access| async move {
             match &*access {
                 Access::Remote(remote) => remote.send(call(), true).await,

@@ -90,7 +90,8 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
     ensure!(manifest.version == VERSION, "{} is from a newer Belay", from.display());
 
     let folder = DataFolder::open(global)?;
-    let (data, lock) = (folder.path(), folder.try_lock()?);
+    let data = folder.path();
+    let lock = folder.try_lock()?;
     ensure!(
         lock.is_some() && !parts().iter().any(|part| is_in_use(&data.join(part))),
         "Belay is using the data folder; stop it, or give another with --data"
@@ -163,7 +164,8 @@ fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Makes all under the folder durable, and returns each file's hash by its path from there.
 fn sync_and_hash(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
-    let (mut hashes, mut left) = (BTreeMap::new(), vec![PathBuf::new()]);
+    let mut hashes = BTreeMap::new();
+    let mut left = vec![PathBuf::new()];
     while let Some(path) = left.pop() {
         let file = File::open(root.join(&path))?;
         file.sync_all()?;

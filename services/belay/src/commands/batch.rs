@@ -28,8 +28,8 @@ const MAX_UNPRINTED: usize = 16_384;
 
 pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -> Result<ExitCode> {
     let Results { print, csv, columns } = results;
-    let (workflow, is_csv) =
-        (client.workflow(&batch.workflow).await?, csv.is_some() || !columns.is_empty());
+    let workflow = client.workflow(&batch.workflow).await?;
+    let is_csv = csv.is_some() || !columns.is_empty();
     ensure!(!(json && is_csv), "give either --json or --csv");
     let style = match print {
         _ if json => Style::Json,
@@ -55,10 +55,12 @@ async fn process(
     let shows_inputs = matches!(style, Style::Csv(_));
     let is_remote = client.is_remote().await;
     let size = if is_remote { REMOTE_WINDOW } else { WINDOW };
-    let (window, mut turns, mut unreadable) =
-        (Semaphore::new(size as usize), Turns::default(), Ok(()));
+    let window = Semaphore::new(size as usize);
+    let mut turns = Turns::default();
+    let mut unreadable = Ok(());
     let mut printer = Printer::new(style)?;
-    let (progress, began_ms) = (printer.progress.clone(), now_ms());
+    let progress = printer.progress.clone();
+    let began_ms = now_ms();
 
     let records = stream::poll_fn(|context| inputs.poll_recv(context));
     let admitted = records
@@ -71,7 +73,8 @@ async fn process(
             )
         });
     let lines = admitted.map(|(places, record)| {
-        let (record, progress) = (record.map(|next| (turns.take(&next.new), next)), &progress);
+        let record = record.map(|next| (turns.take(&next.new), next));
+        let progress = &progress;
         progress.inc_length(1);
         async move {
             let outcome = match record {

@@ -17,7 +17,8 @@ const WIDTH: usize = 2000;
 
 pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
     ensure!(global.server.is_none(), "this starts the agent here; run it without --server");
-    let (mut sources, name) = (project::read(&global.project)?, &options.agent);
+    let mut sources = project::read(&global.project)?;
+    let name = &options.agent;
     // An agent is tried while the workflow that will call it is half written.
     sources.workflows.clear();
     let project = project::check(&sources)?;
@@ -36,7 +37,8 @@ pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
         );
     }
 
-    let (trial, site) = (Trial::of(sources, name)?, trial::site(global, &project.settings)?);
+    let trial = Trial::of(sources, name)?;
+    let site = trial::site(global, &project.settings)?;
     let found = trial.make(site, input, options.checkpoint.clone(), options.id.as_deref()).await?;
     if global.json {
         let mut line = json!(found);

@@ -18,8 +18,8 @@ pub fn check(global: &Global) -> Result<ExitCode> {
         Err(mistakes) => return Err(mistakes.into()),
     };
     if !global.json {
-        let (workflows, contracts) =
-            (count(project.plans.len(), "workflow"), count(project.contracts.len(), "contract"));
+        let workflows = count(project.plans.len(), "workflow");
+        let contracts = count(project.contracts.len(), "contract");
         output::print(format_args!("No mistakes in {workflows} and {contracts}."))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -62,7 +62,8 @@ pub async fn eval(client: &Client, options: &Eval, json: bool) -> Result<ExitCod
     // All of them first, so that a mistake in the last costs no tokens.
     let cases = read(options)?;
     client.workflow(&options.workflow).await?;
-    let (began_ms, mut trials) = (now_ms(), Vec::new());
+    let began_ms = now_ms();
+    let mut trials = Vec::new();
     let rounds = (0..options.repeat).flat_map(|_| &cases).enumerate();
     let mut results = stream::iter(rounds)
         .map(async |(number, case)| {
@@ -79,9 +80,10 @@ pub async fn eval(client: &Client, options: &Eval, json: bool) -> Result<ExitCod
         trials.push(trial);
     }
 
-    let (runs, passed) = (trials.len(), trials.iter().filter(|trial| trial.passed).count());
-    let (rate, usage) =
-        (passed as f64 / runs as f64, trials.iter().map(|t| t.usage).sum::<Usage>());
+    let runs = trials.len();
+    let passed = trials.iter().filter(|trial| trial.passed).count();
+    let rate = passed as f64 / runs as f64;
+    let usage = trials.iter().map(|t| t.usage).sum::<Usage>();
     let [steps, tokens, cost] =
         [f64::from(usage.steps), usage.tokens as f64, usage.cost].map(|sum| sum / runs as f64);
     if json {
@@ -138,8 +140,9 @@ impl Case {
         } else {
             Some(format!("{}: {}", line.status.name(), output::runs::detail(line)))
         };
-        let (case, run_id, usage) =
-            (self.name.clone(), line.run_id.clone(), line.usage.unwrap_or_default());
+        let case = self.name.clone();
+        let run_id = line.run_id.clone();
+        let usage = line.usage.unwrap_or_default();
         Trial { case, run_id, passed: cause.is_none(), cause, seconds, usage }
     }
 }

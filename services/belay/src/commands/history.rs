@@ -19,7 +19,9 @@ fn todays_plans(global: &Global) -> Result<Plans> {
 }
 
 pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<ExitCode> {
-    let (today, filter, mut tally) = (todays_plans(global)?, choice.filter(), Tally::default());
+    let today = todays_plans(global)?;
+    let filter = choice.filter();
+    let mut tally = Tally::default();
     with_client(global, None, async |client| {
         let fetch = async |range: &Range| client.replay(&filter, range, &today).await;
         sweep(run, choice, fetch, |lines| {
@@ -43,7 +45,8 @@ pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<Ex
 pub async fn export(client: &Client, options: &Export) -> Result<ExitCode> {
     let Export { run, conversations, agent, choice } = options;
     let what = &node::Export { conversations: *conversations, agent: agent.clone() };
-    let (filter, mut exported) = (choice.filter(), 0);
+    let filter = choice.filter();
+    let mut exported = 0;
     let fetch = async |range: &Range| client.export(&filter, range, what).await;
     let runs = sweep(run, choice, fetch, |lines| {
         exported += lines.len();
@@ -63,14 +66,17 @@ async fn sweep<T>(
     mut take: impl FnMut(&[T]) -> Result<()>,
 ) -> Result<usize> {
     let mut range = choice.range(run.clone());
-    let (mut runs, mut passed_over, mut first_cause) = (0, 0, None);
+    let mut runs = 0;
+    let mut passed_over = 0;
+    let mut first_cause = None;
     while range.limit != Some(0) {
         let page = fetch(&range).await?;
         take(&page.lines)?;
-        (runs, passed_over) = (runs + page.runs, passed_over + page.passed_over.len());
+        runs = runs + page.runs;
+        passed_over = passed_over + page.passed_over.len();
         first_cause = first_cause.or(page.passed_over.into_iter().next());
-        (range.after, range.limit) =
-            (page.next, range.limit.map(|it| it.saturating_sub(page.runs)));
+        range.after = page.next;
+        range.limit = range.limit.map(|it| it.saturating_sub(page.runs));
         if range.after.is_none() {
             break;
         }

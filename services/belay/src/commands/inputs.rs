@@ -26,7 +26,8 @@ pub struct Admitted {
 
 pub fn read(input: &Input, workflow: &WorkflowView) -> Result<Inputs> {
     let options = Options { fields: fields(workflow)?, ..input.options() };
-    let (path, (sender, inputs)) = (input.file.clone(), mpsc::channel(READ_AHEAD));
+    let path = input.file.clone();
+    let (sender, inputs) = mpsc::channel(READ_AHEAD);
     let shown = input.shown();
     let kept = kept_fields(workflow, &options);
     let sensitive = workflow.sensitive.clone();

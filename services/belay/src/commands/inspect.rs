@@ -10,7 +10,9 @@ use crate::node::Listed;
 use crate::output;
 
 pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -> Result<ExitCode> {
-    let (filter, mut range, mut shown) = (choice.filter(), choice.range(None), 0);
+    let filter = choice.filter();
+    let mut range = choice.range(None);
+    let mut shown = 0;
     let how = Listed { search: search.clone(), brief: false };
     while range.limit != Some(0) {
         let page = client.runs(&filter, &range, &how).await?;

@@ -22,9 +22,11 @@ pub fn execute(global: &Global, command: Maintenance) -> Result<ExitCode> {
     let plant = &Plant::load(&global.project)?;
     let rejected = match command {
         Maintenance::ImportHistory(input) => {
-            let (file, options) = (&input.file, as_tickets(global, &input)?);
+            let file = &input.file;
+            let options = as_tickets(global, &input)?;
             let tally = import_history(file, options, plant, &home(global)?, &mut Meter::new()?)?;
-            let (imported, rejected) = (count(tally.imported as usize, tally.unit), tally.rejected);
+            let imported = count(tally.imported as usize, tally.unit);
+            let rejected = tally.rejected;
             let known =
                 (tally.unchanged > 0).then(|| format!(" ({} there already)", tally.unchanged));
             let known = known.unwrap_or_default();
@@ -33,7 +35,8 @@ pub fn execute(global: &Global, command: Maintenance) -> Result<ExitCode> {
         }
         Maintenance::Index => {
             let held = index(plant, &home(global)?, &mut Meter::new()?)?;
-            let (cases, passages) = (count(held.cases, "case"), count(held.passages, "passage"));
+            let cases = count(held.cases, "case");
+            let passages = count(held.passages, "passage");
             show(
                 global,
                 &held,

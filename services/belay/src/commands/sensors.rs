@@ -24,7 +24,8 @@ fn site(global: &Global, keys: impl FnOnce(&Global) -> Result<Keys>) -> Result<S
         global.server.is_none(),
         "readings do not go by --server; give --kafka, or the server's --data"
     );
-    let (settings, folder) = (Settings::load(&global.project)?, DataFolder::open(global)?);
+    let settings = Settings::load(&global.project)?;
+    let folder = DataFolder::open(global)?;
     Ok(Site::new(settings, folder.path(), keys(global)?, node::feeds(global)?, |table| {
         let settings: KafkaSettings = serde_json::from_value(table)?;
         let brokers =
@@ -52,7 +53,8 @@ pub fn import(global: &Global, input: &Input, device: &str, replaces: bool) -> R
 }
 
 pub async fn ingest(global: &Global) -> Result<ExitCode> {
-    let (site, asked_to_stop) = (site(global, keys_for_agent_data)?, super::stop_signal()?);
+    let site = site(global, keys_for_agent_data)?;
+    let asked_to_stop = super::stop_signal()?;
     ensure!(site.needs_ingest(), NO_SOURCES);
     let ingest = Ingest::start(site)?;
     asked_to_stop.await;
@@ -108,8 +110,8 @@ pub fn rejected(global: &Global, retry: bool) -> Result<ExitCode> {
 
 fn describe(status: &Status) -> String {
     let Status { source, messages, readings, rejected, .. } = status;
-    let (readings, messages) =
-        (count(*readings as usize, "reading"), count(*messages as usize, "message"));
+    let readings = count(*readings as usize, "reading");
+    let messages = count(*messages as usize, "message");
     let lines = [
         Some(format!("{source}: {}", status.problem.as_deref().unwrap_or("recording"))),
         status

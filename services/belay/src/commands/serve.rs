@@ -34,7 +34,8 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
     // A worker keeps nothing, so any number can share a folder.
     let keeps_runs = serve.roles.iter().any(|role| *role != Role::Worker);
     let lock = if keeps_runs { Some(wait_for_lock(global, &folder).await?) } else { None };
-    let (listener, metrics) = (listen(serve.listen).await?, Metrics::start(&project)?);
+    let listener = listen(serve.listen).await?;
+    let metrics = Metrics::start(&project)?;
     let ingest = super::sensors::ingest_beside(global, serve, &project)?;
     let service =
         Service::start(global, &folder, (sources, project), Purpose::Serve, Some(serve)).await?;
@@ -45,7 +46,8 @@ pub async fn serve(global: &Global, serve: &Serve) -> Result<ExitCode> {
         .zip(service.node.clone())
         .map(|(lock, node)| Socket::open(&folder, lock, node))
         .transpose()?;
-    let (address, has_api) = (listener.local_addr()?, serve.roles.contains(&Role::Api));
+    let address = listener.local_addr()?;
+    let has_api = serve.roles.contains(&Role::Api);
     let console = has_api.then(|| format!("http://{address}/"));
     let own = service.status().own();
     tracing::info!(%address, console, node = own.id, project_version = own.project_version, "serving");
@@ -103,14 +105,16 @@ fn check_flags(global: &Global, serve: &Serve, project: &Project) -> Result<()> 
 
 /// Another command is waited for. Another service would never leave.
 async fn wait_for_lock(global: &Global, folder: &DataFolder) -> Result<Lock> {
-    let (owner, mut has_said) = (Remote::through(DataFolder::open(global)?), false);
+    let owner = Remote::through(DataFolder::open(global)?);
+    let mut has_said = false;
     let began = std::time::Instant::now();
     loop {
         if let Some(lock) = folder.try_lock()? {
             return Ok(lock);
         }
         if let Ok(owner) = owner.greeting().await {
-            let (path, pid) = (folder.path().display(), owner.pid);
+            let path = folder.path().display();
+            let pid = owner.pid;
             ensure!(
                 !owner.is_service,
                 "process {pid} already serves {path}; stop it, or give another folder with --data"

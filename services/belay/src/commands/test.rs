@@ -31,7 +31,8 @@ pub fn test(global: &Global, workflow: Option<&str>, cover_all: bool) -> Result<
     } else {
         let lines = results.iter().map(describe_case).chain(untaken.iter().map(describe_route));
         lines.into_iter().try_for_each(|line| output::print(harmless(&line)))?;
-        let (passed, untaken) = (results.len() - failed, count(untaken.len(), "transition"));
+        let passed = results.len() - failed;
+        let untaken = count(untaken.len(), "transition");
         output::print(format_args!("\n{passed} passed, {failed} failed; {untaken} not taken"))?;
     }
     Ok(if failed > 0 || (cover_all && !untaken.is_empty()) {

@@ -37,8 +37,8 @@ async fn audit(global: &Global, salvage: bool) -> Result<Audit> {
         return Remote::at(url)?.verify().await;
     }
     let settings = project::settings_only(&global.project)?.1.settings;
-    let (place, is_embedded) =
-        (DataFolder::locate(global), node::brokers(global, &settings).is_none());
+    let place = DataFolder::locate(global);
+    let is_embedded = node::brokers(global, &settings).is_none();
     ensure!(
         !is_embedded || place.exists(),
         "there is no data folder {}; check --project and --data",

@@ -36,7 +36,8 @@ impl Graph {
     }
 
     fn lay_out(&self) -> (Vec<Vec<Point>>, Vec<Vec<Point>>) {
-        let (shape, size) = (ShapeKind::new_box(""), Point::new(BOX.0, BOX.1));
+        let shape = ShapeKind::new_box("");
+        let size = Point::new(BOX.0, BOX.1);
         let element = Element::create(shape, StyleAttr::simple(), Orientation::LeftToRight, size);
         let links = self.edges.iter().enumerate().map(|(number, Edge { from, to, .. })| {
             (Arrow { properties: Some(number.to_string()), ..Arrow::simple("") }, *from, *to)

@@ -41,7 +41,8 @@ impl Graph {
         let quoted =
             |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
         let nodes = self.nodes.iter().enumerate().map(|(id, node)| {
-            let (lines, fill) = (node.lines(), node.fill());
+            let lines = node.lines();
+            let fill = node.fill();
             let label: Vec<_> = lines.iter().map(|line| quoted(line)).collect();
             format!("  s{id} [label=\"{}\", fillcolor=\"{fill}\"];\n", label.join("\\n"))
         });
@@ -61,7 +62,8 @@ impl Graph {
         };
         let quoted = |text: &str| text.chars().map(entity).collect::<String>();
         let nodes = self.nodes.iter().enumerate().map(|(id, node)| {
-            let (lines, fill) = (node.lines(), node.fill());
+            let lines = node.lines();
+            let fill = node.fill();
             let label: Vec<_> = lines.iter().map(|line| quoted(line)).collect();
             format!("\n  s{id}(\"{}\")\n  style s{id} fill:{fill},color:#000", label.join("<br>"))
         });
@@ -76,7 +78,8 @@ impl Graph {
     fn svg(&self) -> String {
         let boxes = (self.nodes.iter())
             .map(|node| {
-                let (lines, fill) = (node.lines(), node.fill());
+                let lines = node.lines();
+                let fill = node.fill();
                 let shape = ShapeKind::new_box(&lines.join("\n"));
                 let look = StyleAttr::new(Color::fast("black"), 1, Color::from_name(fill), 8, 14);
                 let size = get_shape_size(Orientation::LeftToRight, &shape, look.font_size, false);

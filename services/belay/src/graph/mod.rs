@@ -40,7 +40,8 @@ impl Graph {
         let numbers: HashMap<_, _> =
             workflow.states.iter().map(|it| it.name.as_str()).zip(0..).collect();
         let index = |name: &str| numbers.get(name).copied().unwrap_or(0);
-        let (mut nodes, mut edges) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut edges = Vec::new();
         for (from, state) in workflow.states.iter().enumerate() {
             let does = state.on_enter.iter().flat_map(describe);
             nodes.push(Node {

@@ -52,7 +52,8 @@ impl AgentView {
 impl Views {
     /// By agent, over the attempts of the newest runs.
     pub fn health(&self) -> Result<BTreeMap<String, Health>, Error> {
-        let (mut outcomes, mut events_left) = (BTreeMap::<_, Vec<_>>::new(), MAX_EVENTS);
+        let mut outcomes = BTreeMap::<_, Vec<_>>::new();
+        let mut events_left = MAX_EVENTS;
         let Some(store) = self.store() else { return Ok(BTreeMap::new()) };
         for (_, run_id) in store.search(&Filter::default(), Order::Newest, None, RECENT_RUNS)? {
             let run = store.run_here(&run_id)?;
@@ -72,10 +73,12 @@ impl Views {
 impl Health {
     fn of(mut all: Vec<Outcome>) -> Self {
         all.sort_by_key(|outcome| outcome.duration_ms);
-        let (attempts, median_ms) = (all.len(), all.get(all.len() / 2).map(|it| it.duration_ms));
+        let attempts = all.len();
+        let median_ms = all.get(all.len() / 2).map(|it| it.duration_ms);
         let last_at_ms = all.iter().map(|outcome| outcome.at_ms).max();
         all.retain(|outcome| outcome.error.is_some());
-        let (failures, last_failure) = (all.len(), all.into_iter().max_by_key(|it| it.at_ms));
+        let failures = all.len();
+        let last_failure = all.into_iter().max_by_key(|it| it.at_ms);
         Self { attempts, failures, median_ms, last_at_ms, last_failure }
     }
 }

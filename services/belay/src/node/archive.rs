@@ -84,7 +84,8 @@ impl Objects {
                 self.store.get_or_init(|| opened)
             }
         };
-        let (request, (done, outcome)) = (request(store.clone(), object.into()), mpsc::channel());
+        let request = request(store.clone(), object.into());
+        let (done, outcome) = mpsc::channel();
         let runtime = RUNTIME.as_ref().map_err(ToString::to_string)?;
         runtime.spawn(async move { done.send(request.await).map_err(drop) });
         let outcome =

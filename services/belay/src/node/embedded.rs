@@ -46,19 +46,21 @@ pub(super) async fn start(
 
     let takes_up_all = matches!(setup.purpose, Purpose::Serve | Purpose::Run);
     let recovery = if takes_up_all { Recovery::RedoAll } else { Recovery::RedoOnDemand };
-    let (waiters, draft) = (Arc::new(Waiters::default()), Draft::new(store.clone(), 0));
-    let (channels, is_service) = (&setup.project.settings.alerts, setup.purpose == Purpose::Serve);
+    let waiters = Arc::new(Waiters::default());
+    let draft = Draft::new(store.clone(), 0);
+    let channels = &setup.project.settings.alerts;
+    let is_service = setup.purpose == Purpose::Serve;
     let alerts = Arc::new(Queues::start(channels, is_service, &store, &service.crew)?);
     service.alerts = Some(alerts.clone());
     let host = Arc::new(Process { pools: pools.clone(), alerts });
-    let (mut log, notified) =
-        (EmbeddedLog::new(messages, host, service.crew.stop_token()), waiters.clone());
+    let mut log = EmbeddedLog::new(messages, host, service.crew.stop_token());
+    let notified = waiters.clone();
     service.crew.spawn("engine", move |_| {
         Engine::start(draft, notified, recovery, &mut log, &now_ms)?.drive(&mut log)
     })?;
 
-    let (folder, project) =
-        (setup.global.project.clone(), watch::Sender::new(setup.project.clone()));
+    let folder = setup.global.project.clone();
+    let project = watch::Sender::new(setup.project.clone());
     let link = Link { inbox, pools, folder, sources: Mutex::new(sources), project };
     link.define(&setup.project).await?;
     let route = Route::Embedded(Box::new(link));

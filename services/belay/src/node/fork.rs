@@ -21,7 +21,8 @@ impl Node {
         by: String,
         until: Until,
     ) -> Result<RunLine, Error> {
-        let (views, plans) = (self.views().await, self.todays_plans().await?);
+        let views = self.views().await;
+        let plans = self.todays_plans().await?;
         let workflow = views.run(source)?.workflow;
         self.workflow(&workflow)?;
         let today = plans.get(&workflow).ok_or_else(|| {

@@ -54,7 +54,8 @@ pub fn feeds(global: &Global) -> Result<Option<Arc<dyn Brokers>>> {
 
 /// The options of the worker that started this agent, if its contract lists `BELAY_KAFKA`.
 pub fn as_agent(global: &Global) -> Global {
-    let (kafka, namespace) = (std::env::var(KAFKA_VARIABLE), std::env::var(NAMESPACE_VARIABLE));
+    let kafka = std::env::var(KAFKA_VARIABLE);
+    let namespace = std::env::var(NAMESPACE_VARIABLE);
     Global { kafka: kafka.ok(), namespace: namespace.ok(), ..global.clone() }
 }
 
@@ -76,7 +77,8 @@ pub(super) async fn start(
     serve: Option<&Serve>,
 ) -> Result<()> {
     let has = |role| serve.map_or(role == Role::Api, |serve| serve.roles.contains(&role));
-    let (project, crew) = (&setup.project, service.crew.clone());
+    let project = &setup.project;
+    let crew = service.crew.clone();
     cluster.keys = setup.keeping.keys.clone();
     cluster.keep_inputs_ms = project.settings.storage.summary_after.map(|age| age.ms);
     let cluster = &cluster.serving(project.contracts.values());
@@ -100,7 +102,8 @@ pub(super) async fn start(
             lost_tasks::start(cluster, &store, &placement, &sender, &crew)?;
         }
         let files = serve.map(|_| (sources, service.own.project_version.clone()));
-        let (project, cluster) = (project.clone(), cluster.clone());
+        let project = project.clone();
+        let cluster = cluster.clone();
         let route = Route::Kafka(Box::new(Link {
             sender,
             project,

@@ -37,7 +37,8 @@ impl Views {
         let limit = range.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
         let search = how.search.as_deref().unwrap_or("").to_lowercase();
         let words: Vec<_> = search.split_whitespace().collect();
-        let (began, batch) = (Instant::now(), if words.is_empty() { limit + 1 } else { MAX_PAGE });
+        let began = Instant::now();
+        let batch = if words.is_empty() { limit + 1 } else { MAX_PAGE };
         let mut after = self.listing(range.after.as_deref())?;
         loop {
             let listed = store.search(filter, range.order, after.as_ref(), batch)?;
@@ -50,7 +51,8 @@ impl Views {
                 if let Some(run) = store.run_here(&listing.1)?.filter(|run| filter.admits(run)) {
                     page.lines.extend(view(store, run, &words, how.brief)?);
                 }
-                (page.next, after) = (Some(listing.1.clone()), Some(listing));
+                page.next = Some(listing.1.clone());
+                after = Some(listing);
             }
             if is_last {
                 return Ok(Page { next: None, ..page });
@@ -77,7 +79,8 @@ fn view(store: &Store, run: Run, words: &[&str], is_brief: bool) -> Result<Optio
     }
     let mut view = RunView::from(run);
     if is_brief {
-        (view.excerpt, view.line.output) = (Some(excerpt(input)), Json::null());
+        view.excerpt = Some(excerpt(input));
+        view.line.output = Json::null();
         view.line.waiting.iter_mut().for_each(|request| request.original_input = Json::null());
     }
     Ok(Some(view))

@@ -116,8 +116,9 @@ impl Node {
         waiters: Arc<Waiters>,
         caught_up: Vec<CancellationToken>,
     ) -> Self {
-        let (views, promises, next_key) =
-            (Views::new(Some(store.clone())), TaskTracker::new(), AtomicU64::new(0));
+        let views = Views::new(Some(store.clone()));
+        let promises = TaskTracker::new();
+        let next_key = AtomicU64::new(0);
         Self {
             route,
             purpose: setup.purpose,
@@ -204,7 +205,8 @@ impl Node {
         new: NewRun,
         until: Until,
     ) -> Result<RunLine, Error> {
-        let (NewRun { input, source, key, id, trace: brought }, began) = (new, Arrival::now());
+        let NewRun { input, source, key, id, trace: brought } = new;
+        let began = Arrival::now();
         let definition = self.with_plan(workflow, |plan| plan.hash().to_owned())?;
         let origin = |_: &str| {
             key.unwrap_or_else(|| {
@@ -239,7 +241,8 @@ impl Node {
         start: Start,
         until: Until,
     ) -> Result<RunLine, Error> {
-        let (source, deferred) = (start.source.clone(), start.deferred);
+        let source = start.source.clone();
+        let deferred = start.deferred;
         let line = match self.ask(&run_id, Command::Start(start), until).await? {
             Err(Refusal::Rejected(error)) => {
                 RunLine::rejected(Some(run_id.clone()), &source, error)
@@ -279,7 +282,8 @@ impl Node {
         until: Until,
     ) -> Result<Result<RunLine, Refusal>, Error> {
         let is_submission = matches!(command, Command::Start(_)) && until == Until::Durable;
-        let (mut waiting, _promise) = (self.waiters.expect(run_id, until), self.promises.token());
+        let mut waiting = self.waiters.expect(run_id, until);
+        let _promise = self.promises.token();
         let envelope = Envelope {
             reply_to: Some(waiting.token.clone()),
             ..Envelope::new(run_id.to_owned(), command)

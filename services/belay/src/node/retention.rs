@@ -86,7 +86,8 @@ impl Node {
     }
 
     async fn apply_retention(&self) -> Result<Tidied> {
-        let (mut retention, mut tidied) = (self.retention.lock().await, Tidied::default());
+        let mut retention = self.retention.lock().await;
+        let mut tidied = Tidied::default();
         let Retention { policy, archived_to, summarised_to, .. } = &mut *retention;
         if !policy.has_policy() {
             return Ok(tidied);
@@ -192,7 +193,8 @@ impl<'a, F: Fn(&Run) -> Option<Millis>> Walk<'a, F> {
         let page = block_in_place(|| {
             node.store.summaries(self.at.as_ref(), self.until_ms, RUNS_PER_PAGE)
         })?;
-        let (is_last, mut due) = (page.is_empty(), Vec::new());
+        let is_last = page.is_empty();
+        let mut due = Vec::new();
         for (key, run) in page {
             let ended_at = run.as_ref().map(&self.ended_at);
             self.is_all_done &= ended_at == Some(None);

@@ -70,7 +70,8 @@ impl Views {
             let plan = today.get(&record.run.workflow).map(Arc::as_ref);
             let first_difference = record.history().replay(plan);
             let bytes = first_difference.as_ref().map_or(0, |it| Json::of(it).text().len());
-            let (run_id, same) = (record.run.id.clone(), first_difference.is_none());
+            let run_id = record.run.id.clone();
+            let same = first_difference.is_none();
             (vec![Replayed { run_id, same, first_difference }], bytes)
         })
     }
@@ -110,15 +111,18 @@ impl Views {
         let listed = store.search(filter, range.order, after.as_ref(), limit)?;
 
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let (reader, mut page_bytes) = (Reader::new(store), 0);
+        let reader = Reader::new(store);
+        let mut page_bytes = 0;
         let read_share = |share: &[Listing]| {
-            let (mut part, mut bytes) = (Sweep::default(), 0);
+            let mut part = Sweep::default();
+            let mut bytes = 0;
             for listing in share {
                 match reader.read_listed(listing, filter)? {
                     Some(Ok(record)) => {
                         let (lines, size) = lines_of(&record);
                         part.lines.extend(lines);
-                        (part.runs, bytes) = (part.runs + 1, bytes + size);
+                        part.runs = part.runs + 1;
+                        bytes = bytes + size;
                     }
                     Some(Err(cause)) => {
                         part.passed_over.push(cause);
@@ -142,8 +146,9 @@ impl Views {
             let (part, bytes) = part.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             page.lines.extend(part.lines);
             page.passed_over.extend(part.passed_over);
-            (page.runs, page.next, page_bytes) =
-                (page.runs + part.runs, part.next, page_bytes + bytes);
+            page.runs = page.runs + part.runs;
+            page.next = part.next;
+            page_bytes = page_bytes + bytes;
             if page_bytes >= PAGE_BYTES {
                 return Ok(page);
             }

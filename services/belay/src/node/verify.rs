@@ -29,7 +29,8 @@ impl Node {
     /// As [`verify`], while the store is in use.
     pub async fn verify(&self) -> Result<Audit, Error> {
         self.views().await;
-        let (store, cluster) = (self.store.clone(), self.cluster().cloned());
+        let store = self.store.clone();
+        let cluster = self.cluster().cloned();
         let data = self.copying_in.clone().lock_owned().await;
         let work = move || {
             let frozen = Scratch::at(data.join("verify-frozen"));

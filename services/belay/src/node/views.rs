@@ -74,7 +74,8 @@ impl WorkflowView {
 
 impl From<Run> for RunView {
     fn from(run: Run) -> Self {
-        let (line, state) = (run.line(), run.state().to_owned());
+        let line = run.line();
+        let state = run.state().to_owned();
         Self {
             line,
             state,
@@ -143,6 +144,7 @@ pub(super) fn masked_events(
         return Ok(events.iter().map(Event::to_json).collect());
     }
     let all = store.events(run, 1, usize::MAX)?;
-    let (history, page) = (History::new(&all, None), all.iter().filter(|it| it.seq > after_seq));
+    let history = History::new(&all, None);
+    let page = all.iter().filter(|it| it.seq > after_seq);
     Ok(page.take(limit).map(|event| history.event(event)).collect())
 }

@@ -53,8 +53,8 @@ impl Csv {
                 !paths.trim().is_empty(),
                 "the column `{written}` has no path; write HEADING=PATH"
             );
-            let (heading, paths) =
-                (heading.trim().to_owned(), paths.split('|').map(path).collect());
+            let heading = heading.trim().to_owned();
+            let paths = paths.split('|').map(path).collect();
             columns.push(Column { heading, paths, may_be_misspelt: !chosen.is_empty() });
         }
         if columns.is_empty() {
@@ -73,7 +73,8 @@ impl Csv {
             line.status.name().into(),
             message.join("; ").into(),
         ];
-        let (output, dialect) = (line.output.value(), self.dialect);
+        let output = line.output.value();
+        let dialect = self.dialect;
         self.has_seen_output |= !output.is_null();
         let follow = |path: &Vec<String>| {
             let root = match ABOUT_THE_RUN.iter().position(|name| *name == path[0]) {

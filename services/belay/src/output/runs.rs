@@ -85,7 +85,8 @@ pub fn list(runs: &[RunView]) -> String {
 pub fn whole_view(view: &RunView) -> String {
     let [started, updated] =
         [view.started_at_ms, view.updated_at_ms].map(|at_ms| local_time(at_ms, TIME));
-    let (state, trace) = (view.state.clone(), view.trace_id.clone());
+    let state = view.state.clone();
+    let trace = view.trace_id.clone();
     whole(
         &view.line,
         &[("State", state), ("Started", started), ("Updated", updated), ("Trace", trace)],

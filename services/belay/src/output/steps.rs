@@ -86,8 +86,8 @@ fn context(context: &Value) -> Option<(&'static str, String)> {
 }
 
 fn attempt(attempt: &Value) -> String {
-    let (agent, outcome) =
-        (words(&attempt["agent"]), attempt["outcome"].as_str().unwrap_or("in flight"));
+    let agent = words(&attempt["agent"]);
+    let outcome = attempt["outcome"].as_str().unwrap_or("in flight");
     let worker =
         attempt["worker"].as_str().map_or(String::new(), |worker| format!(", on {worker}"));
     let mut lines =

@@ -72,7 +72,8 @@ mod tests {
 
     #[test]
     fn an_outage_is_logged_a_few_times_each_minute() {
-        let (errors, began) = (KafkaErrors::default(), Instant::now());
+        let errors = KafkaErrors::default();
+        let began = Instant::now();
         let logged = (0..130).filter(|s| errors.admits(began + Duration::from_secs(*s)));
         assert!(logged.eq((0..5).chain(60..65).chain(120..125)));
     }

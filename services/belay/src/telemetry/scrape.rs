@@ -98,7 +98,8 @@ async fn survey<T: Send + 'static>(
     patience: Duration,
     work: fn(&Node, &mut T) -> Result<()>,
 ) {
-    let (node, state) = (node.clone(), state.clone());
+    let node = node.clone();
+    let state = state.clone();
     let surveying = async move {
         let mut state = state.lock_owned().await;
         tokio::task::spawn_blocking(move || {

@@ -84,7 +84,8 @@ pub(super) fn parse(response: &Value) -> Option<Parsed> {
         name: text(&block["name"]),
         arguments: block["input"].clone(),
     });
-    let (calls, stop): (Vec<_>, _) = (calls.collect(), text(&response["stop_reason"]));
+    let calls: Vec<_> = calls.collect();
+    let stop: _ = text(&response["stop_reason"]);
     // Both `thinking` and `redacted_thinking`.
     let thinking: Vec<_> = of_kind("thinking").filter(|_| !calls.is_empty()).cloned().collect();
     let is_cut = ["max_tokens", "model_context_window_exceeded"].contains(&stop.as_str());

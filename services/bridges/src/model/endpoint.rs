@@ -114,7 +114,8 @@ impl Endpoint {
         prompt_tokens: u64,
     ) -> Result<Parsed, (Code, String)> {
         let known = || self.dialect.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut dialect, key) = (*known(), self.api_key()?);
+        let mut dialect = *known();
+        let key = self.api_key()?;
         let overflow = || Parsed {
             reply: Reply { end: End::Overflow, ..Reply::default() },
             ..Parsed::default()

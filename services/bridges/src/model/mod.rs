@@ -60,7 +60,8 @@ impl Client {
         let chain = model_chain(&self.models.by_name, &prompt.model);
         let mut failures = Vec::new();
         for (index, (name, _)) in chain.iter().enumerate() {
-            let (endpoint, is_last) = (&self.endpoints[*name], index + 1 == chain.len());
+            let endpoint = &self.endpoints[*name];
+            let is_last = index + 1 == chain.len();
             if !is_last && endpoint.is_resting() {
                 failures.push((
                     Code::ModelUnavailable,

@@ -72,7 +72,8 @@ pub(super) fn parse(response: &Value) -> Option<Parsed> {
     let filtered = (choice["finish_reason"] == "content_filter").then_some("a filter stopped it");
     let refusal = message["refusal"].as_str().filter(|reason| !reason.is_empty()).or(filtered);
     let end = if choice["finish_reason"] == "length" { End::Truncated } else { End::Complete };
-    let (reasoning, calls) = (reasoning(message, calls), calls.iter().map(tool_call).collect());
+    let reasoning = reasoning(message, calls);
+    let calls = calls.iter().map(tool_call).collect();
     let count = |name: &str| response["usage"][name].as_u64();
     // Some servers count the thinking only in the total.
     let beyond_the_prompt = count("total_tokens")
@@ -142,7 +143,8 @@ mod tests {
         let call = json!({"id": "c", "function": {"name": "t"}, "extra_content": {"sign": 1}});
         let said = json!({"reasoning_content": "hm", "tool_calls": [call]});
         let reply = Reply { model: "m".into(), ..parsed(said, "tool_calls").reply };
-        let (same, other) = (assistant(&reply, "m"), assistant(&reply, "fallback").to_string());
+        let same = assistant(&reply, "m");
+        let other = assistant(&reply, "fallback").to_string();
         assert_eq!(same["reasoning_content"], "hm");
         assert_eq!(same["tool_calls"][0]["extra_content"], json!({"sign": 1}));
         assert!(!other.contains("hm") && !other.contains("sign"), "{other}");

@@ -34,8 +34,8 @@ struct NotBefore {
 impl Pace {
     pub fn new(file: PathBuf, model: &Model) -> Self {
         let spacing = |limit: Option<_>| limit.map_or(0.0, |n| MINUTE_MS / f64::from(u32::from(n)));
-        let (ms_per_request, ms_per_token) =
-            (spacing(model.requests_per_minute), spacing(model.tokens_per_minute));
+        let ms_per_request = spacing(model.requests_per_minute);
+        let ms_per_token = spacing(model.tokens_per_minute);
         Self { file, ms_per_request, ms_per_token, line: Default::default() }
     }
 

@@ -38,7 +38,8 @@ pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, faults: &m
 
 /// Its own, and those of its tools.
 fn models_used(agent: &AgentAction, library: &Library) -> BTreeSet<String> {
-    let (mut models, mut contracts) = (BTreeSet::from([agent.model.clone()]), agent.tools.clone());
+    let mut models = BTreeSet::from([agent.model.clone()]);
+    let mut contracts = agent.tools.clone();
     for definition in agent.tools.iter().map(|tool| library.definition(tool)) {
         let actions = definition.workflows.values().flat_map(Workflow::actions);
         models.extend(actions.filter_map(|action| Some(action.agent.as_ref()?.model.clone())));
@@ -60,7 +61,8 @@ pub(super) fn require_model(name: &str, at: String, library: &Library, faults: &
 
 fn check_tool(tool: &str, earlier: &[String], library: &Library) -> Result<(), (String, String)> {
     let fault = |cause: &str, fix: &str| Err((format!("tool `{tool}` {cause}"), fix.to_owned()));
-    let (contracts, workflows) = (&library.contracts.names, &library.workflows.names);
+    let contracts = &library.contracts.names;
+    let workflows = &library.workflows.names;
     match (contracts.contains(tool), workflows.contains(tool)) {
         _ if OWN_TOOLS.contains(&tool)
             && (contracts.contains(tool) || workflows.contains(tool)) =>

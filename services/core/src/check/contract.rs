@@ -40,7 +40,8 @@ pub(super) fn check(
 
 fn check_codes(contract: &Contract, faults: &mut Vec<Fault>) {
     for (index, error) in contract.error_codes.iter().enumerate() {
-        let (at, code) = (format!("/error_codes/{index}"), error.code);
+        let at = format!("/error_codes/{index}");
+        let code = error.code;
         if code >= Code::FIRST {
             let fix = format!("choose a code below {}", Code::FIRST);
             faults.push(Fault::new(at, format!("code {code} is one of Belay's own"), fix));

@@ -29,7 +29,8 @@ impl Diagnostic {
         cause: String,
         fix: String,
     ) -> Self {
-        let (line, column) = (line.max(1), column.max(1));
+        let line = line.max(1);
+        let column = column.max(1);
         let text = file.text.lines().nth(line - 1).unwrap_or("");
         // These look like a plain space, and YAML stumbles on one only at the next line.
         let mut near = file.text.lines().zip(1..=line).skip(line.saturating_sub(2));

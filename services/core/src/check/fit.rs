@@ -18,7 +18,8 @@ pub(super) struct Misfit {
 }
 
 pub(super) fn misfits(given: &Shape, wanted: &Value) -> Vec<Misfit> {
-    let (mut found, wanted) = (Vec::new(), Shape::of(wanted));
+    let mut found = Vec::new();
+    let wanted = Shape::of(wanted);
     compare(given, &wanted, "", &mut found);
     if found.is_empty() {
         slips::in_value(given, &wanted, "", &mut found);
@@ -32,7 +33,8 @@ fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
         if at.is_empty() { "it".to_owned() } else { format!("`{}`", at[1..].replace('/', ".")) };
     let mut misfit = |at: &str, cause: String| found.push(Misfit { at: at.to_owned(), cause });
     if !given.types().overlaps(wanted.types()) {
-        let (given, wanted) = (given.types().describe(), wanted.types().describe());
+        let given = given.types().describe();
+        let wanted = wanted.types().describe();
         return misfit(at, format!("{what} is of type {given}, and must be {wanted}"));
     }
     if let Shape::Literal(value) = given {

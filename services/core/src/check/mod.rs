@@ -185,7 +185,8 @@ impl Library<'_> {
     /// A workflow and all that it can reach, less what is always today's and so never pinned.
     fn definition(&self, root: &str) -> Definition {
         let mut definition = Definition { root: root.to_owned(), ..Definition::default() };
-        let (mut children, mut agents) = (vec![root], Vec::new());
+        let mut children = vec![root];
+        let mut agents = Vec::new();
         while let Some(name) = children.pop() {
             let Some(workflow) = self.workflows.get(name) else { continue };
             if definition.workflows.insert(name.to_owned(), workflow.clone()).is_none() {

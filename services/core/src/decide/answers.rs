@@ -105,7 +105,8 @@ impl Decider<'_> {
         let ids = || open.iter().map(|(_, request)| request.id()).collect::<Vec<_>>().join(", ");
         let (step, request) = match (wanted, &open[..]) {
             (_, []) => {
-                let (id, status) = (&self.run.id, self.run.status().name());
+                let id = &self.run.id;
+                let status = self.run.status().name();
                 return Err(format!(
                     "nothing in run `{id}` waits for an answer; its status is {status}"
                 ));
@@ -132,7 +133,8 @@ impl Decider<'_> {
         open: &OpenRequest,
         answer: &Answer,
     ) -> Result<(), String> {
-        let (step, request) = (&self.run.steps[&id], open.id());
+        let step = &self.run.steps[&id];
+        let request = open.id();
         let is_overdue =
             matches!(step.kind, Kind::Wait { due_ms: Some(due_ms), .. } if due_ms < self.now_ms);
         if is_overdue && !step.waits_for_person() {

@@ -80,7 +80,9 @@ impl<'a> Decider<'a> {
         }
 
         let call = self.call(step);
-        let (attempt, effect, fresh) = (call.attempt() + 1, contract.effect, call.is_reset);
+        let attempt = call.attempt() + 1;
+        let effect = contract.effect;
+        let fresh = call.is_reset;
         let compensator = contract.compensate.clone().filter(|_| call.undoes.is_none());
         self.emit(step, Fact::AttemptStarted { step, attempt, effect, compensator });
         let call = self.call(step);

@@ -81,7 +81,8 @@ impl Decider<'_> {
                 self.settle(step, Conclusion { output, ..Conclusion::new(Status::Succeeded) });
             }
             (Ok(output), End::Failed) => {
-                let (workflow, state) = (&scope.flow.workflow, &scope.flow.state);
+                let workflow = &scope.flow.workflow;
+                let state = &scope.flow.state;
                 let cause = format!("`{workflow}` ended in `{state}`, with {}", output.text());
                 let of_child = (step != ROOT).then(|| Code::ChildFailed.error(cause));
                 let error = scope.flow.error.clone().or(of_child);

@@ -71,7 +71,8 @@ impl Decider<'_> {
         {
             self.bytes_left = self.bytes_left.saturating_sub(input.text().len());
         }
-        let (step, optional) = (self.run.next_step, action.is_some_and(|action| action.optional));
+        let step = self.run.next_step;
+        let optional = action.is_some_and(|action| action.optional);
         self.emit(parent, Fact::StepOpened { step, parent, branch, optional, work });
         self.touched.insert(step);
         let Some((from, output)) = result else { return };

@@ -106,7 +106,8 @@ impl Decider<'_> {
             ),
             _ => advice.to_owned(),
         };
-        let (kind, suggested_action) = (RequestKind::Escalation, Some(advice));
+        let kind = RequestKind::Escalation;
+        let suggested_action = Some(advice);
         self.ask(step, Ask { kind, error: Some(error), suggested_action, stuck });
     }
 
@@ -115,14 +116,16 @@ impl Decider<'_> {
         if self.repeats_source(step) {
             advice += ". It is irreversible, and the run that this one is a fork of has started it";
         }
-        let (kind, suggested_action) = (RequestKind::Approval, Some(advice));
+        let kind = RequestKind::Approval;
+        let suggested_action = Some(advice);
         self.ask(step, Ask { kind, error: None, suggested_action, stuck: false });
     }
 
     pub(super) fn ask(&mut self, step: StepId, ask: Ask) {
         self.emit(step, Fact::RequestOpened { request: self.run.next_request, step, ask });
         if let Some(request) = self.run.request(step).filter(|r| r.kind != RequestKind::Signal) {
-            let (run_id, request) = (self.run.id.clone(), Box::new(request));
+            let run_id = self.run.id.clone();
+            let request = Box::new(request);
             self.decision.effects.push(Effect::Escalate { run_id, request });
         }
     }

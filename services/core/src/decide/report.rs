@@ -190,7 +190,8 @@ impl Decider<'_> {
 
     fn note_health(&mut self, step: StepId, failed: bool) {
         let contract = &self.agent(&self.call(step).agent).contract;
-        let (agent, breaker) = (contract.name.clone(), contract.circuit_breaker.clone());
+        let agent = contract.name.clone();
+        let breaker = contract.circuit_breaker.clone();
         self.decision.effects.push(Effect::NoteHealth { agent, failed, breaker });
     }
 }

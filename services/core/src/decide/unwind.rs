@@ -110,11 +110,12 @@ impl Decider<'_> {
                     Fact::StepSucceeded { step, output: result, stale: false, reuse_key: None };
                 self.note_secrets_of(&ending);
                 let secrets = self.run.secrets.clone();
-                let (output, error) =
-                    (secrets.mask_json(output), error.map(|it| secrets.mask_error(it)));
+                let output = secrets.mask_json(output);
+                let error = error.map(|it| secrets.mask_error(it));
                 self.decision.secrets = secrets;
                 self.emit(ROOT, Fact::RunEnded { status, output, error });
-                let (workflow, line) = (self.run.workflow.clone(), self.run.line());
+                let workflow = self.run.workflow.clone();
+                let line = self.run.line();
                 self.decision.effects.push(Effect::Publish { workflow, line });
             }
             (_, Some(error)) => self.fail(step, error),

@@ -30,8 +30,8 @@ impl<'a> Decider<'a> {
         }
         match (&self.run.steps[&step].kind, ripe.signal) {
             (_, Some(index)) => {
-                let (schema, value) =
-                    (self.signal_schema(step), self.run.signals[index].value.clone());
+                let schema = self.signal_schema(step);
+                let value = self.run.signals[index].value.clone();
                 self.emit(step, Fact::SignalTaken { step, index: index as u32 });
                 self.succeed(
                     step,

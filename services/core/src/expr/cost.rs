@@ -168,7 +168,9 @@ pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
 /// Returns what the tree costs whatever the data. Only what `is_used` whole is paid for as read:
 /// taking a field, an item or the size of a value does not touch the rest of it.
 fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64 {
-    let (mut units, mut is_read, mut payment) = (1, false, None);
+    let mut units = 1;
+    let mut is_read = false;
+    let mut payment = None;
     match &mut tree.expr {
         Expr::Ident(name) => is_read = variables.contains(name),
         Expr::Literal(LiteralValue::String(text)) => units += text.len() as u64 / BYTES_PER_UNIT,

@@ -45,7 +45,8 @@ impl Expression {
             .map_err(|cause| format!("`{source}` is not valid CEL: {cause}"))?;
         let mut reads = BTreeSet::new();
         collect_reads(&syntax, &mut Vec::new(), &mut reads);
-        let (program, path) = (cost::meter(dialect::rewrite(syntax.clone())), plain_path(&syntax));
+        let program = cost::meter(dialect::rewrite(syntax.clone()));
+        let path = plain_path(&syntax);
         Ok(Self { source: source.to_owned(), syntax, program, reads, path })
     }
 

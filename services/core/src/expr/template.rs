@@ -63,7 +63,8 @@ impl Template {
     }
 
     fn from_text(text: &str) -> Result<Self, String> {
-        let (mut pieces, mut rest) = (Vec::new(), text);
+        let mut pieces = Vec::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             let end = closing_brace(after).ok_or(format!("`${{{after}` has no closing `}}`"))?;
             if !before.is_empty() {
@@ -179,7 +180,9 @@ fn as_text(value: &Json) -> String {
 
 /// Braces of map literals, and those inside strings, do not close the expression.
 fn closing_brace(text: &str) -> Option<usize> {
-    let (mut depth, mut quote, mut bytes) = (0, None, text.bytes().enumerate());
+    let mut depth = 0;
+    let mut quote = None;
+    let mut bytes = text.bytes().enumerate();
     while let Some((index, byte)) = bytes.next() {
         match (quote, byte) {
             (Some(_), b'\\') => drop(bytes.next()),

@@ -38,7 +38,8 @@ impl Search<'_> {
             (Some(Value::Array(a)), Some(Value::Array(b))) => {
                 // Without what they end with alike, one item put in is one change.
                 let shared = a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count();
-                let (a, b) = (&a[..a.len() - shared], &b[..b.len() - shared]);
+                let a = &a[..a.len() - shared];
+                let b = &b[..b.len() - shared];
                 (0..a.len().max(b.len()))
                     .try_for_each(|at| self.inside(&at.to_string(), name, a.get(at), b.get(at)))
             }

@@ -72,7 +72,8 @@ impl Chronicle {
         let entry = &mut self.entries[index];
         let was_in_flight = entry.in_flight().is_some();
         entry.note(event);
-        let (attempts, requests) = (entry.attempts.len(), entry.requests.len());
+        let attempts = entry.attempts.len();
+        let requests = entry.requests.len();
         Some(Mark { entry: index, attempts, requests, was_in_flight })
     }
 
@@ -163,12 +164,15 @@ impl Chronicle {
         previous: Option<usize>,
         event: &Event,
     ) -> Option<usize> {
-        let (parent, index) = (self.by_step.get(&flow).copied(), self.entries.len());
+        let parent = self.by_step.get(&flow).copied();
+        let index = self.entries.len();
         let frame = self.frames.get_mut(&flow)?;
         frame.current = Some(index);
-        let (workflow, visit) = (frame.workflow.clone(), *frame.visits.get(state)?);
+        let workflow = frame.workflow.clone();
+        let visit = *frame.visits.get(state)?;
         let around = parent.map_or("", |parent| &self.entries[parent].address);
-        let (address, state) = (format!("{around}/{state:?}#{visit}"), state.to_owned());
+        let address = format!("{around}/{state:?}#{visit}");
+        let state = state.to_owned();
         let entry = Entry { address, parent, previous, workflow, state, visit, ..Entry::default() };
         Some(self.push(entry, event))
     }
@@ -190,9 +194,11 @@ impl Chronicle {
     }
 
     fn push(&mut self, entry: Entry, event: &Event) -> usize {
-        let (index, alike) =
-            (self.entries.len(), self.by_address.entry(entry.address.clone()).or_default());
-        let (occurrence, first_seq, started_at_ms) = (alike.len(), event.seq, event.at_ms);
+        let index = self.entries.len();
+        let alike = self.by_address.entry(entry.address.clone()).or_default();
+        let occurrence = alike.len();
+        let first_seq = event.seq;
+        let started_at_ms = event.at_ms;
         alike.push(index);
         self.entries.push(Entry { occurrence, first_seq, started_at_ms, ..entry });
         index
@@ -206,10 +212,12 @@ impl Chronicle {
             entry.is_superseded |= entry.first_seq.max(entry.opened_seq) > to_seq;
         }
         let frame = self.frames.get_mut(&ROOT)?;
-        (frame.visits, frame.current) = (flow.visits, Some(last));
+        frame.visits = flow.visits;
+        frame.current = Some(last);
         let entry = &mut self.entries[last];
         if flow.phase != Phase::Entered || entry.step.is_none() {
-            (entry.next, entry.is_superseded) = (None, false);
+            entry.next = None;
+            entry.is_superseded = false;
             return None;
         }
         entry.is_superseded = true;

@@ -39,7 +39,8 @@ impl History<'_> {
                 (_, Work::Call { input, .. })
                     if entry.attempts.last()?.outcome == Some("succeeded") =>
                 {
-                    let (llm, output) = (plan.prompt_of(&entry.agent)?, entry.output()?);
+                    let llm = plan.prompt_of(&entry.agent)?;
+                    let output = entry.output()?;
                     let schema = plan.agents.get(&entry.agent)?.output.source();
                     let text = output.value().as_str().unwrap_or(output.text()).to_owned();
                     let prompt = llm.prompt_for(input.value(), schema).ok()?;
@@ -57,7 +58,8 @@ impl History<'_> {
 
     /// For each agent, the prompts that no later one goes on from, each with its reply.
     fn loops(&self, plan: &Plan) -> BTreeMap<StepId, Vec<(Prompt, Reply)>> {
-        let (mut loops, mut run) = (BTreeMap::<_, Vec<(Prompt, _)>>::new(), None::<Run>);
+        let mut loops = BTreeMap::<_, Vec<(Prompt, _)>>::new();
+        let mut run = None::<Run>;
         for event in self.events {
             if let (Fact::StepSucceeded { step, output, .. }, Some(run)) = (&event.fact, &mut run)
                 && let Some(agent) = run.thinker(*step)

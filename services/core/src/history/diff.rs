@@ -32,8 +32,10 @@ pub struct Difference {
 
 impl History<'_> {
     pub fn diff(&self, other: &History) -> Diff {
-        let (a, b) = (Chronicle::of(self.events), Chronicle::of(other.events));
-        let (secrets, mut diff) = (self.secrets.clone().with(&other.secrets), Diff::default());
+        let a = Chronicle::of(self.events);
+        let b = Chronicle::of(other.events);
+        let secrets = self.secrets.clone().with(&other.secrets);
+        let mut diff = Diff::default();
         diff.compare(None, &json!({"input": a.input}), &json!({"input": b.input}), &secrets);
 
         let counts = |entry: &&Entry| !entry.is_superseded;
@@ -67,7 +69,8 @@ impl History<'_> {
     /// What is compared of a step. Times and attempts differ between any two runs.
     fn gist(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
-        let (input, output) = (entry.input(), entry.output().map(|output| output.value()));
+        let input = entry.input();
+        let output = entry.output().map(|output| output.value());
         let (input, output) = match entry.work() {
             // The rest is in its branches.
             Some(Work::Group { .. }) => {

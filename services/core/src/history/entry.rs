@@ -181,14 +181,17 @@ impl Entry {
     pub(super) fn note(&mut self, Event { seq, at_ms, fact, .. }: &Event) -> Option<()> {
         match fact {
             Fact::StepOpened { step, work, .. } => {
-                (self.step, self.opened_seq) = (Some((*step, work.clone())), *seq);
+                self.step = Some((*step, work.clone()));
+                self.opened_seq = *seq;
                 self.started_at_ms = *at_ms;
                 self.agent = self.first_agent()?.to_owned();
             }
             Fact::StepReset { .. } => self.agent = self.first_agent()?.to_owned(),
             Fact::FallbackTaken { agent, .. } => self.agent.clone_from(agent),
             Fact::AttemptStarted { attempt, .. } => {
-                let (agent, attempt, started_at_ms) = (self.agent.clone(), *attempt, *at_ms);
+                let agent = self.agent.clone();
+                let attempt = *attempt;
+                let started_at_ms = *at_ms;
                 self.attempts.push(Try { agent, attempt, started_at_ms, ..Try::default() });
             }
             Fact::AttemptLeased { worker, .. } => self.flight()?.worker = Some(worker.clone()),
@@ -196,7 +199,8 @@ impl Entry {
             Fact::AttemptLogged { lines, .. } => self.flight()?.log.extend_from_slice(lines),
             Fact::AttemptFailed { error, output, .. } => {
                 let failed = self.land("failed", *at_ms)?;
-                (failed.error, failed.raw_output) = (Some(error.clone()), output.clone());
+                failed.error = Some(error.clone());
+                failed.raw_output = output.clone();
             }
             Fact::AttemptLost { reason, .. } => {
                 self.land("lost", *at_ms)?.lost_because = Some(reason.clone());
@@ -204,7 +208,8 @@ impl Entry {
             Fact::ReportArrivedLate { .. } => {
                 self.requests.last_mut().into_iter().for_each(|asked| asked.is_open = false);
                 let doubted = self.attempts.last_mut()?;
-                (doubted.outcome, doubted.error) = (None, None);
+                doubted.outcome = None;
+                doubted.error = None;
             }
             Fact::TokensSpent { spend, .. } => {
                 let usage = self.usage.get_or_insert_default();
@@ -218,14 +223,17 @@ impl Entry {
             Fact::StepFailed { error, .. } => self.finish(Fate::Failed(error.clone()), *at_ms),
             Fact::StepStopped { .. } => self.finish(Fate::Stopped, *at_ms),
             Fact::RequestOpened { request, ask, .. } => {
-                let (number, ask, (answer, by, reason)) =
-                    (*request, ask.clone(), Default::default());
+                let number = *request;
+                let ask = ask.clone();
+                let (answer, by, reason) = Default::default();
                 self.requests.push(Asked { number, is_open: true, ask, answer, by, reason });
             }
             Fact::RequestAnswered { request, answer, by, reason } => {
                 let asked = self.requests.iter_mut().rfind(|asked| asked.number == *request)?;
-                (asked.answer, asked.by) = (Some(*answer), Some(by.clone()));
-                (asked.reason, asked.is_open) = (reason.clone(), false);
+                asked.answer = Some(*answer);
+                asked.by = Some(by.clone());
+                asked.reason = reason.clone();
+                asked.is_open = false;
             }
             Fact::InputAmended { .. } => {
                 self.requests.last_mut().filter(|asked| asked.ask.stuck)?.is_open = false;
@@ -242,7 +250,8 @@ impl Entry {
 
     fn land(&mut self, outcome: &'static str, at_ms: Millis) -> Option<&mut Try> {
         let flight = self.flight()?;
-        (flight.outcome, flight.ended_at_ms) = (Some(outcome), Some(at_ms));
+        flight.outcome = Some(outcome);
+        flight.ended_at_ms = Some(at_ms);
         Some(flight)
     }
 

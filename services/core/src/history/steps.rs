@@ -17,7 +17,8 @@ pub(super) const UNREADABLE: &str = "the run's history cannot be read";
 impl History<'_> {
     /// The latest visits to a state, each with what its expressions saw and all that is inside it.
     pub fn visits(&self, state: &str, visit: Option<u32>) -> Result<Vec<Value>, String> {
-        let (chronicle, run_id) = (Chronicle::of(self.events), self.run_id());
+        let chronicle = Chronicle::of(self.events);
+        let run_id = self.run_id();
         let states = || chronicle.entries.iter().enumerate().filter(|(_, it)| it.branch.is_none());
         let mut wanted: Vec<_> = states().filter(|(_, entry)| entry.state == state).collect();
         let Some(most) = wanted.iter().map(|(_, entry)| entry.visit).max() else {
@@ -29,7 +30,9 @@ impl History<'_> {
             return Err(format!("run `{run_id}` has had visits 1 to {most} to `{state}`"));
         }
 
-        let (mut run, mut events, inside) = (None, self.events.iter(), children(&chronicle));
+        let mut run = None;
+        let mut events = self.events.iter();
+        let inside = children(&chronicle);
         let latest = wanted[wanted.len().saturating_sub(MAX_VISITS)..].iter();
         latest
             .map(|(index, entry)| {
@@ -50,7 +53,8 @@ impl History<'_> {
     /// about as far as that had come.
     pub fn at(&self, seq: i64) -> Result<Value, String> {
         let (event, before) = self.split_at(seq)?;
-        let (mut run, mut chronicle) = (None, Chronicle::of(before));
+        let mut run = None;
+        let mut chronicle = Chronicle::of(before);
         let about = chronicle.see(event).map(|mark| mark.entry);
         before.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
         // A run that has ended keeps no context.

@@ -28,12 +28,12 @@ impl History<'_> {
     pub fn story(&self, seq: Option<i64>) -> Result<Value, String> {
         let (event, before) = self.split_at(seq.unwrap_or(self.events.len() as i64))?;
         let events = &self.events[..=before.len()];
-        let (then, mut run) = (
-            History { events, secrets: self.secrets.clone(), ..History::new(&[], self.plan) },
-            None,
-        );
+        let then =
+            History { events, secrets: self.secrets.clone(), ..History::new(&[], self.plan) };
+        let mut run = None;
         events.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
-        let (run, chronicle) = (run.ok_or(UNREADABLE)?, &Chronicle::of(events));
+        let run = run.ok_or(UNREADABLE)?;
+        let chronicle = &Chronicle::of(events);
 
         let RunLine { status, output, error, usage, .. } = run.line();
         let forked_from = events.iter().find_map(|event| match &event.fact {
@@ -48,7 +48,9 @@ impl History<'_> {
             "input": chronicle.input, "output": output, "error": error,
             "event": event.to_json(), "last_seq": self.events.len(),
         }));
-        let (inside, steps_left, bytes_left) = (children(chronicle), MAX_STEPS, MAX_BYTES);
+        let inside = children(chronicle);
+        let steps_left = MAX_STEPS;
+        let bytes_left = MAX_BYTES;
         let mut teller = Teller { history: &then, chronicle, inside, steps_left, bytes_left };
         teller.trim(&mut story, &["output", "input"]);
         teller.trim(&mut story["event"], &["input", "output", "work", "value", "position"]);

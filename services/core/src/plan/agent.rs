@@ -45,7 +45,8 @@ impl Compiler {
             });
             (role.clone(), limits.collect())
         });
-        let (roles, output) = (roles.collect(), agent.output_schema.as_ref());
+        let roles = roles.collect();
+        let output = agent.output_schema.as_ref();
         Loop {
             model: agent.model.clone(),
             goal: self.template(&agent.goal.clone().into(), at, "goal"),
@@ -100,7 +101,8 @@ fn typed(limit: &Value) -> Value {
     ];
     let implied =
         KEYWORDS.iter().filter(|(_, keys)| keys.iter().any(|key| limit.get(key).is_some()));
-    let (mut limit, types): (_, Vec<_>) = (limit.clone(), implied.map(|(name, _)| *name).collect());
+    let mut limit: _ = limit.clone();
+    let types: Vec<_> = implied.map(|(name, _)| *name).collect();
     if let Some(fields) = limit.as_object_mut().filter(|_| !types.is_empty()) {
         fields.entry("type").or_insert(json!(types));
     }

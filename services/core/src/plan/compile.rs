@@ -94,7 +94,8 @@ impl Compiler {
 
     fn action(&mut self, action: &spec::Action, at: &str) -> Option<Action> {
         self.one_kind(action, at)?;
-        let (null, empty) = (Value::Null, json!({}));
+        let null = Value::Null;
+        let empty = json!({});
         let input = action.input.as_ref().unwrap_or(&empty);
         let kind = if let Some(agent) = action.call.clone() {
             ActionKind::Call { agent, input: self.template(input, at, "input") }
@@ -109,7 +110,8 @@ impl Compiler {
                 let at = format!("{at}/parallel/{}", pointer_token(name));
                 Some((name.clone(), self.action(branch, &at)?))
             });
-            let (branches, join) = (branches.collect(), action.join.unwrap_or_default());
+            let branches = branches.collect();
+            let join = action.join.unwrap_or_default();
             ActionKind::Parallel { branches, join }
         } else if let Some(items) = &action.for_each {
             let Some(each) = &action.each else {

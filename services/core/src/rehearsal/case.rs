@@ -139,7 +139,8 @@ impl Play<'_> {
     }
 
     fn make(&mut self, next: &Move) -> Result<(), String> {
-        let (by, value) = (PERSON.to_owned(), Json::from(next.value.clone().unwrap_or(json!({}))));
+        let by = PERSON.to_owned();
+        let value = Json::from(next.value.clone().unwrap_or(json!({})));
         let command = match (
             next.resolve,
             next.signal.clone(),
@@ -176,7 +177,8 @@ impl Play<'_> {
 
 /// A mock may say only what its agent could, so that no test passes on an impossible answer.
 pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
-    let (name, message) = (&agent.contract.name, "mocked".to_owned());
+    let name = &agent.contract.name;
+    let message = "mocked".to_owned();
     match (&mock.output, &mock.error) {
         (Some(output), None) => match agent.output.validate(&output.clone().into()) {
             Ok(()) => Ok(Outcome::Result { output: output.clone().into() }),

@@ -46,7 +46,8 @@ impl Suite {
         if !mistakes.is_empty() {
             return Err(mistakes);
         }
-        let (mut results, mut taken) = (Vec::new(), BTreeSet::new());
+        let mut results = Vec::new();
+        let mut taken = BTreeSet::new();
         for (document, plan, cases) in &read {
             for (index, case) in cases.cases.iter().enumerate() {
                 let failures = match case::play(plan, case, &cases.mocks) {
@@ -143,7 +144,8 @@ fn routes(plan: &Plan) -> impl Iterator<Item = Route> {
 
 /// An event names only the target, and two transitions can share one, so the history is replayed.
 fn routes_taken(plan: &Plan, history: &[Event]) -> Vec<Route> {
-    let (mut run, mut taken) = (None::<Run>, Vec::new());
+    let mut run = None::<Run>;
+    let mut taken = Vec::new();
     for event in history {
         if let (Some(run), Fact::StateEntered { step, state: target, error }) = (&run, &event.fact)
         {

@@ -81,7 +81,8 @@ impl Run {
             return None;
         }
         self.record(&event.fact, event.at_ms)?;
-        (self.seq, self.updated_at_ms) = (event.seq, event.at_ms);
+        self.seq = event.seq;
+        self.updated_at_ms = event.at_ms;
         Some(())
     }
 
@@ -92,7 +93,8 @@ impl Run {
                 let flow = self.flow_mut(*step)?;
                 *flow.visits.entry(state.clone()).or_default() += 1;
                 flow.entered += 1;
-                (flow.state, flow.phase) = (state.clone(), Phase::Entered);
+                flow.state = state.clone();
+                flow.phase = Phase::Entered;
                 flow.error = error.clone().or(flow.error.take());
                 if let Some(heritage) = self.heritage.as_mut().filter(|_| *step == ROOT) {
                     heritage.has_reached_from |= heritage.from.as_ref() == Some(state);
@@ -110,7 +112,8 @@ impl Run {
                 call.has_started_since_restore = is_restored;
                 call.attempts.insert(call.agent.clone(), *attempt);
                 call.is_reset = false;
-                (call.progress, call.effect) = (Progress::Sent(Flight::default()), *effect);
+                call.progress = Progress::Sent(Flight::default());
+                call.effect = *effect;
                 self.heritage.iter_mut().for_each(|heritage| heritage.has_diverged = true);
                 if let Some(compensator) = compensator {
                     self.remember_undo(*step, compensator)?;
@@ -118,7 +121,8 @@ impl Run {
             }
             Fact::AttemptLeased { step, worker, claim } => {
                 let flight = self.flight_mut(*step)?;
-                (flight.worker, flight.claimed) = (Some(worker.clone()), *claim);
+                flight.worker = Some(worker.clone());
+                flight.claimed = *claim;
             }
             Fact::CheckpointSaved { step, state } => {
                 self.call_mut(*step)?.checkpoint = state.clone()
@@ -198,7 +202,8 @@ impl Run {
                 }
             }
             Fact::RunEnded { status, output, error } => {
-                let (state, output) = (self.flow_mut(ROOT)?.state.clone(), output.clone());
+                let state = self.flow_mut(ROOT)?.state.clone();
+                let output = output.clone();
                 self.ending = Some(Ending { status: *status, state, output, error: error.clone() });
                 (self.steps, self.undoable, self.signals, self.kept) = Default::default();
                 (self.heritage, self.secrets, self.closed_signals) = Default::default();
@@ -250,8 +255,8 @@ impl Run {
             Fact::TraceJoined { traceparent } => self.trace = Some(*traceparent),
             Fact::RunForked { from, signals, irreversible, .. } => {
                 self.signals = Vec::deserialize(signals.value()).ok()?;
-                let (from, irreversible) =
-                    (from.clone(), Vec::deserialize(irreversible.value()).ok()?);
+                let from = from.clone();
+                let irreversible = Vec::deserialize(irreversible.value()).ok()?;
                 self.heritage =
                     Some(Box::new(Heritage { from, irreversible, ..Heritage::default() }));
             }
@@ -363,7 +368,8 @@ impl Run {
                 agent.child_finished(&step.branch?, outcome, self.next_step)?
             }
             (Kind::Group(group), outcome) => {
-                let (branch, error) = (step.branch?, outcome.as_ref().err().cloned());
+                let branch = step.branch?;
+                let error = outcome.as_ref().err().cloned();
                 group.finished.push(Finished { step: id, branch: branch.clone(), outcome });
                 if let Some(error) = error {
                     if !step.optional {

@@ -18,7 +18,8 @@ impl Run {
     pub fn with_result(mut self, last: &Event) -> Result<Self, ImpossibleHistory> {
         match (&mut self.ending, &last.fact) {
             (Some(ending), Fact::RunEnded { output, error, .. }) if last.seq == self.seq => {
-                (ending.output, ending.error) = (output.clone(), error.clone());
+                ending.output = output.clone();
+                ending.error = error.clone();
                 Ok(self)
             }
             _ => Err(ImpossibleHistory::at(last)),

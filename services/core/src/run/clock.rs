@@ -30,7 +30,8 @@ impl Clock {
 
     pub(super) fn wind(&mut self, time_ms: Option<Millis>, at_ms: Millis) {
         self.deadline_ms = time_ms.map(|time_ms| at_ms + time_ms);
-        (self.stopped_at_ms, self.has_run_out) = (at_ms, false);
+        self.stopped_at_ms = at_ms;
+        self.has_run_out = false;
     }
 
     fn set(&mut self, stands_still: bool, at_ms: Millis) {

@@ -106,7 +106,8 @@ impl Conversation {
     /// It goes on where it was, and is given another chance to get out of its circles.
     pub(super) fn resume(&mut self) {
         self.signatures.clear();
-        (self.stage, self.refused_bytes) = (Stage::Ready, None);
+        self.stage = Stage::Ready;
+        self.refused_bytes = None;
     }
 
     pub(super) fn child_opened(&mut self, branch: &str) -> Option<()> {
@@ -162,7 +163,8 @@ impl Conversation {
                 self.has_omissions |= cut;
             }
             Fact::TurnEnded { signature, note, .. } => {
-                (self.recent.back_mut()?.note, self.stage) = (note, Stage::Ready);
+                self.recent.back_mut()?.note = note;
+                self.stage = Stage::Ready;
                 self.signatures.push_back(signature);
                 self.signatures.drain(..self.signatures.len().saturating_sub(SIGNATURES_KEPT));
             }

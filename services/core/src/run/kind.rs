@@ -48,6 +48,8 @@ impl Call {
         if agent != self.agent {
             self.checkpoint = Json::null();
         }
-        (self.agent, self.progress, self.retries) = (agent, Progress::Ready, 0);
+        self.agent = agent;
+        self.progress = Progress::Ready;
+        self.retries = 0;
     }
 }

@@ -267,7 +267,8 @@ impl Flow {
 
 impl Call {
     fn new(agent: &str, input: &Json) -> Self {
-        let (first_agent, agent) = (agent.to_owned(), agent.to_owned());
+        let first_agent = agent.to_owned();
+        let agent = agent.to_owned();
         Self { first_agent, agent, input: input.clone(), ..Self::default() }
     }
 

@@ -80,7 +80,8 @@ impl Run {
     }
 
     pub(crate) fn attempt(&self, step: StepId, call: &Call) -> Attempt {
-        let (run_id, agent) = (self.id.clone(), call.agent.clone());
+        let run_id = self.id.clone();
+        let agent = call.agent.clone();
         Attempt { run_id, key: self.key(step), agent, number: call.attempt() }
     }
 

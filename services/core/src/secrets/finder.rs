@@ -29,7 +29,9 @@ impl Finder {
         let spellings: Vec<_> = numbered
             .flat_map(|(number, secret)| spellings(secret).into_iter().map(move |it| (number, it)))
             .collect();
-        let (mut pieces, mut patterns, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut pieces = Vec::new();
+        let mut patterns = Vec::new();
+        let mut seen = HashSet::new();
         for (index, (_, spelling)) in spellings.iter().enumerate() {
             let last = spelling.len().saturating_sub(PIECE_BYTES);
             for start in (0..last).step_by(PIECE_BYTES).chain([last]) {
@@ -55,7 +57,8 @@ impl Finder {
 
     /// In order, apart, and on the boundaries of characters.
     pub fn spans(&self, text: &str) -> Vec<Range<usize>> {
-        let (bytes, mut spans) = (text.as_bytes(), Vec::<Range<usize>>::new());
+        let bytes = text.as_bytes();
+        let mut spans = Vec::<Range<usize>>::new();
         for found in self.automaton.find_overlapping_iter(text) {
             let is_covered =
                 |last: &Range<_>| last.start <= found.start() && found.end() <= last.end;
@@ -107,7 +110,8 @@ fn is_inside_a_word(text: &[u8], span: Range<usize>) -> bool {
 fn spellings(secret: &str) -> BTreeSet<String> {
     let quoted = serde_json::Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
-    let (mut in_ascii, mut in_address) = (String::new(), String::new());
+    let mut in_ascii = String::new();
+    let mut in_address = String::new();
     for unit in in_json.encode_utf16() {
         let _ = match u8::try_from(unit).ok().filter(u8::is_ascii) {
             Some(byte) => in_ascii.write_char(byte.into()),

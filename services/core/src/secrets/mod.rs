@@ -153,7 +153,8 @@ impl Secrets {
         if spans.is_empty() {
             return text.into();
         }
-        let (mut masked, mut done) = (String::new(), 0);
+        let mut masked = String::new();
+        let mut done = 0;
         for span in spans {
             masked.extend([&text[done..span.start], MASK]);
             done = span.end;

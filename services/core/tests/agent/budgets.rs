@@ -40,7 +40,8 @@ fn branches_together_make_no_more_model_calls_than_the_budget_pays_for() {
     for crew in [THINKERS, JUDGES, MIXED] {
         for budget in ["steps: 4", "tokens: 400", "cost: 1"] {
             let project = project_with(&format!("tools: [crew], budget: {{{budget}}}"), crew);
-            let (mut stage, mut calls) = (with_crew(&project), 1);
+            let mut stage = with_crew(&project);
+            let mut calls = 1;
             while let Some(task) = stage.tasks.last() {
                 assert!(calls + stage.tasks.len() <= 4, "{budget} {crew}");
                 let tokens_left = task.budget.as_ref().and_then(|left| left.tokens);

@@ -86,7 +86,8 @@ impl<'a> Stage<'a> {
     fn report(&mut self, agent: &str, outcome: Outcome, remarks: Value) -> Task {
         let task =
             self.tasks.remove(self.in_flight().iter().position(|a| *a == agent).expect(agent));
-        let (attempt, remarks) = (task.attempt.clone(), serde_json::from_value(remarks).unwrap());
+        let attempt = task.attempt.clone();
+        let remarks = serde_json::from_value(remarks).unwrap();
         self.send(Command::Report(Report { attempt, outcome, remarks }));
         task
     }
@@ -448,7 +449,8 @@ fn a_planner_plans_first_reflects_and_answers_only_when_its_goals_are_closed() {
 #[test]
 fn two_hundred_turns_stay_in_the_window_keep_the_goal_and_grow_the_log_evenly() {
     let project = project("tools: [x], budget: {steps: 300}");
-    let (mut stage, mut logged) = (Stage::new(&project), vec![]);
+    let mut stage = Stage::new(&project);
+    let mut logged = vec![];
     stage.signal("steer", json!("Mind the guard"));
     for turn in 1..=200 {
         let call = json!({"name": "x", "arguments": {"turn": turn}});

@@ -110,8 +110,8 @@ impl Writer<'_> {
 
     /// Results are only tested for presence or null, so that inputs cannot grow without end.
     fn input(&mut self) -> Value {
-        let (any, earlier) =
-            (self.dice.pick(self.names), self.dice.pick(&self.names[..self.index.max(1)]));
+        let any = self.dice.pick(self.names);
+        let earlier = self.dice.pick(&self.names[..self.index.max(1)]);
         let read = match self.dice.below(6) {
             0 if self.index > 0 => format!("${{steps.{earlier} == null}}"),
             1 => format!("${{has(steps.{any}) ? steps.{any} == null : false}}"),

@@ -100,7 +100,8 @@ fn each_step_finishes_once(history: &[Event]) {
 
 fn model_calls_take_turns_under_a_budget_of_tokens(history: &[Event]) {
     // By step: the outermost agent with such a budget. By that agent: its call in flight.
-    let (mut meters, mut in_flight) = (BTreeMap::new(), BTreeMap::new());
+    let mut meters = BTreeMap::new();
+    let mut in_flight = BTreeMap::new();
     let mut model_calls = HashSet::new();
     for event in history {
         match &event.fact {
@@ -137,9 +138,11 @@ struct Reversible {
 
 fn reversible_steps_are_kept_or_undone_once(history: &[Event], status: Status) {
     let mut started = BTreeMap::<(StepId, String), Reversible>::new();
-    let (mut parents, mut agents, mut irreversible) =
-        (BTreeMap::new(), BTreeMap::new(), HashSet::new());
-    let (mut first_agents, mut owed) = (BTreeMap::new(), Vec::<i64>::new());
+    let mut parents = BTreeMap::new();
+    let mut agents = BTreeMap::new();
+    let mut irreversible = HashSet::new();
+    let mut first_agents = BTreeMap::new();
+    let mut owed = Vec::<i64>::new();
     for event in history {
         match &event.fact {
             Fact::StepOpened { step, parent, work, .. } => {

@@ -52,7 +52,8 @@ fn the_laws_hold_for_every_workflow_that_passes_check() {
         };
         let mut history = Vec::new();
         let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            let (plan, input) = (&project.plans["w"], json!({"id": 1, "x": 1, "y": 1}));
+            let plan = &project.plans["w"];
+            let input = json!({"id": 1, "x": 1, "y": 1});
             let joined =
                 TraceParent { trace_id: TraceId(1), span_id: 2, is_sampled: seed % 4 == 1 };
             let start = Start {

@@ -132,7 +132,8 @@ impl Storm<'_, '_> {
     }
 
     fn progress(&mut self, is_calm: bool) {
-        let (line, due_ms) = (self.rehearsal.run().line(), self.rehearsal.run().next_due_ms());
+        let line = self.rehearsal.run().line();
+        let due_ms = self.rehearsal.run().next_due_ms();
         if !self.in_flight.is_empty() && (is_calm || !self.dice.one_in(5)) {
             let task = self.in_flight.swap_remove(self.dice.below(self.in_flight.len()));
             self.answer(task, is_calm);

@@ -53,7 +53,8 @@ impl KafkaLog {
         let Self { cluster, partition } = self;
         let client: BaseConsumer =
             cluster.create(cluster.client_config(), DefaultConsumerContext)?;
-        let (client, topic) = (Disposable::from(client), cluster.name(topic(stream)));
+        let client = Disposable::from(client);
+        let topic = cluster.name(topic(stream));
         Ok(client.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?)
     }
 }
@@ -69,7 +70,8 @@ impl SharedLog for KafkaLog {
             reader.set_nonempty_callback(move || shortcut.announce_kafka());
             inlet
         });
-        let (log, advertised) = (self.clone(), (from, Instant::now()));
+        let log = self.clone();
+        let advertised = (from, Instant::now());
         Ok(Box::new(KafkaCursor {
             log,
             stream,
@@ -204,7 +206,8 @@ impl KafkaCursor {
     }
 
     fn survey(&mut self, only_committed: bool) -> Result<i64> {
-        let ((topic, partition), cluster) = (self.address(), &self.log.cluster);
+        let (topic, partition) = self.address();
+        let cluster = &self.log.cluster;
         let surveyor = match &mut self.surveyors[usize::from(only_committed)] {
             Some(surveyor) => surveyor,
             none => {

@@ -44,11 +44,14 @@ pub fn start(
         max_record_bytes: wire::MAX_WHOLE_BYTES * 3 / 4,
         snapshot_every: cluster.settings.snapshot_every.into(),
     };
-    let (placement, mut caught_up, mut whole) = (Placement::new(cluster), vec![], vec![]);
+    let placement = Placement::new(cluster);
+    let mut caught_up = vec![];
+    let mut whole = vec![];
     for log in logs(cluster) {
-        let (terms, placement) = (terms.clone(), placement.clone());
-        let (name, [is_caught_up, is_whole]) =
-            (format!("partition {}", log.partition), Default::default());
+        let terms = terms.clone();
+        let placement = placement.clone();
+        let name = format!("partition {}", log.partition);
+        let [is_caught_up, is_whole] = Default::default();
         let partition = Partition { log, terms, placement, is_caught_up, is_whole };
         caught_up.push(partition.is_caught_up.clone());
         whole.push(partition.is_whole.clone());
@@ -88,7 +91,8 @@ impl Partition {
 
     fn serve(&self, crew: &Crew) -> Result<()> {
         let watch = self.log.cluster.topics.watch();
-        let (number, began) = (self.log.partition, Instant::now());
+        let number = self.log.partition;
+        let began = Instant::now();
         let mut replica = Replica::new(Rc::new(self.log.clone()), number, self.terms.clone())?;
         while !crew.is_stopping() {
             watch.check()?;

@@ -27,8 +27,10 @@ pub async fn require_keys(cluster: &Cluster) -> Result<()> {
 
 /// Rebuilds every run into `scratch`, and compares it with `store` as far as that had come.
 pub fn verify(cluster: &Cluster, store: Option<&Store>, scratch: Store) -> Result<Audit> {
-    let (logs, scratch) = (super::logs(cluster).collect::<Vec<_>>(), Arc::new(scratch));
-    let (mut audit, mut rebuilds) = (Audit::default(), Vec::new());
+    let logs = super::logs(cluster).collect::<Vec<_>>();
+    let scratch = Arc::new(scratch);
+    let mut audit = Audit::default();
+    let mut rebuilds = Vec::new();
     for log in &logs {
         let mut rebuild = Rebuild::new(log, scratch.clone(), log.partition)?;
         if let Some(store) = store {

@@ -52,7 +52,8 @@ struct Dealer {
 
 impl PartitionWriter {
     pub fn take_over(log: KafkaLog, since: i64) -> Result<Self> {
-        let (cluster, id) = (&log.cluster, format!("partition.{}", log.partition));
+        let cluster = &log.cluster;
+        let id = format!("partition.{}", log.partition);
         let transactions = Transactions::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
         let events = cluster.name(topic(Stream::Events));
         // The first commit names these by their ids, and an outdated one would mislead every node.
@@ -82,7 +83,8 @@ impl PartitionWriter {
     }
 
     fn send_task(&mut self, task: &Task, record: &[u8]) -> Result<()> {
-        let (agent, cluster) = (&task.attempt.agent, &self.log.cluster);
+        let agent = &task.attempt.agent;
+        let cluster = &self.log.cluster;
         let dealer = match self.dealers.get_mut(agent) {
             Some(dealer) => dealer,
             None => {
@@ -113,7 +115,8 @@ impl PartitionWriter {
     }
 
     fn record_of(&self, task: &Task) -> Result<Vec<u8>> {
-        let (cluster, plain) = (&self.log.cluster, versioned(task));
+        let cluster = &self.log.cluster;
+        let plain = versioned(task);
         // A consumer outside Belay could not open it.
         let keys = if cluster.outside.contains(&task.attempt.agent) {
             &Keys::default()
@@ -127,7 +130,8 @@ impl PartitionWriter {
     }
 
     fn send(&self, suffix: &str, key: Option<&String>, payload: &[u8]) -> Result<()> {
-        let (topic, key) = (&self.log.cluster.name(suffix), key.map(String::as_str));
+        let topic = &self.log.cluster.name(suffix);
+        let key = key.map(String::as_str);
         self.transactions.send(Address { topic, partition: None, key }, payload)
     }
 }
@@ -138,7 +142,8 @@ fn piece_key(number: usize, key: &str) -> String {
 
 impl Dealer {
     fn next_hand(&mut self) {
-        (self.turn, self.in_hand) = (self.turn + usize::from(self.in_hand > 0), 0);
+        self.turn = self.turn + usize::from(self.in_hand > 0);
+        self.in_hand = 0;
     }
 }
 
@@ -237,8 +242,8 @@ impl Writer for PartitionWriter {
     }
 
     fn commit(&mut self, last: &[u8]) -> Result<i64> {
-        let (to, packed) =
-            (self.address(Stream::Events, ""), wire::pack(last, &self.log.cluster.keys)?);
+        let to = self.address(Stream::Events, "");
+        let packed = wire::pack(last, &self.log.cluster.keys)?;
         let mut pieces: Vec<_> = wire::pieces(&packed).collect();
         let last = pieces.pop().unwrap_or_default();
         pieces.iter().try_for_each(|piece| self.transactions.send(to, piece))?;

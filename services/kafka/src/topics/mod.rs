@@ -84,7 +84,8 @@ impl Cluster {
     /// Checks those of the project's topics that exist, and creates none. Returns how many brokers
     /// there are, and how many topics are missing.
     pub async fn inspect_topics(&self, project: &Project) -> Result<(usize, usize)> {
-        let (brokers, admin) = (block_in_place(|| self.greet())?, self.admin()?);
+        let brokers = block_in_place(|| self.greet())?;
+        let admin = self.admin()?;
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let exists = |topic: &Topic| known.topics().iter().any(|it| it.name() == topic.name);
         let (present, missing): (Vec<_>, Vec<_>) =
@@ -110,7 +111,8 @@ impl Cluster {
 
     /// For a command that only reads, and so creates nothing.
     pub fn require_log(&self) -> Result<()> {
-        let (admin, name) = (self.admin()?, self.name("events"));
+        let admin = self.admin()?;
+        let name = self.name("events");
         match places::of_topic(admin.inner(), &name, REQUEST_TIMEOUT)?.len() {
             0 => bail!("there is no topic {name}; check --kafka and --namespace"),
             found => require_partitions(&name, found, self.partitions()),
@@ -119,7 +121,8 @@ impl Cluster {
 
     /// Deletes every topic of the namespace.
     pub async fn delete_namespace(&self) -> Result<()> {
-        let (admin, prefix) = (self.admin()?, self.name(""));
+        let admin = self.admin()?;
+        let prefix = self.name("");
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let names = known.topics().iter().map(|topic| topic.name());
         let ours: Vec<_> = names.filter(|name| name.starts_with(&prefix)).collect();
@@ -148,8 +151,8 @@ impl Cluster {
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
-        let (options, mut created) =
-            (AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT)), vec![]);
+        let options = AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT));
+        let mut created = vec![];
         for outcome in admin.create_topics(&wanted, &options).await? {
             match outcome {
                 Ok(topic) => {
@@ -172,8 +175,8 @@ impl Cluster {
 
     /// Lets the first worker tell a new task topic from one whose offsets have been lost.
     fn mark_unread(&self, agent: &str) -> Result<()> {
-        let (mut starts, last) =
-            (TopicPartitionList::new(), self.settings.task_partitions.get() - 1);
+        let mut starts = TopicPartitionList::new();
+        let last = self.settings.task_partitions.get() - 1;
         starts.add_partition_range(&self.tasks_topic(agent), 0, last.into());
         starts.set_all_offsets(Offset::Offset(0))?;
         let config = self.consumer_config(&Self::workers_group(agent));

@@ -52,7 +52,8 @@ pub(crate) fn mend(
 
 /// Each producer's last transaction, if all of that was written.
 fn suspects(cluster: &Cluster, events: Place, since: i64) -> Result<Vec<(String, Manifest)>> {
-    let (scanner, mut last) = (Scanner::of_all(cluster)?, BTreeMap::new());
+    let scanner = Scanner::of_all(cluster)?;
+    let mut last = BTreeMap::new();
     let mut starts = scanner.offsets([&events], Offset::Beginning)?;
     starts.values_mut().for_each(|start| *start = since.max(*start));
     let span = scanner.until_the_end(starts)?;
@@ -77,12 +78,14 @@ fn parts(
     transaction: &str,
     manifest: &Manifest,
 ) -> Result<BTreeMap<Place, Part>> {
-    let (scanner, mut places) = (Scanner::of_all(cluster)?, Vec::new());
+    let scanner = Scanner::of_all(cluster)?;
+    let mut places = Vec::new();
     for topic in &manifest.topics {
         places.extend(scanner.places_in(&cluster.name(topic))?);
     }
     let starts = scanner.offsets(&places, Offset::Offset(manifest.began_ms - CLOCK_MARGIN_MS))?;
-    let (spans, mut parts) = (scanner.until_the_end(starts)?, BTreeMap::<_, Part>::new());
+    let spans = scanner.until_the_end(starts)?;
+    let mut parts = BTreeMap::<_, Part>::new();
     scanner.read(spans, |record| {
         if let Some(stamp) = Stamp::on(record).filter(|it| it.transaction == transaction) {
             parts

@@ -38,13 +38,15 @@ pub(crate) struct Stamp<'a> {
 impl Stamper {
     /// `namespace` is the start of each topic's name.
     pub fn new(namespace: String) -> Self {
-        let (producer, topics) = (belay_orchestrator::random(), BTreeSet::new());
+        let producer = belay_orchestrator::random();
+        let topics = BTreeSet::new();
         let manifest = Manifest { began_ms: 0, topics };
         Self { namespace, producer, transaction: 0, records: 0, manifest }
     }
 
     pub fn begin(&mut self) {
-        (self.transaction, self.records) = (self.transaction + 1, 0);
+        self.transaction = self.transaction + 1;
+        self.records = 0;
         self.manifest = Manifest { began_ms: now_ms(), topics: BTreeSet::new() };
     }
 

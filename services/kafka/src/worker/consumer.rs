@@ -59,14 +59,16 @@ struct Session<'a> {
 impl TaskConsumer {
     pub fn consume(&self, crew: &Crew) -> Result<()> {
         let watch = self.cluster.topics.watch();
-        let (offsets, (changed, changes)) = (self.offsets.clone(), sync_mpsc::channel());
+        let offsets = self.offsets.clone();
+        let (changed, changes) = sync_mpsc::channel();
         let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
             if change == Change::Losing {
                 offsets.hand_over(member, partitions);
             }
             let _ = changed.send((change, partitions.clone()));
         };
-        let (group, topics) = (Cluster::workers_group(&self.agent), [self.offsets.topic.clone()]);
+        let group = Cluster::workers_group(&self.agent);
+        let topics = [self.offsets.topic.clone()];
         let mut session = Session {
             consumer: self,
             member: group::join(&self.cluster, &group, &topics, on_change)?,
@@ -142,7 +144,9 @@ impl Session<'_> {
         let whole = self.consumer.cluster.unwrap_parcel(record.payload().unwrap_or_default())?;
         // A task whose parts are gone is skipped as unreadable, and its owner sends it again.
         let whole = whole.unwrap_or_default();
-        let (partition, offset, bytes) = (record.partition(), record.offset(), whole.len());
+        let partition = record.partition();
+        let offset = record.offset();
+        let bytes = whole.len();
         let task = read_versioned(&whole, || group::place(&record))?;
         self.fetched.push_back(Fetched { partition, offset, bytes, task });
         self.fetched_bytes += bytes;

@@ -103,7 +103,8 @@ impl Ledger {
         let origin = Some(at);
         self.tracks.entry(at.0).or_default().open.insert(at.1);
         if let Some(held) = self.held.get_mut(attempt) {
-            (held.origin, held.heartbeat_at) = (origin, now);
+            held.origin = origin;
+            held.heartbeat_at = now;
             return false;
         }
         let heartbeat_at = now + FIRST_HEARTBEAT_AFTER;
@@ -177,7 +178,8 @@ impl SharedLedger {
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = self.lock();
-        let (outcome, is_awaited) = (change(&mut ledger), std::mem::take(&mut ledger.is_awaited));
+        let outcome = change(&mut ledger);
+        let is_awaited = std::mem::take(&mut ledger.is_awaited);
         drop(ledger);
         if is_awaited {
             self.0.1.notify_one();
@@ -205,7 +207,8 @@ mod tests {
 
     #[test]
     fn an_offset_is_committable_only_after_an_acknowledged_answer_or_heartbeat() {
-        let (mut ledger, start) = (Ledger::default(), Instant::now());
+        let mut ledger = Ledger::default();
+        let start = Instant::now();
         for offset in [5, 6] {
             ledger.pass(0, offset.into());
             assert!(ledger.hold(&attempt(offset), (0, offset.into()), start, start));
@@ -222,7 +225,8 @@ mod tests {
 
     #[test]
     fn only_an_unbroken_chain_of_heartbeats_lets_a_task_start_later() {
-        let (mut ledger, start) = (Ledger::default(), Instant::now());
+        let mut ledger = Ledger::default();
+        let start = Instant::now();
         ledger.hold(&attempt(1), (0, 0), start, start + START_WITHIN);
         for sent_at in [start + HEARTBEAT_EVERY, start + HEARTBEAT_EVERY + START_WITHIN] {
             ledger.heartbeat_acknowledged(&attempt(1), sent_at, sent_at);

@@ -82,7 +82,8 @@ impl Worker {
             let name = format!("tasks of {agent}");
             crew.spawn("tasks", move |crew| keep_trying(crew, &name, || consumer.consume(crew)))?;
         }
-        let (sender, crew) = (Sender::new(cluster, None)?, crew.clone());
+        let sender = Sender::new(cluster, None)?;
+        let crew = crew.clone();
         let sending = reports::send(sender, cluster.node_id.clone(), to_send, holdings.clone());
         tokio::spawn(async move { sending.await.map_err(|error| crew.fail(&error)) });
         Ok(Self { holdings, reports })

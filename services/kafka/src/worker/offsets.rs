@@ -100,7 +100,8 @@ impl Offsets {
         member: &Member,
         marks: impl IntoIterator<Item = (i32, i64, i64)>,
     ) -> Option<Instant> {
-        let (mut offsets, began) = (TopicPartitionList::new(), Instant::now());
+        let mut offsets = TopicPartitionList::new();
+        let began = Instant::now();
         for (partition, offset, reserved) in marks {
             let mut element = offsets.add_partition(&self.topic, partition);
             element.set_metadata(reserved.to_string());

@@ -53,7 +53,8 @@ async fn forward(
     mut reports: mpsc::Receiver<Report>,
     holdings: Holdings,
 ) -> Result<()> {
-    let (mut acks, mut batch) = (FuturesUnordered::new(), Vec::new());
+    let mut acks = FuturesUnordered::new();
+    let mut batch = Vec::new();
     loop {
         // With this many out, the brokers are away.
         let room = MAX_UNACKNOWLEDGED.saturating_sub(acks.len());
@@ -68,7 +69,8 @@ async fn forward(
         }
         for report in batch.drain(..) {
             let Some(ledger) = holdings.0.get(&report.attempt.agent) else { continue };
-            let (attempt, is_final) = (report.attempt.clone(), report.outcome.is_final());
+            let attempt = report.attempt.clone();
+            let is_final = report.outcome.is_final();
             let is_heartbeat = matches!(report.outcome, Outcome::Heartbeat { .. });
             let is_first = ledger.update(|ledger| ledger.reported(&attempt, is_final));
             let sent_at = Instant::now();

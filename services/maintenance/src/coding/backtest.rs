@@ -149,7 +149,9 @@ fn deal(cases: &[Case], folds: usize) -> (Vec<usize>, usize) {
 
 /// A threshold cannot part trials of equal confidence, so they are taken or left together.
 fn most_answered(surest_first: &[Trial]) -> (usize, Option<f64>) {
-    let (mut answered, mut right, mut most) = (0, 0, (0, None));
+    let mut answered = 0;
+    let mut right = 0;
+    let mut most = (0, None);
     for equals in surest_first.chunk_by(|a, b| a.confidence == b.confidence) {
         answered += equals.len();
         right += equals.iter().filter(|trial| trial.is_right()).count();
@@ -166,7 +168,8 @@ fn band(trials: &[Trial], from: f64, to: f64) -> Band {
         let sum: f64 = within.iter().map(|trial| of(trial)).sum();
         (!within.is_empty()).then(|| rounded(sum / within.len() as f64))
     };
-    let (confidence, accuracy) = (mean(|it| it.confidence), mean(|it| it.is_right().into()));
+    let confidence = mean(|it| it.confidence);
+    let accuracy = mean(|it| it.is_right().into());
     Band { from, to, cases: within.len(), confidence, accuracy }
 }
 
@@ -200,7 +203,8 @@ impl fmt::Display for Backtest {
             f,
             "{cases} cases in {folds} folds; {unlabelled} without a code, {rejected} rejected.\n"
         )?;
-        let (accuracy, baseline) = (percent(self.accuracy), percent(self.baseline));
+        let accuracy = percent(self.accuracy);
+        let baseline = percent(self.baseline);
         writeln!(
             f,
             "Accuracy  {accuracy}, against {baseline} for always giving the commonest code"

@@ -181,14 +181,15 @@ impl Learned {
             let is_about_face =
                 is_failure != draft.is_failure && verdict.grounds != Grounds::Nothing;
             draft.doubts.extend(is_about_face.then_some(Doubt::HistoryDisagrees));
-            (draft.is_failure, draft.coded_by) = (is_failure, Basis::History);
+            draft.is_failure = is_failure;
+            draft.coded_by = Basis::History;
             draft.iso14224.equipment_class = class.map(Into::into);
             draft.iso14224.failure_mode = mode.map(Into::into);
             draft.confidence = rounded(confidence);
         }
         if let Some(guess) = site_code {
-            (draft.site_code, draft.confidence) =
-                (Some(guess.label.into()), rounded(guess.confidence));
+            draft.site_code = Some(guess.label.into());
+            draft.confidence = rounded(guess.confidence);
         }
     }
 
@@ -266,7 +267,8 @@ fn correct(draft: &mut Draft, labels: &Labels, tables: &Tables) {
     for ((field, list), code) in FIELDS.into_iter().zip(draft.iso14224.each()) {
         *code = given(field, list).map(Into::into).or(code.take());
     }
-    let (codes, given_mode) = (&mut draft.iso14224, given("failure_mode", "mode"));
+    let codes = &mut draft.iso14224;
+    let given_mode = given("failure_mode", "mode");
     let class = codes.equipment_class.as_ref().and_then(|it| tables.resolve("class", &it.code));
     match (given_mode, &codes.failure_mode) {
         (Some(mode), _) => {
@@ -279,7 +281,8 @@ fn correct(draft: &mut Draft, labels: &Labels, tables: &Tables) {
     }
     draft.symptom = given_mode.map(|mode| mode.code.clone()).or(draft.symptom.take());
     if let Some(is_failure) = labels.is_failure.or(given_mode.map(|_| true)) {
-        (draft.is_failure, draft.coded_by) = (is_failure, Basis::Correction);
+        draft.is_failure = is_failure;
+        draft.coded_by = Basis::Correction;
         draft.doubts.clear();
     }
     draft.site_code = labels.site_code.clone().or(draft.site_code.take());

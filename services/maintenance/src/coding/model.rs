@@ -87,8 +87,10 @@ pub(crate) fn check(review: Review, tables: &Tables) -> Draft {
             }
             let quotes = proposal.iso14224.get("failure_mode").into_iter().flatten();
             draft.evidence = quotes.map(|choice| choice.quote.clone()).collect();
-            (draft.is_failure, draft.iso14224) = (proposal.is_failure, codes);
-            (draft.coded_by, draft.prose) = (Basis::Model, Some(proposal.prose));
+            draft.is_failure = proposal.is_failure;
+            draft.iso14224 = codes;
+            draft.coded_by = Basis::Model;
+            draft.prose = Some(proposal.prose);
         }
     }
     draft
@@ -96,7 +98,9 @@ pub(crate) fn check(review: Review, tables: &Tables) -> Draft {
 
 fn codes(proposal: &Proposal, ticket: &str, tables: &Tables) -> Result<Codes, String> {
     let loosely = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
-    let (ticket, mut codes, mut entries) = (loosely(ticket), Codes::default(), BTreeMap::new());
+    let ticket = loosely(ticket);
+    let mut codes = Codes::default();
+    let mut entries = BTreeMap::new();
     for ((field, list), code) in FIELDS.into_iter().zip(codes.each()) {
         let Some(Some(choice)) = proposal.iso14224.get(field) else { continue };
         let entry = tables.list(list).find(|entry| entry.code == choice.code);

@@ -133,7 +133,8 @@ fn kind_of_leak<'a>(text: &Text<'a>) -> &'a str {
 
 /// The first thing named, and then what it is part of: the pump and the engine in `engine oil pump`.
 fn items<'a>(text: &Text<'a>) -> Vec<&'a str> {
-    let (hits, mut items) = (text.stated("class"), Vec::new());
+    let hits = text.stated("class");
+    let mut items = Vec::new();
     for (at, hit) in hits.iter().enumerate() {
         let between = hits[..at].last().map_or(0..0, |last| last.span.end..hit.span.start);
         if !text.is_within_a_name(between) {

@@ -57,7 +57,8 @@ impl Entry {
         let known = FIELDS.into_iter().find(|(field, list)| is_named(field) || is_named(list));
         let choices = || FIELDS.map(|(_, list)| list).join(", ");
         let (_, list) = known.with_context(|| format!("`{list}` is no list; use {}", choices()))?;
-        let (modes, like) = (codes_in(modes), codes_in(like));
+        let modes = codes_in(modes);
+        let like = codes_in(like);
         for code in &like {
             let is_built_in = built_in().any(|entry| entry.is(list, code));
             ensure!(is_built_in, "`like` must name built-in codes, and there is no {list} {code}");

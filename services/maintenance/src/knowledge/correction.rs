@@ -74,7 +74,8 @@ fn labels(correction: &Value, tables: &Tables) -> Result<Labels, String> {
         labels.codes.insert(field.to_owned(), entry.code.clone());
     }
     let entry = |field: &str, list| tables.resolve(list, labels.codes.get(field)?);
-    let (class, mode) = (entry("equipment_class", "class"), entry("failure_mode", "mode"));
+    let class = entry("equipment_class", "class");
+    let mode = entry("failure_mode", "mode");
     labels.is_failure = correction["is_failure"].as_bool().or(mode.map(|_| true));
     match (class, mode) {
         (_, Some(_)) if labels.is_failure == Some(false) => {

@@ -52,7 +52,8 @@ impl Shelves {
             index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
         let searcher = reader.searcher();
         let count = |mark: Mark| searcher.search(&mark.query(), &Count);
-        let (case_count, passage_count) = (count(Mark::Case)?, count(Mark::Passage)?);
+        let case_count = count(Mark::Case)?;
+        let passage_count = count(Mark::Passage)?;
         Ok(Self { searcher, state: state.unwrap_or_default(), case_count, passage_count })
     }
 
@@ -64,8 +65,8 @@ impl Shelves {
         vocabulary: &Vocabulary,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        let (index, State { position, entries: before, .. }) =
-            (self.searcher.index().clone(), self.state);
+        let index = self.searcher.index().clone();
+        let State { position, entries: before, .. } = self.state;
         if position == end {
             return Ok(());
         }
@@ -89,7 +90,8 @@ impl Shelves {
         writer: &IndexWriter,
         vocabulary: &Vocabulary,
     ) -> Result<State> {
-        let (mut state, mut changed) = (self.state, BTreeMap::<String, Stored>::new());
+        let mut state = self.state;
+        let mut changed = BTreeMap::<String, Stored>::new();
         for entry in entries {
             if let Entry::Passage(Passage { manual, number: 0, .. }) = &entry {
                 writer.delete_term(Mark::Manual(manual).term());

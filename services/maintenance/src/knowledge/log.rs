@@ -97,7 +97,9 @@ impl Log {
         end: u64,
         take: &mut dyn FnMut(Vec<Entry>, u64) -> Result<()>,
     ) -> Result<()> {
-        let (mut next, mut position, mut entries) = (self.records(from)?, from, Vec::new());
+        let mut next = self.records(from)?;
+        let mut position = from;
+        let mut entries = Vec::new();
         while position < end {
             let (record, after) = next()?;
             match record.as_deref().map(|bytes| Entry::decode(bytes, &self.keys)).transpose()? {
@@ -170,7 +172,8 @@ fn append_lines(path: &Path, records: &[(String, Vec<u8>)]) -> std::io::Result<(
 
 /// The length of the file up to its last line break.
 fn whole_lines(file: &File) -> std::io::Result<u64> {
-    let (mut end, mut buffer) = (file.metadata()?.len(), [0; 512]);
+    let mut end = file.metadata()?.len();
+    let mut buffer = [0; 512];
     while end > 0 {
         let start = end.saturating_sub(buffer.len() as u64);
         let tail = &mut buffer[..(end - start) as usize];

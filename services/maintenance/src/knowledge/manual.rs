@@ -78,8 +78,10 @@ fn pages(file: &Path) -> Result<Vec<String>> {
 
 /// Each passage's first line, the headings above it, and its text.
 fn cut(text: &str, title: &str, has_headings: bool) -> Vec<(usize, String, String)> {
-    let (mut passages, mut headings) = (Vec::<(usize, String, String)>::new(), Vec::new());
-    let (mut is_open, mut is_code) = (false, false);
+    let mut passages = Vec::<(usize, String, String)>::new();
+    let mut headings = Vec::new();
+    let mut is_open = false;
+    let mut is_code = false;
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         is_code ^= line.starts_with("```");

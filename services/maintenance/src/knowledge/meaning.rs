@@ -234,7 +234,8 @@ fn download(name: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<PathBuf> {
 
 /// One document for each text that has no vector.
 fn missing(shelves: &Shelves, vectors: &Vectors) -> Result<Vec<DocAddress>> {
-    let (mut missing, mut seen) = (Vec::new(), HashSet::new());
+    let mut missing = Vec::new();
+    let mut seen = HashSet::new();
     for (number, segment) in (0..).zip(shelves.searcher.segment_readers()) {
         let hashes = segment.fast_fields().u64(TEXT_HASH)?.first_or_default_col(0);
         let mut is_new = |hash| vectors.row(hash).is_none() && seen.insert(hash);
@@ -254,7 +255,8 @@ fn embed_all(
 ) -> Result<()> {
     let _lock = super::lock(folder, "embedding")?;
     vectors.refresh()?;
-    let (missing, mut done) = (missing(shelves, &vectors)?, 0);
+    let missing = missing(shelves, &vectors)?;
+    let mut done = 0;
     for documents in missing.chunks(4 * BATCH * threads) {
         embed(documents, shelves, embedder, &mut vectors, threads)?;
         done += documents.len() as u64;

@@ -140,7 +140,8 @@ impl Library {
         // Otherwise an index under a missing key would be taken for a damaged one, and deleted.
         let keys = &self.log.keys;
         keys.check_folder(&self.log.folder)?;
-        let (end, index) = (self.log.end()?, self.derived("index"));
+        let end = self.log.end()?;
+        let index = self.derived("index");
         // An index that is damaged, or is ahead of the log and so belongs to another, is rebuilt.
         let kept = Shelves::open(&index, keys).ok().filter(|shelves| shelves.state.position <= end);
         let mut shelves = match kept {

@@ -137,10 +137,11 @@ impl Searcher {
         let Some(shelves) = &library.shelves else {
             return Ok(Found::default());
         };
-        let (text, nearness) =
-            (library.vocabulary.read(&search.query), self.meaning.near(&search.query, library));
+        let text = library.vocabulary.read(&search.query);
+        let nearness = self.meaning.near(&search.query, library);
         let lexical_because = nearness.as_ref().err().copied();
-        let (history_size, passage_count) = (shelves.case_count, shelves.passage_count);
+        let history_size = shelves.case_count;
+        let passage_count = shelves.passage_count;
         let mut found = Found { history_size, passage_count, lexical_because, ..Found::default() };
         let terms = text.terms();
         let mut comparison = Comparison::new(shelves, &mut self.memory, &terms, nearness.ok());

@@ -16,7 +16,8 @@ pub(super) fn render(
     reasons: &[Reason],
     tables: &Tables,
 ) -> String {
-    let (ticket, language) = (&findings.ticket, findings.ticket.language);
+    let ticket = &findings.ticket;
+    let language = findings.ticket.language;
     let title = [language.pick("Maintenance report", "维修报告").to_owned()]
         .into_iter()
         .chain(advice.item.as_deref().map(plain));
@@ -86,7 +87,8 @@ fn safety(Findings { ticket, action_taken, .. }: &Findings) -> Vec<String> {
 }
 
 fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String> {
-    let (draft, language) = (&findings.draft, findings.ticket.language);
+    let draft = &findings.draft;
+    let language = findings.ticket.language;
     let codes = &draft.iso14224;
     let rows = [
         ("class", &codes.equipment_class, "Equipment class", "设备类别"),
@@ -97,7 +99,8 @@ fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String
         ("activity", &codes.activity, "Activity", "维修活动"),
     ];
     let coded = rows.into_iter().filter_map(|(list, code, english, chinese)| {
-        let (code, label) = (code.as_ref()?, language.pick(english, chinese));
+        let code = code.as_ref()?;
+        let label = language.pick(english, chinese);
         Some(format!(
             "{label}: {} {}",
             plain(&code.code),

@@ -94,7 +94,8 @@ impl Phrases {
 
     /// The list's phrases in the order that they come, those that only hide others included.
     pub fn find(&self, list: &str, words: &[String]) -> Vec<Match<'_>> {
-        let (mut found, mut at) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut at = 0;
         while at < words.len() {
             let here = self.at(list, words, at);
             at = here.as_ref().map_or(at + 1, |phrase| phrase.span.end);
@@ -114,7 +115,8 @@ impl Phrases {
         let Node { next, code } = &self.nodes[node];
         let mut ends: Vec<_> = code.iter().map(|code| (at, code.as_str())).collect();
         if let (Some(after_gap), Some(list)) = (next.get(GAP), root) {
-            let (mut resume, mut room) = (at, GAP_ROOM);
+            let mut resume = at;
+            let mut room = GAP_ROOM;
             ends.extend(self.walk(*after_gap, words, resume, root));
             while let Some(word) = words.get(resume)
                 && let Some(left) = room.checked_sub(2 - usize::from(word.starts_with(is_chinese)))
@@ -122,7 +124,8 @@ impl Phrases {
                 && !NOT_IN_A_GAP.contains(&word.as_str())
                 && self.walk(list, words, resume, None).is_none()
             {
-                (resume, room) = (resume + 1, left);
+                resume = resume + 1;
+                room = left;
                 ends.extend(self.walk(*after_gap, words, resume, root));
             }
         }

@@ -73,7 +73,8 @@ fn is_slip(typed: &str, meant: &str) -> bool {
     if meant.len() < LEAST_MENDED || typed.len().abs_diff(meant.len()) > 1 {
         return false;
     }
-    let (a, b) = (typed.as_bytes(), meant.as_bytes());
+    let a = typed.as_bytes();
+    let b = meant.as_bytes();
     let at = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     let is_vowel = |letter: u8| b"aeiou".contains(&letter);
     let is_long = meant.len() >= 8;

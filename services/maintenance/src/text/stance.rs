@@ -72,7 +72,8 @@ impl<'a> Clauses<'a, '_> {
         };
         let floor =
             previous.map_or(0, |hit| if only_qualifies(hit) { hit.from } else { hit.span.end });
-        let (mut at, mut passed) = (span.start, 0);
+        let mut at = span.start;
+        let mut passed = 0;
         while at > floor {
             match (self.ending("seeking", floor..at), self.ending("denial", floor..at)) {
                 (Some(("open", from)), _) => return Some((Stance::Sought, from)),

@@ -38,8 +38,9 @@ impl Vocabulary {
     pub fn load(plant: &Plant) -> Result<Self> {
         let mut all = blake3::Hasher::new();
         all.update(LEXICON.as_bytes()).update(ABBREVIATIONS.as_bytes());
-        let (mut abbreviations, mut speller, mut phrases) =
-            (Abbreviations::default(), Speller::default(), Phrases::default());
+        let mut abbreviations = Abbreviations::default();
+        let mut speller = Speller::default();
+        let mut phrases = Phrases::default();
         let mut add_phrases = |list: &str, code: &str, written: &str| {
             let is_target = MENDED_LISTS.contains(&list);
             phrases.add(list, code, written, &mut |word| speller.learn(word, is_target));
@@ -78,7 +79,9 @@ impl Vocabulary {
         let spelt = self.abbreviations.spell_out(text);
         let is_full =
             CUT_OFF.contains(&text.chars().count()) && text.ends_with(char::is_alphabetic);
-        let (count, mut words, mut typed) = (spelt.len(), Vec::new(), Vec::new());
+        let count = spelt.len();
+        let mut words = Vec::new();
+        let mut typed = Vec::new();
         for (at, (word, meaning)) in spelt.into_iter().enumerate() {
             let meant =
                 meaning.cloned().or_else(|| self.speller.mend(&word, is_full && at + 1 == count));

@@ -93,7 +93,9 @@ impl Abbreviations {
 
     /// Each word or abbreviation as it was typed, with its meaning if it is an abbreviation.
     pub fn spell_out(&self, text: &str) -> Vec<(String, Option<&Vec<String>>)> {
-        let (pieces, mut spelt, mut at) = (pieces(text), Vec::new(), 0);
+        let pieces = pieces(text);
+        let mut spelt = Vec::new();
+        let mut at = 0;
         while at < pieces.len() {
             let ends = (at + 1..=pieces.len().min(at + self.longest)).rev();
             let mut known =

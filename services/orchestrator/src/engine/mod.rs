@@ -94,7 +94,9 @@ impl Engine {
             now_ms: clock(),
             max_value_bytes: log.max_value_bytes(),
         };
-        let (partition, mut after, began) = (engine.draft.partition(), None, Instant::now());
+        let partition = engine.draft.partition();
+        let mut after = None;
+        let began = Instant::now();
         loop {
             let page = engine.draft.store().live_runs(partition, after.as_ref(), BATCH_LIMIT)?;
             let Some((last, _)) = page.last() else {
@@ -120,7 +122,8 @@ impl Engine {
                 run.iter().flat_map(Run::leased_attempts).for_each(|held| self.leases.renew(held));
             }
             _ => {
-                let (mut run, mut events) = (self.draft.take(run_id)?, Vec::new());
+                let mut run = self.draft.take(run_id)?;
+                let mut events = Vec::new();
                 let abandon = Command::AbandonAttempts;
                 match self.plan_for(run.as_ref(), None)? {
                     Ok(plan) => self.decide(run_id, &mut run, &plan, abandon, &mut events)??,
@@ -197,7 +200,8 @@ impl Engine {
     }
 
     fn commit(&mut self, log: &mut dyn Log) -> Result<()> {
-        let (outgoing, began) = (std::mem::take(&mut self.outgoing), Instant::now());
+        let outgoing = std::mem::take(&mut self.outgoing);
+        let began = Instant::now();
         self.task_bytes = 0;
         if let Some(durability) = log.commit(&mut self.draft, &outgoing, self.unhandled.len())? {
             // First, so that whoever gets a reply sees the work that the command began.
@@ -241,7 +245,8 @@ impl Engine {
             }
             _ => None,
         };
-        let (mut run, mut events) = (self.draft.take(&run_id)?, Vec::new());
+        let mut run = self.draft.take(&run_id)?;
+        let mut events = Vec::new();
         let outcome = match self.plan_for(run.as_ref(), start.as_ref())? {
             Ok(plan) if start.as_ref().is_some_and(|start| start.deferred) => {
                 self.decide(&run_id, &mut run, &plan, command, &mut events)?

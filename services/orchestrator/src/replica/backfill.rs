@@ -28,10 +28,12 @@ impl<'a> Backfill<'a> {
 
     /// Copies some more, and says whether that was the last of it.
     pub fn advance(&mut self, patience: Duration) -> Result<bool> {
-        let (mut events, mut size) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        let mut size = 0;
         while self.gap.from <= self.gap.through && size < BATCH_BYTES {
             let Read::Record { offset, bytes } = self.records.next(patience)? else { break };
-            (self.gap.from, size) = (offset + 1, size + bytes.len());
+            self.gap.from = offset + 1;
+            size = size + bytes.len();
             let place = || self.log.place(Stream::Events, offset);
             if let LogRecord::Event(event) = LogRecord::decode(&bytes).with_context(place)? {
                 events.push((event, bytes));

@@ -103,7 +103,9 @@ impl Log for Leader {
     }
 
     fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
-        let (mut messages, mut size, mut has_rested) = (Vec::new(), 0, false);
+        let mut messages = Vec::new();
+        let mut size = 0;
+        let mut has_rested = false;
         self.received.clear();
         let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
         while messages.len() < limit && size < BATCH_BYTES {
@@ -120,11 +122,13 @@ impl Log for Leader {
                 };
                 messages.push(envelope.into());
                 self.received.push(self.next_command);
-                (self.owes_confirmation, patience) = (true, Duration::ZERO);
+                self.owes_confirmation = true;
+                patience = Duration::ZERO;
             }
             match self.commands.next(patience)? {
                 Read::Record { offset, bytes } => {
-                    (self.next_command, size) = (offset + 1, size + bytes.len() + 1);
+                    self.next_command = offset + 1;
+                    size = size + bytes.len() + 1;
                     messages.push(command::admit(&*self.log, offset, bytes, &self.terms));
                     self.received.push(offset);
                     patience = Duration::ZERO;

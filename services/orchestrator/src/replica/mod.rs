@@ -86,7 +86,9 @@ impl Replica {
 
     /// Does a little work, and waits only briefly if there is none.
     pub fn step(mut self, should_lead: bool, clock: &dyn Fn() -> Millis) -> Result<Self> {
-        let (log, partition, terms) = (self.log.clone(), self.partition, &self.terms);
+        let log = self.log.clone();
+        let partition = self.partition;
+        let terms = &self.terms;
         let draft = || Draft::new(terms.store.clone(), partition);
         match (&mut self.role, should_lead) {
             (Role::Restoring(restore), _) => {
@@ -108,7 +110,8 @@ impl Replica {
                 if let Some(claim) = done.filter(|claim| should_lead && claim.offset == at.offset) {
                     tracing::info!(partition, "leading");
                     let mut leader = Leader::new(log, claim, at, &draft(), terms)?;
-                    let (waiters, recovery) = (terms.waiters.clone(), Recovery::AwaitWorkers);
+                    let waiters = terms.waiters.clone();
+                    let recovery = Recovery::AwaitWorkers;
                     let engine = Engine::start(draft(), waiters, recovery, &mut leader, clock)?;
                     self.role = Role::Leading(Box::new((engine, leader)));
                 }

@@ -15,7 +15,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub fn needed_from(log: &dyn SharedLog, store: &Store, partition: u16) -> Result<i64> {
     let snapshot = store.position(partition)?.map_or(-1, |at| at.snapshot);
     let mut first = log.start(Stream::Events)?;
-    let (mut records, mut last_run) = (log.read(Stream::Events, first)?, String::new());
+    let mut records = log.read(Stream::Events, first)?;
+    let mut last_run = String::new();
     while let Read::Record { offset, bytes } = records.next(PATIENCE)? {
         match LogRecord::decode(&bytes)? {
             _ if offset > snapshot => break,

@@ -27,8 +27,8 @@ pub struct Rebuild<'a> {
 
 impl<'a> Rebuild<'a> {
     pub fn new(log: &'a dyn SharedLog, scratch: Arc<Store>, partition: u16) -> Result<Self> {
-        let (records, draft) =
-            (log.read(Stream::Events, log.start(Stream::Events)?)?, Draft::new(scratch, partition));
+        let records = log.read(Stream::Events, log.start(Stream::Events)?)?;
+        let draft = Draft::new(scratch, partition);
         Ok(Self {
             log,
             records,

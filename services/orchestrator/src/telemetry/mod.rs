@@ -110,14 +110,17 @@ impl Telemetry {
 
     fn ended(&mut self, run: &Run, status: Status) {
         let meters = self.meters(run);
-        let (ended, seconds) = (meters.ended(status).cloned(), meters.seconds.clone());
+        let ended = meters.ended(status).cloned();
+        let seconds = meters.seconds.clone();
         ended.into_iter().for_each(|ended| self.count(ended));
         self.times.push((seconds, (run.updated_at_ms - run.started_at_ms).max(0) as f64 / 1e3));
 
         // A line for every run would cost more than the run.
         let is_notable = status != Status::Succeeded || run.trace.is_some_and(|it| it.is_sampled);
         if is_notable || tracing::enabled!(tracing::Level::DEBUG) {
-            let (run_id, trace_id, status) = (run.id.clone(), run.trace_id(), status.name());
+            let run_id = run.id.clone();
+            let trace_id = run.trace_id();
+            let status = status.name();
             self.say(move || match is_notable {
                 true => tracing::info!(run_id, %trace_id, status, "a run ended"),
                 false => tracing::debug!(run_id, %trace_id, status, "a run ended"),
@@ -129,7 +132,8 @@ impl Telemetry {
         self.count(
             counter!("belay_attempt_errors_total", "code" => labels::code(plan, error.code)),
         );
-        let (run_id, trace_id) = (run.id.clone(), run.trace_id());
+        let run_id = run.id.clone();
+        let trace_id = run.trace_id();
         self.say(move || tracing::info!(run_id, %trace_id, %error, "an attempt failed"));
     }
 
@@ -145,8 +149,10 @@ impl Telemetry {
             );
             self.recovered("person");
         }
-        let (run_id, trace_id) = (run.id.clone(), run.trace_id());
-        let (state, code) = (request.state.clone(), request.error_code);
+        let run_id = run.id.clone();
+        let trace_id = run.trace_id();
+        let state = request.state.clone();
+        let code = request.error_code;
         self.say(
             move || tracing::info!(run_id, %trace_id, state, code, "a run waits for a person"),
         );

@@ -82,7 +82,8 @@ pub(super) fn of(
 
 pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {
     (is_exporting() && joined.is_sampled).then(|| {
-        let (own, now) = (TraceParent { span_id: Span::new_id(), ..joined }, SystemTime::now());
+        let own = TraceParent { span_id: Span::new_id(), ..joined };
+        let now = SystemTime::now();
         Span::new((COMPONENT, "start"), SpanKind::Internal, own, Some(joined.span_id), now)
             .with("belay.status", Status::Rejected.name())
             .failed(Some(code))

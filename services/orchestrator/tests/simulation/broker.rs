@@ -100,7 +100,8 @@ impl Broker {
             self.land_late();
         }
         if self.strikes(20) {
-            let (mut keys, stable) = (HashSet::new(), self.visible(Stream::Snapshots));
+            let mut keys = HashSet::new();
+            let stable = self.visible(Stream::Snapshots);
             for record in self.records(Stream::Snapshots).borrow_mut()[..stable].iter_mut().rev() {
                 record.take_if(|(key, _)| !keys.insert(key.clone()));
             }
@@ -218,7 +219,8 @@ impl Cursor for Reader {
             return Ok(Read::Nothing);
         }
         while self.next < self.broker.visible(self.stream) {
-            (self.next, self.is_at_end) = (self.next + 1, false);
+            self.next = self.next + 1;
+            self.is_at_end = false;
             if let Some((_, bytes)) =
                 self.broker.records(self.stream).borrow()[self.next - 1].clone()
             {
@@ -287,7 +289,8 @@ impl Writer for Producer {
 
     fn commit(&mut self, last: &[u8]) -> Result<i64> {
         self.append(Stream::Events, "", last)?;
-        let (broker, transaction) = (&self.broker, std::mem::take(&mut self.open));
+        let broker = &self.broker;
+        let transaction = std::mem::take(&mut self.open);
         if self.epoch != broker.epoch.get() && broker.weather != Weather::StormWithoutFencing {
             broker.dice.note("zombie fenced");
             bail!(Outage);

@@ -38,7 +38,8 @@ struct Node {
 pub fn simulate(seed: u64, weather: Weather) -> Outcome {
     let dice = Rc::new(Dice::new(seed));
     let broker = Broker::new(dice.clone(), weather);
-    let (is_storm, snapshot_every) = (broker.is_stormy.get(), 10 + dice.below(60) as i64);
+    let is_storm = broker.is_stormy.get();
+    let snapshot_every = 10 + dice.below(60) as i64;
     let mut outside = Outside::new(broker.clone(), if is_storm { 5 } else { 2 });
     let mut nodes: Vec<_> =
         (0..if is_storm { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
@@ -143,7 +144,8 @@ impl Node {
     }
 
     fn step(&mut self, broker: &Rc<Broker>, now_ms: Millis) -> Result<()> {
-        let (log, store) = (Rc::new(Connection(broker.clone())), self.terms.store.clone());
+        let log = Rc::new(Connection(broker.clone()));
+        let store = self.terms.store.clone();
         if self.has_caught_up
             && broker.dice.one_in(25)
             && let Some(mut backfill) = Backfill::new(&*log, &store, 0)?

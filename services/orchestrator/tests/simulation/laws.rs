@@ -61,7 +61,8 @@ fn each_ticket_has_one_right_result(log: &[Transaction], outside: &Outside) {
 }
 
 fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {
-    let (mut sent, mut finished) = (HashSet::new(), HashSet::new());
+    let mut sent = HashSet::new();
+    let mut finished = HashSet::new();
     for transaction in log {
         // A key does not name its step, but each run's tasks go out in the order of their events.
         let mut started: Vec<_> = events(transaction)
@@ -90,7 +91,8 @@ fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {
 
 /// Each answer names its attempt, and each run is sent one signal.
 fn each_command_counts_once(log: &[Transaction]) {
-    let (mut in_flight, mut signalled) = (HashMap::new(), HashSet::new());
+    let mut in_flight = HashMap::new();
+    let mut signalled = HashSet::new();
     for Event { run_id, fact, .. } in log.iter().flat_map(events) {
         let (step, answered) = match fact {
             Fact::AttemptStarted { step, attempt, .. } => {
@@ -115,7 +117,8 @@ fn every_store_is_what_the_log_leads_to<'a>(
     broker: &Rc<Broker>,
     stores: impl Iterator<Item = &'a Store>,
 ) {
-    let (log, rebuilt) = (Connection(broker.clone()), Arc::new(Store::in_memory().unwrap()));
+    let log = Connection(broker.clone());
+    let rebuilt = Arc::new(Store::in_memory().unwrap());
     let mut audit = Audit::default();
     Rebuild::new(&log, rebuilt.clone(), 0).unwrap().through(i64::MAX, &mut audit).unwrap();
     for store in stores {

@@ -29,7 +29,8 @@ fn the_laws_hold_in_any_storm() {
         let (first, end) = range.split_once("..").expect("write BELAY_SEEDS as FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let (is_a_sample, mut seen) = (seeds.end - seeds.start >= SEEDS, BTreeMap::new());
+    let is_a_sample = seeds.end - seeds.start >= SEEDS;
+    let mut seen = BTreeMap::new();
     let cores = std::thread::available_parallelism().unwrap().get();
     std::thread::scope(|threads| {
         let share = |core| {

@@ -94,7 +94,8 @@ impl Outside {
     }
 
     pub fn act(&mut self) {
-        let (broker, dice) = (self.broker.clone(), self.broker.dice.clone());
+        let broker = self.broker.clone();
+        let dice = self.broker.dice.clone();
         self.read_topics();
         self.users();
         for job in std::mem::take(&mut self.jobs) {
@@ -116,8 +117,8 @@ impl Outside {
                 // Two workers can get an irreversible task, and then the claim must settle it.
                 for _ in 0..1 + usize::from(task.needs_claim && self.broker.strikes(3)) {
                     self.workers += 1;
-                    let (worker, may_start) =
-                        (format!("worker{}", self.workers), !task.needs_claim);
+                    let worker = format!("worker{}", self.workers);
+                    let may_start = !task.needs_claim;
                     self.jobs.push(Job { task: task.clone(), worker, may_start });
                 }
             }
@@ -153,8 +154,9 @@ impl Outside {
     }
 
     fn users(&mut self) {
-        let (broker, dice, by) =
-            (self.broker.clone(), self.broker.dice.clone(), || "user".to_owned());
+        let broker = self.broker.clone();
+        let dice = self.broker.dice.clone();
+        let by = || "user".to_owned();
         let send = |ticket: usize, command| {
             let envelope = Envelope::new(format!("w:{ticket}"), command);
             broker.send_command(versioned(&Message::from(envelope.clone())));
@@ -162,7 +164,8 @@ impl Outside {
         };
         let pace = if broker.is_stormy.get() { 15 } else { 2 };
         if self.started < self.tickets && dice.one_in(pace) {
-            let (ticket, definition) = (self.started, PLAN.hash().to_owned());
+            let ticket = self.started;
+            let definition = PLAN.hash().to_owned();
             let input = json!({"id": ticket, "n": ticket * 10}).into();
             let start = Start::new(definition, input, "simulation".into());
             self.repeatable.push(send(ticket, Command::Start(start)));
@@ -185,8 +188,10 @@ impl Outside {
 
     /// Returns the job if its worker still has it.
     fn advance(&mut self, job: Job) -> Option<Job> {
-        let (broker, worker) = (self.broker.clone(), job.worker.clone());
-        let (attempt, n) = (&job.task.attempt, job.task.input.value()["n"].as_i64().unwrap());
+        let broker = self.broker.clone();
+        let worker = job.worker.clone();
+        let attempt = &job.task.attempt;
+        let n = job.task.input.value()["n"].as_i64().unwrap();
         let (outcome, goes_on) = if !job.may_start {
             (Outcome::Claim { worker }, true)
         } else if broker.strikes(3) {

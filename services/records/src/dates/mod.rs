@@ -39,7 +39,8 @@ const PLACEHOLDERS: [(i16, i8, i8); 5] =
 
 static SPELT: LazyLock<Regex> = LazyLock::new(|| {
     let weekday = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?";
-    let (nth, name) = ("(?:st|nd|rd|th)?", "[a-zä]{3,9}");
+    let nth = "(?:st|nd|rd|th)?";
+    let name = "[a-zä]{3,9}";
     let forms = [
         r"([0-9]{4})([0-9]{2})([0-9]{2})".to_owned(),
         format!(r"([0-9]{{1,2}}){nth}[-/. ]{{0,2}}({name})[-/., ]{{0,2}}([0-9]{{4}}|[0-9]{{2}})"),
@@ -159,13 +160,15 @@ impl From<DateTime> for Written {
 /// A local midnight is left out, since that is how workbooks and databases hold a plain date.
 impl fmt::Display for Written {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (date, time) = (self.date, self.time.unwrap_or_default());
+        let date = self.date;
+        let time = self.time.unwrap_or_default();
         match self.offset.map(|offset| offset.seconds() / 60) {
             None if time == Time::midnight() => write!(f, "{date}"),
             None => write!(f, "{date}T{time}"),
             Some(0) => write!(f, "{date}T{time}Z"),
             Some(minutes) => {
-                let (sign, minutes) = (if minutes < 0 { '-' } else { '+' }, minutes.abs());
+                let sign = if minutes < 0 { '-' } else { '+' };
+                let minutes = minutes.abs();
                 write!(f, "{date}T{time}{sign}{:02}:{:02}", minutes / 60, minutes % 60)
             }
         }

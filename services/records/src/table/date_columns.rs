@@ -51,7 +51,8 @@ impl DateColumns {
             name: header.cells[index].text.clone(),
             ..Default::default()
         };
-        let (given, notes) = (options.date_order, options.notes.clone());
+        let given = options.date_order;
+        let notes = options.notes.clone();
         let columns = indexes.into_iter().map(column).collect();
         Self { rows, ahead: VecDeque::new(), columns, given, is_1904, notes }
     }

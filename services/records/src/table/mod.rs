@@ -44,7 +44,8 @@ pub(crate) fn records(table: Option<Table>, options: &Options) -> Result<Records
     let columns = (header.flaw.clone().map_or(Ok(()), Err))
         .and_then(|()| columns::choose(&header.texts().collect::<Vec<_>>(), options))
         .map_err(|cause| Error::Unusable { line: header.line, cause })?;
-    let (width, is_repeat) = (header.cells.len(), header::repeats(&titles, &header));
+    let width = header.cells.len();
+    let is_repeat = header::repeats(&titles, &header);
     let rows = Box::new(rows.filter(move |row| !row.as_ref().is_ok_and(&is_repeat)));
     let rows = if width > 1 { totals::without_totals(rows, options.notes.clone()) } else { rows };
     Ok(Box::new(DateColumns::new(rows, &header, &columns, is_1904, options).map(move |row| {

@@ -64,7 +64,9 @@ pub(super) fn next_row(lines: &mut Lines, delimiter: char) -> io::Result<Option<
 
 fn read_row(first: Line, lines: &mut Lines, delimiter: char) -> io::Result<Row> {
     let mut row = Row { line: first.number, cells: Vec::new(), flaw: first.flaw };
-    let (mut text, mut start, mut borrowed) = (first.text, 0, Vec::new());
+    let mut text = first.text;
+    let mut start = 0;
+    let mut borrowed = Vec::new();
     let is_padding = |c: char| c != delimiter && c.is_whitespace();
     loop {
         let rest = text[start..].trim_start_matches(is_padding);

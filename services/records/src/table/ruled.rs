@@ -32,7 +32,8 @@ pub(super) fn read(sample: Vec<Line>, mut lines: Lines, options: &Options) -> Op
     let borders: Vec<_> = MEASURES.iter().map(|width| bars(drawn, *width)).collect();
     lines.put_back(sample.iter().filter(|line| line.number > header.line).cloned().collect());
 
-    let (notes, mut has_noted) = (options.notes.clone(), false);
+    let notes = options.notes.clone();
+    let mut has_noted = false;
     let mut next = move || -> io::Result<Option<Row>> {
         while let Some(line) = lines.next_filled()? {
             if is_rule(&line) {

@@ -109,7 +109,8 @@ fn choose_sheet(book: &mut Book, options: &Options) -> io::Result<Option<String>
         let sheets = filled.iter().filter(|(_, merit)| (*merit == best) == is_best);
         sheets.map(|(name, _)| name.as_str()).collect::<Vec<_>>()
     };
-    let (fitting, others) = (named(true), named(false));
+    let fitting = named(true);
+    let others = named(false);
     if fitting.len() > 1 {
         return Err(io::Error::other(format!(
             "it is not clear which sheet to read; choose with --sheet NAME from: {}",
@@ -117,7 +118,8 @@ fn choose_sheet(book: &mut Book, options: &Options) -> io::Result<Option<String>
         )));
     }
     if !others.is_empty() {
-        let (name, others) = (fitting[0], others.join(", "));
+        let name = fitting[0];
+        let others = others.join(", ");
         options.notes.say(format!("the sheet `{name}` is read; for {others}, give --sheet NAME"));
     }
     Ok(Some(fitting[0].to_owned()))

@@ -91,7 +91,8 @@ impl Grid {
         if cell == Cell::default() {
             return Ok(());
         }
-        let (cells, column) = (self.rows.entry(row).or_default(), column as usize);
+        let cells = self.rows.entry(row).or_default();
+        let column = column as usize;
         let width = cells.len().max(column + 1);
         self.bytes += (width - cells.len()) * size_of::<Cell>() + cell.text.len();
         if self.bytes > MAX_HELD_MB << 20 {

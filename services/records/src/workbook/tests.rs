@@ -25,7 +25,8 @@ fn saved(sheets: impl IntoIterator<Item = Worksheet>) -> Vec<u8> {
 /// The workbook with some of its XML replaced, for what the writer cannot be asked to do.
 fn edited(book: Vec<u8>, from: &str, to: &str) -> Vec<u8> {
     let mut old = zip::ZipArchive::new(Cursor::new(book)).unwrap();
-    let (mut new, mut is_found) = (zip::ZipWriter::new(Cursor::new(Vec::new())), false);
+    let mut new = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let mut is_found = false;
     for name in old.file_names().map(|name| name.unwrap().to_string()).collect::<Vec<_>>() {
         let mut xml = String::new();
         old.by_name(&name).unwrap().read_to_string(&mut xml).unwrap();

@@ -58,7 +58,8 @@ fn date(moment: &ExcelDateTime, format: Option<&str>) -> String {
 }
 
 fn clock(seconds: i64, shows_seconds: bool) -> String {
-    let (sign, seconds) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
+    let sign = if seconds < 0 { "-" } else { "" };
+    let seconds = seconds.unsigned_abs();
     let minutes = format!("{sign}{:02}:{:02}", seconds / 3600, seconds / 60 % 60);
     match seconds % 60 {
         0 if !shows_seconds => minutes,

@@ -27,7 +27,9 @@ pub fn restore<'a>(
         Some(_) => fchownat(top, path, user, group, AtFlags::AT_SYMLINK_NOFOLLOW),
         None => Ok(()),
     };
-    let (mut folders, mut digests, now) = (HashSet::new(), Digests::new(), SystemTime::now());
+    let mut folders = HashSet::new();
+    let mut digests = Digests::new();
+    let now = SystemTime::now();
     for (path, node) in tree.below("") {
         let above = path::folders_above(path).chain(node.is_folder().then_some(path));
         for folder in above.filter(|folder| folders.insert(*folder)) {

@@ -149,7 +149,8 @@ impl Scanner<'_> {
     }
 
     fn with_gitignore(&mut self, folder: &Folder) -> io::Result<Ignores> {
-        let (path, mut text) = (path::join(&folder.path, ".gitignore"), Vec::new());
+        let path = path::join(&folder.path, ".gitignore");
+        let mut text = Vec::new();
         if self.unlock(&path)?.1 == SFlag::S_IFREG {
             let file = open(self.top, &path, OFlag::O_RDONLY, Mode::empty())?;
             self.rule_bytes_left -= file.take(self.rule_bytes_left).read_to_end(&mut text)? as u64;
@@ -158,7 +159,8 @@ impl Scanner<'_> {
     }
 
     fn keep_file(&mut self, path: String, stat: &FileStat) -> io::Result<()> {
-        let (bytes, executable) = (stat.st_size as u64, stat.st_mode & Mode::S_IXUSR.bits() != 0);
+        let bytes = stat.st_size as u64;
+        let executable = stat.st_mode & Mode::S_IXUSR.bits() != 0;
         let top = self.top;
         let file = || open(top, &path, OFlag::O_RDONLY, Mode::empty());
         if self.before.get(&path).and_then(Node::as_file) == Some((bytes, executable))

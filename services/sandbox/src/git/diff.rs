@@ -70,7 +70,8 @@ pub(super) fn merge_base(
 fn changed_files(listing: &str) -> Vec<Value> {
     let mut fields = listing.split_terminator('\0');
     let next = || {
-        let (letter, path) = (fields.next()?, fields.next()?);
+        let letter = fields.next()?;
+        let path = fields.next()?;
         Some(match letter.chars().next()? {
             'R' => json!({"path": fields.next()?, "status": "renamed", "from": path}),
             'A' => json!({"path": path, "status": "added"}),

@@ -38,7 +38,8 @@ impl Repository {
                 "120000" => Mode::Link,
                 file => Mode::File { executable: file == "100755" },
             };
-            let (id, bytes) = (id.to_owned(), bytes.parse().unwrap_or(0));
+            let id = id.to_owned();
+            let bytes = bytes.parse().unwrap_or(0);
             (path::is_plain(path) && !path::is_in_git_folder(path)).then(|| Item {
                 path: path.to_owned(),
                 mode,

@@ -88,7 +88,8 @@ impl Repository {
         let (Some(mut stdin), Some(stdout), Some(mut stderr)) = pipes else {
             unreachable!("all three are piped")
         };
-        let (mut output, mut complaint) = (Vec::new(), Vec::new());
+        let mut output = Vec::new();
+        let mut complaint = Vec::new();
         let is_cut = std::thread::scope(|scope| {
             scope.spawn(move || stdin.write_all(input));
             scope.spawn(|| {

@@ -45,8 +45,8 @@ impl Stage {
             .with("GIT_INDEX_FILE", &index)
             .within(work);
         if objects == Objects::ThrownAway {
-            let (own, borrowed) =
-                (scratch.path().join("objects"), of.path(&["--git-path", "objects"])?);
+            let own = scratch.path().join("objects");
+            let borrowed = of.path(&["--git-path", "objects"])?;
             fs::create_dir_all(own.join("info"))?;
             fs::write(own.join("info/alternates"), borrowed.as_os_str().as_bytes())?;
             git = git.with("GIT_OBJECT_DIRECTORY", own);
@@ -69,7 +69,9 @@ impl Stage {
 
 /// Stores the files' content, and gives what `update-index` is to read: removals, then additions.
 fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) -> Result<Vec<u8>> {
-    let (mut records, mut added, mut sources) = (String::new(), Vec::new(), String::new());
+    let mut records = String::new();
+    let mut added = Vec::new();
+    let mut sources = String::new();
     for (path, entry) in files {
         if !path::is_plain(path) || path::is_in_git_folder(path) {
             return Err(Code::ReservedPath.because(format!("git does not allow {path:?}")));

@@ -42,7 +42,8 @@ impl Channel {
     /// A first byte that carries the descriptors, a length, and JSON.
     pub fn send(&self, message: &impl Serialize, handed: &[BorrowedFd]) -> io::Result<()> {
         let handed: Vec<_> = handed.iter().map(AsRawFd::as_raw_fd).collect();
-        let (first, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&handed)]);
+        let first = [IoSlice::new(&[0])];
+        let rights = [ControlMessage::ScmRights(&handed)];
         sendmsg::<()>(self.0.as_raw_fd(), &first, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         let json = serde_json::to_vec(message)?;
         (&self.0).write_all(&[&json.len().to_ne_bytes()[..], &json].concat())

@@ -73,7 +73,8 @@ fn programs() -> Result<[BpfProgram; 3], BackendError> {
 
     // A call of another architecture, such as a 32-bit one, ends the process.
     let failing = |calls, error: libc::c_int| {
-        let (error, architecture) = (SeccompAction::Errno(error as u32), std::env::consts::ARCH);
+        let error = SeccompAction::Errno(error as u32);
+        let architecture = std::env::consts::ARCH;
         SeccompFilter::new(calls, SeccompAction::Allow, error, architecture.try_into()?)?.try_into()
     };
     Ok([failing(forbidden, libc::EPERM)?, failing(absent, libc::ENOSYS)?, without_x32()])

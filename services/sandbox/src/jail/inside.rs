@@ -87,7 +87,8 @@ fn be_init(channel: &Channel, plan: &Plan, is_nobody: bool, alone: Alone) -> io:
     prctl::set_dumpable(false)?;
 
     {
-        let (folders, listeners) = ([File::open(TOP)?, File::open("/proc")?], listeners);
+        let folders = [File::open(TOP)?, File::open("/proc")?];
+        let listeners = listeners;
         let handed = folders.iter().map(AsFd::as_fd).chain(listeners.iter().map(AsFd::as_fd));
         channel.send(&Report::Built, &handed.collect::<Vec<_>>())?;
     }

@@ -69,7 +69,8 @@ struct Launcher(Child);
 impl Jail {
     pub fn build(plan: &Plan) -> Result<Self> {
         let (channel, theirs) = Channel::pair()?;
-        let ((out, out_end), (err, err_end)) = (io::pipe()?, io::pipe()?);
+        let (out, out_end) = io::pipe()?;
+        let (err, err_end) = io::pipe()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("sandbox").args([crate::ARGUMENT, ENTER]).env_clear().current_dir("/");
         // This binary may need it to start. The command does not get it.
@@ -139,7 +140,8 @@ fn map_users(launcher: u32) -> io::Result<bool> {
 
 /// A map of each id that this process knows to itself, if the guest's is among them.
 fn same_ids(file: &str) -> io::Result<Option<String>> {
-    let (mut map, mut has_guest) = (String::new(), false);
+    let mut map = String::new();
+    let mut has_guest = false;
     for line in fs::read_to_string(format!("/proc/self/{file}"))?.lines() {
         let numbers: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
         if let [first, _outside, count] = numbers[..] {

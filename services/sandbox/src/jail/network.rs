@@ -56,7 +56,8 @@ fn add_address(ip: IpAddr) -> io::Result<()> {
         IpAddr::V6(ip) => (libc::AF_INET6, ip.octets().to_vec()),
     };
     // struct ifaddrmsg, then one attribute.
-    let (bits, at_once) = (octets.len() as u8 * 8, libc::IFA_F_NODAD as u8);
+    let bits = octets.len() as u8 * 8;
+    let at_once = libc::IFA_F_NODAD as u8;
     let body = [
         &[family as u8, bits, at_once, libc::RT_SCOPE_UNIVERSE][..],
         &LOOPBACK_INDEX.to_ne_bytes(),
@@ -70,7 +71,8 @@ fn add_address(ip: IpAddr) -> io::Result<()> {
 /// See rtnetlink(7).
 fn request(kind: u16, flags: libc::c_int, body: &[u8]) -> io::Result<()> {
     const HEADER_BYTES: usize = 16;
-    let (family, route) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
+    let family = AddressFamily::Netlink;
+    let route = SockProtocol::NetlinkRoute;
     let kernel = socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, route)?;
     let length = ((HEADER_BYTES + body.len()) as u32).to_ne_bytes();
     let flags = ((flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16).to_ne_bytes();

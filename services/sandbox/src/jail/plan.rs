@@ -74,7 +74,8 @@ impl Plan {
 }
 
 fn view(call: &Call, python: Option<&Python>) -> Result<View> {
-    let (project, data) = (&call.brief.project, &call.brief.data);
+    let project = &call.brief.project;
+    let data = &call.brief.data;
     let mut view = View::of_the_system();
     for path in python.iter().flat_map(|python| python.needs()) {
         // No installation has them all.

@@ -49,10 +49,12 @@ pub fn wait_for_any_child() -> nix::Result<(Pid, ExitStatus)> {
 pub fn restrict_mount(path: &Path, flags: u64, is_recursive: bool) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     let change = libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (reach, size) = (if is_recursive { libc::AT_RECURSIVE } else { 0 }, size_of_val(&change));
+    let reach = if is_recursive { libc::AT_RECURSIVE } else { 0 };
+    let size = size_of_val(&change);
     // SAFETY: the kernel only reads the path and the struct, which both outlive the call.
     let result = unsafe {
-        let (here, change) = (libc::AT_FDCWD, &raw const change);
+        let here = libc::AT_FDCWD;
+        let change = &raw const change;
         libc::syscall(libc::SYS_mount_setattr, here, path.as_ptr(), reach, change, size)
     };
     Ok(Errno::result(result).map(drop)?)
@@ -74,8 +76,10 @@ pub fn close_others_on_exec() -> nix::Result<()> {
 
 /// Reads one byte, and takes the descriptors that came with it.
 pub fn receive_descriptors(socket: BorrowedFd) -> io::Result<Vec<OwnedFd>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]));
-    let (mut parts, flags) = ([IoSliceMut::new(&mut byte)], MsgFlags::MSG_CMSG_CLOEXEC);
+    let mut byte = [0];
+    let mut space = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
+    let mut parts = [IoSliceMut::new(&mut byte)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut space), flags)?;
     let numbers = message.cmsgs()?.flat_map(|control| match control {
         ControlMessageOwned::ScmRights(numbers) => numbers,

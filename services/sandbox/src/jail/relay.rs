@@ -43,9 +43,11 @@ impl Relay {
         while self.has_room()
             && let Ok((inside, _)) = listener.accept()
         {
-            let (outside, has_sent_all) = (OnceLock::new(), AtomicBool::new(false));
+            let outside = OnceLock::new();
+            let has_sent_all = AtomicBool::new(false);
             let connection = Arc::new(Connection { inside, outside, has_sent_all });
-            let (carried, endpoint) = (connection.clone(), endpoint.clone());
+            let carried = connection.clone();
+            let endpoint = endpoint.clone();
             let thread = thread::Builder::new().spawn(move || carried.carry(&endpoint))?;
             self.connections.push((connection, thread));
         }

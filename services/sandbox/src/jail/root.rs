@@ -85,7 +85,8 @@ fn add_disk(bytes: u64) -> io::Result<()> {
 
 /// The kernel refuses a new /proc that treats them otherwise than the old.
 fn access_times(of: &str) -> io::Result<MsFlags> {
-    let (old, mut new) = (statvfs(of)?.flags(), MsFlags::empty());
+    let old = statvfs(of)?.flags();
+    let mut new = MsFlags::empty();
     new.set(MsFlags::MS_NOATIME, old.contains(FsFlags::ST_NOATIME));
     new.set(MsFlags::MS_NODIRATIME, old.contains(FsFlags::ST_NODIRATIME));
     new.set(MsFlags::MS_STRICTATIME, !old.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME));

@@ -76,8 +76,9 @@ impl View {
 
     /// Gives the path without its links.
     pub fn show(&mut self, path: &Path) -> io::Result<PathBuf> {
-        let (mut real, mut ahead, mut links) =
-            (PathBuf::new(), std::path::absolute(path)?, Vec::new());
+        let mut real = PathBuf::new();
+        let mut ahead = std::path::absolute(path)?;
+        let mut links = Vec::new();
         while let Some(part) = ahead.components().next() {
             let rest: PathBuf = ahead.components().skip(1).collect();
             match part {

@@ -57,12 +57,14 @@ impl Jail {
         let capture = || Capture::new(settings.output.bytes as usize);
         let mut streams =
             self.outputs.each_ref().map(|pipe| Stream { pipe: Some(pipe), capture: capture() });
-        let (mut meter, mut relay) = (Meter::new(&self.proc), Relay::default());
+        let mut meter = Meter::new(&self.proc);
+        let mut relay = Relay::default();
         let doors = self.listeners.iter().zip(plan.doors.iter().map(|door| &door.outside));
         self.listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
 
         self.channel.send(&(), &[])?;
-        let (began, mut reached) = (Instant::now(), BTreeSet::new());
+        let began = Instant::now();
+        let mut reached = BTreeSet::new();
         let mut next_sample = began;
         let (exit_code, started) = loop {
             let [has_report, has_out, has_err] = self.wait(&streams, relay.has_room())?;

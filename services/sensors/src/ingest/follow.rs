@@ -31,23 +31,29 @@ pub(super) fn copy(site: &Site, topic: &Topic, stop: &Stop) -> Result<()> {
 
 /// Returns early if the topic's partitions change.
 fn copy_into(store: &mut Store, site: &Site, topic: &Topic, stop: &Stop) -> Result<()> {
-    let (feed, key) = (topic.feed()?, topic.offsets_key()?);
+    let feed = topic.feed()?;
+    let key = topic.offsets_key()?;
     let mut end = feed.end(SURVEY_TIME)?;
     let mut follower = feed.follow(&store.note(&key)?.unwrap_or_default())?;
     let is_plants = topic.origin == Origin::Kafka;
     let mut intake =
         is_plants.then(|| Intake::resume(site, store, Origin::Kafka, &topic.name)).transpose()?;
-    let (mut saved, mut surveyed, mut last_us) = (None, Instant::now(), 0);
+    let mut saved = None;
+    let mut surveyed = Instant::now();
+    let mut last_us = 0;
     while !stop.is_asked() {
         if surveyed.elapsed() > HEARTBEAT {
-            (end, surveyed) = (feed.end(SURVEY_TIME)?, Instant::now());
+            end = feed.end(SURVEY_TIME)?;
+            surveyed = Instant::now();
             if !end.0.keys().eq(follower.offsets().0.keys()) {
                 break;
             }
             saved = saved.filter(|_| !is_plants);
         }
         let is_behind = !follower.offsets().has_reached(&end);
-        let (mut batch, mut patience, mut began) = (Batch::default(), POLL, None);
+        let mut batch = Batch::default();
+        let mut patience = POLL;
+        let mut began = None;
         while let Some(record) = follower.next(std::mem::replace(&mut patience, LULL))? {
             match &mut intake {
                 Some(intake) => take(intake, &record, &mut last_us, &mut batch),
@@ -90,7 +96,8 @@ fn take(intake: &mut Intake, record: &Record, last_us: &mut i64, batch: &mut Bat
     *last_us =
         if arrived_us / 1000 == *last_us / 1000 { last_us.saturating_add(1) } else { arrived_us };
     let key = String::from_utf8_lossy(&record.key);
-    let (place, arrived_us) = (Place::of_key(&key), Some(*last_us));
+    let place = Place::of_key(&key);
+    let arrived_us = Some(*last_us);
     intake.take(&Message { place, payload: &record.value, arrived_us }, batch);
 }
 

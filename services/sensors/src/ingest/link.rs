@@ -56,8 +56,9 @@ pub(super) struct Link {
 
 impl Delivery {
     fn event(topic: String, payload: &[u8], is_retained: bool, id: u16) -> Option<Event> {
-        let (payload, arrived_us, id) =
-            (payload.to_vec(), crate::now_us(), (id != 0).then_some(id));
+        let payload = payload.to_vec();
+        let arrived_us = crate::now_us();
+        let id = (id != 0).then_some(id);
         Some(Event::Message(Self { topic, payload, is_retained, arrived_us, id }))
     }
 }
@@ -79,7 +80,8 @@ impl Link {
             Protocol::V5 => open_v5(source, login, id)?,
             Protocol::V311 => open_v311(source, login, id)?,
         };
-        let ((sender, events), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
+        let (sender, events) = channel();
+        let queued_bytes = Arc::<AtomicUsize>::default();
         let queued = queued_bytes.clone();
         std::thread::Builder::new().name("mqtt".into()).spawn(move || {
             loop {

@@ -110,7 +110,8 @@ impl Ingest {
         attempt: impl Fn(&Site, &Stop) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let lock = File::create(store::folder(&self.site.data)?.join(format!("{job}.lock")))?;
-        let (site, stop) = (self.site.clone(), self.stop.clone());
+        let site = self.site.clone();
+        let stop = self.stop.clone();
         let work = move || {
             while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && stop.pause(POLL) {}
             let mut backoff = Backoff::new(job);
@@ -168,6 +169,7 @@ impl Backoff {
             tracing::warn!(job = self.job, "recording waits, and will try again: {cause}");
         }
         stop.pause(self.pause);
-        (self.pause, self.cause) = ((2 * self.pause).min(LONGEST_PAUSE), cause);
+        self.pause = (2 * self.pause).min(LONGEST_PAUSE);
+        self.cause = cause;
     }
 }

@@ -40,8 +40,10 @@ struct Recorder<'a> {
 pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Result<()> {
     let carrier = site.carrier(Origin::Mqtt);
     let seat = carrier.map(|topic| topic.feed()?.seat(&format!("mqtt.{name}"))).transpose()?;
-    let (store, sink) = (site.store()?, site.sink(Origin::Mqtt)?);
-    let (source, useful_at) = (&site.settings.sensors.mqtt[name], Instant::now());
+    let store = site.store()?;
+    let sink = site.sink(Origin::Mqtt)?;
+    let source = &site.settings.sensors.mqtt[name];
+    let useful_at = Instant::now();
     let mut recorder = Recorder { site, name, source, login, stop, store, sink, seat, useful_at };
     let mut backoff = Backoff::new(format!("mqtt-{name}"));
     while !stop.is_asked() {
@@ -93,10 +95,15 @@ impl Recorder<'_> {
     fn session(&mut self) -> Result<()> {
         let mut intake = Intake::resume(self.site, &self.store, Origin::Mqtt, self.name)?;
         let link = Link::open(self.source, self.login, &self.client_id()?)?;
-        let (mut noted, mut checked) = (None::<Instant>, Instant::now());
-        let (mut is_subscribed, mut last_us, mut asked) = (false, 0, HashMap::new());
+        let mut noted = None::<Instant>;
+        let mut checked = Instant::now();
+        let mut is_subscribed = false;
+        let mut last_us = 0;
+        let mut asked = HashMap::new();
         while !self.stop.is_asked() {
-            let (mut batch, mut ids, mut began) = (Batch::default(), Vec::new(), None);
+            let mut batch = Batch::default();
+            let mut ids = Vec::new();
+            let mut began = None;
             // What came before a failure is still committed, as QoS 0 is not sent again.
             let outcome = loop {
                 match link.next(if began.is_none() { POLL } else { LULL }) {

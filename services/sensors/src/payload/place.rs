@@ -41,7 +41,8 @@ impl Pattern {
     }
 
     pub fn locate<'a>(&self, topic: &'a str) -> Option<Place<'a>> {
-        let (mut place, mut levels) = (Place { path: topic, ..Place::default() }, topic.split('/'));
+        let mut place = Place { path: topic, ..Place::default() };
+        let mut levels = topic.split('/');
         let shared = self.0.strip_prefix("$share/").and_then(|rest| rest.split_once('/'));
         for wanted in shared.map_or(&*self.0, |(_group, filter)| filter).split('/') {
             match (wanted, levels.next()) {
@@ -66,7 +67,8 @@ impl<'a> Place<'a> {
     /// Unless a pattern says otherwise, a bare value's path ends in `DEVICE/SIGNAL`.
     pub fn of_bare_value(&self) -> (Option<&'a str>, &'a str) {
         let mut levels = self.path.rsplit('/').filter(|level| !level.is_empty());
-        let (last, before) = (levels.next(), levels.next());
+        let last = levels.next();
+        let before = levels.next();
         let signal = self.signal.or(last.filter(|_| before.is_some() && last != self.device));
         (self.device.or(before).or(self.key), signal.unwrap_or("value"))
     }

@@ -10,7 +10,8 @@ const ARRIVED_S: i64 = 1_700_000_000;
 fn read(decoder: &mut Decoder, topic: &str, payload: &[u8], is_retained: bool) -> String {
     let patterns = ["named/{device}/x/{signal}", "ua/{device}", "#"];
     let locate = |pattern: &&str| Pattern::try_from(pattern.to_string()).unwrap().locate(topic);
-    let (place, mut batch) = (patterns.iter().find_map(locate).unwrap(), Batch::default());
+    let place = patterns.iter().find_map(locate).unwrap();
+    let mut batch = Batch::default();
     let arrived_us = (!is_retained).then_some(ARRIVED_S * SECOND_US);
     let outcome = decoder.decode(&Message { place, payload, arrived_us }, &mut batch);
     let mut lines = Vec::new();
@@ -414,7 +415,8 @@ proptest! {
             let index = usize::from(index) % payload.len();
             payload[index] = byte;
         }
-        let (settings, mut batch) = (Settings::default(), Batch::default());
+        let settings = Settings::default();
+        let mut batch = Batch::default();
         let message = Message { place: Place::of_key(topic), payload: &payload, arrived_us: None };
         let _ = decoder(&settings, Origin::Kafka).decode(&message, &mut batch);
         prop_assert!(batch.signals.values().flatten().all(|it| BELIEVABLE_US.contains(&it.at_us)));

@@ -182,8 +182,8 @@ mod tests {
     #[test]
     fn a_long_read_goes_on_from_its_checkpoint() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut store, mut batch) =
-            (Store::open(folder.path(), &Default::default()).unwrap(), Batch::default());
+        let mut store = Store::open(folder.path(), &Default::default()).unwrap();
+        let mut batch = Batch::default();
         for (signal, from_us, level) in [("a", 0, 50.0), ("b", 250_000, 90.0)] {
             let reading = |at_us: i64| Reading {
                 at_us,
@@ -193,7 +193,8 @@ mod tests {
             batch.signals.insert((Origin::File, "P1".into(), signal.into()), readings);
         }
         store.commit(&batch).unwrap();
-        let (view, settings) = (&store.view("P1").unwrap(), &Settings::default());
+        let view = &store.view("P1").unwrap();
+        let settings = &Settings::default();
         let gathering = Gathering {
             view,
             details: &|_| Ok(Details::default()),

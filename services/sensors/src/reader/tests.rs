@@ -48,8 +48,8 @@ fn a_store_that_is_behind_gives_103_and_no_answer() {
         Some(Arc::new(Backlog)),
         |_| unreachable!(),
     );
-    let (mut reader, mut store) =
-        (Reader::new(site, Origin::Mqtt), Store::open(folder.path(), &Default::default()).unwrap());
+    let mut reader = Reader::new(site, Origin::Mqtt);
+    let mut store = Store::open(folder.path(), &Default::default()).unwrap();
     for (copied, expected) in [(4, Err(103)), (5, Ok(()))] {
         let mut batch = Batch::default();
         batch.note(reader.site.topics[0].offsets_key().unwrap(), &Offsets([(0, copied)].into()));

@@ -75,7 +75,8 @@ impl View<'_> {
         let mut end = time.end;
         for lane in lanes {
             let mut found = Vec::new();
-            let (mut rows, mut taken) = (select.query([lane.series, time.start, end])?, 0);
+            let mut rows = select.query([lane.series, time.start, end])?;
+            let mut taken = 0;
             while let Some(row) = rows.next()? {
                 if taken == chunks {
                     end = row.get(0)?;

@@ -21,7 +21,8 @@ fn batch(origin: Origin, times: impl IntoIterator<Item = i64>, value: f64) -> Ba
 }
 
 fn read(store: &Store, mut time: Range<i64>) -> Vec<(i64, f64)> {
-    let (view, mut all) = (store.view("P1").unwrap(), Vec::new());
+    let view = store.view("P1").unwrap();
+    let mut all = Vec::new();
     let mut lanes: Vec<_> = view.signals.values().flatten().collect();
     lanes.sort_by_key(|lane| lane.origin as u8);
     while !time.is_empty() {
@@ -48,7 +49,8 @@ proptest! {
             if let Some(rotated) = [(2, &["0a"][..]), (5, &["0b", "0a"])].iter().find(|it| it.0 == turn) {
                 store = Store::open(folder.path(), &keys(rotated.1)).unwrap();
             }
-            let (times, value) = ((start..start + length).rev().step_by(step), (turn % 3) as f64);
+            let times = (start..start + length).rev().step_by(step);
+            let value = (turn % 3) as f64;
             let (origin, model) =
                 if kind == 0 { (Origin::File, &mut imported) } else { (Origin::Mqtt, &mut live) };
             let replaces = kind == 0 && step == 1;

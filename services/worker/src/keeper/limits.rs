@@ -26,7 +26,8 @@ pub(super) struct Limits {
 
 impl Limits {
     pub fn new(&Brief { memory, cpu, .. }: &Brief) -> Option<Self> {
-        let (sampled_at, credit_seconds) = (Instant::now(), BURST_SECONDS);
+        let sampled_at = Instant::now();
+        let credit_seconds = BURST_SECONDS;
         let limits = Self { memory, cpu, sampled_at, used_seconds: 0.0, credit_seconds };
         (memory.is_some() || cpu.is_some()).then_some(limits)
     }

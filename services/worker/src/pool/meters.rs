@@ -65,7 +65,8 @@ impl Meters {
 /// The one that the agent's `traceparent` names.
 fn span(task: &Task, took: Duration) -> Option<Span> {
     let own = is_exporting().then(|| TraceParent::parse(task.traceparent.as_bytes()))??;
-    let (attempt, began) = (&task.attempt, SystemTime::now() - took);
+    let attempt = &task.attempt;
+    let began = SystemTime::now() - took;
     own.is_sampled.then(|| {
         Span::new(("agent", &attempt.agent), SpanKind::Client, own, task.parent_span, began)
             .with("belay.run_id", attempt.run_id.clone())

@@ -87,7 +87,8 @@ impl Pool {
             news: sender,
             reports: Vec::new(),
         };
-        let (mut new_inputs, mut new_news) = (Vec::new(), Vec::new());
+        let mut new_inputs = Vec::new();
+        let mut new_news = Vec::new();
         while pool.drain_by.is_none() || !pool.members.is_empty() {
             let deadline = pool.next_deadline();
             tokio::select! {
@@ -145,7 +146,8 @@ impl Pool {
             Input::Control(Control { attempt, order }) => self.obey(attempt, order),
             Input::Configure(launch) if self.launch.as_ref() == launch.as_deref() => {}
             Input::Configure(launch) => {
-                (self.launch, self.restarts) = (launch.map(|launch| *launch), Restarts::default());
+                self.launch = launch.map(|launch| *launch);
+                self.restarts = Restarts::default();
                 self.members.iter_mut().for_each(Member::retire);
             }
         }
@@ -198,7 +200,8 @@ impl Pool {
     }
 
     fn bury(&mut self, member: Member, cause: StepError) {
-        let (agent, now) = (&self.agent, Instant::now());
+        let agent = &self.agent;
+        let now = Instant::now();
         let failed_start = match &member.stage {
             Stage::Starting { .. } => Some((cause.clone(), self.restarts.failed_to_start(now))),
             Stage::NeverReady(cause) => Some((cause.clone(), self.restarts.gave_up_on_start(now))),

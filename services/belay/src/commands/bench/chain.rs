@@ -51,8 +51,8 @@ pub fn input(number: usize) -> Value {
 /// The sub-agent, on standard input and output.
 pub fn serve() -> Result<()> {
     let mut calls = BufReader::with_capacity(64 << 10, std::io::stdin());
-    let (mut answers, mut line) =
-        (BufWriter::with_capacity(64 << 10, std::io::stdout()), String::new());
+    let mut answers = BufWriter::with_capacity(64 << 10, std::io::stdout());
+    let mut line = String::new();
     writeln!(answers, "{}", json!({"type": "ready"}))?;
     loop {
         if calls.buffer().is_empty() {

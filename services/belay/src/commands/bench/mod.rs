@@ -48,7 +48,8 @@ pub async fn bench(global: &Global, bench: &Bench) -> Result<ExitCode> {
     let namespace = global.namespace.as_ref().unwrap_or(&project.settings.kafka.namespace);
     let namespace = Some(format!("{namespace}-bench-{}", belay_orchestrator::now_ms()));
     let global = &Global { data: Some(scratch.path().to_owned()), namespace, ..global.clone() };
-    let (cluster, folder) = (node::cluster(global, &project.settings)?, DataFolder::open(global)?);
+    let cluster = node::cluster(global, &project.settings)?;
+    let folder = DataFolder::open(global)?;
     let floor_ms = cluster.is_none().then(|| bare_syncs_ms(scratch.path())).transpose()?;
 
     let roles = vec![Role::Orchestrator, Role::Worker];
@@ -71,7 +72,8 @@ pub async fn bench(global: &Global, bench: &Bench) -> Result<ExitCode> {
 }
 
 async fn measure(service: &Service, bench: &Bench, floor_ms: Option<f64>) -> Result<Figures> {
-    let (node, mut first) = (service.node.as_ref().context("the node did not start")?, 0);
+    let node = service.node.as_ref().context("the node did not start")?;
+    let mut first = 0;
     let mut load = async |runs: usize, concurrency: u16| {
         first += runs;
         let timed = stream::iter(first - runs..first).map(|number| timed_run(node, number));

@@ -38,7 +38,8 @@ fn trial(global: &Global, run: Value) -> Result<Trial> {
 pub async fn model(name: &str, global: &Global, site: &Site) -> Result<Finding> {
     let mut trial = trial(global, json!({"llm": {"model": name, "prompt": "Reply with {}"}}))?;
     for model in trial.project.settings.models.values_mut() {
-        (model.fallback, model.cache) = (None, None);
+        model.fallback = None;
+        model.cache = None;
         model.max_output_tokens = NonZeroU32::new(REPLY_TOKENS.min(model.longest_reply()));
     }
     let check = &format!("model {name}");
@@ -152,7 +153,8 @@ async fn reach_service(run: &Runner) -> Result<(), String> {
     let has_proxy = run.env.iter().any(|name| name.to_lowercase().ends_with("_proxy"));
     let Some(service) = run.http.as_ref().filter(|_| !has_proxy) else { return Ok(()) };
     let url = reqwest::Url::parse(&service.url).map_err(|cause| format!("its address: {cause}"))?;
-    let (host, port) = (url.host_str().unwrap_or(""), url.port_or_known_default().unwrap_or(0));
+    let host = url.host_str().unwrap_or("");
+    let port = url.port_or_known_default().unwrap_or(0);
     let address = format!("{host}:{port}");
     match tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect(&address)).await {
         Ok(Ok(_)) => Ok(()),

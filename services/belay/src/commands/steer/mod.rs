@@ -47,7 +47,8 @@ pub fn print_line(line: &RunLine, json: bool) -> Result<ExitCode> {
 }
 
 async fn effects_that_stand(client: &Client, run: &str) -> Result<Vec<String>> {
-    let (mut effects, mut next) = (Effects::default(), Some(0));
+    let mut effects = Effects::default();
+    let mut next = Some(0);
     while let Some(after_seq) = next {
         let page = client.events(run, after_seq).await?;
         page.lines.iter().for_each(|event| effects.see(event));

@@ -35,12 +35,14 @@ impl Decider<'_> {
     /// Makes room if need be. It makes more than is needed, so that most prompts start as the last
     /// one did, which is what providers' caches go by.
     pub(super) fn fitting_prompt(&mut self, step: StepId) -> Result<Json, StepError> {
-        let (whole, room) = (Json::of(&self.prompt_within(step, usize::MAX)), self.room(step));
+        let whole = Json::of(&self.prompt_within(step, usize::MAX));
+        let room = self.room(step);
         if whole.text().len() <= room {
             return Ok(whole);
         }
         self.fold(step, whole.text().len() - room * 2 / 3);
-        let (prompt, (conversation, agent)) = (self.prompt(step), self.conversation(step));
+        let prompt = self.prompt(step);
+        let (conversation, agent) = self.conversation(step);
         if conversation.refused_bytes.is_some_and(|bytes| prompt.text().len() >= bytes as usize) {
             return Err(Code::TooLarge.error(format!(
                 "cut as far as it can be, the prompt does not fit the context window of model `{}`; \
@@ -55,7 +57,8 @@ impl Decider<'_> {
     /// is too long by itself, each of its texts is cut, by no more than it must be.
     pub(in crate::decide) fn prompt(&self, step: StepId) -> Json {
         let room = self.room(step);
-        let (mut prompt, mut part) = (Json::of(&self.prompt_within(step, usize::MAX)), room / 2);
+        let mut prompt = Json::of(&self.prompt_within(step, usize::MAX));
+        let mut part = room / 2;
         while prompt.text().len() > room && part >= SHORTEST_PART {
             let shorter = Json::of(&self.prompt_within(step, part));
             prompt = std::cmp::min_by_key(prompt, shorter, |prompt| prompt.text().len());
@@ -65,7 +68,8 @@ impl Decider<'_> {
     }
 
     fn fold(&mut self, step: StepId, mut bytes_to_free: usize) {
-        let (conversation, mut lines) = (self.conversation(step).0, Vec::new());
+        let conversation = self.conversation(step).0;
+        let mut lines = Vec::new();
         let foldable = conversation.recent.len().saturating_sub(1);
         for turn in conversation.recent.iter().take(foldable) {
             let line = summary(turn);
@@ -108,8 +112,10 @@ fn summary(turn: &Turn) -> String {
     let calls = turn.reply.calls.iter().zip(&turn.calls).enumerate();
     for (index, (call, state)) in calls.take(CALLS_IN_A_SUMMARY) {
         let CallState::Observed { text, .. } = state else { continue };
-        let (label, name) = (call_label(turn.number, index), brief(&call.name, 64));
-        let (arguments, result) = (brief(&call.arguments.to_string(), 120), brief(text, 160));
+        let label = call_label(turn.number, index);
+        let name = brief(&call.name, 64);
+        let arguments = brief(&call.arguments.to_string(), 120);
+        let result = brief(text, 160);
         parts.push(format!("call {label} {name}({arguments}) gave {result}"));
     }
     if let more @ 1.. = turn.calls.len().saturating_sub(CALLS_IN_A_SUMMARY) {
@@ -123,7 +129,8 @@ pub(super) fn cut(text: &str, label: &str, room: usize) -> Option<String> {
     if text.len() <= room {
         return None;
     }
-    let (head, tail) = (boundary(text, room * 2 / 3), boundary(text, text.len() - room / 4));
+    let head = boundary(text, room * 2 / 3);
+    let tail = boundary(text, text.len() - room / 4);
     Some(format!(
         "{}\n[Cut here. To read on: recall(call=\"{label}\", offset={head})]\n{}",
         &text[..head],

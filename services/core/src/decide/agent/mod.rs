@@ -108,7 +108,8 @@ impl<'a> Decider<'a> {
     }
 
     fn consider_answer(&mut self, step: StepId) {
-        let (reply, schema) = (&self.turn(step).reply, self.conversation(step).1.output.as_ref());
+        let reply = &self.turn(step).reply;
+        let schema = self.conversation(step).1.output.as_ref();
         let text = chat::bare_text(&reply.text);
         let answer = match chat::answer_in(&reply.text, schema) {
             _ if reply.end == End::Truncated => {

@@ -46,7 +46,8 @@ impl Decider<'_> {
         if !self.world.has_history() {
             return Err("the history is still being restored; try again later".to_owned());
         }
-        let (past, room) = (self.past(step), self.observation_room(step) * 3 / 4);
+        let past = self.past(step);
+        let room = self.observation_room(step) * 3 / 4;
         match (call, query.filter(|query| !query.trim().is_empty())) {
             (Some(call), _) => {
                 let label = call.as_str().map_or_else(|| call.to_string(), str::to_owned);
@@ -64,7 +65,8 @@ impl Decider<'_> {
         let from_seq = self.conversation(agent).0.opened_seq;
         let mut events = self.world.history(&self.run.id, from_seq, usize::MAX);
         events.extend(self.decision.events.iter().cloned());
-        let (mut labels, mut past) = (HashMap::new(), Vec::new());
+        let mut labels = HashMap::new();
+        let mut past = Vec::new();
         for event in events {
             let (step, outcome) = match event.fact {
                 Fact::StepOpened { step, parent, branch: Some(label), .. } if parent == agent => {

@@ -24,7 +24,8 @@ enum Dispatch {
 impl Decider<'_> {
     /// Moves one call on. All run together, but for those that share the workspace.
     pub(super) fn advance_calls(&mut self, step: StepId) {
-        let (turn, mut is_workspace_busy) = (self.turn(step), false);
+        let turn = self.turn(step);
+        let mut is_workspace_busy = false;
         for (index, (call, state)) in turn.reply.calls.iter().zip(&turn.calls).enumerate() {
             let uses_workspace = match state {
                 CallState::Finished(outcome) => {
@@ -34,7 +35,8 @@ impl Decider<'_> {
                 _ => self.plan.uses_workspace(&call.name),
             };
             if *state == CallState::Asked && !(uses_workspace && is_workspace_busy) {
-                let (label, call) = (call_label(turn.number, index), call.clone());
+                let label = call_label(turn.number, index);
+                let call = call.clone();
                 return match self.dispatch(step, index, call) {
                     Ok(Dispatch::Step(work)) => self.open_work(step, Some(label), work, None),
                     Ok(Dispatch::Answer(text)) => self.observe(step, index, text, false),
@@ -46,7 +48,8 @@ impl Decider<'_> {
     }
 
     fn dispatch(&mut self, step: StepId, index: usize, call: ToolCall) -> Result<Dispatch, String> {
-        let ((conversation, agent), reply) = (self.conversation(step), &self.turn(step).reply);
+        let (conversation, agent) = self.conversation(step);
+        let reply = &self.turn(step).reply;
         // Its arguments may be valid JSON, and still only the start of what was meant.
         if reply.end == End::Truncated && index + 1 == reply.calls.len() {
             return Err("your reply was cut off in this call, so it was not made; do less at once"
@@ -55,7 +58,8 @@ impl Decider<'_> {
         if self.run.agents_around(step).any(|(_, agent)| agent.clock.is_spent(self.now_ms)) {
             return Err("the time ran out, so this call was not made".to_owned());
         }
-        let (name, role) = (call.name.as_str(), conversation.brief.role.as_deref());
+        let name = call.name.as_str();
+        let role = conversation.brief.role.as_deref();
         if !agent.tools_of(role).any(|(tool, _)| tool == name) {
             let known: Vec<_> = agent.tools_of(role).map(|(tool, _)| tool).collect();
             return match name {
@@ -99,7 +103,8 @@ impl Decider<'_> {
         let turn = self.turn(step);
         let label = call_label(turn.number, index);
         let short = memory::cut(&whole, &label, self.observation_room(step));
-        let (digest, cut) = (digest(&[&whole]), short.is_some());
+        let digest = digest(&[&whole]);
+        let cut = short.is_some();
         let text = short.unwrap_or(whole);
         self.emit(
             step,

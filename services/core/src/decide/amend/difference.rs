@@ -114,7 +114,8 @@ impl<'a> Search<'a> {
         place: Place,
         work: &Work,
     ) -> Option<bool> {
-        let (action, before) = (place.action(self.plan)?, place.scope());
+        let action = place.action(self.plan)?;
+        let before = place.scope();
         let flow = self.amended(run, place.frame()).unwrap_or_else(|| before.flow.clone());
         let new_item = place
             .item_source()

@@ -57,7 +57,8 @@ impl Decider<'_> {
         }
         let history = self.world.history(&self.run.id, 1, usize::MAX);
         let mut past = history.first().and_then(Run::begin).ok_or(UNREADABLE)?;
-        let (mut search, mut salvage) = (Search::new(self.plan, input.clone()), Salvage::default());
+        let mut search = Search::new(self.plan, input.clone());
+        let mut salvage = Salvage::default();
         for event in &history[1..] {
             search.see(&past, event);
             salvage.see(self.plan, &past, event);

@@ -19,7 +19,8 @@ impl Findings {
         let mut found = Self::default();
         let has_fallbacks = events.iter().any(|it| matches!(it.fact, Fact::FallbackTaken { .. }));
         // By entry: the agent whose turn it is, and the entries whose last attempt has just failed.
-        let (mut agents, mut failed) = (BTreeMap::<usize, &str>::new(), BTreeSet::new());
+        let mut agents = BTreeMap::<usize, &str>::new();
+        let mut failed = BTreeSet::new();
         for (event, mark) in events.iter().zip(marks) {
             if let Fact::StepSucceeded { output, stale: true, .. } = &event.fact
                 && let Some(entry) = mark.map(|mark| &recorded.entries[mark.entry])

@@ -92,7 +92,8 @@ impl History<'_> {
                 return Some(at_the_start("input", "is accepted", &cause));
             }
         };
-        let (run, decided) = (Run::begin(&started)?, Chronicle::of(std::slice::from_ref(&started)));
+        let run = Run::begin(&started)?;
+        let decided = Chronicle::of(std::slice::from_ref(&started));
         stage.history.push(started);
         let recorded = &recorded;
         let mut replay =
@@ -107,7 +108,8 @@ impl Replay<'_> {
         self.act(|decider| decider.note_own_input());
         let mut is_answer = false;
         for (index, (event, mark)) in history.events.iter().zip(marks).enumerate().skip(1) {
-            (self.seq, self.stage.now_ms) = (event.seq, event.at_ms);
+            self.seq = event.seq;
+            self.stage.now_ms = event.at_ms;
             match &event.fact {
                 Fact::SecretsNoted { .. }
                 | Fact::SecretsTraced { .. }
@@ -143,7 +145,9 @@ impl Replay<'_> {
                 let nth = entry.requests.iter().position(|asked| asked.number == *request);
                 let asked = self.decided.twin(entry).and_then(|twin| twin.requests.get(nth?));
                 let id = format!("r{}", asked.map_or(0, |asked| asked.number));
-                let (answer, by, reason) = (answer_of(*answer, later), by.clone(), reason.clone());
+                let answer = answer_of(*answer, later);
+                let by = by.clone();
+                let reason = reason.clone();
                 let answered = self.act(|decider| decider.resolve(Some(&id), answer, by, reason));
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
