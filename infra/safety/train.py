@@ -8,7 +8,7 @@ text's terms, and the embeddings of its words. Since it is linear, what it learn
 embeddings folds into one weight for each word of the encoders' vocabularies. So the gate knows
 words that no example has, and needs no encoder when it runs.
 
-`terms` must match services/maintenance/src/safety/terms.rs. A test there scores safety_probes.tsv.
+`terms` must match services/maintenance/triage/src/safety/terms.rs. A test there scores safety_probes.tsv.
 """
 
 # mypy: disable-error-code="import-not-found,import-untyped"
@@ -33,7 +33,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 HERE = Path(__file__).parent
-OUTPUT = HERE / "../../services/maintenance/data"
+OUTPUT = HERE / "../../services/maintenance/triage/data"
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 HAN = "[\u3400-\u9fff]"

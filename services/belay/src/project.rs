@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use belay_core::Plan;
 use belay_core::check::{self, Diagnostic, Project, SourceFile, Sources, choose_among, explain};
 use belay_core::rehearsal::Suite;
-use belay_maintenance::Plant;
+use belay_triage::Plant;
 use belay_sensors::plant_file;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -30,7 +30,7 @@ pub fn load(folder: &Path) -> Result<Project> {
 }
 
 pub fn check(sources: &Sources) -> Result<Project, Mistakes> {
-    let builtins = [&belay_maintenance::AGENTS[..], &belay_sensors::AGENTS].concat();
+    let builtins = [&belay_triage::AGENTS[..], &belay_sensors::AGENTS].concat();
     let of_the_plant: Vec<_> = sources.agent_settings.iter().flat_map(plant_mistakes).collect();
     match check::check(sources, &builtins) {
         Ok(project) if of_the_plant.is_empty() => Ok(project),

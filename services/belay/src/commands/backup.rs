@@ -31,7 +31,7 @@ struct Manifest {
 /// The folders that a restore replaces, each as a whole. The runs come last, so that a restore which
 /// is cut short leaves none to go on without their agents' data.
 fn parts() -> [PathBuf; 3] {
-    [belay_maintenance::embedded_folder(), belay_sensors::FOLDER.into(), EMBEDDED.into()]
+    [belay_triage::embedded_folder(), belay_sensors::FOLDER.into(), EMBEDDED.into()]
 }
 
 pub async fn backup(global: &Global, to: &Path) -> Result<ExitCode> {
@@ -63,7 +63,7 @@ pub async fn backup(global: &Global, to: &Path) -> Result<ExitCode> {
             copied.with_context(unwritable)?;
         }
     }
-    belay_maintenance::copy_log(folder.path(), draft.path())
+    belay_triage::copy_log(folder.path(), draft.path())
         .context("the past cases and corrections cannot be copied")?;
     belay_sensors::copy_readings(folder.path(), draft.path())
         .context("the sensor readings cannot be copied")?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use belay_maintenance::{Home, Plant, Progress, backtest, import_history, index};
+use belay_triage::{Home, Plant, Progress, backtest, import_history, index};
 use belay_records::Options;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -61,7 +61,7 @@ pub fn execute(global: &Global, command: Maintenance) -> Result<ExitCode> {
 }
 
 pub fn serve_agent(global: &Global, name: &str) -> Result<ExitCode> {
-    belay_maintenance::serve(name, || home(&node::as_agent(global))).map(|()| ExitCode::SUCCESS)
+    belay_triage::serve(name, || home(&node::as_agent(global))).map(|()| ExitCode::SUCCESS)
 }
 
 /// Past cases are read by the workflow's columns, so that a row has one id as a case and as a ticket.

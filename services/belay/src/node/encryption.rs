@@ -30,7 +30,7 @@ pub fn keys(storage: &Storage) -> Result<Keys> {
 /// For a process that starts agents. It fails if their data needs a key that is missing.
 pub fn encryption(storage: &Storage, data: &Path) -> Result<Encryption> {
     let keys = keys(storage)?;
-    keys.check_folder(&data.join(belay_maintenance::embedded_folder()))?;
+    keys.check_folder(&data.join(belay_triage::embedded_folder()))?;
     keys.check_folder(&data.join(belay_sensors::FOLDER))?;
     Ok(Encryption { keys, key_env: storage.key_env.clone() })
 }
