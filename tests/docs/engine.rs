@@ -146,8 +146,8 @@ fn the_command_line() {
     let p = Project::new();
     let booking = booking();
     let mut page = Page::open("docs/command-line.md", &booking);
+    page.run("signal confirm");
     let shown = page.json();
-    booking.plain(&["run", "booking", "trips.jsonl"]);
     page.run("booking:1");
     p.plain(&["init"]);
     p.write("t.json", r#"{"text": "Smoke from the panel"}"#);
