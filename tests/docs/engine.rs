@@ -166,7 +166,10 @@ fn contracts() {
 
 #[test]
 fn errors() {
-    in_template("docs/errors.md", "minimal", &Project::new()).check_as("belay.toml", "");
+    let p = Project::new();
+    let mut page = in_template("docs/errors.md", "minimal", &p);
+    page.check_as("contracts/c.yaml", &contract("c"));
+    page.check_as("belay.toml", "");
 }
 
 #[test]
