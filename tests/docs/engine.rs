@@ -197,6 +197,7 @@ fn mcp() {
 fn sandbox() {
     let p = Project::new();
     let mut page = in_template("docs/sandbox.md", "minimal", &p);
+    page.check_as("workflows/script.yaml", "");
     assert_eq!(page.json()["limit"], "memory");
     page.check_as("belay.toml", "");
 }
