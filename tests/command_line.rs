@@ -22,7 +22,7 @@ fn the_minimal_template_runs_at_once_and_init_replaces_nothing() {
 fn the_repositorys_json_schemas_are_those_of_the_types() {
     let p = Project::new();
     p.plain(&["init"]);
-    for (name, _) in belay_core::spec::json_schemas() {
+    for (name, _) in belay_node::settings::json_schemas() {
         let [written, kept] = [p.path("schemas"), repository().join("schemas")]
             .map(|folder| std::fs::read(folder.join(name)).unwrap());
         assert!(written == kept, "schemas/{name} is out of date; copy it from a new `belay init`");

@@ -18,7 +18,7 @@ fn zeros(bytes: usize) -> String {
 }
 
 fn past_the_limit() -> String {
-    format!(r#"{{"s": {}}}"#, zeros(belay_core::MAX_VALUE_BYTES))
+    format!(r#"{{"s": {}}}"#, zeros(belay_protocol::MAX_VALUE_BYTES))
 }
 
 /// Each record is a batch of its own, in the first partition.
@@ -102,7 +102,7 @@ fn a_body_is_measured_in_its_compact_form_before_it_is_parsed() {
     let (status, line) = node.http("POST /v1/workflows/w/runs", "", &huge);
     assert!(status == 422 && line.contains("TOO_LARGE"), "{line}");
     assert_eq!(node.http("POST /v1/runs/w:1/signals/go", "", &huge).0, 409);
-    let spaced = " ".repeat(belay_core::MAX_VALUE_BYTES) + "{}";
+    let spaced = " ".repeat(belay_protocol::MAX_VALUE_BYTES) + "{}";
     assert_eq!(node.http("POST /v1/workflows/w/runs", "", &spaced).0, 200);
     assert!(node.peak_bytes() < MAX_PEAK_BYTES);
 }

@@ -1,12 +1,13 @@
 //! Each target takes any bytes, and panics only if Belay has a fault. `seeds/TARGET/` holds the
 //! inputs to start from, and those that once found a fault.
 
+use belay_core::Run;
 use belay_core::avro::EVENTS;
-use belay_core::units::{Duration, Size};
-use belay_core::{Control, Outcome, Run, Task};
 use belay_orchestrator::replica::command;
 use belay_orchestrator::replica::records::{LogRecord, SNAPSHOTS, read_versioned, versioned};
+use belay_protocol::{Control, Outcome, Task};
 use belay_records::{Field, Kind, Options};
+use belay_spec::units::{Duration, Size};
 use belay_worker::protocol::{self, Said};
 use serde_json::{Value, json};
 
@@ -25,7 +26,7 @@ fn template(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let input =
         json!({"n": 85, "r": 0.5, "s": "${input.n} 泵", "list": [1, "a", null], "map": {"k": {}}});
-    let render = || belay_core::render_text(&text, input.clone().into());
+    let render = || belay_spec::render_text(&text, input.clone().into());
     let rendered = render();
     assert_eq!(rendered.as_ref().ok(), render().as_ref().ok());
     assert!(text.contains("${") || rendered == Ok(Value::from(&*text)));

@@ -62,7 +62,7 @@ impl<'a> Page<'a> {
         let mut command = String::new();
         for line in block.split_inclusive('\n') {
             command += line;
-            if command.matches('\'').count() % 2 == 0 && !line.ends_with("\\\n") {
+            if command.matches('\'').count().is_multiple_of(2) && !line.ends_with("\\\n") {
                 printed += &self.shell(&std::mem::take(&mut command), &[0, 3]);
             }
         }

@@ -136,7 +136,7 @@ fn kafka() {
     page.check_as("belay.toml", "");
 
     let task = page.json();
-    serde_json::from_value::<belay_core::Task>(task.clone()).unwrap();
+    serde_json::from_value::<belay_protocol::Task>(task.clone()).unwrap();
     page.replace("{…}", &task["attempt"].to_string());
     page.replace("OUTCOME", r#"{"result": {"output": 1}}"#);
     serde_json::from_value::<belay_core::Command>(page.json()["run"]["command"].take()).unwrap();

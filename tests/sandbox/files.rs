@@ -64,7 +64,7 @@ fn no_path_or_link_leads_outside() {
 
 #[test]
 fn an_edit_keeps_the_way_that_a_file_was_saved() {
-    use belay_core::workspace::Entry;
+    use belay_protocol::workspace::Entry;
     let utf_16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     let mut b = Bench::new();
     for (before, after) in [
@@ -81,7 +81,7 @@ fn an_edit_keeps_the_way_that_a_file_was_saved() {
 
 #[test]
 fn a_file_in_another_encoding_is_named_so_and_never_damaged() {
-    use belay_core::workspace::Entry;
+    use belay_protocol::workspace::Entry;
     let mut b = Bench::new();
     let edit = |new: &str| json!({"path": "f", "old": "x", "new": new});
     for (label, name, words) in [

@@ -25,8 +25,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use belay_core::Schema;
-use belay_core::workspace::Workspace;
+use belay_protocol::workspace::Workspace;
+use belay_spec::Schema;
 use serde_json::{Value, from_value, json, to_value};
 
 use crate::rig::repository;
@@ -213,7 +213,7 @@ impl Bench {
 }
 
 fn contract(name: &str) -> Value {
-    let path = repository().join(format!("services/core/src/builtin/{name}.yaml"));
+    let path = repository().join(format!("services/authoring/src/builtin/{name}.yaml"));
     serde_saphyr::from_str(&fs::read_to_string(path).unwrap()).unwrap()
 }
 

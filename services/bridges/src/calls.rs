@@ -1,108 +1,107 @@
-//! The agent's side of the line protocol, with any number of calls in flight.
+//! Serves any number of calls at once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::{BudgetLeft, Code, Spend, StepError};
+use belay_protocol::agent::{Call, Failure, Request, Requests};
+use belay_protocol::{BudgetLeft, Code, Spend};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::redaction::Redactor;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Call {
-    r#type: String,
-    id: u64,
-    pub key: String,
-    pub attempt: u32,
-    pub input: Value,
-    pub checkpoint: Value,
-    pub previous_error: Option<StepError>,
-    pub traceparent: String,
-    pub budget: BudgetLeft,
-}
-
 tokio::task_local! {
-    /// That of the call in hand, which every request made for it carries.
+    /// Every request that is made for a call carries that call's `traceparent`.
     pub(crate) static TRACEPARENT: String;
 }
 
-/// The last word on a call, without its id.
-pub(crate) struct Answer(Value);
+/// How a call ended, and what it cost.
+pub(crate) struct Answer {
+    outcome: Result<Value, Failure>,
+    retry_after: Option<Duration>,
+    spend: Option<Spend>,
+}
 
+/// An agent that can work on several calls at once.
 pub(crate) trait Agent: Send + Sync + 'static {
     fn answer(&self, call: &Call) -> impl Future<Output = Answer> + Send;
 }
 
+/// Answers calls until standard input closes.
 pub(crate) async fn serve(agent: impl Agent, redactor: &Redactor) -> Result<(), String> {
     let agent = Arc::new(agent);
     let mut in_flight = HashMap::<u64, JoinHandle<()>>::new();
-    let mut lines = BufReader::new(tokio::io::stdin()).lines();
-    println!("{}", json!({"type": "ready"}));
-    while let Some(line) = lines.next_line().await.map_err(|cause| cause.to_string())? {
-        let call: Call = serde_json::from_str(&line).map_err(|cause| cause.to_string())?;
+    let mut requests = Requests::start().map_err(|cause| cause.to_string())?;
+    let (sender, mut received) = mpsc::channel(1);
+    // Reading standard input blocks, which would hold up the calls in flight.
+    std::thread::spawn(move || {
+        std::iter::from_fn(|| requests.receive().transpose())
+            .try_for_each(|request| sender.blocking_send(request).map_err(drop))
+    });
+    while let Some(request) = received.recv().await {
         in_flight.retain(|_, task| !task.is_finished());
-        match call.r#type.as_str() {
-            "call" => {
+        match request.map_err(|cause| cause.to_string())? {
+            Request::Call(call) => {
                 let id = call.id;
                 let agent = agent.clone();
                 let redactor = redactor.clone();
                 let work = TRACEPARENT.scope(call.traceparent.clone(), async move {
-                    call.say(agent.answer(&call).await.redacted(&redactor));
+                    agent.answer(&call).await.send(&call, &redactor);
                 });
                 in_flight.insert(id, tokio::spawn(work));
             }
-            "belay.drop" => in_flight.remove(&call.id).iter().for_each(JoinHandle::abort),
-            _ => {}
+            Request::Drop(id) => in_flight.remove(&id).iter().for_each(JoinHandle::abort),
         }
     }
     Ok(())
 }
 
-impl Call {
-    pub fn save(&self, state: Value) {
-        self.say(json!({"type": "checkpoint", "state": state}));
-    }
-
-    fn say(&self, mut message: Value) {
-        message["id"] = self.id.into();
-        println!("{message}");
-    }
+/// What the agents around a call have left to spend.
+pub(crate) fn budget_of(call: &Call) -> BudgetLeft {
+    BudgetLeft::deserialize(&call.budget).unwrap_or_default()
 }
 
 impl Answer {
+    fn of(outcome: Result<Value, Failure>) -> Self {
+        Self { outcome, retry_after: None, spend: None }
+    }
+
     pub fn result(output: Value) -> Self {
-        Self(json!({"type": "result", "output": output}))
+        Self::of(Ok(output))
     }
 
-    /// With a code that the contract may declare.
+    /// An error with a code that the contract may declare.
     pub fn error(code: i64, message: &str) -> Self {
-        Self(json!({"type": "error", "code": code, "message": message}))
+        Self::of(Err(Failure::new(code, message)))
     }
 
-    /// With one of [`Code::FAULTS`].
+    /// An error with one of [`Code::FAULTS`].
     pub fn fault(code: Code, message: &str) -> Self {
-        Self(json!({"type": "belay.fault", "code": code as i64, "message": message}))
+        Self::of(Err(Failure::fault(code as i64, message)))
     }
 
-    fn redacted(mut self, redactor: &Redactor) -> Value {
-        if let Some(Value::String(message)) = self.0.get_mut("message") {
-            *message = redactor.redact(message);
+    pub fn retried_after(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
+    }
+
+    pub fn costing(self, spend: Option<Spend>) -> Self {
+        Self { spend, ..self }
+    }
+
+    fn send(mut self, call: &Call, redactor: &Redactor) {
+        if let Err(failure) = &mut self.outcome {
+            failure.message = redactor.redact(&failure.message);
         }
-        self.0
-    }
-
-    pub fn retried_after(mut self, pause: Option<Duration>) -> Self {
-        self.0["retry_after_ms"] = json!(pause.map(|pause| pause.as_millis() as u64));
-        self
-    }
-
-    pub fn costing(mut self, spend: Option<Spend>) -> Self {
-        self.0["usage"] = json!(spend);
-        self
+        if let Some(pause) = self.retry_after {
+            call.set_retry_after_ms(pause.as_millis() as u64);
+        }
+        if let Some(spend) = self.spend {
+            call.set_usage(json!(spend));
+        }
+        // It fails only once Belay has gone, and standard input then closes too.
+        let _ = call.answer(std::io::stdout(), self.outcome);
     }
 }

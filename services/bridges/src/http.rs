@@ -1,13 +1,14 @@
 //! `run: {http: …}`
 
-use belay_core::Code;
-use belay_core::spec::{HttpMethod, HttpRunner};
+use belay_protocol::Code;
+use belay_protocol::agent::Call;
+use belay_spec::{HttpMethod, HttpRunner};
 use jiff::Timestamp;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method};
 use serde_json::{Value, json};
 
-use crate::calls::{Agent, Answer, Call};
+use crate::calls::{Agent, Answer};
 use crate::numbers::exact_result;
 use crate::web::{self, Response};
 

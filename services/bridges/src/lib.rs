@@ -15,13 +15,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use belay_core::spec::{HttpRunner, LlmRunner, McpRunner, Model};
+use belay_spec::{HttpRunner, LlmRunner, McpRunner, Model};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use redaction::Redactor;
+
 pub use model::expire_replies;
 pub use numbers::may_be_rounded;
-use redaction::Redactor;
 pub use web::root_cause;
 
 /// The first argument that makes the belay binary one of these agents.

@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use belay_core::Code;
-use belay_core::spec::McpRunner;
+use belay_protocol::Code;
+use belay_protocol::agent::Call;
+use belay_spec::McpRunner;
 use rmcp::model::{CallToolRequestParams, CallToolResult, RequestParamsMeta};
 use rmcp::service::RunningService;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -13,7 +14,7 @@ use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::calls::{Agent, Answer, Call};
+use crate::calls::{Agent, Answer};
 use crate::numbers::{self, exact_result, may_be_rounded};
 use crate::redaction::Redactor;
 use crate::{SETTINGS_VARIABLE, web};

@@ -1,8 +1,8 @@
 //! Refuses a number that would not reach the run as it was sent.
 
-use belay_core::Code;
-use belay_core::chat::Reply;
 use belay_numbers::{TOO_LONG, rounded_number};
+use belay_protocol::Code;
+use belay_spec::chat::Reply;
 use serde_json::Value;
 
 use crate::calls::Answer;

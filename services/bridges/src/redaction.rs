@@ -4,8 +4,8 @@
 
 use std::cmp::Reverse;
 
-use belay_core::MASK;
-use belay_core::spec::{HttpRunner, McpRunner};
+use belay_protocol::text::MASK;
+use belay_spec::{HttpRunner, McpRunner};
 use indexmap::IndexMap;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use belay_protocol::json::digest;
+use belay_protocol::text::shorten;
+use belay_protocol::{Code, Json, Report, StepError, TraceParent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::failure::shorten;
-use crate::json::digest;
-use crate::{Code, Fork, Json, Report, Secrets, StepError, TraceParent};
+use crate::{Fork, Secrets};
 
 const MAX_ID_BYTES: usize = 200;
 const MAX_REFUSAL_BYTES: usize = 2048;

@@ -1,11 +1,12 @@
 //! What happened in a run. These types mirror `schemas/event.avsc`, variant for variant in order.
 
+use belay_protocol::{Json, Millis, Spend, StepError, TraceParent};
+use belay_spec::SideEffect;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::RequestKind;
 use crate::run::StepId;
-use crate::spec::SideEffect;
-use crate::{Json, Millis, RequestKind, Spend, StepError, TraceParent};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -161,7 +162,7 @@ pub enum Fact {
         step: StepId,
         spend: Spend,
     },
-    /// `changes` are [`crate::workspace::Changes`].
+    /// `changes` are [`belay_protocol::workspace::Changes`].
     WorkspaceChanged {
         step: StepId,
         changes: Json,

@@ -1,8 +1,9 @@
 //! A run as users see it: on the command line, over HTTP and on the `.out` topic.
 
+use belay_protocol::{Json, StepError, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::{Json, Status, StepError, Usage};
+use crate::Status;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunLine {

@@ -1,6 +1,6 @@
 //! What `check` finds, and what it must let through.
 
-use belay_core::check::{SourceFile, Sources, check};
+use belay_authoring::check::SourceFile;
 use serde_json::{Value, json};
 
 use crate::{contract, project, workflow};
@@ -303,15 +303,4 @@ fn a_slip_in_a_workflows_sensitive_pointer_is_found() {
     };
     assert_eq!(fix("/crad").as_deref(), Some("did you mean `card`?"));
     assert_eq!(["/card", "/cards/*", "/token"].map(fix), [None, None, None]);
-}
-
-#[test]
-fn settings_are_checked_with_their_line() {
-    let settings =
-        Some(SourceFile { path: "belay.toml".into(), text: "[kafka]\n\npartitons = 2\n".into() });
-    let found = check(&Sources { settings, ..Sources::default() }, &[]).unwrap_err()[0].to_string();
-    assert!(
-        found.starts_with("belay.toml:3: unknown key") && found.contains("`partitions`?"),
-        "{found}"
-    );
 }

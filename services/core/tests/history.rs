@@ -1,9 +1,11 @@
 //! Replay, fork, diff and masking. Each case records a run under one set of files, and changes them.
 
-use belay_core::check::{Diagnostic, Project};
+use belay_authoring::check::Diagnostic;
+use belay_authoring::rehearsal::Rehearsal;
 use belay_core::history::History;
-use belay_core::rehearsal::Rehearsal;
-use belay_core::{Answer, Command, Effect, ForkRequest, Outcome, Report, Secrets, Status};
+use belay_core::{Answer, Command, Effect, ForkRequest, Secrets, Status};
+use belay_protocol::{Outcome, Report};
+use belay_spec::Catalog;
 use serde_json::{Value, json};
 
 use crate::{contract, workflow};
@@ -17,7 +19,7 @@ const BOOKING: &str = "
 - {name: bad, end: failed}";
 
 /// `changes` are merged into the contracts, by name.
-fn files(head: &str, states: &str, changes: Value) -> Result<Project, Vec<Diagnostic>> {
+fn files(head: &str, states: &str, changes: Value) -> Result<Catalog, Vec<Diagnostic>> {
     let mut contracts = json!({
         "read": {}, "tell": {}, "undo": {}, "pay": {"effect": "irreversible"},
         "lock": {"effect": "reversible", "compensate": "undo"},
@@ -28,7 +30,7 @@ fn files(head: &str, states: &str, changes: Value) -> Result<Project, Vec<Diagno
     crate::project(contracts, vec![workflow("w", head, states)])
 }
 
-fn project(states: &str, changes: Value) -> Project {
+fn project(states: &str, changes: Value) -> Catalog {
     files("", states, changes).unwrap_or_else(|mistakes| panic!("{mistakes:#?}"))
 }
 
@@ -39,7 +41,7 @@ struct Played<'a> {
 }
 
 impl<'a> Played<'a> {
-    fn start(project: &'a Project, patch: Value) -> Self {
+    fn start(project: &'a Catalog, patch: Value) -> Self {
         let mut input = json!({"id": 1, "n": 1, "room": 1, "sum": 1, "m": 1});
         json_patch::merge(&mut input, &patch);
         Self::from(Rehearsal::start(&project.plans["w"], input.into()).unwrap())
@@ -73,7 +75,7 @@ impl<'a> Played<'a> {
         self.take(effects);
     }
 
-    fn fork(&self, today: &'a Project, from: Option<&str>, patch: Value) -> Self {
+    fn fork(&self, today: &'a Catalog, from: Option<&str>, patch: Value) -> Self {
         let request =
             ForkRequest { id: "2".into(), from: from.map(Into::into), patch: Some(patch.into()) };
         Self::from(self.rehearsal.fork(&today.plans["w"], &request).unwrap())
@@ -95,7 +97,7 @@ impl<'a> Played<'a> {
         format!("{}: {standing}", self.calls.join(" "))
     }
 
-    fn history<'h>(&'h self, project: &'h Project) -> History<'h> {
+    fn history<'h>(&'h self, project: &'h Catalog) -> History<'h> {
         History::new(self.rehearsal.history(), Some(&project.plans["w"]))
     }
 }

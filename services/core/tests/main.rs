@@ -9,7 +9,8 @@ mod properties;
 mod safety;
 mod stories;
 
-use belay_core::check::{Diagnostic, Project, SourceFile, Sources, check};
+use belay_authoring::check::{Diagnostic, SourceFile, Sources, check};
+use belay_spec::Catalog;
 use serde_json::{Value, json};
 
 /// A contract that takes and gives anything, with `more` merged into it.
@@ -34,9 +35,10 @@ fn workflow(name: &str, head: &str, states: &str) -> SourceFile {
 fn project(
     contracts: Vec<SourceFile>,
     workflows: Vec<SourceFile>,
-) -> Result<Project, Vec<Diagnostic>> {
-    let text = "[models.default]\nprovider = 'openai'\nmodel = 'm'\ninput_price = 1\noutput_price = 2\n\
-        [models.free]\nprovider = 'openai'\nmodel = 'm'";
-    let settings = Some(SourceFile { path: "belay.toml".into(), text: text.into() });
-    check(&Sources { settings, contracts, workflows, agent_settings: None }, &["known"])
+) -> Result<Catalog, Vec<Diagnostic>> {
+    let models = serde_json::from_value(json!({
+        "default": {"provider": "openai", "model": "m", "input_price": 1, "output_price": 2},
+        "free": {"provider": "openai", "model": "m"},
+    }));
+    check(&Sources { contracts, workflows }, Some(&models.unwrap()), &["known"])
 }

@@ -1,13 +1,11 @@
 //! What keeps a run from paying twice or for the wrong thing: keys, late signals, doubts, restores,
 //! and tasks or definitions that must not hold up the rest.
 
-use belay_core::check::Project;
+use belay_authoring::rehearsal::Rehearsal;
 use belay_core::history::History;
-use belay_core::rehearsal::Rehearsal;
-use belay_core::{
-    Answer, Code, Command, Effect, ForkRequest, Json, Order, Outcome, Refusal, Report, Status,
-    Suspicion, Task, decide_without_plan,
-};
+use belay_core::{Answer, Command, Effect, ForkRequest, Refusal, Status, decide_without_plan};
+use belay_protocol::{Code, Json, Order, Outcome, Report, Suspicion, Task};
+use belay_spec::Catalog;
 use serde_json::{Value, json};
 
 use crate::{contract, workflow};
@@ -19,7 +17,7 @@ const BOOKING: &str = "
 - {name: c, on_enter: {call: pay}, transitions: [{target: d}]}
 - {name: d, on_enter: {wait: end}, end: succeeded}";
 
-pub fn project(head: &str, states: &str) -> Project {
+pub fn project(head: &str, states: &str) -> Catalog {
     let contracts = vec![
         contract("x", json!({})),
         contract("y", json!({})),
@@ -42,7 +40,7 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn start(project: &'a Project, input: Value) -> Self {
+    pub fn start(project: &'a Catalog, input: Value) -> Self {
         Self::of(Rehearsal::start(&project.plans["w"], input.into()).unwrap())
     }
 
@@ -52,7 +50,7 @@ impl<'a> Driver<'a> {
         driver
     }
 
-    pub fn fork(&self, project: &'a Project, patch: Value) -> Self {
+    pub fn fork(&self, project: &'a Catalog, patch: Value) -> Self {
         let request = ForkRequest { id: "2".into(), from: None, patch: Some(patch.into()) };
         Self::of(self.rehearsal.fork(&project.plans["w"], &request).unwrap())
     }
@@ -114,7 +112,7 @@ impl<'a> Driver<'a> {
     }
 
     #[track_caller]
-    pub fn assert_replays(&self, project: &Project) {
+    pub fn assert_replays(&self, project: &Catalog) {
         let plan = &*project.plans["w"];
         let difference = History::new(self.rehearsal.history(), Some(plan)).replay(Some(plan));
         assert!(difference.is_none(), "{difference:?}");

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use belay_core::Millis;
-use belay_core::spec::{Contract, KafkaSettings, Runner};
+use belay_protocol::Millis;
+use belay_spec::{Contract, Runner};
 use belay_store::Keys;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, DefaultConsumerContext};
@@ -16,6 +16,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::disposal::Disposable;
 use crate::health::Health;
+use crate::settings::KafkaSettings;
 use crate::shortcut::Shortcut;
 use crate::topics::{KnownTopics, lock};
 use crate::{NodeInfo, intake};

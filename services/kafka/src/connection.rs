@@ -5,12 +5,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use belay_core::spec::{KafkaSettings, Secret, Setting};
 use rdkafka::ClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
 
+use crate::settings::{KafkaSettings, Secret, Setting};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
 /// What the user's settings add to every client. Paths are taken from the project's folder.

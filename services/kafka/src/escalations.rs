@@ -1,8 +1,8 @@
 //! Feeds the `escalations` topic to an alert channel, at least once and in order.
 
 use anyhow::Result;
-use belay_core::Json;
-use belay_orchestrator::Crew;
+use belay_orchestrator::Supervisor;
+use belay_protocol::Json;
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 
@@ -15,10 +15,10 @@ const MAX_POLL_INTERVAL_MS: &str = "86400000";
 pub fn feed(
     cluster: &Cluster,
     channel: &str,
-    crew: &Crew,
+    supervisor: &Supervisor,
     mut deliver: impl FnMut(&Json) -> bool,
 ) -> Result<()> {
-    keep_trying(crew, "the feed of alerts", || {
+    keep_trying(supervisor, "the feed of alerts", || {
         let watch = cluster.topics.watch();
         let topic = cluster.name("escalations");
         let probe = cluster.probe()?;
@@ -26,7 +26,7 @@ pub fn feed(
         config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS);
         let member: BaseConsumer = cluster.create(config, DefaultConsumerContext)?;
         member.subscribe(&[&topic])?;
-        while !crew.is_stopping() {
+        while !supervisor.is_stopping() {
             watch.check()?;
             let Some(record) = group::record(member.poll(POLL))? else { continue };
             let alert = serde_json::from_slice(record.payload().unwrap_or_default());

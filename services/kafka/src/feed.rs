@@ -1,11 +1,11 @@
-//! Topics of plain records for agents: [`belay_agent::feed`] on Kafka.
+//! Topics of plain records for agents: [`belay_protocol::feed`] on Kafka.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use belay_agent::feed::{Brokers, Feed, Follower, Offsets, Record, Seat};
+use belay_protocol::feed::{Brokers, Feed, Follower, LeaderLease, Offsets, Record};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord};
@@ -186,7 +186,7 @@ impl Feed for Topic {
         Ok(Box::new(Following { consumer, offsets }))
     }
 
-    fn seat(&self, job: &str) -> Result<Box<dyn Seat>> {
+    fn leader_lease(&self, job: &str) -> Result<Box<dyn LeaderLease>> {
         self.partitions(REQUEST_TIMEOUT)?;
         let is_mine = Arc::new(AtomicBool::new(false));
         let told = is_mine.clone();
@@ -234,7 +234,7 @@ struct Candidate {
     is_mine: Arc<AtomicBool>,
 }
 
-impl Seat for Candidate {
+impl LeaderLease for Candidate {
     fn is_mine(&mut self) -> Result<bool> {
         group::record(self.member.poll(Duration::from_millis(1)))?;
         Ok(self.is_mine.load(Ordering::Relaxed))

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use belay_core::check::Project;
+use belay_spec::Catalog;
 use belay_store::Store;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::error::KafkaError;
@@ -54,7 +54,7 @@ struct Topic {
 }
 
 impl Surveyor {
-    pub fn new(cluster: &Cluster, project: &Project) -> Result<Self> {
+    pub fn new(cluster: &Cluster, catalog: &Catalog) -> Result<Self> {
         let group = |name: &str, stream, topics| {
             let mut config = cluster.consumer_config(name);
             // Or an open transaction would hold up the answer.
@@ -67,12 +67,12 @@ impl Surveyor {
             subject: subject.to_owned(),
             counted: Default::default(),
         };
-        let inputs = project.plans.keys().map(|it| topic(cluster.name(&format!("{it}.in")), it));
+        let inputs = catalog.plans.keys().map(|it| topic(cluster.name(&format!("{it}.in")), it));
         let mut groups = vec![
             group("positions", COMMANDS, vec![topic(cluster.name(COMMANDS), "")])?,
             group("intake", "inputs", inputs.collect())?,
         ];
-        for agent in project.contracts.keys() {
+        for agent in catalog.contracts.keys() {
             let topics = vec![topic(cluster.tasks_topic(agent), agent)];
             groups.push(group(&Cluster::workers_group(agent), "tasks", topics)?);
         }

@@ -25,6 +25,7 @@ mod registry;
 mod rejection;
 mod scan;
 mod sender;
+pub mod settings;
 mod shortcut;
 mod topics;
 mod torn;
@@ -37,7 +38,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use belay_core::ImpossibleHistory;
 use belay_core::avro::DecodeError;
-use belay_orchestrator::Crew;
+use belay_orchestrator::Supervisor;
 use belay_store::StoreError;
 use rdkafka::error::KafkaError;
 
@@ -57,14 +58,18 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// The one recovery path: whatever went wrong with Kafka, `attempt` has dropped its clients and
 /// its staged state, and starts again from what is committed. Damage is not retried.
-fn keep_trying(crew: &Crew, what: &str, mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
-    while !crew.is_stopping() {
+fn keep_trying(
+    supervisor: &Supervisor,
+    what: &str,
+    mut attempt: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    while !supervisor.is_stopping() {
         match attempt() {
             Err(error) if is_damage(&error) => return Err(error),
             Err(error) => {
                 tracing::warn!("{what} starts over: {error:#}");
                 metrics::counter!("belay_kafka_restarts_total").increment(1);
-                crew.pause(RETRY_PAUSE);
+                supervisor.pause(RETRY_PAUSE);
             }
             Ok(()) => break,
         }

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_core::{Attempt, Outcome, Report};
-use belay_orchestrator::Crew;
+use belay_orchestrator::Supervisor;
+use belay_protocol::{Attempt, Outcome, Report};
 use belay_store::{Activity, Store};
 use rdkafka::{Message, Offset};
 use tokio::runtime::Handle;
@@ -45,7 +45,7 @@ pub fn start(
     store: &Arc<Store>,
     placement: &Placement,
     sender: &Sender,
-    crew: &Crew,
+    supervisor: &Supervisor,
 ) -> Result<()> {
     let mut sweeper = Sweeper {
         cluster: cluster.clone(),
@@ -56,23 +56,23 @@ pub fn start(
         earlier: BTreeSet::new(),
     };
     let topics = cluster.topics.clone();
-    crew.spawn("lost tasks", move |crew| {
-        while !crew.is_leaving() {
+    supervisor.spawn("lost tasks", move |supervisor| {
+        while !supervisor.is_leaving() {
             let watch = topics.watch();
             let began = Instant::now();
             let swept = sweeper.find().and_then(|missing| {
                 let rest = (began.elapsed() * REST_PER_SWEEP).min(LONGEST_REST);
                 sweeper
-                    .resend(missing, crew)
+                    .resend(missing, supervisor)
                     .map(|resent| if resent { Duration::ZERO } else { rest })
             });
             let rest = swept.unwrap_or_else(|error| {
                 tracing::debug!("lost tasks are looked for again: {error:#}");
                 Duration::ZERO
             });
-            crew.pause(SWEEP_EVERY);
-            while began.elapsed() < rest && watch.check().is_ok() && !crew.is_leaving() {
-                crew.pause(POLL);
+            supervisor.pause(SWEEP_EVERY);
+            while began.elapsed() < rest && watch.check().is_ok() && !supervisor.is_leaving() {
+                supervisor.pause(POLL);
             }
         }
         Ok(())
@@ -137,11 +137,11 @@ impl Sweeper {
     }
 
     /// Returns whether any was lost.
-    fn resend(&self, mut missing: Vec<Attempt>, crew: &Crew) -> Result<bool> {
+    fn resend(&self, mut missing: Vec<Attempt>, supervisor: &Supervisor) -> Result<bool> {
         if missing.is_empty() {
             return Ok(false);
         }
-        let caught_up = self.partitions_past_waiting_commands(crew)?;
+        let caught_up = self.partitions_past_waiting_commands(supervisor)?;
         let unleased = self.unleased()?;
         missing.retain(|attempt| {
             unleased.contains(attempt)
@@ -161,13 +161,13 @@ impl Sweeper {
             }
             futures_util::future::try_join_all(acks).await
         };
-        self.runtime.block_on(crew.stop_token().run_until_cancelled(send)).transpose()?;
+        self.runtime.block_on(supervisor.stop_token().run_until_cancelled(send)).transpose()?;
         Ok(true)
     }
 
     /// Waits a while for the owners to deal with the commands that there are now, and returns the
     /// partitions where they have.
-    fn partitions_past_waiting_commands(&self, crew: &Crew) -> Result<Vec<u16>> {
+    fn partitions_past_waiting_commands(&self, supervisor: &Supervisor) -> Result<Vec<u16>> {
         let scanner = Scanner::of_all(&self.cluster)?;
         let mut mine = scanner.places_in(&self.cluster.name("commands"))?;
         mine.retain(|(_, partition)| self.placement.is_mine(*partition as u16));
@@ -184,8 +184,9 @@ impl Sweeper {
                     past.push(partition);
                 }
             }
-            crew.pause(COMMIT_TIME);
-            if past.len() == ends.len() || began.elapsed() > SWEEP_EVERY || crew.is_leaving() {
+            supervisor.pause(COMMIT_TIME);
+            if past.len() == ends.len() || began.elapsed() > SWEEP_EVERY || supervisor.is_leaving()
+            {
                 return Ok(past);
             }
         }

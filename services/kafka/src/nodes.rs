@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use belay_core::Millis;
+use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
 /// How long nodes may have different projects before that is no longer taken for a rollout.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use belay_orchestrator::Crew;
+use belay_orchestrator::Supervisor;
 use rdkafka::consumer::Consumer;
 use tokio_util::sync::CancellationToken;
 
@@ -33,19 +33,19 @@ impl Placement {
         &self,
         cluster: &Cluster,
         ready: Vec<CancellationToken>,
-        crew: &Crew,
+        supervisor: &Supervisor,
     ) -> Result<()> {
         let placement = self.clone();
         let cluster = cluster.clone();
-        crew.spawn("placement", move |crew| {
-            while !ready.iter().all(CancellationToken::is_cancelled) && !crew.is_stopping() {
-                crew.pause(POLL / 10);
+        supervisor.spawn("placement", move |supervisor| {
+            while !ready.iter().all(CancellationToken::is_cancelled) && !supervisor.is_stopping() {
+                supervisor.pause(POLL / 10);
             }
-            keep_trying(crew, "placement", || placement.attend(&cluster, crew))
+            keep_trying(supervisor, "placement", || placement.attend(&cluster, supervisor))
         })
     }
 
-    fn attend(&self, cluster: &Cluster, crew: &Crew) -> Result<()> {
+    fn attend(&self, cluster: &Cluster, supervisor: &Supervisor) -> Result<()> {
         let mine = self.0.clone();
         let topics = [cluster.name("commands")];
         let member =
@@ -60,7 +60,7 @@ impl Placement {
                     flag.store(change == Change::Gained, Ordering::Relaxed);
                 }
             })?;
-        while !crew.is_leaving() {
+        while !supervisor.is_leaving() {
             group::record(member.poll(POLL))?;
         }
         Ok(())

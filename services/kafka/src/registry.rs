@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use belay_core::Millis;
 use belay_orchestrator::now_ms;
 use belay_orchestrator::replica::records::{read_versioned, versioned};
+use belay_protocol::Millis;
 use futures_executor::block_on;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::Consumer;

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use belay_core::Plan;
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Envelope, Message};
+use belay_spec::Plan;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord};

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use anyhow::{Result, ensure};
-use belay_core::MAX_VALUE_BYTES;
+use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::{Keys, StoreError};
 
 /// Of one record's value. It leaves room for the key and Kafka's own framing in 1 MB.

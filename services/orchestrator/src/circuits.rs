@@ -4,8 +4,8 @@
 
 use std::collections::HashMap;
 
-use belay_core::Millis;
-use belay_core::spec::{CircuitBreaker, Contract};
+use belay_protocol::Millis;
+use belay_spec::{CircuitBreaker, Contract};
 
 #[derive(Default)]
 pub(crate) struct Circuits(HashMap<String, Circuit>);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_core::{Control, Json, MAX_VALUE_BYTES, Task};
+use belay_protocol::{Control, Json, MAX_VALUE_BYTES, Task};
 use belay_store::{Draft, Durability};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;

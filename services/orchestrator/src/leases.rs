@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 
-use belay_core::{Attempt, Millis, Outcome, Report};
+use belay_protocol::{Attempt, Millis, Outcome, Report};
 
 pub const LEASE_MS: Millis = 6_000;
 const HALF_MS: Millis = LEASE_MS / 2;

@@ -4,26 +4,26 @@
 //! [`Engine`] is the same on both logs, which differ only behind [`Log`].
 
 mod circuits;
-mod crew;
 pub mod embedded;
 mod engine;
 mod leases;
 mod log;
 mod plans;
 pub mod replica;
+mod supervisor;
 mod telemetry;
 mod timers;
 mod waiters;
 
-pub use crew::Crew;
 pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;
 pub use log::{Envelope, Escalation, Log, Message, Outgoing, Reply};
+pub use supervisor::Supervisor;
 pub use waiters::{Change, Until, Waiters, Waiting};
 
-pub fn now_ms() -> belay_core::Millis {
+pub fn now_ms() -> belay_protocol::Millis {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    since_epoch.as_millis() as belay_core::Millis
+    since_epoch.as_millis() as belay_protocol::Millis
 }
 
 /// Seeded by the operating system, so no two processes come to the same.

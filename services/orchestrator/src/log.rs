@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use belay_core::{Command, Control, Json, Millis, Refusal, Request, RunLine, Task};
+use belay_core::{Command, Refusal, Request, RunLine};
+use belay_protocol::{Control, Json, Millis, Task};
 use belay_store::{Draft, Durability};
 use serde::{Deserialize, Serialize};
 
@@ -75,14 +76,14 @@ impl Envelope {
     }
 }
 
-impl From<belay_core::Report> for Envelope {
-    fn from(report: belay_core::Report) -> Self {
+impl From<belay_protocol::Report> for Envelope {
+    fn from(report: belay_protocol::Report) -> Self {
         Self::new(report.attempt.run_id.clone(), Command::Report(report))
     }
 }
 
-impl From<belay_core::Report> for Message {
-    fn from(report: belay_core::Report) -> Self {
+impl From<belay_protocol::Report> for Message {
+    fn from(report: belay_protocol::Report) -> Self {
         Envelope::from(report).into()
     }
 }

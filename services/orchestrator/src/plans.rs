@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use belay_core::{Json, Plan};
+use belay_protocol::Json;
+use belay_spec::Plan;
 use belay_store::{Draft, StoreError};
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::Millis;
+use belay_protocol::Millis;
 use belay_store::{Draft, StoreError};
 
 const PAGE: usize = 4096;

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use belay_core::{Millis, Refusal, Run, RunLine, Status};
+use belay_core::{Refusal, Run, RunLine, Status};
+use belay_protocol::Millis;
 use belay_store::{Draft, Durability, StoreError};
 use serde::Serialize;
 use tokio::sync::{broadcast, oneshot, watch};

@@ -1,13 +1,13 @@
-//! The line protocol, with a workspace in each call and its changes in each result.
+//! Serves the tools, with a workspace in each call and its changes in each result.
 
-use std::io::{self, Write};
+use std::io;
 
-use belay_core::workspace::{Changes, Files, Workspace};
+use belay_protocol::workspace::{Changes, Files, Workspace};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::failure::{Code, Failure, Result};
+use crate::failure::{Code, Result};
 use crate::{Brief, execute, files, find, git};
 
 pub struct Call<'a> {
@@ -52,43 +52,17 @@ fn json_bytes(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Line {
-    r#type: String,
-    id: Value,
-    key: String,
-    input: Value,
-    workspace: Option<Workspace>,
-}
-
 pub fn serve(brief: Brief) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    writeln!(out, "{}", json!({"type": "ready"}))?;
-    for line in io::stdin().lines() {
-        let Line { r#type, id, key, input, workspace } = serde_json::from_str(&line?)?;
-        if r#type != "call" {
-            continue;
+    belay_protocol::agent::serve(|input: Value, request| -> Result<Value> {
+        let workspace = Option::<Workspace>::deserialize(&request.workspace);
+        let workspace = workspace.map_err(io::Error::from)?.unwrap_or_default();
+        let call = Call { brief: &brief, key: request.key.clone(), workspace };
+        let Answer { output, changes } = dispatch(&call, input)?;
+        if !changes.is_empty() {
+            request.set_workspace_changes(json!(changes));
         }
-        let call = Call { brief: &brief, key, workspace: workspace.unwrap_or_default() };
-        let reply = match dispatch(&call, input) {
-            Ok(Answer { output, changes }) if changes.is_empty() => {
-                json!({"type": "result", "id": id, "output": output})
-            }
-            Ok(Answer { output, changes }) => {
-                json!({"type": "result", "id": id, "output": output, "workspace": changes})
-            }
-            Err(Failure { code: Some(code), message }) => {
-                json!({"type": "error", "id": id, "code": code as i64, "message": message})
-            }
-            Err(Failure { code: None, message }) => {
-                let code = belay_core::Code::Crashed as i64;
-                json!({"type": "belay.fault", "id": id, "code": code, "message": message})
-            }
-        };
-        out.write_all(format!("{reply}\n").as_bytes())?;
-    }
-    Ok(())
+        Ok(output)
+    })
 }
 
 fn dispatch(call: &Call, input: Value) -> Result<Answer> {

@@ -1,6 +1,5 @@
 //! `execute_shell` and `execute_python_code`.
 
-use belay_core::spec::Sandbox;
 use nix::sys::statvfs::fstatvfs;
 use serde::Deserialize;
 use serde_json::json;
@@ -9,6 +8,7 @@ use crate::agent::{Answer, Call};
 use crate::disk::{self, Scan};
 use crate::failure::{Code, Result};
 use crate::jail::{Ending, Jail, Limit, Plan, Program};
+use crate::settings::Sandbox;
 use crate::tree::Tree;
 
 #[derive(Deserialize)]

@@ -47,3 +47,12 @@ impl From<nix::Error> for Failure {
         std::io::Error::from(cause).into()
     }
 }
+
+impl From<Failure> for belay_protocol::agent::Failure {
+    fn from(Failure { code, message }: Failure) -> Self {
+        match code {
+            Some(code) => Self::new(code as i64, message),
+            None => Self::fault(belay_protocol::Code::Crashed as i64, message),
+        }
+    }
+}

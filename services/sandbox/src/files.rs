@@ -1,15 +1,14 @@
 //! `read_file`, `write_file` and `edit_file`.
 
-use belay_core::workspace::{Changes, Entry, Files};
+use belay_protocol::workspace::{Changes, Entry, Files};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::agent::{Answer, Call};
 use crate::failure::{Code, Failure, Result};
-use crate::path;
 use crate::text_file::TextFile;
 use crate::tree::{Node, Tree};
-use crate::truncate;
+use crate::{path, truncate};
 
 /// These tools hold a whole file in memory.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;

@@ -1,6 +1,6 @@
 //! `list_files` and `search_files`.
 
-use belay_core::workspace::Entry;
+use belay_protocol::workspace::Entry;
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::json;

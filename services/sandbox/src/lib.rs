@@ -14,6 +14,7 @@ mod git;
 mod jail;
 mod names;
 mod path;
+mod settings;
 mod text_file;
 mod tree;
 mod truncate;
@@ -22,14 +23,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use belay_core::spec::Sandbox;
 pub use git::{merge_base_now, resolve_now};
 use serde::{Deserialize, Serialize};
+pub use settings::Sandbox;
 
 /// The first argument that makes the belay binary one of these tools.
 pub const ARGUMENT: &str = "__sandbox";
 
-/// Each has a contract in the core's `builtin` folder.
+/// Each has a contract in the `builtin` folder of `belay-authoring`.
 pub const TOOLS: [&str; 10] = [
     "read_file",
     "write_file",
@@ -78,7 +79,7 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
 /// The current folder stands for the project. The running binary must hand [`ARGUMENT`] to [`main`].
 ///
 /// ```standalone_crate
-/// use belay_core::spec::Sandbox;
+/// use belay_sandbox::Sandbox;
 ///
 /// fn main() -> std::process::ExitCode {
 ///     let mut arguments = std::env::args_os().skip(1);

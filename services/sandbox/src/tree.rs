@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::ops::Bound;
 use std::path::Path;
 
-use belay_core::workspace::{Entry, Workspace};
+use belay_protocol::workspace::{Entry, Workspace};
 
 use crate::failure::{Code, Result};
 use crate::git::{Blobs, Mode, Repository};

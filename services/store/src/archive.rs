@@ -7,7 +7,8 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
-use belay_core::{Event, Millis, Run, Shelf, Tier};
+use belay_core::{ArchiveLocation, Event, Run, Tier};
+use belay_protocol::Millis;
 
 use crate::error::{Result, damaged};
 use crate::keys::{self, EVENTS, RUNS};
@@ -63,7 +64,7 @@ impl Store {
 
     /// Copies as many of the first runs as fill one object, and returns the place of each. Nothing
     /// in the store changes.
-    pub fn copy_to_archive(&self, runs: &[Run]) -> Result<Vec<Shelf>> {
+    pub fn copy_to_archive(&self, runs: &[Run]) -> Result<Vec<ArchiveLocation>> {
         let mut bytes = Vec::new();
         let mut ranges = Vec::new();
         let mut name = blake3::Hasher::new();
@@ -81,7 +82,12 @@ impl Store {
         let object =
             format!("{}/{newest_ms:013}-{}", self.own_folder()?, &name.finalize().to_hex()[..32]);
         self.archive_to_change()?.put(&object, bytes).map_err(StoreError::Archive)?;
-        let shelf = |(offset, length)| Shelf { object: object.clone(), offset, length, newest_ms };
+        let shelf = |(offset, length)| ArchiveLocation {
+            object: object.clone(),
+            offset,
+            length,
+            newest_ms,
+        };
         Ok(ranges.into_iter().map(shelf).collect())
     }
 
@@ -156,7 +162,7 @@ impl Store {
         from_seq: i64,
         limit: usize,
     ) -> Result<Vec<Event>> {
-        let Tier::Archived(Shelf { object, offset, length, .. }) = tier else {
+        let Tier::Archived(ArchiveLocation { object, offset, length, .. }) = tier else {
             return Err(StoreError::OnlySummary(run.id.clone()));
         };
         let unreadable = |cause: &dyn std::fmt::Display| {

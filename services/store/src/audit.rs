@@ -1,6 +1,7 @@
 //! Checks that all in a store follows from its events, and that those are the log's.
 
-use belay_core::{Millis, Run, Tier};
+use belay_core::{Run, Tier};
+use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
 use crate::entries::Entries;
@@ -196,7 +197,8 @@ impl Store {
 mod tests {
     use std::sync::Arc;
 
-    use belay_core::{Event, Fact, Json};
+    use belay_core::{Event, Fact};
+    use belay_protocol::Json;
 
     use super::*;
     use crate::{Draft, Durability};

@@ -4,10 +4,12 @@
 //! true. So a store that nobody asks pays nothing, and no stored format holds it.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use belay_core::{Fact, Millis, RequestKind, Run};
+use belay_core::{Fact, RequestKind, Run};
+use belay_protocol::Millis;
 
 use crate::Store;
 use crate::error::Result;

@@ -77,7 +77,7 @@ impl<'a> Writing<'a> {
                 let mut depth = 0;
                 while list.len() > LONGEST_LIST_BYTES {
                     list = self.chunk(&list, CHUNK_BYTES[1])?;
-                    depth = depth + 1;
+                    depth += 1;
                 }
                 [MAGIC, &[depth], &list].concat().into()
             }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::{Millis, RequestKind, Run, Status};
+use belay_core::{RequestKind, Run, Status};
+use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
 use crate::keys;

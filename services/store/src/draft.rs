@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
-use belay_core::{Event, ImpossibleHistory, Json, Millis, Run, Tier};
+use belay_core::{Event, ImpossibleHistory, Run, Tier};
+use belay_protocol::{Json, Millis};
 use rocksdb::{WriteBatch, WriteOptions};
 
 use crate::chunks::Writing;

@@ -1,6 +1,7 @@
 //! What the indexes hold about a run, all of which follows from its state.
 
-use belay_core::{Millis, Run};
+use belay_core::Run;
+use belay_protocol::Millis;
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 

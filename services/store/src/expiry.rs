@@ -1,6 +1,7 @@
 //! Deletes the users' data that lies among the indexes, once it is past its time.
 
-use belay_core::{Millis, Tier};
+use belay_core::Tier;
+use belay_protocol::Millis;
 
 use crate::Store;
 use crate::error::Result;

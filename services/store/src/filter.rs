@@ -1,6 +1,7 @@
 //! What runs are chosen by.
 
-use belay_core::{Millis, RequestKind, Run, Status};
+use belay_core::{RequestKind, Run, Status};
+use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
 use crate::class::Class;

@@ -36,7 +36,7 @@ impl Group {
         write(&mut self.bytes);
         let length = (self.bytes.len() - start - 4) as u32;
         self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
-        self.count = self.count + 1;
+        self.count += 1;
         self.last_seq = seq;
     }
 

@@ -3,7 +3,7 @@
 //! Checkpoints and events are filed by when their run started. New keys then land at the end, and
 //! compaction has little to rewrite however many runs are stored. Only [`IDS`] is in random order.
 
-use belay_core::Millis;
+use belay_protocol::Millis;
 
 /// Run id to the time that it started.
 pub const IDS: &str = "ids";

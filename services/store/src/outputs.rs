@@ -5,7 +5,8 @@
 //! The store keeps one output for each reuse key, but a shared log keeps one in each partition's
 //! snapshots. So each partition lists its outputs by run, and notes its latest for each key.
 
-use belay_core::{Event, Fact, Millis, Run};
+use belay_core::{Event, Fact, Run};
+use belay_protocol::Millis;
 use rocksdb::WriteBatch;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -164,7 +165,8 @@ impl Store {
 mod tests {
     use std::sync::Arc;
 
-    use belay_core::{Json, Status, Tier};
+    use belay_core::{Status, Tier};
+    use belay_protocol::Json;
 
     use super::*;
     use crate::{Draft, Durability};

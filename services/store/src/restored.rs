@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use belay_core::Millis;
+use belay_protocol::Millis;
 
 use crate::error::Result;
 use crate::{Draft, Durability, Store};

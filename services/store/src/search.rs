@@ -7,7 +7,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use belay_core::{Json, Millis, Status};
+use belay_core::Status;
+use belay_protocol::{Json, Millis};
 use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
 

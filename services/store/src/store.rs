@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use belay_core::{Event, Json, Millis, Run, Tier};
+use belay_core::{Event, Run, Tier};
+use belay_protocol::{Json, Millis};
 use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

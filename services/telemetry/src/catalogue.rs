@@ -28,7 +28,7 @@ const RUN: &[f64] = &[
     604_800.0,
 ];
 
-type Metric = (&'static str, Kind, &'static str);
+pub type Metric = (&'static str, Kind, &'static str);
 
 #[rustfmt::skip]
 const CORE: &[Metric] = &[
@@ -76,24 +76,21 @@ const CORE: &[Metric] = &[
     ("belay_project_versions", Gauge, "Different versions of the project among the nodes that are up"),
 ];
 
-/// A node has series of these only if it has an alert channel or a sensor source, or has found a loss.
+/// A node has series of these only if it has an alert channel, or has found a loss.
 #[rustfmt::skip]
 const OPTIONAL: &[Metric] = &[
     ("belay_alerts_total", Counter, "Deliveries to an alert channel, by outcome"),
     ("belay_last_loss_timestamp_seconds", Gauge, "When a topic was last found made again, or with records deleted unread"),
-    ("belay_sensor_source_down", Gauge, "1 while a sensor source is not being recorded"),
-    ("belay_sensor_messages_total", Counter, "Messages from a sensor source"),
-    ("belay_sensor_readings_total", Counter, "Readings in those messages"),
-    ("belay_sensor_rejected_total", Counter, "Messages of which some or all could not be read"),
 ];
 
-pub fn metrics() -> impl Iterator<Item = Metric> {
-    CORE.iter().chain(OPTIONAL).copied()
+/// Lists Belay's metrics, and then those of its applications.
+pub fn metrics(of_applications: &[Metric]) -> impl Iterator<Item = Metric> {
+    CORE.iter().chain(OPTIONAL).chain(of_applications).copied()
 }
 
 /// Call it once the recorder is installed.
-pub fn describe() {
-    for (name, kind, help) in metrics() {
+pub fn describe(of_applications: &[Metric]) {
+    for (name, kind, help) in metrics(of_applications) {
         match kind {
             Counter => describe_counter!(name, help),
             Gauge => describe_gauge!(name, help),
@@ -103,8 +100,8 @@ pub fn describe() {
 }
 
 /// Adds a zero for each optional metric that a page lacks, so that "none" differs from a typo.
-pub fn complete(page: &mut String) {
-    for (name, kind, help) in OPTIONAL {
+pub fn complete(page: &mut String, of_applications: &[Metric]) {
+    for (name, kind, help) in OPTIONAL.iter().chain(of_applications) {
         if !page.contains(&format!("# TYPE {name} ")) {
             let kind = if matches!(kind, Counter) { "counter" } else { "gauge" };
             let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} 0\n");

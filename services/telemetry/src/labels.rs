@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-use belay_core::check::Project;
-use belay_core::spec::Contract;
-use belay_core::{Code, Plan, Status};
+use belay_core::Status;
+use belay_protocol::Code;
+use belay_spec::{Catalog, Contract, Plan};
 use metrics::{Counter, Histogram, counter, histogram};
 
 /// Of names that belay.toml does not have.
@@ -86,17 +86,17 @@ fn codes<'a>(contracts: impl Iterator<Item = &'a Contract>) -> impl Iterator<Ite
 }
 
 /// Makes the project's series. Those that are there already keep their values.
-pub fn foresee(project: &Project) {
-    let models = project.settings.models.keys().map(String::as_str).chain([OTHER_MODEL]);
+pub fn foresee(catalog: &Catalog, models: &[&str], alert_channels: &[&str]) {
+    let models = models.iter().copied().chain([OTHER_MODEL]);
     let named = models.clone().map(str::to_owned);
     MODELS.lock().unwrap_or_else(PoisonError::into_inner).known.extend(named);
-    for workflow in project.plans.keys() {
+    for workflow in catalog.plans.keys() {
         RunMeters::of(workflow);
         counter!("belay_escalations_total", "workflow" => workflow.clone()).increment(0);
         counter!("belay_inputs_lost_total", "workflow" => workflow.clone()).increment(0);
         models.clone().for_each(|model| drop(model_counters(workflow, model)));
     }
-    for code in codes(project.contracts.values()) {
+    for code in codes(catalog.contracts.values()) {
         for name in ["belay_attempt_errors_total", "belay_escalated_errors_total"] {
             counter!(name, "code" => code.to_string()).increment(0);
         }
@@ -107,9 +107,9 @@ pub fn foresee(project: &Project) {
     for tier in ["archived", "summary"] {
         counter!("belay_runs_moved_total", "tier" => tier).increment(0);
     }
-    for channel in project.settings.alerts.keys() {
+    for channel in alert_channels {
         for outcome in ["delivered", "retried", "dropped"] {
-            counter!("belay_alerts_total", "channel" => channel.clone(), "outcome" => outcome)
+            counter!("belay_alerts_total", "channel" => channel.to_string(), "outcome" => outcome)
                 .increment(0);
         }
     }

@@ -3,13 +3,14 @@
 
 use std::time::SystemTime;
 
-use belay_core::{StepError, TraceId, TraceParent};
-pub use opentelemetry::trace::SpanKind;
+use belay_protocol::{StepError, TraceId, TraceParent};
 use opentelemetry::trace::{Event, SpanContext, SpanId, Status, TraceFlags};
 use opentelemetry::{InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SpanData};
 
 use crate::export;
+
+pub use opentelemetry::trace::SpanKind;
 
 /// One decision can enter a thousand states.
 const MAX_EVENTS: usize = 128;

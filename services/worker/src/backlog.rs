@@ -5,8 +5,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use belay_core::{Attempt, Task};
 use belay_encryption::Keys;
+use belay_protocol::{Attempt, Task};
 
 const MAX_IN_MEMORY: usize = 4096;
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;

@@ -2,8 +2,8 @@
 //!
 //! Invariant: a key travels only in the environment, and only to Belay's own code that stores data.
 
-use belay_core::spec::Runner;
 use belay_encryption::{INHERITED_KEYS, Keys};
+use belay_spec::Runner;
 use tokio::process::Command;
 
 #[derive(Clone, Default)]

@@ -1,5 +1,6 @@
 //! How the processes of one agent are started.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,9 +9,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use belay_bridges::{Bridge, Models};
-use belay_core::chat::MODEL_AGENT;
-use belay_core::spec::{Contract, Resources, Runner, Settings, model_chain};
-use belay_core::{Attempt, Json};
+use belay_protocol::{Attempt, Json};
+use belay_sandbox::Sandbox;
+use belay_spec::chat::MODEL_AGENT;
+use belay_spec::{Contract, Model, Resources, Runner, model_chain};
 use tokio::process::Command;
 
 use crate::{Encryption, keeper, umask};
@@ -57,6 +59,12 @@ impl Permits {
     }
 }
 
+/// The parts of belay.toml that Belay's own agents are started with.
+pub struct AgentSettings {
+    pub models: BTreeMap<String, Model>,
+    pub sandbox: Sandbox,
+}
+
 impl Site {
     /// With the embedded log, and no process started before it is called.
     pub fn new(project: &Path, data: &Path, worker_id: String) -> io::Result<Self> {
@@ -65,7 +73,7 @@ impl Site {
             data: data.to_owned(),
             kafka_variables: Vec::new(),
             worker_id,
-            max_value_bytes: belay_core::MAX_VALUE_BYTES,
+            max_value_bytes: belay_protocol::MAX_VALUE_BYTES,
             keep_warm: false,
             permits: None,
             encryption: Encryption::default(),
@@ -76,7 +84,7 @@ impl Site {
         self.permits.as_ref().is_none_or(|permits| permits.allow([attempt]))
     }
 
-    fn brief(&self, tool: String, settings: &Settings) -> Json {
+    fn brief(&self, tool: String, settings: &AgentSettings) -> Json {
         Json::of(&belay_sandbox::Brief {
             tool,
             settings: settings.sandbox.clone(),
@@ -101,7 +109,7 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub fn of(contract: &Contract, settings: &Settings, site: &Site) -> Option<Self> {
+    pub fn of(contract: &Contract, settings: &AgentSettings, site: &Site) -> Option<Self> {
         let runner = contract.run.clone()?;
         let bridge = bridge(contract, &runner, settings, site);
         let tool = runner.builtin.clone().filter(|name| belay_sandbox::TOOLS.contains(&&**name));
@@ -162,7 +170,7 @@ impl Launch {
 fn bridge(
     contract: &Contract,
     runner: &Runner,
-    settings: &Settings,
+    settings: &AgentSettings,
     site: &Site,
 ) -> Option<Bridge> {
     let models = |by_name| Models { by_name, folder: site.data.join("models") };

@@ -15,7 +15,7 @@ pub mod protocol;
 mod umask;
 
 pub use encryption::Encryption;
-pub use launch::{ALWAYS_PASSED, DATA_VARIABLE, KAFKA_VARIABLE, Permits, Site};
+pub use launch::{ALWAYS_PASSED, AgentSettings, DATA_VARIABLE, KAFKA_VARIABLE, Permits, Site};
 pub use pool::PoolStatus;
 pub use pools::Pools;
 pub use probe::probe;

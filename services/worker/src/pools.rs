@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use belay_core::spec::{Contract, Settings};
-use belay_core::{Control, Report, Task};
+use belay_protocol::{Control, Report, Task};
+use belay_spec::Contract;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use crate::Site;
-use crate::launch::Launch;
+use crate::launch::{AgentSettings, Launch};
 use crate::pool::{Input, Pool, PoolStatus};
 
 type Senders = HashMap<String, mpsc::UnboundedSender<Input>>;
@@ -50,7 +50,7 @@ impl Pools {
     pub fn configure<'a>(
         &self,
         contracts: impl IntoIterator<Item = &'a Contract>,
-        settings: &Settings,
+        settings: &AgentSettings,
     ) {
         let mut launches: HashMap<_, _> =
             self.senders().iter().flatten().map(|(agent, _)| (agent.clone(), None)).collect();

@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
-use belay_core::MAX_VALUE_BYTES;
-use belay_core::spec::{Contract, Settings};
+use belay_protocol::MAX_VALUE_BYTES;
+use belay_spec::Contract;
 use tokio::sync::mpsc;
 
 use crate::Site;
-use crate::launch::Launch;
+use crate::launch::{AgentSettings, Launch};
 use crate::pool::LEAST_START_TIME;
 use crate::process::{News, Process, Reporter};
 use crate::protocol::Said;
 
 /// Starts one process as a pool would, and ends it once it is ready. The error says why it was not.
-pub async fn probe(contract: &Contract, settings: &Settings, site: &Site) -> Result<(), String> {
+pub async fn probe(
+    contract: &Contract,
+    settings: &AgentSettings,
+    site: &Site,
+) -> Result<(), String> {
     let launch = Launch::of(contract, settings, site).ok_or("its contract has no `run`")?;
     let (sender, mut news) = mpsc::channel(64);
     let reporter =

@@ -1,6 +1,8 @@
 //! The lines that Belay and an agent exchange.
 
-use belay_core::{BudgetLeft, Code, Json, Outcome, Remarks, Spend, StepError, Task, check_numbers};
+use belay_protocol::{
+    BudgetLeft, Code, Json, Outcome, Remarks, Spend, StepError, Task, check_numbers,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Anthropic's Messages API.
 
-use belay_core::chat::{End, Message, Prompt, Reply, ToolCall};
+use belay_spec::chat::{End, Message, Prompt, Reply, ToolCall};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
@@ -85,7 +85,7 @@ pub(super) fn parse(response: &Value) -> Option<Parsed> {
         arguments: block["input"].clone(),
     });
     let calls: Vec<_> = calls.collect();
-    let stop: _ = text(&response["stop_reason"]);
+    let stop = text(&response["stop_reason"]);
     // Both `thinking` and `redacted_thinking`.
     let thinking: Vec<_> = of_kind("thinking").filter(|_| !calls.is_empty()).cloned().collect();
     let is_cut = ["max_tokens", "model_context_window_exceeded"].contains(&stop.as_str());

@@ -6,10 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use belay_core::chat::Reply;
-use belay_core::spec::Model;
-use belay_core::{Json, units};
 use belay_encryption::Keys;
+use belay_protocol::Json;
+use belay_spec::chat::Reply;
+use belay_spec::{Model, units};
 use serde_json::Value;
 
 /// It has a folder for each model.

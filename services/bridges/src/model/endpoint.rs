@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use belay_core::chat::{BYTES_PER_TOKEN, End, Prompt, Reply};
-use belay_core::spec::{Model, Provider};
-use belay_core::{BudgetLeft, Code, Json, Spend};
+use belay_protocol::{BudgetLeft, Code, Json, Spend};
+use belay_spec::chat::{BYTES_PER_TOKEN, End, Prompt, Reply};
+use belay_spec::{Model, Provider};
 use serde_json::{Value, json};
 
 use super::cache::Cache;

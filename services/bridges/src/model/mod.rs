@@ -10,16 +10,18 @@ mod refusal;
 
 use std::collections::BTreeMap;
 
-use belay_core::chat::{self, End, Message, Prompt, Reply};
-use belay_core::spec::{LlmRunner, model_chain};
-use belay_core::{BudgetLeft, Code, Schema, Spend};
+use belay_protocol::agent::Call;
+use belay_protocol::{BudgetLeft, Code, Spend};
+use belay_spec::chat::{self, End, Message, Prompt, Reply};
+use belay_spec::{LlmRunner, Schema, model_chain};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Models;
-use crate::calls::{Agent, Answer, Call};
-pub use cache::expire_replies;
+use crate::calls::{Agent, Answer, budget_of};
 use endpoint::Endpoint;
+
+pub use cache::expire_replies;
 
 /// A reply, or why there is none, and what it cost either way.
 struct Exchange {
@@ -100,7 +102,7 @@ impl Agent for Turns {
             Ok(prompt) => prompt,
             Err(cause) => return Answer::fault(Code::ModelRefused, &format!("no prompt: {cause}")),
         };
-        let Exchange { reply, spend } = self.0.ask(&prompt, call.budget, |_| true).await;
+        let Exchange { reply, spend } = self.0.ask(&prompt, budget_of(call), |_| true).await;
         match reply {
             Ok(reply) => Answer::result(json!(reply)),
             Err((code, cause)) => Answer::fault(code, &cause),
@@ -152,7 +154,7 @@ impl Agent for OneCall {
             }
         };
         let is_good = |reply: &Reply| self.output_of(reply).is_ok();
-        let Exchange { reply, spend } = self.client.ask(&prompt, call.budget, is_good).await;
+        let Exchange { reply, spend } = self.client.ask(&prompt, budget_of(call), is_good).await;
         match reply.map(|reply| (self.output_of(&reply), reply)) {
             Err((code, cause)) => Answer::fault(code, &cause),
             Ok((_, Reply { end: End::Overflow, model, .. })) => {
@@ -164,7 +166,7 @@ impl Agent for OneCall {
             Ok((Err(cause), reply)) => {
                 let said =
                     Some(chat::without_thinking(&reply.text)).filter(|text| !text.is_empty());
-                call.save(json!({"reply": said.unwrap_or("(nothing)"), "cause": cause}));
+                call.save(&json!({"reply": said.unwrap_or("(nothing)"), "cause": cause}));
                 Answer::fault(
                     Code::InvalidOutput,
                     &format!("the model's reply breaks the contract: {cause}"),

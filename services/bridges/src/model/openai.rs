@@ -1,6 +1,6 @@
 //! OpenAI's chat completions, as llama.cpp, vLLM, Ollama and most gateways also speak them.
 
-use belay_core::chat::{End, Message, Prompt, Reply, ToolCall};
+use belay_spec::chat::{End, Message, Prompt, Reply, ToolCall};
 use serde_json::{Value, json};
 
 use super::Parsed;

@@ -8,7 +8,7 @@ use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use belay_core::spec::Model;
+use belay_spec::Model;
 use serde::{Deserialize, Serialize};
 
 const MINUTE_MS: f64 = 60_000.0;

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use crate::Event;
 
 /// A damaged length must not be able to ask for more memory than any real record needs.
-const MAX_ALLOCATION_BYTES: usize = 5 * crate::MAX_VALUE_BYTES;
+const MAX_ALLOCATION_BYTES: usize = 5 * belay_protocol::MAX_VALUE_BYTES;
 
 /// Of a schema that lacks only the last kinds of format 1, and so is read by that one.
 const SHORT_FORMAT_1_HEADER: &[u8] = b"\xc3\x01\x8c\x1a\x38\x04\xc2\x54\x80\x18";

@@ -1,14 +1,16 @@
 //! Which answers a request takes.
 
+use belay_protocol::{Code, Json};
+use belay_spec::plan::ActionKind;
+use belay_spec::{Plan, Schema};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::place::Place;
 use super::{Decider, within_limits};
 use crate::event::Verdict;
-use crate::plan::ActionKind;
 use crate::run::{Kind, OpenRequest, Step};
-use crate::{Answer, Code, Json, Plan, RequestKind, Run, Schema, StepId};
+use crate::{Answer, RequestKind, Run, StepId};
 
 /// What a form for one request needs.
 #[derive(Serialize)]

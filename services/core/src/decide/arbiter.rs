@@ -1,8 +1,7 @@
 //! Scores the outputs under `join: best` by their contracts' arbitration rules.
 
+use belay_spec::{ArbitrationRule, Prefer, RuleType};
 use serde_json::Value;
-
-use crate::spec::{ArbitrationRule, Prefer, RuleType};
 
 /// Scores are rounded to this, so that float noise cannot break a tie.
 const PRECISION: f64 = 1e9;

@@ -1,13 +1,15 @@
 //! Calling an agent: attempts, then retries, fallbacks and a stale result.
 
+use belay_protocol::json::digest;
+use belay_protocol::{Code, Json, Millis, StepError, Suspicion, Task};
+use belay_spec::plan::Agent;
+use belay_spec::{Backoff, SideEffect};
+
 use super::amend::approval_address;
 use super::place::{Place, frame_id};
 use super::{Decider, Effect, poison, within_limits};
-use crate::json::digest;
-use crate::plan::Agent;
 use crate::run::{Call, Progress, ROOT};
-use crate::spec::{Backoff, SideEffect};
-use crate::{Code, Fact, Json, Millis, StepError, StepId, Suspicion, Task};
+use crate::{Fact, StepId};
 
 const FIRST_BACKOFF_MS: Millis = 200;
 const LONGEST_BACKOFF_MS: Millis = 60_000;

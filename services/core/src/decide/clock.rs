@@ -3,11 +3,12 @@
 //! So an expression rests only on the run's state, and gives the same value when an amendment or a
 //! fork evaluates it again.
 
+use belay_protocol::json::digest;
+use belay_spec::plan::Action;
+
 use super::Decider;
 use super::place::Place;
 use crate::event::Kept;
-use crate::json::digest;
-use crate::plan::Action;
 use crate::{Fact, StepId};
 
 impl Decider<'_> {

@@ -1,9 +1,11 @@
 //! Irreversible steps that may or may not have happened: after a restore, and when a report is late.
 
+use belay_protocol::{Attempt, Code, Millis, Order, Outcome, StepError};
+use belay_spec::SideEffect;
+
 use super::Decider;
 use crate::run::{Call, Progress};
-use crate::spec::SideEffect;
-use crate::{Attempt, Code, Event, Fact, Millis, Order, Outcome, Run, StepError, StepId};
+use crate::{Event, Fact, Run, StepId};
 
 const SINCE_THE_BACKUP: &str =
     "the run was restored from an earlier copy, and may have come to this step since";

@@ -1,13 +1,15 @@
 //! A workflow moves from state to state.
 
+use belay_protocol::{Code, StepError};
+use belay_spec::expr::Scope;
+use belay_spec::plan::State;
+use belay_spec::{End, Plan};
+
 use super::place::{scope_of, state_of};
 use super::{Decider, checked_input, within_limits};
 use crate::event::Conclusion;
-use crate::expr::Scope;
-use crate::plan::State;
 use crate::run::{Phase, ROOT};
-use crate::spec::End;
-use crate::{Code, Fact, Plan, Run, Status, StepError, StepId};
+use crate::{Fact, Run, Status, StepId};
 
 impl Decider<'_> {
     pub(super) fn nudge_flow(&mut self, step: StepId) {
@@ -81,11 +83,10 @@ impl Decider<'_> {
                 self.settle(step, Conclusion { output, ..Conclusion::new(Status::Succeeded) });
             }
             (Ok(output), End::Failed) => {
-                let workflow = &scope.flow.workflow;
-                let state = &scope.flow.state;
+                let (workflow, state) = self.run.workflow_and_state(step);
                 let cause = format!("`{workflow}` ended in `{state}`, with {}", output.text());
                 let of_child = (step != ROOT).then(|| Code::ChildFailed.error(cause));
-                let error = scope.flow.error.clone().or(of_child);
+                let error = scope.variables.error.cloned().or(of_child);
                 self.unwind(step, Conclusion { output, error, ..Conclusion::new(Status::Failed) });
             }
         }
@@ -104,16 +105,11 @@ fn choose_transition(state: &State, scope: &Scope) -> Result<usize, StepError> {
             return Ok(index);
         }
     }
-    Err(Code::NoTransition.error(format!("no transition of `{}` holds", scope.flow.state)))
+    Err(Code::NoTransition.error(format!("no transition of `{}` holds", scope.variables.state)))
 }
 
 /// Which of its state's transitions a workflow takes now; or, for an error, which handler.
-pub(crate) fn way_out(
-    run: &Run,
-    plan: &Plan,
-    frame: StepId,
-    error: Option<&StepError>,
-) -> Option<usize> {
+pub fn way_out(run: &Run, plan: &Plan, frame: StepId, error: Option<&StepError>) -> Option<usize> {
     let state = state_of(plan, run.frame(frame).1)?;
     match error {
         Some(error) => state.handler(error),

@@ -5,16 +5,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use belay_protocol::Json;
+use belay_spec::suggest::choose_among;
+use belay_spec::{Plan, SideEffect};
 use serde::{Deserialize, Serialize};
 
 use super::Decider;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::place::Place;
-use crate::check::{check_patch, choose_among};
 use crate::event::Verdict;
 use crate::run::{Call, Irreversible, ROOT, Signal};
-use crate::spec::SideEffect;
-use crate::{Event, Fact, Json, Plan, Run, Secrets, StepId, Work};
+use crate::{Event, Fact, Run, Secrets, StepId, Work};
 
 /// All that a fork takes from its source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,7 +75,7 @@ impl Fork {
             past.advance(event).ok_or(UNREADABLE)?;
         }
         let input = &past.frame(ROOT).1.input;
-        request.patch.iter().try_for_each(|patch| check_patch(today, input, patch))?;
+        request.patch.iter().try_for_each(|patch| today.check_patch(input, patch))?;
         let mut input = input.value().clone();
         match request.patch.as_ref().map(Json::value) {
             Some(patch) if patch.is_object() => json_patch::merge(&mut input, patch),

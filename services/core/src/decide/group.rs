@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use belay_protocol::Json;
+use belay_spec::Join;
+use belay_spec::plan::{Action, ActionKind};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::place::Place;
 use super::{Decider, arbiter};
 use crate::event::Conclusion;
-use crate::plan::{Action, ActionKind};
 use crate::run::{Finished, Group, Kind};
-use crate::spec::Join;
-use crate::{Json, RequestKind, Status, StepId};
+use crate::{RequestKind, Status, StepId};
 
 impl<'a> Decider<'a> {
     pub(super) fn group(&self, step: StepId) -> Option<(&Group, &'a ActionKind)> {

@@ -1,8 +1,10 @@
 //! A command that is sent again with its key counts once.
 
+use belay_protocol::Json;
+use belay_protocol::json::digest;
+
 use super::Decider;
-use crate::json::digest;
-use crate::{Command, Fact, Json, Refusal};
+use crate::{Command, Fact, Refusal};
 
 impl Decider<'_> {
     pub(super) fn obey_once(&mut self, key: &str, command: Command) -> Result<(), Refusal> {

@@ -17,6 +17,7 @@ mod flow;
 mod fork;
 mod group;
 mod idempotency;
+mod memory_world;
 mod open;
 mod people;
 mod place;
@@ -26,7 +27,6 @@ mod replay;
 mod report;
 mod secrets;
 mod signals;
-mod stage;
 mod suspended;
 mod unwind;
 mod wait;
@@ -34,21 +34,20 @@ mod wait;
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 
-pub(crate) use agent::OWN_TOOLS;
-pub(crate) use answers::Choices;
-pub(crate) use flow::way_out;
-pub use fork::{Fork, ForkRequest};
-pub use replay::Divergence;
-pub(crate) use stage::Stage;
-pub use suspended::decide_without_plan;
+use belay_protocol::json::digest;
+use belay_protocol::{Attempt, Code, Control, Json, Millis, StepError, Task};
+use belay_spec::{CircuitBreaker, Contract, Plan};
 
-use crate::json::digest;
 use crate::run::{Kind, ROOT};
-use crate::spec::{CircuitBreaker, Contract};
-use crate::{
-    Attempt, Code, Command, Control, Event, Fact, Json, Millis, Plan, Refusal, Request, Run,
-    RunLine, Secrets, Start, StepError, StepId, Task,
-};
+use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
+
+pub(crate) use answers::Choices;
+pub use flow::way_out;
+pub use fork::{Fork, ForkRequest};
+pub use memory_world::MemoryWorld;
+pub use replay::Divergence;
+pub use secrets::mask_rejected;
+pub use suspended::decide_without_plan;
 
 /// States entered in one decision. A loop that calls nothing then lets other runs have a turn.
 const STATES_PER_DECISION: u32 = 1000;
@@ -170,7 +169,7 @@ fn id_conflict(run: &Run, start: &Start) -> Refusal {
 
 /// What an agent's model is shown now.
 pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
-    Decider::new(run, plan, &mut Stage::default()).prompt(agent)
+    Decider::new(run, plan, &mut MemoryWorld::default()).prompt(agent)
 }
 
 fn admit(

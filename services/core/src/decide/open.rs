@@ -1,17 +1,18 @@
 //! An action becomes a step: its expressions are evaluated once, and the values recorded.
 
+use belay_protocol::text::shorten;
+use belay_protocol::{Code, Json, Millis, StepError};
+use belay_spec::Budget;
+use belay_spec::expr::Template;
+use belay_spec::plan::{Action, ActionKind, Loop};
+use belay_spec::units::Duration;
 use serde_json::Value;
 
 use super::amend::{deadline_address, result_address};
 use super::place::Place;
 use super::{Decider, within_limits};
 use crate::event::{Allowance, Brief, Kept};
-use crate::expr::Template;
-use crate::failure::shorten;
-use crate::plan::{Action, ActionKind, Loop};
-use crate::spec::Budget;
-use crate::units::Duration;
-use crate::{Code, Fact, Json, Millis, StepError, StepId, Work};
+use crate::{Fact, StepId, Work};
 
 const DEFAULT_AGENT_STEPS: u32 = 25;
 const MAX_ITEMS: usize = 10_000;
@@ -128,7 +129,7 @@ impl Decider<'_> {
     ) -> Result<Option<Millis>, StepError> {
         let mut written = render(span, place)?;
         // A span that is worked out from `now` counts from that reading, and may be over already.
-        let reading = place.scope().flow.now_ms.filter(|_| span.reads_the_clock());
+        let reading = place.scope().variables.now_ms.filter(|_| span.reads_the_clock());
         if written.as_str().is_some_and(is_negative_span) {
             written = "0s".into();
         }
@@ -180,7 +181,8 @@ fn brief(agent: &Loop, place: Place) -> Result<Brief, StepError> {
     // Without its role the agent would have no limits at all.
     if !agent.roles.is_empty() && role.as_ref().is_none_or(|role| !agent.roles.contains_key(role)) {
         let role = role.unwrap_or_else(|| "null".to_owned());
-        let choices = crate::check::choose_among(&role, agent.roles.keys().map(String::as_str));
+        let choices =
+            belay_spec::suggest::choose_among(&role, agent.roles.keys().map(String::as_str));
         return Err(Code::ExpressionError.error(format!("there is no role `{role}`; {choices}")));
     }
     let budget = Budget::read(&render(&agent.budget, place)?)

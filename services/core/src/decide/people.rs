@@ -1,12 +1,14 @@
 //! What goes to a person, and what a person can do about it.
 
+use belay_protocol::{Code, StepError};
+use belay_spec::Join;
+use belay_spec::plan::ActionKind;
+
 use super::place::{Place, state_of};
 use super::{Decider, Effect};
 use crate::event::{Ask, Conclusion};
-use crate::plan::ActionKind;
 use crate::run::{Kind, ROOT, Step};
-use crate::spec::Join;
-use crate::{Answer, Code, Fact, Refusal, RequestKind, Status, StepError, StepId};
+use crate::{Answer, Fact, Refusal, RequestKind, Status, StepId};
 
 impl Decider<'_> {
     /// Gives up on a step. Unless something around it takes the error, it waits for a person

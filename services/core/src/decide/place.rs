@@ -2,11 +2,14 @@
 
 use std::fmt::Write;
 
-use crate::expr::Scope;
-use crate::json::digest;
-use crate::plan::{Action, ActionKind, State};
+use belay_protocol::Json;
+use belay_protocol::json::digest;
+use belay_spec::Plan;
+use belay_spec::expr::Scope;
+use belay_spec::plan::{Action, ActionKind, State};
+
 use crate::run::{Flow, Kind, ROOT};
-use crate::{Json, Plan, Run, StepId};
+use crate::{Run, StepId};
 
 /// A place under a step that is open. The step at that place may not be, yet.
 #[derive(Clone, Copy)]
@@ -88,7 +91,7 @@ pub(super) fn state_of<'p>(plan: &'p Plan, flow: &Flow) -> Option<&'p State> {
 
 /// What the expressions of a workflow see, outside any `for_each`.
 pub(super) fn scope_of(run: &Run, frame: StepId) -> Scope<'_> {
-    Scope { run_id: frame_id(run, frame), flow: run.frame(frame).1, item: None }
+    Scope { run_id: frame_id(run, frame), variables: run.frame(frame).1.variables(), item: None }
 }
 
 /// A child's id has a `#` before its first colon, which no workflow's name may hold.

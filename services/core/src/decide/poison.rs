@@ -4,9 +4,11 @@
 //! nothing. A task that has been lost a few times has its start recorded. If it was then at work
 //! each time, it runs apart from all other such tasks, and at last it is given up.
 
+use belay_protocol::{Code, StepError, Suspicion};
+
 use super::Decider;
 use crate::run::Call;
-use crate::{Code, Fact, StepError, StepId, Suspicion};
+use crate::{Fact, StepId};
 
 const LOSSES_BEFORE_WATCHING: u32 = 2;
 const CRASHES_BEFORE_ISOLATING: u32 = 3;

@@ -5,16 +5,17 @@
 
 use std::collections::BTreeSet;
 
+use belay_protocol::Json;
+use belay_protocol::json::digest;
+use belay_spec::expr::{Expression, Scope, Template};
+use belay_spec::plan::{Action, ActionKind};
 use serde_json::Value;
 
 use super::Decider;
 use super::place::{Place, scope_of, state_of};
-use crate::expr::{Expression, Scope, Template};
-use crate::json::digest;
-use crate::plan::{Action, ActionKind};
 use crate::run::{Call, Kind, ROOT};
 use crate::secrets::Provenance;
-use crate::{Fact, Json, StepId, Work};
+use crate::{Fact, StepId, Work};
 
 /// What can keep a secret, and give it back later.
 enum Keeper<'a> {

@@ -1,14 +1,16 @@
 //! What workers report. Delivery repeats, so only the attempt in flight is heard, and only once.
 
+use belay_protocol::text::shorten;
+use belay_protocol::workspace::Changes;
+use belay_protocol::{
+    Attempt, Code, Control, Json, Order, Outcome, Remarks, Report, Spend, StepError,
+};
+use belay_spec::SideEffect;
+
 use super::doubt::{doubt_if, in_doubt};
 use super::{Decider, Effect, within_limits};
-use crate::failure::shorten;
 use crate::run::Flight;
-use crate::spec::SideEffect;
-use crate::workspace::Changes;
-use crate::{
-    Attempt, Code, Control, Fact, Json, Order, Outcome, Remarks, Report, Spend, StepError, StepId,
-};
+use crate::{Fact, StepId};
 
 pub(super) const BELAY_STOPPED: &str = "Belay stopped";
 const MAX_LABEL_BYTES: usize = 512;

@@ -1,35 +1,36 @@
 //! Noting the values that `sensitive` marks, as they enter a run.
 
+use belay_protocol::{Json, RedactionRules};
+use belay_spec::Plan;
 use serde_json::Value;
 
 use super::Decider;
 use crate::run::{Call, Kind, ROOT};
 use crate::secrets::Provenance;
-use crate::task::Discretion;
-use crate::{Answer, Command, Fact, Json, Plan, Secrets, StepId, Work};
+use crate::{Answer, Command, Fact, Secrets, StepId, Work};
 
 /// Of the secrets that go with one task.
 const MAX_TASK_SECRET_BYTES: usize = 64 << 10;
 
-impl Plan {
-    /// By every pointer of the plan, for a value that has not become part of a run.
-    pub fn secrets_in(&self, value: &Value) -> Secrets {
-        Secrets::in_input(self.sensitive(), value)
+impl Secrets {
+    /// Follows every pointer of the plan, for a value that has not become part of a run.
+    pub fn marked_by(plan: &Plan, value: &Value) -> Self {
+        Self::in_input(plan.sensitive(), value)
     }
+}
 
-    /// A rejected record as it may be shown. One in which no pointer can be followed is withheld.
-    pub fn conceal(&self, record: Vec<u8>) -> Vec<u8> {
-        if self.sensitive().is_empty() {
-            return record;
-        }
-        let json = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&record);
-        let Some(value) = serde_json::from_slice(json).ok().filter(Value::is_object) else {
-            return crate::secrets::MASK.into();
-        };
-        match self.secrets_in(&value) {
-            secrets if secrets.is_empty() => record,
-            secrets => secrets.mask_json(value.into()).text().into(),
-        }
+/// Masks a rejected record so that it may be shown. One in which no pointer can be followed is withheld.
+pub fn mask_rejected(plan: &Plan, record: Vec<u8>) -> Vec<u8> {
+    if plan.sensitive().is_empty() {
+        return record;
+    }
+    let json = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&record);
+    let Some(value) = serde_json::from_slice(json).ok().filter(Value::is_object) else {
+        return belay_protocol::text::MASK.into();
+    };
+    match Secrets::marked_by(plan, &value) {
+        secrets if secrets.is_empty() => record,
+        secrets => secrets.mask_json(value.into()).text().into(),
     }
 }
 
@@ -37,10 +38,10 @@ impl Plan {
 pub(super) fn brought_by(command: &Command, plan: &Plan) -> Secrets {
     match command.without_key() {
         _ if plan.sensitive().is_empty() => Secrets::default(),
-        Command::Start(start) => plan.secrets_in(start.input.value()),
+        Command::Start(start) => Secrets::marked_by(plan, start.input.value()),
         Command::Resolve { answer: Answer::Output(value), .. }
         | Command::Signal { value, .. }
-        | Command::Amend { patch: value, .. } => plan.secrets_in(value.value()),
+        | Command::Amend { patch: value, .. } => Secrets::marked_by(plan, value.value()),
         _ => Secrets::default(),
     }
 }
@@ -142,7 +143,7 @@ impl Decider<'_> {
         call: &Call,
         input: &Json,
         workspace: Option<&Json>,
-    ) -> Option<Box<Discretion>> {
+    ) -> Option<Box<RedactionRules>> {
         if self.plan.sensitive().is_empty() && self.run.secrets.is_empty() {
             return None;
         }
@@ -150,11 +151,11 @@ impl Decider<'_> {
         let texts = [input.text(), call.checkpoint.text(), error, workspace.map_or("", Json::text)];
         let secrets = self.run.secrets.among(&texts);
         let is_mute = secrets.iter().map(String::len).sum::<usize>() > MAX_TASK_SECRET_BYTES;
-        let discretion = Discretion {
+        let discretion = RedactionRules {
             secrets: if is_mute { Vec::new() } else { secrets },
             pointers: self.plan.pointers_of_call(&call.first_agent).cloned().collect(),
             is_mute,
         };
-        (discretion != Discretion::default()).then(|| Box::new(discretion))
+        (discretion != RedactionRules::default()).then(|| Box::new(discretion))
     }
 }

@@ -3,13 +3,15 @@
 //! A signal that comes early is kept. One that comes after its wait has run out of time is refused,
 //! since it would otherwise answer a later wait that its sender never saw.
 
+use belay_protocol::{Code, Json};
+use belay_spec::Join;
+use belay_spec::plan::{Action, ActionKind};
+
 use super::wait::fits;
 use super::{Decider, within_limits};
 use crate::event::Conclusion;
-use crate::plan::{Action, ActionKind};
 use crate::run::{Kind, ROOT, Step};
-use crate::spec::Join;
-use crate::{Code, Fact, Json, Refusal, StepId};
+use crate::{Fact, Refusal, StepId};
 
 const MAX_STEERING_BYTES: usize = 8192;
 const MAX_KEPT_SIGNALS: usize = 1000;
@@ -129,7 +131,7 @@ impl<'a> Decider<'a> {
             Some(fits) => fits.map_err(|cause| format!("the value does not fit `{name}`: {cause}")),
             None => Err(format!(
                 "this run never waits for a signal `{name}`; {}",
-                crate::check::choose_among(name, declared.iter().map(|wait| wait.0))
+                belay_spec::suggest::choose_among(name, declared.iter().map(|wait| wait.0))
             )),
         }
     }

@@ -3,13 +3,13 @@
 //! Nothing can be decided for it, so it waits for a person while all other runs go on. It can be
 //! ended, or retried under a Belay that compiles the definition.
 
+use belay_protocol::{Code, Json, Millis, StepError};
+
 use super::doubt::in_doubt;
 use super::{Decision, Effect};
 use crate::event::{Ask, Verdict};
 use crate::run::ROOT;
-use crate::{
-    Answer, Code, Command, Fact, Json, Millis, Refusal, RequestKind, Run, Status, StepError,
-};
+use crate::{Answer, Command, Fact, Refusal, RequestKind, Run, Status};
 
 /// As [`super::decide`], where `cause` says why there is no plan.
 pub fn decide_without_plan(

@@ -1,12 +1,13 @@
 //! Stopping and undoing what is inside a step before it ends.
 
+use belay_protocol::{Code, Json, Order, StepError};
+use belay_spec::SideEffect;
 use serde_json::json;
 
 use super::{Decider, Effect};
 use crate::event::Conclusion;
 use crate::run::{Progress, ROOT, Undoable};
-use crate::spec::SideEffect;
-use crate::{Code, Fact, Json, Order, Status, StepError, StepId, Work};
+use crate::{Fact, Status, StepId, Work};
 
 impl Conclusion {
     pub(super) fn new(status: Status) -> Self {

@@ -1,12 +1,14 @@
 //! Steps that wait for a time or a signal.
 
+use belay_protocol::{Code, Json, Millis};
+use belay_spec::plan::ActionKind;
+use belay_spec::{Join, Schema};
+
 use super::Decider;
 use super::place::Place;
 use crate::event::Ask;
-use crate::plan::ActionKind;
 use crate::run::{Kind, Step};
-use crate::spec::Join;
-use crate::{Code, Fact, Json, Millis, RequestKind, Schema, StepId};
+use crate::{Fact, RequestKind, StepId};
 
 /// Since when a sleep or a wait has been able to end, and by which of the kept signals.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

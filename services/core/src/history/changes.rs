@@ -1,10 +1,10 @@
 //! Where two values differ.
 
+use belay_protocol::json::whole;
+use belay_spec::expr::pointer_token;
 use serde_json::Value;
 
 use crate::Secrets;
-use crate::expr::pointer_token;
-use crate::json::whole;
 
 /// Tells `found` of each JSON pointer under `at` where they do, with what each has there, until
 /// that returns false. A secret that has changed is told, and is masked on both sides.

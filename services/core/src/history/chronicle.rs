@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use belay_protocol::{Json, StepError};
 use serde::Deserialize;
 
 use super::entry::Entry;
 use crate::run::{Flow, Phase, ROOT};
-use crate::{Event, Fact, Json, Status, StepError, StepId, Work};
+use crate::{Event, Fact, Status, StepId, Work};
 
 #[derive(Default)]
 pub(crate) struct Chronicle {

@@ -4,14 +4,15 @@
 
 use std::collections::BTreeMap;
 
+use belay_spec::Plan;
+use belay_spec::chat::{End, MODEL_AGENT, Message, Prompt, Reply};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::History;
 use super::chronicle::Chronicle;
-use crate::chat::{End, MODEL_AGENT, Message, Prompt, Reply};
 use crate::decide::prompt_of;
-use crate::{Fact, Plan, Run, StepId, Work};
+use crate::{Fact, Run, StepId, Work};
 
 impl History<'_> {
     /// One line for each conversation that came to an answer. One that outgrew the model's window

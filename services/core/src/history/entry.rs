@@ -1,10 +1,11 @@
 //! All that a history says of one visit to a state, or of one branch inside it.
 
+use belay_protocol::{Json, Millis, StepError, Usage};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::event::{Ask, Brief, Verdict};
-use crate::{Event, Fact, Json, Millis, RequestKind, StepError, StepId, Usage, Work};
+use crate::{Event, Fact, RequestKind, StepId, Work};
 
 #[derive(Default)]
 pub(crate) struct Entry {

@@ -15,14 +15,15 @@ mod story;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use belay_spec::Plan;
 use serde_json::Value;
+
+use crate::secrets::Provenance;
+use crate::{Event, Fact, Run, Secrets, StepId};
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
 pub use outcomes::Outcome;
-
-use crate::secrets::Provenance;
-use crate::{Event, Fact, Plan, Run, Secrets, StepId};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {

@@ -1,10 +1,10 @@
 //! How each attempt of a run ended.
 
+use belay_protocol::{Millis, StepError};
 use serde::Serialize;
 
 use super::History;
 use super::chronicle::Chronicle;
-use crate::{Millis, StepError};
 
 #[derive(Serialize)]
 pub struct Outcome {

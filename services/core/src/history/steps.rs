@@ -1,12 +1,12 @@
 //! Steps as `show` and `export` give them.
 
+use belay_spec::chat::MODEL_AGENT;
+use belay_spec::suggest::choose_among;
 use serde_json::{Value, json};
 
 use super::History;
 use super::chronicle::Chronicle;
 use super::entry::{Entry, Fate};
-use crate::chat::MODEL_AGENT;
-use crate::check::choose_among;
 use crate::run::{Flow, ROOT};
 use crate::{Event, Fact, Run, RunLine, Work};
 

@@ -1,10 +1,12 @@
 //! Records events in a run. No policy lives here, so changing a rule cannot rewrite history.
 
+use belay_protocol::Spend;
+use belay_protocol::workspace::Changes;
+
 use super::*;
 use crate::event::Verdict;
 use crate::secrets::Provenance;
-use crate::workspace::Changes;
-use crate::{Event, Fact, Spend};
+use crate::{Event, Fact};
 
 const MAX_COMMAND_KEYS: usize = 10_000;
 

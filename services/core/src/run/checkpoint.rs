@@ -1,7 +1,9 @@
 //! A run as it is stored, and as snapshots carry it.
 
+use belay_protocol::{Json, StepError};
+
 use super::{Ending, ImpossibleHistory, Run};
-use crate::{Event, Fact, Json, StepError};
+use crate::{Event, Fact};
 
 impl Run {
     /// In JSON. A run that has ended is cut to a summary, which is all that deciding and the

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, StepId};
-use crate::Millis;
 
 /// Stands still while all that is open inside the agent waits for a person or a signal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

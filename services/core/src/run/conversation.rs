@@ -5,12 +5,13 @@
 
 use std::collections::VecDeque;
 
+use belay_protocol::{Json, Millis, StepError, Usage};
+use belay_spec::chat::{End, Reply};
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
-use crate::chat::{End, Reply};
 use crate::event::{Allowance, Brief};
-use crate::{Fact, Json, Millis, StepError, StepId, Usage};
+use crate::{Fact, StepId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {

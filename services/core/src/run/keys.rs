@@ -6,9 +6,10 @@
 
 use std::num::NonZeroU64;
 
+use belay_protocol::Millis;
+use belay_protocol::json::digest;
+
 use super::{Kind, Run, Step, StepId};
-use crate::Millis;
-use crate::json::digest;
 
 /// Stands for a step's place under its ancestors, and for how often they have started over.
 pub(crate) type LineageHash = NonZeroU64;

@@ -12,28 +12,31 @@ mod heritage;
 mod keys;
 mod kind;
 mod tier;
+mod trace;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use belay_protocol::workspace::Workspace;
+use belay_protocol::{Json, Millis, StepError, TraceParent, Usage, is_default};
+use belay_spec::SideEffect;
+use belay_spec::chat::MODEL_AGENT;
+use belay_spec::expr::Variables;
 use serde::{Deserialize, Serialize};
+
+use crate::event::{Ask, Conclusion, Kept};
+use crate::{Secrets, Status};
 
 pub use apply::ImpossibleHistory;
 pub(crate) use conversation::{CallState, Conversation, Stage, Turn, call_label};
 pub(crate) use heritage::{Heritage, Irreversible};
-pub use tier::{Shelf, Tier};
-
-use crate::chat::MODEL_AGENT;
-use crate::event::{Ask, Conclusion, Kept};
-use crate::spec::{SideEffect, is_default};
-use crate::workspace::Workspace;
-use crate::{Json, Millis, Secrets, Status, StepError, TraceParent, Usage};
+pub use tier::{ArchiveLocation, Tier};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
 pub type StepId = u32;
 
 /// The run's own workflow.
-pub(crate) const ROOT: StepId = 0;
+pub const ROOT: StepId = 0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -256,6 +259,21 @@ impl Flow {
         Self { workflow, input, ..Self::default() }
     }
 
+    /// What the workflow's expressions can read now.
+    pub fn variables(&self) -> Variables<'_> {
+        Variables {
+            state: &self.state,
+            input: &self.input,
+            result: self.result(),
+            steps: &self.results,
+            error: self.error.as_ref(),
+            errors: &self.branch_errors,
+            stale: &self.stale,
+            visits: self.visit(),
+            now_ms: self.now_ms,
+        }
+    }
+
     pub fn visit(&self) -> u32 {
         self.visits.get(&self.state).copied().unwrap_or(0)
     }
@@ -344,6 +362,12 @@ impl Run {
     /// The step, then its ancestors up to the root.
     pub(crate) fn lineage(&self, step: StepId) -> impl Iterator<Item = StepId> {
         std::iter::successors(Some(step), |step| self.steps.get(step)?.parent)
+    }
+
+    /// The names of the workflow that a step is in, and of that workflow's present state.
+    pub fn workflow_and_state(&self, step: StepId) -> (&str, &str) {
+        let (_, flow) = self.frame(step);
+        (&flow.workflow, &flow.state)
     }
 
     /// The step itself if it is a workflow, or else the nearest one around it.

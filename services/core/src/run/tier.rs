@@ -1,22 +1,22 @@
 //! Where the history of a run that has ended is, once it has left the store.
 
+use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
 use super::Run;
-use crate::Millis;
 
 /// Runs only ever move down this list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
-    Archived(Shelf),
+    Archived(ArchiveLocation),
     /// Nowhere: its id, status and times are all that is left.
     Summary,
 }
 
 /// One run's place in an object of the archive.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shelf {
+pub struct ArchiveLocation {
     pub object: String,
     pub offset: u64,
     pub length: u64,

@@ -1,7 +1,9 @@
 //! What a run's state says to those outside it.
 
+use belay_protocol::{Attempt, Code};
+
 use super::*;
-use crate::{Attempt, Code, Request, RequestKind, RunLine};
+use crate::{Request, RequestKind, RunLine};
 
 const UNDO_ADVICE: &str = "This call undoes an earlier step; to fail it leaves that step in place";
 const STOPPING_ADVICE: &str = "This step is being stopped, and will not run again. Check whether it \

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeSet;
 
+use belay_protocol::json::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Secrets, pointers};
-use crate::json::digest;
 
 /// What is known of where short secrets have gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

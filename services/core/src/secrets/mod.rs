@@ -11,14 +11,15 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use belay_protocol::text::MASK;
+use belay_protocol::{Json, StepError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Json, Request, StepError};
+use crate::Request;
 use finder::Finder;
-pub(crate) use lookalikes::Provenance;
 
-pub const MASK: &str = "***";
+pub(crate) use lookalikes::Provenance;
 
 /// In Belay's own records, the fields that hold a value of a user's.
 const USERS_VALUES: [&str; 10] = [

@@ -1,8 +1,7 @@
 //! What a `sensitive` pointer marks in a value.
 
+use belay_protocol::json::whole;
 use serde_json::Value;
-
-use crate::json::whole;
 
 /// Shows `found` each plain value with its key. In the pointer, `*` stands for every item or field.
 pub(super) fn gather(pointer: &str, value: &Value, found: &mut impl FnMut(&str, &Value)) {

@@ -12,10 +12,10 @@ const MIXED: &str = "{parallel: {
     p: {call: judge}, q: {agent: {goal: g, tools: [judge, helper], budget: {tokens: 9000}}},
     r: {workflow: helper, input: {q: g}}, s: {call: judge}, t: {call: judge}, u: {call: judge}}}";
 
-/// The agent has spent one step, 100 tokens and 0.25 on calling `crew`.
-fn with_crew(project: &Project) -> Stage<'_> {
+/// The agent has spent one step, 100 tokens and 0.25 on calling `supervisor`.
+fn with_crew(project: &Catalog) -> Stage<'_> {
     let mut stage = Stage::new(project);
-    stage.call(&[("crew", json!({}))]);
+    stage.call(&[("supervisor", json!({}))]);
     stage
 }
 
@@ -29,7 +29,7 @@ fn verdict() -> Outcome {
 }
 
 #[track_caller]
-fn assert_replays(stage: &Stage, project: &Project) {
+fn assert_replays(stage: &Stage, project: &Catalog) {
     let plan = Some(&*project.plans["w"]);
     let difference = History::new(stage.rehearsal.history(), plan).replay(plan);
     assert!(difference.is_none(), "{difference:?}");
@@ -37,13 +37,14 @@ fn assert_replays(stage: &Stage, project: &Project) {
 
 #[test]
 fn branches_together_make_no_more_model_calls_than_the_budget_pays_for() {
-    for crew in [THINKERS, JUDGES, MIXED] {
+    for supervisor in [THINKERS, JUDGES, MIXED] {
         for budget in ["steps: 4", "tokens: 400", "cost: 1"] {
-            let project = project_with(&format!("tools: [crew], budget: {{{budget}}}"), crew);
+            let project =
+                project_with(&format!("tools: [supervisor], budget: {{{budget}}}"), supervisor);
             let mut stage = with_crew(&project);
             let mut calls = 1;
             while let Some(task) = stage.tasks.last() {
-                assert!(calls + stage.tasks.len() <= 4, "{budget} {crew}");
+                assert!(calls + stage.tasks.len() <= 4, "{budget} {supervisor}");
                 let tokens_left = task.budget.as_ref().and_then(|left| left.tokens);
                 assert!(
                     !budget.contains("tokens") || tokens_left == Some(400 - 100 * calls as i64)
@@ -54,7 +55,7 @@ fn branches_together_make_no_more_model_calls_than_the_budget_pays_for() {
                 }
                 calls += 1;
             }
-            assert_eq!((calls, stage.waits_with()), (4, Some(908)), "{budget} {crew}");
+            assert_eq!((calls, stage.waits_with()), (4, Some(908)), "{budget} {supervisor}");
             assert_replays(&stage, &project);
         }
     }
@@ -62,7 +63,7 @@ fn branches_together_make_no_more_model_calls_than_the_budget_pays_for() {
 
 #[test]
 fn a_queued_call_needs_no_timer_and_goes_on_after_a_retry_and_a_restart() {
-    let project = project_with("tools: [crew], budget: {tokens: 5000}", JUDGES);
+    let project = project_with("tools: [supervisor], budget: {tokens: 5000}", JUDGES);
     let mut stage = with_crew(&project);
     assert_eq!((stage.tasks.len(), stage.rehearsal.run().next_due_ms()), (1, None));
     judge(&mut stage, Outcome::Error { code: 101, message: String::new() });
@@ -84,7 +85,7 @@ fn a_queued_call_needs_no_timer_and_goes_on_after_a_retry_and_a_restart() {
 #[test]
 fn a_call_that_loses_a_race_is_a_step_too() {
     let race = "{join: any, parallel: {p: {call: judge}, q: {call: judge}}}";
-    let project = project_with("tools: [crew], budget: {steps: 3}", race);
+    let project = project_with("tools: [supervisor], budget: {steps: 3}", race);
     let mut stage = with_crew(&project);
     judge(&mut stage, verdict());
     assert_eq!((stage.waits_with(), stage.tasks.len()), (Some(908), 0));
@@ -93,8 +94,8 @@ fn a_call_that_loses_a_race_is_a_step_too() {
 
 #[test]
 fn time_stands_still_only_while_nothing_else_is_at_work() {
-    let crew = "{parallel: {p: {call: ask}, q: {call: x}}}";
-    let project = project_with("tools: [crew], budget: {time: 10s}", crew);
+    let supervisor = "{parallel: {p: {call: ask}, q: {call: x}}}";
+    let project = project_with("tools: [supervisor], budget: {time: 10s}", supervisor);
     let mut stage = with_crew(&project);
     stage.pass(7);
     stage.finish("x", json!({}));
@@ -107,8 +108,9 @@ fn time_stands_still_only_while_nothing_else_is_at_work() {
 
 #[test]
 fn at_the_deadline_a_workflow_is_stopped_and_undone() {
-    let crew = "{parallel: {p: {call: ask}, q: {call: judge}, r: {sleep: 1d}, s: {call: lock}}}";
-    let project = project_with("tools: [crew], budget: {time: 10s}", crew);
+    let supervisor =
+        "{parallel: {p: {call: ask}, q: {call: judge}, r: {sleep: 1d}, s: {call: lock}}}";
+    let project = project_with("tools: [supervisor], budget: {time: 10s}", supervisor);
     let mut stage = with_crew(&project);
     stage.finish("lock", json!({}));
     stage.pass(10);
@@ -120,8 +122,9 @@ fn at_the_deadline_a_workflow_is_stopped_and_undone() {
 
 #[test]
 fn a_workflow_that_has_begun_to_pay_may_finish_but_asks_no_model_until_a_person_allows_it() {
-    let crew = "{call: pay}, transitions: [{target: b}]}\n- {name: b, on_enter: {call: judge}";
-    let project = project_with("tools: [crew], budget: {time: 10s}", crew);
+    let supervisor =
+        "{call: pay}, transitions: [{target: b}]}\n- {name: b, on_enter: {call: judge}";
+    let project = project_with("tools: [supervisor], budget: {time: 10s}", supervisor);
     let mut stage = with_crew(&project);
     stage.pass(10);
     stage.finish("pay", json!({}));
@@ -133,10 +136,10 @@ fn a_workflow_that_has_begun_to_pay_may_finish_but_asks_no_model_until_a_person_
 
 #[test]
 fn a_call_that_reports_no_tokens_is_a_step_too() {
-    let crew = "{for_each: '${[1, 2, 3, 4, 5, 6]}', do: {call: judge}}";
-    let project = project_with("tools: [crew], budget: {steps: 3}", crew);
+    let supervisor = "{for_each: '${[1, 2, 3, 4, 5, 6]}', do: {call: judge}}";
+    let project = project_with("tools: [supervisor], budget: {steps: 3}", supervisor);
     let mut stage = with_crew(&project);
-    stage.report("judge", Outcome::Fault(belay_core::Code::Timeout.error("slow")), json!({}));
+    stage.report("judge", Outcome::Fault(belay_protocol::Code::Timeout.error("slow")), json!({}));
     stage.report("judge", verdict(), json!({}));
     stage.pass(60);
     assert_eq!((stage.waits_with(), stage.tasks.len()), (Some(908), 0));

@@ -2,10 +2,11 @@
 
 mod budgets;
 
-use belay_core::chat::{MODEL_AGENT, Message, Prompt};
-use belay_core::check::Project;
-use belay_core::rehearsal::Rehearsal;
-use belay_core::{Answer, Code, Command, Effect, Outcome, Report, Task};
+use belay_authoring::rehearsal::Rehearsal;
+use belay_core::{Answer, Command, Effect};
+use belay_protocol::{Code, Outcome, Report, Task};
+use belay_spec::Catalog;
+use belay_spec::chat::{MODEL_AGENT, Message, Prompt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,13 +19,13 @@ const EDITOR: &str = "
 - {name: b, on_enter: {call: edit}, end: succeeded}";
 
 /// Workflow `w` has one agent with these `keys`, and then waits for the signal `end`.
-fn project(keys: &str) -> Project {
+fn project(keys: &str) -> Catalog {
     project_with(keys, "{call: x}")
 }
 
-/// Its tool `crew` is a workflow of one action.
-fn project_with(keys: &str, action: &str) -> Project {
-    let crew = format!("- {{name: a, on_enter: {action}, end: succeeded}}");
+/// Its tool `supervisor` is a workflow of one action.
+fn project_with(keys: &str, action: &str) -> Catalog {
+    let supervisor = format!("- {{name: a, on_enter: {action}, end: succeeded}}");
     let contracts = vec![
         contract("x", json!({"max_retries": 0})),
         contract("ask", json!({"approval": "required"})),
@@ -42,7 +43,7 @@ fn project_with(keys: &str, action: &str) -> Project {
         workflow("w", "", &states),
         workflow("helper", "", HELPER),
         workflow("editor", "", EDITOR),
-        workflow("crew", "", &crew),
+        workflow("supervisor", "", &supervisor),
     ];
     crate::project(contracts, workflows).unwrap_or_else(|mistakes| panic!("{mistakes:#?}"))
 }
@@ -53,7 +54,7 @@ struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    fn new(project: &'a Project) -> Self {
+    fn new(project: &'a Catalog) -> Self {
         let input = json!({"id": 1, "n": 1, "role": "operator"}).into();
         let (rehearsal, effects) = Rehearsal::start(&project.plans["w"], input).unwrap();
         let mut stage = Self { rehearsal, tasks: vec![] };
@@ -65,7 +66,7 @@ impl<'a> Stage<'a> {
         for effect in effects {
             match effect {
                 Effect::Send(task) => self.tasks.push(task),
-                Effect::Tell(told) if told.order == belay_core::Order::Stop => {
+                Effect::Tell(told) if told.order == belay_protocol::Order::Stop => {
                     self.tasks.retain(|task| task.attempt != told.attempt)
                 }
                 _ => {}
@@ -238,10 +239,12 @@ fn a_role_limits_the_tools_and_their_arguments() {
 #[test]
 fn a_role_holds_inside_workflows_and_other_agents() {
     let roles = "roles: {clerk: {x: {rpm: {maximum: 1500}}}}";
-    let project =
-        project_with(&format!("tools: [crew, helper], {roles}"), "{call: x, input: '${input}'}");
+    let project = project_with(
+        &format!("tools: [supervisor, helper], {roles}"),
+        "{call: x, input: '${input}'}",
+    );
     let mut stage = Stage::new(&project);
-    stage.call(&[("crew", json!({"rpm": 9000})), ("crew", json!({"rpm": 10}))]);
+    stage.call(&[("supervisor", json!({"rpm": 9000})), ("supervisor", json!({"rpm": 10}))]);
     assert_eq!(stage.finish("x", json!({})).input.value(), &json!({"rpm": 10}));
     assert!(stage.told().contains("`clerk`, may not make this call: at /rpm"), "{}", stage.told());
     stage.call(&[("helper", json!({"q": "Faster"}))]);
@@ -276,9 +279,9 @@ fn a_pattern_holds_for_where_a_path_leads() {
 fn a_tools_outage_goes_to_a_person_and_the_model_never_hears_of_it() {
     let busy = || Outcome::Error { code: 101, message: "down".into() };
     for (tool, outcome) in
-        [("x", busy()), ("crew", busy()), ("x", Outcome::Fault(Code::Crashed.error("")))]
+        [("x", busy()), ("supervisor", busy()), ("x", Outcome::Fault(Code::Crashed.error("")))]
     {
-        let project = project("tools: [x, crew]");
+        let project = project("tools: [x, supervisor]");
         let mut stage = Stage::new(&project);
         stage.call(&[(tool, json!({}))]);
         stage.report("x", outcome, Value::Null);

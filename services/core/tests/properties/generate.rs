@@ -1,12 +1,12 @@
 //! Random workflows. They read other states at random, so `check` refuses some.
 
-use belay_core::check::Project;
+use belay_spec::Catalog;
 use serde_json::{Value, json};
 
 use super::Dice;
 use crate::{contract, workflow};
 
-pub fn project(dice: &mut Dice) -> Option<Project> {
+pub fn project(dice: &mut Dice) -> Option<Catalog> {
     let reversible =
         |more: Value| json!({"effect": "reversible", "compensate": "undo", "fallback": more});
     let contracts = vec![

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use belay_authoring::rehearsal::Rehearsal;
 use belay_core::avro::EVENTS;
-use belay_core::chat::MODEL_AGENT;
 use belay_core::history::History;
-use belay_core::rehearsal::Rehearsal;
-use belay_core::spec::SideEffect;
-use belay_core::{Event, Fact, Plan, Run, Status, StepId, Work};
+use belay_core::{Event, Fact, Run, Status, StepId, Work};
+use belay_spec::chat::MODEL_AGENT;
+use belay_spec::{Plan, SideEffect};
 
 use super::storm::Weathered;
 

@@ -9,8 +9,9 @@ mod storm;
 
 use std::collections::BTreeMap;
 
-use belay_core::rehearsal::Rehearsal;
-use belay_core::{Event, ForkRequest, Start, TraceId, TraceParent};
+use belay_authoring::rehearsal::Rehearsal;
+use belay_core::{Event, ForkRequest, Start};
+use belay_protocol::{TraceId, TraceParent};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;

@@ -2,12 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use belay_core::chat::MODEL_AGENT;
-use belay_core::rehearsal::Rehearsal;
-use belay_core::{
-    Answer, Attempt, Code, Command, Effect, Fact, Json, Order, Outcome, Report, Status, StepError,
-    StepId, Task,
-};
+use belay_authoring::rehearsal::Rehearsal;
+use belay_core::{Answer, Command, Effect, Fact, Status, StepId};
+use belay_protocol::{Attempt, Code, Json, Order, Outcome, Report, StepError, Task};
+use belay_spec::chat::MODEL_AGENT;
 use serde_json::json;
 
 use super::Dice;

@@ -2,10 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use belay_core::{
-    Code, Command, Json, JsonSize, MAX_VALUE_BYTES, Plan, RunLine, Start, StepError, TraceParent,
-};
+use belay_core::{Command, RunLine, Start};
 use belay_orchestrator::Envelope;
+use belay_protocol::{Code, Json, JsonSize, MAX_VALUE_BYTES, StepError, TraceParent};
+use belay_spec::Plan;
 use belay_telemetry::{Arrival, Span, SpanKind};
 use rdkafka::Message;
 use rdkafka::message::Headers;
@@ -70,7 +70,10 @@ pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admi
         }
         Err(error) => {
             // Concealing parses what it is given. One byte more than is kept shows that it was cut.
-            let shown = plan.conceal(bytes[..bytes.len().min(MAX_ORIGINAL_BYTES + 1)].to_vec());
+            let shown = belay_core::mask_rejected(
+                plan,
+                bytes[..bytes.len().min(MAX_ORIGINAL_BYTES + 1)].to_vec(),
+            );
             Admitted { span, ..Admitted::rejected(source, error, &shown) }
         }
     }

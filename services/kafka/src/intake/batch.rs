@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use belay_core::Code;
+use belay_protocol::Code;
 
 use super::admit::Admitted;
 use crate::places::Place;

@@ -10,14 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use belay_core::Plan;
-use belay_core::check::Project;
 use belay_orchestrator::replica::records::versioned;
-use belay_orchestrator::{Crew, Message, now_ms};
+use belay_orchestrator::{Message, Supervisor, now_ms};
+use belay_spec::{Catalog, Plan};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
-
-pub(crate) use admit::MAX_RECORD_BYTES;
 
 use crate::health::alert_of_loss;
 use crate::topics::Watch;
@@ -28,14 +25,16 @@ use admit::Verdict;
 use batch::Batch;
 use reader::InputReader;
 
+pub(crate) use admit::MAX_RECORD_BYTES;
+
 /// Nobody takes over a dead intake's id, so its open transaction hides all commands this long.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
 /// More in a row are no rebalance, and someone should hear of them.
 const QUIET_FAILURES: u32 = 20;
 
 /// The project's definitions must have been sent first; see [`crate::Sender::define`].
-pub fn start(cluster: &Cluster, project: &Project, crew: &Crew) -> Result<()> {
-    let by_topic = project
+pub fn start(cluster: &Cluster, catalog: &Catalog, supervisor: &Supervisor) -> Result<()> {
+    let by_topic = catalog
         .plans
         .iter()
         .map(|(name, plan)| (cluster.name(&format!("{name}.in")), plan.clone()));
@@ -43,7 +42,9 @@ pub fn start(cluster: &Cluster, project: &Project, crew: &Crew) -> Result<()> {
     if intake.plans.is_empty() {
         return Ok(());
     }
-    crew.spawn("intake", move |crew| keep_trying(crew, "intake", || intake.consume(crew)))
+    supervisor.spawn("intake", move |supervisor| {
+        keep_trying(supervisor, "intake", || intake.consume(supervisor))
+    })
 }
 
 struct Intake {
@@ -52,7 +53,7 @@ struct Intake {
 }
 
 impl Intake {
-    fn consume(&self, crew: &Crew) -> Result<()> {
+    fn consume(&self, supervisor: &Supervisor) -> Result<()> {
         let watch = self.cluster.topics.watch();
         // Each transaction carries offsets, so the group's generation fences a node that was replaced.
         let id = format!("intake.{}", self.cluster.node_id);
@@ -62,7 +63,7 @@ impl Intake {
         let mut reader = InputReader::join(&self.cluster, &self.plans, settled.clone())?;
         let mut batch = Batch::default();
         let mut failures = 0;
-        while !crew.is_leaving() {
+        while !supervisor.is_leaving() {
             transactions.rest();
             reader.gather(&mut batch)?;
             watch.check()?;

@@ -11,21 +11,21 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use belay_core::MAX_VALUE_BYTES;
 use belay_orchestrator::replica::{Backfill, Replica, Terms};
-use belay_orchestrator::{Crew, Waiters, now_ms};
+use belay_orchestrator::{Supervisor, Waiters, now_ms};
+use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::Store;
 use metrics::gauge;
 use tokio_util::sync::CancellationToken;
+
+use crate::placement::Placement;
+use crate::{Cluster, POLL, keep_trying, wire};
+use log::KafkaLog;
 
 pub(crate) use log::RecordsGone;
 pub use store::FoundStore;
 pub use trim::trim;
 pub use verify::{require_keys, verify};
-
-use crate::placement::Placement;
-use crate::{Cluster, POLL, keep_trying, wire};
-use log::KafkaLog;
 
 /// Returns a signal for each partition, which fires once the store has all of it; and which
 /// of them this node leads.
@@ -34,7 +34,7 @@ pub fn start(
     store: &Arc<Store>,
     waiters: &Arc<Waiters>,
     may_lead: bool,
-    crew: &Crew,
+    supervisor: &Supervisor,
 ) -> Result<(Vec<CancellationToken>, Placement)> {
     let terms = Terms {
         node_id: cluster.node_id.clone(),
@@ -55,14 +55,14 @@ pub fn start(
         let partition = Partition { log, terms, placement, is_caught_up, is_whole };
         caught_up.push(partition.is_caught_up.clone());
         whole.push(partition.is_whole.clone());
-        crew.spawn(&name.clone(), move |crew| {
-            keep_trying(crew, &name, || {
-                partition.serve(crew).inspect_err(|error| partition.note(error))
+        supervisor.spawn(&name.clone(), move |supervisor| {
+            keep_trying(supervisor, &name, || {
+                partition.serve(supervisor).inspect_err(|error| partition.note(error))
             })
         })?;
     }
     if may_lead {
-        placement.join(cluster, caught_up, crew)?;
+        placement.join(cluster, caught_up, supervisor)?;
     }
     Ok((whole, placement))
 }
@@ -89,33 +89,33 @@ impl Partition {
         }
     }
 
-    fn serve(&self, crew: &Crew) -> Result<()> {
+    fn serve(&self, supervisor: &Supervisor) -> Result<()> {
         let watch = self.log.cluster.topics.watch();
         let number = self.log.partition;
         let began = Instant::now();
         let mut replica = Replica::new(Rc::new(self.log.clone()), number, self.terms.clone())?;
-        while !crew.is_stopping() {
+        while !supervisor.is_stopping() {
             watch.check()?;
-            replica =
-                replica.step(self.placement.is_mine(number) && !crew.is_leaving(), &now_ms)?;
+            replica = replica
+                .step(self.placement.is_mine(number) && !supervisor.is_leaving(), &now_ms)?;
             if replica.has_caught_up() && !self.is_caught_up.is_cancelled() {
                 gauge!("belay_restore_seconds", "stage" => "catch_up").set(began.elapsed());
                 self.is_caught_up.cancel();
                 let this = self.clone();
-                crew.spawn("history", move |crew| {
-                    keep_trying(crew, "the copy of history", || this.copy_history(crew))
+                supervisor.spawn("history", move |supervisor| {
+                    keep_trying(supervisor, "the copy of history", || this.copy_history(supervisor))
                 })?;
             }
         }
         Ok(())
     }
 
-    fn copy_history(&self, crew: &Crew) -> Result<()> {
+    fn copy_history(&self, supervisor: &Supervisor) -> Result<()> {
         let began = Instant::now();
         if let Some(mut backfill) = Backfill::new(&self.log, &self.terms.store, self.log.partition)?
         {
             while !backfill.advance(POLL)? {
-                if crew.is_stopping() {
+                if supervisor.is_stopping() {
                     return Ok(());
                 }
             }

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_core::{Json, RunLine, Task};
+use belay_core::RunLine;
 use belay_orchestrator::Outgoing;
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Stream, Writer};
+use belay_protocol::{Json, Task};
 use belay_store::Keys;
 
 use super::log::{KafkaLog, topic};
@@ -142,7 +143,7 @@ fn piece_key(number: usize, key: &str) -> String {
 
 impl Dealer {
     fn next_hand(&mut self) {
-        self.turn = self.turn + usize::from(self.in_hand > 0);
+        self.turn += usize::from(self.in_hand > 0);
         self.in_hand = 0;
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
-use belay_core::Millis;
+use belay_protocol::Millis;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 use serde::{Deserialize, Serialize};

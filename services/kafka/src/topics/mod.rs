@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use belay_core::check::Project;
+use belay_spec::Catalog;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigEntry, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
@@ -20,13 +20,13 @@ use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
-pub(crate) use known::{Identity, KnownTopics, Watch, lock};
-pub(crate) use loss::Fatal;
-pub use monitor::Monitor;
-
 use crate::registry::{self, Registry};
 use crate::{Cluster, REQUEST_TIMEOUT, patiently, places};
 use wanted::Topic;
+
+pub(crate) use known::{Identity, KnownTopics, Watch, lock};
+pub(crate) use loss::Fatal;
+pub use monitor::Monitor;
 
 type Admin = AdminClient<DefaultClientContext>;
 
@@ -35,10 +35,10 @@ const MAX_DEFAULT_COPIES: usize = 3;
 impl Cluster {
     /// With `has_history`, this node's store shows that there has been a log. The caller starts the
     /// monitor once the node is known to belong here.
-    pub async fn prepare_topics(&self, project: &Project, has_history: bool) -> Result<Monitor> {
+    pub async fn prepare_topics(&self, catalog: &Catalog, has_history: bool) -> Result<Monitor> {
         block_in_place(|| self.greet())?;
         let admin = self.admin()?;
-        let topics = self.topics_of(project);
+        let topics = self.topics_of(catalog);
         let registry = patiently(async || self.open_namespace(&admin, has_history).await).await?;
         let created = patiently(async || self.create_missing(&admin, &topics).await).await?;
         patiently(async || self.verify(&admin, &topics).await).await?;
@@ -49,7 +49,7 @@ impl Cluster {
         let is_new = |agent: &&String| created.contains(&self.tasks_topic(agent));
         block_in_place(|| {
             std::thread::scope(|threads| {
-                for agent in project.contracts.keys().filter(is_new) {
+                for agent in catalog.contracts.keys().filter(is_new) {
                     // If it fails, the first tasks are only sent once more.
                     threads.spawn(|| {
                         self.mark_unread(agent).map_err(|error| tracing::debug!("{error:#}"))
@@ -83,13 +83,13 @@ impl Cluster {
 
     /// Checks those of the project's topics that exist, and creates none. Returns how many brokers
     /// there are, and how many topics are missing.
-    pub async fn inspect_topics(&self, project: &Project) -> Result<(usize, usize)> {
+    pub async fn inspect_topics(&self, catalog: &Catalog) -> Result<(usize, usize)> {
         let brokers = block_in_place(|| self.greet())?;
         let admin = self.admin()?;
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let exists = |topic: &Topic| known.topics().iter().any(|it| it.name() == topic.name);
         let (present, missing): (Vec<_>, Vec<_>) =
-            self.topics_of(project).into_iter().partition(exists);
+            self.topics_of(catalog).into_iter().partition(exists);
         self.verify(&admin, &present).await?;
         Ok((brokers, missing.len()))
     }

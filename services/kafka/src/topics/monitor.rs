@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use belay_orchestrator::{Crew, now_ms};
+use belay_orchestrator::{Supervisor, now_ms};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use tokio::runtime::Handle;
@@ -84,15 +84,15 @@ impl Monitor {
     }
 
     /// Without `own`, the process is a command, and is not listed among the nodes.
-    pub fn start(mut self, own: Option<NodeInfo>, crew: &Crew) -> Result<()> {
-        crew.spawn("topics", move |crew| {
-            while !crew.is_stopping() {
-                match self.turn(own.as_ref(), crew) {
+    pub fn start(mut self, own: Option<NodeInfo>, supervisor: &Supervisor) -> Result<()> {
+        supervisor.spawn("topics", move |supervisor| {
+            while !supervisor.is_stopping() {
+                match self.turn(own.as_ref(), supervisor) {
                     Err(error) if is_damage(&error) => return Err(error),
                     Err(error) => {
                         tracing::debug!("the topics are looked at again: {error:#}");
                         self.registry = None;
-                        crew.pause(LOOK_EVERY);
+                        supervisor.pause(LOOK_EVERY);
                     }
                     Ok(()) => {}
                 }
@@ -105,11 +105,11 @@ impl Monitor {
         })
     }
 
-    fn turn(&mut self, own: Option<&NodeInfo>, crew: &Crew) -> Result<()> {
-        let ids = self.look(crew)?;
+    fn turn(&mut self, own: Option<&NodeInfo>, supervisor: &Supervisor) -> Result<()> {
+        let ids = self.look(supervisor)?;
         if !ids.contains_key(&self.cluster.name(registry::TOPIC)) {
             self.registry = None;
-            crew.pause(LOOK_EVERY);
+            supervisor.pause(LOOK_EVERY);
             return Ok(());
         }
         if self.registry.is_none() {
@@ -128,14 +128,14 @@ impl Monitor {
             *lock(&self.cluster.nodes) = nodes;
         }
         let began = Instant::now();
-        while began.elapsed() < LOOK_EVERY && !crew.is_stopping() {
+        while began.elapsed() < LOOK_EVERY && !supervisor.is_stopping() {
             registry.follow(POLL)?;
         }
         Ok(())
     }
 
     /// Deals with the topics that are missing or new, and returns the ids of those that exist.
-    fn look(&mut self, crew: &Crew) -> Result<Ids> {
+    fn look(&mut self, supervisor: &Supervisor) -> Result<Ids> {
         // Its errors would pile up.
         while self.probe.poll(Duration::ZERO).is_some() {}
         let needed = self.cluster.topics.needed();
@@ -152,16 +152,16 @@ impl Monitor {
             self.missing_since.remove(&topic.name);
             let known = self.cluster.topics.identity(&topic.name);
             if known.is_some_and(|known| known.id != ids[&topic.name]) {
-                self.accept_replacement(topic, crew)?;
+                self.accept_replacement(topic, supervisor)?;
             }
         }
         self.identify(&ids);
-        let problem = self.restore(missing, crew)?;
+        let problem = self.restore(missing, supervisor)?;
         self.report(problem);
         Ok(ids)
     }
 
-    fn accept_replacement(&mut self, topic: Topic, crew: &Crew) -> Result<()> {
+    fn accept_replacement(&mut self, topic: Topic, supervisor: &Supervisor) -> Result<()> {
         if let Some(fatal) = self.cluster.fatal_loss(&topic.name) {
             return Err(fatal.into());
         }
@@ -169,11 +169,11 @@ impl Monitor {
             self.registry = None;
         }
         let admin = self.cluster.admin()?;
-        self.wait_for(self.cluster.verify(&admin, &[topic]), crew)
+        self.wait_for(self.cluster.verify(&admin, &[topic]), supervisor)
     }
 
     /// Makes the topics that have been missing for a while. Returns what is wrong meanwhile.
-    fn restore(&mut self, missing: Vec<Topic>, crew: &Crew) -> Result<Option<String>> {
+    fn restore(&mut self, missing: Vec<Topic>, supervisor: &Supervisor) -> Result<Option<String>> {
         let Some(first) = missing.first() else { return Ok(None) };
         let problem = format!("topic {} does not exist", first.name);
         let mut overdue = missing;
@@ -193,14 +193,19 @@ impl Monitor {
             self.missing_since.insert(topic.name.clone(), Instant::now());
         }
         let admin = self.cluster.admin()?;
-        if let Err(cause) = self.wait_for(self.cluster.create_missing(&admin, &overdue), crew) {
+        if let Err(cause) = self.wait_for(self.cluster.create_missing(&admin, &overdue), supervisor)
+        {
             tracing::error!("{cause:#}");
         }
         Ok(Some(problem))
     }
 
-    fn wait_for<T>(&self, work: impl Future<Output = Result<T>>, crew: &Crew) -> Result<T> {
-        let stop = crew.stop_token();
+    fn wait_for<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+        supervisor: &Supervisor,
+    ) -> Result<T> {
+        let stop = supervisor.stop_token();
         self.runtime.block_on(stop.run_until_cancelled(work)).context("the node is stopping")?
     }
 

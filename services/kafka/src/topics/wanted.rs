@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use belay_core::check::Project;
+use belay_spec::Catalog;
 use rdkafka::admin::{NewTopic, TopicReplication};
 
 use crate::Cluster;
@@ -43,7 +43,7 @@ pub(crate) struct Topic {
 }
 
 impl Cluster {
-    pub(super) fn topics_of(&self, project: &Project) -> Vec<Topic> {
+    pub(super) fn topics_of(&self, catalog: &Catalog) -> Vec<Topic> {
         let plain = |name: &str, partitions| self.plain(name, partitions);
         let by_run =
             |name, required| Topic { is_by_run: true, required, ..plain(name, self.partitions()) };
@@ -61,8 +61,8 @@ impl Cluster {
                 ..plain(crate::registry::TOPIC, 1)
             },
         ];
-        topics.extend(project.contracts.keys().map(|agent| self.tasks(agent)));
-        for workflow in project.plans.keys() {
+        topics.extend(catalog.contracts.keys().map(|agent| self.tasks(agent)));
+        for workflow in catalog.plans.keys() {
             // Its owner may have made it otherwise, so this is not required.
             let inputs = plain(&format!("{workflow}.in"), self.partitions());
             topics.extend([Topic { suggested: FOR_EVER, ..inputs }, self.outputs(workflow)]);

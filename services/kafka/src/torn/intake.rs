@@ -126,7 +126,7 @@ fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<boo
     let spans =
         wrote.iter().map(|(topic, partition, at)| ((cluster.name(topic), *partition), *at..at + 1));
     let mut unseen: Spans = spans.collect();
-    let surveyor: _ = Scanner::of_all(cluster)?;
+    let surveyor = Scanner::of_all(cluster)?;
     // A record that has been deleted, by itself or with its topic, says nothing.
     let topics: BTreeSet<_> = unseen.keys().map(|(topic, _)| topic).collect();
     let existing = topics.into_iter().map(|topic| surveyor.places_in(topic));

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use belay_core::Millis;
+use belay_protocol::Millis;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::Millis;
 use belay_orchestrator::now_ms;
+use belay_protocol::Millis;
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,7 @@ impl Stamper {
     }
 
     pub fn begin(&mut self) {
-        self.transaction = self.transaction + 1;
+        self.transaction += 1;
         self.records = 0;
         self.manifest = Manifest { began_ms: now_ms(), topics: BTreeSet::new() };
     }

@@ -5,9 +5,9 @@ use std::sync::{Arc, mpsc as sync_mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_core::{Outcome, Report, Task};
-use belay_orchestrator::Crew;
+use belay_orchestrator::Supervisor;
 use belay_orchestrator::replica::records::read_versioned;
+use belay_protocol::{Outcome, Report, Task};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, TopicPartitionList};
 use tokio::sync::mpsc;
@@ -57,7 +57,7 @@ struct Session<'a> {
 }
 
 impl TaskConsumer {
-    pub fn consume(&self, crew: &Crew) -> Result<()> {
+    pub fn consume(&self, supervisor: &Supervisor) -> Result<()> {
         let watch = self.cluster.topics.watch();
         let offsets = self.offsets.clone();
         let (changed, changes) = sync_mpsc::channel();
@@ -80,7 +80,7 @@ impl TaskConsumer {
             had_room_at: Instant::now(),
         };
         let mut committed_at = Instant::now();
-        while !crew.is_leaving() {
+        while !supervisor.is_leaving() {
             watch.check()?;
             session.turn()?;
             if committed_at.elapsed() >= COMMIT_EVERY {

@@ -14,8 +14,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use belay_core::Attempt;
 use belay_orchestrator::LEASE_MS;
+use belay_protocol::Attempt;
 
 /// Quicker tasks than this never need a lease.
 const FIRST_HEARTBEAT_AFTER: Duration = Duration::from_secs(1);

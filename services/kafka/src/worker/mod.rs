@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_core::{Attempt, Control, Outcome, Report, Task};
-use belay_orchestrator::Crew;
+use belay_orchestrator::Supervisor;
 use belay_orchestrator::replica::records::read_versioned;
+use belay_protocol::{Attempt, Control, Outcome, Report, Task};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
@@ -59,16 +59,16 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// The executor sends its reports into the same channel. Tasks are taken until the crew begins
+    /// The executor sends its reports into the same channel. Tasks are taken until the supervisor begins
     /// to leave.
     pub fn start(
         cluster: &Cluster,
         holdings: Holdings,
         executor: Arc<dyn Executor>,
         (reports, to_send): (mpsc::Sender<Report>, mpsc::Receiver<Report>),
-        crew: &Crew,
+        supervisor: &Supervisor,
     ) -> Result<Self> {
-        listen_for_controls(cluster, executor.clone(), crew)?;
+        listen_for_controls(cluster, executor.clone(), supervisor)?;
         for (agent, ledger) in holdings.0.iter() {
             let Some(&slots) = cluster.slots.get(agent) else { continue };
             let consumer = TaskConsumer {
@@ -80,12 +80,14 @@ impl Worker {
                 reports: reports.clone(),
             };
             let name = format!("tasks of {agent}");
-            crew.spawn("tasks", move |crew| keep_trying(crew, &name, || consumer.consume(crew)))?;
+            supervisor.spawn("tasks", move |supervisor| {
+                keep_trying(supervisor, &name, || consumer.consume(supervisor))
+            })?;
         }
         let sender = Sender::new(cluster, None)?;
-        let crew = crew.clone();
+        let supervisor = supervisor.clone();
         let sending = reports::send(sender, cluster.node_id.clone(), to_send, holdings.clone());
-        tokio::spawn(async move { sending.await.map_err(|error| crew.fail(&error)) });
+        tokio::spawn(async move { sending.await.map_err(|error| supervisor.fail(&error)) });
         Ok(Self { holdings, reports })
     }
 
@@ -107,13 +109,17 @@ impl Worker {
 
 /// Reads from the present on. A stop that is missed comes again in answer to a heartbeat, and a
 /// grant in answer to the next claim.
-fn listen_for_controls(cluster: &Cluster, executor: Arc<dyn Executor>, crew: &Crew) -> Result<()> {
+fn listen_for_controls(
+    cluster: &Cluster,
+    executor: Arc<dyn Executor>,
+    supervisor: &Supervisor,
+) -> Result<()> {
     let cluster = cluster.clone();
-    let listen = move |crew: &Crew| {
+    let listen = move |supervisor: &Supervisor| {
         let watch = cluster.topics.watch();
         let reader = cluster.reader("controls", 0, Offset::End)?;
         reader.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
-        while !crew.is_stopping() {
+        while !supervisor.is_stopping() {
             watch.check()?;
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
@@ -124,5 +130,7 @@ fn listen_for_controls(cluster: &Cluster, executor: Arc<dyn Executor>, crew: &Cr
         }
         Ok(())
     };
-    crew.spawn("controls", move |crew| keep_trying(crew, "the reader of controls", || listen(crew)))
+    supervisor.spawn("controls", move |supervisor| {
+        keep_trying(supervisor, "the reader of controls", || listen(supervisor))
+    })
 }

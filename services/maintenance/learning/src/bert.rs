@@ -140,7 +140,7 @@ impl Bert {
             config.model_type,
             config.hidden_act
         );
-        ensure!(heads > 0 && width % heads == 0, "its heads do not divide its width");
+        ensure!(heads > 0 && width.is_multiple_of(heads), "its heads do not divide its width");
         let places = config.max_position_embeddings;
         let positions = weights.matrix("embeddings.position_embeddings.weight", places, width)?
             + weights.row("embeddings.token_type_embeddings.weight", 0, width)?;

@@ -27,7 +27,7 @@ impl Weights {
         let mut header = vec![0; length as usize];
         file.read_exact_at(&mut header, 8)?;
         let header: Metadata = serde_json::from_slice(&header)?;
-        let data_start: _ = 8 + length;
+        let data_start = 8 + length;
         let is_whole = file.metadata()?.len() == data_start + header.data_len() as u64;
         ensure!(is_whole, "it is cut short");
         Ok(Self { file, header, data_start })

@@ -14,6 +14,7 @@ mod batch;
 mod catalog;
 mod clock;
 mod device;
+pub mod failures;
 mod import;
 mod ingest;
 mod judge;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use belay_agent::feed::{Brokers, Feed};
 use belay_encryption::Keys;
+use belay_protocol::feed::{Brokers, Feed};
 use serde_json::Value;
 
 use crate::batch::{Batch, Conflict, Origin};

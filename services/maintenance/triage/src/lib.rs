@@ -17,13 +17,8 @@ mod ticket;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use belay_agent::failures;
-use belay_agent::protocol::{self, Failure};
-
-pub use coding::{Backtest, backtest};
-pub use import::{Imported, Indexed, import_history, index};
-pub use knowledge::{Home, copy_log, embedded_folder};
-pub use plant::Plant;
+use belay_protocol::agent::Failure;
+use belay_sensors::failures;
 
 use coding::Coder;
 use duplicates::Finder;
@@ -31,6 +26,11 @@ use knowledge::search::Searcher;
 use knowledge::{Library, correction};
 use register::Register;
 use text::Vocabulary;
+
+pub use coding::{Backtest, backtest};
+pub use import::{Imported, Indexed, import_history, index};
+pub use knowledge::{Home, copy_log, embedded_folder};
+pub use plant::Plant;
 
 pub const AGENTS: [&str; 8] = [
     "ticket_parser",
@@ -89,5 +89,5 @@ fn answer<S, I: serde::de::DeserializeOwned, O: serde::Serialize>(
     mut state: S,
     handle: impl Fn(&mut S, I) -> Result<O, Failure>,
 ) -> Result<()> {
-    Ok(protocol::serve(|input, _| handle(&mut state, input))?)
+    Ok(belay_protocol::agent::serve(|input, _| handle(&mut state, input))?)
 }

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use belay_agent::failures;
-use belay_agent::protocol::Failure;
+use belay_protocol::agent::Failure;
 use belay_records::time::{self, Unclear};
-use belay_sensors::device_key;
+use belay_sensors::{device_key, failures};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_core::{
-    Code, Command, Decision, Effect, Event, Json, MASK, Millis, Plan, Refusal, Run, RunLine, Start,
-    decide, decide_without_plan,
+    Command, Decision, Effect, Event, Refusal, Run, RunLine, Start, decide, decide_without_plan,
 };
+use belay_protocol::text::MASK;
+use belay_protocol::{Code, Json, Millis};
+use belay_spec::Plan;
 use belay_store::{Activity, Draft, StoreError};
 
 use crate::circuits::Circuits;
@@ -272,7 +274,7 @@ impl Engine {
             let line = RunLine::rejected(Some(run_id), &source, error.clone());
             let original = original.unwrap_or_else(|| input.text().to_owned()).into_bytes();
             let original = match self.plans.get(&definition, &self.draft)? {
-                Ok(plan) => plan.conceal(original),
+                Ok(plan) => belay_core::mask_rejected(&plan, original),
                 // Its pointers are not known, so any part of it may be sensitive.
                 Err(_) => MASK.into(),
             };

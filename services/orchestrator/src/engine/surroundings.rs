@@ -1,7 +1,8 @@
 //! What the core may ask of the engine while it decides.
 
-use belay_core::spec::Contract;
-use belay_core::{Event, Json, Millis, World};
+use belay_core::{Event, World};
+use belay_protocol::{Json, Millis};
+use belay_spec::Contract;
 use belay_store::StoreError;
 
 use super::Engine;

@@ -13,7 +13,7 @@ struct Scripted {
 
 impl Log for Scripted {
     fn max_value_bytes(&self) -> usize {
-        belay_core::MAX_VALUE_BYTES
+        belay_protocol::MAX_VALUE_BYTES
     }
 
     fn receive(&mut self, _: Duration, _: usize) -> Result<Option<Vec<Message>>> {

@@ -33,7 +33,7 @@ impl<'a> Backfill<'a> {
         while self.gap.from <= self.gap.through && size < BATCH_BYTES {
             let Read::Record { offset, bytes } = self.records.next(patience)? else { break };
             self.gap.from = offset + 1;
-            size = size + bytes.len();
+            size += bytes.len();
             let place = || self.log.place(Stream::Events, offset);
             if let LogRecord::Event(event) = LogRecord::decode(&bytes).with_context(place)? {
                 events.push((event, bytes));

@@ -2,7 +2,8 @@
 //!
 //! Invariant: no record stops the partition, since every owner would meet it again.
 
-use belay_core::{Code, Command, Json, Outcome, Report, check_numbers};
+use belay_core::Command;
+use belay_protocol::{Code, Json, Outcome, Report, check_numbers};
 use serde::Deserialize;
 
 use super::records::{VERSION, is_newer};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use belay_core::Plan;
+use belay_spec::Plan;
 use belay_store::{Draft, Durability, Position, TopicIds};
 
 use super::records::{CommitRecord, LogRecord};

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use belay_core::{Command, Json, Millis, Outcome, Report};
+use belay_core::Command;
+use belay_protocol::{Json, Millis, Outcome, Report};
 use belay_store::{Draft, Durability, Position, TopicIds};
 
 use super::records::{

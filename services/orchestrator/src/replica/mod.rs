@@ -21,8 +21,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_core::Millis;
+use belay_protocol::Millis;
 use belay_store::{Draft, Store};
+
+use crate::{Engine, Recovery, Waiters};
+use follower::Follower;
+use leader::{Claim, Leader};
+use snapshot::Restore;
 
 pub use backfill::Backfill;
 pub use leader::Superseded;
@@ -30,11 +35,6 @@ pub use log::{Cursor, Read, SharedLog, Stream, Writer};
 pub use snapshot::latest_snapshot;
 pub use trim::needed_from;
 pub use verify::Rebuild;
-
-use crate::{Engine, Recovery, Waiters};
-use follower::Follower;
-use leader::{Claim, Leader};
-use snapshot::Restore;
 
 const PATIENCE: Duration = Duration::from_millis(50);
 

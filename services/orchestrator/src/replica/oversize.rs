@@ -1,6 +1,6 @@
 //! Finds a value that is past the limit in a command's text, before the command is parsed.
 
-use belay_core::{Attempt, Code, JsonSize, Outcome, Report};
+use belay_protocol::{Attempt, Code, JsonSize, Outcome, Report};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use belay_core::avro::{Codec, DecodeError, EVENTS};
-use belay_core::{Event, Json, Run};
+use belay_core::{Event, Run};
+use belay_protocol::Json;
 use belay_store::TopicIds;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

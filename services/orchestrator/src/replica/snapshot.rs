@@ -15,7 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use belay_core::avro::EVENTS;
-use belay_core::{Millis, Plan};
+use belay_protocol::Millis;
+use belay_spec::Plan;
 use belay_store::{Draft, Durability, Gap, Position};
 
 use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION};

@@ -6,9 +6,9 @@ mod spans;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use belay_core::{
-    Decision, Effect, Fact, Plan, Request, Run, Spend, Status, StepError, TraceParent,
-};
+use belay_core::{Decision, Effect, Fact, Request, Run, Status};
+use belay_protocol::{Spend, StepError, TraceParent};
+use belay_spec::Plan;
 use belay_telemetry::labels::{self, RunMeters};
 use metrics::{Counter, Histogram, counter, histogram};
 

@@ -5,7 +5,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_core::{Command, Decision, Effect, Fact, Plan, Run, Status, TraceParent};
+use belay_core::{Command, Decision, Effect, Fact, Run, Status};
+use belay_protocol::TraceParent;
+use belay_spec::Plan;
 use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
 
 const COMPONENT: &str = "orchestrator";
@@ -92,7 +94,7 @@ pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {
 
 /// Only names from the project, never a value or a message.
 fn milestone(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
-    let code = |error: &belay_core::StepError| ("error.type", labels::code(plan, error.code));
+    let code = |error: &belay_protocol::StepError| ("error.type", labels::code(plan, error.code));
     Some(match fact {
         Fact::StateEntered { state, .. } => ("StateEntered", vec![("belay.state", state.clone())]),
         Fact::AttemptFailed { error, .. } => ("AttemptFailed", vec![code(error)]),

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use belay_core::{Control, RunLine, Task};
+use belay_core::RunLine;
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
 use belay_orchestrator::{Envelope, Escalation, Message, Outgoing};
+use belay_protocol::{Control, Task};
 use belay_store::TopicIds;
 
 use crate::dice::Dice;
@@ -219,7 +220,7 @@ impl Cursor for Reader {
             return Ok(Read::Nothing);
         }
         while self.next < self.broker.visible(self.stream) {
-            self.next = self.next + 1;
+            self.next += 1;
             self.is_at_end = false;
             if let Some((_, bytes)) =
                 self.broker.records(self.stream).borrow()[self.next - 1].clone()

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_core::Millis;
 use belay_orchestrator::replica::{Backfill, Replica, Superseded, Terms};
+use belay_protocol::Millis;
 use belay_store::{Store, StoreError};
 
 use crate::broker::{Broker, Connection, Outage, Weather};

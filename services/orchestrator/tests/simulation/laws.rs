@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use belay_core::{Code, Event, Fact, Status};
+use belay_core::{Event, Fact, Status};
 use belay_orchestrator::replica::records::LogRecord;
 use belay_orchestrator::replica::{Rebuild, Stream};
+use belay_protocol::Code;
 use belay_store::{Audit, Store};
 
 use crate::broker::{Broker, Connection, Transaction};

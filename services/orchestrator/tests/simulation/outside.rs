@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use belay_core::check::{SourceFile, Sources, check};
-use belay_core::{Answer, Attempt, Command, Order, Outcome, Plan, Report, Start, Task};
+use belay_authoring::check::{SourceFile, Sources, check};
+use belay_core::{Answer, Command, Start};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Envelope, Escalation, Message};
+use belay_protocol::{Attempt, Order, Outcome, Report, Task};
+use belay_spec::Plan;
 use serde_json::json;
 
 use crate::broker::Broker;
@@ -41,7 +43,7 @@ static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| {
     };
     let contracts = [("count", "repeatable"), ("pay", "irreversible")].map(contract).into();
     let workflows = vec![SourceFile { path: "workflows/w.yaml".into(), text: WORKFLOW.into() }];
-    check(&Sources { contracts, workflows, ..Sources::default() }, &[]).unwrap().plans["w"].clone()
+    check(&Sources { contracts, workflows }, None, &[]).unwrap().plans["w"].clone()
 });
 
 /// One delivery of a task to one worker.

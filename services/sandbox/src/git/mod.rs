@@ -11,7 +11,10 @@ mod refs;
 mod repository;
 mod stage;
 
-use belay_core::workspace::Base;
+use belay_protocol::workspace::Base;
+
+use crate::agent::Call;
+use crate::failure::{Code, Result};
 
 pub use commit::commit;
 pub use diff::diff;
@@ -19,9 +22,6 @@ pub use objects::{Blobs, Mode};
 pub use open::open;
 pub use refs::{merge_base_now, resolve_now};
 pub use repository::Repository;
-
-use crate::agent::Call;
-use crate::failure::{Code, Result};
 
 /// The repository that the workspace was opened on, and the commit.
 fn base_of<'a>(call: &'a Call) -> Result<(Repository, Option<&'a str>)> {

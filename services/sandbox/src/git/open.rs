@@ -1,6 +1,6 @@
 //! `git_open`
 
-use belay_core::workspace::{Base, Changes, Workspace};
+use belay_protocol::workspace::{Base, Changes, Workspace};
 use serde::Deserialize;
 use serde_json::json;
 

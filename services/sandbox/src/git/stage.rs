@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use belay_core::workspace::{Entry, Files};
+use belay_protocol::workspace::{Entry, Files};
 use tempfile::TempDir;
 
 use super::Repository;

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 
-use belay_core::spec::Endpoint;
 use nix::libc;
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 use nix::unistd::{read, write};
 use serde::{Deserialize, Serialize};
+
+use crate::settings::Endpoint;
 
 const LOOPBACK_INDEX: u32 = 1;
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use belay_core::spec::Sandbox;
 use serde::{Deserialize, Serialize};
 
 use super::network::{self, Door};
@@ -13,6 +12,7 @@ use super::{GUEST, unavailable};
 use crate::agent::Call;
 use crate::failure::Result;
 use crate::path::TOP;
+use crate::settings::Sandbox;
 
 pub const HOME: &str = "/sandbox/home";
 const OWN_PROGRAMS: &str = "/sandbox/bin";

@@ -7,9 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use belay_core::spec::Endpoint;
-
 use crate::names::Names;
+use crate::settings::Endpoint;
 
 /// Any more wait their turn.
 const MAX_CONNECTIONS: usize = 64;

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use belay_core::units::Size;
+use belay_spec::units::Size;
 use nix::sys::signal::Signal;
 use procfs::process::{Process, Stat};
 

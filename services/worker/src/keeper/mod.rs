@@ -12,8 +12,8 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use belay_core::Code;
-use belay_core::units::Size;
+use belay_protocol::Code;
+use belay_spec::units::Size;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use belay_core::{Attempt, Task};
+use belay_protocol::{Attempt, Task};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How often a pool looks whether another has given up the turn.

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use belay_core::{Json, MASK, Secrets, Task, TraceId, TraceParent};
+use belay_core::Secrets;
+use belay_protocol::text::MASK;
+use belay_protocol::{Json, Task, TraceId, TraceParent};
 
 /// Of one attempt. Past either, the earliest lines go.
 const KEPT_LINES: usize = 200;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::units;
-use belay_core::{Attempt, Code, Outcome, Remarks, Report, StepError, Task};
+use belay_protocol::{Attempt, Code, Outcome, Remarks, Report, StepError, Task};
+use belay_spec::units;
 use tokio::time::Instant;
 
 use super::journal::Journal;

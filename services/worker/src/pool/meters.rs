@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_core::{Outcome, Remarks, Task, TraceParent};
+use belay_protocol::{Outcome, Remarks, Task, TraceParent};
 use belay_telemetry::{Span, SpanKind, is_exporting};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 

@@ -9,7 +9,7 @@ mod restarts;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::{Attempt, Code, Control, Order, Outcome, Report, StepError, Suspicion, Task};
+use belay_protocol::{Attempt, Code, Control, Order, Outcome, Report, StepError, Suspicion, Task};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 

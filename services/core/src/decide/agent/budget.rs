@@ -3,10 +3,12 @@
 //! What a model call costs is known only afterwards. So a call in flight has a step set aside for
 //! it, and all the calls under a budget of tokens or cost take turns, however they are nested.
 
+use belay_protocol::{BudgetLeft, Code, Millis, Spend, StepError};
+use belay_spec::units::Duration;
+
 use crate::decide::Decider;
 use crate::run::{Conversation, Kind, Progress, Stage, Step};
-use crate::units::Duration;
-use crate::{BudgetLeft, Code, Fact, Millis, Spend, StepError, StepId};
+use crate::{Fact, StepId};
 
 impl Conversation {
     fn steps_left(&self) -> usize {

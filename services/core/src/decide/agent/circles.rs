@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Code, StepError};
+use belay_protocol::{Code, StepError};
 
 const WARN_AT: usize = 3;
 const STOP_AT: usize = 5;

@@ -1,10 +1,12 @@
 //! What happens when an agent's time is spent.
 
+use belay_protocol::Order;
+use belay_spec::SideEffect;
+
 use crate::decide::Decider;
 use crate::event::Conclusion;
 use crate::run::{Kind, Step};
-use crate::spec::SideEffect;
-use crate::{Fact, Order, StepId};
+use crate::{Fact, StepId};
 
 impl Decider<'_> {
     /// Ends all inside the agent that can be ended safely. A tool with a side effect is left to

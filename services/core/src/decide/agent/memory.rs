@@ -3,11 +3,13 @@
 //! Old turns are summarised by rule and not by a model: that costs nothing, cannot invent a fact,
 //! and comes out the same when a run is decided again. `recall` has whatever was left out.
 
-use crate::chat::{self, BYTES_PER_TOKEN};
+use belay_protocol::text::shorten;
+use belay_protocol::{Code, Json, StepError};
+use belay_spec::chat::{self, BYTES_PER_TOKEN};
+
 use crate::decide::{Decider, within_limits};
-use crate::failure::shorten;
 use crate::run::{CallState, Turn, call_label};
-use crate::{Code, Fact, Json, StepError, StepId};
+use crate::{Fact, StepId};
 
 /// Until the model has said how much room it has.
 const USUAL_PROMPT_TOKENS: u32 = 24_576;

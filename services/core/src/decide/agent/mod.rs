@@ -14,18 +14,16 @@ mod repositories;
 mod roles;
 mod tools;
 
+use belay_protocol::Json;
+use belay_protocol::json::digest;
+use belay_spec::chat::{self, End, MODEL_AGENT};
+use belay_spec::plan::{ActionKind, Loop};
 use serde_json::{Value, json};
 
 use super::Decider;
 use super::place::Place;
-use crate::chat::{self, End, MODEL_AGENT};
-use crate::json::digest;
-use crate::plan::{ActionKind, Loop};
 use crate::run::{CallState, Conversation, Stage, Turn};
-use crate::{Fact, Json, StepId, Work};
-
-/// The tools that the loop itself answers.
-pub(crate) const OWN_TOOLS: [&str; 2] = [recall::TOOL, planning::TOOL];
+use crate::{Fact, StepId, Work};
 
 impl<'a> Decider<'a> {
     pub(super) fn conversation(&self, step: StepId) -> (&Conversation, &'a Loop) {

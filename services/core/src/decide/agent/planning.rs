@@ -2,14 +2,15 @@
 
 use std::sync::LazyLock;
 
+use belay_protocol::Json;
+use belay_spec::chat::Tool;
+use belay_spec::{Mode, Schema};
 use serde_json::{Value, json};
 
-use crate::chat::Tool;
 use crate::decide::Decider;
-use crate::spec::Mode;
-use crate::{Fact, Json, Schema, StepId};
+use crate::{Fact, StepId};
 
-pub(super) const TOOL: &str = "plan";
+pub(super) const TOOL: &str = belay_spec::plan::PLAN_TOOL;
 const TURNS_BETWEEN_REFLECTIONS: u32 = 5;
 
 pub(super) const INSTRUCTIONS: &str = "Before anything else, call `plan` to split the goal into \

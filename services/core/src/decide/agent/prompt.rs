@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use belay_protocol::text::shorten;
+use belay_spec::chat::{self, Message, Prompt, Reply, Tool, ToolCall};
 use serde_json::Value;
 
 use super::{memory, planning, recall};
 use crate::StepId;
-use crate::chat::{self, Message, Prompt, Reply, Tool, ToolCall};
 use crate::decide::Decider;
-use crate::failure::shorten;
 use crate::run::{CallState, Conversation, Turn, call_label};
 
 const INSTRUCTIONS: &str = "Work towards the goal that you are given. A reply that calls no tool \

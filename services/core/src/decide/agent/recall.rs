@@ -3,17 +3,18 @@
 
 use std::collections::HashMap;
 
+use belay_protocol::Json;
+use belay_spec::chat::{Reply, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::memory::boundary;
 use super::tools::in_words;
-use crate::chat::{Reply, Tool};
 use crate::decide::Decider;
 use crate::run::call_label;
-use crate::{Fact, Json, StepId};
+use crate::{Fact, StepId};
 
-pub(super) const TOOL: &str = "recall";
+pub(super) const TOOL: &str = belay_spec::plan::RECALL_TOOL;
 const MAX_TERMS: usize = 12;
 const MAX_MATCHES: usize = 8;
 const BYTES_AROUND_A_MATCH: usize = 200;

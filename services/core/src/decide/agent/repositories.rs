@@ -5,14 +5,16 @@
 
 use std::path::{Component, Path};
 
+use belay_protocol::{Code, Json, StepError};
+use belay_spec::Schema;
+use belay_spec::expr::Template;
+use belay_spec::plan::{ActionKind, Machine};
 use serde_json::{Value, json};
 
+use crate::StepId;
 use crate::decide::Decider;
 use crate::decide::place::scope_of;
-use crate::expr::Template;
-use crate::plan::{ActionKind, Machine};
 use crate::run::ROOT;
-use crate::{Code, Json, Schema, StepError, StepId};
 
 const TOOL: &str = "git_open";
 const ARGUMENT: &str = "repository";

@@ -1,9 +1,11 @@
 //! A role's limits, which hold for every call inside its agent, at any depth.
 
+use belay_protocol::Json;
+use belay_spec::Schema;
 use serde_json::Value;
 
+use crate::StepId;
 use crate::decide::Decider;
-use crate::{Json, Schema, StepId};
 
 impl Decider<'_> {
     /// Whether the roles of all agents at or around this step allow the call.

@@ -1,16 +1,17 @@
 //! The calls in a reply: which may run, and what the model is told of each.
 
+use belay_protocol::json::digest;
+use belay_protocol::text::shorten;
+use belay_protocol::{Json, StepError};
+use belay_spec::chat::{End, ToolCall};
 use serde_json::{Value, json};
 
 use super::{memory, planning, recall};
-use crate::chat::{End, ToolCall};
 use crate::decide::open::nesting_fault;
 use crate::decide::place::Place;
 use crate::decide::{Decider, within_limits};
-use crate::failure::shorten;
-use crate::json::digest;
 use crate::run::{CallState, call_label};
-use crate::{Fact, Json, StepError, StepId, Work};
+use crate::{Fact, StepId, Work};
 
 const RECALLS_PER_TURN: usize = 3;
 

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
+use belay_protocol::Json;
+use belay_spec::Plan;
+use belay_spec::expr::{Scope, Template};
+use belay_spec::plan::ActionKind;
+
 use crate::decide::flow::choose_target;
 use crate::decide::place::{Place, scope_of, state_of};
-use crate::expr::{Scope, Template};
-use crate::plan::ActionKind;
 use crate::run::{Flow, Kind, ROOT};
-use crate::{Event, Fact, Json, Plan, Run, StepId, Work};
+use crate::{Event, Fact, Run, StepId, Work};
 
 /// Where the run's own workflow goes back to, and the first step that no longer stands.
 #[derive(Clone)]
@@ -78,7 +81,7 @@ impl<'a> Search<'a> {
         match fact {
             Fact::StateEntered { step, state, error: None } => {
                 let flow = self.amended(run, *step)?;
-                let scope = Scope { flow: &flow, ..scope_of(run, *step) };
+                let scope = Scope { variables: flow.variables(), ..scope_of(run, *step) };
                 Some(choose_target(state_of(self.plan, &flow)?, &scope) != Ok(state))
             }
             Fact::StepOpened { step, parent, branch, work, .. } => self.opens_otherwise(
@@ -93,7 +96,7 @@ impl<'a> Search<'a> {
                     Kind::Group(group) => Some(new.items()?.len() != group.items.items()?.len()),
                     _ => {
                         let flow = self.amended(run, *step)?;
-                        let scope = Scope { flow: &flow, ..scope_of(run, *step) };
+                        let scope = Scope { variables: flow.variables(), ..scope_of(run, *step) };
                         Some(
                             state_of(self.plan, &flow)
                                 .is_none_or(|end| end.output.json(&scope).as_ref() != Ok(output)),
@@ -116,7 +119,8 @@ impl<'a> Search<'a> {
     ) -> Option<bool> {
         let action = place.action(self.plan)?;
         let before = place.scope();
-        let flow = self.amended(run, place.frame()).unwrap_or_else(|| before.flow.clone());
+        let flow =
+            self.amended(run, place.frame()).unwrap_or_else(|| run.frame(place.frame()).1.clone());
         let new_item = place
             .item_source()
             .and_then(|(list, index)| Some(self.changed.get(&list)?.items()?.get(index)));
@@ -124,7 +128,7 @@ impl<'a> Search<'a> {
             return Some(true);
         }
         let after = Scope {
-            flow: &flow,
+            variables: flow.variables(),
             item: new_item.unwrap_or(before.item),
             run_id: before.run_id.clone(),
         };

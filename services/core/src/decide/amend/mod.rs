@@ -7,14 +7,15 @@
 mod difference;
 mod salvage;
 
+use belay_protocol::Json;
+use belay_protocol::json::digest;
+use belay_spec::plan::ActionKind;
+
 use super::place::Place;
 use super::{Decider, checked_input, within_limits};
-use crate::check::check_patch;
 use crate::event::Conclusion;
-use crate::json::digest;
-use crate::plan::ActionKind;
 use crate::run::{Call, ROOT};
-use crate::{Fact, Json, Refusal, Run, Status, StepId};
+use crate::{Fact, Refusal, Run, Status, StepId};
 use difference::Search;
 use salvage::Salvage;
 
@@ -72,7 +73,7 @@ impl Decider<'_> {
             return Err("the patch must be an object, such as {\"field\": value}".to_owned());
         }
         let current = &self.run.frame(ROOT).1.input;
-        check_patch(self.plan, current, patch)?;
+        self.plan.check_patch(current, patch)?;
         let mut patched = current.value().clone();
         json_patch::merge(&mut patched, patch.value());
         if patched.get("id") != current.value().get("id") {

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use belay_protocol::Json;
+use belay_spec::{Plan, SideEffect};
+
 use super::difference::Difference;
 use super::{approval_address, deadline_address, result_address};
 use crate::decide::place::Place;
 use crate::event::{Kept, Verdict};
 use crate::run::{Flow, Signal};
-use crate::spec::SideEffect;
-use crate::{Event, Fact, Json, Plan, Run, StepId, Work};
+use crate::{Event, Fact, Run, StepId, Work};
 
 #[derive(Default)]
 pub(super) struct Salvage {

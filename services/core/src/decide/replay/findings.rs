@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use belay_protocol::{Json, Millis};
+
 use crate::decide::call::reuse_key;
 use crate::history::chronicle::{Chronicle, Mark};
-use crate::{Event, Fact, Json, Millis};
+use crate::{Event, Fact};
 
 #[derive(Default)]
 pub(crate) struct Findings {

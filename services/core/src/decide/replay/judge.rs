@@ -1,13 +1,14 @@
 //! Compares what a replay decides with what was recorded.
 
+use belay_protocol::Json;
+use belay_spec::chat::MODEL_AGENT;
 use serde_json::{Value, json};
 
 use super::{Divergence, Judged, Replay};
-use crate::chat::MODEL_AGENT;
 use crate::history::changes;
 use crate::history::chronicle::Mark;
 use crate::history::entry::{Entry, Fate};
-use crate::{Event, Fact, Json, Refusal, RequestKind, Work};
+use crate::{Event, Fact, Refusal, RequestKind, Work};
 
 impl Replay<'_> {
     /// Whether the replay has anything, alike or not, in the place of this decided event.

@@ -8,16 +8,19 @@ mod findings;
 mod judge;
 mod reports;
 
+use belay_protocol::{Json, Millis};
+use belay_spec::Plan;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Decider, Stage, admit};
+use super::{Decider, MemoryWorld, admit};
 use crate::event::Verdict;
 use crate::history::History;
 use crate::history::chronicle::{Chronicle, Mark};
 use crate::history::entry::Entry;
 use crate::run::Progress;
-use crate::{Answer, Event, Fact, Json, Millis, Plan, Refusal, Run, Secrets, Start, StepId};
+use crate::{Answer, Event, Fact, Refusal, Run, Secrets, Start, StepId};
+
 pub(super) use findings::Findings;
 
 /// Where a run would first have gone another way.
@@ -42,7 +45,7 @@ struct Replay<'a> {
     recorded: &'a Chronicle,
     plan: &'a Plan,
     run: Run,
-    stage: Stage,
+    world: MemoryWorld,
     decided: Chronicle,
     /// Those of the history, and those that today's plan marks.
     secrets: Secrets,
@@ -78,13 +81,13 @@ impl History<'_> {
         };
 
         let findings = Some(Findings::new(self.events, &recorded, &marks));
-        let mut stage = Stage { now_ms: first.at_ms, history: Vec::new(), findings };
+        let mut world = MemoryWorld { now_ms: first.at_ms, history: Vec::new(), findings };
         let start = Start::new(String::new(), input.clone(), source.clone());
         let mut secrets = self.secrets.clone();
         if !plan.sensitive().is_empty() {
-            secrets.add(plan.secrets_in(input.value()).values());
+            secrets.add(Secrets::marked_by(plan, input.value()).values());
         }
-        let started = match admit(&first.run_id, &start, String::new(), token.clone(), plan, &stage)
+        let started = match admit(&first.run_id, &start, String::new(), token.clone(), plan, &world)
         {
             Ok(started) => started,
             Err(error) => {
@@ -94,10 +97,10 @@ impl History<'_> {
         };
         let run = Run::begin(&started)?;
         let decided = Chronicle::of(std::slice::from_ref(&started));
-        stage.history.push(started);
+        world.history.push(started);
         let recorded = &recorded;
         let mut replay =
-            Replay { history: self, recorded, plan, run, stage, decided, secrets, seq: 1 };
+            Replay { history: self, recorded, plan, run, world, decided, secrets, seq: 1 };
         replay.follow(&marks).err().map(|divergence| *divergence)
     }
 }
@@ -109,7 +112,7 @@ impl Replay<'_> {
         let mut is_answer = false;
         for (index, (event, mark)) in history.events.iter().zip(marks).enumerate().skip(1) {
             self.seq = event.seq;
-            self.stage.now_ms = event.at_ms;
+            self.world.now_ms = event.at_ms;
             match &event.fact {
                 Fact::SecretsNoted { .. }
                 | Fact::SecretsTraced { .. }
@@ -186,7 +189,7 @@ impl Replay<'_> {
         if !self.has_come_to(event, mark) {
             let twin = self.decided.twin(&self.recorded.entries[mark.entry]);
             let step = twin.and_then(|twin| Some(twin.step.as_ref()?.0));
-            let now_ms = self.stage.now_ms;
+            let now_ms = self.world.now_ms;
             match step.and_then(|step| Some((step, self.pause_of(step)?))) {
                 // How long a retry waits makes no difference.
                 Some((step, due_ms)) if due_ms > now_ms => self.act(|decider| {
@@ -209,14 +212,14 @@ impl Replay<'_> {
 
     /// One decision.
     fn act<T>(&mut self, begin: impl FnOnce(&mut Decider) -> T) -> T {
-        let mut decider = Decider::new(&mut self.run, self.plan, &mut self.stage);
+        let mut decider = Decider::new(&mut self.run, self.plan, &mut self.world);
         let outcome = begin(&mut decider);
         decider.nudge_touched();
         let decision = decider.finish();
         self.secrets.add(decision.secrets.values());
         for event in decision.events {
             self.decided.see(&event);
-            self.stage.history.push(event);
+            self.world.history.push(event);
         }
         outcome
     }

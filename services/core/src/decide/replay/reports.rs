@@ -1,8 +1,10 @@
 //! A recorded report, heard again.
 
+use belay_protocol::{Code, StepError};
+
 use crate::decide::Decider;
 use crate::decide::report::BELAY_STOPPED;
-use crate::{Code, Fact, StepError, StepId};
+use crate::{Fact, StepId};
 
 impl Decider<'_> {
     /// An output is held to today's contract again, and an agent's error code is read by it.

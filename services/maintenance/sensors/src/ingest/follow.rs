@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_agent::feed::{Offsets, Record};
+use belay_protocol::feed::{Offsets, Record};
 
 use super::status::{HEARTBEAT, Intake, Status};
 use super::{BATCH_TIME, LULL, POLL, Stop};

@@ -83,7 +83,8 @@ pub(super) fn place(source: &HttpSource) -> Place<'_> {
 pub(super) fn poll(site: &Site, name: &str, access: &Access, stop: &Stop) -> Result<()> {
     let source = &site.settings.sensors.http[name];
     let carrier = site.carrier(Origin::Http);
-    let mut seat = carrier.map(|topic| topic.feed()?.seat(&format!("http.{name}"))).transpose()?;
+    let mut seat =
+        carrier.map(|topic| topic.feed()?.leader_lease(&format!("http.{name}"))).transpose()?;
     let mut is_seated = || seat.as_mut().map_or(Ok(true), |seat| seat.is_mine());
     let store = site.store()?;
     while !(is_seated()? && has_caught_up(site, &store)?) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use belay_agent::feed::Seat;
+use belay_protocol::feed::LeaderLease;
 
 use super::follow::has_caught_up;
 use super::link::{Delivery, Event, Link};
@@ -32,14 +32,15 @@ struct Recorder<'a> {
     store: Store,
     sink: Sink,
     /// None with the embedded log.
-    seat: Option<Box<dyn Seat>>,
+    seat: Option<Box<dyn LeaderLease>>,
     /// When it last took the seat, or was connected.
     useful_at: Instant,
 }
 
 pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Result<()> {
     let carrier = site.carrier(Origin::Mqtt);
-    let seat = carrier.map(|topic| topic.feed()?.seat(&format!("mqtt.{name}"))).transpose()?;
+    let seat =
+        carrier.map(|topic| topic.feed()?.leader_lease(&format!("mqtt.{name}"))).transpose()?;
     let store = site.store()?;
     let sink = site.sink(Origin::Mqtt)?;
     let source = &site.settings.sensors.mqtt[name];

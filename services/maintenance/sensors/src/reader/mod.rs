@@ -11,21 +11,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_agent::failures;
-use belay_agent::protocol::{self, Call, Failure};
+use belay_protocol::agent::{Call, Failure};
 use belay_records::time;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Origin;
-use crate::catalog;
 use crate::device::{self, Resolved, canonical};
 use crate::ingest::{Ingest, Status, await_offsets};
 use crate::judge::{Quality, Signal};
 use crate::settings::Settings;
 use crate::site::Site;
 use crate::store::Store;
-use crate::{SECOND_US, now_us};
+use crate::{SECOND_US, catalog, failures, now_us};
 use gather::{Gathering, Progress};
 
 pub const AGENTS: [&str; 2] = ["sensor_reader", "sensor_reader_mqtt"];
@@ -99,11 +97,11 @@ struct Reader {
 pub fn serve(agent: &str, site: Site) -> Result<()> {
     let mut reader =
         Reader::new(site, if agent == AGENTS[0] { Origin::Kafka } else { Origin::Mqtt });
-    Ok(protocol::serve(|query, call| reader.answer(&query, call))?)
+    Ok(belay_protocol::agent::serve(|query, call| reader.answer(&query, call))?)
 }
 
 fn unreachable(message: String) -> Failure {
-    Failure { code: CONNECTION_TIMEOUT, message }
+    Failure::new(CONNECTION_TIMEOUT, message)
 }
 
 impl Query {
@@ -240,7 +238,7 @@ impl Reader {
             if !wait().map_err(failures::data_unreadable)? {
                 let message =
                     format!("this worker is still copying the readings of {}", topic.name);
-                return Err(Failure { code: STILL_CATCHING_UP, message });
+                return Err(Failure::new(STILL_CATCHING_UP, message));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-use belay_agent::feed::{Brokers, Feed, Follower, Offsets, Seat};
+use belay_protocol::feed::{Brokers, Feed, Follower, LeaderLease, Offsets};
 
 use super::*;
 use crate::batch::Batch;
@@ -33,7 +33,7 @@ impl Feed for Backlog {
         anyhow::bail!("busy")
     }
 
-    fn seat(&self, _: &str) -> Result<Box<dyn Seat>> {
+    fn leader_lease(&self, _: &str) -> Result<Box<dyn LeaderLease>> {
         anyhow::bail!("busy")
     }
 }

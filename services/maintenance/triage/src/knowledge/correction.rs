@@ -1,8 +1,8 @@
 //! `case_recorder`: an engineer's correction becomes a labelled case.
 
-use belay_agent::failures;
-use belay_agent::protocol::Failure;
+use belay_protocol::agent::Failure;
 use belay_records::time;
+use belay_sensors::failures;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -34,7 +34,7 @@ pub(crate) fn record(
     tables: &Tables,
 ) -> Result<Recorded, Failure> {
     let case = case(request, plant, tables)
-        .map_err(|message| Failure { code: INVALID_CORRECTION, message })?;
+        .map_err(|message| Failure::new(INVALID_CORRECTION, message))?;
     let recorded = Recorded { case_id: case.id.clone(), labels: case.labels.clone() };
     log.append(&[Entry::Correction(case)]).map(|()| recorded).map_err(failures::data_unreadable)
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use belay_agent::feed::{Feed, Offsets};
 use belay_encryption::Keys;
+use belay_protocol::feed::{Feed, Offsets};
 
 use super::Entry;
 

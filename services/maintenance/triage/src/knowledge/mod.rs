@@ -20,18 +20,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use belay_agent::feed::Brokers;
 use belay_encryption::{Keys, copy_key_ids};
-
-pub(crate) use entry::{Case, Entry, Labels, Passage};
-pub(crate) use log::{Cursor, Log};
-pub(crate) use meaning::{Embeddings, Meaning};
+use belay_protocol::feed::Brokers;
 
 use crate::plant::Plant;
 use crate::text::Vocabulary;
 use document::Item;
 use index::Shelves;
 use log::Backend;
+
+pub(crate) use entry::{Case, Entry, Labels, Passage};
+pub(crate) use log::{Cursor, Log};
+pub(crate) use meaning::{Embeddings, Meaning};
 
 /// The numbers are the versions of the formats.
 const FOLDER: &str = "maintenance/knowledge-1";

@@ -10,8 +10,8 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use belay_agent::failures;
-use belay_agent::protocol::Failure;
+use belay_protocol::agent::Failure;
+use belay_sensors::failures;
 use serde::Deserialize;
 
 use crate::text::Vocabulary;

@@ -124,7 +124,7 @@ impl Phrases {
                 && !NOT_IN_A_GAP.contains(&word.as_str())
                 && self.walk(list, words, resume, None).is_none()
             {
-                resume = resume + 1;
+                resume += 1;
                 room = left;
                 ends.extend(self.walk(*after_gap, words, resume, root));
             }

@@ -1,0 +1,58 @@
+//! The contracts that every project has without writing them.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use belay_spec::chat::MODEL_AGENT;
+use belay_spec::plan::Fault;
+
+use super::{Diagnostic, Folder, Library, SourceFile};
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        vec![$(SourceFile {
+            path: concat!("built-in/", $name, ".yaml").to_owned(),
+            text: include_str!(concat!("../builtin/", $name, ".yaml")).to_owned(),
+        }),*]
+    };
+}
+
+static FILES: LazyLock<Vec<SourceFile>> = LazyLock::new(|| {
+    files![
+        "belay-model",
+        "edit_file",
+        "execute_python_code",
+        "execute_shell",
+        "git_commit",
+        "git_diff",
+        "git_open",
+        "list_files",
+        "read_file",
+        "search_files",
+        "write_file",
+    ]
+});
+
+/// Returns the names of those added. A project's own contract or workflow takes a tool's place.
+pub(super) fn add_contracts(
+    library: &mut Library,
+    found: &mut Vec<Diagnostic>,
+) -> BTreeSet<String> {
+    if let Some((document, _)) = library.contracts.files.get(MODEL_AGENT) {
+        let cause = format!("`{MODEL_AGENT}` is Belay's own");
+        found.push(document.locate(Fault::new("/name", cause, "rename it")));
+    }
+    let mut builtins = Folder::read(&FILES, found).files;
+    builtins.retain(|name, _| {
+        let is_taken = name != MODEL_AGENT && library.workflows.names.contains(name);
+        !is_taken && library.contracts.names.insert(name.clone())
+    });
+    let names = builtins.keys().cloned().collect();
+    library.contracts.files.extend(builtins);
+    names
+}
+
+pub fn is_workspace_tool(builtin: &str) -> bool {
+    builtin != MODEL_AGENT
+        && FILES.iter().any(|file| file.path == format!("built-in/{builtin}.yaml"))
+}

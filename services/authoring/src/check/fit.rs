@@ -1,0 +1,87 @@
+//! Whether a value of some shape could ever satisfy a schema.
+
+use belay_protocol::Json;
+use belay_spec::Schema;
+use belay_spec::expr::pointer_token;
+use belay_spec::schema::required;
+use belay_spec::suggest::choose_among;
+use serde_json::Value;
+
+use super::shape::{Shape, Types};
+use super::typos;
+
+/// Recursive schemas are compared this deep.
+const MAX_DEPTH: usize = 4;
+
+pub(super) struct Misfit {
+    /// A JSON pointer into the value.
+    pub at: String,
+    pub cause: String,
+}
+
+pub(super) fn misfits(given: &Shape, wanted: &Value) -> Vec<Misfit> {
+    let mut found = Vec::new();
+    let wanted = Shape::of(wanted);
+    compare(given, &wanted, "", &mut found);
+    if found.is_empty() {
+        typos::in_value(given, &wanted, "", &mut found);
+    }
+    found
+}
+
+fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
+    let Shape::Schema { root, facets } = wanted else { return };
+    let what =
+        if at.is_empty() { "it".to_owned() } else { format!("`{}`", at[1..].replace('/', ".")) };
+    let mut misfit = |at: &str, cause: String| found.push(Misfit { at: at.to_owned(), cause });
+    if !given.types().overlaps(wanted.types()) {
+        let given = given.types().describe();
+        let wanted = wanted.types().describe();
+        return misfit(at, format!("{what} is of type {given}, and must be {wanted}"));
+    }
+    if let Shape::Literal(value) = given {
+        let schemas = facets.iter().filter_map(|facet| Schema::compile(facet).ok());
+        let faults = schemas.filter_map(|schema| schema.validate(&Json::of(value)).err());
+        return faults.take(1).for_each(|cause| misfit(at, format!("{what} cannot fit: {cause}")));
+    }
+    if at.matches('/').count() >= MAX_DEPTH {
+        return;
+    }
+    if let Shape::Tuple(items) = given {
+        return (items.iter().enumerate()).for_each(|(index, item)| {
+            compare(item, &wanted.item(), &format!("{at}/{index}"), found)
+        });
+    }
+    if given.types() == Types::ARRAY {
+        return compare(&given.item(), &wanted.item(), &format!("{at}/0"), found);
+    }
+    if given.types() != Types::OBJECT && given.listed().is_empty() {
+        return;
+    }
+    let has_default = |name| match wanted.field(name) {
+        Ok(Shape::Schema { facets, .. }) => {
+            facets.iter().any(|facet| facet.get("default").is_some())
+        }
+        _ => false,
+    };
+    let mut needed: Vec<_> = facets.iter().flat_map(|facet| required(root, facet)).collect();
+    needed.sort_unstable();
+    needed.dedup();
+    for name in needed.into_iter().filter(|name| given.field(name).is_err() && !has_default(name)) {
+        misfit(at, format!("the required `{name}` is not given"));
+    }
+    let is_strict =
+        facets.iter().any(|facet| facet.get("additionalProperties") == Some(&false.into()));
+    for name in given.listed() {
+        let at = format!("{at}/{}", pointer_token(name));
+        match (given.field(name), wanted.field(name)) {
+            (Ok(given), Ok(wanted)) => compare(&given, &wanted, &at, found),
+            // A schema may list a field that never comes, but a written one always does.
+            (_, Err(listed)) if is_strict && matches!(given, Shape::Object(_)) => {
+                let cause = format!("`{name}` is not allowed: {}", choose_among(name, listed));
+                found.push(Misfit { at, cause });
+            }
+            _ => {}
+        }
+    }
+}

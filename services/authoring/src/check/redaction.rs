@@ -1,0 +1,40 @@
+//! Keeps addresses and headers, which may hold secrets, out of the reports of mistakes.
+//!
+//! It goes by the text of a file, because a file with a mistake may not parse.
+
+use super::{Diagnostic, SourceFile};
+
+const SENSITIVE_KEYS: [&str; 6] = ["url", "http", "https", "headers", "mcp", "env"];
+
+/// Takes the quoted text out of each mistake that is on a sensitive line of one of these files.
+pub fn hide_secrets(found: &mut [Diagnostic], files: &[SourceFile]) {
+    for mistake in found {
+        let mut files = files.iter();
+        if files.any(|file| file.path == mistake.file && is_sensitive(&file.text, mistake.line)) {
+            mistake.snippet.clear();
+            // A value of the wrong type is quoted, as in `found string "…"`.
+            if mistake.cause.starts_with("found ")
+                && let Some(quote) = mistake.cause.find(['"', '`'])
+            {
+                mistake.cause = mistake.cause[..quote].trim_end().to_owned();
+            }
+        }
+    }
+}
+
+/// Whether the line, or one that it is indented under, has one of the sensitive keys.
+fn is_sensitive(text: &str, number: usize) -> bool {
+    let lines: Vec<_> = text.lines().take(number).filter(|line| !line.trim().is_empty()).collect();
+    let mut depth = usize::MAX;
+    let mut enclosing = lines.into_iter().rev().filter(|line| {
+        let indent = line.len() - line.trim_start().len();
+        // A list may be indented no further than its key.
+        let indent = indent + usize::from(line.trim_start().starts_with("- "));
+        let encloses = indent < depth;
+        depth = depth.min(indent);
+        encloses
+    });
+    enclosing.any(|line| {
+        line.split(|c: char| !c.is_alphanumeric()).any(|word| SENSITIVE_KEYS.contains(&word))
+    })
+}

@@ -1,0 +1,198 @@
+//! Plays one test case: mocks answer the calls, and moves stand in for people.
+
+use std::collections::{BTreeMap, HashMap};
+
+use belay_core::{Answer, Command, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
+use belay_protocol::{Code, Json, Millis, Order, Outcome, Report, Task};
+use belay_spec::plan::Agent;
+use belay_spec::units::Duration;
+use belay_spec::{Case, Mock, Mocks, Move, Plan, Resolution};
+use serde_json::{Value, json};
+
+use super::Rehearsal;
+
+/// A case that is still going after this many answers and timers is taken to be in a loop.
+const MAX_TURNS: usize = 100_000;
+const PERSON: &str = "test";
+
+/// What a case led to, under the names that `expect` uses, and its history.
+pub(super) fn play(
+    plan: &Plan,
+    case: &Case,
+    shared: &Mocks,
+) -> Result<(Value, Vec<Event>), String> {
+    let (rehearsal, effects) = match Rehearsal::start(plan, case.input.clone().into()) {
+        Ok(started) => started,
+        Err(Refusal::Rejected(error)) => {
+            return Ok((json!(RunLine::rejected(None, "input", error)), vec![]));
+        }
+        Err(other) => return Err(other.to_string()),
+    };
+    let (due, calls, answered) = Default::default();
+    let mut play = Play { rehearsal, mocks: [&case.mocks, shared], due, calls, answered };
+    play.take(effects)?;
+    play.go_on(0)?;
+    for (number, next) in case.then.iter().enumerate() {
+        play.make(next)
+            .map_err(|cause| format!("move {} of `then` failed: {cause}", number + 1))?;
+    }
+
+    let Play { rehearsal, calls, .. } = play;
+    let path = rehearsal.history().iter().filter_map(|event| match &event.fact {
+        Fact::StateEntered { step: ROOT, state, .. } => Some(state.as_str()),
+        _ => None,
+    });
+    let mut observed = json!(rehearsal.run().line());
+    observed["path"] = path.collect();
+    observed["calls"] = calls.into();
+    observed["elapsed"] = json!(Duration { ms: rehearsal.now_ms() });
+    Ok((observed, rehearsal.world.history))
+}
+
+struct Play<'a> {
+    rehearsal: Rehearsal<'a>,
+    mocks: [&'a Mocks; 2],
+    /// Answers on their way, by time and then in the order of their calls.
+    due: BTreeMap<(Millis, usize), Report>,
+    calls: Vec<Value>,
+    answered: HashMap<String, usize>,
+}
+
+impl Play<'_> {
+    /// Until the run is at rest and the clock has reached `until_ms`.
+    fn go_on(&mut self, until_ms: Millis) -> Result<(), String> {
+        for _ in 0..MAX_TURNS {
+            let run = self.rehearsal.run();
+            let timer = run
+                .next_due_ms()
+                .filter(|due_ms| run.status() == Status::Running || *due_ms <= until_ms);
+            let answer = self
+                .due
+                .first_entry()
+                .filter(|next| timer.is_none_or(|due_ms| next.key().0 <= due_ms));
+            let (at_ms, command) = match (answer.map(|next| next.remove_entry()), timer) {
+                (Some(((at_ms, _), report)), _) => (at_ms, Command::Report(report)),
+                (None, Some(due_ms)) => (due_ms, Command::Wake),
+                (None, None) => {
+                    self.rehearsal.advance_to(until_ms);
+                    return Ok(());
+                }
+            };
+            self.rehearsal.advance_to(at_ms);
+            self.send(command)?;
+        }
+        Err(format!("the run was still going after {MAX_TURNS} turns"))
+    }
+
+    fn send(&mut self, command: Command) -> Result<(), String> {
+        let effects = self.rehearsal.send(command).map_err(|refusal| refusal.to_string())?;
+        self.take(effects)
+    }
+
+    fn take(&mut self, effects: Vec<Effect>) -> Result<(), String> {
+        for effect in effects {
+            match effect {
+                Effect::Send(task) => self.call(task)?,
+                Effect::Tell(control) if control.order == Order::Stop => {
+                    self.due.retain(|_, report| report.attempt != control.attempt);
+                    let outcome =
+                        Outcome::Lost { reason: "it was stopped".to_owned(), alone: false };
+                    self.send(Command::Report(Report::new(control.attempt, outcome)))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        Task { attempt, input, needs_claim, timeout_ms, .. }: Task,
+    ) -> Result<(), String> {
+        let name = &attempt.agent;
+        let answers =
+            self.mocks.iter().find_map(|mocks| mocks.get(name)).map_or(&[][..], Vec::as_slice);
+        let turn = self.answered.entry(name.clone()).and_modify(|turn| *turn += 1).or_default();
+        let mock = answers
+            .get(*turn)
+            .or(answers.last())
+            .ok_or(format!("`{name}` was called, and has no mock"))?;
+        let (takes_ms, outcome) = match (
+            mock.after.map_or(0, |after| after.ms),
+            outcome(mock, &self.rehearsal.plan.agents[name])?,
+        ) {
+            (takes_ms, _) if takes_ms > timeout_ms => {
+                (timeout_ms, Outcome::Fault(Code::Timeout.error("mocked")))
+            }
+            in_time => in_time,
+        };
+        self.calls.push(json!({"agent": name, "input": input}));
+        self.due.insert(
+            (self.rehearsal.now_ms() + takes_ms, self.calls.len()),
+            Report::new(attempt.clone(), outcome),
+        );
+        let claim = Outcome::Claim { worker: PERSON.to_owned() };
+        if needs_claim { self.send(Command::Report(Report::new(attempt, claim))) } else { Ok(()) }
+    }
+
+    fn make(&mut self, next: &Move) -> Result<(), String> {
+        let by = PERSON.to_owned();
+        let value = Json::from(next.value.clone().unwrap_or(json!({})));
+        let command = match (
+            next.resolve,
+            next.signal.clone(),
+            next.amend.clone(),
+            next.cancel,
+            next.advance,
+        ) {
+            (Some(how), None, None, false, None) => {
+                let answer = match how {
+                    Resolution::Retry => Answer::Retry,
+                    Resolution::Output => Answer::Output(value),
+                    Resolution::Fail => Answer::Fail,
+                    Resolution::Approve => Answer::Approve,
+                    Resolution::Reject => Answer::Reject,
+                };
+                Command::Resolve { request: next.request.clone(), answer, by, reason: None }
+            }
+            (None, Some(name), None, false, None) => Command::Signal { name, value, by },
+            (None, None, Some(patch), false, None) => Command::Amend { patch: patch.into(), by },
+            (None, None, None, true, None) => Command::Cancel { by, reason: None },
+            (None, None, None, false, Some(span)) => {
+                return self.go_on(self.rehearsal.now_ms() + span.ms);
+            }
+            _ => {
+                return Err(
+                    "give exactly one of resolve, signal, amend, cancel and advance".to_owned()
+                );
+            }
+        };
+        self.send(command)?;
+        self.go_on(0)
+    }
+}
+
+/// A mock may say only what its agent could, so that no test passes on an impossible answer.
+pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
+    let name = &agent.contract.name;
+    let message = "mocked".to_owned();
+    match (&mock.output, &mock.error) {
+        (Some(output), None) => match agent.output.validate(&output.clone().into()) {
+            Ok(()) => Ok(Outcome::Result { output: output.clone().into() }),
+            Err(cause) => Err(format!("the mock breaks the contract of `{name}`: {cause}")),
+        },
+        (None, Some(label)) => {
+            let is_it = |code: i64, name: &str| label.0 == name || label.0 == code.to_string();
+            let declared =
+                agent.contract.error_codes.iter().find(|error| is_it(error.code, &error.name));
+            let faults = Code::FAULTS.map(|code| code.error(&message));
+            (declared.map(|error| Outcome::Error { code: error.code, message }))
+                .or(faults
+                    .into_iter()
+                    .find(|fault| is_it(fault.code, &fault.name))
+                    .map(Outcome::Fault))
+                .ok_or(format!("`{name}` cannot give error `{}`", label.0))
+        }
+        _ => Err("a mock needs either `output` or `error`".to_owned()),
+    }
+}

@@ -1,0 +1,94 @@
+//! Runs a workflow in memory on a virtual clock, through the real `decide`: for `belay test`, and
+//! for Belay's own tests.
+
+mod case;
+mod compare;
+mod suite;
+
+pub use compare::first_difference;
+pub use suite::{CaseResult, Route, Suite};
+
+use belay_core::{
+    Command, Effect, Event, Fork, ForkRequest, MemoryWorld, Refusal, Run, Start, decide,
+};
+use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
+use belay_spec::Plan;
+
+pub struct Rehearsal<'a> {
+    plan: &'a Plan,
+    run_id: String,
+    run: Option<Run>,
+    world: MemoryWorld,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn start(plan: &'a Plan, input: Json) -> Result<(Self, Vec<Effect>), Refusal> {
+        Self::begin(plan, Start::new(plan.hash().to_owned(), input, "test".to_owned()), None, 0)
+    }
+
+    /// A fork of this run under `today`, on a clock that goes on from here.
+    pub fn fork(
+        &self,
+        today: &'a Plan,
+        request: &ForkRequest,
+    ) -> Result<(Self, Vec<Effect>), Refusal> {
+        let (fork, input) =
+            Fork::of(self.history(), (self.plan, today), request, "test".to_owned())
+                .map_err(Refusal::NotAllowed)?;
+        let start = Start::new(today.hash().to_owned(), input, "test".to_owned());
+        Self::begin(
+            today,
+            Start { fork: Some(fork.into()), ..start },
+            Some(&request.id),
+            self.now_ms(),
+        )
+    }
+
+    pub fn begin(
+        plan: &'a Plan,
+        start: Start,
+        id: Option<&str>,
+        now_ms: Millis,
+    ) -> Result<(Self, Vec<Effect>), Refusal> {
+        let run_id =
+            Start::admit(plan.workflow(), &start.input, id, MAX_VALUE_BYTES, |_| String::new());
+        let mut rehearsal = Self {
+            plan,
+            run_id: run_id.map_err(Refusal::Rejected)?,
+            run: None,
+            world: MemoryWorld::starting_at(now_ms),
+        };
+        let effects = rehearsal.send(Command::Start(start))?;
+        Ok((rehearsal, effects))
+    }
+
+    pub fn send(&mut self, command: Command) -> Result<Vec<Effect>, Refusal> {
+        let decision = decide(&self.run_id, &mut self.run, self.plan, command, &mut self.world)?;
+        self.world.history.extend(decision.events);
+        Ok(decision.effects)
+    }
+
+    /// As `belay restore` does for a run that was live in the backup.
+    pub fn note_restore(&mut self) {
+        let event = self.run.as_mut().and_then(|run| run.note_restore(self.world.now_ms));
+        self.world.history.extend(event);
+    }
+
+    pub fn run(&self) -> &Run {
+        self.run.as_ref().expect("a rehearsal exists only once its run has started")
+    }
+
+    pub fn history(&self) -> &[Event] {
+        &self.world.history
+    }
+
+    /// The clock starts at 0.
+    pub fn now_ms(&self) -> Millis {
+        self.world.now_ms
+    }
+
+    /// Never backwards. It fires no timer: that takes a [`Command::Wake`].
+    pub fn advance_to(&mut self, at_ms: Millis) {
+        self.world.now_ms = self.world.now_ms.max(at_ms);
+    }
+}

@@ -1,0 +1,64 @@
+//! The one trait that joins an application to Belay.
+
+use std::any::Any;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use belay_node::project::Project;
+use belay_node::{ApplicationConfig, Roles};
+use belay_server::WebExtension;
+use belay_telemetry::catalogue::Metric;
+use clap::ArgMatches;
+
+use crate::global::Global;
+use crate::template::Template;
+
+/// The applications in a binary. The first one's template is what `belay init` writes by default.
+pub type Applications = &'static [&'static dyn Application];
+
+/// Agents, commands and pages for one field of work, built into the binary beside Belay's own.
+pub trait Application: Sync {
+    /// The name of its command, and of its place under `/v1` and `/console`.
+    fn name(&self) -> &'static str;
+
+    /// Its agents' names, its settings file and its data folders.
+    fn config(&self) -> ApplicationConfig;
+
+    /// Serves one of its agents on standard input and output.
+    fn serve_agent(&self, global: &Global, agent: &str) -> Result<()>;
+
+    /// Adds its subcommands and its help to `belay NAME`.
+    fn define_command(&self, command: clap::Command) -> clap::Command;
+
+    /// Carries out `belay NAME`.
+    fn execute(&self, global: &Global, arguments: &ArgMatches) -> Result<ExitCode>;
+
+    /// Whether these arguments start a service, which logs as `belay serve` does.
+    fn is_service(&self, _arguments: &ArgMatches) -> bool {
+        false
+    }
+
+    /// Starts what it runs beside `belay serve`. That work stops when the result is dropped.
+    fn start_service(&self, _: &Global, _: &Roles, _: &Project) -> Result<Option<Box<dyn Any>>> {
+        Ok(None)
+    }
+
+    /// Copies its data folders from `data` to the same places in `backup`, while they are in use.
+    fn back_up(&self, data: &Path, backup: &Path) -> Result<()>;
+
+    /// The metrics that its service records.
+    fn metrics(&self) -> &'static [Metric] {
+        &[]
+    }
+
+    /// Its routes and its console pages.
+    fn web(&self) -> WebExtension {
+        WebExtension::default()
+    }
+
+    /// A project that shows it at work, for `belay init`.
+    fn template(&self) -> Option<Template> {
+        None
+    }
+}

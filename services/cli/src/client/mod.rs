@@ -1,0 +1,201 @@
+//! How a command reaches runs: in this process if it can own the data folder, and otherwise
+//! through the process that does. So nobody ever sees a lock error.
+
+mod find;
+mod history;
+mod owner;
+mod remote;
+mod wire;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use belay_core::{Command, RunLine};
+use belay_node::{DataFolder, MAX_PAGE, NewRun, Page, Purpose, RunView, Views, WorkflowView};
+use belay_orchestrator::Until;
+use serde_json::Value;
+use tokio::sync::RwLock;
+
+use crate::global::Global;
+use owner::Owner;
+use remote::Unreachable;
+use wire::Call;
+
+pub use find::{Found, hold_or_reach};
+pub use remote::Remote;
+
+enum Access {
+    Own(Box<Owner>),
+    Remote(Remote),
+    /// A view of the embedded store as it was, for a command that only reads.
+    Snapshot(Views),
+}
+
+pub struct Client {
+    global: Global,
+    /// None for a command that only reads.
+    purpose: Option<Purpose>,
+    access: RwLock<Arc<Access>>,
+}
+
+impl Client {
+    pub async fn connect(global: &Global, purpose: Option<Purpose>) -> Result<Self> {
+        let access = RwLock::new(Arc::new(Access::find(global, purpose).await?));
+        Ok(Self { global: global.clone(), purpose, access })
+    }
+
+    pub fn config(&self) -> &belay_node::NodeConfig {
+        &self.global.node
+    }
+
+    pub async fn is_remote(&self) -> bool {
+        matches!(*self.access().await, Access::Remote(_))
+    }
+
+    pub async fn workflow(&self, name: &str) -> Result<WorkflowView> {
+        self.attempt(|access| async move {
+            match &*access {
+                Access::Remote(remote) => remote.workflow(name).await,
+                local => Ok(local.owner()?.node.workflow(name)?),
+            }
+        })
+        .await
+    }
+
+    pub async fn start(&self, workflow: &str, new: &NewRun, until: Until) -> Result<RunLine> {
+        self.attempt(|access| async move {
+            match &*access {
+                Access::Remote(remote) => remote.start(workflow, new, until).await,
+                local => Ok(local.owner()?.node.start(workflow, new.clone(), until).await?),
+            }
+        })
+        .await
+    }
+
+    /// Returns once the run is at rest.
+    pub async fn command(&self, run_id: &str, command: &Command) -> Result<RunLine> {
+        self.attempt(|access| async move {
+            match &*access {
+                Access::Remote(remote) => remote.command(run_id, command).await,
+                local => {
+                    Ok(local.owner()?.node.command(run_id, command.clone(), Until::AtRest).await?)
+                }
+            }
+        })
+        .await
+    }
+
+    pub async fn tidy(&self) -> Result<belay_node::Tidied> {
+        self.attempt(|access| async move {
+            match &*access {
+                Access::Remote(remote) => remote.tidy().await,
+                local => local.owner()?.node.tidy().await,
+            }
+        })
+        .await
+    }
+
+    pub async fn run(&self, run_id: &str) -> Result<RunView> {
+        self.read(|| Call::get(&["runs", run_id]), |views| views.run(run_id)).await
+    }
+
+    pub async fn events(&self, run_id: &str, after_seq: i64) -> Result<Page<Value, i64>> {
+        let call = || Call::get(&["runs", run_id, "events"]).query(&[("after", after_seq)]);
+        self.read(call, |views| views.events(run_id, after_seq, MAX_PAGE)).await
+    }
+
+    async fn read<T: serde::de::DeserializeOwned>(
+        &self,
+        call: impl Fn() -> Call,
+        read: impl Fn(&Views) -> Result<T, belay_node::Error>,
+    ) -> Result<T> {
+        let call = &call;
+        let read = &read;
+        self.attempt(|access| async move {
+            match &*access {
+                Access::Remote(remote) => remote.send(call(), true).await,
+                Access::Own(owner) => Ok(read(owner.node.views().await)?),
+                Access::Snapshot(views) => Ok(read(views)?),
+            }
+        })
+        .await
+    }
+
+    /// If this process owns the folder, finishes what it has taken on for others.
+    pub async fn finish(&self) -> Result<()> {
+        match &*self.access().await {
+            Access::Own(owner) => owner.guard(owner.finish()).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Access::Own(owner) = &*self.access().await {
+            owner.stop().await;
+        }
+    }
+
+    async fn access(&self) -> Arc<Access> {
+        self.access.read().await.clone()
+    }
+
+    /// When the folder's owner has gone, tries again through its successor, which may be this process.
+    async fn attempt<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn(Arc<Access>) -> F,
+    ) -> Result<T> {
+        loop {
+            let access = self.access().await;
+            let outcome = match &*access {
+                Access::Own(owner) => owner.guard(work(access.clone())).await,
+                _ => work(access.clone()).await,
+            };
+            if !outcome.as_ref().is_err_and(|error| error.is::<Unreachable>())
+                || self.global.server.is_some()
+            {
+                return outcome;
+            }
+            let mut current = self.access.write().await;
+            if Arc::ptr_eq(&current, &access) {
+                *current = Arc::new(Access::find(&self.global, self.purpose).await?);
+            }
+        }
+    }
+}
+
+impl Access {
+    async fn find(global: &Global, purpose: Option<Purpose>) -> Result<Self> {
+        if let Some(url) = &global.server {
+            return Ok(Self::Remote(Remote::at(url)?));
+        }
+        if purpose != Some(Purpose::Run)
+            && purpose != Some(Purpose::Submit)
+            && owner::has_no_runs(global)?
+        {
+            return Ok(Self::Snapshot(Views::new(None)));
+        }
+        owner::require_project(global, purpose)?;
+        let take_up_changes = |remote: Remote| async move {
+            match purpose {
+                // Runs keep the workflow that they started with, so a mistake in today's need not stop this.
+                Some(Purpose::Steer) => drop(remote.reload().await),
+                Some(_) => remote.reload().await?,
+                None => {}
+            }
+            Ok(remote)
+        };
+        match hold_or_reach(global, take_up_changes).await? {
+            Found::Held(lock) => {
+                owner::take(global, DataFolder::open(&global.node)?, lock, purpose).await
+            }
+            Found::Reached(remote) => Ok(Self::Remote(remote)),
+        }
+    }
+
+    fn owner(&self) -> Result<&Owner> {
+        match self {
+            Self::Own(owner) => Ok(owner),
+            _ => anyhow::bail!("there are no runs here; check --project and --data"),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A command that owns the data folder for as long as it runs.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use belay_node::project::{self, Project, ProjectFiles};
+use belay_node::{DataFolder, Lock, Node, Purpose, Service, Views};
+use belay_server::Socket;
+use belay_store::Store;
+use tokio::sync::Mutex;
+
+use super::Access;
+use crate::global::Global;
+
+pub(super) struct Owner {
+    pub node: Arc<Node>,
+    service: Service,
+    socket: Mutex<Socket>,
+    folder: DataFolder,
+    _lock: Lock,
+}
+
+fn uses_kafka(global: &Global) -> Result<bool> {
+    Ok(global.node.brokers(&project::settings(&global.node)?).is_some())
+}
+
+/// So that looking for runs in the wrong place leaves no data folder behind.
+pub(super) fn has_no_runs(global: &Global) -> Result<bool> {
+    ensure!(
+        global.node.project.is_dir(),
+        "there is no folder {}; correct --project",
+        global.node.project.display()
+    );
+    Ok(!DataFolder::locate(&global.node).exists() && !uses_kafka(global)?)
+}
+
+pub(super) fn require_project(global: &Global, purpose: Option<Purpose>) -> Result<()> {
+    let starts_runs = matches!(purpose, Some(Purpose::Run | Purpose::Submit));
+    if starts_runs && !DataFolder::locate(&global.node).exists() {
+        project::load(&global.node)?;
+    }
+    Ok(())
+}
+
+fn load(global: &Global, purpose: Option<Purpose>) -> Result<(ProjectFiles, Project)> {
+    let Some(purpose) = purpose else { return project::settings_only(&global.node) };
+    let mut sources = project::read(&global.node)?;
+    let checked = project::check(&sources, &global.node).or_else(|mistakes| {
+        // Runs keep the workflow that they started with, and need only today's contracts.
+        sources.definitions.workflows.clear();
+        sources.application_settings.clear();
+        project::check(&sources, &global.node)
+            .ok()
+            .filter(|_| purpose == Purpose::Steer)
+            .ok_or(mistakes)
+    })?;
+    Ok((sources, checked))
+}
+
+pub(super) async fn take(
+    global: &Global,
+    folder: DataFolder,
+    lock: Lock,
+    purpose: Option<Purpose>,
+) -> Result<Access> {
+    if purpose.is_none() && !uses_kafka(global)? {
+        // The lock goes at once, so that a pager on the output keeps nobody waiting.
+        let storage = project::settings(&global.node)?.storage;
+        let store = Store::open_if_any(
+            &folder.store(None),
+            &belay_node::keeping(&storage, &global.node.project)?,
+        )?;
+        return Ok(Access::Snapshot(Views::new(store.map(Arc::new))));
+    }
+    let service = Service::start(
+        &global.node,
+        &folder,
+        load(global, purpose)?,
+        purpose.unwrap_or(Purpose::Steer),
+        None,
+    )
+    .await?;
+    let node = service.node.clone().context("the node did not start")?;
+    let socket = Mutex::new(Socket::open(&folder, &lock, node.clone())?);
+    Ok(Access::Own(Box::new(Owner { node, service, socket, folder, _lock: lock })))
+}
+
+impl Owner {
+    /// Gives up on the work if the node fails under it.
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            failure = self.service.supervisor().failure() => Err(failure),
+            outcome = work => outcome,
+        }
+    }
+
+    pub async fn finish(&self) -> Result<()> {
+        // Others can still come in while there is work, as to cancel it.
+        self.node.settle().await;
+        self.service.finish_alerts().await;
+        self.node.settle().await;
+        self.socket.lock().await.close(&self.folder).await;
+        self.node.settle().await;
+        Ok(())
+    }
+
+    pub async fn stop(&self) {
+        self.folder.remove_socket();
+        self.service.stop().await;
+    }
+}

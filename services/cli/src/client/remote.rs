@@ -1,0 +1,133 @@
+//! Another Belay process, over HTTP.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use belay_core::{Command, RunLine};
+use belay_node::{DataFolder, Greeting, NewRun, WorkflowView};
+use belay_orchestrator::Until;
+use belay_protocol::Json;
+use belay_server::{CancelBody, Problem, ResolveBody};
+use serde::de::DeserializeOwned;
+
+use super::wire::{Call, Silence, Wire};
+use crate::global::Global;
+
+/// No answer came, and it is safe to ask again.
+#[derive(Debug, thiserror::Error)]
+#[error("no Belay answered at {base}: {cause}; start `belay serve`, or correct --server")]
+pub struct Unreachable {
+    base: String,
+    cause: String,
+}
+
+pub struct Remote(Wire);
+
+impl Remote {
+    pub fn at(url: &str) -> Result<Self> {
+        Wire::to(url).map(Self)
+    }
+
+    pub fn through(folder: DataFolder) -> Self {
+        Self(Wire::Socket(folder))
+    }
+
+    /// The folder's owner, if it uses the log that the command names.
+    pub async fn to_same_log(global: &Global, folder: DataFolder) -> Result<Self> {
+        let remote = Self::through(folder);
+        let owner = remote.greeting().await?;
+        let is_same_log = global.node.kafka.as_ref().is_none_or(|_| owner.namespace.is_some())
+            && global
+                .node
+                .namespace
+                .as_ref()
+                .zip(owner.namespace.as_ref())
+                .is_none_or(|(ours, theirs)| ours == theirs);
+        ensure!(
+            is_same_log,
+            "process {} uses this data folder for another log; give another with --data",
+            owner.pid
+        );
+        Ok(remote)
+    }
+
+    pub async fn verify(&self) -> Result<belay_store::Audit> {
+        self.send(Call::post(&["verify"]), true).await
+    }
+
+    pub async fn tidy(&self) -> Result<belay_node::Tidied> {
+        self.send(Call::post(&["archive"]), true).await
+    }
+
+    /// Only through the data folder's socket.
+    pub async fn freeze(&self) -> Result<String> {
+        self.send(Call::post(&["freeze"]), true).await
+    }
+
+    pub async fn greeting(&self) -> Result<Greeting> {
+        self.get(&["node"]).await
+    }
+
+    pub async fn reload(&self) -> Result<()> {
+        self.send(Call::post(&["reload"]), true).await
+    }
+
+    pub async fn workflow(&self, name: &str) -> Result<WorkflowView> {
+        self.get(&["workflows", name]).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
+        self.send(Call::get(path), true).await
+    }
+
+    pub async fn start(&self, workflow: &str, new: &NewRun, until: Until) -> Result<RunLine> {
+        let request = Call::post(&["workflows", workflow, "runs"])
+            .query(&[("wait", until == Until::AtRest)])
+            .query(&[
+                ("source", Some(&new.source)),
+                ("key", new.key.as_ref()),
+                ("id", new.id.as_ref()),
+            ]);
+        self.send(request.within(new.trace).json(&new.input), true).await
+    }
+
+    pub async fn command(&self, run_id: &str, command: &Command) -> Result<RunLine> {
+        let key = if let Command::Keyed { key, .. } = command { Some(key) } else { None };
+        let (action, body, by) = match command.without_key() {
+            Command::Resolve { request, answer, by, reason } => {
+                let body = ResolveBody {
+                    request: request.clone(),
+                    answer: answer.clone(),
+                    reason: reason.clone(),
+                };
+                (vec!["resolve"], Json::of(&body), by)
+            }
+            Command::Signal { name, value, by } => (vec!["signals", name], value.clone(), by),
+            Command::Cancel { by, reason } => {
+                (vec!["cancel"], Json::of(&CancelBody { reason: reason.clone() }), by)
+            }
+            Command::Amend { patch, by } => (vec!["amend"], patch.clone(), by),
+            other => bail!("{other:?} is not a command that people send"),
+        };
+        let request = Call::post(&[&["runs", run_id], &action[..]].concat());
+        let request = request.query(&[("wait", "true"), ("by", by)]).query(&[("key", key)]);
+        self.send(request.json(&body), key.is_some()).await
+    }
+
+    pub(super) async fn send<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        may_repeat: bool,
+    ) -> Result<T> {
+        let answer = self.0.exchange(call).await;
+        let (status, body) = answer.map_err(|Silence { cause, was_sent }| match may_repeat || !was_sent {
+            true => anyhow!(Unreachable { base: self.0.peer(), cause }),
+            false => anyhow!("Belay stopped before it answered; see with `belay show` if the command took effect"),
+        })?;
+        if !status.is_success()
+            && let Ok(Problem { error }) = serde_json::from_slice(&body)
+        {
+            bail!(error.message);
+        }
+        serde_json::from_slice(&body)
+            .with_context(|| format!("{} answered {status}, and not as Belay would", self.0.peer()))
+    }
+}

@@ -1,0 +1,132 @@
+//! One request and its answer, over the data folder's socket or the network.
+
+use anyhow::{Context, Result};
+use axum::body::Bytes;
+use axum::http::{HeaderMap, Method, Request, StatusCode, header};
+use belay_bridges::root_cause;
+use belay_node::DataFolder;
+use belay_protocol::TraceParent;
+use belay_server::TOKEN_VARIABLE;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use tokio::net::UnixStream;
+
+pub struct Call {
+    method: Method,
+    /// The path and the query.
+    target: String,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+pub enum Wire {
+    /// Not through reqwest, which takes longer to read the system's certificates than most
+    /// commands take in all.
+    Socket(DataFolder),
+    Network {
+        http: reqwest::Client,
+        base: String,
+        token: Option<String>,
+    },
+}
+
+pub struct Silence {
+    pub cause: String,
+    pub was_sent: bool,
+}
+
+impl Call {
+    pub fn get(path: &[&str]) -> Self {
+        let parts =
+            path.iter().map(|part| format!("/{}", utf8_percent_encode(part, NON_ALPHANUMERIC)));
+        Self {
+            method: Method::GET,
+            target: format!("/v1{}?", parts.collect::<String>()),
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
+        }
+    }
+
+    pub fn post(path: &[&str]) -> Self {
+        Self { method: Method::POST, ..Self::get(path) }
+    }
+
+    pub fn query(mut self, options: &impl Serialize) -> Self {
+        self.target += &serde_urlencoded::to_string(options).expect("options are flat");
+        self.target.push('&');
+        self
+    }
+
+    pub fn within(mut self, trace: Option<TraceParent>) -> Self {
+        if let Some(Ok(trace)) = trace.map(|trace| String::from(trace).try_into()) {
+            self.headers.insert("traceparent", trace);
+        }
+        self
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Self {
+        Self { body: serde_json::to_vec(body).expect("keys are strings").into(), ..self }
+    }
+}
+
+impl Wire {
+    pub fn to(url: &str) -> Result<Self> {
+        let base = match url.contains("://") {
+            true => url.trim_end_matches('/').to_owned(),
+            false => format!("http://{url}"),
+        };
+        reqwest::Url::parse(&base)
+            .with_context(|| format!("--server {url} is not a web address"))?;
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned());
+        Ok(Self::Network { http, base, token })
+    }
+
+    pub fn peer(&self) -> String {
+        match self {
+            Self::Socket(folder) => folder.path().display().to_string(),
+            Self::Network { base, .. } => base.clone(),
+        }
+    }
+
+    pub async fn exchange(
+        &self,
+        Call { method, target, headers, body }: Call,
+    ) -> Result<(StatusCode, Bytes), Silence> {
+        match self {
+            Self::Socket(folder) => {
+                // A new connection each time: one that fails to connect has surely done nothing.
+                let silence = |cause: String, was_sent| Silence { cause, was_sent };
+                let connected = UnixStream::connect(folder.socket()).await;
+                let stream = connected.map_err(|cause| silence(cause.to_string(), false))?;
+                let exchange = async {
+                    let request = Request::builder().method(method).uri(target);
+                    let mut request =
+                        request.header(header::HOST, "localhost").body(Full::new(body))?;
+                    request.headers_mut().extend(headers);
+                    let (mut sender, connection) =
+                        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+                    tokio::spawn(connection);
+                    let response = sender.send_request(request).await?;
+                    anyhow::Ok((response.status(), response.collect().await?.to_bytes()))
+                };
+                exchange.await.map_err(|cause| silence(cause.root_cause().to_string(), true))
+            }
+            Self::Network { http, base, token } => {
+                let request =
+                    http.request(method, format!("{base}{target}")).headers(headers).body(body);
+                let request = token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
+                let exchange = async {
+                    let response = request.send().await?;
+                    Ok((response.status(), response.bytes().await?))
+                };
+                exchange.await.map_err(|error: reqwest::Error| Silence {
+                    was_sent: !error.is_connect(),
+                    cause: root_cause(error),
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! `belay run` and `submit`: a run for each record, printed in the file's order.
+
+use std::collections::HashMap;
+use std::future::ready;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use belay_core::{Secrets, Status};
+use belay_node::{NewRun, WorkflowView};
+use belay_orchestrator::{Until, now_ms};
+use belay_protocol::text::{count, printable, shell_word};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::inputs::{self, Admitted};
+use super::printer::{Outcome, Printer, Style};
+use crate::args::{Batch, Results};
+use crate::client::Client;
+use crate::output;
+use crate::output::csv::Csv;
+
+/// Runs under way at once. Through another process, each holds a connection.
+const WINDOW: u32 = 2048;
+const REMOTE_WINDOW: u32 = 256;
+/// A large input takes up one place in the window for each of these.
+const BYTES_PER_PLACE: usize = 64 << 10;
+/// Lines that may be ready and still wait behind a slower run.
+const MAX_UNPRINTED: usize = 16_384;
+
+pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -> Result<ExitCode> {
+    let Results { print, csv, columns } = results;
+    let workflow = client.workflow(&batch.workflow).await?;
+    let is_csv = csv.is_some() || !columns.is_empty();
+    ensure!(!(json && is_csv), "give either --json or --csv");
+    let style = match print {
+        _ if json => Style::Json,
+        _ if is_csv => Style::Csv(Csv::new(csv.unwrap_or_default(), &columns, &workflow)?),
+        field => field.map_or(Style::Rows, Style::Field),
+    };
+    process(client, batch, &workflow, Until::AtRest, style).await
+}
+
+pub async fn submit(client: &Client, batch: &Batch, json: bool) -> Result<ExitCode> {
+    let style = if json { Style::Json } else { Style::Rows };
+    process(client, batch, &client.workflow(&batch.workflow).await?, Until::Durable, style).await
+}
+
+async fn process(
+    client: &Client,
+    batch: &Batch,
+    workflow: &WorkflowView,
+    until: Until,
+    style: Style,
+) -> Result<ExitCode> {
+    let mut inputs = inputs::read(&batch.input, workflow)?;
+    let shows_inputs = matches!(style, Style::Csv(_));
+    let is_remote = client.is_remote().await;
+    let size = if is_remote { REMOTE_WINDOW } else { WINDOW };
+    let window = Semaphore::new(size as usize);
+    let mut turns = Turns::default();
+    let mut unreadable = Ok(());
+    let mut printer = Printer::new(style)?;
+    let progress = printer.progress.clone();
+    let began_ms = now_ms();
+
+    let records = stream::poll_fn(|context| inputs.poll_recv(context));
+    let admitted = records
+        .filter_map(|next| ready(next.map_err(|error| unreadable = Err(error)).ok()))
+        .then(async |record| {
+            let bytes = record.as_ref().map_or(0, |next: &Admitted| next.new.input.text().len());
+            (
+                window.acquire_many((1 + bytes / BYTES_PER_PLACE).min(size as usize) as u32).await,
+                record,
+            )
+        });
+    let lines = admitted.map(|(places, record)| {
+        let record = record.map(|next| (turns.take(&next.new), next));
+        let progress = &progress;
+        progress.inc_length(1);
+        async move {
+            let outcome = match record {
+                Ok((turn, Admitted { new, record })) => {
+                    let secrets = || Secrets::in_input(&workflow.sensitive, record.value());
+                    let input = shows_inputs.then(|| secrets().mask_json(record.clone()));
+                    let line = turn.after(client.start(&batch.workflow, &new, until)).await;
+                    line.map(|line| Outcome { line, source: new.source, input })
+                }
+                Err(rejected) => {
+                    let source = rejected.source.clone().unwrap_or_default();
+                    Ok(Outcome { line: *rejected, source, input: None })
+                }
+            };
+            drop(places);
+            progress.inc(1);
+            outcome
+        }
+    });
+    let mut repeats = Repeats::default();
+    let print = |mut outcome| {
+        repeats.take_from(&mut outcome);
+        ready(printer.print(&outcome))
+    };
+    lines.buffered(MAX_UNPRINTED).try_for_each(print).await?;
+    repeats.report();
+    unreadable?;
+    // Only the first is looked at, since each look is a read. Another process has its own clock.
+    if let Some(run_id) = printer.first_ended.as_ref().filter(|_| !is_remote)
+        && client.run(run_id).await.is_ok_and(|run| run.updated_at_ms < began_ms)
+    {
+        output::note(format_args!(
+            "An input runs only once, so some of these results are from earlier. To run one with \
+             today's files: belay fork {} --id NEW",
+            shell_word(run_id)
+        ));
+    }
+    printer.finish(until)
+}
+
+/// The records without an id that had already run from another file.
+#[derive(Default)]
+struct Repeats {
+    count: usize,
+    /// Where the first is, and where it was when it ran.
+    first: Option<(String, String)>,
+}
+
+impl Repeats {
+    fn take_from(&mut self, Outcome { line, source, .. }: &mut Outcome) {
+        let is_run = line.status != Status::Rejected;
+        if let Some(earlier) = line.source.take_if(|_| is_run) {
+            self.count += 1;
+            self.first.get_or_insert((source.clone(), earlier));
+        }
+    }
+
+    fn report(self) {
+        let Some((source, earlier)) = self.first else { return };
+        output::note(printable(&format!(
+            "{} without an id had run from another file, and did not run again: {source} is the \
+             same as {earlier}. To run an equal record again, give it an id.",
+            count(self.count, "record")
+        )));
+    }
+}
+
+/// Records with the same id go one after another, so that it is always the first that counts.
+#[derive(Default)]
+struct Turns(HashMap<String, CancellationToken>);
+
+struct Turn {
+    earlier: Option<CancellationToken>,
+    own: CancellationToken,
+}
+
+impl Turns {
+    fn take(&mut self, new: &NewRun) -> Turn {
+        if self.0.len() > MAX_UNPRINTED {
+            self.0.retain(|_, turn| !turn.is_cancelled());
+        }
+        let own = CancellationToken::new();
+        let id = new.input.value().get("id").filter(|id| !id.is_null());
+        let id = id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+        Turn { earlier: id.and_then(|id| self.0.insert(id, own.clone())), own }
+    }
+}
+
+impl Turn {
+    async fn after<T>(self, work: impl Future<Output = T>) -> T {
+        let _done = self.own.drop_guard();
+        if let Some(earlier) = self.earlier {
+            earlier.cancelled().await;
+        }
+        work.await
+    }
+}

@@ -1,0 +1,100 @@
+//! `belay call`
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use belay_node::project;
+use belay_node::trial::{self, Findings, Trial};
+use belay_protocol::text::{one_line, printable};
+use belay_spec::suggest::choose_among;
+use belay_spec::{Contract, SideEffect};
+use serde_json::{Value, json};
+
+use crate::args::Call;
+use crate::global::Global;
+use crate::output;
+
+const CHECKPOINTS_SHOWN: usize = 20;
+const WIDTH: usize = 2000;
+
+pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
+    ensure!(global.server.is_none(), "this starts the agent here; run it without --server");
+    let mut sources = project::read(&global.node)?;
+    let name = &options.agent;
+    // An agent is tried while the workflow that will call it is half written.
+    sources.definitions.workflows.clear();
+    let project = project::check(&sources, &global.node)?;
+    let Some(contract) =
+        project.catalog.contracts.get(name).or(project.catalog.unused_builtins.get(name))
+    else {
+        let choices = choose_among(name, project.catalog.contracts.keys().map(String::as_str));
+        bail!("there is no agent `{name}`; {choices}");
+    };
+    ensure!(
+        contract.run.is_some(),
+        "the contract of `{name}` has no `run`, so it cannot be started"
+    );
+    let input = read_input(&options.input)?;
+    if let Some(risk) = risk(contract).filter(|_| !options.yes) {
+        bail!(
+            "`{name}` {risk}, and this would really call it, with no run to record or undo that; add --yes if you mean it"
+        );
+    }
+
+    let trial = Trial::of(sources, &global.node, name)?;
+    let site = trial::site(&global.node, &project.settings)?;
+    let found = trial.make(site, input, options.checkpoint.clone(), options.id.as_deref()).await?;
+    if global.json {
+        let mut line = json!(found);
+        line["status"] = if found.error.is_some() { "failed" } else { "succeeded" }.into();
+        output::print_json(&line)?;
+    } else {
+        tell(&found, contract)?;
+    }
+    Ok(if found.error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// The error does not quote the input, which may be sensitive.
+fn read_input(given: &str) -> Result<Value> {
+    let text = if given == "-" { std::io::read_to_string(std::io::stdin())? } else { given.into() };
+    belay_protocol::Json::parse(text.trim_start_matches('\u{feff}').as_bytes())
+        .context("the input is not JSON; on the command line, put single quotes around it")
+}
+
+fn risk(contract: &Contract) -> Option<&'static str> {
+    match contract.effect {
+        SideEffect::Irreversible => Some("is irreversible"),
+        SideEffect::Reversible => Some("has a side effect"),
+        SideEffect::Repeatable => contract.approval.map(|_| "needs approval"),
+    }
+}
+
+/// Only the output goes to standard output.
+fn tell(found: &Findings, contract: &Contract) -> Result<()> {
+    let say = |label: &str, text: &str| {
+        output::note(format_args!("{label:<11}{}", one_line(text, WIDTH)))
+    };
+    // The message of a crash ends with the log's last lines.
+    let last_words = found.error.iter().flat_map(|error| error.message.lines().rev());
+    let repeated = found.log.iter().rev().zip(last_words).take_while(|(a, b)| a == b).count();
+    found.log[..found.log.len() - repeated].iter().for_each(|line| say("log", line));
+    let skipped = found.checkpoints.len().saturating_sub(CHECKPOINTS_SHOWN);
+    if skipped > 0 {
+        say("checkpoint", &format!("[{skipped} earlier ones are left out]"));
+    }
+    found.checkpoints[skipped..].iter().for_each(|state| say("checkpoint", &state.to_string()));
+    for (label, value) in [("usage", &found.usage), ("returned", &found.raw_output)] {
+        if !value.is_null() {
+            say(label, &value.to_string());
+        }
+    }
+    let Some(error) = &found.error else {
+        return output::print(printable(&format!("{:#}", found.output)));
+    };
+    output::note(format_args!("error: {error}"));
+    let declared = contract.error_codes.iter().find(|declared| declared.code == error.code);
+    if let Some(advice) = declared.and_then(|declared| declared.suggested_action.as_ref()) {
+        say("advice", advice);
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! `belay runs`, `show` and `events`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use belay_node::Listed;
+use belay_protocol::text::shell_word;
+
+use crate::args::{Runs, Show};
+use crate::client::Client;
+use crate::output;
+
+pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -> Result<ExitCode> {
+    let filter = choice.filter();
+    let mut range = choice.range(None);
+    let mut shown = 0;
+    let how = Listed { search: search.clone(), brief: false };
+    while range.limit != Some(0) {
+        let page = client.runs(&filter, &range, &how).await?;
+        range.limit = range.limit.map(|limit| limit.saturating_sub(page.lines.len()));
+        shown += page.lines.len();
+        if json {
+            output::print_json_lines(page.lines.iter().map(|run| &run.line))?;
+        } else if !page.lines.is_empty() {
+            output::print(output::runs::list(&page.lines))?;
+        }
+        range.after = page.next;
+        if range.after.is_none() {
+            break;
+        }
+    }
+    match range.after {
+        _ if json => {}
+        Some(last) => {
+            output::note(format_args!("For the next page, add --after {}", shell_word(&last)))
+        }
+        None if shown > 0 => {}
+        None => output::note(
+            "No run matches. Check the options, --project and --data, or start some with `belay run`.",
+        ),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn show(
+    client: &Client,
+    Show { run, step, visit, at }: &Show,
+    json: bool,
+) -> Result<ExitCode> {
+    match (step, at) {
+        (Some(state), _) => {
+            let visits = client.visits(run, state, *visit).await?;
+            let texts = || visits.iter().map(output::steps::visit).collect::<Vec<_>>();
+            if json {
+                output::print_json_lines(&visits)
+            } else {
+                output::print(texts().join("\n\n"))
+            }
+        }
+        (_, Some(seq)) => {
+            let then = client.at(run, *seq).await?;
+            if json { output::print_json(&then) } else { output::print(output::steps::at(&then)) }
+        }
+        _ => {
+            let run = client.run(run).await?;
+            if json {
+                output::print_json(&run.line)
+            } else {
+                output::print(output::runs::whole_view(&run))
+            }
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn events(client: &Client, run_id: &str, json: bool) -> Result<ExitCode> {
+    let mut next = Some(0);
+    while let Some(after_seq) = next {
+        let page = client.events(run_id, after_seq).await?;
+        next = page.next;
+        if json {
+            page.lines.iter().try_for_each(output::print_json)
+        } else {
+            output::print(output::events::list(&page.lines))
+        }?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,136 @@
+//! `belay new agent`
+
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+use belay_node::project;
+use belay_protocol::text::shell_word;
+use belay_spec::chat::MODEL_AGENT;
+use serde_json::json;
+
+use super::init;
+use crate::args::Language;
+use crate::global::Global;
+use crate::output;
+use crate::template::Files;
+
+const CONTRACT: &str = include_str!("../../../../templates/agent/contract.yaml");
+const PYTHON: &str = include_str!("../../../../templates/agent/agent.py");
+const PYTHON_HELPER: &str = include_str!("../../../../templates/agent/belay_agent.py");
+const JAVASCRIPT: &str = include_str!("../../../../templates/agent/agent.mjs");
+const JAVASCRIPT_HELPER: &str = include_str!("../../../../templates/agent/belay_agent.mjs");
+const RUST: &str = include_str!("../../../protocol/examples/word_count.rs");
+const RUST_HELPER: &str = include_str!("../../../protocol/src/agent.rs");
+const RUST_MANIFEST: &str = r#"[package]
+name = "agent"
+version = "0.1.0"
+edition = "2021"
+
+[dependencies]
+serde = { version = "1", features = ["derive"] }
+serde_json = "1"
+
+# It stands alone, even inside another Cargo workspace.
+[workspace]
+"#;
+const HELPER: &str = "belay_agent";
+const SAMPLE_INPUT: &str = r#"'{"texts": ["pump leaks", "fan hums"]}'"#;
+
+struct Code {
+    files: Files,
+    /// Shared by the project's agents, so one that is there is left as it is.
+    helper: Option<(String, &'static str)>,
+    command: Vec<String>,
+    build: Option<String>,
+}
+
+pub fn agent(global: &Global, name: &str, language: Language) -> Result<ExitCode> {
+    let folder = &global.node.project;
+    let sources = project::read(&global.node)?;
+    let is_defined = project::check(&sources, &global.node)
+        .is_ok_and(|it| it.catalog.contracts.contains_key(name));
+    ensure!(
+        !is_defined && name != MODEL_AGENT,
+        "there is already an agent `{name}`; choose another name"
+    );
+
+    let Code { mut files, helper, command, build } = code(name, language);
+    let contract = (CONTRACT.replacen("COMMAND", &json!(command).to_string(), 1)).replacen(
+        "NAME",
+        &json!(name).to_string(),
+        1,
+    );
+    files.insert(0, (format!("contracts/{name}.yaml").into(), contract.into()));
+    let paths = |files: &Files| files.iter().map(|it| it.0.display().to_string()).collect();
+    let mut in_the_way: Vec<String> = paths(&files);
+    in_the_way.retain(|path| folder.join(path).exists());
+    ensure!(
+        in_the_way.is_empty(),
+        "nothing was written, as it would replace {}; choose another name",
+        in_the_way.join(", ")
+    );
+    let helper = helper.filter(|(path, _)| !folder.join(path).exists());
+    files.extend(helper.map(|(path, text)| (path.into(), text.into())));
+    init::write(folder, &files)?;
+
+    let written: Vec<String> = paths(&files);
+    if global.json {
+        output::print_json(&json!({"agent": name, "files": written}))?;
+    } else {
+        let place = folder.display().to_string();
+        let enter = (place != ".").then(|| format!("cd {}", shell_word(&place)));
+        let call = format!("belay call {name} {SAMPLE_INPUT}");
+        let steps: Vec<_> = enter.into_iter().chain(build).chain([call]).collect();
+        output::print(format_args!(
+            "Wrote {}. Try:\n\n  {}",
+            written.join(", "),
+            steps.join("\n  ")
+        ))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn code(name: &str, language: Language) -> Code {
+    let script = |program: &str, ending: &str, text: &str, helper, is_taken: bool| {
+        let suffix = if is_taken || name == HELPER { "_main" } else { "" };
+        let path = format!("agents/{name}{suffix}.{ending}");
+        Code {
+            files: vec![(path.clone().into(), text.into())],
+            helper: Some((format!("agents/{HELPER}.{ending}"), helper)),
+            command: vec![program.to_owned(), path],
+            build: None,
+        }
+    };
+    match language {
+        Language::Python => script("python3", "py", PYTHON, PYTHON_HELPER, is_python_module(name)),
+        Language::Javascript => script("node", "mjs", JAVASCRIPT, JAVASCRIPT_HELPER, false),
+        Language::Rust => {
+            let main = RUST
+                .replace("use belay_protocol::agent as belay;", "#[allow(dead_code)]\nmod belay;");
+            let files = [
+                ("Cargo.toml", RUST_MANIFEST),
+                (".gitignore", "target/\n"),
+                ("src/main.rs", &main),
+                ("src/belay.rs", RUST_HELPER),
+            ];
+            let home = format!("agents/{name}");
+            Code {
+                files: files
+                    .map(|(path, text)| (format!("{home}/{path}").into(), text.into()))
+                    .into(),
+                helper: None,
+                command: vec![format!("{home}/target/release/agent")],
+                build: Some(format!(
+                    "cargo build --release --manifest-path {home}/Cargo.toml --target-dir {home}/target"
+                )),
+            }
+        }
+    }
+}
+
+/// A script called `email.py` would hide that module from every agent in its folder.
+fn is_python_module(name: &str) -> bool {
+    let question = "import sys, importlib.util as u; print(u.find_spec(sys.argv[1]) is not None)";
+    let answer = Command::new("python3").args(["-I", "-c", question, name]).output();
+    answer.is_ok_and(|answer| answer.stdout.starts_with(b"True"))
+}

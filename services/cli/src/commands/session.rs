@@ -1,0 +1,38 @@
+//! The life of a command that works on runs, from connecting to an orderly stop.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use belay_node::Purpose;
+
+use crate::client::Client;
+use crate::global::Global;
+use crate::output;
+use crate::runtime::{INTERRUPTED, block_on, stop_signal, unless_stopped_again};
+
+/// `purpose` is None for a command that only reads.
+pub fn with_client(
+    global: &Global,
+    purpose: Option<Purpose>,
+    work: impl AsyncFnOnce(&Client) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    block_on(async {
+        let client = Client::connect(global, purpose).await?;
+        let asked_to_stop = stop_signal()?;
+        let work = async {
+            let outcome = work(&client).await;
+            // Even after a refusal, since other commands may be going through this one.
+            let finished = client.finish().await;
+            outcome.and_then(|code| finished.map(|()| code))
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            () = asked_to_stop => {
+                output::note("Stopping. Nothing is lost: `belay run` or `belay serve` goes on from here.");
+                Ok(INTERRUPTED.into())
+            }
+        };
+        unless_stopped_again(client.close()).await?;
+        outcome
+    })
+}

@@ -1,0 +1,59 @@
+//! What commands print. Standard output has the results alone; all else goes to standard error.
+
+pub mod csv;
+pub mod diff;
+pub mod events;
+pub mod replays;
+pub mod runs;
+pub mod steps;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use belay_protocol::Millis;
+use belay_protocol::text::printable;
+use comfy_table::{ContentArrangement, Table, presets};
+
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct PipeClosed;
+
+pub fn print(text: impl Display) -> Result<()> {
+    // One write, so that a kill leaves no half of a line.
+    match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(PipeClosed.into()),
+        written => Ok(written?),
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string(value)?)
+}
+
+pub fn print_json_lines(values: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
+    let lines = values.into_iter().map(|value| serde_json::to_string(&value));
+    let lines = lines.collect::<Result<Vec<_>, _>>()?;
+    if lines.is_empty() { Ok(()) } else { print(lines.join("\n")) }
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
+}
+
+fn local_time(at_ms: Millis, format: &str) -> String {
+    let at = jiff::Timestamp::from_millisecond(at_ms).unwrap_or_default();
+    jiff::tz::TimeZone::system().to_datetime(at).strftime(format).to_string()
+}
+
+fn table(header: &[&str]) -> Table {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_header(header);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table
+}

@@ -1,0 +1,63 @@
+//! What a replay found, for people.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use belay_core::Divergence;
+use belay_node::Replayed;
+use belay_protocol::text::{count, one_line, printable};
+
+use super::diff::{HEADING, paint, pair, place};
+use super::table;
+
+const WIDTH: usize = 80;
+
+pub fn one(Replayed { run_id, first_difference, .. }: &Replayed) -> String {
+    let run = paint(HEADING, &printable(run_id));
+    let Some(found) = first_difference else { return format!("{run} goes the same way.") };
+    let at = place(&found.state, found.visit, found.branch.as_deref());
+    let sides = pair(&found.recorded, &found.now);
+    format!("{run} differs in {at}, at event {}: {}\n{sides}\n", found.seq, what(found))
+}
+
+fn what(found: &Divergence) -> String {
+    one_line(format!("{} {}", found.kind, found.path.as_deref().unwrap_or("")).trim_end(), WIDTH)
+}
+
+/// How many runs change, and where.
+#[derive(Default)]
+pub struct Tally {
+    runs: usize,
+    /// By workflow, state and kind: how many, and the first.
+    places: BTreeMap<[String; 3], (usize, String)>,
+}
+
+impl Tally {
+    pub fn add(&mut self, line: &Replayed) {
+        self.runs += 1;
+        if let Some(Divergence { workflow, state, kind, .. }) = &line.first_difference {
+            let key = [workflow, state, kind].map(String::clone);
+            self.places.entry(key).or_insert_with(|| (0, line.run_id.clone())).0 += 1;
+        }
+    }
+
+    pub fn has_differences(&self) -> bool {
+        !self.places.is_empty()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changed: usize = self.places.values().map(|(runs, _)| runs).sum();
+        write!(f, "{changed} of {} would change.", count(self.runs, "run"))?;
+        let mut places: Vec<_> = self.places.iter().collect();
+        places.sort_by_key(|(_, (runs, _))| std::cmp::Reverse(*runs));
+        let mut table = table(&["RUNS", "WORKFLOW", "STATE", "DIFFERENCE", "FOR EXAMPLE"]);
+        for ([workflow, state, kind], (runs, first)) in places {
+            table.add_row(
+                [&runs.to_string(), workflow, state, kind, first].map(|it| one_line(it, WIDTH)),
+            );
+        }
+        if changed > 0 { write!(f, "\n\n{}", table.trim_fmt()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,36 @@
+//! Runs a command's asynchronous work, and stops it on a signal.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The exit status of a wrong call, an invalid project or a refused command.
+pub(crate) const REFUSED: u8 = 2;
+/// The exit status after Ctrl-C.
+pub(crate) const INTERRUPTED: u8 = 130;
+
+/// Does the work on a runtime of its own.
+pub fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    // A read of standard input cannot be cancelled, and must not keep the process alive.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
+
+/// Listens from the moment that it is called.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    })
+}
+
+/// A second Ctrl-C does not wait for an orderly stop.
+pub(crate) async fn unless_stopped_again(stopping: impl Future<Output = ()>) -> Result<()> {
+    tokio::select! { () = stopping => {}, () = stop_signal()? => {} }
+    Ok(())
+}

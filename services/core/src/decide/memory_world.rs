@@ -1,0 +1,60 @@
+//! A world in memory: one run, on a clock that moves only when it is set.
+
+use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
+use belay_spec::Contract;
+
+use super::World;
+use super::replay::Findings;
+use crate::{Event, Fact};
+
+#[derive(Default)]
+pub struct MemoryWorld {
+    pub now_ms: Millis,
+    pub history: Vec<Event>,
+    /// For a replay. Without them there is no other run, and no circuit is ever open.
+    pub(super) findings: Option<Findings>,
+}
+
+impl MemoryWorld {
+    pub fn starting_at(now_ms: Millis) -> Self {
+        Self { now_ms, ..Self::default() }
+    }
+}
+
+impl World for MemoryWorld {
+    fn now_ms(&self) -> Millis {
+        self.now_ms
+    }
+
+    fn key_seed(&self) -> String {
+        self.now_ms.to_string()
+    }
+
+    fn max_value_bytes(&self) -> usize {
+        MAX_VALUE_BYTES
+    }
+
+    fn history(&mut self, _: &str, from_seq: i64, limit: usize) -> Vec<Event> {
+        self.history.iter().skip(from_seq as usize - 1).take(limit).cloned().collect()
+    }
+
+    fn has_history(&mut self) -> bool {
+        true
+    }
+
+    fn last_good(&mut self, wanted: &str) -> Option<(Json, Millis)> {
+        if let Some(findings) = &self.findings {
+            return Some((findings.stale_output(self.now_ms, wanted)?, self.now_ms));
+        }
+        self.history.iter().rev().find_map(|event| match &event.fact {
+            Fact::StepSucceeded { output, reuse_key: Some(key), .. } if key == wanted => {
+                Some((output.clone(), event.at_ms))
+            }
+            _ => None,
+        })
+    }
+
+    fn circuit_is_open(&mut self, contract: &Contract) -> bool {
+        self.findings.as_mut().is_some_and(|it| it.circuit_was_open(self.now_ms, &contract.name))
+    }
+}

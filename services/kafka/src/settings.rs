@@ -1,0 +1,220 @@
+//! The `[kafka]` table of `belay.toml`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const MIN_SNAPSHOT_EVERY: u32 = 10;
+/// A worker counts on having this long before its tasks go to another.
+const MIN_SESSION_MS: u64 = 6000;
+/// With their other names in librdkafka. The guarantees rest on Belay's own values for these.
+const RESERVED: [&str; 21] = [
+    "acks",
+    "allow.auto.create.topics",
+    "auto.commit.enable",
+    "auto.offset.reset",
+    "bootstrap.servers",
+    "delivery.report.only.error",
+    "delivery.timeout.ms",
+    "enable.auto.commit",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "group.instance.id",
+    "group.protocol",
+    "isolation.level",
+    "message.max.bytes",
+    "message.timeout.ms",
+    "metadata.broker.list",
+    "partition.assignment.strategy",
+    "partitioner",
+    "request.required.acks",
+    "transactional.id",
+];
+pub const SECRET_ENDINGS: [&str; 6] =
+    ["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas.config"];
+const SECRET_FORMS: &str = r#"write { env = "VARIABLE" } or { file = "PATH" }"#;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct KafkaSettings {
+    /// HOST:PORT, comma-separated. With it, Kafka is the log; --kafka overrides it.
+    pub brokers: Option<String>,
+    /// The prefix of every topic; --namespace overrides it.
+    pub namespace: String,
+    /// Shards of runs, and so the most orchestrators that can work. Fixed at the first start.
+    pub partitions: NonZeroU16,
+    /// Partitions of each new task topic, and so the most workers that an agent can have.
+    pub task_partitions: NonZeroU16,
+    /// Of each new topic. By default 3, or the number of brokers if that is less.
+    pub replication_factor: Option<NonZeroU16>,
+    /// The least number of records in a partition's log between two snapshots.
+    pub snapshot_every: u32,
+    /// Present, even if empty, it turns TLS on.
+    pub tls: Option<Tls>,
+    pub sasl: Option<Sasl>,
+    /// Any librdkafka settings, for every client.
+    pub properties: BTreeMap<String, Value>,
+}
+
+/// Files are in PEM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// By default, the system's authorities are trusted.
+    pub ca_file: Option<String>,
+    pub certificate_file: Option<String>,
+    pub key_file: Option<String>,
+    pub key_password: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sasl {
+    pub mechanism: Mechanism,
+    pub username: String,
+    pub password: Secret,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Mechanism {
+    #[serde(rename = "PLAIN", alias = "plain")]
+    Plain,
+    #[serde(rename = "SCRAM-SHA-256", alias = "scram-sha-256")]
+    ScramSha256,
+    #[serde(rename = "SCRAM-SHA-512", alias = "scram-sha-512")]
+    ScramSha512,
+}
+
+/// Where a secret is to be read from. It is never written in the project.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Secret {
+    Env(String),
+    File(String),
+}
+
+pub enum Setting {
+    Plain(String),
+    Secret(Secret),
+}
+
+impl Default for KafkaSettings {
+    fn default() -> Self {
+        Self {
+            brokers: None,
+            namespace: "belay".to_owned(),
+            partitions: NonZeroU16::MIN.saturating_add(3),
+            task_partitions: NonZeroU16::MIN.saturating_add(7),
+            replication_factor: None,
+            snapshot_every: 100_000,
+            tls: None,
+            sasl: None,
+            properties: BTreeMap::new(),
+        }
+    }
+}
+
+impl KafkaSettings {
+    /// By librdkafka's names, whether or not those were put in quotes.
+    pub fn properties(&self) -> Vec<(String, Setting)> {
+        self.properties.iter().flat_map(|(name, value)| flatten(name.clone(), value)).collect()
+    }
+
+    /// The environment variables that its secrets come from.
+    pub fn secret_variables(&self) -> Vec<String> {
+        let properties = self.properties().into_iter().filter_map(|(_, setting)| match setting {
+            Setting::Secret(secret) => Some(secret),
+            Setting::Plain(_) => None,
+        });
+        let secrets = (self.tls.iter().filter_map(|tls| tls.key_password.clone()))
+            .chain(self.sasl.iter().map(|sasl| sasl.password.clone()))
+            .chain(properties);
+        secrets
+            .filter_map(|secret| if let Secret::Env(name) = secret { Some(name) } else { None })
+            .collect()
+    }
+
+    /// Each with the key to point at, its cause and its fix.
+    pub fn faults(&self) -> Vec<(String, String, &'static str)> {
+        let mut faults = Vec::new();
+        let mut fault = |key: &str, cause: &str, fix| {
+            faults.push((key.to_owned(), format!("`{key}` {cause}"), fix));
+        };
+        if self.snapshot_every < MIN_SNAPSHOT_EVERY {
+            fault("snapshot_every", "is too small", "make it 10 or more");
+        }
+        if self
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.certificate_file.is_some() != tls.key_file.is_some())
+        {
+            fault(
+                "kafka.tls",
+                "has half of a client certificate",
+                "give both `certificate_file` and `key_file`",
+            );
+        }
+        for (name, setting) in self.properties() {
+            let plain = if let Setting::Plain(value) = &setting { Some(value) } else { None };
+            if RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(&name)) {
+                fault(&name, "is set by Belay, whose guarantees rest on it", "remove it");
+            } else if plain.is_some() && SECRET_ENDINGS.iter().any(|end| name.ends_with(end)) {
+                fault(&name, "is a secret, which must not be in the project", SECRET_FORMS);
+            } else if name == "session.timeout.ms"
+                && plain.and_then(|ms| ms.parse().ok()) < Some(MIN_SESSION_MS)
+            {
+                fault(&name, "is too short for workers to be safe", "make it 6000 or more");
+            }
+        }
+        faults
+    }
+}
+
+fn flatten(name: String, value: &Value) -> Vec<(String, Setting)> {
+    let setting = match (Secret::of(value), value) {
+        (Some(secret), _) => Setting::Secret(secret),
+        (_, Value::Object(inner)) => {
+            return inner
+                .iter()
+                .flat_map(|(part, value)| flatten(format!("{name}.{part}"), value))
+                .collect();
+        }
+        (_, Value::String(text)) => Setting::Plain(text.clone()),
+        (_, other) => Setting::Plain(other.to_string()),
+    };
+    vec![(name, setting)]
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+        }
+    }
+}
+
+impl Secret {
+    fn of(value: &Value) -> Option<Self> {
+        let (kind, place) = value.as_object().filter(|table| table.len() == 1)?.iter().next()?;
+        match (kind.as_str(), place.as_str()?.to_owned()) {
+            ("env", name) => Some(Self::Env(name)),
+            ("file", path) => Some(Self::File(path)),
+            _ => None,
+        }
+    }
+}
+
+/// The usual message for a wrong type would quote the secret.
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::of(&Value::deserialize(deserializer)?).ok_or_else(|| {
+            serde::de::Error::custom(format!("a secret must not be in the project; {SECRET_FORMS}"))
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! The commands that load and measure past cases.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use belay_cli::{Global, Input, output};
+use belay_node::{DataFolder, WorkflowView, keys_for_agent_data, project};
+use belay_protocol::text::count;
+use belay_records::Options;
+use belay_triage::{Home, Plant};
+
+use crate::meter::Meter;
+
+pub fn import(global: &Global, plant: &Plant, input: &Input) -> Result<ExitCode> {
+    let options = as_tickets(global, input)?;
+    let tally = belay_triage::import_history(
+        &input.file,
+        options,
+        plant,
+        &home(global)?,
+        &mut Meter::new()?,
+    )?;
+    let imported = count(tally.imported as usize, tally.unit);
+    let rejected = tally.rejected;
+    let known = (tally.unchanged > 0).then(|| format!(" ({} there already)", tally.unchanged));
+    let known = known.unwrap_or_default();
+    show(global, &tally, format!("Imported {imported}{known}, rejected {rejected}."))?;
+    Ok(if rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn index(global: &Global, plant: &Plant) -> Result<ExitCode> {
+    let held = belay_triage::index(plant, &home(global)?, &mut Meter::new()?)?;
+    let cases = count(held.cases, "case");
+    let passages = count(held.passages, "passage");
+    show(global, &held, format!("Indexed {cases} and {passages}. Search is {}.", held.search))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn backtest(global: &Global, plant: &Plant, input: &Input, folds: u8) -> Result<ExitCode> {
+    let options = as_tickets(global, input)?;
+    let scores =
+        belay_triage::backtest(&input.file, options, folds.into(), plant, &mut Meter::new()?)?;
+    show(global, &scores, scores.to_string())?;
+    Ok(if scores.rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn serve_agent(global: &Global, name: &str) -> Result<()> {
+    belay_triage::serve(name, || home(global))
+}
+
+/// Past cases are read by the workflow's columns, so that a row has one id as a case and as a ticket.
+fn as_tickets(global: &Global, input: &Input) -> Result<Options> {
+    let has_workflows = global.node.project.join("workflows").is_dir();
+    let project = has_workflows.then(|| project::load(&global.node)).transpose()?;
+    let plan = project.as_ref().and_then(|project| project.catalog.plans.get("maintenance"));
+    let fields = plan.map(|plan| belay_cli::fields(&WorkflowView::of(plan))).transpose()?;
+    Ok(Options { fields: fields.unwrap_or_default(), ..input.options() })
+}
+
+fn home(global: &Global) -> Result<Home> {
+    ensure!(
+        global.server.is_none(),
+        "history goes straight into the log; replace --server with the server's --data or --kafka"
+    );
+    let data = DataFolder::open(&global.node)?.path().to_owned();
+    Ok(Home { data, brokers: global.node.feeds()?, keys: keys_for_agent_data(&global.node)? })
+}
+
+fn show(global: &Global, result: &impl serde::Serialize, text: String) -> Result<()> {
+    if global.json { output::print_json(result) } else { output::print(text) }
+}

@@ -1,0 +1,131 @@
+//! The maintenance application: a ticket, live sensors and past cases become an ISO 14224 report.
+//!
+//! This crate joins it to Belay. The work is done in `triage`, `sensors` and `learning` beside it.
+
+mod args;
+mod cases;
+mod meter;
+mod readings;
+mod template;
+
+use std::any::Any;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use belay_authoring::check::{Diagnostic, SourceFile};
+use belay_cli::runtime::block_on;
+use belay_cli::template::Template;
+use belay_cli::{Application, Global};
+use belay_node::project::Project;
+use belay_node::{ApplicationConfig, Roles, SettingsFile};
+use belay_sensors::plant_file;
+use belay_server::WebExtension;
+use belay_spec::suggest::explain;
+use belay_telemetry::catalogue::Kind::{Counter, Gauge};
+use belay_telemetry::catalogue::Metric;
+use belay_triage::Plant;
+use clap::{ArgMatches, FromArgMatches, Subcommand};
+use include_dir::{Dir, include_dir};
+
+use args::Command;
+
+static CONSOLE: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
+
+#[rustfmt::skip]
+const METRICS: &[Metric] = &[
+    ("belay_sensor_source_down", Gauge, "1 while a sensor source is not being recorded"),
+    ("belay_sensor_messages_total", Counter, "Messages from a sensor source"),
+    ("belay_sensor_readings_total", Counter, "Readings in those messages"),
+    ("belay_sensor_rejected_total", Counter, "Messages of which some or all could not be read"),
+];
+
+/// The application, for the list in the binary's `main.rs`.
+pub struct Maintenance;
+
+impl Application for Maintenance {
+    fn name(&self) -> &'static str {
+        "maintenance"
+    }
+
+    fn config(&self) -> ApplicationConfig {
+        ApplicationConfig {
+            agents: [&belay_triage::AGENTS[..], &belay_sensors::AGENTS].concat(),
+            settings_file: Some(SettingsFile { name: plant_file::NAME, check: check_settings }),
+            data_folders: vec![belay_triage::embedded_folder(), belay_sensors::FOLDER.into()],
+        }
+    }
+
+    fn serve_agent(&self, global: &Global, agent: &str) -> Result<()> {
+        match belay_sensors::AGENTS.contains(&agent) {
+            true => readings::serve_agent(global, agent),
+            false => cases::serve_agent(global, agent),
+        }
+    }
+
+    fn define_command(&self, command: clap::Command) -> clap::Command {
+        Command::augment_subcommands(command)
+            .about("Load a plant's data for the maintenance workflow")
+            .after_help("Example:\n  belay maintenance import-history orders.csv")
+            .subcommand_required(true)
+            .arg_required_else_help(true)
+    }
+
+    fn execute(&self, global: &Global, arguments: &ArgMatches) -> Result<ExitCode> {
+        let plant = &Plant::load(&global.node.project)?;
+        match Command::from_arg_matches(arguments)? {
+            Command::ImportHistory(input) => cases::import(global, plant, &input),
+            Command::Index => cases::index(global, plant),
+            Command::Backtest { input, folds } => cases::backtest(global, plant, &input, folds),
+            Command::ImportSensors { input, device, replace } => {
+                readings::import(global, &input, &device, replace)
+            }
+            Command::Ingest => block_on(readings::ingest(global)),
+            Command::Sources => readings::sources(global),
+            Command::Rejected { retry } => readings::rejected(global, retry),
+        }
+    }
+
+    fn is_service(&self, arguments: &ArgMatches) -> bool {
+        matches!(Command::from_arg_matches(arguments), Ok(Command::Ingest))
+    }
+
+    fn start_service(
+        &self,
+        global: &Global,
+        roles: &Roles,
+        project: &Project,
+    ) -> Result<Option<Box<dyn Any>>> {
+        Ok(readings::ingest_beside(global, roles, project)?.map(|ingest| Box::new(ingest) as _))
+    }
+
+    fn back_up(&self, data: &Path, backup: &Path) -> Result<()> {
+        belay_triage::copy_log(data, backup)
+            .context("the past cases and corrections cannot be copied")?;
+        belay_sensors::copy_readings(data, backup).context("the sensor readings cannot be copied")
+    }
+
+    fn metrics(&self) -> &'static [Metric] {
+        METRICS
+    }
+
+    fn web(&self) -> WebExtension {
+        WebExtension { routes: None, console: Some(&CONSOLE) }
+    }
+
+    fn template(&self) -> Option<Template> {
+        Some(template::TEMPLATE)
+    }
+}
+
+fn check_settings(file: &SourceFile) -> Vec<Diagnostic> {
+    let diagnose = |mistake: plant_file::Mistake| {
+        let (cause, fix) = explain(&mistake.cause);
+        // The line may hold a secret.
+        Diagnostic {
+            snippet: String::new(),
+            ..Diagnostic::new(file, (mistake.line, 1), cause, fix)
+        }
+    };
+    Plant::mistakes(&file.text).into_iter().map(diagnose).collect()
+}

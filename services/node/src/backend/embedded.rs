@@ -1,0 +1,182 @@
+//! The embedded log: the engine, the store and the pools in one process.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+use belay_kafka::Lag;
+use belay_orchestrator::embedded::{EmbeddedLog, Host};
+use belay_orchestrator::{Engine, Envelope, Message, Recovery, Until, Waiters, now_ms};
+use belay_protocol::{Control, Task};
+use belay_store::{Audit, Draft, Store};
+use belay_worker::Pools;
+use tokio::sync::{Mutex, mpsc, watch};
+
+use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, not_stored};
+use crate::alerts::Queues;
+use crate::config::{NodeConfig, Purpose};
+use crate::error::Error;
+use crate::project::{self, Project, ProjectFiles};
+
+struct Embedded {
+    config: NodeConfig,
+    store: Arc<Store>,
+    waiters: Arc<Waiters>,
+    inbox: mpsc::Sender<Message>,
+    pools: Arc<Pools>,
+    /// The files that `project` came from. They are locked for the whole of a reload.
+    files: Mutex<ProjectFiles>,
+    project: watch::Sender<Arc<Project>>,
+}
+
+struct Process {
+    pools: Arc<Pools>,
+    alerts: Arc<Queues>,
+}
+
+/// Opens the store, and starts the engine and the pools.
+pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn Backend>> {
+    let began = std::time::Instant::now();
+    let store = Arc::new(Store::open(&setup.folder.store(None), &setup.keeping)?);
+    metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
+    let (inbox, messages) = mpsc::channel(QUEUE_LENGTH);
+    let pools = Arc::new(Pools::new(setup.site("embedded".to_owned())?, inbox.clone()));
+    configure(&pools, &setup.project);
+    started.pools = Some(pools.clone());
+
+    let takes_up_all = matches!(setup.purpose, Purpose::Serve | Purpose::Run);
+    let recovery = if takes_up_all { Recovery::RedoAll } else { Recovery::RedoOnDemand };
+    let waiters = Arc::new(Waiters::default());
+    let draft = Draft::new(store.clone(), 0);
+    let channels = &setup.project.settings.alerts;
+    let is_service = setup.purpose == Purpose::Serve;
+    let alerts = Arc::new(Queues::start(channels, is_service, &store, &started.supervisor)?);
+    started.alerts = Some(alerts.clone());
+    let host = Arc::new(Process { pools: pools.clone(), alerts });
+    let mut log = EmbeddedLog::new(messages, host, started.supervisor.stop_token());
+    let notified = waiters.clone();
+    started.supervisor.spawn("engine", move |_| {
+        Engine::start(draft, notified, recovery, &mut log, &now_ms)?.drive(&mut log)
+    })?;
+
+    let backend = Embedded {
+        config: setup.config.clone(),
+        store,
+        waiters,
+        inbox,
+        pools,
+        files: Mutex::new(setup.files.clone()),
+        project: watch::Sender::new(setup.project.clone()),
+    };
+    backend.define(&setup.project).await?;
+    Ok(Arc::new(backend))
+}
+
+fn configure(pools: &Pools, Project { catalog, settings, .. }: &Project) {
+    let contracts = catalog.contracts.values().chain(catalog.unused_builtins.values());
+    pools.configure(contracts, &settings.for_agents());
+}
+
+impl Embedded {
+    async fn enqueue(&self, message: Message) -> Result<()> {
+        self.inbox.send(message).await.map_err(|_| anyhow!("Belay is stopping"))
+    }
+
+    async fn define(&self, project: &Project) -> Result<()> {
+        for plan in project.catalog.plans.values() {
+            self.enqueue(Message::Define(plan.definition().clone())).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    fn waiters(&self) -> &Waiters {
+        &self.waiters
+    }
+
+    fn project(&self) -> Arc<Project> {
+        self.project.borrow().clone()
+    }
+
+    /// A project with mistakes changes nothing.
+    async fn reload(&self) -> Result<()> {
+        let mut files = self.files.lock().await;
+        let today = project::read(&self.config)?;
+        if today != *files {
+            let project = project::check(&today, &self.config)?;
+            self.define(&project).await?;
+            configure(&self.pools, &project);
+            project.register_metric_labels();
+            self.project.send_replace(Arc::new(project));
+            *files = today;
+            tracing::info!("the project's files were read again");
+        }
+        Ok(())
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        None
+    }
+
+    fn is_standalone(&self) -> bool {
+        true
+    }
+
+    fn is_caught_up(&self) -> bool {
+        true
+    }
+
+    async fn catch_up(&self) {}
+
+    async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error> {
+        let mut waiting = self.waiters.expect(&envelope.run_id, until);
+        let envelope = Envelope { reply_to: Some(waiting.token.clone()), ..envelope };
+        self.enqueue(envelope.into()).await.map_err(Error::unavailable)?;
+        waiting.answer().await.ok_or_else(not_stored)
+    }
+
+    fn ownership(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn lag(&self) -> Result<Vec<Lag>> {
+        let records = (self.inbox.max_capacity() - self.inbox.capacity()) as i64;
+        Ok(vec![Lag { stream: "commands", name: String::new(), records }])
+    }
+
+    fn close_lag_clients(&self) {}
+
+    /// The store is the log, so retention has deleted all that it can.
+    async fn trim(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn verify(&self, data: &Path, copy: &Store) -> Result<Audit> {
+        crate::verify::verify(data, None, Some(copy))
+    }
+}
+
+impl Host for Process {
+    fn send(&self, task: Task) {
+        self.pools.send(task);
+    }
+
+    fn tell(&self, control: Control) {
+        self.pools.tell(control);
+    }
+
+    fn alert_channels(&self) -> Vec<String> {
+        self.alerts.names()
+    }
+
+    fn alerts_queued(&self) {
+        self.alerts.note_added();
+    }
+}

@@ -1,0 +1,242 @@
+//! Kafka as the log: the roles of one node of a cluster.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use belay_core::{Command, RunLine, Status};
+use belay_kafka::partition::FoundStore;
+use belay_kafka::worker::{Executor, Holdings, Worker};
+use belay_kafka::{
+    Cluster, Lag, NodeInfo, Placement, Sender, Surveyor, intake, lost_tasks, partition,
+};
+use belay_orchestrator::{Envelope, Until, Waiters};
+use belay_protocol::{Control, Task};
+use belay_store::{Audit, Store};
+use belay_worker::{Permits, Pools, Site};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, not_stored};
+use crate::cluster::agent_variables;
+use crate::config::{NodeConfig, Role, Roles};
+use crate::error::Error;
+use crate::project::{self, Project, ProjectFiles};
+
+const SEND_TIME: Duration = Duration::from_secs(30);
+/// After this, an input that Kafka has is reported as running without the orchestrator's word.
+const REPLY_TIME: Duration = Duration::from_secs(10);
+
+struct Kafka {
+    config: NodeConfig,
+    store: Arc<Store>,
+    waiters: Arc<Waiters>,
+    sender: Sender,
+    project: Arc<Project>,
+    cluster: Cluster,
+    placement: Placement,
+    /// Each is cancelled once the store has caught up with its partition.
+    caught_up: Vec<CancellationToken>,
+    /// The files that a service was started from. Other commands are too short-lived to need them.
+    files: Option<ProjectFiles>,
+    /// It is made at the first scrape, so a node that nobody scrapes has none of its clients.
+    surveyor: Mutex<Option<Surveyor>>,
+    warned: Once,
+}
+
+/// Starts the roles of a node. Without `roles`, it only follows the log and sends commands.
+///
+/// A node that is only a worker keeps no runs, and so has no backend.
+pub async fn start(
+    started: &mut Started,
+    setup: &Setup<'_>,
+    mut cluster: Cluster,
+    roles: Option<&Roles>,
+    own: &NodeInfo,
+) -> Result<Option<Arc<dyn Backend>>> {
+    let has = |role| roles.map_or(role == Role::Api, |roles| roles.has(role));
+    let project = &setup.project;
+    let supervisor = started.supervisor.clone();
+    cluster.keys = setup.keeping.keys.clone();
+    cluster.keep_inputs_ms = project.settings.storage.summary_after.map(|age| age.ms);
+    let cluster = &cluster.serving(project.catalog.contracts.values());
+    let began = std::time::Instant::now();
+    let keeps_runs = has(Role::Orchestrator) || has(Role::Api);
+    let open = || FoundStore::open(setup.folder.store(Some(cluster)), &setup.keeping);
+    let found = keeps_runs.then(open).transpose()?;
+    metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
+    let has_history = found.as_ref().map_or(Ok(false), |found| found.has_history(cluster))?;
+    let monitor = cluster.prepare_topics(&project.catalog, has_history).await?;
+    partition::require_keys(cluster).await?;
+
+    let mut backend: Option<Arc<dyn Backend>> = None;
+    if let Some(found) = found {
+        let store = Arc::new(found.adopt(cluster).await?);
+        let sender = Sender::new(cluster, Some(SEND_TIME))?;
+        sender.define(project.catalog.plans.values().map(Arc::as_ref)).await?;
+        let waiters = Arc::new(Waiters::default());
+        let (caught_up, placement) =
+            partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &supervisor)?;
+        if has(Role::Orchestrator) {
+            lost_tasks::start(cluster, &store, &placement, &sender, &supervisor)?;
+        }
+        backend = Some(Arc::new(Kafka {
+            config: setup.config.clone(),
+            store,
+            waiters,
+            sender,
+            project: project.clone(),
+            cluster: cluster.clone(),
+            placement,
+            caught_up,
+            files: roles.map(|_| setup.files.clone()),
+            surveyor: Mutex::default(),
+            warned: Once::new(),
+        }));
+    }
+    monitor.start(roles.map(|_| own.clone()), &supervisor)?;
+    if has(Role::Orchestrator) {
+        intake::start(cluster, &project.catalog, &supervisor)?;
+        crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &supervisor)?;
+    }
+    if let Some(roles) = roles.filter(|_| has(Role::Worker)) {
+        let served =
+            || project.catalog.contracts.values().filter(|contract| roles.serves(&contract.name));
+        let (reports, to_send) = mpsc::channel(QUEUE_LENGTH);
+        let holdings = Holdings::new(served().map(|contract| contract.name.clone()));
+        let held = holdings.clone();
+        let site = Site {
+            kafka_variables: agent_variables(cluster),
+            permits: Some(Permits(Arc::new(move |attempt| held.start_by(attempt)))),
+            ..setup.site(cluster.node_id.clone())?
+        };
+        let pools = Arc::new(Pools::new(site, reports.clone()));
+        pools.configure(served(), &project.settings.for_agents());
+        started.pools = Some(pools.clone());
+        started.worker = Some(Worker::start(
+            cluster,
+            holdings,
+            Arc::new(PoolExecutor(pools)),
+            (reports, to_send),
+            &supervisor,
+        )?);
+    }
+    Ok(backend)
+}
+
+#[async_trait]
+impl Backend for Kafka {
+    fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    fn waiters(&self) -> &Waiters {
+        &self.waiters
+    }
+
+    fn project(&self) -> Arc<Project> {
+        self.project.clone()
+    }
+
+    /// A node of a cluster keeps the project that it started with, so it must not seem to have taken
+    /// up a change.
+    async fn reload(&self) -> Result<()> {
+        let Some(files) = &self.files else { return Ok(()) };
+        let today = project::read(&self.config)?;
+        ensure!(
+            today == *files
+                || project::check(&today, &self.config)?.version() == self.project.version(),
+            "the project's files have changed, and on Kafka a node reads them only at its start; \
+             restart `belay serve`"
+        );
+        Ok(())
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        Some(&self.cluster.settings.namespace)
+    }
+
+    fn is_standalone(&self) -> bool {
+        false
+    }
+
+    fn is_caught_up(&self) -> bool {
+        self.caught_up.iter().all(CancellationToken::is_cancelled)
+    }
+
+    async fn catch_up(&self) {
+        for partition in &self.caught_up {
+            partition.cancelled().await;
+        }
+    }
+
+    async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error> {
+        let run_id = envelope.run_id.clone();
+        let is_start = matches!(envelope.command, Command::Start(_));
+        let mut waiting = self.waiters.expect(&run_id, until);
+        let envelope = Envelope { reply_to: Some(waiting.token.clone()), ..envelope };
+        // The answer is read from this node's store.
+        self.catch_up().await;
+        let sent = match is_start {
+            true => self.sender.deliver(envelope).await,
+            false => self.sender.send(envelope).await.map_err(Error::unavailable)?.await,
+        };
+        sent.map_err(Error::unavailable)?;
+        let answer = match tokio::time::timeout(REPLY_TIME, waiting.answer()).await {
+            Ok(answer) => answer,
+            Err(_) if is_start && until == Until::Durable => {
+                Some(Ok(RunLine::new(Some(run_id), Status::Running)))
+            }
+            Err(_) => {
+                if !waiting.has_reply() {
+                    let advice = "no orchestrator has answered yet. The command is kept until a `belay serve` does";
+                    self.warned.call_once(|| tracing::warn!("{advice}"));
+                }
+                waiting.answer().await
+            }
+        };
+        answer.ok_or_else(not_stored)
+    }
+
+    fn ownership(&self) -> Vec<bool> {
+        let partitions = 0..self.cluster.settings.partitions.get();
+        partitions.map(|partition| self.placement.is_mine(partition)).collect()
+    }
+
+    fn lag(&self) -> Result<Vec<Lag>> {
+        let mut surveyor = self.surveyor.lock().unwrap_or_else(PoisonError::into_inner);
+        match &mut *surveyor {
+            Some(surveyor) => surveyor.survey(&self.store),
+            none => none
+                .insert(Surveyor::new(&self.cluster, &self.project.catalog)?)
+                .survey(&self.store),
+        }
+    }
+
+    fn close_lag_clients(&self) {
+        drop(self.surveyor.try_lock().map(|mut surveyor| surveyor.take()));
+    }
+
+    async fn trim(&self) -> Result<()> {
+        partition::trim(&self.cluster, &self.store).await
+    }
+
+    fn verify(&self, data: &Path, copy: &Store) -> Result<Audit> {
+        crate::verify::verify(data, Some(&self.cluster), Some(copy))
+    }
+}
+
+/// The pools, as a Kafka worker needs them.
+struct PoolExecutor(Arc<Pools>);
+
+impl Executor for PoolExecutor {
+    fn send(&self, task: Task) {
+        self.0.send(task);
+    }
+
+    fn tell(&self, control: Control) {
+        self.0.tell(control);
+    }
+}

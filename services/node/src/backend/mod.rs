@@ -1,0 +1,111 @@
+//! What differs between the embedded log and Kafka.
+
+pub mod embedded;
+pub mod kafka;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use belay_core::{Refusal, RunLine};
+use belay_kafka::Lag;
+use belay_kafka::worker::Worker;
+use belay_orchestrator::{Envelope, Supervisor, Until, Waiters};
+use belay_store::{Audit, Keeping, Store};
+use belay_worker::{Encryption, Pools, Site};
+
+use crate::alerts::Queues;
+use crate::config::{NodeConfig, Purpose};
+use crate::data_folder::DataFolder;
+use crate::error::Error;
+use crate::project::{Project, ProjectFiles};
+
+/// This many messages may wait between the pools and the log.
+const QUEUE_LENGTH: usize = 4096;
+
+/// The run as a command left it, or why the command was refused.
+pub type Reply = Result<RunLine, Refusal>;
+
+/// A log with the engine behind it, as a node uses it.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// This process's view of the log.
+    fn store(&self) -> &Arc<Store>;
+
+    /// Those who wait for runs to change.
+    fn waiters(&self) -> &Waiters;
+
+    /// The project that new runs start under.
+    fn project(&self) -> Arc<Project>;
+
+    /// Takes up changes to the project's files, or says why it cannot.
+    async fn reload(&self) -> Result<()>;
+
+    /// The prefix of the log's topics, if it has topics.
+    fn namespace(&self) -> Option<&str>;
+
+    /// Whether this process alone decides runs and calls their agents.
+    fn is_standalone(&self) -> bool;
+
+    /// Whether the store has caught up with the log.
+    fn is_caught_up(&self) -> bool;
+
+    /// Waits until the store has caught up with the log.
+    async fn catch_up(&self);
+
+    /// Sends a command to its run's owner, and waits for as long as `until` says.
+    async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error>;
+
+    /// Says for each partition whether this node owns it.
+    fn ownership(&self) -> Vec<bool>;
+
+    /// How many records wait in each stream. It may block.
+    fn lag(&self) -> Result<Vec<Lag>>;
+
+    /// Closes the clients that [`Backend::lag`] has opened.
+    fn close_lag_clients(&self);
+
+    /// Deletes the records of the log that no run needs any more.
+    async fn trim(&self) -> Result<()>;
+
+    /// Checks a copy of the store against the log, with room to work in `data`. It blocks.
+    fn verify(&self, data: &Path, copy: &Store) -> Result<Audit>;
+}
+
+/// What a backend is started from.
+pub struct Setup<'a> {
+    pub config: &'a NodeConfig,
+    pub folder: &'a DataFolder,
+    pub purpose: Purpose,
+    pub files: ProjectFiles,
+    pub project: Arc<Project>,
+    pub keeping: Keeping,
+    pub encryption: Encryption,
+}
+
+/// What a backend has started. It is filled in as the start goes on, so that a start which fails
+/// half way can be stopped in order.
+#[derive(Default)]
+pub struct Started {
+    pub supervisor: Supervisor,
+    /// Only the embedded log queues its alerts.
+    pub alerts: Option<Arc<Queues>>,
+    pub pools: Option<Arc<Pools>>,
+    pub worker: Option<Worker>,
+}
+
+impl Setup<'_> {
+    fn site(&self, worker_id: String) -> Result<Site> {
+        let site = Site::new(&self.config.project, self.folder.path(), worker_id)?;
+        Ok(Site {
+            keep_warm: self.purpose == Purpose::Serve,
+            encryption: self.encryption.clone(),
+            ..site
+        })
+    }
+}
+
+fn not_stored() -> Error {
+    Error::Unavailable("the command could not be stored".to_owned())
+}

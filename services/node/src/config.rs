@@ -1,0 +1,94 @@
+//! What a node is started from.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use belay_authoring::check::{Diagnostic, SourceFile};
+
+/// Where a node finds its project, its data and its log.
+#[derive(Clone)]
+pub struct NodeConfig {
+    /// The folder with `contracts/` and `workflows/`.
+    pub project: PathBuf,
+    /// The data folder, if it is not `.belay` in the project.
+    pub data: Option<PathBuf>,
+    /// Kafka's addresses, in place of those in belay.toml.
+    pub kafka: Option<String>,
+    /// The prefix of Kafka's topics, in place of the one in belay.toml.
+    pub namespace: Option<String>,
+    pub applications: Arc<[ApplicationConfig]>,
+}
+
+/// What a node must know of an application that is built into the binary.
+#[derive(Default)]
+pub struct ApplicationConfig {
+    /// The names that `run: {builtin: …}` may give.
+    pub agents: Vec<&'static str>,
+    pub settings_file: Option<SettingsFile>,
+    /// The folders in the data folder that hold what cannot be rebuilt. Backups include them.
+    pub data_folders: Vec<PathBuf>,
+}
+
+/// An application's own file in a project. It is checked with the project, and counts in its version.
+pub struct SettingsFile {
+    pub name: &'static str,
+    pub check: fn(&SourceFile) -> Vec<Diagnostic>,
+}
+
+impl NodeConfig {
+    /// The data folders of all applications, as paths inside the data folder.
+    pub fn application_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.applications.iter().flat_map(|application| &application.data_folders)
+    }
+}
+
+/// Why this process runs a node, which decides what it takes up of the work that it finds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Everything, for as long as it lives.
+    Serve,
+    /// Everything, until it is done.
+    Run,
+    /// Nothing: it only records inputs.
+    Submit,
+    /// Only the runs that it is asked about.
+    Steer,
+}
+
+/// A job that a service can do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Orchestrator,
+    Worker,
+    Api,
+}
+
+impl Role {
+    /// The name that users know the role by.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Orchestrator => "orchestrator",
+            Self::Worker => "worker",
+            Self::Api => "api",
+        }
+    }
+}
+
+/// The jobs of one service.
+#[derive(Clone)]
+pub struct Roles {
+    pub roles: Vec<Role>,
+    /// The only agents that its worker serves. If there are none, it serves all.
+    pub agents: Vec<String>,
+}
+
+impl Roles {
+    pub fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    /// Whether this service runs the calls of an agent.
+    pub fn serves(&self, agent: &String) -> bool {
+        self.has(Role::Worker) && (self.agents.is_empty() || self.agents.contains(agent))
+    }
+}

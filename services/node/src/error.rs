@@ -1,0 +1,53 @@
+//! Why a node did not do what it was asked.
+
+use belay_core::Refusal;
+use belay_spec::{MissingRunner, UnknownWorkflow};
+use belay_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub fn unavailable(cause: impl Into<anyhow::Error>) -> Self {
+        Self::Unavailable(format!("{:#}", cause.into()))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::OnlySummary(_) => Self::NotFound(error.to_string()),
+            _ => Self::unavailable(error),
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoSuchRun(_) => Self::NotFound(refusal.to_string()),
+            Refusal::Rejected(_) | Refusal::NotAllowed(_) => Self::Refused(refusal.to_string()),
+        }
+    }
+}
+
+impl From<UnknownWorkflow> for Error {
+    fn from(error: UnknownWorkflow) -> Self {
+        Self::NotFound(error.to_string())
+    }
+}
+
+impl From<MissingRunner> for Error {
+    fn from(error: MissingRunner) -> Self {
+        Self::Refused(error.to_string())
+    }
+}

@@ -1,0 +1,41 @@
+//! A running Belay: the engine, its log and its workers, started from a [`NodeConfig`].
+//!
+//! Commands and HTTP see one [`Node`], which is the same on the embedded log and on Kafka. What
+//! differs between the two is behind the trait in `backend`.
+
+mod alerts;
+mod archive;
+mod backend;
+mod cluster;
+mod config;
+mod data_folder;
+mod encryption;
+mod error;
+mod housekeeping;
+mod node;
+pub mod permissions;
+pub mod project;
+mod reply_cache;
+pub mod requests;
+mod scrape;
+mod service;
+pub mod settings;
+mod status;
+pub mod trial;
+mod verify;
+mod views;
+
+pub use archive::keeping;
+pub use config::{ApplicationConfig, NodeConfig, Purpose, Role, Roles, SettingsFile};
+pub use data_folder::{DataFolder, EMBEDDED, Lock};
+pub use encryption::keys_for_agent_data;
+pub use error::Error;
+pub use node::{Greeting, NewRun, Node, RowId, Tidied};
+pub use scrape::Metrics;
+pub use service::Service;
+pub use status::NodeStatus;
+pub use verify::verify;
+pub use views::{
+    AgentView, Export, Listed, MAX_PAGE, Page, Plans, Range, Replayed, RunView, Sweep, Views,
+    WorkflowView,
+};

@@ -1,0 +1,145 @@
+//! One attempt of one agent, outside any log.
+//!
+//! It is the only step of a workflow that is decided in memory, so its defaults, validation, limits
+//! and masking are those of a real run.
+
+use anyhow::{Context, Result};
+use belay_authoring::check::SourceFile;
+use belay_authoring::rehearsal::Rehearsal;
+use belay_core::history::History;
+use belay_core::{Answer, Command, Effect, RequestKind};
+use belay_protocol::{Code, Json, Report, StepError};
+use belay_worker::{Pools, Site};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::cluster::agent_variables;
+use crate::config::NodeConfig;
+use crate::data_folder::DataFolder;
+use crate::encryption::encryption;
+use crate::project::{self, Project, ProjectFiles};
+use crate::settings::Settings;
+
+const WORKFLOW: &str = "belay-call";
+
+pub struct Trial {
+    pub project: Project,
+}
+
+/// All of it is masked.
+#[derive(Default, Serialize)]
+pub struct Findings {
+    pub output: Value,
+    pub error: Option<StepError>,
+    /// An output that broke the contract.
+    pub raw_output: Value,
+    pub checkpoints: Vec<Value>,
+    pub log: Vec<String>,
+    pub usage: Value,
+}
+
+pub fn site(config: &NodeConfig, settings: &Settings) -> Result<Site> {
+    let cluster = config.cluster(settings)?;
+    let site = Site::new(&config.project, DataFolder::open(config)?.path(), WORKFLOW.to_owned())?;
+    let encryption = encryption(config, &settings.storage)?;
+    Ok(Site {
+        kafka_variables: cluster.iter().flat_map(agent_variables).collect(),
+        encryption,
+        ..site
+    })
+}
+
+impl Trial {
+    pub fn of(mut files: ProjectFiles, config: &NodeConfig, agent: &str) -> Result<Self> {
+        let call = json!({"call": agent, "input": "${input.value}"});
+        let states = [json!({"name": "call", "on_enter": call, "end": "succeeded"})];
+        let workflow =
+            json!({"name": WORKFLOW, "version": 1, "initial_state": "call", "states": states});
+        files
+            .definitions
+            .workflows
+            .push(SourceFile { path: WORKFLOW.into(), text: workflow.to_string() });
+        Ok(Self { project: project::check(&files, config)? })
+    }
+
+    /// It gives any approval that the contract asks for. The idempotency key follows from `id`.
+    pub async fn make(
+        &self,
+        site: Site,
+        input: Value,
+        checkpoint: Option<Json>,
+        id: Option<&str>,
+    ) -> Result<Findings> {
+        let plan = &self.project.catalog.plans[WORKFLOW];
+        let id = id.map_or_else(belay_orchestrator::unique_id, str::to_owned);
+        let (mut run, mut effects) =
+            Rehearsal::start(plan, json!({"id": id, "value": input}).into())?;
+        if run.run().line().waiting.iter().any(|it| it.kind == RequestKind::Approval) {
+            let answer = Answer::Approve;
+            let by = WORKFLOW.to_owned();
+            effects = run.send(Command::Resolve { request: None, answer, by, reason: None })?;
+        }
+        let task = effects.into_iter().find_map(|effect| match effect {
+            Effect::Send(task) => Some(task),
+            _ => None,
+        });
+        if let Some(mut task) = task {
+            let (sender, mut reports) = mpsc::channel::<Report>(64);
+            let pools = Pools::new(site, sender);
+            pools.configure(
+                self.project.catalog.contracts.values(),
+                &self.project.settings.for_agents(),
+            );
+            task.checkpoint = checkpoint.unwrap_or_default();
+            pools.send(task);
+            // The tasks of retries and fallbacks are never sent.
+            loop {
+                let report = reports.recv().await.context("the agent's pool has stopped")?;
+                let is_final = report.outcome.is_final();
+                for effect in run.send(Command::Report(report))? {
+                    if let Effect::Tell(control) = effect {
+                        pools.tell(control);
+                    }
+                }
+                if is_final {
+                    break;
+                }
+            }
+            drop(reports);
+            pools.shut_down().await;
+        }
+        let history = History::new(run.history(), Some(plan));
+        Findings::read(run.history().iter().map(|event| history.event(event)))
+    }
+}
+
+impl Findings {
+    fn read(events: impl Iterator<Item = Value>) -> Result<Self> {
+        let mut found = Self::default();
+        for mut event in events {
+            let kind = event["type"].take();
+            match kind.as_str().unwrap_or("") {
+                "CheckpointSaved" => found.checkpoints.push(event["state"].take()),
+                "AttemptLogged" => found.log = serde_json::from_value(event["lines"].take())?,
+                "TokensSpent" => found.usage = event["spend"].take(),
+                "StepSucceeded" => return Ok(Self { output: event["output"].take(), ..found }),
+                "AttemptFailed" => {
+                    found.raw_output = event["output"].take();
+                    found.error = serde_json::from_value(event["error"].take())?;
+                }
+                "AttemptLost" => {
+                    found.error = Some(Code::Crashed.error(event["reason"].as_str().unwrap_or("")))
+                }
+                "RequestOpened" => {
+                    found.error = serde_json::from_value(event["ask"]["error"].take())?
+                }
+                _ => {}
+            }
+            if found.error.is_some() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,111 @@
+//! Lists of runs.
+
+use std::time::{Duration, Instant};
+
+use belay_core::Run;
+use belay_protocol::Json;
+use belay_protocol::text::one_line;
+use belay_store::{Filter, Queue, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{MAX_PAGE, Page, Range, RunView, Views, masked_events};
+use crate::error::Error;
+
+/// Words are in no index, so a page of a search ends here with what it has found.
+const SEARCH_TIME: Duration = Duration::from_millis(500);
+const EXCERPT_CHARS: usize = 160;
+const MAX_COUNTED: usize = 10_000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Listed {
+    /// Words that are all in a run's id or its input, in any letter case.
+    pub search: Option<String>,
+    /// An excerpt of the input, in place of values that may be large.
+    #[serde(default)]
+    pub brief: bool,
+}
+
+impl Views {
+    pub fn runs(
+        &self,
+        filter: &Filter,
+        range: &Range,
+        how: &Listed,
+    ) -> Result<Page<RunView, String>, Error> {
+        let mut page = Page { lines: Vec::new(), next: None };
+        let Some(store) = self.store() else { return Ok(page) };
+        let limit = range.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
+        let search = how.search.as_deref().unwrap_or("").to_lowercase();
+        let words: Vec<_> = search.split_whitespace().collect();
+        let began = Instant::now();
+        let batch = if words.is_empty() { limit + 1 } else { MAX_PAGE };
+        let mut after = self.listing(range.after.as_deref())?;
+        loop {
+            let listed = store.search(filter, range.order, after.as_ref(), batch)?;
+            let is_last = listed.len() < batch;
+            for listing in listed {
+                let is_late = !words.is_empty() && began.elapsed() > SEARCH_TIME;
+                if page.next.is_some() && (page.lines.len() == limit || is_late) {
+                    return Ok(page);
+                }
+                if let Some(run) = store.run_here(&listing.1)?.filter(|run| filter.admits(run)) {
+                    page.lines.extend(view(store, run, &words, how.brief)?);
+                }
+                page.next = Some(listing.1.clone());
+                after = Some(listing);
+            }
+            if is_last {
+                return Ok(Page { next: None, ..page });
+            }
+        }
+    }
+
+    pub fn queues(&self) -> Result<Vec<Queue>, Error> {
+        Ok(self.store().map(|store| store.queues(MAX_COUNTED)).transpose()?.unwrap_or_default())
+    }
+}
+
+/// None if it lacks one of the words.
+fn view(store: &Store, run: Run, words: &[&str], is_brief: bool) -> Result<Option<RunView>, Error> {
+    // Masked, or a search could guess at a sensitive value. The archive is too slow to ask.
+    let first = match (is_brief || !words.is_empty()) && run.tier.is_none() {
+        true => masked_events(store, &run, 0, 1)?.pop().unwrap_or_default(),
+        false => Value::Null,
+    };
+    let input = &first["input"];
+    let id = run.id.to_lowercase();
+    if !words.iter().all(|word| id.contains(word) || holds(input, word)) {
+        return Ok(None);
+    }
+    let mut view = RunView::from(run);
+    if is_brief {
+        view.excerpt = Some(excerpt(input));
+        view.line.output = Json::null();
+        view.line.waiting.iter_mut().for_each(|request| request.original_input = Json::null());
+    }
+    Ok(Some(view))
+}
+
+fn holds(value: &Value, word: &str) -> bool {
+    match value {
+        Value::String(text) => text.to_lowercase().contains(word),
+        Value::Number(number) => number.to_string().contains(word),
+        Value::Array(items) => items.iter().any(|item| holds(item, word)),
+        Value::Object(fields) => fields.values().any(|field| holds(field, word)),
+        Value::Null | Value::Bool(_) => false,
+    }
+}
+
+/// Its `text`, or else its fields in a row.
+fn excerpt(input: &Value) -> String {
+    let fields = input.as_object().into_iter().flatten().filter(|(name, _)| *name != "id");
+    let fields = fields.take(EXCERPT_CHARS).map(|(name, value)| match value.as_str() {
+        Some(text) => format!("{name}: {}", one_line(text, EXCERPT_CHARS)),
+        None => format!("{name}: {value}"),
+    });
+    match input["text"].as_str() {
+        Some(text) => one_line(text, EXCERPT_CHARS),
+        None => one_line(&fields.collect::<Vec<_>>().join(", "), EXCERPT_CHARS),
+    }
+}

@@ -1,0 +1,161 @@
+//! Reading runs and workflows.
+
+mod agents;
+mod history;
+mod list;
+mod sweep;
+
+use std::sync::Arc;
+
+use belay_core::history::History;
+use belay_core::{Event, Refusal, Run, RunLine};
+use belay_protocol::Millis;
+use belay_spec::Plan;
+use belay_store::{Listing, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::error::Error;
+
+pub use agents::AgentView;
+pub use list::Listed;
+pub use sweep::{Export, Plans, Range, Replayed, Sweep};
+
+pub const MAX_PAGE: usize = 500;
+
+/// `next` is the next page's `after`, if there may be one.
+#[derive(Serialize, Deserialize)]
+pub struct Page<T, Cursor> {
+    pub lines: Vec<T>,
+    pub next: Option<Cursor>,
+}
+
+/// A run's line, and where it stands.
+#[derive(Serialize, Deserialize)]
+pub struct RunView {
+    #[serde(flatten)]
+    pub line: RunLine,
+    pub workflow: String,
+    pub state: String,
+    pub started_at_ms: Millis,
+    pub updated_at_ms: Millis,
+    /// A few words of its input, in a brief list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
+    /// Of its spans, and in its log lines.
+    pub trace_id: String,
+}
+
+/// What files and forms need to know about a workflow.
+#[derive(Serialize, Deserialize)]
+pub struct WorkflowView {
+    pub name: String,
+    pub version: String,
+    pub description: Option<String>,
+    pub agents: Vec<String>,
+    pub input_schema: Option<Value>,
+    /// The fields that its expressions name.
+    pub input_fields: Vec<String>,
+    pub csv_columns: Vec<String>,
+    /// The fields of its output, or none if some ending does not list them.
+    pub output_fields: Vec<String>,
+    pub sensitive: Vec<String>,
+}
+
+impl WorkflowView {
+    pub fn of(plan: &Plan) -> Self {
+        let written = &plan.definition().value()["workflows"][plan.workflow()];
+        let states = written["states"].as_array().into_iter().flatten();
+        let outputs: Option<Vec<_>> =
+            states.filter_map(|state| state.get("output")).map(Value::as_object).collect();
+        let fields: Map<_, _> = outputs.into_iter().flatten().flat_map(Map::clone).collect();
+        Self {
+            csv_columns: Vec::deserialize(&written["csv_columns"]).unwrap_or_default(),
+            output_fields: fields.into_iter().map(|(name, _)| name).collect(),
+            name: plan.workflow().to_owned(),
+            version: written["version"].as_str().unwrap_or_default().to_owned(),
+            description: written["description"].as_str().map(str::to_owned),
+            agents: plan.contracts().map(|contract| contract.name.clone()).collect(),
+            input_schema: plan.input_schema().map(|schema| schema.source().clone()),
+            input_fields: plan.input_fields().into_iter().map(str::to_owned).collect(),
+            sensitive: plan.sensitive().to_vec(),
+        }
+    }
+}
+
+impl From<Run> for RunView {
+    fn from(run: Run) -> Self {
+        let line = run.line();
+        let state = run.state().to_owned();
+        Self {
+            line,
+            state,
+            trace_id: run.trace_id().to_string(),
+            workflow: run.workflow,
+            started_at_ms: run.started_at_ms,
+            updated_at_ms: run.updated_at_ms,
+            excerpt: None,
+        }
+    }
+}
+
+/// With no store, nothing has run yet.
+#[derive(Clone)]
+pub struct Views(Option<Arc<Store>>);
+
+impl Views {
+    pub fn new(store: Option<Arc<Store>>) -> Self {
+        Self(store)
+    }
+
+    pub fn run(&self, run_id: &str) -> Result<RunView, Error> {
+        self.find(run_id).map(|(_, run)| run.into())
+    }
+
+    pub fn has_ended(&self, run_id: &str) -> Result<bool, Error> {
+        self.find(run_id).map(|(_, run)| run.has_ended())
+    }
+
+    pub fn events(
+        &self,
+        run_id: &str,
+        after_seq: i64,
+        limit: usize,
+    ) -> Result<Page<Value, i64>, Error> {
+        let (store, run) = self.find(run_id)?;
+        let lines = masked_events(store, &run, after_seq, limit.clamp(1, MAX_PAGE))?;
+        let next = lines.last().and_then(|last| last["seq"].as_i64()).filter(|seq| *seq < run.seq);
+        Ok(Page { lines, next })
+    }
+
+    fn store(&self) -> Option<&Store> {
+        self.0.as_deref()
+    }
+
+    fn listing(&self, run_id: Option<&str>) -> Result<Option<Listing>, Error> {
+        let run = run_id.map(|run_id| self.find(run_id)).transpose()?;
+        Ok(run.map(|(_, run)| (run.started_at_ms, run.id)))
+    }
+
+    fn find(&self, run_id: &str) -> Result<(&Store, Run), Error> {
+        let missing = || Error::from(Refusal::NoSuchRun(run_id.to_owned()));
+        let store = self.0.as_deref().ok_or_else(missing)?;
+        Ok((store, store.run(run_id).map_err(Error::unavailable)?.ok_or_else(missing)?))
+    }
+}
+
+fn masked_events(
+    store: &Store,
+    run: &Run,
+    after_seq: i64,
+    limit: usize,
+) -> Result<Vec<Value>, Error> {
+    if !run.has_secrets {
+        let events = store.events(run, after_seq.saturating_add(1), limit)?;
+        return Ok(events.iter().map(Event::to_json).collect());
+    }
+    let all = store.events(run, 1, usize::MAX)?;
+    let history = History::new(&all, None);
+    let page = all.iter().filter(|it| it.seq > after_seq);
+    Ok(page.take(limit).map(|event| history.event(event)).collect())
+}

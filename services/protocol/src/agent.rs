@@ -1,0 +1,185 @@
+//! Makes one function an agent of Belay's. It needs only `serde` and `serde_json`.
+//!
+//! Most agents need only [`serve`]. One that works on several calls at once reads [`Requests`].
+//!
+//! What an agent prints on standard error is its log. A panic ends the process, which Belay reports
+//! as CRASHED, and retries.
+
+use std::io::{self, BufRead, BufReader, Stdin, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Why a call gave no result.
+#[derive(Debug, PartialEq)]
+pub struct Failure {
+    pub code: i64,
+    pub message: String,
+    is_fault: bool,
+}
+
+impl Failure {
+    /// An error that the contract declares.
+    pub fn new(code: impl Into<i64>, message: impl std::fmt::Display) -> Self {
+        Self { code: code.into(), message: format!("{message:#}"), is_fault: false }
+    }
+
+    /// An error with one of Belay's own codes, which is how its built-in agents report a fault.
+    pub fn fault(code: i64, message: impl std::fmt::Display) -> Self {
+        Self { is_fault: true, ..Self::new(code, message) }
+    }
+}
+
+/// One attempt at a step.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Call {
+    /// The number that this process knows the call by.
+    pub id: u64,
+    /// The idempotency key, which is the same on every attempt of this step, and on no other.
+    pub key: String,
+    pub run_id: String,
+    pub attempt: u32,
+    /// [`serve`] takes this out, and hands it to your function in its own type.
+    pub input: Value,
+    /// What an earlier attempt saved, or null.
+    pub checkpoint: Value,
+    /// The `code`, `name` and `message` of the last attempt's error, or null.
+    pub previous_error: Value,
+    pub traceparent: String,
+    /// The `tokens` and the `cost` that are left, or null.
+    pub budget: Value,
+    /// The run's files if the contract asks for them, or null.
+    pub workspace: Value,
+    r#type: String,
+    /// These fields go out with the answer.
+    #[serde(skip)]
+    remarks: Mutex<Map<String, Value>>,
+}
+
+impl Call {
+    /// What an earlier attempt saved, if it can still be read.
+    pub fn resumed<T: DeserializeOwned>(&self) -> Option<T> {
+        T::deserialize(&self.checkpoint).ok()
+    }
+
+    /// Stores progress for a later attempt.
+    pub fn save(&self, state: &impl Serialize) {
+        // It fails only once Belay has gone, which sending the answer will show.
+        let _ = send(io::stdout(), &json!({"type": "checkpoint", "id": self.id, "state": state}));
+    }
+
+    /// Says what a model call cost, which then counts towards the run's budgets.
+    pub fn set_usage(&self, usage: Value) {
+        self.remarks().insert("usage".to_owned(), usage);
+    }
+
+    /// Says how the call has changed the run's files.
+    pub fn set_workspace_changes(&self, changes: Value) {
+        self.remarks().insert("workspace".to_owned(), changes);
+    }
+
+    /// Asks that no retry of an error comes sooner than this.
+    pub fn set_retry_after_ms(&self, pause_ms: u64) {
+        self.remarks().insert("retry_after_ms".to_owned(), pause_ms.into());
+    }
+
+    /// Ends the call. `out` is standard output, or a buffer in front of it.
+    pub fn answer(&self, out: impl Write, outcome: Result<Value, Failure>) -> io::Result<()> {
+        let mut answer = match outcome {
+            Ok(output) => {
+                let mut answer = json!({"type": "result", "id": self.id});
+                answer["output"] = output;
+                answer
+            }
+            Err(Failure { code, message, is_fault }) => {
+                let kind = if is_fault { "belay.fault" } else { "error" };
+                json!({"type": kind, "id": self.id, "code": code, "message": message})
+            }
+        };
+        for (name, value) in std::mem::take(&mut *self.remarks()) {
+            answer[name] = value;
+        }
+        send(out, &answer)
+    }
+
+    fn remarks(&self) -> MutexGuard<'_, Map<String, Value>> {
+        self.remarks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What Belay asks of an agent.
+pub enum Request {
+    Call(Box<Call>),
+    /// Belay no longer wants the call with this id. Only its built-in agents are told so.
+    Drop(u64),
+}
+
+/// The requests on standard input, which end when Belay stops.
+pub struct Requests {
+    input: BufReader<Stdin>,
+    line: String,
+}
+
+impl Requests {
+    /// Tells Belay that the agent is ready for calls.
+    pub fn start() -> io::Result<Self> {
+        send(io::stdout(), &json!({"type": "ready", "protocol": 1}))?;
+        Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, io::stdin()), line: String::new() })
+    }
+
+    /// Waits for the next request. Messages of a kind that a later Belay adds are passed over.
+    pub fn receive(&mut self) -> io::Result<Option<Request>> {
+        loop {
+            if self.input.read_line(&mut self.line)? == 0 {
+                return Ok(None);
+            }
+            let call = serde_json::from_str::<Call>(&self.line);
+            self.line.clear();
+            self.line.shrink_to(BUFFER_BYTES);
+            let call = call?;
+            match call.r#type.as_str() {
+                "call" => return Ok(Some(Request::Call(Box::new(call)))),
+                "belay.drop" => return Ok(Some(Request::Drop(call.id))),
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether more input has been read already, so that a quick agent can send answers in batches.
+    pub fn has_more(&self) -> bool {
+        !self.input.buffer().is_empty()
+    }
+}
+
+/// Answers calls, one at a time, until Belay stops. The error may be a type of your own.
+pub fn serve<I: DeserializeOwned, O: Serialize, E: Into<Failure>>(
+    mut handle: impl FnMut(I, &Call) -> Result<O, E>,
+) -> io::Result<()> {
+    let mut requests = Requests::start()?;
+    while let Some(request) = requests.receive()? {
+        let Request::Call(mut call) = request else { continue };
+        let input = serde_json::from_value(call.input.take()).map_err(|cause| {
+            io::Error::other(format!(
+                "the contract allows an input that its type does not: {cause}"
+            ))
+        })?;
+        let outcome = match handle(input, &call) {
+            Ok(output) => Ok(serde_json::to_value(output)?),
+            Err(failure) => Err(failure.into()),
+        };
+        call.answer(io::stdout(), outcome)?;
+    }
+    Ok(())
+}
+
+/// A message goes out in one write, so that those of several threads cannot mix.
+fn send(mut out: impl Write, message: &Value) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    out.write_all(&line)
+}

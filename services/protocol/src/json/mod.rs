@@ -1,0 +1,269 @@
+//! The JSON values that flow through a run.
+
+mod compact;
+mod scan;
+mod size;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use indexmap::IndexMap;
+use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Number, Value};
+
+use compact::Form;
+pub use scan::{LongNumber, check_numbers};
+pub use size::JsonSize;
+
+/// Well under the 128 levels that the parser takes, since stored records wrap the value further.
+pub const MAX_DEPTH: usize = 64;
+/// A tree can take 36 times the room of its text, so a larger value is left as text where it can be.
+pub const MAX_TREE_BYTES: usize = 64 << 10;
+const WELL_FORMED: &str = "the text of a Json is well formed";
+
+/// An immutable value as compact text: cheap to clone, and parsed only as far as it is read.
+///
+/// It is written as itself in JSON, and as a string in Avro.
+#[derive(Clone)]
+pub struct Json(Arc<Shared>);
+
+struct Shared {
+    text: Box<RawValue>,
+    tree: OnceLock<Box<Value>>,
+    parts: OnceLock<Box<Parts>>,
+}
+
+/// The top level of a value.
+enum Parts {
+    Fields(IndexMap<String, Json>),
+    Items(Vec<Json>),
+}
+
+impl Json {
+    pub fn null() -> Self {
+        static NULL: LazyLock<Json> = LazyLock::new(|| Value::Null.into());
+        NULL.clone()
+    }
+
+    /// Any of Belay's own types as a value.
+    pub fn of(value: &impl Serialize) -> Self {
+        Self::try_of(value).expect("Belay's types have only string keys")
+    }
+
+    pub fn try_of(value: &impl Serialize) -> serde_json::Result<Self> {
+        serde_json::value::to_raw_value(value).map(Self::from_compact)
+    }
+
+    /// Reads JSON that comes from outside, and refuses a number that reading would change.
+    pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+        let parsed = serde_json::from_slice(bytes)?;
+        check_numbers(bytes).map_err(serde_json::Error::custom)?;
+        Ok(parsed)
+    }
+
+    fn from_compact(text: Box<RawValue>) -> Self {
+        Self(Arc::new(Shared { text, tree: OnceLock::new(), parts: OnceLock::new() }))
+    }
+
+    /// The whole value as a tree. Where it may be large, prefer [`Self::field`] and the like.
+    pub fn value(&self) -> &Value {
+        self.0.tree.get_or_init(|| serde_json::from_str(self.text()).expect(WELL_FORMED))
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.text.get()
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.text() == "null"
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.text().starts_with('{')
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.text().starts_with('[')
+    }
+
+    pub fn fields(&self) -> Option<&IndexMap<String, Json>> {
+        match self.is_object().then(|| self.parts())? {
+            Parts::Fields(fields) => Some(fields),
+            Parts::Items(_) => None,
+        }
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Json> {
+        self.fields()?.get(name)
+    }
+
+    pub fn items(&self) -> Option<&[Json]> {
+        match self.is_list().then(|| self.parts())? {
+            Parts::Items(items) => Some(items),
+            Parts::Fields(_) => None,
+        }
+    }
+
+    /// The length of a list, found without room for its items.
+    pub fn count_items(&self) -> Option<usize> {
+        serde_json::from_str::<Vec<IgnoredAny>>(self.text()).ok().map(|items| items.len())
+    }
+
+    fn parts(&self) -> &Parts {
+        self.0.parts.get_or_init(|| {
+            Box::new(if self.is_object() {
+                let fields: IndexMap<String, Box<RawValue>> =
+                    serde_json::from_str(self.text()).expect(WELL_FORMED);
+                let fields = fields.into_iter().map(|(name, it)| (name, Self::from_compact(it)));
+                Parts::Fields(fields.collect())
+            } else {
+                let items: Vec<_> = serde_json::from_str(self.text()).expect(WELL_FORMED);
+                Parts::Items(items.into_iter().map(Self::from_compact).collect())
+            })
+        })
+    }
+
+    /// A hash of the content, whatever the order of its keys, and with 1.0 equal to 1.
+    pub fn digest(&self) -> String {
+        let mut source = serde_json::Deserializer::from_str(self.text());
+        digest(&[&compact::write(&mut source, Form::Canonical).expect(WELL_FORMED)])
+    }
+
+    /// Says which limit the value is past, if any.
+    pub fn within(&self, max_bytes: usize) -> Result<(), String> {
+        let bytes = self.text().len();
+        if bytes > max_bytes {
+            return Err(format!(
+                "is {bytes} bytes of JSON, and the limit is {max_bytes}; \
+                 pass a path or a URL in place of the content"
+            ));
+        }
+        if self.is_deeper_than(MAX_DEPTH) {
+            return Err(format!("nests more than {MAX_DEPTH} levels deep; flatten it"));
+        }
+        Ok(())
+    }
+
+    pub fn is_deeper_than(&self, levels: usize) -> bool {
+        scan::is_deeper_than(self.text(), levels)
+    }
+}
+
+/// The number as an integer, if it is whole and a double holds it exactly.
+pub fn whole(number: &Number) -> Option<i64> {
+    number.as_i64().or_else(|| whole_double(number.as_f64()?))
+}
+
+pub fn whole_double(real: f64) -> Option<i64> {
+    (real.fract() == 0.0 && real.abs() <= (1_u64 << 53) as f64).then_some(real as i64)
+}
+
+/// 96 bits of hash in hex. Lengths are hashed too, so moving a boundary changes the result.
+pub fn digest(parts: &[&str]) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
+    }
+    hasher.finalize().to_hex()[..24].to_owned()
+}
+
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        let json = Self::of(&value);
+        if json.text().len() <= MAX_TREE_BYTES {
+            json.0.tree.get_or_init(|| Box::new(value));
+        }
+        json
+    }
+}
+
+impl Default for Json {
+    fn default() -> Self {
+        Self::null()
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text() || self.value() == other.value()
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text())
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            self.0.text.serialize(serializer)
+        } else {
+            serializer.serialize_str(self.text())
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = if deserializer.is_human_readable() {
+            compact::write(deserializer, Form::AsGiven)?
+        } else {
+            // Belay wrote this text, so it is compact already.
+            String::deserialize(deserializer)?
+        };
+        RawValue::from_string(text).map(Self::from_compact).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Json, String> {
+        Json::parse(text.as_bytes()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_text_is_what_a_tree_would_give() {
+        for text in [
+            r#" { "b" : [ 1, 25.00, -0, 1e3, "\u00e9\n\"" , { } , [ ] ], "a": null } "#,
+            r#"{"k": 1, "other": {"k": true, "k": [2]}, "k": 9000}"#,
+            "18446744073709551615",
+        ] {
+            let tree: Value = serde_json::from_str(text).unwrap();
+            assert_eq!(parse(text).unwrap().text(), tree.to_string());
+        }
+    }
+
+    #[test]
+    fn a_digest_ignores_the_order_of_keys_and_a_zero_fraction() {
+        let json = parse(r#"{"b": [{"y": 1.0, "x": 0.5}], "a": "1.0"}"#).unwrap();
+        assert_eq!(json.digest(), digest(&[r#"{"a":"1.0","b":[{"x":0.5,"y":1}]}"#]));
+    }
+
+    #[test]
+    fn a_number_is_kept_whole_or_refused() {
+        for kept in [
+            "[18446744073709551615, -9223372036854775808]",
+            "[1e20, 6.02214076e23, 0.33333333333333333333333333]",
+            r#"["89490200001234567891", "\"89490200001234567891"]"#,
+        ] {
+            assert!(parse(kept).is_ok(), "{kept}");
+        }
+        for number in ["89490200001234567891", "-9223372036854775809", "12345678901234567891.00"] {
+            let refusal = parse(&format!(r#"{{"a\\": {number}}}"#)).unwrap_err();
+            assert!(refusal.contains(number) && refusal.contains("quotes"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn brackets_in_a_text_are_no_nesting() {
+        let nested = |levels| format!("{}\"[{{\"{}", "[".repeat(levels), "]".repeat(levels));
+        assert!(parse(&nested(MAX_DEPTH)).unwrap().within(usize::MAX).is_ok());
+        assert!(parse(&nested(MAX_DEPTH + 1)).unwrap().within(usize::MAX).is_err());
+    }
+}

@@ -1,0 +1,31 @@
+//! What crosses a process boundary: JSON values, errors, tasks, and the line protocol of agents.
+
+// `belay new agent` copies this module's file into projects, so it must stand alone.
+pub mod agent;
+mod error;
+pub mod feed;
+pub mod json;
+mod task;
+pub mod text;
+mod trace;
+mod usage;
+pub mod workspace;
+
+pub use error::{Code, StepError};
+pub use json::{Json, JsonSize, LongNumber, check_numbers};
+pub use task::{
+    Attempt, Control, Order, Outcome, RedactionRules, Remarks, Report, Suspicion, Task,
+};
+pub use trace::{TraceId, TraceParent, parse_hex};
+pub use usage::{BudgetLeft, Spend, Usage};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+/// The most that one input, output, checkpoint or signal may take as JSON.
+pub const MAX_VALUE_BYTES: usize = 64 << 20;
+
+/// Keeps unused keys out of stored definitions, so that a new key changes no old hash.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

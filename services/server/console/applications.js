@@ -1,0 +1,23 @@
+// Loads what the applications in this binary add to the console.
+
+/** @import { Application } from "./types.js" */
+
+import { find, h } from "./dom.js";
+
+/** @type {Application[]} */
+export const applications = [];
+
+/** Fills `applications`, and adds their stylesheets and their links to the frame. */
+export async function loadApplications() {
+  /** @type {string[]} */
+  const names = await (await fetch(new URL("applications.json", import.meta.url))).json();
+  for (const name of names) {
+    /** @type {Application} */
+    const application = (await import(`./${name}/index.js`)).default;
+    applications.push(application);
+    if (application.stylesheet) document.head.append(h("link", { rel: "stylesheet", href: application.stylesheet }));
+    for (const page of application.pages ?? []) {
+      find("#top nav").append(h("a", { href: `#/${page.name}` }, page.title));
+    }
+  }
+}

@@ -1,0 +1,122 @@
+// The shapes that the console reads. /openapi.json describes them in full.
+
+/** @typedef {any} Json A value of a user's, or a JSON Schema. */
+/** @typedef {{code: number, name: string, message: string}} Failure */
+/** @typedef {{steps: number, input_tokens: number, output_tokens: number, cost: number}} Usage */
+
+/**
+ * @typedef {object} Request
+ * @property {string} request_id
+ * @property {"escalation" | "approval" | "signal"} kind
+ * @property {string} state
+ * @property {string?} branch
+ * @property {Json} original_input
+ * @property {string?} failed_subagent
+ * @property {number?} error_code
+ * @property {string?} error_name
+ * @property {string?} message
+ * @property {string?} suggested_action
+ * @property {string?} signal
+ * @property {string?} prompt
+ * @property {number} opened_at_ms
+ * @property {Json} raw_output
+ * @property {{answers: string[], schema: Json}?} choices
+ * @property {string[]} [too_large]
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} run_id
+ * @property {string} status
+ * @property {string} workflow
+ * @property {string} state
+ * @property {number} started_at_ms
+ * @property {number} updated_at_ms
+ * @property {Json} output
+ * @property {Failure?} error
+ * @property {Request[]} waiting
+ * @property {Usage?} [usage]
+ * @property {string} [tier]
+ * @property {string} [excerpt]
+ */
+
+/**
+ * @typedef {object} Attempt
+ * @property {string} agent
+ * @property {number} attempt
+ * @property {string?} outcome
+ * @property {number} started_at_ms
+ * @property {number?} ended_at_ms
+ * @property {string?} worker
+ * @property {Failure?} error
+ * @property {string?} lost_because
+ * @property {Json} raw_output
+ * @property {Json} checkpoint
+ * @property {string[]?} log
+ * @property {string[]} [too_large]
+ */
+
+/**
+ * @typedef {object} Step
+ * @property {number} seq
+ * @property {string} workflow
+ * @property {string} state
+ * @property {number} visit
+ * @property {string?} branch
+ * @property {string} kind
+ * @property {string} status
+ * @property {string?} agent
+ * @property {string?} contract_version
+ * @property {string?} next
+ * @property {Json} input
+ * @property {Json} output
+ * @property {Failure?} error
+ * @property {boolean} stale
+ * @property {boolean} reused
+ * @property {boolean} superseded
+ * @property {number} started_at_ms
+ * @property {number?} ended_at_ms
+ * @property {Usage?} usage
+ * @property {Attempt[]} attempts
+ * @property {{kind: string, answer: string?, by: string?, reason: string?}[]} requests
+ * @property {Step[]} inside
+ * @property {number} left_out
+ * @property {string[]} [too_large]
+ */
+
+/** @typedef {{seq: number, at_ms: number, type: string} & Record<string, Json>} RunEvent */
+
+/**
+ * @typedef {Run & {input: Json, source: string, forked_from: string?, event: RunEvent,
+ *   last_seq: number, inside: Step[], left_out: number, too_large?: string[], trace_id?: string}} Story
+ */
+
+/**
+ * @typedef {object} Drawing
+ * @property {{name: string, does: string[], end: string?, points: number[][]}[]} nodes
+ * @property {{from: number, to: number, label: string, on_error: boolean, points: number[][]}[]} edges
+ */
+
+/** @typedef {{name: string, version: string, description: string?, agents: string[], input_schema: Json}} Workflow */
+/** @typedef {{workflow: string, state: string, kinds: string[], errors: string[], runs: number, oldest_started_at_ms: number}} Queue */
+
+/**
+ * @typedef {object} Page What a view is given.
+ * @property {HTMLElement} root
+ * @property {string[]} path What follows the view's name in the address.
+ * @property {URLSearchParams} query
+ * @property {AbortSignal} signal Fires when the user leaves.
+ * @property {(refresh: () => Promise<void>, runId?: string) => Promise<() => Promise<void>>} follow
+ *   Calls `refresh` now and after each change, and gives a way to call it at other times.
+ */
+
+/**
+ * @typedef {object} Application What the `index.js` of an application exports.
+ * @property {string} [stylesheet]
+ * @property {string} [mainWorkflow] The Submit page opens on it.
+ * @property {{name: string, title: string, view: (page: Page) => Promise<unknown>}[]} [pages] Each is at `#/NAME`.
+ * @property {{name: string, fits: (output: Json) => boolean, view: (story: Story) => HTMLElement}[]} [runTabs]
+ *   A run whose output fits one of these opens on it.
+ */
+
+export {};

@@ -1,0 +1,59 @@
+//! Errors, which have one shape on every route.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use belay_node::Error;
+use belay_protocol::StepError;
+use serde::{Deserialize, Serialize};
+
+const MAX_REJECTION_BYTES: usize = 1 << 20;
+
+/// Its `error` is shaped as that of a run, so a rejected input's line reads the same way.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Problem {
+    pub error: StepError,
+}
+
+pub(super) fn problem(status: StatusCode, message: impl Into<String>) -> Response {
+    let name = status.canonical_reason().unwrap_or_default().to_uppercase().replace(' ', "_");
+    let error = StepError::new(status.as_u16().into(), &name, message);
+    (status, Json(Problem { error })).into_response()
+}
+
+/// A node's error, as an HTTP response.
+pub struct ApiError(pub Error);
+
+impl<E: Into<Error>> From<E> for ApiError {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = match self.0 {
+            Error::Unreadable(_) => StatusCode::BAD_REQUEST,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Refused(_) => StatusCode::CONFLICT,
+            Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        problem(status, self.0.to_string())
+    }
+}
+
+/// axum refuses a bad path, query or method in plain text.
+pub(super) async fn uniform(response: Response) -> Response {
+    let status = response.status();
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    if !status.is_client_error() || kind.is_some_and(|kind| kind == "application/json") {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), MAX_REJECTION_BYTES).await;
+    let cause = match String::from_utf8_lossy(&text.unwrap_or_default()) {
+        text if text.is_empty() => "the route does not take this method".into(),
+        text => text.into_owned(),
+    };
+    problem(status, format!("{cause}; /openapi.json describes each route"))
+}

@@ -1,0 +1,109 @@
+//! Who holds which secret.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+pub const TOKEN_VARIABLE: &str = "BELAY_TOKEN";
+pub(super) const FILE_VARIABLE: &str = "BELAY_TOKENS_FILE";
+const LEAST_SECRET_CHARS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Role {
+    Viewer,
+    Operator,
+}
+
+#[derive(Serialize)]
+pub(super) struct Caller {
+    pub name: String,
+    pub role: Role,
+}
+
+/// Hashes compare in constant time, which strings do not.
+#[derive(Default)]
+pub(super) struct Tokens(Vec<(blake3::Hash, Arc<Caller>)>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    token: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    role: Role,
+    /// Any value, since the parser's complaint about a wrong type would quote it.
+    secret: Spanned<toml::Value>,
+}
+
+impl Tokens {
+    pub fn from_environment() -> Result<Self> {
+        let mut tokens = Self::default();
+        let set = |name| std::env::var_os(name).filter(|it| !it.is_empty());
+        if let Some(path) = set(FILE_VARIABLE) {
+            tokens.read(Path::new(&path))?;
+        }
+        if let Some(secret) = set(TOKEN_VARIABLE) {
+            let caller = Caller { name: "operator".to_owned(), role: Role::Operator };
+            tokens.add(&secret.to_string_lossy(), caller).context(TOKEN_VARIABLE)?;
+        }
+        Ok(tokens)
+    }
+
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let place = path.display();
+        let text = belay_node::project::read_text(path, &place.to_string())
+            .with_context(|| format!("{FILE_VARIABLE} must name a file of tokens"))?;
+        let line = |offset: usize| text[..offset].matches('\n').count() + 1;
+        // Not the parser's own display, which shows the line and so perhaps a secret.
+        let File { token: entries } = toml::from_str(&text).map_err(|mistake| {
+            let line = line(mistake.span().map_or(0, |it| it.start));
+            let cause = mistake.message();
+            anyhow!("{place}:{line}: {cause}; write [[token]] tables of name, role and secret")
+        })?;
+        ensure!(
+            !entries.is_empty(),
+            "{place}:1: it has no [[token]]; add one, or unset {FILE_VARIABLE}"
+        );
+        for Entry { name, role, secret } in entries {
+            let added = match secret.get_ref().as_str() {
+                Some(secret) => self.add(secret, Caller { name: name.trim().to_owned(), role }),
+                None => Err(anyhow!("a secret is text; put it in quotes")),
+            };
+            added.with_context(|| format!("{place}:{}", line(secret.span().start)))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, secret: &str, caller: Caller) -> Result<()> {
+        let secret = secret.trim();
+        let advice = "make one with `openssl rand -hex 24`";
+        ensure!(
+            secret.len() >= LEAST_SECRET_CHARS && secret.bytes().all(|it| it.is_ascii_graphic()),
+            "a secret needs at least {LEAST_SECRET_CHARS} ASCII characters and no spaces; {advice}"
+        );
+        ensure!(!caller.name.is_empty(), "the name is empty; write who holds the token");
+        if let Some(other) = self.holder(secret) {
+            anyhow::bail!("`{}` has the same secret; {advice}", other.name);
+        }
+        self.0.push((blake3::hash(secret.as_bytes()), Arc::new(caller)));
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn holder(&self, secret: &str) -> Option<&Arc<Caller>> {
+        let given = blake3::hash(secret.as_bytes());
+        self.0.iter().find(|(hash, _)| *hash == given).map(|(_, caller)| caller)
+    }
+}

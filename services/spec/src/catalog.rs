@@ -1,0 +1,57 @@
+//! A project's contracts and workflows, once they have passed the check.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::suggest::choose_among;
+use crate::{Contract, Plan, Workflow};
+
+/// The checked definitions of a project, by name.
+#[derive(Debug)]
+pub struct Catalog {
+    /// These include the contracts of the built-in tools that the project uses.
+    pub contracts: BTreeMap<String, Contract>,
+    /// A run from before a change to the workflows may still call one of these.
+    pub unused_builtins: BTreeMap<String, Contract>,
+    pub workflows: BTreeMap<String, Workflow>,
+    pub plans: BTreeMap<String, Arc<Plan>>,
+}
+
+/// A name that no workflow of the project has.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no workflow `{name}`; {suggestion}")]
+pub struct UnknownWorkflow {
+    name: String,
+    suggestion: String,
+}
+
+/// A workflow calls an agent that Belay cannot start, and that no other consumer can serve.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "workflow `{workflow}` calls `{agent}`, whose contract has no `run`; add one, or use --kafka and serve its task topic"
+)]
+pub struct MissingRunner {
+    workflow: String,
+    agent: String,
+}
+
+impl Catalog {
+    /// Finds a workflow's plan, or suggests the name that was meant.
+    pub fn plan(&self, workflow: &str) -> Result<&Plan, UnknownWorkflow> {
+        self.plans.get(workflow).map(Arc::as_ref).ok_or_else(|| UnknownWorkflow {
+            name: workflow.to_owned(),
+            suggestion: choose_among(workflow, self.plans.keys().map(String::as_str)),
+        })
+    }
+
+    /// Checks that Belay can start every agent of a plan, as it must on the embedded log.
+    pub fn require_runners(&self, plan: &Plan) -> Result<(), MissingRunner> {
+        let has_runner = |name| self.contracts.get(name).is_some_and(|today| today.run.is_some());
+        match plan.contracts().find(|pinned| !has_runner(&pinned.name)) {
+            Some(Contract { name, .. }) => {
+                Err(MissingRunner { workflow: plan.workflow().to_owned(), agent: name.clone() })
+            }
+            None => Ok(()),
+        }
+    }
+}

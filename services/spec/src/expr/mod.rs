@@ -1,0 +1,152 @@
+//! CEL expressions over a run's data.
+
+mod cost;
+mod dialect;
+mod numbers;
+mod scope;
+mod template;
+mod times;
+mod values;
+
+use std::collections::BTreeSet;
+
+use belay_protocol::Json;
+use cel::IdedExpr;
+use cel::common::ast::{EntryExpr, Expr};
+
+pub use dialect::knows_function;
+pub use scope::{NOW, Scope, VARIABLES, Variables};
+pub use template::render_text;
+pub use template::{Template, pointer_token};
+
+const MAX_SOURCE_BYTES: usize = 4096;
+
+#[derive(Debug)]
+pub struct Expression {
+    source: String,
+    /// As written, for the checker.
+    syntax: IdedExpr,
+    /// As evaluated; see [`dialect`].
+    program: IdedExpr,
+    /// Each use of a variable, as its name and then the fixed fields that are taken from it.
+    reads: BTreeSet<Vec<String>>,
+    /// Set for a plain `a.b.c`, which is read straight from the JSON and so keeps its key order.
+    path: Option<Vec<String>>,
+}
+
+impl Expression {
+    pub fn compile(source: &str) -> Result<Self, String> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(format!("the expression is longer than {MAX_SOURCE_BYTES} bytes"));
+        }
+        let source = source.trim();
+        let syntax = dialect::parse(source)
+            .map_err(|cause| format!("`{source}` is not valid CEL: {cause}"))?;
+        let mut reads = BTreeSet::new();
+        collect_reads(&syntax, &mut Vec::new(), &mut reads);
+        let program = cost::meter(dialect::rewrite(syntax.clone()));
+        let path = plain_path(&syntax);
+        Ok(Self { source: source.to_owned(), syntax, program, reads, path })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn syntax(&self) -> &IdedExpr {
+        &self.syntax
+    }
+
+    /// Each variable that is used, with the field taken from it there, if that is a fixed one.
+    pub fn reads(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.reads.iter().map(|path| (path[0].as_str(), path.get(1).map(String::as_str)))
+    }
+
+    pub fn reads_the_clock(&self) -> bool {
+        self.reads.iter().any(|path| path[0] == NOW)
+    }
+
+    /// The data that its value can be made from, each with the key that it is under.
+    pub fn sources(&self, scope: &Scope) -> Vec<(&str, Json)> {
+        self.reads.iter().flat_map(|path| scope.reached_by(path)).collect()
+    }
+
+    /// Its names, if it is a plain `a.b.c`.
+    pub fn path(&self) -> Option<&[String]> {
+        self.path.as_deref()
+    }
+
+    /// A value that is only passed on is shared and not copied.
+    pub fn evaluate(&self, scope: &Scope) -> Result<Json, String> {
+        if let Some(value) = self.path.as_ref().and_then(|path| scope.follow(path)) {
+            return Ok(value.clone());
+        }
+        cost::bounded(|| {
+            let value = dialect::resolve(&self.program, scope.bind(self.reads()));
+            values::to_json(&value.map_err(|error| error.to_string())?)
+        })
+        .map_err(|cause| format!("`{}` failed: {cause}", self.source))
+    }
+
+    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        let value = self.evaluate(scope)?;
+        let truth = value.text().parse();
+        truth.map_err(|_| format!("`{}` gave {value:?}, not true or false", self.source))
+    }
+}
+
+fn plain_path(node: &IdedExpr) -> Option<Vec<String>> {
+    match &node.expr {
+        Expr::Ident(name) => Some(vec![name.clone()]),
+        Expr::Select(select) if !select.test => {
+            let mut path = plain_path(&select.operand)?;
+            path.push(select.field.clone());
+            Some(path)
+        }
+        _ => None,
+    }
+}
+
+/// The operands of any node but a comprehension, which binds names and so needs its own care.
+pub fn operands(node: &IdedExpr) -> Vec<&IdedExpr> {
+    match &node.expr {
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::Select(select) => vec![&select.operand],
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => (map.entries.iter())
+            .flat_map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                EntryExpr::StructField(field) => vec![&field.value],
+            })
+            .collect(),
+        _ => vec![],
+    }
+}
+
+fn collect_reads<'a>(
+    node: &'a IdedExpr,
+    bound: &mut Vec<&'a String>,
+    reads: &mut BTreeSet<Vec<String>>,
+) {
+    // `has(a.b)` needs the same data as `a.b`.
+    let path = match &node.expr {
+        Expr::Select(select) => {
+            plain_path(&select.operand).map(|path| [path, vec![select.field.clone()]].concat())
+        }
+        _ => plain_path(node),
+    };
+    match (path, &node.expr) {
+        (Some(path), _) if bound.contains(&&path[0]) => {}
+        (Some(path), _) => drop(reads.insert(path)),
+        (_, Expr::Comprehension(fold)) => {
+            collect_reads(&fold.iter_range, bound, reads);
+            let outer = bound.len();
+            bound.extend([&fold.iter_var, &fold.accu_var].into_iter().chain(&fold.iter_var2));
+            for part in [&fold.accu_init, &fold.loop_cond, &fold.loop_step, &fold.result] {
+                collect_reads(part, bound, reads);
+            }
+            bound.truncate(outer);
+        }
+        _ => operands(node).into_iter().for_each(|operand| collect_reads(operand, bound, reads)),
+    }
+}

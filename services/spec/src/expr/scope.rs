@@ -1,0 +1,120 @@
+//! The names that an expression can read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use belay_protocol::{Json, Millis, StepError};
+use cel::common::types::{CelBool, CelInt, CelString, CelTimestamp};
+use chrono::DateTime;
+
+use super::values::{Bound, map, to_cel};
+
+pub const NOW: &str = "now";
+pub const VARIABLES: [&str; 10] =
+    ["input", "result", "steps", "error", "errors", "stale", "visits", "run", "item", NOW];
+
+/// All that one expression can read.
+pub struct Scope<'a> {
+    pub run_id: String,
+    pub variables: Variables<'a>,
+    pub item: Option<&'a Json>,
+}
+
+/// The variables that a workflow in progress gives to its expressions, under the same names.
+#[derive(Clone, Copy)]
+pub struct Variables<'a> {
+    /// The name of the present state, which only messages use.
+    pub state: &'a str,
+    pub input: &'a Json,
+    pub result: Option<&'a Json>,
+    pub steps: &'a BTreeMap<String, Json>,
+    pub error: Option<&'a StepError>,
+    pub errors: &'a BTreeMap<String, StepError>,
+    pub stale: &'a BTreeSet<String>,
+    pub visits: u32,
+    pub now_ms: Option<Millis>,
+}
+
+impl Scope<'_> {
+    /// The variables that are JSON already.
+    fn document(&self, variable: &str) -> Option<&Json> {
+        static NO_RESULT: LazyLock<Json> = LazyLock::new(Json::null);
+        match variable {
+            "input" => Some(self.variables.input),
+            "result" => Some(self.variables.result.unwrap_or(&NO_RESULT)),
+            "item" => self.item,
+            _ => None,
+        }
+    }
+
+    /// The value at a plain path such as `steps.quote.price`, if the run holds one there.
+    pub(super) fn follow(&self, path: &[String]) -> Option<&Json> {
+        let (start, fields) = match path {
+            [steps, state, fields @ ..] if steps == "steps" => {
+                (self.variables.steps.get(state)?, fields)
+            }
+            [variable, fields @ ..] => (self.document(variable)?, fields),
+            [] => return None,
+        };
+        fields.iter().try_fold(start, |value, field| value.field(field))
+    }
+
+    /// All the users' data that reading this path can reach, each with the key that it is under.
+    pub fn reached_by<'p>(&self, path: &'p [String]) -> Vec<(&'p str, Json)> {
+        let (start, fields) = match path {
+            [name] if name == "steps" => return vec![("", Json::of(&self.variables.steps))],
+            [name, ..] if name == "error" => return vec![("", Json::of(&self.variables.error))],
+            [name, ..] if name == "errors" => {
+                return vec![("", Json::of(&self.variables.errors))];
+            }
+            [name, state, fields @ ..] if name == "steps" => {
+                (self.variables.steps.get(state), fields)
+            }
+            [name, fields @ ..] => (self.document(name), fields),
+            [] => return Vec::new(),
+        };
+        let reached = start.and_then(|start| {
+            let mut fields = fields.iter();
+            fields.try_fold(("", start), |(_, value), key| Some((key.as_str(), value.field(key)?)))
+        });
+        reached.map(|(key, value)| (key, value.clone())).into_iter().collect()
+    }
+
+    /// Converts only what is read, so that a large result costs nothing where it is not used.
+    pub(super) fn bind<'r>(
+        &self,
+        reads: impl Iterator<Item = (&'r str, Option<&'r str>)>,
+    ) -> Vec<(&'r str, Bound)> {
+        let mut fields: BTreeMap<&str, Vec<Option<&str>>> = BTreeMap::new();
+        reads.for_each(|(variable, field)| fields.entry(variable).or_default().push(field));
+        let bound = fields.into_iter().filter_map(|(variable, fields)| {
+            let is_read = |name: &str| fields.contains(&None) || fields.contains(&Some(name));
+            Some((variable, self.variable(variable, is_read)?))
+        });
+        bound.collect()
+    }
+
+    fn variable(&self, name: &str, is_read: impl Fn(&str) -> bool) -> Option<Bound> {
+        let pick = |fields: &mut dyn Iterator<Item = (&String, &Json)>| {
+            let read = fields.filter(|(name, _)| is_read(name));
+            map(read.map(|(name, value)| (name.as_str(), to_cel(value))))
+        };
+        let yes = || Box::new(CelBool::from(true)) as Bound;
+        Some(match name {
+            "steps" => pick(&mut self.variables.steps.iter()),
+            "error" => to_cel(&Json::of(&self.variables.error)),
+            "errors" => to_cel(&Json::of(&self.variables.errors)),
+            "stale" => map(self.variables.stale.iter().map(|name| (name.as_str(), yes()))),
+            "visits" => Box::new(CelInt::from(i64::from(self.variables.visits))),
+            "run" => map([("id", Box::new(CelString::from(self.run_id.clone())) as Bound)]),
+            NOW => {
+                let now = DateTime::from_timestamp_millis(self.variables.now_ms?)?;
+                Box::new(CelTimestamp::from(now.fixed_offset()))
+            }
+            _ => {
+                let document = self.document(name)?;
+                document.fields().map_or_else(|| to_cel(document), |it| pick(&mut it.iter()))
+            }
+        })
+    }
+}

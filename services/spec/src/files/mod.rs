@@ -1,0 +1,67 @@
+//! The files of a project, as users write them.
+//!
+//! The comments on these types become the descriptions in `schemas/*.schema.json`.
+
+mod agent;
+mod cases;
+mod contract;
+mod model;
+mod workflow;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_protocol::is_default;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use agent::*;
+pub use cases::*;
+pub use contract::*;
+pub use model::*;
+pub use workflow::*;
+
+/// All that a run is pinned to: its workflow, and the workflows and contracts that it can reach.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Definition {
+    pub root: String,
+    pub workflows: BTreeMap<String, Workflow>,
+    pub contracts: BTreeMap<String, Contract>,
+    /// Those of the `llm` contracts when the run started. Calls use today's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prompts: BTreeMap<String, LlmRunner>,
+    /// The contracts that call an MCP server, which applies the defaults of their input itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp_tools: BTreeSet<String>,
+    /// By contract, the built-in git tool that it wraps under another name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git_wrappers: BTreeMap<String, String>,
+}
+
+/// A label that may be written as text or as a number, as versions and error codes are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Label(pub String);
+
+impl TryFrom<Value> for Label {
+    type Error = String;
+
+    fn try_from(written: Value) -> Result<Self, String> {
+        match written {
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(number) => Ok(Self(number.to_string())),
+            other => Err(format!("{other} is neither text nor a number")),
+        }
+    }
+}
+
+impl JsonSchema for Label {
+    fn schema_name() -> Cow<'static, str> {
+        "Label".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number"]})
+    }
+}

@@ -1,0 +1,14 @@
+//! The rule for names.
+
+const MAX_NAME_BYTES: usize = 100;
+
+/// Names of workflows, agents and namespaces go into Kafka topic names.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+    if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(format!(
+        "`{name}` is not a name of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`"
+    ))
+}

@@ -1,0 +1,280 @@
+//! A definition compiled once for running: schemas built, expressions parsed, names resolved.
+//!
+//! Invariant: compiling refuses only what could not run at all. Advice belongs in `check`, so
+//! that a stricter check never strands a stored run.
+
+mod agent;
+mod compile;
+mod runners;
+mod sensitive;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_protocol::{Code, Json, StepError};
+use indexmap::IndexMap;
+
+use crate::expr::{Expression, Template};
+use crate::suggest::meant;
+use crate::{Contract, Definition, End, Handler, Join, LlmRunner, Schema};
+
+pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
+pub use compile::{Compiler, Fault};
+
+#[derive(Debug)]
+pub struct Plan {
+    hash: String,
+    definition: Json,
+    root: String,
+    pub machines: BTreeMap<String, Machine>,
+    pub agents: BTreeMap<String, Agent>,
+    prompts: BTreeMap<String, LlmRunner>,
+    sensitive: Vec<String>,
+    git_wrappers: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub struct Agent {
+    pub contract: Contract,
+    pub input: Schema,
+    pub output: Schema,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    pub description: Option<String>,
+    pub input: Option<Schema>,
+    pub max_steps: u32,
+    pub sensitive: Vec<String>,
+    /// Those, and the fields of its input that it passes straight on to a sensitive field.
+    pub sensitive_inputs: BTreeSet<String>,
+    pub initial: String,
+    pub states: IndexMap<String, State>,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub action: Option<Action>,
+    pub transitions: Vec<Transition>,
+    pub handlers: Vec<Handler>,
+    pub end: Option<End>,
+    pub output: Template,
+}
+
+#[derive(Debug)]
+pub struct Transition {
+    pub target: String,
+    pub cond: Option<Expression>,
+}
+
+#[derive(Debug)]
+pub struct Action {
+    pub kind: ActionKind,
+    pub optional: bool,
+}
+
+#[derive(Debug)]
+pub enum ActionKind {
+    Call { agent: String, input: Template },
+    Child { workflow: String, input: Template },
+    Parallel { branches: IndexMap<String, Action>, join: Join },
+    ForEach { items: Template, each: Box<Action>, max_parallel: usize },
+    Sleep { duration: Template },
+    Wait { signal: String, schema: Option<Box<Schema>>, prompt: Template, timeout: Template },
+    Agent(Box<Loop>),
+}
+
+impl Plan {
+    /// Compiles a definition as the log holds it.
+    pub fn load(definition: Json) -> Result<Self, String> {
+        let parsed: Definition =
+            serde_json::from_str(definition.text()).map_err(|error| error.to_string())?;
+        let mut compiler = Compiler::default();
+        let agents = (parsed.contracts.iter())
+            .filter_map(|(name, contract)| Some((name.clone(), compiler.agent(contract)?)))
+            .map(|(name, agent)| (name, agent.run_as_in(&parsed)))
+            .collect();
+        let machines: BTreeMap<_, _> = (parsed.workflows.iter())
+            .map(|(name, workflow)| (name.clone(), compiler.machine(workflow)))
+            .collect();
+        if let Some(Fault { at, cause, .. }) = compiler.faults.first() {
+            return Err(format!("{at}: {cause}"));
+        }
+        if !machines.contains_key(&parsed.root) {
+            return Err(format!("it lacks its own workflow, `{}`", parsed.root));
+        }
+        let of_contracts = parsed.contracts.into_values().flat_map(|it| it.sensitive);
+        let of_workflows = parsed.workflows.into_values().flat_map(|it| it.sensitive);
+        let mut plan = Self {
+            sensitive: of_contracts.chain(of_workflows).collect(),
+            prompts: parsed.prompts,
+            git_wrappers: parsed.git_wrappers,
+            hash: Self::hash_of(&definition),
+            definition,
+            root: parsed.root,
+            machines,
+            agents,
+        };
+        if !plan.sensitive.is_empty() {
+            plan.find_sensitive_inputs();
+        }
+        Ok(plan)
+    }
+
+    /// Not [`Json::digest`]: the order of branches is part of a workflow's meaning.
+    pub fn hash_of(definition: &Json) -> String {
+        belay_protocol::json::digest(&[definition.text()])
+    }
+
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+
+    pub fn definition(&self) -> &Json {
+        &self.definition
+    }
+
+    pub fn workflow(&self) -> &str {
+        &self.root
+    }
+
+    pub fn input_schema(&self) -> Option<&Schema> {
+        self.machines[&self.root].input.as_ref()
+    }
+
+    pub fn input_schema_of(&self, action: &ActionKind) -> Option<&Schema> {
+        match action {
+            ActionKind::Call { agent, .. } => Some(&self.agents[agent].input),
+            ActionKind::Child { workflow, .. } => self.machines[workflow].input.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
+        self.agents.values().map(|agent| &agent.contract)
+    }
+
+    /// The `sensitive` pointers of all its workflows and contracts.
+    pub fn sensitive(&self) -> &[String] {
+        &self.sensitive
+    }
+
+    pub fn version_of(&self, agent: &str) -> Option<&str> {
+        Some(&self.agents.get(agent)?.contract.version.0)
+    }
+
+    pub fn prompt_of(&self, agent: &str) -> Option<&LlmRunner> {
+        self.prompts.get(agent)
+    }
+
+    /// A typo in a patch would add a field, and the run would go on with the old value of the one meant.
+    pub fn check_patch(&self, input: &Json, patch: &Json) -> Result<(), String> {
+        let listed =
+            self.input_schema().into_iter().flat_map(Schema::properties).map(|(name, _)| name);
+        let given = input.fields().into_iter().flatten().map(|(name, _)| name.as_str());
+        let known: Vec<_> = listed.chain(given).chain(self.input_fields()).collect();
+        let mut patched = patch.fields().into_iter().flatten().map(|(name, _)| name);
+        match patched.find_map(|name| Some((name, meant(name, known.iter().copied())?))) {
+            Some((name, meant)) => {
+                Err(format!("the input has no field `{name}`; did you mean `{meant}`?"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The fields of `input` that the workflow's expressions name.
+    pub fn input_fields(&self) -> Vec<&str> {
+        self.machines[&self.root].input_fields()
+    }
+}
+
+impl Machine {
+    /// All its actions, at any depth.
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.states.values().filter_map(|state| state.action.as_ref()).flat_map(Action::tree)
+    }
+
+    pub fn input_fields(&self) -> Vec<&str> {
+        let reads = self.states.values().flat_map(State::expressions).flat_map(Expression::reads);
+        reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()
+    }
+}
+
+impl Agent {
+    /// An agent's own report of an error, named by its contract.
+    pub fn error(&self, code: i64, message: &str) -> StepError {
+        match self.contract.error_codes.iter().find(|declared| declared.code == code) {
+            Some(declared) if message.is_empty() => {
+                StepError::new(code, &declared.name, declared.description.as_deref().unwrap_or(""))
+            }
+            Some(declared) => StepError::new(code, &declared.name, message),
+            None => Code::Unknown.error(format!("undeclared code {code}: {message}")),
+        }
+    }
+
+    pub fn is_transient(&self, error: &StepError) -> bool {
+        let mut declared = self.contract.error_codes.iter();
+        Code::is_transient(error.code) || declared.any(|d| d.code == error.code && d.transient)
+    }
+}
+
+impl State {
+    /// The index of the first handler that matches.
+    pub fn handler(&self, error: &StepError) -> Option<usize> {
+        self.handlers.iter().position(|handler| match handler.codes.as_slice() {
+            [] => !error.is(Code::InDoubt),
+            codes => codes.iter().any(|c| c.0 == error.name || c.0 == error.code.to_string()),
+        })
+    }
+
+    /// Whether its conditions or its output do.
+    pub fn reads_the_clock(&self) -> bool {
+        let mut conditions = self.transitions.iter().filter_map(|it| it.cond.as_ref());
+        self.output.reads_the_clock() || conditions.any(Expression::reads_the_clock)
+    }
+
+    pub fn expressions(&self) -> Vec<&Expression> {
+        let actions = self.action.iter().flat_map(Action::tree);
+        let templates = actions.flat_map(Action::templates).map(|(_, t)| t).chain([&self.output]);
+        let conditions = self.transitions.iter().filter_map(|t| t.cond.as_ref());
+        templates.flat_map(|t| t.expressions("")).map(|(_, e)| e).chain(conditions).collect()
+    }
+}
+
+impl Action {
+    /// This action and all those inside it.
+    pub fn tree(&self) -> Vec<&Action> {
+        let inside: Vec<_> = match &self.kind {
+            ActionKind::Parallel { branches, .. } => {
+                branches.values().flat_map(Self::tree).collect()
+            }
+            ActionKind::ForEach { each, .. } => each.tree(),
+            _ => vec![],
+        };
+        [self].into_iter().chain(inside).collect()
+    }
+
+    pub fn reads_the_clock(&self) -> bool {
+        self.templates().iter().any(|(_, template)| template.reads_the_clock())
+    }
+
+    /// The action's own templates, each with the key that it is written under.
+    pub fn templates(&self) -> Vec<(&'static str, &Template)> {
+        match &self.kind {
+            ActionKind::Call { input, .. } | ActionKind::Child { input, .. } => {
+                vec![("input", input)]
+            }
+            ActionKind::Parallel { .. } => vec![],
+            ActionKind::ForEach { items, .. } => vec![("for_each", items)],
+            ActionKind::Sleep { duration } => vec![("sleep", duration)],
+            ActionKind::Wait { prompt, timeout, .. } => {
+                vec![("prompt", prompt), ("timeout", timeout)]
+            }
+            ActionKind::Agent(agent) => vec![
+                ("agent/goal", &agent.goal),
+                ("agent/instructions", &agent.instructions),
+                ("agent/role", &agent.role),
+                ("agent/budget", &agent.budget),
+            ],
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Which fields of a workflow's input are passed straight on to a `sensitive` field.
+//!
+//! Those are secrets from the moment that the run starts, and not only once they have been passed.
+
+use std::collections::BTreeSet;
+
+use belay_protocol::json::MAX_DEPTH;
+
+use super::{ActionKind, Plan};
+use crate::expr::{Template, pointer_token};
+
+impl Plan {
+    /// Those of an agent and of all that may stand in for it.
+    pub fn pointers_of_call(&self, agent: &str) -> impl Iterator<Item = &String> {
+        let contract = self.agents.get(agent).map(|agent| &agent.contract);
+        let fallbacks = contract.into_iter().flat_map(|contract| &contract.fallback);
+        let fallbacks = fallbacks.filter_map(|name| Some(&self.agents.get(name)?.contract));
+        contract.into_iter().chain(fallbacks).flat_map(|contract| &contract.sensitive)
+    }
+
+    /// Each round follows the pointers up through one more child workflow.
+    pub(super) fn find_sensitive_inputs(&mut self) {
+        let names: Vec<_> = self.machines.keys().cloned().collect();
+        for name in names.iter().cycle().take(names.len() * names.len().min(MAX_DEPTH)) {
+            let pointers = self.sensitive_inputs_of(name);
+            self.machines.entry(name.clone()).and_modify(|it| it.sensitive_inputs = pointers);
+        }
+        let of_root = self.machines[&self.root].sensitive_inputs.iter();
+        let new: Vec<_> = of_root.filter(|it| !self.sensitive.contains(it)).cloned().collect();
+        self.sensitive.extend(new);
+    }
+
+    fn sensitive_inputs_of(&self, workflow: &str) -> BTreeSet<String> {
+        let machine = &self.machines[workflow];
+        let passed = machine.actions().flat_map(|action| {
+            let (template, pointers): (_, Vec<_>) = match &action.kind {
+                ActionKind::Call { agent, input } => {
+                    (input, self.pointers_of_call(agent).collect())
+                }
+                ActionKind::Child { workflow: child, input } if child != workflow => {
+                    let child = self.machines.get(child);
+                    (input, child.into_iter().flat_map(|it| &it.sensitive_inputs).collect())
+                }
+                _ => return Vec::new(),
+            };
+            let parts = pointers.into_iter().flat_map(|pointer| template.parts_at(pointer));
+            parts.filter_map(|(part, rest)| pointer_into_input(part, rest)).collect()
+        });
+        machine.sensitive.iter().cloned().chain(passed).collect()
+    }
+}
+
+fn pointer_into_input(part: &Template, rest: &str) -> Option<String> {
+    let Template::Whole(expression) = part else { return None };
+    let (variable, fields) = expression.path()?.split_first()?;
+    let tokens = fields.iter().map(|field| format!("/{}", pointer_token(field)));
+    (variable == "input").then(|| tokens.collect::<String>() + rest)
+}

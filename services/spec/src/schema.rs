@@ -1,0 +1,309 @@
+//! A compiled JSON Schema: formats are asserted, and defaults can be filled in.
+
+use std::collections::HashSet;
+
+use belay_protocol::Json;
+use belay_protocol::json::{MAX_DEPTH, MAX_TREE_BYTES};
+use belay_protocol::text::shorten;
+use indexmap::{IndexMap, IndexSet};
+use jsonschema::Validator;
+use jsonschema::json::JsonText;
+use serde_json::Value;
+
+const MAX_REPORTED: usize = 5;
+/// A fault quotes the names of fields, which may be of any length.
+const MAX_FAULT_BYTES: usize = 1000;
+
+#[derive(Debug)]
+pub struct Schema {
+    source: Value,
+    validator: Validator<JsonText>,
+    has_defaults: bool,
+    filled: Defaults,
+}
+
+/// Which of a schema's defaults are filled in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Defaults {
+    All,
+    /// Only those without which the value would break the schema.
+    Required,
+    /// Many servers write `default: null` to say that a field may be left out.
+    NotNull,
+}
+
+impl Schema {
+    /// On failure, gives a JSON pointer into the schema and the cause.
+    pub fn compile(source: &Value) -> Result<Self, (String, String)> {
+        let validator = jsonschema::options_for::<JsonText>()
+            .should_validate_formats(true)
+            .build(source)
+            .map_err(|error| (error.instance_path().to_string(), error.to_string()))?;
+        let has_defaults = source.to_string().contains("\"default\":");
+        Ok(Self { source: source.clone(), validator, has_defaults, filled: Defaults::All })
+    }
+
+    /// From now on, [`Self::with_defaults`] adds no field that may be left out.
+    pub fn leave_defaults_to_receiver(&mut self) {
+        self.filled = Defaults::Required;
+    }
+
+    pub fn source(&self) -> &Value {
+        &self.source
+    }
+
+    /// Names the first few places where the value breaks the schema.
+    pub fn validate(&self, value: &Json) -> Result<(), String> {
+        let document = JsonText::parse(value.text().as_bytes()).map_err(|it| it.to_string())?;
+        let value = document.root();
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        let faults = self.validator.iter_errors(value).take(MAX_REPORTED).map(|error| {
+            let quoted = shorten(error.instance().to_string(), 120);
+            let cause = shorten(error.masked_with(quoted).to_string(), MAX_FAULT_BYTES);
+            match error.instance_path().to_string() {
+                place if place.is_empty() => cause,
+                place => format!("at {}: {cause}", shorten(place, MAX_FAULT_BYTES)),
+            }
+        });
+        Err(faults.collect::<Vec<_>>().join("; "))
+    }
+
+    /// The value as it is to be sent.
+    pub fn with_defaults(&self, value: Json) -> Json {
+        self.filled_with(self.filled, value)
+    }
+
+    /// The value as its receiver will take it, with the defaults that the receiver applies itself.
+    /// A limit on arguments must be checked against this.
+    pub fn as_received(&self, value: Json) -> Json {
+        match self.filled {
+            Defaults::All => self.with_defaults(value),
+            _ => self.filled_with(Defaults::NotNull, value),
+        }
+    }
+
+    fn filled_with(&self, which: Defaults, value: Json) -> Json {
+        if !self.has_defaults {
+            return value;
+        }
+        let Some(fields) = value.fields().filter(|_| value.text().len() > MAX_TREE_BYTES) else {
+            let mut filled = value.value().clone();
+            self.fill(which, vec![&self.source], &mut filled, MAX_DEPTH);
+            return filled.into();
+        };
+        // A large value is never made a tree as a whole, but only where a default may go.
+        let properties = self.properties();
+        let may_change = |name: &str| {
+            let mut listed = properties.iter().filter(|(listed, _)| *listed == name);
+            listed.any(|(_, facets)| has_defaults_inside(&self.source, facets))
+        };
+        let outline = fields.iter().map(|(name, field)| {
+            (name.clone(), if may_change(name) { field.value().clone() } else { Value::Null })
+        });
+        let mut outline = Value::Object(outline.collect());
+        self.fill(which, vec![&self.source], &mut outline, MAX_DEPTH);
+        let filled = outline.as_object().into_iter().flatten().map(|(name, filled)| {
+            let untouched = fields.get(name).filter(|_| !may_change(name));
+            (name, untouched.cloned().unwrap_or_else(|| Json::of(filled)))
+        });
+        Json::of(&filled.collect::<IndexMap<_, _>>())
+    }
+
+    /// The top-level properties, each with the schemas that apply to it.
+    pub fn properties(&self) -> Vec<(&str, Vec<&Value>)> {
+        let lists = facets(&self.source, &self.source).into_iter().flat_map(properties);
+        lists.map(|(name, schema)| (name.as_str(), facets(&self.source, schema))).collect()
+    }
+
+    /// A property's `x-columns`: its other names in files, each one column or several to be joined.
+    pub fn columns(facets: &[&Value]) -> Result<Vec<Vec<String>>, &'static str> {
+        let Some(listed) = facets.iter().find_map(|facet| facet.get("x-columns")) else {
+            return Ok(Vec::new());
+        };
+        let parts = |entry: &Value| {
+            let names = entry.as_array().map_or(std::slice::from_ref(entry), Vec::as_slice);
+            names.iter().map(|name| name.as_str().map(str::to_owned)).collect()
+        };
+        let entries = listed.as_array().and_then(|all| all.iter().map(parts).collect());
+        entries.ok_or("`x-columns` is not a list of names")
+    }
+
+    /// The top-level properties that a value must bring, since they have no default.
+    pub fn required(&self) -> Vec<&str> {
+        required(&self.source, &self.source)
+    }
+
+    fn fill(&self, which: Defaults, schemas: Vec<&Value>, value: &mut Value, levels_left: usize) {
+        let Some(levels_left) = levels_left.checked_sub(1) else { return };
+        let applying = all_facets(&self.source, schemas);
+        match value {
+            Value::Object(fields) => {
+                let names: IndexSet<_> = applying
+                    .iter()
+                    .flat_map(|facet| properties(facet))
+                    .map(|(name, _)| name)
+                    .collect();
+                for name in names {
+                    let schemas: Vec<_> = applying
+                        .iter()
+                        .filter_map(|facet| facet.get("properties")?.get(name))
+                        .collect();
+                    if let Some(field) = fields.get_mut(name) {
+                        self.fill(which, schemas, field, levels_left);
+                    } else if let Some(default) =
+                        schemas.iter().find_map(|schema| default_of(&self.source, schema))
+                        && match which {
+                            Defaults::All => true,
+                            Defaults::Required => {
+                                listed_as_required(&applying).any(|it| it == name)
+                            }
+                            Defaults::NotNull => !default.is_null(),
+                        }
+                    {
+                        // A recursive schema with a default would otherwise fill for ever.
+                        self.fill(
+                            which,
+                            schemas,
+                            fields.entry(name).or_insert(default.clone()),
+                            levels_left.min(3),
+                        );
+                    }
+                }
+            }
+            Value::Array(items) => {
+                let schemas: Vec<_> =
+                    applying.iter().filter_map(|facet| facet.get("items")).collect();
+                items
+                    .iter_mut()
+                    .for_each(|item| self.fill(which, schemas.clone(), item, levels_left));
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema.get("properties").and_then(Value::as_object).into_iter().flatten()
+}
+
+pub fn required<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a str> {
+    let all = facets(root, schema);
+    let has_default = |name: &str| {
+        let mut listed = all.iter().filter_map(|facet| facet.get("properties")?.get(name));
+        listed.any(|property| default_of(root, property).is_some())
+    };
+    listed_as_required(&all).filter(|name| !has_default(name)).collect()
+}
+
+fn listed_as_required<'a>(facets: &[&'a Value]) -> impl Iterator<Item = &'a str> {
+    let names = facets.iter().filter_map(|facet| facet.get("required")?.as_array()).flatten();
+    names.filter_map(Value::as_str)
+}
+
+/// Whether a property at any depth under these schemas has a default.
+fn has_defaults_inside<'a>(root: &'a Value, schemas: &[&'a Value]) -> bool {
+    let mut seen = HashSet::new();
+    let mut left = schemas.to_vec();
+    while let Some(schema) = left.pop() {
+        for facet in
+            facets(root, schema).into_iter().filter(|it| seen.insert(std::ptr::from_ref(*it)))
+        {
+            if properties(facet).any(|(_, property)| default_of(root, property).is_some()) {
+                return true;
+            }
+            left.extend(properties(facet).map(|(_, property)| property).chain(facet.get("items")));
+        }
+    }
+    false
+}
+
+fn default_of<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
+    facets(root, schema).into_iter().find_map(|facet| facet.get("default"))
+}
+
+/// A schema, and those that always apply with it through local `$ref`s and `allOf`.
+pub fn facets<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
+    all_facets(root, vec![schema])
+}
+
+/// Each only once, so that references may go round in a circle.
+fn all_facets<'a>(root: &'a Value, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
+    let mut found: Vec<&Value> = Vec::new();
+    pending.reverse();
+    while let Some(facet) = pending.pop() {
+        if !found.iter().any(|known| std::ptr::eq(*known, facet)) {
+            found.push(facet);
+            let reference = facet.get("$ref").and_then(Value::as_str);
+            pending
+                .extend(facet.get("allOf").and_then(Value::as_array).into_iter().flatten().rev());
+            pending.extend(reference.and_then(|target| root.pointer(target.strip_prefix('#')?)));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn defaults_reach_nested_objects_lists_and_references() {
+        let schema = json!({
+            "$defs": {"part": {"properties": {"count": {"default": 1}}}},
+            "properties": {
+                "parts": {"items": {"$ref": "#/$defs/part"}},
+                "options": {"default": {}, "properties": {"unit": {"default": "C"}}},
+                "kept": {"default": 5},
+            },
+        });
+        let input = json!({"parts": [{}, {"count": 3}], "kept": null});
+        assert_eq!(
+            Schema::compile(&schema).unwrap().with_defaults(input.into()).value(),
+            &json!({"parts": [{"count": 1}, {"count": 3}], "kept": null, "options": {"unit": "C"}})
+        );
+    }
+
+    #[test]
+    fn a_receiver_with_its_own_defaults_is_sent_only_those_that_it_requires() {
+        let schema = json!({
+            "properties": {"unit": {"default": "C"}, "rpm": {"default": 9}, "to": {"default": null}},
+            "required": ["unit"],
+        });
+        let mut schema = Schema::compile(&schema).unwrap();
+        schema.leave_defaults_to_receiver();
+        assert_eq!(schema.with_defaults(json!({}).into()).text(), r#"{"unit":"C"}"#);
+        assert_eq!(schema.as_received(json!({}).into()).text(), r#"{"unit":"C","rpm":9}"#);
+    }
+
+    #[test]
+    fn a_large_value_gets_the_same_defaults() {
+        let rows = json!({"items": {"properties": {"n": {"default": 1}}}});
+        let schema = json!({"properties": {"unit": {"default": "C"}, "rows": rows, "text": {}}});
+        let text = "x".repeat(MAX_TREE_BYTES);
+        let input = json!({"text": text, "rows": [{}], "other": [1]});
+        assert_eq!(
+            Schema::compile(&schema).unwrap().with_defaults(input.into()).text(),
+            json!({"text": text, "rows": [{"n": 1}], "other": [1], "unit": "C"}).to_string()
+        );
+    }
+
+    #[test]
+    fn a_schema_that_refers_to_itself_fills_only_so_far() {
+        let schema =
+            json!({"allOf": [{"$ref": "#"}], "properties": {"x": {"default": {}, "$ref": "#"}}});
+        let filled = Schema::compile(&schema).unwrap().with_defaults(json!({}).into());
+        assert_eq!(filled.text(), r#"{"x":{"x":{"x":{"x":{}}}}}"#);
+    }
+
+    #[test]
+    fn formats_are_asserted_and_the_place_is_named() {
+        let schema = json!({"properties": {"at": {"format": "date-time"}}});
+        let fault =
+            Schema::compile(&schema).unwrap().validate(&json!({"at": "soon"}).into()).unwrap_err();
+        assert!(fault.starts_with("at /at: \"soon\""), "{fault}");
+    }
+}

@@ -1,0 +1,91 @@
+//! Suggests what a user meant by a name or a value that is not known.
+
+use std::collections::BTreeSet;
+
+use belay_protocol::text::shorten;
+
+const MAX_NAME_BYTES: usize = 160;
+const MAX_CHOICES: usize = 24;
+/// Names that are shorter than this are all close to each other.
+const MIN_TYPO_CHARS: usize = 3;
+
+/// The known name that `written` is a typo of. Names that differ in a digit are a series.
+pub fn meant<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let known: Vec<_> = known.into_iter().collect();
+    let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+    let is_close = |name: &&str| {
+        written.chars().count().min(name.chars().count()) >= MIN_TYPO_CHARS
+            && letters(written) != letters(name)
+            && strsim::osa_distance(&written.to_lowercase(), &name.to_lowercase()) <= 1
+    };
+    known.iter().copied().find(is_close).filter(|_| !known.contains(&written))
+}
+
+/// Offers the name closest to a wrong one, or else lists them.
+pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: BTreeSet<_> = known.into_iter().collect();
+    let wrong = shorten(wrong.to_lowercase(), MAX_NAME_BYTES);
+    let distances =
+        known.iter().map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name));
+    match distances.min() {
+        None => "there are none".to_owned(),
+        Some((edits, name)) if edits <= wrong.chars().count().div_ceil(3) => {
+            format!("did you mean `{name}`?")
+        }
+        Some(_) => {
+            let more = if known.len() > MAX_CHOICES { ", …" } else { "" };
+            let listed: Vec<_> = known.into_iter().take(MAX_CHOICES).collect();
+            format!("choose one of {}{more}", listed.join(", "))
+        }
+    }
+}
+
+/// The choice that was most likely meant, if serde's complaint is of one that it does not know.
+pub fn meant_choice(complaint: &str) -> Option<&str> {
+    let mut quoted = complaint.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
+    let wrong = shorten(quoted.next()?.to_lowercase(), MAX_NAME_BYTES);
+    quoted.min_by_key(|choice| strsim::osa_distance(&wrong, choice))
+}
+
+/// Turns serde's complaint about a value into a cause and a fix.
+pub fn explain(complaint: &str) -> (String, String) {
+    let quoted: Vec<_> = complaint.split('`').skip(1).step_by(2).collect();
+    let choices = |wrong| choose_among(wrong, quoted[1..].iter().copied());
+    match quoted.first() {
+        Some(key) if complaint.starts_with("unknown field") => (
+            format!("unknown key `{key}`"),
+            format!("check its indentation and spelling: {}", choices(key)),
+        ),
+        Some(word) if complaint.starts_with("unknown variant") => {
+            (format!("`{word}` is not a choice here"), choices(word))
+        }
+        Some(key) if complaint.starts_with("missing field") => {
+            (format!("`{key}` is missing"), format!("add `{key}`"))
+        }
+        _ => match complaint.split_once(", expected ") {
+            Some((found, wanted)) => {
+                let found = found.split_once(": ").map_or(found, |(_, found)| found);
+                let found = found.replace("unit value", "nothing").replace("sequence", "a list");
+                (format!("found {found}"), format!("write {} here", plain_words(wanted)))
+            }
+            None => {
+                let (cause, fix) =
+                    complaint.split_once("; ").unwrap_or((complaint, "correct the value"));
+                (cause.to_owned(), fix.to_owned())
+            }
+        },
+    }
+}
+
+fn plain_words(expected: &str) -> &str {
+    match expected {
+        "a sequence" => "a list",
+        "a nonzero u16" => "a whole number from 1 to 65535",
+        "a nonzero u32" => "a whole number above 0",
+        "u32" | "i64" => "a whole number",
+        "f64" => "a number",
+        "a string" => "text, in quotes if need be,",
+        other if other.starts_with("struct ") => "keys and values",
+        other => other,
+    }
+}
