@@ -35,6 +35,7 @@ export class Failure extends Error {
  * @property {{tokens: number | null, cost: number | null} | undefined} budget
  * @property {object} [usage] Set it to what a model call cost, and that counts towards budgets.
  * @property {(state: State) => void} save Stores progress for a later attempt.
+ * @property {(text: string) => void} sendDelta Sends a piece of text to readers of the run's stream.
  */
 
 const write = process.stdout.write.bind(process.stdout);
@@ -96,6 +97,7 @@ export function serve(handle) {
       traceparent,
       budget,
       save: (state) => send({ type: "checkpoint", id, state }),
+      sendDelta: (text) => send({ type: "delta", id, text }),
     };
     try {
       const output = await handle(message.input, call);

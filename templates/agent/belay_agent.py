@@ -56,6 +56,10 @@ class Call:
         """Stores progress, which a later attempt gets as `checkpoint`."""
         self._send({"type": "checkpoint", "id": self._id, "state": state})
 
+    def send_delta(self, text: str) -> None:
+        """Sends the next piece of a text to readers of the run's stream. It is not stored."""
+        self._send({"type": "delta", "id": self._id, "text": text})
+
 
 def serve(handle: Callable[[Any, Call], Any], threads: int = 1) -> None:
     """Calls `handle(input, call)` for each call until Belay stops.

@@ -73,6 +73,13 @@ impl Call {
         let _ = send(io::stdout(), &json!({"type": "checkpoint", "id": self.id, "state": state}));
     }
 
+    /// Sends the next piece of a text that is being written, for readers of the run's stream.
+    /// Deltas are not stored, so the result must still hold the whole text.
+    pub fn send_delta(&self, text: &str) {
+        // It fails only once Belay has gone, which sending the answer will show.
+        let _ = send(io::stdout(), &json!({"type": "delta", "id": self.id, "text": text}));
+    }
+
     /// Says what a model call cost, which then counts towards the run's budgets.
     pub fn set_usage(&self, usage: Value) {
         self.remarks().insert("usage".to_owned(), usage);

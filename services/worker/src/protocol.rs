@@ -22,6 +22,8 @@ pub enum Said {
         outcome: Outcome,
         remarks: Option<Box<Remarks>>,
     },
+    /// A piece of the text that a call is writing.
+    Delta,
     /// The keeper's last word.
     Exited(StepError),
     Log,
@@ -138,6 +140,7 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
                 "the agent speaks protocol {wanted}, and Belay {VERSION}"
             ));
         }
+        "delta" if !line.id.is_null() => return Said::Delta,
         "belay.exited" => return Said::Exited(fault()),
         "belay.fault" => Outcome::Fault(fault()),
         "error" if !line.id.is_null() => {

@@ -186,7 +186,7 @@ impl Pool {
             }
             News::Printed(line) => member.hear(line),
             News::Said(Said::Stray) => member.has_strayed = true,
-            News::Said(Said::Log | Said::Exited(_)) => {}
+            News::Said(Said::Log | Said::Delta | Said::Exited(_)) => {}
             News::Unsent(attempts) => {
                 let unsent = attempts.iter().filter_map(|attempt| member.give_up(attempt));
                 self.reports.extend(unsent.map(|task| withdrawn(task, &self.site.worker_id, None)));
