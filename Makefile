@@ -6,7 +6,7 @@ SEEDS := 0..10000
 CHAOS_SEEDS := 1 2 3
 
 # Cargo's target folder may be outside the checkout, so cargo itself starts the binary.
-BELAY := cargo run --quiet --release --locked --
+BELAY := cargo run --quiet --locked --
 DEMO := $(BELAY) --data .belay/demo
 
 build:
@@ -17,8 +17,11 @@ dist:
 	infra/setup build
 	infra/dist/build
 
+# It uses the unoptimised build, which is quick to make and which the tests share.
 # The last command exits with 3, because the safety ticket waits for a person.
-demo: build
+demo:
+	infra/setup build
+	cargo build --locked
 	rm -rf .belay/demo
 	$(DEMO) maintenance import-history samples/history.csv
 	for file in samples/sensors/*.csv; do \
@@ -30,7 +33,7 @@ test:
 	infra/setup test
 	python3 -B -m unittest discover -s infra/chaos
 	cargo test --workspace --locked --no-run
-	BELAY_PYTHON=$$(infra/python-tools)/python infra/kafka/broker with cargo test --workspace --locked
+	infra/test-env cargo test --workspace --locked
 
 lint:
 	infra/lint

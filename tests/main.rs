@@ -27,6 +27,7 @@ mod doctor;
 mod encryption;
 mod examples;
 mod files;
+mod formats;
 mod history;
 mod http;
 mod large_values;

@@ -1,4 +1,4 @@
-//! `belay verify`, disks that fill up, stores that are damaged, and what earlier versions stored.
+//! `belay verify`, disks that fill up, and stores that are damaged.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Project, each, json_lines, repository};
+use crate::rig::{Project, json_lines};
 use crate::runs::counting;
 
-on_both_logs!(
-    verify_rebuilds_every_run_with_or_without_a_server,
-    format_1_still_opens_and_its_runs_go_on
-);
+on_both_logs!(verify_rebuilds_every_run_with_or_without_a_server);
 
 fn ids(range: std::ops::Range<usize>) -> impl Iterator<Item = Value> {
     range.map(|id| json!({"id": id}))
@@ -26,41 +23,6 @@ fn verify_rebuilds_every_run_with_or_without_a_server(p: &Project) {
     assert_eq!(p.belay(&["verify"]).one(), sound);
     p.stop();
     assert_eq!(p.plain(&["verify", "--json"]).one(), sound);
-}
-
-/// `fixtures/format-1` was written by the first release; see its README. It never changes.
-fn format_1_still_opens_and_its_runs_go_on(p: &Project) {
-    let fixture = repository().join("tests/fixtures/format-1");
-    let copy = |from: &str, to: &str| {
-        assert!(
-            Command::new("cp")
-                .arg("-r")
-                .arg(fixture.join(from))
-                .arg(p.path(to))
-                .status()
-                .unwrap()
-                .success()
-        );
-    };
-    copy("project/.", "");
-    let recorded = |name: &str| {
-        let log = if p.is_on_kafka() { "kafka" } else { "embedded" };
-        json_lines(&fs::read_to_string(fixture.join(format!("{log}-{name}.jsonl"))).unwrap())
-    };
-    if p.is_on_kafka() {
-        p.load_topics(&json_lines(&fs::read_to_string(fixture.join("topics.jsonl")).unwrap()));
-    } else {
-        copy("data", ".belay");
-    }
-
-    let runs = p.belay(&["runs"]).lines();
-    assert_eq!(runs, recorded("runs"));
-    let events = |run: &Value| p.belay(&["events", run["run_id"].as_str().unwrap()]).lines();
-    assert_eq!(runs.iter().flat_map(events).collect::<Vec<_>>(), recorded("events"));
-    assert_eq!(p.belay(&["resolve", "job:broken", "--output", "{}"]).one()["status"], "succeeded");
-    assert_eq!(p.belay(&["signal", "job:long", "go"]).one()["status"], "succeeded");
-    assert_eq!(p.belay(&["cancel", "job:held"]).one()["status"], "cancelled");
-    assert_eq!(p.belay(&["verify"]).code, 0);
 }
 
 #[test]
@@ -145,25 +107,4 @@ fn on_kafka_a_damaged_store_is_built_again() {
     damage(&p.kafka_store(".belay"), "log");
     assert_eq!(p.run(ids(0..40)).lines(), results);
     assert_eq!((p.calls().len(), p.belay(&["verify"]).code), (120, 0));
-}
-
-#[test]
-fn a_gap_in_the_log_is_reported_with_its_offset_and_stops_a_node() {
-    let p = Project::on_kafka();
-    let fixture = repository().join("tests/fixtures/format-1");
-    let mut records = json_lines(&fs::read_to_string(fixture.join("topics.jsonl")).unwrap());
-    records.retain(|record| record["topic"] == "events");
-    let of_the_run = records.iter().enumerate().filter(|(_, record)| record["key"] == "job:done");
-    let (second, _) = of_the_run.into_iter().nth(1).unwrap();
-    // In its place, a definition, which may be repeated.
-    records[second]["value"] = records[1]["value"].clone();
-    p.write("belay.toml", fs::read(fixture.join("project/belay.toml")).unwrap());
-    p.load_topics(&records);
-
-    let audit = p.plain(&["verify", "--json"]);
-    let problems = audit.one()["problems"].as_array().unwrap().clone();
-    assert_eq!((audit.code, each(&problems, "/run_id")), (1, json!(["job:done"])));
-    let place = format!("{}@{}: event 3", p.topic("events[0]"), records[second + 1]["offset"]);
-    assert!(audit.out.contains(&place), "{audit:?}");
-    p.plain(&["runs"]).assert_refused(&place);
 }

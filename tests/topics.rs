@@ -40,7 +40,7 @@ impl Project {
     /// Makes a log of one partition, with each record at the offset that it had.
     pub fn load_topics(&self, records: &[Value]) {
         self.create_topic("snapshots", 1, &[("cleanup.policy", "compact")]);
-        for topic in ["commands", "events"] {
+        for topic in ["commands", "events", "knowledge", "sensor-imports"] {
             self.create_topic(topic, 1, &[("retention.ms", "-1")]);
         }
         let producer: BaseProducer =

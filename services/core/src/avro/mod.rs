@@ -17,15 +17,12 @@ use crate::Event;
 /// A damaged length must not be able to ask for more memory than any real record needs.
 const MAX_ALLOCATION_BYTES: usize = 5 * belay_protocol::MAX_VALUE_BYTES;
 
-/// Of a schema that lacks only the last kinds of format 1, and so is read by that one.
-const SHORT_FORMAT_1_HEADER: &[u8] = b"\xc3\x01\x8c\x1a\x38\x04\xc2\x54\x80\x18";
 const VALID: &str = "the schemas that ship with Belay are valid";
 
 pub static EVENTS: LazyLock<Codec<Event>> = LazyLock::new(|| {
     let mut codec = Codec::new(include_str!("../../../../schemas/event.avsc"));
     let format_1 = parse(include_str!("../../../../schemas/event-1.avsc"));
     codec.readers.push((header_of(format_1), reader_of(format_1)));
-    codec.readers.push((SHORT_FORMAT_1_HEADER.to_vec(), reader_of(format_1)));
     codec
 });
 
