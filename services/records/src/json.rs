@@ -1,27 +1,33 @@
-//! JSON Lines, a JSON array, or one object after another.
-//!
-//! Records are cut apart before they are parsed, so that a broken one costs only itself.
+//! Reads JSON Lines, a JSON array, or one object after another.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, Read};
 
 use belay_numbers::{TOO_LONG, rounded_number};
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Value};
 
 use crate::lines::{Line, Lines};
 use crate::renamer::Renamer;
 use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records};
 
+const UNCLOSED_ARRAY: &str =
+    "the array is never closed, so the file may be cut short; check its end";
+
 pub(crate) fn read(mut lines: Lines, format: Format, options: &Options) -> Result<Records, Error> {
-    let is_line_by_line = is_line_by_line(&mut lines, format)?;
-    let mut cutter = Cutter::default();
+    let texts: Box<dyn Iterator<Item = _> + Send> = match is_line_by_line(&mut lines, format)? {
+        true => Box::new(std::iter::from_fn(move || lines.next_filled().transpose())),
+        false => {
+            lines.splits_long_lines = true;
+            let mut stream = ValueStream { lines, ..ValueStream::default() };
+            let texts = std::iter::from_fn(move || stream.next_value().transpose());
+            Box::new(texts.filter(|text| !text.as_ref().is_ok_and(Line::is_blank)))
+        }
+    };
     let renamer = Renamer::new(options);
-    let records = std::iter::from_fn(move || match is_line_by_line {
-        true => lines.next_filled().map(|line| line.map(parse)).transpose(),
-        false => cutter.next(&mut lines).transpose(),
-    });
-    Ok(Box::new(records.map(move |record| {
-        let Record { line, value } = record?;
+    Ok(Box::new(texts.map(move |text| {
+        let Record { line, value } = parse(text?);
         Ok(Record { line, value: value.map(|value| renamer.rename(value)) })
     })))
 }
@@ -66,103 +72,128 @@ fn too_long(first_line: u64, before: &str) -> String {
     format!("the number at line {line}, column {column} {TOO_LONG}; put it in quotes, as text")
 }
 
-/// Finds where each top-level value, or each item of a top-level array, starts and ends.
+/// Streams the text of each top-level value, or of each item of a top-level array.
 #[derive(Default)]
-struct Cutter {
-    ready: VecDeque<Record>,
-    current: Option<Line>,
-    /// The brackets that are open in the current record.
-    open: Vec<char>,
-    last_sign: char,
-    in_string: bool,
-    is_escaped: bool,
+struct ValueStream {
+    lines: Lines,
+    /// The text from the start of the current value on. It is kept so that it can be reread.
+    buffer: VecDeque<u8>,
+    /// How much of the buffer has been read.
+    position: usize,
+    /// The lines on which the buffer starts and ends.
+    first_line: u64,
+    last_line: u64,
+    /// The latest line that could not be decoded.
+    bad_line: Option<Line>,
     /// The line of the array's `[`, while it is open.
     array_line: Option<u64>,
 }
 
-impl Cutter {
-    fn next(&mut self, lines: &mut Lines) -> io::Result<Option<Record>> {
-        while self.ready.is_empty() {
-            let Some(line) = lines.next_filled()? else {
-                self.finish();
-                break;
-            };
-            if line.text.is_empty() {
-                self.ready.push_back(parse(line));
-                continue;
+impl ValueStream {
+    fn next_value(&mut self) -> io::Result<Option<Line>> {
+        let first = loop {
+            match self.peek()? {
+                Some(b'[') if self.array_line.is_none() => self.array_line = Some(self.first_line),
+                Some(b']') => self.array_line = None,
+                Some(b',' | b' ' | b'\t' | b'\n') => {}
+                Some(first) => break first,
+                None => {
+                    let unclosed = |number| Line::unreadable(number, UNCLOSED_ARRAY.to_owned());
+                    return Ok(self.array_line.take().map(unclosed));
+                }
             }
-            line.text.chars().chain(['\n']).for_each(|c| self.feed(c, &line));
+            self.position += 1;
+            self.take_text();
+        };
+        let number = self.first_line;
+        // A scalar has no closing bracket, so it may be only the start of something broken.
+        let is_valid = matches!(first, b'{' | b'[') && self.skip_valid_value()?;
+        let is_kept = is_valid || self.skip_broken_value()?;
+        let text = self.take_text().trim_start().to_owned();
+        if !is_kept {
+            let cause = format!("the record is longer than {MAX_RECORD_BYTES} bytes");
+            return Ok(Some(Line::unreadable(number, cause)));
         }
-        Ok(self.ready.pop_front())
+        let is_affected = |line: &&Line| line.number >= number && text.contains('\u{fffd}');
+        let flaw = self.bad_line.as_ref().filter(is_affected).and_then(|line| line.flaw.clone());
+        Ok(Some(Line { number, text, flaw }))
     }
 
-    fn finish(&mut self) {
-        if let (None, Some(line)) = (&self.current, self.array_line) {
-            let cause = "the array is never closed, so the file may be cut short; check its end";
-            self.ready.push_back(Record { line, value: Err(cause.to_owned()) });
+    /// Reads to the end of the current value, and returns whether it is valid and short enough.
+    fn skip_valid_value(&mut self) -> io::Result<bool> {
+        let mut parser = Deserializer::from_reader(self.take(MAX_RECORD_BYTES as u64));
+        match IgnoredAny::deserialize(&mut parser) {
+            Err(error) if error.is_io() => Err(error.into()),
+            parsed => Ok(parsed.is_ok()),
         }
+    }
+
+    /// Finds the end of the current value by its brackets, since serde_json cannot go on after an
+    /// error. Returns whether the value was short enough to keep.
+    fn skip_broken_value(&mut self) -> io::Result<bool> {
+        let mut open = Vec::new();
+        let mut previous = b' ';
+        let mut in_string = false;
+        let mut is_escaped = false;
+        let mut is_kept = true;
+        self.position = 0;
+        while let Some(byte) = self.peek()? {
+            let in_object = open.last() == Some(&b'{');
+            match byte {
+                b'\n' if open.is_empty() => return Ok(is_kept),
+                // No JSON string spans lines, so one that seems to has lost its closing quote.
+                _ if in_string => in_string = byte != b'\n' && (is_escaped || byte != b'"'),
+                b',' | b']' if open.is_empty() => return Ok(is_kept),
+                // Neither can be there in valid JSON, so the value has lost its closing brace.
+                b']' if in_object => return Ok(is_kept),
+                b'{' if in_object && previous != b':' => return Ok(is_kept),
+                b'"' => in_string = true,
+                b'{' | b'[' => open.push(byte),
+                b'}' | b']' if open.pop().is_some() && open.is_empty() => {
+                    self.position += 1;
+                    return Ok(is_kept);
+                }
+                _ => {}
+            }
+            is_escaped = in_string && !is_escaped && byte == b'\\';
+            previous = if byte.is_ascii_whitespace() { previous } else { byte };
+            self.position += 1;
+            if self.position > MAX_RECORD_BYTES {
+                self.take_text();
+                is_kept = false;
+            }
+        }
+        // The file ends inside this value, whose own error says so.
         self.array_line = None;
-        self.cut();
+        Ok(is_kept)
     }
 
-    fn feed(&mut self, c: char, line: &Line) {
-        if self.in_string {
-            // No JSON string spans lines, so one that seems to has lost its closing quote.
-            self.in_string = c != '\n' && (self.is_escaped || c != '"');
-            self.is_escaped = !self.is_escaped && c == '\\';
-            return self.keep(c, line);
-        }
-        // Neither can be there in valid JSON, so the current record has lost its closing brace.
-        let in_object = self.open.last() == Some(&'{');
-        if in_object && (c == ']' || (c == '{' && self.last_sign != ':')) {
-            self.cut();
-        }
-        match c {
-            '[' if self.current.is_none() && self.array_line.is_none() => {
-                self.array_line = Some(line.number)
+    fn peek(&mut self) -> io::Result<Option<u8>> {
+        if self.position == self.buffer.len()
+            && let Some(line) = self.lines.next_filled()?
+        {
+            self.buffer.extend((self.last_line..line.number).map(|_| b'\n'));
+            self.buffer.extend(line.text.as_bytes());
+            self.last_line = line.number;
+            if line.flaw.is_some() {
+                self.bad_line = Some(line);
             }
-            ',' | ']' | '\n' if self.open.is_empty() => {
-                self.cut();
-                self.array_line.take_if(|_| c == ']');
-            }
-            _ if c.is_whitespace() && self.current.is_none() => {}
-            _ => self.keep_sign(c, line),
         }
+        Ok(self.buffer.get(self.position).copied())
     }
 
-    fn keep_sign(&mut self, c: char, line: &Line) {
-        self.keep(c, line);
-        match c {
-            '"' => (self.in_string, self.is_escaped) = (true, false),
-            '{' | '[' => self.open.push(c),
-            '}' | ']' if self.open.pop().is_some() && self.open.is_empty() => self.cut(),
-            _ => {}
-        }
-        if !c.is_whitespace() {
-            self.last_sign = c;
-        }
+    /// Removes what has been read from the buffer.
+    fn take_text(&mut self) -> String {
+        let bytes: Vec<_> = self.buffer.drain(..std::mem::take(&mut self.position)).collect();
+        self.first_line += bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        String::from_utf8_lossy(&bytes).into_owned()
     }
+}
 
-    fn keep(&mut self, c: char, line: &Line) {
-        let record = self.current.get_or_insert(Line {
-            number: line.number,
-            text: String::new(),
-            flaw: None,
-        });
-        if c == char::REPLACEMENT_CHARACTER && line.flaw.is_some() {
-            record.flaw.clone_from(&line.flaw);
-        }
-        if record.text.len() < MAX_RECORD_BYTES {
-            record.text.push(c);
-        } else {
-            record.flaw.get_or_insert_with(|| {
-                format!("the record is longer than {MAX_RECORD_BYTES} bytes")
-            });
-        }
-    }
-
-    fn cut(&mut self) {
-        self.open.clear();
-        self.ready.extend(self.current.take().map(parse));
+impl Read for ValueStream {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        let count = self.peek()?.as_slice().read(to)?;
+        self.position += count;
+        Ok(count)
     }
 }

@@ -122,19 +122,24 @@ pub fn read(mut source: impl Read + Send + 'static, options: &Options) -> Result
     }
     let encoding = text::declared(&head, options);
     let mut text = text::decode(source, encoding);
-    let format = options.format.map_or_else(|| format_of(&mut text), Ok)?;
-    match format {
+    let first = first_byte(&mut text)?;
+    let detected = if matches!(first, Some(b'{' | b'[')) { Format::Json } else { Format::Csv };
+    match options.format.unwrap_or(detected) {
         Format::Csv => {
             let lines = Lines::new(text, encoding, options);
             table::records(table::read(lines, options)?, options)
         }
-        // JSON is Unicode by definition, so there is nothing to detect.
-        _ => json::read(Lines::new(text, encoding.or(Some(UTF_8)), options), format, options),
+        format => {
+            // JSON is Unicode by definition, so there is no encoding to detect.
+            let mut lines = Lines::new(text, encoding.or(Some(UTF_8)), options);
+            lines.splits_long_lines = format == Format::Json && first == Some(b'[');
+            json::read(lines, format, options)
+        }
     }
 }
 
-/// Goes by the first character that is not a space, and leaves the text as it was.
-fn format_of(text: &mut text::Source) -> io::Result<Format> {
+/// Peeks at the first byte that is not white space.
+fn first_byte(text: &mut text::Source) -> io::Result<Option<u8>> {
     let mut spaces = Vec::new();
     let first = loop {
         let buffer = text.fill_buf()?;
@@ -148,7 +153,7 @@ fn format_of(text: &mut text::Source) -> io::Result<Format> {
     };
     let rest = std::mem::replace(text, Box::new(io::empty()));
     *text = Box::new(io::Cursor::new(spaces).chain(rest));
-    Ok(if matches!(first, Some(b'{' | b'[')) { Format::Json } else { Format::Csv })
+    Ok(first)
 }
 
 #[cfg(test)]

@@ -8,6 +8,9 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::text::{self, Source};
 use crate::{MAX_RECORD_BYTES, Notes, Options};
 
+/// The length from which [`Lines::splits_long_lines`] applies.
+const PIECE_BYTES: usize = 64 << 10;
+
 #[derive(Clone)]
 pub(crate) struct Line {
     pub number: u64,
@@ -17,6 +20,11 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    /// Stands in for text that cannot be given at all.
+    pub fn unreadable(number: u64, cause: String) -> Self {
+        Self { number, text: char::REPLACEMENT_CHARACTER.into(), flaw: Some(cause) }
+    }
+
     /// Old programs end a file with Ctrl-Z, a crash can leave zeros, and a paste a code fence.
     pub fn is_blank(&self) -> bool {
         let text =
@@ -35,7 +43,11 @@ pub(crate) struct Lines {
     notes: Notes,
     put_back: VecDeque<Line>,
     count: u64,
-    after_return: bool,
+    /// The byte at which the last line, or the last piece of one, ended.
+    ended_at: Option<u8>,
+    /// Gives a long line in pieces that share its number, each cut before a `{`. This keeps a JSON
+    /// array on one line from being held whole.
+    pub splits_long_lines: bool,
 }
 
 impl Lines {
@@ -64,6 +76,7 @@ impl Lines {
         if let Some(line) = self.put_back.pop_front() {
             return Ok(Some(line));
         }
+        let is_new_line = self.ended_at != Some(b'{');
         let Some((mut bytes, length)) = self.next_bytes()? else { return Ok(None) };
         if self.encoding.is_none()
             && !bytes.is_ascii()
@@ -71,13 +84,13 @@ impl Lines {
             && let Some(rest) = self.text.take()
         {
             // The line is read again, with its end, through the decoder.
-            bytes.push(if std::mem::take(&mut self.after_return) { b'\r' } else { b'\n' });
+            bytes.extend(self.ended_at.take());
             let (text, encoding) = text::detect(bytes, rest, &self.notes)?;
             self.text = Some(text);
             self.encoding = Some(encoding);
             return self.next();
         }
-        self.count += 1;
+        self.count += u64::from(is_new_line);
         if self.count == 1 && bytes.windows(3).any(|it| matches!(it, [0, 1..=255, 0])) {
             return Err(io::Error::other(
                 "it has zero bytes between its characters; if it is UTF-16 without a byte order \
@@ -95,22 +108,24 @@ impl Lines {
         let mut length = 0;
         loop {
             let buffer = text.fill_buf()?;
-            if std::mem::take(&mut self.after_return) && buffer.first() == Some(&b'\n') {
+            if self.ended_at.take() == Some(b'\r') && buffer.first() == Some(&b'\n') {
                 text.consume(1);
                 continue;
             }
             if buffer.is_empty() && length == 0 {
                 return Ok(None);
             }
-            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let splits = self.splits_long_lines && length >= PIECE_BYTES;
+            let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r') || (splits && *byte == b'{');
+            let end = buffer.iter().position(is_end);
             let piece = &buffer[..end.unwrap_or(buffer.len())];
             let is_last = end.is_some() || buffer.is_empty();
             length += piece.len();
             if length <= MAX_RECORD_BYTES {
                 bytes.extend_from_slice(piece);
             }
-            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
-            let taken = piece.len() + usize::from(end.is_some());
+            self.ended_at = end.map(|end| buffer[end]);
+            let taken = piece.len() + usize::from(matches!(self.ended_at, Some(b'\n' | b'\r')));
             text.consume(taken);
             if is_last {
                 return Ok(Some((bytes, length)));
@@ -127,7 +142,7 @@ fn line(number: u64, bytes: Vec<u8>, length: usize, is_decoded: bool) -> Line {
             let cause = format!(
                 "the line is longer than {MAX_RECORD_BYTES} bytes; put each record on its own"
             );
-            (String::new(), Some(cause))
+            return Line::unreadable(number, cause);
         }
         Ok(text) if is_decoded && text.contains(char::REPLACEMENT_CHARACTER) => {
             (text, Some(NOT_TEXT.to_owned()))

@@ -117,6 +117,9 @@ fn a_bad_record_costs_only_itself() {
         ("[\n {\"id\":1,\n {\"id\":2},\n {\"id\":3\n]", "!2 2 !4"),
         ("[\n{\"id\":1},\n", "1 !1"),
         ("{\n \"id\": 1, \"text\": \"}\\\"{\"\n}\n{\n \"id\": 2\n}", "1 2"),
+        ("[{\"id\":x,\"parts\":[{\"id\":7},{\"id\":8}]},{\"id\":2}]", "!1 2"),
+        ("[{\"id\":1},\n{\"id\":2,\"text\":\"cut", "1 !2"),
+        ("[{\"id\":1}]\x1a", "1"),
         ("id,text\n1,a,b\n2,c", "!2 2"),
         ("id,text\n1,\"open\n2,b\n3,c", "!2 2 3"),
         ("id,text\n1,\"open\n2,b\n3,\"c\"\n", "!2 2 3"),
@@ -129,6 +132,27 @@ fn a_bad_record_costs_only_itself() {
     let damaged = records(b"{\"id\":\"\xe9\"}\n{\"id\":\"\xc3\xa9\"}".to_vec(), &options());
     assert!(damaged[0].value.as_ref().unwrap_err().contains("--encoding"));
     assert_eq!(damaged[1].value, Ok(json!({"id": "é"})));
+}
+
+#[test]
+fn an_array_on_one_line_is_streamed() {
+    let item = |id| format!(r#"{{"id": {id}, "text": "泵 {{ [", "part": {{"id": 0}}}},"#);
+    let start = format!("\n[{}", (0..20_000).map(item).collect::<String>());
+    // Reading to the end of the line would never finish.
+    let endless = io::Cursor::new(start).chain(io::repeat(b'{'));
+    let found = read(endless, &options()).unwrap().take(20_000).map(Result::unwrap);
+    let expected = (0..20_000).map(|id| Record {
+        line: 2,
+        value: Ok(json!({"id": id, "text": "泵 { [", "part": {"id": 0}})),
+    });
+    assert!(found.eq(expected));
+}
+
+#[test]
+fn a_delimiter_need_not_be_ascii() {
+    let options = Options { delimiter: Some('；'), ..options() };
+    let (values, _) = outcome("id；text；temp\n1\x1f2；\"a；\n\"\"b\"\"\" ；3\n", options);
+    assert_eq!(values, [json!({"id": "1\x1f2", "text": "a；\n\"b\"", "temp": 3})]);
 }
 
 #[test]

@@ -2,55 +2,23 @@
 //!
 //! Invariant: the order of day and month is never guessed.
 
-mod clock;
+mod formats;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::sync::LazyLock;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use regex::Regex;
 use serde::Deserialize;
 
 use crate::cells::narrow;
-pub(crate) use clock::time_of_day;
 
-const MONTHS: [&str; 12] = [
-    "january januar",
-    "february februar",
-    "march märz mrz",
-    "april",
-    "may mai",
-    "june juni",
-    "july juli",
-    "august",
-    "september",
-    "october oktober",
-    "november",
-    "december dezember",
-];
 const WORDS_FOR_NONE: [&str; 10] = ["", "-", "#", "n/a", "#n/a", "na", "nat", "null", "none", "无"];
 /// What spreadsheets, databases and SAP put where there is no date.
 const PLACEHOLDERS: [(i16, i8, i8); 5] =
     [(1, 1, 1), (1899, 12, 30), (1899, 12, 31), (1900, 1, 1), (9999, 12, 31)];
-
-static SPELT: LazyLock<Regex> = LazyLock::new(|| {
-    let weekday = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?";
-    let nth = "(?:st|nd|rd|th)?";
-    let name = "[a-zä]{3,9}";
-    let forms = [
-        r"([0-9]{4})([0-9]{2})([0-9]{2})".to_owned(),
-        format!(r"([0-9]{{1,2}}){nth}[-/. ]{{0,2}}({name})[-/., ]{{0,2}}([0-9]{{4}}|[0-9]{{2}})"),
-        format!(
-            r"([0-9]{{1,4}}|{name}) ?[-/.年 ] ?([0-9]{{1,2}}|{name}){nth} ?[-/.月, ] ?([0-9]{{1,4}})"
-        ),
-    ];
-    let pattern = format!("^{weekday}(?:{})(?: ?[日号])?(?<rest>.*)$", forms.join("|"));
-    Regex::new(&pattern).expect("the pattern is valid")
-});
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -79,6 +47,17 @@ pub(crate) fn read(text: &str, order: Option<DateOrder>) -> Result<Written, Uncl
     Readings::of(text)?.choose(order)
 }
 
+/// Reads a time by itself. SAP also writes `PT14H30M00S`, and a spreadsheet a fraction of a day.
+pub(crate) fn time_of_day(text: &str) -> Option<(Time, Option<Offset>)> {
+    let text = plain(text);
+    let since_midnight = match text.replace(',', ".").parse::<f64>() {
+        Ok(part @ 0.0..1.0) => SignedDuration::from_secs((part * 86_400.0).round() as i64),
+        _ if text.starts_with("pt") => text.parse().ok()?,
+        _ => return formats::parse_time(&text).and_then(|(time, offset)| Some((time?, offset))),
+    };
+    Some((Time::midnight().checked_add(since_midnight).ok()?, None))
+}
+
 /// A text read both ways. The two are equal unless it starts with two small numbers.
 #[derive(Clone, Copy)]
 pub(crate) struct Readings {
@@ -101,23 +80,15 @@ impl Readings {
     }
 
     fn spelt(text: &str) -> Result<Self, Unclear> {
-        let found = SPELT.captures(text).ok_or(Unclear::Unreadable)?;
-        let parts: Vec<_> = found.iter().skip(1).flatten().map(|part| part.as_str()).collect();
-        let [a, b, c, rest] = parts[..] else { return Err(Unclear::Unreadable) };
-        let is_name = |part: &str| part.parse::<u16>().is_err();
-        let orders = match () {
-            () if is_name(a) => [[c, a, b]; 2],
-            () if a.len() == 4 || text.contains('年') => [[a, b, c]; 2],
-            () if is_name(b) => [[c, b, a]; 2],
-            () => [[c, b, a], [c, a, b]],
-        };
-        let dates = orders.map(date);
-        if dates.contains(&Err(Unclear::NoDate)) {
+        let dates = formats::parse_date(text);
+        if dates.iter().flatten().any(|(date, _)| is_placeholder(*date)) {
             return Err(Unclear::NoDate);
         }
-        let (time, offset) = clock::after_date(rest).ok_or(Unclear::Unreadable)?;
-        let [day_first, month_first] =
-            dates.map(|date| Some(Written { date: date.ok()?, time, offset }));
+        let [day_first, month_first] = dates.map(|found| {
+            let (date, rest) = found.filter(|(date, _)| (1900..=2200).contains(&date.year()))?;
+            let (time, offset) = formats::parse_time(&rest)?;
+            Some(Written { date, time, offset })
+        });
         Ok(Self { day_first, month_first })
     }
 
@@ -182,29 +153,6 @@ fn plain(text: &str) -> String {
 
 fn is_placeholder(date: Date) -> bool {
     PLACEHOLDERS.contains(&(date.year(), date.month(), date.day()))
-}
-
-fn date([year, month, day]: [&str; 3]) -> Result<Date, Unclear> {
-    let is_named = |names: &&str| names.split(' ').any(|name| name.starts_with(month));
-    let month = month.parse().ok().or(MONTHS.iter().position(is_named).map(|n| n as i8 + 1));
-    let (Ok(number), Some(month), Ok(day)) = (year.parse::<i16>(), month, day.parse()) else {
-        return Err(Unclear::Unreadable);
-    };
-    // A spreadsheet shows the serial number 0 as day 0 of January 1900.
-    if day == 0 && matches!(number, 0 | 1900) {
-        return Err(Unclear::NoDate);
-    }
-    let century = match (year.len(), number) {
-        (2, ..70) => 2000,
-        (2, _) => 1900,
-        (4, _) => 0,
-        _ => return Err(Unclear::Unreadable),
-    };
-    match Date::new(century + number, month, day) {
-        Ok(date) if is_placeholder(date) => Err(Unclear::NoDate),
-        Ok(date) if (1900..=2200).contains(&date.year()) => Ok(date),
-        _ => Err(Unclear::Unreadable),
-    }
 }
 
 /// `/Date(1773446400000)/`, in which SAP sends a plain date as its midnight in UTC.

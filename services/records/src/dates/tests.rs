@@ -23,6 +23,14 @@ fn usual_spellings_of_a_date() {
 }
 
 #[test]
+fn months_may_be_named_in_english_or_german() {
+    let names = "Januar Februar Mrz April Mai Juni Juli August Sept Okt November Dezember";
+    for (name, month) in names.split(' ').zip(1..) {
+        check(&format!("1. {name} 2026"), Ok(&format!("2026-{month:02}-01")));
+    }
+}
+
+#[test]
 fn usual_spellings_of_a_time() {
     check(
         "2026-03-14 21:05|2026-03-14T21:05:00.000|14.03.2026 21:05:00|14.03.2026 21.05 Uhr|\
@@ -54,7 +62,8 @@ fn stand_ins_are_no_date_and_nonsense_is_unreadable() {
     );
     check(
         "soon|31/02/2026|13/13/2026|2026-03|2026|12345|14 Marble 2026|2026-03-14 25:00|2026-03-14 7|\
-         2026-03-141|14/03/202|14/03/20261|2026-03-14 09:00 CST|0/3/2026|10:00|1.5",
+         2026-03-141|14/03/202|14/03/20261|2026-03-14 09:00 CST|0/3/2026|10:00|1.5|\
+         140326|1.2.3|2026-123|2026-03-14 9.5|2026-03-14 10-12",
         Err(Unclear::Unreadable),
     );
 }
@@ -63,6 +72,7 @@ fn stand_ins_are_no_date_and_nonsense_is_unreadable() {
 fn day_and_month_are_never_guessed() {
     check("03/04/2026|3.4.26|03-04-2026 9:05 PM", Err(Unclear::DayOrMonth));
     check("04/04/2026", Ok("2026-04-04"));
+    check("01/01/01", Ok("2001-01-01"));
     for (order, expected) in
         [(DateOrder::DayFirst, "2026-04-03"), (DateOrder::MonthFirst, "2026-03-04")]
     {

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::io;
 
-use super::rows::{Row, next_row};
-use super::{SAMPLE_ROWS, Table, decimal_shown, find_header, ruled};
+use super::csv::CsvRows;
+use super::{Row, SAMPLE_ROWS, Table, decimal_shown, find_header, ruled};
 use crate::lines::{Line, Lines};
 use crate::{Decimal, Options};
 
@@ -47,10 +47,11 @@ pub(crate) fn read(mut lines: Lines, options: &Options) -> io::Result<Option<Tab
     lines.put_back(sample);
     // Where the comma is the decimal mark, programs delimit with something else.
     let usual = (best.delimiter == ',').then_some(Decimal::Point);
-    Ok(next_row(&mut lines, delimiter)?.map(|header| Table {
+    let mut rows = CsvRows::new(lines, delimiter);
+    Ok(rows.next().transpose()?.map(|header| Table {
         titles: titles.to_vec(),
         header,
-        rows: Box::new(std::iter::from_fn(move || next_row(&mut lines, delimiter).transpose())),
+        rows: Box::new(rows),
         decimal: options.decimal.or_else(|| decimal_shown(body, usual)),
         is_1904: false,
     }))
@@ -79,9 +80,7 @@ struct Reading {
 
 impl Reading {
     fn new(sample: &[Line], delimiter: char, options: &Options) -> io::Result<Option<Self>> {
-        let mut lines = Lines::of(sample);
-        let rows: Vec<_> = std::iter::from_fn(|| next_row(&mut lines, delimiter).transpose())
-            .collect::<Result<_, _>>()?;
+        let rows: Vec<_> = CsvRows::new(Lines::of(sample), delimiter).collect::<Result<_, _>>()?;
         if rows.is_empty() {
             return Ok(None);
         }

@@ -1,5 +1,6 @@
 //! Rows under a header that names the fields, from delimited text, a printed list or a sheet.
 
+mod csv;
 mod date_columns;
 mod header;
 mod layout;
