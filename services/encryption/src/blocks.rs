@@ -1,6 +1,6 @@
 //! A large file is sealed in blocks of one size, so that any part of it can be read alone.
 //!
-//! Nothing tells such a file from a plain one, so the two must have different names.
+//! Such a file has no header that marks it, so it must be named differently from a plaintext one.
 
 use std::io::{self, BufRead, Cursor, Read, Write};
 use std::ops::Range;
@@ -10,7 +10,7 @@ use crate::{Keys, OVERHEAD_BYTES, OpenError};
 const PLAIN_BYTES: usize = 8 << 10;
 const SEALED_BYTES: usize = PLAIN_BYTES + OVERHEAD_BYTES;
 
-/// The length of the content of a sealed file with this length.
+/// Returns the length of the plaintext in a sealed file of this length.
 pub fn plain_length(sealed_length: usize) -> usize {
     sealed_length.saturating_sub(sealed_length.div_ceil(SEALED_BYTES) * OVERHEAD_BYTES)
 }
@@ -43,7 +43,7 @@ impl Keys {
     }
 }
 
-/// The last block is written only by [`Self::finish`].
+/// Writes a file in sealed blocks. The last block is written only by [`Self::finish`].
 pub struct BlockWriter<W> {
     keys: Keys,
     file: W,
@@ -51,10 +51,12 @@ pub struct BlockWriter<W> {
 }
 
 impl<W: Write> BlockWriter<W> {
+    /// Wraps an empty file. Without a key, the content is written as it is.
     pub fn new(keys: Keys, file: W) -> Self {
         Self { keys, file, block: Vec::with_capacity(PLAIN_BYTES) }
     }
 
+    /// Writes the last block, and returns the file so that the caller can sync it.
     pub fn finish(&mut self) -> io::Result<&mut W> {
         self.write_block()?;
         Ok(&mut self.file)
@@ -92,6 +94,7 @@ pub struct BlockReader<R> {
 }
 
 impl<R: Read> BlockReader<R> {
+    /// Wraps a file. Without a key, the content is read as it is.
     pub fn new(keys: Keys, file: R) -> Self {
         Self { keys, file, block: Cursor::default() }
     }

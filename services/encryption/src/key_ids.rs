@@ -1,6 +1,6 @@
 //! A folder records each key that has sealed something in it, as an empty file `key-ID`.
 //!
-//! A missing key is then refused at once, before anything is written or taken for damaged.
+//! A missing key is then reported at once, before anything is written or mistaken for damage.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,7 +11,7 @@ use crate::Keys;
 const PREFIX: &str = "key-";
 
 impl Keys {
-    /// Fails unless every key that the folder has recorded is here.
+    /// Fails unless these keys include every one that the folder has recorded.
     pub fn check_folder(&self, folder: &Path) -> io::Result<()> {
         recorded_ids(folder)?.into_iter().try_for_each(|id| {
             self.require(&id.to_be_bytes())
@@ -19,14 +19,14 @@ impl Keys {
         })
     }
 
-    /// Call it before sealing anything in the folder.
+    /// Records the current key in the folder. Call it before sealing anything there.
     pub fn record_in(&self, folder: &Path) -> io::Result<()> {
         self.check_folder(folder)?;
         self.sealing_id().map_or(Ok(()), |id| record(folder, u32::from_be_bytes(id)))
     }
 }
 
-/// For a backup. Call it after copying the data, so that no key of the copy is left out.
+/// Copies a folder's key ids to a backup. Call it after copying the data, so that none is missed.
 pub fn copy_key_ids(from: &Path, to: &Path) -> io::Result<()> {
     recorded_ids(from)?.into_iter().try_for_each(|id| record(to, id))
 }

@@ -1,7 +1,7 @@
 //! The keys, and the form of a sealed value.
 //!
 //! A sealed value is [`MAGIC`], the key's id, a random nonce, and the ciphertext. Anything else is
-//! plain.
+//! plaintext.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -23,9 +23,10 @@ pub const OVERHEAD_BYTES: usize = MAGIC.len() + size_of::<KeyId>() + NONCE_BYTES
 /// The variable in which a worker hands its keys to Belay's own processes.
 pub const INHERITED_KEYS: &str = "BELAY_INHERITED_KEYS";
 
+/// A short public name for a key, which each sealed value carries.
 pub type KeyId = [u8; 4];
 
-/// The first seals, and any of them opens. With none, nothing is sealed.
+/// A key ring. The first key seals, and any of them opens. An empty ring seals nothing.
 #[derive(Clone, Default)]
 pub struct Keys(Arc<[Key]>);
 
@@ -33,33 +34,35 @@ struct Key {
     id: KeyId,
     secret: [u8; 32],
     cipher: XChaCha20Poly1305,
-    /// A plain hash would let anyone confirm a guess at what was hashed.
-    for_hashes: [u8; 32],
+    /// Hashes are keyed, since a plain hash would let anyone confirm a guess at the content.
+    hash_key: [u8; 32],
 }
 
 impl Keys {
-    /// Keys of 32 bytes in hex or base64, with commas or spaces between them.
+    /// Parses keys of 32 bytes in hex or base64, separated by commas or spaces.
     pub fn parse(text: &str) -> Option<Self> {
         let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|w| !w.is_empty());
         let keys: Arc<[_]> = words.map(Key::parse).collect::<Option<_>>()?;
         (!keys.is_empty()).then_some(Self(keys))
     }
 
-    /// The keys of the worker that started this process. None if no worker handed any over.
+    /// Returns the keys of the worker that started this process, if it handed any over.
     pub fn inherited() -> Option<Self> {
         let text = std::env::var(INHERITED_KEYS).ok()?;
         if text.is_empty() { Some(Self::default()) } else { Self::parse(&text) }
     }
 
-    /// The secrets themselves, as the value of [`INHERITED_KEYS`].
+    /// Returns the secrets themselves, as a value for [`INHERITED_KEYS`].
     pub fn expose(&self) -> String {
         Vec::from_iter(self.0.iter().map(|key| BASE64_STANDARD.encode(key.secret))).join(",")
     }
 
+    /// Whether encryption is off.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Encrypts a value with the first key, or returns it as it is if there is none.
     pub fn seal<'a>(&self, plain: impl Into<Cow<'a, [u8]>>) -> Cow<'a, [u8]> {
         let plain = plain.into();
         let Some(key) = self.0.first() else { return plain };
@@ -68,7 +71,7 @@ impl Keys {
         [MAGIC, &key.id, &nonce, &sealed].concat().into()
     }
 
-    /// A plain value is returned as it is.
+    /// Decrypts a sealed value, and returns a plaintext value as it is.
     pub fn open<'a>(&self, stored: impl Into<Cow<'a, [u8]>>) -> Result<Cow<'a, [u8]>, OpenError> {
         let stored = stored.into();
         if stored.starts_with(MAGIC) {
@@ -78,7 +81,7 @@ impl Keys {
         }
     }
 
-    /// For a value that is known to be sealed, so that a plain one counts as damaged.
+    /// Decrypts a value that must be sealed, so a plaintext one counts as damaged.
     pub fn open_sealed(&self, stored: &[u8]) -> Result<Vec<u8>, OpenError> {
         let sealed = stored.strip_prefix(MAGIC).ok_or(OpenError::Damaged)?;
         let (id, sealed): (&KeyId, _) = sealed.split_first_chunk().ok_or(OpenError::Damaged)?;
@@ -87,27 +90,30 @@ impl Keys {
         self.find(id)?.cipher.decrypt(nonce.into(), sealed).map_err(|_| OpenError::Damaged)
     }
 
+    /// Returns the id of the key that seals new values.
     pub fn sealing_id(&self) -> Option<KeyId> {
         self.0.first().map(|key| key.id)
     }
 
+    /// Fails unless the ring has the key with this id.
     pub fn require(&self, id: &[u8]) -> Result<(), OpenError> {
         self.find(id).map(drop)
     }
 
+    /// Hashes with BLAKE3, keyed if there is a key.
     pub fn hash(&self, bytes: &[u8]) -> [u8; 32] {
         match self.0.first() {
-            Some(key) => blake3::keyed_hash(&key.for_hashes, bytes).into(),
+            Some(key) => blake3::keyed_hash(&key.hash_key, bytes).into(),
             None => blake3::hash(bytes).into(),
         }
     }
 
-    /// The name to file something under, which gives nothing away if there is a key.
+    /// Returns the name to store something under, which is a keyed hash if there is a key.
     pub fn alias(&self, name: &str) -> String {
         self.0.first().map_or_else(|| name.to_owned(), |key| key.alias(name))
     }
 
-    /// Every name that it may have been filed under: one for each key, and then the plain name.
+    /// Returns every name that [`Self::alias`] may have given: one for each key, then `name`.
     pub fn aliases(&self, name: &str) -> impl Iterator<Item = String> {
         self.0.iter().map(|key| key.alias(name)).chain([name.to_owned()])
     }
@@ -133,12 +139,12 @@ impl Key {
             id: *derive("belay 1 key id").first_chunk()?,
             secret,
             cipher: XChaCha20Poly1305::new(&derive("belay 1 values").into()),
-            for_hashes: derive("belay 1 chunk hashes"),
+            hash_key: derive("belay 1 chunk hashes"),
         })
     }
 
     fn alias(&self, name: &str) -> String {
-        blake3::keyed_hash(&self.for_hashes, name.as_bytes()).to_hex().to_string()
+        blake3::keyed_hash(&self.hash_key, name.as_bytes()).to_hex().to_string()
     }
 }
 

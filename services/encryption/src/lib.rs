@@ -1,7 +1,9 @@
 //! Encryption of all that Belay stores and sends, with XChaCha20-Poly1305.
 //!
 //! Invariant: without a key, every function leaves the bytes as they are. With one, what was
-//! written in the clear still opens, so encryption can be turned on for data that exists.
+//! written as plaintext can still be read, so encryption can be turned on for existing data.
+//!
+//! As is usual for authenticated encryption, to *seal* is to encrypt and to *open* is to decrypt.
 
 mod blocks;
 mod key_ids;
@@ -13,6 +15,7 @@ pub use blocks::{BlockReader, BlockWriter, plain_length};
 pub use key_ids::copy_key_ids;
 pub use keys::{INHERITED_KEYS, KeyId, Keys, OVERHEAD_BYTES};
 
+/// Why a sealed value cannot be decrypted.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(

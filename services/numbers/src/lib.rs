@@ -1,8 +1,8 @@
-//! Finds the numbers that reading would change.
+//! Detects numbers that would lose precision when they are parsed.
 //!
 //! A number is held as a 64-bit integer or as a double, which has about 16 digits.
 
-/// What messages say of a number that would be changed.
+/// The phrase that error messages use for a number that would lose precision.
 pub const TOO_LONG: &str = "has too many digits to be kept exactly";
 
 /// Below this, a double is exact to six decimal places, and the rest of a fraction may be rounded.
@@ -10,7 +10,7 @@ const EXACT_BELOW: f64 = 1e9;
 /// A shorter number, written without an exponent, always fits.
 const SHORTEST_AT_RISK: usize = 16;
 
-/// Where in this valid JSON the first number starts that parsing would change.
+/// Returns the byte offset of the first number in this valid JSON that parsing would round.
 pub fn rounded_number(json: &str) -> Option<usize> {
     let bytes = json.as_bytes();
     let mut in_string = false;
@@ -34,7 +34,7 @@ pub fn rounded_number(json: &str) -> Option<usize> {
     None
 }
 
-/// Whether this number, written with a decimal point and no grouping, would be changed.
+/// Whether parsing would round this number, which has a decimal point and no grouping.
 pub fn is_rounded(number: &str) -> bool {
     if number.len() < SHORTEST_AT_RISK {
         return false;
@@ -51,7 +51,7 @@ pub fn is_rounded(number: &str) -> bool {
         && written != significant_digits(&as_long)
 }
 
-/// Without the zeros at either end.
+/// Returns the digits of a number's mantissa, without the zeros at either end.
 pub fn significant_digits(number: &str) -> String {
     let mantissa = number.split(['e', 'E']).next().unwrap_or(number);
     let digits: String = mantissa.chars().filter(char::is_ascii_digit).collect();

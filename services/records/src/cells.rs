@@ -1,45 +1,49 @@
-//! A table's cell as the value that its field calls for.
+//! Converts a table's cell to the type of its field.
 
 use serde_json::{Number, Value};
 
 use belay_numbers::{TOO_LONG, is_rounded, rounded_number};
 
-/// A field that the reader of the records expects.
+/// A field that the caller expects each record to have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
     pub name: String,
     pub kind: Kind,
-    /// A table with no such column is refused as a whole.
+    /// A table that has no column for a required field is refused as a whole.
     pub is_required: bool,
-    /// Where it comes from if no column has its name, best first. Each entry is one column, or
-    /// several to be joined, and a record takes the first entry that it has filled.
+    /// The aliases to try, in order, if no column has the field's name. Each is one column or
+    /// several to be joined, and a record takes the first that is not empty in its row.
     pub columns: Vec<Vec<String>>,
 }
 
 impl Field {
+    /// Makes a field with no aliases.
     pub fn new(name: &str, kind: Kind, is_required: bool) -> Self {
         Self { name: name.to_owned(), kind, is_required, columns: Vec::new() }
     }
 }
 
-/// An empty cell leaves its field out, for every kind but `Text`.
+/// The type of a field. An empty cell leaves its field out, for every type but `Text`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Kind {
+    /// Text, which may be empty.
     #[default]
     Text,
+    /// Text that is left out when it is empty.
     FilledText,
-    /// Text that tells records apart. Joined from several columns, it needs them all.
+    /// Text that identifies a record. If it is joined from several columns, none may be empty.
     Key,
-    /// Written again in ISO 8601 where it is clear, and left as it is where it is not.
+    /// Text that is rewritten in ISO 8601 if it is an unambiguous date, and otherwise kept.
     Date,
     Number,
-    /// A number where the cell is one.
+    /// A number if the cell holds one, and otherwise text.
     NumberOrText,
     Boolean,
     /// A list or an object, written as JSON.
     Json,
 }
 
+/// The mark between the whole part of a number and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Decimal {
     Point,
@@ -47,8 +51,8 @@ pub enum Decimal {
 }
 
 impl Decimal {
-    /// The mark that a number must be using, if it could not be using the other.
-    pub(crate) fn shown_by(cell: &str) -> Option<Self> {
+    /// Returns the mark that a number uses, if it is valid with only one of the two.
+    pub(crate) fn implied_by(cell: &str) -> Option<Self> {
         match (Self::Point.read(cell), Self::Comma.read(cell)) {
             (Some(_), None) => Some(Self::Point),
             (None, Some(_)) => Some(Self::Comma),
@@ -56,10 +60,10 @@ impl Decimal {
         }
     }
 
-    /// The cell as a number would be written in a program, if its digits are grouped properly.
-    fn plain(self, cell: &str) -> Option<String> {
+    /// Rewrites the cell with a decimal point and no grouping, if its digits are grouped properly.
+    fn canonical(self, cell: &str) -> Option<String> {
         let (mark, grouping) = if self == Self::Point { ('.', ',') } else { (',', '.') };
-        let cell = narrow(cell);
+        let cell = to_half_width(cell);
         // SAP puts the sign last.
         let negative = cell.strip_prefix('-').or(cell.strip_suffix('-'));
         let (sign, digits) = negative.map_or(("", cell.trim_start_matches('+')), |d| ("-", d));
@@ -78,18 +82,18 @@ impl Decimal {
     }
 
     fn read(self, cell: &str) -> Option<Number> {
-        let plain = self.plain(cell).filter(|plain| !is_rounded(plain))?;
+        let canonical = self.canonical(cell).filter(|canonical| !is_rounded(canonical))?;
         // A workbook cannot tell 12.0 from 12, and the same table must read the same as text.
-        let real = || match plain.parse::<f64>().ok()? {
+        let real = || match canonical.parse::<f64>().ok()? {
             whole if whole.fract() == 0.0 && whole.abs() < 1e15 => Some((whole as i64).into()),
             real => Number::from_f64(real),
         };
-        (plain.parse::<i64>().ok().map(Number::from))
-            .or_else(|| plain.parse::<u64>().ok().map(Number::from))
+        (canonical.parse::<i64>().ok().map(Number::from))
+            .or_else(|| canonical.parse::<u64>().ok().map(Number::from))
             .or_else(real)
     }
 
-    /// `decimal` is None if nothing in the table shows which mark it uses.
+    /// Parses a number. `decimal` is `None` if nothing in the table shows which mark it uses.
     pub(crate) fn number(decimal: Option<Self>, cell: &str) -> Result<Number, String> {
         match (Self::Point.read(cell), Self::Comma.read(cell), decimal) {
             (Some(point), Some(comma), None) if point != comma => Err(format!(
@@ -97,9 +101,9 @@ impl Decimal {
             )),
             (Some(_), Some(comma), Some(Self::Comma)) => Ok(comma),
             (None, None, _)
-                if [Self::Point, Self::Comma]
-                    .into_iter()
-                    .any(|mark| mark.plain(cell).is_some_and(|plain| is_rounded(&plain))) =>
+                if [Self::Point, Self::Comma].into_iter().any(|mark| {
+                    mark.canonical(cell).is_some_and(|canonical| is_rounded(&canonical))
+                }) =>
             {
                 Err(format!("`{cell}` {TOO_LONG}; make the field a string in `input_schema`"))
             }
@@ -147,12 +151,12 @@ impl Kind {
     }
 }
 
-/// With ASCII in place of the full-width forms that a Chinese keyboard types, and of `−`.
-pub(crate) fn narrow(text: &str) -> String {
-    let narrow = |c: char| match c {
+/// Replaces `−`, and the full-width forms that a Chinese keyboard types, with ASCII.
+pub(crate) fn to_half_width(text: &str) -> String {
+    let to_half_width = |c: char| match c {
         '！'..='～' => char::from_u32(c as u32 - 0xfee0).unwrap_or(c),
         '−' => '-',
         _ => c,
     };
-    text.chars().map(narrow).collect()
+    text.chars().map(to_half_width).collect()
 }

@@ -1,45 +1,45 @@
-//! Which columns fill which fields: `--map` first, then a field's own name, then its other names.
+//! Matches columns to fields: by `--map` first, then by a field's own name, then by its aliases.
 
-use crate::cells::narrow;
-use crate::dates::{self, Unclear, Written};
+use crate::cells::to_half_width;
+use crate::dates::{self, DateError, ParsedDate};
 use crate::{Field, Kind, Options};
 
 /// One field of the records, and the columns that it can come from.
 pub(crate) struct Column {
     pub field: String,
     pub kind: Kind,
-    /// Best first. The columns of one source are joined.
+    /// The sources in order of preference. The columns of one source are joined.
     pub sources: Vec<Vec<usize>>,
     pub role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
-    /// The reader of the records asked for it.
+    /// The caller asked for the field.
     Expected,
     Other,
-    /// It has no header, so it shows only where it is filled.
+    /// The column has no header, so a record has it only if its cell is not empty.
     Unnamed,
 }
 
-/// Names are equal whatever their letter case, spaces, `_`, `-` and `.`.
-pub(crate) fn letters(name: &str) -> String {
-    narrow(name).to_lowercase().replace(|c: char| c.is_whitespace() || "_-.".contains(c), "")
+/// Makes names equal whatever their letter case, spaces, `_`, `-` and `.`.
+pub(crate) fn normalize_name(name: &str) -> String {
+    to_half_width(name).to_lowercase().replace(|c: char| c.is_whitespace() || "_-.".contains(c), "")
 }
 
-/// The letters of every name that a header might be known by.
+/// Returns every column name that the options mention, normalised.
 pub(crate) fn known_names(options: &Options) -> Vec<String> {
     let mapped = options.map.iter().flat_map(|(_, column)| column.split('+').chain([&**column]));
     let expected = options
         .fields
         .iter()
         .flat_map(|field| field.columns.iter().flatten().chain([&field.name]).map(String::as_str));
-    mapped.chain(expected).map(letters).collect()
+    mapped.chain(expected).map(normalize_name).collect()
 }
 
 struct Header<'a> {
     names: &'a [&'a str],
-    letters: Vec<String>,
+    normalized: Vec<String>,
 }
 
 impl Header<'_> {
@@ -47,17 +47,17 @@ impl Header<'_> {
         self.names.iter().filter(|name| !name.is_empty()).copied().collect::<Vec<_>>().join(", ")
     }
 
-    /// What tells apart columns of one name.
+    /// Returns the column's name with its position, which tells apart columns of the same name.
     fn numbered(&self, index: usize) -> String {
         let name = Some(self.names[index]).filter(|name| !name.is_empty());
         format!("{}_{}", name.unwrap_or("column"), index + 1)
     }
 
     fn all_named(&self, wanted: &str) -> Vec<usize> {
-        let loose = letters(wanted);
+        let loose = normalize_name(wanted);
         let tests: [&dyn Fn(&usize) -> bool; 3] = [
             &|index| self.names[*index] == wanted,
-            &|index| self.letters[*index] == loose && !loose.is_empty(),
+            &|index| self.normalized[*index] == loose && !loose.is_empty(),
             &|index| self.numbered(*index) == wanted,
         ];
         let found = tests.iter().map(|test| (0..self.names.len()).filter(test).collect::<Vec<_>>());
@@ -90,8 +90,8 @@ impl Header<'_> {
         column.split(|c| c == '+' && !is_one).map(find).collect()
     }
 
-    /// SAP heads several columns `Description`, so here the leftmost of a name is taken.
-    fn by_other_names(&self, field: &Field, taken: &[usize], options: &Options) -> Vec<Vec<usize>> {
+    /// SAP names several columns `Description`, so an alias takes the leftmost column that matches.
+    fn by_aliases(&self, field: &Field, taken: &[usize], options: &Options) -> Vec<Vec<usize>> {
         let free = |name: &String| {
             self.all_named(name).into_iter().filter(|index| !taken.contains(index)).collect()
         };
@@ -109,7 +109,7 @@ impl Header<'_> {
             if let Some([first, others @ ..]) =
                 found.iter().find(|all| all.len() > 1).map(|all| &all[..])
             {
-                options.notes.say(format!(
+                options.notes.emit(format!(
                     "more than one column is named `{}`, and the leftmost is read; for another, give {}",
                     self.names[*first],
                     self.choices(&field.name, others)
@@ -129,9 +129,10 @@ impl Header<'_> {
     }
 }
 
-/// The error is why no row of such a table could be used.
+/// Matches a header to the fields. An error means that no row of the table could be used.
 pub(crate) fn choose(names: &[&str], options: &Options) -> Result<Vec<Column>, String> {
-    let header = Header { names, letters: names.iter().map(|name| letters(name)).collect() };
+    let header =
+        Header { names, normalized: names.iter().map(|name| normalize_name(name)).collect() };
     let expected = |field: &str, sources| {
         let kind = options.fields.iter().find(|known| known.name == field).map(|known| known.kind);
         let kind = kind.unwrap_or_default();
@@ -142,18 +143,18 @@ pub(crate) fn choose(names: &[&str], options: &Options) -> Result<Vec<Column>, S
         columns.push(expected(field, vec![header.mapped(field, column)?]));
     }
     let is_mapped = |name: &str| options.map.iter().any(|(field, _)| field == name);
-    let mut unfound = Vec::new();
+    let mut unmatched = Vec::new();
     for field in options.fields.iter().filter(|field| !is_mapped(&field.name)) {
         match header.only(&field.name, &field.name)? {
             Some(index) => columns.push(expected(&field.name, vec![vec![index]])),
-            None => unfound.push(field),
+            None => unmatched.push(field),
         }
     }
 
     let taken: Vec<_> = columns.iter().flat_map(|column| column.sources.concat()).collect();
-    let plainly_named = columns.len();
-    for field @ Field { name, .. } in unfound {
-        match header.by_other_names(field, &taken, options) {
+    let matched_by_name = columns.len();
+    for field @ Field { name, .. } in unmatched {
+        match header.by_aliases(field, &taken, options) {
             sources if !sources.is_empty() => columns.push(expected(name, sources)),
             _ if field.is_required => {
                 return Err(format!(
@@ -164,20 +165,20 @@ pub(crate) fn choose(names: &[&str], options: &Options) -> Result<Vec<Column>, S
             _ => {}
         }
     }
-    let chosen: Vec<_> = columns[plainly_named..].iter().map(|c| header.describe(c)).collect();
+    let chosen: Vec<_> = columns[matched_by_name..].iter().map(|c| header.describe(c)).collect();
     if !chosen.is_empty() {
-        options.notes.say(chosen.join("; "));
+        options.notes.emit(chosen.join("; "));
     }
 
     // The parts of a key stay, since the system that they came from needs them back apart.
-    let used_up: Vec<_> = (columns.iter())
+    let consumed: Vec<_> = (columns.iter())
         .flat_map(|column| match &column.sources[0][..] {
             _ if column.kind == Kind::Date => column.sources.concat(),
             [only] => vec![*only],
             _ => vec![],
         })
         .collect();
-    for (index, name) in names.iter().enumerate().filter(|(index, _)| !used_up.contains(index)) {
+    for (index, name) in names.iter().enumerate().filter(|(index, _)| !consumed.contains(index)) {
         let is_free = !is_mapped(name) && columns.iter().all(|column| column.field != *name);
         let role = if name.is_empty() { Role::Unnamed } else { Role::Other };
         let field = if role == Role::Other && is_free {
@@ -196,7 +197,7 @@ pub(crate) fn choose(names: &[&str], options: &Options) -> Result<Vec<Column>, S
     Ok(columns)
 }
 
-/// The cells of one source as one, which is empty if they give nothing.
+/// Joins the cells of one source. The result is empty if they give no value.
 pub(crate) fn join(kind: Kind, parts: &[&str]) -> String {
     let filled: Vec<_> = parts.iter().map(|part| part.trim()).filter(|p| !p.is_empty()).collect();
     match (kind, parts) {
@@ -205,9 +206,9 @@ pub(crate) fn join(kind: Kind, parts: &[&str]) -> String {
         (Kind::Key, _) => filled.join("/"),
         (Kind::Date, [day, time]) => match (dates::read(day, None), dates::time_of_day(time)) {
             (Ok(day), Some((time, offset))) => {
-                Written { time: Some(time), offset, ..day }.to_string()
+                ParsedDate { time: Some(time), offset, ..day }.to_string()
             }
-            (Err(Unclear::DayOrMonth), Some((time, _))) if time != Default::default() => {
+            (Err(DateError::Ambiguous), Some((time, _))) if time != Default::default() => {
                 format!("{day} {time}")
             }
             _ => (*day).to_owned(),

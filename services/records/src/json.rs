@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
+use crate::key_mapper::KeyMapper;
 use crate::lines::{Line, Lines};
-use crate::renamer::Renamer;
 use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records};
 
 const UNCLOSED_ARRAY: &str =
@@ -17,7 +17,7 @@ const UNCLOSED_ARRAY: &str =
 
 pub(crate) fn read(mut lines: Lines, format: Format, options: &Options) -> Result<Records, Error> {
     let texts: Box<dyn Iterator<Item = _> + Send> = match is_line_by_line(&mut lines, format)? {
-        true => Box::new(std::iter::from_fn(move || lines.next_filled().transpose())),
+        true => Box::new(std::iter::from_fn(move || lines.next_non_blank().transpose())),
         false => {
             lines.splits_long_lines = true;
             let mut stream = ValueStream { lines, ..ValueStream::default() };
@@ -25,34 +25,35 @@ pub(crate) fn read(mut lines: Lines, format: Format, options: &Options) -> Resul
             Box::new(texts.filter(|text| !text.as_ref().is_ok_and(Line::is_blank)))
         }
     };
-    let renamer = Renamer::new(options);
+    let mapper = KeyMapper::new(options);
     Ok(Box::new(texts.map(move |text| {
         let Record { line, value } = parse(text?);
-        Ok(Record { line, value: value.map(|value| renamer.rename(value)) })
+        Ok(Record { line, value: value.map(|value| mapper.map_keys(value)) })
     })))
 }
 
 fn is_line_by_line(lines: &mut Lines, format: Format) -> io::Result<bool> {
-    let Some(first) = lines.next_filled()? else { return Ok(true) };
+    let Some(first) = lines.next_non_blank()? else { return Ok(true) };
     let start = first.text.trim();
-    let verdict = match start {
+    let decision = match start {
         "{" | "[" => Some(false),
         _ if format == Format::JsonLines => Some(true),
         _ if start.starts_with('[') => Some(false),
         _ => serde_json::from_str::<Value>(start).ok().map(|_| true),
     };
-    // Either a broken first line, or the start of a record that spans several.
-    let second = if verdict.is_none() { lines.next_filled()? } else { None };
-    let verdict = verdict.unwrap_or(second.as_ref().is_some_and(|line| line.text.starts_with('{')));
+    // The first line is either broken, or the start of a record that spans several.
+    let second = if decision.is_none() { lines.next_non_blank()? } else { None };
+    let decision =
+        decision.unwrap_or(second.as_ref().is_some_and(|line| line.text.starts_with('{')));
     lines.put_back([first].into_iter().chain(second).collect());
-    Ok(verdict)
+    Ok(decision)
 }
 
-fn parse(Line { number, text, flaw }: Line) -> Record {
-    let value = flaw.map_or(Ok(()), Err).and_then(|()| {
+fn parse(Line { number, text, error }: Line) -> Record {
+    let value = error.map_or(Ok(()), Err).and_then(|()| {
         serde_json::from_str(&text).map_err(|error| {
-            let complaint = error.to_string();
-            let cause = complaint.split(" at line ").next().unwrap_or(&complaint);
+            let message = error.to_string();
+            let cause = message.split(" at line ").next().unwrap_or(&message);
             let line = number + error.line().saturating_sub(1) as u64;
             let column = error.column();
             format!("this is not valid JSON: {cause} at line {line}, column {column}; correct the record")
@@ -65,7 +66,7 @@ fn parse(Line { number, text, flaw }: Line) -> Record {
     Record { line: number, value }
 }
 
-/// The number is not quoted, since it may be sensitive.
+/// The message leaves out the number itself, since it may be sensitive.
 fn too_long(first_line: u64, before: &str) -> String {
     let line = first_line + before.matches('\n').count() as u64;
     let column = before.rsplit('\n').next().unwrap_or("").chars().count() + 1;
@@ -115,8 +116,8 @@ impl ValueStream {
             return Ok(Some(Line::unreadable(number, cause)));
         }
         let is_affected = |line: &&Line| line.number >= number && text.contains('\u{fffd}');
-        let flaw = self.bad_line.as_ref().filter(is_affected).and_then(|line| line.flaw.clone());
-        Ok(Some(Line { number, text, flaw }))
+        let error = self.bad_line.as_ref().filter(is_affected).and_then(|line| line.error.clone());
+        Ok(Some(Line { number, text, error }))
     }
 
     /// Reads to the end of the current value, and returns whether it is valid and short enough.
@@ -170,12 +171,12 @@ impl ValueStream {
 
     fn peek(&mut self) -> io::Result<Option<u8>> {
         if self.position == self.buffer.len()
-            && let Some(line) = self.lines.next_filled()?
+            && let Some(line) = self.lines.next_non_blank()?
         {
             self.buffer.extend((self.last_line..line.number).map(|_| b'\n'));
             self.buffer.extend(line.text.as_bytes());
             self.last_line = line.number;
-            if line.flaw.is_some() {
+            if line.error.is_some() {
                 self.bad_line = Some(line);
             }
         }

@@ -1,14 +1,14 @@
 //! Streams records from JSON, JSON Lines, CSV and workbooks, as people really save them.
 //!
-//! Invariant: every record comes out, as a value or as the reason that it has none, with its line.
+//! Invariant: every record is returned with its line, either as a value or as an error.
 //! One bad record never hides those after it.
 
 mod cells;
 mod columns;
 mod dates;
 mod json;
+mod key_mapper;
 mod lines;
-mod renamer;
 mod table;
 mod text;
 pub mod time;
@@ -31,6 +31,7 @@ use lines::Lines;
 /// A longer record is rejected without being held in memory.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
+/// The format of a text file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Json,
@@ -38,7 +39,7 @@ pub enum Format {
     Csv,
 }
 
-/// All is detected unless it is given.
+/// How to read a file. Whatever is not given is detected.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub format: Option<Format>,
@@ -46,26 +47,30 @@ pub struct Options {
     pub delimiter: Option<char>,
     pub decimal: Option<Decimal>,
     pub date_order: Option<DateOrder>,
+    /// The line of the header, or its row in a sheet, counting from 1.
     pub header_line: Option<u64>,
+    /// The name of the workbook's sheet to read.
     pub sheet: Option<String>,
-    /// Pairs of a field and the column that it comes from: `A+B` joins two, and empty is none.
+    /// Each pair names a field and its column. `A+B` joins two columns, and `""` takes none.
     pub map: Vec<(String, String)>,
-    /// What the reader of the records expects. It names and types a table's columns.
+    /// The fields that the caller expects, which give a table's columns their names and types.
     pub fields: Vec<Field>,
+    /// The type of the columns that match no expected field.
     pub other_columns: Kind,
     pub notes: Notes,
 }
 
-/// Hears of choices that the user should know about, such as which sheet was read.
+/// A listener for choices that the user should know about, such as which sheet was read.
 #[derive(Clone, Default)]
 pub struct Notes(Option<Arc<dyn Fn(String) + Send + Sync>>);
 
 impl Notes {
+    /// Sends each note to `listener`.
     pub fn to(listener: impl Fn(String) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(listener)))
     }
 
-    fn say(&self, note: String) {
+    fn emit(&self, note: String) {
         if let Some(listener) = &self.0 {
             listener(note);
         }
@@ -78,6 +83,7 @@ impl std::fmt::Debug for Notes {
     }
 }
 
+/// One row of a table, or one JSON value.
 #[derive(Debug, PartialEq)]
 pub struct Record {
     /// The line where it starts, or its row in a sheet, counting from 1.
@@ -95,9 +101,10 @@ pub enum Error {
     Unusable { line: u64, cause: String },
 }
 
+/// A file's records in order. An error means that the rest of the file cannot be read.
 pub type Records = Box<dyn Iterator<Item = Result<Record, Error>> + Send>;
 
-/// `-` is standard input.
+/// Reads the records of a file, or of standard input if the path is `-`.
 pub fn open(path: &Path, options: &Options) -> Result<Records, Error> {
     if path == Path::new("-") {
         return read(std::io::stdin(), options);
@@ -112,15 +119,15 @@ pub fn open(path: &Path, options: &Options) -> Result<Records, Error> {
     read(File::open(path)?, &Options { format, ..options.clone() })
 }
 
-/// A workbook is known by its content, whatever its name or `options.format` says.
+/// Reads the records of a stream. A workbook is recognised whatever `options.format` says.
 pub fn read(mut source: impl Read + Send + 'static, options: &Options) -> Result<Records, Error> {
     let mut head = Vec::new();
     source.by_ref().take(4).read_to_end(&mut head)?;
     let source = io::Cursor::new(head.clone()).chain(source);
-    if workbook::starts_as_one(&head) {
+    if workbook::has_signature(&head) {
         return table::records(workbook::read(source, options)?, options);
     }
-    let encoding = text::declared(&head, options);
+    let encoding = text::declared_encoding(&head, options);
     let mut text = text::decode(source, encoding);
     let first = first_byte(&mut text)?;
     let detected = if matches!(first, Some(b'{' | b'[')) { Format::Json } else { Format::Csv };

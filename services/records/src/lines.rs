@@ -1,4 +1,4 @@
-//! Numbered lines, whatever ends them, that can be put back to be read again.
+//! Reads numbered lines that end in LF, CRLF or CR, and lets a caller put them back.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead};
@@ -15,30 +15,31 @@ const PIECE_BYTES: usize = 64 << 10;
 pub(crate) struct Line {
     pub number: u64,
     pub text: String,
-    /// Why the text is not all that the file has there.
-    pub flaw: Option<String>,
+    /// Why the line could not be read in full.
+    pub error: Option<String>,
 }
 
 impl Line {
     /// Stands in for text that cannot be given at all.
     pub fn unreadable(number: u64, cause: String) -> Self {
-        Self { number, text: char::REPLACEMENT_CHARACTER.into(), flaw: Some(cause) }
+        Self { number, text: char::REPLACEMENT_CHARACTER.into(), error: Some(cause) }
     }
 
-    /// Old programs end a file with Ctrl-Z, a crash can leave zeros, and a paste a code fence.
+    /// Whether the line holds no data. Old programs end a file with Ctrl-Z, a crash can leave zero
+    /// bytes, and pasted text can have a code fence.
     pub fn is_blank(&self) -> bool {
         let text =
             self.text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\x1a' | '\0'));
         let is_fence =
             text.strip_prefix("```").is_some_and(|name| name.chars().all(char::is_alphabetic));
-        self.flaw.is_none() && (text.is_empty() || is_fence)
+        self.error.is_none() && (text.is_empty() || is_fence)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Lines {
     text: Option<Source>,
-    /// None while every line has been ASCII, which may be far into the file.
+    /// This stays `None` while every line is ASCII, which may be far into the file.
     encoding: Option<&'static Encoding>,
     notes: Notes,
     put_back: VecDeque<Line>,
@@ -63,7 +64,7 @@ impl Lines {
         lines.into_iter().rev().for_each(|line| self.put_back.push_front(line));
     }
 
-    pub fn next_filled(&mut self) -> io::Result<Option<Line>> {
+    pub fn next_non_blank(&mut self) -> io::Result<Option<Line>> {
         loop {
             match self.next()? {
                 Some(line) if line.is_blank() => {}
@@ -101,7 +102,7 @@ impl Lines {
         Ok(Some(line(self.count, bytes, length, is_decoded)))
     }
 
-    /// A line without its end, and its length. Of one that is too long, only the start is kept.
+    /// Returns a line without its ending, and its length. A line that is too long is truncated.
     fn next_bytes(&mut self) -> io::Result<Option<(Vec<u8>, usize)>> {
         let Some(text) = &mut self.text else { return Ok(None) };
         let mut bytes = Vec::new();
@@ -137,7 +138,7 @@ impl Lines {
 fn line(number: u64, bytes: Vec<u8>, length: usize, is_decoded: bool) -> Line {
     const NOT_TEXT: &str =
         "some bytes are not text in the file's encoding; save it as UTF-8, or give --encoding";
-    let (text, flaw) = match String::from_utf8(bytes) {
+    let (text, error) = match String::from_utf8(bytes) {
         _ if length > MAX_RECORD_BYTES => {
             let cause = format!(
                 "the line is longer than {MAX_RECORD_BYTES} bytes; put each record on its own"
@@ -153,5 +154,5 @@ fn line(number: u64, bytes: Vec<u8>, length: usize, is_decoded: bool) -> Line {
             (String::from_utf8_lossy(error.as_bytes()).into_owned(), Some(NOT_TEXT.to_owned()))
         }
     };
-    Line { number, text, flaw }
+    Line { number, text, error }
 }

@@ -18,12 +18,12 @@ fn records(bytes: impl Into<Vec<u8>>, options: &Options) -> Vec<Record> {
 }
 
 /// Each record's id, or `!` and its line.
-fn gist(text: &str) -> String {
-    let gist = |record: Record| match record.value {
+fn ids_or_lines(text: &str) -> String {
+    let ids_or_lines = |record: Record| match record.value {
         Ok(value) => value["id"].to_string().replace('"', ""),
         Err(_) => format!("!{}", record.line),
     };
-    records(text, &options()).into_iter().map(gist).collect::<Vec<_>>().join(" ")
+    records(text, &options()).into_iter().map(ids_or_lines).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_bad_record_costs_only_itself() {
         ("id,temp\n1,hot\n2,\n", "!2 2"),
         ("id;temp\n1;1.234\n2;5\n", "!2 2"),
     ] {
-        assert_eq!(gist(text), expected, "{text}");
+        assert_eq!(ids_or_lines(text), expected, "{text}");
     }
     let damaged = records(b"{\"id\":\"\xe9\"}\n{\"id\":\"\xc3\xa9\"}".to_vec(), &options());
     assert!(damaged[0].value.as_ref().unwrap_err().contains("--encoding"));

@@ -1,4 +1,4 @@
-//! Bytes as text. The encoding is that of a byte order mark, the one given, or chardetng's answer.
+//! Decodes bytes as text. A byte order mark decides the encoding, then the user, then chardetng.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -8,12 +8,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::{Notes, Options};
 
-/// How much the detector is shown. It is a fixed amount, so that a pipe reads as a file does.
+/// The detector gets a fixed amount, so that a pipe and a file give the same result.
 const SAMPLE_BYTES: u64 = 256 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) type Source = Box<dyn BufRead + Send>;
 
+/// The error for a file that must be Unicode and is not.
 #[derive(Debug, thiserror::Error)]
 #[error("{path}:{line}: this is not UTF-8; save the file as UTF-8")]
 pub struct NotUnicode {
@@ -21,7 +22,7 @@ pub struct NotUnicode {
     line: usize,
 }
 
-/// For settings and definitions, where nothing is guessed: UTF-8, or UTF-16 with its byte order mark.
+/// Decodes a settings or definition file, which must be UTF-8, or UTF-16 with a byte order mark.
 pub fn unicode_text(bytes: &[u8], path: &str) -> Result<String, NotUnicode> {
     let (text, _, is_damaged) = UTF_8.decode(bytes);
     if is_damaged {
@@ -31,9 +32,9 @@ pub fn unicode_text(bytes: &[u8], path: &str) -> Result<String, NotUnicode> {
     Ok(text.into_owned())
 }
 
-/// The whole of a plain text file, or None if it has bytes that are not text in its encoding.
+/// Decodes a whole text file. Returns `None` if it has bytes that are invalid in its encoding.
 pub fn text(bytes: &[u8], options: &Options) -> Option<String> {
-    let encoding = declared(bytes, options).unwrap_or_else(|| {
+    let encoding = declared_encoding(bytes, options).unwrap_or_else(|| {
         let end = Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES as usize;
         guess(&bytes[..end.min(bytes.len())], end >= bytes.len(), &options.notes)
     });
@@ -41,11 +42,11 @@ pub fn text(bytes: &[u8], options: &Options) -> Option<String> {
     (!is_damaged).then(|| text.into_owned())
 }
 
-/// The encoding that a byte order mark or the user names.
-pub(crate) fn declared(head: &[u8], options: &Options) -> Option<&'static Encoding> {
+/// Returns the encoding that a byte order mark or the user names.
+pub(crate) fn declared_encoding(head: &[u8], options: &Options) -> Option<&'static Encoding> {
     let encoding = Encoding::for_bom(head).map(|(marked, _)| marked).or(options.encoding)?;
     if encoding != UTF_8 {
-        options.notes.say(format!("read as {}", encoding.name()));
+        options.notes.emit(format!("read as {}", encoding.name()));
     }
     Some(encoding)
 }
@@ -81,7 +82,7 @@ fn guess(sample: &[u8], is_whole: bool, notes: &Notes) -> &'static Encoding {
     detector.feed(sample, is_whole);
     let encoding = detector.guess(None, Utf8Detection::Allow);
     if encoding != UTF_8 {
-        notes.say(format!("read as {}; if that is wrong, give --encoding", encoding.name()));
+        notes.emit(format!("read as {}; if that is wrong, give --encoding", encoding.name()));
     }
     encoding
 }

@@ -1,4 +1,4 @@
-//! A written date as a moment, in a plant's own time zone.
+//! Converts between written dates and timestamps, in the user's time zone.
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use crate::dates;
 pub use crate::dates::DateOrder;
 
-/// How one plant writes its times.
+/// The time zone and the date order in which a user writes times.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
 pub struct Calendar {
@@ -23,6 +23,7 @@ impl Default for Calendar {
     }
 }
 
+/// A parsed date or time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Moment {
     pub at: Timestamp,
@@ -30,6 +31,7 @@ pub struct Moment {
     pub is_whole_day: bool,
 }
 
+/// Why a text gives no timestamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unclear {
     Unreadable,
@@ -51,22 +53,24 @@ impl Unclear {
     }
 }
 
+/// Parses a date or a time. One without an offset is in the calendar's time zone.
 pub fn parse(written: &str, calendar: &Calendar) -> Result<Moment, Unclear> {
-    let dates::Written { date, time, offset } =
-        dates::read(written, calendar.date_order).map_err(|unclear| match unclear {
-            dates::Unclear::DayOrMonth => Unclear::DayOrMonth,
-            dates::Unclear::NoDate | dates::Unclear::Unreadable => Unclear::Unreadable,
+    let dates::ParsedDate { date, time, offset } = dates::read(written, calendar.date_order)
+        .map_err(|unclear| match unclear {
+            dates::DateError::Ambiguous => Unclear::DayOrMonth,
+            dates::DateError::Placeholder | dates::DateError::Unreadable => Unclear::Unreadable,
         })?;
     let zone = offset.map_or_else(|| calendar.timezone.clone(), Offset::to_time_zone);
     let at = zone.to_timestamp(date.to_datetime(time.unwrap_or_default()));
     Ok(Moment { at: at.map_err(|_| Unclear::Unreadable)?, is_whole_day: time.is_none() })
 }
 
-/// RFC 3339 in the plant's own time.
+/// Formats a timestamp in RFC 3339, in the calendar's time zone.
 pub fn local(at: Timestamp, calendar: &Calendar) -> String {
     at.display_with_offset(calendar.timezone.to_offset(at)).to_string()
 }
 
+/// Deserialises a time zone from its IANA name.
 pub fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeZone, D::Error> {
     let name = String::deserialize(deserializer)?;
     TimeZone::get(&name)
@@ -78,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn usual_spellings_are_read_in_the_plants_zone() {
+    fn usual_spellings_are_read_in_the_users_zone() {
         let calendar: Calendar = serde_json::from_str(r#"{"timezone": "Asia/Shanghai"}"#).unwrap();
         for written in [
             "2026-03-14 21:05",

@@ -3,8 +3,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// `spellings` are parted by `|`.
-fn check(spellings: &str, expected: Result<&str, Unclear>) {
+/// `spellings` are separated by `|`.
+fn check(spellings: &str, expected: Result<&str, DateError>) {
     for text in spellings.split('|') {
         let found = read(text, None).map(|written| written.to_string());
         assert_eq!(found, expected.map(str::to_owned), "{text}");
@@ -58,19 +58,19 @@ fn stand_ins_are_no_date_and_nonsense_is_unreadable() {
     check(
         "0/1/00|1/0/00|1/0/1900 0:00|00/01/1900|1900-01-00|00.00.0000|00000000|0|0000-00-00 00:00:00|\
          31.12.9999|1899-12-30|0001-01-01T00:00:00|/Date(253402214400000)/|N/A|-|",
-        Err(Unclear::NoDate),
+        Err(DateError::Placeholder),
     );
     check(
         "soon|31/02/2026|13/13/2026|2026-03|2026|12345|14 Marble 2026|2026-03-14 25:00|2026-03-14 7|\
          2026-03-141|14/03/202|14/03/20261|2026-03-14 09:00 CST|0/3/2026|10:00|1.5|\
          140326|1.2.3|2026-123|2026-03-14 9.5|2026-03-14 10-12",
-        Err(Unclear::Unreadable),
+        Err(DateError::Unreadable),
     );
 }
 
 #[test]
 fn day_and_month_are_never_guessed() {
-    check("03/04/2026|3.4.26|03-04-2026 9:05 PM", Err(Unclear::DayOrMonth));
+    check("03/04/2026|3.4.26|03-04-2026 9:05 PM", Err(DateError::Ambiguous));
     check("04/04/2026", Ok("2026-04-04"));
     check("01/01/01", Ok("2001-01-01"));
     for (order, expected) in

@@ -33,7 +33,7 @@ impl CsvRows {
     fn read_row(&mut self, first: Line) -> io::Result<Row> {
         let delimiter = self.ascii_delimiter;
         let is_padding = |c: char| c.is_whitespace() && c != delimiter && c != '\n';
-        let mut row = Row { line: first.number, cells: Vec::new(), flaw: first.flaw };
+        let mut row = Row { line: first.number, cells: Vec::new(), error: first.error };
         let mut text = self.swap_delimiters(first.text) + "\n";
         let mut continuation = Vec::new();
         let mut start = 0;
@@ -54,12 +54,12 @@ impl CsvRows {
                 }
                 _ => {
                     self.lines.put_back(continuation);
-                    return Ok(Row { flaw: Some(UNCLOSED_QUOTE.to_owned()), ..row });
+                    return Ok(Row { error: Some(UNCLOSED_QUOTE.to_owned()), ..row });
                 }
             };
-            row.cells.push(unwrapped(self.swap_delimiters(cell)).into());
+            row.cells.push(strip_wrapping(self.swap_delimiters(cell)).into());
         }
-        row.flaw = row.flaw.or(continuation.into_iter().find_map(|line| line.flaw));
+        row.error = row.error.or(continuation.into_iter().find_map(|line| line.error));
         Ok(row)
     }
 
@@ -109,8 +109,8 @@ impl Iterator for CsvRows {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            match self.lines.next_filled().transpose()?.and_then(|line| self.read_row(line)) {
-                Ok(row) if row.flaw.is_none() && row.filled().next().is_none() => {}
+            match self.lines.next_non_blank().transpose()?.and_then(|line| self.read_row(line)) {
+                Ok(row) if row.error.is_none() && row.non_empty().next().is_none() => {}
                 row => return Some(row),
             }
         }
@@ -125,7 +125,7 @@ fn well_quoted<'a>(value: &'a str, raw: &str) -> Option<&'a str> {
 }
 
 /// Removes the zero bytes that pad a fixed width, and the `="…"` that keeps an id's zeros in Excel.
-fn unwrapped(mut cell: String) -> String {
+fn strip_wrapping(mut cell: String) -> String {
     cell.truncate(cell.trim_end_matches('\0').len());
     match cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"')) {
         Some(digits) if digits.bytes().all(|byte| byte.is_ascii_digit()) => digits.to_owned(),

@@ -1,4 +1,4 @@
-//! Writes a table's dates again in ISO 8601.
+//! Rewrites a table's dates in ISO 8601.
 //!
 //! `03/04/2026` is settled by the user, or by a `13/04/2026` anywhere in the same column if no
 //! `04/13/2026` is there too. Otherwise it stays as it is, and the user is told.
@@ -6,12 +6,12 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::{Cell, Row, Rows, Stored};
+use super::{Cell, CellType, Row, Rows};
 use crate::columns::Column;
-use crate::dates::{DateOrder, Readings, Unclear};
+use crate::dates::{DateError, DateOrder, Interpretations};
 use crate::{Kind, Notes, Options};
 
-/// How far past a doubtful date its column is searched, since those rows are held in memory.
+/// The search past an ambiguous date is limited, since the rows that it reads are held in memory.
 const LOOK_AHEAD_BYTES: usize = 64 << 20;
 const DAYS_FROM_1900_TO_1904: f64 = 1462.0;
 
@@ -74,57 +74,60 @@ impl DateColumns {
 
     fn rewrite(&mut self, row: &mut Row) {
         for column in self.columns.iter().filter(|_| self.is_1904) {
-            if let Some(cell @ Cell { stored: Stored::Number | Stored::Rounded, .. }) =
+            if let Some(cell @ Cell { cell_type: CellType::Number | CellType::Rounded, .. }) =
                 row.cells.get_mut(column.index)
                 && let Ok(days @ 1.0..100_000.0) = cell.text.parse::<f64>()
             {
                 cell.text = (days + DAYS_FROM_1900_TO_1904).to_string();
             }
         }
-        let readings: Vec<_> = self.columns.iter_mut().map(|column| column.observe(row)).collect();
-        let is_in_doubt = readings.iter().flatten().any(|readings| readings.is_ambiguous());
-        if is_in_doubt && self.given.is_none() && self.ahead.is_empty() {
+        let interpretations: Vec<_> =
+            self.columns.iter_mut().map(|column| column.observe(row)).collect();
+        let is_ambiguous =
+            interpretations.iter().flatten().any(|interpretations| interpretations.is_ambiguous());
+        if is_ambiguous && self.given.is_none() && self.ahead.is_empty() {
             self.look_ahead();
         }
-        for (column, readings) in self.columns.iter_mut().zip(readings) {
+        for (column, interpretations) in self.columns.iter_mut().zip(interpretations) {
             let Some(cell) = row.cells.get_mut(column.index) else { continue };
-            let shown = readings.ok().and_then(Readings::shown_order);
-            let order = shown.or(self.given).or(column.order());
-            let note = match readings.and_then(|readings| readings.choose(order)) {
-                Ok(written) => {
-                    let note = (self.given.is_some() && order != self.given)
-                        .then(|| "the date cannot be as --date-order says".to_owned());
-                    *cell = written.to_string().into();
-                    note
-                }
-                Err(Unclear::NoDate) => {
-                    *cell = Cell::default();
-                    None
-                }
-                Err(Unclear::DayOrMonth) => Some(column.doubt()),
-                Err(Unclear::Unreadable) => None,
-            };
-            // It does not quote the cell, which may be sensitive.
+            let implied = interpretations.ok().and_then(Interpretations::implied_order);
+            let order = implied.or(self.given).or(column.order());
+            let note =
+                match interpretations.and_then(|interpretations| interpretations.choose(order)) {
+                    Ok(parsed) => {
+                        let note = (self.given.is_some() && order != self.given)
+                            .then(|| "the date cannot be as --date-order says".to_owned());
+                        *cell = parsed.to_string().into();
+                        note
+                    }
+                    Err(DateError::Placeholder) => {
+                        *cell = Cell::default();
+                        None
+                    }
+                    Err(DateError::Ambiguous) => Some(column.ambiguity_note()),
+                    Err(DateError::Unreadable) => None,
+                };
+            // The note leaves out the cell itself, since it may be sensitive.
             if let Some(note) = note.filter(|_| !column.has_noted) {
                 column.has_noted = true;
-                self.notes.say(format!("line {}: in `{}`, {note}", row.line, column.name));
+                self.notes.emit(format!("line {}: in `{}`, {note}", row.line, column.name));
             }
         }
     }
 }
 
 impl DateColumn {
-    fn observe(&mut self, row: &Row) -> Result<Readings, Unclear> {
-        let cell = row.cells.get(self.index).filter(|_| row.flaw.is_none());
-        let readings = Readings::of(&cell.ok_or(Unclear::NoDate)?.text)?;
-        match readings.shown_order() {
+    fn observe(&mut self, row: &Row) -> Result<Interpretations, DateError> {
+        let cell = row.cells.get(self.index).filter(|_| row.error.is_none());
+        let interpretations = Interpretations::of(&cell.ok_or(DateError::Placeholder)?.text)?;
+        match interpretations.implied_order() {
             Some(DateOrder::DayFirst) => self.day_first_at = self.day_first_at.or(Some(row.line)),
             Some(DateOrder::MonthFirst) => {
                 self.month_first_at = self.month_first_at.or(Some(row.line));
             }
             None => {}
         }
-        Ok(readings)
+        Ok(interpretations)
     }
 
     fn order(&self) -> Option<DateOrder> {
@@ -135,7 +138,7 @@ impl DateColumn {
         }
     }
 
-    fn doubt(&self) -> String {
+    fn ambiguity_note(&self) -> String {
         let cause = match self.day_first_at.zip(self.month_first_at) {
             Some((day, month)) => {
                 format!(

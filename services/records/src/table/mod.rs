@@ -1,11 +1,11 @@
-//! Rows under a header that names the fields, from delimited text, a printed list or a sheet.
+//! Turns a table into records, whether it came from delimited text, a pipe table or a sheet.
 
 mod csv;
 mod date_columns;
+mod dialect;
 mod header;
-mod layout;
+mod pipe_table;
 mod rows;
-mod ruled;
 #[cfg(test)]
 pub(crate) mod tests;
 mod totals;
@@ -18,22 +18,23 @@ use crate::columns::{self, Column, Role};
 use crate::{Decimal, Error, Kind, Options, Record, Records};
 use belay_numbers::TOO_LONG;
 use date_columns::DateColumns;
-pub(crate) use header::{SAMPLE_ROWS, decimal_shown, find_header};
-pub(crate) use layout::read;
-pub(crate) use rows::{Cell, Row, Stored};
+pub(crate) use dialect::read;
+pub(crate) use header::{SAMPLE_ROWS, detect_decimal_mark, find_header};
+pub(crate) use rows::{Cell, CellType, Row};
 
-/// As a spreadsheet shows them, and so also as it saves them in CSV.
+/// The error values that a spreadsheet shows, and also saves in CSV.
 const SHEET_ERRORS: [&str; 9] =
     ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"];
 
 type Rows = Box<dyn Iterator<Item = io::Result<Row>> + Send>;
 
 pub(crate) struct Table {
+    /// The rows above the header.
     pub titles: Vec<Row>,
     pub header: Row,
     pub rows: Rows,
     pub decimal: Option<Decimal>,
-    /// Its serial dates count from 1904.
+    /// Whether serial dates count from 1904.
     pub is_1904: bool,
 }
 
@@ -42,11 +43,11 @@ pub(crate) fn records(table: Option<Table>, options: &Options) -> Result<Records
     let Some(Table { titles, header, rows, decimal, is_1904 }) = table else {
         return Ok(Box::new(std::iter::empty()));
     };
-    let columns = (header.flaw.clone().map_or(Ok(()), Err))
+    let columns = (header.error.clone().map_or(Ok(()), Err))
         .and_then(|()| columns::choose(&header.texts().collect::<Vec<_>>(), options))
         .map_err(|cause| Error::Unusable { line: header.line, cause })?;
     let width = header.cells.len();
-    let is_repeat = header::repeats(&titles, &header);
+    let is_repeat = header::repeat_matcher(&titles, &header);
     let rows = Box::new(rows.filter(move |row| !row.as_ref().is_ok_and(&is_repeat)));
     let rows = if width > 1 { totals::without_totals(rows, options.notes.clone()) } else { rows };
     Ok(Box::new(DateColumns::new(rows, &header, &columns, is_1904, options).map(move |row| {
@@ -61,8 +62,8 @@ fn record(
     width: usize,
     decimal: Option<Decimal>,
 ) -> Result<Value, String> {
-    if let Some(flaw) = row.flaw {
-        return Err(flaw);
+    if let Some(error) = row.error {
+        return Err(error);
     }
     let used = row.cells.iter().rposition(|cell| !cell.text.is_empty()).map_or(0, |last| last + 1);
     if used > width {
@@ -88,11 +89,12 @@ fn value(
 ) -> Result<Option<Value>, String> {
     let mut found = Cell::default();
     for source in &column.sources {
-        // A ticket is worth having without its date.
+        // A record is worth having even without its date.
         if column.role == Role::Expected && column.kind != Kind::Date {
-            source.iter().try_for_each(|index| usable(&cells[*index]))?;
+            source.iter().try_for_each(|index| check_cell(&cells[*index]))?;
         }
-        if column.kind != Kind::Date && source.iter().any(|it| cells[*it].stored == Stored::Rounded)
+        if column.kind != Kind::Date
+            && source.iter().any(|it| cells[*it].cell_type == CellType::Rounded)
         {
             return Err(format!(
                 "the number {TOO_LONG}; format the column as text, and enter it again"
@@ -109,15 +111,15 @@ fn value(
             break;
         }
     }
-    match found.stored {
+    match found.cell_type {
         _ if column.role == Role::Unnamed && found.text.is_empty() => Ok(None),
-        Stored::Number => column.kind.read(found.text, Some(Decimal::Point)),
+        CellType::Number => column.kind.read(found.text, Some(Decimal::Point)),
         _ => column.kind.read(found.text, decimal),
     }
 }
 
-fn usable(cell: &Cell) -> Result<(), String> {
-    if cell.stored == Stored::Uncalculated {
+fn check_cell(cell: &Cell) -> Result<(), String> {
+    if cell.cell_type == CellType::Uncalculated {
         return Err("the formula has no saved result; open the workbook and save it again".into());
     }
     match SHEET_ERRORS.contains(&&*cell.text) {

@@ -4,21 +4,21 @@
 pub(crate) struct Row {
     pub line: u64,
     pub cells: Vec<Cell>,
-    pub flaw: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Cell {
     pub text: String,
-    pub stored: Stored,
+    pub cell_type: CellType,
 }
 
 /// How a workbook holds a cell. Delimited text has only `Text`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Stored {
+pub(crate) enum CellType {
     #[default]
     Text,
-    /// Its text has a decimal point, whatever mark the table's other cells use.
+    /// A number, whose text has a decimal point whatever mark the table's other cells use.
     Number,
     /// A number with so many digits that the workbook has lost the last of them.
     Rounded,
@@ -28,7 +28,7 @@ pub(crate) enum Stored {
 
 impl From<String> for Cell {
     fn from(text: String) -> Self {
-        Self { text, stored: Stored::Text }
+        Self { text, cell_type: CellType::Text }
     }
 }
 
@@ -37,7 +37,7 @@ impl Row {
         self.cells.iter().map(|cell| cell.text.trim())
     }
 
-    pub fn filled(&self) -> impl Iterator<Item = &str> {
+    pub fn non_empty(&self) -> impl Iterator<Item = &str> {
         self.texts().filter(|text| !text.is_empty())
     }
 }

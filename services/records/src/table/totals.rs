@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Row, Rows};
 use crate::Notes;
-use crate::columns::letters;
+use crate::columns::normalize_name;
 
 const LABELS: [&str; 15] = [
     "total",
@@ -24,7 +24,7 @@ const LABELS: [&str; 15] = [
     "小计",
 ];
 
-/// Only rows at the very end go, since a record further up may be named `Total`.
+/// Drops totals only at the very end, since a record further up may be named `Total`.
 pub(super) fn without_totals(mut rows: Rows, notes: Notes) -> Rows {
     let mut held = VecDeque::new();
     Box::new(std::iter::from_fn(move || {
@@ -33,7 +33,7 @@ pub(super) fn without_totals(mut rows: Rows, notes: Notes) -> Rows {
         {
             let Some(row) = rows.next() else {
                 for Row { line, .. } in held.drain(..).flatten() {
-                    notes.say(format!("line {line} is a total, and is not read as a record"));
+                    notes.emit(format!("line {line} is a total, and is not read as a record"));
                 }
                 return None;
             };
@@ -43,15 +43,15 @@ pub(super) fn without_totals(mut rows: Rows, notes: Notes) -> Rows {
     }))
 }
 
-/// Its first filled cell is such a label, and any others are amounts.
+/// In a total, the first cell that is not empty is one of [`LABELS`], and any others are amounts.
 fn is_total(row: &Row) -> bool {
     let is_label = |cell: &str| {
         let is_count = |c: char| c.is_ascii_digit() || ":：()* ".contains(c);
         let has_count = cell.contains([':', '：', '(']);
         let label = if has_count { cell.trim_matches(is_count) } else { cell.trim_matches('*') };
-        LABELS.contains(&letters(label).as_str())
+        LABELS.contains(&normalize_name(label).as_str())
     };
     let is_amount = |cell: &str| !cell.contains(char::is_alphabetic);
-    let mut filled = row.filled();
-    row.flaw.is_none() && filled.next().is_some_and(is_label) && filled.all(is_amount)
+    let mut filled = row.non_empty();
+    row.error.is_none() && filled.next().is_some_and(is_label) && filled.all(is_amount)
 }

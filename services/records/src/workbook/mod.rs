@@ -1,4 +1,4 @@
-//! Excel and OpenDocument workbooks: which sheet to read, and how large one may be.
+//! Opens an Excel or OpenDocument workbook within size limits, and chooses the sheet to read.
 
 mod sheet;
 #[cfg(test)]
@@ -10,19 +10,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use calamine::{Reader, SheetType, SheetVisible, Sheets, Xls, XlsError, Xlsx, XlsxError};
 
-use crate::table::{Cell, Row, SAMPLE_ROWS, Table, decimal_shown, find_header};
+use crate::table::{Cell, Row, SAMPLE_ROWS, Table, detect_decimal_mark, find_header};
 use crate::{Notes, Options, columns};
 
 /// Unlike text, a workbook is held in memory.
 const MAX_FILE_MB: u64 = 64;
 const MAX_UNPACKED_MB: u64 = 256;
 const ZIP: &[u8] = b"PK\x03\x04";
-const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
+const OLE_COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
 
 type Book<'a> = Sheets<Cursor<&'a [u8]>>;
 
-pub(crate) fn starts_as_one(head: &[u8]) -> bool {
-    head.starts_with(ZIP) || head.starts_with(COMPOUND_FILE)
+pub(crate) fn has_signature(head: &[u8]) -> bool {
+    head.starts_with(ZIP) || head.starts_with(OLE_COMPOUND_FILE)
 }
 
 pub(crate) fn read(source: impl Read, options: &Options) -> io::Result<Option<Table>> {
@@ -71,7 +71,7 @@ fn table(book: &mut Book, options: &Options) -> io::Result<Option<Table>> {
     }
     let sample = &rows[..rows.len().min(SAMPLE_ROWS)];
     let (index, _) = find_header(sample, options);
-    let decimal = options.decimal.or_else(|| decimal_shown(&sample[index..], None));
+    let decimal = options.decimal.or_else(|| detect_decimal_mark(&sample[index..], None));
     let width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
     let titles = rows.drain(..index).collect();
     let mut header = rows.remove(0);
@@ -84,7 +84,8 @@ fn table(book: &mut Book, options: &Options) -> io::Result<Option<Table>> {
     Ok(Some(Table { titles, header, rows: Box::new(rows.into_iter().map(Ok)), decimal, is_1904 }))
 }
 
-/// The one that was named, or the only visible one that has the columns. None if all are empty.
+/// Returns the sheet that the user named, or else the only visible one that has the expected
+/// columns. Returns `None` if all are empty.
 fn choose_sheet(book: &mut Book, options: &Options) -> io::Result<Option<String>> {
     let mut sheets = book.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
@@ -102,11 +103,11 @@ fn choose_sheet(book: &mut Book, options: &Options) -> io::Result<Option<String>
     let mut filled = Vec::new();
     for sheet in sheets.into_iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
         let sample = sheet::rows(book, &sheet.name, options.header_line, SAMPLE_ROWS)?;
-        filled.extend((!sample.is_empty()).then(|| (sheet.name, merit(&sample, options))));
+        filled.extend((!sample.is_empty()).then(|| (sheet.name, score(&sample, options))));
     }
-    let Some(best) = filled.iter().map(|(_, merit)| *merit).max() else { return Ok(None) };
+    let Some(best) = filled.iter().map(|(_, score)| *score).max() else { return Ok(None) };
     let named = |is_best: bool| {
-        let sheets = filled.iter().filter(|(_, merit)| (*merit == best) == is_best);
+        let sheets = filled.iter().filter(|(_, score)| (*score == best) == is_best);
         sheets.map(|(name, _)| name.as_str()).collect::<Vec<_>>()
     };
     let fitting = named(true);
@@ -120,13 +121,14 @@ fn choose_sheet(book: &mut Book, options: &Options) -> io::Result<Option<String>
     if !others.is_empty() {
         let name = fitting[0];
         let others = others.join(", ");
-        options.notes.say(format!("the sheet `{name}` is read; for {others}, give --sheet NAME"));
+        options.notes.emit(format!("the sheet `{name}` is read; for {others}, give --sheet NAME"));
     }
     Ok(Some(fitting[0].to_owned()))
 }
 
-/// Whether a sheet has the required columns, any expected one, any records, and several columns.
-fn merit(sample: &[Row], options: &Options) -> [bool; 4] {
+/// Ranks a sheet by whether it has the required columns, any expected column, any records, and
+/// several columns.
+fn score(sample: &[Row], options: &Options) -> [bool; 4] {
     let (index, names) = find_header(sample, options);
     let header: Vec<_> = sample[index].texts().collect();
     let quietly = Options { notes: Notes::default(), ..options.clone() };
@@ -136,6 +138,6 @@ fn merit(sample: &[Row], options: &Options) -> [bool; 4] {
         has_required,
         is_known,
         sample.len() > index + 1,
-        is_known || sample[index].filled().count() > 1,
+        is_known || sample[index].non_empty().count() > 1,
     ]
 }

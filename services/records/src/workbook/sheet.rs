@@ -1,4 +1,4 @@
-//! One sheet's cells, as rows.
+//! Reads one sheet's cells into rows.
 
 use std::collections::BTreeMap;
 use std::io::{self, Cursor};
@@ -6,12 +6,12 @@ use std::io::{self, Cursor};
 use calamine::{Data, DataRef, Dimensions, Reader, Sheets, Xlsx};
 
 use super::{Book, damaged, too_large, values};
-use crate::table::{Cell, Row, Stored};
+use crate::table::{Cell, CellType, Row};
 
 /// A small file can repeat one long text, or reach to the last column, in every row.
 const MAX_HELD_MB: usize = 512;
 
-/// The first `limit` rows that have anything in them, from the row numbered `first`.
+/// Returns up to `limit` rows that are not empty, starting at the row numbered `first`.
 pub(super) fn rows(
     book: &mut Book,
     name: &str,
@@ -32,7 +32,7 @@ pub(super) fn rows(
             grid.set((top + row as u32, left + column as u32), values::cell(value, None))?;
         }
     }
-    // They are listed after all the cells, which is too far to read for a look at the header.
+    // xlsx lists merged areas after all the cells, so a look at the header goes without them.
     let merged = match book {
         Sheets::Xlsx(book) if is_whole => book.merge_cells_by_sheet_name(name).map_err(damaged)?,
         Sheets::Xls(book) => book.merge_cells_by_sheet_name(name).map_err(damaged)?,
@@ -40,11 +40,11 @@ pub(super) fn rows(
     };
     merged.iter().try_for_each(|area| grid.fill_down(area))?;
     let rows = grid.rows.into_iter();
-    let rows = rows.map(|(index, cells)| Row { line: u64::from(index) + 1, cells, flaw: None });
+    let rows = rows.map(|(index, cells)| Row { line: u64::from(index) + 1, cells, error: None });
     Ok(rows.filter(|row| Some(row.line) >= first).take(limit).collect())
 }
 
-/// Tells whether any cell is in the file with no value.
+/// Fills the grid, and returns whether the sheet has any cell without a value.
 fn read_values(
     book: &mut Xlsx<Cursor<&[u8]>>,
     name: &str,
@@ -65,7 +65,7 @@ fn read_values(
     Ok(has_blanks)
 }
 
-/// Programs that write formulas cannot work them out, and such a cell would pass for an empty one.
+/// Libraries write formulas without their results, and such a cell would look empty.
 fn mark_uncalculated(
     book: &mut Xlsx<Cursor<&[u8]>>,
     name: &str,
@@ -74,7 +74,7 @@ fn mark_uncalculated(
     let mut cells = book.worksheet_cells_reader(name).map_err(damaged)?;
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
         if cell.formula.is_some() && cell.value == DataRef::Empty {
-            grid.set(cell.pos, Cell { text: String::new(), stored: Stored::Uncalculated })?;
+            grid.set(cell.pos, Cell { text: String::new(), cell_type: CellType::Uncalculated })?;
         }
     }
     Ok(())
@@ -105,7 +105,7 @@ impl Grid {
         Ok(())
     }
 
-    /// A cell that is merged down belongs to each of those rows that has anything of its own.
+    /// Copies a vertically merged cell into each row that it covers, unless that row is empty.
     fn fill_down(
         &mut self,
         &Dimensions { start: (top, left), end: (bottom, _) }: &Dimensions,

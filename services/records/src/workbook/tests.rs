@@ -38,7 +38,7 @@ fn edited(book: Vec<u8>, from: &str, to: &str) -> Vec<u8> {
     new.finish().unwrap().into_inner()
 }
 
-fn said(book: Vec<u8>, options: Options) -> String {
+fn report(book: Vec<u8>, options: Options) -> String {
     let (records, notes) = outcome(book, options);
     format!("{} {notes}", Value::from(records))
 }
@@ -140,14 +140,14 @@ fn the_sheet_is_the_only_visible_one_with_the_columns_or_is_named() {
     let book =
         saved([sheet("Notes", &[&["Read me"]]), hidden, orders("March"), sheet("Empty", &[])]);
     assert_eq!(
-        said(book, tickets()),
+        report(book, tickets()),
         r#"[{"text":"March"}] the sheet `March` is read; for Notes, give --sheet NAME"#
     );
     let book = saved([orders("March"), orders("April")]);
     let named = |name: &str| Options { sheet: Some(name.into()), ..tickets() };
-    assert!(said(book.clone(), tickets()).contains("--sheet NAME from: March, April"));
-    assert!(said(book.clone(), named("april")).starts_with(r#"[{"text":"April"}]"#));
-    assert!(said(book, named("May")).contains("has only: March, April"));
+    assert!(report(book.clone(), tickets()).contains("--sheet NAME from: March, April"));
+    assert!(report(book.clone(), named("april")).starts_with(r#"[{"text":"April"}]"#));
+    assert!(report(book, named("May")).contains("has only: March, April"));
 }
 
 #[test]
@@ -160,9 +160,9 @@ fn what_is_too_large_or_damaged_is_refused_with_the_fix() {
     let mut swollen = book.clone();
     let entry = swollen.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
     swollen[entry + 24..entry + 28].copy_from_slice(&(300_u32 << 20).to_le_bytes());
-    assert!(said(swollen, tickets()).contains("unpacks to more than 256 MB"));
-    assert!(said(book[..book.len() / 2].to_vec(), tickets()).contains("damaged"));
-    assert!(said(edited(book, "</sheetData>", ""), tickets()).contains("damaged"));
+    assert!(report(swollen, tickets()).contains("unpacks to more than 256 MB"));
+    assert!(report(book[..book.len() / 2].to_vec(), tickets()).contains("damaged"));
+    assert!(report(edited(book, "</sheetData>", ""), tickets()).contains("damaged"));
 }
 
 #[test]

@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 use std::io;
 
 use super::csv::CsvRows;
-use super::{Row, SAMPLE_ROWS, Table, decimal_shown, find_header, ruled};
+use super::{Row, SAMPLE_ROWS, Table, detect_decimal_mark, find_header, pipe_table};
 use crate::lines::{Line, Lines};
 use crate::{Decimal, Options};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
-/// For a table of one column, whose cells may then hold any of the others.
+/// The delimiter of a table with one column, so that its cells may hold any of the usual ones.
 const NO_DELIMITER: char = '\x1f';
 const MARKUP: [&str; 6] = ["<html", "<!doctype", "<?xml", "<table", "<meta", "mime-version:"];
 
-/// Reads up to the end of the header. None for an empty file.
+/// Reads up to the end of the header. Returns `None` for an empty file.
 pub(crate) fn read(mut lines: Lines, options: &Options) -> io::Result<Option<Table>> {
     let mut sample = Vec::new();
     while let Some(line) = if sample.len() < SAMPLE_ROWS { lines.next()? } else { None } {
@@ -22,8 +22,8 @@ pub(crate) fn read(mut lines: Lines, options: &Options) -> io::Result<Option<Tab
         }
     }
     refuse_markup(&sample)?;
-    if options.delimiter.is_none_or(|given| given == '|') && ruled::is_ruled(&sample) {
-        return Ok(ruled::read(sample, lines, options));
+    if options.delimiter.is_none_or(|given| given == '|') && pipe_table::is_pipe_table(&sample) {
+        return Ok(pipe_table::read(sample, lines, options));
     }
     // Excel reads, and some exports write, a first line such as `sep=;`.
     let declared = sample
@@ -33,9 +33,11 @@ pub(crate) fn read(mut lines: Lines, options: &Options) -> io::Result<Option<Tab
 
     let delimiters =
         options.delimiter.or(declared).map_or(DELIMITERS.to_vec(), |given| vec![given]);
-    let readings = delimiters.iter().map(|delimiter| Reading::new(&sample, *delimiter, options));
-    let readings: Vec<_> = readings.collect::<io::Result<_>>()?;
-    let Some(best) = readings.into_iter().flatten().min_by_key(|reading| Reverse(reading.merit))
+    let candidates =
+        delimiters.iter().map(|delimiter| Candidate::new(&sample, *delimiter, options));
+    let candidates: Vec<_> = candidates.collect::<io::Result<_>>()?;
+    let Some(best) =
+        candidates.into_iter().flatten().min_by_key(|candidate| Reverse(candidate.score))
     else {
         return Ok(None);
     };
@@ -52,12 +54,12 @@ pub(crate) fn read(mut lines: Lines, options: &Options) -> io::Result<Option<Tab
         titles: titles.to_vec(),
         header,
         rows: Box::new(rows),
-        decimal: options.decimal.or_else(|| decimal_shown(body, usual)),
+        decimal: options.decimal.or_else(|| detect_decimal_mark(body, usual)),
         is_1904: false,
     }))
 }
 
-/// Some systems export these under the name `.xls`, since Excel opens them.
+/// Some systems export HTML or XML under the name `.xls`, since Excel opens it.
 fn refuse_markup(sample: &[Line]) -> io::Result<()> {
     let first = sample.iter().find(|line| !line.is_blank());
     let start = first.map(|line| line.text.trim_start().to_lowercase()).unwrap_or_default();
@@ -69,16 +71,16 @@ fn refuse_markup(sample: &[Line]) -> io::Result<()> {
     }
 }
 
-/// The sample as it looks with one delimiter.
-struct Reading {
+/// The sample, as one of the possible delimiters splits it.
+struct Candidate {
     delimiter: char,
     rows: Vec<Row>,
     header: usize,
-    /// Expected names in the header, then rows as wide as it, then its width.
-    merit: (usize, usize, usize),
+    /// Candidates are ranked by expected names in the header, rows as wide as it, and its width.
+    score: (usize, usize, usize),
 }
 
-impl Reading {
+impl Candidate {
     fn new(sample: &[Line], delimiter: char, options: &Options) -> io::Result<Option<Self>> {
         let rows: Vec<_> = CsvRows::new(Lines::of(sample), delimiter).collect::<Result<_, _>>()?;
         if rows.is_empty() {
@@ -88,6 +90,6 @@ impl Reading {
         let width = rows[header].cells.len();
         let as_wide =
             rows[header..].iter().filter(|row| width > 1 && row.cells.len() == width).count();
-        Ok(Some(Self { delimiter, merit: (names, as_wide, width), rows, header }))
+        Ok(Some(Self { delimiter, score: (names, as_wide, width), rows, header }))
     }
 }
