@@ -147,12 +147,12 @@ impl Bench {
     /// Sends a call, and leaves its reply to be read.
     fn begin(&mut self, name: &str, input: Value) -> &mut Tool {
         if !self.tools.contains_key(name) {
-            let brief = json!({
+            let config = json!({
                 "tool": name, "settings": self.settings, "data": self.path("data"),
                 "project": self.path("project"), "max_workspace_bytes": self.max_workspace_bytes,
             });
             let mut command = self.command("/proc/self/fd/4");
-            command.args([belay_sandbox::ARGUMENT, &brief.to_string()]);
+            command.args([belay_sandbox::ARGUMENT, &config.to_string()]);
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
             let replies = BufReader::new(process.stdout.take().unwrap());
             let mut tool = Tool { process, replies };

@@ -111,7 +111,7 @@ impl Sweeper {
             loop {
                 let page = self.store.live_runs(partition, after.as_ref(), RUNS_PER_PAGE)?;
                 for ((_, run_id), _) in page.iter().filter(|(_, it)| *it != Activity::Idle) {
-                    let run = self.store.run_here(run_id)?;
+                    let run = self.store.local_run(run_id)?;
                     attempts.extend(run.iter().flat_map(|run| run.unleased_attempts()));
                 }
                 let Some((last, _)) = page.get(RUNS_PER_PAGE - 1) else { break };

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use belay_store::{Archive, Keeping};
+use belay_store::{Archive, StoreOptions};
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -24,13 +24,13 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("archive").enable_all().build()
 });
 
-pub fn keeping(storage: &Storage, project: &Path) -> Result<Keeping> {
+pub fn store_options(storage: &Storage, project: &Path) -> Result<StoreOptions> {
     let archive = storage.archive.as_ref().map(|place| match place.starts_with("s3://") {
         true => Place::Bucket(place.clone()),
         false => Place::Folder(project.join(place)),
     });
     let archive = archive.map(|place| Arc::new(Objects { place, store: OnceLock::new() }) as _);
-    Ok(Keeping { keys: storage.keys()?, archive })
+    Ok(StoreOptions { keys: storage.keys()?, archive })
 }
 
 enum Place {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use belay_encryption::{Keys, OpenError};
 use belay_kafka::Cluster;
 use belay_protocol::feed::{Brokers, Offsets};
-use belay_store::{Keeping, Store, StoreError};
+use belay_store::{Store, StoreError, StoreOptions};
 use belay_worker::Encryption;
 
 use crate::config::NodeConfig;
@@ -42,9 +42,9 @@ pub fn keys_for_agent_data(config: &NodeConfig) -> Result<Keys> {
 }
 
 fn check_store(data: &Path, keys: &Keys) -> Result<()> {
-    let keeping = Keeping { keys: keys.clone(), archive: None };
+    let store_options = StoreOptions { keys: keys.clone(), archive: None };
     // A store that is in use can fail to open in other ways, which say nothing about the keys.
-    match Store::open_if_any(&data.join(EMBEDDED), &keeping) {
+    match Store::open_if_any(&data.join(EMBEDDED), &store_options) {
         Err(missing @ StoreError::MissingKey) => Err(missing.into()),
         _ => Ok(()),
     }

@@ -25,7 +25,7 @@ pub mod trial;
 mod verify;
 mod views;
 
-pub use archive::keeping;
+pub use archive::store_options;
 pub use config::{ApplicationConfig, NodeConfig, Purpose, Role, Roles, SettingsFile};
 pub use data_folder::{DataFolder, EMBEDDED, Lock};
 pub use encryption::keys_for_agent_data;

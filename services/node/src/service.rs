@@ -6,7 +6,7 @@ use anyhow::Result;
 use belay_orchestrator::{Supervisor, unique_id};
 use belay_worker::Pools;
 
-use crate::archive::keeping;
+use crate::archive::store_options;
 use crate::backend::{Setup, Started, embedded, kafka};
 use crate::config::{NodeConfig, Purpose, Roles};
 use crate::data_folder::DataFolder;
@@ -34,13 +34,13 @@ impl Service {
         roles: Option<&Roles>,
     ) -> Result<Self> {
         let storage = &project.settings.storage;
-        let keeping = keeping(storage, &config.project)?;
+        let store_options = store_options(storage, &config.project)?;
         let encryption = encryption(config, storage)?;
         let cluster = config.cluster(&project.settings)?;
         let id = cluster.as_ref().map_or_else(unique_id, |cluster| cluster.node_id.clone());
         let own = status::describe(id, project.version(), roles);
         let project = Arc::new(project);
-        let setup = Setup { config, folder, purpose, files, project, keeping, encryption };
+        let setup = Setup { config, folder, purpose, files, project, store_options, encryption };
 
         let mut started = Started::default();
         let backend = match cluster.clone() {
@@ -105,7 +105,7 @@ impl Service {
             worker.hand_back().await;
         }
         supervisor.stop().await;
-        if let Some(Err(cause)) = self.node.as_ref().map(|node| node.store().file_latest_writes()) {
+        if let Some(Err(cause)) = self.node.as_ref().map(|node| node.store().flush_if_large()) {
             tracing::debug!("the store will be slower to open: {cause}");
         }
         belay_kafka::clients_closed().await;

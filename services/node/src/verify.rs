@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use belay_kafka::{Cluster, partition};
-use belay_store::{Audit, Keeping, Store};
+use belay_store::{Audit, Store, StoreOptions};
 
 /// Nothing may write to `store` meanwhile. On Kafka with no store, only the log is checked.
 pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> Result<Audit> {
@@ -19,7 +19,7 @@ pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> 
     partition::verify(
         cluster,
         store,
-        Store::open(&scratch.0, &Keeping { keys: cluster.keys.clone(), archive: None })?,
+        Store::open(&scratch.0, &StoreOptions { keys: cluster.keys.clone(), archive: None })?,
     )
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_protocol::{Control, Json, MAX_VALUE_BYTES, Task};
-use belay_store::{Draft, Durability};
+use belay_store::{Durability, WriteBuffer};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -63,7 +63,7 @@ impl Log for EmbeddedLog {
 
     fn commit(
         &mut self,
-        draft: &mut Draft,
+        buffer: &mut WriteBuffer,
         outgoing: &[Outgoing],
         _: usize,
     ) -> Result<Option<Durability>> {
@@ -71,10 +71,10 @@ impl Log for EmbeddedLog {
             let Outgoing::Escalation(escalation) = outgoing else { continue };
             let id = format!("{}/{}", escalation.run_id, escalation.request.request_id);
             for channel in self.host.alert_channels() {
-                draft.queue_alert(&channel, escalation.at_ms, &id, &Json::of(escalation));
+                buffer.queue_alert(&channel, escalation.at_ms, &id, &Json::of(escalation));
             }
         }
-        let is_empty = draft.is_empty() && outgoing.is_empty();
+        let is_empty = buffer.is_empty() && outgoing.is_empty();
         Ok((!is_empty).then_some(Durability::Synced))
     }
 

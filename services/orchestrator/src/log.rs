@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use belay_core::{Command, Refusal, Request, RunLine};
 use belay_protocol::{Control, Json, Millis, Task};
-use belay_store::{Draft, Durability};
+use belay_store::{Durability, WriteBuffer};
 use serde::{Deserialize, Serialize};
 
 /// One partition of a log, as its owner sees it.
@@ -33,7 +33,7 @@ pub trait Log {
     /// fact that the messages received so far are done, but for the last `unhandled`. Says how the store is then to be written.
     fn commit(
         &mut self,
-        draft: &mut Draft,
+        buffer: &mut WriteBuffer,
         outgoing: &[Outgoing],
         unhandled: usize,
     ) -> anyhow::Result<Option<Durability>>;

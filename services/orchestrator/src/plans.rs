@@ -5,24 +5,24 @@ use std::sync::Arc;
 
 use belay_protocol::Json;
 use belay_spec::Plan;
-use belay_store::{Draft, StoreError};
+use belay_store::{StoreError, WriteBuffer};
 
 #[derive(Default)]
 pub(crate) struct Plans(HashMap<String, Arc<Plan>>);
 
 impl Plans {
-    pub fn define(definition: Json, draft: &mut Draft) -> Result<(), StoreError> {
+    pub fn define(definition: Json, buffer: &mut WriteBuffer) -> Result<(), StoreError> {
         let hash = Plan::hash_of(&definition);
-        if draft.definition(&hash)?.is_none() {
-            draft.define(&hash, definition);
+        if buffer.definition(&hash)?.is_none() {
+            buffer.define(&hash, definition);
         }
         Ok(())
     }
 
     /// Whether any of the log's workflows and contracts may mark a value as `sensitive`.
-    pub fn have_secrets(&mut self, draft: &Draft) -> Result<bool, StoreError> {
-        for hash in draft.definition_hashes()? {
-            if !self.get(&hash, draft)?.is_ok_and(|plan| plan.sensitive().is_empty()) {
+    pub fn have_secrets(&mut self, buffer: &WriteBuffer) -> Result<bool, StoreError> {
+        for hash in buffer.definition_hashes()? {
+            if !self.get(&hash, buffer)?.is_ok_and(|plan| plan.sensitive().is_empty()) {
                 return Ok(true);
             }
         }
@@ -33,12 +33,12 @@ impl Plans {
     pub fn get(
         &mut self,
         hash: &str,
-        draft: &Draft,
+        buffer: &WriteBuffer,
     ) -> Result<Result<Arc<Plan>, String>, StoreError> {
         if let Some(plan) = self.0.get(hash) {
             return Ok(Ok(plan.clone()));
         }
-        let loaded = draft
+        let loaded = buffer
             .definition(hash)?
             .ok_or("the log does not have it".to_owned())
             .and_then(Plan::load);

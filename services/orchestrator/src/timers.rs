@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use belay_protocol::Millis;
-use belay_store::{Draft, StoreError};
+use belay_store::{StoreError, WriteBuffer};
 
 const PAGE: usize = 4096;
 
@@ -27,9 +27,9 @@ impl Timers {
     }
 
     /// Call it between batches, when the store has every change.
-    pub fn refill(&mut self, draft: &Draft) -> Result<(), StoreError> {
+    pub fn refill(&mut self, buffer: &WriteBuffer) -> Result<(), StoreError> {
         if let Some(horizon) = self.horizon.as_ref().filter(|_| self.soonest.len() < PAGE / 4) {
-            let page = draft.store().timers(draft.partition(), Some(horizon), PAGE)?;
+            let page = buffer.store().timers(buffer.partition(), Some(horizon), PAGE)?;
             self.horizon = page.last().filter(|_| page.len() == PAGE).cloned();
             self.soonest.extend(page);
         }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use belay_core::{Refusal, Run, RunLine, Status};
 use belay_protocol::Millis;
-use belay_store::{Draft, Durability, StoreError};
+use belay_store::{Durability, StoreError, WriteBuffer};
 use serde::Serialize;
 use tokio::sync::{broadcast, oneshot, watch};
 
@@ -87,7 +87,7 @@ impl Waiters {
     /// Returns how many events it had.
     pub fn write_and_notify<'r>(
         &self,
-        draft: &mut Draft,
+        buffer: &mut WriteBuffer,
         durability: Durability,
         replies: impl IntoIterator<Item = &'r Reply>,
     ) -> Result<usize, StoreError> {
@@ -104,7 +104,7 @@ impl Waiters {
         }
         // Asked only after the write, so that one who starts to watch and then reads misses nothing.
         let is_watched = LazyCell::new(|| self.changes.receiver_count() > 0);
-        let events = draft.write(durability, |run| {
+        let events = buffer.write(durability, |run| {
             if *is_watched {
                 let _ = self.changes.send(Change::of(run));
             }
@@ -112,7 +112,7 @@ impl Waiters {
         })?;
         // What is left was a repeat, which changed nothing.
         for (run_id, answers) in answered {
-            if let Some(run) = draft.store().run_here(&run_id)? {
+            if let Some(run) = buffer.store().local_run(&run_id)? {
                 self.notify(&run, answers);
             }
         }

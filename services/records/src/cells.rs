@@ -30,7 +30,7 @@ pub enum Kind {
     #[default]
     Text,
     /// Text that is left out when it is empty.
-    FilledText,
+    NonEmptyText,
     /// Text that identifies a record. If it is joined from several columns, none may be empty.
     Key,
     /// Text that is rewritten in ISO 8601 if it is an unambiguous date, and otherwise kept.
@@ -45,12 +45,12 @@ pub enum Kind {
 
 /// The mark between the whole part of a number and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Decimal {
+pub enum DecimalMark {
     Point,
     Comma,
 }
 
-impl Decimal {
+impl DecimalMark {
     /// Returns the mark that a number uses, if it is valid with only one of the two.
     pub(crate) fn implied_by(cell: &str) -> Option<Self> {
         match (Self::Point.read(cell), Self::Comma.read(cell)) {
@@ -118,20 +118,23 @@ impl Kind {
     pub(crate) fn read(
         self,
         cell: String,
-        decimal: Option<Decimal>,
+        decimal: Option<DecimalMark>,
     ) -> Result<Option<Value>, String> {
         let trimmed = cell.trim();
         Ok(Some(match self {
             Self::Text => cell.into(),
             _ if trimmed.is_empty() => return Ok(None),
-            Self::FilledText | Self::Key | Self::Date => cell.into(),
+            Self::NonEmptyText | Self::Key | Self::Date => cell.into(),
             Self::NumberOrText
-                if Decimal::Point.read(trimmed).or(Decimal::Comma.read(trimmed)).is_none()
+                if DecimalMark::Point
+                    .read(trimmed)
+                    .or(DecimalMark::Comma.read(trimmed))
+                    .is_none()
                     || trimmed.parse::<std::net::Ipv4Addr>().is_ok() =>
             {
                 cell.into()
             }
-            Self::Number | Self::NumberOrText => Decimal::number(decimal, trimmed)?.into(),
+            Self::Number | Self::NumberOrText => DecimalMark::number(decimal, trimmed)?.into(),
             Self::Boolean => match trimmed.to_lowercase().as_str() {
                 "true" | "yes" | "y" | "1" | "是" => true.into(),
                 "false" | "no" | "n" | "0" | "否" => false.into(),

@@ -19,7 +19,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use cells::{Decimal, Field, Kind};
+pub use cells::{DecimalMark, Field, Kind};
 pub use dates::DateOrder;
 pub use encoding_rs::Encoding;
 use encoding_rs::UTF_8;
@@ -45,7 +45,7 @@ pub struct Options {
     pub format: Option<Format>,
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<char>,
-    pub decimal: Option<Decimal>,
+    pub decimal: Option<DecimalMark>,
     pub date_order: Option<DateOrder>,
     /// The line of the header, or its row in a sheet, counting from 1.
     pub header_line: Option<u64>,
@@ -98,7 +98,7 @@ pub enum Error {
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("line {line}: {cause}")]
-    Unusable { line: u64, cause: String },
+    BadHeader { line: u64, cause: String },
 }
 
 /// A file's records in order. An error means that the rest of the file cannot be read.

@@ -6,7 +6,7 @@ use super::*;
 use crate::table::tests::outcome;
 
 fn options() -> Options {
-    let fields = [("id", Kind::FilledText), ("text", Kind::Text), ("temp", Kind::Number)];
+    let fields = [("id", Kind::NonEmptyText), ("text", Kind::Text), ("temp", Kind::Number)];
     Options {
         fields: fields.map(|(name, kind)| Field::new(name, kind, false)).into(),
         ..Options::default()

@@ -33,18 +33,18 @@ pub struct Moment {
 
 /// Why a text gives no timestamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unclear {
+pub enum TimeError {
     Unreadable,
-    DayOrMonth,
+    AmbiguousDate,
 }
 
-impl Unclear {
+impl TimeError {
     pub fn explain(self, written: &str) -> String {
         match self {
             Self::Unreadable => {
                 format!("`{written}` is not a date; write it as 2026-03-14 or 2026-03-14 09:30")
             }
-            Self::DayOrMonth => {
+            Self::AmbiguousDate => {
                 format!(
                     "`{written}` may be day or month first; give --date-order, or set date_order in maintenance.toml"
                 )
@@ -54,15 +54,15 @@ impl Unclear {
 }
 
 /// Parses a date or a time. One without an offset is in the calendar's time zone.
-pub fn parse(written: &str, calendar: &Calendar) -> Result<Moment, Unclear> {
+pub fn parse(written: &str, calendar: &Calendar) -> Result<Moment, TimeError> {
     let dates::ParsedDate { date, time, offset } = dates::read(written, calendar.date_order)
-        .map_err(|unclear| match unclear {
-            dates::DateError::Ambiguous => Unclear::DayOrMonth,
-            dates::DateError::Placeholder | dates::DateError::Unreadable => Unclear::Unreadable,
+        .map_err(|error| match error {
+            dates::DateError::Ambiguous => TimeError::AmbiguousDate,
+            dates::DateError::Placeholder | dates::DateError::Unreadable => TimeError::Unreadable,
         })?;
     let zone = offset.map_or_else(|| calendar.timezone.clone(), Offset::to_time_zone);
     let at = zone.to_timestamp(date.to_datetime(time.unwrap_or_default()));
-    Ok(Moment { at: at.map_err(|_| Unclear::Unreadable)?, is_whole_day: time.is_none() })
+    Ok(Moment { at: at.map_err(|_| TimeError::Unreadable)?, is_whole_day: time.is_none() })
 }
 
 /// Formats a timestamp in RFC 3339, in the calendar's time zone.
@@ -101,8 +101,8 @@ mod tests {
 
     #[test]
     fn day_and_month_are_never_guessed() {
-        assert_eq!(parse("03/04/2026", &Calendar::default()), Err(Unclear::DayOrMonth));
-        assert_eq!(parse("0/1/00", &Calendar::default()), Err(Unclear::Unreadable));
+        assert_eq!(parse("03/04/2026", &Calendar::default()), Err(TimeError::AmbiguousDate));
+        assert_eq!(parse("0/1/00", &Calendar::default()), Err(TimeError::Unreadable));
         let calendar: Calendar = serde_json::from_str(r#"{"date_order": "day_first"}"#).unwrap();
         let april = Moment { at: "2026-04-03T00:00:00Z".parse().unwrap(), is_whole_day: true };
         assert_eq!(parse("03/04/2026", &calendar), Ok(april));

@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::failure::{Code, Result};
-use crate::{Brief, execute, files, find, git};
+use crate::error::{Code, Result};
+use crate::{ToolConfig, execute, files, find, git};
 
 pub struct Call<'a> {
-    pub brief: &'a Brief,
+    pub config: &'a ToolConfig,
     pub key: String,
     pub workspace: Workspace,
 }
@@ -30,7 +30,7 @@ impl From<Value> for Answer {
 impl Call<'_> {
     /// The most text that an answer should hold.
     pub fn max_output_bytes(&self) -> usize {
-        self.brief.settings.output.bytes as usize
+        self.config.settings.output.bytes as usize
     }
 
     /// Makes changes of these, unless they or the workspace after them would not fit in the log.
@@ -39,11 +39,11 @@ impl Call<'_> {
         let mut after = self.workspace.clone();
         after.apply(&changes);
         let bytes = json_bytes(&after).max(json_bytes(&changes));
-        (changes.is_empty() || bytes <= self.brief.max_workspace_bytes).then_some(changes)
+        (changes.is_empty() || bytes <= self.config.max_workspace_bytes).then_some(changes)
     }
 
     pub fn why_not_admitted(&self) -> String {
-        let limit = self.brief.max_workspace_bytes;
+        let limit = self.config.max_workspace_bytes;
         format!("the workspace's new and changed files would be over their limit of {limit} bytes")
     }
 }
@@ -52,11 +52,11 @@ fn json_bytes(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
 }
 
-pub fn serve(brief: Brief) -> io::Result<()> {
+pub fn serve(config: ToolConfig) -> io::Result<()> {
     belay_protocol::agent::serve(|input: Value, request| -> Result<Value> {
         let workspace = Option::<Workspace>::deserialize(&request.workspace);
         let workspace = workspace.map_err(io::Error::from)?.unwrap_or_default();
-        let call = Call { brief: &brief, key: request.key.clone(), workspace };
+        let call = Call { config: &config, key: request.key.clone(), workspace };
         let Answer { output, changes } = dispatch(&call, input)?;
         if !changes.is_empty() {
             request.set_workspace_changes(json!(changes));
@@ -66,7 +66,7 @@ pub fn serve(brief: Brief) -> io::Result<()> {
 }
 
 fn dispatch(call: &Call, input: Value) -> Result<Answer> {
-    match call.brief.tool.as_str() {
+    match call.config.tool.as_str() {
         "read_file" => files::read(call, arguments(input)?),
         "write_file" => files::write(call, arguments(input)?),
         "edit_file" => files::edit(call, arguments(input)?),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::agent::{Answer, Call};
 use crate::disk::{self, Scan};
-use crate::failure::{Code, Result};
+use crate::error::{Code, Result};
 use crate::jail::{Ending, Jail, Limit, Plan, Program};
 use crate::settings::Sandbox;
 use crate::tree::Tree;
@@ -30,14 +30,14 @@ pub fn python(call: &Call, Python { code }: Python) -> Result<Answer> {
 }
 
 fn execute(call: &Call, program: Program) -> Result<Answer> {
-    let settings = &call.brief.settings;
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let settings = &call.config.settings;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let plan = Plan::new(call, program)?;
     let mut jail = Jail::build(&plan)?;
-    let digests = disk::restore(&tree, &jail.workspace, jail.owner).map_err(|failure| {
+    let digests = disk::restore(&tree, &jail.workspace, jail.owner).map_err(|error| {
         if !fstatvfs(&jail.workspace).is_ok_and(|it| it.blocks_free() == 0 || it.files_free() == 0)
         {
-            return failure;
+            return error;
         }
         Code::OverLimit.because(format!(
             "nothing was run, as the workspace does not fit in {}; raise `disk` under [sandbox]",
@@ -46,7 +46,7 @@ fn execute(call: &Call, program: Program) -> Result<Answer> {
     })?;
     let Ending { exit_code, stdout, stderr, mut reached, unreached } = jail.run(&plan)?;
     let Scan { files, is_too_large, largest, ignored, unfit } =
-        disk::scan(&jail.workspace, &tree, &digests, call.brief.max_workspace_bytes)?;
+        disk::scan(&jail.workspace, &tree, &digests, call.config.max_workspace_bytes)?;
 
     if largest.as_ref().is_some_and(|(bytes, _)| *bytes == settings.file_size.bytes) {
         reached.insert(Limit::FileSize);

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::agent::{Answer, Call};
-use crate::failure::{Code, Failure, Result};
+use crate::error::{Code, Result, ToolError};
 use crate::text_file::TextFile;
 use crate::tree::{Node, Tree};
 use crate::{path, truncate};
@@ -35,7 +35,7 @@ pub struct Edit {
 }
 
 pub fn read(call: &Call, Read { path, offset, limit }: Read) -> Result<Answer> {
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let file = load(&tree, &tree.resolve(&path)?)?;
     let lines = file.text.split_inclusive('\n');
     let total_lines = lines.clone().count();
@@ -66,7 +66,7 @@ pub fn read(call: &Call, Read { path, offset, limit }: Read) -> Result<Answer> {
 }
 
 pub fn write(call: &Call, Write { path: given, content }: Write) -> Result<Answer> {
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let path = tree.resolve(&given)?;
     if given.ends_with('/') || tree.is_folder(&path) {
         return Err(is_a_folder(&given));
@@ -76,7 +76,7 @@ pub fn write(call: &Call, Write { path: given, content }: Write) -> Result<Answe
 }
 
 pub fn edit(call: &Call, Edit { path, mut old, mut new }: Edit) -> Result<Answer> {
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let path = tree.resolve(&path)?;
     let file = load(&tree, &path)?;
     let text = &file.text;
@@ -125,12 +125,12 @@ fn with_encoding(mut output: Value, file: &TextFile) -> Value {
     output
 }
 
-pub fn not_found(path: &str) -> Failure {
+pub fn not_found(path: &str) -> ToolError {
     Code::NotFound
         .because(format!("the workspace has no {path:?}; list its files to see what it has"))
 }
 
-fn is_a_folder(path: &str) -> Failure {
+fn is_a_folder(path: &str) -> ToolError {
     let path = if path.is_empty() { "." } else { path };
     Code::NotAFile.because(format!("{path:?} is a folder; name a file in it"))
 }
@@ -154,7 +154,7 @@ fn save(call: &Call, tree: &Tree, path: &str, content: &[u8]) -> Result<Changes>
     if path::is_in_git_folder(path) {
         return Err(Code::ReservedPath.because(format!("{path:?} is git's own; leave it alone")));
     }
-    let limit = call.brief.settings.file_size;
+    let limit = call.config.settings.file_size;
     if content.len() as u64 > limit.bytes {
         return Err(Code::OverLimit.because(format!("a file may not be over {limit}")));
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::agent::{Answer, Call};
-use crate::failure::{Code, Result};
+use crate::error::{Code, Result};
 use crate::files::{MAX_FILE_BYTES, not_found};
 use crate::text_file::TextFile;
 use crate::tree::{Node, Tree};
@@ -37,7 +37,7 @@ pub struct Listing {
 }
 
 pub fn list(call: &Call, List { path }: List) -> Result<Answer> {
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let path = tree.resolve(&path.unwrap_or_default())?;
     let Listing { files, total, truncated } = listing(&tree, &path, call.max_output_bytes())?;
     Ok(json!({"files": files, "total": total, "truncated": truncated}).into())
@@ -118,7 +118,7 @@ pub fn search(call: &Call, Search { pattern, path }: Search) -> Result<Answer> {
         Code::InvalidArgument
             .because(format!("{cause}\nPut \\ before any of ()[]{{}}.*+?|^$ to match it"))
     })?;
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let path = tree.resolve(&path.unwrap_or_default())?;
     let mut matches = Vec::new();
     let mut spent = 0;

@@ -6,8 +6,8 @@
 
 mod agent;
 mod disk;
+mod error;
 mod execute;
-mod failure;
 mod files;
 mod find;
 mod git;
@@ -23,7 +23,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub use git::{merge_base_now, resolve_now};
+pub use git::{resolve_merge_base, resolve_ref};
 use serde::{Deserialize, Serialize};
 pub use settings::Sandbox;
 
@@ -46,7 +46,7 @@ pub const TOOLS: [&str; 10] = [
 
 /// The second argument, as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Brief {
+pub struct ToolConfig {
     pub tool: String,
     pub settings: Sandbox,
     pub data: PathBuf,
@@ -65,8 +65,8 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let outcome = if second == jail::ENTER {
         jail::enter()
     } else {
-        let brief = serde_json::from_slice(second.as_encoded_bytes());
-        brief.map_err(std::io::Error::from).and_then(agent::serve)
+        let config = serde_json::from_slice(second.as_encoded_bytes());
+        config.map_err(std::io::Error::from).and_then(agent::serve)
     };
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|cause| {
         eprintln!("{cause}");
@@ -94,7 +94,7 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
 /// ```
 pub fn probe(settings: &Sandbox) -> Result<(), String> {
     let project = std::env::current_dir().map_err(|cause| cause.to_string())?;
-    let brief = Brief {
+    let config = ToolConfig {
         tool: "execute_shell".to_owned(),
         settings: settings.clone(),
         data: project.join(".belay"),
@@ -104,9 +104,9 @@ pub fn probe(settings: &Sandbox) -> Result<(), String> {
     };
     let workspace = Default::default();
     let key = String::new();
-    let call = agent::Call { brief: &brief, key, workspace };
+    let call = agent::Call { config: &config, key, workspace };
     let answer = execute::shell(&call, execute::Shell { command: ":".to_owned() });
-    match answer.map_err(|failure| failure.message)?.output {
+    match answer.map_err(|error| error.message)?.output {
         output if output["exit_code"] == 0 => Ok(()),
         output => Err(format!("an empty command fails; raise the limits in [sandbox]: {output}")),
     }

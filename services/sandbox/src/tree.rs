@@ -10,7 +10,7 @@ use std::path::Path;
 
 use belay_protocol::workspace::{Entry, Workspace};
 
-use crate::failure::{Code, Result};
+use crate::error::{Code, Result};
 use crate::git::{Blobs, Mode, Repository};
 use crate::path::{self, TOP};
 
@@ -204,7 +204,7 @@ mod tests {
             ("loop", Err(Code::InvalidArgument)),
             ("a\0", Err(Code::InvalidArgument)),
         ] {
-            let resolved = tree.resolve(given).map_err(|failure| failure.code.unwrap());
+            let resolved = tree.resolve(given).map_err(|error| error.code.unwrap());
             assert_eq!(resolved, expected.map(str::to_owned), "{given}");
         }
     }

@@ -28,7 +28,7 @@ pub struct Problem {
 }
 
 impl Audit {
-    pub fn note(&mut self, run_id: Option<&str>, problem: impl ToString) {
+    pub fn add_problem(&mut self, run_id: Option<&str>, problem: impl ToString) {
         self.problem_count += 1;
         if self.problems.len() < MAX_LISTED {
             let run_id = run_id.map(str::to_owned);
@@ -41,7 +41,7 @@ impl Audit {
     fn attempt<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
         match check {
             Err(StoreError::Damaged(cause) | StoreError::Archive(cause)) => {
-                self.note(run_id, cause)
+                self.add_problem(run_id, cause)
             }
             other => return other.map(Some),
         }
@@ -83,7 +83,10 @@ impl Store {
             ("timers", self.count(INDEXES, keys::TIMERS, one), timers),
         ] {
             if let Some(found) = audit.attempt(None, found)?.filter(|found| *found != expected) {
-                audit.note(None, format!("the store has {found} {what}, and its runs {expected}"));
+                audit.add_problem(
+                    None,
+                    format!("the store has {found} {what}, and its runs {expected}"),
+                );
             }
         }
         Ok(())
@@ -104,7 +107,7 @@ impl Store {
                     continue;
                 }
                 if other.started_at_ms(&run_id)?.is_none() {
-                    audit.note(Some(&run_id), format!("{lack} does not have it"));
+                    audit.add_problem(Some(&run_id), format!("{lack} does not have it"));
                 } else if std::ptr::eq(store, log) {
                     audit.attempt(Some(&run_id), self.compare_run(log, &run_id))?;
                 }
@@ -201,13 +204,13 @@ mod tests {
     use belay_protocol::Json;
 
     use super::*;
-    use crate::{Draft, Durability};
+    use crate::{Durability, WriteBuffer};
 
     /// One run that started at 7, with events 1 to 3 in a commit each.
     fn store(source: &str) -> Arc<Store> {
         let store = Arc::new(Store::in_memory().unwrap());
-        let mut draft = Draft::new(store.clone(), 0);
-        draft.define("d", Json::null());
+        let mut buffer = WriteBuffer::new(store.clone(), 0);
+        buffer.define("d", Json::null());
         let workflow = "w".into();
         let definition = "d".into();
         let digest = "x".into();
@@ -222,10 +225,10 @@ mod tests {
         let entered = Fact::StateEntered { step: 0, state: "a".into(), error: None };
         for (fact, seq) in [started, entered.clone(), entered].into_iter().zip(1..) {
             let event = Event { run_id: "w:1".into(), seq, at_ms: 7, fact };
-            let mut run = draft.take("w:1").unwrap();
+            let mut run = buffer.take("w:1").unwrap();
             Run::apply(&mut run, &event).unwrap();
-            draft.put("w:1", run, &[event]);
-            draft.write(Durability::Synced, |_| {}).unwrap();
+            buffer.put("w:1", run, &[event]);
+            buffer.write(Durability::Synced, |_| {}).unwrap();
         }
         store
     }

@@ -32,7 +32,7 @@ pub(crate) struct Census {
 }
 
 #[derive(Debug)]
-pub struct Tally {
+pub struct RequestCount {
     pub kind: RequestKind,
     pub count: usize,
     pub oldest_at_ms: Option<Millis>,
@@ -70,13 +70,14 @@ impl Store {
     }
 
     /// One for each kind of request. A copy of a log must have caught up first.
-    pub fn count_requests(&self) -> Result<[Tally; 3]> {
+    pub fn count_requests(&self) -> Result<[RequestCount; 3]> {
         let mut is_whole = lock(&self.census.is_whole);
         if !*is_whole {
             self.take_census()?;
             *is_whole = true;
         }
-        let mut tallies = RequestKind::ALL.map(|kind| Tally { kind, count: 0, oldest_at_ms: None });
+        let mut tallies =
+            RequestKind::ALL.map(|kind| RequestCount { kind, count: 0, oldest_at_ms: None });
         for (kind, at_ms) in lock(&self.census.requests).values() {
             for tally in tallies.iter_mut().filter(|tally| tally.kind == *kind) {
                 tally.count += 1;

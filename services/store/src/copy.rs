@@ -103,12 +103,12 @@ impl Store {
                 )?;
             }
         }
-        note_gap(partition, left, &mut batch);
+        record_gap(partition, left, &mut batch);
         Ok(self.db.write(batch)?)
     }
 }
 
-pub(crate) fn note_gap(partition: u16, gap: Gap, batch: &mut WriteBatch) {
+pub(crate) fn record_gap(partition: u16, gap: Gap, batch: &mut WriteBatch) {
     let key = keys::in_partition(keys::GAPS, partition);
     if gap.from > gap.through { batch.delete(key) } else { batch.put(key, encode(&gap)) }
 }

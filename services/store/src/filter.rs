@@ -31,7 +31,7 @@ pub enum Awaited {
 }
 
 impl Filter {
-    pub fn admits(&self, run: &Run) -> bool {
+    pub fn matches(&self, run: &Run) -> bool {
         self.admits_class(&Class::of(run))
     }
 

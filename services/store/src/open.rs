@@ -25,27 +25,27 @@ const KEEP_ALL: DBRecoveryMode = DBRecoveryMode::TolerateCorruptedTailRecords;
 
 /// How a project wants its runs kept.
 #[derive(Clone, Default)]
-pub struct Keeping {
+pub struct StoreOptions {
     pub keys: Keys,
     pub archive: Option<Arc<dyn Archive>>,
 }
 
 impl Store {
-    pub fn open(path: &Path, keeping: &Keeping) -> Result<Self> {
+    pub fn open(path: &Path, store_options: &StoreOptions) -> Result<Self> {
         exists(path)?;
-        Self::open_with(path, options(KEEP_ALL), keeping)
+        Self::open_with(path, options(KEEP_ALL), store_options)
     }
 
     /// Opens it as it was just before the first damage in its latest writes, and drops the rest.
-    pub fn salvage(path: &Path, keeping: &Keeping) -> Result<Self> {
-        Self::open_with(path, options(DBRecoveryMode::PointInTime), keeping)
+    pub fn salvage(path: &Path, store_options: &StoreOptions) -> Result<Self> {
+        Self::open_with(path, options(DBRecoveryMode::PointInTime), store_options)
     }
 
     /// A view of the store as it is now, which takes no lock and changes no file.
-    fn open_to_read(path: &Path, keeping: &Keeping) -> Result<Self> {
+    fn open_to_read(path: &Path, store_options: &StoreOptions) -> Result<Self> {
         let options = options(KEEP_ALL);
         let db = DB::open_cf_with_opts_for_read_only(&options, path, families(&options), false)?;
-        let store = Self::of(db, keeping)?;
+        let store = Self::of(db, store_options)?;
         store.has_current_format(path)?;
         Ok(store)
     }
@@ -54,26 +54,26 @@ impl Store {
         let mut options = options(KEEP_ALL);
         options.set_env(&Env::mem_env()?);
         options.set_max_file_opening_threads(1);
-        Self::open_with(Path::new("/memory"), options, &Keeping::default())
+        Self::open_with(Path::new("/memory"), options, &StoreOptions::default())
     }
 
     /// As [`Self::open_to_read`], or None if nothing has been stored there.
-    pub fn open_if_any(path: &Path, keeping: &Keeping) -> Result<Option<Self>> {
-        exists(path)?.then(|| Self::open_to_read(path, keeping)).transpose()
+    pub fn open_if_any(path: &Path, store_options: &StoreOptions) -> Result<Option<Self>> {
+        exists(path)?.then(|| Self::open_to_read(path, store_options)).transpose()
     }
 
     /// Empties and reopens a store that is only a copy of a log.
-    pub fn start_over(self) -> Result<Self> {
+    pub fn reset(self) -> Result<Self> {
         let path = self.db.path().to_owned();
-        let keeping = self.keeping();
+        let store_options = self.store_options();
         drop(self);
-        Self::empty(&path, &keeping)
+        Self::empty(&path, &store_options)
     }
 
     /// A copy as of now, made of hard links, in a folder that must not exist yet.
     pub fn freeze(&self, path: &Path) -> Result<Self> {
         Checkpoint::new(&self.db)?.create_checkpoint(path)?;
-        Self::open_to_read(path, &self.keeping())
+        Self::open_to_read(path, &self.store_options())
     }
 
     /// Gives the disk back what was deleted, which RocksDB would otherwise do in its own time.
@@ -83,17 +83,18 @@ impl Store {
         }
     }
 
-    fn keeping(&self) -> Keeping {
-        Keeping { keys: self.keys.clone(), archive: self.archive.clone() }
+    fn store_options(&self) -> StoreOptions {
+        StoreOptions { keys: self.keys.clone(), archive: self.archive.clone() }
     }
 
-    fn empty(path: &Path, keeping: &Keeping) -> Result<Self> {
+    fn empty(path: &Path, store_options: &StoreOptions) -> Result<Self> {
         std::fs::remove_dir_all(path).map_err(|error| StoreError::Disk(error.to_string()))?;
-        Self::open(path, keeping)
+        Self::open(path, store_options)
     }
 
-    fn open_with(path: &Path, options: Options, keeping: &Keeping) -> Result<Self> {
-        let store = Self::of(DB::open_cf_with_opts(&options, path, families(&options))?, keeping)?;
+    fn open_with(path: &Path, options: Options, store_options: &StoreOptions) -> Result<Self> {
+        let store =
+            Self::of(DB::open_cf_with_opts(&options, path, families(&options))?, store_options)?;
         if !store.has_current_format(path)? {
             store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
         }
@@ -102,8 +103,8 @@ impl Store {
     }
 
     /// A missing key is refused now, and not when some old run happens to be read.
-    fn of(db: DB, keeping: &Keeping) -> Result<Self> {
-        let Keeping { keys, archive } = keeping.clone();
+    fn of(db: DB, store_options: &StoreOptions) -> Result<Self> {
+        let StoreOptions { keys, archive } = store_options.clone();
         let store =
             Self { db, keys, archive, collector: Default::default(), census: Default::default() };
         for entry in store.scan(INDEXES, keys::SEALED_WITH, None) {
@@ -199,11 +200,12 @@ mod tests {
     #[test]
     fn a_store_from_a_newer_belay_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        let keeping = &Keeping::default();
-        Store::open(folder.path(), keeping).unwrap().db.put(keys::FORMAT, "3").unwrap();
-        for opened in
-            [Store::open(folder.path(), keeping), Store::open_to_read(folder.path(), keeping)]
-        {
+        let store_options = &StoreOptions::default();
+        Store::open(folder.path(), store_options).unwrap().db.put(keys::FORMAT, "3").unwrap();
+        for opened in [
+            Store::open(folder.path(), store_options),
+            Store::open_to_read(folder.path(), store_options),
+        ] {
             assert!(matches!(opened, Err(StoreError::NewerFormat { found: 3, .. })));
         }
     }

@@ -169,10 +169,10 @@ mod tests {
     use belay_protocol::Json;
 
     use super::*;
-    use crate::{Draft, Durability};
+    use crate::{Durability, WriteBuffer};
 
     /// Commits a run that has ended, with one output under the reuse key `k`.
-    fn finish(draft: &mut Draft, run_id: &str, at_ms: Millis) {
+    fn finish(buffer: &mut WriteBuffer, run_id: &str, at_ms: Millis) {
         let event = |seq, fact| Event { run_id: run_id.into(), seq, at_ms, fact };
         let started = Fact::RunStarted {
             workflow: "w".into(),
@@ -184,34 +184,34 @@ mod tests {
         };
         let ended = Fact::RunEnded { status: Status::Succeeded, output: Json::null(), error: None };
         let events = [event(1, started), event(2, ended)];
-        let mut run = draft.take(run_id).unwrap();
+        let mut run = buffer.take(run_id).unwrap();
         events.iter().for_each(|event| Run::apply(&mut run, event).unwrap());
-        draft.put(run_id, run, &events);
+        buffer.put(run_id, run, &events);
         let output = Json::of(&run_id);
         let succeeded =
             Fact::StepSucceeded { step: 1, output, stale: false, reuse_key: Some("k".into()) };
-        draft.keep_output(&event(2, succeeded));
-        draft.write(Durability::Synced, |_| {}).unwrap();
+        buffer.keep_output(&event(2, succeeded));
+        buffer.write(Durability::Synced, |_| {}).unwrap();
     }
 
     /// Returns how many outputs the partition's snapshots drop, and whose output the store has.
-    fn summarise(draft: &mut Draft, run_id: &str) -> (usize, Option<Json>) {
-        assert!(draft.move_to(run_id, Tier::Summary).unwrap());
-        let dropped = draft.expired_outputs().len();
-        draft.write(Durability::Synced, |_| {}).unwrap();
-        (dropped, draft.store().last_good("k").unwrap().map(|(output, _)| output))
+    fn summarise(buffer: &mut WriteBuffer, run_id: &str) -> (usize, Option<Json>) {
+        assert!(buffer.move_to(run_id, Tier::Summary).unwrap());
+        let dropped = buffer.expired_outputs().len();
+        buffer.write(Durability::Synced, |_| {}).unwrap();
+        (dropped, buffer.store().last_good("k").unwrap().map(|(output, _)| output))
     }
 
     #[test]
     fn each_partition_drops_its_output_with_its_run_and_a_newer_one_stays() {
         let store = Arc::new(Store::in_memory().unwrap());
-        let mut drafts = [0, 1].map(|partition| Draft::new(store.clone(), partition));
-        finish(&mut drafts[0], "a", 1);
-        finish(&mut drafts[0], "b", 2);
-        finish(&mut drafts[1], "c", 3);
-        assert_eq!(summarise(&mut drafts[0], "a"), (0, Some(Json::of(&"c"))));
-        assert_eq!(summarise(&mut drafts[0], "b"), (1, Some(Json::of(&"c"))));
-        assert_eq!(summarise(&mut drafts[1], "c"), (1, None));
+        let mut buffers = [0, 1].map(|partition| WriteBuffer::new(store.clone(), partition));
+        finish(&mut buffers[0], "a", 1);
+        finish(&mut buffers[0], "b", 2);
+        finish(&mut buffers[1], "c", 3);
+        assert_eq!(summarise(&mut buffers[0], "a"), (0, Some(Json::of(&"c"))));
+        assert_eq!(summarise(&mut buffers[0], "b"), (1, Some(Json::of(&"c"))));
+        assert_eq!(summarise(&mut buffers[1], "c"), (1, None));
         for list in [keys::OUTPUTS_BY_RUN, keys::LATEST_OUTPUTS] {
             assert_eq!(store.scan(INDEXES, list, None).count(), 0);
         }
@@ -220,14 +220,14 @@ mod tests {
     #[test]
     fn an_output_from_before_the_lists_goes_with_the_first_run_that_is_no_older() {
         let store = Arc::new(Store::in_memory().unwrap());
-        let mut draft = Draft::new(store.clone(), 0);
-        finish(&mut draft, "a", 1);
-        finish(&mut draft, "b", 2);
+        let mut buffer = WriteBuffer::new(store.clone(), 0);
+        finish(&mut buffer, "a", 1);
+        finish(&mut buffer, "b", 2);
         for list in [keys::OUTPUTS_BY_RUN, keys::LATEST_OUTPUTS, keys::HAS_LISTED_OUTPUTS] {
             store.scan(INDEXES, list, None).for_each(|it| store.db.delete(it.unwrap().0).unwrap());
         }
         store.list_earlier_outputs().unwrap();
-        assert_eq!(summarise(&mut draft, "a"), (0, Some(Json::of(&"b"))));
-        assert_eq!(summarise(&mut draft, "b"), (1, None));
+        assert_eq!(summarise(&mut buffer, "a"), (0, Some(Json::of(&"b"))));
+        assert_eq!(summarise(&mut buffer, "b"), (1, None));
     }
 }

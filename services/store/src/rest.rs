@@ -10,7 +10,7 @@ const LEAST_WORTH_FILING: u64 = 2 << 20;
 impl Store {
     /// Files the latest writes, if they are many. Otherwise each command that only reads would
     /// first apply them all again, which takes far longer than any look-up.
-    pub fn file_latest_writes(&self) -> Result<()> {
+    pub fn flush_if_large(&self) -> Result<()> {
         let files = self.db.path().read_dir().into_iter().flatten().flatten();
         let logs = files.filter(|file| file.path().extension().is_some_and(|it| it == "log"));
         if logs.filter_map(|log| Some(log.metadata().ok()?.len())).sum::<u64>()

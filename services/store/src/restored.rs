@@ -5,7 +5,7 @@ use std::sync::Arc;
 use belay_protocol::Millis;
 
 use crate::error::Result;
-use crate::{Draft, Durability, Store};
+use crate::{Durability, Store, WriteBuffer};
 
 const RUNS_PER_WRITE: usize = 512;
 
@@ -18,20 +18,20 @@ impl Store {
     /// Tells each live run of an embedded store that it may have done more than it knows, and
     /// returns how many there are.
     pub fn note_restore(self, now_ms: Millis) -> Result<usize> {
-        let mut draft = Draft::new(Arc::new(self), 0);
+        let mut buffer = WriteBuffer::new(Arc::new(self), 0);
         let mut after = None;
         let mut count = 0;
         loop {
-            let page = draft.store().live_runs(0, after.as_ref(), RUNS_PER_WRITE)?;
+            let page = buffer.store().live_runs(0, after.as_ref(), RUNS_PER_WRITE)?;
             let Some((last, _)) = page.last() else { return Ok(count) };
             after = Some(last.clone());
             count += page.len();
             for ((_, run_id), _) in page {
-                let mut run = draft.take(&run_id)?;
+                let mut run = buffer.take(&run_id)?;
                 let event = run.as_mut().and_then(|run| run.note_restore(now_ms));
-                draft.put(&run_id, run, event.as_slice());
+                buffer.put(&run_id, run, event.as_slice());
             }
-            draft.write(Durability::Synced, |_| {})?;
+            buffer.write(Durability::Synced, |_| {})?;
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::store::{Timed, decode, encode, timed};
 use crate::{Activity, Store};
 
 /// When a run started, and its id. Runs are listed in this order, or its reverse.
-pub type Listing = Timed;
+pub type RunKey = Timed;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,7 +32,7 @@ pub enum Order {
 
 /// The first runs found so far.
 struct Page {
-    found: BTreeSet<Listing>,
+    found: BTreeSet<RunKey>,
     /// The part of any list that is ordered by [`keys::run`].
     span: Range<Vec<u8>>,
     order: Order,
@@ -40,7 +40,7 @@ struct Page {
 }
 
 impl Page {
-    fn new(filter: &Filter, order: Order, after: Option<&Listing>, limit: usize) -> Self {
+    fn new(filter: &Filter, order: Order, after: Option<&RunKey>, limit: usize) -> Self {
         let at = |time: Millis| keys::run(time.max(0), "");
         let mut span = at(filter.since_ms.unwrap_or(0))..at(filter.until_ms.unwrap_or(Millis::MAX));
         match (after.map(|(at_ms, id)| keys::run(*at_ms, id)), order) {
@@ -56,7 +56,7 @@ impl Page {
         &mut self,
         cursor: &mut DBRawIterator,
         prefix: &[u8],
-        mut wants: impl FnMut(&Listing, &[u8]) -> Result<bool>,
+        mut wants: impl FnMut(&RunKey, &[u8]) -> Result<bool>,
     ) -> Result<()> {
         let is_forward = self.order == Order::Oldest;
         if is_forward {
@@ -89,7 +89,7 @@ impl Page {
         Ok(cursor.status()?)
     }
 
-    fn into_list(self) -> Vec<Listing> {
+    fn into_list(self) -> Vec<RunKey> {
         match self.order {
             Order::Oldest => self.found.into_iter().collect(),
             Order::Newest => self.found.into_iter().rev().collect(),
@@ -99,14 +99,14 @@ impl Page {
 
 impl Store {
     /// Up to `limit` of the runs that match, after the run `after`. A run may have moved on by the
-    /// time that it is read; see [`Filter::admits`].
+    /// time that it is read; see [`Filter::matches`].
     pub fn search(
         &self,
         filter: &Filter,
         order: Order,
-        after: Option<&Listing>,
+        after: Option<&RunKey>,
         limit: usize,
-    ) -> Result<Vec<Listing>> {
+    ) -> Result<Vec<RunKey>> {
         let mut page = Page::new(filter, order, after, limit);
         if filter.is_of_time_alone() {
             page.fill(&mut self.db.raw_iterator_cf(self.family(RUNS)), b"", |_, _| Ok(true))?;
@@ -130,7 +130,7 @@ impl Store {
                         let workflow = listing.1.split_once(':').map(|(workflow, _)| workflow);
                         Ok(activity != idle
                             && filter.workflow.as_deref().is_none_or(|it| Some(it) == workflow)
-                            && self.load(&listing.1)?.is_some_and(|(run, _)| filter.admits(&run)))
+                            && self.load(&listing.1)?.is_some_and(|(run, _)| filter.matches(&run)))
                     },
                 )?;
             }

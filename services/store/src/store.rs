@@ -41,11 +41,11 @@ impl Store {
             Some(Tier::Archived(_)) => self.with_last_event(run),
             _ => Ok(run),
         };
-        self.run_here(run_id)?.map(fetch).transpose()
+        self.local_run(run_id)?.map(fetch).transpose()
     }
 
     /// As [`Self::run`], but one whose history has left the store has no output.
-    pub fn run_here(&self, run_id: &str) -> Result<Option<Run>> {
+    pub fn local_run(&self, run_id: &str) -> Result<Option<Run>> {
         self.load(run_id)?.map(|(run, _)| self.with_result(run)).transpose()
     }
 

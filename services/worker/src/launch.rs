@@ -84,8 +84,8 @@ impl Site {
         self.permits.as_ref().is_none_or(|permits| permits.allow([attempt]))
     }
 
-    fn brief(&self, tool: String, settings: &AgentSettings) -> Json {
-        Json::of(&belay_sandbox::Brief {
+    fn tool_config(&self, tool: String, settings: &AgentSettings) -> Json {
+        Json::of(&belay_sandbox::ToolConfig {
             tool,
             settings: settings.sandbox.clone(),
             data: self.data.clone(),
@@ -117,7 +117,9 @@ impl Launch {
         let own = |first: &str, second: &str| [BELAY, first, second].map(str::to_owned).into();
         let words = match (&bridge, tool, &runner.builtin) {
             (Some(_), ..) => vec![BELAY.to_owned(), belay_bridges::ARGUMENT.to_owned()],
-            (_, Some(tool), _) => own(belay_sandbox::ARGUMENT, site.brief(tool, settings).text()),
+            (_, Some(tool), _) => {
+                own(belay_sandbox::ARGUMENT, site.tool_config(tool, settings).text())
+            }
             (.., Some(name)) => own("agent", name),
             _ => runner.command.iter().flatten().map(|word| word.0.clone()).collect(),
         };

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use belay_records::{DateOrder, Decimal, Encoding, Format, Notes};
+use belay_records::{DateOrder, DecimalMark, Encoding, Format, Notes};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -29,7 +29,7 @@ pub struct Input {
     delimiter: Option<char>,
     /// The decimal mark of a table's numbers [default: detected]
     #[arg(long, value_parser = PossibleValuesParser::new(["point", "comma"]).map(decimal))]
-    decimal: Option<Decimal>,
+    decimal: Option<DecimalMark>,
     /// How to read 03/04/2026: day-first or month-first [default: as the rest of its column shows]
     #[arg(long, value_name = "ORDER", value_parser = date_order)]
     date_order: Option<DateOrder>,
@@ -100,8 +100,8 @@ fn format(name: String) -> Format {
     }
 }
 
-fn decimal(name: String) -> Decimal {
-    if name == "comma" { Decimal::Comma } else { Decimal::Point }
+fn decimal(name: String) -> DecimalMark {
+    if name == "comma" { DecimalMark::Comma } else { DecimalMark::Point }
 }
 
 fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {

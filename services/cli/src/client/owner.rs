@@ -68,7 +68,7 @@ pub(super) async fn take(
         let storage = project::settings(&global.node)?.storage;
         let store = Store::open_if_any(
             &folder.store(None),
-            &belay_node::keeping(&storage, &global.node.project)?,
+            &belay_node::store_options(&storage, &global.node.project)?,
         )?;
         return Ok(Access::Snapshot(Views::new(store.map(Arc::new))));
     }

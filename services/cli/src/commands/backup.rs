@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use belay_node::{DataFolder, EMBEDDED, project};
 use belay_orchestrator::now_ms;
 use belay_protocol::text::count;
-use belay_store::{Keeping, Store};
+use belay_store::{Store, StoreOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -37,7 +37,7 @@ fn parts(global: &Global) -> Vec<PathBuf> {
 }
 
 pub async fn backup(global: &Global, to: &Path, applications: Applications) -> Result<ExitCode> {
-    embedded_keeping(global)?;
+    embedded_store_options(global)?;
     let is_free = to.read_dir().map_or(!to.exists(), |mut files| files.next().is_none());
     ensure!(is_free, "{} is not empty; name a new folder for each backup", to.display());
     let place = DataFolder::locate(&global.node);
@@ -82,7 +82,7 @@ pub async fn backup(global: &Global, to: &Path, applications: Applications) -> R
 }
 
 pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> {
-    let keeping = embedded_keeping(global)?;
+    let store_options = embedded_store_options(global)?;
     let unusable = || format!("{} is no backup, or not a whole one", from.display());
     let manifest = fs::read(from.join(MANIFEST)).with_context(unusable)?;
     let manifest: Manifest = serde_json::from_slice(&manifest).with_context(unusable)?;
@@ -113,8 +113,8 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
     }
     ensure!(sync_and_hash(draft.path())? == manifest.files, "{}: a file has changed", unusable());
     let runs = draft.path().join(EMBEDDED);
-    let live_runs = match Store::open_if_any(&runs, &keeping).with_context(unusable)? {
-        Some(_) => Store::open(&runs, &keeping)?.note_restore(now_ms())?,
+    let live_runs = match Store::open_if_any(&runs, &store_options).with_context(unusable)? {
+        Some(_) => Store::open(&runs, &store_options)?.note_restore(now_ms())?,
         None => 0,
     };
 
@@ -134,7 +134,7 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
     report(global, json!({"restored": data}), sentence)
 }
 
-fn embedded_keeping(global: &Global) -> Result<Keeping> {
+fn embedded_store_options(global: &Global) -> Result<StoreOptions> {
     let settings = project::settings(&global.node)?;
     ensure!(
         global.node.brokers(&settings).is_none(),
@@ -144,7 +144,7 @@ fn embedded_keeping(global: &Global) -> Result<Keeping> {
         global.server.is_none(),
         "this works on a data folder; run it beside the server, without --server"
     );
-    belay_node::keeping(&settings.storage, &global.node.project)
+    belay_node::store_options(&settings.storage, &global.node.project)
 }
 
 /// An application's jobs do not own the data folder. Each locks a file in the folder that it writes.

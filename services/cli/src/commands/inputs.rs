@@ -42,7 +42,7 @@ pub fn read(input: &Input, workflow: &WorkflowView) -> Result<Inputs> {
                 Ok(record) => {
                     Ok(occurrences.admit(discreet(record, &sensitive), &shown, kept.as_deref()))
                 }
-                Err(Error::Unusable { line, cause }) => Err(anyhow!("{shown}:{line}: {cause}")),
+                Err(Error::BadHeader { line, cause }) => Err(anyhow!("{shown}:{line}: {cause}")),
                 Err(Error::Io(_)) if shown.starts_with('{') && !path.exists() => Err(anyhow!(
                     "this takes a file; for one input, write: echo 'JSON' | belay run WORKFLOW -"
                 )),
@@ -134,7 +134,7 @@ pub fn fields(workflow: &WorkflowView) -> Result<Vec<Field>> {
     for (name, facets) in described.chain(named.map(|name| (name, Vec::new()))) {
         let kind = match kind(&facets) {
             // An empty id is no id.
-            Kind::Text | Kind::FilledText if name == "id" => Kind::Key,
+            Kind::Text | Kind::NonEmptyText if name == "id" => Kind::Key,
             kind => kind,
         };
         if fields.iter().all(|field| field.name != name) {
@@ -170,7 +170,7 @@ fn kind(facets: &[&Value]) -> Kind {
             if is_plain {
                 Kind::Text
             } else {
-                Kind::FilledText
+                Kind::NonEmptyText
             }
         }
         () if allows("number") || allows("integer") => Kind::Number,

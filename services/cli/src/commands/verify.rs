@@ -50,9 +50,9 @@ async fn audit(global: &Global, salvage: bool) -> Result<Audit> {
         ensure!(!salvage, must_own);
         return Remote::to_same_log(global, folder).await?.verify().await;
     };
-    let keeping = belay_node::keeping(&settings.storage, &global.node.project)?;
+    let store_options = belay_node::store_options(&settings.storage, &global.node.project)?;
     let mut cluster = global.node.cluster(&settings)?;
-    cluster.iter_mut().for_each(|cluster| cluster.keys = keeping.keys.clone());
+    cluster.iter_mut().for_each(|cluster| cluster.keys = store_options.keys.clone());
     let path = folder.store(cluster.as_ref());
     if salvage {
         ensure!(
@@ -61,12 +61,12 @@ async fn audit(global: &Global, salvage: bool) -> Result<Audit> {
             path.display()
         );
         keep_latest_writes(&path)?;
-        Store::salvage(&path, &keeping)?.note_restore(belay_orchestrator::now_ms())?;
+        Store::salvage(&path, &store_options)?.note_restore(belay_orchestrator::now_ms())?;
     }
-    tokio::task::block_in_place(|| match Store::open_if_any(&path, &keeping) {
+    tokio::task::block_in_place(|| match Store::open_if_any(&path, &store_options) {
         Err(damage @ StoreError::Damaged(_)) => {
             let mut audit = Audit::default();
-            audit.note(None, damage);
+            audit.add_problem(None, damage);
             Ok(audit)
         }
         store => belay_node::verify(folder.path(), cluster.as_ref(), store?.as_ref()),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use belay_orchestrator::now_ms;
 use belay_orchestrator::replica::records::LogRecord;
 use belay_orchestrator::replica::{Read, SharedLog, Stream, latest_snapshot};
-use belay_store::{Keeping, Store, StoreError};
+use belay_store::{Store, StoreError, StoreOptions};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
 use tokio::task::block_in_place;
@@ -19,7 +19,7 @@ use crate::{Cluster, REQUEST_TIMEOUT, patiently};
 /// A store as it was found, which must be checked against the log before it is used.
 pub struct FoundStore {
     path: PathBuf,
-    keeping: Keeping,
+    store_options: StoreOptions,
     /// The error says how it is damaged.
     store: Result<Store, String>,
 }
@@ -37,12 +37,12 @@ enum Standing {
 }
 
 impl FoundStore {
-    pub fn open(path: PathBuf, keeping: &Keeping) -> Result<Self> {
-        let store = match Store::open(&path, keeping) {
+    pub fn open(path: PathBuf, store_options: &StoreOptions) -> Result<Self> {
+        let store = match Store::open(&path, store_options) {
             Err(StoreError::Damaged(cause)) => Err(cause),
             opened => Ok(opened?),
         };
-        Ok(Self { path, keeping: keeping.clone(), store })
+        Ok(Self { path, store_options: store_options.clone(), store })
     }
 
     /// Whether there must be a log for it to be a copy of.
@@ -55,10 +55,10 @@ impl FoundStore {
 
     /// The store itself if it can follow the log, or an empty one if the log can fill that.
     pub async fn adopt(self, cluster: &Cluster) -> Result<Store> {
-        let Self { path, keeping, store } = self;
+        let Self { path, store_options, store } = self;
         let store = match store {
             Ok(store) => store,
-            Err(cause) => return replace(&path, &keeping, &format!("is damaged ({cause})")),
+            Err(cause) => return replace(&path, &store_options, &format!("is damaged ({cause})")),
         };
         let mut standings = Vec::new();
         for log in super::logs(cluster) {
@@ -76,14 +76,14 @@ impl FoundStore {
         }
         if standings.contains(&Standing::Behind) {
             drop(store);
-            return replace(&path, &keeping, "is older than the log now reaches back");
+            return replace(&path, &store_options, "is older than the log now reaches back");
         }
         // A restore that was cut short is begun again, and the log has all that it had copied.
-        Ok(if standings.contains(&Standing::Empty) { store.start_over()? } else { store })
+        Ok(if standings.contains(&Standing::Empty) { store.reset()? } else { store })
     }
 }
 
-fn replace(path: &Path, keeping: &Keeping, reason: &str) -> Result<Store> {
+fn replace(path: &Path, store_options: &StoreOptions, reason: &str) -> Result<Store> {
     let aside = path.with_added_extension(format!("set-aside-{}", now_ms()));
     std::fs::rename(path, &aside).with_context(|| format!("{} cannot be moved", path.display()))?;
     tracing::warn!(
@@ -91,7 +91,7 @@ fn replace(path: &Path, keeping: &Keeping, reason: &str) -> Result<Store> {
          once this node is ready",
         aside.display()
     );
-    Ok(Store::open(path, keeping)?)
+    Ok(Store::open(path, store_options)?)
 }
 
 fn standing(log: &KafkaLog, store: &Store) -> Result<Standing> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_protocol::agent::Failure;
-use belay_records::time::{self, Unclear};
+use belay_records::time::{self, TimeError};
 use belay_sensors::{device_key, failures};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -90,8 +90,8 @@ pub(crate) fn parse(
     let device_id = device.map_err(|gap| gaps.push(gap)).ok();
     let moment = as_text(&ticket.reported_at).ok_or(Gap::NoTime).and_then(|written| {
         time::parse(&written, &plant.calendar()).map_err(|unclear| match unclear {
-            Unclear::Unreadable => Gap::UnreadableTime,
-            Unclear::DayOrMonth => Gap::AmbiguousDate,
+            TimeError::Unreadable => Gap::UnreadableTime,
+            TimeError::AmbiguousDate => Gap::AmbiguousDate,
         })
     });
     let moment = moment.map_err(|gap| gaps.push(gap)).ok();

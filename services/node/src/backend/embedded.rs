@@ -9,7 +9,7 @@ use belay_kafka::Lag;
 use belay_orchestrator::embedded::{EmbeddedLog, Host};
 use belay_orchestrator::{Engine, Envelope, Message, Recovery, Until, Waiters, now_ms};
 use belay_protocol::{Control, Task};
-use belay_store::{Audit, Draft, Store};
+use belay_store::{Audit, Store, WriteBuffer};
 use belay_worker::Pools;
 use tokio::sync::{Mutex, mpsc, watch};
 
@@ -38,7 +38,7 @@ struct Process {
 /// Opens the store, and starts the engine and the pools.
 pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn Backend>> {
     let began = std::time::Instant::now();
-    let store = Arc::new(Store::open(&setup.folder.store(None), &setup.keeping)?);
+    let store = Arc::new(Store::open(&setup.folder.store(None), &setup.store_options)?);
     metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
     let (inbox, messages) = mpsc::channel(QUEUE_LENGTH);
     let pools = Arc::new(Pools::new(setup.site("embedded".to_owned())?, inbox.clone()));
@@ -48,7 +48,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let takes_up_all = matches!(setup.purpose, Purpose::Serve | Purpose::Run);
     let recovery = if takes_up_all { Recovery::RedoAll } else { Recovery::RedoOnDemand };
     let waiters = Arc::new(Waiters::default());
-    let draft = Draft::new(store.clone(), 0);
+    let buffer = WriteBuffer::new(store.clone(), 0);
     let channels = &setup.project.settings.alerts;
     let is_service = setup.purpose == Purpose::Serve;
     let alerts = Arc::new(Queues::start(channels, is_service, &store, &started.supervisor)?);
@@ -57,7 +57,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let mut log = EmbeddedLog::new(messages, host, started.supervisor.stop_token());
     let notified = waiters.clone();
     started.supervisor.spawn("engine", move |_| {
-        Engine::start(draft, notified, recovery, &mut log, &now_ms)?.drive(&mut log)
+        Engine::start(buffer, notified, recovery, &mut log, &now_ms)?.drive(&mut log)
     })?;
 
     let backend = Embedded {

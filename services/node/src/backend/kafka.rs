@@ -59,12 +59,12 @@ pub async fn start(
     let has = |role| roles.map_or(role == Role::Api, |roles| roles.has(role));
     let project = &setup.project;
     let supervisor = started.supervisor.clone();
-    cluster.keys = setup.keeping.keys.clone();
+    cluster.keys = setup.store_options.keys.clone();
     cluster.keep_inputs_ms = project.settings.storage.summary_after.map(|age| age.ms);
     let cluster = &cluster.serving(project.catalog.contracts.values());
     let began = std::time::Instant::now();
     let keeps_runs = has(Role::Orchestrator) || has(Role::Api);
-    let open = || FoundStore::open(setup.folder.store(Some(cluster)), &setup.keeping);
+    let open = || FoundStore::open(setup.folder.store(Some(cluster)), &setup.store_options);
     let found = keeps_runs.then(open).transpose()?;
     metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
     let has_history = found.as_ref().map_or(Ok(false), |found| found.has_history(cluster))?;

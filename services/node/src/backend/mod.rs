@@ -12,7 +12,7 @@ use belay_core::{Refusal, RunLine};
 use belay_kafka::Lag;
 use belay_kafka::worker::Worker;
 use belay_orchestrator::{Envelope, Supervisor, Until, Waiters};
-use belay_store::{Audit, Keeping, Store};
+use belay_store::{Audit, Store, StoreOptions};
 use belay_worker::{Encryption, Pools, Site};
 
 use crate::alerts::Queues;
@@ -80,7 +80,7 @@ pub struct Setup<'a> {
     pub purpose: Purpose,
     pub files: ProjectFiles,
     pub project: Arc<Project>,
-    pub keeping: Keeping,
+    pub store_options: StoreOptions,
     pub encryption: Encryption,
 }
 

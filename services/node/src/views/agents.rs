@@ -57,7 +57,7 @@ impl Views {
         let mut events_left = MAX_EVENTS;
         let Some(store) = self.store() else { return Ok(BTreeMap::new()) };
         for (_, run_id) in store.search(&Filter::default(), Order::Newest, None, RECENT_RUNS)? {
-            let run = store.run_here(&run_id)?;
+            let run = store.local_run(&run_id)?;
             let Some(run) = run.filter(|run| run.tier.is_none() && run.seq <= events_left) else {
                 continue;
             };

@@ -8,7 +8,7 @@ use belay_core::history::{Diff, History};
 use belay_core::{Event, Fork, ForkRequest, Run};
 use belay_protocol::Json;
 use belay_spec::{Plan, Workflow};
-use belay_store::{Filter, Listing, Store, StoreError};
+use belay_store::{Filter, RunKey, Store, StoreError};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -52,10 +52,10 @@ impl<'a> Reader<'a> {
     /// None for a run that no longer matches. The inner error says why it is passed over.
     pub(super) fn read_listed(
         &self,
-        listing: &Listing,
+        listing: &RunKey,
         filter: &Filter,
     ) -> Result<Option<Result<Record, String>>, Error> {
-        let run = self.store.summary(listing).map(|run| filter.admits(&run).then_some(run));
+        let run = self.store.summary(listing).map(|run| filter.matches(&run).then_some(run));
         match run.and_then(|run| run.map(|run| self.read(run)).transpose()) {
             Ok(record) => Ok(record.map(Ok)),
             Err(absence @ StoreError::OnlySummary(_)) => Ok(Some(Err(absence.to_string()))),

@@ -49,7 +49,7 @@ impl Views {
                 if page.next.is_some() && (page.lines.len() == limit || is_late) {
                     return Ok(page);
                 }
-                if let Some(run) = store.run_here(&listing.1)?.filter(|run| filter.admits(run)) {
+                if let Some(run) = store.local_run(&listing.1)?.filter(|run| filter.matches(run)) {
                     page.lines.extend(view(store, run, &words, how.brief)?);
                 }
                 page.next = Some(listing.1.clone());

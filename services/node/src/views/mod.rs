@@ -11,7 +11,7 @@ use belay_core::history::History;
 use belay_core::{Event, Refusal, Run, RunLine};
 use belay_protocol::Millis;
 use belay_spec::Plan;
-use belay_store::{Listing, Store};
+use belay_store::{RunKey, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -132,7 +132,7 @@ impl Views {
         self.0.as_deref()
     }
 
-    fn listing(&self, run_id: Option<&str>) -> Result<Option<Listing>, Error> {
+    fn listing(&self, run_id: Option<&str>) -> Result<Option<RunKey>, Error> {
         let run = run_id.map(|run_id| self.find(run_id)).transpose()?;
         Ok(run.map(|(_, run)| (run.started_at_ms, run.id)))
     }

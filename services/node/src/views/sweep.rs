@@ -6,7 +6,7 @@ use std::sync::Arc;
 use belay_core::Divergence;
 use belay_protocol::Json;
 use belay_spec::Plan;
-use belay_store::{Filter, Listing, Order};
+use belay_store::{Filter, Order, RunKey};
 use serde::{Deserialize, Serialize};
 
 use super::Views;
@@ -116,7 +116,7 @@ impl Views {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let reader = Reader::new(store);
         let mut page_bytes = 0;
-        let read_share = |share: &[Listing]| {
+        let read_share = |share: &[RunKey]| {
             let mut part = Sweep::default();
             let mut bytes = 0;
             for listing in share {

@@ -15,7 +15,7 @@ use belay_core::{
 use belay_protocol::text::MASK;
 use belay_protocol::{Code, Json, Millis};
 use belay_spec::Plan;
-use belay_store::{Activity, Draft, StoreError};
+use belay_store::{Activity, StoreError, WriteBuffer};
 
 use crate::circuits::Circuits;
 use crate::leases::Leases;
@@ -46,7 +46,7 @@ pub enum Recovery {
 }
 
 pub struct Engine {
-    draft: Draft,
+    buffer: WriteBuffer,
     waiters: Arc<Waiters>,
     recovery: Recovery,
     plans: Plans,
@@ -69,7 +69,7 @@ pub struct Engine {
 impl Engine {
     /// Takes up the work that the last owner left.
     pub fn start(
-        draft: Draft,
+        buffer: WriteBuffer,
         waiters: Arc<Waiters>,
         recovery: Recovery,
         log: &mut dyn Log,
@@ -77,8 +77,8 @@ impl Engine {
     ) -> Result<Self> {
         let is_the_log = recovery != Recovery::AwaitWorkers;
         let mut engine = Self {
-            store_identity: is_the_log.then(|| draft.store().identity()).transpose()?,
-            draft,
+            store_identity: is_the_log.then(|| buffer.store().identity()).transpose()?,
+            buffer,
             waiters,
             recovery,
             plans: Plans::default(),
@@ -96,11 +96,11 @@ impl Engine {
             now_ms: clock(),
             max_value_bytes: log.max_value_bytes(),
         };
-        let partition = engine.draft.partition();
+        let partition = engine.buffer.partition();
         let mut after = None;
         let began = Instant::now();
         loop {
-            let page = engine.draft.store().live_runs(partition, after.as_ref(), BATCH_LIMIT)?;
+            let page = engine.buffer.store().live_runs(partition, after.as_ref(), BATCH_LIMIT)?;
             let Some((last, _)) = page.last() else {
                 metrics::gauge!("belay_restore_seconds", "stage" => "take_over")
                     .set(began.elapsed());
@@ -110,7 +110,7 @@ impl Engine {
             for ((_, run_id), activity) in page {
                 engine.recover(&run_id, activity)?;
             }
-            if !engine.draft.is_empty() {
+            if !engine.buffer.is_empty() {
                 engine.commit(log)?;
             }
         }
@@ -120,18 +120,18 @@ impl Engine {
         match (self.recovery, activity) {
             (_, Activity::Idle) | (Recovery::AwaitWorkers, Activity::InFlight) => {}
             (Recovery::AwaitWorkers, Activity::Leased) => {
-                let run = self.draft.store().run(run_id)?;
+                let run = self.buffer.store().run(run_id)?;
                 run.iter().flat_map(Run::leased_attempts).for_each(|held| self.leases.renew(held));
             }
             _ => {
-                let mut run = self.draft.take(run_id)?;
+                let mut run = self.buffer.take(run_id)?;
                 let mut events = Vec::new();
                 let abandon = Command::AbandonAttempts;
                 match self.plan_for(run.as_ref(), None)? {
                     Ok(plan) => self.decide(run_id, &mut run, &plan, abandon, &mut events)??,
                     Err(cause) => self.suspend(run_id, &mut run, &cause, abandon, &mut events)?,
                 }
-                self.draft.put(run_id, run, &events);
+                self.buffer.put(run_id, run, &events);
             }
         }
         Ok(())
@@ -146,7 +146,7 @@ impl Engine {
     /// One batch: the messages that wait, then what has come due, then one commit for all of it.
     /// Returns false if the log says to stop.
     pub fn tick(&mut self, log: &mut dyn Log, clock: &dyn Fn() -> Millis) -> Result<bool> {
-        self.timers.refill(&self.draft)?;
+        self.timers.refill(&self.buffer)?;
         if self.unhandled.is_empty() {
             let patience = self.timers.next_due_ms().saturating_sub(clock());
             let patience = Duration::from_millis(patience.clamp(0, LONGEST_PATIENCE_MS) as u64);
@@ -159,7 +159,7 @@ impl Engine {
             && let Some(message) = self.unhandled.pop_front()
         {
             match message {
-                Message::Define(definition) => Plans::define(definition, &mut self.draft)?,
+                Message::Define(definition) => Plans::define(definition, &mut self.buffer)?,
                 Message::Run(envelope) => self.handle(*envelope)?,
                 Message::Unreadable { source, cause, original } => {
                     self.reject_unreadable(&source, &cause, original)?
@@ -198,18 +198,18 @@ impl Engine {
 
     /// A retry has small events, and yet sends its whole input again.
     fn batch_bytes(&self) -> usize {
-        self.draft.staged_bytes() + self.task_bytes
+        self.buffer.staged_bytes() + self.task_bytes
     }
 
     fn commit(&mut self, log: &mut dyn Log) -> Result<()> {
         let outgoing = std::mem::take(&mut self.outgoing);
         let began = Instant::now();
         self.task_bytes = 0;
-        if let Some(durability) = log.commit(&mut self.draft, &outgoing, self.unhandled.len())? {
+        if let Some(durability) = log.commit(&mut self.buffer, &outgoing, self.unhandled.len())? {
             // First, so that whoever gets a reply sees the work that the command began.
             self.waiters.set_idle(false);
             let replies = outgoing.iter().filter_map(Outgoing::as_reply);
-            let events = self.waiters.write_and_notify(&mut self.draft, durability, replies)?;
+            let events = self.waiters.write_and_notify(&mut self.buffer, durability, replies)?;
             self.telemetry.committed(events, began.elapsed());
             log.release(outgoing);
         }
@@ -218,7 +218,7 @@ impl Engine {
 
     /// Nothing tells which run it is of, so any pointer might apply. A cause can quote it too.
     fn reject_unreadable(&mut self, source: &str, cause: &str, original: Vec<u8>) -> Result<()> {
-        let (cause, original) = match self.plans.have_secrets(&self.draft)? {
+        let (cause, original) = match self.plans.have_secrets(&self.buffer)? {
             true => ("it may hold sensitive values, so read it at its source", MASK.into()),
             false => (cause, original),
         };
@@ -234,7 +234,7 @@ impl Engine {
         let Envelope { run_id, command, original, reply_to } = envelope;
         let start = match &command {
             Command::Move(tier) => {
-                let exists = self.draft.move_to(&run_id, tier.clone())?;
+                let exists = self.buffer.move_to(&run_id, tier.clone())?;
                 let refusal = (!exists).then_some(Refusal::NoSuchRun(run_id).bounded());
                 self.outgoing
                     .extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal })));
@@ -247,7 +247,7 @@ impl Engine {
             }
             _ => None,
         };
-        let mut run = self.draft.take(&run_id)?;
+        let mut run = self.buffer.take(&run_id)?;
         let mut events = Vec::new();
         let outcome = match self.plan_for(run.as_ref(), start.as_ref())? {
             Ok(plan) if start.as_ref().is_some_and(|start| start.deferred) => {
@@ -263,7 +263,7 @@ impl Engine {
             Ok(plan) => self.execute(&run_id, &mut run, &plan, command, &mut events)?,
             Err(cause) => self.suspend(&run_id, &mut run, &cause, command, &mut events),
         };
-        self.draft.put(&run_id, run, &events);
+        self.buffer.put(&run_id, run, &events);
 
         if let (
             Err(Refusal::Rejected(error)),
@@ -273,7 +273,7 @@ impl Engine {
             self.telemetry.rejected(source.clone(), trace, error);
             let line = RunLine::rejected(Some(run_id), &source, error.clone());
             let original = original.unwrap_or_else(|| input.text().to_owned()).into_bytes();
-            let original = match self.plans.get(&definition, &self.draft)? {
+            let original = match self.plans.get(&definition, &self.buffer)? {
                 Ok(plan) => belay_core::mask_rejected(&plan, original),
                 // Its pointers are not known, so any part of it may be sensitive.
                 Err(_) => MASK.into(),
@@ -287,7 +287,7 @@ impl Engine {
     }
 
     fn lacks_history(&self) -> Result<bool> {
-        Ok(self.draft.store().gap(self.draft.partition())?.is_some())
+        Ok(self.buffer.store().gap(self.buffer.partition())?.is_some())
     }
 
     /// Decides a command for a run that this owner is to keep moving.
@@ -400,7 +400,7 @@ impl Engine {
         start: Option<&Start>,
     ) -> Result<Result<Arc<Plan>, String>> {
         match run.map(|run| &run.definition).or(start.map(|start| &start.definition)) {
-            Some(hash) => Ok(self.plans.get(hash, &self.draft)?),
+            Some(hash) => Ok(self.plans.get(hash, &self.buffer)?),
             None => Ok(Err("there is no such run".to_owned())),
         }
     }

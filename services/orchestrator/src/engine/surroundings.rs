@@ -33,16 +33,16 @@ impl World for Surroundings<'_> {
     }
 
     fn history(&mut self, run_id: &str, from_seq: i64, limit: usize) -> Vec<Event> {
-        self.or_note(self.engine.draft.history(run_id, from_seq, limit))
+        self.or_note(self.engine.buffer.history(run_id, from_seq, limit))
     }
 
     fn has_history(&mut self) -> bool {
-        let gap = self.engine.draft.store().gap(self.engine.draft.partition());
+        let gap = self.engine.buffer.store().gap(self.engine.buffer.partition());
         self.or_note(gap).is_none()
     }
 
     fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)> {
-        self.or_note(self.engine.draft.store().last_good(reuse_key))
+        self.or_note(self.engine.buffer.store().last_good(reuse_key))
     }
 
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {

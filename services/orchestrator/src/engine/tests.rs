@@ -20,7 +20,12 @@ impl Log for Scripted {
         Ok(Some(std::mem::take(&mut self.inbox)))
     }
 
-    fn commit(&mut self, _: &mut Draft, _: &[Outgoing], _: usize) -> Result<Option<Durability>> {
+    fn commit(
+        &mut self,
+        _: &mut WriteBuffer,
+        _: &[Outgoing],
+        _: usize,
+    ) -> Result<Option<Durability>> {
         Ok(Some(Durability::Synced))
     }
 
@@ -40,17 +45,17 @@ fn a_definition_that_no_longer_compiles_stops_only_its_own_runs() {
     let store = Arc::new(Store::in_memory().unwrap());
     let tick = |now_ms: Millis, inbox: Vec<Message>| {
         let mut log = Scripted { inbox, sent: Vec::new() };
-        let draft = Draft::new(store.clone(), 0);
+        let buffer = WriteBuffer::new(store.clone(), 0);
         let mut engine =
-            Engine::start(draft, Arc::default(), Recovery::RedoAll, &mut log, &|| now_ms).unwrap();
+            Engine::start(buffer, Arc::default(), Recovery::RedoAll, &mut log, &|| now_ms).unwrap();
         engine.tick(&mut log, &|| now_ms).unwrap();
         log.sent
     };
     let hash = |workflow: &str| Plan::hash_of(&definition(workflow, "1s"));
     let store_as_old = |sleep: &str| {
-        let mut draft = Draft::new(store.clone(), 0);
-        draft.define(&hash("old"), definition("old", sleep));
-        draft.write(Durability::Synced, |_| {}).unwrap();
+        let mut buffer = WriteBuffer::new(store.clone(), 0);
+        buffer.define(&hash("old"), definition("old", sleep));
+        buffer.write(Durability::Synced, |_| {}).unwrap();
     };
     let status = |run_id| store.run(run_id).unwrap().unwrap().status().name();
     let starts = ["old", "new"].into_iter().flat_map(|workflow| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use belay_spec::Plan;
-use belay_store::{Draft, Durability, Position, TopicIds};
+use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
 use super::records::{CommitRecord, LogRecord};
 use super::{Cursor, Read, SharedLog, Stream};
@@ -12,7 +12,7 @@ use crate::{Reply, Waiters};
 
 pub(super) struct Follower {
     events: Box<dyn Cursor>,
-    draft: Draft,
+    buffer: WriteBuffer,
     pub position: Position,
     /// From the transaction that is being read.
     topics: Option<TopicIds>,
@@ -21,9 +21,9 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(log: &dyn SharedLog, draft: Draft, position: Position) -> Result<Self> {
+    pub fn new(log: &dyn SharedLog, buffer: WriteBuffer, position: Position) -> Result<Self> {
         let events = log.read(Stream::Events, position.offset + 1)?;
-        Ok(Self { events, draft, position, topics: None, has_reached_end: false })
+        Ok(Self { events, buffer, position, topics: None, has_reached_end: false })
     }
 
     pub fn has_caught_up(&self) -> bool {
@@ -46,13 +46,13 @@ impl Follower {
             match LogRecord::decode(&bytes).with_context(place)? {
                 LogRecord::Commit(commit) => return self.complete(commit, offset, waiters),
                 LogRecord::Definition(definition) => {
-                    self.draft.define(&Plan::hash_of(&definition), definition);
+                    self.buffer.define(&Plan::hash_of(&definition), definition);
                 }
                 LogRecord::Topics(topics) => self.topics = Some(topics),
-                LogRecord::Moved(run) => self.draft.restore(*run)?,
+                LogRecord::Moved(run) => self.buffer.restore(*run)?,
                 LogRecord::Event(event) => {
                     let may_overlap = self.position.overlaps_snapshot();
-                    self.draft.replay(&event, &bytes, may_overlap)?.with_context(place)?;
+                    self.buffer.replay(&event, &bytes, may_overlap)?.with_context(place)?;
                 }
             }
         }
@@ -73,7 +73,7 @@ impl Follower {
                 Ok(Reply { token: reply.token, refusal })
             })
             .collect::<Result<_>>()?;
-        waiters.write_and_notify(&mut self.draft, Durability::CopyOf(at.clone()), &replies)?;
+        waiters.write_and_notify(&mut self.buffer, Durability::CopyOf(at.clone()), &replies)?;
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use belay_core::Command;
 use belay_protocol::{Json, Millis, Outcome, Report};
-use belay_store::{Draft, Durability, Position, TopicIds};
+use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
 use super::records::{
     COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ReplyRecord, SNAPSHOTS,
@@ -72,7 +72,7 @@ impl Leader {
         log: Rc<dyn SharedLog>,
         claim: Claim,
         at: Position,
-        draft: &Draft,
+        buffer: &WriteBuffer,
         terms: &Terms,
     ) -> Result<Self> {
         let mut commands = log.read(Stream::Commands, at.next_command)?;
@@ -81,7 +81,7 @@ impl Leader {
             commands,
             log,
             writer: claim.writer,
-            snapshots: Snapshots::new(terms, &at, claim.snapshots_id, draft)?,
+            snapshots: Snapshots::new(terms, &at, claim.snapshots_id, buffer)?,
             terms: terms.clone(),
             received: Vec::new(),
             next_command: at.next_command,
@@ -172,13 +172,13 @@ impl Log for Leader {
 
     fn commit(
         &mut self,
-        draft: &mut Draft,
+        buffer: &mut WriteBuffer,
         outgoing: &[Outgoing],
         unhandled: usize,
     ) -> Result<Option<Durability>> {
         let first_unhandled = self.received.get(self.received.len() - unhandled);
         let next_command = first_unhandled.copied().unwrap_or(self.next_command);
-        if draft.is_empty()
+        if buffer.is_empty()
             && outgoing.is_empty()
             && !self.owes_confirmation
             && next_command - self.committed.next_command < IDLE_COMMANDS
@@ -193,11 +193,11 @@ impl Log for Leader {
         self.idle_turns = 0;
         self.writer.begin()?;
         self.writer.publish(outgoing)?;
-        for (_, definition) in draft.definitions() {
+        for (_, definition) in buffer.definitions() {
             let record = DefinitionRecord { definition: definition.clone() };
             self.writer.append(Stream::Events, "", &DEFINITIONS.encode(&record))?;
         }
-        for (run, mut events) in draft.changes() {
+        for (run, mut events) in buffer.changes() {
             events.try_for_each(|event| self.writer.append(Stream::Events, &run.id, event))?;
             if run.tier.is_some() {
                 let record =
@@ -206,7 +206,7 @@ impl Log for Leader {
             }
         }
         let written =
-            self.snapshots.write(&*self.log, &mut *self.writer, draft, &self.committed)?;
+            self.snapshots.write(&*self.log, &mut *self.writer, buffer, &self.committed)?;
         let snapshot = written.snapshot;
 
         let replies = outgoing.iter().filter_map(Outgoing::as_reply).map(|reply| ReplyRecord {

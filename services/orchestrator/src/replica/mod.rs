@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_protocol::Millis;
-use belay_store::{Draft, Store};
+use belay_store::{Store, WriteBuffer};
 
 use crate::{Engine, Recovery, Waiters};
 use follower::Follower;
@@ -68,10 +68,10 @@ enum Role {
 
 impl Replica {
     pub fn new(log: Rc<dyn SharedLog>, partition: u16, terms: Terms) -> Result<Self> {
-        let draft = Draft::new(terms.store.clone(), partition);
+        let buffer = WriteBuffer::new(terms.store.clone(), partition);
         let role = match terms.store.position(partition)? {
-            Some(position) => Role::Following(Follower::new(&*log, draft, position)?, None),
-            None => Role::Restoring(Restore::new(&*log, draft)?),
+            Some(position) => Role::Following(Follower::new(&*log, buffer, position)?, None),
+            None => Role::Restoring(Restore::new(&*log, buffer)?),
         };
         Ok(Self { log, partition, terms, role })
     }
@@ -89,14 +89,14 @@ impl Replica {
         let log = self.log.clone();
         let partition = self.partition;
         let terms = &self.terms;
-        let draft = || Draft::new(terms.store.clone(), partition);
+        let buffer = || WriteBuffer::new(terms.store.clone(), partition);
         match (&mut self.role, should_lead) {
             (Role::Restoring(restore), _) => {
                 if let Some(position) = restore.advance(&*log, PATIENCE)? {
                     if position.offset >= 0 {
                         tracing::info!(partition, position.offset, "restored from a snapshot");
                     }
-                    self.role = Role::Following(Follower::new(&*log, draft(), position)?, None);
+                    self.role = Role::Following(Follower::new(&*log, buffer(), position)?, None);
                 }
             }
             (Role::Following(follower, claim @ None), true) => {
@@ -109,10 +109,10 @@ impl Replica {
                 let done = claim.take_if(|claim| !should_lead || claim.offset <= at.offset);
                 if let Some(claim) = done.filter(|claim| should_lead && claim.offset == at.offset) {
                     tracing::info!(partition, "leading");
-                    let mut leader = Leader::new(log, claim, at, &draft(), terms)?;
+                    let mut leader = Leader::new(log, claim, at, &buffer(), terms)?;
                     let waiters = terms.waiters.clone();
                     let recovery = Recovery::AwaitWorkers;
-                    let engine = Engine::start(draft(), waiters, recovery, &mut leader, clock)?;
+                    let engine = Engine::start(buffer(), waiters, recovery, &mut leader, clock)?;
                     self.role = Role::Leading(Box::new((engine, leader)));
                 }
             }

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use belay_core::avro::EVENTS;
 use belay_protocol::Millis;
 use belay_spec::Plan;
-use belay_store::{Draft, Durability, Gap, Position};
+use belay_store::{Durability, Gap, Position, WriteBuffer};
 
 use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION};
 use super::{Cursor, Read, SharedLog, Stream, Terms, Writer};
@@ -48,9 +48,14 @@ struct Sweep {
 }
 
 impl Snapshots {
-    pub fn new(terms: &Terms, at: &Position, topic_id: String, draft: &Draft) -> Result<Self> {
+    pub fn new(
+        terms: &Terms,
+        at: &Position,
+        topic_id: String,
+        buffer: &WriteBuffer,
+    ) -> Result<Self> {
         // Every run has its definition in the log before it.
-        let is_log_empty = draft.definition_hashes()?.is_empty();
+        let is_log_empty = buffer.definition_hashes()?.is_empty();
         let lacks_runs = at.topics.snapshots != topic_id && !is_log_empty;
         Ok(Self {
             every: terms.snapshot_every,
@@ -71,11 +76,11 @@ impl Snapshots {
         &mut self,
         log: &dyn SharedLog,
         writer: &mut dyn Writer,
-        draft: &Draft,
+        buffer: &WriteBuffer,
         committed: &Position,
     ) -> Result<Position> {
         // First, since each of these runs gets its summary under the same key.
-        for (run_id, max_bytes) in draft.expired_snapshots() {
+        for (run_id, max_bytes) in buffer.expired_snapshots() {
             writer.delete_snapshot(run_id, *max_bytes)?;
         }
         let mut put = |key: &str, content| {
@@ -84,7 +89,7 @@ impl Snapshots {
         };
         // The sweep reads the store, so it comes before the draft's newer states.
         let marked =
-            self.has_work(committed).then(|| self.advance(log, &mut put, draft, committed));
+            self.has_work(committed).then(|| self.advance(log, &mut put, buffer, committed));
         let marked = marked.transpose()?.flatten();
         let mut written = committed.clone();
         written.snapshot = marked.unwrap_or(committed.snapshot);
@@ -93,17 +98,17 @@ impl Snapshots {
             put("origin", Content::Origin { owner: committed.owner.clone() })?;
             written.topics.snapshots.clone_from(&self.topic_id);
         }
-        for (hash, definition) in draft.definitions() {
+        for (hash, definition) in buffer.definitions() {
             put(&definition_key(hash), Content::Definition { definition: definition.clone() })?;
         }
-        for (run, _) in draft.changes().filter(|(run, _)| run.has_ended()) {
+        for (run, _) in buffer.changes().filter(|(run, _)| run.has_ended()) {
             put(&run.id, Content::of_run(run))?;
         }
         let key_of = |reuse_key: &str| format!("output {reuse_key}");
-        for output in draft.expired_outputs() {
+        for output in buffer.expired_outputs() {
             writer.delete_snapshot(&key_of(&output.reuse_key), output.max_bytes)?;
         }
-        for event in draft.reusable() {
+        for event in buffer.added_outputs() {
             let key = key_of(event.reuse_key().unwrap_or_default());
             writer.append(Stream::Snapshots, &key, &EVENTS.encode(event))?;
         }
@@ -119,20 +124,20 @@ impl Snapshots {
         &mut self,
         log: &dyn SharedLog,
         put: &mut impl FnMut(&str, Content) -> Result<()>,
-        draft: &Draft,
+        buffer: &WriteBuffer,
         committed: &Position,
     ) -> Result<Option<i64>> {
         let is_refilling = committed.topics.snapshots != self.topic_id;
         let begin = || Sweep { began_at: committed.clone(), is_refilling, last_run: None, runs: 0 };
         let mut sweep = self.sweep.take().unwrap_or_else(begin);
         if sweep.is_refilling {
-            sweep.refill(log, put, draft)?;
+            sweep.refill(log, put, buffer)?;
             self.sweep = Some(sweep);
             return Ok(None);
         }
         let mut bytes = 0;
-        let page = (draft.store()).live_runs(
-            draft.partition(),
+        let page = (buffer.store()).live_runs(
+            buffer.partition(),
             sweep.last_run.as_ref(),
             RUNS_PER_TRANSACTION,
         )?;
@@ -142,7 +147,7 @@ impl Snapshots {
                 has_more = true;
                 break;
             }
-            let run = draft.store().run(&listed.1)?.context("a live run is not in the store")?;
+            let run = buffer.store().run(&listed.1)?.context("a live run is not in the store")?;
             let text = String::from_utf8(run.checkpoint())?;
             sweep.runs += 1;
             self.due_at = committed.offset + self.every.max(sweep.runs * RECORDS_PER_RUN_SWEPT);
@@ -174,10 +179,10 @@ impl Sweep {
         &mut self,
         log: &dyn SharedLog,
         put: &mut impl FnMut(&str, Content) -> Result<()>,
-        draft: &Draft,
+        buffer: &WriteBuffer,
     ) -> Result<()> {
         let page =
-            draft.store().summaries(self.last_run.as_ref(), Millis::MAX, SUMMARIES_PER_PAGE)?;
+            buffer.store().summaries(self.last_run.as_ref(), Millis::MAX, SUMMARIES_PER_PAGE)?;
         for run in page.iter().filter_map(|(_, ended)| ended.as_ref()) {
             if log.is_home_of(&run.id) {
                 put(&run.id, Content::of_run(run))?;
@@ -186,8 +191,8 @@ impl Sweep {
         self.last_run = page.get(SUMMARIES_PER_PAGE - 1).map(|(listed, _)| listed.clone());
         self.is_refilling = self.last_run.is_some();
         if !self.is_refilling {
-            for hash in draft.definition_hashes()? {
-                let definition = draft.definition(&hash)?.context("a definition is missing")?;
+            for hash in buffer.definition_hashes()? {
+                let definition = buffer.definition(&hash)?.context("a definition is missing")?;
                 put(&definition_key(&hash), Content::Definition { definition })?;
             }
         }
@@ -223,16 +228,16 @@ pub fn latest_snapshot(log: &dyn SharedLog, patience: Duration) -> Result<Option
 /// Reads the snapshot into a store that has no position yet. It can be begun again at any point.
 pub(super) struct Restore {
     records: Box<dyn Cursor>,
-    draft: Draft,
+    buffer: WriteBuffer,
     position: Position,
     has_origin: bool,
 }
 
 impl Restore {
-    pub fn new(log: &dyn SharedLog, draft: Draft) -> Result<Self> {
+    pub fn new(log: &dyn SharedLog, buffer: WriteBuffer) -> Result<Self> {
         Ok(Self {
             records: log.read(Stream::Snapshots, 0)?,
-            draft,
+            buffer,
             position: Position::start(),
             has_origin: false,
         })
@@ -261,28 +266,28 @@ impl Restore {
                         self.position =
                             Position { overlap: self.position.overlap, ..Position::start() };
                     }
-                    self.draft.note_gap(Gap { from: 0, through: self.position.offset });
-                    self.draft.write(Durability::CopyOf(self.position.clone()), |_| {})?;
+                    self.buffer.record_gap(Gap { from: 0, through: self.position.offset });
+                    self.buffer.write(Durability::CopyOf(self.position.clone()), |_| {})?;
                     return Ok(Some(self.position.clone()));
                 }
             }
         }
-        self.draft.write(Durability::Provisional, |_| {})?;
+        self.buffer.write(Durability::Provisional, |_| {})?;
         Ok(None)
     }
 
     fn take(&mut self, bytes: &[u8]) -> Result<()> {
         if EVENTS.recognises(bytes) {
-            self.draft.keep_output(&EVENTS.decode(bytes)?);
+            self.buffer.keep_output(&EVENTS.decode(bytes)?);
             return Ok(());
         }
         let SnapshotRecord { after, content } = SNAPSHOTS.decode(bytes)?;
         self.position.overlap = self.position.overlap.max(after);
         match content {
             Content::Definition { definition } => {
-                self.draft.define(&Plan::hash_of(&definition), definition)
+                self.buffer.define(&Plan::hash_of(&definition), definition)
             }
-            Content::Checkpoint { .. } => self.draft.restore(content.into_run()?)?,
+            Content::Checkpoint { .. } => self.buffer.restore(content.into_run()?)?,
             Content::Origin { .. } => self.has_origin = true,
             Content::Marker { offset, owner, next_command } => {
                 let rest = self.position.clone();

@@ -22,7 +22,7 @@ pub fn needed_from(log: &dyn SharedLog, store: &Store, partition: u16) -> Result
             _ if offset > snapshot => break,
             LogRecord::Commit(_) => first = offset,
             LogRecord::Event(event) if event.run_id != last_run => {
-                if store.run_here(&event.run_id)?.is_none_or(|run| run.tier.is_none()) {
+                if store.local_run(&event.run_id)?.is_none_or(|run| run.tier.is_none()) {
                     break;
                 }
                 last_run = event.run_id;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use belay_store::{Audit, Draft, Durability, Store};
+use belay_store::{Audit, Durability, Store, WriteBuffer};
 
 use super::records::LogRecord;
 use super::{Cursor, Read, SharedLog, Stream};
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Rebuild<'a> {
     log: &'a dyn SharedLog,
     records: Box<dyn Cursor>,
-    draft: Draft,
+    buffer: WriteBuffer,
     offset: i64,
     is_at_end: bool,
     runs: u64,
@@ -28,11 +28,11 @@ pub struct Rebuild<'a> {
 impl<'a> Rebuild<'a> {
     pub fn new(log: &'a dyn SharedLog, scratch: Arc<Store>, partition: u16) -> Result<Self> {
         let records = log.read(Stream::Events, log.start(Stream::Events)?)?;
-        let draft = Draft::new(scratch, partition);
+        let buffer = WriteBuffer::new(scratch, partition);
         Ok(Self {
             log,
             records,
-            draft,
+            buffer,
             offset: -1,
             is_at_end: false,
             runs: 0,
@@ -50,7 +50,7 @@ impl<'a> Rebuild<'a> {
                 self.is_at_end = true;
                 if last < i64::MAX {
                     let place = self.log.place(Stream::Events, last);
-                    audit.note(
+                    audit.add_problem(
                         None,
                         format!("the store has come to {place}, and the log ends before that"),
                     );
@@ -63,23 +63,23 @@ impl<'a> Rebuild<'a> {
                 Ok(LogRecord::Event(event)) if !self.broken.contains_key(&event.run_id) => {
                     self.runs += u64::from(event.seq == 1);
                     self.events += 1;
-                    if let Err(gap) = self.draft.replay(&event, &bytes, false)? {
+                    if let Err(gap) = self.buffer.replay(&event, &bytes, false)? {
                         self.broken.insert(event.run_id, format!("at {}: {gap}", place()));
                     }
                 }
                 Ok(LogRecord::Moved(run)) => {
                     self.broken.remove(&run.id);
-                    self.draft.restore(*run)?;
+                    self.buffer.restore(*run)?;
                 }
                 Ok(LogRecord::Commit(_)) => self.write()?,
                 Ok(_) => {}
-                Err(cause) => audit.note(None, format!("at {}: {cause}", place())),
+                Err(cause) => audit.add_problem(None, format!("at {}: {cause}", place())),
             }
         }
         if self.is_at_end {
             std::mem::take(&mut self.broken)
                 .into_iter()
-                .for_each(|(id, gap)| audit.note(Some(&id), gap));
+                .for_each(|(id, gap)| audit.add_problem(Some(&id), gap));
         }
         self.write()
     }
@@ -90,6 +90,6 @@ impl<'a> Rebuild<'a> {
     }
 
     fn write(&mut self) -> Result<()> {
-        Ok(self.draft.write(Durability::Provisional, |_| {}).map(drop)?)
+        Ok(self.buffer.write(Durability::Provisional, |_| {}).map(drop)?)
     }
 }

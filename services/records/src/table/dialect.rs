@@ -6,7 +6,7 @@ use std::io;
 use super::csv::CsvRows;
 use super::{Row, SAMPLE_ROWS, Table, detect_decimal_mark, find_header, pipe_table};
 use crate::lines::{Line, Lines};
-use crate::{Decimal, Options};
+use crate::{DecimalMark, Options};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// The delimiter of a table with one column, so that its cells may hold any of the usual ones.
@@ -48,7 +48,7 @@ pub(crate) fn read(mut lines: Lines, options: &Options) -> io::Result<Option<Tab
     sample.retain(|line| line.number >= body[0].line);
     lines.put_back(sample);
     // Where the comma is the decimal mark, programs delimit with something else.
-    let usual = (best.delimiter == ',').then_some(Decimal::Point);
+    let usual = (best.delimiter == ',').then_some(DecimalMark::Point);
     let mut rows = CsvRows::new(lines, delimiter);
     Ok(rows.next().transpose()?.map(|header| Table {
         titles: titles.to_vec(),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::{CellType, Row};
 use crate::columns::{known_names, normalize_name};
-use crate::{Decimal, Options};
+use crate::{DecimalMark, Options};
 
 pub(crate) const SAMPLE_ROWS: usize = 200;
 
@@ -37,7 +37,7 @@ pub(crate) fn find_header(rows: &[Row], options: &Options) -> (usize, usize) {
 }
 
 /// Returns the mark that these rows' numbers imply: `None` if both, and `usual` if neither.
-pub(crate) fn detect_decimal_mark(rows: &[Row], usual: Option<Decimal>) -> Option<Decimal> {
+pub(crate) fn detect_decimal_mark(rows: &[Row], usual: Option<DecimalMark>) -> Option<DecimalMark> {
     let typed = || {
         let cells = rows.iter().flat_map(|row| row.cells.iter().enumerate());
         cells
@@ -46,8 +46,8 @@ pub(crate) fn detect_decimal_mark(rows: &[Row], usual: Option<Decimal>) -> Optio
     };
     let ambiguous: HashSet<_> = typed()
         .filter(|(_, text)| {
-            Decimal::number(Some(Decimal::Point), text)
-                != Decimal::number(Some(Decimal::Comma), text)
+            DecimalMark::number(Some(DecimalMark::Point), text)
+                != DecimalMark::number(Some(DecimalMark::Comma), text)
         })
         .map(|it| it.0)
         .collect();
@@ -57,10 +57,10 @@ pub(crate) fn detect_decimal_mark(rows: &[Row], usual: Option<Decimal>) -> Optio
             || text.matches('.').count() == 1
             || text.matches(',').count() == 1
     });
-    let implied: Vec<_> = evidence.filter_map(|(_, text)| Decimal::implied_by(text)).collect();
-    match (implied.contains(&Decimal::Point), implied.contains(&Decimal::Comma)) {
-        (false, true) => Some(Decimal::Comma),
-        (true, false) => Some(Decimal::Point),
+    let implied: Vec<_> = evidence.filter_map(|(_, text)| DecimalMark::implied_by(text)).collect();
+    match (implied.contains(&DecimalMark::Point), implied.contains(&DecimalMark::Comma)) {
+        (false, true) => Some(DecimalMark::Comma),
+        (true, false) => Some(DecimalMark::Point),
         (false, false) => usual,
         (true, true) => None,
     }

@@ -15,7 +15,7 @@ use std::io;
 use serde_json::{Map, Value};
 
 use crate::columns::{self, Column, Role};
-use crate::{Decimal, Error, Kind, Options, Record, Records};
+use crate::{DecimalMark, Error, Kind, Options, Record, Records};
 use belay_numbers::TOO_LONG;
 use date_columns::DateColumns;
 pub(crate) use dialect::read;
@@ -33,7 +33,7 @@ pub(crate) struct Table {
     pub titles: Vec<Row>,
     pub header: Row,
     pub rows: Rows,
-    pub decimal: Option<Decimal>,
+    pub decimal: Option<DecimalMark>,
     /// Whether serial dates count from 1904.
     pub is_1904: bool,
 }
@@ -45,7 +45,7 @@ pub(crate) fn records(table: Option<Table>, options: &Options) -> Result<Records
     };
     let columns = (header.error.clone().map_or(Ok(()), Err))
         .and_then(|()| columns::choose(&header.texts().collect::<Vec<_>>(), options))
-        .map_err(|cause| Error::Unusable { line: header.line, cause })?;
+        .map_err(|cause| Error::BadHeader { line: header.line, cause })?;
     let width = header.cells.len();
     let is_repeat = header::repeat_matcher(&titles, &header);
     let rows = Box::new(rows.filter(move |row| !row.as_ref().is_ok_and(&is_repeat)));
@@ -60,7 +60,7 @@ fn record(
     mut row: Row,
     columns: &[Column],
     width: usize,
-    decimal: Option<Decimal>,
+    decimal: Option<DecimalMark>,
 ) -> Result<Value, String> {
     if let Some(error) = row.error {
         return Err(error);
@@ -85,7 +85,7 @@ fn record(
 fn value(
     cells: &[Cell],
     column: &Column,
-    decimal: Option<Decimal>,
+    decimal: Option<DecimalMark>,
 ) -> Result<Option<Value>, String> {
     let mut found = Cell::default();
     for source in &column.sources {
@@ -113,7 +113,7 @@ fn value(
     }
     match found.cell_type {
         _ if column.role == Role::Unnamed && found.text.is_empty() => Ok(None),
-        CellType::Number => column.kind.read(found.text, Some(Decimal::Point)),
+        CellType::Number => column.kind.read(found.text, Some(DecimalMark::Point)),
         _ => column.kind.read(found.text, decimal),
     }
 }

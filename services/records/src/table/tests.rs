@@ -11,8 +11,8 @@ pub(crate) fn tickets() -> Options {
     };
     let fields = vec![
         field("id", Kind::Key, &["Notification", "Order", "siteid+wonum", "wonum"]),
-        field("text", Kind::FilledText, &["Description"]),
-        field("device", Kind::FilledText, &["Equipment", "Functional Loc."]),
+        field("text", Kind::NonEmptyText, &["Description"]),
+        field("device", Kind::NonEmptyText, &["Equipment", "Functional Loc."]),
         field("at", Kind::Date, &["Notif.date+Notif.time", "Notif.date", "Created on"]),
         field("cost", Kind::Number, &[]),
     ];

@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{Gid, Uid, fchownat, symlinkat};
 
 use super::{Digests, open};
-use crate::failure::Result;
+use crate::error::Result;
 use crate::tree::{Node, Tree};
 use crate::{path, text_file};
 

@@ -7,7 +7,7 @@ use super::repository::line_of;
 use super::stage::{Objects, Stage};
 use super::{Repository, base_of};
 use crate::agent::{Answer, Call};
-use crate::failure::{Code, Result};
+use crate::error::{Code, Result};
 
 /// Holds the call's idempotency key, by which a later attempt knows the commit for its own.
 const TRAILER: &str = "Belay-Key";

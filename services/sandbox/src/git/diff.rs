@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::stage::{Objects, Stage};
 use super::{Repository, base_of};
 use crate::agent::{Answer, Call};
-use crate::failure::{Code, Result};
+use crate::error::{Code, Result};
 use crate::truncate;
 
 const MAX_DIFF_BYTES: usize = 100 << 10;

@@ -14,13 +14,13 @@ mod stage;
 use belay_protocol::workspace::Base;
 
 use crate::agent::Call;
-use crate::failure::{Code, Result};
+use crate::error::{Code, Result};
 
 pub use commit::commit;
 pub use diff::diff;
 pub use objects::{Blobs, Mode};
 pub use open::open;
-pub use refs::{merge_base_now, resolve_now};
+pub use refs::{resolve_merge_base, resolve_ref};
 pub use repository::Repository;
 
 /// The repository that the workspace was opened on, and the commit.
@@ -29,7 +29,7 @@ fn base_of<'a>(call: &'a Call) -> Result<(Repository, Option<&'a str>)> {
         let cause = "the workspace is not from a repository; call git_open first";
         return Err(Code::RepositoryUnavailable.because(cause));
     };
-    let repository = Repository::open(repository, &call.brief.project)?;
+    let repository = Repository::open(repository, &call.config.project)?;
     commit.iter().try_for_each(|commit| repository.require(commit))?;
     Ok((repository, commit.as_deref()))
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
 use super::Repository;
-use crate::failure::Result;
+use crate::error::Result;
 use crate::path;
 
 const MAX_LINK_BYTES: u64 = 4095;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Repository;
 use crate::agent::{Answer, Call};
-use crate::failure::Result;
+use crate::error::Result;
 use crate::files::MAX_FILE_BYTES;
 use crate::find::{Listing, listing};
 use crate::text_file::TextFile;
@@ -27,7 +27,7 @@ pub struct Open {
 }
 
 pub fn open(call: &Call, Open { repository, r#ref }: Open) -> Result<Answer> {
-    let git = Repository::open(&repository, &call.brief.project)?;
+    let git = Repository::open(&repository, &call.config.project)?;
     let name = r#ref.as_deref().filter(|name| !name.is_empty()).unwrap_or("HEAD");
     let commit = git.resolve(name)?;
     if commit.is_none() {
@@ -37,7 +37,7 @@ pub fn open(call: &Call, Open { repository, r#ref }: Open) -> Result<Answer> {
     }
     let base = Some(Base { repository, commit: commit.clone() });
     let workspace = Workspace { base: base.clone(), ..Workspace::default() };
-    let tree = Tree::of(&workspace, &call.brief.project)?;
+    let tree = Tree::of(&workspace, &call.config.project)?;
 
     let Listing { files, total, mut truncated } = listing(&tree, "", MAX_LISTING_BYTES)?;
     let mut documents = Vec::new();

@@ -6,16 +6,16 @@ use std::path::Path;
 
 use super::Repository;
 use super::diff::merge_base;
-use crate::failure::{Code, Failure};
+use crate::error::{Code, ToolError};
 
 /// The commit that `git_open` would start from.
-pub fn resolve_now(project: &Path, repository: &str, name: &str) -> Result<Option<String>, String> {
+pub fn resolve_ref(project: &Path, repository: &str, name: &str) -> Result<Option<String>, String> {
     let commit = Repository::open(repository, project).and_then(|git| git.resolve(name));
-    commit.map_err(|failure| failure.message)
+    commit.map_err(|error| error.message)
 }
 
 /// The commit that `git_diff` would compare a workspace on `commit` with.
-pub fn merge_base_now(
+pub fn resolve_merge_base(
     project: &Path,
     repository: &str,
     commit: &str,
@@ -24,7 +24,7 @@ pub fn merge_base_now(
     match Repository::open(repository, project).and_then(|git| merge_base(&git, Some(commit), name))
     {
         Ok(shared) => Ok(Some(shared)),
-        Err(Failure { code: Some(Code::UnknownRef), .. }) => Ok(None),
-        Err(failure) => Err(failure.message),
+        Err(ToolError { code: Some(Code::UnknownRef), .. }) => Ok(None),
+        Err(error) => Err(error.message),
     }
 }

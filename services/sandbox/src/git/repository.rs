@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::failure::{Code, Failure, Result};
+use crate::error::{Code, Result, ToolError};
 
 /// These win over the repository's own settings.
 const SETTINGS: [&str; 12] = [
@@ -63,7 +63,7 @@ impl Repository {
         Self { folder, ..self }
     }
 
-    pub fn fault(&self, cause: impl std::fmt::Display) -> Failure {
+    pub fn fault(&self, cause: impl std::fmt::Display) -> ToolError {
         Code::RepositoryUnavailable.because(format!("repository {:?}: {cause}", self.name))
     }
 
@@ -137,7 +137,7 @@ impl Repository {
         id_of(name)?.map_or(Ok(None), |id| id_of(&format!("{id}^{{commit}}")))
     }
 
-    pub fn unknown_ref(&self, name: &str) -> Failure {
+    pub fn unknown_ref(&self, name: &str) -> ToolError {
         Code::UnknownRef.because(format!(
             "repository {:?} has no commit {name:?}; fetch it, or name another, such as origin/main",
             self.name

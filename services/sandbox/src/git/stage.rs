@@ -12,8 +12,8 @@ use tempfile::TempDir;
 use super::Repository;
 use super::repository::line_of;
 use crate::agent::Call;
-use crate::failure::{Code, Result};
-use crate::{Brief, path};
+use crate::error::{Code, Result};
+use crate::{ToolConfig, path};
 
 /// Longer than any call may take.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -37,7 +37,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(call: &Call, of: &Repository, base: Option<&str>, objects: Objects) -> Result<Self> {
-        let scratch = scratch(call.brief)?;
+        let scratch = scratch(call.config)?;
         let [work, index] = ["work", "index"].map(|name| scratch.path().join(name));
         fs::create_dir(&work)?;
         let mut git = (of.clone().with("GIT_DIR", of.path(&["--git-dir"])?))
@@ -99,11 +99,11 @@ fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) ->
 }
 
 /// A new folder, after clearing away any that a killed call left.
-fn scratch(brief: &Brief) -> Result<TempDir> {
+fn scratch(config: &ToolConfig) -> Result<TempDir> {
     // Git needs the files in the clear, so with a key they stay in memory.
-    let (all, prefix) = match brief.is_data_encrypted {
+    let (all, prefix) = match config.is_data_encrypted {
         true => ("/dev/shm".into(), "belay-stage-"),
-        false => (std::path::absolute(brief.data.join("git"))?, "stage-"),
+        false => (std::path::absolute(config.data.join("git"))?, "stage-"),
     };
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
     for old in fs::read_dir(&all)?.flatten() {

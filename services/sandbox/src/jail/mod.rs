@@ -42,7 +42,7 @@ pub use inside::enter;
 pub use plan::{Plan, Program};
 pub use watch::{Ending, Limit};
 
-use crate::failure::{Code, Failure, Result};
+use crate::error::{Code, Result, ToolError};
 
 /// The argument after the crate's own that makes the belay binary a launcher.
 pub const ENTER: &str = "enter";
@@ -152,7 +152,7 @@ fn same_ids(file: &str) -> io::Result<Option<String>> {
     Ok(has_guest.then_some(map))
 }
 
-pub fn unavailable(cause: impl std::fmt::Display) -> Failure {
+pub fn unavailable(cause: impl std::fmt::Display) -> ToolError {
     Code::SandboxUnavailable
         .because(format!("nothing was run, as the sandbox cannot be set up: {cause}"))
 }

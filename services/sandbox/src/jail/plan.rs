@@ -10,7 +10,7 @@ use super::python::Python;
 use super::view::View;
 use super::{GUEST, unavailable};
 use crate::agent::Call;
-use crate::failure::Result;
+use crate::error::Result;
 use crate::path::TOP;
 use crate::settings::Sandbox;
 
@@ -36,8 +36,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(call: &Call, program: Program) -> Result<Self> {
-        let settings = call.brief.settings.clone();
-        let python = Python::on_path(&call.brief.project);
+        let settings = call.config.settings.clone();
+        let python = Python::on_path(&call.config.project);
         let view = view(call, python.as_deref().ok())?;
         let mut env = environment(call, &view, python.as_deref().ok());
 
@@ -74,14 +74,14 @@ impl Plan {
 }
 
 fn view(call: &Call, python: Option<&Python>) -> Result<View> {
-    let project = &call.brief.project;
-    let data = &call.brief.data;
+    let project = &call.config.project;
+    let data = &call.config.data;
     let mut view = View::of_the_system();
     for path in python.iter().flat_map(|python| python.needs()) {
         // No installation has them all.
         let _ = view.show(&path);
     }
-    for path in &call.brief.settings.read_only {
+    for path in &call.config.settings.read_only {
         let fault =
             |cause| unavailable(format!("{path:?} in `read_only` under [sandbox]: {cause}"));
         let real = view.show(&locate(path, project)).map_err(|cause| fault(cause.to_string()))?;
@@ -111,8 +111,8 @@ fn locate(path: &str, project: &Path) -> PathBuf {
 }
 
 fn environment(call: &Call, view: &View, python: Option<&Python>) -> BTreeMap<String, String> {
-    let settings = &call.brief.settings;
-    let toolchains = settings.read_only.iter().map(|path| locate(path, &call.brief.project));
+    let settings = &call.config.settings;
+    let toolchains = settings.read_only.iter().map(|path| locate(path, &call.config.project));
     let toolchains = toolchains.map(|it| if it.ends_with("bin") { it } else { it.join("bin") });
     // The shell's python3 is then the other tool's. One of the system's is on Belay's PATH anyway.
     let python = python.and_then(|python| Path::new(&python.executable).parent());

@@ -15,7 +15,7 @@ use super::channel::Report;
 use super::relay::Relay;
 use super::usage::Meter;
 use super::{Jail, Plan, hear};
-use crate::failure::Result;
+use crate::error::Result;
 use crate::names::Names;
 
 const TICK_MS: u8 = 20;

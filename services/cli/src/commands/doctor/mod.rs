@@ -132,7 +132,7 @@ async fn examine(global: &Global, report: &mut Report) -> Result<()> {
 }
 
 fn storage(global: &Global, project: &Project) -> Result<String> {
-    belay_node::keeping(&project.settings.storage, &global.node.project)?;
+    belay_node::store_options(&project.settings.storage, &global.node.project)?;
     let folder = DataFolder::open(&global.node)?;
     let path = folder.path().display();
     tempfile::tempfile_in(folder.path())

@@ -38,7 +38,7 @@ const BRACKETED_UNITS: [&str; 20] = [
 pub(super) fn options(given: Options) -> Options {
     let id = |name: &str, others: &[&str]| Field {
         columns: others.iter().map(|other| vec![(*other).to_owned()]).collect(),
-        ..Field::new(name, Kind::FilledText, false)
+        ..Field::new(name, Kind::NonEmptyText, false)
     };
     let mut fields = Vec::from(TIME.map(|name| Field::new(name, Kind::Date, false)));
     fields.extend([id(DEVICE, &OTHER_DEVICE), id(SIGNAL, &OTHER_SIGNAL)]);

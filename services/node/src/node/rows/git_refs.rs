@@ -53,8 +53,8 @@ impl Lookup {
     fn ask(&self, project: &Path) -> Result<Option<String>, String> {
         let Self { repository, name, merged_with } = self;
         match merged_with {
-            Some(commit) => belay_sandbox::merge_base_now(project, repository, commit, name),
-            None => belay_sandbox::resolve_now(project, repository, name),
+            Some(commit) => belay_sandbox::resolve_merge_base(project, repository, commit, name),
+            None => belay_sandbox::resolve_ref(project, repository, name),
         }
     }
 }

@@ -65,7 +65,7 @@ impl Node {
         let mut repositories = Repositories::new(&self.config.project);
         let mut id = first_id;
         let mut count = 1;
-        while let Some(run) = self.store().run_here(&format!("{}:{id}", plan.workflow()))? {
+        while let Some(run) = self.store().local_run(&format!("{}:{id}", plan.workflow()))? {
             let refs = match reads_git {
                 true => {
                     tokio::task::block_in_place(|| self.refs_of(&run, plan, &mut repositories))?

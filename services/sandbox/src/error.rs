@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-pub type Result<T> = std::result::Result<T, Failure>;
+pub type Result<T> = std::result::Result<T, ToolError>;
 
 /// The codes that the tools' contracts declare.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,32 +24,32 @@ pub enum Code {
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct ToolError {
     /// None for trouble of the machine's, which another attempt may not have.
     pub code: Option<Code>,
     pub message: String,
 }
 
 impl Code {
-    pub fn because(self, message: impl Display) -> Failure {
-        Failure { code: Some(self), message: message.to_string() }
+    pub fn because(self, message: impl Display) -> ToolError {
+        ToolError { code: Some(self), message: message.to_string() }
     }
 }
 
-impl From<std::io::Error> for Failure {
+impl From<std::io::Error> for ToolError {
     fn from(cause: std::io::Error) -> Self {
         Self { code: None, message: cause.to_string() }
     }
 }
 
-impl From<nix::Error> for Failure {
+impl From<nix::Error> for ToolError {
     fn from(cause: nix::Error) -> Self {
         std::io::Error::from(cause).into()
     }
 }
 
-impl From<Failure> for belay_protocol::agent::Failure {
-    fn from(Failure { code, message }: Failure) -> Self {
+impl From<ToolError> for belay_protocol::agent::Failure {
+    fn from(ToolError { code, message }: ToolError) -> Self {
         match code {
             Some(code) => Self::new(code as i64, message),
             None => Self::fault(belay_protocol::Code::Crashed as i64, message),

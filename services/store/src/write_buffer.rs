@@ -9,7 +9,7 @@ use belay_protocol::{Json, Millis};
 use rocksdb::{WriteBatch, WriteOptions};
 
 use crate::chunks::Writing;
-use crate::copy::note_gap;
+use crate::copy::record_gap;
 use crate::entries::Entries;
 use crate::error::Result;
 use crate::group::{self, Group};
@@ -42,7 +42,7 @@ pub enum Durability {
 }
 
 /// After any error, the draft holds changes that were never written, and must be dropped.
-pub struct Draft {
+pub struct WriteBuffer {
     store: Arc<Store>,
     partition: u16,
     runs: HashMap<String, Box<Slot>>,
@@ -78,7 +78,7 @@ struct Slot {
     cached_bytes: Option<usize>,
 }
 
-impl Draft {
+impl WriteBuffer {
     pub fn new(store: Arc<Store>, partition: u16) -> Self {
         let (runs, changed, definitions, batch) = Default::default();
         Self {
@@ -244,8 +244,8 @@ impl Draft {
         self.payloads.push((keys::alert(channel, at_ms, id), alert.text().into()));
     }
 
-    pub fn note_gap(&mut self, gap: Gap) {
-        note_gap(self.partition, gap, &mut self.batch);
+    pub fn record_gap(&mut self, gap: Gap) {
+        record_gap(self.partition, gap, &mut self.batch);
     }
 
     /// Each run that has changed, with its new events in Avro.
@@ -255,7 +255,7 @@ impl Draft {
     }
 
     /// The events whose outputs are to be kept for `stale_ok`.
-    pub fn reusable(&self) -> &[Event] {
+    pub fn added_outputs(&self) -> &[Event] {
         &self.outputs.added
     }
 
