@@ -1,5 +1,6 @@
 //! What `[storage]` in belay.toml asks of the store: its keys, and a folder or bucket as its archive.
 
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock, mpsc};
@@ -20,7 +21,7 @@ use crate::settings::Storage;
 const RETRY_FOR: Duration = Duration::from_secs(15);
 
 /// The store is read from threads with and without a runtime, so the archive has its own.
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("archive").enable_all().build()
 });
 
@@ -75,51 +76,50 @@ impl Objects {
         &self,
         object: &str,
         request: impl FnOnce(Arc<dyn ObjectStore>, object_store::path::Path) -> F,
-    ) -> Result<T, String> {
+    ) -> io::Result<T> {
         let store = match self.store.get() {
             Some(store) => store,
             None => {
-                let opened = self.open().map_err(|cause| format!("{cause:#}"))?;
+                let opened = self.open().map_err(|cause| io::Error::other(format!("{cause:#}")))?;
                 self.store.get_or_init(|| opened)
             }
         };
         let request = request(store.clone(), object.into());
         let (done, outcome) = mpsc::channel();
-        let runtime = RUNTIME.as_ref().map_err(ToString::to_string)?;
+        let runtime = RUNTIME.as_ref().map_err(|cause| io::Error::other(cause.to_string()))?;
         runtime.spawn(async move { done.send(request.await).map_err(drop) });
-        let outcome =
-            tokio::task::block_in_place(|| outcome.recv()).map_err(|cause| cause.to_string())?;
-        outcome.map_err(|cause| cause.to_string())
+        let outcome = tokio::task::block_in_place(|| outcome.recv()).map_err(io::Error::other)?;
+        outcome.map_err(io::Error::other)
     }
 }
 
 impl Archive for Objects {
-    fn put(&self, object: &str, bytes: Vec<u8>) -> Result<(), String> {
+    fn put(&self, object: &str, bytes: Vec<u8>) -> io::Result<()> {
         self.wait_for(object, async move |store, path| {
             store.put(&path, bytes.into()).await.map(drop)
         })
     }
 
-    fn get(&self, object: &str, range: Range<u64>) -> Result<Vec<u8>, String> {
+    fn get(&self, object: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
         self.wait_for(object, async move |store, path| {
             Ok(store.get_range(&path, range).await?.into())
         })
     }
 
-    fn has(&self, object: &str) -> Result<bool, String> {
+    fn has(&self, object: &str) -> io::Result<bool> {
         self.wait_for(object, async move |store, path| match store.head(&path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(false),
             outcome => outcome.map(|_| true),
         })
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>, String> {
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         self.wait_for(folder, async move |store, path| {
             store.list(Some(&path)).map_ok(|object| object.location.into()).try_collect().await
         })
     }
 
-    fn delete(&self, object: &str) -> Result<(), String> {
+    fn delete(&self, object: &str) -> io::Result<()> {
         self.wait_for(object, async move |store, path| match store.delete(&path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => outcome,

@@ -10,7 +10,7 @@ use serde_json::{Deserializer, Value};
 
 use crate::key_mapper::KeyMapper;
 use crate::lines::{Line, Lines};
-use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, Records};
+use crate::{Error, Format, MAX_RECORD_BYTES, Options, Record, RecordError, Records};
 
 const UNCLOSED_ARRAY: &str =
     "the array is never closed, so the file may be cut short; check its end";
@@ -63,7 +63,7 @@ fn parse(Line { number, text, error }: Line) -> Record {
         Some(at) => Err(too_long(number, &text[..at])),
         None => Ok(value),
     });
-    Record { line: number, value }
+    Record { line: number, value: value.map_err(RecordError::Malformed) }
 }
 
 /// The message leaves out the number itself, since it may be sensitive.

@@ -88,8 +88,18 @@ impl std::fmt::Debug for Notes {
 pub struct Record {
     /// The line where it starts, or its row in a sheet, counting from 1.
     pub line: u64,
-    /// The error gives the cause and the fix.
-    pub value: Result<Value, String>,
+    pub value: Result<Value, RecordError>,
+}
+
+/// Why one record has no value. The records after it can still be read.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum RecordError {
+    /// The record cannot be parsed. The message gives the cause and the fix.
+    #[error("{0}")]
+    Malformed(String),
+    /// A cell does not fit its field. The cause may quote the cell, which may be sensitive.
+    #[error("in `{field}`, {cause}")]
+    InvalidCell { field: String, cause: String },
 }
 
 /// Why a file, or the rest of it, cannot be read at all.

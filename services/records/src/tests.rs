@@ -130,7 +130,7 @@ fn a_bad_record_costs_only_itself() {
         assert_eq!(ids_or_lines(text), expected, "{text}");
     }
     let damaged = records(b"{\"id\":\"\xe9\"}\n{\"id\":\"\xc3\xa9\"}".to_vec(), &options());
-    assert!(damaged[0].value.as_ref().unwrap_err().contains("--encoding"));
+    assert!(damaged[0].value.as_ref().unwrap_err().to_string().contains("--encoding"));
     assert_eq!(damaged[1].value, Ok(json!({"id": "é"})));
 }
 

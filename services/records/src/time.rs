@@ -39,14 +39,15 @@ pub enum TimeError {
 }
 
 impl TimeError {
-    pub fn explain(self, written: &str) -> String {
+    /// Returns the cause and the fix. `settings_file` is where the caller's user sets `date_order`.
+    pub fn explain(self, written: &str, settings_file: &str) -> String {
         match self {
             Self::Unreadable => {
                 format!("`{written}` is not a date; write it as 2026-03-14 or 2026-03-14 09:30")
             }
             Self::AmbiguousDate => {
                 format!(
-                    "`{written}` may be day or month first; give --date-order, or set date_order in maintenance.toml"
+                    "`{written}` may be day or month first; give --date-order, or set date_order in {settings_file}"
                 )
             }
         }
@@ -103,6 +104,8 @@ mod tests {
     fn day_and_month_are_never_guessed() {
         assert_eq!(parse("03/04/2026", &Calendar::default()), Err(TimeError::AmbiguousDate));
         assert_eq!(parse("0/1/00", &Calendar::default()), Err(TimeError::Unreadable));
+        let advice = TimeError::AmbiguousDate.explain("03/04/2026", "site.toml");
+        assert!(advice.ends_with("give --date-order, or set date_order in site.toml"), "{advice}");
         let calendar: Calendar = serde_json::from_str(r#"{"date_order": "day_first"}"#).unwrap();
         let april = Moment { at: "2026-04-03T00:00:00Z".parse().unwrap(), is_whole_day: true };
         assert_eq!(parse("03/04/2026", &calendar), Ok(april));

@@ -23,7 +23,9 @@ pub enum Code {
     NothingToCommit = 114,
 }
 
-#[derive(Debug)]
+/// Why a tool gave no result.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct ToolError {
     /// None for trouble of the machine's, which another attempt may not have.
     pub code: Option<Code>,

@@ -13,7 +13,7 @@ use crate::tree::Tree;
 
 #[derive(Deserialize)]
 pub struct Shell {
-    pub command: String,
+    command: String,
 }
 
 #[derive(Deserialize)]

@@ -23,6 +23,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+pub use error::ToolError;
 pub use git::{resolve_merge_base, resolve_ref};
 use serde::{Deserialize, Serialize};
 pub use settings::Sandbox;
@@ -72,42 +73,4 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
         eprintln!("{cause}");
         ExitCode::FAILURE
     })
-}
-
-/// Runs an empty command in the sandbox, or says why it cannot and what to do about that.
-///
-/// The current folder stands for the project. The running binary must hand [`ARGUMENT`] to [`main`].
-///
-/// ```standalone_crate
-/// use belay_sandbox::Sandbox;
-///
-/// fn main() -> std::process::ExitCode {
-///     let mut arguments = std::env::args_os().skip(1);
-///     if arguments.next().is_some_and(|first| first == belay_sandbox::ARGUMENT) {
-///         return belay_sandbox::main(arguments);
-///     }
-///     assert_eq!(belay_sandbox::probe(&Sandbox::default()), Ok(()));
-///     let mistaken = Sandbox { read_only: vec!["missing".into()], ..Sandbox::default() };
-///     assert!(belay_sandbox::probe(&mistaken).is_err());
-///     std::process::ExitCode::SUCCESS
-/// }
-/// ```
-pub fn probe(settings: &Sandbox) -> Result<(), String> {
-    let project = std::env::current_dir().map_err(|cause| cause.to_string())?;
-    let config = ToolConfig {
-        tool: "execute_shell".to_owned(),
-        settings: settings.clone(),
-        data: project.join(".belay"),
-        project,
-        max_workspace_bytes: usize::MAX,
-        is_data_encrypted: false,
-    };
-    let workspace = Default::default();
-    let key = String::new();
-    let call = agent::Call { config: &config, key, workspace };
-    let answer = execute::shell(&call, execute::Shell { command: ":".to_owned() });
-    match answer.map_err(|error| error.message)?.output {
-        output if output["exit_code"] == 0 => Ok(()),
-        output => Err(format!("an empty command fails; raise the limits in [sandbox]: {output}")),
-    }
 }

@@ -10,7 +10,7 @@ use belay_core::avro::EVENTS as EVENT_CODEC;
 use belay_core::{ArchiveLocation, Event, Run, Tier};
 use belay_protocol::Millis;
 
-use crate::error::{Result, damaged};
+use crate::error::{ArchiveError, Result, archive_failed, damaged};
 use crate::keys::{self, EVENTS, RUNS};
 use crate::store::{Timed, timed};
 use crate::{Store, StoreError};
@@ -28,13 +28,13 @@ const WIDE_FROM_BYTES: usize = 256 << 10;
 /// A folder or a bucket. Each call blocks, and gives its cause in words if it fails.
 pub trait Archive: Send + Sync {
     /// Returns once the object is durable.
-    fn put(&self, object: &str, bytes: Vec<u8>) -> std::result::Result<(), String>;
-    fn get(&self, object: &str, range: Range<u64>) -> std::result::Result<Vec<u8>, String>;
-    fn has(&self, object: &str) -> std::result::Result<bool, String>;
+    fn put(&self, object: &str, bytes: Vec<u8>) -> io::Result<()>;
+    fn get(&self, object: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
+    fn has(&self, object: &str) -> io::Result<bool>;
     /// The whole names of the objects in a folder.
-    fn list(&self, folder: &str) -> std::result::Result<Vec<String>, String>;
+    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// One that is not there counts as deleted.
-    fn delete(&self, object: &str) -> std::result::Result<(), String>;
+    fn delete(&self, object: &str) -> io::Result<()>;
 }
 
 impl Store {
@@ -81,7 +81,7 @@ impl Store {
         let newest_ms = runs[..ranges.len()].iter().map(|run| run.updated_at_ms).max().unwrap_or(0);
         let object =
             format!("{}/{newest_ms:013}-{}", self.own_folder()?, &name.finalize().to_hex()[..32]);
-        self.archive_to_change()?.put(&object, bytes).map_err(StoreError::Archive)?;
+        self.archive_to_change()?.put(&object, bytes).map_err(archive_failed)?;
         let shelf = |(offset, length)| ArchiveLocation {
             object: object.clone(),
             offset,
@@ -92,7 +92,7 @@ impl Store {
     }
 
     pub fn delete_from_archive(&self, object: &str) -> Result<()> {
-        self.archive_to_change()?.delete(object).map_err(StoreError::Archive)
+        self.archive_to_change()?.delete(object).map_err(archive_failed)
     }
 
     /// Deletes the objects that a crash left without runs. Call it once every run that ended by this
@@ -100,9 +100,9 @@ impl Store {
     pub fn sweep_archive(&self, until_ms: Millis) -> Result<()> {
         let Some(archive) = &self.archive else { return Ok(()) };
         let newest_ms = |object: &str| object.rsplit('/').next()?.split('-').next()?.parse().ok();
-        let mut objects = archive.list(&self.own_folder()?).map_err(StoreError::Archive)?;
+        let mut objects = archive.list(&self.own_folder()?).map_err(archive_failed)?;
         objects.retain(|object| newest_ms(object).is_some_and(|at_ms: Millis| at_ms <= until_ms));
-        objects.iter().try_for_each(|object| archive.delete(object).map_err(StoreError::Archive))
+        objects.iter().try_for_each(|object| archive.delete(object).map_err(archive_failed))
     }
 
     /// Named after the first run, which every node knows, so that two logs can share an archive.
@@ -113,17 +113,14 @@ impl Store {
 
     fn archive_to_change(&self) -> Result<&dyn Archive> {
         let archive = self.archive()?;
-        match archive.has(MARKER).map_err(StoreError::Archive)? {
+        match archive.has(MARKER).map_err(archive_failed)? {
             true => {}
             false if self.db.get(keys::HAS_ARCHIVED)?.is_some() => {
-                return Err(StoreError::Archive(format!(
-                    "it lacks `{MARKER}`, so it is not the one that has the earlier runs; mount \
-                     that one, or copy it there whole"
-                )));
+                return Err(StoreError::Archive(ArchiveError::MissingMarker(MARKER)));
             }
             false => archive
                 .put(MARKER, b"Belay keeps old runs here.\n".into())
-                .map_err(StoreError::Archive)?,
+                .map_err(archive_failed)?,
         }
         Ok(archive)
     }
@@ -166,7 +163,11 @@ impl Store {
             return Err(StoreError::OnlySummary(run.id.clone()));
         };
         let unreadable = |cause: &dyn std::fmt::Display| {
-            StoreError::Archive(format!("run `{}` cannot be read from {object}: {cause}", run.id))
+            StoreError::Archive(ArchiveError::UnreadableRun {
+                run_id: run.id.clone(),
+                object: object.clone(),
+                cause: cause.to_string(),
+            })
         };
         let range = *offset..offset.saturating_add(*length);
         let stored = self.archive()?.get(object, range).map_err(|cause| unreadable(&cause))?;
@@ -195,8 +196,7 @@ impl Store {
     }
 
     fn archive(&self) -> Result<&dyn Archive> {
-        let unset = "belay.toml does not say where it is; add `archive` under [storage]";
-        self.archive.as_deref().ok_or_else(|| StoreError::Archive(unset.to_owned()))
+        self.archive.as_deref().ok_or(StoreError::Archive(ArchiveError::NotConfigured))
     }
 }
 

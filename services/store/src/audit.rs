@@ -40,9 +40,8 @@ impl Audit {
     /// Damage is a finding. Any other failure ends the audit.
     fn attempt<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
         match check {
-            Err(StoreError::Damaged(cause) | StoreError::Archive(cause)) => {
-                self.add_problem(run_id, cause)
-            }
+            Err(StoreError::Damaged(cause)) => self.add_problem(run_id, cause),
+            Err(StoreError::Archive(cause)) => self.add_problem(run_id, cause),
             other => return other.map(Some),
         }
         Ok(None)

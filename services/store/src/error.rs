@@ -1,5 +1,6 @@
 //! What can go wrong with the store.
 
+use std::io;
 use std::path::PathBuf;
 
 use belay_encryption::OpenError;
@@ -29,15 +30,35 @@ pub enum StoreError {
     #[error("only a summary of run `{0}` is left, as `summary_after` under [storage] asks")]
     OnlySummary(String),
     #[error("the archive cannot be used: {0}")]
-    Archive(String),
+    Archive(ArchiveError),
     #[error("{}", OpenError::MissingKey)]
     MissingKey,
+}
+
+/// Why the archive cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("belay.toml does not say where it is; add `archive` under [storage]")]
+    NotConfigured,
+    #[error(
+        "it lacks `{0}`, so it is not the one that has the earlier runs; mount that one, or copy \
+         it there whole"
+    )]
+    MissingMarker(&'static str),
+    #[error("run `{run_id}` cannot be read from {object}: {cause}")]
+    UnreadableRun { run_id: String, object: String, cause: String },
+    #[error("{0}")]
+    Io(io::Error),
 }
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 pub(crate) fn damaged(cause: impl ToString) -> StoreError {
     StoreError::Damaged(cause.to_string())
+}
+
+pub(crate) fn archive_failed(cause: io::Error) -> StoreError {
+    StoreError::Archive(ArchiveError::Io(cause))
 }
 
 impl From<OpenError> for StoreError {

@@ -30,7 +30,7 @@ pub use census::RequestCount;
 pub use class::Queue;
 pub use copy::{Gap, Position, TopicIds};
 pub use entries::Activity;
-pub use error::StoreError;
+pub use error::{ArchiveError, StoreError};
 pub use filter::{Awaited, Filter};
 pub use open::StoreOptions;
 pub use outputs::ExpiredOutput;

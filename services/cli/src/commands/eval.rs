@@ -109,7 +109,8 @@ fn read(options: &Eval) -> Result<Vec<Case>> {
     let cases = records.with_context(|| format!("{file} cannot be read"))?.map(|record| {
         let record = record.with_context(|| format!("{file} cannot be read"))?;
         let source = format!("{file}:{}", record.line);
-        let case = record.value.and_then(|value| Case::read(value, &source));
+        let value = record.value.map_err(|error| error.to_string());
+        let case = value.and_then(|value| Case::read(value, &source));
         case.map_err(|cause| {
             anyhow!("{source}: {cause}; write a case as {{\"input\": {{…}}, \"expect\": {{\"output\": …}}}}")
         })

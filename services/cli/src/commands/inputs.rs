@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use belay_core::RunLine;
 use belay_node::{NewRun, RowId, WorkflowView};
 use belay_protocol::{Code, Json, TraceParent};
-use belay_records::{Error, Field, Kind, Options, Record};
+use belay_records::{Error, Field, Kind, Options, Record, RecordError};
 use belay_spec::Schema;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -40,7 +40,7 @@ pub fn read(input: &Input, workflow: &WorkflowView) -> Result<Inputs> {
         for record in records {
             let next = match record {
                 Ok(record) => {
-                    Ok(occurrences.admit(discreet(record, &sensitive), &shown, kept.as_deref()))
+                    Ok(occurrences.admit(masked(record, &sensitive), &shown, kept.as_deref()))
                 }
                 Err(Error::BadHeader { line, cause }) => Err(anyhow!("{shown}:{line}: {cause}")),
                 Err(Error::Io(_)) if shown.starts_with('{') && !path.exists() => Err(anyhow!(
@@ -64,15 +64,13 @@ fn kept_fields(workflow: &WorkflowView, options: &Options) -> Option<Vec<String>
     (!keeps_all).then(|| expected.chain(options.map.iter().map(|(name, _)| name.clone())).collect())
 }
 
-/// The reason why a cell cannot be read quotes it.
-fn discreet(mut record: Record, sensitive: &[String]) -> Record {
-    let cause = record.value.as_ref().err().and_then(|cause| cause.strip_prefix("in `"));
-    if let Some((field, _)) = cause.and_then(|cause| cause.split_once("`, ")) {
+/// Masks the cause of a sensitive cell's error, since it quotes the cell.
+fn masked(mut record: Record, sensitive: &[String]) -> Record {
+    if let Err(RecordError::InvalidCell { field, cause }) = &mut record.value {
         let marks_it =
             |pointer: &String| pointer.split('/').nth(1).is_none_or(|it| it == field || it == "*");
         if sensitive.iter().any(marks_it) {
-            record.value =
-                Err(format!("in `{field}`, the value is not of the field's type; correct it"));
+            *cause = "the value is not of the field's type; correct it".to_owned();
         }
     }
     record
@@ -98,7 +96,7 @@ impl Occurrences {
         let source = format!("{shown}:{}", record.line);
         let rejected =
             |cause| Box::new(RunLine::rejected(None, &source, Code::InvalidInput.error(cause)));
-        let record = Json::from(record.value.map_err(rejected)?);
+        let record = Json::from(record.value.map_err(|error| rejected(error.to_string()))?);
         let input = match (record.value(), kept) {
             (Value::Object(fields), Some(kept)) => {
                 let fields = fields.iter().filter(|(name, _)| kept.contains(name));

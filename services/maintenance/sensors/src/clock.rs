@@ -47,7 +47,9 @@ impl Time {
 
     fn local(written: &str, calendar: &Calendar) -> Result<Self, String> {
         let moment = time::parse(written, calendar);
-        let at = moment.map_err(|unclear| unclear.explain(&format!("{written:.40}")))?.at;
+        let at = moment
+            .map_err(|unclear| unclear.explain(&format!("{written:.40}"), crate::plant_file::NAME))?
+            .at;
         let mut time = Self::exactly(at.as_microsecond());
         let zone = &calendar.timezone;
         if let AmbiguousOffset::Fold { before, after } =

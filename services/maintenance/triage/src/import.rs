@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use belay_records::{Field, Kind, Options, Record, time};
+use belay_sensors::plant_file;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -173,7 +174,8 @@ pub(crate) fn read_cases(
         let Record { line, value } = record.with_context(|| unreadable(file))?;
         let source = format!("{}:{line}", file.file_name().unwrap_or_default().display());
         let note = &mut |flaw| flaws.entry(flaw).or_insert((source.clone(), 0)).1 += 1;
-        match value.and_then(|row| case(&row, &source, plant, tables, note)) {
+        let row = value.map_err(|error| error.to_string());
+        match row.and_then(|row| case(&row, &source, plant, tables, note)) {
             Ok(case) => {
                 let repeat =
                     repeats.entry(case.key_of(0)).and_modify(|count| *count += 1).or_default();
@@ -212,7 +214,12 @@ fn case(
     let moment = written_at.and_then(|written| {
         let moment = time::parse(&written, &plant.calendar());
         moment
-            .map_err(|unclear| note(format!("kept without a date: {}", unclear.explain(&written))))
+            .map_err(|unclear| {
+                note(format!(
+                    "kept without a date: {}",
+                    unclear.explain(&written, plant_file::NAME)
+                ))
+            })
             .ok()
     });
     let mode = mode.and_then(|written| {

@@ -15,7 +15,7 @@ use std::io;
 use serde_json::{Map, Value};
 
 use crate::columns::{self, Column, Role};
-use crate::{DecimalMark, Error, Kind, Options, Record, Records};
+use crate::{DecimalMark, Error, Kind, Options, Record, RecordError, Records};
 use belay_numbers::TOO_LONG;
 use date_columns::DateColumns;
 pub(crate) use dialect::read;
@@ -61,22 +61,22 @@ fn record(
     columns: &[Column],
     width: usize,
     decimal: Option<DecimalMark>,
-) -> Result<Value, String> {
+) -> Result<Value, RecordError> {
     if let Some(error) = row.error {
-        return Err(error);
+        return Err(RecordError::Malformed(error));
     }
     let used = row.cells.iter().rposition(|cell| !cell.text.is_empty()).map_or(0, |last| last + 1);
     if used > width {
-        return Err(format!(
+        return Err(RecordError::Malformed(format!(
             "the row has {used} cells and the header {width}; put quotes around a cell that holds the delimiter"
-        ));
+        )));
     }
     // Some programs leave out the empty cells at the end of a row.
     row.cells.resize(width, Cell::default());
     let mut fields = Map::new();
     for column @ Column { field, .. } in columns {
-        let value =
-            value(&row.cells, column, decimal).map_err(|cause| format!("in `{field}`, {cause}"))?;
+        let value = value(&row.cells, column, decimal)
+            .map_err(|cause| RecordError::InvalidCell { field: field.clone(), cause })?;
         fields.extend(value.map(|value| (field.clone(), value)));
     }
     Ok(fields.into())

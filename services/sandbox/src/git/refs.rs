@@ -1,30 +1,27 @@
-//! What the git tools would make of a ref if they were called now.
+//! Resolves refs as the git tools would if they were called now.
 //!
-//! Each answer is None if the ref gives no commit, and an error if the repository cannot be read.
+//! Each result is `None` if the ref gives no commit, and an error if the repository cannot be read.
 
 use std::path::Path;
 
 use super::Repository;
 use super::diff::merge_base;
-use crate::error::{Code, ToolError};
+use crate::error::{Code, Result, ToolError};
 
-/// The commit that `git_open` would start from.
-pub fn resolve_ref(project: &Path, repository: &str, name: &str) -> Result<Option<String>, String> {
-    let commit = Repository::open(repository, project).and_then(|git| git.resolve(name));
-    commit.map_err(|error| error.message)
+/// Returns the commit that `git_open` would start from.
+pub fn resolve_ref(project: &Path, repository: &str, name: &str) -> Result<Option<String>> {
+    Repository::open(repository, project)?.resolve(name)
 }
 
-/// The commit that `git_diff` would compare a workspace on `commit` with.
+/// Returns the commit that `git_diff` would compare a workspace on `commit` with.
 pub fn resolve_merge_base(
     project: &Path,
     repository: &str,
     commit: &str,
     name: &str,
-) -> Result<Option<String>, String> {
-    match Repository::open(repository, project).and_then(|git| merge_base(&git, Some(commit), name))
-    {
-        Ok(shared) => Ok(Some(shared)),
+) -> Result<Option<String>> {
+    match merge_base(&Repository::open(repository, project)?, Some(commit), name) {
         Err(ToolError { code: Some(Code::UnknownRef), .. }) => Ok(None),
-        Err(error) => Err(error.message),
+        found => found.map(Some),
     }
 }

@@ -65,7 +65,7 @@ pub fn import(
     let mut tally = Imported::default();
     for record in belay_records::open(file, &options).with_context(unreadable)? {
         let Record { line, value } = record.with_context(unreadable)?;
-        match value.and_then(|row| table.take(&row, line)) {
+        match value.map_err(|error| error.to_string()).and_then(|row| table.take(&row, line)) {
             Ok(()) => tally.imported += 1,
             Err(cause) => {
                 tally.rejected += 1;

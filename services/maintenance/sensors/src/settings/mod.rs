@@ -76,7 +76,7 @@ impl Period {
                 toml::Value::Datetime(time) => time.to_string(),
                 other => other.to_string(),
             };
-            time::parse(&written, calendar).map_err(|unclear| unclear.explain(&written))
+            time::parse(&written, calendar).map_err(|unclear| unclear.explain(&written, file::NAME))
         };
         let from = moment(&self.from)?;
         let to = moment(&self.to)?;

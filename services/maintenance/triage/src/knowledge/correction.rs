@@ -3,6 +3,7 @@
 use belay_protocol::agent::Failure;
 use belay_records::time;
 use belay_sensors::failures;
+use belay_sensors::plant_file;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -46,7 +47,8 @@ fn case(
 ) -> Result<Case, String> {
     let cell = |name: &str| as_text(&correction[name]);
     let moment = cell("reported_at").map(|written| {
-        time::parse(&written, &plant.calendar()).map_err(|unclear| unclear.explain(&written))
+        time::parse(&written, &plant.calendar())
+            .map_err(|unclear| unclear.explain(&written, plant_file::NAME))
     });
     let id = cell("ticket_id").or(cell("id"));
     let text = without_markup(&cell("text").unwrap_or_default());

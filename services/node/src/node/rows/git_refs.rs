@@ -50,7 +50,7 @@ impl<'a> Repositories<'a> {
 }
 
 impl Lookup {
-    fn ask(&self, project: &Path) -> Result<Option<String>, String> {
+    fn ask(&self, project: &Path) -> Result<Option<String>, belay_sandbox::ToolError> {
         let Self { repository, name, merged_with } = self;
         match merged_with {
             Some(commit) => belay_sandbox::resolve_merge_base(project, repository, commit, name),
