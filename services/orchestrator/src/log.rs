@@ -29,7 +29,7 @@ pub trait Log {
         Ok(Some(now_ms))
     }
 
-    /// Commits the draft's events and what follows from them, all or nothing, together with the
+    /// Commits the buffer's events and what follows from them, all or nothing, together with the
     /// fact that the messages received so far are done, but for the last `unhandled`. Says how the store is then to be written.
     fn commit(
         &mut self,

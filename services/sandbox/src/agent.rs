@@ -33,8 +33,9 @@ impl Call<'_> {
         self.config.settings.output.bytes as usize
     }
 
-    /// Makes changes of these, unless they or the workspace after them would not fit in the log.
-    pub fn admit(&self, files: Files) -> Option<Changes> {
+    /// Returns these files as changes, unless they or the resulting workspace would not fit in the
+    /// log.
+    pub fn changes_if_within_limit(&self, files: Files) -> Option<Changes> {
         let changes = Changes { base: None, files };
         let mut after = self.workspace.clone();
         after.apply(&changes);
@@ -42,7 +43,7 @@ impl Call<'_> {
         (changes.is_empty() || bytes <= self.config.max_workspace_bytes).then_some(changes)
     }
 
-    pub fn why_not_admitted(&self) -> String {
+    pub fn limit_message(&self) -> String {
         let limit = self.config.max_workspace_bytes;
         format!("the workspace's new and changed files would be over their limit of {limit} bytes")
     }

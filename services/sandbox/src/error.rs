@@ -1,4 +1,4 @@
-//! Why a call gave no result.
+//! The errors of the tools.
 
 use std::fmt::Display;
 
@@ -27,7 +27,7 @@ pub enum Code {
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ToolError {
-    /// None for trouble of the machine's, which another attempt may not have.
+    /// This is `None` for a failure of the machine, which another attempt may not meet.
     pub code: Option<Code>,
     pub message: String,
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::agent::{Answer, Call};
 use crate::disk::{self, Scan};
 use crate::error::{Code, Result};
-use crate::jail::{Ending, Jail, Limit, Plan, Program};
+use crate::jail::{Exit, Jail, Limit, Plan, Program};
 use crate::settings::Sandbox;
 use crate::tree::Tree;
 
@@ -44,15 +44,16 @@ fn execute(call: &Call, program: Program) -> Result<Answer> {
             settings.disk
         ))
     })?;
-    let Ending { exit_code, stdout, stderr, mut reached, unreached } = jail.run(&plan)?;
-    let Scan { files, is_too_large, largest, ignored, unfit } =
+    let Exit { exit_code, stdout, stderr, mut reached, unreached } = jail.run(&plan)?;
+    let Scan { files, is_too_large, largest, ignored, unsupported } =
         disk::scan(&jail.workspace, &tree, &digests, call.config.max_workspace_bytes)?;
 
     if largest.as_ref().is_some_and(|(bytes, _)| *bytes == settings.file_size.bytes) {
         reached.insert(Limit::FileSize);
     }
     let mut notes: Vec<_> = reached.iter().filter_map(|limit| explain(*limit, settings)).collect();
-    let changes = Some(files).filter(|_| !is_too_large).and_then(|files| call.admit(files));
+    let changes =
+        Some(files).filter(|_| !is_too_large).and_then(|files| call.changes_if_within_limit(files));
     if changes.is_none() {
         reached.insert(Limit::Workspace);
         let largest =
@@ -60,14 +61,14 @@ fn execute(call: &Call, program: Program) -> Result<Answer> {
         notes.push(format!(
             "None of its changes to files were kept, as {}.{} Put large files in /tmp, or list \
              them in .gitignore.",
-            call.why_not_admitted(),
+            call.limit_message(),
             largest.unwrap_or_default()
         ));
     } else {
-        notes.extend(ignored.under("Not kept, because of .gitignore"));
-        notes.extend(unfit.under("Not kept, as a workspace cannot hold them"));
+        notes.extend(ignored.into_sentence("Not kept, because of .gitignore"));
+        notes.extend(unsupported.into_sentence("Not kept, as a workspace cannot hold them"));
     }
-    notes.extend(unreached.under("Allowed, but not reached"));
+    notes.extend(unreached.into_sentence("Allowed, but not reached"));
 
     let note = (!notes.is_empty()).then(|| notes.join(" "));
     let output = json!({

@@ -102,7 +102,7 @@ pub fn edit(call: &Call, Edit { path, mut old, mut new }: Edit) -> Result<Answer
     }
 
     let encoding = file.other_encoding().unwrap_or("UTF-8");
-    if !file.is_clean() {
+    if !file.round_trips() {
         return Err(Code::NotText.because(format!(
             "{path:?} is not clean {encoding}, so an edit would damage it; write it anew"
         )));
@@ -159,7 +159,7 @@ fn save(call: &Call, tree: &Tree, path: &str, content: &[u8]) -> Result<Changes>
         return Err(Code::OverLimit.because(format!("a file may not be over {limit}")));
     }
     let mut files = Files::new();
-    for folder in path::folders_above(path) {
+    for folder in path::ancestors(path) {
         match tree.get(folder) {
             Some(Node::Submodule) => {
                 let cause = format!("{folder:?} is a submodule, which cannot be changed from here");
@@ -171,8 +171,8 @@ fn save(call: &Call, tree: &Tree, path: &str, content: &[u8]) -> Result<Changes>
     }
     let executable = tree.get(path).and_then(Node::as_file).is_some_and(|(_, it)| it);
     files.insert(path.to_owned(), Some(Entry::File { content: content.into(), executable }));
-    call.admit(files).ok_or_else(|| {
-        let cause = call.why_not_admitted();
+    call.changes_if_within_limit(files).ok_or_else(|| {
+        let cause = call.limit_message();
         Code::OverLimit
             .because(format!("nothing was written, as {cause}; write less, or delete some"))
     })

@@ -13,7 +13,7 @@ use crate::tree::{Node, Tree};
 use crate::truncate;
 
 const MAX_LINE_BYTES: usize = 300;
-/// What JSON adds to each path of a list, and to each match.
+/// The bytes that JSON adds to each path of a list, and to each match.
 const PATH_OVERHEAD: usize = 3;
 const MATCH_OVERHEAD: usize = 36;
 
@@ -43,8 +43,8 @@ pub fn list(call: &Call, List { path }: List) -> Result<Answer> {
     Ok(json!({"files": files, "total": total, "truncated": truncated}).into())
 }
 
-/// Opens folders a level at a time, the smallest first, for as long as they fit. So a large project
-/// still shows its whole shape.
+/// Expands folders a level at a time, the smallest first, for as long as they fit. A large project
+/// therefore still shows its whole structure.
 pub fn listing(tree: &Tree, path: &str, max_bytes: usize) -> Result<Listing> {
     let nodes = at_or_below(tree, path)?;
     let mut depth = crate::path::join(path, "").matches('/').count();
@@ -82,7 +82,7 @@ pub fn listing(tree: &Tree, path: &str, max_bytes: usize) -> Result<Listing> {
 
 struct Row<'a> {
     label: String,
-    /// What it stands for, if it is a folder that has not been opened.
+    /// The nodes that the row stands for, if it is a folder that has not been expanded.
     hides: &'a [Found<'a>],
 }
 
@@ -96,13 +96,13 @@ fn cost(rows: &[Row]) -> usize {
     rows.iter().map(Row::cost).sum()
 }
 
-/// One for each file that is `depth` folders down, and for each folder beside them.
+/// Returns a row for each file and each folder that is `depth` folders down.
 fn rows<'a>(nodes: &'a [Found], depth: usize) -> Vec<Row<'a>> {
     let folder = |path: &'a str| path.match_indices('/').nth(depth).map(|(end, _)| &path[..=end]);
     let row = |group: &'a [Found]| {
         let (label, hides) = match (folder(group[0].0), group[0]) {
             (Some(folder), _) => (folder.to_owned(), group),
-            (_, (path, Node::Held(Entry::Link(target)))) => {
+            (_, (path, Node::Entry(Entry::Link(target)))) => {
                 (format!("{path} -> {target}"), &[][..])
             }
             (_, (path, node)) if node.is_folder() => (format!("{path}/"), &[][..]),

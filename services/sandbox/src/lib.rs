@@ -12,9 +12,9 @@ mod files;
 mod find;
 mod git;
 mod jail;
-mod names;
 mod path;
 mod settings;
+mod short_list;
 mod text_file;
 mod tree;
 mod truncate;
@@ -31,7 +31,7 @@ pub use settings::Sandbox;
 /// The first argument that makes the belay binary one of these tools.
 pub const ARGUMENT: &str = "__sandbox";
 
-/// Each has a contract in the `builtin` folder of `belay-authoring`.
+/// The names of the tools, each of which has a built-in contract.
 pub const TOOLS: [&str; 10] = [
     "read_file",
     "write_file",
@@ -45,16 +45,18 @@ pub const TOOLS: [&str; 10] = [
     "git_commit",
 ];
 
-/// The second argument, as JSON.
+/// The settings of a tool's process, which it gets as JSON in its second argument.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ToolConfig {
+    /// One of [`TOOLS`].
     pub tool: String,
     pub settings: Sandbox,
+    /// The data folder.
     pub data: PathBuf,
     pub project: PathBuf,
-    /// Of the workspace as JSON, and of one call's changes.
+    /// The limit on the workspace as JSON, which also applies to one call's changes.
     pub max_workspace_bytes: usize,
-    /// If so, no file of a workspace may be written to a disk.
+    /// Whether the project encrypts its data, in which case no workspace file may reach a disk.
     #[serde(default)]
     pub is_data_encrypted: bool,
 }

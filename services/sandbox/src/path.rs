@@ -1,7 +1,7 @@
-//! Paths within a workspace: relative, with `/` between the parts, and empty for its top.
+//! Paths within a workspace are relative and separated by `/`. The root's path is empty.
 
-/// Where commands find the workspace. Not /workspace, which is often the project itself.
-pub const TOP: &str = "/sandbox/workspace";
+/// Where commands find the workspace. It is not /workspace, which is often the project itself.
+pub const WORKSPACE_ROOT: &str = "/sandbox/workspace";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 4000;
 
@@ -9,18 +9,18 @@ pub fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
 }
 
-/// The folders that hold the path, outermost first, without the top.
-pub fn folders_above(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+/// Returns the folders that hold the path, outermost first, without the root.
+pub fn ancestors(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.match_indices('/').map(|(at, _)| &path[..at])
 }
 
-/// Whether it names something below the top, in one way only, and Linux could hold it.
-pub fn is_plain(path: &str) -> bool {
+/// Whether the path is below the root, has no `.`, `..` or empty part, and is valid on Linux.
+pub fn is_canonical(path: &str) -> bool {
     let is_name = |name: &str| !matches!(name, "" | "." | "..") && name.len() <= MAX_NAME_BYTES;
     path.len() <= MAX_PATH_BYTES && !path.contains('\0') && path.split('/').all(is_name)
 }
 
-/// Whether any file system that the commit may be checked out on would take a part for `.git`.
+/// Whether a part of the path would mean `.git` on any file system that may check it out.
 pub fn is_in_git_folder(path: &str) -> bool {
     path.split(['/', '\\']).any(|name| {
         let is_skipped_by_macos = |c: &char| {

@@ -17,19 +17,19 @@ const LONGEST_WALL_TIME_MS: i64 = 3_600_000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
-    /// Summed over the processes.
+    /// The most memory that all the processes may use together.
     pub memory: Size,
-    /// Summed over the processes.
+    /// The most CPU time that all the processes may use together.
     pub cpu_time: Duration,
-    /// At most 1h.
+    /// How long a command may run, which is at most 1h.
     pub wall_time: Duration,
-    /// Processes and threads at one time.
+    /// The most processes and threads that may exist at one time.
     pub processes: NonZeroU16,
-    /// Of any one file.
+    /// The largest size of any one file.
     pub file_size: Size,
-    /// The workspace and all temporary files together. They are held in memory, beside `memory`.
+    /// The space for the workspace and temporary files. It is held in memory, on top of `memory`.
     pub disk: Size,
-    /// What is kept of each output stream, and the most that a file tool gives at once.
+    /// How much is kept of each output stream, and the most that a file tool returns at once.
     pub output: Size,
     /// Each HOST:PORT that may be reached, over TCP.
     pub network: Vec<Endpoint>,
@@ -57,7 +57,7 @@ impl Default for Sandbox {
 }
 
 impl Sandbox {
-    /// Each with the key to point at, its cause and its fix.
+    /// Returns each invalid setting's key, with the cause and the fix.
     pub fn faults(&self) -> Vec<(&'static str, String, &'static str)> {
         let mut faults = Vec::new();
         let mut require = |holds: bool, key, cause: &str, fix| {
@@ -91,7 +91,7 @@ impl Sandbox {
 #[serde(try_from = "Value", into = "String")]
 #[schemars(with = "String")]
 pub struct Endpoint {
-    /// In lower case, and without brackets.
+    /// The host name in lower case, or the address without brackets.
     pub host: String,
     pub port: u16,
 }

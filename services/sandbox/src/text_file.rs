@@ -1,19 +1,18 @@
-//! A file as text, in the encoding of its byte order mark or else the one that chardetng answers.
+//! Decodes and edits a text file, whose encoding comes from its byte order mark or from chardetng.
 //!
 //! Invariant: an edit changes no byte outside the passage that it replaces.
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-/// Git too takes a file for binary if it has a NUL this near its start.
+/// As in git, a file is binary if it has a NUL within this many bytes of its start.
 pub const SNIFF_BYTES: usize = 8000;
 
 pub struct TextFile {
     pub text: String,
     bytes: Vec<u8>,
     encoding: &'static Encoding,
-    /// The length of the byte order mark.
-    mark: usize,
+    bom_length: usize,
 }
 
 pub fn is_binary(bytes: &[u8]) -> bool {
@@ -21,14 +20,15 @@ pub fn is_binary(bytes: &[u8]) -> bool {
 }
 
 impl TextFile {
-    /// None for a binary file.
+    /// Returns `None` for a binary file.
     pub fn decode(bytes: Vec<u8>) -> Option<Self> {
         if is_binary(&bytes) {
             return None;
         }
-        let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or_else(|| (detect(&bytes), 0));
-        let text = encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned();
-        Some(Self { text, bytes, encoding, mark })
+        let (encoding, bom_length) =
+            Encoding::for_bom(&bytes).unwrap_or_else(|| (detect(&bytes), 0));
+        let text = encoding.decode_without_bom_handling(&bytes[bom_length..]).0.into_owned();
+        Some(Self { text, bytes, encoding, bom_length })
     }
 
     /// The name of the encoding, unless it is UTF-8.
@@ -37,17 +37,18 @@ impl TextFile {
     }
 
     /// Whether saving the text unchanged would give the same bytes.
-    pub fn is_clean(&self) -> bool {
+    pub fn round_trips(&self) -> bool {
         self.encode(&self.text).is_some_and(|again| again == self.bytes)
     }
 
-    /// The file with `old` replaced, or None if `new` cannot safely be saved in its encoding.
+    /// Returns the file with `old` replaced, or `None` if `new` cannot safely be saved in its
+    /// encoding.
     pub fn replace(&self, old: &str, new: &str) -> Option<Vec<u8>> {
         let text = self.text.replacen(old, new, 1);
         let bytes = self.encode(&text)?;
         // Bytes that the passage already has are right even if the detected encoding is wrong.
         let adds_characters = new.chars().any(|c| !c.is_ascii() && !old.contains(c));
-        if self.mark > 0 || self.encoding == UTF_8 || !adds_characters {
+        if self.bom_length > 0 || self.encoding == UTF_8 || !adds_characters {
             return Some(bytes);
         }
         // One stray byte makes a UTF-8 file pass for another encoding, which must not be mixed in.
@@ -56,9 +57,9 @@ impl TextFile {
         (reads_back && !(has_utf_8 && self.encoding.is_single_byte())).then_some(bytes)
     }
 
-    /// None if the encoding lacks one of the characters.
+    /// Returns `None` if the encoding lacks one of the characters.
     fn encode(&self, text: &str) -> Option<Vec<u8>> {
-        let mut bytes = self.bytes[..self.mark].to_vec();
+        let mut bytes = self.bytes[..self.bom_length].to_vec();
         // The library writes UTF-8 when it is asked for UTF-16.
         if self.encoding == UTF_16LE {
             bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes));

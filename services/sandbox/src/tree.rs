@@ -1,7 +1,7 @@
-//! A workspace's files laid over those of its base.
+//! A workspace's files, overlaid on those of its base commit.
 //!
 //! Invariant: paths and links are resolved here, in memory, so none can lead to a file of the
-//! machine's. No node lies below another.
+//! host's. No node lies below another.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -12,28 +12,25 @@ use belay_protocol::workspace::{Entry, Workspace};
 
 use crate::error::{Code, Result};
 use crate::git::{Blobs, Mode, Repository};
-use crate::path::{self, TOP};
+use crate::path::{self, WORKSPACE_ROOT};
 
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone)]
 pub enum Node {
-    Held(Entry),
+    /// An entry whose content is in memory.
+    Entry(Entry),
     /// A file of the base, which is read only when it is needed.
-    Blob {
-        id: String,
-        bytes: u64,
-        executable: bool,
-    },
-    /// It shows as an empty folder, as in a fresh clone.
+    Blob { id: String, bytes: u64, executable: bool },
+    /// A submodule appears as an empty folder, as in a fresh clone.
     Submodule,
 }
 
 impl Node {
-    /// The size and the executable bit, if it is a file.
+    /// Returns the size and the executable bit, if the node is a file.
     pub fn as_file(&self) -> Option<(u64, bool)> {
         match self {
-            Self::Held(Entry::File { content, executable }) => {
+            Self::Entry(Entry::File { content, executable }) => {
                 Some((content.len() as u64, *executable))
             }
             Self::Blob { bytes, executable, .. } => Some((*bytes, *executable)),
@@ -42,7 +39,7 @@ impl Node {
     }
 
     pub fn is_folder(&self) -> bool {
-        matches!(self, Self::Held(Entry::Folder) | Self::Submodule)
+        matches!(self, Self::Entry(Entry::Folder) | Self::Submodule)
     }
 }
 
@@ -62,12 +59,12 @@ impl Tree {
         }
         for (path, entry) in &workspace.files {
             match entry {
-                Some(entry) => tree.nodes.insert(path.clone(), Node::Held(entry.clone())),
+                Some(entry) => tree.nodes.insert(path.clone(), Node::Entry(entry.clone())),
                 None => tree.nodes.remove(path),
             };
         }
         let is_misplaced = |path: &&String| {
-            !path::is_plain(path) || path::folders_above(path).any(|up| tree.get(up).is_some())
+            !path::is_canonical(path) || path::ancestors(path).any(|up| tree.get(up).is_some())
         };
         match tree.nodes.keys().find(is_misplaced) {
             Some(path) => Err(io::Error::other(format!("a workspace cannot hold {path:?}")).into()),
@@ -77,14 +74,14 @@ impl Tree {
 
     fn add_commit(&mut self, repository: &Repository, commit: &str) -> Result<()> {
         let blobs = self.blobs.insert(Blobs::of(repository)?);
-        for item in repository.items(commit)? {
+        for item in repository.tree_entries(commit)? {
             let node = match item.mode {
                 Mode::Submodule => Node::Submodule,
                 Mode::File { executable } => {
                     Node::Blob { id: item.id, bytes: item.bytes, executable }
                 }
                 Mode::Link => match blobs.link_target(&item)? {
-                    Some(target) => Node::Held(Entry::Link(target)),
+                    Some(target) => Node::Entry(Entry::Link(target)),
                     None => continue,
                 },
             };
@@ -97,7 +94,7 @@ impl Tree {
         self.nodes.get(path)
     }
 
-    /// All that the folder holds, at any depth.
+    /// Returns everything in the folder, at any depth.
     pub fn below(&self, folder: &str) -> impl Iterator<Item = (&str, &Node)> {
         let prefix = path::join(folder, "");
         let onward = self.nodes.range((Bound::Included(prefix.clone()), Bound::Unbounded));
@@ -113,7 +110,7 @@ impl Tree {
     /// Writes out the content of a file.
     pub fn copy(&self, node: &Node, to: &mut dyn Write) -> Result<()> {
         match (node, &self.blobs) {
-            (Node::Held(Entry::File { content, .. }), _) => Ok(to.write_all(content)?),
+            (Node::Entry(Entry::File { content, .. }), _) => Ok(to.write_all(content)?),
             (Node::Blob { id, .. }, Some(blobs)) => blobs.copy(id, to),
             _ => Ok(()),
         }
@@ -125,44 +122,44 @@ impl Tree {
         Ok(content)
     }
 
-    /// The plain path that a model's path leads to, whether or not anything is there.
+    /// Returns the canonical path that a model's path leads to, whether or not anything is there.
     pub fn resolve(&self, given: &str) -> Result<String> {
         let outside = || {
             Code::OutsideWorkspace.because(format!(
                 "{given:?} leads outside the workspace; give a path within it, such as src/main.py"
             ))
         };
-        let mut reached = Vec::new();
-        let mut ahead = Vec::new();
-        let mut detour = Some(given);
+        let mut resolved = Vec::new();
+        let mut remaining = Vec::new();
+        let mut link_target = Some(given);
         for _ in 0..MAX_LINKS {
-            if let Some(mut path) = detour.take() {
+            if let Some(mut path) = link_target.take() {
                 if path.starts_with('/') {
-                    let within = path.strip_prefix(TOP);
+                    let within = path.strip_prefix(WORKSPACE_ROOT);
                     path = within
                         .filter(|rest| rest.is_empty() || rest.starts_with('/'))
                         .ok_or_else(outside)?;
-                    reached.clear();
+                    resolved.clear();
                 }
-                ahead.extend(path.rsplit('/').filter(|name| !matches!(*name, "" | ".")));
+                remaining.extend(path.rsplit('/').filter(|name| !matches!(*name, "" | ".")));
             }
-            while detour.is_none() {
-                match ahead.pop() {
-                    None => return Ok(reached.join("/")),
-                    Some("..") => drop(reached.pop().ok_or_else(outside)?),
+            while link_target.is_none() {
+                match remaining.pop() {
+                    None => return Ok(resolved.join("/")),
+                    Some("..") => drop(resolved.pop().ok_or_else(outside)?),
                     Some(name) => {
-                        let here = path::join(&reached.join("/"), name);
-                        if !path::is_plain(&here) {
+                        let here = path::join(&resolved.join("/"), name);
+                        if !path::is_canonical(&here) {
                             let cause = "the path is too long, or holds a NUL character";
                             return Err(Code::InvalidArgument.because(cause));
                         }
                         match self.get(&here) {
-                            Some(Node::Held(Entry::Link(target))) => detour = Some(target),
-                            Some(node) if !node.is_folder() && !ahead.is_empty() => {
+                            Some(Node::Entry(Entry::Link(target))) => link_target = Some(target),
+                            Some(node) if !node.is_folder() && !remaining.is_empty() => {
                                 let cause = format!("{here:?} is a file, and not a folder");
                                 return Err(Code::NotAFile.because(cause));
                             }
-                            _ => reached.push(name),
+                            _ => resolved.push(name),
                         }
                     }
                 }
@@ -186,7 +183,7 @@ mod tests {
     fn a_path_stays_within_the_workspace() {
         let tree = tree(json!({
             "a/b/f": "", "deep": {"link": "a/b"}, "a/up": {"link": ".."}, "out": {"link": "../x"},
-            "root": {"link": "/"}, "loop": {"link": "loop"}, "top": {"link": TOP},
+            "root": {"link": "/"}, "loop": {"link": "loop"}, "top": {"link": WORKSPACE_ROOT},
         }));
         let tree = tree.unwrap();
         for (given, expected) in [

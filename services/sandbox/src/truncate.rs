@@ -1,6 +1,6 @@
 //! Cuts text to size.
 
-/// As much of its start as fits.
+/// Returns the longest prefix that fits, cut between characters.
 pub fn head(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
 }

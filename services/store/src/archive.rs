@@ -1,4 +1,4 @@
-//! The history of runs that have left the store.
+//! Moves the histories of old runs to the archive, and reads them back.
 //!
 //! An object holds many runs, one after another. Each is its events, framed as in a
 //! [group](crate::group), compressed and perhaps sealed. A run's summary says where it is.
@@ -12,45 +12,47 @@ use belay_protocol::Millis;
 
 use crate::error::{ArchiveError, Result, archive_failed, damaged};
 use crate::keys::{self, EVENTS, RUNS};
-use crate::store::{Timed, timed};
+use crate::store::{TimedId, split_timed_id};
 use crate::{Store, StoreError};
 
 /// The first part of each object's name.
 const FORMAT: &str = "runs-1";
-/// An object that tells the archive from an empty folder where a share should be mounted.
+/// This object tells the archive apart from an empty folder where a share should be mounted.
 const MARKER: &str = "belay-archive";
 const OBJECT_BYTES: usize = 16 << 20;
 const ZSTD_LEVEL: i32 = 3;
-/// Wide enough to see one value of the largest size again in the next.
+/// The zstd window is wide enough to find a repeat of a value of the largest size.
 const WIDE_WINDOW_LOG: u32 = 27;
 const WIDE_FROM_BYTES: usize = 256 << 10;
 
-/// A folder or a bucket. Each call blocks, and gives its cause in words if it fails.
+/// Object storage, such as a folder or a bucket. Every call blocks.
 pub trait Archive: Send + Sync {
-    /// Returns once the object is durable.
+    /// Stores an object, and returns once it is durable.
     fn put(&self, object: &str, bytes: Vec<u8>) -> io::Result<()>;
+    /// Reads a range of an object's bytes.
     fn get(&self, object: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
+    /// Whether the object exists.
     fn has(&self, object: &str) -> io::Result<bool>;
-    /// The whole names of the objects in a folder.
+    /// Returns the full names of the objects in a folder.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
-    /// One that is not there counts as deleted.
+    /// Deletes an object. It is no error if there is none.
     fn delete(&self, object: &str) -> io::Result<()>;
 }
 
 impl Store {
-    /// Up to `limit` runs that started in this time, oldest first, after the run `after`. They come
-    /// as they are stored: one that has ended is its summary, and a live one is None.
+    /// Returns up to `limit` runs that started by `until_ms`, oldest first, after the run `after`.
+    /// An ended run is given as its summary, and a live one as `None`.
     pub fn summaries(
         &self,
-        after: Option<&Timed>,
+        after: Option<&TimedId>,
         until_ms: Millis,
         limit: usize,
-    ) -> Result<Vec<(Timed, Option<Run>)>> {
+    ) -> Result<Vec<(TimedId, Option<Run>)>> {
         let start = after.map(|(at_ms, run_id)| keys::after(keys::run(*at_ms, run_id)));
         let mut found = Vec::new();
         for entry in self.scan(RUNS, b"", start.as_deref()).take(limit) {
             let (key, checkpoint) = entry?;
-            let (started_at_ms, run_id) = timed(&key)?;
+            let (started_at_ms, run_id) = split_timed_id(&key)?;
             if started_at_ms > until_ms {
                 break;
             }
@@ -62,8 +64,8 @@ impl Store {
         Ok(found)
     }
 
-    /// Copies as many of the first runs as fill one object, and returns the place of each. Nothing
-    /// in the store changes.
+    /// Copies the first runs to the archive, as many as fill one object, and returns the location
+    /// of each. Nothing in the store changes.
     pub fn copy_to_archive(&self, runs: &[Run]) -> Result<Vec<ArchiveLocation>> {
         let mut bytes = Vec::new();
         let mut ranges = Vec::new();
@@ -79,9 +81,12 @@ impl Store {
             }
         }
         let newest_ms = runs[..ranges.len()].iter().map(|run| run.updated_at_ms).max().unwrap_or(0);
-        let object =
-            format!("{}/{newest_ms:013}-{}", self.own_folder()?, &name.finalize().to_hex()[..32]);
-        self.archive_to_change()?.put(&object, bytes).map_err(archive_failed)?;
+        let object = format!(
+            "{}/{newest_ms:013}-{}",
+            self.archive_folder()?,
+            &name.finalize().to_hex()[..32]
+        );
+        self.writable_archive()?.put(&object, bytes).map_err(archive_failed)?;
         let shelf = |(offset, length)| ArchiveLocation {
             object: object.clone(),
             offset,
@@ -91,27 +96,29 @@ impl Store {
         Ok(ranges.into_iter().map(shelf).collect())
     }
 
+    /// Deletes an object whose runs have all become summaries.
     pub fn delete_from_archive(&self, object: &str) -> Result<()> {
-        self.archive_to_change()?.delete(object).map_err(archive_failed)
+        self.writable_archive()?.delete(object).map_err(archive_failed)
     }
 
-    /// Deletes the objects that a crash left without runs. Call it once every run that ended by this
-    /// time has been cut to a summary.
+    /// Deletes the objects that a crash orphaned. Call it once every run that ended by `until_ms`
+    /// has become a summary.
     pub fn sweep_archive(&self, until_ms: Millis) -> Result<()> {
         let Some(archive) = &self.archive else { return Ok(()) };
         let newest_ms = |object: &str| object.rsplit('/').next()?.split('-').next()?.parse().ok();
-        let mut objects = archive.list(&self.own_folder()?).map_err(archive_failed)?;
+        let mut objects = archive.list(&self.archive_folder()?).map_err(archive_failed)?;
         objects.retain(|object| newest_ms(object).is_some_and(|at_ms: Millis| at_ms <= until_ms));
         objects.iter().try_for_each(|object| archive.delete(object).map_err(archive_failed))
     }
 
-    /// Named after the first run, which every node knows, so that two logs can share an archive.
-    fn own_folder(&self) -> Result<String> {
+    /// The folder is named after the first run, which every node knows, so two logs can share an
+    /// archive.
+    fn archive_folder(&self) -> Result<String> {
         let first = self.scan(RUNS, b"", None).next().transpose()?.map(|(key, _)| key);
         Ok(format!("{FORMAT}/{}", &blake3::hash(&first.unwrap_or_default()).to_hex()[..16]))
     }
 
-    fn archive_to_change(&self) -> Result<&dyn Archive> {
+    fn writable_archive(&self) -> Result<&dyn Archive> {
         let archive = self.archive()?;
         match archive.has(MARKER).map_err(archive_failed)? {
             true => {}
@@ -132,7 +139,7 @@ impl Store {
         let is_large = groups.flatten().any(|(_, stored)| {
             self.unpack(&stored).is_ok_and(|group| group.len() >= WIDE_FROM_BYTES)
         });
-        // From the events and not their bytes, so that what goes to the archive is known to be whole.
+        // The events are decoded and encoded again, so that a damaged one is never archived.
         for next in self.events_from(run.started_at_ms, &run.id, 1, usize::MAX) {
             let event = next?.0;
             if event.seq != seq + 1 {
@@ -151,8 +158,8 @@ impl Store {
         Ok(self.keys.seal(whole.and_then(zstd::Encoder::finish).map_err(damaged)?).into_owned())
     }
 
-    /// As [`Store::events`], for a run that has moved to this tier.
-    pub(crate) fn shelved_events(
+    /// Like [`Store::events`], for a run that has moved to this tier.
+    pub(crate) fn archived_events(
         &self,
         run: &Run,
         tier: &Tier,

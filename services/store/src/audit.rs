@@ -1,26 +1,28 @@
-//! Checks that all in a store follows from its events, and that those are the log's.
+//! Verifies that everything in a store follows from its events, and that those match the log.
 
 use belay_core::{Run, Tier};
 use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
-use crate::entries::Entries;
 use crate::error::{Result, damaged};
+use crate::index_entries::IndexEntries;
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
-use crate::store::timed;
+use crate::store::split_timed_id;
 use crate::{Activity, Store, StoreError, group};
 
 const MAX_LISTED: usize = 1000;
 
+/// What a verification checked, and what it found.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Audit {
     pub runs: u64,
     pub events: u64,
     pub problem_count: u64,
-    /// The first of them.
+    /// The first problems that were found, up to a limit.
     pub problems: Vec<Problem>,
 }
 
+/// One inconsistency, with the run that it concerns, if any.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub run_id: Option<String>,
@@ -28,6 +30,7 @@ pub struct Problem {
 }
 
 impl Audit {
+    /// Counts a problem, and lists it if there is room.
     pub fn add_problem(&mut self, run_id: Option<&str>, problem: impl ToString) {
         self.problem_count += 1;
         if self.problems.len() < MAX_LISTED {
@@ -37,8 +40,8 @@ impl Audit {
         }
     }
 
-    /// Damage is a finding. Any other failure ends the audit.
-    fn attempt<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
+    /// Records damage as a problem. Any other failure ends the audit.
+    fn catch_damage<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
         match check {
             Err(StoreError::Damaged(cause)) => self.add_problem(run_id, cause),
             Err(StoreError::Archive(cause)) => self.add_problem(run_id, cause),
@@ -57,13 +60,14 @@ impl Store {
         let mut timers = 0;
         let problems = audit.problem_count;
         for entry in self.scan(RUNS, b"", None) {
-            let Some((key, checkpoint)) = audit.attempt(None, entry.map_err(Into::into))? else {
+            let Some((key, checkpoint)) = audit.catch_damage(None, entry.map_err(Into::into))?
+            else {
                 break;
             };
-            let (started_at_ms, run_id) = timed(&key)?;
+            let (started_at_ms, run_id) = split_timed_id(&key)?;
             let checked = self.check_run(started_at_ms, run_id, &checkpoint, partitions);
             audit.runs += 1;
-            if let Some(run) = audit.attempt(Some(run_id), checked)? {
+            if let Some(run) = audit.catch_damage(Some(run_id), checked)? {
                 audit.events += if run.tier.is_none() { run.seq as u64 } else { 0 };
                 live += u64::from(!run.has_ended());
                 timers += u64::from(run.next_due_ms().is_some());
@@ -81,7 +85,8 @@ impl Store {
             ("live runs", self.count(INDEXES, keys::LIVE, one), live),
             ("timers", self.count(INDEXES, keys::TIMERS, one), timers),
         ] {
-            if let Some(found) = audit.attempt(None, found)?.filter(|found| *found != expected) {
+            if let Some(found) = audit.catch_damage(None, found)?.filter(|found| *found != expected)
+            {
                 audit.add_problem(
                     None,
                     format!("the store has {found} {what}, and its runs {expected}"),
@@ -91,24 +96,28 @@ impl Store {
         Ok(())
     }
 
-    /// Notes each run whose events here are not those in `log`, a store built from the log alone.
+    /// Reports each run whose events differ from those in `log`, a store built from the log alone.
     pub fn compare(&self, log: &Store, audit: &mut Audit) -> Result<()> {
         for (store, other, lack) in [(log, self, "the store"), (self, log, "the log")] {
             for entry in store.scan(IDS, b"", None) {
-                let Some((id, _)) = audit.attempt(None, entry.map_err(Into::into))? else { break };
+                let Some((id, _)) = audit.catch_damage(None, entry.map_err(Into::into))? else {
+                    break;
+                };
                 let run_id = String::from_utf8_lossy(&id);
-                // The log may have been trimmed behind such a run.
+                // A run that has moved to another tier is skipped, as the log may no longer have it.
                 let started_at_ms = self.started_at_ms(&run_id)?;
                 let has_moved =
                     started_at_ms.map(|at_ms| self.has_moved(at_ms, &run_id)).transpose();
-                if audit.attempt(Some(&run_id), has_moved)?.is_none_or(|moved| moved == Some(true))
+                if audit
+                    .catch_damage(Some(&run_id), has_moved)?
+                    .is_none_or(|moved| moved == Some(true))
                 {
                     continue;
                 }
                 if other.started_at_ms(&run_id)?.is_none() {
                     audit.add_problem(Some(&run_id), format!("{lack} does not have it"));
                 } else if std::ptr::eq(store, log) {
-                    audit.attempt(Some(&run_id), self.compare_run(log, &run_id))?;
+                    audit.catch_damage(Some(&run_id), self.compare_run(log, &run_id))?;
                 }
             }
         }
@@ -162,7 +171,7 @@ impl Store {
         if !is_rebuilt {
             return Err(damaged("its checkpoint is not what its events lead to"));
         }
-        let Entries { activity, due_ms, class } = Entries::of(&run);
+        let IndexEntries { activity, due_ms, class } = IndexEntries::of(&run);
         if class.map(|key| self.db.get(key)).transpose()? == Some(None) {
             return Err(damaged("an index does not list it, so searches would miss it"));
         }
@@ -205,7 +214,7 @@ mod tests {
     use super::*;
     use crate::{Durability, WriteBuffer};
 
-    /// One run that started at 7, with events 1 to 3 in a commit each.
+    /// Makes a store with one run that started at 7, with events 1 to 3 in a commit each.
     fn store(source: &str) -> Arc<Store> {
         let store = Arc::new(Store::in_memory().unwrap());
         let mut buffer = WriteBuffer::new(store.clone(), 0);

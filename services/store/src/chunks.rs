@@ -1,10 +1,10 @@
-//! A large value is stored as a list of chunks, which are cut by their content and kept by their
-//! hash. So a value that is repeated, or barely changed, adds little.
+//! Deduplicates large values. Each is stored as a list of content-defined chunks, which are kept
+//! by their hash, so a value that is repeated or barely changed adds little.
 //!
 //! A list is [`MAGIC`], a depth and the hashes. A long list is itself chunked, one level deeper.
 //!
-//! Invariant: a chunk is deleted only if no value had it when a collection began, and no write has
-//! used it since.
+//! Invariant: a chunk is deleted only if no value referred to it when a garbage collection began,
+//! and no write has used it since.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -19,42 +19,42 @@ use crate::{Store, StoreError};
 
 const MAGIC: &[u8] = b"\xbe\x1aC\xff";
 /// Below this, RocksDB's compression of whole blocks finds the repeats.
-const LEAST_CHUNKED_BYTES: usize = 32 << 10;
-const LONGEST_LIST_BYTES: usize = 2 << 10;
+const MIN_CHUNKED_BYTES: usize = 32 << 10;
+const MAX_LIST_BYTES: usize = 2 << 10;
 const HASH_BYTES: usize = 32;
-/// On average: of values, and of lists, which do not compress.
+/// The average size of a chunk of a value, and of a chunk of a list, which does not compress.
 const CHUNK_BYTES: [usize; 2] = [8 << 10, 2 << 10];
 const MAX_CHUNK_BYTES: usize = 32 << 10;
 const ZSTD_LEVEL: i32 = 3;
 const DELETIONS_PER_WRITE: usize = 4096;
 
-/// The start of a hash. Two chunks that share one only keep each other alive.
+/// The prefix of a hash. A collision only keeps an unused chunk alive.
 type Mark = [u8; 8];
 
 #[derive(Default)]
-pub(crate) struct Collector {
-    /// Shared by a write from its first look at a chunk until it is done.
-    gate: RwLock<()>,
+pub(crate) struct ChunkCollector {
+    /// A write holds this shared from its first look at a chunk until it is done.
+    write_lock: RwLock<()>,
     /// The chunks that writes have used, while a collection is under way.
     used: Mutex<Option<HashSet<Mark>>>,
-    one_at_a_time: Mutex<()>,
+    collection_lock: Mutex<()>,
 }
 
-/// One write to the store.
-pub(crate) struct Writing<'a> {
+/// Adds values to a write batch, chunked if they are large and sealed if there is a key.
+pub(crate) struct ValueWriter<'a> {
     store: &'a Store,
     pub batch: &'a mut WriteBatch,
     added: HashSet<[u8; HASH_BYTES]>,
 }
 
-impl Collector {
-    pub fn share(&self) -> RwLockReadGuard<'_, ()> {
-        self.gate.read().unwrap_or_else(PoisonError::into_inner)
+impl ChunkCollector {
+    pub fn lock_shared(&self) -> RwLockReadGuard<'_, ()> {
+        self.write_lock.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Keeps every other write out.
-    pub fn exclude(&self) -> RwLockWriteGuard<'_, ()> {
-        self.gate.write().unwrap_or_else(PoisonError::into_inner)
+    pub fn lock_exclusive(&self) -> RwLockWriteGuard<'_, ()> {
+        self.write_lock.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn used(&self) -> MutexGuard<'_, Option<HashSet<Mark>>> {
@@ -62,20 +62,20 @@ impl Collector {
     }
 }
 
-impl<'a> Writing<'a> {
-    /// The caller holds the collector's gate until the batch is written.
+impl<'a> ValueWriter<'a> {
+    /// The caller must hold the collector's lock until the batch is written.
     pub fn new(store: &'a Store, batch: &'a mut WriteBatch) -> Self {
         Self { store, batch, added: HashSet::new() }
     }
 
-    /// For all that holds users' data. It is read back with [`Store::unpack`].
+    /// Every value with users' data goes through here. It is read back with [`Store::unpack`].
     pub fn put(&mut self, family: &str, key: &[u8], value: &[u8]) -> Result<()> {
         let packed = match value.len() {
-            ..LEAST_CHUNKED_BYTES => Cow::from(value),
+            ..MIN_CHUNKED_BYTES => Cow::from(value),
             _ => {
                 let mut list = self.chunk(value, CHUNK_BYTES[0])?;
                 let mut depth = 0;
-                while list.len() > LONGEST_LIST_BYTES {
+                while list.len() > MAX_LIST_BYTES {
                     list = self.chunk(&list, CHUNK_BYTES[1])?;
                     depth += 1;
                 }
@@ -86,7 +86,7 @@ impl<'a> Writing<'a> {
         Ok(())
     }
 
-    /// Adds those that are new, and returns the hashes of all.
+    /// Adds the chunks that are new, and returns the hashes of all.
     fn chunk(&mut self, bytes: &[u8], average: usize) -> Result<Vec<u8>> {
         let store = self.store;
         let mut list = Vec::new();
@@ -118,15 +118,16 @@ impl Store {
         }
     }
 
-    /// The hashes of a value's own chunks, if it has any. `see` is shown each list on the way.
-    fn leaves(&self, value: &[u8], mut see: impl FnMut(&[u8])) -> Result<Option<Vec<u8>>> {
+    /// Returns the hashes of a value's chunks, if it is chunked. `visit` gets the list at each
+    /// depth.
+    fn leaves(&self, value: &[u8], mut visit: impl FnMut(&[u8])) -> Result<Option<Vec<u8>>> {
         let Some([depth, list @ ..]) = value.strip_prefix(MAGIC) else { return Ok(None) };
         let mut list = list.to_vec();
         for _ in 0..*depth {
-            see(&list);
+            visit(&list);
             list = self.join(&list)?;
         }
-        see(&list);
+        visit(&list);
         Ok(Some(list))
     }
 
@@ -142,12 +143,13 @@ impl Store {
         Ok(joined)
     }
 
-    /// Deletes the chunks that no value has, while the store is in use. Returns how many.
+    /// Deletes the chunks that no value refers to, and returns how many. Writes may go on
+    /// meanwhile.
     pub fn collect_chunks(&self) -> Result<u64> {
         if self.scan(CHUNKS, b"", None).next().is_none() {
             return Ok(0);
         }
-        let _turn = self.collector.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        let _lock = self.collector.collection_lock.lock().unwrap_or_else(PoisonError::into_inner);
         self.begin_collection();
         let deleted = self.marks().and_then(|marks| self.sweep(&marks));
         *self.collector.used() = None;
@@ -155,7 +157,7 @@ impl Store {
     }
 
     fn begin_collection(&self) {
-        let _no_write_is_half_done = self.collector.exclude();
+        let _lock = self.collector.lock_exclusive();
         *self.collector.used() = Some(HashSet::new());
     }
 
@@ -185,7 +187,7 @@ impl Store {
             if some.is_empty() {
                 return Ok(deleted);
             }
-            let _gate = self.collector.exclude();
+            let _lock = self.collector.lock_exclusive();
             let mut batch = WriteBatch::default();
             let used = self.collector.used();
             some.retain(|hash| used.as_ref().is_some_and(|used| !used.contains(&mark(hash))));
@@ -204,7 +206,7 @@ fn mark(hash: &[u8]) -> Mark {
 mod tests {
     use super::*;
 
-    /// Half as long when compressed.
+    /// Returns random text that compresses to half its length.
     fn text(seed: u8, bytes: usize) -> Vec<u8> {
         let mut noise = vec![0; bytes];
         blake3::Hasher::new().update(&[seed]).finalize_xof().fill(&mut noise);
@@ -214,7 +216,7 @@ mod tests {
     /// Returns the bytes written.
     fn put(store: &Store, key: &[u8], value: &[u8]) -> usize {
         let mut batch = WriteBatch::default();
-        Writing::new(store, &mut batch).put(EVENTS, key, value).unwrap();
+        ValueWriter::new(store, &mut batch).put(EVENTS, key, value).unwrap();
         let bytes = batch.size_in_bytes();
         store.db.write(batch).unwrap();
         bytes

@@ -1,4 +1,4 @@
-//! What runs are filed under.
+//! The search index groups runs into classes, whose runs are alike in all that a filter tests.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ pub struct Queue {
 }
 
 /// A run's workflow, status, state, errors and open requests. In a key it is JSON, which holds no
-/// zero byte. An entry is found again by working its key out, so this is a stored format.
+/// zero byte. An entry is deleted by computing its key again, so this is a stored format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Class<S: Ord>(
     pub S,
@@ -53,5 +53,5 @@ impl Class<String> {
 
 pub(crate) fn class_key(run: &Run) -> Option<Vec<u8>> {
     (!run.has_attempts_in_flight() || run.open_requests().next().is_some())
-        .then(|| keys::classed(&encode(&Class::of(run)), run.started_at_ms, &run.id))
+        .then(|| keys::run_in_class(&encode(&Class::of(run)), run.started_at_ms, &run.id))
 }

@@ -8,6 +8,7 @@ use rocksdb::ErrorKind;
 
 use crate::open::FORMAT_VERSION;
 
+/// Why the store could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(

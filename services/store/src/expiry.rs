@@ -1,4 +1,4 @@
-//! Deletes the users' data that lies among the indexes, once it is past its time.
+//! Deletes the expired outputs and alerts, which are the users' data among the indexes.
 
 use belay_core::Tier;
 use belay_protocol::Millis;
@@ -32,10 +32,10 @@ impl Store {
         Ok(())
     }
 
-    /// Writes are kept out only for a value that is due, which is then looked at again.
+    /// Other writes are blocked only for a value that is due, which is then checked again.
     fn delete_if(&self, key: &[u8], is_due: impl Fn() -> Result<bool>) -> Result<()> {
         if is_due()? {
-            let _no_other_write = self.collector.exclude();
+            let _no_other_write = self.collector.lock_exclusive();
             if is_due()? {
                 self.db.delete(key)?;
             }

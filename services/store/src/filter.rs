@@ -1,4 +1,4 @@
-//! What runs are chosen by.
+//! The conditions of a search for runs.
 
 use belay_core::{RequestKind, Run, Status};
 use belay_protocol::Millis;
@@ -6,22 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::class::Class;
 
-/// Whatever is given must hold.
+/// Selects the runs that meet every condition that is given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
     pub workflow: Option<String>,
     pub status: Option<Status>,
-    /// The one that it is in, or ended in.
+    /// The state that the run is in, or ended in.
     pub state: Option<String>,
-    /// The code or the name of an error that it ended with, or waits over.
+    /// The code or the name of an error that the run ended with, or has escalated.
     pub error: Option<String>,
-    /// Even while other branches go on.
+    /// What the run waits for, even if its other branches are still running.
     pub waits_for: Option<Awaited>,
-    /// Started at or after this time, and before the next.
+    /// The run started at or after this time.
     pub since_ms: Option<Millis>,
+    /// The run started before this time.
     pub until_ms: Option<Millis>,
 }
 
+/// What a run can wait for from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Awaited {
@@ -31,11 +33,12 @@ pub enum Awaited {
 }
 
 impl Filter {
+    /// Whether the run meets every condition other than the times.
     pub fn matches(&self, run: &Run) -> bool {
-        self.admits_class(&Class::of(run))
+        self.matches_class(&Class::of(run))
     }
 
-    pub(crate) fn admits_class<S: Ord + AsRef<str>>(&self, class: &Class<S>) -> bool {
+    pub(crate) fn matches_class<S: Ord + AsRef<str>>(&self, class: &Class<S>) -> bool {
         let Class(workflow, status, state, errors, kinds) = class;
         let has_error = |wanted: &String| {
             errors.iter().any(|(code, name)| {
@@ -52,7 +55,7 @@ impl Filter {
             && self.waits_for.is_none_or(awaits)
     }
 
-    pub(crate) fn is_of_time_alone(&self) -> bool {
+    pub(crate) fn has_only_time_range(&self) -> bool {
         (self.status, self.waits_for) == (None, None)
             && [&self.workflow, &self.state, &self.error] == [&None; 3]
     }

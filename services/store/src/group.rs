@@ -1,11 +1,11 @@
-//! The events of one run in one commit, stored as one value: each in Avro, after its length.
+//! A group is the events of one run in one commit, each in Avro and prefixed with its length.
 
 use belay_core::Event;
 use belay_core::avro::EVENTS;
 
 use crate::error::{Result, damaged};
 
-/// Of a step that ends and one that begins, with small values.
+/// The usual size of a group in which one step ends and another begins.
 const USUAL_BYTES: usize = 1024;
 /// A large commit is stored in pieces of about this size, so that one event is cheap to read.
 const EVENTS_PER_PIECE: usize = 64;
@@ -16,7 +16,7 @@ pub(crate) struct Group {
     pub bytes: Vec<u8>,
     pub count: usize,
     pub last_seq: i64,
-    /// The last event of each piece that is full, and where that piece ends.
+    /// The last sequence number and the end offset of each full piece.
     cuts: Vec<(i64, usize)>,
 }
 
@@ -40,7 +40,8 @@ impl Group {
         self.last_seq = seq;
     }
 
-    /// The pieces that hold `from_seq` and all after it, each with its last event.
+    /// Returns the pieces from the one that holds `from_seq` on, each with its last sequence
+    /// number.
     pub fn pieces(&self, from_seq: i64) -> impl Iterator<Item = (i64, &[u8])> {
         let (before, cuts) = self.cuts.split_at(self.cuts.partition_point(|it| it.0 < from_seq));
         let mut start = before.last().map_or(0, |(_, end)| *end);
@@ -53,7 +54,7 @@ impl Group {
     }
 }
 
-/// Each event, still encoded. What is cut short comes last, and then fails to decode.
+/// Splits a group into encoded events. A truncated one comes last, and then fails to decode.
 pub(crate) fn split(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let framed = rest.split_first_chunk().and_then(|(length, after)| {
@@ -65,11 +66,12 @@ pub(crate) fn split(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// Decodes every event of a group.
 pub fn decode(group: &[u8]) -> impl Iterator<Item = Result<Event>> {
     split(group).map(|bytes| EVENTS.decode(bytes).map_err(damaged))
 }
 
-/// Up to `limit` events from `from_seq` on, each with its size. The others are not decoded.
+/// Decodes up to `limit` events from `from_seq` on, and returns each with its size.
 pub(crate) fn decode_range(
     group: &[u8],
     from_seq: i64,

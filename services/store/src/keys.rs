@@ -1,50 +1,50 @@
 //! The layout of keys. Numbers are big-endian, so that keys sort by them.
 //!
-//! Checkpoints and events are filed by when their run started. New keys then land at the end, and
+//! Checkpoints and events are keyed by when their run started. New keys then land at the end, and
 //! compaction has little to rewrite however many runs are stored. Only [`IDS`] is in random order.
 
 use belay_protocol::Millis;
 
-/// Run id to the time that it started.
+/// Maps a run's id to the time that it started.
 pub const IDS: &str = "ids";
-/// [`run`] to checkpoint, which is empty until the run has had enough events to need one.
+/// Maps [`run`] to a checkpoint, which is empty until the run has had enough events to need one.
 pub const RUNS: &str = "runs";
-/// [`events`] to a group; see [`crate::group`].
+/// Maps [`events`] to a [group](crate::group).
 pub const EVENTS: &str = "events";
-/// A hash to a part of some large value; see [`crate::chunks`].
+/// Maps a hash to a [chunk](crate::chunks) of some large value.
 pub const CHUNKS: &str = "chunks";
-/// Everything else, told apart by the first byte.
+/// Holds everything else, under the keys and prefixes below.
 pub const INDEXES: &str = "default";
 
 pub const FORMAT: &[u8] = b"format";
-/// Present once a run has been archived.
+/// This key exists once a run has been archived.
 pub const HAS_ARCHIVED: &[u8] = b"shelved";
 pub const ALERTS: &[u8] = b"a";
 pub const LAST_GOOD: &[u8] = b"g";
-/// Then the id of each key that has sealed anything here.
+/// This prefix is followed by the id of each encryption key that has sealed anything here.
 pub const SEALED_WITH: &[u8] = b"sealed ";
 pub const CLASSES: &[u8] = b"r";
 pub const DEFINITIONS: &[u8] = b"d";
 pub const GAPS: &[u8] = b"h";
-/// See [`crate::outputs`] for these two.
+/// This index and the next are described in [`crate::outputs`].
 pub const OUTPUTS_BY_RUN: &[u8] = b"o";
 pub const LATEST_OUTPUTS: &[u8] = b"u";
-/// Present once every output that is kept for `stale_ok` is listed in them.
+/// This key exists once those two indexes list every output that is kept for `stale_ok`.
 pub const HAS_LISTED_OUTPUTS: &[u8] = b"ix outputs";
 pub const LIVE: &[u8] = b"l";
 pub const POSITIONS: &[u8] = b"p";
-/// Then a run's id, to the most that its state has weighed. Only large runs have one.
+/// Maps the id of a large run to the peak size of its state.
 pub const PEAK_SIZES: &[u8] = b"w";
 pub const TIMERS: &[u8] = b"t";
-/// The first byte and the partition, which come before what [`timed`] reads in an index.
+/// The length of the index's byte and the partition, which come before a time and a run id.
 pub const INDEX_PREFIX_BYTES: usize = 3;
 
 pub fn run(started_at_ms: Millis, run_id: &str) -> Vec<u8> {
     [&started_at_ms.to_be_bytes(), run_id.as_bytes()].concat()
 }
 
-/// The time and the run id that a key ends with.
-pub fn timed(key: &[u8]) -> Option<(Millis, &str)> {
+/// Splits the end of a key into its time and run id.
+pub fn split_timed_id(key: &[u8]) -> Option<(Millis, &str)> {
     let (at_ms, run_id) = key.split_first_chunk()?;
     Some((Millis::from_be_bytes(*at_ms), std::str::from_utf8(run_id).ok()?))
 }
@@ -55,7 +55,7 @@ pub fn events_of(started_at_ms: Millis, run_id: &str) -> Vec<u8> {
     [&started_at_ms.to_be_bytes()[..], &length, run_id.as_bytes()].concat()
 }
 
-/// By the group's last event, so that a seek finds the group that holds any event.
+/// A group is keyed by its last event, so that a seek finds the group that holds any event.
 pub fn events(started_at_ms: Millis, run_id: &str, last_seq: i64) -> Vec<u8> {
     [&events_of(started_at_ms, run_id)[..], &last_seq.to_be_bytes()].concat()
 }
@@ -69,7 +69,7 @@ pub fn live(partition: u16, started_at_ms: Millis, run_id: &str) -> Vec<u8> {
     [in_partition(LIVE, partition), run(started_at_ms, run_id)].concat()
 }
 
-/// Lists the runs by when they next move by themselves.
+/// Lists the runs by when their next timer is due.
 pub fn timer(partition: u16, due_ms: Millis, run_id: &str) -> Vec<u8> {
     [in_partition(TIMERS, partition), run(due_ms, run_id)].concat()
 }
@@ -79,7 +79,7 @@ pub fn class(class: &[u8]) -> Vec<u8> {
     [CLASSES, class, b"\0"].concat()
 }
 
-pub fn classed(class: &[u8], started_at_ms: Millis, run_id: &str) -> Vec<u8> {
+pub fn run_in_class(class: &[u8], started_at_ms: Millis, run_id: &str) -> Vec<u8> {
     [CLASSES, class, b"\0", &started_at_ms.to_be_bytes(), run_id.as_bytes()].concat()
 }
 
@@ -87,8 +87,8 @@ pub fn class_in(key: &[u8]) -> Option<Vec<u8>> {
     Some(key.strip_prefix(CLASSES)?.split(|byte| *byte == 0).next()?.to_vec())
 }
 
-/// The first key after all of a [`class`].
-pub fn past(mut class: Vec<u8>) -> Vec<u8> {
+/// Returns the first key after all those of a [`class`].
+pub fn past_class(mut class: Vec<u8>) -> Vec<u8> {
     class.pop();
     class.push(1);
     class
@@ -103,7 +103,7 @@ pub fn last_good(reuse_key: &str) -> Vec<u8> {
     [LAST_GOOD, reuse_key.as_bytes()].concat()
 }
 
-/// Lists a run's outputs for `stale_ok`. A time and a reuse key follow, as [`timed`] reads them.
+/// Lists a run's outputs for `stale_ok`. A time and a reuse key follow this prefix.
 pub fn outputs_of(partition: u16, run_id: &str) -> Vec<u8> {
     let length = (run_id.len() as u32).to_be_bytes();
     [&in_partition(OUTPUTS_BY_RUN, partition)[..], &length, run_id.as_bytes()].concat()
@@ -121,7 +121,7 @@ pub fn position(partition: u16) -> Vec<u8> {
     in_partition(POSITIONS, partition)
 }
 
-/// Escalations not yet sent to one alert channel, oldest first.
+/// Lists the escalations not yet sent to one alert channel, oldest first.
 pub fn alerts_for(channel: &str) -> Vec<u8> {
     [ALERTS, channel.as_bytes(), b"\0"].concat()
 }
@@ -130,13 +130,13 @@ pub fn alert(channel: &str, at_ms: Millis, id: &str) -> Vec<u8> {
     [&alerts_for(channel)[..], &at_ms.to_be_bytes(), id.as_bytes()].concat()
 }
 
-/// The run of an alert whose id is `RUN/REQUEST`.
+/// Returns the run id of an alert, whose own id is `RUN/REQUEST`.
 pub fn run_of_alert(key: &[u8]) -> Option<&str> {
-    let (_, id) = timed(key.splitn(2, |byte| *byte == 0).nth(1)?)?;
+    let (_, id) = split_timed_id(key.splitn(2, |byte| *byte == 0).nth(1)?)?;
     Some(id.rsplit_once('/')?.0)
 }
 
-/// The first key after this one.
+/// Returns the first key after this one.
 pub fn after(mut key: Vec<u8>) -> Vec<u8> {
     key.push(0);
     key

@@ -1,4 +1,4 @@
-//! Opening the store, and how RocksDB is set up.
+//! Opens the store, and configures RocksDB.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ const SMALL_MEMTABLE_BYTES: usize = 4 << 20;
 const BLOCK_CACHE_BYTES: usize = 16 << 20;
 
 /// A write that a crash cut short was never acknowledged, and is dropped. RocksDB's default would
-/// also drop, without a word, all that follows damage in the middle of its log.
-const KEEP_ALL: DBRecoveryMode = DBRecoveryMode::TolerateCorruptedTailRecords;
+/// also silently drop everything after damage in the middle of its write-ahead log.
+const STRICT_RECOVERY: DBRecoveryMode = DBRecoveryMode::TolerateCorruptedTailRecords;
 
-/// How a project wants its runs kept.
+/// A project's encryption keys and archive, with which its store is opened.
 #[derive(Clone, Default)]
 pub struct StoreOptions {
     pub keys: Keys,
@@ -31,38 +31,41 @@ pub struct StoreOptions {
 }
 
 impl Store {
+    /// Opens the store for writing, and creates it if there is none.
     pub fn open(path: &Path, store_options: &StoreOptions) -> Result<Self> {
         exists(path)?;
-        Self::open_with(path, options(KEEP_ALL), store_options)
+        Self::open_with(path, options(STRICT_RECOVERY), store_options)
     }
 
-    /// Opens it as it was just before the first damage in its latest writes, and drops the rest.
+    /// Opens the store as it was before the first damage in its write-ahead log. Later writes are
+    /// dropped.
     pub fn salvage(path: &Path, store_options: &StoreOptions) -> Result<Self> {
         Self::open_with(path, options(DBRecoveryMode::PointInTime), store_options)
     }
 
-    /// A view of the store as it is now, which takes no lock and changes no file.
-    fn open_to_read(path: &Path, store_options: &StoreOptions) -> Result<Self> {
-        let options = options(KEEP_ALL);
+    /// Opens the store as it is now, without taking a lock or changing a file.
+    fn open_read_only(path: &Path, store_options: &StoreOptions) -> Result<Self> {
+        let options = options(STRICT_RECOVERY);
         let db = DB::open_cf_with_opts_for_read_only(&options, path, families(&options), false)?;
         let store = Self::of(db, store_options)?;
         store.has_current_format(path)?;
         Ok(store)
     }
 
+    /// Creates an empty store that is never written to disk.
     pub fn in_memory() -> Result<Self> {
-        let mut options = options(KEEP_ALL);
+        let mut options = options(STRICT_RECOVERY);
         options.set_env(&Env::mem_env()?);
         options.set_max_file_opening_threads(1);
         Self::open_with(Path::new("/memory"), options, &StoreOptions::default())
     }
 
-    /// As [`Self::open_to_read`], or None if nothing has been stored there.
+    /// Opens the store read-only, or returns `None` if there is none.
     pub fn open_if_any(path: &Path, store_options: &StoreOptions) -> Result<Option<Self>> {
-        exists(path)?.then(|| Self::open_to_read(path, store_options)).transpose()
+        exists(path)?.then(|| Self::open_read_only(path, store_options)).transpose()
     }
 
-    /// Empties and reopens a store that is only a copy of a log.
+    /// Empties and reopens a store that is only a replica of a log.
     pub fn reset(self) -> Result<Self> {
         let path = self.db.path().to_owned();
         let store_options = self.store_options();
@@ -70,13 +73,13 @@ impl Store {
         Self::empty(&path, &store_options)
     }
 
-    /// A copy as of now, made of hard links, in a folder that must not exist yet.
+    /// Makes a read-only copy of the store from hard links, in a folder that must not exist yet.
     pub fn freeze(&self, path: &Path) -> Result<Self> {
         Checkpoint::new(&self.db)?.create_checkpoint(path)?;
-        Self::open_to_read(path, &self.store_options())
+        Self::open_read_only(path, &self.store_options())
     }
 
-    /// Gives the disk back what was deleted, which RocksDB would otherwise do in its own time.
+    /// Frees the disk space of deleted data now, which RocksDB would otherwise do later.
     pub fn compact(&self) {
         for name in FAMILIES {
             self.db.compact_range_cf(self.family(name), None::<&[u8]>, None::<&[u8]>);
@@ -98,15 +101,20 @@ impl Store {
         if !store.has_current_format(path)? {
             store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
         }
-        store.list_earlier_outputs()?;
+        store.index_legacy_outputs()?;
         Ok(store)
     }
 
     /// A missing key is refused now, and not when some old run happens to be read.
     fn of(db: DB, store_options: &StoreOptions) -> Result<Self> {
         let StoreOptions { keys, archive } = store_options.clone();
-        let store =
-            Self { db, keys, archive, collector: Default::default(), census: Default::default() };
+        let store = Self {
+            db,
+            keys,
+            archive,
+            collector: Default::default(),
+            request_counts: Default::default(),
+        };
         for entry in store.scan(INDEXES, keys::SEALED_WITH, None) {
             store.keys.require(&entry?.0[keys::SEALED_WITH.len()..])?;
         }
@@ -148,8 +156,8 @@ fn options(recovery: DBRecoveryMode) -> Options {
     options
 }
 
-/// In two shards. RocksDB would make 32, each smaller than the index of a large file, which would
-/// then be read from the disk again for every run.
+/// The cache has two shards. RocksDB would make 32, each smaller than the index of a large file,
+/// which would then be read from the disk again for every run.
 fn block_cache() -> Cache {
     let mut options = LruCacheOptions::default();
     options.set_capacity(BLOCK_CACHE_BYTES);
@@ -173,12 +181,12 @@ fn families(shared: &Options) -> [(&'static str, Options); FAMILIES.len()] {
                 options.set_memtable_prefix_bloom_ratio(0.05);
                 options.set_memtable_whole_key_filtering(true);
             }
-            // Large blocks, since a value is often repeated from one event to the next.
+            // Large blocks compress well, since events often repeat each other's values.
             EVENTS | RUNS => {
                 tables.set_block_size(32 << 10);
                 tables.set_cache_index_and_filter_blocks(true);
             }
-            // They are compressed already, and each write asks which of them are known.
+            // Chunks are compressed already, and each write checks which of them exist.
             CHUNKS => {
                 options.set_compression_type(DBCompressionType::None);
                 tables.set_bloom_filter(10.0, false);
@@ -204,7 +212,7 @@ mod tests {
         Store::open(folder.path(), store_options).unwrap().db.put(keys::FORMAT, "3").unwrap();
         for opened in [
             Store::open(folder.path(), store_options),
-            Store::open_to_read(folder.path(), store_options),
+            Store::open_read_only(folder.path(), store_options),
         ] {
             assert!(matches!(opened, Err(StoreError::NewerFormat { found: 3, .. })));
         }

@@ -1,9 +1,9 @@
 //! The latest good output for each input of a contract with `stale_ok`.
 //!
-//! Invariant: an output goes in the same write in which its run becomes a summary, on every node.
+//! Invariant: on every node, an output is deleted by the write that makes its run a summary.
 //!
 //! The store keeps one output for each reuse key, but a shared log keeps one in each partition's
-//! snapshots. So each partition lists its outputs by run, and notes its latest for each key.
+//! snapshots. So each partition lists its outputs by run, and records its latest for each key.
 
 use belay_core::{Event, Fact, Run};
 use belay_protocol::Millis;
@@ -12,13 +12,13 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
-use crate::chunks::Writing;
+use crate::chunks::ValueWriter;
 use crate::error::Result;
 use crate::keys::{self, INDEXES};
-use crate::store::{decode, encode, timed};
+use crate::store::{decode, encode, split_timed_id};
 
-/// Stands for the run of an output that was stored before outputs were listed. Each run that
-/// becomes a summary takes along a few of those that are older than itself.
+/// The run id under which outputs from format 1 are listed, since their run is not known. Each run
+/// that becomes a summary expires a few of those that are older than itself.
 const UNKNOWN_RUN: &str = "";
 const UNKNOWN_PER_RUN: usize = 32;
 
@@ -48,7 +48,7 @@ pub(crate) struct StagedOutputs {
 }
 
 impl StagedOutputs {
-    /// The run has become a summary.
+    /// Expires the outputs of a run that has become a summary.
     pub fn expire(&mut self, store: &Store, partition: u16, run: &Run) -> Result<()> {
         self.added.retain(|event| event.run_id != run.id);
         for (owner, limit) in [(run.id.as_str(), usize::MAX), (UNKNOWN_RUN, UNKNOWN_PER_RUN)] {
@@ -56,7 +56,7 @@ impl StagedOutputs {
             let start = self.unknown_through.clone().filter(|_| owner == UNKNOWN_RUN);
             for entry in store.scan(INDEXES, &list, start.map(keys::after).as_deref()).take(limit) {
                 let key = entry?.0;
-                let (at_ms, reuse_key) = timed(&key[list.len()..])?;
+                let (at_ms, reuse_key) = split_timed_id(&key[list.len()..])?;
                 if owner == UNKNOWN_RUN {
                     if at_ms > run.updated_at_ms {
                         break;
@@ -74,39 +74,40 @@ impl StagedOutputs {
         Ok(())
     }
 
-    /// If any have expired, the caller keeps other writes out, since one might bring a newer output.
-    pub fn write(self, store: &Store, partition: u16, writing: &mut Writing) -> Result<()> {
-        self.unlisted.iter().for_each(|key| writing.batch.delete(key));
+    /// If any have expired, the caller must block other writes, since one might bring a newer
+    /// output.
+    pub fn write(self, store: &Store, partition: u16, writer: &mut ValueWriter) -> Result<()> {
+        self.unlisted.iter().for_each(|key| writer.batch.delete(key));
         for ExpiredOutput { reuse_key, at_ms, .. } in &self.expired {
-            writing.batch.delete(keys::latest_output(partition, reuse_key));
+            writer.batch.delete(keys::latest_output(partition, reuse_key));
             if store.output_time(reuse_key)?.is_some_and(|kept_ms| kept_ms <= *at_ms) {
-                writing.batch.delete(keys::last_good(reuse_key));
+                writer.batch.delete(keys::last_good(reuse_key));
             }
         }
-        self.added.iter().try_for_each(|event| store.keep_output(partition, event, writing))
+        self.added.iter().try_for_each(|event| store.keep_output(partition, event, writer))
     }
 }
 
 impl Store {
-    /// Files the event's output, if it has one for `stale_ok`. A newer one that is here stays.
+    /// Stores the event's output, if it has one for `stale_ok` and there is no newer one.
     pub(crate) fn keep_output(
         &self,
         partition: u16,
         event: &Event,
-        writing: &mut Writing,
+        writer: &mut ValueWriter,
     ) -> Result<()> {
         let Fact::StepSucceeded { output, reuse_key: Some(reuse_key), .. } = &event.fact else {
             return Ok(());
         };
         let new = Latest { at_ms: event.at_ms, max_bytes: output.text().len() };
-        self.list_output(partition, &event.run_id, reuse_key, new, writing.batch)?;
+        self.list_output(partition, &event.run_id, reuse_key, new, writer.batch)?;
         if self.output_time(reuse_key)?.is_none_or(|kept_ms| kept_ms <= event.at_ms) {
-            writing.put(INDEXES, &keys::last_good(reuse_key), &encode(&(output, event.at_ms)))?;
+            writer.put(INDEXES, &keys::last_good(reuse_key), &encode(&(output, event.at_ms)))?;
         }
         Ok(())
     }
 
-    /// When the output that is kept under this key was made.
+    /// Returns when the output that is kept under this key was made.
     pub(crate) fn output_time(&self, reuse_key: &str) -> Result<Option<Millis>> {
         let kept = self.get(INDEXES, &keys::last_good(reuse_key))?;
         Ok(kept.map(|(IgnoredAny, at_ms)| at_ms))
@@ -114,7 +115,7 @@ impl Store {
 
     /// Lists the outputs of a store that has no lists yet. Their partitions are not known, so
     /// each is listed in all.
-    pub(crate) fn list_earlier_outputs(&self) -> Result<()> {
+    pub(crate) fn index_legacy_outputs(&self) -> Result<()> {
         if self.db.get(keys::HAS_LISTED_OUTPUTS)?.is_some() {
             return Ok(());
         }
@@ -226,7 +227,7 @@ mod tests {
         for list in [keys::OUTPUTS_BY_RUN, keys::LATEST_OUTPUTS, keys::HAS_LISTED_OUTPUTS] {
             store.scan(INDEXES, list, None).for_each(|it| store.db.delete(it.unwrap().0).unwrap());
         }
-        store.list_earlier_outputs().unwrap();
+        store.index_legacy_outputs().unwrap();
         assert_eq!(summarise(&mut buffer, "a"), (0, Some(Json::of(&"b"))));
         assert_eq!(summarise(&mut buffer, "b"), (1, None));
     }

@@ -1,8 +1,8 @@
-//! Finding runs by workflow, status, state, error, what they wait for, and time.
+//! Finds runs by workflow, status, state, error, what they wait for, and time.
 //!
 //! A run has one entry, under its [`Class`]. Classes are few, so a search hops from one to the next,
 //! and reads only those that match, each in the order that its runs started. Runs with attempts in
-//! flight and no request open change too often to be filed, and are taken from the list of live runs.
+//! flight and no open request change too often to be indexed, so they come from the live runs.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -16,12 +16,13 @@ use crate::class::{Class, Queue};
 use crate::error::{Result, damaged};
 use crate::filter::Filter;
 use crate::keys::{self, RUNS};
-use crate::store::{Timed, decode, encode, timed};
+use crate::store::{TimedId, decode, encode, split_timed_id};
 use crate::{Activity, Store};
 
 /// When a run started, and its id. Runs are listed in this order, or its reverse.
-pub type RunKey = Timed;
+pub type RunKey = TimedId;
 
+/// Which runs come first in a list, by the time that they started.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
@@ -33,7 +34,7 @@ pub enum Order {
 /// The first runs found so far.
 struct Page {
     found: BTreeSet<RunKey>,
-    /// The part of any list that is ordered by [`keys::run`].
+    /// The range to read in any list that is ordered by [`keys::run`].
     span: Range<Vec<u8>>,
     order: Order,
     limit: usize,
@@ -51,7 +52,7 @@ impl Page {
         Self { found: BTreeSet::new(), span, order, limit }
     }
 
-    /// Reads one such list for as long as it can add to the page.
+    /// Reads the list under `prefix` for as long as it can add to the page.
     fn fill(
         &mut self,
         cursor: &mut DBRawIterator,
@@ -72,16 +73,16 @@ impl Page {
             && let Some(rest) = key.strip_prefix(prefix)
             && (&self.span.start[..]..&self.span.end[..]).contains(&rest)
         {
-            let listing = timed(rest).map(|(at_ms, run_id)| (at_ms, run_id.to_owned()))?;
+            let run_key = split_timed_id(rest).map(|(at_ms, run_id)| (at_ms, run_id.to_owned()))?;
             let is_full = self.found.len() >= self.limit;
             let is_past_the_page = match is_forward {
-                true => self.found.last().is_none_or(|last| listing > *last),
-                false => self.found.first().is_none_or(|first| listing < *first),
+                true => self.found.last().is_none_or(|last| run_key > *last),
+                false => self.found.first().is_none_or(|first| run_key < *first),
             };
             if is_full && is_past_the_page {
                 break;
             }
-            if wants(&listing, value)? && self.found.insert(listing) && is_full {
+            if wants(&run_key, value)? && self.found.insert(run_key) && is_full {
                 drop(if is_forward { self.found.pop_last() } else { self.found.pop_first() });
             }
             if is_forward { cursor.next() } else { cursor.prev() }
@@ -98,8 +99,8 @@ impl Page {
 }
 
 impl Store {
-    /// Up to `limit` of the runs that match, after the run `after`. A run may have moved on by the
-    /// time that it is read; see [`Filter::matches`].
+    /// Returns up to `limit` of the runs that match, after the run `after`. A run may have changed
+    /// by the time that it is read, so check it again with [`Filter::matches`].
     pub fn search(
         &self,
         filter: &Filter,
@@ -108,15 +109,15 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<RunKey>> {
         let mut page = Page::new(filter, order, after, limit);
-        if filter.is_of_time_alone() {
+        if filter.has_only_time_range() {
             page.fill(&mut self.db.raw_iterator_cf(self.family(RUNS)), b"", |_, _| Ok(true))?;
             return Ok(page.into_list());
         }
 
-        // One cursor sees one moment, so no run slips from one list to the other unseen.
+        // A cursor reads from one snapshot, so a run that moves between lists is not missed.
         let cursor = &mut self.db.raw_iterator();
         for (key, class) in classes(cursor)? {
-            if filter.admits_class(&class) {
+            if filter.matches_class(&class) {
                 page.fill(cursor, &key, |_, _| Ok(true))?;
             }
         }
@@ -126,11 +127,11 @@ impl Store {
                 page.fill(
                     cursor,
                     &keys::in_partition(keys::LIVE, partition),
-                    |listing, activity| {
-                        let workflow = listing.1.split_once(':').map(|(workflow, _)| workflow);
+                    |run_key, activity| {
+                        let workflow = run_key.1.split_once(':').map(|(workflow, _)| workflow);
                         Ok(activity != idle
                             && filter.workflow.as_deref().is_none_or(|it| Some(it) == workflow)
-                            && self.load(&listing.1)?.is_some_and(|(run, _)| filter.matches(&run)))
+                            && self.load(&run_key.1)?.is_some_and(|(run, _)| filter.matches(&run)))
                     },
                 )?;
             }
@@ -138,12 +139,12 @@ impl Store {
         Ok(page.into_list())
     }
 
-    /// The runs that wait, by cause. Each count stops at `most`.
-    pub fn queues(&self, most: usize) -> Result<Vec<Queue>> {
+    /// Groups the waiting runs by what they wait for. Each count stops at `limit`.
+    pub fn queues(&self, limit: usize) -> Result<Vec<Queue>> {
         let cursor = &mut self.db.raw_iterator();
         let waiting = classes(cursor)?.into_iter().filter(|(_, class)| class.waits());
         let queues = waiting.map(|(key, class)| {
-            let mut page = Page::new(&Filter::default(), Order::Oldest, None, most);
+            let mut page = Page::new(&Filter::default(), Order::Oldest, None, limit);
             page.fill(cursor, &key, |_, _| Ok(true))?;
             let oldest_ms = page.found.first().map_or(0, |(at_ms, _)| *at_ms);
             Ok(class.into_queue(page.found.len(), oldest_ms))
@@ -151,25 +152,25 @@ impl Store {
         queues.collect()
     }
 
-    /// A definition, from whichever partition has it.
+    /// Returns a definition from whichever partition has it.
     pub fn find_definition(&self, hash: &str) -> Result<Option<Json>> {
         let partitions = partitions(&mut self.db.raw_iterator(), keys::DEFINITIONS)?;
         partitions.into_iter().find_map(|it| self.definition(it, hash).transpose()).transpose()
     }
 }
 
-/// Those that have any run, each with the start of its keys.
+/// Returns the classes that have any run, each with the prefix of its keys.
 fn classes(cursor: &mut DBRawIterator) -> Result<Vec<(Vec<u8>, Class<String>)>> {
     let mut found = Vec::new();
     let mut next = keys::CLASSES.to_vec();
     while let Some(class) = first_from(cursor, &next, keys::CLASSES, keys::class_in)? {
         found.push((keys::class(&class), decode(&class)?));
-        next = keys::past(keys::class(&class));
+        next = keys::past_class(keys::class(&class));
     }
     Ok(found)
 }
 
-/// Those that have anything in this index.
+/// Returns the partitions that have an entry in this index.
 fn partitions(cursor: &mut DBRawIterator, index: &[u8]) -> Result<Vec<u16>> {
     let mut found = Vec::new();
     let mut next = Some(0);
@@ -184,7 +185,7 @@ fn partitions(cursor: &mut DBRawIterator, index: &[u8]) -> Result<Vec<u16>> {
     Ok(found)
 }
 
-/// A part of the first key of `index` that is not before `start`.
+/// Applies `part` to the first key of `index` that is not before `start`.
 fn first_from<T>(
     cursor: &mut DBRawIterator,
     start: &[u8],

@@ -1,4 +1,4 @@
-//! Reading from the store.
+//! Reads runs, events and indexes.
 
 use std::sync::Arc;
 
@@ -8,34 +8,35 @@ use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::census::Census;
-use crate::chunks::Collector;
+use crate::chunks::ChunkCollector;
 use crate::error::{Result, damaged};
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
+use crate::request_counts::RequestCounter;
 use crate::{Activity, Archive, Keys, StoreError, group};
 
 /// A time and a run id, by which an index is ordered.
-pub(crate) type Timed = (Millis, String);
+pub(crate) type TimedId = (Millis, String);
 
+/// A node's RocksDB database. Changes to runs go through a [`crate::WriteBuffer`].
 pub struct Store {
     pub(crate) db: DB,
     pub(crate) keys: Keys,
     pub(crate) archive: Option<Arc<dyn Archive>>,
-    pub(crate) collector: Collector,
-    pub(crate) census: Census,
+    pub(crate) collector: ChunkCollector,
+    pub(crate) request_counts: RequestCounter,
 }
 
 /// What a run costs to load.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Weight {
+pub(crate) struct LoadCost {
     pub checkpoint_bytes: usize,
-    /// Since the checkpoint.
+    /// The number of events since the checkpoint.
     pub events: usize,
     pub event_bytes: usize,
 }
 
 impl Store {
-    /// The result of an archived run is fetched from the archive.
+    /// Returns a run with its result, which is fetched from the archive if need be.
     pub fn run(&self, run_id: &str) -> Result<Option<Run>> {
         let fetch = |run: Run| match run.tier {
             Some(Tier::Archived(_)) => self.with_last_event(run),
@@ -44,32 +45,20 @@ impl Store {
         self.local_run(run_id)?.map(fetch).transpose()
     }
 
-    /// As [`Self::run`], but one whose history has left the store has no output.
+    /// Like [`Self::run`], but never reads the archive, so an archived run has no output.
     pub fn local_run(&self, run_id: &str) -> Result<Option<Run>> {
         self.load(run_id)?.map(|(run, _)| self.with_result(run)).transpose()
     }
 
-    /// For a caller that goes on to read its events: one that has ended lacks its result.
-    pub fn summary(&self, (started_at_ms, run_id): &Timed) -> Result<Run> {
+    /// Returns a run without its result, for a caller that goes on to read its events.
+    pub fn summary(&self, (started_at_ms, run_id): &TimedId) -> Result<Run> {
         Ok(self.resume(*started_at_ms, run_id, &self.checkpoint(*started_at_ms, run_id)?)?.0)
     }
 
-    /// Up to `limit` runs in the order that they started, after the run `after`.
-    pub fn runs(&self, after: Option<&Run>, limit: usize) -> Result<Vec<Run>> {
-        let start = after.map(|run| keys::after(keys::run(run.started_at_ms, &run.id)));
-        (self.scan(RUNS, b"", start.as_deref()).take(limit))
-            .map(|entry| {
-                let (key, checkpoint) = entry?;
-                let (started_at_ms, run_id) = timed(&key)?;
-                self.with_result(self.resume(started_at_ms, run_id, &checkpoint)?.0)
-            })
-            .collect()
-    }
-
-    /// Up to `limit` of the events that a run has had, starting at `from_seq`.
+    /// Returns up to `limit` of a run's events, starting at `from_seq`.
     pub fn events(&self, run: &Run, from_seq: i64, limit: usize) -> Result<Vec<Event>> {
         if let Some(tier) = &run.tier {
-            return self.shelved_events(run, tier, from_seq, limit);
+            return self.archived_events(run, tier, from_seq, limit);
         }
         let wanted = (from_seq.max(1)..=run.seq).take(limit);
         let mut found = self.events_from(run.started_at_ms, &run.id, from_seq.max(1), limit);
@@ -78,7 +67,7 @@ impl Store {
             match found.next().transpose() {
                 Ok(Some((event, _))) if event.seq == seq => events.push(event),
                 other => {
-                    // It may have moved since the caller read it.
+                    // The run may have moved to another tier since the caller read it.
                     return match self.load(&run.id)?.filter(|(now, _)| now.tier.is_some()) {
                         Some((moved, _)) => self.events(&moved, from_seq, limit),
                         None if self.has_gaps()? => Err(StoreError::HistoryPending(run.id.clone())),
@@ -93,7 +82,7 @@ impl Store {
         Ok(events)
     }
 
-    /// As [`Self::events`]. One event that is in the store is read without loading its run.
+    /// Like [`Self::events`], but reads a single stored event without loading its run.
     pub(crate) fn written_events(
         &self,
         run_id: &str,
@@ -111,25 +100,25 @@ impl Store {
         self.load(run_id)?.map_or(Ok(Vec::new()), |(run, _)| self.events(&run, from_seq, limit))
     }
 
-    /// Up to `limit` of a partition's runs that have not ended, in the order that they started.
+    /// Returns up to `limit` of a partition's live runs, in the order that they started.
     pub fn live_runs(
         &self,
         partition: u16,
-        after: Option<&Timed>,
+        after: Option<&TimedId>,
         limit: usize,
-    ) -> Result<Vec<(Timed, Activity)>> {
+    ) -> Result<Vec<(TimedId, Activity)>> {
         (self.index(keys::LIVE, partition, after).take(limit))
             .map(|entry| entry.and_then(|(run, value)| Ok((run, decode(&value)?))))
             .collect()
     }
 
-    /// Up to `limit` of a partition's timers, soonest first: when each is due, and its run.
+    /// Returns the due time and run id of up to `limit` of a partition's timers, soonest first.
     pub fn timers(
         &self,
         partition: u16,
-        after: Option<&Timed>,
+        after: Option<&TimedId>,
         limit: usize,
-    ) -> Result<Vec<Timed>> {
+    ) -> Result<Vec<TimedId>> {
         self.index(keys::TIMERS, partition, after).take(limit).map(|entry| Ok(entry?.0)).collect()
     }
 
@@ -143,18 +132,20 @@ impl Store {
         self.scan(INDEXES, &prefix, None).map(|entry| Ok(hash(&entry?.0))).collect()
     }
 
+    /// Returns the output that is kept for `stale_ok` under this key, and when it was made.
     pub fn last_good(&self, reuse_key: &str) -> Result<Option<(Json, Millis)>> {
-        // As in `resume`.
+        // The value may be replaced during the read, and its chunks collected, so it is tried twice.
         let read = || self.get(INDEXES, &keys::last_good(reuse_key));
         read().or_else(|_| read())
     }
 
-    /// The oldest alert that a channel has not had, and the receipt that removes it.
+    /// Returns the oldest alert not yet sent to a channel, after the receipt that removes it.
     pub fn next_alert(&self, channel: &str) -> Result<Option<(Vec<u8>, Json)>> {
         let first = self.scan(INDEXES, &keys::alerts_for(channel), None).next().transpose()?;
         first.map(|(key, value)| Ok((key.into(), decode(&self.unpack(&value)?)?))).transpose()
     }
 
+    /// Removes an alert that has been sent.
     pub fn remove_alert(&self, receipt: &[u8]) -> Result<()> {
         Ok(self.db.delete(receipt)?)
     }
@@ -163,8 +154,8 @@ impl Store {
         self.get(IDS, run_id.as_bytes())
     }
 
-    /// A run that has ended comes as its summary.
-    pub(crate) fn load(&self, run_id: &str) -> Result<Option<(Run, Weight)>> {
+    /// Loads a run. One that has ended is given as its summary.
+    pub(crate) fn load(&self, run_id: &str) -> Result<Option<(Run, LoadCost)>> {
         let Some(started_at_ms) = self.started_at_ms(run_id)? else { return Ok(None) };
         self.resume(started_at_ms, run_id, &self.checkpoint(started_at_ms, run_id)?).map(Some)
     }
@@ -184,31 +175,31 @@ impl Store {
             .ok_or_else(|| damaged(format!("run `{run_id}` has no checkpoint")))
     }
 
-    /// The checkpoint as it is stored, with the events since.
+    /// Rebuilds a run from its stored checkpoint and the events since.
     pub(crate) fn resume(
         &self,
         started_at_ms: Millis,
         run_id: &str,
         checkpoint: &[u8],
-    ) -> Result<(Run, Weight)> {
-        // It may have been replaced since it was read, and its chunks collected.
+    ) -> Result<(Run, LoadCost)> {
+        // The checkpoint may have been replaced since it was read, and its chunks collected.
         let latest = |_| {
             self.unpack(&self.checkpoint(started_at_ms, run_id)?).map(|it| it.into_owned().into())
         };
         let checkpoint = self.unpack(checkpoint).or_else(latest)?;
         let mut run: Option<Run> =
             (!checkpoint.is_empty()).then(|| decode(&checkpoint)).transpose()?;
-        let mut weight = Weight { checkpoint_bytes: checkpoint.len(), ..Weight::default() };
+        let mut cost = LoadCost { checkpoint_bytes: checkpoint.len(), ..LoadCost::default() };
         if !run.as_ref().is_some_and(Run::has_ended) {
             let next_seq = run.as_ref().map_or(1, |run| run.seq + 1);
             for next in self.events_from(started_at_ms, run_id, next_seq, usize::MAX) {
                 let (event, bytes) = next?;
                 Run::apply(&mut run, &event).map_err(damaged)?;
-                weight.events += 1;
-                weight.event_bytes += bytes;
+                cost.events += 1;
+                cost.event_bytes += bytes;
             }
         }
-        Ok((run.ok_or_else(|| damaged(format!("run `{run_id}` has no events")))?, weight))
+        Ok((run.ok_or_else(|| damaged(format!("run `{run_id}` has no events")))?, cost))
     }
 
     pub(crate) fn with_result(&self, run: Run) -> Result<Run> {
@@ -220,7 +211,8 @@ impl Store {
         last.iter().try_fold(run, Run::with_result).map_err(damaged)
     }
 
-    /// Up to `limit` of whatever events are stored from there on, each with its size.
+    /// Returns up to `limit` stored events from `from_seq` on, each with its size. Some may be
+    /// missing.
     pub(crate) fn events_from(
         &self,
         started_at_ms: Millis,
@@ -246,14 +238,14 @@ impl Store {
         &self,
         index: &[u8],
         partition: u16,
-        after: Option<&Timed>,
-    ) -> impl Iterator<Item = Result<(Timed, Box<[u8]>)>> + use<'_> {
+        after: Option<&TimedId>,
+    ) -> impl Iterator<Item = Result<(TimedId, Box<[u8]>)>> + use<'_> {
         let prefix = keys::in_partition(index, partition);
         let start =
             after.map(|(at_ms, id)| keys::after([&prefix[..], &keys::run(*at_ms, id)].concat()));
         self.scan(INDEXES, &prefix, start.as_deref()).map(|entry| {
             let (key, value) = entry?;
-            let (at_ms, run_id) = timed(&key[keys::INDEX_PREFIX_BYTES..])?;
+            let (at_ms, run_id) = split_timed_id(&key[keys::INDEX_PREFIX_BYTES..])?;
             Ok(((at_ms, run_id.to_owned()), value))
         })
     }
@@ -282,8 +274,8 @@ impl Store {
     }
 }
 
-pub(crate) fn timed(key: &[u8]) -> Result<(Millis, &str)> {
-    keys::timed(key).ok_or_else(|| damaged("a key cannot be read"))
+pub(crate) fn split_timed_id(key: &[u8]) -> Result<(Millis, &str)> {
+    keys::split_timed_id(key).ok_or_else(|| damaged("a key cannot be read"))
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -1,4 +1,4 @@
-//! The changes of one partition that are not yet written, over a cache of its busy runs.
+//! Buffers one partition's changes until they are written, and caches its busy runs.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -8,77 +8,80 @@ use belay_core::{Event, ImpossibleHistory, Run, Tier};
 use belay_protocol::{Json, Millis};
 use rocksdb::{WriteBatch, WriteOptions};
 
-use crate::chunks::Writing;
-use crate::copy::record_gap;
-use crate::entries::Entries;
+use crate::chunks::ValueWriter;
 use crate::error::Result;
 use crate::group::{self, Group};
+use crate::index_entries::IndexEntries;
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
 use crate::outputs::{ExpiredOutput, StagedOutputs};
-use crate::store::{Weight, encode};
+use crate::replica::record_gap;
+use crate::store::{LoadCost, encode};
 use crate::{Gap, Position, Store};
 
-/// Counted as runs are stored. In memory they take about twice that.
+/// This counts the stored size of runs. In memory they take about twice that.
 const MAX_CACHED_BYTES: usize = 12 << 20;
-/// Events are what is committed. A checkpoint only bounds how many must be applied to load a run.
+/// Only events are committed. A checkpoint bounds how many must be applied to load a run.
 const EVENTS_PER_CHECKPOINT: usize = 64;
 const BYTES_PER_CHECKPOINT: usize = 4 << 20;
 /// Applying an event costs about as much as reading this much more of a checkpoint.
-const BYTES_OF_APPLYING: usize = 256;
-/// The latest runs of this size stay in the cache even while they wait, since loading one for each
-/// of its commands would take time that grows with their square.
+const APPLY_COST_BYTES: usize = 256;
+/// The latest runs of this size stay cached even while they wait, since reloading such a run for
+/// each of its commands would take quadratic time.
 const LARGE_RUN_BYTES: usize = 64 << 10;
 const MAX_LARGE_RUNS: usize = 8;
-/// The snapshot of a smaller run is surely one record, which its summary replaces.
+/// The snapshot of a smaller run always fits in one record, which its summary then replaces.
 const SINGLE_RECORD_BYTES: usize = 256 << 10;
 
+/// What a write means for recovery, which decides whether it is synced.
 pub enum Durability {
     /// This write is the commit, so it is synced.
     Synced,
     /// The log has it already, up to this position, so losing the write loses nothing.
     CopyOf(Position),
-    /// Part of a snapshot, which counts only once a position follows it.
+    /// The write is part of a snapshot, and counts only once a later write stores a position.
     Provisional,
 }
 
-/// After any error, the draft holds changes that were never written, and must be dropped.
+/// One partition's unwritten changes. After any error it must be dropped, since it may hold changes
+/// that were never written.
 pub struct WriteBuffer {
     store: Arc<Store>,
     partition: u16,
-    runs: HashMap<String, Box<Slot>>,
+    runs: HashMap<String, Box<CachedRun>>,
     cached_bytes: usize,
-    /// With their sizes, the latest last.
+    /// The ids and sizes of the cached large runs, most recently written last.
     large_runs: VecDeque<(String, usize)>,
     changed: Vec<String>,
     staged_bytes: usize,
     definitions: Vec<(String, Json)>,
     outputs: StagedOutputs,
     expired_snapshots: Vec<(String, usize)>,
-    /// Keys among the indexes whose values are users' data.
+    /// Index entries whose values are users' data, and so must be sealed.
     payloads: Vec<(Vec<u8>, Vec<u8>)>,
-    /// Whether the store is known to have a note of the key that seals.
-    has_noted_key: bool,
+    /// Whether the store is known to have the id of the current encryption key.
+    has_recorded_key: bool,
     batch: WriteBatch,
 }
 
 #[derive(Default)]
-struct Slot {
-    /// None while it is taken out, and for an id that has no run.
+struct CachedRun {
+    /// This is `None` while the run is taken out, and for an id that has no run.
     run: Option<Run>,
-    /// None until the store has the run.
-    entries: Option<Entries>,
-    weight: Weight,
+    /// This is `None` until the store has the run.
+    entries: Option<IndexEntries>,
+    cost: LoadCost,
     staged: Group,
     is_changed: bool,
-    /// As the store has it.
+    /// Whether the run had open requests when it was last written.
     has_requests: bool,
-    /// No events lead to its state, since it came from a snapshot.
+    /// The run came from a snapshot, so the stored events do not lead to its state.
     is_restored: bool,
-    /// Its share of the cache. None for a run that is here only for this batch.
+    /// The run's share of the cache, or `None` if it is held only for this batch.
     cached_bytes: Option<usize>,
 }
 
 impl WriteBuffer {
+    /// Creates an empty buffer for one partition of the store.
     pub fn new(store: Arc<Store>, partition: u16) -> Self {
         let (runs, changed, definitions, batch) = Default::default();
         Self {
@@ -93,30 +96,32 @@ impl WriteBuffer {
             outputs: StagedOutputs::default(),
             expired_snapshots: Vec::new(),
             payloads: Vec::new(),
-            has_noted_key: false,
+            has_recorded_key: false,
             batch,
         }
     }
 
+    /// Returns the store, which does not show the buffered changes.
     pub fn store(&self) -> &Store {
         &self.store
     }
 
+    /// Returns the partition whose changes these are.
     pub fn partition(&self) -> u16 {
         self.partition
     }
 
-    /// Takes a run out to work on; one that had ended comes as its summary. It must be put back,
-    /// changed or not.
+    /// Takes a run out to work on. It must be put back, changed or not. An ended run is given as
+    /// its summary.
     pub fn take(&mut self, run_id: &str) -> Result<Option<Run>> {
         if let Some(slot) = self.runs.get_mut(run_id) {
             return Ok(slot.run.take());
         }
-        let (run, weight) = self.store.load(run_id)?.unzip();
-        let entries = run.as_ref().map(Entries::of);
-        let weight = weight.unwrap_or_default();
+        let (run, cost) = self.store.load(run_id)?.unzip();
+        let entries = run.as_ref().map(IndexEntries::of);
+        let cost = cost.unwrap_or_default();
         let has_requests = run.as_ref().is_some_and(has_requests);
-        let slot = Slot { entries, weight, has_requests, ..Slot::default() };
+        let slot = CachedRun { entries, cost, has_requests, ..CachedRun::default() };
         self.runs.insert(run_id.to_owned(), Box::new(slot));
         Ok(run)
     }
@@ -131,8 +136,8 @@ impl WriteBuffer {
         });
     }
 
-    /// Applies an event that another owner decided. With `may_overlap`, one that the run already
-    /// reflects is only filed.
+    /// Applies an event that another owner decided. With `may_overlap`, an event that the run
+    /// already reflects is stored without being applied.
     pub fn replay(
         &mut self,
         event: &Event,
@@ -151,12 +156,12 @@ impl WriteBuffer {
         Ok(applied)
     }
 
-    /// Files the event's output for later calls with `stale_ok`, unless a newer one is here.
+    /// Stores the event's output for later calls with `stale_ok`, unless there is a newer one.
     pub fn keep_output(&mut self, event: &Event) {
         self.outputs.added.extend(event.reuse_key().map(|_| event.clone()));
     }
 
-    /// Takes a run as a snapshot has it, unless the one here is further on.
+    /// Adopts a run from a snapshot, unless the stored run is further on.
     pub fn restore(&mut self, restored: Run) -> Result<()> {
         let run_id = restored.id.clone();
         self.expire_if_summary(&restored)?;
@@ -167,8 +172,8 @@ impl WriteBuffer {
         Ok(())
     }
 
-    /// Drops the events of a run that has ended, and notes where they are now. Returns whether
-    /// there is such a run; one that is live, or in that tier already, stays as it is.
+    /// Drops the events of an ended run, and records its new tier. Returns whether the run exists.
+    /// A run that is live, or already in that tier, is not changed.
     pub fn move_to(&mut self, run_id: &str, tier: Tier) -> Result<bool> {
         let mut run = self.take(run_id)?;
         let exists = run.is_some();
@@ -192,7 +197,13 @@ impl WriteBuffer {
         Ok(())
     }
 
-    fn put_with(&mut self, id: &str, run: Option<Run>, changes: bool, f: impl FnOnce(&mut Slot)) {
+    fn put_with(
+        &mut self,
+        id: &str,
+        run: Option<Run>,
+        changes: bool,
+        f: impl FnOnce(&mut CachedRun),
+    ) {
         let Some(slot) = self.runs.get_mut(id) else { return };
         slot.run = run;
         if changes {
@@ -207,12 +218,14 @@ impl WriteBuffer {
         }
     }
 
+    /// Adds a definition under its hash.
     pub fn define(&mut self, hash: &str, definition: Json) {
         let sealed = self.store.keys.seal(definition.text().as_bytes());
         self.batch.put(keys::definition(self.partition, hash), sealed);
         self.definitions.push((hash.to_owned(), definition));
     }
 
+    /// Returns the definition with this hash, whether or not it has been written.
     pub fn definition(&self, hash: &str) -> Result<Option<Json>> {
         match self.definitions.iter().find(|(staged, _)| staged == hash) {
             Some((_, definition)) => Ok(Some(definition.clone())),
@@ -220,18 +233,19 @@ impl WriteBuffer {
         }
     }
 
-    /// Of all the partition's definitions, written or not.
+    /// Returns the hashes of all the partition's definitions, written or not.
     pub fn definition_hashes(&self) -> Result<Vec<String>> {
         let mut hashes = self.store.definition_hashes(self.partition)?;
         hashes.extend(self.definitions.iter().map(|(hash, _)| hash.clone()));
         Ok(hashes)
     }
 
-    /// Of the events.
+    /// Returns the encoded size of the unwritten events.
     pub fn staged_bytes(&self) -> usize {
         self.staged_bytes
     }
 
+    /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty()
             && self.payloads.is_empty()
@@ -239,42 +253,43 @@ impl WriteBuffer {
             && self.changed.is_empty()
     }
 
-    /// `id` tells apart the alerts of one millisecond.
+    /// Queues an alert for a channel. `id` tells apart the alerts of one millisecond.
     pub fn queue_alert(&mut self, channel: &str, at_ms: Millis, id: &str, alert: &Json) {
         self.payloads.push((keys::alert(channel, at_ms, id), alert.text().into()));
     }
 
+    /// Records which of the log's events the store lacks.
     pub fn record_gap(&mut self, gap: Gap) {
         record_gap(self.partition, gap, &mut self.batch);
     }
 
-    /// Each run that has changed, with its new events in Avro.
+    /// Returns each run that has changed, with its new events in Avro.
     pub fn changes(&self) -> impl Iterator<Item = (&Run, impl Iterator<Item = &[u8]>)> {
         let slots = self.changed.iter().filter_map(|run_id| self.runs.get(run_id));
         slots.filter_map(|slot| Some((slot.run.as_ref()?, group::split(&slot.staged.bytes))))
     }
 
-    /// The events whose outputs are to be kept for `stale_ok`.
+    /// Returns the events whose outputs will be stored for `stale_ok`.
     pub fn added_outputs(&self) -> &[Event] {
         &self.outputs.added
     }
 
-    /// The outputs that go with the runs which have become summaries.
+    /// Returns the outputs that expire because their runs have become summaries.
     pub fn expired_outputs(&self) -> &[ExpiredOutput] {
         &self.outputs.expired
     }
 
-    /// The large runs that have become summaries, each with the most that its state has weighed.
+    /// Returns the large runs that have become summaries, each with the peak size of its state.
     pub fn expired_snapshots(&self) -> &[(String, usize)] {
         &self.expired_snapshots
     }
 
-    /// By hash.
+    /// Returns the unwritten definitions, each with its hash.
     pub fn definitions(&self) -> &[(String, Json)] {
         &self.definitions
     }
 
-    /// As [`Store::events`], with those not yet written.
+    /// Like [`Store::events`], but includes the unwritten events.
     pub fn history(&self, run_id: &str, from_seq: i64, limit: usize) -> Result<Vec<Event>> {
         let slot = self.runs.get(run_id);
         let staged = slot.map(|slot| &slot.staged).filter(|staged| staged.count > 0);
@@ -294,8 +309,8 @@ impl WriteBuffer {
         Ok(events)
     }
 
-    /// Writes all that is staged at once, and then shows each changed run to `written`. Returns
-    /// how many events there were.
+    /// Writes everything atomically, and then calls `written` with each changed run. Returns the
+    /// number of events.
     pub fn write(
         &mut self,
         durability: Durability,
@@ -306,22 +321,23 @@ impl WriteBuffer {
         let outputs = std::mem::take(&mut self.outputs);
         let seals =
             !(self.changed.is_empty() && self.definitions.is_empty() && outputs.added.is_empty());
-        let exclusive = (!outputs.expired.is_empty()).then(|| self.store.collector.exclude());
-        let shared = exclusive.is_none().then(|| self.store.collector.share());
-        let mut writing = Writing::new(&self.store, &mut self.batch);
+        let exclusive =
+            (!outputs.expired.is_empty()).then(|| self.store.collector.lock_exclusive());
+        let shared = exclusive.is_none().then(|| self.store.collector.lock_shared());
+        let mut writer = ValueWriter::new(&self.store, &mut self.batch);
         for run_id in &self.changed {
             let Some(slot) = self.runs.get_mut(run_id) else { continue };
             events += slot.staged.count;
-            slot.write(&self.store, self.partition, &mut writing)?;
+            slot.write(&self.store, self.partition, &mut writer)?;
         }
-        outputs.write(&self.store, self.partition, &mut writing)?;
+        outputs.write(&self.store, self.partition, &mut writer)?;
         for (key, value) in self.payloads.drain(..) {
-            writing.put(INDEXES, &key, &value)?;
+            writer.put(INDEXES, &key, &value)?;
         }
-        let unnoted = self.store.keys.sealing_id().filter(|_| !self.has_noted_key);
-        if let Some(id) = unnoted.filter(|_| seals) {
+        let unrecorded = self.store.keys.sealing_id().filter(|_| !self.has_recorded_key);
+        if let Some(id) = unrecorded.filter(|_| seals) {
             self.batch.put([keys::SEALED_WITH, &id].concat(), []);
-            self.has_noted_key = true;
+            self.has_recorded_key = true;
         }
         match durability {
             Durability::Synced => options.set_sync(true),
@@ -329,7 +345,7 @@ impl WriteBuffer {
             Durability::Provisional => {}
         }
         if !self.batch.is_empty() {
-            // Room for as much again, so that the next batch is not copied as it grows.
+            // The next batch starts with this one's size, so that it is not copied as it grows.
             let next = WriteBatch::with_capacity_bytes(self.batch.size_in_bytes().min(4 << 20));
             self.store.db.write_opt(std::mem::replace(&mut self.batch, next), &options)?;
         }
@@ -340,7 +356,7 @@ impl WriteBuffer {
             if let Some(run) = &slot.run {
                 if std::mem::replace(&mut slot.has_requests, has_requests(run)) || slot.has_requests
                 {
-                    self.store.census.note(run);
+                    self.store.request_counts.update(run);
                 }
                 written(run);
             }
@@ -348,7 +364,7 @@ impl WriteBuffer {
                 self.large_runs.retain(|(large, _)| *large != run_id);
             }
             self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
-            let bytes = slot.weight.checkpoint_bytes + slot.weight.event_bytes;
+            let bytes = slot.cost.checkpoint_bytes + slot.cost.event_bytes;
             if slot.run.as_ref().is_some_and(Run::has_attempts_in_flight)
                 && self.cached_bytes + bytes <= MAX_CACHED_BYTES
             {
@@ -370,7 +386,7 @@ impl WriteBuffer {
         Ok(events)
     }
 
-    /// The latest one stays, whatever its size.
+    /// The latest large run always stays, whatever its size.
     fn evict_large_runs(&mut self) {
         let bytes = |runs: &VecDeque<(String, usize)>| runs.iter().map(|it| it.1).sum::<usize>();
         while (self.large_runs.len() > MAX_LARGE_RUNS
@@ -390,49 +406,49 @@ fn has_requests(run: &Run) -> bool {
     run.open_requests().next().is_some()
 }
 
-impl Slot {
-    fn write(&mut self, store: &Store, partition: u16, writing: &mut Writing) -> Result<()> {
+impl CachedRun {
+    fn write(&mut self, store: &Store, partition: u16, writer: &mut ValueWriter) -> Result<()> {
         let Some(run) = &self.run else { return Ok(()) };
         let staged = std::mem::take(&mut self.staged);
-        self.weight.events += staged.count;
-        self.weight.event_bytes += staged.bytes.len();
+        self.cost.events += staged.count;
+        self.cost.event_bytes += staged.bytes.len();
         if let Some(tier) = &run.tier {
             if matches!(tier, Tier::Archived(_)) {
-                writing.batch.put(keys::HAS_ARCHIVED, []);
+                writer.batch.put(keys::HAS_ARCHIVED, []);
             }
             for entry in store.scan(EVENTS, &keys::events_of(run.started_at_ms, &run.id), None) {
-                writing.batch.delete_cf(store.family(EVENTS), entry?.0);
+                writer.batch.delete_cf(store.family(EVENTS), entry?.0);
             }
         } else {
             for (last_seq, piece) in staged.pieces(0) {
-                writing.put(EVENTS, &keys::events(run.started_at_ms, &run.id, last_seq), piece)?;
+                writer.put(EVENTS, &keys::events(run.started_at_ms, &run.id, last_seq), piece)?;
             }
         }
 
-        // A large run is written again only once its events have become as dear to load as it is.
-        let Weight { checkpoint_bytes, events, event_bytes } = self.weight;
+        // A large run gets a new checkpoint only once its events cost about as much to load.
+        let LoadCost { checkpoint_bytes, events, event_bytes } = self.cost;
         let is_due = self.is_restored
             || run.has_ended()
             || (events >= EVENTS_PER_CHECKPOINT || event_bytes >= BYTES_PER_CHECKPOINT)
-                && event_bytes + events * BYTES_OF_APPLYING >= checkpoint_bytes / 2;
+                && event_bytes + events * APPLY_COST_BYTES >= checkpoint_bytes / 2;
         let key = || keys::run(run.started_at_ms, &run.id);
         if is_due {
             let checkpoint = run.checkpoint();
-            self.weight = Weight { checkpoint_bytes: checkpoint.len(), ..Weight::default() };
-            writing.put(RUNS, &key(), &checkpoint)?;
+            self.cost = LoadCost { checkpoint_bytes: checkpoint.len(), ..LoadCost::default() };
+            writer.put(RUNS, &key(), &checkpoint)?;
         } else if self.entries.is_none() {
-            writing.batch.put_cf(store.family(RUNS), key(), []);
+            writer.batch.put_cf(store.family(RUNS), key(), []);
         }
-        let bytes = self.weight.checkpoint_bytes + self.weight.event_bytes;
+        let bytes = self.cost.checkpoint_bytes + self.cost.event_bytes;
         if bytes >= SINGLE_RECORD_BYTES
             && store.get(INDEXES, &keys::peak_size(&run.id))? < Some(bytes)
         {
-            writing.batch.put(keys::peak_size(&run.id), encode(&bytes));
+            writer.batch.put(keys::peak_size(&run.id), encode(&bytes));
         }
         if self.entries.is_none() {
-            writing.batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));
+            writer.batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));
         }
-        self.entries.get_or_insert_default().update(run, partition, writing.batch);
+        self.entries.get_or_insert_default().update(run, partition, writer.batch);
         self.is_changed = false;
         self.is_restored = false;
         Ok(())

@@ -87,7 +87,7 @@ impl Snapshots {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
         };
-        // The sweep reads the store, so it comes before the draft's newer states.
+        // The sweep reads the store, so it comes before the buffer's newer states.
         let marked =
             self.has_work(committed).then(|| self.advance(log, &mut put, buffer, committed));
         let marked = marked.transpose()?.flatten();

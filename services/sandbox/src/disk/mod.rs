@@ -17,7 +17,8 @@ use nix::sys::stat::Mode;
 pub use restore::restore;
 pub use scan::{Scan, scan};
 
-/// Of each file as it was restored. Times would not do, since a command can set them.
+/// The hash of each file as it was restored. Modification times would not do, since a command can
+/// set them.
 pub type Digests<'a> = HashMap<&'a str, blake3::Hash>;
 
 fn open(top: &OwnedFd, path: &str, flags: OFlag, mode: Mode) -> io::Result<File> {

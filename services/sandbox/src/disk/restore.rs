@@ -23,7 +23,7 @@ pub fn restore<'a>(
     owner: Option<(Uid, Gid)>,
 ) -> Result<Digests<'a>> {
     let (user, group) = owner.unzip();
-    let give = |path: &str| match owner {
+    let chown = |path: &str| match owner {
         Some(_) => fchownat(top, path, user, group, AtFlags::AT_SYMLINK_NOFOLLOW),
         None => Ok(()),
     };
@@ -31,12 +31,12 @@ pub fn restore<'a>(
     let mut digests = Digests::new();
     let now = SystemTime::now();
     for (path, node) in tree.below("") {
-        let above = path::folders_above(path).chain(node.is_folder().then_some(path));
+        let above = path::ancestors(path).chain(node.is_folder().then_some(path));
         for folder in above.filter(|folder| folders.insert(*folder)) {
             mkdirat(top, folder, Mode::from_bits_truncate(0o755))?;
-            give(folder)?;
+            chown(folder)?;
         }
-        if let Node::Held(Entry::Link(target)) = node {
+        if let Node::Entry(Entry::Link(target)) = node {
             symlinkat(target.as_str(), top, path)?;
         } else if let Some((_, executable)) = node.as_file() {
             let file =
@@ -49,11 +49,11 @@ pub fn restore<'a>(
             } else {
                 0o644
             }))?;
-            // Times are not kept. With what was built older than any source, make builds it again.
+            // A workspace keeps no times. Binaries are made older than sources, so make rebuilds them.
             let age = Duration::from_secs(if text_file::is_binary(&sink.start) { 4 } else { 2 });
             sink.file.set_modified(now - age)?;
         }
-        give(path)?;
+        chown(path)?;
     }
     Ok(digests)
 }

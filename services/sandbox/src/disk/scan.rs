@@ -11,24 +11,24 @@ use nix::sys::stat::{FchmodatFlags, FileStat, Mode, SFlag, fchmod, fchmodat, fst
 
 use super::ignores::{Ignores, is_cache};
 use super::{Digests, open};
-use crate::names::Names;
 use crate::path;
+use crate::short_list::ShortList;
 use crate::tree::{Node, Tree};
 
-/// Of all the .gitignore files together.
+/// The limit on all the `.gitignore` files together.
 const MAX_RULE_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Scan {
-    /// Incomplete if `is_too_large`.
+    /// The changes, which are incomplete if `is_too_large`.
     pub files: Files,
     pub is_too_large: bool,
     /// The size and the path of the largest file that changed.
     pub largest: Option<(u64, String)>,
-    /// New, and left out because a `.gitignore` says so.
-    pub ignored: Names,
-    /// Left out because a workspace cannot hold them.
-    pub unfit: Names,
+    /// The new paths that were left out because a `.gitignore` says so.
+    pub ignored: ShortList,
+    /// The paths that were left out because a workspace cannot hold them.
+    pub unsupported: ShortList,
 }
 
 struct Scanner<'a> {
@@ -46,7 +46,7 @@ struct Scanner<'a> {
 struct Folder {
     path: String,
     ignores: Ignores,
-    /// It is entered only for the sake of what the workspace already had in it.
+    /// An ignored folder is visited only for the files that the workspace already had in it.
     is_ignored: bool,
 }
 
@@ -82,7 +82,7 @@ impl Scanner<'_> {
         }
         names.retain(|name| ![c".", c".."].contains(&&**name));
         if matches!(self.before.get(&folder.path), Some(Node::Submodule)) {
-            self.scan.unfit.extend((!names.is_empty()).then(|| format!("{}/*", folder.path)));
+            self.scan.unsupported.extend((!names.is_empty()).then(|| format!("{}/*", folder.path)));
             self.present.insert(folder.path);
             return Ok(());
         }
@@ -93,9 +93,10 @@ impl Scanner<'_> {
         let mut is_empty = !folder.path.is_empty();
         for name in names {
             let path = path::join(&folder.path, &name.to_string_lossy());
-            if name.to_str().is_err() || !path::is_plain(&path) || path::is_in_git_folder(&path) {
-                self.scan.unfit.extend([path]);
-            } else if self.consider(path, &folder)? {
+            if name.to_str().is_err() || !path::is_canonical(&path) || path::is_in_git_folder(&path)
+            {
+                self.scan.unsupported.extend([path]);
+            } else if self.visit_entry(path, &folder)? {
                 is_empty = false;
             }
         }
@@ -105,12 +106,13 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Says whether it is kept.
-    fn consider(&mut self, path: String, within: &Folder) -> io::Result<bool> {
-        let (stat, kind) = self.unlock(&path)?;
+    /// Returns whether the entry is kept.
+    fn visit_entry(&mut self, path: String, within: &Folder) -> io::Result<bool> {
+        let (stat, kind) = self.make_readable(&path)?;
         let is_folder = kind == SFlag::S_IFDIR;
         let is_cache = is_cache(path.rsplit('/').next().unwrap_or_default());
-        let is_ignored = within.is_ignored || is_cache || within.ignores.cover(&path, is_folder);
+        let is_ignored =
+            within.is_ignored || is_cache || within.ignores.is_ignored(&path, is_folder);
         let is_known =
             self.before.get(&path).is_some() || (is_folder && self.before.is_folder(&path));
         if is_ignored && !is_known {
@@ -126,14 +128,14 @@ impl Scanner<'_> {
         {
             self.keep(path, Entry::Link(target));
         } else {
-            self.scan.unfit.extend([path]);
+            self.scan.unsupported.extend([path]);
             return Ok(false);
         }
         Ok(true)
     }
 
-    /// Gives what it was like, and makes it readable if the command took that away.
-    fn unlock(&self, path: &str) -> io::Result<(FileStat, SFlag)> {
+    /// Returns an entry's status and type, and restores read permission if the command removed it.
+    fn make_readable(&self, path: &str) -> io::Result<(FileStat, SFlag)> {
         let stat = fstatat(self.top, path, AtFlags::AT_SYMLINK_NOFOLLOW)?;
         let kind = SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT;
         let needed = match kind {
@@ -151,11 +153,11 @@ impl Scanner<'_> {
     fn with_gitignore(&mut self, folder: &Folder) -> io::Result<Ignores> {
         let path = path::join(&folder.path, ".gitignore");
         let mut text = Vec::new();
-        if self.unlock(&path)?.1 == SFlag::S_IFREG {
+        if self.make_readable(&path)?.1 == SFlag::S_IFREG {
             let file = open(self.top, &path, OFlag::O_RDONLY, Mode::empty())?;
             self.rule_bytes_left -= file.take(self.rule_bytes_left).read_to_end(&mut text)? as u64;
         }
-        Ok(folder.ignores.and(&folder.path, &String::from_utf8_lossy(&text)))
+        Ok(folder.ignores.with_rules(&folder.path, &String::from_utf8_lossy(&text)))
     }
 
     fn keep_file(&mut self, path: String, stat: &FileStat) -> io::Result<()> {
@@ -180,7 +182,7 @@ impl Scanner<'_> {
     }
 
     fn keep(&mut self, path: String, entry: Entry) {
-        let is_same = matches!(self.before.get(&path), Some(Node::Held(old)) if *old == entry);
+        let is_same = matches!(self.before.get(&path), Some(Node::Entry(old)) if *old == entry);
         let target = if let Entry::Link(target) = &entry { target.len() } else { 0 };
         if is_same {
             self.present.insert(path);

@@ -9,7 +9,7 @@ use super::{Repository, base_of};
 use crate::agent::{Answer, Call};
 use crate::error::{Code, Result};
 
-/// Holds the call's idempotency key, by which a later attempt knows the commit for its own.
+/// This trailer holds the call's idempotency key, so that a retry recognises its own commit.
 const TRAILER: &str = "Belay-Key";
 const MAX_BRANCH_BYTES: usize = 240;
 
@@ -31,7 +31,7 @@ pub fn commit(call: &Call, Commit { branch, message }: Commit) -> Result<Answer>
     };
 
     // A call that is refused leaves nothing in the repository.
-    let trial = Stage::new(call, &repository, parent, Objects::ThrownAway)?;
+    let trial = Stage::new(call, &repository, parent, Objects::Temporary)?;
     let made_already = || -> Result<Option<String>> {
         let Some(tip) = repository.line_if_any(&["show-ref", "--verify", "--hash", &reference])?
         else {
@@ -66,15 +66,15 @@ pub fn commit(call: &Call, Commit { branch, message }: Commit) -> Result<Answer>
     let commit = line_of(&author.run(&arguments, message.as_bytes())?);
     // The empty old value makes git refuse a branch that has appeared since.
     let create = ["update-ref", "--no-deref", "-m", "belay: commit", &reference, &commit, ""];
-    let reply = author.ask(&create, b"", u64::MAX)?;
+    let reply = author.try_run(&create, b"", u64::MAX)?;
     if reply.succeeded {
         answer(commit)
     } else if let Some(commit) = made_already()? {
         answer(commit)
-    } else if reply.complaint.contains("exists; cannot create") {
+    } else if reply.stderr.contains("exists; cannot create") {
         Err(taken("clashes with one whose name starts the same, up to a slash"))
     } else {
-        Err(repository.fault(reply.complaint))
+        Err(repository.error(reply.stderr))
     }
 }
 
@@ -92,14 +92,15 @@ fn reference(repository: &Repository, branch: &str) -> Result<String> {
     })
 }
 
-/// The user's own, as far as git has been told it.
+/// Uses the author from git's configuration, and Belay for any part that is not set.
 fn with_an_author(mut repository: Repository) -> Result<Repository> {
     for (setting, variables, otherwise) in [
         ("user.name", ["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"], "Belay"),
         ("user.email", ["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"], "belay@localhost"),
     ] {
         if repository.line_if_any(&["config", setting])?.is_none_or(|value| value.is_empty()) {
-            repository = variables.into_iter().fold(repository, |git, it| git.with(it, otherwise));
+            repository =
+                variables.into_iter().fold(repository, |git, it| git.with_env(it, otherwise));
         }
     }
     Ok(repository)

@@ -24,7 +24,7 @@ pub fn diff(call: &Call, Diff { base }: Diff) -> Result<Answer> {
         None => commit.map(str::to_owned),
     };
     let Stage { git, tree, empty, .. } =
-        &Stage::new(call, &repository, commit, Objects::ThrownAway)?;
+        &Stage::new(call, &repository, commit, Objects::Temporary)?;
     let compare = ["diff-tree", "-r", "--find-renames", "--no-ext-diff", "--no-textconv"];
     let sides = ["--ignore-submodules=none", from.as_ref().unwrap_or(empty), tree];
 
@@ -34,9 +34,9 @@ pub fn diff(call: &Call, Diff { base }: Diff) -> Result<Answer> {
     files.truncate(MAX_FILES);
 
     let patch = [&compare[..], &["--patch"], &sides].concat();
-    let reply = git.ask(&patch, b"", MAX_DIFF_BYTES as u64 + 1)?;
+    let reply = git.try_run(&patch, b"", MAX_DIFF_BYTES as u64 + 1)?;
     if !reply.succeeded {
-        return Err(git.fault(reply.complaint));
+        return Err(git.error(reply.stderr));
     }
     let mut diff = String::from_utf8_lossy(&reply.output).into_owned();
     let is_cut = diff.len() > MAX_DIFF_BYTES;

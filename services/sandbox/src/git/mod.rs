@@ -23,7 +23,7 @@ pub use open::open;
 pub use refs::{resolve_merge_base, resolve_ref};
 pub use repository::Repository;
 
-/// The repository that the workspace was opened on, and the commit.
+/// Returns the repository and the commit that the workspace was opened on.
 fn base_of<'a>(call: &'a Call) -> Result<(Repository, Option<&'a str>)> {
     let Some(Base { repository, commit }) = &call.workspace.base else {
         let cause = "the workspace is not from a repository; call git_open first";

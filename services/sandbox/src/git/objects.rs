@@ -1,4 +1,4 @@
-//! The files of a commit, as they are stored.
+//! Reads the files of a commit from git's object store.
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -16,7 +16,7 @@ pub enum Mode {
     Submodule,
 }
 
-pub struct Item {
+pub struct TreeEntry {
     pub path: String,
     pub mode: Mode,
     pub id: String,
@@ -24,8 +24,9 @@ pub struct Item {
 }
 
 impl Repository {
-    /// Without those whose paths a workspace cannot hold. A commit on top keeps them as they are.
-    pub fn items(&self, commit: &str) -> Result<Vec<Item>> {
+    /// Lists a commit's files. It skips paths that a workspace cannot hold, which a later commit
+    /// leaves as they are.
+    pub fn tree_entries(&self, commit: &str) -> Result<Vec<TreeEntry>> {
         self.require(commit)?;
         let listing = self.run(&["ls-tree", "-r", "-z", "--long", "--full-tree", commit], b"")?;
         let item = |record: &[u8]| {
@@ -40,7 +41,7 @@ impl Repository {
             };
             let id = id.to_owned();
             let bytes = bytes.parse().unwrap_or(0);
-            (path::is_plain(path) && !path::is_in_git_folder(path)).then(|| Item {
+            (path::is_canonical(path) && !path::is_in_git_folder(path)).then(|| TreeEntry {
                 path: path.to_owned(),
                 mode,
                 id,
@@ -51,7 +52,7 @@ impl Repository {
     }
 }
 
-/// One git process, which hands over one file at a time.
+/// A `git cat-file --batch` process, which returns one file at a time.
 pub struct Blobs {
     repository: Repository,
     git: Child,
@@ -67,23 +68,23 @@ impl Blobs {
     }
 
     pub fn copy(&self, id: &str, to: &mut dyn Write) -> Result<()> {
-        let (questions, answers) = &mut *self.pipes.borrow_mut();
+        let (stdin, stdout) = &mut *self.pipes.borrow_mut();
         let missing = || {
-            self.repository.fault(format!("object {id} is missing or damaged; use a full clone"))
+            self.repository.error(format!("object {id} is missing or damaged; use a full clone"))
         };
         let mut header = String::new();
-        questions.write_all(format!("{id}\n").as_bytes()).map_err(|_| missing())?;
-        answers.read_line(&mut header)?;
+        stdin.write_all(format!("{id}\n").as_bytes()).map_err(|_| missing())?;
+        stdout.read_line(&mut header)?;
         let bytes = header.split_whitespace().nth(2).and_then(|bytes| bytes.parse().ok());
         let bytes: u64 = bytes.ok_or_else(missing)?;
-        if io::copy(&mut answers.by_ref().take(bytes), to)? < bytes {
+        if io::copy(&mut stdout.by_ref().take(bytes), to)? < bytes {
             return Err(missing());
         }
-        Ok(answers.read_exact(&mut [0])?)
+        Ok(stdout.read_exact(&mut [0])?)
     }
 
-    /// None if no link could have such a target.
-    pub fn link_target(&self, link: &Item) -> Result<Option<String>> {
+    /// Returns `None` if the blob is not a valid target for a link.
+    pub fn link_target(&self, link: &TreeEntry) -> Result<Option<String>> {
         let mut target = Vec::new();
         if link.bytes <= MAX_LINK_BYTES {
             self.copy(&link.id, &mut target)?;

@@ -16,7 +16,7 @@ use crate::truncate;
 const MAX_LISTING_BYTES: usize = 16 << 10;
 const MAX_DOCUMENT_BYTES: usize = 8 << 10;
 const DOCUMENTS: [&str; 3] = ["readme", "agents", "contributing"];
-/// Each in the order in which they are preferred.
+/// The folders and the endings of a document, each in order of preference.
 const FOLDERS: [&str; 3] = ["", ".github/", "docs/"];
 const ENDINGS: [&str; 6] = [".md", ".rst", ".txt", ".adoc", ".markdown", ""];
 
@@ -55,7 +55,7 @@ pub fn open(call: &Call, Open { repository, r#ref }: Open) -> Result<Answer> {
     Ok(Answer { output, changes: Changes { base, ..Changes::default() } })
 }
 
-/// Its path and its text.
+/// Finds the document with this name, and returns its path and text.
 fn document<'a>(tree: &'a Tree, name: &str) -> Result<Option<(&'a str, String)>> {
     let wanted = FOLDERS.iter().flat_map(|at| ENDINGS.map(|ending| format!("{at}{name}{ending}")));
     for wanted in wanted {

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use crate::error::{Code, Result, ToolError};
 
-/// These win over the repository's own settings.
+/// These override the repository's own configuration.
 const SETTINGS: [&str; 12] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -19,25 +19,25 @@ const SETTINGS: [&str; 12] = [
     "core.protectNTFS=true",
     "core.protectHFS=true",
     "core.quotePath=false",
-    // The log will say that the commit exists.
+    // The commit must be durable before the event log says that it exists.
     "core.fsync=loose-object,reference",
     "i18n.commitEncoding=UTF-8",
     "i18n.logOutputEncoding=UTF-8",
 ];
-const MAX_COMPLAINT_BYTES: u64 = 2000;
+const MAX_STDERR_BYTES: u64 = 2000;
 
 #[derive(Clone)]
 pub struct Repository {
-    /// As the user wrote it.
+    /// The repository's path as the user wrote it.
     name: String,
     folder: PathBuf,
     variables: Vec<(&'static str, OsString)>,
 }
 
-pub struct Reply {
+pub struct GitOutput {
     pub succeeded: bool,
     pub output: Vec<u8>,
-    pub complaint: String,
+    pub stderr: String,
 }
 
 impl Repository {
@@ -45,29 +45,29 @@ impl Repository {
         let repository =
             Self { name: name.to_owned(), folder: project.join(name), variables: Vec::new() };
         if !repository.folder.is_dir() {
-            return Err(repository.fault("there is no such folder; clone it there first"));
+            return Err(repository.error("there is no such folder; clone it there first"));
         }
-        // Git would settle for a repository further up, which may be the project's own.
+        // Git would otherwise use a repository further up, which may be the project's own.
         if !repository.line(&["rev-parse", "--show-prefix"])?.is_empty() {
-            return Err(repository.fault("it is only a folder within one; name the top folder"));
+            return Err(repository.error("it is only a folder within one; name the top folder"));
         }
         Ok(repository)
     }
 
-    pub fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
+    pub fn with_env(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
         self.variables.push((variable, value.into()));
         self
     }
 
-    pub fn within(self, folder: PathBuf) -> Self {
+    pub fn in_folder(self, folder: PathBuf) -> Self {
         Self { folder, ..self }
     }
 
-    pub fn fault(&self, cause: impl std::fmt::Display) -> ToolError {
+    pub fn error(&self, cause: impl std::fmt::Display) -> ToolError {
         Code::RepositoryUnavailable.because(format!("repository {:?}: {cause}", self.name))
     }
 
-    pub fn start(&self, arguments: &[&str], complaints: Stdio) -> Result<Child> {
+    pub fn start(&self, arguments: &[&str], stderr_mode: Stdio) -> Result<Child> {
         let mut git = Command::new("git");
         git.env_clear().current_dir(&self.folder);
         for name in ["PATH", "HOME"] {
@@ -77,55 +77,55 @@ impl Repository {
         git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_NO_REPLACE_OBJECTS", "1").env("LC_ALL", "C");
         git.envs(self.variables.iter().cloned());
         git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments);
-        let child = git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints).spawn();
-        child.map_err(|cause| self.fault(format!("git cannot be run ({cause}); install it")))
+        let child = git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr_mode).spawn();
+        child.map_err(|cause| self.error(format!("git cannot be run ({cause}); install it")))
     }
 
-    /// Git is stopped once it has written `max_bytes`, which counts as success.
-    pub fn ask(&self, arguments: &[&str], input: &[u8], max_bytes: u64) -> Result<Reply> {
+    /// Runs git, and stops it once it has written `max_bytes`, which counts as success.
+    pub fn try_run(&self, arguments: &[&str], input: &[u8], max_bytes: u64) -> Result<GitOutput> {
         let mut git = self.start(arguments, Stdio::piped())?;
         let pipes = (git.stdin.take(), git.stdout.take(), git.stderr.take());
         let (Some(mut stdin), Some(stdout), Some(mut stderr)) = pipes else {
             unreachable!("all three are piped")
         };
         let mut output = Vec::new();
-        let mut complaint = Vec::new();
+        let mut message = Vec::new();
         let is_cut = std::thread::scope(|scope| {
             scope.spawn(move || stdin.write_all(input));
             scope.spawn(|| {
-                stderr.by_ref().take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint)?;
+                stderr.by_ref().take(MAX_STDERR_BYTES).read_to_end(&mut message)?;
                 std::io::copy(&mut stderr, &mut std::io::sink())
             });
             let is_cut = stdout.take(max_bytes).read_to_end(&mut output)? as u64 == max_bytes;
             if is_cut { git.kill().map(|()| true) } else { Ok(false) }
         });
-        let complaint = String::from_utf8_lossy(&complaint).trim().to_owned();
-        Ok(Reply { succeeded: git.wait()?.success() || is_cut?, output, complaint })
+        let message = String::from_utf8_lossy(&message).trim().to_owned();
+        Ok(GitOutput { succeeded: git.wait()?.success() || is_cut?, output, stderr: message })
     }
 
     pub fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let reply = self.ask(arguments, input, u64::MAX)?;
-        if reply.succeeded { Ok(reply.output) } else { Err(self.fault(reply.complaint)) }
+        let reply = self.try_run(arguments, input, u64::MAX)?;
+        if reply.succeeded { Ok(reply.output) } else { Err(self.error(reply.stderr)) }
     }
 
     pub fn line(&self, arguments: &[&str]) -> Result<String> {
         Ok(line_of(&self.run(arguments, b"")?))
     }
 
-    /// For a question that git answers with failure when the answer is "none".
+    /// Runs a git command that exits with a failure when it finds nothing.
     pub fn line_if_any(&self, arguments: &[&str]) -> Result<Option<String>> {
-        let reply = self.ask(arguments, b"", u64::MAX)?;
+        let reply = self.try_run(arguments, b"", u64::MAX)?;
         Ok(reply.succeeded.then(|| line_of(&reply.output)))
     }
 
-    /// Of the git folder, or of something in it, as `rev-parse` is asked for it.
+    /// Returns the absolute path that `git rev-parse` gives for these arguments.
     pub fn path(&self, question: &[&str]) -> Result<PathBuf> {
         let mut answer = self.run(&[&["rev-parse"], question].concat(), b"")?;
         answer.pop();
         Ok(std::path::absolute(self.folder.join(OsString::from_vec(answer)))?)
     }
 
-    /// The commit that a user's ref names.
+    /// Returns the commit that a user's ref names.
     pub fn resolve(&self, name: &str) -> Result<Option<String>> {
         let id_of = |name: &str| {
             let id = self.line_if_any(&["rev-parse", "--verify", "--quiet", name]);
@@ -144,12 +144,12 @@ impl Repository {
         ))
     }
 
-    /// The workspace may have come from a node whose clone had more.
+    /// Fails if the commit is missing, as when the workspace came from a node with a newer clone.
     pub fn require(&self, commit: &str) -> Result<()> {
         if is_id(commit) && self.line_if_any(&["cat-file", "-e", commit])?.is_some() {
             return Ok(());
         }
-        Err(self.fault(format!("it lacks the workspace's commit {commit} here; fetch it")))
+        Err(self.error(format!("it lacks the workspace's commit {commit} here; fetch it")))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::agent::Call;
 use crate::error::{Code, Result};
 use crate::{ToolConfig, path};
 
-/// Longer than any call may take.
+/// This is longer than any call may take.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// Where new objects go.
@@ -23,14 +23,14 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 pub enum Objects {
     Kept,
     /// The repository is only read, so it may be read-only.
-    ThrownAway,
+    Temporary,
 }
 
 pub struct Stage {
-    /// Sees the new objects, and no `.gitattributes`, which could keep a change out of a diff.
+    /// This sees the new objects, but no `.gitattributes`, which could keep a change out of a diff.
     pub git: Repository,
     pub tree: String,
-    /// The tree that holds nothing.
+    /// The id of the empty tree.
     pub empty: String,
     _scratch: TempDir,
 }
@@ -40,26 +40,26 @@ impl Stage {
         let scratch = scratch(call.config)?;
         let [work, index] = ["work", "index"].map(|name| scratch.path().join(name));
         fs::create_dir(&work)?;
-        let mut git = (of.clone().with("GIT_DIR", of.path(&["--git-dir"])?))
-            .with("GIT_WORK_TREE", &work)
-            .with("GIT_INDEX_FILE", &index)
-            .within(work);
-        if objects == Objects::ThrownAway {
+        let mut git = (of.clone().with_env("GIT_DIR", of.path(&["--git-dir"])?))
+            .with_env("GIT_WORK_TREE", &work)
+            .with_env("GIT_INDEX_FILE", &index)
+            .in_folder(work);
+        if objects == Objects::Temporary {
             let own = scratch.path().join("objects");
             let borrowed = of.path(&["--git-path", "objects"])?;
             fs::create_dir_all(own.join("info"))?;
             fs::write(own.join("info/alternates"), borrowed.as_os_str().as_bytes())?;
-            git = git.with("GIT_OBJECT_DIRECTORY", own);
+            git = git.with_env("GIT_OBJECT_DIRECTORY", own);
         }
 
         let empty = git.line(&["hash-object", "-t", "tree", "--stdin"])?;
         git.run(&["read-tree", base.unwrap_or("--empty")], b"")?;
         let records = records(&git, &call.workspace.files, scratch.path(), empty.len())?;
-        let reply = git.ask(&["update-index", "-z", "--index-info"], &records, u64::MAX)?;
-        if let Some((_, path)) = reply.complaint.split_once("Ignoring path ") {
+        let reply = git.try_run(&["update-index", "-z", "--index-info"], &records, u64::MAX)?;
+        if let Some((_, path)) = reply.stderr.split_once("Ignoring path ") {
             return Err(Code::ReservedPath.because(format!("git does not allow {path}; remove it")));
         } else if !reply.succeeded {
-            return Err(git.fault(reply.complaint));
+            return Err(git.error(reply.stderr));
         }
         let tree = git.line(&["write-tree"])?;
         fs::remove_file(index)?;
@@ -67,13 +67,13 @@ impl Stage {
     }
 }
 
-/// Stores the files' content, and gives what `update-index` is to read: removals, then additions.
+/// Stores the files' content, and returns the input for `update-index`: removals, then additions.
 fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) -> Result<Vec<u8>> {
     let mut records = String::new();
     let mut added = Vec::new();
     let mut sources = String::new();
     for (path, entry) in files {
-        if !path::is_plain(path) || path::is_in_git_folder(path) {
+        if !path::is_canonical(path) || path::is_in_git_folder(path) {
             return Err(Code::ReservedPath.because(format!("git does not allow {path:?}")));
         }
         let (mode, content) = match entry {
@@ -85,7 +85,7 @@ fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) ->
                 continue;
             }
         };
-        // By number, so that no name of the workspace's reaches the disk.
+        // The files are numbered, so that no name from the workspace reaches the disk.
         fs::write(scratch.join(added.len().to_string()), content)?;
         sources += &format!("../{}\n", added.len());
         added.push((mode, path));
@@ -98,7 +98,7 @@ fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) ->
     Ok(records.into_bytes())
 }
 
-/// A new folder, after clearing away any that a killed call left.
+/// Makes a temporary folder, after removing any that a killed call left.
 fn scratch(config: &ToolConfig) -> Result<TempDir> {
     // Git needs the files in the clear, so with a key they stay in memory.
     let (all, prefix) = match config.is_data_encrypted {

@@ -32,7 +32,7 @@ impl Capture {
             self.head.extend(format!("\n[… {} bytes left out …]\n", self.left_out).bytes());
         }
         self.head.extend(self.tail);
-        // JSON spends six bytes on one of these, and no reader gains by it.
+        // A control character takes six bytes in JSON, and tells the reader nothing.
         let is_noise = |c: char| c < ' ' && !matches!(c, '\n' | '\r' | '\t' | '\x1b');
         String::from_utf8_lossy(&self.head).replace(is_noise, "\u{fffd}")
     }

@@ -8,18 +8,19 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::raw;
+use super::syscalls;
 
-/// What the tool hears, in this order, unless a refusal takes the place of one.
+/// The jail's messages to the tool. They come in this order, unless `Refused` replaces one.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The tool answers by mapping users, and sending the plan.
+    /// The namespaces exist. The tool answers by mapping users and sending the plan.
     Unshared,
-    /// With the workspace, /proc and the listeners. The tool fills the first, then says to go on.
+    /// This carries the workspace, /proc and the listeners. The tool fills the workspace, and then
+    /// tells init to start the command.
     Built,
     Ended {
         exit_code: i32,
-        /// Processes and threads, over the whole call.
+        /// How many processes and threads were started during the call.
         started: u64,
     },
     Refused(String),
@@ -28,7 +29,7 @@ pub enum Report {
 pub struct Channel(UnixStream);
 
 impl Channel {
-    /// The second is for the launcher's standard input.
+    /// Returns the tool's end, and the end to use as the launcher's standard input.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         UnixStream::pair().map(|(ours, theirs)| (Self(ours), theirs.into()))
     }
@@ -39,23 +40,23 @@ impl Channel {
         Ok(channel)
     }
 
-    /// A first byte that carries the descriptors, a length, and JSON.
-    pub fn send(&self, message: &impl Serialize, handed: &[BorrowedFd]) -> io::Result<()> {
-        let handed: Vec<_> = handed.iter().map(AsRawFd::as_raw_fd).collect();
+    /// Sends one byte that carries the descriptors, then the message's length, then its JSON.
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        let descriptors: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let first = [IoSlice::new(&[0])];
-        let rights = [ControlMessage::ScmRights(&handed)];
+        let rights = [ControlMessage::ScmRights(&descriptors)];
         sendmsg::<()>(self.0.as_raw_fd(), &first, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         let json = serde_json::to_vec(message)?;
         (&self.0).write_all(&[&json.len().to_ne_bytes()[..], &json].concat())
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let handed = raw::receive_descriptors(self.as_fd())?;
+        let descriptors = syscalls::receive_descriptors(self.as_fd())?;
         let mut length = [0; size_of::<usize>()];
         (&self.0).read_exact(&mut length)?;
         let mut json = vec![0; usize::from_ne_bytes(length)];
         (&self.0).read_exact(&mut json)?;
-        Ok((serde_json::from_slice(&json)?, handed))
+        Ok((serde_json::from_slice(&json)?, descriptors))
     }
 }
 

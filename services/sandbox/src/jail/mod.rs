@@ -7,25 +7,25 @@
 //! The launcher makes new user, mount, PID, network, IPC and UTS namespaces. Init, their first
 //! process, builds a root that holds only what the [`Plan`] shows. The command has no privilege,
 //! and a filter on its system calls. The tool stays outside, where the command cannot reach it,
-//! and holds it to its limits. When init dies, the kernel ends every process and frees every file.
+//! and enforces its limits. When init dies, the kernel ends every process and frees every file.
 //!
 //! Invariant: a command starts only after every step of this has succeeded.
 
-mod advice;
 mod capture;
 mod channel;
 mod confine;
-mod filter;
-mod inside;
+mod diagnose;
+mod launcher;
+mod mounts;
 mod network;
 mod plan;
 mod python;
-mod raw;
 mod relay;
 mod root;
+mod seccomp;
+mod supervise;
+mod syscalls;
 mod usage;
-mod view;
-mod watch;
 
 use std::fs;
 use std::io::{self, PipeReader};
@@ -38,29 +38,30 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Gid, Pid, Uid, fchown, getegid, geteuid};
 
 use channel::{Channel, Report};
-pub use inside::enter;
+pub use launcher::enter;
 pub use plan::{Plan, Program};
-pub use watch::{Ending, Limit};
+pub use supervise::{Exit, Limit};
 
 use crate::error::{Code, Result, ToolError};
 
 /// The argument after the crate's own that makes the belay binary a launcher.
 pub const ENTER: &str = "enter";
-/// The command's user and group, as it sees them. Outside it is Belay's own user, unless that is
-/// root, whom neither file modes nor the process limit would hold: then it is nobody there too.
-const GUEST: u32 = 65534;
+/// The command's user and group id inside the sandbox. Outside, it runs as Belay's own user. If
+/// that is root, whom neither file modes nor the process limit restrict, it runs as `nobody`
+/// instead.
+const SANDBOX_UID: u32 = 65534;
 
-/// Ready to run its command. Dropping it ends every process in it.
+/// A sandbox that is ready to run its command. Dropping it ends every process in it.
 pub struct Jail {
     launcher: Launcher,
     channel: Channel,
     outputs: [PipeReader; 2],
     proc: OwnedFd,
-    /// One for each door of the plan.
+    /// A listener for each of the plan's port forwards.
     listeners: Vec<TcpListener>,
-    /// The top folder. It stays readable after the command has ended.
+    /// The workspace's root folder, which stays readable after the command has ended.
     pub workspace: OwnedFd,
-    /// Whom files must be given to, if the command is not Belay's own user.
+    /// The owner that files must have, if the command does not run as Belay's own user.
     pub owner: Option<(Uid, Gid)>,
 }
 
@@ -73,26 +74,27 @@ impl Jail {
         let (err, err_end) = io::pipe()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("sandbox").args([crate::ARGUMENT, ENTER]).env_clear().current_dir("/");
-        // This binary may need it to start. The command does not get it.
+        // This binary may need the library path to start. The command does not inherit it.
         command.envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
         let launcher = Launcher(command.stdin(theirs).stdout(out_end).stderr(err_end).spawn()?);
-        // It holds the other ends, which must close when the launcher's processes do.
+        // `command` holds the pipes' other ends, which must close when the jail's processes end.
         drop(command);
 
-        hear(&channel)?;
+        receive_report(&channel)?;
         let is_nobody = map_users(launcher.0.id()).map_err(|cause| {
-            unavailable(advice::on_refusal(&format!("mapping its user: {cause}")))
+            unavailable(diagnose::with_fix(&format!("mapping its user: {cause}")))
         })?;
-        let owner = is_nobody.then_some((GUEST.into(), GUEST.into()));
+        let owner = is_nobody.then_some((SANDBOX_UID.into(), SANDBOX_UID.into()));
         if let Some((user, group)) = owner {
-            // Or the command could not open /dev/stdout.
+            // The command must own the pipes in order to open /dev/stdout.
             [&out, &err].into_iter().try_for_each(|pipe| fchown(pipe, Some(user), Some(group)))?;
         }
         channel.send(&(plan, is_nobody), &[])?;
 
-        let mut handed = hear(&channel)?.1.into_iter();
-        let (workspace, proc) = handed.next().zip(handed.next()).ok_or(nix::Error::EBADF)?;
-        let listeners = handed.map(TcpListener::from).collect();
+        let mut descriptors = receive_report(&channel)?.1.into_iter();
+        let (workspace, proc) =
+            descriptors.next().zip(descriptors.next()).ok_or(nix::Error::EBADF)?;
+        let listeners = descriptors.map(TcpListener::from).collect();
         Ok(Self { launcher, channel, outputs: [out, err], proc, listeners, workspace, owner })
     }
 }
@@ -113,18 +115,18 @@ impl Drop for Launcher {
     }
 }
 
-fn hear(channel: &Channel) -> Result<(Report, Vec<OwnedFd>)> {
+fn receive_report(channel: &Channel) -> Result<(Report, Vec<OwnedFd>)> {
     match channel.receive() {
         Ok((Report::Refused(cause), _)) => Err(unavailable(cause)),
-        Ok(heard) => Ok(heard),
+        Ok(report) => Ok(report),
         Err(cause) => Err(io::Error::other(format!("the sandbox ended early: {cause}")).into()),
     }
 }
 
-/// Says whether the guest is nobody, and not Belay's own user.
+/// Writes the id maps. Returns whether the command runs as `nobody` and not as Belay's own user.
 fn map_users(launcher: u32) -> io::Result<bool> {
     let write = |file: &str, text: &str| fs::write(format!("/proc/{launcher}/{file}"), text);
-    // The root of a container may have no other user to give. Where it has, all are mapped, so
+    // The root of a container may have no other user id. If it has, all ids are mapped, so
     // that init can reach a toolchain in any user's home.
     if geteuid().is_root()
         && let (Some(users), Some(groups)) = (same_ids("uid_map")?, same_ids("gid_map")?)
@@ -133,23 +135,23 @@ fn map_users(launcher: u32) -> io::Result<bool> {
         return write("gid_map", &groups).map(|()| true);
     }
     write("setgroups", "deny")?;
-    write("uid_map", &format!("{GUEST} {} 1\n", geteuid()))?;
-    write("gid_map", &format!("{GUEST} {} 1\n", getegid()))?;
+    write("uid_map", &format!("{SANDBOX_UID} {} 1\n", geteuid()))?;
+    write("gid_map", &format!("{SANDBOX_UID} {} 1\n", getegid()))?;
     Ok(false)
 }
 
-/// A map of each id that this process knows to itself, if the guest's is among them.
+/// Returns an identity map of all this process's ids, if [`SANDBOX_UID`] is among them.
 fn same_ids(file: &str) -> io::Result<Option<String>> {
     let mut map = String::new();
-    let mut has_guest = false;
+    let mut has_sandbox_uid = false;
     for line in fs::read_to_string(format!("/proc/self/{file}"))?.lines() {
         let numbers: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
         if let [first, _outside, count] = numbers[..] {
             map += &format!("{first} {first} {count}\n");
-            has_guest |= (first..first + count).contains(&GUEST.into());
+            has_sandbox_uid |= (first..first + count).contains(&SANDBOX_UID.into());
         }
     }
-    Ok(has_guest.then_some(map))
+    Ok(has_sandbox_uid.then_some(map))
 }
 
 pub fn unavailable(cause: impl std::fmt::Display) -> ToolError {
@@ -157,12 +159,12 @@ pub fn unavailable(cause: impl std::fmt::Display) -> ToolError {
         .because(format!("nothing was run, as the sandbox cannot be set up: {cause}"))
 }
 
-/// Says which step of setting up an error came from.
-trait Step<T> {
+/// Adds to an error the step of the setup that it came from.
+trait StepContext<T> {
     fn step(self, doing: impl std::fmt::Display) -> io::Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> StepContext<T> for std::result::Result<T, E> {
     fn step(self, doing: impl std::fmt::Display) -> io::Result<T> {
         self.map_err(E::into).map_err(|it| io::Error::new(it.kind(), format!("{doing}: {it}")))
     }

@@ -1,7 +1,7 @@
-//! The jail's network: a loopback of its own, with a door for each allowed endpoint.
+//! The jail's network is its own loopback, with a port forward for each allowed endpoint.
 //!
-//! A door listens at the endpoint's own address, or at one that /etc/hosts gives its name. So any
-//! client of any protocol over TCP works with no settings for a proxy.
+//! A forward listens at the endpoint's own address, or at one that /etc/hosts gives its name. So
+//! any TCP client works without proxy settings.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,38 +17,38 @@ use crate::settings::Endpoint;
 const LOOPBACK_INDEX: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Door {
+pub struct PortForward {
     pub inside: SocketAddr,
     pub outside: Endpoint,
 }
 
-/// With the text of /etc/hosts.
-pub fn doors(allowed: &[Endpoint]) -> (Vec<Door>, String) {
+/// Returns the port forwards, and the text of /etc/hosts.
+pub fn forwards(allowed: &[Endpoint]) -> (Vec<PortForward>, String) {
     let mut names = BTreeMap::from([("localhost", IpAddr::from(Ipv4Addr::LOCALHOST))]);
-    let mut doors = BTreeMap::new();
+    let mut forwards = BTreeMap::new();
     for outside in allowed {
         let ip = outside.host.parse().unwrap_or_else(|_| {
             let spare = Ipv4Addr::new(127, 77, 0, names.len() as u8);
             *names.entry(&outside.host).or_insert(spare.into())
         });
-        doors.entry(SocketAddr::new(ip, outside.port)).or_insert(outside.clone());
+        forwards.entry(SocketAddr::new(ip, outside.port)).or_insert(outside.clone());
     }
     names.entry("sandbox").or_insert(Ipv4Addr::LOCALHOST.into());
     let hosts = names.iter().map(|(name, ip)| format!("{ip} {name}\n")).collect();
-    (doors.into_iter().map(|(inside, outside)| Door { inside, outside }).collect(), hosts)
+    (forwards.into_iter().map(|(inside, outside)| PortForward { inside, outside }).collect(), hosts)
 }
 
-pub fn open(doors: &[Door]) -> io::Result<Vec<TcpListener>> {
+pub fn open(forwards: &[PortForward]) -> io::Result<Vec<TcpListener>> {
     // struct ifinfomsg: no family or type, then the index, the flags and which of them to change.
     let up = libc::IFF_UP as u32;
     request(libc::RTM_NEWLINK, 0, &[0, LOOPBACK_INDEX, up, up].map(u32::to_ne_bytes).concat())?;
-    let open = |door: &Door| {
-        if !door.inside.ip().is_loopback() {
-            add_address(door.inside.ip())?;
+    let open = |forward: &PortForward| {
+        if !forward.inside.ip().is_loopback() {
+            add_address(forward.inside.ip())?;
         }
-        TcpListener::bind(door.inside)
+        TcpListener::bind(forward.inside)
     };
-    doors.iter().map(open).collect()
+    forwards.iter().map(open).collect()
 }
 
 fn add_address(ip: IpAddr) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Carries each connection made to a door on to its endpoint.
+//! Relays each connection to a port forward on to its endpoint.
 
 use std::io::{self, ErrorKind};
 use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
@@ -7,24 +7,24 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::names::Names;
 use crate::settings::Endpoint;
+use crate::short_list::ShortList;
 
-/// Any more wait their turn.
+/// Further connections wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For what a command sent just before it ended.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long to go on relaying what a command sent just before it ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Relay {
     connections: Vec<(Arc<Connection>, JoinHandle<()>)>,
-    unreached: Names,
+    unreached: ShortList,
 }
 
 struct Connection {
     inside: TcpStream,
-    /// Set once: by connecting, by failing to, or by the end of the call.
+    /// This is set once, when connecting succeeds or fails, or when the call ends.
     outside: OnceLock<Result<TcpStream, String>>,
     has_sent_all: AtomicBool,
 }
@@ -45,17 +45,17 @@ impl Relay {
             let outside = OnceLock::new();
             let has_sent_all = AtomicBool::new(false);
             let connection = Arc::new(Connection { inside, outside, has_sent_all });
-            let carried = connection.clone();
+            let relayed = connection.clone();
             let endpoint = endpoint.clone();
-            let thread = thread::Builder::new().spawn(move || carried.carry(&endpoint))?;
+            let thread = thread::Builder::new().spawn(move || relayed.relay(&endpoint))?;
             self.connections.push((connection, thread));
         }
         Ok(())
     }
 
     /// Ends every connection, and says which endpoints could not be reached.
-    pub fn finish(mut self) -> Names {
-        let deadline = Instant::now() + LAST_WORDS;
+    pub fn finish(mut self) -> ShortList {
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
         let is_sending = |(it, _): &(Arc<Connection>, _)| !it.has_sent_all.load(Ordering::SeqCst);
         while self.connections.iter().any(is_sending) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
@@ -78,12 +78,12 @@ impl Drop for Relay {
 }
 
 impl Connection {
-    fn carry(&self, endpoint: &Endpoint) {
+    fn relay(&self, endpoint: &Endpoint) {
         let connected = connect(endpoint).map_err(|cause| format!("{endpoint} ({cause})"));
         if let Ok(outside) = self.outside.get_or_init(|| connected) {
             thread::scope(|scope| {
-                scope.spawn(|| pour(outside, &self.inside));
-                pour(&self.inside, outside);
+                scope.spawn(|| pipe(outside, &self.inside));
+                pipe(&self.inside, outside);
                 self.has_sent_all.store(true, Ordering::SeqCst);
             });
         }
@@ -103,7 +103,7 @@ fn connect(Endpoint { host, port }: &Endpoint) -> io::Result<TcpStream> {
     last
 }
 
-fn pour(mut from: &TcpStream, mut to: &TcpStream) {
+fn pipe(mut from: &TcpStream, mut to: &TcpStream) {
     let _ = to.set_nodelay(true);
     let how = if io::copy(&mut from, &mut to).is_ok() { Shutdown::Write } else { Shutdown::Both };
     let _ = to.shutdown(how);

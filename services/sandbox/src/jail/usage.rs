@@ -16,23 +16,23 @@ const INIT: i32 = 1;
 
 pub struct Meter {
     proc: PathBuf,
-    /// Each process's own, as of the last sample, by its id and the time that it started.
+    /// Each process's own CPU ticks at the last sample, by its id and start time.
     ticks: HashMap<(i32, u64), u64>,
-    /// Those of the processes that have gone since they were seen.
-    ticks_of_the_gone: u64,
+    /// The ticks of the sampled processes that have since exited.
+    exited_ticks: u64,
 }
 
 pub struct Usage {
     pub is_over_memory: bool,
     pub cpu_ms: u64,
-    /// Processes and threads.
+    /// The number of processes and threads.
     pub tasks: u64,
 }
 
 impl Meter {
     pub fn new(proc: &OwnedFd) -> Self {
         let proc = format!("/proc/self/fd/{}", proc.as_raw_fd()).into();
-        Self { proc, ticks: HashMap::new(), ticks_of_the_gone: 0 }
+        Self { proc, ticks: HashMap::new(), exited_ticks: 0 }
     }
 
     pub fn sample(&mut self, max_memory_bytes: u64) -> io::Result<Usage> {
@@ -50,9 +50,9 @@ impl Meter {
         let ticks = all.iter().map(|it| ((it.pid, it.starttime), it.utime + it.stime)).collect();
         let before = std::mem::replace(&mut self.ticks, ticks);
         let gone = before.iter().filter(|(process, _)| !self.ticks.contains_key(process));
-        self.ticks_of_the_gone += gone.map(|(_, ticks)| ticks).sum::<u64>();
+        self.exited_ticks += gone.map(|(_, ticks)| ticks).sum::<u64>();
         // The kernel forgets a child whose parent ignores SIGCHLD, and samples miss a brief one.
-        let ticks = self.ticks.values().sum::<u64>() + reaped.max(self.ticks_of_the_gone);
+        let ticks = self.ticks.values().sum::<u64>() + reaped.max(self.exited_ticks);
 
         Ok(Usage {
             is_over_memory: self.is_over(&all, max_memory_bytes),
@@ -69,19 +69,19 @@ impl Meter {
             return false;
         }
         // Between vfork and exec, a child shows its parent's memory as its own.
-        let is_twin = |child: &&Stat| {
+        let is_vfork_child = |child: &&Stat| {
             child.flags & StatFlags::PF_FORKNOEXEC.bits() != 0
                 && all
                     .iter()
                     .any(|it| (it.pid, it.rss, it.vsize) == (child.ppid, child.rss, child.vsize))
         };
-        let twin = all.iter().find(is_twin).map(|twin| twin.pid);
-        let counted = all.iter().filter(|stat| Some(stat.pid) != twin);
-        counted.map(|stat| self.share_of(stat)).sum::<u64>() > max_bytes
+        let vfork_child = all.iter().find(is_vfork_child).map(|vfork_child| vfork_child.pid);
+        let counted = all.iter().filter(|stat| Some(stat.pid) != vfork_child);
+        counted.map(|stat| self.pss_bytes(stat)).sum::<u64>() > max_bytes
     }
 
-    /// Its part of the memory that it may share with others, less mapped files.
-    fn share_of(&self, stat: &Stat) -> u64 {
+    /// Returns a process's proportional share of memory, not counting mapped files.
+    fn pss_bytes(&self, stat: &Stat) -> u64 {
         let threads = fs::read_dir(self.proc.join(format!("{}/task", stat.pid)));
         for thread in threads.into_iter().flatten().flatten() {
             match fs::read_to_string(thread.path().join("smaps_rollup")) {

@@ -28,7 +28,7 @@ pub(super) enum Refs {
 /// Asks git each question only once, however many runs are compared with it.
 pub(super) struct Repositories<'a> {
     project: &'a Path,
-    answers: HashMap<Lookup, Result<Option<String>, String>>,
+    answers: HashMap<Lookup, Result<Option<String>, belay_sandbox::ToolError>>,
 }
 
 impl<'a> Repositories<'a> {

@@ -1,11 +1,11 @@
-//! What an operator can do when the kernel refuses a step.
+//! Suggests a fix when the kernel refuses a step of setting up the sandbox.
 
 use std::fs::read_to_string;
 use std::path::Path;
 
 use procfs::KernelVersion;
 
-pub fn on_refusal(cause: &str) -> String {
+pub fn with_fix(cause: &str) -> String {
     let is = |setting: &str, value: &str| {
         read_to_string(Path::new("/proc/sys").join(setting)).is_ok_and(|it| it.trim() == value)
     };

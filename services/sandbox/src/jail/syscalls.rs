@@ -19,15 +19,15 @@ const MAX_DESCRIPTORS: usize = 253;
 
 /// Proof that the process has only one thread. Nothing that holds it starts another.
 #[derive(Clone, Copy)]
-pub struct Alone(());
+pub struct SingleThreaded(());
 
-impl Alone {
+impl SingleThreaded {
     /// The kernel gives a new user namespace only to a process with one thread.
     pub fn by_unsharing(also: nix::sched::CloneFlags) -> nix::Result<Self> {
         nix::sched::unshare(also | nix::sched::CloneFlags::CLONE_NEWUSER).map(Self)
     }
 
-    /// Gives None in the child.
+    /// Returns the child's id in the parent, and `None` in the child.
     pub fn fork(self) -> nix::Result<Option<Pid>> {
         // SAFETY: with no other thread, no lock can be held that the child would wait for.
         Ok(match unsafe { nix::unistd::fork() }? {
@@ -37,7 +37,7 @@ impl Alone {
     }
 }
 
-/// Unlike nix's, this does not lose a child that a real-time signal ended.
+/// Waits for a child. Unlike nix's `wait`, this also reports one that a real-time signal ended.
 pub fn wait_for_any_child() -> nix::Result<(Pid, ExitStatus)> {
     let mut status = 0;
     // SAFETY: the pointer is to a live integer.
@@ -61,7 +61,7 @@ pub fn restrict_mount(path: &Path, flags: u64, is_recursive: bool) -> io::Result
 }
 
 /// Lowers this process's priority.
-pub fn be_nicer(by: libc::c_int) {
+pub fn nice(by: libc::c_int) {
     // SAFETY: it takes no pointer. It fails only for a rise in priority.
     unsafe { libc::nice(by) };
 }

@@ -1,4 +1,4 @@
-//! The system calls that would lead around the namespaces or the limits.
+//! Blocks the system calls that would bypass the namespaces or the limits.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -10,7 +10,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule, sock_filter,
 };
 
-/// These seem not to exist, which programs are best prepared for.
+/// These calls fail with `ENOSYS`, the error that programs are best prepared for.
 const ABSENT: [libc::c_long; 15] = [
     // Its flags are behind a pointer, where a filter cannot see them.
     libc::SYS_clone3,
@@ -19,15 +19,15 @@ const ABSENT: [libc::c_long; 15] = [
     libc::SYS_add_key,
     libc::SYS_keyctl,
     libc::SYS_request_key,
-    // It makes other calls past the filter.
+    // io_uring makes system calls that the filter never sees.
     libc::SYS_io_uring_setup,
-    // Memory that belongs to no process and is on no disk.
+    // These allocate memory that counts against neither a process nor the disk.
     libc::SYS_memfd_create,
     libc::SYS_memfd_secret,
     libc::SYS_msgget,
     libc::SYS_semget,
     libc::SYS_shmget,
-    // The usual ways into a kernel's bugs, and its log.
+    // These are common ways to exploit the kernel, or to read its log.
     libc::SYS_bpf,
     libc::SYS_perf_event_open,
     libc::SYS_userfaultfd,
@@ -52,7 +52,7 @@ fn programs() -> Result<[BpfProgram; 3], BackendError> {
     };
     // In a user namespace of its own, the command could mount a disk without a limit.
     let new_user = when(&[(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)])?;
-    // A network namespace holds neither vsock nor a unix socket that has a path in a shown folder.
+    // A network namespace isolates neither vsock nor a unix socket in a mounted folder.
     let other_family =
         when(&[(0, Ne, libc::AF_INET), (0, Ne, libc::AF_INET6), (0, Ne, libc::AF_NETLINK)])?;
     let other_netlink = when(&[(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE)])?;

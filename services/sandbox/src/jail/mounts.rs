@@ -1,4 +1,4 @@
-//! Which of the machine's files a command sees. Each is at its own path, and read-only.
+//! Decides which of the host's files a command sees. Each is read-only, and at its own path.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -35,46 +35,46 @@ const SETTINGS: [&str; 21] = [
 /// Folders of /etc whose names end with a version.
 const VERSIONED_SETTINGS: [&str; 2] = ["java", "python3"];
 const PRIVATE: [&str; 4] = ["/home", "/root", "/usr/etc", "/usr/local/etc"];
-/// The jail has its own of these, and of all in them.
+/// The jail has its own version of these folders, and of everything in them.
 const REPLACED: [&str; 3] = ["/dev", "/proc", "/sandbox"];
-/// It has its own of these too, but a folder within one may be shown.
+/// The jail has its own version of these too, but a folder within one may be mounted.
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Sight {
+pub enum Visibility {
     Shown,
-    /// An empty folder covers it.
+    /// An empty folder is mounted over the path.
     Hidden,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct View {
-    /// By paths with no link in them.
-    pub mounts: BTreeMap<PathBuf, Sight>,
+pub struct MountTable {
+    /// The mounts, by paths that have no symbolic link in them.
+    pub mounts: BTreeMap<PathBuf, Visibility>,
     /// The links on the way to what is shown, with their targets.
     pub links: BTreeMap<PathBuf, PathBuf>,
 }
 
-impl View {
-    pub fn of_the_system() -> Self {
+impl MountTable {
+    pub fn with_system_paths() -> Self {
         let is_versioned = |entry: &fs::DirEntry| {
             let name = entry.file_name();
             VERSIONED_SETTINGS.iter().any(|start| name.to_string_lossy().starts_with(start))
         };
         let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(is_versioned);
         let settings = SETTINGS.iter().map(|name| Path::new("/etc").join(name));
-        let mut view = Self::default();
+        let mut mount_table = Self::default();
         for path in
             SYSTEM.iter().map(PathBuf::from).chain(settings).chain(versioned.map(|it| it.path()))
         {
-            // No machine has them all.
-            let _ = view.show(&path);
+            // A host may lack any of these paths.
+            let _ = mount_table.show(&path);
         }
-        view
+        mount_table
     }
 
-    /// Gives the path without its links.
+    /// Makes a path visible, and returns it with its symbolic links resolved.
     pub fn show(&mut self, path: &Path) -> io::Result<PathBuf> {
         let mut real = PathBuf::new();
         let mut ahead = std::path::absolute(path)?;
@@ -104,33 +104,33 @@ impl View {
             return Err(io::Error::other("the sandbox has its own; name something within it"));
         }
         self.links.extend(links);
-        self.mounts.insert(real.clone(), Sight::Shown);
+        self.mounts.insert(real.clone(), Visibility::Shown);
         Ok(real)
     }
 
     pub fn shows(&self, path: &Path) -> bool {
         let nearest = path.ancestors().find_map(|up| self.mounts.get(up));
-        nearest == Some(&Sight::Shown)
+        nearest == Some(&Visibility::Shown)
     }
 
-    /// Call it after all is shown. What was shown by name within the folder stays in sight.
-    /// Fails if the folder itself was.
+    /// Hides a folder, apart from the paths within it that were shown by name. It fails if the
+    /// folder itself was. Call it after every [`Self::show`].
     pub fn hide(&mut self, folder: &Path) -> Result<(), PathBuf> {
         let Ok(real) = folder.canonicalize() else { return Ok(()) };
-        if self.mounts.get(&real) == Some(&Sight::Shown) {
+        if self.mounts.get(&real) == Some(&Visibility::Shown) {
             return Err(real);
         }
         if real.is_dir() && self.shows(&real) {
-            self.mounts.insert(real, Sight::Hidden);
+            self.mounts.insert(real, Visibility::Hidden);
         }
         Ok(())
     }
 
-    /// Call it last. It drops each mount that shows what is in sight anyway.
+    /// Drops each mount that changes nothing. Call it last.
     pub fn simplify(&mut self) {
-        for (path, sight) in std::mem::take(&mut self.mounts) {
-            if self.shows(&path) != (sight == Sight::Shown) {
-                self.mounts.insert(path, sight);
+        for (path, visibility) in std::mem::take(&mut self.mounts) {
+            if self.shows(&path) != (visibility == Visibility::Shown) {
+                self.mounts.insert(path, visibility);
             }
         }
     }

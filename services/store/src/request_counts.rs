@@ -1,7 +1,7 @@
-//! How many requests wait, and since when.
+//! Counts the open requests of each kind, and finds the oldest.
 //!
-//! It is in memory. The first question reads every live run, and from then on each write keeps it
-//! true. So a store that nobody asks pays nothing, and no stored format holds it.
+//! The counts are in memory. The first query reads every live run, and each later write updates
+//! them. So a store that is never asked pays nothing, and no stored format holds them.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -14,23 +14,24 @@ use belay_protocol::Millis;
 use crate::Store;
 use crate::error::Result;
 use crate::keys::{self, INDEXES};
-use crate::store::timed;
+use crate::store::split_timed_id;
 
 /// A request's event is nearly always among its run's last few.
 const FIRST_WINDOW: i64 = 16;
 const LARGEST_WINDOW: i64 = 4096;
 
-/// By a hash of the run's id, and the request's number.
+/// The kind and opening time of each request, by a hash of its run's id and its number.
 type Requests = BTreeMap<(u64, u32), (RequestKind, Millis)>;
 
 #[derive(Default)]
-pub(crate) struct Census {
-    is_kept: AtomicBool,
-    /// Locked for the whole of the first reading.
-    is_whole: Mutex<bool>,
+pub(crate) struct RequestCounter {
+    is_tracking: AtomicBool,
+    /// This is locked while the live runs are first read.
+    is_loaded: Mutex<bool>,
     requests: Mutex<Requests>,
 }
 
+/// How many requests of one kind are open, and when the oldest was opened.
 #[derive(Debug)]
 pub struct RequestCount {
     pub kind: RequestKind,
@@ -38,17 +39,23 @@ pub struct RequestCount {
     pub oldest_at_ms: Option<Millis>,
 }
 
-impl Census {
-    /// Call it after writing a run that has a request, or had one.
-    pub fn note(&self, run: &Run) {
-        if self.is_kept.load(SeqCst) {
-            enter(&mut lock(&self.requests), run, |_, known| known.unwrap_or(run.updated_at_ms));
+impl RequestCounter {
+    /// Call this after writing a run that has an open request, or had one.
+    pub fn update(&self, run: &Run) {
+        if self.is_tracking.load(SeqCst) {
+            replace_requests(&mut lock(&self.requests), run, |_, known| {
+                known.unwrap_or(run.updated_at_ms)
+            });
         }
     }
 }
 
-/// `since` gets a request's number, and its time if that is known.
-fn enter(requests: &mut Requests, run: &Run, since: impl Fn(u32, Option<Millis>) -> Millis) {
+/// `since` gives a request's opening time from its number and the time recorded so far, if any.
+fn replace_requests(
+    requests: &mut Requests,
+    run: &Run,
+    since: impl Fn(u32, Option<Millis>) -> Millis,
+) {
     let hash = blake3::hash(run.id.as_bytes());
     let id = u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash is 32 bytes"));
     let before: Vec<_> = requests.range((id, 0)..=(id, u32::MAX)).map(|(key, _)| *key).collect();
@@ -64,43 +71,44 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Store {
+    /// Counts the runs that have not ended.
     pub fn count_live_runs(&self) -> Result<usize> {
         self.scan(INDEXES, keys::LIVE, None)
             .try_fold(0, |count, entry| Ok(entry.map(|_| count + 1)?))
     }
 
-    /// One for each kind of request. A copy of a log must have caught up first.
+    /// Counts the open requests of each kind. A replica must have caught up first.
     pub fn count_requests(&self) -> Result<[RequestCount; 3]> {
-        let mut is_whole = lock(&self.census.is_whole);
-        if !*is_whole {
-            self.take_census()?;
-            *is_whole = true;
+        let mut is_loaded = lock(&self.request_counts.is_loaded);
+        if !*is_loaded {
+            self.load_requests()?;
+            *is_loaded = true;
         }
-        let mut tallies =
+        let mut counts =
             RequestKind::ALL.map(|kind| RequestCount { kind, count: 0, oldest_at_ms: None });
-        for (kind, at_ms) in lock(&self.census.requests).values() {
-            for tally in tallies.iter_mut().filter(|tally| tally.kind == *kind) {
-                tally.count += 1;
-                tally.oldest_at_ms = Some(tally.oldest_at_ms.map_or(*at_ms, |it| it.min(*at_ms)));
+        for (kind, at_ms) in lock(&self.request_counts.requests).values() {
+            for entry in counts.iter_mut().filter(|entry| entry.kind == *kind) {
+                entry.count += 1;
+                entry.oldest_at_ms = Some(entry.oldest_at_ms.map_or(*at_ms, |it| it.min(*at_ms)));
             }
         }
-        Ok(tallies)
+        Ok(counts)
     }
 
-    fn take_census(&self) -> Result<()> {
-        self.census.is_kept.store(true, SeqCst);
+    fn load_requests(&self) -> Result<()> {
+        self.request_counts.is_tracking.store(true, SeqCst);
         for entry in self.scan(INDEXES, keys::LIVE, None) {
             let key = entry?.0;
-            let (_, run_id) = timed(&key[keys::INDEX_PREFIX_BYTES..])?;
+            let (_, run_id) = split_timed_id(&key[keys::INDEX_PREFIX_BYTES..])?;
             let Some((run, _)) = self.load(run_id)? else { continue };
             if run.open_requests().next().is_none() {
                 continue;
             }
             let opened = self.opening_times(&run)?;
             // Read again under the lock, so that no later write is overwritten.
-            let mut requests = lock(&self.census.requests);
+            let mut requests = lock(&self.request_counts.requests);
             if let Some((run, _)) = self.load(run_id)? {
-                enter(&mut requests, &run, |number, known| {
+                replace_requests(&mut requests, &run, |number, known| {
                     opened.get(&number).copied().or(known).unwrap_or(run.updated_at_ms)
                 });
             }

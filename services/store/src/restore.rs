@@ -1,4 +1,4 @@
-//! What a store that has been set back in time needs before it is used again.
+//! Prepares a store that has been restored from a backup.
 
 use std::sync::Arc;
 
@@ -10,13 +10,13 @@ use crate::{Durability, Store, WriteBuffer};
 const RUNS_PER_WRITE: usize = 512;
 
 impl Store {
-    /// The same in every backup of this store, and different for every other store.
+    /// Returns an id that every backup of this store shares, and no other store has.
     pub fn identity(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.db.get_db_identity()?).into_owned())
     }
 
-    /// Tells each live run of an embedded store that it may have done more than it knows, and
-    /// returns how many there are.
+    /// Records in each live run of an embedded store that its later history may be lost, and
+    /// returns the number of those runs.
     pub fn note_restore(self, now_ms: Millis) -> Result<usize> {
         let mut buffer = WriteBuffer::new(Arc::new(self), 0);
         let mut after = None;

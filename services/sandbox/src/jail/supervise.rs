@@ -14,14 +14,14 @@ use super::capture::Capture;
 use super::channel::Report;
 use super::relay::Relay;
 use super::usage::Meter;
-use super::{Jail, Plan, hear};
+use super::{Jail, Plan, receive_report};
 use crate::error::Result;
-use crate::names::Names;
+use crate::short_list::ShortList;
 
 const TICK_MS: u8 = 20;
 const KILLED: i32 = 128 + Signal::SIGKILL as i32;
 
-/// If several are reached, the first of these is the one to name.
+/// A limit that a command can reach. If it reaches several, the first in this order is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
@@ -35,31 +35,32 @@ pub enum Limit {
     Output,
 }
 
-pub struct Ending {
+pub struct Exit {
     pub exit_code: i32,
     pub stdout: String,
     pub stderr: String,
     pub reached: BTreeSet<Limit>,
     /// Allowed endpoints that did not answer, each with the cause.
-    pub unreached: Names,
+    pub unreached: ShortList,
 }
 
 struct Stream<'a> {
-    /// None once it has closed.
+    /// This is `None` once the pipe has closed.
     pipe: Option<&'a PipeReader>,
     capture: Capture,
 }
 
 impl Jail {
     /// Returns once no process of the jail is left.
-    pub fn run(&mut self, plan: &Plan) -> Result<Ending> {
+    pub fn run(&mut self, plan: &Plan) -> Result<Exit> {
         let settings = &plan.settings;
         let capture = || Capture::new(settings.output.bytes as usize);
         let mut streams =
             self.outputs.each_ref().map(|pipe| Stream { pipe: Some(pipe), capture: capture() });
         let mut meter = Meter::new(&self.proc);
         let mut relay = Relay::default();
-        let doors = self.listeners.iter().zip(plan.doors.iter().map(|door| &door.outside));
+        let forwards =
+            self.listeners.iter().zip(plan.forwards.iter().map(|forward| &forward.outside));
         self.listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
 
         self.channel.send(&(), &[])?;
@@ -71,8 +72,8 @@ impl Jail {
             for (stream, _) in streams.iter_mut().zip([has_out, has_err]).filter(|it| it.1) {
                 stream.read()?;
             }
-            doors.clone().try_for_each(|(listener, to)| relay.accept(listener, to))?;
-            let ended = match has_report.then(|| hear(&self.channel)).transpose()? {
+            forwards.clone().try_for_each(|(listener, to)| relay.accept(listener, to))?;
+            let ended = match has_report.then(|| receive_report(&self.channel)).transpose()? {
                 Some((Report::Ended { exit_code, started }, _)) => Some((exit_code, started)),
                 _ if Instant::now() < next_sample => continue,
                 _ => None,
@@ -98,7 +99,7 @@ impl Jail {
         };
 
         self.launcher.end();
-        doors.clone().try_for_each(|(listener, to)| relay.accept(listener, to))?;
+        forwards.clone().try_for_each(|(listener, to)| relay.accept(listener, to))?;
         for stream in &mut streams {
             while stream.pipe.is_some() {
                 stream.read()?;
@@ -108,18 +109,18 @@ impl Jail {
         let [stdout, stderr] = streams.map(|stream| stream.capture.into_text());
         let could_have_run_out = started >= settings.processes.get().into();
         reached.extend(
-            complained_of(exit_code, &stderr)
+            limits_in_stderr(exit_code, &stderr)
                 .filter(|it| *it != Limit::Processes || could_have_run_out),
         );
-        Ok(Ending { exit_code, stdout, stderr, reached, unreached: relay.finish() })
+        Ok(Exit { exit_code, stdout, stderr, reached, unreached: relay.finish() })
     }
 
-    /// For a tick at most. Says whether the channel and each stream can be read.
-    fn wait(&self, streams: &[Stream; 2], for_doors: bool) -> Result<[bool; 3]> {
+    /// Waits for one tick at most, and returns whether the channel and each stream can be read.
+    fn wait(&self, streams: &[Stream; 2], can_accept: bool) -> Result<[bool; 3]> {
         let [out, err] = streams.each_ref().map(|stream| stream.pipe.map(AsFd::as_fd));
         let asked = [Some(self.channel.as_fd()), out, err];
-        let doors = self.listeners.iter().filter(|_| for_doors).map(AsFd::as_fd);
-        let all = asked.into_iter().flatten().chain(doors);
+        let forwards = self.listeners.iter().filter(|_| can_accept).map(AsFd::as_fd);
+        let all = asked.into_iter().flatten().chain(forwards);
         let mut all: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         poll(&mut all, TICK_MS)?;
         let mut answers = all.iter().map(|fd| fd.any() == Some(true));
@@ -138,9 +139,9 @@ impl Stream<'_> {
     }
 }
 
-/// The kernel enforces these limits and tells only the command, which may be gone by the next sample.
-fn complained_of(exit_code: i32, stderr: &str) -> impl Iterator<Item = Limit> {
-    let complaints = [
+/// The kernel enforces these limits and tells only the command, so they are found in its messages.
+fn limits_in_stderr(exit_code: i32, stderr: &str) -> impl Iterator<Item = Limit> {
+    let messages = [
         (Limit::Processes, "Resource temporarily unavailable"),
         (Limit::Processes, "Cannot fork"),
         (Limit::Processes, "can't start new thread"),
@@ -148,7 +149,7 @@ fn complained_of(exit_code: i32, stderr: &str) -> impl Iterator<Item = Limit> {
         (Limit::FileSize, "File size limit exceeded"),
         (Limit::Disk, "No space left on device"),
     ];
-    let made = complaints.into_iter().filter(move |it| exit_code != 0 && stderr.contains(it.1));
+    let made = messages.into_iter().filter(move |it| exit_code != 0 && stderr.contains(it.1));
     made.map(|it| it.0)
         .chain((exit_code == 128 + Signal::SIGXFSZ as i32).then_some(Limit::FileSize))
 }

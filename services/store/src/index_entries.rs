@@ -1,4 +1,4 @@
-//! What the indexes hold about a run, all of which follows from its state.
+//! A run's entries in the indexes, all of which are derived from its state.
 
 use belay_core::Run;
 use belay_protocol::Millis;
@@ -9,26 +9,26 @@ use crate::class::class_key;
 use crate::keys;
 use crate::store::encode;
 
-/// What a new owner has to do about a run that has not ended.
+/// Whether a live run has attempts in flight, which a new owner must recover.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
     Idle,
     InFlight,
-    /// In flight, and a known worker holds one of its attempts.
+    /// The run has attempts in flight, and a known worker holds one of them.
     Leased,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Entries {
-    /// None once it has ended.
+pub(crate) struct IndexEntries {
+    /// This is `None` once the run has ended.
     pub activity: Option<Activity>,
     pub due_ms: Option<Millis>,
-    /// The key under which searches find it.
+    /// The key under which searches find the run.
     pub class: Option<Vec<u8>>,
 }
 
-impl Entries {
+impl IndexEntries {
     pub fn of(run: &Run) -> Self {
         let activity = match run.has_attempts_in_flight() {
             true if run.leased_attempts().next().is_some() => Activity::Leased,
@@ -39,7 +39,7 @@ impl Entries {
         Self { activity, due_ms: run.next_due_ms(), class: class_key(run) }
     }
 
-    /// Brings the indexes from these entries to those of the run as it is now.
+    /// Changes the indexes from these entries to those of the run as it is now.
     pub fn update(&mut self, run: &Run, partition: u16, batch: &mut WriteBatch) {
         let before = std::mem::replace(self, Self::of(run));
         let live = || keys::live(partition, run.started_at_ms, &run.id);

@@ -1,4 +1,4 @@
-//! A store as the copy of a shared log: how far it has come, and the history that it still lacks.
+//! Tracks how far a store has replicated a shared log, and which history it still lacks.
 
 use std::collections::HashMap;
 
@@ -7,29 +7,30 @@ use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
-use crate::chunks::Writing;
+use crate::chunks::ValueWriter;
 use crate::error::{Result, damaged};
 use crate::group::Group;
 use crate::keys::{self, EVENTS, INDEXES};
 use crate::store::encode;
 
-/// How far a partition's copy has come.
+/// How far a partition has been replicated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Position {
-    /// Of the last commit record that was applied.
+    /// The offset of the last commit record that was applied.
     pub offset: i64,
-    /// Who wrote that record. It tells this log from another with the same name.
+    /// The owner that wrote that record, which tells this log apart from another of the same name.
     pub owner: String,
+    /// The offset of the next command to read.
     pub next_command: i64,
-    /// The offset that the latest whole snapshot stands for.
+    /// The offset as of which the latest complete snapshot was taken.
     pub snapshot: i64,
-    /// Runs from a snapshot may already reflect the transactions that follow commits up to here.
+    /// Runs from a snapshot may already reflect the transactions after commits up to this offset.
     pub overlap: i64,
     #[serde(default)]
     pub topics: TopicIds,
 }
 
-/// The ids by which a topic is told from a later one with the same name. Empty where not known.
+/// The ids that tell a topic apart from a later one of the same name. An unknown id is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TopicIds {
     pub events: String,
@@ -39,7 +40,7 @@ pub struct TopicIds {
     pub snapshots: String,
 }
 
-/// The offsets of a partition's log that a snapshot stood in for, and whose events are not here.
+/// The range of a partition's log whose events are missing, since a snapshot was loaded instead.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gap {
     pub from: i64,
@@ -47,7 +48,7 @@ pub struct Gap {
 }
 
 impl Position {
-    /// Before the first record.
+    /// Returns the position before the first record.
     pub fn start() -> Self {
         Self {
             offset: -1,
@@ -59,44 +60,49 @@ impl Position {
         }
     }
 
+    /// Whether runs from a snapshot may already reflect the next transaction.
     pub fn overlaps_snapshot(&self) -> bool {
         self.offset <= self.overlap
     }
 }
 
 impl Store {
+    /// Returns how far the partition has been replicated, if at all.
     pub fn position(&self, partition: u16) -> Result<Option<Position>> {
         self.get(INDEXES, &keys::position(partition))
     }
 
+    /// Returns the range of the partition's log whose events are missing, if any.
     pub fn gap(&self, partition: u16) -> Result<Option<Gap>> {
         self.get(INDEXES, &keys::in_partition(keys::GAPS, partition))
     }
 
+    /// Whether any partition lacks some of its history.
     pub fn has_gaps(&self) -> Result<bool> {
         Ok(self.scan(INDEXES, keys::GAPS, None).next().transpose()?.is_some())
     }
 
-    /// Files old events, with their encoding, which the runs' checkpoints already reflect.
+    /// Stores old events that the runs' checkpoints already reflect. `left` is what is still
+    /// missing.
     pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
         let mut batch = WriteBatch::default();
         let mut groups = HashMap::<&str, Group>::new();
-        // No run may move to another tier between the look at it and the write.
-        let _gate = self.collector.exclude();
-        let mut writing = Writing::new(self, &mut batch);
+        // No run may move to another tier between the check of its tier and the write.
+        let _lock = self.collector.lock_exclusive();
+        let mut writer = ValueWriter::new(self, &mut batch);
         for (event, encoded) in events {
             groups.entry(&event.run_id).or_default().push(event.seq, |to| to.extend(encoded));
             if event.reuse_key().is_some()
                 && self.load(&event.run_id)?.is_some_and(|(run, _)| run.tier != Some(Tier::Summary))
             {
-                self.keep_output(partition, event, &mut writing)?;
+                self.keep_output(partition, event, &mut writer)?;
             }
         }
         for (run_id, group) in groups {
             let started_at_ms = (self.started_at_ms(run_id)?)
                 .ok_or_else(|| damaged(format!("the snapshot lacks run `{run_id}`")))?;
             if !self.has_moved(started_at_ms, run_id)? {
-                writing.put(
+                writer.put(
                     EVENTS,
                     &keys::events(started_at_ms, run_id, group.last_seq),
                     &group.bytes,
