@@ -70,7 +70,7 @@ fn framing(bytes: &[u8]) {
         if Run::apply(&mut run, &event).is_err() {
             break;
         }
-        run.iter().for_each(|run| drop((run.line(), run.checkpoint())));
+        run.iter().for_each(|run| drop((run.line(), run.snapshot())));
     }
     let _ =
         (read_versioned::<Task>(bytes, String::new), read_versioned::<Control>(bytes, String::new));

@@ -103,7 +103,7 @@ pub enum Fact {
     /// What is inside the step is to be stopped and undone before it takes this outcome.
     UnwindStarted {
         step: StepId,
-        then: Conclusion,
+        then: PendingOutcome,
     },
     UnwindFinished {
         step: StepId,
@@ -111,11 +111,12 @@ pub enum Fact {
     RequestOpened {
         request: u32,
         step: StepId,
-        ask: Ask,
+        #[serde(rename = "ask")]
+        details: RequestDetails,
     },
     RequestAnswered {
         request: u32,
-        answer: Verdict,
+        answer: AnswerKind,
         by: String,
         reason: Option<String>,
     },
@@ -143,7 +144,8 @@ pub enum Fact {
         to_seq: i64,
         position: Json,
         signals: Json,
-        kept: Vec<Kept>,
+        #[serde(rename = "kept")]
+        reusable: Vec<Reusable>,
     },
     /// The step takes over the side effect of step `from`, which an amendment left standing.
     EffectCarried {
@@ -266,7 +268,8 @@ pub enum Fact {
     /// Hashes of the values that hold a short secret, and of those that only look like one.
     SecretsTraced {
         holders: Vec<String>,
-        lookalikes: Vec<String>,
+        #[serde(rename = "lookalikes")]
+        coincidences: Vec<String>,
     },
 }
 
@@ -305,13 +308,15 @@ pub enum Work {
         error: StepError,
     },
     Agent {
-        brief: Brief,
+        #[serde(rename = "brief")]
+        input: AgentInput,
     },
 }
 
 /// What an agent is asked to do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Brief {
+#[serde(rename = "Brief")]
+pub struct AgentInput {
     pub goal: String,
     pub instructions: Option<String>,
     pub role: Option<String>,
@@ -328,7 +333,8 @@ pub struct Allowance {
 
 /// How a step ends once it has been unwound.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Conclusion {
+#[serde(rename = "Conclusion")]
+pub struct PendingOutcome {
     /// `Running` means that the run goes on, as after an amendment.
     pub status: Status,
     pub output: Json,
@@ -341,7 +347,8 @@ pub struct Conclusion {
 
 /// What a person is asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ask {
+#[serde(rename = "Ask")]
+pub struct RequestDetails {
     pub kind: RequestKind,
     pub error: Option<StepError>,
     pub suggested_action: Option<String>,
@@ -350,8 +357,8 @@ pub struct Ask {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
+#[serde(rename = "Verdict", rename_all = "lowercase")]
+pub enum AnswerKind {
     Retry,
     Output,
     Fail,
@@ -361,7 +368,8 @@ pub enum Verdict {
 
 /// Something from before an amendment or a fork that still counts, if the same step comes up again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Kept {
+#[serde(rename = "Kept")]
+pub struct Reusable {
     /// A hash of the step's place and of what must be unchanged.
     pub address: String,
     /// The event that holds the result, deadline or approval.

@@ -15,7 +15,7 @@ mod secrets;
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{
     Decision, Divergence, Effect, Fork, ForkRequest, MemoryWorld, World, decide,
-    decide_without_plan, mask_rejected, way_out,
+    decide_without_plan, mask_rejected, route_index,
 };
 pub use event::{Event, Fact, Status, Work};
 pub use line::{Request, RequestKind, RunLine};

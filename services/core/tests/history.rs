@@ -269,7 +269,7 @@ fn a_summary_holds_no_secret_and_a_late_one_is_masked_from_the_first_event() {
     let mut shown: Vec<_> = events.iter().map(|event| history.event(event)).collect();
     shown.extend((1..=events.len()).map(|seq| history.at(seq as i64).unwrap()));
     shown.extend(history.visits("b", None).unwrap());
-    let summary = String::from_utf8(played.rehearsal.run().checkpoint()).unwrap();
+    let summary = String::from_utf8(played.rehearsal.run().snapshot()).unwrap();
     assert!(!(json!(shown).to_string() + &summary).contains("hunter2"));
 }
 

@@ -164,7 +164,7 @@ impl Store {
         let is_rebuilt = match (&run.tier, rebuilt) {
             (Some(Tier::Summary), _) => true,
             (Some(tier), Some(mut whole)) => {
-                whole.move_to(tier.clone()) && whole.checkpoint() == run.checkpoint()
+                whole.move_to(tier.clone()) && whole.snapshot() == run.snapshot()
             }
             (_, whole) => whole.as_ref() == Some(&run),
         };
@@ -250,7 +250,7 @@ mod tests {
     #[test]
     fn each_kind_of_damage_is_found() {
         assert_eq!(findings(|audit| store("a").audit(1, audit)), "");
-        let other_checkpoint = store("b").run("w:1").unwrap().unwrap().checkpoint();
+        let other_checkpoint = store("b").run("w:1").unwrap().unwrap().snapshot();
         for (family, key, value, expected) in [
             (EVENTS, keys::events(7, "w:1", 2), None, "event 3 of run `w:1` does not follow"),
             (EVENTS, keys::events(7, "w:1", 3), Some(vec![9; 3]), "schema"),

@@ -433,7 +433,7 @@ impl CachedRun {
                 && event_bytes + events * APPLY_COST_BYTES >= checkpoint_bytes / 2;
         let key = || keys::run(run.started_at_ms, &run.id);
         if is_due {
-            let checkpoint = run.checkpoint();
+            let checkpoint = run.snapshot();
             self.cost = LoadCost { checkpoint_bytes: checkpoint.len(), ..LoadCost::default() };
             writer.put(RUNS, &key(), &checkpoint)?;
         } else if self.entries.is_none() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::{Event, Fact, Run, way_out};
+use belay_core::{Event, Fact, Run, route_index};
 use belay_spec::expr::pointer_token;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Cases, Catalog, Mocks, Plan};
@@ -150,7 +150,7 @@ fn routes_taken(plan: &Plan, history: &[Event]) -> Vec<Route> {
         if let (Some(run), Fact::StateEntered { step, state: target, error }) = (&run, &event.fact)
         {
             let (workflow, state) = run.workflow_and_state(*step);
-            taken.extend(way_out(run, plan, *step, error.as_ref()).map(|index| Route {
+            taken.extend(route_index(run, plan, *step, error.as_ref()).map(|index| Route {
                 workflow: workflow.to_owned(),
                 state: state.to_owned(),
                 on_error: error.is_some(),

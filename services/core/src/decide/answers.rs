@@ -8,20 +8,20 @@ use serde_json::{Value, json};
 
 use super::place::Place;
 use super::{Decider, within_limits};
-use crate::event::Verdict;
-use crate::run::{Kind, OpenRequest, Step};
+use crate::event::AnswerKind;
+use crate::run::{OpenRequest, Step, StepKind};
 use crate::{Answer, RequestKind, Run, StepId};
 
 /// What a form for one request needs.
 #[derive(Serialize)]
 pub(crate) struct Choices {
-    answers: Vec<Verdict>,
+    answers: Vec<AnswerKind>,
     /// What an output must fit.
     schema: Value,
 }
 
 /// What a person's output stands in for.
-enum Wanted<'p> {
+enum ExpectedOutput<'p> {
     OutputOf(&'p str, &'p Schema),
     AgentsAnswer(Option<&'p Schema>),
     Signal(&'p Schema),
@@ -33,25 +33,27 @@ enum Wanted<'p> {
 impl Choices {
     pub fn of(run: &Run, plan: &Plan, id: StepId) -> Option<Self> {
         let step = run.steps.get(&id)?;
-        let schema = match Wanted::at(run, plan, id) {
-            Wanted::OutputOf(_, schema)
-            | Wanted::AgentsAnswer(Some(schema))
-            | Wanted::Signal(schema) => schema.source().clone(),
-            Wanted::List => json!({"type": "array"}),
-            Wanted::Object => json!({"type": "object"}),
-            Wanted::AgentsAnswer(None) | Wanted::Anything => json!({}),
+        let schema = match ExpectedOutput::at(run, plan, id) {
+            ExpectedOutput::OutputOf(_, schema)
+            | ExpectedOutput::AgentsAnswer(Some(schema))
+            | ExpectedOutput::Signal(schema) => schema.source().clone(),
+            ExpectedOutput::List => json!({"type": "array"}),
+            ExpectedOutput::Object => json!({"type": "object"}),
+            ExpectedOutput::AgentsAnswer(None) | ExpectedOutput::Anything => json!({}),
         };
         Some(Self { answers: accepted(step, step.request.as_ref()?), schema })
     }
 }
 
-impl<'p> Wanted<'p> {
+impl<'p> ExpectedOutput<'p> {
     fn at(run: &'p Run, plan: &'p Plan, step: StepId) -> Self {
         let action = Place::of(run, step).and_then(|place| place.action(plan));
         let output_of = |agent: &'p String| Self::OutputOf(agent, &plan.agents[agent].output);
         match (&run.steps[&step].kind, action.map(|action| &action.kind)) {
-            (Kind::Call(call), _) => output_of(&call.first_agent),
-            (Kind::Agent(_), Some(ActionKind::Agent(it))) => Self::AgentsAnswer(it.output.as_ref()),
+            (StepKind::Call(call), _) => output_of(&call.first_agent),
+            (StepKind::Agent(_), Some(ActionKind::Agent(it))) => {
+                Self::AgentsAnswer(it.output.as_ref())
+            }
             (_, Some(ActionKind::Call { agent, .. })) => output_of(agent),
             (_, Some(ActionKind::Wait { schema: Some(schema), .. })) => Self::Signal(schema),
             (_, Some(ActionKind::ForEach { .. })) => Self::List,
@@ -61,34 +63,34 @@ impl<'p> Wanted<'p> {
     }
 }
 
-fn accepted(step: &Step, open: &OpenRequest) -> Vec<Verdict> {
-    let is = |code| open.ask.error.as_ref().is_some_and(|error| error.is(code));
+fn accepted(step: &Step, open: &OpenRequest) -> Vec<AnswerKind> {
+    let is = |code| open.details.error.as_ref().is_some_and(|error| error.is(code));
     let is_mended_outside = is(Code::BudgetExceeded) || is(Code::BrokenDefinition);
-    let may_retry = (open.ask.stuck || step.bar_to_retry().is_none())
+    let may_retry = (open.details.stuck || step.retry_blocker().is_none())
         && (is_mended_outside || !needs_other_input(step, open));
-    let mut answers = match open.ask.kind {
-        RequestKind::Approval => vec![Verdict::Approve, Verdict::Reject],
-        RequestKind::Escalation if may_retry => vec![Verdict::Retry, Verdict::Output],
-        RequestKind::Escalation | RequestKind::Signal => vec![Verdict::Output],
+    let mut answers = match open.details.kind {
+        RequestKind::Approval => vec![AnswerKind::Approve, AnswerKind::Reject],
+        RequestKind::Escalation if may_retry => vec![AnswerKind::Retry, AnswerKind::Output],
+        RequestKind::Escalation | RequestKind::Signal => vec![AnswerKind::Output],
     };
-    answers.retain(|answer| *answer != Verdict::Output || !open.ask.stuck);
-    answers.push(Verdict::Fail);
+    answers.retain(|answer| *answer != AnswerKind::Output || !open.details.stuck);
+    answers.push(AnswerKind::Fail);
     answers
 }
 
 /// Its expressions would come to the same again.
 fn needs_other_input(step: &Step, open: &OpenRequest) -> bool {
-    open.ask.stuck || matches!(step.kind, Kind::Blocked { .. })
+    open.details.stuck || matches!(step.kind, StepKind::Blocked { .. })
 }
 
 impl Answer {
-    pub(crate) fn verdict(&self) -> Verdict {
+    pub(crate) fn kind(&self) -> AnswerKind {
         match self {
-            Self::Retry => Verdict::Retry,
-            Self::Output(_) => Verdict::Output,
-            Self::Fail => Verdict::Fail,
-            Self::Approve => Verdict::Approve,
-            Self::Reject => Verdict::Reject,
+            Self::Retry => AnswerKind::Retry,
+            Self::Output(_) => AnswerKind::Output,
+            Self::Fail => AnswerKind::Fail,
+            Self::Approve => AnswerKind::Approve,
+            Self::Reject => AnswerKind::Reject,
         }
     }
 }
@@ -137,28 +139,27 @@ impl Decider<'_> {
     ) -> Result<(), String> {
         let step = &self.run.steps[&id];
         let request = open.id();
-        let is_overdue =
-            matches!(step.kind, Kind::Wait { due_ms: Some(due_ms), .. } if due_ms < self.now_ms);
+        let is_overdue = matches!(step.kind, StepKind::Wait { due_ms: Some(due_ms), .. } if due_ms < self.now_ms);
         if is_overdue && !step.waits_for_person() {
             return Err(format!(
                 "request {request} has timed out; `belay show` tells what followed"
             ));
         }
         let accepted = accepted(step, open);
-        match (answer, step.bar_to_retry()) {
-            (Answer::Output(output), _) if accepted.contains(&Verdict::Output) => {
+        match (answer, step.retry_blocker()) {
+            (Answer::Output(output), _) if accepted.contains(&AnswerKind::Output) => {
                 self.check_output(id, output)
             }
-            _ if accepted.contains(&answer.verdict()) => Ok(()),
-            (Answer::Retry, Some(agent)) if !open.ask.stuck => Err(format!(
+            _ if accepted.contains(&answer.kind()) => Ok(()),
+            (Answer::Retry, Some(agent)) if !open.details.stuck => Err(format!(
                 "a retry would start over, and repeat the irreversible `{agent}`; use --output or --fail"
             )),
             _ => {
                 let mut ways: Vec<_> =
                     accepted.iter().map(|it| format!("--{it:?}").to_lowercase()).collect();
-                if open.ask.kind == RequestKind::Signal {
+                if open.details.kind == RequestKind::Signal {
                     ways.push("`belay signal`".to_owned());
-                } else if needs_other_input(step, open) && !accepted.contains(&Verdict::Retry) {
+                } else if needs_other_input(step, open) && !accepted.contains(&AnswerKind::Retry) {
                     ways.push("`belay amend`".to_owned());
                 }
                 let last = ways.pop().unwrap_or_default();
@@ -172,19 +173,19 @@ impl Decider<'_> {
 
     fn check_output(&self, step: StepId, output: &Json) -> Result<(), String> {
         within_limits("the output", output, self.world).map_err(|error| error.message)?;
-        match Wanted::at(self.run, self.plan, step) {
-            Wanted::OutputOf(agent, schema) => (schema.validate(output))
+        match ExpectedOutput::at(self.run, self.plan, step) {
+            ExpectedOutput::OutputOf(agent, schema) => (schema.validate(output))
                 .map_err(|cause| format!("the output breaks the contract of `{agent}`: {cause}")),
-            Wanted::AgentsAnswer(_) => self.answer_given(step, output).map(drop),
-            Wanted::Signal(schema) => super::wait::fits(Some(schema), output)
+            ExpectedOutput::AgentsAnswer(_) => self.answer_given(step, output).map(drop),
+            ExpectedOutput::Signal(schema) => super::wait::fits(Some(schema), output)
                 .map_err(|cause| format!("the value does not fit the signal: {cause}")),
-            Wanted::List if !output.is_list() => {
+            ExpectedOutput::List if !output.is_list() => {
                 Err("the output of `for_each` must be a list".to_owned())
             }
-            Wanted::Object if !output.is_object() => {
+            ExpectedOutput::Object if !output.is_object() => {
                 Err("the output of `parallel` must be an object".to_owned())
             }
-            Wanted::List | Wanted::Object | Wanted::Anything => Ok(()),
+            ExpectedOutput::List | ExpectedOutput::Object | ExpectedOutput::Anything => Ok(()),
         }
     }
 }

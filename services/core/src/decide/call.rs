@@ -6,9 +6,9 @@ use belay_spec::plan::Agent;
 use belay_spec::{Backoff, SideEffect};
 
 use super::amend::approval_address;
-use super::place::{Place, frame_id};
+use super::place::{Place, flow_id};
 use super::{Decider, Effect, poison, within_limits};
-use crate::run::{Call, Progress, ROOT};
+use crate::run::{CallProgress, CallStep, ROOT};
 use crate::{Fact, StepId};
 
 const FIRST_BACKOFF_MS: Millis = 200;
@@ -16,7 +16,7 @@ const LONGEST_BACKOFF_MS: Millis = 60_000;
 const LONGEST_RETRY_AFTER_MS: Millis = 3_600_000;
 
 impl<'a> Decider<'a> {
-    pub(super) fn call(&self, step: StepId) -> &Call {
+    pub(super) fn call(&self, step: StepId) -> &CallStep {
         self.run.steps[&step].as_call().expect("the step is a call")
     }
 
@@ -24,12 +24,14 @@ impl<'a> Decider<'a> {
         &self.plan.agents[name]
     }
 
-    pub(super) fn nudge_call(&mut self, step: StepId) {
+    pub(super) fn drive_call(&mut self, step: StepId) {
         match &self.call(step).progress {
-            Progress::Sent(_) => {}
-            Progress::BackingOff { due_ms } if *due_ms > self.now_ms => {}
-            Progress::Ready | Progress::Lost | Progress::BackingOff { .. } => self.attempt(step),
-            Progress::Failed(error) => self.recover(step, error.clone()),
+            CallProgress::Sent(_) => {}
+            CallProgress::BackingOff { due_ms } if *due_ms > self.now_ms => {}
+            CallProgress::Ready | CallProgress::Lost | CallProgress::BackingOff { .. } => {
+                self.attempt(step)
+            }
+            CallProgress::Failed(error) => self.recover(step, error.clone()),
         }
     }
 
@@ -51,7 +53,7 @@ impl<'a> Decider<'a> {
         if let Err(error) = self.check_permission(step, &input) {
             return self.fail(step, error);
         }
-        if let Some(error) = poison::verdict(call) {
+        if let Some(error) = poison::give_up_error(call) {
             return self.fail(step, error);
         }
         if let Some(agent) = self.next_fallback(step)
@@ -59,16 +61,16 @@ impl<'a> Decider<'a> {
         {
             return self.emit(step, Fact::FallbackTaken { step, agent });
         }
-        let thinker = self.run.thinker(step);
+        let owning_agent = self.run.owning_agent(step);
         let is_budgeted = self.calls_a_model(&self.run.steps[&step]);
         // A turn's step was counted as it opened.
-        let spent = is_budgeted.then(|| self.spent_budget(step, thinker.is_none()));
+        let spent = is_budgeted.then(|| self.spent_budget(step, owning_agent.is_none()));
         if let Some(error) = spent.flatten() {
             return self.fail(step, error);
         }
         let budget = is_budgeted.then(|| self.budget_left(step)).flatten().map(Box::new);
-        let input = thinker.map_or(input, |agent| self.prompt(agent));
-        let workspace = contract.workspace.then(|| Json::of(&self.run.frame(ROOT).1.workspace));
+        let input = owning_agent.map_or(input, |agent| self.prompt(agent));
+        let workspace = contract.workspace.then(|| Json::of(&self.run.flow_of(ROOT).1.workspace));
         // Branches that change it side by side can each stay within the limit, and together not.
         let fits = |workspace| within_limits("the workspace", workspace, self.world);
         if let Some(Err(error)) = workspace.as_ref().map(fits) {
@@ -78,7 +80,7 @@ impl<'a> Decider<'a> {
             return;
         }
         if (contract.approval.is_some() || self.repeats_source(step)) && !self.is_approved(step) {
-            return self.ask_approval(step);
+            return self.request_approval(step);
         }
 
         let call = self.call(step);
@@ -90,9 +92,9 @@ impl<'a> Decider<'a> {
         let call = self.call(step);
         let suspicion = poison::suspicion(call);
         let task = Task {
-            sensitive: self.discretion(call, &input, workspace.as_ref()),
+            sensitive: self.redaction_rules(call, &input, workspace.as_ref()),
             attempt: self.run.attempt(step, call),
-            caller: frame_id(self.run, self.run.frame(step).0),
+            caller: flow_id(self.run, self.run.flow_of(step).0),
             input,
             checkpoint: call.checkpoint.clone(),
             previous_error: call.previous_error.clone(),
@@ -121,8 +123,9 @@ impl<'a> Decider<'a> {
         let call = self.call(step);
         let was_given_before = |place| {
             let address = approval_address(place, call);
-            let mut inherited = self.run.heritage.iter().map(|heritage| &heritage.kept);
-            self.run.kept.contains_key(&address) || inherited.any(|it| it.contains_key(&address))
+            let mut inherited = self.run.fork.iter().map(|fork| &fork.reusable);
+            self.run.reusable.contains_key(&address)
+                || inherited.any(|it| it.contains_key(&address))
         };
         call.approved_agent.as_ref() == Some(&call.agent)
             || Place::of(self.run, step).is_some_and(was_given_before)
@@ -135,7 +138,7 @@ impl<'a> Decider<'a> {
             self.fail(step, error);
         } else if call.retries < agent.contract.max_retries {
             let pause = backoff_ms(agent.contract.retry_backoff, call.retries, &self.run.key(step));
-            let asked = self.retry_after.filter(|(asker, _)| *asker == step);
+            let asked = self.retry_after.filter(|(asking_step, _)| *asking_step == step);
             let pause = pause.max(asked.map_or(0, |(_, ms)| ms.min(LONGEST_RETRY_AFTER_MS)));
             self.emit(step, Fact::RetryScheduled { step, due_ms: self.now_ms + pause });
         } else if let Some(agent) = self.next_fallback(step) {

@@ -4,7 +4,7 @@ use belay_protocol::{Attempt, Code, Millis, Order, Outcome, StepError};
 use belay_spec::SideEffect;
 
 use super::Decider;
-use crate::run::{Call, Progress};
+use crate::run::{CallProgress, CallStep};
 use crate::{Event, Fact, Run, StepId};
 
 const SINCE_THE_BACKUP: &str =
@@ -16,7 +16,7 @@ impl Run {
     pub fn note_restore(&mut self, at_ms: Millis) -> Option<Event> {
         let fact = Fact::RunRestored {};
         let event = Event { run_id: self.id.clone(), seq: self.seq + 1, at_ms, fact };
-        self.advance(&event).map(|()| event)
+        self.apply_next(&event).map(|()| event)
     }
 }
 
@@ -40,7 +40,8 @@ impl Decider<'_> {
     /// The step whose doubt is about this very attempt.
     pub(super) fn doubted(&self, attempt: &Attempt) -> Option<StepId> {
         let (step, call) = self.call_of(attempt)?;
-        let is_in_doubt = matches!(&call.progress, Progress::Failed(it) if it.is(Code::InDoubt));
+        let is_in_doubt =
+            matches!(&call.progress, CallProgress::Failed(it) if it.is(Code::InDoubt));
         (is_in_doubt && call.attempt() == attempt.number).then_some(step)
     }
 
@@ -52,7 +53,7 @@ impl Decider<'_> {
         // A person has said that it did not happen, and the next attempt can still be held back.
         let is_about_to_repeat = was_doubted(call)
             && call.attempt() == attempt.number + 1
-            && matches!(&call.progress, Progress::Sent(flight) if !flight.claimed);
+            && matches!(&call.progress, CallProgress::Sent(flight) if !flight.claimed);
         let is_news = match outcome {
             Outcome::Error { .. } => is_doubted,
             Outcome::Result { output } => match self.check_result(step, output) {
@@ -63,19 +64,19 @@ impl Decider<'_> {
             _ => false,
         };
         if is_news && is_about_to_repeat {
-            self.tell(self.run.attempt(step, call), Order::Stop);
+            self.send_control(self.run.attempt(step, call), Order::Stop);
         }
         is_news.then(|| self.emit(step, Fact::ReportArrivedLate { step }))?;
         Some(step)
     }
 
-    pub(super) fn call_of(&self, attempt: &Attempt) -> Option<(StepId, &Call)> {
+    pub(super) fn call_of(&self, attempt: &Attempt) -> Option<(StepId, &CallStep)> {
         let step = self.run.step_of_key(&attempt.key)?;
         Some((step, self.run.steps[&step].as_call().filter(|call| call.agent == attempt.agent)?))
     }
 }
 
-fn was_doubted(call: &Call) -> bool {
+fn was_doubted(call: &CallStep) -> bool {
     call.previous_error.as_ref().is_some_and(|error| error.is(Code::InDoubt))
 }
 

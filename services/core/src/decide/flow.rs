@@ -7,18 +7,18 @@ use belay_spec::{End, Plan};
 
 use super::place::{scope_of, state_of};
 use super::{Decider, checked_input, within_limits};
-use crate::event::Conclusion;
-use crate::run::{Phase, ROOT};
+use crate::event::PendingOutcome;
+use crate::run::{FlowPhase, ROOT};
 use crate::{Fact, Run, Status, StepId};
 
 impl Decider<'_> {
-    pub(super) fn nudge_flow(&mut self, step: StepId) {
-        let flow = self.run.frame(step).1;
+    pub(super) fn drive_flow(&mut self, step: StepId) {
+        let flow = self.run.flow_of(step).1;
         let Some(state) = state_of(self.plan, flow) else { return self.begin_flow(step) };
         match (&flow.phase, state.end) {
-            (Phase::Fresh | Phase::Acting, _) => {}
-            (Phase::Entered, _) if state.action.is_some() => self.open(step, None),
-            (Phase::Failed(error), _) => {
+            (FlowPhase::Fresh | FlowPhase::Acting, _) => {}
+            (FlowPhase::Entered, _) if state.action.is_some() => self.open(step, None),
+            (FlowPhase::Failed(error), _) => {
                 let handler = state.handler(error).expect("an unhandled error waits at its step");
                 self.enter(step, &state.handlers[handler].target, Some(error.clone()));
             }
@@ -46,7 +46,7 @@ impl Decider<'_> {
     }
 
     fn begin_flow(&mut self, step: StepId) {
-        let flow = self.run.frame(step).1;
+        let flow = self.run.flow_of(step).1;
         let machine = &self.plan.machines[&flow.workflow];
         // The root's input was checked before it became a run.
         let check = || {
@@ -61,7 +61,7 @@ impl Decider<'_> {
     }
 
     fn enter(&mut self, step: StepId, state: &str, error: Option<StepError>) {
-        let flow = self.run.frame(step).1;
+        let flow = self.run.flow_of(step).1;
         let max_steps = self.plan.machines[&flow.workflow].max_steps;
         if flow.entered >= max_steps {
             let cause = format!("the run has entered {max_steps} states, which is its `max_steps`");
@@ -80,14 +80,20 @@ impl Decider<'_> {
         match (output, end) {
             (Err(error), _) => self.get_stuck(step, error),
             (Ok(output), End::Succeeded) => {
-                self.settle(step, Conclusion { output, ..Conclusion::new(Status::Succeeded) });
+                self.conclude(
+                    step,
+                    PendingOutcome { output, ..PendingOutcome::new(Status::Succeeded) },
+                );
             }
             (Ok(output), End::Failed) => {
                 let (workflow, state) = self.run.workflow_and_state(step);
                 let cause = format!("`{workflow}` ended in `{state}`, with {}", output.text());
                 let of_child = (step != ROOT).then(|| Code::ChildFailed.error(cause));
                 let error = scope.variables.error.cloned().or(of_child);
-                self.unwind(step, Conclusion { output, error, ..Conclusion::new(Status::Failed) });
+                self.unwind(
+                    step,
+                    PendingOutcome { output, error, ..PendingOutcome::new(Status::Failed) },
+                );
             }
         }
     }
@@ -109,10 +115,15 @@ fn choose_transition(state: &State, scope: &Scope) -> Result<usize, StepError> {
 }
 
 /// Which of its state's transitions a workflow takes now; or, for an error, which handler.
-pub fn way_out(run: &Run, plan: &Plan, frame: StepId, error: Option<&StepError>) -> Option<usize> {
-    let state = state_of(plan, run.frame(frame).1)?;
+pub fn route_index(
+    run: &Run,
+    plan: &Plan,
+    flow_step: StepId,
+    error: Option<&StepError>,
+) -> Option<usize> {
+    let state = state_of(plan, run.flow_of(flow_step).1)?;
     match error {
         Some(error) => state.handler(error),
-        None => choose_transition(state, &scope_of(run, frame)).ok(),
+        None => choose_transition(state, &scope_of(run, flow_step)).ok(),
     }
 }

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::Decider;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::place::Place;
-use crate::event::Verdict;
-use crate::run::{Call, Irreversible, ROOT, Signal};
+use crate::event::AnswerKind;
+use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
 use crate::{Event, Fact, Run, Secrets, StepId, Work};
 
 /// All that a fork takes from its source.
@@ -23,9 +23,10 @@ pub struct Fork {
     pub(crate) source: String,
     pub(crate) from: Option<String>,
     by: String,
-    kept: BTreeMap<String, Heirloom>,
-    signals: Vec<Signal>,
-    irreversible: Vec<Irreversible>,
+    #[serde(rename = "kept")]
+    reusable: BTreeMap<String, InheritedResult>,
+    signals: Vec<BufferedSignal>,
+    irreversible: Vec<IrreversibleStep>,
     secrets: Secrets,
     /// The source was restored from a backup, so it may have done more than it knows.
     #[serde(default)]
@@ -33,7 +34,7 @@ pub struct Fork {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Heirloom {
+struct InheritedResult {
     /// A result, a deadline, a time, or null for an approval.
     value: Json,
     has_effect: bool,
@@ -68,13 +69,13 @@ impl Fork {
         let fork =
             Self { source: past.id.clone(), from: request.from.clone(), by, ..Self::default() };
         let (found, undone, taken, has_reached_from) = Default::default();
-        let mut estate = Estate { then, today, fork, found, undone, taken, has_reached_from };
+        let mut builder = ForkBuilder { then, today, fork, found, undone, taken, has_reached_from };
         // The last event of a run clears its state, and has nothing to hand on.
         for event in history[1..].iter().filter(|it| !matches!(it.fact, Fact::RunEnded { .. })) {
-            estate.see(&past, event);
-            past.advance(event).ok_or(UNREADABLE)?;
+            builder.observe(&past, event);
+            past.apply_next(event).ok_or(UNREADABLE)?;
         }
-        let input = &past.frame(ROOT).1.input;
+        let input = &past.flow_of(ROOT).1.input;
         request.patch.iter().try_for_each(|patch| today.check_patch(input, patch))?;
         let mut input = input.value().clone();
         match request.patch.as_ref().map(Json::value) {
@@ -83,26 +84,26 @@ impl Fork {
             None => {}
         }
         let has_ended = history.last().is_some_and(|it| matches!(it.fact, Fact::RunEnded { .. }));
-        Ok((estate.settle(past, has_ended), input.into()))
+        Ok((builder.build(past, has_ended), input.into()))
     }
 }
 
 /// Gathers a fork from its source's history.
-struct Estate<'a> {
+struct ForkBuilder<'a> {
     then: &'a Plan,
     today: &'a Plan,
     fork: Fork,
     /// By address, each with its event and its step.
-    found: BTreeMap<String, (i64, StepId, Heirloom)>,
+    found: BTreeMap<String, (i64, StepId, InheritedResult)>,
     undone: HashSet<StepId>,
-    taken: Vec<(i64, Signal)>,
+    taken: Vec<(i64, BufferedSignal)>,
     /// The event at which the source entered the state `from`.
     has_reached_from: Option<i64>,
 }
 
-impl Estate<'_> {
+impl ForkBuilder<'_> {
     /// Notes `event`, which `run` is about to apply.
-    fn see(&mut self, run: &Run, event: &Event) -> Option<()> {
+    fn observe(&mut self, run: &Run, event: &Event) -> Option<()> {
         let call = |step| run.steps.get(step)?.as_call().filter(|call| call.undoes.is_none());
         let is_in_from = || self.fork.from.as_deref() == Some(run.state());
         let (address, step, value, has_effect) = match &event.fact {
@@ -161,22 +162,23 @@ impl Estate<'_> {
                 let has_effect = self.effects(call).any(|it| it != SideEffect::Repeatable);
                 (address, step, output.clone(), has_effect)
             }
-            Fact::RequestAnswered { request, answer: Verdict::Approve, .. } if !is_in_from() => {
-                let step = run.asker(*request)?;
+            Fact::RequestAnswered { request, answer: AnswerKind::Approve, .. } if !is_in_from() => {
+                let step = run.step_of_request(*request)?;
                 let call = call(step).filter(|call| self.is_unchanged(call))?;
                 self.effects(call).all(|it| it != SideEffect::Irreversible).then_some(())?;
                 (approval_address(Place::of(run, *step)?, call), step, Json::null(), false)
             }
             _ => return None,
         };
-        self.found.insert(address, (event.seq, *step, Heirloom { value, has_effect }));
+        self.found.insert(address, (event.seq, *step, InheritedResult { value, has_effect }));
         Some(())
     }
 
-    fn note_start(&mut self, place: Place, call: &Call, effect: SideEffect) -> Option<()> {
+    fn note_start(&mut self, place: Place, call: &CallStep, effect: SideEffect) -> Option<()> {
         self.effects(call).chain([effect]).find(|it| *it == SideEffect::Irreversible)?;
         let address = result_address(place, &call.first_agent, &call.input);
-        let started = Irreversible { place: place.address(), agent: call.agent.clone(), address };
+        let started =
+            IrreversibleStep { place: place.address(), agent: call.agent.clone(), address };
         if self.fork.irreversible.last() != Some(&started) {
             self.fork.irreversible.push(started);
         }
@@ -184,12 +186,12 @@ impl Estate<'_> {
     }
 
     /// By the contract of then, and by today's.
-    fn effects(&self, call: &Call) -> impl Iterator<Item = SideEffect> {
+    fn effects(&self, call: &CallStep) -> impl Iterator<Item = SideEffect> {
         let agents = [self.then, self.today].map(|plan| plan.agents.get(&call.first_agent));
         agents.into_iter().flatten().map(|agent| agent.contract.effect)
     }
 
-    fn is_unchanged(&self, call: &Call) -> bool {
+    fn is_unchanged(&self, call: &CallStep) -> bool {
         [&call.first_agent, &call.agent].iter().all(|agent| {
             self.then.version_of(agent) == self.today.version_of(agent)
                 && self.then.prompt_of(agent) == self.today.prompt_of(agent)
@@ -197,7 +199,7 @@ impl Estate<'_> {
     }
 
     /// A workspace is built up again, as after an amendment.
-    fn still_holds(&self, call: &Call, output: &Json) -> bool {
+    fn still_holds(&self, call: &CallStep, output: &Json) -> bool {
         let agent = self.today.agents.get(&call.first_agent);
         self.is_unchanged(call)
             && agent.is_some_and(|agent| {
@@ -206,16 +208,16 @@ impl Estate<'_> {
     }
 
     /// A step that a live source can still undo is the fork's to make again, approval and all.
-    fn settle(mut self, last: Run, has_ended: bool) -> Fork {
+    fn build(mut self, last: Run, has_ended: bool) -> Fork {
         let undoable = last.undoable.iter().filter(|_| !has_ended);
         let revocable: HashSet<_> = undoable.map(|entry| entry.lineage[0]).collect();
         self.found.retain(|_, (_, step, it)| {
             !(revocable.contains(step) || it.has_effect && self.undone.contains(step))
         });
         // If the source is itself a fork, what its own source did has happened too.
-        let older = last.heritage.into_iter().flat_map(|heritage| heritage.irreversible);
+        let older = last.fork.into_iter().flat_map(|fork| fork.irreversible);
         Fork {
-            kept: self.found.into_iter().map(|(address, (_, _, it))| (address, it)).collect(),
+            reusable: self.found.into_iter().map(|(address, (_, _, it))| (address, it)).collect(),
             signals: self.taken.into_iter().map(|(_, signal)| signal).chain(last.signals).collect(),
             irreversible: older.chain(self.fork.irreversible).collect(),
             secrets: last.secrets,
@@ -238,7 +240,7 @@ impl Decider<'_> {
         if fork.is_restored {
             self.record(Fact::RunRestored {});
         }
-        for (address, Heirloom { value, has_effect }) in fork.kept.clone() {
+        for (address, InheritedResult { value, has_effect }) in fork.reusable.clone() {
             self.record(Fact::Inherited { address, value, has_effect });
         }
     }
@@ -246,10 +248,10 @@ impl Decider<'_> {
     /// Whether this call may do again what the run's source has begun and cannot take back. The
     /// same agent anywhere counts, since today's files may have moved the step.
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
-        let (Some(heritage), call) = (&self.run.heritage, self.call(step)) else { return false };
+        let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };
         let place = Place::of(self.run, step).map(Place::address);
         self.agent(&call.agent).contract.effect == SideEffect::Irreversible
-            && heritage.irreversible.iter().any(|started| {
+            && fork.irreversible.iter().any(|started| {
                 Some(&started.place) == place.as_ref()
                     || [&call.agent, &call.first_agent].contains(&&started.agent)
             })

@@ -10,36 +10,36 @@ use serde_json::{Value, json};
 
 use super::place::Place;
 use super::{Decider, arbiter};
-use crate::event::Conclusion;
-use crate::run::{Finished, Group, Kind};
+use crate::event::PendingOutcome;
+use crate::run::{FinishedBranch, GroupStep, StepKind};
 use crate::{RequestKind, Status, StepId};
 
 impl<'a> Decider<'a> {
-    pub(super) fn group(&self, step: StepId) -> Option<(&Group, &'a ActionKind)> {
-        let Kind::Group(group) = &self.run.steps[&step].kind else { return None };
+    pub(super) fn group(&self, step: StepId) -> Option<(&GroupStep, &'a ActionKind)> {
+        let StepKind::Group(group) = &self.run.steps[&step].kind else { return None };
         Some((group, &Place::of(self.run, step)?.action(self.plan)?.kind))
     }
 
-    pub(super) fn nudge_group(&mut self, step: StepId) {
+    pub(super) fn drive_group(&mut self, step: StepId) {
         let Some((group, action)) = self.group(step) else { return };
         let is_race = matches!(action, ActionKind::Parallel { join: Join::Any | Join::Best, .. });
         if let Some((failed, error)) = group.failure.clone().filter(|_| !is_race) {
-            let then = Conclusion { spared: Some(failed), ..Conclusion::failed(error) };
+            let then = PendingOutcome { spared: Some(failed), ..PendingOutcome::failed(error) };
             return self.unwind(step, then);
         }
         match action {
-            ActionKind::Parallel { branches, join } => self.nudge_parallel(step, branches, *join),
-            ActionKind::ForEach { max_parallel, .. } => self.nudge_for_each(step, *max_parallel),
+            ActionKind::Parallel { branches, join } => self.drive_parallel(step, branches, *join),
+            ActionKind::ForEach { max_parallel, .. } => self.drive_for_each(step, *max_parallel),
             _ => {}
         }
     }
 
-    fn nudge_parallel(&mut self, step: StepId, branches: &IndexMap<String, Action>, join: Join) {
+    fn drive_parallel(&mut self, step: StepId, branches: &IndexMap<String, Action>, join: Join) {
         let Some((group, _)) = self.group(step) else { return };
         let all_finished = group.finished.len() == branches.len();
         let mut successes = group.finished.iter().filter(|branch| branch.outcome.is_ok());
         if let (Join::Any, Some(first)) = (join, successes.next()) {
-            let then = victory(first, json!({}));
+            let then = race_outcome(first, json!({}));
             self.unwind(step, then);
         } else if let Some((name, _)) = branches.get_index(group.opened) {
             self.open(step, Some(name.clone()));
@@ -57,7 +57,11 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn arbitrate(&self, group: &Group, branches: &IndexMap<String, Action>) -> Option<Conclusion> {
+    fn arbitrate(
+        &self,
+        group: &GroupStep,
+        branches: &IndexMap<String, Action>,
+    ) -> Option<PendingOutcome> {
         let (finished, candidates): (Vec<_>, Vec<_>) = (branches.iter())
             .filter_map(|(name, action)| {
                 let finished = group.finished.iter().find(|branch| branch.branch == *name)?;
@@ -73,10 +77,10 @@ impl<'a> Decider<'a> {
             .unzip();
         let scores = arbiter::scores(&candidates);
         let named = finished.iter().zip(&scores).map(|(f, score)| (f.branch.clone(), json!(score)));
-        Some(victory(finished[arbiter::best(&scores)?], Value::Object(named.collect())))
+        Some(race_outcome(finished[arbiter::best(&scores)?], Value::Object(named.collect())))
     }
 
-    fn nudge_for_each(&mut self, step: StepId, max_parallel: usize) {
+    fn drive_for_each(&mut self, step: StepId, max_parallel: usize) {
         let Some((group, _)) = self.group(step) else { return };
         let count = group.items.items().map_or(0, <[Json]>::len);
         let at_work = group.opened - group.finished.len();
@@ -95,7 +99,7 @@ impl<'a> Decider<'a> {
     /// Items that have failed and wait for a person. They give up their turn, so the others go on.
     fn escalated_items(&self, group: StepId) -> usize {
         let escalated = self.run.steps.range(group + 1..).filter(|(_, step)| {
-            step.request.as_ref().is_some_and(|open| open.ask.kind == RequestKind::Escalation)
+            step.request.as_ref().is_some_and(|open| open.details.kind == RequestKind::Escalation)
         });
         let is_item = |id: &StepId| self.run.steps[id].parent == Some(group);
         let items = escalated.filter_map(|(id, _)| self.run.lineage(*id).find(is_item));
@@ -104,17 +108,17 @@ impl<'a> Decider<'a> {
 }
 
 /// By branch; null for one that failed.
-fn outputs(group: &Group) -> HashMap<&str, Json> {
+fn outputs(group: &GroupStep) -> HashMap<&str, Json> {
     (group.finished.iter())
         .map(|f| (f.branch.as_str(), f.outcome.clone().unwrap_or_default()))
         .collect()
 }
 
-fn victory(winner: &Finished, scores: Value) -> Conclusion {
+fn race_outcome(winner: &FinishedBranch, scores: Value) -> PendingOutcome {
     let output = winner.outcome.as_ref().ok();
-    Conclusion {
+    PendingOutcome {
         output: json!({"branch": winner.branch, "output": output, "scores": scores}).into(),
         spared: Some(winner.step),
-        ..Conclusion::new(Status::Succeeded)
+        ..PendingOutcome::new(Status::Succeeded)
     }
 }

@@ -7,11 +7,11 @@ use super::Decider;
 use crate::{Command, Fact, Refusal};
 
 impl Decider<'_> {
-    pub(super) fn obey_once(&mut self, key: &str, command: Command) -> Result<(), Refusal> {
+    pub(super) fn handle_once(&mut self, key: &str, command: Command) -> Result<(), Refusal> {
         let key = digest(&[key])[..16].to_owned();
         let digest = digest(&[&key, &meaning(&command)?.digest()])[..8].to_owned();
         match self.run.command_keys.iter().find(|(known, _)| *known == key) {
-            Some((_, earlier)) if *earlier == digest => return self.obey(Command::Wake),
+            Some((_, earlier)) if *earlier == digest => return self.handle(Command::Wake),
             Some(_) => {
                 let cause = "that idempotency key came with another command; give each its own";
                 return Err(Refusal::NotAllowed(cause.to_owned()));
@@ -19,10 +19,10 @@ impl Decider<'_> {
             None => {}
         }
         // It goes in front of the command's first event, so that a refusal uses up no key.
-        self.preface = Some(Fact::CommandKeyed { key, digest });
-        self.obey(command)?;
+        self.pending_key = Some(Fact::CommandKeyed { key, digest });
+        self.handle(command)?;
         // A command that changed nothing now might change something if it came again later.
-        if let Some(keyed) = self.preface.take().filter(|_| !self.run.has_ended()) {
+        if let Some(keyed) = self.pending_key.take().filter(|_| !self.run.has_ended()) {
             self.record(keyed);
         }
         Ok(())

@@ -4,7 +4,7 @@ use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
 use belay_spec::Contract;
 
 use super::World;
-use super::replay::Findings;
+use super::replay::RecordedLookups;
 use crate::{Event, Fact};
 
 #[derive(Default)]
@@ -12,7 +12,7 @@ pub struct MemoryWorld {
     pub now_ms: Millis,
     pub history: Vec<Event>,
     /// For a replay. Without them there is no other run, and no circuit is ever open.
-    pub(super) findings: Option<Findings>,
+    pub(super) lookups: Option<RecordedLookups>,
 }
 
 impl MemoryWorld {
@@ -43,8 +43,8 @@ impl World for MemoryWorld {
     }
 
     fn last_good(&mut self, wanted: &str) -> Option<(Json, Millis)> {
-        if let Some(findings) = &self.findings {
-            return Some((findings.stale_output(self.now_ms, wanted)?, self.now_ms));
+        if let Some(lookups) = &self.lookups {
+            return Some((lookups.stale_output(self.now_ms, wanted)?, self.now_ms));
         }
         self.history.iter().rev().find_map(|event| match &event.fact {
             Fact::StepSucceeded { output, reuse_key: Some(key), .. } if key == wanted => {
@@ -55,6 +55,6 @@ impl World for MemoryWorld {
     }
 
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {
-        self.findings.as_mut().is_some_and(|it| it.circuit_was_open(self.now_ms, &contract.name))
+        self.lookups.as_mut().is_some_and(|it| it.circuit_was_open(self.now_ms, &contract.name))
     }
 }

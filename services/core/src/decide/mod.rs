@@ -11,15 +11,15 @@ mod amend;
 mod answers;
 mod arbiter;
 mod call;
-mod clock;
 mod doubt;
+mod escalation;
 mod flow;
 mod fork;
 mod group;
 mod idempotency;
 mod memory_world;
+mod now;
 mod open;
-mod people;
 mod place;
 mod poison;
 mod provenance;
@@ -38,11 +38,11 @@ use belay_protocol::json::digest;
 use belay_protocol::{Attempt, Code, Control, Json, Millis, StepError, Task};
 use belay_spec::{CircuitBreaker, Contract, Plan};
 
-use crate::run::{Kind, ROOT};
+use crate::run::{ROOT, StepKind};
 use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
 
 pub(crate) use answers::Choices;
-pub use flow::way_out;
+pub use flow::route_index;
 pub use fork::{Fork, ForkRequest};
 pub use memory_world::MemoryWorld;
 pub use replay::Divergence;
@@ -113,13 +113,13 @@ pub fn decide(
     command: Command,
     world: &mut dyn World,
 ) -> Result<Decision, Refusal> {
-    let brought = secrets::brought_by(&command, plan);
-    decide_openly(run_id, run, plan, command, world).map_err(|refusal| {
-        refusal.masked(&run.iter().fold(brought, |secrets, run| secrets.with(&run.secrets)))
+    let in_command = secrets::in_command(&command, plan);
+    decide_unmasked(run_id, run, plan, command, world).map_err(|refusal| {
+        refusal.masked(&run.iter().fold(in_command, |secrets, run| secrets.with(&run.secrets)))
     })
 }
 
-fn decide_openly(
+fn decide_unmasked(
     run_id: &str,
     run: &mut Option<Run>,
     plan: &Plan,
@@ -134,8 +134,8 @@ fn decide_openly(
         (absent, Command::Start(start)) => {
             let content = start.digest();
             let token = Some(digest(&[&world.key_seed(), run_id, &content]));
-            let started =
-                admit(run_id, start, content, token, plan, world).map_err(Refusal::Rejected)?;
+            let started = first_event(run_id, start, content, token, plan, world)
+                .map_err(Refusal::Rejected)?;
             let run = absent.insert(Run::begin(&started).expect("it is a first event"));
             let mut decider = Decider::new(run, plan, world);
             decider.decision.events.push(started);
@@ -148,7 +148,7 @@ fn decide_openly(
         }
         (None, _) => return Err(Refusal::NoSuchRun(run_id.to_owned())),
     };
-    decider.obey(command)?;
+    decider.handle(command)?;
     Ok(decider.finish())
 }
 
@@ -172,7 +172,7 @@ pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
     Decider::new(run, plan, &mut MemoryWorld::default()).prompt(agent)
 }
 
-fn admit(
+fn first_event(
     run_id: &str,
     start: &Start,
     digest: String,
@@ -223,7 +223,7 @@ struct Decider<'a> {
     states_left: u32,
     bytes_left: usize,
     /// To be recorded just before the next fact.
-    preface: Option<Fact>,
+    pending_key: Option<Fact>,
     /// The step whose agent has just asked that its retry wait, and for how long.
     retry_after: Option<(StepId, Millis)>,
 }
@@ -239,52 +239,52 @@ impl<'a> Decider<'a> {
             touched: BTreeSet::new(),
             states_left: STATES_PER_DECISION,
             bytes_left: BYTES_PER_DECISION,
-            preface: None,
+            pending_key: None,
             retry_after: None,
         }
     }
 
-    fn obey(&mut self, command: Command) -> Result<(), Refusal> {
+    fn handle(&mut self, command: Command) -> Result<(), Refusal> {
         match command {
             Command::Start(Start { deferred: true, .. }) | Command::Move(_) => {}
             Command::Start(_) | Command::Wake => self.touched.extend(self.run.steps.keys()),
-            Command::Report(report) => self.hear(report),
+            Command::Report(report) => self.handle_report(report),
             Command::Resolve { request, answer, by, reason } => {
                 self.resolve(request.as_deref(), answer, by, reason)?;
             }
             Command::Signal { name, value, by } => self.signal(name, value, by)?,
             Command::Cancel { by, reason } => self.cancel(by, reason)?,
             Command::Amend { patch, by } => self.amend(&patch, by)?,
-            Command::Keyed { key, command } => self.obey_once(&key, *command)?,
+            Command::Keyed { key, command } => self.handle_once(&key, *command)?,
             Command::AbandonAttempts => {
                 self.abandon_attempts();
                 // The next command may be a cancel, so nothing is started again until a wake.
                 self.touched.clear();
             }
         }
-        self.nudge_touched();
+        self.drive_touched();
         Ok(())
     }
 
-    fn nudge_touched(&mut self) {
+    fn drive_touched(&mut self) {
         while let Some(step) = self.touched.pop_first() {
-            self.nudge(step);
+            self.drive(step);
         }
     }
 
-    fn nudge(&mut self, id: StepId) {
+    fn drive(&mut self, id: StepId) {
         let Some(step) = self.run.steps.get(&id) else { return };
         if step.waits_for_person() || self.run.is_being_unwound(id) || self.run.is_suspended() {
             return;
         }
         match &step.kind {
-            _ if step.unwinding.is_some() => self.nudge_unwinding(id),
-            Kind::Flow(_) => self.nudge_flow(id),
-            Kind::Call(_) => self.nudge_call(id),
-            Kind::Group(_) => self.nudge_group(id),
-            Kind::Agent(_) => self.nudge_agent(id),
-            Kind::Sleep { .. } | Kind::Wait { .. } => self.nudge_wait(id),
-            Kind::Blocked { error } => self.fail(id, error.clone()),
+            _ if step.unwinding.is_some() => self.drive_unwinding(id),
+            StepKind::Flow(_) => self.drive_flow(id),
+            StepKind::Call(_) => self.drive_call(id),
+            StepKind::Group(_) => self.drive_group(id),
+            StepKind::Agent(_) => self.drive_agent(id),
+            StepKind::Sleep { .. } | StepKind::Wait { .. } => self.drive_wait(id),
+            StepKind::Blocked { error } => self.fail(id, error.clone()),
         }
     }
 
@@ -297,7 +297,7 @@ impl<'a> Decider<'a> {
 
     /// Records a fact that moves no step.
     fn record(&mut self, fact: Fact) {
-        for fact in self.preface.take().into_iter().chain([fact]) {
+        for fact in self.pending_key.take().into_iter().chain([fact]) {
             self.decision.events.push(self.run.record_next(fact, self.now_ms));
         }
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::amend::{deadline_address, result_address};
 use super::place::Place;
 use super::{Decider, within_limits};
-use crate::event::{Allowance, Brief, Kept};
+use crate::event::{AgentInput, Allowance, Reusable};
 use crate::{Fact, StepId, Work};
 
 const DEFAULT_AGENT_STEPS: u32 = 25;
@@ -33,7 +33,7 @@ impl Decider<'_> {
         let place = Place::under(self.run, parent, branch.as_deref());
         if is_earlier_time
             && matches!(work, Work::Call { .. })
-            && self.kept_from_before(place, Some(action), &work).is_none()
+            && self.find_reusable(place, Some(action), &work).is_none()
         {
             self.read_clock_to_open(parent, branch.as_deref(), action);
             work = evaluate(self);
@@ -50,23 +50,30 @@ impl Decider<'_> {
         action: Option<&Action>,
     ) {
         let place = Place::under(self.run, parent, branch.as_deref());
-        let kept = self.kept_from_before(place, action, &work);
-        let (work, result) = match (work, kept.as_ref().and_then(|kept| self.recall(kept.seq))) {
-            (work, Some(Fact::StepSucceeded { step, output, .. })) => (work, Some((step, output))),
-            (Work::Wait { signal, prompt, .. }, Some(Fact::StepOpened { work: before, .. })) => {
-                let Work::Wait { due_ms, .. } = before else { return };
-                (Work::Wait { signal, prompt, due_ms }, None)
-            }
-            (_, Some(Fact::StepOpened { work: before, .. })) => (before, None),
-            (work, Some(Fact::Inherited { value, .. })) => match (work, value.value().as_i64()) {
-                (Work::Sleep { .. }, Some(due_ms)) => (Work::Sleep { due_ms }, None),
-                (Work::Wait { signal, prompt, .. }, due_ms) => {
+        let reusable = self.find_reusable(place, action, &work);
+        let (work, result) =
+            match (work, reusable.as_ref().and_then(|reusable| self.fact_at(reusable.seq))) {
+                (work, Some(Fact::StepSucceeded { step, output, .. })) => {
+                    (work, Some((step, output)))
+                }
+                (
+                    Work::Wait { signal, prompt, .. },
+                    Some(Fact::StepOpened { work: before, .. }),
+                ) => {
+                    let Work::Wait { due_ms, .. } = before else { return };
                     (Work::Wait { signal, prompt, due_ms }, None)
                 }
-                (work, _) => (work, Some((self.run.next_step, value))),
-            },
-            (work, _) => (work, None),
-        };
+                (_, Some(Fact::StepOpened { work: before, .. })) => (before, None),
+                (work, Some(Fact::Inherited { value, .. })) => match (work, value.value().as_i64())
+                {
+                    (Work::Sleep { .. }, Some(due_ms)) => (Work::Sleep { due_ms }, None),
+                    (Work::Wait { signal, prompt, .. }, due_ms) => {
+                        (Work::Wait { signal, prompt, due_ms }, None)
+                    }
+                    (work, _) => (work, Some((self.run.next_step, value))),
+                },
+                (work, _) => (work, None),
+            };
         if let Work::Call { input, .. } | Work::Child { input, .. } | Work::Group { items: input } =
             &work
         {
@@ -77,7 +84,7 @@ impl Decider<'_> {
         self.emit(parent, Fact::StepOpened { step, parent, branch, optional, work });
         self.touched.insert(step);
         let Some((from, output)) = result else { return };
-        if let Some(Kept { address, has_effect: true, .. }) = kept {
+        if let Some(Reusable { address, has_effect: true, .. }) = reusable {
             let effect = self.agent(&self.call(step).agent).contract.effect;
             self.emit(step, Fact::EffectCarried { step, from, address, effect });
         }
@@ -115,9 +122,9 @@ impl Decider<'_> {
                 due_ms: self.deadline(timeout, place)?,
             },
             ActionKind::Agent(agent) => {
-                let brief = brief(agent, place)?;
-                within_limits("the goal", &Json::of(&brief), self.world)?;
-                Work::Agent { brief }
+                let input = agent_input(agent, place)?;
+                within_limits("the goal", &Json::of(&input), self.world)?;
+                Work::Agent { input }
             }
         })
     }
@@ -142,22 +149,27 @@ impl Decider<'_> {
     }
 
     /// The event from before an amendment or a fork that holds this step's result or deadline.
-    fn kept_from_before(&self, place: Place, action: Option<&Action>, work: &Work) -> Option<Kept> {
-        if self.run.kept.is_empty() && self.run.heritage.is_none() {
+    fn find_reusable(
+        &self,
+        place: Place,
+        action: Option<&Action>,
+        work: &Work,
+    ) -> Option<Reusable> {
+        if self.run.reusable.is_empty() && self.run.fork.is_none() {
             return None;
         }
         let address = match work {
             Work::Call { agent, input } => result_address(place, agent, input),
             _ => deadline_address(place, &action?.kind)?,
         };
-        let inherited = self.run.heritage.as_ref().and_then(|heritage| match work {
-            Work::Call { .. } => heritage.result(&address),
-            _ => heritage.kept.get(&address),
+        let inherited = self.run.fork.as_ref().and_then(|fork| match work {
+            Work::Call { .. } => fork.result(&address),
+            _ => fork.reusable.get(&address),
         });
-        self.run.kept.get(&address).or(inherited).cloned()
+        self.run.reusable.get(&address).or(inherited).cloned()
     }
 
-    pub(super) fn recall(&mut self, seq: i64) -> Option<Fact> {
+    pub(super) fn fact_at(&mut self, seq: i64) -> Option<Fact> {
         let events = &self.decision.events;
         match events.binary_search_by_key(&seq, |event| event.seq) {
             Ok(index) => Some(events[index].fact.clone()),
@@ -176,7 +188,7 @@ fn is_negative_span(text: &str) -> bool {
     text.strip_suffix("ms").and_then(|ms| ms.parse::<i64>().ok()).is_some_and(i64::is_negative)
 }
 
-fn brief(agent: &Loop, place: Place) -> Result<Brief, StepError> {
+fn agent_input(agent: &Loop, place: Place) -> Result<AgentInput, StepError> {
     let role = text(&agent.role, place)?;
     // Without its role the agent would have no limits at all.
     if !agent.roles.is_empty() && role.as_ref().is_none_or(|role| !agent.roles.contains_key(role)) {
@@ -195,7 +207,7 @@ fn brief(agent: &Loop, place: Place) -> Result<Brief, StepError> {
     };
     let goal = text(&agent.goal, place)?.filter(|goal| !goal.trim().is_empty());
     let goal = goal.ok_or_else(|| Code::ExpressionError.error("the goal is empty"))?;
-    Ok(Brief { goal, instructions: text(&agent.instructions, place)?, role, allowance })
+    Ok(AgentInput { goal, instructions: text(&agent.instructions, place)?, role, allowance })
 }
 
 /// Any other value than text is written as JSON.

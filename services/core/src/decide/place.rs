@@ -8,7 +8,7 @@ use belay_spec::Plan;
 use belay_spec::expr::Scope;
 use belay_spec::plan::{Action, ActionKind, State};
 
-use crate::run::{Flow, Kind, ROOT};
+use crate::run::{Flow, ROOT, StepKind};
 use crate::{Run, StepId};
 
 /// A place under a step that is open. The step at that place may not be, yet.
@@ -50,17 +50,17 @@ impl<'r> Place<'r> {
     }
 
     pub fn scope(self) -> Scope<'r> {
-        Scope { item: self.item(), ..scope_of(self.run, self.frame()) }
+        Scope { item: self.item(), ..scope_of(self.run, self.flow_step()) }
     }
 
     /// The workflow that the place is in.
-    pub fn frame(self) -> StepId {
-        self.run.frame(self.parent).0
+    pub fn flow_step(self) -> StepId {
+        self.run.flow_of(self.parent).0
     }
 
     /// The innermost `for_each` around the place, and the index of its item.
     pub fn item_source(self) -> Option<(StepId, usize)> {
-        let Kind::Group(group) = &self.run.steps[&self.parent].kind else { return None };
+        let StepKind::Group(group) = &self.run.steps[&self.parent].kind else { return None };
         match group.items.is_list() {
             true => Some((self.parent, self.branch?.parse().ok()?)),
             false => Self::of(self.run, self.parent)?.item_source(),
@@ -69,7 +69,7 @@ impl<'r> Place<'r> {
 
     fn item(self) -> Option<&'r Json> {
         let (list, index) = self.item_source()?;
-        let Kind::Group(group) = &self.run.steps[&list].kind else { return None };
+        let StepKind::Group(group) = &self.run.steps[&list].kind else { return None };
         group.items.items()?.get(index)
     }
 
@@ -90,15 +90,19 @@ pub(super) fn state_of<'p>(plan: &'p Plan, flow: &Flow) -> Option<&'p State> {
 }
 
 /// What the expressions of a workflow see, outside any `for_each`.
-pub(super) fn scope_of(run: &Run, frame: StepId) -> Scope<'_> {
-    Scope { run_id: frame_id(run, frame), variables: run.frame(frame).1.variables(), item: None }
+pub(super) fn scope_of(run: &Run, flow_step: StepId) -> Scope<'_> {
+    Scope {
+        run_id: flow_id(run, flow_step),
+        variables: run.flow_of(flow_step).1.variables(),
+        item: None,
+    }
 }
 
 /// A child's id has a `#` before its first colon, which no workflow's name may hold.
-pub(super) fn frame_id(run: &Run, frame: StepId) -> String {
-    match Place::of(run, frame).filter(|_| frame != ROOT) {
+pub(super) fn flow_id(run: &Run, flow_step: StepId) -> String {
+    match Place::of(run, flow_step).filter(|_| flow_step != ROOT) {
         Some(place) => {
-            let workflow = &run.frame(frame).1.workflow;
+            let workflow = &run.flow_of(flow_step).1.workflow;
             format!("{workflow}#{}@{}", &digest(&[&place.address()])[..12], run.id)
         }
         None => run.id.clone(),

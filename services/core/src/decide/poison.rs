@@ -7,7 +7,7 @@
 use belay_protocol::{Code, StepError, Suspicion};
 
 use super::Decider;
-use crate::run::Call;
+use crate::run::CallStep;
 use crate::{Fact, StepId};
 
 const LOSSES_BEFORE_WATCHING: u32 = 2;
@@ -25,7 +25,7 @@ impl Decider<'_> {
     }
 }
 
-pub(super) fn suspicion(call: &Call) -> Option<Suspicion> {
+pub(super) fn suspicion(call: &CallStep) -> Option<Suspicion> {
     if call.worker_crashes >= CRASHES_BEFORE_ISOLATING {
         return Some(Suspicion::Isolated);
     }
@@ -33,7 +33,7 @@ pub(super) fn suspicion(call: &Call) -> Option<Suspicion> {
 }
 
 /// The error of a call that is not to be made again unasked.
-pub(super) fn verdict(call: &Call) -> Option<StepError> {
+pub(super) fn give_up_error(call: &CallStep) -> Option<StepError> {
     (call.worker_crashes >= CRASHES_BEFORE_GIVING_UP).then(|| {
         Code::Crashed.error(format!(
             "its worker went down {} times while this call was at work, so the call may be the \

@@ -13,12 +13,12 @@ use serde_json::Value;
 
 use super::Decider;
 use super::place::{Place, scope_of, state_of};
-use crate::run::{Call, Kind, ROOT};
+use crate::run::{CallStep, ROOT, StepKind};
 use crate::secrets::Provenance;
 use crate::{Fact, StepId, Work};
 
 /// What can keep a secret, and give it back later.
-enum Keeper<'a> {
+enum Holder<'a> {
     Contract(&'a str),
     Conversation(StepId),
     Workspace,
@@ -26,7 +26,7 @@ enum Keeper<'a> {
     Anything,
 }
 
-impl Keeper<'_> {
+impl Holder<'_> {
     fn fingerprint(&self) -> String {
         match self {
             Self::Contract(name) => digest(&["contract", name]),
@@ -47,13 +47,13 @@ impl Decider<'_> {
         let mut found = Provenance::default();
         match fact {
             Fact::SignalReceived { value, .. } | Fact::InputAmended { input: value, .. } => {
-                found.lookalikes = self.matches_in(value);
+                found.coincidences = self.matches_in(value);
             }
             Fact::StepOpened { step, parent, branch, work, .. } => {
                 let place = Place::under(self.run, *parent, branch.as_deref());
                 self.trace_opening(*parent, place, work, &mut found);
                 self.note_provenance(std::mem::take(&mut found));
-                found.holders = self.keepers_given(*step, work);
+                found.holders = self.holders_given(*step, work);
             }
             Fact::StepSucceeded { step, output, .. } => {
                 self.trace_result(*step, output, &mut found);
@@ -77,8 +77,8 @@ impl Decider<'_> {
     pub(super) fn trace_held_data(&self) -> Provenance {
         let flows = self.run.steps.values().filter_map(|step| step.as_flow());
         let held = flows.flat_map(|flow| flow.results.values().chain([&flow.input]));
-        let lookalikes = held.flat_map(|value| self.matches_in(value)).collect();
-        Provenance { lookalikes, ..Provenance::default() }
+        let coincidences = held.flat_map(|value| self.matches_in(value)).collect();
+        Provenance { coincidences, ..Provenance::default() }
     }
 
     fn trace_new_secret(&self, fact: &Fact) -> Provenance {
@@ -95,7 +95,7 @@ impl Decider<'_> {
 
     /// It was marked only on its way, so all but the fields that no step has read may have led to it.
     fn trace_late_secret(&self, fact: &Fact) -> Provenance {
-        let flow = self.run.frame(ROOT).1;
+        let flow = self.run.flow_of(ROOT).1;
         let machine = &self.plan.machines[&flow.workflow];
         let marked = self.marked_expressions(fact);
         let is_told_apart = |state: &&String| marked.is_some() && **state == flow.state;
@@ -107,9 +107,9 @@ impl Decider<'_> {
             reads.any(|(variable, field)| variable == "input" && field.is_none_or(|it| it == name))
         };
         let mut found = Provenance::default();
-        found.holders.insert(Keeper::Anything.fingerprint());
+        found.holders.insert(Holder::Anything.fingerprint());
         for (name, field) in flow.input.fields().into_iter().flatten() {
-            let side = if is_read(name) { &mut found.holders } else { &mut found.lookalikes };
+            let side = if is_read(name) { &mut found.holders } else { &mut found.coincidences };
             side.extend(self.run.secrets.matches_in(name, field.value()));
         }
         found
@@ -117,7 +117,7 @@ impl Decider<'_> {
 
     /// Those that fill the marked fields, where the run's own workflow calls an agent or ends.
     fn marked_expressions(&self, fact: &Fact) -> Option<Vec<&Expression>> {
-        let flow = self.run.frame(ROOT).1;
+        let flow = self.run.flow_of(ROOT).1;
         let state = state_of(self.plan, flow)?;
         let (template, pointers): (_, Vec<_>) = match (fact, state.action.as_ref()) {
             (Fact::StepSucceeded { step: ROOT, .. }, None) => {
@@ -136,9 +136,9 @@ impl Decider<'_> {
     fn trace_opening(&self, parent: StepId, place: Place, work: &Work, found: &mut Provenance) {
         if self.run.steps[&parent].as_agent().is_some() {
             if let Work::Call { input, .. } | Work::Child { input, .. } = work
-                && !self.may_keep_one(&Keeper::Conversation(parent))
+                && !self.may_hold_secret(&Holder::Conversation(parent))
             {
-                found.lookalikes = self.matches_in(input);
+                found.coincidences = self.matches_in(input);
             }
             return;
         }
@@ -147,10 +147,10 @@ impl Decider<'_> {
                 vec![("", input.clone())]
             }
             Work::Wait { prompt, .. } => vec![("prompt", Json::of(prompt))],
-            Work::Agent { brief } => {
+            Work::Agent { input } => {
                 vec![
-                    ("goal", Json::of(&brief.goal)),
-                    ("instructions", Json::of(&brief.instructions)),
+                    ("goal", Json::of(&input.goal)),
+                    ("instructions", Json::of(&input.instructions)),
                 ]
             }
             Work::Undo { .. } | Work::Sleep { .. } | Work::Blocked { .. } => return,
@@ -163,22 +163,22 @@ impl Decider<'_> {
 
     fn trace_result(&self, step: StepId, output: &Json, found: &mut Provenance) {
         let is_clean = match &self.run.steps[&step].kind {
-            Kind::Flow(flow) => {
+            StepKind::Flow(flow) => {
                 let Some(end) = state_of(self.plan, flow).filter(|it| it.end.is_some()) else {
                     return;
                 };
                 let scope = scope_of(self.run, step);
                 return self.trace_template(&end.output, &scope, "", output.value(), found);
             }
-            Kind::Call(call) => match self.run.thinker(step) {
-                Some(agent) => !self.may_keep_one(&Keeper::Conversation(agent)),
+            StepKind::Call(call) => match self.run.owning_agent(step) {
+                Some(agent) => !self.may_hold_secret(&Holder::Conversation(agent)),
                 None => self.is_unexposed(call),
             },
-            Kind::Agent(_) => !self.may_keep_one(&Keeper::Conversation(step)),
+            StepKind::Agent(_) => !self.may_hold_secret(&Holder::Conversation(step)),
             _ => false,
         };
         if is_clean {
-            found.lookalikes = self.matches_in(output);
+            found.coincidences = self.matches_in(output);
         }
     }
 
@@ -205,7 +205,7 @@ impl Decider<'_> {
                 let expressions = leaf.expressions("");
                 let mut sources = expressions.iter().flat_map(|(_, it)| it.sources(scope));
                 if !sources.any(|(key, source)| self.run.secrets.are_in(key, source.value())) {
-                    found.lookalikes.extend(matches);
+                    found.coincidences.extend(matches);
                 } else if !value.is_object() {
                     // The fields of an object keep their keys, and so whatever is known of them.
                     found.holders.extend(matches);
@@ -214,38 +214,38 @@ impl Decider<'_> {
         }
     }
 
-    fn keepers_given(&self, step: StepId, work: &Work) -> BTreeSet<String> {
-        let keepers = match work {
+    fn holders_given(&self, step: StepId, work: &Work) -> BTreeSet<String> {
+        let holders = match work {
             Work::Call { agent, input } if self.holds_a_secret(input) => {
-                let workspace = self.plan.uses_workspace(agent).then_some(Keeper::Workspace);
-                workspace.into_iter().chain([Keeper::Contract(agent)]).collect()
+                let workspace = self.plan.uses_workspace(agent).then_some(Holder::Workspace);
+                workspace.into_iter().chain([Holder::Contract(agent)]).collect()
             }
-            Work::Agent { brief } if self.holds_a_secret(&Json::of(brief)) => {
-                vec![Keeper::Conversation(step)]
+            Work::Agent { input } if self.holds_a_secret(&Json::of(input)) => {
+                vec![Holder::Conversation(step)]
             }
             _ => Vec::new(),
         };
-        keepers.iter().map(Keeper::fingerprint).collect()
+        holders.iter().map(Holder::fingerprint).collect()
     }
 
     fn conversation_told(&self, step: Option<StepId>, told: &Json) -> BTreeSet<String> {
         let agent = step.filter(|step| self.run.steps[step].as_agent().is_some());
         let exposed = agent.filter(|_| self.holds_a_secret(told));
-        exposed.map(|agent| Keeper::Conversation(agent).fingerprint()).into_iter().collect()
+        exposed.map(|agent| Holder::Conversation(agent).fingerprint()).into_iter().collect()
     }
 
-    fn is_unexposed(&self, call: &Call) -> bool {
+    fn is_unexposed(&self, call: &CallStep) -> bool {
         !(self.holds_a_secret(&call.input)
-            || self.may_keep_one(&Keeper::Contract(&call.first_agent))
-            || self.plan.uses_workspace(&call.agent) && self.may_keep_one(&Keeper::Workspace))
+            || self.may_hold_secret(&Holder::Contract(&call.first_agent))
+            || self.plan.uses_workspace(&call.agent) && self.may_hold_secret(&Holder::Workspace))
     }
 
     /// A run that has secrets and no record of their holders was stored in format 1.
-    fn may_keep_one(&self, keeper: &Keeper) -> bool {
+    fn may_hold_secret(&self, holder: &Holder) -> bool {
         self.run.secrets.provenance().is_none_or(|Provenance { holders, .. }| {
             holders.is_empty()
-                || holders.contains(&keeper.fingerprint())
-                || holders.contains(&Keeper::Anything.fingerprint())
+                || holders.contains(&holder.fingerprint())
+                || holders.contains(&Holder::Anything.fingerprint())
         })
     }
 

@@ -9,7 +9,7 @@ use belay_spec::SideEffect;
 
 use super::doubt::{doubt_if, in_doubt};
 use super::{Decider, Effect, within_limits};
-use crate::run::Flight;
+use crate::run::InFlight;
 use crate::{Fact, StepId};
 
 pub(super) const BELAY_STOPPED: &str = "Belay stopped";
@@ -20,7 +20,7 @@ const MAX_LOG_BYTES: usize = 64 << 10;
 const MAX_COST: f64 = 1e12;
 
 impl Decider<'_> {
-    pub(super) fn hear(&mut self, Report { attempt, outcome, remarks }: Report) {
+    pub(super) fn handle_report(&mut self, Report { attempt, outcome, remarks }: Report) {
         if self.run.is_suspended() {
             return;
         }
@@ -30,13 +30,13 @@ impl Decider<'_> {
         else {
             // An attempt in doubt is left to finish, since its result would settle the doubt.
             if !outcome.is_final() && self.doubted(&attempt).is_none() {
-                self.tell(attempt, Order::Stop);
+                self.send_control(attempt, Order::Stop);
             }
             return;
         };
         let may_have_happened = self.call(step).may_have_happened();
         if flight.stopping && !outcome.is_final() {
-            self.tell(attempt.clone(), Order::Stop);
+            self.send_control(attempt.clone(), Order::Stop);
         }
         let Remarks { usage, workspace, log, retry_after_ms } =
             remarks.map_or_else(Remarks::default, |boxed| *boxed);
@@ -66,7 +66,7 @@ impl Decider<'_> {
                 match within_limits("a checkpoint", &state, self.world) {
                     Ok(()) => self.emit(step, Fact::CheckpointSaved { step, state }),
                     Err(error) => {
-                        self.tell(attempt, Order::Stop);
+                        self.send_control(attempt, Order::Stop);
                         self.attempt_failed(step, doubt_if(may_have_happened, error), Json::null());
                     }
                 }
@@ -114,7 +114,7 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn tell(&mut self, attempt: Attempt, order: Order) {
+    pub(super) fn send_control(&mut self, attempt: Attempt, order: Order) {
         self.decision.effects.push(Effect::Tell(Control { attempt, order }));
     }
 
@@ -127,7 +127,7 @@ impl Decider<'_> {
         &mut self,
         step: StepId,
         attempt: Attempt,
-        flight: Flight,
+        flight: InFlight,
         worker: String,
         claim: bool,
     ) {
@@ -141,7 +141,7 @@ impl Decider<'_> {
             self.decision.effects.push(Effect::RenewLease(attempt.clone()));
         }
         if claim {
-            self.tell(attempt, Order::Grant { worker: holder });
+            self.send_control(attempt, Order::Grant { worker: holder });
         }
     }
 

@@ -5,7 +5,7 @@ use belay_spec::Plan;
 use serde_json::Value;
 
 use super::Decider;
-use crate::run::{Call, Kind, ROOT};
+use crate::run::{CallStep, ROOT, StepKind};
 use crate::secrets::Provenance;
 use crate::{Answer, Command, Fact, Secrets, StepId, Work};
 
@@ -35,7 +35,7 @@ pub fn mask_rejected(plan: &Plan, record: Vec<u8>) -> Vec<u8> {
 }
 
 /// What a refusal of this command might quote.
-pub(super) fn brought_by(command: &Command, plan: &Plan) -> Secrets {
+pub(super) fn in_command(command: &Command, plan: &Plan) -> Secrets {
     match command.without_key() {
         _ if plan.sensitive().is_empty() => Secrets::default(),
         Command::Start(start) => Secrets::marked_by(plan, start.input.value()),
@@ -61,10 +61,10 @@ impl Decider<'_> {
     pub(super) fn note_provenance(&mut self, found: Provenance) {
         let Some(known) = self.run.secrets.provenance() else { return };
         let holders: Vec<_> = found.holders.difference(&known.holders).cloned().collect();
-        let is_new = |it: &String| !known.lookalikes.contains(it) && !known.holders.contains(it);
-        let lookalikes: Vec<_> = found.lookalikes.into_iter().filter(is_new).collect();
-        if !(holders.is_empty() && lookalikes.is_empty()) {
-            self.record(Fact::SecretsTraced { holders, lookalikes });
+        let is_new = |it: &String| !known.coincidences.contains(it) && !known.holders.contains(it);
+        let coincidences: Vec<_> = found.coincidences.into_iter().filter(is_new).collect();
+        if !(holders.is_empty() && coincidences.is_empty()) {
+            self.record(Fact::SecretsTraced { holders, coincidences });
         }
     }
 
@@ -77,7 +77,7 @@ impl Decider<'_> {
     }
 
     pub(super) fn note_own_input(&mut self) {
-        let flow = self.run.frame(ROOT).1;
+        let flow = self.run.flow_of(ROOT).1;
         self.note_initial_secrets(&self.secrets_of_input(&flow.workflow, &flow.input));
     }
 
@@ -113,7 +113,7 @@ impl Decider<'_> {
             Fact::StepSucceeded { step, output, .. }
             | Fact::AttemptFailed { step, output, .. }
             | Fact::CheckpointSaved { step, state: output }
-            | Fact::UnwindStarted { step, then: crate::event::Conclusion { output, .. } } => {
+            | Fact::UnwindStarted { step, then: crate::event::PendingOutcome { output, .. } } => {
                 self.secrets_of_step(*step, output)
             }
             Fact::InputAmended { input, .. } => self.secrets_of_input(&self.run.workflow, input),
@@ -127,10 +127,10 @@ impl Decider<'_> {
 
     fn secrets_of_step(&self, step: StepId, value: &Json) -> Secrets {
         match &self.run.steps[&step].kind {
-            Kind::Call(call) => {
+            StepKind::Call(call) => {
                 Secrets::at(self.plan.pointers_of_call(&call.first_agent), value.value())
             }
-            Kind::Flow(flow) => {
+            StepKind::Flow(flow) => {
                 Secrets::at(&self.plan.machines[&flow.workflow].sensitive, value.value())
             }
             _ => Secrets::default(),
@@ -138,9 +138,9 @@ impl Decider<'_> {
     }
 
     /// What a worker must keep out of its logs. It is told only of secrets that the task holds.
-    pub(super) fn discretion(
+    pub(super) fn redaction_rules(
         &self,
-        call: &Call,
+        call: &CallStep,
         input: &Json,
         workspace: Option<&Json>,
     ) -> Option<Box<RedactionRules>> {
@@ -151,11 +151,11 @@ impl Decider<'_> {
         let texts = [input.text(), call.checkpoint.text(), error, workspace.map_or("", Json::text)];
         let secrets = self.run.secrets.among(&texts);
         let is_mute = secrets.iter().map(String::len).sum::<usize>() > MAX_TASK_SECRET_BYTES;
-        let discretion = RedactionRules {
+        let redaction_rules = RedactionRules {
             secrets: if is_mute { Vec::new() } else { secrets },
             pointers: self.plan.pointers_of_call(&call.first_agent).cloned().collect(),
             is_mute,
         };
-        (discretion != RedactionRules::default()).then(|| Box::new(discretion))
+        (redaction_rules != RedactionRules::default()).then(|| Box::new(redaction_rules))
     }
 }

@@ -9,12 +9,12 @@ use belay_spec::plan::{Action, ActionKind};
 
 use super::wait::fits;
 use super::{Decider, within_limits};
-use crate::event::Conclusion;
-use crate::run::{Kind, ROOT, Step};
+use crate::event::PendingOutcome;
+use crate::run::{ROOT, Step, StepKind};
 use crate::{Fact, Refusal, StepId};
 
 const MAX_STEERING_BYTES: usize = 8192;
-const MAX_KEPT_SIGNALS: usize = 1000;
+const MAX_BUFFERED_SIGNALS: usize = 1000;
 
 impl<'a> Decider<'a> {
     pub(super) fn signal(&mut self, name: String, value: Json, by: String) -> Result<(), Refusal> {
@@ -25,7 +25,7 @@ impl<'a> Decider<'a> {
         let (late, waiting): (Vec<_>, Vec<_>) = waits.partition(|step| self.is_too_late(**step));
         self.check_value(&name, &value, &waiting).map_err(Refusal::NotAllowed)?;
         if waiting.is_empty() && !self.would_steer_next(&name) {
-            self.check_keeping(&name, &value, !late.is_empty()).map_err(Refusal::NotAllowed)?;
+            self.check_buffering(&name, &value, !late.is_empty()).map_err(Refusal::NotAllowed)?;
         }
         self.emit(ROOT, Fact::SignalReceived { name, value, by });
         self.touched.extend(waiting);
@@ -42,7 +42,7 @@ impl<'a> Decider<'a> {
 
     /// Whether it is the clock that ends what is inside this step: a timeout, a spent budget, or a
     /// `sleep` that has won a race.
-    pub(super) fn ends_by_the_clock(&self, step: StepId, then: &Conclusion) -> bool {
+    pub(super) fn ends_by_the_clock(&self, step: StepId, then: &PendingOutcome) -> bool {
         let winner = self.group(step).and_then(|(group, action)| {
             let ActionKind::Parallel { branches, .. } = action else { return None };
             let won = group.finished.iter().find(|branch| Some(branch.step) == then.spared)?;
@@ -54,7 +54,7 @@ impl<'a> Decider<'a> {
 
     fn awaited_by(&self, step: StepId) -> Option<&String> {
         match &self.run.steps[&step].kind {
-            Kind::Wait { signal, .. } => Some(signal),
+            StepKind::Wait { signal, .. } => Some(signal),
             _ => None,
         }
     }
@@ -62,7 +62,7 @@ impl<'a> Decider<'a> {
     /// The timer may not have fired yet, as when Belay was down.
     fn is_too_late(&self, wait: StepId) -> bool {
         let is_overdue = |step: &Step| match step.kind {
-            Kind::Sleep { due_ms } | Kind::Wait { due_ms: Some(due_ms), .. } => {
+            StepKind::Sleep { due_ms } | StepKind::Wait { due_ms: Some(due_ms), .. } => {
                 due_ms < self.now_ms
             }
             _ => false,
@@ -72,7 +72,7 @@ impl<'a> Decider<'a> {
         };
         let is_won_by_a_sleep = |race: StepId| {
             let mut branches = self.run.steps.values().filter(|step| step.parent == Some(race));
-            branches.any(|step| matches!(step.kind, Kind::Sleep { .. }) && is_overdue(step))
+            branches.any(|step| matches!(step.kind, StepKind::Sleep { .. }) && is_overdue(step))
         };
         let step = &self.run.steps[&wait];
         is_overdue(step)
@@ -87,19 +87,19 @@ impl<'a> Decider<'a> {
             && !self.run.signals.iter().any(|signal| signal.name == name)
     }
 
-    fn check_keeping(&self, name: &str, value: &Json, is_late: bool) -> Result<(), String> {
+    fn check_buffering(&self, name: &str, value: &Json, is_late: bool) -> Result<(), String> {
         if is_late || self.run.closed_signals.contains(name) {
             return Err(format!(
                 "the wait for `{name}` has timed out, and the run takes that signal only once it \
                  waits for it again; `belay show` tells what followed"
             ));
         }
-        let kept = self.run.signals.iter().map(|signal| &signal.value);
-        let bytes: usize = kept.chain([value]).map(|value| value.text().len()).sum();
+        let buffered = self.run.signals.iter().map(|signal| &signal.value);
+        let bytes: usize = buffered.chain([value]).map(|value| value.text().len()).sum();
         let max_bytes = self.world.max_value_bytes();
-        if self.run.signals.len() >= MAX_KEPT_SIGNALS || bytes > max_bytes {
+        if self.run.signals.len() >= MAX_BUFFERED_SIGNALS || bytes > max_bytes {
             return Err(format!(
-                "a run keeps at most {MAX_KEPT_SIGNALS} signals for later, of {max_bytes} bytes in \
+                "a run keeps at most {MAX_BUFFERED_SIGNALS} signals for later, of {max_bytes} bytes in \
                  all; send this one when the run waits for it"
             ));
         }

@@ -7,7 +7,7 @@ use belay_protocol::{Code, Json, Millis, StepError};
 
 use super::doubt::in_doubt;
 use super::{Decision, Effect};
-use crate::event::{Ask, Verdict};
+use crate::event::{AnswerKind, RequestDetails};
 use crate::run::ROOT;
 use crate::{Answer, Command, Fact, Refusal, RequestKind, Run, Status};
 
@@ -35,7 +35,12 @@ pub fn decide_without_plan(
         Command::Resolve { answer: Answer::Fail, by, reason, .. } if !recorder.run.has_ended() => {
             recorder.suspend(error.clone());
             let request = recorder.run.steps[&ROOT].request.as_ref().map_or(0, |it| it.number);
-            recorder.record(Fact::RequestAnswered { request, answer: Verdict::Fail, by, reason });
+            recorder.record(Fact::RequestAnswered {
+                request,
+                answer: AnswerKind::Fail,
+                by,
+                reason,
+            });
             recorder.end(Status::Failed, Some(error));
         }
         _ => {
@@ -60,8 +65,8 @@ impl Recorder<'_> {
         self.give_up_attempts();
         let suggested_action = Code::suggested_action(error.code).map(str::to_owned);
         let kind = RequestKind::Escalation;
-        let ask = Ask { kind, error: Some(error), suggested_action, stuck: true };
-        self.record(Fact::RequestOpened { request: self.run.next_request, step: ROOT, ask });
+        let details = RequestDetails { kind, error: Some(error), suggested_action, stuck: true };
+        self.record(Fact::RequestOpened { request: self.run.next_request, step: ROOT, details });
         let announcement = self.run.request(ROOT).map(|request| Effect::Escalate {
             run_id: self.run.id.clone(),
             request: Box::new(request),

@@ -5,11 +5,11 @@ use belay_spec::SideEffect;
 use serde_json::json;
 
 use super::{Decider, Effect};
-use crate::event::Conclusion;
-use crate::run::{Progress, ROOT, Undoable};
+use crate::event::PendingOutcome;
+use crate::run::{CallProgress, ROOT, Undoable};
 use crate::{Fact, Status, StepId, Work};
 
-impl Conclusion {
+impl PendingOutcome {
     pub(super) fn new(status: Status) -> Self {
         Self { status, output: Json::null(), error: None, spared: None, undo_from: ROOT }
     }
@@ -20,15 +20,15 @@ impl Conclusion {
 }
 
 impl Decider<'_> {
-    pub(super) fn unwind(&mut self, step: StepId, then: Conclusion) {
+    pub(super) fn unwind(&mut self, step: StepId, then: PendingOutcome) {
         if self.run.has_children(step) || self.next_undo(step, &then).is_some() {
             self.emit(step, Fact::UnwindStarted { step, then });
         } else {
-            self.settle(step, then);
+            self.conclude(step, then);
         }
     }
 
-    pub(super) fn nudge_unwinding(&mut self, step: StepId) {
+    pub(super) fn drive_unwinding(&mut self, step: StepId) {
         let inside: Vec<_> = self.run.inside(step, |_| true).rev().collect();
         let Some(then) = self.run.steps[&step].unwinding.clone() else { return };
         if self.ends_by_the_clock(step, &then) {
@@ -42,7 +42,7 @@ impl Decider<'_> {
             self.next_undo(step, &then)
         else {
             self.emit(step, Fact::UnwindFinished { step });
-            return self.settle(step, then);
+            return self.conclude(step, then);
         };
         let work = Work::Undo {
             agent: compensator.clone(),
@@ -58,7 +58,7 @@ impl Decider<'_> {
         self.touched.insert(undo);
     }
 
-    fn next_undo(&self, inside: StepId, then: &Conclusion) -> Option<&Undoable> {
+    fn next_undo(&self, inside: StepId, then: &PendingOutcome) -> Option<&Undoable> {
         self.run.undoable.iter().rev().find(|entry| {
             entry.lineage[0] >= then.undo_from
                 && entry.lineage.contains(&inside)
@@ -73,22 +73,22 @@ impl Decider<'_> {
             return;
         }
         match step.as_call().map(|call| (call, &call.progress)) {
-            Some((call, Progress::Sent(flight))) if call.may_have_happened() || flight.stopping => {
-            }
-            Some((call, Progress::Sent(_))) => {
+            Some((call, CallProgress::Sent(flight)))
+                if call.may_have_happened() || flight.stopping => {}
+            Some((call, CallProgress::Sent(_))) => {
                 // A compensator must not overtake the call that it undoes.
                 let fact = match call.effect {
                     SideEffect::Reversible => Fact::StopRequested { step: id },
                     _ => Fact::StepStopped { step: id },
                 };
-                self.tell(self.run.attempt(id, call), Order::Stop);
+                self.send_control(self.run.attempt(id, call), Order::Stop);
                 if matches!(fact, Fact::StepStopped { .. }) {
                     self.count_silent_call(id);
                 }
                 self.emit(id, fact);
             }
             // How far back to undo depends on whether it happened, which only a person can say.
-            Some((_, Progress::Failed(error))) if error.is(Code::InDoubt) => {
+            Some((_, CallProgress::Failed(error))) if error.is(Code::InDoubt) => {
                 if step.request.is_none() {
                     self.escalate(id, error.clone(), false);
                 }
@@ -98,10 +98,10 @@ impl Decider<'_> {
     }
 
     /// Gives a step its outcome, with nothing left to stop or undo.
-    pub(super) fn settle(
+    pub(super) fn conclude(
         &mut self,
         step: StepId,
-        Conclusion { status, output, error, .. }: Conclusion,
+        PendingOutcome { status, output, error, .. }: PendingOutcome,
     ) {
         match (status, error) {
             (Status::Running, _) => {}

@@ -6,31 +6,35 @@ use belay_spec::{Join, Schema};
 
 use super::Decider;
 use super::place::Place;
-use crate::event::Ask;
-use crate::run::{Kind, Step};
+use crate::event::RequestDetails;
+use crate::run::{Step, StepKind};
 use crate::{Fact, RequestKind, StepId};
 
 /// Since when a sleep or a wait has been able to end, and by which of the kept signals.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Ripe {
+struct Readiness {
     since_ms: Millis,
     signal: Option<usize>,
 }
 
 impl<'a> Decider<'a> {
-    pub(super) fn nudge_wait(&mut self, step: StepId) {
-        let Some(ripe) = self.ripeness(step) else {
-            let Step { kind: Kind::Wait { .. }, request: None, .. } = *self.run.steps[&step] else {
+    pub(super) fn drive_wait(&mut self, step: StepId) {
+        let Some(ready) = self.readiness(step) else {
+            let Step { kind: StepKind::Wait { .. }, request: None, .. } = *self.run.steps[&step]
+            else {
                 return;
             };
             let kind = RequestKind::Signal;
-            return self.ask(step, Ask { kind, error: None, suggested_action: None, stuck: false });
+            return self.open_request(
+                step,
+                RequestDetails { kind, error: None, suggested_action: None, stuck: false },
+            );
         };
-        if let Some(rival) = self.earlier_rival(step, ripe) {
+        if let Some(rival) = self.earlier_rival(step, ready) {
             self.touched.insert(step);
-            return self.nudge_wait(rival);
+            return self.drive_wait(rival);
         }
-        match (&self.run.steps[&step].kind, ripe.signal) {
+        match (&self.run.steps[&step].kind, ready.signal) {
             (_, Some(index)) => {
                 let schema = self.signal_schema(step);
                 let value = self.run.signals[index].value.clone();
@@ -40,7 +44,7 @@ impl<'a> Decider<'a> {
                     schema.map_or(value.clone(), |schema| schema.with_defaults(value)),
                 );
             }
-            (Kind::Wait { signal, .. }, None) => {
+            (StepKind::Wait { signal, .. }, None) => {
                 let error = Code::Timeout.error(format!("no signal `{signal}` came in time"));
                 self.close_signal_of(step);
                 self.fail(step, error);
@@ -50,10 +54,10 @@ impl<'a> Decider<'a> {
     }
 
     /// None for a step that must go on waiting, and for any other kind of step.
-    fn ripeness(&self, step: StepId) -> Option<Ripe> {
+    fn readiness(&self, step: StepId) -> Option<Readiness> {
         let (name, due_ms) = match &self.run.steps[&step].kind {
-            Kind::Sleep { due_ms } => (None, Some(*due_ms)),
-            Kind::Wait { signal, due_ms, .. } => (Some(signal), *due_ms),
+            StepKind::Sleep { due_ms } => (None, Some(*due_ms)),
+            StepKind::Wait { signal, due_ms, .. } => (Some(signal), *due_ms),
             _ => return None,
         };
         let signal = self.run.signals.iter().position(|signal| {
@@ -62,7 +66,7 @@ impl<'a> Decider<'a> {
                 && fits(self.signal_schema(step), &signal.value).is_ok()
         });
         let overdue = due_ms.filter(|due_ms| *due_ms <= self.now_ms);
-        Some(Ripe {
+        Some(Readiness {
             since_ms: signal.map(|index| self.run.signals[index].at_ms).or(overdue)?,
             signal,
         })
@@ -70,7 +74,7 @@ impl<'a> Decider<'a> {
 
     /// After a restart or an amendment, several branches of a race can be ripe at once. The winner
     /// is the one that was ripe first, not the one that is written first.
-    fn earlier_rival(&self, step: StepId, ripe: Ripe) -> Option<StepId> {
+    fn earlier_rival(&self, step: StepId, ready: Readiness) -> Option<StepId> {
         let is_race = |id: &StepId| {
             matches!(self.group(*id), Some((_, ActionKind::Parallel { join: Join::Any, .. })))
         };
@@ -84,8 +88,8 @@ impl<'a> Decider<'a> {
             .copied()
             .filter(|id| self.run.lineage(*id).any(|around| around == race));
         let earliest =
-            rivals.filter(may_move).filter_map(|id| Some((self.ripeness(id)?, id))).min();
-        earliest.filter(|(first, _)| *first < ripe).map(|(_, id)| id)
+            rivals.filter(may_move).filter_map(|id| Some((self.readiness(id)?, id))).min();
+        earliest.filter(|(first, _)| *first < ready).map(|(_, id)| id)
     }
 
     pub(super) fn signal_schema(&self, step: StepId) -> Option<&'a Schema> {

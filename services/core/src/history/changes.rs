@@ -14,16 +14,16 @@ pub(crate) fn changes(
     secrets: &Secrets,
     found: &mut dyn FnMut(String, Value, Value) -> bool,
 ) {
-    Search { path: at.to_owned(), secrets, found }.compare("", Some(sides.0), Some(sides.1));
+    Comparison { path: at.to_owned(), secrets, found }.compare("", Some(sides.0), Some(sides.1));
 }
 
-struct Search<'a> {
+struct Comparison<'a> {
     path: String,
     secrets: &'a Secrets,
     found: &'a mut dyn FnMut(String, Value, Value) -> bool,
 }
 
-impl Search<'_> {
+impl Comparison<'_> {
     /// None once enough has been found.
     fn compare(&mut self, name: &str, a: Option<&Value>, b: Option<&Value>) -> Option<()> {
         match (a, b) {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::History;
-use super::chronicle::Chronicle;
+use super::timeline::Timeline;
 use crate::decide::prompt_of;
 use crate::{Fact, Run, StepId, Work};
 
@@ -19,9 +19,9 @@ impl History<'_> {
     /// has a line for each stretch between two summaries, so that every reply follows what the
     /// model had before it. `agent` chooses one `llm` contract.
     pub fn chats(&self, agent: Option<&str>) -> Vec<Value> {
-        let chronicle = Chronicle::of(self.events);
-        let wanted = self.conversations(&chronicle).into_iter().filter(|(index, _)| {
-            let entry = &chronicle.entries[*index];
+        let timeline = Timeline::of(self.events);
+        let wanted = self.conversations(&timeline).into_iter().filter(|(index, _)| {
+            let entry = &timeline.entries[*index];
             entry.output().is_some()
                 && !entry.is_superseded
                 && agent.is_none_or(|agent| agent == entry.agent)
@@ -30,11 +30,11 @@ impl History<'_> {
     }
 
     /// By entry, and masked.
-    pub(super) fn conversations(&self, chronicle: &Chronicle) -> BTreeMap<usize, Vec<Value>> {
+    pub(super) fn conversations(&self, timeline: &Timeline) -> BTreeMap<usize, Vec<Value>> {
         let Some(plan) = self.plan else { return BTreeMap::new() };
         let has_loops = plan.is_contract(MODEL_AGENT);
         let mut loops = if has_loops { self.loops(plan) } else { BTreeMap::new() };
-        let conversations = chronicle.entries.iter().enumerate().filter_map(|(index, entry)| {
+        let conversations = timeline.entries.iter().enumerate().filter_map(|(index, entry)| {
             let parts = match entry.step.as_ref()? {
                 (step, Work::Agent { .. }) => loops.remove(step)?,
                 (_, Work::Call { input, .. })
@@ -63,7 +63,7 @@ impl History<'_> {
         let mut run = None::<Run>;
         for event in self.events {
             if let (Fact::StepSucceeded { step, output, .. }, Some(run)) = (&event.fact, &mut run)
-                && let Some(agent) = run.thinker(*step)
+                && let Some(agent) = run.owning_agent(*step)
                 && let Ok(reply) = Reply::deserialize(output.value())
                 && reply.end != End::Overflow
                 && let Ok(prompt) = Prompt::deserialize(prompt_of(run, plan, agent).value())

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::chronicle::Chronicle;
 use super::entry::Entry;
+use super::timeline::Timeline;
 use super::{History, changes};
 use crate::{Secrets, Work};
 
@@ -32,31 +32,34 @@ pub struct Difference {
 
 impl History<'_> {
     pub fn diff(&self, other: &History) -> Diff {
-        let a = Chronicle::of(self.events);
-        let b = Chronicle::of(other.events);
+        let a = Timeline::of(self.events);
+        let b = Timeline::of(other.events);
         let secrets = self.secrets.clone().with(&other.secrets);
         let mut diff = Diff::default();
         diff.compare(None, &json!({"input": a.input}), &json!({"input": b.input}), &secrets);
 
         let counts = |entry: &&Entry| !entry.is_superseded;
         for entry in a.entries.iter().filter(counts) {
-            match b.standing_at(&entry.address) {
-                Some(twin) => {
-                    diff.compare(Some(entry), &self.gist(entry), &other.gist(twin), &secrets)
-                }
-                None if has_twin_around(&a, entry, &b) => {
-                    diff.compare(Some(entry), &self.gist(entry), &Value::Null, &secrets)
+            match b.latest_at(&entry.address) {
+                Some(counterpart) => diff.compare(
+                    Some(entry),
+                    &self.compared_fields(entry),
+                    &other.compared_fields(counterpart),
+                    &secrets,
+                ),
+                None if has_parent_in(&a, entry, &b) => {
+                    diff.compare(Some(entry), &self.compared_fields(entry), &Value::Null, &secrets)
                 }
                 None => {}
             }
         }
         for entry in b.entries.iter().filter(counts) {
-            if a.standing_at(&entry.address).is_none() && has_twin_around(&b, entry, &a) {
-                diff.compare(Some(entry), &Value::Null, &other.gist(entry), &secrets);
+            if a.latest_at(&entry.address).is_none() && has_parent_in(&b, entry, &a) {
+                diff.compare(Some(entry), &Value::Null, &other.compared_fields(entry), &secrets);
             }
         }
 
-        let [a, b] = [a, b].map(|chronicle| match chronicle.ending {
+        let [a, b] = [a, b].map(|timeline| match timeline.ending {
             Some((status, output, error)) => {
                 json!({"status": status, "output": output, "error": error})
             }
@@ -67,7 +70,7 @@ impl History<'_> {
     }
 
     /// What is compared of a step. Times and attempts differ between any two runs.
-    fn gist(&self, entry: &Entry) -> Value {
+    fn compared_fields(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
         let input = entry.input();
         let output = entry.output().map(|output| output.value());
@@ -95,8 +98,8 @@ impl History<'_> {
 }
 
 /// A step inside one that only one run has is no news.
-fn has_twin_around(own: &Chronicle, entry: &Entry, other: &Chronicle) -> bool {
-    entry.parent.is_none_or(|parent| other.standing_at(&own.entries[parent].address).is_some())
+fn has_parent_in(own: &Timeline, entry: &Entry, other: &Timeline) -> bool {
+    entry.parent.is_none_or(|parent| other.latest_at(&own.entries[parent].address).is_some())
 }
 
 impl Diff {

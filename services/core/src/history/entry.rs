@@ -4,7 +4,7 @@ use belay_protocol::{Json, Millis, StepError, Usage};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::event::{Ask, Brief, Verdict};
+use crate::event::{AgentInput, AnswerKind, RequestDetails};
 use crate::{Event, Fact, RequestKind, StepId, Work};
 
 #[derive(Default)]
@@ -29,22 +29,22 @@ pub(crate) struct Entry {
     pub step: Option<(StepId, Work)>,
     /// The one now being tried.
     pub agent: String,
-    pub attempts: Vec<Try>,
-    pub requests: Vec<Asked>,
-    pub outcome: Option<Fate>,
+    pub attempts: Vec<AttemptRecord>,
+    pub requests: Vec<RequestRecord>,
+    pub outcome: Option<StepOutcome>,
     pub usage: Option<Usage>,
     /// The run has gone back over it.
     pub is_superseded: bool,
 }
 
-pub(crate) enum Fate {
+pub(crate) enum StepOutcome {
     Succeeded { output: Json, stale: bool },
     Failed(StepError),
     Stopped,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Try {
+pub(crate) struct AttemptRecord {
     pub agent: String,
     pub attempt: u32,
     /// None while it is in flight.
@@ -61,14 +61,14 @@ pub(crate) struct Try {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Asked {
+pub(crate) struct RequestRecord {
     #[serde(skip)]
     pub number: u32,
     #[serde(skip)]
     pub is_open: bool,
     #[serde(flatten)]
-    pub ask: Ask,
-    pub answer: Option<Verdict>,
+    pub details: RequestDetails,
+    pub answer: Option<AnswerKind>,
     pub by: Option<String>,
     pub reason: Option<String>,
 }
@@ -118,8 +118,8 @@ impl Entry {
                 let timeout_ms = due_ms.as_ref().map(length);
                 json!({"signal": signal, "prompt": prompt, "timeout_ms": timeout_ms}).into()
             }
-            Some(Work::Agent { brief }) => {
-                let Brief { goal, instructions, role, .. } = brief;
+            Some(Work::Agent { input }) => {
+                let AgentInput { goal, instructions, role, .. } = input;
                 json!({"goal": goal, "instructions": instructions, "role": role}).into()
             }
         }
@@ -127,7 +127,7 @@ impl Entry {
 
     pub fn output(&self) -> Option<&Json> {
         match &self.outcome {
-            Some(Fate::Succeeded { output, .. }) => Some(output),
+            Some(StepOutcome::Succeeded { output, .. }) => Some(output),
             _ => None,
         }
     }
@@ -135,42 +135,43 @@ impl Entry {
     /// That with which it failed or was given up, or over which it waits.
     pub fn error(&self) -> Option<&StepError> {
         match &self.outcome {
-            Some(Fate::Failed(error)) => Some(error),
-            Some(Fate::Stopped) => self.requests.last()?.ask.error.as_ref(),
-            _ => self.open_request()?.ask.error.as_ref(),
+            Some(StepOutcome::Failed(error)) => Some(error),
+            Some(StepOutcome::Stopped) => self.requests.last()?.details.error.as_ref(),
+            _ => self.open_request()?.details.error.as_ref(),
         }
     }
 
-    pub fn open_request(&self) -> Option<&Asked> {
+    pub fn open_request(&self) -> Option<&RequestRecord> {
         self.requests.last().filter(|asked| asked.is_open)
     }
 
-    pub fn in_flight(&self) -> Option<&Try> {
+    pub fn in_flight(&self) -> Option<&AttemptRecord> {
         self.attempts.last().filter(|last| last.outcome.is_none())
     }
 
     pub fn status(&self) -> &'static str {
         match &self.outcome {
             _ if self.open_request().is_some() => "waiting",
-            Some(Fate::Succeeded { .. }) => "succeeded",
-            Some(Fate::Failed(_)) => "failed",
-            Some(Fate::Stopped) if self.error().is_some() => "failed",
-            Some(Fate::Stopped) => "stopped",
+            Some(StepOutcome::Succeeded { .. }) => "succeeded",
+            Some(StepOutcome::Failed(_)) => "failed",
+            Some(StepOutcome::Stopped) if self.error().is_some() => "failed",
+            Some(StepOutcome::Stopped) => "stopped",
             None if self.ended_at_ms.is_some() => "passed",
             None => "running",
         }
     }
 
     /// In a few words.
-    pub fn standing(&self) -> String {
-        match (self.open_request().map(|asked| asked.ask.kind), self.error(), self.in_flight()) {
+    pub fn describe(&self) -> String {
+        match (self.open_request().map(|asked| asked.details.kind), self.error(), self.in_flight())
+        {
             (Some(RequestKind::Approval), ..) => format!("waits for approval of `{}`", self.agent),
             (Some(RequestKind::Signal), ..) => "waits for a signal".to_owned(),
             (Some(_), Some(error), _) => format!("waits for a person over {error}"),
             (_, Some(error), _) => format!("fails with {error}"),
             (.., Some(flight)) => format!("makes attempt {} of `{}`", flight.attempt, flight.agent),
             _ => match (&self.outcome, &self.next) {
-                (Some(Fate::Stopped), _) => "is stopped".to_owned(),
+                (Some(StepOutcome::Stopped), _) => "is stopped".to_owned(),
                 (_, Some(next)) => format!("goes on to `{next}`"),
                 (Some(_), _) => "succeeds".to_owned(),
                 (None, _) if self.ended_at_ms.is_some() => "ends its workflow".to_owned(),
@@ -193,18 +194,23 @@ impl Entry {
                 let agent = self.agent.clone();
                 let attempt = *attempt;
                 let started_at_ms = *at_ms;
-                self.attempts.push(Try { agent, attempt, started_at_ms, ..Try::default() });
+                self.attempts.push(AttemptRecord {
+                    agent,
+                    attempt,
+                    started_at_ms,
+                    ..AttemptRecord::default()
+                });
             }
             Fact::AttemptLeased { worker, .. } => self.flight()?.worker = Some(worker.clone()),
             Fact::CheckpointSaved { state, .. } => self.flight()?.checkpoint = state.clone(),
             Fact::AttemptLogged { lines, .. } => self.flight()?.log.extend_from_slice(lines),
             Fact::AttemptFailed { error, output, .. } => {
-                let failed = self.land("failed", *at_ms)?;
+                let failed = self.end_attempt("failed", *at_ms)?;
                 failed.error = Some(error.clone());
                 failed.raw_output = output.clone();
             }
             Fact::AttemptLost { reason, .. } => {
-                self.land("lost", *at_ms)?.lost_because = Some(reason.clone());
+                self.end_attempt("lost", *at_ms)?.lost_because = Some(reason.clone());
             }
             Fact::ReportArrivedLate { .. } => {
                 self.requests.last_mut().into_iter().for_each(|asked| asked.is_open = false);
@@ -218,16 +224,28 @@ impl Entry {
                 usage.add_tokens(spend);
             }
             Fact::StepSucceeded { output, stale, .. } => {
-                self.land("succeeded", *at_ms);
-                self.finish(Fate::Succeeded { output: output.clone(), stale: *stale }, *at_ms);
+                self.end_attempt("succeeded", *at_ms);
+                self.finish(
+                    StepOutcome::Succeeded { output: output.clone(), stale: *stale },
+                    *at_ms,
+                );
             }
-            Fact::StepFailed { error, .. } => self.finish(Fate::Failed(error.clone()), *at_ms),
-            Fact::StepStopped { .. } => self.finish(Fate::Stopped, *at_ms),
-            Fact::RequestOpened { request, ask, .. } => {
+            Fact::StepFailed { error, .. } => {
+                self.finish(StepOutcome::Failed(error.clone()), *at_ms)
+            }
+            Fact::StepStopped { .. } => self.finish(StepOutcome::Stopped, *at_ms),
+            Fact::RequestOpened { request, details, .. } => {
                 let number = *request;
-                let ask = ask.clone();
+                let details = details.clone();
                 let (answer, by, reason) = Default::default();
-                self.requests.push(Asked { number, is_open: true, ask, answer, by, reason });
+                self.requests.push(RequestRecord {
+                    number,
+                    is_open: true,
+                    details,
+                    answer,
+                    by,
+                    reason,
+                });
             }
             Fact::RequestAnswered { request, answer, by, reason } => {
                 let asked = self.requests.iter_mut().rfind(|asked| asked.number == *request)?;
@@ -237,7 +255,7 @@ impl Entry {
                 asked.is_open = false;
             }
             Fact::InputAmended { .. } => {
-                self.requests.last_mut().filter(|asked| asked.ask.stuck)?.is_open = false;
+                self.requests.last_mut().filter(|asked| asked.details.stuck)?.is_open = false;
             }
             Fact::RunEnded { .. } => self.close(*at_ms),
             _ => {}
@@ -245,20 +263,20 @@ impl Entry {
         Some(())
     }
 
-    fn flight(&mut self) -> Option<&mut Try> {
+    fn flight(&mut self) -> Option<&mut AttemptRecord> {
         self.attempts.last_mut().filter(|last| last.outcome.is_none())
     }
 
-    fn land(&mut self, outcome: &'static str, at_ms: Millis) -> Option<&mut Try> {
+    fn end_attempt(&mut self, outcome: &'static str, at_ms: Millis) -> Option<&mut AttemptRecord> {
         let flight = self.flight()?;
         flight.outcome = Some(outcome);
         flight.ended_at_ms = Some(at_ms);
         Some(flight)
     }
 
-    fn finish(&mut self, fate: Fate, at_ms: Millis) {
-        self.land("stopped", at_ms);
-        self.outcome = Some(fate);
+    fn finish(&mut self, outcome: StepOutcome, at_ms: Millis) {
+        self.end_attempt("stopped", at_ms);
+        self.outcome = Some(outcome);
         self.close(at_ms);
     }
 

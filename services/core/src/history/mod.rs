@@ -4,13 +4,13 @@
 //! those that were noted only later.
 
 mod changes;
-pub(crate) mod chronicle;
 mod conversations;
 mod diff;
 pub(crate) mod entry;
 mod outcomes;
 mod steps;
 mod story;
+pub(crate) mod timeline;
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -23,7 +23,7 @@ use crate::{Event, Fact, Run, Secrets, StepId};
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
-pub use outcomes::Outcome;
+pub use outcomes::AttemptSummary;
 
 /// All the events of one run, from its first.
 pub struct History<'a> {
@@ -40,8 +40,8 @@ impl<'a> History<'a> {
         for event in events {
             match &event.fact {
                 Fact::SecretsNoted { values } => secrets.add(values),
-                Fact::SecretsTraced { holders, lookalikes } => {
-                    secrets.add_provenance(&Provenance::of(holders, lookalikes));
+                Fact::SecretsTraced { holders, coincidences } => {
+                    secrets.add_provenance(&Provenance::of(holders, coincidences));
                 }
                 _ => {}
             }

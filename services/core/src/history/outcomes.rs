@@ -4,10 +4,10 @@ use belay_protocol::{Millis, StepError};
 use serde::Serialize;
 
 use super::History;
-use super::chronicle::Chronicle;
+use super::timeline::Timeline;
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct AttemptSummary {
     pub run_id: String,
     pub agent: String,
     pub at_ms: Millis,
@@ -18,11 +18,11 @@ pub struct Outcome {
 
 impl History<'_> {
     /// Of the attempts that succeeded or failed. One that was stopped or lost says nothing of its agent.
-    pub fn outcomes(&self) -> Vec<Outcome> {
-        let attempts = Chronicle::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
+    pub fn outcomes(&self) -> Vec<AttemptSummary> {
+        let attempts = Timeline::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
         let answered = attempts.filter(|it| matches!(it.outcome, Some("succeeded" | "failed")));
         let outcomes = answered.filter_map(|attempt| {
-            Some(Outcome {
+            Some(AttemptSummary {
                 run_id: self.run_id().to_owned(),
                 at_ms: attempt.ended_at_ms?,
                 duration_ms: attempt.ended_at_ms? - attempt.started_at_ms,

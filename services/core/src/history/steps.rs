@@ -5,8 +5,8 @@ use belay_spec::suggest::choose_among;
 use serde_json::{Value, json};
 
 use super::History;
-use super::chronicle::Chronicle;
-use super::entry::{Entry, Fate};
+use super::entry::{Entry, StepOutcome};
+use super::timeline::Timeline;
 use crate::run::{Flow, ROOT};
 use crate::{Event, Fact, Run, RunLine, Work};
 
@@ -17,9 +17,9 @@ pub(super) const UNREADABLE: &str = "the run's history cannot be read";
 impl History<'_> {
     /// The latest visits to a state, each with what its expressions saw and all that is inside it.
     pub fn visits(&self, state: &str, visit: Option<u32>) -> Result<Vec<Value>, String> {
-        let chronicle = Chronicle::of(self.events);
+        let timeline = Timeline::of(self.events);
         let run_id = self.run_id();
-        let states = || chronicle.entries.iter().enumerate().filter(|(_, it)| it.branch.is_none());
+        let states = || timeline.entries.iter().enumerate().filter(|(_, it)| it.branch.is_none());
         let mut wanted: Vec<_> = states().filter(|(_, entry)| entry.state == state).collect();
         let Some(most) = wanted.iter().map(|(_, entry)| entry.visit).max() else {
             let choices = choose_among(state, states().map(|(_, entry)| entry.state.as_str()));
@@ -32,7 +32,7 @@ impl History<'_> {
 
         let mut run = None;
         let mut events = self.events.iter();
-        let inside = children(&chronicle);
+        let inside = children(&timeline);
         let latest = wanted[wanted.len().saturating_sub(MAX_VISITS)..].iter();
         latest
             .map(|(index, entry)| {
@@ -40,9 +40,10 @@ impl History<'_> {
                 for event in events.by_ref().take((entry.first_seq - applied) as usize) {
                     Run::apply(&mut run, event).map_err(|_| UNREADABLE)?;
                 }
-                let frame = entry.parent.and_then(|it| chronicle.entries[it].step.as_ref());
-                let flow = run.as_ref().ok_or(UNREADABLE)?.frame(frame.map_or(ROOT, |it| it.0)).1;
-                let mut record = self.tree(&chronicle, &inside, *index);
+                let flow_step = entry.parent.and_then(|it| timeline.entries[it].step.as_ref());
+                let flow =
+                    run.as_ref().ok_or(UNREADABLE)?.flow_of(flow_step.map_or(ROOT, |it| it.0)).1;
+                let mut record = self.tree(&timeline, &inside, *index);
                 record["context"] = context(flow);
                 Ok(self.masked(record))
             })
@@ -54,8 +55,8 @@ impl History<'_> {
     pub fn at(&self, seq: i64) -> Result<Value, String> {
         let (event, before) = self.split_at(seq)?;
         let mut run = None;
-        let mut chronicle = Chronicle::of(before);
-        let about = chronicle.see(event).map(|mark| mark.entry);
+        let mut timeline = Timeline::of(before);
+        let about = timeline.observe(event).map(|mark| mark.entry);
         before.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
         // A run that has ended keeps no context.
         let own_flow =
@@ -66,9 +67,8 @@ impl History<'_> {
 
         let run = run.ok_or(UNREADABLE)?;
         let RunLine { status, output, error, waiting, .. } = run.line();
-        let current = chronicle.entries.iter().rposition(|entry| entry.parent.is_none());
-        let step =
-            about.or(current).map(|index| self.tree(&chronicle, &children(&chronicle), index));
+        let current = timeline.entries.iter().rposition(|entry| entry.parent.is_none());
+        let step = about.or(current).map(|index| self.tree(&timeline, &children(&timeline), index));
         let mut record = self.masked(json!({
             "run_id": run.id, "status": status, "output": output, "error": error,
             "workflow": run.workflow, "state": run.state(), "event": event.to_json(),
@@ -89,9 +89,9 @@ impl History<'_> {
     /// Each call and each agent that has finished, and still counts. Where a model did the work,
     /// `messages` has the conversation as it last stood.
     pub fn finished_steps(&self, agent: Option<&str>) -> Vec<Value> {
-        let chronicle = Chronicle::of(self.events);
-        let conversations = self.conversations(&chronicle);
-        let finished = chronicle.entries.iter().enumerate().filter(|(_, entry)| {
+        let timeline = Timeline::of(self.events);
+        let conversations = self.conversations(&timeline);
+        let finished = timeline.entries.iter().enumerate().filter(|(_, entry)| {
             matches!(entry.status(), "succeeded" | "failed")
                 && matches!(entry.work(), Some(Work::Call { .. } | Work::Agent { .. }))
                 && entry.agent != MODEL_AGENT
@@ -108,17 +108,17 @@ impl History<'_> {
         records.collect()
     }
 
-    fn tree(&self, chronicle: &Chronicle, inside: &[Vec<usize>], index: usize) -> Value {
-        let mut record = self.record(&chronicle.entries[index]);
+    fn tree(&self, timeline: &Timeline, inside: &[Vec<usize>], index: usize) -> Value {
+        let mut record = self.record(&timeline.entries[index]);
         record["inside"] =
-            inside[index].iter().map(|it| self.tree(chronicle, inside, *it)).collect();
+            inside[index].iter().map(|it| self.tree(timeline, inside, *it)).collect();
         record
     }
 
     pub(super) fn record(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
         let key = entry.step.as_ref().and_then(|(step, _)| self.key(*step));
-        let stale = matches!(entry.outcome, Some(Fate::Succeeded { stale: true, .. }));
+        let stale = matches!(entry.outcome, Some(StepOutcome::Succeeded { stale: true, .. }));
         let is_unasked = entry.attempts.is_empty() && entry.requests.is_empty();
         // An end state's output is the run's.
         let output = entry.output().or_else(|| match &self.events.last()?.fact {
@@ -151,9 +151,9 @@ fn context(flow: &Flow) -> Value {
     })
 }
 
-pub(super) fn children(chronicle: &Chronicle) -> Vec<Vec<usize>> {
-    let mut inside = vec![Vec::new(); chronicle.entries.len()];
-    for (index, entry) in chronicle.entries.iter().enumerate() {
+pub(super) fn children(timeline: &Timeline) -> Vec<Vec<usize>> {
+    let mut inside = vec![Vec::new(); timeline.entries.len()];
+    for (index, entry) in timeline.entries.iter().enumerate() {
         entry.parent.into_iter().for_each(|parent| inside[parent].push(index));
     }
     inside

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::History;
-use super::chronicle::Chronicle;
 use super::steps::{UNREADABLE, children};
+use super::timeline::Timeline;
 use crate::decide::Choices;
 use crate::{Fact, Run, RunLine, StepId};
 
@@ -14,9 +14,9 @@ const MAX_STEPS: usize = 4000;
 const MAX_VALUE_BYTES: usize = 512 << 10;
 const MAX_BYTES: usize = 8 << 20;
 
-struct Teller<'a> {
+struct StoryBuilder<'a> {
     history: &'a History<'a>,
-    chronicle: &'a Chronicle,
+    timeline: &'a Timeline,
     inside: Vec<Vec<usize>>,
     steps_left: usize,
     bytes_left: usize,
@@ -33,7 +33,7 @@ impl History<'_> {
         let mut run = None;
         events.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
         let run = run.ok_or(UNREADABLE)?;
-        let chronicle = &Chronicle::of(events);
+        let timeline = &Timeline::of(events);
 
         let RunLine { status, output, error, usage, .. } = run.line();
         let forked_from = events.iter().find_map(|event| match &event.fact {
@@ -45,23 +45,23 @@ impl History<'_> {
             "source": run.source, "forked_from": forked_from, "usage": usage,
             "trace_id": run.trace_id().to_string(),
             "started_at_ms": run.started_at_ms, "updated_at_ms": run.updated_at_ms,
-            "input": chronicle.input, "output": output, "error": error,
+            "input": timeline.input, "output": output, "error": error,
             "event": event.to_json(), "last_seq": self.events.len(),
         }));
-        let inside = children(chronicle);
+        let inside = children(timeline);
         let steps_left = MAX_STEPS;
         let bytes_left = MAX_BYTES;
-        let mut teller = Teller { history: &then, chronicle, inside, steps_left, bytes_left };
-        teller.trim(&mut story, &["output", "input"]);
-        teller.trim(&mut story["event"], &["input", "output", "work", "value", "position"]);
+        let mut builder = StoryBuilder { history: &then, timeline, inside, steps_left, bytes_left };
+        builder.trim(&mut story, &["output", "input"]);
+        builder.trim(&mut story["event"], &["input", "output", "work", "value", "position"]);
         let requests = run.steps.keys().filter_map(|step| then.request(&run, *step));
         let mut requests: Vec<_> = requests.take(MAX_SIBLINGS).collect();
-        requests.iter_mut().for_each(|it| teller.trim(it, &["original_input", "raw_output"]));
+        requests.iter_mut().for_each(|it| builder.trim(it, &["original_input", "raw_output"]));
         story["waiting"] = requests.into();
-        let entries = chronicle.entries.iter().enumerate();
+        let entries = timeline.entries.iter().enumerate();
         let states: Vec<_> =
             entries.filter(|(_, it)| it.parent.is_none()).map(|(n, _)| n).collect();
-        teller.tell(&mut story, &states);
+        builder.add_steps(&mut story, &states);
         Ok(story)
     }
 
@@ -81,13 +81,13 @@ impl History<'_> {
     }
 }
 
-impl Teller<'_> {
+impl StoryBuilder<'_> {
     /// Newest first, so that it is the oldest that are left out.
-    fn tell(&mut self, around: &mut Value, entries: &[usize]) {
-        let mut told = Vec::new();
+    fn add_steps(&mut self, around: &mut Value, entries: &[usize]) {
+        let mut steps = Vec::new();
         for index in entries.iter().rev() {
-            let entry = &self.chronicle.entries[*index];
-            let has_room = told.len() < MAX_SIBLINGS || entry.open_request().is_some();
+            let entry = &self.timeline.entries[*index];
+            let has_room = steps.len() < MAX_SIBLINGS || entry.open_request().is_some();
             if !has_room || self.steps_left == 0 {
                 continue;
             }
@@ -98,11 +98,11 @@ impl Teller<'_> {
                 self.trim(attempt, &["raw_output", "checkpoint", "log"]);
             }
             let inside = std::mem::take(&mut self.inside[*index]);
-            self.tell(&mut step, &inside);
-            told.push(step);
+            self.add_steps(&mut step, &inside);
+            steps.push(step);
         }
-        around["left_out"] = (entries.len() - told.len()).into();
-        around["inside"] = told.into_iter().rev().collect();
+        around["left_out"] = (entries.len() - steps.len()).into();
+        around["inside"] = steps.into_iter().rev().collect();
     }
 
     /// A value that is too large becomes null, and its field is listed under `too_large`.

@@ -4,7 +4,7 @@ use belay_protocol::Spend;
 use belay_protocol::workspace::Changes;
 
 use super::*;
-use crate::event::Verdict;
+use crate::event::AnswerKind;
 use crate::secrets::Provenance;
 use crate::{Event, Fact};
 
@@ -27,7 +27,7 @@ impl Run {
     /// Applies the next event of a run, which the first event creates.
     pub fn apply(run: &mut Option<Run>, event: &Event) -> Result<(), ImpossibleHistory> {
         let applied = match run {
-            Some(run) => run.advance(event),
+            Some(run) => run.apply_next(event),
             None => Self::begin(event).map(|begun| *run = Some(begun)),
         };
         applied.ok_or_else(|| ImpossibleHistory::at(event))
@@ -39,7 +39,7 @@ impl Run {
         else {
             return None;
         };
-        let kind = Kind::Flow(Flow::new(workflow.clone(), input.clone()));
+        let kind = StepKind::Flow(Flow::new(workflow.clone(), input.clone()));
         let lineage_hash = token.as_ref().map(|_| keys::LineageHash::MIN);
         let root = Step { lineage_hash, ..Step::new(None, None, false, kind) };
         (event.seq == 1).then(|| Self {
@@ -61,8 +61,8 @@ impl Run {
             next_request: 1,
             undoable: vec![],
             signals: vec![],
-            kept: BTreeMap::new(),
-            heritage: None,
+            reusable: BTreeMap::new(),
+            fork: None,
             secrets: Secrets::default(),
             has_secrets: false,
             closed_signals: BTreeSet::new(),
@@ -74,11 +74,11 @@ impl Run {
     /// Applies a fact that has just been decided, and gives its event.
     pub(crate) fn record_next(&mut self, fact: Fact, at_ms: Millis) -> Event {
         let event = Event { run_id: self.id.clone(), seq: self.seq + 1, at_ms, fact };
-        self.advance(&event).expect("a decision follows from the state");
+        self.apply_next(&event).expect("a decision follows from the state");
         event
     }
 
-    pub(crate) fn advance(&mut self, event: &Event) -> Option<()> {
+    pub(crate) fn apply_next(&mut self, event: &Event) -> Option<()> {
         if event.seq != self.seq + 1 || self.ending.is_some() {
             return None;
         }
@@ -96,14 +96,14 @@ impl Run {
                 *flow.visits.entry(state.clone()).or_default() += 1;
                 flow.entered += 1;
                 flow.state = state.clone();
-                flow.phase = Phase::Entered;
+                flow.phase = FlowPhase::Entered;
                 flow.error = error.clone().or(flow.error.take());
-                if let Some(heritage) = self.heritage.as_mut().filter(|_| *step == ROOT) {
-                    heritage.has_reached_from |= heritage.from.as_ref() == Some(state);
+                if let Some(fork) = self.fork.as_mut().filter(|_| *step == ROOT) {
+                    fork.has_reached_from |= fork.from.as_ref() == Some(state);
                 }
             }
             Fact::StepOpened { step, parent, branch, optional, work } => {
-                let kind = Kind::opened(work, self.seq + 1, at_ms);
+                let kind = StepKind::opened(work, self.seq + 1, at_ms);
                 self.open(*step, Step::new(Some(*parent), branch.clone(), *optional, kind))?;
                 self.set_clocks(*parent, at_ms);
                 self.reopen_signal(*step);
@@ -114,9 +114,9 @@ impl Run {
                 call.has_started_since_restore = is_restored;
                 call.attempts.insert(call.agent.clone(), *attempt);
                 call.is_reset = false;
-                call.progress = Progress::Sent(Flight::default());
+                call.progress = CallProgress::Sent(InFlight::default());
                 call.effect = *effect;
-                self.heritage.iter_mut().for_each(|heritage| heritage.has_diverged = true);
+                self.fork.iter_mut().for_each(|fork| fork.has_diverged = true);
                 if let Some(compensator) = compensator {
                     self.remember_undo(*step, compensator)?;
                 }
@@ -131,20 +131,22 @@ impl Run {
             }
             Fact::AttemptFailed { step, error, .. } => {
                 let call = self.call_mut(*step)?;
-                call.progress = Progress::Failed(error.clone());
+                call.progress = CallProgress::Failed(error.clone());
                 call.previous_error = Some(error.clone());
             }
             Fact::AttemptLost { step, alone, .. } => {
                 let call = self.call_mut(*step)?;
-                call.progress = Progress::Lost;
+                call.progress = CallProgress::Lost;
                 call.alone |= alone;
             }
             Fact::RetryScheduled { step, due_ms } => {
                 let call = self.call_mut(*step)?;
-                call.progress = Progress::BackingOff { due_ms: *due_ms };
+                call.progress = CallProgress::BackingOff { due_ms: *due_ms };
                 call.retries += 1;
             }
-            Fact::FallbackTaken { step, agent } => self.call_mut(*step)?.turn_to(agent.clone()),
+            Fact::FallbackTaken { step, agent } => {
+                self.call_mut(*step)?.switch_agent(agent.clone())
+            }
             Fact::StepSucceeded { step, output, stale, .. } => {
                 self.note_success(*step, output, *stale)?;
                 self.finish(*step, Ok(output.clone()), at_ms)?;
@@ -155,7 +157,7 @@ impl Run {
             Fact::StepReset { step, due_ms } => {
                 let reset = self.steps.get_mut(step)?;
                 reset.kind.reset(*due_ms);
-                if matches!(reset.kind, Kind::Flow(_) | Kind::Group(_)) {
+                if matches!(reset.kind, StepKind::Flow(_) | StepKind::Group(_)) {
                     reset.renew_keys();
                 }
                 self.reopen_signal(*step);
@@ -165,8 +167,8 @@ impl Run {
                 self.steps.get_mut(step)?.unwinding = Some(then.clone());
             }
             Fact::UnwindFinished { step } => self.steps.get_mut(step)?.unwinding = None,
-            Fact::RequestOpened { request, step, ask } => {
-                let open = OpenRequest { number: *request, ask: ask.clone() };
+            Fact::RequestOpened { request, step, details } => {
+                let open = OpenRequest { number: *request, details: details.clone() };
                 self.next_request = request + 1;
                 self.set_request(*step, Some(open), at_ms)?;
             }
@@ -174,7 +176,11 @@ impl Run {
                 self.answer(*request, *answer, at_ms)?
             }
             Fact::SignalReceived { name, value, .. } => {
-                self.signals.push(Signal { name: name.clone(), value: value.clone(), at_ms });
+                self.signals.push(BufferedSignal {
+                    name: name.clone(),
+                    value: value.clone(),
+                    at_ms,
+                });
             }
             Fact::SignalTaken { step, index } => {
                 self.signals.get(*index as usize)?;
@@ -186,41 +192,44 @@ impl Run {
                 self.flow_mut(ROOT)?.input = input.clone();
                 self.steps.get_mut(&ROOT)?.request = None;
             }
-            Fact::RunRewound { position, signals, kept, .. } => {
+            Fact::RunRewound { position, signals, reusable, .. } => {
                 let flow = self.flow_mut(ROOT)?;
                 *flow =
                     Flow { input: flow.input.clone(), ..Flow::deserialize(position.value()).ok()? };
                 self.steps.get_mut(&ROOT)?.renew_keys();
                 self.signals.splice(..0, Vec::deserialize(signals.value()).ok()?);
-                self.kept = kept.iter().map(|kept| (kept.address.clone(), kept.clone())).collect();
+                self.reusable = reusable
+                    .iter()
+                    .map(|reusable| (reusable.address.clone(), reusable.clone()))
+                    .collect();
             }
             Fact::EffectCarried { step, from, address, effect } => {
-                self.kept.remove(address).or_else(|| self.heritage.as_mut()?.take_over(address))?;
+                self.reusable.remove(address).or_else(|| self.fork.as_mut()?.take_over(address))?;
                 let lineage: Vec<_> = self.lineage(*step).collect();
                 let entries = self.undoable.iter_mut().filter(|entry| entry.lineage[0] == *from);
                 entries.for_each(|entry| entry.lineage.clone_from(&lineage));
                 if *effect == SideEffect::Irreversible {
-                    self.note_commitment(*step)?;
+                    self.note_irreversible(*step)?;
                 }
             }
             Fact::RunEnded { status, output, error } => {
                 let state = self.flow_mut(ROOT)?.state.clone();
                 let output = output.clone();
                 self.ending = Some(Ending { status: *status, state, output, error: error.clone() });
-                (self.steps, self.undoable, self.signals, self.kept) = Default::default();
-                (self.heritage, self.secrets, self.closed_signals) = Default::default();
+                (self.steps, self.undoable, self.signals, self.reusable) = Default::default();
+                (self.fork, self.secrets, self.closed_signals) = Default::default();
             }
             Fact::SecretsNoted { values } => {
                 self.secrets.add(values);
                 self.has_secrets = true;
             }
-            Fact::SecretsTraced { holders, lookalikes } => {
-                self.secrets.add_provenance(&Provenance::of(holders, lookalikes));
+            Fact::SecretsTraced { holders, coincidences } => {
+                self.secrets.add_provenance(&Provenance::of(holders, coincidences));
             }
             Fact::ClockRead { step, address, time_ms } => {
                 self.flow_mut(*step)?.now_ms = Some(*time_ms);
-                self.kept.remove(address);
-                self.heritage.iter_mut().for_each(|heritage| drop(heritage.kept.remove(address)));
+                self.reusable.remove(address);
+                self.fork.iter_mut().for_each(|fork| drop(fork.reusable.remove(address)));
             }
             Fact::CommandKeyed { key, digest } => {
                 if self.command_keys.len() == MAX_COMMAND_KEYS {
@@ -232,7 +241,7 @@ impl Run {
             Fact::RunRestored {} => {
                 self.is_restored = true;
                 for step in self.steps.values_mut() {
-                    if let Kind::Call(call) = &mut step.kind {
+                    if let StepKind::Call(call) = &mut step.kind {
                         call.has_started_since_restore = false;
                     }
                 }
@@ -240,12 +249,12 @@ impl Run {
             Fact::CallDoubted { step, error } => {
                 let call = self.call_mut(*step)?;
                 call.effect = SideEffect::Irreversible;
-                call.progress = Progress::Failed(error.clone());
+                call.progress = CallProgress::Failed(error.clone());
                 call.previous_error = Some(error.clone());
             }
             Fact::ReportArrivedLate { step } => {
-                let flight = Flight { claimed: true, ..Flight::default() };
-                self.call_mut(*step)?.progress = Progress::Sent(flight);
+                let flight = InFlight { claimed: true, ..InFlight::default() };
+                self.call_mut(*step)?.progress = CallProgress::Sent(flight);
                 self.set_request(*step, None, at_ms)?;
             }
             Fact::WorkerLost { step, had_started } => {
@@ -259,13 +268,16 @@ impl Run {
                 self.signals = Vec::deserialize(signals.value()).ok()?;
                 let from = from.clone();
                 let irreversible = Vec::deserialize(irreversible.value()).ok()?;
-                self.heritage =
-                    Some(Box::new(Heritage { from, irreversible, ..Heritage::default() }));
+                self.fork =
+                    Some(Box::new(ForkState { from, irreversible, ..ForkState::default() }));
             }
             Fact::Inherited { address, has_effect, .. } => {
-                let kept =
-                    Kept { address: address.clone(), seq: self.seq + 1, has_effect: *has_effect };
-                self.heritage.as_mut()?.kept.insert(address.clone(), kept);
+                let reusable = Reusable {
+                    address: address.clone(),
+                    seq: self.seq + 1,
+                    has_effect: *has_effect,
+                };
+                self.fork.as_mut()?.reusable.insert(address.clone(), reusable);
             }
             Fact::TokensSpent { step, spend } => self.note_spend(*step, spend),
             Fact::WorkspaceChanged { changes, .. } => {
@@ -290,7 +302,7 @@ impl Run {
     }
 
     fn reopen_signal(&mut self, step: StepId) {
-        if let Some(Kind::Wait { signal, .. }) = self.steps.get(&step).map(|step| &step.kind) {
+        if let Some(StepKind::Wait { signal, .. }) = self.steps.get(&step).map(|step| &step.kind) {
             self.closed_signals.remove(signal);
         }
     }
@@ -323,9 +335,9 @@ impl Run {
         let step = Step { lineage_hash: self.lineage_hash_of(&step), ..step };
         if !step.is_undo() {
             match &mut self.steps.get_mut(&parent)?.kind {
-                Kind::Flow(flow) => flow.phase = Phase::Acting,
-                Kind::Group(group) => group.opened += 1,
-                Kind::Agent(agent) => {
+                StepKind::Flow(flow) => flow.phase = FlowPhase::Acting,
+                StepKind::Group(group) => group.opened += 1,
+                StepKind::Agent(agent) => {
                     agent.child_opened(step.branch.as_ref()?)?;
                     if agent.stage == Stage::Thinking {
                         self.change_agents_around(parent, |agent| agent.usage.steps += 1);
@@ -333,7 +345,7 @@ impl Run {
                 }
                 _ => return None,
             }
-            let flow = self.flow_mut(self.frame(parent).0)?;
+            let flow = self.flow_mut(self.flow_of(parent).0)?;
             flow.stale.remove(step.branch.as_ref().unwrap_or(&flow.state));
             step.branch.as_ref().and_then(|branch| flow.branch_errors.remove(branch));
         }
@@ -361,23 +373,23 @@ impl Run {
             return Some(());
         }
         match (&mut self.steps.get_mut(&parent)?.kind, outcome) {
-            (Kind::Flow(flow), Ok(output)) => {
+            (StepKind::Flow(flow), Ok(output)) => {
                 flow.results.insert(flow.state.clone(), output);
-                flow.phase = Phase::Acted;
+                flow.phase = FlowPhase::Acted;
             }
-            (Kind::Flow(flow), Err(error)) => flow.phase = Phase::Failed(error),
-            (Kind::Agent(agent), outcome) => {
+            (StepKind::Flow(flow), Err(error)) => flow.phase = FlowPhase::Failed(error),
+            (StepKind::Agent(agent), outcome) => {
                 agent.child_finished(&step.branch?, outcome, self.next_step)?
             }
-            (Kind::Group(group), outcome) => {
+            (StepKind::Group(group), outcome) => {
                 let branch = step.branch?;
                 let error = outcome.as_ref().err().cloned();
-                group.finished.push(Finished { step: id, branch: branch.clone(), outcome });
+                group.finished.push(FinishedBranch { step: id, branch: branch.clone(), outcome });
                 if let Some(error) = error {
                     if !step.optional {
                         group.failure.get_or_insert((id, error.clone()));
                     }
-                    self.flow_mut(self.frame(parent).0)?.branch_errors.insert(branch, error);
+                    self.flow_mut(self.flow_of(parent).0)?.branch_errors.insert(branch, error);
                 }
             }
             _ => return None,
@@ -403,29 +415,29 @@ impl Run {
                 self.undoable.retain(|entry| {
                     let shared = entry.lineage.iter().find(|step| lineage.contains(step));
                     match shared.and_then(|step| self.steps.get(step)).map(|step| &step.kind) {
-                        Some(Kind::Flow(_)) => false,
-                        Some(Kind::Agent(agent)) => agent.is_of_this_turn(entry.lineage[0]),
+                        Some(StepKind::Flow(_)) => false,
+                        Some(StepKind::Agent(agent)) => agent.is_of_this_turn(entry.lineage[0]),
                         _ => true,
                     }
                 });
-                self.note_commitment(id)?;
+                self.note_irreversible(id)?;
             }
         }
         if stale {
-            let frame = self.frame(id).0;
-            let inside = self.lineage(id).take_while(|step| *step != frame);
+            let flow_step = self.flow_of(id).0;
+            let inside = self.lineage(id).take_while(|step| *step != flow_step);
             let branches: Vec<_> =
                 inside.filter_map(|step| self.steps[&step].branch.clone()).collect();
-            let flow = self.flow_mut(frame)?;
+            let flow = self.flow_mut(flow_step)?;
             flow.stale.extend(branches.into_iter().chain([flow.state.clone()]));
         }
         Some(())
     }
 
-    fn note_commitment(&mut self, id: StepId) -> Option<()> {
+    fn note_irreversible(&mut self, id: StepId) -> Option<()> {
         let agent = self.steps.get(&id)?.as_call()?.agent.clone();
         for around in self.lineage(id).collect::<Vec<_>>() {
-            self.steps.get_mut(&around)?.committed_by = Some(agent.clone());
+            self.steps.get_mut(&around)?.irreversible_agent = Some(agent.clone());
         }
         Some(())
     }
@@ -445,13 +457,15 @@ impl Run {
         Some(())
     }
 
-    fn answer(&mut self, number: u32, verdict: Verdict, at_ms: Millis) -> Option<()> {
-        let id = *self.asker(number)?;
+    fn answer(&mut self, number: u32, verdict: AnswerKind, at_ms: Millis) -> Option<()> {
+        let id = *self.step_of_request(number)?;
         self.set_request(id, None, at_ms)?;
         let step = self.steps.get_mut(&id)?;
         match (&mut step.kind, verdict) {
-            (Kind::Call(call), Verdict::Approve) => call.approved_agent = Some(call.agent.clone()),
-            (Kind::Flow(flow), Verdict::Retry) => flow.entered = 0,
+            (StepKind::Call(call), AnswerKind::Approve) => {
+                call.approved_agent = Some(call.agent.clone())
+            }
+            (StepKind::Flow(flow), AnswerKind::Retry) => flow.entered = 0,
             _ => {}
         }
         Some(())
@@ -459,14 +473,14 @@ impl Run {
 
     fn flow_mut(&mut self, step: StepId) -> Option<&mut Flow> {
         match &mut self.steps.get_mut(&step)?.kind {
-            Kind::Flow(flow) => Some(flow),
+            StepKind::Flow(flow) => Some(flow),
             _ => None,
         }
     }
 
     pub(super) fn agent_mut(&mut self, step: StepId) -> Option<&mut Conversation> {
         match &mut self.steps.get_mut(&step)?.kind {
-            Kind::Agent(conversation) => Some(conversation),
+            StepKind::Agent(conversation) => Some(conversation),
             _ => None,
         }
     }
@@ -477,16 +491,16 @@ impl Run {
         }
     }
 
-    fn call_mut(&mut self, step: StepId) -> Option<&mut Call> {
+    fn call_mut(&mut self, step: StepId) -> Option<&mut CallStep> {
         match &mut self.steps.get_mut(&step)?.kind {
-            Kind::Call(call) => Some(call),
+            StepKind::Call(call) => Some(call),
             _ => None,
         }
     }
 
-    fn flight_mut(&mut self, step: StepId) -> Option<&mut Flight> {
+    fn flight_mut(&mut self, step: StepId) -> Option<&mut InFlight> {
         match &mut self.call_mut(step)?.progress {
-            Progress::Sent(flight) => Some(flight),
+            CallProgress::Sent(flight) => Some(flight),
             _ => None,
         }
     }

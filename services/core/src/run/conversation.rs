@@ -10,12 +10,13 @@ use belay_spec::chat::{End, Reply};
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
-use crate::event::{Allowance, Brief};
+use crate::event::{AgentInput, Allowance};
 use crate::{Fact, StepId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
-    pub brief: Brief,
+    #[serde(rename = "brief")]
+    pub input: AgentInput,
     pub opened_seq: i64,
     pub stage: Stage,
     /// Model calls that this agent itself has started.
@@ -89,14 +90,14 @@ fn call_index(branch: &str) -> Option<usize> {
 }
 
 impl Conversation {
-    pub(super) fn new(brief: &Brief, seq: i64, at_ms: Millis) -> Self {
-        let mut new = Self { brief: brief.clone(), opened_seq: seq, ..Self::default() };
+    pub(super) fn new(input: &AgentInput, seq: i64, at_ms: Millis) -> Self {
+        let mut new = Self { input: input.clone(), opened_seq: seq, ..Self::default() };
         new.renew(at_ms);
         new
     }
 
     pub fn allowance(&self) -> &Allowance {
-        &self.brief.allowance
+        &self.input.allowance
     }
 
     fn renew(&mut self, at_ms: Millis) {

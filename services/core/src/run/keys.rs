@@ -9,7 +9,7 @@ use std::num::NonZeroU64;
 use belay_protocol::Millis;
 use belay_protocol::json::digest;
 
-use super::{Kind, Run, Step, StepId};
+use super::{Run, Step, StepId, StepKind};
 
 /// Stands for a step's place under its ancestors, and for how often they have started over.
 pub(crate) type LineageHash = NonZeroU64;
@@ -42,7 +42,7 @@ impl Run {
                 let undone = self.undoable.iter().rfind(|entry| entry.lineage[0] == *of);
                 extend(hash, &["undo", undone.map_or("", |entry| &entry.key), of_agent])
             }
-            (None, Kind::Flow(flow)) => {
+            (None, StepKind::Flow(flow)) => {
                 extend(hash, &[&flow.state, &flow.visit().to_string(), agent])
             }
             (None, _) => extend(hash, &[step.branch.as_deref().unwrap_or(""), agent]),

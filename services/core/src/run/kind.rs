@@ -3,38 +3,40 @@
 use super::*;
 use crate::Work;
 
-impl Kind {
+impl StepKind {
     pub(super) fn opened(work: &Work, seq: i64, at_ms: Millis) -> Self {
         match work {
-            Work::Call { agent, input } => Self::Call(Call::new(agent, input)),
-            Work::Undo { agent, input, of, of_agent } => Self::Call(Call {
+            Work::Call { agent, input } => Self::Call(CallStep::new(agent, input)),
+            Work::Undo { agent, input, of, of_agent } => Self::Call(CallStep {
                 undoes: Some((*of, of_agent.clone())),
-                ..Call::new(agent, input)
+                ..CallStep::new(agent, input)
             }),
             Work::Child { workflow, input } => {
                 Self::Flow(Flow::new(workflow.clone(), input.clone()))
             }
             Work::Group { items } => {
-                Self::Group(Group { items: items.clone(), ..Group::default() })
+                Self::Group(GroupStep { items: items.clone(), ..GroupStep::default() })
             }
             Work::Sleep { due_ms } => Self::Sleep { due_ms: *due_ms },
             Work::Wait { signal, prompt, due_ms } => {
                 Self::Wait { signal: signal.clone(), prompt: prompt.clone(), due_ms: *due_ms }
             }
             Work::Blocked { error } => Self::Blocked { error: error.clone() },
-            Work::Agent { brief } => Self::Agent(Box::new(Conversation::new(brief, seq, at_ms))),
+            Work::Agent { input } => Self::Agent(Box::new(Conversation::new(input, seq, at_ms))),
         }
     }
 
     pub(super) fn reset(&mut self, deadline: Option<Millis>) {
         match self {
             Self::Call(call) => {
-                call.turn_to(call.first_agent.clone());
+                call.switch_agent(call.first_agent.clone());
                 call.is_reset = true;
                 call.worker_crashes = 0;
             }
             Self::Flow(flow) => *flow = Flow::new(flow.workflow.clone(), flow.input.clone()),
-            Self::Group(group) => *group = Group { items: group.items.clone(), ..Group::default() },
+            Self::Group(group) => {
+                *group = GroupStep { items: group.items.clone(), ..GroupStep::default() }
+            }
             Self::Wait { due_ms, .. } => *due_ms = deadline,
             Self::Agent(agent) => agent.resume(),
             Self::Sleep { .. } | Self::Blocked { .. } => {}
@@ -42,14 +44,14 @@ impl Kind {
     }
 }
 
-impl Call {
-    pub(super) fn turn_to(&mut self, agent: String) {
+impl CallStep {
+    pub(super) fn switch_agent(&mut self, agent: String) {
         // One agent's progress means nothing to another.
         if agent != self.agent {
             self.checkpoint = Json::null();
         }
         self.agent = agent;
-        self.progress = Progress::Ready;
+        self.progress = CallProgress::Ready;
         self.retries = 0;
     }
 }

@@ -5,12 +5,12 @@
 //! cancelling, undoing and waiting work across it with no messages between runs.
 
 mod apply;
-mod checkpoint;
 mod clock;
 mod conversation;
-mod heritage;
+mod fork;
 mod keys;
 mod kind;
+mod snapshot;
 mod tier;
 mod trace;
 mod view;
@@ -24,12 +24,12 @@ use belay_spec::chat::MODEL_AGENT;
 use belay_spec::expr::Variables;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Ask, Conclusion, Kept};
+use crate::event::{PendingOutcome, RequestDetails, Reusable};
 use crate::{Secrets, Status};
 
 pub use apply::ImpossibleHistory;
 pub(crate) use conversation::{CallState, Conversation, Stage, Turn, call_label};
-pub(crate) use heritage::{Heritage, Irreversible};
+pub(crate) use fork::{ForkState, IrreversibleStep};
 pub use tier::{ArchiveLocation, Tier};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
@@ -68,12 +68,13 @@ pub struct Run {
     /// Reversible calls that have started, oldest first.
     pub(crate) undoable: Vec<Undoable>,
     /// Received and not yet taken, oldest first.
-    pub(crate) signals: Vec<Signal>,
+    pub(crate) signals: Vec<BufferedSignal>,
     /// By address.
-    pub(crate) kept: BTreeMap<String, Kept>,
+    #[serde(rename = "kept")]
+    pub(crate) reusable: BTreeMap<String, Reusable>,
     /// Only for a fork.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) heritage: Option<Box<Heritage>>,
+    #[serde(rename = "heritage", default, skip_serializing_if = "is_default")]
+    pub(crate) fork: Option<Box<ForkState>>,
     /// Until it ends, so that no summary holds them.
     #[serde(default, skip_serializing_if = "Secrets::is_empty")]
     pub(crate) secrets: Secrets,
@@ -107,19 +108,20 @@ pub(crate) struct Step {
     pub branch: Option<String>,
     pub optional: bool,
     pub request: Option<OpenRequest>,
-    pub unwinding: Option<Conclusion>,
+    pub unwinding: Option<PendingOutcome>,
     /// An irreversible agent that has finished somewhere inside this step.
-    pub committed_by: Option<String>,
-    pub kind: Kind,
+    #[serde(rename = "committed_by")]
+    pub irreversible_agent: Option<String>,
+    pub kind: StepKind,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineage_hash: Option<keys::LineageHash>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Kind {
+pub(crate) enum StepKind {
     Flow(Flow),
-    Call(Call),
-    Group(Group),
+    Call(CallStep),
+    Group(GroupStep),
     Sleep { due_ms: Millis },
     Wait { signal: String, prompt: Option<String>, due_ms: Option<Millis> },
     Blocked { error: StepError },
@@ -133,7 +135,7 @@ pub(crate) struct Flow {
     pub input: Json,
     /// Empty before the first state.
     pub state: String,
-    pub phase: Phase,
+    pub phase: FlowPhase,
     pub visits: BTreeMap<String, u32>,
     /// States entered, counted against `max_steps`.
     pub entered: u32,
@@ -150,7 +152,7 @@ pub(crate) struct Flow {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Phase {
+pub(crate) enum FlowPhase {
     #[default]
     Fresh,
     Entered,
@@ -160,13 +162,13 @@ pub(crate) enum Phase {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Call {
+pub(crate) struct CallStep {
     /// The agent that the workflow names.
     pub first_agent: String,
     /// That one, or the fallback now being tried.
     pub agent: String,
     pub input: Json,
-    pub progress: Progress,
+    pub progress: CallProgress,
     /// Deliveries so far, by agent.
     pub attempts: BTreeMap<String, u32>,
     /// Retries that the current agent has used.
@@ -191,7 +193,7 @@ pub(crate) struct Call {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Progress {
+pub(crate) enum CallProgress {
     /// Between decisions, it waits for approval or for its turn at a budget.
     #[default]
     Ready,
@@ -200,12 +202,12 @@ pub(crate) enum Progress {
     BackingOff {
         due_ms: Millis,
     },
-    Sent(Flight),
+    Sent(InFlight),
     Failed(StepError),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Flight {
+pub(crate) struct InFlight {
     pub worker: Option<String>,
     pub claimed: bool,
     pub stopping: bool,
@@ -213,17 +215,17 @@ pub(crate) struct Flight {
 
 /// A `parallel` or a `for_each`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Group {
+pub(crate) struct GroupStep {
     pub items: Json,
     pub opened: usize,
     /// In the order that they finished.
-    pub finished: Vec<Finished>,
+    pub finished: Vec<FinishedBranch>,
     /// The first required branch to fail.
     pub failure: Option<(StepId, StepError)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Finished {
+pub(crate) struct FinishedBranch {
     pub step: StepId,
     pub branch: String,
     pub outcome: Result<Json, StepError>,
@@ -232,7 +234,8 @@ pub(crate) struct Finished {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OpenRequest {
     pub number: u32,
-    pub ask: Ask,
+    #[serde(rename = "ask")]
+    pub details: RequestDetails,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -248,7 +251,7 @@ pub(crate) struct Undoable {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Signal {
+pub(crate) struct BufferedSignal {
     pub name: String,
     pub value: Json,
     pub at_ms: Millis,
@@ -279,11 +282,11 @@ impl Flow {
     }
 
     pub fn result(&self) -> Option<&Json> {
-        self.results.get(&self.state).filter(|_| self.phase == Phase::Acted)
+        self.results.get(&self.state).filter(|_| self.phase == FlowPhase::Acted)
     }
 }
 
-impl Call {
+impl CallStep {
     fn new(agent: &str, input: &Json) -> Self {
         let first_agent = agent.to_owned();
         let agent = agent.to_owned();
@@ -297,7 +300,7 @@ impl Call {
     /// Whether an irreversible attempt is in flight, and its worker has been told to start it.
     pub fn may_have_happened(&self) -> bool {
         self.effect == SideEffect::Irreversible
-            && matches!(&self.progress, Progress::Sent(flight) if flight.claimed)
+            && matches!(&self.progress, CallProgress::Sent(flight) if flight.claimed)
     }
 }
 
@@ -312,36 +315,36 @@ impl Step {
         self.as_call().is_some_and(|call| call.agent == MODEL_AGENT)
     }
 
-    fn new(parent: Option<StepId>, branch: Option<String>, optional: bool, kind: Kind) -> Self {
+    fn new(parent: Option<StepId>, branch: Option<String>, optional: bool, kind: StepKind) -> Self {
         Self {
             parent,
             branch,
             optional,
             request: None,
             unwinding: None,
-            committed_by: None,
+            irreversible_agent: None,
             kind,
             lineage_hash: None,
         }
     }
 
-    pub fn as_call(&self) -> Option<&Call> {
+    pub fn as_call(&self) -> Option<&CallStep> {
         match &self.kind {
-            Kind::Call(call) => Some(call),
+            StepKind::Call(call) => Some(call),
             _ => None,
         }
     }
 
     pub fn as_flow(&self) -> Option<&Flow> {
         match &self.kind {
-            Kind::Flow(flow) => Some(flow),
+            StepKind::Flow(flow) => Some(flow),
             _ => None,
         }
     }
 
     pub fn as_agent(&self) -> Option<&Conversation> {
         match &self.kind {
-            Kind::Agent(conversation) => Some(conversation),
+            StepKind::Agent(conversation) => Some(conversation),
             _ => None,
         }
     }
@@ -350,9 +353,9 @@ impl Step {
         self.as_call().is_some_and(|call| call.undoes.is_some())
     }
 
-    pub fn flight(&self) -> Option<&Flight> {
+    pub fn flight(&self) -> Option<&InFlight> {
         match &self.as_call()?.progress {
-            Progress::Sent(flight) => Some(flight),
+            CallProgress::Sent(flight) => Some(flight),
             _ => None,
         }
     }
@@ -366,12 +369,12 @@ impl Run {
 
     /// The names of the workflow that a step is in, and of that workflow's present state.
     pub fn workflow_and_state(&self, step: StepId) -> (&str, &str) {
-        let (_, flow) = self.frame(step);
+        let (_, flow) = self.flow_of(step);
         (&flow.workflow, &flow.state)
     }
 
     /// The step itself if it is a workflow, or else the nearest one around it.
-    pub(crate) fn frame(&self, step: StepId) -> (StepId, &Flow) {
+    pub(crate) fn flow_of(&self, step: StepId) -> (StepId, &Flow) {
         let found = self.lineage(step).find_map(|id| Some((id, self.steps.get(&id)?.as_flow()?)));
         found.expect("an open step is inside a workflow")
     }
@@ -395,7 +398,7 @@ impl Run {
     }
 
     /// The agent whose turn this step is, if it is a model call.
-    pub(crate) fn thinker(&self, step: StepId) -> Option<StepId> {
+    pub(crate) fn owning_agent(&self, step: StepId) -> Option<StepId> {
         let step = self.steps.get(&step).filter(|step| step.is_turn())?;
         step.parent.filter(|_| self.is_in_an_agent(step))
     }
@@ -406,7 +409,7 @@ impl Run {
     }
 
     /// The step that has this request open.
-    pub(crate) fn asker(&self, request: u32) -> Option<&StepId> {
+    pub(crate) fn step_of_request(&self, request: u32) -> Option<&StepId> {
         let is_it = |step: &Step| step.request.as_ref().is_some_and(|open| open.number == request);
         self.steps.iter().find(|(_, step)| is_it(step)).map(|(id, _)| id)
     }

@@ -31,25 +31,27 @@ impl Run {
     /// Whether it waits because its definition does not compile.
     pub(crate) fn is_suspended(&self) -> bool {
         let request = self.steps.get(&ROOT).and_then(|root| root.request.as_ref());
-        request.and_then(|it| it.ask.error.as_ref()).is_some_and(|it| it.is(Code::BrokenDefinition))
+        request
+            .and_then(|it| it.details.error.as_ref())
+            .is_some_and(|it| it.is(Code::BrokenDefinition))
     }
 
     /// The state that the run's own workflow is in, or ended in.
     pub fn state(&self) -> &str {
-        self.ending.as_ref().map_or_else(|| &self.frame(ROOT).1.state, |ending| &ending.state)
+        self.ending.as_ref().map_or_else(|| &self.flow_of(ROOT).1.state, |ending| &ending.state)
     }
 
     /// That with which it ended, or those over which it waits for a person.
     pub fn errors(&self) -> impl Iterator<Item = &StepError> {
         let asked =
-            self.steps.values().filter_map(|step| step.request.as_ref()?.ask.error.as_ref());
+            self.steps.values().filter_map(|step| step.request.as_ref()?.details.error.as_ref());
         self.ending.iter().flat_map(|ending| &ending.error).chain(asked)
     }
 
     /// The number and kind of each.
     pub fn open_requests(&self) -> impl Iterator<Item = (u32, RequestKind)> {
         let open = self.steps.values().filter_map(|step| step.request.as_ref());
-        open.map(|request| (request.number, request.ask.kind))
+        open.map(|request| (request.number, request.details.kind))
     }
 
     /// When the run next needs [`crate::Command::Wake`]; 0 for at once.
@@ -81,7 +83,7 @@ impl Run {
         sent.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 
-    pub(crate) fn attempt(&self, step: StepId, call: &Call) -> Attempt {
+    pub(crate) fn attempt(&self, step: StepId, call: &CallStep) -> Attempt {
         let run_id = self.id.clone();
         let agent = call.agent.clone();
         Attempt { run_id, key: self.key(step), agent, number: call.attempt() }
@@ -111,30 +113,34 @@ impl Run {
     pub(crate) fn request(&self, id: StepId) -> Option<Request> {
         let step = self.steps.get(&id)?;
         let open = step.request.as_ref()?;
-        let (_, flow) = self.frame(if open.ask.stuck { id } else { step.parent? });
-        let error = open.ask.error.as_ref();
+        let (_, flow) = self.flow_of(if open.details.stuck { id } else { step.parent? });
+        let error = open.details.error.as_ref();
         let is_in_doubt = error.is_some_and(|error| error.is(Code::InDoubt));
         let (signal, prompt) = match &step.kind {
-            Kind::Wait { signal, prompt, .. } => (Some(signal.clone()), prompt.clone()),
+            StepKind::Wait { signal, prompt, .. } => (Some(signal.clone()), prompt.clone()),
             _ => (None, None),
         };
         Some(self.secrets.mask_request(Request {
             request_id: open.id(),
-            kind: open.ask.kind,
+            kind: open.details.kind,
             workflow: flow.workflow.clone(),
             state: flow.state.clone(),
-            branch: step.branch.clone().filter(|_| !open.ask.stuck),
+            branch: step.branch.clone().filter(|_| !open.details.stuck),
             original_input: match &step.kind {
-                Kind::Call(Call { input, .. }) | Kind::Flow(Flow { input, .. }) => input.clone(),
-                Kind::Agent(agent) => serde_json::json!({"goal": agent.brief.goal}).into(),
+                StepKind::Call(CallStep { input, .. }) | StepKind::Flow(Flow { input, .. }) => {
+                    input.clone()
+                }
+                StepKind::Agent(agent) => serde_json::json!({"goal": agent.input.goal}).into(),
                 _ => Json::null(),
             },
             failed_subagent: step.as_call().map(|call| call.agent.clone()),
             error_code: error.map(|error| error.code),
             error_name: error.map(|error| error.name.clone()),
             message: error.map(|error| error.message.clone()),
-            suggested_action: match (step.is_undo() && !open.ask.stuck, &open.ask.suggested_action)
-            {
+            suggested_action: match (
+                step.is_undo() && !open.details.stuck,
+                &open.details.suggested_action,
+            ) {
                 (false, _) if is_in_doubt && self.is_being_unwound(id) => {
                     Some(STOPPING_ADVICE.to_owned())
                 }
@@ -152,12 +158,12 @@ impl Run {
 
 impl Step {
     pub fn waits_for_person(&self) -> bool {
-        self.request.as_ref().is_some_and(|open| open.ask.kind != RequestKind::Signal)
+        self.request.as_ref().is_some_and(|open| open.details.kind != RequestKind::Signal)
     }
 
     /// The irreversible agent that starting over would repeat. An agent goes on where it was.
-    pub fn bar_to_retry(&self) -> Option<&String> {
-        self.committed_by.as_ref().filter(|_| self.as_agent().is_none())
+    pub fn retry_blocker(&self) -> Option<&String> {
+        self.irreversible_agent.as_ref().filter(|_| self.as_agent().is_none())
     }
 
     fn due_ms(&self) -> Option<Millis> {
@@ -165,16 +171,16 @@ impl Step {
             return None;
         }
         match &self.kind {
-            Kind::Flow(flow) => (flow.phase != Phase::Acting).then_some(0),
-            Kind::Call(call) => match call.progress {
-                Progress::Lost | Progress::Failed(_) => Some(0),
-                Progress::BackingOff { due_ms } => Some(due_ms),
-                Progress::Ready | Progress::Sent(_) => None,
+            StepKind::Flow(flow) => (flow.phase != FlowPhase::Acting).then_some(0),
+            StepKind::Call(call) => match call.progress {
+                CallProgress::Lost | CallProgress::Failed(_) => Some(0),
+                CallProgress::BackingOff { due_ms } => Some(due_ms),
+                CallProgress::Ready | CallProgress::Sent(_) => None,
             },
-            Kind::Sleep { due_ms } => Some(*due_ms),
-            Kind::Wait { due_ms, .. } => *due_ms,
-            Kind::Agent(agent) => agent.clock.due_ms(),
-            Kind::Group(_) | Kind::Blocked { .. } => None,
+            StepKind::Sleep { due_ms } => Some(*due_ms),
+            StepKind::Wait { due_ms, .. } => *due_ms,
+            StepKind::Agent(agent) => agent.clock.due_ms(),
+            StepKind::Group(_) | StepKind::Blocked { .. } => None,
         }
     }
 }

@@ -67,11 +67,13 @@ impl Finder {
             }
             let (spelling, start) = self.pieces[found.pattern()];
             let (head, tail) = self.spellings[spelling].1.as_bytes().split_at(start);
-            let before = agreement(head.iter().rev(), bytes[..found.start()].iter().rev());
-            let after = agreement(tail.iter(), bytes[found.start()..].iter());
+            let before = common_length(head.iter().rev(), bytes[..found.start()].iter().rev());
+            let after = common_length(tail.iter(), bytes[found.start()..].iter());
             spans.push(found.start() - before..found.start() + after);
         }
-        spans.extend(text.match_indices(CUT).filter_map(|(end, _)| self.stump(&bytes[..end])));
+        spans.extend(
+            text.match_indices(CUT).filter_map(|(end, _)| self.truncated_secret(&bytes[..end])),
+        );
         spans.sort_by_key(|span| span.start);
 
         let mut apart: Vec<Range<usize>> = Vec::new();
@@ -87,7 +89,7 @@ impl Finder {
     }
 
     /// The start of a secret at the very end, too short to hold a whole piece.
-    fn stump(&self, text: &[u8]) -> Option<Range<usize>> {
+    fn truncated_secret(&self, text: &[u8]) -> Option<Range<usize>> {
         let starts_one = |start: &usize| {
             self.spellings.iter().any(|(_, it)| it.as_bytes().starts_with(&text[*start..]))
         };
@@ -96,7 +98,10 @@ impl Finder {
     }
 }
 
-fn agreement<'a>(one: impl Iterator<Item = &'a u8>, other: impl Iterator<Item = &'a u8>) -> usize {
+fn common_length<'a>(
+    one: impl Iterator<Item = &'a u8>,
+    other: impl Iterator<Item = &'a u8>,
+) -> usize {
     one.zip(other).take_while(|(a, b)| a == b).count()
 }
 

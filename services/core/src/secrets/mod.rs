@@ -1,11 +1,11 @@
 //! The values that `sensitive` marks, and masking them wherever they turn up.
 //!
 //! Masking goes by value and not by place, since expressions and agents copy a secret into other
-//! fields and into longer texts. Only [`lookalikes`] of a short secret are spared.
+//! fields and into longer texts. Only coincidental matches of a short secret are spared.
 
 mod finder;
-mod lookalikes;
 mod pointers;
+mod provenance;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::Request;
 use finder::Finder;
 
-pub(crate) use lookalikes::Provenance;
+pub(crate) use provenance::Provenance;
 
 /// In Belay's own records, the fields that hold a value of a user's.
 const USERS_VALUES: [&str; 10] = [
@@ -59,11 +59,11 @@ const HASHES: [&str; 6] = ["digest", "reuse_key", "address", "signature", "holde
 
 /// Cheap to clone, and free while it is empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
-pub struct Secrets(Option<Arc<Known>>);
+#[serde(from = "StoredSecrets", into = "StoredSecrets")]
+pub struct Secrets(Option<Arc<SecretSet>>);
 
 #[derive(Clone, Default)]
-struct Known {
+struct SecretSet {
     values: BTreeSet<String>,
     finder: OnceLock<Finder>,
     provenance: Provenance,
@@ -71,7 +71,7 @@ struct Known {
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum StoredSecrets {
     Values(Vec<String>),
     Traced { values: Vec<String>, provenance: Provenance },
 }
@@ -84,8 +84,8 @@ impl Secrets {
         for pointer in pointers {
             pointers::gather(pointer, value, &mut |name, plain| {
                 let spelling = pointers::spelling(name, plain);
-                if spelling.as_deref().is_some_and(lookalikes::is_short) {
-                    provenance.holders.insert(lookalikes::fingerprint(name, plain));
+                if spelling.as_deref().is_some_and(provenance::is_short) {
+                    provenance.holders.insert(provenance::fingerprint(name, plain));
                 }
                 secrets.add(&spelling);
             });
@@ -130,7 +130,7 @@ impl Secrets {
         if let Some(known) = self.0.as_mut().filter(|_| !more.is_empty()) {
             let provenance = &mut Arc::make_mut(known).provenance;
             provenance.holders.extend(more.holders.iter().cloned());
-            provenance.lookalikes.extend(more.lookalikes.iter().cloned());
+            provenance.coincidences.extend(more.coincidences.iter().cloned());
         }
     }
 
@@ -173,7 +173,7 @@ impl Secrets {
     pub fn mask_value(&self, name: &str, value: &mut Value) {
         match value {
             _ if self.is_empty() => {}
-            Value::String(_) | Value::Number(_) if self.is_lookalike(name, value) => {}
+            Value::String(_) | Value::Number(_) if self.is_coincidence(name, value) => {}
             Value::String(text) => self.mask_string(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(name, item)),
             Value::Object(fields) => {
@@ -212,7 +212,7 @@ impl Secrets {
 
     pub(crate) fn mask_request(&self, mut request: Request) -> Request {
         request.original_input = self.mask_json(request.original_input);
-        let is_spared = self.is_lookalike("prompt", &request.prompt.clone().into());
+        let is_spared = self.is_coincidence("prompt", &request.prompt.clone().into());
         let prompt = request.prompt.iter_mut().filter(|_| !is_spared);
         request.message.iter_mut().chain(prompt).for_each(|text| self.mask_string(text));
         request
@@ -245,11 +245,11 @@ impl Secrets {
     }
 }
 
-impl From<Stored> for Secrets {
-    fn from(stored: Stored) -> Self {
+impl From<StoredSecrets> for Secrets {
+    fn from(stored: StoredSecrets) -> Self {
         let (values, provenance) = match stored {
-            Stored::Values(values) => (values, Provenance::default()),
-            Stored::Traced { values, provenance } => (values, provenance),
+            StoredSecrets::Values(values) => (values, Provenance::default()),
+            StoredSecrets::Traced { values, provenance } => (values, provenance),
         };
         let mut secrets = Self::default();
         secrets.add(&values);
@@ -258,7 +258,7 @@ impl From<Stored> for Secrets {
     }
 }
 
-impl From<Secrets> for Stored {
+impl From<Secrets> for StoredSecrets {
     fn from(secrets: Secrets) -> Self {
         let values = secrets.values().cloned().collect();
         match secrets.provenance().filter(|provenance| !provenance.is_empty()).cloned() {

@@ -472,7 +472,7 @@ fn two_hundred_turns_stay_in_the_window_keep_the_goal_and_grow_the_log_evenly() 
         panic!()
     };
     assert!(last - second < (second - first) * 21 / 10, "{first} {second} {last}");
-    assert!(stage.rehearsal.run().checkpoint().len() < 20_000);
+    assert!(stage.rehearsal.run().snapshot().len() < 20_000);
     assert!(json!(stage.prompt()).to_string().contains("Turn 190: call 190.1 x("));
 
     stage.call(&[("recall", json!({"query": "SECRET-3-"}))]);

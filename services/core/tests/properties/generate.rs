@@ -3,10 +3,10 @@
 use belay_spec::Catalog;
 use serde_json::{Value, json};
 
-use super::Dice;
+use super::Random;
 use crate::{contract, workflow};
 
-pub fn project(dice: &mut Dice) -> Option<Catalog> {
+pub fn project(random: &mut Random) -> Option<Catalog> {
     let reversible =
         |more: Value| json!({"effect": "reversible", "compensate": "undo", "fallback": more});
     let contracts = vec![
@@ -21,9 +21,10 @@ pub fn project(dice: &mut Dice) -> Option<Catalog> {
         contract("pay", json!({"effect": "irreversible", "output_schema": {"type": "object"}})),
     ];
     let workflows = [("w", 5, true), ("child", 2, false)].map(|(name, most, may_nest)| {
-        let names = &["a", "b", "c", "d", "e", "f"][..1 + dice.below(most)];
-        let mut states: Vec<_> =
-            (0..names.len()).map(|index| Writer { dice, names, index, may_nest }.state()).collect();
+        let names = &["a", "b", "c", "d", "e", "f"][..1 + random.below(most)];
+        let mut states: Vec<_> = (0..names.len())
+            .map(|index| Writer { random, names, index, may_nest }.state())
+            .collect();
         states.extend(["succeeded", "failed"].map(|end| json!({"name": end, "end": end})));
         // An end that nothing leads to would be refused, and that is not what is being tested.
         let text = json!(states).to_string();
@@ -36,7 +37,7 @@ pub fn project(dice: &mut Dice) -> Option<Catalog> {
 }
 
 struct Writer<'a> {
-    dice: &'a mut Dice,
+    random: &'a mut Random,
     names: &'a [&'a str],
     index: usize,
     may_nest: bool,
@@ -47,27 +48,27 @@ impl Writer<'_> {
         let anywhere = [self.names, &["failed", "succeeded"]].concat();
         let next = self.names.get(self.index + 1).unwrap_or(&"succeeded");
         let mut transitions = vec![json!({"target": next})];
-        if self.dice.one_in(2) {
-            let cond = self.dice.pick(&[
+        if self.random.one_in(2) {
+            let cond = self.random.pick(&[
                 "visits < 2",
                 "visits < 2 && input.x == 1",
                 "visits < 2 && now.getSeconds() == 0",
             ]);
-            transitions.insert(0, json!({"target": self.dice.pick(&anywhere), "cond": cond}));
+            transitions.insert(0, json!({"target": self.random.pick(&anywhere), "cond": cond}));
         }
-        let codes = self.dice.pick(&[json!([]), json!([]), json!([906, 903])]);
+        let codes = self.random.pick(&[json!([]), json!([]), json!([906, 903])]);
         let on_error = self
-            .dice
+            .random
             .one_in(2)
-            .then(|| json!({"target": self.dice.pick(&anywhere), "codes": codes}));
+            .then(|| json!({"target": self.random.pick(&anywhere), "codes": codes}));
         let action = self.action(2, false);
         json!({"name": self.names[self.index], "on_enter": action, "transitions": transitions, "on_error": Vec::from_iter(on_error)})
     }
 
     fn action(&mut self, levels: u32, may_lose: bool) -> Value {
-        match self.dice.below(if levels == 0 { 9 } else { 14 }) {
+        match self.random.below(if levels == 0 { 9 } else { 14 }) {
             0 => json!({"sleep": "1m"}),
-            1 => json!({"wait": "go", "timeout": self.dice.pick(&[Some("1h"), None])}),
+            1 => json!({"wait": "go", "timeout": self.random.pick(&[Some("1h"), None])}),
             2 if self.may_nest => json!({"workflow": "child", "input": "${input}"}),
             3 if !may_lose => json!({"call": "pay", "input": self.input()}),
             4 => self.agent(may_lose),
@@ -77,10 +78,10 @@ impl Writer<'_> {
                 json!({"join": "best", "parallel": {"p": {"call": "rank"}, "q": {"call": "rank", "input": self.input()}}})
             }
             13 => {
-                json!({"for_each": self.dice.pick(&["${[1, 2, input.y]}", "${input.y == 1 ? [1, 2] : [1, 2, 3]}"]), "max_parallel": 2, "do": self.branch(levels, may_lose)})
+                json!({"for_each": self.random.pick(&["${[1, 2, input.y]}", "${input.y == 1 ? [1, 2] : [1, 2, 3]}"]), "max_parallel": 2, "do": self.branch(levels, may_lose)})
             }
             _ => {
-                json!({"call": self.dice.pick(&["read", "ask", "lock", "lock", "judge"]), "input": self.input()})
+                json!({"call": self.random.pick(&["read", "ask", "lock", "lock", "judge"]), "input": self.input()})
             }
         }
     }
@@ -92,9 +93,9 @@ impl Writer<'_> {
             .chain(more.into_iter().flatten())
             .collect();
         json!({"agent": {
-            "goal": self.dice.pick(&["Do ${input.x}", "Do it"]), "tools": tools, "steer": "go",
-            "mode": self.dice.pick(&["act", "act", "plan"]),
-            "budget": {"steps": self.dice.pick(&[3, 4, 6]), "tokens": self.dice.pick(&[Some(300), Some(900), None]), "time": self.dice.pick(&[Some("2s"), None])},
+            "goal": self.random.pick(&["Do ${input.x}", "Do it"]), "tools": tools, "steer": "go",
+            "mode": self.random.pick(&["act", "act", "plan"]),
+            "budget": {"steps": self.random.pick(&[3, 4, 6]), "tokens": self.random.pick(&[Some(300), Some(900), None]), "time": self.random.pick(&[Some("2s"), None])},
         }})
     }
 
@@ -104,20 +105,20 @@ impl Writer<'_> {
 
     fn branch(&mut self, levels: u32, may_lose: bool) -> Value {
         let mut action = self.action(levels - 1, may_lose);
-        action["optional"] = self.dice.one_in(4).into();
+        action["optional"] = self.random.one_in(4).into();
         action
     }
 
     /// Results are only tested for presence or null, so that inputs cannot grow without end.
     fn input(&mut self) -> Value {
-        let any = self.dice.pick(self.names);
-        let earlier = self.dice.pick(&self.names[..self.index.max(1)]);
-        let read = match self.dice.below(6) {
+        let any = self.random.pick(self.names);
+        let earlier = self.random.pick(&self.names[..self.index.max(1)]);
+        let read = match self.random.below(6) {
             0 if self.index > 0 => format!("${{steps.{earlier} == null}}"),
             1 => format!("${{has(steps.{any}) ? steps.{any} == null : false}}"),
             2 => "${now}".to_owned(),
             _ => String::new(),
         };
-        json!({"x": self.dice.pick(&["${input.x}", "fixed"]), "y": self.dice.pick(&["${input.y}", "1", "1"]), "read": read})
+        json!({"x": self.random.pick(&["${input.x}", "fixed"]), "y": self.random.pick(&["${input.y}", "1", "1"]), "read": read})
     }
 }

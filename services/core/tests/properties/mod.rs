@@ -3,9 +3,9 @@
 //!
 //! Each seed is one run. A failure names its seed; `BELAY_SEEDS=FIRST..END` chooses others.
 
+mod chaos;
 mod generate;
-mod laws;
-mod storm;
+mod invariants;
 
 use std::collections::BTreeMap;
 
@@ -18,9 +18,9 @@ use serde_json::json;
 
 const SEEDS: u64 = 300;
 
-pub struct Dice(TestRng);
+pub struct Random(TestRng);
 
-impl Dice {
+impl Random {
     fn new(seed: u64) -> Self {
         Self(TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)))
     }
@@ -39,15 +39,15 @@ impl Dice {
 }
 
 #[test]
-fn the_laws_hold_for_every_workflow_that_passes_check() {
+fn the_invariants_hold_for_every_workflow_that_passes_check() {
     let seeds = std::env::var("BELAY_SEEDS").map_or(0..SEEDS, |range| {
         let (first, end) = range.split_once("..").expect("write BELAY_SEEDS as FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
     let mut seen = BTreeMap::<String, u32>::new();
     for seed in seeds {
-        let mut dice = Dice::new(seed);
-        let Some(project) = generate::project(&mut dice) else {
+        let mut random = Random::new(seed);
+        let Some(project) = generate::project(&mut random) else {
             *seen.entry("refused by check".into()).or_default() += 1;
             continue;
         };
@@ -61,23 +61,24 @@ fn the_laws_hold_for_every_workflow_that_passes_check() {
                 trace: (seed % 2 == 1).then_some(joined),
                 ..Start::new(plan.hash().to_owned(), input.into(), "test".to_owned())
             };
-            let source = storm::weather(Rehearsal::begin(plan, start, None, 0).unwrap(), &mut dice);
+            let source =
+                chaos::run_to_end(Rehearsal::begin(plan, start, None, 0).unwrap(), &mut random);
             history = source.rehearsal.history().iter().map(Event::to_json).collect();
-            laws::check(&source, plan);
+            invariants::check(&source, plan);
 
             if !seed.is_multiple_of(3) {
                 return;
             }
-            let patch = Some(json!({dice.pick(&["x", "y", "unused"]): 2}).into());
-            let from = dice.one_in(6).then(|| "a".to_owned());
+            let patch = Some(json!({random.pick(&["x", "y", "unused"]): 2}).into());
+            let from = random.one_in(6).then(|| "a".to_owned());
             let fork = source.rehearsal.fork(plan, &ForkRequest { id: "2".into(), from, patch });
-            let fork = storm::weather(fork.unwrap(), &mut dice);
+            let fork = chaos::run_to_end(fork.unwrap(), &mut random);
             history.extend(fork.rehearsal.history().iter().map(Event::to_json));
-            laws::check(&fork, plan);
-            laws::check_fork(source.rehearsal.history(), fork.rehearsal.history());
+            invariants::check(&fork, plan);
+            invariants::check_fork(source.rehearsal.history(), fork.rehearsal.history());
         }));
         let told = || history.iter().map(|event| format!("{event}\n")).collect::<String>();
-        assert!(checked.is_ok(), "seed {seed} breaks a law:\n{}", told());
+        assert!(checked.is_ok(), "seed {seed} breaks an invariant:\n{}", told());
         for event in &history {
             *seen.entry(event["type"].as_str().unwrap().to_owned()).or_default() += 1;
         }

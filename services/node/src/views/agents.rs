@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use belay_core::history::Outcome;
+use belay_core::history::AttemptSummary;
 use belay_protocol::Millis;
 use belay_spec::{Contract, Runner};
 use belay_store::{Filter, Order};
@@ -33,7 +33,7 @@ pub struct Health {
     failures: usize,
     median_ms: Option<Millis>,
     last_at_ms: Option<Millis>,
-    last_failure: Option<Outcome>,
+    last_failure: Option<AttemptSummary>,
 }
 
 impl AgentView {
@@ -72,7 +72,7 @@ impl Views {
 }
 
 impl Health {
-    fn of(mut all: Vec<Outcome>) -> Self {
+    fn of(mut all: Vec<AttemptSummary>) -> Self {
         all.sort_by_key(|outcome| outcome.duration_ms);
         let attempts = all.len();
         let median_ms = all.get(all.len() / 2).map(|it| it.duration_ms);

@@ -86,7 +86,7 @@ pub enum Content {
 
 impl Content {
     pub(super) fn of_run(run: &Run) -> Self {
-        let run = String::from_utf8(run.checkpoint()).expect("JSON is text");
+        let run = String::from_utf8(run.snapshot()).expect("JSON is text");
         Self::Checkpoint { version: VERSION, run }
     }
 

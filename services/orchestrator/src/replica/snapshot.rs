@@ -148,7 +148,7 @@ impl Snapshots {
                 break;
             }
             let run = buffer.store().run(&listed.1)?.context("a live run is not in the store")?;
-            let text = String::from_utf8(run.checkpoint())?;
+            let text = String::from_utf8(run.snapshot())?;
             sweep.runs += 1;
             self.due_at = committed.offset + self.every.max(sweep.runs * RECORDS_PER_RUN_SWEPT);
             if text.len() > self.max_record_bytes {

@@ -105,9 +105,9 @@ fn milestone(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static st
         }
         Fact::StepSucceeded { stale: true, .. } => ("StaleResultTaken", vec![]),
         Fact::StepFailed { error, .. } => ("StepFailed", vec![code(error)]),
-        Fact::RequestOpened { ask, .. } => {
-            let kind = ("belay.request", ask.kind.name().to_owned());
-            ("RequestOpened", ask.error.iter().map(code).chain([kind]).collect())
+        Fact::RequestOpened { details, .. } => {
+            let kind = ("belay.request", details.kind.name().to_owned());
+            ("RequestOpened", details.error.iter().map(code).chain([kind]).collect())
         }
         _ => return None,
     })

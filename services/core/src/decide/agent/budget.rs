@@ -7,7 +7,7 @@ use belay_protocol::{BudgetLeft, Code, Millis, Spend, StepError};
 use belay_spec::units::Duration;
 
 use crate::decide::Decider;
-use crate::run::{Conversation, Kind, Progress, Stage, Step};
+use crate::run::{CallProgress, Conversation, Stage, Step, StepKind};
 use crate::{Fact, StepId};
 
 impl Conversation {
@@ -110,9 +110,11 @@ impl Decider<'_> {
     fn wants_a_model(&self, step: &Step) -> bool {
         step.request.is_none()
             && match &step.kind {
-                Kind::Agent(agent) => agent.stage == Stage::Ready,
-                Kind::Call(call) => {
-                    call.progress == Progress::Ready && self.calls_a_model(step) && !step.is_turn()
+                StepKind::Agent(agent) => agent.stage == Stage::Ready,
+                StepKind::Call(call) => {
+                    call.progress == CallProgress::Ready
+                        && self.calls_a_model(step)
+                        && !step.is_turn()
                 }
                 _ => false,
             }

@@ -4,8 +4,8 @@ use belay_protocol::Order;
 use belay_spec::SideEffect;
 
 use crate::decide::Decider;
-use crate::event::Conclusion;
-use crate::run::{Kind, Step};
+use crate::event::PendingOutcome;
+use crate::run::{Step, StepKind};
 use crate::{Fact, StepId};
 
 impl Decider<'_> {
@@ -21,12 +21,12 @@ impl Decider<'_> {
             let Some(error) = self.spent_budget(id, false) else { continue };
             let is_a_tool = self.run.is_in_an_agent(step);
             match &step.kind {
-                Kind::Flow(_) if is_a_tool && !self.has_begun_irreversible(id) => {
-                    self.unwind(id, Conclusion::failed(error))
+                StepKind::Flow(_) if is_a_tool && !self.has_begun_irreversible(id) => {
+                    self.unwind(id, PendingOutcome::failed(error))
                 }
-                Kind::Call(call) if is_a_tool && call.effect == SideEffect::Repeatable => {
+                StepKind::Call(call) if is_a_tool && call.effect == SideEffect::Repeatable => {
                     if step.flight().is_some() {
-                        self.tell(self.run.attempt(id, call), Order::Stop);
+                        self.send_control(self.run.attempt(id, call), Order::Stop);
                         self.count_silent_call(id);
                     }
                     self.emit(id, Fact::StepFailed { step: id, error });
@@ -39,7 +39,7 @@ impl Decider<'_> {
     fn has_begun_irreversible(&self, flow: StepId) -> bool {
         let is_irreversible =
             |step: &Step| step.as_call().is_some_and(|it| it.effect == SideEffect::Irreversible);
-        self.run.steps[&flow].committed_by.is_some()
+        self.run.steps[&flow].irreversible_agent.is_some()
             || self.run.inside(flow, is_irreversible).next().is_some()
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Decider<'a> {
         self.conversation(step).0.recent.back().expect("the model has replied")
     }
 
-    pub(super) fn nudge_agent(&mut self, step: StepId) {
+    pub(super) fn drive_agent(&mut self, step: StepId) {
         if self.conversation(step).0.clock.due_ms().is_some_and(|due_ms| due_ms <= self.now_ms) {
             return self.run_out_of_time(step);
         }

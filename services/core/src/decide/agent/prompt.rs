@@ -25,7 +25,7 @@ impl Decider<'_> {
         let output_schema = agent.output.as_ref().map(|schema| schema.source().clone());
         let tools = self.tools_offered(step, conversation.has_omissions || part < usize::MAX);
         let instructions = [
-            conversation.brief.instructions.clone(),
+            conversation.input.instructions.clone(),
             Some(INSTRUCTIONS.to_owned()),
             (!agent.tools.is_empty()).then(|| ABOUT_TOOLS.to_owned()),
             self.is_planning(step).then(|| planning::INSTRUCTIONS.to_owned()),
@@ -47,7 +47,7 @@ impl Decider<'_> {
 
     fn tools_offered(&self, step: StepId, has_omissions: bool) -> Vec<Tool> {
         let (conversation, agent) = self.conversation(step);
-        let role = conversation.brief.role.as_deref();
+        let role = conversation.input.role.as_deref();
         let own = agent.tools_of(role).map(|(name, limit)| {
             let (description, schema) = self.plan.describe_tool(name);
             let limit = limit.map(|limit| {
@@ -114,8 +114,8 @@ fn abridged(arguments: &Value, part: usize) -> Value {
 
 /// The goal, and all else that must outlast the turns.
 fn opening(conversation: &Conversation) -> String {
-    let Conversation { brief, guidance, summary, plan, plan_turn, recent, .. } = conversation;
-    let mut parts = vec![brief.goal.clone()];
+    let Conversation { input, guidance, summary, plan, plan_turn, recent, .. } = conversation;
+    let mut parts = vec![input.goal.clone()];
     parts.extend(guidance.iter().map(|text| format!("You were later told: {text}")));
     if !summary.is_empty() {
         let lines = Vec::from(summary.clone()).join("\n");

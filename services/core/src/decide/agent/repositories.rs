@@ -51,7 +51,7 @@ impl<'a> Decider<'a> {
     }
 
     fn named_repositories(&self, step: StepId) -> Vec<String> {
-        let opened = self.run.frame(ROOT).1.workspace.base.iter();
+        let opened = self.run.flow_of(ROOT).1.workspace.base.iter();
         let mut named: Vec<_> = opened.map(|base| base.repository.clone()).collect();
         for input in self.plan.machines.values().flat_map(|it| self.inputs_of_git_open(it)) {
             if let Some(Template::Literal(Value::String(name))) = argument_in(input) {
@@ -61,16 +61,16 @@ impl<'a> Decider<'a> {
         let contract = &self.agent(&self.call(step).agent).input;
         named.extend(schemas_of(contract, &[ARGUMENT]).into_iter().flat_map(listed_values));
 
-        for frame in self.run.lineage(step) {
-            let Some(flow) = self.run.steps[&frame].as_flow() else { continue };
+        for flow_step in self.run.lineage(step) {
+            let Some(flow) = self.run.steps[&flow_step].as_flow() else { continue };
             let machine = &self.plan.machines[&flow.workflow];
-            if self.run.agents_around(frame).next().is_some() {
+            if self.run.agents_around(flow_step).next().is_some() {
                 let fields = self.repository_fields(machine);
                 let schemas = machine.input.iter().flat_map(|input| schemas_of(input, &fields));
                 named.extend(schemas.flat_map(listed_values));
                 continue;
             }
-            let scope = scope_of(self.run, frame);
+            let scope = scope_of(self.run, flow_step);
             let arguments = self.inputs_of_git_open(machine).into_iter().filter_map(argument_in);
             let mut values: Vec<_> = arguments.filter_map(|it| it.render(&scope).ok()).collect();
             if machine.input_fields().contains(&ARGUMENT) {
@@ -86,7 +86,7 @@ impl<'a> Decider<'a> {
         let mut limits = Vec::new();
         for (id, _) in self.run.agents_around(step) {
             let (conversation, agent) = self.conversation(id);
-            for (tool, limit) in agent.tools_of(conversation.brief.role.as_deref()) {
+            for (tool, limit) in agent.tools_of(conversation.input.role.as_deref()) {
                 let fields = match self.plan.machines.get(tool) {
                     _ if self.plan.runs_git_tool(tool, TOOL) => vec![ARGUMENT],
                     Some(machine) => self.repository_fields(machine),

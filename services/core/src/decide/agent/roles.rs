@@ -17,7 +17,7 @@ impl Decider<'_> {
     ) -> Result<(), String> {
         self.run.agents_around(step).try_for_each(|(agent, _)| {
             let (conversation, action) = self.conversation(agent);
-            let role = conversation.brief.role.as_deref().unwrap_or_default();
+            let role = conversation.input.role.as_deref().unwrap_or_default();
             let verdict = match action.roles.get(role).and_then(|limits| limits.get(tool)) {
                 None => Ok(()),
                 Some(None) => Err(format!("it may not use `{tool}`")),

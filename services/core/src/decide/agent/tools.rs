@@ -60,7 +60,7 @@ impl Decider<'_> {
             return Err("the time ran out, so this call was not made".to_owned());
         }
         let name = call.name.as_str();
-        let role = conversation.brief.role.as_deref();
+        let role = conversation.input.role.as_deref();
         if !agent.tools_of(role).any(|(tool, _)| tool == name) {
             let known: Vec<_> = agent.tools_of(role).map(|(tool, _)| tool).collect();
             return match name {

@@ -9,12 +9,12 @@ use belay_spec::plan::ActionKind;
 
 use crate::decide::flow::choose_target;
 use crate::decide::place::{Place, scope_of, state_of};
-use crate::run::{Flow, Kind, ROOT};
+use crate::run::{Flow, ROOT, StepKind};
 use crate::{Event, Fact, Run, StepId, Work};
 
 /// Where the run's own workflow goes back to, and the first step that no longer stands.
 #[derive(Clone)]
-pub(super) struct Difference {
+pub(super) struct RewindPoint {
     pub after_seq: i64,
     pub flow: Flow,
     /// The first step opened after that. Those from here up to `cut` are the same as before.
@@ -22,25 +22,25 @@ pub(super) struct Difference {
     pub cut: StepId,
 }
 
-pub(super) struct Search<'a> {
+pub(super) struct DifferenceSearch<'a> {
     plan: &'a Plan,
     /// The new input of each workflow, and the new list of each `for_each`, where it has changed.
     changed: HashMap<StepId, Json>,
     /// Just before the root's current action opened.
-    state_start: Option<Difference>,
-    first: Option<Difference>,
+    state_start: Option<RewindPoint>,
+    first: Option<RewindPoint>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> DifferenceSearch<'a> {
     pub fn new(plan: &'a Plan, input: Json) -> Self {
         Self { plan, changed: [(ROOT, input)].into(), state_start: None, first: None }
     }
 
     /// Looks at what led to `event`, which `run` is about to apply.
-    pub fn see(&mut self, run: &Run, event: &Event) {
-        let here = || Difference {
+    pub fn observe(&mut self, run: &Run, event: &Event) {
+        let here = || RewindPoint {
             after_seq: run.seq,
-            flow: run.frame(ROOT).1.clone(),
+            flow: run.flow_of(ROOT).1.clone(),
             first_step: run.next_step,
             cut: run.next_step,
         };
@@ -67,13 +67,13 @@ impl<'a> Search<'a> {
 
     /// A child or a list that has changed and is still open must be opened again, even if all that
     /// it has done so far stands.
-    pub fn finish(self, run: &Run) -> Option<Difference> {
+    pub fn finish(self, run: &Run) -> Option<RewindPoint> {
         let is_open = self.changed.keys().any(|step| *step != ROOT && run.steps.contains_key(step));
         self.first.clone().or_else(|| self.within_state(run).filter(|_| is_open))
     }
 
-    fn within_state(&self, run: &Run) -> Option<Difference> {
-        Some(Difference { cut: run.next_step, ..self.state_start.clone()? })
+    fn within_state(&self, run: &Run) -> Option<RewindPoint> {
+        Some(RewindPoint { cut: run.next_step, ..self.state_start.clone()? })
     }
 
     /// None where nothing was evaluated that could differ.
@@ -93,7 +93,9 @@ impl<'a> Search<'a> {
             Fact::StepSucceeded { step, output, .. } => {
                 let new = self.changed.get(step)?;
                 match &run.steps[step].kind {
-                    Kind::Group(group) => Some(new.items()?.len() != group.items.items()?.len()),
+                    StepKind::Group(group) => {
+                        Some(new.items()?.len() != group.items.items()?.len())
+                    }
                     _ => {
                         let flow = self.amended(run, *step)?;
                         let scope = Scope { variables: flow.variables(), ..scope_of(run, *step) };
@@ -119,8 +121,9 @@ impl<'a> Search<'a> {
     ) -> Option<bool> {
         let action = place.action(self.plan)?;
         let before = place.scope();
-        let flow =
-            self.amended(run, place.frame()).unwrap_or_else(|| run.frame(place.frame()).1.clone());
+        let flow = self
+            .amended(run, place.flow_step())
+            .unwrap_or_else(|| run.flow_of(place.flow_step()).1.clone());
         let new_item = place
             .item_source()
             .and_then(|(list, index)| Some(self.changed.get(&list)?.items()?.get(index)));
@@ -153,7 +156,10 @@ impl<'a> Search<'a> {
     }
 
     /// A workflow with its new input, if it has one.
-    fn amended(&self, run: &Run, frame: StepId) -> Option<Flow> {
-        Some(Flow { input: self.changed.get(&frame)?.clone(), ..run.frame(frame).1.clone() })
+    fn amended(&self, run: &Run, flow_step: StepId) -> Option<Flow> {
+        Some(Flow {
+            input: self.changed.get(&flow_step)?.clone(),
+            ..run.flow_of(flow_step).1.clone()
+        })
     }
 }

@@ -5,7 +5,7 @@
 //! differs is stopped and undone, and the run decides that state again, keeping what still holds.
 
 mod difference;
-mod salvage;
+mod rewind;
 
 use belay_protocol::Json;
 use belay_protocol::json::digest;
@@ -13,11 +13,11 @@ use belay_spec::plan::ActionKind;
 
 use super::place::Place;
 use super::{Decider, checked_input, within_limits};
-use crate::event::Conclusion;
-use crate::run::{Call, ROOT};
+use crate::event::PendingOutcome;
+use crate::run::{CallStep, ROOT};
 use crate::{Fact, Refusal, Run, Status, StepId};
-use difference::Search;
-use salvage::Salvage;
+use difference::DifferenceSearch;
+use rewind::RewindBuilder;
 
 impl Decider<'_> {
     pub(super) fn amend(&mut self, patch: &Json, by: String) -> Result<(), Refusal> {
@@ -29,7 +29,7 @@ impl Decider<'_> {
         self.require_live("amend it")?;
         let input = checked_input(self.plan, &self.run.workflow, input, self.world)
             .map_err(|error| Refusal::NotAllowed(error.message))?;
-        if input == self.run.frame(ROOT).1.input {
+        if input == self.run.flow_of(ROOT).1.input {
             return Ok(());
         }
         let rewind = self.review(&input).map_err(Refusal::NotAllowed)?;
@@ -40,7 +40,7 @@ impl Decider<'_> {
 
         self.emit(ROOT, Fact::InputAmended { input, by });
         if let Some((rewound, undo_from)) = rewind {
-            let then = Conclusion { undo_from, ..Conclusion::new(Status::Running) };
+            let then = PendingOutcome { undo_from, ..PendingOutcome::new(Status::Running) };
             self.emit(ROOT, Fact::UnwindStarted { step: ROOT, then });
             self.emit(ROOT, rewound);
         }
@@ -51,28 +51,28 @@ impl Decider<'_> {
     fn review(&mut self, input: &Json) -> Result<Option<(Fact, StepId)>, String> {
         const UNREADABLE: &str = "the run's history cannot be read";
         // Until they are reached again, those steps are in no state that could be compared.
-        if self.run.kept.values().any(|kept| kept.has_effect) {
+        if self.run.reusable.values().any(|reusable| reusable.has_effect) {
             return Err(
                 "the last amendment is still undoing steps; try again once it has".to_owned()
             );
         }
         let history = self.world.history(&self.run.id, 1, usize::MAX);
         let mut past = history.first().and_then(Run::begin).ok_or(UNREADABLE)?;
-        let mut search = Search::new(self.plan, input.clone());
-        let mut salvage = Salvage::default();
+        let mut search = DifferenceSearch::new(self.plan, input.clone());
+        let mut builder = RewindBuilder::default();
         for event in &history[1..] {
-            search.see(&past, event);
-            salvage.see(self.plan, &past, event);
-            past.advance(event).ok_or(UNREADABLE)?;
+            search.observe(&past, event);
+            builder.observe(self.plan, &past, event);
+            past.apply_next(event).ok_or(UNREADABLE)?;
         }
-        search.finish(&past).map(|difference| salvage.rewind(difference)).transpose()
+        search.finish(&past).map(|difference| builder.build(difference)).transpose()
     }
 
     fn patched_input(&self, patch: &Json) -> Result<Json, String> {
         if !patch.value().is_object() {
             return Err("the patch must be an object, such as {\"field\": value}".to_owned());
         }
-        let current = &self.run.frame(ROOT).1.input;
+        let current = &self.run.flow_of(ROOT).1.input;
         self.plan.check_patch(current, patch)?;
         let mut patched = current.value().clone();
         json_patch::merge(&mut patched, patch.value());
@@ -87,7 +87,7 @@ pub(super) fn result_address(place: Place, agent: &str, input: &Json) -> String 
     digest(&["result", &place.address(), agent, &input.digest()])
 }
 
-pub(super) fn approval_address(place: Place, call: &Call) -> String {
+pub(super) fn approval_address(place: Place, call: &CallStep) -> String {
     digest(&["approval", &place.address(), &call.agent, &call.input.digest()])
 }
 

@@ -4,8 +4,8 @@
 //! decided. The first kind is given to a fresh run at the same address and the same time. The
 //! second kind must then have been decided there too, and the first that was not is the answer.
 
-mod findings;
-mod judge;
+mod compare;
+mod lookups;
 mod reports;
 
 use belay_protocol::{Json, Millis};
@@ -13,15 +13,15 @@ use belay_spec::Plan;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Decider, MemoryWorld, admit};
-use crate::event::Verdict;
+use super::{Decider, MemoryWorld, first_event};
+use crate::event::AnswerKind;
 use crate::history::History;
-use crate::history::chronicle::{Chronicle, Mark};
 use crate::history::entry::Entry;
-use crate::run::Progress;
+use crate::history::timeline::{EventPlace, Timeline};
+use crate::run::CallProgress;
 use crate::{Answer, Event, Fact, Refusal, Run, Secrets, Start, StepId};
 
-pub(super) use findings::Findings;
+pub(super) use lookups::RecordedLookups;
 
 /// Where a run would first have gone another way.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,25 +42,25 @@ pub struct Divergence {
 
 struct Replay<'a> {
     history: &'a History<'a>,
-    recorded: &'a Chronicle,
+    recorded: &'a Timeline,
     plan: &'a Plan,
     run: Run,
     world: MemoryWorld,
-    decided: Chronicle,
+    decided: Timeline,
     /// Those of the history, and those that today's plan marks.
     secrets: Secrets,
     /// The recorded event in hand.
     seq: i64,
 }
 
-type Judged = Result<(), Box<Divergence>>;
+type Compared = Result<(), Box<Divergence>>;
 
 impl History<'_> {
     /// None if today's plan decides all that was recorded, and no more. Without a plan, the
     /// workflow is no longer there.
     pub fn replay(&self, today: Option<&Plan>) -> Option<Divergence> {
-        let mut recorded = Chronicle::default();
-        let marks: Vec<_> = self.events.iter().map(|event| recorded.see(event)).collect();
+        let mut recorded = Timeline::default();
+        let marks: Vec<_> = self.events.iter().map(|event| recorded.observe(event)).collect();
         let first = self.events.first()?;
         let Fact::RunStarted { workflow, input, source, token, .. } = &first.fact else {
             return None;
@@ -80,23 +80,23 @@ impl History<'_> {
             return Some(at_the_start("workflow", workflow, "there is no such workflow"));
         };
 
-        let findings = Some(Findings::new(self.events, &recorded, &marks));
-        let mut world = MemoryWorld { now_ms: first.at_ms, history: Vec::new(), findings };
+        let lookups = Some(RecordedLookups::new(self.events, &recorded, &marks));
+        let mut world = MemoryWorld { now_ms: first.at_ms, history: Vec::new(), lookups };
         let start = Start::new(String::new(), input.clone(), source.clone());
         let mut secrets = self.secrets.clone();
         if !plan.sensitive().is_empty() {
             secrets.add(Secrets::marked_by(plan, input.value()).values());
         }
-        let started = match admit(&first.run_id, &start, String::new(), token.clone(), plan, &world)
-        {
-            Ok(started) => started,
-            Err(error) => {
-                let cause = format!("is rejected: {}", secrets.mask_text(&error.message));
-                return Some(at_the_start("input", "is accepted", &cause));
-            }
-        };
+        let started =
+            match first_event(&first.run_id, &start, String::new(), token.clone(), plan, &world) {
+                Ok(started) => started,
+                Err(error) => {
+                    let cause = format!("is rejected: {}", secrets.mask_text(&error.message));
+                    return Some(at_the_start("input", "is accepted", &cause));
+                }
+            };
         let run = Run::begin(&started)?;
-        let decided = Chronicle::of(std::slice::from_ref(&started));
+        let decided = Timeline::of(std::slice::from_ref(&started));
         world.history.push(started);
         let recorded = &recorded;
         let mut replay =
@@ -106,9 +106,9 @@ impl History<'_> {
 }
 
 impl Replay<'_> {
-    fn follow(&mut self, marks: &[Option<Mark>]) -> Judged {
+    fn follow(&mut self, marks: &[Option<EventPlace>]) -> Compared {
         let history = self.history;
-        self.act(|decider| decider.note_own_input());
+        self.decide(|decider| decider.note_own_input());
         let mut is_answer = false;
         for (index, (event, mark)) in history.events.iter().zip(marks).enumerate().skip(1) {
             self.seq = event.seq;
@@ -119,21 +119,22 @@ impl Replay<'_> {
                 | Fact::TraceJoined { .. } => continue,
                 // A person's output for a `wait` is recorded as a signal too.
                 Fact::SignalReceived { .. } if is_answer => {}
-                _ => self.take(event, *mark, &history.events[index + 1..])?,
+                _ => self.feed(event, *mark, &history.events[index + 1..])?,
             }
-            is_answer = matches!(event.fact, Fact::RequestAnswered { answer: Verdict::Output, .. });
+            is_answer =
+                matches!(event.fact, Fact::RequestAnswered { answer: AnswerKind::Output, .. });
         }
-        self.find_surplus()
+        self.find_extra_decisions()
     }
 
-    fn take(&mut self, event: &Event, mark: Option<Mark>, later: &[Event]) -> Judged {
+    fn feed(&mut self, event: &Event, mark: Option<EventPlace>, later: &[Event]) -> Compared {
         let entry = mark.map(|mark| &self.recorded.entries[mark.entry]);
         let is_late = matches!(event.fact, Fact::ReportArrivedLate { .. });
         let is_report = mark.is_some_and(|mark| mark.was_in_flight || is_late)
             && !matches!(event.fact, Fact::StepFailed { .. } | Fact::StepStopped { .. });
         match (&event.fact, entry) {
             (Fact::RunForked { .. } | Fact::Inherited { .. } | Fact::RunRestored {}, _) => {
-                self.act(|decider| decider.record(event.fact.clone()));
+                self.decide(|decider| decider.record(event.fact.clone()));
                 Ok(())
             }
             (Fact::SignalReceived { name, value, by }, _) => self
@@ -146,12 +147,16 @@ impl Replay<'_> {
             }
             (Fact::RequestAnswered { request, answer, by, reason }, Some(entry)) => {
                 let nth = entry.requests.iter().position(|asked| asked.number == *request);
-                let asked = self.decided.twin(entry).and_then(|twin| twin.requests.get(nth?));
+                let asked = self
+                    .decided
+                    .counterpart(entry)
+                    .and_then(|counterpart| counterpart.requests.get(nth?));
                 let id = format!("r{}", asked.map_or(0, |asked| asked.number));
                 let answer = answer_of(*answer, later);
                 let by = by.clone();
                 let reason = reason.clone();
-                let answered = self.act(|decider| decider.resolve(Some(&id), answer, by, reason));
+                let answered =
+                    self.decide(|decider| decider.resolve(Some(&id), answer, by, reason));
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
             // The count of a call that was cut off, which is decided with its end.
@@ -162,63 +167,63 @@ impl Replay<'_> {
     }
 
     /// Tells the step at this entry what its agent reported.
-    fn report(&mut self, entry: &Entry, event: &Event) -> Judged {
+    fn report(&mut self, entry: &Entry, event: &Event) -> Compared {
         let is_late = matches!(event.fact, Fact::ReportArrivedLate { .. });
-        let twin = self.decided.twin(entry).filter(|twin| {
-            twin.in_flight().is_some()
-                || is_late && !twin.attempts.is_empty() && twin.outcome.is_none()
+        let counterpart = self.decided.counterpart(entry).filter(|counterpart| {
+            counterpart.in_flight().is_some()
+                || is_late && !counterpart.attempts.is_empty() && counterpart.outcome.is_none()
         });
-        let Some((step, _)) = twin.and_then(|twin| twin.step.as_ref()) else {
+        let Some((step, _)) = counterpart.and_then(|counterpart| counterpart.step.as_ref()) else {
             return Err(self.other_course(entry, format!("hears from `{}`", entry.agent)));
         };
         let step = *step;
-        self.act(|decider| decider.hear_again(step, &event.fact));
-        self.judge_report(entry, &event.fact)
+        self.decide(|decider| decider.replay_report(step, &event.fact));
+        self.compare_report(entry, &event.fact)
     }
 
     fn command(
         &mut self,
         what: &str,
-        obey: impl FnOnce(&mut Decider) -> Result<(), Refusal>,
-    ) -> Judged {
-        self.act(obey).map_err(|refusal| self.refused(None, what, &refusal))
+        handle: impl FnOnce(&mut Decider) -> Result<(), Refusal>,
+    ) -> Compared {
+        self.decide(handle).map_err(|refusal| self.refused(None, what, &refusal))
     }
 
     /// Something that was decided must have been decided here, if need be once time has passed.
-    fn expect(&mut self, event: &Event, mark: Mark) -> Judged {
+    fn expect(&mut self, event: &Event, mark: EventPlace) -> Compared {
         if !self.has_come_to(event, mark) {
-            let twin = self.decided.twin(&self.recorded.entries[mark.entry]);
-            let step = twin.and_then(|twin| Some(twin.step.as_ref()?.0));
+            let counterpart = self.decided.counterpart(&self.recorded.entries[mark.entry]);
+            let step = counterpart.and_then(|counterpart| Some(counterpart.step.as_ref()?.0));
             let now_ms = self.world.now_ms;
             match step.and_then(|step| Some((step, self.pause_of(step)?))) {
                 // How long a retry waits makes no difference.
-                Some((step, due_ms)) if due_ms > now_ms => self.act(|decider| {
+                Some((step, due_ms)) if due_ms > now_ms => self.decide(|decider| {
                     decider.now_ms = due_ms;
-                    decider.nudge_call(step);
+                    decider.drive_call(step);
                     decider.now_ms = now_ms;
                 }),
-                _ => self.act(|decider| decider.touched.extend(decider.run.steps.keys())),
+                _ => self.decide(|decider| decider.touched.extend(decider.run.steps.keys())),
             }
         }
-        self.judge(event, mark)
+        self.compare(event, mark)
     }
 
     fn pause_of(&self, step: StepId) -> Option<Millis> {
         match self.run.steps.get(&step)?.as_call()?.progress {
-            Progress::BackingOff { due_ms } => Some(due_ms),
+            CallProgress::BackingOff { due_ms } => Some(due_ms),
             _ => None,
         }
     }
 
     /// One decision.
-    fn act<T>(&mut self, begin: impl FnOnce(&mut Decider) -> T) -> T {
+    fn decide<T>(&mut self, begin: impl FnOnce(&mut Decider) -> T) -> T {
         let mut decider = Decider::new(&mut self.run, self.plan, &mut self.world);
         let outcome = begin(&mut decider);
-        decider.nudge_touched();
+        decider.drive_touched();
         let decision = decider.finish();
         self.secrets.add(decision.secrets.values());
         for event in decision.events {
-            self.decided.see(&event);
+            self.decided.observe(&event);
             self.world.history.push(event);
         }
         outcome
@@ -231,7 +236,7 @@ fn is_cut_off(call: StepId, later: &[Event]) -> bool {
 }
 
 /// An output that a person gave is in the event after their answer.
-fn answer_of(verdict: Verdict, later: &[Event]) -> Answer {
+fn answer_of(verdict: AnswerKind, later: &[Event]) -> Answer {
     let given = || {
         later.iter().find_map(|event| match &event.fact {
             Fact::SecretsNoted { .. } | Fact::SecretsTraced { .. } => None,
@@ -242,10 +247,10 @@ fn answer_of(verdict: Verdict, later: &[Event]) -> Answer {
         })
     };
     match verdict {
-        Verdict::Retry => Answer::Retry,
-        Verdict::Output => Answer::Output(given().unwrap_or_default()),
-        Verdict::Fail => Answer::Fail,
-        Verdict::Approve => Answer::Approve,
-        Verdict::Reject => Answer::Reject,
+        AnswerKind::Retry => Answer::Retry,
+        AnswerKind::Output => Answer::Output(given().unwrap_or_default()),
+        AnswerKind::Fail => Answer::Fail,
+        AnswerKind::Approve => Answer::Approve,
+        AnswerKind::Reject => Answer::Reject,
     }
 }

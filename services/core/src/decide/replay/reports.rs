@@ -8,7 +8,7 @@ use crate::{Fact, StepId};
 
 impl Decider<'_> {
     /// An output is held to today's contract again, and an agent's error code is read by it.
-    pub(super) fn hear_again(&mut self, step: StepId, recorded: &Fact) {
+    pub(super) fn replay_report(&mut self, step: StepId, recorded: &Fact) {
         match recorded.clone() {
             Fact::StepSucceeded { output, .. } => self.take_result(step, output, None),
             Fact::AttemptFailed { output, .. } if !output.is_null() => {

@@ -8,7 +8,7 @@ use crate::{Event, Fact};
 impl Run {
     /// In JSON. A run that has ended is cut to a summary, which is all that deciding and the
     /// indexes need: its output and its error's message are in its last event.
-    pub fn checkpoint(&self) -> Vec<u8> {
+    pub fn snapshot(&self) -> Vec<u8> {
         let summary = self.ending.clone().map(|ending| {
             let error = ending.error.map(|error| StepError { message: String::new(), ..error });
             Self { ending: Some(Ending { output: Json::null(), error, ..ending }), ..self.clone() }

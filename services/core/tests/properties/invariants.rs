@@ -9,9 +9,9 @@ use belay_core::{Event, Fact, Run, Status, StepId, Work};
 use belay_spec::chat::MODEL_AGENT;
 use belay_spec::{Plan, SideEffect};
 
-use super::storm::Weathered;
+use super::chaos::FinishedRun;
 
-pub fn check(Weathered { rehearsal, pauses }: &Weathered, plan: &Plan) {
+pub fn check(FinishedRun { rehearsal, pauses }: &FinishedRun, plan: &Plan) {
     for end in pauses.get(pauses.len() / 3).copied().into_iter().chain([rehearsal.history().len()])
     {
         its_own_plan_decides_the_same(&rehearsal.history()[..end], plan);
@@ -106,7 +106,7 @@ fn model_calls_take_turns_under_a_budget_of_tokens(history: &[Event]) {
     for event in history {
         match &event.fact {
             Fact::StepOpened { step, parent, work, .. } => {
-                let own = matches!(work, Work::Agent { brief } if brief.allowance.tokens.is_some());
+                let own = matches!(work, Work::Agent { input } if input.allowance.tokens.is_some());
                 let meter = meters.get(parent).copied().or(own.then_some(*step));
                 meters.extend(meter.map(|meter| (*step, meter)));
                 if matches!(work, Work::Call { agent, .. } if agent == "judge" || agent == MODEL_AGENT)
@@ -195,9 +195,9 @@ fn reversible_steps_are_kept_or_undone_once(history: &[Event], status: Status) {
                 );
                 owed.retain(|seq| !matches!(history[*seq as usize - 1].fact, Fact::StepSucceeded { step, .. } if step == *from));
             }
-            Fact::RunRewound { kept, .. } => {
-                owed.extend(kept.iter().filter(|kept| kept.has_effect).map(|kept| kept.seq))
-            }
+            Fact::RunRewound { reusable, .. } => owed.extend(
+                reusable.iter().filter(|reusable| reusable.has_effect).map(|reusable| reusable.seq),
+            ),
             Fact::StateEntered { step: 0, .. } => {
                 assert!(owed.is_empty(), "an effect was left standing, and never reached again")
             }

@@ -6,8 +6,8 @@ use belay_spec::plan::ActionKind;
 
 use super::place::{Place, state_of};
 use super::{Decider, Effect};
-use crate::event::{Ask, Conclusion};
-use crate::run::{Kind, ROOT, Step};
+use crate::event::{PendingOutcome, RequestDetails};
+use crate::run::{ROOT, Step, StepKind};
 use crate::{Answer, Fact, Refusal, RequestKind, Status, StepId};
 
 impl Decider<'_> {
@@ -22,9 +22,9 @@ impl Decider<'_> {
         } else if !is_undo && (error.is(Code::Rejected) || self.goes_back_to_a_model(step, &error))
         {
             // It fails the workflow that it is in, and a parent may yet handle that.
-            let frame = self.run.frame(self.run.steps[&step].parent.unwrap_or(ROOT)).0;
+            let flow_step = self.run.flow_of(self.run.steps[&step].parent.unwrap_or(ROOT)).0;
             self.emit(step, Fact::StepStopped { step });
-            self.unwind(frame, Conclusion::failed(error));
+            self.unwind(flow_step, PendingOutcome::failed(error));
         } else {
             self.escalate(step, error, false);
         }
@@ -34,10 +34,10 @@ impl Decider<'_> {
     /// A model that was told of that could go on as if the work were done.
     fn is_outage(&self, step: StepId, error: &StepError) -> bool {
         let is_transient = match &self.run.steps[&step].kind {
-            Kind::Call(call) => self.agent(&call.agent).is_transient(error),
-            Kind::Wait { .. } | Kind::Sleep { .. } | Kind::Blocked { .. } => false,
+            StepKind::Call(call) => self.agent(&call.agent).is_transient(error),
+            StepKind::Wait { .. } | StepKind::Sleep { .. } | StepKind::Blocked { .. } => false,
             // Its error is that of some call inside it.
-            Kind::Flow(_) | Kind::Group(_) | Kind::Agent(_) => {
+            StepKind::Flow(_) | StepKind::Group(_) | StepKind::Agent(_) => {
                 let declared = self.plan.contracts().flat_map(|contract| &contract.error_codes);
                 let mut same = declared.filter(|it| it.code == error.code && it.name == error.name);
                 Code::is_transient(error.code) || same.any(|declared| declared.transient)
@@ -53,7 +53,7 @@ impl Decider<'_> {
         match agent.filter(|agent| self.is_caught(*agent, &error)) {
             Some(agent) => {
                 self.emit(step, Fact::StepStopped { step });
-                self.unwind(agent, Conclusion::failed(error));
+                self.unwind(agent, PendingOutcome::failed(error));
             }
             None => self.escalate(step, error, false),
         }
@@ -65,7 +65,7 @@ impl Decider<'_> {
         let is_a_tool = |id: &StepId| self.run.is_in_an_agent(&self.run.steps[id]);
         let tool = self.run.lineage(step).skip(1).find(is_a_tool);
         !(error.is(Code::InDoubt) || error.is(Code::ExpressionError))
-            && tool.is_some_and(|tool| self.run.steps[&tool].committed_by.is_none())
+            && tool.is_some_and(|tool| self.run.steps[&tool].irreversible_agent.is_none())
     }
 
     fn is_caught(&self, id: StepId, error: &StepError) -> bool {
@@ -102,7 +102,7 @@ impl Decider<'_> {
             .and_then(|declared| declared.suggested_action.as_deref())
             .or(Code::suggested_action(error.code))
             .unwrap_or("Retry, give this step's output, or fail the run");
-        let advice = match self.run.steps[&step].bar_to_retry() {
+        let advice = match self.run.steps[&step].retry_blocker() {
             Some(agent) if !stuck => format!(
                 "The irreversible `{agent}` has happened: give this step's output, or fail the run"
             ),
@@ -110,21 +110,27 @@ impl Decider<'_> {
         };
         let kind = RequestKind::Escalation;
         let suggested_action = Some(advice);
-        self.ask(step, Ask { kind, error: Some(error), suggested_action, stuck });
+        self.open_request(
+            step,
+            RequestDetails { kind, error: Some(error), suggested_action, stuck },
+        );
     }
 
-    pub(super) fn ask_approval(&mut self, step: StepId) {
+    pub(super) fn request_approval(&mut self, step: StepId) {
         let mut advice = format!("Approve or reject this call to `{}`", self.call(step).agent);
         if self.repeats_source(step) {
             advice += ". It is irreversible, and the run that this one is a fork of has started it";
         }
         let kind = RequestKind::Approval;
         let suggested_action = Some(advice);
-        self.ask(step, Ask { kind, error: None, suggested_action, stuck: false });
+        self.open_request(
+            step,
+            RequestDetails { kind, error: None, suggested_action, stuck: false },
+        );
     }
 
-    pub(super) fn ask(&mut self, step: StepId, ask: Ask) {
-        self.emit(step, Fact::RequestOpened { request: self.run.next_request, step, ask });
+    pub(super) fn open_request(&mut self, step: StepId, details: RequestDetails) {
+        self.emit(step, Fact::RequestOpened { request: self.run.next_request, step, details });
         if let Some(request) = self.run.request(step).filter(|r| r.kind != RequestKind::Signal) {
             let run_id = self.run.id.clone();
             let request = Box::new(request);
@@ -141,7 +147,7 @@ impl Decider<'_> {
     ) -> Result<(), Refusal> {
         let (step, open) = self.find_request(request).map_err(Refusal::NotAllowed)?;
         self.check_answer(step, &open, &answer).map_err(Refusal::NotAllowed)?;
-        let verdict = answer.verdict();
+        let verdict = answer.kind();
         let because = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
         let refused = Code::Rejected.error(format!("refused by {by}{because}"));
         let request = open.number;
@@ -150,10 +156,12 @@ impl Decider<'_> {
         }
         self.emit(step, Fact::RequestAnswered { request, answer: verdict, by: by.clone(), reason });
         match (answer, &self.run.steps[&step].kind) {
-            (Answer::Retry, _) if !open.ask.stuck => self.reset(step, open.ask.error.as_ref()),
+            (Answer::Retry, _) if !open.details.stuck => {
+                self.reset(step, open.details.error.as_ref())
+            }
             (Answer::Retry | Answer::Approve, _) => {}
             // Recorded as a signal, so that an amendment keeps it as one.
-            (Answer::Output(value), Kind::Wait { signal, .. }) => {
+            (Answer::Output(value), StepKind::Wait { signal, .. }) => {
                 let index = self.run.signals.len() as u32;
                 let output = self.signal_schema(step).map(|s| s.with_defaults(value.clone()));
                 self.emit(
@@ -163,12 +171,12 @@ impl Decider<'_> {
                 self.emit(step, Fact::SignalTaken { step, index });
                 self.succeed(step, output.unwrap_or(value));
             }
-            (Answer::Output(output), Kind::Agent(_)) => {
+            (Answer::Output(output), StepKind::Agent(_)) => {
                 self.succeed_with_answer(step, self.answer_given(step, &output).unwrap_or_default())
             }
             (Answer::Output(output), _) => self.succeed(step, output),
             (Answer::Reject, _) => self.fail(step, refused),
-            (Answer::Fail, _) => self.fail_run(step, open.ask.error.unwrap_or(refused)),
+            (Answer::Fail, _) => self.fail_run(step, open.details.error.unwrap_or(refused)),
         }
         Ok(())
     }
@@ -199,7 +207,7 @@ impl Decider<'_> {
             self.emit(step, Fact::StepStopped { step });
         }
         if self.require_live("fail it").is_ok() {
-            self.unwind(ROOT, Conclusion::failed(error));
+            self.unwind(ROOT, PendingOutcome::failed(error));
         }
     }
 
@@ -218,7 +226,7 @@ impl Decider<'_> {
                 self.emit(step, Fact::StepStopped { step });
             }
         }
-        self.unwind(ROOT, Conclusion::new(Status::Cancelled));
+        self.unwind(ROOT, PendingOutcome::new(Status::Cancelled));
         Ok(())
     }
 }

@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use belay_protocol::{Json, Millis};
 
 use crate::decide::call::reuse_key;
-use crate::history::chronicle::{Chronicle, Mark};
+use crate::history::timeline::{EventPlace, Timeline};
 use crate::{Event, Fact};
 
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct RecordedLookups {
     /// The stale outputs that were taken, by time and by what they were filed under.
     stale: BTreeMap<(Millis, String), Json>,
     /// By time and agent, whether each call passed it by.
     circuits: BTreeMap<(Millis, String), VecDeque<bool>>,
 }
 
-impl Findings {
-    pub(super) fn new(events: &[Event], recorded: &Chronicle, marks: &[Option<Mark>]) -> Self {
+impl RecordedLookups {
+    pub(super) fn new(events: &[Event], recorded: &Timeline, marks: &[Option<EventPlace>]) -> Self {
         let mut found = Self::default();
         let has_fallbacks = events.iter().any(|it| matches!(it.fact, Fact::FallbackTaken { .. }));
         // By entry: the agent whose turn it is, and the entries whose last attempt has just failed.

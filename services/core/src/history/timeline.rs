@@ -8,11 +8,11 @@ use belay_protocol::{Json, StepError};
 use serde::Deserialize;
 
 use super::entry::Entry;
-use crate::run::{Flow, Phase, ROOT};
+use crate::run::{Flow, FlowPhase, ROOT};
 use crate::{Event, Fact, Status, StepId, Work};
 
 #[derive(Default)]
-pub(crate) struct Chronicle {
+pub(crate) struct Timeline {
     pub entries: Vec<Entry>,
     /// The run's, with any amendments.
     pub input: Json,
@@ -21,12 +21,12 @@ pub(crate) struct Chronicle {
     by_address: HashMap<String, Vec<usize>>,
     by_step: BTreeMap<StepId, usize>,
     by_request: BTreeMap<u32, usize>,
-    frames: BTreeMap<StepId, Frame>,
+    flows: BTreeMap<StepId, OpenFlow>,
 }
 
 /// A workflow in progress.
 #[derive(Default)]
-struct Frame {
+struct OpenFlow {
     workflow: String,
     visits: BTreeMap<String, u32>,
     current: Option<usize>,
@@ -34,7 +34,7 @@ struct Frame {
 
 /// What an event was about.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark {
+pub(crate) struct EventPlace {
     pub entry: usize,
     /// How many of each the entry had afterwards.
     pub attempts: usize,
@@ -43,39 +43,39 @@ pub(crate) struct Mark {
     pub was_in_flight: bool,
 }
 
-impl Chronicle {
+impl Timeline {
     pub fn of(events: &[Event]) -> Self {
-        let mut chronicle = Self::default();
+        let mut timeline = Self::default();
         for event in events {
-            chronicle.see(event);
+            timeline.observe(event);
         }
-        chronicle
+        timeline
     }
 
     /// The entry here that stands where one of another chronicle does.
-    pub fn twin(&self, other: &Entry) -> Option<&Entry> {
+    pub fn counterpart(&self, other: &Entry) -> Option<&Entry> {
         Some(&self.entries[*self.by_address.get(&other.address)?.get(other.occurrence)?])
     }
 
     /// The one at this address that still counts.
-    pub fn standing_at(&self, address: &str) -> Option<&Entry> {
+    pub fn latest_at(&self, address: &str) -> Option<&Entry> {
         let last = &self.entries[*self.by_address.get(address)?.last()?];
         (!last.is_superseded).then_some(last)
     }
 
     /// That of the state that the run's own workflow is in.
     pub fn current(&self) -> Option<&Entry> {
-        Some(&self.entries[self.frames.get(&ROOT)?.current?])
+        Some(&self.entries[self.flows.get(&ROOT)?.current?])
     }
 
-    pub fn see(&mut self, event: &Event) -> Option<Mark> {
+    pub fn observe(&mut self, event: &Event) -> Option<EventPlace> {
         let index = self.place(event)?;
         let entry = &mut self.entries[index];
         let was_in_flight = entry.in_flight().is_some();
         entry.note(event);
         let attempts = entry.attempts.len();
         let requests = entry.requests.len();
-        Some(Mark { entry: index, attempts, requests, was_in_flight })
+        Some(EventPlace { entry: index, attempts, requests, was_in_flight })
     }
 
     /// Finds or makes the entry that the event is about.
@@ -83,13 +83,14 @@ impl Chronicle {
         match &event.fact {
             Fact::RunStarted { workflow, input, .. } => {
                 self.input = input.clone();
-                self.frames.insert(ROOT, Frame { workflow: workflow.clone(), ..Frame::default() });
+                self.flows
+                    .insert(ROOT, OpenFlow { workflow: workflow.clone(), ..OpenFlow::default() });
                 None
             }
             Fact::StateEntered { step, state, .. } => {
-                let frame = self.frames.get_mut(step)?;
-                *frame.visits.entry(state.clone()).or_default() += 1;
-                let previous = frame.current;
+                let open = self.flows.get_mut(step)?;
+                *open.visits.entry(state.clone()).or_default() += 1;
+                let previous = open.current;
                 if let Some(left) = previous.map(|index| &mut self.entries[index]) {
                     left.next = Some(state.clone());
                     left.close(event.at_ms);
@@ -102,18 +103,18 @@ impl Chronicle {
                         self.branch_off(*of, &format!("undo {of_agent}"), event)?
                     }
                     (_, Some(branch)) => self.branch_off(*parent, branch, event)?,
-                    (_, None) => self.frames.get(parent)?.current?,
+                    (_, None) => self.flows.get(parent)?.current?,
                 };
                 if let Work::Child { workflow, .. } = work {
-                    let frame = Frame { workflow: workflow.clone(), ..Frame::default() };
-                    self.frames.insert(*step, frame);
+                    let open = OpenFlow { workflow: workflow.clone(), ..OpenFlow::default() };
+                    self.flows.insert(*step, open);
                 }
                 self.by_step.insert(*step, index);
                 Some(index)
             }
-            Fact::RequestOpened { request, step, ask } => {
-                let index = if ask.stuck {
-                    self.frames.get(step)?.current?
+            Fact::RequestOpened { request, step, details } => {
+                let index = if details.stuck {
+                    self.flows.get(step)?.current?
                 } else {
                     *self.by_step.get(step)?
                 };
@@ -123,7 +124,7 @@ impl Chronicle {
             Fact::RequestAnswered { request, .. } => self.by_request.get(request).copied(),
             Fact::InputAmended { input, .. } => {
                 self.input = input.clone();
-                self.frames.get(&ROOT)?.current
+                self.flows.get(&ROOT)?.current
             }
             Fact::RunRewound { to_seq, position, .. } => {
                 self.rewind(*to_seq, Flow::deserialize(position.value()).ok()?, event)
@@ -131,12 +132,12 @@ impl Chronicle {
             Fact::StepReset { step, .. } => self.start_over(*step),
             Fact::RunEnded { status, output, error } => {
                 self.ending = Some((*status, output.clone(), error.clone()));
-                self.frames.get(&ROOT)?.current
+                self.flows.get(&ROOT)?.current
             }
             Fact::StepSucceeded { step, .. }
             | Fact::StepFailed { step, .. }
             | Fact::StepStopped { step } => {
-                if let Some(last) = self.frames.remove(step).and_then(|frame| frame.current) {
+                if let Some(last) = self.flows.remove(step).and_then(|open| open.current) {
                     self.entries[last].close(event.at_ms);
                 }
                 self.by_step.get(step).copied()
@@ -167,10 +168,10 @@ impl Chronicle {
     ) -> Option<usize> {
         let parent = self.by_step.get(&flow).copied();
         let index = self.entries.len();
-        let frame = self.frames.get_mut(&flow)?;
-        frame.current = Some(index);
-        let workflow = frame.workflow.clone();
-        let visit = *frame.visits.get(state)?;
+        let open = self.flows.get_mut(&flow)?;
+        open.current = Some(index);
+        let workflow = open.workflow.clone();
+        let visit = *open.visits.get(state)?;
         let around = parent.map_or("", |parent| &self.entries[parent].address);
         let address = format!("{around}/{state:?}#{visit}");
         let state = state.to_owned();
@@ -212,11 +213,11 @@ impl Chronicle {
         for entry in &mut self.entries {
             entry.is_superseded |= entry.first_seq.max(entry.opened_seq) > to_seq;
         }
-        let frame = self.frames.get_mut(&ROOT)?;
-        frame.visits = flow.visits;
-        frame.current = Some(last);
+        let open = self.flows.get_mut(&ROOT)?;
+        open.visits = flow.visits;
+        open.current = Some(last);
         let entry = &mut self.entries[last];
-        if flow.phase != Phase::Entered || entry.step.is_none() {
+        if flow.phase != FlowPhase::Entered || entry.step.is_none() {
             entry.next = None;
             entry.is_superseded = false;
             return None;
@@ -228,8 +229,8 @@ impl Chronicle {
 
     fn start_over(&mut self, step: StepId) -> Option<usize> {
         let index = *self.by_step.get(&step)?;
-        if let Some(frame) = self.frames.get_mut(&step) {
-            (frame.visits, frame.current) = Default::default();
+        if let Some(open) = self.flows.get_mut(&step) {
+            (open.visits, open.current) = Default::default();
         }
         // An agent goes on where it was.
         if !matches!(self.entries[index].work(), Some(Work::Agent { .. })) {

@@ -8,7 +8,7 @@ use belay_spec::plan::Action;
 
 use super::Decider;
 use super::place::Place;
-use crate::event::Kept;
+use crate::event::Reusable;
 use crate::{Fact, StepId};
 
 impl Decider<'_> {
@@ -22,7 +22,7 @@ impl Decider<'_> {
     ) -> bool {
         action.reads_the_clock() && {
             let place = Place::under(self.run, parent, branch);
-            self.read_clock(place.frame(), digest(&["opening", &place.address()]))
+            self.read_clock(place.flow_step(), digest(&["opening", &place.address()]))
         }
     }
 
@@ -33,10 +33,12 @@ impl Decider<'_> {
     }
 
     fn read_clock(&mut self, flow: StepId, address: String) -> bool {
-        let earlier = self.kept_reading(&address).and_then(|kept| match self.recall(kept.seq)? {
-            Fact::ClockRead { time_ms, .. } => Some(time_ms),
-            Fact::Inherited { value, .. } => value.value().as_i64(),
-            _ => None,
+        let earlier = self.reusable_reading(&address).and_then(|reusable| {
+            match self.fact_at(reusable.seq)? {
+                Fact::ClockRead { time_ms, .. } => Some(time_ms),
+                Fact::Inherited { value, .. } => value.value().as_i64(),
+                _ => None,
+            }
         });
         let time_ms = earlier.unwrap_or(self.now_ms);
         self.record(Fact::ClockRead { step: flow, address, time_ms });
@@ -44,8 +46,8 @@ impl Decider<'_> {
     }
 
     /// A fork that has called or waited is in the present, and its source's times no longer hold.
-    fn kept_reading(&self, address: &str) -> Option<Kept> {
-        let heritage = self.run.heritage.as_ref().filter(|_| self.run.next_request == 1);
-        self.run.kept.get(address).or_else(|| heritage?.result(address)).cloned()
+    fn reusable_reading(&self, address: &str) -> Option<Reusable> {
+        let fork = self.run.fork.as_ref().filter(|_| self.run.next_request == 1);
+        self.run.reusable.get(address).or_else(|| fork?.result(address)).cloned()
     }
 }

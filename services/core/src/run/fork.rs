@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::Kept;
+use crate::event::Reusable;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Heritage {
+pub(crate) struct ForkState {
     /// Results, deadlines and approvals, by address.
-    pub kept: BTreeMap<String, Kept>,
+    #[serde(rename = "kept")]
+    pub reusable: BTreeMap<String, Reusable>,
     /// The source's irreversible steps that the fork has not taken over.
-    pub irreversible: Vec<Irreversible>,
+    pub irreversible: Vec<IrreversibleStep>,
     /// The state from which every call is made again.
     pub from: Option<String>,
     pub has_reached_from: bool,
@@ -23,21 +24,21 @@ pub(crate) struct Heritage {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Irreversible {
+pub(crate) struct IrreversibleStep {
     pub place: String,
     pub agent: String,
     /// That of its result.
     pub address: String,
 }
 
-impl Heritage {
-    pub fn result(&self, address: &str) -> Option<&Kept> {
-        let kept = self.kept.get(address).filter(|_| !self.has_reached_from);
-        kept.filter(|kept| !(kept.has_effect && self.has_diverged))
+impl ForkState {
+    pub fn result(&self, address: &str) -> Option<&Reusable> {
+        let reusable = self.reusable.get(address).filter(|_| !self.has_reached_from);
+        reusable.filter(|reusable| !(reusable.has_effect && self.has_diverged))
     }
 
-    pub(super) fn take_over(&mut self, address: &str) -> Option<Kept> {
+    pub(super) fn take_over(&mut self, address: &str) -> Option<Reusable> {
         self.irreversible.retain(|started| started.address != address);
-        self.kept.remove(address)
+        self.reusable.remove(address)
     }
 }

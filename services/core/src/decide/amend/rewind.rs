@@ -5,32 +5,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_protocol::Json;
 use belay_spec::{Plan, SideEffect};
 
-use super::difference::Difference;
+use super::difference::RewindPoint;
 use super::{approval_address, deadline_address, result_address};
 use crate::decide::place::Place;
-use crate::event::{Kept, Verdict};
-use crate::run::{Flow, Signal};
+use crate::event::{AnswerKind, Reusable};
+use crate::run::{BufferedSignal, Flow};
 use crate::{Event, Fact, Run, StepId, Work};
 
 #[derive(Default)]
-pub(super) struct Salvage {
+pub(super) struct RewindBuilder {
     /// Repeatable results, deadlines and approvals, by address. They hold wherever they come up.
-    kept: BTreeMap<String, i64>,
+    reusable: BTreeMap<String, i64>,
     /// Results with a side effect. They hold only before the first difference.
-    effects: BTreeMap<StepId, Kept>,
+    effects: BTreeMap<StepId, Reusable>,
     /// Steps with no steps inside, and whether each would finish at once if it came up again.
     leaves: BTreeMap<StepId, bool>,
     /// The next step's number, each time that any step but a call went on by a person's word.
     needed_a_person: BTreeSet<StepId>,
     irreversible: Vec<(StepId, String)>,
-    taken_signals: Vec<(i64, Signal)>,
+    taken_signals: Vec<(i64, BufferedSignal)>,
     /// Readings of the clock, each with the next step's number at the time.
-    readings: Vec<(StepId, Kept)>,
+    readings: Vec<(StepId, Reusable)>,
 }
 
-impl Salvage {
+impl RewindBuilder {
     /// Notes `event`, which `run` is about to apply.
-    pub fn see(&mut self, plan: &Plan, run: &Run, event: &Event) -> Option<()> {
+    pub fn observe(&mut self, plan: &Plan, run: &Run, event: &Event) -> Option<()> {
         let call =
             |step: &StepId| run.steps.get(step)?.as_call().filter(|call| call.undoes.is_none());
         match &event.fact {
@@ -41,7 +41,8 @@ impl Salvage {
             Fact::StepOpened { step, parent, branch, .. } => {
                 self.leaves.insert(*step, false);
                 let place = Place::under(run, *parent, branch.as_deref());
-                self.kept.insert(deadline_address(place, &place.action(plan)?.kind)?, event.seq);
+                self.reusable
+                    .insert(deadline_address(place, &place.action(plan)?.kind)?, event.seq);
             }
             Fact::AttemptStarted { step, effect: SideEffect::Irreversible, .. }
             | Fact::CallDoubted { step, .. }
@@ -60,19 +61,20 @@ impl Salvage {
                     result_address(Place::of(run, *step)?, &call.first_agent, &call.input);
                 match plan.agents.get(&call.first_agent)?.contract.effect {
                     SideEffect::Repeatable => {
-                        self.kept.insert(address, event.seq);
+                        self.reusable.insert(address, event.seq);
                     }
                     _ => {
                         self.effects
-                            .insert(*step, Kept { address, seq: event.seq, has_effect: true });
+                            .insert(*step, Reusable { address, seq: event.seq, has_effect: true });
                     }
                 }
             }
             Fact::RequestAnswered { request, answer, .. } => {
-                let step = run.asker(*request)?;
+                let step = run.step_of_request(*request)?;
                 match (call(step), answer) {
-                    (Some(call), Verdict::Approve) => {
-                        self.kept.insert(approval_address(Place::of(run, *step)?, call), event.seq);
+                    (Some(call), AnswerKind::Approve) => {
+                        self.reusable
+                            .insert(approval_address(Place::of(run, *step)?, call), event.seq);
                     }
                     // Unlike a call's result, this would have to be asked for again.
                     (None, _) if run.steps[step].waits_for_person() => {
@@ -85,12 +87,13 @@ impl Salvage {
                 self.taken_signals.push((event.seq, run.signals.get(*index as usize)?.clone()))
             }
             Fact::ClockRead { address, .. } => {
-                let kept = Kept { address: address.clone(), seq: event.seq, has_effect: false };
-                self.readings.push((run.next_step, kept));
+                let reusable =
+                    Reusable { address: address.clone(), seq: event.seq, has_effect: false };
+                self.readings.push((run.next_step, reusable));
             }
             Fact::RunRewound { to_seq, .. } => {
                 self.taken_signals.retain(|(seq, _)| seq <= to_seq);
-                self.readings.retain(|(_, kept)| kept.seq <= *to_seq);
+                self.readings.retain(|(_, reusable)| reusable.seq <= *to_seq);
             }
             _ => {}
         }
@@ -98,9 +101,9 @@ impl Salvage {
     }
 
     /// The event that takes the run back, and the first step to undo.
-    pub fn rewind(
+    pub fn build(
         self,
-        Difference { after_seq, flow, first_step, cut }: Difference,
+        RewindPoint { after_seq, flow, first_step, cut }: RewindPoint,
     ) -> Result<(Fact, StepId), String> {
         // A side effect can stand only if deciding again is sure to come to it, waiting for nothing.
         let unsure = self.leaves.range(first_step..cut).find(|(_, is_instant)| !**is_instant);
@@ -114,18 +117,21 @@ impl Salvage {
             ));
         }
         let signals = self.taken_signals.iter().filter(|(seq, _)| *seq > after_seq);
-        let kept =
-            self.kept.into_iter().map(|(address, seq)| Kept { address, seq, has_effect: false });
+        let reusable = self.reusable.into_iter().map(|(address, seq)| Reusable {
+            address,
+            seq,
+            has_effect: false,
+        });
         // The steps that stand are reached again only if the clock reads as it did.
         let readings = self.readings.into_iter();
         let standing = readings.filter(|(next_step, _)| (first_step..cut).contains(next_step));
-        let kept = kept.chain(standing.map(|(_, kept)| kept));
+        let reusable = reusable.chain(standing.map(|(_, reusable)| reusable));
         let rewound = Fact::RunRewound {
             to_seq: after_seq,
             position: Json::of(&Flow { input: Json::null(), ..flow }),
             signals: Json::of(&signals.map(|(_, signal)| signal).collect::<Vec<_>>()),
-            kept: kept
-                .chain(self.effects.range(first_step..cut).map(|(_, kept)| kept.clone()))
+            reusable: reusable
+                .chain(self.effects.range(first_step..cut).map(|(_, reusable)| reusable.clone()))
                 .collect(),
         };
         Ok((rewound, cut))

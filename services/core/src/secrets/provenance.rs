@@ -17,17 +17,18 @@ use super::{Secrets, pointers};
 pub(crate) struct Provenance {
     /// Values that hold one, and agents that have been given one.
     pub holders: BTreeSet<String>,
-    pub lookalikes: BTreeSet<String>,
+    #[serde(rename = "lookalikes")]
+    pub coincidences: BTreeSet<String>,
 }
 
 impl Provenance {
-    pub fn of(holders: &[String], lookalikes: &[String]) -> Self {
+    pub fn of(holders: &[String], coincidences: &[String]) -> Self {
         let set = |hashes: &[String]| hashes.iter().cloned().collect();
-        Self { holders: set(holders), lookalikes: set(lookalikes) }
+        Self { holders: set(holders), coincidences: set(coincidences) }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.holders.is_empty() && self.lookalikes.is_empty()
+        self.holders.is_empty() && self.coincidences.is_empty()
     }
 }
 
@@ -48,8 +49,8 @@ impl Secrets {
     /// As [`Self::at`], for a value that comes from outside, where nothing else was made from them.
     pub fn in_input<'p>(pointers: impl IntoIterator<Item = &'p String>, value: &Value) -> Self {
         let mut secrets = Self::at(pointers, value);
-        let lookalikes = secrets.matches_in("", value);
-        secrets.add_provenance(&Provenance { lookalikes, ..Provenance::default() });
+        let coincidences = secrets.matches_in("", value);
+        secrets.add_provenance(&Provenance { coincidences, ..Provenance::default() });
         secrets
     }
 
@@ -79,13 +80,13 @@ impl Secrets {
         masked != *value
     }
 
-    pub(super) fn is_lookalike(&self, name: &str, plain: &Value) -> bool {
-        let Some(known) = self.provenance().filter(|known| !known.lookalikes.is_empty()) else {
+    pub(super) fn is_coincidence(&self, name: &str, plain: &Value) -> bool {
+        let Some(known) = self.provenance().filter(|known| !known.coincidences.is_empty()) else {
             return false;
         };
         self.matches_only_short_ones(name, plain) && {
             let fingerprint = fingerprint(name, plain);
-            known.lookalikes.contains(&fingerprint) && !known.holders.contains(&fingerprint)
+            known.coincidences.contains(&fingerprint) && !known.holders.contains(&fingerprint)
         }
     }
 

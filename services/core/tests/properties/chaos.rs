@@ -8,14 +8,14 @@ use belay_protocol::{Attempt, Code, Json, Order, Outcome, Report, StepError, Tas
 use belay_spec::chat::MODEL_AGENT;
 use serde_json::json;
 
-use super::Dice;
+use super::Random;
 
-const STORMY_TURNS: usize = 80;
+const CHAOTIC_TURNS: usize = 80;
 const MAX_TURNS: usize = 5000;
 
-struct Storm<'a, 'd> {
+struct Chaos<'a, 'd> {
     rehearsal: Rehearsal<'a>,
-    dice: &'d mut Dice,
+    random: &'d mut Random,
     in_flight: Vec<Task>,
     /// Any of these may be delivered again, at any later time.
     sent: Vec<Report>,
@@ -29,20 +29,20 @@ struct Storm<'a, 'd> {
     pauses: Vec<usize>,
 }
 
-pub struct Weathered<'a> {
+pub struct FinishedRun<'a> {
     pub rehearsal: Rehearsal<'a>,
     /// How many events there were between one command and the next.
     pub pauses: Vec<usize>,
 }
 
-pub fn weather<'a>(
+pub fn run_to_end<'a>(
     (rehearsal, effects): (Rehearsal<'a>, Vec<Effect>),
-    dice: &mut Dice,
-) -> Weathered<'a> {
+    random: &mut Random,
+) -> FinishedRun<'a> {
     let (in_flight, sent, granted, started, keys, attempts, pauses) = Default::default();
-    let mut storm = Storm {
+    let mut chaos = Chaos {
         rehearsal,
-        dice,
+        random,
         in_flight,
         sent,
         granted,
@@ -52,23 +52,23 @@ pub fn weather<'a>(
         published: 0,
         pauses,
     };
-    storm.take(effects);
+    chaos.take(effects);
     for turn in 0..MAX_TURNS {
-        if storm.rehearsal.run().has_ended() {
-            (0..5).for_each(|_| storm.meddle());
-            assert_eq!(storm.published, 1, "a run's line is published once");
-            return Weathered { rehearsal: storm.rehearsal, pauses: storm.pauses };
+        if chaos.rehearsal.run().has_ended() {
+            (0..5).for_each(|_| chaos.interfere());
+            assert_eq!(chaos.published, 1, "a run's line is published once");
+            return FinishedRun { rehearsal: chaos.rehearsal, pauses: chaos.pauses };
         }
-        if turn < STORMY_TURNS && storm.dice.one_in(4) {
-            storm.meddle()
+        if turn < CHAOTIC_TURNS && chaos.random.one_in(4) {
+            chaos.interfere()
         } else {
-            storm.progress(turn >= STORMY_TURNS)
+            chaos.progress(turn >= CHAOTIC_TURNS)
         }
     }
-    panic!("the run never ended: {:#?}", storm.rehearsal.run());
+    panic!("the run never ended: {:#?}", chaos.rehearsal.run());
 }
 
-impl Storm<'_, '_> {
+impl Chaos<'_, '_> {
     fn send(&mut self, command: Command) {
         let before = self.rehearsal.run().clone();
         self.pauses.push(before.seq as usize);
@@ -132,21 +132,21 @@ impl Storm<'_, '_> {
     fn progress(&mut self, is_calm: bool) {
         let line = self.rehearsal.run().line();
         let due_ms = self.rehearsal.run().next_due_ms();
-        if !self.in_flight.is_empty() && (is_calm || !self.dice.one_in(5)) {
-            let task = self.in_flight.swap_remove(self.dice.below(self.in_flight.len()));
+        if !self.in_flight.is_empty() && (is_calm || !self.random.one_in(5)) {
+            let task = self.in_flight.swap_remove(self.random.below(self.in_flight.len()));
             self.answer(task, is_calm);
         } else if let Some(due_ms) =
-            due_ms.filter(|_| line.waiting.is_empty() || self.dice.one_in(2))
+            due_ms.filter(|_| line.waiting.is_empty() || self.random.one_in(2))
         {
             self.rehearsal.advance_to(due_ms);
             self.send(Command::Wake);
         } else if !line.waiting.is_empty() {
-            let request = Some(self.dice.pick(&line.waiting).request_id);
+            let request = Some(self.random.pick(&line.waiting).request_id);
             let usual = [Answer::Retry, Answer::Approve, Answer::Output(json!({}).into())];
-            let answer = if self.dice.one_in(12) {
-                self.dice.pick(&[Answer::Fail, Answer::Reject])
+            let answer = if self.random.one_in(12) {
+                self.random.pick(&[Answer::Fail, Answer::Reject])
             } else {
-                self.dice.pick(&usual)
+                self.random.pick(&usual)
             };
             self.send(Command::Resolve { request, answer, by: "p".into(), reason: None });
         } else {
@@ -159,8 +159,8 @@ impl Storm<'_, '_> {
     }
 
     fn answer(&mut self, task: Task, is_calm: bool) {
-        let worker = self.dice.pick(&["one", "two"]).to_owned();
-        let outcome = match if is_calm { 99 } else { self.dice.below(20) } {
+        let worker = self.random.pick(&["one", "two"]).to_owned();
+        let outcome = match if is_calm { 99 } else { self.random.below(20) } {
             0 => Outcome::Lost { reason: String::new(), alone: true },
             1 => Outcome::Heartbeat { worker },
             _ if (task.needs_claim || task.suspicion.is_some())
@@ -193,7 +193,7 @@ impl Storm<'_, '_> {
             _ if task.attempt.agent == MODEL_AGENT => {
                 Outcome::Result { output: self.reply(is_calm) }
             }
-            _ => Outcome::Result { output: json!({"score": self.dice.below(3)}).into() },
+            _ => Outcome::Result { output: json!({"score": self.random.below(3)}).into() },
         };
         if !outcome.is_final() {
             self.in_flight.push(task.clone());
@@ -207,10 +207,10 @@ impl Storm<'_, '_> {
             "recall", "none",
         ];
         let arguments = json!({"x": 1, "y": 1, "query": "score", "subgoals": [{"goal": "g", "status": "done"}]});
-        let calls = (0..=self.dice.below(3))
-            .map(|_| json!({"name": self.dice.pick(&tools), "arguments": arguments}));
+        let calls = (0..=self.random.below(3))
+            .map(|_| json!({"name": self.random.pick(&tools), "arguments": arguments}));
         let calls: Vec<_> = calls.collect();
-        match if is_calm { 0 } else { self.dice.below(8) } {
+        match if is_calm { 0 } else { self.random.below(8) } {
             0 | 1 => json!({"text": "done"}),
             2 => json!({"end": "overflow"}),
             _ => json!({"calls": calls, "prompt_tokens_max": 600}),
@@ -218,12 +218,12 @@ impl Storm<'_, '_> {
         .into()
     }
 
-    fn meddle(&mut self) {
+    fn interfere(&mut self) {
         let by = "p".to_owned();
-        match self.dice.below(24) {
+        match self.random.below(24) {
             0 => self.send(Command::Cancel { by, reason: None }),
             1..=6 => {
-                let patch = json!({self.dice.pick(&["x", "y", "unused"]): self.dice.below(3)});
+                let patch = json!({self.random.pick(&["x", "y", "unused"]): self.random.below(3)});
                 self.send(Command::Amend { patch: patch.into(), by });
             }
             7..=9 => self.send(Command::Signal { name: "go".into(), value: json!({}).into(), by }),
@@ -231,14 +231,15 @@ impl Storm<'_, '_> {
             12 | 13 => self.send(Command::Wake),
             14 => {
                 let signal = Command::Signal { name: "go".into(), value: json!({}).into(), by };
-                let key = self.dice.below(3).to_string();
+                let key = self.random.below(3).to_string();
                 self.send(signal.with_key(Some(key)));
             }
-            15 if self.dice.one_in(3) => self.rehearsal.note_restore(),
+            15 if self.random.one_in(3) => self.rehearsal.note_restore(),
             _ if self.sent.is_empty() => {}
             _ => {
-                let again = self.dice.pick(&self.sent);
-                let outcome = if self.dice.one_in(4) { Outcome::Inherited } else { again.outcome };
+                let again = self.random.pick(&self.sent);
+                let outcome =
+                    if self.random.one_in(4) { Outcome::Inherited } else { again.outcome };
                 self.send(Command::Report(Report { outcome, ..again }));
             }
         }
