@@ -1,12 +1,16 @@
 //! What happened in a run. These types mirror `schemas/event.avsc`, variant for variant in order.
 
+use std::fmt;
+
+use belay_protocol::text::MASK;
+use belay_protocol::workspace::Changes;
 use belay_protocol::{Json, Millis, Spend, StepError, TraceParent};
 use belay_spec::SideEffect;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::RequestKind;
-use crate::run::StepId;
+use crate::run::{BufferedSignal, Flow, IrreversibleStep, StepId};
+use crate::{Encoded, RequestKind};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -142,8 +146,8 @@ pub enum Fact {
     /// taken since are there to be taken again.
     RunRewound {
         to_seq: i64,
-        position: Json,
-        signals: Json,
+        position: Encoded<Flow>,
+        signals: Encoded<Vec<BufferedSignal>>,
         #[serde(rename = "kept")]
         reusable: Vec<Reusable>,
     },
@@ -164,10 +168,9 @@ pub enum Fact {
         step: StepId,
         spend: Spend,
     },
-    /// `changes` are [`belay_protocol::workspace::Changes`].
     WorkspaceChanged {
         step: StepId,
-        changes: Json,
+        changes: Encoded<Changes>,
     },
     /// What the model is told of one call in its latest reply. `digest` is of the whole result.
     CallObserved {
@@ -221,8 +224,8 @@ pub enum Fact {
         source: String,
         from: Option<String>,
         by: String,
-        signals: Json,
-        irreversible: Json,
+        signals: Encoded<Vec<BufferedSignal>>,
+        irreversible: Encoded<Vec<IrreversibleStep>>,
     },
     /// A result, a deadline or an approval of the source's, for the step at this address.
     Inherited {
@@ -267,9 +270,9 @@ pub enum Fact {
     },
     /// Hashes of the values that hold a short secret, and of those that only look like one.
     SecretsTraced {
-        holders: Vec<String>,
+        holders: Hashes,
         #[serde(rename = "lookalikes")]
-        coincidences: Vec<String>,
+        coincidences: Hashes,
     },
 }
 
@@ -346,8 +349,9 @@ pub struct PendingOutcome {
 }
 
 /// What a person is asked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename = "Ask")]
+#[schemars(rename = "RequestDetails")]
 pub struct RequestDetails {
     pub kind: RequestKind,
     pub error: Option<StepError>,
@@ -356,8 +360,9 @@ pub struct RequestDetails {
     pub stuck: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename = "Verdict", rename_all = "lowercase")]
+#[schemars(rename = "AnswerKind")]
 pub enum AnswerKind {
     Retry,
     Output,
@@ -378,7 +383,9 @@ pub struct Reusable {
     pub has_effect: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Running,
@@ -387,6 +394,44 @@ pub enum Status {
     Failed,
     Cancelled,
     Rejected,
+}
+
+/// Hashes of users' values. A masked event shows `***` in place of the whole list.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Vec<String>")]
+pub enum Hashes {
+    Listed(Vec<String>),
+    Masked,
+}
+
+impl Hashes {
+    pub(crate) fn as_slice(&self) -> &[String] {
+        match self {
+            Self::Listed(hashes) => hashes,
+            Self::Masked => &[],
+        }
+    }
+}
+
+impl From<Vec<String>> for Hashes {
+    fn from(hashes: Vec<String>) -> Self {
+        Self::Listed(hashes)
+    }
+}
+
+impl Serialize for Hashes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Listed(hashes) => hashes.serialize(serializer),
+            Self::Masked => MASK.serialize(serializer),
+        }
+    }
+}
+
+impl fmt::Display for AnswerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Status {
@@ -409,19 +454,5 @@ impl Event {
             Fact::StepSucceeded { reuse_key, .. } => reuse_key.as_deref(),
             _ => None,
         }
-    }
-
-    /// The event as one flat object, with its kind under `type`.
-    pub fn to_json(&self) -> Value {
-        let mut flat = json!({"run_id": self.run_id, "seq": self.seq, "at_ms": self.at_ms});
-        for (kind, fields) in json!(self.fact).as_object().into_iter().flatten() {
-            flat["type"] = kind.as_str().into();
-            // The token is shown as part of each step's key.
-            let fields = fields.as_object().into_iter().flatten();
-            for (name, value) in fields.filter(|(name, _)| *name != "token") {
-                flat[name] = value.clone();
-            }
-        }
-        flat
     }
 }

@@ -6,6 +6,7 @@
 pub mod avro;
 mod command;
 mod decide;
+mod encoded;
 mod event;
 pub mod history;
 mod line;
@@ -14,10 +15,11 @@ mod secrets;
 
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{
-    Decision, Divergence, Effect, Fork, ForkRequest, MemoryWorld, World, decide,
-    decide_without_plan, mask_rejected, route_index,
+    Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError, ForkRequest,
+    MemoryWorld, World, decide, decide_without_plan, mask_rejected, route_index,
 };
-pub use event::{Event, Fact, Status, Work};
+pub use encoded::Encoded;
+pub use event::{AnswerKind, Event, Fact, RequestDetails, Status, Work};
 pub use line::{Request, RequestKind, RunLine};
-pub use run::{ArchiveLocation, ImpossibleHistory, ROOT, Run, StepId, Tier};
+pub use run::{ArchiveLocation, ImpossibleHistory, ROOT, Run, StepId, Tier, TierName};
 pub use secrets::Secrets;

@@ -1,11 +1,12 @@
 //! A run as users see it: on the command line, over HTTP and on the `.out` topic.
 
 use belay_protocol::{Json, StepError, Usage};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Status;
+use crate::{Status, TierName};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunLine {
     /// Null only for a rejected record that had no usable id.
     pub run_id: Option<String>,
@@ -21,13 +22,21 @@ pub struct RunLine {
     pub usage: Option<Usage>,
     /// `archived` or `summary`, once its history has left the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tier: Option<String>,
+    pub tier: Option<TierName>,
 }
 
 impl RunLine {
     pub fn new(run_id: Option<String>, status: Status) -> Self {
-        let (output, error, waiting, source, usage, tier) = Default::default();
-        Self { run_id, status, output, error, waiting, source, usage, tier }
+        Self {
+            run_id,
+            status,
+            output: Json::null(),
+            error: None,
+            waiting: Vec::new(),
+            source: None,
+            usage: None,
+            tier: None,
+        }
     }
 
     pub fn rejected(run_id: Option<String>, source: &str, error: StepError) -> Self {
@@ -37,7 +46,7 @@ impl RunLine {
 }
 
 /// Something that a run waits for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
     pub request_id: String,
     pub kind: RequestKind,
@@ -56,7 +65,9 @@ pub struct Request {
     pub prompt: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum RequestKind {
     Escalation,

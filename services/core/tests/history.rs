@@ -2,7 +2,7 @@
 
 use belay_authoring::check::Diagnostic;
 use belay_authoring::rehearsal::Rehearsal;
-use belay_core::history::History;
+use belay_core::history::{History, HistoryError};
 use belay_core::{Answer, Command, Effect, ForkRequest, Secrets, Status};
 use belay_protocol::{Outcome, Report};
 use belay_spec::Catalog;
@@ -265,12 +265,24 @@ fn a_summary_holds_no_secret_and_a_late_one_is_masked_from_the_first_event() {
     let played = Played::start(&then, json!({"n": "hunter2"}));
     let history = played.history(&then);
     let events = played.rehearsal.history();
-    assert_eq!(history.event(&events[0])["input"]["n"], "***");
-    let mut shown: Vec<_> = events.iter().map(|event| history.event(event)).collect();
-    shown.extend((1..=events.len()).map(|seq| history.at(seq as i64).unwrap()));
-    shown.extend(history.visits("b", None).unwrap());
+    assert_eq!(history.event(&events[0]).fields["input"]["n"], "***");
+    let mut shown: Vec<_> = events.iter().map(|event| json!(history.event(event))).collect();
+    shown.extend((1..=events.len()).map(|seq| json!(history.at(seq as i64).unwrap())));
+    shown.push(json!(history.visits("b", None).unwrap()));
     let summary = String::from_utf8(played.rehearsal.run().snapshot()).unwrap();
     assert!(!(json!(shown).to_string() + &summary).contains("hunter2"));
+}
+
+#[test]
+fn a_part_of_a_history_that_does_not_exist_is_an_error_of_its_own_kind() {
+    let then = project(BOOKING, json!({}));
+    let played = Played::start(&then, json!({}));
+    let history = played.history(&then);
+    assert!(matches!(history.visits("q", None), Err(HistoryError::NoSuchState { .. })));
+    assert!(matches!(history.visits("a", Some(2)), Err(HistoryError::NoSuchVisit { last: 1, .. })));
+    assert!(matches!(history.at(0), Err(HistoryError::NoSuchEvent { .. })));
+    let torn = History::new(&played.rehearsal.history()[1..], None);
+    assert!(matches!(torn.story(None), Err(HistoryError::Unreadable)));
 }
 
 #[test]

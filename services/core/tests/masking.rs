@@ -1,6 +1,8 @@
 //! A short secret is masked where it was copied to, and not where it happens to be matched.
 
+use belay_core::Command;
 use belay_core::history::History;
+use belay_protocol::{Outcome, Report};
 use serde_json::{Value, json};
 
 use crate::safety::{Driver, project};
@@ -11,7 +13,7 @@ fn output(run: &Driver) -> Value {
 
 fn event(run: &Driver, kind: &str) -> Value {
     let history = History::new(run.rehearsal.history(), None);
-    let mut events = run.rehearsal.history().iter().map(|event| history.event(event));
+    let mut events = run.rehearsal.history().iter().map(|event| json!(history.event(event)));
     events.find(|event| event["type"] == kind).unwrap()
 }
 
@@ -78,6 +80,20 @@ fn a_pin_that_is_marked_only_on_its_way_is_masked_in_the_field_that_it_came_from
     let mut run = Driver::start(&project, json!({"card": " 1250", "n": 1250}));
     run.finish(json!({}));
     assert_eq!(output(&run), json!({"card": " ***", "n": 1250}));
+}
+
+#[test]
+fn the_name_of_a_branch_does_not_change_how_its_error_is_masked() {
+    let states = "
+- {name: a, on_enter: {parallel: {digest: {call: x, optional: true}}}, transitions: [{target: z}]}
+- {name: z, end: succeeded}";
+    let project = project("sensitive: [/token]", states);
+    let mut run = Driver::start(&project, json!({"token": "hunter2"}));
+    let error = Outcome::Error { code: 102, message: "not hunter2".into() };
+    let report = Report::new(run.tasks.remove(0).attempt, error);
+    run.rehearsal.send(Command::Report(report)).unwrap();
+    let visits = History::new(run.rehearsal.history(), None).visits("z", None).unwrap();
+    assert_eq!(visits[0].context.errors["digest"].message, "not ***");
 }
 
 #[test]

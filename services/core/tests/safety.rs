@@ -317,7 +317,7 @@ fn a_late_result_settles_the_doubt_or_is_shown() {
         run.report(&task, result(json!("receipt 7")));
     }
     let story = History::new(run.rehearsal.history(), None).story(None).unwrap();
-    let request = &story["waiting"][0];
+    let request = json!(story.waiting[0]);
     assert_eq!(json!([request["request_id"], request["raw_output"]]), json!(["r2", "receipt 7"]));
 }
 

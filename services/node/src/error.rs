@@ -1,6 +1,7 @@
 //! Why a node did not do what it was asked.
 
-use belay_core::Refusal;
+use belay_core::history::HistoryError;
+use belay_core::{ForkError, Refusal};
 use belay_spec::{MissingRunner, UnknownWorkflow};
 use belay_store::StoreError;
 
@@ -37,6 +38,18 @@ impl From<Refusal> for Error {
             Refusal::NoSuchRun(_) => Self::NotFound(refusal.to_string()),
             Refusal::Rejected(_) | Refusal::NotAllowed(_) => Self::Refused(refusal.to_string()),
         }
+    }
+}
+
+impl From<HistoryError> for Error {
+    fn from(error: HistoryError) -> Self {
+        Self::NotFound(error.to_string())
+    }
+}
+
+impl From<ForkError> for Error {
+    fn from(error: ForkError) -> Self {
+        Self::Refused(error.to_string())
     }
 }
 

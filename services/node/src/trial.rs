@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use belay_authoring::check::SourceFile;
 use belay_authoring::rehearsal::Rehearsal;
 use belay_core::history::History;
-use belay_core::{Answer, Command, Effect, RequestKind};
+use belay_core::{Answer, Command, Effect, Fact, RequestKind};
 use belay_protocol::{Code, Json, Report, StepError};
 use belay_worker::{Pools, Site};
 use serde::Serialize;
@@ -110,36 +110,33 @@ impl Trial {
             pools.shut_down().await;
         }
         let history = History::new(run.history(), Some(plan));
-        Findings::read(run.history().iter().map(|event| history.event(event)))
+        Ok(Findings::read(run.history().iter().map(|event| history.masked_event(event).fact)))
     }
 }
 
 impl Findings {
-    fn read(events: impl Iterator<Item = Value>) -> Result<Self> {
+    fn read(facts: impl Iterator<Item = Fact>) -> Self {
         let mut found = Self::default();
-        for mut event in events {
-            let kind = event["type"].take();
-            match kind.as_str().unwrap_or("") {
-                "CheckpointSaved" => found.checkpoints.push(event["state"].take()),
-                "AttemptLogged" => found.log = serde_json::from_value(event["lines"].take())?,
-                "TokensSpent" => found.usage = event["spend"].take(),
-                "StepSucceeded" => return Ok(Self { output: event["output"].take(), ..found }),
-                "AttemptFailed" => {
-                    found.raw_output = event["output"].take();
-                    found.error = serde_json::from_value(event["error"].take())?;
+        for fact in facts {
+            match fact {
+                Fact::CheckpointSaved { state, .. } => found.checkpoints.push(json!(state)),
+                Fact::AttemptLogged { lines, .. } => found.log = lines,
+                Fact::TokensSpent { spend, .. } => found.usage = json!(spend),
+                Fact::StepSucceeded { output, .. } => {
+                    return Self { output: json!(output), ..found };
                 }
-                "AttemptLost" => {
-                    found.error = Some(Code::Crashed.error(event["reason"].as_str().unwrap_or("")))
+                Fact::AttemptFailed { error, output, .. } => {
+                    found.raw_output = json!(output);
+                    found.error = Some(error);
                 }
-                "RequestOpened" => {
-                    found.error = serde_json::from_value(event["ask"]["error"].take())?
-                }
+                Fact::AttemptLost { reason, .. } => found.error = Some(Code::Crashed.error(reason)),
+                Fact::RequestOpened { details, .. } => found.error = details.error,
                 _ => {}
             }
             if found.error.is_some() {
                 break;
             }
         }
-        Ok(found)
+        found
     }
 }

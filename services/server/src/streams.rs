@@ -83,11 +83,11 @@ impl Follower {
                     return (vec![message("failure", &Json::of(&cause.0.to_string()))], None);
                 }
             };
-            if let Some(last) = lines.last().and_then(|last| last["seq"].as_i64()) {
+            if let Some(last) = lines.last().map(|last| last.seq) {
                 self.after = last;
                 let events = lines
                     .iter()
-                    .map(|it| Event::default().id(it["seq"].to_string()).data(it.to_string()));
+                    .map(|it| Event::default().id(it.seq.to_string()).data(Json::of(it).text()));
                 return (events.collect(), Some(self));
             }
             while let Some(runs) = gather(&mut self.changes).await

@@ -34,7 +34,7 @@ impl<'a> Rehearsal<'a> {
     ) -> Result<(Self, Vec<Effect>), Refusal> {
         let (fork, input) =
             Fork::of(self.history(), (self.plan, today), request, "test".to_owned())
-                .map_err(Refusal::NotAllowed)?;
+                .map_err(|error| Refusal::NotAllowed(error.to_string()))?;
         let start = Start::new(today.hash().to_owned(), input, "test".to_owned());
         Self::begin(
             today,

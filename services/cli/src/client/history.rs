@@ -1,13 +1,12 @@
 //! Listing runs, looking into them and forking them, wherever they are.
 
 use anyhow::{Context, Result};
-use belay_core::history::Diff;
+use belay_core::history::{Diff, RunAtEvent, Visit};
 use belay_core::{ForkRequest, RunLine};
 use belay_node::{Export, Listed, Page, Plans, Range, Replayed, RunView, Sweep};
 use belay_orchestrator::Until;
 use belay_protocol::Json;
 use belay_store::Filter;
-use serde_json::Value;
 
 use super::{Access, Call, Client};
 
@@ -27,12 +26,12 @@ impl Client {
         run_id: &str,
         state: &str,
         visit: Option<u32>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<Visit>> {
         let call = || Call::get(&["runs", run_id, "steps", state]).query(&[("visit", visit)]);
         self.read(call, |views| views.visits(run_id, state, visit)).await
     }
 
-    pub async fn at(&self, run_id: &str, seq: i64) -> Result<Value> {
+    pub async fn at(&self, run_id: &str, seq: i64) -> Result<RunAtEvent> {
         let call = || Call::get(&["runs", run_id, "events", &seq.to_string()]);
         self.read(call, |views| views.at(run_id, seq)).await
     }

@@ -10,10 +10,10 @@ mod wire;
 use std::sync::Arc;
 
 use anyhow::Result;
+use belay_core::history::EventView;
 use belay_core::{Command, RunLine};
 use belay_node::{DataFolder, MAX_PAGE, NewRun, Page, Purpose, RunView, Views, WorkflowView};
 use belay_orchestrator::Until;
-use serde_json::Value;
 use tokio::sync::RwLock;
 
 use crate::global::Global;
@@ -99,7 +99,7 @@ impl Client {
         self.read(|| Call::get(&["runs", run_id]), |views| views.run(run_id)).await
     }
 
-    pub async fn events(&self, run_id: &str, after_seq: i64) -> Result<Page<Value, i64>> {
+    pub async fn events(&self, run_id: &str, after_seq: i64) -> Result<Page<EventView, i64>> {
         let call = || Call::get(&["runs", run_id, "events"]).query(&[("after", after_seq)]);
         self.read(call, |views| views.events(run_id, after_seq, MAX_PAGE)).await
     }

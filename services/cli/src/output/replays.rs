@@ -36,7 +36,7 @@ impl Tally {
     pub fn add(&mut self, line: &Replayed) {
         self.runs += 1;
         if let Some(Divergence { workflow, state, kind, .. }) = &line.first_difference {
-            let key = [workflow, state, kind].map(String::clone);
+            let key = [workflow.clone(), state.clone(), kind.to_string()];
             self.places.entry(key).or_insert_with(|| (0, line.run_id.clone())).0 += 1;
         }
     }

@@ -77,7 +77,7 @@ pub fn whole_view(view: &RunView) -> String {
 pub fn whole(line: &RunLine, more: &[(&str, String)]) -> String {
     let mut facts = vec![("Run", name(line).to_owned()), ("Status", line.status.name().to_owned())];
     facts.extend_from_slice(more);
-    facts.extend(line.tier.clone().map(|tier| ("Tier", tier)));
+    facts.extend(line.tier.map(|tier| ("Tier", tier.to_string())));
     facts.extend(line.usage.map(|usage| ("Usage", usage.to_string())));
     facts.extend(line.error.as_ref().map(|error| ("Error", error.to_string())));
     facts.extend(

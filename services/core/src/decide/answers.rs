@@ -3,6 +3,7 @@
 use belay_protocol::{Code, Json};
 use belay_spec::plan::ActionKind;
 use belay_spec::{Plan, Schema};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -13,11 +14,11 @@ use crate::run::{OpenRequest, Step, StepKind};
 use crate::{Answer, RequestKind, Run, StepId};
 
 /// What a form for one request needs.
-#[derive(Serialize)]
-pub(crate) struct Choices {
-    answers: Vec<AnswerKind>,
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Choices {
+    pub answers: Vec<AnswerKind>,
     /// What an output must fit.
-    schema: Value,
+    pub schema: Value,
 }
 
 /// What a person's output stands in for.
@@ -31,7 +32,7 @@ enum ExpectedOutput<'p> {
 }
 
 impl Choices {
-    pub fn of(run: &Run, plan: &Plan, id: StepId) -> Option<Self> {
+    pub(crate) fn of(run: &Run, plan: &Plan, id: StepId) -> Option<Self> {
         let step = run.steps.get(&id)?;
         let schema = match ExpectedOutput::at(run, plan, id) {
             ExpectedOutput::OutputOf(_, schema)
@@ -155,8 +156,7 @@ impl Decider<'_> {
                 "a retry would start over, and repeat the irreversible `{agent}`; use --output or --fail"
             )),
             _ => {
-                let mut ways: Vec<_> =
-                    accepted.iter().map(|it| format!("--{it:?}").to_lowercase()).collect();
+                let mut ways: Vec<_> = accepted.iter().map(|it| format!("--{it}")).collect();
                 if open.details.kind == RequestKind::Signal {
                     ways.push("`belay signal`".to_owned());
                 } else if needs_other_input(step, open) && !accepted.contains(&AnswerKind::Retry) {

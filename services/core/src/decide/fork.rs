@@ -8,14 +8,16 @@ use std::collections::{BTreeMap, HashSet};
 use belay_protocol::Json;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Plan, SideEffect};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Decider;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::place::Place;
 use crate::event::AnswerKind;
+use crate::history::HistoryError;
 use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
-use crate::{Event, Fact, Run, Secrets, StepId, Work};
+use crate::{Encoded, Event, Fact, Run, Secrets, StepId, Work};
 
 /// All that a fork takes from its source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +43,7 @@ struct InheritedResult {
 }
 
 /// What a person asks of a fork.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForkRequest {
     pub id: String,
@@ -51,6 +53,19 @@ pub struct ForkRequest {
     pub patch: Option<Json>,
 }
 
+/// Why a run cannot be forked as requested.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ForkError {
+    #[error("`{workflow}` has no state `{state}`; {suggestion}")]
+    NoSuchState { workflow: String, state: String, suggestion: String },
+    #[error("the patch must be an object, such as {{\"field\": value}}")]
+    PatchNotAnObject,
+    #[error("{0}")]
+    InvalidPatch(String),
+    #[error(transparent)]
+    History(#[from] HistoryError),
+}
+
 impl Fork {
     /// With the fork's input. `then` is the source's plan.
     pub fn of(
@@ -58,29 +73,37 @@ impl Fork {
         (then, today): (&Plan, &Plan),
         request: &ForkRequest,
         by: String,
-    ) -> Result<(Self, Json), String> {
-        const UNREADABLE: &str = "the run's history cannot be read";
+    ) -> Result<(Self, Json), ForkError> {
         let states = &today.machines[today.workflow()].states;
         if let Some(from) = request.from.as_ref().filter(|from| !states.contains_key(*from)) {
-            let choices = choose_among(from, states.keys().map(String::as_str));
-            return Err(format!("`{}` has no state `{from}`; {choices}", today.workflow()));
+            let suggestion = choose_among(from, states.keys().map(String::as_str));
+            let workflow = today.workflow().to_owned();
+            return Err(ForkError::NoSuchState { workflow, state: from.clone(), suggestion });
         }
-        let mut past = history.first().and_then(Run::begin).ok_or(UNREADABLE)?;
+        let mut past = history.first().and_then(Run::begin).ok_or(HistoryError::Unreadable)?;
         let fork =
             Self { source: past.id.clone(), from: request.from.clone(), by, ..Self::default() };
-        let (found, undone, taken, has_reached_from) = Default::default();
-        let mut builder = ForkBuilder { then, today, fork, found, undone, taken, has_reached_from };
+        let mut builder = ForkBuilder {
+            then,
+            today,
+            fork,
+            found: BTreeMap::new(),
+            undone: HashSet::new(),
+            taken: Vec::new(),
+            from_seq: None,
+        };
         // The last event of a run clears its state, and has nothing to hand on.
         for event in history[1..].iter().filter(|it| !matches!(it.fact, Fact::RunEnded { .. })) {
             builder.observe(&past, event);
-            past.apply_next(event).ok_or(UNREADABLE)?;
+            past.apply_next(event).ok_or(HistoryError::Unreadable)?;
         }
         let input = &past.flow_of(ROOT).1.input;
-        request.patch.iter().try_for_each(|patch| today.check_patch(input, patch))?;
+        let checked = request.patch.iter().try_for_each(|patch| today.check_patch(input, patch));
+        checked.map_err(|cause| ForkError::InvalidPatch(cause.to_string()))?;
         let mut input = input.value().clone();
         match request.patch.as_ref().map(Json::value) {
             Some(patch) if patch.is_object() => json_patch::merge(&mut input, patch),
-            Some(_) => return Err("the patch must be an object, such as {\"field\": value}".into()),
+            Some(_) => return Err(ForkError::PatchNotAnObject),
             None => {}
         }
         let has_ended = history.last().is_some_and(|it| matches!(it.fact, Fact::RunEnded { .. }));
@@ -98,7 +121,7 @@ struct ForkBuilder<'a> {
     undone: HashSet<StepId>,
     taken: Vec<(i64, BufferedSignal)>,
     /// The event at which the source entered the state `from`.
-    has_reached_from: Option<i64>,
+    from_seq: Option<i64>,
 }
 
 impl ForkBuilder<'_> {
@@ -110,7 +133,7 @@ impl ForkBuilder<'_> {
             Fact::StateEntered { step: ROOT, state, .. }
                 if Some(state) == self.fork.from.as_ref() =>
             {
-                self.has_reached_from.get_or_insert(event.seq);
+                self.from_seq.get_or_insert(event.seq);
                 return None;
             }
             Fact::RunRewound { to_seq, .. } => {
@@ -119,7 +142,7 @@ impl ForkBuilder<'_> {
                 let has_from = self.fork.from.is_some();
                 self.found
                     .retain(|_, (seq, _, it)| *seq <= *to_seq || !(has_from || it.has_effect));
-                self.has_reached_from.take_if(|seq| *seq > *to_seq);
+                self.from_seq.take_if(|seq| *seq > *to_seq);
                 return None;
             }
             Fact::StepOpened { work: Work::Undo { of, .. }, .. } => {
@@ -131,7 +154,7 @@ impl ForkBuilder<'_> {
                 return None;
             }
             // Like a side effect, a time holds only until the fork goes its own way.
-            Fact::ClockRead { address, time_ms, .. } if self.has_reached_from.is_none() => {
+            Fact::ClockRead { address, time_ms, .. } if self.from_seq.is_none() => {
                 (address.clone(), &ROOT, Json::of(time_ms), true)
             }
             Fact::CallDoubted { step, .. } => {
@@ -153,9 +176,7 @@ impl ForkBuilder<'_> {
                 let address = deadline_address(place, &place.action(self.then)?.kind)?;
                 (address, step, Json::of(due_ms), false)
             }
-            Fact::StepSucceeded { step, output, stale: false, .. }
-                if self.has_reached_from.is_none() =>
-            {
+            Fact::StepSucceeded { step, output, stale: false, .. } if self.from_seq.is_none() => {
                 let call = call(step).filter(|call| self.still_holds(call, output))?;
                 let address =
                     result_address(Place::of(run, *step)?, &call.first_agent, &call.input);
@@ -234,8 +255,8 @@ impl Decider<'_> {
             source: fork.source.clone(),
             from: fork.from.clone(),
             by: fork.by.clone(),
-            signals: Json::of(&fork.signals),
-            irreversible: Json::of(&fork.irreversible),
+            signals: Encoded::new(&fork.signals),
+            irreversible: Encoded::new(&fork.irreversible),
         });
         if fork.is_restored {
             self.record(Fact::RunRestored {});

@@ -41,11 +41,11 @@ use belay_spec::{CircuitBreaker, Contract, Plan};
 use crate::run::{ROOT, StepKind};
 use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
 
-pub(crate) use answers::Choices;
+pub use answers::Choices;
 pub use flow::route_index;
-pub use fork::{Fork, ForkRequest};
+pub use fork::{Fork, ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
-pub use replay::Divergence;
+pub use replay::{Divergence, DivergenceKind};
 pub use secrets::mask_rejected;
 pub use suspended::decide_without_plan;
 

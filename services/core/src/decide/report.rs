@@ -10,7 +10,7 @@ use belay_spec::SideEffect;
 use super::doubt::{doubt_if, in_doubt};
 use super::{Decider, Effect, within_limits};
 use crate::run::InFlight;
-use crate::{Fact, StepId};
+use crate::{Encoded, Fact, StepId};
 
 pub(super) const BELAY_STOPPED: &str = "Belay stopped";
 const MAX_LABEL_BYTES: usize = 512;
@@ -157,9 +157,10 @@ impl Decider<'_> {
     pub(super) fn take_result(&mut self, step: StepId, output: Json, changes: Option<Changes>) {
         let is_irreversible = self.call(step).effect == SideEffect::Irreversible;
         let may_change = self.plan.uses_workspace(&self.call(step).agent);
-        let changes = changes.filter(|c| may_change && !c.is_empty()).map(|c| Json::of(&c));
-        let changes_fit = (changes.iter())
-            .try_for_each(|changes| within_limits("the change of files", changes, self.world));
+        let changes = changes.filter(|c| may_change && !c.is_empty()).map(|c| Encoded::new(&c));
+        let changes_fit = (changes.iter()).try_for_each(|changes| {
+            within_limits("the change of files", &changes.json, self.world)
+        });
         if let Err(error) = changes_fit.and_then(|()| self.check_result(step, &output)) {
             let shown = if error.is(Code::InvalidOutput) { output } else { Json::null() };
             return self.attempt_failed(step, doubt_if(is_irreversible, error), shown);

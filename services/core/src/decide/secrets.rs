@@ -64,7 +64,10 @@ impl Decider<'_> {
         let is_new = |it: &String| !known.coincidences.contains(it) && !known.holders.contains(it);
         let coincidences: Vec<_> = found.coincidences.into_iter().filter(is_new).collect();
         if !(holders.is_empty() && coincidences.is_empty()) {
-            self.record(Fact::SecretsTraced { holders, coincidences });
+            self.record(Fact::SecretsTraced {
+                holders: holders.into(),
+                coincidences: coincidences.into(),
+            });
         }
     }
 

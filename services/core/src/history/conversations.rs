@@ -38,7 +38,7 @@ impl History<'_> {
             let parts = match entry.step.as_ref()? {
                 (step, Work::Agent { .. }) => loops.remove(step)?,
                 (_, Work::Call { input, .. })
-                    if entry.attempts.last()?.outcome == Some("succeeded") =>
+                    if entry.attempts.last()?.outcome == Some(super::AttemptOutcome::Succeeded) =>
                 {
                     let llm = plan.prompt_of(&entry.agent)?;
                     let output = entry.output()?;

@@ -1,23 +1,25 @@
 //! Where two runs differ, step by step.
 
+use belay_protocol::{Json, StepError};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::entry::Entry;
 use super::timeline::Timeline;
-use super::{History, changes};
+use super::{ActionName, History, StepStatus, changes};
 use crate::{Secrets, Work};
 
 const MAX_DIFFERENCES: usize = 1000;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     pub differences: Vec<Difference>,
     /// Whether there are more than these.
     pub truncated: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     /// Null for the run's own input, status and output.
     pub state: Option<String>,
@@ -28,6 +30,28 @@ pub struct Difference {
     pub path: String,
     pub a: Value,
     pub b: Value,
+}
+
+/// What is compared of a step. Times and attempts are left out, since they always differ.
+#[derive(Serialize)]
+struct ComparedStep<'a> {
+    kind: ActionName,
+    agent: Option<&'a str>,
+    contract_version: Option<&'a str>,
+    prompt: Value,
+    input: Value,
+    status: StepStatus,
+    output: Value,
+    error: Option<&'a StepError>,
+    next: Option<&'a str>,
+}
+
+/// What is compared of the ends of two runs.
+#[derive(Serialize)]
+struct ComparedEnding {
+    status: &'static str,
+    output: Json,
+    error: Option<StepError>,
 }
 
 impl History<'_> {
@@ -61,15 +85,16 @@ impl History<'_> {
 
         let [a, b] = [a, b].map(|timeline| match timeline.ending {
             Some((status, output, error)) => {
-                json!({"status": status, "output": output, "error": error})
+                json!(ComparedEnding { status: status.name(), output, error })
             }
-            None => json!({"status": "not ended", "output": null, "error": null}),
+            None => {
+                json!(ComparedEnding { status: "not ended", output: Json::null(), error: None })
+            }
         });
         diff.compare(None, &a, &b, &secrets);
         diff
     }
 
-    /// What is compared of a step. Times and attempts differ between any two runs.
     fn compared_fields(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
         let input = entry.input();
@@ -87,12 +112,16 @@ impl History<'_> {
             Some(Work::Sleep { .. } | Work::Wait { .. }) => (json!(null), json!(output)),
             _ => (json!(input), json!(output)),
         };
-        json!({
-            "kind": entry.kind(), "agent": agent,
-            "contract_version": agent.and_then(|agent| self.version_of(agent)),
-            "prompt": agent.and_then(|agent| self.plan?.prompt_of(agent)),
-            "input": input, "status": entry.status(), "output": output, "error": entry.error(),
-            "next": entry.next,
+        json!(ComparedStep {
+            kind: entry.kind(),
+            agent,
+            contract_version: agent.and_then(|agent| self.version_of(agent)),
+            prompt: json!(agent.and_then(|agent| self.plan?.prompt_of(agent))),
+            input,
+            status: entry.status(),
+            output,
+            error: entry.error(),
+            next: entry.next.as_deref(),
         })
     }
 }

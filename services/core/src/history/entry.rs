@@ -2,9 +2,9 @@
 
 use belay_protocol::{Json, Millis, StepError, Usage};
 use serde::Serialize;
-use serde_json::json;
 
-use crate::event::{AgentInput, AnswerKind, RequestDetails};
+use super::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus};
+use crate::event::AgentInput;
 use crate::{Event, Fact, RequestKind, StepId, Work};
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub(crate) struct Entry {
     pub step: Option<(StepId, Work)>,
     /// The one now being tried.
     pub agent: String,
-    pub attempts: Vec<AttemptRecord>,
+    pub attempts: Vec<AttemptView>,
     pub requests: Vec<RequestRecord>,
     pub outcome: Option<StepOutcome>,
     pub usage: Option<Usage>,
@@ -43,34 +43,13 @@ pub(crate) enum StepOutcome {
     Stopped,
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct AttemptRecord {
-    pub agent: String,
-    pub attempt: u32,
-    /// None while it is in flight.
-    pub outcome: Option<&'static str>,
-    pub started_at_ms: Millis,
-    pub ended_at_ms: Option<Millis>,
-    pub worker: Option<String>,
-    pub error: Option<StepError>,
-    pub lost_because: Option<String>,
-    /// The output that broke the contract.
-    pub raw_output: Json,
-    pub checkpoint: Json,
-    pub log: Vec<String>,
-}
-
+/// The evaluated settings of an action that has no input of a user's.
 #[derive(Serialize)]
-pub(crate) struct RequestRecord {
-    #[serde(skip)]
-    pub number: u32,
-    #[serde(skip)]
-    pub is_open: bool,
-    #[serde(flatten)]
-    pub details: RequestDetails,
-    pub answer: Option<AnswerKind>,
-    pub by: Option<String>,
-    pub reason: Option<String>,
+#[serde(untagged)]
+enum ActionInput<'a> {
+    Sleep { sleep_ms: Millis },
+    Wait { signal: &'a str, prompt: &'a Option<String>, timeout_ms: Option<Millis> },
+    Agent { goal: &'a str, instructions: &'a Option<String>, role: &'a Option<String> },
 }
 
 impl Entry {
@@ -79,18 +58,18 @@ impl Entry {
     }
 
     /// By the key that a workflow writes it with.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> ActionName {
         match self.work() {
-            None => "state",
-            Some(Work::Call { .. }) => "call",
-            Some(Work::Undo { .. }) => "undo",
-            Some(Work::Child { .. }) => "workflow",
-            Some(Work::Group { items }) if items.is_null() => "parallel",
-            Some(Work::Group { .. }) => "for_each",
-            Some(Work::Sleep { .. }) => "sleep",
-            Some(Work::Wait { .. }) => "wait",
-            Some(Work::Blocked { .. }) => "blocked",
-            Some(Work::Agent { .. }) => "agent",
+            None => ActionName::State,
+            Some(Work::Call { .. }) => ActionName::Call,
+            Some(Work::Undo { .. }) => ActionName::Undo,
+            Some(Work::Child { .. }) => ActionName::Workflow,
+            Some(Work::Group { items }) if items.is_null() => ActionName::Parallel,
+            Some(Work::Group { .. }) => ActionName::ForEach,
+            Some(Work::Sleep { .. }) => ActionName::Sleep,
+            Some(Work::Wait { .. }) => ActionName::Wait,
+            Some(Work::Blocked { .. }) => ActionName::Blocked,
+            Some(Work::Agent { .. }) => ActionName::Agent,
         }
     }
 
@@ -113,14 +92,16 @@ impl Entry {
                 | Work::Child { input, .. }
                 | Work::Group { items: input },
             ) => input.clone(),
-            Some(Work::Sleep { due_ms }) => json!({"sleep_ms": length(due_ms)}).into(),
+            Some(Work::Sleep { due_ms }) => {
+                Json::of(&ActionInput::Sleep { sleep_ms: length(due_ms) })
+            }
             Some(Work::Wait { signal, prompt, due_ms }) => {
                 let timeout_ms = due_ms.as_ref().map(length);
-                json!({"signal": signal, "prompt": prompt, "timeout_ms": timeout_ms}).into()
+                Json::of(&ActionInput::Wait { signal, prompt, timeout_ms })
             }
             Some(Work::Agent { input }) => {
                 let AgentInput { goal, instructions, role, .. } = input;
-                json!({"goal": goal, "instructions": instructions, "role": role}).into()
+                Json::of(&ActionInput::Agent { goal, instructions, role })
             }
         }
     }
@@ -145,19 +126,19 @@ impl Entry {
         self.requests.last().filter(|asked| asked.is_open)
     }
 
-    pub fn in_flight(&self) -> Option<&AttemptRecord> {
+    pub fn in_flight(&self) -> Option<&AttemptView> {
         self.attempts.last().filter(|last| last.outcome.is_none())
     }
 
-    pub fn status(&self) -> &'static str {
+    pub fn status(&self) -> StepStatus {
         match &self.outcome {
-            _ if self.open_request().is_some() => "waiting",
-            Some(StepOutcome::Succeeded { .. }) => "succeeded",
-            Some(StepOutcome::Failed(_)) => "failed",
-            Some(StepOutcome::Stopped) if self.error().is_some() => "failed",
-            Some(StepOutcome::Stopped) => "stopped",
-            None if self.ended_at_ms.is_some() => "passed",
-            None => "running",
+            _ if self.open_request().is_some() => StepStatus::Waiting,
+            Some(StepOutcome::Succeeded { .. }) => StepStatus::Succeeded,
+            Some(StepOutcome::Failed(_)) => StepStatus::Failed,
+            Some(StepOutcome::Stopped) if self.error().is_some() => StepStatus::Failed,
+            Some(StepOutcome::Stopped) => StepStatus::Stopped,
+            None if self.ended_at_ms.is_some() => StepStatus::Passed,
+            None => StepStatus::Running,
         }
     }
 
@@ -191,26 +172,26 @@ impl Entry {
             Fact::StepReset { .. } => self.agent = self.first_agent()?.to_owned(),
             Fact::FallbackTaken { agent, .. } => self.agent.clone_from(agent),
             Fact::AttemptStarted { attempt, .. } => {
-                let agent = self.agent.clone();
-                let attempt = *attempt;
-                let started_at_ms = *at_ms;
-                self.attempts.push(AttemptRecord {
-                    agent,
-                    attempt,
-                    started_at_ms,
-                    ..AttemptRecord::default()
+                self.attempts.push(AttemptView {
+                    agent: self.agent.clone(),
+                    attempt: *attempt,
+                    started_at_ms: *at_ms,
+                    log: Some(Vec::new()),
+                    ..AttemptView::default()
                 });
             }
             Fact::AttemptLeased { worker, .. } => self.flight()?.worker = Some(worker.clone()),
             Fact::CheckpointSaved { state, .. } => self.flight()?.checkpoint = state.clone(),
-            Fact::AttemptLogged { lines, .. } => self.flight()?.log.extend_from_slice(lines),
+            Fact::AttemptLogged { lines, .. } => {
+                self.flight()?.log.as_mut()?.extend_from_slice(lines)
+            }
             Fact::AttemptFailed { error, output, .. } => {
-                let failed = self.end_attempt("failed", *at_ms)?;
+                let failed = self.end_attempt(AttemptOutcome::Failed, *at_ms)?;
                 failed.error = Some(error.clone());
                 failed.raw_output = output.clone();
             }
             Fact::AttemptLost { reason, .. } => {
-                self.end_attempt("lost", *at_ms)?.lost_because = Some(reason.clone());
+                self.end_attempt(AttemptOutcome::Lost, *at_ms)?.lost_because = Some(reason.clone());
             }
             Fact::ReportArrivedLate { .. } => {
                 self.requests.last_mut().into_iter().for_each(|asked| asked.is_open = false);
@@ -224,7 +205,7 @@ impl Entry {
                 usage.add_tokens(spend);
             }
             Fact::StepSucceeded { output, stale, .. } => {
-                self.end_attempt("succeeded", *at_ms);
+                self.end_attempt(AttemptOutcome::Succeeded, *at_ms);
                 self.finish(
                     StepOutcome::Succeeded { output: output.clone(), stale: *stale },
                     *at_ms,
@@ -235,16 +216,13 @@ impl Entry {
             }
             Fact::StepStopped { .. } => self.finish(StepOutcome::Stopped, *at_ms),
             Fact::RequestOpened { request, details, .. } => {
-                let number = *request;
-                let details = details.clone();
-                let (answer, by, reason) = Default::default();
                 self.requests.push(RequestRecord {
-                    number,
+                    number: *request,
                     is_open: true,
-                    details,
-                    answer,
-                    by,
-                    reason,
+                    details: details.clone(),
+                    answer: None,
+                    by: None,
+                    reason: None,
                 });
             }
             Fact::RequestAnswered { request, answer, by, reason } => {
@@ -263,11 +241,11 @@ impl Entry {
         Some(())
     }
 
-    fn flight(&mut self) -> Option<&mut AttemptRecord> {
+    fn flight(&mut self) -> Option<&mut AttemptView> {
         self.attempts.last_mut().filter(|last| last.outcome.is_none())
     }
 
-    fn end_attempt(&mut self, outcome: &'static str, at_ms: Millis) -> Option<&mut AttemptRecord> {
+    fn end_attempt(&mut self, outcome: AttemptOutcome, at_ms: Millis) -> Option<&mut AttemptView> {
         let flight = self.flight()?;
         flight.outcome = Some(outcome);
         flight.ended_at_ms = Some(at_ms);
@@ -275,7 +253,7 @@ impl Entry {
     }
 
     fn finish(&mut self, outcome: StepOutcome, at_ms: Millis) {
-        self.end_attempt("stopped", at_ms);
+        self.end_attempt(AttemptOutcome::Stopped, at_ms);
         self.outcome = Some(outcome);
         self.close(at_ms);
     }

@@ -7,7 +7,11 @@ mod changes;
 mod conversations;
 mod diff;
 pub(crate) mod entry;
+mod error;
+mod events;
+mod mask;
 mod outcomes;
+mod step_view;
 mod steps;
 mod story;
 pub(crate) mod timeline;
@@ -16,14 +20,19 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use belay_spec::Plan;
-use serde_json::Value;
 
 use crate::secrets::Provenance;
 use crate::{Event, Fact, Run, Secrets, StepId};
+use mask::Mask;
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
+pub use error::HistoryError;
+pub use events::EventView;
 pub use outcomes::AttemptSummary;
+pub use step_view::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus, StepView};
+pub use steps::{ExportedStep, ExpressionContext, RunAtEvent, StepTree, Visit};
+pub use story::{Story, StoryRequest, StoryStep, StorySteps};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {
@@ -41,7 +50,10 @@ impl<'a> History<'a> {
             match &event.fact {
                 Fact::SecretsNoted { values } => secrets.add(values),
                 Fact::SecretsTraced { holders, coincidences } => {
-                    secrets.add_provenance(&Provenance::of(holders, coincidences));
+                    secrets.add_provenance(&Provenance::of(
+                        holders.as_slice(),
+                        coincidences.as_slice(),
+                    ));
                 }
                 _ => {}
             }
@@ -49,14 +61,12 @@ impl<'a> History<'a> {
         Self { events, plan, secrets, keys: OnceLock::new() }
     }
 
-    /// As [`Event::to_json`], and masked.
-    pub fn event(&self, event: &Event) -> Value {
-        self.masked(event.to_json())
-    }
-
-    fn masked(&self, mut record: Value) -> Value {
-        self.secrets.mask_record(&mut record);
-        record
+    /// Masks an event or a view. A run without secrets is shown whole, with its hashes.
+    fn masked<T: Mask>(&self, mut value: T) -> T {
+        if !self.secrets.is_empty() {
+            value.mask(&self.secrets);
+        }
+        value
     }
 
     /// The idempotency key that a step had.

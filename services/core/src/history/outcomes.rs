@@ -1,12 +1,13 @@
 //! How each attempt of a run ended.
 
 use belay_protocol::{Millis, StepError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::History;
 use super::timeline::Timeline;
+use super::{AttemptOutcome, History};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AttemptSummary {
     pub run_id: String,
     pub agent: String,
@@ -20,7 +21,9 @@ impl History<'_> {
     /// Of the attempts that succeeded or failed. One that was stopped or lost says nothing of its agent.
     pub fn outcomes(&self) -> Vec<AttemptSummary> {
         let attempts = Timeline::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
-        let answered = attempts.filter(|it| matches!(it.outcome, Some("succeeded" | "failed")));
+        let answered = attempts.filter(|it| {
+            matches!(it.outcome, Some(AttemptOutcome::Succeeded | AttemptOutcome::Failed))
+        });
         let outcomes = answered.filter_map(|attempt| {
             Some(AttemptSummary {
                 run_id: self.run_id().to_owned(),

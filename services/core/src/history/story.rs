@@ -1,125 +1,239 @@
-//! A whole run at one moment, cut to what a page can show.
+//! A whole run at one moment, cut to what a page of the console can show.
 
-use serde_json::{Value, json};
+use belay_protocol::{Json, Millis, StepError, Usage};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use super::History;
-use super::steps::{UNREADABLE, children};
+use super::steps::apply_all;
 use super::timeline::Timeline;
+use super::{EventView, History, HistoryError, StepView};
 use crate::decide::Choices;
-use crate::{Fact, Run, RunLine, StepId};
+use crate::{Fact, Request, Run, RunLine, Status, StepId};
 
-/// Of the steps at one level, the latest are kept. So are all that still wait.
+/// How many of the latest steps are shown at one level. A step that still waits is always shown.
 const MAX_SIBLINGS: usize = 400;
 const MAX_STEPS: usize = 4000;
 const MAX_VALUE_BYTES: usize = 512 << 10;
 const MAX_BYTES: usize = 8 << 20;
+/// The fields of an event that are left out if they are too large.
+const LARGE_EVENT_FIELDS: [&str; 5] = ["input", "output", "work", "value", "position"];
 
+/// A run at one moment: its line, its input, its open requests and its steps as a tree.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Story {
+    pub run_id: String,
+    pub status: Status,
+    pub workflow: String,
+    pub state: String,
+    /// Where the input came from, such as `in.jsonl:3`.
+    pub source: String,
+    /// The id of the run that this one is a fork of.
+    pub forked_from: Option<String>,
+    pub usage: Option<Usage>,
+    pub trace_id: String,
+    pub started_at_ms: Millis,
+    pub updated_at_ms: Millis,
+    pub input: Json,
+    pub output: Json,
+    pub error: Option<StepError>,
+    /// The event after which the run is shown.
+    pub event: EventView,
+    /// The number of the run's latest event.
+    pub last_seq: usize,
+    /// The fields that are null because of their size.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub too_large: Vec<String>,
+    pub waiting: Vec<StoryRequest>,
+    #[serde(flatten)]
+    pub steps: StorySteps,
+}
+
+/// The steps at one level of a story.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StorySteps {
+    /// How many earlier steps are not shown.
+    pub left_out: usize,
+    pub inside: Vec<StoryStep>,
+}
+
+/// A step of a story, with the steps inside it.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StoryStep {
+    #[serde(flatten)]
+    pub step: StepView,
+    /// The fields that are null because of their size.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub too_large: Vec<String>,
+    #[serde(flatten)]
+    pub steps: StorySteps,
+}
+
+/// An open request, with what a form needs in order to answer it.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StoryRequest {
+    #[serde(flatten)]
+    pub request: Request,
+    pub opened_at_ms: Millis,
+    /// The output that broke the contract, if that is why the request is open.
+    pub raw_output: Json,
+    /// This is null if the run's definition cannot be compiled.
+    pub choices: Option<Choices>,
+    /// The fields that are null because of their size.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub too_large: Vec<String>,
+}
+
+/// Builds the parts of a story, and counts them against its limits.
 struct StoryBuilder<'a> {
     history: &'a History<'a>,
     timeline: &'a Timeline,
-    inside: Vec<Vec<usize>>,
+    children: Vec<Vec<usize>>,
     steps_left: usize,
     bytes_left: usize,
 }
 
 impl History<'_> {
-    /// The run as it stood after event `seq`, or else now: its line, its input, its steps as a
-    /// tree, and the answers that each request takes.
-    pub fn story(&self, seq: Option<i64>) -> Result<Value, String> {
+    /// Returns the run as it stood after event `seq`, or else as it stands now.
+    pub fn story(&self, seq: Option<i64>) -> Result<Story, HistoryError> {
         let (event, before) = self.split_at(seq.unwrap_or(self.events.len() as i64))?;
         let events = &self.events[..=before.len()];
         let then =
             History { events, secrets: self.secrets.clone(), ..History::new(&[], self.plan) };
         let mut run = None;
-        events.iter().try_for_each(|it| Run::apply(&mut run, it)).map_err(|_| UNREADABLE)?;
-        let run = run.ok_or(UNREADABLE)?;
-        let timeline = &Timeline::of(events);
+        let run = apply_all(&mut run, events)?;
+        let timeline = Timeline::of(events);
+        let mut builder = StoryBuilder {
+            history: &then,
+            timeline: &timeline,
+            children: timeline.children(),
+            steps_left: MAX_STEPS,
+            bytes_left: MAX_BYTES,
+        };
 
+        // The parts that are built first have the first claim on the room.
         let RunLine { status, output, error, usage, .. } = run.line();
-        let forked_from = events.iter().find_map(|event| match &event.fact {
-            Fact::RunForked { source, .. } => Some(source),
-            _ => None,
-        });
-        let mut story = self.masked(json!({
-            "run_id": run.id, "status": status, "workflow": run.workflow, "state": run.state(),
-            "source": run.source, "forked_from": forked_from, "usage": usage,
-            "trace_id": run.trace_id().to_string(),
-            "started_at_ms": run.started_at_ms, "updated_at_ms": run.updated_at_ms,
-            "input": timeline.input, "output": output, "error": error,
-            "event": event.to_json(), "last_seq": self.events.len(),
-        }));
-        let inside = children(timeline);
-        let steps_left = MAX_STEPS;
-        let bytes_left = MAX_BYTES;
-        let mut builder = StoryBuilder { history: &then, timeline, inside, steps_left, bytes_left };
-        builder.trim(&mut story, &["output", "input"]);
-        builder.trim(&mut story["event"], &["input", "output", "work", "value", "position"]);
-        let requests = run.steps.keys().filter_map(|step| then.request(&run, *step));
-        let mut requests: Vec<_> = requests.take(MAX_SIBLINGS).collect();
-        requests.iter_mut().for_each(|it| builder.trim(it, &["original_input", "raw_output"]));
-        story["waiting"] = requests.into();
+        let mut output = self.masked(output);
+        let mut input = self.masked(timeline.input.clone());
+        let too_large = builder.trim([("output", &mut output), ("input", &mut input)]);
+        let event = builder.trim_event(self.event(event));
+        let requests = run.steps.keys().filter_map(|step| builder.request(run, *step));
+        let waiting = requests.take(MAX_SIBLINGS).collect();
         let entries = timeline.entries.iter().enumerate();
         let states: Vec<_> =
-            entries.filter(|(_, it)| it.parent.is_none()).map(|(n, _)| n).collect();
-        builder.add_steps(&mut story, &states);
-        Ok(story)
-    }
-
-    fn request(&self, run: &Run, id: StepId) -> Option<Value> {
-        let mut request = json!(self.secrets.mask_request(run.request(id)?));
-        let mut latest = self.events.iter().rev();
-        let opened =
-            latest.find(|it| matches!(it.fact, Fact::RequestOpened { step, .. } if step == id));
-        let raw_output = latest.find_map(|event| match &event.fact {
-            Fact::AttemptFailed { step, output, .. } if *step == id => Some(output.clone()),
+            entries.filter(|(_, it)| it.parent.is_none()).map(|(index, _)| index).collect();
+        let forked_from = events.iter().find_map(|event| match &event.fact {
+            Fact::RunForked { source, .. } => Some(source.clone()),
             _ => None,
         });
-        request["opened_at_ms"] = opened?.at_ms.into();
-        request["raw_output"] = json!(raw_output.map(|output| self.secrets.mask_json(output)));
-        request["choices"] = json!(self.plan.and_then(|plan| Choices::of(run, plan, id)));
-        Some(request)
+        Ok(Story {
+            run_id: run.id.clone(),
+            status,
+            workflow: run.workflow.clone(),
+            state: run.state().to_owned(),
+            source: self.masked(run.source.clone()),
+            forked_from: self.masked(forked_from),
+            usage,
+            trace_id: self.masked(run.trace_id().to_string()),
+            started_at_ms: run.started_at_ms,
+            updated_at_ms: run.updated_at_ms,
+            input,
+            output,
+            error: self.masked(error),
+            event,
+            last_seq: self.events.len(),
+            too_large,
+            waiting,
+            steps: builder.steps(&states),
+        })
     }
 }
 
 impl StoryBuilder<'_> {
-    /// Newest first, so that it is the oldest that are left out.
-    fn add_steps(&mut self, around: &mut Value, entries: &[usize]) {
-        let mut steps = Vec::new();
-        for index in entries.iter().rev() {
-            let entry = &self.timeline.entries[*index];
-            let has_room = steps.len() < MAX_SIBLINGS || entry.open_request().is_some();
-            if !has_room || self.steps_left == 0 {
-                continue;
-            }
-            self.steps_left -= 1;
-            let mut step = self.history.masked(self.history.record(entry));
-            self.trim(&mut step, &["input", "output"]);
-            for attempt in step["attempts"].as_array_mut().into_iter().flatten() {
-                self.trim(attempt, &["raw_output", "checkpoint", "log"]);
-            }
-            let inside = std::mem::take(&mut self.inside[*index]);
-            self.add_steps(&mut step, &inside);
-            steps.push(step);
-        }
-        around["left_out"] = (entries.len() - steps.len()).into();
-        around["inside"] = steps.into_iter().rev().collect();
+    fn request(&mut self, run: &Run, id: StepId) -> Option<StoryRequest> {
+        let history = self.history;
+        let mut request = history.secrets.mask_request(run.request(id)?);
+        let mut latest = history.events.iter().rev();
+        let opened =
+            latest.find(|it| matches!(it.fact, Fact::RequestOpened { step, .. } if step == id))?;
+        let raw_output = latest.find_map(|event| match &event.fact {
+            Fact::AttemptFailed { step, output, .. } if *step == id => Some(output.clone()),
+            _ => None,
+        });
+        let mut raw_output = history.masked(raw_output.unwrap_or_default());
+        let too_large = self.trim([
+            ("original_input", &mut request.original_input),
+            ("raw_output", &mut raw_output),
+        ]);
+        let choices = history.plan.and_then(|plan| Choices::of(run, plan, id));
+        Some(StoryRequest { request, opened_at_ms: opened.at_ms, raw_output, choices, too_large })
     }
 
-    /// A value that is too large becomes null, and its field is listed under `too_large`.
-    fn trim(&mut self, record: &mut Value, fields: &[&str]) {
+    /// Goes through the entries newest first, so that it is the oldest that are left out.
+    fn steps(&mut self, entries: &[usize]) -> StorySteps {
+        let mut inside = Vec::new();
+        for index in entries.iter().rev() {
+            let is_waiting = self.timeline.entries[*index].open_request().is_some();
+            if (inside.len() < MAX_SIBLINGS || is_waiting) && self.steps_left > 0 {
+                self.steps_left -= 1;
+                inside.push(self.step(*index));
+            }
+        }
+        inside.reverse();
+        StorySteps { left_out: entries.len() - inside.len(), inside }
+    }
+
+    fn step(&mut self, index: usize) -> StoryStep {
+        let mut step = self.history.step(&self.timeline.entries[index]);
+        let too_large = self.trim([("input", &mut step.input), ("output", &mut step.output)]);
+        for attempt in &mut step.attempts {
+            attempt.too_large = self.trim([
+                ("raw_output", &mut attempt.raw_output),
+                ("checkpoint", &mut attempt.checkpoint),
+            ]);
+            if !self.reserve(&Json::of(&attempt.log)) {
+                attempt.log = None;
+                attempt.too_large.push("log".to_owned());
+            }
+        }
+        let children = std::mem::take(&mut self.children[index]);
+        StoryStep { step, too_large, steps: self.steps(&children) }
+    }
+
+    fn trim_event(&mut self, mut event: EventView) -> EventView {
         let mut too_large = Vec::new();
-        for field in fields {
-            let Some(value) = record.get_mut(field).filter(|it| !it.is_null()) else { continue };
-            match value.to_string().len() {
-                bytes if bytes <= MAX_VALUE_BYTES.min(self.bytes_left) => self.bytes_left -= bytes,
-                _ => {
-                    *value = Value::Null;
-                    too_large.push(*field);
-                }
+        for name in LARGE_EVENT_FIELDS {
+            if let Some(value) = event.fields.get_mut(name)
+                && !self.reserve(&Json::of(value))
+            {
+                value.take();
+                too_large.push(name);
             }
         }
         if !too_large.is_empty() {
-            record["too_large"] = too_large.into();
+            event.fields.insert("too_large".to_owned(), too_large.into());
         }
+        event
+    }
+
+    /// Sets each value that there is no room for to null, and returns the names of those.
+    fn trim(&mut self, fields: [(&str, &mut Json); 2]) -> Vec<String> {
+        let mut too_large = Vec::new();
+        for (name, value) in fields {
+            if !self.reserve(value) {
+                *value = Json::null();
+                too_large.push(name.to_owned());
+            }
+        }
+        too_large
+    }
+
+    /// Takes room for a value, and returns whether there was enough.
+    fn reserve(&mut self, value: &Json) -> bool {
+        let bytes = if value.is_null() { 0 } else { value.text().len() };
+        let fits = bytes <= MAX_VALUE_BYTES.min(self.bytes_left);
+        if fits {
+            self.bytes_left -= bytes;
+        }
+        fits
     }
 }

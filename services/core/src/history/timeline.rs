@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use belay_protocol::{Json, StepError};
-use serde::Deserialize;
 
 use super::entry::Entry;
 use crate::run::{Flow, FlowPhase, ROOT};
@@ -68,6 +67,16 @@ impl Timeline {
         Some(&self.entries[self.flows.get(&ROOT)?.current?])
     }
 
+    /// Returns the indexes of the entries directly inside each entry.
+    pub fn children(&self) -> Vec<Vec<usize>> {
+        let mut children = vec![Vec::new(); self.entries.len()];
+        for (index, entry) in self.entries.iter().enumerate() {
+            entry.parent.into_iter().for_each(|parent| children[parent].push(index));
+        }
+        children
+    }
+
+    /// Adds the next event, and returns its place if it concerns a step.
     pub fn observe(&mut self, event: &Event) -> Option<EventPlace> {
         let index = self.place(event)?;
         let entry = &mut self.entries[index];
@@ -127,7 +136,7 @@ impl Timeline {
                 self.flows.get(&ROOT)?.current
             }
             Fact::RunRewound { to_seq, position, .. } => {
-                self.rewind(*to_seq, Flow::deserialize(position.value()).ok()?, event)
+                self.rewind(*to_seq, position.decode()?, event)
             }
             Fact::StepReset { step, .. } => self.start_over(*step),
             Fact::RunEnded { status, output, error } => {
@@ -230,7 +239,8 @@ impl Timeline {
     fn start_over(&mut self, step: StepId) -> Option<usize> {
         let index = *self.by_step.get(&step)?;
         if let Some(open) = self.flows.get_mut(&step) {
-            (open.visits, open.current) = Default::default();
+            open.visits.clear();
+            open.current = None;
         }
         // An agent goes on where it was.
         if !matches!(self.entries[index].work(), Some(Work::Agent { .. })) {

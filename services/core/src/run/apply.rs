@@ -1,7 +1,6 @@
 //! Records events in a run. No policy lives here, so changing a rule cannot rewrite history.
 
 use belay_protocol::Spend;
-use belay_protocol::workspace::Changes;
 
 use super::*;
 use crate::event::AnswerKind;
@@ -194,10 +193,9 @@ impl Run {
             }
             Fact::RunRewound { position, signals, reusable, .. } => {
                 let flow = self.flow_mut(ROOT)?;
-                *flow =
-                    Flow { input: flow.input.clone(), ..Flow::deserialize(position.value()).ok()? };
+                *flow = Flow { input: flow.input.clone(), ..position.decode()? };
                 self.steps.get_mut(&ROOT)?.renew_keys();
-                self.signals.splice(..0, Vec::deserialize(signals.value()).ok()?);
+                self.signals.splice(..0, signals.decode()?);
                 self.reusable = reusable
                     .iter()
                     .map(|reusable| (reusable.address.clone(), reusable.clone()))
@@ -216,15 +214,21 @@ impl Run {
                 let state = self.flow_mut(ROOT)?.state.clone();
                 let output = output.clone();
                 self.ending = Some(Ending { status: *status, state, output, error: error.clone() });
-                (self.steps, self.undoable, self.signals, self.reusable) = Default::default();
-                (self.fork, self.secrets, self.closed_signals) = Default::default();
+                self.steps = BTreeMap::new();
+                self.undoable = Vec::new();
+                self.signals = Vec::new();
+                self.reusable = BTreeMap::new();
+                self.fork = None;
+                self.secrets = Secrets::default();
+                self.closed_signals = BTreeSet::new();
             }
             Fact::SecretsNoted { values } => {
                 self.secrets.add(values);
                 self.has_secrets = true;
             }
             Fact::SecretsTraced { holders, coincidences } => {
-                self.secrets.add_provenance(&Provenance::of(holders, coincidences));
+                self.secrets
+                    .add_provenance(&Provenance::of(holders.as_slice(), coincidences.as_slice()));
             }
             Fact::ClockRead { step, address, time_ms } => {
                 self.flow_mut(*step)?.now_ms = Some(*time_ms);
@@ -265,9 +269,9 @@ impl Run {
             Fact::AttemptLogged { .. } => {}
             Fact::TraceJoined { traceparent } => self.trace = Some(*traceparent),
             Fact::RunForked { from, signals, irreversible, .. } => {
-                self.signals = Vec::deserialize(signals.value()).ok()?;
+                self.signals = signals.decode()?;
                 let from = from.clone();
-                let irreversible = Vec::deserialize(irreversible.value()).ok()?;
+                let irreversible = irreversible.decode()?;
                 self.fork =
                     Some(Box::new(ForkState { from, irreversible, ..ForkState::default() }));
             }
@@ -281,7 +285,7 @@ impl Run {
             }
             Fact::TokensSpent { step, spend } => self.note_spend(*step, spend),
             Fact::WorkspaceChanged { changes, .. } => {
-                self.flow_mut(ROOT)?.workspace.apply(&Changes::deserialize(changes.value()).ok()?)
+                self.flow_mut(ROOT)?.workspace.apply(&changes.decode()?)
             }
             Fact::WindowNarrowed { step, .. } => {
                 // The refused prompt was no step.

@@ -24,7 +24,7 @@ pub(crate) struct ForkState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct IrreversibleStep {
+pub struct IrreversibleStep {
     pub place: String,
     pub agent: String,
     /// That of its result.

@@ -30,7 +30,7 @@ use crate::{Secrets, Status};
 pub use apply::ImpossibleHistory;
 pub(crate) use conversation::{CallState, Conversation, Stage, Turn, call_label};
 pub(crate) use fork::{ForkState, IrreversibleStep};
-pub use tier::{ArchiveLocation, Tier};
+pub use tier::{ArchiveLocation, Tier, TierName};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
 pub type StepId = u32;
@@ -130,7 +130,7 @@ pub(crate) enum StepKind {
 
 /// A workflow in progress.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Flow {
+pub struct Flow {
     pub workflow: String,
     pub input: Json,
     /// Empty before the first state.
@@ -152,7 +152,7 @@ pub(crate) struct Flow {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum FlowPhase {
+pub enum FlowPhase {
     #[default]
     Fresh,
     Entered,
@@ -251,7 +251,7 @@ pub(crate) struct Undoable {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct BufferedSignal {
+pub struct BufferedSignal {
     pub name: String,
     pub value: Json,
     pub at_ms: Millis,

@@ -1,6 +1,9 @@
 //! Where the history of a run that has ended is, once it has left the store.
 
+use std::fmt;
+
 use belay_protocol::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Run;
@@ -24,14 +27,26 @@ pub struct ArchiveLocation {
     pub newest_ms: Millis,
 }
 
-impl Tier {
-    /// As a run's line has it.
-    pub const ARCHIVED: &str = "archived";
+/// A run's tier without its location, as the run's line shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TierName {
+    Archived,
+    Summary,
+}
 
-    pub fn name(&self) -> &'static str {
+impl fmt::Display for TierName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Tier {
+    /// Returns the tier without its location.
+    pub fn name(&self) -> TierName {
         match self {
-            Self::Archived(_) => Self::ARCHIVED,
-            Self::Summary => "summary",
+            Self::Archived(_) => TierName::Archived,
+            Self::Summary => TierName::Summary,
         }
     }
 

@@ -94,7 +94,7 @@ impl Run {
             RunLine { usage: self.usage, ..RunLine::new(Some(self.id.clone()), self.status()) };
         match self.ending.clone() {
             Some(Ending { output, error, .. }) => {
-                let tier = self.tier.as_ref().map(|tier| tier.name().to_owned());
+                let tier = self.tier.as_ref().map(Tier::name);
                 RunLine { output, error, tier, ..line }
             }
             None => RunLine {

@@ -21,42 +21,6 @@ use finder::Finder;
 
 pub(crate) use provenance::Provenance;
 
-/// In Belay's own records, the fields that hold a value of a user's.
-const USERS_VALUES: [&str; 10] = [
-    "input",
-    "output",
-    "raw_output",
-    "checkpoint",
-    "value",
-    "items",
-    "position",
-    "signals",
-    "changes",
-    "plan",
-];
-/// Those that hold a name from the project's files or from Belay.
-const NAMES: [&str; 17] = [
-    "run_id",
-    "type",
-    "workflow",
-    "state",
-    "next",
-    "branch",
-    "agent",
-    "kind",
-    "name",
-    "status",
-    "outcome",
-    "effect",
-    "signal",
-    "request_id",
-    "execution_id",
-    "contract_version",
-    "definition",
-];
-/// Hashes of users' values, against which a short secret could be guessed.
-const HASHES: [&str; 6] = ["digest", "reuse_key", "address", "signature", "holders", "lookalikes"];
-
 /// Cheap to clone, and free while it is empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "StoredSecrets", into = "StoredSecrets")]
@@ -163,7 +127,7 @@ impl Secrets {
         (masked + &text[done..]).into()
     }
 
-    fn mask_string(&self, text: &mut String) {
+    pub(crate) fn mask_string(&self, text: &mut String) {
         if let Cow::Owned(masked) = self.mask_text(text) {
             *text = masked;
         }
@@ -210,37 +174,33 @@ impl Secrets {
         error
     }
 
+    /// Masks the users' values in a request. Its other fields come from the project's files.
     pub(crate) fn mask_request(&self, mut request: Request) -> Request {
-        request.original_input = self.mask_json(request.original_input);
-        let is_spared = self.is_coincidence("prompt", &request.prompt.clone().into());
-        let prompt = request.prompt.iter_mut().filter(|_| !is_spared);
-        request.message.iter_mut().chain(prompt).for_each(|text| self.mask_string(text));
+        let Request {
+            request_id: _,
+            kind: _,
+            workflow: _,
+            state: _,
+            branch: _,
+            original_input,
+            failed_subagent: _,
+            error_code: _,
+            error_name: _,
+            message,
+            suggested_action: _,
+            signal: _,
+            prompt,
+        } = &mut request;
+        *original_input = self.mask_json(original_input.clone());
+        message.iter_mut().for_each(|text| self.mask_string(text));
+        prompt.iter_mut().for_each(|text| self.mask_field("prompt", text));
         request
     }
 
-    /// One of Belay's own records, whose names and numbers stay as they are. A text in a field
-    /// that is not known here is masked.
-    pub fn mask_record(&self, record: &mut Value) {
-        match record {
-            _ if self.is_empty() => {}
-            Value::String(text) => self.mask_string(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_record(item)),
-            Value::Object(fields) => {
-                // There, `state` is the agent's own.
-                let is_checkpoint = fields.get("type").is_some_and(|it| it == "CheckpointSaved");
-                for (name, field) in fields {
-                    match name.as_str() {
-                        "state" if is_checkpoint => self.mask_value("", field),
-                        "steps" if field.is_object() => self.mask_value("", field),
-                        name if USERS_VALUES.contains(&name) => self.mask_value("", field),
-                        name if NAMES.contains(&name) && field.is_string() => {}
-                        name if HASHES.contains(&name) && !field.is_null() => *field = MASK.into(),
-                        name if field.is_string() => self.mask_value(name, field),
-                        _ => self.mask_record(field),
-                    }
-                }
-            }
-            _ => {}
+    /// Masks a text, unless under the key `name` it is known to match only by coincidence.
+    pub(crate) fn mask_field(&self, name: &str, text: &mut String) {
+        if !self.is_empty() && !self.is_coincidence(name, &text.as_str().into()) {
+            self.mask_string(text);
         }
     }
 }

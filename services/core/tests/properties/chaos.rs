@@ -39,18 +39,17 @@ pub fn run_to_end<'a>(
     (rehearsal, effects): (Rehearsal<'a>, Vec<Effect>),
     random: &mut Random,
 ) -> FinishedRun<'a> {
-    let (in_flight, sent, granted, started, keys, attempts, pauses) = Default::default();
     let mut chaos = Chaos {
         rehearsal,
         random,
-        in_flight,
-        sent,
-        granted,
-        started,
-        keys,
-        attempts,
+        in_flight: Vec::new(),
+        sent: Vec::new(),
+        granted: HashMap::new(),
+        started: HashSet::new(),
+        keys: HashMap::new(),
+        attempts: HashSet::new(),
         published: 0,
-        pauses,
+        pauses: Vec::new(),
     };
     chaos.take(effects);
     for turn in 0..MAX_TURNS {

@@ -8,6 +8,7 @@ use belay_core::history::History;
 use belay_core::{Event, Fact, Run, Status, StepId, Work};
 use belay_spec::chat::MODEL_AGENT;
 use belay_spec::{Plan, SideEffect};
+use serde_json::json;
 
 use super::chaos::FinishedRun;
 
@@ -17,10 +18,24 @@ pub fn check(FinishedRun { rehearsal, pauses }: &FinishedRun, plan: &Plan) {
         its_own_plan_decides_the_same(&rehearsal.history()[..end], plan);
     }
     replay_rebuilds_the_run(rehearsal);
+    no_view_shows_a_secret(rehearsal.history());
     no_expression_fails(rehearsal.history());
     each_step_finishes_once(rehearsal.history());
     model_calls_take_turns_under_a_budget_of_tokens(rehearsal.history());
     reversible_steps_are_kept_or_undone_once(rehearsal.history(), rehearsal.run().status());
+}
+
+/// Marks texts that the generated workflows, agents and models use, and then looks for them.
+fn no_view_shows_a_secret(events: &[Event]) {
+    let values = ["a line", "fixed", "Do it", "done", "not an object"].map(String::from);
+    let fact = Fact::SecretsNoted { values: values.to_vec() };
+    let marked = [events, &[Event { fact, ..events[0].clone() }]].concat();
+    let history = History::new(&marked, None);
+    let middle = events.len().div_ceil(2) as i64;
+    let shown: Vec<_> = events.iter().map(|event| history.event(event)).collect();
+    let views = (shown, history.story(Some(middle)).unwrap(), history.at(middle).unwrap());
+    let text = json!(views).to_string();
+    assert!(values.iter().all(|secret| !text.contains(secret)), "{text}");
 }
 
 fn its_own_plan_decides_the_same(events: &[Event], plan: &Plan) {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use belay_core::{Command, Refusal, RunLine, Start, Status, Tier};
+use belay_core::{Command, Refusal, RunLine, Start, Status, TierName};
 use belay_orchestrator::{Change, Envelope, Until, unique_id};
 use belay_protocol::{Json, MAX_VALUE_BYTES, TraceParent};
 use belay_spec::Plan;
@@ -239,8 +239,8 @@ impl Node {
 
     /// The engine never waits for the archive, so its line for a run there lacks the output.
     async fn with_output(&self, line: RunLine) -> Result<RunLine, Error> {
-        match (&line.run_id, line.tier.as_deref()) {
-            (Some(run_id), Some(Tier::ARCHIVED)) => Ok(self.views().await.run(run_id)?.line),
+        match (&line.run_id, line.tier) {
+            (Some(run_id), Some(TierName::Archived)) => Ok(self.views().await.run(run_id)?.line),
             _ => Ok(line),
         }
     }

@@ -145,7 +145,8 @@ impl Node {
 
     async fn move_runs(&self, moves: Vec<(String, Tier)>) -> Result<()> {
         let moves = stream::iter(moves).map(|(run_id, tier)| async move {
-            metrics::counter!("belay_runs_moved_total", "tier" => tier.name()).increment(1);
+            metrics::counter!("belay_runs_moved_total", "tier" => tier.name().to_string())
+                .increment(1);
             self.ask(&run_id, Command::Move(tier), Until::Durable).await??;
             anyhow::Ok(())
         });

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_authoring::graph::Graph;
-use belay_core::history::{Diff, History};
+use belay_core::history::{Diff, History, RunAtEvent, Story, Visit};
 use belay_core::{Event, Fork, ForkRequest, Run};
 use belay_protocol::Json;
 use belay_spec::{Plan, Workflow};
 use belay_store::{Filter, RunKey, Store, StoreError};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::Views;
 use crate::error::Error;
@@ -75,16 +74,16 @@ impl Views {
         run_id: &str,
         state: &str,
         visit: Option<u32>,
-    ) -> Result<Vec<Value>, Error> {
-        self.record(run_id)?.history().visits(state, visit).map_err(Error::NotFound)
+    ) -> Result<Vec<Visit>, Error> {
+        self.record(run_id)?.history().visits(state, visit).map_err(Error::from)
     }
 
-    pub fn at(&self, run_id: &str, seq: i64) -> Result<Value, Error> {
-        self.record(run_id)?.history().at(seq).map_err(Error::NotFound)
+    pub fn at(&self, run_id: &str, seq: i64) -> Result<RunAtEvent, Error> {
+        self.record(run_id)?.history().at(seq).map_err(Error::from)
     }
 
-    pub fn story(&self, run_id: &str, seq: Option<i64>) -> Result<Value, Error> {
-        self.record(run_id)?.history().story(seq).map_err(Error::NotFound)
+    pub fn story(&self, run_id: &str, seq: Option<i64>) -> Result<Story, Error> {
+        self.record(run_id)?.history().story(seq).map_err(Error::from)
     }
 
     /// Of the workflow as it was when the run started.
@@ -110,7 +109,7 @@ impl Views {
     ) -> Result<(Fork, Json), Error> {
         let Record { events, plan, .. } = self.record(run_id)?;
         let then = plan.ok_or_else(|| Error::Refused(no_definition(run_id)))?;
-        Fork::of(&events, (&then, today), request, by).map_err(Error::Refused)
+        Fork::of(&events, (&then, today), request, by).map_err(Error::from)
     }
 }
 

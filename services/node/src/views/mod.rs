@@ -7,8 +7,8 @@ mod sweep;
 
 use std::sync::Arc;
 
-use belay_core::history::History;
-use belay_core::{Event, Refusal, Run, RunLine};
+use belay_core::history::{EventView, History};
+use belay_core::{Refusal, Run, RunLine};
 use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_store::{RunKey, Store};
@@ -121,10 +121,10 @@ impl Views {
         run_id: &str,
         after_seq: i64,
         limit: usize,
-    ) -> Result<Page<Value, i64>, Error> {
+    ) -> Result<Page<EventView, i64>, Error> {
         let (store, run) = self.find(run_id)?;
         let lines = masked_events(store, &run, after_seq, limit.clamp(1, MAX_PAGE))?;
-        let next = lines.last().and_then(|last| last["seq"].as_i64()).filter(|seq| *seq < run.seq);
+        let next = lines.last().map(|last| last.seq).filter(|seq| *seq < run.seq);
         Ok(Page { lines, next })
     }
 
@@ -149,10 +149,10 @@ fn masked_events(
     run: &Run,
     after_seq: i64,
     limit: usize,
-) -> Result<Vec<Value>, Error> {
+) -> Result<Vec<EventView>, Error> {
     if !run.has_secrets {
         let events = store.events(run, after_seq.saturating_add(1), limit)?;
-        return Ok(events.iter().map(Event::to_json).collect());
+        return Ok(events.iter().map(EventView::unmasked).collect());
     }
     let all = store.events(run, 1, usize::MAX)?;
     let history = History::new(&all, None);

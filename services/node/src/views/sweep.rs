@@ -87,11 +87,11 @@ impl Views {
     ) -> Result<Sweep<Json>, Error> {
         let agent = what.agent.as_deref();
         self.sweep(filter, range, |record| {
-            let lines = match what.conversations {
-                true => record.history().chats(agent),
-                false => record.history().finished_steps(agent),
+            let history = record.history();
+            let lines: Vec<_> = match what.conversations {
+                true => history.chats(agent).iter().map(Json::of).collect(),
+                false => history.finished_steps(agent).iter().map(Json::of).collect(),
             };
-            let lines: Vec<_> = lines.into_iter().map(Json::from).collect();
             let bytes = lines.iter().map(|line| line.text().len()).sum();
             (lines, bytes)
         })

@@ -54,7 +54,7 @@ async fn effects_that_stand(client: &Client, run: &str) -> Result<Vec<String>> {
     let mut next = Some(0);
     while let Some(after_seq) = next {
         let page = client.events(run, after_seq).await?;
-        page.lines.iter().for_each(|event| effects.see(event));
+        page.lines.iter().for_each(|event| effects.see(&serde_json::json!(event)));
         next = page.next;
     }
     Ok(effects.standing())
@@ -63,9 +63,9 @@ async fn effects_that_stand(client: &Client, run: &str) -> Result<Vec<String>> {
 /// A patch may add any field that `input_schema` allows, so a slip of the pen would pass unseen.
 async fn unknown_fields(client: &Client, run: &str, patch: &Json) -> Result<Vec<String>> {
     let start = client.at(run, 1).await?;
-    let workflow = client.workflow(start["workflow"].as_str().unwrap_or("")).await?;
+    let workflow = client.workflow(&start.workflow).await?;
     let schema = workflow.input_schema.as_ref().and_then(|it| Schema::compile(it).ok());
-    let given = start["context"]["input"].as_object().into_iter().flat_map(|it| it.keys());
+    let given = start.context.iter().filter_map(|it| it.input.fields()).flat_map(|it| it.keys());
     let known: Vec<_> = (given.chain(&workflow.input_fields).map(String::as_str))
         .chain(schema.iter().flat_map(Schema::properties).map(|(name, _)| name))
         .collect();

@@ -14,6 +14,7 @@ use belay_spec::plan::ActionKind;
 use super::place::Place;
 use super::{Decider, checked_input, within_limits};
 use crate::event::PendingOutcome;
+use crate::history::HistoryError;
 use crate::run::{CallStep, ROOT};
 use crate::{Fact, Refusal, Run, Status, StepId};
 use difference::DifferenceSearch;
@@ -49,7 +50,7 @@ impl Decider<'_> {
 
     /// The event that takes the run back and the first step to undo, if anything differs.
     fn review(&mut self, input: &Json) -> Result<Option<(Fact, StepId)>, String> {
-        const UNREADABLE: &str = "the run's history cannot be read";
+        let unreadable = || HistoryError::Unreadable.to_string();
         // Until they are reached again, those steps are in no state that could be compared.
         if self.run.reusable.values().any(|reusable| reusable.has_effect) {
             return Err(
@@ -57,13 +58,13 @@ impl Decider<'_> {
             );
         }
         let history = self.world.history(&self.run.id, 1, usize::MAX);
-        let mut past = history.first().and_then(Run::begin).ok_or(UNREADABLE)?;
+        let mut past = history.first().and_then(Run::begin).ok_or_else(unreadable)?;
         let mut search = DifferenceSearch::new(self.plan, input.clone());
         let mut builder = RewindBuilder::default();
         for event in &history[1..] {
             search.observe(&past, event);
             builder.observe(self.plan, &past, event);
-            past.apply_next(event).ok_or(UNREADABLE)?;
+            past.apply_next(event).ok_or_else(unreadable)?;
         }
         search.finish(&past).map(|difference| builder.build(difference)).transpose()
     }

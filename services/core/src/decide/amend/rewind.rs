@@ -10,7 +10,7 @@ use super::{approval_address, deadline_address, result_address};
 use crate::decide::place::Place;
 use crate::event::{AnswerKind, Reusable};
 use crate::run::{BufferedSignal, Flow};
-use crate::{Event, Fact, Run, StepId, Work};
+use crate::{Encoded, Event, Fact, Run, StepId, Work};
 
 #[derive(Default)]
 pub(super) struct RewindBuilder {
@@ -128,8 +128,8 @@ impl RewindBuilder {
         let reusable = reusable.chain(standing.map(|(_, reusable)| reusable));
         let rewound = Fact::RunRewound {
             to_seq: after_seq,
-            position: Json::of(&Flow { input: Json::null(), ..flow }),
-            signals: Json::of(&signals.map(|(_, signal)| signal).collect::<Vec<_>>()),
+            position: Encoded::new(&Flow { input: Json::null(), ..flow }),
+            signals: Encoded::new(&signals.map(|(_, signal)| signal.clone()).collect()),
             reusable: reusable
                 .chain(self.effects.range(first_step..cut).map(|(_, reusable)| reusable.clone()))
                 .collect(),

@@ -4,7 +4,7 @@ use belay_protocol::Json;
 use belay_spec::chat::MODEL_AGENT;
 use serde_json::{Value, json};
 
-use super::{Compared, Divergence, Replay};
+use super::{Compared, Divergence, DivergenceKind as Kind, Replay};
 use crate::history::changes;
 use crate::history::entry::{Entry, StepOutcome};
 use crate::history::timeline::EventPlace;
@@ -40,7 +40,9 @@ impl Replay<'_> {
                 .filter(|counterpart| counterpart.step.is_some())
             {
                 Some(counterpart) => return self.compare_opening(entry, counterpart),
-                None => return Err(self.divergence(entry, "action", action(entry), json!(null))),
+                None => {
+                    return Err(self.divergence(entry, Kind::Action, action(entry), json!(null)));
+                }
             },
             Fact::AttemptStarted { attempt, .. } => {
                 let agent = &entry.attempts[mark.attempts - 1].agent;
@@ -68,7 +70,7 @@ impl Replay<'_> {
             }
             Fact::StepSucceeded { output, .. } => match outcome {
                 Some(StepOutcome::Succeeded { output: now, .. }) => {
-                    return self.compare_value(entry, "output", output, now);
+                    return self.compare_value(entry, Kind::Output, output, now);
                 }
                 _ => "succeeds".to_owned(),
             },
@@ -96,12 +98,16 @@ impl Replay<'_> {
             let initial = self.plan.machines.get(&entry.workflow).map(|it| &it.initial);
             return Err(match entry.parent.filter(|_| initial == Some(&entry.state)) {
                 Some(around) => self.other_course(&self.recorded.entries[around], "begins".into()),
-                None => self.divergence(entry, "transition", json!(entry.state), json!(initial)),
+                None => {
+                    self.divergence(entry, Kind::Transition, json!(entry.state), json!(initial))
+                }
             });
         };
         Err(
             match self.decided.counterpart(left).and_then(|counterpart| counterpart.next.as_ref()) {
-                Some(next) => self.divergence(left, "transition", json!(entry.state), json!(next)),
+                Some(next) => {
+                    self.divergence(left, Kind::Transition, json!(entry.state), json!(next))
+                }
                 None => self.other_course(left, format!("goes on to `{}`", entry.state)),
             },
         )
@@ -111,13 +117,16 @@ impl Replay<'_> {
         match (entry.work(), counterpart.work()) {
             (Some(Work::Blocked { .. }), Some(Work::Blocked { .. })) => Ok(()),
             _ if entry.kind() != counterpart.kind() || target(entry) != target(counterpart) => {
-                Err(self.divergence(entry, "action", action(entry), action(counterpart)))
+                Err(self.divergence(entry, Kind::Action, action(entry), action(counterpart)))
             }
             // What counts is what comes of them inside.
             (Some(Work::Child { .. } | Work::Group { .. }), _) => Ok(()),
             _ => {
-                let kind =
-                    if entry.first_agent() == Some(MODEL_AGENT) { "prompt" } else { "input" };
+                let kind = if entry.first_agent() == Some(MODEL_AGENT) {
+                    Kind::Prompt
+                } else {
+                    Kind::Input
+                };
                 self.compare_value(entry, kind, &entry.input(), &counterpart.input())?;
                 entry.first_agent().map_or(Ok(()), |agent| self.compare_agent(entry, agent))
             }
@@ -131,11 +140,11 @@ impl Replay<'_> {
         };
         let [was, now] = [then, self.plan].map(|plan| plan.version_of(agent));
         if was != now {
-            return Err(self.divergence(entry, "version", json!(was), json!(now)));
+            return Err(self.divergence(entry, Kind::Version, json!(was), json!(now)));
         }
         match [then, self.plan].map(|plan| plan.prompt_of(agent)) {
             [was, now] if was == now => Ok(()),
-            [was, now] => self.compare_value(entry, "prompt", &Json::of(&was), &Json::of(&now)),
+            [was, now] => self.compare_value(entry, Kind::Prompt, &Json::of(&was), &Json::of(&now)),
         }
     }
 
@@ -149,7 +158,7 @@ impl Replay<'_> {
             (Fact::AttemptFailed { error, .. }, None) => (error.message.as_str(), "is accepted"),
             _ => return Ok(()),
         };
-        Err(self.in_words(entry, "output", was, now))
+        Err(self.in_words(entry, Kind::Output, was, now))
     }
 
     fn compare_ending(&self, entry: &Entry) -> Compared {
@@ -160,11 +169,11 @@ impl Replay<'_> {
         match self.decided.ending.as_ref().filter(|_| !has_gone_on) {
             Some((now, new_output, _)) if now == status => {
                 let [was, now] = [output, new_output].map(|it| self.secrets.mask_json(it.clone()));
-                self.compare_value(entry, "output", &was, &now)
+                self.compare_value(entry, Kind::Output, &was, &now)
             }
             Some((now, ..)) => {
                 let now = format!("ends the run as {}", now.name());
-                Err(self.in_words(entry, "course", &was(), &now))
+                Err(self.in_words(entry, Kind::Course, &was(), &now))
             }
             None => Err(self.other_course(entry, was())),
         }
@@ -178,7 +187,7 @@ impl Replay<'_> {
         };
         for decided in &self.decided.entries {
             let Some(entry) = self.recorded.counterpart(decided) else {
-                return Err(self.divergence(decided, "action", json!(null), action(decided)));
+                return Err(self.divergence(decided, Kind::Action, json!(null), action(decided)));
             };
             if progress(entry) != progress(decided) {
                 return Err(self.other_course(entry, entry.describe()));
@@ -190,7 +199,7 @@ impl Replay<'_> {
         }
     }
 
-    fn compare_value(&self, entry: &Entry, kind: &str, was: &Json, now: &Json) -> Compared {
+    fn compare_value(&self, entry: &Entry, kind: Kind, was: &Json, now: &Json) -> Compared {
         let mut first = None;
         if was.text() != now.text() {
             changes("", (was.value(), now.value()), &self.secrets, &mut |path, was, now| {
@@ -204,7 +213,7 @@ impl Replay<'_> {
 
     pub(super) fn other_course(&self, entry: &Entry, was: String) -> Box<Divergence> {
         let Some(counterpart) = self.decided.counterpart(entry) else {
-            return self.in_words(entry, "course", &was, "is not reached");
+            return self.in_words(entry, Kind::Course, &was, "is not reached");
         };
         // A step is held up by something inside it that the record does not have.
         let is_new = |it: &&Entry| {
@@ -212,8 +221,8 @@ impl Replay<'_> {
                 && self.recorded.counterpart(it).is_none()
         };
         match self.decided.entries.iter().find(is_new) {
-            Some(new) => self.divergence(new, "action", json!(null), action(new)),
-            None => self.in_words(entry, "course", &was, &counterpart.describe()),
+            Some(new) => self.divergence(new, Kind::Action, json!(null), action(new)),
+            None => self.in_words(entry, Kind::Course, &was, &counterpart.describe()),
         }
     }
 
@@ -225,14 +234,14 @@ impl Replay<'_> {
     ) -> Box<Divergence> {
         let nowhere = Entry { workflow: self.run.workflow.clone(), ..Entry::default() };
         let entry = entry.or(self.decided.current()).unwrap_or(&nowhere);
-        self.in_words(entry, "course", was, &format!("refuses that: {refusal}"))
+        self.in_words(entry, Kind::Course, was, &format!("refuses that: {refusal}"))
     }
 
-    fn in_words(&self, entry: &Entry, kind: &str, was: &str, now: &str) -> Box<Divergence> {
+    fn in_words(&self, entry: &Entry, kind: Kind, was: &str, now: &str) -> Box<Divergence> {
         self.divergence(entry, kind, was.into(), now.into())
     }
 
-    fn divergence(&self, entry: &Entry, kind: &str, was: Value, now: Value) -> Box<Divergence> {
+    fn divergence(&self, entry: &Entry, kind: Kind, was: Value, now: Value) -> Box<Divergence> {
         let [recorded, now] = [was, now].map(|mut side| {
             self.secrets.mask_value("", &mut side);
             side
@@ -243,7 +252,7 @@ impl Replay<'_> {
             visit: entry.visit,
             branch: entry.branch.clone(),
             seq: self.seq,
-            kind: kind.to_owned(),
+            kind,
             path: None,
             recorded,
             now,
@@ -263,6 +272,6 @@ fn action(entry: &Entry) -> Value {
     match (entry.work(), target(entry)) {
         (Some(Work::Blocked { error }), _) => format!("fails with {error}").into(),
         (_, Some(target)) => format!("{}: {target}", entry.kind()).into(),
-        (_, None) => entry.kind().into(),
+        (_, None) => entry.kind().to_string().into(),
     }
 }

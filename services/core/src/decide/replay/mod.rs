@@ -8,8 +8,11 @@ mod compare;
 mod lookups;
 mod reports;
 
+use std::fmt;
+
 use belay_protocol::{Json, Millis};
 use belay_spec::Plan;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -24,7 +27,7 @@ use crate::{Answer, Event, Fact, Refusal, Run, Secrets, Start, StepId};
 pub(super) use lookups::RecordedLookups;
 
 /// Where a run would first have gone another way.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Divergence {
     pub state: String,
     pub workflow: String,
@@ -32,12 +35,31 @@ pub struct Divergence {
     pub branch: Option<String>,
     /// The recorded event that no longer follows.
     pub seq: i64,
-    /// `workflow`, `input`, `action`, `version`, `prompt`, `output`, `transition` or `course`.
-    pub kind: String,
+    pub kind: DivergenceKind,
     /// A JSON pointer into the input or the output.
     pub path: Option<String>,
     pub recorded: Value,
     pub now: Value,
+}
+
+/// What differs in a replay. `course` is any other difference in what the run does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DivergenceKind {
+    Workflow,
+    Input,
+    Action,
+    Version,
+    Prompt,
+    Output,
+    Transition,
+    Course,
+}
+
+impl fmt::Display for DivergenceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 struct Replay<'a> {
@@ -65,19 +87,23 @@ impl History<'_> {
         let Fact::RunStarted { workflow, input, source, token, .. } = &first.fact else {
             return None;
         };
-        let at_the_start = |kind: &str, was: &str, now: &str| Divergence {
+        let at_the_start = |kind, was: &str, now: &str| Divergence {
             state: recorded.entries.first().map_or(String::new(), |it| it.state.clone()),
             workflow: workflow.clone(),
             visit: 1,
             branch: None,
             seq: 1,
-            kind: kind.to_owned(),
+            kind,
             path: None,
             recorded: was.into(),
             now: now.into(),
         };
         let Some(plan) = today else {
-            return Some(at_the_start("workflow", workflow, "there is no such workflow"));
+            return Some(at_the_start(
+                DivergenceKind::Workflow,
+                workflow,
+                "there is no such workflow",
+            ));
         };
 
         let lookups = Some(RecordedLookups::new(self.events, &recorded, &marks));
@@ -92,7 +118,7 @@ impl History<'_> {
                 Ok(started) => started,
                 Err(error) => {
                     let cause = format!("is rejected: {}", secrets.mask_text(&error.message));
-                    return Some(at_the_start("input", "is accepted", &cause));
+                    return Some(at_the_start(DivergenceKind::Input, "is accepted", &cause));
                 }
             };
         let run = Run::begin(&started)?;
