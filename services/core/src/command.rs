@@ -1,4 +1,4 @@
-//! What can be asked of a run.
+//! Commands, which are the only way to change a run, and their refusals.
 
 use std::sync::Arc;
 
@@ -13,44 +13,33 @@ use crate::{Fork, Secrets};
 const MAX_ID_BYTES: usize = 200;
 const MAX_REFUSAL_BYTES: usize = 2048;
 
+/// An instruction to one run, which [`crate::decide`] turns into events or refuses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
+    /// Creates the run. A repeat with the same input only wakes it.
     Start(Start),
-    /// A worker's word on an attempt.
+    /// A worker reports on an attempt.
     Report(Report),
-    Resolve {
-        request: Option<String>,
-        answer: Answer,
-        by: String,
-        reason: Option<String>,
-    },
-    Signal {
-        name: String,
-        value: Json,
-        by: String,
-    },
-    Cancel {
-        by: String,
-        reason: Option<String>,
-    },
-    Amend {
-        patch: Json,
-        by: String,
-    },
-    /// One of the four above, which counts once however often it comes with this key.
-    Keyed {
-        key: String,
-        command: Box<Command>,
-    },
+    /// Answers a request, which need not be named if it is the only one open.
+    Resolve { request: Option<String>, answer: Answer, by: String, reason: Option<String> },
+    /// Sends a named value to the run.
+    Signal { name: String, value: Json, by: String },
+    /// Stops the run, and undoes its reversible steps.
+    Cancel { by: String, reason: Option<String> },
+    /// Changes the input by a JSON merge patch.
+    Amend { patch: Json, by: String },
+    /// Wraps a resolve, signal, cancel or amend, so that it counts once however often it is sent.
+    Keyed { key: String, command: Box<Command> },
     /// Does whatever has come due.
     Wake,
-    /// Every attempt in flight went with the process that held it.
+    /// Marks every attempt in flight as lost, because the process that held them has stopped.
     AbandonAttempts,
-    /// The history of a run that has ended is to leave the store. It is no part of that history.
+    /// Moves the history of an ended run out of the store. No event records the move.
     Move(crate::Tier),
 }
 
+/// The command that creates a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     /// The hash of the definition to run.
@@ -58,7 +47,7 @@ pub struct Start {
     pub input: Json,
     /// Where the input came from, such as `in.jsonl:3`.
     pub source: String,
-    /// Only record the run: nothing is there to execute it yet.
+    /// Whether only to record the run, because nothing is there to execute it yet.
     #[serde(default)]
     pub deferred: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,6 +58,7 @@ pub struct Start {
 }
 
 impl Command {
+    /// Wraps the command with an idempotency key, if there is one.
     pub fn with_key(self, key: Option<String>) -> Self {
         match key {
             Some(key) => Self::Keyed { key, command: Box::new(self) },
@@ -76,6 +66,7 @@ impl Command {
         }
     }
 
+    /// Returns the command inside any [`Self::Keyed`].
     pub fn without_key(&self) -> &Self {
         match self {
             Self::Keyed { command, .. } => command,
@@ -85,11 +76,12 @@ impl Command {
 }
 
 impl Start {
+    /// Makes a start that runs at once, is not a fork and joins no trace.
     pub fn new(definition: String, input: Json, source: String) -> Self {
         Self { definition, input, source, deferred: false, fork: None, trace: None }
     }
 
-    /// The same for a start that is sent again, and for no other.
+    /// Returns a hash that tells a repeat of this start from a conflicting one.
     pub(crate) fn digest(&self) -> String {
         let input = self.input.digest();
         match &self.fork {
@@ -98,9 +90,11 @@ impl Start {
         }
     }
 
-    /// The id of the run for an input that the log can carry. `origin` gets a hash of an input
-    /// that has no `id`, and tells it from equal ones, in the same way each time it is read.
-    /// A `chosen_id` takes the place of both.
+    /// Checks that the log can carry an input, and returns the id of its run.
+    ///
+    /// The id is `chosen_id`, or else the input's `id`, or else a hash. For that hash, `origin`
+    /// gets the input's digest and must return a text that tells this input from equal ones, and is
+    /// the same each time that the input is read.
     pub fn admit(
         workflow: &str,
         input: &Json,
@@ -144,7 +138,7 @@ impl Refusal {
         }
     }
 
-    /// Cut to size, since it may quote the command.
+    /// Shortens the message, which may quote a large command.
     pub fn bounded(self) -> Self {
         match self {
             Self::NoSuchRun(run_id) => Self::NoSuchRun(shorten(run_id, MAX_REFUSAL_BYTES)),
@@ -174,7 +168,7 @@ pub enum Answer {
 pub enum Refusal {
     #[error("there is no run `{0}`; `belay runs` lists those there are")]
     NoSuchRun(String),
-    /// An input that cannot become a run.
+    /// The input cannot become a run.
     #[error("{}", .0.message)]
     Rejected(StepError),
     #[error("{0}")]

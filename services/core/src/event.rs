@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::run::{BufferedSignal, Flow, IrreversibleStep, StepId};
 use crate::{Encoded, RequestKind};
 
+/// One entry in a run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub run_id: String,
@@ -21,127 +22,70 @@ pub struct Event {
     pub fact: Fact,
 }
 
+/// What an event says has happened. A new variant goes last, since Avro stores its position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
+    /// An input became a run of this definition.
     RunStarted {
         workflow: String,
         definition: String,
         input: Json,
         digest: String,
         source: String,
-        /// Starts each of its idempotency keys. Format 1 has none.
+        /// This starts each of the run's idempotency keys. Format 1 has none.
         #[serde(default)]
         token: Option<String>,
     },
-    /// `error` is set when the state was entered through `on_error`.
-    StateEntered {
-        step: StepId,
-        state: String,
-        error: Option<StepError>,
-    },
-    StepOpened {
-        step: StepId,
-        parent: StepId,
-        branch: Option<String>,
-        optional: bool,
-        work: Work,
-    },
-    AttemptStarted {
-        step: StepId,
-        attempt: u32,
-        effect: SideEffect,
-        compensator: Option<String>,
-    },
-    /// With `claim`, the worker may now start an irreversible attempt.
-    AttemptLeased {
-        step: StepId,
-        worker: String,
-        claim: bool,
-    },
-    CheckpointSaved {
-        step: StepId,
-        state: Json,
-    },
-    /// `output` is the one that broke the contract, if that was the error.
-    AttemptFailed {
-        step: StepId,
-        error: StepError,
-        output: Json,
-    },
-    AttemptLost {
-        step: StepId,
-        reason: String,
-        alone: bool,
-    },
-    RetryScheduled {
-        step: StepId,
-        due_ms: Millis,
-    },
-    FallbackTaken {
-        step: StepId,
-        agent: String,
-    },
-    /// `reuse_key` files the output for later calls with `stale_ok`.
-    StepSucceeded {
-        step: StepId,
-        output: Json,
-        stale: bool,
-        reuse_key: Option<String>,
-    },
-    /// Given up on, and handed to whatever encloses it.
-    StepFailed {
-        step: StepId,
-        error: StepError,
-    },
-    StopRequested {
-        step: StepId,
-    },
-    StepStopped {
-        step: StepId,
-    },
-    /// Starts over on a person's word.
-    StepReset {
-        step: StepId,
-        due_ms: Option<Millis>,
-    },
+    /// A workflow entered a state. `error` is set if it did so through `on_error`.
+    StateEntered { step: StepId, state: String, error: Option<StepError> },
+    /// An action began inside the step `parent`.
+    StepOpened { step: StepId, parent: StepId, branch: Option<String>, optional: bool, work: Work },
+    /// A task was issued to the step's agent.
+    AttemptStarted { step: StepId, attempt: u32, effect: SideEffect, compensator: Option<String> },
+    /// A worker holds the attempt. With `claim`, it may now start an irreversible one.
+    AttemptLeased { step: StepId, worker: String, claim: bool },
+    /// The agent saved its progress.
+    CheckpointSaved { step: StepId, state: Json },
+    /// The attempt ended in an error. If an output broke the contract, it is in `output`.
+    AttemptFailed { step: StepId, error: StepError, output: Json },
+    /// The attempt was cut off, which uses up no retry. With `alone`, the next gets its own
+    /// process.
+    AttemptLost { step: StepId, reason: String, alone: bool },
+    /// The same agent will be tried again at `due_ms`.
+    RetryScheduled { step: StepId, due_ms: Millis },
+    /// Another agent takes over the step.
+    FallbackTaken { step: StepId, agent: String },
+    /// The step has its result. `reuse_key` files it for later calls with `stale_ok`.
+    StepSucceeded { step: StepId, output: Json, stale: bool, reuse_key: Option<String> },
+    /// The step was given up on, and its parent gets the error.
+    StepFailed { step: StepId, error: StepError },
+    /// The worker was told to stop the attempt, and the step waits for its answer.
+    StopRequested { step: StepId },
+    /// The step ended without an outcome, because it is no longer wanted.
+    StepStopped { step: StepId },
+    /// A person asked for a retry, so the step starts over.
+    StepReset { step: StepId, due_ms: Option<Millis> },
     /// What is inside the step is to be stopped and undone before it takes this outcome.
-    UnwindStarted {
-        step: StepId,
-        then: PendingOutcome,
-    },
-    UnwindFinished {
-        step: StepId,
-    },
+    UnwindStarted { step: StepId, then: PendingOutcome },
+    /// Nothing inside the step is left to stop or undo.
+    UnwindFinished { step: StepId },
+    /// The step waits for a person or a signal.
     RequestOpened {
         request: u32,
         step: StepId,
         #[serde(rename = "ask")]
         details: RequestDetails,
     },
-    RequestAnswered {
-        request: u32,
-        answer: AnswerKind,
-        by: String,
-        reason: Option<String>,
-    },
-    SignalReceived {
-        name: String,
-        value: Json,
-        by: String,
-    },
-    /// `index` counts among the signals not yet taken.
-    SignalTaken {
-        step: StepId,
-        index: u32,
-    },
-    CancelRequested {
-        by: String,
-        reason: Option<String>,
-    },
-    InputAmended {
-        input: Json,
-        by: String,
-    },
+    /// A person answered a request.
+    RequestAnswered { request: u32, answer: AnswerKind, by: String, reason: Option<String> },
+    /// A signal arrived, and is buffered until a step takes it.
+    SignalReceived { name: String, value: Json, by: String },
+    /// The step took the buffered signal at `index`.
+    SignalTaken { step: StepId, index: u32 },
+    /// Someone cancelled the run.
+    CancelRequested { by: String, reason: Option<String> },
+    /// The run has a new input.
+    InputAmended { input: Json, by: String },
     /// The workflow goes back to `position`, as it stood after event `to_seq`, and the `signals`
     /// taken since are there to be taken again.
     RunRewound {
@@ -152,72 +96,31 @@ pub enum Fact {
         reusable: Vec<Reusable>,
     },
     /// The step takes over the side effect of step `from`, which an amendment left standing.
-    EffectCarried {
-        step: StepId,
-        from: StepId,
-        address: String,
-        effect: SideEffect,
-    },
-    /// Only readers get its output and its error, so both are masked already.
-    RunEnded {
-        status: Status,
-        output: Json,
-        error: Option<StepError>,
-    },
-    TokensSpent {
-        step: StepId,
-        spend: Spend,
-    },
-    WorkspaceChanged {
-        step: StepId,
-        changes: Encoded<Changes>,
-    },
+    EffectCarried { step: StepId, from: StepId, address: String, effect: SideEffect },
+    /// The run is over. Only users read its output and its error, so both are masked already.
+    RunEnded { status: Status, output: Json, error: Option<StepError> },
+    /// The attempt called a model.
+    TokensSpent { step: StepId, spend: Spend },
+    /// The step changed the run's files.
+    WorkspaceChanged { step: StepId, changes: Encoded<Changes> },
     /// What the model is told of one call in its latest reply. `digest` is of the whole result.
-    CallObserved {
-        step: StepId,
-        index: u32,
-        text: String,
-        failed: bool,
-        cut: bool,
-        digest: String,
-    },
-    /// Turns that did the same with the same result have the same `signature`.
-    TurnEnded {
-        step: StepId,
-        signature: String,
-        note: Option<String>,
-    },
-    /// The oldest turns give way to a line each, and then the oldest lines go.
-    TurnsSummarised {
-        step: StepId,
-        lines: Vec<String>,
-        lines_dropped: u32,
-    },
+    CallObserved { step: StepId, index: u32, text: String, failed: bool, cut: bool, digest: String },
+    /// A turn is over. Turns that made the same calls with the same results share a `signature`.
+    TurnEnded { step: StepId, signature: String, note: Option<String> },
+    /// The oldest turns were replaced by a line each, and the oldest such lines were dropped.
+    TurnsSummarised { step: StepId, lines: Vec<String>, lines_dropped: u32 },
     /// The model's server refused a prompt of this size as too long.
-    WindowNarrowed {
-        step: StepId,
-        bytes: u32,
-    },
-    PlanRevised {
-        step: StepId,
-        plan: Json,
-    },
+    WindowNarrowed { step: StepId, bytes: u32 },
+    /// The model replaced its list of sub-goals.
+    PlanRevised { step: StepId, plan: Json },
     /// The agent's budget of time is spent.
-    DeadlinePassed {
-        step: StepId,
-    },
-    AllowanceRenewed {
-        step: StepId,
-    },
-    /// Values that `sensitive` marks. They are masked in all that is shown of the run.
-    SecretsNoted {
-        values: Vec<String>,
-    },
-    /// What the agent printed during the attempt in flight.
-    AttemptLogged {
-        step: StepId,
-        lines: Vec<String>,
-    },
+    DeadlinePassed { step: StepId },
+    /// A person's retry gave the agent a fresh budget.
+    AllowanceRenewed { step: StepId },
+    /// `sensitive` marks these values, so they are masked in all that is shown of the run.
+    SecretsNoted { values: Vec<String> },
+    /// The agent printed these lines during the attempt in flight.
+    AttemptLogged { step: StepId, lines: Vec<String> },
     /// The run is a fork, with its source's `signals`. Repeating one of the `irreversible` steps
     /// that the source started needs approval.
     RunForked {
@@ -227,48 +130,25 @@ pub enum Fact {
         signals: Encoded<Vec<BufferedSignal>>,
         irreversible: Encoded<Vec<IrreversibleStep>>,
     },
-    /// A result, a deadline or an approval of the source's, for the step at this address.
-    Inherited {
-        address: String,
-        value: Json,
-        has_effect: bool,
-    },
+    /// The fork may reuse this result, deadline or approval for the step at this address.
+    Inherited { address: String, value: Json, has_effect: bool },
     /// The run's spans belong under this one.
-    TraceJoined {
-        traceparent: TraceParent,
-    },
-    /// What `now` is from here on, in the workflow of this step.
-    ClockRead {
-        step: StepId,
-        address: String,
-        time_ms: Millis,
-    },
+    TraceJoined { traceparent: TraceParent },
+    /// The step's workflow reads this time as `now` from here on.
+    ClockRead { step: StepId, address: String, time_ms: Millis },
     /// The next command came with an idempotency key. Both fields are hashes.
-    CommandKeyed {
-        key: String,
-        digest: String,
-    },
+    CommandKeyed { key: String, digest: String },
     /// A wait ran out of time, so its signal is refused until the run waits for it again.
-    SignalClosed {
-        name: String,
-    },
-    /// The store was set back, so the run may have done more than its events say.
+    SignalClosed { name: String },
+    /// The store was restored from a backup, so the run may have done more than its events say.
     RunRestored {},
     /// This irreversible call may have been made in the time that a restore has lost.
-    CallDoubted {
-        step: StepId,
-        error: StepError,
-    },
+    CallDoubted { step: StepId, error: StepError },
     /// The attempt that was in doubt has reported after all.
-    ReportArrivedLate {
-        step: StepId,
-    },
+    ReportArrivedLate { step: StepId },
     /// The worker of the attempt in flight went down.
-    WorkerLost {
-        step: StepId,
-        had_started: bool,
-    },
-    /// Hashes of the values that hold a short secret, and of those that only look like one.
+    WorkerLost { step: StepId, had_started: bool },
+    /// These are hashes of the values that hold a short secret, and of those that match by chance.
     SecretsTraced {
         holders: Hashes,
         #[serde(rename = "lookalikes")]
@@ -279,44 +159,28 @@ pub enum Fact {
 /// What a step is to do, with its expressions evaluated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Work {
-    Call {
-        agent: String,
-        input: Json,
-    },
+    /// Calls an agent.
+    Call { agent: String, input: Json },
     /// Calls the compensator of step `of`, as `of_agent` ran it.
-    Undo {
-        agent: String,
-        input: Json,
-        of: StepId,
-        of_agent: String,
-    },
-    Child {
-        workflow: String,
-        input: Json,
-    },
-    /// `items` is the list of a `for_each`, and null for `parallel`.
-    Group {
-        items: Json,
-    },
-    Sleep {
-        due_ms: Millis,
-    },
-    Wait {
-        signal: String,
-        prompt: Option<String>,
-        due_ms: Option<Millis>,
-    },
-    /// Its expressions failed, so only a person can move it on.
-    Blocked {
-        error: StepError,
-    },
+    Undo { agent: String, input: Json, of: StepId, of_agent: String },
+    /// Runs a child workflow.
+    Child { workflow: String, input: Json },
+    /// Runs branches. `items` is the list of a `for_each`, and null for `parallel`.
+    Group { items: Json },
+    /// Waits until a time.
+    Sleep { due_ms: Millis },
+    /// Waits for a signal, until `due_ms` if that is set.
+    Wait { signal: String, prompt: Option<String>, due_ms: Option<Millis> },
+    /// The action's expressions failed, so only a person can move the step on.
+    Blocked { error: StepError },
+    /// Lets a model call tools until it has an answer.
     Agent {
         #[serde(rename = "brief")]
         input: AgentInput,
     },
 }
 
-/// What an agent is asked to do.
+/// The evaluated goal, instructions, role and budget of an `agent` action.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename = "Brief")]
 pub struct AgentInput {
@@ -326,6 +190,7 @@ pub struct AgentInput {
     pub allowance: Allowance,
 }
 
+/// The budget that an `agent` action starts with, and gets again when a person retries it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allowance {
     pub steps: u32,
@@ -348,7 +213,7 @@ pub struct PendingOutcome {
     pub undo_from: StepId,
 }
 
-/// What a person is asked.
+/// What a request asks for, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename = "Ask")]
 #[schemars(rename = "RequestDetails")]
@@ -356,10 +221,11 @@ pub struct RequestDetails {
     pub kind: RequestKind,
     pub error: Option<StepError>,
     pub suggested_action: Option<String>,
-    /// The workflow cannot leave its state, as opposed to a step that failed.
+    /// Whether the workflow cannot leave its state, as opposed to a step having failed.
     pub stuck: bool,
 }
 
+/// How a person answered a request, without any output that they gave.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename = "Verdict", rename_all = "lowercase")]
 #[schemars(rename = "AnswerKind")]
@@ -371,21 +237,23 @@ pub enum AnswerKind {
     Reject,
 }
 
-/// Something from before an amendment or a fork that still counts, if the same step comes up again.
+/// Points to something from before an amendment or a fork that is reused if its step comes up
+/// again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename = "Kept")]
 pub struct Reusable {
     /// A hash of the step's place and of what must be unchanged.
     pub address: String,
-    /// The event that holds the result, deadline or approval.
+    /// The number of the event that holds the result, deadline or approval.
     pub seq: i64,
-    /// The result of a step with a side effect, which can be taken only once.
+    /// Whether it is the result of a side effect, which can be reused only once.
     pub has_effect: bool,
 }
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
+/// Where a run stands. `rejected` is for an input that never became a run.
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Running,
@@ -435,6 +303,7 @@ impl fmt::Display for AnswerKind {
 }
 
 impl Status {
+    /// Returns the status as users see it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -448,7 +317,7 @@ impl Status {
 }
 
 impl Event {
-    /// What its output is filed under, if a later call with `stale_ok` may want it.
+    /// Returns the key that its output is filed under, if a later call with `stale_ok` may want it.
     pub fn reuse_key(&self) -> Option<&str> {
         match &self.fact {
             Fact::StepSucceeded { reuse_key, .. } => reuse_key.as_deref(),

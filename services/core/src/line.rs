@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Status, TierName};
 
+/// A run's id, status, result and open requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunLine {
-    /// Null only for a rejected record that had no usable id.
+    /// This is null only for a rejected record that had no usable id.
     pub run_id: Option<String>,
     pub status: Status,
     pub output: Json,
@@ -17,15 +18,16 @@ pub struct RunLine {
     /// Where a rejected record came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// Only if a model has been called.
+    /// This is present only if a model has been called.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
-    /// `archived` or `summary`, once its history has left the store.
+    /// This is present once the run's history has left the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tier: Option<TierName>,
 }
 
 impl RunLine {
+    /// Makes a line with no output, error or request.
     pub fn new(run_id: Option<String>, status: Status) -> Self {
         Self {
             run_id,
@@ -39,6 +41,7 @@ impl RunLine {
         }
     }
 
+    /// Makes the line of an input that became no run.
     pub fn rejected(run_id: Option<String>, source: &str, error: StepError) -> Self {
         let source = Some(source.to_owned());
         Self { error: Some(error), source, ..Self::new(run_id, Status::Rejected) }
@@ -68,6 +71,7 @@ pub struct Request {
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
+/// What a request waits for.
 #[serde(rename_all = "lowercase")]
 pub enum RequestKind {
     Escalation,
@@ -76,8 +80,10 @@ pub enum RequestKind {
 }
 
 impl RequestKind {
+    /// Every kind, for code that counts or lists by kind.
     pub const ALL: [Self; 3] = [Self::Escalation, Self::Approval, Self::Signal];
 
+    /// Returns the kind as users see it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Escalation => "escalation",

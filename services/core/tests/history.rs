@@ -90,7 +90,7 @@ impl<'a> Played<'a> {
         });
     }
 
-    /// The agents called, and how it stands.
+    /// Returns the agents that were called, and the run's status or the kind of its request.
     fn gist(&self) -> String {
         let line = json!(self.rehearsal.run().line());
         let standing = line["waiting"][0]["kind"].as_str().or(line["status"].as_str()).unwrap();

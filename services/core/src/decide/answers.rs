@@ -13,15 +13,15 @@ use crate::event::AnswerKind;
 use crate::run::{OpenRequest, Step, StepKind};
 use crate::{Answer, RequestKind, Run, StepId};
 
-/// What a form for one request needs.
+/// The answers that one request accepts, for building a form.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Choices {
     pub answers: Vec<AnswerKind>,
-    /// What an output must fit.
+    /// The JSON Schema that an output must fit.
     pub schema: Value,
 }
 
-/// What a person's output stands in for.
+/// What a person's output must be, which depends on the step that it answers for.
 enum ExpectedOutput<'p> {
     OutputOf(&'p str, &'p Schema),
     AgentsAnswer(Option<&'p Schema>),
@@ -79,7 +79,7 @@ fn accepted(step: &Step, open: &OpenRequest) -> Vec<AnswerKind> {
     answers
 }
 
-/// Its expressions would come to the same again.
+/// Whether a retry would evaluate the same expressions and fail in the same way.
 fn needs_other_input(step: &Step, open: &OpenRequest) -> bool {
     open.details.stuck || matches!(step.kind, StepKind::Blocked { .. })
 }

@@ -6,12 +6,13 @@ use serde_json::Value;
 /// Scores are rounded to this, so that float noise cannot break a tie.
 const PRECISION: f64 = 1e9;
 
+/// One branch's output, with the rules that score it.
 pub(super) struct Candidate<'a> {
     pub rules: &'a [ArbitrationRule],
     pub output: &'a Value,
 }
 
-/// Each candidate's weighted mean, from 0 to 1.
+/// Returns each candidate's weighted mean, from 0 to 1.
 pub(super) fn scores(candidates: &[Candidate]) -> Vec<f64> {
     let score = |candidate: &Candidate| {
         let weights: f64 = candidate.rules.iter().map(|rule| rule.weight).sum();
@@ -23,12 +24,13 @@ pub(super) fn scores(candidates: &[Candidate]) -> Vec<f64> {
     candidates.iter().map(score).collect()
 }
 
-/// A tie goes to the first.
+/// Returns the index of the highest score. A tie goes to the first.
 pub(super) fn best(scores: &[f64]) -> Option<usize> {
     (0..scores.len()).reduce(|best, next| if scores[next] > scores[best] { next } else { best })
 }
 
-/// None if the output lacks the field, or has a value that the rule does not know.
+/// Scores one field from 0 to 1. Returns `None` if it is missing or the rule does not know its
+/// value.
 fn merit(rule: &ArbitrationRule, output: &Value, field: &[Candidate]) -> Option<f64> {
     let value = output.get(&rule.name)?;
     let scaled = if rule.kind == RuleType::String {
@@ -39,7 +41,7 @@ fn merit(rule: &ArbitrationRule, output: &Value, field: &[Candidate]) -> Option<
         let high = rule.max.or_else(|| others().reduce(f64::max))?;
         let value = value.as_f64()?;
         match (rule.min, rule.max) {
-            // Halved, so that the range of two huge numbers does not overflow.
+            // The numbers are halved so that the range of two huge ones does not overflow.
             _ if low < high => {
                 ((value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0)).clamp(0.0, 1.0)
             }

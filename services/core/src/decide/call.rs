@@ -63,7 +63,7 @@ impl<'a> Decider<'a> {
         }
         let owning_agent = self.run.owning_agent(step);
         let is_budgeted = self.calls_a_model(&self.run.steps[&step]);
-        // A turn's step was counted as it opened.
+        // A model turn was counted against the budget when it opened, and must not count twice.
         let spent = is_budgeted.then(|| self.spent_budget(step, owning_agent.is_none()));
         if let Some(error) = spent.flatten() {
             return self.fail(step, error);
@@ -71,7 +71,7 @@ impl<'a> Decider<'a> {
         let budget = is_budgeted.then(|| self.budget_left(step)).flatten().map(Box::new);
         let input = owning_agent.map_or(input, |agent| self.prompt(agent));
         let workspace = contract.workspace.then(|| Json::of(&self.run.flow_of(ROOT).1.workspace));
-        // Branches that change it side by side can each stay within the limit, and together not.
+        // Parallel branches can each keep the workspace within the limit, and together exceed it.
         let fits = |workspace| within_limits("the workspace", workspace, self.world);
         if let Some(Err(error)) = workspace.as_ref().map(fits) {
             return self.fail(step, error);
@@ -111,7 +111,8 @@ impl<'a> Decider<'a> {
         self.decision.effects.push(Effect::Send(task));
     }
 
-    /// An undo is Belay's own call, and no role forbids it.
+    /// Checks a call against the roles around it. No role forbids an undo, which is Belay's own
+    /// call.
     fn check_permission(&self, step: StepId, input: &Json) -> Result<(), StepError> {
         let call = self.call(step);
         let verdict = call.undoes.is_none().then(|| self.check_roles(step, &call.agent, input));
@@ -157,7 +158,7 @@ impl<'a> Decider<'a> {
         fallbacks.get(tried.map_or(0, |index| index + 1)).cloned()
     }
 
-    /// Set only where a later call may want this one's output.
+    /// Returns the key to file this call's output under, if its contract has `stale_ok`.
     pub(super) fn reuse_key(&self, step: StepId) -> Option<String> {
         let call = self.call(step);
         let contract = &self.agent(&call.first_agent).contract;
@@ -177,7 +178,8 @@ pub(super) fn reuse_key(agent: &str, input: &Json) -> String {
     digest(&[agent, &input.digest()])
 }
 
-/// The jitter, of up to a quarter, comes from the key: runs spread out, and replay agrees.
+/// Returns the pause before a retry. Its jitter of up to a quarter comes from the key, so that runs
+/// spread out and a replay agrees.
 fn backoff_ms(backoff: Backoff, retries: u32, key: &str) -> Millis {
     match backoff {
         Backoff::Fixed(pause) => pause.ms,

@@ -11,8 +11,8 @@ const SINCE_THE_BACKUP: &str =
     "the run was restored from an earlier copy, and may have come to this step since";
 
 impl Run {
-    /// Notes that the store was set back, so that the run may have done more than it knows.
-    /// None for a run that has ended.
+    /// Records that the store was restored from a backup, so the run may have done more than its
+    /// events say. Returns `None` for a run that has ended.
     pub fn note_restore(&mut self, at_ms: Millis) -> Option<Event> {
         let fact = Fact::RunRestored {};
         let event = Event { run_id: self.id.clone(), seq: self.seq + 1, at_ms, fact };
@@ -37,7 +37,7 @@ impl Decider<'_> {
         is_unsure
     }
 
-    /// The step whose doubt is about this very attempt.
+    /// Returns the step that is in doubt about this very attempt.
     pub(super) fn doubted(&self, attempt: &Attempt) -> Option<StepId> {
         let (step, call) = self.call_of(attempt)?;
         let is_in_doubt =
@@ -45,8 +45,8 @@ impl Decider<'_> {
         (is_in_doubt && call.attempt() == attempt.number).then_some(step)
     }
 
-    /// Puts a doubted attempt back in flight if this outcome tells what became of it, so that it is
-    /// heard like any other.
+    /// Puts an attempt that is in doubt back in flight if this outcome tells what became of it, so
+    /// that its report is handled like any other.
     pub(super) fn reopen_for(&mut self, attempt: &Attempt, outcome: &Outcome) -> Option<StepId> {
         let (step, call) = self.call_of(attempt)?;
         let is_doubted = self.doubted(attempt).is_some();

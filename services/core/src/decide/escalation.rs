@@ -1,4 +1,4 @@
-//! What goes to a person, and what a person can do about it.
+//! Decides where a step's error goes, and handles a person's answer or cancellation.
 
 use belay_protocol::{Code, StepError};
 use belay_spec::Join;
@@ -11,8 +11,8 @@ use crate::run::{ROOT, Step, StepKind};
 use crate::{Answer, Fact, Refusal, RequestKind, Status, StepId};
 
 impl Decider<'_> {
-    /// Gives up on a step. Unless something around it takes the error, it waits for a person
-    /// where it is, so that one answer can mend it while the other branches go on.
+    /// Gives up on a step. Unless something around it handles the error, the step waits for a
+    /// person where it is, so that one answer can fix it while the other branches go on.
     pub(super) fn fail(&mut self, step: StepId, error: StepError) {
         let is_undo = self.run.steps[&step].is_undo();
         if !is_undo && !error.is(Code::ExpressionError) && self.is_caught(step, &error) {
@@ -21,7 +21,7 @@ impl Decider<'_> {
             self.fail_over_outage(step, error);
         } else if !is_undo && (error.is(Code::Rejected) || self.goes_back_to_a_model(step, &error))
         {
-            // It fails the workflow that it is in, and a parent may yet handle that.
+            // The error fails the workflow that the step is in, and a parent may still handle that.
             let flow_step = self.run.flow_of(self.run.steps[&step].parent.unwrap_or(ROOT)).0;
             self.emit(step, Fact::StepStopped { step });
             self.unwind(flow_step, PendingOutcome::failed(error));
@@ -36,7 +36,7 @@ impl Decider<'_> {
         let is_transient = match &self.run.steps[&step].kind {
             StepKind::Call(call) => self.agent(&call.agent).is_transient(error),
             StepKind::Wait { .. } | StepKind::Sleep { .. } | StepKind::Blocked { .. } => false,
-            // Its error is that of some call inside it.
+            // The error of such a step comes from some call inside it.
             StepKind::Flow(_) | StepKind::Group(_) | StepKind::Agent(_) => {
                 let declared = self.plan.contracts().flat_map(|contract| &contract.error_codes);
                 let mut same = declared.filter(|it| it.code == error.code && it.name == error.name);
@@ -46,7 +46,7 @@ impl Decider<'_> {
         is_transient || error.is(Code::NoModel)
     }
 
-    /// A tool's outage is its agent's error where `on_error` takes that, and otherwise a person's.
+    /// Fails the agent whose tool is down if `on_error` handles that, and otherwise escalates.
     fn fail_over_outage(&mut self, step: StepId, error: StepError) {
         let failed = &self.run.steps[&step];
         let agent = failed.parent.filter(|_| self.run.is_in_an_agent(failed));
@@ -74,7 +74,7 @@ impl Decider<'_> {
         if let Some(flow) = self.run.steps[&parent].as_flow() {
             return state_of(self.plan, flow).is_some_and(|state| state.handler(error).is_some());
         }
-        // The model is told of a tool's failure. Its own failure becomes the agent's.
+        // The model is told of a tool's failure, and a failed model call becomes the agent's error.
         if self.run.steps[&parent].as_agent().is_some() {
             return !error.is(Code::InDoubt) && (step.is_turn() || !self.is_outage(id, error));
         }
@@ -89,7 +89,7 @@ impl Decider<'_> {
         }
     }
 
-    /// A workflow cannot leave its state.
+    /// Escalates the error of a workflow that cannot leave its state.
     pub(super) fn get_stuck(&mut self, flow: StepId, error: StepError) {
         self.escalate(flow, error, true);
     }
@@ -160,7 +160,7 @@ impl Decider<'_> {
                 self.reset(step, open.details.error.as_ref())
             }
             (Answer::Retry | Answer::Approve, _) => {}
-            // Recorded as a signal, so that an amendment keeps it as one.
+            // The output is recorded as a signal, so that an amendment keeps it as one.
             (Answer::Output(value), StepKind::Wait { signal, .. }) => {
                 let index = self.run.signals.len() as u32;
                 let output = self.signal_schema(step).map(|s| s.with_defaults(value.clone()));
@@ -218,7 +218,8 @@ impl Decider<'_> {
         }
         self.require_live("cancel it")?;
         self.emit(ROOT, Fact::CancelRequested { by, reason });
-        // A step in doubt decides how far back to undo. With nothing to undo, nobody need say.
+        // Whether a step in doubt happened decides how far back to undo. With nothing to undo, the
+        // cancellation need not wait for that answer.
         if self.run.undoable.is_empty() {
             let calls = self.run.steps.iter().filter(|(_, step)| step.as_call().is_some());
             let asked = calls.filter(|(_, step)| step.waits_for_person()).map(|(id, _)| *id);

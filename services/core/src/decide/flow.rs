@@ -99,7 +99,7 @@ impl Decider<'_> {
     }
 }
 
-/// The target of the first transition that holds.
+/// Returns the target of the first transition whose condition holds.
 pub(super) fn choose_target<'p>(state: &'p State, scope: &Scope) -> Result<&'p str, StepError> {
     choose_transition(state, scope).map(|index| state.transitions[index].target.as_str())
 }
@@ -114,7 +114,8 @@ fn choose_transition(state: &State, scope: &Scope) -> Result<usize, StepError> {
     Err(Code::NoTransition.error(format!("no transition of `{}` holds", scope.variables.state)))
 }
 
-/// Which of its state's transitions a workflow takes now; or, for an error, which handler.
+/// Returns the index of the transition that a workflow takes from its state now, or for an error
+/// the index of its `on_error` handler. Workflow tests measure their coverage by it.
 pub fn route_index(
     run: &Run,
     plan: &Plan,

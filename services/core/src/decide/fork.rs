@@ -35,6 +35,7 @@ pub struct Fork {
     is_restored: bool,
 }
 
+/// Something that a fork can reuse from its source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct InheritedResult {
     /// A result, a deadline, a time, or null for an approval.
@@ -42,7 +43,7 @@ struct InheritedResult {
     has_effect: bool,
 }
 
-/// What a person asks of a fork.
+/// The options of a fork.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForkRequest {
@@ -67,7 +68,8 @@ pub enum ForkError {
 }
 
 impl Fork {
-    /// With the fork's input. `then` is the source's plan.
+    /// Builds a fork from its source's history, and returns it with the fork's input. `then` is the
+    /// source's plan, and `today` is the fork's.
     pub fn of(
         history: &[Event],
         (then, today): (&Plan, &Plan),
@@ -92,7 +94,7 @@ impl Fork {
             taken: Vec::new(),
             from_seq: None,
         };
-        // The last event of a run clears its state, and has nothing to hand on.
+        // The last event of a run clears its state, and holds nothing to inherit.
         for event in history[1..].iter().filter(|it| !matches!(it.fact, Fact::RunEnded { .. })) {
             builder.observe(&past, event);
             past.apply_next(event).ok_or(HistoryError::Unreadable)?;
@@ -116,7 +118,7 @@ struct ForkBuilder<'a> {
     then: &'a Plan,
     today: &'a Plan,
     fork: Fork,
-    /// By address, each with its event and its step.
+    /// What can be inherited, by address, each with the numbers of its event and its step.
     found: BTreeMap<String, (i64, StepId, InheritedResult)>,
     undone: HashSet<StepId>,
     taken: Vec<(i64, BufferedSignal)>,
@@ -138,7 +140,7 @@ impl ForkBuilder<'_> {
             }
             Fact::RunRewound { to_seq, .. } => {
                 self.taken.retain(|(seq, _)| seq <= to_seq);
-                // Whatever still stands comes up again, and only then is its order known.
+                // A step that the amendment kept comes up again, and only then is its order known.
                 let has_from = self.fork.from.is_some();
                 self.found
                     .retain(|_, (seq, _, it)| *seq <= *to_seq || !(has_from || it.has_effect));
@@ -153,7 +155,7 @@ impl ForkBuilder<'_> {
                 self.taken.push((event.seq, run.signals.get(*index as usize)?.clone()));
                 return None;
             }
-            // Like a side effect, a time holds only until the fork goes its own way.
+            // Like a side effect, a clock reading holds only until the fork diverges.
             Fact::ClockRead { address, time_ms, .. } if self.from_seq.is_none() => {
                 (address.clone(), &ROOT, Json::of(time_ms), true)
             }
@@ -206,7 +208,7 @@ impl ForkBuilder<'_> {
         Some(())
     }
 
-    /// By the contract of then, and by today's.
+    /// Returns the call's side effect under the source's contract and under today's.
     fn effects(&self, call: &CallStep) -> impl Iterator<Item = SideEffect> {
         let agents = [self.then, self.today].map(|plan| plan.agents.get(&call.first_agent));
         agents.into_iter().flatten().map(|agent| agent.contract.effect)
@@ -219,7 +221,8 @@ impl ForkBuilder<'_> {
         })
     }
 
-    /// A workspace is built up again, as after an amendment.
+    /// Whether a result can be inherited. That of a workspace tool cannot, since a fork rebuilds
+    /// its workspace.
     fn still_holds(&self, call: &CallStep, output: &Json) -> bool {
         let agent = self.today.agents.get(&call.first_agent);
         self.is_unchanged(call)
@@ -228,7 +231,8 @@ impl ForkBuilder<'_> {
             })
     }
 
-    /// A step that a live source can still undo is the fork's to make again, approval and all.
+    /// Leaves out each step that the source has undone or can still undo. The fork must make that
+    /// call again, and get its own approval.
     fn build(mut self, last: Run, has_ended: bool) -> Fork {
         let undoable = last.undoable.iter().filter(|_| !has_ended);
         let revocable: HashSet<_> = undoable.map(|entry| entry.lineage[0]).collect();
@@ -266,7 +270,7 @@ impl Decider<'_> {
         }
     }
 
-    /// Whether this call may do again what the run's source has begun and cannot take back. The
+    /// Whether this call may repeat an irreversible step that the run's source has started. The
     /// same agent anywhere counts, since today's files may have moved the step.
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
         let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };

@@ -96,7 +96,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Items that have failed and wait for a person. They give up their turn, so the others go on.
+    /// Counts the items that wait for a person. They do not count against `max_parallel`.
     fn escalated_items(&self, group: StepId) -> usize {
         let escalated = self.run.steps.range(group + 1..).filter(|(_, step)| {
             step.request.as_ref().is_some_and(|open| open.details.kind == RequestKind::Escalation)
@@ -107,7 +107,7 @@ impl<'a> Decider<'a> {
     }
 }
 
-/// By branch; null for one that failed.
+/// Returns each branch's output, which is null for a branch that failed.
 fn outputs(group: &GroupStep) -> HashMap<&str, Json> {
     (group.finished.iter())
         .map(|f| (f.branch.as_str(), f.outcome.clone().unwrap_or_default()))

@@ -18,7 +18,8 @@ impl Decider<'_> {
             }
             None => {}
         }
-        // It goes in front of the command's first event, so that a refusal uses up no key.
+        // The key is recorded only with the command's first event, so that a refusal uses up no
+        // key.
         self.pending_key = Some(Fact::CommandKeyed { key, digest });
         self.handle(command)?;
         // A command that changed nothing now might change something if it came again later.
@@ -29,7 +30,7 @@ impl Decider<'_> {
     }
 }
 
-/// Who sends it and why may differ from one sending to the next.
+/// Returns what must be equal in a repeat of a command. Its sender and reason may differ.
 fn meaning(command: &Command) -> Result<Json, Refusal> {
     Ok(match command {
         Command::Resolve { request, answer, .. } => Json::of(&("resolve", request, answer)),

@@ -7,15 +7,17 @@ use super::World;
 use super::replay::RecordedLookups;
 use crate::{Event, Fact};
 
+/// A [`World`] for tests, replays and trial calls, which knows only one run's history.
 #[derive(Default)]
 pub struct MemoryWorld {
     pub now_ms: Millis,
     pub history: Vec<Event>,
-    /// For a replay. Without them there is no other run, and no circuit is ever open.
+    /// What a replay's run once looked up. Without it, there is no other run and no open circuit.
     pub(super) lookups: Option<RecordedLookups>,
 }
 
 impl MemoryWorld {
+    /// Makes a world with no history, whose clock reads `now_ms`.
     pub fn starting_at(now_ms: Millis) -> Self {
         Self { now_ms, ..Self::default() }
     }

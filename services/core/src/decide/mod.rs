@@ -1,8 +1,8 @@
 //! All policy: which events follow from a command.
 //!
-//! A command records what has happened, and then each step that it touched is nudged until none
-//! can move. A nudge looks only at the state, so it is harmless to repeat. Each file holds the
-//! rules for one kind of step or command.
+//! A command records what has happened, and then each step that it touched is driven until none
+//! can move. Driving a step looks only at the state, so it is harmless to repeat. Each file holds
+//! the rules for one kind of step or command.
 //!
 //! Invariant: a command is refused before its first event, so a refusal changes nothing.
 
@@ -49,59 +49,58 @@ pub use replay::{Divergence, DivergenceKind};
 pub use secrets::mask_rejected;
 pub use suspended::decide_without_plan;
 
-/// States entered in one decision. A loop that calls nothing then lets other runs have a turn.
+/// How many states one decision may enter, so that a loop without calls cannot starve other runs.
 const STATES_PER_DECISION: u32 = 1000;
 
-/// Of the inputs made in one decision. One commit must hold them all, so past this a `for_each`
-/// opens its next items later.
+/// How many bytes of inputs one decision may make. One commit must hold them all, so beyond this a
+/// `for_each` opens its next items later.
 const BYTES_PER_DECISION: usize = 7_000_000;
 
 /// All that a decision may know beyond the run and its plan.
 pub trait World {
+    /// Returns the time that the events of this decision get.
     fn now_ms(&self) -> Millis;
-    /// Goes into the keys of a new run. It differs from log to log, and a restore keeps it.
+    /// Returns a seed for the keys of a new run. It differs from log to log, and a restore keeps
+    /// it.
     fn key_seed(&self) -> String;
-    /// The largest value that the log can carry.
+    /// Returns the size of the largest value that the log can carry.
     fn max_value_bytes(&self) -> usize;
-    /// Up to `limit` of a run's earlier events, starting at `from_seq`.
+    /// Returns up to `limit` of a run's earlier events, starting at `from_seq`.
     fn history(&mut self, run_id: &str, from_seq: i64, limit: usize) -> Vec<Event>;
-    /// False while older events are still being fetched after a restore.
+    /// Returns false while older events are still being fetched after a restore.
     fn has_history(&mut self) -> bool;
-    /// The latest output filed under a `reuse_key`, and its time.
+    /// Returns the latest output filed under a `reuse_key`, and its time.
     fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)>;
-    /// Whether calls should pass this agent by.
+    /// Whether calls should skip this agent and go to its fallback.
     fn circuit_is_open(&mut self, contract: &Contract) -> bool;
 }
 
+/// The events that follow from one command, and what the runtime must do about them.
 #[derive(Debug, Default)]
 pub struct Decision {
     pub events: Vec<Event>,
-    /// To be acted on only once the events are durable.
+    /// The runtime acts on these only once the events are durable.
     pub effects: Vec<Effect>,
-    /// The run's, for whoever logs any part of the events. Effects for readers are masked already.
+    /// The run's secrets, for masking any part of the events that is logged. The effects that users
+    /// read are masked already.
     pub secrets: Secrets,
 }
 
+/// Something that the runtime does after it has committed a decision.
 #[derive(Debug)]
 pub enum Effect {
+    /// Sends a task to a worker.
     Send(Task),
+    /// Tells the worker of an attempt to stop it, or that it may start.
     Tell(Control),
     /// The attempt's worker has just shown that it is alive.
     RenewLease(Attempt),
     /// An attempt came back, with or without a transient failure.
-    NoteHealth {
-        agent: String,
-        failed: bool,
-        breaker: CircuitBreaker,
-    },
-    Escalate {
-        run_id: String,
-        request: Box<Request>,
-    },
-    Publish {
-        workflow: String,
-        line: RunLine,
-    },
+    NoteHealth { agent: String, failed: bool, breaker: CircuitBreaker },
+    /// Announces a request that waits for a person.
+    Escalate { run_id: String, request: Box<Request> },
+    /// Publishes the line of a run that has ended.
+    Publish { workflow: String, line: RunLine },
 }
 
 /// Decides a command, and applies the events to `run`. `plan` is the run's own, or for a new run
@@ -167,7 +166,7 @@ fn id_conflict(run: &Run, start: &Start) -> Refusal {
     )
 }
 
-/// What an agent's model is shown now.
+/// Returns the prompt that an `agent` step's model is shown now.
 pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
     Decider::new(run, plan, &mut MemoryWorld::default()).prompt(agent)
 }
@@ -191,7 +190,7 @@ fn first_event(
     Ok(Event { run_id: run_id.to_owned(), seq: 1, at_ms: world.now_ms(), fact })
 }
 
-/// A workflow's input with its defaults, if it keeps to the limits and the schema.
+/// Returns a workflow's input with its defaults, if it keeps to the limits and the schema.
 fn checked_input(
     plan: &Plan,
     workflow: &str,
@@ -212,17 +211,18 @@ fn within_limits(what: &str, value: &Json, world: &dyn World) -> Result<(), Step
     fits.map_err(|cause| Code::TooLarge.error(format!("{what} {cause}")))
 }
 
+/// One decision in progress. Each file of this module adds the methods for its own rules.
 struct Decider<'a> {
     run: &'a mut Run,
     plan: &'a Plan,
     world: &'a mut dyn World,
     now_ms: Millis,
     decision: Decision,
-    /// Steps to nudge, parents first: a join that is already lost then starts no more branches.
+    /// The steps left to drive. Parents go first, so that a failed join starts no more branches.
     touched: BTreeSet<StepId>,
     states_left: u32,
     bytes_left: usize,
-    /// To be recorded just before the next fact.
+    /// A command's idempotency key, which is recorded just before the command's first fact.
     pending_key: Option<Fact>,
     /// The step whose agent has just asked that its retry wait, and for how long.
     retry_after: Option<(StepId, Millis)>,
@@ -288,7 +288,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Records a fact about a step, which with its ancestors may then have more to do.
+    /// Records a fact about a step, and marks the step and its ancestors to be driven.
     fn emit(&mut self, about: StepId, fact: Fact) {
         self.touched.extend(self.run.lineage(about));
         self.note_secrets_of(&fact);
@@ -329,7 +329,7 @@ impl<'a> Decider<'a> {
         )))
     }
 
-    /// Leaves out what this very decision went on to make pointless.
+    /// Ends the decision, and drops the tasks and escalations of steps that it has since closed.
     fn finish(mut self) -> Decision {
         let run = &*self.run;
         if !run.has_ended() {

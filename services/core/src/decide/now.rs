@@ -12,8 +12,8 @@ use crate::event::Reusable;
 use crate::{Fact, StepId};
 
 impl Decider<'_> {
-    /// Before an action's expressions. Returns whether the time is one from before an amendment or
-    /// a fork.
+    /// Reads the clock if an action's expressions need it. Returns whether the reading was reused
+    /// from before an amendment or a fork.
     pub(super) fn read_clock_to_open(
         &mut self,
         parent: StepId,
@@ -26,7 +26,7 @@ impl Decider<'_> {
         }
     }
 
-    /// Before a state's conditions or its output.
+    /// Reads the clock for a state's conditions or its output.
     pub(super) fn read_clock_to_leave(&mut self, flow: StepId) {
         let address = Place::under(self.run, flow, None).address();
         self.read_clock(flow, digest(&["leaving", &address]));
@@ -45,7 +45,7 @@ impl Decider<'_> {
         earlier.is_some()
     }
 
-    /// A fork that has called or waited is in the present, and its source's times no longer hold.
+    /// Finds an earlier reading. A fork that has called or waited no longer uses its source's.
     fn reusable_reading(&self, address: &str) -> Option<Reusable> {
         let fork = self.run.fork.as_ref().filter(|_| self.run.next_request == 1);
         self.run.reusable.get(address).or_else(|| fork?.result(address)).cloned()

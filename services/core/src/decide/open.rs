@@ -29,7 +29,8 @@ impl Decider<'_> {
             decider.work(place, &action.kind).unwrap_or_else(|error| Work::Blocked { error })
         };
         let mut work = evaluate(self);
-        // An earlier time serves only to find an earlier result. A call that is made gets today's.
+        // An earlier reading serves only to find an earlier result. A new call gets the present
+        // time.
         let place = Place::under(self.run, parent, branch.as_deref());
         if is_earlier_time
             && matches!(work, Work::Call { .. })
@@ -41,7 +42,8 @@ impl Decider<'_> {
         self.open_work(parent, branch, work, Some(action));
     }
 
-    /// An agent's calls have no `action`.
+    /// Opens a step, and finishes it at once if its result is reusable. The calls that a model
+    /// makes have no `action`.
     pub(super) fn open_work(
         &mut self,
         parent: StepId,
@@ -148,7 +150,8 @@ impl Decider<'_> {
         }
     }
 
-    /// The event from before an amendment or a fork that holds this step's result or deadline.
+    /// Finds the event from before an amendment or a fork that holds this step's result or
+    /// deadline.
     fn find_reusable(
         &self,
         place: Place,
@@ -183,7 +186,7 @@ pub(super) fn nesting_fault(place: Place) -> Option<StepError> {
     (place.depth() >= MAX_NESTED_STEPS).then(|| Code::TooLarge.error(cause()))
 }
 
-/// As an expression writes a duration below zero.
+/// Whether the text is a negative duration, in the form that expressions give one.
 fn is_negative_span(text: &str) -> bool {
     text.strip_suffix("ms").and_then(|ms| ms.parse::<i64>().ok()).is_some_and(i64::is_negative)
 }
@@ -210,7 +213,7 @@ fn agent_input(agent: &Loop, place: Place) -> Result<AgentInput, StepError> {
     Ok(AgentInput { goal, instructions: text(&agent.instructions, place)?, role, allowance })
 }
 
-/// Any other value than text is written as JSON.
+/// Renders a template as text, and writes any other kind of value as JSON.
 fn text(template: &Template, place: Place) -> Result<Option<String>, StepError> {
     Ok(match render(template, place)? {
         Value::Null => None,

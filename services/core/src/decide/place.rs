@@ -20,11 +20,12 @@ pub(super) struct Place<'r> {
 }
 
 impl<'r> Place<'r> {
+    /// Returns the place of a child of `parent`.
     pub fn under(run: &'r Run, parent: StepId, branch: Option<&'r str>) -> Self {
         Self { run, parent, branch }
     }
 
-    /// The place of any open step but the root.
+    /// Returns the place of any open step but the root.
     pub fn of(run: &'r Run, step: StepId) -> Option<Self> {
         let step = run.steps.get(&step)?;
         Some(Self::under(run, step.parent?, step.branch.as_deref()))
@@ -34,6 +35,7 @@ impl<'r> Place<'r> {
         self.run.steps[&self.parent].as_flow()
     }
 
+    /// Returns the action that the workflow has at this place.
     pub fn action(self, plan: &Plan) -> Option<&Action> {
         if let Some(flow) = self.in_flow() {
             return state_of(plan, flow)?.action.as_ref();
@@ -45,20 +47,22 @@ impl<'r> Place<'r> {
         }
     }
 
+    /// Counts the steps around this place.
     pub fn depth(self) -> usize {
         self.run.lineage(self.parent).count()
     }
 
+    /// Returns what the expressions at this place can read.
     pub fn scope(self) -> Scope<'r> {
         Scope { item: self.item(), ..scope_of(self.run, self.flow_step()) }
     }
 
-    /// The workflow that the place is in.
+    /// Returns the step of the workflow that the place is in.
     pub fn flow_step(self) -> StepId {
         self.run.flow_of(self.parent).0
     }
 
-    /// The innermost `for_each` around the place, and the index of its item.
+    /// Returns the innermost `for_each` around the place, and the index of its item.
     pub fn item_source(self) -> Option<(StepId, usize)> {
         let StepKind::Group(group) = &self.run.steps[&self.parent].kind else { return None };
         match group.items.is_list() {
@@ -73,8 +77,8 @@ impl<'r> Place<'r> {
         group.items.items()?.get(index)
     }
 
-    /// States, visits and branches from the root down. Unlike a step's number, it is the same
-    /// when the run is decided again.
+    /// Returns the states, visits and branches from the root down. Unlike a step's number, this
+    /// address is the same when the run is decided again.
     pub fn address(self) -> String {
         let mut address = Self::of(self.run, self.parent).map(Self::address).unwrap_or_default();
         let _ = match self.in_flow() {
@@ -89,7 +93,7 @@ pub(super) fn state_of<'p>(plan: &'p Plan, flow: &Flow) -> Option<&'p State> {
     plan.machines.get(&flow.workflow)?.states.get(&flow.state)
 }
 
-/// What the expressions of a workflow see, outside any `for_each`.
+/// Returns what the expressions of a workflow can read outside any `for_each`.
 pub(super) fn scope_of(run: &Run, flow_step: StepId) -> Scope<'_> {
     Scope {
         run_id: flow_id(run, flow_step),
@@ -98,7 +102,8 @@ pub(super) fn scope_of(run: &Run, flow_step: StepId) -> Scope<'_> {
     }
 }
 
-/// A child's id has a `#` before its first colon, which no workflow's name may hold.
+/// Returns the `run_id` that a workflow sees. A child's has a `#` before its first colon, which no
+/// workflow's name may hold, so it cannot equal a real run's.
 pub(super) fn flow_id(run: &Run, flow_step: StepId) -> String {
     match Place::of(run, flow_step).filter(|_| flow_step != ROOT) {
         Some(place) => {

@@ -15,7 +15,7 @@ const CRASHES_BEFORE_ISOLATING: u32 = 3;
 const CRASHES_BEFORE_GIVING_UP: u32 = 5;
 
 impl Decider<'_> {
-    /// The attempt in flight went with its worker.
+    /// Records that the attempt in flight was lost because its worker went down.
     pub(super) fn lose_with_worker(&mut self, step: StepId, reason: &str) {
         if !self.call(step).may_have_happened() {
             let had_started = self.run.steps[&step].flight().is_some_and(|flight| flight.claimed);
@@ -32,7 +32,7 @@ pub(super) fn suspicion(call: &CallStep) -> Option<Suspicion> {
     (call.worker_losses >= LOSSES_BEFORE_WATCHING).then_some(Suspicion::Watched)
 }
 
-/// The error of a call that is not to be made again unasked.
+/// Returns an error if the call has crashed so many workers that a person must decide.
 pub(super) fn give_up_error(call: &CallStep) -> Option<StepError> {
     (call.worker_crashes >= CRASHES_BEFORE_GIVING_UP).then(|| {
         Code::Crashed.error(format!(

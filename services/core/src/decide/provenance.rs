@@ -22,7 +22,7 @@ enum Holder<'a> {
     Contract(&'a str),
     Conversation(StepId),
     Workspace,
-    /// Any of the others, since the secret was on its way before it was known.
+    /// Stands for all of the others, when the secret was in use before it was marked.
     Anything,
 }
 
@@ -38,7 +38,8 @@ impl Holder<'_> {
 }
 
 impl Decider<'_> {
-    /// For a fact that is about to be recorded. `is_new` says that it brought a short secret.
+    /// Records where a fact is about to take short secrets. `is_new` says that it brought a new
+    /// one.
     pub(super) fn trace_secrets(&mut self, fact: &Fact, is_new: bool) {
         if is_new {
             let found = self.trace_new_secret(fact);
@@ -73,7 +74,8 @@ impl Decider<'_> {
         self.note_provenance(found);
     }
 
-    /// For a secret that has just come from outside, nothing that the run holds was made from it.
+    /// Marks each match in the run's data as a coincidence, for a secret that has just come from
+    /// outside and so cannot have been copied yet.
     pub(super) fn trace_held_data(&self) -> Provenance {
         let flows = self.run.steps.values().filter_map(|step| step.as_flow());
         let held = flows.flat_map(|flow| flow.results.values().chain([&flow.input]));
@@ -93,7 +95,8 @@ impl Decider<'_> {
         if is_from_outside { self.trace_held_data() } else { self.trace_late_secret(fact) }
     }
 
-    /// It was marked only on its way, so all but the fields that no step has read may have led to it.
+    /// Traces a secret that was marked only after it was in use. Any input field that a step has
+    /// read may be its source.
     fn trace_late_secret(&self, fact: &Fact) -> Provenance {
         let flow = self.run.flow_of(ROOT).1;
         let machine = &self.plan.machines[&flow.workflow];
@@ -115,7 +118,8 @@ impl Decider<'_> {
         found
     }
 
-    /// Those that fill the marked fields, where the run's own workflow calls an agent or ends.
+    /// Returns the expressions that fill the marked fields, where the run's own workflow calls an
+    /// agent or ends.
     fn marked_expressions(&self, fact: &Fact) -> Option<Vec<&Expression>> {
         let flow = self.run.flow_of(ROOT).1;
         let state = state_of(self.plan, flow)?;
@@ -240,7 +244,8 @@ impl Decider<'_> {
             || self.plan.uses_workspace(&call.agent) && self.may_hold_secret(&Holder::Workspace))
     }
 
-    /// A run that has secrets and no record of their holders was stored in format 1.
+    /// Whether this holder may have been given a secret. Format 1 recorded no holders, so there any
+    /// may have been.
     fn may_hold_secret(&self, holder: &Holder) -> bool {
         self.run.secrets.provenance().is_none_or(|Provenance { holders, .. }| {
             holders.is_empty()

@@ -1,4 +1,5 @@
-//! What workers report. Delivery repeats, so only the attempt in flight is heard, and only once.
+//! Handles workers' reports. Delivery repeats, so a report counts only while its attempt is in
+//! flight.
 
 use belay_protocol::text::shorten;
 use belay_protocol::workspace::Changes;
@@ -14,9 +15,9 @@ use crate::{Encoded, Fact, StepId};
 
 pub(super) const BELAY_STOPPED: &str = "Belay stopped";
 const MAX_LABEL_BYTES: usize = 512;
-/// Of one attempt's log. Belay's own workers keep well within it.
+/// The most that is kept of one attempt's log. Belay's own workers stay well within it.
 const MAX_LOG_BYTES: usize = 64 << 10;
-/// Of one call, so that no sum of them can overflow.
+/// The most that one call can cost, so that no sum of costs overflows.
 const MAX_COST: f64 = 1e12;
 
 impl Decider<'_> {
@@ -89,7 +90,8 @@ impl Decider<'_> {
                     },
                 );
             }
-            // A worker that holds the lease is still at it, whoever reads its task again.
+            // The worker that holds the lease is still working, even if another has read its task
+            // again.
             Outcome::Inherited if flight.worker.is_some() => {}
             Outcome::Inherited => self.lose_with_worker(step, "its worker went away"),
             Outcome::LeaseExpired => self.lose_with_worker(step, "its worker stopped answering"),
@@ -173,7 +175,8 @@ impl Decider<'_> {
         self.emit(step, Fact::StepSucceeded { step, output, stale: false, reuse_key });
     }
 
-    /// A fallback answers in the first agent's place, so it is held to both contracts.
+    /// Checks an output. A fallback answers in the first agent's place, so both contracts apply to
+    /// it.
     pub(super) fn check_result(&self, step: StepId, output: &Json) -> Result<(), StepError> {
         within_limits("the output", output, self.world)?;
         let call = self.call(step);

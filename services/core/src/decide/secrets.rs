@@ -9,17 +9,18 @@ use crate::run::{CallStep, ROOT, StepKind};
 use crate::secrets::Provenance;
 use crate::{Answer, Command, Fact, Secrets, StepId, Work};
 
-/// Of the secrets that go with one task.
+/// The most bytes of secrets that go with one task. Beyond this, its worker masks the whole log.
 const MAX_TASK_SECRET_BYTES: usize = 64 << 10;
 
 impl Secrets {
-    /// Follows every pointer of the plan, for a value that has not become part of a run.
-    pub fn marked_by(plan: &Plan, value: &Value) -> Self {
+    /// Finds the secrets at every pointer of the plan, in a value that is not part of a run.
+    pub(crate) fn marked_by(plan: &Plan, value: &Value) -> Self {
         Self::in_input(plan.sensitive(), value)
     }
 }
 
-/// Masks a rejected record so that it may be shown. One in which no pointer can be followed is withheld.
+/// Masks a rejected record so that it may be shown. A record that is not a JSON object is withheld
+/// whole, since its secrets cannot be found.
 pub fn mask_rejected(plan: &Plan, record: Vec<u8>) -> Vec<u8> {
     if plan.sensitive().is_empty() {
         return record;
@@ -34,7 +35,7 @@ pub fn mask_rejected(plan: &Plan, record: Vec<u8>) -> Vec<u8> {
     }
 }
 
-/// What a refusal of this command might quote.
+/// Returns the secrets in a command, which its refusal might quote.
 pub(super) fn in_command(command: &Command, plan: &Plan) -> Secrets {
     match command.without_key() {
         _ if plan.sensitive().is_empty() => Secrets::default(),
@@ -47,7 +48,7 @@ pub(super) fn in_command(command: &Command, plan: &Plan) -> Secrets {
 }
 
 impl Decider<'_> {
-    /// Records those that the run does not have yet.
+    /// Records the secrets that the run does not have yet.
     pub(super) fn note_secrets(&mut self, secrets: &Secrets) {
         let new = secrets.values().filter(|value| !self.run.secrets.contains(value));
         let values: Vec<_> = new.cloned().collect();
@@ -57,7 +58,7 @@ impl Decider<'_> {
         self.note_provenance(secrets.provenance().cloned().unwrap_or_default());
     }
 
-    /// The same for where short secrets have gone.
+    /// Records what the run does not know yet about where its short secrets have gone.
     pub(super) fn note_provenance(&mut self, found: Provenance) {
         let Some(known) = self.run.secrets.provenance() else { return };
         let holders: Vec<_> = found.holders.difference(&known.holders).cloned().collect();
@@ -71,7 +72,7 @@ impl Decider<'_> {
         }
     }
 
-    /// For those that a run starts with.
+    /// Records the secrets that a run starts with.
     pub(super) fn note_initial_secrets(&mut self, secrets: &Secrets) {
         self.note_secrets(secrets);
         if secrets.has_short_ones() {
@@ -84,7 +85,7 @@ impl Decider<'_> {
         self.note_initial_secrets(&self.secrets_of_input(&flow.workflow, &flow.input));
     }
 
-    /// For a fact that is about to be recorded.
+    /// Records the secrets that a fact brings, before the fact itself is recorded.
     pub(super) fn note_secrets_of(&mut self, fact: &Fact) {
         if self.plan.sensitive().is_empty() && self.run.secrets.is_empty() {
             return;
@@ -140,7 +141,8 @@ impl Decider<'_> {
         }
     }
 
-    /// What a worker must keep out of its logs. It is told only of secrets that the task holds.
+    /// Returns what a worker must keep out of its logs. It is told only of secrets that the task
+    /// holds.
     pub(super) fn redaction_rules(
         &self,
         call: &CallStep,

@@ -59,7 +59,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// The timer may not have fired yet, as when Belay was down.
+    /// Whether a wait's time is up. Its timer may not have fired yet, as when Belay was down.
     fn is_too_late(&self, wait: StepId) -> bool {
         let is_overdue = |step: &Step| match step.kind {
             StepKind::Sleep { due_ms } | StepKind::Wait { due_ms: Some(due_ms), .. } => {
@@ -106,7 +106,8 @@ impl<'a> Decider<'a> {
         Ok(())
     }
 
-    /// The value must suit a step that waits for it now, or if none does, one that may later.
+    /// Checks a signal against the steps that wait for it now, or if none does, those that may
+    /// later.
     fn check_value(&self, name: &str, value: &Json, waiting: &[StepId]) -> Result<(), String> {
         let declared: Vec<_> = (self.actions())
             .filter_map(|action| match &action.kind {

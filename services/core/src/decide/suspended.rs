@@ -11,7 +11,7 @@ use crate::event::{AnswerKind, RequestDetails};
 use crate::run::ROOT;
 use crate::{Answer, Command, Fact, Refusal, RequestKind, Run, Status};
 
-/// As [`super::decide`], where `cause` says why there is no plan.
+/// Takes the place of [`super::decide`] for a run that has no plan. `cause` says why it has none.
 pub fn decide_without_plan(
     run: &mut Run,
     cause: &str,
@@ -51,6 +51,7 @@ pub fn decide_without_plan(
     Ok(recorder.decision)
 }
 
+/// Records the few facts that need no plan.
 struct Recorder<'a> {
     run: &'a mut Run,
     now_ms: Millis,
@@ -74,7 +75,7 @@ impl Recorder<'_> {
         self.decision.effects.extend(announcement);
     }
 
-    /// Their reports could not be held to a contract.
+    /// Ends the attempts in flight, since there is no contract to check their reports against.
     fn give_up_attempts(&mut self) {
         let reason = "the run was suspended";
         let in_flight = self.run.steps.iter().filter(|(_, step)| step.flight().is_some());

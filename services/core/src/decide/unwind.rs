@@ -97,7 +97,7 @@ impl Decider<'_> {
         }
     }
 
-    /// Gives a step its outcome, with nothing left to stop or undo.
+    /// Gives a step its outcome, once nothing inside it is left to stop or undo.
     pub(super) fn conclude(
         &mut self,
         step: StepId,

@@ -10,7 +10,7 @@ use crate::event::RequestDetails;
 use crate::run::{Step, StepKind};
 use crate::{Fact, RequestKind, StepId};
 
-/// Since when a sleep or a wait has been able to end, and by which of the kept signals.
+/// Says since when a sleep or a wait has been able to end, and which buffered signal ends it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Readiness {
     since_ms: Millis,
@@ -53,7 +53,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// None for a step that must go on waiting, and for any other kind of step.
+    /// Returns `None` for a step that must go on waiting, and for any other kind of step.
     fn readiness(&self, step: StepId) -> Option<Readiness> {
         let (name, due_ms) = match &self.run.steps[&step].kind {
             StepKind::Sleep { due_ms } => (None, Some(*due_ms)),
@@ -72,8 +72,8 @@ impl<'a> Decider<'a> {
         })
     }
 
-    /// After a restart or an amendment, several branches of a race can be ripe at once. The winner
-    /// is the one that was ripe first, not the one that is written first.
+    /// Finds a branch of the same race that was ready sooner. After a restart or an amendment
+    /// several can be ready at once, and the earliest wins, wherever it is written.
     fn earlier_rival(&self, step: StepId, ready: Readiness) -> Option<StepId> {
         let is_race = |id: &StepId| {
             matches!(self.group(*id), Some((_, ActionKind::Parallel { join: Join::Any, .. })))

@@ -6,17 +6,17 @@ use serde_json::Value;
 
 use crate::Secrets;
 
-/// Tells `found` of each JSON pointer under `at` where they do, with what each has there, until
-/// that returns false. A secret that has changed is told, and is masked on both sides.
+/// Calls `found` with each JSON pointer at which two values differ, and with both sides, until it
+/// returns false. A secret that has changed is reported, and is masked on both sides.
 pub(crate) fn changes(
-    at: &str,
     sides: (&Value, &Value),
     secrets: &Secrets,
     found: &mut dyn FnMut(String, Value, Value) -> bool,
 ) {
-    Comparison { path: at.to_owned(), secrets, found }.compare("", Some(sides.0), Some(sides.1));
+    Comparison { path: String::new(), secrets, found }.compare("", Some(sides.0), Some(sides.1));
 }
 
+/// A walk through two values, which is at the pointer `path`.
 struct Comparison<'a> {
     path: String,
     secrets: &'a Secrets,
@@ -24,7 +24,7 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// None once enough has been found.
+    /// Returns `None` once `found` has had enough.
     fn compare(&mut self, name: &str, a: Option<&Value>, b: Option<&Value>) -> Option<()> {
         match (a, b) {
             _ if a == b => Some(()),
@@ -36,7 +36,7 @@ impl Comparison<'_> {
                 })
             }
             (Some(Value::Array(a)), Some(Value::Array(b))) => {
-                // Without what they end with alike, one item put in is one change.
+                // The common tail is left out, so that one inserted item is one change.
                 let shared = a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count();
                 let a = &a[..a.len() - shared];
                 let b = &b[..b.len() - shared];

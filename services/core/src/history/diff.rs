@@ -12,16 +12,18 @@ use crate::{Secrets, Work};
 
 const MAX_DIFFERENCES: usize = 1000;
 
+/// The differences between two runs.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     pub differences: Vec<Difference>,
-    /// Whether there are more than these.
+    /// Whether there are more differences than these.
     pub truncated: bool,
 }
 
+/// One value that differs between run `a` and run `b`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
-    /// Null for the run's own input, status and output.
+    /// This is null for the run's own input, status and output.
     pub state: Option<String>,
     pub workflow: Option<String>,
     pub visit: Option<u32>,
@@ -55,6 +57,7 @@ struct ComparedEnding {
 }
 
 impl History<'_> {
+    /// Compares this run with another, and masks the secrets of both.
     pub fn diff(&self, other: &History) -> Diff {
         let a = Timeline::of(self.events);
         let b = Timeline::of(other.events);
@@ -100,7 +103,7 @@ impl History<'_> {
         let input = entry.input();
         let output = entry.output().map(|output| output.value());
         let (input, output) = match entry.work() {
-            // The rest is in its branches.
+            // A group's input and output are compared in its branches, except for who won a race.
             Some(Work::Group { .. }) => {
                 let of_a_race = output.filter(|output| output.get("scores").is_some());
                 (json!(null), json!(of_a_race.map(|it| json!({"branch": it["branch"]}))))
@@ -126,14 +129,14 @@ impl History<'_> {
     }
 }
 
-/// A step inside one that only one run has is no news.
+/// Whether the other run has this step's parent. If not, the parent alone is reported.
 fn has_parent_in(own: &Timeline, entry: &Entry, other: &Timeline) -> bool {
     entry.parent.is_none_or(|parent| other.latest_at(&own.entries[parent].address).is_some())
 }
 
 impl Diff {
     fn compare(&mut self, entry: Option<&Entry>, a: &Value, b: &Value, secrets: &Secrets) {
-        changes("", (a, b), secrets, &mut |path, a, b| {
+        changes((a, b), secrets, &mut |path, a, b| {
             self.truncated = self.differences.len() == MAX_DIFFERENCES;
             self.differences.extend((!self.truncated).then(|| Difference {
                 state: entry.map(|entry| entry.state.clone()),

@@ -7,13 +7,14 @@ use super::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus};
 use crate::event::AgentInput;
 use crate::{Event, Fact, RequestKind, StepId, Work};
 
+/// One visit to a state, or one branch inside it, with its values not yet masked.
 #[derive(Default)]
 pub(crate) struct Entry {
     pub address: String,
     /// How many earlier entries have the same address.
     pub occurrence: usize,
     pub parent: Option<usize>,
-    /// For a state, the one before it and the one after.
+    /// The entry of the state before this one. `next` names the state after it.
     pub previous: Option<usize>,
     pub next: Option<String>,
     pub workflow: String,
@@ -25,18 +26,19 @@ pub(crate) struct Entry {
     pub opened_seq: i64,
     pub started_at_ms: Millis,
     pub ended_at_ms: Option<Millis>,
-    /// None for a state that only branches.
+    /// This is `None` for a state that has no action.
     pub step: Option<(StepId, Work)>,
-    /// The one now being tried.
+    /// The agent that is now being tried.
     pub agent: String,
     pub attempts: Vec<AttemptView>,
     pub requests: Vec<RequestRecord>,
     pub outcome: Option<StepOutcome>,
     pub usage: Option<Usage>,
-    /// The run has gone back over it.
+    /// Whether the run has since gone back to before this entry.
     pub is_superseded: bool,
 }
 
+/// How a step ended.
 pub(crate) enum StepOutcome {
     Succeeded { output: Json, stale: bool },
     Failed(StepError),
@@ -53,11 +55,12 @@ enum ActionInput<'a> {
 }
 
 impl Entry {
+    /// Returns what the step was to do, if the state has an action.
     pub fn work(&self) -> Option<&Work> {
         self.step.as_ref().map(|(_, work)| work)
     }
 
-    /// By the key that a workflow writes it with.
+    /// Returns the name of the step's action.
     pub fn kind(&self) -> ActionName {
         match self.work() {
             None => ActionName::State,
@@ -73,7 +76,7 @@ impl Entry {
         }
     }
 
-    /// The agent that the workflow names, whichever answered.
+    /// Returns the agent that the workflow names, even if a fallback answered.
     pub fn first_agent(&self) -> Option<&str> {
         match self.work()? {
             Work::Call { agent, .. } | Work::Undo { agent, .. } => Some(agent),
@@ -81,7 +84,7 @@ impl Entry {
         }
     }
 
-    /// What its expressions gave.
+    /// Returns the values of the action's expressions.
     pub fn input(&self) -> Json {
         let length = |due_ms: &Millis| due_ms - self.started_at_ms;
         match self.work() {
@@ -106,6 +109,7 @@ impl Entry {
         }
     }
 
+    /// Returns the result, if the step has succeeded.
     pub fn output(&self) -> Option<&Json> {
         match &self.outcome {
             Some(StepOutcome::Succeeded { output, .. }) => Some(output),
@@ -113,7 +117,7 @@ impl Entry {
         }
     }
 
-    /// That with which it failed or was given up, or over which it waits.
+    /// Returns the error with which the step failed or was given up, or over which it waits.
     pub fn error(&self) -> Option<&StepError> {
         match &self.outcome {
             Some(StepOutcome::Failed(error)) => Some(error),
@@ -122,14 +126,17 @@ impl Entry {
         }
     }
 
+    /// Returns the request that still waits for an answer.
     pub fn open_request(&self) -> Option<&RequestRecord> {
         self.requests.last().filter(|asked| asked.is_open)
     }
 
+    /// Returns the attempt that has not ended.
     pub fn in_flight(&self) -> Option<&AttemptView> {
         self.attempts.last().filter(|last| last.outcome.is_none())
     }
 
+    /// Returns how far the step has come.
     pub fn status(&self) -> StepStatus {
         match &self.outcome {
             _ if self.open_request().is_some() => StepStatus::Waiting,
@@ -142,7 +149,7 @@ impl Entry {
         }
     }
 
-    /// In a few words.
+    /// Says in a few words what the step is doing, for a replay's report.
     pub fn describe(&self) -> String {
         match (self.open_request().map(|asked| asked.details.kind), self.error(), self.in_flight())
         {

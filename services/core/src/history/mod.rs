@@ -37,13 +37,14 @@ pub use story::{Story, StoryRequest, StoryStep, StorySteps};
 /// All the events of one run, from its first.
 pub struct History<'a> {
     pub(crate) events: &'a [Event],
-    /// The run's own. Without it, versions and prompts are not known.
+    /// The run's own plan. Without it, versions and prompts are not known.
     pub(crate) plan: Option<&'a Plan>,
     pub(crate) secrets: Secrets,
     keys: OnceLock<HashMap<StepId, String>>,
 }
 
 impl<'a> History<'a> {
+    /// Collects the secrets of all the events, so that each view can mask them.
     pub fn new(events: &'a [Event], plan: Option<&'a Plan>) -> Self {
         let mut secrets = Secrets::default();
         for event in events {
@@ -69,7 +70,7 @@ impl<'a> History<'a> {
         value
     }
 
-    /// The idempotency key that a step had.
+    /// Returns the idempotency key that a step had.
     fn key(&self, step: StepId) -> Option<&String> {
         let keys = self.keys.get_or_init(|| {
             let mut run = None;

@@ -7,18 +7,20 @@ use serde::Serialize;
 use super::timeline::Timeline;
 use super::{AttemptOutcome, History};
 
+/// One attempt that succeeded or failed, for the health of its agent.
 #[derive(Serialize, JsonSchema)]
 pub struct AttemptSummary {
     pub run_id: String,
     pub agent: String,
     pub at_ms: Millis,
-    /// With the wait for a worker.
+    /// This includes the wait for a worker.
     pub duration_ms: Millis,
     pub error: Option<StepError>,
 }
 
 impl History<'_> {
-    /// Of the attempts that succeeded or failed. One that was stopped or lost says nothing of its agent.
+    /// Returns the attempts that succeeded or failed. A stopped or lost one says nothing of its
+    /// agent.
     pub fn outcomes(&self) -> Vec<AttemptSummary> {
         let attempts = Timeline::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
         let answered = attempts.filter(|it| {

@@ -1,4 +1,4 @@
-//! A history told by step: one entry for each visit to a state, and for each branch inside it.
+//! A history grouped by step: one entry for each visit to a state, and for each branch inside it.
 //!
 //! Entries are matched across runs by their address, which holds states, visits and branches.
 
@@ -10,10 +10,11 @@ use super::entry::Entry;
 use crate::run::{Flow, FlowPhase, ROOT};
 use crate::{Event, Fact, Status, StepId, Work};
 
+/// The entries of one run in the order that they began, built one event at a time.
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub entries: Vec<Entry>,
-    /// The run's, with any amendments.
+    /// The run's input, with any amendments.
     pub input: Json,
     pub ending: Option<(Status, Json, Option<StepError>)>,
     /// An address comes up again after an amendment, or when a person has a step start over.
@@ -31,18 +32,19 @@ struct OpenFlow {
     current: Option<usize>,
 }
 
-/// What an event was about.
+/// Where an event belongs in a timeline.
 #[derive(Clone, Copy)]
 pub(crate) struct EventPlace {
     pub entry: usize,
-    /// How many of each the entry had afterwards.
+    /// How many attempts and requests the entry had after the event.
     pub attempts: usize,
     pub requests: usize,
-    /// Whether an attempt was in flight before it.
+    /// Whether an attempt was in flight before the event.
     pub was_in_flight: bool,
 }
 
 impl Timeline {
+    /// Builds the timeline of a history, from its first event.
     pub fn of(events: &[Event]) -> Self {
         let mut timeline = Self::default();
         for event in events {
@@ -51,18 +53,18 @@ impl Timeline {
         timeline
     }
 
-    /// The entry here that stands where one of another chronicle does.
+    /// Returns the entry here that corresponds to one of another timeline.
     pub fn counterpart(&self, other: &Entry) -> Option<&Entry> {
         Some(&self.entries[*self.by_address.get(&other.address)?.get(other.occurrence)?])
     }
 
-    /// The one at this address that still counts.
+    /// Returns the latest entry at this address, unless it is superseded.
     pub fn latest_at(&self, address: &str) -> Option<&Entry> {
         let last = &self.entries[*self.by_address.get(address)?.last()?];
         (!last.is_superseded).then_some(last)
     }
 
-    /// That of the state that the run's own workflow is in.
+    /// Returns the entry of the state that the run's own workflow is in.
     pub fn current(&self) -> Option<&Entry> {
         Some(&self.entries[self.flows.get(&ROOT)?.current?])
     }
@@ -242,7 +244,7 @@ impl Timeline {
             open.visits.clear();
             open.current = None;
         }
-        // An agent goes on where it was.
+        // A retried `agent` action resumes where it was, so its earlier steps still count.
         if !matches!(self.entries[index].work(), Some(Work::Agent { .. })) {
             let inside = format!("{}/", self.entries[index].address);
             for entry in &mut self.entries[index..] {

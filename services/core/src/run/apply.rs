@@ -9,6 +9,7 @@ use crate::{Event, Fact};
 
 const MAX_COMMAND_KEYS: usize = 10_000;
 
+/// An event does not fit the run's state, which means that the log is damaged.
 #[derive(Debug, thiserror::Error)]
 #[error("event {seq} of run `{run_id}` does not follow from those before it")]
 pub struct ImpossibleHistory {
@@ -288,7 +289,7 @@ impl Run {
                 self.flow_mut(ROOT)?.workspace.apply(&changes.decode()?)
             }
             Fact::WindowNarrowed { step, .. } => {
-                // The refused prompt was no step.
+                // A prompt that the server refused does not count against the budget of steps.
                 self.change_agents_around(*step, |agent| {
                     agent.usage.steps =
                         agent.usage.steps.saturating_sub(1).max(agent.usage_before.steps)
@@ -413,7 +414,8 @@ impl Run {
                     entry.output = output.clone();
                 }
             }
-            // What came before it now stands. What runs beside it can still be undone.
+            // The steps before an irreversible one can no longer be undone. Those beside it still
+            // can.
             SideEffect::Irreversible => {
                 let lineage: Vec<_> = self.lineage(id).collect();
                 self.undoable.retain(|entry| {

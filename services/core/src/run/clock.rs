@@ -7,24 +7,25 @@ use serde::{Deserialize, Serialize};
 
 use super::{Run, StepId};
 
-/// Stands still while all that is open inside the agent waits for a person or a signal.
+/// An agent's deadline. It is paused while all that is open inside waits for a person or a signal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Clock {
     deadline_ms: Option<Millis>,
-    #[serde(default)]
-    stands_still: bool,
+    #[serde(rename = "stands_still", default)]
+    is_paused: bool,
     stopped_at_ms: Millis,
     pub has_run_out: bool,
 }
 
 impl Clock {
-    /// None while it stands still, and once that has been seen to.
+    /// Returns the deadline, unless the clock is paused or its running out has been recorded.
     pub fn due_ms(&self) -> Option<Millis> {
-        self.deadline_ms.filter(|_| !self.stands_still && !self.has_run_out)
+        self.deadline_ms.filter(|_| !self.is_paused && !self.has_run_out)
     }
 
+    /// Whether the agent has used up its time.
     pub fn is_spent(&self, now_ms: Millis) -> bool {
-        let until_ms = if self.stands_still { self.stopped_at_ms } else { now_ms };
+        let until_ms = if self.is_paused { self.stopped_at_ms } else { now_ms };
         self.has_run_out || self.deadline_ms.is_some_and(|deadline_ms| deadline_ms <= until_ms)
     }
 
@@ -34,8 +35,8 @@ impl Clock {
         self.has_run_out = false;
     }
 
-    fn set(&mut self, stands_still: bool, at_ms: Millis) {
-        match (self.stands_still, stands_still) {
+    fn set(&mut self, is_paused: bool, at_ms: Millis) {
+        match (self.is_paused, is_paused) {
             (false, true) => self.stopped_at_ms = at_ms,
             (true, false) => {
                 let stood_ms = (at_ms - self.stopped_at_ms).max(0);
@@ -43,14 +44,14 @@ impl Clock {
             }
             _ => {}
         }
-        self.stands_still = stands_still;
+        self.is_paused = is_paused;
     }
 }
 
 impl Run {
     /// Stops or starts the clocks around a step, after a change to it or inside it.
     pub(super) fn set_clocks(&mut self, changed: StepId, at_ms: Millis) {
-        // None can stand still in a run that has never asked for anything.
+        // No clock can be paused in a run that has never opened a request.
         if self.next_request == 1 {
             return;
         }

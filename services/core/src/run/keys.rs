@@ -14,7 +14,7 @@ use super::{Run, Step, StepId, StepKind};
 /// Stands for a step's place under its ancestors, and for how often they have started over.
 pub(crate) type LineageHash = NonZeroU64;
 
-/// For a run whose first event names no token.
+/// Makes the token of a run whose first event has none, as in format 1.
 pub(super) fn token_by_time(run_id: &str, started_at_ms: Millis) -> String {
     digest(&[run_id, &started_at_ms.to_string()])
 }
@@ -25,14 +25,15 @@ fn extend(hash: LineageHash, parts: &[&str]) -> LineageHash {
 }
 
 impl Step {
-    /// What opens inside it from now on is new work, and must not be taken for a repeat.
+    /// Gives new keys to the steps that open inside this one, so that they are not taken for
+    /// repeats.
     pub(super) fn renew_keys(&mut self) {
         self.lineage_hash = self.lineage_hash.map(|hash| extend(hash, &["again"]));
     }
 }
 
 impl Run {
-    /// For a step that is about to open.
+    /// Returns the lineage hash of a step that is about to open.
     pub(super) fn lineage_hash_of(&self, step: &Step) -> Option<LineageHash> {
         let parent = self.steps.get(&step.parent?)?;
         let hash = parent.lineage_hash?;
@@ -49,7 +50,7 @@ impl Run {
         })
     }
 
-    /// The key of a step that is open.
+    /// Returns the idempotency key of an open step.
     pub(crate) fn key(&self, step: StepId) -> String {
         match self.steps.get(&step).and_then(|step| step.lineage_hash) {
             Some(hash) => format!("{}-{hash:016x}", self.token),
@@ -57,7 +58,7 @@ impl Run {
         }
     }
 
-    /// The open step that has this key.
+    /// Returns the open step that has this idempotency key.
     pub(crate) fn step_of_key(&self, key: &str) -> Option<StepId> {
         let suffix = key.strip_prefix(&self.token)?.strip_prefix('-')?;
         if self.steps.first_key_value()?.1.lineage_hash.is_none() {

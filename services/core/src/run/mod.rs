@@ -35,9 +35,10 @@ pub use tier::{ArchiveLocation, Tier, TierName};
 /// Steps are numbered as they open, so a parent's number is below its children's.
 pub type StepId = u32;
 
-/// The run's own workflow.
+/// The step of the run's own workflow.
 pub const ROOT: StepId = 0;
 
+/// The state of one run, as its events have built it. Its JSON is the stored snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub id: String,
@@ -50,35 +51,36 @@ pub struct Run {
     pub seq: i64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Option<Usage>,
-    /// None while its events are in the store.
+    /// This is `None` while the run's events are in the store.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tier: Option<Tier>,
-    /// The span that it hangs from, if it was given one.
+    /// The span that the run is traced under, if it was given one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<TraceParent>,
-    /// Of the input as it first came, whatever has been amended since.
+    /// A hash of the input as it first came, before any amendment.
     pub input_digest: String,
-    /// Starts every idempotency key. It differs for an id that is used again in another log.
+    /// This starts every idempotency key. It differs for an id that is used again in another log.
     pub(crate) token: String,
     pub(crate) ending: Option<Ending>,
-    /// Boxed, since the map keeps room for eleven, and most runs have two.
+    /// The open steps. They are boxed, since a node of the map has room for eleven and most runs
+    /// have two.
     pub(crate) steps: BTreeMap<StepId, Box<Step>>,
     pub(crate) next_step: StepId,
     pub(crate) next_request: u32,
     /// Reversible calls that have started, oldest first.
     pub(crate) undoable: Vec<Undoable>,
-    /// Received and not yet taken, oldest first.
+    /// The signals that no step has taken yet, oldest first.
     pub(crate) signals: Vec<BufferedSignal>,
-    /// By address.
+    /// What the last amendment left to be reused, by address.
     #[serde(rename = "kept")]
     pub(crate) reusable: BTreeMap<String, Reusable>,
-    /// Only for a fork.
+    /// This is set only for a fork.
     #[serde(rename = "heritage", default, skip_serializing_if = "is_default")]
     pub(crate) fork: Option<Box<ForkState>>,
-    /// Until it ends, so that no summary holds them.
+    /// These are cleared when the run ends, so that no summary holds them.
     #[serde(default, skip_serializing_if = "Secrets::is_empty")]
     pub(crate) secrets: Secrets,
-    /// Whether its events need masking.
+    /// Whether the run's events need masking.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_secrets: bool,
     /// Signals whose wait has run out of time.
@@ -88,11 +90,12 @@ pub struct Run {
     /// keeps them, since a command may come again after the run has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) command_keys: VecDeque<(String, String)>,
-    /// It was live in a backup that has been restored.
+    /// Whether the run was live in a backup that has been restored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_restored: bool,
 }
 
+/// The result of a run that has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub status: Status,
@@ -101,6 +104,7 @@ pub(crate) struct Ending {
     pub error: Option<StepError>,
 }
 
+/// One open step in the tree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub parent: Option<StepId>,
@@ -117,6 +121,7 @@ pub(crate) struct Step {
     pub lineage_hash: Option<keys::LineageHash>,
 }
 
+/// The state that is particular to each kind of step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum StepKind {
     Flow(Flow),
@@ -133,17 +138,18 @@ pub(crate) enum StepKind {
 pub struct Flow {
     pub workflow: String,
     pub input: Json,
-    /// Empty before the first state.
+    /// This is empty before the first state.
     pub state: String,
     pub phase: FlowPhase,
     pub visits: BTreeMap<String, u32>,
-    /// States entered, counted against `max_steps`.
+    /// How many states have been entered, which `max_steps` limits.
     pub entered: u32,
     pub results: BTreeMap<String, Json>,
     pub error: Option<StepError>,
     pub branch_errors: BTreeMap<String, StepError>,
     pub stale: BTreeSet<String>,
-    /// The whole run's, in its own workflow, so that an amendment takes it back too.
+    /// The files of the whole run. The root workflow holds them, so that an amendment rewinds them
+    /// too.
     #[serde(default, skip_serializing_if = "Workspace::is_empty")]
     pub workspace: Workspace,
     /// What its expressions read as `now`.
@@ -151,6 +157,7 @@ pub struct Flow {
     pub now_ms: Option<Millis>,
 }
 
+/// How far a workflow has come in its current state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum FlowPhase {
     #[default]
@@ -161,29 +168,31 @@ pub enum FlowPhase {
     Failed(StepError),
 }
 
+/// A call to an agent, through all its attempts and fallbacks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallStep {
     /// The agent that the workflow names.
     pub first_agent: String,
-    /// That one, or the fallback now being tried.
+    /// The agent that is now being tried, which may be a fallback.
     pub agent: String,
     pub input: Json,
     pub progress: CallProgress,
-    /// Deliveries so far, by agent.
+    /// How many attempts each agent has had.
     pub attempts: BTreeMap<String, u32>,
-    /// Retries that the current agent has used.
+    /// How many retries the current agent has used.
     pub retries: u32,
     pub checkpoint: Json,
     pub previous_error: Option<StepError>,
     pub alone: bool,
-    /// A person has asked for a retry, and no attempt has started since.
+    /// Whether a person has asked for a retry, and no attempt has started since.
     pub is_reset: bool,
     pub approved_agent: Option<String>,
-    /// Known once an attempt has started.
+    /// This is known once an attempt has started.
     pub effect: SideEffect,
     /// The step and agent that this call compensates.
     pub undoes: Option<(StepId, String)>,
-    /// Attempts that went with their worker, and those of them that were known to be at work.
+    /// How many attempts were lost with their worker. `worker_crashes` counts those that had
+    /// started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worker_losses: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -192,9 +201,10 @@ pub(crate) struct CallStep {
     pub has_started_since_restore: bool,
 }
 
+/// How far a call's current attempt has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum CallProgress {
-    /// Between decisions, it waits for approval or for its turn at a budget.
+    /// No attempt has started. Between decisions, the call waits for approval or for a budget.
     #[default]
     Ready,
     /// Its attempt was cut off, and is to be made again.
@@ -206,6 +216,7 @@ pub(crate) enum CallProgress {
     Failed(StepError),
 }
 
+/// An attempt whose task has been sent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InFlight {
     pub worker: Option<String>,
@@ -218,12 +229,13 @@ pub(crate) struct InFlight {
 pub(crate) struct GroupStep {
     pub items: Json,
     pub opened: usize,
-    /// In the order that they finished.
+    /// The branches that have finished, in that order.
     pub finished: Vec<FinishedBranch>,
     /// The first required branch to fail.
     pub failure: Option<(StepId, StepError)>,
 }
 
+/// The outcome of one branch or item of a group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FinishedBranch {
     pub step: StepId,
@@ -231,6 +243,7 @@ pub(crate) struct FinishedBranch {
     pub outcome: Result<Json, StepError>,
 }
 
+/// A request that has not been answered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OpenRequest {
     pub number: u32,
@@ -238,11 +251,12 @@ pub(crate) struct OpenRequest {
     pub details: RequestDetails,
 }
 
+/// A reversible call that has started, with what its compensator needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Undoable {
     /// The step first, then its ancestors.
     pub lineage: Vec<StepId>,
-    /// That of the call itself, even once another step has taken its place.
+    /// The idempotency key of the call itself, even once another step has taken its place.
     pub key: String,
     pub agent: String,
     pub compensator: String,
@@ -250,6 +264,7 @@ pub(crate) struct Undoable {
     pub output: Json,
 }
 
+/// A signal that has arrived, and that no step has taken yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BufferedSignal {
     pub name: String,
@@ -258,11 +273,12 @@ pub struct BufferedSignal {
 }
 
 impl Flow {
+    /// Makes a workflow that has not entered its first state.
     pub fn new(workflow: String, input: Json) -> Self {
         Self { workflow, input, ..Self::default() }
     }
 
-    /// What the workflow's expressions can read now.
+    /// Returns what the workflow's expressions can read now.
     pub fn variables(&self) -> Variables<'_> {
         Variables {
             state: &self.state,
@@ -277,10 +293,12 @@ impl Flow {
         }
     }
 
+    /// Returns how often the current state has been entered.
     pub fn visit(&self) -> u32 {
         self.visits.get(&self.state).copied().unwrap_or(0)
     }
 
+    /// Returns the result of the current state's action, once it has finished.
     pub fn result(&self) -> Option<&Json> {
         self.results.get(&self.state).filter(|_| self.phase == FlowPhase::Acted)
     }
@@ -293,6 +311,7 @@ impl CallStep {
         Self { first_agent, agent, input: input.clone(), ..Self::default() }
     }
 
+    /// Returns the number of the current agent's latest attempt.
     pub fn attempt(&self) -> u32 {
         self.attempts.get(&self.agent).copied().unwrap_or(0)
     }
@@ -305,6 +324,7 @@ impl CallStep {
 }
 
 impl OpenRequest {
+    /// Returns the id by which users name the request.
     pub fn id(&self) -> String {
         format!("r{}", self.number)
     }
@@ -349,10 +369,12 @@ impl Step {
         }
     }
 
+    /// Whether the step compensates another.
     pub fn is_undo(&self) -> bool {
         self.as_call().is_some_and(|call| call.undoes.is_some())
     }
 
+    /// Returns the step's attempt in flight, if it is a call that has one.
     pub fn flight(&self) -> Option<&InFlight> {
         match &self.as_call()?.progress {
             CallProgress::Sent(flight) => Some(flight),
@@ -362,24 +384,24 @@ impl Step {
 }
 
 impl Run {
-    /// The step, then its ancestors up to the root.
+    /// Returns the step, and then its ancestors up to the root.
     pub(crate) fn lineage(&self, step: StepId) -> impl Iterator<Item = StepId> {
         std::iter::successors(Some(step), |step| self.steps.get(step)?.parent)
     }
 
-    /// The names of the workflow that a step is in, and of that workflow's present state.
+    /// Returns the names of the workflow that a step is in, and of that workflow's current state.
     pub fn workflow_and_state(&self, step: StepId) -> (&str, &str) {
         let (_, flow) = self.flow_of(step);
         (&flow.workflow, &flow.state)
     }
 
-    /// The step itself if it is a workflow, or else the nearest one around it.
+    /// Returns the step itself if it is a workflow, or else the nearest one around it.
     pub(crate) fn flow_of(&self, step: StepId) -> (StepId, &Flow) {
         let found = self.lineage(step).find_map(|id| Some((id, self.steps.get(&id)?.as_flow()?)));
         found.expect("an open step is inside a workflow")
     }
 
-    /// The step itself if it is an agent, and each agent around it, innermost first.
+    /// Returns the step itself if it is an agent, and each agent around it, innermost first.
     pub(crate) fn agents_around(
         &self,
         step: StepId,
@@ -387,7 +409,7 @@ impl Run {
         self.lineage(step).filter_map(|id| Some((id, self.steps.get(&id)?.as_agent()?)))
     }
 
-    /// The steps inside this one, at any depth, that pass the test. Oldest first.
+    /// Returns the steps inside this one, at any depth, that pass the test. The oldest is first.
     pub(crate) fn inside(
         &self,
         around: StepId,
@@ -397,18 +419,18 @@ impl Run {
         later.map(|(id, _)| *id).filter(move |id| self.lineage(*id).any(|up| up == around))
     }
 
-    /// The agent whose turn this step is, if it is a model call.
+    /// Returns the `agent` step that this step belongs to, if it is a model call.
     pub(crate) fn owning_agent(&self, step: StepId) -> Option<StepId> {
         let step = self.steps.get(&step).filter(|step| step.is_turn())?;
         step.parent.filter(|_| self.is_in_an_agent(step))
     }
 
-    /// Whether it is a turn or a tool.
+    /// Whether the step is a model call or a tool call of an `agent` action.
     pub(crate) fn is_in_an_agent(&self, step: &Step) -> bool {
         step.parent.is_some_and(|parent| self.steps[&parent].as_agent().is_some())
     }
 
-    /// The step that has this request open.
+    /// Returns the step that has this request open.
     pub(crate) fn step_of_request(&self, request: u32) -> Option<&StepId> {
         let is_it = |step: &Step| step.request.as_ref().is_some_and(|open| open.number == request);
         self.steps.iter().find(|(_, step)| is_it(step)).map(|(id, _)| id)

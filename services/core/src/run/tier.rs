@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 
-/// Runs only ever move down this list.
+/// Where an ended run's history has moved to. A run only ever moves down this list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
     Archived(ArchiveLocation),
-    /// Nowhere: its id, status and times are all that is left.
+    /// The history is deleted. Only the run's id, status and times are left.
     Summary,
 }
 
@@ -60,7 +60,7 @@ impl Tier {
 }
 
 impl Run {
-    /// Returns whether it moved. A live run never does.
+    /// Moves an ended run down to this tier, and returns whether it moved.
     pub fn move_to(&mut self, tier: Tier) -> bool {
         let moves = self.has_ended() && Tier::rank(Some(&tier)) > Tier::rank(self.tier.as_ref());
         if moves {

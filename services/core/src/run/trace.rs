@@ -5,12 +5,13 @@ use belay_protocol::{TraceId, TraceParent, parse_hex};
 use super::Run;
 
 impl Run {
+    /// Returns the id of the trace that the run's spans and log lines carry.
     pub fn trace_id(&self) -> TraceId {
         self.span_at(0).trace_id
     }
 
-    /// The span that stands for one of its events. A run that joined no trace has one of its own,
-    /// which follows from its token, and so needs no storing.
+    /// Returns the span for one of the run's events. A run that joined no trace has one of its own,
+    /// which follows from its token and so needs no storing.
     pub fn span_at(&self, seq: i64) -> TraceParent {
         let token = parse_hex(self.token.as_bytes()).unwrap_or_default();
         TraceParent {

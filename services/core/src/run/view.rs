@@ -10,6 +10,7 @@ const STOPPING_ADVICE: &str = "This step is being stopped, and will not run agai
     happened: give its output if so, and answer retry if not";
 
 impl Run {
+    /// Returns how the run ended, or else whether anything in it moves without outside help.
     pub fn status(&self) -> Status {
         if let Some(ending) = &self.ending {
             return ending.status;
@@ -24,11 +25,12 @@ impl Run {
         }
     }
 
+    /// Whether the run has had its last event.
     pub fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
 
-    /// Whether it waits because its definition does not compile.
+    /// Whether the run waits because its definition does not compile.
     pub(crate) fn is_suspended(&self) -> bool {
         let request = self.steps.get(&ROOT).and_then(|root| root.request.as_ref());
         request
@@ -36,27 +38,27 @@ impl Run {
             .is_some_and(|it| it.is(Code::BrokenDefinition))
     }
 
-    /// The state that the run's own workflow is in, or ended in.
+    /// Returns the state that the run's own workflow is in, or ended in.
     pub fn state(&self) -> &str {
         self.ending.as_ref().map_or_else(|| &self.flow_of(ROOT).1.state, |ending| &ending.state)
     }
 
-    /// That with which it ended, or those over which it waits for a person.
+    /// Returns the error with which the run ended, or those over which it waits for a person.
     pub fn errors(&self) -> impl Iterator<Item = &StepError> {
         let asked =
             self.steps.values().filter_map(|step| step.request.as_ref()?.details.error.as_ref());
         self.ending.iter().flat_map(|ending| &ending.error).chain(asked)
     }
 
-    /// The number and kind of each.
+    /// Returns the number and kind of each open request.
     pub fn open_requests(&self) -> impl Iterator<Item = (u32, RequestKind)> {
         let open = self.steps.values().filter_map(|step| step.request.as_ref());
         open.map(|request| (request.number, request.details.kind))
     }
 
-    /// When the run next needs [`crate::Command::Wake`]; 0 for at once.
+    /// Returns when the run next needs [`crate::Command::Wake`]. A time of 0 means at once.
     pub fn next_due_ms(&self) -> Option<Millis> {
-        // An agent that is being stopped is past caring about its deadline.
+        // The deadline of an agent that is being stopped no longer matters.
         let is_moot = |id: StepId, step: &Step| {
             step.as_agent().is_some()
                 && self.lineage(id).any(|around| self.steps[&around].unwinding.is_some())
@@ -65,18 +67,19 @@ impl Run {
         steps.filter_map(|(_, step)| step.due_ms()).min().filter(|_| !self.is_suspended())
     }
 
+    /// Whether any task has been sent and not answered.
     pub fn has_attempts_in_flight(&self) -> bool {
         self.steps.values().any(|step| step.flight().is_some())
     }
 
-    /// The attempts in flight that a known worker holds.
+    /// Returns the attempts in flight that a known worker holds.
     pub fn leased_attempts(&self) -> impl Iterator<Item = Attempt> {
         let leased =
             self.steps.iter().filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_some()));
         leased.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 
-    /// The attempts in flight that no worker is known to hold.
+    /// Returns the attempts in flight that no worker is known to hold.
     pub fn unleased_attempts(&self) -> impl Iterator<Item = Attempt> {
         let sent =
             self.steps.iter().filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_none()));
@@ -89,6 +92,7 @@ impl Run {
         Attempt { run_id, key: self.key(step), agent, number: call.attempt() }
     }
 
+    /// Returns the run as users see it, with its secrets masked.
     pub fn line(&self) -> RunLine {
         let line =
             RunLine { usage: self.usage, ..RunLine::new(Some(self.id.clone()), self.status()) };
@@ -157,11 +161,13 @@ impl Run {
 }
 
 impl Step {
+    /// Whether the step has an escalation or an approval open.
     pub fn waits_for_person(&self) -> bool {
         self.request.as_ref().is_some_and(|open| open.details.kind != RequestKind::Signal)
     }
 
-    /// The irreversible agent that starting over would repeat. An agent goes on where it was.
+    /// Returns the irreversible agent that a retry would repeat. An `agent` action has none, since
+    /// it resumes where it was.
     pub fn retry_blocker(&self) -> Option<&String> {
         self.irreversible_agent.as_ref().filter(|_| self.as_agent().is_none())
     }

@@ -11,19 +11,21 @@ pub(super) const LEAST_BYTES_INSIDE_A_WORD: usize = 4;
 /// A long secret is looked for in pieces, so that an excerpt of it is found too.
 const PIECE_BYTES: usize = 16;
 const LEAST_LINE_BYTES: usize = 8;
-/// Ends a text that Belay has shortened.
+/// This character ends a text that Belay has shortened.
 const CUT: char = '…';
 
+/// A matcher for all the spellings of a set of secrets.
 #[derive(Clone)]
 pub(super) struct Finder {
-    /// Each with the number of its secret.
+    /// Each spelling, with the index of its secret.
     spellings: Vec<(usize, String)>,
-    /// By pattern: its spelling, and where in that it starts.
+    /// For each pattern, the index of its spelling and its offset in that spelling.
     pieces: Vec<(usize, usize)>,
     automaton: AhoCorasick,
 }
 
 impl Finder {
+    /// Builds the matcher for these secrets.
     pub fn new(secrets: &BTreeSet<String>) -> Self {
         let numbered = secrets.iter().enumerate();
         let spellings: Vec<_> = numbered
@@ -42,7 +44,7 @@ impl Finder {
                 }
             }
         }
-        // The kind that is quickest to build, since most are used for a few short texts.
+        // This kind is the quickest to build, and most finders search only a few short texts.
         let automaton = AhoCorasick::builder()
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
             .build(patterns)
@@ -50,12 +52,13 @@ impl Finder {
         Self { spellings, pieces, automaton }
     }
 
+    /// Returns the index of each secret of which a piece occurs in the text.
     pub fn secrets_in(&self, text: &str) -> impl Iterator<Item = usize> {
         let matches = self.automaton.find_overlapping_iter(text);
         matches.map(|found| self.spellings[self.pieces[found.pattern()].0].0)
     }
 
-    /// In order, apart, and on the boundaries of characters.
+    /// Returns the ranges to mask. They are sorted, do not overlap, and split no character.
     pub fn spans(&self, text: &str) -> Vec<Range<usize>> {
         let bytes = text.as_bytes();
         let mut spans = Vec::<Range<usize>>::new();
@@ -88,7 +91,7 @@ impl Finder {
         apart
     }
 
-    /// The start of a secret at the very end, too short to hold a whole piece.
+    /// Finds the start of a secret at the very end of a text, too short to hold a whole piece.
     fn truncated_secret(&self, text: &[u8]) -> Option<Range<usize>> {
         let starts_one = |start: &usize| {
             self.spellings.iter().any(|(_, it)| it.as_bytes().starts_with(&text[*start..]))
@@ -111,7 +114,7 @@ fn is_inside_a_word(text: &[u8], span: Range<usize>) -> bool {
         && neighbours.into_iter().flatten().any(u8::is_ascii_alphanumeric)
 }
 
-/// As it is; in JSON, with and without ASCII escapes; in a web address; and each of its lines.
+/// Returns a secret as it is, escaped for JSON in both ways, escaped for a URL, and line by line.
 fn spellings(secret: &str) -> BTreeSet<String> {
     let quoted = serde_json::Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];

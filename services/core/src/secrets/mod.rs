@@ -21,11 +21,13 @@ use finder::Finder;
 
 pub(crate) use provenance::Provenance;
 
-/// Cheap to clone, and free while it is empty.
+/// A set of sensitive values, which can mask them. It is cheap to clone, and free while it is
+/// empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "StoredSecrets", into = "StoredSecrets")]
 pub struct Secrets(Option<Arc<SecretSet>>);
 
+/// The contents of a [`Secrets`] that is not empty.
 #[derive(Clone, Default)]
 struct SecretSet {
     values: BTreeSet<String>,
@@ -33,6 +35,7 @@ struct SecretSet {
     provenance: Provenance,
 }
 
+/// How secrets are written in a snapshot.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum StoredSecrets {
@@ -41,7 +44,7 @@ enum StoredSecrets {
 }
 
 impl Secrets {
-    /// All that is at these JSON pointers of the value.
+    /// Collects all that is at these JSON pointers of the value.
     pub fn at<'p>(pointers: impl IntoIterator<Item = &'p String>, value: &Value) -> Self {
         let mut secrets = Self::default();
         let mut provenance = Provenance::default();
@@ -58,18 +61,22 @@ impl Secrets {
         secrets
     }
 
+    /// Whether there is nothing to mask.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
+    /// Returns the secrets themselves, in sorted order.
     pub fn values(&self) -> impl Iterator<Item = &String> {
         self.0.iter().flat_map(|known| &known.values)
     }
 
+    /// Whether exactly this text is one of the secrets.
     pub fn contains(&self, value: &str) -> bool {
         self.0.as_ref().is_some_and(|known| known.values.contains(value))
     }
 
+    /// Adds secrets, and ignores any empty text.
     pub fn add<'v>(&mut self, values: impl IntoIterator<Item = &'v String>) {
         for value in values {
             if !value.is_empty() && !self.contains(value) {
@@ -80,6 +87,7 @@ impl Secrets {
         }
     }
 
+    /// Returns the union of both sets, with what is known of their provenance.
     pub fn with(mut self, more: &Self) -> Self {
         self.add(more.values());
         more.provenance().into_iter().for_each(|provenance| self.add_provenance(provenance));
@@ -102,7 +110,7 @@ impl Secrets {
         self.0.as_ref().map(|known| known.finder.get_or_init(|| Finder::new(&known.values)))
     }
 
-    /// Those that occur in any of the texts.
+    /// Returns the secrets that occur in any of the texts.
     pub(crate) fn among(&self, texts: &[&str]) -> Vec<String> {
         let Some(finder) = self.finder() else { return Vec::new() };
         let found: BTreeSet<_> = texts.iter().flat_map(|text| finder.secrets_in(text)).collect();
@@ -113,6 +121,7 @@ impl Secrets {
         numbered.filter(|(index, _)| found.contains(index)).map(|(_, it)| it.clone()).collect()
     }
 
+    /// Replaces each secret in a text with `***`, even where it may be a coincidence.
     pub fn mask_text<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let spans = self.finder().map(|finder| finder.spans(text)).unwrap_or_default();
         if spans.is_empty() {
@@ -133,8 +142,8 @@ impl Secrets {
         }
     }
 
-    /// A value of a user's, which is under the key `name`.
-    pub fn mask_value(&self, name: &str, value: &mut Value) {
+    /// Masks a user's value. `name` is the key that it is under, by which a coincidence is known.
+    pub(crate) fn mask_value(&self, name: &str, value: &mut Value) {
         match value {
             _ if self.is_empty() => {}
             Value::String(_) | Value::Number(_) if self.is_coincidence(name, value) => {}
@@ -146,7 +155,7 @@ impl Secrets {
                     if key.len() >= finder::LEAST_BYTES_INSIDE_A_WORD {
                         self.mask_string(&mut key);
                     }
-                    // Two masked keys must stay two.
+                    // Two keys that are masked alike must stay distinct.
                     while fields.contains_key(&key) {
                         key.push('*');
                     }
@@ -160,6 +169,7 @@ impl Secrets {
         }
     }
 
+    /// Masks a user's value, including its keys.
     pub fn mask_json(&self, json: Json) -> Json {
         if self.is_empty() {
             return json;
@@ -169,6 +179,7 @@ impl Secrets {
         value.into()
     }
 
+    /// Masks an error's message.
     pub fn mask_error(&self, mut error: StepError) -> StepError {
         self.mask_string(&mut error.message);
         error

@@ -3,7 +3,8 @@
 use belay_protocol::json::whole;
 use serde_json::Value;
 
-/// Shows `found` each plain value with its key. In the pointer, `*` stands for every item or field.
+/// Calls `found` with each marked scalar and its key. In the pointer, `*` matches every item or
+/// field.
 pub(super) fn gather(pointer: &str, value: &Value, found: &mut impl FnMut(&str, &Value)) {
     let tokens: Vec<_> =
         pointer.split('/').skip(1).map(|it| it.replace("~1", "/").replace("~0", "~")).collect();
@@ -27,8 +28,8 @@ fn descend(tokens: &[String], name: &str, value: &Value, found: &mut impl FnMut(
     }
 }
 
-/// How a plain value is known. A truth value tells nothing without its field's name, and masking
-/// every one of them would leave little to read.
+/// Returns the text by which a scalar is matched. That of a boolean includes its key, since masking
+/// every `true` would leave little to read.
 pub(super) fn spelling(name: &str, value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),

@@ -1,8 +1,8 @@
-//! Values that look like a secret, and were not made from it.
+//! Tells a copy of a short secret from a value that matches it by coincidence.
 //!
-//! A PIN of 1250 is bound to meet an amount of 1250. So for a secret that short, a run records which
-//! values hold it and which only look like it, each as a hash of the value and of its key. A value
-//! is masked unless it is known to be a lookalike, and one that is known as both is masked.
+//! A PIN of 1250 is bound to meet an amount of 1250. So for a secret that short, a run records
+//! which values hold it and which only match it, each as a hash of the value and of its key. A
+//! value is masked unless it is known to be a coincidence, and one that is known as both is masked.
 
 use std::collections::BTreeSet;
 
@@ -15,38 +15,41 @@ use super::{Secrets, pointers};
 /// What is known of where short secrets have gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Provenance {
-    /// Values that hold one, and agents that have been given one.
+    /// Hashes of the values that hold a short secret, and of the agents that have been given one.
     pub holders: BTreeSet<String>,
     #[serde(rename = "lookalikes")]
     pub coincidences: BTreeSet<String>,
 }
 
 impl Provenance {
+    /// Reads the two lists of a `SecretsTraced` event.
     pub fn of(holders: &[String], coincidences: &[String]) -> Self {
         let set = |hashes: &[String]| hashes.iter().cloned().collect();
         Self { holders: set(holders), coincidences: set(coincidences) }
     }
 
+    /// Whether nothing is known.
     pub fn is_empty(&self) -> bool {
         self.holders.is_empty() && self.coincidences.is_empty()
     }
 }
 
-/// Whether other data may hold it by chance. A match with any other secret is taken for a copy.
+/// Whether other data may match this secret by chance. A match with a longer one counts as a copy.
 pub(super) fn is_short(secret: &str) -> bool {
     let is_a_word_or_number =
         || secret.chars().all(char::is_alphabetic) || secret.parse::<f64>().is_ok();
     secret.len() <= 5 || secret.len() <= 8 && is_a_word_or_number()
 }
 
-/// Names a plain value under its key.
+/// Hashes a scalar together with its key.
 pub(super) fn fingerprint(name: &str, value: &Value) -> String {
     let kind = if value.is_string() { "text" } else { "number" };
     digest(&[name, kind, &pointers::spelling(name, value).unwrap_or_default()])[..16].to_owned()
 }
 
 impl Secrets {
-    /// As [`Self::at`], for a value that comes from outside, where nothing else was made from them.
+    /// Like [`Self::at`], for a value that comes from outside. Any other match in it is a
+    /// coincidence.
     pub fn in_input<'p>(pointers: impl IntoIterator<Item = &'p String>, value: &Value) -> Self {
         let mut secrets = Self::at(pointers, value);
         let coincidences = secrets.matches_in("", value);
@@ -62,7 +65,7 @@ impl Secrets {
         self.values().any(|secret| is_short(secret) && !known.contains(secret))
     }
 
-    /// The fingerprints of the plain values in this one that match short secrets, and no others.
+    /// Returns the fingerprints of the scalars in a value that match only short secrets.
     pub(crate) fn matches_in(&self, name: &str, value: &Value) -> BTreeSet<String> {
         let mut found = BTreeSet::new();
         each_plain_value(name, value, &mut |name, plain| {

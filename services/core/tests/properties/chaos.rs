@@ -22,7 +22,7 @@ struct Chaos<'a, 'd> {
     granted: HashMap<Attempt, String>,
     /// Keys of irreversible steps that have started, and that nobody has said may start again.
     started: HashSet<String>,
-    /// Of the steps that have been claimed.
+    /// The idempotency keys of the steps that have been claimed.
     keys: HashMap<StepId, String>,
     attempts: HashSet<Attempt>,
     published: usize,

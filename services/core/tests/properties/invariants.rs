@@ -67,7 +67,7 @@ pub fn check_fork(source: &[Event], fork: &[Event]) {
     }));
 }
 
-/// By way of both stored forms: each event as Avro, and the state after it as a checkpoint.
+/// Goes through both stored forms: each event as Avro, and the state after it as a snapshot.
 fn replay_rebuilds_the_run(rehearsal: &Rehearsal) {
     let mut run = None;
     for event in rehearsal.history() {
@@ -114,7 +114,8 @@ fn each_step_finishes_once(history: &[Event]) {
 }
 
 fn model_calls_take_turns_under_a_budget_of_tokens(history: &[Event]) {
-    // By step: the outermost agent with such a budget. By that agent: its call in flight.
+    // `meters` has each step's outermost agent with such a budget, and `in_flight` that agent's
+    // call.
     let mut meters = BTreeMap::new();
     let mut in_flight = BTreeMap::new();
     let mut model_calls = HashSet::new();

@@ -83,7 +83,8 @@ fn the_invariants_hold_for_every_workflow_that_passes_check() {
             *seen.entry(event["type"].as_str().unwrap().to_owned()).or_default() += 1;
         }
     }
-    // The laws prove little unless the runs went everywhere: every kind of event, and the refusals.
+    // The invariants prove little unless the runs had every kind of event, and some workflows were
+    // refused.
     let schema: serde_json::Value =
         serde_json::from_str(include_str!("../../../../schemas/event.avsc")).unwrap();
     assert_eq!(seen.len(), schema["fields"][3]["type"].as_array().unwrap().len() + 1, "{seen:#?}");

@@ -17,16 +17,17 @@ use crate::{Event, Fact, Run, StepId, Work};
 pub(super) struct RewindPoint {
     pub after_seq: i64,
     pub flow: Flow,
-    /// The first step opened after that. Those from here up to `cut` are the same as before.
+    /// The first step that opened after `after_seq`. The steps from here up to `cut` are unchanged.
     pub first_step: StepId,
     pub cut: StepId,
 }
 
+/// Evaluates a history's expressions again with a new input, until one gives another value.
 pub(super) struct DifferenceSearch<'a> {
     plan: &'a Plan,
     /// The new input of each workflow, and the new list of each `for_each`, where it has changed.
     changed: HashMap<StepId, Json>,
-    /// Just before the root's current action opened.
+    /// The point just before the current action of the run's own workflow opened.
     state_start: Option<RewindPoint>,
     first: Option<RewindPoint>,
 }
@@ -65,8 +66,8 @@ impl<'a> DifferenceSearch<'a> {
         }
     }
 
-    /// A child or a list that has changed and is still open must be opened again, even if all that
-    /// it has done so far stands.
+    /// Returns where the run must go back to, if anywhere. A child or a list that has changed and
+    /// is still open must be opened again, even if all that it has done so far is unchanged.
     pub fn finish(self, run: &Run) -> Option<RewindPoint> {
         let is_open = self.changed.keys().any(|step| *step != ROOT && run.steps.contains_key(step));
         self.first.clone().or_else(|| self.within_state(run).filter(|_| is_open))
@@ -76,7 +77,7 @@ impl<'a> DifferenceSearch<'a> {
         Some(RewindPoint { cut: run.next_step, ..self.state_start.clone()? })
     }
 
-    /// None where nothing was evaluated that could differ.
+    /// Returns whether the new input changes this fact, or `None` if it evaluated no expression.
     fn differs(&mut self, run: &Run, fact: &Fact) -> Option<bool> {
         match fact {
             Fact::StateEntered { step, state, error: None } => {
@@ -106,7 +107,7 @@ impl<'a> DifferenceSearch<'a> {
                     }
                 }
             }
-            // Its error may quote what has changed.
+            // A failed step's error may quote the value that has changed.
             Fact::StepFailed { step, .. } => Some(self.changed.contains_key(step)),
             _ => None,
         }
@@ -144,7 +145,7 @@ impl<'a> DifferenceSearch<'a> {
             action.templates().into_iter().map(|(_, t)| (value(t, &before), value(t, &after)));
         let (_, new) = values.find(|(old, new)| old != new)?;
 
-        // With a sound new value, what matters is whether anything inside it differs.
+        // If the new input or list is valid, only a difference inside the step counts.
         let is_sound = |new: &Json| match (&action.kind, work) {
             (ActionKind::ForEach { .. }, Work::Group { .. }) => new.is_list(),
             (_, Work::Child { input, .. }) => {
@@ -155,7 +156,7 @@ impl<'a> DifferenceSearch<'a> {
         Some(new.filter(is_sound).map(|new| self.changed.insert(step, new)).is_none())
     }
 
-    /// A workflow with its new input, if it has one.
+    /// Returns a workflow with its new input, or `None` if its input is unchanged.
     fn amended(&self, run: &Run, flow_step: StepId) -> Option<Flow> {
         Some(Flow {
             input: self.changed.get(&flow_step)?.clone(),

@@ -48,10 +48,10 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// The event that takes the run back and the first step to undo, if anything differs.
+    /// Returns the event that rewinds the run and the first step to undo, if anything differs.
     fn review(&mut self, input: &Json) -> Result<Option<(Fact, StepId)>, String> {
         let unreadable = || HistoryError::Unreadable.to_string();
-        // Until they are reached again, those steps are in no state that could be compared.
+        // Until the run reaches the reusable side effects again, its steps cannot be compared.
         if self.run.reusable.values().any(|reusable| reusable.has_effect) {
             return Err(
                 "the last amendment is still undoing steps; try again once it has".to_owned()

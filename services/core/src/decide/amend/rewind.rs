@@ -1,4 +1,4 @@
-//! What a history holds that still counts after an amendment, and what forbids one.
+//! Builds the event that rewinds an amended run, or finds the irreversible step that forbids it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +12,7 @@ use crate::event::{AnswerKind, Reusable};
 use crate::run::{BufferedSignal, Flow};
 use crate::{Encoded, Event, Fact, Run, StepId, Work};
 
+/// Collects what an amended run can reuse from its history.
 #[derive(Default)]
 pub(super) struct RewindBuilder {
     /// Repeatable results, deadlines and approvals, by address. They hold wherever they come up.
@@ -20,7 +21,7 @@ pub(super) struct RewindBuilder {
     effects: BTreeMap<StepId, Reusable>,
     /// Steps with no steps inside, and whether each would finish at once if it came up again.
     leaves: BTreeMap<StepId, bool>,
-    /// The next step's number, each time that any step but a call went on by a person's word.
+    /// The next step's number at each time that a person moved on a step other than a call.
     needed_a_person: BTreeSet<StepId>,
     irreversible: Vec<(StepId, String)>,
     taken_signals: Vec<(i64, BufferedSignal)>,
@@ -76,7 +77,8 @@ impl RewindBuilder {
                         self.reusable
                             .insert(approval_address(Place::of(run, *step)?, call), event.seq);
                     }
-                    // Unlike a call's result, this would have to be asked for again.
+                    // Unlike a call's result, this answer cannot be reused, so the run would wait
+                    // here again.
                     (None, _) if run.steps[step].waits_for_person() => {
                         self.needed_a_person.insert(run.next_step);
                     }
@@ -100,12 +102,12 @@ impl RewindBuilder {
         Some(())
     }
 
-    /// The event that takes the run back, and the first step to undo.
+    /// Returns the event that rewinds the run, and the first step to undo.
     pub fn build(
         self,
         RewindPoint { after_seq, flow, first_step, cut }: RewindPoint,
     ) -> Result<(Fact, StepId), String> {
-        // A side effect can stand only if deciding again is sure to come to it, waiting for nothing.
+        // A side effect is kept only if deciding again is sure to reach it without waiting.
         let unsure = self.leaves.range(first_step..cut).find(|(_, is_instant)| !**is_instant);
         let cut = unsure.map_or(cut, |(step, _)| *step);
         let mut pauses = self.needed_a_person.range(first_step + 1..);
@@ -122,7 +124,7 @@ impl RewindBuilder {
             seq,
             has_effect: false,
         });
-        // The steps that stand are reached again only if the clock reads as it did.
+        // The unchanged steps are reached again only if the clock reads as it did.
         let readings = self.readings.into_iter();
         let standing = readings.filter(|(next_step, _)| (first_step..cut).contains(next_step));
         let reusable = reusable.chain(standing.map(|(_, reusable)| reusable));

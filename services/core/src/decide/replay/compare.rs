@@ -11,7 +11,7 @@ use crate::history::timeline::EventPlace;
 use crate::{Event, Fact, Refusal, RequestKind, Work};
 
 impl Replay<'_> {
-    /// Whether the replay has anything, alike or not, in the place of this decided event.
+    /// Whether the replay has decided anything, equal or not, in the place of this recorded event.
     pub(super) fn has_come_to(&self, event: &Event, mark: EventPlace) -> bool {
         let Some(counterpart) = self.decided.counterpart(&self.recorded.entries[mark.entry]) else {
             return false;
@@ -86,7 +86,7 @@ impl Replay<'_> {
         Err(self.other_course(entry, was))
     }
 
-    /// A transition belongs to the state that it leaves.
+    /// Compares how a state was entered. A difference is reported at the state that was left.
     fn compare_transition(&self, entry: &Entry, counterpart: Option<&Entry>) -> Compared {
         let left = entry.previous.map(|index| &self.recorded.entries[index]);
         let counterpart_left = counterpart
@@ -119,7 +119,8 @@ impl Replay<'_> {
             _ if entry.kind() != counterpart.kind() || target(entry) != target(counterpart) => {
                 Err(self.divergence(entry, Kind::Action, action(entry), action(counterpart)))
             }
-            // What counts is what comes of them inside.
+            // A child's input or a list matters only through the steps inside, which are compared
+            // later.
             (Some(Work::Child { .. } | Work::Group { .. }), _) => Ok(()),
             _ => {
                 let kind = if entry.first_agent() == Some(MODEL_AGENT) {
@@ -133,7 +134,7 @@ impl Replay<'_> {
         }
     }
 
-    /// What another version or another prompt would have answered is not known.
+    /// Reports a changed version or prompt, since what the agent would now answer is unknown.
     fn compare_agent(&self, entry: &Entry, agent: &str) -> Compared {
         let Some(then) = self.history.plan.filter(|then| then.hash() != self.plan.hash()) else {
             return Ok(());
@@ -148,7 +149,7 @@ impl Replay<'_> {
         }
     }
 
-    /// Today's contract must take the outputs that were taken, and refuse those that were refused.
+    /// Checks that today's contract accepts and refuses the same outputs as the recorded one.
     pub(super) fn compare_report(&self, entry: &Entry, recorded: &Fact) -> Compared {
         let landed = self.decided.counterpart(entry).and_then(|counterpart| {
             counterpart.attempts.iter().rfind(|attempt| attempt.outcome.is_some())
@@ -179,7 +180,7 @@ impl Replay<'_> {
         }
     }
 
-    /// Whatever the replay has decided beyond the record.
+    /// Reports anything that the replay has decided and the history does not have.
     pub(super) fn find_extra_decisions(&self) -> Compared {
         let progress = |it: &Entry| {
             let has = [it.step.is_some(), it.outcome.is_some(), it.next.is_some()];
@@ -202,7 +203,7 @@ impl Replay<'_> {
     fn compare_value(&self, entry: &Entry, kind: Kind, was: &Json, now: &Json) -> Compared {
         let mut first = None;
         if was.text() != now.text() {
-            changes("", (was.value(), now.value()), &self.secrets, &mut |path, was, now| {
+            changes((was.value(), now.value()), &self.secrets, &mut |path, was, now| {
                 first = Some((path, was, now));
                 false
             });
@@ -215,7 +216,7 @@ impl Replay<'_> {
         let Some(counterpart) = self.decided.counterpart(entry) else {
             return self.in_words(entry, Kind::Course, &was, "is not reached");
         };
-        // A step is held up by something inside it that the record does not have.
+        // The cause may be a new step inside this one, which the history does not have.
         let is_new = |it: &&Entry| {
             it.address.starts_with(&format!("{}/", counterpart.address))
                 && self.recorded.counterpart(it).is_none()
@@ -260,7 +261,7 @@ impl Replay<'_> {
     }
 }
 
-/// The agent or the workflow that an action names.
+/// Returns the agent or the workflow that an action names.
 fn target(entry: &Entry) -> Option<&str> {
     match entry.work()? {
         Work::Child { workflow, .. } => Some(workflow),

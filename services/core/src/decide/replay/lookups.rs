@@ -1,4 +1,4 @@
-//! What a run's decisions once learnt from outside the run, read off its record.
+//! What a run's decisions once looked up outside the run, recovered from its history.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -8,11 +8,13 @@ use crate::decide::call::reuse_key;
 use crate::history::timeline::{EventPlace, Timeline};
 use crate::{Event, Fact};
 
+/// Answers a replay's questions about stale outputs and circuit breakers as they were answered
+/// then.
 #[derive(Default)]
 pub(crate) struct RecordedLookups {
     /// The stale outputs that were taken, by time and by what they were filed under.
     stale: BTreeMap<(Millis, String), Json>,
-    /// By time and agent, whether each call passed it by.
+    /// Whether the circuit was open for each call, by time and agent.
     circuits: BTreeMap<(Millis, String), VecDeque<bool>>,
 }
 
@@ -20,7 +22,8 @@ impl RecordedLookups {
     pub(super) fn new(events: &[Event], recorded: &Timeline, marks: &[Option<EventPlace>]) -> Self {
         let mut found = Self::default();
         let has_fallbacks = events.iter().any(|it| matches!(it.fact, Fact::FallbackTaken { .. }));
-        // By entry: the agent whose turn it is, and the entries whose last attempt has just failed.
+        // These hold each entry's current agent, and the entries whose last attempt has just
+        // failed.
         let mut agents = BTreeMap::<usize, &str>::new();
         let mut failed = BTreeSet::new();
         for (event, mark) in events.iter().zip(marks) {
@@ -55,10 +58,12 @@ impl RecordedLookups {
         found
     }
 
+    /// Returns the stale output that the run took at this time.
     pub fn stale_output(&self, at_ms: Millis, reuse_key: &str) -> Option<Json> {
         self.stale.get(&(at_ms, reuse_key.to_owned())).cloned()
     }
 
+    /// Returns the next recorded answer for this agent at this time.
     pub fn circuit_was_open(&mut self, at_ms: Millis, agent: &str) -> bool {
         let calls = self.circuits.get_mut(&(at_ms, agent.to_owned()));
         calls.and_then(VecDeque::pop_front).unwrap_or(false)

@@ -1,6 +1,6 @@
 //! Deciding a recorded run again under another plan, calling nothing.
 //!
-//! Each recorded event either came from outside, as an agent's report or a person's word, or was
+//! Each recorded event either came from outside, as an agent's report or a person's answer, or was
 //! decided. The first kind is given to a fresh run at the same address and the same time. The
 //! second kind must then have been decided there too, and the first that was not is the answer.
 
@@ -33,7 +33,7 @@ pub struct Divergence {
     pub workflow: String,
     pub visit: u32,
     pub branch: Option<String>,
-    /// The recorded event that no longer follows.
+    /// The number of the recorded event that no longer follows.
     pub seq: i64,
     pub kind: DivergenceKind,
     /// A JSON pointer into the input or the output.
@@ -62,6 +62,7 @@ impl fmt::Display for DivergenceKind {
     }
 }
 
+/// A fresh run that is being decided beside a recorded one.
 struct Replay<'a> {
     history: &'a History<'a>,
     recorded: &'a Timeline,
@@ -69,17 +70,17 @@ struct Replay<'a> {
     run: Run,
     world: MemoryWorld,
     decided: Timeline,
-    /// Those of the history, and those that today's plan marks.
+    /// The history's secrets, and those that today's plan marks.
     secrets: Secrets,
-    /// The recorded event in hand.
+    /// The number of the recorded event that is being compared.
     seq: i64,
 }
 
 type Compared = Result<(), Box<Divergence>>;
 
 impl History<'_> {
-    /// None if today's plan decides all that was recorded, and no more. Without a plan, the
-    /// workflow is no longer there.
+    /// Returns the first divergence, or `None` if today's plan decides exactly what was recorded.
+    /// `today` is `None` if the workflow no longer exists.
     pub fn replay(&self, today: Option<&Plan>) -> Option<Divergence> {
         let mut recorded = Timeline::default();
         let marks: Vec<_> = self.events.iter().map(|event| recorded.observe(event)).collect();
@@ -185,7 +186,8 @@ impl Replay<'_> {
                     self.decide(|decider| decider.resolve(Some(&id), answer, by, reason));
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
-            // The count of a call that was cut off, which is decided with its end.
+            // The usage of a call that was cut off is not a report. It is decided when the call
+            // ends.
             (Fact::TokensSpent { step, .. }, _) if is_cut_off(*step, later) => Ok(()),
             (_, Some(entry)) if is_report => self.report(entry, event),
             _ => mark.map_or(Ok(()), |mark| self.expect(event, mark)),
@@ -215,7 +217,7 @@ impl Replay<'_> {
         self.decide(handle).map_err(|refusal| self.refused(None, what, &refusal))
     }
 
-    /// Something that was decided must have been decided here, if need be once time has passed.
+    /// Checks that the replay has decided a recorded event too, and first wakes it if it has not.
     fn expect(&mut self, event: &Event, mark: EventPlace) -> Compared {
         if !self.has_come_to(event, mark) {
             let counterpart = self.decided.counterpart(&self.recorded.entries[mark.entry]);
@@ -241,7 +243,7 @@ impl Replay<'_> {
         }
     }
 
-    /// One decision.
+    /// Makes one decision, and adds its events to the replay's timeline.
     fn decide<T>(&mut self, begin: impl FnOnce(&mut Decider) -> T) -> T {
         let mut decider = Decider::new(&mut self.run, self.plan, &mut self.world);
         let outcome = begin(&mut decider);
@@ -261,7 +263,7 @@ fn is_cut_off(call: StepId, later: &[Event]) -> bool {
         Some(Fact::StepStopped { step } | Fact::StepFailed { step, .. }) if *step == call)
 }
 
-/// An output that a person gave is in the event after their answer.
+/// Rebuilds a person's answer. An output that they gave is in the event after it.
 fn answer_of(verdict: AnswerKind, later: &[Event]) -> Answer {
     let given = || {
         later.iter().find_map(|event| match &event.fact {

@@ -1,4 +1,4 @@
-//! A recorded report, heard again.
+//! Gives a replay the reports that were recorded.
 
 use belay_protocol::{Code, StepError};
 
@@ -7,7 +7,7 @@ use crate::decide::report::BELAY_STOPPED;
 use crate::{Fact, StepId};
 
 impl Decider<'_> {
-    /// An output is held to today's contract again, and an agent's error code is read by it.
+    /// Checks a recorded output against today's contract, and looks up an error code in it.
     pub(super) fn replay_report(&mut self, step: StepId, recorded: &Fact) {
         match recorded.clone() {
             Fact::StepSucceeded { output, .. } => self.take_result(step, output, None),
@@ -22,7 +22,7 @@ impl Decider<'_> {
                 self.emit(step, Fact::AttemptFailed { step, error, output });
                 self.touched.retain(|_| !is_cut_off);
             }
-            // As then, nothing is started again until a wake.
+            // As in the recorded run, nothing is started again until a wake.
             Fact::AttemptLost { reason, alone, .. } if reason == BELAY_STOPPED => {
                 self.record(Fact::AttemptLost { step, reason, alone })
             }
@@ -46,7 +46,8 @@ impl Decider<'_> {
     }
 }
 
-/// The code and the words that the agent itself gave, if it gave any.
+/// Recovers the code and the message that the agent itself gave. The event keeps an undeclared code
+/// only inside its message.
 fn own_code(error: &StepError) -> Option<(i64, &str)> {
     if error.code < Code::FIRST {
         return Some((error.code, &error.message));
