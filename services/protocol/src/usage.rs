@@ -1,5 +1,6 @@
 //! What language models cost.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Of one call.
@@ -14,7 +15,7 @@ pub struct Spend {
 }
 
 /// Of a run, or of an agent with those inside it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// Model calls.
     pub steps: u32,
