@@ -51,13 +51,12 @@ impl Store {
         let start = after.map(|(at_ms, run_id)| keys::after(keys::run(*at_ms, run_id)));
         let mut found = Vec::new();
         for entry in self.scan(RUNS, b"", start.as_deref()).take(limit) {
-            let (key, checkpoint) = entry?;
+            let (key, snapshot) = entry?;
             let (started_at_ms, run_id) = split_timed_id(&key)?;
             if started_at_ms > until_ms {
                 break;
             }
-            let run =
-                (!checkpoint.is_empty()).then(|| self.resume(started_at_ms, run_id, &checkpoint));
+            let run = (!snapshot.is_empty()).then(|| self.resume(started_at_ms, run_id, &snapshot));
             let ended = run.transpose()?.map(|(run, _)| run).filter(Run::has_ended);
             found.push(((started_at_ms, run_id.to_owned()), ended));
         }

@@ -60,12 +60,11 @@ impl Store {
         let mut timers = 0;
         let problems = audit.problem_count;
         for entry in self.scan(RUNS, b"", None) {
-            let Some((key, checkpoint)) = audit.catch_damage(None, entry.map_err(Into::into))?
-            else {
+            let Some((key, snapshot)) = audit.catch_damage(None, entry.map_err(Into::into))? else {
                 break;
             };
             let (started_at_ms, run_id) = split_timed_id(&key)?;
-            let checked = self.check_run(started_at_ms, run_id, &checkpoint, partitions);
+            let checked = self.check_run(started_at_ms, run_id, &snapshot, partitions);
             audit.runs += 1;
             if let Some(run) = audit.catch_damage(Some(run_id), checked)? {
                 audit.events += if run.tier.is_none() { run.seq as u64 } else { 0 };
@@ -145,11 +144,11 @@ impl Store {
         &self,
         started_at_ms: Millis,
         run_id: &str,
-        checkpoint: &[u8],
+        snapshot: &[u8],
         partitions: u16,
     ) -> Result<Run> {
         let mut rebuilt = None;
-        let run = self.resume(started_at_ms, run_id, checkpoint)?.0;
+        let run = self.resume(started_at_ms, run_id, snapshot)?.0;
         let mut apply = |event: &_| Run::apply(&mut rebuilt, event).map_err(damaged);
         match &run.tier {
             None => self
@@ -169,7 +168,7 @@ impl Store {
             (_, whole) => whole.as_ref() == Some(&run),
         };
         if !is_rebuilt {
-            return Err(damaged("its checkpoint is not what its events lead to"));
+            return Err(damaged("its snapshot is not what its events lead to"));
         }
         let IndexEntries { activity, due_ms, class } = IndexEntries::of(&run);
         if class.map(|key| self.db.get(key)).transpose()? == Some(None) {
@@ -250,11 +249,11 @@ mod tests {
     #[test]
     fn each_kind_of_damage_is_found() {
         assert_eq!(findings(|audit| store("a").audit(1, audit)), "");
-        let other_checkpoint = store("b").run("w:1").unwrap().unwrap().snapshot();
+        let other_snapshot = store("b").run("w:1").unwrap().unwrap().snapshot();
         for (family, key, value, expected) in [
             (EVENTS, keys::events(7, "w:1", 2), None, "event 3 of run `w:1` does not follow"),
             (EVENTS, keys::events(7, "w:1", 3), Some(vec![9; 3]), "schema"),
-            (RUNS, keys::run(7, "w:1"), Some(other_checkpoint), "its checkpoint is not"),
+            (RUNS, keys::run(7, "w:1"), Some(other_snapshot), "its snapshot is not"),
             (RUNS, keys::run(7, "w:1"), None, "has 3 events, and its runs 0"),
             (INDEXES, keys::definition(0, "d"), None, "that it started with is missing"),
             (IDS, b"w:1".to_vec(), None, "an index does not list it"),

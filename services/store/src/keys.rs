@@ -1,13 +1,13 @@
 //! The layout of keys. Numbers are big-endian, so that keys sort by them.
 //!
-//! Checkpoints and events are keyed by when their run started. New keys then land at the end, and
+//! Snapshots and events are keyed by when their run started. New keys then land at the end, and
 //! compaction has little to rewrite however many runs are stored. Only [`IDS`] is in random order.
 
 use belay_protocol::Millis;
 
 /// Maps a run's id to the time that it started.
 pub const IDS: &str = "ids";
-/// Maps [`run`] to a checkpoint, which is empty until the run has had enough events to need one.
+/// Maps [`run`] to a snapshot, which is empty until the run has had enough events to need one.
 pub const RUNS: &str = "runs";
 /// Maps [`events`] to a [group](crate::group).
 pub const EVENTS: &str = "events";

@@ -1,4 +1,4 @@
-//! Events, checkpoints and indexes in RocksDB.
+//! Events, snapshots and indexes in RocksDB.
 //!
 //! Invariant: a batch of events and all that follows from them go into one write, so the two never
 //! disagree. With the embedded backend the events here are the log; on Kafka they are a replica.

@@ -82,7 +82,7 @@ impl Store {
         Ok(self.scan(INDEXES, keys::GAPS, None).next().transpose()?.is_some())
     }
 
-    /// Stores old events that the runs' checkpoints already reflect. `left` is what is still
+    /// Stores old events that the runs' snapshots already reflect. `left` is what is still
     /// missing.
     pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
         let mut batch = WriteBatch::default();

@@ -29,8 +29,8 @@ pub struct Store {
 /// What a run costs to load.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LoadCost {
-    pub checkpoint_bytes: usize,
-    /// The number of events since the checkpoint.
+    pub snapshot_bytes: usize,
+    /// The number of events since the snapshot.
     pub events: usize,
     pub event_bytes: usize,
 }
@@ -52,7 +52,7 @@ impl Store {
 
     /// Returns a run without its result, for a caller that goes on to read its events.
     pub fn summary(&self, (started_at_ms, run_id): &TimedId) -> Result<Run> {
-        Ok(self.resume(*started_at_ms, run_id, &self.checkpoint(*started_at_ms, run_id)?)?.0)
+        Ok(self.resume(*started_at_ms, run_id, &self.snapshot(*started_at_ms, run_id)?)?.0)
     }
 
     /// Returns up to `limit` of a run's events, starting at `from_seq`.
@@ -157,7 +157,7 @@ impl Store {
     /// Loads a run. One that has ended is given as its summary.
     pub(crate) fn load(&self, run_id: &str) -> Result<Option<(Run, LoadCost)>> {
         let Some(started_at_ms) = self.started_at_ms(run_id)? else { return Ok(None) };
-        self.resume(started_at_ms, run_id, &self.checkpoint(started_at_ms, run_id)?).map(Some)
+        self.resume(started_at_ms, run_id, &self.snapshot(started_at_ms, run_id)?).map(Some)
     }
 
     /// Whether the run's history has left the store.
@@ -166,30 +166,29 @@ impl Store {
         struct Summary {
             tier: Option<Tier>,
         }
-        let stored = self.checkpoint(started_at_ms, run_id)?;
+        let stored = self.snapshot(started_at_ms, run_id)?;
         Ok(!stored.is_empty() && decode::<Summary>(&self.unpack(&stored)?)?.tier.is_some())
     }
 
-    fn checkpoint(&self, started_at_ms: Millis, run_id: &str) -> Result<Vec<u8>> {
+    fn snapshot(&self, started_at_ms: Millis, run_id: &str) -> Result<Vec<u8>> {
         (self.db.get_cf(self.family(RUNS), keys::run(started_at_ms, run_id))?)
-            .ok_or_else(|| damaged(format!("run `{run_id}` has no checkpoint")))
+            .ok_or_else(|| damaged(format!("run `{run_id}` has no snapshot")))
     }
 
-    /// Rebuilds a run from its stored checkpoint and the events since.
+    /// Rebuilds a run from its stored snapshot and the events since.
     pub(crate) fn resume(
         &self,
         started_at_ms: Millis,
         run_id: &str,
-        checkpoint: &[u8],
+        snapshot: &[u8],
     ) -> Result<(Run, LoadCost)> {
-        // The checkpoint may have been replaced since it was read, and its chunks collected.
+        // The snapshot may have been replaced since it was read, and its chunks collected.
         let latest = |_| {
-            self.unpack(&self.checkpoint(started_at_ms, run_id)?).map(|it| it.into_owned().into())
+            self.unpack(&self.snapshot(started_at_ms, run_id)?).map(|it| it.into_owned().into())
         };
-        let checkpoint = self.unpack(checkpoint).or_else(latest)?;
-        let mut run: Option<Run> =
-            (!checkpoint.is_empty()).then(|| decode(&checkpoint)).transpose()?;
-        let mut cost = LoadCost { checkpoint_bytes: checkpoint.len(), ..LoadCost::default() };
+        let snapshot = self.unpack(snapshot).or_else(latest)?;
+        let mut run: Option<Run> = (!snapshot.is_empty()).then(|| decode(&snapshot)).transpose()?;
+        let mut cost = LoadCost { snapshot_bytes: snapshot.len(), ..LoadCost::default() };
         if !run.as_ref().is_some_and(Run::has_ended) {
             let next_seq = run.as_ref().map_or(1, |run| run.seq + 1);
             for next in self.events_from(started_at_ms, run_id, next_seq, usize::MAX) {

@@ -20,10 +20,10 @@ use crate::{Gap, Position, Store};
 
 /// This counts the stored size of runs. In memory they take about twice that.
 const MAX_CACHED_BYTES: usize = 12 << 20;
-/// Only events are committed. A checkpoint bounds how many must be applied to load a run.
-const EVENTS_PER_CHECKPOINT: usize = 64;
-const BYTES_PER_CHECKPOINT: usize = 4 << 20;
-/// Applying an event costs about as much as reading this much more of a checkpoint.
+/// Only events are committed. A snapshot bounds how many must be applied to load a run.
+const EVENTS_PER_SNAPSHOT: usize = 64;
+const BYTES_PER_SNAPSHOT: usize = 4 << 20;
+/// Applying an event costs about as much as reading this much more of a snapshot.
 const APPLY_COST_BYTES: usize = 256;
 /// The latest runs of this size stay cached even while they wait, since reloading such a run for
 /// each of its commands would take quadratic time.
@@ -364,7 +364,7 @@ impl WriteBuffer {
                 self.large_runs.retain(|(large, _)| *large != run_id);
             }
             self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
-            let bytes = slot.cost.checkpoint_bytes + slot.cost.event_bytes;
+            let bytes = slot.cost.snapshot_bytes + slot.cost.event_bytes;
             if slot.run.as_ref().is_some_and(Run::has_attempts_in_flight)
                 && self.cached_bytes + bytes <= MAX_CACHED_BYTES
             {
@@ -425,21 +425,21 @@ impl CachedRun {
             }
         }
 
-        // A large run gets a new checkpoint only once its events cost about as much to load.
-        let LoadCost { checkpoint_bytes, events, event_bytes } = self.cost;
+        // A large run gets a new snapshot only once its events cost about as much to load.
+        let LoadCost { snapshot_bytes, events, event_bytes } = self.cost;
         let is_due = self.is_restored
             || run.has_ended()
-            || (events >= EVENTS_PER_CHECKPOINT || event_bytes >= BYTES_PER_CHECKPOINT)
-                && event_bytes + events * APPLY_COST_BYTES >= checkpoint_bytes / 2;
+            || (events >= EVENTS_PER_SNAPSHOT || event_bytes >= BYTES_PER_SNAPSHOT)
+                && event_bytes + events * APPLY_COST_BYTES >= snapshot_bytes / 2;
         let key = || keys::run(run.started_at_ms, &run.id);
         if is_due {
-            let checkpoint = run.snapshot();
-            self.cost = LoadCost { checkpoint_bytes: checkpoint.len(), ..LoadCost::default() };
-            writer.put(RUNS, &key(), &checkpoint)?;
+            let snapshot = run.snapshot();
+            self.cost = LoadCost { snapshot_bytes: snapshot.len(), ..LoadCost::default() };
+            writer.put(RUNS, &key(), &snapshot)?;
         } else if self.entries.is_none() {
             writer.batch.put_cf(store.family(RUNS), key(), []);
         }
-        let bytes = self.cost.checkpoint_bytes + self.cost.event_bytes;
+        let bytes = self.cost.snapshot_bytes + self.cost.event_bytes;
         if bytes >= SINGLE_RECORD_BYTES
             && store.get(INDEXES, &keys::peak_size(&run.id))? < Some(bytes)
         {
