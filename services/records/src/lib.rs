@@ -1,14 +1,14 @@
 //! Streams records from JSON, JSON Lines, CSV and workbooks, as people really save them.
 //!
-//! Invariant: every record comes out, as a value or as the reason that it has none, with its line.
+//! Invariant: every record is returned with its line, either as a value or as an error.
 //! One bad record never hides those after it.
 
 mod cells;
 mod columns;
 mod dates;
 mod json;
+mod key_mapper;
 mod lines;
-mod renamer;
 mod table;
 mod text;
 pub mod time;
@@ -19,7 +19,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use cells::{Decimal, Field, Kind};
+pub use cells::{DecimalMark, Field, Kind};
 pub use dates::DateOrder;
 pub use encoding_rs::Encoding;
 use encoding_rs::UTF_8;
@@ -31,6 +31,7 @@ use lines::Lines;
 /// A longer record is rejected without being held in memory.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
+/// The format of a text file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Json,
@@ -38,34 +39,38 @@ pub enum Format {
     Csv,
 }
 
-/// All is detected unless it is given.
+/// How to read a file. Whatever is not given is detected.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub format: Option<Format>,
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<char>,
-    pub decimal: Option<Decimal>,
+    pub decimal: Option<DecimalMark>,
     pub date_order: Option<DateOrder>,
+    /// The line of the header, or its row in a sheet, counting from 1.
     pub header_line: Option<u64>,
+    /// The name of the workbook's sheet to read.
     pub sheet: Option<String>,
-    /// Pairs of a field and the column that it comes from: `A+B` joins two, and empty is none.
+    /// Each pair names a field and its column. `A+B` joins two columns, and `""` takes none.
     pub map: Vec<(String, String)>,
-    /// What the reader of the records expects. It names and types a table's columns.
+    /// The fields that the caller expects, which give a table's columns their names and types.
     pub fields: Vec<Field>,
+    /// The type of the columns that match no expected field.
     pub other_columns: Kind,
     pub notes: Notes,
 }
 
-/// Hears of choices that the user should know about, such as which sheet was read.
+/// A listener for choices that the user should know about, such as which sheet was read.
 #[derive(Clone, Default)]
 pub struct Notes(Option<Arc<dyn Fn(String) + Send + Sync>>);
 
 impl Notes {
+    /// Sends each note to `listener`.
     pub fn to(listener: impl Fn(String) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(listener)))
     }
 
-    fn say(&self, note: String) {
+    fn emit(&self, note: String) {
         if let Some(listener) = &self.0 {
             listener(note);
         }
@@ -78,12 +83,23 @@ impl std::fmt::Debug for Notes {
     }
 }
 
+/// One row of a table, or one JSON value.
 #[derive(Debug, PartialEq)]
 pub struct Record {
     /// The line where it starts, or its row in a sheet, counting from 1.
     pub line: u64,
-    /// The error gives the cause and the fix.
-    pub value: Result<Value, String>,
+    pub value: Result<Value, RecordError>,
+}
+
+/// Why one record has no value. The records after it can still be read.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum RecordError {
+    /// The record cannot be parsed. The message gives the cause and the fix.
+    #[error("{0}")]
+    Malformed(String),
+    /// A cell does not fit its field. The cause may quote the cell, which may be sensitive.
+    #[error("in `{field}`, {cause}")]
+    InvalidCell { field: String, cause: String },
 }
 
 /// Why a file, or the rest of it, cannot be read at all.
@@ -92,12 +108,13 @@ pub enum Error {
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("line {line}: {cause}")]
-    Unusable { line: u64, cause: String },
+    BadHeader { line: u64, cause: String },
 }
 
+/// A file's records in order. An error means that the rest of the file cannot be read.
 pub type Records = Box<dyn Iterator<Item = Result<Record, Error>> + Send>;
 
-/// `-` is standard input.
+/// Reads the records of a file, or of standard input if the path is `-`.
 pub fn open(path: &Path, options: &Options) -> Result<Records, Error> {
     if path == Path::new("-") {
         return read(std::io::stdin(), options);
@@ -112,29 +129,34 @@ pub fn open(path: &Path, options: &Options) -> Result<Records, Error> {
     read(File::open(path)?, &Options { format, ..options.clone() })
 }
 
-/// A workbook is known by its content, whatever its name or `options.format` says.
+/// Reads the records of a stream. A workbook is recognised whatever `options.format` says.
 pub fn read(mut source: impl Read + Send + 'static, options: &Options) -> Result<Records, Error> {
     let mut head = Vec::new();
     source.by_ref().take(4).read_to_end(&mut head)?;
     let source = io::Cursor::new(head.clone()).chain(source);
-    if workbook::starts_as_one(&head) {
+    if workbook::has_signature(&head) {
         return table::records(workbook::read(source, options)?, options);
     }
-    let encoding = text::declared(&head, options);
+    let encoding = text::declared_encoding(&head, options);
     let mut text = text::decode(source, encoding);
-    let format = options.format.map_or_else(|| format_of(&mut text), Ok)?;
-    match format {
+    let first = first_byte(&mut text)?;
+    let detected = if matches!(first, Some(b'{' | b'[')) { Format::Json } else { Format::Csv };
+    match options.format.unwrap_or(detected) {
         Format::Csv => {
             let lines = Lines::new(text, encoding, options);
             table::records(table::read(lines, options)?, options)
         }
-        // JSON is Unicode by definition, so there is nothing to detect.
-        _ => json::read(Lines::new(text, encoding.or(Some(UTF_8)), options), format, options),
+        format => {
+            // JSON is Unicode by definition, so there is no encoding to detect.
+            let mut lines = Lines::new(text, encoding.or(Some(UTF_8)), options);
+            lines.splits_long_lines = format == Format::Json && first == Some(b'[');
+            json::read(lines, format, options)
+        }
     }
 }
 
-/// Goes by the first character that is not a space, and leaves the text as it was.
-fn format_of(text: &mut text::Source) -> io::Result<Format> {
+/// Peeks at the first byte that is not white space.
+fn first_byte(text: &mut text::Source) -> io::Result<Option<u8>> {
     let mut spaces = Vec::new();
     let first = loop {
         let buffer = text.fill_buf()?;
@@ -148,7 +170,7 @@ fn format_of(text: &mut text::Source) -> io::Result<Format> {
     };
     let rest = std::mem::replace(text, Box::new(io::empty()));
     *text = Box::new(io::Cursor::new(spaces).chain(rest));
-    Ok(if matches!(first, Some(b'{' | b'[')) { Format::Json } else { Format::Csv })
+    Ok(first)
 }
 
 #[cfg(test)]

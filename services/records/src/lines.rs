@@ -1,4 +1,4 @@
-//! Numbered lines, whatever ends them, that can be put back to be read again.
+//! Reads numbered lines that end in LF, CRLF or CR, and lets a caller put them back.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead};
@@ -8,34 +8,47 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::text::{self, Source};
 use crate::{MAX_RECORD_BYTES, Notes, Options};
 
+/// The length from which [`Lines::splits_long_lines`] applies.
+const PIECE_BYTES: usize = 64 << 10;
+
 #[derive(Clone)]
 pub(crate) struct Line {
     pub number: u64,
     pub text: String,
-    /// Why the text is not all that the file has there.
-    pub flaw: Option<String>,
+    /// Why the line could not be read in full.
+    pub error: Option<String>,
 }
 
 impl Line {
-    /// Old programs end a file with Ctrl-Z, a crash can leave zeros, and a paste a code fence.
+    /// Stands in for text that cannot be given at all.
+    pub fn unreadable(number: u64, cause: String) -> Self {
+        Self { number, text: char::REPLACEMENT_CHARACTER.into(), error: Some(cause) }
+    }
+
+    /// Whether the line holds no data. Old programs end a file with Ctrl-Z, a crash can leave zero
+    /// bytes, and pasted text can have a code fence.
     pub fn is_blank(&self) -> bool {
         let text =
             self.text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\x1a' | '\0'));
         let is_fence =
             text.strip_prefix("```").is_some_and(|name| name.chars().all(char::is_alphabetic));
-        self.flaw.is_none() && (text.is_empty() || is_fence)
+        self.error.is_none() && (text.is_empty() || is_fence)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Lines {
     text: Option<Source>,
-    /// None while every line has been ASCII, which may be far into the file.
+    /// This stays `None` while every line is ASCII, which may be far into the file.
     encoding: Option<&'static Encoding>,
     notes: Notes,
     put_back: VecDeque<Line>,
     count: u64,
-    after_return: bool,
+    /// The byte at which the last line, or the last piece of one, ended.
+    ended_at: Option<u8>,
+    /// Gives a long line in pieces that share its number, each cut before a `{`. This keeps a JSON
+    /// array on one line from being held whole.
+    pub splits_long_lines: bool,
 }
 
 impl Lines {
@@ -51,7 +64,7 @@ impl Lines {
         lines.into_iter().rev().for_each(|line| self.put_back.push_front(line));
     }
 
-    pub fn next_filled(&mut self) -> io::Result<Option<Line>> {
+    pub fn next_non_blank(&mut self) -> io::Result<Option<Line>> {
         loop {
             match self.next()? {
                 Some(line) if line.is_blank() => {}
@@ -64,6 +77,7 @@ impl Lines {
         if let Some(line) = self.put_back.pop_front() {
             return Ok(Some(line));
         }
+        let is_new_line = self.ended_at != Some(b'{');
         let Some((mut bytes, length)) = self.next_bytes()? else { return Ok(None) };
         if self.encoding.is_none()
             && !bytes.is_ascii()
@@ -71,13 +85,13 @@ impl Lines {
             && let Some(rest) = self.text.take()
         {
             // The line is read again, with its end, through the decoder.
-            bytes.push(if std::mem::take(&mut self.after_return) { b'\r' } else { b'\n' });
+            bytes.extend(self.ended_at.take());
             let (text, encoding) = text::detect(bytes, rest, &self.notes)?;
             self.text = Some(text);
             self.encoding = Some(encoding);
             return self.next();
         }
-        self.count += 1;
+        self.count += u64::from(is_new_line);
         if self.count == 1 && bytes.windows(3).any(|it| matches!(it, [0, 1..=255, 0])) {
             return Err(io::Error::other(
                 "it has zero bytes between its characters; if it is UTF-16 without a byte order \
@@ -88,29 +102,31 @@ impl Lines {
         Ok(Some(line(self.count, bytes, length, is_decoded)))
     }
 
-    /// A line without its end, and its length. Of one that is too long, only the start is kept.
+    /// Returns a line without its ending, and its length. A line that is too long is truncated.
     fn next_bytes(&mut self) -> io::Result<Option<(Vec<u8>, usize)>> {
         let Some(text) = &mut self.text else { return Ok(None) };
         let mut bytes = Vec::new();
         let mut length = 0;
         loop {
             let buffer = text.fill_buf()?;
-            if std::mem::take(&mut self.after_return) && buffer.first() == Some(&b'\n') {
+            if self.ended_at.take() == Some(b'\r') && buffer.first() == Some(&b'\n') {
                 text.consume(1);
                 continue;
             }
             if buffer.is_empty() && length == 0 {
                 return Ok(None);
             }
-            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let splits = self.splits_long_lines && length >= PIECE_BYTES;
+            let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r') || (splits && *byte == b'{');
+            let end = buffer.iter().position(is_end);
             let piece = &buffer[..end.unwrap_or(buffer.len())];
             let is_last = end.is_some() || buffer.is_empty();
             length += piece.len();
             if length <= MAX_RECORD_BYTES {
                 bytes.extend_from_slice(piece);
             }
-            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
-            let taken = piece.len() + usize::from(end.is_some());
+            self.ended_at = end.map(|end| buffer[end]);
+            let taken = piece.len() + usize::from(matches!(self.ended_at, Some(b'\n' | b'\r')));
             text.consume(taken);
             if is_last {
                 return Ok(Some((bytes, length)));
@@ -122,12 +138,12 @@ impl Lines {
 fn line(number: u64, bytes: Vec<u8>, length: usize, is_decoded: bool) -> Line {
     const NOT_TEXT: &str =
         "some bytes are not text in the file's encoding; save it as UTF-8, or give --encoding";
-    let (text, flaw) = match String::from_utf8(bytes) {
+    let (text, error) = match String::from_utf8(bytes) {
         _ if length > MAX_RECORD_BYTES => {
             let cause = format!(
                 "the line is longer than {MAX_RECORD_BYTES} bytes; put each record on its own"
             );
-            (String::new(), Some(cause))
+            return Line::unreadable(number, cause);
         }
         Ok(text) if is_decoded && text.contains(char::REPLACEMENT_CHARACTER) => {
             (text, Some(NOT_TEXT.to_owned()))
@@ -138,5 +154,5 @@ fn line(number: u64, bytes: Vec<u8>, length: usize, is_decoded: bool) -> Line {
             (String::from_utf8_lossy(error.as_bytes()).into_owned(), Some(NOT_TEXT.to_owned()))
         }
     };
-    Line { number, text, flaw }
+    Line { number, text, error }
 }

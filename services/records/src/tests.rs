@@ -6,7 +6,7 @@ use super::*;
 use crate::table::tests::outcome;
 
 fn options() -> Options {
-    let fields = [("id", Kind::FilledText), ("text", Kind::Text), ("temp", Kind::Number)];
+    let fields = [("id", Kind::NonEmptyText), ("text", Kind::Text), ("temp", Kind::Number)];
     Options {
         fields: fields.map(|(name, kind)| Field::new(name, kind, false)).into(),
         ..Options::default()
@@ -18,12 +18,12 @@ fn records(bytes: impl Into<Vec<u8>>, options: &Options) -> Vec<Record> {
 }
 
 /// Each record's id, or `!` and its line.
-fn gist(text: &str) -> String {
-    let gist = |record: Record| match record.value {
+fn ids_or_lines(text: &str) -> String {
+    let ids_or_lines = |record: Record| match record.value {
         Ok(value) => value["id"].to_string().replace('"', ""),
         Err(_) => format!("!{}", record.line),
     };
-    records(text, &options()).into_iter().map(gist).collect::<Vec<_>>().join(" ")
+    records(text, &options()).into_iter().map(ids_or_lines).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -117,6 +117,9 @@ fn a_bad_record_costs_only_itself() {
         ("[\n {\"id\":1,\n {\"id\":2},\n {\"id\":3\n]", "!2 2 !4"),
         ("[\n{\"id\":1},\n", "1 !1"),
         ("{\n \"id\": 1, \"text\": \"}\\\"{\"\n}\n{\n \"id\": 2\n}", "1 2"),
+        ("[{\"id\":x,\"parts\":[{\"id\":7},{\"id\":8}]},{\"id\":2}]", "!1 2"),
+        ("[{\"id\":1},\n{\"id\":2,\"text\":\"cut", "1 !2"),
+        ("[{\"id\":1}]\x1a", "1"),
         ("id,text\n1,a,b\n2,c", "!2 2"),
         ("id,text\n1,\"open\n2,b\n3,c", "!2 2 3"),
         ("id,text\n1,\"open\n2,b\n3,\"c\"\n", "!2 2 3"),
@@ -124,11 +127,32 @@ fn a_bad_record_costs_only_itself() {
         ("id,temp\n1,hot\n2,\n", "!2 2"),
         ("id;temp\n1;1.234\n2;5\n", "!2 2"),
     ] {
-        assert_eq!(gist(text), expected, "{text}");
+        assert_eq!(ids_or_lines(text), expected, "{text}");
     }
     let damaged = records(b"{\"id\":\"\xe9\"}\n{\"id\":\"\xc3\xa9\"}".to_vec(), &options());
-    assert!(damaged[0].value.as_ref().unwrap_err().contains("--encoding"));
+    assert!(damaged[0].value.as_ref().unwrap_err().to_string().contains("--encoding"));
     assert_eq!(damaged[1].value, Ok(json!({"id": "é"})));
+}
+
+#[test]
+fn an_array_on_one_line_is_streamed() {
+    let item = |id| format!(r#"{{"id": {id}, "text": "泵 {{ [", "part": {{"id": 0}}}},"#);
+    let start = format!("\n[{}", (0..20_000).map(item).collect::<String>());
+    // Reading to the end of the line would never finish.
+    let endless = io::Cursor::new(start).chain(io::repeat(b'{'));
+    let found = read(endless, &options()).unwrap().take(20_000).map(Result::unwrap);
+    let expected = (0..20_000).map(|id| Record {
+        line: 2,
+        value: Ok(json!({"id": id, "text": "泵 { [", "part": {"id": 0}})),
+    });
+    assert!(found.eq(expected));
+}
+
+#[test]
+fn a_delimiter_need_not_be_ascii() {
+    let options = Options { delimiter: Some('；'), ..options() };
+    let (values, _) = outcome("id；text；temp\n1\x1f2；\"a；\n\"\"b\"\"\" ；3\n", options);
+    assert_eq!(values, [json!({"id": "1\x1f2", "text": "a；\n\"b\"", "temp": 3})]);
 }
 
 #[test]

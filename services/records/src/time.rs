@@ -1,4 +1,4 @@
-//! A written date as a moment, in a plant's own time zone.
+//! Converts between written dates and timestamps, in the user's time zone.
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use crate::dates;
 pub use crate::dates::DateOrder;
 
-/// How one plant writes its times.
+/// The time zone and the date order in which a user writes times.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
 pub struct Calendar {
@@ -23,6 +23,7 @@ impl Default for Calendar {
     }
 }
 
+/// A parsed date or time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Moment {
     pub at: Timestamp,
@@ -30,43 +31,47 @@ pub struct Moment {
     pub is_whole_day: bool,
 }
 
+/// Why a text gives no timestamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unclear {
+pub enum TimeError {
     Unreadable,
-    DayOrMonth,
+    AmbiguousDate,
 }
 
-impl Unclear {
-    pub fn explain(self, written: &str) -> String {
+impl TimeError {
+    /// Returns the cause and the fix. `settings_file` is where the caller's user sets `date_order`.
+    pub fn explain(self, written: &str, settings_file: &str) -> String {
         match self {
             Self::Unreadable => {
                 format!("`{written}` is not a date; write it as 2026-03-14 or 2026-03-14 09:30")
             }
-            Self::DayOrMonth => {
+            Self::AmbiguousDate => {
                 format!(
-                    "`{written}` may be day or month first; give --date-order, or set date_order in maintenance.toml"
+                    "`{written}` may be day or month first; give --date-order, or set date_order in {settings_file}"
                 )
             }
         }
     }
 }
 
-pub fn parse(written: &str, calendar: &Calendar) -> Result<Moment, Unclear> {
-    let dates::Written { date, time, offset } =
-        dates::read(written, calendar.date_order).map_err(|unclear| match unclear {
-            dates::Unclear::DayOrMonth => Unclear::DayOrMonth,
-            dates::Unclear::NoDate | dates::Unclear::Unreadable => Unclear::Unreadable,
+/// Parses a date or a time. One without an offset is in the calendar's time zone.
+pub fn parse(written: &str, calendar: &Calendar) -> Result<Moment, TimeError> {
+    let dates::ParsedDate { date, time, offset } = dates::read(written, calendar.date_order)
+        .map_err(|error| match error {
+            dates::DateError::Ambiguous => TimeError::AmbiguousDate,
+            dates::DateError::Placeholder | dates::DateError::Unreadable => TimeError::Unreadable,
         })?;
     let zone = offset.map_or_else(|| calendar.timezone.clone(), Offset::to_time_zone);
     let at = zone.to_timestamp(date.to_datetime(time.unwrap_or_default()));
-    Ok(Moment { at: at.map_err(|_| Unclear::Unreadable)?, is_whole_day: time.is_none() })
+    Ok(Moment { at: at.map_err(|_| TimeError::Unreadable)?, is_whole_day: time.is_none() })
 }
 
-/// RFC 3339 in the plant's own time.
+/// Formats a timestamp in RFC 3339, in the calendar's time zone.
 pub fn local(at: Timestamp, calendar: &Calendar) -> String {
     at.display_with_offset(calendar.timezone.to_offset(at)).to_string()
 }
 
+/// Deserialises a time zone from its IANA name.
 pub fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeZone, D::Error> {
     let name = String::deserialize(deserializer)?;
     TimeZone::get(&name)
@@ -78,7 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn usual_spellings_are_read_in_the_plants_zone() {
+    fn usual_spellings_are_read_in_the_users_zone() {
         let calendar: Calendar = serde_json::from_str(r#"{"timezone": "Asia/Shanghai"}"#).unwrap();
         for written in [
             "2026-03-14 21:05",
@@ -97,8 +102,10 @@ mod tests {
 
     #[test]
     fn day_and_month_are_never_guessed() {
-        assert_eq!(parse("03/04/2026", &Calendar::default()), Err(Unclear::DayOrMonth));
-        assert_eq!(parse("0/1/00", &Calendar::default()), Err(Unclear::Unreadable));
+        assert_eq!(parse("03/04/2026", &Calendar::default()), Err(TimeError::AmbiguousDate));
+        assert_eq!(parse("0/1/00", &Calendar::default()), Err(TimeError::Unreadable));
+        let advice = TimeError::AmbiguousDate.explain("03/04/2026", "site.toml");
+        assert!(advice.ends_with("give --date-order, or set date_order in site.toml"), "{advice}");
         let calendar: Calendar = serde_json::from_str(r#"{"date_order": "day_first"}"#).unwrap();
         let april = Moment { at: "2026-04-03T00:00:00Z".parse().unwrap(), is_whole_day: true };
         assert_eq!(parse("03/04/2026", &calendar), Ok(april));

@@ -6,14 +6,14 @@ use serde_json::json;
 
 use crate::agent::{Answer, Call};
 use crate::disk::{self, Scan};
-use crate::failure::{Code, Result};
-use crate::jail::{Ending, Jail, Limit, Plan, Program};
+use crate::error::{Code, Result};
+use crate::jail::{Exit, Jail, Limit, Plan, Program};
 use crate::settings::Sandbox;
 use crate::tree::Tree;
 
 #[derive(Deserialize)]
 pub struct Shell {
-    pub command: String,
+    command: String,
 }
 
 #[derive(Deserialize)]
@@ -30,29 +30,30 @@ pub fn python(call: &Call, Python { code }: Python) -> Result<Answer> {
 }
 
 fn execute(call: &Call, program: Program) -> Result<Answer> {
-    let settings = &call.brief.settings;
-    let tree = Tree::of(&call.workspace, &call.brief.project)?;
+    let settings = &call.config.settings;
+    let tree = Tree::of(&call.workspace, &call.config.project)?;
     let plan = Plan::new(call, program)?;
     let mut jail = Jail::build(&plan)?;
-    let digests = disk::restore(&tree, &jail.workspace, jail.owner).map_err(|failure| {
+    let digests = disk::restore(&tree, &jail.workspace, jail.owner).map_err(|error| {
         if !fstatvfs(&jail.workspace).is_ok_and(|it| it.blocks_free() == 0 || it.files_free() == 0)
         {
-            return failure;
+            return error;
         }
         Code::OverLimit.because(format!(
             "nothing was run, as the workspace does not fit in {}; raise `disk` under [sandbox]",
             settings.disk
         ))
     })?;
-    let Ending { exit_code, stdout, stderr, mut reached, unreached } = jail.run(&plan)?;
-    let Scan { files, is_too_large, largest, ignored, unfit } =
-        disk::scan(&jail.workspace, &tree, &digests, call.brief.max_workspace_bytes)?;
+    let Exit { exit_code, stdout, stderr, mut reached, unreached } = jail.run(&plan)?;
+    let Scan { files, is_too_large, largest, ignored, unsupported } =
+        disk::scan(&jail.workspace, &tree, &digests, call.config.max_workspace_bytes)?;
 
     if largest.as_ref().is_some_and(|(bytes, _)| *bytes == settings.file_size.bytes) {
         reached.insert(Limit::FileSize);
     }
     let mut notes: Vec<_> = reached.iter().filter_map(|limit| explain(*limit, settings)).collect();
-    let changes = Some(files).filter(|_| !is_too_large).and_then(|files| call.admit(files));
+    let changes =
+        Some(files).filter(|_| !is_too_large).and_then(|files| call.changes_if_within_limit(files));
     if changes.is_none() {
         reached.insert(Limit::Workspace);
         let largest =
@@ -60,14 +61,14 @@ fn execute(call: &Call, program: Program) -> Result<Answer> {
         notes.push(format!(
             "None of its changes to files were kept, as {}.{} Put large files in /tmp, or list \
              them in .gitignore.",
-            call.why_not_admitted(),
+            call.limit_message(),
             largest.unwrap_or_default()
         ));
     } else {
-        notes.extend(ignored.under("Not kept, because of .gitignore"));
-        notes.extend(unfit.under("Not kept, as a workspace cannot hold them"));
+        notes.extend(ignored.into_sentence("Not kept, because of .gitignore"));
+        notes.extend(unsupported.into_sentence("Not kept, as a workspace cannot hold them"));
     }
-    notes.extend(unreached.under("Allowed, but not reached"));
+    notes.extend(unreached.into_sentence("Allowed, but not reached"));
 
     let note = (!notes.is_empty()).then(|| notes.join(" "));
     let output = json!({

@@ -6,15 +6,15 @@
 
 mod agent;
 mod disk;
+mod error;
 mod execute;
-mod failure;
 mod files;
 mod find;
 mod git;
 mod jail;
-mod names;
 mod path;
 mod settings;
+mod short_list;
 mod text_file;
 mod tree;
 mod truncate;
@@ -23,14 +23,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub use git::{merge_base_now, resolve_now};
+pub use error::ToolError;
+pub use git::{resolve_merge_base, resolve_ref};
 use serde::{Deserialize, Serialize};
 pub use settings::Sandbox;
 
 /// The first argument that makes the belay binary one of these tools.
 pub const ARGUMENT: &str = "__sandbox";
 
-/// Each has a contract in the `builtin` folder of `belay-authoring`.
+/// The names of the tools, each of which has a built-in contract.
 pub const TOOLS: [&str; 10] = [
     "read_file",
     "write_file",
@@ -44,16 +45,18 @@ pub const TOOLS: [&str; 10] = [
     "git_commit",
 ];
 
-/// The second argument, as JSON.
+/// The settings of a tool's process, which it gets as JSON in its second argument.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Brief {
+pub struct ToolConfig {
+    /// One of [`TOOLS`].
     pub tool: String,
     pub settings: Sandbox,
+    /// The data folder.
     pub data: PathBuf,
     pub project: PathBuf,
-    /// Of the workspace as JSON, and of one call's changes.
+    /// The limit on the workspace as JSON, which also applies to one call's changes.
     pub max_workspace_bytes: usize,
-    /// If so, no file of a workspace may be written to a disk.
+    /// Whether the project encrypts its data, in which case no workspace file may reach a disk.
     #[serde(default)]
     pub is_data_encrypted: bool,
 }
@@ -65,49 +68,11 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let outcome = if second == jail::ENTER {
         jail::enter()
     } else {
-        let brief = serde_json::from_slice(second.as_encoded_bytes());
-        brief.map_err(std::io::Error::from).and_then(agent::serve)
+        let config = serde_json::from_slice(second.as_encoded_bytes());
+        config.map_err(std::io::Error::from).and_then(agent::serve)
     };
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|cause| {
         eprintln!("{cause}");
         ExitCode::FAILURE
     })
-}
-
-/// Runs an empty command in the sandbox, or says why it cannot and what to do about that.
-///
-/// The current folder stands for the project. The running binary must hand [`ARGUMENT`] to [`main`].
-///
-/// ```standalone_crate
-/// use belay_sandbox::Sandbox;
-///
-/// fn main() -> std::process::ExitCode {
-///     let mut arguments = std::env::args_os().skip(1);
-///     if arguments.next().is_some_and(|first| first == belay_sandbox::ARGUMENT) {
-///         return belay_sandbox::main(arguments);
-///     }
-///     assert_eq!(belay_sandbox::probe(&Sandbox::default()), Ok(()));
-///     let mistaken = Sandbox { read_only: vec!["missing".into()], ..Sandbox::default() };
-///     assert!(belay_sandbox::probe(&mistaken).is_err());
-///     std::process::ExitCode::SUCCESS
-/// }
-/// ```
-pub fn probe(settings: &Sandbox) -> Result<(), String> {
-    let project = std::env::current_dir().map_err(|cause| cause.to_string())?;
-    let brief = Brief {
-        tool: "execute_shell".to_owned(),
-        settings: settings.clone(),
-        data: project.join(".belay"),
-        project,
-        max_workspace_bytes: usize::MAX,
-        is_data_encrypted: false,
-    };
-    let workspace = Default::default();
-    let key = String::new();
-    let call = agent::Call { brief: &brief, key, workspace };
-    let answer = execute::shell(&call, execute::Shell { command: ":".to_owned() });
-    match answer.map_err(|failure| failure.message)?.output {
-        output if output["exit_code"] == 0 => Ok(()),
-        output => Err(format!("an empty command fails; raise the limits in [sandbox]: {output}")),
-    }
 }

@@ -1,26 +1,28 @@
-//! Checks that all in a store follows from its events, and that those are the log's.
+//! Verifies that everything in a store follows from its events, and that those match the log.
 
 use belay_core::{Run, Tier};
 use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
-use crate::entries::Entries;
 use crate::error::{Result, damaged};
+use crate::index_entries::IndexEntries;
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
-use crate::store::timed;
+use crate::store::split_timed_id;
 use crate::{Activity, Store, StoreError, group};
 
 const MAX_LISTED: usize = 1000;
 
+/// What a verification checked, and what it found.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Audit {
     pub runs: u64,
     pub events: u64,
     pub problem_count: u64,
-    /// The first of them.
+    /// The first problems that were found, up to a limit.
     pub problems: Vec<Problem>,
 }
 
+/// One inconsistency, with the run that it concerns, if any.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub run_id: Option<String>,
@@ -28,7 +30,8 @@ pub struct Problem {
 }
 
 impl Audit {
-    pub fn note(&mut self, run_id: Option<&str>, problem: impl ToString) {
+    /// Counts a problem, and lists it if there is room.
+    pub fn add_problem(&mut self, run_id: Option<&str>, problem: impl ToString) {
         self.problem_count += 1;
         if self.problems.len() < MAX_LISTED {
             let run_id = run_id.map(str::to_owned);
@@ -37,12 +40,11 @@ impl Audit {
         }
     }
 
-    /// Damage is a finding. Any other failure ends the audit.
-    fn attempt<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
+    /// Records damage as a problem. Any other failure ends the audit.
+    fn catch_damage<T>(&mut self, run_id: Option<&str>, check: Result<T>) -> Result<Option<T>> {
         match check {
-            Err(StoreError::Damaged(cause) | StoreError::Archive(cause)) => {
-                self.note(run_id, cause)
-            }
+            Err(StoreError::Damaged(cause)) => self.add_problem(run_id, cause),
+            Err(StoreError::Archive(cause)) => self.add_problem(run_id, cause),
             other => return other.map(Some),
         }
         Ok(None)
@@ -58,13 +60,13 @@ impl Store {
         let mut timers = 0;
         let problems = audit.problem_count;
         for entry in self.scan(RUNS, b"", None) {
-            let Some((key, checkpoint)) = audit.attempt(None, entry.map_err(Into::into))? else {
+            let Some((key, snapshot)) = audit.catch_damage(None, entry.map_err(Into::into))? else {
                 break;
             };
-            let (started_at_ms, run_id) = timed(&key)?;
-            let checked = self.check_run(started_at_ms, run_id, &checkpoint, partitions);
+            let (started_at_ms, run_id) = split_timed_id(&key)?;
+            let checked = self.check_run(started_at_ms, run_id, &snapshot, partitions);
             audit.runs += 1;
-            if let Some(run) = audit.attempt(Some(run_id), checked)? {
+            if let Some(run) = audit.catch_damage(Some(run_id), checked)? {
                 audit.events += if run.tier.is_none() { run.seq as u64 } else { 0 };
                 live += u64::from(!run.has_ended());
                 timers += u64::from(run.next_due_ms().is_some());
@@ -82,31 +84,39 @@ impl Store {
             ("live runs", self.count(INDEXES, keys::LIVE, one), live),
             ("timers", self.count(INDEXES, keys::TIMERS, one), timers),
         ] {
-            if let Some(found) = audit.attempt(None, found)?.filter(|found| *found != expected) {
-                audit.note(None, format!("the store has {found} {what}, and its runs {expected}"));
+            if let Some(found) = audit.catch_damage(None, found)?.filter(|found| *found != expected)
+            {
+                audit.add_problem(
+                    None,
+                    format!("the store has {found} {what}, and its runs {expected}"),
+                );
             }
         }
         Ok(())
     }
 
-    /// Notes each run whose events here are not those in `log`, a store built from the log alone.
+    /// Reports each run whose events differ from those in `log`, a store built from the log alone.
     pub fn compare(&self, log: &Store, audit: &mut Audit) -> Result<()> {
         for (store, other, lack) in [(log, self, "the store"), (self, log, "the log")] {
             for entry in store.scan(IDS, b"", None) {
-                let Some((id, _)) = audit.attempt(None, entry.map_err(Into::into))? else { break };
+                let Some((id, _)) = audit.catch_damage(None, entry.map_err(Into::into))? else {
+                    break;
+                };
                 let run_id = String::from_utf8_lossy(&id);
-                // The log may have been trimmed behind such a run.
+                // A run that has moved to another tier is skipped, as the log may no longer have it.
                 let started_at_ms = self.started_at_ms(&run_id)?;
                 let has_moved =
                     started_at_ms.map(|at_ms| self.has_moved(at_ms, &run_id)).transpose();
-                if audit.attempt(Some(&run_id), has_moved)?.is_none_or(|moved| moved == Some(true))
+                if audit
+                    .catch_damage(Some(&run_id), has_moved)?
+                    .is_none_or(|moved| moved == Some(true))
                 {
                     continue;
                 }
                 if other.started_at_ms(&run_id)?.is_none() {
-                    audit.note(Some(&run_id), format!("{lack} does not have it"));
+                    audit.add_problem(Some(&run_id), format!("{lack} does not have it"));
                 } else if std::ptr::eq(store, log) {
-                    audit.attempt(Some(&run_id), self.compare_run(log, &run_id))?;
+                    audit.catch_damage(Some(&run_id), self.compare_run(log, &run_id))?;
                 }
             }
         }
@@ -134,11 +144,11 @@ impl Store {
         &self,
         started_at_ms: Millis,
         run_id: &str,
-        checkpoint: &[u8],
+        snapshot: &[u8],
         partitions: u16,
     ) -> Result<Run> {
         let mut rebuilt = None;
-        let run = self.resume(started_at_ms, run_id, checkpoint)?.0;
+        let run = self.resume(started_at_ms, run_id, snapshot)?.0;
         let mut apply = |event: &_| Run::apply(&mut rebuilt, event).map_err(damaged);
         match &run.tier {
             None => self
@@ -153,14 +163,14 @@ impl Store {
         let is_rebuilt = match (&run.tier, rebuilt) {
             (Some(Tier::Summary), _) => true,
             (Some(tier), Some(mut whole)) => {
-                whole.move_to(tier.clone()) && whole.checkpoint() == run.checkpoint()
+                whole.move_to(tier.clone()) && whole.snapshot() == run.snapshot()
             }
             (_, whole) => whole.as_ref() == Some(&run),
         };
         if !is_rebuilt {
-            return Err(damaged("its checkpoint is not what its events lead to"));
+            return Err(damaged("its snapshot is not what its events lead to"));
         }
-        let Entries { activity, due_ms, class } = Entries::of(&run);
+        let IndexEntries { activity, due_ms, class } = IndexEntries::of(&run);
         if class.map(|key| self.db.get(key)).transpose()? == Some(None) {
             return Err(damaged("an index does not list it, so searches would miss it"));
         }
@@ -201,13 +211,13 @@ mod tests {
     use belay_protocol::Json;
 
     use super::*;
-    use crate::{Draft, Durability};
+    use crate::{Durability, WriteBuffer};
 
-    /// One run that started at 7, with events 1 to 3 in a commit each.
+    /// Makes a store with one run that started at 7, with events 1 to 3 in a commit each.
     fn store(source: &str) -> Arc<Store> {
         let store = Arc::new(Store::in_memory().unwrap());
-        let mut draft = Draft::new(store.clone(), 0);
-        draft.define("d", Json::null());
+        let mut buffer = WriteBuffer::new(store.clone(), 0);
+        buffer.define("d", Json::null());
         let workflow = "w".into();
         let definition = "d".into();
         let digest = "x".into();
@@ -222,10 +232,10 @@ mod tests {
         let entered = Fact::StateEntered { step: 0, state: "a".into(), error: None };
         for (fact, seq) in [started, entered.clone(), entered].into_iter().zip(1..) {
             let event = Event { run_id: "w:1".into(), seq, at_ms: 7, fact };
-            let mut run = draft.take("w:1").unwrap();
+            let mut run = buffer.take("w:1").unwrap();
             Run::apply(&mut run, &event).unwrap();
-            draft.put("w:1", run, &[event]);
-            draft.write(Durability::Synced, |_| {}).unwrap();
+            buffer.put("w:1", run, &[event]);
+            buffer.write(Durability::Synced, |_| {}).unwrap();
         }
         store
     }
@@ -239,11 +249,11 @@ mod tests {
     #[test]
     fn each_kind_of_damage_is_found() {
         assert_eq!(findings(|audit| store("a").audit(1, audit)), "");
-        let other_checkpoint = store("b").run("w:1").unwrap().unwrap().checkpoint();
+        let other_snapshot = store("b").run("w:1").unwrap().unwrap().snapshot();
         for (family, key, value, expected) in [
             (EVENTS, keys::events(7, "w:1", 2), None, "event 3 of run `w:1` does not follow"),
             (EVENTS, keys::events(7, "w:1", 3), Some(vec![9; 3]), "schema"),
-            (RUNS, keys::run(7, "w:1"), Some(other_checkpoint), "its checkpoint is not"),
+            (RUNS, keys::run(7, "w:1"), Some(other_snapshot), "its snapshot is not"),
             (RUNS, keys::run(7, "w:1"), None, "has 3 events, and its runs 0"),
             (INDEXES, keys::definition(0, "d"), None, "that it started with is missing"),
             (IDS, b"w:1".to_vec(), None, "an index does not list it"),

@@ -8,14 +8,16 @@ use std::collections::{BTreeMap, HashSet};
 use belay_protocol::Json;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Plan, SideEffect};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Decider;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::place::Place;
-use crate::event::Verdict;
-use crate::run::{Call, Irreversible, ROOT, Signal};
-use crate::{Event, Fact, Run, Secrets, StepId, Work};
+use crate::event::AnswerKind;
+use crate::history::HistoryError;
+use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
+use crate::{Encoded, Event, Fact, Run, Secrets, StepId, Work};
 
 /// All that a fork takes from its source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,24 +25,26 @@ pub struct Fork {
     pub(crate) source: String,
     pub(crate) from: Option<String>,
     by: String,
-    kept: BTreeMap<String, Heirloom>,
-    signals: Vec<Signal>,
-    irreversible: Vec<Irreversible>,
+    #[serde(rename = "kept")]
+    reusable: BTreeMap<String, InheritedResult>,
+    signals: Vec<BufferedSignal>,
+    irreversible: Vec<IrreversibleStep>,
     secrets: Secrets,
     /// The source was restored from a backup, so it may have done more than it knows.
     #[serde(default)]
     is_restored: bool,
 }
 
+/// Something that a fork can reuse from its source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Heirloom {
+struct InheritedResult {
     /// A result, a deadline, a time, or null for an approval.
     value: Json,
     has_effect: bool,
 }
 
-/// What a person asks of a fork.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The options of a fork.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForkRequest {
     pub id: String,
@@ -50,75 +54,97 @@ pub struct ForkRequest {
     pub patch: Option<Json>,
 }
 
+/// Why a run cannot be forked as requested.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ForkError {
+    #[error("`{workflow}` has no state `{state}`; {suggestion}")]
+    NoSuchState { workflow: String, state: String, suggestion: String },
+    #[error("the patch must be an object, such as {{\"field\": value}}")]
+    PatchNotAnObject,
+    #[error("{0}")]
+    InvalidPatch(String),
+    #[error(transparent)]
+    History(#[from] HistoryError),
+}
+
 impl Fork {
-    /// With the fork's input. `then` is the source's plan.
+    /// Builds a fork from its source's history, and returns it with the fork's input. `then` is the
+    /// source's plan, and `today` is the fork's.
     pub fn of(
         history: &[Event],
         (then, today): (&Plan, &Plan),
         request: &ForkRequest,
         by: String,
-    ) -> Result<(Self, Json), String> {
-        const UNREADABLE: &str = "the run's history cannot be read";
+    ) -> Result<(Self, Json), ForkError> {
         let states = &today.machines[today.workflow()].states;
         if let Some(from) = request.from.as_ref().filter(|from| !states.contains_key(*from)) {
-            let choices = choose_among(from, states.keys().map(String::as_str));
-            return Err(format!("`{}` has no state `{from}`; {choices}", today.workflow()));
+            let suggestion = choose_among(from, states.keys().map(String::as_str));
+            let workflow = today.workflow().to_owned();
+            return Err(ForkError::NoSuchState { workflow, state: from.clone(), suggestion });
         }
-        let mut past = history.first().and_then(Run::begin).ok_or(UNREADABLE)?;
+        let mut past = history.first().and_then(Run::begin).ok_or(HistoryError::Unreadable)?;
         let fork =
             Self { source: past.id.clone(), from: request.from.clone(), by, ..Self::default() };
-        let (found, undone, taken, has_reached_from) = Default::default();
-        let mut estate = Estate { then, today, fork, found, undone, taken, has_reached_from };
-        // The last event of a run clears its state, and has nothing to hand on.
+        let mut builder = ForkBuilder {
+            then,
+            today,
+            fork,
+            found: BTreeMap::new(),
+            undone: HashSet::new(),
+            taken: Vec::new(),
+            from_seq: None,
+        };
+        // The last event of a run clears its state, and holds nothing to inherit.
         for event in history[1..].iter().filter(|it| !matches!(it.fact, Fact::RunEnded { .. })) {
-            estate.see(&past, event);
-            past.advance(event).ok_or(UNREADABLE)?;
+            builder.observe(&past, event);
+            past.apply_next(event).ok_or(HistoryError::Unreadable)?;
         }
-        let input = &past.frame(ROOT).1.input;
-        request.patch.iter().try_for_each(|patch| today.check_patch(input, patch))?;
+        let input = &past.flow_of(ROOT).1.input;
+        let checked = request.patch.iter().try_for_each(|patch| today.check_patch(input, patch));
+        checked.map_err(|cause| ForkError::InvalidPatch(cause.to_string()))?;
         let mut input = input.value().clone();
         match request.patch.as_ref().map(Json::value) {
             Some(patch) if patch.is_object() => json_patch::merge(&mut input, patch),
-            Some(_) => return Err("the patch must be an object, such as {\"field\": value}".into()),
+            Some(_) => return Err(ForkError::PatchNotAnObject),
             None => {}
         }
         let has_ended = history.last().is_some_and(|it| matches!(it.fact, Fact::RunEnded { .. }));
-        Ok((estate.settle(past, has_ended), input.into()))
+        Ok((builder.build(past, has_ended), input.into()))
     }
 }
 
 /// Gathers a fork from its source's history.
-struct Estate<'a> {
+struct ForkBuilder<'a> {
     then: &'a Plan,
     today: &'a Plan,
     fork: Fork,
-    /// By address, each with its event and its step.
-    found: BTreeMap<String, (i64, StepId, Heirloom)>,
+    /// What can be inherited, by address, each with the numbers of its event and its step.
+    found: BTreeMap<String, (i64, StepId, InheritedResult)>,
     undone: HashSet<StepId>,
-    taken: Vec<(i64, Signal)>,
+    taken: Vec<(i64, BufferedSignal)>,
     /// The event at which the source entered the state `from`.
-    has_reached_from: Option<i64>,
+    from_seq: Option<i64>,
 }
 
-impl Estate<'_> {
+impl ForkBuilder<'_> {
     /// Notes `event`, which `run` is about to apply.
-    fn see(&mut self, run: &Run, event: &Event) -> Option<()> {
+    fn observe(&mut self, run: &Run, event: &Event) -> Option<()> {
         let call = |step| run.steps.get(step)?.as_call().filter(|call| call.undoes.is_none());
         let is_in_from = || self.fork.from.as_deref() == Some(run.state());
         let (address, step, value, has_effect) = match &event.fact {
             Fact::StateEntered { step: ROOT, state, .. }
                 if Some(state) == self.fork.from.as_ref() =>
             {
-                self.has_reached_from.get_or_insert(event.seq);
+                self.from_seq.get_or_insert(event.seq);
                 return None;
             }
             Fact::RunRewound { to_seq, .. } => {
                 self.taken.retain(|(seq, _)| seq <= to_seq);
-                // Whatever still stands comes up again, and only then is its order known.
+                // A step that the amendment kept comes up again, and only then is its order known.
                 let has_from = self.fork.from.is_some();
                 self.found
                     .retain(|_, (seq, _, it)| *seq <= *to_seq || !(has_from || it.has_effect));
-                self.has_reached_from.take_if(|seq| *seq > *to_seq);
+                self.from_seq.take_if(|seq| *seq > *to_seq);
                 return None;
             }
             Fact::StepOpened { work: Work::Undo { of, .. }, .. } => {
@@ -129,8 +155,8 @@ impl Estate<'_> {
                 self.taken.push((event.seq, run.signals.get(*index as usize)?.clone()));
                 return None;
             }
-            // Like a side effect, a time holds only until the fork goes its own way.
-            Fact::ClockRead { address, time_ms, .. } if self.has_reached_from.is_none() => {
+            // Like a side effect, a clock reading holds only until the fork diverges.
+            Fact::ClockRead { address, time_ms, .. } if self.from_seq.is_none() => {
                 (address.clone(), &ROOT, Json::of(time_ms), true)
             }
             Fact::CallDoubted { step, .. } => {
@@ -152,52 +178,52 @@ impl Estate<'_> {
                 let address = deadline_address(place, &place.action(self.then)?.kind)?;
                 (address, step, Json::of(due_ms), false)
             }
-            Fact::StepSucceeded { step, output, stale: false, .. }
-                if self.has_reached_from.is_none() =>
-            {
+            Fact::StepSucceeded { step, output, stale: false, .. } if self.from_seq.is_none() => {
                 let call = call(step).filter(|call| self.still_holds(call, output))?;
                 let address =
                     result_address(Place::of(run, *step)?, &call.first_agent, &call.input);
                 let has_effect = self.effects(call).any(|it| it != SideEffect::Repeatable);
                 (address, step, output.clone(), has_effect)
             }
-            Fact::RequestAnswered { request, answer: Verdict::Approve, .. } if !is_in_from() => {
-                let step = run.asker(*request)?;
+            Fact::RequestAnswered { request, answer: AnswerKind::Approve, .. } if !is_in_from() => {
+                let step = run.step_of_request(*request)?;
                 let call = call(step).filter(|call| self.is_unchanged(call))?;
                 self.effects(call).all(|it| it != SideEffect::Irreversible).then_some(())?;
                 (approval_address(Place::of(run, *step)?, call), step, Json::null(), false)
             }
             _ => return None,
         };
-        self.found.insert(address, (event.seq, *step, Heirloom { value, has_effect }));
+        self.found.insert(address, (event.seq, *step, InheritedResult { value, has_effect }));
         Some(())
     }
 
-    fn note_start(&mut self, place: Place, call: &Call, effect: SideEffect) -> Option<()> {
+    fn note_start(&mut self, place: Place, call: &CallStep, effect: SideEffect) -> Option<()> {
         self.effects(call).chain([effect]).find(|it| *it == SideEffect::Irreversible)?;
         let address = result_address(place, &call.first_agent, &call.input);
-        let started = Irreversible { place: place.address(), agent: call.agent.clone(), address };
+        let started =
+            IrreversibleStep { place: place.address(), agent: call.agent.clone(), address };
         if self.fork.irreversible.last() != Some(&started) {
             self.fork.irreversible.push(started);
         }
         Some(())
     }
 
-    /// By the contract of then, and by today's.
-    fn effects(&self, call: &Call) -> impl Iterator<Item = SideEffect> {
+    /// Returns the call's side effect under the source's contract and under today's.
+    fn effects(&self, call: &CallStep) -> impl Iterator<Item = SideEffect> {
         let agents = [self.then, self.today].map(|plan| plan.agents.get(&call.first_agent));
         agents.into_iter().flatten().map(|agent| agent.contract.effect)
     }
 
-    fn is_unchanged(&self, call: &Call) -> bool {
+    fn is_unchanged(&self, call: &CallStep) -> bool {
         [&call.first_agent, &call.agent].iter().all(|agent| {
             self.then.version_of(agent) == self.today.version_of(agent)
                 && self.then.prompt_of(agent) == self.today.prompt_of(agent)
         })
     }
 
-    /// A workspace is built up again, as after an amendment.
-    fn still_holds(&self, call: &Call, output: &Json) -> bool {
+    /// Whether a result can be inherited. That of a workspace tool cannot, since a fork rebuilds
+    /// its workspace.
+    fn still_holds(&self, call: &CallStep, output: &Json) -> bool {
         let agent = self.today.agents.get(&call.first_agent);
         self.is_unchanged(call)
             && agent.is_some_and(|agent| {
@@ -205,17 +231,18 @@ impl Estate<'_> {
             })
     }
 
-    /// A step that a live source can still undo is the fork's to make again, approval and all.
-    fn settle(mut self, last: Run, has_ended: bool) -> Fork {
+    /// Leaves out each step that the source has undone or can still undo. The fork must make that
+    /// call again, and get its own approval.
+    fn build(mut self, last: Run, has_ended: bool) -> Fork {
         let undoable = last.undoable.iter().filter(|_| !has_ended);
         let revocable: HashSet<_> = undoable.map(|entry| entry.lineage[0]).collect();
         self.found.retain(|_, (_, step, it)| {
             !(revocable.contains(step) || it.has_effect && self.undone.contains(step))
         });
         // If the source is itself a fork, what its own source did has happened too.
-        let older = last.heritage.into_iter().flat_map(|heritage| heritage.irreversible);
+        let older = last.fork.into_iter().flat_map(|fork| fork.irreversible);
         Fork {
-            kept: self.found.into_iter().map(|(address, (_, _, it))| (address, it)).collect(),
+            reusable: self.found.into_iter().map(|(address, (_, _, it))| (address, it)).collect(),
             signals: self.taken.into_iter().map(|(_, signal)| signal).chain(last.signals).collect(),
             irreversible: older.chain(self.fork.irreversible).collect(),
             secrets: last.secrets,
@@ -232,24 +259,24 @@ impl Decider<'_> {
             source: fork.source.clone(),
             from: fork.from.clone(),
             by: fork.by.clone(),
-            signals: Json::of(&fork.signals),
-            irreversible: Json::of(&fork.irreversible),
+            signals: Encoded::new(&fork.signals),
+            irreversible: Encoded::new(&fork.irreversible),
         });
         if fork.is_restored {
             self.record(Fact::RunRestored {});
         }
-        for (address, Heirloom { value, has_effect }) in fork.kept.clone() {
+        for (address, InheritedResult { value, has_effect }) in fork.reusable.clone() {
             self.record(Fact::Inherited { address, value, has_effect });
         }
     }
 
-    /// Whether this call may do again what the run's source has begun and cannot take back. The
+    /// Whether this call may repeat an irreversible step that the run's source has started. The
     /// same agent anywhere counts, since today's files may have moved the step.
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
-        let (Some(heritage), call) = (&self.run.heritage, self.call(step)) else { return false };
+        let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };
         let place = Place::of(self.run, step).map(Place::address);
         self.agent(&call.agent).contract.effect == SideEffect::Irreversible
-            && heritage.irreversible.iter().any(|started| {
+            && fork.irreversible.iter().any(|started| {
                 Some(&started.place) == place.as_ref()
                     || [&call.agent, &call.first_agent].contains(&&started.agent)
             })

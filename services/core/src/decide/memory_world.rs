@@ -4,18 +4,20 @@ use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
 use belay_spec::Contract;
 
 use super::World;
-use super::replay::Findings;
+use super::replay::RecordedLookups;
 use crate::{Event, Fact};
 
+/// A [`World`] for tests, replays and trial calls, which knows only one run's history.
 #[derive(Default)]
 pub struct MemoryWorld {
     pub now_ms: Millis,
     pub history: Vec<Event>,
-    /// For a replay. Without them there is no other run, and no circuit is ever open.
-    pub(super) findings: Option<Findings>,
+    /// What a replay's run once looked up. Without it, there is no other run and no open circuit.
+    pub(super) lookups: Option<RecordedLookups>,
 }
 
 impl MemoryWorld {
+    /// Makes a world with no history, whose clock reads `now_ms`.
     pub fn starting_at(now_ms: Millis) -> Self {
         Self { now_ms, ..Self::default() }
     }
@@ -43,8 +45,8 @@ impl World for MemoryWorld {
     }
 
     fn last_good(&mut self, wanted: &str) -> Option<(Json, Millis)> {
-        if let Some(findings) = &self.findings {
-            return Some((findings.stale_output(self.now_ms, wanted)?, self.now_ms));
+        if let Some(lookups) = &self.lookups {
+            return Some((lookups.stale_output(self.now_ms, wanted)?, self.now_ms));
         }
         self.history.iter().rev().find_map(|event| match &event.fact {
             Fact::StepSucceeded { output, reuse_key: Some(key), .. } if key == wanted => {
@@ -55,6 +57,6 @@ impl World for MemoryWorld {
     }
 
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {
-        self.findings.as_mut().is_some_and(|it| it.circuit_was_open(self.now_ms, &contract.name))
+        self.lookups.as_mut().is_some_and(|it| it.circuit_was_open(self.now_ms, &contract.name))
     }
 }

@@ -1,8 +1,8 @@
 //! All policy: which events follow from a command.
 //!
-//! A command records what has happened, and then each step that it touched is nudged until none
-//! can move. A nudge looks only at the state, so it is harmless to repeat. Each file holds the
-//! rules for one kind of step or command.
+//! A command records what has happened, and then each step that it touched is driven until none
+//! can move. Driving a step looks only at the state, so it is harmless to repeat. Each file holds
+//! the rules for one kind of step or command.
 //!
 //! Invariant: a command is refused before its first event, so a refusal changes nothing.
 
@@ -11,15 +11,15 @@ mod amend;
 mod answers;
 mod arbiter;
 mod call;
-mod clock;
 mod doubt;
+mod escalation;
 mod flow;
 mod fork;
 mod group;
 mod idempotency;
 mod memory_world;
+mod now;
 mod open;
-mod people;
 mod place;
 mod poison;
 mod provenance;
@@ -38,70 +38,69 @@ use belay_protocol::json::digest;
 use belay_protocol::{Attempt, Code, Control, Json, Millis, StepError, Task};
 use belay_spec::{CircuitBreaker, Contract, Plan};
 
-use crate::run::{Kind, ROOT};
+use crate::run::{ROOT, StepKind};
 use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
 
-pub(crate) use answers::Choices;
-pub use flow::way_out;
-pub use fork::{Fork, ForkRequest};
+pub use answers::Choices;
+pub use flow::route_index;
+pub use fork::{Fork, ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
-pub use replay::Divergence;
+pub use replay::{Divergence, DivergenceKind};
 pub use secrets::mask_rejected;
 pub use suspended::decide_without_plan;
 
-/// States entered in one decision. A loop that calls nothing then lets other runs have a turn.
+/// How many states one decision may enter, so that a loop without calls cannot starve other runs.
 const STATES_PER_DECISION: u32 = 1000;
 
-/// Of the inputs made in one decision. One commit must hold them all, so past this a `for_each`
-/// opens its next items later.
+/// How many bytes of inputs one decision may make. One commit must hold them all, so beyond this a
+/// `for_each` opens its next items later.
 const BYTES_PER_DECISION: usize = 7_000_000;
 
 /// All that a decision may know beyond the run and its plan.
 pub trait World {
+    /// Returns the time that the events of this decision get.
     fn now_ms(&self) -> Millis;
-    /// Goes into the keys of a new run. It differs from log to log, and a restore keeps it.
+    /// Returns a seed for the keys of a new run. It differs from log to log, and a restore keeps
+    /// it.
     fn key_seed(&self) -> String;
-    /// The largest value that the log can carry.
+    /// Returns the size of the largest value that the log can carry.
     fn max_value_bytes(&self) -> usize;
-    /// Up to `limit` of a run's earlier events, starting at `from_seq`.
+    /// Returns up to `limit` of a run's earlier events, starting at `from_seq`.
     fn history(&mut self, run_id: &str, from_seq: i64, limit: usize) -> Vec<Event>;
-    /// False while older events are still being fetched after a restore.
+    /// Returns false while older events are still being fetched after a restore.
     fn has_history(&mut self) -> bool;
-    /// The latest output filed under a `reuse_key`, and its time.
+    /// Returns the latest output filed under a `reuse_key`, and its time.
     fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)>;
-    /// Whether calls should pass this agent by.
+    /// Whether calls should skip this agent and go to its fallback.
     fn circuit_is_open(&mut self, contract: &Contract) -> bool;
 }
 
+/// The events that follow from one command, and what the runtime must do about them.
 #[derive(Debug, Default)]
 pub struct Decision {
     pub events: Vec<Event>,
-    /// To be acted on only once the events are durable.
+    /// The runtime acts on these only once the events are durable.
     pub effects: Vec<Effect>,
-    /// The run's, for whoever logs any part of the events. Effects for readers are masked already.
+    /// The run's secrets, for masking any part of the events that is logged. The effects that users
+    /// read are masked already.
     pub secrets: Secrets,
 }
 
+/// Something that the runtime does after it has committed a decision.
 #[derive(Debug)]
 pub enum Effect {
+    /// Sends a task to a worker.
     Send(Task),
+    /// Tells the worker of an attempt to stop it, or that it may start.
     Tell(Control),
     /// The attempt's worker has just shown that it is alive.
     RenewLease(Attempt),
     /// An attempt came back, with or without a transient failure.
-    NoteHealth {
-        agent: String,
-        failed: bool,
-        breaker: CircuitBreaker,
-    },
-    Escalate {
-        run_id: String,
-        request: Box<Request>,
-    },
-    Publish {
-        workflow: String,
-        line: RunLine,
-    },
+    NoteHealth { agent: String, failed: bool, breaker: CircuitBreaker },
+    /// Announces a request that waits for a person.
+    Escalate { run_id: String, request: Box<Request> },
+    /// Publishes the line of a run that has ended.
+    Publish { workflow: String, line: RunLine },
 }
 
 /// Decides a command, and applies the events to `run`. `plan` is the run's own, or for a new run
@@ -113,13 +112,13 @@ pub fn decide(
     command: Command,
     world: &mut dyn World,
 ) -> Result<Decision, Refusal> {
-    let brought = secrets::brought_by(&command, plan);
-    decide_openly(run_id, run, plan, command, world).map_err(|refusal| {
-        refusal.masked(&run.iter().fold(brought, |secrets, run| secrets.with(&run.secrets)))
+    let in_command = secrets::in_command(&command, plan);
+    decide_unmasked(run_id, run, plan, command, world).map_err(|refusal| {
+        refusal.masked(&run.iter().fold(in_command, |secrets, run| secrets.with(&run.secrets)))
     })
 }
 
-fn decide_openly(
+fn decide_unmasked(
     run_id: &str,
     run: &mut Option<Run>,
     plan: &Plan,
@@ -134,8 +133,8 @@ fn decide_openly(
         (absent, Command::Start(start)) => {
             let content = start.digest();
             let token = Some(digest(&[&world.key_seed(), run_id, &content]));
-            let started =
-                admit(run_id, start, content, token, plan, world).map_err(Refusal::Rejected)?;
+            let started = first_event(run_id, start, content, token, plan, world)
+                .map_err(Refusal::Rejected)?;
             let run = absent.insert(Run::begin(&started).expect("it is a first event"));
             let mut decider = Decider::new(run, plan, world);
             decider.decision.events.push(started);
@@ -148,7 +147,7 @@ fn decide_openly(
         }
         (None, _) => return Err(Refusal::NoSuchRun(run_id.to_owned())),
     };
-    decider.obey(command)?;
+    decider.handle(command)?;
     Ok(decider.finish())
 }
 
@@ -167,12 +166,12 @@ fn id_conflict(run: &Run, start: &Start) -> Refusal {
     )
 }
 
-/// What an agent's model is shown now.
+/// Returns the prompt that an `agent` step's model is shown now.
 pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
     Decider::new(run, plan, &mut MemoryWorld::default()).prompt(agent)
 }
 
-fn admit(
+fn first_event(
     run_id: &str,
     start: &Start,
     digest: String,
@@ -191,7 +190,7 @@ fn admit(
     Ok(Event { run_id: run_id.to_owned(), seq: 1, at_ms: world.now_ms(), fact })
 }
 
-/// A workflow's input with its defaults, if it keeps to the limits and the schema.
+/// Returns a workflow's input with its defaults, if it keeps to the limits and the schema.
 fn checked_input(
     plan: &Plan,
     workflow: &str,
@@ -212,18 +211,19 @@ fn within_limits(what: &str, value: &Json, world: &dyn World) -> Result<(), Step
     fits.map_err(|cause| Code::TooLarge.error(format!("{what} {cause}")))
 }
 
+/// One decision in progress. Each file of this module adds the methods for its own rules.
 struct Decider<'a> {
     run: &'a mut Run,
     plan: &'a Plan,
     world: &'a mut dyn World,
     now_ms: Millis,
     decision: Decision,
-    /// Steps to nudge, parents first: a join that is already lost then starts no more branches.
+    /// The steps left to drive. Parents go first, so that a failed join starts no more branches.
     touched: BTreeSet<StepId>,
     states_left: u32,
     bytes_left: usize,
-    /// To be recorded just before the next fact.
-    preface: Option<Fact>,
+    /// A command's idempotency key, which is recorded just before the command's first fact.
+    pending_key: Option<Fact>,
     /// The step whose agent has just asked that its retry wait, and for how long.
     retry_after: Option<(StepId, Millis)>,
 }
@@ -239,56 +239,56 @@ impl<'a> Decider<'a> {
             touched: BTreeSet::new(),
             states_left: STATES_PER_DECISION,
             bytes_left: BYTES_PER_DECISION,
-            preface: None,
+            pending_key: None,
             retry_after: None,
         }
     }
 
-    fn obey(&mut self, command: Command) -> Result<(), Refusal> {
+    fn handle(&mut self, command: Command) -> Result<(), Refusal> {
         match command {
             Command::Start(Start { deferred: true, .. }) | Command::Move(_) => {}
             Command::Start(_) | Command::Wake => self.touched.extend(self.run.steps.keys()),
-            Command::Report(report) => self.hear(report),
+            Command::Report(report) => self.handle_report(report),
             Command::Resolve { request, answer, by, reason } => {
                 self.resolve(request.as_deref(), answer, by, reason)?;
             }
             Command::Signal { name, value, by } => self.signal(name, value, by)?,
             Command::Cancel { by, reason } => self.cancel(by, reason)?,
             Command::Amend { patch, by } => self.amend(&patch, by)?,
-            Command::Keyed { key, command } => self.obey_once(&key, *command)?,
+            Command::Keyed { key, command } => self.handle_once(&key, *command)?,
             Command::AbandonAttempts => {
                 self.abandon_attempts();
                 // The next command may be a cancel, so nothing is started again until a wake.
                 self.touched.clear();
             }
         }
-        self.nudge_touched();
+        self.drive_touched();
         Ok(())
     }
 
-    fn nudge_touched(&mut self) {
+    fn drive_touched(&mut self) {
         while let Some(step) = self.touched.pop_first() {
-            self.nudge(step);
+            self.drive(step);
         }
     }
 
-    fn nudge(&mut self, id: StepId) {
+    fn drive(&mut self, id: StepId) {
         let Some(step) = self.run.steps.get(&id) else { return };
         if step.waits_for_person() || self.run.is_being_unwound(id) || self.run.is_suspended() {
             return;
         }
         match &step.kind {
-            _ if step.unwinding.is_some() => self.nudge_unwinding(id),
-            Kind::Flow(_) => self.nudge_flow(id),
-            Kind::Call(_) => self.nudge_call(id),
-            Kind::Group(_) => self.nudge_group(id),
-            Kind::Agent(_) => self.nudge_agent(id),
-            Kind::Sleep { .. } | Kind::Wait { .. } => self.nudge_wait(id),
-            Kind::Blocked { error } => self.fail(id, error.clone()),
+            _ if step.unwinding.is_some() => self.drive_unwinding(id),
+            StepKind::Flow(_) => self.drive_flow(id),
+            StepKind::Call(_) => self.drive_call(id),
+            StepKind::Group(_) => self.drive_group(id),
+            StepKind::Agent(_) => self.drive_agent(id),
+            StepKind::Sleep { .. } | StepKind::Wait { .. } => self.drive_wait(id),
+            StepKind::Blocked { error } => self.fail(id, error.clone()),
         }
     }
 
-    /// Records a fact about a step, which with its ancestors may then have more to do.
+    /// Records a fact about a step, and marks the step and its ancestors to be driven.
     fn emit(&mut self, about: StepId, fact: Fact) {
         self.touched.extend(self.run.lineage(about));
         self.note_secrets_of(&fact);
@@ -297,7 +297,7 @@ impl<'a> Decider<'a> {
 
     /// Records a fact that moves no step.
     fn record(&mut self, fact: Fact) {
-        for fact in self.preface.take().into_iter().chain([fact]) {
+        for fact in self.pending_key.take().into_iter().chain([fact]) {
             self.decision.events.push(self.run.record_next(fact, self.now_ms));
         }
     }
@@ -329,7 +329,7 @@ impl<'a> Decider<'a> {
         )))
     }
 
-    /// Leaves out what this very decision went on to make pointless.
+    /// Ends the decision, and drops the tasks and escalations of steps that it has since closed.
     fn finish(mut self) -> Decision {
         let run = &*self.run;
         if !run.has_ended() {

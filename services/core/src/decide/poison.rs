@@ -7,7 +7,7 @@
 use belay_protocol::{Code, StepError, Suspicion};
 
 use super::Decider;
-use crate::run::Call;
+use crate::run::CallStep;
 use crate::{Fact, StepId};
 
 const LOSSES_BEFORE_WATCHING: u32 = 2;
@@ -15,7 +15,7 @@ const CRASHES_BEFORE_ISOLATING: u32 = 3;
 const CRASHES_BEFORE_GIVING_UP: u32 = 5;
 
 impl Decider<'_> {
-    /// The attempt in flight went with its worker.
+    /// Records that the attempt in flight was lost because its worker went down.
     pub(super) fn lose_with_worker(&mut self, step: StepId, reason: &str) {
         if !self.call(step).may_have_happened() {
             let had_started = self.run.steps[&step].flight().is_some_and(|flight| flight.claimed);
@@ -25,15 +25,15 @@ impl Decider<'_> {
     }
 }
 
-pub(super) fn suspicion(call: &Call) -> Option<Suspicion> {
+pub(super) fn suspicion(call: &CallStep) -> Option<Suspicion> {
     if call.worker_crashes >= CRASHES_BEFORE_ISOLATING {
         return Some(Suspicion::Isolated);
     }
     (call.worker_losses >= LOSSES_BEFORE_WATCHING).then_some(Suspicion::Watched)
 }
 
-/// The error of a call that is not to be made again unasked.
-pub(super) fn verdict(call: &Call) -> Option<StepError> {
+/// Returns an error if the call has crashed so many workers that a person must decide.
+pub(super) fn give_up_error(call: &CallStep) -> Option<StepError> {
     (call.worker_crashes >= CRASHES_BEFORE_GIVING_UP).then(|| {
         Code::Crashed.error(format!(
             "its worker went down {} times while this call was at work, so the call may be the \

@@ -1,4 +1,5 @@
-//! What workers report. Delivery repeats, so only the attempt in flight is heard, and only once.
+//! Handles workers' reports. Delivery repeats, so a report counts only while its attempt is in
+//! flight.
 
 use belay_protocol::text::shorten;
 use belay_protocol::workspace::Changes;
@@ -9,18 +10,18 @@ use belay_spec::SideEffect;
 
 use super::doubt::{doubt_if, in_doubt};
 use super::{Decider, Effect, within_limits};
-use crate::run::Flight;
-use crate::{Fact, StepId};
+use crate::run::InFlight;
+use crate::{Encoded, Fact, StepId};
 
 pub(super) const BELAY_STOPPED: &str = "Belay stopped";
 const MAX_LABEL_BYTES: usize = 512;
-/// Of one attempt's log. Belay's own workers keep well within it.
+/// The most that is kept of one attempt's log. Belay's own workers stay well within it.
 const MAX_LOG_BYTES: usize = 64 << 10;
-/// Of one call, so that no sum of them can overflow.
+/// The most that one call can cost, so that no sum of costs overflows.
 const MAX_COST: f64 = 1e12;
 
 impl Decider<'_> {
-    pub(super) fn hear(&mut self, Report { attempt, outcome, remarks }: Report) {
+    pub(super) fn handle_report(&mut self, Report { attempt, outcome, remarks }: Report) {
         if self.run.is_suspended() {
             return;
         }
@@ -30,13 +31,13 @@ impl Decider<'_> {
         else {
             // An attempt in doubt is left to finish, since its result would settle the doubt.
             if !outcome.is_final() && self.doubted(&attempt).is_none() {
-                self.tell(attempt, Order::Stop);
+                self.send_control(attempt, Order::Stop);
             }
             return;
         };
         let may_have_happened = self.call(step).may_have_happened();
         if flight.stopping && !outcome.is_final() {
-            self.tell(attempt.clone(), Order::Stop);
+            self.send_control(attempt.clone(), Order::Stop);
         }
         let Remarks { usage, workspace, log, retry_after_ms } =
             remarks.map_or_else(Remarks::default, |boxed| *boxed);
@@ -66,7 +67,7 @@ impl Decider<'_> {
                 match within_limits("a checkpoint", &state, self.world) {
                     Ok(()) => self.emit(step, Fact::CheckpointSaved { step, state }),
                     Err(error) => {
-                        self.tell(attempt, Order::Stop);
+                        self.send_control(attempt, Order::Stop);
                         self.attempt_failed(step, doubt_if(may_have_happened, error), Json::null());
                     }
                 }
@@ -89,7 +90,8 @@ impl Decider<'_> {
                     },
                 );
             }
-            // A worker that holds the lease is still at it, whoever reads its task again.
+            // The worker that holds the lease is still working, even if another has read its task
+            // again.
             Outcome::Inherited if flight.worker.is_some() => {}
             Outcome::Inherited => self.lose_with_worker(step, "its worker went away"),
             Outcome::LeaseExpired => self.lose_with_worker(step, "its worker stopped answering"),
@@ -114,7 +116,7 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn tell(&mut self, attempt: Attempt, order: Order) {
+    pub(super) fn send_control(&mut self, attempt: Attempt, order: Order) {
         self.decision.effects.push(Effect::Tell(Control { attempt, order }));
     }
 
@@ -127,7 +129,7 @@ impl Decider<'_> {
         &mut self,
         step: StepId,
         attempt: Attempt,
-        flight: Flight,
+        flight: InFlight,
         worker: String,
         claim: bool,
     ) {
@@ -141,7 +143,7 @@ impl Decider<'_> {
             self.decision.effects.push(Effect::RenewLease(attempt.clone()));
         }
         if claim {
-            self.tell(attempt, Order::Grant { worker: holder });
+            self.send_control(attempt, Order::Grant { worker: holder });
         }
     }
 
@@ -157,9 +159,10 @@ impl Decider<'_> {
     pub(super) fn take_result(&mut self, step: StepId, output: Json, changes: Option<Changes>) {
         let is_irreversible = self.call(step).effect == SideEffect::Irreversible;
         let may_change = self.plan.uses_workspace(&self.call(step).agent);
-        let changes = changes.filter(|c| may_change && !c.is_empty()).map(|c| Json::of(&c));
-        let changes_fit = (changes.iter())
-            .try_for_each(|changes| within_limits("the change of files", changes, self.world));
+        let changes = changes.filter(|c| may_change && !c.is_empty()).map(|c| Encoded::new(&c));
+        let changes_fit = (changes.iter()).try_for_each(|changes| {
+            within_limits("the change of files", &changes.json, self.world)
+        });
         if let Err(error) = changes_fit.and_then(|()| self.check_result(step, &output)) {
             let shown = if error.is(Code::InvalidOutput) { output } else { Json::null() };
             return self.attempt_failed(step, doubt_if(is_irreversible, error), shown);
@@ -172,7 +175,8 @@ impl Decider<'_> {
         self.emit(step, Fact::StepSucceeded { step, output, stale: false, reuse_key });
     }
 
-    /// A fallback answers in the first agent's place, so it is held to both contracts.
+    /// Checks an output. A fallback answers in the first agent's place, so both contracts apply to
+    /// it.
     pub(super) fn check_result(&self, step: StepId, output: &Json) -> Result<(), StepError> {
         within_limits("the output", output, self.world)?;
         let call = self.call(step);

@@ -5,21 +5,22 @@ use belay_spec::Plan;
 use serde_json::Value;
 
 use super::Decider;
-use crate::run::{Call, Kind, ROOT};
+use crate::run::{CallStep, ROOT, StepKind};
 use crate::secrets::Provenance;
 use crate::{Answer, Command, Fact, Secrets, StepId, Work};
 
-/// Of the secrets that go with one task.
+/// The most bytes of secrets that go with one task. Beyond this, its worker masks the whole log.
 const MAX_TASK_SECRET_BYTES: usize = 64 << 10;
 
 impl Secrets {
-    /// Follows every pointer of the plan, for a value that has not become part of a run.
-    pub fn marked_by(plan: &Plan, value: &Value) -> Self {
+    /// Finds the secrets at every pointer of the plan, in a value that is not part of a run.
+    pub(crate) fn marked_by(plan: &Plan, value: &Value) -> Self {
         Self::in_input(plan.sensitive(), value)
     }
 }
 
-/// Masks a rejected record so that it may be shown. One in which no pointer can be followed is withheld.
+/// Masks a rejected record so that it may be shown. A record that is not a JSON object is withheld
+/// whole, since its secrets cannot be found.
 pub fn mask_rejected(plan: &Plan, record: Vec<u8>) -> Vec<u8> {
     if plan.sensitive().is_empty() {
         return record;
@@ -34,8 +35,8 @@ pub fn mask_rejected(plan: &Plan, record: Vec<u8>) -> Vec<u8> {
     }
 }
 
-/// What a refusal of this command might quote.
-pub(super) fn brought_by(command: &Command, plan: &Plan) -> Secrets {
+/// Returns the secrets in a command, which its refusal might quote.
+pub(super) fn in_command(command: &Command, plan: &Plan) -> Secrets {
     match command.without_key() {
         _ if plan.sensitive().is_empty() => Secrets::default(),
         Command::Start(start) => Secrets::marked_by(plan, start.input.value()),
@@ -47,7 +48,7 @@ pub(super) fn brought_by(command: &Command, plan: &Plan) -> Secrets {
 }
 
 impl Decider<'_> {
-    /// Records those that the run does not have yet.
+    /// Records the secrets that the run does not have yet.
     pub(super) fn note_secrets(&mut self, secrets: &Secrets) {
         let new = secrets.values().filter(|value| !self.run.secrets.contains(value));
         let values: Vec<_> = new.cloned().collect();
@@ -57,18 +58,21 @@ impl Decider<'_> {
         self.note_provenance(secrets.provenance().cloned().unwrap_or_default());
     }
 
-    /// The same for where short secrets have gone.
+    /// Records what the run does not know yet about where its short secrets have gone.
     pub(super) fn note_provenance(&mut self, found: Provenance) {
         let Some(known) = self.run.secrets.provenance() else { return };
         let holders: Vec<_> = found.holders.difference(&known.holders).cloned().collect();
-        let is_new = |it: &String| !known.lookalikes.contains(it) && !known.holders.contains(it);
-        let lookalikes: Vec<_> = found.lookalikes.into_iter().filter(is_new).collect();
-        if !(holders.is_empty() && lookalikes.is_empty()) {
-            self.record(Fact::SecretsTraced { holders, lookalikes });
+        let is_new = |it: &String| !known.coincidences.contains(it) && !known.holders.contains(it);
+        let coincidences: Vec<_> = found.coincidences.into_iter().filter(is_new).collect();
+        if !(holders.is_empty() && coincidences.is_empty()) {
+            self.record(Fact::SecretsTraced {
+                holders: holders.into(),
+                coincidences: coincidences.into(),
+            });
         }
     }
 
-    /// For those that a run starts with.
+    /// Records the secrets that a run starts with.
     pub(super) fn note_initial_secrets(&mut self, secrets: &Secrets) {
         self.note_secrets(secrets);
         if secrets.has_short_ones() {
@@ -77,11 +81,11 @@ impl Decider<'_> {
     }
 
     pub(super) fn note_own_input(&mut self) {
-        let flow = self.run.frame(ROOT).1;
+        let flow = self.run.flow_of(ROOT).1;
         self.note_initial_secrets(&self.secrets_of_input(&flow.workflow, &flow.input));
     }
 
-    /// For a fact that is about to be recorded.
+    /// Records the secrets that a fact brings, before the fact itself is recorded.
     pub(super) fn note_secrets_of(&mut self, fact: &Fact) {
         if self.plan.sensitive().is_empty() && self.run.secrets.is_empty() {
             return;
@@ -113,7 +117,7 @@ impl Decider<'_> {
             Fact::StepSucceeded { step, output, .. }
             | Fact::AttemptFailed { step, output, .. }
             | Fact::CheckpointSaved { step, state: output }
-            | Fact::UnwindStarted { step, then: crate::event::Conclusion { output, .. } } => {
+            | Fact::UnwindStarted { step, then: crate::event::PendingOutcome { output, .. } } => {
                 self.secrets_of_step(*step, output)
             }
             Fact::InputAmended { input, .. } => self.secrets_of_input(&self.run.workflow, input),
@@ -127,20 +131,21 @@ impl Decider<'_> {
 
     fn secrets_of_step(&self, step: StepId, value: &Json) -> Secrets {
         match &self.run.steps[&step].kind {
-            Kind::Call(call) => {
+            StepKind::Call(call) => {
                 Secrets::at(self.plan.pointers_of_call(&call.first_agent), value.value())
             }
-            Kind::Flow(flow) => {
+            StepKind::Flow(flow) => {
                 Secrets::at(&self.plan.machines[&flow.workflow].sensitive, value.value())
             }
             _ => Secrets::default(),
         }
     }
 
-    /// What a worker must keep out of its logs. It is told only of secrets that the task holds.
-    pub(super) fn discretion(
+    /// Returns what a worker must keep out of its logs. It is told only of secrets that the task
+    /// holds.
+    pub(super) fn redaction_rules(
         &self,
-        call: &Call,
+        call: &CallStep,
         input: &Json,
         workspace: Option<&Json>,
     ) -> Option<Box<RedactionRules>> {
@@ -151,11 +156,11 @@ impl Decider<'_> {
         let texts = [input.text(), call.checkpoint.text(), error, workspace.map_or("", Json::text)];
         let secrets = self.run.secrets.among(&texts);
         let is_mute = secrets.iter().map(String::len).sum::<usize>() > MAX_TASK_SECRET_BYTES;
-        let discretion = RedactionRules {
+        let redaction_rules = RedactionRules {
             secrets: if is_mute { Vec::new() } else { secrets },
             pointers: self.plan.pointers_of_call(&call.first_agent).cloned().collect(),
             is_mute,
         };
-        (discretion != RedactionRules::default()).then(|| Box::new(discretion))
+        (redaction_rules != RedactionRules::default()).then(|| Box::new(redaction_rules))
     }
 }

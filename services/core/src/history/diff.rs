@@ -1,25 +1,29 @@
 //! Where two runs differ, step by step.
 
+use belay_protocol::{Json, StepError};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::chronicle::Chronicle;
 use super::entry::Entry;
-use super::{History, changes};
+use super::timeline::Timeline;
+use super::{ActionName, History, StepStatus, changes};
 use crate::{Secrets, Work};
 
 const MAX_DIFFERENCES: usize = 1000;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// The differences between two runs.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     pub differences: Vec<Difference>,
-    /// Whether there are more than these.
+    /// Whether there are more differences than these.
     pub truncated: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// One value that differs between run `a` and run `b`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
-    /// Null for the run's own input, status and output.
+    /// This is null for the run's own input, status and output.
     pub state: Option<String>,
     pub workflow: Option<String>,
     pub visit: Option<u32>,
@@ -30,49 +34,76 @@ pub struct Difference {
     pub b: Value,
 }
 
+/// What is compared of a step. Times and attempts are left out, since they always differ.
+#[derive(Serialize)]
+struct ComparedStep<'a> {
+    kind: ActionName,
+    agent: Option<&'a str>,
+    contract_version: Option<&'a str>,
+    prompt: Value,
+    input: Value,
+    status: StepStatus,
+    output: Value,
+    error: Option<&'a StepError>,
+    next: Option<&'a str>,
+}
+
+/// What is compared of the ends of two runs.
+#[derive(Serialize)]
+struct ComparedEnding {
+    status: &'static str,
+    output: Json,
+    error: Option<StepError>,
+}
+
 impl History<'_> {
+    /// Compares this run with another, and masks the secrets of both.
     pub fn diff(&self, other: &History) -> Diff {
-        let a = Chronicle::of(self.events);
-        let b = Chronicle::of(other.events);
+        let a = Timeline::of(self.events);
+        let b = Timeline::of(other.events);
         let secrets = self.secrets.clone().with(&other.secrets);
         let mut diff = Diff::default();
         diff.compare(None, &json!({"input": a.input}), &json!({"input": b.input}), &secrets);
 
         let counts = |entry: &&Entry| !entry.is_superseded;
         for entry in a.entries.iter().filter(counts) {
-            match b.standing_at(&entry.address) {
-                Some(twin) => {
-                    diff.compare(Some(entry), &self.gist(entry), &other.gist(twin), &secrets)
-                }
-                None if has_twin_around(&a, entry, &b) => {
-                    diff.compare(Some(entry), &self.gist(entry), &Value::Null, &secrets)
+            match b.latest_at(&entry.address) {
+                Some(counterpart) => diff.compare(
+                    Some(entry),
+                    &self.compared_fields(entry),
+                    &other.compared_fields(counterpart),
+                    &secrets,
+                ),
+                None if has_parent_in(&a, entry, &b) => {
+                    diff.compare(Some(entry), &self.compared_fields(entry), &Value::Null, &secrets)
                 }
                 None => {}
             }
         }
         for entry in b.entries.iter().filter(counts) {
-            if a.standing_at(&entry.address).is_none() && has_twin_around(&b, entry, &a) {
-                diff.compare(Some(entry), &Value::Null, &other.gist(entry), &secrets);
+            if a.latest_at(&entry.address).is_none() && has_parent_in(&b, entry, &a) {
+                diff.compare(Some(entry), &Value::Null, &other.compared_fields(entry), &secrets);
             }
         }
 
-        let [a, b] = [a, b].map(|chronicle| match chronicle.ending {
+        let [a, b] = [a, b].map(|timeline| match timeline.ending {
             Some((status, output, error)) => {
-                json!({"status": status, "output": output, "error": error})
+                json!(ComparedEnding { status: status.name(), output, error })
             }
-            None => json!({"status": "not ended", "output": null, "error": null}),
+            None => {
+                json!(ComparedEnding { status: "not ended", output: Json::null(), error: None })
+            }
         });
         diff.compare(None, &a, &b, &secrets);
         diff
     }
 
-    /// What is compared of a step. Times and attempts differ between any two runs.
-    fn gist(&self, entry: &Entry) -> Value {
+    fn compared_fields(&self, entry: &Entry) -> Value {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
         let input = entry.input();
         let output = entry.output().map(|output| output.value());
         let (input, output) = match entry.work() {
-            // The rest is in its branches.
+            // A group's input and output are compared in its branches, except for who won a race.
             Some(Work::Group { .. }) => {
                 let of_a_race = output.filter(|output| output.get("scores").is_some());
                 (json!(null), json!(of_a_race.map(|it| json!({"branch": it["branch"]}))))
@@ -84,24 +115,28 @@ impl History<'_> {
             Some(Work::Sleep { .. } | Work::Wait { .. }) => (json!(null), json!(output)),
             _ => (json!(input), json!(output)),
         };
-        json!({
-            "kind": entry.kind(), "agent": agent,
-            "contract_version": agent.and_then(|agent| self.version_of(agent)),
-            "prompt": agent.and_then(|agent| self.plan?.prompt_of(agent)),
-            "input": input, "status": entry.status(), "output": output, "error": entry.error(),
-            "next": entry.next,
+        json!(ComparedStep {
+            kind: entry.kind(),
+            agent,
+            contract_version: agent.and_then(|agent| self.version_of(agent)),
+            prompt: json!(agent.and_then(|agent| self.plan?.prompt_of(agent))),
+            input,
+            status: entry.status(),
+            output,
+            error: entry.error(),
+            next: entry.next.as_deref(),
         })
     }
 }
 
-/// A step inside one that only one run has is no news.
-fn has_twin_around(own: &Chronicle, entry: &Entry, other: &Chronicle) -> bool {
-    entry.parent.is_none_or(|parent| other.standing_at(&own.entries[parent].address).is_some())
+/// Whether the other run has this step's parent. If not, the parent alone is reported.
+fn has_parent_in(own: &Timeline, entry: &Entry, other: &Timeline) -> bool {
+    entry.parent.is_none_or(|parent| other.latest_at(&own.entries[parent].address).is_some())
 }
 
 impl Diff {
     fn compare(&mut self, entry: Option<&Entry>, a: &Value, b: &Value, secrets: &Secrets) {
-        changes("", (a, b), secrets, &mut |path, a, b| {
+        changes((a, b), secrets, &mut |path, a, b| {
             self.truncated = self.differences.len() == MAX_DIFFERENCES;
             self.differences.extend((!self.truncated).then(|| Difference {
                 state: entry.map(|entry| entry.state.clone()),

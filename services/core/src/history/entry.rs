@@ -2,18 +2,19 @@
 
 use belay_protocol::{Json, Millis, StepError, Usage};
 use serde::Serialize;
-use serde_json::json;
 
-use crate::event::{Ask, Brief, Verdict};
+use super::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus};
+use crate::event::AgentInput;
 use crate::{Event, Fact, RequestKind, StepId, Work};
 
+/// One visit to a state, or one branch inside it, with its values not yet masked.
 #[derive(Default)]
 pub(crate) struct Entry {
     pub address: String,
     /// How many earlier entries have the same address.
     pub occurrence: usize,
     pub parent: Option<usize>,
-    /// For a state, the one before it and the one after.
+    /// The entry of the state before this one. `next` names the state after it.
     pub previous: Option<usize>,
     pub next: Option<String>,
     pub workflow: String,
@@ -25,76 +26,57 @@ pub(crate) struct Entry {
     pub opened_seq: i64,
     pub started_at_ms: Millis,
     pub ended_at_ms: Option<Millis>,
-    /// None for a state that only branches.
+    /// This is `None` for a state that has no action.
     pub step: Option<(StepId, Work)>,
-    /// The one now being tried.
+    /// The agent that is now being tried.
     pub agent: String,
-    pub attempts: Vec<Try>,
-    pub requests: Vec<Asked>,
-    pub outcome: Option<Fate>,
+    pub attempts: Vec<AttemptView>,
+    pub requests: Vec<RequestRecord>,
+    pub outcome: Option<StepOutcome>,
     pub usage: Option<Usage>,
-    /// The run has gone back over it.
+    /// Whether the run has since gone back to before this entry.
     pub is_superseded: bool,
 }
 
-pub(crate) enum Fate {
+/// How a step ended.
+pub(crate) enum StepOutcome {
     Succeeded { output: Json, stale: bool },
     Failed(StepError),
     Stopped,
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct Try {
-    pub agent: String,
-    pub attempt: u32,
-    /// None while it is in flight.
-    pub outcome: Option<&'static str>,
-    pub started_at_ms: Millis,
-    pub ended_at_ms: Option<Millis>,
-    pub worker: Option<String>,
-    pub error: Option<StepError>,
-    pub lost_because: Option<String>,
-    /// The output that broke the contract.
-    pub raw_output: Json,
-    pub checkpoint: Json,
-    pub log: Vec<String>,
-}
-
+/// The evaluated settings of an action that has no input of a user's.
 #[derive(Serialize)]
-pub(crate) struct Asked {
-    #[serde(skip)]
-    pub number: u32,
-    #[serde(skip)]
-    pub is_open: bool,
-    #[serde(flatten)]
-    pub ask: Ask,
-    pub answer: Option<Verdict>,
-    pub by: Option<String>,
-    pub reason: Option<String>,
+#[serde(untagged)]
+enum ActionInput<'a> {
+    Sleep { sleep_ms: Millis },
+    Wait { signal: &'a str, prompt: &'a Option<String>, timeout_ms: Option<Millis> },
+    Agent { goal: &'a str, instructions: &'a Option<String>, role: &'a Option<String> },
 }
 
 impl Entry {
+    /// Returns what the step was to do, if the state has an action.
     pub fn work(&self) -> Option<&Work> {
         self.step.as_ref().map(|(_, work)| work)
     }
 
-    /// By the key that a workflow writes it with.
-    pub fn kind(&self) -> &'static str {
+    /// Returns the name of the step's action.
+    pub fn kind(&self) -> ActionName {
         match self.work() {
-            None => "state",
-            Some(Work::Call { .. }) => "call",
-            Some(Work::Undo { .. }) => "undo",
-            Some(Work::Child { .. }) => "workflow",
-            Some(Work::Group { items }) if items.is_null() => "parallel",
-            Some(Work::Group { .. }) => "for_each",
-            Some(Work::Sleep { .. }) => "sleep",
-            Some(Work::Wait { .. }) => "wait",
-            Some(Work::Blocked { .. }) => "blocked",
-            Some(Work::Agent { .. }) => "agent",
+            None => ActionName::State,
+            Some(Work::Call { .. }) => ActionName::Call,
+            Some(Work::Undo { .. }) => ActionName::Undo,
+            Some(Work::Child { .. }) => ActionName::Workflow,
+            Some(Work::Group { items }) if items.is_null() => ActionName::Parallel,
+            Some(Work::Group { .. }) => ActionName::ForEach,
+            Some(Work::Sleep { .. }) => ActionName::Sleep,
+            Some(Work::Wait { .. }) => ActionName::Wait,
+            Some(Work::Blocked { .. }) => ActionName::Blocked,
+            Some(Work::Agent { .. }) => ActionName::Agent,
         }
     }
 
-    /// The agent that the workflow names, whichever answered.
+    /// Returns the agent that the workflow names, even if a fallback answered.
     pub fn first_agent(&self) -> Option<&str> {
         match self.work()? {
             Work::Call { agent, .. } | Work::Undo { agent, .. } => Some(agent),
@@ -102,7 +84,7 @@ impl Entry {
         }
     }
 
-    /// What its expressions gave.
+    /// Returns the values of the action's expressions.
     pub fn input(&self) -> Json {
         let length = |due_ms: &Millis| due_ms - self.started_at_ms;
         match self.work() {
@@ -113,64 +95,71 @@ impl Entry {
                 | Work::Child { input, .. }
                 | Work::Group { items: input },
             ) => input.clone(),
-            Some(Work::Sleep { due_ms }) => json!({"sleep_ms": length(due_ms)}).into(),
+            Some(Work::Sleep { due_ms }) => {
+                Json::of(&ActionInput::Sleep { sleep_ms: length(due_ms) })
+            }
             Some(Work::Wait { signal, prompt, due_ms }) => {
                 let timeout_ms = due_ms.as_ref().map(length);
-                json!({"signal": signal, "prompt": prompt, "timeout_ms": timeout_ms}).into()
+                Json::of(&ActionInput::Wait { signal, prompt, timeout_ms })
             }
-            Some(Work::Agent { brief }) => {
-                let Brief { goal, instructions, role, .. } = brief;
-                json!({"goal": goal, "instructions": instructions, "role": role}).into()
+            Some(Work::Agent { input }) => {
+                let AgentInput { goal, instructions, role, .. } = input;
+                Json::of(&ActionInput::Agent { goal, instructions, role })
             }
         }
     }
 
+    /// Returns the result, if the step has succeeded.
     pub fn output(&self) -> Option<&Json> {
         match &self.outcome {
-            Some(Fate::Succeeded { output, .. }) => Some(output),
+            Some(StepOutcome::Succeeded { output, .. }) => Some(output),
             _ => None,
         }
     }
 
-    /// That with which it failed or was given up, or over which it waits.
+    /// Returns the error with which the step failed or was given up, or over which it waits.
     pub fn error(&self) -> Option<&StepError> {
         match &self.outcome {
-            Some(Fate::Failed(error)) => Some(error),
-            Some(Fate::Stopped) => self.requests.last()?.ask.error.as_ref(),
-            _ => self.open_request()?.ask.error.as_ref(),
+            Some(StepOutcome::Failed(error)) => Some(error),
+            Some(StepOutcome::Stopped) => self.requests.last()?.details.error.as_ref(),
+            _ => self.open_request()?.details.error.as_ref(),
         }
     }
 
-    pub fn open_request(&self) -> Option<&Asked> {
+    /// Returns the request that still waits for an answer.
+    pub fn open_request(&self) -> Option<&RequestRecord> {
         self.requests.last().filter(|asked| asked.is_open)
     }
 
-    pub fn in_flight(&self) -> Option<&Try> {
+    /// Returns the attempt that has not ended.
+    pub fn in_flight(&self) -> Option<&AttemptView> {
         self.attempts.last().filter(|last| last.outcome.is_none())
     }
 
-    pub fn status(&self) -> &'static str {
+    /// Returns how far the step has come.
+    pub fn status(&self) -> StepStatus {
         match &self.outcome {
-            _ if self.open_request().is_some() => "waiting",
-            Some(Fate::Succeeded { .. }) => "succeeded",
-            Some(Fate::Failed(_)) => "failed",
-            Some(Fate::Stopped) if self.error().is_some() => "failed",
-            Some(Fate::Stopped) => "stopped",
-            None if self.ended_at_ms.is_some() => "passed",
-            None => "running",
+            _ if self.open_request().is_some() => StepStatus::Waiting,
+            Some(StepOutcome::Succeeded { .. }) => StepStatus::Succeeded,
+            Some(StepOutcome::Failed(_)) => StepStatus::Failed,
+            Some(StepOutcome::Stopped) if self.error().is_some() => StepStatus::Failed,
+            Some(StepOutcome::Stopped) => StepStatus::Stopped,
+            None if self.ended_at_ms.is_some() => StepStatus::Passed,
+            None => StepStatus::Running,
         }
     }
 
-    /// In a few words.
-    pub fn standing(&self) -> String {
-        match (self.open_request().map(|asked| asked.ask.kind), self.error(), self.in_flight()) {
+    /// Says in a few words what the step is doing, for a replay's report.
+    pub fn describe(&self) -> String {
+        match (self.open_request().map(|asked| asked.details.kind), self.error(), self.in_flight())
+        {
             (Some(RequestKind::Approval), ..) => format!("waits for approval of `{}`", self.agent),
             (Some(RequestKind::Signal), ..) => "waits for a signal".to_owned(),
             (Some(_), Some(error), _) => format!("waits for a person over {error}"),
             (_, Some(error), _) => format!("fails with {error}"),
             (.., Some(flight)) => format!("makes attempt {} of `{}`", flight.attempt, flight.agent),
             _ => match (&self.outcome, &self.next) {
-                (Some(Fate::Stopped), _) => "is stopped".to_owned(),
+                (Some(StepOutcome::Stopped), _) => "is stopped".to_owned(),
                 (_, Some(next)) => format!("goes on to `{next}`"),
                 (Some(_), _) => "succeeds".to_owned(),
                 (None, _) if self.ended_at_ms.is_some() => "ends its workflow".to_owned(),
@@ -190,21 +179,26 @@ impl Entry {
             Fact::StepReset { .. } => self.agent = self.first_agent()?.to_owned(),
             Fact::FallbackTaken { agent, .. } => self.agent.clone_from(agent),
             Fact::AttemptStarted { attempt, .. } => {
-                let agent = self.agent.clone();
-                let attempt = *attempt;
-                let started_at_ms = *at_ms;
-                self.attempts.push(Try { agent, attempt, started_at_ms, ..Try::default() });
+                self.attempts.push(AttemptView {
+                    agent: self.agent.clone(),
+                    attempt: *attempt,
+                    started_at_ms: *at_ms,
+                    log: Some(Vec::new()),
+                    ..AttemptView::default()
+                });
             }
             Fact::AttemptLeased { worker, .. } => self.flight()?.worker = Some(worker.clone()),
             Fact::CheckpointSaved { state, .. } => self.flight()?.checkpoint = state.clone(),
-            Fact::AttemptLogged { lines, .. } => self.flight()?.log.extend_from_slice(lines),
+            Fact::AttemptLogged { lines, .. } => {
+                self.flight()?.log.as_mut()?.extend_from_slice(lines)
+            }
             Fact::AttemptFailed { error, output, .. } => {
-                let failed = self.land("failed", *at_ms)?;
+                let failed = self.end_attempt(AttemptOutcome::Failed, *at_ms)?;
                 failed.error = Some(error.clone());
                 failed.raw_output = output.clone();
             }
             Fact::AttemptLost { reason, .. } => {
-                self.land("lost", *at_ms)?.lost_because = Some(reason.clone());
+                self.end_attempt(AttemptOutcome::Lost, *at_ms)?.lost_because = Some(reason.clone());
             }
             Fact::ReportArrivedLate { .. } => {
                 self.requests.last_mut().into_iter().for_each(|asked| asked.is_open = false);
@@ -218,16 +212,25 @@ impl Entry {
                 usage.add_tokens(spend);
             }
             Fact::StepSucceeded { output, stale, .. } => {
-                self.land("succeeded", *at_ms);
-                self.finish(Fate::Succeeded { output: output.clone(), stale: *stale }, *at_ms);
+                self.end_attempt(AttemptOutcome::Succeeded, *at_ms);
+                self.finish(
+                    StepOutcome::Succeeded { output: output.clone(), stale: *stale },
+                    *at_ms,
+                );
             }
-            Fact::StepFailed { error, .. } => self.finish(Fate::Failed(error.clone()), *at_ms),
-            Fact::StepStopped { .. } => self.finish(Fate::Stopped, *at_ms),
-            Fact::RequestOpened { request, ask, .. } => {
-                let number = *request;
-                let ask = ask.clone();
-                let (answer, by, reason) = Default::default();
-                self.requests.push(Asked { number, is_open: true, ask, answer, by, reason });
+            Fact::StepFailed { error, .. } => {
+                self.finish(StepOutcome::Failed(error.clone()), *at_ms)
+            }
+            Fact::StepStopped { .. } => self.finish(StepOutcome::Stopped, *at_ms),
+            Fact::RequestOpened { request, details, .. } => {
+                self.requests.push(RequestRecord {
+                    number: *request,
+                    is_open: true,
+                    details: details.clone(),
+                    answer: None,
+                    by: None,
+                    reason: None,
+                });
             }
             Fact::RequestAnswered { request, answer, by, reason } => {
                 let asked = self.requests.iter_mut().rfind(|asked| asked.number == *request)?;
@@ -237,7 +240,7 @@ impl Entry {
                 asked.is_open = false;
             }
             Fact::InputAmended { .. } => {
-                self.requests.last_mut().filter(|asked| asked.ask.stuck)?.is_open = false;
+                self.requests.last_mut().filter(|asked| asked.details.stuck)?.is_open = false;
             }
             Fact::RunEnded { .. } => self.close(*at_ms),
             _ => {}
@@ -245,20 +248,20 @@ impl Entry {
         Some(())
     }
 
-    fn flight(&mut self) -> Option<&mut Try> {
+    fn flight(&mut self) -> Option<&mut AttemptView> {
         self.attempts.last_mut().filter(|last| last.outcome.is_none())
     }
 
-    fn land(&mut self, outcome: &'static str, at_ms: Millis) -> Option<&mut Try> {
+    fn end_attempt(&mut self, outcome: AttemptOutcome, at_ms: Millis) -> Option<&mut AttemptView> {
         let flight = self.flight()?;
         flight.outcome = Some(outcome);
         flight.ended_at_ms = Some(at_ms);
         Some(flight)
     }
 
-    fn finish(&mut self, fate: Fate, at_ms: Millis) {
-        self.land("stopped", at_ms);
-        self.outcome = Some(fate);
+    fn finish(&mut self, outcome: StepOutcome, at_ms: Millis) {
+        self.end_attempt(AttemptOutcome::Stopped, at_ms);
+        self.outcome = Some(outcome);
         self.close(at_ms);
     }
 

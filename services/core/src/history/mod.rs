@@ -4,44 +4,57 @@
 //! those that were noted only later.
 
 mod changes;
-pub(crate) mod chronicle;
 mod conversations;
 mod diff;
 pub(crate) mod entry;
+mod error;
+mod events;
+mod mask;
 mod outcomes;
+mod step_view;
 mod steps;
 mod story;
+pub(crate) mod timeline;
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use belay_spec::Plan;
-use serde_json::Value;
 
 use crate::secrets::Provenance;
 use crate::{Event, Fact, Run, Secrets, StepId};
+use mask::Mask;
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
-pub use outcomes::Outcome;
+pub use error::HistoryError;
+pub use events::EventView;
+pub use outcomes::AttemptSummary;
+pub use step_view::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus, StepView};
+pub use steps::{ExportedStep, ExpressionContext, RunAtEvent, StepTree, Visit};
+pub use story::{Story, StoryRequest, StoryStep, StorySteps};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {
     pub(crate) events: &'a [Event],
-    /// The run's own. Without it, versions and prompts are not known.
+    /// The run's own plan. Without it, versions and prompts are not known.
     pub(crate) plan: Option<&'a Plan>,
     pub(crate) secrets: Secrets,
     keys: OnceLock<HashMap<StepId, String>>,
 }
 
 impl<'a> History<'a> {
+    /// Collects the secrets of all the events, so that each view can mask them.
     pub fn new(events: &'a [Event], plan: Option<&'a Plan>) -> Self {
         let mut secrets = Secrets::default();
         for event in events {
             match &event.fact {
                 Fact::SecretsNoted { values } => secrets.add(values),
-                Fact::SecretsTraced { holders, lookalikes } => {
-                    secrets.add_provenance(&Provenance::of(holders, lookalikes));
+                Fact::SecretsTraced { holders, coincidences } => {
+                    secrets.add_provenance(&Provenance::of(
+                        holders.as_slice(),
+                        coincidences.as_slice(),
+                    ));
                 }
                 _ => {}
             }
@@ -49,17 +62,15 @@ impl<'a> History<'a> {
         Self { events, plan, secrets, keys: OnceLock::new() }
     }
 
-    /// As [`Event::to_json`], and masked.
-    pub fn event(&self, event: &Event) -> Value {
-        self.masked(event.to_json())
+    /// Masks an event or a view. A run without secrets is shown whole, with its hashes.
+    fn masked<T: Mask>(&self, mut value: T) -> T {
+        if !self.secrets.is_empty() {
+            value.mask(&self.secrets);
+        }
+        value
     }
 
-    fn masked(&self, mut record: Value) -> Value {
-        self.secrets.mask_record(&mut record);
-        record
-    }
-
-    /// The idempotency key that a step had.
+    /// Returns the idempotency key that a step had.
     fn key(&self, step: StepId) -> Option<&String> {
         let keys = self.keys.get_or_init(|| {
             let mut run = None;

@@ -1,28 +1,33 @@
 //! How each attempt of a run ended.
 
 use belay_protocol::{Millis, StepError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::History;
-use super::chronicle::Chronicle;
+use super::timeline::Timeline;
+use super::{AttemptOutcome, History};
 
-#[derive(Serialize)]
-pub struct Outcome {
+/// One attempt that succeeded or failed, for the health of its agent.
+#[derive(Serialize, JsonSchema)]
+pub struct AttemptSummary {
     pub run_id: String,
     pub agent: String,
     pub at_ms: Millis,
-    /// With the wait for a worker.
+    /// This includes the wait for a worker.
     pub duration_ms: Millis,
     pub error: Option<StepError>,
 }
 
 impl History<'_> {
-    /// Of the attempts that succeeded or failed. One that was stopped or lost says nothing of its agent.
-    pub fn outcomes(&self) -> Vec<Outcome> {
-        let attempts = Chronicle::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
-        let answered = attempts.filter(|it| matches!(it.outcome, Some("succeeded" | "failed")));
+    /// Returns the attempts that succeeded or failed. A stopped or lost one says nothing of its
+    /// agent.
+    pub fn outcomes(&self) -> Vec<AttemptSummary> {
+        let attempts = Timeline::of(self.events).entries.into_iter().flat_map(|it| it.attempts);
+        let answered = attempts.filter(|it| {
+            matches!(it.outcome, Some(AttemptOutcome::Succeeded | AttemptOutcome::Failed))
+        });
         let outcomes = answered.filter_map(|attempt| {
-            Some(Outcome {
+            Some(AttemptSummary {
                 run_id: self.run_id().to_owned(),
                 at_ms: attempt.ended_at_ms?,
                 duration_ms: attempt.ended_at_ms? - attempt.started_at_ms,

@@ -5,12 +5,12 @@
 //! cancelling, undoing and waiting work across it with no messages between runs.
 
 mod apply;
-mod checkpoint;
 mod clock;
 mod conversation;
-mod heritage;
+mod fork;
 mod keys;
 mod kind;
+mod snapshot;
 mod tier;
 mod trace;
 mod view;
@@ -24,20 +24,21 @@ use belay_spec::chat::MODEL_AGENT;
 use belay_spec::expr::Variables;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Ask, Conclusion, Kept};
+use crate::event::{PendingOutcome, RequestDetails, Reusable};
 use crate::{Secrets, Status};
 
 pub use apply::ImpossibleHistory;
 pub(crate) use conversation::{CallState, Conversation, Stage, Turn, call_label};
-pub(crate) use heritage::{Heritage, Irreversible};
-pub use tier::{ArchiveLocation, Tier};
+pub(crate) use fork::{ForkState, IrreversibleStep};
+pub use tier::{ArchiveLocation, Tier, TierName};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
 pub type StepId = u32;
 
-/// The run's own workflow.
+/// The step of the run's own workflow.
 pub const ROOT: StepId = 0;
 
+/// The state of one run, as its events have built it. Its JSON is the stored snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub id: String,
@@ -50,34 +51,36 @@ pub struct Run {
     pub seq: i64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Option<Usage>,
-    /// None while its events are in the store.
+    /// This is `None` while the run's events are in the store.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tier: Option<Tier>,
-    /// The span that it hangs from, if it was given one.
+    /// The span that the run is traced under, if it was given one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<TraceParent>,
-    /// Of the input as it first came, whatever has been amended since.
+    /// A hash of the input as it first came, before any amendment.
     pub input_digest: String,
-    /// Starts every idempotency key. It differs for an id that is used again in another log.
+    /// This starts every idempotency key. It differs for an id that is used again in another log.
     pub(crate) token: String,
     pub(crate) ending: Option<Ending>,
-    /// Boxed, since the map keeps room for eleven, and most runs have two.
+    /// The open steps. They are boxed, since a node of the map has room for eleven and most runs
+    /// have two.
     pub(crate) steps: BTreeMap<StepId, Box<Step>>,
     pub(crate) next_step: StepId,
     pub(crate) next_request: u32,
     /// Reversible calls that have started, oldest first.
     pub(crate) undoable: Vec<Undoable>,
-    /// Received and not yet taken, oldest first.
-    pub(crate) signals: Vec<Signal>,
-    /// By address.
-    pub(crate) kept: BTreeMap<String, Kept>,
-    /// Only for a fork.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) heritage: Option<Box<Heritage>>,
-    /// Until it ends, so that no summary holds them.
+    /// The signals that no step has taken yet, oldest first.
+    pub(crate) signals: Vec<BufferedSignal>,
+    /// What the last amendment left to be reused, by address.
+    #[serde(rename = "kept")]
+    pub(crate) reusable: BTreeMap<String, Reusable>,
+    /// This is set only for a fork.
+    #[serde(rename = "heritage", default, skip_serializing_if = "is_default")]
+    pub(crate) fork: Option<Box<ForkState>>,
+    /// These are cleared when the run ends, so that no summary holds them.
     #[serde(default, skip_serializing_if = "Secrets::is_empty")]
     pub(crate) secrets: Secrets,
-    /// Whether its events need masking.
+    /// Whether the run's events need masking.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_secrets: bool,
     /// Signals whose wait has run out of time.
@@ -87,11 +90,12 @@ pub struct Run {
     /// keeps them, since a command may come again after the run has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) command_keys: VecDeque<(String, String)>,
-    /// It was live in a backup that has been restored.
+    /// Whether the run was live in a backup that has been restored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_restored: bool,
 }
 
+/// The result of a run that has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub status: Status,
@@ -100,6 +104,7 @@ pub(crate) struct Ending {
     pub error: Option<StepError>,
 }
 
+/// One open step in the tree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub parent: Option<StepId>,
@@ -107,19 +112,21 @@ pub(crate) struct Step {
     pub branch: Option<String>,
     pub optional: bool,
     pub request: Option<OpenRequest>,
-    pub unwinding: Option<Conclusion>,
+    pub unwinding: Option<PendingOutcome>,
     /// An irreversible agent that has finished somewhere inside this step.
-    pub committed_by: Option<String>,
-    pub kind: Kind,
+    #[serde(rename = "committed_by")]
+    pub irreversible_agent: Option<String>,
+    pub kind: StepKind,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineage_hash: Option<keys::LineageHash>,
 }
 
+/// The state that is particular to each kind of step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Kind {
+pub(crate) enum StepKind {
     Flow(Flow),
-    Call(Call),
-    Group(Group),
+    Call(CallStep),
+    Group(GroupStep),
     Sleep { due_ms: Millis },
     Wait { signal: String, prompt: Option<String>, due_ms: Option<Millis> },
     Blocked { error: StepError },
@@ -128,20 +135,21 @@ pub(crate) enum Kind {
 
 /// A workflow in progress.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Flow {
+pub struct Flow {
     pub workflow: String,
     pub input: Json,
-    /// Empty before the first state.
+    /// This is empty before the first state.
     pub state: String,
-    pub phase: Phase,
+    pub phase: FlowPhase,
     pub visits: BTreeMap<String, u32>,
-    /// States entered, counted against `max_steps`.
+    /// How many states have been entered, which `max_steps` limits.
     pub entered: u32,
     pub results: BTreeMap<String, Json>,
     pub error: Option<StepError>,
     pub branch_errors: BTreeMap<String, StepError>,
     pub stale: BTreeSet<String>,
-    /// The whole run's, in its own workflow, so that an amendment takes it back too.
+    /// The files of the whole run. The root workflow holds them, so that an amendment rewinds them
+    /// too.
     #[serde(default, skip_serializing_if = "Workspace::is_empty")]
     pub workspace: Workspace,
     /// What its expressions read as `now`.
@@ -149,8 +157,9 @@ pub(crate) struct Flow {
     pub now_ms: Option<Millis>,
 }
 
+/// How far a workflow has come in its current state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Phase {
+pub enum FlowPhase {
     #[default]
     Fresh,
     Entered,
@@ -159,29 +168,31 @@ pub(crate) enum Phase {
     Failed(StepError),
 }
 
+/// A call to an agent, through all its attempts and fallbacks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Call {
+pub(crate) struct CallStep {
     /// The agent that the workflow names.
     pub first_agent: String,
-    /// That one, or the fallback now being tried.
+    /// The agent that is now being tried, which may be a fallback.
     pub agent: String,
     pub input: Json,
-    pub progress: Progress,
-    /// Deliveries so far, by agent.
+    pub progress: CallProgress,
+    /// How many attempts each agent has had.
     pub attempts: BTreeMap<String, u32>,
-    /// Retries that the current agent has used.
+    /// How many retries the current agent has used.
     pub retries: u32,
     pub checkpoint: Json,
     pub previous_error: Option<StepError>,
     pub alone: bool,
-    /// A person has asked for a retry, and no attempt has started since.
+    /// Whether a person has asked for a retry, and no attempt has started since.
     pub is_reset: bool,
     pub approved_agent: Option<String>,
-    /// Known once an attempt has started.
+    /// This is known once an attempt has started.
     pub effect: SideEffect,
     /// The step and agent that this call compensates.
     pub undoes: Option<(StepId, String)>,
-    /// Attempts that went with their worker, and those of them that were known to be at work.
+    /// How many attempts were lost with their worker. `worker_crashes` counts those that had
+    /// started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worker_losses: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -190,9 +201,10 @@ pub(crate) struct Call {
     pub has_started_since_restore: bool,
 }
 
+/// How far a call's current attempt has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Progress {
-    /// Between decisions, it waits for approval or for its turn at a budget.
+pub(crate) enum CallProgress {
+    /// No attempt has started. Between decisions, the call waits for approval or for a budget.
     #[default]
     Ready,
     /// Its attempt was cut off, and is to be made again.
@@ -200,12 +212,13 @@ pub(crate) enum Progress {
     BackingOff {
         due_ms: Millis,
     },
-    Sent(Flight),
+    Sent(InFlight),
     Failed(StepError),
 }
 
+/// An attempt whose task has been sent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Flight {
+pub(crate) struct InFlight {
     pub worker: Option<String>,
     pub claimed: bool,
     pub stopping: bool,
@@ -213,33 +226,37 @@ pub(crate) struct Flight {
 
 /// A `parallel` or a `for_each`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Group {
+pub(crate) struct GroupStep {
     pub items: Json,
     pub opened: usize,
-    /// In the order that they finished.
-    pub finished: Vec<Finished>,
+    /// The branches that have finished, in that order.
+    pub finished: Vec<FinishedBranch>,
     /// The first required branch to fail.
     pub failure: Option<(StepId, StepError)>,
 }
 
+/// The outcome of one branch or item of a group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Finished {
+pub(crate) struct FinishedBranch {
     pub step: StepId,
     pub branch: String,
     pub outcome: Result<Json, StepError>,
 }
 
+/// A request that has not been answered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OpenRequest {
     pub number: u32,
-    pub ask: Ask,
+    #[serde(rename = "ask")]
+    pub details: RequestDetails,
 }
 
+/// A reversible call that has started, with what its compensator needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Undoable {
     /// The step first, then its ancestors.
     pub lineage: Vec<StepId>,
-    /// That of the call itself, even once another step has taken its place.
+    /// The idempotency key of the call itself, even once another step has taken its place.
     pub key: String,
     pub agent: String,
     pub compensator: String,
@@ -247,19 +264,21 @@ pub(crate) struct Undoable {
     pub output: Json,
 }
 
+/// A signal that has arrived, and that no step has taken yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Signal {
+pub struct BufferedSignal {
     pub name: String,
     pub value: Json,
     pub at_ms: Millis,
 }
 
 impl Flow {
+    /// Makes a workflow that has not entered its first state.
     pub fn new(workflow: String, input: Json) -> Self {
         Self { workflow, input, ..Self::default() }
     }
 
-    /// What the workflow's expressions can read now.
+    /// Returns what the workflow's expressions can read now.
     pub fn variables(&self) -> Variables<'_> {
         Variables {
             state: &self.state,
@@ -274,22 +293,25 @@ impl Flow {
         }
     }
 
+    /// Returns how often the current state has been entered.
     pub fn visit(&self) -> u32 {
         self.visits.get(&self.state).copied().unwrap_or(0)
     }
 
+    /// Returns the result of the current state's action, once it has finished.
     pub fn result(&self) -> Option<&Json> {
-        self.results.get(&self.state).filter(|_| self.phase == Phase::Acted)
+        self.results.get(&self.state).filter(|_| self.phase == FlowPhase::Acted)
     }
 }
 
-impl Call {
+impl CallStep {
     fn new(agent: &str, input: &Json) -> Self {
         let first_agent = agent.to_owned();
         let agent = agent.to_owned();
         Self { first_agent, agent, input: input.clone(), ..Self::default() }
     }
 
+    /// Returns the number of the current agent's latest attempt.
     pub fn attempt(&self) -> u32 {
         self.attempts.get(&self.agent).copied().unwrap_or(0)
     }
@@ -297,11 +319,12 @@ impl Call {
     /// Whether an irreversible attempt is in flight, and its worker has been told to start it.
     pub fn may_have_happened(&self) -> bool {
         self.effect == SideEffect::Irreversible
-            && matches!(&self.progress, Progress::Sent(flight) if flight.claimed)
+            && matches!(&self.progress, CallProgress::Sent(flight) if flight.claimed)
     }
 }
 
 impl OpenRequest {
+    /// Returns the id by which users name the request.
     pub fn id(&self) -> String {
         format!("r{}", self.number)
     }
@@ -312,71 +335,73 @@ impl Step {
         self.as_call().is_some_and(|call| call.agent == MODEL_AGENT)
     }
 
-    fn new(parent: Option<StepId>, branch: Option<String>, optional: bool, kind: Kind) -> Self {
+    fn new(parent: Option<StepId>, branch: Option<String>, optional: bool, kind: StepKind) -> Self {
         Self {
             parent,
             branch,
             optional,
             request: None,
             unwinding: None,
-            committed_by: None,
+            irreversible_agent: None,
             kind,
             lineage_hash: None,
         }
     }
 
-    pub fn as_call(&self) -> Option<&Call> {
+    pub fn as_call(&self) -> Option<&CallStep> {
         match &self.kind {
-            Kind::Call(call) => Some(call),
+            StepKind::Call(call) => Some(call),
             _ => None,
         }
     }
 
     pub fn as_flow(&self) -> Option<&Flow> {
         match &self.kind {
-            Kind::Flow(flow) => Some(flow),
+            StepKind::Flow(flow) => Some(flow),
             _ => None,
         }
     }
 
     pub fn as_agent(&self) -> Option<&Conversation> {
         match &self.kind {
-            Kind::Agent(conversation) => Some(conversation),
+            StepKind::Agent(conversation) => Some(conversation),
             _ => None,
         }
     }
 
+    /// Whether the step compensates another.
     pub fn is_undo(&self) -> bool {
         self.as_call().is_some_and(|call| call.undoes.is_some())
     }
 
-    pub fn flight(&self) -> Option<&Flight> {
+    /// Returns the step's attempt in flight, if it is a call that has one.
+    pub fn flight(&self) -> Option<&InFlight> {
         match &self.as_call()?.progress {
-            Progress::Sent(flight) => Some(flight),
+            CallProgress::Sent(flight) => Some(flight),
             _ => None,
         }
     }
 }
 
 impl Run {
-    /// The step, then its ancestors up to the root.
+    /// Returns the step, and then its ancestors up to the root.
     pub(crate) fn lineage(&self, step: StepId) -> impl Iterator<Item = StepId> {
         std::iter::successors(Some(step), |step| self.steps.get(step)?.parent)
     }
 
-    /// The names of the workflow that a step is in, and of that workflow's present state.
+    /// Returns the names of the workflow that a step is in, and of that workflow's current state.
     pub fn workflow_and_state(&self, step: StepId) -> (&str, &str) {
-        let (_, flow) = self.frame(step);
+        let (_, flow) = self.flow_of(step);
         (&flow.workflow, &flow.state)
     }
 
-    /// The step itself if it is a workflow, or else the nearest one around it.
-    pub(crate) fn frame(&self, step: StepId) -> (StepId, &Flow) {
+    /// Returns the step itself if it is a workflow, or else the nearest one around it.
+    pub(crate) fn flow_of(&self, step: StepId) -> (StepId, &Flow) {
         let found = self.lineage(step).find_map(|id| Some((id, self.steps.get(&id)?.as_flow()?)));
         found.expect("an open step is inside a workflow")
     }
 
-    /// The step itself if it is an agent, and each agent around it, innermost first.
+    /// Returns the step itself if it is an agent, and each agent around it, innermost first.
     pub(crate) fn agents_around(
         &self,
         step: StepId,
@@ -384,7 +409,7 @@ impl Run {
         self.lineage(step).filter_map(|id| Some((id, self.steps.get(&id)?.as_agent()?)))
     }
 
-    /// The steps inside this one, at any depth, that pass the test. Oldest first.
+    /// Returns the steps inside this one, at any depth, that pass the test. The oldest is first.
     pub(crate) fn inside(
         &self,
         around: StepId,
@@ -394,19 +419,19 @@ impl Run {
         later.map(|(id, _)| *id).filter(move |id| self.lineage(*id).any(|up| up == around))
     }
 
-    /// The agent whose turn this step is, if it is a model call.
-    pub(crate) fn thinker(&self, step: StepId) -> Option<StepId> {
+    /// Returns the `agent` step that this step belongs to, if it is a model call.
+    pub(crate) fn owning_agent(&self, step: StepId) -> Option<StepId> {
         let step = self.steps.get(&step).filter(|step| step.is_turn())?;
         step.parent.filter(|_| self.is_in_an_agent(step))
     }
 
-    /// Whether it is a turn or a tool.
+    /// Whether the step is a model call or a tool call of an `agent` action.
     pub(crate) fn is_in_an_agent(&self, step: &Step) -> bool {
         step.parent.is_some_and(|parent| self.steps[&parent].as_agent().is_some())
     }
 
-    /// The step that has this request open.
-    pub(crate) fn asker(&self, request: u32) -> Option<&StepId> {
+    /// Returns the step that has this request open.
+    pub(crate) fn step_of_request(&self, request: u32) -> Option<&StepId> {
         let is_it = |step: &Step| step.request.as_ref().is_some_and(|open| open.number == request);
         self.steps.iter().find(|(_, step)| is_it(step)).map(|(id, _)| id)
     }

@@ -1,16 +1,19 @@
 //! Where the history of a run that has ended is, once it has left the store.
 
+use std::fmt;
+
 use belay_protocol::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Run;
 
-/// Runs only ever move down this list.
+/// Where an ended run's history has moved to. A run only ever moves down this list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
     Archived(ArchiveLocation),
-    /// Nowhere: its id, status and times are all that is left.
+    /// The history is deleted. Only the run's id, status and times are left.
     Summary,
 }
 
@@ -24,14 +27,26 @@ pub struct ArchiveLocation {
     pub newest_ms: Millis,
 }
 
-impl Tier {
-    /// As a run's line has it.
-    pub const ARCHIVED: &str = "archived";
+/// A run's tier without its location, as the run's line shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TierName {
+    Archived,
+    Summary,
+}
 
-    pub fn name(&self) -> &'static str {
+impl fmt::Display for TierName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Tier {
+    /// Returns the tier without its location.
+    pub fn name(&self) -> TierName {
         match self {
-            Self::Archived(_) => Self::ARCHIVED,
-            Self::Summary => "summary",
+            Self::Archived(_) => TierName::Archived,
+            Self::Summary => TierName::Summary,
         }
     }
 
@@ -45,7 +60,7 @@ impl Tier {
 }
 
 impl Run {
-    /// Returns whether it moved. A live run never does.
+    /// Moves an ended run down to this tier, and returns whether it moved.
     pub fn move_to(&mut self, tier: Tier) -> bool {
         let moves = self.has_ended() && Tier::rank(Some(&tier)) > Tier::rank(self.tier.as_ref());
         if moves {

@@ -1,11 +1,11 @@
 //! The values that `sensitive` marks, and masking them wherever they turn up.
 //!
 //! Masking goes by value and not by place, since expressions and agents copy a secret into other
-//! fields and into longer texts. Only [`lookalikes`] of a short secret are spared.
+//! fields and into longer texts. Only coincidental matches of a short secret are spared.
 
 mod finder;
-mod lookalikes;
 mod pointers;
+mod provenance;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -19,73 +19,40 @@ use serde_json::Value;
 use crate::Request;
 use finder::Finder;
 
-pub(crate) use lookalikes::Provenance;
+pub(crate) use provenance::Provenance;
 
-/// In Belay's own records, the fields that hold a value of a user's.
-const USERS_VALUES: [&str; 10] = [
-    "input",
-    "output",
-    "raw_output",
-    "checkpoint",
-    "value",
-    "items",
-    "position",
-    "signals",
-    "changes",
-    "plan",
-];
-/// Those that hold a name from the project's files or from Belay.
-const NAMES: [&str; 17] = [
-    "run_id",
-    "type",
-    "workflow",
-    "state",
-    "next",
-    "branch",
-    "agent",
-    "kind",
-    "name",
-    "status",
-    "outcome",
-    "effect",
-    "signal",
-    "request_id",
-    "execution_id",
-    "contract_version",
-    "definition",
-];
-/// Hashes of users' values, against which a short secret could be guessed.
-const HASHES: [&str; 6] = ["digest", "reuse_key", "address", "signature", "holders", "lookalikes"];
-
-/// Cheap to clone, and free while it is empty.
+/// A set of sensitive values, which can mask them. It is cheap to clone, and free while it is
+/// empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
-pub struct Secrets(Option<Arc<Known>>);
+#[serde(from = "StoredSecrets", into = "StoredSecrets")]
+pub struct Secrets(Option<Arc<SecretSet>>);
 
+/// The contents of a [`Secrets`] that is not empty.
 #[derive(Clone, Default)]
-struct Known {
+struct SecretSet {
     values: BTreeSet<String>,
     finder: OnceLock<Finder>,
     provenance: Provenance,
 }
 
+/// How secrets are written in a snapshot.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum StoredSecrets {
     Values(Vec<String>),
     Traced { values: Vec<String>, provenance: Provenance },
 }
 
 impl Secrets {
-    /// All that is at these JSON pointers of the value.
+    /// Collects all that is at these JSON pointers of the value.
     pub fn at<'p>(pointers: impl IntoIterator<Item = &'p String>, value: &Value) -> Self {
         let mut secrets = Self::default();
         let mut provenance = Provenance::default();
         for pointer in pointers {
             pointers::gather(pointer, value, &mut |name, plain| {
                 let spelling = pointers::spelling(name, plain);
-                if spelling.as_deref().is_some_and(lookalikes::is_short) {
-                    provenance.holders.insert(lookalikes::fingerprint(name, plain));
+                if spelling.as_deref().is_some_and(provenance::is_short) {
+                    provenance.holders.insert(provenance::fingerprint(name, plain));
                 }
                 secrets.add(&spelling);
             });
@@ -94,18 +61,22 @@ impl Secrets {
         secrets
     }
 
+    /// Whether there is nothing to mask.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
+    /// Returns the secrets themselves, in sorted order.
     pub fn values(&self) -> impl Iterator<Item = &String> {
         self.0.iter().flat_map(|known| &known.values)
     }
 
+    /// Whether exactly this text is one of the secrets.
     pub fn contains(&self, value: &str) -> bool {
         self.0.as_ref().is_some_and(|known| known.values.contains(value))
     }
 
+    /// Adds secrets, and ignores any empty text.
     pub fn add<'v>(&mut self, values: impl IntoIterator<Item = &'v String>) {
         for value in values {
             if !value.is_empty() && !self.contains(value) {
@@ -116,6 +87,7 @@ impl Secrets {
         }
     }
 
+    /// Returns the union of both sets, with what is known of their provenance.
     pub fn with(mut self, more: &Self) -> Self {
         self.add(more.values());
         more.provenance().into_iter().for_each(|provenance| self.add_provenance(provenance));
@@ -130,7 +102,7 @@ impl Secrets {
         if let Some(known) = self.0.as_mut().filter(|_| !more.is_empty()) {
             let provenance = &mut Arc::make_mut(known).provenance;
             provenance.holders.extend(more.holders.iter().cloned());
-            provenance.lookalikes.extend(more.lookalikes.iter().cloned());
+            provenance.coincidences.extend(more.coincidences.iter().cloned());
         }
     }
 
@@ -138,7 +110,7 @@ impl Secrets {
         self.0.as_ref().map(|known| known.finder.get_or_init(|| Finder::new(&known.values)))
     }
 
-    /// Those that occur in any of the texts.
+    /// Returns the secrets that occur in any of the texts.
     pub(crate) fn among(&self, texts: &[&str]) -> Vec<String> {
         let Some(finder) = self.finder() else { return Vec::new() };
         let found: BTreeSet<_> = texts.iter().flat_map(|text| finder.secrets_in(text)).collect();
@@ -149,6 +121,7 @@ impl Secrets {
         numbered.filter(|(index, _)| found.contains(index)).map(|(_, it)| it.clone()).collect()
     }
 
+    /// Replaces each secret in a text with `***`, even where it may be a coincidence.
     pub fn mask_text<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let spans = self.finder().map(|finder| finder.spans(text)).unwrap_or_default();
         if spans.is_empty() {
@@ -163,17 +136,17 @@ impl Secrets {
         (masked + &text[done..]).into()
     }
 
-    fn mask_string(&self, text: &mut String) {
+    pub(crate) fn mask_string(&self, text: &mut String) {
         if let Cow::Owned(masked) = self.mask_text(text) {
             *text = masked;
         }
     }
 
-    /// A value of a user's, which is under the key `name`.
-    pub fn mask_value(&self, name: &str, value: &mut Value) {
+    /// Masks a user's value. `name` is the key that it is under, by which a coincidence is known.
+    pub(crate) fn mask_value(&self, name: &str, value: &mut Value) {
         match value {
             _ if self.is_empty() => {}
-            Value::String(_) | Value::Number(_) if self.is_lookalike(name, value) => {}
+            Value::String(_) | Value::Number(_) if self.is_coincidence(name, value) => {}
             Value::String(text) => self.mask_string(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(name, item)),
             Value::Object(fields) => {
@@ -182,7 +155,7 @@ impl Secrets {
                     if key.len() >= finder::LEAST_BYTES_INSIDE_A_WORD {
                         self.mask_string(&mut key);
                     }
-                    // Two masked keys must stay two.
+                    // Two keys that are masked alike must stay distinct.
                     while fields.contains_key(&key) {
                         key.push('*');
                     }
@@ -196,6 +169,7 @@ impl Secrets {
         }
     }
 
+    /// Masks a user's value, including its keys.
     pub fn mask_json(&self, json: Json) -> Json {
         if self.is_empty() {
             return json;
@@ -205,51 +179,48 @@ impl Secrets {
         value.into()
     }
 
+    /// Masks an error's message.
     pub fn mask_error(&self, mut error: StepError) -> StepError {
         self.mask_string(&mut error.message);
         error
     }
 
+    /// Masks the users' values in a request. Its other fields come from the project's files.
     pub(crate) fn mask_request(&self, mut request: Request) -> Request {
-        request.original_input = self.mask_json(request.original_input);
-        let is_spared = self.is_lookalike("prompt", &request.prompt.clone().into());
-        let prompt = request.prompt.iter_mut().filter(|_| !is_spared);
-        request.message.iter_mut().chain(prompt).for_each(|text| self.mask_string(text));
+        let Request {
+            request_id: _,
+            kind: _,
+            workflow: _,
+            state: _,
+            branch: _,
+            original_input,
+            failed_subagent: _,
+            error_code: _,
+            error_name: _,
+            message,
+            suggested_action: _,
+            signal: _,
+            prompt,
+        } = &mut request;
+        *original_input = self.mask_json(original_input.clone());
+        message.iter_mut().for_each(|text| self.mask_string(text));
+        prompt.iter_mut().for_each(|text| self.mask_field("prompt", text));
         request
     }
 
-    /// One of Belay's own records, whose names and numbers stay as they are. A text in a field
-    /// that is not known here is masked.
-    pub fn mask_record(&self, record: &mut Value) {
-        match record {
-            _ if self.is_empty() => {}
-            Value::String(text) => self.mask_string(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_record(item)),
-            Value::Object(fields) => {
-                // There, `state` is the agent's own.
-                let is_checkpoint = fields.get("type").is_some_and(|it| it == "CheckpointSaved");
-                for (name, field) in fields {
-                    match name.as_str() {
-                        "state" if is_checkpoint => self.mask_value("", field),
-                        "steps" if field.is_object() => self.mask_value("", field),
-                        name if USERS_VALUES.contains(&name) => self.mask_value("", field),
-                        name if NAMES.contains(&name) && field.is_string() => {}
-                        name if HASHES.contains(&name) && !field.is_null() => *field = MASK.into(),
-                        name if field.is_string() => self.mask_value(name, field),
-                        _ => self.mask_record(field),
-                    }
-                }
-            }
-            _ => {}
+    /// Masks a text, unless under the key `name` it is known to match only by coincidence.
+    pub(crate) fn mask_field(&self, name: &str, text: &mut String) {
+        if !self.is_empty() && !self.is_coincidence(name, &text.as_str().into()) {
+            self.mask_string(text);
         }
     }
 }
 
-impl From<Stored> for Secrets {
-    fn from(stored: Stored) -> Self {
+impl From<StoredSecrets> for Secrets {
+    fn from(stored: StoredSecrets) -> Self {
         let (values, provenance) = match stored {
-            Stored::Values(values) => (values, Provenance::default()),
-            Stored::Traced { values, provenance } => (values, provenance),
+            StoredSecrets::Values(values) => (values, Provenance::default()),
+            StoredSecrets::Traced { values, provenance } => (values, provenance),
         };
         let mut secrets = Self::default();
         secrets.add(&values);
@@ -258,7 +229,7 @@ impl From<Stored> for Secrets {
     }
 }
 
-impl From<Secrets> for Stored {
+impl From<Secrets> for StoredSecrets {
     fn from(secrets: Secrets) -> Self {
         let values = secrets.values().cloned().collect();
         match secrets.provenance().filter(|provenance| !provenance.is_empty()).cloned() {

@@ -28,7 +28,7 @@ pub(super) enum Refs {
 /// Asks git each question only once, however many runs are compared with it.
 pub(super) struct Repositories<'a> {
     project: &'a Path,
-    answers: HashMap<Lookup, Result<Option<String>, String>>,
+    answers: HashMap<Lookup, Result<Option<String>, belay_sandbox::ToolError>>,
 }
 
 impl<'a> Repositories<'a> {
@@ -50,11 +50,11 @@ impl<'a> Repositories<'a> {
 }
 
 impl Lookup {
-    fn ask(&self, project: &Path) -> Result<Option<String>, String> {
+    fn ask(&self, project: &Path) -> Result<Option<String>, belay_sandbox::ToolError> {
         let Self { repository, name, merged_with } = self;
         match merged_with {
-            Some(commit) => belay_sandbox::merge_base_now(project, repository, commit, name),
-            None => belay_sandbox::resolve_now(project, repository, name),
+            Some(commit) => belay_sandbox::resolve_merge_base(project, repository, commit, name),
+            None => belay_sandbox::resolve_ref(project, repository, name),
         }
     }
 }

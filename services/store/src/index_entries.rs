@@ -1,0 +1,61 @@
+//! A run's entries in the indexes, all of which are derived from its state.
+
+use belay_core::Run;
+use belay_protocol::Millis;
+use rocksdb::WriteBatch;
+use serde::{Deserialize, Serialize};
+
+use crate::class::class_key;
+use crate::keys;
+use crate::store::encode;
+
+/// Whether a live run has attempts in flight, which a new owner must recover.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Idle,
+    InFlight,
+    /// The run has attempts in flight, and a known worker holds one of them.
+    Leased,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct IndexEntries {
+    /// This is `None` once the run has ended.
+    pub activity: Option<Activity>,
+    pub due_ms: Option<Millis>,
+    /// The key under which searches find the run.
+    pub class: Option<Vec<u8>>,
+}
+
+impl IndexEntries {
+    pub fn of(run: &Run) -> Self {
+        let activity = match run.has_attempts_in_flight() {
+            true if run.leased_attempts().next().is_some() => Activity::Leased,
+            true => Activity::InFlight,
+            false => Activity::Idle,
+        };
+        let activity = (!run.has_ended()).then_some(activity);
+        Self { activity, due_ms: run.next_due_ms(), class: class_key(run) }
+    }
+
+    /// Changes the indexes from these entries to those of the run as it is now.
+    pub fn update(&mut self, run: &Run, partition: u16, batch: &mut WriteBatch) {
+        let before = std::mem::replace(self, Self::of(run));
+        let live = || keys::live(partition, run.started_at_ms, &run.id);
+        match self.activity {
+            unchanged if unchanged == before.activity => {}
+            Some(activity) => batch.put(live(), encode(&activity)),
+            None => batch.delete(live()),
+        }
+        if self.class != before.class {
+            before.class.iter().for_each(|key| batch.delete(key));
+            self.class.iter().for_each(|key| batch.put(key, []));
+        }
+        if self.due_ms != before.due_ms {
+            let timer = |due_ms| keys::timer(partition, due_ms, &run.id);
+            before.due_ms.into_iter().for_each(|due_ms| batch.delete(timer(due_ms)));
+            self.due_ms.into_iter().for_each(|due_ms| batch.put(timer(due_ms), []));
+        }
+    }
+}
