@@ -71,6 +71,26 @@ fn readings_under_an_alias_reach_the_report() {
 }
 
 #[test]
+fn a_limit_under_an_alias_applies_and_check_reports_a_conflict() {
+    let p = plant();
+    p.write("assets.csv", "id,aliases\nP-1,4711;Feed\n");
+    let settings = "register = 'assets.csv'\n[limits]\n'0004711/temp' = { max = 80 }\n";
+    p.write("maintenance.toml", settings);
+    let readings = (10..40).map(|minute| format!("2026-03-01 09:{minute},9{}\n", minute % 3));
+    p.write("s.csv", format!("time,temp\n{}", readings.collect::<String>()));
+    p.belay(&["maintenance", "import-sensors", "s.csv", "--device", "feed"]);
+    let lines = run(&p, TICKET, &["1,p-1,2026-03-01 09:40,motor hot"]);
+    let findings = &lines[0]["output"]["sensors"]["signals"][0]["findings"];
+    assert_eq!(*findings, json!([{"kind": "above_limit", "limit": 80.0}]));
+
+    p.write("maintenance.toml", format!("{settings}'Feed/temp' = {{ max = 95 }}\n"));
+    let check = p.plain(&["check"]);
+    let printed = check.out + &check.err;
+    assert!(check.code != 0 && printed.contains("maintenance.toml:4"), "{printed}");
+    assert!(printed.contains("`Feed/temp` and `0004711/temp` are one signal"), "{printed}");
+}
+
+#[test]
 fn the_first_check_suits_the_item() {
     let texts = ["pump seized", "pump hose collapsed", "engine battery dead", "bracket destroyed"];
     let all = reports(&plant(), texts.map(|text| json!({"text": text})).into());
@@ -150,7 +170,8 @@ fn a_fault_that_is_reported_again_while_open_is_a_duplicate(p: &Project) {
         if found[0].is_null() { ("1", [None, Some("1")]) } else { ("2", [Some("2"), None]) };
     assert_eq!(found, json!([pair[0], pair[1], null, null, null, null]));
     assert_eq!(duplicates(&["7,P1,2026-03-04,quillon seal leaks"]), json!([original]));
-    assert_eq!(duplicates(&["8,P2,2026-03-01,quillon seal leaks"]), json!([null]));
+    // Ticket 3 already has its report, so it stays the original, as in a file that is newest first.
+    assert_eq!(duplicates(&["8,P2,2026-03-01,quillon seal leaks"]), json!(["3"]));
 
     import(p, "h.csv", format!("{TICKET},action\n1,P1,2026-03-02,Quillon seal leaking,Renewed\n"));
     let after_repair = run(p, TICKET, &["9,P1,2026-03-05,quillon seal leaks"]);

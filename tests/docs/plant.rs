@@ -156,14 +156,39 @@ fn storage() {
     page.shell("belay show maintenance:T-6 | grep waiting", &[0]);
 }
 
+/// Docker and Kubernetes are not started, but what the page gives them must fit their files.
 #[test]
 fn operations() {
     let p = Project::new();
+    let read = |file: &str| std::fs::read_to_string(repository().join(file)).unwrap();
     let mut page = Page::open("docs/operations.md", &p);
     page.leave("make cluster", "it builds a release");
-    page.leave("cd infra/docker", "it needs Docker");
-    page.leave("FROM belay", "it needs Docker");
-    page.leave("kubectl", "it needs Kubernetes");
+
+    let commands = page.take("sh");
+    let (make_secrets, start) = commands.split_once("docker compose").unwrap();
+    page.shell(&format!("mkdir -p infra/docker\n{make_secrets}"), &[0]);
+    assert_eq!(page.shell("stat -c %a .env", &[0]).trim(), "600");
+    let secrets = page.shell("grep -E '=[0-9a-f]{32}$' .env", &[0]);
+    let compose = read("infra/docker/compose.yaml");
+    let required = compose.split("${").filter_map(|rest| Some(rest.split_once(":?")?.0));
+    let required = Vec::from_iter(required.filter(|name| !name.contains('\n')));
+    assert!(!required.is_empty());
+    for name in required {
+        assert!(secrets.contains(&format!("{name}=")), "the page does not set {name}");
+    }
+    let scaled = start.split_once("--scale ").unwrap().1.split_once('=').unwrap().0;
+    assert!(compose.contains(&format!("\n  {scaled}:\n")), "there is no service {scaled}");
+
+    let user = page.take("dockerfile").lines().last().unwrap().to_owned();
+    assert!(user.starts_with("USER") && read("infra/docker/Dockerfile").contains(&user), "{user}");
+
+    let commands = page.take("sh");
+    let after = |words: &str| commands.split_once(words).unwrap().1.split_whitespace().next();
+    let secret = after("secret generic ").unwrap();
+    for file in ["orchestrators.yaml", "workers.yaml"] {
+        let manifest = read(&format!("{}/{file}", after("apply -k ").unwrap()));
+        assert!(manifest.contains(secret), "{file} does not mount {secret}");
+    }
 }
 
 #[test]

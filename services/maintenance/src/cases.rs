@@ -7,17 +7,17 @@ use belay_cli::{Global, Input, output};
 use belay_node::{DataFolder, WorkflowView, keys_for_agent_data, project};
 use belay_protocol::text::count;
 use belay_records::Options;
-use belay_triage::{Home, Plant};
+use belay_triage::{PlantSettings, Storage};
 
 use crate::meter::Meter;
 
-pub fn import(global: &Global, plant: &Plant, input: &Input) -> Result<ExitCode> {
+pub fn import(global: &Global, plant: &PlantSettings, input: &Input) -> Result<ExitCode> {
     let options = as_tickets(global, input)?;
     let tally = belay_triage::import_history(
         &input.file,
         options,
         plant,
-        &home(global)?,
+        &storage(global)?,
         &mut Meter::new()?,
     )?;
     let imported = count(tally.imported as usize, tally.unit);
@@ -28,15 +28,20 @@ pub fn import(global: &Global, plant: &Plant, input: &Input) -> Result<ExitCode>
     Ok(if rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub fn index(global: &Global, plant: &Plant) -> Result<ExitCode> {
-    let held = belay_triage::index(plant, &home(global)?, &mut Meter::new()?)?;
+pub fn index(global: &Global, plant: &PlantSettings) -> Result<ExitCode> {
+    let held = belay_triage::index(plant, &storage(global)?, &mut Meter::new()?)?;
     let cases = count(held.cases, "case");
     let passages = count(held.passages, "passage");
     show(global, &held, format!("Indexed {cases} and {passages}. Search is {}.", held.search))?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn backtest(global: &Global, plant: &Plant, input: &Input, folds: u8) -> Result<ExitCode> {
+pub fn backtest(
+    global: &Global,
+    plant: &PlantSettings,
+    input: &Input,
+    folds: u8,
+) -> Result<ExitCode> {
     let options = as_tickets(global, input)?;
     let scores =
         belay_triage::backtest(&input.file, options, folds.into(), plant, &mut Meter::new()?)?;
@@ -45,7 +50,7 @@ pub fn backtest(global: &Global, plant: &Plant, input: &Input, folds: u8) -> Res
 }
 
 pub fn serve_agent(global: &Global, name: &str) -> Result<()> {
-    belay_triage::serve(name, || home(global))
+    belay_triage::serve(name, || storage(global))
 }
 
 /// Past cases are read by the workflow's columns, so that a row has one id as a case and as a ticket.
@@ -57,13 +62,13 @@ fn as_tickets(global: &Global, input: &Input) -> Result<Options> {
     Ok(Options { fields: fields.unwrap_or_default(), ..input.options() })
 }
 
-fn home(global: &Global) -> Result<Home> {
+fn storage(global: &Global) -> Result<Storage> {
     ensure!(
         global.server.is_none(),
         "history goes straight into the log; replace --server with the server's --data or --kafka"
     );
     let data = DataFolder::open(&global.node)?.path().to_owned();
-    Ok(Home { data, brokers: global.node.feeds()?, keys: keys_for_agent_data(&global.node)? })
+    Ok(Storage { data, brokers: global.node.feeds()?, keys: keys_for_agent_data(&global.node)? })
 }
 
 fn show(global: &Global, result: &impl serde::Serialize, text: String) -> Result<()> {

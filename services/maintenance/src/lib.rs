@@ -24,7 +24,7 @@ use belay_server::WebExtension;
 use belay_spec::suggest::explain;
 use belay_telemetry::catalogue::Kind::{Counter, Gauge};
 use belay_telemetry::catalogue::Metric;
-use belay_triage::Plant;
+use belay_triage::PlantSettings;
 use clap::{ArgMatches, FromArgMatches, Subcommand};
 use include_dir::{Dir, include_dir};
 
@@ -72,7 +72,7 @@ impl Application for Maintenance {
     }
 
     fn execute(&self, global: &Global, arguments: &ArgMatches) -> Result<ExitCode> {
-        let plant = &Plant::load(&global.node.project)?;
+        let plant = &PlantSettings::load(&global.node.project)?;
         match Command::from_arg_matches(arguments)? {
             Command::ImportHistory(input) => cases::import(global, plant, &input),
             Command::Index => cases::index(global, plant),
@@ -118,7 +118,7 @@ impl Application for Maintenance {
     }
 }
 
-fn check_settings(file: &SourceFile) -> Vec<Diagnostic> {
+fn check_settings(file: &SourceFile, project: &Path) -> Vec<Diagnostic> {
     let diagnose = |mistake: plant_file::Mistake| {
         let (cause, fix) = explain(&mistake.cause);
         // The line may hold a secret.
@@ -127,5 +127,5 @@ fn check_settings(file: &SourceFile) -> Vec<Diagnostic> {
             ..Diagnostic::new(file, (mistake.line, 1), cause, fix)
         }
     };
-    Plant::mistakes(&file.text).into_iter().map(diagnose).collect()
+    PlantSettings::mistakes(&file.text, project).into_iter().map(diagnose).collect()
 }

@@ -12,30 +12,39 @@ use belay_kafka::settings::KafkaSettings;
 use belay_node::project::{self, Project};
 use belay_node::{DataFolder, NodeConfig, Roles, keys_for_agent_data};
 use belay_protocol::text::count;
-use belay_sensors::{AGENTS, Destination, Ingest, Rejection, Settings, Site, Status};
+use belay_sensors::{AGENTS, Destination, Ingest, Rejection, SensorContext, Settings, Status};
 
 const NO_SOURCES: &str = "there is no source; add [sensors.mqtt.NAME], [sensors.kafka.NAME] or [sensors.http.NAME] to maintenance.toml";
 
 /// `keys` is asked only once the options are known to be sound.
-fn site(global: &Global, keys: impl FnOnce(&NodeConfig) -> Result<Keys>) -> Result<Site> {
+fn context(
+    global: &Global,
+    keys: impl FnOnce(&NodeConfig) -> Result<Keys>,
+) -> Result<SensorContext> {
     ensure!(
         global.server.is_none(),
         "readings do not go by --server; give --kafka, or the server's --data"
     );
     let settings = Settings::load(&global.node.project)?;
     let folder = DataFolder::open(&global.node)?;
-    Ok(Site::new(settings, folder.path(), keys(&global.node)?, global.node.feeds()?, |table| {
-        let settings: KafkaSettings = serde_json::from_value(table)?;
-        let brokers =
-            settings.brokers.clone().context("it has a login, but no `brokers`; add them")?;
-        Ok(Arc::new(Cluster::new(brokers, settings, String::new(), &global.node.project)?))
-    }))
+    Ok(SensorContext::new(
+        settings,
+        folder.path(),
+        keys(&global.node)?,
+        global.node.feeds()?,
+        |table| {
+            let settings: KafkaSettings = serde_json::from_value(table)?;
+            let brokers =
+                settings.brokers.clone().context("it has a login, but no `brokers`; add them")?;
+            Ok(Arc::new(Cluster::new(brokers, settings, String::new(), &global.node.project)?))
+        },
+    ))
 }
 
 pub fn import(global: &Global, input: &Input, device: &str, replaces: bool) -> Result<ExitCode> {
     let warn = &mut |warning: String| output::note(warning);
-    let site = &site(global, keys_for_agent_data)?;
-    let destination = Destination { site, device: device.trim(), replaces };
+    let context = &context(global, keys_for_agent_data)?;
+    let destination = Destination { context, device: device.trim(), replaces };
     let tally = belay_sensors::import(&input.file, input.options(), destination, warn)?;
     if global.json {
         output::print_json(&tally)?;
@@ -51,10 +60,10 @@ pub fn import(global: &Global, input: &Input, device: &str, replaces: bool) -> R
 }
 
 pub async fn ingest(global: &Global) -> Result<ExitCode> {
-    let site = site(global, keys_for_agent_data)?;
+    let context = context(global, keys_for_agent_data)?;
     let asked_to_stop = stop_signal()?;
-    ensure!(site.needs_ingest(), NO_SOURCES);
-    let ingest = Ingest::start(site)?;
+    ensure!(context.needs_ingest(), NO_SOURCES);
+    let ingest = Ingest::start(context)?;
     asked_to_stop.await;
     drop(ingest);
     belay_kafka::clients_closed().await;
@@ -73,12 +82,12 @@ pub fn ingest_beside(global: &Global, roles: &Roles, project: &Project) -> Resul
     let keys = |config: &NodeConfig| {
         if has_key { keys_for_agent_data(config) } else { Ok(Keys::default()) }
     };
-    Some(site(global, keys)?).filter(Site::needs_ingest).map(Ingest::start).transpose()
+    Some(context(global, keys)?).filter(SensorContext::needs_ingest).map(Ingest::start).transpose()
 }
 
 pub fn sources(global: &Global) -> Result<ExitCode> {
     let storage = project::settings(&global.node)?.storage;
-    let statuses = belay_sensors::statuses(&site(global, |_| storage.keys())?)?;
+    let statuses = belay_sensors::statuses(&context(global, |_| storage.keys())?)?;
     ensure!(!statuses.is_empty(), NO_SOURCES);
     for status in &statuses {
         if global.json { output::print_json(status) } else { output::print(describe(status)) }?;
@@ -90,11 +99,11 @@ pub fn sources(global: &Global) -> Result<ExitCode> {
 pub fn rejected(global: &Global, retry: bool) -> Result<ExitCode> {
     let storage = project::settings(&global.node)?.storage;
     let rejections = if retry {
-        let (read, left) = belay_sensors::reread(&site(global, keys_for_agent_data)?)?;
+        let (read, left) = belay_sensors::reread(&context(global, keys_for_agent_data)?)?;
         output::note(format!("Read {} again; {} left.", count(read, "message"), left.len()));
         left
     } else {
-        belay_sensors::rejections(&site(global, |_| storage.keys())?)?
+        belay_sensors::rejections(&context(global, |_| storage.keys())?)?
     };
     for rejection @ Rejection { source, number, topic, cause, .. } in &rejections {
         if global.json {
@@ -122,5 +131,5 @@ fn describe(status: &Status) -> String {
 }
 
 pub fn serve_agent(global: &Global, name: &str) -> Result<()> {
-    belay_sensors::serve(name, site(global, keys_for_agent_data)?)
+    belay_sensors::serve(name, context(global, keys_for_agent_data)?)
 }

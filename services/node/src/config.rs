@@ -1,6 +1,6 @@
 //! What a node is started from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use belay_authoring::check::{Diagnostic, SourceFile};
@@ -32,7 +32,8 @@ pub struct ApplicationConfig {
 /// An application's own file in a project. It is checked with the project, and counts in its version.
 pub struct SettingsFile {
     pub name: &'static str,
-    pub check: fn(&SourceFile) -> Vec<Diagnostic>,
+    /// It is given the project's folder too, since the file may name others.
+    pub check: fn(&SourceFile, &Path) -> Vec<Diagnostic>,
 }
 
 impl NodeConfig {

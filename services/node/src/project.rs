@@ -86,7 +86,7 @@ pub fn check(files: &ProjectFiles, config: &NodeConfig) -> Result<Project, Mista
     found.dedup();
     for kind in config.applications.iter().flat_map(|it| &it.settings_file) {
         let file = files.application_settings.iter().find(|file| file.path == kind.name);
-        found.extend(file.into_iter().flat_map(kind.check));
+        found.extend(file.into_iter().flat_map(|file| (kind.check)(file, &config.project)));
     }
     match catalog {
         Ok(catalog) if found.is_empty() => Ok(Project {

@@ -6,11 +6,17 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::linalg::general_mat_mul;
+use ndarray::{Array1, Array2, Axis, ShapeBuilder, s};
 use serde::Deserialize;
 
 use crate::weights::Weights;
 
+const BLOCK_OUTPUTS: usize = 64;
+/// The widest kernel of the matrix product works on this many rows at once.
+const TILE_ROWS: usize = 16;
+
+/// The fields of a model's `config.json` that its forward pass needs.
 #[derive(Deserialize)]
 pub(crate) struct Config {
     model_type: String,
@@ -23,25 +29,48 @@ pub(crate) struct Config {
     layer_norm_eps: f32,
 }
 
+/// A dense layer.
+///
+/// For one short sentence, most of a matrix product's time goes into copying the weights to the
+/// order in which the processor needs them. So they are kept in an order that is quick to copy.
 struct Linear {
-    /// Outputs by inputs, as PyTorch keeps it.
-    weight: Array2<f32>,
+    /// Each block has a row for each input, and a column for each of `BLOCK_OUTPUTS` outputs.
+    blocks: Vec<Array2<f32>>,
     bias: Array1<f32>,
 }
 
 impl Linear {
+    /// `weight` has a row for each output, as in PyTorch.
+    fn new(weight: &Array2<f32>, bias: Array1<f32>) -> Self {
+        let blocks = weight.axis_chunks_iter(Axis(0), block_outputs());
+        let blocks = blocks.map(|block| block.t().as_standard_layout().into_owned());
+        Self { blocks: blocks.collect(), bias }
+    }
+
     fn apply(&self, input: &Array2<f32>) -> Array2<f32> {
-        input.dot(&self.weight.t()) + &self.bias
+        // The input is copied for each block, which is quick if it is whole tiles in column order.
+        let rows = input.nrows().next_multiple_of(TILE_ROWS);
+        let mut padded = Array2::zeros((rows, input.ncols()).f());
+        padded.slice_mut(s![..input.nrows(), ..]).assign(input);
+        let mut output = Array2::zeros((rows, self.bias.len()));
+        let parts = output.axis_chunks_iter_mut(Axis(1), self.blocks[0].ncols());
+        for (block, mut part) in self.blocks.iter().zip(parts) {
+            general_mat_mul(1.0, &padded, block, 0.0, &mut part);
+        }
+        output.slice_move(s![..input.nrows(), ..]) + &self.bias
     }
 }
+fn block_outputs() -> usize {
+    std::env::var("BO").map_or(BLOCK_OUTPUTS, |it| it.parse().unwrap_or(1))
+} //TMP
 
-struct Norm {
+struct LayerNorm {
     weight: Array1<f32>,
     bias: Array1<f32>,
     epsilon: f32,
 }
 
-impl Norm {
+impl LayerNorm {
     fn load(weights: &Weights, name: &str, config: &Config) -> Result<Self> {
         let part = |part| weights.vector(&format!("{name}.LayerNorm.{part}"), config.hidden_size);
         Ok(Self { weight: part("weight")?, bias: part("bias")?, epsilon: config.layer_norm_eps })
@@ -61,31 +90,31 @@ struct Layer {
     query: Linear,
     key: Linear,
     value: Linear,
-    mix: Linear,
-    after_attention: Norm,
-    widen: Linear,
-    narrow: Linear,
-    after_all: Norm,
+    attention_output: Linear,
+    attention_norm: LayerNorm,
+    intermediate: Linear,
+    output: Linear,
+    output_norm: LayerNorm,
 }
 
 impl Layer {
     fn load(weights: &Weights, number: usize, config: &Config) -> Result<Self> {
         let width = config.hidden_size;
-        let wide = config.intermediate_size;
+        let intermediate_size = config.intermediate_size;
         let name = |part: &str| format!("encoder.layer.{number}.{part}");
         let linear = |part: &str, outputs, inputs| -> Result<_> {
             let weight = weights.matrix(&format!("{}.weight", name(part)), outputs, inputs)?;
-            Ok(Linear { weight, bias: weights.vector(&format!("{}.bias", name(part)), outputs)? })
+            Ok(Linear::new(&weight, weights.vector(&format!("{}.bias", name(part)), outputs)?))
         };
         Ok(Self {
             query: linear("attention.self.query", width, width)?,
             key: linear("attention.self.key", width, width)?,
             value: linear("attention.self.value", width, width)?,
-            mix: linear("attention.output.dense", width, width)?,
-            after_attention: Norm::load(weights, &name("attention.output"), config)?,
-            widen: linear("intermediate.dense", wide, width)?,
-            narrow: linear("output.dense", width, wide)?,
-            after_all: Norm::load(weights, &name("output"), config)?,
+            attention_output: linear("attention.output.dense", width, width)?,
+            attention_norm: LayerNorm::load(weights, &name("attention.output"), config)?,
+            intermediate: linear("intermediate.dense", intermediate_size, width)?,
+            output: linear("output.dense", width, intermediate_size)?,
+            output_norm: LayerNorm::load(weights, &name("output"), config)?,
         })
     }
 
@@ -96,22 +125,23 @@ impl Layer {
         for sentence in sentences {
             for head in 0..heads {
                 let part = s![sentence.clone(), head * width..(head + 1) * width];
-                let mut shares = query.slice(part).dot(&key.slice(part).t());
-                for mut row in shares.rows_mut() {
+                let mut attention = query.slice(part).dot(&key.slice(part).t());
+                for mut row in attention.rows_mut() {
                     let top = row.fold(f32::MIN, |top, score| top.max(*score));
                     row.mapv_inplace(|score| ((score - top) / (width as f32).sqrt()).exp());
                     row /= row.sum();
                 }
-                attended.slice_mut(part).assign(&shares.dot(&value.slice(part)));
+                attended.slice_mut(part).assign(&attention.dot(&value.slice(part)));
             }
         }
-        let tokens = self.after_attention.apply(self.mix.apply(&attended) + tokens);
-        let widened = self.widen.apply(&tokens).mapv_into(gelu);
-        self.after_all.apply(self.narrow.apply(&widened) + tokens)
+        let tokens = self.attention_norm.apply(self.attention_output.apply(&attended) + tokens);
+        let expanded = self.intermediate.apply(&tokens).mapv_into(gelu);
+        self.output_norm.apply(self.output.apply(&expanded) + tokens)
     }
 }
 
-/// By formula 7.1.28 of Abramowitz and Stegun for erf, which is good to 3e-7 and vectorises.
+/// Computes GELU with formula 7.1.28 of Abramowitz and Stegun for erf, which is good to 3e-7 and
+/// vectorises.
 fn gelu(x: f32) -> f32 {
     const TERMS: [f32; 6] =
         [4.30638e-5, 2.765672e-4, 1.520143e-4, 9.270527e-3, 4.228201e-2, 7.052308e-2];
@@ -120,13 +150,14 @@ fn gelu(x: f32) -> f32 {
     0.5 * (x + x.abs() * (1.0 - sum.powi(16).recip()))
 }
 
+/// A loaded BERT encoder.
 pub(crate) struct Bert {
     pub config: Config,
     /// The table of words is most of a multilingual model, so its rows are read as needed.
     weights: Weights,
-    /// With the embedding of the first token type added.
+    /// These are the position embeddings, with that of the first token type added to each.
     positions: Array2<f32>,
-    first_norm: Norm,
+    embedding_norm: LayerNorm,
     layers: Vec<Layer>,
 }
 
@@ -146,11 +177,12 @@ impl Bert {
             + weights.row("embeddings.token_type_embeddings.weight", 0, width)?;
         let layers = (0..config.num_hidden_layers).map(|n| Layer::load(&weights, n, &config));
         let layers = layers.collect::<Result<_>>()?;
-        let first_norm = Norm::load(&weights, "embeddings", &config)?;
-        Ok(Self { config, weights, positions, first_norm, layers })
+        let embedding_norm = LayerNorm::load(&weights, "embeddings", &config)?;
+        Ok(Self { config, weights, positions, embedding_norm, layers })
     }
 
-    /// Each sentence's first token, or else the sum of its tokens.
+    /// Returns a vector for each sentence: that of its first token, or else the sum over its
+    /// tokens.
     pub fn encode(&self, batch: &[Vec<u32>], by_first_token: bool) -> Result<Vec<Array1<f32>>> {
         let width = self.config.hidden_size;
         let mut tokens = Array2::zeros((0, width));
@@ -164,7 +196,7 @@ impl Bert {
             }
         }
         let heads = self.config.num_attention_heads;
-        let tokens = self.layers.iter().fold(self.first_norm.apply(tokens), |tokens, layer| {
+        let tokens = self.layers.iter().fold(self.embedding_norm.apply(tokens), |tokens, layer| {
             layer.apply(tokens, &sentences, heads)
         });
         let pooled = sentences.into_iter().map(|Range { start, end }| {

@@ -1,4 +1,4 @@
-//! Guesses a text's label, with a confidence that is calibrated on examples held out in turn.
+//! Predicts a text's label, with a confidence that is calibrated by cross-validation.
 //!
 //! Invariant: the same examples in the same order give the same classifier.
 
@@ -13,24 +13,30 @@ use crate::features::Features;
 use crate::svm::{Model, shuffle};
 
 const FOLDS: usize = 5;
-/// Folds stop once this many examples have been tried unseen.
-const ENOUGH_TRIALS: usize = 1500;
+/// Cross-validation stops once this many held-out examples have been scored.
+const ENOUGH_HELD_OUT: usize = 1500;
 
+/// A labelled text to learn from.
 #[derive(Clone, Copy)]
 pub struct Example<'a> {
+    /// What the classifier sees of the text.
     pub features: &'a Features,
+    /// The label that the text should get.
     pub label: &'a str,
-    /// It counts as this many in learning, and as one in a trial.
+    /// It counts as this many examples in training, and as one in cross-validation.
     pub weight: usize,
 }
 
+/// The classifier's answer for one text.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Guess<'a> {
+pub struct Prediction<'a> {
+    /// The most likely label.
     pub label: &'a str,
-    /// The calibrated chance that it is right.
+    /// The calibrated chance that the label is right.
     pub confidence: f32,
 }
 
+/// A text classifier whose confidence can be read as a probability.
 pub struct Classifier {
     model: Model,
     calibration: Calibration,
@@ -46,33 +52,36 @@ struct Header<L, C> {
 }
 
 impl Classifier {
-    /// `hints` are learnt from, but are no test of it. None if there is nothing to learn from.
+    /// Trains on `examples` and `hints`, and calibrates on `examples` alone. Returns None if both
+    /// are empty.
     pub fn train(examples: &[Example], hints: &[Example]) -> Option<Self> {
         let mut order: Vec<_> = examples.to_vec();
         shuffle(&mut order, &mut 1);
-        let mut record = Vec::new();
+        let mut held_out = Vec::new();
         for fold in 0..FOLDS.min(order.len()) {
             let others = order.iter().enumerate().filter(|(at, _)| at % FOLDS != fold);
             let seen: Vec<_> = others.map(|(_, example)| example).chain(hints).copied().collect();
             let Some(model) = Model::fit(&seen) else { break };
-            record.extend(order.iter().skip(fold).step_by(FOLDS).map(|example| {
-                let (label, signs) = model.best(example.features);
-                (signs, label == example.label)
+            held_out.extend(order.iter().skip(fold).step_by(FOLDS).map(|example| {
+                let (label, scores) = model.best(example.features);
+                (scores, label == example.label)
             }));
-            if record.len() >= ENOUGH_TRIALS {
+            if held_out.len() >= ENOUGH_HELD_OUT {
                 break;
             }
         }
         let model = Model::fit(&[examples, hints].concat())?;
-        Some(Self { model, calibration: Calibration::fit(&record) })
+        Some(Self { model, calibration: Calibration::fit(&held_out) })
     }
 
-    pub fn guess(&self, features: &Features) -> Guess<'_> {
-        let (label, signs) = self.model.best(features);
-        Guess { label, confidence: self.calibration.chance(&signs) }
+    /// Returns the most likely label for a text.
+    pub fn predict(&self, features: &Features) -> Prediction<'_> {
+        let (label, scores) = self.model.best(features);
+        Prediction { label, confidence: self.calibration.probability(&scores) }
     }
 
-    /// A line of JSON, each feature with its own weight, and the labels' weights.
+    /// Saves the classifier as a line of JSON, then each feature with its weight, then the labels'
+    /// weights.
     pub fn write(&self, to: &mut dyn Write) -> Result<()> {
         let Model { labels, rows, unseen_weight, dimensions, weights } = &self.model;
         let header = Header {
@@ -92,6 +101,7 @@ impl Classifier {
         Ok(to.write_all(&weights.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())?)
     }
 
+    /// Loads what [`Self::write`] saved.
     pub fn read(from: &mut dyn BufRead) -> Result<Self> {
         let mut line = String::new();
         from.read_line(&mut line)?;
@@ -130,14 +140,14 @@ mod tests {
         Classifier::train(&examples, &[]).unwrap().write(&mut saved).unwrap();
         let classifier = Classifier::read(&mut &saved[..]).unwrap();
 
-        assert_eq!(classifier.guess(&of("leakin")).label, "seal");
-        assert!(classifier.guess(&sure).confidence > 0.95);
-        let guess = classifier.guess(&mixed);
+        assert_eq!(classifier.predict(&of("leakin")).label, "seal");
+        assert!(classifier.predict(&sure).confidence > 0.95);
+        let prediction = classifier.predict(&mixed);
         assert!(
-            guess.label == "bearing" && (guess.confidence - 2.0 / 3.0).abs() < 0.1,
-            "{guess:?}"
+            prediction.label == "bearing" && (prediction.confidence - 2.0 / 3.0).abs() < 0.1,
+            "{prediction:?}"
         );
-        assert!(classifier.guess(&of("xyz")).confidence < 0.4);
+        assert!(classifier.predict(&of("xyz")).confidence < 0.4);
         assert!(Classifier::train(&[], &[]).is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! A sentence-transformers model in a folder.
+//! Turns texts into embeddings, with a sentence-transformers model in a folder.
 
 use std::path::Path;
 
@@ -18,9 +18,10 @@ pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const POOLING: &str = "1_Pooling/config.json";
 
 const MAX_TOKENS: usize = 128;
-/// More would be cut off as tokens anyway.
+/// A longer text would be cut off at `MAX_TOKENS` anyway, so the rest is not tokenised.
 const MAX_CHARS: usize = 1000;
 
+/// A loaded embedding model with its tokenizer.
 pub struct Embedder {
     tokenizer: Tokenizer,
     bert: Bert,
@@ -28,6 +29,7 @@ pub struct Embedder {
 }
 
 impl Embedder {
+    /// Loads the model in `folder`. An error names the file that cannot be used.
     pub fn load(folder: &Path) -> Result<Self> {
         let unusable = |file: &str| format!("{} cannot be used", folder.join(file).display());
         let json = |file: &str| -> Result<Value> {
@@ -49,17 +51,20 @@ impl Embedder {
         Ok(Self { tokenizer, bert, by_first_token })
     }
 
+    /// Returns how many dimensions an embedding has.
     pub fn width(&self) -> usize {
         self.bert.config.hidden_size
     }
 
-    /// Differs between models whose vectors cannot be compared, whatever their files are called.
+    /// Returns a hash that differs between models whose vectors cannot be compared, whatever their
+    /// files are called.
     pub fn identity(&self) -> Result<u64> {
         let probe = self.embed(&["pump"])?;
         let signs = probe[0].0.iter().map(|number| if *number < 0 { '-' } else { '+' });
         Ok(fingerprint(&signs.collect::<String>()))
     }
 
+    /// Returns an embedding for each text, in order.
     pub fn embed(&self, texts: &[&str]) -> Result<Vec<Vector>> {
         let tokenise = |text: &&str| {
             let start: String = text.chars().take(MAX_CHARS).collect();
@@ -77,6 +82,27 @@ mod tests {
     use super::*;
     use crate::hub;
 
+    #[test]
+    fn tmp_time() {
+        //TMP
+        let e = Embedder::load(
+            &hub::cached("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2").unwrap(),
+        )
+        .unwrap(); //TMP
+        let t = "repair R/H compressor belt loose";
+        let mut v = Vec::new(); //TMP
+        for _ in 0..15 {
+            let b = std::time::Instant::now();
+            e.embed(&[t]).unwrap();
+            v.push(b.elapsed());
+        }
+        v.sort(); //TMP
+        let b = std::time::Instant::now();
+        for _ in 0..3 {
+            e.embed(&[t; 32]).unwrap();
+        } //TMP
+        println!("one {:?} batch {:?} id {:x}", v[7], b.elapsed() / 3, e.identity().unwrap());
+    } //TMP
     /// The figures are ONNX Runtime's, for each sentence by itself. The model is downloaded once.
     #[test]
     fn cosines_match_another_runtime() {

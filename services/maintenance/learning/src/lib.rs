@@ -3,6 +3,8 @@
 //! This is a crate of its own so that it is optimised in every build, and its dependencies are
 //! compiled once. Keep its functions free of type parameters, or their callers compile them.
 
+#![warn(missing_docs)]
+
 mod bert;
 mod calibration;
 mod classifier;
@@ -14,7 +16,7 @@ mod term_weights;
 mod vectors;
 mod weights;
 
-pub use classifier::{Classifier, Example, Guess};
+pub use classifier::{Classifier, Example, Prediction};
 pub use embedder::Embedder;
 pub use features::{Features, fingerprint};
-pub use vectors::{Vector, Vectors};
+pub use vectors::{Vector, VectorStore};

@@ -2,29 +2,30 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::calibration::Signs;
+use crate::calibration::Scores;
 use crate::classifier::Example;
 use crate::features::Features;
 use crate::term_weights::term_weights;
 
-/// The length of each group of features in a text's vector.
+/// Each group of features is scaled to this Euclidean length in a text's vector.
 const GROUP_LENGTHS: [f32; 4] = [0.4, 0.9, 0.4, 0.6];
 const EMBEDDING_LENGTH: f32 = 1.0;
-/// 32 MiB. With many labels, rare features are left out to stay within it.
+/// The weights take at most 32 MiB. With many labels, rare features are left out to stay within it.
 const MAX_WEIGHTS: usize = 8 << 20;
-/// Texts to visit in one fit, which sets the passes over a small set.
-const VISITS: usize = 100_000;
+/// A fit makes about this many updates, so a small set gets more passes than a large one.
+const UPDATES: usize = 100_000;
 const PASSES: std::ops::RangeInclusive<usize> = 6..=20;
-/// The price of an error against that of large weights: the usual C.
+/// This is the SVM's C: the cost of an error, against that of large weights.
 const COST: f32 = 0.7;
 const INTERCEPT: f32 = 0.5;
 
+/// The weights of a one-against-rest classifier.
 pub(crate) struct Model {
     pub labels: Vec<String>,
-    /// Each feature's row and weight.
+    /// Maps each feature to its row in `weights` and to its term weight.
     pub rows: HashMap<u64, (u32, f32)>,
     pub unseen_weight: f32,
-    /// It is zero without an embedding.
+    /// The embedding's size, which is zero if there is none.
     pub dimensions: usize,
     /// The rows are the intercept, the features and the dimensions. Each label has a column.
     pub weights: Vec<f32>,
@@ -41,13 +42,13 @@ impl Model {
         let rows = terms.iter().zip(1..).map(|((feature, weight), row)| (*feature, (row, *weight)));
         let weights = vec![0.0; (1 + terms.len() + dimensions) * labels.len()];
         let mut model = Self { labels, rows: rows.collect(), unseen_weight, dimensions, weights };
-        model.descend(examples);
+        model.train(examples);
         Some(model)
     }
 
-    /// Dual coordinate descent on the squared hinge loss (Hsieh and others, 2008), for all labels in
-    /// one visit to a text.
-    fn descend(&mut self, examples: &[Example]) {
+    /// Minimises the squared hinge loss by dual coordinate descent (Hsieh and others, 2008),
+    /// updating all labels in one visit to a text.
+    fn train(&mut self, examples: &[Example]) {
         // Copies of a text with different labels would pull against each other, so they are one.
         let mut texts = Vec::new();
         let mut place_of = HashMap::new();
@@ -59,7 +60,7 @@ impl Model {
             let label = self.labels.partition_point(|known| known.as_str() < *label);
             texts[at].1.extend(std::iter::repeat_n(label, *weight));
         }
-        let passes = (VISITS / texts.len()).clamp(*PASSES.start(), *PASSES.end());
+        let passes = (UPDATES / texts.len()).clamp(*PASSES.start(), *PASSES.end());
         let width = self.labels.len();
         let mut seed = 1;
         let mut mean = vec![0.0; self.weights.len()];
@@ -70,12 +71,13 @@ impl Model {
             for (vector, labels, duals) in &mut texts {
                 votes.fill(0.0);
                 labels.iter().for_each(|label| votes[*label] += 1.0);
-                let square: f32 = vector.iter().map(|(_, value)| value * value).sum();
+                let squared_norm: f32 = vector.iter().map(|(_, value)| value * value).sum();
                 let mut old = std::mem::take(duals).into_iter().peekable();
                 for (label, score) in self.scores(vector).into_iter().enumerate() {
                     let was = old.next_if(|it| it.0 as usize == label).map_or(0.0, |it| it.1);
                     let against = labels.len() as f32 - votes[label];
-                    let dual = best_dual(score - was * square, square, votes[label], against);
+                    let dual =
+                        best_dual(score - was * squared_norm, squared_norm, votes[label], against);
                     duals.extend((dual != 0.0).then_some((label as u32, dual)));
                     for (row, value) in vector.iter().take_while(|_| dual != was) {
                         self.weights[*row as usize * width + label] += (dual - was) * value;
@@ -91,8 +93,8 @@ impl Model {
         self.weights = mean;
     }
 
-    /// With the share of it that was seen in training. Unseen features shorten the rest, so a
-    /// strange text gives weak scores.
+    /// Returns the text's sparse vector, and the share of it that was seen in training. Unseen
+    /// features shorten the rest, so a strange text gives weak scores.
     fn vector(&self, features: &Features) -> (Vec<(u32, f32)>, f32) {
         let mut vector = vec![(0, INTERCEPT)];
         for (group, length) in features.groups.iter().zip(GROUP_LENGTHS) {
@@ -120,30 +122,32 @@ impl Model {
         scores
     }
 
-    pub fn best(&self, features: &Features) -> (&str, Signs) {
+    pub fn best(&self, features: &Features) -> (&str, Scores) {
         let (vector, seen) = self.vector(features);
         let mut ranked: Vec<_> = self.scores(&vector).into_iter().zip(&self.labels).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let (top, label) = ranked[0];
-        // With one label there is no contest, and so no lead to go by.
+        // A single label has no runner-up, and so no margin.
         (label, [1.0, ranked.get(1).map_or(0.0, |second| top - second.0), top, seen])
     }
 }
 
-/// How much of a text's vector to add to a label's weights, given the score that the text has
-/// without it, and how many of its copies have that label and how many another.
-fn best_dual(score: f32, square: f32, ayes: f32, noes: f32) -> f32 {
-    let solve = |ayes: f32, noes: f32| {
-        (ayes * (1.0 - score) - noes * (1.0 + score)) / (0.5 / COST + (ayes + noes) * square)
+/// Returns the dual variable of one text and label, given the text's score without it and how many
+/// of its copies do and do not have that label.
+fn best_dual(score: f32, squared_norm: f32, positives: f32, negatives: f32) -> f32 {
+    let solve = |positives: f32, negatives: f32| {
+        (positives * (1.0 - score) - negatives * (1.0 + score))
+            / (0.5 / COST + (positives + negatives) * squared_norm)
     };
-    // Beyond its margin, a side has no loss and so no pull.
-    match score + solve(ayes, noes) * square {
-        1.0.. => solve(0.0, noes),
-        ..=-1.0 => solve(ayes, 0.0),
-        _ => solve(ayes, noes),
+    // Copies that are beyond their margin have no loss, and so do not count.
+    match score + solve(positives, negatives) * squared_norm {
+        1.0.. => solve(0.0, negatives),
+        ..=-1.0 => solve(positives, 0.0),
+        _ => solve(positives, negatives),
     }
 }
 
+/// Shuffles in a way that depends only on the seed, so that training can be repeated.
 pub(crate) fn shuffle<T>(items: &mut [T], seed: &mut u64) {
     for last in (1..items.len()).rev() {
         *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::classifier::Example;
 
-/// This many texts are spread over all labels, so that one sighting of a feature proves little.
+/// This pseudo-count is spread over all labels, so that one sighting of a feature proves little.
 const SMOOTHING: f32 = 0.5;
 
 #[derive(Clone, Copy, Default)]

@@ -1,7 +1,7 @@
-//! Embeddings by the fingerprint of their text, in a file that only grows.
+//! Stores embeddings by the fingerprint of their text, in an append-only file.
 //!
 //! A record is eight bytes of fingerprint and a byte for each dimension. Any process may read while
-//! one writes, since a record that is not yet whole is passed over. With a key, each record is sealed.
+//! one writes, since an incomplete record is skipped. With a key, each record is encrypted.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,7 +14,7 @@ use belay_encryption::{Keys, OVERHEAD_BYTES, OpenError};
 
 const RECORDS_MOVED_AT_ONCE: u64 = 4096;
 
-/// A direction, at a byte for each dimension.
+/// An embedding, quantised to a byte for each dimension. Only its direction has meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Vector(pub(crate) Vec<i8>);
 
@@ -29,6 +29,7 @@ impl Vector {
         self.0.iter().map(move |number| f32::from(*number) * scale)
     }
 
+    /// Returns the cosine similarity of two embeddings.
     pub fn cosine(&self, other: &Self) -> f32 {
         dot(&self.0, &other.0) / (length(&self.0) * length(&other.0))
     }
@@ -42,7 +43,8 @@ fn length(numbers: &[i8]) -> f32 {
     dot(numbers, numbers).sqrt().max(1.0)
 }
 
-pub struct Vectors {
+/// A file of embeddings, with a copy in memory to search.
+pub struct VectorStore {
     path: PathBuf,
     width: usize,
     keys: Keys,
@@ -52,8 +54,9 @@ pub struct Vectors {
     lengths: Vec<f32>,
 }
 
-impl Vectors {
-    /// A file is either sealed or plain, so give another path with keys than without.
+impl VectorStore {
+    /// Prepares to read the file at `path`. A file is either encrypted or plain, so use another
+    /// path with keys than without.
     pub fn new(path: PathBuf, width: usize, keys: Keys) -> Self {
         Self {
             path,
@@ -66,7 +69,7 @@ impl Vectors {
         }
     }
 
-    /// Another reader of the same file, which has read nothing yet.
+    /// Returns another reader of the same file, which has read nothing yet.
     pub fn reopen(&self) -> Self {
         Self::new(self.path.clone(), self.width, self.keys.clone())
     }
@@ -91,7 +94,7 @@ impl Vectors {
             match (!self.keys.is_empty()).then(|| self.keys.open_sealed(&record)) {
                 None => self.push(&record),
                 Some(Ok(opened)) => self.push(&opened),
-                // Its text is embedded again.
+                // A damaged record is skipped, so its text will be embedded again.
                 Some(Err(OpenError::Damaged)) => {}
                 Some(Err(missing_key)) => return Err(missing_key.into()),
             }
@@ -108,6 +111,7 @@ impl Vectors {
         self.lengths.push(length(&self.numbers[start..]));
     }
 
+    /// Appends embeddings, each with the fingerprint of its text.
     pub fn add(&mut self, new: &[(u64, Vector)]) -> Result<()> {
         let mut records = Vec::new();
         for (key, vector) in new {
@@ -119,7 +123,7 @@ impl Vectors {
     }
 
     /// Moves the vectors of a plain file into this one, since embedding them again can take hours.
-    pub fn take_over(&self, plain: &Path) -> Result<()> {
+    pub fn migrate_from(&self, plain: &Path) -> Result<()> {
         let mut file = match File::open(plain) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             file => file?,
@@ -142,21 +146,23 @@ impl Vectors {
         let records = Vec::from_iter(records).concat();
         let file = File::options().create(true).truncate(false).write(true).open(&self.path)?;
         file.lock()?;
-        // Writes over any half record that a killed process left.
+        // This overwrites any half record that a killed process left.
         let size = file.metadata()?.len();
         Ok(file.write_all_at(&records, size - size % self.record_bytes() as u64)?)
     }
 
+    /// Returns where a text's embedding stands in the result of [`Self::cosines`].
     pub fn row(&self, key: u64) -> Option<u32> {
         self.rows.get(&key).copied()
     }
 
+    /// Returns the embedding of the text with this fingerprint.
     pub fn get(&self, key: u64) -> Option<Vector> {
         let start = self.row(key)? as usize * self.width;
         Some(Vector(self.numbers[start..][..self.width].to_vec()))
     }
 
-    /// The cosine of each row with the query.
+    /// Returns the cosine similarity of each stored embedding to the query.
     pub fn cosines(&self, query: &Vector) -> Vec<f32> {
         let rows = self.numbers.chunks_exact(self.width);
         let own = length(&query.0);
@@ -173,10 +179,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("v");
         let east = Vector::new(&[3.0, 0.0]);
-        Vectors::new(path.clone(), 2, Keys::default()).add(&[(1, east.clone())]).unwrap();
+        VectorStore::new(path.clone(), 2, Keys::default()).add(&[(1, east.clone())]).unwrap();
         File::options().write(true).open(&path).unwrap().write_all_at(b"torn", 10).unwrap();
 
-        let mut reader = Vectors::new(path, 2, Keys::default());
+        let mut reader = VectorStore::new(path, 2, Keys::default());
         assert!(reader.refresh().unwrap() && !reader.refresh().unwrap());
         reader.reopen().add(&[(2, Vector::new(&[0.0, 0.1]))]).unwrap();
         assert!(reader.refresh().unwrap());
@@ -189,14 +195,14 @@ mod tests {
         let [plain, sealed] = ["plain", "sealed"].map(|name| folder.path().join(name));
         let east = Vector::new(&[3.0, 0.0]);
         let fingerprint = u64::from_le_bytes(*b"windmill");
-        Vectors::new(plain.clone(), 2, Keys::default())
+        VectorStore::new(plain.clone(), 2, Keys::default())
             .add(&[(fingerprint, east.clone())])
             .unwrap();
 
         let with_key =
-            |key: &str| Vectors::new(sealed.clone(), 2, Keys::parse(&key.repeat(32)).unwrap());
+            |key: &str| VectorStore::new(sealed.clone(), 2, Keys::parse(&key.repeat(32)).unwrap());
         let mut vectors = with_key("0a");
-        vectors.take_over(&plain).unwrap();
+        vectors.migrate_from(&plain).unwrap();
         vectors.add(&[(2, Vector::new(&[0.0, 0.1]))]).unwrap();
         assert_eq!((vectors.row(fingerprint), vectors.cosines(&east)), (Some(0), vec![1.0, 0.0]));
         assert!(!plain.exists());

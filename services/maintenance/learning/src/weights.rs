@@ -11,6 +11,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
+/// An open safetensors file.
 pub(crate) struct Weights {
     file: File,
     header: Metadata,

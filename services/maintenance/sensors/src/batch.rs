@@ -8,21 +8,22 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
-/// A record of this version has only `sealed`, which holds a whole record.
+/// A record of this version has only `sealed`, which holds a whole record, encrypted.
 const SEALED_VERSION: u32 = 2;
-/// A record is closed once it is past this.
+/// A new record is begun once the last one has this many bytes.
 const RECORD_BYTES: usize = 400_000;
-const READINGS_IN_A_RUN: usize = 10_000;
+const SEGMENT_READINGS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 200;
 /// A device whose clock has stopped would otherwise fill one time without end.
 const MAX_VALUES_AT_A_TIME: usize = 250;
 /// Values that differ by less than this share are one value, written with other digits.
 const SAME_VALUE: f64 = 1e-7;
 
+/// One value of a signal, at a time in microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Reading {
     pub at_us: i64,
-    /// Not a number, where the source marks it as bad.
+    /// It is NaN if the source marks the reading as bad.
     pub value: f64,
 }
 
@@ -39,11 +40,11 @@ impl Reading {
 }
 
 /// Sorts by time, and drops repeats. Different values of one time all stay, in the order they came.
-pub(crate) fn settle(readings: &mut Vec<Reading>) {
-    readings.sort_by_key(|reading| reading.at_us);
+pub(crate) fn sort_and_dedup(readings: &mut Vec<Reading>) {
     if readings.is_sorted_by(|earlier, later| earlier.at_us < later.at_us) {
         return;
     }
+    readings.sort_by_key(|reading| reading.at_us);
     let mut kept = Vec::with_capacity(readings.len());
     for moment in readings.chunk_by(|a, b| a.at_us == b.at_us) {
         let start = kept.len();
@@ -57,7 +58,7 @@ pub(crate) fn settle(readings: &mut Vec<Reading>) {
     *readings = kept;
 }
 
-/// Merges two settled lists. Where they share a time, only `over` counts.
+/// Merges two sorted lists. Where they share a time, only `over` counts.
 pub(crate) fn overlay(mut under: Vec<Reading>, over: &[Reading]) -> Vec<Reading> {
     under.retain(|reading| !has_time(over, reading.at_us));
     under.extend(over);
@@ -78,7 +79,7 @@ pub(crate) struct Conflict {
 }
 
 impl Conflict {
-    /// Looks among `all` at the times of `new`. Both are settled.
+    /// Finds the conflicts in `all` at the times that `new` has. Both must be sorted.
     pub fn among(signal: &str, all: &[Reading], new: &[Reading]) -> Option<Self> {
         let mut pairs = all.windows(2).filter(|pair| {
             pair[0].at_us == pair[1].at_us
@@ -95,13 +96,18 @@ impl Conflict {
     }
 }
 
-/// They are kept apart, since Kafka often carries averages of what MQTT carries raw.
+/// How readings reached Belay. Each origin is stored apart, since Kafka often carries averages of
+/// what MQTT carries raw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
+    /// They were imported from a file.
     File = 0,
+    /// They came from an MQTT broker.
     Mqtt = 1,
+    /// They came from one of the plant's Kafka topics.
     Kafka = 2,
+    /// They were polled over HTTP.
     Http = 3,
 }
 
@@ -112,13 +118,13 @@ impl Origin {
     }
 }
 
-/// What becomes durable together.
+/// Readings and metadata that are committed atomically.
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    /// By origin, device and signal.
+    /// The key is the origin, the device and the signal.
     pub signals: HashMap<(Origin, String, String), Vec<Reading>>,
-    /// JSON by key: how far a topic has been read, a source's status, Sparkplug's births.
-    pub notes: BTreeMap<String, String>,
+    /// Holds JSON by key, such as a topic's offsets, a source's status and Sparkplug's births.
+    pub metadata: BTreeMap<String, String>,
     pub count: usize,
     /// Whether its imported readings take the place of those that have their times.
     pub replaces: bool,
@@ -129,9 +135,9 @@ struct Record {
     #[prost(uint32, tag = "1")]
     version: u32,
     #[prost(message, repeated, tag = "2")]
-    runs: Vec<Run>,
+    segments: Vec<Segment>,
     #[prost(btree_map = "string, string", tag = "3")]
-    notes: BTreeMap<String, String>,
+    metadata: BTreeMap<String, String>,
     #[prost(bytes = "vec", tag = "4")]
     sealed: Vec<u8>,
     #[prost(bool, tag = "5")]
@@ -139,7 +145,7 @@ struct Record {
 }
 
 #[derive(Message)]
-struct Run {
+struct Segment {
     #[prost(uint32, tag = "1")]
     origin: u32,
     #[prost(string, tag = "2")]
@@ -180,29 +186,30 @@ impl Batch {
         for (key, readings) in other.signals {
             self.signals.entry(key).or_default().extend(readings);
         }
-        self.notes.extend(other.notes);
+        self.metadata.extend(other.metadata);
         self.count += other.count;
     }
 
-    pub fn note(&mut self, key: String, value: &impl Serialize) {
-        self.notes.insert(key, serde_json::json!(value).to_string());
+    pub fn set_metadata(&mut self, key: String, value: &impl Serialize) {
+        self.metadata.insert(key, serde_json::json!(value).to_string());
     }
 
-    /// The conflicts within this batch alone.
+    /// Returns the conflicts among this batch's own imported readings.
     pub fn conflicts(&self) -> Vec<Conflict> {
         let imported = self.signals.iter().filter(|((origin, ..), _)| *origin == Origin::File);
         let conflicts = imported.filter_map(|((_, _, signal), readings)| {
             let mut readings = readings.clone();
-            settle(&mut readings);
+            sort_and_dedup(&mut readings);
             Conflict::among(signal, &readings, &readings)
         });
         conflicts.collect()
     }
 
-    /// The notes come last, so that none tells of readings that have not arrived.
+    /// Encodes the batch for a topic. The metadata comes last, so that none of it refers to
+    /// readings that have not arrived.
     pub fn to_records(&self, keys: &Keys) -> Vec<(String, Vec<u8>)> {
-        let runs = self.signals.iter().flat_map(|((origin, device, signal), readings)| {
-            readings.chunks(READINGS_IN_A_RUN).map(|readings| Run {
+        let segments = self.signals.iter().flat_map(|((origin, device, signal), readings)| {
+            readings.chunks(SEGMENT_READINGS).map(|readings| Segment {
                 origin: *origin as u32,
                 device: device.clone(),
                 signal: signal.clone(),
@@ -210,14 +217,15 @@ impl Batch {
                 values: readings.iter().map(|reading| reading.value).collect(),
             })
         });
-        let runs = runs.map(|run| Record { runs: vec![run], ..Record::default() });
-        let notes = (self.notes.clone().into_iter())
-            .map(|note| Record { notes: [note].into(), ..Record::default() });
+        let segments =
+            segments.map(|segment| Record { segments: vec![segment], ..Record::default() });
+        let metadata = (self.metadata.clone().into_iter())
+            .map(|entry| Record { metadata: [entry].into(), ..Record::default() });
         // In protobuf, messages written one after another are read as one.
         let header = Record { version: VERSION, replaces: self.replaces, ..Record::default() }
             .encode_to_vec();
         let mut records: Vec<(String, Vec<u8>)> = Vec::new();
-        for part in runs.chain(notes).map(|part| part.encode_to_vec()) {
+        for part in segments.chain(metadata).map(|part| part.encode_to_vec()) {
             match records.last_mut().filter(|(_, open)| open.len() < RECORD_BYTES) {
                 Some((_, open)) => open.extend(part),
                 None => records.push((String::new(), [&header[..], &part].concat())),
@@ -234,33 +242,33 @@ impl Batch {
     }
 
     pub fn add_record(&mut self, bytes: &[u8], keys: &Keys) -> Result<()> {
-        let Record { version, runs, notes, sealed, replaces } = Record::decode(bytes)?;
+        let Record { version, segments, metadata, sealed, replaces } = Record::decode(bytes)?;
         if version == SEALED_VERSION {
             return self.add_record(&keys.open_sealed(&sealed)?, keys);
         }
         ensure!(version != 0, "a record was not written by Belay");
-        ensure!(version == VERSION, Newer(version));
+        ensure!(version == VERSION, NewerFormat(version));
         self.replaces = replaces;
-        for Run { origin, device, signal, times_us, values } in runs {
+        for Segment { origin, device, signal, times_us, values } in segments {
             let key = (Origin::numbered(origin)?, device, signal);
             self.count += values.len();
             let readings = times_us.into_iter().zip(values);
             (self.signals.entry(key).or_default())
                 .extend(readings.map(|(at_us, value)| Reading { at_us, value }));
         }
-        self.notes.extend(notes);
+        self.metadata.extend(metadata);
         Ok(())
     }
 }
 
-/// Whether a record that gave this error may be sound, so that passing over it would lose readings.
-pub(crate) fn may_be_sound(error: &anyhow::Error) -> bool {
-    error.is::<Newer>() || matches!(error.downcast_ref(), Some(OpenError::MissingKey))
+/// Whether a record that gave this error may be valid, so that skipping it would lose readings.
+pub(crate) fn may_be_valid(error: &anyhow::Error) -> bool {
+    error.is::<NewerFormat>() || matches!(error.downcast_ref(), Some(OpenError::MissingKey))
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the topic has readings in format {0}, which this Belay does not know; upgrade it")]
-struct Newer(u32);
+struct NewerFormat(u32);
 
 #[cfg(test)]
 mod tests {
@@ -274,7 +282,7 @@ mod tests {
             let value = at_us as f64 / 7.0;
             sent.add(Origin::Mqtt, ("P1", &signal), Reading { at_us, value }).unwrap();
         }
-        sent.note("key".into(), &[1, 2]);
+        sent.set_metadata("key".into(), &[1, 2]);
         let key = Keys::parse(&"0a".repeat(32)).unwrap();
         for keys in [&Keys::default(), &key] {
             let mut received = Batch::default();
@@ -282,12 +290,12 @@ mod tests {
                 assert!(record.len() < 600_000);
                 received.add_record(record, &key).unwrap();
             }
-            assert!(received.signals == sent.signals && received.notes == sent.notes);
+            assert!(received.signals == sent.signals && received.metadata == sent.metadata);
         }
         let error =
             |record: &[u8]| Batch::default().add_record(record, &Keys::default()).unwrap_err();
-        assert!(error(&[8, 3]).is::<Newer>());
-        assert!(may_be_sound(&error(&sent.to_records(&key)[0].1)));
-        assert!(!may_be_sound(&error(&[8, 2])));
+        assert!(error(&[8, 3]).is::<NewerFormat>());
+        assert!(may_be_valid(&error(&sent.to_records(&key)[0].1)));
+        assert!(!may_be_valid(&error(&[8, 2])));
     }
 }

@@ -15,39 +15,41 @@ const SIGNALS: &str = "signals/";
 const DEVICES: &str = "devices/";
 /// More senders of one name than this show a label that changes with every message.
 const MAX_SENDERS: usize = 64;
-/// Each has the usual spelling of a unit, and then others in lower case.
+/// Each entry is the usual spelling of a unit, and then its other spellings in lower case.
 const SPELLINGS: [(&str, &[&str]); 2] = [
     ("°C", &["c", "°c", "℃", "degc", "deg c", "celsius", "cel"]),
     ("°F", &["f", "°f", "℉", "degf", "deg f", "fahrenheit"]),
 ];
 
+/// What is stored about a signal besides its readings.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Details {
+pub(crate) struct SignalMetadata {
     pub unit: Option<String>,
     /// Whether its protocol sends a value only when it changes.
     pub is_on_change: bool,
     /// The name that it was sent under, if another sender had that already.
     pub sent_as: Option<String>,
-    /// Everyone who has used this name. The first keeps it.
+    /// Lists every sender that has used this name. The first keeps it.
     senders: Vec<String>,
 }
 
-/// What a source says of a reading.
+/// How a source identifies a reading.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Label<'a> {
+pub(crate) struct SignalId<'a> {
     pub device: &'a str,
     pub signal: &'a str,
     pub unit: Option<&'a str>,
-    /// What would tell it from another signal of the same name, such as its topic.
+    /// This tells the signal from another of the same name. It may be the topic, for example.
     pub sender: Option<&'a str>,
     pub is_on_change: bool,
 }
 
+/// Gives each sender's signals and devices names that no other sender has.
 #[derive(Default)]
 pub(crate) struct Catalog {
-    signals: HashMap<String, Details>,
-    /// The Sparkplug nodes that have a device of each name. The first keeps the name.
+    signals: HashMap<String, SignalMetadata>,
+    /// For each device name, lists the Sparkplug nodes that use it. The first keeps the name.
     nodes: HashMap<String, Vec<String>>,
 }
 
@@ -55,13 +57,13 @@ fn signal_key(device: &str, signal: &str) -> String {
     format!("{device}\n{signal}")
 }
 
-pub(crate) fn details(store: &Store, device: &str, signal: &str) -> Result<Details> {
-    Ok(store.note(&format!("{SIGNALS}{}", signal_key(device, signal)))?.unwrap_or_default())
+pub(crate) fn details(store: &Store, device: &str, signal: &str) -> Result<SignalMetadata> {
+    Ok(store.metadata(&format!("{SIGNALS}{}", signal_key(device, signal)))?.unwrap_or_default())
 }
 
-/// Each Sparkplug device of that name, as its full path and the name that it is stored under.
-pub(crate) fn namesakes(store: &Store, device: &str) -> Result<Vec<(String, String)>> {
-    let nodes: Vec<String> = store.note(&format!("{DEVICES}{device}"))?.unwrap_or_default();
+/// Returns the full path and the stored name of each Sparkplug device that has this name.
+pub(crate) fn devices_named(store: &Store, device: &str) -> Result<Vec<(String, String)>> {
+    let nodes: Vec<String> = store.metadata(&format!("{DEVICES}{device}"))?.unwrap_or_default();
     let named = nodes.iter().enumerate().map(|(index, node)| {
         let path = format!("{node}/{device}");
         (path.clone(), if index == 0 { device.to_owned() } else { path })
@@ -77,8 +79,8 @@ fn usual_spelling(unit: &str) -> &str {
 impl Catalog {
     pub fn load(store: &Store) -> Result<Self> {
         Ok(Self {
-            signals: store.notes_under(SIGNALS)?.into_iter().collect(),
-            nodes: store.notes_under(DEVICES)?.into_iter().collect(),
+            signals: store.metadata_under(SIGNALS)?.into_iter().collect(),
+            nodes: store.metadata_under(DEVICES)?.into_iter().collect(),
         })
     }
 
@@ -87,7 +89,7 @@ impl Catalog {
         let nodes = self.nodes.entry(device.to_owned()).or_default();
         if !nodes.iter().any(|known| known == node) {
             nodes.push(node.to_owned());
-            batch.note(format!("{DEVICES}{device}"), nodes);
+            batch.set_metadata(format!("{DEVICES}{device}"), nodes);
         }
         if nodes[0] == node { device.to_owned() } else { format!("{node}/{device}") }
     }
@@ -96,7 +98,7 @@ impl Catalog {
         &mut self,
         batch: &mut Batch,
         origin: Origin,
-        label: Label,
+        label: SignalId,
         reading: Reading,
     ) -> Result<(), String> {
         let device = label.device.trim();
@@ -136,7 +138,7 @@ impl Catalog {
             known.unit = known.unit.take().or(unit.map(str::to_owned));
             known.sent_as = known.sent_as.take().or(sent_as.map(str::to_owned));
             known.is_on_change |= label.is_on_change;
-            batch.note(format!("{SIGNALS}{}", signal_key(device, &name)), known);
+            batch.set_metadata(format!("{SIGNALS}{}", signal_key(device, &name)), known);
         }
         Ok(())
     }
@@ -159,7 +161,7 @@ impl Catalog {
                 ));
             }
             senders.senders.push(sender.to_owned());
-            batch.note(format!("{SIGNALS}{}", signal_key(device, signal)), senders);
+            batch.set_metadata(format!("{SIGNALS}{}", signal_key(device, signal)), senders);
         }
         Ok(senders.senders[0] == sender)
     }

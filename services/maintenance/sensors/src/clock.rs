@@ -6,18 +6,19 @@ use jiff::tz::{AmbiguousOffset, Offset};
 
 use crate::SECOND_US;
 
-/// Microseconds since 1970. The two differ for a local time that occurs twice.
+/// A time in microseconds since 1970. Its two values differ only for a local time that occurs
+/// twice.
 #[derive(Clone, Copy)]
 pub(crate) struct Time {
     pub first_us: i64,
     pub second_us: i64,
 }
 
-/// How one signal's times have run so far, which tells the two passes of a repeated hour apart.
+/// Follows one signal's times, to tell the first pass of a repeated hour from the second.
 #[derive(Default)]
 pub(crate) struct Sequence {
     last_us: Option<i64>,
-    /// It is negative where the newest reading comes first.
+    /// The latest interval between readings. It is negative if the newest reading comes first.
     step_us: i64,
     /// Whether the last time was in the pass that comes second in this sequence.
     has_turned: bool,
@@ -28,7 +29,7 @@ impl Time {
         Self { first_us: at_us, second_us: at_us }
     }
 
-    /// A count of seconds, ms, µs or ns is told by its size.
+    /// Parses a time. A number's size shows whether it counts seconds, ms, µs or ns.
     pub fn read(written: &str, calendar: &Calendar) -> Result<Self, String> {
         let written = written.trim();
         let whole = written.parse::<i64>().ok();
@@ -70,20 +71,20 @@ impl Time {
 }
 
 impl Sequence {
-    /// A message is of the pass in which it arrived, unless it had been queued.
-    pub fn place_live(&mut self, time: Time, arrived_us: Option<i64>) -> i64 {
+    /// Resolves a live message's time to the pass in which it arrived, unless it had been queued.
+    pub fn resolve_live(&mut self, time: Time, arrived_us: Option<i64>) -> i64 {
         let near_us = (time.second_us - time.first_us) / 4;
         let is_near = |at_us: &i64| arrived_us.is_some_and(|it| (at_us - it).abs() <= near_us);
         let Some(at_us) = [time.first_us, time.second_us].into_iter().find(is_near) else {
-            return self.place(time);
+            return self.resolve(time);
         };
         self.last_us = Some(at_us);
         self.has_turned = at_us == time.second_us;
         at_us
     }
 
-    /// Takes the pass that keeps the sequence running the same way. A small step back is jitter.
-    pub fn place(&mut self, time: Time) -> i64 {
+    /// Resolves a time to the pass that keeps the sequence in order. A small step back is jitter.
+    pub fn resolve(&mut self, time: Time) -> i64 {
         let repeat_us = time.second_us - time.first_us;
         let (direction, met_first, met_second) = match self.step_us {
             ..0 => (-1, time.second_us, time.first_us),
@@ -122,7 +123,7 @@ mod tests {
                 for second in seconds {
                     let at = start + jiff::SignedDuration::from_secs(second);
                     let written = calendar.timezone.to_datetime(at).to_string();
-                    let placed = sequence.place(Time::read(&written, &calendar).unwrap());
+                    let placed = sequence.resolve(Time::read(&written, &calendar).unwrap());
                     assert_eq!(placed, at.as_microsecond(), "{written} {minutes} {direction}");
                 }
             }

@@ -1,4 +1,4 @@
-//! Which stored device an id means.
+//! Finds the stored device that an id refers to.
 
 use std::ops::Range;
 
@@ -7,7 +7,8 @@ use anyhow::Result;
 use crate::catalog;
 use crate::store::Store;
 
-/// Ids are equal whatever their letter case, and whatever zeros SAP puts before a number.
+/// Returns the form in which device ids are compared: without letter case, or the zeros that SAP
+/// puts before a number.
 pub fn canonical(id: &str) -> String {
     let id = id.trim();
     if id.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -16,9 +17,10 @@ pub fn canonical(id: &str) -> String {
     id.to_uppercase()
 }
 
+/// The outcome of looking a device up by its id.
 pub(crate) enum Resolved {
     Stored(String),
-    /// Several devices answer to the id. Each of these names only one of them.
+    /// Several devices have the id. These are their full names.
     Ambiguous(Vec<String>),
 }
 
@@ -49,7 +51,7 @@ pub(crate) fn resolve(
 fn resolve_id(store: &Store, id: &str, time: &Range<i64>) -> Result<Resolved> {
     if let Some((_, name)) = id.rsplit_once('/')
         && let Some((_, stored)) =
-            catalog::namesakes(store, name)?.into_iter().find(|(path, _)| path == id)
+            catalog::devices_named(store, name)?.into_iter().find(|(path, _)| path == id)
     {
         return Ok(Resolved::Stored(stored));
     }
@@ -57,7 +59,7 @@ fn resolve_id(store: &Store, id: &str, time: &Range<i64>) -> Result<Resolved> {
     let spellings =
         if store.has_device(id)? { vec![id.to_owned()] } else { store.spellings(id)? };
     for spelling in spellings {
-        match catalog::namesakes(store, &spelling)? {
+        match catalog::devices_named(store, &spelling)? {
             several if several.len() > 1 => candidates.extend(several),
             _ => candidates.push((spelling.clone(), spelling)),
         }

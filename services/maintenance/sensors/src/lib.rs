@@ -10,9 +10,13 @@
 //!
 //! The readers are ordinary agents: they speak the line protocol, and use nothing of the engine.
 
+#![warn(missing_docs)]
+
+mod aliases;
 mod batch;
 mod catalog;
 mod clock;
+mod context;
 mod device;
 pub mod failures;
 mod import;
@@ -21,16 +25,16 @@ mod judge;
 mod payload;
 mod reader;
 mod settings;
-mod site;
 mod store;
 
+pub use aliases::Aliases;
+pub use context::SensorContext;
 pub use device::canonical as device_key;
 pub use import::{Destination, import};
 pub use ingest::{Ingest, Rejection, Status, rejections, reread, statuses};
 pub use judge::{Finding, Quality, Side, Signal};
 pub use reader::{AGENTS, Sensors, Window, serve};
 pub use settings::{Settings, file as plant_file};
-pub use site::Site;
 pub use store::{FOLDER, copy_readings};
 
 fn now_us() -> i64 {

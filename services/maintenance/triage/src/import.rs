@@ -10,16 +10,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Progress;
-use crate::coding::{Learned, Tables};
-use crate::knowledge::{Case, Entry, Home, Labels, Library, Meaning, manual};
-use crate::plant::Plant;
+use crate::coding::{CodeTables, LearnedModels};
+use crate::knowledge::{Case, EmbeddingModel, Entry, KnowledgeBase, Labels, Storage, manual};
+use crate::plant::PlantSettings;
 use crate::register::Register;
 use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
 const COLUMNS: [&str; 7] =
     ["text", "id", "device_id", "reported_at", "site_code", "action", "failure_mode"];
-/// The headers of SAP, Maximo and others, for what a ticket does not have.
+/// SAP, Maximo and others use these headers for the fields that a case has and a ticket lacks.
 const OTHER_NAMES: [(&str, &[&str]); 2] = [
     (
         "site_code",
@@ -27,38 +27,46 @@ const OTHER_NAMES: [(&str, &[&str]); 2] = [
     ),
     ("action", &["Action Taken", "Work Done", "Remedy", "处理措施"]),
 ];
-/// As for a ticket.
+/// A case's text may be as long as a ticket's.
 const MAX_TEXT_CHARS: usize = 100_000;
-/// For an id or a code.
+/// An id or a code may be this long.
 const MAX_NAME_CHARS: usize = 200;
 
+/// The totals of one import of cases or of a manual.
 #[derive(Debug, Default, Serialize)]
 pub struct Imported {
+    /// How many cases or passages the file had.
     pub imported: u64,
+    /// How many rows could not be read.
     pub rejected: u64,
-    /// Those of the imported that were there already.
+    /// How many of the imported ones were there already.
     pub unchanged: u64,
-    /// `case` or `passage`.
+    /// What was counted: `case` or `passage`.
     pub unit: &'static str,
 }
 
+/// What the search index holds.
 #[derive(Debug, Serialize)]
 pub struct Indexed {
+    /// How many past cases it has.
     pub cases: usize,
+    /// How many passages of manuals it has.
     pub passages: usize,
-    /// `hybrid` or `lexical`.
+    /// How it is searched: `hybrid` with an embedding model, or else `lexical`.
     pub search: &'static str,
 }
 
+/// Adds a table of past cases, or a manual, to the plant's history. Importing it again changes
+/// nothing.
 pub fn import_history(
     file: &Path,
     options: Options,
-    plant: &Plant,
-    home: &Home,
+    plant: &PlantSettings,
+    storage: &Storage,
     progress: &mut dyn Progress,
 ) -> Result<Imported> {
-    let mut library = Library::open(home, plant)?;
-    catch_up(&mut library, 0, progress)?;
+    let mut knowledge = KnowledgeBase::open(storage, plant)?;
+    catch_up(&mut knowledge, 0, progress)?;
     let mut entries = Vec::new();
     let mut tally = Imported::default();
     if is_manual(file, &options) {
@@ -66,53 +74,64 @@ pub fn import_history(
             manual::read(file, &plant.folder, &options).with_context(|| unreadable(file))?;
         tally.imported = passages.len() as u64;
         tally.unit = "passage";
-        if !library.has_manual(&passages)? {
+        if !knowledge.has_manual(&passages)? {
             entries.extend(passages.into_iter().map(Entry::Passage));
         }
     } else {
         let warn = &mut |warning| progress.warn(warning);
-        let (cases, rejected) = read_cases(file, options, plant, &library.vocabulary.tables, warn)?;
+        let (cases, rejected) =
+            read_cases(file, options, plant, &knowledge.vocabulary.tables, warn)?;
         tally.imported = cases.len() as u64;
         tally.rejected = rejected;
         tally.unit = "case";
         for case in cases {
-            if !library.has_imported(&case)? {
+            if !knowledge.has_imported(&case)? {
                 entries.push(Entry::Case(case));
             }
         }
     }
     tally.unchanged = tally.imported - entries.len() as u64;
-    library.log.append(&entries)?;
+    knowledge.log.append(&entries)?;
     drop(entries);
 
-    // On Kafka the workers do this, each for itself.
-    if home.brokers.is_none() {
-        catch_up(&mut library, tally.imported - tally.unchanged, progress)?;
-        let embeddings = Meaning::new(plant).prepare(&library, progress).unwrap_or_else(|cause| {
-            progress.warn(format!(
-                "search stays lexical, as {cause:#}; `belay maintenance index` tries again"
-            ));
-            None
-        });
-        Learned::default().catch_up(&library, embeddings.as_ref())?;
+    // On Kafka, each worker indexes and trains for itself.
+    if storage.brokers.is_none() {
+        catch_up(&mut knowledge, tally.imported - tally.unchanged, progress)?;
+        let embeddings =
+            EmbeddingModel::new(plant).prepare(&knowledge, progress).unwrap_or_else(|cause| {
+                progress.warn(format!(
+                    "search stays lexical, as {cause:#}; `belay maintenance index` tries again"
+                ));
+                None
+            });
+        LearnedModels::default().catch_up(&knowledge, embeddings.as_ref())?;
     }
     Ok(tally)
 }
 
-/// Does now all that the agents would otherwise do at their next ticket, or in the background.
-pub fn index(plant: &Plant, home: &Home, progress: &mut dyn Progress) -> Result<Indexed> {
-    let mut library = Library::open(home, plant)?;
-    Register::load(plant, &library.vocabulary.tables)?;
-    catch_up(&mut library, 0, progress)?;
-    let embeddings = Meaning::new(plant).prepare(&library, progress)?;
-    Learned::default().catch_up(&library, embeddings.as_ref())?;
+/// Indexes, embeds and trains now, which the agents would otherwise do at their next ticket or in
+/// the background.
+pub fn index(
+    plant: &PlantSettings,
+    storage: &Storage,
+    progress: &mut dyn Progress,
+) -> Result<Indexed> {
+    let mut knowledge = KnowledgeBase::open(storage, plant)?;
+    Register::load(plant, &knowledge.vocabulary.tables)?;
+    catch_up(&mut knowledge, 0, progress)?;
+    let embeddings = EmbeddingModel::new(plant).prepare(&knowledge, progress)?;
+    LearnedModels::default().catch_up(&knowledge, embeddings.as_ref())?;
     let is_hybrid = embeddings.is_some();
-    let (cases, passages) = library.counts();
+    let (cases, passages) = knowledge.counts();
     Ok(Indexed { cases, passages, search: if is_hybrid { "hybrid" } else { "lexical" } })
 }
 
-fn catch_up(library: &mut Library, expected: u64, progress: &mut dyn Progress) -> Result<()> {
-    library.catch_up_with(&mut |done| progress.step("Indexing", done, expected.max(done)))
+fn catch_up(
+    knowledge: &mut KnowledgeBase,
+    expected: u64,
+    progress: &mut dyn Progress,
+) -> Result<()> {
+    knowledge.catch_up_with(&mut |done| progress.step("Indexing", done, expected.max(done)))
 }
 
 fn unreadable(file: &Path) -> String {
@@ -156,24 +175,25 @@ fn is_manual(file: &Path, options: &Options) -> bool {
     }
 }
 
-/// Also gives the number of rows rejected. Each fault goes to `warn` with its place.
+/// Returns a file's cases and the number of rows rejected, and gives `warn` each mistake with its
+/// line.
 pub(crate) fn read_cases(
     file: &Path,
     options: Options,
-    plant: &Plant,
-    tables: &Tables,
+    plant: &PlantSettings,
+    tables: &CodeTables,
     warn: &mut dyn FnMut(String),
 ) -> Result<(Vec<Case>, u64)> {
     let mut cases = Vec::new();
     let mut rejected = 0;
     let mut repeats = HashMap::<_, u32>::new();
-    // Hundreds of rows often share one fault, which is told once.
-    let mut flaws = indexmap::IndexMap::<String, (String, u64)>::new();
+    // Hundreds of rows often have the same mistake, so each is reported once.
+    let mut warnings = indexmap::IndexMap::<String, (String, u64)>::new();
     let records = belay_records::open(file, &with_columns(options));
     for record in records.with_context(|| unreadable(file))? {
         let Record { line, value } = record.with_context(|| unreadable(file))?;
         let source = format!("{}:{line}", file.file_name().unwrap_or_default().display());
-        let note = &mut |flaw| flaws.entry(flaw).or_insert((source.clone(), 0)).1 += 1;
+        let note = &mut |mistake| warnings.entry(mistake).or_insert((source.clone(), 0)).1 += 1;
         let row = value.map_err(|error| error.to_string());
         match row.and_then(|row| case(&row, &source, plant, tables, note)) {
             Ok(case) => {
@@ -187,9 +207,9 @@ pub(crate) fn read_cases(
             }
         }
     }
-    for (flaw, (first, count)) in flaws {
+    for (mistake, (first, count)) in warnings {
         let others = if count > 1 { format!(" ({count} such rows)") } else { String::new() };
-        warn(format!("{first}: {flaw}{others}"));
+        warn(format!("{first}: {mistake}{others}"));
     }
     Ok((cases, rejected))
 }
@@ -197,8 +217,8 @@ pub(crate) fn read_cases(
 fn case(
     row: &Value,
     source: &str,
-    plant: &Plant,
-    tables: &Tables,
+    plant: &PlantSettings,
+    tables: &CodeTables,
     note: &mut dyn FnMut(String),
 ) -> Result<Case, String> {
     let cells = COLUMNS.map(|name| as_text(&row[name]));

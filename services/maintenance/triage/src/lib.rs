@@ -2,6 +2,8 @@
 //!
 //! They are ordinary agents: they speak the line protocol, and use nothing of the engine.
 
+#![warn(missing_docs)]
+
 mod coding;
 mod duplicates;
 mod import;
@@ -21,17 +23,18 @@ use belay_protocol::agent::Failure;
 use belay_sensors::failures;
 
 use coding::Coder;
-use duplicates::Finder;
+use duplicates::DuplicateFinder;
 use knowledge::search::Searcher;
-use knowledge::{Library, correction};
+use knowledge::{KnowledgeBase, correction};
 use register::Register;
 use text::Vocabulary;
 
 pub use coding::{Backtest, backtest};
 pub use import::{Imported, Indexed, import_history, index};
-pub use knowledge::{Home, copy_log, embedded_folder};
-pub use plant::Plant;
+pub use knowledge::{Storage, copy_log, embedded_folder};
+pub use plant::PlantSettings;
 
+/// The names of the built-in agents that [`serve`] runs.
 pub const AGENTS: [&str; 8] = [
     "ticket_parser",
     "safety_escalation",
@@ -45,13 +48,15 @@ pub const AGENTS: [&str; 8] = [
 
 /// What a long command tells its user on the way.
 pub trait Progress {
+    /// Reports a problem that does not stop the command.
     fn warn(&mut self, warning: String);
+    /// Reports that `done` of the `all` units of a stage are finished.
     fn step(&mut self, stage: &'static str, done: u64, all: u64);
 }
 
-/// Serves calls until standard input closes. The current folder is the project.
-pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
-    let plant = &Plant::load(Path::new("."))?;
+/// Runs one of [`AGENTS`] until standard input closes. The current folder is the project.
+pub fn serve(agent: &str, storage: impl FnOnce() -> Result<Storage>) -> Result<()> {
+    let plant = &PlantSettings::load(Path::new("."))?;
     let vocabulary = || Vocabulary::load(plant);
     let tables = || vocabulary().map(|vocabulary| vocabulary.tables);
     match agent {
@@ -62,23 +67,27 @@ pub fn serve(agent: &str, home: impl FnOnce() -> Result<Home>) -> Result<()> {
         }
         "safety_escalation" => answer((), |(), matter| safety::escalate(matter)),
         "knowledge_search" => {
-            let searcher = Searcher::new(Library::open(&home()?, plant)?, plant)?;
+            let searcher = Searcher::new(KnowledgeBase::open(&storage()?, plant)?, plant)?;
             answer(searcher, |it, search| it.search(search).map_err(failures::data_unreadable))
         }
         "iso14224_draft" => {
-            let coder = Coder::new(Library::open(&home()?, plant)?, plant);
+            let coder = Coder::new(KnowledgeBase::open(&storage()?, plant)?, plant);
             answer(coder, |coder, request| Ok(coder.answer(&request)))
         }
-        "duplicate_finder" => answer(Finder::new(&home()?, plant)?, |finder, request| {
-            finder.answer(request).map_err(failures::data_unreadable)
-        }),
+        "duplicate_finder" => {
+            answer(DuplicateFinder::new(&storage()?, plant)?, |finder, request| {
+                finder
+                    .answer(request, jiff::Timestamp::now().as_second())
+                    .map_err(failures::data_unreadable)
+            })
+        }
         "draft_checker" => {
             answer(tables()?, |tables, review| Ok(coding::model::check(review, tables)))
         }
         "report_writer" => {
             answer(tables()?, |tables, findings| Ok(report::write(findings, plant, tables)))
         }
-        "case_recorder" => answer((home()?.log(), tables()?), |(log, tables), request| {
+        "case_recorder" => answer((storage()?.log(), tables()?), |(log, tables), request| {
             correction::record(request, log, plant, tables)
         }),
         _ => bail!("there is no built-in agent `{agent}`; choose one of {}", AGENTS.join(", ")),

@@ -12,9 +12,10 @@ use serde::{Deserialize, Deserializer};
 
 use crate::order::{OrderType, Priority, Spellings};
 
+/// The settings of the ticket agents, from `maintenance.toml`.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Plant {
+pub struct PlantSettings {
     #[serde(deserialize_with = "whole_word")]
     pub(crate) device_pattern: Option<Regex>,
     /// This is a register that has only ids.
@@ -22,11 +23,11 @@ pub struct Plant {
     #[serde(deserialize_with = "time_zone")]
     pub(crate) timezone: TimeZone,
     pub(crate) date_order: Option<DateOrder>,
-    /// Files in the project.
+    /// This and the next two are paths within the project.
     pub(crate) register: Option<PathBuf>,
     pub(crate) abbreviations: Option<PathBuf>,
     pub(crate) code_tables: Option<PathBuf>,
-    /// A folder, or a hub's `OWNER/NAME`.
+    /// It is a folder, or a hub's `OWNER/NAME`.
     pub(crate) embedding_model: Option<String>,
     use_language_model: bool,
     #[serde(deserialize_with = "share")]
@@ -35,7 +36,7 @@ pub struct Plant {
     pub(crate) duplicate_within_days: u32,
     pub(crate) order_types: Spellings<OrderType>,
     pub(crate) priorities: Spellings<Priority>,
-    /// The project's.
+    /// The project's folder.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
     /// These two are read by `belay-sensors`.
@@ -45,7 +46,7 @@ pub struct Plant {
     _sensors: IgnoredAny,
 }
 
-impl Default for Plant {
+impl Default for PlantSettings {
     fn default() -> Self {
         Self {
             device_pattern: None,
@@ -69,22 +70,26 @@ impl Default for Plant {
     }
 }
 
-impl Plant {
-    /// The file is optional.
+impl PlantSettings {
+    /// Reads the project's `maintenance.toml`, which is optional.
     pub fn load(project: &Path) -> Result<Self> {
         Ok(Self { folder: project.to_owned(), ..plant_file::parse(&plant_file::read(project)?)? })
     }
 
-    /// The first of its own part of the file, and of the sensors' part.
-    pub fn mistakes(text: &str) -> Vec<Mistake> {
-        let found =
-            [plant_file::parse::<Self>(text).err(), belay_sensors::Settings::parse(text).err()];
+    /// Checks the text of `maintenance.toml`, and returns the first mistake in these settings and
+    /// the first in the sensors'.
+    pub fn mistakes(text: &str, project: &Path) -> Vec<Mistake> {
+        let found = [
+            plant_file::parse::<Self>(text).err(),
+            belay_sensors::Settings::parse(text, project).err(),
+        ];
         let mut found: Vec<_> = found.into_iter().flatten().collect();
         found.dedup();
         found
     }
 
-    /// Looking here spares each ticket of a plant with no model a call that could only fail.
+    /// Whether tickets go to a language model. Checking here spares a plant without one a failed
+    /// call for each ticket.
     pub(crate) fn asks_a_model(&self) -> bool {
         let settings = std::fs::read_to_string(self.folder.join("belay.toml")).unwrap_or_default();
         let settings: toml::Table = toml::from_str(&settings).unwrap_or_default();
@@ -102,7 +107,8 @@ fn share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     share.ok_or_else(|| D::Error::custom("it must be from 0 to 1, such as 0.7"))
 }
 
-/// Words end at ASCII boundaries, since Chinese puts no space around an id.
+/// Compiles a pattern to match whole words. They end at ASCII boundaries, since Chinese puts no
+/// space around an id.
 fn whole_word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Regex>, D::Error> {
     let pattern = String::deserialize(deserializer)?;
     Regex::new(&format!(r"(?-u:\b)(?:{pattern})(?-u:\b)")).map(Some).map_err(D::Error::custom)

@@ -1,27 +1,25 @@
 //! The plant's asset register.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, bail, ensure};
-use belay_sensors::device_key;
+use belay_sensors::plant_file::read_table;
+use belay_sensors::{Aliases, device_key};
 use serde::{Deserialize, Serialize};
 
-use crate::coding::Tables;
-use crate::plant::Plant;
-use crate::text::read_table;
+use crate::coding::CodeTables;
+use crate::plant::PlantSettings;
 
 const COLUMNS: [&str; 5] = ["id", "aliases", "class", "criticality", "location"];
 
+/// A device's row in the register.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Asset {
     pub id: String,
-    #[serde(skip)]
-    pub aliases: Vec<String>,
     pub class: Option<String>,
     pub criticality: Option<Criticality>,
     pub location: Option<String>,
 }
 
+/// How much the plant depends on an asset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Criticality {
@@ -30,17 +28,18 @@ pub(crate) enum Criticality {
     Low,
 }
 
+/// The assets that the plant has, found by their ids and aliases.
 #[derive(Default)]
 pub(crate) struct Register {
+    /// They are in the order in which they were added to `aliases`.
     assets: Vec<Asset>,
-    /// Each asset's place, by the key of its id and of each alias.
-    places: HashMap<String, usize>,
+    aliases: Aliases,
     /// A plant with no register accepts any device.
     is_given: bool,
 }
 
 impl Register {
-    pub fn load(plant: &Plant, tables: &Tables) -> Result<Self> {
+    pub fn load(plant: &PlantSettings, tables: &CodeTables) -> Result<Self> {
         let is_given = plant.devices.is_some() || plant.register.is_some();
         let mut register = Self { is_given, ..Self::default() };
         ensure!(
@@ -49,51 +48,46 @@ impl Register {
         );
         for id in plant.devices.iter().flatten() {
             if register.find(id).is_none() {
-                register.add(Asset { id: id.clone(), ..Asset::default() })?;
+                register.add(Asset { id: id.clone(), ..Asset::default() }, "")?;
             }
         }
         if let Some(file) = &plant.register {
-            read_table(&plant.folder, file, COLUMNS, 1, |row| register.add(asset(row, tables)?))?;
+            read_table(&plant.folder, file, COLUMNS, 1, |[id, aliases, details @ ..]| {
+                register.add(asset(id, details, tables)?, &aliases)
+            })?;
         }
         Ok(register)
     }
 
-    fn add(&mut self, asset: Asset) -> Result<()> {
-        let place = self.assets.len();
-        for name in asset.names() {
-            let owner = *self.places.entry(device_key(name)).or_insert(place);
-            if let Some(other) = self.assets.get(owner) {
-                bail!("`{name}` already names {}; give each id and alias to one asset", other.id);
-            }
-        }
+    fn add(&mut self, asset: Asset, aliases: &str) -> Result<()> {
+        self.aliases.add(&asset.id, aliases)?;
         self.assets.push(asset);
         Ok(())
     }
 
     pub fn find(&self, id: &str) -> Option<&Asset> {
-        self.places.get(&device_key(id)).map(|place| &self.assets[*place])
+        self.aliases.position(id).map(|position| &self.assets[position])
     }
 
     pub fn accepts(&self, id: &str) -> bool {
         !self.is_given || self.find(id).is_some()
     }
 
+    /// Returns the device's names other than its id in the register.
+    pub fn aliases(&self, id: &str) -> Vec<String> {
+        self.aliases.names(id).into_iter().skip(1).map(str::to_owned).collect()
+    }
+
     /// Returns the key of every name that the device has, with that of its own id first.
     pub fn keys(&self, id: &str) -> Vec<String> {
-        let keys = |asset: &Asset| asset.names().map(|name| device_key(name)).collect();
-        self.find(id).map_or_else(|| vec![device_key(id)], keys)
-    }
-}
-
-impl Asset {
-    fn names(&self) -> impl Iterator<Item = &String> {
-        [&self.id].into_iter().chain(&self.aliases)
+        self.aliases.names(id).into_iter().map(device_key).collect()
     }
 }
 
 fn asset(
-    [id, aliases, class, criticality, location]: [String; 5],
-    tables: &Tables,
+    id: String,
+    [class, criticality, location]: [String; 3],
+    tables: &CodeTables,
 ) -> Result<Asset> {
     let filled = |cell: &str| Some(cell.trim().to_owned()).filter(|cell| !cell.is_empty());
     let class = filled(&class).map(|class| {
@@ -111,11 +105,5 @@ fn asset(
         "low" | "c" | "低" => Some(Criticality::Low),
         _ => bail!("`{criticality}` is no criticality; write high, medium or low, or A, B or C"),
     };
-    Ok(Asset {
-        id,
-        aliases: aliases.split([',', ';', '|', '，', '；', '、']).filter_map(filled).collect(),
-        class: class.transpose()?,
-        criticality,
-        location: filled(&location),
-    })
+    Ok(Asset { id, class: class.transpose()?, criticality, location: filled(&location) })
 }

@@ -1,4 +1,4 @@
-//! `ticket_parser`: whose ticket it is, from when, and whether it can wait.
+//! `ticket_parser`: finds a ticket's device, time, priority and hazards.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::order::{OrderType, Priority};
-use crate::plant::Plant;
+use crate::plant::PlantSettings;
 use crate::register::{Asset, Register};
 use crate::safety;
 use crate::text::{Vocabulary, is_chinese, rich_text};
 
+/// The input of `ticket_parser`.
 #[derive(Deserialize)]
 pub(crate) struct Ticket {
     #[serde(deserialize_with = "rich_text")]
@@ -30,8 +31,9 @@ pub(crate) struct Ticket {
     priority: Value,
 }
 
+/// The output of `ticket_parser`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Parsed {
+pub(crate) struct ParsedTicket {
     pub language: Language,
     pub device_id: Option<String>,
     #[serde(default)]
@@ -47,13 +49,14 @@ pub(crate) struct Parsed {
     pub unknown_priority: Option<String>,
 }
 
-impl Parsed {
+impl ParsedTicket {
     /// A ticket with no time is from now, but one whose time cannot be read may be from any day.
     pub fn has_unclear_time(&self) -> bool {
         self.gaps.iter().any(|gap| matches!(gap, Gap::UnreadableTime | Gap::AmbiguousDate))
     }
 }
 
+/// The language that a report is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Language {
@@ -72,7 +75,7 @@ pub(crate) enum Gap {
     AmbiguousDate,
 }
 
-/// Ids and times come as text or as numbers.
+/// Returns an id or a time as text, whether it came as text or as a number. A blank one is None.
 pub(crate) fn as_text(value: &Value) -> Option<String> {
     let text =
         value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))?;
@@ -81,10 +84,10 @@ pub(crate) fn as_text(value: &Value) -> Option<String> {
 
 pub(crate) fn parse(
     ticket: Ticket,
-    plant: &Plant,
+    plant: &PlantSettings,
     vocabulary: &Vocabulary,
     register: &Register,
-) -> Result<Parsed, Failure> {
+) -> Result<ParsedTicket, Failure> {
     let mut gaps = Vec::new();
     let device = as_text(&ticket.device_id).map_or_else(|| device_in(&ticket.text, plant), Ok);
     let device_id = device.map_err(|gap| gaps.push(gap)).ok();
@@ -112,10 +115,10 @@ pub(crate) fn parse(
         as_text(&ticket.order_type).and_then(|it| OrderType::read(&it, &plant.order_types));
     // Planned work is never an emergency.
     let implied_type = (priority == Some(Priority::Emergency)).then_some(OrderType::Corrective);
-    Ok(Parsed {
+    Ok(ParsedTicket {
         language: if ticket.text.contains(is_chinese) { Language::Zh } else { Language::En },
         device_id: asset.as_ref().map(|asset| asset.id.clone()).or(device_id),
-        device_aliases: asset.as_ref().map(|asset| asset.aliases.clone()).unwrap_or_default(),
+        device_aliases: asset.as_ref().map(|asset| register.aliases(&asset.id)).unwrap_or_default(),
         reported_at: moment.map(|moment| time::local(moment.at, &plant.calendar())),
         is_whole_day: moment.is_some_and(|moment| moment.is_whole_day),
         hazards,
@@ -127,7 +130,8 @@ pub(crate) fn parse(
     })
 }
 
-pub(crate) fn device_in(text: &str, plant: &Plant) -> Result<String, Gap> {
+/// Returns the one id in the text that matches the plant's `device_pattern`.
+pub(crate) fn device_in(text: &str, plant: &PlantSettings) -> Result<String, Gap> {
     let found = plant.device_pattern.iter().flat_map(|pattern| pattern.find_iter(text));
     let mut ids: BTreeMap<_, _> = found.map(|id| (device_key(id.as_str()), id.as_str())).collect();
     match (ids.pop_first(), ids.is_empty()) {
@@ -143,7 +147,7 @@ mod tests {
 
     use super::*;
 
-    fn parsed(ticket: Value, plant: &str) -> Result<Parsed, Failure> {
+    fn parsed(ticket: Value, plant: &str) -> Result<ParsedTicket, Failure> {
         let plant = toml::from_str(plant).unwrap();
         let vocabulary = Vocabulary::load(&plant).unwrap();
         let register = Register::load(&plant, &vocabulary.tables).unwrap();

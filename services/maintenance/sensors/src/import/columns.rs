@@ -28,7 +28,8 @@ const OTHER_SIGNAL: [&str; 15] = [
     "位号",
     "测点",
 ];
-/// These are known as units in round brackets too, where `(DE)` would be a position.
+/// Only these count as units in round brackets, since other text there, such as `(DE)`, may be a
+/// position.
 const BRACKETED_UNITS: [&str; 20] = [
     "°C", "°F", "℃", "K", "bar", "psi", "Pa", "kPa", "MPa", "mm/s", "g", "rpm", "Hz", "V", "kW",
     "%", "m3/h", "m³/h", "l/min", "mm",
@@ -62,7 +63,7 @@ pub(super) fn is_key(column: &str) -> bool {
     keys.any(|key| is_named(column, key))
 }
 
-/// The unit in a header such as `temp [°C]`.
+/// Returns the unit in a header such as `temp [°C]`.
 pub(super) fn unit_in(column: &str) -> Option<&str> {
     let square = column.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
     let round = column.strip_suffix(')').and_then(|rest| rest.rsplit_once('('));

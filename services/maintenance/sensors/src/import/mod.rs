@@ -13,15 +13,17 @@ use serde::Serialize;
 
 use crate::batch::{Batch, Conflict, Origin, check_name};
 use crate::catalog::Catalog;
-use crate::site::Site;
+use crate::context::SensorContext;
 use table::Table;
 
 const BATCH_READINGS: usize = 250_000;
 
+/// The totals of one import of readings.
 #[derive(Debug, Default, Serialize)]
 pub struct Imported {
-    /// These two count rows.
+    /// How many rows were read.
     pub imported: u64,
+    /// How many rows could not be read.
     pub rejected: u64,
     /// How many readings have the signal and time of another, but not its value.
     #[serde(skip_serializing_if = "is_zero")]
@@ -34,26 +36,30 @@ fn is_zero(count: &usize) -> bool {
 
 /// Where a file's readings go.
 pub struct Destination<'a> {
-    pub site: &'a Site,
+    /// The store or the topic to write to.
+    pub context: &'a SensorContext,
+    /// The device that the readings are from.
     pub device: &'a str,
     /// Whether they take the place of imported readings of the same signal and time.
     pub replaces: bool,
 }
 
-/// Gives `warn` each fault with its place. An import that was cut off can simply be repeated.
+/// Imports a file of readings, and gives `warn` each mistake with its line. An import that was cut
+/// off can be repeated.
 pub fn import(
     file: &Path,
     options: Options,
-    Destination { site, device, replaces }: Destination,
+    Destination { context, device, replaces }: Destination,
     warn: &mut dyn FnMut(String),
 ) -> Result<Imported> {
     check_name("device", device).map_err(|cause| anyhow!(cause))?;
     let options = columns::options(options);
     let unreadable = || format!("{} cannot be read", file.display());
     let name = file.file_name().unwrap_or_default().display();
-    let calendar = site.settings.calendar();
-    let mut table = Table::new(device, &options, calendar.clone(), Catalog::load(&site.store()?)?);
-    let mut sink = site.sink(Origin::File)?;
+    let calendar = context.settings.calendar();
+    let mut table =
+        Table::new(device, &options, calendar.clone(), Catalog::load(&context.store()?)?);
+    let mut sink = context.sink(Origin::File)?;
     let mut conflicts = BTreeMap::<String, Conflict>::new();
     let mut commit = |batch: &mut Batch| -> Result<()> {
         for found in sink.commit(&Batch { replaces, ..std::mem::take(batch) })? {
@@ -77,7 +83,7 @@ pub fn import(
         }
     }
     commit(&mut table.batch)?;
-    table.remarks().for_each(|(line, remark)| warn(format!("{name}:{line}: {remark}")));
+    table.warnings().for_each(|(line, warning)| warn(format!("{name}:{line}: {warning}")));
     for Conflict { signal, at_us, values: [first, second], count } in conflicts.into_values() {
         tally.conflicts += count;
         let at = time::local(Timestamp::from_microsecond(at_us)?, &calendar);

@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::columns::{self, DEVICE, QUALITY, SIGNAL, TIME, UNIT, VALUE, is_named};
 use crate::batch::{Batch, Origin, Reading};
-use crate::catalog::{Catalog, Label};
+use crate::catalog::{Catalog, SignalId};
 use crate::clock::{Sequence, Time};
 use crate::device::canonical;
-use crate::payload::{number, says_bad, text};
+use crate::payload::{is_bad_quality, number, text};
 
+/// The state of an import, carried from one row to the next.
 pub(super) struct Table<'a> {
     pub batch: Batch,
     device: &'a str,
@@ -20,14 +21,14 @@ pub(super) struct Table<'a> {
     catalog: Catalog,
     /// Whether `--map` has said which column, if any, names the signal.
     is_signal_mapped: bool,
-    /// One for each tag, since an export may have all rows of one tag before those of the next.
+    /// Each tag has its own, since an export may have all rows of one tag before those of the next.
     sequences: HashMap<String, Sequence>,
     columns: HashMap<String, Column>,
     /// Whether any row has had a `value`.
     has_values: bool,
     /// How many rows have a quality that is not good, and the line of the first.
     marked_bad: Option<(u64, u64)>,
-    /// The text beside the first value that had no tag.
+    /// The text cells of the first row that had a value and no tag.
     first_labels: Option<BTreeMap<String, String>>,
 }
 
@@ -36,7 +37,7 @@ struct Column {
     /// Whether it has had a number. Text in it is then a bad reading.
     is_measured: bool,
     /// How many cells were not numbers, and the line of the first.
-    odd_cells: Option<(u64, u64)>,
+    non_numeric: Option<(u64, u64)>,
 }
 
 fn cells(row: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -79,14 +80,15 @@ impl<'a> Table<'a> {
         if tag.is_none() && value.is_some() {
             self.check_labels(row)?;
         }
-        let at_us = self.sequences.entry(tag.clone().unwrap_or_default()).or_default().place(time);
+        let at_us =
+            self.sequences.entry(tag.clone().unwrap_or_default()).or_default().resolve(time);
         let quality = cell(row, &QUALITY);
         let unit = cell(row, &UNIT).and_then(Value::as_str);
         // Among several measurements, `quality` may be one of them, or the product's grade.
         let is_plainly_bad = |text: &str| text.to_lowercase().starts_with("bad");
         let quality =
             quality.filter(|it| self.has_values || it.as_str().is_some_and(is_plainly_bad));
-        let is_bad = quality.is_some_and(says_bad);
+        let is_bad = quality.is_some_and(is_bad_quality);
         if is_bad {
             self.marked_bad.get_or_insert((0, line)).0 += 1;
         }
@@ -125,10 +127,11 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// What became of the cells that were not numbers, each with the line of the first.
-    pub fn remarks(&self) -> impl Iterator<Item = (u64, String)> {
-        let remarks = self.columns.iter().filter_map(|(name, column)| {
-            let (count, line) = column.odd_cells?;
+    /// Says how the cells that were not numbers were treated, with the line of the first in each
+    /// column.
+    pub fn warnings(&self) -> impl Iterator<Item = (u64, String)> {
+        let warnings = self.columns.iter().filter_map(|(name, column)| {
+            let (count, line) = column.non_numeric?;
             let fate = if column.is_measured { "count as bad readings" } else { "are left out" };
             Some((line, format!("`{name}` is not a number here; {count} such cells {fate}")))
         });
@@ -140,13 +143,13 @@ impl<'a> Table<'a> {
                 ),
             )
         });
-        let mut remarks: Vec<_> = remarks.chain(marked).collect();
-        remarks.sort();
-        remarks.into_iter()
+        let mut warnings: Vec<_> = warnings.chain(marked).collect();
+        warnings.sort();
+        warnings.into_iter()
     }
 
     fn add(&mut self, signal: &str, unit: Option<&str>, reading: Reading) -> Result<(), String> {
-        let label = Label { device: self.device, signal, unit, ..Label::default() };
+        let label = SignalId { device: self.device, signal, unit, ..SignalId::default() };
         self.catalog.add(&mut self.batch, Origin::File, label, reading)
     }
 
@@ -160,13 +163,13 @@ impl<'a> Table<'a> {
     ) -> Option<f64> {
         if !self.columns.contains_key(name) {
             let is_key = columns::is_key(name);
-            self.columns.insert(name.into(), Column { is_key, is_measured, odd_cells: None });
+            self.columns.insert(name.into(), Column { is_key, is_measured, non_numeric: None });
         }
         let column = self.columns.get_mut(name).filter(|column| !column.is_key)?;
         let value = number(cell);
         column.is_measured |= value.is_some();
         if value.is_none() {
-            column.odd_cells.get_or_insert((0, line)).0 += 1;
+            column.non_numeric.get_or_insert((0, line)).0 += 1;
         }
         value.or(column.is_measured.then_some(f64::NAN))
     }

@@ -10,24 +10,24 @@ use reqwest::blocking::Client;
 use reqwest::redirect::Policy;
 
 use super::follow::has_caught_up;
-use super::status::{HEARTBEAT, Intake};
+use super::status::{HEARTBEAT, SourceDecoder};
 use super::{POLL, Stop};
 use crate::batch::{Batch, Origin};
+use crate::context::SensorContext;
 use crate::now_us;
-use crate::payload::{MAX_PAYLOAD_BYTES, Message, Place};
+use crate::payload::{MAX_PAYLOAD_BYTES, Message, TopicInfo};
 use crate::settings::HttpSource;
-use crate::site::Site;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// It holds secrets, so it has no `Debug`.
-pub(super) struct Access {
+/// A source's credentials and trusted authorities. It holds secrets, so it has no `Debug`.
+pub(super) struct Credentials {
     password: Option<String>,
     token: Option<String>,
     authorities: Option<Vec<Certificate>>,
 }
 
-impl Access {
+impl Credentials {
     pub fn of(source: &HttpSource, project: &Path) -> Result<Self> {
         let password = source.password.as_ref().map(|it| it.reveal(project)).transpose()?;
         let token = source.token.as_ref().map(|it| it.reveal(project)).transpose()?;
@@ -74,56 +74,64 @@ impl Access {
     }
 }
 
-pub(super) fn place(source: &HttpSource) -> Place<'_> {
+pub(super) fn topic_info(source: &HttpSource) -> TopicInfo<'_> {
     let device = source.device.as_deref();
-    Place { device, signal: source.signal.as_deref(), ..Place::default() }
+    TopicInfo { device, signal: source.signal.as_deref(), ..TopicInfo::default() }
 }
 
-/// Returns at a stop, or when another node has taken the source over.
-pub(super) fn poll(site: &Site, name: &str, access: &Access, stop: &Stop) -> Result<()> {
-    let source = &site.settings.sensors.http[name];
-    let carrier = site.carrier(Origin::Http);
-    let mut seat =
-        carrier.map(|topic| topic.feed()?.leader_lease(&format!("http.{name}"))).transpose()?;
-    let mut is_seated = || seat.as_mut().map_or(Ok(true), |seat| seat.is_mine());
-    let store = site.store()?;
-    while !(is_seated()? && has_caught_up(site, &store)?) {
+/// Polls the source until the ingest stops, or another node takes the source over.
+pub(super) fn poll(
+    context: &SensorContext,
+    name: &str,
+    credentials: &Credentials,
+    stop: &Stop,
+) -> Result<()> {
+    let source = &context.settings.sensors.http[name];
+    let relay_topic = context.relay_topic(Origin::Http);
+    let mut lease =
+        relay_topic.map(|topic| topic.feed()?.leader_lease(&format!("http.{name}"))).transpose()?;
+    let mut is_leader = || lease.as_mut().map_or(Ok(true), |lease| lease.is_mine());
+    let store = context.store()?;
+    while !(is_leader()? && has_caught_up(context, &store)?) {
         if !stop.pause(POLL) {
             return Ok(());
         }
     }
-    let client = access.client()?;
-    let mut sink = site.sink(Origin::Http)?;
-    let mut intake = Intake::resume(site, &store, Origin::Http, name)?;
+    let client = credentials.client()?;
+    let mut sink = context.sink(Origin::Http)?;
+    let mut source_decoder = SourceDecoder::resume(context, &store, Origin::Http, name)?;
     let mut due = Instant::now();
-    let mut noted = due;
+    let mut saved_at = due;
     let mut problem = None;
-    while !stop.is_asked() && is_seated()? {
+    while !stop.is_requested() && is_leader()? {
         let mut batch = Batch::default();
         if Instant::now() >= due {
             due = (due + source.every).max(Instant::now());
-            let answer = access.fetch(&client, source).map_err(|error| {
+            let answer = credentials.fetch(&client, source).map_err(|error| {
                 let host = source.url.authority();
                 anyhow!("HTTP at {host}: {error:#}; check its address, certificates and login")
             });
             match &answer {
                 Ok(payload) => {
                     let arrived_us = Some(now_us());
-                    intake.take(&Message { place: place(source), payload, arrived_us }, &mut batch);
+                    source_decoder.take(
+                        &Message { topic_info: topic_info(source), payload, arrived_us },
+                        &mut batch,
+                    );
                 }
                 Err(error) if problem.is_none() => {
-                    tracing::warn!(source = intake.status.source, "{error}");
+                    tracing::warn!(source = source_decoder.status.source, "{error}");
                 }
                 Err(_) => {}
             }
             problem = answer.err();
-        } else if noted.elapsed() < HEARTBEAT {
+        } else if saved_at.elapsed() < HEARTBEAT {
             stop.pause(POLL);
             continue;
         }
-        intake.status.note_in(&mut batch, problem.as_ref());
+        source_decoder.status.save_in(&mut batch, problem.as_ref());
         sink.commit(&batch)?;
-        noted = Instant::now();
+        saved_at = Instant::now();
     }
     Ok(())
 }

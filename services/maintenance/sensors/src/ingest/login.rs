@@ -8,7 +8,7 @@ use rumqttc::{TlsConfiguration, Transport};
 
 use crate::settings::MqttSource;
 
-/// It holds a secret, so it has no `Debug`.
+/// The transport and credentials for one broker. It holds a secret, so it has no `Debug`.
 pub(super) struct Login {
     pub transport: Transport,
     pub credentials: Option<(String, String)>,

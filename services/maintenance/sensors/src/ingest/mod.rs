@@ -3,9 +3,9 @@
 //! Invariant: nothing is acknowledged, and no offset saved, before its readings are durable. After
 //! any failure a job drops what it held, and starts again from the store.
 
+mod connection;
 mod follow;
 mod http;
-mod link;
 mod login;
 mod mqtt;
 mod rejected;
@@ -23,22 +23,22 @@ pub(crate) use follow::await_offsets;
 pub use rejected::{Rejection, rejections, reread};
 pub use status::{Status, statuses};
 
+use crate::context::{SensorContext, Topic};
 use crate::now_us;
-use crate::site::{Site, Topic};
 use crate::store;
 
-/// How long a job blocks before it looks whether it should stop.
+/// How long a job blocks before it checks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
-/// A batch is committed when it is this old, or nothing has come for `LULL`.
+/// A batch is committed when it is this old, or nothing has come for `LINGER`.
 const BATCH_TIME: Duration = Duration::from_millis(25);
-const LULL: Duration = Duration::from_millis(1);
+const LINGER: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const TIDY_EVERY: Duration = Duration::from_secs(60);
+const RETENTION_EVERY: Duration = Duration::from_secs(60);
 const STOP_TIME: Duration = Duration::from_secs(3);
 
-/// Dropping it stops the jobs.
+/// The running jobs that record every source. Dropping it stops them.
 pub struct Ingest {
-    site: Arc<Site>,
+    context: Arc<SensorContext>,
     stop: Stop,
     threads: Vec<JoinHandle<()>>,
 }
@@ -46,7 +46,7 @@ pub struct Ingest {
 #[derive(Clone, Default)]
 struct Stop(Arc<AtomicBool>);
 
-/// Says each new cause once, and waits longer after each failure in a row.
+/// Logs each new cause of failure once, and waits longer after each failure in a row.
 struct Backoff {
     job: String,
     pause: Duration,
@@ -54,70 +54,71 @@ struct Backoff {
 }
 
 impl Ingest {
-    /// Refuses a source that cannot work as it is set up. One that is only away is waited for.
-    pub fn start(site: Site) -> Result<Self> {
-        let site = Arc::new(site);
-        let mut ingest = Self::idle(&site);
-        site.store()?;
-        site.topics.iter().try_for_each(|topic| topic.feed().map(drop))?;
-        for (name, source) in &site.settings.sensors.mqtt {
-            let login = login::Login::of(source, &site.settings.project)
+    /// Starts recording. A source that is set up wrongly is an error, and one that is only
+    /// unreachable is retried.
+    pub fn start(context: SensorContext) -> Result<Self> {
+        let context = Arc::new(context);
+        let mut ingest = Self::idle(&context);
+        context.store()?;
+        context.topics.iter().try_for_each(|topic| topic.feed().map(drop))?;
+        for (name, source) in &context.settings.sensors.mqtt {
+            let login = login::Login::of(source, &context.settings.project)
                 .with_context(|| format!("[sensors.mqtt.{name}] in maintenance.toml"))?;
             let name = name.clone();
-            ingest.spawn(format!("mqtt-{name}"), move |site, stop| {
-                mqtt::record(site, &name, &login, stop)
+            ingest.spawn(format!("mqtt-{name}"), move |context, stop| {
+                mqtt::record(context, &name, &login, stop)
             })?;
         }
-        for (name, source) in &site.settings.sensors.http {
-            let access = http::Access::of(source, &site.settings.project)
+        for (name, source) in &context.settings.sensors.http {
+            let credentials = http::Credentials::of(source, &context.settings.project)
                 .with_context(|| format!("[sensors.http.{name}] in maintenance.toml"))?;
             let name = name.clone();
-            ingest.spawn(format!("http-{name}"), move |site, stop| {
-                http::poll(site, &name, &access, stop)
+            ingest.spawn(format!("http-{name}"), move |context, stop| {
+                http::poll(context, &name, &credentials, stop)
             })?;
         }
-        site.topics.iter().try_for_each(|topic| ingest.follow(topic))?;
-        ingest.spawn("retention".into(), |site, stop| {
-            let retention = site.settings.sensors.retention;
+        context.topics.iter().try_for_each(|topic| ingest.follow(topic))?;
+        ingest.spawn("retention".into(), |context, stop| {
+            let retention = context.settings.sensors.retention;
             let retention_us = i64::try_from(retention.as_micros()).unwrap_or(i64::MAX);
-            while stop.pause(retention.min(TIDY_EVERY)) {
-                let mut store = site.store()?;
-                for (device, period) in site.settings.healthy_periods() {
-                    store.keep(device, &period)?;
+            while stop.pause(retention.min(RETENTION_EVERY)) {
+                let mut store = context.store()?;
+                for (device, period) in context.settings.references.healthy_periods() {
+                    store.keep(device, period)?;
                 }
-                store.forget_before(now_us() - retention_us)?;
+                store.delete_before(now_us() - retention_us)?;
             }
             Ok(())
         })?;
         Ok(ingest)
     }
 
-    pub(crate) fn idle(site: &Arc<Site>) -> Self {
-        Self { site: site.clone(), stop: Stop::default(), threads: Vec::new() }
+    pub(crate) fn idle(context: &Arc<SensorContext>) -> Self {
+        Self { context: context.clone(), stop: Stop::default(), threads: Vec::new() }
     }
 
     pub(crate) fn follow(&mut self, topic: &Arc<Topic>) -> Result<()> {
         let topic = topic.clone();
-        self.spawn(format!("topic-{}", topic.name), move |site, stop| {
-            follow::copy(site, &topic, stop)
+        self.spawn(format!("topic-{}", topic.name), move |context, stop| {
+            follow::copy(context, &topic, stop)
         })
     }
 
-    /// One process of a data folder does each job, and the others stand by for its lock.
+    /// Starts a job. Only one process of a data folder runs it, and the others wait for its lock.
     fn spawn(
         &mut self,
         job: String,
-        attempt: impl Fn(&Site, &Stop) -> Result<()> + Send + 'static,
+        attempt: impl Fn(&SensorContext, &Stop) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let lock = File::create(store::folder(&self.site.data)?.join(format!("{job}.lock")))?;
-        let site = self.site.clone();
+        let lock = File::create(store::folder(&self.context.data)?.join(format!("{job}.lock")))?;
+        let context = self.context.clone();
         let stop = self.stop.clone();
         let work = move || {
             while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && stop.pause(POLL) {}
             let mut backoff = Backoff::new(job);
-            while !stop.is_asked() {
+            while !stop.is_requested() {
                 let began = Instant::now();
-                if let Err(error) = attempt(&site, &stop) {
+                if let Err(error) = attempt(&context, &stop) {
                     backoff.wait(&error, began, &stop);
                 }
             }
@@ -139,17 +140,17 @@ impl Drop for Ingest {
 }
 
 impl Stop {
-    fn is_asked(&self) -> bool {
+    fn is_requested(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Returns whether to go on.
+    /// Sleeps for that long or until a stop, and returns whether to go on.
     fn pause(&self, time: Duration) -> bool {
         let began = Instant::now();
-        while !self.is_asked() && began.elapsed() < time {
+        while !self.is_requested() && began.elapsed() < time {
             std::thread::sleep(POLL);
         }
-        !self.is_asked()
+        !self.is_requested()
     }
 }
 
@@ -159,7 +160,7 @@ impl Backoff {
     }
 
     fn wait(&mut self, error: &anyhow::Error, attempt_began: Instant, stop: &Stop) {
-        // Longer than any time-out, so the attempt had been working.
+        // An attempt that outlasted every timeout had been working, so the backoff starts again.
         if attempt_began.elapsed() > 2 * LONGEST_PAUSE {
             self.pause = POLL;
             self.cause.clear();

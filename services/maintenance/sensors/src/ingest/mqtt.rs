@@ -6,49 +6,55 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use belay_protocol::feed::LeaderLease;
 
+use super::connection::{Delivery, Event, MqttConnection};
 use super::follow::has_caught_up;
-use super::link::{Delivery, Event, Link};
 use super::login::Login;
-use super::status::{HEARTBEAT, Intake, Status};
-use super::{BATCH_TIME, Backoff, LULL, POLL, Stop};
+use super::status::{HEARTBEAT, SourceDecoder, Status};
+use super::{BATCH_TIME, Backoff, LINGER, POLL, Stop};
 use crate::batch::{Batch, Origin};
+use crate::context::{SensorContext, Sink};
 use crate::now_us;
 use crate::payload::{Message, rebirth_request};
 use crate::settings::{MqttSource, Protocol};
-use crate::site::{Sink, Site};
 use crate::store::Store;
 
 /// A node that cannot reach the broker for this long lets another try.
-const KEEP_SEAT_FOR: Duration = Duration::from_secs(30);
-const CHECK_SEAT_EVERY: Duration = Duration::from_secs(1);
+const KEEP_LEASE_FOR: Duration = Duration::from_secs(30);
+const CHECK_LEASE_EVERY: Duration = Duration::from_secs(1);
 const REBIRTH_EVERY: Duration = Duration::from_secs(60);
 
 struct Recorder<'a> {
-    site: &'a Site,
+    context: &'a SensorContext,
     name: &'a str,
     source: &'a MqttSource,
     login: &'a Login,
     stop: &'a Stop,
     store: Store,
     sink: Sink,
-    /// None with the embedded log.
-    seat: Option<Box<dyn LeaderLease>>,
-    /// When it last took the seat, or was connected.
+    /// Elects the node that records this source. It is None with the embedded log.
+    lease: Option<Box<dyn LeaderLease>>,
+    /// When this node was last elected, or last connected to the broker.
     useful_at: Instant,
 }
 
-pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Result<()> {
-    let carrier = site.carrier(Origin::Mqtt);
-    let seat =
-        carrier.map(|topic| topic.feed()?.leader_lease(&format!("mqtt.{name}"))).transpose()?;
-    let store = site.store()?;
-    let sink = site.sink(Origin::Mqtt)?;
-    let source = &site.settings.sensors.mqtt[name];
+pub(super) fn record(
+    context: &SensorContext,
+    name: &str,
+    login: &Login,
+    stop: &Stop,
+) -> Result<()> {
+    let relay_topic = context.relay_topic(Origin::Mqtt);
+    let lease =
+        relay_topic.map(|topic| topic.feed()?.leader_lease(&format!("mqtt.{name}"))).transpose()?;
+    let store = context.store()?;
+    let sink = context.sink(Origin::Mqtt)?;
+    let source = &context.settings.sensors.mqtt[name];
     let useful_at = Instant::now();
-    let mut recorder = Recorder { site, name, source, login, stop, store, sink, seat, useful_at };
+    let mut recorder =
+        Recorder { context, name, source, login, stop, store, sink, lease, useful_at };
     let mut backoff = Backoff::new(format!("mqtt-{name}"));
-    while !stop.is_asked() {
-        if !recorder.is_seated()? || !recorder.has_caught_up()? {
+    while !stop.is_requested() {
+        if !recorder.is_leader()? || !recorder.has_caught_up()? {
             recorder.useful_at = Instant::now();
             stop.pause(POLL);
             continue;
@@ -57,14 +63,14 @@ pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Res
         let Err(error) = recorder.session() else { continue };
         recorder.has_caught_up()?;
         let mut batch = Batch::default();
-        Status::load(&recorder.store, Origin::Mqtt, name)?.note_in(&mut batch, Some(&error));
+        Status::load(&recorder.store, Origin::Mqtt, name)?.save_in(&mut batch, Some(&error));
         recorder.sink.commit(&batch)?;
         if recorder.useful_at > began {
             backoff.pause = POLL;
         }
-        if recorder.seat.is_some() && recorder.useful_at.elapsed() > KEEP_SEAT_FOR {
+        if recorder.lease.is_some() && recorder.useful_at.elapsed() > KEEP_LEASE_FOR {
             drop(recorder);
-            stop.pause(2 * CHECK_SEAT_EVERY);
+            stop.pause(2 * CHECK_LEASE_EVERY);
             break;
         }
         backoff.wait(&error, began, stop);
@@ -73,49 +79,50 @@ pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Res
 }
 
 impl Recorder<'_> {
-    fn is_seated(&mut self) -> Result<bool> {
-        self.seat.as_mut().map_or(Ok(true), |seat| seat.is_mine())
+    fn is_leader(&mut self) -> Result<bool> {
+        self.lease.as_mut().map_or(Ok(true), |lease| lease.is_mine())
     }
 
-    /// The births and counts of the last session, on whichever node, come by the topic.
+    /// The last session may have been on another node, and its births and counts come by the topic.
     fn has_caught_up(&self) -> Result<bool> {
-        has_caught_up(self.site, &self.store)
+        has_caught_up(self.context, &self.store)
     }
 
-    /// Every node of a cluster gives the same one, and so goes on with the same session.
+    /// Every node of a cluster uses the same client id, and so resumes the same MQTT session.
     fn client_id(&self) -> Result<String> {
-        let owner = match self.site.carrier(Origin::Mqtt) {
+        let owner = match self.context.relay_topic(Origin::Mqtt) {
             Some(topic) => topic.name.split('.').next().unwrap_or_default().to_owned(),
-            None => self.store.note("identity")?.context("the store has no identity")?,
+            None => self.store.metadata("identity")?.context("the store has no identity")?,
         };
         let chosen = self.source.client_id.clone().filter(|id| !id.is_empty());
         Ok(chosen.unwrap_or_else(|| format!("belay-{owner}-{}", self.name)))
     }
 
-    /// Ends without an error at a stop, or when the seat is lost.
+    /// Records until the connection fails, the ingest stops, or another node is elected.
     fn session(&mut self) -> Result<()> {
-        let mut intake = Intake::resume(self.site, &self.store, Origin::Mqtt, self.name)?;
-        let link = Link::open(self.source, self.login, &self.client_id()?)?;
-        let mut noted = None::<Instant>;
+        let mut source_decoder =
+            SourceDecoder::resume(self.context, &self.store, Origin::Mqtt, self.name)?;
+        let connection = MqttConnection::open(self.source, self.login, &self.client_id()?)?;
+        let mut saved_at = None::<Instant>;
         let mut checked = Instant::now();
         let mut is_subscribed = false;
         let mut last_us = 0;
         let mut asked = HashMap::new();
-        while !self.stop.is_asked() {
+        while !self.stop.is_requested() {
             let mut batch = Batch::default();
             let mut ids = Vec::new();
             let mut began = None;
             // What came before a failure is still committed, as QoS 0 is not sent again.
             let outcome = loop {
-                match link.next(if began.is_none() { POLL } else { LULL }) {
+                match connection.next(if began.is_none() { POLL } else { LINGER }) {
                     Ok(Some(Event::Message(delivery))) => {
                         last_us = delivery.arrived_us.max(last_us + 1);
-                        self.take(&mut intake, &delivery, last_us, &mut batch);
+                        self.take(&mut source_decoder, &delivery, last_us, &mut batch);
                         ids.extend(delivery.id);
                     }
                     Ok(Some(Event::Subscribed(granted))) => {
                         is_subscribed = true;
-                        self.check_grants(&granted, &mut intake.status)?;
+                        self.check_grants(&granted, &mut source_decoder.status)?;
                     }
                     Ok(None) => break Ok(()),
                     Err(error) => break Err(self.explain(&error, is_subscribed)),
@@ -124,24 +131,24 @@ impl Recorder<'_> {
                     break Ok(());
                 }
             };
-            if began.is_some() || noted.is_some_and(|at| at.elapsed() > HEARTBEAT) {
-                intake.status.note_in(&mut batch, None);
+            if began.is_some() || saved_at.is_some_and(|at| at.elapsed() > HEARTBEAT) {
+                source_decoder.status.save_in(&mut batch, None);
                 self.sink.commit(&batch)?;
-                ids.into_iter().for_each(|id| link.acknowledge(id));
-                self.useful_at = *noted.insert(Instant::now());
+                ids.into_iter().for_each(|id| connection.acknowledge(id));
+                self.useful_at = *saved_at.insert(Instant::now());
             }
             outcome?;
-            for node in std::mem::take(&mut intake.decoder.births.missed) {
+            for node in std::mem::take(&mut source_decoder.decoder.births.missed) {
                 let is_due =
                     asked.get(&node).is_none_or(|at: &Instant| at.elapsed() > REBIRTH_EVERY);
                 if self.source.request_rebirth && is_due {
                     asked.insert(node.clone(), Instant::now());
-                    link.tell(node, rebirth_request(now_us()));
+                    connection.publish(node, rebirth_request(now_us()));
                 }
             }
-            if checked.elapsed() > CHECK_SEAT_EVERY {
+            if checked.elapsed() > CHECK_LEASE_EVERY {
                 checked = Instant::now();
-                if !self.is_seated()? {
+                if !self.is_leader()? {
                     break;
                 }
             }
@@ -150,10 +157,19 @@ impl Recorder<'_> {
     }
 
     /// The session may still hold subscriptions that the settings no longer have.
-    fn take(&self, intake: &mut Intake, delivery: &Delivery, arrived_us: i64, batch: &mut Batch) {
-        if let Some(place) = self.source.topics.iter().find_map(|it| it.locate(&delivery.topic)) {
+    fn take(
+        &self,
+        source_decoder: &mut SourceDecoder,
+        delivery: &Delivery,
+        arrived_us: i64,
+        batch: &mut Batch,
+    ) {
+        if let Some(topic_info) =
+            self.source.topics.iter().find_map(|it| it.locate(&delivery.topic))
+        {
             let arrived_us = (!delivery.is_retained).then_some(arrived_us);
-            intake.take(&Message { place, payload: &delivery.payload, arrived_us }, batch);
+            source_decoder
+                .take(&Message { topic_info, payload: &delivery.payload, arrived_us }, batch);
         }
     }
 

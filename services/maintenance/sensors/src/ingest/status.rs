@@ -9,33 +9,38 @@ use serde::{Deserialize, Serialize};
 use super::rejected;
 use crate::batch::{Batch, Origin};
 use crate::catalog::Catalog;
+use crate::context::SensorContext;
 use crate::payload::{Births, Decoder, Message};
 use crate::settings::Settings;
-use crate::site::Site;
 use crate::store::Store;
 
-/// A source that is connected is noted as heard this often, even if it sends nothing.
+/// A connected source's status is updated this often, even if it sends nothing.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
+/// The health and the totals of one source.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
-    /// As `mqtt.NAME`, `kafka.NAME` or `http.NAME`.
+    /// The source's name: `mqtt.NAME`, `kafka.NAME` or `http.NAME`.
     pub source: String,
+    /// When the source was last known to be connected.
     pub heard_at: Option<Timestamp>,
-    /// Why it is not being recorded.
+    /// Why the source is not being recorded, if it is not.
     pub problem: Option<String>,
+    /// How many messages it has sent.
     pub messages: u64,
+    /// How many readings those messages held.
     pub readings: u64,
-    /// Messages of which some or all could not be read.
+    /// How many messages could not be read, wholly or in part.
     pub rejected: u64,
+    /// The topic and the cause of the latest rejection.
     pub last_rejection: Option<String>,
 }
 
-/// Of every source in the settings.
-pub fn statuses(site: &Site) -> Result<Vec<Status>> {
-    Status::all(&site.store()?, &site.settings)
+/// Returns the status of every source in the settings.
+pub fn statuses(context: &SensorContext) -> Result<Vec<Status>> {
+    Status::all(&context.store()?, &context.settings)
 }
 
 pub(super) fn source_name(origin: Origin, name: &str) -> String {
@@ -68,41 +73,48 @@ impl Status {
 
     pub(super) fn load(store: &Store, origin: Origin, name: &str) -> Result<Self> {
         let source = source_name(origin, name);
-        Ok(store.note(&format!("status/{source}"))?.unwrap_or(Self { source, ..Self::default() }))
+        Ok(store
+            .metadata(&format!("status/{source}"))?
+            .unwrap_or(Self { source, ..Self::default() }))
     }
 
     pub(crate) fn is_kafka(&self) -> bool {
         self.source.starts_with("kafka.")
     }
 
-    pub(super) fn note_in(&mut self, batch: &mut Batch, problem: Option<&anyhow::Error>) {
+    pub(super) fn save_in(&mut self, batch: &mut Batch, problem: Option<&anyhow::Error>) {
         self.problem = problem.map(|error| format!("{error:#}"));
         if problem.is_none() {
             self.heard_at = Some(Timestamp::now());
         }
         let is_down = f64::from(problem.is_some());
         metrics::gauge!("belay_sensor_source_down", "source" => self.source.clone()).set(is_down);
-        batch.note(format!("status/{}", self.source), self);
+        batch.set_metadata(format!("status/{}", self.source), self);
     }
 }
 
 /// Decodes one source's messages, and keeps its status.
-pub(super) struct Intake<'a> {
+pub(super) struct SourceDecoder<'a> {
     pub decoder: Decoder<'a>,
     pub status: Status,
-    complained: Option<Instant>,
+    warned_at: Option<Instant>,
     counters: [metrics::Counter; 3],
 }
 
-impl<'a> Intake<'a> {
-    pub fn resume(site: &'a Site, store: &Store, origin: Origin, name: &str) -> Result<Self> {
+impl<'a> SourceDecoder<'a> {
+    pub fn resume(
+        context: &'a SensorContext,
+        store: &Store,
+        origin: Origin,
+        name: &str,
+    ) -> Result<Self> {
         let status = Status::load(store, origin, name)?;
         let births = Births::load(store, &status.source)?;
-        let decoder = Decoder::new(&site.settings, origin, births, Catalog::load(store)?);
+        let decoder = Decoder::new(&context.settings, origin, births, Catalog::load(store)?);
         let counters = ["messages", "readings", "rejected"].map(|what| {
             metrics::counter!(format!("belay_sensor_{what}_total"), "source" => status.source.clone())
         });
-        Ok(Self { decoder, status, complained: None, counters })
+        Ok(Self { decoder, status, warned_at: None, counters })
     }
 
     pub fn take(&mut self, message: &Message, batch: &mut Batch) {
@@ -118,12 +130,12 @@ impl<'a> Intake<'a> {
         }
         if let Err(cause) = outcome {
             rejected::keep(&self.status, message, &cause, batch);
-            let rejection =
-                format!("`{:.200}`: {cause}", message.place.path).replace(char::is_control, " ");
-            if self.complained.is_none_or(|at| at.elapsed() > COMPLAIN_EVERY) {
+            let rejection = format!("`{:.200}`: {cause}", message.topic_info.path)
+                .replace(char::is_control, " ");
+            if self.warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
                 let Status { source, rejected, .. } = &self.status;
                 tracing::warn!(source, rejected, "a message was rejected: {rejection}");
-                self.complained = Some(Instant::now());
+                self.warned_at = Some(Instant::now());
             }
             self.status.last_rejection = Some(rejection);
         }

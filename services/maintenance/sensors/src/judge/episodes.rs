@@ -1,118 +1,164 @@
-//! Sorts a signal's values by operating state, and leaves out stops and the passages between states.
+//! Labels a signal's values with the operating state, and leaves out stops and transients.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::baseline::quantile;
 use super::levels::Levels;
 use super::state::State;
-use super::usual::quantile;
 use super::{SUSTAINED, Timeline};
 use crate::SECOND_US;
 use crate::batch::Reading;
 
 /// After a change of state, a signal may take this long to approach its usual level.
 const SETTLING_US: i64 = 3 * 3600 * SECOND_US;
-/// For this long it may be low without yet rising, as a cold bearing is.
+/// After a start, a signal may be low for this long without yet rising, as a cold bearing is.
 const WARM_UP_US: i64 = 15 * 60 * SECOND_US;
-/// Before a change, it may be on its way to the next state for this long.
+/// Before a change of state, a signal may be moving towards the next one for this long.
 const RUN_DOWN_US: i64 = 5 * 60 * SECOND_US;
-/// It is approaching if its distance from the usual level has shrunk to this share.
+/// A signal is approaching its usual level if its distance from it has shrunk to this share.
 const APPROACH: f64 = 0.9;
 
+/// Consecutive values during which the machine stayed in one state.
 #[derive(Clone, Copy)]
-pub(super) struct Sample {
-    pub at_us: i64,
-    pub value: f64,
+pub(super) struct Episode<'a> {
     pub state: State,
+    pub values: &'a [Reading],
 }
 
 /// The values from when the machine ran steadily in a known state.
-pub(super) struct Settled {
-    pub history: Vec<Sample>,
-    pub window: Vec<Sample>,
-    /// How many values the window had, settled or not.
+#[derive(Default)]
+pub(super) struct SteadyState<'a> {
+    pub history: Vec<Episode<'a>>,
+    pub window: Vec<Episode<'a>>,
+    /// How many values the window had, including those from stops and transients.
     pub window_count: usize,
+    /// How many of those are in `window`.
+    pub steady_count: usize,
     pub is_stopped: bool,
-    /// Whether the states are the signal's own levels, for want of a speed to tell them by.
+    /// Whether the states come from the signal's own levels, because there is no speed signal.
     pub has_levels: bool,
 }
 
-impl Settled {
-    pub fn of(history: &[Reading], window: &[Reading], timeline: &Timeline) -> Self {
-        let label = |it: &Reading| Sample {
-            at_us: it.at_us,
-            value: it.value,
-            state: timeline.at(it.at_us),
-        };
-        let mut all: Vec<_> = history.iter().chain(window).map(label).collect();
-        let has_levels = !timeline.has_speeds && label_by_level(&mut all, history.len());
-        let has_stop = all[history.len()..].iter().any(|it| it.state == State::Stopped);
-        let mut settled = Self {
-            history: Vec::new(),
-            window: Vec::new(),
-            window_count: window.len(),
-            is_stopped: false,
-            has_levels,
-        };
-        let mut medians: Vec<(State, f64)> = Vec::new();
-        let mut start = 0;
-        for episode in all.chunk_by(|a, b| a.state == b.state) {
-            let end = start + episode.len();
-            let state = episode[0].state;
-            let mut kept = if matches!(state, State::Running(_)) { start..end } else { end..end };
-            if !kept.is_empty() && episode.len() < all.len() {
-                let known = medians.iter().find(|(known, _)| *known == state).map(|it| it.1);
-                let median = known.unwrap_or_else(|| median_in(state, &all, history.len()));
-                medians.extend(known.is_none().then_some((state, median)));
-                if start > 0 {
-                    kept.start += settling(episode, median);
+/// The state of each episode and the range of values that it covers. Neighbours differ in state.
+#[derive(Default)]
+struct Labels(Vec<(State, Range<usize>)>);
+
+impl<'a> SteadyState<'a> {
+    /// `all` has the history's values, and then from `window_start` on the window's.
+    pub fn of(all: &'a [Reading], window_start: usize, timeline: &Timeline) -> Self {
+        let (history, window) = all.split_at(window_start);
+        let mut labels = Labels::default();
+        // A pinned history may be later than the window, so only each part is in order of time.
+        labels.add_by_time(history, timeline);
+        labels.add_by_time(window, timeline);
+        let by_level = if timeline.has_speeds { None } else { labels.by_level(all, history) };
+        let has_levels = by_level.is_some();
+        let labels = by_level.unwrap_or(labels);
+
+        let mut steady = Self { window_count: window.len(), has_levels, ..Self::default() };
+        let mut has_stop = false;
+        let mut medians = HashMap::new();
+        for (state, mut kept) in labels.0.iter().cloned() {
+            has_stop |= state == State::Stopped && kept.end > window_start;
+            let State::Running(speed) = state else { continue };
+            if kept.len() < all.len() {
+                let median =
+                    *medians.entry(speed).or_insert_with(|| labels.median(state, all, history));
+                if kept.start > 0 {
+                    kept.start += settling(&all[kept.clone()], median);
                 }
-                if let Some(next) = all.get(end) {
-                    kept.end -= running_down(&all[kept.clone()], median, next);
+                if let Some(next) = all.get(kept.end) {
+                    let is_stop = labels.state_at(kept.end) == State::Stopped;
+                    kept.end -= running_down(&all[kept.clone()], median, next, is_stop);
                 }
             }
-            let split = history.len().clamp(kept.start, kept.end);
-            settled.history.extend(&all[kept.start..split]);
-            settled.window.extend(&all[split..kept.end]);
-            start = end;
+            let split = window_start.clamp(kept.start, kept.end);
+            let episode = |range| Some(Episode { state, values: &all[range] });
+            let is_filled = |episode: &Episode| !episode.values.is_empty();
+            steady.history.extend(episode(kept.start..split).filter(is_filled));
+            steady.window.extend(episode(split..kept.end).filter(is_filled));
+            steady.steady_count += kept.end - split;
         }
-        settled.is_stopped = has_stop && settled.window.len() < SUSTAINED;
-        settled
+        steady.is_stopped = has_stop && steady.steady_count < SUSTAINED;
+        steady
     }
 }
 
-/// A value keeps the level before it until it reaches another, so one between levels is judged.
-/// Returns whether the signal has levels.
-fn label_by_level(all: &mut [Sample], history_count: usize) -> bool {
-    let running = all[..history_count].iter().filter(|it| it.state != State::Stopped);
-    let values: Vec<_> = running.map(|it| it.value).collect();
-    let levels = Levels::of(&values).established(&values);
-    if levels.is_empty() {
-        return false;
+impl Labels {
+    fn push(&mut self, state: State, count: usize) {
+        match self.0.last_mut() {
+            Some((last, range)) if *last == state => range.end += count,
+            last => {
+                let start = last.map_or(0, |(_, range)| range.end);
+                self.0.push((state, start..start + count));
+            }
+        }
     }
-    let mut level = 0;
-    for sample in all.iter_mut().filter(|it| it.state != State::Stopped) {
-        level = levels.find(sample.value).unwrap_or(level);
-        sample.state = State::Running(level);
-    }
-    true
-}
 
-/// The history's median in that state, or the window's if the history never had it.
-fn median_in(state: State, all: &[Sample], history_count: usize) -> f64 {
-    let history = &all[..history_count];
-    let known = if history.iter().any(|it| it.state == state) { history } else { all };
-    let mut values: Vec<_> =
-        known.iter().filter(|it| it.state == state).map(|it| it.value).collect();
-    quantile(&mut values, 0.5)
+    fn add_by_time(&mut self, mut values: &[Reading], timeline: &Timeline) {
+        while let Some((first, rest)) = values.split_first() {
+            let until_us = timeline.next_change_us(first.at_us);
+            let count = rest.partition_point(|it| it.at_us < until_us);
+            self.push(timeline.at(first.at_us), 1 + count);
+            values = &rest[count..];
+        }
+    }
+
+    /// Labels each value with its level instead, or returns None if the signal has only one.
+    /// A value between levels keeps the previous one, so that it is still judged.
+    fn by_level(&self, all: &[Reading], history: &[Reading]) -> Option<Self> {
+        let running = self.values(history, |state| state != State::Stopped);
+        let levels = Some(Levels::of(&running)).filter(|levels| !levels.is_empty())?;
+        let levels = Some(levels.established(&running)).filter(|levels| !levels.is_empty())?;
+        let mut labels = Self::default();
+        let mut level = 0;
+        for (state, range) in &self.0 {
+            if *state == State::Stopped {
+                labels.push(State::Stopped, range.len());
+                continue;
+            }
+            for reading in &all[range.clone()] {
+                level = levels.find(reading.value).unwrap_or(level);
+                labels.push(State::Running(level), 1);
+            }
+        }
+        Some(labels)
+    }
+
+    fn state_at(&self, index: usize) -> State {
+        self.0[self.0.partition_point(|(_, range)| range.end <= index)].0
+    }
+
+    /// Returns the values in the wanted states. `readings` may be only the first of those labelled.
+    fn values(&self, readings: &[Reading], is_wanted: impl Fn(State) -> bool) -> Vec<f64> {
+        let mut values = Vec::with_capacity(readings.len());
+        for (_, range) in self.0.iter().filter(|(state, _)| is_wanted(*state)) {
+            let part = readings.get(range.start..range.end.min(readings.len()));
+            values.extend(part.unwrap_or_default().iter().map(|it| it.value));
+        }
+        values
+    }
+
+    /// Returns the history's median in that state, or the window's if the history never had it.
+    fn median(&self, state: State, all: &[Reading], history: &[Reading]) -> f64 {
+        let mut values = self.values(history, |other| other == state);
+        if values.is_empty() {
+            values = self.values(all, |other| other == state);
+        }
+        quantile(&mut values, 0.5)
+    }
 }
 
 /// How many values at the start of an episode are still on their way to the median.
-fn settling(episode: &[Sample], median: f64) -> usize {
+fn settling(episode: &[Reading], median: f64) -> usize {
     let first = episode[0];
     let is_low = first.value < median;
-    let is_on_the_way = |it: &&Sample| {
+    let is_on_the_way = |it: &&Reading| {
         (it.value < median) == is_low && it.value != median && it.at_us - first.at_us < SETTLING_US
     };
     let way = &episode[..episode.iter().take_while(is_on_the_way).count()];
-    let distance = |part: &[Sample]| part.iter().map(|it| (it.value - median).abs()).sum::<f64>();
+    let distance = |part: &[Reading]| part.iter().map(|it| (it.value - median).abs()).sum::<f64>();
     let third = way.len() / 3;
     if way.len() < SUSTAINED
         || distance(&way[way.len() - third..]) < APPROACH * distance(&way[..third])
@@ -124,8 +170,8 @@ fn settling(episode: &[Sample], median: f64) -> usize {
 
 /// How many values at the end of an episode are already on their way to the next state. A rise
 /// just before a stop is kept, since it may be what tripped the machine.
-fn running_down(episode: &[Sample], median: f64, next: &Sample) -> usize {
-    let is_falling = next.state == State::Stopped || next.value < median;
+fn running_down(episode: &[Reading], median: f64, next: &Reading, is_stop: bool) -> usize {
+    let is_falling = is_stop || next.value < median;
     let on_the_way = episode.iter().rev().enumerate().take_while(|(index, it)| {
         (it.value < median) == is_falling
             && it.value != median

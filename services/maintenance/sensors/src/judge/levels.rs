@@ -4,24 +4,24 @@ use std::ops::RangeInclusive;
 
 const QUANTILES: usize = 128;
 /// Two levels are at least this share of the larger one apart.
-const LEAST_GAP: f64 = 0.1;
-/// The gap between them is also this many times the usual one between quantiles.
+const MIN_GAP: f64 = 0.1;
+/// The gap between two levels is at least this many times the usual gap between quantiles.
 const GAP_RATIO: f64 = 12.0;
 /// A cluster of fewer quantiles is a ramp or a tail.
-const LEAST_QUANTILES: usize = 3;
+const MIN_QUANTILES: usize = 3;
 /// Each level's range is widened by this share of it.
 const MARGIN: f64 = 0.04;
 /// A signal that changes level more often than this is coarse or noisy, and does not dwell.
-const LEAST_DWELL: usize = 6;
+const MIN_DWELL: usize = 6;
 
-/// In ascending order. It is empty if the signal has just one level.
+/// The range of each level, in ascending order. It is empty if the signal has only one level.
 #[derive(Default)]
 pub(super) struct Levels(Vec<RangeInclusive<f64>>);
 
 impl Levels {
     /// `values` are in order of time.
     pub fn of(values: &[f64]) -> Self {
-        if values.len() < 4 * LEAST_DWELL {
+        if values.len() < 4 * MIN_DWELL {
             return Self::default();
         }
         let mut sorted: Vec<_> =
@@ -30,18 +30,17 @@ impl Levels {
         let quantile = |rank| sorted[(2 * rank + 1) * sorted.len() / (2 * QUANTILES)];
         let quantiles: Vec<_> = (0..QUANTILES).map(quantile).collect();
         let mut gaps: Vec<_> = quantiles.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let least_gap = GAP_RATIO * super::usual::quantile(&mut gaps, 0.5);
-        let clusters = quantiles.chunk_by(|low, high| {
-            high - low <= least_gap.max(LEAST_GAP * low.abs().max(high.abs()))
-        });
-        let ranges = clusters.filter(|cluster| cluster.len() >= LEAST_QUANTILES).map(|cluster| {
+        let least_gap = GAP_RATIO * super::baseline::quantile(&mut gaps, 0.5);
+        let clusters = quantiles
+            .chunk_by(|low, high| high - low <= least_gap.max(MIN_GAP * low.abs().max(high.abs())));
+        let ranges = clusters.filter(|cluster| cluster.len() >= MIN_QUANTILES).map(|cluster| {
             let low = cluster[0];
             let high = cluster[cluster.len() - 1];
             let margin = MARGIN * low.abs().max(high.abs());
             low - margin..=high + margin
         });
         let levels = Self(ranges.collect());
-        if levels.0.len() < 2 || levels.visits(values).len() * LEAST_DWELL > values.len() {
+        if levels.0.len() < 2 || levels.visits(values).len() * MIN_DWELL > values.len() {
             return Self::default();
         }
         levels
@@ -69,7 +68,7 @@ impl Levels {
         self.0.iter().position(|range| range.contains(&value))
     }
 
-    /// The level of each visit, and the index at which it began.
+    /// Returns the level of each visit, and the index at which the visit began.
     fn visits(&self, values: &[f64]) -> Vec<(usize, usize)> {
         let found = values.iter().enumerate();
         let mut visits: Vec<_> =

@@ -11,7 +11,7 @@ impl Limits {
     }
 }
 
-/// The last reading stands until `end_us`.
+/// Returns the limits that were exceeded. The last reading holds until `end_us`.
 pub(super) fn findings(
     limits: Limits,
     readings: &[Reading],
@@ -19,7 +19,7 @@ pub(super) fn findings(
     sustained_us: i64,
     timeline: &Timeline,
 ) -> Vec<Finding> {
-    let enough = SUSTAINED.min(readings.iter().filter(|it| it.is_good()).count()).max(1);
+    let enough = readings.iter().filter(|it| it.is_good()).take(SUSTAINED).count().max(1);
     let is_passed = |side: Side, limit: f64| {
         let ends = readings.iter().skip(1).map(|next| next.at_us).chain([end_us]);
         let mut count = 0;

@@ -2,6 +2,7 @@
 //!
 //! Invariant: only data of good quality is ever called normal.
 
+mod baseline;
 mod comparison;
 mod episodes;
 pub(crate) mod joint;
@@ -12,24 +13,24 @@ mod sampling;
 mod state;
 #[cfg(test)]
 mod tests;
-mod trace;
-mod usual;
+mod window;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use comparison::Comparison;
-use episodes::Settled;
+use episodes::SteadyState;
 use joint::{Profile, Profiles};
 use names::Role;
 use sampling::Sampling;
 pub(crate) use state::{Timeline, activity_signals};
-pub(crate) use trace::{Grid, Trace};
+pub(crate) use window::{Grid, WindowReadings};
 
 use crate::SECOND_US;
 use crate::batch::{Origin, Reading};
-use crate::catalog::Details;
+use crate::catalog::SignalMetadata;
 use crate::settings::Limits;
 
 /// Fewer readings than this are a spike, and are too few to call normal.
@@ -37,44 +38,59 @@ const SUSTAINED: usize = 3;
 /// A shorter history may lie wholly within a fault, so it cannot show that a ticket is wrong.
 const TRUSTED_HISTORY_US: i64 = 3 * 86_400 * SECOND_US;
 
+/// What one signal did in a ticket's window, and whether that was abnormal.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Signal {
+    /// The name that the signal is stored under.
     pub name: String,
+    /// Where its latest reading came from.
     pub source: Option<Origin>,
+    /// Its unit, if a source or a file gave one.
     #[serde(default)]
     pub unit: Option<String>,
     /// How many good readings the window has.
     pub count: usize,
+    /// How many of the window's readings were marked as bad.
     #[serde(default)]
     pub bad_count: usize,
     /// How many readings have the time of an earlier one, and another value.
     #[serde(default)]
     pub conflict_count: usize,
-    /// From the last reading to the end of the window, or to now if that is earlier.
+    /// The time from the last reading to the end of the window, or to now if that is earlier.
     pub age_seconds: Option<i64>,
+    /// Whether the data is good enough to call the signal normal.
     pub quality: Quality,
+    /// The lowest good value in the window.
     pub min: Option<f64>,
+    /// The highest good value in the window.
     pub max: Option<f64>,
+    /// The last good value in the window.
     pub last: Option<f64>,
     /// The median of the baseline.
     pub usual: Option<f64>,
+    /// Each way in which the signal was abnormal.
     pub findings: Vec<Finding>,
+    /// Whether it has any finding. It is None if it has none but the data is too poor to tell.
     pub abnormal: Option<bool>,
-    /// The faults against which the readings are firm evidence.
+    /// The directions of fault against which the readings are firm evidence.
     #[serde(default)]
     pub rules_out: Vec<Side>,
-    /// For a plot: milliseconds since 1970, and the mean of the readings from then on.
+    /// Points to plot: milliseconds since 1970, and the mean of the readings up to the next point.
     #[serde(default)]
     pub series: Vec<(i64, f64)>,
 }
 
+/// How far a signal's readings in a window can be relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Quality {
+    /// There are enough readings, and a limit or a baseline to judge them by.
     Good,
+    /// The window has no readings.
     Missing,
+    /// The window has too few readings to call normal.
     Sparse,
-    /// It stopped in the first three quarters of the window.
+    /// The readings stopped in the first three quarters of the window.
     Stale,
     /// At least the later half of its readings are equal.
     Flat,
@@ -86,25 +102,53 @@ pub enum Quality {
     Stopped,
     /// There is neither a limit nor a baseline, so it was compared with the window's own start.
     Steady,
-    /// There is too little even for that, or the machine has not run at this speed before.
+    /// There is nothing to compare with, or the machine has not run at this speed before.
     NoReference,
 }
 
+/// One way in which a signal was abnormal.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Finding {
-    AboveLimit { limit: f64 },
-    BelowLimit { limit: f64 },
-    AboveBaseline { baseline: f64 },
-    BelowBaseline { baseline: f64 },
-    Swinging { baseline: f64 },
-    OutOfStep { with: String },
+    /// It stayed above the plant's `max`.
+    AboveLimit {
+        /// The limit that was passed.
+        limit: f64,
+    },
+    /// It stayed below the plant's `min`.
+    BelowLimit {
+        /// The limit that was passed.
+        limit: f64,
+    },
+    /// It was well above its healthy past.
+    AboveBaseline {
+        /// The median that the window was compared with.
+        baseline: f64,
+    },
+    /// It was well below its healthy past.
+    BelowBaseline {
+        /// The median that the window was compared with.
+        baseline: f64,
+    },
+    /// It oscillated much more than it used to.
+    Swinging {
+        /// The median that the window was compared with.
+        baseline: f64,
+    },
+    /// It broke its usual correlation with the other signals.
+    OutOfStep {
+        /// The signal that weighs most in predicting this one.
+        with: String,
+    },
 }
 
+/// The direction in which a signal is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
+    /// The signal is too high.
     High,
+    /// The signal is too low.
     Low,
 }
 
@@ -129,7 +173,7 @@ impl Finding {
 /// The past that a window is compared with.
 #[derive(Default)]
 pub(crate) struct History {
-    /// They are in order. A bad reading also marks where a sample breaks off.
+    /// They are in order of time. Where the history was sampled, a bad reading marks each gap.
     pub readings: Vec<Reading>,
     /// Readings before this time are from the start of the record, and show slow drift.
     pub recent_from_us: i64,
@@ -137,12 +181,12 @@ pub(crate) struct History {
     pub is_pinned: bool,
 }
 
-/// All that is known of one signal.
-pub(crate) struct Evidence<'a> {
+/// Everything that is needed to judge one signal.
+pub(crate) struct SignalData<'a> {
     pub name: &'a str,
     pub source: Origin,
-    pub details: Details,
-    pub trace: Trace,
+    pub details: SignalMetadata,
+    pub recorded: WindowReadings,
     pub history: History,
     pub limits: Limits,
     /// The last reading before the window, which may still hold.
@@ -155,42 +199,45 @@ pub(crate) struct Evidence<'a> {
     pub is_recording: bool,
 }
 
-impl Evidence<'_> {
+impl SignalData<'_> {
     fn role(&self) -> Role {
         Role::of(self.name, self.details.unit.as_deref())
     }
 
     fn sampling(&self) -> Sampling {
-        let window = &self.trace.readings;
+        let window = &self.recorded.readings;
         Sampling::choose(&self.history.readings, window, &self.time, self.details.is_on_change)
     }
 
-    /// The window's readings, after the value that still held when it began.
-    fn window(&self, sampling: &Sampling) -> Vec<Reading> {
+    /// Returns the window's readings, preceded by the value that still held when it began.
+    fn window(&self, sampling: &Sampling) -> Cow<'_, [Reading]> {
         let held = self.previous.filter(|it| sampling.holds && it.is_good() && self.is_recording);
         // Unless its protocol says so, a long silence is no sign that a value is unchanged.
         let held = held.filter(|it| {
             self.details.is_on_change || self.time.start - it.at_us <= sampling.longest_silence_us
         });
-        let held = held.map(|reading| Reading { at_us: self.time.start, ..reading });
-        held.into_iter().chain(self.trace.readings.iter().copied()).collect()
+        let readings = self.recorded.readings.as_slice();
+        match held {
+            Some(held) => [&[Reading { at_us: self.time.start, ..held }], readings].concat().into(),
+            None => readings.into(),
+        }
     }
 
     pub fn judge(&self, timeline: &Timeline) -> (Signal, Profiles) {
-        let trace = &self.trace;
+        let recorded = &self.recorded;
         let sampling = self.sampling();
         let window = self.window(&sampling);
         let end_us = if self.is_recording { self.time.end } else { self.last_us.unwrap_or(0) + 1 };
-        let settled = Settled::of(
-            &sampling.apply(&self.history.readings, i64::MIN),
-            &sampling.apply(&window, end_us),
-            timeline,
-        );
-        let comparison = Comparison::of(&settled, &self.history, self.role());
+        let mut values = Vec::with_capacity(self.history.readings.len() + window.len());
+        sampling.apply(&self.history.readings, i64::MIN, &mut values);
+        let window_start = values.len();
+        sampling.apply(&window, end_us, &mut values);
+        let steady = SteadyState::of(&values, window_start, timeline);
+        let comparison = Comparison::of(&steady, &self.history, self.role());
         let mut findings =
             limits::findings(self.limits, &window, end_us, sampling.sustained_us, timeline);
         findings.extend(comparison.findings());
-        let quality = self.quality(&sampling, &window, &settled, &comparison);
+        let quality = self.quality(&sampling, &window, &steady, &comparison);
         let is_normal = matches!(quality, Quality::Good | Quality::Steady).then_some(false);
         let is_ruled_out = |side: &Side| {
             let points_away = |finding: &Finding| finding.side().is_some_and(|it| it != *side);
@@ -199,12 +246,12 @@ impl Evidence<'_> {
             });
             let has_reference = self.limits.on(*side).is_some()
                 || is_past_other_limit
-                || (comparison.has_baseline && self.is_trusted() && !settled.has_levels);
+                || (comparison.has_baseline && self.is_trusted() && !steady.has_levels);
             quality == Quality::Good
                 && has_reference
-                && 2 * settled.window.len() >= settled.window_count
+                && 2 * steady.steady_count >= steady.window_count
                 && findings.iter().all(points_away)
-                && !comparison.leanings.contains(side)
+                && !comparison.trends.contains(side)
         };
         let plotted = |(at_us, mean): (i64, f64)| {
             let rounded: f64 = format!("{mean:.5e}").parse().ok()?;
@@ -215,22 +262,22 @@ impl Evidence<'_> {
             name: self.name.to_owned(),
             source: Some(self.source),
             unit: self.details.unit.clone(),
-            count: trace.good,
-            bad_count: trace.bad,
-            conflict_count: trace.conflicts,
+            count: recorded.good,
+            bad_count: recorded.bad,
+            conflict_count: recorded.conflicts,
             age_seconds: self.age_us().map(|us| us / SECOND_US),
             quality,
-            min: trace.range.map(|(min, _)| min).or(held),
-            max: trace.range.map(|(_, max)| max).or(held),
-            last: trace.last.or(held),
+            min: recorded.range.map(|(min, _)| min).or(held),
+            max: recorded.range.map(|(_, max)| max).or(held),
+            last: recorded.last.or(held),
             usual: comparison.usual,
             abnormal: if findings.is_empty() { is_normal } else { Some(true) },
             rules_out: Side::BOTH.into_iter().filter(is_ruled_out).collect(),
             findings,
-            series: trace.steps.means().filter_map(plotted).collect(),
+            series: recorded.steps.means().filter_map(plotted).collect(),
         };
-        let profile = |samples| Profile::of(samples, trace.grid);
-        (signal, Profiles { history: profile(&settled.history), window: profile(&settled.window) })
+        let profile = |episodes| Profile::of(episodes, recorded.grid);
+        (signal, Profiles { history: profile(&steady.history), window: profile(&steady.window) })
     }
 
     fn age_us(&self) -> Option<i64> {
@@ -248,10 +295,10 @@ impl Evidence<'_> {
         &self,
         sampling: &Sampling,
         window: &[Reading],
-        settled: &Settled,
+        steady: &SteadyState,
         comparison: &Comparison,
     ) -> Quality {
-        let trace = &self.trace;
+        let recorded = &self.recorded;
         let quarter_us = (self.time.end - self.time.start) / 4;
         let is_held = sampling.holds && self.is_recording;
         let longest_silence_us =
@@ -259,14 +306,14 @@ impl Evidence<'_> {
         let is_covered =
             is_held && window.first().is_some_and(|it| self.time.end - it.at_us >= quarter_us);
         let has_limit = self.limits.min.or(self.limits.max).is_some();
-        match trace.good {
-            _ if window.is_empty() && trace.count() == 0 => Quality::Missing,
-            _ if trace.ends_bad || 4 * trace.bad >= trace.count().max(1) => Quality::Bad,
-            _ if 4 * trace.conflicts >= trace.count().max(1) => Quality::Conflicting,
-            _ if settled.is_stopped => Quality::Stopped,
+        match recorded.good {
+            _ if window.is_empty() && recorded.count() == 0 => Quality::Missing,
+            _ if recorded.ends_bad || 4 * recorded.bad >= recorded.count().max(1) => Quality::Bad,
+            _ if 4 * recorded.conflicts >= recorded.count().max(1) => Quality::Conflicting,
+            _ if steady.is_stopped => Quality::Stopped,
             ..SUSTAINED if !is_covered => Quality::Sparse,
             _ if self.age_us() > Some(longest_silence_us) => Quality::Stale,
-            good if trace.unchanged >= SUSTAINED.max(good.div_ceil(2)) => Quality::Flat,
+            good if recorded.unchanged >= SUSTAINED.max(good.div_ceil(2)) => Quality::Flat,
             _ if comparison.has_baseline || has_limit => Quality::Good,
             _ if comparison.has_own_start => Quality::Steady,
             _ => Quality::NoReference,

@@ -1,5 +1,6 @@
 //! What a signal's name or unit says about the part that it plays.
 
+/// The kind of quantity that a signal measures.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Role {
     Speed,
@@ -37,14 +38,14 @@ impl Role {
                 || (!word.is_ascii() && spaced.contains(word))
                 || unit.as_deref() == Some(word)
         };
-        match WORDS.iter().find(|(_, marks)| marks.iter().any(fits)) {
+        match WORDS.iter().find(|(_, keywords)| keywords.iter().any(fits)) {
             Some((role, _)) => *role,
             None if unit.as_deref() == Some("a") => Self::Load,
             None => Self::Other,
         }
     }
 
-    /// A lasting fall in these is what a repair brings.
+    /// Whether a lasting fall in the signal is what a repair would bring, and so is no fault.
     pub fn improves_by_falling(self) -> bool {
         matches!(self, Self::Vibration | Self::Temperature)
     }

@@ -12,41 +12,49 @@ use crate::batch::Reading;
 const WINDOW_STEPS: i64 = 48;
 const MAX_STEPS: i64 = 16_384;
 /// Fewer intervals than this do not show whether a rate is steady.
-const LEAST_INTERVALS: usize = 8;
+const MIN_INTERVALS: usize = 8;
 const SAMPLED_INTERVALS: usize = 500;
 /// A value that was sent on change and then held for this long was no spike.
 const HELD_US: i64 = 60 * SECOND_US;
 
+/// How one signal's readings are turned into evenly weighted values.
 pub(super) struct Sampling {
     pub holds: bool,
     step_us: i64,
     /// At a steady rate, a reading that stands for less time than this is part of a burst.
-    briefest_us: i64,
+    min_interval_us: i64,
     /// A value that stands for this long is no spike.
     pub sustained_us: i64,
     /// A held value that is older than this may be from a sensor that has died.
     pub longest_silence_us: i64,
 }
 
-/// How long each good reading stood.
+/// The intervals from each good reading to the next.
 struct Intervals {
     count: usize,
     total_us: i64,
     longest_us: i64,
-    /// A sample of them, in order of length.
+    /// A sample of the intervals, shortest first.
     sorted: Vec<i64>,
 }
 
 impl Intervals {
     fn of(readings: &[Reading]) -> Self {
-        let pairs = readings.windows(2).filter(|pair| pair[0].is_good());
-        let all: Vec<_> =
-            pairs.map(|pair| pair[1].at_us - pair[0].at_us).filter(|us| *us > 0).collect();
+        let mut all = Vec::with_capacity(readings.len());
+        let mut total_us = 0;
+        let mut longest_us = 0;
+        for pair in readings.windows(2) {
+            let interval_us = pair[1].at_us - pair[0].at_us;
+            if pair[0].is_good() && interval_us > 0 {
+                all.push(interval_us);
+                total_us += interval_us;
+                longest_us = longest_us.max(interval_us);
+            }
+        }
         let stride = (all.len() / SAMPLED_INTERVALS) | 1;
         let mut sorted: Vec<_> = all.iter().copied().step_by(stride).collect();
         sorted.sort_unstable();
-        let longest_us = all.iter().copied().max().unwrap_or(0);
-        Self { count: all.len(), total_us: all.iter().sum(), longest_us, sorted }
+        Self { count: all.len(), total_us, longest_us, sorted }
     }
 
     fn median_us(&self) -> Option<i64> {
@@ -56,7 +64,7 @@ impl Intervals {
     /// A few long gaps are outages, and leave a rate steady.
     fn is_irregular(&self) -> bool {
         let count = self.sorted.len();
-        count >= LEAST_INTERVALS && self.sorted[count * 9 / 10] > 4 * self.sorted[count / 10]
+        count >= MIN_INTERVALS && self.sorted[count * 9 / 10] > 4 * self.sorted[count / 10]
     }
 }
 
@@ -81,31 +89,25 @@ impl Sampling {
         Self {
             holds,
             step_us: typical_us.min(length_us / WINDOW_STEPS).max(covered_us / MAX_STEPS).max(1),
-            briefest_us: typical_us.min(cadence_us) / 10,
+            min_interval_us: typical_us.min(cadence_us) / 10,
             sustained_us: if holds { HELD_US } else { sustained_us },
             longest_silence_us: 2 * longest_us.max(if is_on_change { length_us } else { 0 }),
         }
     }
 
-    /// The last reading holds until `end_us`, if that is later.
-    pub fn apply(&self, readings: &[Reading], end_us: i64) -> Vec<Reading> {
-        let ends = readings.iter().skip(1).map(|next| next.at_us).chain([end_us]);
-        let good = readings.iter().zip(ends).filter(|(reading, _)| reading.is_good());
-        if !self.holds {
-            let is_brief = |reading: &Reading, until_us: i64| {
-                until_us != end_us && (1..self.briefest_us).contains(&(until_us - reading.at_us))
-            };
-            return good
-                .filter(|(it, until_us)| !is_brief(it, *until_us))
-                .map(|it| *it.0)
-                .collect();
+    /// Returns the evenly weighted values. The last reading holds until `end_us`, if that is later.
+    pub fn apply(&self, readings: &[Reading], end_us: i64, values: &mut Vec<Reading>) {
+        for (index, reading) in readings.iter().enumerate().filter(|(_, it)| it.is_good()) {
+            let until_us = readings.get(index + 1).map_or(end_us, |next| next.at_us);
+            if self.holds {
+                let first_us = reading.at_us + (-reading.at_us).rem_euclid(self.step_us);
+                let times = (first_us..until_us).step_by(self.step_us as usize);
+                values.extend(times.map(|at_us| Reading { at_us, ..*reading }));
+            } else if until_us == end_us
+                || !(1..self.min_interval_us).contains(&(until_us - reading.at_us))
+            {
+                values.push(*reading);
+            }
         }
-        let mut values = Vec::new();
-        for (reading, until_us) in good {
-            let first_us = reading.at_us + (-reading.at_us).rem_euclid(self.step_us);
-            let times = (first_us..until_us).step_by(self.step_us as usize);
-            values.extend(times.map(|at_us| Reading { at_us, ..*reading }));
-        }
-        values
     }
 }

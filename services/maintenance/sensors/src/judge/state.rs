@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::Evidence;
+use super::SignalData;
+use super::baseline::quantile;
 use super::levels::Levels;
 use super::names::Role;
-use super::usual::quantile;
 use crate::batch::Reading;
 
 const MAX_ACTIVITY_SIGNALS: usize = 5;
@@ -14,24 +14,25 @@ const STOPPED_SHARE: f64 = 0.1;
 /// A standby machine runs seldom, so its running level is near the top of its readings.
 const RUNNING_QUANTILE: f64 = 0.98;
 
+/// A machine's operating state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum State {
     Stopped,
-    /// It runs at this one of its speeds.
+    /// The machine runs at the speed with this index.
     Running(usize),
-    /// It has several speeds, and this is none of them.
+    /// The machine has several known speeds, and runs at none of them.
     Unfamiliar,
 }
 
-/// Each change of state, in order. Without any, the machine is taken to run at one speed.
+/// A machine's changes of state, in order. If there are none, it is taken to run at one speed.
 #[derive(Default)]
 pub(crate) struct Timeline {
     changes: Vec<(i64, State)>,
     pub(super) has_speeds: bool,
 }
 
-/// Takes names with their units, and returns the signals that show whether the machine runs.
-/// Vibration is used only for want of others, since it also comes from the machines nearby.
+/// Chooses the signals that show whether the machine runs, given their names and units. Vibration
+/// is a last resort, since it also comes from the machines nearby.
 pub(crate) fn activity_signals<'a>(signals: &[(&'a str, Option<&str>)]) -> Vec<&'a str> {
     let with_role = |role: Role| {
         let fitting = signals.iter().filter(move |(name, unit)| Role::of(name, *unit) == role);
@@ -54,16 +55,16 @@ struct Activity {
 
 impl Activity {
     /// Returns None for a signal that is silent in the window, or that has never moved off zero.
-    fn of(evidence: &Evidence) -> Option<Self> {
-        let sampling = evidence.sampling();
+    fn of(signal_data: &SignalData) -> Option<Self> {
+        let sampling = signal_data.sampling();
         let window =
-            Some(evidence.window(&sampling)).filter(|it| it.iter().any(Reading::is_good))?;
-        let all = evidence.history.readings.iter().chain(&window);
+            Some(signal_data.window(&sampling)).filter(|it| it.iter().any(Reading::is_good))?;
+        let all = signal_data.history.readings.iter().chain(window.iter());
         let mut readings: Vec<_> = all.copied().filter(Reading::is_good).collect();
         readings.sort_by_key(|reading| reading.at_us);
         let mut sizes: Vec<_> = readings.iter().map(|reading| reading.value.abs()).collect();
         // A fault can raise vibration tenfold, and health must not then pass for a stop.
-        if evidence.role() == Role::Vibration {
+        if signal_data.role() == Role::Vibration {
             sizes.truncate(sizes.len().div_ceil(3));
         }
         let running = Some(quantile(&mut sizes, RUNNING_QUANTILE)).filter(|size| *size > 0.0)?;
@@ -73,12 +74,13 @@ impl Activity {
             let beyond = readings.iter().filter(|it| sign * it.value > stopped_below);
             10 * beyond.count() > readings.len()
         };
-        if evidence.role() != Role::Speed && is_signed(1.0) && is_signed(-1.0) {
+        if signal_data.role() != Role::Speed && is_signed(1.0) && is_signed(-1.0) {
             return None;
         }
         let mut speeds = Levels::default();
-        if evidence.role() == Role::Speed {
-            let history = sampling.apply(&evidence.history.readings, i64::MIN);
+        if signal_data.role() == Role::Speed {
+            let mut history = Vec::new();
+            sampling.apply(&signal_data.history.readings, i64::MIN, &mut history);
             let values = history.iter().map(|it| it.value).filter(|it| it.abs() >= stopped_below);
             speeds = Levels::of(&values.collect::<Vec<_>>());
         }
@@ -88,7 +90,7 @@ impl Activity {
 
 impl Timeline {
     /// The machine is stopped while most of these signals say so, so one dead sensor is a finding.
-    pub fn of<'a>(signals: impl IntoIterator<Item = &'a Evidence<'a>>) -> Self {
+    pub fn of<'a>(signals: impl IntoIterator<Item = &'a SignalData<'a>>) -> Self {
         let signals: Vec<_> = signals.into_iter().filter_map(Activity::of).collect();
         let speed = signals.iter().position(|signal| !signal.speeds.is_empty());
         let mut events = Vec::new();
@@ -124,7 +126,14 @@ impl Timeline {
         self.changes.get(next.saturating_sub(1)).map_or(State::Running(0), |(_, state)| *state)
     }
 
-    /// Returns None if no signal shows whether the machine runs.
+    /// Returns when the state next changes after `at_us`, or `i64::MAX` if it never does.
+    pub(super) fn next_change_us(&self, at_us: i64) -> i64 {
+        let next = self.changes.partition_point(|(from_us, _)| *from_us <= at_us);
+        self.changes.get(next).map_or(i64::MAX, |(from_us, _)| *from_us)
+    }
+
+    /// Returns how long the machine was stopped in `time`, or None if no signal shows whether it
+    /// runs.
     pub fn stopped_us(&self, time: &Range<i64>) -> Option<i64> {
         let ends = self.changes.iter().skip(1).map(|(at_us, _)| *at_us).chain([time.end]);
         let stops = self.changes.iter().zip(ends).filter(|((_, it), _)| *it == State::Stopped);

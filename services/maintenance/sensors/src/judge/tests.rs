@@ -23,19 +23,19 @@ fn reading(second: i64, value: f64) -> Reading {
 }
 
 /// The window starts at time zero. The history is the week before it, and the record's first week.
-fn evidence<'a>(name: &'a str, all: &[Reading], window_s: i64) -> Evidence<'a> {
+fn signal_data<'a>(name: &'a str, all: &[Reading], window_s: i64) -> SignalData<'a> {
     let time = 0..window_s * SECOND_US;
     let (before, during) = all.split_at(all.partition_point(|it| it.at_us < 0));
-    let mut trace = Trace::new(Grid::over(&time));
-    trace.add(during.to_vec());
+    let mut recorded = WindowReadings::new(Grid::over(&time));
+    recorded.add(during.to_vec());
     let week_us = 7 * DAY_S * SECOND_US;
     let is_read = |it: &&Reading| it.at_us >= -week_us || it.at_us < all[0].at_us + week_us;
     let readings = before.iter().filter(is_read).copied().collect();
-    Evidence {
+    SignalData {
         name,
         source: Origin::File,
-        details: Details::default(),
-        trace,
+        details: SignalMetadata::default(),
+        recorded,
         history: History { readings, recent_from_us: -week_us, is_pinned: false },
         limits: Limits::default(),
         previous: before.last().copied(),
@@ -50,7 +50,7 @@ fn judge(before: &[f64], values: &[f64], limits: Limits) -> Signal {
     let seconds = -(before.len() as i64)..;
     let all: Vec<_> =
         seconds.zip([before, values].concat()).map(|it| reading(it.0, it.1)).collect();
-    Evidence { limits, ..evidence("t", &all, 60) }.judge(&Timeline::default()).0
+    SignalData { limits, ..signal_data("t", &all, 60) }.judge(&Timeline::default()).0
 }
 
 /// A name, the size of its noise, and its value by the days since the start of a four-hour window.
@@ -62,7 +62,7 @@ fn machine(days: i64, sources: &[Source]) -> Vec<Signal> {
         let seconds = (-days * DAY_S..4 * 3600).step_by(300).zip(noise(seed));
         let noisy =
             |(second, noise)| reading(second, value(second as f64 / 86_400.0) + size * noise);
-        evidence(name, &seconds.map(noisy).collect::<Vec<_>>(), 4 * 3600)
+        signal_data(name, &seconds.map(noisy).collect::<Vec<_>>(), 4 * 3600)
     });
     let all: Vec<_> = all.collect();
     let active = activity_signals(&Vec::from_iter(all.iter().map(|it| (it.name, None))));
@@ -213,13 +213,16 @@ fn readings_weigh_by_the_time_that_they_stand() {
     let mut burst: Vec<_> = steady.clone().chain((1..6).map(|n| reading(n, 90.0))).collect();
     burst.push(reading(6, 60.0));
     burst.sort_by_key(|reading| reading.at_us);
-    assert_eq!(evidence("t", &burst, 4 * 3600).judge(&Timeline::default()).0.abnormal, Some(false));
+    assert_eq!(
+        signal_data("t", &burst, 4 * 3600).judge(&Timeline::default()).0.abnormal,
+        Some(false)
+    );
 
     for (last, is_recording, expected) in
         [(60.0, true, Some(false)), (90.0, true, Some(true)), (60.0, false, None)]
     {
         let all: Vec<_> = steady.clone().take(290).chain([reading(-60, last)]).collect();
-        let mut held = Evidence { is_recording, ..evidence("t", &all, 3600) };
+        let mut held = SignalData { is_recording, ..signal_data("t", &all, 3600) };
         held.details.is_on_change = true;
         assert_eq!(held.judge(&Timeline::default()).0.abnormal, expected, "{last}");
     }

@@ -1,4 +1,4 @@
-//! Flat JSON, and Telegraf's.
+//! Reads flat JSON, and Telegraf's.
 
 use std::collections::HashSet;
 
@@ -26,10 +26,10 @@ const SIGNAL_KEYS: [&str; 10] = [
 const UNIT_KEYS: [&str; 4] = ["unit", "units", "uom", "engUnit"];
 /// A longer list of numbers is a waveform or a spectrum.
 const MAX_LISTED_NUMBERS: usize = 16;
-/// Numbers, but no measurements.
+/// These fields hold numbers that are not measurements.
 const OTHER_KEYS: [&str; 4] = ["id", "seq", "sequence", "version"];
 const GOOD_WORDS: [&str; 6] = ["good", "ok", "gut", "好", "良好", "正常"];
-/// The codes of OPC DA whose two top bits say good.
+/// OPC DA's quality codes are good if their two top bits are set.
 const GOOD_QUALITY: std::ops::RangeInclusive<f64> = 192.0..=255.0;
 
 /// What an object passes on to those inside it.
@@ -40,7 +40,7 @@ struct Context {
     at_us: Option<i64>,
     is_bad: bool,
     /// Whether the object is one of a list, in which its id tells it from the others.
-    is_told_by_id: bool,
+    is_identified_by_id: bool,
 }
 
 fn find<'a>(object: &'a Object, keys: &[&str]) -> Option<&'a Value> {
@@ -48,8 +48,9 @@ fn find<'a>(object: &'a Object, keys: &[&str]) -> Option<&'a Value> {
     keys.iter().find_map(named).map(|(_, value)| value)
 }
 
-/// In a list of things at one time, an id names a thing. In a list over time, it numbers a message.
-fn is_told_by_id(list: &[Value]) -> bool {
+/// Whether the list's items are different things at one time. In a list over time, an id only
+/// numbers a message.
+fn is_identified_by_id(list: &[Value]) -> bool {
     let times = list.iter().filter_map(|item| find(item.as_object()?, &TIME_KEYS));
     times.collect::<HashSet<_>>().len() < list.len()
 }
@@ -58,9 +59,20 @@ fn join(path: Option<&str>, name: &str) -> String {
     path.map_or_else(|| name.to_owned(), |path| format!("{path}/{name}"))
 }
 
-pub(crate) fn says_bad(quality: &Value) -> bool {
+pub(super) fn check_list_length(name: &str, length: usize) -> Outcome {
+    if length > MAX_LISTED_NUMBERS {
+        return Err(format!(
+            "`{name:.40}` lists over {MAX_LISTED_NUMBERS} numbers; send a waveform as its RMS or peak"
+        ));
+    }
+    Ok(())
+}
+
+/// Whether a quality field, in any of its usual forms, marks its reading as not good.
+pub(crate) fn is_bad_quality(quality: &Value) -> bool {
     match (quality, number(quality)) {
         (Value::Bool(is_good), _) => !is_good,
+        (Value::String(word), _) if word.eq_ignore_ascii_case("true") => false,
         (_, Some(code)) => !GOOD_QUALITY.contains(&code),
         (Value::String(word), _) => {
             // A Chinese keyboard types full-width letters.
@@ -83,7 +95,8 @@ impl Decoding<'_> {
     fn item(&mut self, value: &Value, context: &Context) -> Outcome {
         let object = match value {
             Value::Array(all) => {
-                let context = Context { is_told_by_id: is_told_by_id(all), ..Context::default() };
+                let context =
+                    Context { is_identified_by_id: is_identified_by_id(all), ..Context::default() };
                 return each(all, |one| self.item(one, &context));
             }
             Value::Object(object) => object,
@@ -120,7 +133,7 @@ impl Decoding<'_> {
             self.settings.signal_tags.iter().filter_map(tag).map(|it| it + "/").collect();
         // The OPC UA input puts its status among the fields, as text such as `OK (0x0)`.
         let is_bad = find(fields, &["quality"]).is_some_and(|quality| {
-            says_bad(quality) && !quality.as_str().is_some_and(|text| text.ends_with("(0x0)"))
+            is_bad_quality(quality) && !quality.as_str().is_some_and(|text| text.ends_with("(0x0)"))
         });
         let measurement = metric.get("name").and_then(Value::as_str);
         let unit = find(tags, &UNIT_KEYS).and_then(Value::as_str);
@@ -153,8 +166,8 @@ impl Decoding<'_> {
         keys.chain(&chosen).any(|key| key.eq_ignore_ascii_case(name))
     }
 
-    /// Returns whether it had any number. An object's `value` is one reading, and any other
-    /// numbers beside that are named after it.
+    /// Reads an object, and returns whether it had any number. Its `value` is one reading, and any
+    /// other numbers beside that are named after it.
     fn flat(&mut self, object: &Object, outer: &Context) -> Outcome<bool> {
         if kepware::is_tag(object) {
             let device = outer.device.as_deref();
@@ -164,18 +177,20 @@ impl Decoding<'_> {
         let label = find(object, &SIGNAL_KEYS).and_then(text);
         let single =
             find(object, &["value"]).filter(|value| number(value).is_some() || value.is_null());
-        let told = label.clone().or(id.clone()).filter(|_| outer.is_told_by_id);
+        let identity = label.clone().or(id.clone()).filter(|_| outer.is_identified_by_id);
         let own_device = self.device_in(object);
-        let path = match (single, told) {
-            (Some(_), told) => label.clone().or(told).or(outer.path.clone()),
-            (None, Some(told)) if own_device.is_none() => Some(join(outer.path.as_deref(), &told)),
+        let path = match (single, identity) {
+            (Some(_), identity) => label.clone().or(identity).or(outer.path.clone()),
+            (None, Some(identity)) if own_device.is_none() => {
+                Some(join(outer.path.as_deref(), &identity))
+            }
             (None, _) => outer.path.clone(),
         };
         let context = Context {
             device: own_device.or_else(|| outer.device.clone()),
             at_us: self.time(find(object, &TIME_KEYS))?.or(outer.at_us),
-            is_bad: find(object, &["quality"]).map_or(outer.is_bad, says_bad),
-            is_told_by_id: false,
+            is_bad: find(object, &["quality"]).map_or(outer.is_bad, is_bad_quality),
+            is_identified_by_id: false,
             path,
         };
         let graded = |value: f64| if context.is_bad { f64::NAN } else { value };
@@ -191,14 +206,14 @@ impl Decoding<'_> {
                 ..sample
             });
         }
-        let (bare_device, bare_signal) = self.message.place.of_bare_value();
+        let (bare_device, bare_signal) = self.message.topic_info.of_bare_value();
         let is_bare = single.is_some() && context.path.is_none();
         let sample = Sample {
             device: sample.device.or(bare_device.filter(|_| is_bare)),
             sender: label.as_deref().filter(|_| single.is_none()),
             ..sample
         };
-        let is_unnamed = is_bare && self.message.place.signal.is_none();
+        let is_unnamed = is_bare && self.message.topic_info.signal.is_none();
         let path = context.path.as_deref().or(is_unnamed.then_some(bare_signal));
         let is_measured = |(key, value): &(&String, &Value)| {
             let is_among = |keys: &[&str]| keys.iter().any(|it| it.eq_ignore_ascii_case(key));
@@ -211,19 +226,15 @@ impl Decoding<'_> {
         let others = each(measured, |(key, value)| {
             let path = join(path, key);
             let parts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            let is_told_by_id = value.is_array() && is_told_by_id(parts);
+            let is_identified_by_id = value.is_array() && is_identified_by_id(parts);
             each(parts.iter().enumerate(), |(index, part)| {
                 if let Some(part) = part.as_object() {
                     let path = Some(path.clone());
-                    let inner = Context { path, is_told_by_id, ..context.clone() };
+                    let inner = Context { path, is_identified_by_id, ..context.clone() };
                     return self.flat(part, &inner).map(|found| has_number |= found);
                 }
                 let Some(number) = number(part) else { return Ok(()) };
-                if parts.len() > MAX_LISTED_NUMBERS {
-                    return Err(format!(
-                        "`{path:.40}` lists over {MAX_LISTED_NUMBERS} numbers; send a waveform as its RMS or peak"
-                    ));
-                }
+                check_list_length(&path, parts.len())?;
                 has_number = true;
                 let listed = value.is_array().then(|| format!("{path}/{index}"));
                 let signal = listed.as_deref().or(Some(&path));

@@ -7,10 +7,10 @@ mod json;
 mod kepware;
 mod non_finite;
 mod opc_ua;
-mod place;
 mod sparkplug;
 #[cfg(test)]
 mod tests;
+mod topic;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -18,37 +18,40 @@ use std::ops::RangeInclusive;
 use belay_records::time::Calendar;
 use serde_json::Value;
 
-pub(crate) use json::says_bad;
-pub(crate) use place::{Pattern, Place};
+pub(crate) use json::is_bad_quality;
 pub(crate) use sparkplug::{Births, rebirth_request};
+pub(crate) use topic::{Pattern, TopicInfo};
 
 use crate::SECOND_US;
 use crate::batch::{Batch, Origin, Reading};
-use crate::catalog::{Catalog, Label};
+use crate::catalog::{Catalog, SignalId};
 use crate::clock::{Sequence, Time};
 use crate::settings::{Recording, Settings};
 
 pub(crate) const MAX_PAYLOAD_BYTES: usize = 4 << 20;
-/// The years 2000 to 2200. A device whose clock is not set sends 0, or its time since starting.
-const BELIEVABLE_US: RangeInclusive<i64> = 946_684_800 * SECOND_US..=7_258_118_400 * SECOND_US;
+/// Times must be from 2000 to 2200. A device whose clock is not set sends 0, or its uptime.
+const PLAUSIBLE_US: RangeInclusive<i64> = 946_684_800 * SECOND_US..=7_258_118_400 * SECOND_US;
 
-/// The error has the cause and the fix.
+/// The error says why a message was rejected, and what to do about it.
 type Outcome<T = ()> = Result<T, String>;
 
+/// A message from any kind of source.
 pub(crate) struct Message<'a> {
-    pub place: Place<'a>,
+    pub topic_info: TopicInfo<'a>,
     pub payload: &'a [u8],
-    /// For readings with no time of their own. None if the message was retained, and so may be old.
+    /// This is the time of any reading that has none. It is None for a retained message, which may
+    /// be old.
     pub arrived_us: Option<i64>,
 }
 
+/// Reads one source's messages, and remembers what later ones depend on.
 pub(crate) struct Decoder<'a> {
     settings: &'a Recording,
     calendar: Calendar,
     origin: Origin,
     pub births: Births,
     catalog: Catalog,
-    /// By topic, the times that fell in a repeated hour.
+    /// Follows each topic's times through a repeated hour.
     sequences: HashMap<String, Sequence>,
 }
 
@@ -56,17 +59,17 @@ pub(crate) struct Decoder<'a> {
 #[derive(Clone, Copy, Default)]
 struct Sample<'a> {
     device: Option<&'a str>,
-    /// None for a bare value, which its topic names.
+    /// It is None for a bare value, which is named by its topic.
     signal: Option<&'a str>,
     at_us: Option<i64>,
     value: f64,
     unit: Option<&'a str>,
-    /// What else in the payload would tell it from a signal of the same name.
+    /// Anything else in the payload that tells the signal from another of the same name.
     sender: Option<&'a str>,
     is_on_change: bool,
 }
 
-/// One message being read.
+/// The state of a decoder while it reads one message.
 struct Decoding<'a> {
     message: &'a Message<'a>,
     settings: &'a Recording,
@@ -92,7 +95,7 @@ impl<'a> Decoder<'a> {
         }
         let mut decoding =
             Decoding { message, settings, calendar, origin: *origin, batch, catalog, sequences };
-        if let Some(topic) = message.place.path.strip_prefix(sparkplug::PREFIX) {
+        if let Some(topic) = message.topic_info.path.strip_prefix(sparkplug::PREFIX) {
             return decoding.sparkplug(topic, births);
         }
         let text = str::from_utf8(message.payload)
@@ -118,14 +121,14 @@ impl<'a> Decoder<'a> {
 impl Decoding<'_> {
     /// Names the reading by its topic and its payload together.
     fn add(&mut self, sample: Sample) -> Outcome {
-        let place = self.message.place;
-        let (bare_device, bare_signal) = place.of_bare_value();
+        let topic_info = self.message.topic_info;
+        let (bare_device, bare_signal) = topic_info.of_bare_value();
         let in_path = bare_device.filter(|_| sample.signal.is_none());
-        let device = place.device.or(sample.device).or(in_path).or(place.key).ok_or(
+        let device = topic_info.device.or(sample.device).or(in_path).or(topic_info.key).ok_or(
             "it names no device; put {device} in the source's topic, or set `device_key` under [sensors]",
         )?;
         let joined;
-        let signal = match (place.signal, sample.signal) {
+        let signal = match (topic_info.signal, sample.signal) {
             (Some(outer), Some(inner)) if !inner.eq_ignore_ascii_case(outer) => {
                 joined = format!("{outer}/{inner}");
                 &joined
@@ -134,17 +137,18 @@ impl Decoding<'_> {
         };
         // A name that is put together from a part of the topic may be another topic's too.
         let is_named_by_topic =
-            place.device.is_some() || sample.device.is_none() || sample.signal.is_none();
-        let topic = Some(place.path).filter(|_| self.origin == Origin::Mqtt && is_named_by_topic);
+            topic_info.device.is_some() || sample.device.is_none() || sample.signal.is_none();
+        let topic =
+            Some(topic_info.path).filter(|_| self.origin == Origin::Mqtt && is_named_by_topic);
         let both = topic.zip(sample.sender).map(|(topic, sender)| format!("{topic}/{sender}"));
         let sender = both.as_deref().or(topic).or(sample.sender);
         // A poll gets a value each time, whether or not it has changed.
         let is_on_change = sample.is_on_change && self.origin != Origin::Http;
-        let label = Label { device, signal, unit: sample.unit, sender, is_on_change };
+        let label = SignalId { device, signal, unit: sample.unit, sender, is_on_change };
         self.record(label, sample.at_us, sample.value)
     }
 
-    fn record(&mut self, label: Label, at_us: Option<i64>, value: f64) -> Outcome {
+    fn record(&mut self, label: SignalId, at_us: Option<i64>, value: f64) -> Outcome {
         let Some(at_us) = at_us.or(self.message.arrived_us) else { return Ok(()) };
         self.catalog.add(self.batch, self.origin, label, Reading { at_us, value })
     }
@@ -158,14 +162,14 @@ impl Decoding<'_> {
             Some(other) => Time::read(&other.to_string(), self.calendar)?,
         };
         if !time.is_repeated() {
-            return believable(time.first_us).map(Some);
+            return plausible(time.first_us).map(Some);
         }
-        let sequence = self.sequences.entry(self.message.place.path.to_owned()).or_default();
-        believable(sequence.place_live(time, self.message.arrived_us)).map(Some)
+        let sequence = self.sequences.entry(self.message.topic_info.path.to_owned()).or_default();
+        plausible(sequence.resolve_live(time, self.message.arrived_us)).map(Some)
     }
 }
 
-/// Does all of them, and returns the first fault.
+/// Reads every item, even after an error, and returns the first error.
 fn each<T>(items: impl IntoIterator<Item = T>, read: impl FnMut(T) -> Outcome) -> Outcome {
     let mut outcome = Ok(());
     for result in items.into_iter().map(read) {
@@ -189,7 +193,7 @@ pub(crate) fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
 }
 
-fn believable(at_us: i64) -> Outcome<i64> {
-    (BELIEVABLE_US.contains(&at_us).then_some(at_us))
+fn plausible(at_us: i64) -> Outcome<i64> {
+    (PLAUSIBLE_US.contains(&at_us).then_some(at_us))
         .ok_or_else(|| "its time is before 2000 or after 2200; set the device's clock".into())
 }

@@ -1,8 +1,9 @@
 //! Python and most firmware write `NaN` and `Infinity` into JSON, which has no such numbers.
 
-/// Puts quotes around each of them, so that it becomes one bad reading and spares the others.
+/// Quotes each non-finite number, so that it becomes one bad reading and the rest of the message is
+/// read.
 pub(super) fn quoted(json: &str) -> String {
-    let mut mended = String::with_capacity(json.len());
+    let mut repaired = String::with_capacity(json.len());
     let mut rest = json;
     while let Some(first) = rest.chars().next() {
         let is_in_word = |letter: char| letter.is_ascii_alphanumeric() || "+-.".contains(letter);
@@ -13,13 +14,13 @@ pub(super) fn quoted(json: &str) -> String {
         };
         let (token, after) = rest.split_at(length);
         let is_non_finite = token.parse::<f64>().is_ok_and(|number| !number.is_finite());
-        mended.push_str(if is_non_finite { "\"NaN\"" } else { token });
+        repaired.push_str(if is_non_finite { "\"NaN\"" } else { token });
         rest = after;
     }
-    mended
+    repaired
 }
 
-/// `text` starts with the opening quote.
+/// Returns the length of the JSON string that `text` starts with, including its quotes.
 fn string_length(text: &str) -> usize {
     let mut is_escaped = false;
     let end = text.bytes().skip(1).position(|byte| {

@@ -1,13 +1,13 @@
-//! The JSON of OPC UA PubSub (OPC 10000-14, 7.2.5), in the encodings of 1.04 and 1.05.
+//! Reads the JSON of OPC UA PubSub (OPC 10000-14, 7.2.5), in the encodings of 1.04 and 1.05.
 
 use serde_json::Value;
 
 use super::json::Object;
 use super::{Decoding, Outcome, Sample, each, number};
 
-/// Of a status code. The top bit is bad, and the next is uncertain.
+/// In a status code, the top bit means bad and the next means uncertain.
 const NOT_GOOD: u32 = 0xC000_0000;
-/// `DateTime.MinValue`, which stands for no time. Some servers write its Windows form.
+/// `DateTime.MinValue` stands for no time. Some servers write its Windows form.
 const NO_TIME: [&str; 2] = ["0001-", "1601-"];
 
 /// A status that is good is usually left out.
@@ -44,7 +44,7 @@ impl Decoding<'_> {
     }
 
     fn data_set(&mut self, data_set: &Object, envelope: &Object) -> Outcome {
-        // Keep-alives and metadata have none.
+        // Keep-alives and metadata messages have no payload.
         let Some(Value::Object(fields)) = data_set.get("Payload") else { return Ok(()) };
         let writer = data_set.get("DataSetWriterName").and_then(Value::as_str).map(str::to_owned);
         let device = self.device_in(data_set).or_else(|| self.device_in(envelope)).or(writer);

@@ -10,10 +10,10 @@ const ARRIVED_S: i64 = 1_700_000_000;
 fn read(decoder: &mut Decoder, topic: &str, payload: &[u8], is_retained: bool) -> String {
     let patterns = ["named/{device}/x/{signal}", "ua/{device}", "#"];
     let locate = |pattern: &&str| Pattern::try_from(pattern.to_string()).unwrap().locate(topic);
-    let place = patterns.iter().find_map(locate).unwrap();
+    let topic_info = patterns.iter().find_map(locate).unwrap();
     let mut batch = Batch::default();
     let arrived_us = (!is_retained).then_some(ARRIVED_S * SECOND_US);
-    let outcome = decoder.decode(&Message { place, payload, arrived_us }, &mut batch);
+    let outcome = decoder.decode(&Message { topic_info, payload, arrived_us }, &mut batch);
     let mut lines = Vec::new();
     for ((_, device, signal), readings) in batch.signals {
         let line =
@@ -35,7 +35,7 @@ fn check(settings: &str, cases: &[(&str, &[u8], &str)]) {
 }
 
 fn check_in_turn(settings: &str, cases: &[(&str, &[u8], &str)]) {
-    let settings = Settings::parse(settings).unwrap();
+    let settings = Settings::parse(settings, std::path::Path::new("")).unwrap();
     let mut decoder = decoder(&settings, Origin::Mqtt);
     for (topic, payload, expected) in cases {
         let found = read(&mut decoder, topic, payload, false);
@@ -226,6 +226,17 @@ fn kepware() {
                 "Fan/Rpm 1590984009 NaN; Fan/Temp 1590984000 90; Kiln/Fan/Temp 1590984001 20.5",
             ),
             ("t", polled, "Fan/Temp 1590984000 9"),
+            (
+                "t",
+                br#"{"values":[{"id":"Mill.Fan.Amps","v":"[1,2][3,4]","q":true,"t":1590984000000}]}"#,
+                "Fan/Amps/0 1590984000 1; Fan/Amps/1 1590984000 2; Fan/Amps/2 1590984000 3; Fan/Amps/3 1590984000 4",
+            ),
+            (
+                "t",
+                br#"{"values":[{"id":"M.Fan.A","v":"1","q":"true","t":"1590984000000"},
+                    {"id":"M.Fan.B","v":"1","q":"false","t":"1590984000000"}]}"#,
+                "Fan/A 1590984000 1; Fan/B 1590984000 NaN",
+            ),
         ],
     );
 }
@@ -331,7 +342,10 @@ fn sparkplug() {
             (topic, &metric("", &[whole(2, 1), stale, whole(10, 1)]), "P1/cold now NaN"),
             (topic, &metric("motor", &[whole(4, 19), motor]), "P1/motor/temp now 85.3"),
             ("spBv1.0/g/DDATA/other/P1", &data, "! it needs a birth"),
-            ("spBv1.0/g/NDEATH/n", &[], "P1/cold now NaN; P1/count now NaN"),
+            // A device's death has the time of the death, and a node's that of its connection.
+            ("spBv1.0/g/DDEATH/n/P1", &birth[0], "P1/cold 1600000000 NaN; P1/count 1600000000 NaN"),
+            (birth_topic, &birth.concat(), "P1/cold 1600000000 5; P1/count 1600000000 4294967209"),
+            ("spBv1.0/g/NDEATH/n", &birth[0], "P1/cold now NaN; P1/count now NaN"),
             ("spBv1.0/g/NBIRTH/n", &metric("bdSeq", &[whole(4, 4), whole(11, 0)]), ""),
             (topic, &data, "! it needs a birth"),
             ("spBv1.0/STATE/scada", br#"{"online":true}"#, ""),
@@ -386,15 +400,16 @@ fn sparkplug_devices_of_one_name_stay_apart_and_keep_their_unit() {
     // Each is read by a decoder of its own, as after a restart.
     for topic in ["spBv1.0/g/DBIRTH/A/Pump", "spBv1.0/g/DBIRTH/B/Pump", "spBv1.0/g/DDATA/A/Pump"] {
         let catalog = Catalog::load(&store).unwrap();
-        let message = Message { place: Place::of_key(topic), payload, arrived_us: Some(1) };
+        let message =
+            Message { topic_info: TopicInfo::of_key(topic), payload, arrived_us: Some(1) };
         let mut batch = Batch::default();
         let mut decoder = Decoder::new(&settings, Origin::Mqtt, Births::default(), catalog);
         decoder.decode(&message, &mut batch).unwrap();
         store.commit(&batch).unwrap();
     }
-    let namesakes = catalog::namesakes(&store, "Pump").unwrap();
-    assert_eq!(format!("{namesakes:?}"), r#"[("g/A/Pump", "Pump"), ("g/B/Pump", "g/B/Pump")]"#);
-    for (_, device) in namesakes {
+    let devices_named = catalog::devices_named(&store, "Pump").unwrap();
+    assert_eq!(format!("{devices_named:?}"), r#"[("g/A/Pump", "Pump"), ("g/B/Pump", "g/B/Pump")]"#);
+    for (_, device) in devices_named {
         assert_eq!(catalog::details(&store, &device, "p").unwrap().unit.as_deref(), Some("bar"));
     }
 }
@@ -417,8 +432,8 @@ proptest! {
         }
         let settings = Settings::default();
         let mut batch = Batch::default();
-        let message = Message { place: Place::of_key(topic), payload: &payload, arrived_us: None };
+        let message = Message { topic_info: TopicInfo::of_key(topic), payload: &payload, arrived_us: None };
         let _ = decoder(&settings, Origin::Kafka).decode(&message, &mut batch);
-        prop_assert!(batch.signals.values().flatten().all(|it| BELIEVABLE_US.contains(&it.at_us)));
+        prop_assert!(batch.signals.values().flatten().all(|it| PLAUSIBLE_US.contains(&it.at_us)));
     }
 }

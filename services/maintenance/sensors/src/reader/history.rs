@@ -7,72 +7,80 @@ use anyhow::Result;
 use super::DAY_US;
 use crate::batch::Reading;
 use crate::judge::History;
-use crate::store::{CHUNK_READINGS, Lane, View};
+use crate::store::{CHUNK_READINGS, Series, View};
 
-/// A longer baseline is sampled at this many times, and the start of the record at the second.
-const RECENT_RUNS: usize = 48;
-const EARLY_RUNS: usize = 15;
-/// A machine's state of longer ago says little about today's.
+/// A long baseline is sampled in this many parts, and the start of the record in `EARLY_PARTS`.
+const RECENT_PARTS: usize = 48;
+const EARLY_PARTS: usize = 15;
+/// Readings older than this say little about the machine as it is today.
 const MEMORY_US: i64 = 365 * DAY_US;
 
 pub(super) fn read(
     view: &View,
-    lanes: &[&Lane],
+    all_series: &[&Series],
     baseline: &Range<i64>,
     is_pinned: bool,
 ) -> Result<History> {
-    let mut readings = Vec::new();
+    let mut readings = Vec::with_capacity((RECENT_PARTS + EARLY_PARTS) * (CHUNK_READINGS + 1));
     if !is_pinned
-        && let Some(first_us) = first_in(view, lanes, baseline.start - MEMORY_US..baseline.start)?
+        && let Some(first_us) =
+            first_in(view, all_series, baseline.start - MEMORY_US..baseline.start)?
     {
         let end_us = (first_us + (baseline.end - baseline.start)).min(baseline.start);
-        sample(view, lanes, first_us..end_us, EARLY_RUNS, &mut readings)?;
+        sample(view, all_series, first_us..end_us, EARLY_PARTS, &mut readings)?;
     }
-    sample(view, lanes, baseline.clone(), RECENT_RUNS, &mut readings)?;
+    sample(view, all_series, baseline.clone(), RECENT_PARTS, &mut readings)?;
     Ok(History { readings, recent_from_us: baseline.start, is_pinned })
 }
 
-/// Where lanes share the last time, the later lane counts.
-pub(super) fn last_before(view: &View, lanes: &[&Lane], at_us: i64) -> Result<Option<Reading>> {
-    let lasts = lanes.iter().map(|lane| view.last_before(lane, at_us));
+/// Returns the last reading before that time. If several series have one then, the last of them
+/// counts.
+pub(super) fn last_before(
+    view: &View,
+    all_series: &[&Series],
+    at_us: i64,
+) -> Result<Option<Reading>> {
+    let lasts = all_series.iter().map(|series| view.last_before(series, at_us));
     Ok(lasts.collect::<Result<Vec<_>>>()?.into_iter().flatten().max_by_key(|it| it.at_us))
 }
 
-fn first_in(view: &View, lanes: &[&Lane], mut time: Range<i64>) -> Result<Option<i64>> {
+fn first_in(view: &View, all_series: &[&Series], mut time: Range<i64>) -> Result<Option<i64>> {
     while !time.is_empty() {
-        if let Some(first) = view.page(lanes, &mut time, 1)?.first() {
+        if let Some(first) = view.page(all_series, &mut time, 1)?.first() {
             return Ok(Some(first.at_us));
         }
     }
     Ok(None)
 }
 
-/// Adds all readings of that time, or a run from each of so many parts of it.
+/// Adds all readings in `time`, or, if there are too many, some from each of `parts` equal parts of
+/// it.
 fn sample(
     view: &View,
-    lanes: &[&Lane],
+    all_series: &[&Series],
     time: Range<i64>,
-    runs: usize,
+    parts: usize,
     readings: &mut Vec<Reading>,
 ) -> Result<()> {
-    // A bad reading ends each run, so that its last value is not held across what was left out.
-    let mut add = |run: Vec<Reading>, end_us: i64| {
-        let end = (!run.is_empty()).then_some(Reading { at_us: end_us, value: f64::NAN });
-        readings.extend(run.into_iter().chain(end));
+    // A bad reading ends each part, so that its last value is not held across what was left out.
+    let mut add = |sampled: Vec<Reading>, end_us: i64| {
+        let end = (!sampled.is_empty()).then_some(Reading { at_us: end_us, value: f64::NAN });
+        readings.extend(sampled);
+        readings.extend(end);
     };
-    if !view.has_more_chunks(lanes, &time, runs)? {
-        add(view.page(lanes, &mut time.clone(), usize::MAX)?, time.end);
+    if !view.has_more_chunks(all_series, &time, parts)? {
+        add(view.page(all_series, &mut time.clone(), usize::MAX)?, time.end);
         return Ok(());
     }
-    let first_us = first_in(view, lanes, time.clone())?.unwrap_or(time.start);
-    let last_us = last_before(view, lanes, time.end)?.map_or(time.end, |last| last.at_us);
-    let step_us = (last_us - first_us) / runs as i64 + 1;
-    for start_us in (0..runs as i64).map(|step| first_us + step * step_us) {
+    let first_us = first_in(view, all_series, time.clone())?.unwrap_or(time.start);
+    let last_us = last_before(view, all_series, time.end)?.map_or(time.end, |last| last.at_us);
+    let step_us = (last_us - first_us) / parts as i64 + 1;
+    for start_us in (0..parts as i64).map(|step| first_us + step * step_us) {
         let mut part = start_us..(start_us + step_us).min(time.end);
-        let mut run = view.page(lanes, &mut part, 2)?;
-        let end_us = run.get(CHUNK_READINGS).map_or(part.start, |next| next.at_us);
-        run.truncate(CHUNK_READINGS);
-        add(run, end_us);
+        let mut sampled = view.page(all_series, &mut part, 2)?;
+        let end_us = sampled.get(CHUNK_READINGS).map_or(part.start, |next| next.at_us);
+        sampled.truncate(CHUNK_READINGS);
+        add(sampled, end_us);
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 //! Both read the store, once it has all that Belay's own topics held when the call came. The first
 //! waits for the plant's Kafka topics too, and prefers them. The fallback prefers MQTT.
 
-mod gather;
 mod history;
+mod signals;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,23 +17,24 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Origin;
+use crate::context::SensorContext;
 use crate::device::{self, Resolved, canonical};
 use crate::ingest::{Ingest, Status, await_offsets};
 use crate::judge::{Quality, Signal};
 use crate::settings::Settings;
-use crate::site::Site;
 use crate::store::Store;
 use crate::{SECOND_US, catalog, failures, now_us};
-use gather::{Gathering, Progress};
+use signals::{Checkpoint, DeviceReader};
 
+/// The names of the built-in agents that [`serve`] runs.
 pub const AGENTS: [&str; 2] = ["sensor_reader", "sensor_reader_mqtt"];
 const CONNECTION_TIMEOUT: u16 = 101;
 const STILL_CATCHING_UP: u16 = 103;
 const DAY_US: i64 = 86_400 * SECOND_US;
 /// The plant's topics have a fallback, so they are given up on sooner than the log's.
-const SOURCE_PATIENCE: Duration = Duration::from_secs(3);
-const LOG_PATIENCE: Duration = Duration::from_secs(10);
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(20);
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(3);
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize)]
 struct Query {
@@ -41,7 +42,7 @@ struct Query {
     /// Other ids of the device, under which its readings may be stored.
     #[serde(default)]
     aliases: Vec<String>,
-    /// None for now.
+    /// The ticket's time. If it is None, the present is used.
     reported_at: Option<Timestamp>,
     #[serde(default)]
     is_whole_day: bool,
@@ -58,17 +59,21 @@ struct Period {
     to: Timestamp,
 }
 
+/// The output of `sensor_reader`: what a device's signals did around a ticket.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Sensors {
-    /// None if the device has no recorded signals.
+    /// The period that was judged. It is None if the device has no recorded signals.
     pub window: Option<Window>,
+    /// Each of the device's signals, in order of name.
     pub signals: Vec<Signal>,
-    /// None when there is no usable data, which is not the same as normal.
+    /// Whether any signal was abnormal. It is None if there is no usable data, which is not the
+    /// same as normal.
     pub abnormal: Option<bool>,
-    /// Those that had stopped being recorded before the window's end.
+    /// The sources that had stopped being recorded before the window's end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub silent_sources: Vec<String>,
-    /// How long the machine was stopped in the window. None if no signal shows whether it runs.
+    /// How long the machine was stopped in the window. It is None if no signal shows whether it
+    /// runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_seconds: Option<i64>,
     /// The full names of the devices that share the id, if several do. None of them is judged.
@@ -76,27 +81,30 @@ pub struct Sensors {
     pub ambiguous_devices: Vec<String>,
 }
 
+/// A period, in RFC 3339 and the plant's time zone.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Window {
+    /// The first instant of the period.
     pub from: String,
+    /// The last instant of the period.
     pub to: String,
 }
 
 struct Reader {
-    site: Arc<Site>,
+    context: Arc<SensorContext>,
     preferred: Origin,
-    /// Opened at the first call, so that a failure is that call's error.
+    /// It is opened at the first call, so that a failure is that call's error.
     store: Option<Store>,
     /// Follows the topics that it has had to wait for, in case no other process does.
     standby: (Ingest, HashSet<String>),
-    /// When a source last failed to answer, and how. Calls in a queue need not each find it out.
+    /// When and why a source last failed to answer, so that queued calls need not each wait for it.
     outage: Option<(Instant, String)>,
 }
 
-/// Serves calls until standard input closes.
-pub fn serve(agent: &str, site: Site) -> Result<()> {
+/// Runs one of [`AGENTS`] until standard input closes.
+pub fn serve(agent: &str, context: SensorContext) -> Result<()> {
     let mut reader =
-        Reader::new(site, if agent == AGENTS[0] { Origin::Kafka } else { Origin::Mqtt });
+        Reader::new(context, if agent == AGENTS[0] { Origin::Kafka } else { Origin::Mqtt });
     Ok(belay_protocol::agent::serve(|query, call| reader.answer(&query, call))?)
 }
 
@@ -105,52 +113,56 @@ fn unreachable(message: String) -> Failure {
 }
 
 impl Query {
-    fn begin(&self, settings: &Settings, device: &str) -> Progress {
+    fn names(&self) -> Vec<&str> {
+        self.device_id.iter().chain(&self.aliases).map(String::as_str).collect()
+    }
+
+    fn begin(&self, settings: &Settings) -> Checkpoint {
         let reported_us = self.reported_at.map_or_else(now_us, Timestamp::as_microsecond);
         let from_us = reported_us - i64::from(self.window_seconds) * SECOND_US;
         let after_us =
             i64::from(self.after_seconds) * SECOND_US + i64::from(self.is_whole_day) * DAY_US;
         let given =
             self.baseline.as_ref().map(|it| it.from.as_microsecond()..it.to.as_microsecond());
-        let pinned = given.or_else(|| settings.healthy_period(device));
+        let pinned = given.or_else(|| settings.references.healthy_period(&self.names()));
         let recent = from_us - settings.sensors.baseline.as_micros() as i64..from_us;
-        Progress {
+        Checkpoint {
             window: from_us..reported_us + after_us + 1,
-            is_vouched_for: pinned.is_some(),
+            is_pinned: pinned.is_some(),
             baseline: pinned.unwrap_or(recent),
-            ..Progress::default()
+            ..Checkpoint::default()
         }
     }
 }
 
 impl Reader {
-    fn new(site: Site, preferred: Origin) -> Self {
-        let site = Arc::new(site);
-        let standby = (Ingest::idle(&site), HashSet::new());
-        Self { site, preferred, store: None, standby, outage: None }
+    fn new(context: SensorContext, preferred: Origin) -> Self {
+        let context = Arc::new(context);
+        let standby = (Ingest::idle(&context), HashSet::new());
+        Self { context, preferred, store: None, standby, outage: None }
     }
 
     fn answer(&mut self, query: &Query, call: &Call) -> Result<Sensors, Failure> {
         let Some(device) = &query.device_id else { return Ok(Sensors::default()) };
-        let site = self.site.clone();
-        let settings = &site.settings;
+        let context = self.context.clone();
+        let settings = &context.settings;
         let is_listed = |ids: &Vec<String>| ids.iter().any(|id| canonical(id) == canonical(device));
         if settings.devices.as_ref().is_some_and(|register| !is_listed(register)) {
             return Err(failures::invalid_device(format!(
                 "device {device} is not in the plant's register"
             )));
         }
-        let mut progress = call.resumed().unwrap_or_else(|| query.begin(settings, device));
-        let store = self.store.take().map_or_else(|| site.store(), Ok);
+        let mut checkpoint = call.resumed().unwrap_or_else(|| query.begin(settings));
+        let store = self.store.take().map_or_else(|| context.store()?.for_reading(), Ok);
         let store = store.map_err(failures::data_unreadable)?;
-        let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_PATIENCE).and_then(|()| {
-            self.read(&store, device, &query.aliases, &mut progress, call)
+        let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_TIMEOUT).and_then(|()| {
+            self.read(&store, device, query, &mut checkpoint, call)
                 .map_err(failures::data_unreadable)
         });
         self.store = Some(store);
 
         let (silent, ambiguous_devices) = outcome?;
-        let Progress { window, signals, stopped_us, .. } = progress;
+        let Checkpoint { window, signals, stopped_us, .. } = checkpoint;
         if let Some(Status { source, problem, .. }) = silent.first()
             && ambiguous_devices.is_empty()
             && signals.iter().all(|signal| signal.quality == Quality::Missing)
@@ -176,36 +188,38 @@ impl Reader {
         &self,
         store: &Store,
         id: &str,
-        aliases: &[String],
-        progress: &mut Progress,
+        query: &Query,
+        checkpoint: &mut Checkpoint,
         call: &Call,
     ) -> Result<(Vec<Status>, Vec<String>)> {
-        let settings = &self.site.settings;
+        let settings = &self.context.settings;
         let mut silent = Status::all(store, settings)?;
-        // The first reader has just heard Kafka, and the fallback is called when that has failed.
+        // `sensor_reader` has just reached Kafka, and its fallback is called only when that has
+        // failed.
         silent.retain(|status| {
             let is_down = if status.is_kafka() {
                 self.preferred != Origin::Kafka
             } else {
                 status.problem.is_some()
             };
-            is_down && status.heard_at.is_none_or(|at| at.as_microsecond() < progress.window.end)
+            is_down && status.heard_at.is_none_or(|at| at.as_microsecond() < checkpoint.window.end)
         });
-        let since_us = progress.window.start - settings.sensors.baseline.as_micros() as i64;
-        let device = match device::resolve(store, id, aliases, &(since_us..progress.window.end))? {
+        let since_us = checkpoint.window.start - settings.sensors.baseline.as_micros() as i64;
+        let time = since_us..checkpoint.window.end;
+        let device = match device::resolve(store, id, &query.aliases, &time)? {
             Resolved::Stored(device) => device,
             Resolved::Ambiguous(devices) => return Ok((silent, devices)),
         };
-        let gathering = Gathering {
+        let device_reader = DeviceReader {
             view: &store.view(&device)?,
             details: &|signal| catalog::details(store, &device, signal),
             settings,
-            device: id,
+            names: &query.names(),
             preferred: self.preferred,
             is_recording: silent.is_empty(),
         };
-        gathering.finish(progress, &mut |progress| {
-            call.save(progress);
+        device_reader.finish(checkpoint, &mut |checkpoint| {
+            call.save(checkpoint);
             Ok(())
         })?;
         Ok((silent, Vec::new()))
@@ -213,17 +227,17 @@ impl Reader {
 
     fn catch_up(&mut self, store: &Store, deadline: Instant) -> Result<(), Failure> {
         if let Some((_, cause)) =
-            self.outage.as_ref().filter(|(at, _)| at.elapsed() < SOURCE_PATIENCE)
+            self.outage.as_ref().filter(|(at, _)| at.elapsed() < SOURCE_TIMEOUT)
         {
             return Err(unreachable(cause.clone()));
         }
-        for topic in &self.site.topics {
-            let patience = match topic.origin {
+        for topic in &self.context.topics {
+            let timeout = match topic.origin {
                 Origin::Kafka if self.preferred != Origin::Kafka => continue,
-                Origin::Kafka => SOURCE_PATIENCE,
-                _ => LOG_PATIENCE,
+                Origin::Kafka => SOURCE_TIMEOUT,
+                _ => LOG_TIMEOUT,
             };
-            let end = topic.feed().and_then(|feed| feed.end(patience)).map_err(|error| {
+            let end = topic.feed().and_then(|feed| feed.end(timeout)).map_err(|error| {
                 unreachable(self.outage.insert((Instant::now(), format!("{error:#}"))).1.clone())
             })?;
             let (ingest, followed) = &mut self.standby;

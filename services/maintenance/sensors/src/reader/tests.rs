@@ -41,18 +41,21 @@ impl Feed for Backlog {
 #[test]
 fn a_store_that_is_behind_gives_103_and_no_answer() {
     let folder = tempfile::tempdir().unwrap();
-    let site = Site::new(
+    let context = SensorContext::new(
         Settings::default(),
         folder.path(),
         Default::default(),
         Some(Arc::new(Backlog)),
         |_| unreachable!(),
     );
-    let mut reader = Reader::new(site, Origin::Mqtt);
+    let mut reader = Reader::new(context, Origin::Mqtt);
     let mut store = Store::open(folder.path(), &Default::default()).unwrap();
     for (copied, expected) in [(4, Err(103)), (5, Ok(()))] {
         let mut batch = Batch::default();
-        batch.note(reader.site.topics[0].offsets_key().unwrap(), &Offsets([(0, copied)].into()));
+        batch.set_metadata(
+            reader.context.topics[0].offsets_key().unwrap(),
+            &Offsets([(0, copied)].into()),
+        );
         store.commit(&batch).unwrap();
         assert_eq!(reader.catch_up(&store, Instant::now()).map_err(|it| it.code), expected);
     }

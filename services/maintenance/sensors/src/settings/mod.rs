@@ -1,29 +1,33 @@
 //! The part of `maintenance.toml` that is about sensors.
 
 pub mod file;
+mod references;
 mod sources;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_records::time::{self, Calendar, DateOrder, time_zone};
+use belay_records::time::{Calendar, DateOrder, time_zone};
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
+use toml::Spanned;
 
 use file::Mistake;
+pub(crate) use references::Limits;
+use references::{Entries, Period, References};
 pub(crate) use sources::{HttpSource, KafkaSource, MqttSource, Protocol};
 
+use crate::aliases::Aliases;
 use crate::batch::Origin;
-use crate::device::canonical;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Other keys are the ticket parser's, which reports those that nobody knows.
+/// The settings for recording and judging readings. Other keys are ignored here, since
+/// `belay-triage` reports unknown ones.
 #[derive(Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -32,17 +36,21 @@ pub struct Settings {
     #[serde(deserialize_with = "time_zone")]
     timezone: TimeZone,
     date_order: Option<DateOrder>,
-    /// The register. Without one, any device is accepted.
+    /// A register that has only ids. Without one, any device is accepted.
     pub(crate) devices: Option<Vec<String>>,
-    /// By `SIGNAL`, or by `DEVICE/SIGNAL` for one device.
-    limits: BTreeMap<String, Limits>,
+    register: Option<Spanned<PathBuf>>,
+    /// The key is `SIGNAL`, or `DEVICE/SIGNAL` for one device.
+    limits: Entries<Limits>,
     pub(crate) sensors: Recording,
+    #[serde(skip)]
+    pub(crate) references: References,
 }
 
+/// The `[sensors]` table.
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Recording {
-    /// Of live readings, from when they arrive.
+    /// How long live readings are kept after they arrive.
     #[serde(deserialize_with = "duration")]
     pub retention: Duration,
     /// How far before a window the machine's own baseline is taken from.
@@ -55,48 +63,22 @@ pub(crate) struct Recording {
     pub mqtt: BTreeMap<String, MqttSource>,
     pub kafka: BTreeMap<String, KafkaSource>,
     pub http: BTreeMap<String, HttpSource>,
-    /// By device, a period in which it is known to have been healthy.
-    healthy: BTreeMap<String, Period>,
-}
-
-/// Each end is text, or one of TOML's own dates.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Period {
-    from: toml::Value,
-    to: toml::Value,
-}
-
-impl Period {
-    /// A date without a time stands for all of that day.
-    fn read(&self, calendar: &Calendar) -> Result<Range<i64>, String> {
-        let moment = |value: &toml::Value| {
-            let written = match value {
-                toml::Value::String(text) => text.clone(),
-                toml::Value::Datetime(time) => time.to_string(),
-                other => other.to_string(),
-            };
-            time::parse(&written, calendar).map_err(|unclear| unclear.explain(&written, file::NAME))
-        };
-        let from = moment(&self.from)?;
-        let to = moment(&self.to)?;
-        let end_us = to.at.as_microsecond() + i64::from(to.is_whole_day) * DAY.as_micros() as i64;
-        (Some(from.at.as_microsecond()..end_us).filter(|time| !time.is_empty()))
-            .ok_or_else(|| "its `from` is not before its `to`; swap them".into())
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Limits {
-    pub min: Option<f64>,
-    pub max: Option<f64>,
+    /// Gives a device a period in which it is known to have been healthy.
+    healthy: Entries<Period>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (project, date_order, devices, limits, sensors) = Default::default();
-        Self { project, timezone: TimeZone::UTC, date_order, devices, limits, sensors }
+        Self {
+            project: PathBuf::new(),
+            timezone: TimeZone::UTC,
+            date_order: None,
+            devices: None,
+            register: None,
+            limits: Entries::new(),
+            sensors: Recording::default(),
+            references: References::default(),
+        }
     }
 }
 
@@ -116,35 +98,40 @@ impl Default for Recording {
 }
 
 impl Settings {
-    /// The file is optional.
+    /// Reads the project's `maintenance.toml`, which is optional.
     pub fn load(project: &Path) -> Result<Self> {
-        Ok(Self { project: project.to_owned(), ..Self::parse(&file::read(project)?)? })
+        Ok(Self::parse(&file::read(project)?, project)?)
     }
 
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
-        let settings: Self = file::parse(text)?;
-        let is_crossed = |it: &Limits| it.min.zip(it.max).is_some_and(|(min, max)| min > max);
-        if let Some((name, _)) = settings.limits.iter().find(|(_, limits)| is_crossed(limits)) {
-            let cause = format!("the `min` of `{name}` is above its `max`; swap them");
-            return Err(Mistake::at(text, text.find(name).unwrap_or(0), &cause));
-        }
+    /// Checks the text of `maintenance.toml`. The files that it names are read from `project`.
+    pub fn parse(text: &str, project: &Path) -> Result<Self, Mistake> {
+        let settings = Self { project: project.to_owned(), ..file::parse(text)? };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
         let names = || settings.sources().map(|(_, name)| name);
         if let Some(name) = names().find(|name| name.is_empty() || !name.chars().all(is_plain)) {
             let cause = format!("`{name}` cannot name a source; use a-z, 0-9, _ and -");
             return Err(Mistake::at(text, text.find(name).unwrap_or(0), &cause));
         }
-        for (device, period) in &settings.sensors.healthy {
-            period.read(&settings.calendar()).map_err(|cause| {
-                let table = text.find("healthy").unwrap_or(0);
-                let offset = table + text[table..].find(device).unwrap_or(0);
-                Mistake::at(text, offset, &format!("the healthy period of `{device}`: {cause}"))
-            })?;
-        }
-        Ok(settings)
+        let mut references = References::new(settings.aliases(text)?);
+        references.add_limits(&settings.limits, text)?;
+        references.add_healthy_periods(&settings.sensors.healthy, &settings.calendar(), text)?;
+        Ok(Self { references, ..settings })
     }
 
-    pub fn has_sources(&self) -> bool {
+    /// Reads the register only if some limit or period is for one device.
+    fn aliases(&self, text: &str) -> Result<Aliases, Mistake> {
+        let mut aliases = Aliases::default();
+        let names_a_device = !self.sensors.healthy.is_empty()
+            || self.limits.keys().any(|key| key.get_ref().contains('/'));
+        if let Some(register) = self.register.as_ref().filter(|_| names_a_device) {
+            let add = |[id, others]: [String; 2]| aliases.add(&id, &others);
+            file::read_table(&self.project, register.get_ref(), ["id", "aliases"], 1, add)
+                .map_err(|cause| Mistake::at(text, register.span().start, &format!("{cause:#}")))?;
+        }
+        Ok(aliases)
+    }
+
+    pub(crate) fn has_sources(&self) -> bool {
         self.sources().next().is_some()
     }
 
@@ -154,34 +141,8 @@ impl Settings {
         mqtt.chain(kafka).chain(self.sensors.http.keys().map(|name| (Origin::Http, name)))
     }
 
-    /// Each was found to be sound when the file was read.
-    pub(crate) fn healthy_periods(&self) -> impl Iterator<Item = (&String, Range<i64>)> {
-        let periods = self.sensors.healthy.iter();
-        periods.filter_map(|(device, period)| Some((device, period.read(&self.calendar()).ok()?)))
-    }
-
-    pub(crate) fn healthy_period(&self, device: &str) -> Option<Range<i64>> {
-        let wanted = canonical(device);
-        let (_, period) = self.sensors.healthy.iter().find(|(id, _)| canonical(id) == wanted)?;
-        period.read(&self.calendar()).ok()
-    }
-
     pub(crate) fn calendar(&self) -> Calendar {
         Calendar { timezone: self.timezone.clone(), date_order: self.date_order }
-    }
-
-    pub(crate) fn limits(&self, device: &str, signal: &str) -> Option<Limits> {
-        let device = canonical(device);
-        let is_own = |key: &str| {
-            let split = key.len().checked_sub(signal.len() + 1);
-            split.and_then(|split| key.split_at_checked(split)).is_some_and(|(id, rest)| {
-                rest.strip_prefix('/').is_some_and(|rest| rest.eq_ignore_ascii_case(signal))
-                    && canonical(id) == device
-            })
-        };
-        let own = self.limits.iter().find(|(key, _)| is_own(key));
-        own.or_else(|| self.limits.iter().find(|(key, _)| key.eq_ignore_ascii_case(signal)))
-            .map(|(_, limits)| *limits)
     }
 }
 
@@ -219,10 +180,11 @@ mod tests {
             ),
             (&mqtt.replace(".a]", ".'../a']"), ":1: `../a` cannot name a source"),
         ] {
-            let error = Settings::parse(text).err().unwrap().to_string();
+            let error = Settings::parse(text, Path::new("")).err().unwrap().to_string();
             assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
         }
-        let settings = Settings::parse(&format!("\u{feff}[sensors]\nretention = '2w'\n{mqtt}"));
+        let text = format!("\u{feff}[sensors]\nretention = '2w'\n{mqtt}");
+        let settings = Settings::parse(&text, Path::new(""));
         assert_eq!(settings.unwrap().sensors.retention, 14 * DAY);
     }
 }

@@ -1,4 +1,4 @@
-//! `[sensors.mqtt.NAME]`, `[sensors.kafka.NAME]` and `[sensors.http.NAME]`
+//! The tables `[sensors.mqtt.NAME]`, `[sensors.kafka.NAME]` and `[sensors.http.NAME]`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -27,7 +27,8 @@ pub(crate) struct MqttSource {
     pub ca_file: Option<PathBuf>,
     pub certificate_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
-    /// Off unless asked for, since it is the one thing that Belay would send to the plant.
+    /// It is off by default, since a rebirth request is the only thing that Belay would send to the
+    /// plant.
     #[serde(default)]
     pub request_rebirth: bool,
 }
@@ -45,7 +46,7 @@ pub(crate) enum Protocol {
 #[serde(deny_unknown_fields)]
 pub(crate) struct KafkaSource {
     pub topic: String,
-    /// By default the log's, with its login.
+    /// If it is None, the log's brokers and login are used.
     pub brokers: Option<String>,
     tls: Option<Value>,
     sasl: Option<Value>,
@@ -84,7 +85,8 @@ fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Err
 }
 
 impl KafkaSource {
-    /// As the `[kafka]` table of `belay.toml`. Empty if it shares the log's.
+    /// Returns its settings in the form of `[kafka]` in `belay.toml`. They are empty if it shares
+    /// the log's.
     pub fn connection(&self) -> Map<String, Value> {
         let brokers = self.brokers.clone().map(Value::from);
         let keys = ["brokers", "tls", "sasl", "properties"].into_iter();
@@ -120,8 +122,8 @@ impl TryFrom<String> for Address {
             Some((host, port)) => (host, port.parse().map_err(|_| FORM)?),
             None => (place, usual_port),
         };
-        let is_sound = !host.is_empty() && !host.contains(['/', ' ']);
-        is_sound.then(|| Self { host: host.to_owned(), port, is_tls }).ok_or(FORM)
+        let is_valid = !host.is_empty() && !host.contains(['/', ' ']);
+        is_valid.then(|| Self { host: host.to_owned(), port, is_tls }).ok_or(FORM)
     }
 }
 
@@ -133,7 +135,7 @@ pub(crate) enum Secret {
     File(PathBuf),
 }
 
-/// By way of any value, since the usual message for a wrong type would quote the secret.
+/// It is parsed from any value, since serde's message for a wrong type would quote the secret.
 impl TryFrom<Value> for Secret {
     type Error = &'static str;
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use belay_encryption::Keys;
 use rusqlite::types::{Value, ValueRef};
 
-/// It goes before sealed readings and makes their length odd, which that of plain ones never is.
-/// Their first bytes could not tell them apart, since a plain time may start with any.
+/// This byte makes the length of encrypted readings odd, which that of plain ones never is. No
+/// first byte could tell them apart, since a plain time may start with any.
 const SEALED_MARK: u8 = 2;
 
 pub(super) fn seal_readings(keys: &Keys, plain: Vec<u8>) -> Vec<u8> {

@@ -1,11 +1,11 @@
 //! Recorded readings, in SQLite, which lets several processes write and read at once.
 //!
-//! A signal's readings lie in **chunks** of one page each, in order and without overlap, so a window
-//! is one seek. Live readings touch many signals a little, so they first go to the **inbox**, a row
-//! for each commit, and are filed in bulk. Readers see both.
+//! A signal's readings are stored in **chunks** of one page each, in order and without overlap, so
+//! a window is one seek. Live readings touch many signals a little, so they first go to the
+//! **inbox**, a row for each commit, and are moved to chunks in bulk. Readers see both.
 
 mod encryption;
-mod notes;
+mod metadata;
 mod read;
 mod series;
 #[cfg(test)]
@@ -20,23 +20,25 @@ use anyhow::{Context, Result};
 use belay_encryption::{Keys, copy_key_ids};
 use rusqlite::Connection;
 
-pub(crate) use read::{Lane, View};
+pub(crate) use read::{Series, View};
 
 use crate::batch::Reading;
 use encryption::open_readings;
 use series::SeriesIds;
 
-/// The number is the format's version.
+/// Where in a data folder the readings are. The number is the format's version.
 pub const FOLDER: &str = "maintenance/sensors-1";
 const FILE: &str = "readings.db";
+const READER_CACHE_KIB: i64 = 32 << 10;
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(120);
-/// As many as fit a page of 4 KiB.
+/// This many readings fit a page of 4 KiB.
 pub(crate) const CHUNK_READINGS: usize = 250;
 const READING_BYTES: usize = 16;
 /// An entry of the inbox is a series' id, and then a reading.
 const ENTRY_BYTES: usize = 8 + READING_BYTES;
 
-/// A series is never removed, so its id can be remembered. An imported chunk has no `arrived_us`.
+/// A series is never removed, so its id can be cached. A chunk that retention must spare has no
+/// `arrived_us`.
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
@@ -51,6 +53,7 @@ const SCHEMA: &str = "
     PRAGMA user_version = 1;
     COMMIT;";
 
+/// One connection to the database of readings.
 pub(crate) struct Store {
     connection: Connection,
     folder: PathBuf,
@@ -89,6 +92,12 @@ impl Store {
             ids: SeriesIds::new(),
         })
     }
+
+    /// Gives the connection a larger page cache, since one device's baselines outgrow SQLite's default.
+    pub fn for_reading(self) -> Result<Self> {
+        self.connection.pragma_update(None, "cache_size", -READER_CACHE_KIB)?;
+        Ok(self)
+    }
 }
 
 fn connect(data: &Path) -> Result<Connection> {
@@ -111,7 +120,7 @@ fn connect(data: &Path) -> Result<Connection> {
     })
 }
 
-/// Microseconds as an `i64` and the value as an `f64`, little-endian.
+/// Writes the time as an `i64` of microseconds and the value as an `f64`, both little-endian.
 fn encode(Reading { at_us, value }: &Reading) -> impl Iterator<Item = u8> + use<> {
     at_us.to_le_bytes().into_iter().chain(value.to_le_bytes())
 }
@@ -129,7 +138,7 @@ fn decode(at: &[u8; 8], value: &[u8; 8]) -> Reading {
     Reading { at_us: i64::from_le_bytes(*at), value: f64::from_le_bytes(*value) }
 }
 
-/// Oldest first.
+/// Gives `take` each reading in the inbox with its series' id, oldest first.
 fn scan_inbox(
     connection: &Connection,
     keys: &Keys,

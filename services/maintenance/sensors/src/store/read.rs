@@ -8,49 +8,53 @@ use belay_encryption::Keys;
 use rusqlite::Transaction;
 
 use super::encryption::open_readings;
-use super::{Store, readings_in, scan_inbox, series};
-use crate::batch::{Origin, Reading, overlay, settle};
+use super::{CHUNK_READINGS, Store, readings_in, scan_inbox, series};
+use crate::batch::{Origin, Reading, overlay, sort_and_dedup};
 
+/// A page has room for this many chunks from the start, so that it is seldom copied as it grows.
+const PRESIZED_CHUNKS: usize = 64;
+
+/// A consistent snapshot of one device's readings.
 pub(crate) struct View<'a> {
     snapshot: Transaction<'a>,
     keys: &'a Keys,
-    /// By name.
-    pub signals: BTreeMap<String, Vec<Lane>>,
+    /// The series of each signal, by the signal's name.
+    pub signals: BTreeMap<String, Vec<Series>>,
 }
 
 /// A signal's readings of one origin.
-pub(crate) struct Lane {
+pub(crate) struct Series {
     pub origin: Origin,
-    series: i64,
-    is_filed: bool,
-    /// From the inbox, in order.
-    unfiled: Vec<Reading>,
+    id: i64,
+    has_chunks: bool,
+    /// Its readings that are still in the inbox, in order.
+    in_inbox: Vec<Reading>,
 }
 
 impl Store {
     pub fn view(&self, device: &str) -> Result<View<'_>> {
         let snapshot = self.connection.unchecked_transaction()?;
-        let mut lanes = Vec::new();
+        let mut all_series = Vec::new();
         let keys = &self.keys;
         let mut select = snapshot.prepare_cached("SELECT 1 FROM chunks WHERE series = ?")?;
-        for ((origin, _, signal), series) in series::of_device(&snapshot, keys, device)? {
-            let is_filed = select.exists([series])?;
-            lanes.push((signal, Lane { origin, series, is_filed, unfiled: Vec::new() }));
+        for ((origin, _, signal), id) in series::of_device(&snapshot, keys, device)? {
+            let has_chunks = select.exists([id])?;
+            all_series.push((signal, Series { origin, id, has_chunks, in_inbox: Vec::new() }));
         }
         drop(select);
-        lanes.sort_by_key(|(_, lane)| lane.series);
-        if lanes.iter().any(|(_, lane)| lane.origin != Origin::File) {
-            scan_inbox(&snapshot, keys, |series, reading| {
-                if let Ok(index) = lanes.binary_search_by_key(&series, |(_, lane)| lane.series) {
-                    lanes[index].1.unfiled.push(reading);
+        all_series.sort_by_key(|(_, series)| series.id);
+        if all_series.iter().any(|(_, series)| series.origin != Origin::File) {
+            scan_inbox(&snapshot, keys, |id, reading| {
+                if let Ok(index) = all_series.binary_search_by_key(&id, |(_, series)| series.id) {
+                    all_series[index].1.in_inbox.push(reading);
                 }
             })?;
         }
         let mut signals = BTreeMap::<_, Vec<_>>::new();
-        for (signal, mut lane) in lanes {
-            settle(&mut lane.unfiled);
-            if lane.is_filed || !lane.unfiled.is_empty() {
-                signals.entry(signal).or_default().push(lane);
+        for (signal, mut series) in all_series {
+            sort_and_dedup(&mut series.in_inbox);
+            if series.has_chunks || !series.in_inbox.is_empty() {
+                signals.entry(signal).or_default().push(series);
             }
         }
         Ok(View { snapshot, keys, signals })
@@ -58,11 +62,12 @@ impl Store {
 }
 
 impl View<'_> {
-    /// The first readings in `time`, in order, from at most so many chunks of each lane. Where
-    /// lanes share a time, the later lane counts. `time` becomes what is left to read.
+    /// Returns the first readings in `time`, in order, from at most so many chunks of each series,
+    /// and leaves in `time` what is still to read. Where series share a time, the later series
+    /// counts.
     pub fn page(
         &self,
-        lanes: &[&Lane],
+        all_series: &[&Series],
         time: &mut Range<i64>,
         chunks: usize,
     ) -> Result<Vec<Reading>> {
@@ -73,9 +78,9 @@ impl View<'_> {
         )?;
         let mut page = Vec::new();
         let mut end = time.end;
-        for lane in lanes {
-            let mut found = Vec::new();
-            let mut rows = select.query([lane.series, time.start, end])?;
+        for series in all_series {
+            let mut found = Vec::with_capacity(chunks.min(PRESIZED_CHUNKS) * CHUNK_READINGS);
+            let mut rows = select.query([series.id, time.start, end])?;
             let mut taken = 0;
             while let Some(row) = rows.next()? {
                 if taken == chunks {
@@ -85,28 +90,30 @@ impl View<'_> {
                 found.extend(readings_in(&open_readings(self.keys, row.get_ref(1)?.as_blob()?)?));
                 taken += 1;
             }
-            let index = |at_us| lane.unfiled.partition_point(|reading| reading.at_us < at_us);
-            found.extend(lane.unfiled.get(index(time.start)..index(end)).unwrap_or_default());
-            settle(&mut found);
+            let index = |at_us| series.in_inbox.partition_point(|reading| reading.at_us < at_us);
+            found.extend(series.in_inbox.get(index(time.start)..index(end)).unwrap_or_default());
+            sort_and_dedup(&mut found);
             page = if page.is_empty() { found } else { overlay(page, &found) };
         }
-        page.retain(|reading| (time.start..end).contains(&reading.at_us));
+        page.truncate(page.partition_point(|reading| reading.at_us < end));
+        page.drain(..page.partition_point(|reading| reading.at_us < time.start));
         time.start = end;
         Ok(page)
     }
 
-    /// Whether any lane starts more than so many chunks in that time. It reads only the index.
+    /// Whether any series has more than so many chunks that start in `time`. It reads only the
+    /// index.
     pub fn has_more_chunks(
         &self,
-        lanes: &[&Lane],
+        all_series: &[&Series],
         time: &Range<i64>,
         chunks: usize,
     ) -> Result<bool> {
         let mut select = self.snapshot.prepare_cached(
             "SELECT 1 FROM chunks WHERE series = ? AND first_us >= ? AND first_us < ? LIMIT 1 OFFSET ?",
         )?;
-        for lane in lanes {
-            if select.exists([lane.series, time.start, time.end, chunks as i64])? {
+        for series in all_series {
+            if select.exists([series.id, time.start, time.end, chunks as i64])? {
                 return Ok(true);
             }
         }
@@ -114,23 +121,23 @@ impl View<'_> {
     }
 
     pub fn has_readings_in(&self, time: &Range<i64>) -> Result<bool> {
-        for lane in self.signals.values().flatten() {
-            if self.last_before(lane, time.end)?.is_some_and(|last| last.at_us >= time.start) {
+        for series in self.signals.values().flatten() {
+            if self.last_before(series, time.end)?.is_some_and(|last| last.at_us >= time.start) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// The lane's last reading before this time.
-    pub fn last_before(&self, lane: &Lane, at_us: i64) -> Result<Option<Reading>> {
+    /// Returns the last reading of the series before this time.
+    pub fn last_before(&self, series: &Series, at_us: i64) -> Result<Option<Reading>> {
         let mut select = self.snapshot.prepare_cached(
             "SELECT readings FROM chunks WHERE series = ? AND first_us < ? ORDER BY first_us DESC LIMIT 1",
         )?;
-        let chunk = select.query_map([lane.series, at_us], |row| row.get::<_, Vec<u8>>(0))?.next();
+        let chunk = select.query_map([series.id, at_us], |row| row.get::<_, Vec<u8>>(0))?.next();
         let chunk = chunk.transpose()?.unwrap_or_default();
         let chunk = open_readings(self.keys, &chunk)?;
-        let readings = readings_in(&chunk).chain(lane.unfiled.iter().copied());
+        let readings = readings_in(&chunk).chain(series.in_inbox.iter().copied());
         Ok(readings.filter(|reading| reading.at_us < at_us).max_by_key(|reading| reading.at_us))
     }
 }

@@ -1,6 +1,6 @@
 //! A series is the readings of one signal of one device, from one origin.
 //!
-//! With a key, a new series has an alias for its device and a sealed name for its signal.
+//! With a key, a new series is stored with a keyed hash of its device and an encrypted signal name.
 
 use std::collections::HashMap;
 
@@ -9,11 +9,11 @@ use belay_encryption::Keys;
 use rusqlite::{Connection, params};
 
 use super::encryption::{open_text, seal_text};
-use super::{Store, notes};
+use super::{Store, metadata};
 use crate::batch::Origin;
 use crate::device::canonical;
 
-/// Ids by origin, device and signal.
+/// Maps an origin, a device and a signal to the id of their series.
 pub(super) type SeriesIds = HashMap<(Origin, String, String), i64>;
 
 impl Store {
@@ -21,9 +21,9 @@ impl Store {
         Ok(!of_device(&self.connection, &self.keys, device)?.is_empty())
     }
 
-    /// The ways in which this id has been written by sources and imports.
+    /// Returns the ways in which sources and imports have written this id.
     pub fn spellings(&self, device: &str) -> Result<Vec<String>> {
-        Ok(self.note(&spellings_key(device))?.unwrap_or_default())
+        Ok(self.metadata(&spellings_key(device))?.unwrap_or_default())
     }
 }
 
@@ -31,13 +31,13 @@ fn spellings_key(device: &str) -> String {
     format!("spellings/{}", canonical(device))
 }
 
-/// A sealed name can be looked up only as it was written, so each spelling is noted.
-pub(super) fn note_spelling(change: &Connection, keys: &Keys, device: &str) -> Result<()> {
+/// An encrypted name can be looked up only as it was written, so each spelling is recorded.
+pub(super) fn record_spelling(change: &Connection, keys: &Keys, device: &str) -> Result<()> {
     let key = spellings_key(device);
-    let mut known: Vec<String> = notes::find(change, keys, &key)?.unwrap_or_default();
+    let mut known: Vec<String> = metadata::find(change, keys, &key)?.unwrap_or_default();
     if !known.iter().any(|spelling| spelling == device) {
         known.push(device.to_owned());
-        notes::write(change, keys, &key, &serde_json::to_string(&known)?)?;
+        metadata::write(change, keys, &key, &serde_json::to_string(&known)?)?;
     }
     Ok(())
 }
@@ -56,7 +56,7 @@ pub(super) fn of_device(connection: &Connection, keys: &Keys, device: &str) -> R
     Ok(ids)
 }
 
-/// The caller has found, in the same transaction, that there is no such series.
+/// Adds a series. The caller must have found, in the same transaction, that it does not exist.
 pub(super) fn create(
     change: &Connection,
     keys: &Keys,

@@ -23,10 +23,12 @@ fn batch(origin: Origin, times: impl IntoIterator<Item = i64>, value: f64) -> Ba
 fn read(store: &Store, mut time: Range<i64>) -> Vec<(i64, f64)> {
     let view = store.view("P1").unwrap();
     let mut all = Vec::new();
-    let mut lanes: Vec<_> = view.signals.values().flatten().collect();
-    lanes.sort_by_key(|lane| lane.origin as u8);
+    let mut all_series: Vec<_> = view.signals.values().flatten().collect();
+    all_series.sort_by_key(|series| series.origin as u8);
     while !time.is_empty() {
-        all.extend(view.page(&lanes, &mut time, 1).unwrap().iter().map(|it| (it.at_us, it.value)));
+        all.extend(
+            view.page(&all_series, &mut time, 1).unwrap().iter().map(|it| (it.at_us, it.value)),
+        );
     }
     all
 }
@@ -61,7 +63,7 @@ proptest! {
                 values.extend((!values.contains(&value)).then_some(value));
             }
             if kind == 1 {
-                store.forget_before(0).unwrap();
+                store.delete_before(0).unwrap();
             }
         }
         imported.extend(live);
@@ -99,13 +101,13 @@ fn retention_spares_imports_and_pinned_periods() {
     let mut store = Store::open(folder.path(), &Default::default()).unwrap();
     store.commit(&batch(Origin::File, [1], 1.0)).unwrap();
     store.commit(&batch(Origin::Kafka, [2], 2.0)).unwrap();
-    store.forget_before(crate::now_us() - 60_000_000).unwrap();
+    store.delete_before(crate::now_us() - 60_000_000).unwrap();
     assert_eq!(read(&store, 0..9), [(1, 1.0), (2, 2.0)]);
-    store.forget_before(i64::MAX).unwrap();
+    store.delete_before(i64::MAX).unwrap();
     assert_eq!(read(&store, 0..9), [(1, 1.0)]);
     store.commit(&batch(Origin::Mqtt, 1000..2000, 3.0)).unwrap();
     store.keep("p1", &(1300..1400)).unwrap();
-    store.forget_before(i64::MAX).unwrap();
+    store.delete_before(i64::MAX).unwrap();
     assert_eq!(read(&store, 1000..2000), Vec::from_iter((1250..1500).map(|at| (at, 3.0))));
 }
 
@@ -118,7 +120,7 @@ fn with_a_key_no_name_note_or_value_is_in_the_clear() {
     for origin in [Origin::File, Origin::Mqtt] {
         batch.add(origin, ("boiler", "steamflow"), Reading { at_us: 1, value }).unwrap();
     }
-    batch.note("births/gateway/boiler".into(), &"steamflow");
+    batch.set_metadata("births/gateway/boiler".into(), &"steamflow");
     store.commit(&batch).unwrap();
 
     let files = std::fs::read_dir(folder.path().join(FOLDER)).unwrap();
@@ -137,12 +139,12 @@ fn a_note_has_one_value_as_the_key_is_set_and_rotated() {
     let folder = tempfile::tempdir().unwrap();
     for (turn, keys) in [keys(&[]), keys(&["0a"]), keys(&["0b", "0a"])].iter().enumerate() {
         let mut store = Store::open(folder.path(), keys).unwrap();
-        assert_eq!(store.note("births/a/pump").unwrap(), turn.checked_sub(1));
+        assert_eq!(store.metadata("births/a/pump").unwrap(), turn.checked_sub(1));
         let mut batch = Batch::default();
-        batch.note("births/a/pump".into(), &turn);
-        batch.note("births/b/fan".into(), &turn);
+        batch.set_metadata("births/a/pump".into(), &turn);
+        batch.set_metadata("births/b/fan".into(), &turn);
         store.commit(&batch).unwrap();
-        assert_eq!(store.notes_under("births/a/").unwrap(), [("pump".to_owned(), turn)]);
+        assert_eq!(store.metadata_under("births/a/").unwrap(), [("pump".to_owned(), turn)]);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Each of these is one synced transaction.
+//! Writes to the store. Each change is one synced transaction.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -10,15 +10,15 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::encryption::{open_readings, seal_readings};
 use super::series::{self, SeriesIds};
-use super::{CHUNK_READINGS, ENTRY_BYTES, Store, encode, notes, readings_in, scan_inbox};
-use crate::batch::{Batch, Conflict, Origin, Reading, overlay, settle};
+use super::{CHUNK_READINGS, ENTRY_BYTES, Store, encode, metadata, readings_in, scan_inbox};
+use crate::batch::{Batch, Conflict, Origin, Reading, overlay, sort_and_dedup};
 use crate::now_us;
 
-/// The inbox is filed at this many entries, which bounds what every read must scan.
+/// The inbox is moved to chunks at this many entries, which bounds what every read must scan.
 const FULL_LOAD: i64 = 100_000;
-/// What a row costs a reader, in entries.
+/// Reading a row of the inbox costs as much as reading this many entries.
 const ROW_LOAD: usize = 40;
-/// So that a writer never waits long for old readings to go.
+/// Old chunks are deleted in batches of this size, so that a writer never waits long.
 const CHUNKS_DROPPED_AT_ONCE: usize = 5000;
 
 impl Store {
@@ -34,18 +34,25 @@ impl Store {
         for (key, readings) in &batch.signals {
             if !self.ids.contains_key(key) && devices_looked_up.insert(&key.1) {
                 new_ids.extend(series::of_device(&change, keys, &key.1)?);
-                series::note_spelling(&change, keys, &key.1)?;
+                series::record_spelling(&change, keys, &key.1)?;
             }
             let series = match self.ids.get(key).or_else(|| new_ids.get(key)) {
                 Some(known) => *known,
                 None => *new_ids.entry(key.clone()).or_insert(series::create(&change, keys, key)?),
             };
             if key.0 == Origin::File {
-                file(&change, keys, series, readings.clone(), None, &mut |old, new| {
-                    let all = if batch.replaces { overlay(old, new) } else { join(old, new) };
-                    conflicts.extend(Conflict::among(&key.2, &all, new));
-                    all
-                })?;
+                merge_into_chunks(
+                    &change,
+                    keys,
+                    series,
+                    readings.clone(),
+                    None,
+                    &mut |old, new| {
+                        let all = if batch.replaces { overlay(old, new) } else { join(old, new) };
+                        conflicts.extend(Conflict::among(&key.2, &all, new));
+                        all
+                    },
+                )?;
                 continue;
             }
             for reading in readings {
@@ -58,14 +65,15 @@ impl Store {
                 "INSERT INTO inbox VALUES (? + (SELECT ifnull(max(load), 0) FROM inbox), ?)";
             change.prepare_cached(insert)?.execute(params![added, seal_readings(keys, entries)])?;
             if change.last_insert_rowid() >= FULL_LOAD {
-                file_inbox(&change, keys)?;
+                compact_inbox(&change, keys)?;
             }
         }
-        for (key, value) in &batch.notes {
-            notes::write(&change, keys, key, value)?;
+        for (key, value) in &batch.metadata {
+            metadata::write(&change, keys, key, value)?;
         }
         change.commit()?;
-        // Only now, since an id that was rolled back goes to another series.
+        // Ids are cached only after the commit, since one that was rolled back goes to another
+        // series.
         self.ids.extend(new_ids);
         Ok(conflicts)
     }
@@ -75,7 +83,7 @@ impl Store {
         self.record_key()?;
         let spellings = self.spellings(device)?;
         let change = self.connection.transaction_with_behavior(Immediate)?;
-        file_inbox(&change, &self.keys)?;
+        compact_inbox(&change, &self.keys)?;
         for device in spellings.iter().map(String::as_str).chain([device]) {
             for series in series::of_device(&change, &self.keys, device)?.into_values() {
                 change.execute(
@@ -90,11 +98,11 @@ impl Store {
     }
 
     /// Drops the live readings that arrived before this time. Their space is used again.
-    pub fn forget_before(&mut self, arrived_us: i64) -> Result<()> {
+    pub fn delete_before(&mut self, arrived_us: i64) -> Result<()> {
         self.record_key()?;
         loop {
             let change = self.connection.transaction_with_behavior(Immediate)?;
-            file_inbox(&change, &self.keys)?;
+            compact_inbox(&change, &self.keys)?;
             let dropped = change.execute(
                 "DELETE FROM chunks WHERE rowid IN (SELECT rowid FROM chunks WHERE arrived_us < ? LIMIT ?)",
                 [arrived_us, CHUNKS_DROPPED_AT_ONCE as i64],
@@ -115,25 +123,25 @@ impl Store {
     }
 }
 
-fn file_inbox(change: &Connection, keys: &Keys) -> Result<()> {
+fn compact_inbox(change: &Connection, keys: &Keys) -> Result<()> {
     let mut waiting = BTreeMap::<i64, Vec<Reading>>::new();
     scan_inbox(change, keys, |series, reading| waiting.entry(series).or_default().push(reading))?;
     if !waiting.is_empty() {
         change.execute("DELETE FROM inbox", [])?;
     }
     (waiting.into_iter()).try_for_each(|(series, readings)| {
-        file(change, keys, series, readings, Some(now_us()), &mut join)
+        merge_into_chunks(change, keys, series, readings, Some(now_us()), &mut join)
     })
 }
 
 fn join(mut old: Vec<Reading>, new: &[Reading]) -> Vec<Reading> {
     old.extend(new);
-    settle(&mut old);
+    sort_and_dedup(&mut old);
     old
 }
 
 /// Merges each reading into the last chunk that starts at or before it.
-fn file(
+fn merge_into_chunks(
     change: &Connection,
     keys: &Keys,
     series: i64,
@@ -148,7 +156,7 @@ fn file(
     let mut next_start = change
         .prepare_cached("SELECT min(first_us) FROM chunks WHERE series = ? AND first_us > ?")?;
     let mut insert = change.prepare_cached("INSERT INTO chunks VALUES (?, ?, ?, ?)")?;
-    settle(&mut new);
+    sort_and_dedup(&mut new);
     let mut rest = &new[..];
     while let Some(first) = rest.first() {
         let place = [series, first.at_us];

@@ -9,27 +9,30 @@ use belay_records::Options;
 use serde::Serialize;
 
 use super::learned::{code_key, texts_of};
-use super::{Learned, Request, draft};
+use super::{LearnedModels, Request, draft};
 use crate::Progress;
 use crate::import::read_cases;
-use crate::knowledge::{Case, Meaning};
-use crate::plant::Plant;
+use crate::knowledge::{Case, EmbeddingModel};
+use crate::plant::PlantSettings;
 use crate::text::Vocabulary;
 
 const WANTED_PRECISION: f64 = 0.9;
 const BANDS: [f64; 6] = [0.0, 0.3, 0.5, 0.7, 0.9, 1.0];
 const MAX_CONFUSIONS: usize = 10;
 
+/// The cross-validated scores of the coding. It displays as a table for a person.
 #[derive(Debug, Serialize)]
 pub struct Backtest {
     cases: usize,
     unlabelled: usize,
+    /// How many rows of the file could not be read.
     pub rejected: u64,
     folds: usize,
     accuracy: f64,
     /// The accuracy of always answering with the commonest code.
     baseline: f64,
-    /// The largest share that can be answered with nine in ten right, and the confidence to ask for.
+    /// The largest share of cases that can be answered with nine in ten right. `threshold` is the
+    /// confidence that gives it.
     coverage: f64,
     threshold: Option<f64>,
     /// The cases that the plant's `review_below` lets through.
@@ -69,12 +72,12 @@ impl Trial<'_> {
     }
 }
 
-/// Each fold is coded by what the others teach. Imported history plays no part.
+/// Cross-validates the coding on a file of labelled cases. Imported history plays no part.
 pub fn backtest(
     file: &Path,
     options: Options,
     folds: usize,
-    plant: &Plant,
+    plant: &PlantSettings,
     progress: &mut dyn Progress,
 ) -> Result<Backtest> {
     let warn = &mut |warning| progress.warn(warning);
@@ -82,19 +85,22 @@ pub fn backtest(
     let (mut cases, rejected) = read_cases(file, options, plant, &vocabulary.tables, warn)?;
     let rows = cases.len();
     cases.retain(|case| case.labels.site_code.is_some());
-    let (fold_of, folds) = deal(&cases, folds);
+    let (fold_of, folds) = assign_folds(&cases, folds);
     ensure!(
         folds >= 2,
         "{} has fewer than two different cases with a `site_code`; name its column with --map site_code=COLUMN",
         file.display()
     );
 
-    let vectors = Meaning::new(plant).embed_apart(texts_of(&cases), progress)?;
+    let vectors = EmbeddingModel::new(plant).embed_without_storing(texts_of(&cases), progress)?;
     let mut trials = Vec::new();
     for fold in 0..folds {
         let those = |is_in| cases.iter().zip(&fold_of).filter(move |it| (*it.1 == fold) == is_in);
-        let learned =
-            Learned::from(those(false).map(|(case, _)| case).collect(), &vectors, &vocabulary);
+        let learned = LearnedModels::from(
+            those(false).map(|(case, _)| case).collect(),
+            &vectors,
+            &vocabulary,
+        );
         trials.extend(those(true).map(|(case, _)| {
             let request = Request { text: case.text.clone(), ..Request::default() };
             let embedding = vectors.get(case.text.as_str()).cloned();
@@ -122,13 +128,13 @@ pub fn backtest(
     })
 }
 
-/// Each case's fold, and how many there are. Rows with the same id, or the same text, device and
-/// time, share a fold, so that no case is learnt from a copy of itself.
-fn deal(cases: &[Case], folds: usize) -> (Vec<usize>, usize) {
-    let mut leaders: Vec<_> = (0..cases.len()).collect();
-    let leader = |leaders: &[usize], mut at: usize| {
-        while leaders[at] != at {
-            at = leaders[at];
+/// Returns each case's fold, and how many folds there are. Rows with the same id, or the same text,
+/// device and time, share a fold, so that no case is learnt from a copy of itself.
+fn assign_folds(cases: &[Case], folds: usize) -> (Vec<usize>, usize) {
+    let mut parents: Vec<_> = (0..cases.len()).collect();
+    let root = |parents: &[usize], mut at: usize| {
+        while parents[at] != at {
+            at = parents[at];
         }
         at
     };
@@ -136,23 +142,24 @@ fn deal(cases: &[Case], folds: usize) -> (Vec<usize>, usize) {
     for (at, case) in cases.iter().enumerate() {
         let row = format!("{:?}", (case.text.to_lowercase(), &case.device_id, case.known_at));
         for mark in [(true, case.id.clone()), (false, row)] {
-            let ends = [*first_with.entry(mark).or_insert(at), at].map(|it| leader(&leaders, it));
-            leaders[ends[0].max(ends[1])] = ends[0].min(ends[1]);
+            let ends = [*first_with.entry(mark).or_insert(at), at].map(|it| root(&parents, it));
+            parents[ends[0].max(ends[1])] = ends[0].min(ends[1]);
         }
     }
-    let mut groups: Vec<_> = (0..cases.len()).filter(|at| leaders[*at] == *at).collect();
+    let mut groups: Vec<_> = (0..cases.len()).filter(|at| parents[*at] == *at).collect();
     groups.sort_by_cached_key(|at| *blake3::hash(cases[*at].key.as_bytes()).as_bytes());
     let folds = folds.min(groups.len());
     let fold_of: HashMap<_, _> = groups.into_iter().zip((0..folds).cycle()).collect();
-    ((0..cases.len()).map(|at| fold_of[&leader(&leaders, at)]).collect(), folds)
+    ((0..cases.len()).map(|at| fold_of[&root(&parents, at)]).collect(), folds)
 }
 
-/// A threshold cannot part trials of equal confidence, so they are taken or left together.
-fn most_answered(surest_first: &[Trial]) -> (usize, Option<f64>) {
+/// Returns how many trials can be answered at the wanted precision, and the threshold for that.
+/// Trials of equal confidence are taken or left together.
+fn most_answered(by_confidence: &[Trial]) -> (usize, Option<f64>) {
     let mut answered = 0;
     let mut right = 0;
     let mut most = (0, None);
-    for equals in surest_first.chunk_by(|a, b| a.confidence == b.confidence) {
+    for equals in by_confidence.chunk_by(|a, b| a.confidence == b.confidence) {
         answered += equals.len();
         right += equals.iter().filter(|trial| trial.is_right()).count();
         if right as f64 >= WANTED_PRECISION * answered as f64 {

@@ -1,9 +1,10 @@
-//! What a ticket says that a sensor could bear out.
+//! Finds the statements in a ticket that a sensor could confirm or contradict.
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::{Stance, Text};
+use crate::text::{AnalyzedText, Assertion};
 
+/// A physical quantity that both tickets and signals speak of.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Quantity {
@@ -15,6 +16,7 @@ pub(crate) enum Quantity {
     Level,
 }
 
+/// A ticket's statement about a quantity, such as that a temperature is high.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Claim {
     pub quantity: Quantity,
@@ -26,12 +28,12 @@ pub(crate) struct Claim {
 pub(crate) enum Amount {
     High,
     Low,
-    /// In either direction.
+    /// The quantity is wrong, but the ticket does not say in which direction.
     Abnormal,
     Normal,
 }
 
-const MARKS: [(Quantity, &[&str]); 6] = [
+const KEYWORDS: [(Quantity, &[&str]); 6] = [
     (Quantity::Temperature, &["temp", "therm", "温"]),
     (Quantity::Vibration, &["vib", "accel", "振", "震"]),
     (Quantity::Pressure, &["pressure", "压力", "油压"]),
@@ -41,17 +43,20 @@ const MARKS: [(Quantity, &[&str]); 6] = [
 ];
 
 impl Quantity {
-    /// The quantity that a signal's name, or a phrase, speaks of.
+    /// Returns the quantity that a signal's name, or a phrase, refers to.
     pub fn named_in(words: &str) -> Option<Self> {
         let words = words.to_lowercase();
-        MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| words.contains(mark))).map(|it| it.0)
+        KEYWORDS
+            .iter()
+            .find(|(_, keywords)| keywords.iter().any(|keyword| words.contains(keyword)))
+            .map(|it| it.0)
     }
 }
 
-pub(super) fn claims(text: &Text) -> Vec<Claim> {
-    let claims = text.symptoms.iter().filter_map(|hit| {
-        let named = || Quantity::named_in(&text.quote(&hit.span));
-        let (quantity, amount) = match hit.code {
+pub(super) fn claims(text: &AnalyzedText) -> Vec<Claim> {
+    let claims = text.symptoms.iter().filter_map(|mention| {
+        let named = || Quantity::named_in(&text.quote(&mention.span));
+        let (quantity, amount) = match mention.code {
             "OHE" => (Quantity::Temperature, Amount::High),
             "VIB" => (Quantity::Vibration, Amount::High),
             "LOO" | "LBP" | "NOO" => (named()?, Amount::Low),
@@ -59,10 +64,10 @@ pub(super) fn claims(text: &Text) -> Vec<Claim> {
             "PDE" => (named()?, Amount::Abnormal),
             _ => return None,
         };
-        match hit.stance {
-            Stance::Stated => Some(Claim { quantity, is: amount }),
-            Stance::Denied => Some(Claim { quantity, is: Amount::Normal }),
-            Stance::Sought => None,
+        match mention.assertion {
+            Assertion::Affirmed => Some(Claim { quantity, is: amount }),
+            Assertion::Negated => Some(Claim { quantity, is: Amount::Normal }),
+            Assertion::Hypothetical => None,
         }
     });
     claims.fold(Vec::new(), |mut distinct, claim| {

@@ -1,6 +1,6 @@
-//! What the plant's labelled history teaches.
+//! The classifiers and rules that are learnt from the plant's labelled history.
 //!
-//! Invariant: it depends only on the cases in the library, which are imports and engineers'
+//! Invariant: they depend only on the cases in the knowledge base, which are imports and engineers'
 //! corrections. Nothing that Belay drafted is ever among them.
 
 use std::cmp::Reverse;
@@ -15,49 +15,53 @@ use belay_learning::{Classifier, Example, Features, Vector};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use super::rules::{Grounds, Verdict, judge, place};
-use super::{Basis, Doubt, Draft, FIELDS, Tables};
-use crate::knowledge::{Case, Embeddings, Labels, Library};
-use crate::text::{Text, VAGUE, Vocabulary};
+use super::rules::{Basis, Verdict, class_and_mode, classify};
+use super::{CodeTables, CodedBy, Draft, FIELDS, ReviewFlag};
+use crate::knowledge::{Case, Embeddings, KnowledgeBase, Labels};
+use crate::text::{AnalyzedText, VAGUE, Vocabulary};
 
-/// The newest cases, which bounds the time that learning takes.
+/// Only this many of the newest cases are learnt from, which bounds the time that training takes.
 const MAX_EXAMPLES: usize = 40_000;
 /// An engineer's correction counts as this many cases.
 const CORRECTION_WEIGHT: usize = 3;
-/// The share of terms in common at which a correction settles another ticket.
+/// A correction applies to another ticket that has this share of its terms in common.
 const SAME_TICKET: f64 = 0.85;
 const CORRECTION_CONFIDENCE: f64 = 0.95;
-/// How sure history must be to name a mode where the words name none, and to overrule the words.
-const FILLS_IN: f32 = 0.6;
-const OVERRULES: f32 = 0.8;
+/// The classifier needs this confidence to give a mode where the lexicon finds none, and
+/// `OVERRULE_CONFIDENCE` to overrule the lexicon.
+const FILL_IN_CONFIDENCE: f32 = 0.6;
+const OVERRULE_CONFIDENCE: f32 = 0.8;
 /// A site code stands for a mode if at least this share, and this many, of its cases show it.
 const AGREEING: (f64, usize) = (0.6, 3);
-/// Cases, and different modes among them. A few corrections would teach that every ticket is like them.
+/// Modes are learnt only from this many cases with this many different modes. A few corrections
+/// would teach that every ticket is like them.
 const ENOUGH_MODES: (usize, usize) = (50, 3);
 /// The label of a case that an engineer or the import says is no failure.
 const NO_FAILURE: &str = "";
 
+/// All that has been learnt from one version of the labelled cases.
 #[derive(Default)]
-pub(crate) struct Learned {
-    notes: Notes,
+pub(crate) struct LearnedModels {
+    header: Header,
     site_codes: Option<Classifier>,
     modes: Option<Classifier>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Notes {
-    /// Of the library's labels when this was learnt.
+struct Header {
+    /// The version of the labelled cases that this was learnt from.
     edition: u64,
     /// This identifies the embedding model that it was learnt with.
     embedder: Option<u64>,
     mode_of_site_code: BTreeMap<String, String>,
-    /// Each one's terms and labels, newest first.
+    /// The terms and labels of each correction, newest first.
     corrections: Vec<(Vec<String>, Labels)>,
     has: [bool; 2],
 }
 
-impl Learned {
-    /// `vectors` is empty, or has an embedding for each of [`texts_of`] the cases.
+impl LearnedModels {
+    /// Trains on the cases. `vectors` is empty, or has an embedding for each text that [`texts_of`]
+    /// gives.
     pub fn from(
         mut cases: Vec<&Case>,
         vectors: &HashMap<&str, Vector>,
@@ -80,7 +84,7 @@ impl Learned {
             read.entry(text).or_insert_with(|| {
                 let embedding = vectors.get(text).cloned();
                 let text = vocabulary.read(text);
-                (text.features().with(embedding), judge(&text).mode)
+                (text.features().with(embedding), classify(&text).mode)
             });
         }
         let example = |case: &Case, label| {
@@ -102,30 +106,35 @@ impl Learned {
             .filter_map(|case| Some((site_code(case)?, mode(case).or(read[case.text.as_str()].1))));
         let mode_of_site_code = modes_of_site_codes(shown, &vocabulary.tables);
         let has = [site_codes.is_some(), modes.is_some()];
-        let notes = Notes { mode_of_site_code, corrections, has, ..Notes::default() };
-        Self { notes, site_codes, modes }
+        let header = Header { mode_of_site_code, corrections, has, ..Header::default() };
+        Self { header, site_codes, modes }
     }
 
-    /// Reads what another process has learnt from the library as it is now, or else learns it.
-    pub fn catch_up(&mut self, library: &Library, embeddings: Option<&Embeddings>) -> Result<()> {
-        let edition = library.labels_edition();
+    /// Loads what another process has learnt from the present cases, or else trains on them.
+    pub fn catch_up(
+        &mut self,
+        knowledge: &KnowledgeBase,
+        embeddings: Option<&Embeddings>,
+    ) -> Result<()> {
+        let edition = knowledge.labels_edition();
         let embedder = embeddings.map(|embeddings| embeddings.identity);
-        if edition == 0 || (self.notes.edition == edition && self.notes.embedder == embedder) {
+        if edition == 0 || (self.header.edition == edition && self.header.embedder == embedder) {
             return Ok(());
         }
-        let path = library.derived(&format!("learned-{:016x}", embedder.unwrap_or(0)));
-        let _lock = library.lock("learning")?;
-        let keys = &library.log.keys;
-        if let Some(saved) = Self::read(&path, keys).ok().filter(|it| it.notes.edition == edition) {
+        let path = knowledge.derived(&format!("learned-{:016x}", embedder.unwrap_or(0)));
+        let _lock = knowledge.lock("learning")?;
+        let keys = &knowledge.log.keys;
+        if let Some(saved) = Self::read(&path, keys).ok().filter(|it| it.header.edition == edition)
+        {
             *self = saved;
             return Ok(());
         }
-        let cases = library.labelled_cases()?;
+        let cases = knowledge.labelled_cases()?;
         let vectors = embeddings.map(|it| it.of_all(texts_of(&cases))).transpose()?;
         *self =
-            Self::from(cases.iter().collect(), &vectors.unwrap_or_default(), &library.vocabulary);
-        self.notes.edition = edition;
-        self.notes.embedder = embedder;
+            Self::from(cases.iter().collect(), &vectors.unwrap_or_default(), &knowledge.vocabulary);
+        self.header.edition = edition;
+        self.header.embedder = embedder;
         self.write(&path, keys)
     }
 
@@ -133,15 +142,15 @@ impl Learned {
         let mut file = BlockReader::new(keys.clone(), File::open(path)?);
         let mut line = String::new();
         file.read_line(&mut line)?;
-        let notes: Notes = serde_json::from_str(&line)?;
-        let [site_codes, modes] = notes.has.map(|has| has.then(|| Classifier::read(&mut file)));
-        Ok(Self { notes, site_codes: site_codes.transpose()?, modes: modes.transpose()? })
+        let header: Header = serde_json::from_str(&line)?;
+        let [site_codes, modes] = header.has.map(|has| has.then(|| Classifier::read(&mut file)));
+        Ok(Self { header, site_codes: site_codes.transpose()?, modes: modes.transpose()? })
     }
 
     fn write(&self, path: &Path, keys: &Keys) -> Result<()> {
         let unfinished = path.with_extension("new");
         let mut file = BlockWriter::new(keys.clone(), File::create(&unfinished)?);
-        writeln!(file, "{}", serde_json::to_string(&self.notes)?)?;
+        writeln!(file, "{}", serde_json::to_string(&self.header)?)?;
         self.site_codes.iter().chain(&self.modes).try_for_each(|it| it.write(&mut file))?;
         file.finish()?.sync_all()?;
         Ok(std::fs::rename(unfinished, path)?)
@@ -151,57 +160,60 @@ impl Learned {
         &self,
         draft: &mut Draft,
         features: &Features,
-        text: &Text,
+        text: &AnalyzedText,
         verdict: &Verdict,
-        tables: &Tables,
+        tables: &CodeTables,
     ) {
-        let site_code = self.site_codes.as_ref().map(|classifier| classifier.guess(features));
-        let by_site_code = site_code.and_then(|guess| {
-            let mode = self.notes.mode_of_site_code.get(guess.label)?;
-            Some((mode.as_str(), guess.confidence.min(FILLS_IN)))
+        let site_code = self.site_codes.as_ref().map(|classifier| classifier.predict(features));
+        let by_site_code = site_code.and_then(|prediction| {
+            let mode = self.header.mode_of_site_code.get(prediction.label)?;
+            Some((mode.as_str(), prediction.confidence.min(FILL_IN_CONFIDENCE)))
         });
-        let by_modes = self.modes.as_ref().map(|classifier| classifier.guess(features));
-        let by_modes = by_modes.map(|guess| (guess.label, guess.confidence));
-        let needed = match verdict.grounds {
-            Grounds::Denial | Grounds::RoutineWork => f32::INFINITY,
-            Grounds::OneSymptom
-            | Grounds::OtherWork
-            | Grounds::Repair
-            | Grounds::PreventiveOrder => OVERRULES,
-            Grounds::MixedSymptoms if by_modes.is_none() => OVERRULES,
-            Grounds::MixedSymptoms | Grounds::Vague | Grounds::Nothing => FILLS_IN,
+        let by_modes = self.modes.as_ref().map(|classifier| classifier.predict(features));
+        let by_modes = by_modes.map(|prediction| (prediction.label, prediction.confidence));
+        let needed = match verdict.basis {
+            Basis::Denial | Basis::RoutineWork => f32::INFINITY,
+            Basis::OneSymptom | Basis::OtherWork | Basis::Repair | Basis::PreventiveOrder => {
+                OVERRULE_CONFIDENCE
+            }
+            Basis::MixedSymptoms if by_modes.is_none() => OVERRULE_CONFIDENCE,
+            Basis::MixedSymptoms | Basis::Vague | Basis::Nothing => FILL_IN_CONFIDENCE,
         };
         let learnt =
             [by_modes, by_site_code].into_iter().flatten().find(|(_, sure)| *sure >= needed);
         if let Some((mode, confidence)) = learnt {
             let is_failure = mode != NO_FAILURE;
             draft.symptom = Some(mode.to_owned());
-            draft.doubts.retain(|doubt| *doubt != Doubt::NotUnderstood);
-            let (class, mode) = place(text, is_failure.then_some(mode), tables);
-            let is_about_face =
-                is_failure != draft.is_failure && verdict.grounds != Grounds::Nothing;
-            draft.doubts.extend(is_about_face.then_some(Doubt::HistoryDisagrees));
+            draft.doubts.retain(|doubt| *doubt != ReviewFlag::NotUnderstood);
+            let (class, mode) = class_and_mode(text, is_failure.then_some(mode), tables);
+            let is_reversal = is_failure != draft.is_failure && verdict.basis != Basis::Nothing;
+            draft.doubts.extend(is_reversal.then_some(ReviewFlag::HistoryDisagrees));
             draft.is_failure = is_failure;
-            draft.coded_by = Basis::History;
+            draft.coded_by = CodedBy::History;
             draft.iso14224.equipment_class = class.map(Into::into);
             draft.iso14224.failure_mode = mode.map(Into::into);
             draft.confidence = rounded(confidence);
         }
-        if let Some(guess) = site_code {
-            draft.site_code = Some(guess.label.into());
-            draft.confidence = rounded(guess.confidence);
+        if let Some(prediction) = site_code {
+            draft.site_code = Some(prediction.label.into());
+            draft.confidence = rounded(prediction.confidence);
         }
     }
 
-    pub(super) fn apply_correction(&self, draft: &mut Draft, text: &Text, tables: &Tables) {
+    pub(super) fn apply_correction(
+        &self,
+        draft: &mut Draft,
+        text: &AnalyzedText,
+        tables: &CodeTables,
+    ) {
         if let Some(labels) = self.correction_of(text) {
             correct(draft, labels, tables);
         }
     }
 
-    fn correction_of(&self, text: &Text) -> Option<&Labels> {
-        let terms = (!self.notes.corrections.is_empty()).then(|| text.terms())?;
-        let alike = self.notes.corrections.iter().rev().map(|(others, labels)| {
+    fn correction_of(&self, text: &AnalyzedText) -> Option<&Labels> {
+        let terms = (!self.header.corrections.is_empty()).then(|| text.terms())?;
+        let alike = self.header.corrections.iter().rev().map(|(others, labels)| {
             let shared = terms.iter().filter(|term| others.binary_search(term).is_ok()).count();
             let is_opposite = crate::text::contradict(&terms, others);
             let share = 2.0 * shared as f64 / (terms.len() + others.len()) as f64;
@@ -218,7 +230,7 @@ pub(super) fn texts_of(cases: &[Case]) -> BTreeSet<&str> {
     texts.flatten().map(String::as_str).collect()
 }
 
-/// For each code, the commonest of those that have its [`code_key`].
+/// Maps each code to the commonest spelling that has its [`code_key`].
 fn usual_spellings<'a>(codes: impl Iterator<Item = &'a str>) -> HashMap<&'a str, &'a str> {
     let mut counts = BTreeMap::<_, usize>::new();
     codes.for_each(|code| *counts.entry(code).or_default() += 1);
@@ -229,7 +241,8 @@ fn usual_spellings<'a>(codes: impl Iterator<Item = &'a str>) -> HashMap<&'a str,
     commonest_first.into_iter().map(spell).collect()
 }
 
-/// Codes are one whatever their letter case or width, and with or without a full stop.
+/// Returns the form in which codes are compared: without letter case, character width or a final
+/// full stop.
 pub(super) fn code_key(code: &str) -> String {
     code.nfkc().collect::<String>().trim_end_matches('.').to_lowercase()
 }
@@ -246,7 +259,7 @@ fn rounded(confidence: f32) -> f64 {
 /// A site code stands for the mode whose name it has, or that most of its cases show.
 fn modes_of_site_codes<'a>(
     shown: impl Iterator<Item = (&'a str, Option<&'a str>)>,
-    tables: &Tables,
+    tables: &CodeTables,
 ) -> BTreeMap<String, String> {
     let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
     for (site_code, mode) in shown {
@@ -262,7 +275,7 @@ fn modes_of_site_codes<'a>(
     modes.collect()
 }
 
-fn correct(draft: &mut Draft, labels: &Labels, tables: &Tables) {
+fn correct(draft: &mut Draft, labels: &Labels, tables: &CodeTables) {
     let given = |field: &str, list| tables.resolve(list, labels.codes.get(field)?);
     for ((field, list), code) in FIELDS.into_iter().zip(draft.iso14224.each()) {
         *code = given(field, list).map(Into::into).or(code.take());
@@ -282,12 +295,12 @@ fn correct(draft: &mut Draft, labels: &Labels, tables: &Tables) {
     draft.symptom = given_mode.map(|mode| mode.code.clone()).or(draft.symptom.take());
     if let Some(is_failure) = labels.is_failure.or(given_mode.map(|_| true)) {
         draft.is_failure = is_failure;
-        draft.coded_by = Basis::Correction;
+        draft.coded_by = CodedBy::Correction;
         draft.doubts.clear();
     }
     draft.site_code = labels.site_code.clone().or(draft.site_code.take());
     if labels.site_code.is_some()
-        || (draft.site_code.is_none() && draft.coded_by == Basis::Correction)
+        || (draft.site_code.is_none() && draft.coded_by == CodedBy::Correction)
     {
         draft.confidence = CORRECTION_CONFIDENCE;
     }

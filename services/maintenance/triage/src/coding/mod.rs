@@ -15,16 +15,17 @@ use serde::{Deserialize, Serialize};
 
 pub use backtest::{Backtest, backtest};
 pub(crate) use claims::{Amount, Claim, Quantity};
-pub(crate) use learned::Learned;
-pub(crate) use rules::judge;
-pub(crate) use tables::{Code, Entry, FIELDS, Tables};
+pub(crate) use learned::LearnedModels;
+pub(crate) use rules::classify;
+pub(crate) use tables::{Code, CodeTables, Entry, FIELDS};
 
-use crate::knowledge::{Library, Meaning};
+use crate::knowledge::{EmbeddingModel, KnowledgeBase};
 use crate::order::OrderType;
-use crate::plant::Plant;
+use crate::plant::PlantSettings;
 use crate::text::{VAGUE, Vocabulary, rich_text};
-use rules::judge_order;
+use rules::classify_order;
 
+/// The input of `iso14224_draft`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Request {
@@ -37,28 +38,29 @@ pub(crate) struct Request {
     equipment_class: Option<String>,
 }
 
+/// The output of `iso14224_draft`: a ticket's codes, and what they rest on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Draft {
-    /// It says nothing if `doubts` has [`Doubt::NotUnderstood`].
+    /// It has no meaning if `doubts` has [`ReviewFlag::NotUnderstood`].
     pub is_failure: bool,
     pub iso14224: Codes,
     pub site_code: Option<String>,
-    /// That `site_code` is right. Where there is none, that the failure mode is.
+    /// The chance that `site_code` is right or, if there is none, that the failure mode is.
     pub confidence: f64,
     /// Where `is_failure` and the failure mode come from.
-    pub coded_by: Basis,
-    /// The ticket's phrases that they rest on.
+    pub coded_by: CodedBy,
+    /// The ticket's phrases that the failure mode rests on.
     pub evidence: Vec<String>,
     pub claims: Vec<Claim>,
     /// The failure mode as it was before it was made to suit the class.
     pub symptom: Option<String>,
-    pub extent: Option<Extent>,
+    pub extent: Option<Severity>,
     /// The lexicon's codes for the accessories, parts and equipment that the ticket names.
     pub items: Vec<String>,
     /// Reasons for an engineer to look, however high the confidence.
-    pub doubts: Vec<Doubt>,
-    /// The codes that a language model may choose among. None unless one is to be asked.
+    pub doubts: Vec<ReviewFlag>,
+    /// The codes that a language model may choose among. It is None unless a model is to be asked.
     pub choices: Option<serde_json::Value>,
     pub prose: Option<model::Prose>,
     /// Why a language model's draft was not used.
@@ -67,21 +69,22 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn is_understood(&self) -> bool {
-        !self.doubts.contains(&Doubt::NotUnderstood)
+        !self.doubts.contains(&ReviewFlag::NotUnderstood)
     }
 }
 
 /// How bad the ticket's own words say that the fault is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Extent {
+pub(crate) enum Severity {
     Major,
     Minor,
 }
 
+/// What decided a ticket's failure mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Basis {
+pub(crate) enum CodedBy {
     #[default]
     Lexicon,
     History,
@@ -89,9 +92,10 @@ pub(crate) enum Basis {
     Model,
 }
 
+/// A reason why a draft needs review.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Doubt {
+pub(crate) enum ReviewFlag {
     /// There is no evidence either way, or the language is one that cannot be read.
     NotUnderstood,
     HistoryUnreadable,
@@ -100,6 +104,7 @@ pub(crate) enum Doubt {
     ModelDisagrees,
 }
 
+/// A ticket's ISO 14224 codes. Each is None without evidence.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Codes {
     pub equipment_class: Option<Code>,
@@ -111,14 +116,14 @@ pub(crate) struct Codes {
 }
 
 impl Codes {
-    /// In the order of [`FIELDS`].
+    /// Returns the codes in the order of [`FIELDS`].
     pub fn each(&mut self) -> [&mut Option<Code>; 6] {
         let Self { equipment_class, failure_mode, mechanism, cause, detection_method, activity } =
             self;
         [equipment_class, failure_mode, mechanism, cause, detection_method, activity]
     }
 
-    fn fill_class(&mut self, class: &Entry, tables: &Tables) {
+    fn fill_class(&mut self, class: &Entry, tables: &CodeTables) {
         let mode = self.failure_mode.as_ref().map(|mode| tables.suiting(Some(class), &mode.code));
         self.failure_mode = mode.flatten().map(Into::into);
         self.equipment_class = Some(class.into());
@@ -129,22 +134,23 @@ impl Codes {
     }
 }
 
+/// Codes a ticket by the lexicon, then by what was learnt, and last by any matching correction.
 pub(crate) fn draft(
     request: &Request,
     embedding: Option<Vector>,
     vocabulary: &Vocabulary,
-    learned: &Learned,
+    learned: &LearnedModels,
 ) -> Draft {
     let tables = &vocabulary.tables;
     let short = vocabulary.read(&request.text);
     // A long text wanders, so it is coded only where the short one does not say what is wrong.
     let is_enough =
-        request.long_text.is_empty() || judge(&short).mode.is_some_and(|it| it != VAGUE);
+        request.long_text.is_empty() || classify(&short).mode.is_some_and(|it| it != VAGUE);
     let whole = (!is_enough).then(|| format!("{}\n{}", request.text, request.long_text));
     let whole = whole.map(|whole| vocabulary.read(&whole));
     let text = whole.as_ref().unwrap_or(&short);
 
-    let verdict = judge_order(text, request.order_type);
+    let verdict = classify_order(text, request.order_type);
     let mut draft = verdict.draft(text, tables);
     learned.improve(&mut draft, &short.features().with(embedding), text, &verdict, tables);
     let class = request.equipment_class.as_ref().and_then(|code| tables.resolve("class", code));
@@ -159,19 +165,20 @@ pub(crate) fn draft(
     draft
 }
 
+/// The state of the `iso14224_draft` agent.
 pub(crate) struct Coder {
-    library: Library,
-    meaning: Meaning,
-    learned: Learned,
+    knowledge: KnowledgeBase,
+    embedding_model: EmbeddingModel,
+    learned: LearnedModels,
     asks_a_model: bool,
 }
 
 impl Coder {
-    pub fn new(library: Library, plant: &Plant) -> Self {
+    pub fn new(knowledge: KnowledgeBase, plant: &PlantSettings) -> Self {
         Self {
-            library,
-            meaning: Meaning::without_download(plant),
-            learned: Learned::default(),
+            knowledge,
+            embedding_model: EmbeddingModel::without_download(plant),
+            learned: LearnedModels::default(),
             asks_a_model: plant.asks_a_model(),
         }
     }
@@ -180,22 +187,22 @@ impl Coder {
     pub fn answer(&mut self, request: &Request) -> Draft {
         let embedding = self.catch_up(&request.text).inspect_err(|cause| eprintln!("{cause:#}"));
         let is_unreadable = embedding.is_err();
-        let vocabulary = &self.library.vocabulary;
+        let vocabulary = &self.knowledge.vocabulary;
         let mut draft = draft(request, embedding.ok().flatten(), vocabulary, &self.learned);
-        draft.doubts.extend(is_unreadable.then_some(Doubt::HistoryUnreadable));
-        let is_open = self.asks_a_model && draft.coded_by != Basis::Correction;
+        draft.doubts.extend(is_unreadable.then_some(ReviewFlag::HistoryUnreadable));
+        let is_open = self.asks_a_model && draft.coded_by != CodedBy::Correction;
         draft.choices = is_open.then(|| model::choices(&vocabulary.tables));
         draft
     }
 
     /// Returns the text's embedding, if the history was learnt with embeddings.
     fn catch_up(&mut self, text: &str) -> Result<Option<Vector>> {
-        self.library.catch_up()?;
-        if self.library.labels_edition() == 0 {
+        self.knowledge.catch_up()?;
+        if self.knowledge.labels_edition() == 0 {
             return Ok(None);
         }
-        let embeddings = self.meaning.ready(&self.library).ok();
-        self.learned.catch_up(&self.library, embeddings)?;
+        let embeddings = self.embedding_model.ready(&self.knowledge).ok();
+        self.learned.catch_up(&self.knowledge, embeddings)?;
         embeddings.map(|embeddings| embeddings.of(text)).transpose()
     }
 }

@@ -1,4 +1,4 @@
-//! `draft_checker`: holds a language model's draft to the code tables and to the evidence.
+//! `draft_checker`: checks a language model's draft against the code tables and the evidence.
 //!
 //! One fault discards the whole draft, since a model that invents one thing cannot be trusted on
 //! the rest. The ticket then keeps the draft that it had.
@@ -10,18 +10,20 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Basis, Codes, Doubt, Draft, FIELDS, Tables};
+use super::{CodeTables, CodedBy, Codes, Draft, FIELDS, ReviewFlag};
 
-/// The most that a draft deserves when the model and the lexicon differ and nothing is calibrated.
+/// An uncalibrated confidence is capped at this when the model and the lexicon differ.
 const DISPUTED: f64 = 0.5;
 const MAX_PROSE_CHARS: usize = 400;
 
-/// An order, a part or a reading: whatever has a digit in it. A link counts too.
+/// Matches links and words. Those with a digit may be an order, a part or a reading, and so must be
+/// in the evidence.
 static FACT: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?:[a-z]+://|www\.)\S+|[a-z0-9]+(?:[-_./][a-z0-9]+)*";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+/// What a language model wrote for the report.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Prose {
     pub summary: String,
@@ -45,6 +47,7 @@ struct Choice {
     quote: String,
 }
 
+/// The input of `draft_checker`.
 #[derive(Deserialize)]
 pub(crate) struct Review {
     #[serde(deserialize_with = "crate::text::rich_text")]
@@ -57,12 +60,13 @@ pub(crate) struct Review {
     proposal: Value,
 }
 
-pub(super) fn choices(tables: &Tables) -> Value {
+pub(super) fn choices(tables: &CodeTables) -> Value {
     let names = |list| tables.list(list).map(|it| (&it.code, it.name.as_str())).collect::<Value>();
     FIELDS.into_iter().map(|(field, list)| (field, names(list))).collect()
 }
 
-pub(crate) fn check(review: Review, tables: &Tables) -> Draft {
+/// Returns the model's draft if it passes every check, or else the first draft with the reason.
+pub(crate) fn check(review: Review, tables: &CodeTables) -> Draft {
     let accepted = Proposal::deserialize(&review.proposal)
         .map_err(|_| "the model gave none that could be read".to_owned())
         .and_then(|proposal| {
@@ -77,10 +81,12 @@ pub(crate) fn check(review: Review, tables: &Tables) -> Draft {
             let is_disputed = proposal.is_failure != draft.is_failure
                 || had.is_some_and(|had| Some(had) != codes.failure_mode.as_ref());
             // A model can find a fault in words that the lexicon lacks, but cannot make them routine.
-            draft.doubts.retain(|doubt| *doubt != Doubt::NotUnderstood || !proposal.is_failure);
+            draft
+                .doubts
+                .retain(|doubt| *doubt != ReviewFlag::NotUnderstood || !proposal.is_failure);
             draft.symptom = codes.failure_mode.as_ref().map(|mode| mode.code.clone());
             if is_disputed {
-                draft.doubts.push(Doubt::ModelDisagrees);
+                draft.doubts.push(ReviewFlag::ModelDisagrees);
             }
             if is_disputed && draft.site_code.is_none() {
                 draft.confidence = draft.confidence.min(DISPUTED);
@@ -89,14 +95,14 @@ pub(crate) fn check(review: Review, tables: &Tables) -> Draft {
             draft.evidence = quotes.map(|choice| choice.quote.clone()).collect();
             draft.is_failure = proposal.is_failure;
             draft.iso14224 = codes;
-            draft.coded_by = Basis::Model;
+            draft.coded_by = CodedBy::Model;
             draft.prose = Some(proposal.prose);
         }
     }
     draft
 }
 
-fn codes(proposal: &Proposal, ticket: &str, tables: &Tables) -> Result<Codes, String> {
+fn codes(proposal: &Proposal, ticket: &str, tables: &CodeTables) -> Result<Codes, String> {
     let loosely = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
     let ticket = loosely(ticket);
     let mut codes = Codes::default();

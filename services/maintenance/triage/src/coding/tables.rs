@@ -1,7 +1,7 @@
 //! The code tables: those of `data/codes.tsv`, or the plant's own in their place.
 //!
-//! The lexicon speaks in the built-in codes. A plant's code stands for one by having the same
-//! code, or by naming it under `like`.
+//! The lexicon uses the built-in codes. A plant's code stands for one by having the same code, or
+//! by naming it under `like`.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -20,19 +20,22 @@ pub(crate) const FIELDS: [(&str, &str); 6] = [
 const OTHER: &str = "OTH";
 const SUIT_EVERY_CLASS: [&str; 2] = [OTHER, "UNK"];
 
+/// A code as a report shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Code {
     pub code: String,
     pub name: String,
 }
 
+/// One row of the code tables.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub list: &'static str,
     pub code: String,
     pub name: String,
     pub chinese_name: String,
-    /// For a class, the modes that suit it, or none for all. For a mode, those to use instead.
+    /// A class lists the modes that suit it, or none if all do. A mode lists those to use where it
+    /// does not suit.
     modes: Vec<String>,
     like: Vec<String>,
 }
@@ -44,7 +47,7 @@ impl From<&Entry> for Code {
 }
 
 impl Entry {
-    /// A row of the plant's own tables.
+    /// Checks a row of the plant's own tables.
     pub fn new(
         list: &str,
         code: String,
@@ -94,12 +97,13 @@ fn built_in() -> impl Iterator<Item = Entry> {
     })
 }
 
-pub(crate) struct Tables {
+/// The codes that this plant uses, in all six lists.
+pub(crate) struct CodeTables {
     entries: Vec<Entry>,
     built_in: Vec<Entry>,
 }
 
-impl Tables {
+impl CodeTables {
     /// A list of which the plant has any row is replaced whole.
     pub fn with(own: Vec<Entry>) -> Self {
         let kept = built_in().filter(|entry| own.iter().all(|other| other.list != entry.list));
@@ -110,13 +114,13 @@ impl Tables {
         self.entries.iter().filter(move |entry| entry.list == list)
     }
 
-    /// What stands for one of the lexicon's codes.
+    /// Returns the plant's entry for one of the lexicon's codes.
     pub fn resolve(&self, list: &str, code: &str) -> Option<&Entry> {
         let exact = self.list(list).find(|entry| entry.code == code);
         exact.or_else(|| self.list(list).find(|entry| entry.stands_for(code)))
     }
 
-    /// By its code or a name, as a person would write it.
+    /// Finds an entry by its code or its name, as a person would write it.
     pub fn named(&self, list: &str, written: &str) -> Option<&Entry> {
         let letters = |name: &str| name.to_lowercase().replace([' ', '-', '/'], "");
         let written = Some(letters(written)).filter(|letters| !letters.is_empty())?;
@@ -138,7 +142,7 @@ impl Tables {
             || class.modes.iter().any(|code| mode.stands_for(code))
     }
 
-    /// The mode itself if it suits the class, or else the nearest that does.
+    /// Returns the mode itself if it suits the class, or else the nearest one that does.
     pub fn suiting(&self, class: Option<&Entry>, mode: &str) -> Option<&Entry> {
         let own = self.resolve("mode", mode);
         let is_it =

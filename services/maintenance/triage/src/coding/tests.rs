@@ -10,14 +10,14 @@ fn vocabulary(settings: &str, files: &[(&str, &str)]) -> Result<Vocabulary> {
     for (name, content) in files.iter().chain(&[("maintenance.toml", settings)]) {
         std::fs::write(folder.path().join(name), content)?;
     }
-    Vocabulary::load(&Plant::load(folder.path())?)
+    Vocabulary::load(&PlantSettings::load(folder.path())?)
 }
 
-fn draft(text: &str, vocabulary: &Vocabulary, learned: &Learned) -> Draft {
+fn draft(text: &str, vocabulary: &Vocabulary, learned: &LearnedModels) -> Draft {
     super::draft(&Request { text: text.into(), ..Request::default() }, None, vocabulary, learned)
 }
 
-/// The verdict, then the first codes in the report's order.
+/// Gives the verdict, and then that many codes in the report's order.
 fn summary(mut draft: Draft, codes: usize) -> String {
     let verdict = if draft.is_failure { "failure" } else { "other" };
     let verdict = if draft.is_understood() { verdict } else { "unclear" };
@@ -25,7 +25,7 @@ fn summary(mut draft: Draft, codes: usize) -> String {
     format!("{verdict} {}", each[..codes].join(" "))
 }
 
-fn check(vocabulary: &Vocabulary, learned: &Learned, cases: &[(&str, &str)]) {
+fn check(vocabulary: &Vocabulary, learned: &LearnedModels, cases: &[(&str, &str)]) {
     let wrong = cases.iter().filter_map(|(text, expected)| {
         let got = summary(draft(text, vocabulary, learned), expected.split(' ').count() - 1);
         (got != *expected).then(|| format!("{text}: {got}, not {expected}"))
@@ -34,7 +34,7 @@ fn check(vocabulary: &Vocabulary, learned: &Learned, cases: &[(&str, &str)]) {
 }
 
 fn by_the_lexicon(cases: &[(&str, &str)]) {
-    check(&vocabulary("", &[]).unwrap(), &Learned::default(), cases);
+    check(&vocabulary("", &[]).unwrap(), &LearnedModels::default(), cases);
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn what_is_denied_looked_for_or_routine_is_no_failure() {
 }
 
 #[test]
-fn slips_and_cut_words_are_mended_and_real_words_are_not() {
+fn typos_and_cut_words_are_corrected_and_real_words_are_not() {
     by_the_lexicon(&[
         ("pmup bearing overheatnig", "failure - OHE"),
         ("comprssor vibratoin", "failure CO VIB"),
@@ -165,7 +165,7 @@ fn the_order_the_long_text_and_the_register_settle_what_the_words_leave_open() {
         (json!({"text": "motor noisy", "equipment_class": "PU"}), "failure EM NOI"),
     ] {
         let read = serde_json::from_value(request.clone()).unwrap();
-        let draft = super::draft(&read, None, &vocabulary, &Learned::default());
+        let draft = super::draft(&read, None, &vocabulary, &LearnedModels::default());
         assert_eq!(summary(draft, 2), expected, "{request}");
     }
 }
@@ -178,7 +178,7 @@ fn a_plant_adds_abbreviations_and_replaces_tables() {
     let codes = "list,code,name,like,phrases\nmode,L1,Leak,ELP ELU,\nmode,D1,Dead,BRD,\nmode,C1,Caking,,\"caked,结块\"\n";
     check(
         &vocabulary(settings, &[short, ("c.csv", codes)]).unwrap(),
-        &Learned::default(),
+        &LearnedModels::default(),
         &[
             ("CWP weeping", "failure PU L1"),
             ("cwp K/O", "failure PU D1 1.6"),
@@ -206,18 +206,21 @@ fn history_teaches_site_codes_and_modes_but_never_undoes_a_denial() {
             ..Case::default()
         })
     });
-    let learned =
-        Learned::from(cases.collect::<Vec<_>>().iter().collect(), &HashMap::new(), &vocabulary);
-    check(&vocabulary, &Learned::default(), &[("motor doing a dance", "unclear EM -")]);
+    let learned = LearnedModels::from(
+        cases.collect::<Vec<_>>().iter().collect(),
+        &HashMap::new(),
+        &vocabulary,
+    );
+    check(&vocabulary, &LearnedModels::default(), &[("motor doing a dance", "unclear EM -")]);
     check(
         &vocabulary,
         &learned,
         &[("motor doing a dance", "failure EM VIB"), ("no vibration", "other - -")],
     );
 
-    let [stated, denied] =
+    let [affirmed, denied] =
         ["motor shaking", "no vibration"].map(|it| draft(it, &vocabulary, &learned));
-    assert_eq!(stated.site_code.as_deref(), Some("Vibration"));
+    assert_eq!(affirmed.site_code.as_deref(), Some("Vibration"));
     assert!(denied.confidence < 0.5, "{denied:?}");
 }
 
@@ -235,7 +238,8 @@ fn enough_coded_cases_overrule_the_lexicon_and_a_few_do_not() {
     };
     let cases: Vec<_> = (0..60).map(case).collect();
     for (count, expected) in [(12, "failure - NOI"), (60, "failure - SLP")] {
-        let learned = Learned::from(cases[..count].iter().collect(), &HashMap::new(), &vocabulary);
+        let learned =
+            LearnedModels::from(cases[..count].iter().collect(), &HashMap::new(), &vocabulary);
         check(
             &vocabulary,
             &learned,
@@ -247,7 +251,7 @@ fn enough_coded_cases_overrule_the_lexicon_and_a_few_do_not() {
 
 #[test]
 fn every_code_of_the_lexicon_is_in_the_tables() {
-    let tables = Tables::with(Vec::new());
+    let tables = CodeTables::with(Vec::new());
     for row in crate::text::rows(include_str!("../../data/lexicon.tsv")) {
         let is_a_code = FIELDS.iter().any(|(_, list)| *list == row[0])
             && !["-", "LEAK", "NEED"].contains(&row[1]);

@@ -8,20 +8,22 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Case, Entry, Labels, Log};
-use crate::coding::{FIELDS, Tables};
-use crate::plant::Plant;
+use crate::coding::{CodeTables, FIELDS};
+use crate::plant::PlantSettings;
 use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
 const INVALID_CORRECTION: u16 = 120;
 
+/// The input of `case_recorder`.
 #[derive(serde::Deserialize)]
 pub(crate) struct Request {
     correction: Value,
-    /// What a correction of a ticket with no id is cited by.
+    /// A correction whose ticket has no id is cited by this.
     run_id: String,
 }
 
+/// The output of `case_recorder`.
 #[derive(Serialize)]
 pub(crate) struct Recorded {
     case_id: String,
@@ -31,8 +33,8 @@ pub(crate) struct Recorded {
 pub(crate) fn record(
     request: Request,
     log: &Log,
-    plant: &Plant,
-    tables: &Tables,
+    plant: &PlantSettings,
+    tables: &CodeTables,
 ) -> Result<Recorded, Failure> {
     let case = case(request, plant, tables)
         .map_err(|message| Failure::new(INVALID_CORRECTION, message))?;
@@ -42,8 +44,8 @@ pub(crate) fn record(
 
 fn case(
     Request { correction, run_id }: Request,
-    plant: &Plant,
-    tables: &Tables,
+    plant: &PlantSettings,
+    tables: &CodeTables,
 ) -> Result<Case, String> {
     let cell = |name: &str| as_text(&correction[name]);
     let moment = cell("reported_at").map(|written| {
@@ -65,7 +67,7 @@ fn case(
     Ok(Case { key: case.key_of(0), ..case })
 }
 
-fn labels(correction: &Value, tables: &Tables) -> Result<Labels, String> {
+fn labels(correction: &Value, tables: &CodeTables) -> Result<Labels, String> {
     let mut labels = Labels { site_code: as_text(&correction["site_code"]), ..Labels::default() };
     for (field, list) in FIELDS {
         let Some(written) = as_text(&correction[field]) else { continue };

@@ -20,11 +20,12 @@ pub(super) const KNOWN_AT: &str = "known_at";
 pub(super) const KEY_HASH: &str = "key_hash";
 pub(super) const TEXT_HASH: &str = "text_hash";
 
+/// The index's schema, and the handle of each field.
 pub(super) struct Fields {
     pub schema: Schema,
     pub terms: Field,
-    /// Exact marks to look up and filter by: see [`Mark`].
-    marks: Field,
+    /// Holds each document's [`Keyword`]s.
+    keywords: Field,
     pub known_at: Field,
     key_hash: Field,
     text_hash: Field,
@@ -38,7 +39,7 @@ pub(super) static FIELDS: LazyLock<Fields> = LazyLock::new(|| {
         .set_index_option(IndexRecordOption::WithFreqs);
     Fields {
         terms: schema.add_text_field("terms", TextOptions::default().set_indexing_options(terms)),
-        marks: schema.add_text_field("marks", STRING),
+        keywords: schema.add_text_field("marks", STRING),
         known_at: schema.add_i64_field(KNOWN_AT, FAST),
         key_hash: schema.add_u64_field(KEY_HASH, FAST),
         text_hash: schema.add_u64_field(TEXT_HASH, FAST),
@@ -47,19 +48,20 @@ pub(super) static FIELDS: LazyLock<Fields> = LazyLock::new(|| {
     }
 });
 
+/// An exact value by which documents are looked up and filtered.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Mark<'a> {
+pub(super) enum Keyword<'a> {
     Key(&'a str),
     Case,
     Labelled,
     Passage,
     Manual(&'a str),
     Device(&'a str),
-    /// None for a text that names no equipment.
+    /// It is None for a text that names no equipment.
     Class(Option<&'a str>),
 }
 
-impl Mark<'_> {
+impl Keyword<'_> {
     fn text(self) -> String {
         match self {
             Self::Key(key) => format!("key:{key}"),
@@ -73,7 +75,7 @@ impl Mark<'_> {
     }
 
     pub fn term(self) -> Term {
-        Term::from_field_text(FIELDS.marks, &self.text())
+        Term::from_field_text(FIELDS.keywords, &self.text())
     }
 
     pub fn query(self) -> TermQuery {
@@ -96,15 +98,16 @@ impl Item {
     }
 }
 
+/// What the index stores of a document, to be returned by a search.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Stored {
+pub(super) struct StoredDocument {
     pub item: Item,
     pub terms: Vec<String>,
-    /// For a corrected case: what was imported, if anything, and the corrections over it.
+    /// A corrected case keeps what was imported, if anything, apart from its corrections.
     layers: Option<Box<(Option<Case>, Case)>>,
 }
 
-impl Stored {
+impl StoredDocument {
     pub fn imported(&self) -> Option<&Case> {
         match (&self.layers, &self.item) {
             (Some(layers), _) => layers.0.as_ref(),
@@ -117,7 +120,8 @@ impl Stored {
         matches!(&self.item, Item::Case(case) if !case.labels.is_empty())
     }
 
-    /// `number` is the entry's place among all entries.
+    /// Applies a log entry to what was stored before. `number` is the entry's position among all
+    /// entries.
     pub fn after(entry: Entry, number: u64, before: Option<Self>) -> Self {
         let imported = before.as_ref().and_then(Self::imported).cloned();
         let layers = match (entry, before.and_then(|stored| stored.layers)) {
@@ -140,19 +144,21 @@ impl Stored {
     pub fn document(mut self, key: &str, vocabulary: &Vocabulary) -> Result<TantivyDocument> {
         let text = self.item.text();
         self.terms = vocabulary.read(&text).terms();
-        let (known_at, mut marks) = match &self.item {
-            Item::Passage(passage) => (None, vec![Mark::Passage, Mark::Manual(&passage.manual)]),
+        let (known_at, mut keywords) = match &self.item {
+            Item::Passage(passage) => {
+                (None, vec![Keyword::Passage, Keyword::Manual(&passage.manual)])
+            }
             Item::Case(case) => {
-                let device = case.device_id.as_deref().map(Mark::Device);
-                (case.known_at, device.into_iter().chain([Mark::Case]).collect())
+                let device = case.device_id.as_deref().map(Keyword::Device);
+                (case.known_at, device.into_iter().chain([Keyword::Case]).collect())
             }
         };
         let classes: Vec<_> =
             self.terms.iter().filter_map(|it| it.strip_prefix("class:")).collect();
-        marks.extend(classes.iter().map(|code| Mark::Class(Some(code))));
-        marks.extend(classes.is_empty().then_some(Mark::Class(None)));
-        marks.extend(
-            self.is_labelled().then_some(Mark::Labelled).into_iter().chain([Mark::Key(key)]),
+        keywords.extend(classes.iter().map(|code| Keyword::Class(Some(code))));
+        keywords.extend(classes.is_empty().then_some(Keyword::Class(None)));
+        keywords.extend(
+            self.is_labelled().then_some(Keyword::Labelled).into_iter().chain([Keyword::Key(key)]),
         );
         let mut document = doc!(
             FIELDS.terms => self.terms.join(" "),
@@ -161,7 +167,7 @@ impl Stored {
             FIELDS.text_hash => fingerprint(&text),
             FIELDS.stored => serde_json::to_string(&self)?,
         );
-        marks.into_iter().for_each(|mark| document.add_text(FIELDS.marks, mark.text()));
+        keywords.into_iter().for_each(|keyword| document.add_text(FIELDS.keywords, keyword.text()));
         Ok(document)
     }
 }

@@ -1,4 +1,4 @@
-//! The files of a tantivy index, sealed in blocks so that a search opens only what it reads.
+//! Encrypts the files of a tantivy index in blocks, so that a search decrypts only what it reads.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
@@ -27,7 +27,7 @@ struct EncryptedFile {
 
 struct EncryptingWriter(BlockWriter<WritePtr>);
 
-/// Without a key, it is tantivy's own directory.
+/// Opens the index's folder. Without a key, this is tantivy's own directory.
 pub(super) fn directory(folder: &Path, keys: &Keys) -> tantivy::Result<Box<dyn Directory>> {
     let files = MmapDirectory::open(folder)?;
     Ok(match keys.is_empty() {

@@ -8,21 +8,22 @@ use belay_encryption::{Keys, OpenError};
 use belay_records::time::Moment;
 use serde::{Deserialize, Serialize};
 
-use crate::plant::Plant;
+use crate::plant::PlantSettings;
 
 const VERSION: u32 = 1;
-/// An entry of this version has only `sealed`: a whole entry, sealed, in base64.
+/// An entry of this version has only `sealed`, which holds a whole entry, encrypted and in base64.
 const SEALED_VERSION: u32 = 2;
 const DAY_SECONDS: i64 = 86_400;
 
+/// One change to the plant's history.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Entry {
     /// Replaces the imported case with the same key.
     Case(Case),
-    /// Lies over the case with the same key, whether that was imported before it or after.
+    /// Overrides the case with the same key, whether that was imported before it or after.
     Correction(Case),
-    /// The first of a manual removes all of the manual's earlier edition.
+    /// Adds a passage. A manual's first passage removes all of its earlier edition.
     Passage(Passage),
 }
 
@@ -50,7 +51,7 @@ impl Entry {
         Ok(serde_json::to_vec(&serde_json::json!({"version": SEALED_VERSION, "sealed": sealed}))?)
     }
 
-    /// None if it is no entry at all. One from a newer Belay, or under a key that is missing, is an
+    /// Returns None for a damaged entry. One from a newer Belay, or under a missing key, is an
     /// error, so that it is not lost.
     pub fn decode(bytes: &[u8], keys: &Keys) -> Result<Option<Self>> {
         #[derive(Deserialize)]
@@ -73,10 +74,11 @@ impl Entry {
     }
 }
 
+/// A past work order, imported or corrected.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Case {
     pub key: String,
-    /// Its own id, or else where it came from, so that it can always be looked up.
+    /// The order's own id, or else its file and line, so that it can always be looked up.
     pub id: String,
     pub has_own_id: bool,
     pub date: Option<String>,
@@ -91,13 +93,14 @@ pub(crate) struct Case {
     pub corrected: Option<u64>,
 }
 
+/// The codes that people gave a case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Labels {
     pub site_code: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_failure: Option<bool>,
-    /// By the report's names for them, such as `failure_mode`.
+    /// The ISO 14224 codes, by the report's names for them, such as `failure_mode`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub codes: BTreeMap<String, String>,
 }
@@ -109,7 +112,7 @@ impl Labels {
 }
 
 impl Case {
-    pub fn dated(self, moment: Option<Moment>, plant: &Plant) -> Self {
+    pub fn dated(self, moment: Option<Moment>, plant: &PlantSettings) -> Self {
         let rest_of_day = |moment: Moment| if moment.is_whole_day { DAY_SECONDS - 1 } else { 0 };
         Self {
             date: moment.map(|moment| plant.timezone.to_datetime(moment.at).date().to_string()),
@@ -118,7 +121,8 @@ impl Case {
         }
     }
 
-    /// Equal rows are separate cases, told apart by `repeat`, and the same ones at the next import.
+    /// Returns a key that is the same at every import. Equal rows are separate cases, told apart by
+    /// `repeat`.
     pub fn key_of(&self, repeat: u32) -> String {
         let identity = match self.has_own_id {
             true => serde_json::json!(self.id),
@@ -127,7 +131,7 @@ impl Case {
         format!("{:.32}-{repeat}", blake3::hash(identity.to_string().as_bytes()).to_hex())
     }
 
-    /// What this leaves out is taken from `under`.
+    /// Merges two versions of a case. What this one leaves out is taken from `under`.
     pub fn over(self, under: Self) -> Self {
         let mut codes = under.labels.codes;
         codes.extend(self.labels.codes);
@@ -145,11 +149,12 @@ impl Case {
     }
 }
 
+/// A few paragraphs of a manual.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Passage {
-    /// The file's name.
+    /// The manual's path, from the project if it is in there.
     pub manual: String,
-    /// From 0, and how many the manual has.
+    /// Its position in the manual, from 0. `of` is how many passages the manual has.
     pub number: usize,
     pub of: usize,
     /// Where to open it: `pump.md:12`, or `pump.pdf#page=3`.

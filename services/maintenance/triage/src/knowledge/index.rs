@@ -10,13 +10,14 @@ use tantivy::collector::{Count, DocSetCollector};
 use tantivy::schema::Value;
 use tantivy::{DocAddress, Index, IndexWriter, ReloadPolicy, Searcher, TantivyDocument};
 
-use super::document::{FIELDS, Item, Mark, Stored};
+use super::document::{FIELDS, Item, Keyword, StoredDocument};
 use super::encrypted_directory::directory;
 use super::{Case, Entry, Log, Passage};
 use crate::text::Vocabulary;
 
 const WRITER_MEMORY_BYTES: usize = 32 << 20;
 
+/// How much of the log an index holds, saved with each commit.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct State {
     pub position: u64,
@@ -24,15 +25,16 @@ pub(super) struct State {
     pub labels_edition: u64,
 }
 
+/// The index as it was at one commit.
 #[derive(Clone)]
-pub(super) struct Shelves {
+pub(super) struct IndexSnapshot {
     pub searcher: Searcher,
     pub state: State,
     pub case_count: usize,
     pub passage_count: usize,
 }
 
-impl Shelves {
+impl IndexSnapshot {
     pub fn create(folder: &Path, keys: &Keys) -> Result<Self> {
         std::fs::create_dir_all(folder)?;
         Self::of(&Index::create(
@@ -51,13 +53,14 @@ impl Shelves {
         let reader: tantivy::IndexReader =
             index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
         let searcher = reader.searcher();
-        let count = |mark: Mark| searcher.search(&mark.query(), &Count);
-        let case_count = count(Mark::Case)?;
-        let passage_count = count(Mark::Passage)?;
+        let count = |keyword: Keyword| searcher.search(&keyword.query(), &Count);
+        let case_count = count(Keyword::Case)?;
+        let passage_count = count(Keyword::Passage)?;
         Ok(Self { searcher, state: state.unwrap_or_default(), case_count, passage_count })
     }
 
-    /// Commits as it goes, so a process that is stopped loses little. The caller holds the lock.
+    /// Indexes the log up to `end`, committing as it goes so that little is lost at a stop. The
+    /// caller holds the lock.
     pub fn apply(
         &mut self,
         log: &Log,
@@ -91,10 +94,10 @@ impl Shelves {
         vocabulary: &Vocabulary,
     ) -> Result<State> {
         let mut state = self.state;
-        let mut changed = BTreeMap::<String, Stored>::new();
+        let mut changed = BTreeMap::<String, StoredDocument>::new();
         for entry in entries {
             if let Entry::Passage(Passage { manual, number: 0, .. }) = &entry {
-                writer.delete_term(Mark::Manual(manual).term());
+                writer.delete_term(Keyword::Manual(manual).term());
                 changed.retain(
                     |_, it| !matches!(&it.item, Item::Passage(old) if old.manual == *manual),
                 );
@@ -102,11 +105,11 @@ impl Shelves {
             let key = entry.key();
             let before = changed.remove(&key).map_or_else(|| self.get(&key), |it| Ok(Some(it)))?;
             if before.is_some() {
-                writer.delete_term(Mark::Key(&key).term());
+                writer.delete_term(Keyword::Key(&key).term());
             }
             state.entries += 1;
-            let was_labelled = before.as_ref().is_some_and(Stored::is_labelled);
-            let after = Stored::after(entry, state.entries, before);
+            let was_labelled = before.as_ref().is_some_and(StoredDocument::is_labelled);
+            let after = StoredDocument::after(entry, state.entries, before);
             if was_labelled || after.is_labelled() {
                 state.labels_edition = state.entries;
             }
@@ -118,20 +121,20 @@ impl Shelves {
         Ok(state)
     }
 
-    pub fn stored(&self, address: DocAddress) -> Result<Stored> {
+    pub fn stored(&self, address: DocAddress) -> Result<StoredDocument> {
         let document: TantivyDocument = self.searcher.doc(address)?;
         let stored = document.get_first(FIELDS.stored).and_then(|stored| stored.as_str());
         Ok(serde_json::from_str(stored.context("the index has an empty document")?)?)
     }
 
-    pub fn get(&self, key: &str) -> Result<Option<Stored>> {
-        let found = self.searcher.search(&Mark::Key(key).query(), &DocSetCollector)?;
+    pub fn get(&self, key: &str) -> Result<Option<StoredDocument>> {
+        let found = self.searcher.search(&Keyword::Key(key).query(), &DocSetCollector)?;
         found.into_iter().next().map(|address| self.stored(address)).transpose()
     }
 
     pub fn labelled_cases(&self) -> Result<Vec<Case>> {
         let mut addresses =
-            Vec::from_iter(self.searcher.search(&Mark::Labelled.query(), &DocSetCollector)?);
+            Vec::from_iter(self.searcher.search(&Keyword::Labelled.query(), &DocSetCollector)?);
         addresses.sort();
         let cases = addresses.into_iter().map(|address| match self.stored(address)?.item {
             Item::Case(case) => Ok(Some(case)),

@@ -8,10 +8,10 @@ use belay_records::Options;
 use super::Passage;
 
 const MAX_BYTES: u64 = 200 << 20;
-/// A passage ends at the first blank line past the first size, and at any line past the second.
-/// The embedding model reads about as much as the second.
+/// A passage ends at the first blank line past `ENOUGH_BYTES`, and at any line past `MAX_PASSAGE_BYTES`,
+/// which is about as much as the embedding model reads.
 const ENOUGH_BYTES: usize = 300;
-const MOST_BYTES: usize = 700;
+const MAX_PASSAGE_BYTES: usize = 700;
 const MAX_HEADING_CHARS: usize = 200;
 
 pub(crate) fn read(file: &Path, project: &Path, options: &Options) -> Result<Vec<Passage>> {
@@ -76,7 +76,7 @@ fn pages(file: &Path) -> Result<Vec<String>> {
     document.get_pages().into_keys().map(page).collect()
 }
 
-/// Each passage's first line, the headings above it, and its text.
+/// Returns each passage's first line number, the headings above it, and its text.
 fn cut(text: &str, title: &str, has_headings: bool) -> Vec<(usize, String, String)> {
     let mut passages = Vec::<(usize, String, String)>::new();
     let mut headings = Vec::new();
@@ -95,7 +95,9 @@ fn cut(text: &str, title: &str, has_headings: bool) -> Vec<(usize, String, Strin
         let size = passages.last().map_or(0, |passage| passage.2.len());
         is_open &= !(line.is_empty() && size >= ENOUGH_BYTES);
         for piece in pieces(line).filter(|piece| piece.contains(char::is_alphanumeric)) {
-            match passages.last_mut().filter(|it| is_open && it.2.len() + piece.len() <= MOST_BYTES)
+            match passages
+                .last_mut()
+                .filter(|it| is_open && it.2.len() + piece.len() <= MAX_PASSAGE_BYTES)
             {
                 Some(passage) => passage.2.extend(["\n", piece]),
                 None => {
@@ -115,10 +117,11 @@ fn cut(text: &str, title: &str, has_headings: bool) -> Vec<(usize, String, Strin
     passages
 }
 
-/// A long line in parts that fit a passage, cut after a sentence where there is one.
+/// Cuts a long line into parts that fit a passage, after a sentence where there is one.
 fn pieces(mut line: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
-        let fits = (0..=line.len().min(MOST_BYTES)).rfind(|at| line.is_char_boundary(*at))?;
+        let fits =
+            (0..=line.len().min(MAX_PASSAGE_BYTES)).rfind(|at| line.is_char_boundary(*at))?;
         let after = |mark: &str| line[..fits].rfind(mark).map(|at| at + mark.len());
         let natural =
             after(". ").max(after("。")).or_else(|| after(" ")).filter(|_| fits < line.len());
@@ -144,6 +147,6 @@ mod tests {
         assert_eq!(places[..3], [(1, "p 101"), (5, "Pump > Seal"), (10, "Pump > Heat")]);
         assert_eq!(passages[1].2, "Replace it.\n# no heading");
         assert_eq!(passages[2..].iter().map(|it| it.2.as_str()).collect::<String>(), long);
-        assert!(passages.iter().all(|it| it.2.len() <= MOST_BYTES + 1));
+        assert!(passages.iter().all(|it| it.2.len() <= MAX_PASSAGE_BYTES + 1));
     }
 }

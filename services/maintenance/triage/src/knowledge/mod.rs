@@ -5,12 +5,12 @@
 
 pub(crate) mod correction;
 mod document;
+mod embeddings;
 mod encrypted_directory;
 mod entry;
 mod index;
 mod log;
 pub(crate) mod manual;
-mod meaning;
 pub(crate) mod search;
 mod similarity;
 
@@ -18,23 +18,25 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use belay_encryption::{Keys, copy_key_ids};
 use belay_protocol::feed::Brokers;
 
-use crate::plant::Plant;
+use crate::plant::PlantSettings;
 use crate::text::Vocabulary;
 use document::Item;
-use index::Shelves;
+use index::IndexSnapshot;
 use log::Backend;
 
+pub(crate) use embeddings::{EmbeddingModel, Embeddings};
 pub(crate) use entry::{Case, Entry, Labels, Passage};
-pub(crate) use log::{Cursor, Log};
-pub(crate) use meaning::{Embeddings, Meaning};
+pub(crate) use log::{Cursor, Flush, Log};
 
-/// The numbers are the versions of the formats.
+/// The number is the version of the log's format.
 const FOLDER: &str = "maintenance/knowledge-1";
+/// These are the versions of the derived files' format, without a key and with one.
 const PLAIN_FILES: u32 = 1;
 const SEALED_FILES: u32 = 2;
 
@@ -43,14 +45,18 @@ const TICKET_LOG: &str = "tickets.jsonl";
 
 /// Where a process keeps its data, and the cluster that it is part of, if any.
 #[derive(Clone)]
-pub struct Home {
+pub struct Storage {
+    /// The data folder.
     pub data: PathBuf,
+    /// The cluster's brokers, or None with the embedded log.
     pub brokers: Option<Arc<dyn Brokers>>,
+    /// The keys that stored data is encrypted with, if any.
     pub keys: Keys,
 }
 
-impl Home {
-    /// Each log has a folder of its own, so that a wrong flag can never mix two up.
+impl Storage {
+    /// Returns the log of cases and manuals. Each backend has its own folder, so that a wrong flag
+    /// cannot mix two up.
     pub(crate) fn log(&self) -> Log {
         let feed = self.brokers.as_ref().map(|brokers| brokers.own("knowledge", None));
         let folder = self.data.join(feed.as_ref().map_or_else(embedded_folder, |feed| {
@@ -61,26 +67,27 @@ impl Home {
     }
 
     /// Returns the log of the faults that tickets have reported. Nothing is learnt from it.
-    pub(crate) fn ticket_log(&self) -> Log {
+    /// `retention` is given to its topic, if that has still to be created.
+    pub(crate) fn ticket_log(&self, retention: Option<Duration>) -> Log {
         let log = self.log();
         let backend = match &self.brokers {
-            Some(brokers) => Backend::Topic(brokers.own("reported-faults", None)),
+            Some(brokers) => Backend::Topic(brokers.own("reported-faults", retention)),
             None => Backend::File(log.folder.join(TICKET_LOG)),
         };
         Log { backend, ..log }
     }
 }
 
-/// Where in a data folder the embedded log is, beside all that is derived from it.
+/// Returns where in a data folder the embedded log is, beside all that is derived from it.
 pub fn embedded_folder() -> PathBuf {
     Path::new(FOLDER).join("embedded")
 }
 
 /// Copies the embedded logs, which may be in use, to another data folder. The rest is rebuilt there.
 pub fn copy_log(data: &Path, to: &Path) -> Result<()> {
-    let home = Home { data: data.to_owned(), brokers: None, keys: Keys::default() };
+    let storage = Storage { data: data.to_owned(), brokers: None, keys: Keys::default() };
     let to = to.join(embedded_folder());
-    for (log, name) in [(home.log(), LOG), (home.ticket_log(), TICKET_LOG)] {
+    for (log, name) in [(storage.log(), LOG), (storage.ticket_log(None), TICKET_LOG)] {
         // Whole entries never change, so no lock is needed beyond that for finding their end.
         let end = log.end()?;
         if end > 0 {
@@ -95,24 +102,26 @@ pub fn copy_log(data: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) struct Library {
+/// The plant's cases and manuals: their log, and the index that is built from it.
+pub(crate) struct KnowledgeBase {
     pub vocabulary: Vocabulary,
     pub log: Log,
-    /// None while the log is empty.
-    shelves: Option<Shelves>,
+    /// It is None while the log is empty.
+    snapshot: Option<IndexSnapshot>,
 }
 
-impl Library {
-    pub fn open(home: &Home, plant: &Plant) -> Result<Self> {
-        Ok(Self { vocabulary: Vocabulary::load(plant)?, log: home.log(), shelves: None })
+impl KnowledgeBase {
+    pub fn open(storage: &Storage, plant: &PlantSettings) -> Result<Self> {
+        Ok(Self { vocabulary: Vocabulary::load(plant)?, log: storage.log(), snapshot: None })
     }
 
-    /// The version of the derived files, which is in their names.
+    /// Returns the version of the derived files, which is in their names.
     fn format(&self) -> u32 {
         if self.log.keys.is_empty() { PLAIN_FILES } else { SEALED_FILES }
     }
 
-    /// Texts read differently under other abbreviations or tables, so those have their own folder.
+    /// Other abbreviations or code tables give a text other terms, so each vocabulary has its own
+    /// folder.
     fn derived_folder(&self) -> PathBuf {
         self.log.folder.join(format!("derived-{}-{}", self.format(), self.vocabulary.fingerprint))
     }
@@ -121,19 +130,19 @@ impl Library {
         self.derived_folder().join(name)
     }
 
-    /// Waits for any other process that does the same job. The kernel frees it after a crash.
+    /// Waits for any other process that does the same job. The kernel frees the lock after a crash.
     pub fn lock(&self, job: &str) -> Result<File> {
         lock(&self.log.folder, job)
     }
 
-    /// Afterwards it shows all that was in the log when it was called.
+    /// Brings the index up to date with the log.
     pub fn catch_up(&mut self) -> Result<()> {
         self.catch_up_with(&mut |_| {})
     }
 
-    /// `progress` gets the number of entries applied so far.
+    /// Brings the index up to date, and gives `progress` the number of entries applied so far.
     pub fn catch_up_with(&mut self, progress: &mut dyn FnMut(u64)) -> Result<()> {
-        if self.log.end()? == self.shelves.as_ref().map_or(0, |shelves| shelves.state.position) {
+        if self.log.end()? == self.snapshot.as_ref().map_or(0, |snapshot| snapshot.state.position) {
             return Ok(());
         }
         let _lock = self.lock("indexing")?;
@@ -143,15 +152,18 @@ impl Library {
         let end = self.log.end()?;
         let index = self.derived("index");
         // An index that is damaged, or is ahead of the log and so belongs to another, is rebuilt.
-        let kept = Shelves::open(&index, keys).ok().filter(|shelves| shelves.state.position <= end);
-        let mut shelves = match kept {
-            Some(shelves) => shelves,
-            None => self.remove_derived().and_then(|()| Shelves::create(&index, keys))?,
+        let kept = IndexSnapshot::open(&index, keys)
+            .ok()
+            .filter(|snapshot| snapshot.state.position <= end);
+        let mut snapshot = match kept {
+            Some(snapshot) => snapshot,
+            None => self.remove_derived().and_then(|()| IndexSnapshot::create(&index, keys))?,
         };
-        shelves.apply(&self.log, end, &self.vocabulary, progress)?;
-        // Only now, so that a wrong key which could not open the log is not required from here on.
+        snapshot.apply(&self.log, end, &self.vocabulary, progress)?;
+        // The key is recorded last, so that a wrong one which could not open the log is not
+        // required from here on.
         keys.record_in(&self.log.folder)?;
-        self.shelves = Some(shelves);
+        self.snapshot = Some(snapshot);
         Ok(())
     }
 
@@ -162,37 +174,40 @@ impl Library {
         Ok(derived.try_for_each(|folder| std::fs::remove_dir_all(folder.path()))?)
     }
 
-    /// Changes whenever a labelled case does. Zero if there has never been one.
+    /// Returns a number that changes whenever a labelled case does. It is zero if there has never
+    /// been one.
     pub fn labels_edition(&self) -> u64 {
-        self.shelves.as_ref().map_or(0, |shelves| shelves.state.labels_edition)
+        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.state.labels_edition)
     }
 
-    /// Of cases and of passages.
+    /// Returns how many cases and how many passages there are.
     pub fn counts(&self) -> (usize, usize) {
-        self.shelves.as_ref().map_or((0, 0), |shelves| (shelves.case_count, shelves.passage_count))
+        self.snapshot
+            .as_ref()
+            .map_or((0, 0), |snapshot| (snapshot.case_count, snapshot.passage_count))
     }
 
     pub fn labelled_cases(&self) -> Result<Vec<Case>> {
-        self.shelves.as_ref().map_or(Ok(Vec::new()), Shelves::labelled_cases)
+        self.snapshot.as_ref().map_or(Ok(Vec::new()), IndexSnapshot::labelled_cases)
     }
 
     /// Whether the history has a case of this id that says what was done.
     pub fn is_closed(&self, id: &str) -> Result<bool> {
         let key = Case { id: id.to_owned(), has_own_id: true, ..Case::default() }.key_of(0);
-        let stored = self.shelves.as_ref().map_or(Ok(None), |shelves| shelves.get(&key))?;
+        let stored = self.snapshot.as_ref().map_or(Ok(None), |snapshot| snapshot.get(&key))?;
         Ok(stored.is_some_and(|it| matches!(it.item, Item::Case(case) if case.action.is_some())))
     }
 
-    /// Whether importing it would change nothing.
+    /// Whether importing the case would change nothing.
     pub fn has_imported(&self, case: &Case) -> Result<bool> {
-        let stored = self.shelves.as_ref().map_or(Ok(None), |shelves| shelves.get(&case.key))?;
+        let stored = self.snapshot.as_ref().map_or(Ok(None), |snapshot| snapshot.get(&case.key))?;
         Ok(stored.is_some_and(|stored| stored.imported().is_some_and(|had| had == case)))
     }
 
     pub fn has_manual(&self, passages: &[Passage]) -> Result<bool> {
-        let Some(shelves) = &self.shelves else { return Ok(false) };
+        let Some(snapshot) = &self.snapshot else { return Ok(false) };
         for passage in passages {
-            let stored = shelves.get(&passage.key())?.map(|stored| stored.item);
+            let stored = snapshot.get(&passage.key())?.map(|stored| stored.item);
             if !matches!(stored, Some(Item::Passage(had)) if had == *passage) {
                 return Ok(false);
             }

@@ -1,149 +1,195 @@
-//! Candidates by BM25 and by embedding, and one score from 0 to 1 for each.
+//! Finds candidates by BM25 and by embedding, and gives each one score from 0 to 1.
 //!
 //! BM25 has no scale, and ranks alone cannot tell that nothing is close. So both only choose the
 //! candidates, and the score then blends the terms in common with the embeddings' cosine.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+use std::ops::RangeBounds;
 
 use anyhow::Result;
 use belay_learning::fingerprint;
-use tantivy::collector::{Count, TopDocs};
-use tantivy::query::{BooleanQuery, ConstScoreQuery, Occur, Query, TermQuery};
+use tantivy::collector::Count;
+use tantivy::index::SegmentId;
+use tantivy::query::{BooleanQuery, EnableScoring, Query, TermQuery};
 use tantivy::schema::IndexRecordOption;
-use tantivy::{DocAddress, DocId, Score, SegmentReader, Term};
+use tantivy::{DocAddress, DocId, Opstamp, Term};
 
-use super::document::{FIELDS, Item, KEY_HASH, KNOWN_AT, Stored, TEXT_HASH};
-use super::index::Shelves;
-use super::meaning::Nearness;
+use super::document::{FIELDS, Item, KEY_HASH, KNOWN_AT, StoredDocument, TEXT_HASH};
+use super::embeddings::QueryCosines;
+use super::index::IndexSnapshot;
 use crate::text::contradict;
 
 const CANDIDATES: usize = 30;
 const MAX_QUERY_TERMS: usize = 64;
-/// About the cosine of two unrelated tickets, which therefore counts as nothing.
+/// Two unrelated tickets have about this cosine, so it counts as no similarity.
 const UNRELATED: f64 = 0.35;
-/// Either kind of likeness is enough, so the greater has this share of the score.
+/// Either kind of similarity is enough, so the greater has this share of the score.
 const GREATER_SHARE: f64 = 0.7;
-/// Against a word that is as rare. The same failure in other words, or in another language, makes a
-/// case similar; the same kind of machine does not.
+/// These weights are relative to an equally rare word. The same failure in other words, or in
+/// another language, makes a case similar, but the same kind of machine does not.
 const MODE_WEIGHT: f64 = 2.0;
 const CLASS_WEIGHT: f64 = 0.4;
 const UNKNOWN_WEIGHT: f64 = 0.7;
 
-/// What one edition of the index has taught a process.
+/// What a process has computed for one version of the index.
 #[derive(Default)]
-pub(super) struct Memory {
-    position: u64,
+pub(super) struct RankerCache {
+    /// Identifies the segments that it was computed from, and their deletions.
+    generation: BTreeMap<SegmentId, Option<Opstamp>>,
     weights: HashMap<String, f64>,
-    /// For each segment, each document's row among the vectors.
-    rows: Option<Arc<Rows>>,
+    /// For each segment, each document's row among the vectors. It is empty until it is needed.
+    rows: HashMap<SegmentId, Vec<u32>>,
 }
 
-type Rows = HashMap<tantivy::index::SegmentId, Vec<u32>>;
-
-pub(super) struct Comparison<'a> {
-    shelves: &'a Shelves,
-    memory: &'a mut Memory,
+/// Ranks the index's documents against one query.
+pub(super) struct Ranker<'a> {
+    snapshot: &'a IndexSnapshot,
+    cache: &'a mut RankerCache,
     terms: &'a [String],
-    nearness: Option<Nearness<'a>>,
+    query_cosines: Option<QueryCosines<'a>>,
+    /// For each segment, each document's BM25 score. It is zero if the document has none of the terms.
+    bm25: Vec<Vec<f32>>,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> Ranker<'a> {
     pub fn new(
-        shelves: &'a Shelves,
-        memory: &'a mut Memory,
+        snapshot: &'a IndexSnapshot,
+        cache: &'a mut RankerCache,
         terms: &'a [String],
-        nearness: Option<Nearness<'a>>,
-    ) -> Self {
-        if memory.position != shelves.state.position || memory.weights.len() > 100_000 {
-            *memory = Memory { position: shelves.state.position, ..Memory::default() };
+        query_cosines: Option<QueryCosines<'a>>,
+    ) -> Result<Self> {
+        let generation = snapshot.searcher.generation().segments();
+        if cache.generation != *generation || cache.weights.len() > 100_000 {
+            *cache = RankerCache { generation: generation.clone(), ..RankerCache::default() };
         }
-        Self { shelves, memory, terms, nearness }
+        let mut ranker = Self { snapshot, cache, terms, query_cosines, bm25: Vec::new() };
+        ranker.score_by_bm25()?;
+        ranker.find_rows()?;
+        Ok(ranker)
     }
 
-    /// The best of what the filter lets through, each with its score.
-    pub fn best(&mut self, filter: &dyn Query) -> Result<Vec<(Stored, f64)>> {
+    /// Scores the documents once, for all the filters that follow.
+    fn score_by_bm25(&mut self) -> Result<()> {
         let mut rarest = Vec::new();
         for term in self.terms {
             rarest.push((self.weight(term)?, Term::from_field_text(FIELDS.terms, term)));
         }
         rarest.sort_by(|a, b| b.0.total_cmp(&a.0));
         let any_term = rarest.into_iter().take(MAX_QUERY_TERMS).map(|(_, term)| term).collect();
-        let by_words = BooleanQuery::new(vec![
-            (Occur::Must, Box::new(BooleanQuery::new_multiterms_query(any_term))),
-            (Occur::Must, Box::new(ConstScoreQuery::new(filter.box_clone(), 0.0))),
-        ]);
-        let mut candidates = BTreeSet::from_iter(self.top(&by_words, None)?);
-        if let Some(cosines) = self.nearness.as_ref().map(|it| it.cosines.clone()) {
-            let rows = self.rows()?;
-            candidates.extend(self.top(filter, Some((rows, Arc::new(cosines))))?);
+        let searcher = &self.snapshot.searcher;
+        let query = BooleanQuery::new_multiterms_query(any_term)
+            .weight(EnableScoring::enabled_from_searcher(searcher))?;
+        for segment in searcher.segment_readers() {
+            let mut scores = vec![0.0; segment.max_doc() as usize];
+            query.for_each(segment, &mut |doc, score| scores[doc as usize] = score)?;
+            self.bm25.push(scores);
+        }
+        Ok(())
+    }
+
+    fn find_rows(&mut self) -> Result<()> {
+        let query_cosines = self.query_cosines.as_ref().filter(|_| self.cache.rows.is_empty());
+        let Some(QueryCosines { vectors, .. }) = query_cosines else { return Ok(()) };
+        let mut rows = HashMap::new();
+        for segment in self.snapshot.searcher.segment_readers() {
+            let hashes = segment.fast_fields().u64(TEXT_HASH)?.first_or_default_col(0);
+            let row = |doc| vectors.row(hashes.get_val(doc)).unwrap_or(u32::MAX);
+            rows.insert(segment.segment_id(), (0..segment.max_doc()).map(row).collect());
+        }
+        self.cache.rows = rows;
+        Ok(())
+    }
+
+    /// Returns the best documents that pass the filter and are from `period`, each with its score.
+    pub fn best(
+        &mut self,
+        filter: &dyn Query,
+        period: &impl RangeBounds<i64>,
+    ) -> Result<Vec<(StoredDocument, f64)>> {
+        let documents = self.matching(filter)?;
+        let bm25 =
+            |segment: usize, doc: usize| Some(self.bm25[segment][doc]).filter(|it| *it > 0.0);
+        let mut candidates = BTreeSet::from_iter(self.top(&documents, period, bm25)?);
+        if let Some(QueryCosines { cosines, .. }) = &self.query_cosines {
+            let segments = self.snapshot.searcher.segment_readers().iter();
+            let rows: Vec<_> = segments.map(|it| &self.cache.rows[&it.segment_id()]).collect();
+            let cosine =
+                |segment: usize, doc: usize| cosines.get(rows[segment][doc] as usize).copied();
+            candidates.extend(self.top(&documents, period, cosine)?);
         }
         let scored = candidates.into_iter().map(|address| {
-            let stored = self.shelves.stored(address)?;
+            let stored = self.snapshot.stored(address)?;
             self.score(&stored).map(|score| (stored, score))
         });
         scored.collect()
     }
 
-    /// Of equals the newest win, and then the key decides, so that every worker finds the same.
-    fn top(
-        &self,
-        query: &dyn Query,
-        by_cosine: Option<(Arc<Rows>, Arc<Vec<f32>>)>,
-    ) -> Result<Vec<DocAddress>> {
-        let order = TopDocs::with_limit(CANDIDATES).tweak_score(move |segment: &SegmentReader| {
-            let known_at =
-                segment.fast_fields().i64(KNOWN_AT).ok().map(|it| it.first_or_default_col(0));
-            let keys =
-                segment.fast_fields().u64(KEY_HASH).ok().map(|it| it.first_or_default_col(0));
-            let by_cosine = by_cosine.as_ref().map(|(rows, cosines)| {
-                (rows.get(&segment.segment_id()).cloned().unwrap_or_default(), cosines.clone())
-            });
-            move |doc: DocId, bm25: Score| {
-                let score = by_cosine.as_ref().map_or(Some(bm25), |(rows, cosines)| {
-                    cosines.get(*rows.get(doc as usize)? as usize).copied()
-                });
-                let known_at = known_at.as_ref().map(|column| column.get_val(doc));
-                let key = keys.as_ref().map(|column| column.get_val(doc));
-                (score.map(|score| (score * 1000.0) as i32), known_at, key)
-            }
+    /// Returns each segment's documents that pass the filter.
+    fn matching(&self, filter: &dyn Query) -> Result<Vec<Vec<DocId>>> {
+        let searcher = &self.snapshot.searcher;
+        let filter = filter.weight(EnableScoring::disabled_from_searcher(searcher))?;
+        let segments = searcher.segment_readers().iter().map(|segment| {
+            let mut documents = Vec::new();
+            filter.for_each_no_score(segment, &mut |block| documents.extend_from_slice(block))?;
+            documents.retain(|doc| !segment.is_deleted(*doc));
+            Ok(documents)
         });
-        Ok(self.shelves.searcher.search(query, &order)?.into_iter().map(|it| it.1).collect())
+        segments.collect()
     }
 
-    fn rows(&mut self) -> Result<Arc<Rows>> {
-        if let (None, Some(Nearness { vectors, .. })) = (&self.memory.rows, &self.nearness) {
-            let mut rows = Rows::new();
-            for segment in self.shelves.searcher.segment_readers() {
-                let hashes = segment.fast_fields().u64(TEXT_HASH)?.first_or_default_col(0);
-                let row = |doc| vectors.row(hashes.get_val(doc)).unwrap_or(u32::MAX);
-                rows.insert(segment.segment_id(), (0..segment.max_doc()).map(row).collect());
+    /// Among equal scores the newest document wins, and then its key decides, so that every worker
+    /// finds the same.
+    fn top(
+        &self,
+        documents: &[Vec<DocId>],
+        period: &impl RangeBounds<i64>,
+        score: impl Fn(usize, usize) -> Option<f32>,
+    ) -> Result<Vec<DocAddress>> {
+        let mut best = BinaryHeap::new();
+        let mut least_score = i32::MIN;
+        for (number, segment) in self.snapshot.searcher.segment_readers().iter().enumerate() {
+            let times = segment.fast_fields().i64(KNOWN_AT)?.first_or_default_col(0);
+            let keys = segment.fast_fields().u64(KEY_HASH)?.first_or_default_col(0);
+            for doc in documents[number].iter().copied() {
+                // Reading the columns costs more than scoring, so most documents are refused first.
+                let score = score(number, doc as usize).map(|score| (score * 1000.0) as i32);
+                let Some(score) = score.filter(|score| *score >= least_score) else { continue };
+                let known_at = times.get_val(doc);
+                if !period.contains(&known_at) {
+                    continue;
+                }
+                let address = DocAddress::new(number as u32, doc);
+                best.push(Reverse((score, known_at, keys.get_val(doc), address)));
+                if best.len() > CANDIDATES {
+                    best.pop();
+                    least_score = best.peek().map_or(least_score, |Reverse(worst)| worst.0);
+                }
             }
-            self.memory.rows = Some(Arc::new(rows));
         }
-        Ok(self.memory.rows.clone().unwrap_or_default())
+        Ok(best.into_iter().map(|Reverse((.., address))| address).collect())
     }
 
     /// Rare terms count for more. One with a digit that no text has is an id, and counts for nothing.
     fn weight(&mut self, term: &str) -> Result<f64> {
-        if let Some(weight) = self.memory.weights.get(term) {
+        if let Some(weight) = self.cache.weights.get(term) {
             return Ok(*weight);
         }
         let query =
             TermQuery::new(Term::from_field_text(FIELDS.terms, term), IndexRecordOption::Basic);
-        let all = self.shelves.searcher.num_docs() as f64;
+        let all = self.snapshot.searcher.num_docs() as f64;
         let rarity = |count: f64| (1.0 + all / (1.0 + count)).ln();
         let kind = match term.split_once(':') {
             Some(("mode", _)) => MODE_WEIGHT,
             Some(("class", _)) => CLASS_WEIGHT,
             _ => 1.0,
         };
-        let weight = match self.shelves.searcher.search(&query, &Count)? {
+        let weight = match self.snapshot.searcher.search(&query, &Count)? {
             0 if term.contains(|c: char| c.is_ascii_digit()) => 0.0,
             0 => kind * rarity(1.0) * UNKNOWN_WEIGHT,
             count => kind * rarity(count as f64),
         };
-        self.memory.weights.insert(term.to_owned(), weight);
+        self.cache.weights.insert(term.to_owned(), weight);
         Ok(weight)
     }
 
@@ -151,7 +197,7 @@ impl<'a> Comparison<'a> {
         terms.into_iter().map(|term| self.weight(term)).sum()
     }
 
-    fn score(&mut self, stored: &Stored) -> Result<f64> {
+    fn score(&mut self, stored: &StoredDocument) -> Result<f64> {
         let terms = self.terms;
         let shared =
             self.total(terms.iter().filter(|it| stored.terms.binary_search(it).is_ok()))?;
@@ -161,7 +207,7 @@ impl<'a> Comparison<'a> {
             Item::Passage(_) => self.total(terms)?,
         };
         let by_words = shared / all.max(f64::MIN_POSITIVE);
-        let cosine = self.nearness.as_ref().and_then(|Nearness { vectors, cosines }| {
+        let cosine = self.query_cosines.as_ref().and_then(|QueryCosines { vectors, cosines }| {
             cosines.get(vectors.row(fingerprint(&stored.item.text()))? as usize)
         });
         let by_meaning =
@@ -170,7 +216,7 @@ impl<'a> Comparison<'a> {
             GREATER_SHARE * by_words.max(by_meaning)
                 + (1.0 - GREATER_SHARE) * by_words.min(by_meaning)
         });
-        // An embedding takes `no leaks found` for a leak.
+        // An embedding would take `no leaks found` for a leak.
         let is_opposite = matches!(stored.item, Item::Case(_)) && contradict(terms, &stored.terms);
         Ok(if is_opposite { 0.0 } else { (score.min(1.0) * 1000.0).round() / 1000.0 })
     }

@@ -1,19 +1,19 @@
 //! What to look at first, by the failure mode and the item that the ticket names.
 
-use super::Findings;
-use crate::coding::Tables;
+use super::ReportInput;
+use crate::coding::CodeTables;
 use crate::text::{VAGUE, rows};
 
 const CHECKS: &str = include_str!("../../data/first_checks.tsv");
 const ANY: &str = "*";
 
-pub(super) fn first_check(findings: &Findings, tables: &Tables) -> &'static str {
-    let draft = &findings.draft;
+pub(super) fn first_check(input: &ReportInput, tables: &CodeTables) -> &'static str {
+    let draft = &input.draft;
     let situation = match draft.is_failure {
-        _ if !findings.ticket.hazards.is_empty() => "hazard",
+        _ if !input.ticket.hazards.is_empty() => "hazard",
         _ if !draft.is_understood() => "unclear",
         true => VAGUE,
-        false if findings.is_abnormal() => "readings",
+        false if input.is_abnormal() => "readings",
         false => "none",
     };
     let coded = draft.iso14224.failure_mode.as_ref().map(|mode| mode.code.as_str());
@@ -27,5 +27,5 @@ pub(super) fn first_check(findings: &Findings, tables: &Tables) -> &'static str 
     let mut items = draft.items.iter().map(String::as_str).chain([ANY]);
     let row = items.find_map(|item| find(&is_mode, item));
     let row = row.or_else(|| find(&|key| key == situation, ANY));
-    row.map_or("", |row| findings.ticket.language.pick(row[2], row[3]))
+    row.map_or("", |row| input.ticket.language.pick(row[2], row[3]))
 }

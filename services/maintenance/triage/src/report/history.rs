@@ -1,23 +1,23 @@
 //! The report's lines on past cases and manuals. Each quotes what the search gave, and no more.
 
-use super::Findings;
+use super::ReportInput;
 use super::markdown::plain;
-use crate::knowledge::search::{Excerpt, LexicalBecause, Similar};
+use crate::knowledge::search::{Excerpt, LexicalBecause, SimilarCase};
 
-pub(super) fn cases(findings: &Findings) -> Vec<String> {
-    let language = findings.ticket.language;
-    let Some(found) = &findings.cases else {
+pub(super) fn cases(input: &ReportInput) -> Vec<String> {
+    let language = input.ticket.language;
+    let Some(found) = &input.cases else {
         return vec![
             language.pick("The history could not be searched.", "历史案例无法检索。").into(),
         ];
     };
-    let repeats: Vec<_> = findings.repeats().into_iter().map(about).collect();
+    let repeats: Vec<_> = input.repeats().into_iter().map(about).collect();
     let repeat = (!repeats.is_empty()).then(|| {
         let flag =
             language.pick("**Repeat failure** on this device, after", "该设备**重复故障**，此前有");
         format!("{flag} {}", repeats.join("; "))
     });
-    let describe = |case: &Similar| {
+    let describe = |case: &SimilarCase| {
         let done = case.action.as_deref().map(|action| format!(" → {}", plain(action)));
         format!("{}: {}{}", about(case), plain(&case.text), done.unwrap_or_default())
     };
@@ -43,14 +43,14 @@ pub(super) fn cases(findings: &Findings) -> Vec<String> {
     repeat.into_iter().chain(found.cases.iter().map(describe)).chain(remarks).collect()
 }
 
-fn about(case: &Similar) -> String {
+fn about(case: &SimilarCase) -> String {
     let parts = [Some(&case.id), case.date.as_ref(), case.device_id.as_ref()].into_iter().flatten();
     parts.map(|part| plain(part)).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn manuals(findings: &Findings) -> Vec<String> {
+pub(super) fn manuals(input: &ReportInput) -> Vec<String> {
     let describe = |Excerpt { id, heading, text, .. }: &Excerpt| {
         format!("{} ({}): {}", plain(id), plain(&heading.replace('>', "/")), plain(text))
     };
-    findings.cases.iter().flat_map(|found| &found.manuals).map(describe).collect()
+    input.cases.iter().flat_map(|found| &found.manuals).map(describe).collect()
 }

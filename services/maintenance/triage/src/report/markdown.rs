@@ -3,21 +3,21 @@
 use belay_sensors::{Finding, Quality, Signal};
 
 use super::review::Reason;
-use super::{Findings, Recommendation, Urgency, history};
-use crate::coding::{Basis, Tables};
-use crate::ticket::{Gap, Language, Parsed};
+use super::{Recommendation, ReportInput, Urgency, history};
+use crate::coding::{CodeTables, CodedBy};
+use crate::ticket::{Gap, Language, ParsedTicket};
 
 const MAX_QUOTED_CHARS: usize = 300;
 const MAX_SIGNALS: usize = 8;
 
 pub(super) fn render(
-    findings: &Findings,
+    input: &ReportInput,
     advice: &Recommendation,
     reasons: &[Reason],
-    tables: &Tables,
+    tables: &CodeTables,
 ) -> String {
-    let ticket = &findings.ticket;
-    let language = findings.ticket.language;
+    let ticket = &input.ticket;
+    let language = input.ticket.language;
     let title = [language.pick("Maintenance report", "维修报告").to_owned()]
         .into_iter()
         .chain(advice.item.as_deref().map(plain));
@@ -29,7 +29,7 @@ pub(super) fn render(
     };
     let mut blocks = vec![
         format!("# {}", title.collect::<Vec<_>>().join(": ")),
-        format!("> {}", plain(&findings.text)),
+        format!("> {}", plain(&input.text)),
         format!(
             "- **{}** {urgency} ({})\n- **{}** {}",
             language.pick("Urgency:", "紧急程度:"),
@@ -41,20 +41,20 @@ pub(super) fn render(
     let location = ticket.asset.as_ref().and_then(|asset| asset.location.as_deref());
     for (label, fact) in [
         (language.pick("Location:", "位置:"), location),
-        (language.pick("Duplicate of:", "重复报修，原工单:"), findings.duplicate_of.as_deref()),
+        (language.pick("Duplicate of:", "重复报修，原工单:"), input.duplicate_of.as_deref()),
     ] {
         blocks.extend(fact.map(|fact| format!("**{label}** {}", plain(fact))));
     }
-    blocks.extend(findings.draft.prose.iter().map(|prose| {
+    blocks.extend(input.draft.prose.iter().map(|prose| {
         let cites: Vec<_> = prose.cites.iter().map(|id| format!(" ({})", plain(id))).collect();
         plain(&prose.summary) + &cites.concat()
     }));
     for (heading, lines) in [
-        (language.pick("Safety", "安全"), safety(findings)),
-        ("ISO 14224", codes(findings, reasons, tables)),
-        (language.pick("Sensors", "传感器"), sensors(findings)),
-        (language.pick("Similar cases", "相似案例"), history::cases(findings)),
-        (language.pick("Manuals", "手册"), history::manuals(findings)),
+        (language.pick("Safety", "安全"), safety(input)),
+        ("ISO 14224", codes(input, reasons, tables)),
+        (language.pick("Sensors", "传感器"), sensors(input)),
+        (language.pick("Similar cases", "相似案例"), history::cases(input)),
+        (language.pick("Manuals", "手册"), history::manuals(input)),
         (language.pick("Missing", "缺失信息"), missing(ticket)),
     ] {
         if !lines.is_empty() {
@@ -64,7 +64,7 @@ pub(super) fn render(
     blocks.join("\n\n") + "\n"
 }
 
-/// Users' text on one line, with nothing in it that Markdown or HTML would act on.
+/// Puts a user's text on one line, with nothing in it that Markdown or HTML would act on.
 pub(super) fn plain(text: &str) -> String {
     let words =
         text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
@@ -79,16 +79,16 @@ pub(super) fn plain(text: &str) -> String {
     escaped + if line.chars().count() > MAX_QUOTED_CHARS { "…" } else { "" }
 }
 
-fn safety(Findings { ticket, action_taken, .. }: &Findings) -> Vec<String> {
+fn safety(ReportInput { ticket, action_taken, .. }: &ReportInput) -> Vec<String> {
     let (found, done) = ticket.language.pick(("Hazard", "Action taken"), ("隐患", "已采取的措施"));
     let hazards = Some(ticket.hazards.join(", ")).filter(|hazards| !hazards.is_empty());
     let facts = [(found, &hazards), (done, action_taken)].into_iter();
     facts.filter_map(|(label, text)| Some(format!("{label}: {}", plain(text.as_ref()?)))).collect()
 }
 
-fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String> {
-    let draft = &findings.draft;
-    let language = findings.ticket.language;
+fn codes(input: &ReportInput, reasons: &[Reason], tables: &CodeTables) -> Vec<String> {
+    let draft = &input.draft;
+    let language = input.ticket.language;
     let codes = &draft.iso14224;
     let rows = [
         ("class", &codes.equipment_class, "Equipment class", "设备类别"),
@@ -118,16 +118,16 @@ fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String
             format!("The language model's draft was not used, as {}.", plain(cause)),
             "语言模型的草稿未通过核对，未予采用。".into(),
         )),
-        (Basis::Lexicon, _) => None,
-        (Basis::History, _) => {
+        (CodedBy::Lexicon, _) => None,
+        (CodedBy::History, _) => {
             Some(language.pick("Coded as the plant codes such tickets.", "按本厂历史编码。").into())
         }
-        (Basis::Correction, _) => Some(
+        (CodedBy::Correction, _) => Some(
             language
                 .pick("Coded as an engineer corrected such a ticket.", "按工程师的更正编码。")
                 .into(),
         ),
-        (Basis::Model, _) => {
+        (CodedBy::Model, _) => {
             Some(language.pick("Drafted by a language model.", "由语言模型起草。").into())
         }
     };
@@ -139,17 +139,17 @@ fn codes(findings: &Findings, reasons: &[Reason], tables: &Tables) -> Vec<String
         )
     });
     let no_failure =
-        (!draft.is_failure && draft.is_understood() && findings.ticket.hazards.is_empty())
+        (!draft.is_failure && draft.is_understood() && input.ticket.hazards.is_empty())
             .then(|| language.pick("The ticket describes no failure.", "工单未描述故障。").into());
     coded.chain([site_code, no_failure, source, review].into_iter().flatten()).collect()
 }
 
-fn sensors(findings: &Findings) -> Vec<String> {
-    let language = findings.ticket.language;
-    if findings.ticket.has_unclear_time() {
+fn sensors(input: &ReportInput) -> Vec<String> {
+    let language = input.ticket.language;
+    if input.ticket.has_unclear_time() {
         return Vec::new();
     }
-    let Some(sensors) = &findings.sensors else {
+    let Some(sensors) = &input.sensors else {
         return vec![
             language.pick("The readings could not be read.", "传感器数据无法读取。").into(),
         ];
@@ -185,7 +185,7 @@ fn sensors(findings: &Findings) -> Vec<String> {
     }));
     let disagreement =
         language.pick("The readings contradict the ticket.", "传感器数据与工单描述不符。");
-    lines.extend(findings.sensors_contradict().then(|| disagreement.to_owned()));
+    lines.extend(input.sensors_contradict().then(|| disagreement.to_owned()));
     lines
 }
 
@@ -250,12 +250,12 @@ fn describe_signal(signal: &Signal, language: Language) -> String {
     format!("{}: {}", plain(&signal.name), parts.join(", "))
 }
 
-/// Four significant digits.
+/// Rounds a value to four significant digits.
 fn number(value: f64) -> String {
     format!("{value:.3e}").parse::<f64>().unwrap_or(value).to_string()
 }
 
-fn missing(ticket: &Parsed) -> Vec<String> {
+fn missing(ticket: &ParsedTicket) -> Vec<String> {
     let priority = ticket.unknown_priority.as_deref().map(plain).map(|priority| {
         ticket.language.pick(
             format!(

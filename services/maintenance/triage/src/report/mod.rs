@@ -9,32 +9,34 @@ mod urgency;
 use belay_sensors::Sensors;
 use serde::{Deserialize, Serialize};
 
-use crate::coding::{Basis, Code, Codes, Draft, Tables};
-use crate::knowledge::search::{Excerpt, Found, Similar};
-use crate::plant::Plant;
+use crate::coding::{Code, CodeTables, CodedBy, Codes, Draft};
+use crate::knowledge::search::{Excerpt, SearchResults, SimilarCase};
+use crate::plant::PlantSettings;
 use crate::register::Asset;
-use crate::ticket::{Language, Parsed};
+use crate::ticket::{Language, ParsedTicket};
 use first_check::first_check;
 use review::Reason;
 use urgency::{Ranking, Urgency};
 
 const MAX_REPEATS: usize = 3;
 
+/// The input of `report_writer`: the ticket, and what each agent found.
 #[derive(Deserialize)]
-pub(crate) struct Findings {
+pub(crate) struct ReportInput {
     #[serde(deserialize_with = "crate::text::rich_text")]
     text: String,
-    ticket: Parsed,
+    ticket: ParsedTicket,
     draft: Draft,
-    /// None where that branch failed.
+    /// This and `cases` are None if their branch failed.
     sensors: Option<Sensors>,
-    cases: Option<Found>,
+    cases: Option<SearchResults>,
     /// What a person did about a safety matter.
     action_taken: Option<String>,
     duplicate_of: Option<String>,
     #[serde(default)]
     duplicates_unchecked: bool,
-    /// What `is_failure` is for a ticket that was not understood. A contract that allows null says so.
+    /// The value of `is_failure` for a ticket that was not understood. It is false unless the
+    /// contract asks for null.
     #[serde(default = "no")]
     if_not_understood: Option<bool>,
 }
@@ -43,6 +45,7 @@ fn no() -> Option<bool> {
     Some(false)
 }
 
+/// The output of the maintenance workflow.
 #[derive(Serialize)]
 pub(crate) struct Report {
     device_id: Option<String>,
@@ -54,14 +57,14 @@ pub(crate) struct Report {
     confidence: f64,
     needs_review: bool,
     review_reasons: Vec<Reason>,
-    coded_by: Basis,
+    coded_by: CodedBy,
     sensors: Sensors,
-    similar_cases: Vec<Similar>,
+    similar_cases: Vec<SimilarCase>,
     /// The ids of earlier failures of the same kind, of the same item on the same device.
     repeat_of: Vec<String>,
     duplicate_of: Option<String>,
     manuals: Vec<Excerpt>,
-    /// None if there was nothing to search, or it could not be searched.
+    /// It is None if there was nothing to search, or the search failed.
     search: Option<&'static str>,
     recommendation: Recommendation,
     report: String,
@@ -81,22 +84,22 @@ impl Language {
         if self == Self::Zh { chinese } else { english }
     }
 
-    fn name(self, list: &str, code: &Code, tables: &Tables) -> String {
+    fn name(self, list: &str, code: &Code, tables: &CodeTables) -> String {
         let chinese = tables.resolve(list, &code.code).map(|entry| &entry.chinese_name);
         self.pick(None, chinese.filter(|name| !name.is_empty())).unwrap_or(&code.name).clone()
     }
 }
 
-pub(crate) fn write(mut findings: Findings, plant: &Plant, tables: &Tables) -> Report {
+pub(crate) fn write(mut input: ReportInput, plant: &PlantSettings, tables: &CodeTables) -> Report {
     // Readings from any other time say nothing about the ticket.
-    if findings.ticket.has_unclear_time() {
-        findings.sensors = Some(Sensors::default());
+    if input.ticket.has_unclear_time() {
+        input.sensors = Some(Sensors::default());
     }
-    let review_reasons = review::reasons(&findings, plant.review_below);
-    let recommendation = findings.recommend(tables);
-    let report = markdown::render(&findings, &recommendation, &review_reasons, tables);
-    let repeat_of = findings.repeats().iter().map(|case| case.id.clone()).collect();
-    let Findings { ticket, draft, sensors, cases, duplicate_of, if_not_understood, .. } = findings;
+    let review_reasons = review::reasons(&input, plant.review_below);
+    let recommendation = input.recommend(tables);
+    let report = markdown::render(&input, &recommendation, &review_reasons, tables);
+    let repeat_of = input.repeats().iter().map(|case| case.id.clone()).collect();
+    let ReportInput { ticket, draft, sensors, cases, duplicate_of, if_not_understood, .. } = input;
     let found = cases.unwrap_or_default();
     let search = found.lexical_because.map_or("hybrid", |_| "lexical");
     Report {
@@ -121,13 +124,14 @@ pub(crate) fn write(mut findings: Findings, plant: &Plant, tables: &Tables) -> R
     }
 }
 
-impl Findings {
+impl ReportInput {
     fn is_abnormal(&self) -> bool {
         self.sensors.as_ref().is_some_and(|sensors| sensors.abnormal == Some(true))
     }
 
-    /// The draft's mode may come from a correction, which the search cannot know.
-    fn repeats(&self) -> Vec<&Similar> {
+    /// Picks the repeats by the draft's mode, which may come from a correction that the search
+    /// cannot know of.
+    fn repeats(&self) -> Vec<&SimilarCase> {
         let is_known = self.draft.is_failure && !self.ticket.has_unclear_time();
         let Some(found) = self.cases.as_ref().filter(|_| is_known) else { return Vec::new() };
         let coded = self.draft.iso14224.failure_mode.as_ref().map(|mode| &mode.code);
@@ -140,7 +144,7 @@ impl Findings {
         repeats.take(MAX_REPEATS).collect()
     }
 
-    fn recommend(&self, tables: &Tables) -> Recommendation {
+    fn recommend(&self, tables: &CodeTables) -> Recommendation {
         let class = self.draft.iso14224.equipment_class.as_ref();
         let class = class.map(|it| self.ticket.language.name("class", it, tables));
         let is_open = self.draft.is_understood() && self.ticket.hazards.is_empty();

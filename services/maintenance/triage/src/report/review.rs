@@ -3,8 +3,8 @@
 use belay_sensors::{Side, Signal};
 use serde::Serialize;
 
-use super::Findings;
-use crate::coding::{Amount, Claim, Doubt, Quantity};
+use super::ReportInput;
+use crate::coding::{Amount, Claim, Quantity, ReviewFlag};
 use crate::ticket::Language;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -15,22 +15,23 @@ pub(super) enum Reason {
     UnclearTime,
     DuplicatesUnchecked,
     #[serde(untagged)]
-    Draft(Doubt),
+    Draft(ReviewFlag),
 }
 
-pub(super) fn reasons(findings: &Findings, review_below: f64) -> Vec<Reason> {
+pub(super) fn reasons(input: &ReportInput, review_below: f64) -> Vec<Reason> {
     let own = [
-        (Reason::LowConfidence, findings.draft.confidence < review_below),
-        (Reason::SensorsContradict, findings.sensors_contradict()),
-        (Reason::UnclearTime, findings.ticket.has_unclear_time()),
-        (Reason::DuplicatesUnchecked, findings.duplicates_unchecked),
+        (Reason::LowConfidence, input.draft.confidence < review_below),
+        (Reason::SensorsContradict, input.sensors_contradict()),
+        (Reason::UnclearTime, input.ticket.has_unclear_time()),
+        (Reason::DuplicatesUnchecked, input.duplicates_unchecked),
     ];
     let own = own.into_iter().filter_map(|(reason, holds)| holds.then_some(reason));
-    own.chain(findings.draft.doubts.iter().copied().map(Reason::Draft)).collect()
+    own.chain(input.draft.doubts.iter().copied().map(Reason::Draft)).collect()
 }
 
-impl Findings {
-    /// The signals that should show a reported fault do not, or they show one that it does not report.
+impl ReportInput {
+    /// Whether the signals rule out a fault that the ticket reports, or show one that it does not
+    /// report.
     pub(super) fn sensors_contradict(&self) -> bool {
         let signals = self.sensors.as_ref().map_or(&[][..], |sensors| &sensors.signals);
         (self.is_abnormal() && !self.draft.is_failure && self.draft.is_understood())
@@ -63,17 +64,17 @@ impl Reason {
             Self::DuplicatesUnchecked => {
                 ("it could not be checked for duplicates", "未能检查重复报修")
             }
-            Self::Draft(Doubt::NotUnderstood) => {
+            Self::Draft(ReviewFlag::NotUnderstood) => {
                 ("the ticket was not understood", "未能理解工单内容")
             }
-            Self::Draft(Doubt::HistoryUnreadable) => {
+            Self::Draft(ReviewFlag::HistoryUnreadable) => {
                 ("the history could not be read", "历史案例无法读取")
             }
-            Self::Draft(Doubt::HistoryDisagrees) => (
+            Self::Draft(ReviewFlag::HistoryDisagrees) => (
                 "the plant codes such tickets otherwise than they read",
                 "历史编码与工单字面不一致",
             ),
-            Self::Draft(Doubt::ModelDisagrees) => {
+            Self::Draft(ReviewFlag::ModelDisagrees) => {
                 ("the language model changed the coding", "语言模型改动了编码")
             }
         };

@@ -3,12 +3,12 @@
 use belay_sensors::Finding;
 use serde::Serialize;
 
-use super::Findings;
-use crate::coding::{Extent, Tables};
+use super::ReportInput;
+use crate::coding::{CodeTables, Severity};
 use crate::order::Priority;
 use crate::register::Criticality;
 
-/// The machine has stopped, or will soon be damaged.
+/// In these modes the machine has stopped, or will soon be damaged.
 const SEVERE_MODES: [&str; 9] = ["BRD", "UST", "FTS", "FRO", "OHE", "LBP", "ELF", "STP", "LOA"];
 const MINOR_MODES: [&str; 1] = ["SER"];
 const HAZARD: i32 = 100;
@@ -33,23 +33,21 @@ pub(super) struct Ranking {
 /// Points, and the reason for them in English and in Chinese.
 type Factor = (i32, &'static str, &'static str);
 
-pub(super) fn rank(findings: &Findings, tables: &Tables) -> Ranking {
-    let language = findings.ticket.language;
-    if !findings.ticket.hazards.is_empty() {
+pub(super) fn rank(input: &ReportInput, tables: &CodeTables) -> Ranking {
+    let language = input.ticket.language;
+    if !input.ticket.hazards.is_empty() {
         let why = language.pick("the ticket speaks of a hazard", "工单涉及安全隐患").into();
         return Ranking { urgency: Urgency::Immediate, score: HAZARD, why };
     }
-    let may_be_failure = findings.draft.is_failure || !findings.draft.is_understood();
-    let mut factors = vec![severity(findings, tables)];
-    factors.extend(priority(findings).into_iter().chain(sensors(findings)));
+    let may_be_failure = input.draft.is_failure || !input.draft.is_understood();
+    let mut factors = vec![severity(input, tables)];
+    factors.extend(priority(input).into_iter().chain(sensors(input)));
     if may_be_failure {
-        factors.extend(
-            [extent(findings), criticality(findings), repeat(findings)].into_iter().flatten(),
-        );
+        factors.extend([extent(input), criticality(input), repeat(input)].into_iter().flatten());
     }
-    let floor = match findings.ticket.priority {
+    let floor = match input.ticket.priority {
         Some(Priority::Emergency) => HIGH,
-        _ if findings.is_past_a_limit() => HIGH,
+        _ if input.is_past_a_limit() => HIGH,
         _ if may_be_failure => NORMAL,
         _ => 0,
     };
@@ -63,7 +61,7 @@ pub(super) fn rank(findings: &Findings, tables: &Tables) -> Ranking {
     Ranking { urgency, score, why: Vec::from_iter(reasons).join(language.pick("; ", "；")) }
 }
 
-fn severity(Findings { draft, .. }: &Findings, tables: &Tables) -> Factor {
+fn severity(ReportInput { draft, .. }: &ReportInput, tables: &CodeTables) -> Factor {
     let coded = draft.iso14224.failure_mode.as_ref().map(|mode| mode.code.as_str());
     let mode = draft.symptom.as_deref().or(coded).unwrap_or_default();
     let is_among = |modes: &[&str]| {
@@ -84,15 +82,15 @@ fn severity(Findings { draft, .. }: &Findings, tables: &Tables) -> Factor {
     }
 }
 
-fn extent(findings: &Findings) -> Option<Factor> {
-    findings.draft.extent.map(|extent| match extent {
-        Extent::Major => (20, "the words say that it is serious", "工单描述情况严重"),
-        Extent::Minor => (-10, "the words say that it is slight", "工单描述情况轻微"),
+fn extent(input: &ReportInput) -> Option<Factor> {
+    input.draft.extent.map(|extent| match extent {
+        Severity::Major => (20, "the words say that it is serious", "工单描述情况严重"),
+        Severity::Minor => (-10, "the words say that it is slight", "工单描述情况轻微"),
     })
 }
 
-fn priority(findings: &Findings) -> Option<Factor> {
-    match findings.ticket.priority? {
+fn priority(input: &ReportInput) -> Option<Factor> {
+    match input.ticket.priority? {
         Priority::Emergency => Some((35, "its priority is emergency", "工单优先级为紧急")),
         Priority::High => Some((20, "its priority is high", "工单优先级高")),
         Priority::Normal => None,
@@ -100,8 +98,8 @@ fn priority(findings: &Findings) -> Option<Factor> {
     }
 }
 
-fn criticality(findings: &Findings) -> Option<Factor> {
-    match findings.ticket.asset.as_ref()?.criticality? {
+fn criticality(input: &ReportInput) -> Option<Factor> {
+    match input.ticket.asset.as_ref()?.criticality? {
         Criticality::High => Some((20, "the asset is critical", "该设备为关键设备")),
         Criticality::Medium => None,
         Criticality::Low => Some((-15, "the asset's criticality is low", "该设备重要度低")),
@@ -109,10 +107,10 @@ fn criticality(findings: &Findings) -> Option<Factor> {
 }
 
 /// Readings that contradict a ticket take nothing off, since the fitter may still be right.
-fn sensors(findings: &Findings) -> Option<Factor> {
-    match findings.is_past_a_limit() {
+fn sensors(input: &ReportInput) -> Option<Factor> {
+    match input.is_past_a_limit() {
         true => Some((30, "a reading is past its limit", "传感器读数超限")),
-        false => findings.is_abnormal().then_some((
+        false => input.is_abnormal().then_some((
             20,
             "the sensors show abnormal readings",
             "传感器数据异常",
@@ -120,12 +118,12 @@ fn sensors(findings: &Findings) -> Option<Factor> {
     }
 }
 
-fn repeat(findings: &Findings) -> Option<Factor> {
+fn repeat(input: &ReportInput) -> Option<Factor> {
     let factor = (10, "this item has failed in this way before", "该部件重复发生同类故障");
-    (!findings.repeats().is_empty()).then_some(factor)
+    (!input.repeats().is_empty()).then_some(factor)
 }
 
-impl Findings {
+impl ReportInput {
     fn is_past_a_limit(&self) -> bool {
         let signals = self.sensors.iter().flat_map(|sensors| &sensors.signals);
         let mut all = signals.flat_map(|signal| &signal.findings);

@@ -23,11 +23,12 @@ const MIN_SENTENCE_WORDS: usize = 3;
 const MAX_QUOTED_CHARS: usize = 200;
 const SENTENCE_ENDS: [char; 9] = ['.', ';', '!', '?', '\n', '。', '；', '！', '？'];
 
-/// The lexicon's phrases that the texts state, or else the passage that the model finds worst.
+/// Returns the lexicon's hazards that the texts state, or else the passage that the model finds
+/// most hazardous.
 pub(crate) fn hazards(texts: &[&str], vocabulary: &Vocabulary) -> Vec<String> {
     let mut phrases = BTreeSet::new();
     for text in texts.iter().map(|text| vocabulary.read(text)) {
-        phrases.extend(text.stated("safety").iter().map(|hit| text.quote(&hit.span)));
+        phrases.extend(text.affirmed("safety").iter().map(|mention| text.quote(&mention.span)));
     }
     if !phrases.is_empty() {
         return Vec::from_iter(phrases);
@@ -57,12 +58,13 @@ fn scored_passages(text: &str) -> Vec<(f32, String)> {
     scored
 }
 
+/// The input of `safety_escalation`.
 #[derive(Deserialize)]
 pub(crate) struct SafetyMatter {
     hazards: Vec<String>,
 }
 
-/// Never answers by itself: its output is the word of the person who dealt with the matter.
+/// Always fails, so that the run waits for a person, whose answer becomes the step's output.
 pub(crate) fn escalate(matter: SafetyMatter) -> Result<(), Failure> {
     Err(failures::safety_matter(format!("the ticket speaks of: {}", matter.hazards.join(", "))))
 }

@@ -19,7 +19,7 @@ pub(super) fn join(words: &[String]) -> String {
     words.join(if words.iter().any(|word| word.is_ascii()) { " " } else { "" })
 }
 
-/// The words, their pairs, and their pieces of four letters.
+/// Returns the words, their pairs, and their character 4-grams.
 pub(super) fn terms(words: &[String]) -> BTreeSet<String> {
     let mut terms = BTreeSet::new();
     for (at, word) in words.iter().enumerate() {

@@ -1,9 +1,9 @@
 use super::*;
-use crate::plant::Plant;
+use crate::plant::PlantSettings;
 use crate::text::rows;
 
 fn check(cases: &[(&str, bool)]) {
-    let vocabulary = Vocabulary::load(&Plant::default()).unwrap();
+    let vocabulary = Vocabulary::load(&PlantSettings::default()).unwrap();
     let wrong =
         cases.iter().filter(|(text, stops)| hazards(&[text], &vocabulary).is_empty() == *stops);
     assert_eq!(Vec::from_iter(wrong.map(|(text, _)| *text)), [""; 0]);

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
+use super::AnalyzedText;
 use super::terms::{STOP_WORDS, stems};
 use super::words::{is_break, is_chinese, is_number};
 
-/// The words of these lists say what happened or what to do, and not to what.
+/// The words of these lists say what happened or what to do, and so are no part of an item's name.
 const OTHER_LISTS: [&str; 10] = [
     "mode",
     "mechanism",
@@ -26,9 +26,10 @@ const PART: &str = "part:";
 /// The item is named early, and what follows only adds stray words.
 const MAX_WORDS: usize = 64;
 
+/// The words of a ticket that name the item which it is about.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ItemName {
-    /// Stems, and the lexicon's concepts in place of the words that they stand for.
+    /// These are stems, with the lexicon's concepts in place of the words that they stand for.
     words: BTreeSet<String>,
     /// The words just before a part, such as `boom` in `boom cylinder`.
     qualifiers: BTreeSet<String>,
@@ -36,11 +37,11 @@ pub(crate) struct ItemName {
     positions: BTreeSet<String>,
 }
 
-impl Text<'_> {
+impl AnalyzedText<'_> {
     pub fn item_name(&self) -> ItemName {
         let words = &self.words[..self.words.len().min(MAX_WORDS)];
         let find = |list| {
-            self.vocabulary.phrases.find(list, words).into_iter().filter(|it| !it.is_hiding())
+            self.vocabulary.phrases.find(list, words).into_iter().filter(|it| !it.is_masking())
         };
         let mut named = Vec::from_iter(stems(words).into_iter().map(Some));
         for (name, word) in named.iter_mut().zip(words) {
@@ -99,7 +100,7 @@ impl ItemName {
         item
     }
 
-    /// One name may be fuller than the other, but they must not differ.
+    /// Whether both name one item. One name may be fuller than the other, but they must not differ.
     pub fn is_same(&self, other: &Self) -> bool {
         let differ =
             |a: &BTreeSet<String>, b: &BTreeSet<String>| !a.is_subset(b) && !b.is_subset(a);
@@ -133,12 +134,12 @@ fn starting(names: &BTreeSet<String>, prefix: &str) -> BTreeSet<String> {
 
 #[cfg(test)]
 mod tests {
-    use crate::plant::Plant;
+    use crate::plant::PlantSettings;
     use crate::text::Vocabulary;
 
     #[test]
     fn names_may_be_fuller_but_must_not_differ() {
-        let vocabulary = Vocabulary::load(&Plant::default()).unwrap();
+        let vocabulary = Vocabulary::load(&PlantSettings::default()).unwrap();
         let cases = [
             ("LeaderLease broken", "broken seat again", true),
             ("Pump seal leaking", "pump leaks badly at the seal", true),

@@ -1,6 +1,6 @@
 //! Whether a text is in a language that the lexicon has: English or Chinese.
 
-use super::Text;
+use super::AnalyzedText;
 use super::words::is_chinese;
 use crate::safety::model::knows;
 
@@ -14,6 +14,7 @@ const ENDINGS: [&str; 6] = ["s", "es", "d", "ed", "ing", "ly"];
 /// Shorter words are mostly abbreviations and tags.
 const MIN_WORD_LETTERS: usize = 3;
 
+/// How much of a text is in a known language.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Readability {
     Readable,
@@ -22,7 +23,7 @@ pub(crate) enum Readability {
     Unreadable,
 }
 
-impl Text<'_> {
+impl AnalyzedText<'_> {
     pub fn readability(&self) -> Readability {
         let is_known = |word: &str| self.vocabulary.speller.knows(word) || knows(word);
         let mut known = self.words.iter().filter(|word| word.starts_with(is_chinese)).count() / 2;

@@ -1,4 +1,5 @@
-//! Rich text as its words: Maximo's HTML, the tags of SAP's long texts, RTF, and colour codes.
+//! Strips markup from rich text: Maximo's HTML, the tags of SAP's long texts, RTF, and colour
+//! codes.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -37,7 +38,7 @@ pub(crate) fn without_markup(text: &str) -> String {
     words.trim().to_owned()
 }
 
-/// For a field that may hold rich text, or null.
+/// Deserialises a field that may hold rich text, or null, as plain text.
 pub(crate) fn rich_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     Ok(without_markup(&Option::<String>::deserialize(deserializer)?.unwrap_or_default()))
 }

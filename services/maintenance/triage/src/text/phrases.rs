@@ -6,13 +6,14 @@ use std::ops::Range;
 use super::words::{is_break, is_chinese, is_number, words};
 
 /// The code of a harmless phrase that contains an alarming one, such as `fire extinguisher`.
-const HIDES: &str = "-";
+const MASKS: &str = "-";
 const GAP: &str = "..";
 const NUMBER: &str = "#";
 /// A gap is two words, or four Chinese characters.
 const GAP_ROOM: usize = 4;
 const NOT_IN_A_GAP: [&str; 9] = ["no", "not", "and", "but", "for", "不", "无", "未", "没"];
 
+/// A phrase of the lexicon that was found in a text.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Match<'a> {
     pub code: &'a str,
@@ -20,18 +21,19 @@ pub(crate) struct Match<'a> {
 }
 
 impl Match<'_> {
-    pub fn is_hiding(&self) -> bool {
-        self.code == HIDES
+    pub fn is_masking(&self) -> bool {
+        self.code == MASKS
     }
 }
 
 #[derive(Default)]
 struct Node {
     next: HashMap<String, usize>,
-    /// Of the phrase that ends here.
+    /// The code of the phrase that ends at this node.
     code: Option<String>,
 }
 
+/// The tries of all the lexicon's lists.
 #[derive(Default)]
 pub(crate) struct Phrases {
     roots: HashMap<String, usize>,
@@ -40,7 +42,8 @@ pub(crate) struct Phrases {
 }
 
 impl Phrases {
-    /// Gives each word of the phrases to `note`. A phrase that was there already gets the new code.
+    /// Adds phrases to a list, and gives each of their words to `note`. A phrase that was there
+    /// already gets the new code.
     pub fn add(&mut self, list: &str, code: &str, phrases: &str, note: &mut dyn FnMut(&str)) {
         if list == "set" {
             self.sets.insert(format!("${code}"), phrases.to_owned());
@@ -85,14 +88,14 @@ impl Phrases {
         })
     }
 
-    /// The longest phrase of the list that starts at a word.
+    /// Returns the list's longest phrase that starts at that word.
     pub fn at(&self, list: &str, words: &[String], start: usize) -> Option<Match<'_>> {
         let root = *self.roots.get(list)?;
         let (end, code) = self.walk(root, words, start, Some(root))?;
         Some(Match { code, span: start..end })
     }
 
-    /// The list's phrases in the order that they come, those that only hide others included.
+    /// Returns the list's phrases in the text, in order, including those that only hide others.
     pub fn find(&self, list: &str, words: &[String]) -> Vec<Match<'_>> {
         let mut found = Vec::new();
         let mut at = 0;
@@ -133,7 +136,7 @@ impl Phrases {
             let steps = [next.get(word), next.get(NUMBER).filter(|_| is_number(word))];
             ends.extend(steps.into_iter().filter_map(|to| self.walk(*to?, words, at + 1, root)));
         }
-        // The last of equals wins, so a phrase as written beats one with a gap.
+        // `max_by_key` takes the last of equals, so a phrase as written beats one with a gap.
         ends.into_iter().max_by_key(|(end, _)| *end)
     }
 }

@@ -1,17 +1,18 @@
-//! Mends words that were mistyped, run together, or cut off at the end of a short field.
+//! Corrects words that were mistyped, run together, or cut off at the end of a short field.
 
 use std::collections::{HashMap, HashSet};
 
-/// A shorter word is too near to too many others.
-const LEAST_MENDED: usize = 5;
-const LEAST_CUT: usize = 3;
-/// Long words that decide whether `fire` is an alarm, and that fitters spell in many ways.
+/// Nothing is corrected to a shorter word, since it would be too near to too many others.
+const MIN_CORRECTED: usize = 5;
+const MIN_CUT: usize = 3;
+/// These long words decide whether `fire` is an alarm, and fitters spell them in many ways.
 const OFTEN_MISSPELT: [&str; 2] = ["extinguisher", "suppression"];
 
+/// Corrects spelling to the words of the lexicon.
 #[derive(Default)]
 pub(crate) struct Speller {
     known: HashSet<String>,
-    /// What a word may be mended to, by its first letter, in the lexicon's order.
+    /// The words that a typo may be corrected to, by their first letter, in the lexicon's order.
     targets: HashMap<u8, Vec<String>>,
     is_target: HashSet<String>,
 }
@@ -31,8 +32,8 @@ impl Speller {
         self.known.contains(word)
     }
 
-    /// None if the word is best left as it is.
-    pub fn mend(&self, word: &str, may_be_cut: bool) -> Option<Vec<String>> {
+    /// Returns the corrected words, or None if the word is best left as it is.
+    pub fn correct(&self, word: &str, may_be_cut: bool) -> Option<Vec<String>> {
         if !is_plain(word) || word.len() > 30 || self.known.contains(word) {
             return None;
         }
@@ -43,7 +44,7 @@ impl Speller {
                 && word.starts_with(&long[..2])
                 && strsim::osa_distance(word, long) <= long.len() / 4
         };
-        let whole = (targets.clone().find(is_cut).or_else(|| targets.find(|it| is_slip(word, it))))
+        let whole = (targets.clone().find(is_cut).or_else(|| targets.find(|it| is_typo(word, it))))
             .map(String::as_str)
             .or_else(|| OFTEN_MISSPELT.into_iter().find(is_mangled));
         whole.map(|whole| vec![whole.to_owned()]).or_else(|| self.split(word))
@@ -65,12 +66,12 @@ impl Speller {
 }
 
 fn is_plain(word: &str) -> bool {
-    word.len() >= LEAST_CUT && word.bytes().all(|byte| byte.is_ascii_lowercase())
+    word.len() >= MIN_CUT && word.bytes().all(|byte| byte.is_ascii_lowercase())
 }
 
-/// One slip of the fingers, of a kind that seldom makes another real word.
-fn is_slip(typed: &str, meant: &str) -> bool {
-    if meant.len() < LEAST_MENDED || typed.len().abs_diff(meant.len()) > 1 {
+/// Whether the words differ by one typo, of a kind that seldom makes another real word.
+fn is_typo(typed: &str, meant: &str) -> bool {
+    if meant.len() < MIN_CORRECTED || typed.len().abs_diff(meant.len()) > 1 {
         return false;
     }
     let a = typed.as_bytes();
@@ -85,7 +86,7 @@ fn is_slip(typed: &str, meant: &str) -> bool {
             !rest.is_empty() && (is_long || (is_vowel(*x) && is_vowel(*p) && meant.len() > 5))
         }
         (rest, [_, same @ ..]) if rest == same => {
-            let is_telling = typed.len() >= LEAST_MENDED || is_vowel(b[at]);
+            let is_telling = typed.len() >= MIN_CORRECTED || is_vowel(b[at]);
             is_telling && (!rest.is_empty() || is_long)
         }
         ([x, rest @ ..], same) if rest == same => {

@@ -7,7 +7,7 @@ use belay_learning::Features;
 use tantivy::tokenizer::{Language, RawTokenizer, Stemmer, TextAnalyzer};
 
 use super::words::{is_break, is_chinese, is_number};
-use super::{NEED, SOME_LEAK, Stance, Text, VAGUE};
+use super::{AnalyzedText, Assertion, NEED, SOME_LEAK, VAGUE};
 
 pub(super) const STOP_WORDS: [&str; 20] = [
     "a", "an", "and", "are", "at", "be", "for", "from", "has", "in", "is", "it", "of", "on", "or",
@@ -31,44 +31,47 @@ pub(super) fn stems(words: &[String]) -> Vec<String> {
     words.iter().map(|word| stem(word).unwrap_or_default()).collect()
 }
 
-impl Text<'_> {
+impl AnalyzedText<'_> {
     /// Chinese has no spaces, so each pair of characters is a word.
-    fn units(&self, words: &[String]) -> Vec<String> {
-        // None stands for a break or for what is denied, so that no pair is made across it.
+    fn tokens(&self, words: &[String]) -> Vec<String> {
+        // None stands for a break or a negated phrase, so that no pair is made across it.
         let is_word = |word: &&str| !is_break(word) && !word.is_empty();
         let mut words: Vec<_> =
             words.iter().map(|word| Some(word.as_str()).filter(is_word)).collect();
-        for hit in self.symptoms.iter().filter(|hit| hit.stance != Stance::Stated) {
-            words[hit.from..hit.span.end].fill(None);
+        for mention in
+            self.symptoms.iter().filter(|mention| mention.assertion != Assertion::Affirmed)
+        {
+            words[mention.from..mention.span.end].fill(None);
         }
         let chinese = |at: usize| words.get(at).copied()?.filter(|it| it.starts_with(is_chinese));
-        let unit = |at: usize| match (chinese(at), chinese(at + 1)) {
+        let token = |at: usize| match (chinese(at), chinese(at + 1)) {
             (Some(first), Some(second)) => Some(format!("{first}{second}")),
             (Some(_), None) if at > 0 && chinese(at - 1).is_some() => None,
             _ => words[at].filter(|word| !is_number(word)).map(str::to_owned),
         };
-        (0..words.len()).filter_map(unit).collect()
+        (0..words.len()).filter_map(token).collect()
     }
 
     fn concepts(&self, lists: &[&str]) -> Vec<String> {
-        let symptoms = self.symptoms.iter().map(|hit| {
-            let is_leak = ["ELF", "ELP", "ELU"].contains(&hit.code);
-            let kind = if hit.stance == Stance::Stated { "mode" } else { "denied" };
-            format!("{kind}:{}", if is_leak { SOME_LEAK } else { hit.code })
+        let symptoms = self.symptoms.iter().map(|mention| {
+            let is_leak = ["ELF", "ELP", "ELU"].contains(&mention.code);
+            let kind = if mention.assertion == Assertion::Affirmed { "mode" } else { "denied" };
+            format!("{kind}:{}", if is_leak { SOME_LEAK } else { mention.code })
         });
         let others = lists.iter().flat_map(|list| {
-            self.stated(list).into_iter().map(move |hit| format!("{list}:{}", hit.code))
+            self.affirmed(list).into_iter().map(move |mention| format!("{list}:{}", mention.code))
         });
         symptoms.chain(others).map(|concept| concept.replace(' ', "_")).collect()
     }
 
-    /// Sorted, with no repeats.
+    /// Returns the text's search terms, sorted and with no repeats.
     pub fn terms(&self) -> Vec<String> {
-        let mut units = self.units(&self.words);
-        units.retain(|unit| !STOP_WORDS.contains(&unit.as_str()) && unit.len() <= MAX_TERM_BYTES);
+        let mut tokens = self.tokens(&self.words);
+        tokens
+            .retain(|token| !STOP_WORDS.contains(&token.as_str()) && token.len() <= MAX_TERM_BYTES);
         let mut concepts = self.concepts(&["class", "part"]);
         concepts.retain(|concept| !concept.ends_with(VAGUE) && !concept.ends_with(NEED));
-        let mut terms: Vec<_> = stems(&units).into_iter().chain(concepts).collect();
+        let mut terms: Vec<_> = stems(&tokens).into_iter().chain(concepts).collect();
         terms.sort();
         terms.dedup();
         terms
@@ -78,10 +81,10 @@ impl Text<'_> {
         let mut tags = self.concepts(&["mechanism", "class", "activity", "routine"]);
         let first =
             tags.first().filter(|_| !self.symptoms.is_empty()).map(|tag| format!("first {tag}"));
-        let mut readings = vec![self.units(&self.words), self.units(&self.typed)];
-        let is_negative = readings[0].iter().any(|word| word == "no" || word == "not");
+        let mut spellings = vec![self.tokens(&self.words), self.tokens(&self.typed)];
+        let is_negative = spellings[0].iter().any(|word| word == "no" || word == "not");
         tags.extend(first.into_iter().chain(is_negative.then(|| "negative".to_owned())));
-        readings.dedup();
-        Features::new(&readings, &tags)
+        spellings.dedup();
+        Features::new(&spellings, &tags)
     }
 }

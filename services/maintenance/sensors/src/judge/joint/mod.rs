@@ -1,5 +1,5 @@
-//! Signals that leave their joint pattern, though each is in its own range: a current that is high
-//! for the flow, or one bearing warmer than its twin.
+//! Finds signals that break their correlation with the others, though each is in its own range: a
+//! current that is high for the flow, or one bearing warmer than its twin.
 
 mod regression;
 
@@ -7,52 +7,46 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::episodes::Sample;
-use super::usual::LEAST_BASELINE;
+use super::baseline::MIN_BASELINE;
+use super::episodes::Episode;
+use super::window::Steps;
 use super::{Finding, Grid, Quality, Signal};
 use regression::Regression;
 
-/// The work grows with the cube of this.
+/// At most this many signals are compared, since the work grows with the cube of their number.
 pub(crate) const MAX_JOINED: usize = 64;
 /// A profile has this many steps for each point of a plot.
 const STEPS_IN_A_POINT: i64 = 4;
 const MAX_ROWS: usize = 2048;
-/// A regression needs this many rows for each signal, and is sound with the second figure.
-const LEAST_ROWS_EACH: usize = 3;
+/// A regression needs this many rows for each signal, and is reliable with `AMPLE_ROWS_EACH`.
+const MIN_ROWS_EACH: usize = 3;
 const AMPLE_ROWS_EACH: usize = 8;
 /// This many rows at the end of the history show whether a fault is under way.
 const HISTORY_END: usize = 48;
-/// A signal must miss its prediction by this share of its level.
-const LEAST_MISS: f64 = 0.01;
-/// Relations move a little with the seasons, so older history demands more.
-const LEAST_OLD_MISS: f64 = 0.02;
+/// A residual counts only if it is at least this share of the signal's level.
+const MIN_RESIDUAL: f64 = 0.01;
+/// Correlations move a little with the seasons, so against older history a residual must be larger.
+const MIN_OLD_RESIDUAL: f64 = 0.02;
 
-/// Steps of time in order, each with the mean of its values.
+/// A down-sampled signal: the number of each step of time, in order, and the mean of its values.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Profile(Vec<(i64, f64)>);
 
+/// One signal's history and window, down-sampled for the regression.
 pub(crate) struct Profiles {
     pub history: Profile,
     pub window: Profile,
 }
 
 impl Profile {
-    pub(super) fn of(samples: &[Sample], grid: Grid) -> Self {
-        let step_us = (grid.step_us / STEPS_IN_A_POINT).max(1);
-        let fine = Grid { step_us, ..grid };
-        let mut means = Vec::new();
-        let mut rest = samples;
-        while let Some(first) = rest.first() {
-            let step = fine.step_of(first.at_us);
-            let end_us = fine.start_us + (step + 1) * step_us;
-            let here;
-            (here, rest) = rest.split_at(rest.iter().take_while(|it| it.at_us < end_us).count());
-            means.push((step, here.iter().map(|it| it.value).sum::<f64>() / here.len() as f64));
-        }
-        Self(means)
+    pub(super) fn of(episodes: &[Episode], grid: Grid) -> Self {
+        let fine = Grid { step_us: (grid.step_us / STEPS_IN_A_POINT).max(1), ..grid };
+        let mut steps = Steps::default();
+        episodes.iter().for_each(|episode| steps.add(fine, episode.values));
+        Self(steps.means().map(|(at_us, mean)| (fine.step_of(at_us), mean)).collect())
     }
 
-    /// The mean of each row of so many steps.
+    /// Groups the steps into rows of that many, and gives each row's mean.
     fn rows(&self, steps: i64) -> impl Iterator<Item = (i64, f64)> {
         let rows = self.0.chunk_by(move |a, b| a.0.div_euclid(steps) == b.0.div_euclid(steps));
         rows.map(move |row| {
@@ -69,7 +63,7 @@ impl Profile {
     }
 }
 
-/// A row for each time at which most of the signals have a value. The others have NaN.
+/// Builds a row for each time at which most of the signals have a value. A missing value is NaN.
 fn table<'a>(profiles: impl ExactSizeIterator<Item = &'a Profile>, steps: i64) -> Vec<Vec<f64>> {
     let width = profiles.len();
     let mut rows = BTreeMap::new();
@@ -87,12 +81,13 @@ fn complete_rows(rows: &[Vec<f64>], columns: &[usize]) -> Vec<Vec<f64>> {
     chosen.filter(|row| row.iter().all(|value| value.is_finite())).collect()
 }
 
-/// `profiles` are those of the first signals.
+/// Adds a finding to each signal that is out of step. `profiles` belong to the first `MAX_JOINED`
+/// signals.
 pub(crate) fn compare(signals: &mut [Signal], profiles: &[Profiles], is_pinned: bool) {
     let is_clear = |index: &usize| {
         signals[*index].quality == Quality::Good
             && signals[*index].findings.is_empty()
-            && profiles[*index].history.0.len() >= LEAST_BASELINE
+            && profiles[*index].history.0.len() >= MIN_BASELINE
     };
     let clear: Vec<_> = (0..profiles.len()).filter(is_clear).collect();
     if clear.len() < 2 {
@@ -109,10 +104,10 @@ pub(crate) fn compare(signals: &mut [Signal], profiles: &[Profiles], is_pinned: 
         10 * rows.iter().filter(|row| row[column].is_finite()).count() >= 8 * rows.len()
     };
     let columns = (0..clear.len()).filter(|it| is_dense(&history, *it) && is_dense(&window, *it));
-    let columns: Vec<_> = columns.take(history.len() / LEAST_ROWS_EACH).collect();
+    let columns: Vec<_> = columns.take(history.len() / MIN_ROWS_EACH).collect();
     let history = complete_rows(&history, &columns);
     let window = complete_rows(&window, &columns);
-    if columns.len() < 2 || history.len() < LEAST_BASELINE.max(2 * columns.len()) {
+    if columns.len() < 2 || history.len() < MIN_BASELINE.max(2 * columns.len()) {
         return;
     }
     for (column, partner) in healthy(&history, is_pinned).departures(&window) {
@@ -124,13 +119,14 @@ pub(crate) fn compare(signals: &mut [Signal], profiles: &[Profiles], is_pinned: 
     }
 }
 
-/// If the history's end has left the pattern of its start, only the start counts.
+/// Fits the regression. If the history's end departs from the pattern of its start, only the start
+/// is used.
 fn healthy(history: &[Vec<f64>], is_pinned: bool) -> Regression {
-    let count = (history.len() / 3).max(AMPLE_ROWS_EACH * history[0].len()).max(LEAST_BASELINE);
+    let count = (history.len() / 3).max(AMPLE_ROWS_EACH * history[0].len()).max(MIN_BASELINE);
     let start = (!is_pinned && count < history.len())
-        .then(|| Regression::fit(&history[..count], LEAST_OLD_MISS));
+        .then(|| Regression::fit(&history[..count], MIN_OLD_RESIDUAL));
     let end = &history[history.len().saturating_sub(HISTORY_END)..];
     start
         .filter(|start| !start.departures(end).is_empty())
-        .unwrap_or_else(|| Regression::fit(history, LEAST_MISS))
+        .unwrap_or_else(|| Regression::fit(history, MIN_RESIDUAL))
 }

@@ -1,32 +1,36 @@
-//! Predicts each signal from all the others, and finds those that miss their prediction.
+//! Predicts each signal from all the others, and finds those with large residuals.
 //!
-//! One inverse of the correlation matrix gives every regression. The usual miss is measured by
-//! cross-validation over blocks of time, since a fit always flatters the rows that it was made on.
+//! One inverse of the correlation matrix gives every regression. The usual residual is measured by
+//! cross-validation over blocks of time, since residuals on the fitted rows are too small.
 
-use crate::judge::usual::{means, running_sums};
+use crate::judge::baseline::{means, prefix_sums};
 
 const FOLDS: usize = 5;
 /// This is added to the diagonal, so that two copies of one signal can be inverted.
 const RIDGE: f64 = 1e-4;
-/// A signal has no pattern to leave if its usual miss is over this share of its own spread.
-const MOST_UNEXPLAINED: f64 = 0.7;
-/// However close a relation is, a miss under this share of the signal's spread is no finding.
-const LEAST_MISS: f64 = 0.1;
+/// A signal is too unpredictable to check if its usual residual is over this share of its spread.
+const MAX_UNEXPLAINED: f64 = 0.7;
+/// However close a correlation is, a residual under this share of the signal's spread is no
+/// finding.
+const MIN_RESIDUAL: f64 = 0.1;
 const STRETCHES: [usize; 6] = [6, 12, 24, 48, 72, 192];
-/// A stretch of n independent rows may miss by `RATIO + ERRORS / √n` times the usual miss.
+/// Over n independent rows, the residual may be `RATIO + ERRORS / √n` times the usual one.
 const RATIO: f64 = 1.4;
 const ERRORS: f64 = 5.0;
-/// One row counts as this many times the square of the reach at most, so a spike is no finding.
-const MOST_WEIGHT: f64 = 2.5;
-/// The regression says nothing where a predictor is this share of its range outside it.
+/// A row's squared residual is capped at this many times the squared threshold, so a spike is no
+/// finding.
+const MAX_WEIGHT: f64 = 2.5;
+/// A row is skipped if a predictor is outside its fitted range by more than this share of that
+/// range.
 const EXTRAPOLATION: f64 = 0.1;
 
 type Matrix = Vec<Vec<f64>>;
 
+/// A linear regression of each signal on all the others.
 pub(super) struct Regression {
     columns: Vec<Column>,
     fit: Fit,
-    /// A miss under this share of a signal's level is no finding.
+    /// A residual under this share of a signal's level is no finding.
     least_share: f64,
 }
 
@@ -35,13 +39,13 @@ struct Column {
     spread: f64,
     low: f64,
     high: f64,
-    /// The root mean square of the cross-validated misses, in units of `spread`.
-    usual_miss: f64,
-    /// The correlation of each miss with the next.
-    persistence: f64,
+    /// The root mean square of the cross-validated residuals, in units of `spread`.
+    usual_residual: f64,
+    /// The correlation of each residual with the next.
+    autocorrelation: f64,
 }
 
-/// Sums over some rows of standard scores.
+/// The sums and the sums of products of some rows of standard scores.
 struct Moments {
     count: f64,
     sums: Vec<f64>,
@@ -82,17 +86,17 @@ impl Fit {
         Self { precision: invert(matrix), means }
     }
 
-    fn misses(&self, scores: &[f64]) -> Vec<f64> {
+    fn residuals(&self, scores: &[f64]) -> Vec<f64> {
         let centred: Vec<_> = scores.iter().zip(&self.means).map(|(it, mean)| it - mean).collect();
-        let miss = |(index, weights): (usize, &Vec<f64>)| {
+        let residual = |(index, weights): (usize, &Vec<f64>)| {
             weights.iter().zip(&centred).map(|(weight, it)| weight * it).sum::<f64>()
                 / weights[index]
         };
-        self.precision.iter().enumerate().map(miss).collect()
+        self.precision.iter().enumerate().map(residual).collect()
     }
 }
 
-/// Gauss-Jordan elimination, which needs no pivoting for a positive definite matrix.
+/// Inverts by Gauss-Jordan elimination, which needs no pivoting for a positive definite matrix.
 fn invert(mut matrix: Matrix) -> Matrix {
     for index in 0..matrix.len() {
         let mut pivot_row = std::mem::take(&mut matrix[index]);
@@ -116,7 +120,7 @@ impl Column {
         let high = values().fold(f64::MIN, f64::max);
         // A constant gets scores of zero, and so takes no part.
         let spread = if high > low { variance.sqrt() } else { f64::INFINITY };
-        Self { mean, spread, low, high, usual_miss: 0.0, persistence: 0.0 }
+        Self { mean, spread, low, high, usual_residual: 0.0, autocorrelation: 0.0 }
     }
 
     fn covers(&self, value: f64) -> bool {
@@ -137,47 +141,49 @@ impl Regression {
         let rows: Matrix = rows.iter().map(|row| scores(&columns, row)).collect();
         let folds = || rows.chunks(rows.len().div_ceil(FOLDS));
         let blocks: Vec<_> = folds().map(|fold| Moments::of(fold, width)).collect();
-        let mut misses = Matrix::new();
+        let mut residuals = Matrix::new();
         for (left_out, fold) in folds().enumerate() {
             let mut others: Vec<_> = blocks.iter().collect();
             others.remove(left_out);
             let fit = Fit::of(&others, width);
-            misses.extend(fold.iter().map(|row| fit.misses(row)));
+            residuals.extend(fold.iter().map(|row| fit.residuals(row)));
         }
         for (index, column) in columns.iter_mut().enumerate() {
-            let squares: f64 = misses.iter().map(|row| row[index].powi(2)).sum();
-            let lagged: f64 = misses.windows(2).map(|pair| pair[0][index] * pair[1][index]).sum();
-            column.usual_miss = (squares / misses.len() as f64).sqrt();
-            column.persistence = (lagged / squares.max(f64::MIN_POSITIVE)).clamp(0.0, 0.99);
+            let squares: f64 = residuals.iter().map(|row| row[index].powi(2)).sum();
+            let lagged: f64 =
+                residuals.windows(2).map(|pair| pair[0][index] * pair[1][index]).sum();
+            column.usual_residual = (squares / residuals.len() as f64).sqrt();
+            column.autocorrelation = (lagged / squares.max(f64::MIN_POSITIVE)).clamp(0.0, 0.99);
         }
         Self { columns, fit: Fit::of(&blocks.iter().collect::<Vec<_>>(), width), least_share }
     }
 
-    /// Each column that leaves the pattern, with the one that weighs most in its prediction.
+    /// Returns each column with large residuals, and the column that weighs most in its prediction.
     pub fn departures(&self, rows: &[Vec<f64>]) -> Vec<(usize, usize)> {
-        let misses: Matrix =
-            rows.iter().map(|row| self.fit.misses(&scores(&self.columns, row))).collect();
+        let residuals: Matrix =
+            rows.iter().map(|row| self.fit.residuals(&scores(&self.columns, row))).collect();
         let departure = |(index, column): (usize, &Column)| {
             let weights = &self.fit.precision[index];
             let others = (0..weights.len()).filter(|other| *other != index);
             let partner = others.max_by(|a, b| weights[*a].abs().total_cmp(&weights[*b].abs()))?;
-            let covered = (rows.iter().zip(&misses))
+            let covered = (rows.iter().zip(&residuals))
                 .filter(|(row, _)| self.columns[partner].covers(row[partner]));
-            let misses: Vec<_> = covered.map(|(_, misses)| misses[index]).collect();
-            self.is_left(column, &misses).then_some((index, partner))
+            let residuals: Vec<_> = covered.map(|(_, residuals)| residuals[index]).collect();
+            self.is_left(column, &residuals).then_some((index, partner))
         };
         self.columns.iter().enumerate().filter_map(departure).collect()
     }
 
-    fn is_left(&self, column: &Column, misses: &[f64]) -> bool {
-        let least = LEAST_MISS.max(self.least_share * column.mean.abs() / column.spread);
-        let independent_share = (1.0 - column.persistence) / (1.0 + column.persistence);
-        column.usual_miss < MOST_UNEXPLAINED
+    fn is_left(&self, column: &Column, residuals: &[f64]) -> bool {
+        let least = MIN_RESIDUAL.max(self.least_share * column.mean.abs() / column.spread);
+        let independent_share = (1.0 - column.autocorrelation) / (1.0 + column.autocorrelation);
+        column.usual_residual < MAX_UNEXPLAINED
             && STRETCHES.into_iter().any(|length| {
                 let ratio = RATIO + ERRORS / (length as f64 * independent_share).sqrt();
-                let reach = (ratio * column.usual_miss).max(least);
-                let weights = misses.iter().map(|miss| (miss / reach).powi(2).min(MOST_WEIGHT));
-                means(&running_sums(weights), length).any(|mean| mean > 1.0)
+                let threshold = (ratio * column.usual_residual).max(least);
+                let weights =
+                    residuals.iter().map(|residual| (residual / threshold).powi(2).min(MAX_WEIGHT));
+                means(&prefix_sums(weights), length).any(|mean| mean > 1.0)
             })
     }
 }

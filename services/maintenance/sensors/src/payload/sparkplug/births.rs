@@ -13,7 +13,7 @@ use crate::SECOND_US;
 use crate::batch::{Batch, check_name};
 use crate::store::Store;
 
-/// So that a birth fits one record of a topic.
+/// A birth is cut off at this many metrics, so that it fits one record of a topic.
 const MAX_METRICS: usize = 15_000;
 const MAX_UNITS: usize = 5000;
 /// The last values of this many aliases are stored, so that they fit one record too.
@@ -47,10 +47,11 @@ struct LastValues {
     saved_us: i64,
 }
 
-/// Nodes are known by `GROUP/NODE/`, and devices by `GROUP/NODE/DEVICE`.
+/// The births and sessions of one source. A node's key is `GROUP/NODE/`, and a device's is
+/// `GROUP/NODE/DEVICE`.
 #[derive(Default)]
 pub(crate) struct Births {
-    /// The source that they are noted under. None if nothing is to be noted.
+    /// The source that changes are stored under. It is None if they are not to be stored.
     source: Option<String>,
     known: BTreeMap<String, Birth>,
     sessions: BTreeMap<String, Session>,
@@ -59,9 +60,9 @@ pub(crate) struct Births {
     pub missed: BTreeSet<String>,
 }
 
-fn note(source: Option<&str>, batch: &mut Batch, kind: &str, key: &str, value: &impl Serialize) {
+fn save(source: Option<&str>, batch: &mut Batch, kind: &str, key: &str, value: &impl Serialize) {
     if let Some(source) = source {
-        batch.note(format!("{kind}/{source}/{key}"), value);
+        batch.set_metadata(format!("{kind}/{source}/{key}"), value);
     }
 }
 
@@ -91,9 +92,9 @@ impl Births {
     pub fn load(store: &Store, source: &str) -> anyhow::Result<Self> {
         Ok(Self {
             source: Some(source.to_owned()),
-            known: store.notes_under(&format!("births/{source}/"))?.into_iter().collect(),
-            sessions: store.notes_under(&format!("sessions/{source}/"))?.into_iter().collect(),
-            last_values: store.notes_under(&format!("aliases/{source}/"))?.into_iter().collect(),
+            known: store.metadata_under(&format!("births/{source}/"))?.into_iter().collect(),
+            sessions: store.metadata_under(&format!("sessions/{source}/"))?.into_iter().collect(),
+            last_values: store.metadata_under(&format!("aliases/{source}/"))?.into_iter().collect(),
             missed: BTreeSet::new(),
         })
     }
@@ -108,7 +109,7 @@ impl Births {
         self.known.get(key)
     }
 
-    /// A node's own birth and its devices', or one device's.
+    /// Gives the births of a node and its devices, or that of one device.
     pub(super) fn within<'a>(
         &'a self,
         key: &'a str,
@@ -133,7 +134,7 @@ impl Births {
             self.last_values.remove(&key);
             if let Some(birth) = self.known.get_mut(&key).filter(|it| !it.aliases.is_empty()) {
                 birth.aliases.clear();
-                note(self.source.as_deref(), batch, "births", &key, birth);
+                save(self.source.as_deref(), batch, "births", &key, birth);
             }
         }
     }
@@ -145,13 +146,13 @@ impl Births {
         for other in keys {
             let mut declared = Birth::default();
             declared.declare("", if other == key { &birth.metrics } else { &[] });
-            note(self.source.as_deref(), batch, "births", &other, &declared);
+            save(self.source.as_deref(), batch, "births", &other, &declared);
             self.last_values.remove(&other);
             self.known.insert(other, declared);
         }
         if key.ends_with('/') {
             let session = Session { bd_seq: birth.bd_seq(), next_seq: birth.seq, gaps: 0 };
-            note(self.source.as_deref(), batch, "sessions", key, &session);
+            save(self.source.as_deref(), batch, "sessions", key, &session);
             self.sessions.insert(key.to_owned(), session);
         }
     }
@@ -163,7 +164,7 @@ impl Births {
         let is_gap = seq % 256 != expected % 256;
         session.gaps += u64::from(is_gap);
         session.next_seq = Some(seq % 256 + 1);
-        note(self.source.as_deref(), batch, "sessions", node, session);
+        save(self.source.as_deref(), batch, "sessions", node, session);
         is_gap
     }
 
@@ -201,7 +202,7 @@ impl Births {
         }
         if now_us - last.saved_us >= SAVE_VALUES_EVERY_US {
             last.saved_us = now_us;
-            note(self.source.as_deref(), batch, "aliases", key, last);
+            save(self.source.as_deref(), batch, "aliases", key, last);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Sparkplug B. Data may name a metric by an alias and leave out its type, so births are kept.
+//! Reads Sparkplug B. Data may name a metric by an alias and leave out its type, so births are
+//! kept.
 
 mod births;
 mod wire;
@@ -10,17 +11,21 @@ pub(crate) use births::Births;
 pub(crate) use wire::rebirth_request;
 use wire::{BOOLEAN, Metric, Payload};
 
-use super::{Decoding, Outcome, believable, each};
+use super::{Decoding, Outcome, each, plausible};
 use crate::batch::check_name;
-use crate::catalog::Label;
+use crate::catalog::SignalId;
 use crate::now_us;
 
 pub(super) const PREFIX: &str = "spBv1.0/";
-/// The protocol's own metrics, which measure nothing.
+/// Metrics with these prefixes belong to the protocol, and measure nothing.
 const HOUSEKEEPING: [&str; 4] = ["bdSeq", "Node Control/", "Device Control/", "Properties/"];
 
 fn is_measured(name: &str, datatype: u32) -> bool {
     (1..=BOOLEAN).contains(&datatype) && !HOUSEKEEPING.iter().any(|start| name.starts_with(start))
+}
+
+fn time_us(ms: u64) -> Outcome<i64> {
+    plausible((ms as i64).saturating_mul(1000))
 }
 
 /// One message's sender.
@@ -67,7 +72,12 @@ impl Decoding<'_> {
         }
         if kind.ends_with("DEATH") {
             births.forget_aliases(&key, self.batch);
-            return each(births.within(&key), |(key, birth)| self.death(Sender::new(key, birth)));
+            // An NDEATH is a will, written when the node connected, so its arrival dates it.
+            let sent_ms = payload.timestamp_ms.filter(|_| kind == "DDEATH");
+            let at_us = sent_ms.and_then(|ms| time_us(ms).ok());
+            return each(births.within(&key), |(key, birth)| {
+                self.death(Sender::new(key, birth), at_us)
+            });
         }
         births.check_aliases((&node, &key), &payload.metrics, now_us(), self.batch);
         let unborn = Birth::default();
@@ -79,10 +89,10 @@ impl Decoding<'_> {
         outcome
     }
 
-    /// A death's own time is from when the node connected, as it is that connection's will.
-    fn death(&mut self, mut sender: Sender) -> Outcome {
+    /// Marks each of the sender's signals as bad from `at_us`, or else from the message's arrival.
+    fn death(&mut self, mut sender: Sender, at_us: Option<i64>) -> Outcome {
         let signals = sender.birth.datatypes.iter().filter(|(name, it)| is_measured(name, **it));
-        each(signals, |(signal, _)| self.metric(&mut sender, signal, None, None, f64::NAN))
+        each(signals, |(signal, _)| self.metric(&mut sender, signal, None, at_us, f64::NAN))
     }
 
     fn metrics(
@@ -112,7 +122,7 @@ impl Decoding<'_> {
             else {
                 return Ok(());
             };
-            let at_us = at_ms.map(|ms| believable((ms as i64).saturating_mul(1000))).transpose()?;
+            let at_us = at_ms.map(time_us).transpose()?;
             self.metric(sender, &name, metric.unit(), at_us, value)
         })
     }
@@ -127,7 +137,7 @@ impl Decoding<'_> {
     ) -> Outcome {
         let (node, device) = sender.key.rsplit_once('/').unwrap_or_default();
         let own_name = if device.is_empty() { node.rsplit('/').next() } else { Some(device) };
-        let name = self.message.place.device.or(own_name).unwrap_or_default().trim();
+        let name = self.message.topic_info.device.or(own_name).unwrap_or_default().trim();
         check_name("device", name)?;
         let device = sender
             .stored_as
@@ -135,7 +145,7 @@ impl Decoding<'_> {
         // Only a birth has the unit, and it holds for the data that follows.
         let declared = sender.birth.units.get(signal).map(String::as_str);
         let label =
-            Label { device, signal, unit: unit.or(declared), sender: None, is_on_change: true };
+            SignalId { device, signal, unit: unit.or(declared), sender: None, is_on_change: true };
         self.record(label, at_us, value)
     }
 }

@@ -67,6 +67,7 @@ struct Property {
     text: Option<String>,
 }
 
+/// Encodes the NCMD that asks a node to send its births again.
 pub(crate) fn rebirth_request(now_us: i64) -> Vec<u8> {
     let name = Some("Node Control/Rebirth".into());
     let timestamp_ms = Some(now_us as u64 / 1000);
@@ -97,6 +98,8 @@ impl Metric {
         all.find(|(key, _)| *key == wanted).map(|(_, property)| property)
     }
 
+    /// The specification defines no unit. `engUnit` is Ignition's property, which other nodes
+    /// follow.
     pub fn unit(&self) -> Option<&str> {
         self.property("engUnit")?.text.as_deref()
     }
@@ -114,7 +117,8 @@ impl Metric {
             4 => bits as i64 as f64,
             _ => bits as f64,
         });
-        // By way of its digits, so that 85.3 does not become 85.30000305.
+        // A float is converted through its decimal digits, so that 85.3 does not become
+        // 85.30000305.
         let float = self.float.and_then(|float| float.to_string().parse().ok());
         let is_bad = self.property("Quality").is_some_and(|it| it.int != Some(GOOD_QUALITY));
         if self.is_null || is_bad {

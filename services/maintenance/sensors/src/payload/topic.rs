@@ -7,13 +7,14 @@ use serde::Deserialize;
 #[serde(try_from = "String")]
 pub(crate) struct Pattern(String);
 
+/// Where a message came from, and the names that this gives its readings.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Place<'a> {
+pub(crate) struct TopicInfo<'a> {
     pub path: &'a str,
-    /// These two are set by a pattern, and count before anything in the payload.
+    /// The device and the signal are set by a pattern, and take precedence over the payload.
     pub device: Option<&'a str>,
     pub signal: Option<&'a str>,
-    /// The device, if nothing else names one.
+    /// The Kafka record's key, which is the device if nothing else names one.
     pub key: Option<&'a str>,
 }
 
@@ -24,9 +25,9 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(written: String) -> Result<Self, String> {
         let levels = written.strip_suffix("/#").unwrap_or(&written).split('/');
-        let is_sound =
+        let is_valid =
             |level: &str| ONE_LEVEL.contains(&level) || !level.contains(['+', '#', '{', '}']);
-        if written == "#" || (!written.is_empty() && levels.into_iter().all(is_sound)) {
+        if written == "#" || (!written.is_empty() && levels.into_iter().all(is_valid)) {
             return Ok(Self(written));
         }
         Err(format!(
@@ -40,24 +41,24 @@ impl Pattern {
         self.0.replace("{device}", "+").replace("{signal}", "+")
     }
 
-    pub fn locate<'a>(&self, topic: &'a str) -> Option<Place<'a>> {
-        let mut place = Place { path: topic, ..Place::default() };
+    pub fn locate<'a>(&self, topic: &'a str) -> Option<TopicInfo<'a>> {
+        let mut topic_info = TopicInfo { path: topic, ..TopicInfo::default() };
         let mut levels = topic.split('/');
         let shared = self.0.strip_prefix("$share/").and_then(|rest| rest.split_once('/'));
         for wanted in shared.map_or(&*self.0, |(_group, filter)| filter).split('/') {
             match (wanted, levels.next()) {
-                ("#", _) => return Some(place),
-                ("{device}", Some(level)) => place.device = Some(level),
-                ("{signal}", Some(level)) => place.signal = Some(level),
+                ("#", _) => return Some(topic_info),
+                ("{device}", Some(level)) => topic_info.device = Some(level),
+                ("{signal}", Some(level)) => topic_info.signal = Some(level),
                 (_, Some(level)) if wanted == "+" || wanted == level => {}
                 _ => return None,
             }
         }
-        levels.next().is_none().then_some(place)
+        levels.next().is_none().then_some(topic_info)
     }
 }
 
-impl<'a> Place<'a> {
+impl<'a> TopicInfo<'a> {
     /// A key is a device, or the MQTT topic that a bridge took the record from.
     pub fn of_key(key: &'a str) -> Self {
         let device = Some(key).filter(|key| !key.is_empty() && !key.contains('/'));

@@ -1,7 +1,7 @@
 //! One connection to an MQTT broker, in either version of the protocol.
 //!
-//! A link is never reconnected, so an acknowledgement cannot reach a later connection, where its
-//! number would mean another message.
+//! A connection is never reopened, so an acknowledgement cannot reach a later one, where its packet
+//! id would mean another message.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,27 +19,29 @@ use crate::settings::{MqttSource, Protocol};
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// How long the broker should hold messages for an ingest that is away.
 const SESSION_SECONDS: u32 = 7 * 86_400;
-/// Unacknowledged messages that the broker may send.
+/// The broker may send this many messages ahead of their acknowledgements.
 const IN_FLIGHT: u16 = 20_000;
-/// More than there can be acknowledgements, so that asking for one never blocks.
+/// The client's queue is longer than `IN_FLIGHT`, so that acknowledging never blocks.
 const REQUESTS: usize = 100_000;
-/// The protocol's own limit. Under a lower one, a message would end every connection that it met.
+/// This is MQTT's own limit. With a lower one, a large message would end every connection that it
+/// was sent on.
 const MAX_PACKET_BYTES: u32 = 268_435_455;
-/// Past this the socket is not read, which holds the broker back.
+/// While this many bytes are queued the socket is not read, which slows the broker down.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
 pub(super) enum Event {
-    /// Whether each topic was granted.
+    /// The broker has answered the subscription, and says whether it granted each topic.
     Subscribed(Vec<bool>),
     Message(Delivery),
 }
 
+/// A message from the broker.
 pub(super) struct Delivery {
     pub topic: String,
     pub payload: Vec<u8>,
     pub is_retained: bool,
     pub arrived_us: i64,
-    /// None at QoS 0.
+    /// The packet id to acknowledge. A message at QoS 0 has none.
     pub id: Option<u16>,
 }
 
@@ -48,7 +50,8 @@ enum Client {
     V311(v311::Client),
 }
 
-pub(super) struct Link {
+/// A connection whose socket is read on a thread of its own.
+pub(super) struct MqttConnection {
     client: Client,
     events: Receiver<Result<Event>>,
     queued_bytes: Arc<AtomicUsize>,
@@ -70,11 +73,11 @@ impl Event {
     }
 }
 
-/// Gives the next event, if a packet is one. An error ends the connection.
+/// Reads a packet, and returns the event that it is, if any. An error ends the connection.
 type Network = Box<dyn FnMut() -> Result<Option<Event>> + Send>;
 
-impl Link {
-    /// Subscribes at once. The broker keeps the session under `id`.
+impl MqttConnection {
+    /// Connects and subscribes. The broker keeps the session under `id`.
     pub fn open(source: &MqttSource, login: &Login, id: &str) -> Result<Self> {
         let (client, mut network) = match source.protocol {
             Protocol::V5 => open_v5(source, login, id)?,
@@ -99,8 +102,8 @@ impl Link {
         Ok(Self { client, events, queued_bytes })
     }
 
-    pub fn next(&self, patience: Duration) -> Result<Option<Event>> {
-        let event = match self.events.recv_timeout(patience) {
+    pub fn next(&self, timeout: Duration) -> Result<Option<Event>> {
+        let event = match self.events.recv_timeout(timeout) {
             Err(RecvTimeoutError::Timeout) => return Ok(None),
             event => event??,
         };
@@ -108,7 +111,7 @@ impl Link {
         Ok(Some(event))
     }
 
-    /// If the connection has ended, `next` will say why.
+    /// Acknowledges a message. A failure is left for `next` to report.
     pub fn acknowledge(&self, pkid: u16) {
         match &self.client {
             Client::V5(client) => {
@@ -122,7 +125,7 @@ impl Link {
         }
     }
 
-    pub fn tell(&self, topic: String, payload: Vec<u8>) {
+    pub fn publish(&self, topic: String, payload: Vec<u8>) {
         match &self.client {
             Client::V5(it) => {
                 drop(it.try_publish(topic, v5_bytes::QoS::AtMostOnce, false, payload))
@@ -132,8 +135,8 @@ impl Link {
     }
 }
 
-/// Lets the acknowledgements that were asked for go out first.
-impl Drop for Link {
+/// Waits for the queued acknowledgements to be sent before it disconnects.
+impl Drop for MqttConnection {
     fn drop(&mut self) {
         match &self.client {
             Client::V5(client) => drop(client.try_disconnect()),

@@ -1,7 +1,8 @@
-//! Small JSON values by key: how far a topic has been read, a source's status, Sparkplug's births.
+//! Stores small JSON values by key, such as a topic's offsets, a source's status and Sparkplug's
+//! births.
 //!
-//! A key may name a device. So a sealed note is filed under the first segment of its key and an
-//! alias, and its value holds the whole key.
+//! A key may name a device. So with encryption, a row's key is the first segment and a keyed hash,
+//! and its value holds the whole key.
 
 use anyhow::Result;
 use belay_encryption::Keys;
@@ -13,24 +14,25 @@ use super::Store;
 use super::encryption::{open_text, seal_text};
 
 impl Store {
-    pub fn note<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    pub fn metadata<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         find(&self.connection, &self.keys, key)
     }
 
-    /// Each with the rest of its key. The prefix has at least one whole segment.
-    pub fn notes_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
+    /// Returns the values whose keys have this prefix, each with the rest of its key. The prefix
+    /// must have a whole segment.
+    pub fn metadata_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
         let mut select = self
             .connection
             .prepare("SELECT key, value FROM notes WHERE substr(key, 1, length(?1)) = ?1")?;
         let mut rows = select.query([first_segment(prefix)])?;
-        let mut notes = Vec::new();
+        let mut metadata = Vec::new();
         while let Some(row) = rows.next()? {
             let (key, value) = read(&self.keys, row)?;
             if let Some(rest) = key.strip_prefix(prefix) {
-                notes.push((rest.to_owned(), serde_json::from_str(&value)?));
+                metadata.push((rest.to_owned(), serde_json::from_str(&value)?));
             }
         }
-        Ok(notes)
+        Ok(metadata)
     }
 }
 
@@ -60,7 +62,7 @@ pub(super) fn write(change: &Connection, keys: &Keys, key: &str, value: &str) ->
     Ok(())
 }
 
-/// Returns the note's key and value.
+/// Returns the row's key and value, decrypted.
 fn read(keys: &Keys, row: &Row) -> Result<(String, String)> {
     let stored = row.get_ref(1)?;
     let text = open_text(keys, stored)?;
@@ -70,14 +72,14 @@ fn read(keys: &Keys, row: &Row) -> Result<(String, String)> {
     })
 }
 
-/// Every key that the note may be filed under. The first is the one to write.
+/// Returns every row key that the value may be stored under. The first is the one to write.
 fn row_keys(keys: &Keys, key: &str) -> Vec<String> {
     let row_key =
         |alias| if alias == key { alias } else { format!("{}{alias}", first_segment(key)) };
     keys.aliases(key).map(row_key).collect()
 }
 
-/// With its slash.
+/// Returns the key up to and including its first slash.
 fn first_segment(key: &str) -> &str {
     key.find('/').map_or("", |slash| &key[..=slash])
 }

@@ -1,12 +1,11 @@
 //! A signal's readings in a window, in bounded memory however many there are.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::batch::Reading;
 
 const POINTS: i64 = 60;
-/// Past this, neighbours are averaged.
+/// Past this many readings, neighbours are averaged.
 const MAX_VALUES: usize = 1 << 18;
 
 /// Equal steps of time, counted from the start of a window, and back before it.
@@ -16,12 +15,19 @@ pub(crate) struct Grid {
     pub(super) step_us: i64,
 }
 
-/// The first time, the sum and the count of each step's readings.
+/// The totals of each step of a grid that has readings, in order.
 #[derive(Default)]
-pub(super) struct Steps(BTreeMap<i64, (i64, f64, f64)>);
+pub(super) struct Steps(Vec<Step>);
 
+struct Step {
+    first_us: i64,
+    sum: f64,
+    count: usize,
+}
+
+/// The readings of one signal's window, with their totals.
 #[derive(Default)]
-pub(crate) struct Trace {
+pub(crate) struct WindowReadings {
     pub(super) grid: Grid,
     pub(super) steps: Steps,
     /// Each is the mean of `group` readings. Bad ones are here too, until averaging begins.
@@ -51,26 +57,34 @@ impl Grid {
 }
 
 impl Steps {
-    fn add(&mut self, grid: Grid, good: &[Reading]) {
+    /// `good` is in order of time, and no earlier than what was added before.
+    pub fn add(&mut self, grid: Grid, good: &[Reading]) {
         let mut rest = good;
         while let Some(first) = rest.first() {
-            let step = grid.step_of(first.at_us);
-            let (here, later) =
-                rest.split_at(rest.partition_point(|it| grid.step_of(it.at_us) == step));
-            let (_, sum, count) = self.0.entry(step).or_insert((first.at_us, 0.0, 0.0));
-            *sum += here.iter().map(|reading| reading.value).sum::<f64>();
-            *count += here.len() as f64;
-            rest = later;
+            let start_us = grid.start_us + grid.step_of(first.at_us) * grid.step_us;
+            let end_us = start_us + grid.step_us;
+            let mut step = (self.0.pop_if(|last| last.first_us >= start_us)).unwrap_or(Step {
+                first_us: first.at_us,
+                sum: 0.0,
+                count: 0,
+            });
+            let count_before = step.count;
+            for reading in rest.iter().take_while(|it| it.at_us < end_us) {
+                step.sum += reading.value;
+                step.count += 1;
+            }
+            rest = &rest[step.count - count_before..];
+            self.0.push(step);
         }
     }
 
-    /// Each step's first time, and its mean.
+    /// Gives each step's first time, and its mean.
     pub fn means(&self) -> impl Iterator<Item = (i64, f64)> {
-        self.0.values().map(|(at_us, sum, count)| (*at_us, sum / count))
+        self.0.iter().map(|step| (step.first_us, step.sum / step.count as f64))
     }
 }
 
-impl Trace {
+impl WindowReadings {
     pub fn new(grid: Grid) -> Self {
         Self { grid, group: 1, ..Self::default() }
     }
@@ -79,22 +93,32 @@ impl Trace {
         self.good + self.bad
     }
 
-    /// Pages come in order, and readings of one time are on one page.
+    /// Adds the next page. Readings of one time must all be on one page.
     pub fn add(&mut self, mut page: Vec<Reading>) {
         self.ends_bad = page.last().map_or(self.ends_bad, |last| !last.is_good());
-        page.iter().for_each(|reading| self.keep(*reading));
+        if self.group == 1 && self.readings.len() + page.len() < MAX_VALUES {
+            self.readings.extend_from_slice(&page);
+        } else {
+            page.iter().for_each(|reading| self.keep(*reading));
+        }
         let count = page.len();
         page.retain(Reading::is_good);
         self.good += page.len();
         self.bad += count - page.len();
         self.conflicts += page.windows(2).filter(|pair| pair[0].at_us == pair[1].at_us).count();
         self.steps.add(self.grid, &page);
-        for Reading { value, .. } in page {
-            let (min, max) = self.range.unwrap_or((value, value));
-            self.range = Some((min.min(value), max.max(value)));
-            let is_same = self.last.replace(value) == Some(value);
-            self.unchanged = if is_same { self.unchanged + 1 } else { 1 };
+
+        let Some(last) = page.last().map(|it| it.value) else { return };
+        let (mut min, mut max) = self.range.unwrap_or((last, last));
+        for Reading { value, .. } in &page {
+            // Good values are never NaN, which `f64::min` would spend time on.
+            min = if *value < min { *value } else { min };
+            max = if *value > max { *value } else { max };
         }
+        self.range = Some((min, max));
+        let equal = page.iter().rev().take_while(|it| it.value == last).count();
+        let continues = self.last.replace(last) == Some(last) && equal == page.len();
+        self.unchanged = equal + if continues { self.unchanged } else { 0 };
     }
 
     fn keep(&mut self, reading: Reading) {

@@ -12,7 +12,8 @@ use crate::batch::{Batch, Conflict, Origin};
 use crate::settings::Settings;
 use crate::store::Store;
 
-pub struct Site {
+/// The settings, the data folder and the topics with which a process records and reads readings.
+pub struct SensorContext {
     pub(crate) settings: Settings,
     pub(crate) data: PathBuf,
     pub(crate) keys: Keys,
@@ -20,23 +21,25 @@ pub struct Site {
     pub(crate) topics: Vec<Arc<Topic>>,
 }
 
+/// A Kafka topic that is copied into the store.
 pub(crate) struct Topic {
-    /// Belay's own topics carry files and MQTT to every worker. The plant's are `Kafka`.
+    /// It is `File` or `Mqtt` for one of Belay's own topics, and `Kafka` for one of the plant's.
     pub origin: Origin,
-    /// Of the source, or of one of Belay's own topics.
+    /// The name of the source, or of Belay's own topic.
     pub name: String,
-    /// Or why it cannot be reached as it is set up.
+    /// The error says why the topic cannot be reached as it is set up.
     feed: Result<Arc<dyn Feed>, String>,
 }
 
-/// What a write must reach to be durable.
+/// Where readings are written: the store, or in a cluster a topic that every store copies.
 pub(crate) enum Sink {
     Store(Store),
     Log(Arc<dyn Feed>, Keys),
 }
 
-impl Site {
-    /// `log` is None for the embedded log. `connect` takes a table like `[kafka]` in `belay.toml`.
+impl SensorContext {
+    /// Connects to nothing yet. `log` is None for the embedded log, and `connect` takes a table
+    /// like `[kafka]` in `belay.toml`.
     pub fn new(
         settings: Settings,
         data: &Path,
@@ -76,9 +79,9 @@ impl Site {
         self.settings.has_sources() || !self.topics.is_empty()
     }
 
-    /// In a cluster, Belay's own topic for readings of this origin. Each worker reads the plant's
-    /// Kafka for itself, and nothing is ever written there.
-    pub(crate) fn carrier(&self, origin: Origin) -> Option<&Topic> {
+    /// In a cluster, returns the topic that carries readings of this origin to every worker. The
+    /// plant's Kafka has none, since each worker reads that for itself.
+    pub(crate) fn relay_topic(&self, origin: Origin) -> Option<&Topic> {
         let origin = match origin {
             Origin::Kafka => return None,
             Origin::Http => Origin::Mqtt,
@@ -88,7 +91,7 @@ impl Site {
     }
 
     pub(crate) fn sink(&self, origin: Origin) -> Result<Sink> {
-        Ok(match self.carrier(origin) {
+        Ok(match self.relay_topic(origin) {
             Some(topic) => Sink::Log(topic.feed()?.clone(), self.keys.clone()),
             None => Sink::Store(self.store()?),
         })
@@ -100,7 +103,8 @@ impl Topic {
         self.feed.as_ref().map_err(|cause| anyhow::anyhow!("{cause}"))
     }
 
-    /// Of the note that says how far the store has read. A source may be pointed at another topic.
+    /// Returns the key under which the topic's offsets are stored. It names the topic, since a
+    /// source may be pointed at another.
     pub fn offsets_key(&self) -> Result<String> {
         Ok(format!("offsets/{}/{}", self.name, self.feed()?.topic()))
     }
