@@ -4,4 +4,4 @@
 
 pub mod check;
 pub mod graph;
-pub mod rehearsal;
+pub mod testing;

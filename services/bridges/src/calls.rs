@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_protocol::agent::{Call, Failure, Request, Requests};
-use belay_protocol::{BudgetLeft, Code, Spend};
+use belay_protocol::{BudgetLeft, Code, ModelUsage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -22,7 +22,7 @@ tokio::task_local! {
 pub(crate) struct Answer {
     outcome: Result<Value, Failure>,
     retry_after: Option<Duration>,
-    spend: Option<Spend>,
+    spend: Option<ModelUsage>,
 }
 
 /// An agent that can work on several calls at once.
@@ -87,7 +87,7 @@ impl Answer {
         Self { retry_after, ..self }
     }
 
-    pub fn costing(self, spend: Option<Spend>) -> Self {
+    pub fn costing(self, spend: Option<ModelUsage>) -> Self {
         Self { spend, ..self }
     }
 

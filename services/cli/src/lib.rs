@@ -58,7 +58,7 @@ fn execute(applications: Applications) -> Result<ExitCode> {
     let global = &Global { node, server, json };
     let start_telemetry = |is_service| {
         logs::start_logs(is_service, json);
-        belay_telemetry::Export::start()
+        belay_telemetry::ExportGuard::start()
     };
 
     for application in applications {

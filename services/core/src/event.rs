@@ -1,6 +1,6 @@
 //! What happened in a run. These types mirror `schemas/event.avsc`, variant for variant in order.
 
-use belay_protocol::{Json, Millis, Spend, StepError, TraceParent};
+use belay_protocol::{Json, Millis, ModelUsage, StepError, TraceParent};
 use belay_spec::SideEffect;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -160,7 +160,7 @@ pub enum Fact {
     },
     TokensSpent {
         step: StepId,
-        spend: Spend,
+        spend: ModelUsage,
     },
     /// `changes` are [`belay_protocol::workspace::Changes`].
     WorkspaceChanged {

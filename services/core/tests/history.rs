@@ -1,7 +1,7 @@
 //! Replay, fork, diff and masking. Each case records a run under one set of files, and changes them.
 
 use belay_authoring::check::Diagnostic;
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
 use belay_core::{Answer, Command, Effect, ForkRequest, Secrets, Status};
 use belay_protocol::{Outcome, Report};
@@ -36,7 +36,7 @@ fn project(states: &str, changes: Value) -> Catalog {
 
 /// Each agent gives back its input, but for a first attempt with `n` 7, which is busy.
 struct Played<'a> {
-    rehearsal: Rehearsal<'a>,
+    rehearsal: InMemoryRun<'a>,
     calls: Vec<String>,
 }
 
@@ -44,10 +44,10 @@ impl<'a> Played<'a> {
     fn start(project: &'a Catalog, patch: Value) -> Self {
         let mut input = json!({"id": 1, "n": 1, "room": 1, "sum": 1, "m": 1});
         json_patch::merge(&mut input, &patch);
-        Self::from(Rehearsal::start(&project.plans["w"], input.into()).unwrap())
+        Self::from(InMemoryRun::start(&project.plans["w"], input.into()).unwrap())
     }
 
-    fn from((rehearsal, effects): (Rehearsal<'a>, Vec<Effect>)) -> Self {
+    fn from((rehearsal, effects): (InMemoryRun<'a>, Vec<Effect>)) -> Self {
         let mut played = Self { rehearsal, calls: vec![] };
         played.take(effects);
         played

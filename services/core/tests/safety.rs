@@ -1,10 +1,10 @@
 //! What keeps a run from paying twice or for the wrong thing: keys, late signals, doubts, restores,
 //! and tasks or definitions that must not hold up the rest.
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
 use belay_core::{Answer, Command, Effect, ForkRequest, Refusal, Status, decide_without_plan};
-use belay_protocol::{Code, Json, Order, Outcome, Report, Suspicion, Task};
+use belay_protocol::{Code, Directive, Json, Outcome, Quarantine, Report, Task};
 use belay_spec::Catalog;
 use serde_json::{Value, json};
 
@@ -34,17 +34,17 @@ pub fn project(head: &str, states: &str) -> Catalog {
 
 /// A run whose tasks wait until the test answers them.
 pub struct Driver<'a> {
-    pub rehearsal: Rehearsal<'a>,
+    pub rehearsal: InMemoryRun<'a>,
     pub tasks: Vec<Task>,
     stops: usize,
 }
 
 impl<'a> Driver<'a> {
     pub fn start(project: &'a Catalog, input: Value) -> Self {
-        Self::of(Rehearsal::start(&project.plans["w"], input.into()).unwrap())
+        Self::of(InMemoryRun::start(&project.plans["w"], input.into()).unwrap())
     }
 
-    fn of((rehearsal, effects): (Rehearsal<'a>, Vec<Effect>)) -> Self {
+    fn of((rehearsal, effects): (InMemoryRun<'a>, Vec<Effect>)) -> Self {
         let mut driver = Self { rehearsal, tasks: Vec::new(), stops: 0 };
         driver.take(effects);
         driver
@@ -59,7 +59,7 @@ impl<'a> Driver<'a> {
         for effect in effects {
             match effect {
                 Effect::Send(task) => self.tasks.push(task),
-                Effect::Tell(control) if control.order == Order::Stop => self.stops += 1,
+                Effect::Tell(control) if control.directive == Directive::Stop => self.stops += 1,
                 _ => {}
             }
         }
@@ -328,18 +328,18 @@ fn only_a_task_that_was_at_work_in_each_crash_is_isolated_and_given_up() {
     let mut run = Driver::start(&project, json!({}));
     let mut suspicions = Vec::new();
     while run.errors().is_empty() {
-        suspicions.push(run.tasks[0].suspicion);
-        if run.tasks[0].suspicion.is_some() {
+        suspicions.push(run.tasks[0].quarantine);
+        if run.tasks[0].quarantine.is_some() {
             run.begin();
         }
         run.tasks.clear();
         run.send(Command::AbandonAttempts).unwrap();
         run.send(Command::Wake).unwrap();
     }
-    let [watched, isolated] = [Suspicion::Watched, Suspicion::Isolated].map(Some);
+    let [watched, isolated] = [Quarantine::ClaimFirst, Quarantine::Isolated].map(Some);
     assert_eq!(suspicions, [None, None, watched, watched, watched, isolated, isolated]);
     assert_eq!(
-        (run.errors(), run.agents(), run.tasks[0].suspicion),
+        (run.errors(), run.agents(), run.tasks[0].quarantine),
         (vec![904], vec!["y"], watched)
     );
     run.assert_replays(&project);

@@ -1,7 +1,7 @@
 //! The rules of the workflow language, each as a small workflow and cases in `belay test`'s format.
 
 use belay_authoring::check::SourceFile;
-use belay_authoring::rehearsal::Suite;
+use belay_authoring::testing::Suite;
 use serde_json::json;
 
 use crate::{contract, project, workflow};

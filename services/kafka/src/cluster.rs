@@ -14,10 +14,10 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
-use crate::disposal::Disposable;
+use crate::background_drop::BackgroundDrop;
+use crate::direct::DirectQueue;
 use crate::health::Health;
 use crate::settings::KafkaSettings;
-use crate::shortcut::Shortcut;
 use crate::topics::{KnownTopics, lock};
 use crate::{NodeInfo, intake};
 
@@ -27,14 +27,14 @@ pub(crate) const MAX_RECORD_BYTES: usize = 4 << 20;
 /// triples a guess until it is enough or past this.
 const MAX_UNPACKED_BYTES: usize = 3 * intake::MAX_RECORD_BYTES;
 
-pub(crate) type Reader = Disposable<BaseConsumer<EndIsNoError>>;
+pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
 /// A client that only asks questions. A reader's would wait behind its fetches.
-pub(crate) type Probe = Disposable<BaseConsumer>;
+pub(crate) type MetadataClient = BackgroundDrop<BaseConsumer>;
 
 /// rdkafka would log an error each time that a reader catches up.
-pub(crate) struct EndIsNoError;
+pub(crate) struct IgnoreEof;
 
-impl ClientContext for EndIsNoError {
+impl ClientContext for IgnoreEof {
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::PartitionEOF) {
             tracing::error!(target: "rdkafka", "{error}: {reason}");
@@ -42,7 +42,7 @@ impl ClientContext for EndIsNoError {
     }
 }
 
-impl ConsumerContext for EndIsNoError {}
+impl ConsumerContext for IgnoreEof {}
 
 /// It holds secrets, so it has no `Debug`.
 #[derive(Clone)]
@@ -58,10 +58,10 @@ pub struct Cluster {
     /// How many tasks one worker runs at once, by agent.
     pub(crate) slots: Arc<HashMap<String, usize>>,
     /// The agents that a consumer outside Belay serves.
-    pub(crate) outside: Arc<HashSet<String>>,
-    pub(crate) parts_producers: crate::parts::Producers,
+    pub(crate) external_agents: Arc<HashSet<String>>,
+    pub(crate) parts_producers: crate::offload::Producers,
     /// By partition.
-    pub(crate) shortcuts: Arc<[Arc<Shortcut>]>,
+    pub(crate) direct_queues: Arc<[Arc<DirectQueue>]>,
     pub(crate) topics: Arc<KnownTopics>,
     pub(crate) health: Arc<Health>,
     pub(crate) nodes: Arc<Mutex<Vec<NodeInfo>>>,
@@ -77,17 +77,17 @@ impl Cluster {
         folder: &Path,
     ) -> Result<Self> {
         let properties = crate::connection::properties(&settings, folder)?.into();
-        let shortcuts = (0..settings.partitions.get()).map(|_| Arc::default()).collect();
+        let direct_queues = (0..settings.partitions.get()).map(|_| Arc::default()).collect();
         Ok(Self {
             brokers,
             settings,
             node_id,
             keys: Keys::default(),
             keep_inputs_ms: None,
-            outside: Arc::default(),
+            external_agents: Arc::default(),
             parts_producers: Default::default(),
             slots: Arc::default(),
-            shortcuts,
+            direct_queues,
             topics: Arc::default(),
             health: Arc::default(),
             nodes: Arc::default(),
@@ -96,12 +96,17 @@ impl Cluster {
     }
 
     pub fn serving<'a>(self, contracts: impl Iterator<Item = &'a Contract> + Clone) -> Self {
-        let outside = contracts.clone().filter(|it| it.run.is_none()).map(|it| it.name.clone());
+        let external_agents =
+            contracts.clone().filter(|it| it.run.is_none()).map(|it| it.name.clone());
         let slots = contracts.filter_map(|contract| {
             let Runner { pool, concurrency, .. } = contract.run.as_ref()?;
             Some((contract.name.clone(), usize::from(pool.get()) * usize::from(concurrency.get())))
         });
-        Self { slots: Arc::new(slots.collect()), outside: Arc::new(outside.collect()), ..self }
+        Self {
+            slots: Arc::new(slots.collect()),
+            external_agents: Arc::new(external_agents.collect()),
+            ..self
+        }
     }
 
     /// Why this node cannot do its work just now, if it cannot.
@@ -180,14 +185,14 @@ impl Cluster {
     }
 
     /// To it, a partition ends after its last record, committed or not.
-    pub(crate) fn probe(&self) -> Result<Probe> {
+    pub(crate) fn metadata_client(&self) -> Result<MetadataClient> {
         let mut config = self.client_config();
         config.set("isolation.level", "read_uncommitted");
         Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
     }
 
     /// For a group's offsets. It never subscribes, so the group is not disturbed.
-    pub(crate) fn group_probe(&self, group: &str) -> Result<Probe> {
+    pub(crate) fn group_client(&self, group: &str) -> Result<MetadataClient> {
         let config = self.consumer_config(group);
         Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
     }
@@ -197,7 +202,7 @@ impl Cluster {
         let mut config = self.consumer_config("positions");
         // A position that is no longer there means lost data, which must not be skipped quietly.
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let reader: BaseConsumer<_> = self.create(config, EndIsNoError)?;
+        let reader: BaseConsumer<_> = self.create(config, IgnoreEof)?;
         reader.assign(&self.offsets(topic, partition, from)?)?;
         Ok(reader.into())
     }

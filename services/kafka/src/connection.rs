@@ -42,24 +42,24 @@ pub(crate) fn properties(
             set(name, &path.to_string_lossy());
         }
         if let Some(password) = &tls.key_password {
-            set("ssl.key.password", &reveal("key_password", password, project)?);
+            set("ssl.key.password", &read_secret("key_password", password, project)?);
         }
     }
     if let Some(sasl) = &settings.sasl {
         set("sasl.mechanism", sasl.mechanism.name());
         set("sasl.username", &sasl.username);
-        set("sasl.password", &reveal("password", &sasl.password, project)?);
+        set("sasl.password", &read_secret("password", &sasl.password, project)?);
     }
     for (name, setting) in settings.properties() {
         match setting {
             Setting::Plain(value) => set(&name, &value),
-            Setting::Secret(secret) => set(&name, &reveal(&name, &secret, project)?),
+            Setting::Secret(secret) => set(&name, &read_secret(&name, &secret, project)?),
         }
     }
     Ok(properties)
 }
 
-fn reveal(key: &str, secret: &Secret, project: &Path) -> Result<String> {
+fn read_secret(key: &str, secret: &Secret, project: &Path) -> Result<String> {
     match secret {
         Secret::Env(name) => (std::env::var(name).ok().filter(|value| !value.is_empty()))
             .with_context(|| {
@@ -82,9 +82,9 @@ fn reveal(key: &str, secret: &Secret, project: &Path) -> Result<String> {
 
 /// A request that fails says only that it timed out. The cause comes here.
 #[derive(Default)]
-struct Complaints(Mutex<Vec<(RDKafkaErrorCode, String)>>);
+struct ErrorCollector(Mutex<Vec<(RDKafkaErrorCode, String)>>);
 
-impl ClientContext for Complaints {
+impl ClientContext for ErrorCollector {
     fn error(&self, error: KafkaError, reason: &str) {
         if let (Some(code), Ok(mut all)) = (error.rdkafka_error_code(), self.0.lock()) {
             all.push((code, reason.to_owned()));
@@ -94,24 +94,24 @@ impl ClientContext for Complaints {
     fn log(&self, _: rdkafka::config::RDKafkaLogLevel, _: &str, _: &str) {}
 }
 
-impl ConsumerContext for Complaints {}
+impl ConsumerContext for ErrorCollector {}
 
 impl Cluster {
     /// Returns how many brokers there are, or says why none can be used.
-    pub fn greet(&self) -> Result<usize> {
-        let client: BaseConsumer<Complaints> =
-            self.create(self.client_config(), Complaints::default()).map_err(unusable)?;
+    pub fn check_connection(&self) -> Result<usize> {
+        let client: BaseConsumer<ErrorCollector> =
+            self.create(self.client_config(), ErrorCollector::default()).map_err(unusable)?;
         let brokers = &self.brokers;
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         let mut last = None;
         while Instant::now() < deadline {
-            let patience = Duration::from_millis(if last.is_none() { 1000 } else { 500 });
-            if let Ok(metadata) = client.fetch_metadata(Some(&self.name("events")), patience) {
+            let timeout = Duration::from_millis(if last.is_none() { 1000 } else { 500 });
+            if let Ok(metadata) = client.fetch_metadata(Some(&self.name("events")), timeout) {
                 return Ok(metadata.brokers().len());
             }
             while client.poll(Duration::from_millis(10)).is_some() {}
-            let complaints = client.context().0.lock().map(|mut all| std::mem::take(&mut *all));
-            for (code, reason) in complaints.unwrap_or_default() {
+            let errors = client.context().0.lock().map(|mut all| std::mem::take(&mut *all));
+            for (code, reason) in errors.unwrap_or_default() {
                 match code {
                     RDKafkaErrorCode::Authentication => bail!(
                         "Kafka at {brokers} refused the login: {reason}; check [kafka.sasl] in belay.toml"

@@ -6,7 +6,7 @@ use belay_protocol::Json;
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 
-use crate::{Cluster, POLL, group, keep_trying};
+use crate::{Cluster, POLL, group, run_with_restarts};
 
 /// The longest that Kafka allows: a channel that is down is waited for.
 const MAX_POLL_INTERVAL_MS: &str = "86400000";
@@ -18,21 +18,21 @@ pub fn feed(
     supervisor: &Supervisor,
     mut deliver: impl FnMut(&Json) -> bool,
 ) -> Result<()> {
-    keep_trying(supervisor, "the feed of alerts", || {
-        let watch = cluster.topics.watch();
+    run_with_restarts(supervisor, "the feed of alerts", || {
+        let guard = cluster.topics.guard();
         let topic = cluster.name("escalations");
-        let probe = cluster.probe()?;
+        let metadata_client = cluster.metadata_client()?;
         let mut config = cluster.consumer_config(&format!("alerts.{channel}"));
         config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS);
         let member: BaseConsumer = cluster.create(config, DefaultConsumerContext)?;
         member.subscribe(&[&topic])?;
         while !supervisor.is_stopping() {
-            watch.check()?;
+            guard.check()?;
             let Some(record) = group::record(member.poll(POLL))? else { continue };
             let alert = serde_json::from_slice(record.payload().unwrap_or_default());
             if alert.ok().is_none_or(|alert| deliver(&alert)) {
                 // On a topic that was made again meanwhile, the offset would skip its first alerts.
-                watch.confirm(probe.client(), [&topic])?;
+                guard.confirm(metadata_client.client(), [&topic])?;
                 member.commit_message(&record, CommitMode::Sync)?;
             }
         }

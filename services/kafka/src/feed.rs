@@ -5,33 +5,33 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use belay_protocol::feed::{Brokers, Feed, Follower, LeaderLease, Offsets, Record};
+use belay_protocol::feed::{Brokers, Feed, FeedConsumer, LeaderLease, Offsets, Record};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
-use crate::disposal::Disposable;
-use crate::group::{self, Change, Member};
-use crate::places::{self, Place};
+use crate::background_drop::BackgroundDrop;
+use crate::group::{self, AssignmentChange, Member};
+use crate::metadata::{self, TopicPartition};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
 const DELIVERY_TIMEOUT_MS: &str = "30000";
 
-type Reader = Disposable<BaseConsumer<Quiet>>;
+type Reader = BackgroundDrop<BaseConsumer<QuietContext>>;
 
 /// librdkafka logs every failed connection, many times a second. This keeps the latest cause.
 #[derive(Default)]
-struct Quiet(Mutex<Option<RDKafkaErrorCode>>);
+struct QuietContext(Mutex<Option<RDKafkaErrorCode>>);
 
-impl ClientContext for Quiet {
+impl ClientContext for QuietContext {
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!("Kafka: {error}: {reason}");
-        let is_telling =
+        let is_informative =
             |code: &_| matches!(code, RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL);
         if let (Some(code), Ok(mut last)) =
-            (error.rdkafka_error_code().filter(is_telling), self.0.lock())
+            (error.rdkafka_error_code().filter(is_informative), self.0.lock())
         {
             *last = Some(code);
         }
@@ -40,56 +40,56 @@ impl ClientContext for Quiet {
     fn log(&self, _: rdkafka::config::RDKafkaLogLevel, _: &str, _: &str) {}
 }
 
-impl ConsumerContext for Quiet {}
+impl ConsumerContext for QuietContext {}
 
 enum Owner {
     Belay { retention: Option<Duration> },
     Other,
 }
 
-struct Topic {
+struct FeedTopic {
     cluster: Cluster,
     name: String,
     owner: Owner,
     exists: AtomicBool,
-    producer: OnceLock<Disposable<FutureProducer<Quiet>>>,
+    producer: OnceLock<BackgroundDrop<FutureProducer<QuietContext>>>,
     /// Apart from any follower, whose requests would wait behind its fetches.
-    surveyor: OnceLock<Reader>,
+    metadata_client: OnceLock<Reader>,
 }
 
 impl Brokers for Cluster {
-    fn own(&self, name: &str, retention: Option<Duration>) -> Arc<dyn Feed> {
-        Topic::of(self, self.name(name), Owner::Belay { retention })
+    fn internal_topic(&self, name: &str, retention: Option<Duration>) -> Arc<dyn Feed> {
+        FeedTopic::of(self, self.name(name), Owner::Belay { retention })
     }
 
-    fn foreign(&self, topic: &str) -> Arc<dyn Feed> {
-        Topic::of(self, topic.to_owned(), Owner::Other)
+    fn external_topic(&self, topic: &str) -> Arc<dyn Feed> {
+        FeedTopic::of(self, topic.to_owned(), Owner::Other)
     }
 }
 
-impl Topic {
+impl FeedTopic {
     fn of(cluster: &Cluster, name: String, owner: Owner) -> Arc<Self> {
         let cluster = cluster.clone();
         let exists = AtomicBool::new(false);
-        let (producer, surveyor) = Default::default();
-        Arc::new(Self { cluster, name, owner, exists, producer, surveyor })
+        let (producer, metadata_client) = Default::default();
+        Arc::new(Self { cluster, name, owner, exists, producer, metadata_client })
     }
 
     fn consumer(&self) -> Result<Reader> {
         let mut config = self.cluster.consumer_config("feeds");
         config.set("enable.partition.eof", "true");
-        Ok(self.cluster.create::<_, BaseConsumer<_>>(config, Quiet::default())?.into())
+        Ok(self.cluster.create::<_, BaseConsumer<_>>(config, QuietContext::default())?.into())
     }
 
-    fn surveyor(&self) -> Result<&Reader> {
-        let surveyor = once(&self.surveyor, || self.consumer())?;
-        while surveyor.poll(Duration::ZERO).is_some() {}
-        Ok(surveyor)
+    fn metadata_client(&self) -> Result<&Reader> {
+        let metadata_client = get_or_try_init(&self.metadata_client, || self.consumer())?;
+        while metadata_client.poll(Duration::ZERO).is_some() {}
+        Ok(metadata_client)
     }
 
-    fn partitions(&self, patience: Duration) -> Result<Vec<Place>> {
+    fn partitions(&self, timeout: Duration) -> Result<Vec<TopicPartition>> {
         let ask = || {
-            let found = places::of_topic(self.surveyor()?.client(), &self.name, patience);
+            let found = metadata::of_topic(self.metadata_client()?.client(), &self.name, timeout);
             found.map_err(|_| self.unanswered())
         };
         let mut partitions = ask()?;
@@ -108,23 +108,23 @@ impl Topic {
     }
 
     /// `edge` is the beginning or the end.
-    fn survey(&self, edge: Offset, patience: Duration) -> Result<Offsets> {
+    fn offsets_at(&self, edge: Offset, timeout: Duration) -> Result<Offsets> {
         let began = Instant::now();
-        let asked = self.partitions(patience)?;
+        let asked = self.partitions(timeout)?;
         loop {
-            match places::offsets(self.surveyor()?, &asked, edge, patience) {
+            match metadata::offsets(self.metadata_client()?, &asked, edge, timeout) {
                 Ok(found) if found.len() == asked.len() => {
                     return Ok(Offsets(found.into_iter().map(|((_, id), at)| (id, at)).collect()));
                 }
                 // A partition that is new, or has just moved, has no leader for a moment.
-                _ if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(50)),
+                _ if began.elapsed() < timeout => std::thread::sleep(Duration::from_millis(50)),
                 _ => return Err(self.unanswered()),
             }
         }
     }
 
     fn unanswered(&self) -> anyhow::Error {
-        let cause = self.surveyor().ok().and_then(|it| it.context().0.lock().ok()?.take());
+        let cause = self.metadata_client().ok().and_then(|it| it.context().0.lock().ok()?.take());
         let what = match cause {
             Some(RDKafkaErrorCode::Authentication) => "refuses the login; check `sasl`",
             Some(_) => "fails at TLS; check `tls`",
@@ -134,7 +134,7 @@ impl Topic {
     }
 }
 
-impl Feed for Topic {
+impl Feed for FeedTopic {
     fn topic(&self) -> &str {
         &self.name
     }
@@ -143,10 +143,10 @@ impl Feed for Topic {
         if !self.exists.load(Ordering::Relaxed) {
             self.partitions(REQUEST_TIMEOUT)?;
         }
-        let producer = once(&self.producer, || {
+        let producer = get_or_try_init(&self.producer, || {
             let mut config = self.cluster.producer_config();
             config.set("message.timeout.ms", DELIVERY_TIMEOUT_MS).set("linger.ms", "0");
-            Ok(self.cluster.create::<_, FutureProducer<_>>(config, Quiet::default())?.into())
+            Ok(self.cluster.create::<_, FutureProducer<_>>(config, QuietContext::default())?.into())
         })?;
         let refused = |error| anyhow!("topic {} did not take a record: {error}", self.name);
         let mut deliveries = Vec::new();
@@ -166,12 +166,12 @@ impl Feed for Topic {
         Ok(())
     }
 
-    fn end(&self, patience: Duration) -> Result<Offsets> {
-        self.survey(Offset::End, patience)
+    fn end(&self, timeout: Duration) -> Result<Offsets> {
+        self.offsets_at(Offset::End, timeout)
     }
 
-    fn follow(&self, from: &Offsets) -> Result<Box<dyn Follower>> {
-        let mut offsets = self.survey(Offset::Beginning, REQUEST_TIMEOUT)?;
+    fn follow(&self, from: &Offsets) -> Result<Box<dyn FeedConsumer>> {
+        let mut offsets = self.offsets_at(Offset::Beginning, REQUEST_TIMEOUT)?;
         let end = self.end(REQUEST_TIMEOUT)?;
         for (partition, start) in &mut offsets.0 {
             let kept = from.0.get(partition).filter(|kept| Some(*kept) <= end.0.get(partition));
@@ -183,34 +183,34 @@ impl Feed for Topic {
             starts.add_partition_offset(&self.name, *partition, Offset::Offset(*start))?;
         }
         consumer.assign(&starts)?;
-        Ok(Box::new(Following { consumer, offsets }))
+        Ok(Box::new(KafkaFeedConsumer { consumer, offsets }))
     }
 
     fn leader_lease(&self, job: &str) -> Result<Box<dyn LeaderLease>> {
         self.partitions(REQUEST_TIMEOUT)?;
-        let is_mine = Arc::new(AtomicBool::new(false));
-        let told = is_mine.clone();
+        let is_held = Arc::new(AtomicBool::new(false));
+        let shared = is_held.clone();
         let topics = std::slice::from_ref(&self.name);
         let group = format!("seats.{job}");
         let member = group::join(&self.cluster, &group, topics, move |member, change, moved| {
             // Only the assignment matters, so nothing is fetched.
             let _ = member.pause(moved);
             if moved.elements().iter().any(|it| it.partition() == 0) {
-                told.store(change == Change::Gained, Ordering::Relaxed);
+                shared.store(change == AssignmentChange::Assigned, Ordering::Relaxed);
             }
         })?;
-        Ok(Box::new(Candidate { member: member.into(), is_mine }))
+        Ok(Box::new(Candidate { member: member.into(), is_held }))
     }
 }
 
-struct Following {
+struct KafkaFeedConsumer {
     consumer: Reader,
     offsets: Offsets,
 }
 
-impl Follower for Following {
-    fn next(&mut self, patience: Duration) -> Result<Option<Record>> {
-        let Some(record) = group::record(self.consumer.poll(patience))? else {
+impl FeedConsumer for KafkaFeedConsumer {
+    fn next(&mut self, timeout: Duration) -> Result<Option<Record>> {
+        let Some(record) = group::record(self.consumer.poll(timeout))? else {
             // The markers of transactions take offsets too, and only the position shows them.
             self.offsets.0.extend(offsets_in(&self.consumer.position()?).0);
             return Ok(None);
@@ -230,14 +230,14 @@ impl Follower for Following {
 
 /// The seat is the first partition, which a consumer group gives to one member at a time.
 struct Candidate {
-    member: Disposable<Member>,
-    is_mine: Arc<AtomicBool>,
+    member: BackgroundDrop<Member>,
+    is_held: Arc<AtomicBool>,
 }
 
 impl LeaderLease for Candidate {
-    fn is_mine(&mut self) -> Result<bool> {
+    fn is_held(&mut self) -> Result<bool> {
         group::record(self.member.poll(Duration::from_millis(1)))?;
-        Ok(self.is_mine.load(Ordering::Relaxed))
+        Ok(self.is_held.load(Ordering::Relaxed))
     }
 }
 
@@ -249,7 +249,7 @@ fn offsets_in(list: &TopicPartitionList) -> Offsets {
     Offsets(known.collect())
 }
 
-fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+fn get_or_try_init<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(made) => Ok(made),
         None => make().map(|made| cell.get_or_init(|| made)),

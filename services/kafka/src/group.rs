@@ -10,13 +10,13 @@ use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 use crate::Cluster;
 
 pub(crate) type Member = BaseConsumer<Listener>;
-type Callback = dyn Fn(&Member, Change, &TopicPartitionList) + Send + Sync;
+type Callback = dyn Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Change {
-    Gained,
+pub(crate) enum AssignmentChange {
+    Assigned,
     /// Told while offsets can still be committed.
-    Losing,
+    Revoking,
 }
 
 /// Its callback runs inside `poll`, and when the member is dropped.
@@ -27,13 +27,13 @@ impl ClientContext for Listener {}
 impl ConsumerContext for Listener {
     fn pre_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
         if let Rebalance::Revoke(partitions) = rebalance {
-            self.0(member, Change::Losing, partitions);
+            self.0(member, AssignmentChange::Revoking, partitions);
         }
     }
 
     fn post_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
         if let Rebalance::Assign(partitions) = rebalance {
-            self.0(member, Change::Gained, partitions);
+            self.0(member, AssignmentChange::Assigned, partitions);
         }
     }
 }
@@ -42,7 +42,7 @@ pub(crate) fn join(
     cluster: &Cluster,
     group: &str,
     topics: &[String],
-    on_change: impl Fn(&Member, Change, &TopicPartitionList) + Send + Sync + 'static,
+    on_change: impl Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync + 'static,
 ) -> Result<Member> {
     join_with(cluster, cluster.consumer_config(group), topics, on_change)
 }
@@ -51,7 +51,7 @@ pub(crate) fn join_with(
     cluster: &Cluster,
     config: ClientConfig,
     topics: &[String],
-    on_change: impl Fn(&Member, Change, &TopicPartitionList) + Send + Sync + 'static,
+    on_change: impl Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync + 'static,
 ) -> Result<Member> {
     let member: Member = cluster.create(config, Listener(Box::new(on_change)))?;
     member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
@@ -84,6 +84,6 @@ pub(crate) fn is_out_of_range(error: &KafkaError) -> bool {
     matches!(error, KafkaError::MessageConsumption(AutoOffsetReset | OffsetOutOfRange))
 }
 
-pub(crate) fn place(record: &impl Message) -> String {
+pub(crate) fn location(record: &impl Message) -> String {
     format!("{}[{}]@{}", record.topic(), record.partition(), record.offset())
 }

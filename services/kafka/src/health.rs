@@ -67,7 +67,7 @@ impl Failures {
 
 /// Raises the alert for records that are lost. It is a time and not a count, since a loss is often
 /// found before a node's first scrape, and Prometheus would then see no increase.
-pub(crate) fn alert_of_loss(topic: &str, at_ms: belay_protocol::Millis) {
+pub(crate) fn record_loss(topic: &str, at_ms: belay_protocol::Millis) {
     metrics::gauge!("belay_last_loss_timestamp_seconds", "topic" => topic.to_owned())
         .set(at_ms as f64 / 1e3);
 }

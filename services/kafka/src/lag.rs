@@ -12,11 +12,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::cluster::{EndIsNoError, Reader};
-use crate::disposal::Disposable;
-use crate::{Cluster, POLL, places};
+use crate::background_drop::BackgroundDrop;
+use crate::cluster::{IgnoreEof, Reader};
+use crate::{Cluster, POLL, metadata};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// Aborted records and the markers that end transactions have offsets, which no consumer commits.
 /// So a gap this short may well be empty, and is read to find out.
 const SHORT_GAP: i64 = 32;
@@ -30,22 +30,22 @@ pub struct Lag {
     pub records: i64,
 }
 
-pub struct Surveyor {
+pub struct LagMonitor {
     groups: Vec<Group>,
     reader: Reader,
 }
 
 /// A client can ask only about its own group. It never joins.
 struct Group {
-    client: Disposable<BaseConsumer>,
+    client: BackgroundDrop<BaseConsumer>,
     stream: &'static str,
-    topics: Vec<Topic>,
+    topics: Vec<TrackedTopic>,
 }
 
 /// By partition, from the first offset that is not taken to the end.
 type Gaps = BTreeMap<i32, Range<i64>>;
 
-struct Topic {
+struct TrackedTopic {
     name: String,
     /// Its workflow or agent.
     subject: String,
@@ -53,7 +53,7 @@ struct Topic {
     counted: (Gaps, i64),
 }
 
-impl Surveyor {
+impl LagMonitor {
     pub fn new(cluster: &Cluster, catalog: &Catalog) -> Result<Self> {
         let group = |name: &str, stream, topics| {
             let mut config = cluster.consumer_config(name);
@@ -62,7 +62,7 @@ impl Surveyor {
             let client = cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into();
             anyhow::Ok(Group { client, stream, topics })
         };
-        let topic = |name, subject: &str| Topic {
+        let topic = |name, subject: &str| TrackedTopic {
             name,
             subject: subject.to_owned(),
             counted: Default::default(),
@@ -78,11 +78,11 @@ impl Surveyor {
         }
         let mut config = cluster.consumer_config("positions");
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
-        let reader = cluster.create::<_, BaseConsumer<_>>(config, EndIsNoError)?.into();
+        let reader = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.into();
         Ok(Self { groups, reader })
     }
 
-    pub fn survey(&mut self, store: &Store) -> Result<Vec<Lag>> {
+    pub fn measure(&mut self, store: &Store) -> Result<Vec<Lag>> {
         // Their errors would pile up.
         self.groups.iter().for_each(|group| while group.client.poll(Duration::ZERO).is_some() {});
         while self.reader.poll(Duration::ZERO).is_some() {}
@@ -111,15 +111,15 @@ impl Surveyor {
 /// A group's offsets expire when nothing moves, so those of commands are taken from the log too.
 fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps> {
     // One that has been deleted has none, which says nothing against the brokers.
-    let all = places::of_topic(client.client(), topic, PATIENCE)?;
+    let all = metadata::of_topic(client.client(), topic, TIMEOUT)?;
     // The ends first, so that work done meanwhile is not taken for lag.
-    let ends = places::offsets(client, &all, Offset::End, PATIENCE)?;
-    let starts = places::offsets(client, &all, Offset::Beginning, PATIENCE)?;
-    let committed = places::committed(client, &all, PATIENCE)?;
+    let ends = metadata::offsets(client, &all, Offset::End, TIMEOUT)?;
+    let starts = metadata::offsets(client, &all, Offset::Beginning, TIMEOUT)?;
+    let committed = metadata::committed(client, &all, TIMEOUT)?;
     let mut gaps = Gaps::new();
-    for place @ (_, partition) in &all {
-        let [start, committed, end] =
-            [&starts, &committed, &ends].map(|marks| marks.get(place).copied().unwrap_or(0));
+    for topic_partition @ (_, partition) in &all {
+        let [start, committed, end] = [&starts, &committed, &ends]
+            .map(|marks| marks.get(topic_partition).copied().unwrap_or(0));
         let logged = log.map(|store| store.position(*partition as u16)).transpose()?.flatten();
         let taken = committed.max(logged.map_or(0, |at| at.next_command));
         gaps.insert(*partition, taken.max(start)..end);
@@ -129,13 +129,13 @@ fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps>
 }
 
 fn count(reader: &Reader, topic: &str, mut unread: Gaps) -> Result<i64> {
-    let mut places = TopicPartitionList::new();
+    let mut starts = TopicPartitionList::new();
     for (partition, gap) in &unread {
-        places.add_partition_offset(topic, *partition, Offset::Offset(gap.start))?;
+        starts.add_partition_offset(topic, *partition, Offset::Offset(gap.start))?;
     }
-    reader.assign(&places)?;
+    reader.assign(&starts)?;
     let mut count = 0;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !unread.is_empty() {
         ensure!(Instant::now() < deadline, "the end of topic {topic} could not be read in time");
         match reader.poll(POLL) {

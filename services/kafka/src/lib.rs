@@ -6,9 +6,11 @@
 //!                             +------------- worker <------------+
 //! ```
 
+mod assignment;
+mod background_drop;
 mod cluster;
 mod connection;
-mod disposal;
+mod direct;
 pub mod escalations;
 mod feed;
 mod group;
@@ -16,17 +18,15 @@ mod health;
 pub mod intake;
 mod lag;
 pub mod lost_tasks;
+mod metadata;
 mod nodes;
+mod offload;
 pub mod partition;
-mod parts;
-mod placement;
-mod places;
 mod registry;
 mod rejection;
 mod scan;
 mod sender;
 pub mod settings;
-mod shortcut;
 mod topics;
 mod torn;
 mod transaction;
@@ -42,30 +42,30 @@ use belay_orchestrator::Supervisor;
 use belay_store::StoreError;
 use rdkafka::error::KafkaError;
 
+pub use assignment::Assignment;
+pub use background_drop::clients_closed;
 pub use cluster::Cluster;
-pub use disposal::clients_closed;
-pub use lag::{Lag, Surveyor};
+pub use lag::{Lag, LagMonitor};
 pub use nodes::NodeInfo;
-pub use placement::Placement;
 pub use sender::Sender;
-pub use topics::Monitor;
+pub use topics::TopicMonitor;
 
 /// How long a thread blocks before it looks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// The one recovery path: whatever went wrong with Kafka, `attempt` has dropped its clients and
 /// its staged state, and starts again from what is committed. Damage is not retried.
-fn keep_trying(
+fn run_with_restarts(
     supervisor: &Supervisor,
     what: &str,
     mut attempt: impl FnMut() -> Result<()>,
 ) -> Result<()> {
     while !supervisor.is_stopping() {
         match attempt() {
-            Err(error) if is_damage(&error) => return Err(error),
+            Err(error) if is_fatal(&error) => return Err(error),
             Err(error) => {
                 tracing::warn!("{what} starts over: {error:#}");
                 metrics::counter!("belay_kafka_restarts_total").increment(1);
@@ -78,8 +78,8 @@ fn keep_trying(
 }
 
 /// For what a node must do at its start, when a broker may just be restarting.
-async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let give_up_at = Instant::now() + START_PATIENCE;
+async fn retry_at_startup<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let give_up_at = Instant::now() + STARTUP_TIMEOUT;
     loop {
         match attempt().await {
             Err(error) if error.is::<KafkaError>() && Instant::now() < give_up_at => {
@@ -91,7 +91,7 @@ async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     }
 }
 
-fn is_damage(error: &anyhow::Error) -> bool {
+fn is_fatal(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(StoreError::HistoryPending(_)) => false,
         Some(_) => true,

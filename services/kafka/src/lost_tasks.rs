@@ -18,8 +18,8 @@ use belay_store::{Activity, Store};
 use rdkafka::{Message, Offset};
 use tokio::runtime::Handle;
 
-use crate::scan::{Scanner, Spans};
-use crate::{Cluster, POLL, Placement, REQUEST_TIMEOUT, Sender, places};
+use crate::scan::{OffsetRanges, Scanner};
+use crate::{Assignment, Cluster, POLL, REQUEST_TIMEOUT, Sender, metadata};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
 /// A long backlog takes time to read, and sweeps must stay a small share of the work.
@@ -32,7 +32,7 @@ const RUNS_PER_PAGE: usize = 1024;
 struct Sweeper {
     cluster: Cluster,
     store: Arc<Store>,
-    placement: Placement,
+    assignment: Assignment,
     sender: Sender,
     runtime: Handle,
     /// The attempts that had no lease at the last sweep.
@@ -43,14 +43,14 @@ struct Sweeper {
 pub fn start(
     cluster: &Cluster,
     store: &Arc<Store>,
-    placement: &Placement,
+    assignment: &Assignment,
     sender: &Sender,
     supervisor: &Supervisor,
 ) -> Result<()> {
     let mut sweeper = Sweeper {
         cluster: cluster.clone(),
         store: store.clone(),
-        placement: placement.clone(),
+        assignment: assignment.clone(),
         sender: sender.clone(),
         runtime: Handle::current(),
         earlier: BTreeSet::new(),
@@ -58,7 +58,7 @@ pub fn start(
     let topics = cluster.topics.clone();
     supervisor.spawn("lost tasks", move |supervisor| {
         while !supervisor.is_leaving() {
-            let watch = topics.watch();
+            let guard = topics.guard();
             let began = Instant::now();
             let swept = sweeper.find().and_then(|missing| {
                 let rest = (began.elapsed() * REST_PER_SWEEP).min(LONGEST_REST);
@@ -71,7 +71,7 @@ pub fn start(
                 Duration::ZERO
             });
             supervisor.pause(SWEEP_EVERY);
-            while began.elapsed() < rest && watch.check().is_ok() && !supervisor.is_leaving() {
+            while began.elapsed() < rest && guard.check().is_ok() && !supervisor.is_leaving() {
                 supervisor.pause(POLL);
             }
         }
@@ -106,7 +106,7 @@ impl Sweeper {
 
     fn unleased(&self) -> Result<BTreeSet<Attempt>> {
         let mut attempts = BTreeSet::new();
-        for partition in (0..self.cluster.partitions()).filter(|it| self.placement.is_mine(*it)) {
+        for partition in (0..self.cluster.partitions()).filter(|it| self.assignment.owns(*it)) {
             let mut after = None;
             loop {
                 let page = self.store.live_runs(partition, after.as_ref(), RUNS_PER_PAGE)?;
@@ -122,18 +122,19 @@ impl Sweeper {
     }
 
     /// None if the topic does not exist.
-    fn unread_tasks(&self, agent: &str) -> Result<Option<Spans>> {
+    fn unread_tasks(&self, agent: &str) -> Result<Option<OffsetRanges>> {
         let scanner = Scanner::of_all(&self.cluster)?;
-        let all = scanner.places_in(&self.cluster.tasks_topic(agent))?;
-        let workers = self.cluster.group_probe(&Cluster::workers_group(agent))?;
-        let committed = places::committed(&workers, &all, REQUEST_TIMEOUT)?;
-        let mut spans = scanner.until_the_end(scanner.offsets(&all, Offset::Beginning)?)?;
-        for (place, span) in &mut spans {
+        let all = scanner.partitions_of(&self.cluster.tasks_topic(agent))?;
+        let workers = self.cluster.group_client(&Cluster::workers_group(agent))?;
+        let committed = metadata::committed(&workers, &all, REQUEST_TIMEOUT)?;
+        let mut ranges = scanner.until_the_end(scanner.offsets(&all, Offset::Beginning)?)?;
+        for (topic_partition, range) in &mut ranges {
             // An offset outside the topic sends the workers to its beginning.
-            let within = committed.get(place).filter(|at| (span.start..=span.end).contains(at));
-            span.start = within.copied().unwrap_or(span.start);
+            let within =
+                committed.get(topic_partition).filter(|at| (range.start..=range.end).contains(at));
+            range.start = within.copied().unwrap_or(range.start);
         }
-        Ok((!all.is_empty()).then_some(spans))
+        Ok((!all.is_empty()).then_some(ranges))
     }
 
     /// Returns whether any was lost.
@@ -169,18 +170,18 @@ impl Sweeper {
     /// partitions where they have.
     fn partitions_past_waiting_commands(&self, supervisor: &Supervisor) -> Result<Vec<u16>> {
         let scanner = Scanner::of_all(&self.cluster)?;
-        let mut mine = scanner.places_in(&self.cluster.name("commands"))?;
-        mine.retain(|(_, partition)| self.placement.is_mine(*partition as u16));
+        let mut mine = scanner.partitions_of(&self.cluster.name("commands"))?;
+        mine.retain(|(_, partition)| self.assignment.owns(*partition as u16));
         let ends = scanner.offsets(&mine, Offset::End)?;
-        let positions = self.cluster.group_probe("positions")?;
+        let positions = self.cluster.group_client("positions")?;
         let began = Instant::now();
         loop {
-            let read = places::committed(&positions, &mine, REQUEST_TIMEOUT)?;
+            let read = metadata::committed(&positions, &mine, REQUEST_TIMEOUT)?;
             let mut past = Vec::new();
-            for (place, end) in &ends {
-                let partition = place.1 as u16;
+            for (topic_partition, end) in &ends {
+                let partition = topic_partition.1 as u16;
                 let logged = self.store.position(partition)?.map_or(0, |at| at.next_command);
-                if logged.max(read.get(place).copied().unwrap_or(0)) >= *end {
+                if logged.max(read.get(topic_partition).copied().unwrap_or(0)) >= *end {
                     past.push(partition);
                 }
             }

@@ -17,9 +17,9 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset};
 
+use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
-use crate::disposal::Disposable;
-use crate::topics::Identity;
+use crate::topics::TopicIdentity;
 use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
 
 pub(crate) const TOPIC: &str = "registry";
@@ -32,9 +32,9 @@ const NODE_KEY: &str = "node ";
 pub(crate) struct Registry {
     name: String,
     reader: Reader,
-    producer: Disposable<FutureProducer>,
+    producer: BackgroundDrop<FutureProducer>,
     /// By the topic's full name.
-    pub topics: BTreeMap<String, Identity>,
+    pub topics: BTreeMap<String, TopicIdentity>,
     /// By id, each with the time that it was last heard from.
     nodes: BTreeMap<String, (NodeInfo, Millis)>,
 }
@@ -53,8 +53,9 @@ impl Registry {
             topics: BTreeMap::new(),
             nodes: BTreeMap::new(),
         };
-        let probe = cluster.probe()?;
-        let (mut next, end) = probe.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
+        let metadata_client = cluster.metadata_client()?;
+        let (mut next, end) =
+            metadata_client.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
         let mut heard_at = Instant::now();
         while next < end {
             ensure!(heard_at.elapsed() < REQUEST_TIMEOUT, "{} did not answer", registry.name);
@@ -72,17 +73,17 @@ impl Registry {
     }
 
     /// Takes in what has come. It waits up to `patience` for the first record.
-    pub fn follow(&mut self, mut patience: Duration) -> Result<()> {
+    pub fn follow(&mut self, mut timeout: Duration) -> Result<()> {
         loop {
-            let polled = group::record(self.reader.poll(std::mem::take(&mut patience)))?;
+            let polled = group::record(self.reader.poll(std::mem::take(&mut timeout)))?;
             let Some(record) = polled.map(|record| record.detach()) else { return Ok(()) };
             // By this node's clock, since the sender's may be wrong.
             self.apply(&record, now_ms())?;
         }
     }
 
-    pub fn record_topics(&mut self, topics: Vec<(String, Identity)>) -> Result<()> {
-        let record = |(name, identity): &(String, Identity)| {
+    pub fn record_topics(&mut self, topics: Vec<(String, TopicIdentity)>) -> Result<()> {
+        let record = |(name, identity): &(String, TopicIdentity)| {
             (format!("{TOPIC_KEY}{name}"), Some(versioned(identity)))
         };
         self.write(topics.iter().map(record))?;
@@ -98,7 +99,7 @@ impl Registry {
         self.write(removals.chain([(format!("{NODE_KEY}{}", own.id), Some(versioned(own)))]))
     }
 
-    pub fn sign_off(&self, own: &NodeInfo) -> Result<()> {
+    pub fn deregister(&self, own: &NodeInfo) -> Result<()> {
         self.write([(format!("{NODE_KEY}{}", own.id), None)])
     }
 
@@ -112,14 +113,14 @@ impl Registry {
 
     fn apply(&mut self, record: &OwnedMessage, heard_at_ms: Millis) -> Result<()> {
         let key = String::from_utf8_lossy(record.key().unwrap_or_default());
-        let place = || group::place(record);
+        let location = || group::location(record);
         match (key.strip_prefix(TOPIC_KEY), key.strip_prefix(NODE_KEY), record.payload()) {
             (Some(name), _, Some(bytes)) => {
-                let identity = read_versioned(bytes, place)?;
+                let identity = read_versioned(bytes, location)?;
                 self.topics.extend(identity.map(|identity| (name.to_owned(), identity)));
             }
             (_, Some(id), Some(bytes)) => {
-                let node = read_versioned(bytes, place)?;
+                let node = read_versioned(bytes, location)?;
                 self.nodes.extend(node.map(|node| (id.to_owned(), (node, heard_at_ms))));
             }
             (_, Some(id), None) => drop(self.nodes.remove(id)),

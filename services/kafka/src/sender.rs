@@ -20,7 +20,7 @@ pub struct Sender {
     cluster: Cluster,
     topic: String,
     producer: FutureProducer,
-    is_patient: bool,
+    never_gives_up: bool,
 }
 
 impl Sender {
@@ -36,7 +36,7 @@ impl Sender {
             cluster: cluster.clone(),
             topic: cluster.name("commands"),
             producer,
-            is_patient: give_up_after.is_none(),
+            never_gives_up: give_up_after.is_none(),
         })
     }
 
@@ -53,10 +53,10 @@ impl Sender {
     }
 
     /// For a command that is harmless to repeat, and whose order does not matter. Returns once it is
-    /// durable, by the [shortcut](crate::shortcut) if there is one.
+    /// durable, by the [shortcut](crate::direct) if there is one.
     pub async fn deliver(&self, envelope: Envelope) -> Result<()> {
         let partition = self.cluster.partition_of(&envelope.run_id);
-        if !self.cluster.shortcuts[usize::from(partition)].deliver(&envelope).await {
+        if !self.cluster.direct_queues[usize::from(partition)].deliver(&envelope).await {
             self.send(envelope).await?.await?;
         }
         Ok(())
@@ -76,11 +76,11 @@ impl Sender {
         .await
     }
 
-    async fn parcel<'a>(&self, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        let parcel = || self.cluster.parcel(payload, &self.cluster.keys);
+    async fn offload<'a>(&self, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let offload = || self.cluster.offload(payload, &self.cluster.keys);
         loop {
-            match if wire::fits(payload) { parcel() } else { block_in_place(parcel) } {
-                Err(cause) if self.is_patient => {
+            match if wire::fits(payload) { offload() } else { block_in_place(offload) } {
+                Err(cause) if self.never_gives_up => {
                     tracing::warn!("a large report is sent again: {cause:#}")
                 }
                 outcome => return outcome,
@@ -95,7 +95,7 @@ impl Sender {
         key: &str,
         payload: &[u8],
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let payload = &*self.parcel(payload).await?;
+        let payload = &*self.offload(payload).await?;
         let delivery = loop {
             let record =
                 FutureRecord::to(&self.topic).partition(partition.into()).key(key).payload(payload);

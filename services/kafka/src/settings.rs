@@ -201,8 +201,8 @@ impl Mechanism {
 
 impl Secret {
     fn of(value: &Value) -> Option<Self> {
-        let (kind, place) = value.as_object().filter(|table| table.len() == 1)?.iter().next()?;
-        match (kind.as_str(), place.as_str()?.to_owned()) {
+        let (kind, source) = value.as_object().filter(|table| table.len() == 1)?.iter().next()?;
+        match (kind.as_str(), source.as_str()?.to_owned()) {
             ("env", name) => Some(Self::Env(name)),
             ("file", path) => Some(Self::File(path)),
             _ => None,

@@ -14,21 +14,21 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
-use crate::torn::stamp::Stamper;
-use crate::{Cluster, REQUEST_TIMEOUT, disposal, places};
+use crate::torn::tag::Tagger;
+use crate::{Cluster, REQUEST_TIMEOUT, background_drop, metadata};
 
 const DELIVERY_POLL: Duration = Duration::from_millis(250);
-const QUICK_ANSWER: Duration = Duration::from_millis(500);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 const ABORT_TIME: Duration = Duration::from_secs(2);
-const LONGEST_REST: Duration = Duration::from_millis(100);
+const MAX_THROTTLE: Duration = Duration::from_millis(100);
 
 /// After an error, unless it can `abort`, the outcome is unknown: make another with the same id.
-pub(crate) struct Transactions {
+pub(crate) struct TransactionalProducer {
     producer: Arc<BaseProducer<Deliveries>>,
     is_committing: Cell<bool>,
     began_at: Cell<Instant>,
-    rested_at: Cell<Instant>,
-    stamper: RefCell<Stamper>,
+    throttled_until: Cell<Instant>,
+    tagger: RefCell<Tagger>,
 }
 
 #[derive(Default)]
@@ -61,14 +61,14 @@ impl ProducerContext for Deliveries {
 
 /// Where a record goes.
 #[derive(Clone, Copy)]
-pub(crate) struct Address<'a> {
+pub(crate) struct Destination<'a> {
     pub topic: &'a str,
     /// By default, that of the key.
     pub partition: Option<u16>,
     pub key: Option<&'a str>,
 }
 
-impl<'a> Address<'a> {
+impl<'a> Destination<'a> {
     fn record(self, payload: Option<&'a [u8]>, is_marked: bool) -> Record<'a> {
         let key = self.key.map(str::as_bytes);
         let partition = self.partition.map(i32::from);
@@ -76,7 +76,7 @@ impl<'a> Address<'a> {
     }
 }
 
-impl Transactions {
+impl TransactionalProducer {
     /// Fences any earlier producer with this id, and settles its open transaction. If this one dies
     /// and has no successor, its own holds up readers for `timeout`, and until the broker next sweeps.
     pub fn take_over(cluster: &Cluster, id: &str, timeout: Duration) -> Result<Self> {
@@ -88,33 +88,33 @@ impl Transactions {
         let producer: Arc<BaseProducer<_>> =
             Arc::new(cluster.create(config, Deliveries::default())?);
         let polled = producer.clone();
-        disposal::apart("deliveries", move || {
+        background_drop::spawn_tracked("deliveries", move || {
             while Arc::strong_count(&polled) > 1 {
                 polled.poll(DELIVERY_POLL);
             }
         })?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
         let now = Instant::now();
-        let stamper = Stamper::new(cluster.name("")).into();
+        let tagger = Tagger::new(cluster.name("")).into();
         Ok(Self {
             producer,
             is_committing: false.into(),
             began_at: now.into(),
-            rested_at: now.into(),
-            stamper,
+            throttled_until: now.into(),
+            tagger,
         })
     }
 
     /// A transaction costs the brokers about the same however little it holds, and one that comes
     /// on the heels of the last is refused and sent again. So with more work arriving, the next
     /// waits for as long as the last one took.
-    pub fn rest(&self) {
-        std::thread::sleep(self.rested_at.get().saturating_duration_since(Instant::now()));
+    pub fn throttle(&self) {
+        std::thread::sleep(self.throttled_until.get().saturating_duration_since(Instant::now()));
     }
 
     pub fn begin(&self) -> Result<()> {
         self.began_at.set(Instant::now());
-        self.stamper.borrow_mut().begin();
+        self.tagger.borrow_mut().begin();
         self.producer.context().marked().clear();
         Ok(self.producer.begin_transaction()?)
     }
@@ -133,7 +133,7 @@ impl Transactions {
     }
 
     pub fn partition_count(&self, topic: &str) -> Result<usize> {
-        let count = places::of_topic(self.producer.client(), topic, REQUEST_TIMEOUT)?.len();
+        let count = metadata::of_topic(self.producer.client(), topic, REQUEST_TIMEOUT)?.len();
         ensure!(count > 0, "topic {topic} does not exist");
         Ok(count)
     }
@@ -141,23 +141,23 @@ impl Transactions {
     /// The offset after a partition's last record, if the brokers say so at once.
     pub fn end_of(&self, topic: &str, partition: u16) -> Option<i64> {
         let watermarks =
-            self.producer.client().fetch_watermarks(topic, partition.into(), QUICK_ANSWER);
+            self.producer.client().fetch_watermarks(topic, partition.into(), SHORT_TIMEOUT);
         watermarks.ok().map(|(_, end)| end)
     }
 
-    pub fn send(&self, to: Address, payload: &[u8]) -> Result<()> {
-        self.produce(self.stamped(to, Some(payload), false))
+    pub fn send(&self, to: Destination, payload: &[u8]) -> Result<()> {
+        self.produce(self.tagged(to, Some(payload), false))
     }
 
     /// Has compaction drop the key.
-    pub fn send_tombstone(&self, to: Address) -> Result<()> {
-        self.produce(self.stamped(to, None, false))
+    pub fn send_tombstone(&self, to: Destination) -> Result<()> {
+        self.produce(self.tagged(to, None, false))
     }
 
     /// Waits until they are written, and returns the offset of the last in each partition.
     pub fn send_all<'a>(
         &self,
-        records: impl Iterator<Item = (Address<'a>, &'a [u8])>,
+        records: impl Iterator<Item = (Destination<'a>, &'a [u8])>,
     ) -> Result<BTreeMap<(String, i32), i64>> {
         for (to, payload) in records {
             self.produce(to.record(Some(payload), true))?;
@@ -168,8 +168,8 @@ impl Transactions {
 
     /// Sends a last record, commits, and returns that record's offset. If that is not past `after`,
     /// the topic is not the one that it was, and nothing is committed.
-    pub fn commit_with(&self, to: Address, payload: &[u8], after: i64) -> Result<i64> {
-        self.produce(self.stamped(to, Some(payload), true))?;
+    pub fn commit_with(&self, to: Destination, payload: &[u8], after: i64) -> Result<i64> {
+        self.produce(self.tagged(to, Some(payload), true))?;
         self.flush()?;
         let offset = self.producer.context().marked().pop_last().map(|(_, offset)| offset);
         ensure!(offset.is_none_or(|offset| offset > after), "topic {} has lost records", to.topic);
@@ -200,7 +200,7 @@ impl Transactions {
         self.is_committing.set(true);
         self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")?;
         self.is_committing.set(false);
-        self.rested_at.set(Instant::now() + self.began_at.get().elapsed().min(LONGEST_REST));
+        self.throttled_until.set(Instant::now() + self.began_at.get().elapsed().min(MAX_THROTTLE));
         Ok(())
     }
 
@@ -210,8 +210,13 @@ impl Transactions {
         !self.is_committing.get() && self.producer.abort_transaction(ABORT_TIME).is_ok()
     }
 
-    fn stamped<'a>(&self, to: Address<'a>, payload: Option<&'a [u8]>, is_last: bool) -> Record<'a> {
-        to.record(payload, is_last).headers(self.stamper.borrow_mut().next(to.topic, is_last))
+    fn tagged<'a>(
+        &self,
+        to: Destination<'a>,
+        payload: Option<&'a [u8]>,
+        is_last: bool,
+    ) -> Record<'a> {
+        to.record(payload, is_last).headers(self.tagger.borrow_mut().next(to.topic, is_last))
     }
 
     fn produce(&self, mut record: Record) -> Result<()> {
@@ -229,10 +234,10 @@ impl Transactions {
     /// delivery is outstanding. librdkafka's returns as the last one is reported.
     fn flush(&self) -> Result<()> {
         let client = self.producer.client().native_ptr();
-        let patience_ms = REQUEST_TIMEOUT.as_millis();
+        let timeout_ms = REQUEST_TIMEOUT.as_millis();
         // SAFETY: the producer outlives the call, and librdkafka allows it from any thread.
         #[allow(unsafe_code)]
-        let outcome = unsafe { rdkafka::bindings::rd_kafka_flush(client, patience_ms as i32) };
+        let outcome = unsafe { rdkafka::bindings::rd_kafka_flush(client, timeout_ms as i32) };
         let is_done = outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
         ensure!(is_done, "the brokers did not take the records in time");
         Ok(())

@@ -18,8 +18,8 @@ pub(crate) const MAX_WHOLE_BYTES: usize = 4 * MAX_VALUE_BYTES;
 const SEAL_BYTES: usize = 64;
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 /// Then the piece's number and their count, in four bytes each.
-const PIECE_MAGIC: &[u8] = b"\xbe\x1aP\xff";
-const PIECE_HEADER_BYTES: usize = 12;
+const FRAGMENT_MAGIC: &[u8] = b"\xbe\x1aP\xff";
+const FRAGMENT_HEADER_BYTES: usize = 12;
 
 /// It may still be too large for one record.
 pub(crate) fn pack<'a>(bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
@@ -31,7 +31,7 @@ pub(crate) fn pack<'a>(bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
 }
 
 pub(crate) fn fits(unpacked: &[u8]) -> bool {
-    unpacked.len() + SEAL_BYTES <= MAX_BYTES - PIECE_HEADER_BYTES
+    unpacked.len() + SEAL_BYTES <= MAX_BYTES - FRAGMENT_HEADER_BYTES
 }
 
 /// What is damaged is returned as it is, for the reader to deal with as with any other nonsense.
@@ -53,12 +53,12 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// A packed record as records that fit: itself, if it does.
-pub(crate) fn pieces(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
-    let pieces = packed.chunks(MAX_BYTES - PIECE_HEADER_BYTES);
-    let count = pieces.len() as u32;
-    pieces.enumerate().map(move |(number, piece)| match count {
-        1 => piece.into(),
-        _ => [PIECE_MAGIC, &(number as u32).to_le_bytes(), &count.to_le_bytes(), piece]
+pub(crate) fn fragments(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
+    let fragments = packed.chunks(MAX_BYTES - FRAGMENT_HEADER_BYTES);
+    let count = fragments.len() as u32;
+    fragments.enumerate().map(move |(number, fragment)| match count {
+        1 => fragment.into(),
+        _ => [FRAGMENT_MAGIC, &(number as u32).to_le_bytes(), &count.to_le_bytes(), fragment]
             .concat()
             .into(),
     })
@@ -66,21 +66,21 @@ pub(crate) fn pieces(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, [u8
 
 /// Puts pieces together again.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct Reassembler {
     bytes: Vec<u8>,
     next: u32,
 }
 
-impl Assembly {
+impl Reassembler {
     /// Returns a packed record once it is whole. Pieces out of turn are dropped: compaction leaves
     /// some behind of a snapshot that has been replaced.
     pub fn take(&mut self, record: &[u8]) -> Option<Vec<u8>> {
-        let header = record.strip_prefix(PIECE_MAGIC).and_then(|rest| {
+        let header = record.strip_prefix(FRAGMENT_MAGIC).and_then(|rest| {
             let (number, rest) = rest.split_first_chunk()?;
-            let (count, piece) = rest.split_first_chunk()?;
-            Some((u32::from_le_bytes(*number), u32::from_le_bytes(*count), piece))
+            let (count, fragment) = rest.split_first_chunk()?;
+            Some((u32::from_le_bytes(*number), u32::from_le_bytes(*count), fragment))
         });
-        let Some((number, count, piece)) = header else {
+        let Some((number, count, fragment)) = header else {
             *self = Self::default();
             return Some(record.to_vec());
         };
@@ -88,7 +88,7 @@ impl Assembly {
             *self = Self::default();
         }
         if number == self.next {
-            self.bytes.extend(piece);
+            self.bytes.extend(fragment);
             self.next += 1;
         }
         (self.next == count).then(|| std::mem::take(self).bytes)
@@ -105,14 +105,17 @@ mod tests {
         blake3::Hasher::new().finalize_xof().fill(&mut noise);
         for keys in [Keys::default(), Keys::parse(&"ab".repeat(32)).unwrap()] {
             let old = pack(&noise[1..], &keys).unwrap();
-            let old: Vec<_> = pieces(&old).collect();
+            let old: Vec<_> = fragments(&old).collect();
             for size in [1, MAX_BYTES - 100, MAX_BYTES, noise.len()] {
                 let packed = pack(&noise[..size], &keys).unwrap();
-                let records: Vec<_> =
-                    [0, 2, 3, 0].iter().map(|n| old[*n].clone()).chain(pieces(&packed)).collect();
+                let records: Vec<_> = [0, 2, 3, 0]
+                    .iter()
+                    .map(|n| old[*n].clone())
+                    .chain(fragments(&packed))
+                    .collect();
                 assert!(records.iter().all(|record| record.len() <= MAX_BYTES));
-                let mut assembly = Assembly::default();
-                let whole = records.iter().filter_map(|record| assembly.take(record));
+                let mut reassembler = Reassembler::default();
+                let whole = records.iter().filter_map(|record| reassembler.take(record));
                 assert!(
                     whole.map(|bytes| unpack(bytes, &keys).unwrap()).eq([&noise[..size]]),
                     "{size}"

@@ -51,7 +51,7 @@ fn check_store(data: &Path, keys: &Keys) -> Result<()> {
 }
 
 fn check_latest_events(cluster: &Cluster, keys: &Keys) -> Result<()> {
-    let events = cluster.foreign(&format!("{}.events", cluster.settings.namespace));
+    let events = cluster.external_topic(&format!("{}.events", cluster.settings.namespace));
     // A new namespace has no such topic. Brokers that are away are the command's own to report.
     let Ok(end) = events.end(BROKER_PATIENCE) else { return Ok(()) };
     // Each transaction ends with a commit record, which is small, and a marker.

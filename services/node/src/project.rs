@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use belay_authoring::check::{self, Diagnostic, SourceFile, Sources};
-use belay_authoring::rehearsal::Suite;
+use belay_authoring::testing::Suite;
 use belay_protocol::Json;
 use belay_protocol::text::count;
 use belay_spec::Catalog;
@@ -52,7 +52,7 @@ impl Project {
     pub(crate) fn register_metric_labels(&self) {
         let models: Vec<_> = self.settings.models.keys().map(String::as_str).collect();
         let channels: Vec<_> = self.settings.alerts.keys().map(String::as_str).collect();
-        belay_telemetry::labels::foresee(&self.catalog, &models, &channels);
+        belay_telemetry::labels::init_series(&self.catalog, &models, &channels);
     }
 }
 

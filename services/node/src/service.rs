@@ -102,7 +102,7 @@ impl Service {
             pools.shut_down().await;
         }
         if let Some(worker) = worker {
-            worker.hand_back().await;
+            worker.release_tasks().await;
         }
         supervisor.stop().await;
         if let Some(Err(cause)) = self.node.as_ref().map(|node| node.store().flush_if_large()) {

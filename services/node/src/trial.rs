@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result};
 use belay_authoring::check::SourceFile;
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
 use belay_core::{Answer, Command, Effect, RequestKind};
 use belay_protocol::{Code, Json, Report, StepError};
@@ -74,7 +74,7 @@ impl Trial {
         let plan = &self.project.catalog.plans[WORKFLOW];
         let id = id.map_or_else(belay_orchestrator::unique_id, str::to_owned);
         let (mut run, mut effects) =
-            Rehearsal::start(plan, json!({"id": id, "value": input}).into())?;
+            InMemoryRun::start(plan, json!({"id": id, "value": input}).into())?;
         if run.run().line().waiting.iter().any(|it| it.kind == RequestKind::Approval) {
             let answer = Answer::Approve;
             let by = WORKFLOW.to_owned();

@@ -13,7 +13,7 @@ pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> 
         store.map(|store| store.audit(1, &mut audit)).transpose()?;
         return Ok(audit);
     };
-    cluster.greet()?;
+    cluster.check_connection()?;
     cluster.require_log()?;
     let scratch = Scratch::at(data.join("verify-rebuilt"));
     partition::verify(

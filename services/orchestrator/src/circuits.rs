@@ -17,7 +17,13 @@ struct Circuit {
 }
 
 impl Circuits {
-    pub fn note(&mut self, agent: String, failed: bool, breaker: &CircuitBreaker, now_ms: Millis) {
+    pub fn record_outcome(
+        &mut self,
+        agent: String,
+        failed: bool,
+        breaker: &CircuitBreaker,
+        now_ms: Millis,
+    ) {
         if !failed {
             if self.0.remove(&agent).is_some_and(|circuit| circuit.open_until_ms.is_some()) {
                 tracing::info!(agent, "the agent has recovered");

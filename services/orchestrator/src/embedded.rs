@@ -15,7 +15,7 @@ use crate::{Log, Message, Outgoing};
 /// The rest of the process, as the embedded log needs it.
 pub trait Host: Send + Sync {
     fn send(&self, task: Task);
-    fn tell(&self, control: Control);
+    fn send_control(&self, control: Control);
     /// The alert channels that each escalation is to be queued for.
     fn alert_channels(&self) -> Vec<String>;
     fn alerts_queued(&self);
@@ -44,21 +44,21 @@ impl Log for EmbeddedLog {
         MAX_VALUE_BYTES
     }
 
-    fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
+    fn receive(&mut self, timeout: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
         let mut messages = Vec::new();
-        if patience.is_zero() && self.inbox.is_empty() {
+        if timeout.is_zero() && self.inbox.is_empty() {
             return Ok((!self.stop.is_cancelled()).then_some(messages));
         }
         // Results that are waiting are committed before a stop is heeded.
-        let goes_on = self.runtime.block_on(async {
+        let should_continue = self.runtime.block_on(async {
             tokio::select! {
                 biased;
                 count = self.inbox.recv_many(&mut messages, limit) => count > 0,
                 () = self.stop.cancelled() => false,
-                () = tokio::time::sleep(patience) => true,
+                () = tokio::time::sleep(timeout) => true,
             }
         });
-        Ok(goes_on.then_some(messages))
+        Ok(should_continue.then_some(messages))
     }
 
     fn commit(
@@ -82,7 +82,7 @@ impl Log for EmbeddedLog {
         for outgoing in outgoing {
             match outgoing {
                 Outgoing::Task(task) => self.host.send(task),
-                Outgoing::Control(control) => self.host.tell(control),
+                Outgoing::Control(control) => self.host.send_control(control),
                 Outgoing::Escalation(_) => self.host.alerts_queued(),
                 // Whoever sent the command has these from its answer, or from the store.
                 Outgoing::Ended { .. } | Outgoing::Rejected { .. } | Outgoing::Reply(_) => {}

@@ -19,7 +19,7 @@ pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;
 pub use log::{Envelope, Escalation, Log, Message, Outgoing, Reply};
 pub use supervisor::Supervisor;
-pub use waiters::{Change, Until, Waiters, Waiting};
+pub use waiters::{PendingReply, RunUpdate, Until, Waiters};
 
 pub fn now_ms() -> belay_protocol::Millis {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -14,8 +14,7 @@ pub trait Log {
 
     /// Up to `limit` of the messages that are waiting. It waits up to `patience` for the first,
     /// and never for more. None means that this owner is to stop.
-    fn receive(&mut self, patience: Duration, limit: usize)
-    -> anyhow::Result<Option<Vec<Message>>>;
+    fn receive(&mut self, timeout: Duration, limit: usize) -> anyhow::Result<Option<Vec<Message>>>;
 
     /// False while a new owner has yet to read the answers that were waiting for it. Until then no
     /// overdue timer fires.
@@ -25,7 +24,7 @@ pub trait Log {
 
     /// A recent time by which everything that had been sent has now been received, if there is one.
     /// Asked while a lease is overdue, since the heartbeat that saves it may only be held up.
-    fn heard_until(&mut self, now_ms: Millis) -> anyhow::Result<Option<Millis>> {
+    fn received_until(&mut self, now_ms: Millis) -> anyhow::Result<Option<Millis>> {
         Ok(Some(now_ms))
     }
 

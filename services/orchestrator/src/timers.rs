@@ -14,16 +14,16 @@ pub(crate) struct Timers {
     /// Timers after this one are left to the store. None if all are here.
     horizon: Option<Timer>,
     /// False if only the runs that commands name are to move.
-    takes_all: bool,
+    loads_from_store: bool,
 }
 
 impl Timers {
-    pub fn all_in_the_store() -> Self {
-        Self { soonest: BTreeSet::new(), horizon: Some((0, String::new())), takes_all: true }
+    pub fn from_store() -> Self {
+        Self { soonest: BTreeSet::new(), horizon: Some((0, String::new())), loads_from_store: true }
     }
 
-    pub fn only_those_set() -> Self {
-        Self { soonest: BTreeSet::new(), horizon: None, takes_all: false }
+    pub fn in_memory_only() -> Self {
+        Self { soonest: BTreeSet::new(), horizon: None, loads_from_store: false }
     }
 
     /// Call it between batches, when the store has every change.
@@ -41,7 +41,7 @@ impl Timers {
         if self.horizon.as_ref().is_none_or(|horizon| timer <= *horizon) {
             self.soonest.insert(timer);
         }
-        if self.takes_all && self.soonest.len() > 2 * PAGE {
+        if self.loads_from_store && self.soonest.len() > 2 * PAGE {
             self.soonest.pop_last();
             self.horizon = self.soonest.last().cloned();
         }

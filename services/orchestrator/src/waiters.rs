@@ -17,11 +17,11 @@ use crate::Reply;
 type Answer = oneshot::Sender<Result<RunLine, Refusal>>;
 
 /// How many changes a watcher may fall behind before it misses some.
-const CHANGES_KEPT: usize = 4096;
+const UPDATES_KEPT: usize = 4096;
 
 /// Where a run stands after a commit.
 #[derive(Clone, Serialize)]
-pub struct Change {
+pub struct RunUpdate {
     pub run_id: String,
     pub status: Status,
     pub state: String,
@@ -41,7 +41,7 @@ pub struct Waiters {
     next_token: AtomicU64,
     lists: Mutex<Lists>,
     is_idle: watch::Sender<bool>,
-    changes: broadcast::Sender<Change>,
+    changes: broadcast::Sender<RunUpdate>,
 }
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ struct Lists {
 }
 
 /// One wait. Dropping it gives the wait up.
-pub struct Waiting<'a> {
+pub struct PendingReply<'a> {
     waiters: &'a Waiters,
     pub token: String,
     answer: oneshot::Receiver<Result<RunLine, Refusal>>,
@@ -64,22 +64,22 @@ impl Default for Waiters {
             next_token: AtomicU64::new(0),
             lists: Mutex::default(),
             is_idle: watch::Sender::new(false),
-            changes: broadcast::Sender::new(CHANGES_KEPT),
+            changes: broadcast::Sender::new(UPDATES_KEPT),
         }
     }
 }
 
 impl Waiters {
     /// Call it before sending the command, with its token as the message's `reply_to`.
-    pub fn expect(&self, run_id: &str, until: Until) -> Waiting<'_> {
+    pub fn expect(&self, run_id: &str, until: Until) -> PendingReply<'_> {
         let token =
             format!("{:x}-{}", self.token_prefix, self.next_token.fetch_add(1, Ordering::Relaxed));
         let (sender, answer) = oneshot::channel();
         self.lists().for_reply.insert(token.clone(), (run_id.to_owned(), until, sender));
-        Waiting { waiters: self, token, answer }
+        PendingReply { waiters: self, token, answer }
     }
 
-    pub fn watch(&self) -> broadcast::Receiver<Change> {
+    pub fn watch(&self) -> broadcast::Receiver<RunUpdate> {
         self.changes.subscribe()
     }
 
@@ -106,7 +106,7 @@ impl Waiters {
         let is_watched = LazyCell::new(|| self.changes.receiver_count() > 0);
         let events = buffer.write(durability, |run| {
             if *is_watched {
-                let _ = self.changes.send(Change::of(run));
+                let _ = self.changes.send(RunUpdate::of(run));
             }
             self.notify(run, answered.remove(&run.id).unwrap_or_default())
         })?;
@@ -155,7 +155,7 @@ impl Waiters {
     }
 }
 
-impl Change {
+impl RunUpdate {
     fn of(run: &Run) -> Self {
         let run_id = run.id.clone();
         let state = run.state().to_owned();
@@ -163,7 +163,7 @@ impl Change {
     }
 }
 
-impl Waiting<'_> {
+impl PendingReply<'_> {
     pub fn has_reply(&self) -> bool {
         !self.waiters.lists().for_reply.contains_key(&self.token)
     }
@@ -174,7 +174,7 @@ impl Waiting<'_> {
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for PendingReply<'_> {
     fn drop(&mut self) {
         self.waiters.lists().for_reply.remove(&self.token);
     }

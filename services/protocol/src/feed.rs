@@ -16,10 +16,10 @@ pub const MAX_RECORD_BYTES: usize = 4_000_000;
 pub trait Brokers: Send + Sync {
     /// The topic `NAMESPACE.NAME`. It is created at its first use, with one partition, so all
     /// followers see one order. Without a `retention` it keeps its records for ever.
-    fn own(&self, name: &str, retention: Option<Duration>) -> Arc<dyn Feed>;
+    fn internal_topic(&self, name: &str, retention: Option<Duration>) -> Arc<dyn Feed>;
 
     /// Somebody else's topic, by its whole name. It is never created.
-    fn foreign(&self, topic: &str) -> Arc<dyn Feed>;
+    fn external_topic(&self, topic: &str) -> Arc<dyn Feed>;
 }
 
 /// Making one costs nothing: it connects when it is first used.
@@ -30,19 +30,19 @@ pub trait Feed: Send + Sync {
     fn publish(&self, records: &[(String, Vec<u8>)]) -> Result<()>;
 
     /// The offsets just past all that is committed now. It costs two round trips.
-    fn end(&self, patience: Duration) -> Result<Offsets>;
+    fn end(&self, timeout: Duration) -> Result<Offsets>;
 
     /// Reads every partition that there is now. One whose offset is absent, or is no longer in the
     /// topic, is read from its beginning.
-    fn follow(&self, from: &Offsets) -> Result<Box<dyn Follower>>;
+    fn follow(&self, from: &Offsets) -> Result<Box<dyn FeedConsumer>>;
 
     /// Stands for a job that only one process of the cluster should do at a time.
     fn leader_lease(&self, job: &str) -> Result<Box<dyn LeaderLease>>;
 }
 
-pub trait Follower: Send {
+pub trait FeedConsumer: Send {
     /// None if nothing came in time. Brokers that are away are waited for, and are not an error.
-    fn next(&mut self, patience: Duration) -> Result<Option<Record>>;
+    fn next(&mut self, timeout: Duration) -> Result<Option<Record>>;
 
     /// Just past what `next` has given. Save it together with the effect of those records.
     fn offsets(&self) -> &Offsets;
@@ -51,7 +51,7 @@ pub trait Follower: Send {
 /// Dropping it frees the seat.
 pub trait LeaderLease: Send {
     /// Ask at least once a minute. Two processes can both hear yes for a few seconds.
-    fn is_mine(&mut self) -> Result<bool>;
+    fn is_held(&mut self) -> Result<bool>;
 }
 
 #[derive(Clone, Debug)]
@@ -71,17 +71,17 @@ impl Offsets {
     }
 }
 
-impl dyn Follower {
+impl dyn FeedConsumer {
     /// Gives `take` the records up to `end`. Returns false if `patience` ran out first.
     pub fn catch_up(
         &mut self,
         end: &Offsets,
-        patience: Duration,
+        timeout: Duration,
         mut take: impl FnMut(Record) -> Result<()>,
     ) -> Result<bool> {
         let began = Instant::now();
         while !self.offsets().has_reached(end) {
-            if began.elapsed() > patience {
+            if began.elapsed() > timeout {
                 return Ok(false);
             }
             self.next(Duration::from_millis(20))?.map_or(Ok(()), &mut take)?;

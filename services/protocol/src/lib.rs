@@ -14,10 +14,10 @@ pub mod workspace;
 pub use error::{Code, StepError};
 pub use json::{Json, JsonSize, LongNumber, check_numbers};
 pub use task::{
-    Attempt, Control, Order, Outcome, RedactionRules, Remarks, Report, Suspicion, Task,
+    Attempt, Control, Directive, Outcome, Quarantine, RedactionRules, Report, ReportMetadata, Task,
 };
 pub use trace::{TraceId, TraceParent, parse_hex};
-pub use usage::{BudgetLeft, Spend, Usage};
+pub use usage::{BudgetLeft, ModelUsage, Usage};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;

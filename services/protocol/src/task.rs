@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::workspace::Changes;
-use crate::{BudgetLeft, Json, Spend, StepError, is_default};
+use crate::{BudgetLeft, Json, ModelUsage, StepError, is_default};
 
 /// Names one delivery of one step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,16 +42,17 @@ pub struct Task {
     pub budget: Option<Box<BudgetLeft>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive: Option<Box<RedactionRules>>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub suspicion: Option<Suspicion>,
+    #[serde(rename = "suspicion", default, skip_serializing_if = "is_default")]
+    pub quarantine: Option<Quarantine>,
 }
 
 /// How to start a task that has been lost with several workers, and may be what took them down.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Suspicion {
+pub enum Quarantine {
     /// Only once a claim has been granted, so that its start is on record.
-    Watched,
+    #[serde(rename = "watched")]
+    ClaimFirst,
     /// The same, in a process of its own, and beside no other such task.
     Isolated,
 }
@@ -65,7 +66,8 @@ pub struct RedactionRules {
     /// Where the output will have more.
     pub pointers: Vec<String>,
     /// The task holds too many to list, so nothing that the agent prints may be shown.
-    pub is_mute: bool,
+    #[serde(rename = "is_mute")]
+    pub suppress_output: bool,
 }
 
 impl Task {
@@ -80,21 +82,21 @@ impl Task {
 pub struct Report {
     pub attempt: Attempt,
     pub outcome: Outcome,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub remarks: Option<Box<Remarks>>,
+    #[serde(rename = "remarks", default, skip_serializing_if = "is_default")]
+    pub metadata: Option<Box<ReportMetadata>>,
 }
 
 impl Report {
     pub fn new(attempt: Attempt, outcome: Outcome) -> Self {
-        Self { attempt, outcome, remarks: None }
+        Self { attempt, outcome, metadata: None }
     }
 }
 
 /// What an agent may add to its last word on a call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Remarks {
-    pub usage: Option<Spend>,
+pub struct ReportMetadata {
+    pub usage: Option<ModelUsage>,
     /// They count only with a result that keeps to the contract.
     pub workspace: Option<Changes>,
     /// What it printed during the call.
@@ -157,12 +159,13 @@ impl Outcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Control {
     pub attempt: Attempt,
-    pub order: Order,
+    #[serde(rename = "order")]
+    pub directive: Directive,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
+pub enum Directive {
     Stop,
     /// The claim of this worker is committed.
     Grant {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// Of one call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Spend {
+#[serde(default, rename = "Spend")]
+pub struct ModelUsage {
     pub model: String,
     pub input_tokens: u32,
     pub output_tokens: u32,
@@ -26,7 +26,7 @@ pub struct Usage {
 
 impl Usage {
     /// All but the step, since an agent counts a turn as it starts.
-    pub fn add_tokens(&mut self, spend: &Spend) {
+    pub fn add_tokens(&mut self, spend: &ModelUsage) {
         self.input_tokens += i64::from(spend.input_tokens);
         self.output_tokens += i64::from(spend.output_tokens);
         self.tokens = self.input_tokens + self.output_tokens;

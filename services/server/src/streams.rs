@@ -9,7 +9,7 @@ use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use belay_node::{Error, MAX_PAGE, Views};
-use belay_orchestrator::Change;
+use belay_orchestrator::RunUpdate;
 use belay_protocol::Json;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
@@ -32,7 +32,7 @@ pub(super) struct Resume {
 /// One run's history, from where its reader has come to.
 struct Follower {
     views: Views,
-    changes: Receiver<Change>,
+    changes: Receiver<RunUpdate>,
     run_id: String,
     after: i64,
 }
@@ -98,7 +98,7 @@ impl Follower {
 }
 
 /// The latest change to each run that has had one. None if more came than are kept.
-async fn gather(changes: &mut Receiver<Change>) -> Option<BTreeMap<String, Change>> {
+async fn gather(changes: &mut Receiver<RunUpdate>) -> Option<BTreeMap<String, RunUpdate>> {
     let first = changes.recv().await.ok();
     tokio::time::sleep(GATHERING).await;
     let rest = (0..changes.len()).map(|_| changes.try_recv().ok());

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 const MAX_REPORTED: usize = 5;
 /// A fault quotes the names of fields, which may be of any length.
-const MAX_FAULT_BYTES: usize = 1000;
+const MAX_VIOLATION_BYTES: usize = 1000;
 
 #[derive(Debug)]
 pub struct Schema {
@@ -59,15 +59,15 @@ impl Schema {
         if self.validator.is_valid(value) {
             return Ok(());
         }
-        let faults = self.validator.iter_errors(value).take(MAX_REPORTED).map(|error| {
+        let violations = self.validator.iter_errors(value).take(MAX_REPORTED).map(|error| {
             let quoted = shorten(error.instance().to_string(), 120);
-            let cause = shorten(error.masked_with(quoted).to_string(), MAX_FAULT_BYTES);
+            let cause = shorten(error.masked_with(quoted).to_string(), MAX_VIOLATION_BYTES);
             match error.instance_path().to_string() {
                 place if place.is_empty() => cause,
-                place => format!("at {}: {cause}", shorten(place, MAX_FAULT_BYTES)),
+                place => format!("at {}: {cause}", shorten(place, MAX_VIOLATION_BYTES)),
             }
         });
-        Err(faults.collect::<Vec<_>>().join("; "))
+        Err(violations.collect::<Vec<_>>().join("; "))
     }
 
     /// The value as it is to be sent.
@@ -97,7 +97,7 @@ impl Schema {
         let properties = self.properties();
         let may_change = |name: &str| {
             let mut listed = properties.iter().filter(|(listed, _)| *listed == name);
-            listed.any(|(_, facets)| has_defaults_inside(&self.source, facets))
+            listed.any(|(_, subschemas)| has_defaults_inside(&self.source, subschemas))
         };
         let outline = fields.iter().map(|(name, field)| {
             (name.clone(), if may_change(name) { field.value().clone() } else { Value::Null })
@@ -113,13 +113,14 @@ impl Schema {
 
     /// The top-level properties, each with the schemas that apply to it.
     pub fn properties(&self) -> Vec<(&str, Vec<&Value>)> {
-        let lists = facets(&self.source, &self.source).into_iter().flat_map(properties);
-        lists.map(|(name, schema)| (name.as_str(), facets(&self.source, schema))).collect()
+        let lists = subschemas(&self.source, &self.source).into_iter().flat_map(properties);
+        lists.map(|(name, schema)| (name.as_str(), subschemas(&self.source, schema))).collect()
     }
 
     /// A property's `x-columns`: its other names in files, each one column or several to be joined.
-    pub fn columns(facets: &[&Value]) -> Result<Vec<Vec<String>>, &'static str> {
-        let Some(listed) = facets.iter().find_map(|facet| facet.get("x-columns")) else {
+    pub fn columns(subschemas: &[&Value]) -> Result<Vec<Vec<String>>, &'static str> {
+        let Some(listed) = subschemas.iter().find_map(|subschema| subschema.get("x-columns"))
+        else {
             return Ok(Vec::new());
         };
         let parts = |entry: &Value| {
@@ -137,18 +138,18 @@ impl Schema {
 
     fn fill(&self, which: Defaults, schemas: Vec<&Value>, value: &mut Value, levels_left: usize) {
         let Some(levels_left) = levels_left.checked_sub(1) else { return };
-        let applying = all_facets(&self.source, schemas);
+        let applying = all_subschemas(&self.source, schemas);
         match value {
             Value::Object(fields) => {
                 let names: IndexSet<_> = applying
                     .iter()
-                    .flat_map(|facet| properties(facet))
+                    .flat_map(|subschema| properties(subschema))
                     .map(|(name, _)| name)
                     .collect();
                 for name in names {
                     let schemas: Vec<_> = applying
                         .iter()
-                        .filter_map(|facet| facet.get("properties")?.get(name))
+                        .filter_map(|subschema| subschema.get("properties")?.get(name))
                         .collect();
                     if let Some(field) = fields.get_mut(name) {
                         self.fill(which, schemas, field, levels_left);
@@ -174,7 +175,7 @@ impl Schema {
             }
             Value::Array(items) => {
                 let schemas: Vec<_> =
-                    applying.iter().filter_map(|facet| facet.get("items")).collect();
+                    applying.iter().filter_map(|subschema| subschema.get("items")).collect();
                 items
                     .iter_mut()
                     .for_each(|item| self.fill(which, schemas.clone(), item, levels_left));
@@ -189,16 +190,17 @@ pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 pub fn required<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a str> {
-    let all = facets(root, schema);
+    let all = subschemas(root, schema);
     let has_default = |name: &str| {
-        let mut listed = all.iter().filter_map(|facet| facet.get("properties")?.get(name));
+        let mut listed = all.iter().filter_map(|subschema| subschema.get("properties")?.get(name));
         listed.any(|property| default_of(root, property).is_some())
     };
     listed_as_required(&all).filter(|name| !has_default(name)).collect()
 }
 
-fn listed_as_required<'a>(facets: &[&'a Value]) -> impl Iterator<Item = &'a str> {
-    let names = facets.iter().filter_map(|facet| facet.get("required")?.as_array()).flatten();
+fn listed_as_required<'a>(subschemas: &[&'a Value]) -> impl Iterator<Item = &'a str> {
+    let names =
+        subschemas.iter().filter_map(|subschema| subschema.get("required")?.as_array()).flatten();
     names.filter_map(Value::as_str)
 }
 
@@ -207,37 +209,40 @@ fn has_defaults_inside<'a>(root: &'a Value, schemas: &[&'a Value]) -> bool {
     let mut seen = HashSet::new();
     let mut left = schemas.to_vec();
     while let Some(schema) = left.pop() {
-        for facet in
-            facets(root, schema).into_iter().filter(|it| seen.insert(std::ptr::from_ref(*it)))
+        for subschema in
+            subschemas(root, schema).into_iter().filter(|it| seen.insert(std::ptr::from_ref(*it)))
         {
-            if properties(facet).any(|(_, property)| default_of(root, property).is_some()) {
+            if properties(subschema).any(|(_, property)| default_of(root, property).is_some()) {
                 return true;
             }
-            left.extend(properties(facet).map(|(_, property)| property).chain(facet.get("items")));
+            left.extend(
+                properties(subschema).map(|(_, property)| property).chain(subschema.get("items")),
+            );
         }
     }
     false
 }
 
 fn default_of<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
-    facets(root, schema).into_iter().find_map(|facet| facet.get("default"))
+    subschemas(root, schema).into_iter().find_map(|subschema| subschema.get("default"))
 }
 
 /// A schema, and those that always apply with it through local `$ref`s and `allOf`.
-pub fn facets<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
-    all_facets(root, vec![schema])
+pub fn subschemas<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
+    all_subschemas(root, vec![schema])
 }
 
 /// Each only once, so that references may go round in a circle.
-fn all_facets<'a>(root: &'a Value, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
+fn all_subschemas<'a>(root: &'a Value, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
     let mut found: Vec<&Value> = Vec::new();
     pending.reverse();
-    while let Some(facet) = pending.pop() {
-        if !found.iter().any(|known| std::ptr::eq(*known, facet)) {
-            found.push(facet);
-            let reference = facet.get("$ref").and_then(Value::as_str);
-            pending
-                .extend(facet.get("allOf").and_then(Value::as_array).into_iter().flatten().rev());
+    while let Some(subschema) = pending.pop() {
+        if !found.iter().any(|known| std::ptr::eq(*known, subschema)) {
+            found.push(subschema);
+            let reference = subschema.get("$ref").and_then(Value::as_str);
+            pending.extend(
+                subschema.get("allOf").and_then(Value::as_array).into_iter().flatten().rev(),
+            );
             pending.extend(reference.and_then(|target| root.pointer(target.strip_prefix('#')?)));
         }
     }
@@ -302,8 +307,8 @@ mod tests {
     #[test]
     fn formats_are_asserted_and_the_place_is_named() {
         let schema = json!({"properties": {"at": {"format": "date-time"}}});
-        let fault =
+        let error =
             Schema::compile(&schema).unwrap().validate(&json!({"at": "soon"}).into()).unwrap_err();
-        assert!(fault.starts_with("at /at: \"soon\""), "{fault}");
+        assert!(error.starts_with("at /at: \"soon\""), "{error}");
     }
 }

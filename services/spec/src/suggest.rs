@@ -10,7 +10,7 @@ const MAX_CHOICES: usize = 24;
 const MIN_TYPO_CHARS: usize = 3;
 
 /// The known name that `written` is a typo of. Names that differ in a digit are a series.
-pub fn meant<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn typo_of<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let known: Vec<_> = known.into_iter().collect();
     let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
     let is_close = |name: &&str| {
@@ -41,28 +41,28 @@ pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -
 }
 
 /// The choice that was most likely meant, if serde's complaint is of one that it does not know.
-pub fn meant_choice(complaint: &str) -> Option<&str> {
-    let mut quoted = complaint.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
+pub fn closest_variant(message: &str) -> Option<&str> {
+    let mut quoted = message.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
     let wrong = shorten(quoted.next()?.to_lowercase(), MAX_NAME_BYTES);
     quoted.min_by_key(|choice| strsim::osa_distance(&wrong, choice))
 }
 
 /// Turns serde's complaint about a value into a cause and a fix.
-pub fn explain(complaint: &str) -> (String, String) {
-    let quoted: Vec<_> = complaint.split('`').skip(1).step_by(2).collect();
+pub fn explain(message: &str) -> (String, String) {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     let choices = |wrong| choose_among(wrong, quoted[1..].iter().copied());
     match quoted.first() {
-        Some(key) if complaint.starts_with("unknown field") => (
+        Some(key) if message.starts_with("unknown field") => (
             format!("unknown key `{key}`"),
             format!("check its indentation and spelling: {}", choices(key)),
         ),
-        Some(word) if complaint.starts_with("unknown variant") => {
+        Some(word) if message.starts_with("unknown variant") => {
             (format!("`{word}` is not a choice here"), choices(word))
         }
-        Some(key) if complaint.starts_with("missing field") => {
+        Some(key) if message.starts_with("missing field") => {
             (format!("`{key}` is missing"), format!("add `{key}`"))
         }
-        _ => match complaint.split_once(", expected ") {
+        _ => match message.split_once(", expected ") {
             Some((found, wanted)) => {
                 let found = found.split_once(": ").map_or(found, |(_, found)| found);
                 let found = found.replace("unit value", "nothing").replace("sequence", "a list");
@@ -70,7 +70,7 @@ pub fn explain(complaint: &str) -> (String, String) {
             }
             None => {
                 let (cause, fix) =
-                    complaint.split_once("; ").unwrap_or((complaint, "correct the value"));
+                    message.split_once("; ").unwrap_or((message, "correct the value"));
                 (cause.to_owned(), fix.to_owned())
             }
         },

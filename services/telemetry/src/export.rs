@@ -28,9 +28,9 @@ struct Pipeline {
 static PIPELINE: OnceLock<Pipeline> = OnceLock::new();
 
 /// Dropping it sends what is left.
-pub struct Export(());
+pub struct ExportGuard(());
 
-impl Export {
+impl ExportGuard {
     /// Call it outside any async runtime. A wrong setting is a warning, since work must go on.
     pub fn start() -> Option<Self> {
         let pipeline = is_wanted().then(Pipeline::new)?;
@@ -39,7 +39,7 @@ impl Export {
     }
 }
 
-impl Drop for Export {
+impl Drop for ExportGuard {
     fn drop(&mut self) {
         let _ = PIPELINE.get().map(|it| it.processor.shutdown_with_timeout(FLUSH_TIME));
     }
@@ -81,7 +81,7 @@ impl Pipeline {
             Some(_) => BatchConfigBuilder::default(),
             None => BatchConfigBuilder::default().with_max_queue_size(QUEUE_LENGTH),
         };
-        let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
+        let exporter = MonitoredExporter { otlp, is_failing: AtomicBool::new(false) };
         let mut processor = BatchSpanProcessor::new(exporter, batches.build());
         let config = Config::default();
         processor.set_resource(&resource(&config.resource));
@@ -98,10 +98,10 @@ fn resource(detected: &Resource) -> Resource {
         KeyValue::new("host.name", host.trim().to_owned()),
         KeyValue::new("process.pid", i64::from(std::process::id())),
     ];
-    let is_stand_in = |key: &Key, value: &str| {
+    let is_placeholder = |key: &Key, value: &str| {
         key.as_str() == "service.name" && value.starts_with("unknown_service")
     };
-    let given = (detected.iter().filter(|(key, value)| !is_stand_in(key, &value.as_str())))
+    let given = (detected.iter().filter(|(key, value)| !is_placeholder(key, &value.as_str())))
         .map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
     Resource::builder_empty().with_attributes(own).with_attributes(given).build()
 }
@@ -130,12 +130,12 @@ pub(crate) fn send(span: SpanData) {
 
 /// Counts what arrives, and says once that the collector is away and once that it is back.
 #[derive(Debug)]
-struct Watched {
+struct MonitoredExporter {
     otlp: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl SpanExporter for Watched {
+impl SpanExporter for MonitoredExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len() as u64;
         let outcome = self.otlp.export(batch).await;

@@ -86,7 +86,7 @@ fn codes<'a>(contracts: impl Iterator<Item = &'a Contract>) -> impl Iterator<Ite
 }
 
 /// Makes the project's series. Those that are there already keep their values.
-pub fn foresee(catalog: &Catalog, models: &[&str], alert_channels: &[&str]) {
+pub fn init_series(catalog: &Catalog, models: &[&str], alert_channels: &[&str]) {
     let models = models.iter().copied().chain([OTHER_MODEL]);
     let named = models.clone().map(str::to_owned);
     MODELS.lock().unwrap_or_else(PoisonError::into_inner).known.extend(named);

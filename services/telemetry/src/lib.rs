@@ -8,5 +8,5 @@ mod export;
 pub mod labels;
 mod span;
 
-pub use export::{Export, is_exporting, samples};
-pub use span::{Arrival, Span, SpanKind};
+pub use export::{ExportGuard, is_exporting, samples};
+pub use span::{IntakeSpan, Span, SpanKind};

@@ -60,7 +60,7 @@ impl Span {
         self.with("error.type", code.map_or("_OTHER".to_owned(), |code| code.to_string()))
     }
 
-    pub fn note(&mut self, event: &'static str, details: Vec<(&'static str, String)>) {
+    pub fn add_event(&mut self, event: &'static str, details: Vec<(&'static str, String)>) {
         let events = &mut self.0.events;
         if events.events.len() == MAX_EVENTS {
             events.dropped_count += 1;
@@ -76,20 +76,26 @@ impl Span {
     }
 }
 
-pub(crate) fn context(place: TraceParent) -> SpanContext {
-    let flags = TraceFlags::default().with_sampled(place.is_sampled);
-    SpanContext::new(place.trace_id.0.into(), place.span_id.into(), flags, true, Default::default())
+pub(crate) fn context(parent: TraceParent) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(parent.is_sampled);
+    SpanContext::new(
+        parent.trace_id.0.into(),
+        parent.span_id.into(),
+        flags,
+        true,
+        Default::default(),
+    )
 }
 
 /// An input, as it comes in.
-pub struct Arrival<'a> {
+pub struct IntakeSpan<'a> {
     pub workflow: &'a str,
     pub source: &'a str,
     pub kind: SpanKind,
-    pub brought: Option<TraceParent>,
+    pub remote_parent: Option<TraceParent>,
 }
 
-impl Arrival<'_> {
+impl IntakeSpan<'_> {
     /// None unless spans are exported.
     pub fn now() -> Option<SystemTime> {
         export::is_exporting().then(SystemTime::now)
@@ -102,14 +108,14 @@ impl Arrival<'_> {
         began: Option<SystemTime>,
         run_id: Result<&str, &StepError>,
     ) -> (Option<TraceParent>, Option<Span>) {
-        let Self { workflow, source, kind, brought } = self;
-        let Some(began) = began else { return (brought, None) };
+        let Self { workflow, source, kind, remote_parent } = self;
+        let Some(began) = began else { return (remote_parent, None) };
         let fresh = || u128::from_be_bytes(RandomIdGenerator::default().new_trace_id().to_bytes());
-        let trace_id = brought.map_or_else(|| TraceId(fresh()), |parent| parent.trace_id);
-        let is_sampled = export::samples(trace_id, brought);
+        let trace_id = remote_parent.map_or_else(|| TraceId(fresh()), |parent| parent.trace_id);
+        let is_sampled = export::samples(trace_id, remote_parent);
         let own = TraceParent { trace_id, span_id: Span::new_id(), is_sampled };
         let span = is_sampled.then(|| {
-            let parent = brought.map(|parent| parent.span_id);
+            let parent = remote_parent.map(|parent| parent.span_id);
             let span = Span::new(("intake", workflow), kind, own, parent, began)
                 .with("belay.workflow", workflow.to_owned())
                 .with("belay.source", source.to_owned());

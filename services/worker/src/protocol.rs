@@ -1,7 +1,7 @@
 //! The lines that Belay and an agent exchange.
 
 use belay_protocol::{
-    BudgetLeft, Code, Json, Outcome, Remarks, Spend, StepError, Task, check_numbers,
+    BudgetLeft, Code, Json, ModelUsage, Outcome, ReportMetadata, StepError, Task, check_numbers,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub enum Said {
     About {
         id: Option<u64>,
         outcome: Outcome,
-        remarks: Option<Box<Remarks>>,
+        metadata: Option<Box<ReportMetadata>>,
     },
     /// A piece of the text that a call is writing.
     Delta,
@@ -153,25 +153,25 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
         _ => return Said::Log,
     };
     let retry_after_ms = line.retry_after_ms.as_f64().map(|ms| ms.ceil() as i64);
-    let (outcome, remarks) =
-        match remarks(line.usage, line.workspace, retry_after_ms, max_value_bytes) {
-            Ok(remarks) => (outcome, remarks),
+    let (outcome, metadata) =
+        match metadata(line.usage, line.workspace, retry_after_ms, max_value_bytes) {
+            Ok(metadata) => (outcome, metadata),
             Err(error) => (Outcome::Fault(error), None),
         };
-    line.id.as_u64().map_or(Said::Stray, |id| Said::About { id: Some(id), outcome, remarks })
+    line.id.as_u64().map_or(Said::Stray, |id| Said::About { id: Some(id), outcome, metadata })
 }
 
 /// A `usage` of another shape is some field of the agent's own, and is ignored as any other is.
-fn remarks(
+fn metadata(
     usage: Value,
     files: Json,
     retry_after_ms: Option<i64>,
     max_bytes: usize,
-) -> Result<Option<Box<Remarks>>, StepError> {
+) -> Result<Option<Box<ReportMetadata>>, StepError> {
     if usage.is_null() && files.is_null() && retry_after_ms.is_none() {
         return Ok(None);
     }
-    let usage = Option::<Spend>::deserialize(usage).unwrap_or_default();
+    let usage = Option::<ModelUsage>::deserialize(usage).unwrap_or_default();
     let usage = usage.filter(|spend| (1..=MAX_MESSAGE_CHARS).contains(&spend.model.len()));
     files
         .within(max_bytes)
@@ -182,7 +182,7 @@ fn remarks(
         })?,
         _ => None,
     };
-    Ok(Some(Box::new(Remarks { usage, workspace, log: Vec::new(), retry_after_ms })))
+    Ok(Some(Box::new(ReportMetadata { usage, workspace, log: Vec::new(), retry_after_ms })))
 }
 
 /// A result that cannot be parsed fails its call now, which is kinder than a timeout later.
@@ -196,7 +196,7 @@ fn salvage(line: &[u8], error: StepError) -> Said {
     // Only outside the output, where no other `id` can be.
     let id = (head.split(r#""output":"#).next().and_then(|before| before.split_once(r#""id":"#)))
         .and_then(|(_, rest)| rest.split([',', '}']).next()?.parse().ok());
-    Said::About { id, outcome: Outcome::Fault(error), remarks: None }
+    Said::About { id, outcome: Outcome::Fault(error), metadata: None }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use belay_spec::expr::pointer_token;
-use belay_spec::plan::{Fault, OWN_TOOLS};
+use belay_spec::plan::{OWN_TOOLS, SpecError};
 use belay_spec::suggest::choose_among;
 use belay_spec::{AgentAction, ToolLimit, Workflow, model_chain};
 
@@ -13,17 +13,17 @@ use super::shape::{Shape, Types};
 /// The longest that OpenAI takes.
 const MAX_TOOL_NAME_BYTES: usize = 64;
 
-pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, faults: &mut Vec<Fault>) {
-    require_model(&agent.model, format!("{at}/model"), library, faults);
+pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, errors: &mut Vec<SpecError>) {
+    require_model(&agent.model, format!("{at}/model"), library, errors);
     if agent.goal.trim().is_empty() {
-        faults.push(Fault::new(format!("{at}/goal"), "the goal is empty", "say what to do"));
+        errors.push(SpecError::new(format!("{at}/goal"), "the goal is empty", "say what to do"));
     }
     let has_cost_budget = agent.budget.as_ref().is_some_and(|budget| !budget["cost"].is_null());
     let named = if has_cost_budget { models_used(agent, library) } else { BTreeSet::new() };
     let chains =
         library.models.iter().flat_map(|all| named.iter().flat_map(|name| model_chain(all, name)));
     for (name, _) in chains.filter(|(_, model)| !model.has_prices()) {
-        faults.push(Fault::new(
+        errors.push(SpecError::new(
             format!("{at}/budget/cost"),
             format!("this budget would never be spent, as model `{name}` has no prices"),
             "give it `input_price` and `output_price` in belay.toml",
@@ -31,10 +31,10 @@ pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, faults: &m
     }
     for (index, tool) in agent.tools.iter().enumerate() {
         if let Err((cause, fix)) = check_tool(tool, &agent.tools[..index], library) {
-            faults.push(Fault::new(format!("{at}/tools/{index}"), cause, fix));
+            errors.push(SpecError::new(format!("{at}/tools/{index}"), cause, fix));
         }
     }
-    check_roles(agent, at, library, faults);
+    check_roles(agent, at, library, errors);
 }
 
 /// Its own, and those of its tools.
@@ -51,12 +51,17 @@ fn models_used(agent: &AgentAction, library: &Library) -> BTreeSet<String> {
     models
 }
 
-pub(super) fn require_model(name: &str, at: String, library: &Library, faults: &mut Vec<Fault>) {
+pub(super) fn require_model(
+    name: &str,
+    at: String,
+    library: &Library,
+    errors: &mut Vec<SpecError>,
+) {
     if let Some(models) = library.models.filter(|models| !models.contains_key(name)) {
         let others = (!models.is_empty())
             .then(|| format!(", or {}", choose_among(name, models.keys().map(String::as_str))));
         let fix = format!("add [models.{name}] to belay.toml{}", others.unwrap_or_default());
-        faults.push(Fault::new(at, format!("there is no model `{name}`"), fix));
+        errors.push(SpecError::new(at, format!("there is no model `{name}`"), fix));
     }
 }
 
@@ -91,18 +96,18 @@ fn check_tool(tool: &str, earlier: &[String], library: &Library) -> Result<(), (
     }
 }
 
-fn check_roles(agent: &AgentAction, at: &str, library: &Library, faults: &mut Vec<Fault>) {
+fn check_roles(agent: &AgentAction, at: &str, library: &Library, errors: &mut Vec<SpecError>) {
     let roles = || agent.roles.keys().map(String::as_str);
     match &agent.role {
         None if agent.roles.len() > 1 => {
             let fix = "add `role`, with a name or an expression";
-            faults.push(Fault::new(format!("{at}/roles"), "no role is chosen", fix));
+            errors.push(SpecError::new(format!("{at}/roles"), "no role is chosen", fix));
         }
         Some(role)
             if agent.roles.is_empty() || !(role.contains("${") || roles().any(|r| r == role)) =>
         {
             let cause = format!("`{role}` is not among the `roles`");
-            faults.push(Fault::new(format!("{at}/role"), cause, choose_among(role, roles())));
+            errors.push(SpecError::new(format!("{at}/role"), cause, choose_among(role, roles())));
         }
         _ => {}
     }
@@ -118,7 +123,7 @@ fn check_roles(agent: &AgentAction, at: &str, library: &Library, faults: &mut Ve
         if !reachable.contains(tool) {
             let fix = choose_among(tool, reachable.iter().map(String::as_str));
             let cause = format!("`{tool}` is not among the `tools`, nor called by one");
-            faults.push(Fault::new(&at, cause, fix));
+            errors.push(SpecError::new(&at, cause, fix));
         }
         let contract = library.contracts.get(tool).map(|contract| &contract.input_schema);
         let schema = contract.or(library.workflows.get(tool).and_then(|w| w.input_schema.as_ref()));
@@ -127,7 +132,7 @@ fn check_roles(agent: &AgentAction, at: &str, library: &Library, faults: &mut Ve
             if let Err(listed) = Shape::of(schema).field(argument) {
                 let cause = format!("`{tool}` has no argument `{argument}`");
                 let at = format!("{at}/{}", pointer_token(argument));
-                faults.push(Fault::new(at, cause, choose_among(argument, listed)));
+                errors.push(SpecError::new(at, cause, choose_among(argument, listed)));
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::plan::Fault;
+use belay_spec::plan::SpecError;
 
 use super::{Diagnostic, Folder, Library, SourceFile};
 
@@ -40,7 +40,7 @@ pub(super) fn add_contracts(
 ) -> BTreeSet<String> {
     if let Some((document, _)) = library.contracts.files.get(MODEL_AGENT) {
         let cause = format!("`{MODEL_AGENT}` is Belay's own");
-        found.push(document.locate(Fault::new("/name", cause, "rename it")));
+        found.push(document.locate(SpecError::new("/name", cause, "rename it")));
     }
     let mut builtins = Folder::read(&FILES, found).files;
     builtins.retain(|name, _| {

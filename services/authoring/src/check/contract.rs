@@ -1,13 +1,13 @@
 //! Mistakes within a contract, and between it and the contracts that it names.
 
 use belay_protocol::Code;
-use belay_spec::plan::Fault;
+use belay_spec::plan::SpecError;
 use belay_spec::suggest::choose_among;
 use belay_spec::{ArbitrationRule, Contract, RuleType, SideEffect};
 use serde_json::Value;
 
 use super::Library;
-use super::fit::misfits;
+use super::compatibility::mismatches;
 use super::shape::Shape;
 
 /// Less than this would leave an agent stopped for seconds at a time.
@@ -17,100 +17,116 @@ pub(super) fn check(
     contract: &Contract,
     library: &Library,
     builtins: &[&str],
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SpecError>,
 ) {
     if let Some(runner) = &contract.run {
-        super::runner::check(contract, runner, library, builtins, faults);
+        super::runner::check(contract, runner, library, builtins, errors);
     }
     if contract.resources.cpu.is_some_and(|cores| cores < LEAST_CPU) {
         let fix = format!("give at least {LEAST_CPU} of a core");
-        faults.push(Fault::new("/resources/cpu", "no agent can run on so little", fix));
+        errors.push(SpecError::new("/resources/cpu", "no agent can run on so little", fix));
     }
     if contract.timeout.ms == 0 {
-        faults.push(Fault::new("/timeout", "every call would time out", "give a time above zero"));
+        errors.push(SpecError::new(
+            "/timeout",
+            "every call would time out",
+            "give a time above zero",
+        ));
     }
-    check_codes(contract, faults);
-    check_effect(contract, library, faults);
-    check_fallbacks(contract, library, faults);
+    check_codes(contract, errors);
+    check_effect(contract, library, errors);
+    check_fallbacks(contract, library, errors);
     for (index, rule) in contract.arbitration_rules.iter().enumerate() {
         if let Err((cause, fix)) = check_rule(rule, &contract.output_schema) {
-            faults.push(Fault::new(format!("/arbitration_rules/{index}"), cause, fix));
+            errors.push(SpecError::new(format!("/arbitration_rules/{index}"), cause, fix));
         }
     }
 }
 
-fn check_codes(contract: &Contract, faults: &mut Vec<Fault>) {
+fn check_codes(contract: &Contract, errors: &mut Vec<SpecError>) {
     for (index, error) in contract.error_codes.iter().enumerate() {
         let at = format!("/error_codes/{index}");
         let code = error.code;
         if code >= Code::FIRST {
             let fix = format!("choose a code below {}", Code::FIRST);
-            faults.push(Fault::new(at, format!("code {code} is one of Belay's own"), fix));
+            errors.push(SpecError::new(at, format!("code {code} is one of Belay's own"), fix));
         } else if contract.error_codes[..index].iter().any(|earlier| earlier.code == code) {
-            faults.push(Fault::new(at, format!("code {code} is declared twice"), "keep one"));
+            errors.push(SpecError::new(at, format!("code {code} is declared twice"), "keep one"));
         }
     }
 }
 
-fn check_effect(contract: &Contract, library: &Library, faults: &mut Vec<Fault>) {
+fn check_effect(contract: &Contract, library: &Library, errors: &mut Vec<SpecError>) {
     match (&contract.compensate, contract.effect) {
         (Some(name), SideEffect::Reversible) => {
-            library.contracts.require("contract", name, "/compensate".into(), faults);
+            library.contracts.require("contract", name, "/compensate".into(), errors);
             let given = Shape::Object(vec![
                 ("input", Shape::of(&contract.input_schema)),
                 ("output", Shape::Any),
-                ("key", Shape::TEXT),
+                ("key", Shape::STRING),
             ]);
             let compensator = library.contracts.get(name);
-            for misfit in compensator.iter().flat_map(|c| misfits(&given, &c.input_schema)) {
+            for mismatch in compensator.iter().flat_map(|c| mismatches(&given, &c.input_schema)) {
                 let cause =
-                    format!("`{name}` cannot take {{input, output, key}}: {}", misfit.cause);
-                faults.push(Fault::new("/compensate", cause, "correct its input_schema"));
+                    format!("`{name}` cannot take {{input, output, key}}: {}", mismatch.cause);
+                errors.push(SpecError::new("/compensate", cause, "correct its input_schema"));
             }
         }
         (None, SideEffect::Reversible) => {
             let fix = "name the agent that undoes it in `compensate`";
-            faults.push(Fault::new("/effect", "a reversible agent has no way to be undone", fix));
+            errors.push(SpecError::new(
+                "/effect",
+                "a reversible agent has no way to be undone",
+                fix,
+            ));
         }
         (Some(_), _) => {
             let cause = "`compensate` would never be called";
-            faults.push(Fault::new("/compensate", cause, "add `effect: reversible`, or remove it"));
+            errors.push(SpecError::new(
+                "/compensate",
+                cause,
+                "add `effect: reversible`, or remove it",
+            ));
         }
         (None, _) => {}
     }
     if contract.stale_ok.is_some() && contract.effect != SideEffect::Repeatable {
         let cause = "`stale_ok` would report a side effect that never happened";
-        faults.push(Fault::new("/stale_ok", cause, "use it only with a repeatable agent"));
+        errors.push(SpecError::new("/stale_ok", cause, "use it only with a repeatable agent"));
     }
     let shares_a_process = contract.run.as_ref().is_some_and(|run| run.concurrency.get() > 1);
     if contract.effect == SideEffect::Irreversible && shares_a_process {
         let cause =
             "with `concurrency` above 1, one timeout would leave other irreversible calls in doubt";
-        faults.push(Fault::new("/run/concurrency", cause, "raise `pool` in its place"));
+        errors.push(SpecError::new("/run/concurrency", cause, "raise `pool` in its place"));
     }
 }
 
-fn check_fallbacks(contract: &Contract, library: &Library, faults: &mut Vec<Fault>) {
+fn check_fallbacks(contract: &Contract, library: &Library, errors: &mut Vec<SpecError>) {
     for (index, name) in contract.fallback.iter().enumerate() {
         let at = format!("/fallback/{index}");
-        library.contracts.require("contract", name, at.clone(), faults);
-        let Some(spare) = library.contracts.get(name) else { continue };
+        library.contracts.require("contract", name, at.clone(), errors);
+        let Some(fallback) = library.contracts.get(name) else { continue };
         if *name == contract.name || contract.fallback[..index].contains(name) {
             let fix = "remove it, and raise its max_retries";
-            faults.push(Fault::new(&at, format!("`{name}` would be tried twice"), fix));
+            errors.push(SpecError::new(&at, format!("`{name}` would be tried twice"), fix));
         }
-        if spare.effect != contract.effect {
+        if fallback.effect != contract.effect {
             let cause = format!("fallback `{name}` has another `effect` than `{}`", contract.name);
-            faults.push(Fault::new(&at, cause, "give both the same effect"));
+            errors.push(SpecError::new(&at, cause, "give both the same effect"));
         }
         for (side, given, wanted) in [
-            ("input", &contract.input_schema, &spare.input_schema),
-            ("output", &spare.output_schema, &contract.output_schema),
+            ("input", &contract.input_schema, &fallback.input_schema),
+            ("output", &fallback.output_schema, &contract.output_schema),
         ] {
-            for misfit in misfits(&Shape::of(given), wanted) {
+            for mismatch in mismatches(&Shape::of(given), wanted) {
                 let cause =
-                    format!("fallback `{name}` cannot stand in: in the {side}, {}", misfit.cause);
-                faults.push(Fault::new(&at, cause, format!("make the two {side} schemas agree")));
+                    format!("fallback `{name}` cannot stand in: in the {side}, {}", mismatch.cause);
+                errors.push(SpecError::new(
+                    &at,
+                    cause,
+                    format!("make the two {side} schemas agree"),
+                ));
             }
         }
     }
@@ -118,21 +134,21 @@ fn check_fallbacks(contract: &Contract, library: &Library, faults: &mut Vec<Faul
 
 fn check_rule(rule: &ArbitrationRule, output_schema: &Value) -> Result<(), (String, String)> {
     let name = &rule.name;
-    let fault = |cause: &str, fix: &str| Err((format!("rule `{name}` {cause}"), fix.to_owned()));
+    let report = |cause: &str, fix: &str| Err((format!("rule `{name}` {cause}"), fix.to_owned()));
     if let Err(listed) = Shape::of(output_schema).field(name) {
-        return fault("names no field of the output", &choose_among(name, listed));
+        return report("names no field of the output", &choose_among(name, listed));
     }
     let unmapped = rule.choices.iter().find(|choice| !rule.mapping.contains_key(*choice));
     match (rule.kind, rule.min.zip(rule.max), unmapped) {
-        _ if rule.weight < 0.0 => fault("has a negative weight", "use `prefer: lower`"),
+        _ if rule.weight < 0.0 => report("has a negative weight", "use `prefer: lower`"),
         (RuleType::String, ..) if rule.mapping.is_empty() => {
-            fault("cannot score text without a `mapping`", "give each value a score from 0 to 1")
+            report("cannot score text without a `mapping`", "give each value a score from 0 to 1")
         }
         (_, _, Some(choice)) => {
-            fault(&format!("has no score for `{choice}`"), "add it to `mapping`")
+            report(&format!("has no score for `{choice}`"), "add it to `mapping`")
         }
         (_, Some((min, max)), _) if min >= max => {
-            fault("has an empty range", "put `min` below `max`")
+            report("has an empty range", "put `min` below `max`")
         }
         _ => Ok(()),
     }

@@ -3,49 +3,49 @@
 use std::collections::HashMap;
 
 use belay_spec::expr::{NOW, pointer_token};
-use belay_spec::plan::{Action, ActionKind, Fault, Machine, State};
+use belay_spec::plan::{Action, ActionKind, CompiledWorkflow, SpecError, State};
 use belay_spec::{End, Join, Workflow};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::fit::misfits;
-use super::infer::{Inference, Sight};
+use super::compatibility::mismatches;
+use super::infer::{Inference, TypeEnv};
 use super::presence::{Presence, result_path};
 use super::shape::{Shape, Types};
 use super::{Library, typos};
 
 pub(super) fn check(
     workflow: &Workflow,
-    machine: &Machine,
+    compiled: &CompiledWorkflow,
     library: &Library,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SpecError>,
 ) {
     let flow = Dataflow { library };
     let results: IndexMap<_, _> = (workflow.states.iter())
         .filter(|state| state.on_enter.is_some())
         .map(|state| {
-            let action = machine.states[&state.name].action.as_ref();
+            let action = compiled.states[&state.name].action.as_ref();
             (state.name.as_str(), action.map_or(Shape::Any, |action| flow.result(action)))
         })
         .collect();
-    let variables = variables(workflow, machine, &results);
-    let presence = Presence::of(machine, |state| results.contains_key(state));
+    let variables = variables(workflow, compiled, &results);
+    let presence = Presence::of(compiled, |state| results.contains_key(state));
     let written = workflow.states.iter().enumerate().rev();
     let positions: HashMap<_, _> = written.map(|(index, state)| (&state.name, index)).collect();
-    for (index, (name, state)) in machine.states.iter().enumerate() {
+    for (index, (name, state)) in compiled.states.iter().enumerate() {
         // One that cannot be reached has been reported, and nothing is known there.
         let Some(present) = presence.on_entry(index, state) else { continue };
         let at = format!("/states/{}", positions[name]);
-        let mut sight = Sight { variables: read_by(state, &variables, &results), present };
+        let mut env = TypeEnv { variables: read_by(state, &variables, &results), present };
         if let Some(action) = &state.action {
-            flow.check_action(action, &format!("{at}/on_enter"), &sight, faults);
+            flow.check_action(action, &format!("{at}/on_enter"), &env, errors);
         }
         if let Some(result) = results.get(name.as_str()) {
-            sight = sight.with("result", result.clone());
-            sight.present.insert(result_path(name));
+            env = env.with("result", result.clone());
+            env.present.insert(result_path(name));
         }
-        sight.template(&state.output, &format!("{at}/output"), faults);
-        check_conditions(state, &at, sight, faults);
+        env.template(&state.output, &format!("{at}/output"), errors);
+        check_conditions(state, &at, env, errors);
     }
 }
 
@@ -73,16 +73,16 @@ fn read_by<'a>(
 
 fn variables<'a>(
     workflow: &'a Workflow,
-    machine: &'a Machine,
+    compiled: &'a CompiledWorkflow,
     results: &IndexMap<&'a str, Shape<'a>>,
 ) -> Vec<(&'a str, Shape<'a>)> {
     let integer = Shape::Of(Types::INTEGER);
     let error = Shape::Object(vec![
         ("code", integer.clone()),
-        ("name", Shape::TEXT),
-        ("message", Shape::TEXT),
+        ("name", Shape::STRING),
+        ("message", Shape::STRING),
     ]);
-    let branches: Vec<_> = (machine.actions())
+    let branches: Vec<_> = (compiled.actions())
         .flat_map(|action| match &action.kind {
             ActionKind::Parallel { branches, .. } => branches.keys().map(String::as_str).collect(),
             _ => vec![],
@@ -101,25 +101,30 @@ fn variables<'a>(
         ("input", workflow.input_schema.as_ref().map_or(Shape::Any, Shape::of)),
         ("steps", Shape::Object(results.clone().into_iter().collect())),
         ("errors", named(&branches, Shape::Any)),
-        ("stale", named(&with_states, Shape::TRUTH)),
+        ("stale", named(&with_states, Shape::BOOLEAN)),
         ("error", error),
         ("visits", integer),
         (NOW, Shape::Any),
-        ("run", Shape::Object(vec![("id", Shape::TEXT)])),
+        ("run", Shape::Object(vec![("id", Shape::STRING)])),
     ]
 }
 
-fn check_conditions<'a>(state: &'a State, at: &str, mut sight: Sight<'a>, faults: &mut Vec<Fault>) {
+fn check_conditions<'a>(
+    state: &'a State,
+    at: &str,
+    mut env: TypeEnv<'a>,
+    errors: &mut Vec<SpecError>,
+) {
     for (index, transition) in state.transitions.iter().enumerate() {
         let Some(cond) = &transition.cond else { continue };
         let at = format!("{at}/transitions/{index}/cond");
-        let types = Inference { at: at.clone(), faults }.infer(cond.syntax(), &sight).types();
+        let types = Inference { at: at.clone(), errors }.infer(cond.syntax(), &env).types();
         if !types.overlaps(Types::BOOLEAN) {
             let cause =
                 format!("`{}` is of type {}, never true or false", cond.source(), types.describe());
-            faults.push(Fault::new(at, cause, "compare it with something"));
+            errors.push(SpecError::new(at, cause, "compare it with something"));
         }
-        sight = sight.assuming(cond.syntax(), false);
+        env = env.assuming(cond.syntax(), false);
     }
 }
 
@@ -146,8 +151,11 @@ impl<'a> Dataflow<'a> {
             ),
             ActionKind::Parallel { branches, .. } => {
                 let outputs: Vec<_> = branches.values().map(|branch| self.result(branch)).collect();
-                let fields =
-                    [("branch", Shape::TEXT), ("output", one_of(&outputs)), ("scores", Shape::Any)];
+                let fields = [
+                    ("branch", Shape::STRING),
+                    ("output", one_of(&outputs)),
+                    ("scores", Shape::Any),
+                ];
                 Shape::Object(fields.into())
             }
             ActionKind::ForEach { each, .. } => Shape::List(Box::new(self.result(each))),
@@ -156,7 +164,7 @@ impl<'a> Dataflow<'a> {
                 schema.as_ref().map_or(Shape::Any, |s| Shape::of(s.source()))
             }
             ActionKind::Agent(agent) => {
-                let answer = agent.output.as_ref().map_or(Shape::TEXT, |s| Shape::of(s.source()));
+                let answer = agent.output.as_ref().map_or(Shape::STRING, |s| Shape::of(s.source()));
                 let counts = ["steps", "tokens", "input_tokens", "output_tokens"]
                     .map(|name| (name, Shape::Of(Types::INTEGER)));
                 let usage = counts.into_iter().chain([("cost", Shape::Of(Types::NUMBER))]);
@@ -169,17 +177,17 @@ impl<'a> Dataflow<'a> {
         &self,
         action: &'a Action,
         at: &str,
-        sight: &Sight<'a>,
-        faults: &mut Vec<Fault>,
+        env: &TypeEnv<'a>,
+        errors: &mut Vec<SpecError>,
     ) {
         let templates = action.templates().into_iter();
         let shapes: Vec<_> =
-            templates.map(|(key, t)| sight.template(t, &format!("{at}/{key}"), faults)).collect();
-        let mut require = |schema: Option<&Value>, taker: &str| {
-            for misfit in schema.iter().flat_map(|schema| misfits(&shapes[0], schema)) {
-                let cause = format!("the input does not fit `{taker}`: {}", misfit.cause);
-                let fix = format!("correct the input, or the input_schema of `{taker}`");
-                faults.push(Fault::new(format!("{at}/input{}", misfit.at), cause, fix));
+            templates.map(|(key, t)| env.template(t, &format!("{at}/{key}"), errors)).collect();
+        let mut require = |schema: Option<&Value>, callee: &str| {
+            for mismatch in schema.iter().flat_map(|schema| mismatches(&shapes[0], schema)) {
+                let cause = format!("the input does not fit `{callee}`: {}", mismatch.cause);
+                let fix = format!("correct the input, or the input_schema of `{callee}`");
+                errors.push(SpecError::new(format!("{at}/input{}", mismatch.at), cause, fix));
             }
         };
         match &action.kind {
@@ -188,8 +196,11 @@ impl<'a> Dataflow<'a> {
                 require(Some(&contract.input_schema), agent);
                 // With no fields listed, the contracts alone could not show whether these fit.
                 let is_open = Shape::of(&contract.input_schema).listed().is_empty();
-                for spare in contract.fallback.iter().filter(|_| is_open) {
-                    require(self.library.contracts.get(spare).map(|c| &c.input_schema), spare);
+                for fallback in contract.fallback.iter().filter(|_| is_open) {
+                    require(
+                        self.library.contracts.get(fallback).map(|c| &c.input_schema),
+                        fallback,
+                    );
                 }
             }
             ActionKind::Child { workflow, .. } => {
@@ -201,8 +212,8 @@ impl<'a> Dataflow<'a> {
                     self.check_action(
                         branch,
                         &format!("{at}/parallel/{}", pointer_token(name)),
-                        sight,
-                        faults,
+                        env,
+                        errors,
                     );
                 }
             }
@@ -210,7 +221,7 @@ impl<'a> Dataflow<'a> {
                 if !shapes[0].types().overlaps(Types::ARRAY) {
                     let cause =
                         format!("`for_each` gets a value of type {}", shapes[0].types().describe());
-                    faults.push(Fault::new(
+                    errors.push(SpecError::new(
                         format!("{at}/for_each"),
                         cause,
                         "give it a list, as \"${…}\"",
@@ -219,15 +230,15 @@ impl<'a> Dataflow<'a> {
                 self.check_action(
                     each,
                     &format!("{at}/do"),
-                    &sight.with("item", shapes[0].item()),
-                    faults,
+                    &env.with("item", shapes[0].item()),
+                    errors,
                 );
             }
             ActionKind::Wait { schema: Some(schema), .. } => {
-                typos::check_schema(schema.source(), &format!("{at}/schema"), faults);
+                typos::check_schema(schema.source(), &format!("{at}/schema"), errors);
             }
             ActionKind::Agent(agent) => agent.output.iter().for_each(|schema| {
-                typos::check_schema(schema.source(), &format!("{at}/agent/output_schema"), faults);
+                typos::check_schema(schema.source(), &format!("{at}/agent/output_schema"), errors);
             }),
             ActionKind::Sleep { .. } | ActionKind::Wait { .. } => {}
         }

@@ -5,8 +5,8 @@ use std::fmt;
 
 use belay_numbers::TOO_LONG;
 use belay_spec::expr::pointer_token;
-use belay_spec::plan::Fault;
-use belay_spec::suggest::{explain, meant_choice};
+use belay_spec::plan::SpecError;
+use belay_spec::suggest::{closest_variant, explain};
 use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -30,8 +30,8 @@ impl<'a> Document<'a> {
         };
         let tree: Node =
             serde_saphyr::from_str_with_options(&source.text, options).map_err(|error| {
-                let complaint = error.to_string();
-                let cause = complaint.split(" at line ").next().unwrap_or(&complaint);
+                let message = error.to_string();
+                let cause = message.split(" at line ").next().unwrap_or(&message);
                 let cause = format!(
                     "this is not valid YAML: {}",
                     cause.split(", set ").next().unwrap_or(cause)
@@ -77,10 +77,10 @@ impl<'a> Document<'a> {
                     Segment::Enum { .. } | Segment::Unknown => None,
                 })
                 .collect();
-            let complaint = error.inner().to_string();
-            let (cause, fix) = explain(&complaint);
+            let message = error.inner().to_string();
+            let (cause, fix) = explain(&message);
             let at = pointer(&tokens);
-            if let Some(missing) = complaint.strip_prefix("missing field ") {
+            if let Some(missing) = message.strip_prefix("missing field ") {
                 if !set_aside.contains(&format!("{at}/{}", missing.trim_matches('`'))) {
                     found.push(self.diagnose(&at, cause, fix));
                 }
@@ -88,7 +88,7 @@ impl<'a> Document<'a> {
             }
             let wrong = value.pointer_mut(&at);
             // As a word, it is told what the choices are.
-            if complaint.ends_with("expected string or map")
+            if message.ends_with("expected string or map")
                 && let Some(scalar @ (Value::Bool(_) | Value::Number(_))) = wrong
             {
                 *scalar = scalar.to_string().into();
@@ -97,7 +97,7 @@ impl<'a> Document<'a> {
             if !set_aside.contains(&at) {
                 found.push(self.diagnose(&at, cause, fix));
                 // Without the key, what depends on it would seem mistaken too.
-                if let (Some(Value::String(word)), Some(meant)) = (wrong, meant_choice(&complaint))
+                if let (Some(Value::String(word)), Some(meant)) = (wrong, closest_variant(&message))
                 {
                     meant.clone_into(word);
                     set_aside.push(at);
@@ -123,8 +123,8 @@ impl<'a> Document<'a> {
         Diagnostic::new(self.source, position.unwrap_or((1, 1)), cause, fix)
     }
 
-    pub(super) fn locate(&self, fault: Fault) -> Diagnostic {
-        self.diagnose(&fault.at, fault.cause, fault.fix)
+    pub(super) fn locate(&self, error: SpecError) -> Diagnostic {
+        self.diagnose(&error.at, error.cause, error.fix)
     }
 }
 

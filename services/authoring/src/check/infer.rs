@@ -1,7 +1,7 @@
 //! The shape of an expression's value, and the mistakes met on the way to it.
 
 use belay_spec::expr::{Template, VARIABLES, knows_function, operands};
-use belay_spec::plan::Fault;
+use belay_spec::plan::SpecError;
 use belay_spec::suggest::choose_among;
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, Expr, LiteralValue, operators};
@@ -30,7 +30,7 @@ const CEL_NAMES: [&str; 15] = [
 
 /// What expressions can see at one point of a workflow.
 #[derive(Clone)]
-pub(super) struct Sight<'a> {
+pub(super) struct TypeEnv<'a> {
     /// Later entries hide earlier ones.
     pub variables: Vec<(&'a str, Shape<'a>)>,
     pub present: Present,
@@ -38,10 +38,10 @@ pub(super) struct Sight<'a> {
 
 pub(super) struct Inference<'f> {
     pub at: String,
-    pub faults: &'f mut Vec<Fault>,
+    pub errors: &'f mut Vec<SpecError>,
 }
 
-impl<'a> Sight<'a> {
+impl<'a> TypeEnv<'a> {
     pub fn with(&self, name: &'a str, shape: Shape<'a>) -> Self {
         let mut inner = self.clone();
         inner.variables.push((name, shape));
@@ -52,29 +52,34 @@ impl<'a> Sight<'a> {
         Self { present: &self.present | &proved_by(condition, outcome), ..self.clone() }
     }
 
-    pub fn template(&self, template: &'a Template, at: &str, faults: &mut Vec<Fault>) -> Shape<'a> {
+    pub fn template(
+        &self,
+        template: &'a Template,
+        at: &str,
+        errors: &mut Vec<SpecError>,
+    ) -> Shape<'a> {
         match template {
             Template::Literal(value) => Shape::Literal(value),
             Template::Broken => Shape::Any,
             Template::Whole(whole) => {
-                Inference { at: at.into(), faults }.infer(whole.syntax(), self)
+                Inference { at: at.into(), errors }.infer(whole.syntax(), self)
             }
             Template::Text(_) => {
                 for (at, expression) in template.expressions(at) {
-                    Inference { at, faults }.infer(expression.syntax(), self);
+                    Inference { at, errors }.infer(expression.syntax(), self);
                 }
-                Shape::TEXT
+                Shape::STRING
             }
             Template::List(items) => {
                 let shapes = (items.iter().enumerate())
-                    .map(|(index, item)| self.template(item, &format!("{at}/{index}"), faults));
+                    .map(|(index, item)| self.template(item, &format!("{at}/{index}"), errors));
                 Shape::Tuple(shapes.collect())
             }
             Template::Map(fields) => Shape::Object(
                 (fields.iter())
                     .map(|(name, field)| {
                         let at = format!("{at}/{}", belay_spec::expr::pointer_token(name));
-                        (name.as_str(), self.template(field, &at, faults))
+                        (name.as_str(), self.template(field, &at, errors))
                     })
                     .collect(),
             ),
@@ -83,37 +88,37 @@ impl<'a> Sight<'a> {
 }
 
 impl Inference<'_> {
-    pub fn infer<'a>(&mut self, node: &'a IdedExpr, sight: &Sight<'a>) -> Shape<'a> {
+    pub fn infer<'a>(&mut self, node: &'a IdedExpr, env: &TypeEnv<'a>) -> Shape<'a> {
         if let Some((operand, name)) = field_access(node) {
-            return self.field(operand, name, sight, path_of(node));
+            return self.field(operand, name, env, path_of(node));
         }
         match &node.expr {
-            Expr::Ident(name) => self.variable(name, sight),
-            Expr::Literal(LiteralValue::String(_)) => Shape::TEXT,
-            Expr::Literal(LiteralValue::Boolean(_)) => Shape::TRUTH,
+            Expr::Ident(name) => self.variable(name, env),
+            Expr::Literal(LiteralValue::String(_)) => Shape::STRING,
+            Expr::Literal(LiteralValue::Boolean(_)) => Shape::BOOLEAN,
             Expr::Literal(LiteralValue::Int(_)) => Shape::Of(Types::INTEGER),
             Expr::Literal(LiteralValue::Double(_)) => Shape::Of(Types::NUMBER),
             // `has` may ask about any field, but about no state that does not exist.
             Expr::Select(test) => {
-                let shape = self.infer(&test.operand, sight);
+                let shape = self.infer(&test.operand, env);
                 if path_of(&test.operand).is_some_and(|path| path == ["steps"])
                     && let Err(states) = shape.field(&test.field)
                 {
                     self.no_such_field("steps", &test.field, &shape, states);
                 }
-                Shape::TRUTH
+                Shape::BOOLEAN
             }
-            Expr::Call(call) => self.call(call, sight),
-            Expr::Comprehension(fold) => self.fold(fold, sight),
+            Expr::Call(call) => self.call(call, env),
+            Expr::Comprehension(fold) => self.fold(fold, env),
             Expr::Map(_) if operands(node).iter().step_by(2).all(|key| text_of(key).is_some()) => {
                 let entries = operands(node);
                 let fields = entries
                     .chunks(2)
-                    .filter_map(|entry| Some((text_of(entry[0])?, self.infer(entry[1], sight))));
+                    .filter_map(|entry| Some((text_of(entry[0])?, self.infer(entry[1], env))));
                 Shape::Object(fields.collect())
             }
             other => {
-                operands(node).into_iter().for_each(|operand| drop(self.infer(operand, sight)));
+                operands(node).into_iter().for_each(|operand| drop(self.infer(operand, env)));
                 match other {
                     Expr::List(_) => Shape::Of(Types::ARRAY),
                     Expr::Map(_) => Shape::Of(Types::OBJECT),
@@ -123,23 +128,25 @@ impl Inference<'_> {
         }
     }
 
-    fn fault<'a>(&mut self, cause: String, fix: impl Into<String>) -> Shape<'a> {
-        self.faults.push(Fault::new(&self.at, cause, fix));
+    fn report<'a>(&mut self, cause: String, fix: impl Into<String>) -> Shape<'a> {
+        self.errors.push(SpecError::new(&self.at, cause, fix));
         Shape::Any
     }
 
-    fn variable<'a>(&mut self, name: &str, sight: &Sight<'a>) -> Shape<'a> {
-        match (sight.variables.iter().rfind(|(known, _)| *known == name), name) {
+    fn variable<'a>(&mut self, name: &str, env: &TypeEnv<'a>) -> Shape<'a> {
+        match (env.variables.iter().rfind(|(known, _)| *known == name), name) {
             (Some((_, shape)), _) => shape.clone(),
             _ if CEL_NAMES.contains(&name) => Shape::Any,
-            (_, "result") => self.fault(
+            (_, "result") => self.report(
                 "`result` is known only after a state's own action".to_owned(),
                 "read an earlier state's result as `steps.NAME`",
             ),
-            (_, "item") => self
-                .fault("`item` is known only inside `for_each`".to_owned(), "move this under `do`"),
+            (_, "item") => self.report(
+                "`item` is known only inside `for_each`".to_owned(),
+                "move this under `do`",
+            ),
             _ => {
-                self.fault(format!("there is no variable `{name}`"), choose_among(name, VARIABLES))
+                self.report(format!("there is no variable `{name}`"), choose_among(name, VARIABLES))
             }
         }
     }
@@ -148,20 +155,20 @@ impl Inference<'_> {
         &mut self,
         operand: &'a IdedExpr,
         name: &str,
-        sight: &Sight<'a>,
+        env: &TypeEnv<'a>,
         path: Option<Vec<String>>,
     ) -> Shape<'a> {
-        let shape = self.infer(operand, sight);
-        let is_present = path.as_ref().is_some_and(|path| sight.present.contains(path));
+        let shape = self.infer(operand, env);
+        let is_present = path.as_ref().is_some_and(|path| env.present.contains(path));
         let owner = path_of(operand).map_or("the value".to_owned(), |path| path.join("."));
         // A macro's own variable may go by any name.
-        let is_hidden = sight.variables.iter().filter(|(known, _)| *known == owner).count() > 1;
+        let is_hidden = env.variables.iter().filter(|(known, _)| *known == owner).count() > 1;
         match (shape.field(name), if is_hidden { "" } else { owner.as_str() }) {
-            (Ok(_), "steps") if !is_present => self.fault(
+            (Ok(_), "steps") if !is_present => self.report(
                 format!("`steps.{name}` may be missing: some path skips `{name}` or leaves it by on_error"),
                 format!("guard it with `has(steps.{name})`"),
             ),
-            (Ok(_), "error") if !sight.present.contains(&vec![owner.clone()]) => self.fault(
+            (Ok(_), "error") if !env.present.contains(&vec![owner.clone()]) => self.report(
                 "`error` may be null: some path comes here without taking on_error".to_owned(),
                 "guard it with `error != null`",
             ),
@@ -181,35 +188,35 @@ impl Inference<'_> {
         if !shape.types().overlaps(Types::OBJECT) {
             let cause =
                 format!("`{owner}` is of type {}, and has no `{name}`", shape.types().describe());
-            return self.fault(cause, format!("remove `.{name}`"));
+            return self.report(cause, format!("remove `.{name}`"));
         }
         let cause = match owner {
             "steps" => format!("there is no state `{name}` with an action"),
             _ => format!("`{owner}` has no field `{name}`"),
         };
-        self.fault(cause, choose_among(name, listed))
+        self.report(cause, choose_among(name, listed))
     }
 
-    fn call<'a>(&mut self, call: &'a CallExpr, sight: &Sight<'a>) -> Shape<'a> {
+    fn call<'a>(&mut self, call: &'a CallExpr, env: &TypeEnv<'a>) -> Shape<'a> {
         let name = call.func_name.as_str();
         match (name, &call.args[..]) {
             (operators::CONDITIONAL, [condition, yes, no]) => {
-                self.infer(condition, sight);
-                let yes = self.infer(yes, &sight.assuming(condition, true));
-                let no = self.infer(no, &sight.assuming(condition, false));
+                self.infer(condition, env);
+                let yes = self.infer(yes, &env.assuming(condition, true));
+                let no = self.infer(no, &env.assuming(condition, false));
                 return Shape::Of(yes.types().or(no.types()));
             }
             // In CEL either side of && and || can settle it, and so guard the other.
             (operators::LOGICAL_AND | operators::LOGICAL_OR, [a, b]) => {
                 let goes_on = name == operators::LOGICAL_AND;
-                self.infer(a, &sight.assuming(b, goes_on));
-                self.infer(b, &sight.assuming(a, goes_on));
-                return Shape::TRUTH;
+                self.infer(a, &env.assuming(b, goes_on));
+                self.infer(b, &env.assuming(a, goes_on));
+                return Shape::BOOLEAN;
             }
             _ => {}
         }
         let operands = call.target.as_deref().into_iter().chain(&call.args);
-        let shapes: Vec<_> = operands.map(|operand| self.infer(operand, sight)).collect();
+        let shapes: Vec<_> = operands.map(|operand| self.infer(operand, env)).collect();
         let all = |types: Types| shapes.iter().all(|shape| shape.types().or(types) == types);
         let namespace = call.target.as_deref().and_then(path_of).map(|path| path.join("."));
         match name {
@@ -217,23 +224,23 @@ impl Inference<'_> {
             operators::EQUALS | operators::NOT_EQUALS => {
                 self.equality(shapes[0].types(), shapes[1].types())
             }
-            operators::LOGICAL_NOT | operators::IN => Shape::TRUTH,
+            operators::LOGICAL_NOT | operators::IN => Shape::BOOLEAN,
             operators::LESS
             | operators::LESS_EQUALS
             | operators::GREATER
-            | operators::GREATER_EQUALS => Shape::TRUTH,
-            operators::ADD if all(Types::STRING) => Shape::TEXT,
+            | operators::GREATER_EQUALS => Shape::BOOLEAN,
+            operators::ADD if all(Types::STRING) => Shape::STRING,
             operators::ADD | operators::SUBSTRACT if !all(Types::NUMBER) => Shape::Any,
             operators::ADD | operators::SUBSTRACT | operators::MULTIPLY | operators::DIVIDE => {
                 Shape::Of(Types::NUMBER)
             }
             "size" | "int" => Shape::Of(Types::INTEGER),
-            "string" => Shape::TEXT,
+            "string" => Shape::STRING,
             _ if !name.starts_with(char::is_alphabetic) || knows_function(name) => Shape::Any,
             _ if namespace.is_some_and(|space| knows_function(&format!("{space}.{name}"))) => {
                 Shape::Any
             }
-            _ => self.fault(
+            _ => self.report(
                 format!("CEL has no function `{name}`"),
                 "see https://cel.dev for its functions",
             ),
@@ -247,15 +254,18 @@ impl Inference<'_> {
         if kind(left).zip(kind(right)).is_some_and(|(left, right)| left != right) {
             let cause =
                 format!("the types {} and {} are never equal", left.describe(), right.describe());
-            self.fault(cause, "add or remove the quotes, or convert one side, as with `string(…)`");
+            self.report(
+                cause,
+                "add or remove the quotes, or convert one side, as with `string(…)`",
+            );
         }
-        Shape::TRUTH
+        Shape::BOOLEAN
     }
 
-    fn fold<'a>(&mut self, fold: &'a ComprehensionExpr, sight: &Sight<'a>) -> Shape<'a> {
-        let range = self.infer(&fold.iter_range, sight);
+    fn fold<'a>(&mut self, fold: &'a ComprehensionExpr, env: &TypeEnv<'a>) -> Shape<'a> {
+        let range = self.infer(&fold.iter_range, env);
         let is_list = range.types() == Types::ARRAY && fold.iter_var2.is_none();
-        let mut inner = sight.with(&fold.iter_var, if is_list { range.item() } else { Shape::Any });
+        let mut inner = env.with(&fold.iter_var, if is_list { range.item() } else { Shape::Any });
         for name in [&fold.accu_var].into_iter().chain(&fold.iter_var2) {
             inner = inner.with(name, Shape::Any);
         }

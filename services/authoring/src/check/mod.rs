@@ -4,11 +4,11 @@
 
 mod agent;
 mod builtin;
+mod compatibility;
 mod contract;
 mod dataflow;
 mod diagnostic;
 mod document;
-mod fit;
 mod guards;
 mod infer;
 mod presence;
@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use belay_protocol::Json;
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::plan::{Compiler, Fault};
+use belay_spec::plan::{Compiler, SpecError};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Action, Catalog, Contract, Definition, Model, Plan, Workflow, check_name};
 
@@ -80,22 +80,22 @@ pub fn check(
     for (_, (document, contract)) in own {
         let mut compiler = Compiler::default();
         compiler.agent(contract);
-        contract::check(contract, &library, builtins, &mut compiler.faults);
-        sensitive::check_contract(contract, &mut compiler.faults);
-        typos::check_schema(&contract.input_schema, "/input_schema", &mut compiler.faults);
-        typos::check_schema(&contract.output_schema, "/output_schema", &mut compiler.faults);
-        found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
+        contract::check(contract, &library, builtins, &mut compiler.errors);
+        sensitive::check_contract(contract, &mut compiler.errors);
+        typos::check_schema(&contract.input_schema, "/input_schema", &mut compiler.errors);
+        typos::check_schema(&contract.output_schema, "/output_schema", &mut compiler.errors);
+        found.extend(compiler.errors.into_iter().map(|error| document.locate(error)));
     }
     for (document, workflow) in library.workflows.files.values() {
         let mut compiler = Compiler::default();
-        let machine = compiler.machine(workflow);
-        structure::check(workflow, &library, &mut compiler.faults);
-        sensitive::check_workflow(workflow, &machine, &mut compiler.faults);
+        let compiled = compiler.workflow(workflow);
+        structure::check(workflow, &library, &mut compiler.errors);
+        sensitive::check_workflow(workflow, &compiled, &mut compiler.errors);
         if let Some(schema) = &workflow.input_schema {
-            typos::check_schema(schema, "/input_schema", &mut compiler.faults);
+            typos::check_schema(schema, "/input_schema", &mut compiler.errors);
         }
-        dataflow::check(workflow, &machine, &library, &mut compiler.faults);
-        found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
+        dataflow::check(workflow, &compiled, &library, &mut compiler.errors);
+        found.extend(compiler.errors.into_iter().map(|error| document.locate(error)));
     }
     if !found.is_empty() {
         hide_secrets(&mut found, &sources.contracts);
@@ -119,19 +119,24 @@ impl<'a, T: serde::de::DeserializeOwned> Folder<'a, T> {
     fn read(sources: &'a [SourceFile], found: &mut Vec<Diagnostic>) -> Self {
         let mut folder = Self { files: BTreeMap::new(), names: BTreeSet::new() };
         for source in sources {
-            let document = Document::parse(source).map_err(|mistake| found.push(*mistake)).ok();
+            let document =
+                Document::parse(source).map_err(|diagnostic| found.push(*diagnostic)).ok();
             let stem = source.path.rsplit('/').next().and_then(|file| file.split('.').next());
             let name = document.as_ref().and_then(Document::name).or(stem).unwrap_or("").to_owned();
             folder.names.insert(name.clone());
             let Some(document) = document else { continue };
             let Some(definition) = document.typed(found) else { continue };
             if let Err(cause) = check_name(&name) {
-                found.push(document.locate(Fault::new("/name", cause, "rename it")));
+                found.push(document.locate(SpecError::new("/name", cause, "rename it")));
             }
             match folder.files.get(&name) {
                 Some((first, _)) => {
                     let cause = format!("`{name}` is also defined in {}", first.path());
-                    found.push(document.locate(Fault::new("/name", cause, "rename or remove one")));
+                    found.push(document.locate(SpecError::new(
+                        "/name",
+                        cause,
+                        "rename or remove one",
+                    )));
                 }
                 None => drop(folder.files.insert(name, (document, definition))),
             }
@@ -150,11 +155,11 @@ impl<T> Folder<'_, T> {
     }
 
     /// `kind` is `contract` or `workflow`.
-    fn require(&self, kind: &str, name: &str, at: String, faults: &mut Vec<Fault>) {
+    fn require(&self, kind: &str, name: &str, at: String, errors: &mut Vec<SpecError>) {
         if !self.names.contains(name) {
             let choices = choose_among(name, self.names.iter().map(String::as_str));
             let fix = format!("add {kind}s/{name}.yaml, or correct the name: {choices}");
-            faults.push(Fault::new(at, format!("`{name}` has no {kind}"), fix));
+            errors.push(SpecError::new(at, format!("`{name}` has no {kind}"), fix));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What is sure to be present when a state is entered, however it was reached.
 
-use belay_spec::plan::{Machine, State};
+use belay_spec::plan::{CompiledWorkflow, State};
 use bit_set::BitSet;
 use indexmap::IndexSet;
 
@@ -25,14 +25,14 @@ pub(super) fn result_path(state: &str) -> Vec<String> {
 
 impl Presence {
     /// `has_action` goes by what is written, since an action with a mistake is not compiled.
-    pub fn of(machine: &Machine, has_action: impl Fn(&str) -> bool) -> Self {
+    pub fn of(compiled: &CompiledWorkflow, has_action: impl Fn(&str) -> bool) -> Self {
         let mut presence =
-            Self { paths: IndexSet::new(), on_entry: vec![None; machine.states.len()] };
-        let states = machine.states.iter();
+            Self { paths: IndexSet::new(), on_entry: vec![None; compiled.states.len()] };
+        let states = compiled.states.iter();
         let exits: Vec<_> = states
-            .map(|(name, state)| presence.exits(machine, name, state, has_action(name)))
+            .map(|(name, state)| presence.exits(compiled, name, state, has_action(name)))
             .collect();
-        if let Some(initial) = machine.states.get_index_of(&machine.initial) {
+        if let Some(initial) = compiled.states.get_index_of(&compiled.initial) {
             presence.on_entry[initial] = Some(BitSet::new());
             // In this order a state comes after those that lead to it, so a few rounds settle all.
             let order = reverse_postorder(initial, &exits);
@@ -59,7 +59,7 @@ impl Presence {
 
     fn exits(
         &mut self,
-        machine: &Machine,
+        compiled: &CompiledWorkflow,
         name: &str,
         state: &State,
         has_action: bool,
@@ -84,7 +84,7 @@ impl Presence {
             passed.extend(proved(false));
         }
         let exits = exits.into_iter().map(|(target, adds)| {
-            Some(Exit { target: machine.states.get_index_of(target)?, adds })
+            Some(Exit { target: compiled.states.get_index_of(target)?, adds })
         });
         exits.flatten().collect()
     }

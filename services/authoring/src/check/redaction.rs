@@ -8,15 +8,17 @@ const SENSITIVE_KEYS: [&str; 6] = ["url", "http", "https", "headers", "mcp", "en
 
 /// Takes the quoted text out of each mistake that is on a sensitive line of one of these files.
 pub fn hide_secrets(found: &mut [Diagnostic], files: &[SourceFile]) {
-    for mistake in found {
+    for diagnostic in found {
         let mut files = files.iter();
-        if files.any(|file| file.path == mistake.file && is_sensitive(&file.text, mistake.line)) {
-            mistake.snippet.clear();
+        if files
+            .any(|file| file.path == diagnostic.file && is_sensitive(&file.text, diagnostic.line))
+        {
+            diagnostic.snippet.clear();
             // A value of the wrong type is quoted, as in `found string "…"`.
-            if mistake.cause.starts_with("found ")
-                && let Some(quote) = mistake.cause.find(['"', '`'])
+            if diagnostic.cause.starts_with("found ")
+                && let Some(quote) = diagnostic.cause.find(['"', '`'])
             {
-                mistake.cause = mistake.cause[..quote].trim_end().to_owned();
+                diagnostic.cause = diagnostic.cause[..quote].trim_end().to_owned();
             }
         }
     }

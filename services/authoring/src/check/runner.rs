@@ -1,13 +1,13 @@
 //! Mistakes in a contract's `run`.
 
 use belay_spec::expr::{Template, VARIABLES, pointer_token};
-use belay_spec::plan::Fault;
+use belay_spec::plan::SpecError;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Contract, Definition, HttpRunner, Label, LlmRunner, McpRunner, Runner};
 use indexmap::IndexMap;
 
 use super::builtin::is_workspace_tool;
-use super::infer::Sight;
+use super::infer::TypeEnv;
 use super::shape::Shape;
 use super::{Library, agent};
 
@@ -16,25 +16,25 @@ pub(super) fn check(
     runner: &Runner,
     library: &Library,
     builtins: &[&str],
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SpecError>,
 ) {
     let Runner { command, builtin, http, llm, mcp, env, .. } = runner;
     let kinds =
         [command.is_some(), builtin.is_some(), http.is_some(), llm.is_some(), mcp.is_some()];
     if kinds.into_iter().filter(|is_given| *is_given).count() != 1 {
         let fix = "give exactly one of command, builtin, http, llm and mcp";
-        faults.push(Fault::new("/run", "it is not clear how the agent runs", fix));
+        errors.push(SpecError::new("/run", "it is not clear how the agent runs", fix));
     }
     if command.as_ref().is_some_and(Vec::is_empty) {
-        faults.push(Fault::new("/run/command", "the command is empty", "name a program"));
+        errors.push(SpecError::new("/run/command", "the command is empty", "name a program"));
     }
-    faults.extend(builtin.as_ref().and_then(|name| builtin_fault(name, contract, builtins)));
-    command.iter().for_each(|words| check_command(words, "/run/command", faults));
-    http.iter().for_each(|http| check_http(http, faults));
-    mcp.iter().for_each(|mcp| check_mcp(mcp, faults));
-    llm.iter().for_each(|llm| check_llm(llm, contract, library, faults));
+    errors.extend(builtin.as_ref().and_then(|name| builtin_error(name, contract, builtins)));
+    command.iter().for_each(|words| check_command(words, "/run/command", errors));
+    http.iter().for_each(|http| check_http(http, errors));
+    mcp.iter().for_each(|mcp| check_mcp(mcp, errors));
+    llm.iter().for_each(|llm| check_llm(llm, contract, library, errors));
     for (index, name) in env.iter().enumerate() {
-        faults.extend(variable_fault(name, format!("/run/env/{index}")));
+        errors.extend(variable_error(name, format!("/run/env/{index}")));
     }
 }
 
@@ -52,7 +52,7 @@ pub(super) fn pin(contract: &Contract, definition: &mut Definition) {
     }
 }
 
-fn builtin_fault(name: &str, contract: &Contract, builtins: &[&str]) -> Option<Fault> {
+fn builtin_error(name: &str, contract: &Contract, builtins: &[&str]) -> Option<SpecError> {
     let (cause, fix) = match is_workspace_tool(name) {
         true if contract.workspace => return None,
         true => (format!("`{name}` works in the run's workspace"), "add `workspace: true`".into()),
@@ -61,48 +61,52 @@ fn builtin_fault(name: &str, contract: &Contract, builtins: &[&str]) -> Option<F
             (format!("there is no built-in `{name}`"), choose_among(name, builtins.iter().copied()))
         }
     };
-    Some(Fault::new("/run/builtin", cause, fix))
+    Some(SpecError::new("/run/builtin", cause, fix))
 }
 
-fn check_http(http: &HttpRunner, faults: &mut Vec<Fault>) {
-    faults.extend(address_fault(&http.url, "/run/http/url"));
+fn check_http(http: &HttpRunner, errors: &mut Vec<SpecError>) {
+    errors.extend(address_error(&http.url, "/run/http/url"));
     for (name, value) in &http.headers {
         if name.contains("${") || value.contains("${") {
             let at = format!("/run/http/headers/{}", pointer_token(name));
             let fix = "write the value out, or name its variable under `headers_env`";
-            faults.push(Fault::new(at, unfilled("a header"), fix));
+            errors.push(SpecError::new(at, unfilled("a header"), fix));
         }
     }
-    check_header_variables(&http.headers_env, "/run/http", faults);
+    check_header_variables(&http.headers_env, "/run/http", errors);
 }
 
-fn check_mcp(mcp: &McpRunner, faults: &mut Vec<Fault>) {
-    faults.extend(match (&mcp.url, mcp.command.is_empty()) {
-        (Some(url), true) => address_fault(url, "/run/mcp/url"),
+fn check_mcp(mcp: &McpRunner, errors: &mut Vec<SpecError>) {
+    errors.extend(match (&mcp.url, mcp.command.is_empty()) {
+        (Some(url), true) => address_error(url, "/run/mcp/url"),
         (None, false) => None,
-        _ => Some(Fault::new("/run/mcp", "it needs one server", "give either `command` or `url`")),
+        _ => Some(SpecError::new(
+            "/run/mcp",
+            "it needs one server",
+            "give either `command` or `url`",
+        )),
     });
     if mcp.tool.as_ref().is_some_and(|tool| tool.contains("${")) {
         let fix = "write a contract for each tool";
-        faults.push(Fault::new("/run/mcp/tool", unfilled("a tool's name"), fix));
+        errors.push(SpecError::new("/run/mcp/tool", unfilled("a tool's name"), fix));
     }
-    check_command(&mcp.command, "/run/mcp/command", faults);
-    check_header_variables(&mcp.headers_env, "/run/mcp", faults);
+    check_command(&mcp.command, "/run/mcp/command", errors);
+    check_header_variables(&mcp.headers_env, "/run/mcp", errors);
 }
 
 /// The address is never quoted, since it may hold a secret.
-fn address_fault(url: &str, at: &str) -> Option<Fault> {
+fn address_error(url: &str, at: &str) -> Option<SpecError> {
     if url.contains("${") {
         let fix = "write the address out, and pass what varies in the input";
-        return Some(Fault::new(at, unfilled("an address"), fix));
+        return Some(SpecError::new(at, unfilled("an address"), fix));
     }
     let is_web = ["http://", "https://"].iter().any(|scheme| url.starts_with(scheme));
     let fix = "start it with http:// or https://";
-    (!is_web).then(|| Fault::new(at, "`url` is not a web address", fix))
+    (!is_web).then(|| SpecError::new(at, "`url` is not a web address", fix))
 }
 
 /// A shell or the program itself may expand `${NAME}`, so only Belay's own variables are refused.
-fn check_command(words: &[Label], at: &str, faults: &mut Vec<Fault>) {
+fn check_command(words: &[Label], at: &str, errors: &mut Vec<SpecError>) {
     let reads_a_variable = |expression: &str| {
         let name = expression.trim_start().split_once(['.', '[']).map(|(name, _)| name);
         name.is_some_and(|name| VARIABLES.contains(&name))
@@ -110,7 +114,7 @@ fn check_command(words: &[Label], at: &str, faults: &mut Vec<Fault>) {
     for (index, word) in words.iter().enumerate() {
         if word.0.split("${").skip(1).any(reads_a_variable) {
             let fix = "pass the value in the input, since one process serves many calls";
-            faults.push(Fault::new(format!("{at}/{index}"), unfilled("a command"), fix));
+            errors.push(SpecError::new(format!("{at}/{index}"), unfilled("a command"), fix));
         }
     }
 }
@@ -119,26 +123,31 @@ fn unfilled(place: &str) -> String {
     format!("`${{…}}` is not filled in within {place}, and would be sent as it stands")
 }
 
-fn check_header_variables(headers: &IndexMap<String, String>, at: &str, faults: &mut Vec<Fault>) {
+fn check_header_variables(
+    headers: &IndexMap<String, String>,
+    at: &str,
+    errors: &mut Vec<SpecError>,
+) {
     for (header, name) in headers {
-        faults.extend(variable_fault(name, format!("{at}/headers_env/{}", pointer_token(header))));
+        errors.extend(variable_error(name, format!("{at}/headers_env/{}", pointer_token(header))));
     }
 }
 
 /// What stands in the place of a name is often the secret itself, so it is never quoted.
-fn variable_fault(name: &str, at: String) -> Option<Fault> {
+fn variable_error(name: &str, at: String) -> Option<SpecError> {
     let fix = "list the name alone, and set the variable where Belay runs";
-    name.contains(['=', '$', ' ']).then(|| Fault::new(at, "this is not a name of a variable", fix))
+    name.contains(['=', '$', ' '])
+        .then(|| SpecError::new(at, "this is not a name of a variable", fix))
 }
 
-fn check_llm(llm: &LlmRunner, contract: &Contract, library: &Library, faults: &mut Vec<Fault>) {
+fn check_llm(llm: &LlmRunner, contract: &Contract, library: &Library, errors: &mut Vec<SpecError>) {
     const AT: &str = "/run/llm/prompt";
     if !llm.optional {
-        agent::require_model(&llm.model, "/run/llm/model".into(), library, faults);
+        agent::require_model(&llm.model, "/run/llm/model".into(), library, errors);
     }
     let prompt = Template::compile(&llm.prompt.as_str().into(), AT, &mut |at, cause| {
-        faults.push(Fault::new(at, cause, "correct the expression"));
+        errors.push(SpecError::new(at, cause, "correct the expression"));
     });
     let variables = vec![("input", Shape::of(&contract.input_schema))];
-    Sight { variables, present: Default::default() }.template(&prompt, AT, faults);
+    TypeEnv { variables, present: Default::default() }.template(&prompt, AT, errors);
 }

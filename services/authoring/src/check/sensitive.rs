@@ -1,15 +1,15 @@
 //! Mistakes in `sensitive`. A pointer that marks nothing would let a secret through without a word.
 
 use belay_protocol::Json;
-use belay_spec::plan::{Fault, Machine};
+use belay_spec::plan::{CompiledWorkflow, SpecError};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Contract, Workflow};
 use serde_json::Value;
 
 use super::shape::Shape;
 
-pub(super) fn check_contract(contract: &Contract, faults: &mut Vec<Fault>) {
-    check(&contract.sensitive, faults, |field| {
+pub(super) fn check_contract(contract: &Contract, errors: &mut Vec<SpecError>) {
+    check(&contract.sensitive, errors, |field| {
         let lacking = |schema: &Value| Some(Shape::of(schema).field(field).err()?.join("\n"));
         let listed = lacking(&contract.input_schema)? + "\n" + &lacking(&contract.output_schema)?;
         let cause = format!("neither the input nor the output has a field `{field}`");
@@ -17,14 +17,18 @@ pub(super) fn check_contract(contract: &Contract, faults: &mut Vec<Fault>) {
     });
 }
 
-pub(super) fn check_workflow(workflow: &Workflow, machine: &Machine, faults: &mut Vec<Fault>) {
-    check(&workflow.sensitive, faults, |field| {
+pub(super) fn check_workflow(
+    workflow: &Workflow,
+    compiled: &CompiledWorkflow,
+    errors: &mut Vec<SpecError>,
+) {
+    check(&workflow.sensitive, errors, |field| {
         if field == "id" {
             let cause = "`id` becomes the run's id, which is shown everywhere";
             return Some((cause.to_owned(), "put the secret in another field".to_owned()));
         }
         let listed = workflow.input_schema.iter().flat_map(|schema| Shape::of(schema).listed());
-        let meant = belay_spec::suggest::meant(field, listed.chain(machine.input_fields()))?;
+        let meant = belay_spec::suggest::typo_of(field, listed.chain(compiled.input_fields()))?;
         // It may be a field of the output or of a signal.
         let is_a_key = Json::of(&workflow.states).text().contains(&format!("\"{field}\":"));
         let cause = format!("the workflow names no field `{field}`");
@@ -35,21 +39,21 @@ pub(super) fn check_workflow(workflow: &Workflow, machine: &Machine, faults: &mu
 /// `judge` gives the cause and the fix for a pointer's first field, if that is wrong.
 fn check(
     pointers: &[String],
-    faults: &mut Vec<Fault>,
-    judge: impl Fn(&str) -> Option<(String, String)>,
+    errors: &mut Vec<SpecError>,
+    check_field: impl Fn(&str) -> Option<(String, String)>,
 ) {
     for (index, pointer) in pointers.iter().enumerate() {
         let field = pointer.split('/').nth(1).map(|it| it.replace("~1", "/").replace("~0", "~"));
-        let fault = match field {
+        let error = match field {
             _ if !pointer.is_empty() && !pointer.starts_with('/') => Some((
                 format!("`{pointer}` is not a JSON pointer"),
                 format!("write it as /{}", pointer.replace('.', "/")),
             )),
-            Some(field) if field != "*" && field.parse::<usize>().is_err() => judge(&field),
+            Some(field) if field != "*" && field.parse::<usize>().is_err() => check_field(&field),
             _ => None,
         };
-        faults.extend(
-            fault.map(|(cause, fix)| Fault::new(format!("/sensitive/{index}"), cause, fix)),
+        errors.extend(
+            error.map(|(cause, fix)| SpecError::new(format!("/sensitive/{index}"), cause, fix)),
         );
     }
 }

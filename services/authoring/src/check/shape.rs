@@ -1,6 +1,6 @@
 //! What is known about a value before the run.
 
-use belay_spec::schema::{facets, properties};
+use belay_spec::schema::{properties, subschemas};
 use serde_json::Value;
 
 /// A set of JSON types. Whole and fractional numbers are apart, so that 1.5 is no integer.
@@ -56,14 +56,14 @@ impl Types {
         }
     }
 
-    fn of_facet(facet: &Value) -> Self {
+    fn of_subschema(subschema: &Value) -> Self {
         let named = |name: &Value| {
             Self::NAMED
                 .iter()
                 .find(|(known, _)| name == known)
                 .map_or(Self::ANY, |(_, types)| *types)
         };
-        match (facet.get("type"), facet.get("enum").and_then(Value::as_array)) {
+        match (subschema.get("type"), subschema.get("enum").and_then(Value::as_array)) {
             (Some(Value::Array(names)), _) => names.iter().map(named).fold(Self(0), Self::or),
             (Some(name), _) => named(name),
             (None, Some(choices)) => choices.iter().map(Self::of_value).fold(Self(0), Self::or),
@@ -80,7 +80,7 @@ pub(super) enum Shape<'a> {
     /// Whatever fits all of `facets`, whose references point into `root`.
     Schema {
         root: &'a Value,
-        facets: Vec<&'a Value>,
+        subschemas: Vec<&'a Value>,
     },
     /// Has these fields and no others.
     Object(Vec<(&'a str, Shape<'a>)>),
@@ -90,15 +90,18 @@ pub(super) enum Shape<'a> {
 }
 
 impl<'a> Shape<'a> {
-    pub const TEXT: Self = Self::Of(Types::STRING);
-    pub const TRUTH: Self = Self::Of(Types::BOOLEAN);
+    pub const STRING: Self = Self::Of(Types::STRING);
+    pub const BOOLEAN: Self = Self::Of(Types::BOOLEAN);
 
     pub fn of(schema: &'a Value) -> Self {
         Self::within(schema, [schema])
     }
 
     fn within(root: &'a Value, schemas: impl IntoIterator<Item = &'a Value>) -> Self {
-        Self::Schema { root, facets: schemas.into_iter().flat_map(|s| facets(root, s)).collect() }
+        Self::Schema {
+            root,
+            subschemas: schemas.into_iter().flat_map(|s| subschemas(root, s)).collect(),
+        }
     }
 
     pub fn types(&self) -> Types {
@@ -106,9 +109,11 @@ impl<'a> Shape<'a> {
             Self::Any => Types::ANY,
             Self::Of(types) => *types,
             Self::Literal(value) => Types::of_value(value),
-            Self::Schema { facets, .. } => {
-                Types(facets.iter().fold(Types::ANY.0, |all, facet| all & Types::of_facet(facet).0))
-            }
+            Self::Schema { subschemas, .. } => Types(
+                subschemas
+                    .iter()
+                    .fold(Types::ANY.0, |all, subschema| all & Types::of_subschema(subschema).0),
+            ),
             Self::Object(_) => Types::OBJECT,
             Self::List(_) | Self::Tuple(_) => Types::ARRAY,
         }
@@ -118,11 +123,11 @@ impl<'a> Shape<'a> {
     pub fn listed(&self) -> Vec<&'a str> {
         match self {
             Self::Object(fields) => fields.iter().map(|(name, _)| *name).collect(),
-            Self::Schema { facets, .. } => {
+            Self::Schema { subschemas, .. } => {
                 let described =
-                    facets.iter().flat_map(|f| properties(f)).map(|(name, _)| name.as_str());
+                    subschemas.iter().flat_map(|f| properties(f)).map(|(name, _)| name.as_str());
                 let required =
-                    facets.iter().filter_map(|f| f.get("required")?.as_array()).flatten();
+                    subschemas.iter().filter_map(|f| f.get("required")?.as_array()).flatten();
                 let mut names: Vec<_> =
                     described.chain(required.filter_map(Value::as_str)).collect();
                 names.sort_unstable();
@@ -141,12 +146,15 @@ impl<'a> Shape<'a> {
                 let field = fields.iter().find(|(known, _)| *known == name);
                 field.map(|(_, shape)| shape.clone()).ok_or_else(|| self.listed())
             }
-            Self::Schema { facets, .. } if lists_all(facets) && !self.listed().contains(&name) => {
+            Self::Schema { subschemas, .. }
+                if lists_all(subschemas) && !self.listed().contains(&name) =>
+            {
                 Err(self.listed())
             }
-            Self::Schema { root, facets } => {
-                Ok(Self::within(root, facets.iter().filter_map(|f| f.get("properties")?.get(name))))
-            }
+            Self::Schema { root, subschemas } => Ok(Self::within(
+                root,
+                subschemas.iter().filter_map(|f| f.get("properties")?.get(name)),
+            )),
             _ => Ok(Self::Any),
         }
     }
@@ -154,10 +162,10 @@ impl<'a> Shape<'a> {
     pub fn item(&self) -> Self {
         match self {
             Self::List(item) => (**item).clone(),
-            Self::Schema { root, facets }
-                if facets.iter().all(|f| f.get("prefixItems").is_none()) =>
+            Self::Schema { root, subschemas }
+                if subschemas.iter().all(|f| f.get("prefixItems").is_none()) =>
             {
-                Self::within(root, facets.iter().filter_map(|facet| facet.get("items")))
+                Self::within(root, subschemas.iter().filter_map(|subschema| subschema.get("items")))
             }
             _ => Self::Any,
         }
@@ -165,7 +173,7 @@ impl<'a> Shape<'a> {
 }
 
 /// A schema with `properties` is taken to list every field, unless it says that there are more.
-fn lists_all(facets: &[&Value]) -> bool {
+fn lists_all(subschemas: &[&Value]) -> bool {
     const OPENERS: [&str; 8] = [
         "additionalProperties",
         "unevaluatedProperties",
@@ -176,10 +184,12 @@ fn lists_all(facets: &[&Value]) -> bool {
         "if",
         "$dynamicRef",
     ];
-    let opens = |facet: &&Value| {
+    let opens = |subschema: &&Value| {
         let by_anchor =
-            facet.get("$ref").and_then(Value::as_str).is_some_and(|to| !to.starts_with("#/"));
-        by_anchor || OPENERS.iter().any(|key| facet.get(key).is_some_and(|value| value != false))
+            subschema.get("$ref").and_then(Value::as_str).is_some_and(|to| !to.starts_with("#/"));
+        by_anchor
+            || OPENERS.iter().any(|key| subschema.get(key).is_some_and(|value| value != false))
     };
-    facets.iter().any(|facet| facet.get("properties").is_some()) && !facets.iter().any(opens)
+    subschemas.iter().any(|subschema| subschema.get("properties").is_some())
+        && !subschemas.iter().any(opens)
 }

@@ -4,40 +4,40 @@ use std::collections::{BTreeSet, HashMap};
 
 use belay_protocol::Code;
 use belay_spec::expr::pointer_token;
-use belay_spec::plan::Fault;
+use belay_spec::plan::SpecError;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Action, Contract, Join, SideEffect, State, Workflow};
 
 use super::Library;
 
-pub(super) fn check(workflow: &Workflow, library: &Library, faults: &mut Vec<Fault>) {
-    let before = faults.len();
+pub(super) fn check(workflow: &Workflow, library: &Library, errors: &mut Vec<SpecError>) {
+    let before = errors.len();
     let names: BTreeSet<_> = workflow.states.iter().map(|state| state.name.as_str()).collect();
-    require_state(&names, &workflow.initial_state, "/initial_state".into(), faults);
+    require_state(&names, &workflow.initial_state, "/initial_state".into(), errors);
     for (index, state) in workflow.states.iter().enumerate() {
         let transitions = state.transitions.iter().map(|t| ("transitions", &t.target)).enumerate();
         let handlers = state.on_error.iter().map(|h| ("on_error", &h.target)).enumerate();
         for (nth, (list, target)) in transitions.chain(handlers) {
-            require_state(&names, target, format!("/states/{index}/{list}/{nth}/target"), faults);
+            require_state(&names, target, format!("/states/{index}/{list}/{nth}/target"), errors);
         }
     }
     // A wrong target would make sound states look cut off as well.
-    if faults.len() == before {
-        check_paths(workflow, faults);
+    if errors.len() == before {
+        check_paths(workflow, errors);
     }
     for (index, state) in workflow.states.iter().enumerate() {
         let at = format!("/states/{index}");
-        check_state(state, &at, faults);
+        check_state(state, &at, errors);
         if let Some(action) = &state.on_enter {
-            check_action(action, &format!("{at}/on_enter"), library, faults);
-            check_handlers(state, action, &at, library, faults);
+            check_action(action, &format!("{at}/on_enter"), library, errors);
+            check_handlers(state, action, &at, library, errors);
         }
     }
 }
 
-fn require_state(names: &BTreeSet<&str>, name: &str, at: String, faults: &mut Vec<Fault>) {
+fn require_state(names: &BTreeSet<&str>, name: &str, at: String, errors: &mut Vec<SpecError>) {
     if !names.contains(name) {
-        faults.push(Fault::new(
+        errors.push(SpecError::new(
             at,
             format!("there is no state `{name}`"),
             choose_among(name, names.iter().copied()),
@@ -53,7 +53,7 @@ fn targets(state: &State) -> impl Iterator<Item = &str> + Clone {
     transitions.chain(state.on_error.iter().map(|handler| handler.target.as_str()))
 }
 
-fn check_paths(workflow: &Workflow, faults: &mut Vec<Fault>) {
+fn check_paths(workflow: &Workflow, errors: &mut Vec<SpecError>) {
     let states = &workflow.states;
     let edges = states.iter().flat_map(|state| targets(state).map(|to| (state.name.as_str(), to)));
     let reached = reachable_from([workflow.initial_state.as_str()], edges.clone());
@@ -65,10 +65,10 @@ fn check_paths(workflow: &Workflow, faults: &mut Vec<Fault>) {
         let at = format!("/states/{index}/name");
         if !reached.contains(name.as_str()) {
             let fix = "add a transition to it, or remove it";
-            faults.push(Fault::new(at, format!("state `{name}` cannot be reached"), fix));
+            errors.push(SpecError::new(at, format!("state `{name}` cannot be reached"), fix));
         } else if !can_end.contains(name.as_str()) {
             let fix = "add a transition that leads to a state with `end`";
-            faults.push(Fault::new(at, format!("a run in state `{name}` can never end"), fix));
+            errors.push(SpecError::new(at, format!("a run in state `{name}` can never end"), fix));
         }
     }
 }
@@ -88,37 +88,37 @@ fn reachable_from<'w>(
     reached
 }
 
-fn check_state(state: &State, at: &str, faults: &mut Vec<Fault>) {
-    let mut fault = |key: &str, cause: &str, fix: &str| {
-        faults.push(Fault::new(
+fn check_state(state: &State, at: &str, errors: &mut Vec<SpecError>) {
+    let mut report = |key: &str, cause: &str, fix: &str| {
+        errors.push(SpecError::new(
             format!("{at}/{key}"),
             format!("state `{}` {cause}", state.name),
             fix,
         ));
     };
     if state.name.is_empty() {
-        fault("name", "has no name", "give it one");
+        report("name", "has no name", "give it one");
     }
     match (state.end.is_some(), state.transitions.is_empty()) {
         (true, false) => {
-            fault("transitions", "ends the run, yet has transitions", "remove one or the other")
+            report("transitions", "ends the run, yet has transitions", "remove one or the other")
         }
-        (false, true) => fault("name", "has no way out", "add `transitions`, or `end`"),
+        (false, true) => report("name", "has no way out", "add `transitions`, or `end`"),
         _ => {}
     }
     if state.output.is_some() && state.end.is_none() {
-        fault("output", "has an output but does not end the run", "move it to a state with `end`");
+        report("output", "has an output but does not end the run", "move it to a state with `end`");
     }
     match &state.on_enter {
         None if !state.on_error.is_empty() => {
-            fault(
+            report(
                 "on_error",
                 "has no action that could fail",
                 "add `on_enter`, or remove `on_error`",
             );
         }
         Some(action) if action.optional => {
-            fault(
+            report(
                 "on_enter/optional",
                 "has an optional action that is no branch",
                 "use `on_error`",
@@ -128,30 +128,30 @@ fn check_state(state: &State, at: &str, faults: &mut Vec<Fault>) {
     }
 }
 
-fn check_action(action: &Action, at: &str, library: &Library, faults: &mut Vec<Fault>) {
+fn check_action(action: &Action, at: &str, library: &Library, errors: &mut Vec<SpecError>) {
     if let Some(agent) = &action.call {
-        library.contracts.require("contract", agent, format!("{at}/call"), faults);
+        library.contracts.require("contract", agent, format!("{at}/call"), errors);
     }
     if let Some(child) = &action.workflow {
-        library.workflows.require("workflow", child, format!("{at}/workflow"), faults);
+        library.workflows.require("workflow", child, format!("{at}/workflow"), errors);
     }
     if let Some(agent) = &action.agent {
-        super::agent::check(agent, &format!("{at}/agent"), library, faults);
+        super::agent::check(agent, &format!("{at}/agent"), library, errors);
     }
     if let Some(each) = &action.each {
-        check_action(each, &format!("{at}/do"), library, faults);
+        check_action(each, &format!("{at}/do"), library, errors);
     }
     let join = action.join.unwrap_or_default();
     for (name, branch) in action.parallel.iter().flatten() {
         let at = format!("{at}/parallel/{}", pointer_token(name));
-        check_action(branch, &at, library, faults);
+        check_action(branch, &at, library, errors);
         let is_irreversible = |contract: &&Contract| contract.effect == SideEffect::Irreversible;
         if let Some(contract) = reachable(branch, library).iter().find(|c| is_irreversible(c))
             && join != Join::All
         {
             let cause =
                 format!("`{}` is irreversible, and branch `{name}` may lose", contract.name);
-            faults.push(Fault::new(&at, cause, "call it in a state after the join"));
+            errors.push(SpecError::new(&at, cause, "call it in a state after the join"));
         }
         let has_rules = |agent: &String| {
             library
@@ -161,7 +161,11 @@ fn check_action(action: &Action, at: &str, library: &Library, faults: &mut Vec<F
         };
         if join == Join::Best && !branch.call.as_ref().is_some_and(has_rules) {
             let fix = "call an agent whose contract has `arbitration_rules`";
-            faults.push(Fault::new(at, format!("`join: best` cannot score branch `{name}`"), fix));
+            errors.push(SpecError::new(
+                at,
+                format!("`join: best` cannot score branch `{name}`"),
+                fix,
+            ));
         }
     }
 }
@@ -186,7 +190,7 @@ fn check_handlers(
     action: &Action,
     at: &str,
     library: &Library,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SpecError>,
 ) {
     let is_unread = |name: &String| library.contracts.get(name).is_none();
     if action.tree().iter().filter_map(|inner| inner.call.as_ref()).any(is_unread) {
@@ -194,16 +198,16 @@ fn check_handlers(
     }
     let declared =
         reachable(action, library).into_iter().flat_map(|contract| &contract.error_codes);
-    let errors = declared
+    let all_codes = declared
         .map(|error| (error.code, error.name.as_str()))
         .chain(Code::all().map(|own| (own.0, own.1)));
     let known: Vec<_> =
-        errors.flat_map(|(code, name)| [code.to_string(), name.to_owned()]).collect();
+        all_codes.flat_map(|(code, name)| [code.to_string(), name.to_owned()]).collect();
     for (nth, handler) in state.on_error.iter().enumerate() {
         for (index, code) in handler.codes.iter().enumerate().filter(|(_, c)| !known.contains(&c.0))
         {
             let names = known.iter().skip(1).step_by(2).map(String::as_str);
-            faults.push(Fault::new(
+            errors.push(SpecError::new(
                 format!("{at}/on_error/{nth}/codes/{index}"),
                 format!("nothing in state `{}` gives error `{}`", state.name, code.0),
                 format!("declare it in the contract, or {}", choose_among(&code.0, names)),

@@ -1,11 +1,11 @@
 //! Names that the schemas allow, but that are one keystroke from a name that means something.
 
 use belay_spec::expr::pointer_token;
-use belay_spec::plan::Fault;
-use belay_spec::suggest::meant;
+use belay_spec::plan::SpecError;
+use belay_spec::suggest::typo_of;
 use serde_json::Value;
 
-use super::fit::Misfit;
+use super::compatibility::Mismatch;
 use super::shape::Shape;
 
 /// JSON Schema ignores a keyword that it does not know, so a slip in one of these turns it off.
@@ -13,33 +13,33 @@ const KEYWORDS: &str = "type enum const required properties additionalProperties
     maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern format \
     minItems maxItems uniqueItems default anyOf oneOf allOf";
 
-pub(super) fn check_schema(schema: &Value, at: &str, faults: &mut Vec<Fault>) {
+pub(super) fn check_schema(schema: &Value, at: &str, errors: &mut Vec<SpecError>) {
     for (key, value) in schema.as_object().into_iter().flatten() {
         let at = format!("{at}/{}", pointer_token(key));
         match (key.as_str(), value) {
             ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(all)) => {
                 for (name, inner) in all {
-                    check_schema(inner, &format!("{at}/{}", pointer_token(name)), faults);
+                    check_schema(inner, &format!("{at}/{}", pointer_token(name)), errors);
                 }
             }
             ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(all)) => {
                 for (index, inner) in all.iter().enumerate() {
-                    check_schema(inner, &format!("{at}/{index}"), faults);
+                    check_schema(inner, &format!("{at}/{index}"), errors);
                 }
             }
             ("items" | "additionalProperties" | "not" | "if" | "then" | "else", inner) => {
-                check_schema(inner, &at, faults);
+                check_schema(inner, &at, errors);
             }
-            _ => faults.extend(meant(key, KEYWORDS.split_whitespace()).map(|keyword| {
+            _ => errors.extend(typo_of(key, KEYWORDS.split_whitespace()).map(|keyword| {
                 let cause = format!("JSON Schema has no keyword `{key}`, and would ignore it");
-                Fault::new(at, cause, format!("did you mean `{keyword}`?"))
+                SpecError::new(at, cause, format!("did you mean `{keyword}`?"))
             })),
         }
     }
 }
 
 /// Fields that are written out where an optional one was meant, which would then be left out.
-pub(super) fn in_value(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
+pub(super) fn in_value(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
     let written: Vec<_> = match given {
         Shape::Object(fields) => fields.clone(),
         Shape::Literal(Value::Object(fields)) => {
@@ -53,9 +53,11 @@ pub(super) fn in_value(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<
         match wanted.field(name) {
             Ok(wanted) => in_value(given, &wanted, &at, found),
             Err(listed) => {
-                found.extend(meant(name, listed.into_iter().filter(is_left_out)).map(|it| Misfit {
-                    at,
-                    cause: format!("it has no field `{name}`; did you mean `{it}`?"),
+                found.extend(typo_of(name, listed.into_iter().filter(is_left_out)).map(|it| {
+                    Mismatch {
+                        at,
+                        cause: format!("it has no field `{name}`; did you mean `{it}`?"),
+                    }
                 }))
             }
         }

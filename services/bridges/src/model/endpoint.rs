@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use belay_protocol::{BudgetLeft, Code, Json, Spend};
+use belay_protocol::{BudgetLeft, Code, Json, ModelUsage};
 use belay_spec::chat::{BYTES_PER_TOKEN, End, Prompt, Reply};
 use belay_spec::{Model, Provider};
 use serde_json::{Value, json};
@@ -82,7 +82,7 @@ impl Endpoint {
             }
         };
         let spend = (parsed.reply.end != End::Overflow).then(|| self.spend(&parsed, prompt_tokens));
-        if let Some(Spend { input_tokens, output_tokens, .. }) = spend {
+        if let Some(ModelUsage { input_tokens, output_tokens, .. }) = spend {
             self.pace
                 .correct(i64::from(input_tokens) + i64::from(output_tokens) - prompt_tokens as i64);
         }
@@ -238,12 +238,12 @@ impl Endpoint {
     }
 
     /// Estimated where the server reports nothing, so that budgets hold all the same.
-    fn spend(&self, parsed: &Parsed, prompt_tokens: u64) -> Spend {
+    fn spend(&self, parsed: &Parsed, prompt_tokens: u64) -> ModelUsage {
         let reply_tokens = || (json!(parsed.reply).to_string().len() / BYTES_PER_TOKEN) as u64;
         let input = parsed.input_tokens.filter(|count| *count > 0).unwrap_or(prompt_tokens);
         let output = parsed.output_tokens.unwrap_or_else(reply_tokens);
         let cost = |tokens: u64, price: Option<f64>| tokens as f64 * price.unwrap_or(0.0);
-        Spend {
+        ModelUsage {
             model: self.name.clone(),
             input_tokens: input.try_into().unwrap_or(u32::MAX),
             output_tokens: output.try_into().unwrap_or(u32::MAX),

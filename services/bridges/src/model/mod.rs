@@ -11,7 +11,7 @@ mod refusal;
 use std::collections::BTreeMap;
 
 use belay_protocol::agent::Call;
-use belay_protocol::{BudgetLeft, Code, Spend};
+use belay_protocol::{BudgetLeft, Code, ModelUsage};
 use belay_spec::chat::{self, End, Message, Prompt, Reply};
 use belay_spec::{LlmRunner, Schema, model_chain};
 use serde::Deserialize;
@@ -26,7 +26,7 @@ pub use cache::expire_replies;
 /// A reply, or why there is none, and what it cost either way.
 struct Exchange {
     reply: Result<Reply, (Code, String)>,
-    spend: Option<Spend>,
+    spend: Option<ModelUsage>,
 }
 
 /// What a provider's response says.

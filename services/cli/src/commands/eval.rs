@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use belay_authoring::rehearsal::first_difference;
+use belay_authoring::testing::first_difference;
 use belay_core::{RunLine, Status};
 use belay_node::NewRun;
 use belay_orchestrator::{Until, now_ms};

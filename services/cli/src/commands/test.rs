@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use belay_authoring::rehearsal::{CaseResult, Route, Suite};
+use belay_authoring::testing::{CaseResult, Suite, TransitionId};
 use belay_node::project;
 use belay_protocol::text::{count, printable};
 
@@ -50,7 +50,9 @@ fn describe_case(CaseResult { workflow, case, file, line, failures }: &CaseResul
     }
 }
 
-fn describe_route(Route { workflow, state, on_error, index, target }: &Route) -> String {
+fn describe_route(
+    TransitionId { workflow, state, on_error, index, target }: &TransitionId,
+) -> String {
     let list = if *on_error { "on_error" } else { "transition" };
     format!("not taken  {workflow}: {state} -> {target} ({list} {})", index + 1)
 }

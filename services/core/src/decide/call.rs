@@ -1,7 +1,7 @@
 //! Calling an agent: attempts, then retries, fallbacks and a stale result.
 
 use belay_protocol::json::digest;
-use belay_protocol::{Code, Json, Millis, StepError, Suspicion, Task};
+use belay_protocol::{Code, Json, Millis, Quarantine, StepError, Task};
 use belay_spec::plan::Agent;
 use belay_spec::{Backoff, SideEffect};
 
@@ -88,7 +88,7 @@ impl<'a> Decider<'a> {
         let compensator = contract.compensate.clone().filter(|_| call.undoes.is_none());
         self.emit(step, Fact::AttemptStarted { step, attempt, effect, compensator });
         let call = self.call(step);
-        let suspicion = poison::suspicion(call);
+        let quarantine = poison::quarantine(call);
         let task = Task {
             sensitive: self.discretion(call, &input, workspace.as_ref()),
             attempt: self.run.attempt(step, call),
@@ -100,8 +100,8 @@ impl<'a> Decider<'a> {
             parent_span: None,
             timeout_ms: contract.timeout.ms,
             needs_claim: effect == SideEffect::Irreversible,
-            alone: call.alone || suspicion == Some(Suspicion::Isolated),
-            suspicion,
+            alone: call.alone || quarantine == Some(Quarantine::Isolated),
+            quarantine,
             fresh,
             workspace,
             budget,

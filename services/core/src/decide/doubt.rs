@@ -1,6 +1,6 @@
 //! Irreversible steps that may or may not have happened: after a restore, and when a report is late.
 
-use belay_protocol::{Attempt, Code, Millis, Order, Outcome, StepError};
+use belay_protocol::{Attempt, Code, Directive, Millis, Outcome, StepError};
 use belay_spec::SideEffect;
 
 use super::Decider;
@@ -63,7 +63,7 @@ impl Decider<'_> {
             _ => false,
         };
         if is_news && is_about_to_repeat {
-            self.tell(self.run.attempt(step, call), Order::Stop);
+            self.tell(self.run.attempt(step, call), Directive::Stop);
         }
         is_news.then(|| self.emit(step, Fact::ReportArrivedLate { step }))?;
         Some(step)

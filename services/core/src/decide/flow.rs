@@ -47,7 +47,7 @@ impl Decider<'_> {
 
     fn begin_flow(&mut self, step: StepId) {
         let flow = self.run.frame(step).1;
-        let machine = &self.plan.machines[&flow.workflow];
+        let machine = &self.plan.workflows[&flow.workflow];
         // The root's input was checked before it became a run.
         let check = || {
             let input = checked_input(self.plan, &flow.workflow, flow.input.clone(), self.world)?;
@@ -62,7 +62,7 @@ impl Decider<'_> {
 
     fn enter(&mut self, step: StepId, state: &str, error: Option<StepError>) {
         let flow = self.run.frame(step).1;
-        let max_steps = self.plan.machines[&flow.workflow].max_steps;
+        let max_steps = self.plan.workflows[&flow.workflow].max_steps;
         if flow.entered >= max_steps {
             let cause = format!("the run has entered {max_steps} states, which is its `max_steps`");
             self.get_stuck(step, Code::BudgetExceeded.error(cause));

@@ -59,7 +59,7 @@ impl Fork {
         by: String,
     ) -> Result<(Self, Json), String> {
         const UNREADABLE: &str = "the run's history cannot be read";
-        let states = &today.machines[today.workflow()].states;
+        let states = &today.workflows[today.workflow()].states;
         if let Some(from) = request.from.as_ref().filter(|from| !states.contains_key(*from)) {
             let choices = choose_among(from, states.keys().map(String::as_str));
             return Err(format!("`{}` has no state `{from}`; {choices}", today.workflow()));

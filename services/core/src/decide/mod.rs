@@ -198,7 +198,7 @@ fn checked_input(
     input: Json,
     world: &dyn World,
 ) -> Result<Json, StepError> {
-    let schema = plan.machines[workflow].input.as_ref();
+    let schema = plan.workflows[workflow].input.as_ref();
     let input = schema.map_or(input.clone(), |schema| schema.with_defaults(input));
     within_limits("the input", &input, world)?;
     schema.map_or(Ok(()), |schema| schema.validate(&input)).map_err(|cause| {

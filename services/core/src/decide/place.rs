@@ -86,7 +86,7 @@ impl<'r> Place<'r> {
 }
 
 pub(super) fn state_of<'p>(plan: &'p Plan, flow: &Flow) -> Option<&'p State> {
-    plan.machines.get(&flow.workflow)?.states.get(&flow.state)
+    plan.workflows.get(&flow.workflow)?.states.get(&flow.state)
 }
 
 /// What the expressions of a workflow see, outside any `for_each`.

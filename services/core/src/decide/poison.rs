@@ -4,7 +4,7 @@
 //! nothing. A task that has been lost a few times has its start recorded. If it was then at work
 //! each time, it runs apart from all other such tasks, and at last it is given up.
 
-use belay_protocol::{Code, StepError, Suspicion};
+use belay_protocol::{Code, Quarantine, StepError};
 
 use super::Decider;
 use crate::run::Call;
@@ -25,11 +25,11 @@ impl Decider<'_> {
     }
 }
 
-pub(super) fn suspicion(call: &Call) -> Option<Suspicion> {
+pub(super) fn quarantine(call: &Call) -> Option<Quarantine> {
     if call.worker_crashes >= CRASHES_BEFORE_ISOLATING {
-        return Some(Suspicion::Isolated);
+        return Some(Quarantine::Isolated);
     }
-    (call.worker_losses >= LOSSES_BEFORE_WATCHING).then_some(Suspicion::Watched)
+    (call.worker_losses >= LOSSES_BEFORE_WATCHING).then_some(Quarantine::ClaimFirst)
 }
 
 /// The error of a call that is not to be made again unasked.

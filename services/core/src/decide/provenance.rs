@@ -96,7 +96,7 @@ impl Decider<'_> {
     /// It was marked only on its way, so all but the fields that no step has read may have led to it.
     fn trace_late_secret(&self, fact: &Fact) -> Provenance {
         let flow = self.run.frame(ROOT).1;
-        let machine = &self.plan.machines[&flow.workflow];
+        let machine = &self.plan.workflows[&flow.workflow];
         let marked = self.marked_expressions(fact);
         let is_told_apart = |state: &&String| marked.is_some() && **state == flow.state;
         let visited = flow.visits.keys().filter(|state| !is_told_apart(state) || flow.visit() > 1);
@@ -121,7 +121,7 @@ impl Decider<'_> {
         let state = state_of(self.plan, flow)?;
         let (template, pointers): (_, Vec<_>) = match (fact, state.action.as_ref()) {
             (Fact::StepSucceeded { step: ROOT, .. }, None) => {
-                (&state.output, self.plan.machines[&flow.workflow].sensitive.iter().collect())
+                (&state.output, self.plan.workflows[&flow.workflow].sensitive.iter().collect())
             }
             (
                 Fact::StepOpened { parent: ROOT, .. },

@@ -3,7 +3,7 @@
 use belay_protocol::text::shorten;
 use belay_protocol::workspace::Changes;
 use belay_protocol::{
-    Attempt, Code, Control, Json, Order, Outcome, Remarks, Report, Spend, StepError,
+    Attempt, Code, Control, Directive, Json, ModelUsage, Outcome, Report, ReportMetadata, StepError,
 };
 use belay_spec::SideEffect;
 
@@ -20,7 +20,7 @@ const MAX_LOG_BYTES: usize = 64 << 10;
 const MAX_COST: f64 = 1e12;
 
 impl Decider<'_> {
-    pub(super) fn hear(&mut self, Report { attempt, outcome, remarks }: Report) {
+    pub(super) fn hear(&mut self, Report { attempt, outcome, metadata }: Report) {
         if self.run.is_suspended() {
             return;
         }
@@ -30,23 +30,23 @@ impl Decider<'_> {
         else {
             // An attempt in doubt is left to finish, since its result would settle the doubt.
             if !outcome.is_final() && self.doubted(&attempt).is_none() {
-                self.tell(attempt, Order::Stop);
+                self.tell(attempt, Directive::Stop);
             }
             return;
         };
         let may_have_happened = self.call(step).may_have_happened();
         if flight.stopping && !outcome.is_final() {
-            self.tell(attempt.clone(), Order::Stop);
+            self.tell(attempt.clone(), Directive::Stop);
         }
-        let Remarks { usage, workspace, log, retry_after_ms } =
-            remarks.map_or_else(Remarks::default, |boxed| *boxed);
+        let ReportMetadata { usage, workspace, log, retry_after_ms } =
+            metadata.map_or_else(ReportMetadata::default, |boxed| *boxed);
         self.retry_after = retry_after_ms.map(|pause_ms| (step, pause_ms));
         if outcome.is_final() {
             self.keep_log(step, log);
         }
         if let Some(spend) = usage.filter(|_| outcome.is_final()) {
             let cost = if spend.cost.is_finite() { spend.cost.clamp(0.0, MAX_COST) } else { 0.0 };
-            let spend = Spend { model: shorten(spend.model, MAX_LABEL_BYTES), cost, ..spend };
+            let spend = ModelUsage { model: shorten(spend.model, MAX_LABEL_BYTES), cost, ..spend };
             self.emit(step, Fact::TokensSpent { step, spend });
         } else if matches!(outcome, Outcome::Result { .. } | Outcome::Fault(_)) {
             self.count_silent_call(step);
@@ -66,7 +66,7 @@ impl Decider<'_> {
                 match within_limits("a checkpoint", &state, self.world) {
                     Ok(()) => self.emit(step, Fact::CheckpointSaved { step, state }),
                     Err(error) => {
-                        self.tell(attempt, Order::Stop);
+                        self.tell(attempt, Directive::Stop);
                         self.attempt_failed(step, doubt_if(may_have_happened, error), Json::null());
                     }
                 }
@@ -114,8 +114,8 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn tell(&mut self, attempt: Attempt, order: Order) {
-        self.decision.effects.push(Effect::Tell(Control { attempt, order }));
+    pub(super) fn tell(&mut self, attempt: Attempt, directive: Directive) {
+        self.decision.effects.push(Effect::Tell(Control { attempt, directive }));
     }
 
     fn in_flight(&self, attempt: &Attempt) -> Option<StepId> {
@@ -141,7 +141,7 @@ impl Decider<'_> {
             self.decision.effects.push(Effect::RenewLease(attempt.clone()));
         }
         if claim {
-            self.tell(attempt, Order::Grant { worker: holder });
+            self.tell(attempt, Directive::Grant { worker: holder });
         }
     }
 

@@ -95,7 +95,7 @@ impl Decider<'_> {
     }
 
     fn secrets_of_input(&self, workflow: &str, input: &Json) -> Secrets {
-        match &self.plan.machines[workflow].sensitive_inputs {
+        match &self.plan.workflows[workflow].sensitive_inputs {
             pointers if pointers.is_empty() => Secrets::default(),
             pointers => Secrets::at(pointers, input.value()),
         }
@@ -118,7 +118,7 @@ impl Decider<'_> {
             }
             Fact::InputAmended { input, .. } => self.secrets_of_input(&self.run.workflow, input),
             Fact::SignalReceived { value, .. } => {
-                let pointers = self.plan.machines.values().flat_map(|it| &it.sensitive);
+                let pointers = self.plan.workflows.values().flat_map(|it| &it.sensitive);
                 Secrets::at(pointers, value.value())
             }
             _ => Secrets::default(),
@@ -131,7 +131,7 @@ impl Decider<'_> {
                 Secrets::at(self.plan.pointers_of_call(&call.first_agent), value.value())
             }
             Kind::Flow(flow) => {
-                Secrets::at(&self.plan.machines[&flow.workflow].sensitive, value.value())
+                Secrets::at(&self.plan.workflows[&flow.workflow].sensitive, value.value())
             }
             _ => Secrets::default(),
         }
@@ -150,11 +150,12 @@ impl Decider<'_> {
         let error = call.previous_error.as_ref().map_or("", |error| &error.message);
         let texts = [input.text(), call.checkpoint.text(), error, workspace.map_or("", Json::text)];
         let secrets = self.run.secrets.among(&texts);
-        let is_mute = secrets.iter().map(String::len).sum::<usize>() > MAX_TASK_SECRET_BYTES;
+        let suppress_output =
+            secrets.iter().map(String::len).sum::<usize>() > MAX_TASK_SECRET_BYTES;
         let discretion = RedactionRules {
-            secrets: if is_mute { Vec::new() } else { secrets },
+            secrets: if suppress_output { Vec::new() } else { secrets },
             pointers: self.plan.pointers_of_call(&call.first_agent).cloned().collect(),
-            is_mute,
+            suppress_output,
         };
         (discretion != RedactionRules::default()).then(|| Box::new(discretion))
     }

@@ -137,6 +137,6 @@ impl<'a> Decider<'a> {
     }
 
     fn actions(&self) -> impl Iterator<Item = &'a Action> + use<'a> {
-        self.plan.machines.values().flat_map(|machine| machine.actions())
+        self.plan.workflows.values().flat_map(|machine| machine.actions())
     }
 }

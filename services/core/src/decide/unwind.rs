@@ -1,6 +1,6 @@
 //! Stopping and undoing what is inside a step before it ends.
 
-use belay_protocol::{Code, Json, Order, StepError};
+use belay_protocol::{Code, Directive, Json, StepError};
 use belay_spec::SideEffect;
 use serde_json::json;
 
@@ -81,7 +81,7 @@ impl Decider<'_> {
                     SideEffect::Reversible => Fact::StopRequested { step: id },
                     _ => Fact::StepStopped { step: id },
                 };
-                self.tell(self.run.attempt(id, call), Order::Stop);
+                self.tell(self.run.attempt(id, call), Directive::Stop);
                 if matches!(fact, Fact::StepStopped { .. }) {
                     self.count_silent_call(id);
                 }

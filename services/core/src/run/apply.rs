@@ -1,6 +1,6 @@
 //! Records events in a run. No policy lives here, so changing a rule cannot rewrite history.
 
-use belay_protocol::Spend;
+use belay_protocol::ModelUsage;
 use belay_protocol::workspace::Changes;
 
 use super::*;
@@ -295,7 +295,7 @@ impl Run {
         }
     }
 
-    fn note_spend(&mut self, step: StepId, spend: &Spend) {
+    fn note_spend(&mut self, step: StepId, spend: &ModelUsage) {
         let usage = self.usage.get_or_insert_default();
         usage.steps += 1;
         usage.add_tokens(spend);

@@ -2,7 +2,7 @@
 
 mod budgets;
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::{Answer, Command, Effect};
 use belay_protocol::{Code, Outcome, Report, Task};
 use belay_spec::Catalog;
@@ -49,14 +49,14 @@ fn project_with(keys: &str, action: &str) -> Catalog {
 }
 
 struct Stage<'a> {
-    rehearsal: Rehearsal<'a>,
+    rehearsal: InMemoryRun<'a>,
     tasks: Vec<Task>,
 }
 
 impl<'a> Stage<'a> {
     fn new(project: &'a Catalog) -> Self {
         let input = json!({"id": 1, "n": 1, "role": "operator"}).into();
-        let (rehearsal, effects) = Rehearsal::start(&project.plans["w"], input).unwrap();
+        let (rehearsal, effects) = InMemoryRun::start(&project.plans["w"], input).unwrap();
         let mut stage = Self { rehearsal, tasks: vec![] };
         stage.take(effects);
         stage
@@ -66,7 +66,7 @@ impl<'a> Stage<'a> {
         for effect in effects {
             match effect {
                 Effect::Send(task) => self.tasks.push(task),
-                Effect::Tell(told) if told.order == belay_protocol::Order::Stop => {
+                Effect::Tell(told) if told.directive == belay_protocol::Directive::Stop => {
                     self.tasks.retain(|task| task.attempt != told.attempt)
                 }
                 _ => {}
@@ -84,12 +84,12 @@ impl<'a> Stage<'a> {
     }
 
     #[track_caller]
-    fn report(&mut self, agent: &str, outcome: Outcome, remarks: Value) -> Task {
+    fn report(&mut self, agent: &str, outcome: Outcome, metadata: Value) -> Task {
         let task =
             self.tasks.remove(self.in_flight().iter().position(|a| *a == agent).expect(agent));
         let attempt = task.attempt.clone();
-        let remarks = serde_json::from_value(remarks).unwrap();
-        self.send(Command::Report(Report { attempt, outcome, remarks }));
+        let metadata = serde_json::from_value(metadata).unwrap();
+        self.send(Command::Report(Report { attempt, outcome, metadata }));
         task
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::avro::EVENTS;
 use belay_core::history::History;
 use belay_core::{Event, Fact, Run, Status, StepId, Work};
@@ -53,7 +53,7 @@ pub fn check_fork(source: &[Event], fork: &[Event]) {
 }
 
 /// By way of both stored forms: each event as Avro, and the state after it as a checkpoint.
-fn replay_rebuilds_the_run(rehearsal: &Rehearsal) {
+fn replay_rebuilds_the_run(rehearsal: &InMemoryRun) {
     let mut run = None;
     for event in rehearsal.history() {
         Run::apply(&mut run, &EVENTS.decode(&EVENTS.encode(event)).unwrap()).unwrap();

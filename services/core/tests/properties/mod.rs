@@ -9,7 +9,7 @@ mod storm;
 
 use std::collections::BTreeMap;
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::{Event, ForkRequest, Start};
 use belay_protocol::{TraceId, TraceParent};
 use proptest::prelude::Rng;
@@ -61,7 +61,8 @@ fn the_laws_hold_for_every_workflow_that_passes_check() {
                 trace: (seed % 2 == 1).then_some(joined),
                 ..Start::new(plan.hash().to_owned(), input.into(), "test".to_owned())
             };
-            let source = storm::weather(Rehearsal::begin(plan, start, None, 0).unwrap(), &mut dice);
+            let source =
+                storm::weather(InMemoryRun::begin(plan, start, None, 0).unwrap(), &mut dice);
             history = source.rehearsal.history().iter().map(Event::to_json).collect();
             laws::check(&source, plan);
 

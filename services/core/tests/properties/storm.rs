@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::{Answer, Command, Effect, Fact, Status, StepId};
-use belay_protocol::{Attempt, Code, Json, Order, Outcome, Report, StepError, Task};
+use belay_protocol::{Attempt, Code, Directive, Json, Outcome, Report, StepError, Task};
 use belay_spec::chat::MODEL_AGENT;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ const STORMY_TURNS: usize = 80;
 const MAX_TURNS: usize = 5000;
 
 struct Storm<'a, 'd> {
-    rehearsal: Rehearsal<'a>,
+    rehearsal: InMemoryRun<'a>,
     dice: &'d mut Dice,
     in_flight: Vec<Task>,
     /// Any of these may be delivered again, at any later time.
@@ -30,13 +30,13 @@ struct Storm<'a, 'd> {
 }
 
 pub struct Weathered<'a> {
-    pub rehearsal: Rehearsal<'a>,
+    pub rehearsal: InMemoryRun<'a>,
     /// How many events there were between one command and the next.
     pub pauses: Vec<usize>,
 }
 
 pub fn weather<'a>(
-    (rehearsal, effects): (Rehearsal<'a>, Vec<Effect>),
+    (rehearsal, effects): (InMemoryRun<'a>, Vec<Effect>),
     dice: &mut Dice,
 ) -> Weathered<'a> {
     let (in_flight, sent, granted, started, keys, attempts, pauses) = Default::default();
@@ -102,7 +102,7 @@ impl Storm<'_, '_> {
                 }
                 Effect::Publish { .. } => self.published += 1,
                 Effect::Tell(control) => {
-                    let Order::Grant { worker } = control.order else { continue };
+                    let Directive::Grant { worker } = control.directive else { continue };
                     match self.granted.insert(control.attempt.clone(), worker.clone()) {
                         Some(holder) => {
                             assert_eq!(holder, worker, "one attempt was granted to two workers")
@@ -120,12 +120,12 @@ impl Storm<'_, '_> {
     }
 
     fn report(&mut self, attempt: &Attempt, outcome: Outcome) {
-        let remarks = match attempt.agent.as_str() {
+        let metadata = match attempt.agent.as_str() {
             MODEL_AGENT | "judge" => json!({"usage": {"model": "m", "input_tokens": 90}}),
             _ => json!({"workspace": {"files": {"f": attempt.key}}, "log": ["a line"]}),
         };
-        let remarks = serde_json::from_value(remarks).unwrap();
-        self.sent.push(Report { attempt: attempt.clone(), outcome, remarks });
+        let metadata = serde_json::from_value(metadata).unwrap();
+        self.sent.push(Report { attempt: attempt.clone(), outcome, metadata });
         self.send(Command::Report(self.sent[self.sent.len() - 1].clone()));
     }
 
@@ -163,7 +163,7 @@ impl Storm<'_, '_> {
         let outcome = match if is_calm { 99 } else { self.dice.below(20) } {
             0 => Outcome::Lost { reason: String::new(), alone: true },
             1 => Outcome::Heartbeat { worker },
-            _ if (task.needs_claim || task.suspicion.is_some())
+            _ if (task.needs_claim || task.quarantine.is_some())
                 && !self.granted.contains_key(&task.attempt)
                 && !self.sent.iter().any(|r| {
                     r.attempt == task.attempt && matches!(r.outcome, Outcome::Claim { .. })

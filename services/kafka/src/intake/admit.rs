@@ -6,7 +6,7 @@ use belay_core::{Command, RunLine, Start};
 use belay_orchestrator::Envelope;
 use belay_protocol::{Code, Json, JsonSize, MAX_VALUE_BYTES, StepError, TraceParent};
 use belay_spec::Plan;
-use belay_telemetry::{Arrival, Span, SpanKind};
+use belay_telemetry::{IntakeSpan, Span, SpanKind};
 use rdkafka::Message;
 use rdkafka::message::Headers;
 
@@ -16,7 +16,7 @@ use crate::rejection::{MAX_ORIGINAL_BYTES, rejection};
 /// JSON can be spaced and escaped to a few times its compact size.
 pub(crate) const MAX_RECORD_BYTES: usize = 3 * MAX_VALUE_BYTES;
 
-pub(super) enum Verdict {
+pub(super) enum Admission {
     Start(Box<Envelope>),
     /// With its record for the topic `rejected`.
     Rejection {
@@ -26,47 +26,52 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct Admitted {
-    pub verdict: Verdict,
+    pub admission: Admission,
     /// Whether the verdict depends on where the record was, and so on the topic's generation.
-    pub depends_on_place: bool,
+    pub depends_on_offset: bool,
     pub span: Option<Span>,
 }
 
 impl Admitted {
     pub fn rejected(source: String, error: StepError, original: &[u8]) -> Self {
         let record = rejection(&RunLine::rejected(None, &source, error), original);
-        Self { verdict: Verdict::Rejection { source, record }, depends_on_place: true, span: None }
+        Self {
+            admission: Admission::Rejection { source, record },
+            depends_on_offset: true,
+            span: None,
+        }
     }
 }
 
 pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admitted {
-    let source = group::place(record);
+    let source = group::location(record);
     let bytes = record.payload().unwrap_or_default();
-    let began = Arrival::now();
-    let mut depends_on_place = false;
+    let began = IntakeSpan::now();
+    let mut depends_on_offset = false;
     let admitted = read(bytes).and_then(|(text, input)| {
         // A topic that is made again has the same offsets, and its inputs are other runs.
         let origin = |_: &str| {
-            depends_on_place = true;
+            depends_on_offset = true;
             if generation == 0 { source.clone() } else { format!("{source} of {generation}") }
         };
         let run_id = Start::admit(plan.workflow(), &input, None, MAX_VALUE_BYTES, origin)?;
         Ok((run_id, text, input))
     });
-    let arrival = Arrival {
+    let intake_span = IntakeSpan {
         workflow: plan.workflow(),
         source: &source,
         kind: SpanKind::Consumer,
-        brought: trace_of(record),
+        remote_parent: trace_of(record),
     };
-    let (trace, span) = arrival.trace(began, admitted.as_ref().map(|(run_id, ..)| run_id.as_str()));
+    let (trace, span) =
+        intake_span.trace(began, admitted.as_ref().map(|(run_id, ..)| run_id.as_str()));
     match admitted {
         Ok((run_id, text, input)) => {
             let is_worth_keeping = text.len() <= MAX_ORIGINAL_BYTES && text != input.text();
             let original = is_worth_keeping.then(|| text.to_owned());
             let start = Start { trace, ..Start::new(plan.hash().to_owned(), input, source) };
             let envelope = Envelope { original, ..Envelope::new(run_id, Command::Start(start)) };
-            Admitted { verdict: Verdict::Start(Box::new(envelope)), depends_on_place, span }
+            Admitted { admission: Admission::Start(Box::new(envelope)), depends_on_offset, span }
         }
         Err(error) => {
             // Concealing parses what it is given. One byte more than is kept shows that it was cut.

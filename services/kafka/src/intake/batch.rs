@@ -6,16 +6,16 @@ use std::ops::Range;
 use belay_protocol::Code;
 
 use super::admit::Admitted;
-use crate::places::Place;
+use crate::metadata::TopicPartition;
 
 /// By input partition.
 #[derive(Default)]
-pub(super) struct Batch(pub BTreeMap<Place, Part>);
+pub(super) struct Batch(pub BTreeMap<TopicPartition, PartitionBatch>);
 
 #[derive(Default)]
-pub(super) struct Part {
+pub(super) struct PartitionBatch {
     /// From the committed offset to the one that is to be committed.
-    pub span: Range<i64>,
+    pub range: Range<i64>,
     pub inputs: Vec<Admitted>,
     /// The offsets that were passed without a record. Transactions leave such holes too.
     pub skipped: Vec<Range<i64>>,
@@ -28,27 +28,27 @@ pub(super) struct Loss {
     pub offsets: Option<i64>,
 }
 
-impl Part {
+impl PartitionBatch {
     pub fn at(offset: i64) -> Self {
-        Self { span: offset..offset, ..Self::default() }
+        Self { range: offset..offset, ..Self::default() }
     }
 
     pub fn push(&mut self, offset: i64, input: Admitted) {
         self.skip_to(offset);
         // The consumer goes back to the beginning from an offset that is past the topic's end.
-        self.span = self.span.start.min(offset)..offset + 1;
+        self.range = self.range.start.min(offset)..offset + 1;
         self.inputs.push(input);
     }
 
     pub fn skip_to(&mut self, offset: i64) {
-        if offset > self.span.end {
-            self.skipped.push(self.span.end..offset);
-            self.span.end = offset;
+        if offset > self.range.end {
+            self.skipped.push(self.range.end..offset);
+            self.range.end = offset;
         }
     }
 
     /// Reports the skipped offsets that are below `first`, where the partition now begins.
-    pub fn report_gaps(&mut self, (topic, partition): &Place, first: i64) {
+    pub fn report_gaps(&mut self, (topic, partition): &TopicPartition, first: i64) {
         for skipped in std::mem::take(&mut self.skipped) {
             let from = skipped.start;
             let last = skipped.end.min(first) - 1;
@@ -87,11 +87,11 @@ mod tests {
         for (committed, skipped_to, first, lost) in
             [(1, 6, 6, vec![5]), (1, 7, 6, vec![5]), (5, 6, 0, vec![]), (5, 6, 5, vec![])]
         {
-            let mut part = Part::at(committed);
+            let mut part = PartitionBatch::at(committed);
             part.skip_to(skipped_to);
             part.report_gaps(&("w.in".to_owned(), 0), first);
             assert_eq!(part.losses.iter().flat_map(|it| it.offsets).collect::<Vec<_>>(), lost);
-            assert_eq!((part.span, part.inputs.len()), (committed..skipped_to, lost.len()));
+            assert_eq!((part.range, part.inputs.len()), (committed..skipped_to, lost.len()));
         }
     }
 }

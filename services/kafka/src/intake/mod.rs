@@ -16,12 +16,12 @@ use belay_spec::{Catalog, Plan};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::health::alert_of_loss;
-use crate::topics::Watch;
-use crate::torn::intake::{Receipt, Settled};
-use crate::transaction::{Address, Transactions};
-use crate::{Cluster, keep_trying};
-use admit::Verdict;
+use crate::health::record_loss;
+use crate::topics::TopicGuard;
+use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata};
+use crate::transaction::{Destination, TransactionalProducer};
+use crate::{Cluster, run_with_restarts};
+use admit::Admission;
 use batch::Batch;
 use reader::InputReader;
 
@@ -43,7 +43,7 @@ pub fn start(cluster: &Cluster, catalog: &Catalog, supervisor: &Supervisor) -> R
         return Ok(());
     }
     supervisor.spawn("intake", move |supervisor| {
-        keep_trying(supervisor, "intake", || intake.consume(supervisor))
+        run_with_restarts(supervisor, "intake", || intake.consume(supervisor))
     })
 }
 
@@ -54,27 +54,32 @@ struct Intake {
 
 impl Intake {
     fn consume(&self, supervisor: &Supervisor) -> Result<()> {
-        let watch = self.cluster.topics.watch();
+        let guard = self.cluster.topics.guard();
         // Each transaction carries offsets, so the group's generation fences a node that was replaced.
         let id = format!("intake.{}", self.cluster.node_id);
-        let take_over = || Transactions::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
+        let take_over =
+            || TransactionalProducer::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
         let mut transactions = take_over()?;
-        let settled = Settled::default();
-        let mut reader = InputReader::join(&self.cluster, &self.plans, settled.clone())?;
+        let acknowledged = AcknowledgedOffsets::default();
+        let mut reader = InputReader::join(&self.cluster, &self.plans, acknowledged.clone())?;
         let mut batch = Batch::default();
         let mut failures = 0;
         while !supervisor.is_leaving() {
-            transactions.rest();
+            transactions.throttle();
             reader.gather(&mut batch)?;
-            watch.check()?;
+            guard.check()?;
             if batch.0.is_empty() {
                 continue;
             }
-            confirm_sources(&batch, &reader, &watch)?;
+            confirm_sources(&batch, &reader, &guard)?;
             let Err(error) = self.forward(&batch, &reader, &transactions) else {
-                reader.note_committed(&batch);
-                for (place, part) in &batch.0 {
-                    settled.note(place, part.span.end, &reader.sources[&place.0].ids);
+                reader.record_committed(&batch);
+                for (topic_partition, part) in &batch.0 {
+                    acknowledged.record(
+                        topic_partition,
+                        part.range.end,
+                        &reader.sources[&topic_partition.0].ids,
+                    );
                 }
                 self.announce(std::mem::take(&mut batch));
                 failures = 0;
@@ -82,7 +87,7 @@ impl Intake {
             };
             let is_aborted = transactions.abort();
             if !is_aborted {
-                settled.forget();
+                acknowledged.forget();
             }
             if failures == QUIET_FAILURES {
                 return Err(error);
@@ -102,7 +107,7 @@ impl Intake {
         &self,
         batch: &Batch,
         reader: &InputReader,
-        transactions: &Transactions,
+        transactions: &TransactionalProducer,
     ) -> Result<()> {
         let group = reader.member.group_metadata().context("the consumer has no group")?;
         let commands = self.cluster.name("commands");
@@ -110,15 +115,16 @@ impl Intake {
         // Before the transaction, since a large input's parts take time.
         let mut records = Vec::new();
         for input in batch.0.values().flat_map(|part| &part.inputs) {
-            records.push(match &input.verdict {
-                Verdict::Start(envelope) => {
+            records.push(match &input.admission {
+                Admission::Start(envelope) => {
                     let command = versioned(&Message::Run(envelope.clone()));
                     let partition = Some(self.cluster.partition_of(&envelope.run_id));
-                    let to = Address { topic: &commands, partition, key: Some(&envelope.run_id) };
-                    (to, self.cluster.parcel(&command, &self.cluster.keys)?.into_owned())
+                    let to =
+                        Destination { topic: &commands, partition, key: Some(&envelope.run_id) };
+                    (to, self.cluster.offload(&command, &self.cluster.keys)?.into_owned())
                 }
-                Verdict::Rejection { source, record } => (
-                    Address { topic: &rejected, partition: None, key: Some(source) },
+                Admission::Rejection { source, record } => (
+                    Destination { topic: &rejected, partition: None, key: Some(source) },
                     record.clone(),
                 ),
             });
@@ -130,8 +136,10 @@ impl Intake {
         for ((topic, partition), part) in &batch.0 {
             let ids = &reader.sources[topic].ids;
             let mut next = offsets.add_partition(topic, *partition);
-            next.set_offset(Offset::Offset(part.span.end))?;
-            next.set_metadata(Receipt::new(&self.cluster, ids, part.span.start, &written).text());
+            next.set_offset(Offset::Offset(part.range.end))?;
+            next.set_metadata(
+                OffsetMetadata::new(&self.cluster, ids, part.range.start, &written).text(),
+            );
         }
         transactions.consumed(&offsets, &group)?;
         transactions.commit()
@@ -142,13 +150,13 @@ impl Intake {
         for ((topic, _), part) in batch.0 {
             for loss in part.losses {
                 tracing::error!("{}", loss.message);
-                alert_of_loss(&topic, now_ms());
+                record_loss(&topic, now_ms());
                 let workflow = self.plans[&topic].workflow().to_owned();
                 metrics::counter!("belay_inputs_lost_total", "workflow" => workflow)
                     .increment(loss.offsets.unwrap_or(0) as u64);
             }
             for input in part.inputs {
-                if matches!(input.verdict, Verdict::Rejection { .. }) {
+                if matches!(input.admission, Admission::Rejection { .. }) {
                     metrics::counter!("belay_rejected_total").increment(1);
                 }
                 input.span.into_iter().for_each(|span| span.end());
@@ -159,8 +167,9 @@ impl Intake {
 
 /// Records of a topic that has just been made again are read once more from its beginning. An input
 /// with an id is the same run then, and anything else would come twice.
-fn confirm_sources(batch: &Batch, reader: &InputReader, watch: &Watch) -> Result<()> {
-    let parts = batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_place));
+fn confirm_sources(batch: &Batch, reader: &InputReader, guard: &TopicGuard) -> Result<()> {
+    let parts =
+        batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_offset));
     let topics: BTreeSet<_> = parts.map(|((topic, _), _)| topic).collect();
-    if topics.is_empty() { Ok(()) } else { watch.confirm(reader.probe.client(), topics) }
+    if topics.is_empty() { Ok(()) } else { guard.confirm(reader.metadata_client.client(), topics) }
 }

@@ -11,11 +11,11 @@ use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::admit::{Admitted, admit, too_large};
-use super::batch::{Batch, Part};
-use crate::cluster::{EndIsNoError, Probe, Reader};
-use crate::group::{self, Change, Member};
-use crate::places::{self, Marks, Place};
-use crate::torn::intake::{Receipt, Settled, require_untorn};
+use super::batch::{Batch, PartitionBatch};
+use crate::cluster::{IgnoreEof, MetadataClient, Reader};
+use crate::group::{self, AssignmentChange, Member};
+use crate::metadata::{self, PartitionOffsets, TopicPartition};
+use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata, require_untorn};
 use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
 const BATCH_RECORDS: usize = 512;
@@ -24,11 +24,11 @@ const BATCH_BYTES: usize = 4 << 20;
 /// brokers always send one whole batch, however large.
 const FETCH_BYTES: &str = "65536";
 /// For records that were deleted with none after them.
-const LOOK_FOR_GAPS_EVERY: Duration = Duration::from_secs(5);
-const QUICK_ANSWER: Duration = Duration::from_secs(1);
+const CHECK_GAPS_EVERY: Duration = Duration::from_secs(5);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An input topic, as it was when the reader was made.
-pub(super) struct Source {
+pub(super) struct InputTopic {
     plan: Arc<Plan>,
     generation: u32,
     /// Of this topic, then of those that hold its inputs until they are runs.
@@ -37,33 +37,33 @@ pub(super) struct Source {
 
 pub(super) struct InputReader<'a> {
     cluster: &'a Cluster,
-    pub sources: HashMap<String, Source>,
+    pub sources: HashMap<String, InputTopic>,
     pub member: Member,
-    pub probe: Probe,
-    changes: mpsc::Receiver<(Change, TopicPartitionList)>,
+    pub metadata_client: MetadataClient,
+    changes: mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
     /// For each partition that is assigned.
-    committed: Marks,
+    committed: PartitionOffsets,
     /// Where the consumer's position may be from before a seek.
-    sought: BTreeSet<Place>,
-    looked_at: Option<Instant>,
+    sought: BTreeSet<TopicPartition>,
+    gaps_checked_at: Option<Instant>,
 }
 
 impl<'a> InputReader<'a> {
     pub fn join(
         cluster: &'a Cluster,
         plans: &HashMap<String, Arc<Plan>>,
-        settled: Settled,
+        acknowledged: AcknowledgedOffsets,
     ) -> Result<Self> {
         let source = |(topic, plan): (&String, &Arc<Plan>)| {
             let identity = cluster.topics.identity(topic).unwrap_or_default();
             let ids = cluster.intake_ids(identity.id);
-            (topic.clone(), Source { plan: plan.clone(), generation: identity.generation, ids })
+            (topic.clone(), InputTopic { plan: plan.clone(), generation: identity.generation, ids })
         };
         let sources = plans.iter().map(source).collect();
         let (changed, changes) = mpsc::channel();
         let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
-            if change == Change::Losing {
-                settled.vouch_for(member, partitions);
+            if change == AssignmentChange::Revoking {
+                acknowledged.commit_as_intact(member, partitions);
             }
             let _ = changed.send((change, partitions.clone()));
         };
@@ -72,11 +72,11 @@ impl<'a> InputReader<'a> {
             cluster,
             sources,
             member: group::join_with(cluster, config(cluster, "intake"), &topics, on_change)?,
-            probe: cluster.probe()?,
+            metadata_client: cluster.metadata_client()?,
             changes,
-            committed: Marks::new(),
+            committed: PartitionOffsets::new(),
             sought: BTreeSet::new(),
-            looked_at: None,
+            gaps_checked_at: None,
         })
     }
 
@@ -87,19 +87,19 @@ impl<'a> InputReader<'a> {
             let polled = self.member.poll(if count == 0 { POLL } else { Duration::ZERO });
             let is_stuck = group::is_undecodable(&polled);
             let read = group::record(polled.filter(|_| !is_stuck))?.map(|record| {
-                let Source { plan, generation, .. } = &self.sources[record.topic()];
+                let InputTopic { plan, generation, .. } = &self.sources[record.topic()];
                 bytes += record.payload_len();
-                (places::of_record(&record), record.offset(), admit(plan, *generation, &record))
+                (metadata::of_record(&record), record.offset(), admit(plan, *generation, &record))
             });
             self.follow_changes(batch)?;
             match read {
-                Some((place, offset, input)) => {
-                    self.sought.remove(&place);
-                    self.part(batch, &place).push(offset, input);
+                Some((topic_partition, offset, input)) => {
+                    self.sought.remove(&topic_partition);
+                    self.part(batch, &topic_partition).push(offset, input);
                 }
                 None if is_stuck => self.reject_undecodable(batch)?,
                 None => {
-                    self.look_past_the_last_records(batch)?;
+                    self.skip_trailing_gaps(batch)?;
                     break;
                 }
             }
@@ -108,51 +108,72 @@ impl<'a> InputReader<'a> {
             }
         }
         let with_holes = batch.0.iter().filter(|(_, part)| !part.skipped.is_empty());
-        let with_holes = with_holes.map(|(place, _)| place);
-        let firsts = places::offsets(&self.probe, with_holes, Offset::Beginning, REQUEST_TIMEOUT)?;
-        for (place, first) in firsts {
-            self.part(batch, &place).report_gaps(&place, first);
+        let with_holes = with_holes.map(|(topic_partition, _)| topic_partition);
+        let firsts = metadata::offsets(
+            &self.metadata_client,
+            with_holes,
+            Offset::Beginning,
+            REQUEST_TIMEOUT,
+        )?;
+        for (topic_partition, first) in firsts {
+            self.part(batch, &topic_partition).report_gaps(&topic_partition, first);
         }
         Ok(())
     }
 
-    pub fn note_committed(&mut self, batch: &Batch) {
-        self.committed.extend(batch.0.iter().map(|(place, part)| (place.clone(), part.span.end)));
+    pub fn record_committed(&mut self, batch: &Batch) {
+        self.committed.extend(
+            batch.0.iter().map(|(topic_partition, part)| (topic_partition.clone(), part.range.end)),
+        );
     }
 
     /// Goes back to what is committed, which may or may not include the batch. Returns the
     /// beginning of the next one.
     pub fn rewind(&mut self, failed: &Batch) -> Result<Batch> {
         let mut next = Batch::default();
-        self.take_over(places::list(failed.0.keys().map(|it| (it, Offset::Invalid)))?, &mut next)?;
-        for place in failed.0.keys() {
-            self.seek(place, self.committed[place])?;
+        self.take_over(
+            metadata::list(failed.0.keys().map(|it| (it, Offset::Invalid)))?,
+            &mut next,
+        )?;
+        for topic_partition in failed.0.keys() {
+            self.seek(topic_partition, self.committed[topic_partition])?;
         }
         Ok(next)
     }
 
-    fn part<'b>(&self, batch: &'b mut Batch, place: &Place) -> &'b mut Part {
-        let committed = || self.committed.get(place).copied().unwrap_or(0);
-        batch.0.entry(place.clone()).or_insert_with(|| Part::at(committed()))
+    fn part<'b>(
+        &self,
+        batch: &'b mut Batch,
+        topic_partition: &TopicPartition,
+    ) -> &'b mut PartitionBatch {
+        let committed = || self.committed.get(topic_partition).copied().unwrap_or(0);
+        batch.0.entry(topic_partition.clone()).or_insert_with(|| PartitionBatch::at(committed()))
     }
 
-    fn next_offset(&self, batch: &Batch, place: &Place) -> i64 {
-        batch.0.get(place).map_or(self.committed[place], |part| part.span.end)
+    fn next_offset(&self, batch: &Batch, topic_partition: &TopicPartition) -> i64 {
+        batch.0.get(topic_partition).map_or(self.committed[topic_partition], |part| part.range.end)
     }
 
-    fn seek(&mut self, place: &Place, offset: i64) -> Result<()> {
-        self.sought.insert(place.clone());
-        Ok(self.member.seek(&place.0, place.1, Offset::Offset(offset), REQUEST_TIMEOUT)?)
+    fn seek(&mut self, topic_partition: &TopicPartition, offset: i64) -> Result<()> {
+        self.sought.insert(topic_partition.clone());
+        Ok(self.member.seek(
+            &topic_partition.0,
+            topic_partition.1,
+            Offset::Offset(offset),
+            REQUEST_TIMEOUT,
+        )?)
     }
 
     fn follow_changes(&mut self, batch: &mut Batch) -> Result<()> {
         while let Ok((change, partitions)) = self.changes.try_recv() {
-            let stays = |place: &Place| partitions.find_partition(&place.0, place.1).is_none();
-            batch.0.retain(|place, _| stays(place));
-            self.committed.retain(|place, _| stays(place));
-            if change == Change::Gained && partitions.count() > 0 {
+            let stays = |topic_partition: &TopicPartition| {
+                partitions.find_partition(&topic_partition.0, topic_partition.1).is_none()
+            };
+            batch.0.retain(|topic_partition, _| stays(topic_partition));
+            self.committed.retain(|topic_partition, _| stays(topic_partition));
+            if change == AssignmentChange::Assigned && partitions.count() > 0 {
                 self.take_over(partitions, batch)?;
-                self.looked_at = None;
+                self.gaps_checked_at = None;
             }
         }
         Ok(())
@@ -164,22 +185,24 @@ impl<'a> InputReader<'a> {
         let mut outdated = BTreeMap::new();
         for input in offsets.elements() {
             input.error()?;
-            let place = (input.topic().to_owned(), input.partition());
+            let topic_partition = (input.topic().to_owned(), input.partition());
             let source = &self.sources[input.topic()];
             let offset = input.offset().to_raw().unwrap_or(0).max(0);
-            self.committed.insert(place.clone(), offset);
-            let ids = Receipt::read(input.metadata()).unwrap_or_default().topics;
+            self.committed.insert(topic_partition.clone(), offset);
+            let ids = OffsetMetadata::read(input.metadata()).unwrap_or_default().topics;
             if !ids.is_empty() {
-                outdated.extend((ids != source.ids).then(|| (place, ids[0] == source.ids[0])));
+                outdated.extend(
+                    (ids != source.ids).then(|| (topic_partition, ids[0] == source.ids[0])),
+                );
             } else if offset > 0 {
                 // An empty part is committed too, which gives the offset its ids.
-                self.part(batch, &place);
-            } else if source.generation > 0 && place.1 == 0 {
-                self.part(batch, &place).report_new_topic(input.topic());
+                self.part(batch, &topic_partition);
+            } else if source.generation > 0 && topic_partition.1 == 0 {
+                self.part(batch, &topic_partition).report_new_topic(input.topic());
             }
         }
         if !outdated.is_empty() {
-            self.set_back(&outdated)?;
+            self.reset_offsets(&outdated)?;
             bail!("a topic was deleted and made again, so the inputs are read from the beginning");
         }
         require_untorn(self.cluster, &self.member, &offsets)
@@ -187,15 +210,21 @@ impl<'a> InputReader<'a> {
 
     /// Each partition comes with whether its offset was at least of this very topic. Then what has
     /// been deleted from it since was read, and is no gap.
-    fn set_back(&self, outdated: &BTreeMap<Place, bool>) -> Result<()> {
-        let firsts =
-            places::offsets(&self.probe, outdated.keys(), Offset::Beginning, REQUEST_TIMEOUT)?;
+    fn reset_offsets(&self, outdated: &BTreeMap<TopicPartition, bool>) -> Result<()> {
+        let firsts = metadata::offsets(
+            &self.metadata_client,
+            outdated.keys(),
+            Offset::Beginning,
+            REQUEST_TIMEOUT,
+        )?;
         let mut offsets = TopicPartitionList::new();
-        for (place, first) in firsts {
-            let mut input = offsets.add_partition(&place.0, place.1);
-            if outdated[&place] {
-                input.set_offset(Offset::Offset(first.min(self.committed[&place])))?;
-                input.set_metadata(Receipt::plain(&self.sources[&place.0].ids).text());
+        for (topic_partition, first) in firsts {
+            let mut input = offsets.add_partition(&topic_partition.0, topic_partition.1);
+            if outdated[&topic_partition] {
+                input.set_offset(Offset::Offset(first.min(self.committed[&topic_partition])))?;
+                input.set_metadata(
+                    OffsetMetadata::plain(&self.sources[&topic_partition.0].ids).text(),
+                );
             } else {
                 input.set_offset(Offset::Offset(0))?;
             }
@@ -205,26 +234,27 @@ impl<'a> InputReader<'a> {
 
     /// Moves past the markers of transactions, so that their deletion is never taken for a loss,
     /// and past records that were deleted with none after them.
-    fn look_past_the_last_records(&mut self, batch: &mut Batch) -> Result<()> {
-        if self.looked_at.is_some_and(|at| at.elapsed() < LOOK_FOR_GAPS_EVERY) {
+    fn skip_trailing_gaps(&mut self, batch: &mut Batch) -> Result<()> {
+        if self.gaps_checked_at.is_some_and(|at| at.elapsed() < CHECK_GAPS_EVERY) {
             return Ok(());
         }
-        self.looked_at = Some(Instant::now());
-        while self.probe.poll(Duration::ZERO).is_some() {}
+        self.gaps_checked_at = Some(Instant::now());
+        while self.metadata_client.poll(Duration::ZERO).is_some() {}
         // While the brokers or a topic are away, there is nothing to find.
         let assigned = self.committed.keys();
-        let Ok(firsts) = places::offsets(&self.probe, assigned, Offset::Beginning, QUICK_ANSWER)
+        let Ok(firsts) =
+            metadata::offsets(&self.metadata_client, assigned, Offset::Beginning, SHORT_TIMEOUT)
         else {
             return Ok(());
         };
         let positions = self.member.position()?;
-        for (place, first) in firsts {
-            let position = (positions.find_partition(&place.0, place.1))
-                .filter(|_| !self.sought.contains(&place))
+        for (topic_partition, first) in firsts {
+            let position = (positions.find_partition(&topic_partition.0, topic_partition.1))
+                .filter(|_| !self.sought.contains(&topic_partition))
                 .and_then(|position| position.offset().to_raw());
             let next = position.unwrap_or(0).max(first);
-            if next > self.next_offset(batch, &place) {
-                self.part(batch, &place).skip_to(next);
+            if next > self.next_offset(batch, &topic_partition) {
+                self.part(batch, &topic_partition).skip_to(next);
             }
         }
         Ok(())
@@ -233,17 +263,22 @@ impl<'a> InputReader<'a> {
     /// librdkafka fetches a batch that it cannot unpack for ever, and rdkafka does not say where
     /// that is. So each partition is tried from where this reader stands.
     fn reject_undecodable(&mut self, batch: &mut Batch) -> Result<()> {
-        let ends =
-            places::offsets(&self.probe, self.committed.keys(), Offset::End, REQUEST_TIMEOUT)?;
-        for (place, end) in ends {
-            let next = self.next_offset(batch, &place);
-            let found = (next < end).then(|| undecodable_at(self.cluster, &place, next));
+        let ends = metadata::offsets(
+            &self.metadata_client,
+            self.committed.keys(),
+            Offset::End,
+            REQUEST_TIMEOUT,
+        )?;
+        for (topic_partition, end) in ends {
+            let next = self.next_offset(batch, &topic_partition);
+            let found = (next < end).then(|| undecodable_at(self.cluster, &topic_partition, next));
             if let Some(offset) = found.transpose()?.flatten() {
                 let error =
                     too_large("the record is in a compressed batch that is too large to unpack");
-                let source = format!("{}[{}]@{offset}", place.0, place.1);
-                self.part(batch, &place).push(offset, Admitted::rejected(source, error, b""));
-                self.seek(&place, offset + 1)?;
+                let source = format!("{}[{}]@{offset}", topic_partition.0, topic_partition.1);
+                self.part(batch, &topic_partition)
+                    .push(offset, Admitted::rejected(source, error, b""));
+                self.seek(&topic_partition, offset + 1)?;
             }
         }
         Ok(())
@@ -258,11 +293,15 @@ fn config(cluster: &Cluster, group: &str) -> ClientConfig {
 }
 
 /// The offset of the first record from `next` on, if it is one that cannot be unpacked.
-fn undecodable_at(cluster: &Cluster, place: &Place, next: i64) -> Result<Option<i64>> {
+fn undecodable_at(
+    cluster: &Cluster,
+    topic_partition: &TopicPartition,
+    next: i64,
+) -> Result<Option<i64>> {
     let mut config = config(cluster, "positions");
     config.set("enable.partition.eof", "true");
-    let reader: Reader = cluster.create::<_, BaseConsumer<_>>(config, EndIsNoError)?.into();
-    reader.assign(&places::list([(place, Offset::Offset(next))])?)?;
+    let reader: Reader = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.into();
+    reader.assign(&metadata::list([(topic_partition, Offset::Offset(next))])?)?;
     let polled = reader.poll(REQUEST_TIMEOUT);
     if !group::is_undecodable(&polled) {
         return match polled {
@@ -271,6 +310,6 @@ fn undecodable_at(cluster: &Cluster, place: &Place, next: i64) -> Result<Option<
         };
     }
     let passed = reader.position()?.elements().first().and_then(|at| at.offset().to_raw());
-    let first = reader.fetch_watermarks(&place.0, place.1, REQUEST_TIMEOUT)?.0;
+    let first = reader.fetch_watermarks(&topic_partition.0, topic_partition.1, REQUEST_TIMEOUT)?.0;
     Ok(Some(next.max(first).max(passed.unwrap_or(0))))
 }

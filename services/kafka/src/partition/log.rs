@@ -13,14 +13,14 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
 use super::writer::PartitionWriter;
+use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
-use crate::disposal::Disposable;
-use crate::shortcut::Inlet;
-use crate::{Cluster, REQUEST_TIMEOUT, group, parts, wire};
+use crate::direct::DirectReceiver;
+use crate::{Cluster, REQUEST_TIMEOUT, group, offload, wire};
 
 /// A poll can come back empty with records still queued, and those are then not announced.
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
-const ADVERTISE_EVERY: Duration = Duration::from_secs(1);
+const POLL_AGAIN_AFTER: Duration = Duration::from_millis(20);
+const PUBLISH_POSITION_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -53,7 +53,7 @@ impl KafkaLog {
         let Self { cluster, partition } = self;
         let client: BaseConsumer =
             cluster.create(cluster.client_config(), DefaultConsumerContext)?;
-        let client = Disposable::from(client);
+        let client = BackgroundDrop::from(client);
         let topic = cluster.name(topic(stream));
         Ok(client.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?)
     }
@@ -64,24 +64,24 @@ impl SharedLog for KafkaLog {
         // Compaction may move the beginning.
         let at = if stream == Stream::Snapshots { Offset::Beginning } else { Offset::Offset(from) };
         let mut reader = self.cluster.reader(topic(stream), self.partition, at)?;
-        let inlet = (stream == Stream::Commands).then(|| {
-            let shortcut = self.cluster.shortcuts[usize::from(self.partition)].clone();
-            let inlet = Inlet::new(shortcut.clone());
-            reader.set_nonempty_callback(move || shortcut.announce_kafka());
-            inlet
+        let direct = (stream == Stream::Commands).then(|| {
+            let queue = self.cluster.direct_queues[usize::from(self.partition)].clone();
+            let direct = DirectReceiver::new(queue.clone());
+            reader.set_nonempty_callback(move || queue.notify_kafka_ready());
+            direct
         });
         let log = self.clone();
-        let advertised = (from, Instant::now());
+        let published = (from, Instant::now());
         Ok(Box::new(KafkaCursor {
             log,
             stream,
             reader,
-            inlet,
+            direct,
             next: Cell::new(from),
             has_seen_end: false,
-            assembly: Default::default(),
-            surveyors: [None, None],
-            advertised,
+            reassembler: Default::default(),
+            end_clients: [None, None],
+            published,
         }))
     }
 
@@ -102,11 +102,11 @@ impl SharedLog for KafkaLog {
         }
     }
 
-    fn is_home_of(&self, run_id: &str) -> bool {
+    fn contains_run(&self, run_id: &str) -> bool {
         self.cluster.partition_of(run_id) == self.partition
     }
 
-    fn place(&self, stream: Stream, offset: i64) -> String {
+    fn location(&self, stream: Stream, offset: i64) -> String {
         format!("{}[{}]@{offset}", self.cluster.name(topic(stream)), self.partition)
     }
 }
@@ -115,15 +115,15 @@ struct KafkaCursor {
     log: KafkaLog,
     stream: Stream,
     reader: Reader,
-    inlet: Option<Inlet>,
+    direct: Option<DirectReceiver>,
     /// The least offset that the next record can have.
     next: Cell<i64>,
     has_seen_end: bool,
-    assembly: RefCell<wire::Assembly>,
+    reassembler: RefCell<wire::Reassembler>,
     /// Asks where the topic ends, with and without what is not committed. The reader's own
     /// connection is held by its fetch.
-    surveyors: [Option<Disposable<BaseConsumer>>; 2],
-    advertised: (i64, Instant),
+    end_clients: [Option<BackgroundDrop<BaseConsumer>>; 2],
+    published: (i64, Instant),
 }
 
 impl KafkaCursor {
@@ -153,18 +153,18 @@ impl KafkaCursor {
                 let is_foreign = |error: &anyhow::Error| {
                     matches!(error.downcast_ref(), Some(StoreError::MissingKey))
                 };
-                let whole = cluster.unwrap_parcel(payload).or_else(|error| {
+                let whole = cluster.resolve_offloaded(payload).or_else(|error| {
                     if is_foreign(&error) { Ok(Some(payload.to_vec())) } else { Err(error) }
                 })?;
                 if whole.is_none() {
-                    let cause = format!("its parts are not in {}", cluster.name(parts::TOPIC));
+                    let cause = format!("its parts are not in {}", cluster.name(offload::TOPIC));
                     return Ok(Some(Read::Unreadable { offset: record.offset(), cause }));
                 }
                 whole
             }
             (Stream::Snapshots, None) => None,
             (_, payload) => {
-                let packed = self.assembly.borrow_mut().take(payload.unwrap_or_default());
+                let packed = self.reassembler.borrow_mut().take(payload.unwrap_or_default());
                 packed.map(|packed| wire::unpack(packed, &cluster.keys)).transpose()?
             }
         };
@@ -205,11 +205,11 @@ impl KafkaCursor {
         Ok(position.and_then(|at| at.offset().to_raw()).unwrap_or(0))
     }
 
-    fn survey(&mut self, only_committed: bool) -> Result<i64> {
+    fn fetch_end(&mut self, only_committed: bool) -> Result<i64> {
         let (topic, partition) = self.address();
         let cluster = &self.log.cluster;
-        let surveyor = match &mut self.surveyors[usize::from(only_committed)] {
-            Some(surveyor) => surveyor,
+        let client = match &mut self.end_clients[usize::from(only_committed)] {
+            Some(client) => client,
             none => {
                 let mut config = cluster.client_config();
                 config.set(
@@ -221,24 +221,24 @@ impl KafkaCursor {
                 )
             }
         };
-        while surveyor.poll(Duration::ZERO).is_some() {}
-        Ok(surveyor.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
+        while client.poll(Duration::ZERO).is_some() {}
+        Ok(client.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
     }
 
     /// librdkafka tells of the end only after a fetch that brings nothing, and on a busy topic there
     /// is none. So the first end is asked for.
     fn has_reached_first_end(&mut self) -> Result<bool> {
         let read = self.position()?.max(self.next.get());
-        self.has_seen_end = self.survey(true).is_ok_and(|end| read >= end);
+        self.has_seen_end = self.fetch_end(true).is_ok_and(|end| read >= end);
         if self.has_seen_end {
-            self.surveyors[1] = None;
+            self.end_clients[1] = None;
         }
         Ok(self.has_seen_end)
     }
 
-    fn poll(&mut self, patience: Duration) -> Result<Option<Read>> {
-        let polled = match self.inlet.as_ref().filter(|_| !patience.is_zero()) {
-            None if !self.has_seen_end && self.inlet.is_none() => {
+    fn poll(&mut self, timeout: Duration) -> Result<Option<Read>> {
+        let polled = match self.direct.as_ref().filter(|_| !timeout.is_zero()) {
+            None if !self.has_seen_end && self.direct.is_none() => {
                 if let Some(read) =
                     self.reader.poll(Duration::ZERO).map(|polled| self.read(Some(polled)))
                 {
@@ -247,11 +247,11 @@ impl KafkaCursor {
                 if self.has_reached_first_end()? {
                     return Ok(Some(Read::End));
                 }
-                self.reader.poll(patience)
+                self.reader.poll(timeout)
             }
-            None => self.reader.poll(patience),
-            Some(inlet) => self.reader.poll(Duration::ZERO).or_else(|| {
-                inlet.wait(patience.min(LOOK_AGAIN_AFTER));
+            None => self.reader.poll(timeout),
+            Some(direct) => self.reader.poll(Duration::ZERO).or_else(|| {
+                direct.wait(timeout.min(POLL_AGAIN_AFTER));
                 self.reader.poll(Duration::ZERO)
             }),
         };
@@ -260,36 +260,36 @@ impl KafkaCursor {
 }
 
 impl Cursor for KafkaCursor {
-    fn next(&mut self, patience: Duration) -> Result<Read> {
+    fn next(&mut self, timeout: Duration) -> Result<Read> {
         loop {
-            if let Some(read) = self.poll(patience)? {
+            if let Some(read) = self.poll(timeout)? {
                 return Ok(read);
             }
         }
     }
 
     fn take_direct(&mut self) -> Option<Envelope> {
-        self.inlet.as_mut()?.take()
+        self.direct.as_mut()?.take()
     }
 
     fn confirm_direct(&mut self) {
-        self.inlet.iter_mut().for_each(Inlet::confirm);
+        self.direct.iter_mut().for_each(DirectReceiver::confirm);
     }
 
     fn end(&mut self) -> Result<i64> {
-        self.survey(false)
+        self.fetch_end(false)
     }
 
     fn position(&mut self) -> Result<i64> {
         self.consumer_position()
     }
 
-    fn advertise(&mut self, position: i64) {
-        if self.advertised.1.elapsed() < ADVERTISE_EVERY {
+    fn publish_position(&mut self, position: i64) {
+        if self.published.1.elapsed() < PUBLISH_POSITION_EVERY {
             return;
         }
         let position = position.max(self.position().unwrap_or(0));
-        if std::mem::replace(&mut self.advertised, (position, Instant::now())).0 != position {
+        if std::mem::replace(&mut self.published, (position, Instant::now())).0 != position {
             let KafkaLog { cluster, partition } = &self.log;
             let offsets = cluster.offsets(topic(self.stream), *partition, Offset::Offset(position));
             let _ = offsets.map(|offsets| self.reader.commit(&offsets, CommitMode::Async));

@@ -11,19 +11,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use belay_orchestrator::replica::{Backfill, Replica, Terms};
+use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig};
 use belay_orchestrator::{Supervisor, Waiters, now_ms};
 use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::Store;
 use metrics::gauge;
 use tokio_util::sync::CancellationToken;
 
-use crate::placement::Placement;
-use crate::{Cluster, POLL, keep_trying, wire};
+use crate::assignment::Assignment;
+use crate::{Cluster, POLL, run_with_restarts, wire};
 use log::KafkaLog;
 
 pub(crate) use log::RecordsGone;
-pub use store::FoundStore;
+pub use store::UncheckedStore;
 pub use trim::trim;
 pub use verify::{require_keys, verify};
 
@@ -35,8 +35,8 @@ pub fn start(
     waiters: &Arc<Waiters>,
     may_lead: bool,
     supervisor: &Supervisor,
-) -> Result<(Vec<CancellationToken>, Placement)> {
-    let terms = Terms {
+) -> Result<(Vec<CancellationToken>, Assignment)> {
+    let config = ReplicaConfig {
         node_id: cluster.node_id.clone(),
         store: store.clone(),
         waiters: waiters.clone(),
@@ -44,27 +44,27 @@ pub fn start(
         max_record_bytes: wire::MAX_WHOLE_BYTES * 3 / 4,
         snapshot_every: cluster.settings.snapshot_every.into(),
     };
-    let placement = Placement::new(cluster);
+    let assignment = Assignment::new(cluster);
     let mut caught_up = vec![];
     let mut whole = vec![];
     for log in logs(cluster) {
-        let terms = terms.clone();
-        let placement = placement.clone();
+        let config = config.clone();
+        let assignment = assignment.clone();
         let name = format!("partition {}", log.partition);
-        let [is_caught_up, is_whole] = Default::default();
-        let partition = Partition { log, terms, placement, is_caught_up, is_whole };
+        let [is_caught_up, has_history] = Default::default();
+        let partition = Partition { log, config, assignment, is_caught_up, has_history };
         caught_up.push(partition.is_caught_up.clone());
-        whole.push(partition.is_whole.clone());
+        whole.push(partition.has_history.clone());
         supervisor.spawn(&name.clone(), move |supervisor| {
-            keep_trying(supervisor, &name, || {
-                partition.serve(supervisor).inspect_err(|error| partition.note(error))
+            run_with_restarts(supervisor, &name, || {
+                partition.serve(supervisor).inspect_err(|error| partition.record_failure(error))
             })
         })?;
     }
     if may_lead {
-        placement.join(cluster, caught_up, supervisor)?;
+        assignment.join(cluster, caught_up, supervisor)?;
     }
-    Ok((whole, placement))
+    Ok((whole, assignment))
 }
 
 fn logs(cluster: &Cluster) -> impl Iterator<Item = KafkaLog> {
@@ -74,36 +74,38 @@ fn logs(cluster: &Cluster) -> impl Iterator<Item = KafkaLog> {
 #[derive(Clone)]
 struct Partition {
     log: KafkaLog,
-    terms: Terms,
-    placement: Placement,
+    config: ReplicaConfig,
+    assignment: Assignment,
     /// It has the state of every run, and so could lead.
     is_caught_up: CancellationToken,
     /// It has their history too.
-    is_whole: CancellationToken,
+    has_history: CancellationToken,
 }
 
 impl Partition {
-    fn note(&self, error: &anyhow::Error) {
-        if self.placement.is_mine(self.log.partition) {
+    fn record_failure(&self, error: &anyhow::Error) {
+        if self.assignment.owns(self.log.partition) {
             self.log.cluster.health.partition_failed(self.log.partition, error);
         }
     }
 
     fn serve(&self, supervisor: &Supervisor) -> Result<()> {
-        let watch = self.log.cluster.topics.watch();
+        let guard = self.log.cluster.topics.guard();
         let number = self.log.partition;
         let began = Instant::now();
-        let mut replica = Replica::new(Rc::new(self.log.clone()), number, self.terms.clone())?;
+        let mut replica = Replica::new(Rc::new(self.log.clone()), number, self.config.clone())?;
         while !supervisor.is_stopping() {
-            watch.check()?;
-            replica = replica
-                .step(self.placement.is_mine(number) && !supervisor.is_leaving(), &now_ms)?;
+            guard.check()?;
+            replica =
+                replica.step(self.assignment.owns(number) && !supervisor.is_leaving(), &now_ms)?;
             if replica.has_caught_up() && !self.is_caught_up.is_cancelled() {
                 gauge!("belay_restore_seconds", "stage" => "catch_up").set(began.elapsed());
                 self.is_caught_up.cancel();
                 let this = self.clone();
                 supervisor.spawn("history", move |supervisor| {
-                    keep_trying(supervisor, "the copy of history", || this.copy_history(supervisor))
+                    run_with_restarts(supervisor, "the copy of history", || {
+                        this.copy_history(supervisor)
+                    })
                 })?;
             }
         }
@@ -112,7 +114,8 @@ impl Partition {
 
     fn copy_history(&self, supervisor: &Supervisor) -> Result<()> {
         let began = Instant::now();
-        if let Some(mut backfill) = Backfill::new(&self.log, &self.terms.store, self.log.partition)?
+        if let Some(mut backfill) =
+            Backfill::new(&self.log, &self.config.store, self.log.partition)?
         {
             while !backfill.advance(POLL)? {
                 if supervisor.is_stopping() {
@@ -121,7 +124,7 @@ impl Partition {
             }
         }
         gauge!("belay_restore_seconds", "stage" => "history").set(began.elapsed());
-        self.is_whole.cancel();
+        self.has_history.cancel();
         Ok(())
     }
 }

@@ -14,10 +14,10 @@ use rdkafka::types::RDKafkaErrorCode;
 use tokio::task::block_in_place;
 
 use super::log::KafkaLog;
-use crate::{Cluster, REQUEST_TIMEOUT, patiently};
+use crate::{Cluster, REQUEST_TIMEOUT, retry_at_startup};
 
 /// A store as it was found, which must be checked against the log before it is used.
-pub struct FoundStore {
+pub struct UncheckedStore {
     path: PathBuf,
     store_options: StoreOptions,
     /// The error says how it is damaged.
@@ -26,7 +26,7 @@ pub struct FoundStore {
 
 /// How one partition of a store stands to the log.
 #[derive(PartialEq)]
-enum Standing {
+enum StoreState {
     Current,
     /// It has no history.
     Empty,
@@ -36,7 +36,7 @@ enum Standing {
     Irreplaceable,
 }
 
-impl FoundStore {
+impl UncheckedStore {
     pub fn open(path: PathBuf, store_options: &StoreOptions) -> Result<Self> {
         let store = match Store::open(&path, store_options) {
             Err(StoreError::Damaged(cause)) => Err(cause),
@@ -60,11 +60,12 @@ impl FoundStore {
             Ok(store) => store,
             Err(cause) => return replace(&path, &store_options, &format!("is damaged ({cause})")),
         };
-        let mut standings = Vec::new();
+        let mut states = Vec::new();
         for log in super::logs(cluster) {
-            standings.push(patiently(async || block_in_place(|| standing(&log, &store))).await?);
+            states
+                .push(retry_at_startup(async || block_in_place(|| state_of(&log, &store))).await?);
         }
-        if let Some(partition) = standings.iter().position(|it| *it == Standing::Irreplaceable) {
+        if let Some(partition) = states.iter().position(|it| *it == StoreState::Irreplaceable) {
             bail!(
                 "{} has history that topic {}[{partition}] lacks, and that {} cannot make up for: \
                  records were deleted, or these are other brokers. The folder may be the last copy, \
@@ -74,12 +75,12 @@ impl FoundStore {
                 cluster.name("snapshots"),
             );
         }
-        if standings.contains(&Standing::Behind) {
+        if states.contains(&StoreState::Behind) {
             drop(store);
             return replace(&path, &store_options, "is older than the log now reaches back");
         }
         // A restore that was cut short is begun again, and the log has all that it had copied.
-        Ok(if standings.contains(&Standing::Empty) { store.reset()? } else { store })
+        Ok(if states.contains(&StoreState::Empty) { store.reset()? } else { store })
     }
 }
 
@@ -94,18 +95,18 @@ fn replace(path: &Path, store_options: &StoreOptions, reason: &str) -> Result<St
     Ok(Store::open(path, store_options)?)
 }
 
-fn standing(log: &KafkaLog, store: &Store) -> Result<Standing> {
-    let Some(position) = store.position(log.partition)? else { return Ok(Standing::Empty) };
+fn state_of(log: &KafkaLog, store: &Store) -> Result<StoreState> {
+    let Some(position) = store.position(log.partition)? else { return Ok(StoreState::Empty) };
     let start = log.start(Stream::Events)?;
     Ok(match position.offset {
-        ..0 if start == 0 => Standing::Current,
-        ..0 => Standing::Empty,
+        ..0 if start == 0 => StoreState::Current,
+        ..0 => StoreState::Empty,
         offset if offset < start => match latest_snapshot(log, REQUEST_TIMEOUT)? {
-            Some(marked) if marked >= start => Standing::Behind,
-            _ => Standing::Irreplaceable,
+            Some(marked) if marked >= start => StoreState::Behind,
+            _ => StoreState::Irreplaceable,
         },
-        offset if owner_at(log, offset)? == Some(position.owner) => Standing::Current,
-        _ => Standing::Irreplaceable,
+        offset if owner_at(log, offset)? == Some(position.owner) => StoreState::Current,
+        _ => StoreState::Irreplaceable,
     })
 }
 

@@ -8,7 +8,7 @@ use belay_store::{Audit, Store};
 use tokio::task::block_in_place;
 
 use super::log::KafkaLog;
-use crate::{Cluster, POLL, patiently};
+use crate::{Cluster, POLL, retry_at_startup};
 
 /// Fails if the latest records are sealed with a key that this process lacks. Call it before writing.
 pub async fn require_keys(cluster: &Cluster) -> Result<()> {
@@ -22,7 +22,7 @@ pub async fn require_keys(cluster: &Cluster) -> Result<()> {
         }
         Ok(())
     };
-    patiently(async || block_in_place(read_latest)).await
+    retry_at_startup(async || block_in_place(read_latest)).await
 }
 
 /// Rebuilds every run into `scratch`, and compares it with `store` as far as that had come.

@@ -14,7 +14,7 @@ use belay_store::Keys;
 
 use super::log::{KafkaLog, topic};
 use crate::rejection::rejection;
-use crate::transaction::{Address, Transactions};
+use crate::transaction::{Destination, TransactionalProducer};
 use crate::{torn, wire};
 
 /// A dead owner's open transaction is settled by its successor, well before this. It is
@@ -27,56 +27,56 @@ const MAX_PUBLISHED_BYTES: usize = 900_000;
 
 pub(super) struct PartitionWriter {
     log: KafkaLog,
-    transactions: Transactions,
+    transactions: TransactionalProducer,
     events: String,
     snapshots: String,
     /// The offset of the latest commit record that is known.
     last_commit: i64,
     has_committed: bool,
-    dealers: HashMap<String, Dealer>,
+    partitioners: HashMap<String, StickyPartitioner>,
     /// Those whose output topics the monitor has been told of.
     workflows: HashSet<String>,
     /// How many records each large snapshot of this owner's has, by its key.
-    snapshot_pieces: HashMap<String, usize>,
+    snapshot_fragments: HashMap<String, usize>,
 }
 
 /// Deals an agent's tasks to its partitions in turn, as many at a time as one worker can run at
 /// once. Each partition in a transaction costs the brokers requests, so this touches the fewest.
-struct Dealer {
+struct StickyPartitioner {
     topic: String,
     partitions: usize,
     counted_at: Instant,
-    hand_size: usize,
+    batch_size: usize,
     turn: usize,
-    in_hand: usize,
+    in_batch: usize,
 }
 
 impl PartitionWriter {
     pub fn take_over(log: KafkaLog, since: i64) -> Result<Self> {
         let cluster = &log.cluster;
         let id = format!("partition.{}", log.partition);
-        let transactions = Transactions::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
+        let transactions = TransactionalProducer::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
         let events = cluster.name(topic(Stream::Events));
         // The first commit names these by their ids, and an outdated one would mislead every node.
         let named = [&events, &cluster.name(topic(Stream::Commands))];
-        cluster.topics.watch().confirm(transactions.client(), named)?;
-        torn::owner::mend(cluster, &transactions, log.partition, since)?;
+        cluster.topics.guard().confirm(transactions.client(), named)?;
+        torn::owner::repair(cluster, &transactions, log.partition, since)?;
         Ok(Self {
             transactions,
             events,
             snapshots: cluster.name(topic(Stream::Snapshots)),
             last_commit: since,
             has_committed: false,
-            dealers: HashMap::new(),
+            partitioners: HashMap::new(),
             workflows: HashSet::new(),
-            snapshot_pieces: HashMap::new(),
+            snapshot_fragments: HashMap::new(),
             log,
         })
     }
 
-    fn address<'a>(&'a self, stream: Stream, key: &'a str) -> Address<'a> {
+    fn address<'a>(&'a self, stream: Stream, key: &'a str) -> Destination<'a> {
         let topic = if stream == Stream::Snapshots { &self.snapshots } else { &self.events };
-        Address {
+        Destination {
             topic,
             partition: Some(self.log.partition),
             key: (!key.is_empty()).then_some(key),
@@ -86,32 +86,32 @@ impl PartitionWriter {
     fn send_task(&mut self, task: &Task, record: &[u8]) -> Result<()> {
         let agent = &task.attempt.agent;
         let cluster = &self.log.cluster;
-        let dealer = match self.dealers.get_mut(agent) {
-            Some(dealer) => dealer,
+        let partitioner = match self.partitioners.get_mut(agent) {
+            Some(partitioner) => partitioner,
             None => {
                 cluster.topics.need(cluster.tasks(agent));
                 let topic = cluster.tasks_topic(agent);
                 let partitions = self.transactions.partition_count(&topic)?;
-                let hand_size = cluster.slots.get(agent).copied().unwrap_or(1);
+                let batch_size = cluster.slots.get(agent).copied().unwrap_or(1);
                 let turn = usize::from(self.log.partition) * partitions
                     / usize::from(cluster.partitions());
-                let new = Dealer {
+                let new = StickyPartitioner {
                     topic,
                     partitions,
                     counted_at: Instant::now(),
-                    hand_size,
+                    batch_size,
                     turn,
-                    in_hand: 0,
+                    in_batch: 0,
                 };
-                self.dealers.entry(agent.clone()).or_insert(new)
+                self.partitioners.entry(agent.clone()).or_insert(new)
             }
         };
-        if dealer.in_hand == dealer.hand_size {
-            dealer.next_hand();
+        if partitioner.in_batch == partitioner.batch_size {
+            partitioner.next_partition();
         }
-        dealer.in_hand += 1;
-        let partition = Some((dealer.turn % dealer.partitions) as u16);
-        let to = Address { topic: &dealer.topic, partition, key: Some(&task.attempt.key) };
+        partitioner.in_batch += 1;
+        let partition = Some((partitioner.turn % partitioner.partitions) as u16);
+        let to = Destination { topic: &partitioner.topic, partition, key: Some(&task.attempt.key) };
         self.transactions.send(to, record)
     }
 
@@ -119,13 +119,13 @@ impl PartitionWriter {
         let cluster = &self.log.cluster;
         let plain = versioned(task);
         // A consumer outside Belay could not open it.
-        let keys = if cluster.outside.contains(&task.attempt.agent) {
+        let keys = if cluster.external_agents.contains(&task.attempt.agent) {
             &Keys::default()
         } else {
             &cluster.keys
         };
-        Ok(match cluster.parcel(&plain, keys)? {
-            Cow::Owned(parcel) => parcel,
+        Ok(match cluster.offload(&plain, keys)? {
+            Cow::Owned(offload) => offload,
             Cow::Borrowed(_) => plain,
         })
     }
@@ -133,24 +133,24 @@ impl PartitionWriter {
     fn send(&self, suffix: &str, key: Option<&String>, payload: &[u8]) -> Result<()> {
         let topic = &self.log.cluster.name(suffix);
         let key = key.map(String::as_str);
-        self.transactions.send(Address { topic, partition: None, key }, payload)
+        self.transactions.send(Destination { topic, partition: None, key }, payload)
     }
 }
 
-fn piece_key(number: usize, key: &str) -> String {
+fn fragment_key(number: usize, key: &str) -> String {
     format!("{number} of {key}")
 }
 
-impl Dealer {
-    fn next_hand(&mut self) {
-        self.turn += usize::from(self.in_hand > 0);
-        self.in_hand = 0;
+impl StickyPartitioner {
+    fn next_partition(&mut self) {
+        self.turn += usize::from(self.in_batch > 0);
+        self.in_batch = 0;
     }
 }
 
 impl Writer for PartitionWriter {
-    fn rest(&mut self) {
-        self.transactions.rest();
+    fn throttle(&mut self) {
+        self.transactions.throttle();
     }
 
     fn is_superseded(&mut self, last_commit: i64) -> bool {
@@ -161,11 +161,11 @@ impl Writer for PartitionWriter {
     }
 
     fn begin(&mut self) -> Result<()> {
-        for dealer in self.dealers.values_mut() {
-            dealer.next_hand();
-            if dealer.counted_at.elapsed() > RECOUNT_EVERY {
-                dealer.partitions = self.transactions.partition_count(&dealer.topic)?;
-                dealer.counted_at = Instant::now();
+        for partitioner in self.partitioners.values_mut() {
+            partitioner.next_partition();
+            if partitioner.counted_at.elapsed() > RECOUNT_EVERY {
+                partitioner.partitions = self.transactions.partition_count(&partitioner.topic)?;
+                partitioner.counted_at = Instant::now();
             }
         }
         self.transactions.begin()
@@ -173,32 +173,32 @@ impl Writer for PartitionWriter {
 
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()> {
         let packed = wire::pack(bytes, &self.log.cluster.keys)?;
-        let pieces = wire::pieces(&packed);
-        let count = pieces.len();
+        let fragments = wire::fragments(&packed);
+        let count = fragments.len();
         // Compaction keeps one record of each key.
         let key_of = |number| match stream == Stream::Snapshots && number > 0 {
-            true => Cow::from(piece_key(number, key)),
+            true => Cow::from(fragment_key(number, key)),
             false => key.into(),
         };
-        for (number, piece) in pieces.enumerate() {
-            self.transactions.send(self.address(stream, &key_of(number)), &piece)?;
+        for (number, fragment) in fragments.enumerate() {
+            self.transactions.send(self.address(stream, &key_of(number)), &fragment)?;
         }
         if stream == Stream::Snapshots {
-            for number in count..self.snapshot_pieces.remove(key).unwrap_or(0) {
+            for number in count..self.snapshot_fragments.remove(key).unwrap_or(0) {
                 self.transactions.send_tombstone(self.address(stream, &key_of(number)))?;
             }
-            self.snapshot_pieces.extend((count > 1).then(|| (key.to_owned(), count)));
+            self.snapshot_fragments.extend((count > 1).then(|| (key.to_owned(), count)));
         }
         Ok(())
     }
 
     fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()> {
-        self.snapshot_pieces.remove(key);
+        self.snapshot_fragments.remove(key);
         self.transactions.send_tombstone(self.address(Stream::Snapshots, key))?;
         // An earlier owner may have written the pieces, so their number is estimated generously.
         (1..=3 * max_bytes / wire::MAX_BYTES).try_for_each(|number| {
             self.transactions
-                .send_tombstone(self.address(Stream::Snapshots, &piece_key(number, key)))
+                .send_tombstone(self.address(Stream::Snapshots, &fragment_key(number, key)))
         })
     }
 
@@ -214,7 +214,7 @@ impl Writer for PartitionWriter {
             Outgoing::Control(control) => {
                 // Workers read only this partition, however many the topic has been given.
                 let topic = &self.log.cluster.name("controls");
-                let to = Address { topic, partition: Some(0), key: None };
+                let to = Destination { topic, partition: Some(0), key: None };
                 self.transactions.send(to, &versioned(control))
             }
             Outgoing::Ended { workflow, line } => {
@@ -245,9 +245,9 @@ impl Writer for PartitionWriter {
     fn commit(&mut self, last: &[u8]) -> Result<i64> {
         let to = self.address(Stream::Events, "");
         let packed = wire::pack(last, &self.log.cluster.keys)?;
-        let mut pieces: Vec<_> = wire::pieces(&packed).collect();
-        let last = pieces.pop().unwrap_or_default();
-        pieces.iter().try_for_each(|piece| self.transactions.send(to, piece))?;
+        let mut fragments: Vec<_> = wire::fragments(&packed).collect();
+        let last = fragments.pop().unwrap_or_default();
+        fragments.iter().try_for_each(|fragment| self.transactions.send(to, fragment))?;
         self.last_commit = self.transactions.commit_with(to, &last, self.last_commit)?;
         // The first commit only claims the partition, which says nothing of the other topics.
         if std::mem::replace(&mut self.has_committed, true) {

@@ -28,11 +28,11 @@ impl<T> Drop for Owned<T> {
 pub(crate) fn topic_ids<'a>(
     client: &Client<impl ClientContext>,
     names: impl IntoIterator<Item = &'a String>,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<BTreeMap<String, String>> {
     let names = names.into_iter().map(|name| CString::new(name.as_str()));
     let names: Vec<_> = names.collect::<Result<_, _>>()?;
-    let answer = request(client, &names, patience)?;
+    let answer = request(client, &names, timeout)?;
     let mut ids = BTreeMap::new();
     // SAFETY: the event is a successful answer to this request. It owns the descriptions and their
     // texts, which are copied before it is freed.
@@ -58,11 +58,11 @@ pub(crate) fn topic_ids<'a>(
 fn request(
     client: &Client<impl ClientContext>,
     names: &[CString],
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Owned<native::rd_kafka_event_t>, KafkaError> {
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-    let mut complaint: [c_char; 128] = [0; 128];
-    let patience_ms = patience.as_millis() as i32;
+    let mut error_text: [c_char; 128] = [0; 128];
+    let timeout_ms = timeout.as_millis() as i32;
     let client = client.native_ptr();
     // SAFETY: the client and the names outlive the call. librdkafka copies the names and the
     // options, and keeps its own reference to the queue for an answer that comes late.
@@ -78,16 +78,14 @@ fn request(
         );
         native::rd_kafka_AdminOptions_set_request_timeout(
             options.0,
-            patience_ms,
-            complaint.as_mut_ptr(),
-            complaint.len(),
+            timeout_ms,
+            error_text.as_mut_ptr(),
+            error_text.len(),
         );
         let queue = Owned(native::rd_kafka_queue_new(client), native::rd_kafka_queue_destroy);
         native::rd_kafka_DescribeTopics(client, topics.0, options.0, queue.0);
-        let answer = Owned(
-            native::rd_kafka_queue_poll(queue.0, patience_ms),
-            native::rd_kafka_event_destroy,
-        );
+        let answer =
+            Owned(native::rd_kafka_queue_poll(queue.0, timeout_ms), native::rd_kafka_event_destroy);
         if answer.0.is_null() {
             return Err(KafkaError::AdminOp(RDKafkaErrorCode::OperationTimedOut));
         }

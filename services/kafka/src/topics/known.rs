@@ -14,12 +14,12 @@ use rdkafka::client::Client;
 use serde::{Deserialize, Serialize};
 
 use super::describe::topic_ids;
-use super::wanted::Topic;
+use super::spec::TopicSpec;
 use crate::REQUEST_TIMEOUT;
 
 /// Tells a topic from earlier ones with the same name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct TopicIdentity {
     pub id: String,
     /// How many times Belay has found the topic made again.
     pub generation: u32,
@@ -31,20 +31,20 @@ pub(crate) struct Identity {
 #[derive(Default)]
 pub(crate) struct KnownTopics {
     replacements: AtomicU64,
-    identities: Mutex<BTreeMap<String, Identity>>,
-    needed: Mutex<BTreeMap<String, Topic>>,
+    identities: Mutex<BTreeMap<String, TopicIdentity>>,
+    needed: Mutex<BTreeMap<String, TopicSpec>>,
     /// The names of those that this process has made, until their ids are known.
-    made: Mutex<BTreeSet<String>>,
+    created: Mutex<BTreeSet<String>>,
 }
 
 /// Make it before the clients that it guards.
-pub(crate) struct Watch<'a> {
+pub(crate) struct TopicGuard<'a> {
     topics: &'a KnownTopics,
     replacements: u64,
 }
 
 impl KnownTopics {
-    pub fn identity(&self, name: &str) -> Option<Identity> {
+    pub fn identity(&self, name: &str) -> Option<TopicIdentity> {
         lock(&self.identities).get(name).cloned()
     }
 
@@ -53,33 +53,33 @@ impl KnownTopics {
         self.identity(name).unwrap_or_default().id
     }
 
-    pub fn watch(&self) -> Watch<'_> {
-        Watch { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
+    pub fn guard(&self) -> TopicGuard<'_> {
+        TopicGuard { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
     }
 
     /// Has the monitor keep a topic in being. Old runs need some that the project no longer has.
-    pub fn need(&self, topic: Topic) {
+    pub fn need(&self, topic: TopicSpec) {
         lock(&self.needed).insert(topic.name.clone(), topic);
     }
 
-    pub(super) fn needed(&self) -> Vec<Topic> {
+    pub(super) fn needed(&self) -> Vec<TopicSpec> {
         lock(&self.needed).values().cloned().collect()
     }
 
-    pub(super) fn note_made(&self, name: &str) {
-        lock(&self.made).insert(name.to_owned());
+    pub(super) fn record_created(&self, name: &str) {
+        lock(&self.created).insert(name.to_owned());
     }
 
-    pub(super) fn made(&self) -> BTreeSet<String> {
-        lock(&self.made).clone()
+    pub(super) fn created(&self) -> BTreeSet<String> {
+        lock(&self.created).clone()
     }
 
     /// Whether this process has made the topic since it last asked.
-    pub(super) fn take_made(&self, name: &str) -> bool {
-        lock(&self.made).remove(name)
+    pub(super) fn take_created(&self, name: &str) -> bool {
+        lock(&self.created).remove(name)
     }
 
-    pub(super) fn note(&self, name: &str, identity: Identity) {
+    pub(super) fn record(&self, name: &str, identity: TopicIdentity) {
         let id = identity.id.clone();
         let before = lock(&self.identities).insert(name.to_owned(), identity);
         if before.is_some_and(|before| before.id != id) {
@@ -88,7 +88,7 @@ impl KnownTopics {
     }
 }
 
-impl Watch<'_> {
+impl TopicGuard<'_> {
     /// Fails once any topic has been made again.
     pub fn check(&self) -> Result<()> {
         let replacements = self.topics.replacements.load(Ordering::Acquire);

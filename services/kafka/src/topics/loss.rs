@@ -6,7 +6,7 @@ use anyhow::Result;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
-use crate::{Cluster, REQUEST_TIMEOUT, parts, places, registry};
+use crate::{Cluster, REQUEST_TIMEOUT, metadata, offload, registry};
 
 /// The node must stop. Trying again would not help, and going on could repeat or lose work.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +40,7 @@ impl Cluster {
     /// For the log of a node that goes on.
     pub(super) fn consequence_of_loss(&self, topic: &str) -> &'static str {
         match topic.strip_prefix(&self.name("")).unwrap_or(topic) {
-            "commands" | parts::TOPIC => {
+            "commands" | offload::TOPIC => {
                 "The input topics are read again, and unanswered tasks are sent again. Repeat any \
                  command over HTTP that had no answer"
             }
@@ -61,10 +61,10 @@ impl Cluster {
     /// Whether a node has worked in this namespace. It is an error if `events` has no record while
     /// a topic that is only written together with it has some.
     pub(super) fn has_been_used(&self, existing: &BTreeSet<String>) -> Result<bool> {
-        let probe = self.probe()?;
+        let metadata_client = self.metadata_client()?;
         let has_records = |topic: &String| {
-            let all = places::of_topic(probe.client(), topic, REQUEST_TIMEOUT)?;
-            let ends = places::offsets(&probe, &all, Offset::End, REQUEST_TIMEOUT)?;
+            let all = metadata::of_topic(metadata_client.client(), topic, REQUEST_TIMEOUT)?;
+            let ends = metadata::offsets(&metadata_client, &all, Offset::End, REQUEST_TIMEOUT)?;
             anyhow::Ok(ends.values().any(|end| *end > 0))
         };
         let events = self.name("events");

@@ -4,8 +4,8 @@ mod describe;
 mod known;
 mod loss;
 mod monitor;
+mod spec;
 mod upgrade;
-mod wanted;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
@@ -21,31 +21,36 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
 use crate::registry::{self, Registry};
-use crate::{Cluster, REQUEST_TIMEOUT, patiently, places};
-use wanted::Topic;
+use crate::{Cluster, REQUEST_TIMEOUT, metadata, retry_at_startup};
+use spec::TopicSpec;
 
-pub(crate) use known::{Identity, KnownTopics, Watch, lock};
+pub(crate) use known::{KnownTopics, TopicGuard, TopicIdentity, lock};
 pub(crate) use loss::Fatal;
-pub use monitor::Monitor;
+pub use monitor::TopicMonitor;
 
 type Admin = AdminClient<DefaultClientContext>;
 
-const MAX_DEFAULT_COPIES: usize = 3;
+const MAX_DEFAULT_REPLICAS: usize = 3;
 
 impl Cluster {
     /// With `has_history`, this node's store shows that there has been a log. The caller starts the
     /// monitor once the node is known to belong here.
-    pub async fn prepare_topics(&self, catalog: &Catalog, has_history: bool) -> Result<Monitor> {
-        block_in_place(|| self.greet())?;
+    pub async fn prepare_topics(
+        &self,
+        catalog: &Catalog,
+        has_history: bool,
+    ) -> Result<TopicMonitor> {
+        block_in_place(|| self.check_connection())?;
         let admin = self.admin()?;
         let topics = self.topics_of(catalog);
-        let registry = patiently(async || self.open_namespace(&admin, has_history).await).await?;
-        let created = patiently(async || self.create_missing(&admin, &topics).await).await?;
-        patiently(async || self.verify(&admin, &topics).await).await?;
+        let registry =
+            retry_at_startup(async || self.open_namespace(&admin, has_history).await).await?;
+        let created = retry_at_startup(async || self.create_missing(&admin, &topics).await).await?;
+        retry_at_startup(async || self.verify(&admin, &topics).await).await?;
         topics.into_iter().for_each(|topic| self.topics.need(topic));
         let registry = Mutex::new(registry);
-        let watch = || Monitor::new(self, lock(&registry).take());
-        let monitor = patiently(async || block_in_place(watch)).await?;
+        let guard = || TopicMonitor::new(self, lock(&registry).take());
+        let monitor = retry_at_startup(async || block_in_place(guard)).await?;
         let is_new = |agent: &&String| created.contains(&self.tasks_topic(agent));
         block_in_place(|| {
             std::thread::scope(|threads| {
@@ -72,7 +77,7 @@ impl Cluster {
         if (has_history || is_recorded) && !existing.contains(&events) {
             // The list may be older than the registry, if another node is making the topics.
             let found =
-                block_in_place(|| places::of_topic(admin.inner(), &events, REQUEST_TIMEOUT));
+                block_in_place(|| metadata::of_topic(admin.inner(), &events, REQUEST_TIMEOUT));
             ensure!(!found?.is_empty(), Fatal::LogLost(events));
         }
         if !is_recorded && block_in_place(|| self.has_been_used(&existing))? {
@@ -84,10 +89,10 @@ impl Cluster {
     /// Checks those of the project's topics that exist, and creates none. Returns how many brokers
     /// there are, and how many topics are missing.
     pub async fn inspect_topics(&self, catalog: &Catalog) -> Result<(usize, usize)> {
-        let brokers = block_in_place(|| self.greet())?;
+        let brokers = block_in_place(|| self.check_connection())?;
         let admin = self.admin()?;
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
-        let exists = |topic: &Topic| known.topics().iter().any(|it| it.name() == topic.name);
+        let exists = |topic: &TopicSpec| known.topics().iter().any(|it| it.name() == topic.name);
         let (present, missing): (Vec<_>, Vec<_>) =
             self.topics_of(catalog).into_iter().partition(exists);
         self.verify(&admin, &present).await?;
@@ -96,9 +101,9 @@ impl Cluster {
 
     /// Blocks, whether or not it is called from a runtime.
     pub(crate) fn create_feed(&self, name: &str, retention: Option<Duration>) -> Result<()> {
-        let topic = Topic::feed(name, retention);
+        let topic = TopicSpec::feed(name, retention);
         let create = async || {
-            self.greet()?;
+            self.check_connection()?;
             let admin = self.admin()?;
             self.create_missing(&admin, &[topic]).await?;
             layout(&admin, name).await.map(drop)
@@ -113,7 +118,7 @@ impl Cluster {
     pub fn require_log(&self) -> Result<()> {
         let admin = self.admin()?;
         let name = self.name("events");
-        match places::of_topic(admin.inner(), &name, REQUEST_TIMEOUT)?.len() {
+        match metadata::of_topic(admin.inner(), &name, REQUEST_TIMEOUT)?.len() {
             0 => bail!("there is no topic {name}; check --kafka and --namespace"),
             found => require_partitions(&name, found, self.partitions()),
         }
@@ -139,15 +144,16 @@ impl Cluster {
     }
 
     /// Returns the names of those that are new.
-    async fn create_missing(&self, admin: &Admin, topics: &[Topic]) -> Result<Vec<String>> {
+    async fn create_missing(&self, admin: &Admin, topics: &[TopicSpec]) -> Result<Vec<String>> {
         // Where an administrator makes the topics, Belay may not be allowed even to ask.
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let brokers = known.brokers().len();
-        let is_missing = |topic: &&Topic| known.topics().iter().all(|it| it.name() != topic.name);
-        let copies = self.settings.replication_factor.map(|copies| copies.get().into());
-        let copies = copies.unwrap_or(brokers.min(MAX_DEFAULT_COPIES));
+        let is_missing =
+            |topic: &&TopicSpec| known.topics().iter().all(|it| it.name() != topic.name);
+        let replicas = self.settings.replication_factor.map(|replicas| replicas.get().into());
+        let replicas = replicas.unwrap_or(brokers.min(MAX_DEFAULT_REPLICAS));
         let wanted: Vec<_> =
-            (topics.iter().filter(is_missing)).map(|topic| topic.request(copies)).collect();
+            (topics.iter().filter(is_missing)).map(|topic| topic.request(replicas)).collect();
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
@@ -156,12 +162,12 @@ impl Cluster {
         for outcome in admin.create_topics(&wanted, &options).await? {
             match outcome {
                 Ok(topic) => {
-                    self.topics.note_made(&topic);
+                    self.topics.record_created(&topic);
                     created.push(topic);
                 }
                 Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
                 Err((topic, RDKafkaErrorCode::InvalidReplicationFactor)) => bail!(
-                    "topic {topic} is to have {copies} copies, and the brokers that are up number \
+                    "topic {topic} is to have {replicas} copies, and the brokers that are up number \
                      {brokers}; start more, or lower `replication_factor` under [kafka] in belay.toml"
                 ),
                 Err((topic, cause)) => bail!(
@@ -184,14 +190,14 @@ impl Cluster {
         Ok(group.commit(&starts, CommitMode::Sync)?)
     }
 
-    async fn verify(&self, admin: &Admin, topics: &[Topic]) -> Result<()> {
+    async fn verify(&self, admin: &Admin, topics: &[TopicSpec]) -> Result<()> {
         let events = self.name("events");
         let known =
             block_in_place(|| admin.inner().fetch_metadata(Some(&events), REQUEST_TIMEOUT))?;
         let brokers = known.brokers().len();
         let unsuitable = |error: anyhow::Error| Fatal::Unsuitable(error.to_string());
         for topic in topics {
-            let (partitions, copies) = layout(admin, &topic.name).await?;
+            let (partitions, replicas) = layout(admin, &topic.name).await?;
             let name = &topic.name;
             if topic.is_by_run {
                 require_partitions(name, partitions, topic.partitions).map_err(unsuitable)?;
@@ -205,9 +211,9 @@ impl Cluster {
                     "topic {name} can drop inputs that are not read yet, as it has {expiry}"
                 );
             }
-            let needs_one_copy =
+            let needs_one_replica =
                 settings.get("min.insync.replicas").is_some_and(|least| least == "1");
-            if topic.is_by_run && brokers > 2 && (copies < 2 || needs_one_copy) {
+            if topic.is_by_run && brokers > 2 && (replicas < 2 || needs_one_replica) {
                 tracing::warn!(
                     "topic {name} takes a write that only one broker has, so losing that broker can \
                      lose runs; give it 3 replicas and min.insync.replicas=2"
@@ -228,7 +234,7 @@ fn require_partitions(topic: &str, found: usize, wanted: u16) -> Result<()> {
 }
 
 /// A topic that has just been created takes a moment to show on every broker.
-async fn soon<T>(topic: &str, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
+async fn once_described<T>(topic: &str, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     for _ in 0..100 {
         match ask().await? {
             Some(found) => return Ok(found),
@@ -242,7 +248,7 @@ async fn soon<T>(topic: &str, ask: impl AsyncFn() -> Result<Option<T>>) -> Resul
 
 /// How many partitions it has, and how many copies of them.
 async fn layout(admin: &Admin, topic: &str) -> Result<(usize, usize)> {
-    soon(topic, async || {
+    once_described(topic, async || {
         let metadata =
             block_in_place(|| admin.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT))?;
         let partitions = metadata.topics().first().map_or(&[][..], |topic| topic.partitions());
@@ -250,13 +256,13 @@ async fn layout(admin: &Admin, topic: &str) -> Result<(usize, usize)> {
             .iter()
             .map(|it| it.replicas().len())
             .min()
-            .map(|copies| (partitions.len(), copies)))
+            .map(|replicas| (partitions.len(), replicas)))
     })
     .await
 }
 
 async fn settings_of(admin: &Admin, topic: &str) -> Result<Vec<ConfigEntry>> {
-    soon(topic, async || {
+    once_described(topic, async || {
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let described =
             admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await?;

@@ -11,16 +11,16 @@ use tokio::runtime::Handle;
 
 use super::describe::topic_ids;
 use super::loss::Fatal;
-use super::wanted::Topic;
-use super::{Identity, lock};
-use crate::cluster::Probe;
-use crate::health::alert_of_loss;
+use super::spec::TopicSpec;
+use super::{TopicIdentity, lock};
+use crate::cluster::MetadataClient;
+use crate::health::record_loss;
 use crate::nodes::VersionCheck;
 use crate::registry::{self, HEARTBEAT_EVERY, Registry};
-use crate::{Cluster, NodeInfo, POLL, is_damage};
+use crate::{Cluster, NodeInfo, POLL, is_fatal};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(2);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// Whoever deleted a topic may be about to make it again with settings of their own, and a broker
 /// may only be restarting.
 const GRACE: Duration = Duration::from_secs(10);
@@ -28,9 +28,9 @@ const GRACE: Duration = Duration::from_secs(10);
 /// The topics' ids by name.
 type Ids = BTreeMap<String, String>;
 
-pub struct Monitor {
+pub struct TopicMonitor {
     cluster: Cluster,
-    probe: Probe,
+    metadata_client: MetadataClient,
     /// None after a failure, until it is opened again.
     registry: Option<Registry>,
     missing_since: BTreeMap<String, Instant>,
@@ -40,13 +40,13 @@ pub struct Monitor {
     runtime: Handle,
 }
 
-impl Monitor {
+impl TopicMonitor {
     /// Compares the topics with the registry, to find those that were made again while this node
     /// was down. Every topic that is needed must exist.
     pub(super) fn new(cluster: &Cluster, registry: Option<Registry>) -> Result<Self> {
         let mut monitor = Self {
             cluster: cluster.clone(),
-            probe: cluster.probe()?,
+            metadata_client: cluster.metadata_client()?,
             registry: Some(registry.map_or_else(|| Registry::open(cluster), Ok)?),
             missing_since: BTreeMap::new(),
             answered_at: Instant::now(),
@@ -56,10 +56,10 @@ impl Monitor {
         };
         let needed = cluster.topics.needed();
         let recorded = monitor.registry.iter().flat_map(|registry| registry.topics.keys());
-        let mut wanted = cluster.topics.made();
+        let mut wanted = cluster.topics.created();
         wanted.extend(needed.iter().map(|topic| topic.name.clone()));
         let names: BTreeSet<_> = wanted.iter().chain(recorded).collect();
-        let mut ids = topic_ids(monitor.probe.client(), names, crate::REQUEST_TIMEOUT)?;
+        let mut ids = topic_ids(monitor.metadata_client.client(), names, crate::REQUEST_TIMEOUT)?;
         if let Some(topic) = needed.iter().find(|topic| !ids.contains_key(&topic.name)) {
             let unknown = rdkafka::types::RDKafkaErrorCode::UnknownTopicOrPartition;
             return Err(KafkaError::MetadataFetch(unknown)).context(topic.name.clone());
@@ -71,7 +71,7 @@ impl Monitor {
             // A registry that has another id for itself was copied here with the rest.
             for (name, id) in &ids {
                 let recorded = monitor.recorded(name).unwrap_or_default();
-                cluster.topics.note(name, Identity { id: id.clone(), ..recorded });
+                cluster.topics.record(name, TopicIdentity { id: id.clone(), ..recorded });
             }
         } else if is_changed(&cluster.name("events")) {
             return Err(Fatal::LogLost(cluster.name("events")).into());
@@ -88,28 +88,28 @@ impl Monitor {
         supervisor.spawn("topics", move |supervisor| {
             while !supervisor.is_stopping() {
                 match self.turn(own.as_ref(), supervisor) {
-                    Err(error) if is_damage(&error) => return Err(error),
+                    Err(error) if is_fatal(&error) => return Err(error),
                     Err(error) => {
                         tracing::debug!("the topics are looked at again: {error:#}");
                         self.registry = None;
-                        supervisor.pause(LOOK_EVERY);
+                        supervisor.pause(CHECK_EVERY);
                     }
                     Ok(()) => {}
                 }
             }
             if let Some((registry, own)) = self.registry.zip(own) {
                 // If this fails, the entry times out.
-                let _ = registry.sign_off(&own);
+                let _ = registry.deregister(&own);
             }
             Ok(())
         })
     }
 
     fn turn(&mut self, own: Option<&NodeInfo>, supervisor: &Supervisor) -> Result<()> {
-        let ids = self.look(supervisor)?;
+        let ids = self.check_topics(supervisor)?;
         if !ids.contains_key(&self.cluster.name(registry::TOPIC)) {
             self.registry = None;
-            supervisor.pause(LOOK_EVERY);
+            supervisor.pause(CHECK_EVERY);
             return Ok(());
         }
         if self.registry.is_none() {
@@ -128,18 +128,19 @@ impl Monitor {
             *lock(&self.cluster.nodes) = nodes;
         }
         let began = Instant::now();
-        while began.elapsed() < LOOK_EVERY && !supervisor.is_stopping() {
+        while began.elapsed() < CHECK_EVERY && !supervisor.is_stopping() {
             registry.follow(POLL)?;
         }
         Ok(())
     }
 
     /// Deals with the topics that are missing or new, and returns the ids of those that exist.
-    fn look(&mut self, supervisor: &Supervisor) -> Result<Ids> {
+    fn check_topics(&mut self, supervisor: &Supervisor) -> Result<Ids> {
         // Its errors would pile up.
-        while self.probe.poll(Duration::ZERO).is_some() {}
+        while self.metadata_client.poll(Duration::ZERO).is_some() {}
         let needed = self.cluster.topics.needed();
-        let answer = topic_ids(self.probe.client(), needed.iter().map(|it| &it.name), PATIENCE);
+        let answer =
+            topic_ids(self.metadata_client.client(), needed.iter().map(|it| &it.name), TIMEOUT);
         if answer.is_err() && self.answered_at.elapsed() > GRACE {
             self.report(Some("Kafka does not answer; mend the brokers, or the way to them".into()));
         }
@@ -161,7 +162,7 @@ impl Monitor {
         Ok(ids)
     }
 
-    fn accept_replacement(&mut self, topic: Topic, supervisor: &Supervisor) -> Result<()> {
+    fn accept_replacement(&mut self, topic: TopicSpec, supervisor: &Supervisor) -> Result<()> {
         if let Some(fatal) = self.cluster.fatal_loss(&topic.name) {
             return Err(fatal.into());
         }
@@ -173,7 +174,11 @@ impl Monitor {
     }
 
     /// Makes the topics that have been missing for a while. Returns what is wrong meanwhile.
-    fn restore(&mut self, missing: Vec<Topic>, supervisor: &Supervisor) -> Result<Option<String>> {
+    fn restore(
+        &mut self,
+        missing: Vec<TopicSpec>,
+        supervisor: &Supervisor,
+    ) -> Result<Option<String>> {
         let Some(first) = missing.first() else { return Ok(None) };
         let problem = format!("topic {} does not exist", first.name);
         let mut overdue = missing;
@@ -218,7 +223,7 @@ impl Monitor {
         }
     }
 
-    fn recorded(&self, name: &str) -> Option<Identity> {
+    fn recorded(&self, name: &str) -> Option<TopicIdentity> {
         self.registry.as_ref()?.topics.get(name).cloned()
     }
 
@@ -229,39 +234,43 @@ impl Monitor {
             if known.as_ref().is_some_and(|known| known.id == *id) {
                 continue;
             }
-            let mut identity = succeed(id, self.recorded(name), known.as_ref());
-            identity.is_own |= self.cluster.topics.take_made(name);
+            let mut identity = next_identity(id, self.recorded(name), known.as_ref());
+            identity.is_own |= self.cluster.topics.take_created(name);
             if known.is_some() || self.recorded(name).is_some_and(|recorded| recorded.id != *id) {
                 let consequence = self.cluster.consequence_of_loss(name);
                 tracing::error!("topic {name} was deleted and made again. {consequence}");
             }
             if let Some(at_ms) = identity.replaced_at_ms {
-                alert_of_loss(name, at_ms);
+                record_loss(name, at_ms);
             }
-            self.cluster.topics.note(name, identity);
+            self.cluster.topics.record(name, identity);
         }
     }
 
     fn record(&mut self, ids: &Ids) -> Result<()> {
         let known = |name: &String| Some((name.clone(), self.cluster.topics.identity(name)?));
-        let mut news: Vec<_> = ids.keys().filter_map(known).collect();
-        news.retain(|(name, known)| {
+        let mut changed: Vec<_> = ids.keys().filter_map(known).collect();
+        changed.retain(|(name, known)| {
             // Another node may have recorded a topic before the one that made it did.
             (self.recorded(name)).is_none_or(|it| it.id != known.id || (known.is_own && !it.is_own))
         });
         // The registry's own entry says that the others are of this cluster, so it comes last.
-        news.sort_by_key(|(name, _)| *name == self.cluster.name(registry::TOPIC));
-        self.registry.as_mut().map_or(Ok(()), |registry| registry.record_topics(news))
+        changed.sort_by_key(|(name, _)| *name == self.cluster.name(registry::TOPIC));
+        self.registry.as_mut().map_or(Ok(()), |registry| registry.record_topics(changed))
     }
 }
 
 /// The identity of the topic with this id. Nodes that find it at the same time come to the same.
-fn succeed(id: &str, recorded: Option<Identity>, known: Option<&Identity>) -> Identity {
+fn next_identity(
+    id: &str,
+    recorded: Option<TopicIdentity>,
+    known: Option<&TopicIdentity>,
+) -> TopicIdentity {
     if let Some(recorded) = recorded.clone().filter(|recorded| recorded.id == id) {
         return recorded;
     }
     let earlier = recorded.iter().chain(known).map(|earlier| earlier.generation).max();
-    Identity {
+    TopicIdentity {
         id: id.to_owned(),
         generation: earlier.map_or(0, |generation| generation + 1),
         replaced_at_ms: earlier.map(|_| now_ms()),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use rdkafka::admin::{AdminOptions, AlterConfig, ConfigSource, ResourceSpecifier};
 
-use super::wanted::FOR_EVER;
+use super::spec::KEEP_FOREVER;
 use super::{Admin, layout, settings_of};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
@@ -37,7 +37,7 @@ impl Cluster {
             }
             // The request replaces all of the topic's own settings.
             let kept = own.first().map(|_| &IN_SYNC_REPLICAS);
-            let change = (FOR_EVER.iter().chain(kept))
+            let change = (KEEP_FOREVER.iter().chain(kept))
                 .fold(AlterConfig::new(ResourceSpecifier::Topic(name)), |change, (key, value)| {
                     change.set(key, value)
                 });
@@ -45,7 +45,7 @@ impl Cluster {
             for outcome in admin.alter_configs([&change], &options).await? {
                 match outcome {
                     Ok(_) => {
-                        self.topics.note_made(name);
+                        self.topics.record_created(name);
                         tracing::info!("topic {name} now keeps its inputs with no time limit");
                     }
                     Err((_, cause)) => tracing::warn!(

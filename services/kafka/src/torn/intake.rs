@@ -12,15 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Cluster;
 use crate::group::Member;
-use crate::places::{self, Place};
-use crate::scan::{Scanner, Spans};
+use crate::metadata::{self, TopicPartition};
+use crate::scan::{OffsetRanges, Scanner};
 use crate::topics::lock;
 
 /// Brokers take 4 KiB with an offset. A tear goes by broker, so these many partitions show it.
-const MAX_WITNESSES: usize = 100;
+const MAX_NAMED_RECORDS: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Receipt {
+pub(crate) struct OffsetMetadata {
     v: u8,
     /// Where the batch began in this input partition.
     from: i64,
@@ -36,16 +36,22 @@ impl Cluster {
     /// The ids that a receipt must have to hold for the input topic with this id.
     pub(crate) fn intake_ids(&self, input_id: String) -> Vec<String> {
         let id = |name| self.topics.id(&self.name(name));
-        vec![input_id, id("commands"), id(crate::parts::TOPIC)]
+        vec![input_id, id("commands"), id(crate::offload::TOPIC)]
     }
 }
 
-impl Receipt {
-    pub fn new(cluster: &Cluster, ids: &[String], from: i64, written: &places::Marks) -> Self {
+impl OffsetMetadata {
+    pub fn new(
+        cluster: &Cluster,
+        ids: &[String],
+        from: i64,
+        written: &metadata::PartitionOffsets,
+    ) -> Self {
         let namespace = cluster.name("");
-        let wrote = written.iter().rev().take(MAX_WITNESSES).map(|((topic, partition), offset)| {
-            (topic.strip_prefix(&namespace).unwrap_or(topic).to_owned(), *partition, *offset)
-        });
+        let wrote =
+            written.iter().rev().take(MAX_NAMED_RECORDS).map(|((topic, partition), offset)| {
+                (topic.strip_prefix(&namespace).unwrap_or(topic).to_owned(), *partition, *offset)
+            });
         Self { from, wrote: wrote.collect(), ..Self::plain(ids) }
     }
 
@@ -65,11 +71,11 @@ impl Receipt {
 
 /// The offsets whose commit was acknowledged, and so is whole.
 #[derive(Clone, Default)]
-pub(crate) struct Settled(Arc<Mutex<BTreeMap<Place, (i64, Receipt)>>>);
+pub(crate) struct AcknowledgedOffsets(Arc<Mutex<BTreeMap<TopicPartition, (i64, OffsetMetadata)>>>);
 
-impl Settled {
-    pub fn note(&self, place: &Place, offset: i64, ids: &[String]) {
-        lock(&self.0).insert(place.clone(), (offset, Receipt::plain(ids)));
+impl AcknowledgedOffsets {
+    pub fn record(&self, topic_partition: &TopicPartition, offset: i64, ids: &[String]) {
+        lock(&self.0).insert(topic_partition.clone(), (offset, OffsetMetadata::plain(ids)));
     }
 
     pub fn forget(&self) {
@@ -78,13 +84,13 @@ impl Settled {
 
     /// Commits them again with a plain receipt, which spares their next owner the check. If that
     /// fails, the full receipts stand.
-    pub fn vouch_for(&self, member: &Member, leaving: &TopicPartitionList) {
+    pub fn commit_as_intact(&self, member: &Member, leaving: &TopicPartitionList) {
         let mut plain = TopicPartitionList::new();
         for input in leaving.elements() {
-            let place = (input.topic().to_owned(), input.partition());
-            if let Some((offset, receipt)) = lock(&self.0).remove(&place) {
-                let mut next = plain.add_partition(&place.0, place.1);
-                next.set_metadata(receipt.text());
+            let topic_partition = (input.topic().to_owned(), input.partition());
+            if let Some((offset, offset_metadata)) = lock(&self.0).remove(&topic_partition) {
+                let mut next = plain.add_partition(&topic_partition.0, topic_partition.1);
+                next.set_metadata(offset_metadata.text());
                 let _ = next.set_offset(Offset::Offset(offset));
             }
         }
@@ -100,41 +106,42 @@ pub(crate) fn require_untorn(
     member: &Member,
     committed: &TopicPartitionList,
 ) -> Result<()> {
-    let mut set_back = TopicPartitionList::new();
-    let mut verdicts = BTreeMap::from([(Vec::new(), false)]);
+    let mut resets = TopicPartitionList::new();
+    let mut is_torn = BTreeMap::from([(Vec::new(), false)]);
     for input in committed.elements() {
-        let Some(Receipt { from, wrote, .. }) = Receipt::read(input.metadata()) else { continue };
-        if !verdicts.contains_key(&wrote) {
-            verdicts.insert(wrote.clone(), is_any_aborted(cluster, &wrote)?);
+        let Some(OffsetMetadata { from, wrote, .. }) = OffsetMetadata::read(input.metadata())
+        else {
+            continue;
+        };
+        if !is_torn.contains_key(&wrote) {
+            is_torn.insert(wrote.clone(), is_any_aborted(cluster, &wrote)?);
         }
-        if verdicts[&wrote] {
-            set_back.add_partition_offset(
-                input.topic(),
-                input.partition(),
-                Offset::Offset(from),
-            )?;
+        if is_torn[&wrote] {
+            resets.add_partition_offset(input.topic(), input.partition(), Offset::Offset(from))?;
         }
     }
-    if set_back.count() > 0 {
-        member.commit(&set_back, CommitMode::Sync)?;
+    if resets.count() > 0 {
+        member.commit(&resets, CommitMode::Sync)?;
         bail!("Kafka aborted a part of a committed transaction, so its inputs are read again");
     }
     Ok(())
 }
 
 fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<bool> {
-    let spans =
+    let ranges =
         wrote.iter().map(|(topic, partition, at)| ((cluster.name(topic), *partition), *at..at + 1));
-    let mut unseen: Spans = spans.collect();
-    let surveyor = Scanner::of_all(cluster)?;
+    let mut unseen: OffsetRanges = ranges.collect();
+    let scanner = Scanner::of_all(cluster)?;
     // A record that has been deleted, by itself or with its topic, says nothing.
     let topics: BTreeSet<_> = unseen.keys().map(|(topic, _)| topic).collect();
-    let existing = topics.into_iter().map(|topic| surveyor.places_in(topic));
+    let existing = topics.into_iter().map(|topic| scanner.partitions_of(topic));
     let existing = existing.collect::<Result<Vec<_>>>()?.concat();
-    unseen.retain(|place, _| existing.contains(place));
-    let kept = surveyor.until_the_end(surveyor.offsets(unseen.keys(), Offset::Beginning)?)?;
-    unseen.retain(|place, span| kept.get(place).is_some_and(|kept| kept.contains(&span.start)));
+    unseen.retain(|topic_partition, _| existing.contains(topic_partition));
+    let kept = scanner.until_the_end(scanner.offsets(unseen.keys(), Offset::Beginning)?)?;
+    unseen.retain(|topic_partition, range| {
+        kept.get(topic_partition).is_some_and(|kept| kept.contains(&range.start))
+    });
     Scanner::of_committed(cluster)?
-        .read(unseen.clone(), |record| _ = unseen.remove(&places::of_record(record)))?;
+        .read(unseen.clone(), |record| _ = unseen.remove(&metadata::of_record(record)))?;
     Ok(!unseen.is_empty())
 }

@@ -7,4 +7,4 @@
 
 pub(crate) mod intake;
 pub(crate) mod owner;
-pub(crate) mod stamp;
+pub(crate) mod tag;

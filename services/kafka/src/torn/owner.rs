@@ -10,22 +10,22 @@ use belay_protocol::Millis;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
-use super::stamp::{Manifest, Stamp};
+use super::tag::{Manifest, RecordTag};
 use crate::Cluster;
-use crate::places::{self, Place};
-use crate::scan::{Scanner, Spans};
-use crate::transaction::Transactions;
+use crate::metadata::{self, TopicPartition};
+use crate::scan::{OffsetRanges, Scanner};
+use crate::transaction::TransactionalProducer;
 
 /// For topics whose records carry the broker's time, and not the producer's.
 const CLOCK_MARGIN_MS: Millis = 2000;
 
 /// One partition's records of one transaction, by their number in it.
-type Part = BTreeMap<u64, OwnedMessage>;
+type PartitionRecords = BTreeMap<u64, OwnedMessage>;
 
 /// `since` is the offset of a commit record in `events`. Earlier producers must have been fenced.
-pub(crate) fn mend(
+pub(crate) fn repair(
     cluster: &Cluster,
-    transactions: &Transactions,
+    transactions: &TransactionalProducer,
     partition: u16,
     since: i64,
 ) -> Result<()> {
@@ -34,31 +34,36 @@ pub(crate) fn mend(
     if transactions.end_of(&events, partition).is_some_and(|end| end <= since + 2) {
         return Ok(());
     }
-    for (transaction, manifest) in suspects(cluster, (events, partition.into()), since)? {
-        let mut parts = parts(cluster, &transaction, &manifest)?;
-        let written = parts.len();
-        drop_committed(cluster, &transaction, &mut parts)?;
-        if (1..written).contains(&parts.len()) {
-            let aborted = parts.len();
+    for (transaction, manifest) in last_transactions(cluster, (events, partition.into()), since)? {
+        let mut records_by_partition = records_by_partition(cluster, &transaction, &manifest)?;
+        let written = records_by_partition.len();
+        drop_committed(cluster, &transaction, &mut records_by_partition)?;
+        if (1..written).contains(&records_by_partition.len()) {
+            let aborted = records_by_partition.len();
             tracing::warn!(
                 partition,
                 "Kafka aborted a committed transaction in {aborted} of its {written} partitions; completing it"
             );
-            transactions.commit_copies(parts.values().flat_map(Part::values))?;
+            transactions
+                .commit_copies(records_by_partition.values().flat_map(PartitionRecords::values))?;
         }
     }
     Ok(())
 }
 
 /// Each producer's last transaction, if all of that was written.
-fn suspects(cluster: &Cluster, events: Place, since: i64) -> Result<Vec<(String, Manifest)>> {
+fn last_transactions(
+    cluster: &Cluster,
+    events: TopicPartition,
+    since: i64,
+) -> Result<Vec<(String, Manifest)>> {
     let scanner = Scanner::of_all(cluster)?;
     let mut last = BTreeMap::new();
     let mut starts = scanner.offsets([&events], Offset::Beginning)?;
     starts.values_mut().for_each(|start| *start = since.max(*start));
-    let span = scanner.until_the_end(starts)?;
-    scanner.read(span, |record| {
-        let Some(Stamp { producer, transaction, .. }) = Stamp::on(record) else { return };
+    let range = scanner.until_the_end(starts)?;
+    scanner.read(range, |record| {
+        let Some(RecordTag { producer, transaction, .. }) = RecordTag::on(record) else { return };
         match Manifest::on(record) {
             Some(manifest) => {
                 drop(last.insert(producer.to_owned(), (transaction.to_owned(), manifest)))
@@ -73,43 +78,44 @@ fn suspects(cluster: &Cluster, events: Place, since: i64) -> Result<Vec<(String,
 }
 
 /// Where a record has been copied, the latest copy stands for it.
-fn parts(
+fn records_by_partition(
     cluster: &Cluster,
     transaction: &str,
     manifest: &Manifest,
-) -> Result<BTreeMap<Place, Part>> {
+) -> Result<BTreeMap<TopicPartition, PartitionRecords>> {
     let scanner = Scanner::of_all(cluster)?;
-    let mut places = Vec::new();
+    let mut topic_partitions = Vec::new();
     for topic in &manifest.topics {
-        places.extend(scanner.places_in(&cluster.name(topic))?);
+        topic_partitions.extend(scanner.partitions_of(&cluster.name(topic))?);
     }
-    let starts = scanner.offsets(&places, Offset::Offset(manifest.began_ms - CLOCK_MARGIN_MS))?;
-    let spans = scanner.until_the_end(starts)?;
-    let mut parts = BTreeMap::<_, Part>::new();
-    scanner.read(spans, |record| {
-        if let Some(stamp) = Stamp::on(record).filter(|it| it.transaction == transaction) {
-            parts
-                .entry(places::of_record(record))
+    let starts =
+        scanner.offsets(&topic_partitions, Offset::Offset(manifest.began_ms - CLOCK_MARGIN_MS))?;
+    let ranges = scanner.until_the_end(starts)?;
+    let mut records_by_partition = BTreeMap::<_, PartitionRecords>::new();
+    scanner.read(ranges, |record| {
+        if let Some(tag) = RecordTag::on(record).filter(|it| it.transaction == transaction) {
+            records_by_partition
+                .entry(metadata::of_record(record))
                 .or_default()
-                .insert(stamp.record, record.detach());
+                .insert(tag.record, record.detach());
         }
     })?;
-    Ok(parts)
+    Ok(records_by_partition)
 }
 
 /// Within a partition a transaction is whole, so its last record there speaks for all.
 fn drop_committed(
     cluster: &Cluster,
     transaction: &str,
-    parts: &mut BTreeMap<Place, Part>,
+    records_by_partition: &mut BTreeMap<TopicPartition, PartitionRecords>,
 ) -> Result<()> {
-    let spans = parts.iter().filter_map(|(place, part)| {
-        let offset = part.last_key_value()?.1.offset();
-        Some((place.clone(), offset..offset + 1))
+    let ranges = records_by_partition.iter().filter_map(|(topic_partition, records)| {
+        let offset = records.last_key_value()?.1.offset();
+        Some((topic_partition.clone(), offset..offset + 1))
     });
-    Scanner::of_committed(cluster)?.read(spans.collect::<Spans>(), |record| {
-        if Stamp::on(record).is_some_and(|stamp| stamp.transaction == transaction) {
-            parts.remove(&places::of_record(record));
+    Scanner::of_committed(cluster)?.read(ranges.collect::<OffsetRanges>(), |record| {
+        if RecordTag::on(record).is_some_and(|tag| tag.transaction == transaction) {
+            records_by_partition.remove(&metadata::of_record(record));
         }
     })
 }

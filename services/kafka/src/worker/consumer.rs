@@ -13,16 +13,16 @@ use rdkafka::{Message, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::Executor;
-use super::offsets::Offsets;
-use crate::group::{self, Change, Member};
-use crate::{Cluster, POLL, REQUEST_TIMEOUT, places};
+use super::offsets::OffsetCommitter;
+use crate::group::{self, AssignmentChange, Member};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, metadata};
 
 /// Read ahead of those at work, so that the next task is at hand when a process comes free.
 const MIN_READ_AHEAD: usize = 16;
 const MAX_READ_AHEAD_BYTES: usize = 8 << 20;
 const COMMIT_EVERY: Duration = Duration::from_millis(250);
 /// With every process busy for this long, the tasks that wait are left to the other workers.
-const STEP_ASIDE_AFTER: Duration = Duration::from_secs(3);
+const LEAVE_GROUP_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) struct TaskConsumer {
     pub cluster: Cluster,
@@ -30,7 +30,7 @@ pub(super) struct TaskConsumer {
     /// Tasks that can be at work at once. No more are taken, so none waits where no other worker
     /// could get at it.
     pub slots: usize,
-    pub offsets: Offsets,
+    pub offsets: OffsetCommitter,
     pub executor: Arc<dyn Executor>,
     pub reports: mpsc::Sender<Report>,
 }
@@ -47,7 +47,7 @@ struct Fetched {
 struct Session<'a> {
     consumer: &'a TaskConsumer,
     member: Member,
-    changes: sync_mpsc::Receiver<(Change, TopicPartitionList)>,
+    changes: sync_mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
     fetched: VecDeque<Fetched>,
     fetched_bytes: usize,
     is_paused: bool,
@@ -58,11 +58,11 @@ struct Session<'a> {
 
 impl TaskConsumer {
     pub fn consume(&self, supervisor: &Supervisor) -> Result<()> {
-        let watch = self.cluster.topics.watch();
+        let guard = self.cluster.topics.guard();
         let offsets = self.offsets.clone();
         let (changed, changes) = sync_mpsc::channel();
         let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
-            if change == Change::Losing {
+            if change == AssignmentChange::Revoking {
                 offsets.hand_over(member, partitions);
             }
             let _ = changed.send((change, partitions.clone()));
@@ -81,7 +81,7 @@ impl TaskConsumer {
         };
         let mut committed_at = Instant::now();
         while !supervisor.is_leaving() {
-            watch.check()?;
+            guard.check()?;
             session.turn()?;
             if committed_at.elapsed() >= COMMIT_EVERY {
                 committed_at = Instant::now();
@@ -96,13 +96,13 @@ impl Session<'_> {
     fn turn(&mut self) -> Result<()> {
         let TaskConsumer { offsets, slots, .. } = self.consumer;
         let has_work = !self.fetched.is_empty() || !self.is_subscribed;
-        let patience = if has_work { POLL } else { Duration::ZERO };
-        let has_room = offsets.ledger.wait_until(patience, |ledger| ledger.unfinished() < *slots);
+        let timeout = if has_work { POLL } else { Duration::ZERO };
+        let has_room = offsets.ledger.wait_until(timeout, |ledger| ledger.unfinished() < *slots);
         if has_room {
             self.had_room_at = Instant::now();
         }
         let is_blocked = has_room && !self.start_fetched();
-        self.step_aside_or_back(has_room)?;
+        self.leave_or_rejoin_group(has_room)?;
 
         // Pausing throws away what librdkafka has fetched, so it is only for when nothing moves.
         let must_pause = self.is_full() && (!has_room || is_blocked);
@@ -115,8 +115,8 @@ impl Session<'_> {
         }
         if must_pause || !self.is_full() {
             let has_nothing_to_do = self.fetched.is_empty() || is_blocked;
-            let mut patience = if has_nothing_to_do { POLL } else { Duration::ZERO };
-            while self.fetch(std::mem::take(&mut patience))? && !self.is_full() {}
+            let mut timeout = if has_nothing_to_do { POLL } else { Duration::ZERO };
+            while self.fetch(std::mem::take(&mut timeout))? && !self.is_full() {}
         }
         Ok(())
     }
@@ -127,27 +127,28 @@ impl Session<'_> {
     }
 
     /// Returns whether a record came.
-    fn fetch(&mut self, patience: Duration) -> Result<bool> {
+    fn fetch(&mut self, timeout: Duration) -> Result<bool> {
         let offsets = &self.consumer.offsets;
-        let polled = group::record(self.member.poll(patience))?;
+        let polled = group::record(self.member.poll(timeout))?;
         for (change, partitions) in self.changes.try_iter().filter(|(_, list)| list.count() > 0) {
             self.fetched
                 .retain(|f| partitions.find_partition(&offsets.topic, f.partition).is_none());
             self.fetched_bytes = self.fetched.iter().map(|fetched| fetched.bytes).sum();
-            if change == Change::Gained {
+            if change == AssignmentChange::Assigned {
                 // A partition remembers being paused, even across an assignment to another worker.
                 self.member.resume(&partitions)?;
                 offsets.take_over(&self.member, partitions)?;
             }
         }
         let Some(record) = polled else { return Ok(false) };
-        let whole = self.consumer.cluster.unwrap_parcel(record.payload().unwrap_or_default())?;
+        let whole =
+            self.consumer.cluster.resolve_offloaded(record.payload().unwrap_or_default())?;
         // A task whose parts are gone is skipped as unreadable, and its owner sends it again.
         let whole = whole.unwrap_or_default();
         let partition = record.partition();
         let offset = record.offset();
         let bytes = whole.len();
-        let task = read_versioned(&whole, || group::place(&record))?;
+        let task = read_versioned(&whole, || group::location(&record))?;
         self.fetched.push_back(Fetched { partition, offset, bytes, task });
         self.fetched_bytes += bytes;
         Ok(true)
@@ -184,17 +185,17 @@ impl Session<'_> {
     }
 
     /// Long tasks go on under their leases while this worker is out of the group.
-    fn step_aside_or_back(&mut self, has_room: bool) -> Result<()> {
+    fn leave_or_rejoin_group(&mut self, has_room: bool) -> Result<()> {
         let topic = &self.consumer.offsets.topic;
         if has_room && !self.is_subscribed {
             self.member.subscribe(&[topic])?;
             self.is_subscribed = true;
         } else if self.is_subscribed
             && !self.fetched.is_empty()
-            && self.had_room_at.elapsed() > STEP_ASIDE_AFTER
+            && self.had_room_at.elapsed() > LEAVE_GROUP_AFTER
         {
             self.had_room_at = Instant::now();
-            let Ok(all) = places::of_topic(self.member.client(), topic, REQUEST_TIMEOUT) else {
+            let Ok(all) = metadata::of_topic(self.member.client(), topic, REQUEST_TIMEOUT) else {
                 return Ok(());
             };
             if self.member.assignment()?.count() < all.len() {

@@ -30,7 +30,7 @@ pub(super) struct SharedLedger(Arc<(Mutex<Ledger>, Condvar)>);
 pub(super) struct Ledger {
     held: HashMap<Attempt, Held>,
     unfinished: usize,
-    pub tracks: HashMap<i32, Track>,
+    pub tracks: HashMap<i32, PartitionProgress>,
     /// When the group last took a commit from this worker.
     pub confirmed_at: Option<Instant>,
     /// By the agent's one consumer. To notify is a system call, even if nobody waits.
@@ -48,7 +48,7 @@ struct Held {
 
 /// One partition that is assigned to this worker.
 #[derive(Default)]
-pub(super) struct Track {
+pub(super) struct PartitionProgress {
     open: BTreeSet<i64>,
     /// After the last task read; None before the first.
     pub next: Option<i64>,
@@ -57,7 +57,7 @@ pub(super) struct Track {
     pub inherited_below: i64,
 }
 
-impl Track {
+impl PartitionProgress {
     pub fn committable(&self) -> Option<i64> {
         self.open.first().copied().or(self.next)
     }
@@ -155,7 +155,7 @@ impl Ledger {
         }
     }
 
-    pub fn hasten_heartbeats(&mut self, now: Instant) {
+    pub fn make_heartbeats_due(&mut self, now: Instant) {
         self.held.values_mut().for_each(|held| held.heartbeat_at = now);
     }
 
@@ -188,8 +188,8 @@ impl SharedLedger {
     }
 
     /// Returns whether the condition came to hold in time.
-    pub fn wait_until(&self, patience: Duration, condition: impl Fn(&Ledger) -> bool) -> bool {
-        let waited = self.0.1.wait_timeout_while(self.lock(), patience, |ledger| {
+    pub fn wait_until(&self, timeout: Duration, condition: impl Fn(&Ledger) -> bool) -> bool {
+        let waited = self.0.1.wait_timeout_while(self.lock(), timeout, |ledger| {
             ledger.is_awaited = !condition(ledger);
             ledger.is_awaited
         });

@@ -21,24 +21,24 @@ use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
 
-use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, keep_trying};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, run_with_restarts};
 use consumer::TaskConsumer;
 use ledger::SharedLedger;
-use offsets::Offsets;
+use offsets::OffsetCommitter;
 
-const HAND_BACK_TIME: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where tasks are run.
 pub trait Executor: Send + Sync {
     fn send(&self, task: Task);
-    fn tell(&self, control: Control);
+    fn send_control(&self, control: Control);
 }
 
 /// The tasks that a worker holds, for each agent that it serves.
 #[derive(Clone)]
-pub struct Holdings(Arc<HashMap<String, SharedLedger>>);
+pub struct HeldTasks(Arc<HashMap<String, SharedLedger>>);
 
-impl Holdings {
+impl HeldTasks {
     pub fn new(agents: impl Iterator<Item = String>) -> Self {
         Self(Arc::new(agents.map(|agent| (agent, SharedLedger::default())).collect()))
     }
@@ -54,7 +54,7 @@ impl Holdings {
 }
 
 pub struct Worker {
-    holdings: Holdings,
+    held_tasks: HeldTasks,
     reports: mpsc::Sender<Report>,
 }
 
@@ -63,47 +63,50 @@ impl Worker {
     /// to leave.
     pub fn start(
         cluster: &Cluster,
-        holdings: Holdings,
+        held_tasks: HeldTasks,
         executor: Arc<dyn Executor>,
         (reports, to_send): (mpsc::Sender<Report>, mpsc::Receiver<Report>),
         supervisor: &Supervisor,
     ) -> Result<Self> {
         listen_for_controls(cluster, executor.clone(), supervisor)?;
-        for (agent, ledger) in holdings.0.iter() {
+        for (agent, ledger) in held_tasks.0.iter() {
             let Some(&slots) = cluster.slots.get(agent) else { continue };
             let consumer = TaskConsumer {
                 cluster: cluster.clone(),
                 agent: agent.clone(),
                 slots,
-                offsets: Offsets { topic: cluster.tasks_topic(agent), ledger: ledger.clone() },
+                offsets: OffsetCommitter {
+                    topic: cluster.tasks_topic(agent),
+                    ledger: ledger.clone(),
+                },
                 executor: executor.clone(),
                 reports: reports.clone(),
             };
             let name = format!("tasks of {agent}");
             supervisor.spawn("tasks", move |supervisor| {
-                keep_trying(supervisor, &name, || consumer.consume(supervisor))
+                run_with_restarts(supervisor, &name, || consumer.consume(supervisor))
             })?;
         }
         let sender = Sender::new(cluster, None)?;
         let supervisor = supervisor.clone();
-        let sending = reports::send(sender, cluster.node_id.clone(), to_send, holdings.clone());
+        let sending = reports::send(sender, cluster.node_id.clone(), to_send, held_tasks.clone());
         tokio::spawn(async move { sending.await.map_err(|error| supervisor.fail(&error)) });
-        Ok(Self { holdings, reports })
+        Ok(Self { held_tasks, reports })
     }
 
     /// Once the executor has stopped, gives up what it left, so that no lease has to run out.
-    pub async fn hand_back(&self) {
-        let hand_back = async {
-            for attempt in self.holdings.attempts() {
+    pub async fn release_tasks(&self) {
+        let release_tasks = async {
+            for attempt in self.held_tasks.attempts() {
                 let outcome =
                     Outcome::Lost { reason: "its worker was stopped".to_owned(), alone: false };
                 let _ = self.reports.send(Report::new(attempt, outcome)).await;
             }
-            while !self.holdings.attempts().is_empty() {
+            while !self.held_tasks.attempts().is_empty() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
-        let _ = tokio::time::timeout(HAND_BACK_TIME, hand_back).await;
+        let _ = tokio::time::timeout(RELEASE_TIMEOUT, release_tasks).await;
     }
 }
 
@@ -116,21 +119,21 @@ fn listen_for_controls(
 ) -> Result<()> {
     let cluster = cluster.clone();
     let listen = move |supervisor: &Supervisor| {
-        let watch = cluster.topics.watch();
+        let guard = cluster.topics.guard();
         let reader = cluster.reader("controls", 0, Offset::End)?;
         reader.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
         while !supervisor.is_stopping() {
-            watch.check()?;
+            guard.check()?;
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
-                read_versioned(bytes, || group::place(&record))?
+                read_versioned(bytes, || group::location(&record))?
                     .into_iter()
-                    .for_each(|control| executor.tell(control));
+                    .for_each(|control| executor.send_control(control));
             }
         }
         Ok(())
     };
     supervisor.spawn("controls", move |supervisor| {
-        keep_trying(supervisor, "the reader of controls", || listen(supervisor))
+        run_with_restarts(supervisor, "the reader of controls", || listen(supervisor))
     })
 }

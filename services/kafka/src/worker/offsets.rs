@@ -6,7 +6,7 @@ use anyhow::Result;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::ledger::{START_WITHIN, SharedLedger, Track};
+use super::ledger::{PartitionProgress, START_WITHIN, SharedLedger};
 use crate::REQUEST_TIMEOUT;
 use crate::group::Member;
 
@@ -17,16 +17,16 @@ const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
 const HAND_OVER_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub(super) struct Offsets {
+pub(super) struct OffsetCommitter {
     pub topic: String,
     pub ledger: SharedLedger,
 }
 
-impl Offsets {
+impl OffsetCommitter {
     pub fn take_over(&self, member: &Member, partitions: TopicPartitionList) -> Result<()> {
         for committed in member.committed_offsets(partitions, REQUEST_TIMEOUT)?.elements() {
             committed.error()?;
-            let mut track = Track::default();
+            let mut track = PartitionProgress::default();
             let (offset, reserved) = match committed.offset() {
                 Offset::Offset(offset) => (offset, committed.metadata().parse().unwrap_or(0)),
                 // The group's offsets have expired or were deleted, so any task may have run.
@@ -78,11 +78,14 @@ impl Offsets {
     pub fn hand_over(&self, member: &Member, partitions: &TopicPartitionList) {
         let numbers: Vec<_> =
             partitions.elements().iter().map(|element| element.partition()).collect();
-        self.ledger.lock().hasten_heartbeats(Instant::now());
+        self.ledger.lock().make_heartbeats_due(Instant::now());
         let is_settled = self.ledger.wait_until(HAND_OVER_TIME, |ledger| {
-            numbers.iter().filter_map(|number| ledger.tracks.get(number)).all(Track::is_settled)
+            numbers
+                .iter()
+                .filter_map(|number| ledger.tracks.get(number))
+                .all(PartitionProgress::is_settled)
         });
-        let last_words: Vec<_> = (numbers.into_iter())
+        let final_offsets: Vec<_> = (numbers.into_iter())
             .filter_map(|number| {
                 let track = self.ledger.lock().tracks.remove(&number)?;
                 // Nothing further was started here, so the rest of the reservation is given up.
@@ -90,7 +93,7 @@ impl Offsets {
             })
             .collect();
         if is_settled && !member.assignment_lost() {
-            self.commit(member, last_words);
+            self.commit(member, final_offsets);
         }
     }
 

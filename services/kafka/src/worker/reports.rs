@@ -10,36 +10,40 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use super::Holdings;
+use super::HeldTasks;
 use crate::Sender;
 
 const MAX_UNACKNOWLEDGED: usize = 4096;
-const LOOK_FOR_HEARTBEATS_EVERY: Duration = Duration::from_millis(50);
+const CHECK_HEARTBEATS_EVERY: Duration = Duration::from_millis(50);
 
 /// Heartbeats have a task of their own, since a large report holds up those behind it.
 pub(super) async fn send(
     sender: Sender,
     worker: String,
     reports: mpsc::Receiver<Report>,
-    holdings: Holdings,
+    held_tasks: HeldTasks,
 ) -> Result<()> {
     let (heartbeats, to_send) = mpsc::channel(1);
-    let mut beside = JoinSet::new();
-    beside.spawn(forward(sender.clone(), to_send, holdings.clone()));
-    beside.spawn(beat(worker, heartbeats, holdings.clone()));
+    let mut background = JoinSet::new();
+    background.spawn(forward(sender.clone(), to_send, held_tasks.clone()));
+    background.spawn(send_heartbeats(worker, heartbeats, held_tasks.clone()));
     tokio::select! {
-        outcome = forward(sender, reports, holdings) => outcome,
-        Some(outcome) = beside.join_next() => outcome?,
+        outcome = forward(sender, reports, held_tasks) => outcome,
+        Some(outcome) = background.join_next() => outcome?,
     }
 }
 
-async fn beat(worker: String, heartbeats: mpsc::Sender<Report>, holdings: Holdings) -> Result<()> {
-    let mut ticks = tokio::time::interval(LOOK_FOR_HEARTBEATS_EVERY);
+async fn send_heartbeats(
+    worker: String,
+    heartbeats: mpsc::Sender<Report>,
+    held_tasks: HeldTasks,
+) -> Result<()> {
+    let mut ticks = tokio::time::interval(CHECK_HEARTBEATS_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
         let due =
-            holdings.0.values().flat_map(|ledger| ledger.lock().take_heartbeats(Instant::now()));
+            held_tasks.0.values().flat_map(|ledger| ledger.lock().take_heartbeats(Instant::now()));
         for attempt in due.collect::<Vec<_>>() {
             heartbeats
                 .send(Report::new(attempt, Outcome::Heartbeat { worker: worker.clone() }))
@@ -51,7 +55,7 @@ async fn beat(worker: String, heartbeats: mpsc::Sender<Report>, holdings: Holdin
 async fn forward(
     sender: Sender,
     mut reports: mpsc::Receiver<Report>,
-    holdings: Holdings,
+    held_tasks: HeldTasks,
 ) -> Result<()> {
     let mut acks = FuturesUnordered::new();
     let mut batch = Vec::new();
@@ -68,7 +72,7 @@ async fn forward(
             }
         }
         for report in batch.drain(..) {
-            let Some(ledger) = holdings.0.get(&report.attempt.agent) else { continue };
+            let Some(ledger) = held_tasks.0.get(&report.attempt.agent) else { continue };
             let attempt = report.attempt.clone();
             let is_final = report.outcome.is_final();
             let is_heartbeat = matches!(report.outcome, Outcome::Heartbeat { .. });

@@ -50,7 +50,7 @@ impl Site {
                 (Origin::Mqtt, "sensor-readings", Some(settings.sensors.retention)),
             ]
             .map(|(origin, name, retention)| {
-                let feed = log.own(name, retention);
+                let feed = log.internal_topic(name, retention);
                 Topic { origin, name: feed.topic().to_owned(), feed: Ok(feed) }
             })
         });
@@ -59,7 +59,7 @@ impl Site {
                 table if table.is_empty() => log.clone().context("it has no `brokers`; add them"),
                 table => connect(table.into()),
             };
-            let feed = brokers.map(|brokers| brokers.foreign(&source.topic));
+            let feed = brokers.map(|brokers| brokers.external_topic(&source.topic));
             let feed = feed.map_err(|cause| format!("[sensors.kafka.{name}]: {cause:#}"));
             Topic { origin: Origin::Kafka, name: name.clone(), feed }
         });

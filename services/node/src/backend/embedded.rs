@@ -168,7 +168,7 @@ impl Host for Process {
         self.pools.send(task);
     }
 
-    fn tell(&self, control: Control) {
+    fn send_control(&self, control: Control) {
         self.pools.tell(control);
     }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use belay_core::{Command, RunLine, Status};
-use belay_kafka::partition::FoundStore;
-use belay_kafka::worker::{Executor, Holdings, Worker};
+use belay_kafka::partition::UncheckedStore;
+use belay_kafka::worker::{Executor, HeldTasks, Worker};
 use belay_kafka::{
-    Cluster, Lag, NodeInfo, Placement, Sender, Surveyor, intake, lost_tasks, partition,
+    Assignment, Cluster, Lag, LagMonitor, NodeInfo, Sender, intake, lost_tasks, partition,
 };
 use belay_orchestrator::{Envelope, Until, Waiters};
 use belay_protocol::{Control, Task};
@@ -36,13 +36,13 @@ struct Kafka {
     sender: Sender,
     project: Arc<Project>,
     cluster: Cluster,
-    placement: Placement,
+    assignment: Assignment,
     /// Each is cancelled once the store has caught up with its partition.
     caught_up: Vec<CancellationToken>,
     /// The files that a service was started from. Other commands are too short-lived to need them.
     files: Option<ProjectFiles>,
     /// It is made at the first scrape, so a node that nobody scrapes has none of its clients.
-    surveyor: Mutex<Option<Surveyor>>,
+    lag_monitor: Mutex<Option<LagMonitor>>,
     warned: Once,
 }
 
@@ -64,7 +64,7 @@ pub async fn start(
     let cluster = &cluster.serving(project.catalog.contracts.values());
     let began = std::time::Instant::now();
     let keeps_runs = has(Role::Orchestrator) || has(Role::Api);
-    let open = || FoundStore::open(setup.folder.store(Some(cluster)), &setup.store_options);
+    let open = || UncheckedStore::open(setup.folder.store(Some(cluster)), &setup.store_options);
     let found = keeps_runs.then(open).transpose()?;
     metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
     let has_history = found.as_ref().map_or(Ok(false), |found| found.has_history(cluster))?;
@@ -77,10 +77,10 @@ pub async fn start(
         let sender = Sender::new(cluster, Some(SEND_TIME))?;
         sender.define(project.catalog.plans.values().map(Arc::as_ref)).await?;
         let waiters = Arc::new(Waiters::default());
-        let (caught_up, placement) =
+        let (caught_up, assignment) =
             partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &supervisor)?;
         if has(Role::Orchestrator) {
-            lost_tasks::start(cluster, &store, &placement, &sender, &supervisor)?;
+            lost_tasks::start(cluster, &store, &assignment, &sender, &supervisor)?;
         }
         backend = Some(Arc::new(Kafka {
             config: setup.config.clone(),
@@ -89,10 +89,10 @@ pub async fn start(
             sender,
             project: project.clone(),
             cluster: cluster.clone(),
-            placement,
+            assignment,
             caught_up,
             files: roles.map(|_| setup.files.clone()),
-            surveyor: Mutex::default(),
+            lag_monitor: Mutex::default(),
             warned: Once::new(),
         }));
     }
@@ -105,8 +105,8 @@ pub async fn start(
         let served =
             || project.catalog.contracts.values().filter(|contract| roles.serves(&contract.name));
         let (reports, to_send) = mpsc::channel(QUEUE_LENGTH);
-        let holdings = Holdings::new(served().map(|contract| contract.name.clone()));
-        let held = holdings.clone();
+        let held_tasks = HeldTasks::new(served().map(|contract| contract.name.clone()));
+        let held = held_tasks.clone();
         let site = Site {
             kafka_variables: agent_variables(cluster),
             permits: Some(Permits(Arc::new(move |attempt| held.start_by(attempt)))),
@@ -117,7 +117,7 @@ pub async fn start(
         started.pools = Some(pools.clone());
         started.worker = Some(Worker::start(
             cluster,
-            holdings,
+            held_tasks,
             Arc::new(PoolExecutor(pools)),
             (reports, to_send),
             &supervisor,
@@ -202,21 +202,21 @@ impl Backend for Kafka {
 
     fn ownership(&self) -> Vec<bool> {
         let partitions = 0..self.cluster.settings.partitions.get();
-        partitions.map(|partition| self.placement.is_mine(partition)).collect()
+        partitions.map(|partition| self.assignment.owns(partition)).collect()
     }
 
     fn lag(&self) -> Result<Vec<Lag>> {
-        let mut surveyor = self.surveyor.lock().unwrap_or_else(PoisonError::into_inner);
-        match &mut *surveyor {
-            Some(surveyor) => surveyor.survey(&self.store),
+        let mut lag_monitor = self.lag_monitor.lock().unwrap_or_else(PoisonError::into_inner);
+        match &mut *lag_monitor {
+            Some(lag_monitor) => lag_monitor.measure(&self.store),
             none => none
-                .insert(Surveyor::new(&self.cluster, &self.project.catalog)?)
-                .survey(&self.store),
+                .insert(LagMonitor::new(&self.cluster, &self.project.catalog)?)
+                .measure(&self.store),
         }
     }
 
     fn close_lag_clients(&self) {
-        drop(self.surveyor.try_lock().map(|mut surveyor| surveyor.take()));
+        drop(self.lag_monitor.try_lock().map(|mut lag_monitor| lag_monitor.take()));
     }
 
     async fn trim(&self) -> Result<()> {
@@ -236,7 +236,7 @@ impl Executor for PoolExecutor {
         self.0.send(task);
     }
 
-    fn tell(&self, control: Control) {
+    fn send_control(&self, control: Control) {
         self.0.tell(control);
     }
 }

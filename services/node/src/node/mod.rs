@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use belay_core::{Command, Refusal, RunLine, Start, Status, Tier};
-use belay_orchestrator::{Change, Envelope, Until, unique_id};
+use belay_orchestrator::{Envelope, RunUpdate, Until, unique_id};
 use belay_protocol::{Json, MAX_VALUE_BYTES, TraceParent};
 use belay_spec::Plan;
 use belay_store::{Audit, Store};
-use belay_telemetry::{Arrival, SpanKind};
+use belay_telemetry::{IntakeSpan, SpanKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::task::TaskTracker;
@@ -114,7 +114,7 @@ impl Node {
     }
 
     /// Gives notice of each run that changes from now on.
-    pub fn watch(&self) -> broadcast::Receiver<Change> {
+    pub fn watch(&self) -> broadcast::Receiver<RunUpdate> {
         self.backend.waiters().watch()
     }
 
@@ -161,8 +161,8 @@ impl Node {
         new: NewRun,
         until: Until,
     ) -> Result<RunLine, Error> {
-        let NewRun { input, source, key, id, trace: brought } = new;
-        let began = Arrival::now();
+        let NewRun { input, source, key, id, trace: remote_parent } = new;
+        let began = IntakeSpan::now();
         let definition = self.with_plan(workflow, |plan| plan.hash().to_owned())?;
         let origin = |_: &str| {
             key.unwrap_or_else(|| {
@@ -170,8 +170,9 @@ impl Node {
             })
         };
         let admitted = Start::admit(workflow, &input, id.as_deref(), MAX_VALUE_BYTES, origin);
-        let arrival = Arrival { workflow, source: &source, kind: SpanKind::Server, brought };
-        let (trace, span) = arrival.trace(began, admitted.as_deref());
+        let intake_span =
+            IntakeSpan { workflow, source: &source, kind: SpanKind::Server, remote_parent };
+        let (trace, span) = intake_span.trace(began, admitted.as_deref());
         // Now, since the caller may wait for days, and the rest of the trace hangs from it.
         span.into_iter().for_each(|span| span.end());
         let run_id = match admitted {

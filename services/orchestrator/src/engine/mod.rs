@@ -1,8 +1,8 @@
 //! The owner of one partition's runs.
 
-mod surroundings;
 #[cfg(test)]
 mod tests;
+mod world;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ use belay_store::{Activity, StoreError, WriteBuffer};
 use crate::circuits::Circuits;
 use crate::leases::Leases;
 use crate::plans::Plans;
-use crate::telemetry::{Occasion, Telemetry};
+use crate::telemetry::{SpanStart, Telemetry};
 use crate::timers::Timers;
 use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms};
-use surroundings::Surroundings;
+use world::EngineWorld;
 
 /// Of messages, and again of timers, in one commit.
 const BATCH_LIMIT: usize = 512;
@@ -32,7 +32,7 @@ const BATCH_BYTES: usize = 8 << 20;
 /// Of the input in an alert, or on the `escalations` topic. `show` has a larger one.
 const MAX_ANNOUNCED_BYTES: usize = 900_000;
 /// Bounds how late a timer fires after the clock jumps.
-const LONGEST_PATIENCE_MS: Millis = 100;
+const MAX_WAIT_MS: Millis = 100;
 
 /// What a new owner does about the work that was under way.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,16 +75,16 @@ impl Engine {
         log: &mut dyn Log,
         clock: &dyn Fn() -> Millis,
     ) -> Result<Self> {
-        let is_the_log = recovery != Recovery::AwaitWorkers;
+        let is_embedded = recovery != Recovery::AwaitWorkers;
         let mut engine = Self {
-            store_identity: is_the_log.then(|| buffer.store().identity()).transpose()?,
+            store_identity: is_embedded.then(|| buffer.store().identity()).transpose()?,
             buffer,
             waiters,
             recovery,
             plans: Plans::default(),
             timers: match recovery {
-                Recovery::RedoOnDemand => Timers::only_those_set(),
-                _ => Timers::all_in_the_store(),
+                Recovery::RedoOnDemand => Timers::in_memory_only(),
+                _ => Timers::from_store(),
             },
             runs_in_flight: 0,
             leases: Leases::default(),
@@ -148,9 +148,9 @@ impl Engine {
     pub fn tick(&mut self, log: &mut dyn Log, clock: &dyn Fn() -> Millis) -> Result<bool> {
         self.timers.refill(&self.buffer)?;
         if self.unhandled.is_empty() {
-            let patience = self.timers.next_due_ms().saturating_sub(clock());
-            let patience = Duration::from_millis(patience.clamp(0, LONGEST_PATIENCE_MS) as u64);
-            let Some(messages) = log.receive(patience, BATCH_LIMIT)? else { return Ok(false) };
+            let timeout = self.timers.next_due_ms().saturating_sub(clock());
+            let timeout = Duration::from_millis(timeout.clamp(0, MAX_WAIT_MS) as u64);
+            let Some(messages) = log.receive(timeout, BATCH_LIMIT)? else { return Ok(false) };
             self.unhandled = messages.into();
         }
         let now_ms = clock();
@@ -168,7 +168,7 @@ impl Engine {
         }
         // A heartbeat or an answer may be among the messages that are left.
         if self.unhandled.is_empty() {
-            self.keep_time(log)?;
+            self.handle_deadlines(log)?;
         }
         self.commit(log)?;
         let is_due = self.timers.next_due_ms() <= now_ms || !self.unhandled.is_empty();
@@ -177,11 +177,11 @@ impl Engine {
     }
 
     /// Ends the leases and fires the timers that are due.
-    fn keep_time(&mut self, log: &mut dyn Log) -> Result<()> {
+    fn handle_deadlines(&mut self, log: &mut dyn Log) -> Result<()> {
         if self.leases.any_overdue(self.now_ms)
-            && let Some(heard_until_ms) = log.heard_until(self.now_ms)?
+            && let Some(received_until_ms) = log.received_until(self.now_ms)?
         {
-            for lost in self.leases.expire(heard_until_ms) {
+            for lost in self.leases.expire(received_until_ms) {
                 self.handle(lost.into())?;
             }
         }
@@ -321,15 +321,15 @@ impl Engine {
         command: Command,
         events: &mut Vec<Event>,
     ) -> Result<Result<(), Refusal>> {
-        let occasion = Occasion::of(&command);
-        let mut world = Surroundings { engine: self, failure: None };
+        let span_start = SpanStart::of(&command);
+        let mut world = EngineWorld { engine: self, failure: None };
         let decided = decide(run_id, run, plan, command, &mut world);
         if let Some(failure) = world.failure {
             return Err(failure.into());
         }
         Ok(decided.map(|mut decision| {
             if let Some(run) = run {
-                self.telemetry.decided(plan, run, &mut decision, occasion);
+                self.telemetry.decided(plan, run, &mut decision, span_start);
             }
             *events = self.stage_all(decision);
         }))
@@ -387,7 +387,7 @@ impl Engine {
             }
             Effect::RenewLease(_) => return,
             Effect::NoteHealth { agent, failed, breaker } => {
-                return self.circuits.note(agent, failed, &breaker, self.now_ms);
+                return self.circuits.record_outcome(agent, failed, &breaker, self.now_ms);
             }
         });
     }

@@ -27,15 +27,15 @@ impl<'a> Backfill<'a> {
     }
 
     /// Copies some more, and says whether that was the last of it.
-    pub fn advance(&mut self, patience: Duration) -> Result<bool> {
+    pub fn advance(&mut self, timeout: Duration) -> Result<bool> {
         let mut events = Vec::new();
         let mut size = 0;
         while self.gap.from <= self.gap.through && size < BATCH_BYTES {
-            let Read::Record { offset, bytes } = self.records.next(patience)? else { break };
+            let Read::Record { offset, bytes } = self.records.next(timeout)? else { break };
             self.gap.from = offset + 1;
             size += bytes.len();
-            let place = || self.log.place(Stream::Events, offset);
-            if let LogRecord::Event(event) = LogRecord::decode(&bytes).with_context(place)? {
+            let location = || self.log.location(Stream::Events, offset);
+            if let LogRecord::Event(event) = LogRecord::decode(&bytes).with_context(location)? {
                 events.push((event, bytes));
             }
         }

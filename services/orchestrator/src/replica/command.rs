@@ -7,7 +7,7 @@ use belay_protocol::{Code, Json, Outcome, Report, check_numbers};
 use serde::Deserialize;
 
 use super::records::{VERSION, is_newer};
-use super::{SharedLog, Stream, Terms, oversize};
+use super::{ReplicaConfig, SharedLog, Stream, oversize};
 use crate::{Envelope, Message};
 
 /// Of the names in a command, which are repeated in records with smaller limits.
@@ -20,21 +20,26 @@ struct Fields {
     run: Option<Box<Envelope>>,
 }
 
-pub(super) fn admit(log: &dyn SharedLog, offset: i64, bytes: Vec<u8>, terms: &Terms) -> Message {
-    let read = oversize::stand_in(&bytes, terms.max_value_bytes)
-        .unwrap_or_else(|| read(&bytes, terms.max_record_bytes));
+pub(super) fn admit(
+    log: &dyn SharedLog,
+    offset: i64,
+    bytes: Vec<u8>,
+    config: &ReplicaConfig,
+) -> Message {
+    let read = oversize::replacement_for(&bytes, config.max_value_bytes)
+        .unwrap_or_else(|| read(&bytes, config.max_record_bytes));
     let read = read.and_then(|message| match &message {
         Message::Run(envelope) if !has_short_names(envelope) => {
             Err(format!("it has an id, a key or a source of over {MAX_NAME_BYTES} bytes"))
         }
         // Two owners deciding for one run would fork its history.
-        Message::Run(envelope) if !log.is_home_of(&envelope.run_id) => {
+        Message::Run(envelope) if !log.contains_run(&envelope.run_id) => {
             Err("it is in the wrong partition; partition by murmur2 of the run id".to_owned())
         }
         _ => Ok(message),
     });
     read.unwrap_or_else(|cause| {
-        let source = log.place(Stream::Commands, offset);
+        let source = log.location(Stream::Commands, offset);
         Message::Unreadable { source, cause, original: bytes }
     })
 }

@@ -35,15 +35,16 @@ impl Follower {
         &mut self,
         log: &dyn SharedLog,
         waiters: &Waiters,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<()> {
         loop {
-            let read = self.events.next(patience)?;
+            let read = self.events.next(timeout)?;
             self.has_reached_end |= matches!(read, Read::End);
             let Read::Record { offset, bytes } = read else { return Ok(()) };
-            let place =
-                || format!("the log cannot be followed at {}", log.place(Stream::Events, offset));
-            match LogRecord::decode(&bytes).with_context(place)? {
+            let location = || {
+                format!("the log cannot be followed at {}", log.location(Stream::Events, offset))
+            };
+            match LogRecord::decode(&bytes).with_context(location)? {
                 LogRecord::Commit(commit) => return self.complete(commit, offset, waiters),
                 LogRecord::Definition(definition) => {
                     self.buffer.define(&Plan::hash_of(&definition), definition);
@@ -52,7 +53,7 @@ impl Follower {
                 LogRecord::Moved(run) => self.buffer.restore(*run)?,
                 LogRecord::Event(event) => {
                     let may_overlap = self.position.overlaps_snapshot();
-                    self.buffer.replay(&event, &bytes, may_overlap)?.with_context(place)?;
+                    self.buffer.replay(&event, &bytes, may_overlap)?.with_context(location)?;
                 }
             }
         }

@@ -13,28 +13,28 @@ use super::records::{
     SnapshotRecord, TOPICS,
 };
 use super::snapshot::Snapshots;
-use super::{Cursor, Read, SharedLog, Stream, Terms, Writer, command};
+use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
 use crate::{Log, Message, Outgoing};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// Commands that changed nothing are committed too, but only so many at a time.
 const IDLE_COMMANDS: i64 = 1000;
-const FIRST_READ_PATIENCE: Duration = Duration::from_millis(100);
-const IDLE_TURNS_PER_LOOK: u64 = 100;
+const FIRST_READ_TIMEOUT: Duration = Duration::from_millis(100);
+const IDLE_TURNS_PER_CHECK: u64 = 100;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another node has written to the partition")]
 pub struct Superseded;
 
 /// A writer that has fenced all others, and whose first record is in the log.
-pub(super) struct Claim {
+pub(super) struct Takeover {
     pub offset: i64,
     writer: Box<dyn Writer>,
     snapshots_id: String,
 }
 
-impl Claim {
-    pub fn make(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
+impl Takeover {
+    pub fn begin(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
         let mut writer = log.take_over(since)?;
         let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
         let topics = log.topic_ids();
@@ -52,7 +52,7 @@ pub(super) struct Leader {
     writer: Box<dyn Writer>,
     commands: Box<dyn Cursor>,
     snapshots: Snapshots,
-    terms: Terms,
+    config: ReplicaConfig,
     committed: Position,
     /// The offsets of the last batch of messages, and the one after them.
     received: Vec<i64>,
@@ -70,19 +70,19 @@ pub(super) struct Leader {
 impl Leader {
     pub fn new(
         log: Rc<dyn SharedLog>,
-        claim: Claim,
+        takeover: Takeover,
         at: Position,
         buffer: &WriteBuffer,
-        terms: &Terms,
+        config: &ReplicaConfig,
     ) -> Result<Self> {
         let mut commands = log.read(Stream::Commands, at.next_command)?;
         Ok(Self {
             backlog_end: commands.end()?,
             commands,
             log,
-            writer: claim.writer,
-            snapshots: Snapshots::new(terms, &at, claim.snapshots_id, buffer)?,
-            terms: terms.clone(),
+            writer: takeover.writer,
+            snapshots: Snapshots::new(config, &at, takeover.snapshots_id, buffer)?,
+            config: config.clone(),
             received: Vec::new(),
             next_command: at.next_command,
             committed: at,
@@ -100,15 +100,15 @@ impl Leader {
 
 impl Log for Leader {
     fn max_value_bytes(&self) -> usize {
-        self.terms.max_value_bytes
+        self.config.max_value_bytes
     }
 
-    fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
+    fn receive(&mut self, timeout: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
         let mut messages = Vec::new();
         let mut size = 0;
-        let mut has_rested = false;
+        let mut has_throttled = false;
         self.received.clear();
-        let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
+        let mut timeout = if self.has_caught_up { timeout } else { FIRST_READ_TIMEOUT };
         while messages.len() < limit && size < BATCH_BYTES {
             // The definition that a start names may be among the commands that were waiting.
             let direct = self.has_caught_up.then(|| self.commands.take_direct()).flatten();
@@ -124,35 +124,35 @@ impl Log for Leader {
                 messages.push(envelope.into());
                 self.received.push(self.next_command);
                 self.owes_confirmation = true;
-                patience = Duration::ZERO;
+                timeout = Duration::ZERO;
             }
-            match self.commands.next(patience)? {
+            match self.commands.next(timeout)? {
                 Read::Record { offset, bytes } => {
                     self.next_command = offset + 1;
                     size = size + bytes.len() + 1;
-                    messages.push(command::admit(&*self.log, offset, bytes, &self.terms));
+                    messages.push(command::admit(&*self.log, offset, bytes, &self.config));
                     self.received.push(offset);
-                    patience = Duration::ZERO;
+                    timeout = Duration::ZERO;
                 }
                 Read::Unreadable { offset, cause } => {
-                    let source = self.log.place(Stream::Commands, offset);
+                    let source = self.log.location(Stream::Commands, offset);
                     messages.push(Message::Unreadable { source, cause, original: Vec::new() });
                     self.received.push(offset);
                     self.next_command = offset + 1;
-                    patience = Duration::ZERO;
+                    timeout = Duration::ZERO;
                 }
                 Read::End => {}
                 Read::Nothing if may_have_more => {}
                 // A lone command is never kept waiting, and nor is a batch that is well filled.
-                Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_rested => {
-                    self.writer.rest();
-                    has_rested = true;
+                Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_throttled => {
+                    self.writer.throttle();
+                    has_throttled = true;
                 }
                 Read::Nothing => break,
             }
         }
         self.has_caught_up = self.has_caught_up || self.has_read_until(self.backlog_end)?;
-        self.commands.advertise(self.next_command);
+        self.commands.publish_position(self.next_command);
         Ok(Some(messages))
     }
 
@@ -160,7 +160,7 @@ impl Log for Leader {
         self.has_caught_up
     }
 
-    fn heard_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {
+    fn received_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {
         let (end, at_ms) = match self.barrier {
             Some(barrier) => barrier,
             None => (self.commands.end()?, now_ms),
@@ -186,7 +186,7 @@ impl Log for Leader {
         {
             // Only a commit would be fenced, so an idle owner has to look.
             self.idle_turns += 1;
-            let is_time = self.idle_turns.is_multiple_of(IDLE_TURNS_PER_LOOK);
+            let is_time = self.idle_turns.is_multiple_of(IDLE_TURNS_PER_CHECK);
             ensure!(!(is_time && self.writer.is_superseded(self.committed.offset)), Superseded);
             return Ok(None);
         }

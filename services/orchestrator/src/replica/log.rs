@@ -30,10 +30,10 @@ pub trait SharedLog {
     fn topic_ids(&self) -> TopicIds;
 
     /// Whether commands for this run belong in this partition.
-    fn is_home_of(&self, run_id: &str) -> bool;
+    fn contains_run(&self, run_id: &str) -> bool;
 
     /// Names a record for a person.
-    fn place(&self, stream: Stream, offset: i64) -> String;
+    fn location(&self, stream: Stream, offset: i64) -> String;
 }
 
 pub enum Read {
@@ -52,7 +52,7 @@ pub enum Read {
 }
 
 pub trait Cursor {
-    fn next(&mut self, patience: Duration) -> Result<Read>;
+    fn next(&mut self, timeout: Duration) -> Result<Read>;
 
     /// A command from this very process, which is in no log. [`Self::next`] does not wait while
     /// there is one. Unless it is confirmed, its sender puts it in the log.
@@ -68,13 +68,13 @@ pub trait Cursor {
     fn position(&mut self) -> Result<i64>;
 
     /// Shows the position to tools that watch for lag. Nothing depends on it.
-    fn advertise(&mut self, _position: i64) {}
+    fn publish_position(&mut self, _position: i64) {}
 }
 
 /// After any error the outcome is unknown, and the writer must be dropped.
 pub trait Writer {
     /// May wait a little, if a transaction now would come too soon after the last.
-    fn rest(&mut self) {}
+    fn throttle(&mut self) {}
     /// Whether the events are known to go on past the commit record at this offset.
     fn is_superseded(&mut self, last_commit: i64) -> bool;
     fn begin(&mut self) -> Result<()>;

@@ -26,7 +26,7 @@ use belay_store::{Store, WriteBuffer};
 
 use crate::{Engine, Recovery, Waiters};
 use follower::Follower;
-use leader::{Claim, Leader};
+use leader::{Leader, Takeover};
 use snapshot::Restore;
 
 pub use backfill::Backfill;
@@ -36,11 +36,11 @@ pub use snapshot::latest_snapshot;
 pub use trim::needed_from;
 pub use verify::Rebuild;
 
-const PATIENCE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_millis(50);
 
 /// What is the same for every replica of a node.
 #[derive(Clone)]
-pub struct Terms {
+pub struct ReplicaConfig {
     pub node_id: String,
     pub store: Arc<Store>,
     pub waiters: Arc<Waiters>,
@@ -54,7 +54,7 @@ pub struct Terms {
 pub struct Replica {
     log: Rc<dyn SharedLog>,
     partition: u16,
-    terms: Terms,
+    config: ReplicaConfig,
     role: Role,
 }
 
@@ -62,18 +62,18 @@ enum Role {
     Restoring(Restore),
     /// With a claim, it leads once it has read that back: watermarks can lag, so only its own
     /// record shows that all before it is here.
-    Following(Follower, Option<Claim>),
+    Following(Follower, Option<Takeover>),
     Leading(Box<(Engine, Leader)>),
 }
 
 impl Replica {
-    pub fn new(log: Rc<dyn SharedLog>, partition: u16, terms: Terms) -> Result<Self> {
-        let buffer = WriteBuffer::new(terms.store.clone(), partition);
-        let role = match terms.store.position(partition)? {
+    pub fn new(log: Rc<dyn SharedLog>, partition: u16, config: ReplicaConfig) -> Result<Self> {
+        let buffer = WriteBuffer::new(config.store.clone(), partition);
+        let role = match config.store.position(partition)? {
             Some(position) => Role::Following(Follower::new(&*log, buffer, position)?, None),
             None => Role::Restoring(Restore::new(&*log, buffer)?),
         };
-        Ok(Self { log, partition, terms, role })
+        Ok(Self { log, partition, config, role })
     }
 
     pub fn has_caught_up(&self) -> bool {
@@ -88,29 +88,32 @@ impl Replica {
     pub fn step(mut self, should_lead: bool, clock: &dyn Fn() -> Millis) -> Result<Self> {
         let log = self.log.clone();
         let partition = self.partition;
-        let terms = &self.terms;
-        let buffer = || WriteBuffer::new(terms.store.clone(), partition);
+        let config = &self.config;
+        let buffer = || WriteBuffer::new(config.store.clone(), partition);
         match (&mut self.role, should_lead) {
             (Role::Restoring(restore), _) => {
-                if let Some(position) = restore.advance(&*log, PATIENCE)? {
+                if let Some(position) = restore.advance(&*log, TIMEOUT)? {
                     if position.offset >= 0 {
                         tracing::info!(partition, position.offset, "restored from a snapshot");
                     }
                     self.role = Role::Following(Follower::new(&*log, buffer(), position)?, None);
                 }
             }
-            (Role::Following(follower, claim @ None), true) => {
-                let owner = format!("{}@{}", terms.node_id, clock());
-                *claim = Some(Claim::make(&*log, owner, follower.position.offset)?);
+            (Role::Following(follower, takeover @ None), true) => {
+                let owner = format!("{}@{}", config.node_id, clock());
+                *takeover = Some(Takeover::begin(&*log, owner, follower.position.offset)?);
             }
-            (Role::Following(follower, claim), _) => {
-                follower.follow(&*log, &terms.waiters, PATIENCE)?;
+            (Role::Following(follower, takeover), _) => {
+                follower.follow(&*log, &config.waiters, TIMEOUT)?;
                 let at = follower.position.clone();
-                let done = claim.take_if(|claim| !should_lead || claim.offset <= at.offset);
-                if let Some(claim) = done.filter(|claim| should_lead && claim.offset == at.offset) {
+                let done =
+                    takeover.take_if(|takeover| !should_lead || takeover.offset <= at.offset);
+                if let Some(takeover) =
+                    done.filter(|takeover| should_lead && takeover.offset == at.offset)
+                {
                     tracing::info!(partition, "leading");
-                    let mut leader = Leader::new(log, claim, at, &buffer(), terms)?;
-                    let waiters = terms.waiters.clone();
+                    let mut leader = Leader::new(log, takeover, at, &buffer(), config)?;
+                    let waiters = config.waiters.clone();
                     let recovery = Recovery::AwaitWorkers;
                     let engine = Engine::start(buffer(), waiters, recovery, &mut leader, clock)?;
                     self.role = Role::Leading(Box::new((engine, leader)));
@@ -120,7 +123,7 @@ impl Replica {
                 let (engine, leader) = &mut **leading;
                 engine.tick(leader, clock)?;
             }
-            (Role::Leading(_), false) => return Self::new(log, partition, self.terms),
+            (Role::Leading(_), false) => return Self::new(log, partition, self.config),
         }
         Ok(self)
     }

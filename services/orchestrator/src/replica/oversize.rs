@@ -29,7 +29,10 @@ struct Outline<'a> {
 
 /// What stands in for the command, if it holds such a value. A worker's report becomes a failure of
 /// its attempt, which would otherwise wait for ever. Any other command gives the reason to reject it.
-pub(super) fn stand_in(bytes: &[u8], max_value_bytes: usize) -> Option<Result<Message, String>> {
+pub(super) fn replacement_for(
+    bytes: &[u8],
+    max_value_bytes: usize,
+) -> Option<Result<Message, String>> {
     if bytes.len() <= max_value_bytes {
         return None;
     }
@@ -87,7 +90,7 @@ mod tests {
                 (json!({"amend": {"patch": value}}), false),
             ] {
                 let text = format!("{:#}", json!({"run": {"run_id": "w:1", "command": command}}));
-                match stand_in(text.as_bytes(), 100) {
+                match replacement_for(text.as_bytes(), 100) {
                     None => assert!(!is_large, "{command}"),
                     Some(Err(_)) => assert!(is_large && !is_report, "{command}"),
                     Some(Ok(Message::Run(envelope))) => assert!(matches!(

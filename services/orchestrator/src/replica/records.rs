@@ -141,14 +141,14 @@ pub(super) fn is_newer(bytes: &[u8]) -> bool {
 /// sense is logged and gives None, since waiting would not help.
 pub fn read_versioned<T: DeserializeOwned>(
     bytes: &[u8],
-    place: impl FnOnce() -> String,
+    location: impl FnOnce() -> String,
 ) -> Result<Option<T>, DecodeError> {
     if is_newer(bytes) {
         return Err(DecodeError::UnknownSchema);
     }
     let complain = |error| {
         metrics::counter!("belay_unreadable_records_total").increment(1);
-        tracing::error!("{} is skipped, as it cannot be read: {error}", place());
+        tracing::error!("{} is skipped, as it cannot be read: {error}", location());
     };
     Ok(serde_json::from_slice(bytes).map_err(complain).ok())
 }

@@ -20,7 +20,7 @@ use belay_spec::Plan;
 use belay_store::{Durability, Gap, Position, WriteBuffer};
 
 use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION};
-use super::{Cursor, Read, SharedLog, Stream, Terms, Writer};
+use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
 
 const RUNS_PER_TRANSACTION: usize = 128;
 const SUMMARIES_PER_PAGE: usize = 2048;
@@ -49,7 +49,7 @@ struct Sweep {
 
 impl Snapshots {
     pub fn new(
-        terms: &Terms,
+        config: &ReplicaConfig,
         at: &Position,
         topic_id: String,
         buffer: &WriteBuffer,
@@ -58,9 +58,9 @@ impl Snapshots {
         let is_log_empty = buffer.definition_hashes()?.is_empty();
         let lacks_runs = at.topics.snapshots != topic_id && !is_log_empty;
         Ok(Self {
-            every: terms.snapshot_every,
-            max_record_bytes: terms.max_record_bytes,
-            due_at: if lacks_runs { at.offset } else { at.snapshot + terms.snapshot_every },
+            every: config.snapshot_every,
+            max_record_bytes: config.max_record_bytes,
+            due_at: if lacks_runs { at.offset } else { at.snapshot + config.snapshot_every },
             sweep: None,
             topic_id,
             is_log_empty,
@@ -184,7 +184,7 @@ impl Sweep {
         let page =
             buffer.store().summaries(self.last_run.as_ref(), Millis::MAX, SUMMARIES_PER_PAGE)?;
         for run in page.iter().filter_map(|(_, ended)| ended.as_ref()) {
-            if log.is_home_of(&run.id) {
+            if log.contains_run(&run.id) {
                 put(&run.id, Content::of_run(run))?;
             }
         }
@@ -205,12 +205,12 @@ fn definition_key(hash: &str) -> String {
 }
 
 /// The offset of the events from which a restored store would go on, if the stream has every run.
-pub fn latest_snapshot(log: &dyn SharedLog, patience: Duration) -> Result<Option<i64>> {
+pub fn latest_snapshot(log: &dyn SharedLog, timeout: Duration) -> Result<Option<i64>> {
     let mut records = log.read(Stream::Snapshots, 0)?;
     let mut has_origin = false;
     let mut marked = None;
     loop {
-        match records.next(patience)? {
+        match records.next(timeout)? {
             Read::Record { bytes, .. } if SNAPSHOTS.recognises(&bytes) => {
                 match SNAPSHOTS.decode(&bytes)?.content {
                     Content::Origin { .. } => has_origin = true,
@@ -244,19 +244,19 @@ impl Restore {
     }
 
     /// Does a part of the work. Once all is done, returns the position to follow the log from.
-    pub fn advance(&mut self, log: &dyn SharedLog, patience: Duration) -> Result<Option<Position>> {
+    pub fn advance(&mut self, log: &dyn SharedLog, timeout: Duration) -> Result<Option<Position>> {
         let mut staged = 0;
         for _ in 0..8 * RUNS_PER_TRANSACTION {
             if staged > BYTES_PER_TRANSACTION {
                 break;
             }
-            let read = self.records.next(patience)?;
+            let read = self.records.next(timeout)?;
             staged += if let Read::Record { bytes, .. } = &read { bytes.len() } else { 0 };
             match read {
                 Read::Record { offset, bytes } => self.take(&bytes).with_context(|| {
                     format!(
                         "the snapshot cannot be read at {}",
-                        log.place(Stream::Snapshots, offset)
+                        log.location(Stream::Snapshots, offset)
                     )
                 })?,
                 Read::Nothing | Read::Unreadable { .. } => break,

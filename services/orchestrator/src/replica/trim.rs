@@ -8,7 +8,7 @@ use belay_store::Store;
 use super::records::LogRecord;
 use super::{Read, SharedLog, Stream};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The offset of a commit record before which the log holds nothing that is needed: every run with
 /// an event there has left the store for another tier, and the latest snapshot is from later.
@@ -17,7 +17,7 @@ pub fn needed_from(log: &dyn SharedLog, store: &Store, partition: u16) -> Result
     let mut first = log.start(Stream::Events)?;
     let mut records = log.read(Stream::Events, first)?;
     let mut last_run = String::new();
-    while let Read::Record { offset, bytes } = records.next(PATIENCE)? {
+    while let Read::Record { offset, bytes } = records.next(TIMEOUT)? {
         match LogRecord::decode(&bytes)? {
             _ if offset > snapshot => break,
             LogRecord::Commit(_) => first = offset,

@@ -10,7 +10,7 @@ use belay_store::{Audit, Durability, Store, WriteBuffer};
 use super::records::LogRecord;
 use super::{Cursor, Read, SharedLog, Stream};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Rebuild<'a> {
     log: &'a dyn SharedLog,
@@ -44,27 +44,27 @@ impl<'a> Rebuild<'a> {
     /// Applies the records up to this offset, or all that there are.
     pub fn through(&mut self, last: i64, audit: &mut Audit) -> Result<()> {
         while self.offset < last && !self.is_at_end {
-            let read = self.records.next(PATIENCE)?;
+            let read = self.records.next(TIMEOUT)?;
             ensure!(!matches!(read, Read::Nothing), "the log did not answer a read");
             let Read::Record { offset, bytes } = read else {
                 self.is_at_end = true;
                 if last < i64::MAX {
-                    let place = self.log.place(Stream::Events, last);
+                    let location = self.log.location(Stream::Events, last);
                     audit.add_problem(
                         None,
-                        format!("the store has come to {place}, and the log ends before that"),
+                        format!("the store has come to {location}, and the log ends before that"),
                     );
                 }
                 break;
             };
             self.offset = offset;
-            let place = || self.log.place(Stream::Events, offset);
+            let location = || self.log.location(Stream::Events, offset);
             match LogRecord::decode(&bytes) {
                 Ok(LogRecord::Event(event)) if !self.broken.contains_key(&event.run_id) => {
                     self.runs += u64::from(event.seq == 1);
                     self.events += 1;
                     if let Err(gap) = self.buffer.replay(&event, &bytes, false)? {
-                        self.broken.insert(event.run_id, format!("at {}: {gap}", place()));
+                        self.broken.insert(event.run_id, format!("at {}: {gap}", location()));
                     }
                 }
                 Ok(LogRecord::Moved(run)) => {
@@ -73,7 +73,7 @@ impl<'a> Rebuild<'a> {
                 }
                 Ok(LogRecord::Commit(_)) => self.write()?,
                 Ok(_) => {}
-                Err(cause) => audit.add_problem(None, format!("at {}: {cause}", place())),
+                Err(cause) => audit.add_problem(None, format!("at {}: {cause}", location())),
             }
         }
         if self.is_at_end {

@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use belay_core::{Decision, Effect, Fact, Request, Run, Status};
-use belay_protocol::{Spend, StepError, TraceParent};
+use belay_protocol::{ModelUsage, StepError, TraceParent};
 use belay_spec::Plan;
 use belay_telemetry::labels::{self, RunMeters};
 use metrics::{Counter, Histogram, counter, histogram};
 
-pub(crate) use spans::Occasion;
+pub(crate) use spans::SpanStart;
 
 pub(crate) struct Telemetry {
     workflows: HashMap<String, RunMeters>,
@@ -21,7 +21,7 @@ pub(crate) struct Telemetry {
     counts: Vec<(Counter, u64)>,
     times: Vec<(Histogram, f64)>,
     /// Log lines and spans. A run that goes well and is not traced has none.
-    words: Vec<Box<dyn FnOnce() + Send>>,
+    deferred: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Telemetry {
@@ -32,7 +32,7 @@ impl Telemetry {
             commit_seconds: histogram!("belay_commit_seconds"),
             counts: Vec::new(),
             times: Vec::new(),
-            words: Vec::new(),
+            deferred: Vec::new(),
         }
     }
 
@@ -42,7 +42,7 @@ impl Telemetry {
         plan: &Plan,
         run: &Run,
         decision: &mut Decision,
-        occasion: Option<Occasion>,
+        span_start: Option<SpanStart>,
     ) {
         for event in &decision.events {
             match &event.fact {
@@ -69,8 +69,8 @@ impl Telemetry {
                 self.escalated(plan, run, request);
             }
         }
-        if let Some(occasion) = occasion {
-            spans::of(occasion, plan, run, decision).for_each(|span| self.say(|| span.end()));
+        if let Some(span_start) = span_start {
+            spans::of(span_start, plan, run, decision).for_each(|span| self.defer(|| span.end()));
         }
     }
 
@@ -78,7 +78,7 @@ impl Telemetry {
         self.count(counter!("belay_rejected_total"));
         let code = error.code;
         let span = trace.and_then(|trace| spans::of_rejection(trace, code));
-        self.say(move || {
+        self.defer(move || {
             let trace_id = trace.map(|trace| trace.trace_id.to_string());
             tracing::info!(source, trace_id, code, "a record was rejected");
             span.into_iter().for_each(|span| span.end());
@@ -90,7 +90,7 @@ impl Telemetry {
         self.commit_seconds.record(took);
         self.counts.drain(..).for_each(|(counter, count)| counter.increment(count));
         self.times.drain(..).for_each(|(histogram, seconds)| histogram.record(seconds));
-        self.words.drain(..).for_each(|say| say());
+        self.deferred.drain(..).for_each(|defer| defer());
     }
 
     fn meters(&mut self, run: &Run) -> &RunMeters {
@@ -104,8 +104,8 @@ impl Telemetry {
         self.counts.push((counter, 1));
     }
 
-    fn say(&mut self, words: impl FnOnce() + Send + 'static) {
-        self.words.push(Box::new(words));
+    fn defer(&mut self, deferred: impl FnOnce() + Send + 'static) {
+        self.deferred.push(Box::new(deferred));
     }
 
     fn ended(&mut self, run: &Run, status: Status) {
@@ -121,7 +121,7 @@ impl Telemetry {
             let run_id = run.id.clone();
             let trace_id = run.trace_id();
             let status = status.name();
-            self.say(move || match is_notable {
+            self.defer(move || match is_notable {
                 true => tracing::info!(run_id, %trace_id, status, "a run ended"),
                 false => tracing::debug!(run_id, %trace_id, status, "a run ended"),
             });
@@ -134,7 +134,7 @@ impl Telemetry {
         );
         let run_id = run.id.clone();
         let trace_id = run.trace_id();
-        self.say(move || tracing::info!(run_id, %trace_id, %error, "an attempt failed"));
+        self.defer(move || tracing::info!(run_id, %trace_id, %error, "an attempt failed"));
     }
 
     fn recovered(&mut self, tier: &'static str) {
@@ -153,12 +153,12 @@ impl Telemetry {
         let trace_id = run.trace_id();
         let state = request.state.clone();
         let code = request.error_code;
-        self.say(
+        self.defer(
             move || tracing::info!(run_id, %trace_id, state, code, "a run waits for a person"),
         );
     }
 
-    fn spent(&mut self, run: &Run, model: &str, spend: &Spend) {
+    fn spent(&mut self, run: &Run, model: &str, spend: &ModelUsage) {
         // Counters are whole numbers.
         let millionths = (spend.cost * 1e6).round() as u64;
         let counts = [1, spend.input_tokens.into(), spend.output_tokens.into(), millionths];

@@ -13,9 +13,9 @@ use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
 const COMPONENT: &str = "orchestrator";
 
 /// What a decision is about, and when it began.
-pub(crate) struct Occasion(&'static str, SystemTime);
+pub(crate) struct SpanStart(&'static str, SystemTime);
 
-impl Occasion {
+impl SpanStart {
     /// None unless spans are exported.
     pub fn of(command: &Command) -> Option<Self> {
         let name = || match command.without_key() {
@@ -34,7 +34,7 @@ impl Occasion {
 }
 
 pub(super) fn of(
-    Occasion(name, began): Occasion,
+    SpanStart(name, began): SpanStart,
     plan: &Plan,
     run: &Run,
     decision: &mut Decision,
@@ -67,8 +67,8 @@ pub(super) fn of(
     };
     let parent = Some(anchor).filter(|anchor| *anchor != own.span_id);
     let mut span = Span::new((COMPONENT, name), SpanKind::Internal, own, parent, began);
-    for (event, details) in decision.events.iter().filter_map(|it| milestone(plan, &it.fact)) {
-        span.note(event, details);
+    for (event, details) in decision.events.iter().filter_map(|it| span_event(plan, &it.fact)) {
+        span.add_event(event, details);
     }
     let whole = run.has_ended().then(|| {
         let began = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at_ms as u64);
@@ -93,7 +93,7 @@ pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {
 }
 
 /// Only names from the project, never a value or a message.
-fn milestone(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
+fn span_event(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
     let code = |error: &belay_protocol::StepError| ("error.type", labels::code(plan, error.code));
     Some(match fact {
         Fact::StateEntered { state, .. } => ("StateEntered", vec![("belay.state", state.clone())]),

@@ -14,22 +14,22 @@ use belay_orchestrator::{Envelope, Escalation, Message, Outgoing};
 use belay_protocol::{Control, Task};
 use belay_store::TopicIds;
 
-use crate::dice::Dice;
+use crate::rng::SeededRng;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Weather {
-    Calm,
-    OneCrash { commit: usize, fate: Fate },
-    Storm,
-    StormWithoutFencing,
+pub enum Scenario {
+    Healthy,
+    OneCrash { commit: usize, failure: CommitFailure },
+    Chaos,
+    ChaosWithoutFencing,
 }
 
 /// Of a commit whose writer is told that it failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum CommitFailure {
     Lost,
-    LandedUnknown,
-    LandsLate,
+    AppliedUnacknowledged,
+    AppliedLate,
 }
 
 /// The only error that a node may meet and go on from.
@@ -50,38 +50,38 @@ pub struct Transaction {
 type Records = Vec<Option<(String, Vec<u8>)>>;
 
 pub struct Broker {
-    pub dice: Rc<Dice>,
-    weather: Weather,
-    pub is_stormy: Cell<bool>,
+    pub rng: Rc<SeededRng>,
+    scenario: Scenario,
+    pub is_chaotic: Cell<bool>,
     streams: [RefCell<Records>; 3],
     /// Readers see nothing from here on, as behind an open transaction.
     hidden_from: [Cell<usize>; 3],
     epoch: Cell<u64>,
     pub commits: Cell<usize>,
-    landing: RefCell<Option<Transaction>>,
+    late_commit: RefCell<Option<Transaction>>,
     pub committed: RefCell<Vec<Transaction>>,
     /// For whichever owner looks first, a zombie too, as if the sender were in its process.
     pub direct: RefCell<Vec<Envelope>>,
 }
 
 impl Broker {
-    pub fn new(dice: Rc<Dice>, weather: Weather) -> Rc<Self> {
+    pub fn new(rng: Rc<SeededRng>, scenario: Scenario) -> Rc<Self> {
         Rc::new(Self {
-            dice,
-            weather,
-            is_stormy: matches!(weather, Weather::Storm | Weather::StormWithoutFencing).into(),
+            rng,
+            scenario,
+            is_chaotic: matches!(scenario, Scenario::Chaos | Scenario::ChaosWithoutFencing).into(),
             streams: Default::default(),
             hidden_from: [const { Cell::new(usize::MAX) }; 3],
             epoch: Cell::new(0),
             commits: Cell::new(0),
-            landing: RefCell::new(None),
+            late_commit: RefCell::new(None),
             committed: RefCell::default(),
             direct: RefCell::default(),
         })
     }
 
-    pub fn strikes(&self, one_in: usize) -> bool {
-        self.is_stormy.get() && self.dice.one_in(one_in)
+    pub fn injects(&self, one_in: usize) -> bool {
+        self.is_chaotic.get() && self.rng.one_in(one_in)
     }
 
     pub fn send_command(&self, bytes: Vec<u8>) {
@@ -91,16 +91,16 @@ impl Broker {
     /// What a broker does by itself as time passes.
     pub fn pass_time(&self) {
         for (records, hidden_from) in self.streams.iter().zip(&self.hidden_from) {
-            if self.strikes(40) {
+            if self.injects(40) {
                 hidden_from.set(hidden_from.get().min(records.borrow().len()));
-            } else if self.dice.one_in(5) {
+            } else if self.rng.one_in(5) {
                 hidden_from.set(usize::MAX);
             }
         }
-        if self.dice.one_in(3) {
-            self.land_late();
+        if self.rng.one_in(3) {
+            self.apply_late();
         }
-        if self.strikes(20) {
+        if self.injects(20) {
             let mut keys = HashSet::new();
             let stable = self.visible(Stream::Snapshots);
             for record in self.records(Stream::Snapshots).borrow_mut()[..stable].iter_mut().rev() {
@@ -112,7 +112,7 @@ impl Broker {
     /// The offset of the last commit record, if nothing is hidden or still to land.
     pub fn settled_at(&self) -> Option<i64> {
         let is_settled = self.hidden_from.iter().all(|from| from.get() == usize::MAX)
-            && self.landing.borrow().is_none();
+            && self.late_commit.borrow().is_none();
         let last = self.records(Stream::Events).borrow().iter().rposition(Option::is_some);
         last.filter(|_| is_settled).map(|offset| offset as i64)
     }
@@ -125,15 +125,15 @@ impl Broker {
         self.records(stream).borrow().len().min(self.hidden_from[stream as usize].get())
     }
 
-    fn land_late(&self) {
-        if let Some(transaction) = self.landing.take() {
-            self.dice.note("commit landed late");
-            self.land(transaction);
+    fn apply_late(&self) {
+        if let Some(transaction) = self.late_commit.take() {
+            self.rng.count("commit landed late");
+            self.apply(transaction);
         }
     }
 
     /// Returns the offset of its last event record.
-    fn land(&self, transaction: Transaction) -> i64 {
+    fn apply(&self, transaction: Transaction) -> i64 {
         for (stream, key, bytes) in transaction.records.clone() {
             self.records(stream).borrow_mut().push(Some((key, bytes)));
         }
@@ -143,12 +143,17 @@ impl Broker {
         events.len() as i64 - 2
     }
 
-    fn fate(&self) -> Option<Fate> {
+    fn failure(&self) -> Option<CommitFailure> {
         let number = self.commits.replace(self.commits.get() + 1);
-        match self.weather {
-            Weather::OneCrash { commit, fate } => (commit == number).then_some(fate),
-            _ => (self.strikes(12))
-                .then(|| [Fate::Lost, Fate::LandedUnknown, Fate::LandsLate][self.dice.below(3)]),
+        match self.scenario {
+            Scenario::OneCrash { commit, failure } => (commit == number).then_some(failure),
+            _ => (self.injects(12)).then(|| {
+                [
+                    CommitFailure::Lost,
+                    CommitFailure::AppliedUnacknowledged,
+                    CommitFailure::AppliedLate,
+                ][self.rng.below(3)]
+            }),
         }
     }
 }
@@ -172,10 +177,10 @@ impl SharedLog for Connection {
 
     fn take_over(&self, _: i64) -> Result<Box<dyn Writer>> {
         // A commit that was under way is finished or aborted, and either may happen.
-        if self.0.dice.one_in(2) {
-            self.0.land_late();
+        if self.0.rng.one_in(2) {
+            self.0.apply_late();
         }
-        self.0.landing.take();
+        self.0.late_commit.take();
         let epoch = self.0.epoch.get() + 1;
         self.0.epoch.set(epoch);
         Ok(Box::new(Producer { broker: self.0.clone(), epoch, open: Transaction::default() }))
@@ -185,11 +190,11 @@ impl SharedLog for Connection {
         TopicIds { events: "e".into(), commands: "c".into(), snapshots: "s".into() }
     }
 
-    fn is_home_of(&self, _: &str) -> bool {
+    fn contains_run(&self, _: &str) -> bool {
         true
     }
 
-    fn place(&self, stream: Stream, offset: i64) -> String {
+    fn location(&self, stream: Stream, offset: i64) -> String {
         format!("{stream:?}@{offset}")
     }
 }
@@ -205,7 +210,7 @@ struct Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         for envelope in self.unconfirmed.drain(..) {
-            self.broker.dice.note("direct command turned away");
+            self.broker.rng.count("direct command turned away");
             self.broker.send_command(versioned(&Message::from(envelope)));
         }
     }
@@ -213,10 +218,10 @@ impl Drop for Reader {
 
 impl Cursor for Reader {
     fn next(&mut self, _: Duration) -> Result<Read> {
-        if self.broker.strikes(1500) {
+        if self.broker.injects(1500) {
             bail!(Outage);
         }
-        if self.broker.strikes(15) {
+        if self.broker.injects(15) {
             return Ok(Read::Nothing);
         }
         while self.next < self.broker.visible(self.stream) {
@@ -292,21 +297,21 @@ impl Writer for Producer {
         self.append(Stream::Events, "", last)?;
         let broker = &self.broker;
         let transaction = std::mem::take(&mut self.open);
-        if self.epoch != broker.epoch.get() && broker.weather != Weather::StormWithoutFencing {
-            broker.dice.note("zombie fenced");
+        if self.epoch != broker.epoch.get() && broker.scenario != Scenario::ChaosWithoutFencing {
+            broker.rng.count("zombie fenced");
             bail!(Outage);
         }
-        match broker.fate() {
-            None => return Ok(broker.land(transaction)),
-            Some(Fate::Lost) => {
-                broker.dice.note("commit lost");
+        match broker.failure() {
+            None => return Ok(broker.apply(transaction)),
+            Some(CommitFailure::Lost) => {
+                broker.rng.count("commit lost");
                 broker.records(Stream::Events).borrow_mut().extend([None, None]);
             }
-            Some(Fate::LandedUnknown) => {
-                broker.dice.note("commit landed unknown");
-                broker.land(transaction);
+            Some(CommitFailure::AppliedUnacknowledged) => {
+                broker.rng.count("commit landed unknown");
+                broker.apply(transaction);
             }
-            Some(Fate::LandsLate) => drop(broker.landing.replace(Some(transaction))),
+            Some(CommitFailure::AppliedLate) => drop(broker.late_commit.replace(Some(transaction))),
         }
         bail!(Outage)
     }

@@ -6,28 +6,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_orchestrator::replica::{Backfill, Replica, Superseded, Terms};
+use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig, Superseded};
 use belay_protocol::Millis;
 use belay_store::{Store, StoreError};
 
-use crate::broker::{Broker, Connection, Outage, Weather};
-use crate::dice::Dice;
-use crate::laws;
-use crate::outside::Outside;
+use crate::broker::{Broker, Connection, Outage, Scenario};
+use crate::clients::Clients;
+use crate::invariants;
+use crate::rng::SeededRng;
 
-const STORMY_TURNS: usize = 200;
+const CHAOS_TURNS: usize = 200;
 const MAX_TURNS: usize = 20_000;
 const TURN_MS: Millis = 250;
 const LONGEST_JUMP_MS: usize = 60_000;
 
-pub struct Outcome {
+pub struct SimulationResult {
     pub seen: BTreeMap<&'static str, usize>,
     pub commits: usize,
     pub log: Vec<Vec<u8>>,
 }
 
 struct Node {
-    terms: Terms,
+    config: ReplicaConfig,
     replica: Option<Replica>,
     believes_it_leads: bool,
     frozen_turns: usize,
@@ -35,14 +35,14 @@ struct Node {
     has_caught_up: bool,
 }
 
-pub fn simulate(seed: u64, weather: Weather) -> Outcome {
-    let dice = Rc::new(Dice::new(seed));
-    let broker = Broker::new(dice.clone(), weather);
-    let is_storm = broker.is_stormy.get();
-    let snapshot_every = 10 + dice.below(60) as i64;
-    let mut outside = Outside::new(broker.clone(), if is_storm { 5 } else { 2 });
+pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
+    let rng = Rc::new(SeededRng::new(seed));
+    let broker = Broker::new(rng.clone(), scenario);
+    let is_chaos = broker.is_chaotic.get();
+    let snapshot_every = 10 + rng.below(60) as i64;
+    let mut clients = Clients::new(broker.clone(), if is_chaos { 5 } else { 2 });
     let mut nodes: Vec<_> =
-        (0..if is_storm { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
+        (0..if is_chaos { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
 
     for turn in 0.. {
         assert!(
@@ -50,58 +50,58 @@ pub fn simulate(seed: u64, weather: Weather) -> Outcome {
             "it never comes to rest: {:#?}",
             nodes.iter().map(Node::describe).collect::<Vec<_>>()
         );
-        if turn == if is_storm { STORMY_TURNS } else { 0 } {
-            broker.is_stormy.set(false);
-            let leader = dice.below(nodes.len());
+        if turn == if is_chaos { CHAOS_TURNS } else { 0 } {
+            broker.is_chaotic.set(false);
+            let leader = rng.below(nodes.len());
             nodes.iter_mut().enumerate().for_each(|(n, node)| node.believes_it_leads = n == leader);
         }
-        if broker.strikes(10) {
-            strike(&mut nodes, &dice);
+        if broker.injects(10) {
+            disrupt_node(&mut nodes, &rng);
         }
         broker.pass_time();
-        outside.act();
+        clients.act();
         nodes.iter_mut().for_each(|node| node.work(&broker, 1_000_000 + turn as Millis * TURN_MS));
-        if !broker.is_stormy.get()
-            && outside.is_done()
+        if !broker.is_chaotic.get()
+            && clients.is_done()
             && broker
                 .settled_at()
-                .is_some_and(|end| nodes.iter().all(|node| node.whole_until() == Some(end)))
+                .is_some_and(|end| nodes.iter().all(|node| node.complete_until() == Some(end)))
         {
             break;
         }
     }
 
-    laws::check(&broker, &outside, nodes.iter().map(|node| &*node.terms.store));
+    invariants::check(&broker, &clients, nodes.iter().map(|node| &*node.config.store));
     let records = broker.committed.take().into_iter().flat_map(|transaction| transaction.records);
-    Outcome {
-        seen: dice.seen.take(),
+    SimulationResult {
+        seen: rng.seen.take(),
         commits: broker.commits.get(),
         log: records.map(|(_, _, bytes)| bytes).collect(),
     }
 }
 
-fn strike(nodes: &mut [Node], dice: &Dice) {
-    let victim = dice.below(nodes.len());
-    match dice.below(12) {
+fn disrupt_node(nodes: &mut [Node], rng: &SeededRng) {
+    let victim = rng.below(nodes.len());
+    match rng.below(12) {
         // The others may take a while to hear of it, and lead on as zombies.
         0..=4 => {
-            nodes.iter_mut().for_each(|node| node.believes_it_leads &= dice.one_in(2));
+            nodes.iter_mut().for_each(|node| node.believes_it_leads &= rng.one_in(2));
             nodes[victim].believes_it_leads = true;
         }
-        5 | 6 => nodes[victim].crash(dice, false),
-        7 => nodes[victim].crash(dice, true),
-        8 | 9 => nodes[victim].frozen_turns = dice.below(40),
+        5 | 6 => nodes[victim].crash(rng, false),
+        7 => nodes[victim].crash(rng, true),
+        8 | 9 => nodes[victim].frozen_turns = rng.below(40),
         _ => {
-            dice.note("clock jumped");
+            rng.count("clock jumped");
             nodes[victim].skew_ms =
-                (dice.below(2 * LONGEST_JUMP_MS) as Millis) - LONGEST_JUMP_MS as Millis;
+                (rng.below(2 * LONGEST_JUMP_MS) as Millis) - LONGEST_JUMP_MS as Millis;
         }
     }
 }
 
 impl Node {
     fn new(number: usize, snapshot_every: i64) -> Self {
-        let terms = Terms {
+        let config = ReplicaConfig {
             node_id: format!("node{number}"),
             store: Arc::new(Store::in_memory().unwrap()),
             waiters: Arc::default(),
@@ -111,7 +111,7 @@ impl Node {
         };
         let believes_it_leads = number == 0;
         Self {
-            terms,
+            config,
             replica: None,
             believes_it_leads,
             frozen_turns: 0,
@@ -120,11 +120,11 @@ impl Node {
         }
     }
 
-    fn crash(&mut self, dice: &Dice, loses_disk: bool) {
-        dice.note("node crashed");
+    fn crash(&mut self, rng: &SeededRng, loses_disk: bool) {
+        rng.count("node crashed");
         self.replica = None;
         if loses_disk {
-            self.terms.store = Arc::new(Store::in_memory().unwrap());
+            self.config.store = Arc::new(Store::in_memory().unwrap());
             self.has_caught_up = false;
         }
     }
@@ -136,27 +136,27 @@ impl Node {
         }
         match self.step(broker, now_ms + self.skew_ms) {
             Ok(()) => {}
-            Err(error) if error.is::<Outage>() => self.crash(&broker.dice, broker.dice.one_in(12)),
-            Err(error) if error.is::<Superseded>() => broker.dice.note("idle zombie noticed"),
+            Err(error) if error.is::<Outage>() => self.crash(&broker.rng, broker.rng.one_in(12)),
+            Err(error) if error.is::<Superseded>() => broker.rng.count("idle zombie noticed"),
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::HistoryPending(_))) => {}
-            Err(error) => panic!("{} stops: {error:#}", self.terms.node_id),
+            Err(error) => panic!("{} stops: {error:#}", self.config.node_id),
         }
     }
 
     fn step(&mut self, broker: &Rc<Broker>, now_ms: Millis) -> Result<()> {
         let log = Rc::new(Connection(broker.clone()));
-        let store = self.terms.store.clone();
+        let store = self.config.store.clone();
         if self.has_caught_up
-            && broker.dice.one_in(25)
+            && broker.rng.one_in(25)
             && let Some(mut backfill) = Backfill::new(&*log, &store, 0)?
             && backfill.advance(Duration::ZERO)?
         {
-            broker.dice.note("restored from a snapshot");
+            broker.rng.count("restored from a snapshot");
         }
-        for _ in 0..=broker.dice.below(3) {
+        for _ in 0..=broker.rng.below(3) {
             let replica = match self.replica.take() {
                 Some(replica) => replica,
-                None => Replica::new(log.clone(), 0, self.terms.clone())?,
+                None => Replica::new(log.clone(), 0, self.config.clone())?,
             };
             let replica = replica.step(self.believes_it_leads, &|| now_ms)?;
             self.has_caught_up |= replica.has_caught_up();
@@ -166,7 +166,7 @@ impl Node {
     }
 
     fn describe(&self) -> String {
-        let store = &self.terms.store;
+        let store = &self.config.store;
         let live =
             store.live_runs(0, None, 10).unwrap().into_iter().map(|((_, id), _)| store.run(&id));
         format!(
@@ -178,8 +178,8 @@ impl Node {
     }
 
     /// The offset up to which its store has everything.
-    fn whole_until(&self) -> Option<i64> {
-        let position = self.terms.store.position(0).unwrap()?;
-        (!self.terms.store.has_gaps().unwrap()).then_some(position.offset)
+    fn complete_until(&self) -> Option<i64> {
+        let position = self.config.store.position(0).unwrap()?;
+        (!self.config.store.has_gaps().unwrap()).then_some(position.offset)
     }
 }

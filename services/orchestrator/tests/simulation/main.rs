@@ -5,26 +5,26 @@
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod broker;
+mod clients;
 mod cluster;
-mod dice;
-mod laws;
-mod outside;
+mod invariants;
+mod rng;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 
-use broker::{Fate, Weather};
-use cluster::Outcome;
+use broker::{CommitFailure, Scenario};
+use cluster::SimulationResult;
 
 const SEEDS: u64 = 50;
 
-fn simulate(seed: u64, weather: Weather) -> Outcome {
-    let outcome = catch_unwind(|| cluster::simulate(seed, weather));
-    outcome.unwrap_or_else(|_| panic!("seed {seed} fails under {weather:?}"))
+fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
+    let outcome = catch_unwind(|| cluster::simulate(seed, scenario));
+    outcome.unwrap_or_else(|_| panic!("seed {seed} fails under {scenario:?}"))
 }
 
 #[test]
-fn the_laws_hold_in_any_storm() {
+fn the_invariants_hold_under_any_chaos() {
     let seeds = std::env::var("BELAY_SEEDS").map_or(0..SEEDS, |range| {
         let (first, end) = range.split_once("..").expect("write BELAY_SEEDS as FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
@@ -36,7 +36,7 @@ fn the_laws_hold_in_any_storm() {
         let share = |core| {
             let own = seeds.clone().skip(core).step_by(cores);
             threads.spawn(|| {
-                own.flat_map(|seed| simulate(seed, Weather::Storm).seen).collect::<Vec<_>>()
+                own.flat_map(|seed| simulate(seed, Scenario::Chaos).seen).collect::<Vec<_>>()
             })
         };
         for thread in (0..cores).map(share).collect::<Vec<_>>() {
@@ -65,9 +65,11 @@ fn the_laws_hold_in_any_storm() {
 
 #[test]
 fn a_crash_at_each_commit_in_turn_loses_nothing() {
-    for commit in 0..simulate(0, Weather::Calm).commits {
-        for fate in [Fate::Lost, Fate::LandedUnknown, Fate::LandsLate] {
-            let outcome = simulate(0, Weather::OneCrash { commit, fate });
+    for commit in 0..simulate(0, Scenario::Healthy).commits {
+        for failure in
+            [CommitFailure::Lost, CommitFailure::AppliedUnacknowledged, CommitFailure::AppliedLate]
+        {
+            let outcome = simulate(0, Scenario::OneCrash { commit, failure });
             assert_eq!(outcome.seen.get("node crashed"), Some(&1));
         }
     }
@@ -75,13 +77,13 @@ fn a_crash_at_each_commit_in_turn_loses_nothing() {
 
 #[test]
 fn a_seed_always_gives_the_same_log() {
-    let [first, again, other] = [7, 7, 8].map(|seed| simulate(seed, Weather::Storm).log);
+    let [first, again, other] = [7, 7, 8].map(|seed| simulate(seed, Scenario::Chaos).log);
     assert!(first == again && first != other);
 }
 
 #[test]
 fn a_log_that_does_not_fence_is_caught() {
     let fails =
-        |seed| catch_unwind(|| cluster::simulate(seed, Weather::StormWithoutFencing)).is_err();
+        |seed| catch_unwind(|| cluster::simulate(seed, Scenario::ChaosWithoutFencing)).is_err();
     assert!((0..SEEDS).any(fails));
 }

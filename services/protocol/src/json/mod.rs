@@ -32,11 +32,11 @@ pub struct Json(Arc<Shared>);
 struct Shared {
     text: Box<RawValue>,
     tree: OnceLock<Box<Value>>,
-    parts: OnceLock<Box<Parts>>,
+    members: OnceLock<Box<Members>>,
 }
 
 /// The top level of a value.
-enum Parts {
+enum Members {
     Fields(IndexMap<String, Json>),
     Items(Vec<Json>),
 }
@@ -64,7 +64,7 @@ impl Json {
     }
 
     fn from_compact(text: Box<RawValue>) -> Self {
-        Self(Arc::new(Shared { text, tree: OnceLock::new(), parts: OnceLock::new() }))
+        Self(Arc::new(Shared { text, tree: OnceLock::new(), members: OnceLock::new() }))
     }
 
     /// The whole value as a tree. Where it may be large, prefer [`Self::field`] and the like.
@@ -89,9 +89,9 @@ impl Json {
     }
 
     pub fn fields(&self) -> Option<&IndexMap<String, Json>> {
-        match self.is_object().then(|| self.parts())? {
-            Parts::Fields(fields) => Some(fields),
-            Parts::Items(_) => None,
+        match self.is_object().then(|| self.members())? {
+            Members::Fields(fields) => Some(fields),
+            Members::Items(_) => None,
         }
     }
 
@@ -100,9 +100,9 @@ impl Json {
     }
 
     pub fn items(&self) -> Option<&[Json]> {
-        match self.is_list().then(|| self.parts())? {
-            Parts::Items(items) => Some(items),
-            Parts::Fields(_) => None,
+        match self.is_list().then(|| self.members())? {
+            Members::Items(items) => Some(items),
+            Members::Fields(_) => None,
         }
     }
 
@@ -111,16 +111,16 @@ impl Json {
         serde_json::from_str::<Vec<IgnoredAny>>(self.text()).ok().map(|items| items.len())
     }
 
-    fn parts(&self) -> &Parts {
-        self.0.parts.get_or_init(|| {
+    fn members(&self) -> &Members {
+        self.0.members.get_or_init(|| {
             Box::new(if self.is_object() {
                 let fields: IndexMap<String, Box<RawValue>> =
                     serde_json::from_str(self.text()).expect(WELL_FORMED);
                 let fields = fields.into_iter().map(|(name, it)| (name, Self::from_compact(it)));
-                Parts::Fields(fields.collect())
+                Members::Fields(fields.collect())
             } else {
                 let items: Vec<_> = serde_json::from_str(self.text()).expect(WELL_FORMED);
-                Parts::Items(items.into_iter().map(Self::from_compact).collect())
+                Members::Items(items.into_iter().map(Self::from_compact).collect())
             })
         })
     }

@@ -23,7 +23,7 @@ const MAX_UNITS: u64 = 5_000_000;
 const BYTES_PER_UNIT: u64 = 16;
 
 const READ: &str = "@read";
-const TURNS: &str = "@turns";
+const ITERATIONS: &str = "@turns";
 const SIZE: &str = "@size";
 const METHOD: &str = "@method";
 const COSTLY_METHODS: [&str; 7] =
@@ -57,33 +57,34 @@ type Passed<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 /// Overloads borrow their arguments, so paying for a value does not copy it.
 pub(super) fn add_overloads(env: &mut Env) {
-    env.add_overload(READ, READ, vec![DYN_TYPE], pay_for_reading).expect(NO_CLASH);
-    env.add_overload(TURNS, TURNS, vec![DYN_TYPE, INT_TYPE], pay_for_turns).expect(NO_CLASH);
+    env.add_overload(READ, READ, vec![DYN_TYPE], charge_for_reading).expect(NO_CLASH);
+    env.add_overload(ITERATIONS, ITERATIONS, vec![DYN_TYPE, INT_TYPE], charge_for_iterations)
+        .expect(NO_CLASH);
 }
 
 pub(super) fn add_functions(context: &mut Context) {
     let size = |size: i64| {
-        spend(size as u64 / SCANNED_BYTES_PER_UNIT);
+        charge_units(size as u64 / SCANNED_BYTES_PER_UNIT);
         size
     };
     context.add_function(SIZE, size).expect(NO_CLASH);
     context.add_function(METHOD, costly_method).expect(NO_CLASH);
 }
 
-fn pay_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
-    spend(weight(arguments[0].as_ref()));
+fn charge_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
+    charge_units(weight(arguments[0].as_ref()));
     Ok(arguments.swap_remove(0))
 }
 
 /// Takes the range of a loop, and the units that each turn costs.
-fn pay_for_turns<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
-    let turns = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
+fn charge_for_iterations<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
+    let iterations = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
     let units_each = arguments[1].downcast_ref::<CelInt>().map_or(0, |units| *units.inner());
-    spend(turns.saturating_mul(units_each) as u64);
+    charge_units(iterations.saturating_mul(units_each) as u64);
     Ok(arguments.swap_remove(0))
 }
 
-pub(super) fn spend(units: u64) {
+pub(super) fn charge_units(units: u64) {
     SPENT.set(SPENT.get().saturating_add(units));
     if SPENT.get() > MAX_UNITS {
         resume_unwind(Box::new(TooCostly));
@@ -118,7 +119,7 @@ fn weight(value: &dyn Val) -> u64 {
 fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
     let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
-    spend(match (name.as_str(), operands) {
+    charge_units(match (name.as_str(), operands) {
         // Each item is compared with each one kept, and comparing is far cheaper than reading.
         ("distinct", [Value::List(items)]) => {
             let texts = items.iter().map(|item| to_json(item).map(|json| json.text().to_owned()));
@@ -170,7 +171,7 @@ pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
 fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64 {
     let mut units = 1;
     let mut is_read = false;
-    let mut payment = None;
+    let mut charge = None;
     match &mut tree.expr {
         Expr::Ident(name) => is_read = variables.contains(name),
         Expr::Literal(LiteralValue::String(text)) => units += text.len() as u64 / BYTES_PER_UNIT,
@@ -183,7 +184,7 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
             let name = invoked.func_name.as_str();
             let takes_a_part = [operators::INDEX, "size"].contains(&name);
             is_read = name == operators::INDEX;
-            payment = GROWING_FUNCTIONS
+            charge = GROWING_FUNCTIONS
                 .contains(&name)
                 .then_some(READ)
                 .or((name == "size").then_some(SIZE));
@@ -210,7 +211,7 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
             variables.truncate(outer);
             units += visit(&mut fold.result, variables, true);
             let each = node(Expr::Literal(LiteralValue::Int(each.into())));
-            fold.iter_range = call(TURNS, vec![std::mem::take(&mut fold.iter_range), each]);
+            fold.iter_range = call(ITERATIONS, vec![std::mem::take(&mut fold.iter_range), each]);
         }
         Expr::List(list) => {
             units += list.elements.iter_mut().map(|item| visit(item, variables, true)).sum::<u64>();
@@ -225,8 +226,8 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
         }
         _ => {}
     }
-    if let Some(payment) = payment.or((is_read && is_used).then_some(READ)) {
-        *tree = call(payment, vec![std::mem::take(tree)]);
+    if let Some(charge) = charge.or((is_read && is_used).then_some(READ)) {
+        *tree = call(charge, vec![std::mem::take(tree)]);
     }
     units
 }

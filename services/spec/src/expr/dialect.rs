@@ -95,7 +95,7 @@ pub(super) fn parse(source: &str) -> Result<IdedExpr, String> {
     let parsed = std::thread::scope(|threads| {
         let parser = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(threads, || {
             let parsed = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source);
-            parsed.map_err(|faults| faults.errors.first().map(|fault| fault.msg.clone()))
+            parsed.map_err(|failure| failure.errors.first().map(|error| error.msg.clone()))
         });
         parser.ok()?.join().ok()
     });

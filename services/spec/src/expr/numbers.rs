@@ -7,7 +7,7 @@ use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use cel::extractors::Arguments;
 use cel::{ExecutionError, Value};
 
-use super::cost::spend;
+use super::cost::charge_units;
 
 /// A double holds any decimal of this many digits as it was written.
 const EXACT_DIGITS: u64 = 15;
@@ -34,7 +34,7 @@ pub(super) fn divide(a: Value, b: Value) -> Outcome {
         _ if double(&b) == Some(0.0) => Err(ExecutionError::DivisionByZero(a)),
         (Some(a), Some(b)) if a % b == 0 => from_integer(a / b),
         _ => {
-            spend(DIVISION_UNITS);
+            charge_units(DIVISION_UNITS);
             with_fraction(a, b, |a, b| a / b, |a, b| a / b)
         }
     }
@@ -138,7 +138,7 @@ fn operands_of_division(
     a: &Value,
     b: &Value,
 ) -> Result<(BigDecimal, BigDecimal), ExecutionError> {
-    spend(DIVISION_UNITS);
+    charge_units(DIVISION_UNITS);
     match (decimal(a), decimal(b)) {
         (Some(_), Some(b)) if b.is_zero() => Err(ExecutionError::DivisionByZero(a.clone())),
         (Some(a), Some(b)) => Ok((a, b)),

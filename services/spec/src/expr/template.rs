@@ -48,22 +48,22 @@ pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
 
 impl Template {
     /// Reports each fault with its JSON pointer.
-    pub fn compile(source: &Value, at: &str, fault: &mut impl FnMut(&str, String)) -> Self {
+    pub fn compile(source: &Value, at: &str, report: &mut impl FnMut(&str, String)) -> Self {
         match source {
             Value::String(text) => Self::from_text(text).unwrap_or_else(|cause| {
-                fault(at, cause);
+                report(at, cause);
                 Self::Broken
             }),
             Value::Array(items) => Self::List(
                 (items.iter().enumerate())
-                    .map(|(index, item)| Self::compile(item, &format!("{at}/{index}"), fault))
+                    .map(|(index, item)| Self::compile(item, &format!("{at}/{index}"), report))
                     .collect(),
             ),
             Value::Object(fields) => Self::Map(
                 (fields.iter())
                     .map(|(name, field)| {
                         let at = format!("{at}/{}", pointer_token(name));
-                        (name.clone(), Self::compile(field, &at, fault))
+                        (name.clone(), Self::compile(field, &at, report))
                     })
                     .collect(),
             ),
@@ -312,13 +312,13 @@ mod tests {
             &format!("${{{}input.text{}}}", "'%x'.format([".repeat(8), "])".repeat(8)),
             &doubling,
         ] {
-            let fault = render(template, input.clone()).unwrap_err();
-            assert!(fault.contains("more than 5000000 values"), "{template}: {fault}");
+            let error = render(template, input.clone()).unwrap_err();
+            assert!(error.contains("more than 5000000 values"), "{template}: {error}");
         }
     }
 
     #[test]
-    fn faults_are_errors_and_never_panics() {
+    fn bad_expressions_are_errors_and_never_panics() {
         let deep = format!("${{{}1{}}}", "(".repeat(900), ")".repeat(900));
         let long = format!("${{1{}}}", "+1".repeat(900));
         for template in [

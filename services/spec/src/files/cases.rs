@@ -31,7 +31,7 @@ pub struct Case {
     pub mocks: Mocks,
     /// What happens next, each time that the run is at rest.
     #[serde(default)]
-    pub then: Vec<Move>,
+    pub then: Vec<Intervention>,
     pub expect: Expectation,
 }
 
@@ -51,7 +51,7 @@ pub struct Mock {
 /// Exactly one of `resolve`, `signal`, `amend`, `cancel` and `advance`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Move {
+pub struct Intervention {
     pub resolve: Option<Resolution>,
     /// The request to resolve, when several wait: r1 is the run's first.
     pub request: Option<String>,

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
-use super::{ActionKind, Compiler, Fault, Plan};
+use super::{ActionKind, Compiler, Plan, SpecError};
 use crate::expr::{Template, pointer_token};
 use crate::{AgentAction, Budget, Mode, Schema, ToolLimit};
 
@@ -89,9 +89,9 @@ impl Compiler {
         let is_computed = |part: &Value| part.as_str().is_some_and(|text| text.contains("${"));
         let parts = fixed.as_object_mut().into_iter().flat_map(|parts| parts.values_mut());
         parts.filter(|part| is_computed(part)).for_each(|part| *part = Value::Null);
-        if let (Err(complaint), false) = (Budget::read(&fixed), is_computed(written)) {
-            let (cause, fix) = crate::suggest::explain(&complaint);
-            self.faults.push(Fault::new(format!("{at}/budget"), cause, fix));
+        if let (Err(message), false) = (Budget::read(&fixed), is_computed(written)) {
+            let (cause, fix) = crate::suggest::explain(&message);
+            self.errors.push(SpecError::new(format!("{at}/budget"), cause, fix));
         }
         self.template(written, at, "budget")
     }
@@ -133,11 +133,11 @@ impl Plan {
     }
 
     fn workflow_reaches_workspace<'p>(&'p self, name: &'p str, seen: &mut Vec<&'p str>) -> bool {
-        let Some(machine) = self.machines.get(name).filter(|_| !seen.contains(&name)) else {
+        let Some(compiled) = self.workflows.get(name).filter(|_| !seen.contains(&name)) else {
             return false;
         };
         seen.push(name);
-        machine.actions().any(|action| match &action.kind {
+        compiled.actions().any(|action| match &action.kind {
             ActionKind::Call { agent, .. } => self.reaches_workspace(agent, seen),
             ActionKind::Child { workflow, .. } => self.workflow_reaches_workspace(workflow, seen),
             ActionKind::Agent(agent) => {
@@ -150,14 +150,14 @@ impl Plan {
     pub fn tool_schema(&self, tool: &str) -> Option<&Schema> {
         match self.agents.get(tool) {
             Some(agent) => Some(&agent.input),
-            None => self.machines.get(tool)?.input.as_ref(),
+            None => self.workflows.get(tool)?.input.as_ref(),
         }
     }
 
     pub fn describe_tool(&self, tool: &str) -> (Option<&str>, Option<&Value>) {
         let description = match self.agents.get(tool) {
             Some(agent) => agent.contract.description.as_deref(),
-            None => self.machines.get(tool).and_then(|machine| machine.description.as_deref()),
+            None => self.workflows.get(tool).and_then(|compiled| compiled.description.as_deref()),
         };
         (description, self.tool_schema(tool).map(Schema::source))
     }

@@ -3,7 +3,7 @@
 use crate::files;
 use serde_json::{Value, json};
 
-use super::{Action, ActionKind, Agent, Machine, State, Transition};
+use super::{Action, ActionKind, Agent, CompiledWorkflow, State, Transition};
 use crate::Schema;
 use crate::expr::{Expression, Template, pointer_token};
 use crate::units::Duration;
@@ -13,14 +13,14 @@ const DEFAULT_MAX_PARALLEL: usize = 64;
 
 /// A mistake in one file.
 #[derive(Debug)]
-pub struct Fault {
+pub struct SpecError {
     /// A JSON pointer into the file.
     pub at: String,
     pub cause: String,
     pub fix: String,
 }
 
-impl Fault {
+impl SpecError {
     pub fn new(at: impl Into<String>, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { at: at.into(), cause: cause.into(), fix: fix.into() }
     }
@@ -28,7 +28,7 @@ impl Fault {
 
 #[derive(Default)]
 pub struct Compiler {
-    pub faults: Vec<Fault>,
+    pub errors: Vec<SpecError>,
 }
 
 impl Compiler {
@@ -38,8 +38,8 @@ impl Compiler {
         Some(Agent { contract: contract.clone(), input: input?, output: output? })
     }
 
-    pub fn machine(&mut self, workflow: &files::Workflow) -> Machine {
-        let mut machine = Machine {
+    pub fn workflow(&mut self, workflow: &files::Workflow) -> CompiledWorkflow {
+        let mut compiled = CompiledWorkflow {
             description: workflow.description.clone(),
             input: workflow.input_schema.as_ref().and_then(|s| self.schema(s, "/input_schema")),
             max_steps: workflow.max_steps.map_or(DEFAULT_MAX_STEPS, u32::from),
@@ -48,23 +48,23 @@ impl Compiler {
             initial: workflow.initial_state.clone(),
             states: Default::default(),
         };
-        for (name, facets) in machine.input.iter().flat_map(Schema::properties) {
-            if let Err(cause) = Schema::columns(&facets) {
+        for (name, subschemas) in compiled.input.iter().flat_map(Schema::properties) {
+            if let Err(cause) = Schema::columns(&subschemas) {
                 let at = format!("/input_schema/properties/{name}/x-columns");
-                self.faults.push(Fault::new(at, cause, "write it as [Order, [Site, Number]]"));
+                self.errors.push(SpecError::new(at, cause, "write it as [Order, [Site, Number]]"));
             }
         }
         for (index, state) in workflow.states.iter().enumerate() {
             let at = format!("/states/{index}");
-            let compiled = self.state(state, &at);
-            if machine.states.contains_key(&state.name) {
+            let compiled_state = self.state(state, &at);
+            if compiled.states.contains_key(&state.name) {
                 let cause = format!("there are two states named `{}`", state.name);
-                self.faults.push(Fault::new(format!("{at}/name"), cause, "rename one of them"));
+                self.errors.push(SpecError::new(format!("{at}/name"), cause, "rename one of them"));
             } else {
-                machine.states.insert(state.name.clone(), compiled);
+                compiled.states.insert(state.name.clone(), compiled_state);
             }
         }
-        machine
+        compiled
     }
 
     fn state(&mut self, state: &files::State, at: &str) -> State {
@@ -90,7 +90,7 @@ impl Compiler {
             true => "`cond` is bare CEL: leave out the ${ and }",
             false => "correct the expression",
         };
-        Expression::compile(&source).map_err(|e| self.faults.push(Fault::new(at, e, fix))).ok()
+        Expression::compile(&source).map_err(|e| self.errors.push(SpecError::new(at, e, fix))).ok()
     }
 
     fn action(&mut self, action: &files::Action, at: &str) -> Option<Action> {
@@ -105,7 +105,7 @@ impl Compiler {
         } else if let Some(branches) = &action.parallel {
             if branches.is_empty() {
                 let fix = "add one as `NAME: {call: AGENT}`";
-                self.faults.push(Fault::new(at, "`parallel` has no branches", fix));
+                self.errors.push(SpecError::new(at, "`parallel` has no branches", fix));
             }
             let branches = branches.iter().filter_map(|(name, branch)| {
                 let at = format!("{at}/parallel/{}", pointer_token(name));
@@ -117,7 +117,7 @@ impl Compiler {
         } else if let Some(items) = &action.for_each {
             let Some(each) = &action.each else {
                 let fix = "add `do:` with the action for each item";
-                self.faults.push(Fault::new(at, "`for_each` has nothing to do", fix));
+                self.errors.push(SpecError::new(at, "`for_each` has nothing to do", fix));
                 return None;
             };
             ActionKind::ForEach {
@@ -160,13 +160,13 @@ impl Compiler {
             let cause = if kinds.is_empty() { "does nothing" } else { "does several things" };
             let fix =
                 "give it exactly one of call, workflow, parallel, for_each, sleep, wait and agent";
-            self.faults.push(Fault::new(at, format!("this action {cause}"), fix));
+            self.errors.push(SpecError::new(at, format!("this action {cause}"), fix));
             return None;
         };
         for key in written.as_object()?.keys() {
             if key != kind && key != "optional" && !own_keys.contains(&key.as_str()) {
                 let cause = format!("`{key}` has no meaning beside `{kind}`");
-                self.faults.push(Fault::new(format!("{at}/{key}"), cause, "remove it"));
+                self.errors.push(SpecError::new(format!("{at}/{key}"), cause, "remove it"));
             }
         }
         Some(())
@@ -178,14 +178,18 @@ impl Compiler {
             && !fixed.is_null()
             && let Err(cause) = Duration::try_from(fixed.clone())
         {
-            self.faults.push(Fault::new(format!("{at}/{key}"), cause, "write a number and a unit"));
+            self.errors.push(SpecError::new(
+                format!("{at}/{key}"),
+                cause,
+                "write a number and a unit",
+            ));
         }
         template
     }
 
     pub(super) fn template(&mut self, source: &Value, at: &str, key: &str) -> Template {
         Template::compile(source, &format!("{at}/{key}"), &mut |at, cause| {
-            self.faults.push(Fault::new(at, cause, "correct the expression"));
+            self.errors.push(SpecError::new(at, cause, "correct the expression"));
         })
     }
 
@@ -193,7 +197,7 @@ impl Compiler {
         let report = |(inside, cause): (String, String)| {
             let cause = format!("this is not a valid JSON Schema: {cause}");
             let fix = "correct the schema; a `$ref` must point inside it";
-            self.faults.push(Fault::new(format!("{at}{inside}"), cause, fix));
+            self.errors.push(SpecError::new(format!("{at}{inside}"), cause, fix));
         };
         Schema::compile(source).map_err(report).ok()
     }

@@ -14,18 +14,18 @@ use belay_protocol::{Code, Json, StepError};
 use indexmap::IndexMap;
 
 use crate::expr::{Expression, Template};
-use crate::suggest::meant;
+use crate::suggest::typo_of;
 use crate::{Contract, Definition, End, Handler, Join, LlmRunner, Schema};
 
 pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
-pub use compile::{Compiler, Fault};
+pub use compile::{Compiler, SpecError};
 
 #[derive(Debug)]
 pub struct Plan {
     hash: String,
     definition: Json,
     root: String,
-    pub machines: BTreeMap<String, Machine>,
+    pub workflows: BTreeMap<String, CompiledWorkflow>,
     pub agents: BTreeMap<String, Agent>,
     prompts: BTreeMap<String, LlmRunner>,
     sensitive: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Agent {
 }
 
 #[derive(Debug)]
-pub struct Machine {
+pub struct CompiledWorkflow {
     pub description: Option<String>,
     pub input: Option<Schema>,
     pub max_steps: u32,
@@ -93,13 +93,13 @@ impl Plan {
             .filter_map(|(name, contract)| Some((name.clone(), compiler.agent(contract)?)))
             .map(|(name, agent)| (name, agent.run_as_in(&parsed)))
             .collect();
-        let machines: BTreeMap<_, _> = (parsed.workflows.iter())
-            .map(|(name, workflow)| (name.clone(), compiler.machine(workflow)))
+        let workflows: BTreeMap<_, _> = (parsed.workflows.iter())
+            .map(|(name, workflow)| (name.clone(), compiler.workflow(workflow)))
             .collect();
-        if let Some(Fault { at, cause, .. }) = compiler.faults.first() {
+        if let Some(SpecError { at, cause, .. }) = compiler.errors.first() {
             return Err(format!("{at}: {cause}"));
         }
-        if !machines.contains_key(&parsed.root) {
+        if !workflows.contains_key(&parsed.root) {
             return Err(format!("it lacks its own workflow, `{}`", parsed.root));
         }
         let of_contracts = parsed.contracts.into_values().flat_map(|it| it.sensitive);
@@ -111,7 +111,7 @@ impl Plan {
             hash: Self::hash_of(&definition),
             definition,
             root: parsed.root,
-            machines,
+            workflows,
             agents,
         };
         if !plan.sensitive.is_empty() {
@@ -138,13 +138,13 @@ impl Plan {
     }
 
     pub fn input_schema(&self) -> Option<&Schema> {
-        self.machines[&self.root].input.as_ref()
+        self.workflows[&self.root].input.as_ref()
     }
 
     pub fn input_schema_of(&self, action: &ActionKind) -> Option<&Schema> {
         match action {
             ActionKind::Call { agent, .. } => Some(&self.agents[agent].input),
-            ActionKind::Child { workflow, .. } => self.machines[workflow].input.as_ref(),
+            ActionKind::Child { workflow, .. } => self.workflows[workflow].input.as_ref(),
             _ => None,
         }
     }
@@ -173,7 +173,7 @@ impl Plan {
         let given = input.fields().into_iter().flatten().map(|(name, _)| name.as_str());
         let known: Vec<_> = listed.chain(given).chain(self.input_fields()).collect();
         let mut patched = patch.fields().into_iter().flatten().map(|(name, _)| name);
-        match patched.find_map(|name| Some((name, meant(name, known.iter().copied())?))) {
+        match patched.find_map(|name| Some((name, typo_of(name, known.iter().copied())?))) {
             Some((name, meant)) => {
                 Err(format!("the input has no field `{name}`; did you mean `{meant}`?"))
             }
@@ -183,11 +183,11 @@ impl Plan {
 
     /// The fields of `input` that the workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
-        self.machines[&self.root].input_fields()
+        self.workflows[&self.root].input_fields()
     }
 }
 
-impl Machine {
+impl CompiledWorkflow {
     /// All its actions, at any depth.
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         self.states.values().filter_map(|state| state.action.as_ref()).flat_map(Action::tree)

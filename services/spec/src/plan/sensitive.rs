@@ -20,25 +20,25 @@ impl Plan {
 
     /// Each round follows the pointers up through one more child workflow.
     pub(super) fn find_sensitive_inputs(&mut self) {
-        let names: Vec<_> = self.machines.keys().cloned().collect();
+        let names: Vec<_> = self.workflows.keys().cloned().collect();
         for name in names.iter().cycle().take(names.len() * names.len().min(MAX_DEPTH)) {
             let pointers = self.sensitive_inputs_of(name);
-            self.machines.entry(name.clone()).and_modify(|it| it.sensitive_inputs = pointers);
+            self.workflows.entry(name.clone()).and_modify(|it| it.sensitive_inputs = pointers);
         }
-        let of_root = self.machines[&self.root].sensitive_inputs.iter();
+        let of_root = self.workflows[&self.root].sensitive_inputs.iter();
         let new: Vec<_> = of_root.filter(|it| !self.sensitive.contains(it)).cloned().collect();
         self.sensitive.extend(new);
     }
 
     fn sensitive_inputs_of(&self, workflow: &str) -> BTreeSet<String> {
-        let machine = &self.machines[workflow];
-        let passed = machine.actions().flat_map(|action| {
+        let compiled = &self.workflows[workflow];
+        let passed = compiled.actions().flat_map(|action| {
             let (template, pointers): (_, Vec<_>) = match &action.kind {
                 ActionKind::Call { agent, input } => {
                     (input, self.pointers_of_call(agent).collect())
                 }
                 ActionKind::Child { workflow: child, input } if child != workflow => {
-                    let child = self.machines.get(child);
+                    let child = self.workflows.get(child);
                     (input, child.into_iter().flat_map(|it| &it.sensitive_inputs).collect())
                 }
                 _ => return Vec::new(),
@@ -46,7 +46,7 @@ impl Plan {
             let parts = pointers.into_iter().flat_map(|pointer| template.parts_at(pointer));
             parts.filter_map(|(part, rest)| pointer_into_input(part, rest)).collect()
         });
-        machine.sensitive.iter().cloned().chain(passed).collect()
+        compiled.sensitive.iter().cloned().chain(passed).collect()
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Journal {
     recent: VecDeque<String>,
     /// Both of those, once they are needed.
     mask: Option<Secrets>,
-    is_mute: bool,
+    suppress_output: bool,
     /// By call, for those whose output will have secrets, which the agent may print before it
     /// answers. So lines are held back until then, each with the latest such call of its time.
     pointers: BTreeMap<u64, Vec<String>>,
@@ -51,7 +51,7 @@ impl Journal {
 
     pub fn begin(&mut self, call: u64, task: &Task) {
         let Some(sensitive) = &task.sensitive else { return };
-        self.is_mute |= sensitive.is_mute;
+        self.suppress_output |= sensitive.suppress_output;
         self.secrets.insert(call, sensitive.secrets.clone());
         self.mask = None;
         if !sensitive.pointers.is_empty() {
@@ -102,7 +102,7 @@ impl Journal {
     }
 
     pub fn masked(&mut self, text: &str) -> String {
-        if self.is_mute {
+        if self.suppress_output {
             return MASK.to_owned();
         }
         let mask = self.mask.get_or_insert_with(|| {

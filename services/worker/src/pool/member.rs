@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_protocol::{Attempt, Code, Outcome, Remarks, Report, StepError, Task};
+use belay_protocol::{Attempt, Code, Outcome, Report, ReportMetadata, StepError, Task};
 use belay_spec::units;
 use tokio::time::Instant;
 
@@ -103,7 +103,7 @@ impl Member {
 
     pub fn suspects(&self) -> Vec<Attempt> {
         let tasks = self.calls.values().map(|call| &call.task);
-        tasks.filter(|task| task.suspicion.is_some()).map(|task| task.attempt.clone()).collect()
+        tasks.filter(|task| task.quarantine.is_some()).map(|task| task.attempt.clone()).collect()
     }
 
     fn find(&self, attempt: &Attempt) -> Option<(u64, &Call)> {
@@ -154,7 +154,7 @@ impl Member {
 
     /// Delivers the task, or for one that is irreversible or under suspicion returns the claim to make first.
     pub fn accept(&mut self, id: u64, task: Task, now: Instant, worker: &str) -> Option<Report> {
-        if !task.needs_claim && task.suspicion.is_none() {
+        if !task.needs_claim && task.quarantine.is_none() {
             self.deliver(id, task, now);
             return None;
         }
@@ -268,25 +268,25 @@ impl Member {
         &mut self,
         id: u64,
         outcome: Outcome,
-        mut remarks: Option<Box<Remarks>>,
+        mut metadata: Option<Box<ReportMetadata>>,
     ) -> Option<Report> {
         let deadline = self.calls.get(&id)?.deadline;
         let task = self.remove(id)?;
         let took = (deadline - Duration::from_millis(task.timeout_ms as u64)).elapsed();
-        self.meters.call_ended(&task, took, &outcome, remarks.as_deref());
+        self.meters.call_ended(&task, took, &outcome, metadata.as_deref());
         let output = if let Outcome::Result { output } = &outcome { Some(output) } else { None };
         let log = self.journal.end(id, output);
         if !log.is_empty() {
-            remarks.get_or_insert_default().log = log;
+            metadata.get_or_insert_default().log = log;
         }
-        Some(Report { attempt: task.attempt, outcome, remarks })
+        Some(Report { attempt: task.attempt, outcome, metadata })
     }
 
     pub fn answer(
         &mut self,
         id: Option<u64>,
         outcome: Outcome,
-        remarks: Option<Box<Remarks>>,
+        metadata: Option<Box<ReportMetadata>>,
     ) -> Option<Report> {
         let only_call = self.calls.keys().next().filter(|_| self.calls.len() == 1).copied();
         let id = id.or(only_call)?;
@@ -298,7 +298,7 @@ impl Member {
                 None
             }
             _ if call.verdict.as_ref().is_some_and(is_too_large) => None,
-            _ if outcome.is_final() => self.conclude(id, outcome, remarks),
+            _ if outcome.is_final() => self.conclude(id, outcome, metadata),
             _ => Some(Report::new(call.task.attempt.clone(), outcome)),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_protocol::{Outcome, Remarks, Task, TraceParent};
+use belay_protocol::{Outcome, ReportMetadata, Task, TraceParent};
 use belay_telemetry::{Span, SpanKind, is_exporting};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
@@ -37,7 +37,7 @@ impl Meters {
         task: &Task,
         took: Duration,
         outcome: &Outcome,
-        remarks: Option<&Remarks>,
+        metadata: Option<&ReportMetadata>,
     ) {
         let code = match outcome {
             Outcome::Error { code, .. } => Some(*code),
@@ -48,7 +48,7 @@ impl Meters {
         code.inspect(|_| self.failures.increment(1));
 
         let Some(mut span) = span(task, took) else { return };
-        if let Some(spend) = remarks.and_then(|remarks| remarks.usage.as_ref()) {
+        if let Some(spend) = metadata.and_then(|metadata| metadata.usage.as_ref()) {
             span = (span.with("gen_ai.usage.input_tokens", i64::from(spend.input_tokens)))
                 .with("gen_ai.usage.output_tokens", i64::from(spend.output_tokens))
                 .with("belay.cost", spend.cost);

@@ -9,7 +9,9 @@ mod restarts;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_protocol::{Attempt, Code, Control, Order, Outcome, Report, StepError, Suspicion, Task};
+use belay_protocol::{
+    Attempt, Code, Control, Directive, Outcome, Quarantine, Report, StepError, Task,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -132,8 +134,8 @@ impl Pool {
                     self.restarts = Restarts::default();
                     self.members.iter_mut().for_each(Member::retire);
                 }
-                match task.suspicion {
-                    Some(Suspicion::Isolated) => self.isolation.hold(task),
+                match task.quarantine {
+                    Some(Quarantine::Isolated) => self.isolation.hold(task),
                     _ => self.backlog.push(task),
                 }
             }
@@ -143,7 +145,7 @@ impl Pool {
                 tasks_waiting: self.backlog.len() + self.isolation.waiting(),
                 fails_to_start: self.restarts.is_hopeless(),
             })),
-            Input::Control(Control { attempt, order }) => self.obey(attempt, order),
+            Input::Control(Control { attempt, directive }) => self.obey(attempt, directive),
             Input::Configure(launch) if self.launch.as_ref() == launch.as_deref() => {}
             Input::Configure(launch) => {
                 self.launch = launch.map(|launch| *launch);
@@ -153,19 +155,21 @@ impl Pool {
         }
     }
 
-    fn obey(&mut self, attempt: Attempt, order: Order) {
+    fn obey(&mut self, attempt: Attempt, directive: Directive) {
         let holder = self.members.iter_mut().find(|member| member.holds(&attempt));
-        match (holder, order) {
-            (Some(member), Order::Grant { worker }) if worker == self.site.worker_id => {
+        match (holder, directive) {
+            (Some(member), Directive::Grant { worker }) if worker == self.site.worker_id => {
                 self.reports.extend(member.grant(&attempt, &self.site))
             }
-            (Some(member), Order::Grant { .. }) => self.reports.extend(member.concede(&attempt)),
-            (Some(member), Order::Stop) => self.reports.extend(member.stop(&attempt)),
-            (None, Order::Stop) => {
+            (Some(member), Directive::Grant { .. }) => {
+                self.reports.extend(member.concede(&attempt))
+            }
+            (Some(member), Directive::Stop) => self.reports.extend(member.stop(&attempt)),
+            (None, Directive::Stop) => {
                 let task = self.isolation.remove(&attempt).or_else(|| self.backlog.stop(&attempt));
                 self.reports.extend(task.map(stopped));
             }
-            (None, Order::Grant { .. }) => {}
+            (None, Directive::Grant { .. }) => {}
         }
     }
 
@@ -180,9 +184,9 @@ impl Pool {
                 self.restarts.started();
             }
             News::Said(Said::Incompatible(cause)) => member.fail_start(Code::Crashed.error(cause)),
-            News::Said(Said::About { id, outcome, remarks }) => {
+            News::Said(Said::About { id, outcome, metadata }) => {
                 self.restarts.answered();
-                self.reports.extend(member.answer(id, outcome, remarks));
+                self.reports.extend(member.answer(id, outcome, metadata));
             }
             News::Printed(line) => member.hear(line),
             News::Said(Said::Stray) => member.has_strayed = true,

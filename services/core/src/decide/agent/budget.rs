@@ -3,7 +3,7 @@
 //! What a model call costs is known only afterwards. So a call in flight has a step set aside for
 //! it, and all the calls under a budget of tokens or cost take turns, however they are nested.
 
-use belay_protocol::{BudgetLeft, Code, Millis, Spend, StepError};
+use belay_protocol::{BudgetLeft, Code, Millis, ModelUsage, StepError};
 use belay_spec::units::Duration;
 
 use crate::decide::Decider;
@@ -79,7 +79,7 @@ impl Decider<'_> {
     pub(in crate::decide) fn count_silent_call(&mut self, step: StepId) {
         if self.owes_a_step(&self.run.steps[&step]) && self.run.agents_around(step).next().is_some()
         {
-            let spend = Spend { model: "unknown".to_owned(), ..Spend::default() };
+            let spend = ModelUsage { model: "unknown".to_owned(), ..ModelUsage::default() };
             self.emit(step, Fact::TokensSpent { step, spend });
         }
     }

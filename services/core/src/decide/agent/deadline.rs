@@ -1,6 +1,6 @@
 //! What happens when an agent's time is spent.
 
-use belay_protocol::Order;
+use belay_protocol::Directive;
 use belay_spec::SideEffect;
 
 use crate::decide::Decider;
@@ -26,7 +26,7 @@ impl Decider<'_> {
                 }
                 Kind::Call(call) if is_a_tool && call.effect == SideEffect::Repeatable => {
                     if step.flight().is_some() {
-                        self.tell(self.run.attempt(id, call), Order::Stop);
+                        self.tell(self.run.attempt(id, call), Directive::Stop);
                         self.count_silent_call(id);
                     }
                     self.emit(id, Fact::StepFailed { step: id, error });

@@ -8,7 +8,7 @@ use std::path::{Component, Path};
 use belay_protocol::{Code, Json, StepError};
 use belay_spec::Schema;
 use belay_spec::expr::Template;
-use belay_spec::plan::{ActionKind, Machine};
+use belay_spec::plan::{ActionKind, CompiledWorkflow};
 use serde_json::{Value, json};
 
 use crate::StepId;
@@ -53,7 +53,7 @@ impl<'a> Decider<'a> {
     fn named_repositories(&self, step: StepId) -> Vec<String> {
         let opened = self.run.frame(ROOT).1.workspace.base.iter();
         let mut named: Vec<_> = opened.map(|base| base.repository.clone()).collect();
-        for input in self.plan.machines.values().flat_map(|it| self.inputs_of_git_open(it)) {
+        for input in self.plan.workflows.values().flat_map(|it| self.inputs_of_git_open(it)) {
             if let Some(Template::Literal(Value::String(name))) = argument_in(input) {
                 named.push(name.clone());
             }
@@ -63,7 +63,7 @@ impl<'a> Decider<'a> {
 
         for frame in self.run.lineage(step) {
             let Some(flow) = self.run.steps[&frame].as_flow() else { continue };
-            let machine = &self.plan.machines[&flow.workflow];
+            let machine = &self.plan.workflows[&flow.workflow];
             if self.run.agents_around(frame).next().is_some() {
                 let fields = self.repository_fields(machine);
                 let schemas = machine.input.iter().flat_map(|input| schemas_of(input, &fields));
@@ -87,7 +87,7 @@ impl<'a> Decider<'a> {
         for (id, _) in self.run.agents_around(step) {
             let (conversation, agent) = self.conversation(id);
             for (tool, limit) in agent.tools_of(conversation.brief.role.as_deref()) {
-                let fields = match self.plan.machines.get(tool) {
+                let fields = match self.plan.workflows.get(tool) {
                     _ if self.plan.runs_git_tool(tool, TOOL) => vec![ARGUMENT],
                     Some(machine) => self.repository_fields(machine),
                     None => continue,
@@ -98,7 +98,7 @@ impl<'a> Decider<'a> {
         limits
     }
 
-    fn inputs_of_git_open(&self, machine: &'a Machine) -> Vec<&'a Template> {
+    fn inputs_of_git_open(&self, machine: &'a CompiledWorkflow) -> Vec<&'a Template> {
         let inputs = machine.actions().filter_map(|action| match &action.kind {
             ActionKind::Call { agent, input } if self.plan.runs_git_tool(agent, TOOL) => {
                 Some(input)
@@ -109,7 +109,7 @@ impl<'a> Decider<'a> {
     }
 
     /// The fields of a workflow's input that it passes to `git_open` as the repository.
-    fn repository_fields(&self, machine: &'a Machine) -> Vec<&'a str> {
+    fn repository_fields(&self, machine: &'a CompiledWorkflow) -> Vec<&'a str> {
         let arguments = self.inputs_of_git_open(machine).into_iter().filter_map(argument_in);
         let reads = arguments.flat_map(|it| it.expressions("")).flat_map(|(_, it)| it.reads());
         reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()

@@ -85,7 +85,7 @@ pub(super) fn poll(site: &Site, name: &str, access: &Access, stop: &Stop) -> Res
     let carrier = site.carrier(Origin::Http);
     let mut seat =
         carrier.map(|topic| topic.feed()?.leader_lease(&format!("http.{name}"))).transpose()?;
-    let mut is_seated = || seat.as_mut().map_or(Ok(true), |seat| seat.is_mine());
+    let mut is_seated = || seat.as_mut().map_or(Ok(true), |seat| seat.is_held());
     let store = site.store()?;
     while !(is_seated()? && has_caught_up(site, &store)?) {
         if !stop.pause(POLL) {

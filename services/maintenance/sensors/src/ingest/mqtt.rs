@@ -74,7 +74,7 @@ pub(super) fn record(site: &Site, name: &str, login: &Login, stop: &Stop) -> Res
 
 impl Recorder<'_> {
     fn is_seated(&mut self) -> Result<bool> {
-        self.seat.as_mut().map_or(Ok(true), |seat| seat.is_mine())
+        self.seat.as_mut().map_or(Ok(true), |seat| seat.is_held())
     }
 
     /// The births and counts of the last session, on whichever node, come by the topic.

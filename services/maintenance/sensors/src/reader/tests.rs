@@ -1,4 +1,4 @@
-use belay_protocol::feed::{Brokers, Feed, Follower, LeaderLease, Offsets};
+use belay_protocol::feed::{Brokers, Feed, FeedConsumer, LeaderLease, Offsets};
 
 use super::*;
 use crate::batch::Batch;
@@ -7,11 +7,11 @@ use crate::batch::Batch;
 struct Backlog;
 
 impl Brokers for Backlog {
-    fn own(&self, _: &str, _: Option<Duration>) -> Arc<dyn Feed> {
+    fn internal_topic(&self, _: &str, _: Option<Duration>) -> Arc<dyn Feed> {
         Arc::new(Self)
     }
 
-    fn foreign(&self, _: &str) -> Arc<dyn Feed> {
+    fn external_topic(&self, _: &str) -> Arc<dyn Feed> {
         Arc::new(Self)
     }
 }
@@ -29,7 +29,7 @@ impl Feed for Backlog {
         anyhow::bail!("busy")
     }
 
-    fn follow(&self, _: &Offsets) -> Result<Box<dyn Follower>> {
+    fn follow(&self, _: &Offsets) -> Result<Box<dyn FeedConsumer>> {
         anyhow::bail!("busy")
     }
 

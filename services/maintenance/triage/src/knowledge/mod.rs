@@ -52,7 +52,7 @@ pub struct Home {
 impl Home {
     /// Each log has a folder of its own, so that a wrong flag can never mix two up.
     pub(crate) fn log(&self) -> Log {
-        let feed = self.brokers.as_ref().map(|brokers| brokers.own("knowledge", None));
+        let feed = self.brokers.as_ref().map(|brokers| brokers.internal_topic("knowledge", None));
         let folder = self.data.join(feed.as_ref().map_or_else(embedded_folder, |feed| {
             Path::new(FOLDER).join(format!("kafka-{}", feed.topic()))
         }));
@@ -64,7 +64,7 @@ impl Home {
     pub(crate) fn ticket_log(&self) -> Log {
         let log = self.log();
         let backend = match &self.brokers {
-            Some(brokers) => Backend::Topic(brokers.own("reported-faults", None)),
+            Some(brokers) => Backend::Topic(brokers.internal_topic("reported-faults", None)),
             None => Backend::File(log.folder.join(TICKET_LOG)),
         };
         Log { backend, ..log }

@@ -140,13 +140,13 @@ mod tests {
     fn names_may_be_fuller_but_must_not_differ() {
         let vocabulary = Vocabulary::load(&Plant::default()).unwrap();
         let cases = [
-            ("LeaderLease broken", "broken seat again", true),
+            ("Seat broken", "broken seat again", true),
             ("Pump seal leaking", "pump leaks badly at the seal", true),
             ("seal on pump dripping onto plinth", "pump mechanical seal leaking", true),
             ("Pump vibrating after motor change", "feed pump vibration high", true),
             ("泵轴承异响", "pump bearing noisy", true),
             ("L/H boom cyl leaking", "repair oil leak boom cylinder", true),
-            ("LeaderLease broken", "Broken grease line on bucket", false),
+            ("Seat broken", "Broken grease line on bucket", false),
             ("bucket tooth broken", "Broken grease line on bucket", false),
             ("pump seal leaking", "pump flange leaking", false),
             ("boom cylinder leaking", "stick cylinder leaking", false),

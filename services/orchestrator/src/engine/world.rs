@@ -8,18 +8,18 @@ use belay_store::StoreError;
 use super::Engine;
 
 /// The core cannot fail on I/O, so a failed read is kept here, and ends the batch afterwards.
-pub(super) struct Surroundings<'a> {
+pub(super) struct EngineWorld<'a> {
     pub engine: &'a mut Engine,
     pub failure: Option<StoreError>,
 }
 
-impl Surroundings<'_> {
-    fn or_note<T: Default>(&mut self, read: Result<T, StoreError>) -> T {
+impl EngineWorld<'_> {
+    fn or_record_failure<T: Default>(&mut self, read: Result<T, StoreError>) -> T {
         read.map_err(|failure| self.failure = Some(failure)).unwrap_or_default()
     }
 }
 
-impl World for Surroundings<'_> {
+impl World for EngineWorld<'_> {
     fn now_ms(&self) -> Millis {
         self.engine.now_ms
     }
@@ -33,16 +33,16 @@ impl World for Surroundings<'_> {
     }
 
     fn history(&mut self, run_id: &str, from_seq: i64, limit: usize) -> Vec<Event> {
-        self.or_note(self.engine.buffer.history(run_id, from_seq, limit))
+        self.or_record_failure(self.engine.buffer.history(run_id, from_seq, limit))
     }
 
     fn has_history(&mut self) -> bool {
         let gap = self.engine.buffer.store().gap(self.engine.buffer.partition());
-        self.or_note(gap).is_none()
+        self.or_record_failure(gap).is_none()
     }
 
     fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)> {
-        self.or_note(self.engine.buffer.store().last_good(reuse_key))
+        self.or_record_failure(self.engine.buffer.store().last_good(reuse_key))
     }
 
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {

@@ -14,24 +14,24 @@ type Settings = &'static [(&'static str, &'static str)];
 
 const IN_SYNC_LEADERS_ONLY: (&str, &str) = ("unclean.leader.election.enable", "false");
 /// Losing a record of these would lose a run, so they have no time limit.
-pub(super) const FOR_EVER: Settings = &[
+pub(super) const KEEP_FOREVER: Settings = &[
     ("cleanup.policy", "delete"),
     ("retention.ms", "-1"),
     ("retention.bytes", "-1"),
     IN_SYNC_LEADERS_ONLY,
 ];
-const LATEST_OF_EACH_KEY: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
+const COMPACTED: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
 /// Kafka compacts only segments that are closed, and until then keeps what retention has deleted.
 const SMALL_SEGMENTS: Settings =
     &[("segment.bytes", "33554432"), ("max.compaction.lag.ms", "86400000")];
 const TINY_SEGMENTS: Settings = &[("segment.bytes", "1048576")];
 /// Only workers that are running now read these.
-const BRIEFLY: Settings = &[("retention.ms", "3600000")];
+const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
 /// Kafka's default, which every record fits.
 const USUAL_RECORD_BYTES: usize = 1_000_000;
 
 #[derive(Clone, Default)]
-pub(crate) struct Topic {
+pub(crate) struct TopicSpec {
     pub name: String,
     pub partitions: u16,
     /// Runs are placed by the number of partitions.
@@ -43,20 +43,23 @@ pub(crate) struct Topic {
 }
 
 impl Cluster {
-    pub(super) fn topics_of(&self, catalog: &Catalog) -> Vec<Topic> {
+    pub(super) fn topics_of(&self, catalog: &Catalog) -> Vec<TopicSpec> {
         let plain = |name: &str, partitions| self.plain(name, partitions);
-        let by_run =
-            |name, required| Topic { is_by_run: true, required, ..plain(name, self.partitions()) };
+        let by_run = |name, required| TopicSpec {
+            is_by_run: true,
+            required,
+            ..plain(name, self.partitions())
+        };
         let mut topics = vec![
-            by_run("events", FOR_EVER),
-            by_run("commands", FOR_EVER),
-            Topic { suggested: SMALL_SEGMENTS, ..by_run("snapshots", LATEST_OF_EACH_KEY) },
-            by_run(crate::parts::TOPIC, FOR_EVER),
-            Topic { suggested: BRIEFLY, ..plain("controls", 1) },
+            by_run("events", KEEP_FOREVER),
+            by_run("commands", KEEP_FOREVER),
+            TopicSpec { suggested: SMALL_SEGMENTS, ..by_run("snapshots", COMPACTED) },
+            by_run(crate::offload::TOPIC, KEEP_FOREVER),
+            TopicSpec { suggested: KEEP_BRIEFLY, ..plain("controls", 1) },
             plain("escalations", 1),
             plain("rejected", 1),
-            Topic {
-                required: LATEST_OF_EACH_KEY,
+            TopicSpec {
+                required: COMPACTED,
                 suggested: TINY_SEGMENTS,
                 ..plain(crate::registry::TOPIC, 1)
             },
@@ -65,43 +68,49 @@ impl Cluster {
         for workflow in catalog.plans.keys() {
             // Its owner may have made it otherwise, so this is not required.
             let inputs = plain(&format!("{workflow}.in"), self.partitions());
-            topics.extend([Topic { suggested: FOR_EVER, ..inputs }, self.outputs(workflow)]);
+            topics
+                .extend([TopicSpec { suggested: KEEP_FOREVER, ..inputs }, self.outputs(workflow)]);
         }
         topics
     }
 
-    pub(crate) fn tasks(&self, agent: &str) -> Topic {
+    pub(crate) fn tasks(&self, agent: &str) -> TopicSpec {
         let partitions = self.settings.task_partitions.get();
-        Topic { name: self.tasks_topic(agent), partitions, required: FOR_EVER, ..Topic::default() }
+        TopicSpec {
+            name: self.tasks_topic(agent),
+            partitions,
+            required: KEEP_FOREVER,
+            ..TopicSpec::default()
+        }
     }
 
-    pub(crate) fn outputs(&self, workflow: &str) -> Topic {
+    pub(crate) fn outputs(&self, workflow: &str) -> TopicSpec {
         self.plain(&format!("{workflow}.out"), self.partitions())
     }
 
-    fn plain(&self, name: &str, partitions: u16) -> Topic {
-        Topic { name: self.name(name), partitions, ..Topic::default() }
+    fn plain(&self, name: &str, partitions: u16) -> TopicSpec {
+        TopicSpec { name: self.name(name), partitions, ..TopicSpec::default() }
     }
 }
 
-impl Topic {
+impl TopicSpec {
     pub fn feed(name: &str, retention: Option<Duration>) -> Self {
         Self {
             name: name.to_owned(),
             partitions: 1,
             max_bytes: Some(MAX_RECORD_BYTES.to_string()),
-            suggested: if retention.is_some() { &[IN_SYNC_LEADERS_ONLY] } else { FOR_EVER },
+            suggested: if retention.is_some() { &[IN_SYNC_LEADERS_ONLY] } else { KEEP_FOREVER },
             retention_ms: retention.map(|time| time.as_millis().to_string()),
             ..Self::default()
         }
     }
 
-    pub fn request(&self, copies: usize) -> NewTopic<'_> {
-        let replication = TopicReplication::Fixed(copies as i32);
+    pub fn request(&self, replicas: usize) -> NewTopic<'_> {
+        let replication = TopicReplication::Fixed(replicas as i32);
         let chosen = [
             ("retention.ms", self.retention_ms.as_deref()),
             ("max.message.bytes", self.max_bytes.as_deref()),
-            ("min.insync.replicas", (copies > 2).then_some("2")),
+            ("min.insync.replicas", (replicas > 2).then_some("2")),
         ];
         let chosen = chosen.into_iter().filter_map(|(key, value)| Some((key, value?)));
         let new = NewTopic::new(&self.name, self.partitions.into(), replication);
@@ -111,9 +120,9 @@ impl Topic {
 
     /// The setting by which an input topic drops records whether or not they have been read.
     pub fn expiry(&self, settings: &HashMap<String, String>) -> Option<String> {
-        let is_input = self.name.ends_with(".in") && self.suggested == FOR_EVER;
+        let is_input = self.name.ends_with(".in") && self.suggested == KEEP_FOREVER;
         let mut limits =
-            FOR_EVER.iter().filter(|setting| is_input && **setting != IN_SYNC_LEADERS_ONLY);
+            KEEP_FOREVER.iter().filter(|setting| is_input && **setting != IN_SYNC_LEADERS_ONLY);
         limits.find_map(|(key, wanted)| {
             let found = settings.get(*key).filter(|found| found != wanted)?;
             Some(format!("{key}={found}; set it to {wanted}"))

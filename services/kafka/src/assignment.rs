@@ -11,19 +11,19 @@ use belay_orchestrator::Supervisor;
 use rdkafka::consumer::Consumer;
 use tokio_util::sync::CancellationToken;
 
-use crate::group::{self, Change};
-use crate::{Cluster, POLL, keep_trying};
+use crate::group::{self, AssignmentChange};
+use crate::{Cluster, POLL, run_with_restarts};
 
 #[derive(Clone)]
-pub struct Placement(Arc<[AtomicBool]>);
+pub struct Assignment(Arc<[AtomicBool]>);
 
-impl Placement {
+impl Assignment {
     /// Owns nothing until it joins.
     pub(crate) fn new(cluster: &Cluster) -> Self {
         Self((0..cluster.partitions()).map(|_| AtomicBool::new(false)).collect())
     }
 
-    pub fn is_mine(&self, partition: u16) -> bool {
+    pub fn owns(&self, partition: u16) -> bool {
         self.0[usize::from(partition)].load(Ordering::Relaxed)
     }
 
@@ -35,29 +35,31 @@ impl Placement {
         ready: Vec<CancellationToken>,
         supervisor: &Supervisor,
     ) -> Result<()> {
-        let placement = self.clone();
+        let assignment = self.clone();
         let cluster = cluster.clone();
         supervisor.spawn("placement", move |supervisor| {
             while !ready.iter().all(CancellationToken::is_cancelled) && !supervisor.is_stopping() {
                 supervisor.pause(POLL / 10);
             }
-            keep_trying(supervisor, "placement", || placement.attend(&cluster, supervisor))
+            run_with_restarts(supervisor, "placement", || {
+                assignment.stay_in_group(&cluster, supervisor)
+            })
         })
     }
 
-    fn attend(&self, cluster: &Cluster, supervisor: &Supervisor) -> Result<()> {
+    fn stay_in_group(&self, cluster: &Cluster, supervisor: &Supervisor) -> Result<()> {
         let mine = self.0.clone();
         let topics = [cluster.name("commands")];
         let member =
             group::join(cluster, "orchestrators", &topics, move |member, change, partitions| {
                 // Each partition's owner reads its commands itself, from the position in the log.
-                if change == Change::Gained {
+                if change == AssignmentChange::Assigned {
                     let _ = member.pause(partitions);
                 }
                 for flag in
                     partitions.elements().iter().filter_map(|p| mine.get(p.partition() as usize))
                 {
-                    flag.store(change == Change::Gained, Ordering::Relaxed);
+                    flag.store(change == AssignmentChange::Assigned, Ordering::Relaxed);
                 }
             })?;
         while !supervisor.is_leaving() {

@@ -6,7 +6,7 @@ mod compare;
 mod suite;
 
 pub use compare::first_difference;
-pub use suite::{CaseResult, Route, Suite};
+pub use suite::{CaseResult, Suite, TransitionId};
 
 use belay_core::{
     Command, Effect, Event, Fork, ForkRequest, MemoryWorld, Refusal, Run, Start, decide,
@@ -14,14 +14,14 @@ use belay_core::{
 use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
 use belay_spec::Plan;
 
-pub struct Rehearsal<'a> {
+pub struct InMemoryRun<'a> {
     plan: &'a Plan,
     run_id: String,
     run: Option<Run>,
     world: MemoryWorld,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> InMemoryRun<'a> {
     pub fn start(plan: &'a Plan, input: Json) -> Result<(Self, Vec<Effect>), Refusal> {
         Self::begin(plan, Start::new(plan.hash().to_owned(), input, "test".to_owned()), None, 0)
     }
@@ -52,14 +52,14 @@ impl<'a> Rehearsal<'a> {
     ) -> Result<(Self, Vec<Effect>), Refusal> {
         let run_id =
             Start::admit(plan.workflow(), &start.input, id, MAX_VALUE_BYTES, |_| String::new());
-        let mut rehearsal = Self {
+        let mut in_memory = Self {
             plan,
             run_id: run_id.map_err(Refusal::Rejected)?,
             run: None,
             world: MemoryWorld::starting_at(now_ms),
         };
-        let effects = rehearsal.send(Command::Start(start))?;
-        Ok((rehearsal, effects))
+        let effects = in_memory.send(Command::Start(start))?;
+        Ok((in_memory, effects))
     }
 
     pub fn send(&mut self, command: Command) -> Result<Vec<Effect>, Refusal> {
@@ -75,7 +75,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     pub fn run(&self) -> &Run {
-        self.run.as_ref().expect("a rehearsal exists only once its run has started")
+        self.run.as_ref().expect("this exists only once its run has started")
     }
 
     pub fn history(&self) -> &[Event] {

@@ -13,13 +13,13 @@ use super::typos;
 /// Recursive schemas are compared this deep.
 const MAX_DEPTH: usize = 4;
 
-pub(super) struct Misfit {
+pub(super) struct Mismatch {
     /// A JSON pointer into the value.
     pub at: String,
     pub cause: String,
 }
 
-pub(super) fn misfits(given: &Shape, wanted: &Value) -> Vec<Misfit> {
+pub(super) fn mismatches(given: &Shape, wanted: &Value) -> Vec<Mismatch> {
     let mut found = Vec::new();
     let wanted = Shape::of(wanted);
     compare(given, &wanted, "", &mut found);
@@ -29,20 +29,22 @@ pub(super) fn misfits(given: &Shape, wanted: &Value) -> Vec<Misfit> {
     found
 }
 
-fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
-    let Shape::Schema { root, facets } = wanted else { return };
+fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
+    let Shape::Schema { root, subschemas } = wanted else { return };
     let what =
         if at.is_empty() { "it".to_owned() } else { format!("`{}`", at[1..].replace('/', ".")) };
-    let mut misfit = |at: &str, cause: String| found.push(Misfit { at: at.to_owned(), cause });
+    let mut mismatch = |at: &str, cause: String| found.push(Mismatch { at: at.to_owned(), cause });
     if !given.types().overlaps(wanted.types()) {
         let given = given.types().describe();
         let wanted = wanted.types().describe();
-        return misfit(at, format!("{what} is of type {given}, and must be {wanted}"));
+        return mismatch(at, format!("{what} is of type {given}, and must be {wanted}"));
     }
     if let Shape::Literal(value) = given {
-        let schemas = facets.iter().filter_map(|facet| Schema::compile(facet).ok());
-        let faults = schemas.filter_map(|schema| schema.validate(&Json::of(value)).err());
-        return faults.take(1).for_each(|cause| misfit(at, format!("{what} cannot fit: {cause}")));
+        let schemas = subschemas.iter().filter_map(|subschema| Schema::compile(subschema).ok());
+        let violations = schemas.filter_map(|schema| schema.validate(&Json::of(value)).err());
+        return violations
+            .take(1)
+            .for_each(|cause| mismatch(at, format!("{what} cannot fit: {cause}")));
     }
     if at.matches('/').count() >= MAX_DEPTH {
         return;
@@ -59,19 +61,21 @@ fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
         return;
     }
     let has_default = |name| match wanted.field(name) {
-        Ok(Shape::Schema { facets, .. }) => {
-            facets.iter().any(|facet| facet.get("default").is_some())
+        Ok(Shape::Schema { subschemas, .. }) => {
+            subschemas.iter().any(|subschema| subschema.get("default").is_some())
         }
         _ => false,
     };
-    let mut needed: Vec<_> = facets.iter().flat_map(|facet| required(root, facet)).collect();
+    let mut needed: Vec<_> =
+        subschemas.iter().flat_map(|subschema| required(root, subschema)).collect();
     needed.sort_unstable();
     needed.dedup();
     for name in needed.into_iter().filter(|name| given.field(name).is_err() && !has_default(name)) {
-        misfit(at, format!("the required `{name}` is not given"));
+        mismatch(at, format!("the required `{name}` is not given"));
     }
-    let is_strict =
-        facets.iter().any(|facet| facet.get("additionalProperties") == Some(&false.into()));
+    let is_strict = subschemas
+        .iter()
+        .any(|subschema| subschema.get("additionalProperties") == Some(&false.into()));
     for name in given.listed() {
         let at = format!("{at}/{}", pointer_token(name));
         match (given.field(name), wanted.field(name)) {
@@ -79,7 +83,7 @@ fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Misfit>) {
             // A schema may list a field that never comes, but a written one always does.
             (_, Err(listed)) if is_strict && matches!(given, Shape::Object(_)) => {
                 let cause = format!("`{name}` is not allowed: {}", choose_among(name, listed));
-                found.push(Misfit { at, cause });
+                found.push(Mismatch { at, cause });
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ use crate::check::{Diagnostic, Document, SourceFile};
 #[derive(Serialize)]
 pub struct Suite {
     pub results: Vec<CaseResult>,
-    pub untaken: Vec<Route>,
+    pub untaken: Vec<TransitionId>,
 }
 
 #[derive(Debug, Serialize)]
@@ -29,7 +29,7 @@ pub struct CaseResult {
 
 /// One entry of a state's `transitions` or `on_error`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Route {
+pub struct TransitionId {
     pub workflow: String,
     pub state: String,
     pub on_error: bool,
@@ -40,19 +40,19 @@ pub struct Route {
 impl Suite {
     /// Fails, running nothing, if the files themselves have mistakes.
     pub fn run(catalog: &Catalog, files: &[SourceFile]) -> Result<Self, Vec<Diagnostic>> {
-        let mut mistakes = Vec::new();
+        let mut diagnostics = Vec::new();
         let read: Vec<_> =
-            files.iter().filter_map(|file| read(catalog, file, &mut mistakes)).collect();
-        if !mistakes.is_empty() {
-            return Err(mistakes);
+            files.iter().filter_map(|file| read(catalog, file, &mut diagnostics)).collect();
+        if !diagnostics.is_empty() {
+            return Err(diagnostics);
         }
         let mut results = Vec::new();
         let mut taken = BTreeSet::new();
         for (document, plan, cases) in &read {
             for (index, case) in cases.cases.iter().enumerate() {
-                let failures = match case::play(plan, case, &cases.mocks) {
+                let failures = match case::run(plan, case, &cases.mocks) {
                     Ok((observed, history)) => {
-                        taken.extend(routes_taken(plan, &history));
+                        taken.extend(transitions_taken(plan, &history));
                         compare::differences(&case.expect, &observed)
                     }
                     Err(cause) => vec![cause],
@@ -71,8 +71,8 @@ impl Suite {
         let untaken = catalog
             .plans
             .values()
-            .flat_map(|plan| routes(plan))
-            .filter(|route| !taken.contains(route));
+            .flat_map(|plan| transitions_of(plan))
+            .filter(|transition| !taken.contains(transition));
         Ok(Self { results, untaken: untaken.collect() })
     }
 }
@@ -80,22 +80,23 @@ impl Suite {
 fn read<'a>(
     catalog: &'a Catalog,
     file: &'a SourceFile,
-    mistakes: &mut Vec<Diagnostic>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<(Document<'a>, &'a Plan, Cases)> {
-    let document = Document::parse(file).map_err(|mistake| mistakes.push(*mistake)).ok()?;
-    let cases: Cases = document.typed(mistakes)?;
+    let document =
+        Document::parse(file).map_err(|diagnostic| diagnostics.push(*diagnostic)).ok()?;
+    let cases: Cases = document.typed(diagnostics)?;
     let Some(plan) = catalog.plans.get(&cases.workflow) else {
         let fix = choose_among(&cases.workflow, catalog.plans.keys().map(String::as_str));
-        mistakes.push(document.diagnose(
+        diagnostics.push(document.diagnose(
             "/workflow",
             format!("there is no workflow `{}`", cases.workflow),
             fix,
         ));
         return None;
     };
-    check_mocks(&cases.mocks, "/mocks", plan, &document, mistakes);
+    check_mocks(&cases.mocks, "/mocks", plan, &document, diagnostics);
     for (index, case) in cases.cases.iter().enumerate() {
-        check_mocks(&case.mocks, &format!("/cases/{index}/mocks"), plan, &document, mistakes);
+        check_mocks(&case.mocks, &format!("/cases/{index}/mocks"), plan, &document, diagnostics);
     }
     Some((document, plan, cases))
 }
@@ -105,13 +106,13 @@ fn check_mocks(
     at: &str,
     plan: &Plan,
     document: &Document,
-    mistakes: &mut Vec<Diagnostic>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) {
     for (name, answers) in mocks {
         let at = format!("{at}/{}", pointer_token(name));
         let Some(agent) = plan.agents.get(name) else {
             let fix = choose_among(name, plan.agents.keys().map(String::as_str));
-            mistakes.push(document.diagnose(
+            diagnostics.push(document.diagnose(
                 &at,
                 format!("`{}` never calls `{name}`", plan.workflow()),
                 fix,
@@ -119,20 +120,20 @@ fn check_mocks(
             continue;
         };
         for (index, mock) in answers.iter().enumerate() {
-            let fault = case::outcome(mock, agent).err();
-            mistakes.extend(fault.map(|cause| {
+            let error = case::outcome(mock, agent).err();
+            diagnostics.extend(error.map(|cause| {
                 document.diagnose(&format!("{at}/{index}"), cause, "correct the mock".to_owned())
             }));
         }
     }
 }
 
-fn routes(plan: &Plan) -> impl Iterator<Item = Route> {
-    plan.machines[plan.workflow()].states.iter().flat_map(move |(name, state)| {
+fn transitions_of(plan: &Plan) -> impl Iterator<Item = TransitionId> {
+    plan.workflows[plan.workflow()].states.iter().flat_map(move |(name, state)| {
         let transitions =
             state.transitions.iter().map(|transition| (false, &transition.target)).enumerate();
         let handlers = state.handlers.iter().map(|handler| (true, &handler.target)).enumerate();
-        transitions.chain(handlers).map(move |(index, (on_error, target))| Route {
+        transitions.chain(handlers).map(move |(index, (on_error, target))| TransitionId {
             workflow: plan.workflow().to_owned(),
             state: name.clone(),
             on_error,
@@ -143,14 +144,14 @@ fn routes(plan: &Plan) -> impl Iterator<Item = Route> {
 }
 
 /// An event names only the target, and two transitions can share one, so the history is replayed.
-fn routes_taken(plan: &Plan, history: &[Event]) -> Vec<Route> {
+fn transitions_taken(plan: &Plan, history: &[Event]) -> Vec<TransitionId> {
     let mut run = None::<Run>;
     let mut taken = Vec::new();
     for event in history {
         if let (Some(run), Fact::StateEntered { step, state: target, error }) = (&run, &event.fact)
         {
             let (workflow, state) = run.workflow_and_state(*step);
-            taken.extend(way_out(run, plan, *step, error.as_ref()).map(|index| Route {
+            taken.extend(way_out(run, plan, *step, error.as_ref()).map(|index| TransitionId {
                 workflow: workflow.to_owned(),
                 state: state.to_owned(),
                 on_error: error.is_some(),

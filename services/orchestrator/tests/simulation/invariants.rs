@@ -11,16 +11,16 @@ use belay_protocol::Code;
 use belay_store::{Audit, Store};
 
 use crate::broker::{Broker, Connection, Transaction};
-use crate::outside::Outside;
+use crate::clients::Clients;
 
-pub fn check<'a>(broker: &Rc<Broker>, outside: &Outside, stores: impl Iterator<Item = &'a Store>) {
+pub fn check<'a>(broker: &Rc<Broker>, clients: &Clients, stores: impl Iterator<Item = &'a Store>) {
     let log = broker.committed.borrow();
-    each_ticket_has_one_right_result(&log, outside);
+    each_ticket_has_one_right_result(&log, clients);
     no_task_is_sent_twice_or_after_its_step_finished(&log);
     each_command_counts_once(&log);
     let mut keys = HashSet::new();
     assert!(
-        outside.payments.iter().all(|paid| keys.insert(&paid.key)),
+        clients.payments.iter().all(|paid| keys.insert(&paid.key)),
         "an irreversible step ran twice"
     );
     every_store_is_what_the_log_leads_to(broker, stores);
@@ -28,10 +28,10 @@ pub fn check<'a>(broker: &Rc<Broker>, outside: &Outside, stores: impl Iterator<I
     for event in log.iter().flat_map(events) {
         match event.fact {
             Fact::AttemptLost { reason, .. } if reason.contains("stopped answering") => {
-                broker.dice.note("lease ran out")
+                broker.rng.count("lease ran out")
             }
             Fact::AttemptFailed { error, .. } if error.is(Code::InDoubt) => {
-                broker.dice.note("step in doubt")
+                broker.rng.count("step in doubt")
             }
             _ => {}
         }
@@ -46,15 +46,15 @@ fn events(transaction: &Transaction) -> impl Iterator<Item = Event> {
     })
 }
 
-fn each_ticket_has_one_right_result(log: &[Transaction], outside: &Outside) {
-    for ticket in 0..outside.tickets {
+fn each_ticket_has_one_right_result(log: &[Transaction], clients: &Clients) {
+    for ticket in 0..clients.tickets {
         let run_id = format!("w:{ticket}");
         let lines = log.iter().flat_map(|transaction| &transaction.ended);
         let lines: Vec<_> = lines.filter(|line| line.run_id.as_ref() == Some(&run_id)).collect();
         let [line] = lines[..] else { panic!("{run_id} has {} results", lines.len()) };
         let is_right = match line.status {
             Status::Succeeded => *line.output.value() == ticket * 10 + 3,
-            Status::Cancelled => outside.cancelled.contains(&run_id),
+            Status::Cancelled => clients.cancelled.contains(&run_id),
             _ => line.error.as_ref().is_some_and(|error| error.is(Code::InDoubt)),
         };
         assert!(is_right, "a wrong result: {line:?}");

@@ -12,7 +12,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::disposal::Disposable;
+use crate::background_drop::BackgroundDrop;
 use crate::{Cluster, REQUEST_TIMEOUT, group, wire};
 
 pub(crate) const TOPIC: &str = "parts";
@@ -34,17 +34,17 @@ struct Parts {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Producers(Arc<Mutex<Vec<Disposable<FutureProducer>>>>);
+pub(crate) struct Producers(Arc<Mutex<Vec<BackgroundDrop<FutureProducer>>>>);
 
 impl Producers {
-    fn spare(&self) -> MutexGuard<'_, Vec<Disposable<FutureProducer>>> {
+    fn spare(&self) -> MutexGuard<'_, Vec<BackgroundDrop<FutureProducer>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Cluster {
     /// What to send in a record's place. For a large one it blocks until the parts are durable.
-    pub(crate) fn parcel<'a>(&self, bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
+    pub(crate) fn offload<'a>(&self, bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
         let packed = wire::pack(bytes, keys)?;
         if packed.len() <= wire::MAX_BYTES {
             return Ok(packed);
@@ -74,7 +74,7 @@ impl Cluster {
         Ok(serde_json::to_vec(&Pointer { version: 1, parts })?.into())
     }
 
-    fn parts_producer(&self) -> Result<Disposable<FutureProducer>> {
+    fn parts_producer(&self) -> Result<BackgroundDrop<FutureProducer>> {
         let mut config = self.producer_config();
         config.set("compression.type", "none");
         Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
@@ -82,7 +82,7 @@ impl Cluster {
 
     /// The record that a command or a task stands for. None if its parts are gone, since waiting
     /// would not help.
-    pub(crate) fn unwrap_parcel(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn resolve_offloaded(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
         let pointer =
             record.starts_with(POINTER_START).then(|| serde_json::from_slice(record).ok());
         let packed = match pointer.flatten() {

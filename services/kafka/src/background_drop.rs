@@ -16,7 +16,10 @@ pub async fn clients_closed() {
     let _ = tokio::time::timeout(CLOSING_TIME, THREADS.wait()).await;
 }
 
-pub(crate) fn apart(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+pub(crate) fn spawn_tracked(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
     let running = THREADS.token();
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
         work();
@@ -26,15 +29,15 @@ pub(crate) fn apart(name: &str, work: impl FnOnce() + Send + 'static) -> std::io
 }
 
 /// A client that can be dropped at no cost.
-pub(crate) struct Disposable<T: Send + 'static>(Option<T>);
+pub(crate) struct BackgroundDrop<T: Send + 'static>(Option<T>);
 
-impl<T: Send> From<T> for Disposable<T> {
+impl<T: Send> From<T> for BackgroundDrop<T> {
     fn from(client: T) -> Self {
         Self(Some(client))
     }
 }
 
-impl<T: Send> Deref for Disposable<T> {
+impl<T: Send> Deref for BackgroundDrop<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -42,16 +45,16 @@ impl<T: Send> Deref for Disposable<T> {
     }
 }
 
-impl<T: Send> DerefMut for Disposable<T> {
+impl<T: Send> DerefMut for BackgroundDrop<T> {
     fn deref_mut(&mut self) -> &mut T {
         self.0.as_mut().expect("it is taken only when dropped")
     }
 }
 
-impl<T: Send> Drop for Disposable<T> {
+impl<T: Send> Drop for BackgroundDrop<T> {
     fn drop(&mut self) {
         let client = self.0.take();
         // Without a thread it is dropped here.
-        let _ = apart("closing", move || drop(client));
+        let _ = spawn_tracked("closing", move || drop(client));
     }
 }

@@ -8,7 +8,7 @@ use belay_authoring::check::{SourceFile, Sources, check};
 use belay_core::{Answer, Command, Start};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Envelope, Escalation, Message};
-use belay_protocol::{Attempt, Order, Outcome, Report, Task};
+use belay_protocol::{Attempt, Directive, Outcome, Report, Task};
 use belay_spec::Plan;
 use serde_json::json;
 
@@ -53,7 +53,7 @@ struct Job {
     may_start: bool,
 }
 
-pub struct Outside {
+pub struct Clients {
     broker: Rc<Broker>,
     pub tickets: usize,
     started: usize,
@@ -70,7 +70,7 @@ pub struct Outside {
     repeatable: Vec<Envelope>,
 }
 
-impl Outside {
+impl Clients {
     pub fn new(broker: Rc<Broker>, tickets: usize) -> Self {
         broker.send_command(versioned(&Message::Define(PLAN.definition().clone())));
         let (unsignalled, cancelled, payments, jobs, in_transit, repeatable) = Default::default();
@@ -97,18 +97,18 @@ impl Outside {
 
     pub fn act(&mut self) {
         let broker = self.broker.clone();
-        let dice = self.broker.dice.clone();
+        let rng = self.broker.rng.clone();
         self.read_topics();
         self.users();
         for job in std::mem::take(&mut self.jobs) {
-            let unfinished = if dice.one_in(3) { self.advance(job) } else { Some(job) };
+            let unfinished = if rng.one_in(3) { self.advance(job) } else { Some(job) };
             self.jobs.extend(unfinished);
         }
-        if broker.strikes(4) && !self.repeatable.is_empty() {
-            dice.note("command repeated");
-            self.in_transit.push(self.repeatable[dice.below(self.repeatable.len())].clone());
+        if broker.injects(4) && !self.repeatable.is_empty() {
+            rng.count("command repeated");
+            self.in_transit.push(self.repeatable[rng.below(self.repeatable.len())].clone());
         }
-        for envelope in self.in_transit.extract_if(.., |_| !broker.strikes(2)) {
+        for envelope in self.in_transit.extract_if(.., |_| !broker.injects(2)) {
             broker.send_command(versioned(&Message::from(envelope)));
         }
     }
@@ -117,7 +117,7 @@ impl Outside {
         for transaction in &self.broker.committed.borrow()[self.transactions_read..] {
             for task in &transaction.tasks {
                 // Two workers can get an irreversible task, and then the claim must settle it.
-                for _ in 0..1 + usize::from(task.needs_claim && self.broker.strikes(3)) {
+                for _ in 0..1 + usize::from(task.needs_claim && self.broker.injects(3)) {
                     self.workers += 1;
                     let worker = format!("worker{}", self.workers);
                     let may_start = !task.needs_claim;
@@ -125,16 +125,16 @@ impl Outside {
                 }
             }
             for control in &transaction.controls {
-                self.jobs.retain_mut(|job| match &control.order {
+                self.jobs.retain_mut(|job| match &control.directive {
                     _ if job.task.attempt != control.attempt => true,
                     // A worker that got the task late has missed this grant, and goes on claiming.
-                    Order::Grant { worker } => {
+                    Directive::Grant { worker } => {
                         job.may_start |= *worker == job.worker;
-                        job.may_start || self.broker.strikes(2)
+                        job.may_start || self.broker.injects(2)
                     }
-                    Order::Stop => true,
+                    Directive::Stop => true,
                 });
-                if control.order == Order::Stop {
+                if control.directive == Directive::Stop {
                     let is_stopped = |job: &mut Job| job.task.attempt == control.attempt;
                     for job in self.jobs.extract_if(.., is_stopped) {
                         let outcome = Outcome::Withdrawn { worker: job.worker, fault: None };
@@ -157,15 +157,15 @@ impl Outside {
 
     fn users(&mut self) {
         let broker = self.broker.clone();
-        let dice = self.broker.dice.clone();
+        let rng = self.broker.rng.clone();
         let by = || "user".to_owned();
         let send = |ticket: usize, command| {
             let envelope = Envelope::new(format!("w:{ticket}"), command);
             broker.send_command(versioned(&Message::from(envelope.clone())));
             envelope
         };
-        let pace = if broker.is_stormy.get() { 15 } else { 2 };
-        if self.started < self.tickets && dice.one_in(pace) {
+        let pace = if broker.is_chaotic.get() { 15 } else { 2 };
+        if self.started < self.tickets && rng.one_in(pace) {
             let ticket = self.started;
             let definition = PLAN.hash().to_owned();
             let input = json!({"id": ticket, "n": ticket * 10}).into();
@@ -174,17 +174,17 @@ impl Outside {
             self.unsignalled.push(ticket);
             self.started += 1;
         }
-        if !self.unsignalled.is_empty() && dice.one_in(2 * pace) {
-            let ticket = self.unsignalled.remove(dice.below(self.unsignalled.len()));
+        if !self.unsignalled.is_empty() && rng.one_in(2 * pace) {
+            let ticket = self.unsignalled.remove(rng.below(self.unsignalled.len()));
             send(ticket, Command::Signal { name: "go".into(), value: json!({}).into(), by: by() });
         }
-        if self.started > 0 && broker.strikes(20) {
-            let patch = json!({"note": dice.below(1 << 30)}).into();
-            send(dice.below(self.started), Command::Amend { patch, by: by() });
+        if self.started > 0 && broker.injects(20) {
+            let patch = json!({"note": rng.below(1 << 30)}).into();
+            send(rng.below(self.started), Command::Amend { patch, by: by() });
         }
-        if self.started > 0 && broker.strikes(300) {
+        if self.started > 0 && broker.injects(300) {
             let cancel = Command::Cancel { by: by(), reason: None };
-            self.cancelled.insert(send(dice.below(self.started), cancel).run_id);
+            self.cancelled.insert(send(rng.below(self.started), cancel).run_id);
         }
     }
 
@@ -194,15 +194,15 @@ impl Outside {
         let worker = job.worker.clone();
         let attempt = &job.task.attempt;
         let n = job.task.input.value()["n"].as_i64().unwrap();
-        let (outcome, goes_on) = if !job.may_start {
+        let (outcome, is_still_held) = if !job.may_start {
             (Outcome::Claim { worker }, true)
-        } else if broker.strikes(3) {
+        } else if broker.injects(3) {
             (Outcome::Heartbeat { worker }, true)
-        } else if broker.strikes(6) {
+        } else if broker.injects(6) {
             // The worker dies, perhaps mid-payment. Without a lease, its successor says so.
             self.payments.extend(job.task.needs_claim.then(|| attempt.clone()));
             (Outcome::Inherited, false)
-        } else if broker.strikes(4) {
+        } else if broker.injects(4) {
             (Outcome::Error { code: 101, message: attempt.number.to_string() }, false)
         } else {
             self.payments.extend(job.task.needs_claim.then(|| attempt.clone()));
@@ -213,12 +213,12 @@ impl Outside {
         };
         let is_result = matches!(outcome, Outcome::Result { .. });
         let envelope = Envelope::from(Report::new(attempt.clone(), outcome));
-        if is_result && broker.dice.one_in(2) {
+        if is_result && broker.rng.one_in(2) {
             broker.direct.borrow_mut().push(envelope);
         } else {
             self.repeatable.push(envelope.clone());
             self.in_transit.push(envelope);
         }
-        goes_on.then_some(job)
+        is_still_held.then_some(job)
     }
 }

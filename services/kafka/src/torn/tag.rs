@@ -9,7 +9,7 @@ use rdkafka::message::{Header, Headers, OwnedHeaders};
 use serde::{Deserialize, Serialize};
 
 /// `PRODUCER.TRANSACTION.RECORD`, on each record.
-const STAMP: &str = "belay-txn-1";
+const TAG: &str = "belay-txn-1";
 /// On the last record.
 const MANIFEST: &str = "belay-end-1";
 
@@ -20,7 +20,7 @@ pub(crate) struct Manifest {
     pub topics: BTreeSet<String>,
 }
 
-pub(crate) struct Stamper {
+pub(crate) struct Tagger {
     namespace: String,
     producer: u64,
     transaction: u64,
@@ -28,14 +28,14 @@ pub(crate) struct Stamper {
     manifest: Manifest,
 }
 
-pub(crate) struct Stamp<'a> {
+pub(crate) struct RecordTag<'a> {
     pub producer: &'a str,
     /// With its producer.
     pub transaction: &'a str,
     pub record: u64,
 }
 
-impl Stamper {
+impl Tagger {
     /// `namespace` is the start of each topic's name.
     pub fn new(namespace: String) -> Self {
         let producer = belay_orchestrator::random();
@@ -56,9 +56,9 @@ impl Stamper {
             self.manifest.topics.insert(topic.to_owned());
         }
         self.records += 1;
-        let stamp = format!("{:x}.{}.{}", self.producer, self.transaction, self.records);
+        let tag = format!("{:x}.{}.{}", self.producer, self.transaction, self.records);
         let headers =
-            OwnedHeaders::new_with_capacity(2).insert(Header { key: STAMP, value: Some(&stamp) });
+            OwnedHeaders::new_with_capacity(2).insert(Header { key: TAG, value: Some(&tag) });
         if !is_last {
             return headers;
         }
@@ -67,10 +67,9 @@ impl Stamper {
     }
 }
 
-impl<'a> Stamp<'a> {
+impl<'a> RecordTag<'a> {
     pub fn on(record: &'a impl Message) -> Option<Self> {
-        let (transaction, number) =
-            str::from_utf8(header(record, STAMP)?).ok()?.rsplit_once('.')?;
+        let (transaction, number) = str::from_utf8(header(record, TAG)?).ok()?.rsplit_once('.')?;
         Some(Self {
             producer: transaction.split_once('.')?.0,
             transaction,

@@ -9,11 +9,11 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 /// A topic and a partition.
-pub(crate) type Place = (String, i32);
+pub(crate) type TopicPartition = (String, i32);
 /// A place that has no such offset is left out.
-pub(crate) type Marks = BTreeMap<Place, i64>;
+pub(crate) type PartitionOffsets = BTreeMap<TopicPartition, i64>;
 
-pub(crate) fn of_record(record: &impl Message) -> Place {
+pub(crate) fn of_record(record: &impl Message) -> TopicPartition {
     (record.topic().to_owned(), record.partition())
 }
 
@@ -21,9 +21,9 @@ pub(crate) fn of_record(record: &impl Message) -> Place {
 pub(crate) fn of_topic(
     client: &Client<impl ClientContext>,
     topic: &str,
-    patience: Duration,
-) -> KafkaResult<Vec<Place>> {
-    let metadata = client.fetch_metadata(Some(topic), patience)?;
+    timeout: Duration,
+) -> KafkaResult<Vec<TopicPartition>> {
+    let metadata = client.fetch_metadata(Some(topic), timeout)?;
     let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
     Ok(partitions.map(|partition| (topic.to_owned(), partition.id())).collect())
 }
@@ -31,24 +31,24 @@ pub(crate) fn of_topic(
 /// Where each begins or ends, or has its first record from a time on.
 pub(crate) fn offsets<'a>(
     client: &BaseConsumer<impl ConsumerContext>,
-    places: impl IntoIterator<Item = &'a Place>,
+    topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
     at: Offset,
-    patience: Duration,
-) -> KafkaResult<Marks> {
-    ask(places, at, |asked| client.offsets_for_times(asked, patience))
+    timeout: Duration,
+) -> KafkaResult<PartitionOffsets> {
+    ask(topic_partitions, at, |asked| client.offsets_for_times(asked, timeout))
 }
 
 /// What the client's group has committed.
 pub(crate) fn committed<'a>(
     client: &BaseConsumer<impl ConsumerContext>,
-    places: impl IntoIterator<Item = &'a Place>,
-    patience: Duration,
-) -> KafkaResult<Marks> {
-    ask(places, Offset::Invalid, |asked| client.committed_offsets(asked, patience))
+    topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    timeout: Duration,
+) -> KafkaResult<PartitionOffsets> {
+    ask(topic_partitions, Offset::Invalid, |asked| client.committed_offsets(asked, timeout))
 }
 
 pub(crate) fn list<'a>(
-    offsets: impl IntoIterator<Item = (&'a Place, Offset)>,
+    offsets: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
 ) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for ((topic, partition), offset) in offsets {
@@ -58,12 +58,12 @@ pub(crate) fn list<'a>(
 }
 
 fn ask<'a>(
-    places: impl IntoIterator<Item = &'a Place>,
+    topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
     at: Offset,
     request: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
-) -> KafkaResult<Marks> {
-    let asked = list(places.into_iter().map(|place| (place, at)))?;
-    let mut found = Marks::new();
+) -> KafkaResult<PartitionOffsets> {
+    let asked = list(topic_partitions.into_iter().map(|topic_partition| (topic_partition, at)))?;
+    let mut found = PartitionOffsets::new();
     // librdkafka takes an empty list for a mistake.
     if asked.count() == 0 {
         return Ok(found);

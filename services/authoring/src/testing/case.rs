@@ -3,25 +3,21 @@
 use std::collections::{BTreeMap, HashMap};
 
 use belay_core::{Answer, Command, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
-use belay_protocol::{Code, Json, Millis, Order, Outcome, Report, Task};
+use belay_protocol::{Code, Directive, Json, Millis, Outcome, Report, Task};
 use belay_spec::plan::Agent;
 use belay_spec::units::Duration;
-use belay_spec::{Case, Mock, Mocks, Move, Plan, Resolution};
+use belay_spec::{Case, Intervention, Mock, Mocks, Plan, Resolution};
 use serde_json::{Value, json};
 
-use super::Rehearsal;
+use super::InMemoryRun;
 
 /// A case that is still going after this many answers and timers is taken to be in a loop.
 const MAX_TURNS: usize = 100_000;
 const PERSON: &str = "test";
 
 /// What a case led to, under the names that `expect` uses, and its history.
-pub(super) fn play(
-    plan: &Plan,
-    case: &Case,
-    shared: &Mocks,
-) -> Result<(Value, Vec<Event>), String> {
-    let (rehearsal, effects) = match Rehearsal::start(plan, case.input.clone().into()) {
+pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Vec<Event>), String> {
+    let (in_memory, effects) = match InMemoryRun::start(plan, case.input.clone().into()) {
         Ok(started) => started,
         Err(Refusal::Rejected(error)) => {
             return Ok((json!(RunLine::rejected(None, "input", error)), vec![]));
@@ -29,28 +25,29 @@ pub(super) fn play(
         Err(other) => return Err(other.to_string()),
     };
     let (due, calls, answered) = Default::default();
-    let mut play = Play { rehearsal, mocks: [&case.mocks, shared], due, calls, answered };
-    play.take(effects)?;
-    play.go_on(0)?;
+    let mut runner = CaseRunner { in_memory, mocks: [&case.mocks, shared], due, calls, answered };
+    runner.take(effects)?;
+    runner.run_until(0)?;
     for (number, next) in case.then.iter().enumerate() {
-        play.make(next)
+        runner
+            .intervene(next)
             .map_err(|cause| format!("move {} of `then` failed: {cause}", number + 1))?;
     }
 
-    let Play { rehearsal, calls, .. } = play;
-    let path = rehearsal.history().iter().filter_map(|event| match &event.fact {
+    let CaseRunner { in_memory, calls, .. } = runner;
+    let path = in_memory.history().iter().filter_map(|event| match &event.fact {
         Fact::StateEntered { step: ROOT, state, .. } => Some(state.as_str()),
         _ => None,
     });
-    let mut observed = json!(rehearsal.run().line());
+    let mut observed = json!(in_memory.run().line());
     observed["path"] = path.collect();
     observed["calls"] = calls.into();
-    observed["elapsed"] = json!(Duration { ms: rehearsal.now_ms() });
-    Ok((observed, rehearsal.world.history))
+    observed["elapsed"] = json!(Duration { ms: in_memory.now_ms() });
+    Ok((observed, in_memory.world.history))
 }
 
-struct Play<'a> {
-    rehearsal: Rehearsal<'a>,
+struct CaseRunner<'a> {
+    in_memory: InMemoryRun<'a>,
     mocks: [&'a Mocks; 2],
     /// Answers on their way, by time and then in the order of their calls.
     due: BTreeMap<(Millis, usize), Report>,
@@ -58,11 +55,11 @@ struct Play<'a> {
     answered: HashMap<String, usize>,
 }
 
-impl Play<'_> {
+impl CaseRunner<'_> {
     /// Until the run is at rest and the clock has reached `until_ms`.
-    fn go_on(&mut self, until_ms: Millis) -> Result<(), String> {
+    fn run_until(&mut self, until_ms: Millis) -> Result<(), String> {
         for _ in 0..MAX_TURNS {
-            let run = self.rehearsal.run();
+            let run = self.in_memory.run();
             let timer = run
                 .next_due_ms()
                 .filter(|due_ms| run.status() == Status::Running || *due_ms <= until_ms);
@@ -74,18 +71,18 @@ impl Play<'_> {
                 (Some(((at_ms, _), report)), _) => (at_ms, Command::Report(report)),
                 (None, Some(due_ms)) => (due_ms, Command::Wake),
                 (None, None) => {
-                    self.rehearsal.advance_to(until_ms);
+                    self.in_memory.advance_to(until_ms);
                     return Ok(());
                 }
             };
-            self.rehearsal.advance_to(at_ms);
+            self.in_memory.advance_to(at_ms);
             self.send(command)?;
         }
         Err(format!("the run was still going after {MAX_TURNS} turns"))
     }
 
     fn send(&mut self, command: Command) -> Result<(), String> {
-        let effects = self.rehearsal.send(command).map_err(|refusal| refusal.to_string())?;
+        let effects = self.in_memory.send(command).map_err(|refusal| refusal.to_string())?;
         self.take(effects)
     }
 
@@ -93,7 +90,7 @@ impl Play<'_> {
         for effect in effects {
             match effect {
                 Effect::Send(task) => self.call(task)?,
-                Effect::Tell(control) if control.order == Order::Stop => {
+                Effect::Tell(control) if control.directive == Directive::Stop => {
                     self.due.retain(|_, report| report.attempt != control.attempt);
                     let outcome =
                         Outcome::Lost { reason: "it was stopped".to_owned(), alone: false };
@@ -119,7 +116,7 @@ impl Play<'_> {
             .ok_or(format!("`{name}` was called, and has no mock"))?;
         let (takes_ms, outcome) = match (
             mock.after.map_or(0, |after| after.ms),
-            outcome(mock, &self.rehearsal.plan.agents[name])?,
+            outcome(mock, &self.in_memory.plan.agents[name])?,
         ) {
             (takes_ms, _) if takes_ms > timeout_ms => {
                 (timeout_ms, Outcome::Fault(Code::Timeout.error("mocked")))
@@ -128,14 +125,14 @@ impl Play<'_> {
         };
         self.calls.push(json!({"agent": name, "input": input}));
         self.due.insert(
-            (self.rehearsal.now_ms() + takes_ms, self.calls.len()),
+            (self.in_memory.now_ms() + takes_ms, self.calls.len()),
             Report::new(attempt.clone(), outcome),
         );
         let claim = Outcome::Claim { worker: PERSON.to_owned() };
         if needs_claim { self.send(Command::Report(Report::new(attempt, claim))) } else { Ok(()) }
     }
 
-    fn make(&mut self, next: &Move) -> Result<(), String> {
+    fn intervene(&mut self, next: &Intervention) -> Result<(), String> {
         let by = PERSON.to_owned();
         let value = Json::from(next.value.clone().unwrap_or(json!({})));
         let command = match (
@@ -159,7 +156,7 @@ impl Play<'_> {
             (None, None, Some(patch), false, None) => Command::Amend { patch: patch.into(), by },
             (None, None, None, true, None) => Command::Cancel { by, reason: None },
             (None, None, None, false, Some(span)) => {
-                return self.go_on(self.rehearsal.now_ms() + span.ms);
+                return self.run_until(self.in_memory.now_ms() + span.ms);
             }
             _ => {
                 return Err(
@@ -168,7 +165,7 @@ impl Play<'_> {
             }
         };
         self.send(command)?;
-        self.go_on(0)
+        self.run_until(0)
     }
 }
 

@@ -12,39 +12,39 @@ use std::time::Duration;
 use belay_orchestrator::Envelope;
 use tokio::sync::oneshot;
 
-type Receipt = oneshot::Sender<()>;
+type Ack = oneshot::Sender<()>;
 
 #[derive(Default)]
-pub(crate) struct Shortcut {
+pub(crate) struct DirectQueue {
     state: Mutex<State>,
-    stirred: Condvar,
+    wakeup: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     /// None while no owner here takes from it.
-    waiting: Option<VecDeque<(Envelope, Receipt)>>,
-    kafka_has_news: bool,
+    waiting: Option<VecDeque<(Envelope, Ack)>>,
+    kafka_has_records: bool,
 }
 
-impl Shortcut {
+impl DirectQueue {
     /// Returns whether the command has been committed.
     pub async fn deliver(&self, envelope: &Envelope) -> bool {
-        let (receipt, committed) = oneshot::channel();
+        let (ack, committed) = oneshot::channel();
         let was_first = self.state().waiting.as_mut().map(|waiting| {
-            waiting.push_back((envelope.clone(), receipt));
+            waiting.push_back((envelope.clone(), ack));
             waiting.len() == 1
         });
         if was_first == Some(true) {
-            self.stirred.notify_one();
+            self.wakeup.notify_one();
         }
         committed.await.is_ok()
     }
 
     /// The owner waits for both ways at once, so Kafka's reader has to wake it too.
-    pub fn announce_kafka(&self) {
-        self.state().kafka_has_news = true;
-        self.stirred.notify_one();
+    pub fn notify_kafka_ready(&self) {
+        self.state().kafka_has_records = true;
+        self.wakeup.notify_one();
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -53,42 +53,41 @@ impl Shortcut {
 }
 
 /// The owner's end. Dropping it turns away all that is not confirmed.
-pub(crate) struct Inlet {
-    shortcut: Arc<Shortcut>,
-    taken: Vec<Receipt>,
+pub(crate) struct DirectReceiver {
+    queue: Arc<DirectQueue>,
+    taken: Vec<Ack>,
 }
 
-impl Inlet {
-    pub fn new(shortcut: Arc<Shortcut>) -> Self {
-        Self { shortcut, taken: Vec::new() }
+impl DirectReceiver {
+    pub fn new(queue: Arc<DirectQueue>) -> Self {
+        Self { queue, taken: Vec::new() }
     }
 
     /// The first call opens the way.
     pub fn take(&mut self) -> Option<Envelope> {
-        let (envelope, receipt) =
-            self.shortcut.state().waiting.get_or_insert_default().pop_front()?;
-        self.taken.push(receipt);
+        let (envelope, ack) = self.queue.state().waiting.get_or_insert_default().pop_front()?;
+        self.taken.push(ack);
         Some(envelope)
     }
 
     pub fn confirm(&mut self) {
-        for receipt in self.taken.drain(..) {
-            let _ = receipt.send(());
+        for ack in self.taken.drain(..) {
+            let _ = ack.send(());
         }
     }
 
     /// Returns once either way may have something.
-    pub fn wait(&self, patience: Duration) {
+    pub fn wait(&self, timeout: Duration) {
         let is_quiet = |state: &mut State| {
-            !std::mem::take(&mut state.kafka_has_news)
+            !std::mem::take(&mut state.kafka_has_records)
                 && state.waiting.as_ref().is_none_or(VecDeque::is_empty)
         };
-        drop(self.shortcut.stirred.wait_timeout_while(self.shortcut.state(), patience, is_quiet));
+        drop(self.queue.wakeup.wait_timeout_while(self.queue.state(), timeout, is_quiet));
     }
 }
 
-impl Drop for Inlet {
+impl Drop for DirectReceiver {
     fn drop(&mut self) {
-        self.shortcut.state().waiting = None;
+        self.queue.state().waiting = None;
     }
 }
