@@ -1,5 +1,5 @@
-//! The least that chain5 can cost on Kafka: bare rdkafka loops that move as many records, of the
-//! same sizes, with no engine, store or agent. `make bench` runs it beside the broker in `KAFKA`.
+//! Measures the least that chain5 can cost on Kafka. Bare rdkafka loops move as many records, of
+//! the same sizes, with no engine, store or agent. `make bench` runs it on the broker in `KAFKA`.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 const TOPICS: [&str; 5] = ["commands", "events", "tasks", "out", "snapshots"];
 const STEPS: u8 = 5;
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Of each step's events: its result, the next state, and the next step and its attempt.
+/// The sizes of a step's events: its result, the next state, the next step and that step's attempt.
 const EVENT_BYTES: [usize; 4] = [260, 65, 275, 65];
 
 struct Floor {
@@ -21,7 +21,8 @@ struct Floor {
     tasks: BaseConsumer,
     owner: BaseProducer,
     plain: BaseProducer,
-    /// False shows what the crate's own commit costs.
+    /// Whether deliveries are awaited before a commit. Without that, rdkafka's own commit is
+    /// measured.
     drains_first: bool,
     noise: u64,
 }
@@ -81,7 +82,7 @@ impl Floor {
         Ok(Self { prefix, commands, tasks, owner, plain, drains_first: true, noise: 1 })
     }
 
-    /// One record's first byte is the number of steps done.
+    /// Times a number of runs. The first byte of each record is the number of steps done.
     fn time(&mut self, in_flight: usize, runs: usize) -> Result<Duration> {
         let began = Instant::now();
         let mut started = 0;
@@ -118,7 +119,7 @@ impl Floor {
         Ok(began.elapsed())
     }
 
-    /// A third of each record is noise, so that it compresses about as well as a real one.
+    /// Sends a record. A third of it is noise, so that it compresses about as well as a real one.
     fn send(&mut self, in_transaction: bool, topic: &str, done: u8, bytes: usize) -> Result<()> {
         let mut payload = vec![done; bytes];
         for word in payload[8..bytes / 3].chunks_exact_mut(8) {

@@ -1,7 +1,7 @@
-//! Which partitions this node should own.
+//! Assigns the partitions of the log to the orchestrators.
 //!
-//! A consumer group only shares them out. Safety comes from each partition's transactional id,
-//! which fences an owner that wrongly believes it still is one.
+//! The consumer group only distributes them. Safety comes from each partition's transactional id,
+//! which fences a node that wrongly believes it is still the owner.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,21 +14,23 @@ use tokio_util::sync::CancellationToken;
 use crate::group::{self, AssignmentChange};
 use crate::{Cluster, POLL, run_with_restarts};
 
+/// The partitions that the consumer group has assigned to this node.
 #[derive(Clone)]
 pub struct Assignment(Arc<[AtomicBool]>);
 
 impl Assignment {
-    /// Owns nothing until it joins.
+    /// Creates an empty assignment, which stays empty until the node joins the group.
     pub(crate) fn new(cluster: &Cluster) -> Self {
         Self((0..cluster.partitions()).map(|_| AtomicBool::new(false)).collect())
     }
 
+    /// Whether this node should lead the partition.
     pub fn owns(&self, partition: u16) -> bool {
         self.0[usize::from(partition)].load(Ordering::Relaxed)
     }
 
-    /// Waits for the signals first: a partition given to a node that is still restoring would
-    /// stand still, where another node could lead it.
+    /// Joins the consumer group once every `ready` token has fired. A partition assigned to a node
+    /// that is still restoring would stall, when another node could lead it.
     pub(crate) fn join(
         &self,
         cluster: &Cluster,
@@ -52,7 +54,8 @@ impl Assignment {
         let topics = [cluster.name("commands")];
         let member =
             group::join(cluster, "orchestrators", &topics, move |member, change, partitions| {
-                // Each partition's owner reads its commands itself, from the position in the log.
+                // The member fetches nothing, since each owner reads its commands from the log's
+                // position.
                 if change == AssignmentChange::Assigned {
                     let _ = member.pause(partitions);
                 }

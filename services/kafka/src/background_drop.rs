@@ -1,4 +1,4 @@
-//! Closing a client blocks for as long as its broker is away, so it is done on a thread apart.
+//! Closes clients on background threads, because closing blocks while a broker is unreachable.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
@@ -10,12 +10,14 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 static THREADS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
-/// Call it before the process exits, which would pull OpenSSL from under clients still closing.
+/// Waits briefly for the clients that are closing. Call it before the process exits, since exiting
+/// would unload OpenSSL while they still use it.
 pub async fn clients_closed() {
     THREADS.close();
     let _ = tokio::time::timeout(CLOSING_TIME, THREADS.wait()).await;
 }
 
+/// Runs `work` on a thread that [`clients_closed`] waits for.
 pub(crate) fn spawn_tracked(
     name: &str,
     work: impl FnOnce() + Send + 'static,
@@ -28,7 +30,7 @@ pub(crate) fn spawn_tracked(
     thread.map(drop)
 }
 
-/// A client that can be dropped at no cost.
+/// Wraps a client so that dropping it never blocks.
 pub(crate) struct BackgroundDrop<T: Send + 'static>(Option<T>);
 
 impl<T: Send> From<T> for BackgroundDrop<T> {
@@ -54,7 +56,7 @@ impl<T: Send> DerefMut for BackgroundDrop<T> {
 impl<T: Send> Drop for BackgroundDrop<T> {
     fn drop(&mut self) {
         let client = self.0.take();
-        // Without a thread it is dropped here.
+        // If no thread can be started, the client is dropped on this one.
         let _ = spawn_tracked("closing", move || drop(client));
     }
 }

@@ -1,4 +1,4 @@
-//! Where the brokers are, what the topics are called, and how each kind of client is set up.
+//! The connection to a Kafka cluster: the brokers, the topic names, and each kind of client.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -21,17 +21,20 @@ use crate::settings::KafkaSettings;
 use crate::topics::{KnownTopics, lock};
 use crate::{NodeInfo, intake};
 
-/// Only a feed's records may be this large; see [`crate::wire`] for the rest.
+/// The largest record that a producer accepts. Only a feed's records may be this large; see
+/// [`crate::wire`] for the rest.
 pub(crate) const MAX_RECORD_BYTES: usize = 4 << 20;
-/// The most that a zstd batch is unpacked to. Where a batch does not give its size, librdkafka
-/// triples a guess until it is enough or past this.
+/// The most that a zstd batch is decompressed to. When a batch does not give its size, librdkafka
+/// triples a guess until it is enough or exceeds this.
 const MAX_UNPACKED_BYTES: usize = 3 * intake::MAX_RECORD_BYTES;
 
+/// A consumer that is assigned its partitions directly, outside any consumer group.
 pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
-/// A client that only asks questions. A reader's would wait behind its fetches.
+/// A client for metadata and offsets. On a reader, those requests would wait behind its fetches.
 pub(crate) type MetadataClient = BackgroundDrop<BaseConsumer>;
 
-/// rdkafka would log an error each time that a reader catches up.
+/// Ignores the end of a partition, which rdkafka would log as an error whenever a reader catches
+/// up.
 pub(crate) struct IgnoreEof;
 
 impl ClientContext for IgnoreEof {
@@ -44,23 +47,25 @@ impl ClientContext for IgnoreEof {
 
 impl ConsumerContext for IgnoreEof {}
 
-/// It holds secrets, so it has no `Debug`.
+/// A shared handle on the brokers and on Belay's namespace there. It holds secrets, so it has no
+/// `Debug`.
 #[derive(Clone)]
 pub struct Cluster {
     pub brokers: String,
     pub settings: KafkaSettings,
-    /// Unique to this process.
+    /// An id that is unique to this process.
     pub node_id: String,
-    /// For Belay's own topics.
+    /// The keys that encrypt the records of Belay's own topics.
     pub keys: Keys,
-    /// How long inputs that have been read stay in the topics that Belay made. None is for ever.
+    /// How long consumed inputs stay in the topics that Belay created. `None` keeps them forever.
     pub keep_inputs_ms: Option<Millis>,
     /// How many tasks one worker runs at once, by agent.
     pub(crate) slots: Arc<HashMap<String, usize>>,
-    /// The agents that a consumer outside Belay serves.
+    /// The agents whose tasks a consumer outside Belay serves.
     pub(crate) external_agents: Arc<HashSet<String>>,
+    /// The idle producers for the `parts` topic.
     pub(crate) parts_producers: crate::offload::Producers,
-    /// By partition.
+    /// The queue of direct commands for each partition.
     pub(crate) direct_queues: Arc<[Arc<DirectQueue>]>,
     pub(crate) topics: Arc<KnownTopics>,
     pub(crate) health: Arc<Health>,
@@ -69,7 +74,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `folder` is the project's.
+    /// Prepares the clients' settings without connecting. Their paths are relative to `folder`.
     pub fn new(
         brokers: String,
         settings: KafkaSettings,
@@ -95,6 +100,7 @@ impl Cluster {
         })
     }
 
+    /// Records how many tasks of each agent a worker takes, and which agents are external.
     pub fn serving<'a>(self, contracts: impl Iterator<Item = &'a Contract> + Clone) -> Self {
         let external_agents =
             contracts.clone().filter(|it| it.run.is_none()).map(|it| it.name.clone());
@@ -109,17 +115,18 @@ impl Cluster {
         }
     }
 
-    /// Why this node cannot do its work just now, if it cannot.
+    /// Says why this node is not ready, or returns `None` if it is healthy.
     pub fn problem(&self) -> Option<String> {
         self.health.problem()
     }
 
-    /// The nodes that are up, oldest first. Empty until this one has announced itself.
+    /// Lists the nodes that are up, oldest first. It is empty until this node has registered.
     pub fn nodes(&self) -> Vec<NodeInfo> {
         lock(&self.nodes).clone()
     }
 
-    /// Every client is made here, so that the user's settings have the last word.
+    /// Creates a client. Every client is created here, so that the user's settings override
+    /// Belay's.
     pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         mut config: ClientConfig,
@@ -129,7 +136,7 @@ impl Cluster {
         config.create_with_context(context)
     }
 
-    /// The name of a topic, group or transactional id in the namespace.
+    /// Returns the full name of a topic, group or transactional id in the namespace.
     pub(crate) fn name(&self, suffix: &str) -> String {
         format!("{}.{suffix}", self.settings.namespace)
     }
@@ -138,7 +145,7 @@ impl Cluster {
         self.name(&format!("tasks.{agent}"))
     }
 
-    /// Without the namespace.
+    /// Returns the name of an agent's consumer group, without the namespace.
     pub(crate) fn workers_group(agent: &str) -> String {
         format!("workers.{agent}")
     }
@@ -147,7 +154,8 @@ impl Cluster {
         self.settings.partitions.get()
     }
 
-    /// As Kafka's Java client and `murmur2_random` would, so that any client can reach a run.
+    /// Partitions a run id as Kafka's Java client and `murmur2_random` do, so that any client can
+    /// reach a run.
     pub(crate) fn partition_of(&self, run_id: &str) -> u16 {
         let hash = murmur2::murmur2(run_id.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff;
         (hash % u32::from(self.partitions())) as u16
@@ -176,7 +184,7 @@ impl Cluster {
         config.set("fetch.wait.max.ms", "250").set("fetch.queue.backoff.ms", "10");
         config.set("fetch.error.backoff.ms", "50").set("queued.max.messages.kbytes", "8192");
         config.set("receive.message.max.bytes", MAX_UNPACKED_BYTES.to_string());
-        // The classic protocol, since the newer one takes 45 s to notice a dead member.
+        // The classic protocol is used because the newer one takes 45 s to notice a dead member.
         config
             .set("group.protocol", "classic")
             .set("partition.assignment.strategy", "cooperative-sticky");
@@ -184,23 +192,23 @@ impl Cluster {
         config
     }
 
-    /// To it, a partition ends after its last record, committed or not.
+    /// Creates a client for which a partition ends after its last record, committed or not.
     pub(crate) fn metadata_client(&self) -> Result<MetadataClient> {
         let mut config = self.client_config();
         config.set("isolation.level", "read_uncommitted");
         Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
     }
 
-    /// For a group's offsets. It never subscribes, so the group is not disturbed.
+    /// Creates a client for a group's offsets. It never subscribes, so it causes no rebalance.
     pub(crate) fn group_client(&self, group: &str) -> Result<MetadataClient> {
         let config = self.consumer_config(group);
         Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
     }
 
-    /// Reads one partition from an offset, outside any group's assignment.
+    /// Creates a reader of one partition from an offset, outside any group's assignment.
     pub(crate) fn reader(&self, topic: &str, partition: u16, from: Offset) -> Result<Reader> {
         let mut config = self.consumer_config("positions");
-        // A position that is no longer there means lost data, which must not be skipped quietly.
+        // An offset that no longer exists means lost data, which must not be skipped silently.
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
         let reader: BaseConsumer<_> = self.create(config, IgnoreEof)?;
         reader.assign(&self.offsets(topic, partition, from)?)?;
@@ -227,7 +235,7 @@ mod tests {
     fn runs_are_placed_as_kafkas_own_client_places_keys() {
         let settings = KafkaSettings { partitions: 1000.try_into().unwrap(), ..Default::default() };
         let cluster = Cluster::new(String::new(), settings, String::new(), Path::new("")).unwrap();
-        // The hashes that Kafka's Java client gives these keys.
+        // These are the hashes that Kafka's Java client gives these keys.
         for (key, hash) in
             [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)]
         {

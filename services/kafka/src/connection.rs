@@ -1,4 +1,4 @@
-//! How clients reach and log in to the brokers, and why that fails.
+//! Checks that the brokers can be reached and logged in to, and explains a failure.
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -13,7 +13,8 @@ use rdkafka::types::RDKafkaErrorCode;
 use crate::settings::{KafkaSettings, Secret, Setting};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
-/// What the user's settings add to every client. Paths are taken from the project's folder.
+/// Returns the librdkafka properties that the user's settings add to every client. Paths are
+/// relative to the project's folder.
 pub(crate) fn properties(
     settings: &KafkaSettings,
     project: &Path,
@@ -69,7 +70,7 @@ fn read_secret(key: &str, secret: &Secret, project: &Path) -> Result<String> {
             let text = std::fs::read_to_string(project.join(file)).with_context(|| {
                 format!("Kafka's `{key}` comes from {file}, which cannot be read")
             })?;
-            // As editors save it.
+            // Editors may add a byte order mark and a final newline.
             let secret = text.trim_start_matches('\u{feff}').trim_end();
             ensure!(
                 !secret.is_empty(),
@@ -80,7 +81,7 @@ fn read_secret(key: &str, secret: &Secret, project: &Path) -> Result<String> {
     }
 }
 
-/// A request that fails says only that it timed out. The cause comes here.
+/// Collects a client's errors. They hold the real cause when a request says only that it timed out.
 #[derive(Default)]
 struct ErrorCollector(Mutex<Vec<(RDKafkaErrorCode, String)>>);
 
@@ -97,7 +98,7 @@ impl ClientContext for ErrorCollector {
 impl ConsumerContext for ErrorCollector {}
 
 impl Cluster {
-    /// Returns how many brokers there are, or says why none can be used.
+    /// Connects, and returns the number of brokers or the reason that none can be used.
     pub fn check_connection(&self) -> Result<usize> {
         let client: BaseConsumer<ErrorCollector> =
             self.create(self.client_config(), ErrorCollector::default()).map_err(unusable)?;
@@ -132,7 +133,7 @@ impl Cluster {
     }
 }
 
-/// rdkafka's own message would quote the value, which may be a secret.
+/// Explains a rejected setting. rdkafka's own message would quote the value, which may be a secret.
 fn unusable(error: KafkaError) -> anyhow::Error {
     match error {
         KafkaError::ClientConfig(_, cause, name, _) => {

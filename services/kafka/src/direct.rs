@@ -1,9 +1,9 @@
-//! Hands a command straight to its partition's owner when that is this very process, which spares
-//! the brokers a write and a read.
+//! Hands a command directly to its partition's owner when that is in this process, which saves the
+//! brokers a write and a read.
 //!
-//! Invariant: the sender hears of success only once the owner has committed what followed. In
-//! every other case it sends the command through Kafka, so only one that is harmless to repeat, and
-//! whose order does not matter, may come this way.
+//! Invariant: the sender is told of success only once the owner has committed the outcome. In every
+//! other case it sends the command through Kafka. So a direct command must be harmless to repeat,
+//! and its order must not matter.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 type Ack = oneshot::Sender<()>;
 
+/// The queue of direct commands for one partition.
 #[derive(Default)]
 pub(crate) struct DirectQueue {
     state: Mutex<State>,
@@ -22,13 +23,13 @@ pub(crate) struct DirectQueue {
 
 #[derive(Default)]
 struct State {
-    /// None while no owner here takes from it.
+    /// The queued commands, or `None` while no owner in this process takes them.
     waiting: Option<VecDeque<(Envelope, Ack)>>,
     kafka_has_records: bool,
 }
 
 impl DirectQueue {
-    /// Returns whether the command has been committed.
+    /// Offers a command to a local owner, and returns whether that committed it.
     pub async fn deliver(&self, envelope: &Envelope) -> bool {
         let (ack, committed) = oneshot::channel();
         let was_first = self.state().waiting.as_mut().map(|waiting| {
@@ -41,7 +42,7 @@ impl DirectQueue {
         committed.await.is_ok()
     }
 
-    /// The owner waits for both ways at once, so Kafka's reader has to wake it too.
+    /// Wakes the owner when Kafka has records, since it waits for Kafka and this queue at once.
     pub fn notify_kafka_ready(&self) {
         self.state().kafka_has_records = true;
         self.wakeup.notify_one();
@@ -52,7 +53,7 @@ impl DirectQueue {
     }
 }
 
-/// The owner's end. Dropping it turns away all that is not confirmed.
+/// The owner's end of the queue. Dropping it refuses every command that is not yet confirmed.
 pub(crate) struct DirectReceiver {
     queue: Arc<DirectQueue>,
     taken: Vec<Ack>,
@@ -63,7 +64,7 @@ impl DirectReceiver {
         Self { queue, taken: Vec::new() }
     }
 
-    /// The first call opens the way.
+    /// Takes the next command. The first call opens the queue to senders.
     pub fn take(&mut self) -> Option<Envelope> {
         let (envelope, ack) = self.queue.state().waiting.get_or_insert_default().pop_front()?;
         self.taken.push(ack);
@@ -76,7 +77,7 @@ impl DirectReceiver {
         }
     }
 
-    /// Returns once either way may have something.
+    /// Waits until this queue or Kafka may have a command, or until the timeout.
     pub fn wait(&self, timeout: Duration) {
         let is_quiet = |state: &mut State| {
             !std::mem::take(&mut state.kafka_has_records)

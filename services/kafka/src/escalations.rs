@@ -8,10 +8,11 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerConte
 
 use crate::{Cluster, POLL, group, run_with_restarts};
 
-/// The longest that Kafka allows: a channel that is down is waited for.
+/// The longest poll interval that Kafka allows, since delivery waits for a channel that is down.
 const MAX_POLL_INTERVAL_MS: &str = "86400000";
 
-/// `deliver` blocks until it is done with an alert, and returns false if the node stops first.
+/// Delivers escalations to one channel until the node stops. `deliver` blocks until it is done with
+/// an alert, and returns false if the node stops first.
 pub fn feed(
     cluster: &Cluster,
     channel: &str,
@@ -31,7 +32,8 @@ pub fn feed(
             let Some(record) = group::record(member.poll(POLL))? else { continue };
             let alert = serde_json::from_slice(record.payload().unwrap_or_default());
             if alert.ok().is_none_or(|alert| deliver(&alert)) {
-                // On a topic that was made again meanwhile, the offset would skip its first alerts.
+                // If the topic was recreated meanwhile, committing this offset would skip its first
+                // alerts.
                 guard.confirm(metadata_client.client(), [&topic])?;
                 member.commit_message(&record, CommitMode::Sync)?;
             }

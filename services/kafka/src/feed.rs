@@ -1,4 +1,4 @@
-//! Topics of plain records for agents: [`belay_protocol::feed`] on Kafka.
+//! Implements [`belay_protocol::feed`] on Kafka, which gives agents topics of plain records.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -21,7 +21,8 @@ const DELIVERY_TIMEOUT_MS: &str = "30000";
 
 type Reader = BackgroundDrop<BaseConsumer<QuietContext>>;
 
-/// librdkafka logs every failed connection, many times a second. This keeps the latest cause.
+/// Keeps the latest login or TLS error, and silences librdkafka, which logs every failed connection
+/// many times a second.
 #[derive(Default)]
 struct QuietContext(Mutex<Option<RDKafkaErrorCode>>);
 
@@ -53,7 +54,7 @@ struct FeedTopic {
     owner: Owner,
     exists: AtomicBool,
     producer: OnceLock<BackgroundDrop<FutureProducer<QuietContext>>>,
-    /// Apart from any follower, whose requests would wait behind its fetches.
+    /// The client for metadata. On a consumer, those requests would wait behind its fetches.
     metadata_client: OnceLock<Reader>,
 }
 
@@ -107,7 +108,7 @@ impl FeedTopic {
         Ok(partitions)
     }
 
-    /// `edge` is the beginning or the end.
+    /// Returns each partition's first or end offset, as `edge` chooses.
     fn offsets_at(&self, edge: Offset, timeout: Duration) -> Result<Offsets> {
         let began = Instant::now();
         let asked = self.partitions(timeout)?;
@@ -116,7 +117,7 @@ impl FeedTopic {
                 Ok(found) if found.len() == asked.len() => {
                     return Ok(Offsets(found.into_iter().map(|((_, id), at)| (id, at)).collect()));
                 }
-                // A partition that is new, or has just moved, has no leader for a moment.
+                // A partition that is new, or has just moved, briefly has no leader.
                 _ if began.elapsed() < timeout => std::thread::sleep(Duration::from_millis(50)),
                 _ => return Err(self.unanswered()),
             }
@@ -211,7 +212,7 @@ struct KafkaFeedConsumer {
 impl FeedConsumer for KafkaFeedConsumer {
     fn next(&mut self, timeout: Duration) -> Result<Option<Record>> {
         let Some(record) = group::record(self.consumer.poll(timeout))? else {
-            // The markers of transactions take offsets too, and only the position shows them.
+            // Transaction markers take offsets too, and only the consumer's position shows them.
             self.offsets.0.extend(offsets_in(&self.consumer.position()?).0);
             return Ok(None);
         };
@@ -228,7 +229,8 @@ impl FeedConsumer for KafkaFeedConsumer {
     }
 }
 
-/// The seat is the first partition, which a consumer group gives to one member at a time.
+/// A contender for a leader lease. The leader is whichever member the consumer group assigns the
+/// topic's first partition to.
 struct Candidate {
     member: BackgroundDrop<Member>,
     is_held: Arc<AtomicBool>,

@@ -1,4 +1,5 @@
-//! A member of a consumer group that is told which partitions it gains and loses.
+//! Membership of a consumer group, with a callback for the partitions that are assigned and
+//! revoked.
 
 use anyhow::{Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
@@ -15,11 +16,11 @@ type Callback = dyn Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum AssignmentChange {
     Assigned,
-    /// Told while offsets can still be committed.
+    /// The partitions are about to be revoked, and their offsets can still be committed.
     Revoking,
 }
 
-/// Its callback runs inside `poll`, and when the member is dropped.
+/// Holds the rebalance callback, which runs inside `poll` and when the member is dropped.
 pub(crate) struct Listener(Box<Callback>);
 
 impl ClientContext for Listener {}
@@ -58,8 +59,8 @@ pub(crate) fn join_with(
     Ok(member)
 }
 
-/// The record that a poll gave, if any. librdkafka mends most errors by itself, such as a broker
-/// that is away, so only those that it cannot are passed on.
+/// Returns the record from a poll, if any. librdkafka recovers from most errors by itself, such as
+/// an unreachable broker, so only the others are passed on.
 pub(crate) fn record(
     polled: Option<KafkaResult<BorrowedMessage<'_>>>,
 ) -> Result<Option<BorrowedMessage<'_>>> {
@@ -74,7 +75,7 @@ pub(crate) fn record(
     }
 }
 
-/// librdkafka does not get past such a batch by itself.
+/// Whether a poll met a batch that cannot be decompressed, which librdkafka never skips by itself.
 pub(crate) fn is_undecodable(polled: &Option<KafkaResult<BorrowedMessage<'_>>>) -> bool {
     matches!(polled, Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BadCompression))))
 }
@@ -84,6 +85,7 @@ pub(crate) fn is_out_of_range(error: &KafkaError) -> bool {
     matches!(error, KafkaError::MessageConsumption(AutoOffsetReset | OffsetOutOfRange))
 }
 
+/// Describes where a record is, as `TOPIC[PARTITION]@OFFSET`.
 pub(crate) fn location(record: &impl Message) -> String {
     format!("{}[{}]@{}", record.topic(), record.partition(), record.offset())
 }

@@ -1,4 +1,4 @@
-//! Why a node cannot do its work just now.
+//! Tracks the problems that make a node not ready.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use crate::topics::lock;
 
-/// A change of owner fails once or twice in the usual course of things.
+/// How many failures in a row make a node not ready. A normal change of owner causes one or two.
 const FAILURES_TO_REPORT: u32 = 3;
-/// Longer than one failed attempt takes.
+/// How long a failure counts as recent. It is longer than one failed try takes.
 const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub(crate) struct Health {
     of_partitions: Mutex<BTreeMap<u16, Failures>>,
 }
 
-/// A partition's failures in a row.
+/// The consecutive failures of one partition.
 struct Failures {
     count: u32,
     last_at: Instant,
@@ -36,11 +36,11 @@ impl Health {
         })
     }
 
-    /// Returns whether that is a change.
+    /// Sets or clears the problem with the topics, and returns whether it changed.
     pub fn set_topic_problem(&self, problem: Option<String>) -> bool {
         let before = std::mem::replace(&mut *lock(&self.of_topics), problem.clone());
         if before.is_some() && problem.is_none() {
-            // It was the likely cause of the partitions' failures.
+            // The problem that just ended was the likely cause of the partitions' failures.
             lock(&self.of_partitions).clear();
         }
         before != problem
@@ -65,7 +65,7 @@ impl Failures {
     }
 }
 
-/// Raises the alert for records that are lost. It is a time and not a count, since a loss is often
+/// Sets the metric that alerts on lost records. It is a time and not a count, since a loss is often
 /// found before a node's first scrape, and Prometheus would then see no increase.
 pub(crate) fn record_loss(topic: &str, at_ms: belay_protocol::Millis) {
     metrics::gauge!("belay_last_loss_timestamp_seconds", "topic" => topic.to_owned())

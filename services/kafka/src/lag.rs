@@ -1,5 +1,5 @@
-//! How much waits in the topics. It is asked of the brokers and not of the consumers, so that it is
-//! known even when there are none.
+//! Measures consumer lag. It asks the brokers rather than the consumers, so the lag is known even
+//! when no consumer is running.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,47 +17,51 @@ use crate::cluster::{IgnoreEof, Reader};
 use crate::{Cluster, POLL, metadata};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// Aborted records and the markers that end transactions have offsets, which no consumer commits.
-/// So a gap this short may well be empty, and is read to find out.
+/// The longest gap whose records are counted by reading them. Aborted records and transaction
+/// markers have offsets that no consumer commits, so a short gap may be empty.
 const SHORT_GAP: i64 = 32;
 const COMMANDS: &str = "commands";
 
+/// How many records of one topic no consumer has taken yet.
 pub struct Lag {
-    /// `inputs`, `commands` or `tasks`.
+    /// The kind of topic: `inputs`, `commands` or `tasks`.
     pub stream: &'static str,
-    /// The workflow or the agent.
+    /// The workflow or agent that the topic belongs to.
     pub name: String,
     pub records: i64,
 }
 
+/// Measures the lag of a project's input, command and task topics.
 pub struct LagMonitor {
     groups: Vec<Group>,
     reader: Reader,
 }
 
-/// A client can ask only about its own group. It never joins.
+/// A consumer group with a client of its own, since a client can ask only about its own group. The
+/// client never joins.
 struct Group {
     client: BackgroundDrop<BaseConsumer>,
     stream: &'static str,
     topics: Vec<TrackedTopic>,
 }
 
-/// By partition, from the first offset that is not taken to the end.
+/// For each partition, the range from the first unconsumed offset to the end.
 type Gaps = BTreeMap<i32, Range<i64>>;
 
 struct TrackedTopic {
     name: String,
-    /// Its workflow or agent.
+    /// The workflow or agent that the topic belongs to.
     subject: String,
-    /// The short gaps that were read last, and the records in them.
+    /// The short gaps that were read last time, and how many records they held.
     counted: (Gaps, i64),
 }
 
 impl LagMonitor {
+    /// Creates a client for each of the project's consumer groups.
     pub fn new(cluster: &Cluster, catalog: &Catalog) -> Result<Self> {
         let group = |name: &str, stream, topics| {
             let mut config = cluster.consumer_config(name);
-            // Or an open transaction would hold up the answer.
+            // With `read_committed`, an open transaction would delay the answer.
             config.set("isolation.level", "read_uncommitted");
             let client = cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into();
             anyhow::Ok(Group { client, stream, topics })
@@ -82,8 +86,9 @@ impl LagMonitor {
         Ok(Self { groups, reader })
     }
 
+    /// Asks the brokers for the present lag of each topic.
     pub fn measure(&mut self, store: &Store) -> Result<Vec<Lag>> {
-        // Their errors would pile up.
+        // The clients are polled because their errors would otherwise pile up.
         self.groups.iter().for_each(|group| while group.client.poll(Duration::ZERO).is_some() {});
         while self.reader.poll(Duration::ZERO).is_some() {}
 
@@ -108,11 +113,12 @@ impl LagMonitor {
     }
 }
 
-/// A group's offsets expire when nothing moves, so those of commands are taken from the log too.
+/// Finds a topic's unconsumed ranges. An idle group's offsets expire, so the position in the
+/// commands is also taken from the log.
 fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps> {
-    // One that has been deleted has none, which says nothing against the brokers.
+    // A deleted topic has no partitions, which is not a failure of the brokers.
     let all = metadata::of_topic(client.client(), topic, TIMEOUT)?;
-    // The ends first, so that work done meanwhile is not taken for lag.
+    // The ends are read first, so that work done meanwhile is not counted as lag.
     let ends = metadata::offsets(client, &all, Offset::End, TIMEOUT)?;
     let starts = metadata::offsets(client, &all, Offset::Beginning, TIMEOUT)?;
     let committed = metadata::committed(client, &all, TIMEOUT)?;

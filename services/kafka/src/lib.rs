@@ -50,14 +50,15 @@ pub use nodes::NodeInfo;
 pub use sender::Sender;
 pub use topics::TopicMonitor;
 
-/// How long a thread blocks before it looks whether it should stop.
+/// How long a thread blocks before it checks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// The one recovery path: whatever went wrong with Kafka, `attempt` has dropped its clients and
-/// its staged state, and starts again from what is committed. Damage is not retried.
+/// Runs `attempt` until it succeeds, fails fatally, or the node stops. This is the one recovery
+/// path: whatever went wrong with Kafka, `attempt` has dropped its clients and its staged state,
+/// and starts again from what is committed.
 fn run_with_restarts(
     supervisor: &Supervisor,
     what: &str,
@@ -77,7 +78,7 @@ fn run_with_restarts(
     Ok(())
 }
 
-/// For what a node must do at its start, when a broker may just be restarting.
+/// Retries a step of a node's startup for a while, since a broker may just be restarting.
 async fn retry_at_startup<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     let give_up_at = Instant::now() + STARTUP_TIMEOUT;
     loop {
@@ -91,6 +92,7 @@ async fn retry_at_startup<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> 
     }
 }
 
+/// Whether an error means damaged or lost data, which no retry can cure.
 fn is_fatal(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(StoreError::HistoryPending(_)) => false,

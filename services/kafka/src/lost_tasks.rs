@@ -1,5 +1,5 @@
-//! Has the tasks sent again that nobody will ever answer: those whose record was deleted unread or
-//! could not be read, and those whose answer was lost with the commands.
+//! Resends the tasks that nobody will ever answer: those whose record was unreadable or deleted
+//! unread, and those whose result was lost with the commands topic.
 //!
 //! A worker commits a task's offset only once its answer or heartbeat is among the commands. So an
 //! attempt is lost if it has no lease, its task is not ahead of the workers' offsets, and the
@@ -22,10 +22,11 @@ use crate::scan::{OffsetRanges, Scanner};
 use crate::{Assignment, Cluster, POLL, REQUEST_TIMEOUT, Sender, metadata};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
-/// A long backlog takes time to read, and sweeps must stay a small share of the work.
+/// The pause after a sweep is this many times its duration. A long backlog takes time to read, and
+/// sweeps must stay a small share of the work.
 const REST_PER_SWEEP: u32 = 30;
 const LONGEST_REST: Duration = Duration::from_secs(600);
-/// For the owner to commit the commands that it has read.
+/// How long an owner is given to commit the commands that it has read.
 const COMMIT_TIME: Duration = Duration::from_secs(1);
 const RUNS_PER_PAGE: usize = 1024;
 
@@ -39,7 +40,7 @@ struct Sweeper {
     earlier: BTreeSet<Attempt>,
 }
 
-/// Sweeps the partitions that this node owns.
+/// Starts a thread that looks for lost tasks in the partitions that this node owns.
 pub fn start(
     cluster: &Cluster,
     store: &Arc<Store>,
@@ -80,8 +81,8 @@ pub fn start(
 }
 
 impl Sweeper {
-    /// The attempts whose tasks no worker is going to read. Most are answered between two sweeps,
-    /// so usually the brokers are not asked.
+    /// Finds the attempts whose tasks no worker will read. Most attempts are answered between two
+    /// sweeps, so usually the brokers are not asked.
     fn find(&mut self) -> Result<Vec<Attempt>> {
         let unleased = self.unleased()?;
         let earlier = std::mem::replace(&mut self.earlier, unleased);
@@ -91,7 +92,7 @@ impl Sweeper {
         }
         let mut missing = Vec::new();
         for (agent, mut by_key) in by_agent {
-            // Nothing can be sent until the topic is back.
+            // Nothing can be resent until the topic exists again.
             let Some(unread) = self.unread_tasks(agent)? else {
                 self.cluster.topics.need(self.cluster.tasks(agent));
                 continue;
@@ -121,7 +122,8 @@ impl Sweeper {
         Ok(attempts)
     }
 
-    /// None if the topic does not exist.
+    /// Returns the offsets that an agent's workers have yet to read, or `None` if its topic is
+    /// gone.
     fn unread_tasks(&self, agent: &str) -> Result<Option<OffsetRanges>> {
         let scanner = Scanner::of_all(&self.cluster)?;
         let all = scanner.partitions_of(&self.cluster.tasks_topic(agent))?;
@@ -129,7 +131,8 @@ impl Sweeper {
         let committed = metadata::committed(&workers, &all, REQUEST_TIMEOUT)?;
         let mut ranges = scanner.until_the_end(scanner.offsets(&all, Offset::Beginning)?)?;
         for (topic_partition, range) in &mut ranges {
-            // An offset outside the topic sends the workers to its beginning.
+            // When the committed offset is outside the topic, the workers restart from its
+            // beginning.
             let within =
                 committed.get(topic_partition).filter(|at| (range.start..=range.end).contains(at));
             range.start = within.copied().unwrap_or(range.start);
@@ -137,7 +140,7 @@ impl Sweeper {
         Ok((!all.is_empty()).then_some(ranges))
     }
 
-    /// Returns whether any was lost.
+    /// Resends the attempts that are still unanswered, and returns whether there were any.
     fn resend(&self, mut missing: Vec<Attempt>, supervisor: &Supervisor) -> Result<bool> {
         if missing.is_empty() {
             return Ok(false);
@@ -166,7 +169,7 @@ impl Sweeper {
         Ok(true)
     }
 
-    /// Waits a while for the owners to deal with the commands that there are now, and returns the
+    /// Waits a while for the owners to handle the commands that exist now, and returns the
     /// partitions where they have.
     fn partitions_past_waiting_commands(&self, supervisor: &Supervisor) -> Result<Vec<u16>> {
         let scanner = Scanner::of_all(&self.cluster)?;

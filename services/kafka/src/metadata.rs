@@ -8,16 +8,16 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
-/// A topic and a partition.
+/// A topic's full name and one of its partitions.
 pub(crate) type TopicPartition = (String, i32);
-/// A place that has no such offset is left out.
+/// An offset for each partition. A partition that has no such offset is left out.
 pub(crate) type PartitionOffsets = BTreeMap<TopicPartition, i64>;
 
 pub(crate) fn of_record(record: &impl Message) -> TopicPartition {
     (record.topic().to_owned(), record.partition())
 }
 
-/// None for a topic that does not exist.
+/// Lists a topic's partitions. The list is empty if the topic does not exist.
 pub(crate) fn of_topic(
     client: &Client<impl ClientContext>,
     topic: &str,
@@ -28,7 +28,7 @@ pub(crate) fn of_topic(
     Ok(partitions.map(|partition| (topic.to_owned(), partition.id())).collect())
 }
 
-/// Where each begins or ends, or has its first record from a time on.
+/// Returns each partition's first offset, end offset, or first offset from a time, as `at` chooses.
 pub(crate) fn offsets<'a>(
     client: &BaseConsumer<impl ConsumerContext>,
     topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
@@ -38,7 +38,7 @@ pub(crate) fn offsets<'a>(
     ask(topic_partitions, at, |asked| client.offsets_for_times(asked, timeout))
 }
 
-/// What the client's group has committed.
+/// Returns the offsets that the client's consumer group has committed.
 pub(crate) fn committed<'a>(
     client: &BaseConsumer<impl ConsumerContext>,
     topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
@@ -64,7 +64,7 @@ fn ask<'a>(
 ) -> KafkaResult<PartitionOffsets> {
     let asked = list(topic_partitions.into_iter().map(|topic_partition| (topic_partition, at)))?;
     let mut found = PartitionOffsets::new();
-    // librdkafka takes an empty list for a mistake.
+    // librdkafka treats an empty list as an error.
     if asked.count() == 0 {
         return Ok(found);
     }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use belay_protocol::Millis;
 use serde::{Deserialize, Serialize};
 
-/// How long nodes may have different projects before that is no longer taken for a rollout.
+/// How long nodes may have different projects before that no longer counts as a rollout.
 const ROLLOUT_TIME: Duration = Duration::from_secs(15 * 60);
 
+/// What a node publishes about itself in the registry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeInfo {
     pub id: String,
@@ -19,7 +20,7 @@ pub struct NodeInfo {
     pub started_at_ms: Millis,
 }
 
-/// Logs it when the nodes' projects differ.
+/// Logs a message when the nodes have different versions of the project.
 #[derive(Default)]
 pub(crate) struct VersionCheck {
     versions: usize,
@@ -50,7 +51,7 @@ impl VersionCheck {
     }
 }
 
-/// When the oldest node with each version started.
+/// Returns the start time of the oldest node with each project version, earliest first.
 fn first_seen(nodes: &[NodeInfo]) -> Vec<Millis> {
     let mut by_version = BTreeMap::new();
     for node in nodes {
@@ -62,7 +63,7 @@ fn first_seen(nodes: &[NodeInfo]) -> Vec<Millis> {
     times
 }
 
-/// The difference began when a second version came.
+/// Whether the versions have differed for too long, counted from when the second one appeared.
 fn outlasts_rollout(first_seen: &[Millis], now_ms: Millis) -> bool {
     first_seen.get(1).is_some_and(|since| now_ms - since > ROLLOUT_TIME.as_millis() as Millis)
 }

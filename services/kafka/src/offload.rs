@@ -1,4 +1,5 @@
-//! Commands and tasks that are too large for one record; see [`crate::wire`].
+//! Offloads a command or a task that is too large for one record to the `parts` topic, and sends a
+//! pointer in its place; see [`crate::wire`].
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,7 +25,8 @@ struct Pointer {
     parts: Parts,
 }
 
-/// The first `count` records with this key from this offset on, joined.
+/// Locates an offloaded value, which is the first `count` records with this key from this offset
+/// on.
 #[derive(Serialize, Deserialize)]
 struct Parts {
     partition: u16,
@@ -43,7 +45,8 @@ impl Producers {
 }
 
 impl Cluster {
-    /// What to send in a record's place. For a large one it blocks until the parts are durable.
+    /// Returns the payload to send for a command or a task. If that is a pointer, it blocks until
+    /// the parts are durable.
     pub(crate) fn offload<'a>(&self, bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
         let packed = wire::pack(bytes, keys)?;
         if packed.len() <= wire::MAX_BYTES {
@@ -52,7 +55,7 @@ impl Cluster {
         let key = format!("{}-{}", self.node_id, belay_orchestrator::unique_id());
         let topic = self.name(TOPIC);
         let partition = self.partition_of(&key);
-        // It is kept only after a success, and a new one takes half a second to get going.
+        // A producer is reused only after a success, and a new one takes half a second to start.
         let producer = self.parts_producers.spare().pop();
         let producer = producer.map_or_else(|| self.parts_producer(), Ok)?;
         let deliveries = packed.chunks(wire::MAX_BYTES).map(|part| {
@@ -80,8 +83,8 @@ impl Cluster {
         Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
     }
 
-    /// The record that a command or a task stands for. None if its parts are gone, since waiting
-    /// would not help.
+    /// Returns the command or task that a payload holds or points to. It is `None` if the parts are
+    /// gone, since waiting would not help.
     pub(crate) fn resolve_offloaded(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
         let pointer =
             record.starts_with(POINTER_START).then(|| serde_json::from_slice(record).ok());

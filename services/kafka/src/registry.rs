@@ -1,6 +1,6 @@
-//! The compacted topic `registry`: the id of each topic, and the nodes that are up.
+//! The compacted topic `registry`, which holds the id of each topic and the nodes that are up.
 //!
-//! Every node writes what it finds missing there, so the registry itself can be lost.
+//! Every node writes whatever it finds missing there, so losing the registry does no harm.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -33,17 +33,17 @@ pub(crate) struct Registry {
     name: String,
     reader: Reader,
     producer: BackgroundDrop<FutureProducer>,
-    /// By the topic's full name.
+    /// The identity of each topic, by its full name.
     pub topics: BTreeMap<String, TopicIdentity>,
-    /// By id, each with the time that it was last heard from.
+    /// Each node with the time of its last heartbeat, by its id.
     nodes: BTreeMap<String, (NodeInfo, Millis)>,
 }
 
 impl Registry {
-    /// Returns once it has read all that is there.
+    /// Opens the registry, and reads it to its end.
     pub fn open(cluster: &Cluster) -> Result<Self> {
         let mut config = cluster.producer_config();
-        // A repeat does no harm, and an idempotent producer is slow to start.
+        // A duplicate does no harm here, and an idempotent producer is slow to start.
         config.set("enable.idempotence", "false").set("acks", "all").set("max.in.flight", "1");
         config.set("message.timeout.ms", DELIVERY_TIMEOUT_MS);
         let mut registry = Self {
@@ -72,12 +72,12 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Takes in what has come. It waits up to `patience` for the first record.
+    /// Applies the records that have arrived. It waits up to `timeout` for the first.
     pub fn follow(&mut self, mut timeout: Duration) -> Result<()> {
         loop {
             let polled = group::record(self.reader.poll(std::mem::take(&mut timeout)))?;
             let Some(record) = polled.map(|record| record.detach()) else { return Ok(()) };
-            // By this node's clock, since the sender's may be wrong.
+            // The time comes from this node's clock, since the sender's may be wrong.
             self.apply(&record, now_ms())?;
         }
     }
@@ -91,7 +91,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Says that this node is up, and removes those that have fallen silent.
+    /// Records that this node is up, and removes the nodes whose heartbeats have stopped.
     pub fn heartbeat(&mut self, own: &NodeInfo) -> Result<()> {
         self.nodes.insert(own.id.clone(), (own.clone(), now_ms()));
         let silent = self.nodes.iter().filter(|(_, (_, heard_at_ms))| !is_recent(*heard_at_ms));
@@ -103,7 +103,7 @@ impl Registry {
         self.write([(format!("{NODE_KEY}{}", own.id), None)])
     }
 
-    /// Oldest first.
+    /// Lists the nodes with a recent heartbeat, oldest first.
     pub fn live_nodes(&self) -> Vec<NodeInfo> {
         let live = self.nodes.values().filter(|(_, heard_at_ms)| is_recent(*heard_at_ms));
         let mut nodes: Vec<_> = live.map(|(node, _)| node.clone()).collect();
@@ -129,7 +129,7 @@ impl Registry {
         Ok(())
     }
 
-    /// A key without a value is removed.
+    /// Writes records and waits for them. A key without a value is a tombstone.
     fn write(&self, records: impl IntoIterator<Item = (String, Option<Vec<u8>>)>) -> Result<()> {
         let writing = || format!("writing to {}", self.name);
         let mut deliveries = Vec::new();

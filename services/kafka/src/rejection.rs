@@ -4,9 +4,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use belay_core::RunLine;
 
-/// In base64 this still fits a topic with Kafka's default limit.
+/// The most bytes of a rejected input that are kept. In base64 they still fit Kafka's default
+/// limit.
 pub(crate) const MAX_ORIGINAL_BYTES: usize = 700_000;
 
+/// Encodes a dead letter, with the original as text if possible and otherwise in base64.
 pub(crate) fn rejection(line: &RunLine, original: &[u8]) -> Vec<u8> {
     let mut record = serde_json::json!({
         "reason": line.error.as_ref().map(|error| &error.message),

@@ -1,4 +1,4 @@
-//! Reads stretches of partitions, with or without what was aborted.
+//! Reads ranges of offsets, with or without the aborted records.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -35,7 +35,7 @@ impl Scanner {
         Ok(Self(reader.into()))
     }
 
-    /// None for a topic that has been deleted.
+    /// Lists a topic's partitions. The list is empty if the topic has been deleted.
     pub fn partitions_of(&self, topic: &str) -> Result<Vec<TopicPartition>> {
         Ok(metadata::of_topic(self.0.client(), topic, REQUEST_TIMEOUT)?)
     }
@@ -48,7 +48,7 @@ impl Scanner {
         Ok(metadata::offsets(&self.0, topic_partitions, at, REQUEST_TIMEOUT)?)
     }
 
-    /// From these offsets to where each partition ends now.
+    /// Returns the ranges from these offsets to each partition's present end.
     pub fn until_the_end(&self, starts: PartitionOffsets) -> Result<OffsetRanges> {
         let ends = self.offsets(starts.keys(), Offset::End)?;
         Ok(ends
@@ -57,7 +57,8 @@ impl Scanner {
             .collect())
     }
 
-    /// Returns once it has passed the end of each, so it waits for transactions that are open there.
+    /// Passes each record in the ranges to `take`. It returns only once it is past the end of every
+    /// range, so it waits for the transactions that are open there.
     pub fn read(
         self,
         mut ranges: OffsetRanges,
@@ -85,7 +86,7 @@ impl Scanner {
                     continue;
                 }
             }
-            // Markers and aborted records are not handed over, but they move the position.
+            // Transaction markers and aborted records are not returned, but they move the position.
             let positions = self.0.position()?;
             ranges.retain(|(topic, partition), range| {
                 let position = positions.find_partition(topic, *partition);

@@ -1,4 +1,4 @@
-//! Sends messages to the owners of runs, outside any transaction. A repeat does no harm.
+//! Sends commands to the owners of runs, outside any transaction. A duplicate does no harm.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use tokio::task::block_in_place;
 
 use crate::{Cluster, RETRY_PAUSE, wire};
 
+/// A producer for the commands topic.
 #[derive(Clone)]
 pub struct Sender {
     cluster: Cluster,
@@ -24,12 +25,12 @@ pub struct Sender {
 }
 
 impl Sender {
-    /// With no `give_up_after`, each message waits for the brokers as long as it takes.
+    /// Creates a sender. Without `give_up_after`, each message waits for the brokers indefinitely.
     pub fn new(cluster: &Cluster, give_up_after: Option<Duration>) -> Result<Self> {
         let timeout_ms = give_up_after.unwrap_or_default().as_millis().to_string();
         let mut config = cluster.producer_config();
         config.set("message.timeout.ms", timeout_ms);
-        // What comes while a request is out goes together in the next, and nothing waits otherwise.
+        // Messages that arrive while a request is in flight are batched, and none waits otherwise.
         config.set("linger.ms", "0").set("max.in.flight", "1");
         let producer = cluster.create(config, DefaultClientContext)?;
         Ok(Self {
@@ -40,7 +41,8 @@ impl Sender {
         })
     }
 
-    /// Returns once every partition has the definitions, so that any later start follows them.
+    /// Sends the definitions to every partition and waits for them, so that any later start follows
+    /// them.
     pub async fn define(&self, plans: impl Iterator<Item = &Plan>) -> Result<()> {
         let mut acks = Vec::new();
         for plan in plans {
@@ -52,8 +54,8 @@ impl Sender {
         futures_util::future::try_join_all(acks).await.map(drop)
     }
 
-    /// For a command that is harmless to repeat, and whose order does not matter. Returns once it is
-    /// durable, by the [shortcut](crate::direct) if there is one.
+    /// Delivers a command [directly](crate::direct) if possible, and returns once it is durable.
+    /// The command must be harmless to repeat, and its order must not matter.
     pub async fn deliver(&self, envelope: Envelope) -> Result<()> {
         let partition = self.cluster.partition_of(&envelope.run_id);
         if !self.cluster.direct_queues[usize::from(partition)].deliver(&envelope).await {
@@ -62,7 +64,7 @@ impl Sender {
         Ok(())
     }
 
-    /// Returns once the message has its place in the order, with a future for its acknowledgement.
+    /// Queues a command behind those sent before it, and returns a future for its acknowledgement.
     pub async fn send(
         &self,
         envelope: Envelope,

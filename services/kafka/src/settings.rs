@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const MIN_SNAPSHOT_EVERY: u32 = 10;
-/// A worker counts on having this long before its tasks go to another.
+/// The shortest session timeout. A worker relies on having this long before its tasks are
+/// reassigned.
 const MIN_SESSION_MS: u64 = 6000;
-/// With their other names in librdkafka. The guarantees rest on Belay's own values for these.
+/// The properties that users may not set, including their aliases in librdkafka. Belay's guarantees
+/// depend on its own values for these.
 const RESERVED: [&str; 21] = [
     "acks",
     "allow.auto.create.topics",
@@ -34,6 +36,7 @@ const RESERVED: [&str; 21] = [
     "request.required.acks",
     "transactional.id",
 ];
+/// The endings of the librdkafka properties whose values are secrets.
 pub const SECRET_ENDINGS: [&str; 6] =
     ["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas.config"];
 const SECRET_FORMS: &str = r#"write { env = "VARIABLE" } or { file = "PATH" }"#;
@@ -41,30 +44,30 @@ const SECRET_FORMS: &str = r#"write { env = "VARIABLE" } or { file = "PATH" }"#;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KafkaSettings {
-    /// HOST:PORT, comma-separated. With it, Kafka is the log; --kafka overrides it.
+    /// The brokers, as HOST:PORT with commas between. It makes Kafka the log; --kafka overrides it.
     pub brokers: Option<String>,
     /// The prefix of every topic; --namespace overrides it.
     pub namespace: String,
-    /// Shards of runs, and so the most orchestrators that can work. Fixed at the first start.
+    /// The number of partitions of runs, which limits the orchestrators. The first start fixes it.
     pub partitions: NonZeroU16,
-    /// Partitions of each new task topic, and so the most workers that an agent can have.
+    /// The number of partitions of each new task topic, which limits an agent's workers.
     pub task_partitions: NonZeroU16,
-    /// Of each new topic. By default 3, or the number of brokers if that is less.
+    /// The replicas of each new topic. By default 3, or the number of brokers if that is less.
     pub replication_factor: Option<NonZeroU16>,
-    /// The least number of records in a partition's log between two snapshots.
+    /// The minimum number of records in a partition's log between two snapshots.
     pub snapshot_every: u32,
-    /// Present, even if empty, it turns TLS on.
+    /// This table turns TLS on, even if it is empty.
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
-    /// Any librdkafka settings, for every client.
+    /// Further librdkafka properties, which apply to every client.
     pub properties: BTreeMap<String, Value>,
 }
 
-/// Files are in PEM.
+/// The certificates and the key for TLS, as PEM files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// By default, the system's authorities are trusted.
+    /// The certificate authorities to trust. By default these are the system's.
     pub ca_file: Option<String>,
     pub certificate_file: Option<String>,
     pub key_file: Option<String>,
@@ -97,6 +100,7 @@ pub enum Secret {
     File(String),
 }
 
+/// The value of one librdkafka property.
 pub enum Setting {
     Plain(String),
     Secret(Secret),
@@ -119,12 +123,13 @@ impl Default for KafkaSettings {
 }
 
 impl KafkaSettings {
-    /// By librdkafka's names, whether or not those were put in quotes.
+    /// Lists the librdkafka properties by their dotted names, whether or not those were quoted in
+    /// TOML.
     pub fn properties(&self) -> Vec<(String, Setting)> {
         self.properties.iter().flat_map(|(name, value)| flatten(name.clone(), value)).collect()
     }
 
-    /// The environment variables that its secrets come from.
+    /// Lists the environment variables that the secrets are read from.
     pub fn secret_variables(&self) -> Vec<String> {
         let properties = self.properties().into_iter().filter_map(|(_, setting)| match setting {
             Setting::Secret(secret) => Some(secret),
@@ -138,7 +143,7 @@ impl KafkaSettings {
             .collect()
     }
 
-    /// Each with the key to point at, its cause and its fix.
+    /// Finds the settings that are invalid or unsafe.
     pub fn faults(&self) -> Vec<(String, String, &'static str)> {
         let mut faults = Vec::new();
         let mut fault = |key: &str, cause: &str, fix| {
@@ -190,6 +195,7 @@ fn flatten(name: String, value: &Value) -> Vec<(String, Setting)> {
 }
 
 impl Mechanism {
+    /// Returns librdkafka's name for the mechanism.
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
@@ -210,7 +216,7 @@ impl Secret {
     }
 }
 
-/// The usual message for a wrong type would quote the secret.
+/// This is written by hand because serde's message for a wrong type would quote the secret.
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::of(&Value::deserialize(deserializer)?).ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! A transactional producer, arranged around the traps that `examples/floor.rs` measures.
+//! A transactional producer that avoids the delays which `examples/floor.rs` measures.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -22,7 +22,8 @@ const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 const ABORT_TIME: Duration = Duration::from_secs(2);
 const MAX_THROTTLE: Duration = Duration::from_millis(100);
 
-/// After an error, unless it can `abort`, the outcome is unknown: make another with the same id.
+/// Writes one transaction at a time. After an error the outcome is unknown unless `abort` succeeds,
+/// so create another producer with the same id.
 pub(crate) struct TransactionalProducer {
     producer: Arc<BaseProducer<Deliveries>>,
     is_committing: Cell<bool>,
@@ -33,7 +34,8 @@ pub(crate) struct TransactionalProducer {
 
 #[derive(Default)]
 struct Deliveries {
-    /// Of the latest marked record, by topic and partition.
+    /// The offset of the latest marked record in each partition. A record is marked if its offset
+    /// is needed.
     marked: Mutex<BTreeMap<(String, i32), i64>>,
 }
 
@@ -48,10 +50,10 @@ impl Deliveries {
 impl ClientContext for Deliveries {}
 
 impl ProducerContext for Deliveries {
-    /// 1 for a marked record.
+    /// The value is 1 for a marked record, and 0 for any other.
     type DeliveryOpaque = usize;
 
-    // A failed delivery fails the commit, so only success needs noting.
+    // A failed delivery fails the commit, so only successes need to be recorded.
     fn delivery(&self, result: &DeliveryResult<'_>, is_marked: usize) {
         if let (Ok(record), 1) = (result, is_marked) {
             self.marked().insert((record.topic().to_owned(), record.partition()), record.offset());
@@ -59,11 +61,11 @@ impl ProducerContext for Deliveries {
     }
 }
 
-/// Where a record goes.
+/// The topic, partition and key that a record is sent with.
 #[derive(Clone, Copy)]
 pub(crate) struct Destination<'a> {
     pub topic: &'a str,
-    /// By default, that of the key.
+    /// The partition, or `None` to choose it by the key.
     pub partition: Option<u16>,
     pub key: Option<&'a str>,
 }
@@ -77,13 +79,14 @@ impl<'a> Destination<'a> {
 }
 
 impl TransactionalProducer {
-    /// Fences any earlier producer with this id, and settles its open transaction. If this one dies
-    /// and has no successor, its own holds up readers for `timeout`, and until the broker next sweeps.
+    /// Fences any earlier producer with this id, and settles its open transaction. If this producer
+    /// dies with no successor, its open transaction blocks readers for `timeout` and until the
+    /// broker's next cleanup.
     pub fn take_over(cluster: &Cluster, id: &str, timeout: Duration) -> Result<Self> {
         let mut config = cluster.producer_config();
         config.set("transactional.id", cluster.name(id));
         config.set("transaction.timeout.ms", timeout.as_millis().to_string());
-        // The commit sends what lingers, as one request for each partition.
+        // Records may linger, since the commit flushes them as one request for each partition.
         config.set("linger.ms", "50").set("retry.backoff.ms", "5");
         let producer: Arc<BaseProducer<_>> =
             Arc::new(cluster.create(config, Deliveries::default())?);
@@ -105,9 +108,9 @@ impl TransactionalProducer {
         })
     }
 
-    /// A transaction costs the brokers about the same however little it holds, and one that comes
-    /// on the heels of the last is refused and sent again. So with more work arriving, the next
-    /// waits for as long as the last one took.
+    /// Waits until the previous transaction has been over for as long as it took, so that more work
+    /// can gather. A transaction costs the brokers about the same however little it holds, and one
+    /// that comes right after another is refused and sent again.
     pub fn throttle(&self) {
         std::thread::sleep(self.throttled_until.get().saturating_duration_since(Instant::now()));
     }
@@ -119,7 +122,7 @@ impl TransactionalProducer {
         Ok(self.producer.begin_transaction()?)
     }
 
-    /// Commits these offsets with the rest.
+    /// Adds a consumer group's offsets to the transaction.
     pub fn consumed(
         &self,
         offsets: &TopicPartitionList,
@@ -138,7 +141,7 @@ impl TransactionalProducer {
         Ok(count)
     }
 
-    /// The offset after a partition's last record, if the brokers say so at once.
+    /// Returns the offset after a partition's last record, if the brokers answer quickly.
     pub fn end_of(&self, topic: &str, partition: u16) -> Option<i64> {
         let watermarks =
             self.producer.client().fetch_watermarks(topic, partition.into(), SHORT_TIMEOUT);
@@ -149,12 +152,12 @@ impl TransactionalProducer {
         self.produce(self.tagged(to, Some(payload), false))
     }
 
-    /// Has compaction drop the key.
+    /// Sends a tombstone, which makes compaction drop the key.
     pub fn send_tombstone(&self, to: Destination) -> Result<()> {
         self.produce(self.tagged(to, None, false))
     }
 
-    /// Waits until they are written, and returns the offset of the last in each partition.
+    /// Sends records and waits until they are written. Returns the last offset in each partition.
     pub fn send_all<'a>(
         &self,
         records: impl Iterator<Item = (Destination<'a>, &'a [u8])>,
@@ -166,8 +169,8 @@ impl TransactionalProducer {
         Ok(self.producer.context().marked().clone())
     }
 
-    /// Sends a last record, commits, and returns that record's offset. If that is not past `after`,
-    /// the topic is not the one that it was, and nothing is committed.
+    /// Sends a last record, commits, and returns that record's offset. If the offset is not past
+    /// `after`, the topic has lost records, and nothing is committed.
     pub fn commit_with(&self, to: Destination, payload: &[u8], after: i64) -> Result<i64> {
         self.produce(self.tagged(to, Some(payload), true))?;
         self.flush()?;
@@ -177,7 +180,7 @@ impl TransactionalProducer {
         offset.context("the last record has no offset")
     }
 
-    /// One transaction of records as they were read, each to the partition that it came from.
+    /// Commits copies of these records as one transaction, each in the partition that it came from.
     pub fn commit_copies<'a>(
         &self,
         originals: impl Iterator<Item = &'a OwnedMessage>,
@@ -204,8 +207,8 @@ impl TransactionalProducer {
         Ok(())
     }
 
-    /// Whether nothing of the transaction is committed, and the next can begin. That is known only
-    /// if no commit was asked for.
+    /// Aborts the transaction, and returns whether nothing was committed and the next can begin.
+    /// That is certain only if no commit was requested.
     pub fn abort(&self) -> bool {
         !self.is_committing.get() && self.producer.abort_transaction(ABORT_TIME).is_ok()
     }
@@ -230,8 +233,9 @@ impl TransactionalProducer {
         Ok(())
     }
 
-    /// The crate's own flush, which its commit calls too, waits out a whole 100 ms poll if any
-    /// delivery is outstanding. librdkafka's returns as the last one is reported.
+    /// Flushes through librdkafka, which returns as soon as the last delivery is reported.
+    /// rdkafka's own flush, which its commit calls too, waits out a whole 100 ms poll if any is
+    /// outstanding.
     fn flush(&self) -> Result<()> {
         let client = self.producer.client().native_ptr();
         let timeout_ms = REQUEST_TIMEOUT.as_millis();

@@ -1,7 +1,9 @@
-//! Makes any record fit a broker with Kafka's default limit, and seals it if there is a key.
+//! Makes any record fit a broker with Kafka's default size limit, and encrypts it if there is a
+//! key.
 //!
-//! A large record is compressed. Where one owner writes a partition, its pieces follow each other
-//! there. Where several writers share one, they go to the topic `parts`, and a pointer in their place.
+//! A large record is compressed. Where one owner writes a partition, the record is split into
+//! consecutive fragments. Where several writers share one, the record goes to the `parts` topic,
+//! and a pointer takes its place.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -10,18 +12,20 @@ use anyhow::{Result, ensure};
 use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::{Keys, StoreError};
 
-/// Of one record's value. It leaves room for the key and Kafka's own framing in 1 MB.
+/// The largest value of one record. It leaves room in 1 MB for the key and Kafka's own framing.
 pub(crate) const MAX_BYTES: usize = 950_000;
-/// An undo's input holds two values, and a task has a checkpoint beside that.
+/// The largest value before it is split. A compensation's input holds two values, and its task has
+/// a checkpoint too.
 pub(crate) const MAX_WHOLE_BYTES: usize = 4 * MAX_VALUE_BYTES;
-/// What sealing adds, and more.
+/// An upper bound on the bytes that encryption adds.
 const SEAL_BYTES: usize = 64;
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
-/// Then the piece's number and their count, in four bytes each.
+/// Starts a fragment. Its number and the count of fragments follow, in four bytes each.
 const FRAGMENT_MAGIC: &[u8] = b"\xbe\x1aP\xff";
 const FRAGMENT_HEADER_BYTES: usize = 12;
 
-/// It may still be too large for one record.
+/// Compresses a value if it is large, and encrypts it. The result may still be too large for one
+/// record.
 pub(crate) fn pack<'a>(bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
     Ok(keys.seal(if fits(bytes) {
         Cow::from(bytes)
@@ -34,8 +38,8 @@ pub(crate) fn fits(unpacked: &[u8]) -> bool {
     unpacked.len() + SEAL_BYTES <= MAX_BYTES - FRAGMENT_HEADER_BYTES
 }
 
-/// What is damaged is returned as it is, for the reader to deal with as with any other nonsense.
-/// Only a missing key is an error, since the record may be sound.
+/// Reverses [`pack`]. Damaged bytes are returned as they are, for the reader to treat like any
+/// malformed record. Only a missing key is an error, since the record may be intact.
 pub(crate) fn unpack(bytes: Vec<u8>, keys: &Keys) -> Result<Vec<u8>, StoreError> {
     let opened = match keys.open(&bytes).map_err(StoreError::from) {
         Ok(Cow::Owned(opened)) => opened,
@@ -52,7 +56,7 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
     Ok(whole)
 }
 
-/// A packed record as records that fit: itself, if it does.
+/// Splits a packed value into fragments that each fit a record. A value that fits is left as it is.
 pub(crate) fn fragments(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
     let fragments = packed.chunks(MAX_BYTES - FRAGMENT_HEADER_BYTES);
     let count = fragments.len() as u32;
@@ -64,7 +68,7 @@ pub(crate) fn fragments(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, 
     })
 }
 
-/// Puts pieces together again.
+/// Joins fragments into the packed value again.
 #[derive(Default)]
 pub(crate) struct Reassembler {
     bytes: Vec<u8>,
@@ -72,8 +76,8 @@ pub(crate) struct Reassembler {
 }
 
 impl Reassembler {
-    /// Returns a packed record once it is whole. Pieces out of turn are dropped: compaction leaves
-    /// some behind of a snapshot that has been replaced.
+    /// Takes the next record, and returns a packed value once it is complete. Fragments out of
+    /// order are dropped, since compaction leaves some behind from a snapshot that was replaced.
     pub fn take(&mut self, record: &[u8]) -> Option<Vec<u8>> {
         let header = record.strip_prefix(FRAGMENT_MAGIC).and_then(|rest| {
             let (number, rest) = rest.split_first_chunk()?;

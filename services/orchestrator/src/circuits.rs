@@ -1,6 +1,6 @@
-//! Circuit breakers: an agent that keeps failing is passed by until it has had time to recover.
+//! Circuit breakers, which skip an agent that keeps failing until it has had time to recover.
 //!
-//! They live in memory, for each partition. Only the fallbacks that they cause are logged.
+//! Each partition keeps its breakers in memory. Only the fallbacks that they cause are logged.
 
 use std::collections::HashMap;
 
@@ -17,6 +17,7 @@ struct Circuit {
 }
 
 impl Circuits {
+    /// Counts the outcome of a call, and opens or closes the agent's circuit.
     pub fn record_outcome(
         &mut self,
         agent: String,
@@ -42,7 +43,8 @@ impl Circuits {
         }
     }
 
-    /// After the cooldown, one call is let through to try the agent, and the cooldown starts again.
+    /// Whether calls should skip this agent. After the cooldown, one call is let through to try the
+    /// agent, and the cooldown starts again.
     pub fn is_open(&mut self, contract: &Contract, now_ms: Millis) -> bool {
         match self.0.get_mut(&contract.name).and_then(|circuit| circuit.open_until_ms.as_mut()) {
             Some(until_ms) if *until_ms <= now_ms => {

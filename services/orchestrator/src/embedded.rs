@@ -1,4 +1,4 @@
-//! The log of one process: a commit is one synced RocksDB write, shared by every run in the batch.
+//! The embedded log, in which a commit is one synced RocksDB write for every run in the batch.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +12,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Log, Message, Outgoing};
 
-/// The rest of the process, as the embedded log needs it.
+/// What the embedded log needs from the process around it.
 pub trait Host: Send + Sync {
+    /// Hands a task to the agent's pool.
     fn send(&self, task: Task);
+    /// Hands a control message to the pool that holds its attempt.
     fn send_control(&self, control: Control);
-    /// The alert channels that each escalation is to be queued for.
+    /// Lists the alert channels for which each escalation is queued.
     fn alert_channels(&self) -> Vec<String>;
+    /// Wakes the senders of alerts, after a commit that queued some.
     fn alerts_queued(&self);
 }
 
+/// The [`Log`] of a single process, which takes its messages from a channel.
 pub struct EmbeddedLog {
     inbox: mpsc::Receiver<Message>,
     host: Arc<dyn Host>,
@@ -29,7 +33,8 @@ pub struct EmbeddedLog {
 }
 
 impl EmbeddedLog {
-    /// Make it inside the runtime, and drive it from a thread outside.
+    /// Creates the log. Call this inside the Tokio runtime, and drive the log from a thread
+    /// outside.
     pub fn new(
         inbox: mpsc::Receiver<Message>,
         host: Arc<dyn Host>,
@@ -49,7 +54,7 @@ impl Log for EmbeddedLog {
         if timeout.is_zero() && self.inbox.is_empty() {
             return Ok((!self.stop.is_cancelled()).then_some(messages));
         }
-        // Results that are waiting are committed before a stop is heeded.
+        // The inbox has priority, so that results which are waiting are committed before a stop.
         let should_continue = self.runtime.block_on(async {
             tokio::select! {
                 biased;
@@ -84,7 +89,8 @@ impl Log for EmbeddedLog {
                 Outgoing::Task(task) => self.host.send(task),
                 Outgoing::Control(control) => self.host.send_control(control),
                 Outgoing::Escalation(_) => self.host.alerts_queued(),
-                // Whoever sent the command has these from its answer, or from the store.
+                // The sender of the command gets these from its reply, or reads them from the
+                // store.
                 Outgoing::Ended { .. } | Outgoing::Rejected { .. } | Outgoing::Reply(_) => {}
             }
         }

@@ -1,16 +1,17 @@
-//! How long each worker has to show that it still holds its attempt.
+//! Leases, which limit how long a worker may hold an attempt without a heartbeat.
 //!
-//! A lease runs out in two halves, and each ends only once all that was sent before has been read.
-//! So the second begins when the log has just been seen to work, and neither an outage of the log,
-//! a backlog nor a jump of the clock can take a lease from a worker that is alive.
+//! A lease expires in two halves, and each half ends only once everything that was sent before has
+//! been read. So the second half begins when the log has just been seen to work. Neither an outage
+//! of the log, a backlog nor a jump of the clock can take a lease from a live worker.
 //!
-//! Deadlines are not logged: heartbeats would swell the history, and a new owner can simply start
-//! each lease afresh.
+//! Deadlines are not logged, because heartbeats would swell the history, and a new owner can simply
+//! restart each lease.
 
 use std::collections::BTreeMap;
 
 use belay_protocol::{Attempt, Millis, Outcome, Report};
 
+/// How long a worker may be silent before its attempt counts as lost.
 pub const LEASE_MS: Millis = 6_000;
 const HALF_MS: Millis = LEASE_MS / 2;
 const SWEEP_EVERY_MS: Millis = 200;
@@ -22,8 +23,10 @@ pub(crate) struct Leases {
 }
 
 struct Lease {
-    /// Of the present half. The next sweep sets it, since asking the log can take long.
+    /// When the present half of the lease ends. The next sweep sets it, since asking the log can
+    /// take a long time.
     deadline: Millis,
+    /// Whether the first half has ended without a heartbeat.
     is_suspect: bool,
 }
 
@@ -33,13 +36,13 @@ impl Leases {
     }
 
     pub fn end(&mut self, report: &Report) {
-        // These can come from a worker that never held the lease.
+        // These outcomes can come from a worker that never held the lease.
         if !matches!(report.outcome, Outcome::Inherited | Outcome::Withdrawn { .. }) {
             self.leases.remove(&report.attempt);
         }
     }
 
-    /// Looks only a few times a second.
+    /// Whether any lease is past its deadline. It checks only a few times a second.
     pub fn any_overdue(&mut self, now_ms: Millis) -> bool {
         if (now_ms - self.swept_at_ms).abs() < SWEEP_EVERY_MS {
             return false;
@@ -51,7 +54,8 @@ impl Leases {
         self.leases.values().any(|lease| lease.deadline <= now_ms)
     }
 
-    /// A report for each attempt whose lease had run out by then.
+    /// Advances the leases that were overdue at `by_ms`, and returns a report for each that
+    /// expired.
     pub fn expire(&mut self, by_ms: Millis) -> Vec<Report> {
         let mut lost = Vec::new();
         self.leases.retain(|attempt, lease| {

@@ -1,4 +1,4 @@
-//! Reads commands, decides, commits, then acts.
+//! The orchestrator reads commands, decides, commits, and then acts.
 //!
 //! Invariant: nothing that a decision causes is seen outside before its events are durable.
 //! [`Engine`] is the same on both logs, which differ only behind [`Log`].
@@ -21,16 +21,18 @@ pub use log::{Envelope, Escalation, Log, Message, Outgoing, Reply};
 pub use supervisor::Supervisor;
 pub use waiters::{PendingReply, RunUpdate, Until, Waiters};
 
+/// Reads the system clock, in milliseconds since the Unix epoch.
 pub fn now_ms() -> belay_protocol::Millis {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_millis() as belay_protocol::Millis
 }
 
-/// Seeded by the operating system, so no two processes come to the same.
+/// Returns a random number. The operating system seeds it, so processes get different numbers.
 pub fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 
+/// Returns a random id of 16 hexadecimal digits.
 pub fn unique_id() -> String {
     format!("{:016x}", random())
 }

@@ -1,4 +1,4 @@
-//! The seam between the engine and a log.
+//! The interface between the engine and a log, and the messages that cross it.
 
 use std::time::Duration;
 
@@ -12,24 +12,25 @@ pub trait Log {
     /// The largest value that a run may hold.
     fn max_value_bytes(&self) -> usize;
 
-    /// Up to `limit` of the messages that are waiting. It waits up to `patience` for the first,
-    /// and never for more. None means that this owner is to stop.
+    /// Returns up to `limit` waiting messages. It waits up to `timeout` for the first, and never
+    /// for more. `None` means that this owner must stop.
     fn receive(&mut self, timeout: Duration, limit: usize) -> anyhow::Result<Option<Vec<Message>>>;
 
-    /// False while a new owner has yet to read the answers that were waiting for it. Until then no
-    /// overdue timer fires.
+    /// Whether a new owner has read the results that were waiting for it. No overdue timer fires
+    /// until it has.
     fn has_caught_up(&self) -> bool {
         true
     }
 
-    /// A recent time by which everything that had been sent has now been received, if there is one.
-    /// Asked while a lease is overdue, since the heartbeat that saves it may only be held up.
+    /// Returns a recent time such that everything sent before it has been received, if one is
+    /// known. The engine asks while a lease is overdue, since the heartbeat may only be delayed.
     fn received_until(&mut self, now_ms: Millis) -> anyhow::Result<Option<Millis>> {
         Ok(Some(now_ms))
     }
 
-    /// Commits the buffer's events and what follows from them, all or nothing, together with the
-    /// fact that the messages received so far are done, but for the last `unhandled`. Says how the store is then to be written.
+    /// Atomically commits the buffered events, the outgoing messages, and the position after the
+    /// messages received except the last `unhandled`. Returns how the store must then be written,
+    /// or `None` if there was nothing to commit.
     fn commit(
         &mut self,
         buffer: &mut WriteBuffer,
@@ -37,23 +38,22 @@ pub trait Log {
         unhandled: usize,
     ) -> anyhow::Result<Option<Durability>>;
 
-    /// Hands on what did not travel with the commit. Called once the store is written.
+    /// Delivers the outgoing messages that the commit did not carry, once the store is written.
     fn release(&mut self, _outgoing: Vec<Outgoing>) {}
 }
 
+/// What the engine receives from the log.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    /// Sent to every partition before any start that names it.
+    /// A definition, which is sent to every partition before any start that names it.
     Define(Json),
+    /// A command for one run.
     Run(Box<Envelope>),
-    /// What stood in the place of a command. It is rejected, so that it is neither obeyed nor lost.
+    /// A record that could not be read as a command. It is rejected, so it is neither obeyed nor
+    /// lost.
     #[serde(skip)]
-    Unreadable {
-        source: String,
-        cause: String,
-        original: Vec<u8>,
-    },
+    Unreadable { source: String, cause: String, original: Vec<u8> },
 }
 
 /// A command on its way to the owner of its run.
@@ -61,15 +61,16 @@ pub enum Message {
 pub struct Envelope {
     pub run_id: String,
     pub command: Command,
-    /// A start's input as it was sent, in case it is rejected.
+    /// A start's input as it was sent, which is kept in case the start is rejected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<String>,
-    /// Set if someone waits for the answer; see [`crate::Waiters`].
+    /// The token of a caller that waits for the reply; see [`crate::Waiters`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<String>,
 }
 
 impl Envelope {
+    /// Addresses a command to a run, with nobody waiting for the reply.
     pub fn new(run_id: String, command: Command) -> Self {
         Self { run_id, command, original: None, reply_to: None }
     }
@@ -93,6 +94,7 @@ impl From<Envelope> for Message {
     }
 }
 
+/// A message that a decision causes, which may leave only with or after its commit.
 #[derive(Debug)]
 pub enum Outgoing {
     Task(Task),
@@ -118,8 +120,10 @@ pub struct Escalation {
     pub request: Request,
 }
 
+/// The answer to a command, for the caller that waits under `token`.
 #[derive(Clone, Debug)]
 pub struct Reply {
     pub token: String,
+    /// Why the command was refused, or `None` if it was accepted.
     pub refusal: Option<Refusal>,
 }

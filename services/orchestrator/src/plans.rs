@@ -1,4 +1,4 @@
-//! The definitions that a partition's log holds, each compiled once.
+//! A cache of the plans compiled from the definitions in a partition's log.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ impl Plans {
         Ok(false)
     }
 
-    /// The inner error says why the definition cannot be used.
+    /// Finds or compiles a plan. The inner error says why the definition cannot be used.
     pub fn get(
         &mut self,
         hash: &str,

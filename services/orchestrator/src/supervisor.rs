@@ -1,4 +1,5 @@
-//! The long-lived threads of a node. If one fails, the node stops: limping on could strand runs.
+//! Supervises a node's long-lived threads. If one fails the node stops, since carrying on without
+//! it could strand runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -8,11 +9,13 @@ use anyhow::{Result, anyhow};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// Expressions and schemas are evaluated by recursion.
+/// The stack of each thread is large, because expressions and schemas are evaluated by recursion.
 const STACK_BYTES: usize = 16 << 20;
-/// A Kafka client can block for long on a broker that is gone, and nothing is lost by not waiting.
+/// How long a stop waits for the threads. A Kafka client can block for a long time on a broker that
+/// is gone, and nothing is lost by not waiting for it.
 const STOP_TIME: Duration = Duration::from_secs(10);
 
+/// A shared handle that starts a node's threads, collects their first failure and stops them.
 #[derive(Clone, Default)]
 pub struct Supervisor {
     leaving: CancellationToken,
@@ -23,6 +26,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
+    /// Runs `work` on a new thread. An error or a panic there fails the node.
     pub fn spawn(
         &self,
         name: &str,
@@ -44,12 +48,13 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Fails the node. Only the first error is kept.
     pub fn fail(&self, error: &anyhow::Error) {
         let _ = self.failure.set(format!("{error:#}"));
         self.failed.cancel();
     }
 
-    /// Returns the first failure, once there is one.
+    /// Waits until the node fails, and returns the first error.
     pub async fn failure(&self) -> anyhow::Error {
         self.failed.cancelled().await;
         anyhow!(self.failure.get().cloned().unwrap_or_default())
@@ -60,19 +65,22 @@ impl Supervisor {
         self.leaving.cancel();
     }
 
+    /// Whether the threads have been asked to hand their work to other nodes.
     pub fn is_leaving(&self) -> bool {
         self.leaving.is_cancelled()
     }
 
+    /// Whether the threads have been asked to end.
     pub fn is_stopping(&self) -> bool {
         self.stop.is_cancelled()
     }
 
+    /// Returns a token that is cancelled when the threads are asked to end.
     pub fn stop_token(&self) -> CancellationToken {
         self.stop.clone()
     }
 
-    /// Sleeps on a supervisor thread, but not past a stop.
+    /// Blocks the calling thread for `time`, or until the node stops.
     pub fn pause(&self, time: Duration) {
         let until = std::time::Instant::now() + time;
         while !self.is_stopping() && std::time::Instant::now() < until {
@@ -80,6 +88,7 @@ impl Supervisor {
         }
     }
 
+    /// Asks the threads to end, and waits a limited time for them.
     pub async fn stop(&self) {
         self.begin_leaving();
         self.stop.cancel();

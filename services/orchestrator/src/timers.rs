@@ -1,4 +1,4 @@
-//! When each run next moves by itself. Only the soonest are in memory; the store has them all.
+//! The times at which runs wake by themselves. Only the soonest are in memory; the store has all.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +11,9 @@ type Timer = (Millis, String);
 
 pub(crate) struct Timers {
     soonest: BTreeSet<Timer>,
-    /// Timers after this one are left to the store. None if all are here.
+    /// The last timer in memory when later ones are only in the store, or `None` if all are here.
     horizon: Option<Timer>,
-    /// False if only the runs that commands name are to move.
+    /// Whether the store's timers are loaded. If not, only runs that a command names will wake.
     loads_from_store: bool,
 }
 
@@ -26,7 +26,7 @@ impl Timers {
         Self { soonest: BTreeSet::new(), horizon: None, loads_from_store: false }
     }
 
-    /// Call it between batches, when the store has every change.
+    /// Loads more timers if few are left. Call it between batches, when the store has every change.
     pub fn refill(&mut self, buffer: &WriteBuffer) -> Result<(), StoreError> {
         if let Some(horizon) = self.horizon.as_ref().filter(|_| self.soonest.len() < PAGE / 4) {
             let page = buffer.store().timers(buffer.partition(), Some(horizon), PAGE)?;
@@ -51,7 +51,7 @@ impl Timers {
         self.soonest.remove(&(due_ms, run_id.to_owned()));
     }
 
-    /// A time before which nothing is due.
+    /// Returns a time before which no timer is due.
     pub fn next_due_ms(&self) -> Millis {
         self.soonest.first().or(self.horizon.as_ref()).map_or(Millis::MAX, |(due_ms, _)| *due_ms)
     }

@@ -1,5 +1,5 @@
-//! Those in this process who wait for the answer to a command, for a run to come to rest,
-//! or for any change.
+//! Notifies the callers in this process that wait for a reply, for a run to come to rest, or for
+//! any update.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
@@ -16,10 +16,10 @@ use crate::Reply;
 
 type Answer = oneshot::Sender<Result<RunLine, Refusal>>;
 
-/// How many changes a watcher may fall behind before it misses some.
+/// How many updates a subscriber may fall behind before it misses some.
 const UPDATES_KEPT: usize = 4096;
 
-/// Where a run stands after a commit.
+/// A run's status after a commit that changed it.
 #[derive(Clone, Serialize)]
 pub struct RunUpdate {
     pub run_id: String,
@@ -29,12 +29,16 @@ pub struct RunUpdate {
     pub updated_at_ms: Millis,
 }
 
+/// How long the sender of a command waits for its reply.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
+    /// The reply comes once the command is committed.
     Durable,
+    /// The reply comes once the run has ended, or waits for a person or a signal.
     AtRest,
 }
 
+/// The callers in this process that wait for commits.
 pub struct Waiters {
     /// Keeps this process's tokens apart from those of other nodes in the same log.
     token_prefix: u64,
@@ -50,7 +54,7 @@ struct Lists {
     for_rest: HashMap<String, Vec<Answer>>,
 }
 
-/// One wait. Dropping it gives the wait up.
+/// A caller's wait for one reply. Dropping it cancels the wait.
 pub struct PendingReply<'a> {
     waiters: &'a Waiters,
     pub token: String,
@@ -70,7 +74,7 @@ impl Default for Waiters {
 }
 
 impl Waiters {
-    /// Call it before sending the command, with its token as the message's `reply_to`.
+    /// Registers a wait. Call it before sending the command, and send its token as `reply_to`.
     pub fn expect(&self, run_id: &str, until: Until) -> PendingReply<'_> {
         let token =
             format!("{:x}-{}", self.token_prefix, self.next_token.fetch_add(1, Ordering::Relaxed));
@@ -79,12 +83,13 @@ impl Waiters {
         PendingReply { waiters: self, token, answer }
     }
 
+    /// Subscribes to the updates of all runs.
     pub fn watch(&self) -> broadcast::Receiver<RunUpdate> {
         self.changes.subscribe()
     }
 
-    /// Writes a committed batch to the store, and then tells those who wait for something in it.
-    /// Returns how many events it had.
+    /// Writes a committed batch to the store, and then notifies the callers that wait for something
+    /// in it. Returns how many events the batch had.
     pub fn write_and_notify<'r>(
         &self,
         buffer: &mut WriteBuffer,
@@ -102,7 +107,8 @@ impl Waiters {
                 None => answered.entry(run_id).or_default().push((until, answer)),
             }
         }
-        // Asked only after the write, so that one who starts to watch and then reads misses nothing.
+        // This is checked only after the write, so a caller that subscribes and then reads misses
+        // nothing.
         let is_watched = LazyCell::new(|| self.changes.receiver_count() > 0);
         let events = buffer.write(durability, |run| {
             if *is_watched {
@@ -110,7 +116,7 @@ impl Waiters {
             }
             self.notify(run, answered.remove(&run.id).unwrap_or_default())
         })?;
-        // What is left was a repeat, which changed nothing.
+        // The remaining replies are for repeated commands, which changed no run.
         for (run_id, answers) in answered {
             if let Some(run) = buffer.store().local_run(&run_id)? {
                 self.notify(&run, answers);
@@ -145,7 +151,7 @@ impl Waiters {
         self.is_idle.send_if_modified(|was_idle| std::mem::replace(was_idle, is_idle) != is_idle);
     }
 
-    /// Embedded: returns once no attempt is in flight and no timer is due.
+    /// Waits until no attempt is in flight and no timer is due. This is for the embedded log only.
     pub async fn idle(&self) {
         let _ = self.is_idle.subscribe().wait_for(|is_idle| *is_idle).await;
     }
@@ -164,11 +170,12 @@ impl RunUpdate {
 }
 
 impl PendingReply<'_> {
+    /// Whether the command's reply is committed, even if its run is not yet at rest.
     pub fn has_reply(&self) -> bool {
         !self.waiters.lists().for_reply.contains_key(&self.token)
     }
 
-    /// None if the batch that held the answer could not be written.
+    /// Waits for the reply. It is `None` if the batch that held it could not be written.
     pub async fn answer(&mut self) -> Option<Result<RunLine, Refusal>> {
         (&mut self.answer).await.ok()
     }

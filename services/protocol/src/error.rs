@@ -8,6 +8,7 @@ use crate::text::shorten;
 
 const MAX_MESSAGE_BYTES: usize = 4096;
 
+/// Why a step or a run failed. `code` and `name` come from a contract or from [`Code`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepError {
     pub code: i64,
@@ -16,15 +17,17 @@ pub struct StepError {
 }
 
 impl StepError {
+    /// Creates an error, and truncates a long message.
     pub fn new(code: i64, name: &str, message: impl Into<String>) -> Self {
         Self { code, name: name.to_owned(), message: shorten(message.into(), MAX_MESSAGE_BYTES) }
     }
 
-    /// The same error, cut to size, for one that came from outside.
+    /// Truncates the name and the message of an error that came from outside.
     pub fn bounded(self) -> Self {
         Self::new(self.code, &shorten(self.name, MAX_MESSAGE_BYTES), self.message)
     }
 
+    /// Whether the error has this one of Belay's own codes.
     pub fn is(&self, code: Code) -> bool {
         self.code == code as i64
     }
@@ -60,7 +63,7 @@ pub enum Code {
     Unknown = 999,
 }
 
-/// Each code's name, and what a person can do about it.
+/// Each code with its name, and what a person can do about it.
 const CODES: [(Code, &str, &str); 19] = [
     (Code::InvalidInput, "INVALID_INPUT", "Amend the run's input, or give this step's output"),
     (Code::InvalidOutput, "INVALID_OUTPUT", "Make the agent keep to its contract, then retry"),
@@ -88,8 +91,9 @@ const CODES: [(Code, &str, &str); 19] = [
 ];
 
 impl Code {
+    /// The lowest code that is reserved for Belay.
     pub const FIRST: i64 = 900;
-    /// Those that a worker, or an agent built into it, may report.
+    /// The codes that a worker, or an agent built into it, may report as a fault.
     pub const FAULTS: [Self; 9] = [
         Self::InvalidOutput,
         Self::Timeout,
@@ -102,11 +106,13 @@ impl Code {
         Self::ModelRefused,
     ];
 
+    /// Creates an error with this code and its name.
     pub fn error(self, message: impl Into<String>) -> StepError {
         let (_, name, _) = CODES.iter().find(|row| row.0 == self).expect("every code has a row");
         StepError::new(self as i64, name, message)
     }
 
+    /// Whether this is one of Belay's own codes that is retried.
     pub fn is_transient(code: i64) -> bool {
         [
             Self::InvalidOutput,
@@ -119,10 +125,12 @@ impl Code {
         .any(|transient| *transient as i64 == code)
     }
 
+    /// Says what a person can do about one of Belay's own codes.
     pub fn suggested_action(code: i64) -> Option<&'static str> {
         CODES.iter().find(|row| row.0 as i64 == code).map(|row| row.2)
     }
 
+    /// Lists the number and the name of each of Belay's own codes.
     pub fn all() -> impl Iterator<Item = (i64, &'static str)> {
         CODES.iter().map(|(code, name, _)| (*code as i64, *name))
     }

@@ -1,7 +1,8 @@
-//! A topic of plain records, from which every worker builds its own copy of some data.
+//! Feeds, which are topics of plain records from which every worker builds its own copy of some
+//! data.
 //!
-//! `belay_kafka::Cluster` implements [`Brokers`]. Every call blocks. Records may come twice, so
-//! applying one must be harmless to repeat.
+//! `belay_kafka::Cluster` implements [`Brokers`]. Every call blocks. Records may arrive twice, so
+//! applying one must be idempotent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,50 +11,57 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-/// A record's key and value together may be this long.
+/// The most bytes that a record's key and value may have together.
 pub const MAX_RECORD_BYTES: usize = 4_000_000;
 
+/// Opens feeds on a Kafka cluster.
 pub trait Brokers: Send + Sync {
-    /// The topic `NAMESPACE.NAME`. It is created at its first use, with one partition, so all
-    /// followers see one order. Without a `retention` it keeps its records for ever.
+    /// Opens the topic `NAMESPACE.NAME`. It is created on first use with one partition, so all
+    /// consumers see one order. Without a `retention` it keeps its records forever.
     fn internal_topic(&self, name: &str, retention: Option<Duration>) -> Arc<dyn Feed>;
 
-    /// Somebody else's topic, by its whole name. It is never created.
+    /// Opens a topic that belongs to someone else, by its full name. Belay never creates it.
     fn external_topic(&self, topic: &str) -> Arc<dyn Feed>;
 }
 
-/// Making one costs nothing: it connects when it is first used.
+/// A handle on one topic. Creating it is free, since it connects only when it is first used.
 pub trait Feed: Send + Sync {
+    /// Returns the topic's full name.
     fn topic(&self) -> &str;
 
-    /// Takes keys and values, and returns once all are durable. After an error, some may be.
+    /// Writes keys and values, and returns once all are durable. After an error, some may be
+    /// durable.
     fn publish(&self, records: &[(String, Vec<u8>)]) -> Result<()>;
 
-    /// The offsets just past all that is committed now. It costs two round trips.
+    /// Returns the offsets just past everything that is committed now. It costs two round trips.
     fn end(&self, timeout: Duration) -> Result<Offsets>;
 
-    /// Reads every partition that there is now. One whose offset is absent, or is no longer in the
-    /// topic, is read from its beginning.
+    /// Starts reading every partition that exists now. A partition whose offset is not given, or is
+    /// no longer in the topic, is read from its beginning.
     fn follow(&self, from: &Offsets) -> Result<Box<dyn FeedConsumer>>;
 
-    /// Stands for a job that only one process of the cluster should do at a time.
+    /// Competes for a job that only one process of the cluster should do at a time.
     fn leader_lease(&self, job: &str) -> Result<Box<dyn LeaderLease>>;
 }
 
+/// Reads a feed's records in order.
 pub trait FeedConsumer: Send {
-    /// None if nothing came in time. Brokers that are away are waited for, and are not an error.
+    /// Returns the next record, or `None` after the timeout. Unreachable brokers are not an error.
     fn next(&mut self, timeout: Duration) -> Result<Option<Record>>;
 
-    /// Just past what `next` has given. Save it together with the effect of those records.
+    /// Returns the offsets just past what `next` has given. Save them together with the effect of
+    /// those records.
     fn offsets(&self) -> &Offsets;
 }
 
-/// Dropping it frees the seat.
+/// A process's bid to be the leader for a job. Dropping it releases the lease.
 pub trait LeaderLease: Send {
-    /// Ask at least once a minute. Two processes can both hear yes for a few seconds.
+    /// Whether this process is the leader. Call it at least once a minute. For a few seconds, two
+    /// processes can both be told that they are.
     fn is_held(&mut self) -> Result<bool>;
 }
 
+/// One record of a feed. `at_ms` is its Kafka timestamp.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub key: Vec<u8>,
@@ -66,13 +74,14 @@ pub struct Record {
 pub struct Offsets(pub BTreeMap<i32, i64>);
 
 impl Offsets {
+    /// Whether every partition has been read at least as far as in `end`.
     pub fn has_reached(&self, end: &Self) -> bool {
         end.0.iter().all(|(partition, end)| self.0.get(partition).unwrap_or(&0) >= end)
     }
 }
 
 impl dyn FeedConsumer {
-    /// Gives `take` the records up to `end`. Returns false if `patience` ran out first.
+    /// Passes the records up to `end` to `take`. Returns false if the timeout came first.
     pub fn catch_up(
         &mut self,
         end: &Offsets,

@@ -25,7 +25,7 @@ pub type Millis = i64;
 /// The most that one input, output, checkpoint or signal may take as JSON.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
 
-/// Keeps unused keys out of stored definitions, so that a new key changes no old hash.
+/// Lets serde omit unused keys from stored definitions, so that a new key changes no old hash.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

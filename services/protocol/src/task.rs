@@ -1,59 +1,67 @@
-//! What the orchestrator and workers say to each other.
+//! The messages between the orchestrator and the workers.
 
 use serde::{Deserialize, Serialize};
 
 use crate::workspace::Changes;
 use crate::{BudgetLeft, Json, ModelUsage, StepError, is_default};
 
-/// Names one delivery of one step.
+/// Identifies one attempt of one step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Attempt {
-    /// The root run, also for a step of a child workflow.
+    /// The id of the root run, even for a step of a child workflow.
     pub run_id: String,
+    /// The step's idempotency key, which is the same for all its attempts.
     pub key: String,
     pub agent: String,
     pub number: u32,
 }
 
+/// Asks a worker to make one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub attempt: Attempt,
     /// The run id that the agent sees, which in a child workflow is the child's.
     pub caller: String,
     pub input: Json,
+    /// The progress that an earlier attempt saved, or null.
     pub checkpoint: Json,
     pub previous_error: Option<StepError>,
     pub traceparent: String,
-    /// The span of the decision that sent it, if that is exported.
+    /// The id of the span of the decision that sent the task, if that span is exported.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent_span: Option<u64>,
     pub timeout_ms: i64,
-    /// Irreversible: start only once a claim has been granted.
+    /// Whether the call is irreversible, and so may start only once a claim has been granted.
     pub needs_claim: bool,
-    /// It shared a process that crashed, so it gets one to itself to show whose fault that was.
+    /// Whether the task needs a process to itself. It shared one that crashed, and running alone
+    /// shows whether it was the cause.
     pub alone: bool,
-    /// A person asked for it, perhaps after mending the agent, so no warm process will do.
+    /// Whether the task needs a new process, because a person retried it and may have fixed the
+    /// agent.
     pub fresh: bool,
-    /// A [`crate::workspace::Workspace`], for a contract that asks for it.
+    /// The run's [`crate::workspace::Workspace`], if the contract asks for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workspace: Option<Json>,
-    /// For a contract with `uses_model`, inside an agent with a budget of tokens or cost.
+    /// What is left of the calling agent's budget of tokens or cost, for a contract with
+    /// `uses_model`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Option<Box<BudgetLeft>>,
+    /// What the worker must keep out of its logs during this call.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive: Option<Box<RedactionRules>>,
+    /// The precautions for a task that may have crashed earlier workers.
     #[serde(rename = "suspicion", default, skip_serializing_if = "is_default")]
     pub quarantine: Option<Quarantine>,
 }
 
-/// How to start a task that has been lost with several workers, and may be what took them down.
+/// How to start a task that has been lost with several workers, and may be what crashed them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Quarantine {
-    /// Only once a claim has been granted, so that its start is on record.
+    /// The task starts only once a claim has been granted, so that its start is on record.
     #[serde(rename = "watched")]
     ClaimFirst,
-    /// The same, in a process of its own, and beside no other such task.
+    /// The task needs a claim too, and runs in its own process while no other isolated task runs.
     Isolated,
 }
 
@@ -63,21 +71,23 @@ pub enum Quarantine {
 pub struct RedactionRules {
     /// The sensitive values that the task holds.
     pub secrets: Vec<String>,
-    /// Where the output will have more.
+    /// JSON pointers to the values in the output that will be sensitive too.
     pub pointers: Vec<String>,
-    /// The task holds too many to list, so nothing that the agent prints may be shown.
+    /// Whether nothing that the agent prints may be shown, since the task has too many secrets to
+    /// list.
     #[serde(rename = "is_mute")]
     pub suppress_output: bool,
 }
 
 impl Task {
-    /// Of its values, which are nearly all of it.
+    /// Returns the size of the task's values, which make up nearly all of it.
     pub fn bytes(&self) -> usize {
         let workspace = self.workspace.as_ref().map_or(0, |files| files.text().len());
         self.input.text().len() + self.checkpoint.text().len() + workspace
     }
 }
 
+/// A worker's message about an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub attempt: Attempt,
@@ -87,26 +97,29 @@ pub struct Report {
 }
 
 impl Report {
+    /// Creates a report without metadata.
     pub fn new(attempt: Attempt, outcome: Outcome) -> Self {
         Self { attempt, outcome, metadata: None }
     }
 }
 
-/// What an agent may add to its last word on a call.
+/// What may accompany an attempt's result or error.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReportMetadata {
+    /// The tokens that the call used, and their cost.
     pub usage: Option<ModelUsage>,
-    /// They count only with a result that keeps to the contract.
+    /// The changes to the workspace. They apply only with a result that satisfies the contract.
     pub workspace: Option<Changes>,
-    /// What it printed during the call.
+    /// The lines that the agent printed during the call.
     #[serde(skip_serializing_if = "is_default")]
     pub log: Vec<String>,
-    /// With an error: no retry is to come sooner.
+    /// The minimum delay before a retry, which an agent may give with an error.
     #[serde(skip_serializing_if = "is_default")]
     pub retry_after_ms: Option<i64>,
 }
 
+/// What a [`Report`] says about its attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -118,20 +131,20 @@ pub enum Outcome {
         code: i64,
         message: String,
     },
-    /// What the worker saw go wrong: a timeout, a crash, a limit.
+    /// A failure that the worker observed, such as a timeout, a crash or an exceeded limit.
     Fault(StepError),
     Checkpoint {
         state: Json,
     },
-    /// This worker holds the attempt. Sent again, it renews the lease.
+    /// This worker holds the attempt. Each heartbeat renews the lease.
     Heartbeat {
         worker: String,
     },
-    /// This worker asks to start an attempt that is irreversible or under suspicion.
+    /// This worker asks to start an attempt that is irreversible or in quarantine.
     Claim {
         worker: String,
     },
-    /// Cut off through no known fault of its own, so it uses up no retry.
+    /// The attempt was interrupted and is not known to be the cause, so it uses up no retry.
     Lost {
         reason: String,
         alone: bool,
@@ -142,9 +155,9 @@ pub enum Outcome {
         worker: String,
         fault: Option<StepError>,
     },
-    /// Found on the task topic after a change of worker: it may have been started, or finished.
+    /// A worker took the task over from another, which may have started or finished it.
     Inherited,
-    /// The orchestrator's own finding that the worker has stopped answering.
+    /// The orchestrator itself found that the worker's heartbeats have stopped.
     LeaseExpired,
 }
 
@@ -155,7 +168,7 @@ impl Outcome {
     }
 }
 
-/// The orchestrator's word to whichever worker holds an attempt.
+/// The orchestrator's message to whichever worker holds an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Control {
     pub attempt: Attempt,
@@ -163,12 +176,12 @@ pub struct Control {
     pub directive: Directive,
 }
 
+/// What a [`Control`] tells the worker to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Directive {
+    /// The worker must stop the attempt.
     Stop,
-    /// The claim of this worker is committed.
-    Grant {
-        worker: String,
-    },
+    /// This worker's claim is committed, so it may start the attempt.
+    Grant { worker: String },
 }

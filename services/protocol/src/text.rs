@@ -3,7 +3,8 @@
 /// What is shown in place of a sensitive value.
 pub const MASK: &str = "***";
 
-/// Messages quote users' data, which must not make an event too large to log.
+/// Truncates text to about `max_bytes`. Messages quote users' data, which must not make an event
+/// too large to log.
 pub fn shorten(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {
         let end = (0..=max_bytes).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
@@ -13,7 +14,7 @@ pub fn shorten(mut text: String, max_bytes: usize) -> String {
     text
 }
 
-/// Text from tickets and agents must not drive the terminal.
+/// Replaces control characters, since text from tickets and agents must not control the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }

@@ -1,12 +1,13 @@
-//! A place in a trace, and the `traceparent` of W3C Trace Context that names it.
+//! The `traceparent` header of W3C Trace Context.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Of version 00. A later version may add fields after these.
+/// The length of a header of version 00. A later version may add fields after that.
 const LENGTH: usize = 55;
 
+/// Identifies a span within a trace, and says whether the trace is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct TraceParent {
@@ -15,11 +16,13 @@ pub struct TraceParent {
     pub is_sampled: bool,
 }
 
+/// The id of a trace, which is displayed as 32 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TraceId(pub u128);
 
 impl TraceParent {
-    /// None for one that is malformed, which the standard says to ignore.
+    /// Parses a header. Returns `None` if it is malformed, since the standard says to ignore it
+    /// then.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (known, more) = text.trim_ascii().split_at_checked(LENGTH)?;
         let mut fields = known.split(|byte| *byte == b'-');
@@ -50,7 +53,8 @@ pub fn parse_hex(digits: &[u8]) -> Option<u128> {
 }
 
 impl From<TraceParent> for String {
-    /// Every task has one, and `format!` takes several times as long.
+    /// Formats the header by hand, since every task has one and `format!` takes several times as
+    /// long.
     fn from(TraceParent { trace_id, span_id, is_sampled }: TraceParent) -> Self {
         let mut text = String::with_capacity(LENGTH);
         text.push_str("00");

@@ -11,15 +11,17 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// By path from the workspace's top, with `/` between the parts. `None` is a deletion.
+/// Entries by their path from the workspace's root, with `/` as the separator. `None` is a
+/// deletion.
 pub type Files = BTreeMap<String, Option<Entry>>;
 
+/// A run's files, as their differences from an optional git commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workspace {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<Base>,
-    /// What differs from the base.
+    /// The files that differ from the base.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: Files,
 }
@@ -27,23 +29,25 @@ pub struct Workspace {
 /// The git commit that a workspace starts from. Its files stay in the repository.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Base {
-    /// A folder, absolute or from the project's.
+    /// The repository's folder, either absolute or relative to the project.
     pub repository: String,
-    /// `None` in a repository that has no commits yet.
+    /// The commit's id, or `None` in a repository that has no commits yet.
     pub commit: Option<String>,
 }
 
-/// What one call changed.
+/// The changes that one call made to a workspace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Changes {
-    /// Starts the workspace again from this, before `files` apply.
+    /// If present, the workspace restarts from this base before `files` apply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<Base>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: Files,
 }
 
+/// A file, a link or a folder in a workspace.
+///
 /// In JSON a plain text file is a string. The rest are `{"text": …, "executable": true}`,
 /// `{"base64": …}`, `{"link": TARGET}` and `{"folder": true}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,18 +58,19 @@ pub enum Entry {
     },
     /// A symbolic link, with its target.
     Link(String),
-    /// An empty folder. Any other is implied by what it holds.
+    /// An empty folder. Any other folder is implied by its contents.
     Folder,
 }
 
 impl Workspace {
+    /// Applies the changes of one call.
     pub fn apply(&mut self, changes: &Changes) {
         if changes.base.is_some() {
             *self = Self { base: changes.base.clone(), files: Files::new() };
         }
         let has_commit = self.base.as_ref().is_some_and(|base| base.commit.is_some());
         for (path, entry) in &changes.files {
-            // A deletion is worth keeping only if there may be a file of the base to hide.
+            // A deletion needs to be kept only if the base may have a file to hide.
             if entry.is_some() || has_commit {
                 self.files.insert(path.clone(), entry.clone());
             } else {
@@ -86,7 +91,7 @@ impl Changes {
 }
 
 impl Entry {
-    /// A file that is not executable.
+    /// Creates a file that is not executable.
     pub fn file(content: impl AsRef<[u8]>) -> Self {
         Self::File { content: content.as_ref().into(), executable: false }
     }
@@ -118,7 +123,7 @@ impl Serialize for Entry {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let written = match *self {
             Self::File { ref content, executable } => {
-                // JSON spends six bytes on each NUL.
+                // Text with a NUL is written in base64, since JSON takes six bytes for each NUL.
                 match str::from_utf8(content).ok().filter(|text| !text.contains('\0')) {
                     Some(text) if executable => Written::Text { text: text.into(), executable },
                     Some(text) => Written::Plain(text.into()),

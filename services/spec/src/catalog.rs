@@ -9,9 +9,9 @@ use crate::{Contract, Plan, Workflow};
 /// The checked definitions of a project, by name.
 #[derive(Debug)]
 pub struct Catalog {
-    /// These include the contracts of the built-in tools that the project uses.
+    /// The project's contracts, and those of the built-in tools that it uses.
     pub contracts: BTreeMap<String, Contract>,
-    /// A run from before a change to the workflows may still call one of these.
+    /// The other built-in tools, which a run from before a change to the workflows may still call.
     pub unused_builtins: BTreeMap<String, Contract>,
     pub workflows: BTreeMap<String, Workflow>,
     pub plans: BTreeMap<String, Arc<Plan>>,

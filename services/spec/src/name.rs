@@ -2,7 +2,7 @@
 
 const MAX_NAME_BYTES: usize = 100;
 
-/// Names of workflows, agents and namespaces go into Kafka topic names.
+/// Checks the name of a workflow, an agent or a namespace, all of which go into Kafka topic names.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
     if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {

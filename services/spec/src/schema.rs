@@ -1,4 +1,4 @@
-//! A compiled JSON Schema: formats are asserted, and defaults can be filled in.
+//! JSON Schema validation, with formats asserted and defaults filled in.
 
 use std::collections::HashSet;
 
@@ -11,9 +11,10 @@ use jsonschema::json::JsonText;
 use serde_json::Value;
 
 const MAX_REPORTED: usize = 5;
-/// A fault quotes the names of fields, which may be of any length.
+/// The longest text of one violation, which may quote field names of any length.
 const MAX_VIOLATION_BYTES: usize = 1000;
 
+/// A compiled JSON Schema.
 #[derive(Debug)]
 pub struct Schema {
     source: Value,
@@ -26,14 +27,14 @@ pub struct Schema {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Defaults {
     All,
-    /// Only those without which the value would break the schema.
+    /// Only the defaults of required fields are filled in.
     Required,
-    /// Many servers write `default: null` to say that a field may be left out.
+    /// Null defaults are skipped, since many servers write one to say that a field may be left out.
     NotNull,
 }
 
 impl Schema {
-    /// On failure, gives a JSON pointer into the schema and the cause.
+    /// Compiles a schema.
     pub fn compile(source: &Value) -> Result<Self, (String, String)> {
         let validator = jsonschema::options_for::<JsonText>()
             .should_validate_formats(true)
@@ -43,16 +44,17 @@ impl Schema {
         Ok(Self { source: source.clone(), validator, has_defaults, filled: Defaults::All })
     }
 
-    /// From now on, [`Self::with_defaults`] adds no field that may be left out.
+    /// Makes [`Self::with_defaults`] fill in only the fields that are required.
     pub fn leave_defaults_to_receiver(&mut self) {
         self.filled = Defaults::Required;
     }
 
+    /// Returns the schema as it was written.
     pub fn source(&self) -> &Value {
         &self.source
     }
 
-    /// Names the first few places where the value breaks the schema.
+    /// Checks a value. The error names the first few places where it breaks the schema.
     pub fn validate(&self, value: &Json) -> Result<(), String> {
         let document = JsonText::parse(value.text().as_bytes()).map_err(|it| it.to_string())?;
         let value = document.root();
@@ -70,13 +72,13 @@ impl Schema {
         Err(violations.collect::<Vec<_>>().join("; "))
     }
 
-    /// The value as it is to be sent.
+    /// Fills in the defaults, which gives the value as it will be sent.
     pub fn with_defaults(&self, value: Json) -> Json {
         self.filled_with(self.filled, value)
     }
 
-    /// The value as its receiver will take it, with the defaults that the receiver applies itself.
-    /// A limit on arguments must be checked against this.
+    /// Returns the value as its receiver will see it, with the defaults that the receiver applies
+    /// itself. A limit on arguments must be checked against this.
     pub fn as_received(&self, value: Json) -> Json {
         match self.filled {
             Defaults::All => self.with_defaults(value),
@@ -93,7 +95,7 @@ impl Schema {
             self.fill(which, vec![&self.source], &mut filled, MAX_DEPTH);
             return filled.into();
         };
-        // A large value is never made a tree as a whole, but only where a default may go.
+        // A large value is parsed into a tree only where a default may go.
         let properties = self.properties();
         let may_change = |name: &str| {
             let mut listed = properties.iter().filter(|(listed, _)| *listed == name);
@@ -111,13 +113,14 @@ impl Schema {
         Json::of(&filled.collect::<IndexMap<_, _>>())
     }
 
-    /// The top-level properties, each with the schemas that apply to it.
+    /// Lists the top-level properties, each with the subschemas that apply to it.
     pub fn properties(&self) -> Vec<(&str, Vec<&Value>)> {
         let lists = subschemas(&self.source, &self.source).into_iter().flat_map(properties);
         lists.map(|(name, schema)| (name.as_str(), subschemas(&self.source, schema))).collect()
     }
 
-    /// A property's `x-columns`: its other names in files, each one column or several to be joined.
+    /// Reads a property's `x-columns`, which are its other names in files. Each is one column, or
+    /// several to be joined.
     pub fn columns(subschemas: &[&Value]) -> Result<Vec<Vec<String>>, &'static str> {
         let Some(listed) = subschemas.iter().find_map(|subschema| subschema.get("x-columns"))
         else {
@@ -131,7 +134,8 @@ impl Schema {
         entries.ok_or("`x-columns` is not a list of names")
     }
 
-    /// The top-level properties that a value must bring, since they have no default.
+    /// Lists the top-level properties that a value must have, since they are required and have no
+    /// default.
     pub fn required(&self) -> Vec<&str> {
         required(&self.source, &self.source)
     }
@@ -163,7 +167,8 @@ impl Schema {
                             Defaults::NotNull => !default.is_null(),
                         }
                     {
-                        // A recursive schema with a default would otherwise fill for ever.
+                        // The depth is limited, since a recursive schema with a default would be
+                        // filled forever.
                         self.fill(
                             which,
                             schemas,
@@ -185,10 +190,12 @@ impl Schema {
     }
 }
 
+/// Lists the properties that one schema declares directly.
 pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema.get("properties").and_then(Value::as_object).into_iter().flatten()
 }
 
+/// Lists the required properties of `schema` that have no default. References point into `root`.
 pub fn required<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a str> {
     let all = subschemas(root, schema);
     let has_default = |name: &str| {
@@ -227,12 +234,12 @@ fn default_of<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
     subschemas(root, schema).into_iter().find_map(|subschema| subschema.get("default"))
 }
 
-/// A schema, and those that always apply with it through local `$ref`s and `allOf`.
+/// Lists a schema and those that always apply with it through local `$ref`s and `allOf`.
 pub fn subschemas<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
     all_subschemas(root, vec![schema])
 }
 
-/// Each only once, so that references may go round in a circle.
+/// Expands schemas as [`subschemas`] does. Each is listed once, so references may form a cycle.
 fn all_subschemas<'a>(root: &'a Value, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
     let mut found: Vec<&Value> = Vec::new();
     pending.reverse();

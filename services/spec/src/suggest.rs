@@ -6,10 +6,11 @@ use belay_protocol::text::shorten;
 
 const MAX_NAME_BYTES: usize = 160;
 const MAX_CHOICES: usize = 24;
-/// Names that are shorter than this are all close to each other.
+/// The shortest name that can count as a typo, since shorter names are all close to each other.
 const MIN_TYPO_CHARS: usize = 3;
 
-/// The known name that `written` is a typo of. Names that differ in a digit are a series.
+/// Returns the known name that `written` is a typo of. Names that differ only in digits are a
+/// series, not typos.
 pub fn typo_of<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let known: Vec<_> = known.into_iter().collect();
     let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
@@ -21,7 +22,7 @@ pub fn typo_of<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> O
     known.iter().copied().find(is_close).filter(|_| !known.contains(&written))
 }
 
-/// Offers the name closest to a wrong one, or else lists them.
+/// Suggests the known name that is closest to a wrong one, or else lists the known names.
 pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: BTreeSet<_> = known.into_iter().collect();
     let wrong = shorten(wrong.to_lowercase(), MAX_NAME_BYTES);
@@ -40,14 +41,14 @@ pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -
     }
 }
 
-/// The choice that was most likely meant, if serde's complaint is of one that it does not know.
+/// Returns the choice that was most likely meant, if serde's message is about an unknown variant.
 pub fn closest_variant(message: &str) -> Option<&str> {
     let mut quoted = message.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
     let wrong = shorten(quoted.next()?.to_lowercase(), MAX_NAME_BYTES);
     quoted.min_by_key(|choice| strsim::osa_distance(&wrong, choice))
 }
 
-/// Turns serde's complaint about a value into a cause and a fix.
+/// Rewrites serde's message about a value as a cause and a fix.
 pub fn explain(message: &str) -> (String, String) {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     let choices = |wrong| choose_among(wrong, quoted[1..].iter().copied());

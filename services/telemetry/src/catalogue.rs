@@ -1,4 +1,4 @@
-//! Every metric, with its help text. docs/monitoring.md has the labels.
+//! The list of every metric, with its help text. docs/monitoring.md lists the labels.
 
 use std::fmt::Write;
 
@@ -6,28 +6,30 @@ use metrics::{describe_counter, describe_gauge, describe_histogram};
 
 use Kind::{Counter, Gauge, Histogram};
 
+/// The Prometheus type of a metric.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Counter,
     Gauge,
-    /// With its buckets, in seconds.
+    /// A histogram with these buckets, in seconds.
     Histogram(&'static [f64]),
 }
 
-/// From a synced write on a fast disk to a transaction that is about to time out.
+/// Buckets from a synced write on a fast disk to a transaction that is about to time out.
 const COMMIT: &[f64] =
     &[0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
-/// From a warm process to a model with a long reply, or a build.
+/// Buckets from a call to a warm process to a long reply from a model, or a build.
 const STEP: &[f64] = &[
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
     300.0, 1800.0,
 ];
-/// Up to a week, since a run may wait for a person.
+/// Buckets that reach a week, since a run may wait for a person.
 const RUN: &[f64] = &[
     0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 14_400.0, 86_400.0,
     604_800.0,
 ];
 
+/// A metric's name, type and help text.
 pub type Metric = (&'static str, Kind, &'static str);
 
 #[rustfmt::skip]
@@ -76,7 +78,7 @@ const CORE: &[Metric] = &[
     ("belay_project_versions", Gauge, "Different versions of the project among the nodes that are up"),
 ];
 
-/// A node has series of these only if it has an alert channel, or has found a loss.
+/// Metrics that have series only on a node that has an alert channel, or has found a loss.
 #[rustfmt::skip]
 const OPTIONAL: &[Metric] = &[
     ("belay_alerts_total", Counter, "Deliveries to an alert channel, by outcome"),
@@ -88,7 +90,7 @@ pub fn metrics(of_applications: &[Metric]) -> impl Iterator<Item = Metric> {
     CORE.iter().chain(OPTIONAL).chain(of_applications).copied()
 }
 
-/// Call it once the recorder is installed.
+/// Registers the help text of every metric. Call it once the recorder is installed.
 pub fn describe(of_applications: &[Metric]) {
     for (name, kind, help) in metrics(of_applications) {
         match kind {

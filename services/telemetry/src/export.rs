@@ -16,7 +16,8 @@ use opentelemetry_sdk::trace::{
     SpanProcessor,
 };
 
-/// The SDK's own 2,048 would not hold the spans of a file of a few hundred tickets.
+/// How many spans may wait for export. The SDK's default of 2,048 would not hold the spans of a
+/// file of a few hundred tickets.
 const QUEUE_LENGTH: usize = 32_768;
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
@@ -27,11 +28,12 @@ struct Pipeline {
 
 static PIPELINE: OnceLock<Pipeline> = OnceLock::new();
 
-/// Dropping it sends what is left.
+/// Keeps the export of spans running. Dropping it flushes the spans that are queued.
 pub struct ExportGuard(());
 
 impl ExportGuard {
-    /// Call it outside any async runtime. A wrong setting is a warning, since work must go on.
+    /// Starts the export if the environment asks for it. Call it outside any async runtime. A wrong
+    /// setting is only a warning, since work must continue.
     pub fn start() -> Option<Self> {
         let pipeline = is_wanted().then(Pipeline::new)?;
         let pipeline = pipeline.map_err(|cause| tracing::warn!("no traces are exported: {cause}"));
@@ -89,7 +91,7 @@ impl Pipeline {
     }
 }
 
-/// Belay's own attributes, under those that the variables give.
+/// Combines Belay's own resource attributes with those from the environment, which take priority.
 fn resource(detected: &Resource) -> Resource {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let own = [
@@ -106,11 +108,12 @@ fn resource(detected: &Resource) -> Resource {
     Resource::builder_empty().with_attributes(own).with_attributes(given).build()
 }
 
+/// Whether this process exports spans.
 pub fn is_exporting() -> bool {
     PIPELINE.get().is_some()
 }
 
-/// What `OTEL_TRACES_SAMPLER` says of a trace. The same on every node, for the same settings.
+/// Whether `OTEL_TRACES_SAMPLER` samples a trace. Nodes with the same settings always agree.
 pub fn samples(trace_id: TraceId, parent: Option<TraceParent>) -> bool {
     let Some(Pipeline { config, .. }) = PIPELINE.get() else { return false };
     let parent = parent.map(|it| Context::new().with_remote_span_context(crate::span::context(it)));
@@ -120,7 +123,7 @@ pub fn samples(trace_id: TraceId, parent: Option<TraceParent>) -> bool {
     verdict.decision == SamplingDecision::RecordAndSample
 }
 
-/// Past the queue's length, it is dropped.
+/// Queues a span for export, or drops it if the queue is full.
 pub(crate) fn send(span: SpanData) {
     if let Some(pipeline) = PIPELINE.get() {
         counter!("belay_spans_made_total").increment(1);
@@ -128,7 +131,7 @@ pub(crate) fn send(span: SpanData) {
     }
 }
 
-/// Counts what arrives, and says once that the collector is away and once that it is back.
+/// Counts the exported spans, and logs once when the collector fails and once when it recovers.
 #[derive(Debug)]
 struct MonitoredExporter {
     otlp: opentelemetry_otlp::SpanExporter,

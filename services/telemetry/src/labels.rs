@@ -1,5 +1,5 @@
-//! Keeps the labels that agents and outside workers choose to a bounded set, and makes each series
-//! that can be foreseen at zero: Prometheus sees no increase in one that appears with its first count.
+//! Bounds the label values that agents and external workers can choose, and starts each known
+//! series at zero. Prometheus sees no increase in a series that appears with its first count.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -9,7 +9,7 @@ use belay_protocol::Code;
 use belay_spec::{Catalog, Contract, Plan};
 use metrics::{Counter, Histogram, counter, histogram};
 
-/// Of names that belay.toml does not have.
+/// How many model names that are not in belay.toml may become label values.
 const MAX_REPORTED_MODELS: usize = 16;
 const MAX_MODEL_BYTES: usize = 100;
 const OTHER_MODEL: &str = "other";
@@ -22,7 +22,7 @@ struct Models {
 static MODELS: Mutex<Models> =
     Mutex::new(Models { known: BTreeSet::new(), room: MAX_REPORTED_MODELS });
 
-/// The series that every run touches, looked up once.
+/// The series that every run of a workflow updates, looked up once.
 pub struct RunMeters {
     pub started: Counter,
     pub seconds: Histogram,
@@ -30,6 +30,7 @@ pub struct RunMeters {
 }
 
 impl RunMeters {
+    /// Looks up a workflow's series, and creates those that are missing.
     pub fn of(workflow: &str) -> Self {
         let name = || workflow.to_owned();
         let ended = |status: Status| {
@@ -43,12 +44,13 @@ impl RunMeters {
         }
     }
 
+    /// Returns the counter of runs that ended with this status, if it is a final one.
     pub fn ended(&self, status: Status) -> Option<&Counter> {
         self.ended.iter().find(|(it, _)| *it == status).map(|(_, counter)| counter)
     }
 }
 
-/// Calls, input tokens, output tokens, and cost in millionths.
+/// Returns a model's counters of calls, input tokens, output tokens, and cost in millionths.
 pub fn model_counters(workflow: &str, model: &str) -> [Counter; 4] {
     let mut models = MODELS.lock().unwrap_or_else(PoisonError::into_inner);
     let labels = [("workflow", workflow.to_owned()), ("model", models.admit(model).to_owned())];
@@ -74,7 +76,8 @@ impl Models {
     }
 }
 
-/// One that neither Belay nor a contract declares counts as unknown.
+/// Returns the label for an error code. A code that neither Belay nor a contract declares counts as
+/// unknown.
 pub fn code(plan: &Plan, code: i64) -> String {
     let is_known = codes(plan.contracts()).any(|known| known == code);
     if is_known { code } else { Code::Unknown as i64 }.to_string()
@@ -85,7 +88,7 @@ fn codes<'a>(contracts: impl Iterator<Item = &'a Contract>) -> impl Iterator<Ite
     Code::all().map(|(code, _)| code).chain(declared)
 }
 
-/// Makes the project's series. Those that are there already keep their values.
+/// Creates the project's series at zero. Series that exist already keep their values.
 pub fn init_series(catalog: &Catalog, models: &[&str], alert_channels: &[&str]) {
     let models = models.iter().copied().chain([OTHER_MODEL]);
     let named = models.clone().map(str::to_owned);

@@ -1,7 +1,7 @@
-//! What Belay tells those who watch it: the list of metrics, and the export of spans.
+//! Belay's list of metrics, and its export of spans.
 //!
-//! Invariant: nothing here waits on the network for a caller, and no label or attribute holds a
-//! run's values or an error's message. So none needs masking.
+//! Invariant: no caller waits on the network here. No label or attribute holds a run's values or an
+//! error's message, so none needs masking.
 
 pub mod catalogue;
 mod export;

@@ -1,5 +1,5 @@
-//! Spans are put together whole, with ids that their makers choose. A run outlives the processes
-//! that work on it, so no tracer could hold its context.
+//! Spans that are built whole, with ids that the caller chooses. A run outlives the processes that
+//! work on it, so no tracer could hold its context.
 
 use std::time::SystemTime;
 
@@ -12,15 +12,15 @@ use crate::export;
 
 pub use opentelemetry::trace::SpanKind;
 
-/// One decision can enter a thousand states.
+/// The most events that a span keeps, since one decision can enter a thousand states.
 const MAX_EVENTS: usize = 128;
 
-/// Nothing is exported unless it is ended.
+/// A span being built. It is exported only if [`Span::end`] is called.
 #[must_use]
 pub struct Span(SpanData);
 
 impl Span {
-    /// Its name is the part of Belay that made it, then its subject.
+    /// Starts a span, named after the component of Belay that made it and then its subject.
     pub fn new(
         (component, subject): (&'static str, &str),
         kind: SpanKind,
@@ -45,21 +45,24 @@ impl Span {
         })
     }
 
+    /// Returns a random span id.
     pub fn new_id() -> u64 {
         u64::from_be_bytes(RandomIdGenerator::default().new_span_id().to_bytes())
     }
 
+    /// Adds an attribute.
     pub fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
         self.0.attributes.push(KeyValue::new(name, value));
         self
     }
 
-    /// Only the code, since a message may quote a run's values.
+    /// Marks the span as failed. It takes only the code, since a message may quote a run's values.
     pub fn failed(mut self, code: Option<i64>) -> Self {
         self.0.status = Status::error(code.map_or(String::new(), |code| format!("error {code}")));
         self.with("error.type", code.map_or("_OTHER".to_owned(), |code| code.to_string()))
     }
 
+    /// Adds a span event, or counts it as dropped if the span has too many.
     pub fn add_event(&mut self, event: &'static str, details: Vec<(&'static str, String)>) {
         let events = &mut self.0.events;
         if events.events.len() == MAX_EVENTS {
@@ -70,6 +73,7 @@ impl Span {
         events.events.push(Event::new(event, self.0.start_time, details.collect(), 0));
     }
 
+    /// Ends the span now, and queues it for export.
     pub fn end(mut self) {
         self.0.end_time = SystemTime::now().max(self.0.start_time);
         export::send(self.0);
@@ -87,22 +91,24 @@ pub(crate) fn context(parent: TraceParent) -> SpanContext {
     )
 }
 
-/// An input, as it comes in.
+/// Describes an arriving input, for the span that starts or continues its trace.
 pub struct IntakeSpan<'a> {
     pub workflow: &'a str,
     pub source: &'a str,
     pub kind: SpanKind,
+    /// The trace context that came with the input.
     pub remote_parent: Option<TraceParent>,
 }
 
 impl IntakeSpan<'_> {
-    /// None unless spans are exported.
+    /// Returns the start time for the span, or `None` unless spans are exported.
     pub fn now() -> Option<SystemTime> {
         export::is_exporting().then(SystemTime::now)
     }
 
-    /// Decides whether its run is sampled. Returns the place that the run is to join, and the span
-    /// there. Without export that place is what the input brought, so that agents still get it.
+    /// Decides whether the input's run is sampled. Returns the trace context that the run joins,
+    /// and the span to end. Without export the context is the input's own, so that agents still get
+    /// it.
     pub fn trace(
         self,
         began: Option<SystemTime>,

@@ -33,7 +33,8 @@ static FILES: LazyLock<Vec<SourceFile>> = LazyLock::new(|| {
     ]
 });
 
-/// Returns the names of those added. A project's own contract or workflow takes a tool's place.
+/// Adds the built-in contracts, and returns their names. A project's own contract or workflow with
+/// the same name replaces a built-in tool.
 pub(super) fn add_contracts(
     library: &mut Library,
     found: &mut Vec<Diagnostic>,
@@ -52,6 +53,7 @@ pub(super) fn add_contracts(
     names
 }
 
+/// Whether this is one of the built-in tools that work on a run's workspace.
 pub fn is_workspace_tool(builtin: &str) -> bool {
     builtin != MODEL_AGENT
         && FILES.iter().any(|file| file.path == format!("built-in/{builtin}.yaml"))

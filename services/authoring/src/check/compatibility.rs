@@ -1,4 +1,4 @@
-//! Whether a value of some shape could ever satisfy a schema.
+//! Checks whether a value of a given shape could ever satisfy a schema.
 
 use belay_protocol::Json;
 use belay_spec::Schema;
@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::shape::{Shape, Types};
 use super::typos;
 
-/// Recursive schemas are compared this deep.
+/// How many levels deep shapes are compared, which bounds the work on a recursive schema.
 const MAX_DEPTH: usize = 4;
 
 pub(super) struct Mismatch {
-    /// A JSON pointer into the value.
+    /// Where the mismatch is, as a JSON pointer into the value.
     pub at: String,
     pub cause: String,
 }
@@ -80,7 +80,8 @@ fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
         let at = format!("{at}/{}", pointer_token(name));
         match (given.field(name), wanted.field(name)) {
             (Ok(given), Ok(wanted)) => compare(&given, &wanted, &at, found),
-            // A schema may list a field that never comes, but a written one always does.
+            // A schema may list a field that never occurs, but a field that is written out always
+            // does.
             (_, Err(listed)) if is_strict && matches!(given, Shape::Object(_)) => {
                 let cause = format!("`{name}` is not allowed: {}", choose_among(name, listed));
                 found.push(Mismatch { at, cause });

@@ -1,4 +1,4 @@
-//! Mistakes within a contract, and between it and the contracts that it names.
+//! Finds errors within a contract, and between it and the contracts that it names.
 
 use belay_protocol::Code;
 use belay_spec::plan::SpecError;
@@ -10,7 +10,7 @@ use super::Library;
 use super::compatibility::mismatches;
 use super::shape::Shape;
 
-/// Less than this would leave an agent stopped for seconds at a time.
+/// The smallest CPU limit. A lower one would leave an agent stopped for seconds at a time.
 const LEAST_CPU: f64 = 0.01;
 
 pub(super) fn check(

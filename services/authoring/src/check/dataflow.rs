@@ -1,4 +1,4 @@
-//! Follows the data along every path of a workflow, against the contracts' schemas.
+//! Checks the data along every path of a workflow against the contracts' schemas.
 
 use std::collections::HashMap;
 
@@ -33,7 +33,7 @@ pub(super) fn check(
     let written = workflow.states.iter().enumerate().rev();
     let positions: HashMap<_, _> = written.map(|(index, state)| (&state.name, index)).collect();
     for (index, (name, state)) in compiled.states.iter().enumerate() {
-        // One that cannot be reached has been reported, and nothing is known there.
+        // An unreachable state has been reported already, and nothing is known about its data.
         let Some(present) = presence.on_entry(index, state) else { continue };
         let at = format!("/states/{}", positions[name]);
         let mut env = TypeEnv { variables: read_by(state, &variables, &results), present };
@@ -49,7 +49,8 @@ pub(super) fn check(
     }
 }
 
-/// Only what the state reads, since a copy of all for each state would grow with their square.
+/// Narrows the variables to what a state reads, since copying all of them for each state would take
+/// quadratic time.
 fn read_by<'a>(
     state: &State,
     variables: &[(&'a str, Shape<'a>)],
@@ -194,7 +195,8 @@ impl<'a> Dataflow<'a> {
             ActionKind::Call { agent, .. } => {
                 let Some(contract) = self.library.contracts.get(agent) else { return };
                 require(Some(&contract.input_schema), agent);
-                // With no fields listed, the contracts alone could not show whether these fit.
+                // If the contract lists no fields, only this input can show whether the fallbacks
+                // fit.
                 let is_open = Shape::of(&contract.input_schema).listed().is_empty();
                 for fallback in contract.fallback.iter().filter(|_| is_open) {
                     require(
@@ -245,7 +247,7 @@ impl<'a> Dataflow<'a> {
     }
 }
 
-/// A child's fields, where each of its successful ends writes them out.
+/// Returns the fields of a child workflow's output, if each of its successful ends writes them out.
 fn written_output(child: &Workflow) -> Option<Shape<'_>> {
     let ends = child.states.iter().filter(|state| state.end == Some(End::Succeeded));
     let outputs: Vec<_> =
@@ -254,7 +256,7 @@ fn written_output(child: &Workflow) -> Option<Shape<'_>> {
     Some(Shape::Object(names.map(|name| (name.as_str(), Shape::Any)).collect()))
 }
 
-/// Has a field only if one of the shapes may.
+/// Returns a shape that has a field only if one of these shapes may have it.
 fn one_of<'a>(shapes: &[Shape<'a>]) -> Shape<'a> {
     let lists_all = |shape: &Shape| shape.types() == Types::OBJECT && shape.field("\0").is_err();
     match shapes.iter().all(lists_all) {

@@ -1,4 +1,4 @@
-//! One mistake in a file: its place, its cause and the fix.
+//! An error in a file, as it is shown to the user.
 
 use std::fmt;
 
@@ -9,6 +9,7 @@ use super::SourceFile;
 
 const MAX_SNIPPET_BYTES: usize = 160;
 
+/// An error with its position, its cause and its fix. Lines and columns count from 1.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Diagnostic {
     pub file: String,
@@ -16,11 +17,12 @@ pub struct Diagnostic {
     pub column: usize,
     pub cause: String,
     pub fix: String,
-    /// The text of the line.
+    /// The text of the line that has the error.
     pub snippet: String,
 }
 
 impl Diagnostic {
+    /// Creates a diagnostic that quotes its line from the file.
     pub fn new(
         file: &SourceFile,
         (line, column): (usize, usize),
@@ -30,7 +32,7 @@ impl Diagnostic {
         let line = line.max(1);
         let column = column.max(1);
         let text = file.text.lines().nth(line - 1).unwrap_or("");
-        // These look like a plain space, and YAML stumbles on one only at the next line.
+        // These characters look like a plain space, and YAML fails on one only at the next line.
         let mut near = file.text.lines().zip(1..=line).skip(line.saturating_sub(2));
         let fix = match near.find(|(text, _)| text.contains(['\u{a0}', '\u{3000}'])) {
             Some((_, at)) => format!("line {at} has a no-break or wide space; retype it, or {fix}"),

@@ -1,4 +1,4 @@
-//! A YAML file as JSON, with the line that each part came from.
+//! Reads a YAML file as JSON, and remembers the position of each part.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,16 +15,18 @@ use serde_saphyr::{Location, Spanned};
 
 use super::{Diagnostic, SourceFile};
 
+/// A parsed YAML file, which can turn a JSON pointer into a line and a column.
 pub struct Document<'a> {
     source: &'a SourceFile,
     value: Value,
-    /// Line and column by JSON pointer. For a field, those of its key.
+    /// The line and column of each JSON pointer. A field has those of its key.
     positions: HashMap<String, (usize, usize)>,
 }
 
 impl<'a> Document<'a> {
+    /// Parses a file as YAML 1.2.
     pub fn parse(source: &'a SourceFile) -> Result<Self, Box<Diagnostic>> {
-        // YAML 1.2: `no` and `on` are words, and `00000000` is a device id, not a number.
+        // As in YAML 1.2, `no` and `on` are words. `00000000` is a device id, not a number.
         let options = serde_saphyr::options! {
             strict_booleans: true, leading_zero_numbers_as_strings: true, with_snippet: false,
         };
@@ -87,7 +89,7 @@ impl<'a> Document<'a> {
                 return None;
             }
             let wrong = value.pointer_mut(&at);
-            // As a word, it is told what the choices are.
+            // Retrying the value as text makes serde list the valid choices.
             if message.ends_with("expected string or map")
                 && let Some(scalar @ (Value::Bool(_) | Value::Number(_))) = wrong
             {
@@ -96,7 +98,8 @@ impl<'a> Document<'a> {
             }
             if !set_aside.contains(&at) {
                 found.push(self.diagnose(&at, cause, fix));
-                // Without the key, what depends on it would seem mistaken too.
+                // The value is corrected and not removed, since what depends on it would seem wrong
+                // too.
                 if let (Some(Value::String(word)), Some(meant)) = (wrong, closest_variant(&message))
                 {
                     meant.clone_into(word);
@@ -104,7 +107,7 @@ impl<'a> Document<'a> {
                     continue;
                 }
             }
-            // Removing an item would shift the lines of later ones, so a bad item takes its list.
+            // Removing an item would shift the later ones, so the whole list is removed instead.
             let key = (0..tokens.len()).rfind(|depth| {
                 value.pointer(&pointer(&tokens[..*depth])).is_some_and(Value::is_object)
             })?;
@@ -116,7 +119,7 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// A mistake at a JSON pointer, or at the nearest thing around it that the file has.
+    /// Reports an error at a JSON pointer, or at the nearest enclosing value that the file has.
     pub fn diagnose(&self, at: &str, cause: String, fix: String) -> Diagnostic {
         let mut around = std::iter::successors(Some(at), |at| Some(at.rsplit_once('/')?.0));
         let position = around.find_map(|at| self.positions.get(at)).copied();

@@ -1,14 +1,14 @@
-//! What a condition proves to be present, as `has(steps.x)` does.
+//! Works out which values a condition proves to be present, as `has(steps.x)` does.
 
 use std::collections::BTreeSet;
 
 use cel::IdedExpr;
 use cel::common::ast::{Expr, LiteralValue, operators};
 
-/// Paths such as `["steps", "x"]` that are sure to be there.
+/// A set of paths, such as `["steps", "x"]`, that are sure to have a value.
 pub(super) type Present = BTreeSet<Vec<String>>;
 
-/// What is present whenever `condition` gives `outcome`.
+/// Returns the paths that are present whenever `condition` gives `outcome`.
 pub(super) fn proved_by(condition: &IdedExpr, outcome: bool) -> Present {
     let field = |operand: &IdedExpr, name: &str| {
         path_of(operand).map(|path| [path, vec![name.to_owned()]].concat())
@@ -48,7 +48,7 @@ pub(super) fn proved_by(condition: &IdedExpr, outcome: bool) -> Present {
     }
 }
 
-/// A fixed field of a value, written `a.b` or `a["b"]`.
+/// Matches an access to a fixed field, written `a.b` or `a["b"]`.
 pub(super) fn field_access(node: &IdedExpr) -> Option<(&IdedExpr, &str)> {
     match &node.expr {
         Expr::Select(select) if !select.test => Some((&select.operand, &select.field)),

@@ -1,4 +1,4 @@
-//! The shape of an expression's value, and the mistakes met on the way to it.
+//! Infers the shape of an expression's value, and reports the type errors in it.
 
 use belay_spec::expr::{Template, VARIABLES, knows_function, operands};
 use belay_spec::plan::SpecError;
@@ -28,10 +28,10 @@ const CEL_NAMES: [&str; 15] = [
     "uint",
 ];
 
-/// What expressions can see at one point of a workflow.
+/// The variables and the guarded paths that expressions can use at one point of a workflow.
 #[derive(Clone)]
 pub(super) struct TypeEnv<'a> {
-    /// Later entries hide earlier ones.
+    /// The shape of each variable. Later entries shadow earlier ones.
     pub variables: Vec<(&'a str, Shape<'a>)>,
     pub present: Present,
 }
@@ -98,7 +98,7 @@ impl Inference<'_> {
             Expr::Literal(LiteralValue::Boolean(_)) => Shape::BOOLEAN,
             Expr::Literal(LiteralValue::Int(_)) => Shape::Of(Types::INTEGER),
             Expr::Literal(LiteralValue::Double(_)) => Shape::Of(Types::NUMBER),
-            // `has` may ask about any field, but about no state that does not exist.
+            // `has` may ask about any field, but not about a state that does not exist.
             Expr::Select(test) => {
                 let shape = self.infer(&test.operand, env);
                 if path_of(&test.operand).is_some_and(|path| path == ["steps"])
@@ -161,7 +161,7 @@ impl Inference<'_> {
         let shape = self.infer(operand, env);
         let is_present = path.as_ref().is_some_and(|path| env.present.contains(path));
         let owner = path_of(operand).map_or("the value".to_owned(), |path| path.join("."));
-        // A macro's own variable may go by any name.
+        // A macro's own variable may shadow `steps` or `error`.
         let is_hidden = env.variables.iter().filter(|(known, _)| *known == owner).count() > 1;
         match (shape.field(name), if is_hidden { "" } else { owner.as_str() }) {
             (Ok(_), "steps") if !is_present => self.report(
@@ -206,7 +206,7 @@ impl Inference<'_> {
                 let no = self.infer(no, &env.assuming(condition, false));
                 return Shape::Of(yes.types().or(no.types()));
             }
-            // In CEL either side of && and || can settle it, and so guard the other.
+            // In CEL either side of && and || can decide the result, and so guard the other.
             (operators::LOGICAL_AND | operators::LOGICAL_OR, [a, b]) => {
                 let goes_on = name == operators::LOGICAL_AND;
                 self.infer(a, &env.assuming(b, goes_on));
@@ -247,7 +247,7 @@ impl Inference<'_> {
         }
     }
 
-    /// CEL finds values of two types unequal, with no error.
+    /// Reports a comparison of two different types, which CEL silently treats as unequal.
     fn equality<'a>(&mut self, left: Types, right: Types) -> Shape<'a> {
         let scalars = [Types::BOOLEAN, Types::NUMBER, Types::STRING];
         let kind = |types: Types| scalars.into_iter().find(|kind| types.or(*kind) == *kind);
@@ -270,7 +270,7 @@ impl Inference<'_> {
             inner = inner.with(name, Shape::Any);
         }
         self.infer(&fold.loop_step, &inner);
-        // `filter` only ever appends its own variable.
+        // A `filter` is recognised by appending only its own variable.
         let appends = |node: &IdedExpr| matches!(&node.expr, Expr::List(list) if list.elements.iter().all(|item| item.expr == Expr::Ident(fold.iter_var.clone())));
         let is_filter =
             operands(&fold.loop_step).into_iter().flat_map(operands).last().is_some_and(appends);

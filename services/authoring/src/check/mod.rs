@@ -1,6 +1,6 @@
-//! Reads a project's files and finds all their mistakes before anything runs.
+//! Reads a project's files and finds all their errors before anything runs.
 //!
-//! Invariant: a sound project is never refused. Where a schema is too open to decide, it passes.
+//! Invariant: a valid project is never refused. Where a schema is too open to decide, it passes.
 
 mod agent;
 mod builtin;
@@ -33,6 +33,7 @@ pub use diagnostic::Diagnostic;
 pub use document::Document;
 pub use redaction::hide_secrets;
 
+/// A file's text, with the path that diagnostics show for it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceFile {
     pub path: String,
@@ -46,23 +47,25 @@ pub struct Sources {
     pub workflows: Vec<SourceFile>,
 }
 
-/// The definitions of one kind, by name.
+/// The workflows or the contracts of a project, by name.
 struct Folder<'a, T> {
     files: BTreeMap<String, (Document<'a>, T)>,
-    /// Of unreadable files too, so that one mistake is not reported again at each use.
+    /// The names of all files, even unreadable ones, so that one error is not reported again at
+    /// each use.
     names: BTreeSet<String>,
 }
 
+/// Everything that a workflow or a contract can refer to by name.
 struct Library<'a> {
     contracts: Folder<'a, Contract>,
     workflows: Folder<'a, Workflow>,
-    /// None if belay.toml has mistakes of its own.
+    /// The configured models, or `None` if belay.toml has errors of its own.
     models: Option<&'a BTreeMap<String, Model>>,
 }
 
 /// Checks a project's contracts and workflows, and compiles them.
 ///
-/// `models` is None if belay.toml has mistakes of its own, and any model's name then passes.
+/// `models` is `None` if belay.toml has errors of its own, and any model's name then passes.
 /// `builtins` are the names that `run: {builtin: …}` may give.
 pub fn check(
     sources: &Sources,
@@ -154,7 +157,7 @@ impl<T> Folder<'_, T> {
         self.files.get(name).map(|(_, definition)| definition)
     }
 
-    /// `kind` is `contract` or `workflow`.
+    /// Reports a name that no file defines. `kind` is `contract` or `workflow`.
     fn require(&self, kind: &str, name: &str, at: String, errors: &mut Vec<SpecError>) {
         if !self.names.contains(name) {
             let choices = choose_among(name, self.names.iter().map(String::as_str));
@@ -165,7 +168,8 @@ impl<T> Folder<'_, T> {
 }
 
 impl Library<'_> {
-    /// A workflow and all that it can reach, less what is always today's and so never pinned.
+    /// Collects a workflow and everything that it can reach. A contract's `run` and `resources` are
+    /// left out, since runs always use the current ones.
     fn definition(&self, root: &str) -> Definition {
         let mut definition = Definition { root: root.to_owned(), ..Definition::default() };
         let mut children = vec![root];
@@ -202,7 +206,7 @@ impl Library<'_> {
         definition
     }
 
-    /// The contracts and the workflows that an action itself names.
+    /// Lists the contracts and the workflows that an action itself names.
     fn named_by<'n>(&self, action: &'n Action) -> (Vec<&'n str>, Vec<&'n str>) {
         let tools = action.agent.iter().flat_map(|agent| &agent.tools).map(String::as_str);
         let (mut contracts, mut workflows): (Vec<_>, Vec<_>) =

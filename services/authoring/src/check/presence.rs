@@ -1,4 +1,4 @@
-//! What is sure to be present when a state is entered, however it was reached.
+//! A dataflow analysis of which values are sure to be present on entry to each state.
 
 use belay_spec::plan::{CompiledWorkflow, State};
 use bit_set::BitSet;
@@ -7,9 +7,9 @@ use indexmap::IndexSet;
 use super::guards::{Present, proved_by};
 
 pub(super) struct Presence {
-    /// Every path that anything makes present. The sets below hold their numbers.
+    /// Every path that can become present. The bit sets hold indexes into this.
     paths: IndexSet<Vec<String>>,
-    /// By state. None for one that cannot be reached.
+    /// The paths present on entry to each state, or `None` for an unreachable state.
     on_entry: Vec<Option<BitSet>>,
 }
 
@@ -24,7 +24,8 @@ pub(super) fn result_path(state: &str) -> Vec<String> {
 }
 
 impl Presence {
-    /// `has_action` goes by what is written, since an action with a mistake is not compiled.
+    /// Analyses a workflow. `has_action` goes by the source, since an action with an error is not
+    /// compiled.
     pub fn of(compiled: &CompiledWorkflow, has_action: impl Fn(&str) -> bool) -> Self {
         let mut presence =
             Self { paths: IndexSet::new(), on_entry: vec![None; compiled.states.len()] };
@@ -34,7 +35,8 @@ impl Presence {
             .collect();
         if let Some(initial) = compiled.states.get_index_of(&compiled.initial) {
             presence.on_entry[initial] = Some(BitSet::new());
-            // In this order a state comes after those that lead to it, so a few rounds settle all.
+            // In this order a state follows those that lead to it, so a few rounds reach the fixed
+            // point.
             let order = reverse_postorder(initial, &exits);
             while order.iter().filter(|state| presence.pass_on(**state, &exits[**state])).count()
                 > 0
@@ -43,7 +45,8 @@ impl Presence {
         presence
     }
 
-    /// Those that a state's expressions may ask about. None if it cannot be reached.
+    /// Returns the present paths that a state's expressions may ask about, or `None` if it is
+    /// unreachable.
     pub fn on_entry(&self, index: usize, state: &State) -> Option<Present> {
         let present = self.on_entry[index].as_ref()?;
         let expressions = state.expressions();
@@ -73,7 +76,7 @@ impl Presence {
         for transition in &state.transitions {
             let mut proved = |outcome| {
                 let paths = transition.cond.iter().flat_map(|it| proved_by(it.syntax(), outcome));
-                // In the next state, this state's `result` goes by another name.
+                // In the next state, this state's `result` is called `steps.NAME`.
                 let renamed = paths.map(|path| match path[0].as_str() {
                     "result" => [result_path(name), path[1..].to_vec()].concat(),
                     _ => path,
@@ -89,7 +92,7 @@ impl Presence {
         exits.flatten().collect()
     }
 
-    /// Returns whether that changed what is known of any target.
+    /// Propagates a state's paths to its targets, and returns whether any target changed.
     fn pass_on(&mut self, state: usize, exits: &[Exit]) -> bool {
         let mut has_changed = false;
         for Exit { target, adds } in exits {

@@ -1,12 +1,12 @@
-//! Keeps addresses and headers, which may hold secrets, out of the reports of mistakes.
+//! Keeps addresses and headers, which may hold secrets, out of diagnostics.
 //!
-//! It goes by the text of a file, because a file with a mistake may not parse.
+//! It works on the text of a file, because a file with an error may not parse.
 
 use super::{Diagnostic, SourceFile};
 
 const SENSITIVE_KEYS: [&str; 6] = ["url", "http", "https", "headers", "mcp", "env"];
 
-/// Takes the quoted text out of each mistake that is on a sensitive line of one of these files.
+/// Removes the quoted text from each diagnostic that is on a sensitive line of one of these files.
 pub fn hide_secrets(found: &mut [Diagnostic], files: &[SourceFile]) {
     for diagnostic in found {
         let mut files = files.iter();

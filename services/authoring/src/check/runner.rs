@@ -1,4 +1,4 @@
-//! Mistakes in a contract's `run`.
+//! Finds errors in a contract's `run`.
 
 use belay_spec::expr::{Template, VARIABLES, pointer_token};
 use belay_spec::plan::SpecError;
@@ -38,7 +38,7 @@ pub(super) fn check(
     }
 }
 
-/// Notes in a run's definition what its decisions need to know about the contract's `run`.
+/// Records in a definition what a run's decisions need to know about the contract's `run`.
 pub(super) fn pin(contract: &Contract, definition: &mut Definition) {
     let Some(runner) = &contract.run else { return };
     if runner.mcp.is_some() {
@@ -94,7 +94,7 @@ fn check_mcp(mcp: &McpRunner, errors: &mut Vec<SpecError>) {
     check_header_variables(&mcp.headers_env, "/run/mcp", errors);
 }
 
-/// The address is never quoted, since it may hold a secret.
+/// Checks a URL without ever quoting it, since it may hold a secret.
 fn address_error(url: &str, at: &str) -> Option<SpecError> {
     if url.contains("${") {
         let fix = "write the address out, and pass what varies in the input";
@@ -105,7 +105,8 @@ fn address_error(url: &str, at: &str) -> Option<SpecError> {
     (!is_web).then(|| SpecError::new(at, "`url` is not a web address", fix))
 }
 
-/// A shell or the program itself may expand `${NAME}`, so only Belay's own variables are refused.
+/// Refuses Belay's own variables in a command. A shell or the program may expand any other
+/// `${NAME}`.
 fn check_command(words: &[Label], at: &str, errors: &mut Vec<SpecError>) {
     let reads_a_variable = |expression: &str| {
         let name = expression.trim_start().split_once(['.', '[']).map(|(name, _)| name);
@@ -133,7 +134,7 @@ fn check_header_variables(
     }
 }
 
-/// What stands in the place of a name is often the secret itself, so it is never quoted.
+/// Checks a variable's name without ever quoting it, since a wrong name is often the secret itself.
 fn variable_error(name: &str, at: String) -> Option<SpecError> {
     let fix = "list the name alone, and set the variable where Belay runs";
     name.contains(['=', '$', ' '])

@@ -1,4 +1,4 @@
-//! Mistakes in `sensitive`. A pointer that marks nothing would let a secret through without a word.
+//! Finds errors in `sensitive`. A pointer that marks nothing would silently let a secret through.
 
 use belay_protocol::Json;
 use belay_spec::plan::{CompiledWorkflow, SpecError};
@@ -29,14 +29,15 @@ pub(super) fn check_workflow(
         }
         let listed = workflow.input_schema.iter().flat_map(|schema| Shape::of(schema).listed());
         let meant = belay_spec::suggest::typo_of(field, listed.chain(compiled.input_fields()))?;
-        // It may be a field of the output or of a signal.
+        // A name that the workflow writes as a key may be a field of the output or of a signal.
         let is_a_key = Json::of(&workflow.states).text().contains(&format!("\"{field}\":"));
         let cause = format!("the workflow names no field `{field}`");
         (!is_a_key).then(|| (cause, format!("did you mean `{meant}`?")))
     });
 }
 
-/// `judge` gives the cause and the fix for a pointer's first field, if that is wrong.
+/// Checks each pointer. `check_field` gives the cause and the fix if a pointer's first field is
+/// wrong.
 fn check(
     pointers: &[String],
     errors: &mut Vec<SpecError>,

@@ -1,9 +1,9 @@
-//! What is known about a value before the run.
+//! The checker's static types.
 
 use belay_spec::schema::{properties, subschemas};
 use serde_json::Value;
 
-/// A set of JSON types. Whole and fractional numbers are apart, so that 1.5 is no integer.
+/// A set of JSON types. Whole and fractional numbers are separate, so that 1.5 is not an integer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Types(u8);
 
@@ -72,20 +72,21 @@ impl Types {
     }
 }
 
+/// What is known about a value before the run.
 #[derive(Clone, Debug)]
 pub(super) enum Shape<'a> {
     Any,
     Of(Types),
     Literal(&'a Value),
-    /// Whatever fits all of `facets`, whose references point into `root`.
+    /// Any value that satisfies all the `subschemas`, whose references point into `root`.
     Schema {
         root: &'a Value,
         subschemas: Vec<&'a Value>,
     },
-    /// Has these fields and no others.
+    /// An object with these fields and no others.
     Object(Vec<(&'a str, Shape<'a>)>),
     List(Box<Shape<'a>>),
-    /// A list that is written out.
+    /// A list whose items are written out.
     Tuple(Vec<Shape<'a>>),
 }
 
@@ -119,7 +120,7 @@ impl<'a> Shape<'a> {
         }
     }
 
-    /// The fields that are listed, whether or not there may be others.
+    /// Returns the fields that are declared, whether or not there may be others.
     pub fn listed(&self) -> Vec<&'a str> {
         match self {
             Self::Object(fields) => fields.iter().map(|(name, _)| *name).collect(),
@@ -138,7 +139,8 @@ impl<'a> Shape<'a> {
         }
     }
 
-    /// The shape of a field; or, if there can be no such field, those that there are.
+    /// Returns the shape of a field. If there can be no such field, the error lists the fields that
+    /// exist.
     pub fn field(&self, name: &str) -> Result<Self, Vec<&'a str>> {
         match self {
             _ if !self.types().overlaps(Types::OBJECT) => Err(vec![]),
@@ -172,7 +174,8 @@ impl<'a> Shape<'a> {
     }
 }
 
-/// A schema with `properties` is taken to list every field, unless it says that there are more.
+/// Whether the schemas declare every field. One with `properties` does, unless it says there are
+/// more.
 fn lists_all(subschemas: &[&Value]) -> bool {
     const OPENERS: [&str; 8] = [
         "additionalProperties",

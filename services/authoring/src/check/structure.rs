@@ -1,4 +1,4 @@
-//! Mistakes in a workflow's graph, and in the names that it uses.
+//! Finds errors in a workflow's graph, and in the names that it uses.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -21,7 +21,7 @@ pub(super) fn check(workflow: &Workflow, library: &Library, errors: &mut Vec<Spe
             require_state(&names, target, format!("/states/{index}/{list}/{nth}/target"), errors);
         }
     }
-    // A wrong target would make sound states look cut off as well.
+    // Paths are checked only if all targets exist, or valid states would look unreachable too.
     if errors.len() == before {
         check_paths(workflow, errors);
     }
@@ -170,7 +170,8 @@ fn check_action(action: &Action, at: &str, library: &Library, errors: &mut Vec<S
     }
 }
 
-/// The contracts that an action can call: itself, as a tool, by a fallback, or through child workflows.
+/// Lists the contracts that an action can call directly, as tools, as fallbacks or through child
+/// workflows.
 fn reachable<'l>(action: &Action, library: &'l Library) -> Vec<&'l Contract> {
     let mut names = BTreeSet::new();
     for inner in action.tree() {

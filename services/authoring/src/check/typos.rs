@@ -1,4 +1,4 @@
-//! Names that the schemas allow, but that are one keystroke from a name that means something.
+//! Finds misspelt keywords in a JSON Schema.
 
 use belay_spec::expr::pointer_token;
 use belay_spec::plan::SpecError;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::compatibility::Mismatch;
 use super::shape::Shape;
 
-/// JSON Schema ignores a keyword that it does not know, so a slip in one of these turns it off.
+/// The keywords that are checked. JSON Schema ignores unknown keywords, so a typo turns one off.
 const KEYWORDS: &str = "type enum const required properties additionalProperties items minimum \
     maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern format \
     minItems maxItems uniqueItems default anyOf oneOf allOf";
@@ -38,7 +38,7 @@ pub(super) fn check_schema(schema: &Value, at: &str, errors: &mut Vec<SpecError>
     }
 }
 
-/// Fields that are written out where an optional one was meant, which would then be left out.
+/// Finds the fields that look like typos of optional fields, which would then be silently left out.
 pub(super) fn in_value(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
     let written: Vec<_> = match given {
         Shape::Object(fields) => fields.clone(),

@@ -1,4 +1,4 @@
-//! Places a graph's boxes and arrows, and has them drawn.
+//! Positions a graph's boxes and arrows, and draws them on a canvas.
 
 use layout::core::base::Orientation;
 use layout::core::format::{RenderBackend, Renderable};
@@ -7,17 +7,19 @@ use layout::std_shapes::render::render_arrow;
 use layout::std_shapes::shapes::{Arrow, Element};
 use layout::topo::layout::VisualGraph;
 
-/// Of boxes times arrows. A layout in layers takes time that grows faster than that product.
+/// The largest product of boxes and arrows that is laid out in layers, which takes time that grows
+/// faster than that product.
 const MAX_LAYERED_SIZE: usize = 1000;
 const ROW_GAP: f64 = 40.0;
-/// How much further out an arrow bends for each row that it passes, and for how many rows.
+/// How much further out an arrow bends for each row that it passes, up to `MAX_BENT_ROWS`.
 const BEND_PER_ROW: f64 = 14.0;
 const MAX_BENT_ROWS: usize = 25;
 
-/// An arrow, and the numbers of the boxes that it leads from and to.
+/// An arrow, with the indexes of the boxes that it leads from and to.
 pub(super) type Link = (Arrow, usize, usize);
 
-/// Returns the positions of the boxes in their order, and then those of the arrows' bends.
+/// Draws the graph. Returns the positions of the boxes in order, and then those of the arrows'
+/// bends.
 pub(super) fn draw(
     boxes: Vec<Element>,
     links: Vec<Link>,
@@ -44,7 +46,7 @@ fn in_layers(
     graph.iter_nodes().map(|node| graph.pos(node)).collect()
 }
 
-/// The boxes stand in the order of the file. Arrows pass down on the right, and up on the left.
+/// Stacks the boxes in the order of the file. Arrows pass down on the right, and up on the left.
 fn in_a_column(
     mut boxes: Vec<Element>,
     links: &[Link],

@@ -11,6 +11,7 @@ use super::{Edge, Graph, Node, arrangement};
 
 const BOX: (f64, f64) = (168.0, 48.0);
 
+/// A graph's nodes and edges with their coordinates.
 #[derive(Serialize)]
 pub struct Drawing {
     nodes: Vec<Placed<Node>>,
@@ -26,10 +27,11 @@ struct Placed<T> {
     points: Vec<(i32, i32)>,
 }
 
-/// Keeps the curves of each arrow, by the edge's number.
+/// A canvas that only records the curves of each arrow, by the edge's index.
 struct Curves(Vec<Vec<Point>>);
 
 impl Graph {
+    /// Lays the graph out for the console.
     pub fn drawing(self) -> Drawing {
         let (boxes, curves) = self.lay_out();
         Drawing { nodes: place(self.nodes, boxes), edges: place(self.edges, curves) }
@@ -57,8 +59,8 @@ fn place<T>(items: Vec<T>, points: Vec<Vec<Point>>) -> Vec<Placed<T>> {
 }
 
 impl RenderBackend for Curves {
-    /// The first pair is the start and its control point. Each other is a control point and the
-    /// point that it leads to.
+    /// Records an arrow. The first pair is its start and that point's control point. Each other
+    /// pair is a control point and the point that it leads to.
     fn draw_arrow(
         &mut self,
         path: &[(Point, Point)],

@@ -1,4 +1,4 @@
-//! A graph as DOT, Mermaid or SVG.
+//! Writes a graph as DOT, Mermaid or SVG.
 
 use belay_protocol::text::one_line;
 use belay_spec::End;
@@ -40,6 +40,7 @@ impl Node {
 }
 
 impl Graph {
+    /// Writes the graph in the given format.
     pub fn text(&self, format: GraphFormat) -> String {
         match format {
             GraphFormat::Dot => self.dot(),

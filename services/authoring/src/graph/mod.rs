@@ -1,4 +1,4 @@
-//! A workflow's states and transitions, as a picture needs them.
+//! Draws a workflow's states and transitions.
 
 mod arrangement;
 mod drawing;
@@ -14,6 +14,7 @@ pub use formats::GraphFormat;
 
 const MAX_LABEL_CHARS: usize = 60;
 
+/// A workflow's states and transitions, with their labels.
 pub struct Graph {
     nodes: Vec<Node>,
     edges: Vec<Edge>,
@@ -22,7 +23,7 @@ pub struct Graph {
 #[derive(Serialize)]
 struct Node {
     name: String,
-    /// Its action, a line for each part.
+    /// The state's action, described in one line for each part.
     does: Vec<String>,
     is_initial: bool,
     end: Option<End>,
@@ -37,6 +38,7 @@ struct Edge {
 }
 
 impl Graph {
+    /// Builds the graph of a workflow.
     pub fn of(workflow: &Workflow) -> Self {
         let numbers: HashMap<_, _> =
             workflow.states.iter().map(|it| it.name.as_str()).zip(0..).collect();

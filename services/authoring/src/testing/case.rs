@@ -1,4 +1,4 @@
-//! Plays one test case: mocks answer the calls, and moves stand in for people.
+//! Runs one test case. Mocks answer the calls, and interventions stand in for people.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,7 +15,7 @@ use super::InMemoryRun;
 const MAX_TURNS: usize = 100_000;
 const PERSON: &str = "test";
 
-/// What a case led to, under the names that `expect` uses, and its history.
+/// Runs a case. Returns its outcome, under the names that `expect` uses, and its history.
 pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Vec<Event>), String> {
     let (in_memory, effects) = match InMemoryRun::start(plan, case.input.clone().into()) {
         Ok(started) => started,
@@ -49,14 +49,15 @@ pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Ve
 struct CaseRunner<'a> {
     in_memory: InMemoryRun<'a>,
     mocks: [&'a Mocks; 2],
-    /// Answers on their way, by time and then in the order of their calls.
+    /// The pending answers, ordered by time and then by the order of their calls.
     due: BTreeMap<(Millis, usize), Report>,
     calls: Vec<Value>,
     answered: HashMap<String, usize>,
 }
 
 impl CaseRunner<'_> {
-    /// Until the run is at rest and the clock has reached `until_ms`.
+    /// Delivers answers and fires timers until the run is at rest and the clock has reached
+    /// `until_ms`.
     fn run_until(&mut self, until_ms: Millis) -> Result<(), String> {
         for _ in 0..MAX_TURNS {
             let run = self.in_memory.run();
@@ -169,7 +170,8 @@ impl CaseRunner<'_> {
     }
 }
 
-/// A mock may say only what its agent could, so that no test passes on an impossible answer.
+/// Turns a mock into an outcome. It may say only what its agent could, so that no test passes on an
+/// impossible answer.
 pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
     let name = &agent.contract.name;
     let message = "mocked".to_owned();

@@ -1,9 +1,9 @@
-//! Compares what a case led to with what it expects.
+//! Compares the outcome of a test case with what it expects.
 
 use belay_spec::Expectation;
 use serde_json::{Value, json};
 
-/// A sentence for each expectation that does not hold.
+/// Returns a sentence for each expectation that does not hold.
 pub(super) fn differences(expect: &Expectation, observed: &Value) -> Vec<String> {
     let as_call =
         |call: &Value| if call.is_string() { json!({"agent": call}) } else { call.clone() };
@@ -20,7 +20,7 @@ pub(super) fn differences(expect: &Expectation, observed: &Value) -> Vec<String>
         .into_iter()
         .filter_map(|(name, wanted)| first_difference(name, &wanted?, observed.get(name)))
         .collect();
-    // Mostly the real cause, when the status is not the one expected.
+    // When the status is unexpected, the run's own message is usually the real cause.
     let cause = observed
         .pointer("/waiting/0/message")
         .or(observed.pointer("/error/message"))
@@ -33,7 +33,8 @@ pub(super) fn differences(expect: &Expectation, observed: &Value) -> Vec<String>
     found
 }
 
-/// Fields that `wanted` leaves out may have any value. `at` names the value in the sentence.
+/// Describes the first difference from `wanted`, calling the value `at`. Fields that `wanted`
+/// leaves out may have any value.
 pub fn first_difference(at: &str, wanted: &Value, got: Option<&Value>) -> Option<String> {
     let Some(got) = got else { return Some(format!("{at}: expected {wanted}, and there is none")) };
     match (wanted, got) {

@@ -1,5 +1,5 @@
-//! Runs a workflow in memory on a virtual clock, through the real `decide`: for `belay test`, and
-//! for Belay's own tests.
+//! Runs a workflow in memory on a virtual clock, through the real `decide`. Both `belay test` and
+//! Belay's own tests use it.
 
 mod case;
 mod compare;
@@ -14,6 +14,7 @@ use belay_core::{
 use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
 use belay_spec::Plan;
 
+/// A run that exists only in memory. The caller plays its workers and moves its clock.
 pub struct InMemoryRun<'a> {
     plan: &'a Plan,
     run_id: String,
@@ -22,11 +23,12 @@ pub struct InMemoryRun<'a> {
 }
 
 impl<'a> InMemoryRun<'a> {
+    /// Starts a run on an input at time 0, and returns it with its first effects.
     pub fn start(plan: &'a Plan, input: Json) -> Result<(Self, Vec<Effect>), Refusal> {
         Self::begin(plan, Start::new(plan.hash().to_owned(), input, "test".to_owned()), None, 0)
     }
 
-    /// A fork of this run under `today`, on a clock that goes on from here.
+    /// Forks this run under the plan `today`. The fork's clock starts at this run's present time.
     pub fn fork(
         &self,
         today: &'a Plan,
@@ -44,6 +46,7 @@ impl<'a> InMemoryRun<'a> {
         )
     }
 
+    /// Starts a run from a complete start command, with an optional id, at the given time.
     pub fn begin(
         plan: &'a Plan,
         start: Start,
@@ -62,32 +65,36 @@ impl<'a> InMemoryRun<'a> {
         Ok((in_memory, effects))
     }
 
+    /// Decides a command, and returns the effects for the caller to carry out.
     pub fn send(&mut self, command: Command) -> Result<Vec<Effect>, Refusal> {
         let decision = decide(&self.run_id, &mut self.run, self.plan, command, &mut self.world)?;
         self.world.history.extend(decision.events);
         Ok(decision.effects)
     }
 
-    /// As `belay restore` does for a run that was live in the backup.
+    /// Records a restore, as `belay restore` does for a run that was live in the backup.
     pub fn note_restore(&mut self) {
         let event = self.run.as_mut().and_then(|run| run.note_restore(self.world.now_ms));
         self.world.history.extend(event);
     }
 
+    /// Returns the run's present state.
     pub fn run(&self) -> &Run {
         self.run.as_ref().expect("this exists only once its run has started")
     }
 
+    /// Returns the run's events so far.
     pub fn history(&self) -> &[Event] {
         &self.world.history
     }
 
-    /// The clock starts at 0.
+    /// Returns the time on the virtual clock.
     pub fn now_ms(&self) -> Millis {
         self.world.now_ms
     }
 
-    /// Never backwards. It fires no timer: that takes a [`Command::Wake`].
+    /// Moves the clock forward, never back. It fires no timer, since that takes a
+    /// [`Command::Wake`].
     pub fn advance_to(&mut self, at_ms: Millis) {
         self.world.now_ms = self.world.now_ms.max(at_ms);
     }

@@ -1,4 +1,4 @@
-//! All the test cases of a project, and the transitions that none of them takes.
+//! Runs all the test cases of a project, and finds the transitions that none of them takes.
 
 use std::collections::BTreeSet;
 
@@ -11,23 +11,25 @@ use serde::Serialize;
 use super::{case, compare};
 use crate::check::{Diagnostic, Document, SourceFile};
 
+/// The results of a project's test cases, and the transitions that they do not cover.
 #[derive(Serialize)]
 pub struct Suite {
     pub results: Vec<CaseResult>,
     pub untaken: Vec<TransitionId>,
 }
 
+/// The result of one test case, with the place where it is written.
 #[derive(Debug, Serialize)]
 pub struct CaseResult {
     pub workflow: String,
     pub case: String,
     pub file: String,
     pub line: usize,
-    /// Empty if it passed.
+    /// The expectations that did not hold. The case passed if there are none.
     pub failures: Vec<String>,
 }
 
-/// One entry of a state's `transitions` or `on_error`.
+/// Identifies one entry of a state's `transitions` or `on_error`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct TransitionId {
     pub workflow: String,
@@ -38,7 +40,7 @@ pub struct TransitionId {
 }
 
 impl Suite {
-    /// Fails, running nothing, if the files themselves have mistakes.
+    /// Runs every case. If the test files themselves have errors, it fails and runs nothing.
     pub fn run(catalog: &Catalog, files: &[SourceFile]) -> Result<Self, Vec<Diagnostic>> {
         let mut diagnostics = Vec::new();
         let read: Vec<_> =
@@ -143,7 +145,8 @@ fn transitions_of(plan: &Plan) -> impl Iterator<Item = TransitionId> {
     })
 }
 
-/// An event names only the target, and two transitions can share one, so the history is replayed.
+/// Lists the transitions that a run took. An event names only the target, and two transitions can
+/// share one, so the history is replayed.
 fn transitions_taken(plan: &Plan, history: &[Event]) -> Vec<TransitionId> {
     let mut run = None::<Run>;
     let mut taken = Vec::new();

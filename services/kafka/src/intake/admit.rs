@@ -1,4 +1,4 @@
-//! Makes a start or a rejection of one record.
+//! Turns one input record into a start or a rejection.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -13,12 +13,12 @@ use rdkafka::message::Headers;
 use crate::group;
 use crate::rejection::{MAX_ORIGINAL_BYTES, rejection};
 
-/// JSON can be spaced and escaped to a few times its compact size.
+/// The largest input record. Spaces and escapes can make JSON a few times its compact size.
 pub(crate) const MAX_RECORD_BYTES: usize = 3 * MAX_VALUE_BYTES;
 
 pub(super) enum Admission {
     Start(Box<Envelope>),
-    /// With its record for the topic `rejected`.
+    /// The input is rejected, and `record` goes to the `rejected` topic.
     Rejection {
         source: String,
         record: Vec<u8>,
@@ -27,7 +27,7 @@ pub(super) enum Admission {
 
 pub(super) struct Admitted {
     pub admission: Admission,
-    /// Whether the verdict depends on where the record was, and so on the topic's generation.
+    /// Whether the result depends on the record's offset, and so on the topic's generation.
     pub depends_on_offset: bool,
     pub span: Option<Span>,
 }
@@ -49,7 +49,7 @@ pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admi
     let began = IntakeSpan::now();
     let mut depends_on_offset = false;
     let admitted = read(bytes).and_then(|(text, input)| {
-        // A topic that is made again has the same offsets, and its inputs are other runs.
+        // A recreated topic reuses offsets, and its inputs must become different runs.
         let origin = |_: &str| {
             depends_on_offset = true;
             if generation == 0 { source.clone() } else { format!("{source} of {generation}") }
@@ -74,7 +74,8 @@ pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admi
             Admitted { admission: Admission::Start(Box::new(envelope)), depends_on_offset, span }
         }
         Err(error) => {
-            // Concealing parses what it is given. One byte more than is kept shows that it was cut.
+            // Masking parses its input, so the input is cut first. One extra byte shows that it was
+            // cut.
             let shown = belay_core::mask_rejected(
                 plan,
                 bytes[..bytes.len().min(MAX_ORIGINAL_BYTES + 1)].to_vec(),
@@ -105,7 +106,7 @@ pub(super) fn too_large(finding: &str) -> StepError {
 
 fn trace_of(record: &impl Message) -> Option<TraceParent> {
     let headers = record.headers()?;
-    // rdkafka panics at a name that is not UTF-8, and no record may stop the intake.
+    // rdkafka panics at a header name that is not UTF-8, and no record may stop the intake.
     let read = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
     let all = (0..headers.count()).filter_map(read);
     let last = all.rev().find(|header| header.key.eq_ignore_ascii_case("traceparent"))?;

@@ -1,4 +1,4 @@
-//! What intake has read since its last commit, and what it found missing.
+//! The records that intake has read since its last commit, and those that it found missing.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,23 +8,23 @@ use belay_protocol::Code;
 use super::admit::Admitted;
 use crate::metadata::TopicPartition;
 
-/// By input partition.
+/// What intake has read from each input partition since its last commit.
 #[derive(Default)]
 pub(super) struct Batch(pub BTreeMap<TopicPartition, PartitionBatch>);
 
 #[derive(Default)]
 pub(super) struct PartitionBatch {
-    /// From the committed offset to the one that is to be committed.
+    /// The range from the committed offset to the one that will be committed next.
     pub range: Range<i64>,
     pub inputs: Vec<Admitted>,
-    /// The offsets that were passed without a record. Transactions leave such holes too.
+    /// The offsets that were passed without a record. Transactions also leave such holes.
     pub skipped: Vec<Range<i64>>,
     pub losses: Vec<Loss>,
 }
 
 pub(super) struct Loss {
     pub message: String,
-    /// None where that cannot be known.
+    /// How many offsets were lost, or `None` if that cannot be known.
     pub offsets: Option<i64>,
 }
 
@@ -35,7 +35,7 @@ impl PartitionBatch {
 
     pub fn push(&mut self, offset: i64, input: Admitted) {
         self.skip_to(offset);
-        // The consumer goes back to the beginning from an offset that is past the topic's end.
+        // The range can move back, since a consumer restarts from an offset past the topic's end.
         self.range = self.range.start.min(offset)..offset + 1;
         self.inputs.push(input);
     }

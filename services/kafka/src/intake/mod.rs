@@ -1,5 +1,5 @@
-//! Turns users' records into starts, re-keyed by run id. Those that cannot be read, and those that
-//! were deleted before they were read, are reported on `rejected`.
+//! Turns users' input records into start commands, keyed by run id. Records that cannot be read, or
+//! were deleted before they were read, are reported on the `rejected` topic.
 
 mod admit;
 mod batch;
@@ -27,12 +27,14 @@ use reader::InputReader;
 
 pub(crate) use admit::MAX_RECORD_BYTES;
 
-/// Nobody takes over a dead intake's id, so its open transaction hides all commands this long.
+/// This timeout is short because nobody takes over a dead intake's transactional id, so its open
+/// transaction hides all commands until it times out.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
-/// More in a row are no rebalance, and someone should hear of them.
+/// How many failures in a row are put down to a rebalance. Any more are reported.
 const QUIET_FAILURES: u32 = 20;
 
-/// The project's definitions must have been sent first; see [`crate::Sender::define`].
+/// Starts the intake thread. The project's definitions must have been sent first; see
+/// [`crate::Sender::define`].
 pub fn start(cluster: &Cluster, catalog: &Catalog, supervisor: &Supervisor) -> Result<()> {
     let by_topic = catalog
         .plans
@@ -55,7 +57,8 @@ struct Intake {
 impl Intake {
     fn consume(&self, supervisor: &Supervisor) -> Result<()> {
         let guard = self.cluster.topics.guard();
-        // Each transaction carries offsets, so the group's generation fences a node that was replaced.
+        // Each transaction carries offsets, so the group's generation fences a node that was
+        // replaced.
         let id = format!("intake.{}", self.cluster.node_id);
         let take_over =
             || TransactionalProducer::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
@@ -93,7 +96,8 @@ impl Intake {
                 return Err(error);
             }
             failures += 1;
-            // Mostly a rebalance. Leaving the group over it would only cause another.
+            // The cause is usually a rebalance, and leaving the group over it would only cause
+            // another.
             tracing::info!("intake reads a batch again: {error:#}");
             if !is_aborted {
                 transactions = take_over()?;
@@ -112,7 +116,8 @@ impl Intake {
         let group = reader.member.group_metadata().context("the consumer has no group")?;
         let commands = self.cluster.name("commands");
         let rejected = self.cluster.name("rejected");
-        // Before the transaction, since a large input's parts take time.
+        // The records are encoded before the transaction, since writing a large input's parts is
+        // slow.
         let mut records = Vec::new();
         for input in batch.0.values().flat_map(|part| &part.inputs) {
             records.push(match &input.admission {
@@ -165,8 +170,8 @@ impl Intake {
     }
 }
 
-/// Records of a topic that has just been made again are read once more from its beginning. An input
-/// with an id is the same run then, and anything else would come twice.
+/// Checks that no topic in the batch was just recreated, as it would then be read again from its
+/// beginning. An input with an id would be the same run, but any other would be duplicated.
 fn confirm_sources(batch: &Batch, reader: &InputReader, guard: &TopicGuard) -> Result<()> {
     let parts =
         batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_offset));

@@ -20,18 +20,18 @@ use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
 const BATCH_RECORDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
-/// librdkafka unpacks all of a fetch at once, and a few kilobytes can hold a huge record. The
-/// brokers always send one whole batch, however large.
+/// Fetches are small because librdkafka decompresses a whole fetch at once, and a few kilobytes can
+/// hold a huge record. The brokers always send at least one whole batch, however large.
 const FETCH_BYTES: &str = "65536";
-/// For records that were deleted with none after them.
+/// How often to check for records that were deleted and have no later record to reveal the gap.
 const CHECK_GAPS_EVERY: Duration = Duration::from_secs(5);
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// An input topic, as it was when the reader was made.
+/// An input topic as it was when the reader was created.
 pub(super) struct InputTopic {
     plan: Arc<Plan>,
     generation: u32,
-    /// Of this topic, then of those that hold its inputs until they are runs.
+    /// The ids of this topic and of the topics that hold its inputs until they are runs.
     pub ids: Vec<String>,
 }
 
@@ -41,9 +41,9 @@ pub(super) struct InputReader<'a> {
     pub member: Member,
     pub metadata_client: MetadataClient,
     changes: mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
-    /// For each partition that is assigned.
+    /// The committed offset of each assigned partition.
     committed: PartitionOffsets,
-    /// Where the consumer's position may be from before a seek.
+    /// The partitions for which the consumer may still report a position from before a seek.
     sought: BTreeSet<TopicPartition>,
     gaps_checked_at: Option<Instant>,
 }
@@ -80,7 +80,7 @@ impl<'a> InputReader<'a> {
         })
     }
 
-    /// Adds the records that are waiting, and drops those of partitions that were lost meanwhile.
+    /// Adds the waiting records to the batch, and drops those of partitions that were revoked.
     pub fn gather(&mut self, batch: &mut Batch) -> Result<()> {
         let mut bytes = 0;
         for count in 0..BATCH_RECORDS {
@@ -127,8 +127,8 @@ impl<'a> InputReader<'a> {
         );
     }
 
-    /// Goes back to what is committed, which may or may not include the batch. Returns the
-    /// beginning of the next one.
+    /// Seeks back to the committed offsets, which may or may not include the failed batch. Returns
+    /// the start of the next batch.
     pub fn rewind(&mut self, failed: &Batch) -> Result<Batch> {
         let mut next = Batch::default();
         self.take_over(
@@ -179,7 +179,8 @@ impl<'a> InputReader<'a> {
         Ok(())
     }
 
-    /// Checks the group's offsets. If one cannot be trusted it is set back, and this fails.
+    /// Checks the group's offsets for these partitions. If one cannot be trusted, it is reset and
+    /// this fails.
     fn take_over(&mut self, partitions: TopicPartitionList, batch: &mut Batch) -> Result<()> {
         let offsets = self.member.committed_offsets(partitions, REQUEST_TIMEOUT)?;
         let mut outdated = BTreeMap::new();
@@ -195,7 +196,7 @@ impl<'a> InputReader<'a> {
                     (ids != source.ids).then(|| (topic_partition, ids[0] == source.ids[0])),
                 );
             } else if offset > 0 {
-                // An empty part is committed too, which gives the offset its ids.
+                // An empty batch is committed too, which stores the topic ids with the offset.
                 self.part(batch, &topic_partition);
             } else if source.generation > 0 && topic_partition.1 == 0 {
                 self.part(batch, &topic_partition).report_new_topic(input.topic());
@@ -208,8 +209,8 @@ impl<'a> InputReader<'a> {
         require_untorn(self.cluster, &self.member, &offsets)
     }
 
-    /// Each partition comes with whether its offset was at least of this very topic. Then what has
-    /// been deleted from it since was read, and is no gap.
+    /// Resets outdated offsets. Each partition's flag says whether its offset at least belonged to
+    /// this same topic. If so, the records deleted from it since were read, and are not a gap.
     fn reset_offsets(&self, outdated: &BTreeMap<TopicPartition, bool>) -> Result<()> {
         let firsts = metadata::offsets(
             &self.metadata_client,
@@ -232,15 +233,15 @@ impl<'a> InputReader<'a> {
         Ok(self.member.commit(&offsets, CommitMode::Sync)?)
     }
 
-    /// Moves past the markers of transactions, so that their deletion is never taken for a loss,
-    /// and past records that were deleted with none after them.
+    /// Moves past transaction markers, so that their deletion is never mistaken for a loss. It also
+    /// moves past deleted records that have no record after them.
     fn skip_trailing_gaps(&mut self, batch: &mut Batch) -> Result<()> {
         if self.gaps_checked_at.is_some_and(|at| at.elapsed() < CHECK_GAPS_EVERY) {
             return Ok(());
         }
         self.gaps_checked_at = Some(Instant::now());
         while self.metadata_client.poll(Duration::ZERO).is_some() {}
-        // While the brokers or a topic are away, there is nothing to find.
+        // While the brokers or a topic are unavailable, there is nothing to find.
         let assigned = self.committed.keys();
         let Ok(firsts) =
             metadata::offsets(&self.metadata_client, assigned, Offset::Beginning, SHORT_TIMEOUT)
@@ -260,8 +261,8 @@ impl<'a> InputReader<'a> {
         Ok(())
     }
 
-    /// librdkafka fetches a batch that it cannot unpack for ever, and rdkafka does not say where
-    /// that is. So each partition is tried from where this reader stands.
+    /// Rejects a batch that cannot be decompressed, which librdkafka would fetch forever. rdkafka
+    /// does not say where it is, so each partition is tried from this reader's position.
     fn reject_undecodable(&mut self, batch: &mut Batch) -> Result<()> {
         let ends = metadata::offsets(
             &self.metadata_client,
@@ -287,12 +288,12 @@ impl<'a> InputReader<'a> {
 
 fn config(cluster: &Cluster, group: &str) -> ClientConfig {
     let mut config = cluster.consumer_config(group);
-    // A consumer uses the first only as the least value of the second.
+    // A consumer uses `message.max.bytes` only as the minimum for `fetch.max.bytes`.
     config.set("message.max.bytes", FETCH_BYTES).set("fetch.max.bytes", FETCH_BYTES);
     config
 }
 
-/// The offset of the first record from `next` on, if it is one that cannot be unpacked.
+/// Returns the offset of the first record from `next` on, if it cannot be decompressed.
 fn undecodable_at(
     cluster: &Cluster,
     topic_partition: &TopicPartition,

@@ -1,4 +1,4 @@
-//! One partition of Kafka's topics as a [`SharedLog`], and reading from it.
+//! Implements [`SharedLog`] and its cursor on one partition of Kafka's topics.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -18,10 +18,12 @@ use crate::cluster::Reader;
 use crate::direct::DirectReceiver;
 use crate::{Cluster, REQUEST_TIMEOUT, group, offload, wire};
 
-/// A poll can come back empty with records still queued, and those are then not announced.
+/// The longest wait between polls. A poll can come back empty with records still queued, and
+/// librdkafka does not signal those again.
 const POLL_AGAIN_AFTER: Duration = Duration::from_millis(20);
 const PUBLISH_POSITION_EVERY: Duration = Duration::from_secs(1);
 
+/// The log has lost records that a replica has yet to read.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "topic {topic} no longer has records that Belay needs: they were deleted, or the brokers lost \
@@ -38,7 +40,7 @@ pub(super) struct KafkaLog {
     pub partition: u16,
 }
 
-/// Without the namespace.
+/// Returns the name of a stream's topic, without the namespace.
 pub(super) fn topic(stream: Stream) -> &'static str {
     match stream {
         Stream::Commands => "commands",
@@ -48,7 +50,7 @@ pub(super) fn topic(stream: Stream) -> &'static str {
 }
 
 impl KafkaLog {
-    /// The first offset, and the one after the last that is committed.
+    /// Returns the first offset, and the offset after the last committed record.
     pub fn watermarks(&self, stream: Stream) -> Result<(i64, i64)> {
         let Self { cluster, partition } = self;
         let client: BaseConsumer =
@@ -61,7 +63,7 @@ impl KafkaLog {
 
 impl SharedLog for KafkaLog {
     fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>> {
-        // Compaction may move the beginning.
+        // Snapshots are read from whatever their beginning is now, since compaction may move it.
         let at = if stream == Stream::Snapshots { Offset::Beginning } else { Offset::Offset(from) };
         let mut reader = self.cluster.reader(topic(stream), self.partition, at)?;
         let direct = (stream == Stream::Commands).then(|| {
@@ -116,12 +118,12 @@ struct KafkaCursor {
     stream: Stream,
     reader: Reader,
     direct: Option<DirectReceiver>,
-    /// The least offset that the next record can have.
+    /// The lowest offset that the next record can have.
     next: Cell<i64>,
     has_seen_end: bool,
     reassembler: RefCell<wire::Reassembler>,
-    /// Asks where the topic ends, with and without what is not committed. The reader's own
-    /// connection is held by its fetch.
+    /// The clients that ask where the topic ends, with and without uncommitted records. The
+    /// reader's own connection is busy with its fetch.
     end_clients: [Option<BackgroundDrop<BaseConsumer>>; 2],
     published: (i64, Instant),
 }
@@ -131,7 +133,8 @@ impl KafkaCursor {
         (self.log.cluster.name(topic(self.stream)), self.log.partition.into())
     }
 
-    /// None after a piece of a large record that is not its last, or a snapshot's tombstone.
+    /// Interprets a poll. Returns `None` for a snapshot's tombstone, and for a fragment of a large
+    /// record other than its last.
     fn read(&self, polled: Option<KafkaResult<BorrowedMessage>>) -> Result<Option<Read>> {
         if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
             return Ok(Some(Read::End));
@@ -149,7 +152,8 @@ impl KafkaCursor {
         let bytes = match (self.stream, record.payload()) {
             (Stream::Commands, payload) => {
                 let payload = payload.unwrap_or_default();
-                // This node can read the log, so the sender had the wrong key. It is rejected as it is.
+                // This node can read the log, so the sender had the wrong key. The command is
+                // rejected.
                 let is_foreign = |error: &anyhow::Error| {
                     matches!(error.downcast_ref(), Some(StoreError::MissingKey))
                 };
@@ -188,7 +192,8 @@ impl KafkaCursor {
         RecordsGone { topic, advice }.into()
     }
 
-    /// Every record before the batch has been handed over, so the reader stands at its first.
+    /// Skips a record that cannot be decompressed. Every record before its batch has been returned,
+    /// so the reader is at the batch's first offset.
     fn skip_undecodable(&self) -> Result<Read> {
         let offset = self.consumer_position()?.max(self.next.get());
         let (topic, partition) = self.address();
@@ -225,8 +230,8 @@ impl KafkaCursor {
         Ok(client.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
     }
 
-    /// librdkafka tells of the end only after a fetch that brings nothing, and on a busy topic there
-    /// is none. So the first end is asked for.
+    /// Asks the brokers whether the reader has caught up. librdkafka reports the end only after an
+    /// empty fetch, and a busy topic never has one.
     fn has_reached_first_end(&mut self) -> Result<bool> {
         let read = self.position()?.max(self.next.get());
         self.has_seen_end = self.fetch_end(true).is_ok_and(|end| read >= end);

@@ -1,4 +1,4 @@
-//! One thread for each partition of the log, which keeps a [`Replica`] of it at work.
+//! Runs a [`Replica`] of each partition of the log on a thread of its own.
 
 mod log;
 mod store;
@@ -27,8 +27,8 @@ pub use store::UncheckedStore;
 pub use trim::trim;
 pub use verify::{require_keys, verify};
 
-/// Returns a signal for each partition, which fires once the store has all of it; and which
-/// of them this node leads.
+/// Starts the replicas. Returns a token for each partition, which fires once the store has all its
+/// history, and the assignment of partitions to this node.
 pub fn start(
     cluster: &Cluster,
     store: &Arc<Store>,
@@ -76,9 +76,9 @@ struct Partition {
     log: KafkaLog,
     config: ReplicaConfig,
     assignment: Assignment,
-    /// It has the state of every run, and so could lead.
+    /// Fires once the store has the state of every run, so that this node could lead.
     is_caught_up: CancellationToken,
-    /// It has their history too.
+    /// Fires once the store has the history of every run too.
     has_history: CancellationToken,
 }
 

@@ -16,27 +16,29 @@ use tokio::task::block_in_place;
 use super::log::KafkaLog;
 use crate::{Cluster, REQUEST_TIMEOUT, retry_at_startup};
 
-/// A store as it was found, which must be checked against the log before it is used.
+/// A store that has been opened, and must be checked against the log before it is used.
 pub struct UncheckedStore {
     path: PathBuf,
     store_options: StoreOptions,
-    /// The error says how it is damaged.
+    /// The store, or a description of how it is damaged.
     store: Result<Store, String>,
 }
 
-/// How one partition of a store stands to the log.
+/// How one partition of a store compares with the log.
 #[derive(PartialEq)]
 enum StoreState {
+    /// The store can follow the log from its position.
     Current,
-    /// It has no history.
+    /// The store has no history.
     Empty,
-    /// The log has been trimmed past it, and the snapshots can stand in.
+    /// The log has been trimmed past the store's position, and the snapshots can replace it.
     Behind,
-    /// It has what the log cannot give back.
+    /// The store has history that the log cannot give back.
     Irreplaceable,
 }
 
 impl UncheckedStore {
+    /// Opens the store. Damage is not an error yet, since the log may be able to replace it.
     pub fn open(path: PathBuf, store_options: &StoreOptions) -> Result<Self> {
         let store = match Store::open(&path, store_options) {
             Err(StoreError::Damaged(cause)) => Err(cause),
@@ -45,7 +47,7 @@ impl UncheckedStore {
         Ok(Self { path, store_options: store_options.clone(), store })
     }
 
-    /// Whether there must be a log for it to be a copy of.
+    /// Whether the store has history, in which case the log that it copied must exist.
     pub fn has_history(&self, cluster: &Cluster) -> Result<bool> {
         let Ok(store) = &self.store else { return Ok(true) };
         let positions = (0..cluster.partitions()).map(|partition| store.position(partition));
@@ -53,7 +55,7 @@ impl UncheckedStore {
         Ok(positions.iter().flatten().any(|position| position.offset >= 0))
     }
 
-    /// The store itself if it can follow the log, or an empty one if the log can fill that.
+    /// Returns this store if it can follow the log, or an empty one if the log can refill that.
     pub async fn adopt(self, cluster: &Cluster) -> Result<Store> {
         let Self { path, store_options, store } = self;
         let store = match store {
@@ -79,7 +81,7 @@ impl UncheckedStore {
             drop(store);
             return replace(&path, &store_options, "is older than the log now reaches back");
         }
-        // A restore that was cut short is begun again, and the log has all that it had copied.
+        // An interrupted restore starts again, since the log has everything that it had copied.
         Ok(if states.contains(&StoreState::Empty) { store.reset()? } else { store })
     }
 }
@@ -110,7 +112,7 @@ fn state_of(log: &KafkaLog, store: &Store) -> Result<StoreState> {
     })
 }
 
-/// Who wrote the commit record at this offset, if there is one.
+/// Returns the owner that wrote the commit record at this offset, if there is such a record.
 fn owner_at(log: &KafkaLog, wanted: i64) -> Result<Option<String>> {
     let mut events = log.read(Stream::Events, wanted)?;
     if events.end()? <= wanted {

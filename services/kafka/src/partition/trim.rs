@@ -14,17 +14,18 @@ use crate::registry::Registry;
 use crate::torn::intake::OffsetMetadata;
 use crate::{Cluster, REQUEST_TIMEOUT, offload};
 
-/// Far more than the nodes' clocks can differ by.
+/// One day, which is far more than the nodes' clocks can differ by.
 const DAY_MS: i64 = 86_400_000;
 
-/// `store` must have caught up with the log.
+/// Deletes consumed and expired records from Belay's topics. `store` must have caught up with the
+/// log.
 pub async fn trim(cluster: &Cluster, store: &Store) -> Result<()> {
     let mut before = block_in_place(|| done_with(cluster, store))?;
     let parts = block_in_place(|| old_parts(cluster, &before))?;
     before.extend(parts);
     before.extend(block_in_place(|| old_inputs(cluster))?);
     for log in super::logs(cluster) {
-        // Until snapshots that were made again have been refilled, the events are all there is.
+        // Until recreated snapshots have been refilled, the events are the only copy.
         let has_snapshots = |at: Position| at.topics.snapshots == log.topic_ids().snapshots;
         if !store.position(log.partition)?.is_some_and(has_snapshots) {
             continue;
@@ -40,7 +41,7 @@ pub async fn trim(cluster: &Cluster, store: &Store) -> Result<()> {
     Ok(deleted.elements().iter().try_for_each(|topic_partition| topic_partition.error())?)
 }
 
-/// How far the commands and each agent's tasks have been dealt with.
+/// Returns the offsets up to which the commands and each agent's tasks have been handled.
 fn done_with(cluster: &Cluster, store: &Store) -> Result<PartitionOffsets> {
     let mut done = PartitionOffsets::new();
     let commands_id = cluster.topics.id(&cluster.name("commands"));
@@ -61,7 +62,8 @@ fn done_with(cluster: &Cluster, store: &Store) -> Result<PartitionOffsets> {
     Ok(done)
 }
 
-/// Those that have been read and are past their time, in the topics that Belay made.
+/// Returns the offsets below which inputs are both consumed and expired, in the topics that Belay
+/// created.
 fn old_inputs(cluster: &Cluster) -> Result<PartitionOffsets> {
     let mut old = PartitionOffsets::new();
     let Some(keep_ms) = cluster.keep_inputs_ms else { return Ok(old) };
@@ -81,7 +83,7 @@ fn old_inputs(cluster: &Cluster) -> Result<PartitionOffsets> {
             metadata::list(all.iter().map(|topic_partition| (topic_partition, Offset::Invalid)))?;
         for input in intake.committed_offsets(asked, REQUEST_TIMEOUT)?.elements() {
             let offset_metadata = OffsetMetadata::read(input.metadata()).unwrap_or_default();
-            // An offset from before a topic was made again says nothing of what has been read.
+            // An offset from before a topic was recreated says nothing about what has been read.
             if let Offset::Offset(read) = input.offset()
                 && offset_metadata.topics == cluster.intake_ids(identity.id.clone())
             {
@@ -95,12 +97,13 @@ fn old_inputs(cluster: &Cluster) -> Result<PartitionOffsets> {
     Ok(old)
 }
 
-/// Those from before yesterday, unless a command or a task from then still waits.
+/// Returns the offsets below which the `parts` are over two days old. It returns none while a
+/// command or a task that is over a day old still waits.
 fn old_parts(cluster: &Cluster, done: &PartitionOffsets) -> Result<PartitionOffsets> {
     let client = cluster.group_client("positions")?;
     let offsets = |all: &[TopicPartition], at| metadata::offsets(&client, all, at, REQUEST_TIMEOUT);
     let first_within = |all: &[TopicPartition], span_ms: i64| {
-        // The ends first, since a record may come at any moment.
+        // The ends are read first, since a record may arrive at any moment.
         let mut firsts = offsets(all, Offset::End)?;
         firsts.extend(offsets(all, Offset::Offset(now_ms() - span_ms))?);
         anyhow::Ok(firsts)
@@ -108,7 +111,7 @@ fn old_parts(cluster: &Cluster, done: &PartitionOffsets) -> Result<PartitionOffs
     let queues: Vec<_> = done.keys().cloned().collect();
     let starts = offsets(&queues, Offset::Beginning)?;
     for (topic_partition, recent_from) in first_within(&queues, DAY_MS)? {
-        // A task is always followed by the marker that ends its transaction, and a command need not be.
+        // A transaction marker always follows a task, but need not follow a command.
         let marker = i64::from(topic_partition.0 != cluster.name("commands"));
         if done[&topic_partition].max(starts.get(&topic_partition).copied().unwrap_or(0)) + marker
             < recent_from

@@ -1,4 +1,4 @@
-//! Whether a store is a true copy of the log.
+//! Checks that a store is a true copy of the log.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use tokio::task::block_in_place;
 use super::log::KafkaLog;
 use crate::{Cluster, POLL, retry_at_startup};
 
-/// Fails if the latest records are sealed with a key that this process lacks. Call it before writing.
+/// Fails if the latest records are encrypted with a key that this process lacks. Call it before
+/// writing.
 pub async fn require_keys(cluster: &Cluster) -> Result<()> {
     let log = KafkaLog { cluster: cluster.clone(), partition: 0 };
     let read_latest = || {
@@ -25,7 +26,7 @@ pub async fn require_keys(cluster: &Cluster) -> Result<()> {
     retry_at_startup(async || block_in_place(read_latest)).await
 }
 
-/// Rebuilds every run into `scratch`, and compares it with `store` as far as that had come.
+/// Rebuilds every run into `scratch`, and compares that with `store` up to the store's position.
 pub fn verify(cluster: &Cluster, store: Option<&Store>, scratch: Store) -> Result<Audit> {
     let logs = super::logs(cluster).collect::<Vec<_>>();
     let scratch = Arc::new(scratch);

@@ -1,4 +1,4 @@
-//! The transactions of a partition's owner, and which topic each thing in them goes to.
+//! Writes the transactions of a partition's owner, and routes each message to its topic.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -17,12 +17,13 @@ use crate::rejection::rejection;
 use crate::transaction::{Destination, TransactionalProducer};
 use crate::{torn, wire};
 
-/// A dead owner's open transaction is settled by its successor, well before this. It is
-/// long, since a batch with many large values could otherwise never be committed.
+/// This timeout is long because a batch with many large values could otherwise never commit. A dead
+/// owner's open transaction is settled by its successor well before it.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(120);
-/// Partitions may be added to a task topic at any time.
+/// How often a task topic's partitions are counted, since more may be added at any time.
 const RECOUNT_EVERY: Duration = Duration::from_secs(60);
-/// Of an output on a topic for users, where each line is one plain record. `show` has a larger one.
+/// The largest output on a topic for users, where each run line is one plain record. `belay show`
+/// has outputs that are larger.
 const MAX_PUBLISHED_BYTES: usize = 900_000;
 
 pub(super) struct PartitionWriter {
@@ -30,18 +31,19 @@ pub(super) struct PartitionWriter {
     transactions: TransactionalProducer,
     events: String,
     snapshots: String,
-    /// The offset of the latest commit record that is known.
+    /// The offset of the latest known commit record.
     last_commit: i64,
     has_committed: bool,
     partitioners: HashMap<String, StickyPartitioner>,
-    /// Those whose output topics the monitor has been told of.
+    /// The workflows whose output topics have been registered with the topic monitor.
     workflows: HashSet<String>,
-    /// How many records each large snapshot of this owner's has, by its key.
+    /// How many fragments each large snapshot that this owner wrote has, by its key.
     snapshot_fragments: HashMap<String, usize>,
 }
 
-/// Deals an agent's tasks to its partitions in turn, as many at a time as one worker can run at
-/// once. Each partition in a transaction costs the brokers requests, so this touches the fewest.
+/// A sticky partitioner for one agent's tasks. It moves to the next partition after as many tasks
+/// as one worker can run at once. Each partition in a transaction costs the brokers requests, so
+/// this touches the fewest.
 struct StickyPartitioner {
     topic: String,
     partitions: usize,
@@ -57,7 +59,7 @@ impl PartitionWriter {
         let id = format!("partition.{}", log.partition);
         let transactions = TransactionalProducer::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
         let events = cluster.name(topic(Stream::Events));
-        // The first commit names these by their ids, and an outdated one would mislead every node.
+        // The first commit records these topics' ids, and an outdated id would mislead every node.
         let named = [&events, &cluster.name(topic(Stream::Commands))];
         cluster.topics.guard().confirm(transactions.client(), named)?;
         torn::owner::repair(cluster, &transactions, log.partition, since)?;
@@ -118,7 +120,7 @@ impl PartitionWriter {
     fn record_of(&self, task: &Task) -> Result<Vec<u8>> {
         let cluster = &self.log.cluster;
         let plain = versioned(task);
-        // A consumer outside Belay could not open it.
+        // A task for a consumer outside Belay is not encrypted, since that could not decrypt it.
         let keys = if cluster.external_agents.contains(&task.attempt.agent) {
             &Keys::default()
         } else {
@@ -175,7 +177,7 @@ impl Writer for PartitionWriter {
         let packed = wire::pack(bytes, &self.log.cluster.keys)?;
         let fragments = wire::fragments(&packed);
         let count = fragments.len();
-        // Compaction keeps one record of each key.
+        // Each fragment of a snapshot needs its own key, since compaction keeps one record per key.
         let key_of = |number| match stream == Stream::Snapshots && number > 0 {
             true => Cow::from(fragment_key(number, key)),
             false => key.into(),
@@ -195,7 +197,7 @@ impl Writer for PartitionWriter {
     fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()> {
         self.snapshot_fragments.remove(key);
         self.transactions.send_tombstone(self.address(Stream::Snapshots, key))?;
-        // An earlier owner may have written the pieces, so their number is estimated generously.
+        // An earlier owner may have written the fragments, so their number is estimated generously.
         (1..=3 * max_bytes / wire::MAX_BYTES).try_for_each(|number| {
             self.transactions
                 .send_tombstone(self.address(Stream::Snapshots, &fragment_key(number, key)))
@@ -203,7 +205,7 @@ impl Writer for PartitionWriter {
     }
 
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()> {
-        // All parts go first, since the transaction's time runs from its first record.
+        // All parts are written first, since the transaction's timeout runs from its first record.
         let tasks = outgoing
             .iter()
             .filter_map(|it| if let Outgoing::Task(task) = it { Some(task) } else { None });
@@ -249,7 +251,8 @@ impl Writer for PartitionWriter {
         let last = fragments.pop().unwrap_or_default();
         fragments.iter().try_for_each(|fragment| self.transactions.send(to, fragment))?;
         self.last_commit = self.transactions.commit_with(to, &last, self.last_commit)?;
-        // The first commit only claims the partition, which says nothing of the other topics.
+        // The first commit only takes the partition over, which says nothing about the other
+        // topics.
         if std::mem::replace(&mut self.has_committed, true) {
             self.log.cluster.health.partition_committed(self.log.partition);
         }

@@ -24,7 +24,8 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// By name. A topic that does not exist, or that this login may not see, is left out.
+/// Returns the topics' ids by name. A topic that does not exist, or that this login may not see, is
+/// left out.
 pub(crate) fn topic_ids<'a>(
     client: &Client<impl ClientContext>,
     names: impl IntoIterator<Item = &'a String>,

@@ -1,7 +1,8 @@
-//! What this process knows of its topics. The monitor writes it, and the other threads read it.
+//! What this process knows about its topics. The topic monitor writes it, and other threads read
+//! it.
 //!
-//! librdkafka keeps its offsets when a topic is deleted and made again, and so would skip the first
-//! records of the new one. Each thread with a client therefore starts over when that happens.
+//! librdkafka keeps its offsets when a topic is deleted and recreated, and so would skip the first
+//! records of the new one. Each thread with a client therefore restarts when that happens.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,14 +18,14 @@ use super::describe::topic_ids;
 use super::spec::TopicSpec;
 use crate::REQUEST_TIMEOUT;
 
-/// Tells a topic from earlier ones with the same name.
+/// Distinguishes a topic from earlier ones with the same name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TopicIdentity {
     pub id: String,
-    /// How many times Belay has found the topic made again.
+    /// How many times Belay has found the topic recreated.
     pub generation: u32,
     pub replaced_at_ms: Option<Millis>,
-    /// Belay made it, and so may delete records from it.
+    /// Whether Belay created the topic, and so may delete records from it.
     pub is_own: bool,
 }
 
@@ -33,11 +34,11 @@ pub(crate) struct KnownTopics {
     replacements: AtomicU64,
     identities: Mutex<BTreeMap<String, TopicIdentity>>,
     needed: Mutex<BTreeMap<String, TopicSpec>>,
-    /// The names of those that this process has made, until their ids are known.
+    /// The names of the topics that this process has created, kept until their ids are known.
     created: Mutex<BTreeSet<String>>,
 }
 
-/// Make it before the clients that it guards.
+/// Detects that a topic has been recreated. Create it before the clients that it guards.
 pub(crate) struct TopicGuard<'a> {
     topics: &'a KnownTopics,
     replacements: u64,
@@ -48,7 +49,7 @@ impl KnownTopics {
         lock(&self.identities).get(name).cloned()
     }
 
-    /// Empty for a topic that has not been seen.
+    /// Returns a topic's id, which is empty if the topic has not been seen.
     pub fn id(&self, name: &str) -> String {
         self.identity(name).unwrap_or_default().id
     }
@@ -57,7 +58,8 @@ impl KnownTopics {
         TopicGuard { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
     }
 
-    /// Has the monitor keep a topic in being. Old runs need some that the project no longer has.
+    /// Asks the monitor to keep a topic in existence. Old runs need some that the project no longer
+    /// has.
     pub fn need(&self, topic: TopicSpec) {
         lock(&self.needed).insert(topic.name.clone(), topic);
     }
@@ -74,7 +76,7 @@ impl KnownTopics {
         lock(&self.created).clone()
     }
 
-    /// Whether this process has made the topic since it last asked.
+    /// Whether this process has created the topic since the last call.
     pub(super) fn take_created(&self, name: &str) -> bool {
         lock(&self.created).remove(name)
     }
@@ -89,14 +91,15 @@ impl KnownTopics {
 }
 
 impl TopicGuard<'_> {
-    /// Fails once any topic has been made again.
+    /// Fails if any topic has been recreated since the guard was created.
     pub fn check(&self) -> Result<()> {
         let replacements = self.topics.replacements.load(Ordering::Acquire);
         ensure!(replacements == self.replacements, "a topic was deleted and made again");
         Ok(())
     }
 
-    /// As [`Self::check`], but asks the brokers, since the monitor may not have noticed yet.
+    /// Checks as [`Self::check`] does, but also asks the brokers, since the monitor may not have
+    /// noticed yet.
     pub fn confirm<'n>(
         &self,
         client: &Client<impl ClientContext>,

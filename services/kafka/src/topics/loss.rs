@@ -1,4 +1,4 @@
-//! What it means when a topic has been deleted.
+//! Decides what the deletion of each topic means for a node.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use rdkafka::consumer::Consumer;
 
 use crate::{Cluster, REQUEST_TIMEOUT, metadata, offload, registry};
 
-/// The node must stop. Trying again would not help, and going on could repeat or lose work.
+/// An error that stops the node. Retrying would not help, and continuing could repeat or lose work.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fatal {
     #[error(
@@ -27,17 +27,17 @@ pub(crate) enum Fatal {
 }
 
 impl Cluster {
-    /// Why a running node cannot go on without this topic, if it cannot.
+    /// Returns the error with which a running node stops if it loses this topic, if it must stop.
     pub(super) fn fatal_loss(&self, topic: &str) -> Option<Fatal> {
         match topic.strip_prefix(&self.name(""))? {
             "events" => Some(Fatal::LogLost(topic.to_owned())),
-            // Callers and workers wait for answers to what they sent there.
+            // Callers and workers would wait forever for replies to the commands that were lost.
             "commands" => Some(Fatal::CommandsLost(topic.to_owned())),
             _ => None,
         }
     }
 
-    /// For the log of a node that goes on.
+    /// Describes what was lost with a topic, for the warning of a node that continues.
     pub(super) fn consequence_of_loss(&self, topic: &str) -> &'static str {
         match topic.strip_prefix(&self.name("")).unwrap_or(topic) {
             "commands" | offload::TOPIC => {
@@ -58,8 +58,8 @@ impl Cluster {
         }
     }
 
-    /// Whether a node has worked in this namespace. It is an error if `events` has no record while
-    /// a topic that is only written together with it has some.
+    /// Whether a node has worked in this namespace. It is an error if `events` is empty while a
+    /// topic that is only written together with it has records.
     pub(super) fn has_been_used(&self, existing: &BTreeSet<String>) -> Result<bool> {
         let metadata_client = self.metadata_client()?;
         let has_records = |topic: &String| {
@@ -71,7 +71,8 @@ impl Cluster {
         let snapshots = self.name("snapshots");
         let tasks = self.tasks_topic("");
         let mut has_traces = false;
-        // These come first, since another node may be writing the first records of all.
+        // These topics are checked before `events`, since another node may be writing its first
+        // records.
         for topic in existing.iter().filter(|name| **name == snapshots || name.starts_with(&tasks))
         {
             has_traces = has_traces || has_records(topic)?;

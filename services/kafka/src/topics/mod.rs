@@ -33,8 +33,9 @@ type Admin = AdminClient<DefaultClientContext>;
 const MAX_DEFAULT_REPLICAS: usize = 3;
 
 impl Cluster {
-    /// With `has_history`, this node's store shows that there has been a log. The caller starts the
-    /// monitor once the node is known to belong here.
+    /// Creates and checks the project's topics. `has_history` says that this node's store shows
+    /// that a log has existed. The caller starts the returned monitor once the node is known to
+    /// belong here.
     pub async fn prepare_topics(
         &self,
         catalog: &Catalog,
@@ -55,7 +56,7 @@ impl Cluster {
         block_in_place(|| {
             std::thread::scope(|threads| {
                 for agent in catalog.contracts.keys().filter(is_new) {
-                    // If it fails, the first tasks are only sent once more.
+                    // If this fails, the only cost is that the first tasks are sent once more.
                     threads.spawn(|| {
                         self.mark_unread(agent).map_err(|error| tracing::debug!("{error:#}"))
                     });
@@ -65,8 +66,8 @@ impl Cluster {
         Ok(monitor)
     }
 
-    /// Refuses a namespace that has lost its log, before a new `events` could hide that. Returns
-    /// its registry, if it has one.
+    /// Refuses a namespace that has lost its log, before a new `events` topic could hide that.
+    /// Returns the namespace's registry, if it has one.
     async fn open_namespace(&self, admin: &Admin, has_history: bool) -> Result<Option<Registry>> {
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let existing: BTreeSet<_> = known.topics().iter().map(|it| it.name().to_owned()).collect();
@@ -75,7 +76,7 @@ impl Cluster {
         let events = self.name("events");
         let is_recorded = registry.as_ref().is_some_and(|it| it.topics.contains_key(&events));
         if (has_history || is_recorded) && !existing.contains(&events) {
-            // The list may be older than the registry, if another node is making the topics.
+            // The list of topics may be older than the registry, if another node is creating them.
             let found =
                 block_in_place(|| metadata::of_topic(admin.inner(), &events, REQUEST_TIMEOUT));
             ensure!(!found?.is_empty(), Fatal::LogLost(events));
@@ -99,7 +100,7 @@ impl Cluster {
         Ok((brokers, missing.len()))
     }
 
-    /// Blocks, whether or not it is called from a runtime.
+    /// Creates a feed's topic. It blocks, whether or not it is called from an async runtime.
     pub(crate) fn create_feed(&self, name: &str, retention: Option<Duration>) -> Result<()> {
         let topic = TopicSpec::feed(name, retention);
         let create = async || {
@@ -114,7 +115,7 @@ impl Cluster {
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// For a command that only reads, and so creates nothing.
+    /// Checks that the log exists, for a command that only reads and so creates nothing.
     pub fn require_log(&self) -> Result<()> {
         let admin = self.admin()?;
         let name = self.name("events");
@@ -143,9 +144,9 @@ impl Cluster {
         Ok(self.create(self.client_config(), DefaultClientContext)?)
     }
 
-    /// Returns the names of those that are new.
+    /// Creates the topics that do not exist, and returns their names.
     async fn create_missing(&self, admin: &Admin, topics: &[TopicSpec]) -> Result<Vec<String>> {
-        // Where an administrator makes the topics, Belay may not be allowed even to ask.
+        // Only missing topics are requested, since this login may not be allowed to create any.
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let brokers = known.brokers().len();
         let is_missing =
@@ -179,7 +180,8 @@ impl Cluster {
         Ok(created)
     }
 
-    /// Lets the first worker tell a new task topic from one whose offsets have been lost.
+    /// Commits offset 0 for a new task topic, so that the first worker can tell it from a topic
+    /// whose offsets were lost.
     fn mark_unread(&self, agent: &str) -> Result<()> {
         let mut starts = TopicPartitionList::new();
         let last = self.settings.task_partitions.get() - 1;
@@ -233,7 +235,7 @@ fn require_partitions(topic: &str, found: usize, wanted: u16) -> Result<()> {
     Ok(())
 }
 
-/// A topic that has just been created takes a moment to show on every broker.
+/// Retries a request about a topic, since a new topic takes a moment to appear on every broker.
 async fn once_described<T>(topic: &str, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     for _ in 0..100 {
         match ask().await? {
@@ -246,7 +248,7 @@ async fn once_described<T>(topic: &str, ask: impl AsyncFn() -> Result<Option<T>>
     )
 }
 
-/// How many partitions it has, and how many copies of them.
+/// Returns a topic's number of partitions and its replication factor.
 async fn layout(admin: &Admin, topic: &str) -> Result<(usize, usize)> {
     once_described(topic, async || {
         let metadata =

@@ -1,4 +1,4 @@
-//! Looks at the topics every second, and keeps this node's entry in the registry.
+//! Checks the topics every second, and keeps this node's entry in the registry up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -21,17 +21,18 @@ use crate::{Cluster, NodeInfo, POLL, is_fatal};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// Whoever deleted a topic may be about to make it again with settings of their own, and a broker
-/// may only be restarting.
+/// How long a topic or the brokers may be missing before Belay reacts. Whoever deleted a topic may
+/// be about to recreate it with their own settings, and a broker may only be restarting.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// The topics' ids by name.
 type Ids = BTreeMap<String, String>;
 
+/// Notices topics that are deleted or recreated, and restores them or stops the node.
 pub struct TopicMonitor {
     cluster: Cluster,
     metadata_client: MetadataClient,
-    /// None after a failure, until it is opened again.
+    /// The registry, which is `None` after a failure until it is reopened.
     registry: Option<Registry>,
     missing_since: BTreeMap<String, Instant>,
     answered_at: Instant,
@@ -41,8 +42,8 @@ pub struct TopicMonitor {
 }
 
 impl TopicMonitor {
-    /// Compares the topics with the registry, to find those that were made again while this node
-    /// was down. Every topic that is needed must exist.
+    /// Compares the topics with the registry, to find those that were recreated while this node was
+    /// down. Every topic that is needed must exist.
     pub(super) fn new(cluster: &Cluster, registry: Option<Registry>) -> Result<Self> {
         let mut monitor = Self {
             cluster: cluster.clone(),
@@ -68,7 +69,7 @@ impl TopicMonitor {
             monitor.recorded(name).is_some_and(|recorded| ids.get(name) != Some(&recorded.id))
         };
         if is_changed(&cluster.name(registry::TOPIC)) {
-            // A registry that has another id for itself was copied here with the rest.
+            // A registry that records another id for itself was copied here with the other topics.
             for (name, id) in &ids {
                 let recorded = monitor.recorded(name).unwrap_or_default();
                 cluster.topics.record(name, TopicIdentity { id: id.clone(), ..recorded });
@@ -83,7 +84,8 @@ impl TopicMonitor {
         Ok(monitor)
     }
 
-    /// Without `own`, the process is a command, and is not listed among the nodes.
+    /// Starts the monitor's thread. Without `own`, the process is a one-off command, and is not
+    /// listed among the nodes.
     pub fn start(mut self, own: Option<NodeInfo>, supervisor: &Supervisor) -> Result<()> {
         supervisor.spawn("topics", move |supervisor| {
             while !supervisor.is_stopping() {
@@ -98,7 +100,7 @@ impl TopicMonitor {
                 }
             }
             if let Some((registry, own)) = self.registry.zip(own) {
-                // If this fails, the entry times out.
+                // If this fails, the node's entry expires by itself.
                 let _ = registry.deregister(&own);
             }
             Ok(())
@@ -134,9 +136,9 @@ impl TopicMonitor {
         Ok(())
     }
 
-    /// Deals with the topics that are missing or new, and returns the ids of those that exist.
+    /// Handles the topics that are missing or new, and returns the ids of those that exist.
     fn check_topics(&mut self, supervisor: &Supervisor) -> Result<Ids> {
-        // Its errors would pile up.
+        // The client is polled because its errors would otherwise pile up.
         while self.metadata_client.poll(Duration::ZERO).is_some() {}
         let needed = self.cluster.topics.needed();
         let answer =
@@ -173,7 +175,8 @@ impl TopicMonitor {
         self.wait_for(self.cluster.verify(&admin, &[topic]), supervisor)
     }
 
-    /// Makes the topics that have been missing for a while. Returns what is wrong meanwhile.
+    /// Recreates the topics that have been missing for a while. Returns the problem to report
+    /// meanwhile.
     fn restore(
         &mut self,
         missing: Vec<TopicSpec>,
@@ -189,7 +192,7 @@ impl TopicMonitor {
         if let Some(fatal) = overdue.iter().find_map(|topic| self.cluster.fatal_loss(&topic.name)) {
             return Err(fatal.into());
         }
-        // Topics that are deleted one by one, `events` among them, are meant to stay away.
+        // If `events` is missing too, someone is deleting the namespace, so nothing is recreated.
         let is_log_missing = self.missing_since.contains_key(&self.cluster.name("events"));
         if overdue.is_empty() || is_log_missing {
             return Ok(Some(problem));
@@ -227,7 +230,7 @@ impl TopicMonitor {
         self.registry.as_ref()?.topics.get(name).cloned()
     }
 
-    /// Tells the other threads of each topic that is new to this process.
+    /// Publishes to the other threads the identity of each topic that is new to this process.
     fn identify(&self, ids: &Ids) {
         for (name, id) in ids {
             let known = self.cluster.topics.identity(name);
@@ -251,16 +254,17 @@ impl TopicMonitor {
         let known = |name: &String| Some((name.clone(), self.cluster.topics.identity(name)?));
         let mut changed: Vec<_> = ids.keys().filter_map(known).collect();
         changed.retain(|(name, known)| {
-            // Another node may have recorded a topic before the one that made it did.
+            // Another node may have recorded a topic before the node that created it did.
             (self.recorded(name)).is_none_or(|it| it.id != known.id || (known.is_own && !it.is_own))
         });
-        // The registry's own entry says that the others are of this cluster, so it comes last.
+        // The registry's own entry confirms that the others belong to this cluster, so it comes
+        // last.
         changed.sort_by_key(|(name, _)| *name == self.cluster.name(registry::TOPIC));
         self.registry.as_mut().map_or(Ok(()), |registry| registry.record_topics(changed))
     }
 }
 
-/// The identity of the topic with this id. Nodes that find it at the same time come to the same.
+/// Works out the identity of the topic with this id. Nodes that find it at the same time agree.
 fn next_identity(
     id: &str,
     recorded: Option<TopicIdentity>,

@@ -1,4 +1,4 @@
-//! Which topics a project has, and the settings that each needs.
+//! The partitions and settings that a topic needs.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::cluster::MAX_RECORD_BYTES;
 type Settings = &'static [(&'static str, &'static str)];
 
 const IN_SYNC_LEADERS_ONLY: (&str, &str) = ("unclean.leader.election.enable", "false");
-/// Losing a record of these would lose a run, so they have no time limit.
+/// These settings keep records forever, for topics where losing a record would lose a run.
 pub(super) const KEEP_FOREVER: Settings = &[
     ("cleanup.policy", "delete"),
     ("retention.ms", "-1"),
@@ -21,20 +21,22 @@ pub(super) const KEEP_FOREVER: Settings = &[
     IN_SYNC_LEADERS_ONLY,
 ];
 const COMPACTED: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
-/// Kafka compacts only segments that are closed, and until then keeps what retention has deleted.
+/// Small segments are used because Kafka compacts only closed ones, and until then keeps what
+/// Belay's retention has deleted.
 const SMALL_SEGMENTS: Settings =
     &[("segment.bytes", "33554432"), ("max.compaction.lag.ms", "86400000")];
 const TINY_SEGMENTS: Settings = &[("segment.bytes", "1048576")];
-/// Only workers that are running now read these.
+/// A short retention suits records that only the workers running now will read.
 const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
-/// Kafka's default, which every record fits.
+/// Kafka's default limit on a record, which all of Belay's records fit.
 const USUAL_RECORD_BYTES: usize = 1_000_000;
 
+/// How a topic is to be created, and what an existing one must satisfy.
 #[derive(Clone, Default)]
 pub(crate) struct TopicSpec {
     pub name: String,
     pub partitions: u16,
-    /// Runs are placed by the number of partitions.
+    /// Whether the topic is partitioned by run id, so that its number of partitions cannot change.
     pub is_by_run: bool,
     required: Settings,
     suggested: Settings,
@@ -66,7 +68,8 @@ impl Cluster {
         ];
         topics.extend(catalog.contracts.keys().map(|agent| self.tasks(agent)));
         for workflow in catalog.plans.keys() {
-            // Its owner may have made it otherwise, so this is not required.
+            // A user may have created the input topic with other settings, so these are not
+            // required.
             let inputs = plain(&format!("{workflow}.in"), self.partitions());
             topics
                 .extend([TopicSpec { suggested: KEEP_FOREVER, ..inputs }, self.outputs(workflow)]);
@@ -118,7 +121,8 @@ impl TopicSpec {
             .fold(new, |new, (key, value)| new.set(key, value))
     }
 
-    /// The setting by which an input topic drops records whether or not they have been read.
+    /// Returns the setting by which an input topic drops records even if they are unread, if it has
+    /// one.
     pub fn expiry(&self, settings: &HashMap<String, String>) -> Option<String> {
         let is_input = self.name.ends_with(".in") && self.suggested == KEEP_FOREVER;
         let mut limits =

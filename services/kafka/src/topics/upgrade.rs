@@ -1,4 +1,4 @@
-//! Lifts the time limit from the input topics that Belay 0.1 made with the brokers' default.
+//! Removes the retention limit from input topics that Belay 0.1 created with the brokers' default.
 
 use std::collections::BTreeSet;
 
@@ -13,8 +13,9 @@ use crate::{Cluster, REQUEST_TIMEOUT};
 const IN_SYNC_REPLICAS: (&str, &str) = ("min.insync.replicas", "2");
 
 impl Cluster {
-    /// Call it for a namespace that has been used and has no registry. A topic with any setting of its own,
-    /// or another number of partitions, is someone else's choice and stays as it is.
+    /// Upgrades the input topics of a namespace that has been used and has no registry. A topic
+    /// with any setting of its own, or another number of partitions, is someone else's choice and
+    /// is left alone.
     pub(super) async fn upgrade_input_topics(
         &self,
         admin: &Admin,

@@ -1,6 +1,7 @@
-//! Intake reads a batch again if its offsets were committed and what it wrote was not.
+//! Makes intake read a batch again if its offsets were committed but its records were aborted.
 //!
-//! Each committed offset carries a receipt. A start that comes twice is the same run.
+//! Each committed offset carries metadata that locates those records. Reading again is safe, since
+//! a duplicate start is the same run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -16,24 +17,28 @@ use crate::metadata::{self, TopicPartition};
 use crate::scan::{OffsetRanges, Scanner};
 use crate::topics::lock;
 
-/// Brokers take 4 KiB with an offset. A tear goes by broker, so these many partitions show it.
+/// The most records that an offset's metadata names, since brokers accept 4 KiB of it. A
+/// transaction tears along brokers, so this many partitions are enough to show it.
 const MAX_NAMED_RECORDS: usize = 100;
 
+/// The JSON that intake commits with each offset.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct OffsetMetadata {
     v: u8,
-    /// Where the batch began in this input partition.
+    /// The offset at which the batch began in this input partition.
     from: i64,
-    /// One record in each partition that was written: the topic without the namespace, the
-    /// partition and the offset.
+    /// One record from each partition that was written, as its topic without the namespace, its
+    /// partition and its offset.
     wrote: Vec<(String, i32, i64)>,
-    /// The ids of the input topic, `commands` and `parts`. The offset holds only for those.
+    /// The ids of the input topic, `commands` and `parts`. The offset is valid only for those
+    /// topics.
     #[serde(default)]
     pub topics: Vec<String>,
 }
 
 impl Cluster {
-    /// The ids that a receipt must have to hold for the input topic with this id.
+    /// Returns the ids that an offset's metadata must have to be valid for the input topic with
+    /// this id.
     pub(crate) fn intake_ids(&self, input_id: String) -> Vec<String> {
         let id = |name| self.topics.id(&self.name(name));
         vec![input_id, id("commands"), id(crate::offload::TOPIC)]
@@ -55,7 +60,7 @@ impl OffsetMetadata {
         Self { from, wrote: wrote.collect(), ..Self::plain(ids) }
     }
 
-    /// One that names no record, and so needs no check.
+    /// Creates metadata that names no record, and so needs no check.
     pub fn plain(ids: &[String]) -> Self {
         Self { v: 1, topics: ids.to_vec(), ..Self::default() }
     }
@@ -69,7 +74,7 @@ impl OffsetMetadata {
     }
 }
 
-/// The offsets whose commit was acknowledged, and so is whole.
+/// The offsets whose commit was acknowledged, and so cannot be torn.
 #[derive(Clone, Default)]
 pub(crate) struct AcknowledgedOffsets(Arc<Mutex<BTreeMap<TopicPartition, (i64, OffsetMetadata)>>>);
 
@@ -82,8 +87,8 @@ impl AcknowledgedOffsets {
         lock(&self.0).clear();
     }
 
-    /// Commits them again with a plain receipt, which spares their next owner the check. If that
-    /// fails, the full receipts stand.
+    /// Commits the offsets of revoked partitions again with plain metadata, which spares their next
+    /// owner the check. If that fails, the full metadata remains.
     pub fn commit_as_intact(&self, member: &Member, leaving: &TopicPartitionList) {
         let mut plain = TopicPartitionList::new();
         for input in leaving.elements() {
@@ -100,7 +105,8 @@ impl AcknowledgedOffsets {
     }
 }
 
-/// If one of the group's offsets was torn from its batch, it is set back, and the caller must start over.
+/// Checks that no committed offset was torn from its batch. If one was, it is reset, and the error
+/// makes the caller restart.
 pub(crate) fn require_untorn(
     cluster: &Cluster,
     member: &Member,
@@ -132,7 +138,7 @@ fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<boo
         wrote.iter().map(|(topic, partition, at)| ((cluster.name(topic), *partition), *at..at + 1));
     let mut unseen: OffsetRanges = ranges.collect();
     let scanner = Scanner::of_all(cluster)?;
-    // A record that has been deleted, by itself or with its topic, says nothing.
+    // A record that has been deleted, alone or with its topic, is no evidence of an abort.
     let topics: BTreeSet<_> = unseen.keys().map(|(topic, _)| topic).collect();
     let existing = topics.into_iter().map(|topic| scanner.partitions_of(topic));
     let existing = existing.collect::<Result<Vec<_>>>()?.concat();

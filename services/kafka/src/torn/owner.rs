@@ -1,7 +1,7 @@
-//! A partition's new owner completes a torn transaction of the last one's.
+//! Lets a partition's new owner complete a torn transaction of its predecessor.
 //!
-//! The copies keep their stamps. So if this is cut short, or torn itself, the next owner sees what
-//! is still missing, and nothing comes twice.
+//! The copied records keep their tags. So if the repair is interrupted, or is torn itself, the next
+//! owner sees what is still missing, and nothing is duplicated.
 
 use std::collections::BTreeMap;
 
@@ -16,13 +16,14 @@ use crate::metadata::{self, TopicPartition};
 use crate::scan::{OffsetRanges, Scanner};
 use crate::transaction::TransactionalProducer;
 
-/// For topics whose records carry the broker's time, and not the producer's.
+/// A margin for the search by time, for topics whose timestamps come from the broker's clock.
 const CLOCK_MARGIN_MS: Millis = 2000;
 
-/// One partition's records of one transaction, by their number in it.
+/// The records that one transaction wrote to one partition, by their number in the transaction.
 type PartitionRecords = BTreeMap<u64, OwnedMessage>;
 
-/// `since` is the offset of a commit record in `events`. Earlier producers must have been fenced.
+/// Completes any torn transaction after `since`, which is the offset of a commit record in
+/// `events`. Earlier producers must have been fenced.
 pub(crate) fn repair(
     cluster: &Cluster,
     transactions: &TransactionalProducer,
@@ -30,7 +31,7 @@ pub(crate) fn repair(
     since: i64,
 ) -> Result<()> {
     let events = cluster.name("events");
-    // After a whole transaction comes only the marker that ends it.
+    // If only its transaction marker follows that commit record, there is nothing to repair.
     if transactions.end_of(&events, partition).is_some_and(|end| end <= since + 2) {
         return Ok(());
     }
@@ -51,7 +52,7 @@ pub(crate) fn repair(
     Ok(())
 }
 
-/// Each producer's last transaction, if all of that was written.
+/// Finds each producer's last transaction, if all of its records were written.
 fn last_transactions(
     cluster: &Cluster,
     events: TopicPartition,
@@ -77,7 +78,8 @@ fn last_transactions(
     Ok(last.into_values().filter(|(_, manifest)| manifest.topics.len() > 1).collect())
 }
 
-/// Where a record has been copied, the latest copy stands for it.
+/// Collects a transaction's records by partition. For a record that was copied, it takes the latest
+/// copy.
 fn records_by_partition(
     cluster: &Cluster,
     transaction: &str,
@@ -103,7 +105,8 @@ fn records_by_partition(
     Ok(records_by_partition)
 }
 
-/// Within a partition a transaction is whole, so its last record there speaks for all.
+/// Removes the partitions where the transaction committed. It is atomic within a partition, so its
+/// last record there decides.
 fn drop_committed(
     cluster: &Cluster,
     transaction: &str,

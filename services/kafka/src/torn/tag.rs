@@ -1,4 +1,4 @@
-//! The headers by which the records of one transaction are found again.
+//! The record headers by which the records of one transaction can be found again.
 
 use std::collections::BTreeSet;
 
@@ -8,18 +8,20 @@ use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use serde::{Deserialize, Serialize};
 
-/// `PRODUCER.TRANSACTION.RECORD`, on each record.
+/// The header on every record, whose value is `PRODUCER.TRANSACTION.RECORD`.
 const TAG: &str = "belay-txn-1";
-/// On the last record.
+/// The header on a transaction's last record, whose value is a [`Manifest`].
 const MANIFEST: &str = "belay-end-1";
 
+/// When a transaction began, and where it wrote.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub began_ms: Millis,
-    /// Without the namespace.
+    /// The topics that the transaction wrote to, without the namespace.
     pub topics: BTreeSet<String>,
 }
 
+/// Makes the headers for one producer's records.
 pub(crate) struct Tagger {
     namespace: String,
     producer: u64,
@@ -28,15 +30,16 @@ pub(crate) struct Tagger {
     manifest: Manifest,
 }
 
+/// Identifies a record within its transaction.
 pub(crate) struct RecordTag<'a> {
     pub producer: &'a str,
-    /// With its producer.
+    /// The id of the transaction, which starts with that of its producer.
     pub transaction: &'a str,
     pub record: u64,
 }
 
 impl Tagger {
-    /// `namespace` is the start of each topic's name.
+    /// Creates a tagger for a new producer. `namespace` is the prefix of every topic's name.
     pub fn new(namespace: String) -> Self {
         let producer = belay_orchestrator::random();
         let topics = BTreeSet::new();

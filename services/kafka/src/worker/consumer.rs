@@ -1,4 +1,4 @@
-//! Reads one agent's task topic. Each agent has its own, so a slow one holds up no other.
+//! Consumes one agent's task topic. Each agent has its own, so a slow agent delays no other.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, mpsc as sync_mpsc};
@@ -17,25 +17,25 @@ use super::offsets::OffsetCommitter;
 use crate::group::{self, AssignmentChange, Member};
 use crate::{Cluster, POLL, REQUEST_TIMEOUT, metadata};
 
-/// Read ahead of those at work, so that the next task is at hand when a process comes free.
+/// How many tasks are prefetched at least, so that one is ready when a process becomes free.
 const MIN_READ_AHEAD: usize = 16;
 const MAX_READ_AHEAD_BYTES: usize = 8 << 20;
 const COMMIT_EVERY: Duration = Duration::from_millis(250);
-/// With every process busy for this long, the tasks that wait are left to the other workers.
+/// After every process has been busy for this long, the worker leaves the waiting tasks to others.
 const LEAVE_GROUP_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) struct TaskConsumer {
     pub cluster: Cluster,
     pub agent: String,
-    /// Tasks that can be at work at once. No more are taken, so none waits where no other worker
-    /// could get at it.
+    /// How many tasks can run at once. No more are taken, so that no task waits where other workers
+    /// cannot reach it.
     pub slots: usize,
     pub offsets: OffsetCommitter,
     pub executor: Arc<dyn Executor>,
     pub reports: mpsc::Sender<Report>,
 }
 
-/// A record that has been read and not yet started. One that made no sense has no task.
+/// A record that has been read but not yet started. It has no task if it was malformed.
 struct Fetched {
     partition: i32,
     offset: i64,
@@ -43,7 +43,7 @@ struct Fetched {
     task: Option<Task>,
 }
 
-/// One membership of the agent's group.
+/// One period of membership in the agent's consumer group.
 struct Session<'a> {
     consumer: &'a TaskConsumer,
     member: Member,
@@ -52,7 +52,7 @@ struct Session<'a> {
     fetched_bytes: usize,
     is_paused: bool,
     is_subscribed: bool,
-    /// When there was last room for a task.
+    /// When a slot was last free.
     had_room_at: Instant,
 }
 
@@ -104,7 +104,7 @@ impl Session<'_> {
         let is_blocked = has_room && !self.start_fetched();
         self.leave_or_rejoin_group(has_room)?;
 
-        // Pausing throws away what librdkafka has fetched, so it is only for when nothing moves.
+        // Pausing discards what librdkafka has fetched, so it is used only when no task can start.
         let must_pause = self.is_full() && (!has_room || is_blocked);
         if must_pause {
             self.member.pause(&self.member.assignment()?)?;
@@ -126,7 +126,7 @@ impl Session<'_> {
             || self.fetched_bytes >= MAX_READ_AHEAD_BYTES
     }
 
-    /// Returns whether a record came.
+    /// Polls once, and returns whether a record arrived.
     fn fetch(&mut self, timeout: Duration) -> Result<bool> {
         let offsets = &self.consumer.offsets;
         let polled = group::record(self.member.poll(timeout))?;
@@ -135,7 +135,8 @@ impl Session<'_> {
                 .retain(|f| partitions.find_partition(&offsets.topic, f.partition).is_none());
             self.fetched_bytes = self.fetched.iter().map(|fetched| fetched.bytes).sum();
             if change == AssignmentChange::Assigned {
-                // A partition remembers being paused, even across an assignment to another worker.
+                // A partition stays paused even after it has been assigned to another worker and
+                // back.
                 self.member.resume(&partitions)?;
                 offsets.take_over(&self.member, partitions)?;
             }
@@ -154,7 +155,8 @@ impl Session<'_> {
         Ok(true)
     }
 
-    /// Starts as many as there is room for. Returns false if the group is changing, and will say how.
+    /// Starts a task in each free slot. Returns false if the group is rebalancing, in which case
+    /// the next poll reports the change.
     fn start_fetched(&mut self) -> bool {
         let TaskConsumer { offsets, slots, agent, executor, reports, .. } = self.consumer;
         let room = slots.saturating_sub(offsets.ledger.lock().unfinished());
@@ -184,7 +186,8 @@ impl Session<'_> {
         true
     }
 
-    /// Long tasks go on under their leases while this worker is out of the group.
+    /// Leaves the consumer group while every slot stays busy, and rejoins once one is free. Long
+    /// tasks continue under their leases meanwhile.
     fn leave_or_rejoin_group(&mut self, has_room: bool) -> Result<()> {
         let topic = &self.consumer.offsets.topic;
         if has_room && !self.is_subscribed {

@@ -1,14 +1,14 @@
-//! Which tasks of one agent this worker holds, and how far each partition may be committed.
+//! Tracks which tasks of one agent this worker holds, and how far each partition may be committed.
 //!
-//! No task is dropped: its offset stays open until the orchestrator is sure to hear either its
-//! answer, or a heartbeat, after which a lease watches over it.
+//! No task is dropped. Its offset stays uncommitted until the orchestrator is sure to receive
+//! either its result or a heartbeat, after which a lease covers it.
 //!
-//! No finished task runs again: before starting one, the worker commits a *reservation*, an offset
+//! No finished task runs again. Before starting one, the worker commits a *reservation*, an offset
 //! below which it may have started tasks. Its successor runs none of those. It reports them as
-//! inherited, and the orchestrator, which knows if they finished, sends the rest again.
+//! inherited, and the orchestrator, which knows which ones finished, sends the rest again.
 //!
-//! Nor does a worker that was frozen or cut off run what it still holds: a task is started only
-//! while its worker is sure that neither its place in the group nor its lease can have run out.
+//! A worker that was frozen or cut off does not run what it still holds. It starts a task only
+//! while it is sure that neither its group membership nor its lease can have expired.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -17,10 +17,11 @@ use std::time::{Duration, Instant};
 use belay_orchestrator::LEASE_MS;
 use belay_protocol::Attempt;
 
-/// Quicker tasks than this never need a lease.
+/// The delay before a task's first heartbeat. Tasks that finish sooner never need a lease.
 const FIRST_HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
 const HEARTBEAT_EVERY: Duration = Duration::from_millis(LEASE_MS as u64 / 6);
-/// Of the latest commit or heartbeat. Well inside both a lease and a group's session.
+/// How long after the latest commit or heartbeat a task may start. This is well inside both a lease
+/// and a group's session timeout.
 pub(super) const START_WITHIN: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 
 #[derive(Clone, Default)]
@@ -31,14 +32,14 @@ pub(super) struct Ledger {
     held: HashMap<Attempt, Held>,
     unfinished: usize,
     pub tracks: HashMap<i32, PartitionProgress>,
-    /// When the group last took a commit from this worker.
+    /// When the group last accepted a commit from this worker.
     pub confirmed_at: Option<Instant>,
-    /// By the agent's one consumer. To notify is a system call, even if nobody waits.
+    /// Whether the agent's consumer is waiting. Notifying is a system call even if nobody waits.
     is_awaited: bool,
 }
 
 struct Held {
-    /// Partition and offset, until the offset is released.
+    /// The task's partition and offset, until the offset may be committed.
     origin: Option<(i32, i64)>,
     heartbeat_at: Instant,
     start_by: Instant,
@@ -46,11 +47,11 @@ struct Held {
     is_finished: bool,
 }
 
-/// One partition that is assigned to this worker.
+/// The offsets of one partition that is assigned to this worker.
 #[derive(Default)]
 pub(super) struct PartitionProgress {
     open: BTreeSet<i64>,
-    /// After the last task read; None before the first.
+    /// The offset after the last task read, or `None` before the first.
     pub next: Option<i64>,
     committed: Option<i64>,
     pub reserved: i64,
@@ -62,7 +63,7 @@ impl PartitionProgress {
         self.open.first().copied().or(self.next)
     }
 
-    /// The committable offset, if it has moved since it was last taken.
+    /// Returns the committable offset if it has moved since the last call.
     pub fn take_progress(&mut self) -> Option<i64> {
         self.committable().filter(|offset| self.committed.replace(*offset) != Some(*offset))
     }
@@ -85,14 +86,15 @@ impl Ledger {
         self.held.get(attempt).map(|held| held.start_by)
     }
 
-    /// Moves past a record, and says whether an earlier worker may have started it.
+    /// Moves past a record, and returns whether an earlier worker may have started its task.
     pub fn pass(&mut self, partition: i32, offset: i64) -> bool {
         let track = self.tracks.entry(partition).or_default();
         track.next = Some(offset + 1);
         offset < track.inherited_below
     }
 
-    /// Returns false if the attempt is held already, as when its partition went away and came back.
+    /// Starts tracking an attempt. Returns false if it is held already, as when its partition was
+    /// revoked and assigned again.
     pub fn hold(
         &mut self,
         attempt: &Attempt,
@@ -116,7 +118,7 @@ impl Ledger {
         true
     }
 
-    /// Returns whether it is the attempt's first report.
+    /// Records that a report is being sent, and returns whether it is the attempt's first.
     pub fn reported(&mut self, attempt: &Attempt, is_final: bool) -> bool {
         if is_final {
             self.finished(attempt);
@@ -139,7 +141,8 @@ impl Ledger {
         self.held.remove(attempt);
     }
 
-    /// One that comes too late proves nothing: the lease may have run out before it.
+    /// Extends the deadline for starting the attempt. A late acknowledgement does not, since the
+    /// lease may have expired before it.
     pub fn heartbeat_acknowledged(&mut self, attempt: &Attempt, sent_at: Instant, now: Instant) {
         self.release_offset(attempt);
         if let Some(held) = self.held.get_mut(attempt).filter(|held| now < held.start_by) {
@@ -159,7 +162,7 @@ impl Ledger {
         self.held.values_mut().for_each(|held| held.heartbeat_at = now);
     }
 
-    /// The attempts to send a heartbeat for.
+    /// Returns the attempts whose heartbeat is due, and schedules their next one.
     pub fn take_heartbeats(&mut self, now: Instant) -> Vec<Attempt> {
         let due =
             self.held.iter_mut().filter(|(_, held)| !held.is_finished && held.heartbeat_at <= now);
@@ -187,7 +190,7 @@ impl SharedLedger {
         outcome
     }
 
-    /// Returns whether the condition came to hold in time.
+    /// Waits for a condition, and returns whether it held within the timeout.
     pub fn wait_until(&self, timeout: Duration, condition: impl Fn(&Ledger) -> bool) -> bool {
         let waited = self.0.1.wait_timeout_while(self.lock(), timeout, |ledger| {
             ledger.is_awaited = !condition(ledger);

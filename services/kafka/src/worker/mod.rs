@@ -1,8 +1,8 @@
 //! Feeds tasks and controls from Kafka to a worker's pools, and sends their reports back.
 //!
-//! Workers use no transactions: the orchestrator takes one answer for each attempt and ignores
-//! repeats. What they must ensure is that no task is dropped, and that no finished one runs again;
-//! see [`ledger`].
+//! Workers use no transactions, because the orchestrator takes one result for each attempt and
+//! ignores duplicates. They must ensure that no task is dropped, and that no finished task runs
+//! again; see [`ledger`].
 
 mod consumer;
 mod ledger;
@@ -28,9 +28,11 @@ use offsets::OffsetCommitter;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Where tasks are run.
+/// Runs the tasks that a worker consumes.
 pub trait Executor: Send + Sync {
+    /// Hands a task to the agent's pool.
     fn send(&self, task: Task);
+    /// Hands a control message to the pool that holds its attempt.
     fn send_control(&self, control: Control);
 }
 
@@ -39,11 +41,12 @@ pub trait Executor: Send + Sync {
 pub struct HeldTasks(Arc<HashMap<String, SharedLedger>>);
 
 impl HeldTasks {
+    /// Creates an empty ledger for each agent.
     pub fn new(agents: impl Iterator<Item = String>) -> Self {
         Self(Arc::new(agents.map(|agent| (agent, SharedLedger::default())).collect()))
     }
 
-    /// After this, another worker may have been given the task, so it must not be started.
+    /// Returns the deadline for starting an attempt, after which another worker may have its task.
     pub fn start_by(&self, attempt: &Attempt) -> Option<Instant> {
         self.0.get(&attempt.agent)?.lock().start_by(attempt)
     }
@@ -53,14 +56,15 @@ impl HeldTasks {
     }
 }
 
+/// The Kafka side of a worker: its task consumers, and its sender of reports.
 pub struct Worker {
     held_tasks: HeldTasks,
     reports: mpsc::Sender<Report>,
 }
 
 impl Worker {
-    /// The executor sends its reports into the same channel. Tasks are taken until the supervisor begins
-    /// to leave.
+    /// Starts consuming tasks, until the node begins to leave. The executor must send its reports
+    /// into the channel that is given here.
     pub fn start(
         cluster: &Cluster,
         held_tasks: HeldTasks,
@@ -94,7 +98,7 @@ impl Worker {
         Ok(Self { held_tasks, reports })
     }
 
-    /// Once the executor has stopped, gives up what it left, so that no lease has to run out.
+    /// Reports the attempts that the stopped executor left as lost, so that no lease has to expire.
     pub async fn release_tasks(&self) {
         let release_tasks = async {
             for attempt in self.held_tasks.attempts() {
@@ -110,8 +114,8 @@ impl Worker {
     }
 }
 
-/// Reads from the present on. A stop that is missed comes again in answer to a heartbeat, and a
-/// grant in answer to the next claim.
+/// Reads the control messages from now on. A missed stop is repeated in answer to a heartbeat, and
+/// a missed grant in answer to the next claim.
 fn listen_for_controls(
     cluster: &Cluster,
     executor: Arc<dyn Executor>,

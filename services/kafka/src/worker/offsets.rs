@@ -1,4 +1,4 @@
-//! What a worker commits to its group: progress, and reservations; see [`super::ledger`].
+//! Commits a worker's progress and reservations to its consumer group; see [`super::ledger`].
 
 use std::time::{Duration, Instant};
 
@@ -10,9 +10,11 @@ use super::ledger::{PartitionProgress, START_WITHIN, SharedLedger};
 use crate::REQUEST_TIMEOUT;
 use crate::group::Member;
 
-/// Offsets reserved at a time. Each reservation costs a round trip; each crash, this many reports.
+/// How many offsets are reserved at a time. Each reservation costs a round trip, and each crash
+/// costs this many reports.
 const RESERVATION: i64 = 512;
-/// A commit shows that the group still counts this worker in. None is started on an older one.
+/// How recent a commit must be for a task to start. A commit proves that this worker is still a
+/// member of the group.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
 const HAND_OVER_TIME: Duration = Duration::from_secs(2);
 
@@ -42,7 +44,8 @@ impl OffsetCommitter {
         Ok(())
     }
 
-    /// Returns the time by which the task must be started, if it may be.
+    /// Reserves a task's offset, and returns the deadline for starting it, or `None` if it may not
+    /// start.
     pub fn reserve(&self, member: &Member, partition: i32, offset: i64) -> Option<Instant> {
         let ledger = self.ledger.lock();
         let track = ledger.tracks.get(&partition)?;
@@ -58,7 +61,8 @@ impl OffsetCommitter {
         (confirmed_at.elapsed() < CONFIRM_WITHIN).then_some(confirmed_at + START_WITHIN)
     }
 
-    /// Renews the reservations too, so that a busy worker seldom has to stop for one.
+    /// Commits the progress and renews the reservations, so that a busy worker seldom waits for
+    /// one.
     pub fn commit_progress(&self, member: &Member) {
         let progress: Vec<_> = (self.ledger.lock().tracks.iter_mut())
             .filter_map(|(partition, track)| {
@@ -74,7 +78,8 @@ impl OffsetCommitter {
         }
     }
 
-    /// Puts every task under a lease, so that it can go on here while the partition goes elsewhere.
+    /// Puts every task under a lease, so that it can continue here while its partition is
+    /// reassigned.
     pub fn hand_over(&self, member: &Member, partitions: &TopicPartitionList) {
         let numbers: Vec<_> =
             partitions.elements().iter().map(|element| element.partition()).collect();
@@ -88,7 +93,7 @@ impl OffsetCommitter {
         let final_offsets: Vec<_> = (numbers.into_iter())
             .filter_map(|number| {
                 let track = self.ledger.lock().tracks.remove(&number)?;
-                // Nothing further was started here, so the rest of the reservation is given up.
+                // No later task was started here, so the rest of the reservation is released.
                 Some((number, track.next?, track.inherited_below))
             })
             .collect();
@@ -97,7 +102,8 @@ impl OffsetCommitter {
         }
     }
 
-    /// Commits each partition's offset with its reservation. If that worked, says when it began.
+    /// Commits each partition's offset with its reservation. On success, returns when the commit
+    /// began.
     fn commit(
         &self,
         member: &Member,

@@ -1,4 +1,4 @@
-//! Sends a worker's reports and heartbeats, and notes in the ledgers what Kafka has acknowledged.
+//! Sends a worker's reports and heartbeats, and records in the ledgers what Kafka has acknowledged.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,8 @@ use crate::Sender;
 const MAX_UNACKNOWLEDGED: usize = 4096;
 const CHECK_HEARTBEATS_EVERY: Duration = Duration::from_millis(50);
 
-/// Heartbeats have a task of their own, since a large report holds up those behind it.
+/// Sends reports until their channel closes. Heartbeats are sent separately, since a large report
+/// delays those behind it.
 pub(super) async fn send(
     sender: Sender,
     worker: String,
@@ -60,7 +61,7 @@ async fn forward(
     let mut acks = FuturesUnordered::new();
     let mut batch = Vec::new();
     loop {
-        // With this many out, the brokers are away.
+        // This many unacknowledged reports mean that the brokers are unreachable.
         let room = MAX_UNACKNOWLEDGED.saturating_sub(acks.len());
         tokio::select! {
             biased;
@@ -78,7 +79,8 @@ async fn forward(
             let is_heartbeat = matches!(report.outcome, Outcome::Heartbeat { .. });
             let is_first = ledger.update(|ledger| ledger.reported(&attempt, is_final));
             let sent_at = Instant::now();
-            // With nothing sent before it, a result has no order to keep.
+            // A result may go directly if no report came before it, since it then has no order to
+            // keep.
             let ack = match is_first && matches!(report.outcome, Outcome::Result { .. }) {
                 true => sender.deliver(report.into()).left_future(),
                 false => sender.send(report.into()).await?.right_future(),

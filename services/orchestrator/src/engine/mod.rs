@@ -1,4 +1,4 @@
-//! The owner of one partition's runs.
+//! The engine, which decides and commits for the runs of one partition.
 
 #[cfg(test)]
 mod tests;
@@ -25,49 +25,54 @@ use crate::timers::Timers;
 use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms};
 use world::EngineWorld;
 
-/// Of messages, and again of timers, in one commit.
+/// The most messages that one commit handles, and separately the most timers.
 const BATCH_LIMIT: usize = 512;
-/// Of their events and tasks. A commit that took too long would fail again each time that it was tried.
+/// The most bytes of events and tasks in one commit. A commit that took too long would fail again
+/// each time that it was retried.
 const BATCH_BYTES: usize = 8 << 20;
-/// Of the input in an alert, or on the `escalations` topic. `show` has a larger one.
+/// The largest input that an alert or the `escalations` topic carries. `belay show` has inputs that
+/// are larger.
 const MAX_ANNOUNCED_BYTES: usize = 900_000;
-/// Bounds how late a timer fires after the clock jumps.
+/// The longest wait for messages, which bounds how late a timer fires after the clock jumps.
 const MAX_WAIT_MS: Millis = 100;
 
-/// What a new owner does about the work that was under way.
+/// What a partition's new owner does about the attempts that were in flight.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Recovery {
-    /// The workers went with the last owner, so their attempts are made again.
+    /// The workers stopped with the previous owner, so all their attempts are made again.
     RedoAll,
-    /// The same, but only the runs that a command names then move on.
+    /// The attempts are made again as for `RedoAll`, but a run continues only once a command names
+    /// it.
     RedoOnDemand,
-    /// The workers live on, and have until their leases end to say so.
+    /// The workers may still be alive, and have until their leases expire to send a heartbeat.
     AwaitWorkers,
 }
 
+/// Turns one partition's messages and timers into committed events, a batch at a time.
 pub struct Engine {
     buffer: WriteBuffer,
     waiters: Arc<Waiters>,
     recovery: Recovery,
     plans: Plans,
     timers: Timers,
-    /// More than when this owner began.
+    /// How many more runs are in flight than when this owner took over.
     runs_in_flight: isize,
     leases: Leases,
     circuits: Circuits,
     telemetry: Telemetry,
-    /// Received, and left for the next batch.
+    /// Messages that were received but did not fit the batch, and are left for the next one.
     unhandled: VecDeque<Message>,
     outgoing: Vec<Outgoing>,
     task_bytes: usize,
     now_ms: Millis,
     max_value_bytes: usize,
-    /// None on a shared log, whose stores are only copies.
+    /// The identity of an embedded store. It is `None` on a shared log, whose stores are only
+    /// copies.
     store_identity: Option<String>,
 }
 
 impl Engine {
-    /// Takes up the work that the last owner left.
+    /// Creates the engine, and recovers the work that the partition's previous owner left.
     pub fn start(
         buffer: WriteBuffer,
         waiters: Arc<Waiters>,
@@ -137,14 +142,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Works until the log says to stop. After an error, only the log knows what was committed.
+    /// Handles batches until the log says to stop. After an error, only the log knows what was
+    /// committed.
     pub fn drive(mut self, log: &mut dyn Log) -> Result<()> {
         while self.tick(log, &now_ms)? {}
         Ok(())
     }
 
-    /// One batch: the messages that wait, then what has come due, then one commit for all of it.
-    /// Returns false if the log says to stop.
+    /// Handles one batch: the waiting messages, then the deadlines that are due, then one commit
+    /// for all of it. Returns false if the log says to stop.
     pub fn tick(&mut self, log: &mut dyn Log, clock: &dyn Fn() -> Millis) -> Result<bool> {
         self.timers.refill(&self.buffer)?;
         if self.unhandled.is_empty() {
@@ -166,7 +172,7 @@ impl Engine {
                 }
             }
         }
-        // A heartbeat or an answer may be among the messages that are left.
+        // Deadlines wait, since the remaining messages may hold the heartbeat or the result.
         if self.unhandled.is_empty() {
             self.handle_deadlines(log)?;
         }
@@ -176,7 +182,7 @@ impl Engine {
         Ok(true)
     }
 
-    /// Ends the leases and fires the timers that are due.
+    /// Expires the leases and fires the timers that are due.
     fn handle_deadlines(&mut self, log: &mut dyn Log) -> Result<()> {
         if self.leases.any_overdue(self.now_ms)
             && let Some(received_until_ms) = log.received_until(self.now_ms)?
@@ -196,7 +202,8 @@ impl Engine {
         Ok(())
     }
 
-    /// A retry has small events, and yet sends its whole input again.
+    /// Measures the batch so far. Tasks count too, since a retry has small events but sends its
+    /// whole input again.
     fn batch_bytes(&self) -> usize {
         self.buffer.staged_bytes() + self.task_bytes
     }
@@ -206,7 +213,7 @@ impl Engine {
         let began = Instant::now();
         self.task_bytes = 0;
         if let Some(durability) = log.commit(&mut self.buffer, &outgoing, self.unhandled.len())? {
-            // First, so that whoever gets a reply sees the work that the command began.
+            // This comes first, so that whoever gets a reply sees the work that the command began.
             self.waiters.set_idle(false);
             let replies = outgoing.iter().filter_map(Outgoing::as_reply);
             let events = self.waiters.write_and_notify(&mut self.buffer, durability, replies)?;
@@ -216,7 +223,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Nothing tells which run it is of, so any pointer might apply. A cause can quote it too.
+    /// Rejects a record that is not a command. Its run is unknown, so any `sensitive` pointer might
+    /// apply to it, and to a cause that quotes it.
     fn reject_unreadable(&mut self, source: &str, cause: &str, original: Vec<u8>) -> Result<()> {
         let (cause, original) = match self.plans.have_secrets(&self.buffer)? {
             true => ("it may hold sensitive values, so read it at its source", MASK.into()),
@@ -253,7 +261,8 @@ impl Engine {
             Ok(plan) if start.as_ref().is_some_and(|start| start.deferred) => {
                 self.decide(&run_id, &mut run, &plan, command, &mut events)?
             }
-            // Waiting for it would hold up every other run of the partition.
+            // An amend needs the run's history, and waiting for that would hold up the whole
+            // partition.
             Ok(_)
                 if matches!(command.without_key(), Command::Amend { .. })
                     && self.lacks_history()? =>
@@ -275,7 +284,8 @@ impl Engine {
             let original = original.unwrap_or_else(|| input.text().to_owned()).into_bytes();
             let original = match self.plans.get(&definition, &self.buffer)? {
                 Ok(plan) => belay_core::mask_rejected(&plan, original),
-                // Its pointers are not known, so any part of it may be sensitive.
+                // Without a plan the `sensitive` pointers are unknown, so all of the input is
+                // masked.
                 Err(_) => MASK.into(),
             };
             self.outgoing.push(Outgoing::Rejected { line, original });
@@ -290,7 +300,7 @@ impl Engine {
         Ok(self.buffer.store().gap(self.buffer.partition())?.is_some())
     }
 
-    /// Decides a command for a run that this owner is to keep moving.
+    /// Decides a command, and updates the run's timer and the count of runs in flight.
     fn execute(
         &mut self,
         run_id: &str,
@@ -335,7 +345,7 @@ impl Engine {
         }))
     }
 
-    /// Answers a command that has no plan to go by. Only its own run is held up by that.
+    /// Answers a command for a run whose definition cannot be used. Other runs are not affected.
     fn suspend(
         &mut self,
         run_id: &str,
@@ -392,8 +402,8 @@ impl Engine {
         });
     }
 
-    /// The plan that a run is pinned to, or else the one that its start names. The inner error says
-    /// why there is none.
+    /// Finds the plan that a run is pinned to, or else the one that its start names. The inner
+    /// error says why there is none.
     fn plan_for(
         &mut self,
         run: Option<&Run>,

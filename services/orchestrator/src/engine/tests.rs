@@ -1,4 +1,4 @@
-//! The engine over a log that hands it a test's messages.
+//! Tests of the engine, on a log that hands it scripted messages.
 
 use belay_store::{Durability, Store};
 use serde_json::json;

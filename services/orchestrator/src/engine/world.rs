@@ -1,4 +1,4 @@
-//! What the core may ask of the engine while it decides.
+//! The engine's implementation of [`World`], through which the core reads while it decides.
 
 use belay_core::{Event, World};
 use belay_protocol::{Json, Millis};
@@ -7,7 +7,8 @@ use belay_store::StoreError;
 
 use super::Engine;
 
-/// The core cannot fail on I/O, so a failed read is kept here, and ends the batch afterwards.
+/// Answers the core's reads. The core cannot fail on I/O, so a failed read is kept here, and fails
+/// the batch after the decision.
 pub(super) struct EngineWorld<'a> {
     pub engine: &'a mut Engine,
     pub failure: Option<StoreError>,

@@ -1,4 +1,4 @@
-//! Copies the history that a snapshot stood in for, while the node is already at work.
+//! Copies the history that a restore from a snapshot skipped, while the node is already working.
 
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use super::{Cursor, Read, SharedLog, Stream};
 
 const BATCH_BYTES: usize = 2 << 20;
 
+/// A copy in progress of the events that one partition of a store lacks.
 pub struct Backfill<'a> {
     log: &'a dyn SharedLog,
     store: &'a Store,
@@ -19,14 +20,14 @@ pub struct Backfill<'a> {
 }
 
 impl<'a> Backfill<'a> {
-    /// None if the store lacks nothing.
+    /// Starts the copy, or returns `None` if the store lacks nothing.
     pub fn new(log: &'a dyn SharedLog, store: &'a Store, partition: u16) -> Result<Option<Self>> {
         let Some(gap) = store.gap(partition)? else { return Ok(None) };
         let gap = Gap { from: gap.from.max(log.start(Stream::Events)?), ..gap };
         Ok(Some(Self { log, store, partition, gap, records: log.read(Stream::Events, gap.from)? }))
     }
 
-    /// Copies some more, and says whether that was the last of it.
+    /// Copies one batch of events, and returns whether the copy is complete.
     pub fn advance(&mut self, timeout: Duration) -> Result<bool> {
         let mut events = Vec::new();
         let mut size = 0;

@@ -10,7 +10,7 @@ use super::records::{VERSION, is_newer};
 use super::{ReplicaConfig, SharedLog, Stream, oversize};
 use crate::{Envelope, Message};
 
-/// Of the names in a command, which are repeated in records with smaller limits.
+/// The longest id, key or source in a command. These are repeated in records with smaller limits.
 const MAX_NAME_BYTES: usize = 8192;
 const MAX_TOKEN_BYTES: usize = 128;
 
@@ -20,6 +20,7 @@ struct Fields {
     run: Option<Box<Envelope>>,
 }
 
+/// Turns a record of the commands stream into a message, which is `Unreadable` if it is invalid.
 pub(super) fn admit(
     log: &dyn SharedLog,
     offset: i64,
@@ -44,6 +45,7 @@ pub(super) fn admit(
     })
 }
 
+/// Parses a record of the commands stream that is at most `max_bytes` long.
 pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
     if bytes.len() > max_bytes {
         return Err(format!("it is {} bytes, and the limit is {max_bytes}", bytes.len()));
@@ -60,7 +62,8 @@ pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
     }
 }
 
-/// A report with a number that reading has changed fails its attempt, which would otherwise hang.
+/// Refuses a command with a number that parsing has rounded. A report with such a number fails its
+/// attempt instead, since the attempt would otherwise hang.
 fn with_exact_numbers(mut envelope: Box<Envelope>, bytes: &[u8]) -> Result<Box<Envelope>, String> {
     let Err(cause) = check_numbers(bytes) else { return Ok(envelope) };
     let Command::Report(report) = &mut envelope.command else { return Err(cause.to_string()) };

@@ -14,9 +14,9 @@ pub(super) struct Follower {
     events: Box<dyn Cursor>,
     buffer: WriteBuffer,
     pub position: Position,
-    /// From the transaction that is being read.
+    /// The topic ids that the transaction being read has announced.
     topics: Option<TopicIds>,
-    /// Whether it has ever read all that there was.
+    /// Whether the follower has reached the end of the events at least once.
     has_reached_end: bool,
 }
 
@@ -30,7 +30,7 @@ impl Follower {
         self.has_reached_end && !self.position.overlaps_snapshot()
     }
 
-    /// Reads one transaction, or as much of it as comes in time.
+    /// Reads one transaction, or as much of it as arrives within the timeout.
     pub fn follow(
         &mut self,
         log: &dyn SharedLog,
@@ -79,8 +79,8 @@ impl Follower {
     }
 }
 
-/// A new commands topic is read from its start. If the events have a new id too, the whole log was
-/// copied with its offsets, and its commands must not be obeyed twice.
+/// Takes on new topic ids. A new commands topic is read from its start. If the events have a new id
+/// too, the whole log was copied with its offsets, and its commands must not be obeyed twice.
 fn adopt(at: &mut Position, topics: TopicIds) {
     if at.topics.events == topics.events && at.topics.commands != topics.commands {
         at.next_command = 0;

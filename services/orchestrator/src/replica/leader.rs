@@ -1,4 +1,4 @@
-//! The [`Log`] of a partition that this node owns: each batch is one transaction.
+//! The [`Log`] of a partition that this node owns, which commits each batch as one transaction.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,11 +17,12 @@ use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
 use crate::{Log, Message, Outgoing};
 
 const BATCH_BYTES: usize = 8 << 20;
-/// Commands that changed nothing are committed too, but only so many at a time.
+/// How many commands that changed nothing may pass before their position is committed anyway.
 const IDLE_COMMANDS: i64 = 1000;
 const FIRST_READ_TIMEOUT: Duration = Duration::from_millis(100);
 const IDLE_TURNS_PER_CHECK: u64 = 100;
 
+/// An idle owner has found that another node took the partition over.
 #[derive(Debug, thiserror::Error)]
 #[error("another node has written to the partition")]
 pub struct Superseded;
@@ -38,7 +39,7 @@ impl Takeover {
         let mut writer = log.take_over(since)?;
         let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
         let topics = log.topic_ids();
-        // Whether the snapshots have every run is not known until the log has been read.
+        // The snapshots' id is left out, since only the log can tell whether they have every run.
         let announced = TopicIds { snapshots: String::new(), ..topics };
         writer.begin()?;
         writer.append(Stream::Events, "", &TOPICS.encode(&announced))?;
@@ -54,16 +55,17 @@ pub(super) struct Leader {
     snapshots: Snapshots,
     config: ReplicaConfig,
     committed: Position,
-    /// The offsets of the last batch of messages, and the one after them.
+    /// The offset of each message in the latest batch that was received.
     received: Vec<i64>,
     next_command: i64,
-    /// Where the commands ended when this owner began.
+    /// The end offset of the commands when this owner took over.
     backlog_end: i64,
     has_caught_up: bool,
-    /// Even if they changed nothing: only a commit shows that this owner was still the one.
+    /// Whether direct commands await a commit. They need one even if they changed nothing, because
+    /// only a commit proves that this node was still the owner.
     owes_confirmation: bool,
     idle_turns: u64,
-    /// Where the commands ended at some time, until they have been read that far.
+    /// The end offset of the commands and the time when it was asked, until they are read that far.
     barrier: Option<(i64, Millis)>,
 }
 
@@ -110,7 +112,8 @@ impl Log for Leader {
         self.received.clear();
         let mut timeout = if self.has_caught_up { timeout } else { FIRST_READ_TIMEOUT };
         while messages.len() < limit && size < BATCH_BYTES {
-            // The definition that a start names may be among the commands that were waiting.
+            // Direct commands wait for the backlog, which may hold the definition that a start
+            // names.
             let direct = self.has_caught_up.then(|| self.commands.take_direct()).flatten();
             let may_have_more = direct.is_some();
             if let Some(envelope) = direct {
@@ -143,7 +146,8 @@ impl Log for Leader {
                 }
                 Read::End => {}
                 Read::Nothing if may_have_more => {}
-                // A lone command is never kept waiting, and nor is a batch that is well filled.
+                // Only a small batch waits for more. A single command or a well-filled batch never
+                // does.
                 Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_throttled => {
                     self.writer.throttle();
                     has_throttled = true;
@@ -184,7 +188,7 @@ impl Log for Leader {
             && next_command - self.committed.next_command < IDLE_COMMANDS
             && !self.snapshots.has_work(&self.committed)
         {
-            // Only a commit would be fenced, so an idle owner has to look.
+            // Only a commit can be fenced, so an idle owner has to check for a successor.
             self.idle_turns += 1;
             let is_time = self.idle_turns.is_multiple_of(IDLE_TURNS_PER_CHECK);
             ensure!(!(is_time && self.writer.is_superseded(self.committed.offset)), Superseded);

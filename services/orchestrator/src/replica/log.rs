@@ -1,4 +1,5 @@
-//! One partition of a log that several nodes share. Kafka is one; the simulation has another.
+//! The interface to one partition of a log that several nodes share. Kafka implements it, and so
+//! does the simulation.
 
 use std::time::Duration;
 
@@ -7,81 +8,92 @@ use belay_store::TopicIds;
 
 use crate::{Envelope, Outgoing};
 
+/// One of the three sequences of records that each partition has.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stream {
     Commands,
     Events,
-    /// Only the latest record of each key need be kept.
+    /// A compacted stream, in which only the latest record of each key needs to be kept.
     Snapshots,
 }
 
+/// One partition of a shared log, from which a replica gets its readers and its writer.
 pub trait SharedLog {
-    /// Reads what is committed, from an offset on. It is an error if that offset is gone.
+    /// Opens a cursor on the committed records from an offset. It is an error if that offset is
+    /// gone.
     fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>>;
 
-    /// The first offset that has not been trimmed.
+    /// Returns the first offset that has not been trimmed.
     fn start(&self, stream: Stream) -> Result<i64>;
 
-    /// Fences every earlier writer of the partition, and settles its open transaction. `since` is a
-    /// commit that the caller has read, before which there is nothing to settle.
+    /// Fences every earlier writer of the partition, and settles its open transaction. `since` is
+    /// the offset of a commit that the caller has read, before which there is nothing to settle.
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>>;
 
-    /// They change when a stream is deleted and made again.
+    /// Returns the ids of the streams, which change when a stream is deleted and created again.
     fn topic_ids(&self) -> TopicIds;
 
     /// Whether commands for this run belong in this partition.
     fn contains_run(&self, run_id: &str) -> bool;
 
-    /// Names a record for a person.
+    /// Describes where a record is, for an error message.
     fn location(&self, stream: Stream, offset: i64) -> String;
 }
 
+/// The result of asking a [`Cursor`] for its next record.
 pub enum Read {
     Record {
         offset: i64,
         bytes: Vec<u8>,
     },
-    /// A command whose content cannot be had, and never will be.
+    /// A command whose content is permanently unavailable.
     Unreadable {
         offset: i64,
         cause: String,
     },
-    /// All that is committed has been read. An open transaction hides whatever follows it.
+    /// Everything committed has been read. An open transaction hides whatever follows it.
     End,
+    /// Nothing arrived within the timeout.
     Nothing,
 }
 
+/// Reads the committed records of one stream in order.
 pub trait Cursor {
+    /// Waits up to `timeout` for the next record.
     fn next(&mut self, timeout: Duration) -> Result<Read>;
 
-    /// A command from this very process, which is in no log. [`Self::next`] does not wait while
-    /// there is one. Unless it is confirmed, its sender puts it in the log.
+    /// Takes a direct command, which comes from this process and is in no log. [`Self::next`] does
+    /// not wait while there is one. Unless it is confirmed, its sender writes it to the log.
     fn take_direct(&mut self) -> Option<Envelope>;
 
-    /// Says that all taken so far is committed.
+    /// Tells the senders that all the direct commands taken so far are committed.
     fn confirm_direct(&mut self);
 
-    /// The offset after the last record, committed or not.
+    /// Returns the offset after the last record, whether or not that is committed.
     fn end(&mut self) -> Result<i64>;
 
-    /// The offset below which all has been read. It also moves past what was aborted.
+    /// Returns the offset below which everything has been read. It also moves past aborted records.
     fn position(&mut self) -> Result<i64>;
 
-    /// Shows the position to tools that watch for lag. Nothing depends on it.
+    /// Publishes the position for tools that monitor lag. Belay itself does not depend on it.
     fn publish_position(&mut self, _position: i64) {}
 }
 
-/// After any error the outcome is unknown, and the writer must be dropped.
+/// Writes a partition's transactions. After any error the outcome is unknown, and the writer must
+/// be dropped.
 pub trait Writer {
-    /// May wait a little, if a transaction now would come too soon after the last.
+    /// Waits briefly if a transaction now would come too soon after the previous one.
     fn throttle(&mut self) {}
-    /// Whether the events are known to go on past the commit record at this offset.
+    /// Whether the events are known to continue past the commit record at this offset.
     fn is_superseded(&mut self, last_commit: i64) -> bool;
+    /// Opens a transaction.
     fn begin(&mut self) -> Result<()>;
+    /// Adds a record to the open transaction.
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()>;
-    /// Deletes a key of the snapshots, whose values held about `max_bytes` at most.
+    /// Deletes a key from the snapshots. `max_bytes` is roughly the size of its largest value.
     fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()>;
-    /// Sends what is for workers and for users. Replies travel in the commit record instead.
+    /// Adds the messages for workers and users to the transaction. Replies travel in the commit
+    /// record instead.
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()>;
     /// Appends a last record to the events, commits, and returns that record's offset.
     fn commit(&mut self, last: &[u8]) -> Result<i64>;

@@ -1,9 +1,9 @@
-//! A node's part in one partition of a shared log: it restores, follows, and when asked leads.
+//! A node's replica of one partition of a shared log. It restores, follows, and leads when asked.
 //!
 //! Invariant: the store is written only after the log has committed. So it is never ahead of the
 //! log, every node can answer for every run, and a takeover replays only the last few records.
 //!
-//! There is one way to recover: after any error, drop the replica and make another.
+//! There is one way to recover: after any error, drop the replica and create another.
 
 mod backfill;
 pub mod command;
@@ -38,19 +38,21 @@ pub use verify::Rebuild;
 
 const TIMEOUT: Duration = Duration::from_millis(50);
 
-/// What is the same for every replica of a node.
+/// The settings and services that all the replicas of a node share.
 #[derive(Clone)]
 pub struct ReplicaConfig {
     pub node_id: String,
     pub store: Arc<Store>,
     pub waiters: Arc<Waiters>,
     pub max_value_bytes: usize,
-    /// Of a command or a checkpoint. What is made from one must still fit the log.
+    /// The largest command or checkpoint, chosen so that the records made from one still fit the
+    /// log.
     pub max_record_bytes: usize,
-    /// The least number of records between two snapshots.
+    /// The minimum number of records between two snapshots.
     pub snapshot_every: i64,
 }
 
+/// Keeps one partition of the store up to date, as its follower or its leader.
 pub struct Replica {
     log: Rc<dyn SharedLog>,
     partition: u16,
@@ -60,13 +62,14 @@ pub struct Replica {
 
 enum Role {
     Restoring(Restore),
-    /// With a claim, it leads once it has read that back: watermarks can lag, so only its own
-    /// record shows that all before it is here.
+    /// A follower with a takeover leads once it has read its own first record back. Watermarks can
+    /// lag, so only that record proves that it has everything before it.
     Following(Follower, Option<Takeover>),
     Leading(Box<(Engine, Leader)>),
 }
 
 impl Replica {
+    /// Resumes from the store's position, or starts a restore if the store has none.
     pub fn new(log: Rc<dyn SharedLog>, partition: u16, config: ReplicaConfig) -> Result<Self> {
         let buffer = WriteBuffer::new(config.store.clone(), partition);
         let role = match config.store.position(partition)? {
@@ -76,6 +79,7 @@ impl Replica {
         Ok(Self { log, partition, config, role })
     }
 
+    /// Whether the store has the current state of every run in the partition.
     pub fn has_caught_up(&self) -> bool {
         match &self.role {
             Role::Restoring(_) => false,
@@ -84,7 +88,7 @@ impl Replica {
         }
     }
 
-    /// Does a little work, and waits only briefly if there is none.
+    /// Does a little work in the present role, or changes role. It waits only briefly when idle.
     pub fn step(mut self, should_lead: bool, clock: &dyn Fn() -> Millis) -> Result<Self> {
         let log = self.log.clone();
         let partition = self.partition;

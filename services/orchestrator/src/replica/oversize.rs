@@ -1,4 +1,4 @@
-//! Finds a value that is past the limit in a command's text, before the command is parsed.
+//! Finds a value that exceeds the size limit in a command's text, before the command is parsed.
 
 use belay_protocol::{Attempt, Code, JsonSize, Outcome, Report};
 use serde::Deserialize;
@@ -27,8 +27,9 @@ struct Outline<'a> {
     value: Option<&'a RawValue>,
 }
 
-/// What stands in for the command, if it holds such a value. A worker's report becomes a failure of
-/// its attempt, which would otherwise wait for ever. Any other command gives the reason to reject it.
+/// Returns a replacement for a command that holds an oversized value. A worker's report becomes a
+/// failure of its attempt, which would otherwise hang. For any other command, the error is the
+/// reason to reject it.
 pub(super) fn replacement_for(
     bytes: &[u8],
     max_value_bytes: usize,

@@ -1,4 +1,4 @@
-//! The records of a shared log, beside events. The Avro ones mirror `schemas/`.
+//! The records of a shared log other than events. Those in Avro mirror the files in `schemas/`.
 
 use std::sync::LazyLock;
 
@@ -9,9 +9,9 @@ use belay_store::TopicIds;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Of the JSON of commands, tasks, controls, and the checkpoints in snapshots.
+/// The format version of the JSON in commands, tasks, controls and snapshots.
 pub(super) const VERSION: u32 = 1;
-/// How Belay's own JSON records begin.
+/// The prefix of every JSON record that this version of Belay writes.
 const THIS_VERSION: &[u8] = br#"{"version":1,"#;
 
 pub(super) static DEFINITIONS: LazyLock<Codec<DefinitionRecord>> =
@@ -20,14 +20,15 @@ pub(super) static COMMITS: LazyLock<Codec<CommitRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/commit.avsc")));
 pub(super) static TOPICS: LazyLock<Codec<TopicIds>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/topics.avsc")));
+/// The Avro codec of the records on the snapshots stream.
 pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/snapshot.avsc")));
 
-/// Anything on the events stream.
+/// Any record on the events stream.
 pub enum LogRecord {
     Event(Event),
     Definition(Json),
-    /// A run has moved to another tier. It is written as its snapshot is.
+    /// A run that has moved to another storage tier. It is encoded like its snapshot.
     Moved(Box<Run>),
     Topics(TopicIds),
     Commit(CommitRecord),
@@ -41,21 +42,26 @@ pub(super) struct DefinitionRecord {
 /// Closes each transaction on the events stream, so that a reader applies all of it or none.
 #[derive(Serialize, Deserialize)]
 pub struct CommitRecord {
+    /// The node that wrote the transaction, with the time at which it took over.
     pub owner: String,
-    /// Kept in the log because a group's offsets expire. This and the next are negative in an
-    /// owner's first record, which is written before it knows them.
+    /// The offset of the next command to read. It is kept in the log because a consumer group's
+    /// offsets expire. It is negative in an owner's first record, which is written before it is
+    /// known.
     pub next_command: i64,
+    /// The offset of the latest snapshot. It is also negative in an owner's first record.
     pub snapshot: i64,
     pub replies: Vec<ReplyRecord>,
 }
 
+/// A reply inside a commit record, which lets any node answer the caller that waits on it.
 #[derive(Serialize, Deserialize)]
 pub struct ReplyRecord {
     pub token: String,
-    /// Null if the command was accepted.
+    /// Why the command was refused, or null if it was accepted.
     pub refusal: Json,
 }
 
+/// A record on the snapshots stream.
 #[derive(Serialize, Deserialize)]
 pub struct SnapshotRecord {
     /// The offset of the commit record before this record's transaction.
@@ -63,6 +69,7 @@ pub struct SnapshotRecord {
     pub content: Content,
 }
 
+/// What a [`SnapshotRecord`] holds.
 #[derive(Serialize, Deserialize)]
 pub enum Content {
     Definition {
@@ -72,13 +79,13 @@ pub enum Content {
         version: u32,
         run: String,
     },
-    /// Every run is now in the snapshot as it was at this commit record, or later.
+    /// Marks that the snapshots now have every run as it was at this commit record, or later.
     Marker {
         offset: i64,
         owner: String,
         next_command: i64,
     },
-    /// Written once the stream has every run. A stream without it was made anew, and lacks some.
+    /// Marks that the stream has every run. A stream without it was recreated, and lacks some.
     Origin {
         owner: String,
     },
@@ -99,6 +106,7 @@ impl Content {
 }
 
 impl LogRecord {
+    /// Decodes a record by the fingerprint of its schema.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         if COMMITS.recognises(bytes) {
             COMMITS.decode(bytes).map(Self::Commit)
@@ -114,7 +122,7 @@ impl LogRecord {
     }
 }
 
-/// The body's own fields in JSON, with `version` beside them.
+/// Encodes a value as a JSON object with a `version` field beside its own.
 pub fn versioned(body: &impl Serialize) -> Vec<u8> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
@@ -137,8 +145,9 @@ pub(super) fn is_newer(bytes: &[u8]) -> bool {
     !bytes.starts_with(THIS_VERSION) && serde_json::from_slice(bytes).is_ok_and(is_newer)
 }
 
-/// For tasks and controls, which only Belay writes. A record from a newer Belay is an error, since skipping it would lose it. One that makes no
-/// sense is logged and gives None, since waiting would not help.
+/// Decodes a record that only Belay writes, such as a task or a control. A record from a newer
+/// Belay is an error, since skipping it would lose it. A malformed one is logged and gives `None`,
+/// since waiting would not help.
 pub fn read_versioned<T: DeserializeOwned>(
     bytes: &[u8],
     location: impl FnOnce() -> String,

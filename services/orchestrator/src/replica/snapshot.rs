@@ -1,15 +1,17 @@
-//! Snapshots, so that a node with an empty store need not replay all history before it works.
+//! Snapshots, which let a node with an empty store start work without replaying all history.
 //!
-//! The stream keeps the latest checkpoint of each run. A run's summary goes there as it ends. Now
-//! and then the owner sweeps the live runs into it, a few with each transaction, and then writes a
-//! marker with the position at which the sweep began. An output for `stale_ok` stays until its run is
-//! only a summary, so the stream also keeps the latest event that has one, for each input.
+//! The stream keeps the latest checkpoint of each run. A run's summary is written as it ends.
+//! Periodically the owner sweeps the live runs into the stream, a few with each transaction, and
+//! then writes a marker with the position at which the sweep began. An output for `stale_ok` is
+//! kept until its run is only a summary, so the stream also keeps the latest event with such an
+//! output for each input.
 //!
-//! A stream that was deleted and made again is refilled from the owner's store: its first sweep
-//! takes in the definitions and the runs that have ended too, and ends with an origin.
+//! A stream that was deleted and recreated is refilled from the owner's store. Its first sweep also
+//! covers the definitions and the ended runs, and finishes with an origin record.
 //!
-//! Invariant: a stream with an origin has every run as it was at the latest marker, or later. So restoring it
-//! and replaying from the marker, past the events that a run already reflects, gives the true state.
+//! Invariant: a stream with an origin has every run as it was at the latest marker, or later. So
+//! restoring it and replaying from the marker, skipping the events that a run already reflects,
+//! gives the true state.
 
 use std::time::Duration;
 
@@ -25,7 +27,8 @@ use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
 const RUNS_PER_TRANSACTION: usize = 128;
 const SUMMARIES_PER_PAGE: usize = 2048;
 const BYTES_PER_TRANSACTION: usize = 4 << 20;
-/// With many live runs, sweeps come more rarely, so that they stay a small share of the work.
+/// Spaces sweeps further apart when many runs are live, so that they stay a small share of the
+/// work.
 const RECORDS_PER_RUN_SWEPT: i64 = 16;
 
 pub(super) struct Snapshots {
@@ -35,13 +38,13 @@ pub(super) struct Snapshots {
     due_at: i64,
     sweep: Option<Sweep>,
     topic_id: String,
-    /// The log has no run yet, so an empty stream lacks nothing.
+    /// Whether the log has no run yet, in which case an empty stream lacks nothing.
     is_log_empty: bool,
 }
 
 struct Sweep {
     began_at: Position,
-    /// It has yet to get through the runs that have ended.
+    /// Whether the sweep still has ended runs to write.
     is_refilling: bool,
     last_run: Option<(Millis, String)>,
     runs: i64,
@@ -54,7 +57,7 @@ impl Snapshots {
         topic_id: String,
         buffer: &WriteBuffer,
     ) -> Result<Self> {
-        // Every run has its definition in the log before it.
+        // A definition precedes every run in the log, so a log without definitions has no runs.
         let is_log_empty = buffer.definition_hashes()?.is_empty();
         let lacks_runs = at.topics.snapshots != topic_id && !is_log_empty;
         Ok(Self {
@@ -71,7 +74,7 @@ impl Snapshots {
         self.sweep.is_some() || committed.offset >= self.due_at
     }
 
-    /// Adds to the open transaction, and returns the position with what that changes in it.
+    /// Adds snapshot records to the open transaction, and returns the position updated for them.
     pub fn write(
         &mut self,
         log: &dyn SharedLog,
@@ -79,7 +82,7 @@ impl Snapshots {
         buffer: &WriteBuffer,
         committed: &Position,
     ) -> Result<Position> {
-        // First, since each of these runs gets its summary under the same key.
+        // Deletions come first, since each of these runs gets its summary under the same key.
         for (run_id, max_bytes) in buffer.expired_snapshots() {
             writer.delete_snapshot(run_id, *max_bytes)?;
         }
@@ -112,14 +115,14 @@ impl Snapshots {
             let key = key_of(event.reuse_key().unwrap_or_default());
             writer.append(Stream::Snapshots, &key, &EVENTS.encode(event))?;
         }
-        // A store that is restored from the marker learns the ids here.
+        // A store that is restored from the marker learns the topic ids from this record.
         if marked.is_some() || written.topics != committed.topics {
             writer.append(Stream::Events, "", &TOPICS.encode(&written.topics))?;
         }
         Ok(written)
     }
 
-    /// Returns the marker's offset if that finished the sweep.
+    /// Writes the next page of the sweep, and returns the marker's offset if that finished it.
     fn advance(
         &mut self,
         log: &dyn SharedLog,
@@ -174,7 +177,7 @@ impl Snapshots {
 }
 
 impl Sweep {
-    /// Writes a page of the runs that have ended, and after the last page the definitions.
+    /// Writes a page of the ended runs, and after the last page the definitions.
     fn refill(
         &mut self,
         log: &dyn SharedLog,
@@ -204,7 +207,8 @@ fn definition_key(hash: &str) -> String {
     format!("definition {hash}")
 }
 
-/// The offset of the events from which a restored store would go on, if the stream has every run.
+/// Returns the offset in the events from which a restored store would continue, or `None` if the
+/// snapshots lack some runs.
 pub fn latest_snapshot(log: &dyn SharedLog, timeout: Duration) -> Result<Option<i64>> {
     let mut records = log.read(Stream::Snapshots, 0)?;
     let mut has_origin = false;
@@ -225,7 +229,7 @@ pub fn latest_snapshot(log: &dyn SharedLog, timeout: Duration) -> Result<Option<
     }
 }
 
-/// Reads the snapshot into a store that has no position yet. It can be begun again at any point.
+/// Reads the snapshots into a store that has no position yet. It can be restarted at any point.
 pub(super) struct Restore {
     records: Box<dyn Cursor>,
     buffer: WriteBuffer,
@@ -243,7 +247,7 @@ impl Restore {
         })
     }
 
-    /// Does a part of the work. Once all is done, returns the position to follow the log from.
+    /// Restores one batch. Once all is restored, returns the position to follow the log from.
     pub fn advance(&mut self, log: &dyn SharedLog, timeout: Duration) -> Result<Option<Position>> {
         let mut staged = 0;
         for _ in 0..8 * RUNS_PER_TRANSACTION {

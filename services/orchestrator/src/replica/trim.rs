@@ -1,4 +1,4 @@
-//! How much of a partition's events can go.
+//! Works out how many of a partition's events can be deleted.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use super::{Read, SharedLog, Stream};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The offset of a commit record before which the log holds nothing that is needed: every run with
-/// an event there has left the store for another tier, and the latest snapshot is from later.
+/// Returns the offset of a commit record before which no event is needed. Every run with an event
+/// before it has moved to another storage tier, and the latest snapshot is later.
 pub fn needed_from(log: &dyn SharedLog, store: &Store, partition: u16) -> Result<i64> {
     let snapshot = store.position(partition)?.map_or(-1, |at| at.snapshot);
     let mut first = log.start(Stream::Events)?;

@@ -1,4 +1,4 @@
-//! Rebuilds a partition from the first record of its log, with no snapshot, and notes each gap.
+//! Rebuilds a partition from the first record of its log, with no snapshot, and reports each gap.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use super::{Cursor, Read, SharedLog, Stream};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A replay of one partition's events into a scratch store, for `belay verify`.
 pub struct Rebuild<'a> {
     log: &'a dyn SharedLog,
     records: Box<dyn Cursor>,
@@ -20,12 +21,13 @@ pub struct Rebuild<'a> {
     is_at_end: bool,
     runs: u64,
     events: u64,
-    /// Each run's first gap, after which its events say nothing new. It is no fault if the run has
-    /// since moved to another tier, as the log may then be trimmed.
+    /// The first gap in each run, after which its events are ignored. A gap is not a problem if the
+    /// run has since moved to another tier, as the log may then be trimmed.
     broken: BTreeMap<String, String>,
 }
 
 impl<'a> Rebuild<'a> {
+    /// Starts a rebuild at the first event that the log still has.
     pub fn new(log: &'a dyn SharedLog, scratch: Arc<Store>, partition: u16) -> Result<Self> {
         let records = log.read(Stream::Events, log.start(Stream::Events)?)?;
         let buffer = WriteBuffer::new(scratch, partition);
@@ -41,7 +43,7 @@ impl<'a> Rebuild<'a> {
         })
     }
 
-    /// Applies the records up to this offset, or all that there are.
+    /// Applies the records up to offset `last`, or up to the end of the log if that comes first.
     pub fn through(&mut self, last: i64, audit: &mut Audit) -> Result<()> {
         while self.offset < last && !self.is_at_end {
             let read = self.records.next(TIMEOUT)?;
@@ -84,7 +86,7 @@ impl<'a> Rebuild<'a> {
         self.write()
     }
 
-    /// Of runs, and of events.
+    /// Returns the number of runs and the number of events applied so far.
     pub fn counts(&self) -> (u64, u64) {
         (self.runs, self.events)
     }

@@ -20,7 +20,7 @@ pub(crate) struct Telemetry {
     commit_seconds: Histogram,
     counts: Vec<(Counter, u64)>,
     times: Vec<(Histogram, f64)>,
-    /// Log lines and spans. A run that goes well and is not traced has none.
+    /// The log lines and spans that await the commit. An untraced run that goes well has none.
     deferred: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -36,7 +36,8 @@ impl Telemetry {
         }
     }
 
-    /// With an occasion, the decision's tasks are told of its span.
+    /// Stages the telemetry of a decision. With a `span_start`, the decision also gets a span,
+    /// which becomes the parent of its tasks.
     pub fn decided(
         &mut self,
         plan: &Plan,
@@ -85,6 +86,7 @@ impl Telemetry {
         });
     }
 
+    /// Emits everything that was staged for the batch.
     pub fn committed(&mut self, events: usize, took: Duration) {
         self.events.increment(events as u64);
         self.commit_seconds.record(took);
@@ -115,7 +117,7 @@ impl Telemetry {
         ended.into_iter().for_each(|ended| self.count(ended));
         self.times.push((seconds, (run.updated_at_ms - run.started_at_ms).max(0) as f64 / 1e3));
 
-        // A line for every run would cost more than the run.
+        // Logging every run that succeeds would cost more than running it.
         let is_notable = status != Status::Succeeded || run.trace.is_some_and(|it| it.is_sampled);
         if is_notable || tracing::enabled!(tracing::Level::DEBUG) {
             let run_id = run.id.clone();
@@ -159,7 +161,7 @@ impl Telemetry {
     }
 
     fn spent(&mut self, run: &Run, model: &str, spend: &ModelUsage) {
-        // Counters are whole numbers.
+        // Counters hold whole numbers, so the cost is counted in millionths.
         let millionths = (spend.cost * 1e6).round() as u64;
         let counts = [1, spend.input_tokens.into(), spend.output_tokens.into(), millionths];
         self.counts.extend(labels::model_counters(&run.workflow, model).into_iter().zip(counts));

@@ -1,7 +1,7 @@
-//! A span for each decision, and one for a whole run as it ends.
+//! Makes a span for each decision, and one for the whole run when it ends.
 //!
-//! All of them hang from the span that the run joined. The run's own is no parent, since it is
-//! missing for as long as the run waits, which is just when someone looks at the trace.
+//! All of them are children of the span that the run joined. The run's own span is not their
+//! parent, since it is missing while the run waits, which is when people look at the trace.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,11 +12,11 @@ use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
 
 const COMPONENT: &str = "orchestrator";
 
-/// What a decision is about, and when it began.
+/// The name of a decision's span, and the time when the decision began.
 pub(crate) struct SpanStart(&'static str, SystemTime);
 
 impl SpanStart {
-    /// None unless spans are exported.
+    /// Starts timing a command, or returns `None` unless spans are exported.
     pub fn of(command: &Command) -> Option<Self> {
         let name = || match command.without_key() {
             Command::Start(_) => "start",
@@ -40,7 +40,7 @@ pub(super) fn of(
     decision: &mut Decision,
 ) -> impl Iterator<Item = Span> + use<> {
     let is_first = decision.events.first().is_some_and(|event| event.seq == 1);
-    // A run that joined no trace has its first decision for a root.
+    // A run that joined no trace uses its first decision as the root span.
     let root = run.span_at(1);
     let anchor = run.trace.unwrap_or(root).span_id;
     let own = if is_first { root } else { TraceParent { span_id: Span::new_id(), ..root } };
@@ -92,7 +92,8 @@ pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {
     })
 }
 
-/// Only names from the project, never a value or a message.
+/// Turns a fact into a span event. It holds only names from the project, never a value or a
+/// message.
 fn span_event(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
     let code = |error: &belay_protocol::StepError| ("error.type", labels::code(plan, error.code));
     Some(match fact {

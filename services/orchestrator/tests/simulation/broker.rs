@@ -1,5 +1,5 @@
-//! One partition in memory, with what matters of Kafka: transactions, fencing, offsets with gaps,
-//! readers that lag, and compaction.
+//! One partition in memory, with the features of Kafka that matter: transactions, fencing, gaps in
+//! offsets, readers that lag, and compaction.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -16,6 +16,7 @@ use belay_store::TopicIds;
 
 use crate::rng::SeededRng;
 
+/// Which failures a simulation injects.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scenario {
     Healthy,
@@ -24,7 +25,7 @@ pub enum Scenario {
     ChaosWithoutFencing,
 }
 
-/// Of a commit whose writer is told that it failed.
+/// What really happens to a commit whose writer is told that it failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CommitFailure {
     Lost,
@@ -32,7 +33,7 @@ pub enum CommitFailure {
     AppliedLate,
 }
 
-/// The only error that a node may meet and go on from.
+/// An injected failure of the log, which is the only error that a node may recover from.
 #[derive(Debug, thiserror::Error)]
 #[error("the log failed")]
 pub struct Outage;
@@ -46,7 +47,7 @@ pub struct Transaction {
     pub escalations: Vec<Escalation>,
 }
 
-/// None is an offset with nothing to read: a marker, or what was aborted or compacted.
+/// The records by offset. `None` is a transaction marker, or an aborted or compacted record.
 type Records = Vec<Option<(String, Vec<u8>)>>;
 
 pub struct Broker {
@@ -54,13 +55,14 @@ pub struct Broker {
     scenario: Scenario,
     pub is_chaotic: Cell<bool>,
     streams: [RefCell<Records>; 3],
-    /// Readers see nothing from here on, as behind an open transaction.
+    /// For each stream, the offset from which readers see nothing, as behind an open transaction.
     hidden_from: [Cell<usize>; 3],
     epoch: Cell<u64>,
     pub commits: Cell<usize>,
     late_commit: RefCell<Option<Transaction>>,
     pub committed: RefCell<Vec<Transaction>>,
-    /// For whichever owner looks first, a zombie too, as if the sender were in its process.
+    /// Direct commands. Any owner may take them, even a zombie, as if the sender were in its
+    /// process.
     pub direct: RefCell<Vec<Envelope>>,
 }
 
@@ -80,6 +82,7 @@ impl Broker {
         })
     }
 
+    /// Whether to inject a failure now. During chaos the chance is one in `one_in`.
     pub fn injects(&self, one_in: usize) -> bool {
         self.is_chaotic.get() && self.rng.one_in(one_in)
     }
@@ -88,7 +91,8 @@ impl Broker {
         self.records(Stream::Commands).borrow_mut().push(Some((String::new(), bytes)));
     }
 
-    /// What a broker does by itself as time passes.
+    /// Does a broker's background work: it hides and reveals records, applies late commits and
+    /// compacts.
     pub fn pass_time(&self) {
         for (records, hidden_from) in self.streams.iter().zip(&self.hidden_from) {
             if self.injects(40) {
@@ -109,7 +113,7 @@ impl Broker {
         }
     }
 
-    /// The offset of the last commit record, if nothing is hidden or still to land.
+    /// Returns the offset of the last commit record, if nothing is hidden or still to be applied.
     pub fn settled_at(&self) -> Option<i64> {
         let is_settled = self.hidden_from.iter().all(|from| from.get() == usize::MAX)
             && self.late_commit.borrow().is_none();
@@ -132,7 +136,7 @@ impl Broker {
         }
     }
 
-    /// Returns the offset of its last event record.
+    /// Applies a transaction, and returns the offset of its last record on the events stream.
     fn apply(&self, transaction: Transaction) -> i64 {
         for (stream, key, bytes) in transaction.records.clone() {
             self.records(stream).borrow_mut().push(Some((key, bytes)));
@@ -176,7 +180,7 @@ impl SharedLog for Connection {
     }
 
     fn take_over(&self, _: i64) -> Result<Box<dyn Writer>> {
-        // A commit that was under way is finished or aborted, and either may happen.
+        // A commit that was in progress may be either completed or aborted.
         if self.0.rng.one_in(2) {
             self.0.apply_late();
         }

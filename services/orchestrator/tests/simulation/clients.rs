@@ -1,4 +1,4 @@
-//! Users and workers, whose messages are delayed, reordered and repeated.
+//! Simulated users and workers, whose messages are delayed, reordered and repeated.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -66,7 +66,7 @@ pub struct Clients {
     jobs: Vec<Job>,
     workers: usize,
     in_transit: Vec<Envelope>,
-    /// Any of these may come again, at any time.
+    /// Commands that were sent already, and may be delivered again at any time.
     repeatable: Vec<Envelope>,
 }
 
@@ -116,7 +116,8 @@ impl Clients {
     fn read_topics(&mut self) {
         for transaction in &self.broker.committed.borrow()[self.transactions_read..] {
             for task in &transaction.tasks {
-                // Two workers can get an irreversible task, and then the claim must settle it.
+                // Two workers can get the same irreversible task, and then the claim must choose
+                // one.
                 for _ in 0..1 + usize::from(task.needs_claim && self.broker.injects(3)) {
                     self.workers += 1;
                     let worker = format!("worker{}", self.workers);
@@ -127,7 +128,7 @@ impl Clients {
             for control in &transaction.controls {
                 self.jobs.retain_mut(|job| match &control.directive {
                     _ if job.task.attempt != control.attempt => true,
-                    // A worker that got the task late has missed this grant, and goes on claiming.
+                    // A worker that got the task late has missed this grant, and keeps claiming.
                     Directive::Grant { worker } => {
                         job.may_start |= *worker == job.worker;
                         job.may_start || self.broker.injects(2)
@@ -188,7 +189,7 @@ impl Clients {
         }
     }
 
-    /// Returns the job if its worker still has it.
+    /// Moves a job one step on, and returns it if its worker still holds it.
     fn advance(&mut self, job: Job) -> Option<Job> {
         let broker = self.broker.clone();
         let worker = job.worker.clone();
@@ -199,7 +200,7 @@ impl Clients {
         } else if broker.injects(3) {
             (Outcome::Heartbeat { worker }, true)
         } else if broker.injects(6) {
-            // The worker dies, perhaps mid-payment. Without a lease, its successor says so.
+            // The worker dies, perhaps mid-payment. Its successor reports the task as inherited.
             self.payments.extend(job.task.needs_claim.then(|| attempt.clone()));
             (Outcome::Inherited, false)
         } else if broker.injects(4) {

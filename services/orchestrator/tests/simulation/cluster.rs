@@ -83,7 +83,7 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
 fn disrupt_node(nodes: &mut [Node], rng: &SeededRng) {
     let victim = rng.below(nodes.len());
     match rng.below(12) {
-        // The others may take a while to hear of it, and lead on as zombies.
+        // The other nodes may hear of the new leader late, and continue as zombies.
         0..=4 => {
             nodes.iter_mut().for_each(|node| node.believes_it_leads &= rng.one_in(2));
             nodes[victim].believes_it_leads = true;
@@ -177,7 +177,7 @@ impl Node {
         )
     }
 
-    /// The offset up to which its store has everything.
+    /// Returns the offset up to which the node's store is complete.
     fn complete_until(&self) -> Option<i64> {
         let position = self.config.store.position(0).unwrap()?;
         (!self.config.store.has_gaps().unwrap()).then_some(position.offset)

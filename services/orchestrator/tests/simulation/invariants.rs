@@ -1,4 +1,4 @@
-//! What must be true at the end, whatever happened.
+//! The invariants that must hold at the end of every simulation.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -65,7 +65,7 @@ fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {
     let mut sent = HashSet::new();
     let mut finished = HashSet::new();
     for transaction in log {
-        // A key does not name its step, but each run's tasks go out in the order of their events.
+        // A key does not name its step, but each run's tasks are sent in the order of their events.
         let mut started: Vec<_> = events(transaction)
             .filter_map(|event| match event.fact {
                 Fact::AttemptStarted { step, attempt, .. } => Some((event.run_id, attempt, step)),
@@ -90,7 +90,7 @@ fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {
     }
 }
 
-/// Each answer names its attempt, and each run is sent one signal.
+/// Relies on each result naming its attempt, and on each run being sent one signal.
 fn each_command_counts_once(log: &[Transaction]) {
     let mut in_flight = HashMap::new();
     let mut signalled = HashSet::new();

@@ -1,7 +1,7 @@
-//! The real replicas, engine and store, over a log in memory that fails as Kafka can.
+//! Runs the real replicas, engine and store on a log in memory that fails as Kafka can.
 //!
-//! All that happens follows from the seed, which a failure prints. `BELAY_SEEDS=FIRST..END`
-//! chooses other seeds.
+//! Everything follows from the seed, which a failure prints. `BELAY_SEEDS=FIRST..END` chooses other
+//! seeds.
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod broker;
@@ -46,7 +46,7 @@ fn the_invariants_hold_under_any_chaos() {
         }
     });
     println!("{seen:#?}");
-    // The laws prove little unless the storms did all that they are meant to.
+    // The invariants prove little unless every kind of failure was really injected.
     for what in [
         "clock jumped",
         "command repeated",

@@ -1,4 +1,4 @@
-//! The only source of chance, and a tally of what chance did.
+//! The simulation's only source of randomness, with a count of each kind of failure that occurred.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -13,7 +13,7 @@ use super::whole_double;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     AsGiven,
-    /// Keys are sorted, and whole numbers have no fraction.
+    /// The form for hashing, in which keys are sorted and whole numbers have no fraction.
     Canonical,
 }
 
@@ -37,13 +37,14 @@ impl Writer<'_> {
         serde_json::to_writer(&mut *self.text, &value).map_err(E::custom)
     }
 
-    /// Ends a list or an object, in the place of the comma after its last member.
+    /// Ends a list or an object, replacing the comma after its last member.
     fn close(&mut self, bracket: u8) {
         self.text.pop_if(|last| *last == b',');
         self.text.push(bracket);
     }
 
-    /// Of a repeated key only the last value stays, so that an agent reads what was validated.
+    /// Rewrites an object with only the last value of a repeated key, so that an agent reads what
+    /// was validated. The canonical form is also sorted here.
     fn rewrite_object<E: de::Error>(&mut self, start: usize) -> Result<(), E> {
         let written = self.text.split_off(start);
         let mut fields: IndexMap<String, &RawValue> =

@@ -17,13 +17,16 @@ use compact::Form;
 pub use scan::{LongNumber, check_numbers};
 pub use size::JsonSize;
 
-/// Well under the 128 levels that the parser takes, since stored records wrap the value further.
+/// The deepest nesting that a value may have. It is well under the parser's 128 levels, since
+/// stored records wrap the value further.
 pub const MAX_DEPTH: usize = 64;
-/// A tree can take 36 times the room of its text, so a larger value is left as text where it can be.
+/// The largest value that is freely parsed into a tree. A tree can take 36 times the memory of its
+/// text, so a larger value stays text where possible.
 pub const MAX_TREE_BYTES: usize = 64 << 10;
 const WELL_FORMED: &str = "the text of a Json is well formed";
 
-/// An immutable value as compact text: cheap to clone, and parsed only as far as it is read.
+/// An immutable JSON value held as compact text. It is cheap to clone, and parsed only as far as it
+/// is read.
 ///
 /// It is written as itself in JSON, and as a string in Avro.
 #[derive(Clone)]
@@ -35,28 +38,30 @@ struct Shared {
     members: OnceLock<Box<Members>>,
 }
 
-/// The top level of a value.
+/// The top level of an object or a list, with its members still unparsed.
 enum Members {
     Fields(IndexMap<String, Json>),
     Items(Vec<Json>),
 }
 
 impl Json {
+    /// Returns JSON's `null`.
     pub fn null() -> Self {
         static NULL: LazyLock<Json> = LazyLock::new(|| Value::Null.into());
         NULL.clone()
     }
 
-    /// Any of Belay's own types as a value.
+    /// Serialises one of Belay's own types, which cannot fail.
     pub fn of(value: &impl Serialize) -> Self {
         Self::try_of(value).expect("Belay's types have only string keys")
     }
 
+    /// Serialises a value that JSON may be unable to hold.
     pub fn try_of(value: &impl Serialize) -> serde_json::Result<Self> {
         serde_json::value::to_raw_value(value).map(Self::from_compact)
     }
 
-    /// Reads JSON that comes from outside, and refuses a number that reading would change.
+    /// Parses JSON that comes from outside, and refuses a number that parsing would round.
     pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
         let parsed = serde_json::from_slice(bytes)?;
         check_numbers(bytes).map_err(serde_json::Error::custom)?;
@@ -67,11 +72,12 @@ impl Json {
         Self(Arc::new(Shared { text, tree: OnceLock::new(), members: OnceLock::new() }))
     }
 
-    /// The whole value as a tree. Where it may be large, prefer [`Self::field`] and the like.
+    /// Returns the whole value as a tree. If it may be large, prefer [`Self::field`] and the like.
     pub fn value(&self) -> &Value {
         self.0.tree.get_or_init(|| serde_json::from_str(self.text()).expect(WELL_FORMED))
     }
 
+    /// Returns the compact text, without parsing it.
     pub fn text(&self) -> &str {
         self.0.text.get()
     }
@@ -88,6 +94,7 @@ impl Json {
         self.text().starts_with('[')
     }
 
+    /// Returns an object's fields in order, or `None` for any other value.
     pub fn fields(&self) -> Option<&IndexMap<String, Json>> {
         match self.is_object().then(|| self.members())? {
             Members::Fields(fields) => Some(fields),
@@ -95,10 +102,12 @@ impl Json {
         }
     }
 
+    /// Returns one field of an object.
     pub fn field(&self, name: &str) -> Option<&Json> {
         self.fields()?.get(name)
     }
 
+    /// Returns a list's items, or `None` for any other value.
     pub fn items(&self) -> Option<&[Json]> {
         match self.is_list().then(|| self.members())? {
             Members::Items(items) => Some(items),
@@ -106,7 +115,7 @@ impl Json {
         }
     }
 
-    /// The length of a list, found without room for its items.
+    /// Returns the length of a list, without allocating its items.
     pub fn count_items(&self) -> Option<usize> {
         serde_json::from_str::<Vec<IgnoredAny>>(self.text()).ok().map(|items| items.len())
     }
@@ -125,13 +134,13 @@ impl Json {
         })
     }
 
-    /// A hash of the content, whatever the order of its keys, and with 1.0 equal to 1.
+    /// Hashes the content, ignoring the order of keys and treating 1.0 as equal to 1.
     pub fn digest(&self) -> String {
         let mut source = serde_json::Deserializer::from_str(self.text());
         digest(&[&compact::write(&mut source, Form::Canonical).expect(WELL_FORMED)])
     }
 
-    /// Says which limit the value is past, if any.
+    /// Checks the value against a size limit and against [`MAX_DEPTH`].
     pub fn within(&self, max_bytes: usize) -> Result<(), String> {
         let bytes = self.text().len();
         if bytes > max_bytes {
@@ -146,21 +155,24 @@ impl Json {
         Ok(())
     }
 
+    /// Whether lists and objects nest more than `levels` deep.
     pub fn is_deeper_than(&self, levels: usize) -> bool {
         scan::is_deeper_than(self.text(), levels)
     }
 }
 
-/// The number as an integer, if it is whole and a double holds it exactly.
+/// Returns the number as an integer, if it is whole and a double holds it exactly.
 pub fn whole(number: &Number) -> Option<i64> {
     number.as_i64().or_else(|| whole_double(number.as_f64()?))
 }
 
+/// Returns a double as an integer, if it is whole and small enough to be exact.
 pub fn whole_double(real: f64) -> Option<i64> {
     (real.fract() == 0.0 && real.abs() <= (1_u64 << 53) as f64).then_some(real as i64)
 }
 
-/// 96 bits of hash in hex. Lengths are hashed too, so moving a boundary changes the result.
+/// Hashes texts to 96 bits in hexadecimal. Their lengths are hashed too, so moving a boundary
+/// changes the result.
 pub fn digest(parts: &[&str]) -> String {
     let mut hasher = blake3::Hasher::new();
     for part in parts {

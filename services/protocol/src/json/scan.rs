@@ -1,10 +1,10 @@
-//! What the text of a value shows without being parsed: its depth, and how its numbers are written.
+//! Checks the depth and the numbers of JSON text without parsing it.
 
 use belay_numbers::{TOO_LONG, rounded_number};
 
 use crate::text::shorten;
 
-/// A number that would be another one after it was read.
+/// A number that parsing would round to a different number.
 #[derive(Debug, thiserror::Error)]
 #[error("the number {0} {TOO_LONG}; put it in quotes, as text")]
 pub struct LongNumber(String);
@@ -29,7 +29,7 @@ pub(super) fn is_deeper_than(json: &str, levels: usize) -> bool {
     })
 }
 
-/// The stretches of JSON text between its strings.
+/// Returns the stretches of JSON text between its strings.
 fn outside_strings(json: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_escaped = |at: usize| {
         let backslashes = json[..at].iter().rev().take_while(|byte| **byte == b'\\');

@@ -1,6 +1,6 @@
 //! Measures JSON text without parsing it, since a parsed value can take many times its size.
 
-/// How long the text would be in compact form: without spaces between its tokens, and without
+/// Measures how long JSON text would be in compact form, without spaces between its tokens or
 /// needless escapes. The text may come in pieces, and need not be valid.
 #[derive(Default)]
 pub struct JsonSize {
@@ -14,7 +14,7 @@ enum State {
     BetweenStrings,
     InString,
     AfterBackslash,
-    /// Inside `\uXXXX`, with the digits that have been read and their value.
+    /// The scan is inside `\uXXXX`, with this many digits read and this value so far.
     InUnicodeEscape(u8, u32),
 }
 

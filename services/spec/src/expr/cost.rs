@@ -1,8 +1,9 @@
 //! Bounds the work of one expression, which would otherwise hold up every run of its partition.
 //!
-//! The interpreter has no meter, so the syntax tree is rewritten to pay as it goes: for each value
-//! that it reads, for each turn of a loop, and beforehand for the few functions that can make much
-//! out of little. The count depends only on the data, so deciding again gives the same result.
+//! The interpreter has no meter, so the syntax tree is rewritten to charge for each value that it
+//! reads, for each iteration of a loop, and in advance for the few functions that can make a large
+//! result from a small input. The count depends only on the data, so deciding again gives the same
+//! result.
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -18,7 +19,8 @@ use super::VARIABLES;
 use super::dialect::{NO_CLASH, call, node, resolve};
 use super::values::{Bound, to_json};
 
-/// A unit is one value, or this many bytes of text.
+/// The most work that one expression may do. A unit is one value, or `BYTES_PER_UNIT` bytes of
+/// text.
 const MAX_UNITS: u64 = 5_000_000;
 const BYTES_PER_UNIT: u64 = 16;
 
@@ -28,18 +30,18 @@ const SIZE: &str = "@size";
 const METHOD: &str = "@method";
 const COSTLY_METHODS: [&str; 7] =
     ["distinct", "indexOf", "join", "lastIndexOf", "matches", "replace", "split"];
-/// These are paid for by what they give.
+/// The functions that are charged by the size of their result.
 const GROWING_FUNCTIONS: [&str; 5] = ["format", "lists.range", "quote", "range", "strings.quote"];
-/// Compiling a pattern, and again each repetition that it counts out.
+/// The cost of compiling a regular expression, which is charged again for each counted repetition.
 const PATTERN_UNITS: u64 = 100;
-/// For work that only compares or counts bytes.
+/// The rate for work that only compares or counts bytes.
 const SCANNED_BYTES_PER_UNIT: u64 = 1024;
 
 thread_local! {
     static SPENT: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Ends an evaluation by unwinding. An error would not: `||` and `all` swallow those and go on.
+/// Ends an evaluation by unwinding. An error would not end it, since `||` and `all` swallow errors.
 struct TooCostly;
 
 pub(super) fn bounded<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
@@ -48,14 +50,14 @@ pub(super) fn bounded<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result
         true => {
             Err(format!("it works through more than {MAX_UNITS} values; move that into an agent"))
         }
-        // A fault in the interpreter must cost one run, not the process.
+        // A bug in the interpreter must fail one run, not the process.
         false => Err("the CEL interpreter could not evaluate it".to_owned()),
     })
 }
 
 type Passed<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-/// Overloads borrow their arguments, so paying for a value does not copy it.
+/// Registers the charges as overloads, which borrow their arguments and so do not copy a value.
 pub(super) fn add_overloads(env: &mut Env) {
     env.add_overload(READ, READ, vec![DYN_TYPE], charge_for_reading).expect(NO_CLASH);
     env.add_overload(ITERATIONS, ITERATIONS, vec![DYN_TYPE, INT_TYPE], charge_for_iterations)
@@ -76,7 +78,7 @@ fn charge_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 
     Ok(arguments.swap_remove(0))
 }
 
-/// Takes the range of a loop, and the units that each turn costs.
+/// Charges for a loop. The arguments are its range, and the units that each iteration costs.
 fn charge_for_iterations<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
     let iterations = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
     let units_each = arguments[1].downcast_ref::<CelInt>().map_or(0, |units| *units.inner());
@@ -115,7 +117,8 @@ fn weight(value: &dyn Val) -> u64 {
     1 + inside
 }
 
-/// Takes the method's name, its target and its arguments.
+/// Charges in advance for a costly method. `operands` are its target and its arguments, and `bound`
+/// holds the same values in the interpreter's form.
 fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
     let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
@@ -150,7 +153,7 @@ fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
     resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(bound))
 }
 
-/// The sum of the counts in a pattern's braces.
+/// Adds up the repetition counts in a pattern's braces.
 fn repetitions(pattern: &str) -> u64 {
     let counts = pattern.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
     counts
@@ -166,8 +169,9 @@ pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
     tree
 }
 
-/// Returns what the tree costs whatever the data. Only what `is_used` whole is paid for as read:
-/// taking a field, an item or the size of a value does not touch the rest of it.
+/// Inserts the charges, and returns what the tree costs regardless of the data. A value is charged
+/// as read only if it `is_used` whole, since taking a field, an item or its size does not touch the
+/// rest.
 fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64 {
     let mut units = 1;
     let mut is_read = false;

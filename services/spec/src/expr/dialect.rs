@@ -1,4 +1,4 @@
-//! Where Belay's CEL departs from the standard, done by rewriting the syntax tree.
+//! Belay's departures from standard CEL, which are made by rewriting the syntax tree.
 //!
 //! - Arithmetic mixes ints and doubles, because JSON does not tell 85 from 85.0; see [`numbers`].
 //! - There are functions for money and for dates; see [`times`].
@@ -16,9 +16,10 @@ use cel::{Context, Env, ExecutionError, IdedExpr, Value, extensions};
 use super::values::Bound;
 use super::{cost, numbers, times};
 
-/// Evaluation recurses once for each level, on threads with 2 MB of stack.
+/// The deepest expression allowed. Evaluation recurses once per level, on threads with 2 MB of
+/// stack.
 const MAX_NESTING: u16 = 48;
-/// The math extension has these for doubles alone.
+/// The functions that the math extension defines only for doubles.
 const ROUNDING: [&str; 4] = ["ceil", "floor", "round", "trunc"];
 pub(super) const NO_CLASH: &str = "no CEL name starts with @";
 const SORTED: &str = "@sorted";
@@ -33,7 +34,7 @@ const ARITHMETIC: [(&str, &str, Operator); 5] = [
     (operators::DIVIDE, "@divide", numbers::divide),
     (operators::MODULO, "@remainder", numbers::remainder),
 ];
-/// Belay's own, and those of CEL that it replaces. Each may also be written as a method.
+/// Belay's own functions, and those of CEL that it replaces. Each may also be written as a method.
 const FUNCTIONS: [&str; 6] = ["date", "div", "duration", "round", "sum", "timestamp"];
 const PARTS_OF_A_TIME: [&str; 8] = [
     "getDate",
@@ -91,7 +92,7 @@ fn sorted_keys<'b, 'v>(mut range: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>,
 }
 
 pub(super) fn parse(source: &str) -> Result<IdedExpr, String> {
-    // The generated parser is deeply recursive, and this must hold on any caller's thread.
+    // The generated parser recurses deeply, so it gets its own stack whatever the caller's thread.
     let parsed = std::thread::scope(|threads| {
         let parser = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(threads, || {
             let parsed = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source);
@@ -119,7 +120,8 @@ pub(super) fn resolve<'a>(
     })
 }
 
-/// The interpreter keeps no list of its functions, so this calls one and reads the complaint.
+/// Whether a function exists. The interpreter keeps no list, so this calls it and inspects the
+/// error.
 pub fn knows_function(name: &str) -> bool {
     if FUNCTIONS.contains(&name) {
         return true;
@@ -182,7 +184,8 @@ fn redirect(invoked: &mut CallExpr) {
         .target
         .as_ref()
         .is_some_and(|it| matches!(&it.expr, Expr::Ident(it) if it == "math"));
-    // Macros build lists with `+`, which the interpreter does without copying.
+    // Macros build lists with `+`, which is left to the interpreter since that does it without
+    // copying.
     let builds_list = invoked.args.iter().any(|arg| matches!(arg.expr, Expr::List(_)));
     let own = match ARITHMETIC.iter().find(|(operator, ..)| *operator == name) {
         Some((_, own, _)) if !builds_list => (*own).to_owned(),

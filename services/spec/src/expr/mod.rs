@@ -21,20 +21,23 @@ pub use template::{Template, pointer_token};
 
 const MAX_SOURCE_BYTES: usize = 4096;
 
+/// A compiled CEL expression.
 #[derive(Debug)]
 pub struct Expression {
     source: String,
-    /// As written, for the checker.
+    /// The syntax tree as it was written, which the checker reads.
     syntax: IdedExpr,
-    /// As evaluated; see [`dialect`].
+    /// The rewritten tree that is evaluated; see [`dialect`].
     program: IdedExpr,
     /// Each use of a variable, as its name and then the fixed fields that are taken from it.
     reads: BTreeSet<Vec<String>>,
-    /// Set for a plain `a.b.c`, which is read straight from the JSON and so keeps its key order.
+    /// The names in a plain `a.b.c`, which is read straight from the JSON and so keeps its key
+    /// order.
     path: Option<Vec<String>>,
 }
 
 impl Expression {
+    /// Parses an expression, and prepares it for evaluation.
     pub fn compile(source: &str) -> Result<Self, String> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!("the expression is longer than {MAX_SOURCE_BYTES} bytes"));
@@ -49,34 +52,38 @@ impl Expression {
         Ok(Self { source: source.to_owned(), syntax, program, reads, path })
     }
 
+    /// Returns the expression's text.
     pub fn source(&self) -> &str {
         &self.source
     }
 
+    /// Returns the syntax tree as it was written.
     pub fn syntax(&self) -> &IdedExpr {
         &self.syntax
     }
 
-    /// Each variable that is used, with the field taken from it there, if that is a fixed one.
+    /// Lists each variable that is used, with the field taken from it if that is a fixed one.
     pub fn reads(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         self.reads.iter().map(|path| (path[0].as_str(), path.get(1).map(String::as_str)))
     }
 
+    /// Whether the expression reads `now`.
     pub fn reads_the_clock(&self) -> bool {
         self.reads.iter().any(|path| path[0] == NOW)
     }
 
-    /// The data that its value can be made from, each with the key that it is under.
+    /// Returns the data that the expression's value can derive from, each with the key that it is
+    /// under.
     pub fn sources(&self, scope: &Scope) -> Vec<(&str, Json)> {
         self.reads.iter().flat_map(|path| scope.reached_by(path)).collect()
     }
 
-    /// Its names, if it is a plain `a.b.c`.
+    /// Returns the names in the expression, if it is a plain `a.b.c`.
     pub fn path(&self) -> Option<&[String]> {
         self.path.as_deref()
     }
 
-    /// A value that is only passed on is shared and not copied.
+    /// Evaluates the expression. A value that is only passed on is shared rather than copied.
     pub fn evaluate(&self, scope: &Scope) -> Result<Json, String> {
         if let Some(value) = self.path.as_ref().and_then(|path| scope.follow(path)) {
             return Ok(value.clone());
@@ -88,6 +95,7 @@ impl Expression {
         .map_err(|cause| format!("`{}` failed: {cause}", self.source))
     }
 
+    /// Evaluates the expression as a condition, which must give true or false.
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         let value = self.evaluate(scope)?;
         let truth = value.text().parse();
@@ -107,7 +115,8 @@ fn plain_path(node: &IdedExpr) -> Option<Vec<String>> {
     }
 }
 
-/// The operands of any node but a comprehension, which binds names and so needs its own care.
+/// Lists the operands of a node. A comprehension has none here, since it binds names and so needs
+/// separate handling.
 pub fn operands(node: &IdedExpr) -> Vec<&IdedExpr> {
     match &node.expr {
         Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),

@@ -1,4 +1,4 @@
-//! Arithmetic as people do it with money: in decimal, and with no fraction dropped.
+//! Arithmetic that suits money, since it is decimal and drops no fraction.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use cel::{ExecutionError, Value};
 
 use super::cost::charge_units;
 
-/// A double holds any decimal of this many digits as it was written.
+/// A double holds any decimal of up to this many digits exactly as it was written.
 const EXACT_DIGITS: u64 = 15;
 const MAX_PLACES: i64 = 300;
-/// Of the limit on an expression's work.
+/// What one decimal division counts against the limit on an expression's work.
 const DIVISION_UNITS: u64 = 50;
 
 type Outcome = Result<Value, ExecutionError>;
@@ -51,7 +51,7 @@ pub(super) fn remainder(a: Value, b: Value) -> Outcome {
     }
 }
 
-/// `div(a, b)`: how many whole times `b` goes into `a`.
+/// Implements `div(a, b)`, which is how many whole times `b` goes into `a`.
 pub(super) fn divide_whole(a: Value, b: Value) -> Outcome {
     if let (Some(a), Some(b)) = (integer(&a), integer(&b).filter(|b| *b != 0)) {
         return from_integer(a / b);
@@ -61,7 +61,7 @@ pub(super) fn divide_whole(a: Value, b: Value) -> Outcome {
     from_integer(quotient.to_i128().unwrap_or(i128::MAX))
 }
 
-/// `round(number, places)`: a half goes away from zero, by the digits that the number shows.
+/// Implements `round(number, places)`. A half rounds away from zero, going by the decimal digits.
 pub(super) fn round(number: Value, places: Value) -> Outcome {
     let refusal = |cause| ExecutionError::function_error("round", cause);
     let places = match places {
@@ -119,7 +119,8 @@ fn calculate(a: Value, b: Value, in_decimal: InDecimal, in_cel: InCel) -> Outcom
     }
 }
 
-/// A longer double, such as a third, is an approximation already, and is best left binary.
+/// Calculates in decimal if both numbers are short. A longer double, such as a third, is already an
+/// approximation, and is best left binary.
 fn with_fraction(a: Value, b: Value, in_decimal: InDecimal, in_cel: InCel) -> Outcome {
     let as_written = |value: &Value| {
         decimal(value).filter(|it| it.digits() <= EXACT_DIGITS || integer(value).is_some())
@@ -161,7 +162,8 @@ fn double(value: &Value) -> Option<f64> {
     }
 }
 
-/// A double counts as the shortest decimal that reads back as it, which is how it was written.
+/// Converts a number. A double becomes the shortest decimal that parses back to it, which is how it
+/// was written.
 fn decimal(value: &Value) -> Option<BigDecimal> {
     match value {
         Value::Float(real) => format!("{real:e}").parse().ok(),
@@ -174,7 +176,7 @@ fn from_integer(whole: i128) -> Outcome {
     fitting.map_err(|_| ExecutionError::function_error("arithmetic", "the result is too large"))
 }
 
-/// Goes by way of text, since only parsing is sure to find the nearest double.
+/// Converts through text, since only parsing is sure to find the nearest double.
 fn from_decimal(exact: &BigDecimal) -> Value {
     let (digits, scale) = exact.as_bigint_and_scale();
     Value::Float(format!("{digits}e{}", -scale).parse().unwrap_or(f64::NAN))

@@ -9,11 +9,13 @@ use chrono::DateTime;
 
 use super::values::{Bound, map, to_cel};
 
+/// The name of the variable that holds the current time.
 pub const NOW: &str = "now";
+/// The names of all the variables.
 pub const VARIABLES: [&str; 10] =
     ["input", "result", "steps", "error", "errors", "stale", "visits", "run", "item", NOW];
 
-/// All that one expression can read.
+/// Everything that one expression can read.
 pub struct Scope<'a> {
     pub run_id: String,
     pub variables: Variables<'a>,
@@ -36,7 +38,7 @@ pub struct Variables<'a> {
 }
 
 impl Scope<'_> {
-    /// The variables that are JSON already.
+    /// Returns a variable that is already held as JSON.
     fn document(&self, variable: &str) -> Option<&Json> {
         static NO_RESULT: LazyLock<Json> = LazyLock::new(Json::null);
         match variable {
@@ -47,7 +49,7 @@ impl Scope<'_> {
         }
     }
 
-    /// The value at a plain path such as `steps.quote.price`, if the run holds one there.
+    /// Returns the value at a plain path such as `steps.quote.price`, if the run holds one there.
     pub(super) fn follow(&self, path: &[String]) -> Option<&Json> {
         let (start, fields) = match path {
             [steps, state, fields @ ..] if steps == "steps" => {
@@ -59,7 +61,8 @@ impl Scope<'_> {
         fields.iter().try_fold(start, |value, field| value.field(field))
     }
 
-    /// All the users' data that reading this path can reach, each with the key that it is under.
+    /// Returns all the users' data that reading this path can reach, each with the key that it is
+    /// under.
     pub fn reached_by<'p>(&self, path: &'p [String]) -> Vec<(&'p str, Json)> {
         let (start, fields) = match path {
             [name] if name == "steps" => return vec![("", Json::of(&self.variables.steps))],
@@ -80,7 +83,8 @@ impl Scope<'_> {
         reached.map(|(key, value)| (key, value.clone())).into_iter().collect()
     }
 
-    /// Converts only what is read, so that a large result costs nothing where it is not used.
+    /// Converts the variables to CEL values. Only what is read is converted, so that a large result
+    /// costs nothing where it is not used.
     pub(super) fn bind<'r>(
         &self,
         reads: impl Iterator<Item = (&'r str, Option<&'r str>)>,

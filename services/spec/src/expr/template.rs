@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::{Expression, Scope, Variables};
 
+/// A compiled JSON value with expressions in its strings.
 #[derive(Debug)]
 pub enum Template {
     Literal(Value),
-    /// A string that is exactly `${…}`, and keeps the value's type.
+    /// A string that is exactly `${…}`, whose value keeps its type.
     Whole(Box<Expression>),
     Text(Vec<Piece>),
     List(Vec<Template>),
@@ -19,18 +20,19 @@ pub enum Template {
     Broken,
 }
 
+/// A stretch of a string that mixes text and expressions.
 #[derive(Debug)]
 pub enum Piece {
     Text(String),
     Value(Box<Expression>),
 }
 
-/// A key as it is written in a JSON pointer.
+/// Escapes a key for use in a JSON pointer.
 pub fn pointer_token(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }
 
-/// One string as it would be filled in for a run `w:1` that has only its input, as 1970 begins.
+/// Fills in one string for a placeholder run `w:1` that has only its input, at the Unix epoch.
 pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
     let variables = Variables {
         state: "",
@@ -47,7 +49,7 @@ pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
 }
 
 impl Template {
-    /// Reports each fault with its JSON pointer.
+    /// Compiles a value, and passes each error to `report` with its JSON pointer under `at`.
     pub fn compile(source: &Value, at: &str, report: &mut impl FnMut(&str, String)) -> Self {
         match source {
             Value::String(text) => Self::from_text(text).unwrap_or_else(|cause| {
@@ -92,9 +94,10 @@ impl Template {
         })
     }
 
+    /// Fills in the template.
     pub fn json(&self, scope: &Scope) -> Result<Json, String> {
         let value = self.fill(scope)?;
-        // A little past the limit is for the caller to report. Far past it, nothing could read it.
+        // The caller reports a value a little past the limit. Far past it, nothing could parse it.
         if !matches!(self, Self::Whole(whole) if whole.path().is_some())
             && value.is_deeper_than(MAX_DEPTH + MAX_DEPTH / 2)
         {
@@ -103,7 +106,7 @@ impl Template {
         Ok(value)
     }
 
-    /// As a tree, for a value that is small.
+    /// Fills in the template as a tree, which suits only a small value.
     pub fn render(&self, scope: &Scope) -> Result<Value, String> {
         Ok(self.json(scope)?.value().clone())
     }
@@ -131,6 +134,7 @@ impl Template {
         })
     }
 
+    /// Whether any of the template's expressions reads `now`.
     pub fn reads_the_clock(&self) -> bool {
         match self {
             Self::Literal(_) | Self::Broken => false,
@@ -141,7 +145,8 @@ impl Template {
         }
     }
 
-    /// The parts that fill what a `sensitive` pointer marks, each with the rest of the pointer.
+    /// Returns the parts that fill what a `sensitive` pointer marks, each with the rest of the
+    /// pointer.
     pub fn parts_at<'p>(&self, pointer: &'p str) -> Vec<(&Self, &'p str)> {
         let inner = pointer.strip_prefix('/').unwrap_or("*");
         let (token, rest) = inner.split_at(inner.find('/').unwrap_or(inner.len()));
@@ -154,7 +159,7 @@ impl Template {
         chosen.flat_map(|(_, member)| member.parts_at(rest)).collect()
     }
 
-    /// Every expression in the template, with its JSON pointer.
+    /// Lists every expression in the template, with its JSON pointer.
     pub fn expressions(&self, at: &str) -> Vec<(String, &Expression)> {
         match self {
             Self::Literal(_) | Self::Broken => vec![],
@@ -187,7 +192,7 @@ fn as_text(value: &Json) -> String {
     }
 }
 
-/// Braces of map literals, and those inside strings, do not close the expression.
+/// Finds the brace that closes an expression, skipping those of map literals and inside strings.
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     let mut quote = None;

@@ -15,19 +15,22 @@ const NANOSECONDS: [(&str, f64); 7] =
 
 type Outcome = Result<Value, ExecutionError>;
 
-/// `timestamp(time)` and `timestamp(time, zone)`. The zone is for a text that has no offset.
+/// Implements `timestamp(time)` and `timestamp(time, zone)`. The zone applies to text with no
+/// offset.
 pub(super) fn timestamp(Arguments(arguments): Arguments) -> Outcome {
     let (time, _) = time_and_zone(&arguments).map_err(|it| refusal("timestamp", it))?;
     Ok(Value::Timestamp(time))
 }
 
-/// `date(time)` and `date(time, zone)`: the day as `2027-05-03`, in UTC unless a zone is named.
+/// Implements `date(time)` and `date(time, zone)`, which give the day as `2027-05-03`, in UTC
+/// unless a zone is named.
 pub(super) fn date(Arguments(arguments): Arguments) -> Outcome {
     let (time, zone) = time_and_zone(&arguments).map_err(|it| refusal("date", it))?;
     Ok(Value::String(Arc::new(time.with_timezone(&zone).date_naive().to_string())))
 }
 
-/// Standard CEL reads the hours and the other parts of a time in UTC, whatever its offset.
+/// Converts a time to UTC, in which standard CEL reads its hours and other parts whatever its
+/// offset.
 pub(super) fn in_utc(value: Value) -> Outcome {
     Ok(match value {
         Value::Timestamp(time) => Value::Timestamp(time.to_utc().fixed_offset()),
@@ -35,7 +38,7 @@ pub(super) fn in_utc(value: Value) -> Outcome {
     })
 }
 
-/// The interpreter's own has no days, and stops without a word at a unit that it does not know.
+/// Implements `duration`. The interpreter's own has no days, and silently stops at an unknown unit.
 pub(super) fn duration(value: Value) -> Outcome {
     let span = match &value {
         Value::Duration(span) => Some(*span),
@@ -78,7 +81,7 @@ fn time_and_zone(arguments: &[Value]) -> Result<(DateTime<FixedOffset>, Tz), Str
     let time = match time {
         Value::Timestamp(time) => *time,
         Value::String(text) => read_time(text.trim(), zone)?,
-        // CEL's times end with the year 9999, which also catches milliseconds given for seconds.
+        // CEL's times end with the year 9999, which also catches milliseconds given as seconds.
         Value::Int(seconds @ -62_135_596_800..=253_402_300_799) => {
             DateTime::from_timestamp(*seconds, 0).unwrap_or_default().fixed_offset()
         }

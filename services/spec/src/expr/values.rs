@@ -17,7 +17,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 /// A value as the interpreter holds it.
 pub(super) type Bound = Box<dyn Val>;
 
-/// Reads the text, so that a large value is never a tree of JSON as well.
+/// Converts straight from the text, so that a large value is never also held as a JSON tree.
 pub(super) fn to_cel(json: &Json) -> Bound {
     serde_json::from_str::<Read>(json.text()).expect("any JSON is a CEL value").0
 }

@@ -1,4 +1,4 @@
-//! `workflows/*.test.yaml`
+//! The format of `workflows/*.test.yaml`.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ use crate::units::Duration;
 #[serde(deny_unknown_fields)]
 pub struct Cases {
     pub workflow: String,
-    /// Answers for every case. A case's own list for an agent replaces the one here.
+    /// The agents' answers for every case. A case's own list for an agent replaces the one here.
     #[serde(default)]
     pub mocks: Mocks,
     pub cases: Vec<Case>,
@@ -29,17 +29,17 @@ pub struct Case {
     pub input: Value,
     #[serde(default)]
     pub mocks: Mocks,
-    /// What happens next, each time that the run is at rest.
+    /// The interventions to make in turn, each once the run is at rest.
     #[serde(default)]
     pub then: Vec<Intervention>,
     pub expect: Expectation,
 }
 
-/// Either `output` or `error`.
+/// One answer of an agent. Give either `output` or `error`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mock {
-    /// Checked against the contract.
+    /// The agent's output, which is checked against its contract.
     #[serde(default, deserialize_with = "even_null")]
     pub output: Option<Value>,
     /// One of the contract's codes or names, or Belay's own for a timeout or a crash.
@@ -48,7 +48,7 @@ pub struct Mock {
     pub after: Option<Duration>,
 }
 
-/// Exactly one of `resolve`, `signal`, `amend`, `cancel` and `advance`.
+/// An intervention. Give exactly one of `resolve`, `signal`, `amend`, `cancel` and `advance`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Intervention {
@@ -59,7 +59,7 @@ pub struct Intervention {
     /// The signal's value, or the output for `resolve: output`.
     #[serde(default, deserialize_with = "even_null")]
     pub value: Option<Value>,
-    /// A JSON merge patch.
+    /// A JSON merge patch to apply to the run's input.
     pub amend: Option<Value>,
     #[serde(default)]
     pub cancel: bool,
@@ -77,15 +77,15 @@ pub enum Resolution {
     Reject,
 }
 
-/// An object need give only the fields that matter. A list is compared whole.
+/// The expected outcome. An object needs only the fields that matter; a list is compared whole.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expectation {
-    /// succeeded, failed, cancelled, waiting or rejected.
+    /// The run's status: succeeded, failed, cancelled, waiting or rejected.
     pub status: String,
     #[serde(default, deserialize_with = "even_null")]
     pub output: Option<Value>,
-    /// Such as {code: 102}.
+    /// The run's error, such as {code: 102}.
     pub error: Option<Value>,
     /// The open requests, such as [{kind: approval}].
     pub waiting: Option<Vec<Value>>,
@@ -93,7 +93,7 @@ pub struct Expectation {
     pub path: Option<Vec<String>>,
     /// Every attempt, in order: an agent's name, or {agent, input}.
     pub calls: Option<Vec<Value>>,
-    /// On the virtual clock.
+    /// How long the run takes on the virtual clock.
     pub elapsed: Option<Duration>,
 }
 

@@ -1,4 +1,4 @@
-//! `contracts/*.yaml`
+//! The format of `contracts/*.yaml`.
 
 use std::num::NonZeroU16;
 
@@ -30,10 +30,10 @@ pub struct Contract {
     pub run: Option<Runner>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
-    /// Counted from when the agent receives the call.
+    /// The time limit of each call, counted from when the agent receives it.
     #[serde(default = "thirty_seconds")]
     pub timeout: Duration,
-    /// Further attempts after a transient error.
+    /// How many further attempts are made after a transient error.
     #[serde(default = "two_retries")]
     pub max_retries: u32,
     #[serde(default)]
@@ -80,18 +80,18 @@ fn two_retries() -> u32 {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ErrorCode {
-    /// Below 900.
+    /// The error's number, which must be below 900.
     pub code: i64,
     pub name: String,
     /// Whether another attempt may succeed.
     #[serde(default)]
     pub transient: bool,
     pub description: Option<String>,
-    /// Shown to the person who gets the error.
+    /// Advice that is shown to the person who gets the error.
     pub suggested_action: Option<String>,
 }
 
-/// Exactly one of `command`, `builtin`, `http`, `llm` and `mcp`.
+/// How an agent runs. Give exactly one of `command`, `builtin`, `http`, `llm` and `mcp`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Runner {
@@ -105,13 +105,13 @@ pub struct Runner {
     pub llm: Option<LlmRunner>,
     /// One tool of an MCP server.
     pub mcp: Option<McpRunner>,
-    /// Variables to pass on, beside PATH, HOME, LANG and TMPDIR.
+    /// The environment variables to pass on, besides PATH, HOME, LANG and TMPDIR.
     #[serde(default)]
     pub env: Vec<String>,
-    /// Warm processes.
+    /// How many warm processes a worker keeps for the agent.
     #[serde(default = "two_processes")]
     pub pool: NonZeroU16,
-    /// Calls in flight in each process.
+    /// How many calls each process handles at once.
     #[serde(default = "one_call")]
     pub concurrency: NonZeroU16,
 }
@@ -127,9 +127,9 @@ fn one_call() -> NonZeroU16 {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpRunner {
-    /// Gets the input as a JSON body, and the key as the Idempotency-Key header.
+    /// The URL that gets the input as a JSON body, and the key as the Idempotency-Key header.
     pub url: String,
-    /// POST by default.
+    /// The HTTP method, which is POST by default.
     pub method: Option<HttpMethod>,
     #[serde(default)]
     pub headers: IndexMap<String, String>,
@@ -152,14 +152,14 @@ pub struct LlmRunner {
     /// One of the [models] in belay.toml.
     #[serde(default = "default_model")]
     pub model: String,
-    /// The input follows it as JSON, unless it has ${input.…} expressions of its own.
+    /// The prompt. The input follows it as JSON, unless it has ${input.…} expressions of its own.
     pub prompt: String,
-    /// The project may lack the model. Each call then fails at once with NO_MODEL.
+    /// Whether the project may lack the model. Each call then fails at once with NO_MODEL.
     #[serde(default)]
     pub optional: bool,
 }
 
-/// Either `command` or `url`.
+/// A tool of an MCP server. Give either `command` or `url`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpRunner {
@@ -169,20 +169,20 @@ pub struct McpRunner {
     pub url: Option<String>,
     /// Headers for `url`: each names the environment variable that holds its value.
     pub headers_env: IndexMap<String, String>,
-    /// As the server names it. The contract's name by default.
+    /// The tool's name on the server, which is the contract's name by default.
     pub tool: Option<String>,
 }
 
-/// Limits on each process, with all that it starts.
+/// Limits on each of the agent's processes, together with the processes that it starts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resources {
     pub memory: Option<Size>,
-    /// Cores, such as 0.5.
+    /// How many cores a process may use, such as 0.5.
     pub cpu: Option<f64>,
 }
 
-/// `exponential` (200ms, doubling, jittered), or a fixed duration.
+/// The pause before a retry: `exponential` (200ms, doubling, jittered), or a fixed duration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value", into = "String")]
 #[schemars(with = "String")]
@@ -216,7 +216,7 @@ impl From<Backoff> for String {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CircuitBreaker {
-    /// Transient failures in a row that open the circuit.
+    /// How many transient failures in a row open the circuit.
     pub failures: NonZeroU16,
     /// How long until one call is let through again.
     pub cooldown: Duration,
@@ -232,12 +232,12 @@ impl Default for CircuitBreaker {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SideEffect {
-    /// Safe to run again.
+    /// The call is safe to make again.
     #[default]
     Repeatable,
-    /// Undone by `compensate` if the run fails or is cancelled.
+    /// The call is undone by `compensate` if the run fails or is cancelled.
     Reversible,
-    /// Never started again on a guess.
+    /// The call is never made again while its outcome is unknown.
     Irreversible,
 }
 

@@ -22,19 +22,20 @@ pub use contract::*;
 pub use model::*;
 pub use workflow::*;
 
-/// All that a run is pinned to: its workflow, and the workflows and contracts that it can reach.
+/// Everything that a run is pinned to: its workflow, and the workflows and contracts that it can
+/// reach.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definition {
     pub root: String,
     pub workflows: BTreeMap<String, Workflow>,
     pub contracts: BTreeMap<String, Contract>,
-    /// Those of the `llm` contracts when the run started. Calls use today's.
+    /// The prompts of the `llm` contracts when the run started. Calls use the current ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompts: BTreeMap<String, LlmRunner>,
     /// The contracts that call an MCP server, which applies the defaults of their input itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mcp_tools: BTreeSet<String>,
-    /// By contract, the built-in git tool that it wraps under another name.
+    /// For each contract that wraps a built-in git tool under another name, the name of that tool.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_wrappers: BTreeMap<String, String>,
 }

@@ -1,4 +1,4 @@
-//! `workflows/*.yaml`
+//! The format of `workflows/*.yaml`.
 
 use std::num::NonZeroU32;
 
@@ -23,7 +23,7 @@ pub struct Workflow {
     /// The columns of `belay run --csv`, each `PATH` or `HEADING=PATH`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub csv_columns: Vec<String>,
-    /// States that a run may enter before it waits for a person. 10,000 by default.
+    /// How many states a run may enter before it waits for a person. The default is 10,000.
     #[serde(skip_serializing_if = "is_default")]
     pub max_steps: Option<NonZeroU32>,
     /// JSON pointers into the input, the output and signals, to values that only agents may see.
@@ -41,10 +41,10 @@ pub struct State {
     pub description: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub on_enter: Option<Action>,
-    /// The first that holds is taken.
+    /// The ways out of the state. The first whose condition holds is taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub transitions: Vec<Transition>,
-    /// The first that matches is taken. With none, the run waits for a person.
+    /// The error handlers. The first that matches is taken; with none, the run waits for a person.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_error: Vec<Handler>,
     #[serde(skip_serializing_if = "is_default")]
@@ -58,7 +58,7 @@ pub struct State {
 #[serde(deny_unknown_fields)]
 pub struct Transition {
     pub target: String,
-    /// Bare CEL. Without it, the transition always holds.
+    /// A condition in CEL, without ${…}. A transition that has none always holds.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(extend("type" = ["string", "boolean"]))]
     pub cond: Option<Value>,
@@ -68,7 +68,7 @@ pub struct Transition {
 #[serde(deny_unknown_fields)]
 pub struct Handler {
     pub target: String,
-    /// Numbers or names. Without any, every error matches but IN_DOUBT.
+    /// The error codes or names to match. Without any, every error but IN_DOUBT matches.
     #[serde(default, skip_serializing_if = "is_default")]
     pub codes: Vec<Label>,
 }
@@ -80,7 +80,7 @@ pub enum End {
     Failed,
 }
 
-/// Exactly one of `call`, `workflow`, `parallel`, `for_each`, `sleep`, `wait` and `agent`.
+/// Give exactly one of `call`, `workflow`, `parallel`, `for_each`, `sleep`, `wait` and `agent`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Action {
@@ -90,7 +90,7 @@ pub struct Action {
     /// The workflow to run as a child.
     #[serde(skip_serializing_if = "is_default")]
     pub workflow: Option<String>,
-    /// For `call` and `workflow`. Strings may hold ${…} expressions.
+    /// The input for `call` or `workflow`. Strings may hold ${…} expressions.
     #[serde(skip_serializing_if = "is_default")]
     pub input: Option<Value>,
     /// Actions to run together, by branch name.
@@ -98,16 +98,16 @@ pub struct Action {
     pub parallel: Option<IndexMap<String, Action>>,
     #[serde(skip_serializing_if = "is_default")]
     pub join: Option<Join>,
-    /// A list, or an expression that gives one.
+    /// The list to go through, or an expression that gives one.
     #[serde(skip_serializing_if = "is_default")]
     pub for_each: Option<Value>,
     /// What to do with each `item`.
     #[serde(rename = "do", skip_serializing_if = "is_default")]
     pub each: Option<Box<Action>>,
-    /// Items at work at once. 64 by default.
+    /// How many items are worked on at once. The default is 64.
     #[serde(skip_serializing_if = "is_default")]
     pub max_parallel: Option<NonZeroU32>,
-    /// A duration, or an expression that gives one.
+    /// How long to sleep: a duration, or an expression that gives one.
     #[serde(skip_serializing_if = "is_default")]
     pub sleep: Option<Value>,
     /// The signal to wait for.
@@ -116,7 +116,7 @@ pub struct Action {
     /// JSON Schema of the signal's value.
     #[serde(skip_serializing_if = "is_default")]
     pub schema: Option<Value>,
-    /// Shown to whoever is to send the signal.
+    /// The text shown to whoever is to send the signal.
     #[serde(skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
     /// How long to wait for the signal: a duration, or an expression that gives one.
@@ -124,7 +124,7 @@ pub struct Action {
     pub timeout: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub agent: Option<Box<AgentAction>>,
-    /// In a branch: a failure gives null, and the others go on.
+    /// Whether this branch may fail. Its output is then null, and the other branches continue.
     #[serde(skip_serializing_if = "is_default")]
     pub optional: bool,
 }
@@ -132,17 +132,17 @@ pub struct Action {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Join {
-    /// Every branch's output.
+    /// The result has every branch's output.
     #[default]
     All,
-    /// The first success.
+    /// The result is the output of the first branch that succeeds.
     Any,
-    /// The output that scores highest by its contract's arbitration rules.
+    /// The result is the output that scores highest by its contract's arbitration rules.
     Best,
 }
 
 impl Workflow {
-    /// Every action, nested ones included.
+    /// Lists every action, including nested ones.
     pub fn actions(&self) -> Vec<&Action> {
         self.states
             .iter()
@@ -153,7 +153,7 @@ impl Workflow {
 }
 
 impl Action {
-    /// This action and all those inside it.
+    /// Lists this action and all those inside it.
     pub fn tree(&self) -> Vec<&Action> {
         let inside = self.parallel.iter().flat_map(IndexMap::values).chain(self.each.as_deref());
         [self].into_iter().chain(inside.flat_map(Self::tree)).collect()

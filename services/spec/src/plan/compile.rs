@@ -1,4 +1,4 @@
-//! Turns what users wrote into a plan, gathering every fault on the way.
+//! Compiles what users wrote into a plan, and collects every error on the way.
 
 use crate::files;
 use serde_json::{Value, json};
@@ -11,33 +11,37 @@ use crate::units::Duration;
 const DEFAULT_MAX_STEPS: u32 = 10_000;
 const DEFAULT_MAX_PARALLEL: usize = 64;
 
-/// A mistake in one file.
+/// An error in a workflow or a contract, with its fix.
 #[derive(Debug)]
 pub struct SpecError {
-    /// A JSON pointer into the file.
+    /// Where the error is, as a JSON pointer into the file.
     pub at: String,
     pub cause: String,
     pub fix: String,
 }
 
 impl SpecError {
+    /// Creates an error at a JSON pointer.
     pub fn new(at: impl Into<String>, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { at: at.into(), cause: cause.into(), fix: fix.into() }
     }
 }
 
+/// Compiles workflows and contracts, and continues past errors so that all are found.
 #[derive(Default)]
 pub struct Compiler {
     pub errors: Vec<SpecError>,
 }
 
 impl Compiler {
+    /// Compiles a contract, or returns `None` if one of its schemas is invalid.
     pub fn agent(&mut self, contract: &files::Contract) -> Option<Agent> {
         let input = self.schema(&contract.input_schema, "/input_schema");
         let output = self.schema(&contract.output_schema, "/output_schema");
         Some(Agent { contract: contract.clone(), input: input?, output: output? })
     }
 
+    /// Compiles a workflow, leaving out the parts that have errors.
     pub fn workflow(&mut self, workflow: &files::Workflow) -> CompiledWorkflow {
         let mut compiled = CompiledWorkflow {
             description: workflow.description.clone(),
@@ -143,7 +147,7 @@ impl Compiler {
         Some(Action { kind, optional: action.optional })
     }
 
-    /// An action is of exactly one kind, and has only that kind's keys.
+    /// Checks that an action is of exactly one kind, and has only that kind's keys.
     fn one_kind(&mut self, action: &files::Action, at: &str) -> Option<()> {
         const KINDS: [(&str, &[&str]); 7] = [
             ("call", &["input"]),

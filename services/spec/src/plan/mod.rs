@@ -1,4 +1,4 @@
-//! A definition compiled once for running: schemas built, expressions parsed, names resolved.
+//! A plan is a definition compiled for running, with its schemas built and its expressions parsed.
 //!
 //! Invariant: compiling refuses only what could not run at all. Advice belongs in `check`, so
 //! that a stricter check never strands a stored run.
@@ -20,6 +20,7 @@ use crate::{Contract, Definition, End, Handler, Join, LlmRunner, Schema};
 pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
 pub use compile::{Compiler, SpecError};
 
+/// A compiled definition, which holds everything needed to decide for a run.
 #[derive(Debug)]
 pub struct Plan {
     hash: String,
@@ -32,6 +33,7 @@ pub struct Plan {
     git_wrappers: BTreeMap<String, String>,
 }
 
+/// A contract with its compiled schemas.
 #[derive(Debug)]
 pub struct Agent {
     pub contract: Contract,
@@ -39,18 +41,21 @@ pub struct Agent {
     pub output: Schema,
 }
 
+/// A workflow with its schemas and expressions compiled.
 #[derive(Debug)]
 pub struct CompiledWorkflow {
     pub description: Option<String>,
     pub input: Option<Schema>,
     pub max_steps: u32,
     pub sensitive: Vec<String>,
-    /// Those, and the fields of its input that it passes straight on to a sensitive field.
+    /// The `sensitive` pointers, plus the input fields that are passed straight to a sensitive
+    /// field.
     pub sensitive_inputs: BTreeSet<String>,
     pub initial: String,
     pub states: IndexMap<String, State>,
 }
 
+/// A compiled state of a workflow.
 #[derive(Debug)]
 pub struct State {
     pub action: Option<Action>,
@@ -60,18 +65,21 @@ pub struct State {
     pub output: Template,
 }
 
+/// A compiled transition, which always holds if it has no condition.
 #[derive(Debug)]
 pub struct Transition {
     pub target: String,
     pub cond: Option<Expression>,
 }
 
+/// A compiled action. If an `optional` branch fails, its output is null.
 #[derive(Debug)]
 pub struct Action {
     pub kind: ActionKind,
     pub optional: bool,
 }
 
+/// What an action does, with its compiled arguments.
 #[derive(Debug)]
 pub enum ActionKind {
     Call { agent: String, input: Template },
@@ -120,27 +128,33 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Not [`Json::digest`]: the order of branches is part of a workflow's meaning.
+    /// Hashes a definition. It does not use [`Json::digest`], because the order of branches is part
+    /// of a workflow's meaning.
     pub fn hash_of(definition: &Json) -> String {
         belay_protocol::json::digest(&[definition.text()])
     }
 
+    /// Returns the hash by which runs are pinned to this plan.
     pub fn hash(&self) -> &str {
         &self.hash
     }
 
+    /// Returns the definition as the log stores it.
     pub fn definition(&self) -> &Json {
         &self.definition
     }
 
+    /// Returns the name of the root workflow.
     pub fn workflow(&self) -> &str {
         &self.root
     }
 
+    /// Returns the root workflow's input schema, if it has one.
     pub fn input_schema(&self) -> Option<&Schema> {
         self.workflows[&self.root].input.as_ref()
     }
 
+    /// Returns the input schema of the agent or the child workflow that an action calls.
     pub fn input_schema_of(&self, action: &ActionKind) -> Option<&Schema> {
         match action {
             ActionKind::Call { agent, .. } => Some(&self.agents[agent].input),
@@ -149,24 +163,28 @@ impl Plan {
         }
     }
 
+    /// Lists the contracts that the plan can reach.
     pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
         self.agents.values().map(|agent| &agent.contract)
     }
 
-    /// The `sensitive` pointers of all its workflows and contracts.
+    /// Returns the `sensitive` pointers of all the plan's workflows and contracts.
     pub fn sensitive(&self) -> &[String] {
         &self.sensitive
     }
 
+    /// Returns the version of an agent's contract.
     pub fn version_of(&self, agent: &str) -> Option<&str> {
         Some(&self.agents.get(agent)?.contract.version.0)
     }
 
+    /// Returns an `llm` agent's prompt as it was when the plan was defined.
     pub fn prompt_of(&self, agent: &str) -> Option<&LlmRunner> {
         self.prompts.get(agent)
     }
 
-    /// A typo in a patch would add a field, and the run would go on with the old value of the one meant.
+    /// Refuses a patch with a misspelt field. It would add a new field, and the run would continue
+    /// with the old value of the intended one.
     pub fn check_patch(&self, input: &Json, patch: &Json) -> Result<(), String> {
         let listed =
             self.input_schema().into_iter().flat_map(Schema::properties).map(|(name, _)| name);
@@ -181,18 +199,19 @@ impl Plan {
         }
     }
 
-    /// The fields of `input` that the workflow's expressions name.
+    /// Lists the fields of `input` that the root workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
         self.workflows[&self.root].input_fields()
     }
 }
 
 impl CompiledWorkflow {
-    /// All its actions, at any depth.
+    /// Lists all the workflow's actions, at any depth.
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         self.states.values().filter_map(|state| state.action.as_ref()).flat_map(Action::tree)
     }
 
+    /// Lists the fields of `input` that the workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
         let reads = self.states.values().flat_map(State::expressions).flat_map(Expression::reads);
         reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()
@@ -200,7 +219,7 @@ impl CompiledWorkflow {
 }
 
 impl Agent {
-    /// An agent's own report of an error, named by its contract.
+    /// Turns an error code that the agent reported into an error with the name from its contract.
     pub fn error(&self, code: i64, message: &str) -> StepError {
         match self.contract.error_codes.iter().find(|declared| declared.code == code) {
             Some(declared) if message.is_empty() => {
@@ -211,6 +230,7 @@ impl Agent {
         }
     }
 
+    /// Whether Belay or the contract declares the error worth retrying.
     pub fn is_transient(&self, error: &StepError) -> bool {
         let mut declared = self.contract.error_codes.iter();
         Code::is_transient(error.code) || declared.any(|d| d.code == error.code && d.transient)
@@ -218,7 +238,7 @@ impl Agent {
 }
 
 impl State {
-    /// The index of the first handler that matches.
+    /// Returns the index of the first handler that matches the error.
     pub fn handler(&self, error: &StepError) -> Option<usize> {
         self.handlers.iter().position(|handler| match handler.codes.as_slice() {
             [] => !error.is(Code::InDoubt),
@@ -226,12 +246,13 @@ impl State {
         })
     }
 
-    /// Whether its conditions or its output do.
+    /// Whether the state's conditions or its output read `now`.
     pub fn reads_the_clock(&self) -> bool {
         let mut conditions = self.transitions.iter().filter_map(|it| it.cond.as_ref());
         self.output.reads_the_clock() || conditions.any(Expression::reads_the_clock)
     }
 
+    /// Lists the expressions in the state's action, output and conditions.
     pub fn expressions(&self) -> Vec<&Expression> {
         let actions = self.action.iter().flat_map(Action::tree);
         let templates = actions.flat_map(Action::templates).map(|(_, t)| t).chain([&self.output]);
@@ -241,7 +262,7 @@ impl State {
 }
 
 impl Action {
-    /// This action and all those inside it.
+    /// Lists this action and all those inside it.
     pub fn tree(&self) -> Vec<&Action> {
         let inside: Vec<_> = match &self.kind {
             ActionKind::Parallel { branches, .. } => {
@@ -253,11 +274,12 @@ impl Action {
         [self].into_iter().chain(inside).collect()
     }
 
+    /// Whether the action's own templates read `now`.
     pub fn reads_the_clock(&self) -> bool {
         self.templates().iter().any(|(_, template)| template.reads_the_clock())
     }
 
-    /// The action's own templates, each with the key that it is written under.
+    /// Lists the action's own templates, each with the key that it is written under.
     pub fn templates(&self) -> Vec<(&'static str, &Template)> {
         match &self.kind {
             ActionKind::Call { input, .. } | ActionKind::Child { input, .. } => {

@@ -4,7 +4,8 @@ use super::{Agent, Plan};
 use crate::Definition;
 
 impl Agent {
-    /// An MCP server can tell a field that was left out from one that was sent with its default.
+    /// Leaves optional defaults to an MCP server, which can tell an omitted field from one that was
+    /// sent with its default.
     pub(super) fn run_as_in(mut self, definition: &Definition) -> Self {
         if definition.mcp_tools.contains(&self.contract.name) {
             self.input.leave_defaults_to_receiver();

@@ -1,6 +1,6 @@
-//! Which fields of a workflow's input are passed straight on to a `sensitive` field.
+//! Finds the fields of a workflow's input that are passed straight to a `sensitive` field.
 //!
-//! Those are secrets from the moment that the run starts, and not only once they have been passed.
+//! Those fields are sensitive from the moment that the run starts, not only once they are passed.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use super::{ActionKind, Plan};
 use crate::expr::{Template, pointer_token};
 
 impl Plan {
-    /// Those of an agent and of all that may stand in for it.
+    /// Lists the `sensitive` pointers of an agent and of its fallbacks.
     pub fn pointers_of_call(&self, agent: &str) -> impl Iterator<Item = &String> {
         let contract = self.agents.get(agent).map(|agent| &agent.contract);
         let fallbacks = contract.into_iter().flat_map(|contract| &contract.fallback);
@@ -18,7 +18,8 @@ impl Plan {
         contract.into_iter().chain(fallbacks).flat_map(|contract| &contract.sensitive)
     }
 
-    /// Each round follows the pointers up through one more child workflow.
+    /// Fills in each workflow's `sensitive_inputs`. Each round follows the pointers up through one
+    /// more level of child workflows.
     pub(super) fn find_sensitive_inputs(&mut self) {
         let names: Vec<_> = self.workflows.keys().cloned().collect();
         for name in names.iter().cycle().take(names.len() * names.len().min(MAX_DEPTH)) {
