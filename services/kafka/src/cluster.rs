@@ -11,6 +11,7 @@ use belay_store::Keys;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, DefaultConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::FutureProducer;
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
@@ -18,15 +19,13 @@ use crate::background_drop::BackgroundDrop;
 use crate::direct::DirectQueue;
 use crate::health::Health;
 use crate::settings::KafkaSettings;
-use crate::topics::{KnownTopics, lock};
-use crate::{NodeInfo, intake};
+use crate::topics::known::KnownTopics;
+use crate::wire::{MAX_FEED_RECORD_BYTES, MAX_INPUT_RECORD_BYTES};
+use crate::{NodeInfo, lock};
 
-/// The largest record that a producer accepts. Only a feed's records may be this large; see
-/// [`crate::wire`] for the rest.
-pub(crate) const MAX_RECORD_BYTES: usize = 4 << 20;
 /// The most that a zstd batch is decompressed to. When a batch does not give its size, librdkafka
 /// triples a guess until it is enough or exceeds this.
-const MAX_UNPACKED_BYTES: usize = 3 * intake::MAX_RECORD_BYTES;
+const MAX_UNPACKED_BYTES: usize = 3 * MAX_INPUT_RECORD_BYTES;
 
 /// A consumer that is assigned its partitions directly, outside any consumer group.
 pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
@@ -64,7 +63,7 @@ pub struct Cluster {
     /// The agents whose tasks a consumer outside Belay serves.
     pub(crate) external_agents: Arc<HashSet<String>>,
     /// The idle producers for the `parts` topic.
-    pub(crate) parts_producers: crate::offload::Producers,
+    pub(crate) parts_producers: Arc<Mutex<Vec<BackgroundDrop<FutureProducer>>>>,
     /// The queue of direct commands for each partition.
     pub(crate) direct_queues: Arc<[Arc<DirectQueue>]>,
     pub(crate) topics: Arc<KnownTopics>,
@@ -81,7 +80,7 @@ impl Cluster {
         node_id: String,
         folder: &Path,
     ) -> Result<Self> {
-        let properties = crate::connection::properties(&settings, folder)?.into();
+        let properties = crate::properties::properties(&settings, folder)?.into();
         let direct_queues = (0..settings.partitions.get()).map(|_| Arc::default()).collect();
         Ok(Self {
             brokers,
@@ -172,7 +171,7 @@ impl Cluster {
     pub(crate) fn producer_config(&self) -> ClientConfig {
         let mut config = self.client_config();
         config.set("enable.idempotence", "true").set("partitioner", "murmur2_random");
-        config.set("message.max.bytes", MAX_RECORD_BYTES.to_string());
+        config.set("message.max.bytes", MAX_FEED_RECORD_BYTES.to_string());
         config.set("compression.type", "lz4");
         config
     }

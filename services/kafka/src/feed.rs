@@ -70,10 +70,14 @@ impl Brokers for Cluster {
 
 impl FeedTopic {
     fn of(cluster: &Cluster, name: String, owner: Owner) -> Arc<Self> {
-        let cluster = cluster.clone();
-        let exists = AtomicBool::new(false);
-        let (producer, metadata_client) = Default::default();
-        Arc::new(Self { cluster, name, owner, exists, producer, metadata_client })
+        Arc::new(Self {
+            cluster: cluster.clone(),
+            name,
+            owner,
+            exists: AtomicBool::new(false),
+            producer: OnceLock::new(),
+            metadata_client: OnceLock::new(),
+        })
     }
 
     fn consumer(&self) -> Result<Reader> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::topics::lock;
+use crate::lock;
 
 /// How many failures in a row make a node not ready. A normal change of owner causes one or two.
 const FAILURES_TO_REPORT: u32 = 3;

@@ -22,6 +22,7 @@ mod metadata;
 mod nodes;
 mod offload;
 pub mod partition;
+mod properties;
 mod registry;
 mod rejection;
 mod scan;
@@ -33,6 +34,7 @@ mod transaction;
 mod wire;
 pub mod worker;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -104,4 +106,9 @@ fn is_fatal(error: &anyhow::Error) -> bool {
                 || error.is::<topics::Fatal>()
         }
     }
+}
+
+/// Locks a mutex even if a thread panicked while holding it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,6 @@
 //! pointer in its place; see [`crate::wire`].
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use belay_store::Keys;
@@ -14,7 +13,7 @@ use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
 use crate::background_drop::BackgroundDrop;
-use crate::{Cluster, REQUEST_TIMEOUT, group, wire};
+use crate::{Cluster, REQUEST_TIMEOUT, group, lock, wire};
 
 pub(crate) const TOPIC: &str = "parts";
 const POINTER_START: &[u8] = br#"{"version":1,"parts":"#;
@@ -35,15 +34,6 @@ struct Parts {
     count: usize,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Producers(Arc<Mutex<Vec<BackgroundDrop<FutureProducer>>>>);
-
-impl Producers {
-    fn spare(&self) -> MutexGuard<'_, Vec<BackgroundDrop<FutureProducer>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Cluster {
     /// Returns the payload to send for a command or a task. If that is a pointer, it blocks until
     /// the parts are durable.
@@ -56,7 +46,7 @@ impl Cluster {
         let topic = self.name(TOPIC);
         let partition = self.partition_of(&key);
         // A producer is reused only after a success, and a new one takes half a second to start.
-        let producer = self.parts_producers.spare().pop();
+        let producer = lock(&self.parts_producers).pop();
         let producer = producer.map_or_else(|| self.parts_producer(), Ok)?;
         let deliveries = packed.chunks(wire::MAX_BYTES).map(|part| {
             let record =
@@ -72,7 +62,7 @@ impl Cluster {
         });
         let offsets: Vec<_> =
             offsets.collect::<Result<_>>().with_context(|| format!("writing to {topic}"))?;
-        self.parts_producers.spare().push(producer);
+        lock(&self.parts_producers).push(producer);
         let parts = Parts { partition, offset: offsets[0], key, count: offsets.len() };
         Ok(serde_json::to_vec(&Pointer { version: 1, parts })?.into())
     }

@@ -19,7 +19,7 @@ use rdkafka::{Message, Offset};
 
 use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
-use crate::topics::TopicIdentity;
+use crate::topics::known::TopicIdentity;
 use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
 
 pub(crate) const TOPIC: &str = "registry";

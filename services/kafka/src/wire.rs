@@ -17,6 +17,10 @@ pub(crate) const MAX_BYTES: usize = 950_000;
 /// The largest value before it is split. A compensation's input holds two values, and its task has
 /// a checkpoint too.
 pub(crate) const MAX_WHOLE_BYTES: usize = 4 * MAX_VALUE_BYTES;
+/// The largest record that a producer accepts. Only a feed's records may be this large.
+pub(crate) const MAX_FEED_RECORD_BYTES: usize = 4 << 20;
+/// The largest input record. Spaces and escapes can make JSON a few times its compact size.
+pub(crate) const MAX_INPUT_RECORD_BYTES: usize = 3 * MAX_VALUE_BYTES;
 /// An upper bound on the bytes that encryption adds.
 const SEAL_BYTES: usize = 64;
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";

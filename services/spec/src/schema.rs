@@ -45,7 +45,7 @@ impl Schema {
     }
 
     /// Makes [`Self::with_defaults`] fill in only the fields that are required.
-    pub fn leave_defaults_to_receiver(&mut self) {
+    pub(crate) fn leave_defaults_to_receiver(&mut self) {
         self.filled = Defaults::Required;
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use belay_protocol::{TraceId, TraceParent};
 use metrics::counter;
-use opentelemetry::trace::{SpanKind, TraceContextExt};
+use opentelemetry::trace::{SpanContext, SpanKind, TraceContextExt, TraceFlags};
 use opentelemetry::{Context, Key, KeyValue};
 use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
@@ -116,11 +116,23 @@ pub fn is_exporting() -> bool {
 /// Whether `OTEL_TRACES_SAMPLER` samples a trace. Nodes with the same settings always agree.
 pub fn samples(trace_id: TraceId, parent: Option<TraceParent>) -> bool {
     let Some(Pipeline { config, .. }) = PIPELINE.get() else { return false };
-    let parent = parent.map(|it| Context::new().with_remote_span_context(crate::span::context(it)));
+    let parent = parent.map(|it| Context::new().with_remote_span_context(context(it)));
     let trace_id = trace_id.0.into();
     let kind = SpanKind::Server;
     let verdict = config.sampler.should_sample(parent.as_ref(), trace_id, "", &kind, &[], &[]);
     verdict.decision == SamplingDecision::RecordAndSample
+}
+
+/// Converts a `traceparent` to the SDK's form.
+pub(crate) fn context(parent: TraceParent) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(parent.is_sampled);
+    SpanContext::new(
+        parent.trace_id.0.into(),
+        parent.span_id.into(),
+        flags,
+        true,
+        Default::default(),
+    )
 }
 
 /// Queues a span for export, or drops it if the queue is full.

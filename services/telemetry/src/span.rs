@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use belay_protocol::{StepError, TraceId, TraceParent};
-use opentelemetry::trace::{Event, SpanContext, SpanId, Status, TraceFlags};
+use opentelemetry::trace::{Event, SpanId, Status};
 use opentelemetry::{InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SpanData};
 
@@ -29,7 +29,7 @@ impl Span {
         began: SystemTime,
     ) -> Self {
         Self(SpanData {
-            span_context: context(own),
+            span_context: export::context(own),
             parent_span_id: parent.map_or(SpanId::INVALID, SpanId::from),
             parent_span_is_remote: false,
             span_kind: kind,
@@ -78,17 +78,6 @@ impl Span {
         self.0.end_time = SystemTime::now().max(self.0.start_time);
         export::send(self.0);
     }
-}
-
-pub(crate) fn context(parent: TraceParent) -> SpanContext {
-    let flags = TraceFlags::default().with_sampled(parent.is_sampled);
-    SpanContext::new(
-        parent.trace_id.0.into(),
-        parent.span_id.into(),
-        flags,
-        true,
-        Default::default(),
-    )
 }
 
 /// Describes an arriving input, for the span that starts or continues its trace.

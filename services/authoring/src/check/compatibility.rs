@@ -4,11 +4,10 @@ use belay_protocol::Json;
 use belay_spec::Schema;
 use belay_spec::expr::pointer_token;
 use belay_spec::schema::required;
-use belay_spec::suggest::choose_among;
+use belay_spec::suggest::{choose_among, typo_of};
 use serde_json::Value;
 
 use super::shape::{Shape, Types};
-use super::typos;
 
 /// How many levels deep shapes are compared, which bounds the work on a recursive schema.
 const MAX_DEPTH: usize = 4;
@@ -24,7 +23,7 @@ pub(super) fn mismatches(given: &Shape, wanted: &Value) -> Vec<Mismatch> {
     let wanted = Shape::of(wanted);
     compare(given, &wanted, "", &mut found);
     if found.is_empty() {
-        typos::in_value(given, &wanted, "", &mut found);
+        find_typos(given, &wanted, "", &mut found);
     }
     found
 }
@@ -87,6 +86,32 @@ fn compare(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
                 found.push(Mismatch { at, cause });
             }
             _ => {}
+        }
+    }
+}
+
+/// Finds the fields that look like typos of optional fields, which would then be silently left out.
+fn find_typos(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
+    let written: Vec<_> = match given {
+        Shape::Object(fields) => fields.clone(),
+        Shape::Literal(Value::Object(fields)) => {
+            fields.iter().map(|(name, value)| (name.as_str(), Shape::Literal(value))).collect()
+        }
+        _ => return,
+    };
+    let is_left_out = |listed: &&str| written.iter().all(|(name, _)| name != listed);
+    for (name, given) in &written {
+        let at = format!("{at}/{}", pointer_token(name));
+        match wanted.field(name) {
+            Ok(wanted) => find_typos(given, &wanted, &at, found),
+            Err(listed) => {
+                found.extend(typo_of(name, listed.into_iter().filter(is_left_out)).map(|it| {
+                    Mismatch {
+                        at,
+                        cause: format!("it has no field `{name}`; did you mean `{it}`?"),
+                    }
+                }))
+            }
         }
     }
 }

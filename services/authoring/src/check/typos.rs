@@ -5,9 +5,6 @@ use belay_spec::plan::SpecError;
 use belay_spec::suggest::typo_of;
 use serde_json::Value;
 
-use super::compatibility::Mismatch;
-use super::shape::Shape;
-
 /// The keywords that are checked. JSON Schema ignores unknown keywords, so a typo turns one off.
 const KEYWORDS: &str = "type enum const required properties additionalProperties items minimum \
     maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern format \
@@ -34,32 +31,6 @@ pub(super) fn check_schema(schema: &Value, at: &str, errors: &mut Vec<SpecError>
                 let cause = format!("JSON Schema has no keyword `{key}`, and would ignore it");
                 SpecError::new(at, cause, format!("did you mean `{keyword}`?"))
             })),
-        }
-    }
-}
-
-/// Finds the fields that look like typos of optional fields, which would then be silently left out.
-pub(super) fn in_value(given: &Shape, wanted: &Shape, at: &str, found: &mut Vec<Mismatch>) {
-    let written: Vec<_> = match given {
-        Shape::Object(fields) => fields.clone(),
-        Shape::Literal(Value::Object(fields)) => {
-            fields.iter().map(|(name, value)| (name.as_str(), Shape::Literal(value))).collect()
-        }
-        _ => return,
-    };
-    let is_left_out = |listed: &&str| written.iter().all(|(name, _)| name != listed);
-    for (name, given) in &written {
-        let at = format!("{at}/{}", pointer_token(name));
-        match wanted.field(name) {
-            Ok(wanted) => in_value(given, &wanted, &at, found),
-            Err(listed) => {
-                found.extend(typo_of(name, listed.into_iter().filter(is_left_out)).map(|it| {
-                    Mismatch {
-                        at,
-                        cause: format!("it has no field `{name}`; did you mean `{it}`?"),
-                    }
-                }))
-            }
         }
     }
 }

@@ -24,8 +24,14 @@ pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Ve
         }
         Err(other) => return Err(other.to_string()),
     };
-    let (due, calls, answered) = Default::default();
-    let mut runner = CaseRunner { in_memory, mocks: [&case.mocks, shared], due, calls, answered };
+
+    let mut runner = CaseRunner {
+        in_memory,
+        mocks: [&case.mocks, shared],
+        due: BTreeMap::new(),
+        calls: Vec::new(),
+        answered: HashMap::new(),
+    };
     runner.take(effects)?;
     runner.run_until(0)?;
     for (number, next) in case.then.iter().enumerate() {

@@ -12,9 +12,7 @@ use rdkafka::message::Headers;
 
 use crate::group;
 use crate::rejection::{MAX_ORIGINAL_BYTES, rejection};
-
-/// The largest input record. Spaces and escapes can make JSON a few times its compact size.
-pub(crate) const MAX_RECORD_BYTES: usize = 3 * MAX_VALUE_BYTES;
+use crate::wire::MAX_INPUT_RECORD_BYTES;
 
 pub(super) enum Admission {
     Start(Box<Envelope>),
@@ -89,7 +87,7 @@ fn read(bytes: &[u8]) -> Result<(&str, Json), StepError> {
     let invalid = |cause: String| {
         Code::InvalidInput.error(format!("{cause}; send one JSON object, in UTF-8"))
     };
-    if bytes.len() > MAX_RECORD_BYTES || JsonSize::exceeds(bytes, MAX_VALUE_BYTES) {
+    if bytes.len() > MAX_INPUT_RECORD_BYTES || JsonSize::exceeds(bytes, MAX_VALUE_BYTES) {
         return Err(too_large(&format!("the record is {} bytes", bytes.len())));
     }
     let text = str::from_utf8(bytes).map_err(|_| invalid("the record is not text".to_owned()))?;

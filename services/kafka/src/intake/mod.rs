@@ -17,15 +17,13 @@ use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::health::record_loss;
-use crate::topics::TopicGuard;
+use crate::topics::known::TopicGuard;
 use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata};
 use crate::transaction::{Destination, TransactionalProducer};
 use crate::{Cluster, run_with_restarts};
 use admit::Admission;
 use batch::Batch;
 use reader::InputReader;
-
-pub(crate) use admit::MAX_RECORD_BYTES;
 
 /// This timeout is short because nobody takes over a dead intake's transactional id, so its open
 /// transaction hides all commands until it times out.

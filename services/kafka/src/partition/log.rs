@@ -12,6 +12,7 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
+use super::topic;
 use super::writer::PartitionWriter;
 use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
@@ -38,15 +39,6 @@ pub(crate) struct RecordsGone {
 pub(super) struct KafkaLog {
     pub cluster: Cluster,
     pub partition: u16,
-}
-
-/// Returns the name of a stream's topic, without the namespace.
-pub(super) fn topic(stream: Stream) -> &'static str {
-    match stream {
-        Stream::Commands => "commands",
-        Stream::Events => "events",
-        Stream::Snapshots => "snapshots",
-    }
 }
 
 impl KafkaLog {
@@ -92,7 +84,7 @@ impl SharedLog for KafkaLog {
     }
 
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(PartitionWriter::take_over(self.clone(), since)?))
+        Ok(Box::new(PartitionWriter::take_over(self.cluster.clone(), self.partition, since)?))
     }
 
     fn topic_ids(&self) -> TopicIds {

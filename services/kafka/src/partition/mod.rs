@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig};
+use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig, Stream};
 use belay_orchestrator::{Supervisor, Waiters, now_ms};
 use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::Store;
@@ -51,7 +51,8 @@ pub fn start(
         let config = config.clone();
         let assignment = assignment.clone();
         let name = format!("partition {}", log.partition);
-        let [is_caught_up, has_history] = Default::default();
+        let is_caught_up = CancellationToken::new();
+        let has_history = CancellationToken::new();
         let partition = Partition { log, config, assignment, is_caught_up, has_history };
         caught_up.push(partition.is_caught_up.clone());
         whole.push(partition.has_history.clone());
@@ -65,6 +66,15 @@ pub fn start(
         assignment.join(cluster, caught_up, supervisor)?;
     }
     Ok((whole, assignment))
+}
+
+/// Returns the name of a stream's topic, without the namespace.
+fn topic(stream: Stream) -> &'static str {
+    match stream {
+        Stream::Commands => "commands",
+        Stream::Events => "events",
+        Stream::Snapshots => "snapshots",
+    }
 }
 
 fn logs(cluster: &Cluster) -> impl Iterator<Item = KafkaLog> {

@@ -12,10 +12,10 @@ use belay_orchestrator::replica::{Stream, Writer};
 use belay_protocol::{Json, Task};
 use belay_store::Keys;
 
-use super::log::{KafkaLog, topic};
+use super::topic;
 use crate::rejection::rejection;
 use crate::transaction::{Destination, TransactionalProducer};
-use crate::{torn, wire};
+use crate::{Cluster, torn, wire};
 
 /// This timeout is long because a batch with many large values could otherwise never commit. A dead
 /// owner's open transaction is settled by its successor well before it.
@@ -27,7 +27,8 @@ const RECOUNT_EVERY: Duration = Duration::from_secs(60);
 const MAX_PUBLISHED_BYTES: usize = 900_000;
 
 pub(super) struct PartitionWriter {
-    log: KafkaLog,
+    cluster: Cluster,
+    partition: u16,
     transactions: TransactionalProducer,
     events: String,
     snapshots: String,
@@ -54,15 +55,14 @@ struct StickyPartitioner {
 }
 
 impl PartitionWriter {
-    pub fn take_over(log: KafkaLog, since: i64) -> Result<Self> {
-        let cluster = &log.cluster;
-        let id = format!("partition.{}", log.partition);
-        let transactions = TransactionalProducer::take_over(cluster, &id, TRANSACTION_TIMEOUT)?;
+    pub fn take_over(cluster: Cluster, partition: u16, since: i64) -> Result<Self> {
+        let id = format!("partition.{partition}");
+        let transactions = TransactionalProducer::take_over(&cluster, &id, TRANSACTION_TIMEOUT)?;
         let events = cluster.name(topic(Stream::Events));
         // The first commit records these topics' ids, and an outdated id would mislead every node.
         let named = [&events, &cluster.name(topic(Stream::Commands))];
         cluster.topics.guard().confirm(transactions.client(), named)?;
-        torn::owner::repair(cluster, &transactions, log.partition, since)?;
+        torn::owner::repair(&cluster, &transactions, partition, since)?;
         Ok(Self {
             transactions,
             events,
@@ -72,7 +72,8 @@ impl PartitionWriter {
             partitioners: HashMap::new(),
             workflows: HashSet::new(),
             snapshot_fragments: HashMap::new(),
-            log,
+            cluster,
+            partition,
         })
     }
 
@@ -80,14 +81,14 @@ impl PartitionWriter {
         let topic = if stream == Stream::Snapshots { &self.snapshots } else { &self.events };
         Destination {
             topic,
-            partition: Some(self.log.partition),
+            partition: Some(self.partition),
             key: (!key.is_empty()).then_some(key),
         }
     }
 
     fn send_task(&mut self, task: &Task, record: &[u8]) -> Result<()> {
         let agent = &task.attempt.agent;
-        let cluster = &self.log.cluster;
+        let cluster = &self.cluster;
         let partitioner = match self.partitioners.get_mut(agent) {
             Some(partitioner) => partitioner,
             None => {
@@ -95,8 +96,8 @@ impl PartitionWriter {
                 let topic = cluster.tasks_topic(agent);
                 let partitions = self.transactions.partition_count(&topic)?;
                 let batch_size = cluster.slots.get(agent).copied().unwrap_or(1);
-                let turn = usize::from(self.log.partition) * partitions
-                    / usize::from(cluster.partitions());
+                let turn =
+                    usize::from(self.partition) * partitions / usize::from(cluster.partitions());
                 let new = StickyPartitioner {
                     topic,
                     partitions,
@@ -118,7 +119,7 @@ impl PartitionWriter {
     }
 
     fn record_of(&self, task: &Task) -> Result<Vec<u8>> {
-        let cluster = &self.log.cluster;
+        let cluster = &self.cluster;
         let plain = versioned(task);
         // A task for a consumer outside Belay is not encrypted, since that could not decrypt it.
         let keys = if cluster.external_agents.contains(&task.attempt.agent) {
@@ -133,7 +134,7 @@ impl PartitionWriter {
     }
 
     fn send(&self, suffix: &str, key: Option<&String>, payload: &[u8]) -> Result<()> {
-        let topic = &self.log.cluster.name(suffix);
+        let topic = &self.cluster.name(suffix);
         let key = key.map(String::as_str);
         self.transactions.send(Destination { topic, partition: None, key }, payload)
     }
@@ -158,7 +159,7 @@ impl Writer for PartitionWriter {
     fn is_superseded(&mut self, last_commit: i64) -> bool {
         // The marker that ends a transaction takes one offset.
         self.transactions
-            .end_of(&self.events, self.log.partition)
+            .end_of(&self.events, self.partition)
             .is_some_and(|end| end > last_commit + 2)
     }
 
@@ -174,7 +175,7 @@ impl Writer for PartitionWriter {
     }
 
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()> {
-        let packed = wire::pack(bytes, &self.log.cluster.keys)?;
+        let packed = wire::pack(bytes, &self.cluster.keys)?;
         let fragments = wire::fragments(&packed);
         let count = fragments.len();
         // Each fragment of a snapshot needs its own key, since compaction keeps one record per key.
@@ -215,13 +216,13 @@ impl Writer for PartitionWriter {
         outgoing.iter().try_for_each(|outgoing| match outgoing {
             Outgoing::Control(control) => {
                 // Workers read only this partition, however many the topic has been given.
-                let topic = &self.log.cluster.name("controls");
+                let topic = &self.cluster.name("controls");
                 let to = Destination { topic, partition: Some(0), key: None };
                 self.transactions.send(to, &versioned(control))
             }
             Outgoing::Ended { workflow, line } => {
                 if !self.workflows.contains(workflow) {
-                    self.log.cluster.topics.need(self.log.cluster.outputs(workflow));
+                    self.cluster.topics.need(self.cluster.outputs(workflow));
                     self.workflows.insert(workflow.clone());
                 }
                 let record = if line.output.text().len() <= MAX_PUBLISHED_BYTES {
@@ -246,7 +247,7 @@ impl Writer for PartitionWriter {
 
     fn commit(&mut self, last: &[u8]) -> Result<i64> {
         let to = self.address(Stream::Events, "");
-        let packed = wire::pack(last, &self.log.cluster.keys)?;
+        let packed = wire::pack(last, &self.cluster.keys)?;
         let mut fragments: Vec<_> = wire::fragments(&packed).collect();
         let last = fragments.pop().unwrap_or_default();
         fragments.iter().try_for_each(|fragment| self.transactions.send(to, fragment))?;
@@ -254,7 +255,7 @@ impl Writer for PartitionWriter {
         // The first commit only takes the partition over, which says nothing about the other
         // topics.
         if std::mem::replace(&mut self.has_committed, true) {
-            self.log.cluster.health.partition_committed(self.log.partition);
+            self.cluster.health.partition_committed(self.partition);
         }
         Ok(self.last_commit)
     }

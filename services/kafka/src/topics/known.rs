@@ -5,8 +5,8 @@
 //! records of the new one. Each thread with a client therefore restarts when that happens.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 use belay_protocol::Millis;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::describe::topic_ids;
 use super::spec::TopicSpec;
-use crate::REQUEST_TIMEOUT;
+use crate::{REQUEST_TIMEOUT, lock};
 
 /// Distinguishes a topic from earlier ones with the same name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -111,8 +111,4 @@ impl TopicGuard<'_> {
         }
         self.check()
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

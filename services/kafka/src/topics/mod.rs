@@ -1,9 +1,10 @@
 //! Creates the topics of a project, and refuses those that could not be trusted.
 
 mod describe;
-mod known;
+pub(crate) mod known;
 mod loss;
 mod monitor;
+mod project;
 mod spec;
 mod upgrade;
 
@@ -21,10 +22,9 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
 use crate::registry::{self, Registry};
-use crate::{Cluster, REQUEST_TIMEOUT, metadata, retry_at_startup};
+use crate::{Cluster, REQUEST_TIMEOUT, lock, metadata, retry_at_startup};
 use spec::TopicSpec;
 
-pub(crate) use known::{KnownTopics, TopicGuard, TopicIdentity, lock};
 pub(crate) use loss::Fatal;
 pub use monitor::TopicMonitor;
 

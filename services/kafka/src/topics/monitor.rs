@@ -10,14 +10,14 @@ use rdkafka::error::KafkaError;
 use tokio::runtime::Handle;
 
 use super::describe::topic_ids;
+use super::known::TopicIdentity;
 use super::loss::Fatal;
 use super::spec::TopicSpec;
-use super::{TopicIdentity, lock};
 use crate::cluster::MetadataClient;
 use crate::health::record_loss;
 use crate::nodes::VersionCheck;
 use crate::registry::{self, HEARTBEAT_EVERY, Registry};
-use crate::{Cluster, NodeInfo, POLL, is_fatal};
+use crate::{Cluster, NodeInfo, POLL, is_fatal, lock};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);

@@ -11,11 +11,10 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use crate::Cluster;
 use crate::group::Member;
 use crate::metadata::{self, TopicPartition};
 use crate::scan::{OffsetRanges, Scanner};
-use crate::topics::lock;
+use crate::{Cluster, lock};
 
 /// The most records that an offset's metadata names, since brokers accept 4 KiB of it. A
 /// transaction tears along brokers, so this many partitions are enough to show it.

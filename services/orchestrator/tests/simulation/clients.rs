@@ -73,21 +73,19 @@ pub struct Clients {
 impl Clients {
     pub fn new(broker: Rc<Broker>, tickets: usize) -> Self {
         broker.send_command(versioned(&Message::Define(PLAN.definition().clone())));
-        let (unsignalled, cancelled, payments, jobs, in_transit, repeatable) = Default::default();
-        let [started, transactions_read, ended, workers] = [0; 4];
         Self {
             broker,
             tickets,
-            started,
-            unsignalled,
-            cancelled,
-            payments,
-            transactions_read,
-            ended,
-            jobs,
-            workers,
-            in_transit,
-            repeatable,
+            started: 0,
+            unsignalled: Vec::new(),
+            cancelled: BTreeSet::new(),
+            payments: Vec::new(),
+            transactions_read: 0,
+            ended: 0,
+            jobs: Vec::new(),
+            workers: 0,
+            in_transit: Vec::new(),
+            repeatable: Vec::new(),
         }
     }
 

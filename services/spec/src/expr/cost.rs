@@ -9,14 +9,13 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
 use cel::common::types::{CelBytes, CelInt, CelList, CelMap, CelString, DYN_TYPE, INT_TYPE};
 use cel::common::value::{CowVal, Val};
-use cel::extractors::Arguments;
 use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 
 use super::VARIABLES;
-use super::dialect::{NO_CLASH, call, node, resolve};
+use super::syntax::{NO_CLASH, call, node};
 use super::values::{Bound, to_json};
 
 /// The most work that one expression may do. A unit is one value, or `BYTES_PER_UNIT` bytes of
@@ -27,7 +26,7 @@ const BYTES_PER_UNIT: u64 = 16;
 const READ: &str = "@read";
 const ITERATIONS: &str = "@turns";
 const SIZE: &str = "@size";
-const METHOD: &str = "@method";
+pub(super) const METHOD: &str = "@method";
 const COSTLY_METHODS: [&str; 7] =
     ["distinct", "indexOf", "join", "lastIndexOf", "matches", "replace", "split"];
 /// The functions that are charged by the size of their result.
@@ -70,7 +69,6 @@ pub(super) fn add_functions(context: &mut Context) {
         size
     };
     context.add_function(SIZE, size).expect(NO_CLASH);
-    context.add_function(METHOD, costly_method).expect(NO_CLASH);
 }
 
 fn charge_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
@@ -119,10 +117,8 @@ fn weight(value: &dyn Val) -> u64 {
 
 /// Charges in advance for a costly method. `operands` are its target and its arguments, and `bound`
 /// holds the same values in the interpreter's form.
-fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
-    let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
-    let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
-    charge_units(match (name.as_str(), operands) {
+pub(super) fn charge_for_method(name: &str, operands: &[Value], bound: &[Bound]) {
+    charge_units(match (name, operands) {
         // Each item is compared with each one kept, and comparing is far cheaper than reading.
         ("distinct", [Value::List(items)]) => {
             let texts = items.iter().map(|item| to_json(item).map(|json| json.text().to_owned()));
@@ -146,11 +142,6 @@ fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
         }
         _ => 0,
     });
-    let names: Vec<_> = (0..operands.len()).map(|index| format!("operand{index}")).collect();
-    let mut args = names.iter().map(|name| node(Expr::Ident(name.clone())));
-    let target = args.next().map(Box::new);
-    let method = CallExpr { func_name: name.to_string(), target, args: args.collect() };
-    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(bound))
 }
 
 /// Adds up the repetition counts in a pattern's braces.

@@ -11,8 +11,10 @@ use std::sync::{Arc, LazyLock};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, operators};
 use cel::common::types::{DYN_TYPE, Kind};
 use cel::common::value::CowVal;
+use cel::extractors::Arguments;
 use cel::{Context, Env, ExecutionError, IdedExpr, Value, extensions};
 
+use super::syntax::{NO_CLASH, call, node};
 use super::values::Bound;
 use super::{cost, numbers, times};
 
@@ -21,7 +23,6 @@ use super::{cost, numbers, times};
 const MAX_NESTING: u16 = 48;
 /// The functions that the math extension defines only for doubles.
 const ROUNDING: [&str; 4] = ["ceil", "floor", "round", "trunc"];
-pub(super) const NO_CLASH: &str = "no CEL name starts with @";
 const SORTED: &str = "@sorted";
 const SORT: &str = "@sort";
 const IN_UTC: &str = "@utc";
@@ -72,6 +73,7 @@ thread_local! {
             context.add_function("@timestamp", times::timestamp),
             context.add_function(IN_UTC, times::in_utc),
             context.add_function(SORT, numbers::sort),
+            context.add_function(cost::METHOD, costly_method),
         ];
         assert!(added.iter().all(Result::is_ok), "{NO_CLASH}");
         cost::add_functions(&mut context);
@@ -118,6 +120,18 @@ pub(super) fn resolve<'a>(
         }
         context.resolve(program)
     })
+}
+
+/// Charges for a costly method and then calls it. The arguments start with its name and its target.
+fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
+    let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
+    let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
+    cost::charge_for_method(name, operands, &bound);
+    let names: Vec<_> = (0..operands.len()).map(|index| format!("operand{index}")).collect();
+    let mut args = names.iter().map(|name| node(Expr::Ident(name.clone())));
+    let target = args.next().map(Box::new);
+    let method = CallExpr { func_name: name.to_string(), target, args: args.collect() };
+    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(bound))
 }
 
 /// Whether a function exists. The interpreter keeps no list, so this calls it and inspects the
@@ -209,12 +223,4 @@ fn redirect(invoked: &mut CallExpr) {
         invoked.args.push(node(Expr::Literal(LiteralValue::Int(0.into()))));
     }
     invoked.func_name = own;
-}
-
-pub(super) fn node(expr: Expr) -> IdedExpr {
-    IdedExpr { id: 0, expr }
-}
-
-pub(super) fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    node(Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args }))
 }

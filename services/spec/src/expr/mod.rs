@@ -4,6 +4,7 @@ mod cost;
 mod dialect;
 mod numbers;
 mod scope;
+mod syntax;
 mod template;
 mod times;
 mod values;

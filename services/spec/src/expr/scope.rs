@@ -63,7 +63,7 @@ impl Scope<'_> {
 
     /// Returns all the users' data that reading this path can reach, each with the key that it is
     /// under.
-    pub fn reached_by<'p>(&self, path: &'p [String]) -> Vec<(&'p str, Json)> {
+    pub(super) fn reached_by<'p>(&self, path: &'p [String]) -> Vec<(&'p str, Json)> {
         let (start, fields) = match path {
             [name] if name == "steps" => return vec![("", Json::of(&self.variables.steps))],
             [name, ..] if name == "error" => return vec![("", Json::of(&self.variables.error))],

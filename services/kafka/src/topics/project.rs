@@ -1,0 +1,67 @@
+//! Lists the topics that a project needs.
+
+use belay_spec::Catalog;
+
+use super::spec::{IN_SYNC_LEADERS_ONLY, KEEP_FOREVER, Settings, TopicSpec};
+use crate::Cluster;
+
+const COMPACTED: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
+/// Small segments are used because Kafka compacts only closed ones, and until then keeps what
+/// Belay's retention has deleted.
+const SMALL_SEGMENTS: Settings =
+    &[("segment.bytes", "33554432"), ("max.compaction.lag.ms", "86400000")];
+const TINY_SEGMENTS: Settings = &[("segment.bytes", "1048576")];
+/// A short retention suits records that only the workers running now will read.
+const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
+
+impl Cluster {
+    pub(super) fn topics_of(&self, catalog: &Catalog) -> Vec<TopicSpec> {
+        let plain = |name: &str, partitions| self.plain(name, partitions);
+        let by_run = |name, required| TopicSpec {
+            is_by_run: true,
+            required,
+            ..plain(name, self.partitions())
+        };
+        let mut topics = vec![
+            by_run("events", KEEP_FOREVER),
+            by_run("commands", KEEP_FOREVER),
+            TopicSpec { suggested: SMALL_SEGMENTS, ..by_run("snapshots", COMPACTED) },
+            by_run(crate::offload::TOPIC, KEEP_FOREVER),
+            TopicSpec { suggested: KEEP_BRIEFLY, ..plain("controls", 1) },
+            plain("escalations", 1),
+            plain("rejected", 1),
+            TopicSpec {
+                required: COMPACTED,
+                suggested: TINY_SEGMENTS,
+                ..plain(crate::registry::TOPIC, 1)
+            },
+        ];
+        topics.extend(catalog.contracts.keys().map(|agent| self.tasks(agent)));
+        for workflow in catalog.plans.keys() {
+            // A user may have created the input topic with other settings, so these are not
+            // required.
+            let inputs = plain(&format!("{workflow}.in"), self.partitions());
+            topics
+                .extend([TopicSpec { suggested: KEEP_FOREVER, ..inputs }, self.outputs(workflow)]);
+        }
+        topics
+    }
+
+    pub(crate) fn tasks(&self, agent: &str) -> TopicSpec {
+        let partitions = self.settings.task_partitions.get();
+        TopicSpec {
+            name: self.tasks_topic(agent),
+            partitions,
+            required: KEEP_FOREVER,
+            ..TopicSpec::default()
+        }
+    }
+
+    pub(crate) fn outputs(&self, workflow: &str) -> TopicSpec {
+        self.plain(&format!("{workflow}.out"), self.partitions())
+    }
+
+    fn plain(&self, name: &str, partitions: u16) -> TopicSpec {
+        TopicSpec { name: self.name(name), partitions, ..TopicSpec::default() }
+    }
+}
