@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
+use belay_spec::suggest::InvalidSetting;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -144,20 +145,24 @@ impl KafkaSettings {
     }
 
     /// Finds the settings that are invalid or unsafe.
-    pub fn faults(&self) -> Vec<(String, String, &'static str)> {
-        let mut faults = Vec::new();
-        let mut fault = |key: &str, cause: &str, fix| {
-            faults.push((key.to_owned(), format!("`{key}` {cause}"), fix));
+    pub fn errors(&self) -> Vec<InvalidSetting> {
+        let mut errors = Vec::new();
+        let mut report = |key: &str, cause: &str, fix| {
+            errors.push(InvalidSetting {
+                key: key.to_owned(),
+                cause: format!("`{key}` {cause}"),
+                fix,
+            });
         };
         if self.snapshot_every < MIN_SNAPSHOT_EVERY {
-            fault("snapshot_every", "is too small", "make it 10 or more");
+            report("snapshot_every", "is too small", "make it 10 or more");
         }
         if self
             .tls
             .as_ref()
             .is_some_and(|tls| tls.certificate_file.is_some() != tls.key_file.is_some())
         {
-            fault(
+            report(
                 "kafka.tls",
                 "has half of a client certificate",
                 "give both `certificate_file` and `key_file`",
@@ -166,16 +171,16 @@ impl KafkaSettings {
         for (name, setting) in self.properties() {
             let plain = if let Setting::Plain(value) = &setting { Some(value) } else { None };
             if RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(&name)) {
-                fault(&name, "is set by Belay, whose guarantees rest on it", "remove it");
+                report(&name, "is set by Belay, whose guarantees rest on it", "remove it");
             } else if plain.is_some() && SECRET_ENDINGS.iter().any(|end| name.ends_with(end)) {
-                fault(&name, "is a secret, which must not be in the project", SECRET_FORMS);
+                report(&name, "is a secret, which must not be in the project", SECRET_FORMS);
             } else if name == "session.timeout.ms"
                 && plain.and_then(|ms| ms.parse().ok()) < Some(MIN_SESSION_MS)
             {
-                fault(&name, "is too short for workers to be safe", "make it 6000 or more");
+                report(&name, "is too short for workers to be safe", "make it 6000 or more");
             }
         }
-        faults
+        errors
     }
 }
 

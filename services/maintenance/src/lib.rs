@@ -21,7 +21,7 @@ use belay_node::project::Project;
 use belay_node::{ApplicationConfig, Roles, SettingsFile};
 use belay_sensors::plant_file;
 use belay_server::WebExtension;
-use belay_spec::suggest::explain;
+use belay_spec::suggest::{Advice, explain};
 use belay_telemetry::catalogue::Kind::{Counter, Gauge};
 use belay_telemetry::catalogue::Metric;
 use belay_triage::Plant;
@@ -120,7 +120,7 @@ impl Application for Maintenance {
 
 fn check_settings(file: &SourceFile) -> Vec<Diagnostic> {
     let diagnose = |mistake: plant_file::Mistake| {
-        let (cause, fix) = explain(&mistake.cause);
+        let Advice { cause, fix } = explain(&mistake.cause);
         // The line may hold a secret.
         Diagnostic {
             snippet: String::new(),

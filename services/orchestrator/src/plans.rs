@@ -41,7 +41,7 @@ impl Plans {
         let loaded = buffer
             .definition(hash)?
             .ok_or("the log does not have it".to_owned())
-            .and_then(Plan::load);
+            .and_then(|definition| Plan::load(definition).map_err(|error| error.to_string()));
         Ok(loaded.map(|plan| self.0.entry(hash.to_owned()).or_insert(Arc::new(plan)).clone()))
     }
 }

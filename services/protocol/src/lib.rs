@@ -12,7 +12,7 @@ mod usage;
 pub mod workspace;
 
 pub use error::{Code, StepError};
-pub use json::{Json, JsonSize, LongNumber, check_numbers};
+pub use json::{Json, JsonSize, LimitError, LongNumber, check_numbers};
 pub use task::{
     Attempt, Control, Directive, Outcome, Quarantine, RedactionRules, Report, ReportMetadata, Task,
 };

@@ -116,6 +116,6 @@ pub(super) async fn replay(
 }
 
 fn plans_in(definitions: Vec<Json>) -> Result<Plans, String> {
-    let plans = definitions.into_iter().map(Plan::load);
+    let plans = definitions.into_iter().map(|it| Plan::load(it).map_err(|error| error.to_string()));
     plans.map(|plan| plan.map(|plan| (plan.workflow().to_owned(), Arc::new(plan)))).collect()
 }

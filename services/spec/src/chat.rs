@@ -90,7 +90,8 @@ impl LlmRunner {
     pub fn prompt_for(&self, input: &Value, output_schema: &Value) -> Result<Prompt, String> {
         let format = answer_format(output_schema);
         let (instructions, text) = if self.prompt.contains("${") {
-            let filled = render_text(&self.prompt, input.clone().into())?;
+            let filled = render_text(&self.prompt, input.clone().into())
+                .map_err(|error| error.to_string())?;
             (format, filled.as_str().map_or_else(|| filled.to_string(), str::to_owned))
         } else {
             (format!("{}\n\n{format}", self.prompt), input.to_string())
@@ -138,7 +139,9 @@ pub fn answer_in(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
     let wants_object = !has("type") && (has("properties") || has("required"));
     let fitting = |value: Value| match wants_object && !value.is_object() {
         true => Err("it is not a JSON object".to_owned()),
-        false => schema.validate(&Json::of(&value)).map(|()| value),
+        false => {
+            schema.validate(&Json::of(&value)).map(|()| value).map_err(|error| error.to_string())
+        }
     };
     // Some servers put the opening tag in the prompt, and so give only the closing one.
     let after_thinking = || bare_text(text.split_once("</think>").map_or(text, |(_, after)| after));

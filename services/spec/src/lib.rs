@@ -13,6 +13,6 @@ pub mod units;
 pub use catalog::{Catalog, MissingRunner, UnknownWorkflow};
 pub use expr::render_text;
 pub use files::*;
-pub use name::check_name;
+pub use name::{InvalidName, check_name};
 pub use plan::Plan;
 pub use schema::Schema;

@@ -2,13 +2,16 @@
 
 const MAX_NAME_BYTES: usize = 100;
 
+/// A name that breaks the rule.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("`{0}` is not a name of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`")]
+pub struct InvalidName(String);
+
 /// Checks the name of a workflow, an agent or a namespace, all of which go into Kafka topic names.
-pub fn check_name(name: &str) -> Result<(), String> {
+pub fn check_name(name: &str) -> Result<(), InvalidName> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
     if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Ok(());
     }
-    Err(format!(
-        "`{name}` is not a name of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`"
-    ))
+    Err(InvalidName(name.to_owned()))
 }

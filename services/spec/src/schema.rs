@@ -14,6 +14,25 @@ const MAX_REPORTED: usize = 5;
 /// The longest text of one violation, which may quote field names of any length.
 const MAX_VIOLATION_BYTES: usize = 1000;
 
+/// A schema that is not valid JSON Schema.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{cause}")]
+pub struct InvalidSchema {
+    /// Where the error is, as a JSON pointer into the schema.
+    pub at: String,
+    cause: String,
+}
+
+/// The first few ways in which a value breaks a schema.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct ValidationError(Vec<String>);
+
+/// An `x-columns` keyword with the wrong shape.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("`x-columns` is not a list of names")]
+pub struct InvalidColumns;
+
 /// A compiled JSON Schema.
 #[derive(Debug)]
 pub struct Schema {
@@ -35,11 +54,14 @@ enum Defaults {
 
 impl Schema {
     /// Compiles a schema.
-    pub fn compile(source: &Value) -> Result<Self, (String, String)> {
+    pub fn compile(source: &Value) -> Result<Self, InvalidSchema> {
         let validator = jsonschema::options_for::<JsonText>()
             .should_validate_formats(true)
             .build(source)
-            .map_err(|error| (error.instance_path().to_string(), error.to_string()))?;
+            .map_err(|error| InvalidSchema {
+                at: error.instance_path().to_string(),
+                cause: error.to_string(),
+            })?;
         let has_defaults = source.to_string().contains("\"default\":");
         Ok(Self { source: source.clone(), validator, has_defaults, filled: Defaults::All })
     }
@@ -55,8 +77,9 @@ impl Schema {
     }
 
     /// Checks a value. The error names the first few places where it breaks the schema.
-    pub fn validate(&self, value: &Json) -> Result<(), String> {
-        let document = JsonText::parse(value.text().as_bytes()).map_err(|it| it.to_string())?;
+    pub fn validate(&self, value: &Json) -> Result<(), ValidationError> {
+        let document = JsonText::parse(value.text().as_bytes())
+            .map_err(|it| ValidationError(vec![it.to_string()]))?;
         let value = document.root();
         if self.validator.is_valid(value) {
             return Ok(());
@@ -69,7 +92,7 @@ impl Schema {
                 place => format!("at {}: {cause}", shorten(place, MAX_VIOLATION_BYTES)),
             }
         });
-        Err(violations.collect::<Vec<_>>().join("; "))
+        Err(ValidationError(violations.collect()))
     }
 
     /// Fills in the defaults, which gives the value as it will be sent.
@@ -121,7 +144,7 @@ impl Schema {
 
     /// Reads a property's `x-columns`, which are its other names in files. Each is one column, or
     /// several to be joined.
-    pub fn columns(subschemas: &[&Value]) -> Result<Vec<Vec<String>>, &'static str> {
+    pub fn columns(subschemas: &[&Value]) -> Result<Vec<Vec<String>>, InvalidColumns> {
         let Some(listed) = subschemas.iter().find_map(|subschema| subschema.get("x-columns"))
         else {
             return Ok(Vec::new());
@@ -131,7 +154,7 @@ impl Schema {
             names.iter().map(|name| name.as_str().map(str::to_owned)).collect()
         };
         let entries = listed.as_array().and_then(|all| all.iter().map(parts).collect());
-        entries.ok_or("`x-columns` is not a list of names")
+        entries.ok_or(InvalidColumns)
     }
 
     /// Lists the top-level properties that a value must have, since they are required and have no
@@ -314,8 +337,11 @@ mod tests {
     #[test]
     fn formats_are_asserted_and_the_place_is_named() {
         let schema = json!({"properties": {"at": {"format": "date-time"}}});
-        let error =
-            Schema::compile(&schema).unwrap().validate(&json!({"at": "soon"}).into()).unwrap_err();
+        let error = Schema::compile(&schema)
+            .unwrap()
+            .validate(&json!({"at": "soon"}).into())
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with("at /at: \"soon\""), "{error}");
     }
 }

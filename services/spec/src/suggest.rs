@@ -9,6 +9,29 @@ const MAX_CHOICES: usize = 24;
 /// The shortest name that can count as a typo, since shorter names are all close to each other.
 const MIN_TYPO_CHARS: usize = 3;
 
+/// What is wrong with something that a user wrote, and how to correct it.
+#[derive(Debug, PartialEq)]
+pub struct Advice {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Advice {
+    /// Pairs a cause with its fix.
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
+}
+
+/// A setting in `belay.toml` that cannot be used.
+#[derive(Debug, PartialEq)]
+pub struct InvalidSetting {
+    /// The key that the diagnostic points at.
+    pub key: String,
+    pub cause: String,
+    pub fix: &'static str,
+}
+
 /// Returns the known name that `written` is a typo of. Names that differ only in digits are a
 /// series, not typos.
 pub fn typo_of<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -49,30 +72,30 @@ pub fn closest_variant(message: &str) -> Option<&str> {
 }
 
 /// Rewrites serde's message about a value as a cause and a fix.
-pub fn explain(message: &str) -> (String, String) {
+pub fn explain(message: &str) -> Advice {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     let choices = |wrong| choose_among(wrong, quoted[1..].iter().copied());
     match quoted.first() {
-        Some(key) if message.starts_with("unknown field") => (
+        Some(key) if message.starts_with("unknown field") => Advice::new(
             format!("unknown key `{key}`"),
             format!("check its indentation and spelling: {}", choices(key)),
         ),
         Some(word) if message.starts_with("unknown variant") => {
-            (format!("`{word}` is not a choice here"), choices(word))
+            Advice::new(format!("`{word}` is not a choice here"), choices(word))
         }
         Some(key) if message.starts_with("missing field") => {
-            (format!("`{key}` is missing"), format!("add `{key}`"))
+            Advice::new(format!("`{key}` is missing"), format!("add `{key}`"))
         }
         _ => match message.split_once(", expected ") {
             Some((found, wanted)) => {
                 let found = found.split_once(": ").map_or(found, |(_, found)| found);
                 let found = found.replace("unit value", "nothing").replace("sequence", "a list");
-                (format!("found {found}"), format!("write {} here", plain_words(wanted)))
+                Advice::new(format!("found {found}"), format!("write {} here", plain_words(wanted)))
             }
             None => {
                 let (cause, fix) =
                     message.split_once("; ").unwrap_or((message, "correct the value"));
-                (cause.to_owned(), fix.to_owned())
+                Advice::new(cause, fix)
             }
         },
     }

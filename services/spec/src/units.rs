@@ -35,6 +35,17 @@ pub struct Size {
     pub bytes: u64,
 }
 
+/// A value that is not a valid duration or size.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnitError {
+    #[error("{0} is not a duration such as 250ms, 30s, 5m, 2h or 7d")]
+    NotADuration(Value),
+    #[error("{0} is longer than the limit of 3650d")]
+    TooLong(Value),
+    #[error("{0} is not a size such as 512KB, 128MB or 2GB")]
+    NotASize(Value),
+}
+
 fn parse(written: &Value, units: &[(&str, u64)]) -> Option<u64> {
     let text = written.as_str()?.trim();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
@@ -49,25 +60,23 @@ fn write(amount: u64, units: &[(&str, u64)]) -> String {
 }
 
 impl TryFrom<Value> for Duration {
-    type Error = String;
+    type Error = UnitError;
 
-    fn try_from(written: Value) -> Result<Self, String> {
+    fn try_from(written: Value) -> Result<Self, UnitError> {
         match parse(&written, &TIME_UNITS) {
             Some(ms @ ..=LONGEST_MS) => Ok(Self { ms: ms as i64 }),
-            Some(_) => Err(format!("{written} is longer than the limit of 3650d")),
-            None => Err(format!("{written} is not a duration such as 250ms, 30s, 5m, 2h or 7d")),
+            Some(_) => Err(UnitError::TooLong(written)),
+            None => Err(UnitError::NotADuration(written)),
         }
     }
 }
 
 impl TryFrom<Value> for Size {
-    type Error = String;
+    type Error = UnitError;
 
-    fn try_from(written: Value) -> Result<Self, String> {
+    fn try_from(written: Value) -> Result<Self, UnitError> {
         let bytes = parse(&written, &SIZE_UNITS).filter(|bytes| *bytes > 0);
-        bytes
-            .map(|bytes| Self { bytes })
-            .ok_or_else(|| format!("{written} is not a size such as 512KB, 128MB or 2GB"))
+        bytes.map(|bytes| Self { bytes }).ok_or(UnitError::NotASize(written))
     }
 }
 

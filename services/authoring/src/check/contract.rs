@@ -2,7 +2,7 @@
 
 use belay_protocol::Code;
 use belay_spec::plan::SpecError;
-use belay_spec::suggest::choose_among;
+use belay_spec::suggest::{Advice, choose_among};
 use belay_spec::{ArbitrationRule, Contract, RuleType, SideEffect};
 use serde_json::Value;
 
@@ -37,7 +37,7 @@ pub(super) fn check(
     check_effect(contract, library, errors);
     check_fallbacks(contract, library, errors);
     for (index, rule) in contract.arbitration_rules.iter().enumerate() {
-        if let Err((cause, fix)) = check_rule(rule, &contract.output_schema) {
+        if let Err(Advice { cause, fix }) = check_rule(rule, &contract.output_schema) {
             errors.push(SpecError::new(format!("/arbitration_rules/{index}"), cause, fix));
         }
     }
@@ -132,9 +132,9 @@ fn check_fallbacks(contract: &Contract, library: &Library, errors: &mut Vec<Spec
     }
 }
 
-fn check_rule(rule: &ArbitrationRule, output_schema: &Value) -> Result<(), (String, String)> {
+fn check_rule(rule: &ArbitrationRule, output_schema: &Value) -> Result<(), Advice> {
     let name = &rule.name;
-    let report = |cause: &str, fix: &str| Err((format!("rule `{name}` {cause}"), fix.to_owned()));
+    let report = |cause: &str, fix: &str| Err(Advice::new(format!("rule `{name}` {cause}"), fix));
     if let Err(listed) = Shape::of(output_schema).field(name) {
         return report("names no field of the output", &choose_among(name, listed));
     }

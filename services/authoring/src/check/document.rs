@@ -6,7 +6,7 @@ use std::fmt;
 use belay_numbers::TOO_LONG;
 use belay_spec::expr::pointer_token;
 use belay_spec::plan::SpecError;
-use belay_spec::suggest::{closest_variant, explain};
+use belay_spec::suggest::{Advice, closest_variant, explain};
 use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -80,7 +80,7 @@ impl<'a> Document<'a> {
                 })
                 .collect();
             let message = error.inner().to_string();
-            let (cause, fix) = explain(&message);
+            let Advice { cause, fix } = explain(&message);
             let at = pointer(&tokens);
             if let Some(missing) = message.strip_prefix("missing field ") {
                 if !set_aside.contains(&format!("{at}/{}", missing.trim_matches('`'))) {

@@ -2,7 +2,7 @@
 
 use belay_protocol::Json;
 use belay_spec::plan::{CompiledWorkflow, SpecError};
-use belay_spec::suggest::choose_among;
+use belay_spec::suggest::{Advice, choose_among};
 use belay_spec::{Contract, Workflow};
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ pub(super) fn check_contract(contract: &Contract, errors: &mut Vec<SpecError>) {
         let lacking = |schema: &Value| Some(Shape::of(schema).field(field).err()?.join("\n"));
         let listed = lacking(&contract.input_schema)? + "\n" + &lacking(&contract.output_schema)?;
         let cause = format!("neither the input nor the output has a field `{field}`");
-        Some((cause, choose_among(field, listed.lines())))
+        Some(Advice::new(cause, choose_among(field, listed.lines())))
     });
 }
 
@@ -25,14 +25,14 @@ pub(super) fn check_workflow(
     check(&workflow.sensitive, errors, |field| {
         if field == "id" {
             let cause = "`id` becomes the run's id, which is shown everywhere";
-            return Some((cause.to_owned(), "put the secret in another field".to_owned()));
+            return Some(Advice::new(cause, "put the secret in another field"));
         }
         let listed = workflow.input_schema.iter().flat_map(|schema| Shape::of(schema).listed());
         let meant = belay_spec::suggest::typo_of(field, listed.chain(compiled.input_fields()))?;
         // A name that the workflow writes as a key may be a field of the output or of a signal.
         let is_a_key = Json::of(&workflow.states).text().contains(&format!("\"{field}\":"));
         let cause = format!("the workflow names no field `{field}`");
-        (!is_a_key).then(|| (cause, format!("did you mean `{meant}`?")))
+        (!is_a_key).then(|| Advice::new(cause, format!("did you mean `{meant}`?")))
     });
 }
 
@@ -41,20 +41,20 @@ pub(super) fn check_workflow(
 fn check(
     pointers: &[String],
     errors: &mut Vec<SpecError>,
-    check_field: impl Fn(&str) -> Option<(String, String)>,
+    check_field: impl Fn(&str) -> Option<Advice>,
 ) {
     for (index, pointer) in pointers.iter().enumerate() {
         let field = pointer.split('/').nth(1).map(|it| it.replace("~1", "/").replace("~0", "~"));
         let error = match field {
-            _ if !pointer.is_empty() && !pointer.starts_with('/') => Some((
+            _ if !pointer.is_empty() && !pointer.starts_with('/') => Some(Advice::new(
                 format!("`{pointer}` is not a JSON pointer"),
                 format!("write it as /{}", pointer.replace('.', "/")),
             )),
             Some(field) if field != "*" && field.parse::<usize>().is_err() => check_field(&field),
             _ => None,
         };
-        errors.extend(
-            error.map(|(cause, fix)| SpecError::new(format!("/sensitive/{index}"), cause, fix)),
-        );
+        errors.extend(error.map(|Advice { cause, fix }| {
+            SpecError::new(format!("/sensitive/{index}"), cause, fix)
+        }));
     }
 }

@@ -120,7 +120,7 @@ pub(crate) struct OneCall {
 
 impl OneCall {
     pub fn new(models: Models, llm: LlmRunner, output_schema: &Value) -> Result<Self, String> {
-        let output = Schema::compile(output_schema).map_err(|(_, cause)| cause)?;
+        let output = Schema::compile(output_schema).map_err(|error| error.to_string())?;
         Ok(Self { client: Client::new(models)?, llm, output })
     }
 

@@ -271,7 +271,7 @@ pub struct Bench {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    belay_spec::check_name(text).map(|()| text.to_owned())
+    belay_spec::check_name(text).map(|()| text.to_owned()).map_err(|error| error.to_string())
 }
 
 fn graph_format(name: String) -> GraphFormat {

@@ -125,7 +125,7 @@ impl Case {
         let Written { name, input, expect } =
             serde_json::from_value(value).map_err(|e| e.to_string())?;
         let schema = expect.schema.as_ref().map(Schema::compile).transpose();
-        let schema = schema.map_err(|(_, cause)| format!("`schema` is not valid: {cause}"))?;
+        let schema = schema.map_err(|cause| format!("`schema` is not valid: {cause}"))?;
         Ok(Self {
             name: name.unwrap_or(source.to_owned()),
             source: source.to_owned(),
@@ -140,7 +140,7 @@ impl Case {
         let cause = if line.status == self.expect.status.unwrap_or(Status::Succeeded) {
             let wanted = self.expect.output.as_ref();
             (wanted.and_then(|wanted| first_difference("output", wanted, Some(output))))
-                .or_else(|| self.schema.as_ref()?.validate(&line.output).err())
+                .or_else(|| Some(self.schema.as_ref()?.validate(&line.output).err()?.to_string()))
         } else {
             Some(format!("{}: {}", line.status.name(), output::runs::detail(line)))
         };

@@ -115,12 +115,7 @@ impl Occurrences {
 
 /// What a workflow expects of a file.
 pub fn fields(workflow: &WorkflowView) -> Result<Vec<Field>> {
-    let schema = workflow
-        .input_schema
-        .as_ref()
-        .map(Schema::compile)
-        .transpose()
-        .map_err(|(_, cause)| anyhow!(cause))?;
+    let schema = workflow.input_schema.as_ref().map(Schema::compile).transpose()?;
     let required = schema.as_ref().map(Schema::required).unwrap_or_default();
     let described = schema.iter().flat_map(Schema::properties);
     let named = required
@@ -136,7 +131,7 @@ pub fn fields(workflow: &WorkflowView) -> Result<Vec<Field>> {
             kind => kind,
         };
         if fields.iter().all(|field| field.name != name) {
-            let columns = Schema::columns(&facets).map_err(|cause| anyhow!(cause))?;
+            let columns = Schema::columns(&facets)?;
             fields.push(Field { columns, ..Field::new(name, kind, required.contains(&name)) });
         }
     }

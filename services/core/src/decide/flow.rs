@@ -75,7 +75,7 @@ impl Decider<'_> {
     fn end_flow(&mut self, step: StepId, state: &State, end: End) {
         let scope = scope_of(self.run, step);
         let output = (state.output.json(&scope))
-            .map_err(|cause| Code::ExpressionError.error(cause))
+            .map_err(StepError::from)
             .and_then(|output| within_limits("the output", &output, self.world).map(|()| output));
         match (output, end) {
             (Err(error), _) => self.get_stuck(step, error),
@@ -101,7 +101,7 @@ pub(super) fn choose_target<'p>(state: &'p State, scope: &Scope) -> Result<&'p s
 fn choose_transition(state: &State, scope: &Scope) -> Result<usize, StepError> {
     for (index, transition) in state.transitions.iter().enumerate() {
         let holds = transition.cond.as_ref().map_or(Ok(true), |cond| cond.holds(scope));
-        if holds.map_err(|cause| Code::ExpressionError.error(cause))? {
+        if holds? {
             return Ok(index);
         }
     }

@@ -75,7 +75,11 @@ impl Fork {
             past.advance(event).ok_or(UNREADABLE)?;
         }
         let input = &past.frame(ROOT).1.input;
-        request.patch.iter().try_for_each(|patch| today.check_patch(input, patch))?;
+        request
+            .patch
+            .iter()
+            .try_for_each(|patch| today.check_patch(input, patch))
+            .map_err(|error| error.to_string())?;
         let mut input = input.value().clone();
         match request.patch.as_ref().map(Json::value) {
             Some(patch) if patch.is_object() => json_patch::merge(&mut input, patch),

@@ -87,8 +87,7 @@ impl Decider<'_> {
     fn work(&self, place: Place, action: &ActionKind) -> Result<Work, StepError> {
         let value = |template: &Template, what: &str| {
             let schema = self.plan.input_schema_of(action);
-            let value = template.json(&place.scope());
-            let value = value.map_err(|cause| Code::ExpressionError.error(cause))?;
+            let value = template.json(&place.scope())?;
             let value = schema.map_or(value.clone(), |schema| schema.with_defaults(value));
             within_limits(what, &value, self.world).map(|()| value)
         };
@@ -137,7 +136,7 @@ impl Decider<'_> {
             Value::Null => Ok(None),
             written => Duration::try_from(written)
                 .map(|span| Some(reading.unwrap_or(self.now_ms) + span.ms))
-                .map_err(|cause| Code::ExpressionError.error(cause)),
+                .map_err(|cause| Code::ExpressionError.error(cause.to_string())),
         }
     }
 
@@ -208,7 +207,7 @@ fn text(template: &Template, place: Place) -> Result<Option<String>, StepError> 
 }
 
 fn render(template: &Template, place: Place) -> Result<Value, StepError> {
-    template.render(&place.scope()).map_err(|cause| Code::ExpressionError.error(cause))
+    template.render(&place.scope()).map_err(StepError::from)
 }
 
 fn checked_list(items: Json) -> Result<Json, StepError> {

@@ -97,5 +97,7 @@ impl<'a> Decider<'a> {
 }
 
 pub(super) fn fits(schema: Option<&Schema>, value: &Json) -> Result<(), String> {
-    schema.map_or(Ok(()), |schema| schema.validate(&schema.with_defaults(value.clone())))
+    schema
+        .map_or(Ok(()), |schema| schema.validate(&schema.with_defaults(value.clone())))
+        .map_err(|error| error.to_string())
 }

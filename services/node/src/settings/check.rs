@@ -3,7 +3,7 @@
 use belay_authoring::check::{Diagnostic, SourceFile};
 use belay_kafka::settings::SECRET_ENDINGS;
 use belay_spec::check_name;
-use belay_spec::suggest::explain;
+use belay_spec::suggest::{Advice, InvalidSetting, explain};
 
 use super::{AlertKind, Settings};
 
@@ -23,14 +23,14 @@ pub fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
         found.push(mistake);
     };
     let settings: Settings = toml::from_str(&file.text).unwrap_or_else(|error| {
-        let (cause, fix) = explain(error.message());
+        let Advice { cause, fix } = explain(error.message());
         report(error.span().map_or(0, |span| span.start), cause, fix);
         Settings::default()
     });
     if let Err(cause) = check_name(&settings.kafka.namespace) {
-        report(file.text.find("namespace").unwrap_or(0), cause, "rename it".to_owned());
+        report(file.text.find("namespace").unwrap_or(0), cause.to_string(), "rename it".to_owned());
     }
-    for (key, cause, fix) in settings.kafka.faults() {
+    for InvalidSetting { key, cause, fix } in settings.kafka.errors() {
         report(
             file.text.find(&key).or(file.text.find("kafka")).unwrap_or(0),
             cause,
@@ -47,7 +47,8 @@ pub fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
     }
     for (name, model) in &settings.models {
         let at = file.text.find(&format!("models.{name}")).or(file.text.find(name)).unwrap_or(0);
-        let misnamed = check_name(name).err().map(|cause| ("cannot be so named".into(), cause));
+        let misnamed =
+            check_name(name).err().map(|cause| ("cannot be so named".into(), cause.to_string()));
         for (cause, fix) in model.faults(&settings.models).into_iter().chain(misnamed) {
             report(at, format!("model `{name}` {cause}"), fix);
         }

@@ -25,6 +25,18 @@ pub const MAX_DEPTH: usize = 64;
 pub const MAX_TREE_BYTES: usize = 64 << 10;
 const WELL_FORMED: &str = "the text of a Json is well formed";
 
+/// The limit that a value exceeds. Its text follows a subject, as in "the input is …".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum LimitError {
+    #[error(
+        "is {bytes} bytes of JSON, and the limit is {max_bytes}; \
+         pass a path or a URL in place of the content"
+    )]
+    TooLarge { bytes: usize, max_bytes: usize },
+    #[error("nests more than {MAX_DEPTH} levels deep; flatten it")]
+    TooDeep,
+}
+
 /// An immutable JSON value held as compact text. It is cheap to clone, and parsed only as far as it
 /// is read.
 ///
@@ -141,16 +153,13 @@ impl Json {
     }
 
     /// Checks the value against a size limit and against [`MAX_DEPTH`].
-    pub fn within(&self, max_bytes: usize) -> Result<(), String> {
+    pub fn within(&self, max_bytes: usize) -> Result<(), LimitError> {
         let bytes = self.text().len();
         if bytes > max_bytes {
-            return Err(format!(
-                "is {bytes} bytes of JSON, and the limit is {max_bytes}; \
-                 pass a path or a URL in place of the content"
-            ));
+            return Err(LimitError::TooLarge { bytes, max_bytes });
         }
         if self.is_deeper_than(MAX_DEPTH) {
-            return Err(format!("nests more than {MAX_DEPTH} levels deep; flatten it"));
+            return Err(LimitError::TooDeep);
         }
         Ok(())
     }

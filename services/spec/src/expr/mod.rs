@@ -11,7 +11,8 @@ mod values;
 
 use std::collections::BTreeSet;
 
-use belay_protocol::Json;
+use belay_protocol::json::MAX_DEPTH;
+use belay_protocol::{Code, Json, StepError};
 use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr};
 
@@ -21,6 +22,31 @@ pub use template::render_text;
 pub use template::{Template, pointer_token};
 
 const MAX_SOURCE_BYTES: usize = 4096;
+
+/// Why an expression or a template could not be compiled or evaluated.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ExpressionError {
+    #[error("the expression is longer than {MAX_SOURCE_BYTES} bytes")]
+    TooLong,
+    #[error("`{expression}` is not valid CEL: {cause}")]
+    Syntax { expression: String, cause: String },
+    #[error("`${{{0}` has no closing `}}`")]
+    Unclosed(String),
+    #[error("the expression did not compile")]
+    NotCompiled,
+    #[error("`{expression}` failed: {cause}")]
+    Failed { expression: String, cause: String },
+    #[error("`{expression}` gave {value:?}, not true or false")]
+    NotBoolean { expression: String, value: Json },
+    #[error("the value nests more than {MAX_DEPTH} levels deep; flatten it")]
+    TooDeep,
+}
+
+impl From<ExpressionError> for StepError {
+    fn from(error: ExpressionError) -> Self {
+        Code::ExpressionError.error(error.to_string())
+    }
+}
 
 /// A compiled CEL expression.
 #[derive(Debug)]
@@ -39,13 +65,13 @@ pub struct Expression {
 
 impl Expression {
     /// Parses an expression, and prepares it for evaluation.
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub fn compile(source: &str) -> Result<Self, ExpressionError> {
         if source.len() > MAX_SOURCE_BYTES {
-            return Err(format!("the expression is longer than {MAX_SOURCE_BYTES} bytes"));
+            return Err(ExpressionError::TooLong);
         }
         let source = source.trim();
         let syntax = dialect::parse(source)
-            .map_err(|cause| format!("`{source}` is not valid CEL: {cause}"))?;
+            .map_err(|cause| ExpressionError::Syntax { expression: source.to_owned(), cause })?;
         let mut reads = BTreeSet::new();
         collect_reads(&syntax, &mut Vec::new(), &mut reads);
         let program = cost::meter(dialect::rewrite(syntax.clone()));
@@ -85,7 +111,7 @@ impl Expression {
     }
 
     /// Evaluates the expression. A value that is only passed on is shared rather than copied.
-    pub fn evaluate(&self, scope: &Scope) -> Result<Json, String> {
+    pub fn evaluate(&self, scope: &Scope) -> Result<Json, ExpressionError> {
         if let Some(value) = self.path.as_ref().and_then(|path| scope.follow(path)) {
             return Ok(value.clone());
         }
@@ -93,14 +119,14 @@ impl Expression {
             let value = dialect::resolve(&self.program, scope.bind(self.reads()));
             values::to_json(&value.map_err(|error| error.to_string())?)
         })
-        .map_err(|cause| format!("`{}` failed: {cause}", self.source))
+        .map_err(|cause| ExpressionError::Failed { expression: self.source.clone(), cause })
     }
 
     /// Evaluates the expression as a condition, which must give true or false.
-    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+    pub fn holds(&self, scope: &Scope) -> Result<bool, ExpressionError> {
         let value = self.evaluate(scope)?;
         let truth = value.text().parse();
-        truth.map_err(|_| format!("`{}` gave {value:?}, not true or false", self.source))
+        truth.map_err(|_| ExpressionError::NotBoolean { expression: self.source.clone(), value })
     }
 }
 

@@ -5,7 +5,7 @@ use belay_protocol::json::MAX_DEPTH;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Expression, Scope, Variables};
+use super::{Expression, ExpressionError, Scope, Variables};
 
 /// A compiled JSON value with expressions in its strings.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub fn pointer_token(key: &str) -> String {
 }
 
 /// Fills in one string for a placeholder run `w:1` that has only its input, at the Unix epoch.
-pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
+pub fn render_text(text: &str, input: Json) -> Result<Value, ExpressionError> {
     let variables = Variables {
         state: "",
         input: &input,
@@ -50,7 +50,11 @@ pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
 
 impl Template {
     /// Compiles a value, and passes each error to `report` with its JSON pointer under `at`.
-    pub fn compile(source: &Value, at: &str, report: &mut impl FnMut(&str, String)) -> Self {
+    pub fn compile(
+        source: &Value,
+        at: &str,
+        report: &mut impl FnMut(&str, ExpressionError),
+    ) -> Self {
         match source {
             Value::String(text) => Self::from_text(text).unwrap_or_else(|cause| {
                 report(at, cause);
@@ -73,11 +77,12 @@ impl Template {
         }
     }
 
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, ExpressionError> {
         let mut pieces = Vec::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
-            let end = closing_brace(after).ok_or(format!("`${{{after}` has no closing `}}`"))?;
+            let end =
+                closing_brace(after).ok_or_else(|| ExpressionError::Unclosed(after.to_owned()))?;
             if !before.is_empty() {
                 pieces.push(Piece::Text(before.to_owned()));
             }
@@ -95,26 +100,26 @@ impl Template {
     }
 
     /// Fills in the template.
-    pub fn json(&self, scope: &Scope) -> Result<Json, String> {
+    pub fn json(&self, scope: &Scope) -> Result<Json, ExpressionError> {
         let value = self.fill(scope)?;
         // The caller reports a value a little past the limit. Far past it, nothing could parse it.
         if !matches!(self, Self::Whole(whole) if whole.path().is_some())
             && value.is_deeper_than(MAX_DEPTH + MAX_DEPTH / 2)
         {
-            return Err(format!("the value nests more than {MAX_DEPTH} levels deep; flatten it"));
+            return Err(ExpressionError::TooDeep);
         }
         Ok(value)
     }
 
     /// Fills in the template as a tree, which suits only a small value.
-    pub fn render(&self, scope: &Scope) -> Result<Value, String> {
+    pub fn render(&self, scope: &Scope) -> Result<Value, ExpressionError> {
         Ok(self.json(scope)?.value().clone())
     }
 
-    fn fill(&self, scope: &Scope) -> Result<Json, String> {
+    fn fill(&self, scope: &Scope) -> Result<Json, ExpressionError> {
         Ok(match self {
             Self::Literal(value) => Json::of(value),
-            Self::Broken => return Err("the expression did not compile".to_owned()),
+            Self::Broken => return Err(ExpressionError::NotCompiled),
             Self::Whole(expression) => expression.evaluate(scope)?,
             Self::Text(pieces) => {
                 let texts = pieces.iter().map(|piece| match piece {
@@ -129,7 +134,7 @@ impl Template {
             }
             Self::Map(fields) => {
                 let fields = fields.iter().map(|(name, field)| Ok((name, field.fill(scope)?)));
-                Json::of(&fields.collect::<Result<IndexMap<_, _>, String>>()?)
+                Json::of(&fields.collect::<Result<IndexMap<_, _>, ExpressionError>>()?)
             }
         })
     }
@@ -217,7 +222,7 @@ mod tests {
 
     use super::*;
 
-    fn render(template: &str, input: Value) -> Result<Value, String> {
+    fn render(template: &str, input: Value) -> Result<Value, ExpressionError> {
         render_text(template, input.into())
     }
 
@@ -317,7 +322,7 @@ mod tests {
             &format!("${{{}input.text{}}}", "'%x'.format([".repeat(8), "])".repeat(8)),
             &doubling,
         ] {
-            let error = render(template, input.clone()).unwrap_err();
+            let error = render(template, input.clone()).unwrap_err().to_string();
             assert!(error.contains("more than 5000000 values"), "{template}: {error}");
         }
     }

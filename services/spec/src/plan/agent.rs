@@ -90,7 +90,7 @@ impl Compiler {
         let parts = fixed.as_object_mut().into_iter().flat_map(|parts| parts.values_mut());
         parts.filter(|part| is_computed(part)).for_each(|part| *part = Value::Null);
         if let (Err(message), false) = (Budget::read(&fixed), is_computed(written)) {
-            let (cause, fix) = crate::suggest::explain(&message);
+            let crate::suggest::Advice { cause, fix } = crate::suggest::explain(&message);
             self.errors.push(SpecError::new(format!("{at}/budget"), cause, fix));
         }
         self.template(written, at, "budget")

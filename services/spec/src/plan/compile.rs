@@ -1,12 +1,12 @@
 //! Compiles what users wrote into a plan, and collects every error on the way.
 
-use crate::files;
 use serde_json::{Value, json};
 
 use super::{Action, ActionKind, Agent, CompiledWorkflow, State, Transition};
-use crate::Schema;
 use crate::expr::{Expression, Template, pointer_token};
+use crate::schema::InvalidSchema;
 use crate::units::Duration;
+use crate::{Schema, files};
 
 const DEFAULT_MAX_STEPS: u32 = 10_000;
 const DEFAULT_MAX_PARALLEL: usize = 64;
@@ -22,8 +22,8 @@ pub struct SpecError {
 
 impl SpecError {
     /// Creates an error at a JSON pointer.
-    pub fn new(at: impl Into<String>, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { at: at.into(), cause: cause.into(), fix: fix.into() }
+    pub fn new(at: impl Into<String>, cause: impl ToString, fix: impl Into<String>) -> Self {
+        Self { at: at.into(), cause: cause.to_string(), fix: fix.into() }
     }
 }
 
@@ -198,10 +198,10 @@ impl Compiler {
     }
 
     pub(super) fn schema(&mut self, source: &Value, at: &str) -> Option<Schema> {
-        let report = |(inside, cause): (String, String)| {
-            let cause = format!("this is not a valid JSON Schema: {cause}");
+        let report = |error: InvalidSchema| {
+            let cause = format!("this is not a valid JSON Schema: {error}");
             let fix = "correct the schema; a `$ref` must point inside it";
-            self.errors.push(SpecError::new(format!("{at}{inside}"), cause, fix));
+            self.errors.push(SpecError::new(format!("{at}{}", error.at), cause, fix));
         };
         Schema::compile(source).map_err(report).ok()
     }

@@ -20,6 +20,25 @@ use crate::{Contract, Definition, End, Handler, Join, LlmRunner, Schema};
 pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
 pub use compile::{Compiler, SpecError};
 
+/// Why a stored definition cannot be compiled.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    #[error("{at}: {cause}")]
+    Invalid { at: String, cause: String },
+    #[error("it lacks its own workflow, `{0}`")]
+    NoRoot(String),
+}
+
+/// A field of a patch that looks like a typo of one of the input's fields.
+#[derive(Debug, thiserror::Error)]
+#[error("the input has no field `{name}`; did you mean `{meant}`?")]
+pub struct MisspeltField {
+    name: String,
+    meant: String,
+}
+
 /// A compiled definition, which holds everything needed to decide for a run.
 #[derive(Debug)]
 pub struct Plan {
@@ -93,9 +112,8 @@ pub enum ActionKind {
 
 impl Plan {
     /// Compiles a definition as the log holds it.
-    pub fn load(definition: Json) -> Result<Self, String> {
-        let parsed: Definition =
-            serde_json::from_str(definition.text()).map_err(|error| error.to_string())?;
+    pub fn load(definition: Json) -> Result<Self, LoadError> {
+        let parsed: Definition = serde_json::from_str(definition.text())?;
         let mut compiler = Compiler::default();
         let agents = (parsed.contracts.iter())
             .filter_map(|(name, contract)| Some((name.clone(), compiler.agent(contract)?)))
@@ -104,11 +122,11 @@ impl Plan {
         let workflows: BTreeMap<_, _> = (parsed.workflows.iter())
             .map(|(name, workflow)| (name.clone(), compiler.workflow(workflow)))
             .collect();
-        if let Some(SpecError { at, cause, .. }) = compiler.errors.first() {
-            return Err(format!("{at}: {cause}"));
+        if let Some(SpecError { at, cause, .. }) = compiler.errors.into_iter().next() {
+            return Err(LoadError::Invalid { at, cause });
         }
         if !workflows.contains_key(&parsed.root) {
-            return Err(format!("it lacks its own workflow, `{}`", parsed.root));
+            return Err(LoadError::NoRoot(parsed.root));
         }
         let of_contracts = parsed.contracts.into_values().flat_map(|it| it.sensitive);
         let of_workflows = parsed.workflows.into_values().flat_map(|it| it.sensitive);
@@ -185,7 +203,7 @@ impl Plan {
 
     /// Refuses a patch with a misspelt field. It would add a new field, and the run would continue
     /// with the old value of the intended one.
-    pub fn check_patch(&self, input: &Json, patch: &Json) -> Result<(), String> {
+    pub fn check_patch(&self, input: &Json, patch: &Json) -> Result<(), MisspeltField> {
         let listed =
             self.input_schema().into_iter().flat_map(Schema::properties).map(|(name, _)| name);
         let given = input.fields().into_iter().flatten().map(|(name, _)| name.as_str());
@@ -193,7 +211,7 @@ impl Plan {
         let mut patched = patch.fields().into_iter().flatten().map(|(name, _)| name);
         match patched.find_map(|name| Some((name, typo_of(name, known.iter().copied())?))) {
             Some((name, meant)) => {
-                Err(format!("the input has no field `{name}`; did you mean `{meant}`?"))
+                Err(MisspeltField { name: name.clone(), meant: meant.to_owned() })
             }
             None => Ok(()),
         }

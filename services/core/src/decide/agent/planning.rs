@@ -60,7 +60,7 @@ impl Decider<'_> {
 
     pub(super) fn revise_plan(&mut self, step: StepId, arguments: Json) -> Result<String, String> {
         let plan = PLAN.with_defaults(arguments);
-        PLAN.validate(&plan)?;
+        PLAN.validate(&plan).map_err(|error| error.to_string())?;
         let open = open_subgoals(plan.value()).len();
         self.emit(step, Fact::PlanRevised { step, plan });
         Ok(format!("The plan is noted. Sub-goals still open: {open}."))

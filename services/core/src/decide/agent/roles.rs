@@ -36,7 +36,7 @@ impl Decider<'_> {
 
 /// A path must keep to the limit both as it is written and as it leads.
 fn check_limit(limit: &Schema, input: &Json) -> Result<(), String> {
-    limit.validate(input)?;
+    limit.validate(input).map_err(|error| error.to_string())?;
     // `./docs` may be what a pattern asks for, and is a way around only one that forbids.
     let written = limit.source().to_string();
     let forbids = written.contains("\"not\"") || written.contains("(?!");

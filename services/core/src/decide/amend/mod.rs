@@ -73,7 +73,7 @@ impl Decider<'_> {
             return Err("the patch must be an object, such as {\"field\": value}".to_owned());
         }
         let current = &self.run.frame(ROOT).1.input;
-        self.plan.check_patch(current, patch)?;
+        self.plan.check_patch(current, patch).map_err(|error| error.to_string())?;
         let mut patched = current.value().clone();
         json_patch::merge(&mut patched, patch.value());
         if patched.get("id") != current.value().get("id") {
