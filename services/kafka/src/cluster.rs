@@ -124,8 +124,7 @@ impl Cluster {
         lock(&self.nodes).clone()
     }
 
-    /// Creates a client. Every client is created here, so that the user's settings override
-    /// Belay's.
+    /// Creates a client. All clients are created here, so that the user's settings take priority.
     pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         mut config: ClientConfig,

@@ -42,6 +42,7 @@ pub const SECRET_ENDINGS: [&str; 6] =
     ["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas.config"];
 const SECRET_FORMS: &str = r#"write { env = "VARIABLE" } or { file = "PATH" }"#;
 
+/// How Belay connects to Kafka, and how it lays out its topics.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KafkaSettings {
@@ -75,6 +76,7 @@ pub struct Tls {
     pub key_password: Option<Secret>,
 }
 
+/// The login to the brokers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sasl {
@@ -83,6 +85,7 @@ pub struct Sasl {
     pub password: Secret,
 }
 
+/// The SASL mechanism of the login.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Mechanism {
     #[serde(rename = "PLAIN", alias = "plain")]

@@ -22,6 +22,7 @@ pub struct Cases {
 /// Each agent's answers, in turn. The last one repeats.
 pub type Mocks = IndexMap<String, Vec<Mock>>;
 
+/// One test case: an input, what happens to its run, and the expected outcome.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
@@ -67,6 +68,7 @@ pub struct Intervention {
     pub advance: Option<Duration>,
 }
 
+/// A person's answer to a request.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Resolution {

@@ -77,6 +77,7 @@ fn two_retries() -> u32 {
     2
 }
 
+/// An error that the agent may report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ErrorCode {
@@ -124,6 +125,7 @@ fn one_call() -> NonZeroU16 {
     NonZeroU16::MIN
 }
 
+/// A service that takes each call as an HTTP request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpRunner {
@@ -138,6 +140,7 @@ pub struct HttpRunner {
     pub headers_env: IndexMap<String, String>,
 }
 
+/// The method of the HTTP request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum HttpMethod {
@@ -146,6 +149,7 @@ pub enum HttpMethod {
     Patch,
 }
 
+/// One call of a language model, whose reply is the output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LlmRunner {
@@ -213,6 +217,7 @@ impl From<Backoff> for String {
     }
 }
 
+/// When calls skip an agent that keeps failing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CircuitBreaker {
@@ -248,6 +253,7 @@ pub enum Approval {
     Required,
 }
 
+/// How one field of the output is scored for `join: best`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ArbitrationRule {
@@ -272,6 +278,7 @@ fn unit_weight() -> f64 {
     1.0
 }
 
+/// The type of the field that a rule scores.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RuleType {
@@ -280,6 +287,7 @@ pub enum RuleType {
     String,
 }
 
+/// Whether higher or lower numbers score better.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Prefer {

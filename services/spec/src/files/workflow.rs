@@ -33,6 +33,7 @@ pub struct Workflow {
     pub states: Vec<State>,
 }
 
+/// A state, which performs an action and then takes a transition or ends the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct State {
@@ -54,6 +55,7 @@ pub struct State {
     pub output: Option<Value>,
 }
 
+/// A move to another state, optionally under a condition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Transition {
@@ -64,6 +66,7 @@ pub struct Transition {
     pub cond: Option<Value>,
 }
 
+/// The state to go to when a state's action fails.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Handler {
@@ -73,6 +76,7 @@ pub struct Handler {
     pub codes: Vec<Label>,
 }
 
+/// The status with which a state ends the run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
@@ -129,6 +133,7 @@ pub struct Action {
     pub optional: bool,
 }
 
+/// How the branches of `parallel` make one result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Join {

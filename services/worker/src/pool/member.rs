@@ -152,7 +152,7 @@ impl Member {
         self.process.end();
     }
 
-    /// Delivers the task, or for one that is irreversible or under suspicion returns the claim to make first.
+    /// Delivers the task, or for one that is irreversible or in quarantine returns the claim to make first.
     pub fn accept(&mut self, id: u64, task: Task, now: Instant, worker: &str) -> Option<Report> {
         if !task.needs_claim && task.quarantine.is_none() {
             self.deliver(id, task, now);
