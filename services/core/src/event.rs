@@ -1,10 +1,9 @@
 //! What happened in a run. These types mirror `schemas/event.avsc`, variant for variant in order.
 
-use std::fmt;
-
-use belay_protocol::text::MASK;
-use belay_protocol::workspace::Changes;
-use belay_protocol::{Json, Millis, Spend, StepError, TraceParent};
+use std::{fmt};
+use belay_protocol::text::{MASK};
+use belay_protocol::workspace::{Changes};
+use belay_protocol::{Json, Millis, StepError, TraceParent, ModelUsage};
 use belay_spec::SideEffect;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
@@ -100,7 +99,7 @@ pub enum Fact {
     /// The run is over. Only users read its output and its error, so both are masked already.
     RunEnded { status: Status, output: Json, error: Option<StepError> },
     /// The attempt called a model.
-    TokensSpent { step: StepId, spend: Spend },
+    TokensSpent { step: StepId, spend: ModelUsage },
     /// The step changed the run's files.
     WorkspaceChanged { step: StepId, changes: Encoded<Changes> },
     /// What the model is told of one call in its latest reply. `digest` is of the whole result.

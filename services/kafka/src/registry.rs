@@ -1,6 +1,6 @@
-//! The compacted topic `registry`: the id of each topic, and the nodes that are up.
+//! The compacted topic `registry`, which holds the id of each topic and the nodes that are up.
 //!
-//! Every node writes what it finds missing there, so the registry itself can be lost.
+//! Every node writes whatever it finds missing there, so losing the registry does no harm.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -17,9 +17,9 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset};
 
+use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
-use crate::disposal::Disposable;
-use crate::topics::Identity;
+use crate::topics::known::TopicIdentity;
 use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
 
 pub(crate) const TOPIC: &str = "registry";
@@ -32,18 +32,18 @@ const NODE_KEY: &str = "node ";
 pub(crate) struct Registry {
     name: String,
     reader: Reader,
-    producer: Disposable<FutureProducer>,
-    /// By the topic's full name.
-    pub topics: BTreeMap<String, Identity>,
-    /// By id, each with the time that it was last heard from.
+    producer: BackgroundDrop<FutureProducer>,
+    /// The identity of each topic, by its full name.
+    pub topics: BTreeMap<String, TopicIdentity>,
+    /// Each node with the time of its last heartbeat, by its id.
     nodes: BTreeMap<String, (NodeInfo, Millis)>,
 }
 
 impl Registry {
-    /// Returns once it has read all that is there.
+    /// Opens the registry, and reads it to its end.
     pub fn open(cluster: &Cluster) -> Result<Self> {
         let mut config = cluster.producer_config();
-        // A repeat does no harm, and an idempotent producer is slow to start.
+        // A duplicate does no harm here, and an idempotent producer is slow to start.
         config.set("enable.idempotence", "false").set("acks", "all").set("max.in.flight", "1");
         config.set("message.timeout.ms", DELIVERY_TIMEOUT_MS);
         let mut registry = Self {
@@ -53,8 +53,9 @@ impl Registry {
             topics: BTreeMap::new(),
             nodes: BTreeMap::new(),
         };
-        let probe = cluster.probe()?;
-        let (mut next, end) = probe.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
+        let metadata_client = cluster.metadata_client()?;
+        let (mut next, end) =
+            metadata_client.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
         let mut heard_at = Instant::now();
         while next < end {
             ensure!(heard_at.elapsed() < REQUEST_TIMEOUT, "{} did not answer", registry.name);
@@ -71,18 +72,18 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Takes in what has come. It waits up to `patience` for the first record.
-    pub fn follow(&mut self, mut patience: Duration) -> Result<()> {
+    /// Applies the records that have arrived. It waits up to `timeout` for the first.
+    pub fn follow(&mut self, mut timeout: Duration) -> Result<()> {
         loop {
-            let polled = group::record(self.reader.poll(std::mem::take(&mut patience)))?;
+            let polled = group::record(self.reader.poll(std::mem::take(&mut timeout)))?;
             let Some(record) = polled.map(|record| record.detach()) else { return Ok(()) };
-            // By this node's clock, since the sender's may be wrong.
+            // The time comes from this node's clock, since the sender's may be wrong.
             self.apply(&record, now_ms())?;
         }
     }
 
-    pub fn record_topics(&mut self, topics: Vec<(String, Identity)>) -> Result<()> {
-        let record = |(name, identity): &(String, Identity)| {
+    pub fn record_topics(&mut self, topics: Vec<(String, TopicIdentity)>) -> Result<()> {
+        let record = |(name, identity): &(String, TopicIdentity)| {
             (format!("{TOPIC_KEY}{name}"), Some(versioned(identity)))
         };
         self.write(topics.iter().map(record))?;
@@ -90,7 +91,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Says that this node is up, and removes those that have fallen silent.
+    /// Records that this node is up, and removes the nodes whose heartbeats have stopped.
     pub fn heartbeat(&mut self, own: &NodeInfo) -> Result<()> {
         self.nodes.insert(own.id.clone(), (own.clone(), now_ms()));
         let silent = self.nodes.iter().filter(|(_, (_, heard_at_ms))| !is_recent(*heard_at_ms));
@@ -98,11 +99,11 @@ impl Registry {
         self.write(removals.chain([(format!("{NODE_KEY}{}", own.id), Some(versioned(own)))]))
     }
 
-    pub fn sign_off(&self, own: &NodeInfo) -> Result<()> {
+    pub fn deregister(&self, own: &NodeInfo) -> Result<()> {
         self.write([(format!("{NODE_KEY}{}", own.id), None)])
     }
 
-    /// Oldest first.
+    /// Lists the nodes with a recent heartbeat, oldest first.
     pub fn live_nodes(&self) -> Vec<NodeInfo> {
         let live = self.nodes.values().filter(|(_, heard_at_ms)| is_recent(*heard_at_ms));
         let mut nodes: Vec<_> = live.map(|(node, _)| node.clone()).collect();
@@ -112,14 +113,14 @@ impl Registry {
 
     fn apply(&mut self, record: &OwnedMessage, heard_at_ms: Millis) -> Result<()> {
         let key = String::from_utf8_lossy(record.key().unwrap_or_default());
-        let place = || group::place(record);
+        let location = || group::location(record);
         match (key.strip_prefix(TOPIC_KEY), key.strip_prefix(NODE_KEY), record.payload()) {
             (Some(name), _, Some(bytes)) => {
-                let identity = read_versioned(bytes, place)?;
+                let identity = read_versioned(bytes, location)?;
                 self.topics.extend(identity.map(|identity| (name.to_owned(), identity)));
             }
             (_, Some(id), Some(bytes)) => {
-                let node = read_versioned(bytes, place)?;
+                let node = read_versioned(bytes, location)?;
                 self.nodes.extend(node.map(|node| (id.to_owned(), (node, heard_at_ms))));
             }
             (_, Some(id), None) => drop(self.nodes.remove(id)),
@@ -128,7 +129,7 @@ impl Registry {
         Ok(())
     }
 
-    /// A key without a value is removed.
+    /// Writes records and waits for them. A key without a value is a tombstone.
     fn write(&self, records: impl IntoIterator<Item = (String, Option<Vec<u8>>)>) -> Result<()> {
         let writing = || format!("writing to {}", self.name);
         let mut deliveries = Vec::new();

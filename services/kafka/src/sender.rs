@@ -1,4 +1,4 @@
-//! Sends messages to the owners of runs, outside any transaction. A repeat does no harm.
+//! Sends commands to the owners of runs, outside any transaction. A duplicate does no harm.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -15,32 +15,34 @@ use tokio::task::block_in_place;
 
 use crate::{Cluster, RETRY_PAUSE, wire};
 
+/// A producer for the commands topic.
 #[derive(Clone)]
 pub struct Sender {
     cluster: Cluster,
     topic: String,
     producer: FutureProducer,
-    is_patient: bool,
+    never_gives_up: bool,
 }
 
 impl Sender {
-    /// With no `give_up_after`, each message waits for the brokers as long as it takes.
+    /// Creates a sender. Without `give_up_after`, each message waits for the brokers indefinitely.
     pub fn new(cluster: &Cluster, give_up_after: Option<Duration>) -> Result<Self> {
         let timeout_ms = give_up_after.unwrap_or_default().as_millis().to_string();
         let mut config = cluster.producer_config();
         config.set("message.timeout.ms", timeout_ms);
-        // What comes while a request is out goes together in the next, and nothing waits otherwise.
+        // Messages that arrive while a request is in flight are batched, and none waits otherwise.
         config.set("linger.ms", "0").set("max.in.flight", "1");
         let producer = cluster.create(config, DefaultClientContext)?;
         Ok(Self {
             cluster: cluster.clone(),
             topic: cluster.name("commands"),
             producer,
-            is_patient: give_up_after.is_none(),
+            never_gives_up: give_up_after.is_none(),
         })
     }
 
-    /// Returns once every partition has the definitions, so that any later start follows them.
+    /// Sends the definitions to every partition and waits for them, so that any later start follows
+    /// them.
     pub async fn define(&self, plans: impl Iterator<Item = &Plan>) -> Result<()> {
         let mut acks = Vec::new();
         for plan in plans {
@@ -52,17 +54,17 @@ impl Sender {
         futures_util::future::try_join_all(acks).await.map(drop)
     }
 
-    /// For a command that is harmless to repeat, and whose order does not matter. Returns once it is
-    /// durable, by the [shortcut](crate::shortcut) if there is one.
+    /// Delivers a command [directly](crate::direct) if possible, and returns once it is durable.
+    /// The command must be harmless to repeat, and its order must not matter.
     pub async fn deliver(&self, envelope: Envelope) -> Result<()> {
         let partition = self.cluster.partition_of(&envelope.run_id);
-        if !self.cluster.shortcuts[usize::from(partition)].deliver(&envelope).await {
+        if !self.cluster.direct_queues[usize::from(partition)].deliver(&envelope).await {
             self.send(envelope).await?.await?;
         }
         Ok(())
     }
 
-    /// Returns once the message has its place in the order, with a future for its acknowledgement.
+    /// Queues a command behind those sent before it, and returns a future for its acknowledgement.
     pub async fn send(
         &self,
         envelope: Envelope,
@@ -76,11 +78,11 @@ impl Sender {
         .await
     }
 
-    async fn parcel<'a>(&self, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        let parcel = || self.cluster.parcel(payload, &self.cluster.keys);
+    async fn offload<'a>(&self, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let offload = || self.cluster.offload(payload, &self.cluster.keys);
         loop {
-            match if wire::fits(payload) { parcel() } else { block_in_place(parcel) } {
-                Err(cause) if self.is_patient => {
+            match if wire::fits(payload) { offload() } else { block_in_place(offload) } {
+                Err(cause) if self.never_gives_up => {
                     tracing::warn!("a large report is sent again: {cause:#}")
                 }
                 outcome => return outcome,
@@ -95,7 +97,7 @@ impl Sender {
         key: &str,
         payload: &[u8],
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let payload = &*self.parcel(payload).await?;
+        let payload = &*self.offload(payload).await?;
         let delivery = loop {
             let record =
                 FutureRecord::to(&self.topic).partition(partition.into()).key(key).payload(payload);

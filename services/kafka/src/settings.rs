@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
+use belay_spec::suggest::InvalidSetting;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const MIN_SNAPSHOT_EVERY: u32 = 10;
-/// A worker counts on having this long before its tasks go to another.
+/// The shortest session timeout. A worker relies on having this long before its tasks are
+/// reassigned.
 const MIN_SESSION_MS: u64 = 6000;
-/// With their other names in librdkafka. The guarantees rest on Belay's own values for these.
+/// The properties that users may not set, including their aliases in librdkafka. Belay's guarantees
+/// depend on its own values for these.
 const RESERVED: [&str; 21] = [
     "acks",
     "allow.auto.create.topics",
@@ -34,43 +37,46 @@ const RESERVED: [&str; 21] = [
     "request.required.acks",
     "transactional.id",
 ];
+/// The endings of the librdkafka properties whose values are secrets.
 pub const SECRET_ENDINGS: [&str; 6] =
     ["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas.config"];
 const SECRET_FORMS: &str = r#"write { env = "VARIABLE" } or { file = "PATH" }"#;
 
+/// How Belay connects to Kafka, and how it lays out its topics.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KafkaSettings {
-    /// HOST:PORT, comma-separated. With it, Kafka is the log; --kafka overrides it.
+    /// The brokers, as HOST:PORT with commas between. It makes Kafka the log; --kafka overrides it.
     pub brokers: Option<String>,
     /// The prefix of every topic; --namespace overrides it.
     pub namespace: String,
-    /// Shards of runs, and so the most orchestrators that can work. Fixed at the first start.
+    /// The number of partitions of runs, which limits the orchestrators. The first start fixes it.
     pub partitions: NonZeroU16,
-    /// Partitions of each new task topic, and so the most workers that an agent can have.
+    /// The number of partitions of each new task topic, which limits an agent's workers.
     pub task_partitions: NonZeroU16,
-    /// Of each new topic. By default 3, or the number of brokers if that is less.
+    /// The replicas of each new topic. By default 3, or the number of brokers if that is less.
     pub replication_factor: Option<NonZeroU16>,
-    /// The least number of records in a partition's log between two snapshots.
+    /// The minimum number of records in a partition's log between two snapshots.
     pub snapshot_every: u32,
-    /// Present, even if empty, it turns TLS on.
+    /// This table turns TLS on, even if it is empty.
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
-    /// Any librdkafka settings, for every client.
+    /// Further librdkafka properties, which apply to every client.
     pub properties: BTreeMap<String, Value>,
 }
 
-/// Files are in PEM.
+/// The certificates and the key for TLS, as PEM files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// By default, the system's authorities are trusted.
+    /// The certificate authorities to trust. By default these are the system's.
     pub ca_file: Option<String>,
     pub certificate_file: Option<String>,
     pub key_file: Option<String>,
     pub key_password: Option<Secret>,
 }
 
+/// The login to the brokers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sasl {
@@ -79,6 +85,7 @@ pub struct Sasl {
     pub password: Secret,
 }
 
+/// The SASL mechanism of the login.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Mechanism {
     #[serde(rename = "PLAIN", alias = "plain")]
@@ -97,6 +104,7 @@ pub enum Secret {
     File(String),
 }
 
+/// The value of one librdkafka property.
 pub enum Setting {
     Plain(String),
     Secret(Secret),
@@ -119,12 +127,13 @@ impl Default for KafkaSettings {
 }
 
 impl KafkaSettings {
-    /// By librdkafka's names, whether or not those were put in quotes.
+    /// Lists the librdkafka properties by their dotted names, whether or not those were quoted in
+    /// TOML.
     pub fn properties(&self) -> Vec<(String, Setting)> {
         self.properties.iter().flat_map(|(name, value)| flatten(name.clone(), value)).collect()
     }
 
-    /// The environment variables that its secrets come from.
+    /// Lists the environment variables that the secrets are read from.
     pub fn secret_variables(&self) -> Vec<String> {
         let properties = self.properties().into_iter().filter_map(|(_, setting)| match setting {
             Setting::Secret(secret) => Some(secret),
@@ -138,21 +147,25 @@ impl KafkaSettings {
             .collect()
     }
 
-    /// Each with the key to point at, its cause and its fix.
-    pub fn faults(&self) -> Vec<(String, String, &'static str)> {
-        let mut faults = Vec::new();
-        let mut fault = |key: &str, cause: &str, fix| {
-            faults.push((key.to_owned(), format!("`{key}` {cause}"), fix));
+    /// Finds the settings that are invalid or unsafe.
+    pub fn errors(&self) -> Vec<InvalidSetting> {
+        let mut errors = Vec::new();
+        let mut report = |key: &str, cause: &str, fix| {
+            errors.push(InvalidSetting {
+                key: key.to_owned(),
+                cause: format!("`{key}` {cause}"),
+                fix,
+            });
         };
         if self.snapshot_every < MIN_SNAPSHOT_EVERY {
-            fault("snapshot_every", "is too small", "make it 10 or more");
+            report("snapshot_every", "is too small", "make it 10 or more");
         }
         if self
             .tls
             .as_ref()
             .is_some_and(|tls| tls.certificate_file.is_some() != tls.key_file.is_some())
         {
-            fault(
+            report(
                 "kafka.tls",
                 "has half of a client certificate",
                 "give both `certificate_file` and `key_file`",
@@ -161,16 +174,16 @@ impl KafkaSettings {
         for (name, setting) in self.properties() {
             let plain = if let Setting::Plain(value) = &setting { Some(value) } else { None };
             if RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(&name)) {
-                fault(&name, "is set by Belay, whose guarantees rest on it", "remove it");
+                report(&name, "is set by Belay, whose guarantees rest on it", "remove it");
             } else if plain.is_some() && SECRET_ENDINGS.iter().any(|end| name.ends_with(end)) {
-                fault(&name, "is a secret, which must not be in the project", SECRET_FORMS);
+                report(&name, "is a secret, which must not be in the project", SECRET_FORMS);
             } else if name == "session.timeout.ms"
                 && plain.and_then(|ms| ms.parse().ok()) < Some(MIN_SESSION_MS)
             {
-                fault(&name, "is too short for workers to be safe", "make it 6000 or more");
+                report(&name, "is too short for workers to be safe", "make it 6000 or more");
             }
         }
-        faults
+        errors
     }
 }
 
@@ -190,6 +203,7 @@ fn flatten(name: String, value: &Value) -> Vec<(String, Setting)> {
 }
 
 impl Mechanism {
+    /// Returns librdkafka's name for the mechanism.
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
@@ -201,8 +215,8 @@ impl Mechanism {
 
 impl Secret {
     fn of(value: &Value) -> Option<Self> {
-        let (kind, place) = value.as_object().filter(|table| table.len() == 1)?.iter().next()?;
-        match (kind.as_str(), place.as_str()?.to_owned()) {
+        let (kind, source) = value.as_object().filter(|table| table.len() == 1)?.iter().next()?;
+        match (kind.as_str(), source.as_str()?.to_owned()) {
             ("env", name) => Some(Self::Env(name)),
             ("file", path) => Some(Self::File(path)),
             _ => None,
@@ -210,7 +224,7 @@ impl Secret {
     }
 }
 
-/// The usual message for a wrong type would quote the secret.
+/// This is written by hand because serde's message for a wrong type would quote the secret.
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::of(&Value::deserialize(deserializer)?).ok_or_else(|| {

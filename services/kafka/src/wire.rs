@@ -1,7 +1,9 @@
-//! Makes any record fit a broker with Kafka's default limit, and seals it if there is a key.
+//! Makes any record fit a broker with Kafka's default size limit, and encrypts it if there is a
+//! key.
 //!
-//! A large record is compressed. Where one owner writes a partition, its pieces follow each other
-//! there. Where several writers share one, they go to the topic `parts`, and a pointer in their place.
+//! A large record is compressed. Where one owner writes a partition, the record is split into
+//! consecutive fragments. Where several writers share one, the record goes to the `parts` topic,
+//! and a pointer takes its place.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -10,18 +12,24 @@ use anyhow::{Result, ensure};
 use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::{Keys, StoreError};
 
-/// Of one record's value. It leaves room for the key and Kafka's own framing in 1 MB.
+/// The largest value of one record. It leaves room in 1 MB for the key and Kafka's own framing.
 pub(crate) const MAX_BYTES: usize = 950_000;
-/// An undo's input holds two values, and a task has a checkpoint beside that.
+/// The largest value before it is split. A compensation's input holds two values, and its task has
+/// a checkpoint too.
 pub(crate) const MAX_WHOLE_BYTES: usize = 4 * MAX_VALUE_BYTES;
-/// What sealing adds, and more.
+/// The largest record that a producer accepts. Only a feed's records may be this large.
+pub(crate) const MAX_FEED_RECORD_BYTES: usize = 4 << 20;
+/// The largest input record. Spaces and escapes can make JSON a few times its compact size.
+pub(crate) const MAX_INPUT_RECORD_BYTES: usize = 3 * MAX_VALUE_BYTES;
+/// An upper bound on the bytes that encryption adds.
 const SEAL_BYTES: usize = 64;
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
-/// Then the piece's number and their count, in four bytes each.
-const PIECE_MAGIC: &[u8] = b"\xbe\x1aP\xff";
-const PIECE_HEADER_BYTES: usize = 12;
+/// Starts a fragment. Its number and the count of fragments follow, in four bytes each.
+const FRAGMENT_MAGIC: &[u8] = b"\xbe\x1aP\xff";
+const FRAGMENT_HEADER_BYTES: usize = 12;
 
-/// It may still be too large for one record.
+/// Compresses a value if it is large, and encrypts it. The result may still be too large for one
+/// record.
 pub(crate) fn pack<'a>(bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
     Ok(keys.seal(if fits(bytes) {
         Cow::from(bytes)
@@ -31,11 +39,11 @@ pub(crate) fn pack<'a>(bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
 }
 
 pub(crate) fn fits(unpacked: &[u8]) -> bool {
-    unpacked.len() + SEAL_BYTES <= MAX_BYTES - PIECE_HEADER_BYTES
+    unpacked.len() + SEAL_BYTES <= MAX_BYTES - FRAGMENT_HEADER_BYTES
 }
 
-/// What is damaged is returned as it is, for the reader to deal with as with any other nonsense.
-/// Only a missing key is an error, since the record may be sound.
+/// Reverses [`pack`]. Damaged bytes are returned as they are, for the reader to treat like any
+/// malformed record. Only a missing key is an error, since the record may be intact.
 pub(crate) fn unpack(bytes: Vec<u8>, keys: &Keys) -> Result<Vec<u8>, StoreError> {
     let opened = match keys.open(&bytes).map_err(StoreError::from) {
         Ok(Cow::Owned(opened)) => opened,
@@ -52,35 +60,35 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
     Ok(whole)
 }
 
-/// A packed record as records that fit: itself, if it does.
-pub(crate) fn pieces(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
-    let pieces = packed.chunks(MAX_BYTES - PIECE_HEADER_BYTES);
-    let count = pieces.len() as u32;
-    pieces.enumerate().map(move |(number, piece)| match count {
-        1 => piece.into(),
-        _ => [PIECE_MAGIC, &(number as u32).to_le_bytes(), &count.to_le_bytes(), piece]
+/// Splits a packed value into fragments that each fit a record. A value that fits is left as it is.
+pub(crate) fn fragments(packed: &[u8]) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
+    let fragments = packed.chunks(MAX_BYTES - FRAGMENT_HEADER_BYTES);
+    let count = fragments.len() as u32;
+    fragments.enumerate().map(move |(number, fragment)| match count {
+        1 => fragment.into(),
+        _ => [FRAGMENT_MAGIC, &(number as u32).to_le_bytes(), &count.to_le_bytes(), fragment]
             .concat()
             .into(),
     })
 }
 
-/// Puts pieces together again.
+/// Joins fragments into the packed value again.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct Reassembler {
     bytes: Vec<u8>,
     next: u32,
 }
 
-impl Assembly {
-    /// Returns a packed record once it is whole. Pieces out of turn are dropped: compaction leaves
-    /// some behind of a snapshot that has been replaced.
+impl Reassembler {
+    /// Takes the next record, and returns a packed value once it is complete. Fragments out of
+    /// order are dropped, since compaction leaves some behind from a snapshot that was replaced.
     pub fn take(&mut self, record: &[u8]) -> Option<Vec<u8>> {
-        let header = record.strip_prefix(PIECE_MAGIC).and_then(|rest| {
+        let header = record.strip_prefix(FRAGMENT_MAGIC).and_then(|rest| {
             let (number, rest) = rest.split_first_chunk()?;
-            let (count, piece) = rest.split_first_chunk()?;
-            Some((u32::from_le_bytes(*number), u32::from_le_bytes(*count), piece))
+            let (count, fragment) = rest.split_first_chunk()?;
+            Some((u32::from_le_bytes(*number), u32::from_le_bytes(*count), fragment))
         });
-        let Some((number, count, piece)) = header else {
+        let Some((number, count, fragment)) = header else {
             *self = Self::default();
             return Some(record.to_vec());
         };
@@ -88,7 +96,7 @@ impl Assembly {
             *self = Self::default();
         }
         if number == self.next {
-            self.bytes.extend(piece);
+            self.bytes.extend(fragment);
             self.next += 1;
         }
         (self.next == count).then(|| std::mem::take(self).bytes)
@@ -105,14 +113,17 @@ mod tests {
         blake3::Hasher::new().finalize_xof().fill(&mut noise);
         for keys in [Keys::default(), Keys::parse(&"ab".repeat(32)).unwrap()] {
             let old = pack(&noise[1..], &keys).unwrap();
-            let old: Vec<_> = pieces(&old).collect();
+            let old: Vec<_> = fragments(&old).collect();
             for size in [1, MAX_BYTES - 100, MAX_BYTES, noise.len()] {
                 let packed = pack(&noise[..size], &keys).unwrap();
-                let records: Vec<_> =
-                    [0, 2, 3, 0].iter().map(|n| old[*n].clone()).chain(pieces(&packed)).collect();
+                let records: Vec<_> = [0, 2, 3, 0]
+                    .iter()
+                    .map(|n| old[*n].clone())
+                    .chain(fragments(&packed))
+                    .collect();
                 assert!(records.iter().all(|record| record.len() <= MAX_BYTES));
-                let mut assembly = Assembly::default();
-                let whole = records.iter().filter_map(|record| assembly.take(record));
+                let mut reassembler = Reassembler::default();
+                let whole = records.iter().filter_map(|record| reassembler.take(record));
                 assert!(
                     whole.map(|bytes| unpack(bytes, &keys).unwrap()).eq([&noise[..size]]),
                     "{size}"

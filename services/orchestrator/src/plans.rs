@@ -1,4 +1,4 @@
-//! The definitions that a partition's log holds, each compiled once.
+//! A cache of the plans compiled from the definitions in a partition's log.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ impl Plans {
         Ok(false)
     }
 
-    /// The inner error says why the definition cannot be used.
+    /// Finds or compiles a plan. The inner error says why the definition cannot be used.
     pub fn get(
         &mut self,
         hash: &str,
@@ -41,7 +41,7 @@ impl Plans {
         let loaded = buffer
             .definition(hash)?
             .ok_or("the log does not have it".to_owned())
-            .and_then(Plan::load);
+            .and_then(|definition| Plan::load(definition).map_err(|error| error.to_string()));
         Ok(loaded.map(|plan| self.0.entry(hash.to_owned()).or_insert(Arc::new(plan)).clone()))
     }
 }

@@ -12,12 +12,12 @@ mod usage;
 pub mod workspace;
 
 pub use error::{Code, StepError};
-pub use json::{Json, JsonSize, LongNumber, check_numbers};
+pub use json::{Json, JsonSize, LimitError, LongNumber, check_numbers};
 pub use task::{
-    Attempt, Control, Order, Outcome, RedactionRules, Remarks, Report, Suspicion, Task,
+    Attempt, Control, Directive, Outcome, Quarantine, RedactionRules, Report, ReportMetadata, Task,
 };
 pub use trace::{TraceId, TraceParent, parse_hex};
-pub use usage::{BudgetLeft, Spend, Usage};
+pub use usage::{BudgetLeft, ModelUsage, Usage};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
@@ -25,7 +25,7 @@ pub type Millis = i64;
 /// The most that one input, output, checkpoint or signal may take as JSON.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
 
-/// Keeps unused keys out of stored definitions, so that a new key changes no old hash.
+/// Lets serde omit unused keys from stored definitions, so that a new key changes no old hash.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

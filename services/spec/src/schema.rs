@@ -1,4 +1,4 @@
-//! A compiled JSON Schema: formats are asserted, and defaults can be filled in.
+//! JSON Schema validation, with formats asserted and defaults filled in.
 
 use std::collections::HashSet;
 
@@ -11,9 +11,29 @@ use jsonschema::json::JsonText;
 use serde_json::Value;
 
 const MAX_REPORTED: usize = 5;
-/// A fault quotes the names of fields, which may be of any length.
-const MAX_FAULT_BYTES: usize = 1000;
+/// The longest text of one violation, which may quote field names of any length.
+const MAX_VIOLATION_BYTES: usize = 1000;
 
+/// A schema that is not valid JSON Schema.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{cause}")]
+pub struct InvalidSchema {
+    /// Where the error is, as a JSON pointer into the schema.
+    pub at: String,
+    cause: String,
+}
+
+/// The first few ways in which a value breaks a schema.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct ValidationError(Vec<String>);
+
+/// An `x-columns` keyword with the wrong shape.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("`x-columns` is not a list of names")]
+pub struct InvalidColumns;
+
+/// A compiled JSON Schema.
 #[derive(Debug)]
 pub struct Schema {
     source: Value,
@@ -26,57 +46,62 @@ pub struct Schema {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Defaults {
     All,
-    /// Only those without which the value would break the schema.
+    /// Only the defaults of required fields are filled in.
     Required,
-    /// Many servers write `default: null` to say that a field may be left out.
+    /// Null defaults are skipped, since many servers write one to say that a field may be left out.
     NotNull,
 }
 
 impl Schema {
-    /// On failure, gives a JSON pointer into the schema and the cause.
-    pub fn compile(source: &Value) -> Result<Self, (String, String)> {
+    /// Compiles a schema.
+    pub fn compile(source: &Value) -> Result<Self, InvalidSchema> {
         let validator = jsonschema::options_for::<JsonText>()
             .should_validate_formats(true)
             .build(source)
-            .map_err(|error| (error.instance_path().to_string(), error.to_string()))?;
+            .map_err(|error| InvalidSchema {
+                at: error.instance_path().to_string(),
+                cause: error.to_string(),
+            })?;
         let has_defaults = source.to_string().contains("\"default\":");
         Ok(Self { source: source.clone(), validator, has_defaults, filled: Defaults::All })
     }
 
-    /// From now on, [`Self::with_defaults`] adds no field that may be left out.
-    pub fn leave_defaults_to_receiver(&mut self) {
+    /// Makes [`Self::with_defaults`] fill in only the fields that are required.
+    pub(crate) fn leave_defaults_to_receiver(&mut self) {
         self.filled = Defaults::Required;
     }
 
+    /// Returns the schema as it was written.
     pub fn source(&self) -> &Value {
         &self.source
     }
 
-    /// Names the first few places where the value breaks the schema.
-    pub fn validate(&self, value: &Json) -> Result<(), String> {
-        let document = JsonText::parse(value.text().as_bytes()).map_err(|it| it.to_string())?;
+    /// Checks a value. The error names the first few places where it breaks the schema.
+    pub fn validate(&self, value: &Json) -> Result<(), ValidationError> {
+        let document = JsonText::parse(value.text().as_bytes())
+            .map_err(|it| ValidationError(vec![it.to_string()]))?;
         let value = document.root();
         if self.validator.is_valid(value) {
             return Ok(());
         }
-        let faults = self.validator.iter_errors(value).take(MAX_REPORTED).map(|error| {
+        let violations = self.validator.iter_errors(value).take(MAX_REPORTED).map(|error| {
             let quoted = shorten(error.instance().to_string(), 120);
-            let cause = shorten(error.masked_with(quoted).to_string(), MAX_FAULT_BYTES);
+            let cause = shorten(error.masked_with(quoted).to_string(), MAX_VIOLATION_BYTES);
             match error.instance_path().to_string() {
                 place if place.is_empty() => cause,
-                place => format!("at {}: {cause}", shorten(place, MAX_FAULT_BYTES)),
+                place => format!("at {}: {cause}", shorten(place, MAX_VIOLATION_BYTES)),
             }
         });
-        Err(faults.collect::<Vec<_>>().join("; "))
+        Err(ValidationError(violations.collect()))
     }
 
-    /// The value as it is to be sent.
+    /// Fills in the defaults, which gives the value as it will be sent.
     pub fn with_defaults(&self, value: Json) -> Json {
         self.filled_with(self.filled, value)
     }
 
-    /// The value as its receiver will take it, with the defaults that the receiver applies itself.
-    /// A limit on arguments must be checked against this.
+    /// Returns the value as its receiver will see it, with the defaults that the receiver applies
+    /// itself. A limit on arguments must be checked against this.
     pub fn as_received(&self, value: Json) -> Json {
         match self.filled {
             Defaults::All => self.with_defaults(value),
@@ -93,11 +118,11 @@ impl Schema {
             self.fill(which, vec![&self.source], &mut filled, MAX_DEPTH);
             return filled.into();
         };
-        // A large value is never made a tree as a whole, but only where a default may go.
+        // A large value is parsed into a tree only where a default may go.
         let properties = self.properties();
         let may_change = |name: &str| {
             let mut listed = properties.iter().filter(|(listed, _)| *listed == name);
-            listed.any(|(_, facets)| has_defaults_inside(&self.source, facets))
+            listed.any(|(_, subschemas)| has_defaults_inside(&self.source, subschemas))
         };
         let outline = fields.iter().map(|(name, field)| {
             (name.clone(), if may_change(name) { field.value().clone() } else { Value::Null })
@@ -111,15 +136,17 @@ impl Schema {
         Json::of(&filled.collect::<IndexMap<_, _>>())
     }
 
-    /// The top-level properties, each with the schemas that apply to it.
+    /// Lists the top-level properties, each with the subschemas that apply to it.
     pub fn properties(&self) -> Vec<(&str, Vec<&Value>)> {
-        let lists = facets(&self.source, &self.source).into_iter().flat_map(properties);
-        lists.map(|(name, schema)| (name.as_str(), facets(&self.source, schema))).collect()
+        let lists = subschemas(&self.source, &self.source).into_iter().flat_map(properties);
+        lists.map(|(name, schema)| (name.as_str(), subschemas(&self.source, schema))).collect()
     }
 
-    /// A property's `x-columns`: its other names in files, each one column or several to be joined.
-    pub fn columns(facets: &[&Value]) -> Result<Vec<Vec<String>>, &'static str> {
-        let Some(listed) = facets.iter().find_map(|facet| facet.get("x-columns")) else {
+    /// Reads a property's `x-columns`, which are its other names in files. Each is one column, or
+    /// several to be joined.
+    pub fn columns(subschemas: &[&Value]) -> Result<Vec<Vec<String>>, InvalidColumns> {
+        let Some(listed) = subschemas.iter().find_map(|subschema| subschema.get("x-columns"))
+        else {
             return Ok(Vec::new());
         };
         let parts = |entry: &Value| {
@@ -127,28 +154,29 @@ impl Schema {
             names.iter().map(|name| name.as_str().map(str::to_owned)).collect()
         };
         let entries = listed.as_array().and_then(|all| all.iter().map(parts).collect());
-        entries.ok_or("`x-columns` is not a list of names")
+        entries.ok_or(InvalidColumns)
     }
 
-    /// The top-level properties that a value must bring, since they have no default.
+    /// Lists the top-level properties that a value must have, since they are required and have no
+    /// default.
     pub fn required(&self) -> Vec<&str> {
         required(&self.source, &self.source)
     }
 
     fn fill(&self, which: Defaults, schemas: Vec<&Value>, value: &mut Value, levels_left: usize) {
         let Some(levels_left) = levels_left.checked_sub(1) else { return };
-        let applying = all_facets(&self.source, schemas);
+        let applying = all_subschemas(&self.source, schemas);
         match value {
             Value::Object(fields) => {
                 let names: IndexSet<_> = applying
                     .iter()
-                    .flat_map(|facet| properties(facet))
+                    .flat_map(|subschema| properties(subschema))
                     .map(|(name, _)| name)
                     .collect();
                 for name in names {
                     let schemas: Vec<_> = applying
                         .iter()
-                        .filter_map(|facet| facet.get("properties")?.get(name))
+                        .filter_map(|subschema| subschema.get("properties")?.get(name))
                         .collect();
                     if let Some(field) = fields.get_mut(name) {
                         self.fill(which, schemas, field, levels_left);
@@ -162,7 +190,8 @@ impl Schema {
                             Defaults::NotNull => !default.is_null(),
                         }
                     {
-                        // A recursive schema with a default would otherwise fill for ever.
+                        // The depth is limited, since a recursive schema with a default would be
+                        // filled forever.
                         self.fill(
                             which,
                             schemas,
@@ -174,7 +203,7 @@ impl Schema {
             }
             Value::Array(items) => {
                 let schemas: Vec<_> =
-                    applying.iter().filter_map(|facet| facet.get("items")).collect();
+                    applying.iter().filter_map(|subschema| subschema.get("items")).collect();
                 items
                     .iter_mut()
                     .for_each(|item| self.fill(which, schemas.clone(), item, levels_left));
@@ -184,21 +213,24 @@ impl Schema {
     }
 }
 
+/// Lists the properties that one schema declares directly.
 pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema.get("properties").and_then(Value::as_object).into_iter().flatten()
 }
 
+/// Lists the required properties of `schema` that have no default. References point into `root`.
 pub fn required<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a str> {
-    let all = facets(root, schema);
+    let all = subschemas(root, schema);
     let has_default = |name: &str| {
-        let mut listed = all.iter().filter_map(|facet| facet.get("properties")?.get(name));
+        let mut listed = all.iter().filter_map(|subschema| subschema.get("properties")?.get(name));
         listed.any(|property| default_of(root, property).is_some())
     };
     listed_as_required(&all).filter(|name| !has_default(name)).collect()
 }
 
-fn listed_as_required<'a>(facets: &[&'a Value]) -> impl Iterator<Item = &'a str> {
-    let names = facets.iter().filter_map(|facet| facet.get("required")?.as_array()).flatten();
+fn listed_as_required<'a>(subschemas: &[&'a Value]) -> impl Iterator<Item = &'a str> {
+    let names =
+        subschemas.iter().filter_map(|subschema| subschema.get("required")?.as_array()).flatten();
     names.filter_map(Value::as_str)
 }
 
@@ -207,37 +239,40 @@ fn has_defaults_inside<'a>(root: &'a Value, schemas: &[&'a Value]) -> bool {
     let mut seen = HashSet::new();
     let mut left = schemas.to_vec();
     while let Some(schema) = left.pop() {
-        for facet in
-            facets(root, schema).into_iter().filter(|it| seen.insert(std::ptr::from_ref(*it)))
+        for subschema in
+            subschemas(root, schema).into_iter().filter(|it| seen.insert(std::ptr::from_ref(*it)))
         {
-            if properties(facet).any(|(_, property)| default_of(root, property).is_some()) {
+            if properties(subschema).any(|(_, property)| default_of(root, property).is_some()) {
                 return true;
             }
-            left.extend(properties(facet).map(|(_, property)| property).chain(facet.get("items")));
+            left.extend(
+                properties(subschema).map(|(_, property)| property).chain(subschema.get("items")),
+            );
         }
     }
     false
 }
 
 fn default_of<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
-    facets(root, schema).into_iter().find_map(|facet| facet.get("default"))
+    subschemas(root, schema).into_iter().find_map(|subschema| subschema.get("default"))
 }
 
-/// A schema, and those that always apply with it through local `$ref`s and `allOf`.
-pub fn facets<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
-    all_facets(root, vec![schema])
+/// Lists a schema and those that always apply with it through local `$ref`s and `allOf`.
+pub fn subschemas<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
+    all_subschemas(root, vec![schema])
 }
 
-/// Each only once, so that references may go round in a circle.
-fn all_facets<'a>(root: &'a Value, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
+/// Expands schemas as [`subschemas`] does. Each is listed once, so references may form a cycle.
+fn all_subschemas<'a>(root: &'a Value, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
     let mut found: Vec<&Value> = Vec::new();
     pending.reverse();
-    while let Some(facet) = pending.pop() {
-        if !found.iter().any(|known| std::ptr::eq(*known, facet)) {
-            found.push(facet);
-            let reference = facet.get("$ref").and_then(Value::as_str);
-            pending
-                .extend(facet.get("allOf").and_then(Value::as_array).into_iter().flatten().rev());
+    while let Some(subschema) = pending.pop() {
+        if !found.iter().any(|known| std::ptr::eq(*known, subschema)) {
+            found.push(subschema);
+            let reference = subschema.get("$ref").and_then(Value::as_str);
+            pending.extend(
+                subschema.get("allOf").and_then(Value::as_array).into_iter().flatten().rev(),
+            );
             pending.extend(reference.and_then(|target| root.pointer(target.strip_prefix('#')?)));
         }
     }
@@ -302,8 +337,11 @@ mod tests {
     #[test]
     fn formats_are_asserted_and_the_place_is_named() {
         let schema = json!({"properties": {"at": {"format": "date-time"}}});
-        let fault =
-            Schema::compile(&schema).unwrap().validate(&json!({"at": "soon"}).into()).unwrap_err();
-        assert!(fault.starts_with("at /at: \"soon\""), "{fault}");
+        let error = Schema::compile(&schema)
+            .unwrap()
+            .validate(&json!({"at": "soon"}).into())
+            .unwrap_err()
+            .to_string();
+        assert!(error.starts_with("at /at: \"soon\""), "{error}");
     }
 }

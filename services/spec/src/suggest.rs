@@ -6,11 +6,35 @@ use belay_protocol::text::shorten;
 
 const MAX_NAME_BYTES: usize = 160;
 const MAX_CHOICES: usize = 24;
-/// Names that are shorter than this are all close to each other.
+/// The shortest name that can count as a typo, since shorter names are all close to each other.
 const MIN_TYPO_CHARS: usize = 3;
 
-/// The known name that `written` is a typo of. Names that differ in a digit are a series.
-pub fn meant<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+/// What is wrong with something that a user wrote, and how to correct it.
+#[derive(Debug, PartialEq)]
+pub struct Advice {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Advice {
+    /// Pairs a cause with its fix.
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
+}
+
+/// A setting in `belay.toml` that cannot be used.
+#[derive(Debug, PartialEq)]
+pub struct InvalidSetting {
+    /// The key that the diagnostic points at.
+    pub key: String,
+    pub cause: String,
+    pub fix: &'static str,
+}
+
+/// Returns the known name that `written` is a typo of. Names that differ only in digits are a
+/// series, not typos.
+pub fn typo_of<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let known: Vec<_> = known.into_iter().collect();
     let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
     let is_close = |name: &&str| {
@@ -21,7 +45,7 @@ pub fn meant<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known.iter().copied().find(is_close).filter(|_| !known.contains(&written))
 }
 
-/// Offers the name closest to a wrong one, or else lists them.
+/// Suggests the known name that is closest to a wrong one, or else lists the known names.
 pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: BTreeSet<_> = known.into_iter().collect();
     let wrong = shorten(wrong.to_lowercase(), MAX_NAME_BYTES);
@@ -40,38 +64,38 @@ pub fn choose_among<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -
     }
 }
 
-/// The choice that was most likely meant, if serde's complaint is of one that it does not know.
-pub fn meant_choice(complaint: &str) -> Option<&str> {
-    let mut quoted = complaint.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
+/// Returns the choice that was most likely meant, if serde's message is about an unknown variant.
+pub fn closest_variant(message: &str) -> Option<&str> {
+    let mut quoted = message.strip_prefix("unknown variant ")?.split('`').skip(1).step_by(2);
     let wrong = shorten(quoted.next()?.to_lowercase(), MAX_NAME_BYTES);
     quoted.min_by_key(|choice| strsim::osa_distance(&wrong, choice))
 }
 
-/// Turns serde's complaint about a value into a cause and a fix.
-pub fn explain(complaint: &str) -> (String, String) {
-    let quoted: Vec<_> = complaint.split('`').skip(1).step_by(2).collect();
+/// Rewrites serde's message about a value as a cause and a fix.
+pub fn explain(message: &str) -> Advice {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     let choices = |wrong| choose_among(wrong, quoted[1..].iter().copied());
     match quoted.first() {
-        Some(key) if complaint.starts_with("unknown field") => (
+        Some(key) if message.starts_with("unknown field") => Advice::new(
             format!("unknown key `{key}`"),
             format!("check its indentation and spelling: {}", choices(key)),
         ),
-        Some(word) if complaint.starts_with("unknown variant") => {
-            (format!("`{word}` is not a choice here"), choices(word))
+        Some(word) if message.starts_with("unknown variant") => {
+            Advice::new(format!("`{word}` is not a choice here"), choices(word))
         }
-        Some(key) if complaint.starts_with("missing field") => {
-            (format!("`{key}` is missing"), format!("add `{key}`"))
+        Some(key) if message.starts_with("missing field") => {
+            Advice::new(format!("`{key}` is missing"), format!("add `{key}`"))
         }
-        _ => match complaint.split_once(", expected ") {
+        _ => match message.split_once(", expected ") {
             Some((found, wanted)) => {
                 let found = found.split_once(": ").map_or(found, |(_, found)| found);
                 let found = found.replace("unit value", "nothing").replace("sequence", "a list");
-                (format!("found {found}"), format!("write {} here", plain_words(wanted)))
+                Advice::new(format!("found {found}"), format!("write {} here", plain_words(wanted)))
             }
             None => {
                 let (cause, fix) =
-                    complaint.split_once("; ").unwrap_or((complaint, "correct the value"));
-                (cause.to_owned(), fix.to_owned())
+                    message.split_once("; ").unwrap_or((message, "correct the value"));
+                Advice::new(cause, fix)
             }
         },
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use belay_protocol::{TraceId, TraceParent};
 use metrics::counter;
-use opentelemetry::trace::{SpanKind, TraceContextExt};
+use opentelemetry::trace::{SpanContext, SpanKind, TraceContextExt, TraceFlags};
 use opentelemetry::{Context, Key, KeyValue};
 use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
@@ -16,7 +16,8 @@ use opentelemetry_sdk::trace::{
     SpanProcessor,
 };
 
-/// The SDK's own 2,048 would not hold the spans of a file of a few hundred tickets.
+/// How many spans may wait for export. The SDK's default of 2,048 would not hold the spans of a
+/// file of a few hundred tickets.
 const QUEUE_LENGTH: usize = 32_768;
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
@@ -27,11 +28,12 @@ struct Pipeline {
 
 static PIPELINE: OnceLock<Pipeline> = OnceLock::new();
 
-/// Dropping it sends what is left.
-pub struct Export(());
+/// Keeps the export of spans running. Dropping it flushes the spans that are queued.
+pub struct ExportGuard(());
 
-impl Export {
-    /// Call it outside any async runtime. A wrong setting is a warning, since work must go on.
+impl ExportGuard {
+    /// Starts the export if the environment asks for it. Call it outside any async runtime. A wrong
+    /// setting is only a warning, since work must continue.
     pub fn start() -> Option<Self> {
         let pipeline = is_wanted().then(Pipeline::new)?;
         let pipeline = pipeline.map_err(|cause| tracing::warn!("no traces are exported: {cause}"));
@@ -39,7 +41,7 @@ impl Export {
     }
 }
 
-impl Drop for Export {
+impl Drop for ExportGuard {
     fn drop(&mut self) {
         let _ = PIPELINE.get().map(|it| it.processor.shutdown_with_timeout(FLUSH_TIME));
     }
@@ -81,7 +83,7 @@ impl Pipeline {
             Some(_) => BatchConfigBuilder::default(),
             None => BatchConfigBuilder::default().with_max_queue_size(QUEUE_LENGTH),
         };
-        let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
+        let exporter = MonitoredExporter { otlp, is_failing: AtomicBool::new(false) };
         let mut processor = BatchSpanProcessor::new(exporter, batches.build());
         let config = Config::default();
         processor.set_resource(&resource(&config.resource));
@@ -89,7 +91,7 @@ impl Pipeline {
     }
 }
 
-/// Belay's own attributes, under those that the variables give.
+/// Combines Belay's own resource attributes with those from the environment, which take priority.
 fn resource(detected: &Resource) -> Resource {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let own = [
@@ -98,29 +100,42 @@ fn resource(detected: &Resource) -> Resource {
         KeyValue::new("host.name", host.trim().to_owned()),
         KeyValue::new("process.pid", i64::from(std::process::id())),
     ];
-    let is_stand_in = |key: &Key, value: &str| {
+    let is_placeholder = |key: &Key, value: &str| {
         key.as_str() == "service.name" && value.starts_with("unknown_service")
     };
-    let given = (detected.iter().filter(|(key, value)| !is_stand_in(key, &value.as_str())))
+    let given = (detected.iter().filter(|(key, value)| !is_placeholder(key, &value.as_str())))
         .map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
     Resource::builder_empty().with_attributes(own).with_attributes(given).build()
 }
 
+/// Whether this process exports spans.
 pub fn is_exporting() -> bool {
     PIPELINE.get().is_some()
 }
 
-/// What `OTEL_TRACES_SAMPLER` says of a trace. The same on every node, for the same settings.
+/// Whether `OTEL_TRACES_SAMPLER` samples a trace. Nodes with the same settings always agree.
 pub fn samples(trace_id: TraceId, parent: Option<TraceParent>) -> bool {
     let Some(Pipeline { config, .. }) = PIPELINE.get() else { return false };
-    let parent = parent.map(|it| Context::new().with_remote_span_context(crate::span::context(it)));
+    let parent = parent.map(|it| Context::new().with_remote_span_context(context(it)));
     let trace_id = trace_id.0.into();
     let kind = SpanKind::Server;
     let verdict = config.sampler.should_sample(parent.as_ref(), trace_id, "", &kind, &[], &[]);
     verdict.decision == SamplingDecision::RecordAndSample
 }
 
-/// Past the queue's length, it is dropped.
+/// Converts a `traceparent` to the SDK's form.
+pub(crate) fn context(parent: TraceParent) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(parent.is_sampled);
+    SpanContext::new(
+        parent.trace_id.0.into(),
+        parent.span_id.into(),
+        flags,
+        true,
+        Default::default(),
+    )
+}
+
+/// Queues a span for export, or drops it if the queue is full.
 pub(crate) fn send(span: SpanData) {
     if let Some(pipeline) = PIPELINE.get() {
         counter!("belay_spans_made_total").increment(1);
@@ -128,14 +143,14 @@ pub(crate) fn send(span: SpanData) {
     }
 }
 
-/// Counts what arrives, and says once that the collector is away and once that it is back.
+/// Counts the exported spans, and logs once when the collector fails and once when it recovers.
 #[derive(Debug)]
-struct Watched {
+struct MonitoredExporter {
     otlp: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl SpanExporter for Watched {
+impl SpanExporter for MonitoredExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len() as u64;
         let outcome = self.otlp.export(batch).await;

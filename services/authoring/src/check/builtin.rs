@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::plan::Fault;
+use belay_spec::plan::SpecError;
 
 use super::{Diagnostic, Folder, Library, SourceFile};
 
@@ -33,14 +33,15 @@ static FILES: LazyLock<Vec<SourceFile>> = LazyLock::new(|| {
     ]
 });
 
-/// Returns the names of those added. A project's own contract or workflow takes a tool's place.
+/// Adds the built-in contracts, and returns their names. A project's own contract or workflow with
+/// the same name replaces a built-in tool.
 pub(super) fn add_contracts(
     library: &mut Library,
     found: &mut Vec<Diagnostic>,
 ) -> BTreeSet<String> {
     if let Some((document, _)) = library.contracts.files.get(MODEL_AGENT) {
         let cause = format!("`{MODEL_AGENT}` is Belay's own");
-        found.push(document.locate(Fault::new("/name", cause, "rename it")));
+        found.push(document.locate(SpecError::new("/name", cause, "rename it")));
     }
     let mut builtins = Folder::read(&FILES, found).files;
     builtins.retain(|name, _| {
@@ -52,6 +53,7 @@ pub(super) fn add_contracts(
     names
 }
 
+/// Whether this is one of the built-in tools that work on a run's workspace.
 pub fn is_workspace_tool(builtin: &str) -> bool {
     builtin != MODEL_AGENT
         && FILES.iter().any(|file| file.path == format!("built-in/{builtin}.yaml"))

@@ -1,12 +1,12 @@
-//! A YAML file as JSON, with the line that each part came from.
+//! Reads a YAML file as JSON, and remembers the position of each part.
 
 use std::collections::HashMap;
 use std::fmt;
 
 use belay_numbers::TOO_LONG;
 use belay_spec::expr::pointer_token;
-use belay_spec::plan::Fault;
-use belay_spec::suggest::{explain, meant_choice};
+use belay_spec::plan::SpecError;
+use belay_spec::suggest::{Advice, closest_variant, explain};
 use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -15,23 +15,25 @@ use serde_saphyr::{Location, Spanned};
 
 use super::{Diagnostic, SourceFile};
 
+/// A parsed YAML file, which can turn a JSON pointer into a line and a column.
 pub struct Document<'a> {
     source: &'a SourceFile,
     value: Value,
-    /// Line and column by JSON pointer. For a field, those of its key.
+    /// The line and column of each JSON pointer. A field has those of its key.
     positions: HashMap<String, (usize, usize)>,
 }
 
 impl<'a> Document<'a> {
+    /// Parses a file as YAML 1.2.
     pub fn parse(source: &'a SourceFile) -> Result<Self, Box<Diagnostic>> {
-        // YAML 1.2: `no` and `on` are words, and `00000000` is a device id, not a number.
+        // As in YAML 1.2, `no` and `on` are words. `00000000` is a device id, not a number.
         let options = serde_saphyr::options! {
             strict_booleans: true, leading_zero_numbers_as_strings: true, with_snippet: false,
         };
         let tree: Node =
             serde_saphyr::from_str_with_options(&source.text, options).map_err(|error| {
-                let complaint = error.to_string();
-                let cause = complaint.split(" at line ").next().unwrap_or(&complaint);
+                let message = error.to_string();
+                let cause = message.split(" at line ").next().unwrap_or(&message);
                 let cause = format!(
                     "this is not valid YAML: {}",
                     cause.split(", set ").next().unwrap_or(cause)
@@ -77,18 +79,18 @@ impl<'a> Document<'a> {
                     Segment::Enum { .. } | Segment::Unknown => None,
                 })
                 .collect();
-            let complaint = error.inner().to_string();
-            let (cause, fix) = explain(&complaint);
+            let message = error.inner().to_string();
+            let Advice { cause, fix } = explain(&message);
             let at = pointer(&tokens);
-            if let Some(missing) = complaint.strip_prefix("missing field ") {
+            if let Some(missing) = message.strip_prefix("missing field ") {
                 if !set_aside.contains(&format!("{at}/{}", missing.trim_matches('`'))) {
                     found.push(self.diagnose(&at, cause, fix));
                 }
                 return None;
             }
             let wrong = value.pointer_mut(&at);
-            // As a word, it is told what the choices are.
-            if complaint.ends_with("expected string or map")
+            // Retrying the value as text makes serde list the valid choices.
+            if message.ends_with("expected string or map")
                 && let Some(scalar @ (Value::Bool(_) | Value::Number(_))) = wrong
             {
                 *scalar = scalar.to_string().into();
@@ -96,15 +98,16 @@ impl<'a> Document<'a> {
             }
             if !set_aside.contains(&at) {
                 found.push(self.diagnose(&at, cause, fix));
-                // Without the key, what depends on it would seem mistaken too.
-                if let (Some(Value::String(word)), Some(meant)) = (wrong, meant_choice(&complaint))
+                // The value is corrected and not removed, since what depends on it would seem wrong
+                // too.
+                if let (Some(Value::String(word)), Some(meant)) = (wrong, closest_variant(&message))
                 {
                     meant.clone_into(word);
                     set_aside.push(at);
                     continue;
                 }
             }
-            // Removing an item would shift the lines of later ones, so a bad item takes its list.
+            // Removing an item would shift the later ones, so the whole list is removed instead.
             let key = (0..tokens.len()).rfind(|depth| {
                 value.pointer(&pointer(&tokens[..*depth])).is_some_and(Value::is_object)
             })?;
@@ -116,15 +119,15 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// A mistake at a JSON pointer, or at the nearest thing around it that the file has.
+    /// Reports an error at a JSON pointer, or at the nearest enclosing value that the file has.
     pub fn diagnose(&self, at: &str, cause: String, fix: String) -> Diagnostic {
         let mut around = std::iter::successors(Some(at), |at| Some(at.rsplit_once('/')?.0));
         let position = around.find_map(|at| self.positions.get(at)).copied();
         Diagnostic::new(self.source, position.unwrap_or((1, 1)), cause, fix)
     }
 
-    pub(super) fn locate(&self, fault: Fault) -> Diagnostic {
-        self.diagnose(&fault.at, fault.cause, fault.fix)
+    pub(super) fn locate(&self, error: SpecError) -> Diagnostic {
+        self.diagnose(&error.at, error.cause, error.fix)
     }
 }
 

@@ -1,14 +1,14 @@
-//! Reads a project's files and finds all their mistakes before anything runs.
+//! Reads a project's files and finds all their errors before anything runs.
 //!
-//! Invariant: a sound project is never refused. Where a schema is too open to decide, it passes.
+//! Invariant: a valid project is never refused. Where a schema is too open to decide, it passes.
 
 mod agent;
 mod builtin;
+mod compatibility;
 mod contract;
 mod dataflow;
 mod diagnostic;
 mod document;
-mod fit;
 mod guards;
 mod infer;
 mod presence;
@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use belay_protocol::Json;
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::plan::{Compiler, Fault};
+use belay_spec::plan::{Compiler, SpecError};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Action, Catalog, Contract, Definition, Model, Plan, Workflow, check_name};
 
@@ -33,6 +33,7 @@ pub use diagnostic::Diagnostic;
 pub use document::Document;
 pub use redaction::hide_secrets;
 
+/// A file's text, with the path that diagnostics show for it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceFile {
     pub path: String,
@@ -46,23 +47,25 @@ pub struct Sources {
     pub workflows: Vec<SourceFile>,
 }
 
-/// The definitions of one kind, by name.
+/// The workflows or the contracts of a project, by name.
 struct Folder<'a, T> {
     files: BTreeMap<String, (Document<'a>, T)>,
-    /// Of unreadable files too, so that one mistake is not reported again at each use.
+    /// The names of all files, even unreadable ones, so that one error is not reported again at
+    /// each use.
     names: BTreeSet<String>,
 }
 
+/// Everything that a workflow or a contract can refer to by name.
 struct Library<'a> {
     contracts: Folder<'a, Contract>,
     workflows: Folder<'a, Workflow>,
-    /// None if belay.toml has mistakes of its own.
+    /// The configured models, or `None` if belay.toml has errors of its own.
     models: Option<&'a BTreeMap<String, Model>>,
 }
 
 /// Checks a project's contracts and workflows, and compiles them.
 ///
-/// `models` is None if belay.toml has mistakes of its own, and any model's name then passes.
+/// `models` is `None` if belay.toml has errors of its own, and any model's name then passes.
 /// `builtins` are the names that `run: {builtin: …}` may give.
 pub fn check(
     sources: &Sources,
@@ -80,22 +83,22 @@ pub fn check(
     for (_, (document, contract)) in own {
         let mut compiler = Compiler::default();
         compiler.agent(contract);
-        contract::check(contract, &library, builtins, &mut compiler.faults);
-        sensitive::check_contract(contract, &mut compiler.faults);
-        typos::check_schema(&contract.input_schema, "/input_schema", &mut compiler.faults);
-        typos::check_schema(&contract.output_schema, "/output_schema", &mut compiler.faults);
-        found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
+        contract::check(contract, &library, builtins, &mut compiler.errors);
+        sensitive::check_contract(contract, &mut compiler.errors);
+        typos::check_schema(&contract.input_schema, "/input_schema", &mut compiler.errors);
+        typos::check_schema(&contract.output_schema, "/output_schema", &mut compiler.errors);
+        found.extend(compiler.errors.into_iter().map(|error| document.locate(error)));
     }
     for (document, workflow) in library.workflows.files.values() {
         let mut compiler = Compiler::default();
-        let machine = compiler.machine(workflow);
-        structure::check(workflow, &library, &mut compiler.faults);
-        sensitive::check_workflow(workflow, &machine, &mut compiler.faults);
+        let compiled = compiler.workflow(workflow);
+        structure::check(workflow, &library, &mut compiler.errors);
+        sensitive::check_workflow(workflow, &compiled, &mut compiler.errors);
         if let Some(schema) = &workflow.input_schema {
-            typos::check_schema(schema, "/input_schema", &mut compiler.faults);
+            typos::check_schema(schema, "/input_schema", &mut compiler.errors);
         }
-        dataflow::check(workflow, &machine, &library, &mut compiler.faults);
-        found.extend(compiler.faults.into_iter().map(|fault| document.locate(fault)));
+        dataflow::check(workflow, &compiled, &library, &mut compiler.errors);
+        found.extend(compiler.errors.into_iter().map(|error| document.locate(error)));
     }
     if !found.is_empty() {
         hide_secrets(&mut found, &sources.contracts);
@@ -119,19 +122,24 @@ impl<'a, T: serde::de::DeserializeOwned> Folder<'a, T> {
     fn read(sources: &'a [SourceFile], found: &mut Vec<Diagnostic>) -> Self {
         let mut folder = Self { files: BTreeMap::new(), names: BTreeSet::new() };
         for source in sources {
-            let document = Document::parse(source).map_err(|mistake| found.push(*mistake)).ok();
+            let document =
+                Document::parse(source).map_err(|diagnostic| found.push(*diagnostic)).ok();
             let stem = source.path.rsplit('/').next().and_then(|file| file.split('.').next());
             let name = document.as_ref().and_then(Document::name).or(stem).unwrap_or("").to_owned();
             folder.names.insert(name.clone());
             let Some(document) = document else { continue };
             let Some(definition) = document.typed(found) else { continue };
             if let Err(cause) = check_name(&name) {
-                found.push(document.locate(Fault::new("/name", cause, "rename it")));
+                found.push(document.locate(SpecError::new("/name", cause, "rename it")));
             }
             match folder.files.get(&name) {
                 Some((first, _)) => {
                     let cause = format!("`{name}` is also defined in {}", first.path());
-                    found.push(document.locate(Fault::new("/name", cause, "rename or remove one")));
+                    found.push(document.locate(SpecError::new(
+                        "/name",
+                        cause,
+                        "rename or remove one",
+                    )));
                 }
                 None => drop(folder.files.insert(name, (document, definition))),
             }
@@ -149,18 +157,19 @@ impl<T> Folder<'_, T> {
         self.files.get(name).map(|(_, definition)| definition)
     }
 
-    /// `kind` is `contract` or `workflow`.
-    fn require(&self, kind: &str, name: &str, at: String, faults: &mut Vec<Fault>) {
+    /// Reports a name that no file defines. `kind` is `contract` or `workflow`.
+    fn require(&self, kind: &str, name: &str, at: String, errors: &mut Vec<SpecError>) {
         if !self.names.contains(name) {
             let choices = choose_among(name, self.names.iter().map(String::as_str));
             let fix = format!("add {kind}s/{name}.yaml, or correct the name: {choices}");
-            faults.push(Fault::new(at, format!("`{name}` has no {kind}"), fix));
+            errors.push(SpecError::new(at, format!("`{name}` has no {kind}"), fix));
         }
     }
 }
 
 impl Library<'_> {
-    /// A workflow and all that it can reach, less what is always today's and so never pinned.
+    /// Collects a workflow and everything that it can reach. A contract's `run` and `resources` are
+    /// left out, since runs always use the current ones.
     fn definition(&self, root: &str) -> Definition {
         let mut definition = Definition { root: root.to_owned(), ..Definition::default() };
         let mut children = vec![root];
@@ -197,7 +206,7 @@ impl Library<'_> {
         definition
     }
 
-    /// The contracts and the workflows that an action itself names.
+    /// Lists the contracts and the workflows that an action itself names.
     fn named_by<'n>(&self, action: &'n Action) -> (Vec<&'n str>, Vec<&'n str>) {
         let tools = action.agent.iter().flat_map(|agent| &agent.tools).map(String::as_str);
         let (mut contracts, mut workflows): (Vec<_>, Vec<_>) =

@@ -1,15 +1,15 @@
-//! What is sure to be present when a state is entered, however it was reached.
+//! A dataflow analysis of which values are sure to be present on entry to each state.
 
-use belay_spec::plan::{Machine, State};
+use belay_spec::plan::{CompiledWorkflow, State};
 use bit_set::BitSet;
 use indexmap::IndexSet;
 
 use super::guards::{Present, proved_by};
 
 pub(super) struct Presence {
-    /// Every path that anything makes present. The sets below hold their numbers.
+    /// Every path that can become present. The bit sets hold indexes into this.
     paths: IndexSet<Vec<String>>,
-    /// By state. None for one that cannot be reached.
+    /// The paths present on entry to each state, or `None` for an unreachable state.
     on_entry: Vec<Option<BitSet>>,
 }
 
@@ -24,17 +24,19 @@ pub(super) fn result_path(state: &str) -> Vec<String> {
 }
 
 impl Presence {
-    /// `has_action` goes by what is written, since an action with a mistake is not compiled.
-    pub fn of(machine: &Machine, has_action: impl Fn(&str) -> bool) -> Self {
+    /// Analyses a workflow. `has_action` goes by the source, since an action with an error is not
+    /// compiled.
+    pub fn of(compiled: &CompiledWorkflow, has_action: impl Fn(&str) -> bool) -> Self {
         let mut presence =
-            Self { paths: IndexSet::new(), on_entry: vec![None; machine.states.len()] };
-        let states = machine.states.iter();
+            Self { paths: IndexSet::new(), on_entry: vec![None; compiled.states.len()] };
+        let states = compiled.states.iter();
         let exits: Vec<_> = states
-            .map(|(name, state)| presence.exits(machine, name, state, has_action(name)))
+            .map(|(name, state)| presence.exits(compiled, name, state, has_action(name)))
             .collect();
-        if let Some(initial) = machine.states.get_index_of(&machine.initial) {
+        if let Some(initial) = compiled.states.get_index_of(&compiled.initial) {
             presence.on_entry[initial] = Some(BitSet::new());
-            // In this order a state comes after those that lead to it, so a few rounds settle all.
+            // In this order a state follows those that lead to it, so a few rounds reach the fixed
+            // point.
             let order = reverse_postorder(initial, &exits);
             while order.iter().filter(|state| presence.pass_on(**state, &exits[**state])).count()
                 > 0
@@ -43,7 +45,8 @@ impl Presence {
         presence
     }
 
-    /// Those that a state's expressions may ask about. None if it cannot be reached.
+    /// Returns the present paths that a state's expressions may ask about, or `None` if it is
+    /// unreachable.
     pub fn on_entry(&self, index: usize, state: &State) -> Option<Present> {
         let present = self.on_entry[index].as_ref()?;
         let expressions = state.expressions();
@@ -59,7 +62,7 @@ impl Presence {
 
     fn exits(
         &mut self,
-        machine: &Machine,
+        compiled: &CompiledWorkflow,
         name: &str,
         state: &State,
         has_action: bool,
@@ -73,7 +76,7 @@ impl Presence {
         for transition in &state.transitions {
             let mut proved = |outcome| {
                 let paths = transition.cond.iter().flat_map(|it| proved_by(it.syntax(), outcome));
-                // In the next state, this state's `result` goes by another name.
+                // In the next state, this state's `result` is called `steps.NAME`.
                 let renamed = paths.map(|path| match path[0].as_str() {
                     "result" => [result_path(name), path[1..].to_vec()].concat(),
                     _ => path,
@@ -84,12 +87,12 @@ impl Presence {
             passed.extend(proved(false));
         }
         let exits = exits.into_iter().map(|(target, adds)| {
-            Some(Exit { target: machine.states.get_index_of(target)?, adds })
+            Some(Exit { target: compiled.states.get_index_of(target)?, adds })
         });
         exits.flatten().collect()
     }
 
-    /// Returns whether that changed what is known of any target.
+    /// Propagates a state's paths to its targets, and returns whether any target changed.
     fn pass_on(&mut self, state: usize, exits: &[Exit]) -> bool {
         let mut has_changed = false;
         for Exit { target, adds } in exits {

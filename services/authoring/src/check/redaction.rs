@@ -1,22 +1,24 @@
-//! Keeps addresses and headers, which may hold secrets, out of the reports of mistakes.
+//! Keeps addresses and headers, which may hold secrets, out of diagnostics.
 //!
-//! It goes by the text of a file, because a file with a mistake may not parse.
+//! It works on the text of a file, because a file with an error may not parse.
 
 use super::{Diagnostic, SourceFile};
 
 const SENSITIVE_KEYS: [&str; 6] = ["url", "http", "https", "headers", "mcp", "env"];
 
-/// Takes the quoted text out of each mistake that is on a sensitive line of one of these files.
+/// Removes the quoted text from each diagnostic that is on a sensitive line of one of these files.
 pub fn hide_secrets(found: &mut [Diagnostic], files: &[SourceFile]) {
-    for mistake in found {
+    for diagnostic in found {
         let mut files = files.iter();
-        if files.any(|file| file.path == mistake.file && is_sensitive(&file.text, mistake.line)) {
-            mistake.snippet.clear();
+        if files
+            .any(|file| file.path == diagnostic.file && is_sensitive(&file.text, diagnostic.line))
+        {
+            diagnostic.snippet.clear();
             // A value of the wrong type is quoted, as in `found string "…"`.
-            if mistake.cause.starts_with("found ")
-                && let Some(quote) = mistake.cause.find(['"', '`'])
+            if diagnostic.cause.starts_with("found ")
+                && let Some(quote) = diagnostic.cause.find(['"', '`'])
             {
-                mistake.cause = mistake.cause[..quote].trim_end().to_owned();
+                diagnostic.cause = diagnostic.cause[..quote].trim_end().to_owned();
             }
         }
     }

@@ -47,7 +47,7 @@ impl Decider<'_> {
 
     fn begin_flow(&mut self, step: StepId) {
         let flow = self.run.flow_of(step).1;
-        let machine = &self.plan.machines[&flow.workflow];
+        let machine = &self.plan.workflows[&flow.workflow];
         // The root's input was checked before it became a run.
         let check = || {
             let input = checked_input(self.plan, &flow.workflow, flow.input.clone(), self.world)?;
@@ -62,7 +62,7 @@ impl Decider<'_> {
 
     fn enter(&mut self, step: StepId, state: &str, error: Option<StepError>) {
         let flow = self.run.flow_of(step).1;
-        let max_steps = self.plan.machines[&flow.workflow].max_steps;
+        let max_steps = self.plan.workflows[&flow.workflow].max_steps;
         if flow.entered >= max_steps {
             let cause = format!("the run has entered {max_steps} states, which is its `max_steps`");
             self.get_stuck(step, Code::BudgetExceeded.error(cause));
@@ -75,7 +75,7 @@ impl Decider<'_> {
     fn end_flow(&mut self, step: StepId, state: &State, end: End) {
         let scope = scope_of(self.run, step);
         let output = (state.output.json(&scope))
-            .map_err(|cause| Code::ExpressionError.error(cause))
+            .map_err(StepError::from)
             .and_then(|output| within_limits("the output", &output, self.world).map(|()| output));
         match (output, end) {
             (Err(error), _) => self.get_stuck(step, error),
@@ -107,7 +107,7 @@ pub(super) fn choose_target<'p>(state: &'p State, scope: &Scope) -> Result<&'p s
 fn choose_transition(state: &State, scope: &Scope) -> Result<usize, StepError> {
     for (index, transition) in state.transitions.iter().enumerate() {
         let holds = transition.cond.as_ref().map_or(Ok(true), |cond| cond.holds(scope));
-        if holds.map_err(|cause| Code::ExpressionError.error(cause))? {
+        if holds? {
             return Ok(index);
         }
     }

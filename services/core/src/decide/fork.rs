@@ -76,7 +76,7 @@ impl Fork {
         request: &ForkRequest,
         by: String,
     ) -> Result<(Self, Json), ForkError> {
-        let states = &today.machines[today.workflow()].states;
+        let states = &today.workflows[today.workflow()].states;
         if let Some(from) = request.from.as_ref().filter(|from| !states.contains_key(*from)) {
             let suggestion = choose_among(from, states.keys().map(String::as_str));
             let workflow = today.workflow().to_owned();

@@ -90,7 +90,7 @@ impl<'r> Place<'r> {
 }
 
 pub(super) fn state_of<'p>(plan: &'p Plan, flow: &Flow) -> Option<&'p State> {
-    plan.machines.get(&flow.workflow)?.states.get(&flow.state)
+    plan.workflows.get(&flow.workflow)?.states.get(&flow.state)
 }
 
 /// Returns what the expressions of a workflow can read outside any `for_each`.

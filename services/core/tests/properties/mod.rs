@@ -9,7 +9,7 @@ mod invariants;
 
 use std::collections::BTreeMap;
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::{Event, ForkRequest, Start};
 use belay_protocol::{TraceId, TraceParent};
 use proptest::prelude::Rng;
@@ -62,7 +62,7 @@ fn the_invariants_hold_for_every_workflow_that_passes_check() {
                 ..Start::new(plan.hash().to_owned(), input.into(), "test".to_owned())
             };
             let source =
-                chaos::run_to_end(Rehearsal::begin(plan, start, None, 0).unwrap(), &mut random);
+                chaos::run_to_end(InMemoryRun::begin(plan, start, None, 0).unwrap(), &mut random);
             history = source.rehearsal.history().iter().map(Event::to_json).collect();
             invariants::check(&source, plan);
 

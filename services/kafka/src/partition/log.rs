@@ -1,4 +1,4 @@
-//! One partition of Kafka's topics as a [`SharedLog`], and reading from it.
+//! Implements [`SharedLog`] and its cursor on one partition of Kafka's topics.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -12,16 +12,19 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
+use super::topic;
 use super::writer::PartitionWriter;
+use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
-use crate::disposal::Disposable;
-use crate::shortcut::Inlet;
-use crate::{Cluster, REQUEST_TIMEOUT, group, parts, wire};
+use crate::direct::DirectReceiver;
+use crate::{Cluster, REQUEST_TIMEOUT, group, offload, wire};
 
-/// A poll can come back empty with records still queued, and those are then not announced.
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
-const ADVERTISE_EVERY: Duration = Duration::from_secs(1);
+/// The longest wait between polls. A poll can come back empty with records still queued, and
+/// librdkafka does not signal those again.
+const POLL_AGAIN_AFTER: Duration = Duration::from_millis(20);
+const PUBLISH_POSITION_EVERY: Duration = Duration::from_secs(1);
 
+/// The log has lost records that a replica has yet to read.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "topic {topic} no longer has records that Belay needs: they were deleted, or the brokers lost \
@@ -38,22 +41,13 @@ pub(super) struct KafkaLog {
     pub partition: u16,
 }
 
-/// Without the namespace.
-pub(super) fn topic(stream: Stream) -> &'static str {
-    match stream {
-        Stream::Commands => "commands",
-        Stream::Events => "events",
-        Stream::Snapshots => "snapshots",
-    }
-}
-
 impl KafkaLog {
-    /// The first offset, and the one after the last that is committed.
+    /// Returns the first offset, and the offset after the last committed record.
     pub fn watermarks(&self, stream: Stream) -> Result<(i64, i64)> {
         let Self { cluster, partition } = self;
         let client: BaseConsumer =
             cluster.create(cluster.client_config(), DefaultConsumerContext)?;
-        let client = Disposable::from(client);
+        let client = BackgroundDrop::from(client);
         let topic = cluster.name(topic(stream));
         Ok(client.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?)
     }
@@ -61,27 +55,27 @@ impl KafkaLog {
 
 impl SharedLog for KafkaLog {
     fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>> {
-        // Compaction may move the beginning.
+        // Snapshots are read from whatever their beginning is now, since compaction may move it.
         let at = if stream == Stream::Snapshots { Offset::Beginning } else { Offset::Offset(from) };
         let mut reader = self.cluster.reader(topic(stream), self.partition, at)?;
-        let inlet = (stream == Stream::Commands).then(|| {
-            let shortcut = self.cluster.shortcuts[usize::from(self.partition)].clone();
-            let inlet = Inlet::new(shortcut.clone());
-            reader.set_nonempty_callback(move || shortcut.announce_kafka());
-            inlet
+        let direct = (stream == Stream::Commands).then(|| {
+            let queue = self.cluster.direct_queues[usize::from(self.partition)].clone();
+            let direct = DirectReceiver::new(queue.clone());
+            reader.set_nonempty_callback(move || queue.notify_kafka_ready());
+            direct
         });
         let log = self.clone();
-        let advertised = (from, Instant::now());
+        let published = (from, Instant::now());
         Ok(Box::new(KafkaCursor {
             log,
             stream,
             reader,
-            inlet,
+            direct,
             next: Cell::new(from),
             has_seen_end: false,
-            assembly: Default::default(),
-            surveyors: [None, None],
-            advertised,
+            reassembler: Default::default(),
+            end_clients: [None, None],
+            published,
         }))
     }
 
@@ -90,7 +84,7 @@ impl SharedLog for KafkaLog {
     }
 
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(PartitionWriter::take_over(self.clone(), since)?))
+        Ok(Box::new(PartitionWriter::take_over(self.cluster.clone(), self.partition, since)?))
     }
 
     fn topic_ids(&self) -> TopicIds {
@@ -102,11 +96,11 @@ impl SharedLog for KafkaLog {
         }
     }
 
-    fn is_home_of(&self, run_id: &str) -> bool {
+    fn contains_run(&self, run_id: &str) -> bool {
         self.cluster.partition_of(run_id) == self.partition
     }
 
-    fn place(&self, stream: Stream, offset: i64) -> String {
+    fn location(&self, stream: Stream, offset: i64) -> String {
         format!("{}[{}]@{offset}", self.cluster.name(topic(stream)), self.partition)
     }
 }
@@ -115,15 +109,15 @@ struct KafkaCursor {
     log: KafkaLog,
     stream: Stream,
     reader: Reader,
-    inlet: Option<Inlet>,
-    /// The least offset that the next record can have.
+    direct: Option<DirectReceiver>,
+    /// The lowest offset that the next record can have.
     next: Cell<i64>,
     has_seen_end: bool,
-    assembly: RefCell<wire::Assembly>,
-    /// Asks where the topic ends, with and without what is not committed. The reader's own
-    /// connection is held by its fetch.
-    surveyors: [Option<Disposable<BaseConsumer>>; 2],
-    advertised: (i64, Instant),
+    reassembler: RefCell<wire::Reassembler>,
+    /// The clients that ask where the topic ends, with and without uncommitted records. The
+    /// reader's own connection is busy with its fetch.
+    end_clients: [Option<BackgroundDrop<BaseConsumer>>; 2],
+    published: (i64, Instant),
 }
 
 impl KafkaCursor {
@@ -131,7 +125,8 @@ impl KafkaCursor {
         (self.log.cluster.name(topic(self.stream)), self.log.partition.into())
     }
 
-    /// None after a piece of a large record that is not its last, or a snapshot's tombstone.
+    /// Interprets a poll. Returns `None` for a snapshot's tombstone, and for a fragment of a large
+    /// record other than its last.
     fn read(&self, polled: Option<KafkaResult<BorrowedMessage>>) -> Result<Option<Read>> {
         if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
             return Ok(Some(Read::End));
@@ -149,22 +144,23 @@ impl KafkaCursor {
         let bytes = match (self.stream, record.payload()) {
             (Stream::Commands, payload) => {
                 let payload = payload.unwrap_or_default();
-                // This node can read the log, so the sender had the wrong key. It is rejected as it is.
+                // This node can read the log, so the sender had the wrong key. The command is
+                // rejected.
                 let is_foreign = |error: &anyhow::Error| {
                     matches!(error.downcast_ref(), Some(StoreError::MissingKey))
                 };
-                let whole = cluster.unwrap_parcel(payload).or_else(|error| {
+                let whole = cluster.resolve_offloaded(payload).or_else(|error| {
                     if is_foreign(&error) { Ok(Some(payload.to_vec())) } else { Err(error) }
                 })?;
                 if whole.is_none() {
-                    let cause = format!("its parts are not in {}", cluster.name(parts::TOPIC));
+                    let cause = format!("its parts are not in {}", cluster.name(offload::TOPIC));
                     return Ok(Some(Read::Unreadable { offset: record.offset(), cause }));
                 }
                 whole
             }
             (Stream::Snapshots, None) => None,
             (_, payload) => {
-                let packed = self.assembly.borrow_mut().take(payload.unwrap_or_default());
+                let packed = self.reassembler.borrow_mut().take(payload.unwrap_or_default());
                 packed.map(|packed| wire::unpack(packed, &cluster.keys)).transpose()?
             }
         };
@@ -188,7 +184,8 @@ impl KafkaCursor {
         RecordsGone { topic, advice }.into()
     }
 
-    /// Every record before the batch has been handed over, so the reader stands at its first.
+    /// Skips a record that cannot be decompressed. Every record before its batch has been returned,
+    /// so the reader is at the batch's first offset.
     fn skip_undecodable(&self) -> Result<Read> {
         let offset = self.consumer_position()?.max(self.next.get());
         let (topic, partition) = self.address();
@@ -205,11 +202,11 @@ impl KafkaCursor {
         Ok(position.and_then(|at| at.offset().to_raw()).unwrap_or(0))
     }
 
-    fn survey(&mut self, only_committed: bool) -> Result<i64> {
+    fn fetch_end(&mut self, only_committed: bool) -> Result<i64> {
         let (topic, partition) = self.address();
         let cluster = &self.log.cluster;
-        let surveyor = match &mut self.surveyors[usize::from(only_committed)] {
-            Some(surveyor) => surveyor,
+        let client = match &mut self.end_clients[usize::from(only_committed)] {
+            Some(client) => client,
             none => {
                 let mut config = cluster.client_config();
                 config.set(
@@ -221,24 +218,24 @@ impl KafkaCursor {
                 )
             }
         };
-        while surveyor.poll(Duration::ZERO).is_some() {}
-        Ok(surveyor.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
+        while client.poll(Duration::ZERO).is_some() {}
+        Ok(client.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
     }
 
-    /// librdkafka tells of the end only after a fetch that brings nothing, and on a busy topic there
-    /// is none. So the first end is asked for.
+    /// Asks the brokers whether the reader has caught up. librdkafka reports the end only after an
+    /// empty fetch, and a busy topic never has one.
     fn has_reached_first_end(&mut self) -> Result<bool> {
         let read = self.position()?.max(self.next.get());
-        self.has_seen_end = self.survey(true).is_ok_and(|end| read >= end);
+        self.has_seen_end = self.fetch_end(true).is_ok_and(|end| read >= end);
         if self.has_seen_end {
-            self.surveyors[1] = None;
+            self.end_clients[1] = None;
         }
         Ok(self.has_seen_end)
     }
 
-    fn poll(&mut self, patience: Duration) -> Result<Option<Read>> {
-        let polled = match self.inlet.as_ref().filter(|_| !patience.is_zero()) {
-            None if !self.has_seen_end && self.inlet.is_none() => {
+    fn poll(&mut self, timeout: Duration) -> Result<Option<Read>> {
+        let polled = match self.direct.as_ref().filter(|_| !timeout.is_zero()) {
+            None if !self.has_seen_end && self.direct.is_none() => {
                 if let Some(read) =
                     self.reader.poll(Duration::ZERO).map(|polled| self.read(Some(polled)))
                 {
@@ -247,11 +244,11 @@ impl KafkaCursor {
                 if self.has_reached_first_end()? {
                     return Ok(Some(Read::End));
                 }
-                self.reader.poll(patience)
+                self.reader.poll(timeout)
             }
-            None => self.reader.poll(patience),
-            Some(inlet) => self.reader.poll(Duration::ZERO).or_else(|| {
-                inlet.wait(patience.min(LOOK_AGAIN_AFTER));
+            None => self.reader.poll(timeout),
+            Some(direct) => self.reader.poll(Duration::ZERO).or_else(|| {
+                direct.wait(timeout.min(POLL_AGAIN_AFTER));
                 self.reader.poll(Duration::ZERO)
             }),
         };
@@ -260,36 +257,36 @@ impl KafkaCursor {
 }
 
 impl Cursor for KafkaCursor {
-    fn next(&mut self, patience: Duration) -> Result<Read> {
+    fn next(&mut self, timeout: Duration) -> Result<Read> {
         loop {
-            if let Some(read) = self.poll(patience)? {
+            if let Some(read) = self.poll(timeout)? {
                 return Ok(read);
             }
         }
     }
 
     fn take_direct(&mut self) -> Option<Envelope> {
-        self.inlet.as_mut()?.take()
+        self.direct.as_mut()?.take()
     }
 
     fn confirm_direct(&mut self) {
-        self.inlet.iter_mut().for_each(Inlet::confirm);
+        self.direct.iter_mut().for_each(DirectReceiver::confirm);
     }
 
     fn end(&mut self) -> Result<i64> {
-        self.survey(false)
+        self.fetch_end(false)
     }
 
     fn position(&mut self) -> Result<i64> {
         self.consumer_position()
     }
 
-    fn advertise(&mut self, position: i64) {
-        if self.advertised.1.elapsed() < ADVERTISE_EVERY {
+    fn publish_position(&mut self, position: i64) {
+        if self.published.1.elapsed() < PUBLISH_POSITION_EVERY {
             return;
         }
         let position = position.max(self.position().unwrap_or(0));
-        if std::mem::replace(&mut self.advertised, (position, Instant::now())).0 != position {
+        if std::mem::replace(&mut self.published, (position, Instant::now())).0 != position {
             let KafkaLog { cluster, partition } = &self.log;
             let offsets = cluster.offsets(topic(self.stream), *partition, Offset::Offset(position));
             let _ = offsets.map(|offsets| self.reader.commit(&offsets, CommitMode::Async));

@@ -1,11 +1,12 @@
-//! What this process knows of its topics. The monitor writes it, and the other threads read it.
+//! What this process knows about its topics. The topic monitor writes it, and other threads read
+//! it.
 //!
-//! librdkafka keeps its offsets when a topic is deleted and made again, and so would skip the first
-//! records of the new one. Each thread with a client therefore starts over when that happens.
+//! librdkafka keeps its offsets when a topic is deleted and recreated, and so would skip the first
+//! records of the new one. Each thread with a client therefore restarts when that happens.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 use belay_protocol::Millis;
@@ -14,72 +15,73 @@ use rdkafka::client::Client;
 use serde::{Deserialize, Serialize};
 
 use super::describe::topic_ids;
-use super::wanted::Topic;
-use crate::REQUEST_TIMEOUT;
+use super::spec::TopicSpec;
+use crate::{REQUEST_TIMEOUT, lock};
 
-/// Tells a topic from earlier ones with the same name.
+/// Distinguishes a topic from earlier ones with the same name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct TopicIdentity {
     pub id: String,
-    /// How many times Belay has found the topic made again.
+    /// How many times Belay has found the topic recreated.
     pub generation: u32,
     pub replaced_at_ms: Option<Millis>,
-    /// Belay made it, and so may delete records from it.
+    /// Whether Belay created the topic, and so may delete records from it.
     pub is_own: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct KnownTopics {
     replacements: AtomicU64,
-    identities: Mutex<BTreeMap<String, Identity>>,
-    needed: Mutex<BTreeMap<String, Topic>>,
-    /// The names of those that this process has made, until their ids are known.
-    made: Mutex<BTreeSet<String>>,
+    identities: Mutex<BTreeMap<String, TopicIdentity>>,
+    needed: Mutex<BTreeMap<String, TopicSpec>>,
+    /// The names of the topics that this process has created, kept until their ids are known.
+    created: Mutex<BTreeSet<String>>,
 }
 
-/// Make it before the clients that it guards.
-pub(crate) struct Watch<'a> {
+/// Detects that a topic has been recreated. Create it before the clients that it guards.
+pub(crate) struct TopicGuard<'a> {
     topics: &'a KnownTopics,
     replacements: u64,
 }
 
 impl KnownTopics {
-    pub fn identity(&self, name: &str) -> Option<Identity> {
+    pub fn identity(&self, name: &str) -> Option<TopicIdentity> {
         lock(&self.identities).get(name).cloned()
     }
 
-    /// Empty for a topic that has not been seen.
+    /// Returns a topic's id, which is empty if the topic has not been seen.
     pub fn id(&self, name: &str) -> String {
         self.identity(name).unwrap_or_default().id
     }
 
-    pub fn watch(&self) -> Watch<'_> {
-        Watch { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
+    pub fn guard(&self) -> TopicGuard<'_> {
+        TopicGuard { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
     }
 
-    /// Has the monitor keep a topic in being. Old runs need some that the project no longer has.
-    pub fn need(&self, topic: Topic) {
+    /// Asks the monitor to keep a topic in existence. Old runs need some that the project no longer
+    /// has.
+    pub fn need(&self, topic: TopicSpec) {
         lock(&self.needed).insert(topic.name.clone(), topic);
     }
 
-    pub(super) fn needed(&self) -> Vec<Topic> {
+    pub(super) fn needed(&self) -> Vec<TopicSpec> {
         lock(&self.needed).values().cloned().collect()
     }
 
-    pub(super) fn note_made(&self, name: &str) {
-        lock(&self.made).insert(name.to_owned());
+    pub(super) fn record_created(&self, name: &str) {
+        lock(&self.created).insert(name.to_owned());
     }
 
-    pub(super) fn made(&self) -> BTreeSet<String> {
-        lock(&self.made).clone()
+    pub(super) fn created(&self) -> BTreeSet<String> {
+        lock(&self.created).clone()
     }
 
-    /// Whether this process has made the topic since it last asked.
-    pub(super) fn take_made(&self, name: &str) -> bool {
-        lock(&self.made).remove(name)
+    /// Whether this process has created the topic since the last call.
+    pub(super) fn take_created(&self, name: &str) -> bool {
+        lock(&self.created).remove(name)
     }
 
-    pub(super) fn note(&self, name: &str, identity: Identity) {
+    pub(super) fn record(&self, name: &str, identity: TopicIdentity) {
         let id = identity.id.clone();
         let before = lock(&self.identities).insert(name.to_owned(), identity);
         if before.is_some_and(|before| before.id != id) {
@@ -88,15 +90,16 @@ impl KnownTopics {
     }
 }
 
-impl Watch<'_> {
-    /// Fails once any topic has been made again.
+impl TopicGuard<'_> {
+    /// Fails if any topic has been recreated since the guard was created.
     pub fn check(&self) -> Result<()> {
         let replacements = self.topics.replacements.load(Ordering::Acquire);
         ensure!(replacements == self.replacements, "a topic was deleted and made again");
         Ok(())
     }
 
-    /// As [`Self::check`], but asks the brokers, since the monitor may not have noticed yet.
+    /// Checks as [`Self::check`] does, but also asks the brokers, since the monitor may not have
+    /// noticed yet.
     pub fn confirm<'n>(
         &self,
         client: &Client<impl ClientContext>,
@@ -108,8 +111,4 @@ impl Watch<'_> {
         }
         self.check()
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,11 @@
-//! Lifts the time limit from the input topics that Belay 0.1 made with the brokers' default.
+//! Removes the retention limit from input topics that Belay 0.1 created with the brokers' default.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rdkafka::admin::{AdminOptions, AlterConfig, ConfigSource, ResourceSpecifier};
 
-use super::wanted::FOR_EVER;
+use super::spec::KEEP_FOREVER;
 use super::{Admin, layout, settings_of};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
@@ -13,8 +13,9 @@ use crate::{Cluster, REQUEST_TIMEOUT};
 const IN_SYNC_REPLICAS: (&str, &str) = ("min.insync.replicas", "2");
 
 impl Cluster {
-    /// Call it for a namespace that has been used and has no registry. A topic with any setting of its own,
-    /// or another number of partitions, is someone else's choice and stays as it is.
+    /// Upgrades the input topics of a namespace that has been used and has no registry. A topic
+    /// with any setting of its own, or another number of partitions, is someone else's choice and
+    /// is left alone.
     pub(super) async fn upgrade_input_topics(
         &self,
         admin: &Admin,
@@ -37,7 +38,7 @@ impl Cluster {
             }
             // The request replaces all of the topic's own settings.
             let kept = own.first().map(|_| &IN_SYNC_REPLICAS);
-            let change = (FOR_EVER.iter().chain(kept))
+            let change = (KEEP_FOREVER.iter().chain(kept))
                 .fold(AlterConfig::new(ResourceSpecifier::Topic(name)), |change, (key, value)| {
                     change.set(key, value)
                 });
@@ -45,7 +46,7 @@ impl Cluster {
             for outcome in admin.alter_configs([&change], &options).await? {
                 match outcome {
                     Ok(_) => {
-                        self.topics.note_made(name);
+                        self.topics.record_created(name);
                         tracing::info!("topic {name} now keeps its inputs with no time limit");
                     }
                     Err((_, cause)) => tracing::warn!(

@@ -1,7 +1,7 @@
-//! A partition's new owner completes a torn transaction of the last one's.
+//! Lets a partition's new owner complete a torn transaction of its predecessor.
 //!
-//! The copies keep their stamps. So if this is cut short, or torn itself, the next owner sees what
-//! is still missing, and nothing comes twice.
+//! The copied records keep their tags. So if the repair is interrupted, or is torn itself, the next
+//! owner sees what is still missing, and nothing is duplicated.
 
 use std::collections::BTreeMap;
 
@@ -10,55 +10,61 @@ use belay_protocol::Millis;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
-use super::stamp::{Manifest, Stamp};
+use super::tag::{Manifest, RecordTag};
 use crate::Cluster;
-use crate::places::{self, Place};
-use crate::scan::{Scanner, Spans};
-use crate::transaction::Transactions;
+use crate::metadata::{self, TopicPartition};
+use crate::scan::{OffsetRanges, Scanner};
+use crate::transaction::TransactionalProducer;
 
-/// For topics whose records carry the broker's time, and not the producer's.
+/// A margin for the search by time, for topics whose timestamps come from the broker's clock.
 const CLOCK_MARGIN_MS: Millis = 2000;
 
-/// One partition's records of one transaction, by their number in it.
-type Part = BTreeMap<u64, OwnedMessage>;
+/// The records that one transaction wrote to one partition, by their number in the transaction.
+type PartitionRecords = BTreeMap<u64, OwnedMessage>;
 
-/// `since` is the offset of a commit record in `events`. Earlier producers must have been fenced.
-pub(crate) fn mend(
+/// Completes any torn transaction after `since`, which is the offset of a commit record in
+/// `events`. Earlier producers must have been fenced.
+pub(crate) fn repair(
     cluster: &Cluster,
-    transactions: &Transactions,
+    transactions: &TransactionalProducer,
     partition: u16,
     since: i64,
 ) -> Result<()> {
     let events = cluster.name("events");
-    // After a whole transaction comes only the marker that ends it.
+    // If only its transaction marker follows that commit record, there is nothing to repair.
     if transactions.end_of(&events, partition).is_some_and(|end| end <= since + 2) {
         return Ok(());
     }
-    for (transaction, manifest) in suspects(cluster, (events, partition.into()), since)? {
-        let mut parts = parts(cluster, &transaction, &manifest)?;
-        let written = parts.len();
-        drop_committed(cluster, &transaction, &mut parts)?;
-        if (1..written).contains(&parts.len()) {
-            let aborted = parts.len();
+    for (transaction, manifest) in last_transactions(cluster, (events, partition.into()), since)? {
+        let mut records_by_partition = records_by_partition(cluster, &transaction, &manifest)?;
+        let written = records_by_partition.len();
+        drop_committed(cluster, &transaction, &mut records_by_partition)?;
+        if (1..written).contains(&records_by_partition.len()) {
+            let aborted = records_by_partition.len();
             tracing::warn!(
                 partition,
                 "Kafka aborted a committed transaction in {aborted} of its {written} partitions; completing it"
             );
-            transactions.commit_copies(parts.values().flat_map(Part::values))?;
+            transactions
+                .commit_copies(records_by_partition.values().flat_map(PartitionRecords::values))?;
         }
     }
     Ok(())
 }
 
-/// Each producer's last transaction, if all of that was written.
-fn suspects(cluster: &Cluster, events: Place, since: i64) -> Result<Vec<(String, Manifest)>> {
+/// Finds each producer's last transaction, if all of its records were written.
+fn last_transactions(
+    cluster: &Cluster,
+    events: TopicPartition,
+    since: i64,
+) -> Result<Vec<(String, Manifest)>> {
     let scanner = Scanner::of_all(cluster)?;
     let mut last = BTreeMap::new();
     let mut starts = scanner.offsets([&events], Offset::Beginning)?;
     starts.values_mut().for_each(|start| *start = since.max(*start));
-    let span = scanner.until_the_end(starts)?;
-    scanner.read(span, |record| {
-        let Some(Stamp { producer, transaction, .. }) = Stamp::on(record) else { return };
+    let range = scanner.until_the_end(starts)?;
+    scanner.read(range, |record| {
+        let Some(RecordTag { producer, transaction, .. }) = RecordTag::on(record) else { return };
         match Manifest::on(record) {
             Some(manifest) => {
                 drop(last.insert(producer.to_owned(), (transaction.to_owned(), manifest)))
@@ -72,44 +78,47 @@ fn suspects(cluster: &Cluster, events: Place, since: i64) -> Result<Vec<(String,
     Ok(last.into_values().filter(|(_, manifest)| manifest.topics.len() > 1).collect())
 }
 
-/// Where a record has been copied, the latest copy stands for it.
-fn parts(
+/// Collects a transaction's records by partition. For a record that was copied, it takes the latest
+/// copy.
+fn records_by_partition(
     cluster: &Cluster,
     transaction: &str,
     manifest: &Manifest,
-) -> Result<BTreeMap<Place, Part>> {
+) -> Result<BTreeMap<TopicPartition, PartitionRecords>> {
     let scanner = Scanner::of_all(cluster)?;
-    let mut places = Vec::new();
+    let mut topic_partitions = Vec::new();
     for topic in &manifest.topics {
-        places.extend(scanner.places_in(&cluster.name(topic))?);
+        topic_partitions.extend(scanner.partitions_of(&cluster.name(topic))?);
     }
-    let starts = scanner.offsets(&places, Offset::Offset(manifest.began_ms - CLOCK_MARGIN_MS))?;
-    let spans = scanner.until_the_end(starts)?;
-    let mut parts = BTreeMap::<_, Part>::new();
-    scanner.read(spans, |record| {
-        if let Some(stamp) = Stamp::on(record).filter(|it| it.transaction == transaction) {
-            parts
-                .entry(places::of_record(record))
+    let starts =
+        scanner.offsets(&topic_partitions, Offset::Offset(manifest.began_ms - CLOCK_MARGIN_MS))?;
+    let ranges = scanner.until_the_end(starts)?;
+    let mut records_by_partition = BTreeMap::<_, PartitionRecords>::new();
+    scanner.read(ranges, |record| {
+        if let Some(tag) = RecordTag::on(record).filter(|it| it.transaction == transaction) {
+            records_by_partition
+                .entry(metadata::of_record(record))
                 .or_default()
-                .insert(stamp.record, record.detach());
+                .insert(tag.record, record.detach());
         }
     })?;
-    Ok(parts)
+    Ok(records_by_partition)
 }
 
-/// Within a partition a transaction is whole, so its last record there speaks for all.
+/// Removes the partitions where the transaction committed. It is atomic within a partition, so its
+/// last record there decides.
 fn drop_committed(
     cluster: &Cluster,
     transaction: &str,
-    parts: &mut BTreeMap<Place, Part>,
+    records_by_partition: &mut BTreeMap<TopicPartition, PartitionRecords>,
 ) -> Result<()> {
-    let spans = parts.iter().filter_map(|(place, part)| {
-        let offset = part.last_key_value()?.1.offset();
-        Some((place.clone(), offset..offset + 1))
+    let ranges = records_by_partition.iter().filter_map(|(topic_partition, records)| {
+        let offset = records.last_key_value()?.1.offset();
+        Some((topic_partition.clone(), offset..offset + 1))
     });
-    Scanner::of_committed(cluster)?.read(spans.collect::<Spans>(), |record| {
-        if Stamp::on(record).is_some_and(|stamp| stamp.transaction == transaction) {
-            parts.remove(&places::of_record(record));
+    Scanner::of_committed(cluster)?.read(ranges.collect::<OffsetRanges>(), |record| {
+        if RecordTag::on(record).is_some_and(|tag| tag.transaction == transaction) {
+            records_by_partition.remove(&metadata::of_record(record));
         }
     })
 }

@@ -7,10 +7,10 @@ use belay_protocol::{Code, Json, Outcome, Report, check_numbers};
 use serde::Deserialize;
 
 use super::records::{VERSION, is_newer};
-use super::{SharedLog, Stream, Terms, oversize};
+use super::{ReplicaConfig, SharedLog, Stream, oversize};
 use crate::{Envelope, Message};
 
-/// Of the names in a command, which are repeated in records with smaller limits.
+/// The longest id, key or source in a command. These are repeated in records with smaller limits.
 const MAX_NAME_BYTES: usize = 8192;
 const MAX_TOKEN_BYTES: usize = 128;
 
@@ -20,25 +20,32 @@ struct Fields {
     run: Option<Box<Envelope>>,
 }
 
-pub(super) fn admit(log: &dyn SharedLog, offset: i64, bytes: Vec<u8>, terms: &Terms) -> Message {
-    let read = oversize::stand_in(&bytes, terms.max_value_bytes)
-        .unwrap_or_else(|| read(&bytes, terms.max_record_bytes));
+/// Turns a record of the commands stream into a message, which is `Unreadable` if it is invalid.
+pub(super) fn admit(
+    log: &dyn SharedLog,
+    offset: i64,
+    bytes: Vec<u8>,
+    config: &ReplicaConfig,
+) -> Message {
+    let read = oversize::replacement_for(&bytes, config.max_value_bytes)
+        .unwrap_or_else(|| read(&bytes, config.max_record_bytes));
     let read = read.and_then(|message| match &message {
         Message::Run(envelope) if !has_short_names(envelope) => {
             Err(format!("it has an id, a key or a source of over {MAX_NAME_BYTES} bytes"))
         }
         // Two owners deciding for one run would fork its history.
-        Message::Run(envelope) if !log.is_home_of(&envelope.run_id) => {
+        Message::Run(envelope) if !log.contains_run(&envelope.run_id) => {
             Err("it is in the wrong partition; partition by murmur2 of the run id".to_owned())
         }
         _ => Ok(message),
     });
     read.unwrap_or_else(|cause| {
-        let source = log.place(Stream::Commands, offset);
+        let source = log.location(Stream::Commands, offset);
         Message::Unreadable { source, cause, original: bytes }
     })
 }
 
+/// Parses a record of the commands stream that is at most `max_bytes` long.
 pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
     if bytes.len() > max_bytes {
         return Err(format!("it is {} bytes, and the limit is {max_bytes}", bytes.len()));
@@ -55,7 +62,8 @@ pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Message, String> {
     }
 }
 
-/// A report with a number that reading has changed fails its attempt, which would otherwise hang.
+/// Refuses a command with a number that parsing has rounded. A report with such a number fails its
+/// attempt instead, since the attempt would otherwise hang.
 fn with_exact_numbers(mut envelope: Box<Envelope>, bytes: &[u8]) -> Result<Box<Envelope>, String> {
     let Err(cause) = check_numbers(bytes) else { return Ok(envelope) };
     let Command::Report(report) = &mut envelope.command else { return Err(cause.to_string()) };

@@ -14,9 +14,9 @@ pub(super) struct Follower {
     events: Box<dyn Cursor>,
     buffer: WriteBuffer,
     pub position: Position,
-    /// From the transaction that is being read.
+    /// The topic ids that the transaction being read has announced.
     topics: Option<TopicIds>,
-    /// Whether it has ever read all that there was.
+    /// Whether the follower has reached the end of the events at least once.
     has_reached_end: bool,
 }
 
@@ -30,20 +30,21 @@ impl Follower {
         self.has_reached_end && !self.position.overlaps_snapshot()
     }
 
-    /// Reads one transaction, or as much of it as comes in time.
+    /// Reads one transaction, or as much of it as arrives within the timeout.
     pub fn follow(
         &mut self,
         log: &dyn SharedLog,
         waiters: &Waiters,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<()> {
         loop {
-            let read = self.events.next(patience)?;
+            let read = self.events.next(timeout)?;
             self.has_reached_end |= matches!(read, Read::End);
             let Read::Record { offset, bytes } = read else { return Ok(()) };
-            let place =
-                || format!("the log cannot be followed at {}", log.place(Stream::Events, offset));
-            match LogRecord::decode(&bytes).with_context(place)? {
+            let location = || {
+                format!("the log cannot be followed at {}", log.location(Stream::Events, offset))
+            };
+            match LogRecord::decode(&bytes).with_context(location)? {
                 LogRecord::Commit(commit) => return self.complete(commit, offset, waiters),
                 LogRecord::Definition(definition) => {
                     self.buffer.define(&Plan::hash_of(&definition), definition);
@@ -52,7 +53,7 @@ impl Follower {
                 LogRecord::Moved(run) => self.buffer.restore(*run)?,
                 LogRecord::Event(event) => {
                     let may_overlap = self.position.overlaps_snapshot();
-                    self.buffer.replay(&event, &bytes, may_overlap)?.with_context(place)?;
+                    self.buffer.replay(&event, &bytes, may_overlap)?.with_context(location)?;
                 }
             }
         }
@@ -78,8 +79,8 @@ impl Follower {
     }
 }
 
-/// A new commands topic is read from its start. If the events have a new id too, the whole log was
-/// copied with its offsets, and its commands must not be obeyed twice.
+/// Takes on new topic ids. A new commands topic is read from its start. If the events have a new id
+/// too, the whole log was copied with its offsets, and its commands must not be obeyed twice.
 fn adopt(at: &mut Position, topics: TopicIds) {
     if at.topics.events == topics.events && at.topics.commands != topics.commands {
         at.next_command = 0;

@@ -1,4 +1,4 @@
-//! The [`Log`] of a partition that this node owns: each batch is one transaction.
+//! The [`Log`] of a partition that this node owns, which commits each batch as one transaction.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,32 +13,33 @@ use super::records::{
     SnapshotRecord, TOPICS,
 };
 use super::snapshot::Snapshots;
-use super::{Cursor, Read, SharedLog, Stream, Terms, Writer, command};
+use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
 use crate::{Log, Message, Outgoing};
 
 const BATCH_BYTES: usize = 8 << 20;
-/// Commands that changed nothing are committed too, but only so many at a time.
+/// How many commands that changed nothing may pass before their position is committed anyway.
 const IDLE_COMMANDS: i64 = 1000;
-const FIRST_READ_PATIENCE: Duration = Duration::from_millis(100);
-const IDLE_TURNS_PER_LOOK: u64 = 100;
+const FIRST_READ_TIMEOUT: Duration = Duration::from_millis(100);
+const IDLE_TURNS_PER_CHECK: u64 = 100;
 
+/// An idle owner has found that another node took the partition over.
 #[derive(Debug, thiserror::Error)]
 #[error("another node has written to the partition")]
 pub struct Superseded;
 
 /// A writer that has fenced all others, and whose first record is in the log.
-pub(super) struct Claim {
+pub(super) struct Takeover {
     pub offset: i64,
     writer: Box<dyn Writer>,
     snapshots_id: String,
 }
 
-impl Claim {
-    pub fn make(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
+impl Takeover {
+    pub fn begin(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
         let mut writer = log.take_over(since)?;
         let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
         let topics = log.topic_ids();
-        // Whether the snapshots have every run is not known until the log has been read.
+        // The snapshots' id is left out, since only the log can tell whether they have every run.
         let announced = TopicIds { snapshots: String::new(), ..topics };
         writer.begin()?;
         writer.append(Stream::Events, "", &TOPICS.encode(&announced))?;
@@ -52,37 +53,38 @@ pub(super) struct Leader {
     writer: Box<dyn Writer>,
     commands: Box<dyn Cursor>,
     snapshots: Snapshots,
-    terms: Terms,
+    config: ReplicaConfig,
     committed: Position,
-    /// The offsets of the last batch of messages, and the one after them.
+    /// The offset of each message in the latest batch that was received.
     received: Vec<i64>,
     next_command: i64,
-    /// Where the commands ended when this owner began.
+    /// The end offset of the commands when this owner took over.
     backlog_end: i64,
     has_caught_up: bool,
-    /// Even if they changed nothing: only a commit shows that this owner was still the one.
+    /// Whether direct commands await a commit. They need one even if they changed nothing, because
+    /// only a commit proves that this node was still the owner.
     owes_confirmation: bool,
     idle_turns: u64,
-    /// Where the commands ended at some time, until they have been read that far.
+    /// The end offset of the commands and the time when it was asked, until they are read that far.
     barrier: Option<(i64, Millis)>,
 }
 
 impl Leader {
     pub fn new(
         log: Rc<dyn SharedLog>,
-        claim: Claim,
+        takeover: Takeover,
         at: Position,
         buffer: &WriteBuffer,
-        terms: &Terms,
+        config: &ReplicaConfig,
     ) -> Result<Self> {
         let mut commands = log.read(Stream::Commands, at.next_command)?;
         Ok(Self {
             backlog_end: commands.end()?,
             commands,
             log,
-            writer: claim.writer,
-            snapshots: Snapshots::new(terms, &at, claim.snapshots_id, buffer)?,
-            terms: terms.clone(),
+            writer: takeover.writer,
+            snapshots: Snapshots::new(config, &at, takeover.snapshots_id, buffer)?,
+            config: config.clone(),
             received: Vec::new(),
             next_command: at.next_command,
             committed: at,
@@ -100,17 +102,18 @@ impl Leader {
 
 impl Log for Leader {
     fn max_value_bytes(&self) -> usize {
-        self.terms.max_value_bytes
+        self.config.max_value_bytes
     }
 
-    fn receive(&mut self, patience: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
+    fn receive(&mut self, timeout: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
         let mut messages = Vec::new();
         let mut size = 0;
-        let mut has_rested = false;
+        let mut has_throttled = false;
         self.received.clear();
-        let mut patience = if self.has_caught_up { patience } else { FIRST_READ_PATIENCE };
+        let mut timeout = if self.has_caught_up { timeout } else { FIRST_READ_TIMEOUT };
         while messages.len() < limit && size < BATCH_BYTES {
-            // The definition that a start names may be among the commands that were waiting.
+            // Direct commands wait for the backlog, which may hold the definition that a start
+            // names.
             let direct = self.has_caught_up.then(|| self.commands.take_direct()).flatten();
             let may_have_more = direct.is_some();
             if let Some(envelope) = direct {
@@ -124,35 +127,36 @@ impl Log for Leader {
                 messages.push(envelope.into());
                 self.received.push(self.next_command);
                 self.owes_confirmation = true;
-                patience = Duration::ZERO;
+                timeout = Duration::ZERO;
             }
-            match self.commands.next(patience)? {
+            match self.commands.next(timeout)? {
                 Read::Record { offset, bytes } => {
                     self.next_command = offset + 1;
                     size = size + bytes.len() + 1;
-                    messages.push(command::admit(&*self.log, offset, bytes, &self.terms));
+                    messages.push(command::admit(&*self.log, offset, bytes, &self.config));
                     self.received.push(offset);
-                    patience = Duration::ZERO;
+                    timeout = Duration::ZERO;
                 }
                 Read::Unreadable { offset, cause } => {
-                    let source = self.log.place(Stream::Commands, offset);
+                    let source = self.log.location(Stream::Commands, offset);
                     messages.push(Message::Unreadable { source, cause, original: Vec::new() });
                     self.received.push(offset);
                     self.next_command = offset + 1;
-                    patience = Duration::ZERO;
+                    timeout = Duration::ZERO;
                 }
                 Read::End => {}
                 Read::Nothing if may_have_more => {}
-                // A lone command is never kept waiting, and nor is a batch that is well filled.
-                Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_rested => {
-                    self.writer.rest();
-                    has_rested = true;
+                // Only a small batch waits for more. A single command or a well-filled batch never
+                // does.
+                Read::Nothing if (2..limit / 2).contains(&messages.len()) && !has_throttled => {
+                    self.writer.throttle();
+                    has_throttled = true;
                 }
                 Read::Nothing => break,
             }
         }
         self.has_caught_up = self.has_caught_up || self.has_read_until(self.backlog_end)?;
-        self.commands.advertise(self.next_command);
+        self.commands.publish_position(self.next_command);
         Ok(Some(messages))
     }
 
@@ -160,7 +164,7 @@ impl Log for Leader {
         self.has_caught_up
     }
 
-    fn heard_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {
+    fn received_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {
         let (end, at_ms) = match self.barrier {
             Some(barrier) => barrier,
             None => (self.commands.end()?, now_ms),
@@ -184,9 +188,9 @@ impl Log for Leader {
             && next_command - self.committed.next_command < IDLE_COMMANDS
             && !self.snapshots.has_work(&self.committed)
         {
-            // Only a commit would be fenced, so an idle owner has to look.
+            // Only a commit can be fenced, so an idle owner has to check for a successor.
             self.idle_turns += 1;
-            let is_time = self.idle_turns.is_multiple_of(IDLE_TURNS_PER_LOOK);
+            let is_time = self.idle_turns.is_multiple_of(IDLE_TURNS_PER_CHECK);
             ensure!(!(is_time && self.writer.is_superseded(self.committed.offset)), Superseded);
             return Ok(None);
         }

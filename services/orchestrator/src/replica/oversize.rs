@@ -1,4 +1,4 @@
-//! Finds a value that is past the limit in a command's text, before the command is parsed.
+//! Finds a value that exceeds the size limit in a command's text, before the command is parsed.
 
 use belay_protocol::{Attempt, Code, JsonSize, Outcome, Report};
 use serde::Deserialize;
@@ -27,9 +27,13 @@ struct Outline<'a> {
     value: Option<&'a RawValue>,
 }
 
-/// What stands in for the command, if it holds such a value. A worker's report becomes a failure of
-/// its attempt, which would otherwise wait for ever. Any other command gives the reason to reject it.
-pub(super) fn stand_in(bytes: &[u8], max_value_bytes: usize) -> Option<Result<Message, String>> {
+/// Returns a replacement for a command that holds an oversized value. A worker's report becomes a
+/// failure of its attempt, which would otherwise hang. For any other command, the error is the
+/// reason to reject it.
+pub(super) fn replacement_for(
+    bytes: &[u8],
+    max_value_bytes: usize,
+) -> Option<Result<Message, String>> {
     if bytes.len() <= max_value_bytes {
         return None;
     }
@@ -87,7 +91,7 @@ mod tests {
                 (json!({"amend": {"patch": value}}), false),
             ] {
                 let text = format!("{:#}", json!({"run": {"run_id": "w:1", "command": command}}));
-                match stand_in(text.as_bytes(), 100) {
+                match replacement_for(text.as_bytes(), 100) {
                     None => assert!(!is_large, "{command}"),
                     Some(Err(_)) => assert!(is_large && !is_report, "{command}"),
                     Some(Ok(Message::Run(envelope))) => assert!(matches!(

@@ -1,4 +1,4 @@
-//! Rebuilds a partition from the first record of its log, with no snapshot, and notes each gap.
+//! Rebuilds a partition from the first record of its log, with no snapshot, and reports each gap.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,8 +10,9 @@ use belay_store::{Audit, Durability, Store, WriteBuffer};
 use super::records::LogRecord;
 use super::{Cursor, Read, SharedLog, Stream};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A replay of one partition's events into a scratch store, for `belay verify`.
 pub struct Rebuild<'a> {
     log: &'a dyn SharedLog,
     records: Box<dyn Cursor>,
@@ -20,12 +21,13 @@ pub struct Rebuild<'a> {
     is_at_end: bool,
     runs: u64,
     events: u64,
-    /// Each run's first gap, after which its events say nothing new. It is no fault if the run has
-    /// since moved to another tier, as the log may then be trimmed.
+    /// The first gap in each run, after which its events are ignored. A gap is not a problem if the
+    /// run has since moved to another tier, as the log may then be trimmed.
     broken: BTreeMap<String, String>,
 }
 
 impl<'a> Rebuild<'a> {
+    /// Starts a rebuild at the first event that the log still has.
     pub fn new(log: &'a dyn SharedLog, scratch: Arc<Store>, partition: u16) -> Result<Self> {
         let records = log.read(Stream::Events, log.start(Stream::Events)?)?;
         let buffer = WriteBuffer::new(scratch, partition);
@@ -41,30 +43,30 @@ impl<'a> Rebuild<'a> {
         })
     }
 
-    /// Applies the records up to this offset, or all that there are.
+    /// Applies the records up to offset `last`, or up to the end of the log if that comes first.
     pub fn through(&mut self, last: i64, audit: &mut Audit) -> Result<()> {
         while self.offset < last && !self.is_at_end {
-            let read = self.records.next(PATIENCE)?;
+            let read = self.records.next(TIMEOUT)?;
             ensure!(!matches!(read, Read::Nothing), "the log did not answer a read");
             let Read::Record { offset, bytes } = read else {
                 self.is_at_end = true;
                 if last < i64::MAX {
-                    let place = self.log.place(Stream::Events, last);
+                    let location = self.log.location(Stream::Events, last);
                     audit.add_problem(
                         None,
-                        format!("the store has come to {place}, and the log ends before that"),
+                        format!("the store has come to {location}, and the log ends before that"),
                     );
                 }
                 break;
             };
             self.offset = offset;
-            let place = || self.log.place(Stream::Events, offset);
+            let location = || self.log.location(Stream::Events, offset);
             match LogRecord::decode(&bytes) {
                 Ok(LogRecord::Event(event)) if !self.broken.contains_key(&event.run_id) => {
                     self.runs += u64::from(event.seq == 1);
                     self.events += 1;
                     if let Err(gap) = self.buffer.replay(&event, &bytes, false)? {
-                        self.broken.insert(event.run_id, format!("at {}: {gap}", place()));
+                        self.broken.insert(event.run_id, format!("at {}: {gap}", location()));
                     }
                 }
                 Ok(LogRecord::Moved(run)) => {
@@ -73,7 +75,7 @@ impl<'a> Rebuild<'a> {
                 }
                 Ok(LogRecord::Commit(_)) => self.write()?,
                 Ok(_) => {}
-                Err(cause) => audit.add_problem(None, format!("at {}: {cause}", place())),
+                Err(cause) => audit.add_problem(None, format!("at {}: {cause}", location())),
             }
         }
         if self.is_at_end {
@@ -84,7 +86,7 @@ impl<'a> Rebuild<'a> {
         self.write()
     }
 
-    /// Of runs, and of events.
+    /// Returns the number of runs and the number of events applied so far.
     pub fn counts(&self) -> (u64, u64) {
         (self.runs, self.events)
     }

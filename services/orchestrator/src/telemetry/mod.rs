@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use belay_core::{Decision, Effect, Fact, Request, Run, Status};
-use belay_protocol::{Spend, StepError, TraceParent};
+use belay_protocol::{ModelUsage, StepError, TraceParent};
 use belay_spec::Plan;
 use belay_telemetry::labels::{self, RunMeters};
 use metrics::{Counter, Histogram, counter, histogram};
 
-pub(crate) use spans::Occasion;
+pub(crate) use spans::SpanStart;
 
 pub(crate) struct Telemetry {
     workflows: HashMap<String, RunMeters>,
@@ -20,8 +20,8 @@ pub(crate) struct Telemetry {
     commit_seconds: Histogram,
     counts: Vec<(Counter, u64)>,
     times: Vec<(Histogram, f64)>,
-    /// Log lines and spans. A run that goes well and is not traced has none.
-    words: Vec<Box<dyn FnOnce() + Send>>,
+    /// The log lines and spans that await the commit. An untraced run that goes well has none.
+    deferred: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Telemetry {
@@ -32,17 +32,18 @@ impl Telemetry {
             commit_seconds: histogram!("belay_commit_seconds"),
             counts: Vec::new(),
             times: Vec::new(),
-            words: Vec::new(),
+            deferred: Vec::new(),
         }
     }
 
-    /// With an occasion, the decision's tasks are told of its span.
+    /// Stages the telemetry of a decision. With a `span_start`, the decision also gets a span,
+    /// which becomes the parent of its tasks.
     pub fn decided(
         &mut self,
         plan: &Plan,
         run: &Run,
         decision: &mut Decision,
-        occasion: Option<Occasion>,
+        span_start: Option<SpanStart>,
     ) {
         for event in &decision.events {
             match &event.fact {
@@ -69,8 +70,8 @@ impl Telemetry {
                 self.escalated(plan, run, request);
             }
         }
-        if let Some(occasion) = occasion {
-            spans::of(occasion, plan, run, decision).for_each(|span| self.say(|| span.end()));
+        if let Some(span_start) = span_start {
+            spans::of(span_start, plan, run, decision).for_each(|span| self.defer(|| span.end()));
         }
     }
 
@@ -78,19 +79,20 @@ impl Telemetry {
         self.count(counter!("belay_rejected_total"));
         let code = error.code;
         let span = trace.and_then(|trace| spans::of_rejection(trace, code));
-        self.say(move || {
+        self.defer(move || {
             let trace_id = trace.map(|trace| trace.trace_id.to_string());
             tracing::info!(source, trace_id, code, "a record was rejected");
             span.into_iter().for_each(|span| span.end());
         });
     }
 
+    /// Emits everything that was staged for the batch.
     pub fn committed(&mut self, events: usize, took: Duration) {
         self.events.increment(events as u64);
         self.commit_seconds.record(took);
         self.counts.drain(..).for_each(|(counter, count)| counter.increment(count));
         self.times.drain(..).for_each(|(histogram, seconds)| histogram.record(seconds));
-        self.words.drain(..).for_each(|say| say());
+        self.deferred.drain(..).for_each(|defer| defer());
     }
 
     fn meters(&mut self, run: &Run) -> &RunMeters {
@@ -104,8 +106,8 @@ impl Telemetry {
         self.counts.push((counter, 1));
     }
 
-    fn say(&mut self, words: impl FnOnce() + Send + 'static) {
-        self.words.push(Box::new(words));
+    fn defer(&mut self, deferred: impl FnOnce() + Send + 'static) {
+        self.deferred.push(Box::new(deferred));
     }
 
     fn ended(&mut self, run: &Run, status: Status) {
@@ -115,13 +117,13 @@ impl Telemetry {
         ended.into_iter().for_each(|ended| self.count(ended));
         self.times.push((seconds, (run.updated_at_ms - run.started_at_ms).max(0) as f64 / 1e3));
 
-        // A line for every run would cost more than the run.
+        // Logging every run that succeeds would cost more than running it.
         let is_notable = status != Status::Succeeded || run.trace.is_some_and(|it| it.is_sampled);
         if is_notable || tracing::enabled!(tracing::Level::DEBUG) {
             let run_id = run.id.clone();
             let trace_id = run.trace_id();
             let status = status.name();
-            self.say(move || match is_notable {
+            self.defer(move || match is_notable {
                 true => tracing::info!(run_id, %trace_id, status, "a run ended"),
                 false => tracing::debug!(run_id, %trace_id, status, "a run ended"),
             });
@@ -134,7 +136,7 @@ impl Telemetry {
         );
         let run_id = run.id.clone();
         let trace_id = run.trace_id();
-        self.say(move || tracing::info!(run_id, %trace_id, %error, "an attempt failed"));
+        self.defer(move || tracing::info!(run_id, %trace_id, %error, "an attempt failed"));
     }
 
     fn recovered(&mut self, tier: &'static str) {
@@ -153,13 +155,13 @@ impl Telemetry {
         let trace_id = run.trace_id();
         let state = request.state.clone();
         let code = request.error_code;
-        self.say(
+        self.defer(
             move || tracing::info!(run_id, %trace_id, state, code, "a run waits for a person"),
         );
     }
 
-    fn spent(&mut self, run: &Run, model: &str, spend: &Spend) {
-        // Counters are whole numbers.
+    fn spent(&mut self, run: &Run, model: &str, spend: &ModelUsage) {
+        // Counters hold whole numbers, so the cost is counted in millionths.
         let millionths = (spend.cost * 1e6).round() as u64;
         let counts = [1, spend.input_tokens.into(), spend.output_tokens.into(), millionths];
         self.counts.extend(labels::model_counters(&run.workflow, model).into_iter().zip(counts));

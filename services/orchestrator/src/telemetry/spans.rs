@@ -1,7 +1,7 @@
-//! A span for each decision, and one for a whole run as it ends.
+//! Makes a span for each decision, and one for the whole run when it ends.
 //!
-//! All of them hang from the span that the run joined. The run's own is no parent, since it is
-//! missing for as long as the run waits, which is just when someone looks at the trace.
+//! All of them are children of the span that the run joined. The run's own span is not their
+//! parent, since it is missing while the run waits, which is when people look at the trace.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,11 +12,11 @@ use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
 
 const COMPONENT: &str = "orchestrator";
 
-/// What a decision is about, and when it began.
-pub(crate) struct Occasion(&'static str, SystemTime);
+/// The name of a decision's span, and the time when the decision began.
+pub(crate) struct SpanStart(&'static str, SystemTime);
 
-impl Occasion {
-    /// None unless spans are exported.
+impl SpanStart {
+    /// Starts timing a command, or returns `None` unless spans are exported.
     pub fn of(command: &Command) -> Option<Self> {
         let name = || match command.without_key() {
             Command::Start(_) => "start",
@@ -34,13 +34,13 @@ impl Occasion {
 }
 
 pub(super) fn of(
-    Occasion(name, began): Occasion,
+    SpanStart(name, began): SpanStart,
     plan: &Plan,
     run: &Run,
     decision: &mut Decision,
 ) -> impl Iterator<Item = Span> + use<> {
     let is_first = decision.events.first().is_some_and(|event| event.seq == 1);
-    // A run that joined no trace has its first decision for a root.
+    // A run that joined no trace uses its first decision as the root span.
     let root = run.span_at(1);
     let anchor = run.trace.unwrap_or(root).span_id;
     let own = if is_first { root } else { TraceParent { span_id: Span::new_id(), ..root } };
@@ -67,8 +67,8 @@ pub(super) fn of(
     };
     let parent = Some(anchor).filter(|anchor| *anchor != own.span_id);
     let mut span = Span::new((COMPONENT, name), SpanKind::Internal, own, parent, began);
-    for (event, details) in decision.events.iter().filter_map(|it| milestone(plan, &it.fact)) {
-        span.note(event, details);
+    for (event, details) in decision.events.iter().filter_map(|it| span_event(plan, &it.fact)) {
+        span.add_event(event, details);
     }
     let whole = run.has_ended().then(|| {
         let began = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at_ms as u64);
@@ -92,8 +92,9 @@ pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {
     })
 }
 
-/// Only names from the project, never a value or a message.
-fn milestone(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
+/// Turns a fact into a span event. It holds only names from the project, never a value or a
+/// message.
+fn span_event(plan: &Plan, fact: &Fact) -> Option<(&'static str, Vec<(&'static str, String)>)> {
     let code = |error: &belay_protocol::StepError| ("error.type", labels::code(plan, error.code));
     Some(match fact {
         Fact::StateEntered { state, .. } => ("StateEntered", vec![("belay.state", state.clone())]),

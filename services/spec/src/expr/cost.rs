@@ -1,45 +1,46 @@
 //! Bounds the work of one expression, which would otherwise hold up every run of its partition.
 //!
-//! The interpreter has no meter, so the syntax tree is rewritten to pay as it goes: for each value
-//! that it reads, for each turn of a loop, and beforehand for the few functions that can make much
-//! out of little. The count depends only on the data, so deciding again gives the same result.
+//! The interpreter has no meter, so the syntax tree is rewritten to charge for each value that it
+//! reads, for each iteration of a loop, and in advance for the few functions that can make a large
+//! result from a small input. The count depends only on the data, so deciding again gives the same
+//! result.
 
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
 use cel::common::types::{CelBytes, CelInt, CelList, CelMap, CelString, DYN_TYPE, INT_TYPE};
 use cel::common::value::{CowVal, Val};
-use cel::extractors::Arguments;
 use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 
 use super::VARIABLES;
-use super::dialect::{NO_CLASH, call, node, resolve};
+use super::syntax::{NO_CLASH, call, node};
 use super::values::{Bound, to_json};
 
-/// A unit is one value, or this many bytes of text.
+/// The most work that one expression may do. A unit is one value, or `BYTES_PER_UNIT` bytes of
+/// text.
 const MAX_UNITS: u64 = 5_000_000;
 const BYTES_PER_UNIT: u64 = 16;
 
 const READ: &str = "@read";
-const TURNS: &str = "@turns";
+const ITERATIONS: &str = "@turns";
 const SIZE: &str = "@size";
-const METHOD: &str = "@method";
+pub(super) const METHOD: &str = "@method";
 const COSTLY_METHODS: [&str; 7] =
     ["distinct", "indexOf", "join", "lastIndexOf", "matches", "replace", "split"];
-/// These are paid for by what they give.
+/// The functions that are charged by the size of their result.
 const GROWING_FUNCTIONS: [&str; 5] = ["format", "lists.range", "quote", "range", "strings.quote"];
-/// Compiling a pattern, and again each repetition that it counts out.
+/// The cost of compiling a regular expression, which is charged again for each counted repetition.
 const PATTERN_UNITS: u64 = 100;
-/// For work that only compares or counts bytes.
+/// The rate for work that only compares or counts bytes.
 const SCANNED_BYTES_PER_UNIT: u64 = 1024;
 
 thread_local! {
     static SPENT: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Ends an evaluation by unwinding. An error would not: `||` and `all` swallow those and go on.
+/// Ends an evaluation by unwinding. An error would not end it, since `||` and `all` swallow errors.
 struct TooCostly;
 
 pub(super) fn bounded<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
@@ -48,42 +49,42 @@ pub(super) fn bounded<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result
         true => {
             Err(format!("it works through more than {MAX_UNITS} values; move that into an agent"))
         }
-        // A fault in the interpreter must cost one run, not the process.
+        // A bug in the interpreter must fail one run, not the process.
         false => Err("the CEL interpreter could not evaluate it".to_owned()),
     })
 }
 
 type Passed<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-/// Overloads borrow their arguments, so paying for a value does not copy it.
+/// Registers the charges as overloads, which borrow their arguments and so do not copy a value.
 pub(super) fn add_overloads(env: &mut Env) {
-    env.add_overload(READ, READ, vec![DYN_TYPE], pay_for_reading).expect(NO_CLASH);
-    env.add_overload(TURNS, TURNS, vec![DYN_TYPE, INT_TYPE], pay_for_turns).expect(NO_CLASH);
+    env.add_overload(READ, READ, vec![DYN_TYPE], charge_for_reading).expect(NO_CLASH);
+    env.add_overload(ITERATIONS, ITERATIONS, vec![DYN_TYPE, INT_TYPE], charge_for_iterations)
+        .expect(NO_CLASH);
 }
 
 pub(super) fn add_functions(context: &mut Context) {
     let size = |size: i64| {
-        spend(size as u64 / SCANNED_BYTES_PER_UNIT);
+        charge_units(size as u64 / SCANNED_BYTES_PER_UNIT);
         size
     };
     context.add_function(SIZE, size).expect(NO_CLASH);
-    context.add_function(METHOD, costly_method).expect(NO_CLASH);
 }
 
-fn pay_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
-    spend(weight(arguments[0].as_ref()));
+fn charge_for_reading<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
+    charge_units(weight(arguments[0].as_ref()));
     Ok(arguments.swap_remove(0))
 }
 
-/// Takes the range of a loop, and the units that each turn costs.
-fn pay_for_turns<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
-    let turns = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
+/// Charges for a loop. The arguments are its range, and the units that each iteration costs.
+fn charge_for_iterations<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Passed<'b, 'v> {
+    let iterations = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
     let units_each = arguments[1].downcast_ref::<CelInt>().map_or(0, |units| *units.inner());
-    spend(turns.saturating_mul(units_each) as u64);
+    charge_units(iterations.saturating_mul(units_each) as u64);
     Ok(arguments.swap_remove(0))
 }
 
-pub(super) fn spend(units: u64) {
+pub(super) fn charge_units(units: u64) {
     SPENT.set(SPENT.get().saturating_add(units));
     if SPENT.get() > MAX_UNITS {
         resume_unwind(Box::new(TooCostly));
@@ -114,11 +115,10 @@ fn weight(value: &dyn Val) -> u64 {
     1 + inside
 }
 
-/// Takes the method's name, its target and its arguments.
-fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
-    let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
-    let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
-    spend(match (name.as_str(), operands) {
+/// Charges in advance for a costly method. `operands` are its target and its arguments, and `bound`
+/// holds the same values in the interpreter's form.
+pub(super) fn charge_for_method(name: &str, operands: &[Value], bound: &[Bound]) {
+    charge_units(match (name, operands) {
         // Each item is compared with each one kept, and comparing is far cheaper than reading.
         ("distinct", [Value::List(items)]) => {
             let texts = items.iter().map(|item| to_json(item).map(|json| json.text().to_owned()));
@@ -142,14 +142,9 @@ fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
         }
         _ => 0,
     });
-    let names: Vec<_> = (0..operands.len()).map(|index| format!("operand{index}")).collect();
-    let mut args = names.iter().map(|name| node(Expr::Ident(name.clone())));
-    let target = args.next().map(Box::new);
-    let method = CallExpr { func_name: name.to_string(), target, args: args.collect() };
-    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(bound))
 }
 
-/// The sum of the counts in a pattern's braces.
+/// Adds up the repetition counts in a pattern's braces.
 fn repetitions(pattern: &str) -> u64 {
     let counts = pattern.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
     counts
@@ -165,12 +160,13 @@ pub(super) fn meter(mut tree: IdedExpr) -> IdedExpr {
     tree
 }
 
-/// Returns what the tree costs whatever the data. Only what `is_used` whole is paid for as read:
-/// taking a field, an item or the size of a value does not touch the rest of it.
+/// Inserts the charges, and returns what the tree costs regardless of the data. A value is charged
+/// as read only if it `is_used` whole, since taking a field, an item or its size does not touch the
+/// rest.
 fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64 {
     let mut units = 1;
     let mut is_read = false;
-    let mut payment = None;
+    let mut charge = None;
     match &mut tree.expr {
         Expr::Ident(name) => is_read = variables.contains(name),
         Expr::Literal(LiteralValue::String(text)) => units += text.len() as u64 / BYTES_PER_UNIT,
@@ -183,7 +179,7 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
             let name = invoked.func_name.as_str();
             let takes_a_part = [operators::INDEX, "size"].contains(&name);
             is_read = name == operators::INDEX;
-            payment = GROWING_FUNCTIONS
+            charge = GROWING_FUNCTIONS
                 .contains(&name)
                 .then_some(READ)
                 .or((name == "size").then_some(SIZE));
@@ -210,7 +206,7 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
             variables.truncate(outer);
             units += visit(&mut fold.result, variables, true);
             let each = node(Expr::Literal(LiteralValue::Int(each.into())));
-            fold.iter_range = call(TURNS, vec![std::mem::take(&mut fold.iter_range), each]);
+            fold.iter_range = call(ITERATIONS, vec![std::mem::take(&mut fold.iter_range), each]);
         }
         Expr::List(list) => {
             units += list.elements.iter_mut().map(|item| visit(item, variables, true)).sum::<u64>();
@@ -225,8 +221,8 @@ fn visit(tree: &mut IdedExpr, variables: &mut Vec<String>, is_used: bool) -> u64
         }
         _ => {}
     }
-    if let Some(payment) = payment.or((is_read && is_used).then_some(READ)) {
-        *tree = call(payment, vec![std::mem::take(tree)]);
+    if let Some(charge) = charge.or((is_read && is_used).then_some(READ)) {
+        *tree = call(charge, vec![std::mem::take(tree)]);
     }
     units
 }

@@ -1,4 +1,4 @@
-//! Where Belay's CEL departs from the standard, done by rewriting the syntax tree.
+//! Belay's departures from standard CEL, which are made by rewriting the syntax tree.
 //!
 //! - Arithmetic mixes ints and doubles, because JSON does not tell 85 from 85.0; see [`numbers`].
 //! - There are functions for money and for dates; see [`times`].
@@ -11,16 +11,18 @@ use std::sync::{Arc, LazyLock};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, operators};
 use cel::common::types::{DYN_TYPE, Kind};
 use cel::common::value::CowVal;
+use cel::extractors::Arguments;
 use cel::{Context, Env, ExecutionError, IdedExpr, Value, extensions};
 
+use super::syntax::{NO_CLASH, call, node};
 use super::values::Bound;
 use super::{cost, numbers, times};
 
-/// Evaluation recurses once for each level, on threads with 2 MB of stack.
+/// The deepest expression allowed. Evaluation recurses once per level, on threads with 2 MB of
+/// stack.
 const MAX_NESTING: u16 = 48;
-/// The math extension has these for doubles alone.
+/// The functions that the math extension defines only for doubles.
 const ROUNDING: [&str; 4] = ["ceil", "floor", "round", "trunc"];
-pub(super) const NO_CLASH: &str = "no CEL name starts with @";
 const SORTED: &str = "@sorted";
 const SORT: &str = "@sort";
 const IN_UTC: &str = "@utc";
@@ -33,7 +35,7 @@ const ARITHMETIC: [(&str, &str, Operator); 5] = [
     (operators::DIVIDE, "@divide", numbers::divide),
     (operators::MODULO, "@remainder", numbers::remainder),
 ];
-/// Belay's own, and those of CEL that it replaces. Each may also be written as a method.
+/// Belay's own functions, and those of CEL that it replaces. Each may also be written as a method.
 const FUNCTIONS: [&str; 6] = ["date", "div", "duration", "round", "sum", "timestamp"];
 const PARTS_OF_A_TIME: [&str; 8] = [
     "getDate",
@@ -71,6 +73,7 @@ thread_local! {
             context.add_function("@timestamp", times::timestamp),
             context.add_function(IN_UTC, times::in_utc),
             context.add_function(SORT, numbers::sort),
+            context.add_function(cost::METHOD, costly_method),
         ];
         assert!(added.iter().all(Result::is_ok), "{NO_CLASH}");
         cost::add_functions(&mut context);
@@ -91,11 +94,11 @@ fn sorted_keys<'b, 'v>(mut range: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>,
 }
 
 pub(super) fn parse(source: &str) -> Result<IdedExpr, String> {
-    // The generated parser is deeply recursive, and this must hold on any caller's thread.
+    // The generated parser recurses deeply, so it gets its own stack whatever the caller's thread.
     let parsed = std::thread::scope(|threads| {
         let parser = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(threads, || {
             let parsed = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source);
-            parsed.map_err(|faults| faults.errors.first().map(|fault| fault.msg.clone()))
+            parsed.map_err(|failure| failure.errors.first().map(|error| error.msg.clone()))
         });
         parser.ok()?.join().ok()
     });
@@ -119,7 +122,20 @@ pub(super) fn resolve<'a>(
     })
 }
 
-/// The interpreter keeps no list of its functions, so this calls one and reads the complaint.
+/// Charges for a costly method and then calls it. The arguments start with its name and its target.
+fn costly_method(Arguments(all): Arguments) -> Result<Value, ExecutionError> {
+    let [Value::String(name), operands @ ..] = &all[..] else { return Ok(Value::Null) };
+    let bound = operands.iter().cloned().map(Bound::try_from).collect::<Result<Vec<_>, _>>()?;
+    cost::charge_for_method(name, operands, &bound);
+    let names: Vec<_> = (0..operands.len()).map(|index| format!("operand{index}")).collect();
+    let mut args = names.iter().map(|name| node(Expr::Ident(name.clone())));
+    let target = args.next().map(Box::new);
+    let method = CallExpr { func_name: name.to_string(), target, args: args.collect() };
+    resolve(&node(Expr::Call(method)), names.iter().map(String::as_str).zip(bound))
+}
+
+/// Whether a function exists. The interpreter keeps no list, so this calls it and inspects the
+/// error.
 pub fn knows_function(name: &str) -> bool {
     if FUNCTIONS.contains(&name) {
         return true;
@@ -182,7 +198,8 @@ fn redirect(invoked: &mut CallExpr) {
         .target
         .as_ref()
         .is_some_and(|it| matches!(&it.expr, Expr::Ident(it) if it == "math"));
-    // Macros build lists with `+`, which the interpreter does without copying.
+    // Macros build lists with `+`, which is left to the interpreter since that does it without
+    // copying.
     let builds_list = invoked.args.iter().any(|arg| matches!(arg.expr, Expr::List(_)));
     let own = match ARITHMETIC.iter().find(|(operator, ..)| *operator == name) {
         Some((_, own, _)) if !builds_list => (*own).to_owned(),
@@ -206,12 +223,4 @@ fn redirect(invoked: &mut CallExpr) {
         invoked.args.push(node(Expr::Literal(LiteralValue::Int(0.into()))));
     }
     invoked.func_name = own;
-}
-
-pub(super) fn node(expr: Expr) -> IdedExpr {
-    IdedExpr { id: 0, expr }
-}
-
-pub(super) fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    node(Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args }))
 }

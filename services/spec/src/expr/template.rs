@@ -5,12 +5,13 @@ use belay_protocol::json::MAX_DEPTH;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Expression, Scope, Variables};
+use super::{Expression, ExpressionError, Scope, Variables};
 
+/// A compiled JSON value with expressions in its strings.
 #[derive(Debug)]
 pub enum Template {
     Literal(Value),
-    /// A string that is exactly `${…}`, and keeps the value's type.
+    /// A string that is exactly `${…}`, whose value keeps its type.
     Whole(Box<Expression>),
     Text(Vec<Piece>),
     List(Vec<Template>),
@@ -19,19 +20,20 @@ pub enum Template {
     Broken,
 }
 
+/// A stretch of a string that mixes text and expressions.
 #[derive(Debug)]
 pub enum Piece {
     Text(String),
     Value(Box<Expression>),
 }
 
-/// A key as it is written in a JSON pointer.
+/// Escapes a key for use in a JSON pointer.
 pub fn pointer_token(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }
 
-/// One string as it would be filled in for a run `w:1` that has only its input, as 1970 begins.
-pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
+/// Fills in one string for a placeholder run `w:1` that has only its input, at the Unix epoch.
+pub fn render_text(text: &str, input: Json) -> Result<Value, ExpressionError> {
     let variables = Variables {
         state: "",
         input: &input,
@@ -47,23 +49,27 @@ pub fn render_text(text: &str, input: Json) -> Result<Value, String> {
 }
 
 impl Template {
-    /// Reports each fault with its JSON pointer.
-    pub fn compile(source: &Value, at: &str, fault: &mut impl FnMut(&str, String)) -> Self {
+    /// Compiles a value, and passes each error to `report` with its JSON pointer under `at`.
+    pub fn compile(
+        source: &Value,
+        at: &str,
+        report: &mut impl FnMut(&str, ExpressionError),
+    ) -> Self {
         match source {
             Value::String(text) => Self::from_text(text).unwrap_or_else(|cause| {
-                fault(at, cause);
+                report(at, cause);
                 Self::Broken
             }),
             Value::Array(items) => Self::List(
                 (items.iter().enumerate())
-                    .map(|(index, item)| Self::compile(item, &format!("{at}/{index}"), fault))
+                    .map(|(index, item)| Self::compile(item, &format!("{at}/{index}"), report))
                     .collect(),
             ),
             Value::Object(fields) => Self::Map(
                 (fields.iter())
                     .map(|(name, field)| {
                         let at = format!("{at}/{}", pointer_token(name));
-                        (name.clone(), Self::compile(field, &at, fault))
+                        (name.clone(), Self::compile(field, &at, report))
                     })
                     .collect(),
             ),
@@ -71,11 +77,12 @@ impl Template {
         }
     }
 
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, ExpressionError> {
         let mut pieces = Vec::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
-            let end = closing_brace(after).ok_or(format!("`${{{after}` has no closing `}}`"))?;
+            let end =
+                closing_brace(after).ok_or_else(|| ExpressionError::Unclosed(after.to_owned()))?;
             if !before.is_empty() {
                 pieces.push(Piece::Text(before.to_owned()));
             }
@@ -92,26 +99,27 @@ impl Template {
         })
     }
 
-    pub fn json(&self, scope: &Scope) -> Result<Json, String> {
+    /// Fills in the template.
+    pub fn json(&self, scope: &Scope) -> Result<Json, ExpressionError> {
         let value = self.fill(scope)?;
-        // A little past the limit is for the caller to report. Far past it, nothing could read it.
+        // The caller reports a value a little past the limit. Far past it, nothing could parse it.
         if !matches!(self, Self::Whole(whole) if whole.path().is_some())
             && value.is_deeper_than(MAX_DEPTH + MAX_DEPTH / 2)
         {
-            return Err(format!("the value nests more than {MAX_DEPTH} levels deep; flatten it"));
+            return Err(ExpressionError::TooDeep);
         }
         Ok(value)
     }
 
-    /// As a tree, for a value that is small.
-    pub fn render(&self, scope: &Scope) -> Result<Value, String> {
+    /// Fills in the template as a tree, which suits only a small value.
+    pub fn render(&self, scope: &Scope) -> Result<Value, ExpressionError> {
         Ok(self.json(scope)?.value().clone())
     }
 
-    fn fill(&self, scope: &Scope) -> Result<Json, String> {
+    fn fill(&self, scope: &Scope) -> Result<Json, ExpressionError> {
         Ok(match self {
             Self::Literal(value) => Json::of(value),
-            Self::Broken => return Err("the expression did not compile".to_owned()),
+            Self::Broken => return Err(ExpressionError::NotCompiled),
             Self::Whole(expression) => expression.evaluate(scope)?,
             Self::Text(pieces) => {
                 let texts = pieces.iter().map(|piece| match piece {
@@ -126,11 +134,12 @@ impl Template {
             }
             Self::Map(fields) => {
                 let fields = fields.iter().map(|(name, field)| Ok((name, field.fill(scope)?)));
-                Json::of(&fields.collect::<Result<IndexMap<_, _>, String>>()?)
+                Json::of(&fields.collect::<Result<IndexMap<_, _>, ExpressionError>>()?)
             }
         })
     }
 
+    /// Whether any of the template's expressions reads `now`.
     pub fn reads_the_clock(&self) -> bool {
         match self {
             Self::Literal(_) | Self::Broken => false,
@@ -141,7 +150,8 @@ impl Template {
         }
     }
 
-    /// The parts that fill what a `sensitive` pointer marks, each with the rest of the pointer.
+    /// Returns the parts that fill what a `sensitive` pointer marks, each with the rest of the
+    /// pointer.
     pub fn parts_at<'p>(&self, pointer: &'p str) -> Vec<(&Self, &'p str)> {
         let inner = pointer.strip_prefix('/').unwrap_or("*");
         let (token, rest) = inner.split_at(inner.find('/').unwrap_or(inner.len()));
@@ -154,7 +164,7 @@ impl Template {
         chosen.flat_map(|(_, member)| member.parts_at(rest)).collect()
     }
 
-    /// Every expression in the template, with its JSON pointer.
+    /// Lists every expression in the template, with its JSON pointer.
     pub fn expressions(&self, at: &str) -> Vec<(String, &Expression)> {
         match self {
             Self::Literal(_) | Self::Broken => vec![],
@@ -187,7 +197,7 @@ fn as_text(value: &Json) -> String {
     }
 }
 
-/// Braces of map literals, and those inside strings, do not close the expression.
+/// Finds the brace that closes an expression, skipping those of map literals and inside strings.
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     let mut quote = None;
@@ -212,7 +222,7 @@ mod tests {
 
     use super::*;
 
-    fn render(template: &str, input: Value) -> Result<Value, String> {
+    fn render(template: &str, input: Value) -> Result<Value, ExpressionError> {
         render_text(template, input.into())
     }
 
@@ -312,13 +322,13 @@ mod tests {
             &format!("${{{}input.text{}}}", "'%x'.format([".repeat(8), "])".repeat(8)),
             &doubling,
         ] {
-            let fault = render(template, input.clone()).unwrap_err();
-            assert!(fault.contains("more than 5000000 values"), "{template}: {fault}");
+            let error = render(template, input.clone()).unwrap_err().to_string();
+            assert!(error.contains("more than 5000000 values"), "{template}: {error}");
         }
     }
 
     #[test]
-    fn faults_are_errors_and_never_panics() {
+    fn bad_expressions_are_errors_and_never_panics() {
         let deep = format!("${{{}1{}}}", "(".repeat(900), ")".repeat(900));
         let long = format!("${{1{}}}", "+1".repeat(900));
         for template in [

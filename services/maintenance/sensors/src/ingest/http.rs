@@ -90,7 +90,7 @@ pub(super) fn poll(
     let relay_topic = context.relay_topic(Origin::Http);
     let mut lease =
         relay_topic.map(|topic| topic.feed()?.leader_lease(&format!("http.{name}"))).transpose()?;
-    let mut is_leader = || lease.as_mut().map_or(Ok(true), |lease| lease.is_mine());
+    let mut is_leader = || lease.as_mut().map_or(Ok(true), |lease| lease.is_held());
     let store = context.store()?;
     while !(is_leader()? && has_caught_up(context, &store)?) {
         if !stop.pause(POLL) {

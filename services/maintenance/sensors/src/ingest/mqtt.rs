@@ -80,7 +80,7 @@ pub(super) fn record(
 
 impl Recorder<'_> {
     fn is_leader(&mut self) -> Result<bool> {
-        self.lease.as_mut().map_or(Ok(true), |lease| lease.is_mine())
+        self.lease.as_mut().map_or(Ok(true), |lease| lease.is_held())
     }
 
     /// The last session may have been on another node, and its births and counts come by the topic.

@@ -58,7 +58,7 @@ impl Storage {
     /// Returns the log of cases and manuals. Each backend has its own folder, so that a wrong flag
     /// cannot mix two up.
     pub(crate) fn log(&self) -> Log {
-        let feed = self.brokers.as_ref().map(|brokers| brokers.own("knowledge", None));
+        let feed = self.brokers.as_ref().map(|brokers| brokers.internal_topic("knowledge", None));
         let folder = self.data.join(feed.as_ref().map_or_else(embedded_folder, |feed| {
             Path::new(FOLDER).join(format!("kafka-{}", feed.topic()))
         }));
@@ -71,7 +71,7 @@ impl Storage {
     pub(crate) fn ticket_log(&self, retention: Option<Duration>) -> Log {
         let log = self.log();
         let backend = match &self.brokers {
-            Some(brokers) => Backend::Topic(brokers.own("reported-faults", retention)),
+            Some(brokers) => Backend::Topic(brokers.internal_topic("reported-faults", retention)),
             None => Backend::File(log.folder.join(TICKET_LOG)),
         };
         Log { backend, ..log }

@@ -1,7 +1,7 @@
-//! Commands and tasks that are too large for one record; see [`crate::wire`].
+//! Offloads a command or a task that is too large for one record to the `parts` topic, and sends a
+//! pointer in its place; see [`crate::wire`].
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use belay_store::Keys;
@@ -12,8 +12,8 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::disposal::Disposable;
-use crate::{Cluster, REQUEST_TIMEOUT, group, wire};
+use crate::background_drop::BackgroundDrop;
+use crate::{Cluster, REQUEST_TIMEOUT, group, lock, wire};
 
 pub(crate) const TOPIC: &str = "parts";
 const POINTER_START: &[u8] = br#"{"version":1,"parts":"#;
@@ -24,7 +24,8 @@ struct Pointer {
     parts: Parts,
 }
 
-/// The first `count` records with this key from this offset on, joined.
+/// Locates an offloaded value, which is the first `count` records with this key from this offset
+/// on.
 #[derive(Serialize, Deserialize)]
 struct Parts {
     partition: u16,
@@ -33,18 +34,10 @@ struct Parts {
     count: usize,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Producers(Arc<Mutex<Vec<Disposable<FutureProducer>>>>);
-
-impl Producers {
-    fn spare(&self) -> MutexGuard<'_, Vec<Disposable<FutureProducer>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Cluster {
-    /// What to send in a record's place. For a large one it blocks until the parts are durable.
-    pub(crate) fn parcel<'a>(&self, bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
+    /// Returns the payload to send for a command or a task. If that is a pointer, it blocks until
+    /// the parts are durable.
+    pub(crate) fn offload<'a>(&self, bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
         let packed = wire::pack(bytes, keys)?;
         if packed.len() <= wire::MAX_BYTES {
             return Ok(packed);
@@ -52,8 +45,8 @@ impl Cluster {
         let key = format!("{}-{}", self.node_id, belay_orchestrator::unique_id());
         let topic = self.name(TOPIC);
         let partition = self.partition_of(&key);
-        // It is kept only after a success, and a new one takes half a second to get going.
-        let producer = self.parts_producers.spare().pop();
+        // A producer is reused only after a success, and a new one takes half a second to start.
+        let producer = lock(&self.parts_producers).pop();
         let producer = producer.map_or_else(|| self.parts_producer(), Ok)?;
         let deliveries = packed.chunks(wire::MAX_BYTES).map(|part| {
             let record =
@@ -69,20 +62,20 @@ impl Cluster {
         });
         let offsets: Vec<_> =
             offsets.collect::<Result<_>>().with_context(|| format!("writing to {topic}"))?;
-        self.parts_producers.spare().push(producer);
+        lock(&self.parts_producers).push(producer);
         let parts = Parts { partition, offset: offsets[0], key, count: offsets.len() };
         Ok(serde_json::to_vec(&Pointer { version: 1, parts })?.into())
     }
 
-    fn parts_producer(&self) -> Result<Disposable<FutureProducer>> {
+    fn parts_producer(&self) -> Result<BackgroundDrop<FutureProducer>> {
         let mut config = self.producer_config();
         config.set("compression.type", "none");
         Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
     }
 
-    /// The record that a command or a task stands for. None if its parts are gone, since waiting
-    /// would not help.
-    pub(crate) fn unwrap_parcel(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
+    /// Returns the command or task that a payload holds or points to. It is `None` if the parts are
+    /// gone, since waiting would not help.
+    pub(crate) fn resolve_offloaded(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
         let pointer =
             record.starts_with(POINTER_START).then(|| serde_json::from_slice(record).ok());
         let packed = match pointer.flatten() {

@@ -1,4 +1,4 @@
-//! Closing a client blocks for as long as its broker is away, so it is done on a thread apart.
+//! Closes clients on background threads, because closing blocks while a broker is unreachable.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
@@ -10,13 +10,18 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 static THREADS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
-/// Call it before the process exits, which would pull OpenSSL from under clients still closing.
+/// Waits briefly for the clients that are closing. Call it before the process exits, since exiting
+/// would unload OpenSSL while they still use it.
 pub async fn clients_closed() {
     THREADS.close();
     let _ = tokio::time::timeout(CLOSING_TIME, THREADS.wait()).await;
 }
 
-pub(crate) fn apart(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+/// Runs `work` on a thread that [`clients_closed`] waits for.
+pub(crate) fn spawn_tracked(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
     let running = THREADS.token();
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
         work();
@@ -25,16 +30,16 @@ pub(crate) fn apart(name: &str, work: impl FnOnce() + Send + 'static) -> std::io
     thread.map(drop)
 }
 
-/// A client that can be dropped at no cost.
-pub(crate) struct Disposable<T: Send + 'static>(Option<T>);
+/// Wraps a client so that dropping it never blocks.
+pub(crate) struct BackgroundDrop<T: Send + 'static>(Option<T>);
 
-impl<T: Send> From<T> for Disposable<T> {
+impl<T: Send> From<T> for BackgroundDrop<T> {
     fn from(client: T) -> Self {
         Self(Some(client))
     }
 }
 
-impl<T: Send> Deref for Disposable<T> {
+impl<T: Send> Deref for BackgroundDrop<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -42,16 +47,16 @@ impl<T: Send> Deref for Disposable<T> {
     }
 }
 
-impl<T: Send> DerefMut for Disposable<T> {
+impl<T: Send> DerefMut for BackgroundDrop<T> {
     fn deref_mut(&mut self) -> &mut T {
         self.0.as_mut().expect("it is taken only when dropped")
     }
 }
 
-impl<T: Send> Drop for Disposable<T> {
+impl<T: Send> Drop for BackgroundDrop<T> {
     fn drop(&mut self) {
         let client = self.0.take();
-        // Without a thread it is dropped here.
-        let _ = apart("closing", move || drop(client));
+        // If no thread can be started, the client is dropped on this one.
+        let _ = spawn_tracked("closing", move || drop(client));
     }
 }

@@ -1,4 +1,4 @@
-//! The headers by which the records of one transaction are found again.
+//! The record headers by which the records of one transaction can be found again.
 
 use std::collections::BTreeSet;
 
@@ -8,19 +8,21 @@ use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use serde::{Deserialize, Serialize};
 
-/// `PRODUCER.TRANSACTION.RECORD`, on each record.
-const STAMP: &str = "belay-txn-1";
-/// On the last record.
+/// The header on every record, whose value is `PRODUCER.TRANSACTION.RECORD`.
+const TAG: &str = "belay-txn-1";
+/// The header on a transaction's last record, whose value is a [`Manifest`].
 const MANIFEST: &str = "belay-end-1";
 
+/// When a transaction began, and where it wrote.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub began_ms: Millis,
-    /// Without the namespace.
+    /// The topics that the transaction wrote to, without the namespace.
     pub topics: BTreeSet<String>,
 }
 
-pub(crate) struct Stamper {
+/// Makes the headers for one producer's records.
+pub(crate) struct Tagger {
     namespace: String,
     producer: u64,
     transaction: u64,
@@ -28,15 +30,16 @@ pub(crate) struct Stamper {
     manifest: Manifest,
 }
 
-pub(crate) struct Stamp<'a> {
+/// Identifies a record within its transaction.
+pub(crate) struct RecordTag<'a> {
     pub producer: &'a str,
-    /// With its producer.
+    /// The id of the transaction, which starts with that of its producer.
     pub transaction: &'a str,
     pub record: u64,
 }
 
-impl Stamper {
-    /// `namespace` is the start of each topic's name.
+impl Tagger {
+    /// Creates a tagger for a new producer. `namespace` is the prefix of every topic's name.
     pub fn new(namespace: String) -> Self {
         let producer = belay_orchestrator::random();
         let topics = BTreeSet::new();
@@ -56,9 +59,9 @@ impl Stamper {
             self.manifest.topics.insert(topic.to_owned());
         }
         self.records += 1;
-        let stamp = format!("{:x}.{}.{}", self.producer, self.transaction, self.records);
+        let tag = format!("{:x}.{}.{}", self.producer, self.transaction, self.records);
         let headers =
-            OwnedHeaders::new_with_capacity(2).insert(Header { key: STAMP, value: Some(&stamp) });
+            OwnedHeaders::new_with_capacity(2).insert(Header { key: TAG, value: Some(&tag) });
         if !is_last {
             return headers;
         }
@@ -67,10 +70,9 @@ impl Stamper {
     }
 }
 
-impl<'a> Stamp<'a> {
+impl<'a> RecordTag<'a> {
     pub fn on(record: &'a impl Message) -> Option<Self> {
-        let (transaction, number) =
-            str::from_utf8(header(record, STAMP)?).ok()?.rsplit_once('.')?;
+        let (transaction, number) = str::from_utf8(header(record, TAG)?).ok()?.rsplit_once('.')?;
         Some(Self {
             producer: transaction.split_once('.')?.0,
             transaction,
