@@ -177,6 +177,25 @@ def queue(page):
     expect(page.locator("main")).to_contain_text("9007199254740993")
 
 
+def outcomes(page):
+    page.get_by_role("link", name="w:1").click()
+    press(page, "Amend")
+    amending = page.get_by_role("dialog", name="Amend w:1")
+    amending.get_by_role("button", name="Edit as JSON").click()
+    amending.get_by_label("Value").fill('{"id": 1, "guests": 3}')
+    press(page, "Amend the input")
+    expect(page.get_by_role("dialog", name="Amended w:1")).to_contain_text("guests was added")
+    press(page, "Close")
+
+    press(page, "Cancel")
+    press(page, "Cancel the run")
+    remaining = ["lock in s0", "pay in s1"]
+    expect(page.get_by_role("dialog", name="Cancelled w:1").locator("li")).to_have_text(remaining)
+    press(page, "Close")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.locator("main .notice li")).to_have_text(remaining)
+
+
 def conversation(page):
     page.get_by_role("link", name="w:1").click()
     expect(page.locator("dl").first).to_contain_text("2 model calls · 2,000 tokens in, 200 out")

@@ -51,6 +51,14 @@ fn the_inbox_retries_a_whole_queue_and_a_form_keeps_what_it_is_not_asked_to_chan
 }
 
 #[test]
+fn a_commands_warnings_and_what_it_did_not_undo_are_shown() {
+    let p = Project::new();
+    crate::control::lock_pay_and_wait(&p);
+    p.run([json!({"id": 1})]);
+    visit(&p.node(&[]), "outcomes", &[]);
+}
+
+#[test]
 fn a_models_turns_are_shown_with_their_tools_and_cost() {
     let p = Project::new();
     let model = Model::new(json!([[["gauge", {"log": "<u>reading</u>"}]], "<i>worn</i>"]));

@@ -16,6 +16,7 @@ on_both_logs!(
     cancel_names_the_side_effects_that_stand,
     amend_redoes_only_what_changed_and_keeps_signals,
     amend_warns_of_a_field_that_nothing_knows,
+    answers_say_what_was_not_undone_and_warn_with_secrets_masked,
     a_fork_holds_a_reservation_that_its_source_cannot_release,
     a_timer_and_a_wait_outlive_a_restart,
 );
@@ -162,6 +163,65 @@ fn cancel_names_the_side_effects_that_stand(p: &Project) {
         standing(&["resolve", "w:doubt", "--fail"]),
         ["not undone: `pay` in s2, which may or may not have happened"]
     );
+}
+
+/// A workflow whose payment keeps its lock from being undone. After the signal `go`, a call fails.
+pub fn lock_pay_and_wait(p: &Project) {
+    reversible(p, "lock", "echo");
+    p.agent("pay", "echo", json!({"effect": "irreversible", "sensitive": ["/card"]}));
+    p.agent("broken", "fail:102", json!({}));
+    p.chain(&[
+        json!({"call": "lock"}),
+        json!({"call": "pay", "input": {"card": "hush-hush"}}),
+        json!({"wait": "go"}),
+        json!({"call": "broken"}),
+    ]);
+}
+
+fn answers_say_what_was_not_undone_and_warn_with_secrets_masked(p: &Project) {
+    lock_pay_and_wait(p);
+    let node = p.node(&[]);
+    let post = |path: &str, body| node.ask(&format!("POST /v1/{path}?wait=true"), body);
+    for input in [r#"{"id": 1}"#, r#"{"id": 2}"#, r#"{"id": 3}"#] {
+        post("workflows/w/runs", input);
+    }
+    let warning = |name| {
+        json!([format!("`{name}` was added, but the workflow does not name it; choose one of id")])
+    };
+    assert_eq!(post("runs/w:1/amend", r#"{"hush-hush": 1}"#)["warnings"], warning("***"));
+    let fork = post("runs/w:2/fork", r#"{"id": "4", "patch": {"guests": 3}}"#);
+    assert_eq!((&fork["run_id"], &fork["warnings"]), (&json!("w:4"), &warning("guests")));
+
+    let remaining = json!([
+        {"agent": "lock", "state": "s0", "uncertain": false},
+        {"agent": "pay", "state": "s1", "uncertain": false},
+    ]);
+    assert_eq!(post("runs/w:1/cancel", "")["not_undone"], remaining);
+    assert_eq!(node.ask("GET /v1/runs/w:1/not-undone", ""), remaining);
+    let waiting = post("runs/w:2/signals/go", "");
+    assert!(waiting["status"] == "waiting" && waiting.get("not_undone").is_none(), "{waiting}");
+    assert_eq!(post("runs/w:2/resolve", r#"{"answer": "fail"}"#)["not_undone"], remaining);
+    // The fork has made no call of its own, and its source's are not its to undo.
+    assert_eq!(post("runs/w:4/cancel", "").get("not_undone"), None);
+
+    let json = |command: &[&str]| p.plain(&[command, &["--json"]].concat()).one();
+    assert_eq!(json(&["amend", "w:3", r#"{"guests": 3}"#])["warnings"], warning("guests"));
+    assert_eq!(json(&["cancel", "w:3"])["not_undone"], remaining);
+}
+
+#[test]
+fn a_signal_that_fails_its_run_names_the_fallback_that_had_the_side_effect() {
+    let p = Project::new();
+    let contract = json!({"effect": "irreversible", "max_retries": 0, "fallback": ["post"]});
+    p.agent("mail", "fail:101", contract);
+    p.agent("post", "echo", json!({"effect": "irreversible"}));
+    p.chain(&[json!({"call": "mail"}), json!({"wait": "go"})]);
+    let workflow = std::fs::read_to_string(p.path("workflows/w.yaml")).unwrap();
+    p.write("workflows/w.yaml", workflow.replace("succeeded", "failed"));
+    p.run([json!({"id": 1})]);
+    assert_eq!(each(&p.calls(), "/agent"), json!(["mail", "post"]));
+    let answer = p.node(&[]).ask("POST /v1/runs/w:1/signals/go?wait=true", "");
+    assert_eq!(answer["not_undone"], json!([{"agent": "post", "state": "s0", "uncertain": false}]));
 }
 
 fn a_fork_holds_a_reservation_that_its_source_cannot_release(p: &Project) {

@@ -180,6 +180,7 @@ fn every_error_has_the_same_shape() {
     let node = p.node(&[]);
     for (request, headers, body, expected) in [
         ("GET /v1/runs?limit=many", "", "", 400),
+        ("GET /v1/runs?staus=failed", "", "", 400),
         ("GET /v1/runs/w:1/events/first", "", "", 400),
         ("POST /v1/runs/w:1/resolve", "", r#"{"answer": "maybe"}"#, 400),
         ("GET /v1/runs", "Host: a.example\r\n", "", 403),
@@ -239,4 +240,41 @@ fn schemathesis_finds_no_server_error_and_no_answer_unlike_the_description() {
         command.arg(format!("http://{}/openapi.json", node.address()));
         crate::rig::assert_succeeds(command);
     }
+}
+
+/// The lines after `@ts-expect-error` show that the types are not simply `any`.
+const TYPESCRIPT_CLIENT: &str = r#"
+import type { components, operations } from "./api";
+type Body<Id extends keyof operations> =
+  NonNullable<operations[Id]["requestBody"]>["content"]["application/json"];
+
+const fields = { id: "T-7", text: "Pump is leaking", tags: ["seal"], where: { line: 2 } };
+export const input: Body<"start"> = fields;
+export const patch: Body<"amend"> = { text: null, where: { line: 3 } };
+export const fork: Body<"fork"> = { id: "2", patch: fields };
+export const signals: Body<"signal">[] = [fields, 5, "yes", null];
+export const answers: Body<"resolve">[] = [{ answer: "retry" }, { answer: { output: fields } }];
+export const output: components["schemas"]["Line"]["output"] = fields;
+export const filter: operations["runs"]["parameters"]["query"] = { status: "waiting" };
+export const agents = (result: components["schemas"]["CommandResult"]): string[] | undefined =>
+  result.not_undone?.map((effect) => effect.agent);
+// @ts-expect-error
+export const notAnObject: Body<"start"> = "text";
+// @ts-expect-error
+export const unknownAnswer: Body<"resolve"> = { answer: "maybe" };
+"#;
+
+#[test]
+fn types_generated_from_the_description_accept_inputs_outputs_patches_and_signals() {
+    let p = Project::new();
+    project(&p);
+    p.write("openapi.json", p.node(&[]).http("GET /openapi.json", "", "").1);
+    p.write("client.ts", TYPESCRIPT_CLIENT);
+    let mut command = std::process::Command::new("bash");
+    let script = r#"tools=$("$0" openapi)/.bin
+        "$tools/openapi-typescript" openapi.json --output api.d.ts
+        "$tools/tsc" --strict --noEmit client.ts"#;
+    command.current_dir(p.path("")).args(["-ec", script]);
+    command.arg(crate::rig::repository().join("infra/node-tools"));
+    crate::rig::assert_succeeds(command);
 }

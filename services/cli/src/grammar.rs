@@ -18,8 +18,7 @@ pub fn command(applications: Applications) -> clap::Command {
     let default = &templates[0];
     let choices = templates.iter().map(|it| PossibleValue::new(it.name).help(it.about));
     let choices = PossibleValuesParser::new(choices);
-    let start =
-        format!("Start with:\n  belay init plant && cd plant\n  {}", default.first_commands);
+    let start = format!("Start with:\n  belay init demo && cd demo\n  {}", default.first_commands);
     let added = applications.iter().map(|it| it.define_command(clap::Command::new(it.name())));
     Cli::command().after_help(start).subcommands(added).mut_subcommand("init", |init| {
         init.mut_arg("template", |option| option.value_parser(choices).default_value(default.name))

@@ -11,6 +11,7 @@ use tracing_subscriber::{EnvFilter, Layer};
 
 const KAFKA_ERRORS_PER_MINUTE: u32 = 5;
 
+/// Installs the process's logger.
 pub fn start_logs(is_service: bool, json: bool) {
     let default = if is_service {
         "info,librdkafka=error,rdkafka=error"
@@ -31,7 +32,8 @@ pub fn start_logs(is_service: bool, json: bool) {
     }
 }
 
-/// A node has dozens of Kafka clients, and each reports an outage every second.
+/// Limits the rate of Kafka's errors. A node has dozens of clients, and each reports an outage
+/// every second.
 #[derive(Default)]
 struct KafkaErrors {
     /// When the minute began, and the errors in it.

@@ -20,7 +20,7 @@ pub fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode
     outcome
 }
 
-/// Listens from the moment that it is called.
+/// Waits for Ctrl-C or SIGTERM. It listens from the moment that it is called.
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -29,7 +29,7 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// A second Ctrl-C does not wait for an orderly stop.
+/// Waits for an orderly stop, but not beyond a second Ctrl-C.
 pub(crate) async fn unless_stopped_again(stopping: impl Future<Output = ()>) -> Result<()> {
     tokio::select! { () = stopping => {}, () = stop_signal()? => {} }
     Ok(())

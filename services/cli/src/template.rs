@@ -40,7 +40,7 @@ pub(crate) const BUILT_IN: [Template; 2] = [
 /// Lists the files of an embedded folder, as they would lie `under` a folder of the project.
 pub fn files_of(dir: &Dir, under: &str) -> Files {
     let entries = dir.entries().iter().flat_map(|entry| match entry {
-        // What was left by running a template in the checkout, before Belay was built.
+        // Running a template in the checkout leaves these behind, and they get built in.
         DirEntry::Dir(inner) if LEFTOVERS.iter().any(|it| inner.path().ends_with(it)) => Vec::new(),
         DirEntry::Dir(inner) => files_of(inner, under),
         DirEntry::File(file) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use belay_protocol::json::digest;
 use belay_protocol::text::shorten;
 use belay_protocol::{Code, Json, Report, StepError, TraceParent};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -152,7 +153,7 @@ impl Refusal {
 }
 
 /// A person's answer to a request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Retry,

@@ -5,7 +5,7 @@ use belay_protocol::text::{MASK};
 use belay_protocol::workspace::{Changes};
 use belay_protocol::{Json, Millis, StepError, TraceParent, ModelUsage};
 use belay_spec::SideEffect;
-use schemars::JsonSchema;
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::run::{BufferedSignal, Flow, IrreversibleStep, StepId};

@@ -8,6 +8,7 @@ use crate::{Status, TierName};
 
 /// A run's id, status, result and open requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Line")]
 pub struct RunLine {
     /// This is null only for a rejected record that had no usable id.
     pub run_id: Option<String>,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use belay_protocol::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How long nodes may have different projects before that no longer counts as a rollout.
 const ROLLOUT_TIME: Duration = Duration::from_secs(15 * 60);
 
 /// What a node publishes about itself in the registry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeInfo {
     pub id: String,
     pub host: String,

@@ -17,7 +17,12 @@ import { label } from "../words.js";
  * @property {[number, number][]} series
  */
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [460, 160, 44, 390, 10, 24];
+const WIDTH = 460;
+const HEIGHT = 160;
+const LEFT = 44;
+const RIGHT = 390;
+const TOP = 10;
+const BOTTOM = 24;
 
 /** @param {number} value */
 const amount = (value) => value.toLocaleString(undefined, { maximumSignificantDigits: 4 });
@@ -56,7 +61,10 @@ function chart({ series, usual, findings }, { from, to }, description) {
   const limits = findings.flatMap(({ limit }) => (limit == null ? [] : [{ name: "limit", value: limit }]));
   const levels = usual == null ? limits : [...limits, { name: "usual", value: usual }];
   const values = [...series.map(([, value]) => value), ...levels.map((level) => level.value)];
-  const [low, high, start, end] = [Math.min(...values), Math.max(...values), Date.parse(from), Date.parse(to)];
+  const low = Math.min(...values);
+  const high = Math.max(...values);
+  const start = Date.parse(from);
+  const end = Date.parse(to);
   const x = (/** @type {number} */ time) => LEFT + ((RIGHT - LEFT) * (time - start)) / (end - start || 1);
   const y = (/** @type {number} */ value) =>
     TOP + (HEIGHT - TOP - BOTTOM) * (high > low ? (high - value) / (high - low) : 0.5);

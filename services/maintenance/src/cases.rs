@@ -9,8 +9,9 @@ use belay_protocol::text::count;
 use belay_records::Options;
 use belay_triage::{PlantSettings, Storage};
 
-use crate::meter::Meter;
+use crate::meter::ProgressMeter;
 
+/// Carries out `import-history`.
 pub fn import(global: &Global, plant: &PlantSettings, input: &Input) -> Result<ExitCode> {
     let options = as_tickets(global, input)?;
     let tally = belay_triage::import_history(
@@ -18,7 +19,7 @@ pub fn import(global: &Global, plant: &PlantSettings, input: &Input) -> Result<E
         options,
         plant,
         &storage(global)?,
-        &mut Meter::new()?,
+        &mut ProgressMeter::new()?,
     )?;
     let imported = count(tally.imported as usize, tally.unit);
     let rejected = tally.rejected;
@@ -28,14 +29,16 @@ pub fn import(global: &Global, plant: &PlantSettings, input: &Input) -> Result<E
     Ok(if rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Carries out `index`.
 pub fn index(global: &Global, plant: &PlantSettings) -> Result<ExitCode> {
-    let held = belay_triage::index(plant, &storage(global)?, &mut Meter::new()?)?;
+    let held = belay_triage::index(plant, &storage(global)?, &mut ProgressMeter::new()?)?;
     let cases = count(held.cases, "case");
     let passages = count(held.passages, "passage");
     show(global, &held, format!("Indexed {cases} and {passages}. Search is {}.", held.search))?;
     Ok(ExitCode::SUCCESS)
 }
 
+/// Carries out `backtest`.
 pub fn backtest(
     global: &Global,
     plant: &PlantSettings,
@@ -43,12 +46,18 @@ pub fn backtest(
     folds: u8,
 ) -> Result<ExitCode> {
     let options = as_tickets(global, input)?;
-    let scores =
-        belay_triage::backtest(&input.file, options, folds.into(), plant, &mut Meter::new()?)?;
+    let scores = belay_triage::backtest(
+        &input.file,
+        options,
+        folds.into(),
+        plant,
+        &mut ProgressMeter::new()?,
+    )?;
     show(global, &scores, scores.to_string())?;
     Ok(if scores.rejected == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Serves one of the triage agents on standard input and output.
 pub fn serve_agent(global: &Global, name: &str) -> Result<()> {
     belay_triage::serve(name, || storage(global))
 }

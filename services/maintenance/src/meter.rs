@@ -10,13 +10,13 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 /// The pause between lines of progress, where standard error is no terminal.
 const QUIET_FOR: Duration = Duration::from_secs(15);
 
-/// A bar on a terminal, and a line now and then elsewhere.
-pub struct Meter {
+/// Shows progress as a bar on a terminal, and as a line now and then elsewhere.
+pub struct ProgressMeter {
     bar: ProgressBar,
     spoke_at: Instant,
 }
 
-impl Meter {
+impl ProgressMeter {
     pub fn new() -> Result<Self> {
         let look = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")?;
         let bar = ProgressBar::new(0).with_style(look).with_finish(ProgressFinish::AndClear);
@@ -24,7 +24,7 @@ impl Meter {
     }
 }
 
-impl Progress for Meter {
+impl Progress for ProgressMeter {
     fn warn(&mut self, warning: String) {
         self.bar.suspend(|| output::note(warning));
     }

@@ -16,7 +16,8 @@ use belay_sensors::{AGENTS, Destination, Ingest, Rejection, SensorContext, Setti
 
 const NO_SOURCES: &str = "there is no source; add [sensors.mqtt.NAME], [sensors.kafka.NAME] or [sensors.http.NAME] to maintenance.toml";
 
-/// `keys` is asked only once the options are known to be sound.
+/// Gathers the settings, folder and brokers of the readings. `keys` is called only once the options
+/// are known to be sound.
 fn context(
     global: &Global,
     keys: impl FnOnce(&NodeConfig) -> Result<Keys>,
@@ -41,6 +42,7 @@ fn context(
     ))
 }
 
+/// Carries out `import-sensors`.
 pub fn import(global: &Global, input: &Input, device: &str, replaces: bool) -> Result<ExitCode> {
     let warn = &mut |warning: String| output::note(warning);
     let context = &context(global, keys_for_agent_data)?;
@@ -59,6 +61,7 @@ pub fn import(global: &Global, input: &Input, device: &str, replaces: bool) -> R
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Carries out `ingest`, until a signal stops it.
 pub async fn ingest(global: &Global) -> Result<ExitCode> {
     let context = context(global, keys_for_agent_data)?;
     let asked_to_stop = stop_signal()?;
@@ -70,7 +73,8 @@ pub async fn ingest(global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A worker that serves a sensor reader records for it.
+/// Starts to record the sources beside `belay serve`, if its worker serves an agent that reads
+/// them.
 pub fn ingest_beside(global: &Global, roles: &Roles, project: &Project) -> Result<Option<Ingest>> {
     let served = project.catalog.contracts.values().filter(|it| roles.serves(&it.name));
     let mut builtins = served.filter_map(|contract| contract.run.as_ref()?.builtin.as_deref());
@@ -85,6 +89,7 @@ pub fn ingest_beside(global: &Global, roles: &Roles, project: &Project) -> Resul
     Some(context(global, keys)?).filter(SensorContext::needs_ingest).map(Ingest::start).transpose()
 }
 
+/// Carries out `sources`.
 pub fn sources(global: &Global) -> Result<ExitCode> {
     let storage = project::settings(&global.node)?.storage;
     let statuses = belay_sensors::statuses(&context(global, |_| storage.keys())?)?;
@@ -96,6 +101,7 @@ pub fn sources(global: &Global) -> Result<ExitCode> {
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Carries out `rejected`.
 pub fn rejected(global: &Global, retry: bool) -> Result<ExitCode> {
     let storage = project::settings(&global.node)?.storage;
     let rejections = if retry {
@@ -130,6 +136,7 @@ fn describe(status: &Status) -> String {
     lines.into_iter().flatten().collect::<Vec<_>>().join("\n  ")
 }
 
+/// Serves one of the sensor agents on standard input and output.
 pub fn serve_agent(global: &Global, name: &str) -> Result<()> {
     belay_sensors::serve(name, context(global, keys_for_agent_data)?)
 }

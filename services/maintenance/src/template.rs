@@ -8,6 +8,7 @@ static WORKFLOWS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../workflows");
 static SAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../samples");
 const SETTINGS: &str = include_str!("../../../maintenance.toml");
 
+/// The template that shows the application on a small synthetic plant.
 pub const TEMPLATE: Template = Template {
     name: "maintenance",
     about: "Ticket triage, with a small synthetic plant",

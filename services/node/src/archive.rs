@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::settings::Storage;
 
-/// Someone may be waiting at `belay show`.
+/// Retries end this soon because someone may be waiting at `belay show`.
 const RETRY_FOR: Duration = Duration::from_secs(15);
 
 /// The store is read from threads with and without a runtime, so the archive has its own.
@@ -25,29 +25,32 @@ static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("archive").enable_all().build()
 });
 
+/// Makes the options that a store is opened with.
 pub fn store_options(storage: &Storage, project: &Path) -> Result<StoreOptions> {
     let archive = storage.archive.as_ref().map(|place| match place.starts_with("s3://") {
-        true => Place::Bucket(place.clone()),
-        false => Place::Folder(project.join(place)),
+        true => Location::Bucket(place.clone()),
+        false => Location::Folder(project.join(place)),
     });
-    let archive = archive.map(|place| Arc::new(Objects { place, store: OnceLock::new() }) as _);
+    let archive =
+        archive.map(|place| Arc::new(ObjectArchive { place, store: OnceLock::new() }) as _);
     Ok(StoreOptions { keys: storage.keys()?, archive })
 }
 
-enum Place {
+enum Location {
     Folder(PathBuf),
     Bucket(String),
 }
 
-/// It is opened at its first use, so that an archive that is away stops nothing else.
-struct Objects {
-    place: Place,
+/// The archive. It is opened at its first use, so that one that cannot be reached stops nothing
+/// else.
+struct ObjectArchive {
+    place: Location,
     store: OnceLock<Arc<dyn ObjectStore>>,
 }
 
-impl Objects {
+impl ObjectArchive {
     fn open(&self) -> Result<Arc<dyn ObjectStore>> {
-        if let Place::Folder(folder) = &self.place {
+        if let Location::Folder(folder) = &self.place {
             // The folder may hold other people's files too, so only Belay's part is closed to them.
             let entries = folder.read_dir().into_iter().flatten().flatten();
             for own in entries.filter(|it| it.file_name().to_string_lossy().starts_with("runs-")) {
@@ -55,8 +58,8 @@ impl Objects {
             }
         }
         Ok(match &self.place {
-            // It is not created: a share that is not mounted must not look like an empty archive.
-            Place::Folder(folder) => Arc::new(
+            // The folder is not created: a share that is not mounted must not look like an empty archive.
+            Location::Folder(folder) => Arc::new(
                 LocalFileSystem::new_with_prefix(folder)
                     .ok()
                     .with_context(|| {
@@ -64,7 +67,7 @@ impl Objects {
                     })?
                     .with_fsync(true),
             ),
-            Place::Bucket(url) => {
+            Location::Bucket(url) => {
                 let retry = RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() };
                 let bucket = AmazonS3Builder::from_env().with_url(url).with_retry(retry).build()?;
                 Arc::new(PrefixStore::new(bucket, url.splitn(4, '/').nth(3).unwrap_or("")))
@@ -93,7 +96,7 @@ impl Objects {
     }
 }
 
-impl Archive for Objects {
+impl Archive for ObjectArchive {
     fn put(&self, object: &str, bytes: Vec<u8>) -> io::Result<()> {
         self.wait_for(object, async move |store, path| {
             store.put(&path, bytes.into()).await.map(drop)

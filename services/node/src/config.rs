@@ -16,6 +16,7 @@ pub struct NodeConfig {
     pub kafka: Option<String>,
     /// The prefix of Kafka's topics, in place of the one in belay.toml.
     pub namespace: Option<String>,
+    /// The applications that are built into the binary.
     pub applications: Arc<[ApplicationConfig]>,
 }
 
@@ -32,7 +33,7 @@ pub struct ApplicationConfig {
 /// An application's own file in a project. It is checked with the project, and counts in its version.
 pub struct SettingsFile {
     pub name: &'static str,
-    /// It is given the project's folder too, since the file may name others.
+    /// Finds the mistakes in the file. It is given the project's folder too, since the file may name others.
     pub check: fn(&SourceFile, &Path) -> Vec<Diagnostic>,
 }
 
@@ -46,14 +47,14 @@ impl NodeConfig {
 /// Why this process runs a node, which decides what it takes up of the work that it finds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// Everything, for as long as it lives.
+    /// It executes all runs, for as long as it lives.
     Serve,
-    /// Everything, until it is done.
+    /// It executes all runs, and exits once they are at rest.
     Run,
-    /// Nothing: it only records inputs.
+    /// It executes nothing, and only records inputs.
     Submit,
-    /// Only the runs that it is asked about.
-    Steer,
+    /// It executes only the runs that it is sent a command for.
+    Control,
 }
 
 /// A job that a service can do.
@@ -84,6 +85,7 @@ pub struct Roles {
 }
 
 impl Roles {
+    /// Whether the service has this role.
     pub fn has(&self, role: Role) -> bool {
         self.roles.contains(&role)
     }

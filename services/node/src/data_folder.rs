@@ -19,6 +19,7 @@ const DEFAULT_NAME: &str = ".belay";
 const OWN_ENTRIES: [&str; 8] =
     [EMBEDDED, "kafka-", "models", "git", "lock", "frozen-", "before-", ".restoring-"];
 
+/// An open data folder, which this process may or may not own.
 pub struct DataFolder {
     path: PathBuf,
     handle: File,
@@ -28,10 +29,12 @@ pub struct DataFolder {
 pub struct Lock(#[expect(dead_code, reason = "it is the open file that holds the lock")] File);
 
 impl DataFolder {
+    /// Says where the folder is, without creating it.
     pub fn locate(config: &NodeConfig) -> PathBuf {
         config.data.clone().unwrap_or_else(|| config.project.join(DEFAULT_NAME))
     }
 
+    /// Opens the folder, creates it if it is missing, and closes it to other users.
     pub fn open(config: &NodeConfig) -> Result<Self> {
         let path = std::path::absolute(Self::locate(config))?;
         let handle = permissions::create_private(&path).and_then(|()| File::open(&path));
@@ -45,7 +48,7 @@ impl DataFolder {
         Ok(folder)
     }
 
-    /// In a folder that stays open to others, these may have been left readable.
+    /// Closes Belay's own entries to other users, in a folder that must stay open to them.
     fn restrict_own_entries(&self, config: &NodeConfig) {
         for entry in self.path.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -68,11 +71,13 @@ impl DataFolder {
         }
     }
 
+    /// The folder's absolute path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Each log has a store of its own, so that a wrong flag can never mix two up.
+    /// The folder of a log's store. Each log has its own, so that a wrong flag can never mix two
+    /// up.
     pub fn store(&self, cluster: Option<&Cluster>) -> PathBuf {
         self.path.join(
             cluster.map_or(EMBEDDED.to_owned(), |cluster| {
@@ -81,6 +86,7 @@ impl DataFolder {
         )
     }
 
+    /// Takes ownership of the folder, or returns None if another process has it.
     pub fn try_lock(&self) -> Result<Option<Lock>> {
         let file = File::options().create(true).append(true).open(self.path.join("lock"));
         let file = file.with_context(|| {
@@ -94,11 +100,13 @@ impl DataFolder {
         }
     }
 
-    /// By way of the open folder, since a socket's path may be only 107 bytes long.
+    /// The socket's path. It goes through the open folder, since a socket's path may be only 107
+    /// bytes long.
     pub fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/socket", self.handle.as_raw_fd()).into()
     }
 
+    /// Creates the socket, which only the holder of the lock may do.
     pub fn listen(&self, _: &Lock) -> Result<UnixListener> {
         self.remove_socket();
         let listener =
@@ -107,6 +115,7 @@ impl DataFolder {
         Ok(listener)
     }
 
+    /// Removes the socket, so that no new caller finds it.
     pub fn remove_socket(&self) {
         let _ = std::fs::remove_file(self.socket());
     }

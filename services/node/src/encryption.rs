@@ -15,9 +15,10 @@ use crate::data_folder::{DataFolder, EMBEDDED};
 use crate::project;
 use crate::settings::Storage;
 
-const BROKER_PATIENCE: Duration = Duration::from_secs(5);
+const BROKER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// For a process that starts agents. It fails if their data needs a key that is missing.
+/// Reads the keys for a process that starts agents. It fails if their data needs a key that is
+/// missing.
 pub fn encryption(config: &NodeConfig, storage: &Storage) -> Result<Encryption> {
     let keys = storage.keys()?;
     let data = DataFolder::locate(config);
@@ -25,8 +26,9 @@ pub fn encryption(config: &NodeConfig, storage: &Storage) -> Result<Encryption> 
     Ok(Encryption { keys, key_env: storage.key_env.clone() })
 }
 
-/// For a built-in agent, or a command that writes the agents' data. One write under a wrong key
-/// would stop all who read that data, so the keys are first tried on what is stored.
+/// Reads the keys for a built-in agent, or for a command that writes the agents' data. One write
+/// under a wrong key would stop all who read that data, so the keys are first tried on what is
+/// stored.
 pub fn keys_for_agent_data(config: &NodeConfig) -> Result<Keys> {
     if let Some(keys) = Keys::inherited() {
         return Ok(keys);
@@ -53,11 +55,11 @@ fn check_store(data: &Path, keys: &Keys) -> Result<()> {
 fn check_latest_events(cluster: &Cluster, keys: &Keys) -> Result<()> {
     let events = cluster.external_topic(&format!("{}.events", cluster.settings.namespace));
     // A new namespace has no such topic. Brokers that are away are the command's own to report.
-    let Ok(end) = events.end(BROKER_PATIENCE) else { return Ok(()) };
+    let Ok(end) = events.end(BROKER_TIMEOUT) else { return Ok(()) };
     // Each transaction ends with a commit record, which is small, and a marker.
     let last_commits =
         Offsets(end.0.iter().map(|(partition, end)| (*partition, end - 2)).collect());
-    events.follow(&last_commits)?.catch_up(&end, BROKER_PATIENCE, |record| {
+    events.follow(&last_commits)?.catch_up(&end, BROKER_TIMEOUT, |record| {
         match keys.open(record.value) {
             Err(missing @ OpenError::MissingKey) => Err(missing.into()),
             _ => Ok(()),

@@ -5,19 +5,30 @@ use belay_core::{ForkError, Refusal};
 use belay_spec::{MissingRunner, UnknownWorkflow};
 use belay_store::StoreError;
 
+/// The kinds of failure that callers tell apart. Each has its own HTTP status.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The request is malformed.
     #[error("{0}")]
     Unreadable(String),
+    /// There is no such run, workflow or event.
     #[error("{0}")]
     NotFound(String),
+    /// The request is understood, but cannot be carried out as things stand.
     #[error("{0}")]
     Refused(String),
+    /// The node cannot do it now, and it is worth trying again.
     #[error("{0}")]
     Unavailable(String),
 }
 
 impl Error {
+    /// Makes a refusal out of an error and its causes.
+    pub fn refused(cause: impl Into<anyhow::Error>) -> Self {
+        Self::Refused(format!("{:#}", cause.into()))
+    }
+
+    /// Makes a failure that is worth retrying out of an error and its causes.
     pub fn unavailable(cause: impl Into<anyhow::Error>) -> Self {
         Self::Unavailable(format!("{:#}", cause.into()))
     }

@@ -9,6 +9,7 @@ mod backend;
 mod cluster;
 mod config;
 mod data_folder;
+pub mod direct_call;
 mod encryption;
 mod error;
 mod housekeeping;
@@ -21,21 +22,21 @@ mod scrape;
 mod service;
 pub mod settings;
 mod status;
-pub mod trial;
 mod verify;
 mod views;
 
-pub use archive::store_options;
+pub use archive::{store_options};
+pub use belay_kafka::{NodeInfo};
 pub use config::{ApplicationConfig, NodeConfig, Purpose, Role, Roles, SettingsFile};
 pub use data_folder::{DataFolder, EMBEDDED, Lock};
 pub use encryption::keys_for_agent_data;
 pub use error::Error;
-pub use node::{Greeting, NewRun, Node, RowId, Tidied};
+pub use node::{CommandResult, NewRun, Node, ProcessInfo, RetentionReport, RowId};
 pub use scrape::Metrics;
 pub use service::Service;
 pub use status::NodeStatus;
 pub use verify::verify;
 pub use views::{
-    AgentView, Export, Listed, MAX_PAGE, Page, Plans, Range, Replayed, RunView, Sweep, Views,
-    WorkflowView,
+    AgentView, ExportOptions, ListOptions, MAX_PAGE, Page, Pagination, Plans, ReplayResult,
+    RunView, ScanPage, Views, WorkflowView,
 };

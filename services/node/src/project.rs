@@ -122,7 +122,7 @@ fn is_test(name: &str) -> bool {
 }
 
 /// Runs the project's test cases.
-pub fn rehearse(folder: &Path, project: &Project) -> Result<Suite> {
+pub fn run_tests(folder: &Path, project: &Project) -> Result<Suite> {
     Ok(Suite::run(&project.catalog, &read_yaml_files(folder, "workflows", is_test)?)
         .map_err(Mistakes)?)
 }
@@ -161,7 +161,7 @@ fn read_file(folder: &Path, path: String) -> Result<SourceFile> {
     Ok(SourceFile { text: read_text(&folder.join(&path), &path)?, path })
 }
 
-/// Messages call the file `path`.
+/// Reads a text file of bounded size. Errors call the file `path`.
 pub fn read_text(file: &Path, path: &str) -> Result<String> {
     let unreadable = || format!("{path} cannot be read");
     let size = file.metadata().with_context(unreadable)?.len();

@@ -15,7 +15,8 @@ use crate::settings::Storage;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// No reply is younger than a run that used it, so one of a summary is past `summary_after` too.
+/// Deletes the replies that are too old. That includes those past `summary_after`, since a reply is
+/// at least as old as any run that used it.
 pub fn expire(data: &Path, project: &Project, policy: &Storage) -> Result<()> {
     let folder = data.join("models");
     let models = &project.settings.models;
@@ -23,12 +24,13 @@ pub fn expire(data: &Path, project: &Project, policy: &Storage) -> Result<()> {
         .with_context(|| format!("old replies in {} cannot be deleted", folder.display()))
 }
 
-/// Makes a pass now and then, for ever. The models are today's, and the policy is that of the start.
-pub async fn keep_tidy(data: PathBuf, today: impl Fn() -> Arc<Project>) {
-    let policy = today().settings.storage.clone();
+/// Makes a pass now and then, for ever. It goes by the current models, and by the policy that the
+/// node started with.
+pub async fn expire_periodically(data: PathBuf, current: impl Fn() -> Arc<Project>) {
+    let policy = current().settings.storage.clone();
     let max_age = policy.summary_after.map(|age| Duration::from_millis(age.ms as u64));
     loop {
-        expire(&data, &today(), &policy).unwrap_or_else(report_failure);
+        expire(&data, &current(), &policy).unwrap_or_else(report_failure);
         tokio::time::sleep(max_age.unwrap_or(PASS_EVERY).clamp(SHORTEST_PAUSE, PASS_EVERY)).await;
     }
 }

@@ -61,7 +61,8 @@ pub fn request_facts(
     facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
 }
 
-/// Nobody can approve what they are shown only the start of.
+/// Shortens a long input, except for an approval: nobody can approve what they see only the start
+/// of.
 fn shown_input(request: &Request, input: &str) -> String {
     let fields = request.original_input.value().as_object();
     match fields.filter(|_| request.kind == RequestKind::Approval && input.len() > INPUT_WIDTH) {

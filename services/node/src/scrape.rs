@@ -1,4 +1,4 @@
-//! The page at `/metrics`. What is true of the whole log is surveyed when the page is asked for, so
+//! The page at `/metrics`. What is true of the whole log is measured when the page is asked for, so
 //! it is right from the first scrape on, and a node that nobody scrapes does none of that work.
 
 use std::collections::BTreeSet;
@@ -15,10 +15,12 @@ use crate::node::Node;
 use crate::project::Project;
 use crate::status::NodeStatus;
 
-/// Within the 10 s that Prometheus waits. A survey that takes longer goes on, for the next scrape.
-const STORE_PATIENCE: Duration = Duration::from_secs(5);
-const KAFKA_PATIENCE: Duration = Duration::from_millis(1500);
+/// This is within the 10 s that Prometheus waits. An update that takes longer goes on, for the next
+/// scrape.
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+const KAFKA_TIMEOUT: Duration = Duration::from_millis(1500);
 
+/// The process's recorder of metrics, which writes the page for Prometheus.
 #[derive(Clone)]
 pub struct Metrics {
     handle: PrometheusHandle,
@@ -29,7 +31,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// Call it before anything that counts is started.
+    /// Installs the recorder. Call it before anything that records metrics is started.
     pub fn start(project: &Project, of_applications: Vec<Metric>) -> Result<Self> {
         let mut builder = PrometheusBuilder::new();
         for (name, kind, _) in catalogue::metrics(&of_applications) {
@@ -58,15 +60,15 @@ impl Metrics {
         })
     }
 
-    /// A worker has no node, and tells only of itself.
-    pub async fn render(&self, node: Option<&Arc<Node>>, status: &NodeStatus) -> String {
+    /// Writes the page. A process that is only a worker has no node, and reports only on itself.
+    pub async fn render(&self, status: &NodeStatus) -> String {
         gauge!("belay_ready").set(f64::from(status.problem().is_none()));
-        self.survey_projects(status).await;
-        if let Some(node) = node {
-            node.survey_partitions();
+        self.update_project_gauges(status).await;
+        if let Some(node) = &status.node {
+            node.update_partition_gauges();
             tokio::join!(
-                survey(node, &self.of_store, STORE_PATIENCE, Node::survey_store),
-                survey(node, &self.of_lag, KAFKA_PATIENCE, Node::survey_lag),
+                update_gauges(node, &self.of_store, STORE_TIMEOUT, Node::update_store_gauges),
+                update_gauges(node, &self.of_lag, KAFKA_TIMEOUT, Node::update_lag_gauges),
             );
         }
         let mut page = self.handle.render();
@@ -74,7 +76,7 @@ impl Metrics {
         page
     }
 
-    async fn survey_projects(&self, status: &NodeStatus) {
+    async fn update_project_gauges(&self, status: &NodeStatus) {
         let version = status.own().project_version;
         let mut shown = self.project_version.lock().await;
         if let Some(earlier) = shown.replace(version.clone()).filter(|earlier| *earlier != version)
@@ -87,24 +89,24 @@ impl Metrics {
     }
 }
 
-/// One of each kind at a time, however many scrape.
-async fn survey(
+/// Updates some gauges. The lock lets only one such update run at a time, however many scrape.
+async fn update_gauges(
     node: &Arc<Node>,
-    turn: &Arc<Mutex<()>>,
-    patience: Duration,
+    lock: &Arc<Mutex<()>>,
+    timeout: Duration,
     work: fn(&Node) -> Result<()>,
 ) {
     let node = node.clone();
-    let turn = turn.clone();
-    let surveying = async move {
-        let turn = turn.lock_owned().await;
+    let lock = lock.clone();
+    let updating = async move {
+        let lock = lock.lock_owned().await;
         tokio::task::spawn_blocking(move || {
             if let Err(cause) = work(&node) {
                 tracing::warn!("some metrics are out of date: {cause:#}");
             }
-            drop(turn);
+            drop(lock);
         })
         .await
     };
-    let _ = tokio::time::timeout(patience, surveying).await;
+    let _ = tokio::time::timeout(timeout, updating).await;
 }

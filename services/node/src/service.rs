@@ -25,7 +25,8 @@ pub struct Service {
 }
 
 impl Service {
-    /// The caller holds the data folder's lock, unless the only role is the worker's.
+    /// Starts the node and its workers. The caller must hold the data folder's lock, unless the
+    /// only role is the worker's.
     pub async fn start(
         config: &NodeConfig,
         folder: &DataFolder,
@@ -62,9 +63,9 @@ impl Service {
             let node = service.node.clone();
             let at_start = setup.project.clone();
             // The embedded log's project is read again when its files change.
-            let today =
+            let current =
                 move || node.as_ref().map_or_else(|| at_start.clone(), |node| node.project());
-            let passes = reply_cache::keep_tidy(folder.path().to_owned(), today);
+            let passes = reply_cache::expire_periodically(folder.path().to_owned(), current);
             tokio::spawn(service.supervisor().stop_token().run_until_cancelled_owned(passes));
         }
         Ok(service)
@@ -88,12 +89,12 @@ impl Service {
     /// Gives the alerts that are queued a short time to go out, before a command exits.
     pub async fn finish_alerts(&self) {
         if let Some(alerts) = &self.started.alerts {
-            alerts.linger().await;
+            alerts.flush().await;
         }
     }
 
-    /// On Kafka its partitions go to other nodes at once. Calls in flight get a moment to finish,
-    /// and their results are committed.
+    /// Stops in order. On Kafka the node's partitions go to other nodes at once. Calls in flight
+    /// get a moment to finish, and their results are committed.
     pub async fn stop(&self) {
         let Started { supervisor, pools, worker, .. } = &self.started;
         self.node.iter().for_each(|node| node.backend.close_lag_clients());

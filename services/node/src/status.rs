@@ -26,6 +26,7 @@ impl NodeStatus {
             .or_else(|| is_behind.then(|| "catching up with the log".to_owned()))
     }
 
+    /// Describes this node.
     pub fn own(&self) -> NodeInfo {
         let mut own = self.own.clone();
         // An embedded node takes up changed files.
@@ -45,6 +46,7 @@ impl NodeStatus {
     }
 }
 
+/// Describes a node that is starting now.
 pub(super) fn describe(id: String, project_version: String, roles: Option<&Roles>) -> NodeInfo {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let roles = roles.iter().flat_map(|it| &it.roles);

@@ -6,7 +6,8 @@ use anyhow::Result;
 use belay_kafka::{Cluster, partition};
 use belay_store::{Audit, Store, StoreOptions};
 
-/// Nothing may write to `store` meanwhile. On Kafka with no store, only the log is checked.
+/// Checks a store against its log, while nothing writes to it. On Kafka with no store, only the log
+/// is checked.
 pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> Result<Audit> {
     let Some(cluster) = cluster else {
         let mut audit = Audit::default();

@@ -1,10 +1,10 @@
-// Follows the server's stream of changes, and has views read again.
+// Follows the server's stream of changes, and makes the views read their data again.
 
 import { send } from "./api.js";
 
 const RETRY_MS = 2000;
 const LEAST_PAUSE_MS = 400;
-/** Ages on the page grow, and a node can go without closing the stream. */
+/** Pages are also read again on a timer, since their ages grow and a node can die without closing the stream. */
 const REFRESH_MS = 30_000;
 
 /** @type {Set<(runId: string?) => void>} */
@@ -14,7 +14,7 @@ const listeners = new Set();
 export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
 /** @param {string?} runId Null if any may have changed. */
-export function tell(runId) {
+export function notifyChange(runId) {
   for (const listener of listeners) listener(runId);
 }
 
@@ -60,7 +60,7 @@ export function onChange(refresh, signal, runId) {
 export async function watch(report) {
   let hiding = new AbortController();
   document.addEventListener("visibilitychange", () => document.hidden && hiding.abort());
-  setInterval(() => document.hidden || tell(null), REFRESH_MS);
+  setInterval(() => document.hidden || notifyChange(null), REFRESH_MS);
   for (;;) {
     while (document.hidden) await sleep(LEAST_PAUSE_MS);
     hiding = new AbortController();
@@ -80,11 +80,12 @@ async function listen(signal, opened) {
   const { body } = await send(["stream"], {}, { signal });
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   opened();
-  tell(null);
+  notifyChange(null);
   let rest = "";
   for (let piece = await reader?.read(); piece?.value; piece = await reader?.read()) {
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop() ?? "";
-    for (const line of lines.filter((it) => it.startsWith("data:"))) tell(JSON.parse(line.slice(5))?.run_id ?? null);
+    for (const line of lines.filter((it) => it.startsWith("data:")))
+      notifyChange(JSON.parse(line.slice(5))?.run_id ?? null);
   }
 }

@@ -32,21 +32,22 @@ async function show() {
   for (const link of document.querySelectorAll("#top nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#/${section}` ? "page" : null;
   }
-  const [trouble, root] = [h("div"), h("div", { class: "page" })];
-  fill(main, trouble, root);
+  const errorBox = h("div");
+  const root = h("div", { class: "page" });
+  fill(main, errorBox, root);
 
   /** @param {unknown} error */
-  const complain = (error) => {
+  const showError = (error) => {
     if (error instanceof Refusal && error.status === 401) return location.reload();
     const isMissing = error instanceof Refusal && error.status === 404;
     const way = isMissing
       ? h("a", { class: "button", href: "#/runs" }, "See all runs")
       : h("button", { type: "button", onclick: show }, "Try again");
-    fill(trouble, notice(error, way));
+    fill(errorBox, notice(error, way));
   };
   /** @type {Page["follow"]} */
   const follow = async (work, runId) => {
-    const refresh = oneAtATime(() => work().then(() => fill(trouble), complain));
+    const refresh = oneAtATime(() => work().then(() => fill(errorBox), showError));
     onChange(refresh, signal, runId);
     await refresh();
     return refresh;
@@ -57,7 +58,7 @@ async function show() {
     if (!view) throw new Refusal(404, "The console has no such page.");
     await view({ root, path: path.map(decodeURIComponent), query: new URLSearchParams(query), signal, follow });
   } catch (error) {
-    complain(error);
+    showError(error);
   }
   if (signal.aborted) return;
   document.title = `${root.querySelector("h1")?.textContent ?? "Belay"} · Belay`;

@@ -40,6 +40,9 @@
  * @property {string} [excerpt]
  */
 
+/** @typedef {{agent: string, state: string, uncertain: boolean}} RemainingEffect */
+/** @typedef {{run_id: string, status: string, not_undone?: RemainingEffect[], warnings?: string[]}} CommandResult */
+
 /**
  * @typedef {object} Attempt
  * @property {string} agent

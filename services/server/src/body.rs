@@ -1,7 +1,12 @@
 //! Request bodies, bounded in size, in time and in the memory that they take together.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
+use aide::OperationInput;
+use aide::generate::GenContext;
+use aide::openapi::{Operation, RequestBody};
+use aide::operation::set_body;
 use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
@@ -9,35 +14,79 @@ use axum::response::Response;
 use belay_node::Error;
 use belay_protocol::{Code, Json, JsonSize, MAX_VALUE_BYTES, StepError};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::budget::{Budget, Reservation};
+use super::extract::request_schema;
 use super::problem::problem;
+use super::reply::media_type;
 
 /// JSON can be spaced and escaped to a few times its compact size.
 const MAX_BYTES: usize = 3 * MAX_VALUE_BYTES;
+/// A body that sends nothing for this long is refused.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// While others wait for its room, a body must bring `PACE_BYTES` in each `PACE_TIME`.
 const PACE_BYTES: usize = 1 << 20;
 const PACE_TIME: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 const ADVICE: &str = "pass a path or a URL in place of the content";
 
 static BUDGET: Budget = Budget::new(4 * MAX_VALUE_BYTES);
 
-/// None if it holds more than a value may, in which case none of it is kept.
-pub(super) struct Body(Option<(Vec<u8>, Reservation<'static>)>);
+/// A body that is to be read as a `T`, and that the OpenAPI document describes as one.
+pub struct Body<T, const IS_REQUIRED: bool = true>(RawBody, PhantomData<fn() -> T>);
 
-type Refusal = (StatusCode, String);
+/// A body that may be left out.
+pub(super) type OptionalBody<T> = Body<T, false>;
+
+/// The bytes of a body. If it is larger than a value may be, none of them are kept.
+pub(super) struct RawBody(Option<(Vec<u8>, Reservation<'static>)>);
+
+type Rejection = (StatusCode, String);
 
 struct Upload {
     body: Limited<axum::body::Body>,
-    /// How long it has taken over the bytes since the last `PACE_BYTES`, and how many those are.
+    /// How long the upload has taken since it last completed `PACE_BYTES`, and the bytes since
+    /// then.
     pace: (Duration, usize),
 }
 
-impl<S: Sync> FromRequest<S> for Body {
+impl<T: DeserializeOwned, const IS_REQUIRED: bool> Body<T, IS_REQUIRED> {
+    /// Parses the body. An empty one counts as `{}`.
+    pub fn json(self) -> Result<T, Error> {
+        self.0.json()
+    }
+
+    /// Parses a run's input, or says why it is rejected. The bytes are freed, since the request may
+    /// go on to wait for days.
+    pub(super) fn input(self) -> Result<T, StepError> {
+        let (bytes, _room) = self.0.0.ok_or_else(|| Code::TooLarge.error(too_large("input")))?;
+        Json::parse(&bytes)
+            .map_err(|cause| Code::InvalidInput.error(format!("the body is not JSON: {cause}")))
+    }
+}
+
+impl<S: Sync, T, const IS_REQUIRED: bool> FromRequest<S> for Body<T, IS_REQUIRED> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        Ok(Self(RawBody::from_request(request, state).await?, PhantomData))
+    }
+}
+
+impl<T: JsonSchema, const IS_REQUIRED: bool> OperationInput for Body<T, IS_REQUIRED> {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        let content = [("application/json".to_owned(), media_type(request_schema::<T>()))].into();
+        let body = RequestBody { content, required: IS_REQUIRED, ..Default::default() };
+        set_body(context, operation, body);
+    }
+}
+
+impl OperationInput for RawBody {}
+
+impl<S: Sync> FromRequest<S> for RawBody {
     type Rejection = Response;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Response> {
@@ -45,8 +94,8 @@ impl<S: Sync> FromRequest<S> for Body {
     }
 }
 
-impl Body {
-    async fn read(body: axum::body::Body) -> Result<Self, Refusal> {
+impl RawBody {
+    async fn read(body: axum::body::Body) -> Result<Self, Rejection> {
         if body.size_hint().lower() > MAX_BYTES as u64 {
             return Err(too_long());
         }
@@ -64,15 +113,7 @@ impl Body {
         Ok(Self(kept))
     }
 
-    /// A run's input, or why it is rejected. The bytes are let go, since the request may go on to
-    /// wait for days.
-    pub fn input<T: DeserializeOwned>(self) -> Result<T, StepError> {
-        let (bytes, _room) = self.0.ok_or_else(|| Code::TooLarge.error(too_large("input")))?;
-        Json::parse(&bytes)
-            .map_err(|cause| Code::InvalidInput.error(format!("the body is not JSON: {cause}")))
-    }
-
-    /// An empty body counts as `{}`.
+    /// Parses the body. An empty one counts as `{}`.
     pub fn json<T: DeserializeOwned>(self) -> Result<T, Error> {
         let (bytes, _room) = self.0.ok_or_else(|| Error::Refused(too_large("command")))?;
         Json::parse(if bytes.is_empty() { b"{}" } else { &bytes })
@@ -81,15 +122,15 @@ impl Body {
 }
 
 impl Upload {
-    /// None at the end.
-    async fn next(&mut self, room: Option<&Reservation<'_>>) -> Result<Option<Bytes>, Refusal> {
+    /// Reads the next piece of the body, or returns None at its end.
+    async fn next(&mut self, room: Option<&Reservation<'_>>) -> Result<Option<Bytes>, Rejection> {
         let began = Instant::now();
         let frame = loop {
             let is_slow = self.pace.0 + began.elapsed() > PACE_TIME;
-            if is_slow && room.is_some_and(Reservation::is_in_the_way) {
+            if is_slow && room.is_some_and(Reservation::is_blocking_others) {
                 return Err(timed_out("the body comes too slowly while others wait"));
             }
-            match tokio::time::timeout(LOOK_EVERY, self.body.frame()).await {
+            match tokio::time::timeout(POLL_EVERY, self.body.frame()).await {
                 Ok(frame) => break frame,
                 Err(_) if began.elapsed() < MAX_PAUSE => {}
                 Err(_) => return Err(timed_out("the body stopped coming")),
@@ -111,11 +152,11 @@ impl Upload {
     }
 }
 
-fn timed_out(cause: &str) -> Refusal {
+fn timed_out(cause: &str) -> Rejection {
     (StatusCode::REQUEST_TIMEOUT, format!("{cause}; send it again"))
 }
 
-fn too_long() -> Refusal {
+fn too_long() -> Rejection {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("a body may be {MAX_BYTES} bytes; {ADVICE}"))
 }
 

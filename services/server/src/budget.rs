@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Of each body. Ordinary commands never wait for room.
+/// This much of each body is not counted, so that ordinary commands never wait for memory.
 const FREE_BYTES: usize = 64 << 10;
 
+/// The memory that all bodies share.
 pub(super) struct Budget {
     bytes: Semaphore,
-    /// Bodies that each hold a part of the bytes could wait for each other for ever. The one that
-    /// has this may finish without them.
+    /// Bodies that each hold a part of the bytes could wait for each other for ever, so the one
+    /// body that holds this permit may go over the budget.
     overdraft: Semaphore,
     waiting: AtomicUsize,
 }
@@ -34,6 +35,7 @@ impl Budget {
         }
     }
 
+    /// Starts an empty reservation for one body.
     pub fn reservation(&self) -> Reservation<'_> {
         Reservation { budget: self, bytes: None, overdraft: None }
     }
@@ -65,8 +67,8 @@ impl Reservation<'_> {
         }
     }
 
-    /// Whether it holds room while another body waits for some.
-    pub fn is_in_the_way(&self) -> bool {
+    /// Whether this body holds memory while another waits for some.
+    pub fn is_blocking_others(&self) -> bool {
         let holds_room = self.bytes.is_some() || self.overdraft.is_some();
         holds_room && self.budget.waiting.load(Ordering::Relaxed) > 0
     }
@@ -93,11 +95,11 @@ mod tests {
         };
         assert!(grows(&mut first, 50) && grows(&mut second, 50));
         assert!(grows(&mut first, 1000) && grows(&mut third, 0));
-        assert!(!grows(&mut second, 51) && !first.is_in_the_way());
+        assert!(!grows(&mut second, 51) && !first.is_blocking_others());
 
         let mut waiting = Box::pin(second.grow_to(FREE_BYTES + 60));
         assert!(waiting.as_mut().now_or_never().is_none());
-        assert!(first.is_in_the_way() && !third.is_in_the_way());
+        assert!(first.is_blocking_others() && !third.is_blocking_others());
         drop(first);
         assert!(waiting.now_or_never().is_some());
     }

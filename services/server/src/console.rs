@@ -18,11 +18,12 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
+/// Whether a path is that of one of the console's static files.
 pub(super) fn is_asset(path: &str) -> bool {
     path == "/" || path.starts_with("/console/")
 }
 
-/// `applications` holds the console files of each application, by its name.
+/// Serves the console. `applications` holds the console files of each application, by its name.
 pub(super) fn routes(applications: BTreeMap<&'static str, &'static Dir<'static>>) -> Router {
     let names: Vec<_> = applications.keys().copied().collect();
     let asset = async move |Path(path): Path<String>| {

@@ -14,20 +14,23 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::console;
-use super::problem::{problem, uniform};
+use super::problem::{as_problem, problem};
 use super::tokens::{FILE_VARIABLE, Role, TOKEN_VARIABLE, Tokens};
 
-const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+/// The routes that need no token.
+pub(super) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
+/// Checks the host name, the origin and the token of each request.
 pub struct Gate {
     tokens: Tokens,
-    /// Beside `localhost`. None where any will do.
+    /// The host names that are accepted beside `localhost`, or None if any name is.
     names: Option<Vec<String>>,
 }
 
-type Refusal = (StatusCode, String);
+type Rejection = (StatusCode, String);
 
 impl Gate {
+    /// Reads the tokens, and fails if other machines could get in without one.
     pub fn new(listen: Option<SocketAddr>, hosts: &[String]) -> Result<Self> {
         let tokens = Tokens::from_environment()?;
         let outside = listen.filter(|address| !address.ip().is_loopback());
@@ -42,7 +45,7 @@ impl Gate {
         let names = hosts.iter().map(|host| match host.trim().parse::<Authority>() {
             Ok(authority) => Ok(authority.host().to_owned()),
             Err(_) => {
-                anyhow::bail!("`{host}` in --hosts is not a name; write it as belay.plant.example")
+                anyhow::bail!("`{host}` in --hosts is not a name; write it as belay.example.com")
             }
         });
         let names = names.collect::<Result<Vec<_>>>()?;
@@ -52,7 +55,7 @@ impl Gate {
         })
     }
 
-    fn admit(&self, request: &mut Request) -> Result<(), Refusal> {
+    fn admit(&self, request: &mut Request) -> Result<(), Rejection> {
         let path = request.uri().path();
         let headers = request.headers();
         let forbid = |cause: &str| Err((StatusCode::FORBIDDEN, cause.to_owned()));
@@ -65,7 +68,7 @@ impl Gate {
                 "this server does not go by that name; use 127.0.0.1, or add the name to --hosts",
             );
         }
-        // These hold no data, and a link to them may be followed from anywhere.
+        // The console's files hold no data, and a link to them may be followed from anywhere.
         if only_reads && console::is_asset(path) {
             return Ok(());
         }
@@ -89,7 +92,8 @@ impl Gate {
         Ok(())
     }
 
-    /// A page can point a name of its own at this address, and so pass for the same site.
+    /// Whether the `Host` header names this server. Without this check, a web page could point a
+    /// name of its own at this address, and so pass for the same site.
     fn knows_host(&self, headers: &HeaderMap) -> bool {
         let (Some(names), Some(host)) = (&self.names, headers.get(header::HOST)) else {
             return true;
@@ -107,13 +111,14 @@ impl Gate {
     }
 }
 
+/// Answers a request that the gate refuses, and adds the security headers to every response.
 pub(super) async fn guard(
     State(gate): State<Arc<Gate>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let mut response = match gate.admit(&mut request) {
-        Ok(()) => uniform(next.run(request).await).await,
+        Ok(()) => as_problem(next.run(request).await).await,
         Err((status, cause)) => problem(status, cause),
     };
     let is_unknown = response.status() == StatusCode::UNAUTHORIZED;

@@ -1,21 +1,24 @@
 //! Errors, which have one shape on every route.
 
+use aide::OperationOutput;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use belay_node::Error;
 use belay_protocol::StepError;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_REJECTION_BYTES: usize = 1 << 20;
 
-/// Its `error` is shaped as that of a run, so a rejected input's line reads the same way.
-#[derive(Serialize, Deserialize)]
+/// The body of an error. Its `error` has the same shape as that of a run or a rejected input.
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Problem {
     pub error: StepError,
 }
 
+/// Makes an error response, whose code and name are those of its status.
 pub(super) fn problem(status: StatusCode, message: impl Into<String>) -> Response {
     let name = status.canonical_reason().unwrap_or_default().to_uppercase().replace(' ', "_");
     let error = StepError::new(status.as_u16().into(), &name, message);
@@ -31,6 +34,11 @@ impl<E: Into<Error>> From<E> for ApiError {
     }
 }
 
+/// The document gives every operation the same errors, so a handler adds none of its own.
+impl OperationOutput for ApiError {
+    type Inner = Self;
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self.0 {
@@ -43,8 +51,8 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// axum refuses a bad path, query or method in plain text.
-pub(super) async fn uniform(response: Response) -> Response {
+/// Gives axum's own refusals of a path or a method, which are plain text, the shape of all errors.
+pub(super) async fn as_problem(response: Response) -> Response {
     let status = response.status();
     let kind = response.headers().get(header::CONTENT_TYPE);
     if !status.is_client_error() || kind.is_some_and(|kind| kind == "application/json") {

@@ -3,130 +3,171 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Extension, Path, Query, State};
+use aide::OperationOutput;
+use aide::generate::GenContext;
+use aide::openapi::Operation;
+use axum::Json;
+use axum::extract::{Extension, Path, State};
 use axum::http::header;
-use axum::response::IntoResponse;
-use belay_authoring::graph::{Graph, GraphFormat};
-use belay_node::{AgentView, Error, NodeStatus, WorkflowView, project};
+use belay_authoring::check::Diagnostic;
+use belay_authoring::graph::{Drawing, Graph, GraphFormat};
+use belay_authoring::rehearsal::Suite;
+use belay_node::{
+    AgentView, Error, NodeInfo, NodeStatus, ProcessInfo, RetentionReport, WorkflowView, project,
+};
+use belay_store::Audit;
 use belay_worker::Pools;
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
+use super::extract::{NodeState, Query, WorkflowPath};
+use super::reply::{
+    ApiResult, Described, Responses, described, reply, response, run_blocking, text_schema,
+};
 use super::tokens::{Caller, Role};
-use super::{Answered, Shared, aside, reply};
 
 /// A pool does not answer while the log holds up its reports.
-const POOL_PATIENCE: Duration = Duration::from_millis(250);
+const POOL_TIMEOUT: Duration = Duration::from_millis(250);
 
-type Token = Option<Extension<Arc<Caller>>>;
+/// The holder of the request's token, if the server has tokens.
+type TokenHolder = Option<Extension<Arc<Caller>>>;
 
-#[derive(Deserialize)]
-pub(super) struct Picture {
+/// Who holds the request's token.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Caller")]
+pub(super) struct CallerView {
+    /// It is null on a server without tokens.
+    name: Option<String>,
+    role: Role,
+}
+
+/// The mistakes in the project's files, if there are any.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct CheckReport {
+    mistakes: Vec<Diagnostic>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct GraphOptions {
+    /// Without a format, the graph is JSON.
     format: Option<GraphFormat>,
 }
 
-pub(super) async fn node(State(node): Shared) -> Answered {
-    reply(node.greeting())
+/// Describes the forms in which a graph is sent.
+pub(super) struct GraphReply;
+
+pub(super) async fn node(State(node): NodeState) -> ApiResult<ProcessInfo> {
+    reply(node.process_info())
 }
 
-pub(super) async fn nodes(Extension(status): Extension<NodeStatus>) -> Answered {
+pub(super) async fn nodes(Extension(status): Extension<NodeStatus>) -> ApiResult<Vec<NodeInfo>> {
     reply(status.nodes())
 }
 
-pub(super) async fn caller(token: Token) -> Answered {
-    token.map_or_else(|| reply(json!({"name": null, "role": Role::Operator})), |it| reply(&it.0))
+pub(super) async fn caller(holder: TokenHolder) -> ApiResult<CallerView> {
+    let role = holder.as_ref().map_or(Role::Operator, |it| it.role);
+    reply(CallerView { name: holder.map(|it| it.name.clone()), role })
 }
 
-/// These commands are in no run's history.
-fn note(command: &str, token: Token) {
-    if let Some(Extension(caller)) = token {
+/// Logs who sent a command that is in no run's history.
+fn log_command(command: &str, holder: TokenHolder) {
+    if let Some(Extension(caller)) = holder {
         tracing::info!(command, by = caller.name, "an operator's command");
     }
 }
 
-fn refused(cause: anyhow::Error) -> Error {
-    Error::Refused(format!("{cause:#}"))
+pub(super) async fn reload(State(node): NodeState, holder: TokenHolder) -> ApiResult<()> {
+    log_command("reload", holder);
+    node.reload().await.map_err(Error::refused)?;
+    reply(())
 }
 
-pub(super) async fn reload(State(node): Shared, token: Token) -> Answered {
-    note("reload", token);
-    reply(node.reload().await.map_err(refused)?)
+pub(super) async fn archive(
+    State(node): NodeState,
+    holder: TokenHolder,
+) -> ApiResult<RetentionReport> {
+    log_command("archive", holder);
+    reply(node.apply_retention().await.map_err(Error::unavailable)?)
 }
 
-pub(super) async fn archive(State(node): Shared, token: Token) -> Answered {
-    note("archive", token);
-    reply(node.tidy().await.map_err(Error::unavailable)?)
-}
-
-pub(super) async fn verify(State(node): Shared, token: Token) -> Answered {
-    note("verify", token);
+pub(super) async fn verify(State(node): NodeState, holder: TokenHolder) -> ApiResult<Audit> {
+    log_command("verify", holder);
     reply(node.verify().await?)
 }
 
-pub(super) async fn check(State(node): Shared) -> Answered {
-    aside(move || {
-        let checked = project::check(&project::read(&node.config).map_err(refused)?, &node.config);
-        reply(json!({"mistakes": checked.err().map(|it| it.0).unwrap_or_default()}))
+pub(super) async fn check(State(node): NodeState) -> ApiResult<CheckReport> {
+    run_blocking(move || {
+        let files = project::read(&node.config).map_err(Error::refused)?;
+        let mistakes = project::check(&files, &node.config).err();
+        reply(CheckReport { mistakes: mistakes.map(|it| it.0).unwrap_or_default() })
     })
     .await
 }
 
-pub(super) async fn test(State(node): Shared) -> Answered {
-    aside(move || {
-        let folder = &node.config.project;
-        let suite = project::load(&node.config).and_then(|today| project::rehearse(folder, &today));
-        reply(suite.map_err(refused)?)
+pub(super) async fn test(State(node): NodeState) -> ApiResult<Suite> {
+    run_blocking(move || {
+        let loaded = project::load(&node.config).map_err(Error::refused)?;
+        reply(project::run_tests(&node.config.project, &loaded).map_err(Error::refused)?)
     })
     .await
 }
 
-pub(super) async fn workflows(State(node): Shared) -> Answered {
-    reply(
-        node.project()
-            .catalog
-            .plans
-            .values()
-            .map(|plan| WorkflowView::of(plan))
-            .collect::<Vec<_>>(),
-    )
+pub(super) async fn workflows(State(node): NodeState) -> ApiResult<Vec<WorkflowView>> {
+    reply(node.project().catalog.plans.values().map(|plan| WorkflowView::of(plan)).collect())
 }
 
-pub(super) async fn workflow(State(node): Shared, Path(name): Path<String>) -> Answered {
-    reply(node.workflow(&name)?)
+pub(super) async fn workflow(
+    State(node): NodeState,
+    Path(WorkflowPath { workflow }): Path<WorkflowPath>,
+) -> ApiResult<WorkflowView> {
+    reply(node.workflow(&workflow)?)
 }
 
 pub(super) async fn graph(
-    State(node): Shared,
-    Path(name): Path<String>,
-    Query(Picture { format }): Query<Picture>,
-) -> Answered {
-    aside(move || {
-        let today = node.project();
-        today.catalog.plan(&name)?;
-        let graph = Graph::of(&today.catalog.workflows[&name]);
-        let Some(format) = format else { return reply(graph.drawing()) };
+    State(node): NodeState,
+    Path(WorkflowPath { workflow }): Path<WorkflowPath>,
+    Query(GraphOptions { format }): Query<GraphOptions>,
+) -> Described<GraphReply> {
+    run_blocking(move || {
+        let project = node.project();
+        project.catalog.plan(&workflow)?;
+        let graph = Graph::of(&project.catalog.workflows[&workflow]);
+        let Some(format) = format else { return described(Json(graph.drawing())) };
         let kind = match format {
             GraphFormat::Svg => "image/svg+xml",
             GraphFormat::Dot | GraphFormat::Mermaid => "text/plain; charset=utf-8",
         };
         let headers = [(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, "sandbox")];
-        Ok((headers, graph.text(format)).into_response())
+        described((headers, graph.text(format)))
     })
     .await
 }
 
 pub(super) async fn agents(
-    State(node): Shared,
+    State(node): NodeState,
     Extension(pools): Extension<Option<Arc<Pools>>>,
-) -> Answered {
+) -> ApiResult<Vec<AgentView>> {
     let views = node.views().await.clone();
-    let mut health = aside(move || Ok(views.health()?)).await?;
+    let mut health = run_blocking(move || Ok(views.health()?)).await?;
     let mut agents = Vec::new();
     for (name, contract) in &node.project().catalog.contracts {
         let status =
-            tokio::time::timeout(POOL_PATIENCE, async { pools.as_ref()?.status(name).await });
+            tokio::time::timeout(POOL_TIMEOUT, async { pools.as_ref()?.status(name).await });
         let recent = health.remove(name).unwrap_or_default();
         agents.push(AgentView::new(contract, status.await.ok().flatten(), recent));
     }
     reply(agents)
+}
+
+impl OperationOutput for GraphReply {
+    type Inner = Self;
+
+    fn inferred_responses(context: &mut GenContext, _: &mut Operation) -> Responses {
+        let content = [
+            ("application/json", context.schema.subschema_for::<Drawing>()),
+            ("text/plain", text_schema()),
+            ("image/svg+xml", text_schema()),
+        ];
+        vec![response(200, "The graph", content)]
+    }
 }

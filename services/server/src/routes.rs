@@ -1,108 +1,196 @@
-//! Every route of the API. `schemas/openapi.yaml` describes them.
+//! Every route of the API, with its id and its summary in the OpenAPI document.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::{get_with, post_with};
+use aide::openapi::OpenApi;
+use aide::transform::TransformOperation;
 use axum::Router;
-use axum::extract::{Query, Request};
-use axum::middleware::Next;
-use axum::routing::{MethodRouter, get, post};
-use belay_node::{Error, Node};
-use belay_protocol::text::one_line;
-use belay_spec::suggest::choose_among;
-use serde_json::Value;
+use belay_node::{Metrics, Node};
 
-use super::{Answered, project, reading, reply, steering, streams};
+use super::openapi::{self, Document};
+use super::{control, monitoring, project, runs, streams};
 
-type Route = (&'static str, MethodRouter<Arc<Node>>);
+/// Routes that are answered by a node, with their descriptions.
+pub type Routes = ApiRouter<Arc<Node>>;
 
-static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
-    let text = include_str!("../../../schemas/openapi.yaml");
-    let mut description: Value = serde_saphyr::from_str(text).expect("a test reads it");
-    description["info"]["version"] = env!("CARGO_PKG_VERSION").into();
-    description
-});
+/// The routes of the TCP port, and the document that describes them.
+pub(super) struct Public {
+    pub api: Router<Arc<Node>>,
+    pub monitoring: Router<Metrics>,
+    pub document: Document,
+}
 
-/// The names of all routes' query options.
-static OPTIONS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
-    let items = |value: &'static Value| value.as_object().into_iter().flat_map(|it| it.values());
-    let operations = items(&DESCRIPTION["paths"]).flat_map(items);
-    let parameters = operations.filter_map(|it| it["parameters"].as_array()).flatten();
-    parameters.filter(|it| it["in"] == "query").filter_map(|it| it["name"].as_str()).collect()
-});
+/// Builds the routes of the TCP port, with those that each application adds under its name.
+pub(super) fn public(added: impl Iterator<Item = (&'static str, fn() -> Routes)>) -> Public {
+    let mut description = OpenApi::default();
+    let api = openapi::describe(&mut description, || {
+        let own = shared().merge(port_only());
+        added.fold(own, |all, (name, routes)| all.nest(&format!("/v1/{name}"), routes()))
+    });
+    let monitoring = openapi::describe(&mut description, monitoring);
+    Public { api, monitoring, document: Document::new(&description) }
+}
 
-/// A mistyped filter would otherwise choose every run.
-pub(super) async fn refuse_unknown_options(
-    Query(given): Query<Vec<(String, String)>>,
-    request: Request,
-    next: Next,
-) -> Answered {
-    let Some((name, _)) = given.iter().find(|(name, _)| !OPTIONS.contains(name.as_str())) else {
-        return Ok(next.run(request).await);
+/// Lists routes as `METHOD PATH => HANDLER, ID, TEXT;`. The text's first line is the summary.
+macro_rules! routes {
+    ($($method:ident $path:literal => $handler:path, $id:literal, $text:literal;)*) => {
+        ApiRouter::new()$(.api_route($path, routes!(@$method)($handler, |it| named(it, $id, $text))))*
     };
-    let choices = choose_among(name, OPTIONS.iter().copied());
-    Err(Error::Unreadable(format!("there is no option `{}`; {choices}", one_line(name, 80))).into())
+    (@GET) => { get_with };
+    (@POST) => { post_with };
 }
 
-pub(super) fn router(routes: impl Iterator<Item = Route>, node: Arc<Node>) -> Router {
-    routes.fold(Router::new(), |router, (path, route)| router.route(path, route)).with_state(node)
+fn named<'a>(operation: TransformOperation<'a>, id: &str, text: &str) -> TransformOperation<'a> {
+    match text.split_once('\n') {
+        Some((summary, more)) => operation.id(id).summary(summary).description(more),
+        None => operation.id(id).summary(text),
+    }
 }
 
-/// Those that the command line uses too.
-pub(super) fn commands() -> impl Iterator<Item = Route> {
-    [
-        ("/v1/node", get(project::node)),
-        ("/v1/reload", post(project::reload)),
-        ("/v1/archive", post(project::archive)),
-        ("/v1/verify", post(project::verify)),
-        ("/v1/workflows/{workflow}", get(project::workflow)),
-        ("/v1/workflows/{workflow}/runs", post(steering::start)),
-        ("/v1/runs", get(reading::runs)),
-        ("/v1/runs/{run}", get(reading::run)),
-        ("/v1/runs/{run}/events", get(reading::events)),
-        ("/v1/runs/{run}/events/{seq}", get(reading::at)),
-        ("/v1/runs/{run}/steps/{state}", get(reading::visits)),
-        ("/v1/runs/{run}/diff/{other}", get(reading::diff)),
-        ("/v1/runs/{run}/resolve", post(steering::resolve)),
-        ("/v1/runs/{run}/signals/{name}", post(steering::signal)),
-        ("/v1/runs/{run}/cancel", post(steering::cancel)),
-        ("/v1/runs/{run}/amend", post(steering::amend)),
-        ("/v1/runs/{run}/fork", post(steering::fork)),
-        ("/v1/replay", post(reading::replay)),
-        ("/v1/export", get(reading::export)),
-    ]
-    .into_iter()
+/// The routes that the command line uses, which are on the data folder's socket too.
+pub(super) fn shared() -> Routes {
+    routes! {
+        POST "/v1/workflows/{workflow}/runs" => control::start, "start",
+            "Start a run, as `submit` does, or with `wait` as `run` does\n\
+             An input with a known id and the same content is the same run.";
+        POST "/v1/runs/{run}/resolve" => control::resolve, "resolve",
+            "Answer what a run waits for";
+        POST "/v1/runs/{run}/signals/{name}" => control::signal, "signal",
+            "Send a signal\n\
+             The body is the signal's value. A signal that is sent early is kept.";
+        POST "/v1/runs/{run}/cancel" => control::cancel, "cancel",
+            "Stop a run, and undo what can be undone\n\
+             With `wait`, the answer's `not_undone` lists the side effects that remain.";
+        POST "/v1/runs/{run}/amend" => control::amend, "amend",
+            "Change the input of a run that has not ended\n\
+             The body is a JSON merge patch.";
+        POST "/v1/runs/{run}/fork" => control::fork, "fork",
+            "Start a new run from this one, under the server's files";
+
+        GET "/v1/runs" => runs::list, "runs", "List runs, up to 500 a page";
+        GET "/v1/runs/{run}" => runs::show, "show", "One run, and what it waits for";
+        GET "/v1/runs/{run}/events" => runs::events, "events",
+            "A run's history, up to 500 events a page";
+        GET "/v1/runs/{run}/events/{seq}" => runs::at, "showAt",
+            "The run as it stood after an event, as `show --at`";
+        GET "/v1/runs/{run}/steps/{state}" => runs::visits, "showStep",
+            "The latest 100 visits to a state in full, as `show --step`";
+        GET "/v1/runs/{run}/diff/{other}" => runs::diff, "diff",
+            "Where two runs differ, in up to 1,000 places";
+        POST "/v1/replay" => runs::replay, "replay",
+            "Decide recorded runs again under the server's files, calling nothing\n\
+             A page has a line for each of up to 4,096 runs.";
+        GET "/v1/export" => runs::export, "export",
+            "Finished steps, or models' conversations\n\
+             A page has the lines of up to 4,096 runs.";
+
+        GET "/v1/workflows/{workflow}" => project::workflow, "workflow", "One workflow";
+        GET "/v1/node" => project::node, "node", "This process, and its log";
+        POST "/v1/reload" => project::reload, "reload",
+            "With the embedded log, read the project's files again now";
+        POST "/v1/verify" => project::verify, "verify",
+            "Rebuild every run from the log, and compare it with this node's store";
+        POST "/v1/archive" => project::archive, "archive",
+            "Move old runs now, as the retention policy says";
+    }
 }
 
-/// Not on the data folder's socket, whose owner would wait for a stream before it left.
-pub(super) fn for_users(agents: MethodRouter<Arc<Node>>) -> impl Iterator<Item = Route> {
-    [
-        ("/openapi.json", get(async || reply(&*DESCRIPTION))),
-        ("/v1/caller", get(project::caller)),
-        ("/v1/nodes", get(project::nodes)),
-        ("/v1/check", post(project::check)),
-        ("/v1/test", post(project::test)),
-        ("/v1/workflows", get(project::workflows)),
-        ("/v1/workflows/{workflow}/graph", get(project::graph)),
-        ("/v1/agents", agents),
-        ("/v1/queues", get(reading::queues)),
-        ("/v1/stream", get(streams::changes)),
-        ("/v1/runs/{run}/story", get(reading::story)),
-        ("/v1/runs/{run}/graph", get(reading::graph)),
-        ("/v1/runs/{run}/stream", get(streams::events)),
-    ]
-    .into_iter()
+/// The routes that are not on the socket, whose owner would wait for a stream before it left.
+fn port_only() -> Routes {
+    routes! {
+        GET "/v1/runs/{run}/story" => runs::story, "story",
+            "A whole run, with its steps as a tree and the answers that each request takes\n\
+             It keeps the latest 400 steps of each level, and counts the others in `left_out`. \
+             A value over 512 KiB, or past 8 MiB in all, is null and is named in `too_large`.";
+        GET "/v1/runs/{run}/not-undone" => runs::not_undone, "notUndone",
+            "The side effects of a run that have not been undone, oldest first";
+        GET "/v1/runs/{run}/graph" => runs::graph, "runGraph",
+            "The workflow as it was when the run started";
+        GET "/v1/queues" => runs::queues, "queues",
+            "The runs that wait, counted by state and cause\n\
+             Counting stops at 10,000 runs in a group.";
+
+        GET "/v1/stream" => streams::changes, "streamChanges",
+            "Changes to all runs, from now on\n\
+             A `change` event has `run_id`, `status`, `state`, `seq` and `updated_at_ms`. A run \
+             that moves several times in 100 ms is reported once. After a `missed` event or a new \
+             connection, read the runs again.";
+        GET "/v1/runs/{run}/stream" => streams::events, "streamEvents",
+            "One run's history, and then each new event\n\
+             Each message is an event, with its `seq` as the id. The stream closes with `end` \
+             once the run has ended, or with `failure`.";
+
+        GET "/v1/workflows" => project::workflows, "workflows", "The project's workflows";
+        GET "/v1/workflows/{workflow}/graph" => project::graph, "graph",
+            "Draw a workflow\n\
+             In a graph of over 400 edges, the JSON has no `points`.";
+        GET "/v1/agents" => project::agents, "agents",
+            "The project's agents, with their contracts and health";
+        POST "/v1/check" => project::check, "check", "Find the mistakes in the server's files";
+        POST "/v1/test" => project::test, "test",
+            "Run the workflows' own test cases, with mocked agents";
+        GET "/v1/nodes" => project::nodes, "nodes",
+            "The nodes that are up, oldest first, each with the version of its project";
+        GET "/v1/caller" => project::caller, "caller", "Whose token this is";
+        GET "/openapi.json" => openapi::document, "openapi", "This document";
+    }
+}
+
+fn monitoring() -> ApiRouter<Metrics> {
+    routes! {
+        GET "/metrics" => monitoring::metrics, "metrics", "Metrics for Prometheus";
+        GET "/healthz" => monitoring::health, "health", "The process is up";
+        GET "/readyz" => monitoring::readiness, "readiness",
+            "The node has caught up with the log, and can work";
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use schemars::JsonSchema;
+    use serde::{Deserialize, Serialize};
+    use serde_json::json;
+
     use super::*;
+    use crate::{ApiResult, Query, reply};
 
     #[test]
-    fn the_description_has_every_route_and_no_other() {
-        let routes = commands().chain(for_users(MethodRouter::new())).map(|(path, _)| path);
-        let served: BTreeSet<_> = routes.chain(["/metrics", "/healthz", "/readyz"]).collect();
-        let described = DESCRIPTION["paths"].as_object().into_iter().flatten();
-        assert_eq!(served, described.map(|(path, _)| path.as_str()).collect());
+    fn the_repositorys_document_is_that_of_the_handlers() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../schemas/openapi.yaml");
+        let advice = "run `UPDATE_SCHEMAS=1 cargo test --workspace --lib document`";
+        let yaml = serde_saphyr::to_string(&public([].into_iter()).document.json).unwrap();
+        let generated =
+            format!("# Generated from the server's handlers. To update it, {advice}.\n{yaml}");
+        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        let kept = std::fs::read_to_string(path).unwrap();
+        assert!(kept == generated, "schemas/openapi.yaml is out of date; {advice}");
+    }
+
+    #[test]
+    fn an_applications_routes_types_and_options_join_the_document() {
+        #[derive(Deserialize, JsonSchema)]
+        struct Options {
+            shelf: Option<u32>,
+        }
+        #[derive(Serialize, JsonSchema)]
+        struct Stock {
+            shelf: Option<u32>,
+        }
+        async fn stock(Query(Options { shelf }): Query<Options>) -> ApiResult<Stock> {
+            reply(Stock { shelf })
+        }
+        let routes: fn() -> Routes = || routes! { GET "/stock" => stock, "stock", "What is left"; };
+
+        let Document { json, options } = public([("shop", routes)].into_iter()).document;
+        let operation = &json["paths"]["/v1/shop/stock"]["get"];
+        assert!(options.contains("shelf") && operation["parameters"][0]["required"] != true);
+        let reply = &operation["responses"]["200"]["content"]["application/json"]["schema"];
+        assert_eq!(reply["$ref"], "#/components/schemas/Stock");
+        assert_eq!(json["components"]["schemas"]["Stock"]["required"], json!(["shelf"]));
+        assert_eq!(operation["responses"]["default"]["$ref"], "#/components/responses/Problem");
     }
 }

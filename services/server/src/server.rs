@@ -11,12 +11,12 @@ use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// It runs from when the connection is ready for a request, so it closes idle ones too.
+/// This time starts when a connection is ready for a request, so it closes idle connections too.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Of what hyper reads ahead on each connection, and so of a request's header.
+/// This bounds what hyper reads ahead on each connection, and so the size of a request's header.
 const BUFFER_BYTES: usize = 128 << 10;
 
-/// Once `closing` is cancelled, it returns when the requests that have begun are answered.
+/// Serves the routes until `closing` is cancelled and the requests that have begun are answered.
 pub async fn serve(mut listener: impl Listener, routes: Router, closing: CancellationToken) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER_BYTES);

@@ -4,32 +4,42 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use axum::extract::{Path, Query, State};
-use axum::http::HeaderMap;
-use axum::response::IntoResponse;
+use aide::generate::GenContext;
+use aide::openapi::Operation;
+use aide::{OperationInput, OperationOutput};
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::request::Parts;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use belay_node::{Error, MAX_PAGE, Views};
 use belay_orchestrator::RunUpdate;
 use belay_protocol::Json;
 use futures_util::{Stream, StreamExt, stream};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::sync::broadcast::Receiver;
 
-use super::{Answered, Shared, aside};
+use super::extract::{NodeState, Query, RunPath, describe_header};
+use super::problem::ApiError;
+use super::reply::{Described, Responses, described, response, run_blocking, text_schema};
 
 const MAX_STREAMS: usize = 256;
-/// A run that moves several times in this long is told of once.
-const GATHERING: Duration = Duration::from_millis(100);
+/// A run that changes several times within this time is reported once.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
 
-#[derive(Deserialize)]
+/// Where a reader takes up a run's history.
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Resume {
+    /// The `seq` of the event to go on after.
     after: Option<i64>,
 }
 
-/// One run's history, from where its reader has come to.
+/// Describes a stream of server-sent events.
+pub(super) struct EventStream;
+
+/// Follows one run's history from its reader's position.
 struct Follower {
     views: Views,
     changes: Receiver<RunUpdate>,
@@ -37,9 +47,9 @@ struct Follower {
     after: i64,
 }
 
-pub(super) async fn changes(State(node): Shared) -> Answered {
+pub(super) async fn changes(State(node): NodeState) -> Described<EventStream> {
     serve(stream::unfold(node.watch(), async |mut changes| {
-        let events = match gather(&mut changes).await {
+        let events = match debounced_changes(&mut changes).await {
             Some(runs) => {
                 runs.values().map(|change| message("change", &Json::of(change))).collect()
             }
@@ -50,31 +60,29 @@ pub(super) async fn changes(State(node): Shared) -> Answered {
 }
 
 pub(super) async fn events(
-    State(node): Shared,
-    Path(run_id): Path<String>,
-    Query(Resume { after }): Query<Resume>,
-    headers: HeaderMap,
-) -> Answered {
-    let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    State(node): NodeState,
+    Path(RunPath { run: run_id }): Path<RunPath>,
+    Resume { after }: Resume,
+) -> Described<EventStream> {
     let views = node.views().await.clone();
-    let after = resumed.or(after).unwrap_or(0);
+    let after = after.unwrap_or(0);
     let follower =
         Follower { views: views.clone(), changes: node.watch(), run_id: run_id.clone(), after };
-    aside(move || Ok(views.events(&run_id, after, 1)?)).await?;
+    run_blocking(move || Ok(views.events(&run_id, after, 1)?)).await?;
     serve(stream::unfold(Some(follower), async |follower| Some(follower?.next().await)))
 }
 
 impl Follower {
-    /// Without itself once it has no more to tell.
+    /// Waits for the next events. It returns itself with them unless the stream has ended.
     async fn next(mut self) -> (Vec<Event>, Option<Self>) {
         loop {
             let views = self.views.clone();
             let run_id = self.run_id.clone();
             let after = self.after;
-            // In this order, or a run that ends in between would lose its last events.
+            // The end is checked first, or a run that ends in between would lose its last events.
             let read =
                 move || Ok((views.has_ended(&run_id)?, views.events(&run_id, after, MAX_PAGE)?));
-            let lines = match aside(read).await {
+            let lines = match run_blocking(read).await {
                 Ok((true, page)) if page.lines.is_empty() => {
                     return (vec![message("end", &Json::null())], None);
                 }
@@ -90,17 +98,17 @@ impl Follower {
                     .map(|it| Event::default().id(it.seq.to_string()).data(Json::of(it).text()));
                 return (events.collect(), Some(self));
             }
-            while let Some(runs) = gather(&mut self.changes).await
+            while let Some(runs) = debounced_changes(&mut self.changes).await
                 && !runs.contains_key(&self.run_id)
             {}
         }
     }
 }
 
-/// The latest change to each run that has had one. None if more came than are kept.
-async fn gather(changes: &mut Receiver<RunUpdate>) -> Option<BTreeMap<String, RunUpdate>> {
+/// Waits for changes, and returns each run's latest. It returns None if some were missed.
+async fn debounced_changes(changes: &mut Receiver<RunUpdate>) -> Option<BTreeMap<String, RunUpdate>> {
     let first = changes.recv().await.ok();
-    tokio::time::sleep(GATHERING).await;
+    tokio::time::sleep(DEBOUNCE).await;
     let rest = (0..changes.len()).map(|_| changes.try_recv().ok());
     let all = [first].into_iter().chain(rest);
     let runs: Option<_> = all.map(|change| change.map(|it| (it.run_id.clone(), it))).collect();
@@ -114,7 +122,7 @@ fn message(name: &str, data: &Json) -> Event {
     Event::default().event(name).data(data.text())
 }
 
-fn serve(batches: impl Stream<Item = Vec<Event>> + Send + 'static) -> Answered {
+fn serve(batches: impl Stream<Item = Vec<Event>> + Send + 'static) -> Described<EventStream> {
     let turn = STREAMS.try_acquire().map_err(|_| {
         Error::Unavailable(format!(
             "{MAX_STREAMS} streams are open; close one, or ask another node"
@@ -126,6 +134,30 @@ fn serve(batches: impl Stream<Item = Vec<Event>> + Send + 'static) -> Answered {
         let _held = &turn;
         Ok::<_, Infallible>(event)
     });
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
-        .into_response())
+    described(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())))
+}
+
+impl<S: Sync> FromRequestParts<S> for Resume {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let Query(Self { after }) = Query::from_request_parts(parts, state).await?;
+        let header = parts.headers.get("last-event-id");
+        Ok(Self { after: header.and_then(|id| id.to_str().ok()?.parse().ok()).or(after) })
+    }
+}
+
+impl OperationInput for Resume {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        Query::<Self>::operation_input(context, operation);
+        describe_header(context, operation, "Last-Event-ID", "The same as `after`.");
+    }
+}
+
+impl OperationOutput for EventStream {
+    type Inner = Self;
+
+    fn inferred_responses(_: &mut GenContext, _: &mut Operation) -> Responses {
+        vec![response(200, "Server-sent events", [("text/event-stream", text_schema())])]
+    }
 }

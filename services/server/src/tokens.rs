@@ -4,27 +4,31 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+/// The variable that holds one operator's token, for a server or for a client.
 pub const TOKEN_VARIABLE: &str = "BELAY_TOKEN";
 pub(super) const FILE_VARIABLE: &str = "BELAY_TOKENS_FILE";
-const LEAST_SECRET_CHARS: usize = 16;
+const MIN_SECRET_CHARS: usize = 16;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// A viewer may only read, and an operator may also send commands.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Role {
     Viewer,
     Operator,
 }
 
-#[derive(Serialize)]
+/// The holder of a token.
 pub(super) struct Caller {
     pub name: String,
     pub role: Role,
 }
 
-/// Hashes compare in constant time, which strings do not.
+/// The holders by the hashes of their secrets, since hashes compare in constant time and strings do
+/// not.
 #[derive(Default)]
 pub(super) struct Tokens(Vec<(blake3::Hash, Arc<Caller>)>);
 
@@ -40,11 +44,13 @@ struct File {
 struct Entry {
     name: String,
     role: Role,
-    /// Any value, since the parser's complaint about a wrong type would quote it.
+    /// This takes any type of value, since the parser's error for a wrong type would quote the
+    /// secret.
     secret: Spanned<toml::Value>,
 }
 
 impl Tokens {
+    /// Reads the tokens that the environment gives, which may be none.
     pub fn from_environment() -> Result<Self> {
         let mut tokens = Self::default();
         let set = |name| std::env::var_os(name).filter(|it| !it.is_empty());
@@ -63,7 +69,7 @@ impl Tokens {
         let text = belay_node::project::read_text(path, &place.to_string())
             .with_context(|| format!("{FILE_VARIABLE} must name a file of tokens"))?;
         let line = |offset: usize| text[..offset].matches('\n').count() + 1;
-        // Not the parser's own display, which shows the line and so perhaps a secret.
+        // The parser's own message is not used, since it shows the line and so perhaps a secret.
         let File { token: entries } = toml::from_str(&text).map_err(|mistake| {
             let line = line(mistake.span().map_or(0, |it| it.start));
             let cause = mistake.message();
@@ -87,8 +93,8 @@ impl Tokens {
         let secret = secret.trim();
         let advice = "make one with `openssl rand -hex 24`";
         ensure!(
-            secret.len() >= LEAST_SECRET_CHARS && secret.bytes().all(|it| it.is_ascii_graphic()),
-            "a secret needs at least {LEAST_SECRET_CHARS} ASCII characters and no spaces; {advice}"
+            secret.len() >= MIN_SECRET_CHARS && secret.bytes().all(|it| it.is_ascii_graphic()),
+            "a secret needs at least {MIN_SECRET_CHARS} ASCII characters and no spaces; {advice}"
         );
         ensure!(!caller.name.is_empty(), "the name is empty; write who holds the token");
         if let Some(other) = self.holder(secret) {
@@ -102,6 +108,7 @@ impl Tokens {
         self.0.is_empty()
     }
 
+    /// Finds whose secret this is.
     pub fn holder(&self, secret: &str) -> Option<&Arc<Caller>> {
         let given = blake3::hash(secret.as_bytes());
         self.0.iter().find(|(hash, _)| *hash == given).map(|(_, caller)| caller)

@@ -2,6 +2,7 @@
 
 use belay_core::{Run, Tier};
 use belay_protocol::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, damaged};
@@ -13,7 +14,7 @@ use crate::{Activity, Store, StoreError, group};
 const MAX_LISTED: usize = 1000;
 
 /// What a verification checked, and what it found.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Audit {
     pub runs: u64,
     pub events: u64,
@@ -23,7 +24,8 @@ pub struct Audit {
 }
 
 /// One inconsistency, with the run that it concerns, if any.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "AuditProblem")]
 pub struct Problem {
     pub run_id: Option<String>,
     pub problem: String,

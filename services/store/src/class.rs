@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use belay_core::{RequestKind, Run, Status};
 use belay_protocol::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::keys;
 use crate::store::encode;
 
 /// The runs that wait in one state for the same things.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Queue {
     workflow: String,
     state: String,

@@ -2,12 +2,13 @@
 
 use belay_core::{RequestKind, Run, Status};
 use belay_protocol::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::class::Class;
 
 /// Selects the runs that meet every condition that is given.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Filter {
     pub workflow: Option<String>,
     pub status: Option<Status>,
@@ -24,7 +25,7 @@ pub struct Filter {
 }
 
 /// What a run can wait for from outside.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Awaited {
     /// An escalation or an approval.

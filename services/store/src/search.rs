@@ -10,6 +10,7 @@ use std::ops::Range;
 use belay_core::Status;
 use belay_protocol::{Json, Millis};
 use rocksdb::DBRawIterator;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::class::{Class, Queue};
@@ -23,7 +24,7 @@ use crate::{Activity, Store};
 pub type RunKey = TimedId;
 
 /// Which runs come first in a list, by the time that they started.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
     #[default]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use belay_protocol::text::shorten;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::SourceFile;
@@ -10,7 +11,7 @@ use super::SourceFile;
 const MAX_SNIPPET_BYTES: usize = 160;
 
 /// An error with its position, its cause and its fix. Lines and columns count from 1.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Diagnostic {
     pub file: String,
     pub line: usize,

@@ -5,6 +5,7 @@ use layout::core::format::{ClipHandle, RenderBackend};
 use layout::core::geometry::Point;
 use layout::core::style::StyleAttr;
 use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Edge, Graph, Node, arrangement};
@@ -12,13 +13,14 @@ use super::{Edge, Graph, Node, arrangement};
 const BOX: (f64, f64) = (168.0, 48.0);
 
 /// A graph's nodes and edges with their coordinates.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Drawing {
     nodes: Vec<Placed<Node>>,
     edges: Vec<Placed<Edge>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
 struct Placed<T> {
     #[serde(flatten)]
     item: T,

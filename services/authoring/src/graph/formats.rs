@@ -13,7 +13,7 @@ use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
 use super::{Edge, Graph, Node, arrangement};
 
 /// The forms in which a graph can be written out.
-#[derive(Clone, Copy, serde::Deserialize)]
+#[derive(Clone, Copy, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GraphFormat {
     Dot,

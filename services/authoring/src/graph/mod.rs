@@ -8,8 +8,10 @@ use std::collections::HashMap;
 
 use belay_protocol::text::one_line;
 use belay_spec::{Action, End, Join, Workflow};
+use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use drawing::Drawing;
 pub use formats::GraphFormat;
 
 const MAX_LABEL_CHARS: usize = 60;
@@ -20,7 +22,7 @@ pub struct Graph {
     edges: Vec<Edge>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Node {
     name: String,
     /// The state's action, described in one line for each part.
@@ -29,7 +31,7 @@ struct Node {
     end: Option<End>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Edge {
     from: usize,
     to: usize,

@@ -6,20 +6,21 @@ use belay_core::{Event, Fact, Run, route_index};
 use belay_spec::expr::pointer_token;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Cases, Catalog, Mocks, Plan};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{case, compare};
 use crate::check::{Diagnostic, Document, SourceFile};
 
 /// The results of a project's test cases, and the transitions that they do not cover.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Suite {
     pub results: Vec<CaseResult>,
     pub untaken: Vec<TransitionId>,
 }
 
 /// The result of one test case, with the place where it is written.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct CaseResult {
     pub workflow: String,
     pub case: String,
@@ -30,7 +31,8 @@ pub struct CaseResult {
 }
 
 /// Identifies one entry of a state's `transitions` or `on_error`.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[schemars(rename = "Transition")]
 pub struct TransitionId {
     pub workflow: String,
     pub state: String,

@@ -26,7 +26,7 @@ pub enum Language {
 }
 
 #[derive(Args)]
-pub struct Call {
+pub struct CallArgs {
     pub agent: String,
     /// `-` reads it from standard input, which keeps a secret out of the shell's history
     #[arg(value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]

@@ -47,6 +47,7 @@ impl Input {
         }
     }
 
+    /// Gives the options for reading the file. Notes on what was detected go to standard error.
     pub fn options(&self) -> belay_records::Options {
         let Self { format, encoding, delimiter, decimal, date_order, header_line, .. } = *self;
         let shown = self.shown();
@@ -113,7 +114,7 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
     character.ok().filter(|c| !matches!(c, '"' | '\n' | '\r')).ok_or("give one character, or `tab`")
 }
 
-/// With `_` too, as settings files write it.
+/// Reads a date order, with `_` too, as settings files write it.
 fn date_order(name: &str) -> Result<DateOrder, &'static str> {
     match &*name.replace('_', "-") {
         "day-first" => Ok(DateOrder::DayFirst),

@@ -1,7 +1,7 @@
 //! The options of `belay runs`, `show`, `replay`, `fork` and `export`.
 
 use belay_core::Status;
-use belay_node::Range;
+use belay_node::Pagination;
 use belay_protocol::{Json, Millis};
 use belay_spec::units::Duration;
 use belay_store::{Awaited, Filter, Order};
@@ -17,7 +17,7 @@ const STATUSES: [Status; 5] =
 #[derive(Args)]
 #[command(next_help_heading = "Which runs")]
 #[group(id = "choice")]
-pub struct Choice {
+pub struct RunSelection {
     #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
     #[arg(long, value_parser = PossibleValuesParser::new(STATUSES.map(Status::name)).try_map(status))]
@@ -48,7 +48,7 @@ pub struct Choice {
     limit: Option<usize>,
 }
 
-impl Choice {
+impl RunSelection {
     pub fn filter(&self) -> Filter {
         Filter {
             workflow: self.workflow.clone(),
@@ -61,9 +61,9 @@ impl Choice {
         }
     }
 
-    pub fn range(&self, run: Option<String>) -> Range {
+    pub fn pagination(&self) -> Pagination {
         let order = if self.newest { Order::Newest } else { Order::Oldest };
-        Range { run, after: self.after.clone(), limit: self.limit, order }
+        Pagination { after: self.after.clone(), limit: self.limit, order }
     }
 }
 
@@ -73,7 +73,7 @@ pub struct Runs {
     #[arg(long, value_name = "WORDS")]
     pub search: Option<String>,
     #[command(flatten)]
-    pub choice: Choice,
+    pub choice: RunSelection,
 }
 
 #[derive(Args)]
@@ -99,7 +99,7 @@ pub struct Replay {
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
-    pub choice: Choice,
+    pub choice: RunSelection,
 }
 
 #[derive(Args)]
@@ -130,7 +130,7 @@ pub struct Export {
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
     #[command(flatten)]
-    pub choice: Choice,
+    pub choice: RunSelection,
 }
 
 fn status(name: String) -> Result<Status, &'static str> {
@@ -141,7 +141,7 @@ fn awaited(name: String) -> Awaited {
     if name == "signal" { Awaited::Signal } else { Awaited::Person }
 }
 
-/// Without an offset, a time is local.
+/// Reads a time or an age. A time without an offset is local.
 fn time(text: &str) -> Result<Millis, &'static str> {
     let ago = || Duration::try_from(serde_json::Value::from(text)).ok();
     let local = || TimeZone::system().to_timestamp(text.parse().ok()?).ok();

@@ -2,10 +2,10 @@
 
 mod agents;
 mod authoring;
+mod control;
 mod files;
 mod history;
 mod serve;
-mod steering;
 
 use std::path::PathBuf;
 
@@ -15,12 +15,12 @@ use belay_worker::DATA_VARIABLE;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use steering::{Answer, By, Key};
+use control::{Answer, By, Key};
 
 pub use agents::{Eval, Mcp, McpImport};
-pub use authoring::{Call, Language, New};
+pub use authoring::{CallArgs, Language, New};
 pub use files::{Input, Results};
-pub use history::{Choice, Export, Fork, Replay, Runs, Show};
+pub use history::{Export, Fork, Replay, RunSelection, Runs, Show};
 pub use serve::Serve;
 
 /// A durable harness for AI agents.
@@ -59,7 +59,7 @@ pub struct GlobalOptions {
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a project that works at once
-    #[command(after_help = "Example:\n  belay init plant")]
+    #[command(after_help = "Example:\n  belay init shop")]
     Init {
         /// [default: the project folder]
         dir: Option<PathBuf>,
@@ -71,19 +71,19 @@ pub enum Command {
     #[command(subcommand, after_help = "Example:\n  belay new agent stock_level")]
     New(New),
     /// Call one agent once, outside any run, and hold it to its contract
-    #[command(after_help = "Example:\n  belay call greeter '{\"name\": \"pump\"}'\n\n\
+    #[command(after_help = "Example:\n  belay call greeter '{\"name\": \"world\"}'\n\n\
         Exit status: 1 if the call fails, or its input or output breaks the contract.")]
-    Call(Call),
+    Call(CallArgs),
     /// Find what keeps the project's broker, models, sandbox or agents from working
-    #[command(after_help = "Example:\n  belay doctor --project plant\n\n\
+    #[command(after_help = "Example:\n  belay doctor --project shop\n\n\
         It starts each agent without calling it, and asks each model for a few tokens.\n\
         Exit status: 1 if it finds a problem.")]
     Doctor,
     /// Find the mistakes in a project's files, without running anything
-    #[command(after_help = "Example:\n  belay check --project plant")]
+    #[command(after_help = "Example:\n  belay check --project shop")]
     Check,
     /// Run the cases in workflows/*.test.yaml, with mocked agents and a virtual clock
-    #[command(after_help = "Example:\n  belay test triage --cover-all")]
+    #[command(after_help = "Example:\n  belay test support --cover-all")]
     Test {
         /// [default: all]
         workflow: Option<String>,
@@ -92,15 +92,15 @@ pub enum Command {
         cover_all: bool,
     },
     /// Draw a workflow
-    #[command(after_help = "Example:\n  belay graph triage --format svg > triage.svg")]
+    #[command(after_help = "Example:\n  belay graph support --format svg > support.svg")]
     Graph {
         workflow: String,
         #[arg(long, default_value = "dot", value_parser = PossibleValuesParser::new(["dot", "mermaid", "svg"]).map(graph_format))]
         format: GraphFormat,
     },
     /// Start a run for each record of a file, and wait until all have ended or wait for someone
-    #[command(after_help = "Examples:\n  belay run triage orders.xlsx --csv > results.csv\n  \
-        belay run triage log.csv --map text=Remarks --print report\n\n\
+    #[command(after_help = "Examples:\n  belay run support tickets.xlsx --csv > results.csv\n  \
+        belay run support log.csv --map text=Remarks --print reply\n\n\
         Exit status: 1 if a run failed, was cancelled or was rejected; else 3 if some wait.")]
     Run {
         #[command(flatten)]
@@ -109,15 +109,15 @@ pub enum Command {
         results: Results,
     },
     /// Record a run for each record of a file, for `serve` or the next `run` to execute
-    #[command(after_help = "Example:\n  belay submit triage tickets.jsonl")]
+    #[command(after_help = "Example:\n  belay submit support tickets.jsonl")]
     Submit(Batch),
     /// Run a file of cases for real, and report the success rate, steps, tokens and cost
     #[command(
-        after_help = "Example:\n  belay eval triage cases.jsonl --repeat 3 --min-success 0.9"
+        after_help = "Example:\n  belay eval support cases.jsonl --repeat 3 --min-success 0.9"
     )]
     Eval(Eval),
     /// Offer the workflows as MCP tools on standard input and output
-    #[command(after_help = "Example:\n  belay mcp --project plant --workflows triage")]
+    #[command(after_help = "Example:\n  belay mcp --project shop --workflows support")]
     Mcp {
         /// [default: all]
         #[arg(long, value_delimiter = ',', value_name = "A,B")]
@@ -132,15 +132,13 @@ pub enum Command {
     #[command(after_help = "Example:\n  belay runs --status waiting --error 102 --since 2h")]
     Runs(Runs),
     /// Show one run and what it waits for, one of its steps, or how it stood at an event
-    #[command(after_help = "Example:\n  belay show triage:T-1 --step parse")]
+    #[command(after_help = "Example:\n  belay show support:T-1 --step parse")]
     Show(Show),
     /// Show the history of one run
-    #[command(after_help = "Example:\n  belay events triage:T-1 --json")]
+    #[command(after_help = "Example:\n  belay events support:T-1 --json")]
     Events { run: String },
     /// Answer what a run waits for
-    #[command(
-        after_help = "Example:\n  belay resolve triage:T-6 --output '{\"action_taken\": \"Isolated\"}'"
-    )]
+    #[command(after_help = "Example:\n  belay resolve support:T-6 --output '{\"refund\": 20}'")]
     Resolve {
         run: String,
         /// Which request to answer, when several wait
@@ -168,7 +166,7 @@ pub enum Command {
         #[command(flatten)]
         key: Key,
     },
-    /// Stop a run, and undo its reversible steps
+    /// Stop a run, undo what can be undone, and list the side effects that remain
     #[command(after_help = "Example:\n  belay cancel booking:1 --reason 'Trip called off'")]
     Cancel {
         run: String,
@@ -192,12 +190,12 @@ pub enum Command {
         #[command(flatten)]
         key: Key,
     },
-    /// Decide recorded runs again under today's files, calling nothing, and show where they part
+    /// Decide recorded runs again under the current files, calling nothing, and show where they part
     #[command(
         after_help = "Example:\n  belay replay --all --since 30d\n\nExit status: 1 if any run differs."
     )]
     Replay(Replay),
-    /// Start a new run from an old one, under today's files, and redo only what has changed
+    /// Start a new run from an old one, under the current files, and redo only what has changed
     #[command(
         after_help = "Example:\n  belay fork booking:1 --id 1b --patch '{\"day\": \"2027-05-04\"}'"
     )]

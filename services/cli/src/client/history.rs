@@ -2,72 +2,97 @@
 
 use anyhow::{Context, Result};
 use belay_core::history::{Diff, RunAtEvent, Visit};
-use belay_core::{ForkRequest, RunLine};
-use belay_node::{Export, Listed, Page, Plans, Range, Replayed, RunView, Sweep};
+use belay_core::{ForkRequest};
+use belay_node::{Page, Plans, RunView, CommandResult, ExportOptions, ListOptions, Pagination, ReplayResult, ScanPage};
 use belay_orchestrator::Until;
 use belay_protocol::Json;
 use belay_store::Filter;
 
-use super::{Access, Call, Client};
+use super::{Access, ApiRequest, Client};
 
 impl Client {
+    /// Lists one page of the runs that match.
     pub async fn runs(
         &self,
         filter: &Filter,
-        range: &Range,
-        how: &Listed,
+        pagination: &Pagination,
+        options: &ListOptions,
     ) -> Result<Page<RunView, String>> {
-        let call = || Call::get(&["runs"]).query(filter).query(range).query(how);
-        self.read(call, |views| views.runs(filter, range, how)).await
+        let call = || ApiRequest::get(&["runs"]).query(filter).query(pagination).query(options);
+        self.read(call, |views| views.runs(filter, pagination, options)).await
     }
 
+    /// Shows the latest visits to a state, or only one of them.
     pub async fn visits(
         &self,
         run_id: &str,
         state: &str,
         visit: Option<u32>,
     ) -> Result<Vec<Visit>> {
-        let call = || Call::get(&["runs", run_id, "steps", state]).query(&[("visit", visit)]);
+        let call = || ApiRequest::get(&["runs", run_id, "steps", state]).query(&[("visit", visit)]);
         self.read(call, |views| views.visits(run_id, state, visit)).await
     }
 
+    /// Shows a run as it stood after an event.
     pub async fn at(&self, run_id: &str, seq: i64) -> Result<RunAtEvent> {
-        let call = || Call::get(&["runs", run_id, "events", &seq.to_string()]);
+        let call = || ApiRequest::get(&["runs", run_id, "events", &seq.to_string()]);
         self.read(call, |views| views.at(run_id, seq)).await
     }
 
+    /// Finds where two runs differ.
     pub async fn diff(&self, a: &str, b: &str) -> Result<Diff> {
-        self.read(|| Call::get(&["runs", a, "diff", b]), |views| views.diff(a, b)).await
+        self.read(|| ApiRequest::get(&["runs", a, "diff", b]), |views| views.diff(a, b)).await
     }
 
+    /// Exports one run, or one page of runs.
     pub async fn export(
         &self,
+        run: Option<&str>,
         filter: &Filter,
-        range: &Range,
-        what: &Export,
-    ) -> Result<Sweep<Json>> {
-        let call = || Call::get(&["export"]).query(filter).query(range).query(what);
-        self.read(call, |views| views.export(filter, range, what)).await
+        pagination: &Pagination,
+        options: &ExportOptions,
+    ) -> Result<ScanPage<Json>> {
+        let call = || {
+            ApiRequest::get(&["export"])
+                .query(&[("run", run)])
+                .query(filter)
+                .query(pagination)
+                .query(options)
+        };
+        self.read(call, |views| views.export(run, filter, pagination, options)).await
     }
 
-    /// `today` is empty for `--server`, which goes by its own files.
+    /// Replays one run, or one page of runs. `plans` is empty for `--server`, which goes by its own
+    /// files.
     pub async fn replay(
         &self,
+        run: Option<&str>,
         filter: &Filter,
-        range: &Range,
-        today: &Plans,
-    ) -> Result<Sweep<Replayed>> {
-        let definitions: Vec<_> = today.values().map(|plan| plan.definition()).collect();
-        let call = || Call::post(&["replay"]).query(filter).query(range).json(&definitions);
-        self.read(call, |views| views.replay(filter, range, today)).await
+        pagination: &Pagination,
+        plans: &Plans,
+    ) -> Result<ScanPage<ReplayResult>> {
+        let definitions: Vec<_> = plans.values().map(|plan| plan.definition()).collect();
+        let call = || {
+            ApiRequest::post(&["replay"])
+                .query(&[("run", run)])
+                .query(filter)
+                .query(pagination)
+                .json(&definitions)
+        };
+        self.read(call, |views| views.replay(run, filter, pagination, plans)).await
     }
 
-    /// Returns once the fork is at rest. Asking again gives the same run.
-    pub async fn fork(&self, run_id: &str, request: &ForkRequest, by: &str) -> Result<RunLine> {
+    /// Starts a fork, and returns once it is at rest. Asking again gives the same run.
+    pub async fn fork(
+        &self,
+        run_id: &str,
+        request: &ForkRequest,
+        by: &str,
+    ) -> Result<CommandResult> {
         self.attempt(|access| async move {
             match &*access {
                 Access::Remote(remote) => {
-                    let call = Call::post(&["runs", run_id, "fork"]);
+                    let call = ApiRequest::post(&["runs", run_id, "fork"]);
                     remote
                         .send(call.query(&[("wait", "true"), ("by", by)]).json(request), true)
                         .await

@@ -5,25 +5,28 @@ mod find;
 mod history;
 mod owner;
 mod remote;
-mod wire;
+mod transport;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use belay_core::history::EventView;
 use belay_core::{Command, RunLine};
-use belay_node::{DataFolder, MAX_PAGE, NewRun, Page, Purpose, RunView, Views, WorkflowView};
+use belay_node::{
+    CommandResult, DataFolder, MAX_PAGE, NewRun, Page, Purpose, RunView, Views, WorkflowView,
+};
 use belay_orchestrator::Until;
 use tokio::sync::RwLock;
 
 use crate::global::Global;
 use owner::Owner;
 use remote::Unreachable;
-use wire::Call;
+use transport::ApiRequest;
 
-pub use find::{Found, hold_or_reach};
+pub use find::{Ownership, lock_or_ask_owner};
 pub use remote::Remote;
 
+/// The way in which a client reaches runs at present.
 enum Access {
     Own(Box<Owner>),
     Remote(Remote),
@@ -31,14 +34,16 @@ enum Access {
     Snapshot(Views),
 }
 
+/// Starts, changes and reads runs, wherever they are.
 pub struct Client {
     global: Global,
-    /// None for a command that only reads.
+    /// It is None for a command that only reads.
     purpose: Option<Purpose>,
     access: RwLock<Arc<Access>>,
 }
 
 impl Client {
+    /// Finds the runs, and starts a node in this process if nobody else has them.
     pub async fn connect(global: &Global, purpose: Option<Purpose>) -> Result<Self> {
         let access = RwLock::new(Arc::new(Access::find(global, purpose).await?));
         Ok(Self { global: global.clone(), purpose, access })
@@ -48,10 +53,12 @@ impl Client {
         &self.global.node
     }
 
+    /// Whether the client goes through another process.
     pub async fn is_remote(&self) -> bool {
         matches!(*self.access().await, Access::Remote(_))
     }
 
+    /// Describes a workflow, if it can be started.
     pub async fn workflow(&self, name: &str) -> Result<WorkflowView> {
         self.attempt(|access| async move {
             match &*access {
@@ -62,6 +69,7 @@ impl Client {
         .await
     }
 
+    /// Starts a run, and waits for as long as `until` says.
     pub async fn start(&self, workflow: &str, new: &NewRun, until: Until) -> Result<RunLine> {
         self.attempt(|access| async move {
             match &*access {
@@ -72,8 +80,8 @@ impl Client {
         .await
     }
 
-    /// Returns once the run is at rest.
-    pub async fn command(&self, run_id: &str, command: &Command) -> Result<RunLine> {
+    /// Sends a command to a run, and returns once the run is at rest.
+    pub async fn command(&self, run_id: &str, command: &Command) -> Result<CommandResult> {
         self.attempt(|access| async move {
             match &*access {
                 Access::Remote(remote) => remote.command(run_id, command).await,
@@ -85,28 +93,31 @@ impl Client {
         .await
     }
 
-    pub async fn tidy(&self) -> Result<belay_node::Tidied> {
+    /// Applies the retention policy now.
+    pub async fn apply_retention(&self) -> Result<belay_node::RetentionReport> {
         self.attempt(|access| async move {
             match &*access {
-                Access::Remote(remote) => remote.tidy().await,
-                local => local.owner()?.node.tidy().await,
+                Access::Remote(remote) => remote.apply_retention().await,
+                local => local.owner()?.node.apply_retention().await,
             }
         })
         .await
     }
 
+    /// Describes one run.
     pub async fn run(&self, run_id: &str) -> Result<RunView> {
-        self.read(|| Call::get(&["runs", run_id]), |views| views.run(run_id)).await
+        self.read(|| ApiRequest::get(&["runs", run_id]), |views| views.run(run_id)).await
     }
 
+    /// Reads one page of a run's history.
     pub async fn events(&self, run_id: &str, after_seq: i64) -> Result<Page<EventView, i64>> {
-        let call = || Call::get(&["runs", run_id, "events"]).query(&[("after", after_seq)]);
+        let call = || ApiRequest::get(&["runs", run_id, "events"]).query(&[("after", after_seq)]);
         self.read(call, |views| views.events(run_id, after_seq, MAX_PAGE)).await
     }
 
     async fn read<T: serde::de::DeserializeOwned>(
         &self,
-        call: impl Fn() -> Call,
+        call: impl Fn() -> ApiRequest,
         read: impl Fn(&Views) -> Result<T, belay_node::Error>,
     ) -> Result<T> {
         let call = &call;
@@ -129,6 +140,7 @@ impl Client {
         }
     }
 
+    /// Stops the node of this process, if it has one.
     pub async fn close(&self) {
         if let Access::Own(owner) = &*self.access().await {
             owner.stop().await;
@@ -177,18 +189,18 @@ impl Access {
         owner::require_project(global, purpose)?;
         let take_up_changes = |remote: Remote| async move {
             match purpose {
-                // Runs keep the workflow that they started with, so a mistake in today's need not stop this.
-                Some(Purpose::Steer) => drop(remote.reload().await),
+                // Runs keep the workflow that they started with, so a mistake in the current files need not stop this.
+                Some(Purpose::Control) => drop(remote.reload().await),
                 Some(_) => remote.reload().await?,
                 None => {}
             }
             Ok(remote)
         };
-        match hold_or_reach(global, take_up_changes).await? {
-            Found::Held(lock) => {
+        match lock_or_ask_owner(global, take_up_changes).await? {
+            Ownership::Locked(lock) => {
                 owner::take(global, DataFolder::open(&global.node)?, lock, purpose).await
             }
-            Found::Reached(remote) => Ok(Self::Remote(remote)),
+            Ownership::Answered(remote) => Ok(Self::Remote(remote)),
         }
     }
 

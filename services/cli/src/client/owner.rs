@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 use super::Access;
 use crate::global::Global;
 
+/// A node in this process, with the data folder's lock and socket.
 pub(super) struct Owner {
     pub node: Arc<Node>,
     service: Service,
@@ -24,7 +25,8 @@ fn uses_kafka(global: &Global) -> Result<bool> {
     Ok(global.node.brokers(&project::settings(&global.node)?).is_some())
 }
 
-/// So that looking for runs in the wrong place leaves no data folder behind.
+/// Whether there can be no runs here. Asking first keeps a command in the wrong place from leaving
+/// a data folder behind.
 pub(super) fn has_no_runs(global: &Global) -> Result<bool> {
     ensure!(
         global.node.project.is_dir(),
@@ -34,6 +36,7 @@ pub(super) fn has_no_runs(global: &Global) -> Result<bool> {
     Ok(!DataFolder::locate(&global.node).exists() && !uses_kafka(global)?)
 }
 
+/// Checks the project before a command creates a data folder for its runs.
 pub(super) fn require_project(global: &Global, purpose: Option<Purpose>) -> Result<()> {
     let starts_runs = matches!(purpose, Some(Purpose::Run | Purpose::Submit));
     if starts_runs && !DataFolder::locate(&global.node).exists() {
@@ -46,17 +49,18 @@ fn load(global: &Global, purpose: Option<Purpose>) -> Result<(ProjectFiles, Proj
     let Some(purpose) = purpose else { return project::settings_only(&global.node) };
     let mut sources = project::read(&global.node)?;
     let checked = project::check(&sources, &global.node).or_else(|mistakes| {
-        // Runs keep the workflow that they started with, and need only today's contracts.
+        // Runs keep the workflow that they started with, and need only the current contracts.
         sources.definitions.workflows.clear();
         sources.application_settings.clear();
         project::check(&sources, &global.node)
             .ok()
-            .filter(|_| purpose == Purpose::Steer)
+            .filter(|_| purpose == Purpose::Control)
             .ok_or(mistakes)
     })?;
     Ok((sources, checked))
 }
 
+/// Opens the runs with the lock that this process has just taken.
 pub(super) async fn take(
     global: &Global,
     folder: DataFolder,
@@ -76,7 +80,7 @@ pub(super) async fn take(
         &global.node,
         &folder,
         load(global, purpose)?,
-        purpose.unwrap_or(Purpose::Steer),
+        purpose.unwrap_or(Purpose::Control),
         None,
     )
     .await?;
@@ -95,13 +99,14 @@ impl Owner {
         }
     }
 
+    /// Finishes the work that this process has taken on, and then closes the socket.
     pub async fn finish(&self) -> Result<()> {
-        // Others can still come in while there is work, as to cancel it.
-        self.node.settle().await;
+        // The socket stays open while there is work, so that another command can cancel that work.
+        self.node.drain().await;
         self.service.finish_alerts().await;
-        self.node.settle().await;
+        self.node.drain().await;
         self.socket.lock().await.close(&self.folder).await;
-        self.node.settle().await;
+        self.node.drain().await;
         Ok(())
     }
 

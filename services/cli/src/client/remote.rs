@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use belay_core::{Command, RunLine};
-use belay_node::{DataFolder, Greeting, NewRun, WorkflowView};
+use belay_node::{CommandResult, DataFolder, NewRun, ProcessInfo, WorkflowView};
 use belay_orchestrator::Until;
 use belay_protocol::Json;
 use belay_server::{CancelBody, Problem, ResolveBody};
 use serde::de::DeserializeOwned;
 
-use super::wire::{Call, Silence, Wire};
+use super::transport::{ApiRequest, NoResponse, Transport};
 use crate::global::Global;
 
 /// No answer came, and it is safe to ask again.
@@ -19,21 +19,24 @@ pub struct Unreachable {
     cause: String,
 }
 
-pub struct Remote(Wire);
+/// A client of another process's API.
+pub struct Remote(Transport);
 
 impl Remote {
+    /// Goes to the server at this address.
     pub fn at(url: &str) -> Result<Self> {
-        Wire::to(url).map(Self)
+        Transport::to(url).map(Self)
     }
 
+    /// Goes to the owner of the data folder, through its socket.
     pub fn through(folder: DataFolder) -> Self {
-        Self(Wire::Socket(folder))
+        Self(Transport::Socket(folder))
     }
 
-    /// The folder's owner, if it uses the log that the command names.
+    /// Goes to the folder's owner, and fails unless it uses the log that the command names.
     pub async fn to_same_log(global: &Global, folder: DataFolder) -> Result<Self> {
         let remote = Self::through(folder);
-        let owner = remote.greeting().await?;
+        let owner = remote.process_info().await?;
         let is_same_log = global.node.kafka.as_ref().is_none_or(|_| owner.namespace.is_some())
             && global
                 .node
@@ -50,24 +53,24 @@ impl Remote {
     }
 
     pub async fn verify(&self) -> Result<belay_store::Audit> {
-        self.send(Call::post(&["verify"]), true).await
+        self.send(ApiRequest::post(&["verify"]), true).await
     }
 
-    pub async fn tidy(&self) -> Result<belay_node::Tidied> {
-        self.send(Call::post(&["archive"]), true).await
+    pub async fn apply_retention(&self) -> Result<belay_node::RetentionReport> {
+        self.send(ApiRequest::post(&["archive"]), true).await
     }
 
-    /// Only through the data folder's socket.
+    /// Has the owner copy its store for a backup. Only the data folder's socket offers this.
     pub async fn freeze(&self) -> Result<String> {
-        self.send(Call::post(&["freeze"]), true).await
+        self.send(ApiRequest::post(&["freeze"]), true).await
     }
 
-    pub async fn greeting(&self) -> Result<Greeting> {
+    pub async fn process_info(&self) -> Result<ProcessInfo> {
         self.get(&["node"]).await
     }
 
     pub async fn reload(&self) -> Result<()> {
-        self.send(Call::post(&["reload"]), true).await
+        self.send(ApiRequest::post(&["reload"]), true).await
     }
 
     pub async fn workflow(&self, name: &str) -> Result<WorkflowView> {
@@ -75,11 +78,11 @@ impl Remote {
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
-        self.send(Call::get(path), true).await
+        self.send(ApiRequest::get(path), true).await
     }
 
     pub async fn start(&self, workflow: &str, new: &NewRun, until: Until) -> Result<RunLine> {
-        let request = Call::post(&["workflows", workflow, "runs"])
+        let request = ApiRequest::post(&["workflows", workflow, "runs"])
             .query(&[("wait", until == Until::AtRest)])
             .query(&[
                 ("source", Some(&new.source)),
@@ -89,7 +92,7 @@ impl Remote {
         self.send(request.within(new.trace).json(&new.input), true).await
     }
 
-    pub async fn command(&self, run_id: &str, command: &Command) -> Result<RunLine> {
+    pub async fn command(&self, run_id: &str, command: &Command) -> Result<CommandResult> {
         let key = if let Command::Keyed { key, .. } = command { Some(key) } else { None };
         let (action, body, by) = match command.without_key() {
             Command::Resolve { request, answer, by, reason } => {
@@ -107,18 +110,20 @@ impl Remote {
             Command::Amend { patch, by } => (vec!["amend"], patch.clone(), by),
             other => bail!("{other:?} is not a command that people send"),
         };
-        let request = Call::post(&[&["runs", run_id], &action[..]].concat());
+        let request = ApiRequest::post(&[&["runs", run_id], &action[..]].concat());
         let request = request.query(&[("wait", "true"), ("by", by)]).query(&[("key", key)]);
         self.send(request.json(&body), key.is_some()).await
     }
 
+    /// Sends a request and reads its answer. `may_repeat` says that the request is safe to send
+    /// twice.
     pub(super) async fn send<T: DeserializeOwned>(
         &self,
-        call: Call,
+        call: ApiRequest,
         may_repeat: bool,
     ) -> Result<T> {
         let answer = self.0.exchange(call).await;
-        let (status, body) = answer.map_err(|Silence { cause, was_sent }| match may_repeat || !was_sent {
+        let (status, body) = answer.map_err(|NoResponse { cause, was_sent }| match may_repeat || !was_sent {
             true => anyhow!(Unreachable { base: self.0.peer(), cause }),
             false => anyhow!("Belay stopped before it answered; see with `belay show` if the command took effect"),
         })?;

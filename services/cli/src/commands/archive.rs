@@ -9,15 +9,15 @@ use crate::client::Client;
 use crate::output;
 
 pub async fn archive(client: &Client, json: bool) -> Result<ExitCode> {
-    let tidied = client.tidy().await?;
+    let report = client.apply_retention().await?;
     if json {
-        output::print_json(&tidied)?;
+        output::print_json(&report)?;
     } else {
         output::print(format_args!(
             "Archived {}, cut {} to a summary, and deleted {}.",
-            count(tidied.archived, "run"),
-            tidied.summarised,
-            count(tidied.chunks_deleted as usize, "unused chunk")
+            count(report.archived, "run"),
+            report.summarised,
+            count(report.chunks_deleted as usize, "unused chunk")
         ))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -15,18 +15,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::application::Applications;
-use crate::client::{self, Found};
+use crate::client::{self, Ownership};
 use crate::global::Global;
 use crate::output;
 
 const MANIFEST: &str = "backup.json";
 const VERSION: u32 = 1;
 
-/// RocksDB would not notice the loss of the file that has its latest writes.
+/// Lists a backup's files, since RocksDB would not notice the loss of the one with its latest
+/// writes.
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     version: u32,
-    /// The hash of each, by its path.
+    /// The hash of each file, by its path.
     files: BTreeMap<PathBuf, String>,
 }
 
@@ -47,18 +48,18 @@ pub async fn backup(global: &Global, to: &Path, applications: Applications) -> R
         place.display()
     );
     let unwritable = || format!("{} cannot be written", to.display());
-    // Inside, since the folder may be a link, or where another disk is mounted.
+    // The draft is inside the folder, which may be a link or the mount point of another disk.
     let draft = belay_node::permissions::create_private(to)
         .and_then(|()| tempfile::Builder::new().prefix(".copying-").tempdir_in(to))
         .with_context(unwritable)?;
 
-    // The runs first, so that all which their finished steps wrote is in the agents' data.
+    // The runs are copied first, so that all which their finished steps wrote is in the agents' data.
     let folder = DataFolder::open(&global.node)?;
     let copy = |from: &Path| copy_folder(from, &draft.path().join(EMBEDDED));
-    match client::hold_or_reach(global, |owner| async move { owner.freeze().await }).await? {
-        Found::Held(_) if !folder.store(None).exists() => {}
-        Found::Held(_lock) => copy(&folder.store(None)).with_context(unwritable)?,
-        Found::Reached(name) => {
+    match client::lock_or_ask_owner(global, |owner| async move { owner.freeze().await }).await? {
+        Ownership::Locked(_) if !folder.store(None).exists() => {}
+        Ownership::Locked(_lock) => copy(&folder.store(None)).with_context(unwritable)?,
+        Ownership::Answered(name) => {
             let frozen = folder.path().join(name);
             let copied = copy(&frozen);
             fs::remove_dir_all(frozen)?;
@@ -118,10 +119,10 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
         None => 0,
     };
 
-    let aside = data.join(format!("before-restore-{}", now_ms()));
-    present.iter().rev().try_for_each(|part| move_folder(&data.join(part), &aside.join(part)))?;
+    let kept = data.join(format!("before-restore-{}", now_ms()));
+    present.iter().rev().try_for_each(|part| move_folder(&data.join(part), &kept.join(part)))?;
     if !present.is_empty() {
-        output::note(format_args!("What was there is kept in {}", aside.display()));
+        output::note(format_args!("What was there is kept in {}", kept.display()));
     }
     for part in parts(global).iter().filter(|part| draft.path().join(part).exists()) {
         move_folder(&draft.path().join(part), &data.join(part))?;
@@ -147,7 +148,8 @@ fn embedded_store_options(global: &Global) -> Result<StoreOptions> {
     belay_node::store_options(&settings.storage, &global.node.project)
 }
 
-/// An application's jobs do not own the data folder. Each locks a file in the folder that it writes.
+/// Whether an application's job is writing to a folder. Such a job does not own the data folder,
+/// and locks a file of its own instead.
 fn is_in_use(part: &Path) -> bool {
     let paths = part.read_dir().into_iter().flatten().flatten().map(|file| file.path());
     let mut locks = paths.filter(|path| path.extension().is_some_and(|it| it == "lock"));

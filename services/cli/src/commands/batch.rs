@@ -13,19 +13,20 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::inputs::{self, Admitted};
+use super::inputs::{self, ParsedRecord};
 use super::printer::{Outcome, Printer, Style};
 use crate::args::{Batch, Results};
 use crate::client::Client;
 use crate::output;
 use crate::output::csv::Csv;
 
-/// Runs under way at once. Through another process, each holds a connection.
+/// The most runs that are under way at once.
 const WINDOW: u32 = 2048;
+/// The window is smaller through another process, where each run holds a connection.
 const REMOTE_WINDOW: u32 = 256;
-/// A large input takes up one place in the window for each of these.
+/// A large input takes up one more place in the window for each this many bytes.
 const BYTES_PER_PLACE: usize = 64 << 10;
-/// Lines that may be ready and still wait behind a slower run.
+/// The most lines that may be ready and still wait behind a slower run.
 const MAX_UNPRINTED: usize = 16_384;
 
 pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -> Result<ExitCode> {
@@ -58,7 +59,7 @@ async fn process(
     let is_remote = client.is_remote().await;
     let size = if is_remote { REMOTE_WINDOW } else { WINDOW };
     let window = Semaphore::new(size as usize);
-    let mut turns = Turns::default();
+    let mut turns = IdQueues::default();
     let mut unreadable = Ok(());
     let mut printer = Printer::new(style)?;
     let progress = printer.progress.clone();
@@ -68,7 +69,8 @@ async fn process(
     let admitted = records
         .filter_map(|next| ready(next.map_err(|error| unreadable = Err(error)).ok()))
         .then(async |record| {
-            let bytes = record.as_ref().map_or(0, |next: &Admitted| next.new.input.text().len());
+            let bytes =
+                record.as_ref().map_or(0, |next: &ParsedRecord| next.new.input.text().len());
             (
                 window.acquire_many((1 + bytes / BYTES_PER_PLACE).min(size as usize) as u32).await,
                 record,
@@ -80,7 +82,7 @@ async fn process(
         progress.inc_length(1);
         async move {
             let outcome = match record {
-                Ok((turn, Admitted { new, record })) => {
+                Ok((turn, ParsedRecord { new, record })) => {
                     let secrets = || Secrets::in_input(&workflow.sensitive, record.value());
                     let input = shows_inputs.then(|| secrets().mask_json(record.clone()));
                     let line = turn.after(client.start(&batch.workflow, &new, until)).await;
@@ -104,7 +106,7 @@ async fn process(
     lines.buffered(MAX_UNPRINTED).try_for_each(print).await?;
     repeats.report();
     unreadable?;
-    // Only the first is looked at, since each look is a read. Another process has its own clock.
+    // Only the first run is checked, to save reads, and none from a process with another clock.
     if let Some(run_id) = printer.first_ended.as_ref().filter(|_| !is_remote)
         && client.run(run_id).await.is_ok_and(|run| run.updated_at_ms < began_ms)
     {
@@ -121,7 +123,7 @@ async fn process(
 #[derive(Default)]
 struct Repeats {
     count: usize,
-    /// Where the first is, and where it was when it ran.
+    /// Where the first such record is now, and where it was when it ran.
     first: Option<(String, String)>,
 }
 
@@ -146,26 +148,26 @@ impl Repeats {
 
 /// Records with the same id go one after another, so that it is always the first that counts.
 #[derive(Default)]
-struct Turns(HashMap<String, CancellationToken>);
+struct IdQueues(HashMap<String, CancellationToken>);
 
-struct Turn {
+struct QueuePlace {
     earlier: Option<CancellationToken>,
     own: CancellationToken,
 }
 
-impl Turns {
-    fn take(&mut self, new: &NewRun) -> Turn {
+impl IdQueues {
+    fn take(&mut self, new: &NewRun) -> QueuePlace {
         if self.0.len() > MAX_UNPRINTED {
             self.0.retain(|_, turn| !turn.is_cancelled());
         }
         let own = CancellationToken::new();
         let id = new.input.value().get("id").filter(|id| !id.is_null());
         let id = id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
-        Turn { earlier: id.and_then(|id| self.0.insert(id, own.clone())), own }
+        QueuePlace { earlier: id.and_then(|id| self.0.insert(id, own.clone())), own }
     }
 }
 
-impl Turn {
+impl QueuePlace {
     async fn after<T>(self, work: impl Future<Output = T>) -> T {
         let _done = self.own.drop_guard();
         if let Some(earlier) = self.earlier {

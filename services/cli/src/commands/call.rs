@@ -3,21 +3,21 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use belay_node::direct_call::{self, CallOutcome, DirectCall};
 use belay_node::project;
-use belay_node::trial::{self, Findings, Trial};
 use belay_protocol::text::{one_line, printable};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Contract, SideEffect};
 use serde_json::{Value, json};
 
-use crate::args::Call;
+use crate::args::CallArgs;
 use crate::global::Global;
 use crate::output;
 
 const CHECKPOINTS_SHOWN: usize = 20;
 const WIDTH: usize = 2000;
 
-pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
+pub async fn call(global: &Global, options: &CallArgs) -> Result<ExitCode> {
     ensure!(global.server.is_none(), "this starts the agent here; run it without --server");
     let mut sources = project::read(&global.node)?;
     let name = &options.agent;
@@ -41,20 +41,21 @@ pub async fn call(global: &Global, options: &Call) -> Result<ExitCode> {
         );
     }
 
-    let trial = Trial::of(sources, &global.node, name)?;
-    let site = trial::site(&global.node, &project.settings)?;
-    let found = trial.make(site, input, options.checkpoint.clone(), options.id.as_deref()).await?;
+    let direct_call = DirectCall::of(sources, &global.node, name)?;
+    let site = direct_call::site(&global.node, &project.settings)?;
+    let outcome =
+        direct_call.make(site, input, options.checkpoint.clone(), options.id.as_deref()).await?;
     if global.json {
-        let mut line = json!(found);
-        line["status"] = if found.error.is_some() { "failed" } else { "succeeded" }.into();
+        let mut line = json!(outcome);
+        line["status"] = if outcome.error.is_some() { "failed" } else { "succeeded" }.into();
         output::print_json(&line)?;
     } else {
-        tell(&found, contract)?;
+        print_outcome(&outcome, contract)?;
     }
-    Ok(if found.error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if outcome.error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// The error does not quote the input, which may be sensitive.
+/// Parses the input. The error does not quote it, since it may be sensitive.
 fn read_input(given: &str) -> Result<Value> {
     let text = if given == "-" { std::io::read_to_string(std::io::stdin())? } else { given.into() };
     belay_protocol::Json::parse(text.trim_start_matches('\u{feff}').as_bytes())
@@ -69,27 +70,27 @@ fn risk(contract: &Contract) -> Option<&'static str> {
     }
 }
 
-/// Only the output goes to standard output.
-fn tell(found: &Findings, contract: &Contract) -> Result<()> {
+/// Prints the outcome for people. Only the agent's output goes to standard output.
+fn print_outcome(outcome: &CallOutcome, contract: &Contract) -> Result<()> {
     let say = |label: &str, text: &str| {
         output::note(format_args!("{label:<11}{}", one_line(text, WIDTH)))
     };
     // The message of a crash ends with the log's last lines.
-    let last_words = found.error.iter().flat_map(|error| error.message.lines().rev());
-    let repeated = found.log.iter().rev().zip(last_words).take_while(|(a, b)| a == b).count();
-    found.log[..found.log.len() - repeated].iter().for_each(|line| say("log", line));
-    let skipped = found.checkpoints.len().saturating_sub(CHECKPOINTS_SHOWN);
+    let last_words = outcome.error.iter().flat_map(|error| error.message.lines().rev());
+    let repeated = outcome.log.iter().rev().zip(last_words).take_while(|(a, b)| a == b).count();
+    outcome.log[..outcome.log.len() - repeated].iter().for_each(|line| say("log", line));
+    let skipped = outcome.checkpoints.len().saturating_sub(CHECKPOINTS_SHOWN);
     if skipped > 0 {
         say("checkpoint", &format!("[{skipped} earlier ones are left out]"));
     }
-    found.checkpoints[skipped..].iter().for_each(|state| say("checkpoint", &state.to_string()));
-    for (label, value) in [("usage", &found.usage), ("returned", &found.raw_output)] {
+    outcome.checkpoints[skipped..].iter().for_each(|state| say("checkpoint", &state.to_string()));
+    for (label, value) in [("usage", &outcome.usage), ("returned", &outcome.raw_output)] {
         if !value.is_null() {
             say(label, &value.to_string());
         }
     }
-    let Some(error) = &found.error else {
-        return output::print(printable(&format!("{:#}", found.output)));
+    let Some(error) = &outcome.error else {
+        return output::print(printable(&format!("{:#}", outcome.output)));
     };
     output::note(format_args!("error: {error}"));
     let declared = contract.error_codes.iter().find(|declared| declared.code == error.code);

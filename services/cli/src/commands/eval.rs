@@ -19,9 +19,10 @@ use crate::args::Eval;
 use crate::client::Client;
 use crate::output;
 
+/// A case as the file has it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct CaseEntry {
     name: Option<String>,
     input: Value,
     #[serde(default)]
@@ -32,13 +33,14 @@ struct Written {
 #[serde(deny_unknown_fields)]
 struct Expectation {
     status: Option<Status>,
-    /// Fields that it leaves out may have any value.
+    /// The fields that the output must have. Those that are left out may have any value.
     #[serde(default, deserialize_with = "even_null")]
     output: Option<Value>,
-    /// JSON Schema of the output.
+    /// A JSON Schema that the output must satisfy.
     schema: Option<Value>,
 }
 
+/// Reads `null` as an expected value, and not as a missing one.
 fn even_null<'de, D: serde::Deserializer<'de>>(written: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(written).map(Some)
 }
@@ -51,8 +53,9 @@ struct Case {
     schema: Option<Schema>,
 }
 
+/// How one run of a case went.
 #[derive(Serialize)]
-struct Trial {
+struct EvalResult {
     case: String,
     run_id: Option<String>,
     passed: bool,
@@ -62,31 +65,31 @@ struct Trial {
 }
 
 pub async fn eval(client: &Client, options: &Eval, json: bool) -> Result<ExitCode> {
-    // All of them first, so that a mistake in the last costs no tokens.
+    // All cases are read first, so that a mistake in the last costs no tokens.
     let cases = read(options)?;
     client.workflow(&options.workflow).await?;
     let began_ms = now_ms();
-    let mut trials = Vec::new();
+    let mut finished = Vec::new();
     let rounds = (0..options.repeat).flat_map(|_| &cases).enumerate();
     let mut results = stream::iter(rounds)
         .map(async |(number, case)| {
-            // An id of its own, since a known one would give back an earlier result.
+            // Each run gets a new id, since a known one would give back an earlier result.
             let id = Some(format!("eval-{began_ms}-{}", number + 1));
             let new = NewRun { id, ..NewRun::new(case.input.clone().into(), &case.source) };
             let began = Instant::now();
             let line = client.start(&options.workflow, &new, Until::AtRest).await?;
-            anyhow::Ok(case.judge(&line, began.elapsed().as_secs_f64()))
+            anyhow::Ok(case.evaluate(&line, began.elapsed().as_secs_f64()))
         })
         .buffered(options.concurrency.into());
-    while let Some(trial) = results.try_next().await? {
-        if json { output::print_json(&trial) } else { output::print(trial.row()) }?;
-        trials.push(trial);
+    while let Some(result) = results.try_next().await? {
+        if json { output::print_json(&result) } else { output::print(result.row()) }?;
+        finished.push(result);
     }
 
-    let runs = trials.len();
-    let passed = trials.iter().filter(|trial| trial.passed).count();
+    let runs = finished.len();
+    let passed = finished.iter().filter(|result| result.passed).count();
     let rate = passed as f64 / runs as f64;
-    let usage = trials.iter().map(|t| t.usage).sum::<Usage>();
+    let usage = finished.iter().map(|t| t.usage).sum::<Usage>();
     let [steps, tokens, cost] =
         [f64::from(usage.steps), usage.tokens as f64, usage.cost].map(|sum| sum / runs as f64);
     if json {
@@ -122,7 +125,7 @@ fn read(options: &Eval) -> Result<Vec<Case>> {
 
 impl Case {
     fn read(value: Value, source: &str) -> Result<Self, String> {
-        let Written { name, input, expect } =
+        let CaseEntry { name, input, expect } =
             serde_json::from_value(value).map_err(|e| e.to_string())?;
         let schema = expect.schema.as_ref().map(Schema::compile).transpose();
         let schema = schema.map_err(|cause| format!("`schema` is not valid: {cause}"))?;
@@ -135,7 +138,7 @@ impl Case {
         })
     }
 
-    fn judge(&self, line: &RunLine, seconds: f64) -> Trial {
+    fn evaluate(&self, line: &RunLine, seconds: f64) -> EvalResult {
         let output = line.output.value();
         let cause = if line.status == self.expect.status.unwrap_or(Status::Succeeded) {
             let wanted = self.expect.output.as_ref();
@@ -147,11 +150,11 @@ impl Case {
         let case = self.name.clone();
         let run_id = line.run_id.clone();
         let usage = line.usage.unwrap_or_default();
-        Trial { case, run_id, passed: cause.is_none(), cause, seconds, usage }
+        EvalResult { case, run_id, passed: cause.is_none(), cause, seconds, usage }
     }
 }
 
-impl Trial {
+impl EvalResult {
     fn row(&self) -> String {
         let verdict = if self.passed { "pass" } else { "FAIL" };
         let row = format!(

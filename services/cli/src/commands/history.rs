@@ -4,18 +4,19 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use belay_core::ForkRequest;
-use belay_node::{Plans, Purpose, Range, Sweep, project};
+use belay_node::{Pagination, Plans, Purpose, ScanPage, project};
 use belay_protocol::text::count;
 
 use super::session::with_client;
-use crate::args::{Choice, Export, Fork, Replay};
+use crate::args::{Export, Fork, Replay, RunSelection};
 use crate::client::Client;
 use crate::global::Global;
 use crate::output;
-use crate::output::replays::Tally;
+use crate::output::replays::ReplaySummary;
 
-/// A server goes by its own files.
-fn todays_plans(global: &Global) -> Result<Plans> {
+/// Compiles the project here. With `--server` it gives no plans, since a server goes by its own
+/// files.
+fn current_plans(global: &Global) -> Result<Plans> {
     Ok(if global.server.is_some() {
         Plans::new()
     } else {
@@ -24,13 +25,15 @@ fn todays_plans(global: &Global) -> Result<Plans> {
 }
 
 pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<ExitCode> {
-    let today = todays_plans(global)?;
+    let plans = current_plans(global)?;
     let filter = choice.filter();
-    let mut tally = Tally::default();
+    let mut summary = ReplaySummary::default();
     with_client(global, None, async |client| {
-        let fetch = async |range: &Range| client.replay(&filter, range, &today).await;
-        sweep(run, choice, fetch, |lines| {
-            lines.iter().for_each(|line| tally.add(line));
+        let fetch = async |pagination: &Pagination| {
+            client.replay(run.as_deref(), &filter, pagination, &plans).await
+        };
+        scan(choice, fetch, |lines| {
+            lines.iter().for_each(|line| summary.add(line));
             if global.json {
                 return output::print_json_lines(lines);
             }
@@ -40,20 +43,22 @@ pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<Ex
         .await?;
         match (run, global.json) {
             (Some(_), _) => {}
-            (None, true) => output::note(&tally),
-            (None, false) => output::print(&tally)?,
+            (None, true) => output::note(&summary),
+            (None, false) => output::print(&summary)?,
         }
-        Ok(if tally.has_differences() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if summary.has_differences() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     })
 }
 
 pub async fn export(client: &Client, options: &Export) -> Result<ExitCode> {
     let Export { run, conversations, agent, choice } = options;
-    let what = &belay_node::Export { conversations: *conversations, agent: agent.clone() };
+    let what = &belay_node::ExportOptions { conversations: *conversations, agent: agent.clone() };
     let filter = choice.filter();
     let mut exported = 0;
-    let fetch = async |range: &Range| client.export(&filter, range, what).await;
-    let runs = sweep(run, choice, fetch, |lines| {
+    let fetch = async |pagination: &Pagination| {
+        client.export(run.as_deref(), &filter, pagination, what).await
+    };
+    let runs = scan(choice, fetch, |lines| {
         exported += lines.len();
         output::print_json_lines(lines)
     })
@@ -64,25 +69,24 @@ pub async fn export(client: &Client, options: &Export) -> Result<ExitCode> {
 }
 
 /// Goes through the pages, and returns how many runs were read.
-async fn sweep<T>(
-    run: &Option<String>,
-    choice: &Choice,
-    fetch: impl AsyncFn(&Range) -> Result<Sweep<T>>,
+async fn scan<T>(
+    choice: &RunSelection,
+    fetch: impl AsyncFn(&Pagination) -> Result<ScanPage<T>>,
     mut take: impl FnMut(&[T]) -> Result<()>,
 ) -> Result<usize> {
-    let mut range = choice.range(run.clone());
+    let mut pagination = choice.pagination();
     let mut runs = 0;
     let mut passed_over = 0;
     let mut first_cause = None;
-    while range.limit != Some(0) {
-        let page = fetch(&range).await?;
+    while pagination.limit != Some(0) {
+        let page = fetch(&pagination).await?;
         take(&page.lines)?;
         runs += page.runs;
         passed_over += page.passed_over.len();
         first_cause = first_cause.or(page.passed_over.into_iter().next());
-        range.after = page.next;
-        range.limit = range.limit.map(|it| it.saturating_sub(page.runs));
-        if range.after.is_none() {
+        pagination.after = page.next;
+        pagination.limit = pagination.limit.map(|it| it.saturating_sub(page.runs));
+        if pagination.after.is_none() {
             break;
         }
         // Reading in this process never waits, so Ctrl-C would not be heard.
@@ -96,11 +100,11 @@ async fn sweep<T>(
 }
 
 pub fn fork(global: &Global, Fork { run, id, from, patch, by }: Fork) -> Result<ExitCode> {
-    // A mistake in today's files does not stop other commands that steer a run, and must stop this.
-    todays_plans(global)?;
-    with_client(global, Some(Purpose::Steer), async |client| {
-        let line = client.fork(&run, &ForkRequest { id, from, patch }, &by.name).await?;
-        super::steer::print_line(&line, global.json)
+    // A mistake in the current files does not stop other commands to a run, but must stop a fork.
+    current_plans(global)?;
+    with_client(global, Some(Purpose::Control), async |client| {
+        let result = client.fork(&run, &ForkRequest { id, from, patch }, &by.name).await?;
+        super::control::print_result(&result, global.json)
     })
 }
 

@@ -50,6 +50,7 @@ pub fn init(folder: &Path, template: &Template, json: bool) -> Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
+/// Writes files under a folder, and creates the folders that they need.
 pub fn write(folder: &Path, files: &Files) -> Result<()> {
     files.iter().try_for_each(|(path, content)| {
         let path = folder.join(path);

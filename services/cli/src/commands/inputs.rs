@@ -17,15 +17,18 @@ use crate::args::Input;
 
 const READ_AHEAD: usize = 256;
 
-/// A record that cannot be read comes as its rejection. An error ends the file.
-pub type Inputs = mpsc::Receiver<Result<Result<Admitted, Box<RunLine>>>>;
+/// The records of a file. One that cannot be read comes as its rejection, and an error ends the
+/// file.
+pub type Inputs = mpsc::Receiver<Result<Result<ParsedRecord, Box<RunLine>>>>;
 
-pub struct Admitted {
+/// A record that can be sent as a new run.
+pub struct ParsedRecord {
     pub new: NewRun,
-    /// With the columns that the run's input leaves out.
+    /// The whole record, with the columns that the run's input leaves out.
     pub record: Json,
 }
 
+/// Starts to read a file for a workflow.
 pub fn read(input: &Input, workflow: &WorkflowView) -> Result<Inputs> {
     let options = Options { fields: fields(workflow)?, ..input.options() };
     let path = input.file.clone();
@@ -56,8 +59,8 @@ pub fn read(input: &Input, workflow: &WorkflowView) -> Result<Inputs> {
     Ok(inputs)
 }
 
-/// None if the input keeps every column. Without the others, an export in which only they have
-/// changed gives the same runs again.
+/// Lists the fields that an input keeps, or returns None if it keeps every column. An export in
+/// which only the other columns have changed then gives the same runs again.
 fn kept_fields(workflow: &WorkflowView, options: &Options) -> Option<Vec<String>> {
     let keeps_all = workflow.input_schema.as_ref()?.get("x-other-columns")? != false;
     let expected = options.fields.iter().map(|field| field.name.clone());
@@ -92,7 +95,7 @@ impl Occurrences {
         record: Record,
         shown: &str,
         kept: Option<&[String]>,
-    ) -> Result<Admitted, Box<RunLine>> {
+    ) -> Result<ParsedRecord, Box<RunLine>> {
         let source = format!("{shown}:{}", record.line);
         let rejected =
             |cause| Box::new(RunLine::rejected(None, &source, Code::InvalidInput.error(cause)));
@@ -106,7 +109,7 @@ impl Occurrences {
         };
         let lacks_id = input.value().get("id").is_none_or(Value::is_null);
         let id = lacks_id.then(|| RowId::new(&input, |digest| self.count(digest)).to_string());
-        Ok(Admitted {
+        Ok(ParsedRecord {
             new: NewRun { input, source, key: None, id, trace: inherited_trace() },
             record,
         })
@@ -138,7 +141,7 @@ pub fn fields(workflow: &WorkflowView) -> Result<Vec<Field>> {
     Ok(fields)
 }
 
-/// A cell stays text wherever text is allowed.
+/// Chooses how a cell is read from its field's schemas. A cell stays text wherever text is allowed.
 fn kind(facets: &[&Value]) -> Kind {
     let keyword = |name: &str| facets.iter().find_map(|facet| facet.get(name));
     let alternatives =

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use belay_node::Listed;
+use belay_node::ListOptions;
 use belay_protocol::text::shell_word;
 
 use crate::args::{Runs, Show};
@@ -12,24 +12,24 @@ use crate::output;
 
 pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -> Result<ExitCode> {
     let filter = choice.filter();
-    let mut range = choice.range(None);
+    let mut pagination = choice.pagination();
     let mut shown = 0;
-    let how = Listed { search: search.clone(), brief: false };
-    while range.limit != Some(0) {
-        let page = client.runs(&filter, &range, &how).await?;
-        range.limit = range.limit.map(|limit| limit.saturating_sub(page.lines.len()));
+    let options = ListOptions { search: search.clone(), brief: false };
+    while pagination.limit != Some(0) {
+        let page = client.runs(&filter, &pagination, &options).await?;
+        pagination.limit = pagination.limit.map(|limit| limit.saturating_sub(page.lines.len()));
         shown += page.lines.len();
         if json {
             output::print_json_lines(page.lines.iter().map(|run| &run.line))?;
         } else if !page.lines.is_empty() {
             output::print(output::runs::list(&page.lines))?;
         }
-        range.after = page.next;
-        if range.after.is_none() {
+        pagination.after = page.next;
+        if pagination.after.is_none() {
             break;
         }
     }
-    match range.after {
+    match pagination.after {
         _ if json => {}
         Some(last) => {
             output::note(format_args!("For the next page, add --after {}", shell_word(&last)))

@@ -7,6 +7,7 @@ mod bench;
 mod call;
 mod check;
 mod completions;
+mod control;
 mod doctor;
 mod eval;
 mod graph;
@@ -19,14 +20,13 @@ mod new;
 mod printer;
 mod serve;
 mod session;
-mod steer;
 mod test;
 mod verify;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use belay_core::Command as Steering;
+use belay_core::Command as RunCommand;
 use belay_node::Purpose;
 use belay_spec::suggest::choose_among;
 
@@ -36,7 +36,6 @@ use crate::global::Global;
 use crate::runtime::block_on;
 use crate::{grammar, output};
 use session::with_client;
-use steer::steer;
 
 /// Carries out one of Belay's own commands.
 pub fn execute(command: Command, global: &Global, applications: Applications) -> Result<ExitCode> {
@@ -60,7 +59,7 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Test { workflow, cover_all } => test::test(global, workflow.as_deref(), cover_all),
         Command::Graph { workflow, format } => graph::graph(global, &workflow, format),
         Command::Verify { salvage } => block_on(verify::verify(global, salvage)),
-        Command::Archive => with_client(global, Some(Purpose::Steer), async |client| {
+        Command::Archive => with_client(global, Some(Purpose::Control), async |client| {
             archive::archive(client, global.json).await
         }),
         Command::Backup { to } => block_on(backup::backup(global, &to, applications)),
@@ -107,20 +106,24 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Export(options) => {
             with_client(global, None, async |client| history::export(client, &options).await)
         }
-        Command::Resolve { run, request, answer, by, key, reason } => steer(
+        Command::Resolve { run, request, answer, by, key, reason } => control::send(
             global,
             &run,
-            Steering::Resolve { request, answer: answer.into(), by: by.name, reason }
+            RunCommand::Resolve { request, answer: answer.into(), by: by.name, reason }
                 .with_key(key.text),
         ),
-        Command::Signal { run, name, value, by, key } => {
-            steer(global, &run, Steering::Signal { name, value, by: by.name }.with_key(key.text))
-        }
-        Command::Cancel { run, by, key, reason } => {
-            steer(global, &run, Steering::Cancel { by: by.name, reason }.with_key(key.text))
-        }
+        Command::Signal { run, name, value, by, key } => control::send(
+            global,
+            &run,
+            RunCommand::Signal { name, value, by: by.name }.with_key(key.text),
+        ),
+        Command::Cancel { run, by, key, reason } => control::send(
+            global,
+            &run,
+            RunCommand::Cancel { by: by.name, reason }.with_key(key.text),
+        ),
         Command::Amend { run, patch, by, key } => {
-            steer(global, &run, Steering::Amend { patch, by: by.name }.with_key(key.text))
+            control::send(global, &run, RunCommand::Amend { patch, by: by.name }.with_key(key.text))
         }
     }
 }

@@ -38,7 +38,7 @@ const SAMPLE_INPUT: &str = r#"'{"texts": ["pump leaks", "fan hums"]}'"#;
 
 struct Code {
     files: Files,
-    /// Shared by the project's agents, so one that is there is left as it is.
+    /// The project's agents share this file, so one that is there is left as it is.
     helper: Option<(String, &'static str)>,
     command: Vec<String>,
     build: Option<String>,
@@ -128,7 +128,8 @@ fn code(name: &str, language: Language) -> Code {
     }
 }
 
-/// A script called `email.py` would hide that module from every agent in its folder.
+/// Whether Python has a module of this name. A script called `email.py` would hide that module from
+/// every agent in its folder.
 fn is_python_module(name: &str) -> bool {
     let question = "import sys, importlib.util as u; print(u.find_spec(sys.argv[1]) is not None)";
     let answer = Command::new("python3").args(["-I", "-c", question, name]).output();

@@ -16,8 +16,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::output;
 use crate::output::csv::Csv;
 
-const SOME_WAIT: u8 = 3;
+const EXIT_SOME_WAITING: u8 = 3;
 
+/// The form in which each result is printed.
 pub(super) enum Style {
     Json,
     Rows,
@@ -29,18 +30,19 @@ pub(super) enum Style {
 pub(super) struct Outcome {
     pub line: RunLine,
     pub source: String,
-    /// Kept only for CSV, since many outcomes may wait to be printed.
+    /// The input is kept only for CSV, since many outcomes may wait to be printed.
     pub input: Option<Json>,
 }
 
+/// Prints results as they come, and counts them.
 pub(super) struct Printer {
     style: Style,
-    /// Draws only on a terminal.
+    /// The bar is drawn only on a terminal.
     pub progress: ProgressBar,
     shares_terminal: bool,
     tally: BTreeMap<Status, usize>,
     first_waiting: Option<String>,
-    /// None for JSON, which a program reads.
+    /// The id of the first run that had ended. It stays None for JSON, which a program reads.
     pub first_ended: Option<String>,
     /// The fields of an output that lacks the one to print.
     other_fields: Option<Vec<String>>,
@@ -101,6 +103,7 @@ impl Printer {
         }
     }
 
+    /// Prints the totals, and chooses the exit status.
     pub(super) fn finish(self, until: Until) -> Result<ExitCode> {
         self.progress.finish_and_clear();
         if let Style::Csv(csv) = &self.style {
@@ -132,7 +135,7 @@ impl Printer {
         Ok(match until {
             _ if has(Status::Rejected) => ExitCode::FAILURE,
             Until::AtRest if has(Status::Failed) || has(Status::Cancelled) => ExitCode::FAILURE,
-            Until::AtRest if has(Status::Waiting) => SOME_WAIT.into(),
+            Until::AtRest if has(Status::Waiting) => EXIT_SOME_WAITING.into(),
             _ => ExitCode::SUCCESS,
         })
     }

@@ -21,7 +21,7 @@ use crate::global::Global;
 use crate::runtime::{stop_signal, unless_stopped_again};
 
 const DEFAULT_PORT: u16 = 7700;
-const PATIENCE_ON_KAFKA: Duration = Duration::from_secs(20);
+const LOCK_TIMEOUT_ON_KAFKA: Duration = Duration::from_secs(20);
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 
 pub async fn serve(global: &Global, serve: &Serve, applications: Applications) -> Result<ExitCode> {
@@ -62,7 +62,7 @@ pub async fn serve(global: &Global, serve: &Serve, applications: Applications) -
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::spawn(belay_server::serve(listener, routes, CancellationToken::new()));
     service.node.clone().map(|node| tokio::spawn(follow_files(node)));
-    service.node.clone().map(|node| tokio::spawn(node.keep_tidy()));
+    service.node.clone().map(|node| tokio::spawn(node.apply_retention_periodically()));
 
     let outcome = tokio::select! {
         () = asked_to_stop => Ok(ExitCode::SUCCESS),
@@ -109,7 +109,8 @@ fn check_flags(global: &Global, roles: &Roles, project: &Project) -> Result<()> 
     Ok(())
 }
 
-/// Another command is waited for. Another service would never leave.
+/// Waits for another command to leave the data folder. It fails if a service has it, which would
+/// never leave.
 async fn wait_for_lock(global: &Global, folder: &DataFolder) -> Result<Lock> {
     let owner = Remote::through(DataFolder::open(&global.node)?);
     let mut has_said = false;
@@ -118,7 +119,7 @@ async fn wait_for_lock(global: &Global, folder: &DataFolder) -> Result<Lock> {
         if let Some(lock) = folder.try_lock()? {
             return Ok(lock);
         }
-        if let Ok(owner) = owner.greeting().await {
+        if let Ok(owner) = owner.process_info().await {
             let path = folder.path().display();
             let pid = owner.pid;
             ensure!(
@@ -127,7 +128,7 @@ async fn wait_for_lock(global: &Global, folder: &DataFolder) -> Result<Lock> {
             );
             // It may itself be waiting for a `serve`, which is this one.
             ensure!(
-                owner.namespace.is_none() || began.elapsed() < PATIENCE_ON_KAFKA,
+                owner.namespace.is_none() || began.elapsed() < LOCK_TIMEOUT_ON_KAFKA,
                 "process {pid} has {path}, and may be waiting for a server; give this one another folder with --data"
             );
             if !std::mem::replace(&mut has_said, true) {
@@ -152,6 +153,7 @@ async fn listen(given: Option<SocketAddr>) -> Result<TcpListener> {
     }
 }
 
+/// Reads the project's files again every second, and logs each new failure once.
 async fn follow_files(node: Arc<Node>) {
     let mut last_complaint = None;
     loop {

@@ -10,7 +10,8 @@ use crate::global::Global;
 use crate::output;
 use crate::runtime::{INTERRUPTED, block_on, stop_signal, unless_stopped_again};
 
-/// `purpose` is None for a command that only reads.
+/// Does a command's work with a client, and then stops in order. `purpose` is None for a command
+/// that only reads.
 pub fn with_client(
     global: &Global,
     purpose: Option<Purpose>,
@@ -21,7 +22,7 @@ pub fn with_client(
         let asked_to_stop = stop_signal()?;
         let work = async {
             let outcome = work(&client).await;
-            // Even after a refusal, since other commands may be going through this one.
+            // This is needed even after a refusal, since other commands may be going through this one.
             let finished = client.finish().await;
             outcome.and_then(|code| finished.map(|()| code))
         };

@@ -13,7 +13,7 @@ use crate::output;
 pub fn test(global: &Global, workflow: Option<&str>, cover_all: bool) -> Result<ExitCode> {
     let project = project::load(&global.node)?;
     workflow.map(|name| project.catalog.plan(name)).transpose()?;
-    let Suite { mut results, mut untaken } = project::rehearse(&global.node.project, &project)?;
+    let Suite { mut results, mut untaken } = project::run_tests(&global.node.project, &project)?;
     results.retain(|result| workflow.is_none_or(|name| name == result.workflow));
     untaken.retain(|route| workflow.is_none_or(|name| name == route.workflow));
     ensure!(

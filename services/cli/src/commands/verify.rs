@@ -73,7 +73,7 @@ async fn audit(global: &Global, salvage: bool) -> Result<Audit> {
     })
 }
 
-/// Salvaging drops the part of RocksDB's own log that follows the damage.
+/// Copies RocksDB's write-ahead log aside, since salvaging drops the part that follows the damage.
 fn keep_latest_writes(store: &Path) -> Result<()> {
     let kept = store.with_file_name(format!("before-salvage-{}", belay_orchestrator::now_ms()));
     std::fs::create_dir(&kept)?;

@@ -15,7 +15,7 @@ const ABOUT_THE_RUN: [&str; 4] = ["source", "run_id", "status", "message"];
 const FORMULA_STARTS: &str = "=+-@＝＋－＠";
 /// Excel holds 32,767 UTF-16 units in a cell, and spills the rest into cells that nothing guards.
 const MAX_CELL_UNITS: usize = 32_000;
-/// Without it, Excel takes UTF-8 for the system's own encoding.
+/// Without this mark, Excel reads UTF-8 as the system's own encoding.
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -26,6 +26,7 @@ pub enum Dialect {
     Semicolon,
 }
 
+/// Writes a row for each run, under a header.
 pub struct Csv {
     dialect: Dialect,
     columns: Vec<Column>,
@@ -35,15 +36,15 @@ pub struct Csv {
 
 struct Column {
     heading: String,
-    /// The first that has a value is shown. Each starts with `input`, `output` or one of
-    /// [`ABOUT_THE_RUN`].
+    /// The cell shows the first of these paths that has a value. Each starts with `input`, `output`
+    /// or one of [`ABOUT_THE_RUN`].
     paths: Vec<Vec<String>>,
-    /// The user named it, and no run has had it yet.
+    /// Whether the user named this column, and no run has had it yet.
     may_be_misspelt: bool,
 }
 
 impl Csv {
-    /// The columns are those chosen, or else the workflow's own, or else the fields of its output.
+    /// Takes the chosen columns, or else the workflow's own, or else the fields of its output.
     pub fn new(dialect: Dialect, chosen: &[String], workflow: &WorkflowView) -> Result<Self> {
         let listed = if chosen.is_empty() { &workflow.csv_columns } else { chosen };
         let mut columns = Vec::new();
@@ -63,7 +64,8 @@ impl Csv {
         Ok(Self { dialect, columns, has_started: false, has_seen_output: false })
     }
 
-    /// Without its last line feed. The first comes with the header, so a refused file prints none.
+    /// Writes a row without its line feed. The first row comes with the header, so a refused file
+    /// prints none.
     pub fn row(&mut self, line: &RunLine, source: &str, input: Option<&Json>) -> String {
         let waits = line.waiting.iter().map(belay_node::requests::cause);
         let message: Vec<_> = line.error.iter().map(ToString::to_string).chain(waits).collect();
@@ -96,6 +98,7 @@ impl Csv {
         }
     }
 
+    /// Warns of columns that no run had, and prints the header if there was no row.
     pub fn finish(&self) -> Result<()> {
         for column in self.columns.iter().filter(|c| c.may_be_misspelt && self.has_seen_output) {
             let path = column.paths[0].join(".");
@@ -110,7 +113,7 @@ impl Csv {
     }
 }
 
-/// A bare name is a field of the output.
+/// Splits a column's path. A bare name is a field of the output.
 fn path(written: &str) -> Vec<String> {
     let mut steps: Vec<_> = written.trim().split('.').map(str::to_owned).collect();
     if !["input", "output"].iter().chain(&ABOUT_THE_RUN).any(|root| *root == steps[0]) {
@@ -133,7 +136,8 @@ fn usual_columns(output_fields: &[String]) -> Vec<Column> {
     ABOUT_THE_RUN.iter().map(|name| column(name, &[name])).chain(fields).chain(whole).collect()
 }
 
-/// None if the path leads nowhere. What lies under a null, or past a list's end, is null.
+/// Follows a path, or returns None if it leads nowhere. What lies under a null, or past a list's
+/// end, is null.
 fn find(value: &Value, path: &[String]) -> Option<Value> {
     let Some((step, rest)) = path.split_first() else { return Some(value.clone()) };
     match value {
@@ -188,7 +192,8 @@ fn quoted(text: &str) -> String {
     if text.is_empty() { text } else { format!("\"{guard}{}\"", text.replace('"', "\"\"")) }
 }
 
-/// A table's cells are often text even where they are numbers.
+/// Whether a text is only a negative number, which needs no guard. A table's numbers are often read
+/// as text.
 fn is_negative_number(text: &str) -> bool {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     text.strip_prefix('-').is_some_and(|rest| rest.splitn(2, ['.', ',']).all(is_digits))

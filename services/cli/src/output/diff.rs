@@ -8,12 +8,13 @@ use clap::builder::styling::{AnsiColor, Style};
 use serde_json::Value;
 
 const VALUE_WIDTH: usize = 300;
-/// Of a long text, before the first character that differs.
+/// How much of a long text is shown before the first character that differs.
 const LEAD_IN: usize = 40;
 pub(super) const OLD: Style = AnsiColor::Red.on_default();
 pub(super) const NEW: Style = AnsiColor::Green.on_default();
 pub(super) const HEADING: Style = Style::new().bold();
 
+/// Colours a text, if standard output is a terminal that wants colour.
 pub(super) fn paint(style: Style, text: &str) -> String {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let is_wanted = std::io::stdout().is_terminal() || is_set("CLICOLOR_FORCE");
@@ -24,6 +25,7 @@ pub(super) fn paint(style: Style, text: &str) -> String {
     }
 }
 
+/// Lists the differences between the runs `a` and `b`, under the steps that they are in.
 pub fn list(a: &str, b: &str, diff: &Diff) -> String {
     let [a, b] = [a, b].map(printable);
     if diff.differences.is_empty() {
@@ -50,13 +52,14 @@ pub fn list(a: &str, b: &str, diff: &Diff) -> String {
     lines.join("\n")
 }
 
+/// Names a step by its state, visit and branch.
 pub(super) fn place(state: &str, visit: u32, branch: Option<&str>) -> String {
     let visit = if visit > 1 { format!(" (visit {visit})") } else { String::new() };
     let branch = branch.map_or(String::new(), |branch| format!(" / {branch}"));
     one_line(&format!("{state}{visit}{branch}"), VALUE_WIDTH)
 }
 
-/// Two long values are shown from just before where they part.
+/// Shows an old and a new value. Two long ones are shown from just before where they part.
 pub(super) fn pair(was: &Value, now: &Value) -> String {
     let [was, now] = [was, now].map(Value::to_string);
     let shared = was.chars().zip(now.chars()).take_while(|(a, b)| a == b).count();

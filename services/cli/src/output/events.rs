@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{local_time, table};
 
 const DETAIL_WIDTH: usize = 200;
-/// In columns of their own, or of use only to programs.
+/// These fields have columns of their own, or are of use only to programs.
 const NOT_DETAILS: [&str; 11] = [
     "step",
     "parent",
@@ -23,6 +23,7 @@ const NOT_DETAILS: [&str; 11] = [
     "irreversible",
 ];
 
+/// Lays events out as a table.
 pub fn list(events: &[EventView]) -> String {
     let mut table = table(&["#", "TIME", "EVENT", "STEP", "DETAIL"]);
     table.set_constraints([ColumnConstraint::ContentWidth; 4]);
@@ -43,7 +44,8 @@ pub fn list(events: &[EventView]) -> String {
     table.trim_fmt()
 }
 
-/// Belay's own nested records are spread out. Users' values stay JSON.
+/// Writes an event's fields as `name=value`. Belay's own nested records are spread out, and users'
+/// values stay JSON.
 fn details(fields: Option<&Map<String, Value>>) -> Vec<String> {
     let fields =
         fields.into_iter().flatten().filter(|(name, _)| !NOT_DETAILS.contains(&name.as_str()));

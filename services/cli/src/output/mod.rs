@@ -15,28 +15,33 @@ use belay_protocol::Millis;
 use belay_protocol::text::printable;
 use comfy_table::{ContentArrangement, Table, presets};
 
+/// The reader of standard output has gone, as `head` does.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
 pub struct PipeClosed;
 
+/// Prints a result, and ends its line.
 pub fn print(text: impl Display) -> Result<()> {
-    // One write, so that a kill leaves no half of a line.
+    // The line is written in one piece, so that a kill cannot leave half of it.
     match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(PipeClosed.into()),
         written => Ok(written?),
     }
 }
 
+/// Prints a result as one line of JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
 }
 
+/// Prints results as JSON Lines, in one write.
 pub fn print_json_lines(values: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
     let lines = values.into_iter().map(|value| serde_json::to_string(&value));
     let lines = lines.collect::<Result<Vec<_>, _>>()?;
     if lines.is_empty() { Ok(()) } else { print(lines.join("\n")) }
 }
 
+/// Prints a line to standard error, without control characters.
 pub fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use belay_core::Divergence;
-use belay_node::Replayed;
+use belay_node::ReplayResult;
 use belay_protocol::text::{count, one_line, printable};
 
 use super::diff::{HEADING, paint, pair, place};
@@ -12,7 +12,8 @@ use super::table;
 
 const WIDTH: usize = 80;
 
-pub fn one(Replayed { run_id, first_difference, .. }: &Replayed) -> String {
+/// Says where one run would first go another way.
+pub fn one(ReplayResult { run_id, first_difference, .. }: &ReplayResult) -> String {
     let run = paint(HEADING, &printable(run_id));
     let Some(found) = first_difference else { return format!("{run} goes the same way.") };
     let at = place(&found.state, found.visit, found.branch.as_deref());
@@ -26,14 +27,15 @@ fn what(found: &Divergence) -> String {
 
 /// How many runs change, and where.
 #[derive(Default)]
-pub struct Tally {
+pub struct ReplaySummary {
     runs: usize,
-    /// By workflow, state and kind: how many, and the first.
+    /// How many runs differ, and the first one's id, by workflow, state and kind of difference.
     places: BTreeMap<[String; 3], (usize, String)>,
 }
 
-impl Tally {
-    pub fn add(&mut self, line: &Replayed) {
+impl ReplaySummary {
+    /// Counts one run.
+    pub fn add(&mut self, line: &ReplayResult) {
         self.runs += 1;
         if let Some(Divergence { workflow, state, kind, .. }) = &line.first_difference {
             let key = [workflow.clone(), state.clone(), kind.to_string()];
@@ -46,7 +48,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for ReplaySummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let changed: usize = self.places.values().map(|(runs, _)| runs).sum();
         write!(f, "{changed} of {} would change.", count(self.runs, "run"))?;

@@ -19,7 +19,7 @@ fn name(line: &RunLine) -> &str {
 /// The one thing worth knowing about a run, beside its status.
 pub fn detail(line: &RunLine) -> String {
     match (&line.error, line.waiting.first()) {
-        // It is shown nowhere else.
+        // A rejection is not cut short, since it is shown nowhere else.
         (Some(error), _) if line.status == Status::Rejected => {
             one_line(&error.to_string(), usize::MAX)
         }
@@ -30,13 +30,15 @@ pub fn detail(line: &RunLine) -> String {
     }
 }
 
-/// For runs that are printed as they come, so the columns cannot be measured first.
+/// Writes a run as one row of fixed columns, since runs that are printed as they come cannot be
+/// measured first.
 pub fn row(line: &RunLine) -> String {
     format!("{:<9}  {:<24}  {}", line.status.name(), one_line(name(line), ID_WIDTH), detail(line))
         .trim_end()
         .to_owned()
 }
 
+/// Lays runs out as a table.
 pub fn list(runs: &[RunView]) -> String {
     let mut table = table(&["RUN", "STATUS", "STATE", "STARTED", "DETAIL"]);
     table.set_constraints([ColumnConstraint::ContentWidth; 4]);
@@ -63,6 +65,7 @@ pub fn list(runs: &[RunView]) -> String {
     table.trim_fmt()
 }
 
+/// Describes a run in full, with its state and times.
 pub fn whole_view(view: &RunView) -> String {
     let [started, updated] =
         [view.started_at_ms, view.updated_at_ms].map(|at_ms| local_time(at_ms, TIME));
@@ -74,6 +77,7 @@ pub fn whole_view(view: &RunView) -> String {
     )
 }
 
+/// Describes a run in full, with `more` facts after its status.
 pub fn whole(line: &RunLine, more: &[(&str, String)]) -> String {
     let mut facts = vec![("Run", name(line).to_owned()), ("Status", line.status.name().to_owned())];
     facts.extend_from_slice(more);
@@ -92,6 +96,7 @@ pub fn whole(line: &RunLine, more: &[(&str, String)]) -> String {
     [paragraph(&facts)].into_iter().chain(requests).collect::<Vec<_>>().join("\n\n")
 }
 
+/// Writes labelled facts, one under another.
 pub(super) fn paragraph(facts: &[(&str, String)]) -> String {
     let lines = facts
         .iter()

@@ -13,12 +13,13 @@ use super::runs::paragraph;
 const TIME: &str = "%Y-%m-%d %H:%M:%S%.3f";
 /// A longer value is spread over lines.
 const LINE_WIDTH: usize = 100;
-/// `--json` has the rest.
+/// A value is cut after this many lines, and `--json` has the rest.
 const MAX_VALUE_LINES: usize = 60;
 const MAX_LINE_WIDTH: usize = 2000;
 
 type Facts = Vec<(&'static str, String)>;
 
+/// Describes a run as it stood after an event.
 pub fn at(run: &RunAtEvent) -> String {
     let event = &run.event;
     let time = local_time(event.at_ms, TIME);

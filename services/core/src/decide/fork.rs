@@ -47,10 +47,12 @@ struct InheritedResult {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForkRequest {
+    /// The new run is `WORKFLOW:ID`.
     pub id: String,
     /// This state and all after it run again.
     pub from: Option<String>,
     /// A JSON merge patch for the input.
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     pub patch: Option<Json>,
 }
 

@@ -6,6 +6,7 @@
 mod changes;
 mod conversations;
 mod diff;
+mod effects;
 pub(crate) mod entry;
 mod error;
 mod events;
@@ -27,12 +28,13 @@ use mask::Mask;
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
-pub use error::HistoryError;
-pub use events::EventView;
-pub use outcomes::AttemptSummary;
+pub use error::{HistoryError};
+pub use events::{EventView};
+pub use outcomes::{AttemptSummary};
 pub use step_view::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus, StepView};
 pub use steps::{ExportedStep, ExpressionContext, RunAtEvent, StepTree, Visit};
 pub use story::{Story, StoryRequest, StoryStep, StorySteps};
+pub use effects::{RemainingEffect};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {

@@ -12,14 +12,15 @@ use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Url};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::formats::{self, Detail, Verdict};
+use super::formats::{self, Delivery, Detail};
 use crate::settings::{AlertChannel, AlertKind};
 
-const REQUEST_TIME: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
+/// One address that alerts are sent to.
 pub(super) struct Channel {
     pub name: String,
     kind: AlertKind,
@@ -30,6 +31,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
+    /// Reads the channel's address and secret from the environment, where its settings say so.
     pub fn new(name: &str, settings: &AlertChannel) -> Result<Self> {
         let read = |variable: &String| {
             std::env::var(variable)
@@ -45,19 +47,20 @@ impl Channel {
         Ok(Self {
             name: name.to_owned(),
             kind: settings.kind,
-            // Not quoted in the error, since it is a secret.
+            // The error does not quote the URL, since it is a secret.
             url: Url::parse(&url)
                 .with_context(|| format!("correct the URL of the alert channel `{name}`"))?,
             secret: settings.secret_env.as_ref().map(read).transpose()?,
             http: Client::builder()
-                .timeout(REQUEST_TIME)
+                .timeout(REQUEST_TIMEOUT)
                 .redirect(reqwest::redirect::Policy::none())
                 .build()?,
             next_turn: Cell::new(Instant::now()),
         })
     }
 
-    /// Gives up only on a message that the service will never take, even with the ticket left out.
+    /// Sends an alert until it is taken. It gives up only on one that the service will never take,
+    /// even with the input left out.
     pub async fn deliver(&self, alert: &Json) {
         let Ok(escalation) = serde_json::from_str::<Escalation>(alert.text()) else {
             return self.count("dropped");
@@ -67,14 +70,14 @@ impl Channel {
         let mut detail = Detail::Full;
         let mut pause = FIRST_PAUSE;
         loop {
-            let (verdict, cause) = self
+            let (delivery, cause) = self
                 .post(&escalation, detail)
                 .await
-                .unwrap_or_else(|error| (Verdict::Later(None), root_cause(error)));
-            match (verdict, detail) {
-                (Verdict::Delivered, _) => return self.count("delivered"),
-                (Verdict::Never, Detail::Full) => detail = Detail::Bare,
-                (Verdict::Never, Detail::Bare) => {
+                .unwrap_or_else(|error| (Delivery::RetryLater(None), root_cause(error)));
+            match (delivery, detail) {
+                (Delivery::Delivered, _) => return self.count("delivered"),
+                (Delivery::Rejected, Detail::Full) => detail = Detail::Bare,
+                (Delivery::Rejected, Detail::Bare) => {
                     tracing::error!(
                         channel,
                         run_id,
@@ -82,7 +85,7 @@ impl Channel {
                     );
                     return self.count("dropped");
                 }
-                (Verdict::Later(asked), _) => {
+                (Delivery::RetryLater(asked), _) => {
                     tracing::warn!(channel, run_id, "an alert will be sent again: {cause}");
                     self.count("retried");
                     sleep(asked.unwrap_or(pause).min(LONGEST_RETRY_AFTER)).await;
@@ -96,14 +99,15 @@ impl Channel {
         &self,
         escalation: &Escalation,
         detail: Detail,
-    ) -> reqwest::Result<(Verdict, String)> {
+    ) -> reqwest::Result<(Delivery, String)> {
         sleep_until(self.next_turn.get()).await;
-        self.next_turn.set(Instant::now() + formats::least_gap(self.kind));
+        self.next_turn.set(Instant::now() + formats::min_interval(self.kind));
         let mut url = self.url.clone();
         if let Some(secret) = &self.secret {
             url.query_pairs_mut().extend_pairs(formats::dingtalk_signature(secret, now_ms()));
         }
-        let request = self.http.post(url).header("Idempotency-Key", formats::identity(escalation));
+        let request =
+            self.http.post(url).header("Idempotency-Key", formats::idempotency_key(escalation));
         let mut response =
             request.json(&formats::body(self.kind, escalation, detail)).send().await?;
 
@@ -115,13 +119,13 @@ impl Channel {
         // Every reply that matters is a few words long.
         let body =
             String::from_utf8_lossy(&response.chunk().await?.unwrap_or_default()).into_owned();
-        let verdict = formats::verdict(
+        let delivery = formats::delivery(
             self.kind,
             status.as_u16(),
             &body,
             retry_after.map(Duration::from_secs),
         );
-        Ok((verdict, format!("HTTP {status}: {}", one_line(&body, 200))))
+        Ok((delivery, format!("HTTP {status}: {}", one_line(&body, 200))))
     }
 
     fn count(&self, outcome: &'static str) {

@@ -19,23 +19,26 @@ const MAX_LINE_CHARS: usize = 450;
 /// DingTalk shuts out a robot for this long once it sends more than 20 messages in a minute.
 const DINGTALK_PENALTY: Duration = Duration::from_secs(600);
 
+/// How much of a request an alert shows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
     Full,
-    /// Without the input and the error's text, in case they were why the message was refused.
+    /// The input and the error's text are left out, in case they were why the message was refused.
     Bare,
 }
 
+/// What a service's reply means for an alert.
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Delivery {
     Delivered,
     /// The service is busy or away, or the channel is set up wrongly. All of those can pass.
-    Later(Option<Duration>),
+    RetryLater(Option<Duration>),
     /// This message will never be taken.
-    Never,
+    Rejected,
 }
 
-pub(super) fn least_gap(kind: AlertKind) -> Duration {
+/// The shortest time that a service allows between two messages.
+pub(super) fn min_interval(kind: AlertKind) -> Duration {
     match kind {
         AlertKind::Slack => Duration::from_secs(1),
         AlertKind::Dingtalk => Duration::from_millis(3100),
@@ -43,8 +46,8 @@ pub(super) fn least_gap(kind: AlertKind) -> Duration {
     }
 }
 
-/// The same each time that one request is sent.
-pub(super) fn identity(Escalation { run_id, at_ms, request }: &Escalation) -> String {
+/// Makes a key that is the same each time that one request is sent.
+pub(super) fn idempotency_key(Escalation { run_id, at_ms, request }: &Escalation) -> String {
     Json::from(json!([run_id, request.request_id, at_ms])).digest()
 }
 
@@ -57,7 +60,7 @@ pub(super) fn body(kind: AlertKind, escalation: &Escalation, detail: Detail) -> 
     let title = format!("Belay: a run of {} waits for a person", escalation.request.workflow);
     match kind {
         AlertKind::Webhook => json!(escalation),
-        // The notification's `text` is read as markup, so it holds nothing from the ticket.
+        // The notification's `text` is read as markup, so it holds nothing from the input.
         AlertKind::Slack => json!({
             "text": title,
             "unfurl_links": false,
@@ -69,7 +72,7 @@ pub(super) fn body(kind: AlertKind, escalation: &Escalation, detail: Detail) -> 
         }),
         AlertKind::Dingtalk => json!({
             "msgtype": "text",
-            "msgUuid": format!("{}-{}", identity(&escalation), detail as u8),
+            "msgUuid": format!("{}-{}", idempotency_key(&escalation), detail as u8),
             "text": {"content": format!("{title}\n{}", text(&escalation))},
             "at": {"isAtAll": false},
         }),
@@ -93,28 +96,28 @@ pub(super) fn dingtalk_signature(secret: &str, now_ms: Millis) -> [(&'static str
     [("timestamp", now_ms.to_string()), ("sign", BASE64_STANDARD.encode(signature))]
 }
 
-pub(super) fn verdict(
+pub(super) fn delivery(
     kind: AlertKind,
     status: u16,
     body: &str,
     retry_after: Option<Duration>,
-) -> Verdict {
+) -> Delivery {
     match (kind, status) {
-        // It reports errors with status 200, and its documentation shows the code as text too.
+        // DingTalk reports errors with status 200, and its documentation shows the code as text too.
         (AlertKind::Dingtalk, 200) => {
             let code =
                 serde_json::from_str::<Value>(body).unwrap_or_default()["errcode"].to_string();
             match code.trim_matches('"').parse::<i64>() {
-                Ok(0) => Verdict::Delivered,
-                Ok(410100 | 130101) => Verdict::Later(Some(DINGTALK_PENALTY)),
-                Ok(430101..=430104 | 400105 | 460101) => Verdict::Never,
-                _ => Verdict::Later(None),
+                Ok(0) => Delivery::Delivered,
+                Ok(410100 | 130101) => Delivery::RetryLater(Some(DINGTALK_PENALTY)),
+                Ok(430101..=430104 | 400105 | 460101) => Delivery::Rejected,
+                _ => Delivery::RetryLater(None),
             }
         }
-        (_, 200..=299) => Verdict::Delivered,
-        (AlertKind::Slack, 400) if body.contains("user_not_found") => Verdict::Later(None),
-        (_, 400 | 413 | 422) => Verdict::Never,
-        _ => Verdict::Later(retry_after),
+        (_, 200..=299) => Delivery::Delivered,
+        (AlertKind::Slack, 400) if body.contains("user_not_found") => Delivery::RetryLater(None),
+        (_, 400 | 413 | 422) => Delivery::Rejected,
+        _ => Delivery::RetryLater(retry_after),
     }
 }
 
@@ -135,22 +138,22 @@ mod tests {
     fn replies_are_read_as_each_service_means_them() {
         let asked = Some(Duration::from_secs(30));
         for (kind, status, body, expected) in [
-            (AlertKind::Slack, 200, "ok", Verdict::Delivered),
-            (AlertKind::Slack, 429, "", Verdict::Later(asked)),
-            (AlertKind::Slack, 410, "channel_is_archived", Verdict::Later(asked)),
-            (AlertKind::Slack, 400, "invalid_payload", Verdict::Never),
-            (AlertKind::Dingtalk, 200, r#"{"errcode": "0"}"#, Verdict::Delivered),
-            (AlertKind::Dingtalk, 200, r#"{"errcode": 310000}"#, Verdict::Later(None)),
+            (AlertKind::Slack, 200, "ok", Delivery::Delivered),
+            (AlertKind::Slack, 429, "", Delivery::RetryLater(asked)),
+            (AlertKind::Slack, 410, "channel_is_archived", Delivery::RetryLater(asked)),
+            (AlertKind::Slack, 400, "invalid_payload", Delivery::Rejected),
+            (AlertKind::Dingtalk, 200, r#"{"errcode": "0"}"#, Delivery::Delivered),
+            (AlertKind::Dingtalk, 200, r#"{"errcode": 310000}"#, Delivery::RetryLater(None)),
             (
                 AlertKind::Dingtalk,
                 200,
                 r#"{"errcode": 410100}"#,
-                Verdict::Later(Some(DINGTALK_PENALTY)),
+                Delivery::RetryLater(Some(DINGTALK_PENALTY)),
             ),
-            (AlertKind::Dingtalk, 200, r#"{"errcode": 430102}"#, Verdict::Never),
-            (AlertKind::Dingtalk, 200, "a proxy's page", Verdict::Later(None)),
+            (AlertKind::Dingtalk, 200, r#"{"errcode": 430102}"#, Delivery::Rejected),
+            (AlertKind::Dingtalk, 200, "a proxy's page", Delivery::RetryLater(None)),
         ] {
-            assert_eq!(verdict(kind, status, body, asked), expected, "{body}");
+            assert_eq!(delivery(kind, status, body, asked), expected, "{body}");
         }
     }
 }

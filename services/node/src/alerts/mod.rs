@@ -21,16 +21,19 @@ use tokio::sync::watch;
 use crate::settings::AlertChannel;
 use channel::Channel;
 
-/// How long a command stays for its alerts. What is left goes out when Belay next runs.
-const LINGER: Duration = Duration::from_secs(5);
+/// How long a command waits for its alerts before it exits. What is left goes out when Belay next
+/// runs.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The embedded log's queue of alerts for each channel.
 pub struct Queues {
     names: Vec<String>,
     store: Arc<Store>,
     added: watch::Sender<()>,
 }
 
-/// A service must be able to reach its channels. A command that cannot only queues for them.
+/// Sets up the channels. A wrong setting stops a service, but a command only warns and keeps the
+/// alerts queued.
 fn channels(settings: &BTreeMap<String, AlertChannel>, is_service: bool) -> Result<Vec<Channel>> {
     let mut channels = Vec::new();
     for (name, settings) in settings {
@@ -43,11 +46,12 @@ fn channels(settings: &BTreeMap<String, AlertChannel>, is_service: bool) -> Resu
     Ok(channels)
 }
 
-/// On a supervisor thread. Returns false if the node stops first.
+/// Delivers an alert from a thread of the supervisor. It returns false if the node stops first.
 fn deliver(channel: &Channel, alert: &Json, runtime: &Handle, supervisor: &Supervisor) -> bool {
     runtime.block_on(supervisor.stop_token().run_until_cancelled(channel.deliver(alert))).is_some()
 }
 
+/// Starts a thread for each channel, which delivers the `escalations` topic to it.
 pub fn feed_from_topic(
     settings: &BTreeMap<String, AlertChannel>,
     cluster: &Cluster,
@@ -65,6 +69,7 @@ pub fn feed_from_topic(
 }
 
 impl Queues {
+    /// Starts a thread for each channel, which delivers its queue.
     pub fn start(
         settings: &BTreeMap<String, AlertChannel>,
         is_service: bool,
@@ -96,18 +101,21 @@ impl Queues {
         Ok(Self { names: settings.keys().cloned().collect(), store: store.clone(), added })
     }
 
+    /// The names of all channels, including those that cannot be reached.
     pub fn names(&self) -> Vec<String> {
         self.names.clone()
     }
 
+    /// Wakes the channels' threads, after alerts were queued.
     pub fn note_added(&self) {
         self.added.send_replace(());
     }
 
-    pub async fn linger(&self) {
+    /// Waits a short time for the queues to empty.
+    pub async fn flush(&self) {
         let is_pending =
             || self.names.iter().any(|name| matches!(self.store.next_alert(name), Ok(Some(_))));
-        let deadline = tokio::time::Instant::now() + LINGER;
+        let deadline = tokio::time::Instant::now() + FLUSH_TIMEOUT;
         while is_pending() {
             if tokio::time::Instant::now() > deadline {
                 return tracing::warn!(

@@ -30,7 +30,8 @@ struct Embedded {
     project: watch::Sender<Arc<Project>>,
 }
 
-struct Process {
+/// Passes the engine's tasks and alerts to the rest of this process.
+struct LocalHost {
     pools: Arc<Pools>,
     alerts: Arc<Queues>,
 }
@@ -53,7 +54,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let is_service = setup.purpose == Purpose::Serve;
     let alerts = Arc::new(Queues::start(channels, is_service, &store, &started.supervisor)?);
     started.alerts = Some(alerts.clone());
-    let host = Arc::new(Process { pools: pools.clone(), alerts });
+    let host = Arc::new(LocalHost { pools: pools.clone(), alerts });
     let mut log = EmbeddedLog::new(messages, host, started.supervisor.stop_token());
     let notified = waiters.clone();
     started.supervisor.spawn("engine", move |_| {
@@ -108,14 +109,14 @@ impl Backend for Embedded {
     /// A project with mistakes changes nothing.
     async fn reload(&self) -> Result<()> {
         let mut files = self.files.lock().await;
-        let today = project::read(&self.config)?;
-        if today != *files {
-            let project = project::check(&today, &self.config)?;
+        let current = project::read(&self.config)?;
+        if current != *files {
+            let project = project::check(&current, &self.config)?;
             self.define(&project).await?;
             configure(&self.pools, &project);
             project.register_metric_labels();
             self.project.send_replace(Arc::new(project));
-            *files = today;
+            *files = current;
             tracing::info!("the project's files were read again");
         }
         Ok(())
@@ -163,7 +164,7 @@ impl Backend for Embedded {
     }
 }
 
-impl Host for Process {
+impl Host for LocalHost {
     fn send(&self, task: Task) {
         self.pools.send(task);
     }

@@ -25,9 +25,10 @@ use crate::config::{NodeConfig, Role, Roles};
 use crate::error::Error;
 use crate::project::{self, Project, ProjectFiles};
 
-const SEND_TIME: Duration = Duration::from_secs(30);
-/// After this, an input that Kafka has is reported as running without the orchestrator's word.
-const REPLY_TIME: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+/// After this time, an input that Kafka has stored is reported as running, though no orchestrator
+/// has answered.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Kafka {
     config: NodeConfig,
@@ -74,7 +75,7 @@ pub async fn start(
     let mut backend: Option<Arc<dyn Backend>> = None;
     if let Some(found) = found {
         let store = Arc::new(found.adopt(cluster).await?);
-        let sender = Sender::new(cluster, Some(SEND_TIME))?;
+        let sender = Sender::new(cluster, Some(SEND_TIMEOUT))?;
         sender.define(project.catalog.plans.values().map(Arc::as_ref)).await?;
         let waiters = Arc::new(Waiters::default());
         let (caught_up, assignment) =
@@ -144,10 +145,10 @@ impl Backend for Kafka {
     /// up a change.
     async fn reload(&self) -> Result<()> {
         let Some(files) = &self.files else { return Ok(()) };
-        let today = project::read(&self.config)?;
+        let current = project::read(&self.config)?;
         ensure!(
-            today == *files
-                || project::check(&today, &self.config)?.version() == self.project.version(),
+            current == *files
+                || project::check(&current, &self.config)?.version() == self.project.version(),
             "the project's files have changed, and on Kafka a node reads them only at its start; \
              restart `belay serve`"
         );
@@ -184,7 +185,7 @@ impl Backend for Kafka {
             false => self.sender.send(envelope).await.map_err(Error::unavailable)?.await,
         };
         sent.map_err(Error::unavailable)?;
-        let answer = match tokio::time::timeout(REPLY_TIME, waiting.answer()).await {
+        let answer = match tokio::time::timeout(REPLY_TIMEOUT, waiting.answer()).await {
             Ok(answer) => answer,
             Err(_) if is_start && until == Until::Durable => {
                 Some(Ok(RunLine::new(Some(run_id), Status::Running)))

@@ -7,31 +7,34 @@ use belay_orchestrator::Until;
 use belay_protocol::{Json, MAX_VALUE_BYTES};
 
 use super::Node;
+use super::control::{AppliedPatch, CommandResult};
 use crate::error::Error;
 use crate::views::Plans;
 
 impl Node {
-    pub async fn todays_plans(&self) -> Result<Plans, Error> {
-        self.reload().await.map_err(|error| Error::Refused(format!("{error:#}")))?;
+    /// Reads the project's files again, and returns the plan of each workflow.
+    pub async fn current_plans(&self) -> Result<Plans, Error> {
+        self.reload().await.map_err(Error::refused)?;
         Ok(self.project().catalog.plans.clone())
     }
 
-    /// Any node has every run's history, so what the fork inherits goes with its start.
+    /// Starts a fork of the run `source`. Every node has every run's history, so this node gathers
+    /// what the fork inherits and sends it with the start.
     pub async fn fork(
         self: &Arc<Self>,
         source: &str,
         request: &ForkRequest,
         by: String,
         until: Until,
-    ) -> Result<RunLine, Error> {
+    ) -> Result<CommandResult, Error> {
         let views = self.views().await;
-        let plans = self.todays_plans().await?;
+        let plans = self.current_plans().await?;
         let workflow = views.run(source)?.workflow;
         self.workflow(&workflow)?;
-        let today = plans.get(&workflow).ok_or_else(|| {
+        let current = plans.get(&workflow).ok_or_else(|| {
             Error::Unavailable("the project's files are changing; try again".to_owned())
         })?;
-        let (fork, input) = views.fork(source, today, request, by)?;
+        let (fork, input) = views.fork(source, current, request, by)?;
 
         let limit = MAX_VALUE_BYTES;
         let run_id = Start::admit(&workflow, &input, Some(&request.id), limit, |_| String::new())
@@ -43,12 +46,16 @@ impl Node {
                  name an early state with --from"
             )));
         }
-        let start = Start::new(today.hash().to_owned(), input, format!("a fork of {source}"));
+        let start = Start::new(current.hash().to_owned(), input, format!("a fork of {source}"));
         match self.begin(run_id, Start { fork: Some(Arc::new(fork)), ..start }, until).await? {
             RunLine { status: Status::Rejected, error: Some(error), .. } => {
                 Err(Error::Refused(error.message))
             }
-            line => Ok(line),
+            line => {
+                let run_id = source.to_owned();
+                let patch = request.patch.clone().map(|patch| AppliedPatch { patch, run_id });
+                Ok(self.command_result(line, patch).await)
+            }
         }
     }
 }

@@ -11,8 +11,8 @@ const LONGEST_BACKUP_MS: i64 = 12 * 3_600_000;
 impl Node {
     /// Leaves a copy of the store in the data folder, for `belay backup` to take. Returns its name.
     pub async fn freeze(&self) -> Result<String, Error> {
-        let data = self.copying_in.lock().await;
-        // What a backup that was killed has left.
+        let data = self.scratch_space.lock().await;
+        // A backup that was killed may have left its copy behind.
         for old in data.read_dir().into_iter().flatten().flatten() {
             let made_ms =
                 old.file_name().to_str().and_then(|name| name.strip_prefix(FROZEN)?.parse().ok());

@@ -1,10 +1,11 @@
 //! A running Belay, as commands and the API see it. It is the same on both logs.
 
+mod control;
 mod fork;
 mod freeze;
+mod gauges;
 mod retention;
 mod rows;
-mod survey;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,11 +17,13 @@ use belay_protocol::{Json, MAX_VALUE_BYTES, TraceParent};
 use belay_spec::Plan;
 use belay_store::{Audit, Store};
 use belay_telemetry::{IntakeSpan, SpanKind};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::task::TaskTracker;
 
-pub use retention::Tidied;
+pub use control::CommandResult;
+pub use retention::RetentionReport;
 pub use rows::RowId;
 
 use crate::backend::{Backend, Reply, Setup};
@@ -30,33 +33,34 @@ use crate::project::Project;
 use crate::verify::Scratch;
 use crate::views::{Views, WorkflowView};
 
-/// Well above the longest name of a workflow with the longest id.
-const MAX_RUN_ID_BYTES: usize = 1024;
-
+/// An input to start a run for.
 #[derive(Clone)]
 pub struct NewRun {
     pub input: Json,
+    /// Where the input came from, such as `in.jsonl:3`.
     pub source: String,
     /// Makes an input without an id the same run when it is sent again.
     pub key: Option<String>,
-    /// Takes the place of the input's own.
+    /// Takes the place of the input's own `id`.
     pub id: Option<String>,
-    /// The span that sent it.
+    /// The span that sent the input.
     pub trace: Option<TraceParent>,
 }
 
 impl NewRun {
+    /// Makes a new run with no key, id or trace.
     pub fn new(input: Json, source: &str) -> Self {
         Self { input, source: source.to_owned(), key: None, id: None, trace: None }
     }
 }
 
-/// What another command needs to know before it goes through this process.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Greeting {
+/// What a command needs to know of a process before it goes through it.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ProcessInfo {
     pub pid: u32,
+    /// Whether the process is a `belay serve`.
     pub is_service: bool,
-    /// None for the embedded log.
+    /// The prefix of Kafka's topics. It is null for the embedded log.
     pub namespace: Option<String>,
 }
 
@@ -65,13 +69,15 @@ pub struct Node {
     pub config: NodeConfig,
     pub(crate) backend: Arc<dyn Backend>,
     purpose: Purpose,
-    /// The data folder, which has room for one copy of the store at a time.
-    copying_in: Arc<Mutex<PathBuf>>,
+    /// The data folder. It is locked while it holds a copy of the store, since it may have room for
+    /// only one.
+    scratch_space: Arc<Mutex<PathBuf>>,
     retention: Mutex<retention::Retention>,
     path_based_runs: rows::PathBasedRuns,
     views: Views,
-    /// Commands being answered, and runs that others left here. They are seen to before it exits.
-    promises: TaskTracker,
+    /// The commands being answered, and the runs that other commands left here. The process
+    /// finishes them before it exits.
+    in_flight: TaskTracker,
     id: String,
     next_key: AtomicU64,
 }
@@ -82,11 +88,11 @@ impl Node {
         Self {
             config: setup.config.clone(),
             purpose: setup.purpose,
-            copying_in: Arc::new(Mutex::new(setup.folder.path().to_owned())),
+            scratch_space: Arc::new(Mutex::new(setup.folder.path().to_owned())),
             retention: Mutex::new(retention::Retention::new(policy, setup.folder.path())),
             path_based_runs: Default::default(),
             views: Views::new(Some(backend.store().clone())),
-            promises: TaskTracker::new(),
+            in_flight: TaskTracker::new(),
             id: unique_id(),
             next_key: AtomicU64::new(0),
             backend,
@@ -97,9 +103,14 @@ impl Node {
         self.backend.store()
     }
 
-    pub fn greeting(&self) -> Greeting {
+    /// Describes this process.
+    pub fn process_info(&self) -> ProcessInfo {
         let namespace = self.backend.namespace().map(str::to_owned);
-        Greeting { pid: std::process::id(), is_service: self.purpose == Purpose::Serve, namespace }
+        ProcessInfo {
+            pid: std::process::id(),
+            is_service: self.purpose == Purpose::Serve,
+            namespace,
+        }
     }
 
     /// Whether the store has caught up with the log.
@@ -107,7 +118,7 @@ impl Node {
         self.backend.is_caught_up()
     }
 
-    /// Waits until the store has caught up with the log.
+    /// Gives access to the runs, once the store has caught up with the log.
     pub async fn views(&self) -> &Views {
         self.backend.catch_up().await;
         &self.views
@@ -118,7 +129,8 @@ impl Node {
         self.backend.waiters().watch()
     }
 
-    /// Embedded, it takes up changes to the project's files. On Kafka it fails if there are any.
+    /// With the embedded log, takes up changes to the project's files. On Kafka it fails if there
+    /// are any.
     pub async fn reload(&self) -> anyhow::Result<()> {
         self.backend.reload().await
     }
@@ -137,7 +149,7 @@ impl Node {
     pub async fn verify(&self) -> Result<Audit, Error> {
         self.views().await;
         let backend = self.backend.clone();
-        let data = self.copying_in.clone().lock_owned().await;
+        let data = self.scratch_space.clone().lock_owned().await;
         let work = move || {
             let frozen = Scratch::at(data.join("verify-frozen"));
             backend.verify(&data, &backend.store().freeze(frozen.path())?)
@@ -173,7 +185,7 @@ impl Node {
         let intake_span =
             IntakeSpan { workflow, source: &source, kind: SpanKind::Server, remote_parent };
         let (trace, span) = intake_span.trace(began, admitted.as_deref());
-        // Now, since the caller may wait for days, and the rest of the trace hangs from it.
+        // The span ends now, since the caller may wait for days and the rest of the trace is under it.
         span.into_iter().for_each(|span| span.end());
         let run_id = match admitted {
             Ok(run_id) => run_id,
@@ -201,7 +213,7 @@ impl Node {
     ) -> Result<RunLine, Error> {
         let source = start.source.clone();
         let deferred = start.deferred;
-        let line = match self.ask(&run_id, Command::Start(start), until).await? {
+        let line = match self.send(&run_id, Command::Start(start), until).await? {
             Err(Refusal::Rejected(error)) => {
                 RunLine::rejected(Some(run_id.clone()), &source, error)
             }
@@ -213,28 +225,14 @@ impl Node {
             && self.purpose != Purpose::Serve
         {
             let node = self.clone();
-            self.promises
-                .spawn(async move { drop(node.ask(&run_id, Command::Wake, Until::AtRest).await) });
+            self.in_flight
+                .spawn(async move { drop(node.send(&run_id, Command::Wake, Until::AtRest).await) });
         }
         Ok(line)
     }
 
-    pub async fn command(
-        &self,
-        run_id: &str,
-        command: Command,
-        until: Until,
-    ) -> Result<RunLine, Error> {
-        if run_id.len() > MAX_RUN_ID_BYTES {
-            return Err(Refusal::NoSuchRun(run_id.to_owned()).bounded().into());
-        }
-        let fits = Json::of(&command).within(MAX_VALUE_BYTES);
-        fits.map_err(|cause| Error::Refused(format!("the command {cause}")))?;
-        Ok(self.ask(run_id, command, until).await??)
-    }
-
-    async fn ask(&self, run_id: &str, command: Command, until: Until) -> Result<Reply, Error> {
-        let _promise = self.promises.token();
+    async fn send(&self, run_id: &str, command: Command, until: Until) -> Result<Reply, Error> {
+        let _in_flight = self.in_flight.token();
         self.backend.send(Envelope::new(run_id.to_owned(), command), until).await
     }
 
@@ -247,9 +245,9 @@ impl Node {
     }
 
     /// Returns once this process has no work left that only it can do.
-    pub async fn settle(&self) {
-        self.promises.close();
-        self.promises.wait().await;
+    pub async fn drain(&self) {
+        self.in_flight.close();
+        self.in_flight.wait().await;
         if self.backend.is_standalone() {
             self.backend.waiters().idle().await;
         }

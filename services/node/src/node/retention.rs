@@ -14,6 +14,7 @@ use belay_orchestrator::{Until, now_ms};
 use belay_protocol::Millis;
 use belay_store::Store;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
@@ -26,23 +27,29 @@ use crate::settings::Storage;
 const RUNS_PER_PAGE: usize = 1000;
 const MOVES_AT_ONCE: usize = 256;
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(60);
-/// A collection reads the whole store.
+/// Unused chunks are collected this seldom, since that reads the whole store.
 const COLLECT_EVERY: Duration = Duration::from_secs(86_400);
 /// An object of the archive is deleted whole, so its runs must have ended within this of each other.
 const OBJECT_SPAN_MS: Millis = 86_400_000;
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Tidied {
+/// What one pass of the retention policy did.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct RetentionReport {
+    /// How many runs moved to the archive.
     pub archived: usize,
+    /// How many runs were cut to a summary.
     pub summarised: usize,
+    /// How many unused pieces of large values were deleted.
     pub chunks_deleted: u64,
 }
 
+/// The policy, and how far earlier passes have come.
 pub(super) struct Retention {
     policy: Storage,
     data: PathBuf,
-    /// For each tier, the run up to which all have reached it.
+    /// All runs up to this one are archived.
     archived_to: Option<(Millis, String)>,
+    /// All runs up to this one are summaries.
     summarised_to: Option<(Millis, String)>,
 }
 
@@ -54,24 +61,25 @@ impl Retention {
 
 impl Node {
     /// Applies the policy now, and gives back the room that this frees.
-    pub async fn tidy(&self) -> Result<Tidied> {
-        let moved = self.apply_retention().await?;
+    pub async fn apply_retention(&self) -> Result<RetentionReport> {
+        let moved = self.move_due_runs().await?;
         let retention = self.retention.lock().await;
         reply_cache::expire(&retention.data, &self.project(), &retention.policy)?;
         let chunks_deleted = block_in_place(|| delete_leftovers(self.store(), &retention.policy))?;
         if retention.policy.summary_after.is_none() && (moved.archived > 0 || chunks_deleted > 0) {
             block_in_place(|| self.store().compact());
         }
-        Ok(Tidied { chunks_deleted, ..moved })
+        Ok(RetentionReport { chunks_deleted, ..moved })
     }
 
-    /// In a cluster, the node that leads the first partition moves the runs of all.
-    pub async fn keep_tidy(self: Arc<Self>) {
+    /// Applies the policy now and then, for ever. In a cluster, the owner of the first partition
+    /// moves the runs of all nodes.
+    pub async fn apply_retention_periodically(self: Arc<Self>) {
         let mut collect_at = Instant::now();
         tokio::time::sleep(FIRST_PASS_AFTER).await;
         loop {
             let mut outcome = match self.backend.ownership().first() {
-                Some(true) => self.apply_retention().await.map(drop),
+                Some(true) => self.move_due_runs().await.map(drop),
                 _ => Ok(()),
             };
             if collect_at <= Instant::now() {
@@ -87,12 +95,12 @@ impl Node {
         }
     }
 
-    async fn apply_retention(&self) -> Result<Tidied> {
+    async fn move_due_runs(&self) -> Result<RetentionReport> {
         let mut retention = self.retention.lock().await;
-        let mut tidied = Tidied::default();
+        let mut report = RetentionReport::default();
         let Retention { policy, archived_to, summarised_to, .. } = &mut *retention;
         if !policy.has_policy() {
-            return Ok(tidied);
+            return Ok(report);
         }
         self.views().await;
         if let Some(until_ms) = policy.summary_after.map(|age| now_ms() - age.ms) {
@@ -101,21 +109,21 @@ impl Node {
                 Some(Tier::Archived(shelf)) => Some(shelf.newest_ms),
                 Some(Tier::Summary) => None,
             };
-            let mut walk = Walk::new(summarised_to, until_ms, ended_at);
-            while let Some(runs) = walk.next_page(self)? {
-                tidied.summarised += self.cut_to_summaries(runs).await?;
+            let mut due = DueRuns::new(summarised_to, until_ms, ended_at);
+            while let Some(runs) = due.next_page(self)? {
+                report.summarised += self.cut_to_summaries(runs).await?;
             }
             self.store().sweep_archive(until_ms)?;
         }
         if let Some(until_ms) = policy.archive_after.map(|age| now_ms() - age.ms) {
             let ended_at = |run: &Run| run.tier.is_none().then_some(run.updated_at_ms);
-            let mut walk = Walk::new(archived_to, until_ms, ended_at);
-            while let Some(runs) = walk.next_page(self)? {
-                tidied.archived += self.archive(runs).await?;
+            let mut due = DueRuns::new(archived_to, until_ms, ended_at);
+            while let Some(runs) = due.next_page(self)? {
+                report.archived += self.archive(runs).await?;
             }
         }
         self.backend.trim().await?;
-        Ok(tidied)
+        Ok(report)
     }
 
     async fn archive(&self, mut runs: Vec<Run>) -> Result<usize> {
@@ -129,7 +137,8 @@ impl Node {
         Ok(count)
     }
 
-    /// The objects go first, since after a crash their runs are found again.
+    /// Deletes the archive's objects before it moves their runs, since the next pass finds those
+    /// runs again after a crash.
     async fn cut_to_summaries(&self, runs: Vec<Run>) -> Result<usize> {
         let objects = runs.iter().filter_map(|run| match &run.tier {
             Some(Tier::Archived(shelf)) => Some(shelf.object.as_str()),
@@ -147,14 +156,15 @@ impl Node {
         let moves = stream::iter(moves).map(|(run_id, tier)| async move {
             metrics::counter!("belay_runs_moved_total", "tier" => tier.name().to_string())
                 .increment(1);
-            self.ask(&run_id, Command::Move(tier), Until::Durable).await??;
+            self.send(&run_id, Command::Move(tier), Until::Durable).await??;
             anyhow::Ok(())
         });
         moves.buffer_unordered(MOVES_AT_ONCE).try_collect().await
     }
 }
 
-/// Each node does this for its own store. Returns how many chunks it deleted.
+/// Deletes what no run needs any more from this node's own store, and returns how many chunks that
+/// was.
 fn delete_leftovers(store: &Store, policy: &Storage) -> Result<u64> {
     let Some(age) = policy.summary_after else { return Ok(store.collect_chunks()?) };
     store.expire_outputs(now_ms() - age.ms)?;
@@ -165,13 +175,14 @@ fn delete_leftovers(store: &Store, policy: &Storage) -> Result<u64> {
     Ok(chunks_deleted)
 }
 
-/// The first runs that may share an object, of runs in the order that they ended.
+/// Takes the first runs that may share one object of the archive. The runs must be in the order
+/// that they ended.
 fn first_object(runs: &[Run]) -> &[Run] {
     &runs[..runs.partition_point(|run| run.updated_at_ms - runs[0].updated_at_ms < OBJECT_SPAN_MS)]
 }
 
 /// Goes through the runs that are due for a tier, from where the last pass found all to be done.
-struct Walk<'a, F> {
+struct DueRuns<'a, F> {
     done_to: &'a mut Option<(Millis, String)>,
     at: Option<(Millis, String)>,
     is_all_done: bool,
@@ -180,7 +191,7 @@ struct Walk<'a, F> {
     ended_at: F,
 }
 
-impl<'a, F: Fn(&Run) -> Option<Millis>> Walk<'a, F> {
+impl<'a, F: Fn(&Run) -> Option<Millis>> DueRuns<'a, F> {
     fn new(done_to: &'a mut Option<(Millis, String)>, until_ms: Millis, ended_at: F) -> Self {
         Self { at: done_to.clone(), done_to, is_all_done: true, until_ms, ended_at }
     }

@@ -25,18 +25,19 @@ impl Storage {
     pub fn keys(&self) -> Result<Keys> {
         let Some(variable) = &self.key_env else { return Ok(Keys::default()) };
         Keys::parse(&std::env::var(variable).unwrap_or_default()).with_context(|| {
-        format!(
-            "{variable} does not hold the key that [storage] in belay.toml asks for; set it to 32 \
-             bytes in hex or base64. For a new project, `openssl rand -hex 32` makes one"
-        )
-    })
+            format!(
+                "{variable} does not hold the key that [storage] in belay.toml asks for; set it to \
+                 32 bytes in hex or base64. For a new project, `openssl rand -hex 32` makes one"
+            )
+        })
     }
 
+    /// Whether runs are ever archived or cut to a summary.
     pub fn has_policy(&self) -> bool {
         self.archive_after.or(self.summary_after).is_some()
     }
 
-    /// Each as a key, a cause and a fix.
+    /// Lists the mistakes in these settings, each as a key, a cause and a fix.
     pub(crate) fn faults(&self) -> Vec<(&'static str, &'static str, &'static str)> {
         let is_name = |name: &String| {
             name.len() < 44 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

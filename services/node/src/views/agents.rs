@@ -7,27 +7,45 @@ use belay_protocol::Millis;
 use belay_spec::{Contract, Runner};
 use belay_store::{Filter, Order};
 use belay_worker::PoolStatus;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Views;
 use crate::error::Error;
 
-/// Health is read from histories, since only they cover the workers on other nodes.
+/// Health is read from this many histories, since only histories cover the workers on other nodes.
 const RECENT_RUNS: usize = 200;
 const MAX_EVENTS: i64 = 50_000;
 
-#[derive(Serialize)]
+/// An agent's contract, its processes and its health.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Agent")]
 pub struct AgentView {
-    /// Without `run`, whose addresses and arguments may hold secrets.
+    /// The contract without its `run`, whose addresses and arguments may hold secrets.
+    #[schemars(with = "serde_json::Map<String, Value>")]
     contract: Value,
-    runner: &'static str,
-    /// On this node.
+    runner: RunnerKind,
+    /// The agent's processes on this node.
     pool: Option<PoolStatus>,
     recent: Health,
 }
 
-#[derive(Default, Serialize)]
+/// How Belay runs an agent. It does not run one that is `outside`.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum RunnerKind {
+    Command,
+    Builtin,
+    Http,
+    Llm,
+    Mcp,
+    Outside,
+}
+
+/// How an agent's attempts went in the newest 200 runs of the whole cluster.
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(rename = "AgentHealth")]
 pub struct Health {
     attempts: usize,
     failures: usize,
@@ -37,21 +55,22 @@ pub struct Health {
 }
 
 impl AgentView {
+    /// Describes an agent, and leaves out how it is started.
     pub fn new(contract: &Contract, pool: Option<PoolStatus>, recent: Health) -> Self {
         let runner = match &contract.run {
-            Some(Runner { builtin: Some(_), .. }) => "builtin",
-            Some(Runner { http: Some(_), .. }) => "http",
-            Some(Runner { llm: Some(_), .. }) => "llm",
-            Some(Runner { mcp: Some(_), .. }) => "mcp",
-            Some(_) => "command",
-            None => "outside",
+            Some(Runner { builtin: Some(_), .. }) => RunnerKind::Builtin,
+            Some(Runner { http: Some(_), .. }) => RunnerKind::Http,
+            Some(Runner { llm: Some(_), .. }) => RunnerKind::Llm,
+            Some(Runner { mcp: Some(_), .. }) => RunnerKind::Mcp,
+            Some(_) => RunnerKind::Command,
+            None => RunnerKind::Outside,
         };
         Self { contract: json!(Contract { run: None, ..contract.clone() }), runner, pool, recent }
     }
 }
 
 impl Views {
-    /// By agent, over the attempts of the newest runs.
+    /// Sums up each agent's attempts in the newest runs.
     pub fn health(&self) -> Result<BTreeMap<String, Health>, Error> {
         let mut outcomes = BTreeMap::<_, Vec<_>>::new();
         let mut events_left = MAX_EVENTS;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_authoring::graph::Graph;
-use belay_core::history::{Diff, History, RunAtEvent, Story, Visit};
+use belay_core::history::{Diff, History, RunAtEvent, Story, Visit, RemainingEffect};
 use belay_core::{Event, Fork, ForkRequest, Run};
 use belay_protocol::Json;
 use belay_spec::{Plan, Workflow};
@@ -20,13 +20,14 @@ pub(super) struct Reader<'a> {
     plans: Mutex<HashMap<String, Option<Arc<Plan>>>>,
 }
 
-pub(super) struct Record {
+/// A run with its events, and its plan if that is still stored.
+pub(super) struct LoadedRun {
     pub run: Run,
     events: Vec<Event>,
     plan: Option<Arc<Plan>>,
 }
 
-impl Record {
+impl LoadedRun {
     pub(super) fn history(&self) -> History<'_> {
         History::new(&self.events, self.plan.as_deref())
     }
@@ -37,7 +38,7 @@ impl<'a> Reader<'a> {
         Self { store, plans: Mutex::default() }
     }
 
-    fn read(&self, run: Run) -> Result<Record, StoreError> {
+    fn read(&self, run: Run) -> Result<LoadedRun, StoreError> {
         let events = self.store.events(&run, 1, usize::MAX)?;
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
         if !plans.contains_key(&run.definition) {
@@ -45,15 +46,16 @@ impl<'a> Reader<'a> {
             let plan = definition.and_then(|definition| Plan::load(definition).ok());
             plans.insert(run.definition.clone(), plan.map(Arc::new));
         }
-        Ok(Record { plan: plans[&run.definition].clone(), events, run })
+        Ok(LoadedRun { plan: plans[&run.definition].clone(), events, run })
     }
 
-    /// None for a run that no longer matches. The inner error says why it is passed over.
+    /// Reads a run that a search has listed, or returns None if it no longer matches. The inner
+    /// error says why its history cannot be had.
     pub(super) fn read_listed(
         &self,
         listing: &RunKey,
         filter: &Filter,
-    ) -> Result<Option<Result<Record, String>>, Error> {
+    ) -> Result<Option<Result<LoadedRun, String>>, Error> {
         let run = self.store.summary(listing).map(|run| filter.matches(&run).then_some(run));
         match run.and_then(|run| run.map(|run| self.read(run)).transpose()) {
             Ok(record) => Ok(record.map(Ok)),
@@ -64,11 +66,12 @@ impl<'a> Reader<'a> {
 }
 
 impl Views {
-    pub(super) fn record(&self, run_id: &str) -> Result<Record, Error> {
+    pub(super) fn record(&self, run_id: &str) -> Result<LoadedRun, Error> {
         let (store, run) = self.find(run_id)?;
         Reader::new(store).read(run).map_err(Error::from)
     }
 
+    /// Shows the latest visits to a state in full, or only one of them.
     pub fn visits(
         &self,
         run_id: &str,
@@ -78,15 +81,17 @@ impl Views {
         self.record(run_id)?.history().visits(state, visit).map_err(Error::from)
     }
 
+    /// Shows a run as it stood after an event.
     pub fn at(&self, run_id: &str, seq: i64) -> Result<RunAtEvent, Error> {
         self.record(run_id)?.history().at(seq).map_err(Error::from)
     }
 
+    /// Shows a whole run with its steps as a tree, as it is now or as it stood after event `seq`.
     pub fn story(&self, run_id: &str, seq: Option<i64>) -> Result<Story, Error> {
         self.record(run_id)?.history().story(seq).map_err(Error::from)
     }
 
-    /// Of the workflow as it was when the run started.
+    /// Gives the graph of the workflow as it was when the run started.
     pub fn graph(&self, run_id: &str) -> Result<Graph, Error> {
         let (store, run) = self.find(run_id)?;
         let written = store.find_definition(&run.definition)?.and_then(|definition| {
@@ -95,21 +100,39 @@ impl Views {
         written.as_ref().map(Graph::of).ok_or_else(|| Error::NotFound(no_definition(run_id)))
     }
 
+    /// Finds where two runs differ.
     pub fn diff(&self, a: &str, b: &str) -> Result<Diff, Error> {
         Ok(self.record(a)?.history().diff(&self.record(b)?.history()))
     }
 
-    /// With the fork's input.
+    /// Lists the side effects of a run that have not been undone.
+    pub fn not_undone(&self, run_id: &str) -> Result<Vec<RemainingEffect>, Error> {
+        Ok(self.record(run_id)?.history().remaining_effects())
+    }
+
+    /// Warns of the unknown fields that a patch to the input of `patched_run` has given this run.
+    pub(crate) fn patch_warnings(
+        &self,
+        run_id: &str,
+        patch: &Json,
+        patched_run: &str,
+    ) -> Result<Vec<String>, Error> {
+        let record = self.record(run_id)?;
+        let source = (patched_run != run_id).then(|| self.record(patched_run)).transpose()?;
+        Ok(record.history().patch_warnings(patch, &source.as_ref().unwrap_or(&record).history()))
+    }
+
+    /// Gathers what a fork takes from a run, and returns it with the fork's input.
     pub(crate) fn fork(
         &self,
         run_id: &str,
-        today: &Plan,
+        current: &Plan,
         request: &ForkRequest,
         by: String,
     ) -> Result<(Fork, Json), Error> {
-        let Record { events, plan, .. } = self.record(run_id)?;
+        let LoadedRun { events, plan, .. } = self.record(run_id)?;
         let then = plan.ok_or_else(|| Error::Refused(no_definition(run_id)))?;
-        Fork::of(&events, (&then, today), request, by).map_err(Error::from)
+        Fork::of(&events, (&then, current), request, by).map_err(Error::from)
     }
 }
 

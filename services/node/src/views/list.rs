@@ -6,43 +6,47 @@ use belay_core::Run;
 use belay_protocol::Json;
 use belay_protocol::text::one_line;
 use belay_store::{Filter, Queue, Store};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{MAX_PAGE, Page, Range, RunView, Views, masked_events};
+use super::{MAX_PAGE, Page, Pagination, RunView, Views, masked_events};
 use crate::error::Error;
 
-/// Words are in no index, so a page of a search ends here with what it has found.
+/// Words are in no index, so a page of a search ends after this time with what it has found.
 const SEARCH_TIME: Duration = Duration::from_millis(500);
 const EXCERPT_CHARS: usize = 160;
 const MAX_COUNTED: usize = 10_000;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Listed {
-    /// Words that are all in a run's id or its input, in any letter case.
+/// What a list of runs is searched for, and how much it shows of each.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ListOptions {
+    /// Words that are all in a run's id or its input, in any letter case. A page may then be short
+    /// or empty, and still have a `next`.
     pub search: Option<String>,
-    /// An excerpt of the input, in place of values that may be large.
+    /// Gives an `excerpt` of the input, in place of values that may be large.
     #[serde(default)]
     pub brief: bool,
 }
 
 impl Views {
+    /// Lists one page of the runs that match.
     pub fn runs(
         &self,
         filter: &Filter,
-        range: &Range,
-        how: &Listed,
+        pagination: &Pagination,
+        options: &ListOptions,
     ) -> Result<Page<RunView, String>, Error> {
         let mut page = Page { lines: Vec::new(), next: None };
         let Some(store) = self.store() else { return Ok(page) };
-        let limit = range.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
-        let search = how.search.as_deref().unwrap_or("").to_lowercase();
+        let limit = pagination.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
+        let search = options.search.as_deref().unwrap_or("").to_lowercase();
         let words: Vec<_> = search.split_whitespace().collect();
         let began = Instant::now();
         let batch = if words.is_empty() { limit + 1 } else { MAX_PAGE };
-        let mut after = self.listing(range.after.as_deref())?;
+        let mut after = self.listing(pagination.after.as_deref())?;
         loop {
-            let listed = store.search(filter, range.order, after.as_ref(), batch)?;
+            let listed = store.search(filter, pagination.order, after.as_ref(), batch)?;
             let is_last = listed.len() < batch;
             for listing in listed {
                 let is_late = !words.is_empty() && began.elapsed() > SEARCH_TIME;
@@ -50,7 +54,7 @@ impl Views {
                     return Ok(page);
                 }
                 if let Some(run) = store.local_run(&listing.1)?.filter(|run| filter.matches(run)) {
-                    page.lines.extend(view(store, run, &words, how.brief)?);
+                    page.lines.extend(view(store, run, &words, options.brief)?);
                 }
                 page.next = Some(listing.1.clone());
                 after = Some(listing);
@@ -61,14 +65,15 @@ impl Views {
         }
     }
 
+    /// Counts the runs that wait, by state and cause.
     pub fn queues(&self) -> Result<Vec<Queue>, Error> {
         Ok(self.store().map(|store| store.queues(MAX_COUNTED)).transpose()?.unwrap_or_default())
     }
 }
 
-/// None if it lacks one of the words.
+/// Describes a run, or returns None if it lacks one of the words.
 fn view(store: &Store, run: Run, words: &[&str], is_brief: bool) -> Result<Option<RunView>, Error> {
-    // Masked, or a search could guess at a sensitive value. The archive is too slow to ask.
+    // The input is masked, or a search could guess at a sensitive value. The archive is too slow to ask.
     let first = match (is_brief || !words.is_empty()) && run.tier.is_none() {
         true => masked_events(store, &run, 0, 1)?.pop().unwrap_or_default(),
         false => Value::Null,
@@ -97,7 +102,7 @@ fn holds(value: &Value, word: &str) -> bool {
     }
 }
 
-/// Its `text`, or else its fields in a row.
+/// Shortens an input to its `text`, or else to its fields in a row.
 fn excerpt(input: &Value) -> String {
     let fields = input.as_object().into_iter().flatten().filter(|(name, _)| *name != "id");
     let fields = fields.take(EXCERPT_CHARS).map(|(name, value)| match value.as_str() {

@@ -3,7 +3,7 @@
 mod agents;
 mod history;
 mod list;
-mod sweep;
+mod scan;
 
 use std::sync::Arc;
 
@@ -12,26 +12,31 @@ use belay_core::{Refusal, Run, RunLine};
 use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_store::{RunKey, Store};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::error::Error;
 
 pub use agents::AgentView;
-pub use list::Listed;
-pub use sweep::{Export, Plans, Range, Replayed, Sweep};
+pub use list::ListOptions;
+pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
 
+/// The most runs or events in one page.
 pub const MAX_PAGE: usize = 500;
 
-/// `next` is the next page's `after`, if there may be one.
-#[derive(Serialize, Deserialize)]
+/// One page of a list.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Page<T, Cursor> {
     pub lines: Vec<T>,
+    /// Pass this as `after` for the next page. It is null on the last.
     pub next: Option<Cursor>,
 }
 
-/// A run's line, and where it stands.
-#[derive(Serialize, Deserialize)]
+/// A run's line, with its workflow, its state and its times.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Run")]
 pub struct RunView {
     #[serde(flatten)]
     pub line: RunLine,
@@ -39,30 +44,35 @@ pub struct RunView {
     pub state: String,
     pub started_at_ms: Millis,
     pub updated_at_ms: Millis,
-    /// A few words of its input, in a brief list.
+    /// A few words of the input. Only a brief list has them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
-    /// Of its spans, and in its log lines.
+    /// The id of the run's trace, which is also in its log lines.
     pub trace_id: String,
 }
 
-/// What files and forms need to know about a workflow.
-#[derive(Serialize, Deserialize)]
+/// What a form or a reader of files needs to know about a workflow.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Workflow")]
 pub struct WorkflowView {
     pub name: String,
     pub version: String,
     pub description: Option<String>,
+    /// The agents that it can call.
     pub agents: Vec<String>,
     pub input_schema: Option<Value>,
-    /// The fields that its expressions name.
+    /// The fields of the input that its expressions name.
     pub input_fields: Vec<String>,
+    /// The columns that `belay run --csv` prints by default.
     pub csv_columns: Vec<String>,
     /// The fields of its output, or none if some ending does not list them.
     pub output_fields: Vec<String>,
+    /// JSON pointers to the sensitive values of its input.
     pub sensitive: Vec<String>,
 }
 
 impl WorkflowView {
+    /// Describes the workflow of a plan.
     pub fn of(plan: &Plan) -> Self {
         let written = &plan.definition().value()["workflows"][plan.workflow()];
         let states = written["states"].as_array().into_iter().flatten();
@@ -99,23 +109,27 @@ impl From<Run> for RunView {
     }
 }
 
-/// With no store, nothing has run yet.
+/// Reads runs from a store, with their sensitive values masked.
 #[derive(Clone)]
 pub struct Views(Option<Arc<Store>>);
 
 impl Views {
+    /// Without a store, the views show that nothing has run yet.
     pub fn new(store: Option<Arc<Store>>) -> Self {
         Self(store)
     }
 
+    /// Describes one run.
     pub fn run(&self, run_id: &str) -> Result<RunView, Error> {
         self.find(run_id).map(|(_, run)| run.into())
     }
 
+    /// Whether the run will have no more events.
     pub fn has_ended(&self, run_id: &str) -> Result<bool, Error> {
         self.find(run_id).map(|(_, run)| run.has_ended())
     }
 
+    /// Reads one page of a run's history.
     pub fn events(
         &self,
         run_id: &str,

@@ -22,7 +22,8 @@ const PROSE = /text|description|message|reason|summary|action|comment|note|goal|
  */
 export function editor(schema, initial) {
   const place = { name: "value", isRequired: true, root: schema, depth: 0 };
-  const [holder, toggle] = [h("div"), h("button", { type: "button", class: "quiet" }, "Edit as JSON")];
+  const holder = h("div");
+  const toggle = h("button", { type: "button", class: "quiet" }, "Edit as JSON");
   let current = editorFor(schema, initial, place);
   let isJson = false;
   toggle.hidden = current.element.matches(".json");

@@ -4,7 +4,7 @@
 
 import { session } from "../api.js";
 import { fill, h } from "../dom.js";
-import { tell } from "../live.js";
+import { notifyChange } from "../live.js";
 import { notice } from "./basics.js";
 
 const MASK = "***";
@@ -18,36 +18,47 @@ const MASK = "***";
  * @param {Child} [beside]
  */
 export function commandForm({ verb, look = "primary", send }, fields, beside) {
-  const [trouble, button] = [h("div"), h("button", { class: look, disabled: !session.mayAct }, verb)];
+  const errorBox = h("div");
+  const button = h("button", { class: look, disabled: !session.mayAct }, verb);
   const hint = !session.mayAct && h("span", { class: "muted" }, "This needs an operator's token.");
-  const form = h("form", { class: "stack" }, fields, trouble, h("div", { class: "row" }, button, beside, hint));
+  const form = h("form", { class: "stack" }, fields, errorBox, h("div", { class: "row" }, button, beside, hint));
   form.onsubmit = async (event) => {
     event.preventDefault();
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
-    fill(trouble);
-    await send().catch((error) => fill(trouble, notice(error)));
+    fill(errorBox);
+    await send().catch((error) => fill(errorBox, notice(error)));
     form.ariaBusy = null;
-    tell(null);
+    notifyChange(null);
   };
   return form;
 }
 
 /**
+ * Asks in a dialog whether to send a command.
  * @param {string} title
  * @param {string} explanation
  * @param {Command} command
  * @param {Child[]} fields
  */
 export function ask(title, explanation, command, ...fields) {
-  const dialog = h("dialog", { "aria-label": title });
-  dialog.onclose = () => dialog.remove();
   const send = () => command.send().then(() => dialog.close());
   const back = h("button", { type: "button", onclick: () => dialog.close() }, "Go back");
   const form = commandForm({ ...command, send }, h("div", { class: "stack" }, ...fields), back);
-  fill(dialog, h("h2", {}, title), h("p", { class: "muted" }, explanation), form);
+  const dialog = openDialog(title, h("p", { class: "muted" }, explanation), form);
+}
+
+/**
+ * Opens a modal dialog, which leaves the page once it is closed.
+ * @param {string} title
+ * @param {Child[]} content
+ */
+export function openDialog(title, ...content) {
+  const dialog = h("dialog", { "aria-label": title }, h("h2", {}, title), ...content);
+  dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
 }
 
 /**

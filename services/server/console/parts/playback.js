@@ -30,7 +30,8 @@ export function gist(event) {
  */
 export function playback(goTo, signal) {
   const slider = h("input", { type: "range", min: 1, "aria-label": "Event" });
-  const [button, caption] = [h("button", { type: "button" }, "Play"), h("output")];
+  const button = h("button", { type: "button" }, "Play");
+  const caption = h("output");
   /** @type {object?} */
   let playing = null;
   const seek = (/** @type {number} */ seq) => {

@@ -5,14 +5,15 @@
 import { post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { cause } from "../words.js";
-import { field, prose, toast, when } from "./basics.js";
+import { field, prose, when } from "./basics.js";
 import { editor } from "./editor.js";
 import { commandForm, unmasked } from "./form.js";
+import { showOutcome } from "./outcome.js";
 import { titled } from "./value.js";
 
 export const IN_DOUBT = 906;
 /** A card can take the place of another, and a double click must not answer both. */
-const SETTLING_MS = 600;
+const ENABLE_DELAY_MS = 600;
 
 /** @type {Record<string, {name: string, verb: string, look?: string, effect: string}>} */
 const ANSWERS = {
@@ -25,7 +26,8 @@ const ANSWERS = {
     name: "Fail",
     verb: "Fail the run",
     look: "danger",
-    effect: "The run ends, and its reversible steps are undone.",
+    effect:
+      "The run ends. An irreversible step is not undone, and nor are the steps before it. You will see what remains.",
   },
 };
 
@@ -84,19 +86,18 @@ function answerPanel(runId, request, answered) {
     request.choices?.schema ?? {},
     request.raw_output ?? (isSignal && !request.choices?.schema.type ? {} : undefined),
   );
-  const [holder, reason] = [h("div"), h("input", { type: "text" })];
+  const holder = h("div");
+  const reason = h("input", { type: "text" });
   const isInDoubt = request.error_code === IN_DOUBT;
 
   /** @param {string} answer */
   const choose = (answer) => {
     const send = async () => {
       const given = answer === "output" ? { output: unmasked(output.read(), request.raw_output) } : answer;
-      await post(["runs", runId, "resolve"], {
-        request: request.request_id,
-        answer: given,
-        reason: reason.value || null,
-      });
-      toast(`Answered ${runId}`);
+      const body = { request: request.request_id, answer: given, reason: reason.value || null };
+      // Only a run that has ended can say what was not undone. After other answers it may go on for hours.
+      const result = await post(["runs", runId, "resolve"], body, { wait: answer === "fail" });
+      showOutcome(`Answered ${runId}`, result);
       answered?.();
     };
     const fields = [
@@ -122,6 +123,6 @@ function answerPanel(runId, request, answered) {
   choose(first);
   const choices = h("div", { class: "segments", role: "radiogroup", "aria-label": "Your answer" }, radios);
   const panel = h("fieldset", { class: "stack bare", disabled: true }, choices, holder);
-  setTimeout(() => panel.removeAttribute("disabled"), SETTLING_MS);
+  setTimeout(() => panel.removeAttribute("disabled"), ENABLE_DELAY_MS);
   return panel;
 }

@@ -43,7 +43,8 @@ export function timeline(story, isPresent) {
 
   /** @type {(span: {started_at_ms: number, ended_at_ms: number?}, look: string) => HTMLElement} */
   const bar = (span, look) => {
-    const [element, from] = [h("i", { class: look }), share(span.started_at_ms)];
+    const element = h("i", { class: look });
+    const from = share(span.started_at_ms);
     Object.assign(element.style, { left: `${from}%`, width: `${share(span.ended_at_ms ?? now) - from}%` });
     return element;
   };

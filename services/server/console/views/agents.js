@@ -19,7 +19,8 @@ import { count, duration } from "../words.js";
 
 /** @param {Page} page */
 export async function agents({ root, path: [name], follow }) {
-  const [top, contract] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
+  const top = h("div", { class: "stack" });
+  const contract = h("div", { class: "stack" });
   fill(root, top, contract);
   await follow(async () => {
     /** @type {Agent[]} */

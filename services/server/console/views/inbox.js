@@ -14,14 +14,18 @@ const PAGE = 100;
 /** @param {Page} page */
 export async function inbox({ root, query, follow }) {
   const filter = { waits_for: "person", ...Object.fromEntries(query) };
-  const [top, causes, list, title] = [h("div"), h("div"), h("div"), h("div")];
+  const top = h("div");
+  const causes = h("div");
+  const list = h("div");
+  const title = h("div");
   let wantsFocus = false;
   const requests = requestList(() => {
     wantsFocus = true;
   });
   const detail = h("div", { class: "stack", tabindex: -1 }, title, requests.element);
-  const [desk, clear] = [h("div", { class: "inbox", hidden: true }, list, detail), h("div")];
-  fill(root, top, causes, desk, clear);
+  const layout = h("div", { class: "inbox", hidden: true }, list, detail);
+  const clear = h("div");
+  fill(root, top, causes, layout, clear);
   /** @type {string | undefined} */
   let chosen;
 
@@ -37,7 +41,8 @@ export async function inbox({ root, query, follow }) {
     const runs = page.lines;
     // If someone else has answered it, no other run slides under the pointer.
     if (!runs.some((it) => it.run_id === chosen) && (wantsFocus || !chosen || !runs.length)) chosen = runs[0]?.run_id;
-    const [runId, run] = [chosen, runs.find((it) => it.run_id === chosen)];
+    const runId = chosen;
+    const run = runs.find((it) => it.run_id === chosen);
     /** @type {Story?} */
     const story = runId ? await get(["runs", runId, "story"]) : null;
     const minute = Math.floor(Date.now() / 60_000);
@@ -55,7 +60,7 @@ export async function inbox({ root, query, follow }) {
       Boolean(story),
       () => !story && empty("Nothing waits here", "Escalations and approvals appear as they come."),
     );
-    desk.hidden = !story;
+    layout.hidden = !story;
     if (!story) return;
     const about = run ? run.excerpt : "has moved on since you opened it. Choose the next.";
     update(title, [runId, about], () =>
@@ -73,7 +78,9 @@ export async function inbox({ root, query, follow }) {
  * @param {boolean} hasMore
  */
 function header(query, runs, hasMore) {
-  const [workflow, state, error] = ["workflow", "state", "error"].map((name) => query.get(name));
+  const workflow = query.get("workflow");
+  const state = query.get("state");
+  const error = query.get("error");
   const shown = hasMore ? `The oldest ${runs.length} runs` : count(runs.length, "run");
   const subtitle = [runs.length > 0 && shown, workflow && `${workflow} › ${state}`, error].filter(Boolean).join(" · ");
   // A step in doubt needs a person to look at that very one.

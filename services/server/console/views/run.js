@@ -1,16 +1,17 @@
 // One run: what it waits for, its steps, its values and its events.
 
-/** @import { Drawing, Page, RunEvent, Story } from "../types.js" */
+/** @import { Drawing, Page, RemainingEffect, RunEvent, Story } from "../types.js" */
 
 import { get, Refusal } from "../api.js";
 import { applications } from "../applications.js";
 import { fill, fold, h, update } from "../dom.js";
 import { oneAtATime } from "../live.js";
 import { address, card, empty, facts, failure, heading, pill, runLink, toast } from "../parts/basics.js";
+import { commandButtons, hasEnded } from "../parts/commands.js";
 import { graphView } from "../parts/graph.js";
+import { notUndone } from "../parts/outcome.js";
 import { gist, playback } from "../parts/playback.js";
 import { requestList } from "../parts/request.js";
-import { hasEnded, steering } from "../parts/steering.js";
 import { timeline } from "../parts/timeline.js";
 import { titled, valueView } from "../parts/value.js";
 import { clock, duration, label, spending } from "../words.js";
@@ -19,8 +20,12 @@ import { clock, duration, label, spending } from "../words.js";
 export async function run({ root, path: [runId], query, signal, follow }) {
   /** @type {Drawing?} */
   const drawing = await get(["runs", runId, "graph"]).catch(() => null);
-  const [top, tabBar, panel] = [h("div", { class: "stack" }), h("div"), h("div")];
-  const [requests, steps, other] = [requestList(), stepsPanel(runId, drawing, signal), h("div")];
+  const top = h("div", { class: "stack" });
+  const tabBar = h("div");
+  const panel = h("div");
+  const requests = requestList();
+  const steps = stepsPanel(runId, drawing, signal);
+  const other = h("div");
   const events = eventsPanel(runId);
   fill(root, top, requests.element, tabBar, panel);
   let chosen = query.get("tab");
@@ -68,16 +73,21 @@ export async function run({ root, path: [runId], query, signal, follow }) {
         empty("Only a summary is kept", advice),
       );
     }
-    update(top, story.last_seq, () => header(story));
+    const wasUnwound = ["failed", "cancelled"].includes(story.status);
+    const effects = wasUnwound ? await get(["runs", runId, "not-undone"]) : [];
+    update(top, story.last_seq, () => header(story, effects));
     requests.show(story);
     await showTab(story);
   }, runId);
 }
 
-/** @param {Story} story */
-function header(story) {
+/**
+ * @param {Story} story
+ * @param {RemainingEffect[]} effects
+ */
+function header(story, effects) {
   return [
-    heading([h("span", { class: "id" }, story.run_id), " ", pill(story.status)], null, steering(story)),
+    heading([h("span", { class: "id" }, story.run_id), " ", pill(story.status)], null, commandButtons(story)),
     facts([
       ["Workflow", h("a", { href: address(["workflows", story.workflow]) }, story.workflow)],
       ["State", story.state],
@@ -88,6 +98,7 @@ function header(story) {
       ["Trace", story.trace_id && h("code", {}, story.trace_id)],
     ]),
     story.error && failure(story.error),
+    notUndone(effects),
   ];
 }
 
@@ -101,7 +112,8 @@ const values = (story) =>
  * @param {AbortSignal} signal
  */
 function stepsPanel(runId, drawing, signal) {
-  const [graph, rows] = [h("div"), h("div")];
+  const graph = h("div");
+  const rows = h("div");
   /** @type {Story} */
   let present;
   /** @type {number?} */
@@ -138,7 +150,8 @@ function stepsPanel(runId, drawing, signal) {
 
 /** @param {string} runId */
 function eventsPanel(runId) {
-  const [list, more] = [h("div", { class: "events" }), h("button", { type: "button", hidden: true }, "Later events")];
+  const list = h("div", { class: "events" });
+  const more = h("button", { type: "button", hidden: true }, "Later events");
   let after = 0;
   const loadPage = oneAtATime(async () => {
     const page = await get(["runs", runId, "events"], { after });

@@ -1,4 +1,4 @@
-// The list of runs, newest first, under what is stuck.
+// The list of runs, newest first, under the counts of those that wait.
 
 /** @import { Page, Run, Workflow } from "../types.js" */
 
@@ -8,19 +8,20 @@ import { address, empty, field, heading, pill, queueCards, runLink, select, tabl
 import { cause, duration, label } from "../words.js";
 
 const PAGE = 50;
-/** A search reads for about half a second in each. */
+/** The most requests for one page. In each, the server searches for about half a second. */
 const MAX_REQUESTS = 6;
 const TYPING_MS = 250;
 const STATUSES = ["running", "waiting", "succeeded", "failed", "cancelled"];
 
 /** @param {Page} page */
 export async function runs({ root, query, signal, follow }) {
-  const [stuck, list] = [h("div"), h("div", { class: "stack" })];
+  const queueBox = h("div");
+  const list = h("div", { class: "stack" });
   const filters = filterBar(await get(["workflows"]), query);
   fill(
     root,
     heading("Runs", null, h("a", { class: "button primary", href: "#/submit" }, "Submit")),
-    stuck,
+    queueBox,
     filters,
     list,
   );
@@ -32,7 +33,7 @@ export async function runs({ root, query, signal, follow }) {
     const choice = chosen();
     const [queues, page] = await Promise.all([get(["queues"]), fetchPage(choice, after)]);
     const minute = Math.floor(Date.now() / 60_000);
-    update(stuck, [queues, minute], () => queueCards(queues));
+    update(queueBox, [queues, minute], () => queueCards(queues));
     update(list, [page, choice, after, minute], () => [
       page.lines.length
         ? h("div", { class: "card flush" }, table(["Run", "Status", "State", "Started", "Took"], page.lines.map(row)))

@@ -15,13 +15,13 @@ export function signIn(root) {
     autocomplete: "current-password",
     pattern: "\\s*[!-~]+\\s*",
   });
-  const trouble = h("div");
+  const errorBox = h("div");
   const form = h(
     "form",
     { class: "card narrow" },
     heading("Sign in", "This server needs a token. Whoever runs it can give you one."),
     field("Token", token, "It is kept until you close this tab."),
-    trouble,
+    errorBox,
     h("div", {}, h("button", { class: "primary" }, "Sign in")),
   );
   fill(root, form);
@@ -33,7 +33,7 @@ export function signIn(root) {
       get(["caller"]).then(signedIn, (error) => {
         setToken(null);
         const isUnknown = error instanceof Refusal && error.status === 401;
-        fill(trouble, notice(isUnknown ? "This server does not know that token." : error));
+        fill(errorBox, notice(isUnknown ? "This server does not know that token." : error));
       });
     };
   });

@@ -40,7 +40,7 @@ pub(crate) enum Input {
     Inspect(oneshot::Sender<PoolStatus>),
 }
 
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, schemars::JsonSchema)]
 pub struct PoolStatus {
     ready_processes: usize,
     calls_in_flight: usize,

@@ -13,6 +13,7 @@ pub const AGENT: &str = "bench_step";
 pub const WORKFLOW: &str = "chain5";
 pub const STEPS: usize = 5;
 
+/// Writes the project that is measured.
 pub fn sources(belay: &Path, settings: Option<SourceFile>, concurrency: u16) -> ProjectFiles {
     let document = json!({"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]});
     let contract = json!({
@@ -40,7 +41,8 @@ pub fn sources(belay: &Path, settings: Option<SourceFile>, concurrency: u16) -> 
     ProjectFiles { settings, definitions, application_settings: Vec::new() }
 }
 
-/// Ids and text are hashes, so that neither key order nor compression flatters the store.
+/// Makes an input. Its ids and text are hashes, so that neither key order nor compression flatters
+/// the store.
 pub fn input(number: usize) -> Value {
     let noise = |part: &str| blake3::hash(format!("{part}{number}").as_bytes()).to_hex();
     let text = format!("{}{}", noise("a"), &noise("b")[..56]);
@@ -49,7 +51,7 @@ pub fn input(number: usize) -> Value {
     json!({"id": noise("id")[..32], "doc": doc})
 }
 
-/// The sub-agent, on standard input and output.
+/// Serves the agent on standard input and output.
 pub fn serve() -> Result<()> {
     let mut requests = Requests::start()?;
     let mut answers = BufWriter::with_capacity(64 << 10, std::io::stdout());

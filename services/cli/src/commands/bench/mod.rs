@@ -31,7 +31,7 @@ struct Figures {
     runs_per_s: f64,
     p50_ms: f64,
     p99_ms: f64,
-    /// Embedded only: the syncs of one run, with nothing else.
+    /// The time of one run's disk syncs with nothing else. Only the embedded log has it.
     floor_ms: Option<f64>,
 }
 
@@ -42,7 +42,7 @@ pub async fn bench(global: &Global, bench: &Bench) -> Result<ExitCode> {
     let mut project = project::check(&sources, &global.node)?;
     project.settings.alerts.clear();
 
-    // Beside the real data, since the disk is what counts.
+    // The scratch folder is beside the real data, since that is the disk to measure.
     let scratch = tempfile::Builder::new()
         .prefix("bench-")
         .tempdir_in(DataFolder::open(&global.node)?.path())?;
@@ -95,7 +95,7 @@ async fn measure(service: &Service, bench: &Bench, floor_ms: Option<f64>) -> Res
     })
 }
 
-/// In milliseconds.
+/// Makes one run, checks its output, and returns how many milliseconds it took.
 async fn timed_run(node: &Arc<Node>, number: usize) -> Result<f64> {
     let mut input = chain::input(number);
     let new = NewRun::new(input.clone().into(), "bench");
@@ -111,7 +111,7 @@ async fn timed_run(node: &Arc<Node>, number: usize) -> Result<f64> {
     Ok(took.as_secs_f64() * 1000.0)
 }
 
-/// A run commits once for its start and once for each step.
+/// Times the disk syncs of a run, which commits once for its start and once for each step.
 fn bare_syncs_ms(folder: &Path) -> Result<f64> {
     let mut file = tempfile::tempfile_in(folder)?;
     let mut one_run = |_| {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_authoring::check::{SourceFile, is_workspace_tool};
+use belay_node::direct_call::DirectCall;
 use belay_node::project::{self, Project};
-use belay_node::trial::Trial;
 use belay_protocol::Code;
 use belay_spec::chat::MODEL_AGENT;
 use belay_spec::{Contract, Runner};
@@ -15,15 +15,15 @@ use belay_worker::Site;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::{Finding, Status};
+use super::{CheckResult, Status};
 use crate::global::Global;
 
 const PROBE: &str = "belay-doctor";
 const REPLY_TOKENS: u32 = 16;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Of a contract with this `run`, under the project's settings.
-fn trial(global: &Global, run: Value) -> Result<Trial> {
+/// Prepares a call to a contract with this `run`, under the project's settings.
+fn direct_call(global: &Global, run: Value) -> Result<DirectCall> {
     let (mut sources, _) = project::settings_only(&global.node)?;
     let contract = json!({
         "name": PROBE, "version": 1, "input_schema": {}, "output_schema": {}, "timeout": "60s",
@@ -34,22 +34,24 @@ fn trial(global: &Global, run: Value) -> Result<Trial> {
         .definitions
         .contracts
         .push(SourceFile { path: PROBE.into(), text: contract.to_string() });
-    Trial::of(sources, &global.node, PROBE)
+    DirectCall::of(sources, &global.node, PROBE)
 }
 
-/// Only a real request shows that the address, the key, the name and the account all work.
-pub async fn model(name: &str, global: &Global, site: &Site) -> Result<Finding> {
-    let mut trial = trial(global, json!({"llm": {"model": name, "prompt": "Reply with {}"}}))?;
-    for model in trial.project.settings.models.values_mut() {
+/// Asks a model for a few tokens. Only a real request shows that the address, the key, the name and
+/// the account all work.
+pub async fn model(name: &str, global: &Global, site: &Site) -> Result<CheckResult> {
+    let mut direct_call =
+        direct_call(global, json!({"llm": {"model": name, "prompt": "Reply with {}"}}))?;
+    for model in direct_call.project.settings.models.values_mut() {
         model.fallback = None;
         model.cache = None;
         model.max_output_tokens = NonZeroU32::new(REPLY_TOKENS.min(model.longest_reply()));
     }
     let check = &format!("model {name}");
-    let error = trial.make(site.clone(), json!({}), None, None).await?.error;
-    // What it said does not matter.
+    let error = direct_call.make(site.clone(), json!({}), None, None).await?.error;
+    // Any reply will do, even one that is not the JSON that was asked for.
     let Some(error) = error.filter(|error| !error.is(Code::InvalidOutput)) else {
-        return Ok(Finding::ok(check, "it answers"));
+        return Ok(CheckResult::ok(check, "it answers"));
     };
     let fix = match () {
         () if error.is(Code::NoModel) => {
@@ -58,14 +60,18 @@ pub async fn model(name: &str, global: &Global, site: &Site) -> Result<Finding> 
         () if error.is(Code::ModelRefused) => "correct `provider` or `options`",
         () => "start its server, or correct `base_url`",
     };
-    Ok(Finding::problem(check, error.message, format!("{fix} under [models.{name}] in belay.toml")))
+    Ok(CheckResult::problem(
+        check,
+        error.message,
+        format!("{fix} under [models.{name}] in belay.toml"),
+    ))
 }
 
 /// Runs a command that does nothing, with each sandboxed tool that the project uses.
-pub async fn sandbox(project: &Project, global: &Global, site: &Site) -> Result<Vec<Finding>> {
+pub async fn sandbox(project: &Project, global: &Global, site: &Site) -> Result<Vec<CheckResult>> {
     let runners = project.catalog.contracts.values().filter_map(|contract| contract.run.as_ref());
     let used: BTreeSet<_> = runners.filter_map(|run| run.builtin.as_deref()).collect();
-    let mut findings = Vec::new();
+    let mut results = Vec::new();
     for (tool, input) in [
         ("execute_shell", json!({"command": "true"})),
         ("execute_python_code", json!({"code": "pass"})),
@@ -73,40 +79,41 @@ pub async fn sandbox(project: &Project, global: &Global, site: &Site) -> Result<
         if !used.contains(tool) {
             continue;
         }
-        let trial = trial(global, json!({"builtin": tool}))?;
-        let found = trial.make(site.clone(), input, None, None).await?;
+        let direct_call = direct_call(global, json!({"builtin": tool}))?;
+        let found = direct_call.make(site.clone(), input, None, None).await?;
         let fix = "see to that, or correct [sandbox] in belay.toml";
-        findings.push(match found.error {
-            Some(error) => Finding::problem("sandbox", error.message, fix),
+        results.push(match found.error {
+            Some(error) => CheckResult::problem("sandbox", error.message, fix),
             None if found.output["exit_code"] != 0 => {
-                Finding::problem("sandbox", format!("`{tool}` gave {}", found.output), fix)
+                CheckResult::problem("sandbox", format!("`{tool}` gave {}", found.output), fix)
             }
-            None => Finding::ok("sandbox", format!("`{tool}` runs in it")),
+            None => CheckResult::ok("sandbox", format!("`{tool}` runs in it")),
         });
     }
     if used.iter().any(|tool| tool.starts_with("git_")) {
-        findings.push(match tokio::process::Command::new("git").arg("--version").output().await {
-            Ok(_) => Finding::ok("sandbox", "git is there"),
-            Err(cause) => Finding::problem(
+        results.push(match tokio::process::Command::new("git").arg("--version").output().await {
+            Ok(_) => CheckResult::ok("sandbox", "git is there"),
+            Err(cause) => CheckResult::problem(
                 "sandbox",
                 format!("git cannot be started: {cause}"),
                 "install git",
             ),
         });
     }
-    if findings.is_empty() {
-        findings.push(Finding::ok("sandbox", "none is needed, as no tool runs commands"));
+    if results.is_empty() {
+        results.push(CheckResult::ok("sandbox", "none is needed, as no tool runs commands"));
     }
-    Ok(findings)
+    Ok(results)
 }
 
-/// None for one that the checks of models and of the sandbox stand for. It is never called.
+/// Starts an agent without calling it. It returns None for one that the checks of models and of the
+/// sandbox cover.
 pub async fn agent(
     contract: &Contract,
     project: &Project,
     site: &Site,
     is_on_kafka: bool,
-) -> Option<Finding> {
+) -> Option<CheckResult> {
     let check = &format!("agent {}", contract.name);
     let Some(run) = &contract.run else {
         let is_called = project
@@ -115,10 +122,10 @@ pub async fn agent(
             .values()
             .any(|plan| plan.contracts().any(|it| it.name == contract.name));
         return Some(match is_on_kafka || !is_called {
-            true => Finding::ok(check, "Belay does not start it"),
+            true => CheckResult::ok(check, "Belay does not start it"),
             false => {
                 let fix = "add one, or use Kafka and serve its task topic";
-                Finding::problem(check, "its contract has no `run`", fix)
+                CheckResult::problem(check, "its contract has no `run`", fix)
             }
         });
     };
@@ -130,23 +137,27 @@ pub async fn agent(
     if let Err(cause) = belay_worker::probe(contract, &project.settings.for_agents(), site).await {
         let set = if unset.is_empty() { String::new() } else { format!("set {unset}, or ") };
         let fix = format!("{set}correct the agent, or `run` in its contract");
-        return Some(Finding::problem(check, format!("it does not start: {cause}"), fix));
+        return Some(CheckResult::problem(check, format!("it does not start: {cause}"), fix));
     }
     if let Err(cause) = reach_service(run).await {
-        return Some(Finding::problem(
+        return Some(CheckResult::problem(
             check,
             cause,
             "start the service, or correct `run.http.url`",
         ));
     }
     if unset.is_empty() {
-        return Some(Finding::ok(check, "it starts"));
+        return Some(CheckResult::ok(check, "it starts"));
     }
     let cause = format!("it starts, but without {unset}, which `run.env` lists");
-    Some(Finding { status: Status::Warning, ..Finding::problem(check, cause, "set what it needs") })
+    Some(CheckResult {
+        status: Status::Warning,
+        ..CheckResult::problem(check, cause, "set what it needs")
+    })
 }
 
-/// Those of built-in agents are all optional, and Belay itself gives two.
+/// Lists the variables of `run.env` that are not set. It skips the two that Belay gives, and those
+/// of built-in agents, which are optional.
 fn unset_variables(run: &Runner) -> Vec<&str> {
     let listed = run.env.iter().map(String::as_str).filter(|_| run.builtin.is_none());
     let outside = listed
@@ -154,7 +165,8 @@ fn unset_variables(run: &Runner) -> Vec<&str> {
     outside.filter(|name| std::env::var_os(name).is_none()).collect()
 }
 
-/// It only connects, since any request could have an effect. Behind a proxy that would show nothing.
+/// Connects to an HTTP agent and sends nothing, since any request could have an effect. It skips
+/// one behind a proxy, where that would show nothing.
 async fn reach_service(run: &Runner) -> Result<(), String> {
     let has_proxy = run.env.iter().any(|name| name.to_lowercase().ends_with("_proxy"));
     let Some(service) = run.http.as_ref().filter(|_| !has_proxy) else { return Ok(()) };
@@ -162,7 +174,7 @@ async fn reach_service(run: &Runner) -> Result<(), String> {
     let host = url.host_str().unwrap_or("");
     let port = url.port_or_known_default().unwrap_or(0);
     let address = format!("{host}:{port}");
-    match tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect(&address)).await {
+    match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(cause)) => Err(format!("{address} cannot be reached: {cause}")),
         Err(_) => Err(format!("{address} does not answer")),

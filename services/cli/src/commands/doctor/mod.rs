@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use belay_node::project::{self, Project};
-use belay_node::{DataFolder, trial};
+use belay_node::{DataFolder, direct_call};
 use belay_protocol::text::{count, printable};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -17,7 +17,7 @@ use crate::output;
 const AGENTS_AT_ONCE: usize = 4;
 
 #[derive(Serialize)]
-struct Finding {
+struct CheckResult {
     check: String,
     status: Status,
     /// What was found, which for a problem is its cause.
@@ -33,7 +33,7 @@ enum Status {
     Problem,
 }
 
-impl Finding {
+impl CheckResult {
     fn ok(check: &str, message: impl Into<String>) -> Self {
         Self { check: check.to_owned(), status: Status::Ok, message: message.into(), fix: None }
     }
@@ -42,7 +42,7 @@ impl Finding {
         Self { status: Status::Problem, fix: Some(fix.into()), ..Self::ok(check, cause) }
     }
 
-    /// Belay's own errors end with their fix, after a semicolon.
+    /// Makes a result of an outcome. Belay's own errors end with their fix, after a semicolon.
     fn of(check: &str, outcome: Result<String>, usual_fix: &str) -> Self {
         match outcome.map_err(|error| format!("{error:#}")) {
             Ok(message) => Self::ok(check, message),
@@ -60,12 +60,12 @@ struct Report {
 }
 
 impl Report {
-    fn add(&mut self, finding: Finding) -> Result<()> {
-        self.problems += usize::from(finding.status == Status::Problem);
+    fn add(&mut self, result: CheckResult) -> Result<()> {
+        self.problems += usize::from(result.status == Status::Problem);
         if self.json {
-            return output::print_json(&finding);
+            return output::print_json(&result);
         }
-        let Finding { check, status, message, fix } = finding;
+        let CheckResult { check, status, message, fix } = result;
         let label = match status {
             Status::Ok => "ok",
             Status::Warning => "warning",
@@ -95,13 +95,13 @@ pub async fn doctor(global: &Global) -> Result<ExitCode> {
 async fn examine(global: &Global, report: &mut Report) -> Result<()> {
     let project = match project::check(&project::read(&global.node)?, &global.node) {
         Ok(project) => {
-            report.add(Finding::ok("project", "no mistakes in its files"))?;
+            report.add(CheckResult::ok("project", "no mistakes in its files"))?;
             project
         }
         Err(mistakes) => {
             for it in mistakes.0 {
                 let cause = format!("{}:{}: {}", it.file, it.line, it.cause);
-                report.add(Finding::problem("project", cause, it.fix))?;
+                report.add(CheckResult::problem("project", cause, it.fix))?;
             }
             // What belay.toml names can still be examined.
             let Ok((_, settings)) = project::settings_only(&global.node) else { return Ok(()) };
@@ -109,24 +109,24 @@ async fn examine(global: &Global, report: &mut Report) -> Result<()> {
         }
     };
     let settings = &project.settings;
-    report.add(Finding::of("storage", storage(global, &project), "correct --data"))?;
+    report.add(CheckResult::of("storage", storage(global, &project), "correct --data"))?;
     let fix = "correct --kafka, or [kafka] in belay.toml";
-    report.add(Finding::of("broker", broker(global, &project).await, fix))?;
+    report.add(CheckResult::of("broker", broker(global, &project).await, fix))?;
     // Whatever keeps this from working has just been reported.
-    let Ok(site) = trial::site(&global.node, settings) else { return Ok(()) };
+    let Ok(site) = direct_call::site(&global.node, settings) else { return Ok(()) };
 
     for name in settings.models.keys() {
         report.add(agents::model(name, global, &site).await?)?;
     }
-    for finding in agents::sandbox(&project, global, &site).await? {
-        report.add(finding)?;
+    for result in agents::sandbox(&project, global, &site).await? {
+        report.add(result)?;
     }
     let is_on_kafka = global.node.brokers(settings).is_some();
-    let mut findings = stream::iter(project.catalog.contracts.values())
+    let mut results = stream::iter(project.catalog.contracts.values())
         .map(|contract| agents::agent(contract, &project, &site, is_on_kafka))
         .buffered(AGENTS_AT_ONCE);
-    while let Some(finding) = findings.next().await {
-        finding.into_iter().try_for_each(|finding| report.add(finding))?;
+    while let Some(result) = results.next().await {
+        result.into_iter().try_for_each(|result| report.add(result))?;
     }
     Ok(())
 }

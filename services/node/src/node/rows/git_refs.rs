@@ -17,9 +17,10 @@ struct Lookup {
     merged_with: Option<String>,
 }
 
+/// How the refs that a run read compare with the repository now.
 pub(super) enum Refs {
     Unchanged,
-    /// With the name of one that has moved.
+    /// The ref with this name has moved.
     Moved(String),
     /// The run's history is gone, or the repository cannot be read here.
     Unknown,
@@ -36,10 +37,11 @@ impl<'a> Repositories<'a> {
         Self { project, answers: HashMap::new() }
     }
 
+    /// Compares each ref that the history read with what it gives now.
     pub fn compare(&mut self, plan: &Plan, history: &[Event]) -> Refs {
         let mut verdict = Refs::Unchanged;
         for (lookup, then) in lookups(plan, history) {
-            match self.answers.entry(lookup.clone()).or_insert_with(|| lookup.ask(self.project)) {
+            match self.answers.entry(lookup.clone()).or_insert_with(|| lookup.send(self.project)) {
                 Ok(now) if *now == then => {}
                 Ok(_) => return Refs::Moved(lookup.name),
                 Err(_) => verdict = Refs::Unknown,
@@ -50,7 +52,7 @@ impl<'a> Repositories<'a> {
 }
 
 impl Lookup {
-    fn ask(&self, project: &Path) -> Result<Option<String>, belay_sandbox::ToolError> {
+    fn send(&self, project: &Path) -> Result<Option<String>, belay_sandbox::ToolError> {
         let Self { repository, name, merged_with } = self;
         match merged_with {
             Some(commit) => belay_sandbox::resolve_merge_base(project, repository, commit, name),
@@ -59,7 +61,7 @@ impl Lookup {
     }
 }
 
-/// Each with the commit that the run last got for it.
+/// Lists what the run asked of git, each with the commit that it last got.
 fn lookups(plan: &Plan, history: &[Event]) -> IndexMap<Lookup, Option<String>> {
     let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
     let mut found = IndexMap::new();

@@ -7,7 +7,7 @@ use belay_protocol::Json;
 const PREFIX: &str = "row-";
 const DIGEST_CHARS: usize = 20;
 
-/// Written as `row-DIGEST-OCCURRENCE`. The file's name is no part of it.
+/// The id of such a record, written as `row-DIGEST-OCCURRENCE`. The file's name is no part of it.
 pub struct RowId {
     pub(super) digest: String,
     /// Counts the file's equal records, from 1. Unlike a line number, that holds when rows are added.
@@ -15,7 +15,8 @@ pub struct RowId {
 }
 
 impl RowId {
-    /// `count` is given the record's digest, and says which occurrence of it this is.
+    /// Makes the id of a record. `count` is given its digest, and says which occurrence of it this
+    /// is.
     pub fn new(input: &Json, count: impl FnOnce(&str) -> usize) -> Self {
         let digest = shortened(&input.digest());
         Self { occurrence: count(&digest), digest }

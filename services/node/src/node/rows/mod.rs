@@ -21,15 +21,16 @@ use git_refs::{Refs, Repositories};
 pub use id::RowId;
 pub use path_based::PathBasedRuns;
 
-enum Choice {
+enum ChosenRun {
     New(String),
-    /// With the id, and where the record was first read.
+    /// The run's id, and where its record was first read.
     Existing(String, String),
     Rejected(String, StepError),
 }
 
 impl Node {
-    /// If a record without an id has run from another file, its line has that place as `source`.
+    /// Starts a run, or finds the one that the same input started. If a record without an id has
+    /// run from another file, its line has that place as `source`.
     pub async fn start(
         self: &Arc<Self>,
         workflow: &str,
@@ -46,12 +47,12 @@ impl Node {
         let index = self.path_based_runs.of(self.store(), workflow).await?;
         let first_id = index.id_of(&row, file).map_or_else(|| row.to_string(), str::to_owned);
         let (id, elsewhere) = match self.choose_run(plan, &row, first_id)? {
-            Choice::New(id) => (id, None),
-            Choice::Existing(id, source) => {
+            ChosenRun::New(id) => (id, None),
+            ChosenRun::Existing(id, source) => {
                 let is_same_file = place_of(&source).map(|(file, _)| file) == file;
                 (id, (!is_same_file).then_some(source))
             }
-            Choice::Rejected(run_id, error) => {
+            ChosenRun::Rejected(run_id, error) => {
                 return Ok(RunLine::rejected(Some(run_id), &new.source, error));
             }
         };
@@ -60,7 +61,7 @@ impl Node {
     }
 
     /// Goes through the record's runs, oldest first, until one still stands for it.
-    fn choose_run(&self, plan: &Plan, row: &RowId, first_id: String) -> Result<Choice, Error> {
+    fn choose_run(&self, plan: &Plan, row: &RowId, first_id: String) -> Result<ChosenRun, Error> {
         let reads_git = plan.contracts().any(|it| plan.runs_git_tool(&it.name, "git_open"));
         let mut repositories = Repositories::new(&self.config.project);
         let mut id = first_id;
@@ -81,14 +82,14 @@ impl Node {
                          repeat its side effects; give the record an id to run it again",
                         run.id
                     );
-                    return Ok(Choice::Rejected(run.id, Code::IdConflict.error(cause)));
+                    return Ok(ChosenRun::Rejected(run.id, Code::IdConflict.error(cause)));
                 }
-                _ => return Ok(Choice::Existing(id, run.source)),
+                _ => return Ok(ChosenRun::Existing(id, run.source)),
             }
             count += 1;
             id = format!("{row}.{count}");
         }
-        Ok(Choice::New(id))
+        Ok(ChosenRun::New(id))
     }
 
     fn refs_of(&self, run: &Run, plan: &Plan, now: &mut Repositories) -> Result<Refs, Error> {

@@ -13,11 +13,12 @@ use super::place_of;
 
 const PAGE: usize = 4096;
 
-/// By workflow. Each index is built when it is first needed, and no run is added to it later.
+/// An index of those runs for each workflow. It is built when it is first needed, and no run is
+/// added to it later.
 #[derive(Default)]
 pub struct PathBasedRuns(Mutex<HashMap<String, Arc<Index>>>);
 
-/// By the digest of their input.
+/// One workflow's runs, by the digest of their input.
 #[derive(Default)]
 pub(super) struct Index(HashMap<String, Vec<Stored>>);
 
@@ -68,7 +69,8 @@ impl Index {
         }
     }
 
-    /// Equal records of several files were several runs, so the file's own come first.
+    /// Finds the run of a record. Equal records of several files were several runs, so those of its
+    /// own file come first.
     pub fn id_of(&self, row: &RowId, file: Option<&str>) -> Option<&str> {
         let mut equal: Vec<_> = self.0.get(&row.digest)?.iter().collect();
         equal.sort_by_key(|run| (Some(run.file.as_str()) != file, &run.file, run.line));

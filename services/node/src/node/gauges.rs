@@ -1,4 +1,4 @@
-//! Sets the gauges that tell of the whole log.
+//! Sets the gauges that describe the whole log.
 
 use anyhow::Result;
 use belay_kafka::Lag;
@@ -8,15 +8,15 @@ use metrics::gauge;
 use super::Node;
 
 impl Node {
-    pub(crate) fn survey_partitions(&self) {
+    pub(crate) fn update_partition_gauges(&self) {
         let ownership = self.backend.ownership();
         gauge!("belay_partitions").set(ownership.len() as f64);
         gauge!("belay_partitions_owned")
             .set(ownership.iter().filter(|is_mine| **is_mine).count() as f64);
     }
 
-    /// A node that is catching up says nothing, rather than what was true once.
-    pub(crate) fn survey_store(&self) -> Result<()> {
+    /// A node that is catching up sets nothing, since its store is out of date.
+    pub(crate) fn update_store_gauges(&self) -> Result<()> {
         if !self.is_ready() {
             return Ok(());
         }
@@ -30,7 +30,7 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) fn survey_lag(&self) -> Result<()> {
+    pub(crate) fn update_lag_gauges(&self) -> Result<()> {
         let unreachable = gauge!("belay_kafka_unreachable");
         let lags = self.backend.lag();
         unreachable.set(f64::from(lags.is_err()));

@@ -1,6 +1,6 @@
 //! One attempt of one agent, outside any log.
 //!
-//! It is the only step of a workflow that is decided in memory, so its defaults, validation, limits
+//! The call is the only step of a workflow that is decided in memory, so its defaults, validation, limits
 //! and masking are those of a real run.
 
 use anyhow::{Context, Result};
@@ -23,13 +23,14 @@ use crate::settings::Settings;
 
 const WORKFLOW: &str = "belay-call";
 
-pub struct Trial {
+/// A project with an added workflow that calls one agent.
+pub struct DirectCall {
     pub project: Project,
 }
 
-/// All of it is masked.
+/// What one attempt gave. Sensitive values are masked in all of it.
 #[derive(Default, Serialize)]
-pub struct Findings {
+pub struct CallOutcome {
     pub output: Value,
     pub error: Option<StepError>,
     /// An output that broke the contract.
@@ -39,6 +40,7 @@ pub struct Findings {
     pub usage: Value,
 }
 
+/// Gathers the folders, keys and variables that agents are started with.
 pub fn site(config: &NodeConfig, settings: &Settings) -> Result<Site> {
     let cluster = config.cluster(settings)?;
     let site = Site::new(&config.project, DataFolder::open(config)?.path(), WORKFLOW.to_owned())?;
@@ -50,7 +52,8 @@ pub fn site(config: &NodeConfig, settings: &Settings) -> Result<Site> {
     })
 }
 
-impl Trial {
+impl DirectCall {
+    /// Prepares a call of `agent`, which must have a contract among the files.
     pub fn of(mut files: ProjectFiles, config: &NodeConfig, agent: &str) -> Result<Self> {
         let call = json!({"call": agent, "input": "${input.value}"});
         let states = [json!({"name": "call", "on_enter": call, "end": "succeeded"})];
@@ -63,14 +66,15 @@ impl Trial {
         Ok(Self { project: project::check(&files, config)? })
     }
 
-    /// It gives any approval that the contract asks for. The idempotency key follows from `id`.
+    /// Makes the call, and gives any approval that the contract asks for. Calls with the same `id`
+    /// have the same idempotency key.
     pub async fn make(
         &self,
         site: Site,
         input: Value,
         checkpoint: Option<Json>,
         id: Option<&str>,
-    ) -> Result<Findings> {
+    ) -> Result<CallOutcome> {
         let plan = &self.project.catalog.plans[WORKFLOW];
         let id = id.map_or_else(belay_orchestrator::unique_id, str::to_owned);
         let (mut run, mut effects) =
@@ -110,33 +114,33 @@ impl Trial {
             pools.shut_down().await;
         }
         let history = History::new(run.history(), Some(plan));
-        Ok(Findings::read(run.history().iter().map(|event| history.masked_event(event).fact)))
+        Ok(CallOutcome::read(run.history().iter().map(|event| history.masked_event(event).fact)))
     }
 }
 
-impl Findings {
+impl CallOutcome {
     fn read(facts: impl Iterator<Item = Fact>) -> Self {
-        let mut found = Self::default();
+        let mut outcome = Self::default();
         for fact in facts {
             match fact {
-                Fact::CheckpointSaved { state, .. } => found.checkpoints.push(json!(state)),
-                Fact::AttemptLogged { lines, .. } => found.log = lines,
-                Fact::TokensSpent { spend, .. } => found.usage = json!(spend),
+                Fact::CheckpointSaved { state, .. } => outcome.checkpoints.push(json!(state)),
+                Fact::AttemptLogged { lines, .. } => outcome.log = lines,
+                Fact::TokensSpent { spend, .. } => outcome.usage = json!(spend),
                 Fact::StepSucceeded { output, .. } => {
-                    return Self { output: json!(output), ..found };
+                    return Self { output: json!(output), ..outcome };
                 }
                 Fact::AttemptFailed { error, output, .. } => {
-                    found.raw_output = json!(output);
-                    found.error = Some(error);
+                    outcome.raw_output = json!(output);
+                    outcome.error = Some(error);
                 }
-                Fact::AttemptLost { reason, .. } => found.error = Some(Code::Crashed.error(reason)),
-                Fact::RequestOpened { details, .. } => found.error = details.error,
+                Fact::AttemptLost { reason, .. } => outcome.error = Some(Code::Crashed.error(reason)),
+                Fact::RequestOpened { details, .. } => outcome.error = details.error,
                 _ => {}
             }
-            if found.error.is_some() {
+            if outcome.error.is_some() {
                 break;
             }
         }
-        found
+        outcome
     }
 }

@@ -4,15 +4,16 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { action, address, field, select, toast } from "./basics.js";
+import { action, address, field, select } from "./basics.js";
 import { editor, patchBetween } from "./editor.js";
 import { ask, unmasked } from "./form.js";
+import { showOutcome } from "./outcome.js";
 
 /** @param {Story} story */
 export const hasEnded = (story) => !["running", "waiting"].includes(story.status);
 
 /** @param {Story} story */
-export const steering = (story) => [
+export const commandButtons = (story) => [
   !hasEnded(story) && action("Amend", () => amend(story)),
   action("Fork", () => fork(story)),
   h(
@@ -30,13 +31,14 @@ export const steering = (story) => [
 function cancel({ run_id }) {
   const reason = h("input", { type: "text" });
   const send = async () => {
-    await post(["runs", run_id, "cancel"], { reason: reason.value || null });
-    toast(`Cancelling ${run_id}`);
+    // Only a run that has ended can say what was not undone.
+    const result = await post(["runs", run_id, "cancel"], { reason: reason.value || null }, { wait: true });
+    showOutcome(`${result.status === "cancelled" ? "Cancelled" : "Cancelling"} ${run_id}`, result);
   };
   const command = { verb: "Cancel the run", look: "danger", send };
   ask(
     `Cancel ${run_id}?`,
-    "It stops for good, and its reversible steps are undone.",
+    "It stops for good. An irreversible step is not undone, and nor are the steps before it. You will see what remains.",
     command,
     field(["Reason", h("em", {}, " optional")], reason),
   );
@@ -60,10 +62,10 @@ async function patchEditor({ workflow, input }) {
 async function amend(story) {
   const patch = await patchEditor(story);
   const send = async () => {
-    await post(["runs", story.run_id, "amend"], patch.read());
-    toast(`Amended ${story.run_id}`);
+    showOutcome(`Amended ${story.run_id}`, await post(["runs", story.run_id, "amend"], patch.read()));
   };
-  const explanation = "Steps that the change touches are undone and run again. The others keep their results.";
+  const explanation =
+    "Steps that the change touches run again, and the others keep their results. It is refused if an irreversible step would have to be undone.";
   ask(`Amend ${story.run_id}`, explanation, { verb: "Amend the input", send }, patch.element);
 }
 
@@ -79,15 +81,16 @@ async function fork(story) {
   const states = [...new Set(story.inside.map((step) => step.state))].map((state) => [state, state]);
   const from = select("from", [["", "Only what has changed"], ...states], "");
   const send = async () => {
-    const line = await post(["runs", story.run_id, "fork"], {
+    const result = await post(["runs", story.run_id, "fork"], {
       id: id.value,
       from: from.value || null,
       patch: patch.read(),
     });
-    location.hash = address(["run", line.run_id]);
+    location.hash = address(["run", result.run_id]);
+    showOutcome(`Started ${result.run_id}`, result);
   };
   const explanation =
-    "A new run starts under today's files, and reuses the results that still hold. This one is untouched.";
+    "A new run starts under the current files, and reuses the results that still hold. This one is untouched.";
   const fields = h("div", { class: "fields" }, field("New id", id), field("Run again from", from));
   ask(`Fork ${story.run_id}`, explanation, { verb: "Start the fork", send }, fields, patch.element);
 }

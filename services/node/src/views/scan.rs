@@ -7,88 +7,98 @@ use belay_core::Divergence;
 use belay_protocol::Json;
 use belay_spec::Plan;
 use belay_store::{Filter, Order, RunKey};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
 
 use super::Views;
-use super::history::{Reader, Record};
+use super::history::{LoadedRun, Reader};
 use crate::error::Error;
 
-/// Runs in one page of a replay or an export.
-pub const MAX_SWEEP: usize = 4096;
+/// The most runs in one page of a replay or an export.
+pub const MAX_SCAN: usize = 4096;
 /// A page ends early once it has this much to send.
 const PAGE_BYTES: usize = 16 << 20;
-/// Runs that are worth a thread. Neighbours share the store's blocks.
-const LEAST_SHARE: usize = 256;
+/// Fewer runs than this are not worth a thread, since neighbours share the store's blocks.
+const MIN_RUNS_PER_THREAD: usize = 256;
 const MAX_THREADS: usize = 8;
 
-/// Today's plans, by workflow.
+/// The plans of the project's current files, by workflow.
 pub type Plans = BTreeMap<String, Arc<Plan>>;
 
-/// Which runs, beside a [`Filter`].
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Range {
-    /// This one alone.
-    pub run: Option<String>,
+/// Chooses one page of the runs that match a filter.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Pagination {
+    /// The `next` of the page before.
     pub after: Option<String>,
+    /// The most runs that the page may cover.
+    #[schemars(range(min = 1))]
     pub limit: Option<usize>,
     #[serde(default)]
     pub order: Order,
 }
 
-/// What came of one page of runs.
-#[derive(Serialize, Deserialize)]
-pub struct Sweep<T> {
+/// The lines that one page of runs gave.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct ScanPage<T> {
     pub lines: Vec<T>,
-    /// How many runs it covers.
+    /// How many runs the page covers.
     pub runs: usize,
-    /// Why, for each of those whose history could not be had.
+    /// The reason for each run whose history could not be read.
     pub passed_over: Vec<String>,
-    /// The next page's `after`, if there may be one.
+    /// Pass this as `after` for the next page. It is null on the last.
     pub next: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Replayed {
+/// Whether a run would go the same way under the current files.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ReplayResult {
     pub run_id: String,
     pub same: bool,
     pub first_difference: Option<Divergence>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Export {
-    /// In place of steps.
+/// What an export holds.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ExportOptions {
+    /// Exports models' conversations in place of steps.
     #[serde(default)]
     pub conversations: bool,
+    /// Exports only the calls of this agent.
     pub agent: Option<String>,
 }
 
 impl Views {
+    /// Decides one run, or one page of runs, again under other plans.
     pub fn replay(
         &self,
+        only_run: Option<&str>,
         filter: &Filter,
-        range: &Range,
-        today: &Plans,
-    ) -> Result<Sweep<Replayed>, Error> {
-        self.sweep(filter, range, |record| {
-            let plan = today.get(&record.run.workflow).map(Arc::as_ref);
+        pagination: &Pagination,
+        plans: &Plans,
+    ) -> Result<ScanPage<ReplayResult>, Error> {
+        self.scan(only_run, filter, pagination, |record| {
+            let plan = plans.get(&record.run.workflow).map(Arc::as_ref);
             let first_difference = record.history().replay(plan);
             let bytes = first_difference.as_ref().map_or(0, |it| Json::of(it).text().len());
             let run_id = record.run.id.clone();
             let same = first_difference.is_none();
-            (vec![Replayed { run_id, same, first_difference }], bytes)
+            (vec![ReplayResult { run_id, same, first_difference }], bytes)
         })
     }
 
+    /// Gives the finished steps or the conversations of one run, or of one page of runs.
     pub fn export(
         &self,
+        only_run: Option<&str>,
         filter: &Filter,
-        range: &Range,
-        what: &Export,
-    ) -> Result<Sweep<Json>, Error> {
-        let agent = what.agent.as_deref();
-        self.sweep(filter, range, |record| {
+        pagination: &Pagination,
+        options: &ExportOptions,
+    ) -> Result<ScanPage<Json>, Error> {
+        let agent = options.agent.as_deref();
+        self.scan(only_run, filter, pagination, |record| {
             let history = record.history();
-            let lines: Vec<_> = match what.conversations {
+            let lines: Vec<_> = match options.conversations {
                 true => history.chats(agent).iter().map(Json::of).collect(),
                 false => history.finished_steps(agent).iter().map(Json::of).collect(),
             };
@@ -97,27 +107,28 @@ impl Views {
         })
     }
 
-    /// `lines_of` also says how many bytes they take.
-    fn sweep<T: Send>(
+    /// Reads histories side by side. `lines_of` gives a run's lines, and how many bytes they take.
+    fn scan<T: Send>(
         &self,
+        only_run: Option<&str>,
         filter: &Filter,
-        range: &Range,
-        lines_of: impl Fn(&Record) -> (Vec<T>, usize) + Sync,
-    ) -> Result<Sweep<T>, Error> {
-        let mut page = Sweep::default();
-        if let Some(run_id) = &range.run {
-            return Ok(Sweep { lines: lines_of(&self.record(run_id)?).0, runs: 1, ..page });
+        pagination: &Pagination,
+        lines_of: impl Fn(&LoadedRun) -> (Vec<T>, usize) + Sync,
+    ) -> Result<ScanPage<T>, Error> {
+        let mut page = ScanPage::default();
+        if let Some(run_id) = only_run {
+            return Ok(ScanPage { lines: lines_of(&self.record(run_id)?).0, runs: 1, ..page });
         }
         let Some(store) = self.store() else { return Ok(page) };
-        let limit = range.limit.unwrap_or(MAX_SWEEP).clamp(1, MAX_SWEEP);
-        let after = self.listing(range.after.as_deref())?;
-        let listed = store.search(filter, range.order, after.as_ref(), limit)?;
+        let limit = pagination.limit.unwrap_or(MAX_SCAN).clamp(1, MAX_SCAN);
+        let after = self.listing(pagination.after.as_deref())?;
+        let listed = store.search(filter, pagination.order, after.as_ref(), limit)?;
 
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let reader = Reader::new(store);
         let mut page_bytes = 0;
         let read_share = |share: &[RunKey]| {
-            let mut part = Sweep::default();
+            let mut part = ScanPage::default();
             let mut bytes = 0;
             for listing in share {
                 match reader.read_listed(listing, filter)? {
@@ -141,7 +152,7 @@ impl Views {
             Ok::<_, Error>((part, bytes))
         };
         let parts: Vec<_> = std::thread::scope(|scope| {
-            let shares = listed.chunks(listed.len().div_ceil(threads).max(LEAST_SHARE));
+            let shares = listed.chunks(listed.len().div_ceil(threads).max(MIN_RUNS_PER_THREAD));
             let readers: Vec<_> = shares.map(|it| scope.spawn(|| read_share(it))).collect();
             readers.into_iter().map(|reader| reader.join()).collect()
         });
@@ -156,11 +167,11 @@ impl Views {
                 return Ok(page);
             }
         }
-        Ok(Sweep { next: page.next.filter(|_| listed.len() == limit), ..page })
+        Ok(ScanPage { next: page.next.filter(|_| listed.len() == limit), ..page })
     }
 }
 
-impl<T> Default for Sweep<T> {
+impl<T> Default for ScanPage<T> {
     fn default() -> Self {
         Self { lines: Vec::new(), runs: 0, passed_over: Vec::new(), next: None }
     }

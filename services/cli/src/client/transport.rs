@@ -13,7 +13,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use tokio::net::UnixStream;
 
-pub struct Call {
+/// A request to a route under `/v1`.
+pub struct ApiRequest {
     method: Method,
     /// The path and the query.
     target: String,
@@ -21,8 +22,9 @@ pub struct Call {
     body: Bytes,
 }
 
-pub enum Wire {
-    /// Not through reqwest, which takes longer to read the system's certificates than most
+/// The way to another process.
+pub enum Transport {
+    /// This does not use reqwest, which takes longer to read the system's certificates than most
     /// commands take in all.
     Socket(DataFolder),
     Network {
@@ -32,12 +34,14 @@ pub enum Wire {
     },
 }
 
-pub struct Silence {
+/// Why a request got no answer.
+pub struct NoResponse {
     pub cause: String,
+    /// Whether the request may have arrived.
     pub was_sent: bool,
 }
 
-impl Call {
+impl ApiRequest {
     pub fn get(path: &[&str]) -> Self {
         let parts =
             path.iter().map(|part| format!("/{}", utf8_percent_encode(part, NON_ALPHANUMERIC)));
@@ -53,12 +57,14 @@ impl Call {
         Self { method: Method::POST, ..Self::get(path) }
     }
 
+    /// Adds the fields of `options` to the query.
     pub fn query(mut self, options: &impl Serialize) -> Self {
         self.target += &serde_urlencoded::to_string(options).expect("options are flat");
         self.target.push('&');
         self
     }
 
+    /// Makes the request a part of a trace.
     pub fn within(mut self, trace: Option<TraceParent>) -> Self {
         if let Some(Ok(trace)) = trace.map(|trace| String::from(trace).try_into()) {
             self.headers.insert("traceparent", trace);
@@ -71,7 +77,8 @@ impl Call {
     }
 }
 
-impl Wire {
+impl Transport {
+    /// Goes over the network, with the token from the environment.
     pub fn to(url: &str) -> Result<Self> {
         let base = match url.contains("://") {
             true => url.trim_end_matches('/').to_owned(),
@@ -84,6 +91,7 @@ impl Wire {
         Ok(Self::Network { http, base, token })
     }
 
+    /// Names the other end, for errors.
     pub fn peer(&self) -> String {
         match self {
             Self::Socket(folder) => folder.path().display().to_string(),
@@ -91,16 +99,17 @@ impl Wire {
         }
     }
 
+    /// Sends one request, and reads the whole response.
     pub async fn exchange(
         &self,
-        Call { method, target, headers, body }: Call,
-    ) -> Result<(StatusCode, Bytes), Silence> {
+        ApiRequest { method, target, headers, body }: ApiRequest,
+    ) -> Result<(StatusCode, Bytes), NoResponse> {
         match self {
             Self::Socket(folder) => {
-                // A new connection each time: one that fails to connect has surely done nothing.
-                let silence = |cause: String, was_sent| Silence { cause, was_sent };
+                // Each request gets a new connection, so one that fails to connect has surely not arrived.
+                let no_response = |cause: String, was_sent| NoResponse { cause, was_sent };
                 let connected = UnixStream::connect(folder.socket()).await;
-                let stream = connected.map_err(|cause| silence(cause.to_string(), false))?;
+                let stream = connected.map_err(|cause| no_response(cause.to_string(), false))?;
                 let exchange = async {
                     let request = Request::builder().method(method).uri(target);
                     let mut request =
@@ -112,7 +121,7 @@ impl Wire {
                     let response = sender.send_request(request).await?;
                     anyhow::Ok((response.status(), response.collect().await?.to_bytes()))
                 };
-                exchange.await.map_err(|cause| silence(cause.root_cause().to_string(), true))
+                exchange.await.map_err(|cause| no_response(cause.root_cause().to_string(), true))
             }
             Self::Network { http, base, token } => {
                 let request =
@@ -122,7 +131,7 @@ impl Wire {
                     let response = request.send().await?;
                     Ok((response.status(), response.bytes().await?))
                 };
-                exchange.await.map_err(|error: reqwest::Error| Silence {
+                exchange.await.map_err(|error: reqwest::Error| NoResponse {
                     was_sent: !error.is_connect(),
                     cause: root_cause(error),
                 })

@@ -1,0 +1,196 @@
+//! The routes that list runs and look into them.
+
+use std::sync::Arc;
+
+use axum::extract::{Extension, Path, State};
+use belay_authoring::graph::Drawing;
+use belay_core::history::{Diff, RemainingEffect};
+use belay_node::{
+    Error, ExportOptions, ListOptions, MAX_PAGE, Node, Page, Pagination, Plans, ReplayResult,
+    RunView, ScanPage, Views,
+};
+use belay_protocol::Json;
+use belay_spec::Plan;
+use belay_store::{Filter, Queue};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::body::RawBody;
+use super::extract::{NodeState, Query, RunPath};
+use super::reply::{ApiResult, reply, run_blocking};
+
+/// Marks a caller on the data folder's socket, who could just as well read the store.
+#[derive(Clone)]
+pub(super) struct LocalCaller;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct EventRange {
+    /// The `seq` of the event to go on after.
+    after: Option<i64>,
+    /// The most events that the page may have.
+    #[schemars(range(min = 1))]
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct OneRun {
+    /// Takes this run alone, whatever the filter says.
+    run: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct StoryOptions {
+    /// Shows the run as it stood after the event with this `seq`.
+    #[schemars(range(min = 1))]
+    at: Option<i64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct VisitOptions {
+    /// Shows only this visit, counting from 1.
+    #[schemars(range(min = 1))]
+    visit: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(super) struct StatePath {
+    #[schemars(length(min = 1))]
+    state: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(super) struct EventPath {
+    #[schemars(range(min = 1))]
+    seq: i64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(super) struct OtherRunPath {
+    /// The id of the run to compare with.
+    #[schemars(length(min = 1))]
+    other: String,
+}
+
+async fn read<T: Serialize + Send + 'static>(
+    node: &Node,
+    work: impl FnOnce(&Views) -> Result<T, Error> + Send + 'static,
+) -> ApiResult<T> {
+    let views = node.views().await.clone();
+    run_blocking(move || reply(work(&views)?)).await
+}
+
+pub(super) async fn list(
+    State(node): NodeState,
+    Query(filter): Query<Filter>,
+    Query(pagination): Query<Pagination>,
+    Query(options): Query<ListOptions>,
+) -> ApiResult<Page<RunView, String>> {
+    read(&node, move |views| views.runs(&filter, &pagination, &options)).await
+}
+
+pub(super) async fn queues(State(node): NodeState) -> ApiResult<Vec<Queue>> {
+    read(&node, Views::queues).await
+}
+
+pub(super) async fn show(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+) -> ApiResult<RunView> {
+    read(&node, move |views| views.run(&run)).await
+}
+
+pub(super) async fn events(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Query(range): Query<EventRange>,
+) -> ApiResult<Page<Value, i64>> {
+    let after = range.after.unwrap_or(0);
+    let limit = range.limit.unwrap_or(MAX_PAGE);
+    read(&node, move |views| views.events(&run, after, limit)).await
+}
+
+pub(super) async fn story(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Query(StoryOptions { at }): Query<StoryOptions>,
+) -> ApiResult<Value> {
+    read(&node, move |views| views.story(&run, at)).await
+}
+
+pub(super) async fn not_undone(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+) -> ApiResult<Vec<RemainingEffect>> {
+    read(&node, move |views| views.not_undone(&run)).await
+}
+
+pub(super) async fn graph(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+) -> ApiResult<Drawing> {
+    read(&node, move |views| Ok(views.graph(&run)?.drawing())).await
+}
+
+pub(super) async fn visits(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Path(StatePath { state }): Path<StatePath>,
+    Query(VisitOptions { visit }): Query<VisitOptions>,
+) -> ApiResult<Vec<Value>> {
+    read(&node, move |views| views.visits(&run, &state, visit)).await
+}
+
+pub(super) async fn at(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Path(EventPath { seq }): Path<EventPath>,
+) -> ApiResult<Value> {
+    read(&node, move |views| views.at(&run, seq)).await
+}
+
+pub(super) async fn diff(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Path(OtherRunPath { other }): Path<OtherRunPath>,
+) -> ApiResult<Diff> {
+    read(&node, move |views| views.diff(&run, &other)).await
+}
+
+pub(super) async fn export(
+    State(node): NodeState,
+    Query(options): Query<ExportOptions>,
+    Query(OneRun { run }): Query<OneRun>,
+    Query(filter): Query<Filter>,
+    Query(pagination): Query<Pagination>,
+) -> ApiResult<ScanPage<Json>> {
+    read(&node, move |views| views.export(run.as_deref(), &filter, &pagination, &options)).await
+}
+
+/// A local caller sends the definitions of its own project. Nobody else may, since an expression
+/// could take a sensitive value apart and show the pieces as a difference.
+pub(super) async fn replay(
+    State(node): NodeState,
+    local: Option<Extension<LocalCaller>>,
+    Query(OneRun { run }): Query<OneRun>,
+    Query(filter): Query<Filter>,
+    Query(pagination): Query<Pagination>,
+    body: RawBody,
+) -> ApiResult<ScanPage<ReplayResult>> {
+    let plans = match local {
+        Some(_) => compile(body.json()?)?,
+        None => node.current_plans().await?,
+    };
+    read(&node, move |views| views.replay(run.as_deref(), &filter, &pagination, &plans)).await
+}
+
+fn compile(definitions: Vec<Json>) -> Result<Plans, Error> {
+    let plans = definitions.into_iter().map(|definition| {
+        let plan = Plan::load(definition).map_err(|cause| Error::Unreadable(cause.to_string()))?;
+        Ok((plan.workflow().to_owned(), Arc::new(plan)))
+    });
+    plans.collect()
+}
