@@ -32,7 +32,11 @@ fn tools_run_together_and_what_they_cost_is_in_the_line_the_log_and_the_metrics(
     );
     let request = model.requests().remove(1);
     let offered = json!({"name": "gauge", "description": "Reads a gauge", "parameters": {"type": "object", "properties": {}}});
-    assert_eq!(request["tools"], json!([{"type": "function", "function": offered}]));
+    assert_eq!(request["tools"][0], json!({"type": "function", "function": offered}));
+    assert_eq!(
+        each(request["tools"].as_array().unwrap(), "/function/name"),
+        json!(["gauge", "recall"])
+    );
     assert_eq!(
         request["messages"][4],
         json!({"role": "tool", "tool_call_id": "c0_1", "content": "{\"n\":2}"})

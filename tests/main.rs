@@ -8,6 +8,7 @@ mod collector;
 mod knowledge;
 mod listener;
 mod model;
+mod threads;
 mod topics;
 
 mod access;

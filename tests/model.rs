@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::listener::Listener;
 use crate::rig::Project;
 
+/// A model's server, which keeps the requests that it gets.
 pub struct Model(pub Listener);
 
 impl Model {
@@ -15,7 +16,7 @@ impl Model {
         })
     }
 
-    /// `entry` gets the request's number and body.
+    /// The function `entry` gets the request's number and body.
     pub fn answering(entry: impl Fn(usize, &Value) -> Value + Send + Sync + 'static) -> Self {
         Self(Listener::answering(move |turn, request| respond(turn, entry(turn, request))))
     }
@@ -36,7 +37,7 @@ impl Model {
         self.0.heard().into_iter().map(|(_, body)| body).collect()
     }
 
-    /// The last message of the request with this number.
+    /// Gives the last message of the request with this number.
     pub fn told(&self, turn: usize) -> String {
         let request = &self.requests()[turn];
         request["messages"].as_array().unwrap().last().unwrap()["content"]
@@ -68,6 +69,7 @@ fn respond(turn: usize, entry: Value) -> (String, String) {
     ("200 OK".to_owned(), body.to_string())
 }
 
+/// Makes an `agent` action with these tools.
 pub fn agent(tools: &[&str]) -> Value {
     json!({"agent": {"goal": "Mend ${input.id}", "tools": tools}})
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::model::{Model, agent};
-use crate::rig::{Project, each};
+use crate::rig::{Project, assert_succeeds, each, python, repository};
 
 fn failure(status: &str, error: Value) -> Value {
     json!({"status": status, "body": {"error": error}})
@@ -27,6 +27,16 @@ fn classifier(more: Value) -> Project {
 
 fn run(p: &Project, id: u32) -> Value {
     p.run([json!({"id": id})]).one()
+}
+
+/// These tests are in Python, so that the vendors' own packages can check each request and reply.
+#[test]
+fn each_providers_rules_are_kept() {
+    let mut pytest = python();
+    pytest.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]);
+    pytest.arg(repository().join("tests/providers")).env("BELAY", env!("CARGO_BIN_EXE_belay"));
+    pytest.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1");
+    assert_succeeds(pytest);
 }
 
 #[test]

@@ -230,3 +230,31 @@ fn models_and_web_services_get_the_trace() {
         assert_eq!(head.matches(&format!("traceparent: 00-{TRACE}-")).count(), 1, "{head}");
     }
 }
+
+#[test]
+fn an_agents_spans_follow_the_conventions_for_generative_ai() {
+    let p = Project::new();
+    let collector = Collector::new();
+    let _model = Model::new(json!([[["look", {}]], "Done"])).serve(&p, "default", "");
+    p.agent("look", "echo", json!({}));
+    p.chain(&[json!({"agent": {"goal": "g", "tools": ["look"], "thread": "of-ann"}})]);
+    p.inputs([json!({"id": 1})]);
+    let run = collector.watch(p.command(&["run", "w", "in.jsonl"]), "belay");
+    assert_eq!(p.spawn(run).wait(), Some(0));
+
+    let spans = collector.spans();
+    let agent = spans.iter().find(|span| span.name == "invoke_agent w.s0").unwrap();
+    let inside: Vec<_> = spans.iter().filter(|span| span.parent == agent.id).collect();
+    assert!(inside.iter().map(|it| &it.name).eq(["chat m", "execute_tool look", "chat m"]));
+    for (span, name, value) in [
+        (agent, "gen_ai.agent.name", "w.s0"),
+        (inside[0], "gen_ai.operation.name", "chat"),
+        (inside[0], "gen_ai.provider.name", "openai"),
+        (inside[0], "gen_ai.request.model", "m"),
+        (inside[1], "gen_ai.tool.name", "look"),
+    ] {
+        assert_eq!(span.attributes[name], value);
+    }
+    assert!(agent.attributes.contains_key("gen_ai.conversation.id"));
+    assert!(!collector.has_heard("of-ann"));
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_protocol::agent::{Call, Failure, Request, Requests};
-use belay_protocol::{BudgetLeft, Code, ModelUsage};
+use belay_protocol::{BudgetLeft, Code, ModelCall, ModelUsage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -23,6 +23,7 @@ pub(crate) struct Answer {
     outcome: Result<Value, Failure>,
     retry_after: Option<Duration>,
     spend: Option<ModelUsage>,
+    model_call: Option<ModelCall>,
 }
 
 /// An agent that can work on several calls at once.
@@ -66,7 +67,7 @@ pub(crate) fn budget_of(call: &Call) -> BudgetLeft {
 
 impl Answer {
     fn of(outcome: Result<Value, Failure>) -> Self {
-        Self { outcome, retry_after: None, spend: None }
+        Self { outcome, retry_after: None, spend: None, model_call: None }
     }
 
     pub fn result(output: Value) -> Self {
@@ -87,8 +88,9 @@ impl Answer {
         Self { retry_after, ..self }
     }
 
-    pub fn costing(self, spend: Option<ModelUsage>) -> Self {
-        Self { spend, ..self }
+    /// Adds what a model call cost, and what its span is to say of it.
+    pub fn costing(self, spend: Option<ModelUsage>, model_call: Option<ModelCall>) -> Self {
+        Self { spend, model_call, ..self }
     }
 
     fn send(mut self, call: &Call, redactor: &Redactor) {
@@ -98,8 +100,10 @@ impl Answer {
         if let Some(pause) = self.retry_after {
             call.set_retry_after_ms(pause.as_millis() as u64);
         }
-        if let Some(spend) = self.spend {
-            call.set_usage(json!(spend));
+        if let Some(model_call) = self.model_call {
+            let mut usage = self.spend.map_or(json!({}), |spend| json!(spend));
+            usage[ModelCall::KEY] = json!(model_call);
+            call.set_usage(usage);
         }
         // It fails only once Belay has gone, and standard input then closes too.
         let _ = call.answer(std::io::stdout(), self.outcome);

@@ -1,4 +1,4 @@
-//! `run: {http: …}`
+//! The agent behind a contract with `run: {http: …}`.
 
 use belay_protocol::Code;
 use belay_protocol::agent::Call;

@@ -63,15 +63,16 @@ pub enum Bridge {
     },
 }
 
+/// The language models that one of these agents may ask.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Models {
     pub by_name: BTreeMap<String, Model>,
-    /// For the cache, and for the pace that all of a worker's processes share.
+    /// This holds the cache, and the rate limits that all of a worker's processes share.
     pub folder: PathBuf,
 }
 
 impl Bridge {
-    /// The environment variables that it needs.
+    /// Lists the environment variables that it needs.
     pub fn variables(&self) -> Vec<&str> {
         match self {
             Self::Http { service, .. } => {
@@ -79,8 +80,8 @@ impl Bridge {
             }
             Self::Mcp { server, .. } => server.headers_env.values().map(String::as_str).collect(),
             Self::Turns(models) | Self::Llm { models, .. } => {
-                let keys = models.by_name.values().filter_map(|model| model.api_key_env.as_deref());
-                keys.chain(NETWORK_VARIABLES).collect()
+                let secrets = models.by_name.values().flat_map(Model::variables);
+                secrets.chain(NETWORK_VARIABLES).collect()
             }
         }
     }

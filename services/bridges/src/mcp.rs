@@ -6,6 +6,7 @@ use std::time::Duration;
 use belay_protocol::Code;
 use belay_protocol::agent::Call;
 use belay_spec::McpRunner;
+use belay_spec::chat::Attachment;
 use rmcp::model::{CallToolRequestParams, CallToolResult, RequestParamsMeta};
 use rmcp::service::RunningService;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -119,13 +120,44 @@ fn interpret(result: CallToolResult) -> Answer {
     if result.is_error == Some(true) {
         return Answer::error(TOOL_ERROR, &text);
     }
+    let files: Vec<_> = result.content.iter().filter_map(|it| attachment(&json!(it))).collect();
     let in_text = serde_json::from_str(&text).ok().filter(Value::is_object);
     match (result.structured_content, in_text) {
-        (None, None) => Answer::result(json!({"text": text})),
+        (None, None) if files.is_empty() => Answer::result(json!({"text": text})),
+        (None, None) => Answer::result(json!({"text": text, "attachments": files})),
         (None, Some(reply)) => exact_result(reply, &text),
         // Servers repeat the structure as text, which still shows how its numbers were written.
         (Some(reply), Some(repeated)) if reply == repeated => exact_result(reply, &text),
         (Some(reply), _) if may_be_rounded(&reply) => numbers::refusal(),
         (Some(reply), _) => Answer::result(reply),
+    }
+}
+
+/// Reads an image, or an embedded resource that is an image or a PDF.
+fn attachment(block: &Value) -> Option<Attachment> {
+    let file = block.get("resource").unwrap_or(block);
+    let data = file.get("data").or(file.get("blob"))?;
+    let name = file["uri"].as_str().and_then(|uri| uri.rsplit('/').next());
+    Attachment::read(&json!({"media_type": file["mimeType"], "data": data, "name": name})).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn images_and_pdfs_become_attachments() {
+        let pdf = json!({"uri": "file:///a/b.pdf", "mimeType": "application/pdf", "blob": "aGk="});
+        let blocks = [
+            json!({"type": "image", "mimeType": "image/png", "data": "aGk="}),
+            json!({"type": "resource", "resource": pdf}),
+            json!({"type": "audio", "mimeType": "audio/wav", "data": "aGk="}),
+        ];
+        let expected = json!([
+            {"media_type": "image/png", "data": "aGk="},
+            {"media_type": "application/pdf", "data": "aGk=", "name": "b.pdf"},
+            null,
+        ]);
+        assert_eq!(json!(blocks.each_ref().map(attachment)), expected);
     }
 }

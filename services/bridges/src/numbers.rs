@@ -12,7 +12,7 @@ const SMALLEST_ROUNDED: f64 = i64::MAX as f64;
 /// Such an integer has at least this many digits.
 const FEWEST_DIGITS: usize = 19;
 
-/// For JSON that a library has parsed already, where only the size of a number shows the loss.
+/// Checks JSON that a library has parsed already, where only a number's size shows the loss.
 pub fn may_be_rounded(value: &Value) -> bool {
     match value {
         Value::Number(number) => {
@@ -24,7 +24,7 @@ pub fn may_be_rounded(value: &Value) -> bool {
     }
 }
 
-/// The reply that was parsed from `text` as a result, unless parsing has changed a number in it.
+/// Makes a result of the reply that was parsed from `text`, unless parsing has changed a number in it.
 pub(crate) fn exact_result(reply: Value, text: &str) -> Answer {
     if rounded_number(text).is_some() { refusal() } else { Answer::result(reply) }
 }

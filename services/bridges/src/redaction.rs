@@ -30,8 +30,11 @@ impl Redactor {
             Bridge::Mcp { server, .. } => Self::of_mcp(server),
             Bridge::Turns(models) | Bridge::Llm { models, .. } => {
                 let mut redactor = Self::default();
-                let addresses = models.by_name.values().flat_map(|model| &model.base_url);
-                addresses.for_each(|address| redactor.add_address(address));
+                for model in models.by_name.values() {
+                    model.base_url.iter().for_each(|address| redactor.add_address(address));
+                    redactor.add_variables(&model.headers_env);
+                    redactor.add_headers(&model.headers);
+                }
                 redactor
             }
         }
@@ -41,11 +44,7 @@ impl Redactor {
         let mut redactor = Self::default();
         redactor.add_address(&service.url);
         redactor.add_variables(&service.headers_env);
-        for (name, value) in &service.headers {
-            if !["accept", "content-type"].contains(&name.to_lowercase().as_str()) {
-                redactor.add_header(value, SHORTEST_TOKEN);
-            }
-        }
+        redactor.add_headers(&service.headers);
         redactor
     }
 
@@ -78,6 +77,14 @@ impl Redactor {
     fn add_variables(&mut self, headers: &IndexMap<String, String>) {
         for value in headers.values().filter_map(|variable| std::env::var(variable).ok()) {
             self.add_header(&value, SHORTEST_CREDENTIAL);
+        }
+    }
+
+    fn add_headers(&mut self, headers: &IndexMap<String, String>) {
+        for (name, value) in headers {
+            if !["accept", "content-type"].contains(&name.to_lowercase().as_str()) {
+                self.add_header(value, SHORTEST_TOKEN);
+            }
         }
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Response {
     pub body: Vec<u8>,
 }
 
-/// Neither a redirect nor a retry: either could repeat a side effect behind Belay's back.
+/// The client follows no redirect and makes no retry, since either could repeat a side effect.
 pub(crate) fn client_for(url: &str) -> Result<Client, String> {
     let client = Client::builder()
         .redirect(reqwest::redirect::Policy::none())
@@ -35,21 +35,37 @@ fn is_loopback(url: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
+/// Sends a request, and reads its whole response.
 pub(crate) async fn send(request: RequestBuilder) -> Result<Response, String> {
+    read(start(request).await?).await
+}
+
+/// Sends a request with the call's `traceparent`, and waits only for the response's headers.
+pub(crate) async fn start(request: RequestBuilder) -> Result<reqwest::Response, String> {
     let trace = TRACEPARENT.try_with(String::clone).ok();
     let request = trace.into_iter().fold(request, |request, it| request.header("traceparent", it));
-    let mut response = request.send().await.map_err(root_cause)?;
+    request.send().await.map_err(root_cause)
+}
+
+/// Reads the body of a response that has begun.
+pub(crate) async fn read(mut response: reqwest::Response) -> Result<Response, String> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
         body.extend_from_slice(&chunk);
-        if body.len() > MAX_BODY_BYTES {
-            return Err(format!("the reply is longer than {MAX_BODY_BYTES} bytes"));
-        }
+        check_length(body.len())?;
     }
     Ok(Response { status: response.status(), headers: response.headers().clone(), body })
 }
 
-/// Each header's value is in the variable that is named for it.
+/// Stops a response that never ends from using up the memory.
+pub(crate) fn check_length(bytes: usize) -> Result<(), String> {
+    if bytes > MAX_BODY_BYTES {
+        return Err(format!("the reply is longer than {MAX_BODY_BYTES} bytes"));
+    }
+    Ok(())
+}
+
+/// Reads each header's value from the variable that is named for it.
 pub(crate) fn secret_headers(variables: &IndexMap<String, String>) -> Result<HeaderMap, String> {
     let header = |(name, variable): (&String, &String)| {
         let wrong = || format!("set {variable} to the value of the header {name}");
@@ -60,7 +76,7 @@ pub(crate) fn secret_headers(variables: &IndexMap<String, String>) -> Result<Hea
     variables.iter().map(header).collect()
 }
 
-/// Without the URL, which may hold a secret.
+/// Describes an error without its URL, which may hold a secret.
 pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes =
@@ -68,7 +84,7 @@ pub fn root_cause(error: reqwest::Error) -> String {
     causes.last().map_or_else(String::new, ToString::to_string)
 }
 
-/// How long the server asks to be left alone, as a number of seconds or as a date.
+/// Reads how long the server asks clients to wait, which it gives in seconds or as a date.
 pub(crate) fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
     let until_date =
@@ -81,30 +97,35 @@ pub(crate) fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duratio
     Duration::try_from_secs_f64(seconds.clamp(0.0, u32::MAX.into())).ok()
 }
 
+/// Gives null for text that is not JSON. Half of a surrogate pair, which a reply cut short may end with, is
+/// read as a replacement character.
+pub(crate) fn lenient_json(bytes: &[u8]) -> serde_json::Value {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}|(\\.)";
+        Regex::new(pattern).expect("the pattern is sound")
+    });
+    serde_json::from_slice(bytes).unwrap_or_else(|_| {
+        let text = String::from_utf8_lossy(bytes);
+        let mend = |found: &Captures| {
+            found.get(1).or(found.get(2)).map_or("\u{fffd}", |it| it.as_str()).to_owned()
+        };
+        serde_json::from_str(&ESCAPES.replace_all(&text, mend)).unwrap_or_default()
+    })
+}
+
 impl Response {
-    /// The start of the body, for a message.
+    /// Gives the start of the body, to quote in a message.
     pub fn quoted(&self) -> String {
         String::from_utf8_lossy(&self.body).chars().take(MAX_QUOTED_CHARS).collect()
     }
 
-    /// Null if it is not JSON. Half of a surrogate pair, which a reply cut short may end with, is
-    /// read as a replacement character.
+    /// Reads the body as [`lenient_json`] does.
     pub fn json(&self) -> serde_json::Value {
-        static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern =
-                r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}|(\\.)";
-            Regex::new(pattern).expect("the pattern is sound")
-        });
-        serde_json::from_slice(&self.body).unwrap_or_else(|_| {
-            let text = String::from_utf8_lossy(&self.body);
-            let mend = |found: &Captures| {
-                found.get(1).or(found.get(2)).map_or("\u{fffd}", |it| it.as_str()).to_owned()
-            };
-            serde_json::from_str(&ESCAPES.replace_all(&text, mend)).unwrap_or_default()
-        })
+        lenient_json(&self.body)
     }
 
-    /// Whether the same request may succeed later.
+    /// Tells whether the same request may succeed later.
     pub fn may_pass(&self) -> bool {
         self.status.is_server_error() || matches!(self.status.as_u16(), 408 | 429)
     }

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Fork, Secrets};
+use crate::thread::{ThreadCommand, ThreadNotice};
+use crate::{Fork, Secrets, StepId};
 
 const MAX_ID_BYTES: usize = 200;
 const MAX_REFUSAL_BYTES: usize = 2048;
@@ -38,6 +39,14 @@ pub enum Command {
     AbandonAttempts,
     /// Moves the history of an ended run out of the store. No event records the move.
     Move(crate::Tier),
+    /// This is for the thread with the command's id, and not for a run.
+    Thread(ThreadCommand),
+    /// A thread has news for the agent at this step.
+    FromThread {
+        thread: String,
+        step: StepId,
+        notice: ThreadNotice,
+    },
 }
 
 /// The command that creates a run.

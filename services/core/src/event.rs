@@ -153,6 +153,23 @@ pub enum Fact {
         #[serde(rename = "lookalikes")]
         coincidences: Hashes,
     },
+    /// The model is shown these files with the result of one call in its latest reply.
+    AttachmentsObserved {
+        step: StepId,
+        index: u32,
+        attachments: Json,
+    },
+    /// The agent continues its thread's conversation, which is `value`, or null for a new thread.
+    /// A fork has only a copy, and does not hand it on.
+    ThreadJoined {
+        step: StepId,
+        value: Json,
+        is_copy: bool,
+    },
+    /// The agent's turn in its thread comes after that of a run which waits for a person or a signal.
+    ThreadBlocked {
+        step: StepId,
+    },
 }
 
 /// What a step is to do, with its expressions evaluated.
@@ -187,6 +204,12 @@ pub struct AgentInput {
     pub instructions: Option<String>,
     pub role: Option<String>,
     pub allowance: Allowance,
+    /// The name of the thread whose conversation it continues.
+    #[serde(default)]
+    pub thread: Option<String>,
+    /// A list of [`belay_spec::chat::Attachment`], or null if there are none.
+    #[serde(default)]
+    pub attachments: Json,
 }
 
 /// The budget that an `agent` action starts with, and gets again when a person retries it.

@@ -12,10 +12,11 @@ pub mod history;
 mod line;
 mod run;
 mod secrets;
+pub mod thread;
 
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{
-    Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError, ForkRequest,
+    AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError, ForkRequest,
     MemoryWorld, World, decide, decide_without_plan, mask_rejected, route_index,
 };
 pub use encoded::Encoded;

@@ -47,6 +47,10 @@ fn each_mistake_is_found_once_with_its_line_and_fix() {
         ("- {name: a, on_enter: {agent: {goal: g, model: fre}}, NEXT}", 2, "did you mean `free`?"),
         ("- {name: a, on_enter: {agent: {goal: g, tools: [reed_file]}}, NEXT}", 2, "`read_file`?"),
         ("- {name: a, on_enter: {agent: {goal: '${steps.b}'}}, NEXT}", 2, "`b`"),
+        ("- {name: a, on_enter: {agent: {goal: g, thread: '${steps.b}'}}, NEXT}", 2, "`b`"),
+        ("- {name: a, on_enter: {agent: {goal: g, thread: ''}}, NEXT}", 2, "thread is empty"),
+        ("- {name: a, on_enter: {agent: {goal: g, thread: t, tools: [w]}}, NEXT}", 2, "for ever"),
+        ("- {name: a, on_enter: {agent: {goal: g, attachments: [a.png]}}, NEXT}", 2, "give a URL"),
         ("- {name: a, on_enter: {agent: {goal: g, budget: {step: 3}}}, NEXT}", 2, "`steps`?"),
         ("- {name: a, on_enter: {agent: {goal: g, budget: {time: 5}}}, NEXT}", 2, "not a duration"),
         (

@@ -89,6 +89,8 @@ impl Log for EmbeddedLog {
                 Outgoing::Task(task) => self.host.send(task),
                 Outgoing::Control(control) => self.host.send_control(control),
                 Outgoing::Escalation(_) => self.host.alerts_queued(),
+                // The engine of the only partition obeys these itself, before it commits.
+                Outgoing::Command(_) => {}
                 // The sender of the command gets these from its reply, or reads them from the
                 // store.
                 Outgoing::Ended { .. } | Outgoing::Rejected { .. } | Outgoing::Reply(_) => {}

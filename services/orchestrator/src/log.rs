@@ -100,9 +100,17 @@ pub enum Outgoing {
     Task(Task),
     Control(Control),
     Escalation(Box<Escalation>),
-    Ended { workflow: String, line: RunLine },
-    Rejected { line: RunLine, original: Vec<u8> },
+    Ended {
+        workflow: String,
+        line: RunLine,
+    },
+    Rejected {
+        line: RunLine,
+        original: Vec<u8>,
+    },
     Reply(Reply),
+    /// A command between a run and a thread, which may be in different partitions.
+    Command(Box<Envelope>),
 }
 
 impl Outgoing {

@@ -17,7 +17,7 @@ pub use task::{
     Attempt, Control, Directive, Outcome, Quarantine, RedactionRules, Report, ReportMetadata, Task,
 };
 pub use trace::{TraceId, TraceParent, parse_hex};
-pub use usage::{BudgetLeft, ModelUsage, Usage};
+pub use usage::{BudgetLeft, ModelCall, ModelUsage, Usage};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::workspace::Changes;
-use crate::{BudgetLeft, Json, ModelUsage, StepError, is_default};
+use crate::{BudgetLeft, Json, ModelCall, ModelUsage, StepError, is_default};
 
 /// Identifies one attempt of one step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,9 +27,12 @@ pub struct Task {
     pub checkpoint: Json,
     pub previous_error: Option<StepError>,
     pub traceparent: String,
-    /// The id of the span of the decision that sent the task, if that span is exported.
+    /// The span of the `agent` action around the task, or else of the decision that sent it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent_span: Option<u64>,
+    /// Whether a model has asked for the call, which its span then says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_tool: bool,
     pub timeout_ms: i64,
     /// Whether the call is irreversible, and so may start only once a claim has been granted.
     pub needs_claim: bool,
@@ -109,6 +112,9 @@ impl Report {
 pub struct ReportMetadata {
     /// The tokens that the call used, and their cost.
     pub usage: Option<ModelUsage>,
+    /// Only the worker's span uses this, so it does not travel with the report.
+    #[serde(skip)]
+    pub model_call: Option<ModelCall>,
     /// The changes to the workspace. They apply only with a result that satisfies the contract.
     pub workspace: Option<Changes>,
     /// The lines that the agent printed during the call.

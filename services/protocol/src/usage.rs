@@ -3,21 +3,41 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Of one call.
+/// What one model call has cost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename = "Spend")]
 pub struct ModelUsage {
+    /// The model's name in `belay.toml`.
     pub model: String,
+    /// This includes the tokens that the provider had cached.
     pub input_tokens: u32,
     pub output_tokens: u32,
-    /// Zero for a model without prices.
+    /// This is zero for a model without prices.
     pub cost: f64,
 }
 
-/// Of a run, or of an agent with those inside it.
+/// What a trace says of one model call, beyond its cost. It is not stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ModelCall {
+    /// The maker of the API that was used, by OpenTelemetry's name for it.
+    pub provider: String,
+    /// The server's name for the model.
+    pub request_model: String,
+    pub finish_reason: Option<String>,
+    pub cache_read_tokens: u32,
+    pub cache_write_tokens: u32,
+}
+
+impl ModelCall {
+    /// An agent reports it under this key of its `usage`.
+    pub const KEY: &str = "call";
+}
+
+/// What a run has spent in all, or an agent together with those inside it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
-    /// Model calls.
+    /// The number of model calls.
     pub steps: u32,
     pub tokens: i64,
     pub input_tokens: i64,
@@ -26,12 +46,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// All but the step, since an agent counts a turn as it starts.
+    /// Adds all but the step, since an agent counts a turn as it starts.
     pub fn add_tokens(&mut self, spend: &ModelUsage) {
         self.input_tokens += i64::from(spend.input_tokens);
         self.output_tokens += i64::from(spend.output_tokens);
         self.tokens = self.input_tokens + self.output_tokens;
-        // Rounded, so that a sum of prices prints as one.
+        // Rounding keeps floating-point noise out of the printed sum.
         self.cost = ((self.cost + spend.cost) * 1e9).round() / 1e9;
     }
 }
@@ -57,7 +77,7 @@ impl std::fmt::Display for Usage {
     }
 }
 
-/// What the agents around a model call have left to spend. None is no limit.
+/// What the agents around a model call have left to spend. None means that there is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BudgetLeft {

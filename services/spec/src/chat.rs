@@ -1,50 +1,72 @@
-//! A request to a language model and its reply, in no provider's own terms.
+//! A request to a language model and its reply, in a form that belongs to no provider.
+
+mod answer;
+mod attachment;
+mod raw;
 
 use belay_protocol::{Json, is_default};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{LlmRunner, Schema, render_text};
+use crate::{LlmRunner, render_text};
+
+pub use answer::{answer_format, answer_in, bare_text, without_thinking};
+pub use attachment::{Attachment, AttachmentError, AttachmentSource};
+pub use raw::{HistoryForm, Raw, RawReply};
 
 /// The built-in agent that takes a [`Prompt`] and gives a [`Reply`].
 pub const MODEL_AGENT: &str = "belay-model";
 
-/// A careful guess where the tokeniser is not known: prose has about four, and Chinese three.
+/// This is a cautious estimate for an unknown tokeniser: prose has about four, and Chinese three.
 pub const BYTES_PER_TOKEN: usize = 3;
 
+/// It stands in for a message without text, which providers refuse.
+pub const EMPTY_TEXT: &str = "(nothing)";
+
+/// All that a model is shown for one turn.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prompt {
+    /// The model's name in `belay.toml`.
     pub model: String,
+    /// The system prompt.
     pub instructions: String,
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
     pub output_schema: Option<Value>,
 }
 
+/// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "lowercase")]
 pub enum Message {
     User {
         text: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        attachments: Vec<Attachment>,
     },
-    /// Each call has an id of its own, and an object for its arguments.
+    /// Here each call has a unique id, and an object for its arguments.
     Assistant(Reply),
+    /// The results of a reply's calls follow it, in the order of the calls.
     Tool {
         call_id: String,
         text: String,
         failed: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        attachments: Vec<Attachment>,
     },
 }
 
+/// A tool as it is offered to a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
     pub description: String,
-    /// JSON Schema of an object.
+    /// The JSON Schema of its arguments, which are an object.
     pub parameters: Value,
 }
 
+/// What a model said in one turn.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reply {
@@ -54,39 +76,67 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     #[serde(skip_serializing_if = "is_default")]
     pub end: End,
-    /// The one that answered, which may be a fallback.
+    /// The name of the model that answered, which may be a fallback.
     #[serde(skip_serializing_if = "is_default")]
     pub model: String,
     /// How many tokens that model has room for in a prompt.
     #[serde(skip_serializing_if = "is_default")]
     pub prompt_tokens_max: Option<u32>,
-    /// Reasoning that the same model must be shown again as it came, since it may be signed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub reasoning: Value,
+    /// Stored runs are pinned to a contract that allows no new field, so this keeps its old name.
+    #[serde(rename = "reasoning", skip_serializing_if = "is_default")]
+    pub raw: Raw,
 }
 
+/// A model's request that a tool be called.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
-    /// As text if they were not JSON.
+    /// Arguments that were not valid JSON are kept as text.
     pub arguments: Value,
 }
 
+/// How a reply ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
     #[default]
     Complete,
-    /// Cut off at the limit on output tokens.
+    /// The reply was cut off at the limit on output tokens.
     Truncated,
     /// There is no reply, as the prompt did not fit the context window.
     Overflow,
 }
 
+impl Message {
+    /// Makes a user's message that has only text.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::User { text: text.into(), attachments: Vec::new() }
+    }
+
+    /// Lists the files that come with the message.
+    pub fn attachments(&self) -> &[Attachment] {
+        match self {
+            Self::User { attachments, .. } | Self::Tool { attachments, .. } => attachments,
+            Self::Assistant(_) => &[],
+        }
+    }
+
+    /// Counts the bytes of its JSON that a model does not read as text. Those are the content of
+    /// its attachments, and the copy of a reply that is sent in its raw form.
+    pub fn unread_bytes(&self) -> usize {
+        match self {
+            Self::Assistant(reply) => reply.raw.message().map_or(0, |message| {
+                Json::of(reply).text().len().saturating_sub(Json::of(message).text().len())
+            }),
+            _ => self.attachments().iter().map(Attachment::encoded_bytes).sum(),
+        }
+    }
+}
+
 impl LlmRunner {
-    /// What its model is first asked.
+    /// Builds the prompt of a call's first attempt.
     pub fn prompt_for(&self, input: &Value, output_schema: &Value) -> Result<Prompt, String> {
         let format = answer_format(output_schema);
         let (instructions, text) = if self.prompt.contains("${") {
@@ -98,115 +148,20 @@ impl LlmRunner {
         };
         let model = self.model.clone();
         let output_schema = Some(output_schema.clone());
-        let messages = vec![Message::User { text }];
+        let messages = vec![Message::user(text)];
         Ok(Prompt { model, instructions, messages, output_schema, ..Prompt::default() })
     }
 }
 
-/// Without leading `<think>` blocks.
-pub fn without_thinking(text: &str) -> &str {
-    let mut text = text.trim_start_matches('\u{feff}').trim();
-    while let Some(thinking) = text.strip_prefix("<think>") {
-        text = thinking.split_once("</think>").map_or("", |(_, after)| after).trim();
-    }
-    text
-}
-
-/// What a reply says, without reasoning and without a code fence around the whole of it.
-pub fn bare_text(text: &str) -> &str {
-    let text = without_thinking(text);
-    let mark = if text.starts_with('~') { '~' } else { '`' };
-    let fence = &text[..text.len() - text.trim_start_matches(mark).len()];
-    let Some(inside) = text[fence.len()..].strip_suffix(fence).filter(|_| fence.len() >= 3) else {
-        return text;
-    };
-    let is_language =
-        |word: &str| word.trim().chars().all(|c| c.is_alphanumeric() || "+#-".contains(c));
-    match inside.split_once('\n') {
-        // Two blocks with prose between them.
-        _ if inside.contains(&format!("\n{fence}")) => text,
-        Some((first, code)) if is_language(first) => code.trim_matches(['\r', '\n']),
-        _ => inside.strip_prefix("json").unwrap_or(inside).trim(),
-    }
-}
-
-/// The answer in a reply: JSON that fits the schema, or else text where the schema allows text.
-pub fn answer_in(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
-    let text = bare_text(text);
-    let Some(schema) = schema else { return Ok(text.into()) };
-    // By the letter, a schema that lists fields and names no type takes any text too.
-    let has = |keyword| schema.source().get(keyword).is_some();
-    let wants_object = !has("type") && (has("properties") || has("required"));
-    let fitting = |value: Value| match wants_object && !value.is_object() {
-        true => Err("it is not a JSON object".to_owned()),
-        false => {
-            schema.validate(&Json::of(&value)).map(|()| value).map_err(|error| error.to_string())
-        }
-    };
-    // Some servers put the opening tag in the prompt, and so give only the closing one.
-    let after_thinking = || bare_text(text.split_once("</think>").map_or(text, |(_, after)| after));
-    let parsed =
-        Json::parse::<Value>(text.as_bytes()).or_else(|_| Json::parse(after_thinking().as_bytes()));
-    (parsed.map_err(|cause| format!("it is not JSON: {cause}")))
-        .and_then(|value| fitting(schema.with_defaults(value.into()).value().clone()))
-        .or_else(|cause| fitting(text.into()).map_err(|_| cause))
-}
-
-/// Providers take only a schema that says it is of an object, and some want its `properties`.
+/// Adapts a schema for a tool's parameters. Providers take only one that says it is of an object,
+/// and some require its `properties`.
 pub fn object_schema(schema: Option<&Value>) -> Map<String, Value> {
     let mut schema = schema.and_then(Value::as_object).cloned().unwrap_or_default();
-    // Neither takes these at the top. The contract still checks them.
+    // Providers refuse these keywords at the top level. The contract still checks them.
     schema.retain(|keyword, _| {
         !["oneOf", "anyOf", "allOf", "not", "enum"].contains(&keyword.as_str())
     });
     schema.insert("type".to_owned(), "object".into());
     schema.entry("properties").or_insert(Map::new().into());
     schema
-}
-
-/// The sentence of a system prompt that asks for such an answer.
-pub fn answer_format(schema: &Value) -> String {
-    match schema.get("type").and_then(Value::as_str) {
-        Some("string") => {
-            format!("Your answer is text alone, which fits this JSON Schema: {schema}")
-        }
-        _ => format!("Your answer is JSON alone, which fits this JSON Schema: {schema}"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn reasoning_and_an_enclosing_fence_are_no_part_of_the_answer() {
-        for (reply, bare) in [
-            ("<think>{\"a\": 0}</think>\n```json\n{\"a\": 1}\n```\n", "{\"a\": 1}"),
-            ("\u{feff}<think>a</think> <think>b</think>yes", "yes"),
-            ("````c++\n```\nint x;\n````", "```\nint x;"),
-            ("~~~\nx\n~~~", "x"),
-            ("```", "```"),
-            ("<think>never closed", ""),
-            ("```json{\"a\": 1}```", "{\"a\": 1}"),
-            ("```\r\n  indented\r\n```", "  indented"),
-            ("```a\nx\n```\nor\n```b\ny\n```", "```a\nx\n```\nor\n```b\ny\n```"),
-            ("tags look like <think>\n</think> this", "tags look like <think>\n</think> this"),
-        ] {
-            assert_eq!(bare_text(reply), bare);
-        }
-    }
-
-    #[test]
-    fn an_answer_is_json_unless_the_schema_takes_text() {
-        let answer = |text, schema| answer_in(text, Some(&Schema::compile(&schema).unwrap()));
-        assert_eq!(answer("42", json!({"type": "string"})), Ok(json!("42")));
-        assert_eq!(answer("OHE", json!({"enum": ["OHE"]})), Ok(json!("OHE")));
-        assert_eq!(answer("{}", json!({"properties": {"n": {"default": 1}}})), Ok(json!({"n": 1})));
-        assert!(answer("Sure!", json!({"type": "object"})).unwrap_err().contains("not JSON"));
-        assert!(answer("{\"n\": 1}", json!({"required": ["m"]})).unwrap_err().contains("required"));
-        assert_eq!(answer("hm</think>[1]", json!({"type": "array"})), Ok(json!([1])));
-        assert_eq!(answer_in("{}", None), Ok(json!("{}")));
-    }
 }

@@ -162,8 +162,13 @@ impl Store {
     }
 
     fn marks(&self) -> Result<HashSet<Mark>> {
-        let places =
-            [(EVENTS, &b""[..]), (RUNS, b""), (INDEXES, keys::ALERTS), (INDEXES, keys::LAST_GOOD)];
+        let places = [
+            (EVENTS, &b""[..]),
+            (RUNS, b""),
+            (INDEXES, keys::ALERTS),
+            (INDEXES, keys::LAST_GOOD),
+            (INDEXES, keys::THREADS),
+        ];
         let mut marks = HashSet::new();
         for entry in places.into_iter().flat_map(|(family, prefix)| self.scan(family, prefix, None))
         {

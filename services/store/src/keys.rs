@@ -35,6 +35,9 @@ pub const LIVE: &[u8] = b"l";
 pub const POSITIONS: &[u8] = b"p";
 /// Maps the id of a large run to the peak size of its state.
 pub const PEAK_SIZES: &[u8] = b"w";
+/// A thread's id follows each of these, and leads to its state or to when that was last saved.
+pub const THREADS: &[u8] = b"c";
+pub const THREAD_TIMES: &[u8] = b"m";
 pub const TIMERS: &[u8] = b"t";
 /// The length of the index's byte and the partition, which come before a time and a run id.
 pub const INDEX_PREFIX_BYTES: usize = 3;

@@ -21,6 +21,7 @@ mod request_counts;
 mod restore;
 mod search;
 mod store;
+mod threads;
 mod write_buffer;
 
 pub use archive::Archive;

@@ -1,9 +1,10 @@
 //! Buffers one partition's changes until they are written, and caches its busy runs.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
+use belay_core::thread::Thread;
 use belay_core::{Event, ImpossibleHistory, Run, Tier};
 use belay_protocol::{Json, Millis};
 use rocksdb::{WriteBatch, WriteOptions};
@@ -55,6 +56,8 @@ pub struct WriteBuffer {
     staged_bytes: usize,
     definitions: Vec<(String, Json)>,
     outputs: StagedOutputs,
+    /// The threads that have changed, by id.
+    threads: BTreeMap<String, Thread>,
     expired_snapshots: Vec<(String, usize)>,
     /// Index entries whose values are users' data, and so must be sealed.
     payloads: Vec<(Vec<u8>, Vec<u8>)>,
@@ -94,6 +97,7 @@ impl WriteBuffer {
             staged_bytes: 0,
             definitions,
             outputs: StagedOutputs::default(),
+            threads: BTreeMap::new(),
             expired_snapshots: Vec::new(),
             payloads: Vec::new(),
             has_recorded_key: false,
@@ -218,6 +222,34 @@ impl WriteBuffer {
         }
     }
 
+    /// Gives a thread's latest state, written or not.
+    pub fn thread(&self, id: &str) -> Result<Option<Thread>> {
+        self.threads
+            .get(id)
+            .map_or_else(|| self.store.thread(id), |thread| Ok(Some(thread.clone())))
+    }
+
+    /// Stages a thread's new state.
+    pub fn put_thread(&mut self, thread: Thread) {
+        let bytes = thread.peak_bytes;
+        if self.threads.insert(thread.id.clone(), thread).is_none() {
+            self.staged_bytes += bytes;
+        }
+    }
+
+    /// Takes a thread as a log or a snapshot has it, unless the one here is newer.
+    pub fn restore_thread(&mut self, thread: Thread) -> Result<()> {
+        if self.thread(&thread.id)?.is_none_or(|known| known.version < thread.version) {
+            self.put_thread(thread);
+        }
+        Ok(())
+    }
+
+    /// Lists the threads whose new state is not yet written.
+    pub fn changed_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.values()
+    }
+
     /// Adds a definition under its hash.
     pub fn define(&mut self, hash: &str, definition: Json) {
         let sealed = self.store.keys.seal(definition.text().as_bytes());
@@ -249,6 +281,7 @@ impl WriteBuffer {
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty()
             && self.payloads.is_empty()
+            && self.threads.is_empty()
             && self.outputs.added.is_empty()
             && self.changed.is_empty()
     }
@@ -319,8 +352,10 @@ impl WriteBuffer {
         let mut options = WriteOptions::default();
         let mut events = 0;
         let outputs = std::mem::take(&mut self.outputs);
-        let seals =
-            !(self.changed.is_empty() && self.definitions.is_empty() && outputs.added.is_empty());
+        let seals = !(self.changed.is_empty()
+            && self.definitions.is_empty()
+            && self.threads.is_empty()
+            && outputs.added.is_empty());
         let exclusive =
             (!outputs.expired.is_empty()).then(|| self.store.collector.lock_exclusive());
         let shared = exclusive.is_none().then(|| self.store.collector.lock_shared());
@@ -331,6 +366,9 @@ impl WriteBuffer {
             slot.write(&self.store, self.partition, &mut writer)?;
         }
         outputs.write(&self.store, self.partition, &mut writer)?;
+        for thread in std::mem::take(&mut self.threads).values() {
+            crate::threads::write(thread, &mut writer)?;
+        }
         for (key, value) in self.payloads.drain(..) {
             writer.put(INDEXES, &key, &value)?;
         }

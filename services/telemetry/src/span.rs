@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use belay_protocol::{StepError, TraceId, TraceParent};
 use opentelemetry::trace::{Event, SpanId, Status};
-use opentelemetry::{InstrumentationScope, KeyValue, Value};
+use opentelemetry::{InstrumentationScope, KeyValue, Value, Array};
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SpanData};
 
 use crate::export;
@@ -43,6 +43,17 @@ impl Span {
             status: Status::Unset,
             instrumentation_scope: InstrumentationScope::builder("belay").build(),
         })
+    }
+
+    /// Names the span as OpenTelemetry's conventions for generative AI do.
+    pub fn gen_ai(mut self, operation: &'static str, subject: &str) -> Self {
+        self.0.name = format!("{operation} {subject}").into();
+        self.with("gen_ai.operation.name", operation)
+    }
+
+    /// Adds an attribute whose value is a list of texts.
+    pub fn with_list(self, name: &'static str, texts: impl IntoIterator<Item = String>) -> Self {
+        self.with(name, Value::Array(Array::String(texts.into_iter().map(Into::into).collect())))
     }
 
     /// Returns a random span id.

@@ -1,7 +1,7 @@
 //! The lines that Belay and an agent exchange.
 
 use belay_protocol::{
-    BudgetLeft, Code, Json, ModelUsage, Outcome, ReportMetadata, StepError, Task, check_numbers,
+    BudgetLeft, Code, Json, ModelCall, ModelUsage, Outcome, ReportMetadata, StepError, Task, check_numbers,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -171,6 +171,7 @@ fn metadata(
     if usage.is_null() && files.is_null() && retry_after_ms.is_none() {
         return Ok(None);
     }
+    let model_call = Option::<ModelCall>::deserialize(&usage[ModelCall::KEY]).unwrap_or_default();
     let usage = Option::<ModelUsage>::deserialize(usage).unwrap_or_default();
     let usage = usage.filter(|spend| (1..=MAX_MESSAGE_CHARS).contains(&spend.model.len()));
     files
@@ -182,7 +183,7 @@ fn metadata(
         })?,
         _ => None,
     };
-    Ok(Some(Box::new(ReportMetadata { usage, workspace, log: Vec::new(), retry_after_ms })))
+    Ok(Some(Box::new(ReportMetadata { usage, model_call, workspace, log: Vec::new(), retry_after_ms })))
 }
 
 /// A result that cannot be parsed fails its call now, which is kinder than a timeout later.

@@ -1,4 +1,4 @@
-//! Mistakes in an `agent` action, and in the models that a project names.
+//! Finds the mistakes in an `agent` action, and in the models that a project names.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use belay_spec::{AgentAction, ToolLimit, Workflow, model_chain};
 use super::Library;
 use super::shape::{Shape, Types};
 
-/// The longest that OpenAI takes.
+/// OpenAI refuses a longer name.
 const MAX_TOOL_NAME_BYTES: usize = 64;
 
 pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, errors: &mut Vec<SpecError>) {
@@ -35,9 +35,30 @@ pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, errors: &m
         }
     }
     check_roles(agent, at, library, errors);
+    check_thread(agent, at, library, faults);
 }
 
-/// Its own, and those of its tools.
+fn check_thread(agent: &AgentAction, at: &str, library: &Library, faults: &mut Vec<Fault>) {
+    let Some(name) = &agent.thread else { return };
+    if name.trim().is_empty() {
+        let fix = "name the conversation, as with \"${input.customer}\"";
+        faults.push(Fault::new(format!("{at}/thread"), "the name of the thread is empty", fix));
+    }
+    // An agent holds its thread while its tools run, so a tool that waits for one can deadlock.
+    for (index, tool) in agent.tools.iter().enumerate() {
+        let definition = library.definition(tool);
+        let actions = definition.workflows.values().flat_map(Workflow::actions);
+        if actions.filter_map(|action| action.agent.as_ref()).any(|inner| inner.thread.is_some()) {
+            faults.push(Fault::new(
+                format!("{at}/tools/{index}"),
+                format!("tool `{tool}` has an agent with a thread, so runs could wait for each other for ever"),
+                "remove `thread` from one of the two agents",
+            ));
+        }
+    }
+}
+
+/// Lists the agent's own model, and those that its tools use.
 fn models_used(agent: &AgentAction, library: &Library) -> BTreeSet<String> {
     let mut models = BTreeSet::from([agent.model.clone()]);
     let mut contracts = agent.tools.clone();

@@ -8,6 +8,9 @@ mod suite;
 pub use compare::first_difference;
 pub use suite::{CaseResult, Suite, TransitionId};
 
+use std::collections::{HashMap, VecDeque};
+
+use belay_core::thread::{Delivery, Thread};
 use belay_core::{
     Command, Effect, Event, Fork, ForkRequest, MemoryWorld, Refusal, Run, Start, decide,
 };
@@ -20,6 +23,8 @@ pub struct InMemoryRun<'a> {
     run_id: String,
     run: Option<Run>,
     world: MemoryWorld,
+    /// Each thread starts empty, and lasts as long as the rehearsal.
+    threads: HashMap<String, Thread>,
 }
 
 impl<'a> InMemoryRun<'a> {
@@ -60,6 +65,7 @@ impl<'a> InMemoryRun<'a> {
             run_id: run_id.map_err(Refusal::Rejected)?,
             run: None,
             world: MemoryWorld::starting_at(now_ms),
+            threads: HashMap::new(),
         };
         let effects = in_memory.send(Command::Start(start))?;
         Ok((in_memory, effects))
@@ -67,9 +73,24 @@ impl<'a> InMemoryRun<'a> {
 
     /// Decides a command, and returns the effects for the caller to carry out.
     pub fn send(&mut self, command: Command) -> Result<Vec<Effect>, Refusal> {
-        let decision = decide(&self.run_id, &mut self.run, self.plan, command, &mut self.world)?;
-        self.world.history.extend(decision.events);
-        Ok(decision.effects)
+        let mut effects = Vec::new();
+        let mut pending = VecDeque::from([Delivery { to: self.run_id.clone(), command }]);
+        while let Some(Delivery { to, command }) = pending.pop_front() {
+            if let Command::Thread(command) = command {
+                let thread = self.threads.entry(to.clone()).or_insert_with(|| Thread::new(to));
+                pending.extend(thread.handle(command, self.world.now_ms));
+                continue;
+            }
+            let decision = decide(&to, &mut self.run, self.plan, command, &mut self.world)?;
+            self.world.history.extend(decision.events);
+            for effect in decision.effects {
+                match effect {
+                    Effect::Deliver(delivery) => pending.push_back(delivery),
+                    effect => effects.push(effect),
+                }
+            }
+        }
+        Ok(effects)
     }
 
     /// Records a restore, as `belay restore` does for a run that was live in the backup.

@@ -1,4 +1,4 @@
-//! Replies kept by the hash of their request, a file each. Losing any of it only costs a call.
+//! Keeps each reply in a file, by the hash of its request. Losing any of it only costs a call.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use belay_spec::chat::Reply;
 use belay_spec::{Model, units};
 use serde_json::Value;
 
-/// It has a folder for each model.
+/// This folder holds one folder for each model.
 const FOLDER: &str = "replies-1";
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 

@@ -1,44 +1,40 @@
-//! Language models. One attempt asks a model and then each of its fallbacks once; trying again
+//! Language models. One attempt asks a model and then each of its fallbacks once. Trying again
 //! later is left to the engine, whose retries survive a crash.
 
 mod anthropic;
+mod api;
 mod cache;
+mod chat;
+mod cost;
+mod dialect;
 mod endpoint;
-mod openai;
-mod pace;
-mod refusal;
+mod errors;
+mod history;
+mod login;
+mod rate_limit;
+mod responses;
+mod stream;
+mod text;
 
 use std::collections::BTreeMap;
 
+use belay_protocol::Code;
 use belay_protocol::agent::Call;
-use belay_protocol::{BudgetLeft, Code, ModelUsage};
-use belay_spec::chat::{self, End, Message, Prompt, Reply};
+use belay_spec::chat::{
+    EMPTY_TEXT, End, Message, Prompt, Reply, answer_in, bare_text, without_thinking,
+};
 use belay_spec::{LlmRunner, Schema, model_chain};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Models;
 use crate::calls::{Agent, Answer, budget_of};
-use endpoint::Endpoint;
+use endpoint::{Endpoint, Exchange, ModelError};
+use stream::Deltas;
 
 pub use cache::expire_replies;
 
-/// A reply, or why there is none, and what it cost either way.
-struct Exchange {
-    reply: Result<Reply, (Code, String)>,
-    spend: Option<ModelUsage>,
-}
-
-/// What a provider's response says.
-#[derive(Default)]
-struct Parsed {
-    reply: Reply,
-    /// The model or its provider declined to answer, for this reason.
-    refusal: Option<String>,
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-}
-
+/// All the models that a process may ask.
 struct Client {
     models: Models,
     endpoints: BTreeMap<String, Endpoint>,
@@ -52,42 +48,50 @@ impl Client {
         Ok(Self { endpoints: endpoints.collect::<Result<_, String>>()?, models })
     }
 
-    /// Only a reply that `is_good` goes into the cache.
+    /// Asks the prompt's model, and then its fallbacks. Only a reply that `is_good` is cached.
     async fn ask(
         &self,
         prompt: &Prompt,
-        budget: BudgetLeft,
+        call: &Call,
         is_good: impl Fn(&Reply) -> bool,
     ) -> Exchange {
         let chain = model_chain(&self.models.by_name, &prompt.model);
-        let mut failures = Vec::new();
+        let send = |text: &str| call.send_delta(text);
+        let mut deltas = Deltas::new(&send);
+        let mut errors = Vec::new();
+        let mut details = None;
         for (index, (name, _)) in chain.iter().enumerate() {
             let endpoint = &self.endpoints[*name];
-            let is_last = index + 1 == chain.len();
-            if !is_last && endpoint.is_resting() {
-                failures.push((
-                    Code::ModelUnavailable,
-                    format!("model `{name}` has asked for a pause"),
-                ));
+            let has_fallback = index + 1 < chain.len();
+            if has_fallback && endpoint.is_paused() {
+                let cause = format!("model `{name}` has asked for a pause");
+                errors.push(ModelError { code: Code::ModelUnavailable, cause });
                 continue;
             }
-            match endpoint.ask(prompt, budget, &is_good).await {
-                Exchange {
-                    reply: Err((code @ (Code::NoModel | Code::ModelUnavailable), cause)),
-                    ..
-                } => failures.push((code, cause)),
-                exchange => return exchange,
+            let exchange = endpoint.ask(prompt, budget_of(call), &is_good, &mut deltas).await;
+            match exchange.reply {
+                Err(error) if matches!(error.code, Code::NoModel | Code::ModelUnavailable) => {
+                    errors.push(error)
+                }
+                _ => return exchange,
+            }
+            details = exchange.details;
+            // Readers drop text by attempt, so the fallback must answer in the next one.
+            if has_fallback && deltas.has_sent() {
+                endpoint.pause();
+                errors.iter_mut().for_each(|error| error.code = Code::ModelUnavailable);
+                break;
             }
         }
-        let may_pass = failures.iter().any(|(code, _)| *code == Code::ModelUnavailable);
-        let causes = failures.into_iter().map(|(_, cause)| cause).reduce(|a, b| a + "; " + &b);
+        let may_pass = errors.iter().any(|error| error.code == Code::ModelUnavailable);
+        let causes = errors.into_iter().map(|error| error.cause).reduce(|a, b| a + "; " + &b);
         let cause = causes.unwrap_or(format!("belay.toml has no [models.{}]", prompt.model));
         let code = if may_pass { Code::ModelUnavailable } else { Code::NoModel };
-        Exchange { reply: Err((code, cause)), spend: None }
+        Exchange { reply: Err(ModelError { code, cause }), spend: None, details }
     }
 }
 
-/// Takes the turns of `agent` actions.
+/// The agent that takes the turns of `agent` actions.
 pub(crate) struct Turns(Client);
 
 impl Turns {
@@ -102,16 +106,16 @@ impl Agent for Turns {
             Ok(prompt) => prompt,
             Err(cause) => return Answer::fault(Code::ModelRefused, &format!("no prompt: {cause}")),
         };
-        let Exchange { reply, spend } = self.0.ask(&prompt, budget_of(call), |_| true).await;
+        let Exchange { reply, spend, details } = self.0.ask(&prompt, call, |_| true).await;
         match reply {
             Ok(reply) => Answer::result(json!(reply)),
-            Err((code, cause)) => Answer::fault(code, &cause),
+            Err(ModelError { code, cause }) => Answer::fault(code, &cause),
         }
-        .costing(spend)
+        .costing(spend, details)
     }
 }
 
-/// `run: {llm: …}`
+/// The agent behind a contract with `run: {llm: …}`, which makes one model call for each attempt.
 pub(crate) struct OneCall {
     client: Client,
     llm: LlmRunner,
@@ -128,19 +132,22 @@ impl OneCall {
         let mut prompt = self.llm.prompt_for(&call.input, self.output.source())?;
         if let Some(earlier) = call.checkpoint["reply"].as_str() {
             let cause = call.checkpoint["cause"].as_str().unwrap_or("");
+            let raw = Deserialize::deserialize(&call.checkpoint["raw"]).unwrap_or_default();
             prompt.messages.extend([
-                Message::Assistant(Reply { text: earlier.to_owned(), ..Reply::default() }),
-                Message::User { text: format!("That was not accepted: {cause}. Correct it.") },
+                Message::Assistant(Reply { text: earlier.to_owned(), raw, ..Reply::default() }),
+                Message::user(format!("That was not accepted: {cause}. Correct it.")),
             ]);
         }
         Ok(prompt)
     }
 
     fn output_of(&self, reply: &Reply) -> Result<Value, String> {
-        match reply.end {
-            End::Truncated => Err("it was cut off at `max_output_tokens`".to_owned()),
-            _ if chat::bare_text(&reply.text).is_empty() => Err("it was empty".to_owned()),
-            _ => chat::answer_in(&reply.text, Some(&self.output)),
+        let malformed = reply.raw.reply().and_then(|raw| raw.malformed_call.clone());
+        match (reply.end, malformed) {
+            (End::Truncated, _) => Err("it was cut off at `max_output_tokens`".to_owned()),
+            (_, Some(cause)) => Err(cause),
+            _ if bare_text(&reply.text).is_empty() => Err("it was empty".to_owned()),
+            _ => answer_in(&reply.text, Some(&self.output)),
         }
     }
 }
@@ -154,9 +161,9 @@ impl Agent for OneCall {
             }
         };
         let is_good = |reply: &Reply| self.output_of(reply).is_ok();
-        let Exchange { reply, spend } = self.client.ask(&prompt, budget_of(call), is_good).await;
+        let Exchange { reply, spend, details } = self.client.ask(&prompt, call, is_good).await;
         match reply.map(|reply| (self.output_of(&reply), reply)) {
-            Err((code, cause)) => Answer::fault(code, &cause),
+            Err(ModelError { code, cause }) => Answer::fault(code, &cause),
             Ok((_, Reply { end: End::Overflow, model, .. })) => {
                 let cause = format!("the input does not fit the context window of model `{model}`");
                 Answer::fault(Code::ModelRefused, &cause)
@@ -164,15 +171,13 @@ impl Agent for OneCall {
             Ok((Ok(output), _)) => Answer::result(output),
             // The next attempt shows the model its reply, and what was wrong with it.
             Ok((Err(cause), reply)) => {
-                let said =
-                    Some(chat::without_thinking(&reply.text)).filter(|text| !text.is_empty());
-                call.save(&json!({"reply": said.unwrap_or("(nothing)"), "cause": cause}));
-                Answer::fault(
-                    Code::InvalidOutput,
-                    &format!("the model's reply breaks the contract: {cause}"),
-                )
+                let text = Some(without_thinking(&reply.text)).filter(|text| !text.is_empty());
+                let text = text.unwrap_or(EMPTY_TEXT);
+                call.save(&json!({"reply": text, "raw": reply.raw, "cause": cause}));
+                let cause = format!("the model's reply breaks the contract: {cause}");
+                Answer::fault(Code::InvalidOutput, &cause)
             }
         }
-        .costing(spend)
+        .costing(spend, details)
     }
 }

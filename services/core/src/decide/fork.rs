@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Decider;
+use super::agent::thread_address;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::place::Place;
 use crate::event::AnswerKind;
@@ -160,6 +161,9 @@ impl ForkBuilder<'_> {
             // Like a side effect, a clock reading holds only until the fork diverges.
             Fact::ClockRead { address, time_ms, .. } if self.from_seq.is_none() => {
                 (address.clone(), &ROOT, Json::of(time_ms), true)
+            }
+            Fact::ThreadJoined { step, value, .. } => {
+                (thread_address(run, *step)?, step, value.clone(), false)
             }
             Fact::CallDoubted { step, .. } => {
                 let effect = SideEffect::Irreversible;

@@ -39,9 +39,11 @@ use belay_protocol::{Attempt, Code, Control, Json, Millis, StepError, Task};
 use belay_spec::{CircuitBreaker, Contract, Plan};
 
 use crate::run::{ROOT, StepKind};
+use crate::thread::{Delivery};
 use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
 
-pub use answers::Choices;
+pub use answers::{Choices};
+pub use agent::{AgentSummary};
 pub use flow::route_index;
 pub use fork::{Fork, ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
@@ -101,6 +103,10 @@ pub enum Effect {
     Escalate { run_id: String, request: Box<Request> },
     /// Publishes the line of a run that has ended.
     Publish { workflow: String, line: RunLine },
+    /// A command for a thread, which must be committed with the decision's events.
+    Deliver(Delivery),
+    /// An `agent` action has ended, and so has its span.
+    AgentEnded(Box<AgentSummary>),
 }
 
 /// Decides a command, and applies the events to `run`. `plan` is the run's own, or for a new run
@@ -246,7 +252,10 @@ impl<'a> Decider<'a> {
 
     fn handle(&mut self, command: Command) -> Result<(), Refusal> {
         match command {
-            Command::Start(Start { deferred: true, .. }) | Command::Move(_) => {}
+            Command::Start(Start { deferred: true, .. })
+            | Command::Move(_)
+            | Command::Thread(_) => {}
+            Command::FromThread { thread, step, notice } => self.hear_thread(thread, step, notice),
             Command::Start(_) | Command::Wake => self.touched.extend(self.run.steps.keys()),
             Command::Report(report) => self.handle_report(report),
             Command::Resolve { request, answer, by, reason } => {
@@ -292,6 +301,7 @@ impl<'a> Decider<'a> {
     fn emit(&mut self, about: StepId, fact: Fact) {
         self.touched.extend(self.run.lineage(about));
         self.note_secrets_of(&fact);
+        self.before_agent_ends(&fact);
         self.record(fact);
     }
 
@@ -331,6 +341,7 @@ impl<'a> Decider<'a> {
 
     /// Ends the decision, and drops the tasks and escalations of steps that it has since closed.
     fn finish(mut self) -> Decision {
+        self.block_threads();
         let run = &*self.run;
         if !run.has_ended() {
             self.decision.secrets = run.secrets.clone();

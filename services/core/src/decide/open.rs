@@ -3,6 +3,7 @@
 use belay_protocol::text::shorten;
 use belay_protocol::{Code, Json, Millis, StepError};
 use belay_spec::Budget;
+use belay_spec::chat::Attachment;
 use belay_spec::expr::Template;
 use belay_spec::plan::{Action, ActionKind, Loop};
 use belay_spec::units::Duration;
@@ -209,7 +210,21 @@ fn agent_input(agent: &Loop, place: Place) -> Result<AgentInput, StepError> {
     };
     let goal = text(&agent.goal, place)?.filter(|goal| !goal.trim().is_empty());
     let goal = goal.ok_or_else(|| Code::ExpressionError.error("the goal is empty"))?;
-    Ok(AgentInput { goal, instructions: text(&agent.instructions, place)?, role, allowance })
+    let instructions = text(&agent.instructions, place)?;
+    let thread = agent.thread.as_ref().map(|name| thread_name(name, place)).transpose()?;
+    let attachments =
+        Attachment::read_all(&render(&agent.attachments, place)?).map_err(|(index, cause)| {
+            Code::ExpressionError.error(format!("attachment {} {cause}", index + 1))
+        })?;
+    let attachments = if attachments.is_empty() { Json::null() } else { Json::of(&attachments) };
+    Ok(AgentInput { goal, instructions, role, allowance, thread, attachments })
+}
+
+/// All the runs that lack a name would otherwise share one conversation.
+fn thread_name(name: &Template, place: Place) -> Result<String, StepError> {
+    let name = text(name, place)?.filter(|name| !name.trim().is_empty());
+    let cause = "the name of the thread is empty; give each conversation a name of its own";
+    name.ok_or_else(|| Code::ExpressionError.error(cause))
 }
 
 /// Renders a template as text, and writes any other kind of value as JSON.

@@ -65,6 +65,9 @@ impl Decider<'_> {
                 found.holders =
                     self.conversation_told(self.run.steps[step].parent, &Json::of(error));
             }
+            Fact::ThreadJoined { step, value, .. } => {
+                found.holders = self.conversation_told(Some(*step), value);
+            }
             Fact::SignalTaken { step, index } => {
                 let steering = &self.run.signals[*index as usize].value;
                 found.holders = self.conversation_told(Some(*step), steering);

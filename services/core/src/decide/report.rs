@@ -39,7 +39,7 @@ impl Decider<'_> {
         if flight.stopping && !outcome.is_final() {
             self.send_control(attempt.clone(), Directive::Stop);
         }
-        let ReportMetadata { usage, workspace, log, retry_after_ms } =
+        let ReportMetadata { usage, workspace, log, retry_after_ms, .. } =
             metadata.map_or_else(ReportMetadata::default, |boxed| *boxed);
         self.retry_after = retry_after_ms.map(|pause_ms| (step, pause_ms));
         if outcome.is_final() {

@@ -9,6 +9,7 @@ use super::doubt::in_doubt;
 use super::{Decision, Effect};
 use crate::event::{AnswerKind, RequestDetails};
 use crate::run::ROOT;
+use crate::thread::Delivery;
 use crate::{Answer, Command, Fact, Refusal, RequestKind, Run, Status};
 
 /// Takes the place of [`super::decide`] for a run that has no plan. `cause` says why it has none.
@@ -91,6 +92,11 @@ impl Recorder<'_> {
 
     fn end(&mut self, status: Status, error: Option<StepError>) {
         self.give_up_attempts();
+        for (step, open) in &self.run.steps {
+            let thread = open.as_agent().and_then(|agent| agent.thread_id());
+            let leaving = thread.map(|thread| Delivery::leaving(thread, &self.run.id, *step));
+            self.decision.effects.extend(leaving.map(Effect::Deliver));
+        }
         self.record(Fact::RunEnded { status, output: Json::null(), error });
         let workflow = self.run.workflow.clone();
         self.decision.effects.push(Effect::Publish { workflow, line: self.run.line() });

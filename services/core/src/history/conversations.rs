@@ -1,4 +1,4 @@
-//! What models were shown and what they said, in the chat format that fine-tuning takes.
+//! Exports what models were shown and what they said, in the chat format that fine-tuning takes.
 //!
 //! No prompt is in the log. Each is built again from the run as it stood, under the run's own plan.
 
@@ -15,7 +15,7 @@ use crate::decide::prompt_of;
 use crate::{Fact, Run, StepId, Work};
 
 impl History<'_> {
-    /// One line for each conversation that came to an answer. One that outgrew the model's window
+    /// Gives one line for each conversation that came to an answer. One that outgrew the model's window
     /// has a line for each stretch between two summaries, so that every reply follows what the
     /// model had before it. `agent` chooses one `llm` contract.
     pub fn chats(&self, agent: Option<&str>) -> Vec<Value> {
@@ -29,7 +29,7 @@ impl History<'_> {
         wanted.flat_map(|(_, parts)| parts).collect()
     }
 
-    /// By entry, and masked.
+    /// Gives the masked conversations of each entry that has any.
     pub(super) fn conversations(&self, timeline: &Timeline) -> BTreeMap<usize, Vec<Value>> {
         let Some(plan) = self.plan else { return BTreeMap::new() };
         let has_loops = plan.is_contract(MODEL_AGENT);
@@ -57,7 +57,7 @@ impl History<'_> {
         conversations.collect()
     }
 
-    /// For each agent, the prompts that no later one goes on from, each with its reply.
+    /// Gives each agent's prompts that no later prompt continues, each with its reply.
     fn loops(&self, plan: &Plan) -> BTreeMap<StepId, Vec<(Prompt, Reply)>> {
         let mut loops = BTreeMap::<_, Vec<(Prompt, _)>>::new();
         let mut run = None::<Run>;
@@ -84,7 +84,7 @@ impl History<'_> {
             |role, text: &str| json!({"role": role, "content": self.secrets.mask_text(text)});
         let turns = prompt.messages.into_iter().chain([Message::Assistant(reply)]);
         let turns = turns.map(|turn| match turn {
-            Message::User { text } => said("user", &text),
+            Message::User { text, .. } => said("user", &text),
             Message::Tool { call_id, text, .. } => {
                 let mut message = said("tool", &text);
                 message["tool_call_id"] = call_id.into();

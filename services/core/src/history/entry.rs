@@ -103,8 +103,8 @@ impl Entry {
                 Json::of(&ActionInput::Wait { signal, prompt, timeout_ms })
             }
             Some(Work::Agent { input }) => {
-                let AgentInput { goal, instructions, role, .. } = input;
-                Json::of(&ActionInput::Agent { goal, instructions, role })
+                let AgentInput { goal, instructions, role, thread, .. } = input;
+                Json::of(&ActionInput::Agent { goal, instructions, role, thread })
             }
         }
     }

@@ -165,6 +165,7 @@ impl Timeline {
             | Fact::FallbackTaken { step, .. }
             | Fact::TokensSpent { step, .. }
             | Fact::WorkspaceChanged { step, .. }
+            | Fact::ThreadJoined { step, .. }
             | Fact::DeadlinePassed { step } => self.by_step.get(step).copied(),
             _ => None,
         }

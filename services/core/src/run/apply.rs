@@ -297,6 +297,9 @@ impl Run {
                 self.agent_mut(*step)?.record(fact, at_ms)?
             }
             Fact::CallObserved { step, .. }
+            | Fact::AttachmentsObserved { step, .. }
+            | Fact::ThreadJoined { step, .. }
+            | Fact::ThreadBlocked { step }
             | Fact::TurnEnded { step, .. }
             | Fact::TurnsSummarised { step, .. }
             | Fact::PlanRevised { step, .. }

@@ -16,7 +16,10 @@ impl Run {
             return ending.status;
         }
         let is_moving = |step: &Step| {
-            step.flight().is_some() || (step.request.is_none() && step.due_ms().is_some())
+            let is_queued = (step.as_agent())
+                .is_some_and(|it| it.awaits_thread() && it.thread_state == ThreadState::Queued);
+            step.flight().is_some()
+                || (step.request.is_none() && (is_queued || step.due_ms().is_some()))
         };
         if self.steps.values().any(|step| is_moving(step)) && !self.is_suspended() {
             Status::Running

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_core::RunLine;
-use belay_orchestrator::Outgoing;
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Stream, Writer};
+use belay_orchestrator::{Envelope, Message, Outgoing};
 use belay_protocol::{Json, Task};
 use belay_store::Keys;
 
@@ -133,6 +133,13 @@ impl PartitionWriter {
         })
     }
 
+    /// Gives a command's key and its record.
+    fn command_record<'e>(&self, envelope: &'e Envelope) -> Result<(&'e str, Vec<u8>)> {
+        let plain = versioned(&Message::from(envelope.clone()));
+        let record = self.log.cluster.parcel(&plain, &self.log.cluster.keys)?.into_owned();
+        Ok((&envelope.run_id, record))
+    }
+
     fn send(&self, suffix: &str, key: Option<&String>, payload: &[u8]) -> Result<()> {
         let topic = &self.cluster.name(suffix);
         let key = key.map(String::as_str);
@@ -212,7 +219,17 @@ impl Writer for PartitionWriter {
             .filter_map(|it| if let Outgoing::Task(task) = it { Some(task) } else { None });
         let records: Vec<_> =
             tasks.clone().map(|task| self.record_of(task)).collect::<Result<_>>()?;
+        let commands = outgoing.iter().filter_map(|it| match it {
+            Outgoing::Command(envelope) => Some(self.command_record(envelope)),
+            _ => None,
+        });
+        let commands: Vec<_> = commands.collect::<Result<_>>()?;
         tasks.zip(records).try_for_each(|(task, record)| self.send_task(task, &record))?;
+        for (id, record) in commands {
+            let topic = &self.log.cluster.name("commands");
+            let partition = Some(self.log.cluster.partition_of(id));
+            self.transactions.send(Address { topic, partition, key: Some(id) }, &record)?;
+        }
         outgoing.iter().try_for_each(|outgoing| match outgoing {
             Outgoing::Control(control) => {
                 // Workers read only this partition, however many the topic has been given.
@@ -241,7 +258,7 @@ impl Writer for PartitionWriter {
             Outgoing::Escalation(escalation) => {
                 self.send("escalations", Some(&escalation.run_id), &serde_json::to_vec(escalation)?)
             }
-            Outgoing::Task(_) | Outgoing::Reply(_) => Ok(()),
+            Outgoing::Task(_) | Outgoing::Command(_) | Outgoing::Reply(_) => Ok(()),
         })
     }
 

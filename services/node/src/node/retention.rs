@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_core::thread::ThreadCommand;
 use belay_core::{Command, Run, Tier};
 use belay_orchestrator::{Until, now_ms};
 use belay_protocol::Millis;
@@ -114,6 +115,7 @@ impl Node {
                 report.summarised += self.cut_to_summaries(runs).await?;
             }
             self.store().sweep_archive(until_ms)?;
+            self.expire_threads(until_ms).await?;
         }
         if let Some(until_ms) = policy.archive_after.map(|age| now_ms() - age.ms) {
             let ended_at = |run: &Run| run.tier.is_none().then_some(run.updated_at_ms);
@@ -150,6 +152,16 @@ impl Node {
         let count = runs.len();
         self.move_runs(runs.into_iter().map(|run| (run.id, Tier::Summary)).collect()).await?;
         Ok(count)
+    }
+
+    /// A thread holds what its runs were told, so it is forgotten when they become summaries.
+    async fn expire_threads(&self, until_ms: Millis) -> Result<()> {
+        let ids = block_in_place(|| self.store().threads_saved_by(until_ms))?;
+        let expiries = stream::iter(ids).map(|id| async move {
+            let expire = Command::Thread(ThreadCommand::Expire { until_ms });
+            anyhow::Ok(self.ask(&id, expire, Until::Durable).await.map(drop)?)
+        });
+        expiries.buffer_unordered(MOVES_AT_ONCE).try_collect().await
     }
 
     async fn move_runs(&self, moves: Vec<(String, Tier)>) -> Result<()> {

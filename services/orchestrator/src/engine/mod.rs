@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 mod world;
+mod threads;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -62,6 +63,8 @@ pub struct Engine {
     telemetry: Telemetry,
     /// Messages that were received but did not fit the batch, and are left for the next one.
     unhandled: VecDeque<Message>,
+    /// Commands between runs and threads of this partition, which join the present batch.
+    local_commands: VecDeque<Envelope>,
     outgoing: Vec<Outgoing>,
     task_bytes: usize,
     now_ms: Millis,
@@ -96,6 +99,7 @@ impl Engine {
             circuits: Circuits::default(),
             telemetry: Telemetry::new(),
             unhandled: VecDeque::new(),
+            local_commands: VecDeque::new(),
             outgoing: Vec::new(),
             task_bytes: 0,
             now_ms: clock(),
@@ -209,6 +213,9 @@ impl Engine {
     }
 
     fn commit(&mut self, log: &mut dyn Log) -> Result<()> {
+        while let Some(envelope) = self.local_commands.pop_front() {
+            self.handle(envelope)?;
+        }
         let outgoing = std::mem::take(&mut self.outgoing);
         let began = Instant::now();
         self.task_bytes = 0;
@@ -240,7 +247,11 @@ impl Engine {
 
     fn handle(&mut self, envelope: Envelope) -> Result<()> {
         let Envelope { run_id, command, original, reply_to } = envelope;
+        let leaving = threads::leaving(&run_id, &command);
         let start = match &command {
+            Command::Thread(command) => {
+                return self.handle_thread(run_id, command.clone(), reply_to);
+            }
             Command::Move(tier) => {
                 let exists = self.buffer.move_to(&run_id, tier.clone())?;
                 let refusal = (!exists).then_some(Refusal::NoSuchRun(run_id).bounded());
@@ -273,6 +284,7 @@ impl Engine {
             Err(cause) => self.suspend(&run_id, &mut run, &cause, command, &mut events),
         };
         self.buffer.put(&run_id, run, &events);
+        leaving.filter(|_| outcome.is_err()).into_iter().for_each(|it| self.deliver(it));
 
         if let (
             Err(Refusal::Rejected(error)),
@@ -395,7 +407,8 @@ impl Engine {
             Effect::RenewLease(attempt) if self.recovery == Recovery::AwaitWorkers => {
                 return self.leases.renew(attempt);
             }
-            Effect::RenewLease(_) => return,
+            Effect::Deliver(delivery) => return self.deliver(delivery),
+            Effect::RenewLease(_) | Effect::AgentEnded(_) => return,
             Effect::NoteHealth { agent, failed, breaker } => {
                 return self.circuits.record_outcome(agent, failed, &breaker, self.now_ms);
             }

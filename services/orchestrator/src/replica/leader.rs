@@ -10,7 +10,7 @@ use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
 use super::records::{
     COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ReplyRecord, SNAPSHOTS,
-    SnapshotRecord, TOPICS,
+    SnapshotRecord, TOPICS, ThreadRecord,
 };
 use super::snapshot::Snapshots;
 use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
@@ -208,6 +208,9 @@ impl Log for Leader {
                     SnapshotRecord { after: self.committed.offset, content: Content::of_run(run) };
                 self.writer.append(Stream::Events, &run.id, &SNAPSHOTS.encode(&record))?;
             }
+        }
+        for thread in buffer.changed_threads() {
+            self.writer.append(Stream::Events, &thread.id, &ThreadRecord::encode(thread))?;
         }
         let written =
             self.snapshots.write(&*self.log, &mut *self.writer, buffer, &self.committed)?;

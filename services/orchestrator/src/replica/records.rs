@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use belay_core::avro::{Codec, DecodeError, EVENTS};
+use belay_core::thread::Thread;
 use belay_core::{Event, Run};
 use belay_protocol::Json;
 use belay_store::TopicIds;
@@ -20,6 +21,8 @@ pub(super) static COMMITS: LazyLock<Codec<CommitRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/commit.avsc")));
 pub(super) static TOPICS: LazyLock<Codec<TopicIds>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/topics.avsc")));
+pub(super) static THREADS: LazyLock<Codec<ThreadRecord>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/thread.avsc")));
 /// The Avro codec of the records on the snapshots stream.
 pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/snapshot.avsc")));
@@ -30,6 +33,8 @@ pub enum LogRecord {
     Definition(Json),
     /// A run that has moved to another storage tier. It is encoded like its snapshot.
     Moved(Box<Run>),
+    /// A thread has changed, and this is all of its new state.
+    Thread(Box<Thread>),
     Topics(TopicIds),
     Commit(CommitRecord),
 }
@@ -37,6 +42,23 @@ pub enum LogRecord {
 #[derive(Serialize, Deserialize)]
 pub(super) struct DefinitionRecord {
     pub definition: Json,
+}
+
+/// A thread's state, as the events and the snapshots both carry it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ThreadRecord {
+    thread: String,
+}
+
+impl ThreadRecord {
+    pub fn encode(thread: &Thread) -> Vec<u8> {
+        THREADS.encode(&Self { thread: Json::of(thread).text().to_owned() })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Thread, DecodeError> {
+        let thread = THREADS.decode(bytes)?.thread;
+        serde_json::from_str(&thread).map_err(|cause| DecodeError::Damaged(cause.to_string()))
+    }
 }
 
 /// Closes each transaction on the events stream, so that a reader applies all of it or none.
@@ -112,6 +134,8 @@ impl LogRecord {
             COMMITS.decode(bytes).map(Self::Commit)
         } else if DEFINITIONS.recognises(bytes) {
             DEFINITIONS.decode(bytes).map(|record| Self::Definition(record.definition))
+        } else if THREADS.recognises(bytes) {
+            ThreadRecord::decode(bytes).map(|thread| Self::Thread(Box::new(thread)))
         } else if TOPICS.recognises(bytes) {
             TOPICS.decode(bytes).map(Self::Topics)
         } else if SNAPSHOTS.recognises(bytes) {

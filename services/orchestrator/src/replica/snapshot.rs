@@ -21,10 +21,11 @@ use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_store::{Durability, Gap, Position, WriteBuffer};
 
-use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION};
+use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION, THREADS, ThreadRecord};
 use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
 
 const RUNS_PER_TRANSACTION: usize = 128;
+const THREADS_PER_TRANSACTION: usize = 16;
 const SUMMARIES_PER_PAGE: usize = 2048;
 const BYTES_PER_TRANSACTION: usize = 4 << 20;
 /// Spaces sweeps further apart when many runs are live, so that they stay a small share of the
@@ -40,6 +41,14 @@ pub(super) struct Snapshots {
     topic_id: String,
     /// Whether the log has no run yet, in which case an empty stream lacks nothing.
     is_log_empty: bool,
+    threads_refilled: Refilled,
+}
+
+/// How many of the store's threads the stream is known to have.
+enum Refilled {
+    /// It has those up to this id, or none.
+    Through(Option<String>),
+    All,
 }
 
 struct Sweep {
@@ -67,6 +76,7 @@ impl Snapshots {
             sweep: None,
             topic_id,
             is_log_empty,
+            threads_refilled: if lacks_runs { Refilled::Through(None) } else { Refilled::All },
         })
     }
 
@@ -86,13 +96,15 @@ impl Snapshots {
         for (run_id, max_bytes) in buffer.expired_snapshots() {
             writer.delete_snapshot(run_id, *max_bytes)?;
         }
+        self.write_threads(log, writer, buffer)?;
         let mut put = |key: &str, content| {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
         };
         // The sweep reads the store, so it comes before the buffer's newer states.
-        let marked =
-            self.has_work(committed).then(|| self.advance(log, &mut put, buffer, committed));
+        let has_every_thread = matches!(self.threads_refilled, Refilled::All);
+        let marked = (has_every_thread && self.has_work(committed))
+            .then(|| self.advance(log, &mut put, buffer, committed));
         let marked = marked.transpose()?.flatten();
         let mut written = committed.clone();
         written.snapshot = marked.unwrap_or(committed.snapshot);
@@ -120,6 +132,30 @@ impl Snapshots {
             writer.append(Stream::Events, "", &TOPICS.encode(&written.topics))?;
         }
         Ok(written)
+    }
+
+    /// Each change to a thread is written at once, so only a stream that was made anew lacks any.
+    fn write_threads(
+        &mut self,
+        log: &dyn SharedLog,
+        writer: &mut dyn Writer,
+        buffer: &WriteBuffer,
+    ) -> Result<()> {
+        let mut stored = Vec::new();
+        if let Refilled::Through(last) = &self.threads_refilled {
+            stored = buffer.store().threads(last.as_deref(), THREADS_PER_TRANSACTION)?;
+            let last = stored.get(THREADS_PER_TRANSACTION - 1).map(|thread| thread.id.clone());
+            self.threads_refilled = last.map_or(Refilled::All, |id| Refilled::Through(Some(id)));
+        }
+        let stored = stored.iter().filter(|thread| log.contains_run(&thread.id));
+        for thread in stored.chain(buffer.changed_threads()) {
+            // A large conversation was written in pieces, which its empty successor would leave.
+            if thread.saved_at_ms.is_none() && thread.peak_bytes > 0 {
+                writer.delete_snapshot(&thread.id, thread.peak_bytes)?;
+            }
+            writer.append(Stream::Snapshots, &thread.id, &ThreadRecord::encode(thread))?;
+        }
+        Ok(())
     }
 
     /// Writes the next page of the sweep, and returns the marker's offset if that finished it.
@@ -284,6 +320,9 @@ impl Restore {
         if EVENTS.recognises(bytes) {
             self.buffer.keep_output(&EVENTS.decode(bytes)?);
             return Ok(());
+        }
+        if THREADS.recognises(bytes) {
+            return Ok(self.buffer.restore_thread(ThreadRecord::decode(bytes)?)?);
         }
         let SnapshotRecord { after, content } = SNAPSHOTS.decode(bytes)?;
         self.position.overlap = self.position.overlap.max(after);

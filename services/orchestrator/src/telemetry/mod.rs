@@ -71,7 +71,9 @@ impl Telemetry {
             }
         }
         if let Some(span_start) = span_start {
-            spans::of(span_start, plan, run, decision).for_each(|span| self.defer(|| span.end()));
+            for span in spans::of(span_start, plan, run, decision) {
+                self.defer(|| span.end());
+            }
         }
     }
 

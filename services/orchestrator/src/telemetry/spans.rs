@@ -5,7 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_core::{Command, Decision, Effect, Fact, Run, Status};
+use belay_core::{AgentSummary, Command, Decision, Effect, Fact, Run, Status};
 use belay_protocol::TraceParent;
 use belay_spec::Plan;
 use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
@@ -28,6 +28,7 @@ impl SpanStart {
             Command::Wake | Command::Keyed { .. } => "wake",
             Command::AbandonAttempts => "recover",
             Command::Move(_) => "move",
+            Command::Thread(_) | Command::FromThread { .. } => "thread",
         };
         is_exporting().then(|| Self(name(), SystemTime::now()))
     }
@@ -38,7 +39,7 @@ pub(super) fn of(
     plan: &Plan,
     run: &Run,
     decision: &mut Decision,
-) -> impl Iterator<Item = Span> + use<> {
+) -> Vec<Span> {
     let is_first = decision.events.first().is_some_and(|event| event.seq == 1);
     // A run that joined no trace uses its first decision as the root span.
     let root = run.span_at(1);
@@ -47,7 +48,9 @@ pub(super) fn of(
     let is_sampled = run.trace.map_or_else(|| samples(root.trace_id, None), |it| it.is_sampled);
     for effect in &mut decision.effects {
         match effect {
-            Effect::Send(task) if is_sampled => task.parent_span = Some(own.span_id),
+            Effect::Send(task) if is_sampled => {
+                task.parent_span = task.parent_span.or(Some(own.span_id))
+            }
             Effect::Send(task) => {
                 let place = TraceParent::parse(task.traceparent.as_bytes()).unwrap_or(own);
                 task.traceparent = TraceParent { is_sampled, ..place }.into();
@@ -56,7 +59,7 @@ pub(super) fn of(
         }
     }
     if !is_sampled || decision.events.is_empty() {
-        return [None, None].into_iter().flatten();
+        return Vec::new();
     }
 
     let about_the_run = |span: Span| {
@@ -79,7 +82,27 @@ pub(super) fn of(
             _ => span,
         }
     });
-    [Some(span), whole].map(|span| span.map(about_the_run)).into_iter().flatten()
+    let agents = decision.effects.iter().filter_map(|effect| match effect {
+        Effect::AgentEnded(agent) => Some(of_agent(agent, anchor)),
+        _ => None,
+    });
+    [span].into_iter().chain(agents).chain(whole).map(about_the_run).collect()
+}
+
+/// The spans of an agent's model calls and tools are children of this one.
+fn of_agent(agent: &AgentSummary, anchor: u64) -> Span {
+    let began = SystemTime::UNIX_EPOCH + Duration::from_millis(agent.began_ms as u64);
+    let parent = Some(agent.parent_span.unwrap_or(anchor));
+    let mut span =
+        Span::new((COMPONENT, &agent.name), SpanKind::Internal, agent.span, parent, began)
+            .gen_ai("invoke_agent", &agent.name)
+            .with("gen_ai.agent.name", agent.name.clone())
+            .with("gen_ai.usage.input_tokens", agent.usage.input_tokens)
+            .with("gen_ai.usage.output_tokens", agent.usage.output_tokens);
+    if let Some(thread_id) = &agent.thread_id {
+        span = span.with("gen_ai.conversation.id", thread_id.clone());
+    }
+    if agent.error_code.is_some() { span.failed(agent.error_code) } else { span }
 }
 
 pub(super) fn of_rejection(joined: TraceParent, code: i64) -> Option<Span> {

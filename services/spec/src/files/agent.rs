@@ -18,9 +18,9 @@ pub struct AgentAction {
     /// One of the [models] in belay.toml.
     #[serde(default = "default_model")]
     pub model: String,
-    /// What to do. It may hold ${…} expressions.
+    /// What the agent must do. It may hold ${…} expressions.
     pub goal: String,
-    /// How to go about it: the system prompt. It may hold ${…} expressions.
+    /// The start of the system prompt. It may hold ${…} expressions.
     #[serde(skip_serializing_if = "is_default")]
     pub instructions: Option<String>,
     /// The contracts, workflows and built-in tools that it may call.
@@ -29,24 +29,32 @@ pub struct AgentAction {
     /// Limits on the tools, by role and then by tool.
     #[serde(default, skip_serializing_if = "is_default")]
     pub roles: IndexMap<String, IndexMap<String, ToolLimit>>,
-    /// Which of the `roles` it has, or an expression that gives one. Needless if there is only one.
+    /// Which of the `roles` it has, or an expression that gives one. It can be left out if there is only one.
     #[serde(skip_serializing_if = "is_default")]
     pub role: Option<String>,
-    /// JSON Schema of the answer. Without it, the answer is text.
+    /// The JSON Schema of the answer. Without it, the answer is text.
     #[serde(skip_serializing_if = "is_default")]
     pub output_schema: Option<Value>,
-    /// Each part may be an expression.
+    /// What the agent may spend. Each part may be an expression.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<Budget>")]
     pub budget: Option<Value>,
+    /// Whether the agent plans before it acts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
-    /// The signal whose value is passed to the model before its next turn. `steer` by default.
+    /// The signal whose value is passed to the model before its next turn. It is `steer` by default.
     #[serde(skip_serializing_if = "is_default")]
     pub steer: Option<String>,
+    /// The name of a conversation that goes on from run to run. It may hold ${…} expressions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub thread: Option<String>,
+    /// Images and PDFs that come with the goal. Each is a URL, an object with `media_type` and base64 `data`, or an expression.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = ["array", "string", "null"]))]
+    pub attachments: Option<Value>,
 }
 
-/// `false` takes the tool away. Otherwise, a JSON Schema for each argument that is limited.
+/// `false` takes the tool away. Otherwise, each argument that is limited has a JSON Schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "write `false`, or a JSON Schema under the name of each argument")]
 pub enum ToolLimit {
@@ -58,19 +66,20 @@ pub enum ToolLimit {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
-    /// Model calls. 25 by default.
+    /// The number of model calls, which is 25 by default.
     #[schemars(extend("type" = ["integer", "string", "null"]))]
     pub steps: Option<NonZeroU32>,
-    /// Input and output together.
+    /// The number of input and output tokens together.
     #[schemars(extend("type" = ["integer", "string", "null"]))]
     pub tokens: Option<NonZeroU64>,
-    /// In the currency of the models' prices.
+    /// The cost, in the currency of the models' prices.
     #[schemars(extend("type" = ["number", "string", "null"]))]
     pub cost: Option<f64>,
-    /// Waiting for people does not count.
+    /// The time from the agent's start. Waiting for people does not count.
     pub time: Option<Duration>,
 }
 
+/// How an agent goes about its goal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -82,6 +91,7 @@ pub enum Mode {
 }
 
 impl Budget {
+    /// Reads a budget whose expressions have been evaluated.
     pub fn read(written: &Value) -> Result<Self, String> {
         let budget = Option::<Self>::deserialize(written).map_err(|error| error.to_string())?;
         match budget.unwrap_or_default() {

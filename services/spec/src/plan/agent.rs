@@ -1,9 +1,10 @@
-//! An `agent` action, compiled.
+//! Compiles an `agent` action, and looks up its tools.
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::{ActionKind, Compiler, Plan, SpecError};
+use crate::chat::{Attachment};
 use crate::expr::{Template, pointer_token};
 use crate::{AgentAction, Budget, Mode, Schema, ToolLimit};
 
@@ -14,6 +15,7 @@ pub const PLAN_TOOL: &str = "plan";
 /// Belay answers these tools itself, so no contract may take their names.
 pub const OWN_TOOLS: [&str; 2] = [RECALL_TOOL, PLAN_TOOL];
 
+/// A compiled `agent` action.
 #[derive(Debug)]
 pub struct Loop {
     pub model: String,
@@ -22,15 +24,18 @@ pub struct Loop {
     pub role: Template,
     pub budget: Template,
     pub tools: Vec<String>,
-    /// By role, then by tool. None takes the tool away.
+    /// The limits are listed by role and then by tool. None takes the tool away.
     pub roles: IndexMap<String, IndexMap<String, Option<Schema>>>,
     pub output: Option<Schema>,
     pub mode: Mode,
+    /// The name of the signal that steers the agent.
     pub steer: String,
+    pub thread: Option<Template>,
+    pub attachments: Template,
 }
 
 impl Loop {
-    /// The tools that a role may call, each with any limit on its arguments.
+    /// Lists the tools that a role may call, each with any limit on its arguments.
     pub fn tools_of(&self, role: Option<&str>) -> impl Iterator<Item = (&str, Option<&Schema>)> {
         let limits = role.and_then(|role| self.roles.get(role));
         self.tools.iter().filter_map(move |name| match limits.and_then(|all| all.get(name)) {
@@ -68,10 +73,29 @@ impl Compiler {
             output: output.and_then(|schema| self.schema(schema, &format!("{at}/output_schema"))),
             mode: agent.mode,
             steer: agent.steer.clone().unwrap_or_else(|| "steer".to_owned()),
+            thread: agent.thread.clone().map(|name| self.template(&name.into(), at, "thread")),
+            attachments: self.attachments(agent.attachments.as_ref().unwrap_or(&Value::Null), at),
         }
     }
 
-    /// None where nothing is limited.
+    /// The entries that hold expressions are checked when the agent starts.
+    fn attachments(&mut self, written: &Value, at: &str) -> Template {
+        let fixed = |entry: &Value| {
+            if entry.to_string().contains("${") { Value::Null } else { entry.clone() }
+        };
+        let entries = written
+            .as_array()
+            .map_or_else(|| fixed(written), |all| all.iter().map(fixed).collect());
+        if let Err((index, cause)) = Attachment::read_all(&entries) {
+            let entry = if written.is_array() { format!("/{index}") } else { String::new() };
+            let fix = "give a URL, or the file's content in base64";
+            let cause = format!("this attachment {cause}");
+            self.faults.push(Fault::new(format!("{at}/attachments{entry}"), cause, fix));
+        }
+        self.template(written, at, "attachments")
+    }
+
+    /// Gives None where nothing is limited.
     fn tool_limit(&mut self, limit: &ToolLimit, at: &str) -> Option<Option<Schema>> {
         match limit {
             ToolLimit::Allowed(is_allowed) => (!is_allowed).then_some(None),
@@ -97,7 +121,7 @@ impl Compiler {
     }
 }
 
-/// By the letter, `maximum: 9` would let the text "9000" by.
+/// Adds the type that a limit implies, since `maximum: 9` alone would accept the text "9000".
 fn typed(limit: &Value) -> Value {
     const KEYWORDS: [(&str, &[&str]); 3] = [
         ("number", &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]),
@@ -116,11 +140,12 @@ fn typed(limit: &Value) -> Value {
 
 /// A tool is a contract if there is one of its name, and otherwise a workflow.
 impl Plan {
+    /// Tells whether the tool is a contract.
     pub fn is_contract(&self, tool: &str) -> bool {
         self.agents.contains_key(tool)
     }
 
-    /// Whether the tool is a contract that does, or a workflow that can call one.
+    /// Tells whether the tool is a contract that uses the workspace, or a workflow that can call one.
     pub fn uses_workspace(&self, tool: &str) -> bool {
         self.reaches_workspace(tool, &mut Vec::new())
     }
@@ -147,6 +172,7 @@ impl Plan {
         })
     }
 
+    /// Gives the schema of a tool's input.
     pub fn tool_schema(&self, tool: &str) -> Option<&Schema> {
         match self.agents.get(tool) {
             Some(agent) => Some(&agent.input),
@@ -154,6 +180,7 @@ impl Plan {
         }
     }
 
+    /// Gives the description and the input schema that a model is shown.
     pub fn describe_tool(&self, tool: &str) -> (Option<&str>, Option<&Value>) {
         let description = match self.agents.get(tool) {
             Some(agent) => agent.contract.description.as_deref(),

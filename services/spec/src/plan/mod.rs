@@ -309,12 +309,17 @@ impl Action {
             ActionKind::Wait { prompt, timeout, .. } => {
                 vec![("prompt", prompt), ("timeout", timeout)]
             }
-            ActionKind::Agent(agent) => vec![
-                ("agent/goal", &agent.goal),
-                ("agent/instructions", &agent.instructions),
-                ("agent/role", &agent.role),
-                ("agent/budget", &agent.budget),
-            ],
+            ActionKind::Agent(agent) => {
+                let mut templates = vec![
+                    ("agent/goal", &agent.goal),
+                    ("agent/instructions", &agent.instructions),
+                    ("agent/role", &agent.role),
+                    ("agent/budget", &agent.budget),
+                    ("agent/attachments", &agent.attachments),
+                ];
+                templates.extend(agent.thread.iter().map(|name| ("agent/thread", name)));
+                templates
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_protocol::{Outcome, ReportMetadata, Task, TraceParent};
+use belay_protocol::{Outcome, ReportMetadata, Task, TraceParent, ModelCall};
 use belay_telemetry::{Span, SpanKind, is_exporting};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
@@ -48,6 +48,13 @@ impl Meters {
         code.inspect(|_| self.failures.increment(1));
 
         let Some(mut span) = span(task, took) else { return };
+        if let Some(call) = remarks.and_then(|remarks| remarks.model_call.as_ref()) {
+            span = of_model_call(span, call);
+        } else if task.is_tool {
+            span = (span.gen_ai("execute_tool", &task.attempt.agent))
+                .with("gen_ai.tool.name", task.attempt.agent.clone())
+                .with("gen_ai.tool.type", "function");
+        }
         if let Some(spend) = metadata.and_then(|metadata| metadata.usage.as_ref()) {
             span = (span.with("gen_ai.usage.input_tokens", i64::from(spend.input_tokens)))
                 .with("gen_ai.usage.output_tokens", i64::from(spend.output_tokens))
@@ -62,13 +69,24 @@ impl Meters {
     }
 }
 
+fn of_model_call(span: Span, call: &ModelCall) -> Span {
+    let span = (span.gen_ai("chat", &call.request_model))
+        .with("gen_ai.provider.name", call.provider.clone())
+        .with("gen_ai.request.model", call.request_model.clone());
+    let Some(reason) = call.finish_reason.clone() else { return span };
+    span.with_list("gen_ai.response.finish_reasons", [reason])
+        .with("gen_ai.usage.cache_read.input_tokens", i64::from(call.cache_read_tokens))
+        .with("gen_ai.usage.cache_creation.input_tokens", i64::from(call.cache_write_tokens))
+}
+
 /// The one that the agent's `traceparent` names.
 fn span(task: &Task, took: Duration) -> Option<Span> {
     let own = is_exporting().then(|| TraceParent::parse(task.traceparent.as_bytes()))??;
     let attempt = &task.attempt;
     let began = SystemTime::now() - took;
+    let kind = if task.is_tool { SpanKind::Internal } else { SpanKind::Client };
     own.is_sampled.then(|| {
-        Span::new(("agent", &attempt.agent), SpanKind::Client, own, task.parent_span, began)
+        Span::new(("agent", &attempt.agent), kind, own, task.parent_span, began)
             .with("belay.run_id", attempt.run_id.clone())
             .with("belay.agent", attempt.agent.clone())
             .with("belay.attempt", i64::from(attempt.number))

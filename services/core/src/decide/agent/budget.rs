@@ -1,4 +1,4 @@
-//! Steps, tokens and cost. An agent spends from its own budget and from each one around it.
+//! Budgets of steps, tokens and cost. An agent spends from its own budget and from each one around it.
 //!
 //! What a model call costs is known only afterwards. So a call in flight has a step set aside for
 //! it, and all the calls under a budget of tokens or cost take turns, however they are nested.
@@ -23,12 +23,12 @@ impl Conversation {
         Some(self.allowance().cost? - (self.usage.cost - self.usage_before.cost))
     }
 
-    /// Whether it has a budget of tokens or cost.
+    /// Tells whether it has a budget of tokens or cost.
     fn is_metered(&self) -> bool {
         self.allowance().tokens.is_some() || self.allowance().cost.is_some()
     }
 
-    /// The budget that is spent, in words, or that lacks this many steps.
+    /// Describes the budget that is spent, or that has fewer steps left than are needed.
     fn spent(&self, now_ms: Millis, steps_needed: usize) -> Option<String> {
         let allowance = self.allowance();
         if steps_needed > self.steps_left() {
@@ -45,7 +45,8 @@ impl Conversation {
 }
 
 impl Decider<'_> {
-    /// A call that is already counted needs no further step.
+    /// Gives the error for the innermost budget that is spent. A call that is already counted
+    /// needs no further step.
     pub(in crate::decide) fn spent_budget(
         &self,
         step: StepId,
@@ -59,7 +60,7 @@ impl Decider<'_> {
         })
     }
 
-    /// For one more call, and for those in flight that are counted only when they report.
+    /// Counts one more call, and those in flight that are charged only when they report.
     fn steps_needed(&self, agent: StepId) -> usize {
         1 + self.run.inside(agent, |step| self.owes_a_step(step)).count()
     }
@@ -84,7 +85,7 @@ impl Decider<'_> {
         }
     }
 
-    /// None if neither tokens nor cost are limited.
+    /// Gives the least that any enclosing agent has left, or None if tokens and cost are unlimited.
     pub(in crate::decide) fn budget_left(&self, step: StepId) -> Option<BudgetLeft> {
         let agents = || self.run.agents_around(step).map(|(_, agent)| agent);
         let tokens = agents().filter_map(Conversation::tokens_left).min();
@@ -92,7 +93,7 @@ impl Decider<'_> {
         Some(BudgetLeft { tokens, cost }).filter(|left| *left != BudgetLeft::default())
     }
 
-    /// Whether a call or an agent is ready to ask a model, and must let those under way finish.
+    /// Tells whether a call or an agent is ready to ask a model, and must let those under way finish.
     pub(in crate::decide) fn must_queue(&self, step: StepId) -> bool {
         self.wants_a_model(&self.run.steps[&step])
             && self.run.agents_around(step).any(|(id, agent)| self.is_full(id, agent))
@@ -110,7 +111,7 @@ impl Decider<'_> {
     fn wants_a_model(&self, step: &Step) -> bool {
         step.request.is_none()
             && match &step.kind {
-                StepKind::Agent(agent) => agent.stage == Stage::Ready,
+                StepKind::Agent(agent) => agent.stage == Stage::Ready && !agent.awaits_thread(),
                 StepKind::Call(call) => {
                     call.progress == CallProgress::Ready
                         && self.calls_a_model(step)
@@ -130,12 +131,12 @@ impl Decider<'_> {
         self.touched.extend(next);
     }
 
-    /// On a person's retry: for the step if it is an agent, and for any around it that would stop
-    /// it at once.
+    /// A person's retry renews the budget of the step if it is an agent, and of each enclosing
+    /// agent that would stop it again at once.
     pub(in crate::decide) fn renew_allowances(&mut self, step: StepId, was_over_budget: bool) {
         let is_spent =
             |id, agent: &Conversation| agent.spent(self.now_ms, self.steps_needed(id)).is_some();
-        // Then there was something left, but too little for the prompt.
+        // If no budget is spent, one had too little left to pay for the prompt.
         let was_short =
             was_over_budget && !self.run.agents_around(step).any(|(id, it)| is_spent(id, it));
         let due = self.run.agents_around(step).filter(|(id, agent)| {

@@ -1,4 +1,4 @@
-//! What happens when an agent's time is spent.
+//! Stops an agent whose budget of time is spent.
 
 use belay_protocol::Directive;
 use belay_spec::SideEffect;

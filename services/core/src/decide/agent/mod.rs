@@ -4,26 +4,43 @@
 //! undo and recovery need nothing of their own here.
 
 mod budget;
-mod circles;
+mod context_window;
 mod deadline;
-mod memory;
+mod loop_detection;
 mod planning;
 mod prompt;
 mod recall;
 mod repositories;
 mod roles;
+mod thread;
 mod tools;
 
-use belay_protocol::Json;
 use belay_protocol::json::digest;
+use belay_protocol::{Json, Millis, TraceParent, Usage};
 use belay_spec::chat::{self, End, MODEL_AGENT};
 use belay_spec::plan::{ActionKind, Loop};
 use serde_json::{Value, json};
 
-use super::Decider;
 use super::place::Place;
+use super::{Decider, Effect};
 use crate::run::{CallState, Conversation, Stage, Turn};
 use crate::{Fact, StepId, Work};
+
+pub(super) use thread::thread_address;
+
+/// What a trace says of an `agent` action that has ended.
+#[derive(Debug)]
+pub struct AgentSummary {
+    /// The workflow and the state that have the action, joined by a dot.
+    pub name: String,
+    pub span: TraceParent,
+    /// The span of the agent that called this one, if there is one.
+    pub parent_span: Option<u64>,
+    pub began_ms: Millis,
+    pub thread_id: Option<String>,
+    pub usage: Usage,
+    pub error_code: Option<i64>,
+}
 
 impl<'a> Decider<'a> {
     pub(super) fn conversation(&self, step: StepId) -> (&Conversation, &'a Loop) {
@@ -44,6 +61,9 @@ impl<'a> Decider<'a> {
         }
         let conversation = self.conversation(step).0;
         match &conversation.stage {
+            Stage::Ready if !conversation.clock.has_run_out && conversation.awaits_thread() => {
+                self.join_thread(step)
+            }
             Stage::Ready if !conversation.clock.has_run_out && self.must_queue(step) => {}
             Stage::Ready => self.think(step),
             Stage::Thinking => {}
@@ -56,11 +76,45 @@ impl<'a> Decider<'a> {
         }
     }
 
+    /// Does what must be done while an agent's step is still open, if this fact closes it.
+    pub(super) fn before_agent_ends(&mut self, fact: &Fact) {
+        let (step, output, error_code) = match fact {
+            Fact::StepSucceeded { step, output, .. } => (*step, Some(output), None),
+            Fact::StepFailed { step, error } => (*step, None, Some(error.code)),
+            Fact::StepStopped { step } => (*step, None, None),
+            _ => return,
+        };
+        let Some(agent) = self.run.steps.get(&step).and_then(|step| step.as_agent()) else {
+            return;
+        };
+        let has_history = self.world.has_history();
+        let opened =
+            has_history.then(|| self.world.history(&self.run.id, agent.opened_seq, 1).pop());
+        let (workflow, state) = self.run.workflow_and_state(step);
+        let summary = AgentSummary {
+            name: format!("{workflow}.{state}"),
+            span: self.run.span_at(agent.opened_seq),
+            parent_span: self.enclosing_agent_span(step),
+            began_ms: opened.flatten().map_or(self.now_ms, |event| event.at_ms),
+            thread_id: agent.thread_id(),
+            usage: agent.usage,
+            error_code,
+        };
+        self.decision.effects.push(Effect::AgentEnded(Box::new(summary)));
+        self.leave_thread(step, output);
+    }
+
+    /// Gives the span of the innermost agent around a step.
+    pub(super) fn enclosing_agent_span(&self, step: StepId) -> Option<u64> {
+        let (_, agent) = self.run.agents_around(step).find(|(id, _)| *id != step)?;
+        Some(self.run.span_at(agent.opened_seq).span_id)
+    }
+
     fn think(&mut self, step: StepId) {
         if let Some(index) = self.steering(step) {
             return self.emit(step, Fact::SignalTaken { step, index });
         }
-        let stalled = circles::stall(&self.conversation(step).0.signatures);
+        let stalled = loop_detection::error(&self.conversation(step).0.turn_hashes);
         if let Some(error) = stalled.or_else(|| self.spent_budget(step, true)) {
             return self.fail(step, error);
         }
@@ -68,8 +122,8 @@ impl<'a> Decider<'a> {
             Ok(prompt) => prompt,
             Err(error) => return self.fail(step, error),
         };
-        // The prompt follows from the history, and would make that grow with its square. Its hash
-        // tells whether a reply still applies after an amendment.
+        // To log each prompt would make the history grow quadratically. The hash is enough to tell
+        // whether a reply still applies in a replay, in a fork or after an amendment.
         let turn = self.conversation(step).0.turn + 1;
         let input = json!({"model": self.conversation(step).1.model, "prompt": prompt.digest()});
         self.bytes_left = self.bytes_left.saturating_sub(prompt.text().len());
@@ -77,7 +131,7 @@ impl<'a> Decider<'a> {
         self.open_work(step, Some(turn.to_string()), work, None);
     }
 
-    /// The oldest signal that is meant for this agent.
+    /// Finds the oldest signal that is meant for this agent.
     fn steering(&self, step: StepId) -> Option<u32> {
         let name = &self.conversation(step).1.steer;
         self.run.signals.iter().position(|signal| signal.name == *name).map(|index| index as u32)
@@ -98,7 +152,7 @@ impl<'a> Decider<'a> {
             Some(mut calls) => {
                 calls.sort_unstable();
                 calls.dedup();
-                let note = self.call_to_reflect(step);
+                let note = self.reminder_to_reflect(step);
                 self.end_turn(step, digest(&[&calls.concat()]), note);
             }
             None => self.advance_calls(step),
@@ -113,11 +167,19 @@ impl<'a> Decider<'a> {
             _ if reply.end == End::Truncated => {
                 Err("Your reply was cut off for its length. Give a shorter one.".to_owned())
             }
+            _ if let Some(cause) =
+                reply.raw.reply().and_then(|raw| raw.malformed_call.as_ref()) =>
+            {
+                Err(format!(
+                    "Your reply could not be used, and no tool was called: {cause}. Call a tool \
+                     in the usual way, or give your answer."
+                ))
+            }
             _ if text.is_empty() => {
                 Err("Your reply was empty. Call a tool, or give your answer.".to_owned())
             }
             Err(cause) => Err(format!("Your answer was not accepted: {cause}. Correct it.")),
-            Ok(answer) => self.objection_of_plan(step).map_or(Ok(answer), Err),
+            Ok(answer) => self.unfinished_plan(step).map_or(Ok(answer), Err),
         };
         match answer {
             Ok(answer) if self.steering(step).is_none() => self.succeed_with_answer(step, answer),
@@ -127,7 +189,7 @@ impl<'a> Decider<'a> {
     }
 
     fn end_turn(&mut self, step: StepId, signature: String, note: Option<String>) {
-        let warning = circles::warning(&self.conversation(step).0.signatures, &signature);
+        let warning = loop_detection::warning(&self.conversation(step).0.turn_hashes, &signature);
         let note = [note, warning].into_iter().flatten().reduce(|one, other| one + " " + &other);
         self.emit(step, Fact::TurnEnded { step, signature, note });
     }

@@ -1,4 +1,4 @@
-//! `mode: plan`. The model keeps a list of sub-goals, which is in every prompt.
+//! With `mode: plan`, the model keeps a list of sub-goals, which is in every prompt.
 
 use std::sync::LazyLock;
 
@@ -66,15 +66,15 @@ impl Decider<'_> {
         Ok(format!("The plan is noted. Sub-goals still open: {open}."))
     }
 
-    pub(super) fn call_to_reflect(&self, step: StepId) -> Option<String> {
+    pub(super) fn reminder_to_reflect(&self, step: StepId) -> Option<String> {
         let conversation = self.conversation(step).0;
         let since = conversation.turn - conversation.plan_turn;
         (self.is_planning(step) && since > 0 && since.is_multiple_of(TURNS_BETWEEN_REFLECTIONS))
             .then(|| "Reflect: is the plan working? Call `plan` to bring it up to date.".to_owned())
     }
 
-    /// An answer must wait until every sub-goal is done or dropped.
-    pub(super) fn objection_of_plan(&self, step: StepId) -> Option<String> {
+    /// Tells the model why it may not answer yet: every sub-goal must be done or dropped first.
+    pub(super) fn unfinished_plan(&self, step: StepId) -> Option<String> {
         if self.lacks_plan(step) {
             return Some("Call `plan` first.".to_owned());
         }

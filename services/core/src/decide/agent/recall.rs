@@ -8,8 +8,8 @@ use belay_spec::chat::{Reply, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::memory::boundary;
-use super::tools::in_words;
+use super::context_window::boundary;
+use super::tools::observation;
 use crate::decide::Decider;
 use crate::run::call_label;
 use crate::{Fact, StepId};
@@ -61,7 +61,7 @@ impl Decider<'_> {
         }
     }
 
-    /// Each reply and each result whole, by its label, oldest first.
+    /// Lists each reply and each result in full, with its label, oldest first.
     fn past(&mut self, agent: StepId) -> Vec<(String, String)> {
         let from_seq = self.conversation(agent).0.opened_seq;
         let mut events = self.world.history(&self.run.id, from_seq, usize::MAX);
@@ -80,8 +80,8 @@ impl Decider<'_> {
             };
             let Some(label) = labels.remove(&step) else { continue };
             let text = match (label.parse(), &outcome) {
-                (Ok(turn), Ok(reply)) => said(turn, reply),
-                _ => in_words(&outcome),
+                (Ok(turn), Ok(reply)) => reply_text(turn, reply),
+                _ => observation(&outcome, self.reads_attachments()).0,
             };
             past.push((label, text));
         }
@@ -89,8 +89,8 @@ impl Decider<'_> {
     }
 }
 
-/// Without its calls of `recall`, which every search would find.
-fn said(turn: u32, reply: &Json) -> String {
+/// Writes out a reply, without its calls of `recall`, which every search would find.
+fn reply_text(turn: u32, reply: &Json) -> String {
     let reply = Reply::deserialize(reply.value()).unwrap_or_default();
     let calls = reply.calls.iter().enumerate().filter(|(_, call)| call.name != TOOL);
     let calls = calls.map(|(index, call)| {
@@ -107,7 +107,7 @@ fn page(text: &str, offset: usize, room: usize) -> String {
     }
 }
 
-/// The phrase itself counts most, then the number of its words, then being recent.
+/// Matches are ranked by the whole phrase, then by how many of its words they have, then by age.
 fn search(past: &[(String, String)], query: &str, room: usize) -> String {
     let phrase = query.trim().to_ascii_lowercase();
     let terms: Vec<_> =

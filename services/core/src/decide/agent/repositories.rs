@@ -81,7 +81,7 @@ impl<'a> Decider<'a> {
         named
     }
 
-    /// What the roles of the agents around the step allow for the repository.
+    /// Lists the limits that the roles of the enclosing agents put on the repository.
     fn role_limits(&self, step: StepId) -> Vec<&'a Value> {
         let mut limits = Vec::new();
         for (id, _) in self.run.agents_around(step) {
@@ -108,7 +108,7 @@ impl<'a> Decider<'a> {
         inputs.collect()
     }
 
-    /// The fields of a workflow's input that it passes to `git_open` as the repository.
+    /// Lists the fields of a workflow's input that it passes to `git_open` as the repository.
     fn repository_fields(&self, machine: &'a CompiledWorkflow) -> Vec<&'a str> {
         let arguments = self.inputs_of_git_open(machine).into_iter().filter_map(argument_in);
         let reads = arguments.flat_map(|it| it.expressions("")).flat_map(|(_, it)| it.reads());
@@ -138,7 +138,7 @@ fn matches_pattern(limit: &Value, path: &str) -> bool {
         && folders(path).all(|folder| folder != Component::ParentDir)
 }
 
-/// The same for `repo`, `./repo` and `repo/`.
+/// Splits a path so that `repo`, `./repo` and `repo/` compare as equal.
 fn folders(path: &str) -> impl Iterator<Item = Component<'_>> {
     Path::new(path).components().filter(|folder| *folder != Component::CurDir)
 }

@@ -1,4 +1,4 @@
-//! A role's limits, which hold for every call inside its agent, at any depth.
+//! Enforces a role's limits, which hold for every call inside its agent, at any depth.
 
 use belay_protocol::Json;
 use belay_spec::Schema;
@@ -8,7 +8,7 @@ use crate::StepId;
 use crate::decide::Decider;
 
 impl Decider<'_> {
-    /// Whether the roles of all agents at or around this step allow the call.
+    /// Checks that the roles of all agents at or around this step allow the call.
     pub(in crate::decide) fn check_roles(
         &self,
         step: StepId,
@@ -37,7 +37,7 @@ impl Decider<'_> {
 /// A path must keep to the limit both as it is written and as it leads.
 fn check_limit(limit: &Schema, input: &Json) -> Result<(), String> {
     limit.validate(input).map_err(|error| error.to_string())?;
-    // `./docs` may be what a pattern asks for, and is a way around only one that forbids.
+    // A pattern may ask for `./docs`, so that form is resolved only for a limit that forbids.
     let written = limit.source().to_string();
     let forbids = written.contains("\"not\"") || written.contains("(?!");
     let mut resolved = input.value().clone();
@@ -60,7 +60,7 @@ fn resolve_paths(value: &mut Value, resolves_all: bool) {
     }
 }
 
-/// Without `.`, doubled slashes, and whatever a `..` takes back. A URL keeps its scheme.
+/// Removes `.`, doubled slashes, and whatever a `..` takes back. A URL keeps its scheme.
 fn resolved(path: &str) -> String {
     let start = path.find("://").map_or(usize::from(path.starts_with('/')), |at| at + 3);
     let mut parts = Vec::new();

@@ -1,16 +1,16 @@
-//! The calls in a reply: which may run, and what the model is told of each.
+//! Decides which calls of a reply may run, and what the model is told of each.
 
 use belay_protocol::json::digest;
 use belay_protocol::text::shorten;
 use belay_protocol::{Json, StepError};
-use belay_spec::chat::{End, ToolCall};
+use belay_spec::chat::{Attachment, End, ToolCall};
 use serde_json::{Value, json};
 
-use super::{memory, planning, recall};
+use super::{context_window, planning, recall};
 use crate::decide::open::nesting_fault;
 use crate::decide::place::Place;
 use crate::decide::{Decider, within_limits};
-use crate::run::{CallState, call_label};
+use crate::run::{CallState, ROOT, call_label};
 use crate::{Fact, StepId, Work};
 
 const RECALLS_PER_TURN: usize = 3;
@@ -23,14 +23,21 @@ enum Dispatch {
 }
 
 impl Decider<'_> {
-    /// Moves one call on. All run together, but for those that share the workspace.
+    /// Advances one call. Calls run concurrently, except for those that share the workspace.
     pub(super) fn advance_calls(&mut self, step: StepId) {
         let turn = self.turn(step);
         let mut is_workspace_busy = false;
         for (index, (call, state)) in turn.reply.calls.iter().zip(&turn.calls).enumerate() {
             let uses_workspace = match state {
                 CallState::Finished(outcome) => {
-                    return self.observe(step, index, in_words(outcome), outcome.is_err());
+                    let failed = outcome.is_err();
+                    let (text, attachments) = observation(outcome, self.reads_attachments());
+                    if !attachments.is_empty() {
+                        let attachments = Json::of(&attachments);
+                        let index = index as u32;
+                        self.record(Fact::AttachmentsObserved { step, index, attachments });
+                    }
+                    return self.observe(step, index, text, failed);
                 }
                 CallState::Observed { .. } => continue,
                 _ => self.plan.uses_workspace(&call.name),
@@ -64,7 +71,7 @@ impl Decider<'_> {
         if !agent.tools_of(role).any(|(tool, _)| tool == name) {
             let known: Vec<_> = agent.tools_of(role).map(|(tool, _)| tool).collect();
             return match name {
-                // Each reads the history, while all other runs of the partition wait.
+                // Each such call reads the history, while all other runs of the partition wait.
                 recall::TOOL
                     if reply.calls[..index].iter().filter(|c| c.name == name).count()
                         >= RECALLS_PER_TURN =>
@@ -100,10 +107,15 @@ impl Decider<'_> {
         }
     }
 
+    /// A run in stored format 1 showed attachments as text, and a replay must find the same.
+    pub(super) fn reads_attachments(&self) -> bool {
+        self.run.steps[&ROOT].lineage_hash.is_some()
+    }
+
     fn observe(&mut self, step: StepId, index: usize, whole: String, failed: bool) {
         let turn = self.turn(step);
         let label = call_label(turn.number, index);
-        let short = memory::cut(&whole, &label, self.observation_room(step));
+        let short = context_window::cut(&whole, &label, self.observation_room(step));
         let digest = digest(&[&whole]);
         let cut = short.is_some();
         let text = short.unwrap_or(whole);
@@ -126,9 +138,21 @@ fn arguments(given: Value) -> Result<Json, String> {
     Err(format!("the arguments must be one JSON object{cause}, and were: {}", shorten(given, 300)))
 }
 
-pub(super) fn in_words(outcome: &Result<Json, StepError>) -> String {
-    match outcome {
-        Ok(output) => output.value().as_str().unwrap_or(output.text()).to_owned(),
-        Err(error) => format!("Error {error}"),
+/// Gives a tool's outcome as the text and the files that a model is shown.
+pub(super) fn observation(
+    outcome: &Result<Json, StepError>,
+    reads_attachments: bool,
+) -> (String, Vec<Attachment>) {
+    let output = match outcome {
+        Ok(output) => output,
+        Err(error) => return (format!("Error {error}"), Vec::new()),
+    };
+    if reads_attachments && Attachment::may_be_in(output) {
+        let mut rest = output.value().clone();
+        let attachments = Attachment::take_from_result(&mut rest);
+        if !attachments.is_empty() {
+            return (rest.to_string(), attachments);
+        }
     }
+    (output.value().as_str().unwrap_or(output.text()).to_owned(), Vec::new())
 }

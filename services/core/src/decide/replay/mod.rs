@@ -186,6 +186,16 @@ impl Replay<'_> {
                     self.decide(|decider| decider.resolve(Some(&id), answer, by, reason));
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
+            (Fact::ThreadJoined { value, is_copy, .. }, Some(entry)) => {
+                let twin = self.decided.twin(entry).and_then(|twin| Some(twin.step.as_ref()?.0));
+                let agent = twin.and_then(|step| self.run.steps.get(&step)?.as_agent());
+                if let Some(step) = twin.filter(|_| agent.is_some_and(|it| it.awaits_thread())) {
+                    let joined =
+                        Fact::ThreadJoined { step, value: value.clone(), is_copy: *is_copy };
+                    self.act(|decider| decider.emit(step, joined));
+                }
+                Ok(())
+            }
             // The usage of a call that was cut off is not a report. It is decided when the call
             // ends.
             (Fact::TokensSpent { step, .. }, _) if is_cut_off(*step, later) => Ok(()),

@@ -15,15 +15,15 @@ const MINUTE_MS: f64 = 60_000.0;
 /// No request moves a time further ahead than this, so one beyond it means the clock went back.
 const FURTHEST_MS: f64 = 60.0 * MINUTE_MS;
 
-pub(super) struct Pace {
+pub(super) struct RateLimiter {
     file: PathBuf,
     ms_per_request: f64,
     ms_per_token: f64,
-    /// Only the first in line looks at the file.
-    line: tokio::sync::Mutex<()>,
+    /// Only the first caller in this queue looks at the file.
+    queue: tokio::sync::Mutex<()>,
 }
 
-/// Times before which no request is to start, in milliseconds since the epoch.
+/// No request may start before any of these times, which are in milliseconds since the epoch.
 #[derive(Default, Serialize, Deserialize)]
 struct NotBefore {
     by_requests: f64,
@@ -31,34 +31,36 @@ struct NotBefore {
     by_server: f64,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn new(file: PathBuf, model: &Model) -> Self {
         let spacing = |limit: Option<_>| limit.map_or(0.0, |n| MINUTE_MS / f64::from(u32::from(n)));
         let ms_per_request = spacing(model.requests_per_minute);
         let ms_per_token = spacing(model.tokens_per_minute);
-        Self { file, ms_per_request, ms_per_token, line: Default::default() }
+        Self { file, ms_per_request, ms_per_token, queue: Default::default() }
     }
 
-    pub fn is_resting(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         self.update(|times, now_ms| times.by_server > now_ms)
     }
 
-    pub fn rest(&self, pause: Duration) {
+    pub fn pause(&self, pause: Duration) {
         let pause_ms = pause.as_secs_f64() * 1000.0;
         self.update(|times, now_ms| times.by_server = times.by_server.max(now_ms + pause_ms));
     }
 
-    /// Nothing is booked ahead, so a call that is dropped while it waits takes no turn with it.
-    pub async fn wait_for_turn(&self, tokens: u64) {
-        let _first = self.line.lock().await;
-        while let Some(wait_ms) = self.update(|times, now_ms| self.take_turn(times, now_ms, tokens))
+    /// Waits until a request may start. Nothing is reserved ahead, so a call that is dropped while
+    /// it waits delays no other.
+    pub async fn acquire(&self, tokens: u64) {
+        let _first = self.queue.lock().await;
+        while let Some(wait_ms) =
+            self.update(|times, now_ms| self.try_acquire(times, now_ms, tokens))
         {
             tokio::time::sleep(Duration::from_millis(wait_ms.ceil() as u64)).await;
         }
     }
 
-    /// How long to wait, or None if the turn is taken.
-    fn take_turn(&self, times: &mut NotBefore, now_ms: f64, tokens: u64) -> Option<f64> {
+    /// Gives the time to wait, or None if the request may start now.
+    fn try_acquire(&self, times: &mut NotBefore, now_ms: f64, tokens: u64) -> Option<f64> {
         let start_ms = times.by_requests.max(times.by_tokens).max(times.by_server);
         if start_ms > now_ms && start_ms <= now_ms + FURTHEST_MS {
             return Some(start_ms - now_ms);
@@ -71,7 +73,7 @@ impl Pace {
         None
     }
 
-    /// For the tokens that a call took beyond its estimate.
+    /// Accounts for the tokens that a call took beyond its estimate.
     pub fn correct(&self, tokens: i64) {
         if self.ms_per_token > 0.0 {
             self.update(|times, _| times.by_tokens += tokens as f64 * self.ms_per_token);
@@ -107,14 +109,14 @@ mod tests {
 
     #[test]
     fn requests_are_spaced_by_whichever_limit_is_tighter() {
-        let pace = Pace {
+        let limiter = RateLimiter {
             file: PathBuf::new(),
             ms_per_request: 1000.0,
             ms_per_token: 10.0,
-            line: Default::default(),
+            queue: Default::default(),
         };
         let mut times = NotBefore::default();
-        let mut turn = |now_ms, tokens| pace.take_turn(&mut times, now_ms, tokens);
+        let mut turn = |now_ms, tokens| limiter.try_acquire(&mut times, now_ms, tokens);
         assert_eq!([turn(1e7, 5), turn(1e7 + 400.0, 5)], [None, Some(600.0)]);
         assert_eq!([turn(1e7 + 1000.0, 500), turn(1e7 + 2000.0, 5)], [None, Some(4000.0)]);
         assert_eq!(turn(0.0, 5), None, "the clock was set back");
@@ -123,14 +125,14 @@ mod tests {
     #[test]
     fn a_pause_is_seen_by_another_process() {
         let folder = tempfile::tempdir().unwrap();
-        let pace = || Pace {
+        let limiter = || RateLimiter {
             file: folder.path().join("m.pace"),
             ms_per_request: 0.0,
             ms_per_token: 0.0,
-            line: Default::default(),
+            queue: Default::default(),
         };
-        assert!(!pace().is_resting());
-        pace().rest(Duration::from_secs(500));
-        assert!(pace().is_resting());
+        assert!(!limiter().is_paused());
+        limiter().pause(Duration::from_secs(500));
+        assert!(limiter().is_paused());
     }
 }

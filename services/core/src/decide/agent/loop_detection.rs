@@ -8,7 +8,7 @@ const WARN_AT: usize = 3;
 const STOP_AT: usize = 5;
 const LONGEST_CYCLE: usize = 4;
 
-/// For the turn that is about to end.
+/// Gives the warning for a turn that is about to end, if it continues a loop.
 pub(super) fn warning(earlier: &VecDeque<String>, latest: &str) -> Option<String> {
     let turns: Vec<_> = earlier.iter().map(String::as_str).chain([latest]).collect();
     let (times, what) = longest_repeat(&turns).filter(|(times, _)| *times >= WARN_AT)?;
@@ -18,14 +18,15 @@ pub(super) fn warning(earlier: &VecDeque<String>, latest: &str) -> Option<String
     ))
 }
 
-pub(super) fn stall(turns: &VecDeque<String>) -> Option<StepError> {
+/// Gives the error that stops an agent which has ignored the warnings.
+pub(super) fn error(turns: &VecDeque<String>) -> Option<StepError> {
     let turns: Vec<_> = turns.iter().map(String::as_str).collect();
     let (times, what) = longest_repeat(&turns).filter(|(times, _)| *times >= STOP_AT)?;
     let cause = format!("the model repeated {what} {times} times running, with the same result");
     Some(Code::Stalled.error(cause))
 }
 
-/// How often the last few turns have come round, and what they are in words.
+/// Counts how often the last few turns have repeated, and describes them.
 fn longest_repeat(turns: &[&str]) -> Option<(usize, String)> {
     let repeats = (1..=LONGEST_CYCLE).rev().filter_map(|length| {
         let last = turns.rchunks_exact(length).next()?;
@@ -55,7 +56,7 @@ mod tests {
             ("axayazaw", false, false),
         ] {
             let mut all: VecDeque<_> = turns.chars().map(String::from).collect();
-            assert_eq!(stall(&all).is_some(), is_stopped, "{turns}");
+            assert_eq!(error(&all).is_some(), is_stopped, "{turns}");
             let latest = all.pop_back().unwrap();
             assert_eq!(warning(&all, &latest).is_some(), is_warned, "{turns}");
         }

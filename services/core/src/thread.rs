@@ -1,0 +1,226 @@
+//! A thread: a conversation that passes from run to run, and the queue of the runs that want it.
+//!
+//! A thread lives in the partition of its id, as a run does. Runs and threads exchange commands,
+//! each of which is committed with the decision that sends it.
+//!
+//! Invariant: only the step at the head of the queue is given the conversation, and only that step
+//! can change it. Every command is harmless to repeat.
+
+use std::collections::VecDeque;
+
+use belay_protocol::json::digest;
+use belay_protocol::{Json, Millis};
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, StepId};
+
+/// The state of one thread. Only its latest version is kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub id: String,
+    /// This grows with each change, so that a copy never goes back to an older state.
+    pub version: i64,
+    /// When the conversation was last saved. It is None while there is no conversation.
+    pub saved_at_ms: Option<Millis>,
+    /// The most that the conversation has weighed, from which a log knows how much to delete.
+    pub peak_bytes: usize,
+    memory: ThreadMemory,
+    queue: VecDeque<Waiter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Waiter {
+    member: ThreadMember,
+    /// Whether it has been told that a step ahead of it waits for a person.
+    is_blocked: bool,
+}
+
+/// The step of an `agent` action that has a thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadMember {
+    pub run_id: String,
+    pub step: StepId,
+}
+
+/// What one run of a thread leaves to the next.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadMemory {
+    /// This is null for a thread without a conversation.
+    pub conversation: Json,
+    /// The next run must mask these sensitive values too.
+    pub secrets: Vec<String>,
+}
+
+/// What can be asked of a thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThreadCommand {
+    Join(ThreadMember),
+    /// The member's run waits for a person or a signal, and so must the runs behind it.
+    Block(ThreadMember),
+    /// Without a `memory`, the conversation stays as it was.
+    Leave {
+        member: ThreadMember,
+        memory: Option<ThreadMemory>,
+    },
+    /// Forgets a conversation that was last saved by this time, unless it is in use.
+    Expire {
+        until_ms: Millis,
+    },
+}
+
+/// What a thread tells one of its members.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThreadNotice {
+    /// It is the member's turn.
+    Granted(ThreadMemory),
+    /// Another member waits for this one, which is to go on, or to leave if it has ended.
+    Wanted,
+    /// The member whose turn it is waits for a person or a signal.
+    Blocked,
+}
+
+/// A command for the run or the thread with this id.
+#[derive(Debug)]
+pub struct Delivery {
+    pub to: String,
+    pub command: Command,
+}
+
+impl Thread {
+    /// Gives the id of the thread with this name. No run has such an id, and it hides the name.
+    pub fn id_of(name: &str) -> String {
+        format!("thread/{}", digest(&[name]))
+    }
+
+    /// Makes a thread that no run has joined yet.
+    pub fn new(id: String) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    /// Obeys a command, and gives the notices that follow from it.
+    pub fn handle(&mut self, command: ThreadCommand, now_ms: Millis) -> Vec<Delivery> {
+        match command {
+            ThreadCommand::Join(member) => self.join(member),
+            ThreadCommand::Block(member) if self.position(&member) == Some(0) => self.block(),
+            ThreadCommand::Leave { member, memory } => self.leave(&member, memory, now_ms),
+            ThreadCommand::Expire { until_ms }
+                if self.queue.is_empty() && self.saved_at_ms.is_some_and(|at| at <= until_ms) =>
+            {
+                self.memory = ThreadMemory::default();
+                self.saved_at_ms = None;
+                self.version += 1;
+                Vec::new()
+            }
+            ThreadCommand::Block(_) | ThreadCommand::Expire { .. } => Vec::new(),
+        }
+    }
+
+    /// Each join makes the head of the queue answer, so a lost command holds nobody up for good.
+    fn join(&mut self, member: ThreadMember) -> Vec<Delivery> {
+        let position = self.position(&member).unwrap_or_else(|| {
+            self.queue.push_back(Waiter { member, is_blocked: false });
+            self.version += 1;
+            self.queue.len() - 1
+        });
+        let notice = if position == 0 { self.grant() } else { ThreadNotice::Wanted };
+        vec![self.tell(0, notice)]
+    }
+
+    fn block(&mut self) -> Vec<Delivery> {
+        let untold: Vec<_> =
+            (1..self.queue.len()).filter(|at| !self.queue[*at].is_blocked).collect();
+        untold.iter().for_each(|at| self.queue[*at].is_blocked = true);
+        self.version += i64::from(!untold.is_empty());
+        untold.into_iter().map(|at| self.tell(at, ThreadNotice::Blocked)).collect()
+    }
+
+    fn leave(
+        &mut self,
+        member: &ThreadMember,
+        memory: Option<ThreadMemory>,
+        now_ms: Millis,
+    ) -> Vec<Delivery> {
+        let Some(position) = self.position(member) else { return Vec::new() };
+        self.queue.remove(position);
+        self.version += 1;
+        if position > 0 {
+            return Vec::new();
+        }
+        if let Some(memory) = memory {
+            self.peak_bytes = self.peak_bytes.max(memory.conversation.text().len());
+            self.memory = memory;
+            self.saved_at_ms = Some(now_ms);
+        }
+        Vec::from_iter((!self.queue.is_empty()).then(|| self.tell(0, self.grant())))
+    }
+
+    fn position(&self, member: &ThreadMember) -> Option<usize> {
+        self.queue.iter().position(|waiter| waiter.member == *member)
+    }
+
+    fn grant(&self) -> ThreadNotice {
+        ThreadNotice::Granted(self.memory.clone())
+    }
+
+    fn tell(&self, position: usize, notice: ThreadNotice) -> Delivery {
+        let ThreadMember { run_id, step } = self.queue[position].member.clone();
+        Delivery {
+            to: run_id,
+            command: Command::FromThread { thread: self.id.clone(), step, notice },
+        }
+    }
+}
+
+impl Delivery {
+    /// Gives up a place in a thread's queue, and leaves the conversation as it was.
+    pub fn leaving(thread: String, run_id: &str, step: StepId) -> Self {
+        let member = ThreadMember { run_id: run_id.to_owned(), step };
+        Self { to: thread, command: Command::Thread(ThreadCommand::Leave { member, memory: None }) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays a story in which `a+` joins, `a-` leaves with its own name as the conversation, `a!`
+    /// blocks and `x` expires. It gives the notices, with a grant as `a=` and the conversation.
+    fn notices(story: &str) -> String {
+        let mut thread = Thread::new("t".to_owned());
+        let deliveries = story.split(' ').flat_map(|word| {
+            let member = ThreadMember { run_id: word[..1].to_owned(), step: 1 };
+            let memory = ThreadMemory { conversation: Json::of(&member.run_id), secrets: vec![] };
+            let command = match &word[1..] {
+                "+" => ThreadCommand::Join(member),
+                "-" => ThreadCommand::Leave { member, memory: Some(memory) },
+                "!" => ThreadCommand::Block(member),
+                _ => ThreadCommand::Expire { until_ms: 0 },
+            };
+            thread.handle(command, 0)
+        });
+        let told = deliveries.map(|Delivery { to, command }| match command {
+            Command::FromThread { notice: ThreadNotice::Granted(memory), .. } => {
+                format!("{to}={}", memory.conversation.value().as_str().unwrap_or(""))
+            }
+            Command::FromThread { notice: ThreadNotice::Wanted, .. } => format!("{to}?"),
+            _ => format!("{to}!"),
+        });
+        told.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn members_take_turns_and_a_repeated_command_changes_nothing() {
+        for (story, expected) in [
+            ("a+ b+ c+ a- b-", "a= a? a? b=a c=b"),
+            ("a+ a+ b+ b+ a- a-", "a= a= a? a? b=a"),
+            ("a+ b+ c+ b- a-", "a= a? a? c=a"),
+            ("a+ b+ b! a! a! c+ a!", "a= a? b! a? c!"),
+            ("a+ a- x b+", "a= b="),
+            ("a+ a- b+ x b+", "a= b=a b=a"),
+        ] {
+            assert_eq!(notices(story), expected, "{story}");
+        }
+    }
+}

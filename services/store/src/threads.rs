@@ -1,0 +1,44 @@
+//! The latest state of each thread of conversation.
+
+use belay_core::thread::Thread;
+use belay_protocol::Millis;
+
+use crate::Store;
+use crate::chunks::ValueWriter;
+use crate::error::Result;
+use crate::keys::{self, INDEXES};
+use crate::store::{decode, encode};
+
+impl Store {
+    pub(crate) fn thread(&self, id: &str) -> Result<Option<Thread>> {
+        self.get(INDEXES, &[keys::THREADS, id.as_bytes()].concat())
+    }
+
+    /// Lists up to `limit` threads in the order of their ids, from the one after `after`.
+    pub fn threads(&self, after: Option<&str>, limit: usize) -> Result<Vec<Thread>> {
+        let start = after.map(|id| keys::after([keys::THREADS, id.as_bytes()].concat()));
+        let entries = self.scan(INDEXES, keys::THREADS, start.as_deref()).take(limit);
+        entries.map(|entry| decode(&self.unpack(&entry?.1)?)).collect()
+    }
+
+    /// Lists the ids of the threads whose conversation was last saved by this time.
+    pub fn threads_saved_by(&self, until_ms: Millis) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for entry in self.scan(INDEXES, keys::THREAD_TIMES, None) {
+            let (key, saved_at_ms) = entry?;
+            if decode::<Millis>(&saved_at_ms)? <= until_ms {
+                ids.push(String::from_utf8_lossy(&key[keys::THREAD_TIMES.len()..]).into_owned());
+            }
+        }
+        Ok(ids)
+    }
+}
+
+pub(crate) fn write(thread: &Thread, writer: &mut ValueWriter) -> Result<()> {
+    let time_key = [keys::THREAD_TIMES, thread.id.as_bytes()].concat();
+    match thread.saved_at_ms {
+        Some(at_ms) => writer.batch.put(time_key, encode(&at_ms)),
+        None => writer.batch.delete(time_key),
+    }
+    writer.put(INDEXES, &[keys::THREADS, thread.id.as_bytes()].concat(), &encode(thread))
+}
