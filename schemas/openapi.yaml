@@ -337,6 +337,7 @@ paths:
       parameters:
         - *run
         - *after_event
+        - {name: deltas, in: query, description: Also send the text that agents are writing as `delta` messages, schema: {type: boolean, default: false}}
         - {name: Last-Event-ID, in: header, description: As `after`, schema: {type: string}}
       responses: {"200": *stream, default: *problem}
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -205,6 +206,17 @@ def conversation(page):
     expect(second).to_contain_text("<i>worn</i>")
     first.get_by_text("gauge").click()
     expect(first.locator(".log")).to_contain_text("<u>reading</u> 1")
+
+
+def writing(page, release):
+    page.get_by_role("link", name="w:1").click()
+    card = page.locator(".writing")
+    expect(card.locator(".text")).to_have_text("<i>worn</i> ")
+    expect(card).to_contain_text("writer, attempt 1")
+    fits_a_phone(page)
+    Path(release).touch()
+    has_status(page, "Succeeded")
+    expect(card).to_be_hidden()
 
 
 def main(url, scenario, *arguments):

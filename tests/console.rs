@@ -68,3 +68,13 @@ fn a_models_turns_are_shown_with_their_tools_and_cost() {
     p.run([json!({"id": 1})]);
     visit(&p.node(&[]), "conversation", &[]);
 }
+
+#[test]
+fn a_text_is_shown_while_it_is_written() {
+    let p = Project::new();
+    p.agent("writer", "write:1", json!({"timeout": "2m"}));
+    p.chain(&[json!({"call": "writer", "input": {"pieces": ["<i>worn", "</i> ", null, "out"]}})]);
+    let node = p.node(&[]);
+    assert_eq!(node.http("POST /v1/workflows/w/runs", "", r#"{"id": 1}"#).0, 200);
+    visit(&node, "writing", &[p.path("released").to_str().unwrap()]);
+}

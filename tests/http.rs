@@ -70,7 +70,7 @@ impl Process {
     }
 
     /// The lines of an event stream, once it is open.
-    fn stream(&self, path: &str, headers: &str) -> impl Iterator<Item = String> + use<> {
+    pub fn stream(&self, path: &str, headers: &str) -> impl Iterator<Item = String> + use<> {
         let mut stream = TcpStream::connect(self.address()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         write!(stream, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();

@@ -53,6 +53,7 @@ mod security;
 mod sensor_import;
 mod sensors;
 mod storage;
+mod streaming;
 mod torn;
 mod traces;
 mod triage;

@@ -8,7 +8,7 @@ use belay_orchestrator::replica::records::{LogRecord, SNAPSHOTS, read_versioned,
 use belay_protocol::{Control, Outcome, Task};
 use belay_records::{Field, Kind, Options};
 use belay_spec::units::{Duration, Size};
-use belay_worker::protocol::{self, Said};
+use belay_worker::protocol::{self, AgentMessage};
 use serde_json::{Value, json};
 
 pub type Target = fn(&[u8]);
@@ -48,7 +48,8 @@ fn duration(bytes: &[u8]) {
 fn protocol(line: &[u8]) {
     const MAX_VALUE_BYTES: usize = 300;
     for is_cut in [false, true] {
-        let Said::About { outcome, .. } = protocol::read(line, is_cut, MAX_VALUE_BYTES) else {
+        let AgentMessage::Answer { outcome, .. } = protocol::read(line, is_cut, MAX_VALUE_BYTES)
+        else {
             continue;
         };
         if let Outcome::Result { output: value } | Outcome::Checkpoint { state: value } = &outcome {

@@ -14,6 +14,7 @@ import embedded
 import history
 import peers
 import sensors
+import streaming
 import tickets
 import values
 from rig import Figures, Rig
@@ -29,6 +30,7 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "scale-out": cluster.scale_out,
     "backlog": cluster.backlog,
     "restore": cluster.restore,
+    "first-token": streaming.first_token,
     "mqtt-ingest": sensors.mqtt_ingest,
     "whole-ticket": tickets.lexical,
     "whole-ticket-hybrid": tickets.hybrid,

@@ -1,9 +1,12 @@
 """Both wire formats against a real llama-server, whose window is far smaller than Belay assumes."""
 
+import json
 import os
 import unittest
+from contextlib import closing
+from http.client import HTTPConnection
 
-from rig import HERE, ProjectTest, free_port, serving
+from rig import BELAY, HERE, PATIENCE_S, ProjectTest, free_port, serving
 
 PORT = free_port()
 WINDOW_TOKENS = 1024
@@ -54,6 +57,24 @@ class EitherFormat:
         self.assertEqual(line["status"], "succeeded", line)
         self.assertIn(str(COUNT), line["output"]["answer"])
         self.assertEqual(line["usage"]["steps"], 2)
+
+    def test_a_reply_streams_to_an_http_client(self):
+        self.workflow("story", {"agent": {"goal": "Count from one to five in words."}})
+        port = free_port()
+        command = [BELAY, "serve", "--project", self.root, "--listen", f"127.0.0.1:{port}"]
+        self.enterContext(serving(port, *command))
+        client = self.enterContext(closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)))
+        client.request("POST", "/v1/workflows/story/runs", b'{"id": 1}')
+        client.getresponse().read()
+        client.request("GET", "/v1/runs/story:1/stream?deltas=true")
+        deltas = []
+        for line in client.getresponse():
+            message = json.loads(line[5:]) if line.startswith(b"data:") else {}
+            if message.get("type") == "StepSucceeded":
+                break
+            deltas += [message["text"]] if "offset" in message else []
+        self.assertGreater(len(deltas), 1, message)
+        self.assertEqual("".join(deltas).strip(), message["output"]["text"].strip())
 
     def test_a_reply_is_held_to_the_tokens_that_are_left(self):
         line = self.perform({"agent": {"goal": "Tell a long story.", "budget": {"tokens": 7}}})

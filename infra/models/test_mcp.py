@@ -38,8 +38,7 @@ class AsClient(ProjectTest):
 
 
 class AsServer(ProjectTest):
-    async def converse(self, mode):
-        server = StdioServerParameters(command=BELAY, args=["mcp", "--project", str(self.root)])
+    async def converse(self, server, mode):
         async with Client(server, mode=mode) as client:
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
             self.assertCountEqual(tools, ["double", "belay_show_run"])
@@ -57,7 +56,13 @@ class AsServer(ProjectTest):
     def check(self, mode):
         states = [{"name": "only", "end": "succeeded", "output": "${input.n * 2}"}]
         self.define("workflows", "double", input_schema=SCHEMA, initial_state="only", states=states)
-        asyncio.run(asyncio.wait_for(self.converse(mode), PATIENCE_S))
+        project = ["--project", str(self.root)]
+        command = StdioServerParameters(command=BELAY, args=["mcp", *project])
+        asyncio.run(asyncio.wait_for(self.converse(command, mode), PATIENCE_S))
+        port = free_port()
+        with serving(port, BELAY, "serve", *project, "--listen", f"127.0.0.1:{port}"):
+            url = f"http://127.0.0.1:{port}/mcp"
+            asyncio.run(asyncio.wait_for(self.converse(url, mode), PATIENCE_S))
 
     def test_a_client_of_the_newest_protocol_runs_a_workflow(self):
         self.check("auto")

@@ -201,3 +201,9 @@ fn sandbox() {
     assert_eq!(page.json()["limit"], "memory");
     page.check_as("belay.toml", "");
 }
+
+#[test]
+fn streaming() {
+    let p = Project::new();
+    in_template("docs/streaming.md", "minimal", &p).run("RunEnded");
+}

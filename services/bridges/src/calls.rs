@@ -84,6 +84,11 @@ impl Answer {
         Self::of(Err(Failure::fault(code as i64, message)))
     }
 
+    /// A fault of a call that surely had no effect.
+    pub fn not_started(code: Code, message: &str) -> Self {
+        Self::of(Err(Failure::not_started(code as i64, message)))
+    }
+
     pub fn retried_after(self, retry_after: Option<Duration>) -> Self {
         Self { retry_after, ..self }
     }

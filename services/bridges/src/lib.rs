@@ -59,7 +59,8 @@ pub enum Bridge {
     },
     Mcp {
         server: McpRunner,
-        tool: String,
+        /// The server's name for the tool of each contract.
+        tools: BTreeMap<String, String>,
     },
 }
 
@@ -101,9 +102,7 @@ impl Bridge {
             Self::Llm { models, llm, output_schema } => {
                 calls::serve(model::OneCall::new(models, llm, &output_schema)?, redactor).await
             }
-            Self::Mcp { server, tool } => {
-                calls::serve(mcp::Tool::connect(server, tool).await?, redactor).await
-            }
+            Self::Mcp { server, tools } => mcp::serve(server, tools, redactor).await,
         }
     }
 }

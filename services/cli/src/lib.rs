@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use belay_node::NodeConfig;
-use belay_worker::keeper;
+use belay_worker::shim;
 use clap::FromArgMatches;
 
 pub use application::{Application, Applications};
@@ -35,7 +35,7 @@ const PIPE_CLOSED: u8 = 141;
 pub fn main(applications: Applications) -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     match arguments.next().as_ref().and_then(|first| first.to_str()) {
-        Some(keeper::ARGUMENT) => return keeper::main(arguments),
+        Some(shim::ARGUMENT) => return shim::main(arguments),
         Some(belay_sandbox::ARGUMENT) => return belay_sandbox::main(arguments),
         Some(belay_bridges::ARGUMENT) => return belay_bridges::main(),
         _ => {}

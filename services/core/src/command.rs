@@ -42,11 +42,7 @@ pub enum Command {
     /// This is for the thread with the command's id, and not for a run.
     Thread(ThreadCommand),
     /// A thread has news for the agent at this step.
-    FromThread {
-        thread: String,
-        step: StepId,
-        notice: ThreadNotice,
-    },
+    FromThread { thread: String, step: StepId, notice: ThreadNotice },
 }
 
 /// The command that creates a run.

@@ -1,12 +1,12 @@
 //! What happened in a run. These types mirror `schemas/event.avsc`, variant for variant in order.
 
-use std::{fmt};
-use belay_protocol::text::{MASK};
-use belay_protocol::workspace::{Changes};
-use belay_protocol::{Json, Millis, StepError, TraceParent, ModelUsage};
+use belay_protocol::text::MASK;
+use belay_protocol::workspace::Changes;
+use belay_protocol::{Json, Millis, ModelUsage, StepError, TraceParent};
 use belay_spec::SideEffect;
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
+use std::fmt;
 
 use crate::run::{BufferedSignal, Flow, IrreversibleStep, StepId};
 use crate::{Encoded, RequestKind};
@@ -154,22 +154,12 @@ pub enum Fact {
         coincidences: Hashes,
     },
     /// The model is shown these files with the result of one call in its latest reply.
-    AttachmentsObserved {
-        step: StepId,
-        index: u32,
-        attachments: Json,
-    },
+    AttachmentsObserved { step: StepId, index: u32, attachments: Json },
     /// The agent continues its thread's conversation, which is `value`, or null for a new thread.
     /// A fork has only a copy, and does not hand it on.
-    ThreadJoined {
-        step: StepId,
-        value: Json,
-        is_copy: bool,
-    },
+    ThreadJoined { step: StepId, value: Json, is_copy: bool },
     /// The agent's turn in its thread comes after that of a run which waits for a person or a signal.
-    ThreadBlocked {
-        step: StepId,
-    },
+    ThreadBlocked { step: StepId },
 }
 
 /// What a step is to do, with its expressions evaluated.

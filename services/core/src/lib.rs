@@ -16,11 +16,11 @@ pub mod thread;
 
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{
-    AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError, ForkRequest,
-    MemoryWorld, World, decide, decide_without_plan, mask_rejected, route_index,
+    AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError,
+    ForkRequest, MemoryWorld, World, decide, decide_without_plan, mask_rejected, route_index,
 };
 pub use encoded::Encoded;
 pub use event::{AnswerKind, Event, Fact, RequestDetails, Status, Work};
 pub use line::{Request, RequestKind, RunLine};
 pub use run::{ArchiveLocation, ImpossibleHistory, ROOT, Run, StepId, Tier, TierName};
-pub use secrets::Secrets;
+pub use secrets::{Secrets, StreamMasker};

@@ -1,8 +1,8 @@
 //! Replay, fork, diff and masking. Each case records a run under one set of files, and changes them.
 
 use belay_authoring::check::Diagnostic;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::history::{History, HistoryError};
-use belay_authoring::testing::{InMemoryRun};
 use belay_core::{Answer, Command, Effect, ForkRequest, Secrets, Status};
 use belay_protocol::{Outcome, Report};
 use belay_spec::Catalog;

@@ -27,6 +27,10 @@ use crate::{NodeInfo, lock};
 /// triples a guess until it is enough or exceeds this.
 const MAX_UNPACKED_BYTES: usize = 3 * MAX_INPUT_RECORD_BYTES;
 
+/// A worker holds this many tasks of an MCP tool, so that a run with a session gets past the runs
+/// that wait for one.
+const SESSION_SLOTS: usize = 1024;
+
 /// A consumer that is assigned its partitions directly, outside any consumer group.
 pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
 /// A client for metadata and offsets. On a reader, those requests would wait behind its fetches.
@@ -104,8 +108,9 @@ impl Cluster {
         let external_agents =
             contracts.clone().filter(|it| it.run.is_none()).map(|it| it.name.clone());
         let slots = contracts.filter_map(|contract| {
-            let Runner { pool, concurrency, .. } = contract.run.as_ref()?;
-            Some((contract.name.clone(), usize::from(pool.get()) * usize::from(concurrency.get())))
+            let runner @ Runner { pool, concurrency, .. } = contract.run.as_ref()?;
+            let slots = usize::from(pool.get()) * usize::from(concurrency.get());
+            Some((contract.name.clone(), runner.max_sessions().map_or(slots, |_| SESSION_SLOTS)))
         });
         Self {
             slots: Arc::new(slots.collect()),

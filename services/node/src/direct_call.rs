@@ -9,7 +9,7 @@ use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
 use belay_core::{Answer, Command, Effect, Fact, RequestKind};
 use belay_protocol::{Code, Json, Report, StepError};
-use belay_worker::{Pools, Site};
+use belay_worker::{Pools, WorkerConfig};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -41,14 +41,15 @@ pub struct CallOutcome {
 }
 
 /// Gathers the folders, keys and variables that agents are started with.
-pub fn site(config: &NodeConfig, settings: &Settings) -> Result<Site> {
+pub fn worker_config(config: &NodeConfig, settings: &Settings) -> Result<WorkerConfig> {
     let cluster = config.cluster(settings)?;
-    let site = Site::new(&config.project, DataFolder::open(config)?.path(), WORKFLOW.to_owned())?;
+    let worker =
+        WorkerConfig::new(&config.project, DataFolder::open(config)?.path(), WORKFLOW.to_owned())?;
     let encryption = encryption(config, &settings.storage)?;
-    Ok(Site {
+    Ok(WorkerConfig {
         kafka_variables: cluster.iter().flat_map(agent_variables).collect(),
         encryption,
-        ..site
+        ..worker
     })
 }
 
@@ -70,7 +71,7 @@ impl DirectCall {
     /// have the same idempotency key.
     pub async fn make(
         &self,
-        site: Site,
+        worker: WorkerConfig,
         input: Value,
         checkpoint: Option<Json>,
         id: Option<&str>,
@@ -90,7 +91,7 @@ impl DirectCall {
         });
         if let Some(mut task) = task {
             let (sender, mut reports) = mpsc::channel::<Report>(64);
-            let pools = Pools::new(site, sender);
+            let pools = Pools::new(worker, sender);
             pools.configure(
                 self.project.catalog.contracts.values(),
                 &self.project.settings.for_agents(),
@@ -133,7 +134,9 @@ impl CallOutcome {
                     outcome.raw_output = json!(output);
                     outcome.error = Some(error);
                 }
-                Fact::AttemptLost { reason, .. } => outcome.error = Some(Code::Crashed.error(reason)),
+                Fact::AttemptLost { reason, .. } => {
+                    outcome.error = Some(Code::Crashed.error(reason))
+                }
                 Fact::RequestOpened { details, .. } => outcome.error = details.error,
                 _ => {}
             }

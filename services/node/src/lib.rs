@@ -22,11 +22,12 @@ mod scrape;
 mod service;
 pub mod settings;
 mod status;
+mod stream;
 mod verify;
 mod views;
 
-pub use archive::{store_options};
-pub use belay_kafka::{NodeInfo};
+pub use archive::store_options;
+pub use belay_kafka::NodeInfo;
 pub use config::{ApplicationConfig, NodeConfig, Purpose, Role, Roles, SettingsFile};
 pub use data_folder::{DataFolder, EMBEDDED, Lock};
 pub use encryption::keys_for_agent_data;
@@ -35,6 +36,7 @@ pub use node::{CommandResult, NewRun, Node, ProcessInfo, RetentionReport, RowId}
 pub use scrape::Metrics;
 pub use service::Service;
 pub use status::NodeStatus;
+pub use stream::{RunStream, StreamItem, TextDelta, TextSource};
 pub use verify::verify;
 pub use views::{
     AgentView, ExportOptions, ListOptions, MAX_PAGE, Page, Pagination, Plans, ReplayResult,

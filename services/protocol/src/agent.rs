@@ -19,18 +19,24 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub struct Failure {
     pub code: i64,
     pub message: String,
-    is_fault: bool,
+    /// The `type` of the line that reports it.
+    line_type: &'static str,
 }
 
 impl Failure {
     /// An error that the contract declares.
     pub fn new(code: impl Into<i64>, message: impl std::fmt::Display) -> Self {
-        Self { code: code.into(), message: format!("{message:#}"), is_fault: false }
+        Self { code: code.into(), message: format!("{message:#}"), line_type: "error" }
     }
 
     /// An error with one of Belay's own codes, which is how its built-in agents report a fault.
     pub fn fault(code: i64, message: impl std::fmt::Display) -> Self {
-        Self { is_fault: true, ..Self::new(code, message) }
+        Self { line_type: "belay.fault", ..Self::new(code, message) }
+    }
+
+    /// A fault of a call that surely had no effect, so that even an irreversible one is not in doubt.
+    pub fn not_started(code: i64, message: impl std::fmt::Display) -> Self {
+        Self { line_type: "belay.not_started", ..Self::new(code, message) }
     }
 }
 
@@ -42,7 +48,10 @@ pub struct Call {
     pub id: u64,
     /// The idempotency key, which is the same on every attempt of this step, and on no other.
     pub key: String,
+    /// The name of the contract that is being called.
+    pub agent: String,
     pub run_id: String,
+    /// It rises with each delivery of this step to this agent.
     pub attempt: u32,
     /// [`serve`] takes this out, and hands it to your function in its own type.
     pub input: Value,
@@ -50,6 +59,7 @@ pub struct Call {
     pub checkpoint: Value,
     /// The `code`, `name` and `message` of the last attempt's error, or null.
     pub previous_error: Value,
+    /// This attempt's place in the run's trace, in the W3C format.
     pub traceparent: String,
     /// The `tokens` and the `cost` that are left, or null.
     pub budget: Value,
@@ -58,7 +68,7 @@ pub struct Call {
     r#type: String,
     /// These fields go out with the answer.
     #[serde(skip)]
-    remarks: Mutex<Map<String, Value>>,
+    extra_fields: Mutex<Map<String, Value>>,
 }
 
 impl Call {
@@ -80,19 +90,19 @@ impl Call {
         let _ = send(io::stdout(), &json!({"type": "delta", "id": self.id, "text": text}));
     }
 
-    /// Says what a model call cost, which then counts towards the run's budgets.
+    /// Reports what a model call cost, which then counts towards the run's budgets.
     pub fn set_usage(&self, usage: Value) {
-        self.remarks().insert("usage".to_owned(), usage);
+        self.extra_fields().insert("usage".to_owned(), usage);
     }
 
-    /// Says how the call has changed the run's files.
+    /// Reports how the call has changed the run's files.
     pub fn set_workspace_changes(&self, changes: Value) {
-        self.remarks().insert("workspace".to_owned(), changes);
+        self.extra_fields().insert("workspace".to_owned(), changes);
     }
 
     /// Asks that no retry of an error comes sooner than this.
     pub fn set_retry_after_ms(&self, pause_ms: u64) {
-        self.remarks().insert("retry_after_ms".to_owned(), pause_ms.into());
+        self.extra_fields().insert("retry_after_ms".to_owned(), pause_ms.into());
     }
 
     /// Ends the call. `out` is standard output, or a buffer in front of it.
@@ -103,19 +113,18 @@ impl Call {
                 answer["output"] = output;
                 answer
             }
-            Err(Failure { code, message, is_fault }) => {
-                let kind = if is_fault { "belay.fault" } else { "error" };
-                json!({"type": kind, "id": self.id, "code": code, "message": message})
+            Err(Failure { code, message, line_type }) => {
+                json!({"type": line_type, "id": self.id, "code": code, "message": message})
             }
         };
-        for (name, value) in std::mem::take(&mut *self.remarks()) {
+        for (name, value) in std::mem::take(&mut *self.extra_fields()) {
             answer[name] = value;
         }
         send(out, &answer)
     }
 
-    fn remarks(&self) -> MutexGuard<'_, Map<String, Value>> {
-        self.remarks.lock().unwrap_or_else(PoisonError::into_inner)
+    fn extra_fields(&self) -> MutexGuard<'_, Map<String, Value>> {
+        self.extra_fields.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -139,7 +148,7 @@ impl Requests {
         Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, io::stdin()), line: String::new() })
     }
 
-    /// Waits for the next request. Messages of a kind that a later Belay adds are passed over.
+    /// Waits for the next request. Messages of a kind that a later Belay adds are skipped.
     pub fn receive(&mut self) -> io::Result<Option<Request>> {
         loop {
             if self.input.read_line(&mut self.line)? == 0 {

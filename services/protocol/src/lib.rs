@@ -2,6 +2,7 @@
 
 // `belay new agent` copies this module's file into projects, so it must stand alone.
 pub mod agent;
+pub mod delta;
 mod error;
 pub mod feed;
 pub mod json;

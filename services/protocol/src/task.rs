@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::delta::StreamPosition;
 use crate::workspace::Changes;
 use crate::{BudgetLeft, Json, ModelCall, ModelUsage, StepError, is_default};
 
@@ -55,6 +56,9 @@ pub struct Task {
     /// The precautions for a task that may have crashed earlier workers.
     #[serde(rename = "suspicion", default, skip_serializing_if = "is_default")]
     pub quarantine: Option<Quarantine>,
+    /// Where the agent's deltas belong. Without it, the worker drops them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stream: Option<StreamPosition>,
 }
 
 /// How to start a task that has been lost with several workers, and may be what crashed them.
@@ -190,4 +194,8 @@ pub enum Directive {
     Stop,
     /// This worker's claim is committed, so it may start the attempt.
     Grant { worker: String },
+    /// The run waits for a person or a signal, so its sessions may go to runs that need one.
+    RunWaits,
+    /// The run has ended, so its sessions can be closed.
+    RunEnded,
 }

@@ -1,5 +1,7 @@
 // Follows the server's stream of changes, and makes the views read their data again.
 
+/** @import { Json } from "./types.js" */
+
 import { send } from "./api.js";
 
 const RETRY_MS = 2000;
@@ -64,7 +66,10 @@ export async function watch(report) {
   for (;;) {
     while (document.hidden) await sleep(LEAST_PAUSE_MS);
     hiding = new AbortController();
-    await listen(hiding.signal, () => report(true)).catch(() => {});
+    await readStream(["stream"], {}, hiding.signal, (name, change) => {
+      if (name === "open") report(true);
+      notifyChange(change?.run_id ?? null);
+    }).catch(() => {});
     if (hiding.signal.aborted) continue;
     report(false);
     await sleep(RETRY_MS);
@@ -72,20 +77,25 @@ export async function watch(report) {
 }
 
 /**
- * EventSource cannot send a token, so the stream is read here.
+ * Reads server-sent events until the stream closes. EventSource will not do, since it cannot send a token.
+ * @param {string[]} path
+ * @param {Record<string, unknown>} options
  * @param {AbortSignal} signal
- * @param {() => void} opened
+ * @param {(name: string, data: Json) => void} take It is first told of an `open` with no data.
  */
-async function listen(signal, opened) {
-  const { body } = await send(["stream"], {}, { signal });
+export async function readStream(path, options, signal, take) {
+  const { body } = await send(path, options, { signal });
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-  opened();
-  notifyChange(null);
+  take("open", null);
   let rest = "";
+  let name = "message";
   for (let piece = await reader?.read(); piece?.value; piece = await reader?.read()) {
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop() ?? "";
-    for (const line of lines.filter((it) => it.startsWith("data:")))
-      notifyChange(JSON.parse(line.slice(5))?.run_id ?? null);
+    for (const line of lines) {
+      if (line.startsWith("event:")) name = line.slice(6).trim();
+      else if (line.startsWith("data:")) take(name, JSON.parse(line.slice(5)));
+      else if (!line) name = "message";
+    }
   }
 }

@@ -13,9 +13,10 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::console;
+use super::origins::{self, Origin};
 use super::problem::{as_problem, problem};
 use super::tokens::{FILE_VARIABLE, Role, TOKEN_VARIABLE, Tokens};
+use super::{console, mcp};
 
 /// The routes that need no token.
 pub(super) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
@@ -25,13 +26,15 @@ pub struct Gate {
     tokens: Tokens,
     /// The host names that are accepted beside `localhost`, or None if any name is.
     names: Option<Vec<String>>,
+    /// The other sites whose pages may call the server.
+    pub(crate) origins: Vec<Origin>,
 }
 
 type Rejection = (StatusCode, String);
 
 impl Gate {
     /// Reads the tokens, and fails if other machines could get in without one.
-    pub fn new(listen: Option<SocketAddr>, hosts: &[String]) -> Result<Self> {
+    pub fn new(listen: Option<SocketAddr>, hosts: &[String], origins: &[Origin]) -> Result<Self> {
         let tokens = Tokens::from_environment()?;
         let outside = listen.filter(|address| !address.ip().is_loopback());
         let advice = format!("set {FILE_VARIABLE} or {TOKEN_VARIABLE}");
@@ -51,6 +54,7 @@ impl Gate {
         let names = names.collect::<Result<Vec<_>>>()?;
         Ok(Self {
             tokens,
+            origins: origins.to_vec(),
             names: Some(names).filter(|names| outside.is_none() || !names.is_empty()),
         })
     }
@@ -72,8 +76,10 @@ impl Gate {
         if only_reads && console::is_asset(path) {
             return Ok(());
         }
-        if is_from_another_site(headers) {
-            return forbid("pages of other sites may not call this server; call it from a program");
+        if is_from_another_site(headers) && !origins::is_from_one_of(&self.origins, headers) {
+            return forbid(
+                "pages of other sites may not call this server; add the site to --origins",
+            );
         }
         if self.tokens.is_empty() {
             return Ok(());
@@ -85,7 +91,7 @@ impl Gate {
                 format!("the token is missing or unknown; {advice}"),
             ));
         };
-        if !only_reads && caller.role != Role::Operator {
+        if !only_reads && path != mcp::PATH && caller.role != Role::Operator {
             return forbid(&format!("`{}` may only view; use an operator's token", caller.name));
         }
         request.extensions_mut().insert(caller.clone());

@@ -9,8 +9,10 @@ mod console;
 mod control;
 mod extract;
 mod gate;
+pub mod mcp;
 mod monitoring;
 mod openapi;
+mod origins;
 mod problem;
 mod project;
 mod reply;
@@ -36,6 +38,7 @@ pub use body::Body;
 pub use control::{CancelBody, ResolveBody};
 pub use extract::{NodeState, Query};
 pub use gate::Gate;
+pub use origins::{NotAnOrigin, Origin};
 pub use problem::{ApiError, Problem};
 pub use reply::{ApiResult, reply};
 pub use routes::Routes;
@@ -73,6 +76,7 @@ pub fn public(
             extensions.iter().filter_map(|(name, it)| Some((*name, it.console?))).collect();
         api.with_state(node.clone())
             .route_layer(middleware::from_fn(openapi::refuse_unknown_options))
+            .merge(mcp::routes(node.clone()))
             .route_layer(middleware::from_fn_with_state(node, once_caught_up))
             .layer((Extension(document), Extension(service.pools())))
             .merge(console::routes(consoles))
@@ -81,11 +85,14 @@ pub fn public(
         true => "there is no such route; /openapi.json lists them",
         false => "this node does not have the api role; ask one that does",
     };
-    api.unwrap_or_default()
+    let origins = gate.origins.clone();
+    let routes = api
+        .unwrap_or_default()
         .merge(monitoring.with_state(metrics))
         .layer(Extension(service.status()))
         .fallback(async move || problem(StatusCode::NOT_FOUND, not_found))
-        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
+        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard));
+    origins::allow(&origins, routes)
 }
 
 /// Holds a request back while the node catches up. A node that has just started is worth a short

@@ -73,6 +73,10 @@ pub(super) fn shared() -> Routes {
         GET "/v1/runs/{run}" => runs::show, "show", "One run, and what it waits for";
         GET "/v1/runs/{run}/events" => runs::events, "events",
             "A run's history, up to 500 events a page";
+        GET "/v1/runs/{run}/stream" => streams::events, "streamEvents",
+            "One run's history, and then each new event\n\
+             Each message is an event, with its `seq` as the id. The stream closes with `end` \
+             once the run has ended, or with `failure`.";
         GET "/v1/runs/{run}/events/{seq}" => runs::at, "showAt",
             "The run as it stood after an event, as `show --at`";
         GET "/v1/runs/{run}/steps/{state}" => runs::visits, "showStep",
@@ -117,10 +121,6 @@ fn port_only() -> Routes {
              A `change` event has `run_id`, `status`, `state`, `seq` and `updated_at_ms`. A run \
              that moves several times in 100 ms is reported once. After a `missed` event or a new \
              connection, read the runs again.";
-        GET "/v1/runs/{run}/stream" => streams::events, "streamEvents",
-            "One run's history, and then each new event\n\
-             Each message is an event, with its `seq` as the id. The stream closes with `end` \
-             once the run has ended, or with `failure`.";
 
         GET "/v1/workflows" => project::workflows, "workflows", "The project's workflows";
         GET "/v1/workflows/{workflow}/graph" => project::graph, "graph",

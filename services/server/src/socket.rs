@@ -39,6 +39,7 @@ impl Socket {
         let routes = Router::from(routes::shared())
             .route("/v1/freeze", freeze)
             .with_state(node)
+            .layer(Extension(closing.clone()))
             .layer(Extension(LocalCaller));
         let server = tokio::spawn(super::serve(listener, routes, closing.clone()));
         Ok(Self { has_had_callers, closing, server })

@@ -7,10 +7,11 @@ use std::time::Duration;
 use aide::generate::GenContext;
 use aide::openapi::Operation;
 use aide::{OperationInput, OperationOutput};
+use axum::Extension;
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use belay_node::{Error, MAX_PAGE, Views};
+use belay_node::{Error, StreamItem};
 use belay_orchestrator::RunUpdate;
 use belay_protocol::Json;
 use futures_util::{Stream, StreamExt, stream};
@@ -18,6 +19,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::sync::broadcast::Receiver;
+use tokio_util::sync::CancellationToken;
 
 use super::extract::{NodeState, Query, RunPath, describe_header};
 use super::problem::ApiError;
@@ -34,18 +36,13 @@ static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
 pub(super) struct Resume {
     /// The `seq` of the event to go on after.
     after: Option<i64>,
+    /// Also send the text that agents are writing, as `delta` messages.
+    #[serde(default)]
+    deltas: bool,
 }
 
 /// Describes a stream of server-sent events.
 pub(super) struct EventStream;
-
-/// Follows one run's history from its reader's position.
-struct Follower {
-    views: Views,
-    changes: Receiver<RunUpdate>,
-    run_id: String,
-    after: i64,
-}
 
 pub(super) async fn changes(State(node): NodeState) -> Described<EventStream> {
     serve(stream::unfold(node.watch(), async |mut changes| {
@@ -59,54 +56,41 @@ pub(super) async fn changes(State(node): NodeState) -> Described<EventStream> {
     }))
 }
 
+/// On the data folder's socket, `closing` ends the stream, or its owner could never leave.
 pub(super) async fn events(
     State(node): NodeState,
     Path(RunPath { run: run_id }): Path<RunPath>,
-    Resume { after }: Resume,
+    Resume { after, deltas }: Resume,
+    closing: Option<Extension<CancellationToken>>,
 ) -> Described<EventStream> {
-    let views = node.views().await.clone();
-    let after = after.unwrap_or(0);
-    let follower =
-        Follower { views: views.clone(), changes: node.watch(), run_id: run_id.clone(), after };
-    run_blocking(move || Ok(views.events(&run_id, after, 1)?)).await?;
-    serve(stream::unfold(Some(follower), async |follower| Some(follower?.next().await)))
+    let run = node.follow(&run_id, after.unwrap_or(0), deltas).await?;
+    let batches = stream::unfold(Some(run), async |run| {
+        let mut run = run?;
+        Some(match run.next().await {
+            Ok(items) => {
+                let has_ended = matches!(items.last(), Some(StreamItem::End));
+                (items.iter().map(message_of).collect(), (!has_ended).then_some(run))
+            }
+            Err(cause) => (vec![message("failure", &Json::of(&cause.to_string()))], None),
+        })
+    });
+    let closing = closing.map(|Extension(closing)| closing).unwrap_or_default();
+    serve(batches.take_until(closing.cancelled_owned()))
 }
 
-impl Follower {
-    /// Waits for the next events. It returns itself with them unless the stream has ended.
-    async fn next(mut self) -> (Vec<Event>, Option<Self>) {
-        loop {
-            let views = self.views.clone();
-            let run_id = self.run_id.clone();
-            let after = self.after;
-            // The end is checked first, or a run that ends in between would lose its last events.
-            let read =
-                move || Ok((views.has_ended(&run_id)?, views.events(&run_id, after, MAX_PAGE)?));
-            let lines = match run_blocking(read).await {
-                Ok((true, page)) if page.lines.is_empty() => {
-                    return (vec![message("end", &Json::null())], None);
-                }
-                Ok((_, page)) => page.lines,
-                Err(cause) => {
-                    return (vec![message("failure", &Json::of(&cause.0.to_string()))], None);
-                }
-            };
-            if let Some(last) = lines.last().map(|last| last.seq) {
-                self.after = last;
-                let events = lines
-                    .iter()
-                    .map(|it| Event::default().id(it.seq.to_string()).data(Json::of(it).text()));
-                return (events.collect(), Some(self));
-            }
-            while let Some(runs) = debounced_changes(&mut self.changes).await
-                && !runs.contains_key(&self.run_id)
-            {}
-        }
+fn message_of(item: &StreamItem) -> Event {
+    match item {
+        StreamItem::Event(it) => Event::default().id(it.seq.to_string()).data(Json::of(it).text()),
+        StreamItem::Delta(delta) => message("delta", &Json::of(delta)),
+        StreamItem::Missed(source) => message("missed", &Json::of(source)),
+        StreamItem::End => message("end", &Json::null()),
     }
 }
 
 /// Waits for changes, and returns each run's latest. It returns None if some were missed.
-async fn debounced_changes(changes: &mut Receiver<RunUpdate>) -> Option<BTreeMap<String, RunUpdate>> {
+async fn debounced_changes(
+    changes: &mut Receiver<RunUpdate>,
+) -> Option<BTreeMap<String, RunUpdate>> {
     let first = changes.recv().await.ok();
     tokio::time::sleep(DEBOUNCE).await;
     let rest = (0..changes.len()).map(|_| changes.try_recv().ok());
@@ -141,9 +125,9 @@ impl<S: Sync> FromRequestParts<S> for Resume {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let Query(Self { after }) = Query::from_request_parts(parts, state).await?;
+        let Query(Self { after, deltas }) = Query::from_request_parts(parts, state).await?;
         let header = parts.headers.get("last-event-id");
-        Ok(Self { after: header.and_then(|id| id.to_str().ok()?.parse().ok()).or(after) })
+        Ok(Self { after: header.and_then(|id| id.to_str().ok()?.parse().ok()).or(after), deltas })
     }
 }
 

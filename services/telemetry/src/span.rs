@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use belay_protocol::{StepError, TraceId, TraceParent};
 use opentelemetry::trace::{Event, SpanId, Status};
-use opentelemetry::{InstrumentationScope, KeyValue, Value, Array};
+use opentelemetry::{Array, InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SpanData};
 
 use crate::export;

@@ -12,16 +12,18 @@ const MAX_IN_MEMORY: usize = 4096;
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
 const MAX_REMEMBERED_STOPS: usize = 100_000;
 
+/// A queue whose front is in memory, and whose rest is in a temporary file.
 pub(crate) struct Backlog {
     front: VecDeque<Task>,
     front_bytes: usize,
     overflow: Overflow,
-    /// Told to stop before they were seen here. Stops and tasks travel apart, so either can be first.
+    /// The attempts that were stopped before their tasks came. Stops and tasks travel apart, so
+    /// either can be first.
     stopped: HashSet<Attempt>,
     stop_order: VecDeque<Attempt>,
 }
 
-/// A nameless file of length-prefixed tasks. It need not last: the log has them all.
+/// An unnamed file of length-prefixed tasks. It need not survive a crash, since the log has them all.
 struct Overflow {
     folder: PathBuf,
     keys: Keys,
@@ -58,6 +60,7 @@ impl Backlog {
         }
     }
 
+    /// Puts a task at the front, whatever the bounds.
     pub fn put_back(&mut self, task: Task) {
         self.front_bytes += task.bytes();
         self.front.push_front(task);
@@ -71,7 +74,14 @@ impl Backlog {
         self.front.remove(index).inspect(|task| self.front_bytes -= task.bytes())
     }
 
-    /// Takes the task out if it is at hand, and otherwise remembers to drop it when it turns up.
+    /// Takes out those tasks of a run that are in memory.
+    pub fn take_run(&mut self, run_id: &str) -> VecDeque<Task> {
+        let is_of_run = |task: &Task| task.attempt.run_id == run_id;
+        let position = |backlog: &Self| backlog.front.iter().position(is_of_run);
+        std::iter::from_fn(|| self.remove(position(self)?)).collect()
+    }
+
+    /// Takes the task out if it is in memory, and otherwise remembers to drop it when it turns up.
     pub fn stop(&mut self, attempt: &Attempt) -> Option<Task> {
         if let Some(index) = self.front.iter().position(|task| task.attempt == *attempt) {
             return self.remove(index);

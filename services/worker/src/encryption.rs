@@ -6,6 +6,7 @@ use belay_encryption::{INHERITED_KEYS, Keys};
 use belay_spec::Runner;
 use tokio::process::Command;
 
+/// The storage keys, as a worker passes them on.
 #[derive(Clone, Default)]
 pub struct Encryption {
     pub keys: Keys,
@@ -14,7 +15,7 @@ pub struct Encryption {
 }
 
 impl Encryption {
-    /// Call it once the rest of the environment is set.
+    /// Gives a command the keys or withholds them. Call it once the rest of the environment is set.
     pub(crate) fn apply(&self, command: &mut Command, runner: &Runner, calls_models: bool) {
         if let Some(variable) = &self.key_env {
             if runner.env.contains(variable) {

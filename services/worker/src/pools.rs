@@ -1,46 +1,57 @@
-//! All the pools of a worker, one for each agent.
+//! All the pools of a worker: one for each agent, or for all the tools of one MCP server.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use belay_protocol::{Control, Report, Task};
+use belay_protocol::{Control, Order, Report, Task};
 use belay_spec::Contract;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
-use crate::Site;
-use crate::launch::{AgentSettings, Launch};
-use crate::pool::{Input, Pool, PoolStatus};
+use crate::config::{AgentSettings, WorkerConfig};
+use crate::launch::LaunchSpec;
+use crate::pool::{Pool, PoolInput, PoolStatus};
 
-type Senders = HashMap<String, mpsc::UnboundedSender<Input>>;
+type NewPool = dyn Fn(String, mpsc::UnboundedReceiver<PoolInput>) -> JoinHandle<()> + Send + Sync;
 
-type NewPool = dyn Fn(String, mpsc::UnboundedReceiver<Input>) -> JoinHandle<()> + Send + Sync;
-
+/// A worker's entry point, which routes each task to its agent's pool.
 pub struct Pools {
-    site: Arc<Site>,
+    config: Arc<WorkerConfig>,
     new_pool: Box<NewPool>,
-    /// Sending never blocks, so that a slow agent holds up nobody; each pool moves its tasks on
-    /// to a bounded backlog at once. None after shutdown.
-    senders: Mutex<Option<Senders>>,
+    /// It is None after shutdown.
+    routes: Mutex<Option<Routes>>,
     tasks: TaskTracker,
     runtime: Handle,
 }
 
+#[derive(Default)]
+struct Routes {
+    /// Each pool is named after the first agent that it serves. Sending never blocks, so that a
+    /// slow agent holds up nobody; each pool moves its tasks on to a bounded backlog at once.
+    senders: HashMap<String, mpsc::UnboundedSender<PoolInput>>,
+    /// The pools that have served each agent, ending with its current one. An MCP tool moves when
+    /// the project changes, and its earlier pool may still hold a call.
+    pools_of: HashMap<String, Vec<String>>,
+}
+
 impl Pools {
-    /// Make it inside the runtime. It can then be used from any thread.
-    pub fn new<R: From<Report> + Send + 'static>(site: Site, reports: mpsc::Sender<R>) -> Self {
-        let site = Arc::new(site);
+    /// Call this inside the runtime. The pools can then be used from any thread.
+    pub fn new<R: From<Report> + Send + 'static>(
+        config: WorkerConfig,
+        reports: mpsc::Sender<R>,
+    ) -> Self {
+        let config = Arc::new(config);
         let runtime = Handle::current();
-        let shared = site.clone();
-        let new_pool = Box::new(move |agent, inputs| {
-            runtime.spawn(Pool::serve(agent, shared.clone(), inputs, reports.clone()))
+        let shared = config.clone();
+        let new_pool = Box::new(move |name, inputs| {
+            runtime.spawn(Pool::serve(name, shared.clone(), inputs, reports.clone()))
         });
         Self {
-            site,
+            config,
             new_pool,
-            senders: Mutex::new(Some(Senders::new())),
+            routes: Mutex::new(Some(Routes::default())),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
         }
@@ -52,66 +63,90 @@ impl Pools {
         contracts: impl IntoIterator<Item = &'a Contract>,
         settings: &AgentSettings,
     ) {
-        let mut launches: HashMap<_, _> =
-            self.senders().iter().flatten().map(|(agent, _)| (agent.clone(), None)).collect();
-        launches.extend(
-            contracts.into_iter().map(|contract| {
-                (contract.name.clone(), Launch::of(contract, settings, &self.site))
-            }),
-        );
-        for (agent, launch) in launches {
-            self.give(&agent, Input::Configure(launch.map(Box::new)));
+        let mut routes = self.routes();
+        let Some(routes) = routes.as_mut() else { return };
+        let mut launches: HashMap<String, Option<LaunchSpec>> = HashMap::new();
+        for contract in contracts {
+            let launch = LaunchSpec::of(contract, settings, &self.config);
+            let same_server = launches.iter_mut().find_map(|(name, earlier)| {
+                earlier.as_mut()?.merge(launch.as_ref()?).then(|| name.clone())
+            });
+            let name = same_server.unwrap_or_else(|| contract.name.clone());
+            launches.entry(name.clone()).or_insert(launch);
+            let pools = routes.pools_of.entry(contract.name.clone()).or_default();
+            pools.retain(|earlier| *earlier != name);
+            pools.push(name);
+        }
+        // The pool of an agent that is no longer in the project fails the tasks that it gets.
+        for name in routes.senders.keys() {
+            launches.entry(name.clone()).or_insert(None);
+        }
+        for (name, launch) in launches {
+            self.send_to(routes, &name, PoolInput::Configure(launch.map(Box::new)));
         }
     }
 
+    /// Queues a task. Its reports go to the channel that [`Pools::new`] was given.
     pub fn send(&self, task: Task) {
-        self.give(&task.attempt.agent.clone(), Input::Task(task));
-    }
-
-    pub fn tell(&self, control: Control) {
-        // Every worker hears every control, also for agents that it does not serve.
-        if let Some(pool) =
-            self.senders().as_ref().and_then(|pools| pools.get(&control.attempt.agent))
-        {
-            let _ = pool.send(Input::Control(control));
+        if let Some(routes) = self.routes().as_mut() {
+            let name = routes.pool_of(&task.attempt.agent).to_owned();
+            self.send_to(routes, &name, PoolInput::Task(task));
         }
     }
 
-    /// None for an agent that is not served here.
+    /// Passes on an order of the orchestrator's. Every worker gets every order, also for agents
+    /// that it does not serve.
+    pub fn tell(&self, control: Control) {
+        let routes = self.routes();
+        let Some(routes) = routes.as_ref() else { return };
+        let names: Vec<_> = match control.order {
+            Order::RunWaits | Order::RunEnded => routes.senders.keys().collect(),
+            _ => routes.pools_of.get(&control.attempt.agent).into_iter().flatten().collect(),
+        };
+        for name in names {
+            let _ = routes.senders[name].send(PoolInput::Control(control.clone()));
+        }
+    }
+
+    /// Describes an agent's pool, or returns None if the agent is not served here.
     pub async fn status(&self, agent: &str) -> Option<PoolStatus> {
-        let (asker, answer) = oneshot::channel();
-        self.senders().as_ref()?.get(agent)?.send(Input::Inspect(asker)).ok()?;
-        answer.await.ok()
+        let (sender, status) = oneshot::channel();
+        self.routes().as_ref().and_then(|routes| {
+            routes.senders.get(routes.pool_of(agent))?.send(PoolInput::Inspect(sender)).ok()
+        })?;
+        status.await.ok()
     }
 
     /// Starts no more calls, gives those in flight a moment, and returns once every process is gone.
     pub async fn shut_down(&self) {
-        self.senders().take();
+        self.routes().take();
         self.tasks.close();
         self.tasks.wait().await;
     }
 
-    fn give(&self, agent: &str, input: Input) {
-        let mut senders = self.senders();
-        let Some(senders) = senders.as_mut() else { return };
-        if !senders.contains_key(agent) {
+    fn send_to(&self, routes: &mut Routes, name: &str, input: PoolInput) {
+        if !routes.senders.contains_key(name) {
             let (sender, inputs) = mpsc::unbounded_channel();
-            let pool = (self.new_pool)(agent.to_owned(), inputs);
+            let pool = (self.new_pool)(name.to_owned(), inputs);
             // Without its pool an agent's runs would hang; after a restart they go on.
-            let watch = async {
-                pool.await.unwrap_or_else(|end| {
-                    if end.is_panic() {
-                        std::process::abort()
-                    }
-                })
+            let abort_on_panic = async {
+                if pool.await.is_err_and(|end| end.is_panic()) {
+                    std::process::abort()
+                }
             };
-            self.tasks.spawn_on(watch, &self.runtime);
-            senders.insert(agent.to_owned(), sender);
+            self.tasks.spawn_on(abort_on_panic, &self.runtime);
+            routes.senders.insert(name.to_owned(), sender);
         }
-        let _ = senders[agent].send(input);
+        let _ = routes.senders[name].send(input);
     }
 
-    fn senders(&self) -> MutexGuard<'_, Option<Senders>> {
-        self.senders.lock().unwrap_or_else(PoisonError::into_inner)
+    fn routes(&self) -> MutexGuard<'_, Option<Routes>> {
+        self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Routes {
+    fn pool_of<'a>(&'a self, agent: &'a str) -> &'a str {
+        self.pools_of.get(agent).and_then(|pools| pools.last()).map_or(agent, String::as_str)
     }
 }

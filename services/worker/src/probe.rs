@@ -6,42 +6,61 @@ use belay_protocol::MAX_VALUE_BYTES;
 use belay_spec::Contract;
 use tokio::sync::mpsc;
 
-use crate::Site;
-use crate::launch::{AgentSettings, Launch};
-use crate::pool::LEAST_START_TIME;
-use crate::process::{News, Process, Reporter};
-use crate::protocol::Said;
+use crate::config::{AgentSettings, WorkerConfig};
+use crate::launch::LaunchSpec;
+use crate::pool::MIN_START_TIMEOUT;
+use crate::process::{Process, ProcessContext, ProcessEvent};
+use crate::protocol::AgentMessage;
 
-/// Starts one process as a pool would, and ends it once it is ready. The error says why it was not.
+/// Why an agent did not become ready.
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    #[error("its contract has no `run`")]
+    NoRunner,
+    /// It speaks another version of the protocol.
+    #[error("{0}")]
+    Incompatible(String),
+    /// Its process ended. The text has the cause, and then the end of its log.
+    #[error("{0}")]
+    Exited(String),
+    #[error("it did not print {{\"type\":\"ready\"}} and flush it within {}s", .0.as_secs())]
+    TimedOut(Duration),
+}
+
+/// Starts one process as a pool would, and ends it once it is ready.
 pub async fn probe(
     contract: &Contract,
     settings: &AgentSettings,
-    site: &Site,
-) -> Result<(), String> {
-    let launch = Launch::of(contract, settings, site).ok_or("its contract has no `run`")?;
-    let (sender, mut news) = mpsc::channel(64);
-    let reporter =
-        Reporter { serial: 0, max_value_bytes: MAX_VALUE_BYTES, permits: None, news: sender };
-    let process = Process::start(launch.command(site), reporter);
-    let first_word = async {
+    config: &WorkerConfig,
+) -> Result<(), ProbeError> {
+    let launch = LaunchSpec::of(contract, settings, config).ok_or(ProbeError::NoRunner)?;
+    let (sender, mut events) = mpsc::channel(64);
+    let context = ProcessContext {
+        serial: 0,
+        max_value_bytes: MAX_VALUE_BYTES,
+        start_deadlines: None,
+        events: sender,
+    };
+    let process = Process::start(launch.command(config), context);
+    let readiness = async {
         loop {
-            match news.recv().await.map(|(_, news)| news) {
-                Some(News::Said(Said::Ready)) => return Ok(()),
-                Some(News::Said(Said::Incompatible(cause))) => return Err(cause),
-                Some(News::Gone { cause, last_words }) => {
-                    return Err([vec![cause.message], last_words].concat().join("\n"));
+            match events.recv().await.map(|(_, event)| event) {
+                Some(ProcessEvent::Message(AgentMessage::Ready)) => return Ok(()),
+                Some(ProcessEvent::Message(AgentMessage::Incompatible(cause))) => {
+                    return Err(ProbeError::Incompatible(cause));
+                }
+                Some(ProcessEvent::Exited { cause, log_tail }) => {
+                    let lines = [vec![cause.message], log_tail].concat();
+                    return Err(ProbeError::Exited(lines.join("\n")));
                 }
                 Some(_) => {}
-                None => return Err("it was killed".to_owned()),
+                None => return Err(ProbeError::Exited("it was killed".to_owned())),
             }
         }
     };
-    let patience = LEAST_START_TIME.max(Duration::from_millis(contract.timeout.ms as u64));
-    let outcome = tokio::time::timeout(patience, first_word).await.unwrap_or_else(|_| {
-        let seconds = patience.as_secs();
-        Err(format!("it did not print {{\"type\":\"ready\"}} and flush it within {seconds}s"))
-    });
+    let timeout = MIN_START_TIMEOUT.max(Duration::from_millis(contract.timeout.ms as u64));
+    let outcome = tokio::time::timeout(timeout, readiness).await;
     drop(process);
-    while news.recv().await.is_some() {}
-    outcome
+    while events.recv().await.is_some() {}
+    outcome.unwrap_or(Err(ProbeError::TimedOut(timeout)))
 }

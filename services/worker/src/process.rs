@@ -1,4 +1,4 @@
-//! One agent process: its pipes, its log, and the news of its end.
+//! One agent process: its pipes, its log, and its exit.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,26 +13,27 @@ use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::Permits;
-use crate::protocol::{self, Said};
+use crate::config::StartDeadlines;
+use crate::protocol::{self, AgentMessage};
 
 const MAX_LOG_LINE_BYTES: usize = 2000;
 const REMEMBERED_LOG_LINES: usize = 8;
-/// So that an agent that never stops printing still has its answers heard.
-const MAX_TURNS_FOR_THE_LOG: usize = 64;
-/// How long pipes are read after the keeper has gone, in case a stray process holds them open.
+/// The wait for the log is bounded, so that an agent that never stops printing is still answered.
+const MAX_YIELDS_FOR_THE_LOG: usize = 64;
+/// How long pipes are read after the shim has gone, in case a stray process holds them open.
 const PIPE_GRACE: Duration = Duration::from_secs(1);
 
-pub(crate) enum News {
-    Said(Said),
-    /// A line of its log, not yet masked.
+/// What a process's owner is told of it.
+pub(crate) enum ProcessEvent {
+    Message(AgentMessage),
+    /// The agent has printed a line of its log, which is not masked yet.
     Printed(String),
-    /// These were not written, since their permits had run out.
+    /// These calls were not written, since their start deadlines had passed.
     Unsent(Vec<Attempt>),
-    /// It is gone, with all that it started. Nothing follows.
-    Gone {
+    /// The process has ended, with all that it started. Nothing follows.
+    Exited {
         cause: StepError,
-        last_words: Vec<String>,
+        log_tail: Vec<String>,
     },
 }
 
@@ -48,37 +49,41 @@ pub(crate) struct Process {
     end: CancellationToken,
 }
 
-/// Who a process is, and where its news goes.
+/// What a process needs of its owner: its number, its limits, and where its events go.
 #[derive(Clone)]
-pub(crate) struct Reporter {
+pub(crate) struct ProcessContext {
     pub serial: u64,
     pub max_value_bytes: usize,
-    pub permits: Option<Permits>,
-    pub news: mpsc::Sender<(u64, News)>,
+    pub start_deadlines: Option<StartDeadlines>,
+    pub events: mpsc::Sender<(u64, ProcessEvent)>,
 }
 
 impl Process {
-    /// A process that cannot be started is reported as gone, like any other.
-    pub fn start(mut command: Command, reporter: Reporter) -> Self {
+    /// A process that cannot be started is reported as having exited, like any other.
+    pub fn start(mut command: Command, context: ProcessContext) -> Self {
         // The pool bounds this queue: it never has more calls out than the agent's concurrency.
         let (stdin, calls) = mpsc::unbounded_channel();
         let end = CancellationToken::new();
         let process = Self { stdin: Some(stdin), end: end.clone() };
         tokio::spawn(async move {
-            let (cause, last_words) = match command.spawn() {
-                Ok(child) => watch(child, calls, end, &reporter).await,
+            let (cause, log_tail) = match command.spawn() {
+                Ok(child) => watch(child, calls, end, &context).await,
                 Err(error) => (
                     Code::Crashed.error(format!("the agent could not be started: {error}")),
                     vec![],
                 ),
             };
-            let _ = reporter.news.send((reporter.serial, News::Gone { cause, last_words })).await;
+            let _ = context
+                .events
+                .send((context.serial, ProcessEvent::Exited { cause, log_tail }))
+                .await;
         });
         process
     }
 
+    /// Queues calls for the agent's standard input.
     pub fn write(&self, calls: Calls) {
-        // If it has gone, that news is on its way.
+        // If the process has exited, that event is on its way.
         let _ = self.stdin.as_ref().map(|stdin| stdin.send(calls));
     }
 
@@ -87,14 +92,15 @@ impl Process {
         self.stdin = None;
     }
 
-    pub fn end(&self) {
+    /// Kills the agent and all that it started.
+    pub fn kill(&self) {
         self.end.cancel();
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.end();
+        self.kill();
     }
 }
 
@@ -102,33 +108,33 @@ async fn watch(
     mut child: Child,
     calls: mpsc::UnboundedReceiver<Calls>,
     end: CancellationToken,
-    reporter: &Reporter,
+    context: &ProcessContext,
 ) -> (StepError, Vec<String>) {
     let pipes = (child.id(), child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (Some(keeper), Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+    let (Some(shim), Some(stdin), Some(stdout), Some(stderr)) = pipes else {
         return (Code::Crashed.error("the agent's pipes could not be opened"), vec![]);
     };
-    let keeper = Pid::from_raw(keeper as i32);
-    let writer = tokio::spawn(write_calls(stdin, calls, reporter.clone()));
+    let shim = Pid::from_raw(shim as i32);
+    let writer = tokio::spawn(write_calls(stdin, calls, context.clone()));
     let mut cause = Code::Crashed.error("the agent was killed");
     let mut log = VecDeque::new();
     let log_pipe = stderr.as_fd().try_clone_to_owned().ok();
     let read_all = async {
         tokio::join!(
-            read_messages(stdout, log_pipe, reporter, &mut cause),
-            read_log(stderr, reporter, &mut log)
+            read_messages(stdout, log_pipe, context, &mut cause),
+            read_log(stderr, context, &mut log)
         )
     };
     let is_gone = CancellationToken::new();
-    let outlive = async {
+    let wait_for_exit = async {
         if end.run_until_cancelled(child.wait()).await.is_none() {
             // It may have been paused along with its group.
-            let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(keeper, signal));
+            let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(shim, signal));
             let _ = child.wait().await;
         }
-        // Only a keeper that was itself killed leaves anything behind.
+        // Only a shim that was itself killed leaves anything behind.
         if !child.wait().await.is_ok_and(|status| status.success()) {
-            let _ = killpg(keeper, Signal::SIGKILL);
+            let _ = killpg(shim, Signal::SIGKILL);
         }
         is_gone.cancel();
     };
@@ -136,7 +142,7 @@ async fn watch(
         is_gone.cancelled().await;
         tokio::time::sleep(PIPE_GRACE).await;
     };
-    tokio::join!(outlive, async {
+    tokio::join!(wait_for_exit, async {
         tokio::select! { _ = read_all => {}, () = give_up => {} }
     });
     writer.abort();
@@ -146,12 +152,12 @@ async fn watch(
 async fn write_calls(
     mut stdin: ChildStdin,
     mut calls: mpsc::UnboundedReceiver<Calls>,
-    reporter: Reporter,
+    context: ProcessContext,
 ) {
     while let Some(Calls { lines, attempts }) = calls.recv().await {
-        // The pool has asked already, but this process may have been frozen since.
-        if reporter.permits.as_ref().is_some_and(|permits| !permits.allow(&attempts)) {
-            let _ = reporter.news.send((reporter.serial, News::Unsent(attempts))).await;
+        // The pool has checked already, but the worker may have been frozen since.
+        if context.start_deadlines.as_ref().is_some_and(|deadlines| !deadlines.allow(&attempts)) {
+            let _ = context.events.send((context.serial, ProcessEvent::Unsent(attempts))).await;
         } else if stdin.write_all(&lines).await.is_err() {
             return;
         }
@@ -161,11 +167,11 @@ async fn write_calls(
 async fn read_messages(
     stdout: impl AsyncRead + Unpin,
     log_pipe: Option<OwnedFd>,
-    reporter: &Reporter,
+    context: &ProcessContext,
     cause: &mut StepError,
 ) {
     // Python escapes each non-ASCII character, which takes up to three times its bytes.
-    let max_line_bytes = reporter.max_value_bytes * 4;
+    let max_line_bytes = context.max_value_bytes * 4;
     let mut lines = Lines::new(stdout, max_line_bytes);
     loop {
         let will_read = !lines.reader.buffer().contains(&b'\n');
@@ -173,17 +179,19 @@ async fn read_messages(
         if let Some(pipe) = log_pipe.as_ref().filter(|_| will_read) {
             let_the_log_catch_up(pipe).await;
         }
-        match protocol::read(line, is_cut, reporter.max_value_bytes) {
-            Said::Exited(error) => *cause = error,
-            Said::Log => drop(log_line(reporter, line, is_cut).await),
-            said => drop(reporter.news.send((reporter.serial, News::Said(said))).await),
+        match protocol::read(line, is_cut, context.max_value_bytes) {
+            AgentMessage::Exited(error) => *cause = error,
+            AgentMessage::Log => drop(log_line(context, line, is_cut).await),
+            message => {
+                drop(context.events.send((context.serial, ProcessEvent::Message(message))).await)
+            }
         }
     }
 }
 
 /// What an agent printed before it answered belongs to that call, though it takes another pipe.
 async fn let_the_log_catch_up(pipe: &OwnedFd) {
-    for _ in 0..MAX_TURNS_FOR_THE_LOG {
+    for _ in 0..MAX_YIELDS_FOR_THE_LOG {
         let mut polled = [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)];
         let events = poll(&mut polled, PollTimeout::ZERO).ok().and(polled[0].revents());
         if !events.is_some_and(|events| events.contains(PollFlags::POLLIN)) {
@@ -195,30 +203,30 @@ async fn let_the_log_catch_up(pipe: &OwnedFd) {
 
 async fn read_log(
     stderr: impl AsyncRead + Unpin,
-    reporter: &Reporter,
+    context: &ProcessContext,
     last: &mut VecDeque<String>,
 ) {
     let mut lines = Lines::new(stderr, MAX_LOG_LINE_BYTES);
     while let Some((line, is_cut)) = lines.next().await {
-        last.extend(log_line(reporter, line, is_cut).await);
+        last.extend(log_line(context, line, is_cut).await);
         if last.len() > REMEMBERED_LOG_LINES {
             last.pop_front();
         }
     }
 }
 
-async fn log_line(reporter: &Reporter, line: &[u8], is_cut: bool) -> Option<String> {
+async fn log_line(context: &ProcessContext, line: &[u8], is_cut: bool) -> Option<String> {
     let start = String::from_utf8_lossy(&line[..line.len().min(MAX_LOG_LINE_BYTES)]);
     let start = Some(start.trim_end()).filter(|start| !start.is_empty())?;
     let line = match is_cut || line.len() > MAX_LOG_LINE_BYTES {
         true => format!("{}…", start.trim_end_matches(char::REPLACEMENT_CHARACTER)),
         false => start.to_owned(),
     };
-    let _ = reporter.news.send((reporter.serial, News::Printed(line.clone()))).await;
+    let _ = context.events.send((context.serial, ProcessEvent::Printed(line.clone()))).await;
     Some(line)
 }
 
-/// Lines of any length in bounded memory: a long one is cut, and its rest is skipped.
+/// Reads lines of any length in bounded memory: a long one is cut, and its rest is skipped.
 struct Lines<R> {
     reader: BufReader<R>,
     line: Vec<u8>,
@@ -230,7 +238,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         Self { reader: BufReader::with_capacity(64 << 10, pipe), line: Vec::new(), max_bytes }
     }
 
-    /// The next line, and whether it was cut.
+    /// Returns the next line, and whether it was cut.
     async fn next(&mut self) -> Option<(&[u8], bool)> {
         self.line.clear();
         self.line.shrink_to(64 << 10);

@@ -1,33 +1,35 @@
 //! The lines that Belay and an agent exchange.
 
 use belay_protocol::{
-    BudgetLeft, Code, Json, ModelCall, ModelUsage, Outcome, ReportMetadata, StepError, Task, check_numbers,
+    BudgetLeft, Code, Json, ModelCall, ModelUsage, Outcome, ReportMetadata, StepError, Task,
+    check_numbers,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const VERSION: u64 = 1;
 const MAX_MESSAGE_CHARS: usize = 4096;
-/// The type and the id of a broken line are looked for this near its ends.
+/// The type and the id of a broken line are looked for within this many bytes of its ends.
 const SALVAGE_BYTES: usize = 128;
 
+/// What one line of an agent's standard output means.
 #[derive(Debug, PartialEq)]
-pub enum Said {
+pub enum AgentMessage {
+    /// The agent takes calls from now on.
     Ready,
-    /// Ready, but for a protocol that this Belay does not speak.
+    /// The agent is ready, but for a version of the protocol that this Belay does not speak.
     Incompatible(String),
-    /// `id` is None if it could not be read.
-    About {
-        id: Option<u64>,
-        outcome: Outcome,
-        metadata: Option<Box<ReportMetadata>>,
-    },
-    /// A piece of the text that a call is writing.
-    Delta,
-    /// The keeper's last word.
+    /// A result, an error or a checkpoint of a call. `id` is None if it could not be read.
+    Answer { id: Option<u64>, outcome: Outcome, remarks: Option<Box<Remarks>> },
+    /// The call failed before it could have any effect.
+    NotStarted { id: u64, fault: StepError, remarks: Option<Box<Remarks>> },
+    /// A piece of the text that a call is writing. A field is None if it could not be read.
+    Delta { id: Option<u64>, text: Option<String> },
+    /// The shim reports why the agent has ended.
     Exited(StepError),
+    /// The line is no message, and so belongs to the agent's log.
     Log,
-    /// A log line by the rules, though it was surely meant as an answer.
+    /// The line was surely meant as an answer, but cannot be matched to a call.
     Stray,
 }
 
@@ -37,6 +39,7 @@ pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
     struct Call<'a> {
         id: u64,
         key: &'a str,
+        agent: &'a str,
         run_id: &'a str,
         attempt: u32,
         input: &'a Json,
@@ -54,6 +57,7 @@ pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
     let call = Call {
         id,
         key,
+        agent: &task.attempt.agent,
         run_id: caller,
         attempt,
         input,
@@ -67,7 +71,7 @@ pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
     out.push(b'\n');
 }
 
-/// Only for agents of Belay's own that can give up one call and go on with the others.
+/// Tells a built-in agent to abandon one call and go on with the others.
 pub(crate) fn write_drop(out: &mut Vec<u8>, id: u64) {
     out.extend(format!("{}\n", serde_json::json!({"type": "belay.drop", "id": id})).bytes());
 }
@@ -80,6 +84,7 @@ struct Line {
     protocol: Value,
     output: Json,
     state: Json,
+    text: Value,
     code: Value,
     message: Value,
     usage: Value,
@@ -87,13 +92,17 @@ struct Line {
     retry_after_ms: Value,
 }
 
-/// `is_cut` says that the line was too long, and that this is only its start.
-pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
+/// Parses one line of an agent's output. `is_cut` says that the line was too long, and that this is only its start.
+pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
     if !line.starts_with(b"{") {
         let start =
             String::from_utf8_lossy(&line[..line.len().min(4 * SALVAGE_BYTES)]).replace(' ', "");
-        return if start.contains(r#"{"type":"result""#) { Said::Stray } else { Said::Log };
+        return if start.contains(r#"{"type":"result""#) {
+            AgentMessage::Stray
+        } else {
+            AgentMessage::Log
+        };
     }
     let long_number = check_numbers(line).err();
     let line: Line = match serde_json::from_slice(line) {
@@ -133,16 +142,23 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
         }
     };
     let outcome = match line.r#type.as_str() {
-        "ready" if line.protocol.is_null() || line.protocol == VERSION => return Said::Ready,
+        "ready" if line.protocol.is_null() || line.protocol == VERSION => {
+            return AgentMessage::Ready;
+        }
         "ready" => {
             let wanted = &line.protocol;
-            return Said::Incompatible(format!(
+            return AgentMessage::Incompatible(format!(
                 "the agent speaks protocol {wanted}, and Belay {VERSION}"
             ));
         }
-        "delta" if !line.id.is_null() => return Said::Delta,
-        "belay.exited" => return Said::Exited(fault()),
-        "belay.fault" => Outcome::Fault(fault()),
+        "delta" if !line.id.is_null() => {
+            return AgentMessage::Delta {
+                id: line.id.as_u64(),
+                text: line.text.as_str().map(str::to_owned),
+            };
+        }
+        "belay.exited" => return AgentMessage::Exited(fault()),
+        "belay.fault" | "belay.not_started" => Outcome::Fault(fault()),
         "error" if !line.id.is_null() => {
             let as_number = line.code.to_string().trim_matches('"').trim_end_matches(".0").parse();
             let code = as_number.unwrap_or(Code::Unknown as i64);
@@ -150,7 +166,7 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
         }
         "result" => sized("the output", line.output, |output| Outcome::Result { output }),
         "checkpoint" => sized("a checkpoint", line.state, |state| Outcome::Checkpoint { state }),
-        _ => return Said::Log,
+        _ => return AgentMessage::Log,
     };
     let retry_after_ms = line.retry_after_ms.as_f64().map(|ms| ms.ceil() as i64);
     let (outcome, metadata) =
@@ -158,7 +174,13 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> Said {
             Ok(metadata) => (outcome, metadata),
             Err(error) => (Outcome::Fault(error), None),
         };
-    line.id.as_u64().map_or(Said::Stray, |id| Said::About { id: Some(id), outcome, metadata })
+    match (line.id.as_u64(), outcome) {
+        (None, _) => AgentMessage::Stray,
+        (Some(id), Outcome::Fault(fault)) if line.r#type == "belay.not_started" => {
+            AgentMessage::NotStarted { id, fault, remarks }
+        }
+        (id, outcome) => AgentMessage::Answer { id, outcome, metadata },
+    }
 }
 
 /// A `usage` of another shape is some field of the agent's own, and is ignored as any other is.
@@ -183,33 +205,44 @@ fn metadata(
         })?,
         _ => None,
     };
-    Ok(Some(Box::new(ReportMetadata { usage, model_call, workspace, log: Vec::new(), retry_after_ms })))
+    Ok(Some(Box::new(ReportMetadata {
+        usage,
+        model_call,
+        workspace,
+        log: Vec::new(),
+        retry_after_ms,
+    })))
 }
 
 /// A result that cannot be parsed fails its call now, which is kinder than a timeout later.
-fn salvage(line: &[u8], error: StepError) -> Said {
+fn salvage(line: &[u8], error: StepError) -> AgentMessage {
     let ends =
         [&line[..line.len().min(SALVAGE_BYTES)], &line[line.len().saturating_sub(SALVAGE_BYTES)..]];
     let [head, tail] = ends.map(|end| String::from_utf8_lossy(end).replace(' ', ""));
-    if ![&head, &tail].iter().any(|end| end.contains(r#""type":"result""#)) {
-        return Said::Log;
-    }
-    // Only outside the output, where no other `id` can be.
+    let has_type =
+        |name| [&head, &tail].iter().any(|end| end.contains(&format!(r#""type":"{name}""#)));
+    // The output may have an `id` of its own, so only what comes before it is searched.
     let id = (head.split(r#""output":"#).next().and_then(|before| before.split_once(r#""id":"#)))
         .and_then(|(_, rest)| rest.split([',', '}']).next()?.parse().ok());
-    Said::About { id, outcome: Outcome::Fault(error), metadata: None }
+    if has_type("result") {
+        AgentMessage::Answer { id, outcome: Outcome::Fault(error), metadata: None }
+    } else if has_type("delta") {
+        AgentMessage::Delta { id, text: None }
+    } else {
+        AgentMessage::Log
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn gist(line: &str, is_cut: bool) -> String {
+    fn summary(line: &str, is_cut: bool) -> String {
         match read(line.as_bytes(), is_cut, 20) {
-            Said::About { id, outcome: Outcome::Fault(error), .. } => {
+            AgentMessage::Answer { id, outcome: Outcome::Fault(error), .. } => {
                 format!("{id:?} {}", error.name)
             }
-            Said::About { id, outcome, .. } => format!("{id:?} {outcome:?}"),
+            AgentMessage::Answer { id, outcome, .. } => format!("{id:?} {outcome:?}"),
             other => format!("{other:?}"),
         }
     }
@@ -237,15 +270,17 @@ mod tests {
             (r#"{"type":"result","id":3,"output":"more than twenty bytes"}"#, "Some(3) TOO_LARGE"),
             (r#"{"type":"error","message":"a structured log line"}"#, "Log"),
             (r#"{"type":"result","id":3,"output":89490200001234567891}"#, "Some(3) INVALID_OUTPUT"),
+            (r#"{"type":"delta","id":3,"text":"a"}"#, r#"Delta { id: Some(3), text: Some("a") }"#),
+            (r#"{"type":"delta","id":3,"text":"\ud83d"}"#, "Delta { id: Some(3), text: None }"),
             (r#"{"type":7}"#, "Log"),
             ("{'a python': 'dict'}", "Log"),
             ("[1]", "Log"),
             (r#"50%{"type": "result", "id": 3}"#, "Stray"),
             (r#"{"type": "result", "id": "3"}"#, "Stray"),
         ] {
-            assert_eq!(gist(line, false), expected, "{line}");
+            assert_eq!(summary(line, false), expected, "{line}");
         }
-        assert_eq!(gist(r#"{"type":"result","id":3,"output":"aaa"#, true), "Some(3) TOO_LARGE");
-        assert!(gist(r#"{"type":"ready","protocol":2}"#, false).starts_with("Incompatible"));
+        assert_eq!(summary(r#"{"type":"result","id":3,"output":"aaa"#, true), "Some(3) TOO_LARGE");
+        assert!(summary(r#"{"type":"ready","protocol":2}"#, false).starts_with("Incompatible"));
     }
 }

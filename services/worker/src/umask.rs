@@ -6,7 +6,7 @@ use nix::sys::stat::{Mode, umask};
 
 static ORIGINAL: OnceLock<Mode> = OnceLock::new();
 
-/// From now on, only its owner can use a file or a folder that this process makes.
+/// Makes every file and folder that this process creates from now on usable only by its owner.
 pub fn make_new_files_private() {
     ORIGINAL.get_or_init(|| umask(Mode::S_IRWXG | Mode::S_IRWXO));
 }
@@ -16,6 +16,7 @@ pub(crate) fn original() -> Option<u32> {
     ORIGINAL.get().map(Mode::bits)
 }
 
+/// Gives this process the umask that Belay was started with.
 pub(crate) fn restore(original: u32) {
     umask(Mode::from_bits_truncate(original));
 }

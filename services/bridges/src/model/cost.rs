@@ -1,6 +1,6 @@
 //! Works out what a call has cost, and how long a reply the budget can pay for.
 
-use belay_protocol::{BudgetLeft, Spend};
+use belay_protocol::{BudgetLeft, ModelUsage};
 use belay_spec::{Model, Provider};
 
 use super::api::Tokens;
@@ -12,7 +12,7 @@ const ANTHROPIC_CACHE_WRITE: f64 = 1.25;
 
 /// Prices a call. An estimate stands in for any count that the server left out, so that budgets
 /// hold all the same.
-pub(super) fn spend(name: &str, model: &Model, counted: Tokens, estimated: Tokens) -> Spend {
+pub(super) fn spend(name: &str, model: &Model, counted: Tokens, estimated: Tokens) -> ModelUsage {
     let input = counted.input.filter(|count| *count > 0).or(estimated.input).unwrap_or(0);
     let output = counted.output.or(estimated.output).unwrap_or(0);
     let read = counted.cache_read.min(input);
@@ -25,7 +25,7 @@ pub(super) fn spend(name: &str, model: &Model, counted: Tokens, estimated: Token
         (written, model.cache_write_price.unwrap_or(input_price * markup)),
         (output, model.output_price.unwrap_or(0.0)),
     ];
-    Spend {
+    ModelUsage {
         model: name.to_owned(),
         input_tokens: input.try_into().unwrap_or(u32::MAX),
         output_tokens: output.try_into().unwrap_or(u32::MAX),

@@ -68,6 +68,9 @@ impl Input {
 
 #[derive(Args)]
 pub struct Results {
+    /// Run one record at a time, and print models' text on standard error as it is written
+    #[arg(long)]
+    pub stream: bool,
     /// Print this field of each output as text, in place of the table
     #[arg(long, value_name = "FIELD", conflicts_with_all = ["json", "csv", "columns"])]
     pub print: Option<String>,

@@ -136,7 +136,15 @@ pub enum Command {
     Show(Show),
     /// Show the history of one run
     #[command(after_help = "Example:\n  belay events support:T-1 --json")]
-    Events { run: String },
+    Events {
+        run: String,
+        /// Go on printing new events until the run ends
+        #[arg(long)]
+        follow: bool,
+        /// With --follow, also print the text that agents and models are writing
+        #[arg(long, requires = "follow")]
+        deltas: bool,
+    },
     /// Answer what a run waits for
     #[command(after_help = "Example:\n  belay resolve support:T-6 --output '{\"refund\": 20}'")]
     Resolve {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use belay_node::{Role, Roles};
+use belay_server::Origin;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -22,6 +23,9 @@ pub struct Serve {
     /// The names that callers may know this server by, as behind a proxy. It needs tokens
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub hosts: Vec<String>,
+    /// The web origins whose pages may call this server, such as https://app.example [default: none]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub origins: Vec<Origin>,
 }
 
 impl Serve {

@@ -1,9 +1,12 @@
 //! Listing runs, looking into them and forking them, wherever they are.
 
 use anyhow::{Context, Result};
+use belay_core::ForkRequest;
 use belay_core::history::{Diff, RunAtEvent, Visit};
-use belay_core::{ForkRequest};
-use belay_node::{Page, Plans, RunView, CommandResult, ExportOptions, ListOptions, Pagination, ReplayResult, ScanPage};
+use belay_node::{
+    CommandResult, ExportOptions, ListOptions, Page, Pagination, Plans, ReplayResult, RunView,
+    ScanPage,
+};
 use belay_orchestrator::Until;
 use belay_protocol::Json;
 use belay_store::Filter;

@@ -1,11 +1,13 @@
 //! Another Belay process, over HTTP.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use axum::body::Body;
 use belay_core::{Command, RunLine};
 use belay_node::{CommandResult, DataFolder, NewRun, ProcessInfo, WorkflowView};
 use belay_orchestrator::Until;
 use belay_protocol::Json;
 use belay_server::{CancelBody, Problem, ResolveBody};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
 use super::transport::{ApiRequest, NoResponse, Transport};
@@ -115,6 +117,23 @@ impl Remote {
         self.send(request.json(&body), key.is_some()).await
     }
 
+    /// Sends a request that only reads, and returns the body of a response that goes on for long.
+    pub(super) async fn open(&self, call: Call) -> Result<Body> {
+        let response = self.0.open(call).await.map_err(|it| self.unreachable(it.cause))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response.into_body());
+        }
+        match serde_json::from_slice(&response.collect().await?.to_bytes()) {
+            Ok(Problem { error }) => bail!(error.message),
+            Err(_) => bail!("{} answered {status}, and not as Belay would", self.0.peer()),
+        }
+    }
+
+    pub(super) fn unreachable(&self, cause: String) -> anyhow::Error {
+        anyhow!(Unreachable { base: self.0.peer(), cause })
+    }
+
     /// Sends a request and reads its answer. `may_repeat` says that the request is safe to send
     /// twice.
     pub(super) async fn send<T: DeserializeOwned>(
@@ -124,7 +143,7 @@ impl Remote {
     ) -> Result<T> {
         let answer = self.0.exchange(call).await;
         let (status, body) = answer.map_err(|NoResponse { cause, was_sent }| match may_repeat || !was_sent {
-            true => anyhow!(Unreachable { base: self.0.peer(), cause }),
+            true => self.unreachable(cause),
             false => anyhow!("Belay stopped before it answered; see with `belay show` if the command took effect"),
         })?;
         if !status.is_success()

@@ -1,8 +1,8 @@
 //! One request and its answer, over the data folder's socket or the network.
 
 use anyhow::{Context, Result};
-use axum::body::Bytes;
-use axum::http::{HeaderMap, Method, Request, StatusCode, header};
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use belay_bridges::root_cause;
 use belay_node::DataFolder;
 use belay_protocol::TraceParent;
@@ -100,10 +100,21 @@ impl Transport {
     }
 
     /// Sends one request, and reads the whole response.
-    pub async fn exchange(
+    pub async fn exchange(&self, call: Call) -> Result<(StatusCode, Bytes), NoResponse> {
+        let response = self.open(call).await?;
+        let status = response.status();
+        let body = response.collect().await.map_err(|cause| NoResponse {
+            cause: anyhow::Error::from(cause).root_cause().to_string(),
+            was_sent: true,
+        })?;
+        Ok((status, body.to_bytes()))
+    }
+
+    /// Returns as soon as the response has begun.
+    pub async fn open(
         &self,
         ApiRequest { method, target, headers, body }: ApiRequest,
-    ) -> Result<(StatusCode, Bytes), NoResponse> {
+    ) -> Result<Response<Body>, NoResponse> {
         match self {
             Self::Socket(folder) => {
                 // Each request gets a new connection, so one that fails to connect has surely not arrived.
@@ -118,8 +129,7 @@ impl Transport {
                     let (mut sender, connection) =
                         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
                     tokio::spawn(connection);
-                    let response = sender.send_request(request).await?;
-                    anyhow::Ok((response.status(), response.collect().await?.to_bytes()))
+                    anyhow::Ok(sender.send_request(request).await?.map(Body::new))
                 };
                 exchange.await.map_err(|cause| no_response(cause.root_cause().to_string(), true))
             }
@@ -127,14 +137,11 @@ impl Transport {
                 let request =
                     http.request(method, format!("{base}{target}")).headers(headers).body(body);
                 let request = token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
-                let exchange = async {
-                    let response = request.send().await?;
-                    Ok((response.status(), response.bytes().await?))
-                };
-                exchange.await.map_err(|error: reqwest::Error| NoResponse {
+                let response = request.send().await.map_err(|error| NoResponse {
                     was_sent: !error.is_connect(),
                     cause: root_cause(error),
-                })
+                })?;
+                Ok(Response::<reqwest::Body>::from(response).map(Body::new))
             }
         }
     }

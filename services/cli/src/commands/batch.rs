@@ -10,9 +10,11 @@ use belay_node::{NewRun, WorkflowView};
 use belay_orchestrator::{Until, now_ms};
 use belay_protocol::text::{count, printable, shell_word};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressDrawTarget;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::follow;
 use super::inputs::{self, ParsedRecord};
 use super::printer::{Outcome, Printer, Style};
 use crate::args::{Batch, Results};
@@ -30,7 +32,7 @@ const BYTES_PER_PLACE: usize = 64 << 10;
 const MAX_UNPRINTED: usize = 16_384;
 
 pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -> Result<ExitCode> {
-    let Results { print, csv, columns } = results;
+    let Results { stream, print, csv, columns } = results;
     let workflow = client.workflow(&batch.workflow).await?;
     let is_csv = csv.is_some() || !columns.is_empty();
     ensure!(!(json && is_csv), "give either --json or --csv");
@@ -39,12 +41,13 @@ pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -
         _ if is_csv => Style::Csv(Csv::new(csv.unwrap_or_default(), &columns, &workflow)?),
         field => field.map_or(Style::Rows, Style::Field),
     };
-    process(client, batch, &workflow, Until::AtRest, style).await
+    process(client, batch, &workflow, Until::AtRest, style, stream).await
 }
 
 pub async fn submit(client: &Client, batch: &Batch, json: bool) -> Result<ExitCode> {
     let style = if json { Style::Json } else { Style::Rows };
-    process(client, batch, &client.workflow(&batch.workflow).await?, Until::Durable, style).await
+    process(client, batch, &client.workflow(&batch.workflow).await?, Until::Durable, style, false)
+        .await
 }
 
 async fn process(
@@ -53,16 +56,21 @@ async fn process(
     workflow: &WorkflowView,
     until: Until,
     style: Style,
+    streams_text: bool,
 ) -> Result<ExitCode> {
     let mut inputs = inputs::read(&batch.input, workflow)?;
     let shows_inputs = matches!(style, Style::Csv(_));
     let is_remote = client.is_remote().await;
     let size = if is_remote { REMOTE_WINDOW } else { WINDOW };
+    let size = if streams_text { 1 } else { size };
     let window = Semaphore::new(size as usize);
     let mut turns = IdQueues::default();
     let mut unreadable = Ok(());
     let mut printer = Printer::new(style)?;
     let progress = printer.progress.clone();
+    if streams_text {
+        progress.set_draw_target(ProgressDrawTarget::hidden());
+    }
     let began_ms = now_ms();
 
     let records = stream::poll_fn(|context| inputs.poll_recv(context));
@@ -85,7 +93,10 @@ async fn process(
                 Ok((turn, ParsedRecord { new, record })) => {
                     let secrets = || Secrets::in_input(&workflow.sensitive, record.value());
                     let input = shows_inputs.then(|| secrets().mask_json(record.clone()));
-                    let line = turn.after(client.start(&batch.workflow, &new, until)).await;
+                    let line = match streams_text {
+                        true => follow::run(client, &batch.workflow, &new).await,
+                        false => turn.after(client.start(&batch.workflow, &new, until)).await,
+                    };
                     line.map(|line| Outcome { line, source: new.source, input })
                 }
                 Err(rejected) => {

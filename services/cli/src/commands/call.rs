@@ -42,9 +42,9 @@ pub async fn call(global: &Global, options: &CallArgs) -> Result<ExitCode> {
     }
 
     let direct_call = DirectCall::of(sources, &global.node, name)?;
-    let site = direct_call::site(&global.node, &project.settings)?;
+    let worker = direct_call::worker_config(&global.node, &project.settings)?;
     let outcome =
-        direct_call.make(site, input, options.checkpoint.clone(), options.id.as_deref()).await?;
+        direct_call.make(worker, input, options.checkpoint.clone(), options.id.as_deref()).await?;
     if global.json {
         let mut line = json!(outcome);
         line["status"] = if outcome.error.is_some() { "failed" } else { "succeeded" }.into();

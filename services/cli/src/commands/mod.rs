@@ -10,6 +10,7 @@ mod completions;
 mod control;
 mod doctor;
 mod eval;
+mod follow;
 mod graph;
 mod history;
 mod init;
@@ -95,7 +96,12 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Show(options) => with_client(global, None, async |client| {
             inspect::show(client, &options, global.json).await
         }),
-        Command::Events { run } => with_client(global, None, async |client| {
+        Command::Events { run, follow: true, deltas } => {
+            with_client(global, None, async |client| {
+                follow::events(client, &run, deltas, global.json).await
+            })
+        }
+        Command::Events { run, .. } => with_client(global, None, async |client| {
             inspect::events(client, &run, global.json).await
         }),
         Command::Replay(options) => history::replay(global, &options),

@@ -27,7 +27,7 @@ const RELOAD_EVERY: Duration = Duration::from_secs(1);
 pub async fn serve(global: &Global, serve: &Serve, applications: Applications) -> Result<ExitCode> {
     let sources = project::read(&global.node)?;
     let project = project::check(&sources, &global.node)?;
-    let gate = Gate::new(serve.listen, &serve.hosts)?;
+    let gate = Gate::new(serve.listen, &serve.hosts, &serve.origins)?;
     let roles = &serve.roles();
     check_flags(global, roles, &project)?;
 

@@ -27,21 +27,25 @@ const NOT_DETAILS: [&str; 11] = [
 pub fn list(events: &[EventView]) -> String {
     let mut table = table(&["#", "TIME", "EVENT", "STEP", "DETAIL"]);
     table.set_constraints([ColumnConstraint::ContentWidth; 4]);
-    for event in events {
-        table.add_row([
-            event.seq.to_string(),
-            local_time(event.at_ms, "%m-%d %H:%M:%S%.3f"),
-            event.kind.clone(),
-            event
-                .fields
-                .get("step")
-                .and_then(Value::as_u64)
-                .filter(|step| *step > 0)
-                .map_or(String::new(), |step| step.to_string()),
-            one_line(&details(Some(&event.fields)).join(" "), DETAIL_WIDTH),
-        ]);
-    }
+    table.add_rows(events.iter().map(cells));
     table.trim_fmt()
+}
+
+/// Describes one event, for a history that is printed as it grows.
+pub fn line(event: &EventView) -> String {
+    let [seq, time, kind, step, detail] = cells(event);
+    format!("{seq:<4} {time}  {kind:<16} {step:<3} {detail}").trim_end().to_owned()
+}
+
+fn cells(event: &EventView) -> [String; 5] {
+    let step = event.fields.get("step").and_then(Value::as_u64).filter(|step| *step > 0);
+    [
+        event.seq.to_string(),
+        local_time(event.at_ms, "%m-%d %H:%M:%S%.3f"),
+        event.kind.clone(),
+        step.map_or(String::new(), |step| step.to_string()),
+        one_line(&details(Some(&event.fields)).join(" "), DETAIL_WIDTH),
+    ]
 }
 
 /// Writes an event's fields as `name=value`. Belay's own nested records are spread out, and users'

@@ -1,6 +1,7 @@
 //! What commands print. Standard output has the results alone; all else goes to standard error.
 
 pub mod csv;
+pub mod deltas;
 pub mod diff;
 pub mod events;
 pub mod replays;

@@ -105,6 +105,7 @@ impl<'a> Decider<'a> {
             needs_claim: effect == SideEffect::Irreversible,
             alone: call.alone || quarantine == Some(Quarantine::Isolated),
             quarantine,
+            stream: self.stream_position(step),
             fresh,
             workspace,
             budget,

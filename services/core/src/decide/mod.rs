@@ -26,7 +26,9 @@ mod provenance;
 mod replay;
 mod report;
 mod secrets;
+mod sessions;
 mod signals;
+mod streaming;
 mod suspended;
 mod unwind;
 mod wait;
@@ -39,11 +41,11 @@ use belay_protocol::{Attempt, Code, Control, Json, Millis, StepError, Task};
 use belay_spec::{CircuitBreaker, Contract, Plan};
 
 use crate::run::{ROOT, StepKind};
-use crate::thread::{Delivery};
+use crate::thread::Delivery;
 use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
 
-pub use answers::{Choices};
-pub use agent::{AgentSummary};
+pub use agent::AgentSummary;
+pub use answers::Choices;
 pub use flow::route_index;
 pub use fork::{Fork, ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
@@ -342,6 +344,7 @@ impl<'a> Decider<'a> {
     /// Ends the decision, and drops the tasks and escalations of steps that it has since closed.
     fn finish(mut self) -> Decision {
         self.block_threads();
+        self.release_sessions();
         let run = &*self.run;
         if !run.has_ended() {
             self.decision.secrets = run.secrets.clone();

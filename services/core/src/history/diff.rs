@@ -1,7 +1,7 @@
 //! Where two runs differ, step by step.
 
 use belay_protocol::{Json, StepError};
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -49,9 +49,21 @@ pub(crate) enum StepOutcome {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum ActionInput<'a> {
-    Sleep { sleep_ms: Millis },
-    Wait { signal: &'a str, prompt: &'a Option<String>, timeout_ms: Option<Millis> },
-    Agent { goal: &'a str, instructions: &'a Option<String>, role: &'a Option<String> },
+    Sleep {
+        sleep_ms: Millis,
+    },
+    Wait {
+        signal: &'a str,
+        prompt: &'a Option<String>,
+        timeout_ms: Option<Millis>,
+    },
+    Agent {
+        goal: &'a str,
+        instructions: &'a Option<String>,
+        role: &'a Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        thread: &'a Option<String>,
+    },
 }
 
 impl Entry {

@@ -28,20 +28,21 @@ use mask::Mask;
 
 pub(crate) use changes::changes;
 pub use diff::{Diff, Difference};
-pub use error::{HistoryError};
-pub use events::{EventView};
-pub use outcomes::{AttemptSummary};
+pub use effects::RemainingEffect;
+pub use error::HistoryError;
+pub use events::EventView;
+pub use outcomes::AttemptSummary;
 pub use step_view::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus, StepView};
 pub use steps::{ExportedStep, ExpressionContext, RunAtEvent, StepTree, Visit};
 pub use story::{Story, StoryRequest, StoryStep, StorySteps};
-pub use effects::{RemainingEffect};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {
     pub(crate) events: &'a [Event],
     /// The run's own plan. Without it, versions and prompts are not known.
     pub(crate) plan: Option<&'a Plan>,
-    pub(crate) secrets: Secrets,
+    /// Every sensitive value that the run has had.
+    pub secrets: Secrets,
     keys: OnceLock<HashMap<StepId, String>>,
 }
 

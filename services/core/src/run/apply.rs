@@ -1,6 +1,6 @@
 //! Records events in a run. No policy lives here, so changing a rule cannot rewrite history.
 
-use belay_protocol::{ModelUsage};
+use belay_protocol::ModelUsage;
 
 use super::*;
 use crate::event::AnswerKind;

@@ -28,7 +28,9 @@ use crate::event::{PendingOutcome, RequestDetails, Reusable};
 use crate::{Secrets, Status};
 
 pub use apply::ImpossibleHistory;
-pub(crate) use conversation::{CallState, Conversation, Stage, Turn, call_label, Goal, ThreadState};
+pub(crate) use conversation::{
+    CallState, Conversation, Goal, Stage, ThreadState, Turn, call_label,
+};
 pub(crate) use fork::{ForkState, IrreversibleStep};
 pub use tier::{ArchiveLocation, Tier, TierName};
 

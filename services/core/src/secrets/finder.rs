@@ -11,6 +11,8 @@ pub(super) const LEAST_BYTES_INSIDE_A_WORD: usize = 4;
 /// A long secret is looked for in pieces, so that an excerpt of it is found too.
 const PIECE_BYTES: usize = 16;
 const LEAST_LINE_BYTES: usize = 8;
+/// With more, holding back a few more bytes of a stream costs less than searching every secret.
+const MAX_PIECES_TO_SEARCH: usize = 4096;
 /// This character ends a text that Belay has shortened.
 const CUT: char = '…';
 
@@ -89,6 +91,25 @@ impl Finder {
             }
         }
         apart
+    }
+
+    /// Finds where the end of a text begins to look like a secret that more text could complete.
+    pub fn unsure_from(&self, text: &str) -> usize {
+        // A longer excerpt holds a whole piece, and so is among the spans already.
+        let earliest = text.len().saturating_sub(2 * PIECE_BYTES - 1);
+        let starts = (earliest..text.len()).rev().filter(|at| text.is_char_boundary(*at));
+        if self.pieces.len() > MAX_PIECES_TO_SEARCH {
+            return starts.min().unwrap_or(text.len());
+        }
+        let spellings = || self.spellings.iter().map(|(_, spelling)| spelling);
+        let excerpts = starts.take_while(|at| spellings().any(|it| it.contains(&text[*at..])));
+        let may_grow = |at: &usize| {
+            spellings().any(|it| match it.len() > PIECE_BYTES {
+                true => it.contains(&text[*at..]),
+                false => it.starts_with(&text[*at..]),
+            })
+        };
+        excerpts.filter(may_grow).last().unwrap_or(text.len())
     }
 
     /// Finds the start of a secret at the very end of a text, too short to hold a whole piece.

@@ -6,6 +6,7 @@
 mod finder;
 mod pointers;
 mod provenance;
+mod stream;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -20,6 +21,7 @@ use crate::Request;
 use finder::Finder;
 
 pub(crate) use provenance::Provenance;
+pub use stream::StreamMasker;
 
 /// A set of sensitive values, which can mask them. It is cheap to clone, and free while it is
 /// empty.

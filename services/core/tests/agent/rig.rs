@@ -1,6 +1,6 @@
 //! A project with one agent, and a run of it whose model, tools and people a test plays.
 
-use belay_authoring::rehearsal::Rehearsal;
+use belay_authoring::rehearsal::InMemoryRun;
 use belay_core::history::History;
 use belay_core::{Answer, Command, Effect};
 use belay_protocol::{Outcome, Report, Task};
@@ -49,18 +49,18 @@ pub fn project_with(keys: &str, action: &str) -> Catalog {
 
 /// A run of `w`, with the tasks that it has in flight.
 pub struct Rig<'a> {
-    pub rehearsal: Rehearsal<'a>,
+    pub rehearsal: InMemoryRun<'a>,
     pub tasks: Vec<Task>,
 }
 
 impl<'a> Rig<'a> {
     pub fn new(project: &'a Catalog) -> Self {
         let input = json!({"id": 1, "n": 1, "role": "operator"}).into();
-        let (rehearsal, effects) = Rehearsal::start(&project.plans["w"], input).unwrap();
+        let (rehearsal, effects) = InMemoryRun::start(&project.plans["w"], input).unwrap();
         Self::of(rehearsal, effects)
     }
 
-    pub fn of(rehearsal: Rehearsal<'a>, effects: Vec<Effect>) -> Self {
+    pub fn of(rehearsal: InMemoryRun<'a>, effects: Vec<Effect>) -> Self {
         let mut rig = Self { rehearsal, tasks: vec![] };
         rig.take(effects);
         rig

@@ -13,6 +13,8 @@ const SMALL_SEGMENTS: Settings =
 const TINY_SEGMENTS: Settings = &[("segment.bytes", "1048576")];
 /// A short retention suits records that only the workers running now will read.
 const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
+/// Deltas are of no use once their attempt has ended. Kafka deletes only segments that are closed.
+const KEEP_A_MINUTE: Settings = &[("retention.ms", "60000"), ("segment.ms", "60000")];
 
 impl Cluster {
     pub(super) fn topics_of(&self, catalog: &Catalog) -> Vec<TopicSpec> {
@@ -28,6 +30,7 @@ impl Cluster {
             TopicSpec { suggested: SMALL_SEGMENTS, ..by_run("snapshots", COMPACTED) },
             by_run(crate::offload::TOPIC, KEEP_FOREVER),
             TopicSpec { suggested: KEEP_BRIEFLY, ..plain("controls", 1) },
+            TopicSpec { suggested: KEEP_A_MINUTE, ..plain(crate::deltas::TOPIC, 1) },
             plain("escalations", 1),
             plain("rejected", 1),
             TopicSpec {

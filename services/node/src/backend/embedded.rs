@@ -10,7 +10,7 @@ use belay_orchestrator::embedded::{EmbeddedLog, Host};
 use belay_orchestrator::{Engine, Envelope, Message, Recovery, Until, Waiters, now_ms};
 use belay_protocol::{Control, Task};
 use belay_store::{Audit, Store, WriteBuffer};
-use belay_worker::Pools;
+use belay_worker::{Pools, WorkerConfig};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, not_stored};
@@ -18,6 +18,7 @@ use crate::alerts::Queues;
 use crate::config::{NodeConfig, Purpose};
 use crate::error::Error;
 use crate::project::{self, Project, ProjectFiles};
+use crate::stream::DeltaHub;
 
 struct Embedded {
     config: NodeConfig,
@@ -25,6 +26,7 @@ struct Embedded {
     waiters: Arc<Waiters>,
     inbox: mpsc::Sender<Message>,
     pools: Arc<Pools>,
+    deltas: Arc<DeltaHub>,
     /// The files that `project` came from. They are locked for the whole of a reload.
     files: Mutex<ProjectFiles>,
     project: watch::Sender<Arc<Project>>,
@@ -42,7 +44,10 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let store = Arc::new(Store::open(&setup.folder.store(None), &setup.store_options)?);
     metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
     let (inbox, messages) = mpsc::channel(QUEUE_LENGTH);
-    let pools = Arc::new(Pools::new(setup.site("embedded".to_owned())?, inbox.clone()));
+    let deltas = Arc::new(DeltaHub::default());
+    let worker = setup.worker_config("embedded".to_owned())?;
+    let worker = WorkerConfig { deltas: Some(deltas.clone()), ..worker };
+    let pools = Arc::new(Pools::new(worker, inbox.clone()));
     configure(&pools, &setup.project);
     started.pools = Some(pools.clone());
 
@@ -67,6 +72,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
         waiters,
         inbox,
         pools,
+        deltas,
         files: Mutex::new(setup.files.clone()),
         project: watch::Sender::new(setup.project.clone()),
     };
@@ -141,6 +147,10 @@ impl Backend for Embedded {
         let envelope = Envelope { reply_to: Some(waiting.token.clone()), ..envelope };
         self.enqueue(envelope.into()).await.map_err(Error::unavailable)?;
         waiting.answer().await.ok_or_else(not_stored)
+    }
+
+    async fn deltas(&self) -> &Arc<DeltaHub> {
+        &self.deltas
     }
 
     fn ownership(&self) -> Vec<bool> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use belay_core::{Command, RunLine, Status};
+use belay_kafka::deltas::DeltaProducer;
 use belay_kafka::partition::UncheckedStore;
 use belay_kafka::worker::{Executor, HeldTasks, Worker};
 use belay_kafka::{
@@ -15,7 +16,7 @@ use belay_kafka::{
 use belay_orchestrator::{Envelope, Until, Waiters};
 use belay_protocol::{Control, Task};
 use belay_store::{Audit, Store};
-use belay_worker::{Permits, Pools, Site};
+use belay_worker::{Pools, StartDeadlines, WorkerConfig};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +25,7 @@ use crate::cluster::agent_variables;
 use crate::config::{NodeConfig, Role, Roles};
 use crate::error::Error;
 use crate::project::{self, Project, ProjectFiles};
+use crate::stream::{DeltaHub, KafkaDeltas};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this time, an input that Kafka has stored is reported as running, though no orchestrator
@@ -45,6 +47,7 @@ struct Kafka {
     /// It is made at the first scrape, so a node that nobody scrapes has none of its clients.
     lag_monitor: Mutex<Option<LagMonitor>>,
     warned: Once,
+    deltas: KafkaDeltas,
 }
 
 /// Starts the roles of a node. Without `roles`, it only follows the log and sends commands.
@@ -83,6 +86,10 @@ pub async fn start(
         if has(Role::Orchestrator) {
             lost_tasks::start(cluster, &store, &assignment, &sender, &supervisor)?;
         }
+        let deltas = KafkaDeltas::new(cluster, &supervisor);
+        if roles.is_some() && has(Role::Api) {
+            deltas.start();
+        }
         backend = Some(Arc::new(Kafka {
             config: setup.config.clone(),
             store,
@@ -95,6 +102,7 @@ pub async fn start(
             files: roles.map(|_| setup.files.clone()),
             lag_monitor: Mutex::default(),
             warned: Once::new(),
+            deltas,
         }));
     }
     monitor.start(roles.map(|_| own.clone()), &supervisor)?;
@@ -108,12 +116,13 @@ pub async fn start(
         let (reports, to_send) = mpsc::channel(QUEUE_LENGTH);
         let held_tasks = HeldTasks::new(served().map(|contract| contract.name.clone()));
         let held = held_tasks.clone();
-        let site = Site {
+        let worker = WorkerConfig {
             kafka_variables: agent_variables(cluster),
-            permits: Some(Permits(Arc::new(move |attempt| held.start_by(attempt)))),
-            ..setup.site(cluster.node_id.clone())?
+            start_deadlines: Some(StartDeadlines(Arc::new(move |attempt| held.start_by(attempt)))),
+            deltas: Some(DeltaProducer::start(cluster, &supervisor)?),
+            ..setup.worker_config(cluster.node_id.clone())?
         };
-        let pools = Arc::new(Pools::new(site, reports.clone()));
+        let pools = Arc::new(Pools::new(worker, reports.clone()));
         pools.configure(served(), &project.settings.for_agents());
         started.pools = Some(pools.clone());
         started.worker = Some(Worker::start(
@@ -199,6 +208,10 @@ impl Backend for Kafka {
             }
         };
         answer.ok_or_else(not_stored)
+    }
+
+    async fn deltas(&self) -> &Arc<DeltaHub> {
+        self.deltas.hub().await
     }
 
     fn ownership(&self) -> Vec<bool> {

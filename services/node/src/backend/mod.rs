@@ -13,13 +13,14 @@ use belay_kafka::Lag;
 use belay_kafka::worker::Worker;
 use belay_orchestrator::{Envelope, Supervisor, Until, Waiters};
 use belay_store::{Audit, Store, StoreOptions};
-use belay_worker::{Encryption, Pools, Site};
+use belay_worker::{Encryption, Pools, WorkerConfig};
 
 use crate::alerts::Queues;
 use crate::config::{NodeConfig, Purpose};
 use crate::data_folder::DataFolder;
 use crate::error::Error;
 use crate::project::{Project, ProjectFiles};
+use crate::stream::DeltaHub;
 
 /// This many messages may wait between the pools and the log.
 const QUEUE_LENGTH: usize = 4096;
@@ -56,6 +57,9 @@ pub trait Backend: Send + Sync {
 
     /// Sends a command to its run's owner, and waits for as long as `until` says.
     async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error>;
+
+    /// Where the deltas of all workers arrive.
+    async fn deltas(&self) -> &Arc<DeltaHub>;
 
     /// Says for each partition whether this node owns it.
     fn ownership(&self) -> Vec<bool>;
@@ -96,12 +100,12 @@ pub struct Started {
 }
 
 impl Setup<'_> {
-    fn site(&self, worker_id: String) -> Result<Site> {
-        let site = Site::new(&self.config.project, self.folder.path(), worker_id)?;
-        Ok(Site {
+    fn worker_config(&self, worker_id: String) -> Result<WorkerConfig> {
+        let worker = WorkerConfig::new(&self.config.project, self.folder.path(), worker_id)?;
+        Ok(WorkerConfig {
             keep_warm: self.purpose == Purpose::Serve,
             encryption: self.encryption.clone(),
-            ..site
+            ..worker
         })
     }
 }

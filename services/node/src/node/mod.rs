@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use belay_core::{Command, Refusal, RunLine, Start, Status, TierName};
-use belay_orchestrator::{Envelope, Until, unique_id, RunUpdate};
+use belay_orchestrator::{Envelope, RunUpdate, Until, unique_id};
 use belay_protocol::{Json, MAX_VALUE_BYTES, TraceParent};
 use belay_spec::Plan;
 use belay_store::{Audit, Store};
 use belay_telemetry::{IntakeSpan, SpanKind};
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::task::TaskTracker;

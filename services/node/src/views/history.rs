@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_authoring::graph::Graph;
-use belay_core::history::{Diff, History, RunAtEvent, Story, Visit, RemainingEffect};
+use belay_core::history::{Diff, History, RemainingEffect, RunAtEvent, Story, Visit};
 use belay_core::{Event, Fork, ForkRequest, Run};
 use belay_protocol::Json;
 use belay_spec::{Plan, Workflow};

@@ -8,11 +8,11 @@ mod scan;
 use std::sync::Arc;
 
 use belay_core::history::{EventView, History};
-use belay_core::{Refusal, Run, RunLine};
+use belay_core::{Refusal, Run, RunLine, Secrets};
 use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_store::{RunKey, Store};
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -140,6 +140,13 @@ impl Views {
         let lines = masked_events(store, &run, after_seq, limit.clamp(1, MAX_PAGE))?;
         let next = lines.last().map(|last| last.seq).filter(|seq| *seq < run.seq);
         Ok(Page { lines, next })
+    }
+
+    /// Every secret that a run has had, and the number of the event up to which that holds.
+    pub(crate) fn secrets(&self, run_id: &str) -> Result<(Secrets, i64), Error> {
+        let (store, run) = self.find(run_id)?;
+        let events = if run.has_secrets { store.events(&run, 1, usize::MAX)? } else { Vec::new() };
+        Ok((History::new(&events, None).secrets, run.seq))
     }
 
     fn store(&self) -> Option<&Store> {

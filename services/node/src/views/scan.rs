@@ -7,7 +7,7 @@ use belay_core::Divergence;
 use belay_protocol::Json;
 use belay_spec::Plan;
 use belay_store::{Filter, Order, RunKey};
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Views;

@@ -2,8 +2,8 @@
 
 #[cfg(test)]
 mod tests;
-mod world;
 mod threads;
+mod world;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -21,7 +21,7 @@ use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_store::{Durability, Gap, Position, WriteBuffer};
 
-use super::records::{Content, SNAPSHOTS, SnapshotRecord, TOPICS, VERSION, THREADS, ThreadRecord};
+use super::records::{Content, SNAPSHOTS, SnapshotRecord, THREADS, TOPICS, ThreadRecord, VERSION};
 use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
 
 const RUNS_PER_TRANSACTION: usize = 128;

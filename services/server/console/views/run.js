@@ -14,6 +14,7 @@ import { gist, playback } from "../parts/playback.js";
 import { requestList } from "../parts/request.js";
 import { timeline } from "../parts/timeline.js";
 import { titled, valueView } from "../parts/value.js";
+import { writing } from "../parts/writing.js";
 import { clock, duration, label, spending } from "../words.js";
 
 /** @param {Page} page */
@@ -27,7 +28,8 @@ export async function run({ root, path: [runId], query, signal, follow }) {
   const steps = stepsPanel(runId, drawing, signal);
   const other = h("div");
   const events = eventsPanel(runId);
-  fill(root, top, requests.element, tabBar, panel);
+  const texts = writing(runId, signal);
+  fill(root, top, requests.element, texts.element, tabBar, panel);
   let chosen = query.get("tab");
 
   /** @param {Story} story */
@@ -77,6 +79,7 @@ export async function run({ root, path: [runId], query, signal, follow }) {
     const effects = wasUnwound ? await get(["runs", runId, "not-undone"]) : [];
     update(top, story.last_seq, () => header(story, effects));
     requests.show(story);
+    texts.show(story);
     await showTab(story);
   }, runId);
 }

@@ -175,6 +175,31 @@ pub struct McpRunner {
     pub headers_env: IndexMap<String, String>,
     /// The tool's name on the server, which is the contract's name by default.
     pub tool: Option<String>,
+    /// Who shares a session with the server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: SessionScope,
+    /// How many runs may have a session of their own on one worker at a time. 16 by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_sessions: Option<NonZeroU16>,
+}
+
+/// Who shares a session with an MCP server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionScope {
+    /// Each run has a session of its own, which all the server's tools share.
+    #[default]
+    Run,
+    /// Any call may use any session. This is faster, and suits a server that keeps no state.
+    Shared,
+}
+
+impl Runner {
+    /// How many runs may have a process to themselves at a time, or None if processes are shared.
+    pub fn max_sessions(&self) -> Option<usize> {
+        let server = self.mcp.as_ref().filter(|server| server.session == SessionScope::Run)?;
+        Some(server.max_sessions.map_or(16, |count| count.get().into()))
+    }
 }
 
 /// Limits on each of the agent's processes, together with the processes that it starts.

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::{ActionKind, Compiler, Plan, SpecError};
-use crate::chat::{Attachment};
+use crate::chat::Attachment;
 use crate::expr::{Template, pointer_token};
 use crate::{AgentAction, Budget, Mode, Schema, ToolLimit};
 

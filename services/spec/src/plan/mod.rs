@@ -7,6 +7,7 @@ mod agent;
 mod compile;
 mod runners;
 mod sensitive;
+mod sensitive_results;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,6 +48,8 @@ pub struct Plan {
     root: String,
     pub workflows: BTreeMap<String, CompiledWorkflow>,
     pub agents: BTreeMap<String, Agent>,
+    /// The agents that are tools of MCP servers.
+    pub mcp_tools: BTreeSet<String>,
     prompts: BTreeMap<String, LlmRunner>,
     sensitive: Vec<String>,
     git_wrappers: BTreeMap<String, String>,
@@ -132,6 +135,7 @@ impl Plan {
         let of_workflows = parsed.workflows.into_values().flat_map(|it| it.sensitive);
         let mut plan = Self {
             sensitive: of_contracts.chain(of_workflows).collect(),
+            mcp_tools: parsed.mcp_tools,
             prompts: parsed.prompts,
             git_wrappers: parsed.git_wrappers,
             hash: Self::hash_of(&definition),

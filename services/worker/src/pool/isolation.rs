@@ -1,4 +1,4 @@
-//! Tasks that may be what takes this worker down. Only one of them is at work at a time, over all
+//! Tasks that may be what takes this worker down. Only one of them runs at a time, over all
 //! pools, so that the next crash shows which it is.
 
 use std::collections::VecDeque;
@@ -7,18 +7,19 @@ use std::time::Duration;
 use belay_protocol::{Attempt, Task};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// How often a pool looks whether another has given up the turn.
-pub(super) const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// How often a pool checks whether another has released the permit.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-static TURN: Semaphore = Semaphore::const_new(1);
+static PERMIT: Semaphore = Semaphore::const_new(1);
 
+/// One pool's tasks that must run in isolation.
 #[derive(Default)]
-pub(super) struct Isolation {
+pub(super) struct IsolationQueue {
     waiting: VecDeque<Task>,
-    at_work: Option<(Attempt, SemaphorePermit<'static>)>,
+    running: Option<(Attempt, SemaphorePermit<'static>)>,
 }
 
-impl Isolation {
+impl IsolationQueue {
     pub fn hold(&mut self, task: Task) {
         self.waiting.push_back(task);
     }
@@ -27,16 +28,16 @@ impl Isolation {
         self.waiting.len()
     }
 
-    /// The next task, if none is at work in any pool.
+    /// Gives the next task, if none is running in any pool.
     pub fn release(&mut self) -> Option<Task> {
         let attempt = self.waiting.front()?.attempt.clone();
-        self.at_work = Some((attempt, TURN.try_acquire().ok()?));
+        self.running = Some((attempt, PERMIT.try_acquire().ok()?));
         self.waiting.pop_front()
     }
 
-    /// Gives up the turn, if this attempt had it.
+    /// Releases the permit, if this attempt had it.
     pub fn note_end(&mut self, attempt: &Attempt) {
-        self.at_work.take_if(|(holder, _)| holder == attempt);
+        self.running.take_if(|(holder, _)| holder == attempt);
     }
 
     pub fn remove(&mut self, attempt: &Attempt) -> Option<Task> {

@@ -1,11 +1,15 @@
-//! The processes of one agent, and the calls that they hold.
+//! A pool: the processes of one agent, and the tasks that wait for them.
 
+mod agent_log;
+mod backoff;
+mod deltas;
+mod dispatch;
 mod isolation;
-mod journal;
-mod member;
-mod meters;
-mod restarts;
+mod pool_metrics;
+mod pooled_process;
+mod sessions;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,31 +19,34 @@ use belay_protocol::{
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::Site;
 use crate::backlog::Backlog;
-use crate::launch::Launch;
-use crate::process::{News, Process, Reporter};
-use crate::protocol::Said;
-use isolation::Isolation;
-use journal::Journal;
-use member::{Member, Stage, withdrawn};
-use meters::Meters;
-use restarts::Restarts;
+use crate::config::WorkerConfig;
+use crate::launch::LaunchSpec;
+use crate::process::ProcessEvent;
+use crate::protocol::AgentMessage;
+use backoff::RestartBackoff;
+use isolation::IsolationQueue;
+use pool_metrics::PoolMetrics;
+use pooled_process::{PooledProcess, ProcessState};
 
 /// An agent has this long to get ready, or its contract's timeout if that is longer.
-pub(crate) const LEAST_START_TIME: Duration = Duration::from_secs(10);
+pub(crate) const MIN_START_TIMEOUT: Duration = Duration::from_secs(10);
 /// At shutdown, calls that are safe to repeat get this long to finish.
-const DRAIN_TIME: Duration = Duration::from_millis(1500);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(1500);
 const BATCH: usize = 1024;
+/// Deadlines are checked after this many batches in a row, even if more events are waiting.
+const MAX_BUSY_TURNS: u64 = 64;
 
-pub(crate) enum Input {
+/// What a pool is asked to do.
+pub(crate) enum PoolInput {
     Task(Task),
     Control(Control),
-    /// None if the agent no longer has a contract that says how to run it.
-    Configure(Option<Box<Launch>>),
+    /// It is None if the agent no longer has a contract that says how to run it.
+    Configure(Option<Box<LaunchSpec>>),
     Inspect(oneshot::Sender<PoolStatus>),
 }
 
+/// How busy and how healthy a pool is.
 #[derive(serde::Serialize, schemars::JsonSchema)]
 pub struct PoolStatus {
     ready_processes: usize,
@@ -49,62 +56,72 @@ pub struct PoolStatus {
 }
 
 pub(crate) struct Pool {
-    agent: String,
-    site: Arc<Site>,
-    launch: Option<Launch>,
+    /// The agent that it serves, or the first of an MCP server's tools.
+    name: String,
+    config: Arc<WorkerConfig>,
+    launch: Option<LaunchSpec>,
     backlog: Backlog,
-    isolation: Isolation,
-    members: Vec<Member>,
-    meters: Arc<Meters>,
-    restarts: Restarts,
-    start_time: Duration,
-    /// Numbers both processes and calls.
+    isolation: IsolationQueue,
+    processes: Vec<PooledProcess>,
+    /// The gauges and the counts of crashes are labelled with the pool's name.
+    metrics: PoolMetrics,
+    /// Each call is counted for its own agent.
+    call_metrics: HashMap<String, Arc<PoolMetrics>>,
+    backoff: RestartBackoff,
+    start_timeout: Duration,
+    /// The last number that was given to a process or a call.
     serial: u64,
+    /// It is set once the worker is shutting down.
     drain_by: Option<Instant>,
-    news: mpsc::Sender<(u64, News)>,
+    events: mpsc::Sender<(u64, ProcessEvent)>,
+    /// The reports to send at the end of this turn of the loop.
     reports: Vec<Report>,
 }
 
 impl Pool {
     /// Serves until `inputs` is closed, then drains and ends every process.
     pub async fn serve(
-        agent: String,
-        site: Arc<Site>,
-        mut inputs: mpsc::UnboundedReceiver<Input>,
+        name: String,
+        config: Arc<WorkerConfig>,
+        mut inputs: mpsc::UnboundedReceiver<PoolInput>,
         reports: mpsc::Sender<impl From<Report>>,
     ) {
-        let (sender, mut news) = mpsc::channel(BATCH);
+        let (sender, mut events) = mpsc::channel(BATCH);
         let mut pool = Self {
-            backlog: Backlog::new(site.data.clone(), site.encryption.keys.clone()),
-            meters: Arc::new(Meters::of(&agent)),
-            agent,
-            site,
+            backlog: Backlog::new(config.data.clone(), config.encryption.keys.clone()),
+            metrics: PoolMetrics::of(&name),
+            call_metrics: HashMap::new(),
+            name,
+            config,
             launch: None,
-            isolation: Isolation::default(),
-            members: Vec::new(),
-            restarts: Restarts::default(),
-            start_time: LEAST_START_TIME,
+            isolation: IsolationQueue::default(),
+            processes: Vec::new(),
+            backoff: RestartBackoff::default(),
+            start_timeout: MIN_START_TIMEOUT,
             serial: 0,
             drain_by: None,
-            news: sender,
+            events: sender,
             reports: Vec::new(),
         };
         let mut new_inputs = Vec::new();
-        let mut new_news = Vec::new();
-        while pool.drain_by.is_none() || !pool.members.is_empty() {
+        let mut new_events = Vec::new();
+        let mut busy_turns = 0_u64;
+        while pool.drain_by.is_none() || !pool.processes.is_empty() {
             let deadline = pool.next_deadline();
             tokio::select! {
                 count = inputs.recv_many(&mut new_inputs, BATCH), if pool.drain_by.is_none() => {
-                    pool.drain_by = (count == 0).then(|| Instant::now() + DRAIN_TIME);
+                    pool.drain_by = (count == 0).then(|| Instant::now() + DRAIN_TIMEOUT);
                 }
-                _ = news.recv_many(&mut new_news, BATCH) => {}
+                _ = events.recv_many(&mut new_events, BATCH) => {}
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
             }
-            new_inputs.drain(..).for_each(|input| pool.take(input));
-            new_news.drain(..).for_each(|(serial, news)| pool.hear(serial, news));
-            // An answer that is already here must not be taken for a timeout.
-            pool.advance(news.is_empty());
-            pool.measure();
+            new_inputs.drain(..).for_each(|input| pool.on_input(input));
+            new_events.drain(..).for_each(|(serial, event)| pool.on_event(serial, event));
+            // An answer that is already here must not be taken for a timeout. But an agent must not
+            // escape its timeout by sending deltas without a pause.
+            busy_turns = if events.is_empty() { 0 } else { busy_turns + 1 };
+            pool.advance(busy_turns.is_multiple_of(MAX_BUSY_TURNS));
+            pool.update_gauges();
             for report in pool.reports.drain(..) {
                 if report.outcome.is_final() {
                     pool.isolation.note_end(&report.attempt);
@@ -114,113 +131,145 @@ impl Pool {
         }
     }
 
-    fn measure(&self) {
-        let Meters { waiting, processes, slots, busy, .. } = &*self.meters;
-        let runner = self.launch.as_ref().map(|launch| &launch.runner);
-        slots.set(
-            runner.map_or(0.0, |it| f64::from(it.pool.get()) * f64::from(it.concurrency.get())),
-        );
-        busy.set(self.members.iter().map(Member::load).sum::<usize>() as f64);
-        processes.set(self.members.len() as f64);
-        waiting.set((self.backlog.len() + self.isolation.waiting()) as f64);
+    fn status(&self) -> PoolStatus {
+        let ready = self.processes.iter().filter(|it| it.state == ProcessState::Ready);
+        let sessions = self.processes.iter().filter_map(|it| it.session.as_ref());
+        let in_sessions: usize = sessions.map(|session| session.waiting.len()).sum();
+        PoolStatus {
+            ready_processes: ready.count(),
+            calls_in_flight: self.processes.iter().map(PooledProcess::load).sum(),
+            tasks_waiting: self.backlog.len() + self.isolation.waiting() + in_sessions,
+            fails_to_start: self.backoff.fails_to_start(),
+        }
     }
 
-    fn take(&mut self, input: Input) {
+    fn update_gauges(&self) {
+        let status = self.status();
+        let slots = self.launch.as_ref().map_or(0, |LaunchSpec { runner, .. }| {
+            let processes = runner.max_sessions().unwrap_or(runner.pool.get().into());
+            processes * usize::from(runner.concurrency.get())
+        });
+        self.metrics.slots.set(slots as f64);
+        self.metrics.busy.set(status.calls_in_flight as f64);
+        self.metrics.processes.set(self.processes.len() as f64);
+        self.metrics.waiting.set(status.tasks_waiting as f64);
+    }
+
+    fn on_input(&mut self, input: PoolInput) {
         match input {
-            Input::Task(task) => {
-                self.start_time =
-                    LEAST_START_TIME.max(Duration::from_millis(task.timeout_ms as u64));
-                if task.fresh {
-                    self.restarts = Restarts::default();
-                    self.members.iter_mut().for_each(Member::retire);
-                }
-                match task.quarantine {
-                    Some(Quarantine::Isolated) => self.isolation.hold(task),
-                    _ => self.backlog.push(task),
-                }
-            }
-            Input::Inspect(asker) => drop(asker.send(PoolStatus {
-                ready_processes: self.members.iter().filter(|it| it.stage == Stage::Ready).count(),
-                calls_in_flight: self.members.iter().map(Member::load).sum(),
-                tasks_waiting: self.backlog.len() + self.isolation.waiting(),
-                fails_to_start: self.restarts.is_hopeless(),
-            })),
-            Input::Control(Control { attempt, directive }) => self.obey(attempt, directive),
-            Input::Configure(launch) if self.launch.as_ref() == launch.as_deref() => {}
-            Input::Configure(launch) => {
+            PoolInput::Task(task) => self.on_task(task),
+            PoolInput::Inspect(sender) => drop(sender.send(self.status())),
+            PoolInput::Control(Control { attempt, order }) => self.on_order(attempt, order),
+            PoolInput::Configure(launch) if self.launch.as_ref() == launch.as_deref() => {}
+            PoolInput::Configure(launch) => {
                 self.launch = launch.map(|launch| *launch);
-                self.restarts = Restarts::default();
-                self.members.iter_mut().for_each(Member::retire);
+                self.backoff = RestartBackoff::default();
+                self.processes.iter_mut().for_each(PooledProcess::retire);
             }
         }
     }
 
-    fn obey(&mut self, attempt: Attempt, directive: Directive) {
-        let holder = self.members.iter_mut().find(|member| member.holds(&attempt));
+    fn on_task(&mut self, task: Task) {
+        self.start_timeout = MIN_START_TIMEOUT.max(Duration::from_millis(task.timeout_ms as u64));
+        if task.fresh {
+            self.backoff = RestartBackoff::default();
+            // Other runs keep their sessions.
+            let could_get_it = |process: &&mut PooledProcess| {
+                process.session.as_ref().is_none_or(|it| it.run_id == task.attempt.run_id)
+            };
+            self.processes.iter_mut().filter(could_get_it).for_each(PooledProcess::retire);
+        }
+        if task.suspicion == Some(Quarantine::Isolated) {
+            self.isolation.hold(task);
+        } else if let Some(task) = self.queue_in_session(task) {
+            self.backlog.push(task);
+        }
+    }
+
+    fn on_order(&mut self, attempt: Attempt, directive: Directive) {
+        let holder = self.processes.iter_mut().find(|process| process.holds(&attempt));
         match (holder, directive) {
-            (Some(member), Directive::Grant { worker }) if worker == self.site.worker_id => {
-                self.reports.extend(member.grant(&attempt, &self.site))
+            (Some(process), Directive::Grant { worker }) => {
+                self.reports.extend(process.on_grant(&attempt, &worker));
             }
-            (Some(member), Directive::Grant { .. }) => {
-                self.reports.extend(member.concede(&attempt))
+            (None, Order::Grant { .. }) => {}
+            (Some(process), Order::Stop) => self.reports.extend(process.stop(&attempt)),
+            (None, Order::Stop) => {
+                let task = self.isolation.remove(&attempt);
+                let task = task.or_else(|| self.remove_from_session(&attempt));
+                let task = task.or_else(|| self.backlog.stop(&attempt));
+                self.reports.extend(task.map(|task| stopped(task.attempt)));
             }
-            (Some(member), Directive::Stop) => self.reports.extend(member.stop(&attempt)),
-            (None, Directive::Stop) => {
-                let task = self.isolation.remove(&attempt).or_else(|| self.backlog.stop(&attempt));
-                self.reports.extend(task.map(stopped));
+            (_, Order::RunWaits) => {
+                let session = self.process_of(&attempt.run_id).and_then(|it| it.session.as_mut());
+                session.into_iter().for_each(|session| session.is_run_waiting = true);
             }
-            (None, Directive::Grant { .. }) => {}
-        }
-    }
-
-    fn hear(&mut self, serial: u64, news: News) {
-        let Some(index) = self.members.iter().position(|member| member.serial == serial) else {
-            return;
-        };
-        let member = &mut self.members[index];
-        match news {
-            News::Said(Said::Ready) => {
-                member.ready();
-                self.restarts.started();
-            }
-            News::Said(Said::Incompatible(cause)) => member.fail_start(Code::Crashed.error(cause)),
-            News::Said(Said::About { id, outcome, metadata }) => {
-                self.restarts.answered();
-                self.reports.extend(member.answer(id, outcome, metadata));
-            }
-            News::Printed(line) => member.hear(line),
-            News::Said(Said::Stray) => member.has_strayed = true,
-            News::Said(Said::Log | Said::Delta | Said::Exited(_)) => {}
-            News::Unsent(attempts) => {
-                let unsent = attempts.iter().filter_map(|attempt| member.give_up(attempt));
-                self.reports.extend(unsent.map(|task| withdrawn(task, &self.site.worker_id, None)));
-            }
-            News::Gone { cause, last_words } => {
-                let cause = member.with_last_words(cause, &last_words);
-                let member = self.members.swap_remove(index);
-                self.bury(member, cause);
+            (_, Order::RunEnded) => {
+                self.process_of(&attempt.run_id).into_iter().for_each(PooledProcess::retire);
             }
         }
     }
 
-    fn bury(&mut self, member: Member, cause: StepError) {
-        let agent = &self.agent;
+    fn on_event(&mut self, serial: u64, event: ProcessEvent) {
+        let Some(index) = self.processes.iter().position(|it| it.serial == serial) else { return };
+        let process = &mut self.processes[index];
+        match event {
+            ProcessEvent::Message(message) => match message {
+                AgentMessage::Ready => {
+                    process.on_ready();
+                    self.backoff.started();
+                }
+                AgentMessage::Incompatible(cause) => process.fail_start(Code::Crashed.error(cause)),
+                AgentMessage::Answer { id, outcome, metadata } => {
+                    self.backoff.answered();
+                    self.reports.extend(process.on_answer(id, outcome, metadata));
+                }
+                AgentMessage::NotStarted { id, fault, remarks } => {
+                    let worker = self.config.worker_id.clone();
+                    let outcome = Outcome::Withdrawn { worker, fault: Some(fault) };
+                    self.reports.extend(process.on_answer(Some(id), outcome, remarks));
+                }
+                AgentMessage::Delta { id, text } => process.on_delta(id, text),
+                AgentMessage::Stray => process.has_stray_answer = true,
+                AgentMessage::Log | AgentMessage::Exited(_) => {}
+            },
+            ProcessEvent::Printed(line) => process.on_log_line(line),
+            ProcessEvent::Unsent(attempts) => {
+                self.reports
+                    .extend(attempts.iter().filter_map(|attempt| process.withdraw(attempt)));
+            }
+            ProcessEvent::Exited { cause, log_tail } => {
+                let cause = process.explain_exit(cause, &log_tail);
+                let process = self.processes.swap_remove(index);
+                self.on_exit(process, cause);
+            }
+        }
+    }
+
+    fn on_exit(&mut self, mut process: PooledProcess, cause: StepError) {
+        let agent = &self.name;
         let now = Instant::now();
-        let failed_start = match &member.stage {
-            Stage::Starting { .. } => Some((cause.clone(), self.restarts.failed_to_start(now))),
-            Stage::NeverReady(cause) => Some((cause.clone(), self.restarts.gave_up_on_start(now))),
-            Stage::Ready | Stage::Retiring => {
+        let failed_start = match &process.state {
+            ProcessState::Starting { .. } => {
+                Some((cause.clone(), self.backoff.failed_to_start(now)))
+            }
+            ProcessState::NeverReady(cause) => {
+                Some((cause.clone(), self.backoff.gave_up_on_start(now)))
+            }
+            ProcessState::Ready | ProcessState::Draining => {
                 tracing::info!(agent, %cause, "an agent's process crashed");
-                self.meters.crashes.increment(1);
-                self.restarts.crashed(now);
+                self.metrics.crashes.increment(1);
+                self.backoff.crashed(now);
                 None
             }
-            Stage::Closing { .. } | Stage::Ending => None,
+            ProcessState::Closing { .. } | ProcessState::Killed => None,
         };
-        let suspects = member.suspects();
-        let reports = member.settle(cause, &self.site.worker_id);
-        // At shutdown they are left unreported, and whoever takes over makes them again. Silence
-        // about a suspect would count as one more crash.
+        let orphans = process.session.take().into_iter().flat_map(|session| session.waiting);
+        orphans.rev().for_each(|task| self.backlog.put_back(task));
+        let suspects = process.suspects();
+        let reports = process.into_reports(cause);
+        // Calls that a shutdown cuts off are left unreported, and whoever takes over makes them
+        // again. A suspect is reported, since silence about it would count as one more crash.
         let is_cut_by_drain = |report: &Report| {
             self.drain_by.is_some()
                 && matches!(report.outcome, Outcome::Lost { .. })
@@ -228,11 +277,11 @@ impl Pool {
         };
         self.reports.extend(reports.into_iter().filter(|report| !is_cut_by_drain(report)));
 
-        if let Some((cause, is_hopeless)) = failed_start {
+        if let Some((cause, fails_to_start)) = failed_start {
             tracing::info!(agent, %cause, "an agent did not start");
-            self.meters.start_failures.increment(1);
-            let another_may_serve = self.members.iter().any(|member| member.stage == Stage::Ready);
-            if is_hopeless && !another_may_serve && self.drain_by.is_none() {
+            self.metrics.start_failures.increment(1);
+            let another_may_serve = self.processes.iter().any(PooledProcess::is_available);
+            if fails_to_start && !another_may_serve && self.drain_by.is_none() {
                 self.fail_backlog(&cause);
             }
         }
@@ -244,96 +293,45 @@ impl Pool {
         }
     }
 
+    /// Does all that is due after the latest inputs and events.
     fn advance(&mut self, check_deadlines: bool) {
         let now = Instant::now();
-        for member in &mut self.members {
+        for process in &mut self.processes {
             if let Some(drain_by) = self.drain_by {
-                self.reports.extend(member.drain(drain_by <= now, &self.site.worker_id));
+                self.reports.extend(process.drain(drain_by <= now));
             }
             if check_deadlines {
-                self.reports.extend(member.check_deadlines(
-                    now,
-                    self.start_time,
-                    &self.site.worker_id,
-                ));
+                self.reports.extend(process.check_deadlines(now, self.start_timeout));
             }
         }
         if self.drain_by.is_none() {
             self.isolation.release().into_iter().for_each(|task| self.backlog.put_back(task));
-            self.assign(now);
-            self.grow(now);
+            self.dispatch(now);
+            self.start_processes(now);
         }
-        self.members.iter_mut().for_each(|member| member.flush(now));
-    }
-
-    fn assign(&mut self, now: Instant) {
-        let Some(launch) = &self.launch else {
-            let cause = format!("`{}` has no contract with `run` in today's project", self.agent);
-            return self.fail_backlog(&Code::Crashed.error(cause));
-        };
-        let concurrency = launch.runner.concurrency.get().into();
-        while let Some(task) = self.backlog.pop() {
-            if self.backlog.was_stopped(&task.attempt) {
-                self.reports.push(stopped(task));
-                continue;
-            }
-            if !self.site.may_start(&task.attempt) {
-                self.reports.push(withdrawn(task, &self.site.worker_id, None));
-                continue;
-            }
-            let with_room =
-                self.members.iter_mut().filter(|member| member.has_room(&task, concurrency));
-            let Some(member) = with_room.min_by_key(|member| member.load()) else {
-                return self.backlog.put_back(task);
-            };
-            self.serial += 1;
-            self.reports.extend(member.accept(self.serial, task, now, &self.site.worker_id));
-        }
-    }
-
-    fn grow(&mut self, now: Instant) {
-        while self.wants_another() && self.restarts.not_before().is_none_or(|then| then <= now) {
-            let Some(launch) = &self.launch else { return };
-            self.serial += 1;
-            let reporter = Reporter {
-                serial: self.serial,
-                max_value_bytes: self.site.max_value_bytes,
-                permits: self.site.permits.clone(),
-                news: self.news.clone(),
-            };
-            let process = Process::start(launch.command(&self.site), reporter);
-            let records = (Journal::new(&self.agent), self.meters.clone());
-            self.members.push(Member::new(self.serial, process, records, launch, &self.site, now));
-        }
-    }
-
-    fn wants_another(&self) -> bool {
-        let Some(launch) = self.launch.as_ref().filter(|_| self.drain_by.is_none()) else {
-            return false;
-        };
-        let starting =
-            self.members.iter().filter(|m| matches!(m.stage, Stage::Starting { .. })).count();
-        let serving = self.members.iter().filter(|member| member.stage == Stage::Ready).count();
-        let is_needed =
-            self.backlog.len() > starting * usize::from(launch.runner.concurrency.get());
-        let is_wanted_warm =
-            self.site.keep_warm && launch.is_worth_warming && !self.restarts.is_hopeless();
-        starting + serving < launch.runner.pool.get().into() && (is_needed || is_wanted_warm)
+        self.processes.iter_mut().for_each(|process| process.flush(now));
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        let members =
-            self.members.iter().filter_map(|member| member.next_deadline(self.start_time));
-        let restart = self.restarts.not_before().filter(|_| self.wants_another());
-        let turn = (self.isolation.waiting() > 0).then(|| Instant::now() + isolation::LOOK_EVERY);
-        members
+        let processes = self.processes.iter().filter_map(|it| it.next_deadline(self.start_timeout));
+        let restart = self.backoff.not_before().filter(|_| self.wants_another_process());
+        let isolation =
+            (self.isolation.waiting() > 0).then(|| Instant::now() + isolation::POLL_INTERVAL);
+        processes
             .chain(restart)
-            .chain(turn)
+            .chain(isolation)
+            .chain(self.next_session_to_expire().map(|(time, _)| time))
             .chain(self.drain_by.filter(|by| *by > Instant::now()))
             .min()
     }
 }
 
-fn stopped(Task { attempt, .. }: Task) -> Report {
+/// Reports an attempt that the orchestrator has stopped.
+fn stopped(attempt: Attempt) -> Report {
     Report::new(attempt, Outcome::Lost { reason: "it was stopped".to_owned(), alone: false })
+}
+
+/// Reports a task that this worker never gave to its agent.
+fn withdrawn(task: Task, config: &WorkerConfig, fault: Option<StepError>) -> Report {
+    Report::new(task.attempt, Outcome::Withdrawn { worker: config.worker_id.clone(), fault })
 }

@@ -11,7 +11,7 @@ use belay_node::project::{self, Project};
 use belay_protocol::Code;
 use belay_spec::chat::MODEL_AGENT;
 use belay_spec::{Contract, Runner};
-use belay_worker::Site;
+use belay_worker::WorkerConfig;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
@@ -39,7 +39,7 @@ fn direct_call(global: &Global, run: Value) -> Result<DirectCall> {
 
 /// Asks a model for a few tokens. Only a real request shows that the address, the key, the name and
 /// the account all work.
-pub async fn model(name: &str, global: &Global, site: &Site) -> Result<CheckResult> {
+pub async fn model(name: &str, global: &Global, worker: &WorkerConfig) -> Result<CheckResult> {
     let mut direct_call =
         direct_call(global, json!({"llm": {"model": name, "prompt": "Reply with {}"}}))?;
     for model in direct_call.project.settings.models.values_mut() {
@@ -48,7 +48,7 @@ pub async fn model(name: &str, global: &Global, site: &Site) -> Result<CheckResu
         model.max_output_tokens = NonZeroU32::new(REPLY_TOKENS.min(model.longest_reply()));
     }
     let check = &format!("model {name}");
-    let error = direct_call.make(site.clone(), json!({}), None, None).await?.error;
+    let error = direct_call.make(worker.clone(), json!({}), None, None).await?.error;
     // Any reply will do, even one that is not the JSON that was asked for.
     let Some(error) = error.filter(|error| !error.is(Code::InvalidOutput)) else {
         return Ok(CheckResult::ok(check, "it answers"));
@@ -68,7 +68,11 @@ pub async fn model(name: &str, global: &Global, site: &Site) -> Result<CheckResu
 }
 
 /// Runs a command that does nothing, with each sandboxed tool that the project uses.
-pub async fn sandbox(project: &Project, global: &Global, site: &Site) -> Result<Vec<CheckResult>> {
+pub async fn sandbox(
+    project: &Project,
+    global: &Global,
+    worker: &WorkerConfig,
+) -> Result<Vec<CheckResult>> {
     let runners = project.catalog.contracts.values().filter_map(|contract| contract.run.as_ref());
     let used: BTreeSet<_> = runners.filter_map(|run| run.builtin.as_deref()).collect();
     let mut results = Vec::new();
@@ -80,7 +84,7 @@ pub async fn sandbox(project: &Project, global: &Global, site: &Site) -> Result<
             continue;
         }
         let direct_call = direct_call(global, json!({"builtin": tool}))?;
-        let found = direct_call.make(site.clone(), input, None, None).await?;
+        let found = direct_call.make(worker.clone(), input, None, None).await?;
         let fix = "see to that, or correct [sandbox] in belay.toml";
         results.push(match found.error {
             Some(error) => CheckResult::problem("sandbox", error.message, fix),
@@ -111,7 +115,7 @@ pub async fn sandbox(project: &Project, global: &Global, site: &Site) -> Result<
 pub async fn agent(
     contract: &Contract,
     project: &Project,
-    site: &Site,
+    worker: &WorkerConfig,
     is_on_kafka: bool,
 ) -> Option<CheckResult> {
     let check = &format!("agent {}", contract.name);
@@ -134,7 +138,8 @@ pub async fn agent(
         return None;
     }
     let unset = unset_variables(run).join(", ");
-    if let Err(cause) = belay_worker::probe(contract, &project.settings.for_agents(), site).await {
+    if let Err(cause) = belay_worker::probe(contract, &project.settings.for_agents(), worker).await
+    {
         let set = if unset.is_empty() { String::new() } else { format!("set {unset}, or ") };
         let fix = format!("{set}correct the agent, or `run` in its contract");
         return Some(CheckResult::problem(check, format!("it does not start: {cause}"), fix));

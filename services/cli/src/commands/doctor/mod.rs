@@ -113,17 +113,17 @@ async fn examine(global: &Global, report: &mut Report) -> Result<()> {
     let fix = "correct --kafka, or [kafka] in belay.toml";
     report.add(CheckResult::of("broker", broker(global, &project).await, fix))?;
     // Whatever keeps this from working has just been reported.
-    let Ok(site) = direct_call::site(&global.node, settings) else { return Ok(()) };
+    let Ok(worker) = direct_call::worker_config(&global.node, settings) else { return Ok(()) };
 
     for name in settings.models.keys() {
-        report.add(agents::model(name, global, &site).await?)?;
+        report.add(agents::model(name, global, &worker).await?)?;
     }
-    for result in agents::sandbox(&project, global, &site).await? {
+    for result in agents::sandbox(&project, global, &worker).await? {
         report.add(result)?;
     }
     let is_on_kafka = global.node.brokers(settings).is_some();
     let mut results = stream::iter(project.catalog.contracts.values())
-        .map(|contract| agents::agent(contract, &project, &site, is_on_kafka))
+        .map(|contract| agents::agent(contract, &project, &worker, is_on_kafka))
         .buffered(AGENTS_AT_ONCE);
     while let Some(result) = results.next().await {
         result.into_iter().try_for_each(|result| report.add(result))?;

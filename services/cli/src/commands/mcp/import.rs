@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use belay_authoring::check::is_workspace_tool;
-use belay_bridges::mcp::{TOOL_ERROR, list_tools};
+use belay_bridges::mcp::{Listing, TOOL_ERROR, list_tools};
 use belay_spec::suggest::choose_among;
-use belay_spec::{Label, McpRunner};
+use belay_spec::{Label, McpRunner, SessionScope};
 use serde_json::{Value, json};
 
 use crate::args::McpImport;
@@ -16,15 +16,16 @@ use crate::output;
 
 const MAX_NAME_CHARS: usize = 64;
 
+/// Carries out `belay mcp import`. It writes nothing if any file would be replaced.
 pub async fn import(global: &Global, options: &McpImport) -> Result<ExitCode> {
     // The server's command is to mean now what it will mean to a worker.
     std::env::set_current_dir(&global.node.project)
         .with_context(|| format!("there is no folder {}", global.node.project.display()))?;
-    let server = McpRunner {
+    let mut server = McpRunner {
         command: options.command.iter().cloned().map(Label).collect(),
         url: options.url.clone(),
         headers_env: options.header_env.iter().cloned().collect(),
-        tool: None,
+        ..McpRunner::default()
     };
     ensure!(
         server.url.iter().all(|url| !url.contains("${")),
@@ -32,7 +33,10 @@ pub async fn import(global: &Global, options: &McpImport) -> Result<ExitCode> {
     );
     let listed = options.env.iter().map(String::as_str);
     let variables: Vec<_> = belay_worker::ALWAYS_PASSED.into_iter().chain(listed).collect();
-    let mut tools = list_tools(&server, &variables).await.map_err(anyhow::Error::msg)?;
+    let Listing { mut tools, is_stateless } = list_tools(&server, &variables).await?;
+    if is_stateless {
+        server.session = SessionScope::Shared;
+    }
     let name_of = |tool: &Value| tool["name"].as_str().unwrap_or("").to_owned();
     let names: Vec<_> = tools.iter().map(name_of).collect();
     for wanted in &options.tools {

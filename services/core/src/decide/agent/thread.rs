@@ -63,11 +63,13 @@ impl Decider<'_> {
             (ThreadNotice::Blocked, ThreadState::Queued) => {
                 self.record(Fact::ThreadBlocked { step })
             }
-            (ThreadNotice::Wanted, ThreadState::Queued | ThreadState::Blocked) => {
+            (ThreadNotice::ExpectedOutput, ThreadState::Queued | ThreadState::Blocked) => {
                 self.tell_thread(step, ThreadCommand::Join)
             }
             // After a crash, an engine may move only the runs that a command names.
-            (ThreadNotice::Wanted, _) => self.touched.extend(self.run.inside(step, |_| true)),
+            (ThreadNotice::ExpectedOutput, _) => {
+                self.touched.extend(self.run.inside(step, |_| true))
+            }
             (ThreadNotice::Granted(_) | ThreadNotice::Blocked, _) => {}
         }
     }

@@ -4,27 +4,29 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Failed starts in a row after which the calls that wait are failed too.
-const HOPELESS_AFTER: u32 = 3;
+/// After this many failed starts in a row, the calls that wait are failed too.
+const MAX_FAILED_STARTS: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_AFTER_FAILED_START: Duration = Duration::from_secs(2);
-/// Short, since one bad input after another is no reason to keep good ones waiting.
+/// This pause is short, since one bad input after another is no reason to keep good ones waiting.
 const LONGEST_AFTER_CRASH: Duration = Duration::from_millis(400);
 
+/// A pool's recent failures, and the pause that follows from them.
 #[derive(Default)]
-pub(super) struct Restarts {
+pub(super) struct RestartBackoff {
     failed_starts: u32,
     crashes: u32,
     not_before: Option<Instant>,
 }
 
-impl Restarts {
+impl RestartBackoff {
     pub fn not_before(&self) -> Option<Instant> {
         self.not_before
     }
 
-    pub fn is_hopeless(&self) -> bool {
-        self.failed_starts >= HOPELESS_AFTER
+    /// Whether the agent is taken to be unable to start.
+    pub fn fails_to_start(&self) -> bool {
+        self.failed_starts >= MAX_FAILED_STARTS
     }
 
     pub fn started(&mut self) {
@@ -44,12 +46,12 @@ impl Restarts {
     pub fn failed_to_start(&mut self, now: Instant) -> bool {
         self.not_before = Some(now + pause(self.failed_starts, LONGEST_AFTER_FAILED_START));
         self.failed_starts = self.failed_starts.saturating_add(1);
-        self.is_hopeless()
+        self.fails_to_start()
     }
 
     /// A start that was waited for in full gets no second chance before calls are failed.
     pub fn gave_up_on_start(&mut self, now: Instant) -> bool {
-        self.failed_starts = self.failed_starts.max(HOPELESS_AFTER);
+        self.failed_starts = self.failed_starts.max(MAX_FAILED_STARTS);
         self.failed_to_start(now)
     }
 }

@@ -1,4 +1,4 @@
-//! What one process prints: which call each line belongs to, and keeping secrets out of all of them.
+//! The log of one agent process: which call each line belongs to, and masking secrets in all of them.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,49 +6,54 @@ use belay_core::Secrets;
 use belay_protocol::text::MASK;
 use belay_protocol::{Json, Task, TraceId, TraceParent};
 
-/// Of one attempt. Past either, the earliest lines go.
+/// An attempt's log keeps at most this many lines and bytes, and drops its earliest lines first.
 const KEPT_LINES: usize = 200;
 const KEPT_BYTES: usize = 16 << 10;
-/// An agent may print a secret after its call is over, so this many are remembered beyond theirs.
+/// An agent may print a secret after its call is over, so this many secrets of past calls are kept.
 const RECENT_SECRETS: usize = 256;
 const MAX_HELD_LINES: usize = 2000;
 
+/// What one process has printed, and the secrets that it may print.
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct AgentLog {
     agent: String,
-    /// By call, for those during which it has printed.
-    logs: BTreeMap<u64, Log>,
-    /// By call, for those in flight that have any.
+    /// The lines of each call during which the agent has printed.
+    logs: BTreeMap<u64, CallLog>,
+    /// The secrets of each call in flight that has any.
     secrets: BTreeMap<u64, Vec<String>>,
+    /// The secrets of calls that have ended.
     recent: VecDeque<String>,
-    /// Both of those, once they are needed.
+    /// All those secrets, compiled when a line first needs masking.
     mask: Option<Secrets>,
+    /// A call had too many secrets to list, so nothing that the process prints may be shown.
     suppress_output: bool,
-    /// By call, for those whose output will have secrets, which the agent may print before it
-    /// answers. So lines are held back until then, each with the latest such call of its time.
+    /// The `sensitive` pointers of each call whose output will have secrets.
     pointers: BTreeMap<u64, Vec<String>>,
+    /// An agent may print such a secret before it answers, so lines are held back until then. Each
+    /// is paired with the latest such call at the time that it was printed.
     held: VecDeque<(u64, Line)>,
 }
 
 struct Line {
     text: String,
-    /// Known if it belongs to a call.
+    /// The run is known only for a line that belongs to a call.
     run_id: Option<String>,
     trace_id: Option<TraceId>,
 }
 
 #[derive(Default)]
-struct Log {
+struct CallLog {
     lines: VecDeque<String>,
     bytes: usize,
     dropped: usize,
 }
 
-impl Journal {
+impl AgentLog {
     pub fn new(agent: &str) -> Self {
         Self { agent: agent.to_owned(), ..Self::default() }
     }
 
+    /// Notes the secrets of a call that the agent is about to get.
     pub fn begin(&mut self, call: u64, task: &Task) {
         let Some(sensitive) = &task.sensitive else { return };
         self.suppress_output |= sensitive.suppress_output;
@@ -59,13 +64,14 @@ impl Journal {
         }
     }
 
-    pub fn hear(&mut self, line: String, call: Option<(u64, &Task)>) {
+    /// Takes a line that the agent has printed, with the call that it belongs to, if that is known.
+    pub fn append(&mut self, line: String, call: Option<(u64, &Task)>) {
         if let Some((call, _)) = call {
             self.logs.entry(call).or_default().push(line.clone());
         }
-        let place = call.and_then(|(_, task)| TraceParent::parse(task.traceparent.as_bytes()));
+        let parent = call.and_then(|(_, task)| TraceParent::parse(task.traceparent.as_bytes()));
         let run_id = call.map(|(_, task)| task.attempt.run_id.clone());
-        let line = Line { text: line, run_id, trace_id: place.map(|place| place.trace_id) };
+        let line = Line { text: line, run_id, trace_id: parent.map(|parent| parent.trace_id) };
         match self.pointers.last_key_value() {
             None => self.publish(&line),
             Some((latest, _)) => {
@@ -77,7 +83,7 @@ impl Journal {
         }
     }
 
-    /// The call is over. Returns what the agent printed during it.
+    /// Ends a call, and returns what the agent printed during it, masked.
     pub fn end(&mut self, call: u64, output: Option<&Json>) -> Vec<String> {
         if let Some(secrets) = self.secrets.remove(&call) {
             let pointers = self.pointers.remove(&call).unwrap_or_default();
@@ -96,11 +102,14 @@ impl Journal {
                 self.recent.drain(..self.recent.len().saturating_sub(room));
             }
         }
-        let Some(Log { lines, dropped, .. }) = self.logs.remove(&call) else { return Vec::new() };
+        let Some(CallLog { lines, dropped, .. }) = self.logs.remove(&call) else {
+            return Vec::new();
+        };
         let gap = (dropped > 0).then(|| format!("[{dropped} earlier lines are left out]"));
         gap.into_iter().chain(lines.iter().map(|line| self.masked(line))).collect()
     }
 
+    /// Masks every secret that this process has been given or has returned.
     pub fn masked(&mut self, text: &str) -> String {
         if self.suppress_output {
             return MASK.to_owned();
@@ -122,7 +131,7 @@ impl Journal {
     }
 }
 
-impl Log {
+impl CallLog {
     fn push(&mut self, line: String) {
         self.bytes += line.len();
         self.lines.push_back(line);

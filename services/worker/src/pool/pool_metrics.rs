@@ -1,12 +1,13 @@
-//! The metrics of one pool, looked up once, and the span of each call.
+//! The metrics of one agent, looked up once, and the span of each call.
 
 use std::time::{Duration, SystemTime};
 
-use belay_protocol::{Outcome, ReportMetadata, Task, TraceParent, ModelCall};
+use belay_protocol::{ModelCall, Outcome, ReportMetadata, Task, TraceParent};
 use belay_telemetry::{Span, SpanKind, is_exporting};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
-pub(super) struct Meters {
+/// The metrics that are labelled with one agent.
+pub(super) struct PoolMetrics {
     pub waiting: Gauge,
     pub processes: Gauge,
     pub slots: Gauge,
@@ -17,7 +18,7 @@ pub(super) struct Meters {
     failures: Counter,
 }
 
-impl Meters {
+impl PoolMetrics {
     pub fn of(agent: &str) -> Self {
         let labels = [("agent", agent.to_owned())];
         Self {
@@ -32,6 +33,7 @@ impl Meters {
         }
     }
 
+    /// Counts a call, and exports its span.
     pub fn call_ended(
         &self,
         task: &Task,
@@ -41,7 +43,9 @@ impl Meters {
     ) {
         let code = match outcome {
             Outcome::Error { code, .. } => Some(*code),
-            Outcome::Fault(error) => Some(error.code),
+            Outcome::Fault(error) | Outcome::Withdrawn { fault: Some(error), .. } => {
+                Some(error.code)
+            }
             _ => None,
         };
         self.seconds.record(took);
@@ -79,7 +83,7 @@ fn of_model_call(span: Span, call: &ModelCall) -> Span {
         .with("gen_ai.usage.cache_creation.input_tokens", i64::from(call.cache_write_tokens))
 }
 
-/// The one that the agent's `traceparent` names.
+/// Builds the span that the agent's `traceparent` names, if it is to be exported.
 fn span(task: &Task, took: Duration) -> Option<Span> {
     let own = is_exporting().then(|| TraceParent::parse(task.traceparent.as_bytes()))??;
     let attempt = &task.attempt;

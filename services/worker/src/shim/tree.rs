@@ -1,4 +1,4 @@
-//! The processes below this one.
+//! Finds and kills the descendants of this process.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,22 +9,23 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat};
 
+/// The tree of processes below the shim.
 #[derive(Default)]
-pub(super) struct Tree {
+pub(super) struct ProcessTree {
     /// A process outside the tree never enters it, so each is looked at only once.
-    strangers: HashSet<i32>,
+    outsiders: HashSet<i32>,
 }
 
-impl Tree {
+impl ProcessTree {
     /// Not every kernel lists a process's children, so this goes by each process's parent.
-    pub fn members(&mut self) -> Vec<(Process, Stat)> {
+    pub fn descendants(&mut self) -> Vec<(Process, Stat)> {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids: HashSet<i32> =
             entries.filter_map(|e| e.file_name().to_str()?.parse().ok()).collect();
-        self.strangers.retain(|pid| pids.contains(pid));
+        self.outsiders.retain(|pid| pids.contains(pid));
         let me = std::process::id() as i32;
-        self.strangers.insert(me);
-        let unsorted: HashMap<i32, (Process, Stat)> = (pids.difference(&self.strangers))
+        self.outsiders.insert(me);
+        let unsorted: HashMap<i32, (Process, Stat)> = (pids.difference(&self.outsiders))
             .filter_map(|pid| {
                 let process = Process::new(*pid).ok()?;
                 let stat = process.stat().ok()?;
@@ -32,30 +33,30 @@ impl Tree {
             })
             .collect();
 
-        let mut members = HashSet::new();
+        let mut descendants = HashSet::new();
         for pid in unsorted.keys() {
             let parents = std::iter::successors(Some(*pid), |pid| Some(unsorted.get(pid)?.1.ppid));
             match parents.take(unsorted.len() + 1).last() {
                 Some(top) if top == me => {
-                    members.insert(*pid);
+                    descendants.insert(*pid);
                 }
-                Some(top) if top == 0 || self.strangers.contains(&top) => {
-                    self.strangers.insert(*pid);
+                Some(top) if top == 0 || self.outsiders.contains(&top) => {
+                    self.outsiders.insert(*pid);
                 }
                 // Its parent has just exited. The next look will show who adopted it.
                 _ => {}
             }
         }
-        unsorted.into_values().filter(|(process, _)| members.contains(&process.pid)).collect()
+        unsorted.into_values().filter(|(process, _)| descendants.contains(&process.pid)).collect()
     }
 
-    /// Returns once no process is left below this one.
-    pub fn end(&mut self) {
+    /// Kills every descendant, and returns once none is left.
+    pub fn kill(&mut self) {
         loop {
             match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Err(Errno::ECHILD) => return,
                 Ok(nix::sys::wait::WaitStatus::StillAlive) => {
-                    signal_all(&self.members(), Signal::SIGKILL);
+                    signal_all(&self.descendants(), Signal::SIGKILL);
                     std::thread::sleep(Duration::from_millis(1));
                 }
                 _ => {}
@@ -64,8 +65,8 @@ impl Tree {
     }
 }
 
-pub(super) fn signal_all(members: &[(Process, Stat)], signal: Signal) {
-    for (process, _) in members {
+pub(super) fn signal_all(descendants: &[(Process, Stat)], signal: Signal) {
+    for (process, _) in descendants {
         let _ = kill(Pid::from_raw(process.pid), signal);
     }
 }

@@ -1,4 +1,4 @@
-//! The small process that stands between Belay and each agent.
+//! The shim: the small process that stands between Belay and each agent.
 //!
 //! It adopts whatever the agent leaves behind, holds the whole tree to its limits, and ends it
 //! when the agent exits, when Belay asks, or when Belay dies. None of that needs root or cgroups.
@@ -23,48 +23,54 @@ use nix::unistd::{Pid, getppid};
 use serde::{Deserialize, Serialize};
 
 use limits::{Limits, TICK_MS};
-use tree::Tree;
+use tree::ProcessTree;
 
-/// The first argument that makes the belay binary a keeper.
-pub const ARGUMENT: &str = "__keep";
+/// The first argument that makes the belay binary a shim.
+pub const ARGUMENT: &str = "__shim";
 
-/// The second argument, as JSON. The agent's command follows.
+/// The shim's second argument, as JSON. The agent's command follows it.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Brief {
+pub(crate) struct ShimConfig {
+    /// The worker's process id. The agent is killed when that process is gone.
     pub parent: i32,
     pub memory: Option<Size>,
     pub cpu: Option<f64>,
-    /// For the agent, in place of the one that the keeper inherits.
+    /// The agent gets this umask in place of the one that the shim inherits.
     pub umask: Option<u32>,
 }
 
-/// Runs a keeper, given the arguments after [`ARGUMENT`]. Call it before any thread is started.
+/// Runs a shim, given the arguments after [`ARGUMENT`]. Call it before any thread is started.
 pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let brief = arguments.next().and_then(|brief| serde_json::from_str(brief.to_str()?).ok());
-    let (Some(brief), Some(program)) = (brief, arguments.next()) else { return ExitCode::from(2) };
-    if let Brief { umask: Some(original), .. } = brief {
+    let config = arguments.next().and_then(|config| serde_json::from_str(config.to_str()?).ok());
+    let (Some(config), Some(program)) = (config, arguments.next()) else {
+        return ExitCode::from(2);
+    };
+    if let ShimConfig { umask: Some(original), .. } = config {
         crate::umask::restore(original);
     }
     let mut agent = Command::new(&program);
     agent.args(arguments);
 
-    let mut tree = Tree::default();
-    let (code, cause) = keep(&brief, agent, &mut tree).unwrap_or_else(|error| {
+    let mut tree = ProcessTree::default();
+    let (code, cause) = supervise(&config, agent, &mut tree).unwrap_or_else(|error| {
         (Code::Crashed, format!("`{}` could not be run: {error}", program.display()))
     });
-    tree.end();
-    // On a line of its own, after anything that the agent left unfinished.
-    let last_word =
-        serde_json::json!({"type": "belay.exited", "code": code as i64, "message": cause});
-    let _ = writeln!(std::io::stdout(), "\n{last_word}");
+    tree.kill();
+    // The report starts a new line, since the agent may have left one unfinished.
+    let report = serde_json::json!({"type": "belay.exited", "code": code as i64, "message": cause});
+    let _ = writeln!(std::io::stdout(), "\n{report}");
     ExitCode::SUCCESS
 }
 
-/// The kernel sends it when the thread that started the keeper ends, though Belay may live on.
+/// The kernel sends this signal when the thread that started the shim ends, though Belay may live on.
 const ORPHANED: Signal = Signal::SIGUSR1;
 
-/// Returns why the agent is to end.
-fn keep(brief: &Brief, mut agent: Command, tree: &mut Tree) -> std::io::Result<(Code, String)> {
+/// Starts the agent, watches it, and returns why it is to end.
+fn supervise(
+    config: &ShimConfig,
+    mut agent: Command,
+    tree: &mut ProcessTree,
+) -> std::io::Result<(Code, String)> {
     let signals = SigSet::from_iter([
         Signal::SIGCHLD,
         Signal::SIGTERM,
@@ -74,12 +80,12 @@ fn keep(brief: &Brief, mut agent: Command, tree: &mut Tree) -> std::io::Result<(
     ]);
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    // A name of its own, so that `pkill -9 belay` leaves it to clean up.
-    prctl::set_name(c"agent-keeper")?;
+    // Under a name of its own, it survives `pkill -9 belay` and can clean up.
+    prctl::set_name(c"agent-shim")?;
     prctl::set_child_subreaper(true)?;
     prctl::set_pdeathsig(ORPHANED)?;
     let stopped = (Code::Crashed, "the agent was stopped".to_owned());
-    if getppid().as_raw() != brief.parent {
+    if getppid().as_raw() != config.parent {
         return Ok(stopped);
     }
 
@@ -93,17 +99,17 @@ fn keep(brief: &Brief, mut agent: Command, tree: &mut Tree) -> std::io::Result<(
     }
     let agent = Pid::from_raw(agent.spawn()?.id() as i32);
 
-    let mut limits = Limits::new(brief);
-    let patience = limits.as_ref().map_or(PollTimeout::NONE, |_| TICK_MS.into());
+    let mut limits = Limits::new(config);
+    let timeout = limits.as_ref().map_or(PollTimeout::NONE, |_| TICK_MS.into());
     loop {
-        let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], patience);
+        let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], timeout);
         let signal = signals.read_signal()?;
         if let Some(cause) = reap(agent) {
             return Ok((Code::Crashed, cause));
         }
-        let is_only_news = |number| [Signal::SIGCHLD as u32, ORPHANED as u32].contains(&number);
+        let is_harmless = |number| [Signal::SIGCHLD as u32, ORPHANED as u32].contains(&number);
         if signal.is_some_and(|signal| {
-            !is_only_news(signal.ssi_signo) || getppid().as_raw() != brief.parent
+            !is_harmless(signal.ssi_signo) || getppid().as_raw() != config.parent
         }) {
             return Ok(stopped);
         }

@@ -1,0 +1,136 @@
+//! The texts of one run's attempts in flight, as one reader has seen them.
+//!
+//! Invariant: the pieces that a reader gets of a text always join up to the start of that text,
+//! masked. After a gap nothing more of it is shown, since the gap may have cut a secret in two.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use belay_core::{Secrets, StepId, StreamMasker};
+use belay_protocol::delta::{Delta, TextStatus};
+use serde_json::Value;
+
+use super::hub::Subscription;
+use super::{StreamItem, TextDelta, TextSource};
+
+/// The event that ends an attempt waits this long for the rest of a text that has begun.
+const END_OF_TEXT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A text is given up if this much of it in a row may be a secret.
+const MAX_HELD_BYTES: usize = 256 << 10;
+const ENDS_OF_ATTEMPTS: [&str; 5] =
+    ["StepSucceeded", "AttemptFailed", "AttemptLost", "StepFailed", "StepStopped"];
+
+pub(super) struct Texts {
+    pub subscription: Subscription,
+    /// How far deltas may lag behind the events of their attempt.
+    transit_time: Duration,
+    /// The reader asked for no event up to this one, so the start of such an attempt is not seen.
+    resumed_after: i64,
+    secrets: Secrets,
+    /// The event up to which the run's secrets are known.
+    secrets_seq: i64,
+    by_step: HashMap<StepId, Text>,
+}
+
+#[derive(Default)]
+struct Text {
+    /// The event that started its attempt.
+    seq: i64,
+    /// It is None until the first delta.
+    source: Option<TextSource>,
+    received_bytes: usize,
+    shown_characters: usize,
+    masker: StreamMasker,
+    is_closed: bool,
+}
+
+impl Texts {
+    pub fn new(subscription: Subscription, transit_time: Duration, resumed_after: i64) -> Self {
+        Self {
+            subscription,
+            transit_time,
+            resumed_after,
+            secrets: Secrets::default(),
+            secrets_seq: 0,
+            by_step: HashMap::new(),
+        }
+    }
+
+    /// Takes the secrets that the run had as of event `seq`.
+    pub fn set_secrets(&mut self, secrets: Secrets, seq: i64) {
+        // Equal ones are kept, since they are compiled already.
+        if secrets != self.secrets {
+            self.secrets = secrets;
+        }
+        self.secrets_seq = seq;
+    }
+
+    /// Adds what has come of the attempts that had started by event `after`.
+    pub fn collect(&mut self, after: i64, items: &mut Vec<StreamItem>) {
+        for delta in self.subscription.take(after.min(self.secrets_seq)) {
+            let step = delta.position.step;
+            let seq = delta.position.seq;
+            let is_new = self.by_step.get(&step).is_none_or(|text| text.seq < seq);
+            if is_new && seq <= self.resumed_after && delta.offset == 0 {
+                self.by_step.insert(step, Text { seq, ..Text::default() });
+            }
+            let text = self.by_step.get_mut(&step).filter(|it| it.seq == seq && !it.is_closed);
+            text.into_iter().for_each(|text| text.extend(&delta, &self.secrets, items));
+        }
+    }
+
+    /// How long an event is to wait for the deltas that belong before it.
+    pub fn delay_of(&self, event: &Value) -> Duration {
+        match ended_step(event).and_then(|step| self.by_step.get(&step)) {
+            Some(Text { is_closed: false, source: Some(_), .. }) => END_OF_TEXT_TIMEOUT,
+            Some(Text { is_closed: false, .. }) => self.transit_time,
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Opens or closes a text, for an event that the reader is about to get.
+    pub fn note(&mut self, event: &Value, items: &mut Vec<StreamItem>) {
+        if let (Some(step), Some(seq)) = (step_of(event), event["seq"].as_i64())
+            && event["type"] == "AttemptStarted"
+        {
+            self.by_step.insert(step, Text { seq, ..Text::default() });
+        }
+        let ended = ended_step(event).and_then(|step| self.by_step.remove(&step));
+        let unfinished = ended.filter(|text| !text.is_closed && event["type"] == "StepSucceeded");
+        items.extend(unfinished.and_then(|text| text.source).map(StreamItem::Missed));
+    }
+}
+
+impl Text {
+    fn extend(&mut self, delta: &Delta, secrets: &Secrets, items: &mut Vec<StreamItem>) {
+        let agent = delta.agent.clone();
+        let source = TextSource { step: delta.position.step, agent, attempt: delta.attempt };
+        self.source = Some(source.clone());
+        let is_next = delta.offset == self.received_bytes;
+        self.received_bytes += delta.text.len();
+        let mut text = if is_next { self.masker.push(secrets, &delta.text) } else { String::new() };
+        let is_truncated = !is_next
+            || delta.status == TextStatus::Truncated
+            || self.masker.held_bytes() > MAX_HELD_BYTES;
+        // What is held back of any other text may be the start of a secret, and is never shown.
+        if delta.status == TextStatus::Complete && !is_truncated {
+            text += &self.masker.finish(secrets);
+        }
+        self.is_closed = is_truncated || delta.status != TextStatus::Open;
+        if !text.is_empty() {
+            let offset = self.shown_characters;
+            self.shown_characters += text.chars().count();
+            items.push(StreamItem::Delta(TextDelta { source: source.clone(), offset, text }));
+        }
+        items.extend(is_truncated.then_some(StreamItem::Missed(source)));
+    }
+}
+
+fn step_of(event: &Value) -> Option<StepId> {
+    event["step"].as_u64()?.try_into().ok()
+}
+
+/// The step whose attempt in flight, if it has one, is over with this event.
+fn ended_step(event: &Value) -> Option<StepId> {
+    step_of(event).filter(|_| ENDS_OF_ATTEMPTS.iter().any(|name| event["type"] == *name))
+}
