@@ -17,9 +17,9 @@ use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use crate::background_drop::BackgroundDrop;
 use crate::cluster::IgnoreEof;
-use crate::disposal::BackgroundDrop;
-use crate::topics::lock;
+use crate::lock;
 use crate::{Cluster, POLL, group, run_with_restarts, wire};
 
 pub(crate) const TOPIC: &str = "deltas";
@@ -58,7 +58,7 @@ impl DeltaProducer {
     }
 
     fn produce(&self, cluster: &Cluster, supervisor: &Supervisor) -> Result<()> {
-        let watch = cluster.topics.watch();
+        let guard = cluster.topics.guard();
         let topic = cluster.name(TOPIC);
         let mut config = cluster.producer_config();
         config.set("enable.idempotence", "false").set("acks", "1").set("retries", "0");
@@ -69,7 +69,7 @@ impl DeltaProducer {
         // Connecting now spares the first delta the wait.
         let _ = producer.client().fetch_metadata(Some(&topic), Duration::from_secs(1));
         while !supervisor.is_stopping() {
-            watch.check()?;
+            guard.check()?;
             let deltas = self.next_batch();
             if deltas.is_empty() {
                 producer.poll(Duration::ZERO);
@@ -109,7 +109,7 @@ pub fn consume(
 ) -> Result<()> {
     let cluster = cluster.clone();
     let read = move |supervisor: &Supervisor| {
-        let watch = cluster.topics.watch();
+        let guard = cluster.topics.guard();
         let start =
             if caught_up.is_cancelled() { Offset::End } else { Offset::OffsetTail(RECORDS_BACK) };
         let mut config = cluster.consumer_config("positions");
@@ -118,7 +118,7 @@ pub fn consume(
         let consumer = BackgroundDrop::from(consumer);
         consumer.assign(&cluster.offsets(TOPIC, 0, start)?)?;
         while !supervisor.is_stopping() {
-            watch.check()?;
+            guard.check()?;
             let polled = consumer.poll(POLL);
             if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
                 caught_up.cancel();
@@ -127,7 +127,7 @@ pub fn consume(
             // No run depends on a delta, so one that cannot be read must not stop the node.
             let bytes = record.payload().unwrap_or_default().to_vec();
             let batch = wire::unpack(bytes, &cluster.keys).ok().and_then(|bytes| {
-                read_versioned::<Batch>(&bytes, || group::place(&record)).ok().flatten()
+                read_versioned::<Batch>(&bytes, || group::location(&record)).ok().flatten()
             });
             batch.into_iter().flat_map(|batch| batch.deltas).for_each(|delta| sink.publish(delta));
         }

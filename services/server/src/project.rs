@@ -11,7 +11,7 @@ use axum::extract::{Extension, Path, State};
 use axum::http::header;
 use belay_authoring::check::Diagnostic;
 use belay_authoring::graph::{Drawing, Graph, GraphFormat};
-use belay_authoring::rehearsal::Suite;
+use belay_authoring::testing::Suite;
 use belay_node::{
     AgentView, Error, NodeInfo, NodeStatus, ProcessInfo, RetentionReport, WorkflowView, project,
 };

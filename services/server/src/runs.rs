@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Extension, Path, State};
 use belay_authoring::graph::Drawing;
-use belay_core::history::{Diff, RemainingEffect};
+use belay_core::history::{Diff, EventView, RemainingEffect, RunAtEvent, Story, Visit};
 use belay_node::{
     Error, ExportOptions, ListOptions, MAX_PAGE, Node, Page, Pagination, Plans, ReplayResult,
     RunView, ScanPage, Views,
@@ -14,7 +14,6 @@ use belay_spec::Plan;
 use belay_store::{Filter, Queue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::body::RawBody;
 use super::extract::{NodeState, Query, RunPath};
@@ -107,7 +106,7 @@ pub(super) async fn events(
     State(node): NodeState,
     Path(RunPath { run }): Path<RunPath>,
     Query(range): Query<EventRange>,
-) -> ApiResult<Page<Value, i64>> {
+) -> ApiResult<Page<EventView, i64>> {
     let after = range.after.unwrap_or(0);
     let limit = range.limit.unwrap_or(MAX_PAGE);
     read(&node, move |views| views.events(&run, after, limit)).await
@@ -117,7 +116,7 @@ pub(super) async fn story(
     State(node): NodeState,
     Path(RunPath { run }): Path<RunPath>,
     Query(StoryOptions { at }): Query<StoryOptions>,
-) -> ApiResult<Value> {
+) -> ApiResult<Story> {
     read(&node, move |views| views.story(&run, at)).await
 }
 
@@ -140,7 +139,7 @@ pub(super) async fn visits(
     Path(RunPath { run }): Path<RunPath>,
     Path(StatePath { state }): Path<StatePath>,
     Query(VisitOptions { visit }): Query<VisitOptions>,
-) -> ApiResult<Vec<Value>> {
+) -> ApiResult<Vec<Visit>> {
     read(&node, move |views| views.visits(&run, &state, visit)).await
 }
 
@@ -148,7 +147,7 @@ pub(super) async fn at(
     State(node): NodeState,
     Path(RunPath { run }): Path<RunPath>,
     Path(EventPath { seq }): Path<EventPath>,
-) -> ApiResult<Value> {
+) -> ApiResult<RunAtEvent> {
     read(&node, move |views| views.at(&run, seq)).await
 }
 

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::extract::{NodeState, Query, RunPath, describe_header};
 use super::problem::ApiError;
-use super::reply::{Described, Responses, described, response, run_blocking, text_schema};
+use super::reply::{Described, Responses, described, response, text_schema};
 
 const MAX_STREAMS: usize = 256;
 /// A run that changes several times within this time is reported once.

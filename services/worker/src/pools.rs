@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use belay_protocol::{Control, Order, Report, Task};
+use belay_protocol::{Control, Directive, Report, Task};
 use belay_spec::Contract;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -99,8 +99,8 @@ impl Pools {
     pub fn tell(&self, control: Control) {
         let routes = self.routes();
         let Some(routes) = routes.as_ref() else { return };
-        let names: Vec<_> = match control.order {
-            Order::RunWaits | Order::RunEnded => routes.senders.keys().collect(),
+        let names: Vec<_> = match control.directive {
+            Directive::RunWaits | Directive::RunEnded => routes.senders.keys().collect(),
             _ => routes.pools_of.get(&control.attempt.agent).into_iter().flatten().collect(),
         };
         for name in names {

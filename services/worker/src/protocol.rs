@@ -20,9 +20,9 @@ pub enum AgentMessage {
     /// The agent is ready, but for a version of the protocol that this Belay does not speak.
     Incompatible(String),
     /// A result, an error or a checkpoint of a call. `id` is None if it could not be read.
-    Answer { id: Option<u64>, outcome: Outcome, remarks: Option<Box<Remarks>> },
+    Answer { id: Option<u64>, outcome: Outcome, metadata: Option<Box<ReportMetadata>> },
     /// The call failed before it could have any effect.
-    NotStarted { id: u64, fault: StepError, remarks: Option<Box<Remarks>> },
+    NotStarted { id: u64, fault: StepError, metadata: Option<Box<ReportMetadata>> },
     /// A piece of the text that a call is writing. A field is None if it could not be read.
     Delta { id: Option<u64>, text: Option<String> },
     /// The shim reports why the agent has ended.
@@ -177,7 +177,7 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
     match (line.id.as_u64(), outcome) {
         (None, _) => AgentMessage::Stray,
         (Some(id), Outcome::Fault(fault)) if line.r#type == "belay.not_started" => {
-            AgentMessage::NotStarted { id, fault, remarks }
+            AgentMessage::NotStarted { id, fault, metadata }
         }
         (id, outcome) => AgentMessage::Answer { id, outcome, metadata },
     }

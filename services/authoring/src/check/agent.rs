@@ -35,21 +35,21 @@ pub(super) fn check(agent: &AgentAction, at: &str, library: &Library, errors: &m
         }
     }
     check_roles(agent, at, library, errors);
-    check_thread(agent, at, library, faults);
+    check_thread(agent, at, library, errors);
 }
 
-fn check_thread(agent: &AgentAction, at: &str, library: &Library, faults: &mut Vec<Fault>) {
+fn check_thread(agent: &AgentAction, at: &str, library: &Library, errors: &mut Vec<SpecError>) {
     let Some(name) = &agent.thread else { return };
     if name.trim().is_empty() {
         let fix = "name the conversation, as with \"${input.customer}\"";
-        faults.push(Fault::new(format!("{at}/thread"), "the name of the thread is empty", fix));
+        errors.push(SpecError::new(format!("{at}/thread"), "the name of the thread is empty", fix));
     }
     // An agent holds its thread while its tools run, so a tool that waits for one can deadlock.
     for (index, tool) in agent.tools.iter().enumerate() {
         let definition = library.definition(tool);
         let actions = definition.workflows.values().flat_map(Workflow::actions);
         if actions.filter_map(|action| action.agent.as_ref()).any(|inner| inner.thread.is_some()) {
-            faults.push(Fault::new(
+            errors.push(SpecError::new(
                 format!("{at}/tools/{index}"),
                 format!("tool `{tool}` has an agent with a thread, so runs could wait for each other for ever"),
                 "remove `thread` from one of the two agents",

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use sse_stream::{Sse, SseStream};
 
 use super::remote::Remote;
-use super::wire::Call;
+use super::transport::ApiRequest;
 use super::{Access, Client};
 
 impl Client {
@@ -24,16 +24,17 @@ impl Client {
         // It returns whether more may follow.
         let take = &|item: StreamItem| {
             if let StreamItem::Event(event) = &item {
-                after.set(event["seq"].as_i64().unwrap_or(after.get()));
+                after.set(event.seq);
             }
             show(&item).map(|()| !matches!(item, StreamItem::End))
         };
         self.attempt(|access| async move {
             match &*access {
                 Access::Remote(remote) => {
-                    let call = Call::get(&["runs", run_id, "stream"]);
-                    let call = call.query(&[("after", after.get())]).query(&[("deltas", deltas)]);
-                    follow_remote(remote, call, take).await
+                    let request = ApiRequest::get(&["runs", run_id, "stream"]);
+                    let request =
+                        request.query(&[("after", after.get())]).query(&[("deltas", deltas)]);
+                    follow_remote(remote, request, take).await
                 }
                 Access::Own(owner) => {
                     let mut stream = owner.node.follow(run_id, after.get(), deltas).await?;
@@ -62,10 +63,10 @@ impl Client {
 
 async fn follow_remote(
     remote: &Remote,
-    call: Call,
+    request: ApiRequest,
     take: impl Fn(StreamItem) -> Result<bool>,
 ) -> Result<()> {
-    let mut messages = SseStream::new(remote.open(call).await?);
+    let mut messages = SseStream::new(remote.open(request).await?);
     while let Some(Ok(Sse { event, data, .. })) = messages.next().await {
         let Some(data) = data else { continue };
         let item = match event.as_deref() {

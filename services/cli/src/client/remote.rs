@@ -118,8 +118,8 @@ impl Remote {
     }
 
     /// Sends a request that only reads, and returns the body of a response that goes on for long.
-    pub(super) async fn open(&self, call: Call) -> Result<Body> {
-        let response = self.0.open(call).await.map_err(|it| self.unreachable(it.cause))?;
+    pub(super) async fn open(&self, request: ApiRequest) -> Result<Body> {
+        let response = self.0.open(request).await.map_err(|it| self.unreachable(it.cause))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response.into_body());
@@ -138,10 +138,10 @@ impl Remote {
     /// twice.
     pub(super) async fn send<T: DeserializeOwned>(
         &self,
-        call: ApiRequest,
+        request: ApiRequest,
         may_repeat: bool,
     ) -> Result<T> {
-        let answer = self.0.exchange(call).await;
+        let answer = self.0.exchange(request).await;
         let (status, body) = answer.map_err(|NoResponse { cause, was_sent }| match may_repeat || !was_sent {
             true => self.unreachable(cause),
             false => anyhow!("Belay stopped before it answered; see with `belay show` if the command took effect"),

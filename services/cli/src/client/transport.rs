@@ -100,8 +100,8 @@ impl Transport {
     }
 
     /// Sends one request, and reads the whole response.
-    pub async fn exchange(&self, call: Call) -> Result<(StatusCode, Bytes), NoResponse> {
-        let response = self.open(call).await?;
+    pub async fn exchange(&self, request: ApiRequest) -> Result<(StatusCode, Bytes), NoResponse> {
+        let response = self.open(request).await?;
         let status = response.status();
         let body = response.collect().await.map_err(|cause| NoResponse {
             cause: anyhow::Error::from(cause).root_cause().to_string(),

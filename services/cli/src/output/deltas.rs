@@ -28,10 +28,9 @@ impl<W: Write> TextPrinter<W> {
             StreamItem::Delta(delta) => self.print_delta(delta),
             StreamItem::Missed(source) => self.remark(source, "the rest of its text is not shown"),
             StreamItem::Event(event) => {
-                let step = event["step"].as_u64().and_then(|step| step.try_into().ok());
-                let has_failed =
-                    matches!(event["type"].as_str(), Some("AttemptFailed" | "AttemptLost"));
-                let has_ended = has_failed || event["type"] == "StepSucceeded";
+                let step = event.step();
+                let has_failed = matches!(event.kind.as_str(), "AttemptFailed" | "AttemptLost");
+                let has_ended = has_failed || event.kind == "StepSucceeded";
                 match step.filter(|_| has_ended).and_then(|step| self.printed.remove(&step)) {
                     Some((source, _)) if has_failed => {
                         self.remark(&source, "it failed; disregard its text")

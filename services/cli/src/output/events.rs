@@ -38,7 +38,7 @@ pub fn line(event: &EventView) -> String {
 }
 
 fn cells(event: &EventView) -> [String; 5] {
-    let step = event.fields.get("step").and_then(Value::as_u64).filter(|step| *step > 0);
+    let step = event.step().filter(|step| *step > 0);
     [
         event.seq.to_string(),
         local_time(event.at_ms, "%m-%d %H:%M:%S%.3f"),

@@ -1,6 +1,6 @@
 //! Tells workers when a run no longer needs the sessions that it has with MCP servers.
 
-use belay_protocol::{Attempt, Order};
+use belay_protocol::{Attempt, Directive};
 
 use super::Decider;
 use crate::Status;
@@ -11,14 +11,17 @@ impl Decider<'_> {
         else {
             return;
         };
-        let order = match self.run.status() {
+        let directive = match self.run.status() {
             Status::Running => return,
-            Status::Waiting => Order::RunWaits,
-            _ => Order::RunEnded,
+            Status::Waiting => Directive::RunWaits,
+            _ => Directive::RunEnded,
         };
-        // The order is about the whole run, so it names no step. Naming an MCP tool keeps it from
+        // The directive is about the whole run, so it names no step. Naming an MCP tool keeps it from
         // consumers outside Belay, which look only at their own agents.
         let run_id = self.run.id.clone();
-        self.tell(Attempt { run_id, key: String::new(), agent: tool.clone(), number: 0 }, order);
+        self.send_control(
+            Attempt { run_id, key: String::new(), agent: tool.clone(), number: 0 },
+            directive,
+        );
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::History;
-use crate::{Event, Fact};
+use crate::{Event, Fact, StepId};
 
 /// An event as one flat object.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,11 @@ pub struct EventView {
 }
 
 impl EventView {
+    /// Returns the step that the event is about, if it names one.
+    pub fn step(&self) -> Option<StepId> {
+        self.fields.get("step")?.as_u64()?.try_into().ok()
+    }
+
     /// Shows an event as it is. For a run that has secrets, use [`History::event`].
     pub fn unmasked(event: &Event) -> Self {
         let tagged = match json!(event.fact) {

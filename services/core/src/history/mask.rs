@@ -4,7 +4,7 @@
 //! until someone has decided whether it can hold a secret.
 
 use belay_protocol::text::MASK;
-use belay_protocol::{Json, Spend, StepError};
+use belay_protocol::{Json, ModelUsage, StepError};
 
 use crate::event::{AgentInput, Hashes, PendingOutcome, RequestDetails, Reusable};
 use crate::run::IrreversibleStep;
@@ -130,6 +130,10 @@ impl Mask for Fact {
             Self::TurnsSummarised { step: _, lines, lines_dropped: _ }
             | Self::AttemptLogged { step: _, lines }
             | Self::SecretsNoted { values: lines } => lines.mask(secrets),
+            Self::ThreadJoined { step: _, value, is_copy: _ } => value.mask(secrets),
+            Self::AttachmentsObserved { step: _, index: _, attachments } => {
+                attachments.mask(secrets)
+            }
             Self::PlanRevised { step: _, plan } => plan.mask(secrets),
             Self::RunForked { source, from, by, signals, irreversible } => {
                 source.mask(secrets);
@@ -155,6 +159,7 @@ impl Mask for Fact {
             Self::RetryScheduled { step: _, due_ms: _ }
             | Self::FallbackTaken { step: _, agent: _ }
             | Self::StopRequested { step: _ }
+            | Self::ThreadBlocked { step: _ }
             | Self::StepStopped { step: _ }
             | Self::StepReset { step: _, due_ms: _ }
             | Self::UnwindFinished { step: _ }
@@ -193,10 +198,12 @@ impl Mask for Work {
 
 impl Mask for AgentInput {
     fn mask(&mut self, secrets: &Secrets) {
-        let Self { goal, instructions, role, allowance: _ } = self;
+        let Self { goal, instructions, role, allowance: _, thread, attachments } = self;
         secrets.mask_field("goal", goal);
         instructions.iter_mut().for_each(|text| secrets.mask_field("instructions", text));
         role.iter_mut().for_each(|text| secrets.mask_field("role", text));
+        thread.iter_mut().for_each(|text| secrets.mask_field("thread", text));
+        attachments.mask(secrets);
     }
 }
 
@@ -231,7 +238,7 @@ impl Mask for IrreversibleStep {
     }
 }
 
-impl Mask for Spend {
+impl Mask for ModelUsage {
     fn mask(&mut self, secrets: &Secrets) {
         let Self { model, input_tokens: _, output_tokens: _, cost: _ } = self;
         secrets.mask_field("model", model);

@@ -167,8 +167,8 @@ impl Conversation {
     }
 
     fn own_goal(&self) -> Goal {
-        let attachments = Vec::deserialize(self.brief.attachments.value()).unwrap_or_default();
-        Goal { text: self.brief.goal.clone(), attachments }
+        let attachments = Vec::deserialize(self.input.attachments.value()).unwrap_or_default();
+        Goal { text: self.input.goal.clone(), attachments }
     }
 
     /// Gives the plan that the first message states. Until the turn that made a plan is summarised,
@@ -181,7 +181,7 @@ impl Conversation {
 
     /// Tells whether it has a thread, and its turn there has yet to come.
     pub fn awaits_thread(&self) -> bool {
-        self.brief.thread.is_some()
+        self.input.thread.is_some()
             && matches!(self.thread_state, ThreadState::Queued | ThreadState::Blocked)
     }
 

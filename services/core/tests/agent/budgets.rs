@@ -58,13 +58,13 @@ fn branches_together_make_no_more_model_calls_than_the_budget_pays_for() {
 fn a_queued_call_needs_no_timer_and_goes_on_after_a_retry_and_a_restart() {
     let project = project_with("tools: [supervisor], budget: {tokens: 5000}", JUDGES);
     let mut rig = in_supervisor(&project);
-    assert_eq!((rig.tasks.len(), rig.rehearsal.run().next_due_ms()), (1, None));
+    assert_eq!((rig.tasks.len(), rig.in_memory.run().next_due_ms()), (1, None));
     judge(&mut rig, Outcome::Error { code: 101, message: String::new() });
-    assert_eq!((rig.tasks.len(), rig.rehearsal.run().next_due_ms()), (0, Some(1000)));
+    assert_eq!((rig.tasks.len(), rig.in_memory.run().next_due_ms()), (0, Some(1000)));
     rig.pass(1);
     rig.tasks.clear();
     rig.send(Command::AbandonAttempts);
-    assert_eq!(rig.rehearsal.run().next_due_ms(), Some(0));
+    assert_eq!(rig.in_memory.run().next_due_ms(), Some(0));
     rig.pass(0);
     for _ in 0..6 {
         assert_eq!(rig.in_flight(), ["judge"]);
@@ -92,10 +92,10 @@ fn time_stands_still_only_while_nothing_else_is_at_work() {
     let mut rig = in_supervisor(&project);
     rig.pass(7);
     rig.finish("x", json!({}));
-    assert_eq!(rig.rehearsal.run().status(), Status::Waiting);
+    assert_eq!(rig.in_memory.run().status(), Status::Waiting);
     rig.pass(3600);
     rig.resolve(Answer::Approve);
-    assert_eq!(rig.rehearsal.run().next_due_ms(), Some(3_610_000));
+    assert_eq!(rig.in_memory.run().next_due_ms(), Some(3_610_000));
     assert_replays(&rig, &project);
 }
 
@@ -109,7 +109,7 @@ fn at_the_deadline_a_workflow_is_stopped_and_undone() {
     rig.pass(10);
     assert_eq!(rig.in_flight(), ["undo"]);
     rig.finish("undo", json!({}));
-    assert_eq!((rig.waits_with(), rig.rehearsal.run().line().waiting.len()), (Some(908), 1));
+    assert_eq!((rig.waits_with(), rig.in_memory.run().line().waiting.len()), (Some(908), 1));
     assert_replays(&rig, &project);
 }
 
@@ -188,9 +188,9 @@ fn time_stands_still_for_people_and_then_cuts_off_what_is_safe_to() {
     rig.resolve(Answer::Reject);
     rig.pass(5);
     rig.call(&[("x", json!({})), ("pay", json!({}))]);
-    assert_eq!(rig.rehearsal.run().next_due_ms(), Some(3_610_000));
+    assert_eq!(rig.in_memory.run().next_due_ms(), Some(3_610_000));
     rig.pass(1);
-    assert_eq!((rig.in_flight(), rig.rehearsal.run().next_due_ms()), (vec!["pay"], None));
+    assert_eq!((rig.in_flight(), rig.in_memory.run().next_due_ms()), (vec!["pay"], None));
     rig.finish("pay", json!("paid"));
     assert_eq!(rig.waits_with(), Some(908));
     rig.pass(3600);

@@ -19,13 +19,13 @@ fn two_hundred_turns_stay_in_the_window_keep_the_goal_and_grow_the_log_evenly() 
                 && prompt.contains("Mind the guard")
         );
         assert!(!prompt.contains("secret-") && prompt.contains(&format!("call=\\\"{turn}.1\\\"")));
-        logged.push((turn % 50 == 0).then(|| json!(rig.rehearsal.history()).to_string().len()));
+        logged.push((turn % 50 == 0).then(|| json!(rig.in_memory.history()).to_string().len()));
     }
     let [first, second, _, last] = logged.into_iter().flatten().collect::<Vec<_>>()[..] else {
         panic!()
     };
     assert!(last - second < (second - first) * 21 / 10, "{first} {second} {last}");
-    assert!(rig.rehearsal.run().checkpoint().len() < 20_000);
+    assert!(rig.in_memory.run().snapshot().len() < 20_000);
     assert!(json!(rig.prompt()).to_string().contains("Turn 190: call 190.1 x("));
 
     rig.call(&[("recall", json!({"query": "SECRET-3-"}))]);

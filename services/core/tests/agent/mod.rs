@@ -2,7 +2,6 @@
 
 mod attachments;
 mod budgets;
-use belay_authoring::testing::InMemoryRun;
 use belay_core::{Answer, Command};
 use belay_protocol::{Code, Outcome, Report};
 mod context_window;

@@ -85,7 +85,7 @@ fn on_error_can_take_a_tools_outage() {
     let mut rig = Rig::new(&project);
     rig.call(&[("x", json!({}))]);
     rig.report("x", Outcome::Error { code: 101, message: "down".into() }, Value::Null);
-    assert_eq!(rig.rehearsal.run().line().error.unwrap().code, 101);
+    assert_eq!(rig.in_memory.run().line().error.unwrap().code, 101);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_doubt_goes_to_a_person_and_a_cancel_undoes_back_to_the_irreversible_turn() 
     rig.resolve(Answer::Output(json!("paid").into()));
     rig.send(Command::Cancel { by: "p".into(), reason: None });
     assert_eq!(rig.finish("undo", json!({})).input.value()["input"], json!({"room": 2}));
-    assert!(rig.rehearsal.run().has_ended());
+    assert!(rig.in_memory.run().has_ended());
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn an_amendment_keeps_the_replies_only_while_the_conversation_is_the_same() {
     rig.reply(json!({"text": "first"}));
     rig.send(Command::Amend { patch: json!({"steps": 5}).into(), by: "p".into() });
     assert_eq!(rig.finish("edit", json!(2)).workspace.unwrap().text(), "{}");
-    assert_eq!((rig.tasks.len(), rig.rehearsal.run().state()), (0, "z"));
+    assert_eq!((rig.tasks.len(), rig.in_memory.run().state()), (0, "z"));
     rig.send(Command::Amend { patch: json!({"n": 2}).into(), by: "p".into() });
     assert_eq!(rig.told(), "Mend 2");
 }

@@ -1,6 +1,6 @@
 //! A project with one agent, and a run of it whose model, tools and people a test plays.
 
-use belay_authoring::rehearsal::InMemoryRun;
+use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
 use belay_core::{Answer, Command, Effect};
 use belay_protocol::{Outcome, Report, Task};
@@ -49,19 +49,19 @@ pub fn project_with(keys: &str, action: &str) -> Catalog {
 
 /// A run of `w`, with the tasks that it has in flight.
 pub struct Rig<'a> {
-    pub rehearsal: InMemoryRun<'a>,
+    pub in_memory: InMemoryRun<'a>,
     pub tasks: Vec<Task>,
 }
 
 impl<'a> Rig<'a> {
     pub fn new(project: &'a Catalog) -> Self {
         let input = json!({"id": 1, "n": 1, "role": "operator"}).into();
-        let (rehearsal, effects) = InMemoryRun::start(&project.plans["w"], input).unwrap();
-        Self::of(rehearsal, effects)
+        let (in_memory, effects) = InMemoryRun::start(&project.plans["w"], input).unwrap();
+        Self::of(in_memory, effects)
     }
 
-    pub fn of(rehearsal: InMemoryRun<'a>, effects: Vec<Effect>) -> Self {
-        let mut rig = Self { rehearsal, tasks: vec![] };
+    pub fn of(in_memory: InMemoryRun<'a>, effects: Vec<Effect>) -> Self {
+        let mut rig = Self { in_memory, tasks: vec![] };
         rig.take(effects);
         rig
     }
@@ -70,7 +70,7 @@ impl<'a> Rig<'a> {
         for effect in effects {
             match effect {
                 Effect::Send(task) => self.tasks.push(task),
-                Effect::Tell(told) if told.order == belay_protocol::Order::Stop => {
+                Effect::Tell(told) if told.directive == belay_protocol::Directive::Stop => {
                     self.tasks.retain(|task| task.attempt != told.attempt)
                 }
                 _ => {}
@@ -79,7 +79,7 @@ impl<'a> Rig<'a> {
     }
 
     pub fn send(&mut self, command: Command) {
-        let effects = self.rehearsal.send(command).unwrap();
+        let effects = self.in_memory.send(command).unwrap();
         self.take(effects);
     }
 
@@ -88,12 +88,12 @@ impl<'a> Rig<'a> {
     }
 
     #[track_caller]
-    pub fn report(&mut self, agent: &str, outcome: Outcome, remarks: Value) -> Task {
+    pub fn report(&mut self, agent: &str, outcome: Outcome, metadata: Value) -> Task {
         let task =
             self.tasks.remove(self.in_flight().iter().position(|a| *a == agent).expect(agent));
         let attempt = task.attempt.clone();
-        let remarks = serde_json::from_value(remarks).unwrap();
-        self.send(Command::Report(Report { attempt, outcome, remarks }));
+        let metadata = serde_json::from_value(metadata).unwrap();
+        self.send(Command::Report(Report { attempt, outcome, metadata }));
         task
     }
 
@@ -143,23 +143,23 @@ impl<'a> Rig<'a> {
     }
 
     pub fn pass(&mut self, seconds: i64) {
-        self.rehearsal.advance_to(self.rehearsal.now_ms() + seconds * 1000);
+        self.in_memory.advance_to(self.in_memory.now_ms() + seconds * 1000);
         self.send(Command::Wake);
     }
 
     pub fn waits_with(&self) -> Option<i64> {
-        self.rehearsal.run().line().waiting.first()?.error_code
+        self.in_memory.run().line().waiting.first()?.error_code
     }
 
     pub fn result(mut self) -> Value {
         self.signal("end", json!({}));
-        self.rehearsal.run().line().output.value().clone()
+        self.in_memory.run().line().output.value().clone()
     }
 }
 
 #[track_caller]
 pub fn assert_replays(rig: &Rig, project: &Catalog) {
     let plan = Some(&*project.plans["w"]);
-    let difference = History::new(rig.rehearsal.history(), plan).replay(plan);
+    let difference = History::new(rig.in_memory.history(), plan).replay(plan);
     assert!(difference.is_none(), "{difference:?}");
 }

@@ -76,10 +76,10 @@ fn a_fork_continues_a_copy_of_what_its_source_began_with() {
     rig.reply(json!({"text": "One."}));
     rig.signal("say", json!("Second"));
     let request = ForkRequest { id: "fork".into(), ..ForkRequest::default() };
-    let (fork, effects) = rig.rehearsal.fork(&project.plans["w"], &request).unwrap();
+    let (fork, effects) = rig.in_memory.fork(&project.plans["w"], &request).unwrap();
     let fork = Rig::of(fork, effects);
     assert_eq!(fork.prompt(), rig.prompt());
-    let copies = json!(fork.rehearsal.history()).to_string().matches("\"is_copy\":true").count();
+    let copies = json!(fork.in_memory.history()).to_string().matches("\"is_copy\":true").count();
     assert_eq!(copies, 2);
     assert_replays(&fork, &project);
 }

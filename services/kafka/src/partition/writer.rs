@@ -136,7 +136,7 @@ impl PartitionWriter {
     /// Gives a command's key and its record.
     fn command_record<'e>(&self, envelope: &'e Envelope) -> Result<(&'e str, Vec<u8>)> {
         let plain = versioned(&Message::from(envelope.clone()));
-        let record = self.log.cluster.parcel(&plain, &self.log.cluster.keys)?.into_owned();
+        let record = self.cluster.offload(&plain, &self.cluster.keys)?.into_owned();
         Ok((&envelope.run_id, record))
     }
 
@@ -226,9 +226,9 @@ impl Writer for PartitionWriter {
         let commands: Vec<_> = commands.collect::<Result<_>>()?;
         tasks.zip(records).try_for_each(|(task, record)| self.send_task(task, &record))?;
         for (id, record) in commands {
-            let topic = &self.log.cluster.name("commands");
-            let partition = Some(self.log.cluster.partition_of(id));
-            self.transactions.send(Address { topic, partition, key: Some(id) }, &record)?;
+            let topic = &self.cluster.name("commands");
+            let partition = Some(self.cluster.partition_of(id));
+            self.transactions.send(Destination { topic, partition, key: Some(id) }, &record)?;
         }
         outgoing.iter().try_for_each(|outgoing| match outgoing {
             Outgoing::Control(control) => {

@@ -159,7 +159,7 @@ impl Node {
         let ids = block_in_place(|| self.store().threads_saved_by(until_ms))?;
         let expiries = stream::iter(ids).map(|id| async move {
             let expire = Command::Thread(ThreadCommand::Expire { until_ms });
-            anyhow::Ok(self.ask(&id, expire, Until::Durable).await.map(drop)?)
+            anyhow::Ok(self.send(&id, expire, Until::Durable).await.map(drop)?)
         });
         expiries.buffer_unordered(MOVES_AT_ONCE).try_collect().await
     }

@@ -10,9 +10,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use belay_core::StepId;
-use belay_orchestrator::Change;
+use belay_core::history::EventView;
+use belay_orchestrator::RunUpdate;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep_until};
@@ -33,7 +33,7 @@ const TRANSIT_TIME: Duration = Duration::from_millis(250);
 /// One message of a run's stream.
 pub enum StreamItem {
     /// An event of the run's history, masked.
-    Event(Value),
+    Event(EventView),
     Delta(TextDelta),
     /// The rest of this attempt's text is left out, since a piece of it was lost.
     Missed(TextSource),
@@ -63,12 +63,12 @@ pub struct TextDelta {
 /// One reader's place in a run.
 pub struct RunStream {
     views: Views,
-    changes: Receiver<Change>,
+    changes: Receiver<RunUpdate>,
     run_id: String,
     /// The last event that the reader has been given.
     after: i64,
     /// The events that have been read from the store, and not given yet.
-    events: VecDeque<Value>,
+    events: VecDeque<EventView>,
     read_at: Instant,
     /// When to read the store again. It is None while the run is not known to have changed.
     next_read: Option<Instant>,
@@ -156,7 +156,7 @@ impl RunStream {
                 }
             }
             let Some(event) = self.events.pop_front() else { return (items, None) };
-            self.after = event["seq"].as_i64().unwrap_or(self.after);
+            self.after = event.seq;
             items.push(StreamItem::Event(event));
         }
     }
@@ -188,7 +188,7 @@ impl RunStream {
 }
 
 /// Returns once the run has changed, or once notices have been missed, so that it may have.
-async fn changed(changes: &mut Receiver<Change>, run_id: &str) {
+async fn changed(changes: &mut Receiver<RunUpdate>, run_id: &str) {
     loop {
         match changes.recv().await {
             Ok(change) if change.run_id != run_id => {}

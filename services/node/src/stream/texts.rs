@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use belay_core::history::EventView;
 use belay_core::{Secrets, StepId, StreamMasker};
 use belay_protocol::delta::{Delta, TextStatus};
-use serde_json::Value;
 
 use super::hub::Subscription;
 use super::{StreamItem, TextDelta, TextSource};
@@ -80,7 +80,7 @@ impl Texts {
     }
 
     /// How long an event is to wait for the deltas that belong before it.
-    pub fn delay_of(&self, event: &Value) -> Duration {
+    pub fn delay_of(&self, event: &EventView) -> Duration {
         match ended_step(event).and_then(|step| self.by_step.get(&step)) {
             Some(Text { is_closed: false, source: Some(_), .. }) => END_OF_TEXT_TIMEOUT,
             Some(Text { is_closed: false, .. }) => self.transit_time,
@@ -89,14 +89,14 @@ impl Texts {
     }
 
     /// Opens or closes a text, for an event that the reader is about to get.
-    pub fn note(&mut self, event: &Value, items: &mut Vec<StreamItem>) {
-        if let (Some(step), Some(seq)) = (step_of(event), event["seq"].as_i64())
-            && event["type"] == "AttemptStarted"
+    pub fn note(&mut self, event: &EventView, items: &mut Vec<StreamItem>) {
+        if let Some(step) = event.step()
+            && event.kind == "AttemptStarted"
         {
-            self.by_step.insert(step, Text { seq, ..Text::default() });
+            self.by_step.insert(step, Text { seq: event.seq, ..Text::default() });
         }
         let ended = ended_step(event).and_then(|step| self.by_step.remove(&step));
-        let unfinished = ended.filter(|text| !text.is_closed && event["type"] == "StepSucceeded");
+        let unfinished = ended.filter(|text| !text.is_closed && event.kind == "StepSucceeded");
         items.extend(unfinished.and_then(|text| text.source).map(StreamItem::Missed));
     }
 }
@@ -126,11 +126,7 @@ impl Text {
     }
 }
 
-fn step_of(event: &Value) -> Option<StepId> {
-    event["step"].as_u64()?.try_into().ok()
-}
-
-/// The step whose attempt in flight, if it has one, is over with this event.
-fn ended_step(event: &Value) -> Option<StepId> {
-    step_of(event).filter(|_| ENDS_OF_ATTEMPTS.iter().any(|name| event["type"] == *name))
+/// Returns the step whose attempt in flight, if it has one, is over with this event.
+fn ended_step(event: &EventView) -> Option<StepId> {
+    event.step().filter(|_| ENDS_OF_ATTEMPTS.iter().any(|name| event.kind == *name))
 }

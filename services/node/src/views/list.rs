@@ -75,10 +75,10 @@ impl Views {
 fn view(store: &Store, run: Run, words: &[&str], is_brief: bool) -> Result<Option<RunView>, Error> {
     // The input is masked, or a search could guess at a sensitive value. The archive is too slow to ask.
     let first = match (is_brief || !words.is_empty()) && run.tier.is_none() {
-        true => masked_events(store, &run, 0, 1)?.pop().unwrap_or_default(),
-        false => Value::Null,
+        true => masked_events(store, &run, 0, 1)?.pop(),
+        false => None,
     };
-    let input = &first["input"];
+    let input = first.as_ref().and_then(|event| event.fields.get("input")).unwrap_or(&Value::Null);
     let id = run.id.to_lowercase();
     if !words.iter().all(|word| id.contains(word) || holds(input, word)) {
         return Ok(None);

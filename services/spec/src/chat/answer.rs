@@ -42,7 +42,7 @@ pub fn answer_in(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
     let wants_object = !has("type") && (has("properties") || has("required"));
     let fitting = |value: Value| match wants_object && !value.is_object() {
         true => Err("it is not a JSON object".to_owned()),
-        false => schema.validate(&Json::of(&value)).map(|()| value),
+        false => schema.validate(&Json::of(&value)).map(|()| value).map_err(|it| it.to_string()),
     };
     // Some servers put the opening tag in the prompt, and so give only the closing one.
     let after_thinking = || bare_text(text.split_once("</think>").map_or(text, |(_, after)| after));

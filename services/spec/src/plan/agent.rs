@@ -90,7 +90,7 @@ impl Compiler {
             let entry = if written.is_array() { format!("/{index}") } else { String::new() };
             let fix = "give a URL, or the file's content in base64";
             let cause = format!("this attachment {cause}");
-            self.faults.push(Fault::new(format!("{at}/attachments{entry}"), cause, fix));
+            self.errors.push(SpecError::new(format!("{at}/attachments{entry}"), cause, fix));
         }
         self.template(written, at, "attachments")
     }

@@ -17,7 +17,7 @@ impl Plan {
     /// Whether a workflow passes a part of one state's result straight to a marked field, in its
     /// own output or in the input of a call.
     pub fn may_mark_result(&self, workflow: &str, source: &str) -> bool {
-        let machine = &self.machines[workflow];
+        let machine = &self.workflows[workflow];
         let schema =
             self.result_schema(machine.states.get(source).and_then(|it| it.action.as_ref()));
         machine.states.iter().any(|(name, state)| {
@@ -34,7 +34,7 @@ impl Plan {
                         reader.marks(input, self.pointers_of_call(agent))
                     }
                     ActionKind::Child { workflow, input } => {
-                        let child = self.machines.get(workflow);
+                        let child = self.workflows.get(workflow);
                         reader.marks(input, child.into_iter().flat_map(|it| &it.sensitive_inputs))
                     }
                     _ => false,

@@ -159,7 +159,9 @@ impl Pool {
         match input {
             PoolInput::Task(task) => self.on_task(task),
             PoolInput::Inspect(sender) => drop(sender.send(self.status())),
-            PoolInput::Control(Control { attempt, order }) => self.on_order(attempt, order),
+            PoolInput::Control(Control { attempt, directive }) => {
+                self.on_directive(attempt, directive)
+            }
             PoolInput::Configure(launch) if self.launch.as_ref() == launch.as_deref() => {}
             PoolInput::Configure(launch) => {
                 self.launch = launch.map(|launch| *launch);
@@ -179,32 +181,32 @@ impl Pool {
             };
             self.processes.iter_mut().filter(could_get_it).for_each(PooledProcess::retire);
         }
-        if task.suspicion == Some(Quarantine::Isolated) {
+        if task.quarantine == Some(Quarantine::Isolated) {
             self.isolation.hold(task);
         } else if let Some(task) = self.queue_in_session(task) {
             self.backlog.push(task);
         }
     }
 
-    fn on_order(&mut self, attempt: Attempt, directive: Directive) {
+    fn on_directive(&mut self, attempt: Attempt, directive: Directive) {
         let holder = self.processes.iter_mut().find(|process| process.holds(&attempt));
         match (holder, directive) {
             (Some(process), Directive::Grant { worker }) => {
                 self.reports.extend(process.on_grant(&attempt, &worker));
             }
-            (None, Order::Grant { .. }) => {}
-            (Some(process), Order::Stop) => self.reports.extend(process.stop(&attempt)),
-            (None, Order::Stop) => {
+            (None, Directive::Grant { .. }) => {}
+            (Some(process), Directive::Stop) => self.reports.extend(process.stop(&attempt)),
+            (None, Directive::Stop) => {
                 let task = self.isolation.remove(&attempt);
                 let task = task.or_else(|| self.remove_from_session(&attempt));
                 let task = task.or_else(|| self.backlog.stop(&attempt));
                 self.reports.extend(task.map(|task| stopped(task.attempt)));
             }
-            (_, Order::RunWaits) => {
+            (_, Directive::RunWaits) => {
                 let session = self.process_of(&attempt.run_id).and_then(|it| it.session.as_mut());
                 session.into_iter().for_each(|session| session.is_run_waiting = true);
             }
-            (_, Order::RunEnded) => {
+            (_, Directive::RunEnded) => {
                 self.process_of(&attempt.run_id).into_iter().for_each(PooledProcess::retire);
             }
         }
@@ -224,10 +226,10 @@ impl Pool {
                     self.backoff.answered();
                     self.reports.extend(process.on_answer(id, outcome, metadata));
                 }
-                AgentMessage::NotStarted { id, fault, remarks } => {
+                AgentMessage::NotStarted { id, fault, metadata } => {
                     let worker = self.config.worker_id.clone();
                     let outcome = Outcome::Withdrawn { worker, fault: Some(fault) };
-                    self.reports.extend(process.on_answer(Some(id), outcome, remarks));
+                    self.reports.extend(process.on_answer(Some(id), outcome, metadata));
                 }
                 AgentMessage::Delta { id, text } => process.on_delta(id, text),
                 AgentMessage::Stray => process.has_stray_answer = true,

@@ -52,7 +52,7 @@ impl PoolMetrics {
         code.inspect(|_| self.failures.increment(1));
 
         let Some(mut span) = span(task, took) else { return };
-        if let Some(call) = remarks.and_then(|remarks| remarks.model_call.as_ref()) {
+        if let Some(call) = metadata.and_then(|metadata| metadata.model_call.as_ref()) {
             span = of_model_call(span, call);
         } else if task.is_tool {
             span = (span.gen_ai("execute_tool", &task.attempt.agent))

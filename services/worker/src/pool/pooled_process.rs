@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_protocol::{Attempt, Code, Outcome, Remarks, Report, StepError, Task};
+use belay_protocol::{Attempt, Code, Outcome, Report, ReportMetadata, StepError, Task};
 use belay_spec::units;
 use tokio::time::Instant;
 
@@ -130,7 +130,7 @@ impl PooledProcess {
     /// The attempts that it holds which are suspected of crashing workers.
     pub fn suspects(&self) -> Vec<Attempt> {
         let tasks = self.calls.values().map(|call| &call.task);
-        tasks.filter(|task| task.suspicion.is_some()).map(|task| task.attempt.clone()).collect()
+        tasks.filter(|task| task.quarantine.is_some()).map(|task| task.attempt.clone()).collect()
     }
 
     fn find(&self, attempt: &Attempt) -> Option<(u64, &HeldCall)> {
@@ -180,7 +180,7 @@ impl PooledProcess {
         self.process.kill();
     }
 
-    /// Delivers the task. For one that is irreversible or under suspicion, it returns the claim
+    /// Delivers the task. For one that is irreversible or in quarantine, it returns the claim
     /// that must be granted first.
     pub fn accept(&mut self, id: u64, task: Task, metrics: Arc<PoolMetrics>) -> Option<Report> {
         let call = HeldCall {
@@ -191,7 +191,7 @@ impl PooledProcess {
             outcome_on_exit: None,
             deltas: DeltaWriter::default(),
         };
-        if call.task.needs_claim || call.task.suspicion.is_some() {
+        if call.task.needs_claim || call.task.quarantine.is_some() {
             return Some(self.claim(id, call));
         }
         self.deliver(id, call);
@@ -307,18 +307,18 @@ impl PooledProcess {
         &mut self,
         id: u64,
         outcome: Outcome,
-        mut remarks: Option<Box<Remarks>>,
+        mut metadata: Option<Box<ReportMetadata>>,
     ) -> Option<Report> {
         let HeldCall { task, metrics, deadline, mut deltas, .. } = self.remove(id)?;
         let took = (deadline - Duration::from_millis(task.timeout_ms as u64)).elapsed();
-        metrics.call_ended(&task, took, &outcome, remarks.as_deref());
+        metrics.call_ended(&task, took, &outcome, metadata.as_deref());
         let output = if let Outcome::Result { output } = &outcome { Some(output) } else { None };
         deltas.close(output.is_some(), &task, &self.config);
         let log = self.log.end(id, output);
         if !log.is_empty() {
-            remarks.get_or_insert_default().log = log;
+            metadata.get_or_insert_default().log = log;
         }
-        Some(Report { attempt: task.attempt, outcome, remarks })
+        Some(Report { attempt: task.attempt, outcome, metadata })
     }
 
     /// The delivered call that a message is about. Without an id, that can only be a lone call.
@@ -332,7 +332,7 @@ impl PooledProcess {
         &mut self,
         id: Option<u64>,
         outcome: Outcome,
-        remarks: Option<Box<Remarks>>,
+        metadata: Option<Box<ReportMetadata>>,
     ) -> Option<Report> {
         let id = self.addressed(id)?;
         let call = &self.calls[&id];
@@ -343,7 +343,7 @@ impl PooledProcess {
                 None
             }
             _ if call.outcome_on_exit.as_ref().is_some_and(is_too_large) => None,
-            _ if outcome.is_final() => self.finish(id, outcome, remarks),
+            _ if outcome.is_final() => self.finish(id, outcome, metadata),
             _ => Some(Report::new(call.task.attempt.clone(), outcome)),
         }
     }

@@ -20,17 +20,17 @@ const MAX_QUOTED_BYTES: usize = 8 << 10;
 
 /// Gives the address under which a fork finds the conversation that its source began with.
 pub(in crate::decide) fn thread_address(run: &Run, step: StepId) -> Option<String> {
-    let name = run.steps.get(&step)?.as_agent()?.brief.thread.as_ref()?;
+    let name = run.steps.get(&step)?.as_agent()?.input.thread.as_ref()?;
     Some(result_address(Place::of(run, step)?, "thread", &Json::of(name)))
 }
 
 impl Decider<'_> {
     /// A fork continues a copy of what its source began with, and leaves the thread alone.
     pub(super) fn join_thread(&mut self, step: StepId) {
-        let inherited = (self.run.heritage.as_ref())
+        let inherited = (self.run.fork.as_ref())
             .zip(thread_address(self.run, step))
-            .and_then(|(heritage, address)| Some(heritage.kept.get(&address)?.seq));
-        match inherited.and_then(|seq| self.recall(seq)) {
+            .and_then(|(fork, address)| Some(fork.reusable.get(&address)?.seq));
+        match inherited.and_then(|seq| self.fact_at(seq)) {
             Some(Fact::Inherited { value, .. }) => {
                 self.emit(step, Fact::ThreadJoined { step, value, is_copy: true })
             }
@@ -159,7 +159,7 @@ impl Decider<'_> {
 impl Conversation {
     /// Gives the id of the thread in whose queue the step has a place.
     pub(in crate::decide) fn thread_id(&self) -> Option<String> {
-        let name = self.brief.thread.as_ref().filter(|_| self.thread_state != ThreadState::Copied);
+        let name = self.input.thread.as_ref().filter(|_| self.thread_state != ThreadState::Copied);
         name.map(|name| Thread::id_of(name))
     }
 }

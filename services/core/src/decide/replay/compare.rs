@@ -95,7 +95,7 @@ impl Replay<'_> {
             return Ok(());
         }
         let Some(left) = left else {
-            let initial = self.plan.machines.get(&entry.workflow).map(|it| &it.initial);
+            let initial = self.plan.workflows.get(&entry.workflow).map(|it| &it.initial);
             return Err(match entry.parent.filter(|_| initial == Some(&entry.state)) {
                 Some(around) => self.other_course(&self.recorded.entries[around], "begins".into()),
                 None => {

@@ -187,12 +187,17 @@ impl Replay<'_> {
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
             (Fact::ThreadJoined { value, is_copy, .. }, Some(entry)) => {
-                let twin = self.decided.twin(entry).and_then(|twin| Some(twin.step.as_ref()?.0));
-                let agent = twin.and_then(|step| self.run.steps.get(&step)?.as_agent());
-                if let Some(step) = twin.filter(|_| agent.is_some_and(|it| it.awaits_thread())) {
+                let counterpart = self
+                    .decided
+                    .counterpart(entry)
+                    .and_then(|counterpart| Some(counterpart.step.as_ref()?.0));
+                let agent = counterpart.and_then(|step| self.run.steps.get(&step)?.as_agent());
+                if let Some(step) =
+                    counterpart.filter(|_| agent.is_some_and(|it| it.awaits_thread()))
+                {
                     let joined =
                         Fact::ThreadJoined { step, value: value.clone(), is_copy: *is_copy };
-                    self.act(|decider| decider.emit(step, joined));
+                    self.decide(|decider| decider.emit(step, joined));
                 }
                 Ok(())
             }
