@@ -1,639 +1,3252 @@
-openapi: 3.1.0
+# Generated from the server's handlers. To update it, run `UPDATE_SCHEMAS=1 cargo test --workspace --lib document`.
+openapi: "3.1.0"
 info:
   title: Belay
-  version: set when it is served
+  version: "0.1.0"
   description: >-
-    The commands of `belay serve`. If the server has tokens, GET needs a viewer's and POST an
-    operator's. Every error has an `error` with `code`, `name` and `message`. Percent-encode a run id.
-  license: {name: Apache-2.0, identifier: Apache-2.0}
-security: [{token: []}, {}]
-
+    The API of `belay serve`. If the server has tokens, GET needs a viewer's and
+    POST an operator's. Every error has an `error` with `code`, `name` and `message`.
+  license:
+    name: Apache-2.0
+    identifier: Apache-2.0
 paths:
-  /v1/workflows/{workflow}/runs:
+  "/v1/workflows/{workflow}/runs":
     post:
-      operationId: start
       summary: Start a run, as `submit` does, or with `wait` as `run` does
       description: An input with a known id and the same content is the same run.
+      operationId: start
       parameters:
-        - &workflow {name: workflow, in: path, required: true, schema: {type: string, minLength: 1}}
-        - &wait
-          name: wait
-          in: query
-          description: Answer once the run is at rest, and not as soon as the command is durable
-          schema: {type: boolean, default: false}
-        - &by
-          name: by
-          in: query
-          description: Who decided. The history has the token's name before it
-          schema: {type: string}
-        - {name: id, in: query, description: Takes the place of the input's own, schema: {type: string}}
-        - {name: source, in: query, description: Where the input came from, schema: {type: string}}
-        - {name: key, in: query, description: As Idempotency-Key, schema: {type: string}}
-        - name: Idempotency-Key
-          in: header
-          description: Makes an input without an id the same run when it is sent again
-          schema: {type: string}
-        - {name: traceparent, in: header, description: The trace to continue, schema: {type: string}}
-      requestBody:
+      - in: path
+        name: workflow
         required: true
-        content: {application/json: {schema: {type: object}}}
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: id
+        description: Takes the place of the input's own `id`.
+        schema:
+          description: Takes the place of the input's own `id`.
+          type: string
+        style: form
+      - in: query
+        name: source
+        description: Where the input came from.
+        schema:
+          description: Where the input came from.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      - in: header
+        name: traceparent
+        description: The trace to continue.
+        schema:
+          description: The trace to continue.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: An object with any fields.
+              type: object
+              additionalProperties: true
+        required: true
       responses:
-        "200": &line {description: The run's line, content: &a_line {application/json: {schema: {$ref: "#/components/schemas/Line"}}}}
+        "200":
+          description: The run's line
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Line"
         "409":
           description: The id is taken by another input, or the workflow cannot run here
           content:
             application/json:
-              schema: {anyOf: [{$ref: "#/components/schemas/Line"}, {$ref: "#/components/schemas/Problem"}]}
-        "422": {description: The input is rejected, content: *a_line}
-        default: &problem {$ref: "#/components/responses/Problem"}
-
+              schema:
+                anyOf:
+                - $ref: "#/components/schemas/Line"
+                - $ref: "#/components/schemas/Problem"
+        "422":
+          description: The input is rejected
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Line"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/resolve":
+    post:
+      summary: Answer what a run waits for
+      operationId: resolve
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `resolve`.
+              type: object
+              properties:
+                request:
+                  description: The id of the request to answer. It is needed when several wait.
+                  type:
+                  - string
+                  - "null"
+                answer:
+                  description: A person's answer to a request.
+                  oneOf:
+                  - type: string
+                    enum:
+                    - retry
+                    - fail
+                    - approve
+                    - reject
+                  - type: object
+                    properties:
+                      output: {}
+                    required:
+                    - output
+                    additionalProperties: false
+                reason:
+                  description: Why this answer was given. It is kept in the run's history.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+              required:
+              - answer
+        required: true
+      responses:
+        "200":
+          description: A run's line after a command, with what the command's sender should know.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/CommandResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/signals/{name}":
+    post:
+      summary: Send a signal
+      description: The body is the signal's value. A signal that is sent early is kept.
+      operationId: signal
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: path
+        name: name
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema: {}
+      responses:
+        "200":
+          description: A run's line after a command, with what the command's sender should know.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/CommandResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/cancel":
+    post:
+      summary: Stop a run, and undo what can be undone
+      description: With `wait`, the answer's `not_undone` lists the side effects that remain.
+      operationId: cancel
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `cancel`.
+              type: object
+              properties:
+                reason:
+                  description: Why the run is cancelled. It is kept in the run's history.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+      responses:
+        "200":
+          description: A run's line after a command, with what the command's sender should know.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/CommandResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/amend":
+    post:
+      summary: Change the input of a run that has not ended
+      description: The body is a JSON merge patch.
+      operationId: amend
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: An object with any fields.
+              type: object
+              additionalProperties: true
+        required: true
+      responses:
+        "200":
+          description: A run's line after a command, with what the command's sender should know.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/CommandResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/fork":
+    post:
+      summary: Start a new run from this one, under the server's files
+      operationId: fork
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The options of a fork.
+              type: object
+              properties:
+                id:
+                  description: The new run is `WORKFLOW:ID`.
+                  type: string
+                from:
+                  description: This state and all after it run again.
+                  type:
+                  - string
+                  - "null"
+                patch:
+                  description: A JSON merge patch for the input.
+                  type:
+                  - object
+                  - "null"
+                  additionalProperties: true
+              additionalProperties: false
+              required:
+              - id
+        required: true
+      responses:
+        "200":
+          description: A run's line after a command, with what the command's sender should know.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/CommandResult"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/runs:
     get:
-      operationId: runs
       summary: List runs, up to 500 a page
+      operationId: runs
       parameters:
-        - &of_workflow {name: workflow, in: query, schema: {type: string}}
-        - &status {name: status, in: query, schema: {$ref: "#/components/schemas/Status"}}
-        - &in_state {name: state, in: query, description: The one that it is in or ended in, schema: {type: string}}
-        - &error {name: error, in: query, description: A code or name that it ended with or waits over, schema: {type: string}}
-        - &waits_for {name: waits_for, in: query, description: Even while other branches go on, schema: {enum: [person, signal]}}
-        - &since {name: since_ms, in: query, description: Started at or after this, schema: &number {type: integer, format: int64}}
-        - &until {name: until_ms, in: query, description: Started before this, schema: *number}
-        - &order {name: order, in: query, schema: {enum: [oldest, newest], default: oldest}}
-        - &after {name: after, in: query, description: The `next` of the page before, schema: {type: string}}
-        - &limit {name: limit, in: query, schema: {type: integer, minimum: 1}}
-        - name: search
-          in: query
-          description: Words that are all in the id or the input. A page may then be short or empty, and still have a `next`
-          schema: {type: string}
-        - {name: brief, in: query, description: An `excerpt` in place of values that may be large, schema: {type: boolean}}
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: Where a run stands. `rejected` is for an input that never became a run.
+        schema:
+          description: Where a run stands. `rejected` is for an input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      - in: query
+        name: search
+        description: |-
+          Words that are all in a run's id or its input, in any letter case. A page may then be short
+          or empty, and still have a `next`.
+        schema:
+          description: |-
+            Words that are all in a run's id or its input, in any letter case. A page may then be short
+            or empty, and still have a `next`.
+          type: string
+        style: form
+      - in: query
+        name: brief
+        description: Gives an `excerpt` of the input, in place of values that may be large.
+        schema:
+          description: Gives an `excerpt` of the input, in place of values that may be large.
+          type: boolean
+          default: false
+        style: form
       responses:
         "200":
-          description: One page
+          description: One page of a list.
           content:
             application/json:
               schema:
+                description: One page of a list.
                 type: object
-                required: [lines, next]
                 properties:
-                  lines: {type: array, items: {$ref: "#/components/schemas/Run"}}
-                  next: &text {type: [string, "null"]}
-        default: *problem
-
-  /v1/runs/{run}:
-    get:
-      operationId: show
-      summary: One run, and what it waits for
-      parameters:
-        - &run {name: run, in: path, required: true, schema: {type: string, minLength: 1}}
-      responses:
-        "200": {description: The run, content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}}
-        default: *problem
-
-  /v1/runs/{run}/events:
-    get:
-      operationId: events
-      summary: A run's history, up to 500 events a page
-      parameters:
-        - *run
-        - &after_event {name: after, in: query, description: The `seq` to go on after, schema: *number}
-        - *limit
-      responses:
-        "200":
-          description: One page
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [lines, next]
-                properties:
-                  lines: {type: array, items: {$ref: "#/components/schemas/Event"}}
-                  next: &count {type: [integer, "null"]}
-        default: *problem
-
-  /v1/runs/{run}/events/{seq}:
-    get:
-      operationId: showAt
-      summary: The run as it stood after an event, as `show --at`
-      parameters: [*run, {name: seq, in: path, required: true, schema: {type: integer, minimum: 1}}]
-      responses:
-        "200":
-          description: Its line, the context of its expressions, and the step that the event is about
-          content:
-            application/json:
-              schema:
-                allOf: [{$ref: "#/components/schemas/Line"}]
-                required: [event, context, step]
-                properties:
-                  event: {$ref: "#/components/schemas/Event"}
-                  context: {type: [object, "null"]}
-                  step: {anyOf: [{$ref: "#/components/schemas/Step"}, {type: "null"}]}
-        default: *problem
-
-  /v1/runs/{run}/steps/{state}:
-    get:
-      operationId: showStep
-      summary: The latest 100 visits to a state in full, as `show --step`
-      parameters:
-        - *run
-        - {name: state, in: path, required: true, schema: {type: string, minLength: 1}}
-        - {name: visit, in: query, description: Only this one, schema: {type: integer, minimum: 1}}
-      responses:
-        "200": {description: The visits, content: {application/json: {schema: &steps {type: array, items: {$ref: "#/components/schemas/Step"}}}}}
-        default: *problem
-
-  /v1/runs/{run}/story:
-    get:
-      operationId: story
-      summary: A whole run, with its steps as a tree and the answers that each request takes
-      description: >-
-        It keeps the latest 400 steps of each level, and counts the others in `left_out`. A value
-        over 512 KiB, or past 8 MiB in all, is null and is named in `too_large`.
-      parameters: [*run, {name: at, in: query, description: As it stood after this event, schema: {type: integer, minimum: 1}}]
-      responses:
-        "200":
-          description: The run
-          content:
-            application/json:
-              schema:
-                allOf: [{$ref: "#/components/schemas/Run"}]
-                required: [input, source, event, last_seq, inside, left_out]
-                properties:
-                  input: {}
-                  forked_from: *text
-                  event: {$ref: "#/components/schemas/Event"}
-                  last_seq: {type: integer}
-                  inside: *steps
-                  left_out: {type: integer}
-        default: *problem
-
-  /v1/runs/{run}/graph:
-    get:
-      operationId: runGraph
-      summary: The workflow as it was when the run started
-      parameters: [*run]
-      responses:
-        "200": {description: The graph, content: {application/json: &drawing {schema: {$ref: "#/components/schemas/Drawing"}}}}
-        default: *problem
-
-  /v1/runs/{run}/diff/{other}:
-    get:
-      operationId: diff
-      summary: Where two runs differ
-      parameters: [*run, {name: other, in: path, required: true, schema: {type: string, minLength: 1}}]
-      responses:
-        "200":
-          description: Up to 1,000 differences
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [differences, truncated]
-                properties:
-                  truncated: {type: boolean}
-                  differences:
+                  lines:
                     type: array
                     items:
-                      type: object
-                      required: [state, path, a, b]
-                      properties: {state: *text, visit: *count, branch: *text, path: {type: string}, a: {}, b: {}}
-        default: *problem
-
-  /v1/runs/{run}/resolve:
-    post:
-      operationId: resolve
-      summary: Answer what a run waits for
-      parameters: &steering
-        - *run
-        - *wait
-        - *by
-        - &key {name: key, in: query, description: As Idempotency-Key, schema: {type: string}}
-        - &keyHeader
-          name: Idempotency-Key
-          in: header
-          description: The command counts once, however often it is sent with this key
-          schema: {type: string}
-      requestBody:
+                      $ref: "#/components/schemas/Run"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}":
+    get:
+      summary: One run, and what it waits for
+      operationId: show
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              required: [answer]
-              additionalProperties: false
-              properties:
-                request: {type: [string, "null"], description: Needed when several wait}
-                reason: *text
-                answer:
-                  oneOf:
-                    - enum: [retry, fail, approve, reject]
-                    - {type: object, required: [output], additionalProperties: false, properties: {output: {}}}
-      responses: &steered {"200": *line, default: *problem}
-
-  /v1/runs/{run}/signals/{name}:
-    post:
-      operationId: signal
-      summary: Send a signal. One that is sent early is kept
-      parameters: [*run, {name: name, in: path, required: true, schema: {type: string, minLength: 1}}, *wait, *by, *key, *keyHeader]
-      requestBody: {description: The value, content: {application/json: {schema: {}}}}
-      responses: *steered
-
-  /v1/runs/{run}/cancel:
-    post:
-      operationId: cancel
-      summary: Stop a run, and undo its reversible steps
-      parameters: *steering
-      requestBody:
-        content: {application/json: {schema: {type: object, additionalProperties: false, properties: {reason: *text}}}}
-      responses: *steered
-
-  /v1/runs/{run}/amend:
-    post:
-      operationId: amend
-      summary: Change the input of a run that has not ended
-      parameters: *steering
-      requestBody: {description: A JSON merge patch, required: true, content: {application/json: {schema: {type: object}}}}
-      responses: *steered
-
-  /v1/runs/{run}/fork:
-    post:
-      operationId: fork
-      summary: Start a new run from this one, under today's files
-      parameters: [*run, *wait, *by]
-      requestBody:
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      responses:
+        "200":
+          description: A run's line, with its workflow, its state and its times.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/events":
+    get:
+      summary: A run's history, up to 500 events a page
+      operationId: events
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              required: [id]
-              additionalProperties: false
-              properties:
-                id: {type: string, description: The new run is WORKFLOW:ID}
-                from: {type: [string, "null"], description: This state and all later ones run again}
-                patch: {type: [object, "null"], description: A JSON merge patch for the input}
-      responses: *steered
-
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: after
+        description: The `seq` of the event to go on after.
+        schema:
+          description: The `seq` of the event to go on after.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: limit
+        description: The most events that the page may have.
+        schema:
+          description: The most events that the page may have.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      responses:
+        "200":
+          description: One page of a list.
+          content:
+            application/json:
+              schema:
+                description: One page of a list.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/EventView"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - integer
+                    - "null"
+                    format: int64
+                required:
+                - lines
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/stream":
+    get:
+      summary: One run's history, and then each new event
+      description: >-
+        Each message is an event, with its `seq` as the id. The stream closes with
+        `end` once the run has ended, or with `failure`.
+      operationId: streamEvents
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: after
+        description: The `seq` of the event to go on after.
+        schema:
+          description: The `seq` of the event to go on after.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: deltas
+        description: Also send the text that agents are writing, as `delta` messages.
+        schema:
+          description: Also send the text that agents are writing, as `delta` messages.
+          type: boolean
+          default: false
+        style: form
+      - in: header
+        name: Last-Event-ID
+        description: The same as `after`.
+        schema:
+          description: The same as `after`.
+          type: string
+        style: simple
+      responses:
+        "200":
+          description: Server-sent events
+          content:
+            text/event-stream:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/events/{seq}":
+    get:
+      summary: The run as it stood after an event, as `show --at`
+      operationId: showAt
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: path
+        name: seq
+        required: true
+        schema:
+          type: integer
+          format: int64
+          minimum: 1
+        style: simple
+      responses:
+        "200":
+          description: A run as it stood after one event.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RunAtEvent"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/steps/{state}":
+    get:
+      summary: The latest 100 visits to a state in full, as `show --step`
+      operationId: showStep
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: path
+        name: state
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: visit
+        description: Shows only this visit, counting from 1.
+        schema:
+          description: Shows only this visit, counting from 1.
+          type: integer
+          format: uint32
+          minimum: 1
+        style: form
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Visit"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/diff/{other}":
+    get:
+      summary: Where two runs differ, in up to 1,000 places
+      operationId: diff
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: path
+        name: other
+        description: The id of the run to compare with.
+        required: true
+        schema:
+          description: The id of the run to compare with.
+          type: string
+          minLength: 1
+        style: simple
+      responses:
+        "200":
+          description: The differences between two runs.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Diff"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/replay:
     post:
-      operationId: replay
       summary: Decide recorded runs again under the server's files, calling nothing
+      description: A page has a line for each of up to 4,096 runs.
+      operationId: replay
       parameters:
-        - &only {name: run, in: query, description: This run alone, schema: {type: string}}
-        - *of_workflow
-        - *status
-        - *in_state
-        - *error
-        - *waits_for
-        - *since
-        - *until
-        - *order
-        - *after
-        - *limit
+      - in: query
+        name: run
+        description: Takes this run alone, whatever the filter says.
+        schema:
+          description: Takes this run alone, whatever the filter says.
+          type: string
+        style: form
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: Where a run stands. `rejected` is for an input that never became a run.
+        schema:
+          description: Where a run stands. `rejected` is for an input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
       responses:
         "200":
-          description: "A line for each of up to 4,096 runs, with `run_id`, `same` and `first_difference`"
-          content: &sweep {application/json: {schema: {$ref: "#/components/schemas/Sweep"}}}
-        default: *problem
-
+          description: The lines that one page of runs gave.
+          content:
+            application/json:
+              schema:
+                description: The lines that one page of runs gave.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/ReplayResult"
+                  runs:
+                    description: How many runs the page covers.
+                    type: integer
+                    format: uint
+                    minimum: 0
+                  passed_over:
+                    description: The reason for each run whose history could not be read.
+                    type: array
+                    items:
+                      type: string
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - runs
+                - passed_over
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/export:
     get:
-      operationId: export
       summary: Finished steps, or models' conversations
+      description: A page has the lines of up to 4,096 runs.
+      operationId: export
       parameters:
-        - {name: conversations, in: query, schema: {type: boolean}}
-        - {name: agent, in: query, description: Only the calls of this agent, schema: {type: string}}
-        - *only
-        - *of_workflow
-        - *status
-        - *in_state
-        - *error
-        - *waits_for
-        - *since
-        - *until
-        - *order
-        - *after
-        - *limit
-      responses:
-        "200": {description: "The lines of up to 4,096 runs", content: *sweep}
-        default: *problem
-
-  /v1/stream:
-    get:
-      operationId: streamChanges
-      summary: Changes to all runs, from now on
-      description: >-
-        A `change` event has `run_id`, `status`, `state`, `seq` and `updated_at_ms`. A run that moves
-        several times in 100 ms is told of once. After a `missed` event or a new connection, read again.
-      responses:
-        "200": &stream {description: Server-sent events, content: {text/event-stream: &plain {schema: {type: string}}}}
-        default: *problem
-
-  /v1/runs/{run}/stream:
-    get:
-      operationId: streamEvents
-      summary: One run's history, and then each new event
-      description: Each message is an event, with its `seq` as the id. It closes with `end` once the run has ended, or with `failure`.
-      parameters:
-        - *run
-        - *after_event
-        - {name: deltas, in: query, description: Also send the text that agents are writing as `delta` messages, schema: {type: boolean, default: false}}
-        - {name: Last-Event-ID, in: header, description: As `after`, schema: {type: string}}
-      responses: {"200": *stream, default: *problem}
-
-  /v1/queues:
-    get:
-      operationId: queues
-      summary: The runs that wait, counted by state and cause
+      - in: query
+        name: conversations
+        description: Exports models' conversations in place of steps.
+        schema:
+          description: Exports models' conversations in place of steps.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: agent
+        description: Exports only the calls of this agent.
+        schema:
+          description: Exports only the calls of this agent.
+          type: string
+        style: form
+      - in: query
+        name: run
+        description: Takes this run alone, whatever the filter says.
+        schema:
+          description: Takes this run alone, whatever the filter says.
+          type: string
+        style: form
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: Where a run stands. `rejected` is for an input that never became a run.
+        schema:
+          description: Where a run stands. `rejected` is for an input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
       responses:
         "200":
-          description: The groups
+          description: The lines that one page of runs gave.
           content:
             application/json:
               schema:
-                type: array
-                items:
-                  type: object
-                  required: [workflow, state, kinds, errors, runs, oldest_started_at_ms]
-                  properties:
-                    workflow: {type: string}
-                    state: {type: string}
-                    kinds: {type: array, items: &kind {enum: [escalation, approval, signal]}}
-                    errors: &texts {type: array, items: {type: string}}
-                    runs: {type: integer, description: "Counting stops at 10,000"}
-                    oldest_started_at_ms: {type: integer}
-        default: *problem
-
-  /v1/workflows:
-    get:
-      operationId: workflows
-      summary: The project's workflows
-      responses:
-        "200": {description: All of them, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Workflow"}}}}}
-        default: *problem
-
-  /v1/workflows/{workflow}:
-    get:
-      operationId: workflow
-      summary: One workflow
-      parameters: [*workflow]
-      responses:
-        "200": {description: The workflow, content: {application/json: {schema: {$ref: "#/components/schemas/Workflow"}}}}
-        default: *problem
-
-  /v1/workflows/{workflow}/graph:
-    get:
-      operationId: graph
-      summary: Draw a workflow
-      parameters: [*workflow, {name: format, in: query, description: JSON without it, schema: {enum: [dot, mermaid, svg]}}]
-      responses:
-        "200": {description: The graph, content: {application/json: *drawing, text/plain: *plain, image/svg+xml: *plain}}
-        default: *problem
-
-  /v1/agents:
-    get:
-      operationId: agents
-      summary: The project's agents, with their contracts and health
-      responses:
-        "200":
-          description: All of them
-          content:
-            application/json:
-              schema:
-                type: array
-                items:
-                  type: object
-                  required: [contract, runner, pool, recent]
-                  properties:
-                    contract: {type: object, description: Without its `run`, required: [name, version, input_schema, output_schema]}
-                    runner: {enum: [command, builtin, http, llm, mcp, outside]}
-                    pool:
-                      type: [object, "null"]
-                      description: On this node
-                      required: [ready_processes, calls_in_flight, tasks_waiting, fails_to_start]
-                    recent:
-                      type: object
-                      description: Over the newest 200 runs of the whole cluster
-                      required: [attempts, failures, median_ms, last_at_ms, last_failure]
-        default: *problem
-
-  /v1/check:
-    post:
-      operationId: check
-      summary: Find the mistakes in the server's files
-      responses:
-        "200":
-          description: The mistakes, if any
-          content:
-            application/json:
-              schema:
+                description: The lines that one page of runs gave.
                 type: object
-                required: [mistakes]
-                properties: {mistakes: {type: array, items: {type: object, required: [file, line, cause, fix]}}}
-        default: *problem
-
-  /v1/test:
-    post:
-      operationId: test
-      summary: Run the workflows' own test cases, with mocked agents
-      responses:
-        "200":
-          description: Each case, and the transitions that none takes
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [results, untaken]
                 properties:
-                  results: {type: array, items: {type: object, required: [workflow, case, failures]}}
-                  untaken: {type: array, items: {type: object, required: [workflow, state, target]}}
-        default: *problem
-
-  /v1/reload:
-    post:
-      operationId: reload
-      summary: With the embedded log, read the project's files again now
-      responses:
-        "200": {description: They are in use, content: {application/json: {schema: {type: "null"}}}}
-        default: *problem
-
-  /v1/verify:
-    post:
-      operationId: verify
-      summary: Rebuild every run from the log, and compare it with this node's store
+                  lines:
+                    type: array
+                    items: {}
+                  runs:
+                    description: How many runs the page covers.
+                    type: integer
+                    format: uint
+                    minimum: 0
+                  passed_over:
+                    description: The reason for each run whose history could not be read.
+                    type: array
+                    items:
+                      type: string
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - runs
+                - passed_over
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workflows/{workflow}":
+    get:
+      summary: One workflow
+      operationId: workflow
+      parameters:
+      - in: path
+        name: workflow
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
       responses:
         "200":
-          description: What was found
-          content: {application/json: {schema: {type: object, required: [runs, events, problem_count, problems]}}}
-        default: *problem
-
-  /v1/archive:
-    post:
-      operationId: archive
-      summary: Move old runs now, as the retention policy says
-      responses:
-        "200":
-          description: What was moved
-          content: {application/json: {schema: {type: object, required: [archived, summarised, chunks_deleted]}}}
-        default: *problem
-
+          description: What a form or a reader of files needs to know about a workflow.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Workflow"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/node:
     get:
-      operationId: node
       summary: This process, and its log
+      operationId: node
       responses:
         "200":
-          description: The namespace is null for the embedded log
-          content: {application/json: {schema: {type: object, required: [pid, is_service, namespace]}}}
-        default: *problem
-
-  /v1/nodes:
+          description: What a command needs to know of a process before it goes through it.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ProcessInfo"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/reload:
+    post:
+      summary: With the embedded log, read the project's files again now
+      operationId: reload
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: "null"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/verify:
+    post:
+      summary: Rebuild every run from the log, and compare it with this node's store
+      operationId: verify
+      responses:
+        "200":
+          description: What a verification checked, and what it found.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Audit"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/archive:
+    post:
+      summary: Move old runs now, as the retention policy says
+      operationId: archive
+      responses:
+        "200":
+          description: What one pass of the retention policy did.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RetentionReport"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/story":
     get:
-      operationId: nodes
-      summary: The nodes that are up, each with the version of its project
+      summary: A whole run, with its steps as a tree and the answers that each request takes
+      description: >-
+        It keeps the latest 400 steps of each level, and counts the others in
+        `left_out`. A value over 512 KiB, or past 8 MiB in all, is null and is named in
+        `too_large`.
+      operationId: story
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: at
+        description: Shows the run as it stood after the event with this `seq`.
+        schema:
+          description: Shows the run as it stood after the event with this `seq`.
+          type: integer
+          format: int64
+          minimum: 1
+        style: form
       responses:
         "200":
-          description: Oldest first
+          description: "A run at one moment: its line, its input, its open requests and its steps as a tree."
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Story"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/not-undone":
+    get:
+      summary: The side effects of a run that have not been undone, oldest first
+      operationId: notUndone
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      responses:
+        "200":
+          description: Success
           content:
             application/json:
               schema:
                 type: array
-                items: {type: object, required: [id, host, roles, belay_version, project_version, started_at_ms]}
-        default: *problem
-
-  /v1/caller:
+                items:
+                  $ref: "#/components/schemas/RemainingEffect"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/graph":
     get:
-      operationId: caller
-      summary: Whose token this is
+      summary: The workflow as it was when the run started
+      operationId: runGraph
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
       responses:
         "200":
-          description: The name is null on a server without tokens
+          description: A graph's nodes and edges with their coordinates.
           content:
             application/json:
-              schema: {type: object, required: [name, role], properties: {name: *text, role: {enum: [viewer, operator]}}}
-        default: *problem
-
+              schema:
+                $ref: "#/components/schemas/Drawing"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/queues:
+    get:
+      summary: The runs that wait, counted by state and cause
+      description: Counting stops at 10,000 runs in a group.
+      operationId: queues
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Queue"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/stream:
+    get:
+      summary: Changes to all runs, from now on
+      description: >-
+        A `change` event has `run_id`, `status`, `state`, `seq` and `updated_at_ms`. A
+        run that moves several times in 100 ms is reported once. After a `missed` event
+        or a new connection, read the runs again.
+      operationId: streamChanges
+      responses:
+        "200":
+          description: Server-sent events
+          content:
+            text/event-stream:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/workflows:
+    get:
+      summary: The project's workflows
+      operationId: workflows
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Workflow"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workflows/{workflow}/graph":
+    get:
+      summary: Draw a workflow
+      description: In a graph of over 400 edges, the JSON has no `points`.
+      operationId: graph
+      parameters:
+      - in: path
+        name: workflow
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: format
+        description: Without a format, the graph is JSON.
+        schema:
+          description: Without a format, the graph is JSON.
+          type: string
+          enum:
+          - dot
+          - mermaid
+          - svg
+        style: form
+      responses:
+        "200":
+          description: The graph
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Drawing"
+            text/plain:
+              schema:
+                type: string
+            image/svg+xml:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/agents:
+    get:
+      summary: The project's agents, with their contracts and health
+      operationId: agents
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Agent"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/check:
+    post:
+      summary: Find the mistakes in the server's files
+      operationId: check
+      responses:
+        "200":
+          description: The mistakes in the project's files, if there are any.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/CheckReport"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/test:
+    post:
+      summary: Run the workflows' own test cases, with mocked agents
+      operationId: test
+      responses:
+        "200":
+          description: >-
+            The results of a project's test cases, and the transitions that they do not
+            cover.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Suite"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/nodes:
+    get:
+      summary: The nodes that are up, oldest first, each with the version of its project
+      operationId: nodes
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/NodeInfo"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/caller:
+    get:
+      summary: Whose token this is
+      operationId: caller
+      responses:
+        "200":
+          description: Who holds the request's token.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Caller"
+        default:
+          $ref: "#/components/responses/Problem"
   /openapi.json:
     get:
-      operationId: openapi
       summary: This document
+      operationId: openapi
       responses:
-        "200": {description: OpenAPI 3.1, content: {application/json: {schema: {type: object}}}}
-        default: *problem
-
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: true
+        default:
+          $ref: "#/components/responses/Problem"
   /metrics:
     get:
-      operationId: metrics
       summary: Metrics for Prometheus
-      responses: &words {"200": {description: Text, content: {text/plain: *plain}}, default: *problem}
-
+      operationId: metrics
+      responses:
+        "200":
+          description: Text
+          content:
+            text/plain:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
   /healthz:
-    get: {operationId: health, summary: The process is up, security: [], responses: *words}
-
+    get:
+      summary: The process is up
+      operationId: health
+      responses:
+        "200":
+          description: Text
+          content:
+            text/plain:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+      security: []
   /readyz:
-    get: {operationId: readiness, summary: It has caught up with the log and can work, security: [], responses: *words}
-
+    get:
+      summary: The node has caught up with the log, and can work
+      operationId: readiness
+      responses:
+        "200":
+          description: Text
+          content:
+            text/plain:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+      security: []
 components:
+  schemas:
+    ActionName:
+      description: >-
+        A step's action, by the key that a workflow writes it with. `state` means that
+        it has none.
+      type: string
+      enum:
+      - state
+      - call
+      - undo
+      - workflow
+      - parallel
+      - for_each
+      - sleep
+      - wait
+      - blocked
+      - agent
+    Agent:
+      description: An agent's contract, its processes and its health.
+      type: object
+      properties:
+        contract:
+          description: The contract without its `run`, whose addresses and arguments may hold secrets.
+          type: object
+          additionalProperties: true
+        runner:
+          $ref: "#/components/schemas/RunnerKind"
+        pool:
+          description: The agent's processes on this node.
+          anyOf:
+          - $ref: "#/components/schemas/PoolStatus"
+          - type: "null"
+        recent:
+          $ref: "#/components/schemas/AgentHealth"
+      required:
+      - contract
+      - runner
+      - pool
+      - recent
+    AgentHealth:
+      description: How an agent's attempts went in the newest 200 runs of the whole cluster.
+      type: object
+      properties:
+        attempts:
+          type: integer
+          format: uint
+          minimum: 0
+        failures:
+          type: integer
+          format: uint
+          minimum: 0
+        median_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        last_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        last_failure:
+          anyOf:
+          - $ref: "#/components/schemas/AttemptSummary"
+          - type: "null"
+      required:
+      - attempts
+      - failures
+      - median_ms
+      - last_at_ms
+      - last_failure
+    AnswerKind:
+      description: How a person answered a request, without any output that they gave.
+      type: string
+      enum:
+      - retry
+      - output
+      - fail
+      - approve
+      - reject
+    AttemptOutcome:
+      description: How an attempt ended.
+      type: string
+      enum:
+      - succeeded
+      - failed
+      - lost
+      - stopped
+    AttemptSummary:
+      description: One attempt that succeeded or failed, for the health of its agent.
+      type: object
+      properties:
+        run_id:
+          type: string
+        agent:
+          type: string
+        at_ms:
+          type: integer
+          format: int64
+        duration_ms:
+          description: This includes the wait for a worker.
+          type: integer
+          format: int64
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+      required:
+      - run_id
+      - agent
+      - at_ms
+      - duration_ms
+      - error
+    AttemptView:
+      description: One attempt at a step's call.
+      type: object
+      properties:
+        agent:
+          type: string
+        attempt:
+          description: The attempt's number with this agent, from 1.
+          type: integer
+          format: uint32
+          minimum: 0
+        outcome:
+          description: This is null while the attempt is in flight.
+          anyOf:
+          - $ref: "#/components/schemas/AttemptOutcome"
+          - type: "null"
+        started_at_ms:
+          type: integer
+          format: int64
+        ended_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        worker:
+          type:
+          - string
+          - "null"
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        lost_because:
+          type:
+          - string
+          - "null"
+        raw_output:
+          description: The output that broke the contract.
+        checkpoint:
+          description: The last progress that the agent saved.
+        log:
+          description: What the agent printed. It is null only if `too_large` names it.
+          type:
+          - array
+          - "null"
+          items:
+            type: string
+        too_large:
+          description: The fields that a story has set to null because of their size.
+          type: array
+          items:
+            type: string
+      required:
+      - agent
+      - attempt
+      - outcome
+      - started_at_ms
+      - ended_at_ms
+      - worker
+      - error
+      - lost_because
+      - raw_output
+      - checkpoint
+      - log
+    Audit:
+      description: What a verification checked, and what it found.
+      type: object
+      properties:
+        runs:
+          type: integer
+          format: uint64
+          minimum: 0
+        events:
+          type: integer
+          format: uint64
+          minimum: 0
+        problem_count:
+          type: integer
+          format: uint64
+          minimum: 0
+        problems:
+          description: The first problems that were found, up to a limit.
+          type: array
+          items:
+            $ref: "#/components/schemas/AuditProblem"
+      required:
+      - runs
+      - events
+      - problem_count
+      - problems
+    AuditProblem:
+      description: One inconsistency, with the run that it concerns, if any.
+      type: object
+      properties:
+        run_id:
+          type:
+          - string
+          - "null"
+        problem:
+          type: string
+      required:
+      - run_id
+      - problem
+    Caller:
+      description: Who holds the request's token.
+      type: object
+      properties:
+        name:
+          description: It is null on a server without tokens.
+          type:
+          - string
+          - "null"
+        role:
+          $ref: "#/components/schemas/Role"
+      required:
+      - name
+      - role
+    CaseResult:
+      description: The result of one test case, with the place where it is written.
+      type: object
+      properties:
+        workflow:
+          type: string
+        case:
+          type: string
+        file:
+          type: string
+        line:
+          type: integer
+          format: uint
+          minimum: 0
+        failures:
+          description: The expectations that did not hold. The case passed if there are none.
+          type: array
+          items:
+            type: string
+      required:
+      - workflow
+      - case
+      - file
+      - line
+      - failures
+    CheckReport:
+      description: The mistakes in the project's files, if there are any.
+      type: object
+      properties:
+        mistakes:
+          type: array
+          items:
+            $ref: "#/components/schemas/Diagnostic"
+      required:
+      - mistakes
+    Choices:
+      description: The answers that one request accepts, for building a form.
+      type: object
+      properties:
+        answers:
+          type: array
+          items:
+            $ref: "#/components/schemas/AnswerKind"
+        schema:
+          description: The JSON Schema that an output must fit.
+      required:
+      - answers
+      - schema
+    CommandResult:
+      description: A run's line after a command, with what the command's sender should know.
+      type: object
+      properties:
+        run_id:
+          description: This is null only for a rejected record that had no usable id.
+          type:
+          - string
+          - "null"
+        status:
+          $ref: "#/components/schemas/Status"
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/Request"
+        source:
+          description: Where a rejected record came from.
+          type:
+          - string
+          - "null"
+        usage:
+          description: This is present only if a model has been called.
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        tier:
+          description: This is present once the run's history has left the store.
+          anyOf:
+          - $ref: "#/components/schemas/TierName"
+          - type: "null"
+        not_undone:
+          description: >-
+            The side effects that remain, oldest first, if the run has failed or is
+            cancelled.
+          type: array
+          items:
+            $ref: "#/components/schemas/RemainingEffect"
+        warnings:
+          description: What may be a mistake in a command that was carried out all the same.
+          type: array
+          items:
+            type: string
+      required:
+      - run_id
+      - status
+      - output
+      - error
+      - waiting
+    Diagnostic:
+      description: >-
+        An error with its position, its cause and its fix. Lines and columns count from
+        1.
+      type: object
+      properties:
+        file:
+          type: string
+        line:
+          type: integer
+          format: uint
+          minimum: 0
+        column:
+          type: integer
+          format: uint
+          minimum: 0
+        cause:
+          type: string
+        fix:
+          type: string
+        snippet:
+          description: The text of the line that has the error.
+          type: string
+      required:
+      - file
+      - line
+      - column
+      - cause
+      - fix
+      - snippet
+    Diff:
+      description: The differences between two runs.
+      type: object
+      properties:
+        differences:
+          type: array
+          items:
+            $ref: "#/components/schemas/Difference"
+        truncated:
+          description: Whether there are more differences than these.
+          type: boolean
+      required:
+      - differences
+      - truncated
+    Difference:
+      description: One value that differs between run `a` and run `b`.
+      type: object
+      properties:
+        state:
+          description: This is null for the run's own input, status and output.
+          type:
+          - string
+          - "null"
+        workflow:
+          type:
+          - string
+          - "null"
+        visit:
+          type:
+          - integer
+          - "null"
+          format: uint32
+          minimum: 0
+        branch:
+          type:
+          - string
+          - "null"
+        path:
+          description: A JSON pointer into the step, or empty for a step that only one run has.
+          type: string
+        a: {}
+        b: {}
+      required:
+      - state
+      - workflow
+      - visit
+      - branch
+      - path
+      - a
+      - b
+    Divergence:
+      description: Where a run would first have gone another way.
+      type: object
+      properties:
+        state:
+          type: string
+        workflow:
+          type: string
+        visit:
+          type: integer
+          format: uint32
+          minimum: 0
+        branch:
+          type:
+          - string
+          - "null"
+        seq:
+          description: The number of the recorded event that no longer follows.
+          type: integer
+          format: int64
+        kind:
+          $ref: "#/components/schemas/DivergenceKind"
+        path:
+          description: A JSON pointer into the input or the output.
+          type:
+          - string
+          - "null"
+        recorded: {}
+        now: {}
+      required:
+      - state
+      - workflow
+      - visit
+      - branch
+      - seq
+      - kind
+      - path
+      - recorded
+      - now
+    DivergenceKind:
+      description: >-
+        What differs in a replay. `course` is any other difference in what the run does
+        next.
+      type: string
+      enum:
+      - workflow
+      - input
+      - action
+      - version
+      - prompt
+      - output
+      - transition
+      - course
+    Drawing:
+      description: A graph's nodes and edges with their coordinates.
+      type: object
+      properties:
+        nodes:
+          type: array
+          items:
+            type: object
+            properties:
+              name:
+                type: string
+              does:
+                description: The state's action, described in one line for each part.
+                type: array
+                items:
+                  type: string
+              is_initial:
+                type: boolean
+              end:
+                anyOf:
+                - $ref: "#/components/schemas/End"
+                - type: "null"
+              points:
+                description: |-
+                  A box's top left and bottom right corners. For an arrow, its start and then three points
+                  for each cubic curve.
+                type: array
+                items:
+                  type: array
+                  prefixItems:
+                  - type: integer
+                    format: int32
+                  - type: integer
+                    format: int32
+                  minItems: 2
+                  maxItems: 2
+            required:
+            - name
+            - does
+            - is_initial
+            - end
+            - points
+        edges:
+          type: array
+          items:
+            type: object
+            properties:
+              from:
+                type: integer
+                format: uint
+                minimum: 0
+              to:
+                type: integer
+                format: uint
+                minimum: 0
+              label:
+                type: string
+              on_error:
+                type: boolean
+              points:
+                description: |-
+                  A box's top left and bottom right corners. For an arrow, its start and then three points
+                  for each cubic curve.
+                type: array
+                items:
+                  type: array
+                  prefixItems:
+                  - type: integer
+                    format: int32
+                  - type: integer
+                    format: int32
+                  minItems: 2
+                  maxItems: 2
+            required:
+            - from
+            - to
+            - label
+            - on_error
+            - points
+      required:
+      - nodes
+      - edges
+    End:
+      description: The status with which a state ends the run.
+      type: string
+      enum:
+      - succeeded
+      - failed
+    Error:
+      description: >-
+        Why a step or a run failed. `code` and `name` come from a contract or from
+        [`Code`].
+      type: object
+      properties:
+        code:
+          type: integer
+          format: int64
+        name:
+          type: string
+        message:
+          type: string
+      required:
+      - code
+      - name
+      - message
+    EventView:
+      description: An event as one flat object.
+      type: object
+      properties:
+        run_id:
+          type: string
+        seq:
+          description: The event's number in its run, from 1.
+          type: integer
+          format: int64
+        at_ms:
+          type: integer
+          format: int64
+        type:
+          description: The name of the event's record in `schemas/event.avsc`.
+          type: string
+      required:
+      - run_id
+      - seq
+      - at_ms
+      - type
+      additionalProperties: true
+    ExpressionContext:
+      description: The variables that a workflow's expressions can read.
+      type: object
+      properties:
+        input: {}
+        steps:
+          description: An object with the latest result of each state.
+        visits:
+          description: How often the current state has been entered.
+          type: integer
+          format: uint32
+          minimum: 0
+        error:
+          description: The error that `on_error` last handled.
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        errors:
+          description: The errors of failed branches, by branch.
+          type: object
+          additionalProperties:
+            $ref: "#/components/schemas/Error"
+        stale:
+          description: The states and branches whose result came from `stale_ok`.
+          type: array
+          items:
+            type: string
+      required:
+      - input
+      - steps
+      - visits
+      - error
+      - errors
+      - stale
+    Line:
+      description: A run's id, status, result and open requests.
+      type: object
+      properties:
+        run_id:
+          description: This is null only for a rejected record that had no usable id.
+          type:
+          - string
+          - "null"
+        status:
+          $ref: "#/components/schemas/Status"
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/Request"
+        source:
+          description: Where a rejected record came from.
+          type:
+          - string
+          - "null"
+        usage:
+          description: This is present only if a model has been called.
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        tier:
+          description: This is present once the run's history has left the store.
+          anyOf:
+          - $ref: "#/components/schemas/TierName"
+          - type: "null"
+      required:
+      - run_id
+      - status
+      - output
+      - error
+      - waiting
+    NodeInfo:
+      description: What a node publishes about itself in the registry.
+      type: object
+      properties:
+        id:
+          type: string
+        host:
+          type: string
+        roles:
+          type: array
+          items:
+            type: string
+        belay_version:
+          type: string
+        project_version:
+          type: string
+        started_at_ms:
+          type: integer
+          format: int64
+      required:
+      - id
+      - host
+      - roles
+      - belay_version
+      - project_version
+      - started_at_ms
+    PoolStatus:
+      description: How busy and how healthy a pool is.
+      type: object
+      properties:
+        ready_processes:
+          type: integer
+          format: uint
+          minimum: 0
+        calls_in_flight:
+          type: integer
+          format: uint
+          minimum: 0
+        tasks_waiting:
+          type: integer
+          format: uint
+          minimum: 0
+        fails_to_start:
+          type: boolean
+      required:
+      - ready_processes
+      - calls_in_flight
+      - tasks_waiting
+      - fails_to_start
+    Problem:
+      description: >-
+        The body of an error. Its `error` has the same shape as that of a run or a
+        rejected input.
+      type: object
+      properties:
+        error:
+          $ref: "#/components/schemas/Error"
+      required:
+      - error
+      additionalProperties: false
+    ProcessInfo:
+      description: What a command needs to know of a process before it goes through it.
+      type: object
+      properties:
+        pid:
+          type: integer
+          format: uint32
+          minimum: 0
+        is_service:
+          description: Whether the process is a `belay serve`.
+          type: boolean
+        namespace:
+          description: The prefix of Kafka's topics. It is null for the embedded log.
+          type:
+          - string
+          - "null"
+      required:
+      - pid
+      - is_service
+      - namespace
+    Queue:
+      description: The runs that wait in one state for the same things.
+      type: object
+      properties:
+        workflow:
+          type: string
+        state:
+          type: string
+        kinds:
+          type: array
+          uniqueItems: true
+          items:
+            $ref: "#/components/schemas/RequestKind"
+        errors:
+          type: array
+          items:
+            type: string
+        runs:
+          type: integer
+          format: uint
+          minimum: 0
+        oldest_started_at_ms:
+          type: integer
+          format: int64
+      required:
+      - workflow
+      - state
+      - kinds
+      - errors
+      - runs
+      - oldest_started_at_ms
+    RemainingEffect:
+      description: A call with a side effect that no compensation has undone.
+      type: object
+      properties:
+        agent:
+          description: The agent that was called.
+          type: string
+        state:
+          description: The state that called it, which may be in a child workflow.
+          type: string
+        uncertain:
+          description: True if the call gave no result, so that it may or may not have happened.
+          type: boolean
+      required:
+      - agent
+      - state
+      - uncertain
+    ReplayResult:
+      description: Whether a run would go the same way under the current files.
+      type: object
+      properties:
+        run_id:
+          type: string
+        same:
+          type: boolean
+        first_difference:
+          anyOf:
+          - $ref: "#/components/schemas/Divergence"
+          - type: "null"
+      required:
+      - run_id
+      - same
+      - first_difference
+    Request:
+      description: Something that a run waits for.
+      type: object
+      properties:
+        request_id:
+          type: string
+        kind:
+          $ref: "#/components/schemas/RequestKind"
+        workflow:
+          description: The workflow that `state` is in, which may be a child.
+          type: string
+        state:
+          type: string
+        branch:
+          type:
+          - string
+          - "null"
+        original_input: {}
+        failed_subagent:
+          description: "The agent of the step: the last one tried, or the one to approve."
+          type:
+          - string
+          - "null"
+        error_code:
+          type:
+          - integer
+          - "null"
+          format: int64
+        error_name:
+          type:
+          - string
+          - "null"
+        message:
+          type:
+          - string
+          - "null"
+        suggested_action:
+          type:
+          - string
+          - "null"
+        signal:
+          type:
+          - string
+          - "null"
+        prompt:
+          type:
+          - string
+          - "null"
+      required:
+      - request_id
+      - kind
+      - workflow
+      - state
+      - branch
+      - original_input
+      - failed_subagent
+      - error_code
+      - error_name
+      - message
+      - suggested_action
+      - signal
+      - prompt
+    RequestKind:
+      description: What a request waits for.
+      type: string
+      enum:
+      - escalation
+      - approval
+      - signal
+    RequestRecord:
+      description: A request that a step opened, with its answer once there is one.
+      type: object
+      properties:
+        kind:
+          $ref: "#/components/schemas/RequestKind"
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        suggested_action:
+          type:
+          - string
+          - "null"
+        stuck:
+          description: Whether the workflow cannot leave its state, as opposed to a step having failed.
+          type: boolean
+        answer:
+          anyOf:
+          - $ref: "#/components/schemas/AnswerKind"
+          - type: "null"
+        by:
+          type:
+          - string
+          - "null"
+        reason:
+          type:
+          - string
+          - "null"
+      required:
+      - kind
+      - error
+      - suggested_action
+      - stuck
+      - answer
+      - by
+      - reason
+    RetentionReport:
+      description: What one pass of the retention policy did.
+      type: object
+      properties:
+        archived:
+          description: How many runs moved to the archive.
+          type: integer
+          format: uint
+          minimum: 0
+        summarised:
+          description: How many runs were cut to a summary.
+          type: integer
+          format: uint
+          minimum: 0
+        chunks_deleted:
+          description: How many unused pieces of large values were deleted.
+          type: integer
+          format: uint64
+          minimum: 0
+      required:
+      - archived
+      - summarised
+      - chunks_deleted
+    Role:
+      description: A viewer may only read, and an operator may also send commands.
+      type: string
+      enum:
+      - viewer
+      - operator
+    Run:
+      description: A run's line, with its workflow, its state and its times.
+      type: object
+      properties:
+        run_id:
+          description: This is null only for a rejected record that had no usable id.
+          type:
+          - string
+          - "null"
+        status:
+          $ref: "#/components/schemas/Status"
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/Request"
+        source:
+          description: Where a rejected record came from.
+          type:
+          - string
+          - "null"
+        usage:
+          description: This is present only if a model has been called.
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        tier:
+          description: This is present once the run's history has left the store.
+          anyOf:
+          - $ref: "#/components/schemas/TierName"
+          - type: "null"
+        workflow:
+          type: string
+        state:
+          type: string
+        started_at_ms:
+          type: integer
+          format: int64
+        updated_at_ms:
+          type: integer
+          format: int64
+        excerpt:
+          description: A few words of the input. Only a brief list has them.
+          type:
+          - string
+          - "null"
+        trace_id:
+          description: The id of the run's trace, which is also in its log lines.
+          type: string
+      required:
+      - run_id
+      - status
+      - output
+      - error
+      - waiting
+      - workflow
+      - state
+      - started_at_ms
+      - updated_at_ms
+      - trace_id
+    RunAtEvent:
+      description: A run as it stood after one event.
+      type: object
+      properties:
+        run_id:
+          type: string
+        status:
+          $ref: "#/components/schemas/Status"
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        workflow:
+          type: string
+        state:
+          type: string
+        event:
+          $ref: "#/components/schemas/EventView"
+        context:
+          anyOf:
+          - $ref: "#/components/schemas/ExpressionContext"
+          - type: "null"
+        step:
+          description: The step that the event concerns, as far as it had come.
+          anyOf:
+          - $ref: "#/components/schemas/StepTree"
+          - type: "null"
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/Request"
+      required:
+      - run_id
+      - status
+      - output
+      - error
+      - workflow
+      - state
+      - event
+      - context
+      - step
+      - waiting
+    RunnerKind:
+      description: How Belay runs an agent. It does not run one that is `outside`.
+      type: string
+      enum:
+      - command
+      - builtin
+      - http
+      - llm
+      - mcp
+      - outside
+    Status:
+      description: Where a run stands. `rejected` is for an input that never became a run.
+      type: string
+      enum:
+      - running
+      - waiting
+      - succeeded
+      - failed
+      - cancelled
+      - rejected
+    StepStatus:
+      description: >-
+        How far a step has come. `passed` means that the run left a state that has no
+        action.
+      type: string
+      enum:
+      - running
+      - waiting
+      - succeeded
+      - failed
+      - stopped
+      - passed
+    StepTree:
+      description: A step with all the steps inside it.
+      type: object
+      properties:
+        run_id:
+          type: string
+        workflow:
+          description: The workflow that `state` is in, which may be a child.
+          type: string
+        state:
+          type: string
+        visit:
+          description: Which visit to the state this is, from 1.
+          type: integer
+          format: uint32
+          minimum: 0
+        branch:
+          description: The branches from the state down, with `/` between them.
+          type:
+          - string
+          - "null"
+        seq:
+          description: The number of the step's first event.
+          type: integer
+          format: int64
+        kind:
+          $ref: "#/components/schemas/ActionName"
+        status:
+          $ref: "#/components/schemas/StepStatus"
+        agent:
+          description: The agent that was tried last.
+          type:
+          - string
+          - "null"
+        contract_version:
+          type:
+          - string
+          - "null"
+        execution_id:
+          description: The idempotency key that the agent received.
+          type:
+          - string
+          - "null"
+        input: {}
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        stale:
+          description: Whether the result came from `stale_ok`.
+          type: boolean
+        reused:
+          description: Whether the result was kept through an amendment or a fork.
+          type: boolean
+        superseded:
+          description: Whether the run has since gone back to before this step.
+          type: boolean
+        next:
+          description: The state that followed.
+          type:
+          - string
+          - "null"
+        started_at_ms:
+          type: integer
+          format: int64
+        ended_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        duration_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        usage:
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        attempts:
+          type: array
+          items:
+            $ref: "#/components/schemas/AttemptView"
+        requests:
+          type: array
+          items:
+            $ref: "#/components/schemas/RequestRecord"
+        inside:
+          description: >-
+            Its branches, its child workflow's states, its model and tool calls, and its
+            compensation.
+          type: array
+          items:
+            $ref: "#/components/schemas/StepTree"
+      required:
+      - run_id
+      - workflow
+      - state
+      - visit
+      - branch
+      - seq
+      - kind
+      - status
+      - agent
+      - contract_version
+      - execution_id
+      - input
+      - output
+      - error
+      - stale
+      - reused
+      - superseded
+      - next
+      - started_at_ms
+      - ended_at_ms
+      - duration_ms
+      - usage
+      - attempts
+      - requests
+      - inside
+    Story:
+      description: "A run at one moment: its line, its input, its open requests and its steps as a tree."
+      type: object
+      properties:
+        run_id:
+          type: string
+        status:
+          $ref: "#/components/schemas/Status"
+        workflow:
+          type: string
+        state:
+          type: string
+        source:
+          description: Where the input came from, such as `in.jsonl:3`.
+          type: string
+        forked_from:
+          description: The id of the run that this one is a fork of.
+          type:
+          - string
+          - "null"
+        usage:
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        trace_id:
+          type: string
+        started_at_ms:
+          type: integer
+          format: int64
+        updated_at_ms:
+          type: integer
+          format: int64
+        input: {}
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        event:
+          description: The event after which the run is shown.
+          $ref: "#/components/schemas/EventView"
+        last_seq:
+          description: The number of the run's latest event.
+          type: integer
+          format: uint
+          minimum: 0
+        too_large:
+          description: The fields that are null because of their size.
+          type: array
+          items:
+            type: string
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/StoryRequest"
+        left_out:
+          description: How many earlier steps are not shown.
+          type: integer
+          format: uint
+          minimum: 0
+        inside:
+          type: array
+          items:
+            $ref: "#/components/schemas/StoryStep"
+      required:
+      - run_id
+      - status
+      - workflow
+      - state
+      - source
+      - forked_from
+      - usage
+      - trace_id
+      - started_at_ms
+      - updated_at_ms
+      - input
+      - output
+      - error
+      - event
+      - last_seq
+      - waiting
+      - left_out
+      - inside
+    StoryRequest:
+      description: An open request, with what a form needs in order to answer it.
+      type: object
+      properties:
+        request_id:
+          type: string
+        kind:
+          $ref: "#/components/schemas/RequestKind"
+        workflow:
+          description: The workflow that `state` is in, which may be a child.
+          type: string
+        state:
+          type: string
+        branch:
+          type:
+          - string
+          - "null"
+        original_input: {}
+        failed_subagent:
+          description: "The agent of the step: the last one tried, or the one to approve."
+          type:
+          - string
+          - "null"
+        error_code:
+          type:
+          - integer
+          - "null"
+          format: int64
+        error_name:
+          type:
+          - string
+          - "null"
+        message:
+          type:
+          - string
+          - "null"
+        suggested_action:
+          type:
+          - string
+          - "null"
+        signal:
+          type:
+          - string
+          - "null"
+        prompt:
+          type:
+          - string
+          - "null"
+        opened_at_ms:
+          type: integer
+          format: int64
+        raw_output:
+          description: The output that broke the contract, if that is why the request is open.
+        choices:
+          description: This is null if the run's definition cannot be compiled.
+          anyOf:
+          - $ref: "#/components/schemas/Choices"
+          - type: "null"
+        too_large:
+          description: The fields that are null because of their size.
+          type: array
+          items:
+            type: string
+      required:
+      - request_id
+      - kind
+      - workflow
+      - state
+      - branch
+      - original_input
+      - failed_subagent
+      - error_code
+      - error_name
+      - message
+      - suggested_action
+      - signal
+      - prompt
+      - opened_at_ms
+      - raw_output
+      - choices
+    StoryStep:
+      description: A step of a story, with the steps inside it.
+      type: object
+      properties:
+        run_id:
+          type: string
+        workflow:
+          description: The workflow that `state` is in, which may be a child.
+          type: string
+        state:
+          type: string
+        visit:
+          description: Which visit to the state this is, from 1.
+          type: integer
+          format: uint32
+          minimum: 0
+        branch:
+          description: The branches from the state down, with `/` between them.
+          type:
+          - string
+          - "null"
+        seq:
+          description: The number of the step's first event.
+          type: integer
+          format: int64
+        kind:
+          $ref: "#/components/schemas/ActionName"
+        status:
+          $ref: "#/components/schemas/StepStatus"
+        agent:
+          description: The agent that was tried last.
+          type:
+          - string
+          - "null"
+        contract_version:
+          type:
+          - string
+          - "null"
+        execution_id:
+          description: The idempotency key that the agent received.
+          type:
+          - string
+          - "null"
+        input: {}
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        stale:
+          description: Whether the result came from `stale_ok`.
+          type: boolean
+        reused:
+          description: Whether the result was kept through an amendment or a fork.
+          type: boolean
+        superseded:
+          description: Whether the run has since gone back to before this step.
+          type: boolean
+        next:
+          description: The state that followed.
+          type:
+          - string
+          - "null"
+        started_at_ms:
+          type: integer
+          format: int64
+        ended_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        duration_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        usage:
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        attempts:
+          type: array
+          items:
+            $ref: "#/components/schemas/AttemptView"
+        requests:
+          type: array
+          items:
+            $ref: "#/components/schemas/RequestRecord"
+        too_large:
+          description: The fields that are null because of their size.
+          type: array
+          items:
+            type: string
+        left_out:
+          description: How many earlier steps are not shown.
+          type: integer
+          format: uint
+          minimum: 0
+        inside:
+          type: array
+          items:
+            $ref: "#/components/schemas/StoryStep"
+      required:
+      - run_id
+      - workflow
+      - state
+      - visit
+      - branch
+      - seq
+      - kind
+      - status
+      - agent
+      - contract_version
+      - execution_id
+      - input
+      - output
+      - error
+      - stale
+      - reused
+      - superseded
+      - next
+      - started_at_ms
+      - ended_at_ms
+      - duration_ms
+      - usage
+      - attempts
+      - requests
+      - left_out
+      - inside
+    Suite:
+      description: >-
+        The results of a project's test cases, and the transitions that they do not
+        cover.
+      type: object
+      properties:
+        results:
+          type: array
+          items:
+            $ref: "#/components/schemas/CaseResult"
+        untaken:
+          type: array
+          items:
+            $ref: "#/components/schemas/Transition"
+      required:
+      - results
+      - untaken
+    TierName:
+      description: A run's tier without its location, as the run's line shows it.
+      type: string
+      enum:
+      - archived
+      - summary
+    Transition:
+      description: Identifies one entry of a state's `transitions` or `on_error`.
+      type: object
+      properties:
+        workflow:
+          type: string
+        state:
+          type: string
+        on_error:
+          type: boolean
+        index:
+          type: integer
+          format: uint
+          minimum: 0
+        target:
+          type: string
+      required:
+      - workflow
+      - state
+      - on_error
+      - index
+      - target
+    Usage:
+      description: What a run has spent in all, or an agent together with those inside it.
+      type: object
+      properties:
+        steps:
+          description: The number of model calls.
+          type: integer
+          format: uint32
+          minimum: 0
+        tokens:
+          type: integer
+          format: int64
+        input_tokens:
+          type: integer
+          format: int64
+        output_tokens:
+          type: integer
+          format: int64
+        cost:
+          type: number
+          format: double
+      required:
+      - steps
+      - tokens
+      - input_tokens
+      - output_tokens
+      - cost
+    Visit:
+      description: One visit to a state, with what its expressions saw.
+      type: object
+      properties:
+        run_id:
+          type: string
+        workflow:
+          description: The workflow that `state` is in, which may be a child.
+          type: string
+        state:
+          type: string
+        visit:
+          description: Which visit to the state this is, from 1.
+          type: integer
+          format: uint32
+          minimum: 0
+        branch:
+          description: The branches from the state down, with `/` between them.
+          type:
+          - string
+          - "null"
+        seq:
+          description: The number of the step's first event.
+          type: integer
+          format: int64
+        kind:
+          $ref: "#/components/schemas/ActionName"
+        status:
+          $ref: "#/components/schemas/StepStatus"
+        agent:
+          description: The agent that was tried last.
+          type:
+          - string
+          - "null"
+        contract_version:
+          type:
+          - string
+          - "null"
+        execution_id:
+          description: The idempotency key that the agent received.
+          type:
+          - string
+          - "null"
+        input: {}
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        stale:
+          description: Whether the result came from `stale_ok`.
+          type: boolean
+        reused:
+          description: Whether the result was kept through an amendment or a fork.
+          type: boolean
+        superseded:
+          description: Whether the run has since gone back to before this step.
+          type: boolean
+        next:
+          description: The state that followed.
+          type:
+          - string
+          - "null"
+        started_at_ms:
+          type: integer
+          format: int64
+        ended_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        duration_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        usage:
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        attempts:
+          type: array
+          items:
+            $ref: "#/components/schemas/AttemptView"
+        requests:
+          type: array
+          items:
+            $ref: "#/components/schemas/RequestRecord"
+        inside:
+          description: >-
+            Its branches, its child workflow's states, its model and tool calls, and its
+            compensation.
+          type: array
+          items:
+            $ref: "#/components/schemas/StepTree"
+        context:
+          $ref: "#/components/schemas/ExpressionContext"
+      required:
+      - run_id
+      - workflow
+      - state
+      - visit
+      - branch
+      - seq
+      - kind
+      - status
+      - agent
+      - contract_version
+      - execution_id
+      - input
+      - output
+      - error
+      - stale
+      - reused
+      - superseded
+      - next
+      - started_at_ms
+      - ended_at_ms
+      - duration_ms
+      - usage
+      - attempts
+      - requests
+      - inside
+      - context
+    Workflow:
+      description: What a form or a reader of files needs to know about a workflow.
+      type: object
+      properties:
+        name:
+          type: string
+        version:
+          type: string
+        description:
+          type:
+          - string
+          - "null"
+        agents:
+          description: The agents that it can call.
+          type: array
+          items:
+            type: string
+        input_schema: {}
+        input_fields:
+          description: The fields of the input that its expressions name.
+          type: array
+          items:
+            type: string
+        csv_columns:
+          description: The columns that `belay run --csv` prints by default.
+          type: array
+          items:
+            type: string
+        output_fields:
+          description: The fields of its output, or none if some ending does not list them.
+          type: array
+          items:
+            type: string
+        sensitive:
+          description: JSON pointers to the sensitive values of its input.
+          type: array
+          items:
+            type: string
+      required:
+      - name
+      - version
+      - description
+      - agents
+      - input_schema
+      - input_fields
+      - csv_columns
+      - output_fields
+      - sensitive
   securitySchemes:
-    token: {type: http, scheme: bearer}
+    token:
+      type: http
+      scheme: bearer
   responses:
     Problem:
       description: >-
-        400 for what cannot be read, 401 without a known token, 403 for a viewer, a foreign host or
-        another site, 404, 405, 408 for a body that stalls, 409 for a refused command, 413, or 503
-        when it is worth trying again
-      content: {application/json: {schema: {$ref: "#/components/schemas/Problem"}}}
-  schemas:
-    Problem:
-      type: object
-      required: [error]
-      properties: {error: {$ref: "#/components/schemas/Error"}}
-    Error:
-      type: object
-      required: [code, name, message]
-      properties: {code: {type: integer}, name: {type: string}, message: {type: string}}
-    Status: {enum: [running, waiting, succeeded, failed, cancelled, rejected]}
-    Line:
-      type: object
-      required: [run_id, status, output, error, waiting]
-      properties:
-        run_id: *text
-        status: {$ref: "#/components/schemas/Status"}
-        output: {}
-        error: &any_error {anyOf: [{$ref: "#/components/schemas/Error"}, {type: "null"}]}
-        waiting: {type: array, items: {$ref: "#/components/schemas/Request"}}
-        source: {type: string}
-        usage: &usage {type: [object, "null"], required: [steps, tokens, input_tokens, output_tokens, cost]}
-        tier: {enum: [archived, summary]}
-    Run:
-      allOf: [{$ref: "#/components/schemas/Line"}]
-      required: [workflow, state, started_at_ms, updated_at_ms]
-      properties:
-        workflow: {type: string}
-        state: {type: string}
-        started_at_ms: {type: integer}
-        updated_at_ms: {type: integer}
-        excerpt: {type: string}
-    Request:
-      type: object
-      required: [request_id, kind, workflow, state, original_input]
-      properties:
-        request_id: {type: string}
-        kind: *kind
-        workflow: {type: string}
-        state: {type: string}
-        branch: *text
-        original_input: {}
-        failed_subagent: *text
-        error_code: *count
-        error_name: *text
-        message: *text
-        suggested_action: *text
-        signal: *text
-        prompt: *text
-        opened_at_ms: {type: integer, description: In a story}
-        raw_output: {description: "In a story: the output that broke the contract"}
-        choices:
-          type: [object, "null"]
-          description: "In a story: the answers that it takes, and the schema of an output"
-          required: [answers, schema]
-    Event:
-      type: object
-      description: Its other fields depend on its type
-      required: [run_id, seq, at_ms, type]
-      properties: {run_id: {type: string}, seq: {type: integer}, at_ms: {type: integer}, type: {type: string}}
-    Step:
-      type: object
-      required: [workflow, state, visit, branch, kind, status, input, output, error, attempts, requests, inside]
-      properties:
-        kind: {enum: [state, call, undo, workflow, parallel, for_each, sleep, wait, blocked, agent]}
-        status: {enum: [running, waiting, succeeded, failed, stopped, passed]}
-        agent: *text
-        error: *any_error
-        started_at_ms: {type: integer}
-        ended_at_ms: *count
-        usage: *usage
-        attempts: {type: array, items: {type: object, required: [agent, attempt, outcome, error, log]}}
-        requests: {type: array, items: {type: object, required: [kind, answer, by, reason]}}
-        inside: *steps
-    Sweep:
-      type: object
-      required: [lines, runs, passed_over, next]
-      properties:
-        lines: {type: array, items: {type: object}}
-        runs: {type: integer}
-        passed_over: *texts
-        next: *text
-    Workflow:
-      type: object
-      required: [name, version, description, agents, input_schema]
-      properties: {name: {type: string}, version: {type: string}, description: *text, agents: *texts}
-    Drawing:
-      type: object
-      description: >-
-        A node's `points` are two corners, and an edge's are a start and then three for each cubic
-        curve. They are empty in a graph of over 400 edges.
-      required: [nodes, edges]
-      properties:
-        nodes: {type: array, items: {type: object, required: [name, does, is_initial, end, points]}}
-        edges: {type: array, items: {type: object, required: [from, to, label, on_error, points]}}
+        400 for what cannot be read, 401 without a known token, 403 for a viewer, a
+        foreign host or another site, 404, 405, 408 for a body that stalls, 409 for a
+        refused command, 413, or 503 when it is worth trying again
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Problem"
+security:
+- token: []
+- {}
