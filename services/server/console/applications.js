@@ -3,6 +3,7 @@
 /** @import { Application } from "./types.js" */
 
 import { find, h } from "./dom.js";
+import { loadTranslations } from "./i18n.js";
 
 /** @type {Application[]} */
 export const applications = [];
@@ -12,12 +13,13 @@ export async function loadApplications() {
   /** @type {string[]} */
   const names = await (await fetch(new URL("applications.json", import.meta.url))).json();
   for (const name of names) {
+    await loadTranslations(new URL(`${name}/`, import.meta.url));
     /** @type {Application} */
     const application = (await import(`./${name}/index.js`)).default;
     applications.push(application);
     if (application.stylesheet) document.head.append(h("link", { rel: "stylesheet", href: application.stylesheet }));
     for (const page of application.pages ?? []) {
-      find("#top nav").append(h("a", { href: `#/${page.name}` }, page.title));
+      if (page.title) find("#top nav").append(h("a", { href: `#/${page.name}` }, page.title));
     }
   }
 }

@@ -5,6 +5,7 @@
 import { get, Refusal, session, setToken } from "./api.js";
 import { applications, loadApplications } from "./applications.js";
 import { fill, find, h } from "./dom.js";
+import { language, switchLanguage } from "./i18n.js";
 import { onChange, oneAtATime, watch } from "./live.js";
 import { notice } from "./parts/basics.js";
 import { agents } from "./views/agents.js";
@@ -28,7 +29,8 @@ async function show() {
   const { signal } = visit;
   const [address, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [name, ...path] = (address || "runs").split("/");
-  const section = name === "run" || name === "compare" ? "runs" : name;
+  const added = applications.flatMap((it) => it.pages ?? []).find((page) => page.name === name);
+  const section = name === "run" || name === "compare" ? "runs" : (added?.section ?? name);
   for (const link of document.querySelectorAll("#top nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#/${section}` ? "page" : null;
   }
@@ -53,7 +55,6 @@ async function show() {
     return refresh;
   };
   try {
-    const added = applications.flatMap((it) => it.pages ?? []).find((page) => page.name === name);
     const view = VIEWS.get(name) ?? added?.view;
     if (!view) throw new Refusal(404, "The console has no such page.");
     await view({ root, path: path.map(decodeURIComponent), query: new URLSearchParams(query), signal, follow });
@@ -89,6 +90,9 @@ function setTheme(theme) {
 
 async function start() {
   setTheme(localStorage.getItem(THEME));
+  document.documentElement.lang = language === "zh" ? "zh-Hans" : "en";
+  const other = language === "zh" ? { lang: "en", textContent: "English" } : { lang: "zh-Hans", textContent: "中文" };
+  Object.assign(find("#language"), other, { onclick: switchLanguage });
   find("#skip").onclick = () => main.focus();
   const caller = await get(["caller"]).catch((error) => {
     if (error instanceof Refusal && error.status === 401) return signIn(main);

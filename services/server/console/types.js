@@ -1,5 +1,7 @@
 // The shapes that the console reads. /openapi.json describes them in full.
 
+/** @import { Child } from "./dom.js" */
+
 /** @typedef {any} Json A value of a user's, or a JSON Schema. */
 /** @typedef {{code: number, name: string, message: string}} Failure */
 /** @typedef {{steps: number, input_tokens: number, output_tokens: number, cost: number}} Usage */
@@ -114,12 +116,24 @@
  */
 
 /**
+ * @typedef {object} OpenRequest What an application's view of a request is given.
+ * @property {Request} request
+ * @property {Story} story
+ * @property {(answer: Json, reason?: string?) => Promise<void>} send Sends an answer, such as `{output: VALUE}` or
+ *   `"retry"`. Call it from a `commandForm`, which shows a refusal.
+ * @property {() => HTMLElement} standardForm Builds the console's own form, which has every answer.
+ */
+
+/**
  * @typedef {object} Application What the `index.js` of an application exports.
  * @property {string} [stylesheet]
  * @property {string} [mainWorkflow] The Submit page opens on it.
- * @property {{name: string, title: string, view: (page: Page) => Promise<unknown>}[]} [pages] Each is at `#/NAME`.
+ * @property {{name: string, title?: string, section?: string, view: (page: Page) => Promise<unknown>}[]} [pages]
+ *   Each is at `#/NAME`. One with a `title` is in the navigation, and one without lights the link of its `section`.
+ * @property {{fits: (request: Request, story: Story) => boolean, view: (open: OpenRequest) => Child}[]} [requestViews]
+ *   A request that fits one of these is shown by it, in the Inbox and on its run's page.
  * @property {{name: string, fits: (output: Json) => boolean, view: (story: Story) => HTMLElement}[]} [runTabs]
- *   A run whose output fits one of these opens on it.
+ *   A run whose output fits one of these opens on it. Its `name` is translated as a term.
  */
 
 export {};

@@ -2,6 +2,8 @@
 
 /** @import { Request, Usage } from "./types.js" */
 
+import { locale, translateTerm } from "./i18n.js";
+
 /** @param {number} ms */
 export function duration(ms) {
   const seconds = Math.max(ms, 0) / 1000;
@@ -16,7 +18,7 @@ export function duration(ms) {
 export const ago = (ms) => (Date.now() - ms < 60_000 ? "just now" : `${duration(Date.now() - ms)} ago`);
 
 /** @param {number} ms */
-export const clock = (ms) => new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export const clock = (ms) => new Date(ms).toLocaleString(locale, { dateStyle: "medium", timeStyle: "medium" });
 
 /**
  * @param {number} number
@@ -29,6 +31,12 @@ export function label(name) {
   const words = name.replace(/([a-z])([A-Z])/g, "$1 $2").replaceAll("_", " ");
   return words.charAt(0).toUpperCase() + words.slice(1).toLowerCase();
 }
+
+/**
+ * The label of a name that Belay or an application defines, such as a status, in the console's language.
+ * @param {string} name
+ */
+export const term = (name) => translateTerm(label(name));
 
 /** @param {Usage} usage */
 export function spending({ steps, input_tokens, output_tokens, cost }) {

@@ -5,7 +5,7 @@
 
 import { queryOf, session } from "../api.js";
 import { fill, find, h } from "../dom.js";
-import { ago, clock, label } from "../words.js";
+import { ago, clock, term } from "../words.js";
 
 const TOAST_MS = 5000;
 
@@ -23,7 +23,7 @@ export const runLink = (runId) =>
  * @param {string} status
  * @param {string} text
  */
-export const pill = (status, text = label(status)) => h("span", { class: `pill ${status}` }, text);
+export const pill = (status, text = term(status)) => h("span", { class: `pill ${status}` }, text);
 
 /** @param {string} text Belay's messages put names and commands between backticks. */
 export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
@@ -148,7 +148,7 @@ export function queueCards(queues) {
       "a",
       { class: `queue ${isSignal(queue) ? "running" : "waiting"}`, href, "data-key": href },
       h("b", {}, runs >= 10_000 ? "10,000+" : runs.toLocaleString()),
-      h("strong", {}, (errors.length ? errors : kinds).map(label).join(", ")),
+      h("strong", {}, (errors.length ? errors : kinds).map(term).join(", ")),
       h("small", {}, `${workflow} › ${state} · oldest `, when(queue.oldest_started_at_ms)),
     );
   });

@@ -1,8 +1,9 @@
 // What a run waits for, with a form for each answer that it takes.
 
-/** @import { Request, Story } from "../types.js" */
+/** @import { OpenRequest, Request, Story } from "../types.js" */
 
 import { post } from "../api.js";
+import { applications } from "../applications.js";
 import { fill, h } from "../dom.js";
 import { cause } from "../words.js";
 import { field, prose, when } from "./basics.js";
@@ -39,22 +40,35 @@ export function requestList(answered) {
   const element = h("div", { class: "stack" });
   /** @type {Map<string, HTMLElement>} */
   const cards = new Map();
-  const show = (/** @type {Story} */ { run_id, waiting }) => {
+  const show = (/** @type {Story} */ story) => {
+    const { run_id, waiting } = story;
     const open = new Map(waiting.map((request) => [`${run_id} ${request.request_id}`, request]));
     for (const [key, card] of cards) if (!open.has(key) && cards.delete(key)) card.remove();
     for (const [key, request] of open) {
-      if (!cards.has(key)) cards.set(key, element.appendChild(requestCard(run_id, request, answered)));
+      if (!cards.has(key)) cards.set(key, element.appendChild(requestCard(story, request, answered)));
     }
   };
   return { element, show };
 }
 
 /**
- * @param {string} runId
+ * @param {Story} story
  * @param {Request} request
  * @param {() => void} [answered]
  */
-function requestCard(runId, request, answered) {
+function requestCard(story, request, answered) {
+  const runId = story.run_id;
+  /** @type {OpenRequest["send"]} */
+  const send = async (answer, reason) => {
+    const body = { request: request.request_id, answer, reason: reason || null };
+    // Only a run that has ended can say what was not undone. After other answers it may go on for hours.
+    const result = await post(["runs", runId, "resolve"], body, { wait: answer === "fail" });
+    showOutcome(`Answered ${runId}`, result);
+    answered?.();
+  };
+  const standardForm = () => answerPanel(runId, request, send);
+  const added = applications.flatMap((it) => it.requestViews ?? []).find((it) => it.fits(request, story));
+  if (added) return h("section", { class: "card request" }, added.view({ request, story, send, standardForm }));
   const { state, branch, failed_subagent, error_code, message, suggested_action } = request;
   const place = [[state, branch].filter(Boolean).join(" › "), failed_subagent, error_code && `error ${error_code}`];
   const about = h(
@@ -70,15 +84,15 @@ function requestCard(runId, request, answered) {
     suggested_action && h("p", { class: "advice" }, prose(suggested_action)),
     titled("The step's input", request, "original_input"),
   );
-  return h("section", { class: "card request" }, about, answerPanel(runId, request, answered));
+  return h("section", { class: "card request" }, about, standardForm());
 }
 
 /**
  * @param {string} runId
  * @param {Request} request
- * @param {() => void} [answered]
+ * @param {OpenRequest["send"]} sendAnswer
  */
-function answerPanel(runId, request, answered) {
+function answerPanel(runId, request, sendAnswer) {
   const answers = request.choices?.answers ?? ["fail"];
   const isSignal = request.kind === "signal";
   const wordsOf = (/** @type {string} */ answer) => ANSWERS[isSignal && answer === "output" ? "signal" : answer];
@@ -94,11 +108,7 @@ function answerPanel(runId, request, answered) {
   const choose = (answer) => {
     const send = async () => {
       const given = answer === "output" ? { output: unmasked(output.read(), request.raw_output) } : answer;
-      const body = { request: request.request_id, answer: given, reason: reason.value || null };
-      // Only a run that has ended can say what was not undone. After other answers it may go on for hours.
-      const result = await post(["runs", runId, "resolve"], body, { wait: answer === "fail" });
-      showOutcome(`Answered ${runId}`, result);
-      answered?.();
+      await sendAnswer(given, reason.value);
     };
     const fields = [
       h("p", { class: "muted" }, wordsOf(answer).effect),

@@ -15,7 +15,7 @@ import { requestList } from "../parts/request.js";
 import { timeline } from "../parts/timeline.js";
 import { titled, valueView } from "../parts/value.js";
 import { writing } from "../parts/writing.js";
-import { clock, duration, label, spending } from "../words.js";
+import { clock, duration, label, spending, term } from "../words.js";
 
 /** @param {Page} page */
 export async function run({ root, path: [runId], query, signal, follow }) {
@@ -46,7 +46,7 @@ export async function run({ root, path: [runId], query, signal, follow }) {
       return h(
         "button",
         { type: "button", "aria-current": String(name === tab), "data-key": name, onclick },
-        label(name),
+        term(name),
       );
     };
     update(tabBar, [tab, story.last_seq], () =>
