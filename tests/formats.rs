@@ -25,6 +25,26 @@ fn copy(p: &Project, from: &str, to: &str) {
     assert_succeeds(copy);
 }
 
+/// Asserts that all that was recorded is shown. A field that format 1 lacked must be null.
+#[track_caller]
+fn assert_whole(shown: &Value, recorded: &Value, at: &str) {
+    match (shown, recorded) {
+        (Value::Object(fields), Value::Object(recorded_fields)) => {
+            assert!(recorded_fields.keys().all(|name| fields.contains_key(name)), "{at}: {shown}");
+            for (name, value) in fields {
+                assert_whole(value, &recorded[name], &format!("{at}/{name}"));
+            }
+        }
+        (Value::Array(items), Value::Array(recorded_items)) => {
+            assert_eq!(items.len(), recorded_items.len(), "{at}");
+            for (index, item) in items.iter().enumerate() {
+                assert_whole(item, &recorded[index], &format!("{at}/{index}"));
+            }
+        }
+        _ => assert_eq!(shown, recorded, "{at}"),
+    }
+}
+
 fn format_1_still_opens_and_its_runs_go_on(p: &Project) {
     copy(p, "project/.", "");
     let settings = fs::read_to_string(p.path("belay.toml")).unwrap();
@@ -38,10 +58,10 @@ fn format_1_still_opens_and_its_runs_go_on(p: &Project) {
     p.serve();
 
     let runs = p.belay(&["runs"]).lines();
-    assert_eq!(runs, recorded(&format!("{log}-runs")));
+    assert_whole(&json!(runs), &json!(recorded(&format!("{log}-runs"))), "");
     let events = |run: &Value| p.belay(&["events", run["run_id"].as_str().unwrap()]).lines();
     let events: Vec<_> = runs.iter().flat_map(events).collect();
-    assert_eq!(events, recorded(&format!("{log}-events")));
+    assert_whole(&json!(events), &json!(recorded(&format!("{log}-events"))), "");
     let replay = p.belay(&["replay", "--all"]);
     assert_eq!(replay.code, 0, "{replay:?}");
 

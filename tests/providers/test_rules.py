@@ -298,8 +298,9 @@ def test_attachments(project: Project, api: str) -> None:
     )
     server = project.model(api, LOOK, DONE)
     assert project.answer(photo="data:image/png;base64,aW1hZ2U=") == "Three."
+    history = json.dumps(server.accepted[-1]["input" if api == "responses" else "messages"])
     for content in (PNG["data"], PDF["data"], "pump.jpg", large["data"]):
-        assert server.last().count(content) == 1
+        assert history.count(content) == 1
     assert not server.refused
 
 

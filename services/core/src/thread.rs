@@ -76,7 +76,7 @@ pub enum ThreadNotice {
     /// It is the member's turn.
     Granted(ThreadMemory),
     /// Another member waits for this one, which is to go on, or to leave if it has ended.
-    ExpectedOutput,
+    Awaited,
     /// The member whose turn it is waits for a person or a signal.
     Blocked,
 }
@@ -124,7 +124,7 @@ impl Thread {
             self.version += 1;
             self.queue.len() - 1
         });
-        let notice = if position == 0 { self.grant() } else { ThreadNotice::ExpectedOutput };
+        let notice = if position == 0 { self.grant() } else { ThreadNotice::Awaited };
         vec![self.tell(0, notice)]
     }
 
@@ -204,7 +204,7 @@ mod tests {
             Command::FromThread { notice: ThreadNotice::Granted(memory), .. } => {
                 format!("{to}={}", memory.conversation.value().as_str().unwrap_or(""))
             }
-            Command::FromThread { notice: ThreadNotice::ExpectedOutput, .. } => format!("{to}?"),
+            Command::FromThread { notice: ThreadNotice::Awaited, .. } => format!("{to}?"),
             _ => format!("{to}!"),
         });
         told.collect::<Vec<_>>().join(" ")

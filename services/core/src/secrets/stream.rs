@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn only_what_may_begin_a_secret_is_held_back() {
         let mut masker = StreamMasker::default();
-        assert_eq!(masker.push(&secrets(), "It is: "), "It is: ");
+        assert_eq!(masker.push(&secrets(), "It is:"), "It is:");
         assert_eq!(masker.push(&secrets(), "(s3cr"), "(");
         assert_eq!(masker.push(&secrets(), "!"), "s3cr!");
     }

@@ -9,7 +9,7 @@ fn a_role_limits_the_tools_and_their_arguments() {
     let mut rig = Rig::new(&project);
     assert_eq!(
         json!(rig.prompt().tools.iter().map(|tool| &tool.name).collect::<Vec<_>>()),
-        json!(["x"])
+        json!(["x", "recall"])
     );
     rig.call(&[
         ("x", json!({"rpm": 1501})),

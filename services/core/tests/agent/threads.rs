@@ -10,7 +10,7 @@ fn chat() -> Catalog {
 - {name: a, on_enter: {wait: say}, transitions: [{target: b}]}
 - name: b
   on_enter: {agent: {goal: '${steps.a}', thread: 'of ${input.n}', tools: [x], budget: {steps: 2}}}
-  transitions: [{when: result.answer == 'Bye', target: z}, {target: a}]
+  transitions: [{cond: result.answer == 'Bye', target: z}, {target: a}]
   on_error: [{codes: [908, 917], target: a}]
 - {name: z, end: succeeded}";
     let workflows = vec![workflow("w", "max_steps: 500", states)];

@@ -192,6 +192,10 @@ impl Chaos<'_, '_> {
             _ if task.attempt.agent == MODEL_AGENT => {
                 Outcome::Result { output: self.reply(is_calm) }
             }
+            15 | 16 => {
+                let files = [json!({"media_type": "image/png", "data": "aGk="})];
+                Outcome::Result { output: json!({"score": 0, "attachments": files}).into() }
+            }
             _ => Outcome::Result { output: json!({"score": self.random.below(3)}).into() },
         };
         if !outcome.is_final() {

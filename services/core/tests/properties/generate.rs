@@ -94,6 +94,7 @@ impl Writer<'_> {
             .collect();
         json!({"agent": {
             "goal": self.random.pick(&["Do ${input.x}", "Do it"]), "tools": tools, "steer": "go",
+            "thread": self.random.pick(&[Some("t"), None]),
             "mode": self.random.pick(&["act", "act", "plan"]),
             "budget": {"steps": self.random.pick(&[3, 4, 6]), "tokens": self.random.pick(&[Some(300), Some(900), None]), "time": self.random.pick(&[Some("2s"), None])},
         }})

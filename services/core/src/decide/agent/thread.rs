@@ -63,13 +63,11 @@ impl Decider<'_> {
             (ThreadNotice::Blocked, ThreadState::Queued) => {
                 self.record(Fact::ThreadBlocked { step })
             }
-            (ThreadNotice::ExpectedOutput, ThreadState::Queued | ThreadState::Blocked) => {
+            (ThreadNotice::Awaited, ThreadState::Queued | ThreadState::Blocked) => {
                 self.tell_thread(step, ThreadCommand::Join)
             }
             // After a crash, an engine may move only the runs that a command names.
-            (ThreadNotice::ExpectedOutput, _) => {
-                self.touched.extend(self.run.inside(step, |_| true))
-            }
+            (ThreadNotice::Awaited, _) => self.touched.extend(self.run.inside(step, |_| true)),
             (ThreadNotice::Granted(_) | ThreadNotice::Blocked, _) => {}
         }
     }
