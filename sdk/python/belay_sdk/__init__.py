@@ -1,0 +1,22 @@
+"""Makes Python functions durable agents of Belay's. It needs only the standard library."""
+
+from .agents import agent
+from .calls import Call, current_call
+from .errors import Abandoned, Failure, StepFailed
+from .serving import serve
+from .steps import Step, current_step, step
+from .transport import Transport
+
+__all__ = [
+    "Abandoned",
+    "Call",
+    "Failure",
+    "Step",
+    "StepFailed",
+    "Transport",
+    "agent",
+    "current_call",
+    "current_step",
+    "serve",
+    "step",
+]

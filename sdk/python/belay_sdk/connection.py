@@ -1,0 +1,133 @@
+"""Routes Belay's lines to whoever waits for them.
+
+Handing a line from one thread to another costs as much as the rest of a step. So the serving thread
+reads its own lines, until another thread or a coroutine waits too. From then on a reader does.
+"""
+
+import asyncio
+import contextlib
+import json
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from .transport import Transport
+
+Message = dict[str, Any]
+ABANDON: Message = {"type": "abandon"}
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+class Connection:
+    """A transport with the calls that are in flight on it."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.calls: SimpleQueue[Message] = SimpleQueue()
+        """The calls to answer. `ABANDON` follows the last."""
+        self._transport = transport
+        self._listeners: dict[int, dict[str, Callable[[Message], None]]] = {}
+        self._owner = threading.get_ident()
+        self._sending = threading.Lock()
+        self._reading = threading.Lock()
+        self._state = threading.Lock()
+        self._has_reader = False
+        self._has_ended = False
+
+    def send(self, message: Message) -> None:
+        """Sends one message."""
+        line = _encode(message).encode() + b"\n"
+        with self._sending:
+            self._transport.send(line)
+
+    def listen(self, call: int, step: str, listener: Callable[[Message], None]) -> None:
+        """Has the messages about a step delivered, until its last."""
+        with self._state:
+            listeners = self._listeners.get(call)
+            if listeners is not None:
+                listeners[step] = listener
+                return
+        listener(ABANDON)
+
+    def is_quiet(self, call: int) -> bool:
+        """Whether the call is in flight, and has no step that is open."""
+        return self._listeners.get(call) == {}
+
+    def is_abandoned(self, call: int) -> bool:
+        """Whether Belay wants nothing more of the call."""
+        return call not in self._listeners
+
+    def close_call(self, call: int) -> None:
+        """Forgets a call, and wakes all that still wait for its steps."""
+        with self._state:
+            listeners = self._listeners.pop(call, {})
+        for listener in listeners.values():
+            listener(ABANDON)
+
+    def take(self, inbox: "SimpleQueue[Message]") -> Message:
+        """Waits for the next message in an inbox."""
+        if threading.get_ident() != self._owner:
+            self._start_reader()
+        while inbox.empty() and not self._has_reader:
+            with self._state:
+                may_read = not self._has_reader and self._reading.acquire(blocking=False)
+            if may_read:
+                try:
+                    self._read()
+                finally:
+                    self._reading.release()
+        return inbox.get()
+
+    def async_listener(self, inbox: "asyncio.Queue[Message]") -> Callable[[Message], None]:
+        """Makes a listener that fills an inbox of the running event loop."""
+        loop = asyncio.get_running_loop()
+        self._start_reader()
+
+        def deliver(message: Message) -> None:
+            # The loop has closed if the call did not wait for this step.
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(inbox.put_nowait, message)
+
+        return deliver
+
+    def _start_reader(self) -> None:
+        with self._state:
+            if not self._has_reader:
+                self._has_reader = True
+                threading.Thread(target=self._read_all, name="belay-reader", daemon=True).start()
+
+    def _read_all(self) -> None:
+        with self._reading:
+            while not self._has_ended:
+                self._read()
+
+    def _read(self) -> None:
+        line = None
+        try:
+            line = None if self._has_ended else self._transport.receive()
+        finally:
+            if line is None:
+                self._end()
+        if line is not None:
+            self._route(json.loads(line))
+
+    def _end(self) -> None:
+        self._has_ended = True
+        for call in list(self._listeners):
+            self.close_call(call)
+        self.calls.put(ABANDON)
+
+    def _route(self, message: Message) -> None:
+        kind = message.get("type")
+        if kind == "call":
+            self._listeners[message["id"]] = {}
+            self.calls.put(message)
+        elif kind == "abandon":
+            self.close_call(message["id"])
+        elif kind in ("step_start", "step_done"):
+            with self._state:
+                listeners = self._listeners.get(message["id"], {})
+                find = listeners.pop if kind == "step_done" else listeners.get
+                listener = find(message["step"], None)
+            if listener is not None:
+                listener(message)

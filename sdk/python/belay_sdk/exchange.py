@@ -1,0 +1,161 @@
+"""The lines of one inner step, from asking for it to its recorded outcome."""
+
+import asyncio
+import hashlib
+import json
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from queue import SimpleQueue
+from typing import Any
+
+from .connection import Connection, Message
+from .errors import Abandoned, Failure, StepFailed
+
+_canonical = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
+
+
+class Scope:
+    """Names the steps of a call, or those inside one attempt of another step."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+        self._counts: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def next_id(self, name: str, input: Any) -> str:
+        """An id follows from what is asked, so steps side by side may come in any order."""
+        digest = hashlib.sha256(_canonical([name, input]).encode()).hexdigest()[:16]
+        with self._lock:
+            count = self._counts[digest] = self._counts.get(digest, 0) + 1
+        return f"{self._prefix}{digest}-{count}"
+
+
+class Step:
+    """One attempt at an inner step."""
+
+    def __init__(self, asked: Message, start: Message) -> None:
+        self.key: str = start["key"]
+        """The idempotency key: the same on every attempt of this step, and on no other."""
+        self.attempt: int = start["attempt"]
+        self.traceparent: str | None = start.get("traceparent")
+        self.budget: Message | None = start.get("budget")
+        """The `tokens` and the `cost` that a model step has left, if they are limited."""
+        self.usage: Message | None = None
+        """Set it to what a model call cost, and that counts towards the budgets."""
+        self.is_irreversible: bool = asked.get("effect") == "irreversible"
+        self.scope = Scope(asked["step"] + "/")
+
+
+running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
+
+
+class Exchange:
+    """Asks Belay for a step, and runs its body as often as Belay says."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        asked: Message,
+        own_start: Message | None = None,
+        raises: tuple[type[Exception], ...] = (),
+    ) -> None:
+        self._connection = connection
+        self._asked = asked
+        self._own_start = own_start
+        self._raises = raises
+        self._output: Any = None
+        self._exception: Exception | None = None
+
+    def run(self, body: Callable[[], Any]) -> Any:
+        """Returns the step's recorded output."""
+        inbox: SimpleQueue[Message] = SimpleQueue()
+        self._ask(inbox.put)
+        while (message := self._connection.take(inbox))["type"] == "step_start":
+            step = Step(self._asked, message)
+            token = running_step.set(step)
+            try:
+                self._report_result(step, body())
+            except Exception as error:  # noqa: BLE001 (Belay decides what follows)
+                self._report_error(step, error)
+            finally:
+                running_step.reset(token)
+        return self._outcome(message)
+
+    async def run_async(self, body: Callable[[], Awaitable[Any]]) -> Any:
+        """Like `run`, for a coroutine."""
+        inbox: asyncio.Queue[Message] = asyncio.Queue()
+        self._ask(self._connection.async_listener(inbox))
+        # Belay counts on hearing the end of a step that it has started, so a cancelled caller
+        # leaves the step to finish.
+        task = asyncio.ensure_future(self._follow(inbox, body))
+        _unfinished.add(task)
+        task.add_done_callback(_forget)
+        return self._outcome(await asyncio.shield(task))
+
+    async def _follow(
+        self, inbox: "asyncio.Queue[Message]", body: Callable[[], Awaitable[Any]]
+    ) -> Message:
+        while (message := await inbox.get())["type"] == "step_start":
+            step = Step(self._asked, message)
+            running_step.set(step)
+            try:
+                self._report_result(step, await body())
+            except Exception as error:  # noqa: BLE001 (Belay decides what follows)
+                self._report_error(step, error)
+        return message
+
+    def _ask(self, listener: Callable[[Message], None]) -> None:
+        self._connection.listen(self._asked["id"], self._asked["step"], listener)
+        if self._connection.is_abandoned(self._asked["id"]):
+            raise Abandoned
+        if self._own_start is None:
+            self._connection.send(self._asked)
+        else:
+            listener(self._own_start)
+            self._connection.send({**self._asked, "started": True})
+
+    def _report_result(self, step: Step, output: Any) -> None:
+        self._output = output
+        self._report("step_result", step, {"output": output})
+
+    def _report_error(self, step: Step, error: Exception) -> None:
+        self._exception = error
+        expected = next((kind for kind in self._raises if isinstance(error, kind)), None)
+        if isinstance(error, StepFailed):
+            fields: Message = {"code": error.code, "name": error.name, "message": str(error)}
+        elif isinstance(error, Failure):
+            fields = {"code": error.code, "message": str(error)}
+        elif expected is not None:
+            fields = {"name": expected.__name__, "message": str(error)}
+        else:
+            traceback.print_exception(error)
+            fields = {"message": f"{type(error).__name__}: {error}"}
+        self._report("step_error", step, fields)
+
+    def _report(self, kind: str, step: Step, fields: Message) -> None:
+        line = {"type": kind, "id": self._asked["id"], "step": self._asked["step"], **fields}
+        self._connection.send(line if step.usage is None else {**line, "usage": step.usage})
+
+    def _outcome(self, message: Message) -> Any:
+        if message["type"] == "abandon":
+            raise Abandoned
+        error = message.get("error")
+        if error is None:
+            return message.get("output", self._output)
+        # The error is made from the record, so that every attempt sees the same one.
+        for kind in self._raises:
+            if kind.__name__ == error["name"]:
+                raise kind(error["message"]) from self._exception
+        failure = StepFailed(self._asked["step"], error["code"], error["name"], error["message"])
+        raise failure from self._exception
+
+
+_unfinished: set["asyncio.Future[Message]"] = set()
+
+
+def _forget(task: "asyncio.Future[Message]") -> None:
+    _unfinished.discard(task)
+    if not task.cancelled():
+        task.exception()

@@ -1,0 +1,162 @@
+"""Makes a function an inner step of whichever call uses it."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, cast, get_type_hints, overload
+
+from .calls import find_call
+from .connection import Message
+from .exchange import Exchange, Step, running_step
+from .values import from_json, to_json
+
+__all__ = ["Step", "StepOptions", "current_step", "is_step", "run_step", "run_step_async", "step"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Effect = Literal["repeatable", "irreversible"]
+
+FRAMEWORK_TYPES: list[type] = []
+"""Arguments of these types are a framework's own state, and no part of a step's input."""
+FRAMEWORK_EXCEPTIONS: list[type[Exception]] = []
+"""Every step may raise these, since a framework expects them of a tool."""
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    """How Belay treats a step. `step` describes each field."""
+
+    effect: Effect = "repeatable"
+    approval: bool = False
+    uses_model: bool = False
+    max_retries: int | None = None
+    raises: tuple[type[Exception], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.effect not in ("repeatable", "irreversible"):
+            raise ValueError(
+                f"a step's effect is 'repeatable' or 'irreversible', not {self.effect!r}; "
+                "for one that can be undone, invoke a reversible contract"
+            )
+
+    @functools.cached_property
+    def fields(self) -> Message:
+        """The fields of the step's line that differ from their defaults."""
+        fields = {
+            "effect": "irreversible" if self.effect == "irreversible" else None,
+            "approval": True if self.approval else None,
+            "uses_model": True if self.uses_model else None,
+            "max_retries": self.max_retries,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def _exchange(name: str, input: Any, options: StepOptions) -> Exchange | None:
+    call = find_call()
+    if call is None:
+        return None
+    return call.exchange(name, input, options.fields, (*options.raises, *FRAMEWORK_EXCEPTIONS))
+
+
+def run_step(name: str, input: Any, body: Callable[[], Any], options: StepOptions) -> Any:
+    """Runs `body` as a step. Its input and what it returns are plain JSON values."""
+    exchange = _exchange(name, input, options)
+    return body() if exchange is None else exchange.run(body)
+
+
+async def run_step_async(
+    name: str, input: Any, body: Callable[[], Awaitable[Any]], options: StepOptions
+) -> Any:
+    """Like `run_step`, for a coroutine."""
+    exchange = _exchange(name, input, options)
+    return await (body() if exchange is None else exchange.run_async(body))
+
+
+def current_step() -> Step:
+    """Returns the attempt of the step that this code runs in, with its idempotency key."""
+    running = running_step.get()
+    if running is None:
+        raise RuntimeError("no step is running; call this inside a @step of a call in flight")
+    return running
+
+
+def is_step(function: object) -> bool:
+    """Whether `step` has been applied to a function."""
+    return hasattr(function, "__belay_step__")
+
+
+@overload
+def step(function: Function, /) -> Function: ...
+@overload
+def step(
+    *,
+    name: str | None = None,
+    effect: Effect = "repeatable",
+    approval: bool = False,
+    uses_model: bool = False,
+    max_retries: int | None = None,
+    raises: tuple[type[Exception], ...] = (),
+) -> Callable[[Function], Function]: ...
+def step(function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+    """Records each call of a function, so that a later attempt gets its result without running it.
+
+    An `irreversible` step that is cut off, or raises, waits for a person and is never repeated
+    unasked. With `approval`, a person allows each call first. A step that `uses_model` is held to
+    the budgets. An exception is retried up to `max_retries` times, unless its type is in `raises`:
+    then it is the step's outcome, and reaches the caller. Outside Belay, the function just runs.
+    """
+    chosen = StepOptions(**options)
+    if function is None:
+        return lambda function: _wrap(function, name or function.__name__, chosen)
+    return _wrap(function, function.__name__, chosen)
+
+
+def _wrap(function: Function, name: str, options: StepOptions) -> Function:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"the step `{name}` is a generator; return a list instead")
+    signature = inspect.signature(function)
+
+    @functools.cache
+    def output_type() -> Any:
+        # Only this annotation is evaluated, since others may name types that are never imported.
+        def stub() -> None: ...
+
+        stub.__annotations__ = {"return": function.__annotations__.get("return", Any)}
+        namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        return get_type_hints(stub, namespace)["return"]
+
+    def input_of(arguments: tuple[Any, ...], keywords: Message) -> Any:
+        given = signature.bind(*arguments, **keywords).arguments
+        skipped = tuple(FRAMEWORK_TYPES)
+        return {
+            parameter: to_json(value, lenient=True)
+            for parameter, value in given.items()
+            if parameter not in ("self", "cls") and not isinstance(value, skipped)
+        }
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        if find_call() is None:
+            return function(*arguments, **keywords)
+
+        def body() -> Any:
+            return to_json(function(*arguments, **keywords))
+
+        kind = output_type()
+        return from_json(kind, run_step(name, input_of(arguments, keywords), body, options))
+
+    @functools.wraps(function)
+    async def run_async(*arguments: Any, **keywords: Any) -> Any:
+        if find_call() is None:
+            return await function(*arguments, **keywords)
+
+        async def body() -> Any:
+            return to_json(await function(*arguments, **keywords))
+
+        kind = output_type()
+        input = input_of(arguments, keywords)
+        return from_json(kind, await run_step_async(name, input, body, options))
+
+    wrapper = run_async if inspect.iscoroutinefunction(function) else run
+    wrapper.__dict__["__belay_step__"] = options
+    return cast(Function, wrapper)
