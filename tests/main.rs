@@ -45,6 +45,7 @@ mod privacy;
 mod prometheus;
 mod providers;
 mod repositories;
+mod rest;
 mod retention;
 mod rows;
 mod runs;

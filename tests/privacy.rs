@@ -150,8 +150,8 @@ fn check_refuses_what_would_be_sent_as_it_stands_and_quotes_no_secret() {
         p.belay(&["check"])
     };
     for (run, words) in [
-        (http("url", json!(format!("{url}/${{input.id}}"))), "as it stands"),
-        (http("headers", json!({"X-Key": format!("{SECRET} ${{KEY}}")})), "as it stands"),
+        (http("url", json!(format!("https://a/${{input.id/{SECRET}"))), "no closing"),
+        (http("headers", json!({"X-Key": format!("{SECRET} ${{KEY}}")})), "no variable"),
         (json!({"mcp": {"url": format!("{url}?key=${{KEY}}")}}), "as it stands"),
         (json!({"mcp": {"url": url, "tool": "${input.tool}"}}), "as it stands"),
         (json!({"mcp": {"command": ["server", "--site=${input.site}"]}}), "as it stands"),

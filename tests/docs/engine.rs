@@ -161,7 +161,15 @@ fn contracts() {
     let p = Project::new();
     let mut page = in_template("docs/contracts.md", "minimal", &p);
     page.check_as("contracts/gauge_reader.yaml", "");
-    page.check_as("contracts/c.yaml", &contract("c"));
+}
+
+#[test]
+fn rest() {
+    let p = Project::new();
+    let mut page = in_template("docs/rest.md", "minimal", &p);
+    page.check_as("contracts/order.yaml", "");
+    page.check_as("contracts/basic.yaml", &contract("basic"));
+    page.check_as("contracts/oauth.yaml", &contract("oauth"));
 }
 
 #[test]

@@ -89,6 +89,14 @@ impl Answer {
         Self::of(Err(Failure::not_started(code as i64, message)))
     }
 
+    /// Changes the message, if this is an error.
+    pub fn reworded(mut self, change: impl FnOnce(String) -> String) -> Self {
+        if let Err(failure) = &mut self.outcome {
+            failure.message = change(std::mem::take(&mut failure.message));
+        }
+        self
+    }
+
     pub fn retried_after(self, retry_after: Option<Duration>) -> Self {
         Self { retry_after, ..self }
     }

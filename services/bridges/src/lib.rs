@@ -48,7 +48,7 @@ const NETWORK_VARIABLES: [&str; 8] = [
 pub enum Bridge {
     /// It must know which statuses are the contract's own errors.
     Http {
-        service: HttpRunner,
+        service: Box<HttpRunner>,
         declared_codes: Vec<i64>,
     },
     Turns(Models),
@@ -76,9 +76,7 @@ impl Bridge {
     /// Lists the environment variables that it needs.
     pub fn variables(&self) -> Vec<&str> {
         match self {
-            Self::Http { service, .. } => {
-                service.headers_env.values().map(String::as_str).collect()
-            }
+            Self::Http { service, .. } => service.variables().collect(),
             Self::Mcp { server, .. } => server.headers_env.values().map(String::as_str).collect(),
             Self::Turns(models) | Self::Llm { models, .. } => {
                 let secrets = models.by_name.values().flat_map(Model::variables);
@@ -96,7 +94,7 @@ impl Bridge {
     async fn serve(self, redactor: &Redactor) -> Result<(), String> {
         match self {
             Self::Http { service, declared_codes } => {
-                calls::serve(http::Service::new(service, declared_codes)?, redactor).await
+                calls::serve(http::Service::new(*service, declared_codes)?, redactor).await
             }
             Self::Turns(models) => calls::serve(model::Turns::new(models)?, redactor).await,
             Self::Llm { models, llm, output_schema } => {

@@ -5,12 +5,14 @@
 use std::cmp::Reverse;
 
 use belay_protocol::text::MASK;
+use belay_spec::plan::HttpTemplate;
 use belay_spec::{HttpRunner, McpRunner};
 use indexmap::IndexMap;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use crate::Bridge;
+use crate::web::percent_encode;
 
 /// Anything shorter would also match ordinary words and numbers.
 const SHORTEST_CREDENTIAL: usize = 4;
@@ -42,8 +44,16 @@ impl Redactor {
 
     fn of_http(service: &HttpRunner) -> Self {
         let mut redactor = Self::default();
-        redactor.add_address(&service.url);
-        redactor.add_variables(&service.headers_env);
+        redactor.add_address(&HttpTemplate::compile(service, &mut Vec::new()).fixed_url());
+        let oauth = service.auth.iter().flat_map(|auth| &auth.oauth);
+        oauth.for_each(|oauth| redactor.add_address(&oauth.token_url));
+        for value in service.query.values().filter_map(|value| value.as_str()) {
+            redactor.add(value, SHORTEST_TOKEN);
+            redactor.add(&percent_encode(value), SHORTEST_TOKEN);
+        }
+        for value in service.variables().filter_map(|variable| std::env::var(variable).ok()) {
+            redactor.add_header(&value, SHORTEST_CREDENTIAL);
+        }
         redactor.add_headers(&service.headers);
         redactor
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::{Captures, Regex};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
@@ -14,6 +15,8 @@ use crate::calls::TRACEPARENT;
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_QUOTED_CHARS: usize = 500;
+/// Everything but the unreserved characters of RFC 3986.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(crate) struct Response {
     pub status: StatusCode,
@@ -74,6 +77,11 @@ pub(crate) fn secret_headers(variables: &IndexMap<String, String>) -> Result<Hea
         Ok((HeaderName::try_from(name).map_err(|_| format!("`{name}` is no header"))?, value))
     };
     variables.iter().map(header).collect()
+}
+
+/// Escapes text for any place in an address or a form.
+pub(crate) fn percent_encode(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// Describes an error without its URL, which may hold a secret.

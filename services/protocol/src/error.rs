@@ -96,7 +96,8 @@ impl Code {
     /// The lowest code that is reserved for Belay.
     pub const FIRST: i64 = 900;
     /// The codes that a worker, or an agent built into it, may report as a fault.
-    pub const FAULTS: [Self; 9] = [
+    pub const FAULTS: [Self; 10] = [
+        Self::InvalidInput,
         Self::InvalidOutput,
         Self::Timeout,
         Self::Crashed,

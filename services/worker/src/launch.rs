@@ -152,7 +152,7 @@ fn bridge(
     Some(match runner.clone() {
         Runner { http: Some(service), .. } => {
             let declared_codes = contract.error_codes.iter().map(|error| error.code).collect();
-            Bridge::Http { service, declared_codes }
+            Bridge::Http { service: Box::new(service), declared_codes }
         }
         Runner { llm: Some(llm), .. } => {
             // It is told only of these models, so that it is given no other model's key.

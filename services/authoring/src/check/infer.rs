@@ -137,6 +137,11 @@ impl Inference<'_> {
         match (env.variables.iter().rfind(|(known, _)| *known == name), name) {
             (Some((_, shape)), _) => shape.clone(),
             _ if CEL_NAMES.contains(&name) => Shape::Any,
+            // A contract's expressions have only a few variables, and none of a workflow's.
+            _ if env.variables.iter().all(|(known, _)| *known != "steps") => {
+                let known = env.variables.iter().map(|(known, _)| *known);
+                self.report(format!("there is no variable `{name}`"), choose_among(name, known))
+            }
             (_, "result") => self.report(
                 "`result` is known only after a state's own action".to_owned(),
                 "read an earlier state's result as `steps.NAME`",

@@ -10,6 +10,7 @@ mod dataflow;
 mod diagnostic;
 mod document;
 mod guards;
+mod http;
 mod infer;
 mod presence;
 mod redaction;

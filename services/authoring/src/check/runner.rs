@@ -3,7 +3,7 @@
 use belay_spec::expr::{Template, VARIABLES, pointer_token};
 use belay_spec::plan::SpecError;
 use belay_spec::suggest::choose_among;
-use belay_spec::{Contract, Definition, HttpRunner, Label, LlmRunner, McpRunner, Runner};
+use belay_spec::{Contract, Definition, Label, LlmRunner, McpRunner, Runner};
 use indexmap::IndexMap;
 
 use super::builtin::is_workspace_tool;
@@ -30,7 +30,7 @@ pub(super) fn check(
     }
     errors.extend(builtin.as_ref().and_then(|name| builtin_error(name, contract, builtins)));
     command.iter().for_each(|words| check_command(words, "/run/command", errors));
-    http.iter().for_each(|http| check_http(http, errors));
+    http.iter().for_each(|http| super::http::check(http, contract, errors));
     mcp.iter().for_each(|mcp| check_mcp(mcp, errors));
     llm.iter().for_each(|llm| check_llm(llm, contract, library, errors));
     for (index, name) in env.iter().enumerate() {
@@ -64,18 +64,6 @@ fn builtin_error(name: &str, contract: &Contract, builtins: &[&str]) -> Option<S
     Some(SpecError::new("/run/builtin", cause, fix))
 }
 
-fn check_http(http: &HttpRunner, errors: &mut Vec<SpecError>) {
-    errors.extend(address_error(&http.url, "/run/http/url"));
-    for (name, value) in &http.headers {
-        if name.contains("${") || value.contains("${") {
-            let at = format!("/run/http/headers/{}", pointer_token(name));
-            let fix = "write the value out, or name its variable under `headers_env`";
-            errors.push(SpecError::new(at, unfilled("a header"), fix));
-        }
-    }
-    check_header_variables(&http.headers_env, "/run/http", errors);
-}
-
 fn check_mcp(mcp: &McpRunner, errors: &mut Vec<SpecError>) {
     errors.extend(match (&mcp.url, mcp.command.is_empty()) {
         (Some(url), true) => address_error(url, "/run/mcp/url"),
@@ -95,7 +83,7 @@ fn check_mcp(mcp: &McpRunner, errors: &mut Vec<SpecError>) {
 }
 
 /// Checks a URL without ever quoting it, since it may hold a secret.
-fn address_error(url: &str, at: &str) -> Option<SpecError> {
+pub(super) fn address_error(url: &str, at: &str) -> Option<SpecError> {
     if url.contains("${") {
         let fix = "write the address out, and pass what varies in the input";
         return Some(SpecError::new(at, unfilled("an address"), fix));
@@ -124,7 +112,7 @@ fn unfilled(place: &str) -> String {
     format!("`${{…}}` is not filled in within {place}, and would be sent as it stands")
 }
 
-fn check_header_variables(
+pub(super) fn check_header_variables(
     headers: &IndexMap<String, String>,
     at: &str,
     errors: &mut Vec<SpecError>,
@@ -135,7 +123,7 @@ fn check_header_variables(
 }
 
 /// Checks a variable's name without ever quoting it, since a wrong name is often the secret itself.
-fn variable_error(name: &str, at: String) -> Option<SpecError> {
+pub(super) fn variable_error(name: &str, at: String) -> Option<SpecError> {
     let fix = "list the name alone, and set the variable where Belay runs";
     name.contains(['=', '$', ' '])
         .then(|| SpecError::new(at, "this is not a name of a variable", fix))

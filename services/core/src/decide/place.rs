@@ -99,6 +99,7 @@ pub(super) fn scope_of(run: &Run, flow_step: StepId) -> Scope<'_> {
         run_id: flow_id(run, flow_step),
         variables: run.flow_of(flow_step).1.variables(),
         item: None,
+        named: &[],
     }
 }
 

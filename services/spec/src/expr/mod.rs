@@ -19,7 +19,7 @@ use cel::common::ast::{EntryExpr, Expr};
 pub use dialect::knows_function;
 pub use scope::{NOW, Scope, VARIABLES, Variables};
 pub use template::render_text;
-pub use template::{Template, pointer_token};
+pub use template::{Piece, Template, as_text, pointer_token};
 
 const MAX_SOURCE_BYTES: usize = 4096;
 

@@ -20,6 +20,8 @@ pub struct Scope<'a> {
     pub run_id: String,
     pub variables: Variables<'a>,
     pub item: Option<&'a Json>,
+    /// Further variables, which hide any others of the same name.
+    pub named: &'a [(&'a str, Json)],
 }
 
 /// The variables that a workflow in progress gives to its expressions, under the same names.
@@ -37,13 +39,39 @@ pub struct Variables<'a> {
     pub now_ms: Option<Millis>,
 }
 
-impl Scope<'_> {
+static NULL: LazyLock<Json> = LazyLock::new(Json::null);
+
+impl<'a> Scope<'a> {
+    /// Makes a scope outside any workflow, which has only these values.
+    pub fn of(run_id: &str, named: &'a [(&'a str, Json)]) -> Self {
+        let variables = Variables {
+            state: "",
+            input: &NULL,
+            result: None,
+            steps: const { &BTreeMap::new() },
+            error: None,
+            errors: const { &BTreeMap::new() },
+            stale: const { &BTreeSet::new() },
+            visits: 0,
+            now_ms: None,
+        };
+        Self { run_id: run_id.to_owned(), variables, item: None, named }
+    }
+
+    /// Sets the time that `now` reads.
+    pub fn at_time(mut self, now_ms: Millis) -> Self {
+        self.variables.now_ms = Some(now_ms);
+        self
+    }
+
     /// Returns a variable that is already held as JSON.
     fn document(&self, variable: &str) -> Option<&Json> {
-        static NO_RESULT: LazyLock<Json> = LazyLock::new(Json::null);
+        if let Some((_, value)) = self.named.iter().find(|(name, _)| *name == variable) {
+            return Some(value);
+        }
         match variable {
             "input" => Some(self.variables.input),
-            "result" => Some(self.variables.result.unwrap_or(&NO_RESULT)),
+            "result" => Some(self.variables.result.unwrap_or(&NULL)),
             "item" => self.item,
             _ => None,
         }

@@ -5,7 +5,7 @@ use belay_protocol::json::MAX_DEPTH;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Expression, ExpressionError, Scope, Variables};
+use super::{Expression, ExpressionError, Scope};
 
 /// A compiled JSON value with expressions in its strings.
 #[derive(Debug)]
@@ -34,18 +34,7 @@ pub fn pointer_token(key: &str) -> String {
 
 /// Fills in one string for a placeholder run `w:1` that has only its input, at the Unix epoch.
 pub fn render_text(text: &str, input: Json) -> Result<Value, ExpressionError> {
-    let variables = Variables {
-        state: "",
-        input: &input,
-        result: None,
-        steps: &Default::default(),
-        error: None,
-        errors: &Default::default(),
-        stale: &Default::default(),
-        visits: 0,
-        now_ms: Some(0),
-    };
-    Template::from_text(text)?.render(&Scope { run_id: "w:1".into(), variables, item: None })
+    Template::from_text(text)?.render(&Scope::of("w:1", &[("input", input)]).at_time(0))
 }
 
 impl Template {
@@ -139,6 +128,20 @@ impl Template {
         })
     }
 
+    /// Returns a string's own text, with a placeholder for each of its expressions.
+    pub fn with_values_as(&self, placeholder: &str) -> String {
+        match self {
+            Self::Literal(Value::String(text)) => text.clone(),
+            Self::Text(pieces) => (pieces.iter())
+                .map(|piece| match piece {
+                    Piece::Text(text) => text,
+                    Piece::Value(_) => placeholder,
+                })
+                .collect(),
+            _ => placeholder.to_owned(),
+        }
+    }
+
     /// Whether any of the template's expressions reads `now`.
     pub fn reads_the_clock(&self) -> bool {
         match self {
@@ -187,7 +190,8 @@ impl Template {
     }
 }
 
-fn as_text(value: &Json) -> String {
+/// Writes a value as it appears among text: a string without its quotes, and all else as JSON.
+pub fn as_text(value: &Json) -> String {
     match serde_json::from_str::<String>(value.text()) {
         Ok(text) => text,
         Err(_) if value.text().contains(['.', 'e']) => {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::model::default_model;
-use super::{Label, is_default};
+use super::{HttpRunner, Label, is_default};
 use crate::units::{Duration, Size};
 
 /// What one sub-agent takes, gives and may do.
@@ -123,30 +123,6 @@ fn two_processes() -> NonZeroU16 {
 
 fn one_call() -> NonZeroU16 {
     NonZeroU16::MIN
-}
-
-/// A service that takes each call as an HTTP request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct HttpRunner {
-    /// The URL that gets the input as a JSON body, and the key as the Idempotency-Key header.
-    pub url: String,
-    /// The HTTP method, which is POST by default.
-    pub method: Option<HttpMethod>,
-    #[serde(default)]
-    pub headers: IndexMap<String, String>,
-    /// Headers whose values are secret: each names the environment variable that holds it.
-    #[serde(default)]
-    pub headers_env: IndexMap<String, String>,
-}
-
-/// The method of the HTTP request.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum HttpMethod {
-    Post,
-    Put,
-    Patch,
 }
 
 /// One call of a language model, whose reply is the output.

@@ -5,6 +5,7 @@
 mod agent;
 mod cases;
 mod contract;
+mod http;
 mod model;
 mod workflow;
 
@@ -19,6 +20,7 @@ use serde_json::Value;
 pub use agent::*;
 pub use cases::*;
 pub use contract::*;
+pub use http::*;
 pub use model::*;
 pub use workflow::*;
 

@@ -5,6 +5,7 @@
 
 mod agent;
 mod compile;
+mod http;
 mod runners;
 mod sensitive;
 mod sensitive_results;
@@ -20,6 +21,7 @@ use crate::{Contract, Definition, End, Handler, Join, LlmRunner, Schema};
 
 pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
 pub use compile::{Compiler, SpecError};
+pub use http::{BodyFormat, HttpTemplate};
 
 /// Why a stored definition cannot be compiled.
 #[derive(Debug, thiserror::Error)]

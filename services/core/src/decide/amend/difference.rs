@@ -135,6 +135,7 @@ impl<'a> DifferenceSearch<'a> {
             variables: flow.variables(),
             item: new_item.unwrap_or(before.item),
             run_id: before.run_id.clone(),
+            named: &[],
         };
         let schema = self.plan.input_schema_of(&action.kind);
         let value = |template: &Template, scope| {
