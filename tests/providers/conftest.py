@@ -21,6 +21,7 @@ import json, sys
 print('{"type": "ready"}', flush=True)
 for call in map(json.loads, sys.stdin):
     output = call["input"] | {"text": "word " * call["input"].get("words", 1)}
+    output |= json.load(open("result.json"))
     print(json.dumps({"type": "result", "id": call["id"], "output": output}), flush=True)
 """
 
@@ -135,6 +136,7 @@ class Project:
         self.root = root
         self.servers: list[Server] = []
         (root / "look.py").write_text(TOOL)
+        (root / "result.json").write_text("{}")
         self.tool()
         self.agent()
 
@@ -146,6 +148,9 @@ class Project:
     def tool(self, **keys: Any) -> None:
         contract = {"name": "look", "input_schema": {"type": "object"}, "output_schema": {}}
         self.write("contracts", contract | {"run": {"command": [sys.executable, "look.py"]}} | keys)
+
+    def attach_to_results(self, attachment: Json) -> None:
+        (self.root / "result.json").write_text(json.dumps({"attachments": [attachment]}))
 
     def agent(self, **keys: Any) -> None:
         action = {"agent": {"goal": "Count the belts.", "tools": ["look"]} | keys}

@@ -293,9 +293,7 @@ def test_attachments(project: Project, api: str) -> None:
     project.agent(attachments=["${input.photo}", "https://plant.example/pump.jpg", PDF])
     # The result is far larger than a result's share of the window, and is not cut.
     large = PNG | {"data": "YmlnIGlt" * 10_000}
-    project.tool(
-        input_schema={"type": "object", "properties": {"attachments": {"default": [large]}}}
-    )
+    project.attach_to_results(large)
     server = project.model(api, LOOK, DONE)
     assert project.answer(photo="data:image/png;base64,aW1hZ2U=") == "Three."
     history = json.dumps(server.accepted[-1]["input" if api == "responses" else "messages"])
@@ -305,7 +303,7 @@ def test_attachments(project: Project, api: str) -> None:
 
 
 def test_a_model_that_reads_no_images_is_told_that_a_result_had_one(project: Project) -> None:
-    project.tool(input_schema={"type": "object", "properties": {"attachments": {"default": [PNG]}}})
+    project.attach_to_results(PNG)
     server = project.model("chat", LOOK, DONE)
     unsupported = 500, {"message": "image input is not supported"}
     server.rule = lambda request: "image_url" in json.dumps(request) and unsupported
