@@ -8,10 +8,10 @@ print(json.dumps({"type": "ready"}), flush=True)
 for line in sys.stdin:
     call = json.loads(line)
     count, items = call["input"]["count"], call["input"]["items"]
-    dice = random.Random(count)
+    rng = random.Random(count)
     if isinstance(items, int):
-        items = [{"sku": dice.randbytes(38).hex(), "stock": 1000 + n % 9000} for n in range(items)]
+        items = [{"sku": rng.randbytes(38).hex(), "stock": 1000 + n % 9000} for n in range(items)]
     else:
-        dice.choice(items)["stock"] = count
+        rng.choice(items)["stock"] = count
     output = {"count": count + 1, "items": items}
     print(json.dumps({"type": "result", "id": call["id"], "output": output}), flush=True)

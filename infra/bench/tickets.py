@@ -31,27 +31,27 @@ CHINESE = [
 ]
 
 
-def case(dice: random.Random) -> tuple[str, str]:
+def case(rng: random.Random) -> tuple[str, str]:
     """A text and its code. A tenth of the codes are wrong, as in a real export."""
-    fault = dice.choice(FAULTS)
-    words = [*map(dice.choice, [WORK, PLACES, MACHINES, PARTS]), fault]
-    if dice.random() < 0.05:
-        words = [*map(dice.choice, CHINESE)]
+    fault = rng.choice(FAULTS)
+    words = [*map(rng.choice, [WORK, PLACES, MACHINES, PARTS]), fault]
+    if rng.random() < 0.05:
+        words = [*map(rng.choice, CHINESE)]
         return "".join(words), words[-1]
-    code = dice.choice(FAULTS) if dice.random() < 0.1 else fault
+    code = rng.choice(FAULTS) if rng.random() < 0.1 else fault
     return " ".join(words).strip(), f"{code}-{PARTS.index(words[3]) % 3}"
 
 
-def store_cases(rig: Rig, dice: random.Random) -> None:
+def store_cases(rig: Rig, rng: random.Random) -> None:
     texts: dict[str, str] = {}
     while len(texts) < DISTINCT_TEXTS:
-        texts.update([case(dice)])
+        texts.update([case(rng)])
     each = list(texts.items())
     with (rig.folder / "cases.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["id", "device_id", "reported_at", "text", "site_code", "action"])
         for at in range(CASES):
-            device, second = f"D{dice.randrange(DEVICES)}", START_S - dice.randrange(TEN_YEARS_S)
+            device, second = f"D{rng.randrange(DEVICES)}", START_S - rng.randrange(TEN_YEARS_S)
             table.writerow([at, device, second, *each[at % len(each)], "Replaced and test run"])
 
 
@@ -62,7 +62,7 @@ def timed(rig: Rig, *words: str) -> float:
     return time.monotonic() - began
 
 
-def latencies(rig: Rig, dice: random.Random, search: str) -> Iterator[tuple[str, Figures]]:
+def latencies(rig: Rig, rng: random.Random, search: str) -> Iterator[tuple[str, Figures]]:
     """Over HTTP, one at a time, each with a full window and baseline of eight signals."""
     port = free_port()
     with rig.process(rig.belay, "serve", "--listen", f"127.0.0.1:{port}", log="serve.log"):
@@ -73,9 +73,9 @@ def latencies(rig: Rig, dice: random.Random, search: str) -> Iterator[tuple[str,
             """None for a ticket that the safety gate stops, since it has no report to time."""
             ticket = {
                 "id": os.urandom(8).hex(),
-                "text": case(dice)[0],
-                "device_id": f"D{dice.randrange(STORED_DEVICES)}",
-                "reported_at": START_S + STORED_SECONDS - 1 - dice.randrange(5000),
+                "text": case(rng)[0],
+                "device_id": f"D{rng.randrange(STORED_DEVICES)}",
+                "reported_at": START_S + STORED_SECONDS - 1 - rng.randrange(5000),
             }
             began = time.monotonic()
             server.request("POST", "/v1/workflows/maintenance/runs?wait=true", json.dumps(ticket))
@@ -98,22 +98,22 @@ def latencies(rig: Rig, dice: random.Random, search: str) -> Iterator[tuple[str,
             yield f"whole ticket, {search}", figures | {"stopped": TICKETS - len(times)}
 
 
-def stock(rig: Rig, dice: random.Random) -> Figures:
+def stock(rig: Rig, rng: random.Random) -> Figures:
     belay(rig, "init")
     store_readings(rig)
-    store_cases(rig, dice)
+    store_cases(rig, rng)
     return {name: timed(rig, "import-history", "cases.csv") for name in ("first_s", "again_s")}
 
 
 def lexical(rig: Rig) -> Iterator[tuple[str, Figures]]:
-    yield f"importing {CASES} cases", stock(rig, dice := random.Random(1))
-    yield from latencies(rig, dice, "lexical")
+    yield f"importing {CASES} cases", stock(rig, rng := random.Random(1))
+    yield from latencies(rig, rng, "lexical")
 
 
 def hybrid(rig: Rig) -> Iterator[tuple[str, Figures]]:
     """Downloads the model, if the hub's cache lacks it."""
-    stock(rig, dice := random.Random(1))
+    stock(rig, rng := random.Random(1))
     (rig.folder / "maintenance.toml").write_text(f'embedding_model = "{MODEL}"')
     timed(rig, "index", "--data", "empty")
     yield f"embedding {DISTINCT_TEXTS} texts", {"seconds": timed(rig, "index")}
-    yield from latencies(rig, dice, "hybrid")
+    yield from latencies(rig, rng, "hybrid")

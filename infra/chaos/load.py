@@ -16,16 +16,16 @@ TICK_S = 0.05
 FLUSH = b"\n" * 1024
 
 
-def make_ticket(dice: random.Random, number: int) -> bytes:
+def make_ticket(rng: random.Random, number: int) -> bytes:
     ticket = {
         "id": f"T{number}",
-        "number": dice.randrange(10**9),
-        "assess_ms": dice.randint(2000, 5000) if dice.random() < 0.01 else 0,
+        "number": rng.randrange(10**9),
+        "assess_ms": rng.randint(2000, 5000) if rng.random() < 0.01 else 0,
         # Charging them all would take more agent processes than a small machine has room for.
-        "billed": dice.random() < 0.25,
+        "billed": rng.random() < 0.25,
         # Long enough for some faults to land inside the irreversible step.
-        "charge_ms": dice.choice([0, 200]),
-        "flaky": dice.choice(["parse", "notify"]) if dice.random() < 0.02 else "",
+        "charge_ms": rng.choice([0, 200]),
+        "flaky": rng.choice(["parse", "notify"]) if rng.random() < 0.02 else "",
     }
     return f"{json.dumps(ticket)}\n".encode()
 
@@ -40,7 +40,7 @@ class Load:
         follow += ["-X", "isolation.level=read_committed", "-f", "%k\n"]
         self.producer = Process("producer", folder, kcat + produce)
         self.follower = Process("follower", folder, kcat + follow)
-        self.dice = random.Random(f"tickets {seed}")
+        self.rng = random.Random(f"tickets {seed}")
         self.tickets = tickets
         self.sent: list[bytes] = []
         self.open: set[int] = set()
@@ -54,14 +54,14 @@ class Load:
 
     def next_lines(self) -> bytes:
         number = len(self.sent)
-        line = make_ticket(self.dice, number)
+        line = make_ticket(self.rng, number)
         self.sent.append(line)
         self.open.add(number)
         if json.loads(line)["assess_ms"]:
             self.slow.add(number)
-        if self.dice.random() < 0.02:
+        if self.rng.random() < 0.02:
             # A repeat of a ticket that is new, in flight, or long ended.
-            return line + self.sent[max(0, number - self.dice.choice([0, 5, 1000]))]
+            return line + self.sent[max(0, number - self.rng.choice([0, 5, 1000]))]
         return line
 
     async def produce(self) -> None:

@@ -36,35 +36,35 @@ class Phase:
 
 
 def spread(
-    dice: random.Random, kinds: dict[str, tuple[float, float]], count: int, span_s: float
+    rng: random.Random, kinds: dict[str, tuple[float, float]], count: int, span_s: float
 ) -> list[Fault]:
     chosen = (list(kinds) * count)[:count]
-    dice.shuffle(chosen)
+    rng.shuffle(chosen)
     # Victims take turns: one that has only just come back holds nothing worth disturbing.
-    first = dice.randrange(3)
+    first = rng.randrange(3)
     return [
         Fault(
             kind,
             victim=(first + index) % 3,
-            at_s=(index + dice.random()) * span_s / count,
-            away_s=dice.uniform(*kinds[kind]),
+            at_s=(index + rng.random()) * span_s / count,
+            away_s=rng.uniform(*kinds[kind]),
         )
         for index, kind in enumerate(chosen)
     ]
 
 
 def make_plan(seed: int, faults: int) -> list[Phase]:
-    dice = random.Random(f"faults {seed}")
+    rng = random.Random(f"faults {seed}")
     timed = [
-        Phase([Fault(kind, dice.randrange(3))], expected_s)
+        Phase([Fault(kind, rng.randrange(3))], expected_s)
         for kind, expected_s in TIMED_FAULTS.items()
         for _ in range(max(1, faults // 12))
     ]
-    dice.shuffle(timed)
+    rng.shuffle(timed)
     on_brokers = max(2, faults // 8)
     on_nodes = faults - len(timed) - on_brokers
     span_s = on_nodes * STORM_S_PER_NODE_FAULT
-    storm = spread(dice, NODE_FAULTS, on_nodes, span_s)
-    storm += spread(dice, BROKER_FAULTS, on_brokers, span_s * 0.9)
+    storm = spread(rng, NODE_FAULTS, on_nodes, span_s)
+    storm += spread(rng, BROKER_FAULTS, on_brokers, span_s * 0.9)
     half = len(timed) // 2
     return [*timed[:half], Phase(storm, span_s + AFTERMATH_S), *timed[half:]]

@@ -86,13 +86,13 @@ impl Store {
             &name.finalize().to_hex()[..32]
         );
         self.writable_archive()?.put(&object, bytes).map_err(archive_failed)?;
-        let shelf = |(offset, length)| ArchiveLocation {
+        let location = |(offset, length)| ArchiveLocation {
             object: object.clone(),
             offset,
             length,
             newest_ms,
         };
-        Ok(ranges.into_iter().map(shelf).collect())
+        Ok(ranges.into_iter().map(location).collect())
     }
 
     /// Deletes an object whose runs have all become summaries.

@@ -107,7 +107,7 @@ impl Node {
         if let Some(until_ms) = policy.summary_after.map(|age| now_ms() - age.ms) {
             let ended_at = |run: &Run| match &run.tier {
                 None => Some(run.updated_at_ms),
-                Some(Tier::Archived(shelf)) => Some(shelf.newest_ms),
+                Some(Tier::Archived(location)) => Some(location.newest_ms),
                 Some(Tier::Summary) => None,
             };
             let mut due = DueRuns::new(summarised_to, until_ms, ended_at);
@@ -143,7 +143,7 @@ impl Node {
     /// runs again after a crash.
     async fn cut_to_summaries(&self, runs: Vec<Run>) -> Result<usize> {
         let objects = runs.iter().filter_map(|run| match &run.tier {
-            Some(Tier::Archived(shelf)) => Some(shelf.object.as_str()),
+            Some(Tier::Archived(location)) => Some(location.object.as_str()),
             _ => None,
         });
         for object in objects.collect::<HashSet<_>>() {
