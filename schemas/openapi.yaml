@@ -518,6 +518,18 @@ paths:
             const: person
         style: form
       - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
         name: since_ms
         description: The run started at or after this time.
         schema:
@@ -893,6 +905,18 @@ paths:
             const: person
         style: form
       - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
         name: since_ms
         description: The run started at or after this time.
         schema:
@@ -1043,6 +1067,18 @@ paths:
           - description: An escalation or an approval.
             type: string
             const: person
+        style: form
+      - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
         style: form
       - in: query
         name: since_ms
@@ -1805,6 +1841,13 @@ components:
           anyOf:
           - $ref: "#/components/schemas/TierName"
           - type: "null"
+        labels:
+          description: >-
+            The workflow's `labels` that have a value. This is present only if there are
+            any.
+          type: object
+          additionalProperties:
+            type: string
         not_undone:
           description: >-
             The side effects that remain, oldest first, if the run has failed or is
@@ -2152,6 +2195,13 @@ components:
           anyOf:
           - $ref: "#/components/schemas/TierName"
           - type: "null"
+        labels:
+          description: >-
+            The workflow's `labels` that have a value. This is present only if there are
+            any.
+          type: object
+          additionalProperties:
+            type: string
       required:
       - run_id
       - status
@@ -2472,6 +2522,13 @@ components:
           anyOf:
           - $ref: "#/components/schemas/TierName"
           - type: "null"
+        labels:
+          description: >-
+            The workflow's `labels` that have a value. This is present only if there are
+            any.
+          type: object
+          additionalProperties:
+            type: string
         workflow:
           type: string
         state:

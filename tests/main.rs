@@ -41,6 +41,7 @@ mod mcp;
 mod metrics;
 mod nodes;
 mod oversize;
+mod pace;
 mod privacy;
 mod prometheus;
 mod providers;

@@ -257,6 +257,14 @@ impl Project {
         );
     }
 
+    /// Adds keys to workflow `w`.
+    pub fn workflow_keys(&self, more: Value) {
+        let text = fs::read_to_string(self.path("workflows/w.yaml")).unwrap();
+        let mut workflow = serde_json::from_str(&text).unwrap();
+        json_patch::merge(&mut workflow, &more);
+        self.write("workflows/w.yaml", format!("{workflow:#}"));
+    }
+
     pub fn inputs(&self, records: impl IntoIterator<Item = Value>) {
         self.write(
             "in.jsonl",

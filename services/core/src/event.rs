@@ -160,6 +160,8 @@ pub enum Fact {
     ThreadJoined { step: StepId, value: Json, is_copy: bool },
     /// The agent's turn in its thread comes after that of a run which waits for a person or a signal.
     ThreadBlocked { step: StepId },
+    /// A label has a new value, or none any more. Only users read it, so it is masked already.
+    LabelSet { name: String, value: Option<String> },
 }
 
 /// What a step is to do, with its expressions evaluated.

@@ -1,5 +1,7 @@
 //! A run as users see it: on the command line, over HTTP and on the `.out` topic.
 
+use std::collections::BTreeMap;
+
 use belay_protocol::{Json, StepError, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,9 @@ pub struct RunLine {
     /// This is present once the run's history has left the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tier: Option<TierName>,
+    /// The workflow's `labels` that have a value. This is present only if there are any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
 }
 
 impl RunLine {
@@ -39,6 +44,7 @@ impl RunLine {
             source: None,
             usage: None,
             tier: None,
+            labels: BTreeMap::new(),
         }
     }
 

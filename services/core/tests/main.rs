@@ -5,6 +5,7 @@ mod agent;
 mod checker;
 mod history;
 mod masking;
+mod order;
 mod properties;
 mod safety;
 mod stories;

@@ -48,7 +48,7 @@ fn suite(head: &str, states: &str, cases: &str) -> Result<Suite, String> {
 }
 
 #[track_caller]
-fn check(head: &str, states: &str, cases: &str) {
+pub fn check(head: &str, states: &str, cases: &str) {
     let results = suite(head, states, cases).unwrap().results;
     assert!(
         !results.is_empty() && results.iter().all(|result| result.failures.is_empty()),

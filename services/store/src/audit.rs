@@ -172,9 +172,11 @@ impl Store {
         if !is_rebuilt {
             return Err(damaged("its snapshot is not what its events lead to"));
         }
-        let IndexEntries { activity, due_ms, class } = IndexEntries::of(&run);
-        if class.map(|key| self.db.get(key)).transpose()? == Some(None) {
-            return Err(damaged("an index does not list it, so searches would miss it"));
+        let IndexEntries { activity, due_ms, class, labels } = IndexEntries::of(&run);
+        for key in class.iter().chain(&labels) {
+            if self.db.get(key)?.is_none() {
+                return Err(damaged("an index does not list it, so searches would miss it"));
+            }
         }
         let mut is_indexed = false;
         for partition in 0..partitions {

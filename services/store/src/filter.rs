@@ -5,6 +5,7 @@ use belay_protocol::Millis;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::LabelSelector;
 use crate::class::Class;
 
 /// Selects the runs that meet every condition that is given.
@@ -18,6 +19,9 @@ pub struct Filter {
     pub error: Option<String>,
     /// What the run waits for, even if its other branches are still running.
     pub waits_for: Option<Awaited>,
+    /// Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+    /// `\,` and a backslash as `\\`.
+    pub label: Option<LabelSelector>,
     /// The run started at or after this time.
     pub since_ms: Option<Millis>,
     /// The run started before this time.
@@ -36,7 +40,7 @@ pub enum Awaited {
 impl Filter {
     /// Whether the run meets every condition other than the times.
     pub fn matches(&self, run: &Run) -> bool {
-        self.matches_class(&Class::of(run))
+        self.matches_class(&Class::of(run)) && self.label.as_ref().is_none_or(|it| it.matches(run))
     }
 
     pub(crate) fn matches_class<S: Ord + AsRef<str>>(&self, class: &Class<S>) -> bool {
@@ -56,7 +60,8 @@ impl Filter {
             && self.waits_for.is_none_or(awaits)
     }
 
-    pub(crate) fn has_only_time_range(&self) -> bool {
+    /// Whether there is no condition beside the labels and the times.
+    pub(crate) fn takes_any_class(&self) -> bool {
         (self.status, self.waits_for) == (None, None)
             && [&self.workflow, &self.state, &self.error] == [&None; 3]
     }

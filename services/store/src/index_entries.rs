@@ -26,6 +26,8 @@ pub(crate) struct IndexEntries {
     pub due_ms: Option<Millis>,
     /// The key under which searches find the run.
     pub class: Option<Vec<u8>>,
+    /// The keys under which searches by label find the run.
+    pub labels: Vec<Vec<u8>>,
 }
 
 impl IndexEntries {
@@ -36,7 +38,15 @@ impl IndexEntries {
             false => Activity::Idle,
         };
         let activity = (!run.has_ended()).then_some(activity);
-        Self { activity, due_ms: run.next_due_ms(), class: class_key(run) }
+        let labels = run.labels.iter().map(|(name, value)| {
+            [keys::label(name, value), keys::run(run.started_at_ms, &run.id)].concat()
+        });
+        Self {
+            activity,
+            due_ms: run.next_due_ms(),
+            class: class_key(run),
+            labels: labels.collect(),
+        }
     }
 
     /// Changes the indexes from these entries to those of the run as it is now.
@@ -52,10 +62,16 @@ impl IndexEntries {
             before.class.iter().for_each(|key| batch.delete(key));
             self.class.iter().for_each(|key| batch.put(key, []));
         }
+        replace_keys(&before.labels, &self.labels, batch);
         if self.due_ms != before.due_ms {
             let timer = |due_ms| keys::timer(partition, due_ms, &run.id);
             before.due_ms.into_iter().for_each(|due_ms| batch.delete(timer(due_ms)));
             self.due_ms.into_iter().for_each(|due_ms| batch.put(timer(due_ms), []));
         }
     }
+}
+
+fn replace_keys(before: &[Vec<u8>], after: &[Vec<u8>], batch: &mut WriteBatch) {
+    before.iter().filter(|key| !after.contains(key)).for_each(|key| batch.delete(key));
+    after.iter().filter(|key| !before.contains(key)).for_each(|key| batch.put(key, []));
 }

@@ -32,6 +32,7 @@ pub const LATEST_OUTPUTS: &[u8] = b"u";
 /// This key exists once those two indexes list every output that is kept for `stale_ok`.
 pub const HAS_LISTED_OUTPUTS: &[u8] = b"ix outputs";
 pub const LIVE: &[u8] = b"l";
+pub const LABELS: &[u8] = b"L";
 pub const POSITIONS: &[u8] = b"p";
 /// Maps the id of a large run to the peak size of its state.
 pub const PEAK_SIZES: &[u8] = b"w";
@@ -84,6 +85,11 @@ pub fn class(class: &[u8]) -> Vec<u8> {
 
 pub fn run_in_class(class: &[u8], started_at_ms: Millis, run_id: &str) -> Vec<u8> {
     [CLASSES, class, b"\0", &started_at_ms.to_be_bytes(), run_id.as_bytes()].concat()
+}
+
+/// Lists the runs that have one label. Keys are not encrypted, so the value is there as a hash.
+pub fn label(name: &str, value: &str) -> Vec<u8> {
+    [LABELS, belay_protocol::json::digest(&[name, value]).as_bytes()].concat()
 }
 
 pub fn class_in(key: &[u8]) -> Option<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! Finds runs by workflow, status, state, error, what they wait for, and time.
+//! Finds runs by label, workflow, status, state, error, what they wait for, and time.
 //!
 //! A run has one entry, under its [`Class`]. Classes are few, so a search hops from one to the next,
 //! and reads only those that match, each in the order that its runs started. Runs with attempts in
@@ -110,7 +110,14 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<RunKey>> {
         let mut page = Page::new(filter, order, after, limit);
-        if filter.has_only_time_range() {
+        if let Some([(name, value), others @ ..]) = filter.label.as_ref().map(|it| it.labels()) {
+            let is_enough = others.is_empty() && filter.takes_any_class();
+            page.fill(&mut self.db.raw_iterator(), &keys::label(name, value), |(_, run_id), _| {
+                Ok(is_enough || self.load(run_id)?.is_some_and(|(run, _)| filter.matches(&run)))
+            })?;
+            return Ok(page.into_list());
+        }
+        if filter.takes_any_class() {
             page.fill(&mut self.db.raw_iterator_cf(self.family(RUNS)), b"", |_, _| Ok(true))?;
             return Ok(page.into_list());
         }

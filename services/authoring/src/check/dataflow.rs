@@ -12,7 +12,7 @@ use super::compatibility::mismatches;
 use super::infer::{Inference, TypeEnv};
 use super::presence::{Presence, result_path};
 use super::shape::{Shape, Types};
-use super::{Library, typos};
+use super::{Library, order, typos};
 
 pub(super) fn check(
     workflow: &Workflow,
@@ -29,6 +29,9 @@ pub(super) fn check(
         })
         .collect();
     let variables = variables(workflow, compiled, &results);
+    // The workflow's own keys may read any step, since they have no value until it is there.
+    let present = results.keys().map(|state| result_path(state)).collect();
+    order::check(compiled, &TypeEnv { variables: variables.clone(), present }, errors);
     let presence = Presence::of(compiled, |state| results.contains_key(state));
     let written = workflow.states.iter().enumerate().rev();
     let positions: HashMap<_, _> = written.map(|(index, state)| (&state.name, index)).collect();

@@ -12,6 +12,7 @@ mod document;
 mod guards;
 mod http;
 mod infer;
+mod order;
 mod presence;
 mod redaction;
 mod runner;

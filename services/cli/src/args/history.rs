@@ -4,7 +4,7 @@ use belay_core::Status;
 use belay_node::Pagination;
 use belay_protocol::{Json, Millis};
 use belay_spec::units::Duration;
-use belay_store::{Awaited, Filter, Order};
+use belay_store::{Awaited, Filter, LabelSelector, Order};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use jiff::tz::TimeZone;
@@ -31,6 +31,9 @@ pub struct RunSelection {
     /// Those with a request open, even while other branches go on
     #[arg(long, value_name = "WHOM", value_parser = PossibleValuesParser::new(["person", "signal"]).map(awaited))]
     waits_for: Option<Awaited>,
+    /// A label that a run has. Repeat the option to ask for several
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = LabelSelector::label)]
+    labels: Vec<(String, String)>,
     /// Started at or after this: a date, a time, or how long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Millis>,
@@ -56,6 +59,7 @@ impl RunSelection {
             state: self.state.clone(),
             error: self.error.clone(),
             waits_for: self.waits_for,
+            label: LabelSelector::of(self.labels.clone()),
             since_ms: self.since,
             until_ms: self.until,
         }

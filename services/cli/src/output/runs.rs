@@ -81,6 +81,8 @@ pub fn whole_view(view: &RunView) -> String {
 pub fn whole(line: &RunLine, more: &[(&str, String)]) -> String {
     let mut facts = vec![("Run", name(line).to_owned()), ("Status", line.status.name().to_owned())];
     facts.extend_from_slice(more);
+    let labels: Vec<_> = line.labels.iter().map(|(name, it)| format!("{name}={it}")).collect();
+    facts.extend((!labels.is_empty()).then(|| ("Labels", labels.join(", "))));
     facts.extend(line.tier.map(|tier| ("Tier", tier.to_string())));
     facts.extend(line.usage.map(|usage| ("Usage", usage.to_string())));
     facts.extend(line.error.as_ref().map(|error| ("Error", error.to_string())));

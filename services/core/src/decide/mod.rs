@@ -17,6 +17,7 @@ mod flow;
 mod fork;
 mod group;
 mod idempotency;
+mod labels;
 mod memory_world;
 mod now;
 mod open;
@@ -343,6 +344,7 @@ impl<'a> Decider<'a> {
 
     /// Ends the decision, and drops the tasks and escalations of steps that it has since closed.
     fn finish(mut self) -> Decision {
+        self.update_labels();
         self.block_threads();
         self.release_sessions();
         let run = &*self.run;

@@ -110,6 +110,7 @@ impl Decider<'_> {
                 let ending =
                     Fact::StepSucceeded { step, output: result, stale: false, reuse_key: None };
                 self.note_secrets_of(&ending);
+                self.update_labels();
                 let secrets = self.run.secrets.clone();
                 let output = secrets.mask_json(output);
                 let error = error.map(|it| secrets.mask_error(it));

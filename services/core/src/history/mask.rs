@@ -134,6 +134,7 @@ impl Mask for Fact {
             Self::AttachmentsObserved { step: _, index: _, attachments } => {
                 attachments.mask(secrets)
             }
+            Self::LabelSet { name: _, value } => value.mask(secrets),
             Self::PlanRevised { step: _, plan } => plan.mask(secrets),
             Self::RunForked { source, from, by, signals, irreversible } => {
                 source.mask(secrets);

@@ -53,6 +53,7 @@ impl Run {
             usage: None,
             tier: None,
             trace: None,
+            labels: BTreeMap::new(),
             input_digest: input_digest.clone(),
             token: token.clone().unwrap_or_else(|| keys::token_by_time(&event.run_id, event.at_ms)),
             ending: None,
@@ -267,6 +268,10 @@ impl Run {
                 call.worker_losses += 1;
                 call.worker_crashes += u32::from(*had_started);
             }
+            Fact::LabelSet { name, value: Some(value) } => {
+                self.labels.insert(name.clone(), value.clone());
+            }
+            Fact::LabelSet { name, value: None } => drop(self.labels.remove(name)),
             Fact::AttemptLogged { .. } => {}
             Fact::TraceJoined { traceparent } => self.trace = Some(*traceparent),
             Fact::RunForked { from, signals, irreversible, .. } => {

@@ -59,6 +59,9 @@ pub struct Run {
     /// The span that the run is traced under, if it was given one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<TraceParent>,
+    /// The values of the workflow's `labels`, with any secrets masked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
     /// A hash of the input as it first came, before any amendment.
     pub input_digest: String,
     /// This starts every idempotency key. It differs for an id that is used again in another log.

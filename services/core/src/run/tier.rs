@@ -64,6 +64,8 @@ impl Run {
     pub fn move_to(&mut self, tier: Tier) -> bool {
         let moves = self.has_ended() && Tier::rank(Some(&tier)) > Tier::rank(self.tier.as_ref());
         if moves {
+            // Labels are users' data, of which a summary keeps none.
+            self.labels.retain(|_, _| tier != Tier::Summary);
             self.tier = Some(tier);
         }
         moves

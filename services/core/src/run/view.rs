@@ -97,8 +97,11 @@ impl Run {
 
     /// Returns the run as users see it, with its secrets masked.
     pub fn line(&self) -> RunLine {
-        let line =
-            RunLine { usage: self.usage, ..RunLine::new(Some(self.id.clone()), self.status()) };
+        let line = RunLine {
+            usage: self.usage,
+            labels: self.labels.clone(),
+            ..RunLine::new(Some(self.id.clone()), self.status())
+        };
         match self.ending.clone() {
             Some(Ending { output, error, .. }) => {
                 let tier = self.tier.as_ref().map(Tier::name);

@@ -91,6 +91,8 @@ pub struct Expectation {
     pub error: Option<Value>,
     /// The open requests, such as [{kind: approval}].
     pub waiting: Option<Vec<Value>>,
+    /// The labels that the run has, such as {urgency: high}.
+    pub labels: Option<IndexMap<String, Label>>,
     /// The states entered, in order.
     pub path: Option<Vec<String>>,
     /// Every attempt, in order: an agent's name, or {agent, input}.

@@ -29,6 +29,9 @@ pub struct Workflow {
     /// JSON pointers into the input, the output and signals, to values that only agents may see.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive: Vec<String>,
+    /// Values by which runs are found. Each is set once its expressions have a value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: IndexMap<String, Value>,
     pub initial_state: String,
     pub states: Vec<State>,
 }

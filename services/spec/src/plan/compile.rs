@@ -49,6 +49,11 @@ impl Compiler {
             max_steps: workflow.max_steps.map_or(DEFAULT_MAX_STEPS, u32::from),
             sensitive: workflow.sensitive.clone(),
             sensitive_inputs: Default::default(),
+            labels: (workflow.labels.iter())
+                .map(|(name, it)| {
+                    (name.clone(), self.template(it, "/labels", &pointer_token(name)))
+                })
+                .collect(),
             initial: workflow.initial_state.clone(),
             states: Default::default(),
         };

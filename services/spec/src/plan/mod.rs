@@ -75,6 +75,7 @@ pub struct CompiledWorkflow {
     /// The `sensitive` pointers, plus the input fields that are passed straight to a sensitive
     /// field.
     pub sensitive_inputs: BTreeSet<String>,
+    pub labels: Vec<(String, Template)>,
     pub initial: String,
     pub states: IndexMap<String, State>,
 }
@@ -237,7 +238,9 @@ impl CompiledWorkflow {
 
     /// Lists the fields of `input` that the workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
-        let reads = self.states.values().flat_map(State::expressions).flat_map(Expression::reads);
+        let own = self.labels.iter().flat_map(|(_, label)| label.expressions("")).map(|(_, it)| it);
+        let expressions = self.states.values().flat_map(State::expressions).chain(own);
+        let reads = expressions.flat_map(Expression::reads);
         reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()
     }
 }

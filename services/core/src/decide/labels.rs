@@ -1,0 +1,36 @@
+//! Keeps a run's labels equal to what their expressions give.
+
+use belay_protocol::Json;
+use belay_protocol::text::shorten;
+
+use super::Decider;
+use super::place::scope_of;
+use crate::{Fact, ROOT};
+
+const MAX_LABEL_BYTES: usize = 256;
+
+impl Decider<'_> {
+    /// An expression that fails has no value yet, as when it reads a step that is still to come.
+    pub(super) fn update_labels(&mut self) {
+        let plan = self.plan;
+        let labels = &plan.workflows[plan.workflow()].labels;
+        if labels.is_empty() || self.run.has_ended() || self.decision.events.is_empty() {
+            return;
+        }
+        for (name, template) in labels {
+            let value = template.json(&scope_of(self.run, ROOT)).ok();
+            let value = value.as_ref().and_then(as_text).map(|text| {
+                shorten(self.run.secrets.mask_text(&text).into_owned(), MAX_LABEL_BYTES)
+            });
+            if self.run.labels.get(name) != value.as_ref() {
+                self.record(Fact::LabelSet { name: name.clone(), value });
+            }
+        }
+    }
+}
+
+/// Gives text as it is, and any other value but null as its JSON.
+pub(super) fn as_text(value: &Json) -> Option<String> {
+    let text = || serde_json::from_str(value.text()).unwrap_or_else(|_| value.text().to_owned());
+    (!value.is_null()).then(text)
+}
