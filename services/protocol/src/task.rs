@@ -167,7 +167,7 @@ pub enum Outcome {
     },
     /// A worker took the task over from another, which may have started or finished it.
     Inherited,
-    /// The orchestrator itself found that the worker's heartbeats have stopped.
+    /// The worker's heartbeats have stopped, or a remote worker is out of reach.
     LeaseExpired,
 }
 

@@ -1,7 +1,7 @@
 //! Who may use the TCP port.
 //!
 //! Invariant: a route is closed unless it is named here. Reading needs a viewer, and any other
-//! method an operator.
+//! method an operator. The routes of remote workers need a worker, who may use no other.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use axum::response::Response;
 use super::origins::{self, Origin};
 use super::problem::{as_problem, problem};
 use super::tokens::{FILE_VARIABLE, Role, TOKEN_VARIABLE, Tokens};
-use super::{console, mcp};
+use super::{console, mcp, workers};
 
 /// The routes that need no token.
 pub(super) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
@@ -91,7 +91,22 @@ impl Gate {
                 format!("the token is missing or unknown; {advice}"),
             ));
         };
-        if !only_reads && path != mcp::PATH && caller.role != Role::Operator {
+        match (caller.role == Role::Worker, workers::is_theirs(path)) {
+            (true, false) => {
+                return forbid(&format!(
+                    "`{}` may only take tasks; use another token",
+                    caller.name
+                ));
+            }
+            (false, true) => {
+                return forbid(&format!(
+                    "`{}` may not take tasks; use a worker's token",
+                    caller.name
+                ));
+            }
+            _ => {}
+        }
+        if !only_reads && path != mcp::PATH && caller.role == Role::Viewer {
             return forbid(&format!("`{}` may only view; use an operator's token", caller.name));
         }
         request.extensions_mut().insert(caller.clone());

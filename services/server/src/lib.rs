@@ -22,6 +22,7 @@ mod server;
 mod socket;
 mod streams;
 mod tokens;
+mod workers;
 
 use std::sync::Arc;
 use std::time::Duration;

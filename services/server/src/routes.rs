@@ -10,7 +10,7 @@ use axum::Router;
 use belay_node::{Metrics, Node};
 
 use super::openapi::{self, Document};
-use super::{control, monitoring, project, runs, streams};
+use super::{control, monitoring, project, runs, streams, workers};
 
 /// Routes that are answered by a node, with their descriptions.
 pub type Routes = ApiRouter<Arc<Node>>;
@@ -26,7 +26,7 @@ pub(super) struct Public {
 pub(super) fn public(added: impl Iterator<Item = (&'static str, fn() -> Routes)>) -> Public {
     let mut description = OpenApi::default();
     let api = openapi::describe(&mut description, || {
-        let own = shared().merge(port_only());
+        let own = shared().merge(port_only()).merge(for_workers());
         added.fold(own, |all, (name, routes)| all.nest(&format!("/v1/{name}"), routes()))
     });
     let monitoring = openapi::describe(&mut description, monitoring);
@@ -135,6 +135,23 @@ fn port_only() -> Routes {
             "The nodes that are up, oldest first, each with the version of its project";
         GET "/v1/caller" => project::caller, "caller", "Whose token this is";
         GET "/openapi.json" => openapi::document, "openapi", "This document";
+    }
+}
+
+/// The routes that only a worker's token opens.
+fn for_workers() -> Routes {
+    routes! {
+        POST "/v1/workers" => workers::connect, "connectWorker",
+            "Connect one process of a remote agent\n\
+             The other routes of workers answer 410 once the connection has ended, and 421 if \
+             another node has it.";
+        POST "/v1/workers/{connection}/input" => workers::input, "workerInput",
+            "Renew the lease, and wait up to a second for the process's standard input";
+        POST "/v1/workers/{connection}/output" => workers::output, "workerOutput",
+            "Send up to 1 MiB of what the process has printed\n\
+             Each line of its standard error has `2>` before it.";
+        POST "/v1/workers/{connection}/exit" => workers::exit, "workerExit",
+            "Report that the process is gone";
     }
 }
 

@@ -13,18 +13,28 @@ pub const TOKEN_VARIABLE: &str = "BELAY_TOKEN";
 pub(super) const FILE_VARIABLE: &str = "BELAY_TOKENS_FILE";
 const MIN_SECRET_CHARS: usize = 16;
 
-/// A viewer may only read, and an operator may also send commands.
+/// A viewer may only read, and an operator may also send commands. A worker may only take tasks.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Role {
     Viewer,
     Operator,
+    Worker,
 }
 
 /// The holder of a token.
 pub(super) struct Caller {
     pub name: String,
     pub role: Role,
+    /// The only agents that a worker may serve, if its token lists any.
+    agents: Option<Vec<String>>,
+}
+
+impl Caller {
+    /// Whether this worker may take the tasks of an agent.
+    pub fn may_serve(&self, agent: &str) -> bool {
+        self.agents.as_ref().is_none_or(|agents| agents.iter().any(|it| it == agent))
+    }
 }
 
 /// The holders by the hashes of their secrets, since hashes compare in constant time and strings do
@@ -44,6 +54,7 @@ struct File {
 struct Entry {
     name: String,
     role: Role,
+    agents: Option<Vec<String>>,
     /// This takes any type of value, since the parser's error for a wrong type would quote the
     /// secret.
     secret: Spanned<toml::Value>,
@@ -58,7 +69,7 @@ impl Tokens {
             tokens.read(Path::new(&path))?;
         }
         if let Some(secret) = set(TOKEN_VARIABLE) {
-            let caller = Caller { name: "operator".to_owned(), role: Role::Operator };
+            let caller = Caller { name: "operator".to_owned(), role: Role::Operator, agents: None };
             tokens.add(&secret.to_string_lossy(), caller).context(TOKEN_VARIABLE)?;
         }
         Ok(tokens)
@@ -79,9 +90,11 @@ impl Tokens {
             !entries.is_empty(),
             "{place}:1: it has no [[token]]; add one, or unset {FILE_VARIABLE}"
         );
-        for Entry { name, role, secret } in entries {
+        for Entry { name, role, agents, secret } in entries {
             let added = match secret.get_ref().as_str() {
-                Some(secret) => self.add(secret, Caller { name: name.trim().to_owned(), role }),
+                Some(secret) => {
+                    self.add(secret, Caller { name: name.trim().to_owned(), role, agents })
+                }
                 None => Err(anyhow!("a secret is text; put it in quotes")),
             };
             added.with_context(|| format!("{place}:{}", line(secret.span().start)))?;
@@ -97,6 +110,10 @@ impl Tokens {
             "a secret needs at least {MIN_SECRET_CHARS} ASCII characters and no spaces; {advice}"
         );
         ensure!(!caller.name.is_empty(), "the name is empty; write who holds the token");
+        ensure!(
+            caller.agents.is_none() || caller.role == Role::Worker,
+            "`agents` limits only a worker's token; remove it"
+        );
         if let Some(other) = self.holder(secret) {
             anyhow::bail!("`{}` has the same secret; {advice}", other.name);
         }

@@ -44,6 +44,13 @@ impl Catalog {
         })
     }
 
+    /// Names an agent of the plan that only remote workers serve, if there is one.
+    pub fn remote_agent<'a>(&self, plan: &'a Plan) -> Option<&'a str> {
+        let is_remote =
+            |name: &&str| self.contracts.get(*name).is_some_and(|it| it.remote_runner().is_some());
+        plan.contracts().map(|pinned| pinned.name.as_str()).find(is_remote)
+    }
+
     /// Checks that Belay can start every agent of a plan, as it must on the embedded log.
     pub fn require_runners(&self, plan: &Plan) -> Result<(), MissingRunner> {
         let has_runner = |name| self.contracts.get(name).is_some_and(|today| today.run.is_some());

@@ -12,6 +12,7 @@ mod pools;
 mod probe;
 mod process;
 pub mod protocol;
+pub mod remote;
 pub mod shim;
 mod umask;
 

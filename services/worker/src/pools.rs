@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use crate::config::{AgentSettings, WorkerConfig};
 use crate::launch::LaunchSpec;
 use crate::pool::{Pool, PoolInput, PoolStatus};
+use crate::remote::{Connection, Registry, RemoteError};
 
 type NewPool = dyn Fn(String, mpsc::UnboundedReceiver<PoolInput>) -> JoinHandle<()> + Send + Sync;
 
@@ -22,6 +23,8 @@ pub struct Pools {
     new_pool: Box<NewPool>,
     /// It is None after shutdown.
     routes: Mutex<Option<Routes>>,
+    /// It outlasts the routes, since remote processes finish their calls during a shutdown.
+    remote: Mutex<Registry>,
     tasks: TaskTracker,
     runtime: Handle,
 }
@@ -52,6 +55,7 @@ impl Pools {
             config,
             new_pool,
             routes: Mutex::new(Some(Routes::default())),
+            remote: Mutex::default(),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
         }
@@ -66,7 +70,11 @@ impl Pools {
         let mut routes = self.routes();
         let Some(routes) = routes.as_mut() else { return };
         let mut launches: HashMap<String, Option<LaunchSpec>> = HashMap::new();
+        let mut remote = HashMap::new();
         for contract in contracts {
+            if let Some(runner) = contract.remote_runner() {
+                remote.insert(contract.name.clone(), runner.concurrency.get().into());
+            }
             let launch = LaunchSpec::of(contract, settings, &self.config);
             let same_server = launches.iter_mut().find_map(|(name, earlier)| {
                 earlier.as_mut()?.merge(launch.as_ref()?).then(|| name.clone())
@@ -77,6 +85,7 @@ impl Pools {
             pools.retain(|earlier| *earlier != name);
             pools.push(name);
         }
+        self.remote().concurrency = remote;
         // The pool of an agent that is no longer in the project fails the tasks that it gets.
         for name in routes.senders.keys() {
             launches.entry(name.clone()).or_insert(None);
@@ -117,6 +126,35 @@ impl Pools {
         status.await.ok()
     }
 
+    /// Takes a remote process into its agent's pool, where [`Pools::connection`] finds it by `id`.
+    pub async fn connect(
+        &self,
+        agent: &str,
+        id: String,
+        owner: Option<String>,
+    ) -> Result<(), RemoteError> {
+        self.remote().admit(agent)?;
+        let (sender, opened) = oneshot::channel();
+        self.routes()
+            .as_mut()
+            .map(|routes| self.send_to(routes, agent, PoolInput::Connect(owner, sender)))
+            .ok_or(RemoteError::Stopping)?;
+        let connection = opened.await.map_err(|_| RemoteError::Stopping)?;
+        let connection = connection.ok_or_else(|| RemoteError::NotRemote(agent.to_owned()))?;
+        self.remote().insert(id, &connection);
+        Ok(())
+    }
+
+    /// Finds a remote process that has not been reported as gone.
+    pub fn connection(&self, id: &str) -> Option<Arc<Connection>> {
+        self.remote().get(id)
+    }
+
+    /// How many calls an agent's remote processes can hold now, or None if it is not remote.
+    pub fn remote_slots(&self, agent: &str) -> Option<usize> {
+        self.remote().slots(agent)
+    }
+
     /// Starts no more calls, gives those in flight a moment, and returns once every process is gone.
     pub async fn shut_down(&self) {
         self.routes().take();
@@ -138,6 +176,10 @@ impl Pools {
             routes.senders.insert(name.to_owned(), sender);
         }
         let _ = routes.senders[name].send(input);
+    }
+
+    fn remote(&self) -> MutexGuard<'_, Registry> {
+        self.remote.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn routes(&self) -> MutexGuard<'_, Option<Routes>> {

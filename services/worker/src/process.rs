@@ -35,6 +35,10 @@ pub(crate) enum ProcessEvent {
         cause: StepError,
         log_tail: Vec<String>,
     },
+    /// The worker of a remote process wants no more calls for it.
+    Leaving,
+    /// A remote process was ended by its worker, or its lease has expired. Nothing follows.
+    Disconnected,
 }
 
 /// Lines for the agent, and the attempts that they start.
@@ -58,13 +62,25 @@ pub(crate) struct ProcessContext {
     pub events: mpsc::Sender<(u64, ProcessEvent)>,
 }
 
+impl ProcessContext {
+    /// Tells the process's owner of an event.
+    pub async fn report(&self, event: ProcessEvent) {
+        let _ = self.events.send((self.serial, event)).await;
+    }
+}
+
 impl Process {
-    /// A process that cannot be started is reported as having exited, like any other.
-    pub fn start(mut command: Command, context: ProcessContext) -> Self {
+    /// Makes a handle, with the calls that are written to it and the token that killing it cancels.
+    pub fn with_channels() -> (Self, mpsc::UnboundedReceiver<Calls>, CancellationToken) {
         // The pool bounds this queue: it never has more calls out than the agent's concurrency.
         let (stdin, calls) = mpsc::unbounded_channel();
         let end = CancellationToken::new();
-        let process = Self { stdin: Some(stdin), end: end.clone() };
+        (Self { stdin: Some(stdin), end: end.clone() }, calls, end)
+    }
+
+    /// A process that cannot be started is reported as having exited, like any other.
+    pub fn start(mut command: Command, context: ProcessContext) -> Self {
+        let (process, calls, end) = Self::with_channels();
         tokio::spawn(async move {
             let (cause, log_tail) = match command.spawn() {
                 Ok(child) => watch(child, calls, end, &context).await,
@@ -208,10 +224,20 @@ async fn read_log(
 ) {
     let mut lines = Lines::new(stderr, MAX_LOG_LINE_BYTES);
     while let Some((line, is_cut)) = lines.next().await {
-        last.extend(log_line(context, line, is_cut).await);
-        if last.len() > REMEMBERED_LOG_LINES {
-            last.pop_front();
-        }
+        remember_log_line(context, line, is_cut, last).await;
+    }
+}
+
+/// Passes on a line of the log, and keeps it among the `last` ones.
+pub(crate) async fn remember_log_line(
+    context: &ProcessContext,
+    line: &[u8],
+    is_cut: bool,
+    last: &mut VecDeque<String>,
+) {
+    last.extend(log_line(context, line, is_cut).await);
+    if last.len() > REMEMBERED_LOG_LINES {
+        last.pop_front();
     }
 }
 
@@ -227,26 +253,34 @@ async fn log_line(context: &ProcessContext, line: &[u8], is_cut: bool) -> Option
 }
 
 /// Reads lines of any length in bounded memory: a long one is cut, and its rest is skipped.
-struct Lines<R> {
+pub(crate) struct Lines<R> {
     reader: BufReader<R>,
     line: Vec<u8>,
     max_bytes: usize,
+    needs_newline: bool,
 }
 
 impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(pipe: R, max_bytes: usize) -> Self {
-        Self { reader: BufReader::with_capacity(64 << 10, pipe), line: Vec::new(), max_bytes }
+    pub fn new(pipe: R, max_bytes: usize) -> Self {
+        let reader = BufReader::with_capacity(64 << 10, pipe);
+        Self { reader, line: Vec::new(), max_bytes, needs_newline: false }
+    }
+
+    /// Drops a last line that has no end, since a connection can break off in the middle of one.
+    pub fn only_whole(self) -> Self {
+        Self { needs_newline: true, ..self }
     }
 
     /// Returns the next line, and whether it was cut.
-    async fn next(&mut self) -> Option<(&[u8], bool)> {
+    pub async fn next(&mut self) -> Option<(&[u8], bool)> {
         self.line.clear();
         self.line.shrink_to(64 << 10);
         let mut is_cut = false;
         loop {
             let buffer = self.reader.fill_buf().await.ok()?;
             if buffer.is_empty() {
-                return (!self.line.is_empty()).then_some((&self.line, is_cut));
+                let is_a_line = !self.line.is_empty() && !self.needs_newline;
+                return is_a_line.then_some((&self.line, is_cut));
             }
             let newline = buffer.iter().position(|byte| *byte == b'\n');
             let length = newline.unwrap_or(buffer.len());

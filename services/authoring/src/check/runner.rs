@@ -18,11 +18,17 @@ pub(super) fn check(
     builtins: &[&str],
     errors: &mut Vec<SpecError>,
 ) {
-    let Runner { command, builtin, http, llm, mcp, env, .. } = runner;
-    let kinds =
-        [command.is_some(), builtin.is_some(), http.is_some(), llm.is_some(), mcp.is_some()];
+    let Runner { command, builtin, http, llm, mcp, remote, env, .. } = runner;
+    let kinds = [
+        command.is_some(),
+        builtin.is_some(),
+        http.is_some(),
+        llm.is_some(),
+        mcp.is_some(),
+        *remote,
+    ];
     if kinds.into_iter().filter(|is_given| *is_given).count() != 1 {
-        let fix = "give exactly one of command, builtin, http, llm and mcp";
+        let fix = "give exactly one of command, builtin, http, llm, mcp and remote";
         errors.push(SpecError::new("/run", "it is not clear how the agent runs", fix));
     }
     if command.as_ref().is_some_and(Vec::is_empty) {
@@ -33,6 +39,9 @@ pub(super) fn check(
     http.iter().for_each(|http| super::http::check(http, contract, errors));
     mcp.iter().for_each(|mcp| check_mcp(mcp, errors));
     llm.iter().for_each(|llm| check_llm(llm, contract, library, errors));
+    if *remote {
+        check_remote(contract, runner, errors);
+    }
     for (index, name) in env.iter().enumerate() {
         errors.extend(variable_error(name, format!("/run/env/{index}")));
     }
@@ -62,6 +71,19 @@ fn builtin_error(name: &str, contract: &Contract, builtins: &[&str]) -> Option<S
         }
     };
     Some(SpecError::new("/run/builtin", cause, fix))
+}
+
+/// Refuses the settings that only a process of Belay's own can be held to.
+fn check_remote(contract: &Contract, runner: &Runner, errors: &mut Vec<SpecError>) {
+    let has_limits = contract.resources.memory.is_some() || contract.resources.cpu.is_some();
+    let settings = [
+        ("/run/env", !runner.env.is_empty(), "set the variables where the worker runs"),
+        ("/run/pool", runner.has_own_pool_size(), "give the worker `--pool` in its place"),
+        ("/resources", has_limits, "limit the worker where it runs"),
+    ];
+    for (at, _, fix) in settings.into_iter().filter(|(_, is_given, _)| *is_given) {
+        errors.push(SpecError::new(at, "this has no effect on a remote worker", fix));
+    }
 }
 
 fn check_mcp(mcp: &McpRunner, errors: &mut Vec<SpecError>) {

@@ -34,6 +34,10 @@ pub async fn call(global: &Global, options: &CallArgs) -> Result<ExitCode> {
         contract.run.is_some(),
         "the contract of `{name}` has no `run`, so it cannot be started"
     );
+    ensure!(
+        contract.remote_runner().is_none(),
+        "`{name}` runs on remote workers, which connect only to `belay serve`; call it from a workflow there"
+    );
     let input = read_input(&options.input)?;
     if let Some(risk) = risk(contract).filter(|_| !options.yes) {
         bail!(

@@ -84,13 +84,13 @@ fn check_flags(global: &Global, roles: &Roles, project: &Project) -> Result<()> 
             .catalog
             .contracts
             .values()
-            .filter(|contract| contract.run.is_some())
+            .filter(|contract| contract.run.as_ref().is_some_and(|run| !run.remote))
             .map(|c| c.name.as_str())
     };
     if let Some(agent) = roles.agents.iter().find(|agent| !runnable().any(|known| known == *agent))
     {
         bail!(
-            "--agents names `{agent}`, which has no contract with `run`; {}",
+            "--agents names `{agent}`, which has no contract with `run` that Belay starts; {}",
             choose_among(agent, runnable())
         );
     }

@@ -57,7 +57,18 @@ struct Session<'a> {
 }
 
 impl TaskConsumer {
+    /// A remote agent's slots come and go with its workers.
+    fn slots_now(&self) -> usize {
+        self.executor.remote_slots(&self.agent).unwrap_or(self.slots)
+    }
+
     pub fn consume(&self, supervisor: &Supervisor) -> Result<()> {
+        while self.slots_now() == 0 {
+            if supervisor.is_leaving() {
+                return Ok(());
+            }
+            supervisor.pause(POLL);
+        }
         let guard = self.cluster.topics.guard();
         let offsets = self.offsets.clone();
         let (changed, changes) = sync_mpsc::channel();
@@ -94,10 +105,11 @@ impl TaskConsumer {
 
 impl Session<'_> {
     fn turn(&mut self) -> Result<()> {
-        let TaskConsumer { offsets, slots, .. } = self.consumer;
+        let offsets = &self.consumer.offsets;
+        let slots = self.consumer.slots_now();
         let has_work = !self.fetched.is_empty() || !self.is_subscribed;
         let timeout = if has_work { POLL } else { Duration::ZERO };
-        let has_room = offsets.ledger.wait_until(timeout, |ledger| ledger.unfinished() < *slots);
+        let has_room = offsets.ledger.wait_until(timeout, |ledger| ledger.unfinished() < slots);
         if has_room {
             self.had_room_at = Instant::now();
         }
@@ -158,7 +170,8 @@ impl Session<'_> {
     /// Starts a task in each free slot. Returns false if the group is rebalancing, in which case
     /// the next poll reports the change.
     fn start_fetched(&mut self) -> bool {
-        let TaskConsumer { offsets, slots, agent, executor, reports, .. } = self.consumer;
+        let TaskConsumer { offsets, agent, executor, reports, .. } = self.consumer;
+        let slots = self.consumer.slots_now();
         let room = slots.saturating_sub(offsets.ledger.lock().unfinished());
         for _ in 0..room {
             let Some(&Fetched { partition, offset, .. }) = self.fetched.front() else { break };
@@ -201,7 +214,7 @@ impl Session<'_> {
             let Ok(all) = metadata::of_topic(self.member.client(), topic, REQUEST_TIMEOUT) else {
                 return Ok(());
             };
-            if self.member.assignment()?.count() < all.len() {
+            if self.member.assignment()?.count() < all.len() || self.consumer.slots_now() == 0 {
                 self.member.unsubscribe();
                 self.is_subscribed = false;
             }

@@ -34,6 +34,8 @@ pub trait Executor: Send + Sync {
     fn send(&self, task: Task);
     /// Hands a control message to the pool that holds its attempt.
     fn send_control(&self, control: Control);
+    /// How many tasks the agent's remote processes can hold now, or `None` if it is not remote.
+    fn remote_slots(&self, agent: &str) -> Option<usize>;
 }
 
 /// The tasks that a worker holds, for each agent that it serves.

@@ -15,6 +15,7 @@ use belay_kafka::{
 };
 use belay_orchestrator::{Envelope, Until, Waiters};
 use belay_protocol::{Control, Task};
+use belay_spec::Contract;
 use belay_store::{Audit, Store};
 use belay_worker::{Pools, StartDeadlines, WorkerConfig};
 use tokio::sync::mpsc;
@@ -110,9 +111,13 @@ pub async fn start(
         intake::start(cluster, &project.catalog, &supervisor)?;
         crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &supervisor)?;
     }
-    if let Some(roles) = roles.filter(|_| has(Role::Worker)) {
-        let served =
-            || project.catalog.contracts.values().filter(|contract| roles.serves(&contract.name));
+    // Remote workers connect to the API, so a node with that role holds their tasks.
+    let is_served = |contract: &&Contract| match contract.remote_runner() {
+        Some(_) => roles.is_some_and(|roles| roles.has(Role::Api)),
+        None => roles.is_some_and(|roles| roles.serves(&contract.name)),
+    };
+    let served = || project.catalog.contracts.values().filter(is_served);
+    if has(Role::Worker) || served().next().is_some() {
         let (reports, to_send) = mpsc::channel(QUEUE_LENGTH);
         let held_tasks = HeldTasks::new(served().map(|contract| contract.name.clone()));
         let held = held_tasks.clone();
@@ -252,5 +257,9 @@ impl Executor for PoolExecutor {
 
     fn send_control(&self, control: Control) {
         self.0.tell(control);
+    }
+
+    fn remote_slots(&self, agent: &str) -> Option<usize> {
+        self.0.remote_slots(agent)
     }
 }

@@ -163,6 +163,12 @@ impl Node {
         let plan = project.catalog.plan(workflow)?;
         if self.backend.is_standalone() {
             project.catalog.require_runners(plan)?;
+            let remote = project.catalog.remote_agent(plan);
+            if let Some(agent) = remote.filter(|_| self.purpose == Purpose::Run) {
+                return Err(Error::Refused(format!(
+                    "workflow `{workflow}` calls `{agent}`, which remote workers run; start `belay serve` for them first"
+                )));
+            }
         }
         Ok(read(plan))
     }

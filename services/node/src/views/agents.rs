@@ -40,6 +40,7 @@ enum RunnerKind {
     Http,
     Llm,
     Mcp,
+    Remote,
     Outside,
 }
 
@@ -62,6 +63,7 @@ impl AgentView {
             Some(Runner { http: Some(_), .. }) => RunnerKind::Http,
             Some(Runner { llm: Some(_), .. }) => RunnerKind::Llm,
             Some(Runner { mcp: Some(_), .. }) => RunnerKind::Mcp,
+            Some(Runner { remote: true, .. }) => RunnerKind::Remote,
             Some(_) => RunnerKind::Command,
             None => RunnerKind::Outside,
         };

@@ -69,6 +69,13 @@ pub struct Contract {
     pub arbitration_rules: Vec<ArbitrationRule>,
 }
 
+impl Contract {
+    /// Its `run`, if remote workers serve it.
+    pub fn remote_runner(&self) -> Option<&Runner> {
+        self.run.as_ref().filter(|runner| runner.remote)
+    }
+}
+
 fn thirty_seconds() -> Duration {
     Duration { ms: 30_000 }
 }
@@ -92,7 +99,7 @@ pub struct ErrorCode {
     pub suggested_action: Option<String>,
 }
 
-/// How an agent runs. Give exactly one of `command`, `builtin`, `http`, `llm` and `mcp`.
+/// How an agent runs. Give exactly one of `command`, `builtin`, `http`, `llm`, `mcp` and `remote`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Runner {
@@ -106,6 +113,9 @@ pub struct Runner {
     pub llm: Option<LlmRunner>,
     /// One tool of an MCP server.
     pub mcp: Option<McpRunner>,
+    /// Whether remote workers run the agent, and connect to `belay serve` over HTTP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote: bool,
     /// The environment variables to pass on, besides PATH, HOME, LANG and TMPDIR.
     #[serde(default)]
     pub env: Vec<String>,
@@ -171,6 +181,11 @@ pub enum SessionScope {
 }
 
 impl Runner {
+    /// Whether `pool` differs from its default.
+    pub fn has_own_pool_size(&self) -> bool {
+        self.pool != two_processes()
+    }
+
     /// How many runs may have a process to themselves at a time, or None if processes are shared.
     pub fn max_sessions(&self) -> Option<usize> {
         let server = self.mcp.as_ref().filter(|server| server.session == SessionScope::Run)?;

@@ -152,6 +152,9 @@ impl Pool {
         let Some(launch) = self.launch.as_ref().filter(|_| self.drain_by.is_none()) else {
             return false;
         };
+        if launch.runner.remote {
+            return false;
+        }
         let starting = self.processes.iter().filter(|it| it.is_starting()).count();
         let available = self.processes.iter().filter(|it| it.is_available()).count();
         let is_needed =

@@ -7,6 +7,7 @@ mod dispatch;
 mod isolation;
 mod pool_metrics;
 mod pooled_process;
+mod remote;
 mod sessions;
 
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ use crate::config::WorkerConfig;
 use crate::launch::LaunchSpec;
 use crate::process::ProcessEvent;
 use crate::protocol::AgentMessage;
+use crate::remote::Connection;
 use backoff::RestartBackoff;
 use isolation::IsolationQueue;
 use pool_metrics::PoolMetrics;
@@ -44,6 +46,8 @@ pub(crate) enum PoolInput {
     /// It is None if the agent no longer has a contract that says how to run it.
     Configure(Option<Box<LaunchSpec>>),
     Inspect(oneshot::Sender<PoolStatus>),
+    /// A remote process joins, under the token of this name.
+    Connect(Option<String>, oneshot::Sender<Option<Arc<Connection>>>),
 }
 
 /// How busy and how healthy a pool is.
@@ -76,6 +80,7 @@ pub(crate) struct Pool {
     events: mpsc::Sender<(u64, ProcessEvent)>,
     /// The reports to send at the end of this turn of the loop.
     reports: Vec<Report>,
+    has_warned_of_no_worker: bool,
 }
 
 impl Pool {
@@ -102,6 +107,7 @@ impl Pool {
             drain_by: None,
             events: sender,
             reports: Vec::new(),
+            has_warned_of_no_worker: false,
         };
         let mut new_inputs = Vec::new();
         let mut new_events = Vec::new();
@@ -147,6 +153,7 @@ impl Pool {
         let status = self.status();
         let slots = self.launch.as_ref().map_or(0, |LaunchSpec { runner, .. }| {
             let processes = runner.max_sessions().unwrap_or(runner.pool.get().into());
+            let processes = if runner.remote { status.ready_processes } else { processes };
             processes * usize::from(runner.concurrency.get())
         });
         self.metrics.slots.set(slots as f64);
@@ -159,6 +166,7 @@ impl Pool {
         match input {
             PoolInput::Task(task) => self.on_task(task),
             PoolInput::Inspect(sender) => drop(sender.send(self.status())),
+            PoolInput::Connect(owner, sender) => drop(sender.send(self.connect(owner))),
             PoolInput::Control(Control { attempt, directive }) => {
                 self.on_directive(attempt, directive)
             }
@@ -173,7 +181,8 @@ impl Pool {
 
     fn on_task(&mut self, task: Task) {
         self.start_timeout = MIN_START_TIMEOUT.max(Duration::from_millis(task.timeout_ms as u64));
-        if task.fresh {
+        // Only its owner can give a remote worker new code.
+        if task.fresh && !self.is_remote() {
             self.backoff = RestartBackoff::default();
             // Other runs keep their sessions.
             let could_get_it = |process: &&mut PooledProcess| {
@@ -245,6 +254,11 @@ impl Pool {
                 let process = self.processes.swap_remove(index);
                 self.on_exit(process, cause);
             }
+            ProcessEvent::Leaving => process.retire(),
+            ProcessEvent::Disconnected => {
+                let process = self.processes.swap_remove(index);
+                self.on_disconnect(process);
+            }
         }
     }
 
@@ -283,7 +297,8 @@ impl Pool {
             tracing::info!(agent, %cause, "an agent did not start");
             self.metrics.start_failures.increment(1);
             let another_may_serve = self.processes.iter().any(PooledProcess::is_available);
-            if fails_to_start && !another_may_serve && self.drain_by.is_none() {
+            if fails_to_start && !another_may_serve && self.drain_by.is_none() && !self.is_remote()
+            {
                 self.fail_backlog(&cause);
             }
         }
@@ -310,6 +325,7 @@ impl Pool {
             self.isolation.release().into_iter().for_each(|task| self.backlog.put_back(task));
             self.dispatch(now);
             self.start_processes(now);
+            self.review_unserved_tasks();
         }
         self.processes.iter_mut().for_each(|process| process.flush(now));
     }

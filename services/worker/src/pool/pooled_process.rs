@@ -58,6 +58,7 @@ pub(super) struct PooledProcess {
     deadlines: BTreeSet<(Instant, u64)>,
     unwritten: Calls,
     drops_calls: bool,
+    is_remote: bool,
 }
 
 struct HeldCall {
@@ -92,6 +93,7 @@ impl PooledProcess {
             deadlines: BTreeSet::new(),
             unwritten: Calls::default(),
             drops_calls: launch.drops_calls(),
+            is_remote: launch.runner.remote,
         }
     }
 
@@ -208,7 +210,7 @@ impl PooledProcess {
     fn deliver(&mut self, id: u64, call: HeldCall) {
         protocol::write_call(&mut self.unwritten.lines, id, &call.task);
         self.log.begin(id, &call.task);
-        if self.config.start_deadlines.is_some() {
+        if self.config.start_deadlines.is_some() || self.is_remote {
             self.unwritten.attempts.push(call.task.attempt.clone());
         }
         let deadline = Instant::now() + Duration::from_millis(call.task.timeout_ms as u64);
@@ -399,25 +401,41 @@ impl PooledProcess {
         }
     }
 
+    /// Makes a report for each call of a remote process that is out of reach. No call is to blame.
+    pub fn into_reports_of_disconnect(self) -> Vec<Report> {
+        let outcome = match self.state {
+            ProcessState::Killed => ended_on_purpose(),
+            _ => Outcome::LeaseExpired,
+        };
+        self.report_all(outcome, None)
+    }
+
     /// Makes a report for each call that the process held when it exited.
-    pub fn into_reports(mut self, cause: StepError) -> Vec<Report> {
+    pub fn into_reports(self, cause: StepError) -> Vec<Report> {
         let otherwise = match (&self.state, self.calls.len()) {
-            (ProcessState::Killed, _) => {
-                Outcome::Lost { reason: "its process was ended".to_owned(), alone: false }
-            }
+            (ProcessState::Killed, _) => ended_on_purpose(),
             (_, 1) => Outcome::Fault(cause.clone()),
             // Any of them may have caused the crash, so each is tried again by itself.
             _ => Outcome::Lost { reason: cause.message.clone(), alone: true },
         };
+        self.report_all(otherwise, Some(cause))
+    }
+
+    /// Reports each delivered call with its own outcome or `otherwise`, and withdraws the rest.
+    fn report_all(mut self, otherwise: Outcome, fault: Option<StepError>) -> Vec<Report> {
         let ids: Vec<_> = self.calls.keys().copied().collect();
         let report = |id| match self.calls.get(&id)? {
             HeldCall { is_delivered: true, outcome_on_exit, .. } => {
                 self.finish(id, outcome_on_exit.as_ref().unwrap_or(&otherwise).clone(), None)
             }
-            _ => Some(withdrawn(self.remove(id)?.task, &self.config, Some(cause.clone()))),
+            _ => Some(withdrawn(self.remove(id)?.task, &self.config, fault.clone())),
         };
         ids.into_iter().filter_map(report).collect()
     }
+}
+
+fn ended_on_purpose() -> Outcome {
+    Outcome::Lost { reason: "its process was ended".to_owned(), alone: false }
 }
 
 /// One key can be the start of another, so a key counts only if no digit follows it.

@@ -133,6 +133,9 @@ pub async fn agent(
             }
         });
     };
+    if run.remote {
+        return Some(CheckResult::ok(check, "remote workers run it"));
+    }
     let is_a_tool = run.builtin.as_deref().is_some_and(is_workspace_tool);
     if is_a_tool || run.llm.is_some() || contract.name == MODEL_AGENT {
         return None;
