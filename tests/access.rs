@@ -7,6 +7,7 @@ use crate::rig::{Process, Project, each};
 
 pub const VIEWER: &str = "a-viewers-secret-1";
 pub const OPERATOR: &str = "an-operators-secret";
+pub const WORKER: &str = "a-workers-own-secret";
 
 fn entry(name: &str, role: &str, secret: &str) -> String {
     format!("[[token]]\r\nname = '{name}'\r\nrole = '{role}'\r\nsecret = '{secret}'\r\n")
@@ -15,7 +16,8 @@ fn entry(name: &str, role: &str, secret: &str) -> String {
 /// With a file of tokens as Notepad would save it.
 pub fn guarded(p: &Project, flags: &[&str]) -> Process {
     let entries = entry("wall", "viewer", VIEWER) + &entry("night shift", "operator", OPERATOR);
-    p.write("tokens.toml", format!("\u{feff}{entries}"));
+    let worker = entry("laptop", "worker", WORKER) + "agents = ['a', 'local']\r\n";
+    p.write("tokens.toml", format!("\u{feff}{entries}{worker}"));
     let mut command = p.command(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
     command.env("BELAY_TOKENS_FILE", "tokens.toml");
     p.spawn(command)
@@ -42,6 +44,14 @@ fn every_route_refuses_a_missing_wrong_or_too_weak_token() {
                 continue;
             }
             assert_eq!([status(""), status(&bearer(&OPERATOR[1..]))], [401; 2], "{request}");
+            let is_for_workers = path.starts_with("/v1/workers");
+            let statuses = |token| status(&bearer(token));
+            if is_for_workers {
+                assert_eq!([VIEWER, OPERATOR].map(statuses), [403; 2], "{request}");
+                assert_ne!(statuses(WORKER), 403, "{request}");
+                continue;
+            }
+            assert_eq!(statuses(WORKER), 403, "{request}");
             // It would never end.
             if path != "/v1/stream" {
                 assert_eq!(status(&bearer(VIEWER)) == 403, method != "get", "{request}");
@@ -49,6 +59,7 @@ fn every_route_refuses_a_missing_wrong_or_too_weak_token() {
             }
         }
     }
+    assert_eq!(node.http("POST /mcp", &bearer(WORKER), "{}").0, 403);
     assert_eq!(open, [("/healthz", 200), ("/readyz", 200)]);
     assert!(!node.log().contains(OPERATOR));
 }
@@ -114,6 +125,7 @@ fn a_server_does_not_start_open_to_others_or_with_unsound_tokens() {
         (String::new(), "tokens.toml:1: it has no [[token]]"),
         (entry("a", "viewer", "sesame"), "tokens.toml:4: a secret needs at least 16"),
         (entry("a", "admin", VIEWER), "tokens.toml:3: unknown variant `admin`"),
+        (entry("a", "viewer", VIEWER) + "agents = []", "`agents` limits only a worker's token"),
         (entry("a", "viewer", VIEWER).repeat(2), "tokens.toml:8: `a` has the same secret"),
         (entry("a", "viewer", VIEWER).replace("1'", "1"), "tokens.toml:4: "),
     ] {

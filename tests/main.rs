@@ -8,6 +8,7 @@ mod collector;
 mod knowledge;
 mod listener;
 mod model;
+mod proxy;
 mod threads;
 mod topics;
 
@@ -45,6 +46,7 @@ mod pace;
 mod privacy;
 mod prometheus;
 mod providers;
+mod remote_workers;
 mod repositories;
 mod rest;
 mod retention;

@@ -2,6 +2,7 @@
 
 from .agents import agent
 from .calls import Call, current_call
+from .client import ApiError, AsyncClient, Client, RunFailed
 from .errors import Abandoned, Failure, StepFailed
 from .serving import serve
 from .steps import Step, current_step, step
@@ -9,8 +10,12 @@ from .transport import Transport
 
 __all__ = [
     "Abandoned",
+    "ApiError",
+    "AsyncClient",
     "Call",
+    "Client",
     "Failure",
+    "RunFailed",
     "Step",
     "StepFailed",
     "Transport",
