@@ -5,7 +5,8 @@ info:
   version: "0.1.0"
   description: >-
     The API of `belay serve`. If the server has tokens, GET needs a viewer's and
-    POST an operator's. Every error has an `error` with `code`, `name` and `message`.
+    POST an operator's, but `/v1/workers` a worker's. Every error has an `error` with
+    `code`, `name` and `message`.
   license:
     name: Apache-2.0
     identifier: Apache-2.0
@@ -1486,6 +1487,151 @@ paths:
                 additionalProperties: true
         default:
           $ref: "#/components/responses/Problem"
+  /v1/workers:
+    post:
+      summary: Connect one process of a remote agent
+      description: >-
+        The other routes of workers answer 410 once the connection has ended, and 421
+        if another node has it.
+      operationId: connectWorker
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                agent:
+                  description: The contract that the process serves.
+                  type: string
+              required:
+              - agent
+        required: true
+      responses:
+        "200":
+          description: A new connection of a remote process.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/WorkerConnection"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workers/{connection}/input":
+    post:
+      summary: Renew the lease, and wait up to a second for the process's standard input
+      operationId: workerInput
+      parameters:
+      - in: path
+        name: connection
+        description: The connection's `id`.
+        required: true
+        schema:
+          description: The connection's `id`.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: offset
+        description: How many bytes of the stream come before this piece.
+        required: true
+        schema:
+          description: How many bytes of the stream come before this piece.
+          type: integer
+          format: uint64
+          minimum: 0
+        style: form
+      - in: query
+        name: draining
+        description: Send no more calls, and end the connection after the last.
+        schema:
+          description: Send no more calls, and end the connection after the last.
+          type: boolean
+          default: false
+        style: form
+      responses:
+        "200":
+          description: The next bytes, which may be none
+          content:
+            application/octet-stream:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workers/{connection}/output":
+    post:
+      summary: Send up to 1 MiB of what the process has printed
+      description: Each line of its standard error has `2>` before it.
+      operationId: workerOutput
+      parameters:
+      - in: path
+        name: connection
+        description: The connection's `id`.
+        required: true
+        schema:
+          description: The connection's `id`.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: offset
+        description: How many bytes of the stream come before this piece.
+        required: true
+        schema:
+          description: How many bytes of the stream come before this piece.
+          type: integer
+          format: uint64
+          minimum: 0
+        style: form
+      requestBody:
+        content:
+          application/octet-stream:
+            schema:
+              type: string
+        required: true
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: "null"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workers/{connection}/exit":
+    post:
+      summary: Report that the process is gone
+      operationId: workerExit
+      parameters:
+      - in: path
+        name: connection
+        description: The connection's `id`.
+        required: true
+        schema:
+          description: The connection's `id`.
+          type: string
+          minLength: 1
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                crash:
+                  description: >-
+                    How the process ended, as in `exited with status 1`. It is null if the worker
+                    ended it.
+                  type:
+                  - string
+                  - "null"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: "null"
+        default:
+          $ref: "#/components/responses/Problem"
   /metrics:
     get:
       summary: Metrics for Prometheus
@@ -2482,11 +2628,14 @@ components:
       - summarised
       - chunks_deleted
     Role:
-      description: A viewer may only read, and an operator may also send commands.
+      description: >-
+        A viewer may only read, and an operator may also send commands. A worker may
+        only take tasks.
       type: string
       enum:
       - viewer
       - operator
+      - worker
     Run:
       description: A run's line, with its workflow, its state and its times.
       type: object
@@ -2610,6 +2759,7 @@ components:
       - http
       - llm
       - mcp
+      - remote
       - outside
     Status:
       description: Where a run stands. `rejected` is for an input that never became a run.
@@ -3242,6 +3392,20 @@ components:
       - requests
       - inside
       - context
+    WorkerConnection:
+      description: A new connection of a remote process.
+      type: object
+      properties:
+        id:
+          type: string
+        lease_ms:
+          description: The connection ends after this long without a request for input.
+          type: integer
+          format: uint64
+          minimum: 0
+      required:
+      - id
+      - lease_ms
     Workflow:
       description: What a form or a reader of files needs to know about a workflow.
       type: object

@@ -72,7 +72,7 @@ fn a_newcomers_mistakes_in_an_agent_are_named() {
     ] {
         p.write(
             "agents/a.mjs",
-            format!("import {{ Failure, serve }} from './belay_agent.mjs';\n{code}"),
+            format!("import {{ Failure, serve }} from './belay-sdk/index.js';\n{code}"),
         );
         let error = call(&p, "a", json!({"texts": []}), &[])["error"].take();
         assert!(error["message"].to_string().contains(words), "{code}: {error}");
@@ -89,7 +89,7 @@ def handle(request, call):
     call.usage = {'model': 'm', 'input_tokens': 7}
     return {'words': len(request['texts'][0])}
 serve(handle, threads=2)";
-    let javascript = "import { Failure, serve } from './belay_agent.mjs';
+    let javascript = "import { Failure, serve } from './belay-sdk/index.js';
 serve((request, call) => {
   if (request.texts[0] === '') throw new Failure(101, 'no words');
   process.stdout.write('50%');

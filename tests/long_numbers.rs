@@ -54,7 +54,7 @@ fn a_javascript_agent_passes_a_long_integer_on_whole() {
     p.plain(&["new", "agent", "a", "--language", "javascript"]);
     p.write(
         "agents/a.mjs",
-        "import { serve } from './belay_agent.mjs';\nserve((input) => ({ ...input, words: 0 }));",
+        "import { serve } from './belay-sdk/index.js';\nserve((input) => ({ ...input, words: 0 }));",
     );
     let texts = [r#"a \":9007199254740993"#];
     let mut input = json!({"texts": texts, "ids": [9007199254740993_u64, i64::MIN, 1.5, 7]});

@@ -127,7 +127,7 @@ fn served_and_stopped(p: &Project, package: Package) {
 
     let cancelled = hold(p, &node, "cancelled", "hold");
     assert_eq!(post(&node, "runs/w:cancelled/cancel?wait=true", json!({}))["status"], "cancelled");
-    assert!(!is_alive(&cancelled["pid"]));
+    until(|| !is_alive(&cancelled["pid"]));
 
     // A killed worker takes its agent with it. The next attempt uses no retry, and has the checkpoint.
     let orphan = hold(p, &node, "resumed", "resume");

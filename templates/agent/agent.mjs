@@ -1,23 +1,18 @@
 // Counts words. Put your own work in its place, and describe that in the contract.
 
-import { Failure, serve } from "./belay_agent.mjs";
+import { agent, Failure, serve } from "belay-sdk";
 
-class EmptyText extends Failure {
-  /** @param {string} message */
-  constructor(message) {
-    super(101, message);
-  }
-}
+const EMPTY_TEXT = 101;
 
 /**
  * @param {{texts: string[]}} request
- * @param {import("./belay_agent.mjs").Call<{done: number, words: number}>} call
+ * @param {import("belay-sdk").Call<{done: number, words: number}>} call
  */
 async function handle(request, call) {
   let { done, words } = call.checkpoint ?? { done: 0, words: 0 };
   for (const text of request.texts.slice(done)) {
     done += 1;
-    if (!text.trim()) throw new EmptyText(`text ${done} has no words`);
+    if (!text.trim()) throw new Failure(EMPTY_TEXT, `text ${done} has no words`);
     words += text.trim().split(/\s+/).length;
     call.save({ done, words });
   }
@@ -25,4 +20,5 @@ async function handle(request, call) {
   return { words };
 }
 
-serve(handle);
+agent("NAME", handle);
+serve();

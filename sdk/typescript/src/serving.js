@@ -86,6 +86,7 @@ function failureIn(error, seen) {
 
 /** @param {Map<string, Agent>} agents */
 function describeAll(agents) {
+  /** @type {[string, Message | undefined][]} */
   const described = [...agents].map(([name, agent]) => {
     try {
       return [name, agent.describe?.()];

@@ -21,6 +21,8 @@ pub enum Language {
     Python,
     #[value(alias = "js", alias = "node")]
     Javascript,
+    #[value(alias = "ts")]
+    Typescript,
     #[value(alias = "rs")]
     Rust,
 }

@@ -18,6 +18,7 @@ pub mod inputs;
 mod inspect;
 mod mcp;
 mod new;
+mod node_agent;
 mod printer;
 mod serve;
 mod session;

@@ -1,5 +1,6 @@
 //! `belay new agent`
 
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,7 @@ use belay_protocol::text::shell_word;
 use belay_spec::chat::MODEL_AGENT;
 use serde_json::json;
 
-use super::init;
+use super::{init, node_agent};
 use crate::args::Language;
 use crate::global::Global;
 use crate::output;
@@ -17,8 +18,6 @@ use crate::template::Files;
 const CONTRACT: &str = include_str!("../../../../templates/agent/contract.yaml");
 const PYTHON: &str = include_str!("../../../../templates/agent/agent.py");
 const PYTHON_HELPER: &str = include_str!("../../../../templates/agent/belay_agent.py");
-const JAVASCRIPT: &str = include_str!("../../../../templates/agent/agent.mjs");
-const JAVASCRIPT_HELPER: &str = include_str!("../../../../templates/agent/belay_agent.mjs");
 const RUST: &str = include_str!("../../../protocol/examples/word_count.rs");
 const RUST_HELPER: &str = include_str!("../../../protocol/src/agent.rs");
 const RUST_MANIFEST: &str = r#"[package]
@@ -54,7 +53,7 @@ pub fn agent(global: &Global, name: &str, language: Language) -> Result<ExitCode
         "there is already an agent `{name}`; choose another name"
     );
 
-    let Code { mut files, helper, command, build } = code(name, language);
+    let Code { mut files, helper, command, build } = code(folder, name, language);
     let contract = (CONTRACT.replacen("COMMAND", &json!(command).to_string(), 1)).replacen(
         "NAME",
         &json!(name).to_string(),
@@ -83,14 +82,24 @@ pub fn agent(global: &Global, name: &str, language: Language) -> Result<ExitCode
         let steps: Vec<_> = enter.into_iter().chain(build).chain([call]).collect();
         output::print(format_args!(
             "Wrote {}. Try:\n\n  {}",
-            written.join(", "),
+            summary(&written).join(", "),
             steps.join("\n  ")
         ))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn code(name: &str, language: Language) -> Code {
+/// Names a package's folder in place of its files.
+fn summary(paths: &[String]) -> Vec<&str> {
+    let mut names: Vec<_> = paths
+        .iter()
+        .map(|path| path.find("sdk/").map_or(&**path, |at| &path[..at + "sdk/".len()]))
+        .collect();
+    names.dedup();
+    names
+}
+
+fn code(folder: &Path, name: &str, language: Language) -> Code {
     let script = |program: &str, ending: &str, text: &str, helper, is_taken: bool| {
         let suffix = if is_taken || name == HELPER { "_main" } else { "" };
         let path = format!("agents/{name}{suffix}.{ending}");
@@ -103,7 +112,14 @@ fn code(name: &str, language: Language) -> Code {
     };
     match language {
         Language::Python => script("python3", "py", PYTHON, PYTHON_HELPER, is_python_module(name)),
-        Language::Javascript => script("node", "mjs", JAVASCRIPT, JAVASCRIPT_HELPER, false),
+        Language::Javascript | Language::Typescript => {
+            let is_typescript = matches!(language, Language::Typescript);
+            if is_typescript {
+                node_agent::warn_of_old_node();
+            }
+            let (path, files) = node_agent::files(folder, name, is_typescript);
+            Code { files, helper: None, command: vec!["node".to_owned(), path], build: None }
+        }
         Language::Rust => {
             let main = RUST
                 .replace("use belay_protocol::agent as belay;", "#[allow(dead_code)]\nmod belay;");
