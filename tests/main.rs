@@ -43,6 +43,7 @@ mod metrics;
 mod nodes;
 mod oversize;
 mod pace;
+mod people;
 mod privacy;
 mod prometheus;
 mod providers;

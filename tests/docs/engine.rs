@@ -173,6 +173,19 @@ fn rest() {
 }
 
 #[test]
+fn approvals() {
+    let p = Project::new();
+    let mut page = Page::open("docs/approvals.md", &p);
+    (0..3).for_each(|_| page.save("yaml"));
+    page.run("2 passed");
+}
+
+#[test]
+fn many_runs() {
+    Page::open("docs/many-runs.md", &booking()).run("took this command, 0 refused it");
+}
+
+#[test]
 fn errors() {
     let p = Project::new();
     let mut page = in_template("docs/errors.md", "minimal", &p);

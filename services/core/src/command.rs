@@ -24,7 +24,24 @@ pub enum Command {
     /// A worker reports on an attempt.
     Report(Report),
     /// Answers a request, which need not be named if it is the only one open.
-    Resolve { request: Option<String>, answer: Answer, by: String, reason: Option<String> },
+    Resolve {
+        request: Option<String>,
+        answer: Answer,
+        by: String,
+        reason: Option<String>,
+        /// The sender's groups, or `None` for a sender who needs no token and may answer anything.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        groups: Option<Vec<String>>,
+    },
+    /// Answers those of the requests that take the answer, and is refused if none does. A repeat
+    /// with its key counts as the same command, whichever requests it names.
+    ResolveEach {
+        requests: Vec<String>,
+        answer: Answer,
+        by: String,
+        reason: Option<String>,
+        groups: Option<Vec<String>>,
+    },
     /// Sends a named value to the run.
     Signal { name: String, value: Json, by: String },
     /// Stops the run, and undoes its reversible steps.
@@ -138,7 +155,7 @@ impl Start {
 impl Refusal {
     pub(crate) fn masked(self, secrets: &Secrets) -> Self {
         match self {
-            Self::NoSuchRun(_) => self,
+            Self::NoSuchRun(_) | Self::Forbidden(_) => self,
             Self::Rejected(error) => Self::Rejected(secrets.mask_error(error)),
             Self::NotAllowed(cause) => Self::NotAllowed(secrets.mask_text(&cause).into_owned()),
         }
@@ -153,6 +170,7 @@ impl Refusal {
                 ..error
             }),
             Self::NotAllowed(cause) => Self::NotAllowed(shorten(cause, MAX_REFUSAL_BYTES)),
+            Self::Forbidden(cause) => Self::Forbidden(shorten(cause, MAX_REFUSAL_BYTES)),
         }
     }
 }
@@ -165,7 +183,16 @@ pub enum Answer {
     Output(Json),
     Fail,
     Approve,
+    /// Approves the call with this input in place of its own.
+    ApproveWith(Json),
     Reject,
+}
+
+impl Answer {
+    /// Approves a call, with a changed input if there is one.
+    pub fn approve(input: Option<Json>) -> Self {
+        input.map_or(Self::Approve, Self::ApproveWith)
+    }
 }
 
 /// Why a command changed nothing.
@@ -179,4 +206,7 @@ pub enum Refusal {
     Rejected(StepError),
     #[error("{0}")]
     NotAllowed(String),
+    /// Someone else could give this command.
+    #[error("{0}")]
+    Forbidden(String),
 }

@@ -162,6 +162,12 @@ pub enum Fact {
     ThreadBlocked { step: StepId },
     /// A label has a new value, or none any more. Only users read it, so it is masked already.
     LabelSet { name: String, value: Option<String> },
+    /// An approval goes to the group at index `turn` of its contract's `ask`, until `due_ms`.
+    GroupAsked { request: u32, turn: u32, group: Option<String>, due_ms: Option<Millis> },
+    /// The last group's time is up, so the approval takes no answer any more.
+    RequestExpired { request: u32 },
+    /// The call is to be made with this input, which a person has approved in place of its own.
+    CallChanged { step: StepId, input: Json },
 }
 
 /// What a step is to do, with its expressions evaluated.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use belay_protocol::{Json, StepError, Usage};
+use belay_protocol::{Json, Millis, StepError, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,12 @@ pub struct Request {
     pub suggested_action: Option<String>,
     pub signal: Option<String>,
     pub prompt: Option<String>,
+    /// The group that an approval is with now. The groups before it may still answer.
+    #[serde(default)]
+    pub group: Option<String>,
+    /// When an approval moves on or a wait times out.
+    #[serde(default)]
+    pub due_at_ms: Option<Millis>,
 }
 
 #[derive(

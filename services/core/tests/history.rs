@@ -87,6 +87,7 @@ impl<'a> Played<'a> {
             answer: Answer::Approve,
             by: "p".into(),
             reason: None,
+            groups: None,
         });
     }
 

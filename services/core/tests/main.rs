@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod agent;
+mod approvals;
 mod checker;
 mod history;
 mod masking;

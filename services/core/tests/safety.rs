@@ -91,8 +91,14 @@ impl<'a> Driver<'a> {
     }
 
     fn resolve(&mut self, answer: Answer) {
-        self.send(Command::Resolve { request: None, answer, by: "p".into(), reason: None })
-            .unwrap();
+        self.send(Command::Resolve {
+            request: None,
+            answer,
+            by: "p".into(),
+            reason: None,
+            groups: None,
+        })
+        .unwrap();
     }
 
     fn pass(&mut self, span_ms: i64) {

@@ -83,7 +83,13 @@ impl DirectCall {
         if run.run().line().waiting.iter().any(|it| it.kind == RequestKind::Approval) {
             let answer = Answer::Approve;
             let by = WORKFLOW.to_owned();
-            effects = run.send(Command::Resolve { request: None, answer, by, reason: None })?;
+            effects = run.send(Command::Resolve {
+                request: None,
+                answer,
+                by,
+                reason: None,
+                groups: None,
+            })?;
         }
         let task = effects.into_iter().find_map(|effect| match effect {
             Effect::Send(task) => Some(task),

@@ -17,6 +17,9 @@ pub enum Error {
     /// The request is understood, but cannot be carried out as things stand.
     #[error("{0}")]
     Refused(String),
+    /// The caller is not among those who may do this.
+    #[error("{0}")]
+    Forbidden(String),
     /// The node cannot do it now, and it is worth trying again.
     #[error("{0}")]
     Unavailable(String),
@@ -47,6 +50,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::NoSuchRun(_) => Self::NotFound(refusal.to_string()),
+            Refusal::Forbidden(cause) => Self::Forbidden(cause),
             Refusal::Rejected(_) | Refusal::NotAllowed(_) => Self::Refused(refusal.to_string()),
         }
     }

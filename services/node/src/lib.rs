@@ -32,7 +32,10 @@ pub use config::{ApplicationConfig, NodeConfig, Purpose, Role, Roles, SettingsFi
 pub use data_folder::{DataFolder, EMBEDDED, Lock};
 pub use encryption::keys_for_agent_data;
 pub use error::Error;
-pub use node::{CommandResult, NewRun, Node, ProcessInfo, RetentionReport, RowId};
+pub use node::{
+    BulkLine, BulkOptions, CommandResult, NewRun, Node, ProcessInfo, RetentionReport, RowId,
+    Selection,
+};
 pub use scrape::Metrics;
 pub use service::Service;
 pub use status::NodeStatus;

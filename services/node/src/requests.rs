@@ -2,6 +2,7 @@
 
 use belay_core::{Request, RequestKind};
 use belay_protocol::text::{one_line, shell_word};
+use jiff::Timestamp;
 
 const INPUT_WIDTH: usize = 400;
 
@@ -54,11 +55,19 @@ pub fn request_facts(
             )),
         ),
         ("For", Some(cause(request))),
+        ("Asked", asked(request)),
         ("Input", input.map(|input| shown_input(request, input))),
         ("Advice", request.suggested_action.clone()),
         ("Answer", Some(command)),
     ];
     facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+}
+
+/// Says who is asked, and until when.
+fn asked(request: &Request) -> Option<String> {
+    let due = request.due_at_ms.and_then(|due_ms| Timestamp::from_millisecond(due_ms).ok());
+    let until = due.map(|due| format!("until {}", due.strftime("%Y-%m-%d %H:%M:%S UTC")));
+    [request.group.clone(), until].into_iter().flatten().reduce(|who, until| who + ", " + &until)
 }
 
 /// Shortens a long input, except for an approval: nobody can approve what they see only the start

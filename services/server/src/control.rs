@@ -54,7 +54,7 @@ pub(super) struct JsonObject(#[schemars(with = "Map<String, Value>")] Json);
 #[schemars(inline)]
 pub(super) struct SignalPath {
     #[schemars(length(min = 1))]
-    name: String,
+    pub name: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,7 +81,7 @@ pub(super) struct CommandOptions {
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct IdempotencyKey {
     /// The same as the header `Idempotency-Key`.
-    key: Option<String>,
+    pub key: Option<String>,
 }
 
 /// The trace that a new run continues.
@@ -129,8 +129,7 @@ pub(super) async fn resolve(
     IdempotencyKey { key }: IdempotencyKey,
     body: Body<ResolveBody>,
 ) -> ApiResult<CommandResult> {
-    let ResolveBody { request, answer, reason } = body.json()?;
-    let command = Command::Resolve { request, answer, by: options.by(), reason };
+    let command = options.resolve(body.json()?);
     options.send(&node, &run, command.with_key(key)).await
 }
 
@@ -180,7 +179,13 @@ pub(super) async fn fork(
 }
 
 impl CommandOptions {
-    fn until(&self) -> Until {
+    /// Makes an answer that goes only as far as the token's groups do.
+    pub fn resolve(&self, ResolveBody { request, answer, reason }: ResolveBody) -> Command {
+        let groups = self.caller.as_ref().map(|caller| caller.groups.clone());
+        Command::Resolve { request, answer, by: self.by(), reason, groups }
+    }
+
+    pub fn until(&self) -> Until {
         if self.wait { Until::AtRest } else { Until::Durable }
     }
 
@@ -189,7 +194,7 @@ impl CommandOptions {
     }
 
     /// The name for the run's history. The token's comes first, since `by` is only the caller's claim.
-    fn by(&self) -> String {
+    pub fn by(&self) -> String {
         let claimed = self.by.as_deref().filter(|name| !name.trim().is_empty());
         match (&self.caller, claimed.map(|name| one_line(name, MAX_NAME_CHARS))) {
             (Some(caller), Some(name)) if name != caller.name => {

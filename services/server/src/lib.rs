@@ -5,6 +5,7 @@
 
 mod body;
 mod budget;
+mod bulk;
 mod console;
 mod control;
 mod extract;

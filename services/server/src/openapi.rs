@@ -25,7 +25,7 @@ use super::reply::{ApiResult, reply};
 const ABOUT: &str = "The API of `belay serve`. If the server has tokens, GET needs a viewer's and \
     POST an operator's, but `/v1/workers` a worker's. Every error has an `error` with `code`, `name` and `message`.";
 const ERRORS: &str = "400 for what cannot be read, 401 without a known token, 403 for a viewer, a \
-    foreign host or another site, 404, 405, 408 for a body that stalls, 409 for a refused command, \
+    group that is not asked, a foreign host or another site, 404, 405, 408 for a body that stalls, 409 for a refused command, \
     413, or 503 when it is worth trying again";
 
 /// The finished document.

@@ -39,6 +39,9 @@ pub(super) struct CallerView {
     /// It is null on a server without tokens.
     name: Option<String>,
     role: Role,
+    /// The groups whose approvals the token may answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<String>,
 }
 
 /// The mistakes in the project's files, if there are any.
@@ -66,7 +69,8 @@ pub(super) async fn nodes(Extension(status): Extension<NodeStatus>) -> ApiResult
 
 pub(super) async fn caller(holder: TokenHolder) -> ApiResult<CallerView> {
     let role = holder.as_ref().map_or(Role::Operator, |it| it.role);
-    reply(CallerView { name: holder.map(|it| it.name.clone()), role })
+    let groups = holder.as_ref().map_or_else(Vec::new, |it| it.groups.clone());
+    reply(CallerView { name: holder.map(|it| it.name.clone()), role, groups })
 }
 
 /// Logs who sent a command that is in no run's history.

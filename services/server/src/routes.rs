@@ -10,7 +10,7 @@ use axum::Router;
 use belay_node::{Metrics, Node};
 
 use super::openapi::{self, Document};
-use super::{control, monitoring, project, runs, streams, workers};
+use super::{bulk, control, monitoring, project, runs, streams, workers};
 
 /// Routes that are answered by a node, with their descriptions.
 pub type Routes = ApiRouter<Arc<Node>>;
@@ -68,6 +68,16 @@ pub(super) fn shared() -> Routes {
              The body is a JSON merge patch.";
         POST "/v1/runs/{run}/fork" => control::fork, "fork",
             "Start a new run from this one, under the server's files";
+
+        POST "/v1/resolve" => bulk::resolve, "resolveMany",
+            "Answer the requests that fit, in one page of the runs that a filter chooses\n\
+             It needs `dry_run` or `yes`. With an idempotency key, a page is safe to send again.";
+        POST "/v1/signals/{name}" => bulk::signal, "signalMany",
+            "Send a signal to one page of the live runs that a filter chooses\n\
+             It needs `dry_run` or `yes`. With an idempotency key, a page is safe to send again.";
+        POST "/v1/cancel" => bulk::cancel, "cancelMany",
+            "Cancel one page of the live runs that a filter chooses\n\
+             It needs `dry_run` or `yes`.";
 
         GET "/v1/runs" => runs::list, "runs", "List runs, up to 500 a page";
         GET "/v1/runs/{run}" => runs::show, "show", "One run, and what it waits for";

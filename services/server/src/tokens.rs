@@ -26,6 +26,8 @@ pub(super) enum Role {
 pub(super) struct Caller {
     pub name: String,
     pub role: Role,
+    /// The groups whose approvals the holder may answer.
+    pub groups: Vec<String>,
     /// The only agents that a worker may serve, if its token lists any.
     agents: Option<Vec<String>>,
 }
@@ -55,6 +57,8 @@ struct Entry {
     name: String,
     role: Role,
     agents: Option<Vec<String>>,
+    #[serde(default)]
+    groups: Vec<String>,
     /// This takes any type of value, since the parser's error for a wrong type would quote the
     /// secret.
     secret: Spanned<toml::Value>,
@@ -69,7 +73,12 @@ impl Tokens {
             tokens.read(Path::new(&path))?;
         }
         if let Some(secret) = set(TOKEN_VARIABLE) {
-            let caller = Caller { name: "operator".to_owned(), role: Role::Operator, agents: None };
+            let caller = Caller {
+                name: "operator".to_owned(),
+                role: Role::Operator,
+                groups: Vec::new(),
+                agents: None,
+            };
             tokens.add(&secret.to_string_lossy(), caller).context(TOKEN_VARIABLE)?;
         }
         Ok(tokens)
@@ -90,10 +99,10 @@ impl Tokens {
             !entries.is_empty(),
             "{place}:1: it has no [[token]]; add one, or unset {FILE_VARIABLE}"
         );
-        for Entry { name, role, agents, secret } in entries {
+        for Entry { name, role, groups, agents, secret } in entries {
             let added = match secret.get_ref().as_str() {
                 Some(secret) => {
-                    self.add(secret, Caller { name: name.trim().to_owned(), role, agents })
+                    self.add(secret, Caller { name: name.trim().to_owned(), role, groups, agents })
                 }
                 None => Err(anyhow!("a secret is text; put it in quotes")),
             };

@@ -3,6 +3,7 @@
 //! Invariant: a valid project is never refused. Where a schema is too open to decide, it passes.
 
 mod agent;
+mod approval;
 mod builtin;
 mod compatibility;
 mod contract;
@@ -84,7 +85,9 @@ pub fn check(
     let own = library.contracts.files.iter().filter(|(name, _)| !offered.contains(*name));
     for (_, (document, contract)) in own {
         let mut compiler = Compiler::default();
-        compiler.agent(contract);
+        if let Some(agent) = compiler.agent(contract) {
+            approval::check(&agent, &mut compiler.errors);
+        }
         contract::check(contract, &library, builtins, &mut compiler.errors);
         sensitive::check_contract(contract, &mut compiler.errors);
         typos::check_schema(&contract.input_schema, "/input_schema", &mut compiler.errors);

@@ -142,6 +142,9 @@ impl CaseRunner<'_> {
     fn intervene(&mut self, next: &Intervention) -> Result<(), String> {
         let by = PERSON.to_owned();
         let value = Json::from(next.value.clone().unwrap_or(json!({})));
+        if next.input.is_some() && !matches!(next.resolve, Some(Resolution::Approve)) {
+            return Err("`input` goes only with `resolve: approve`".to_owned());
+        }
         let command = match (
             next.resolve,
             next.signal.clone(),
@@ -154,10 +157,11 @@ impl CaseRunner<'_> {
                     Resolution::Retry => Answer::Retry,
                     Resolution::Output => Answer::Output(value),
                     Resolution::Fail => Answer::Fail,
-                    Resolution::Approve => Answer::Approve,
+                    Resolution::Approve => Answer::approve(next.input.clone().map(Json::from)),
                     Resolution::Reject => Answer::Reject,
                 };
-                Command::Resolve { request: next.request.clone(), answer, by, reason: None }
+                let groups = next.group.clone().map(|group| vec![group]);
+                Command::Resolve { request: next.request.clone(), answer, by, reason: None, groups }
             }
             (None, Some(name), None, false, None) => Command::Signal { name, value, by },
             (None, None, Some(patch), false, None) => Command::Amend { patch: patch.into(), by },

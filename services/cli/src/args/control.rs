@@ -1,9 +1,59 @@
 //! The options of the commands that change a run.
 
+use anyhow::{Context, Result, anyhow, ensure};
 use belay_protocol::Json;
 use clap::Args;
 
-use super::json;
+use super::{Runs, json};
+
+/// The options that choose many runs in place of one.
+#[derive(Args)]
+pub struct Many {
+    /// With filters in place of a run: list the runs, and change nothing
+    #[arg(long, conflicts_with = "yes")]
+    pub dry_run: bool,
+    /// With filters in place of a run: go ahead
+    #[arg(long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub runs: Runs,
+}
+
+impl Many {
+    /// Whether any of these options is given.
+    pub fn is_used(&self) -> bool {
+        self.dry_run || self.yes || self.runs.search.is_some() || self.runs.choice.is_used()
+    }
+}
+
+/// The words after `belay signal`, which start with a run unless filters choose the runs.
+#[derive(Args)]
+pub struct SignalWords {
+    /// Leave it out to choose runs by filters
+    #[arg(value_name = "RUN")]
+    first: String,
+    #[arg(value_name = "NAME", allow_negative_numbers = true)]
+    second: Option<String>,
+    /// [default: {}]
+    #[arg(value_name = "JSON", allow_negative_numbers = true)]
+    third: Option<String>,
+}
+
+impl SignalWords {
+    /// Returns the run, the signal's name and its value.
+    pub fn read(self, many: &Many) -> Result<(Option<String>, String, Json)> {
+        let mut words = [Some(self.first), self.second, self.third].into_iter().flatten();
+        let run = if many.is_used() { None } else { words.next() };
+        let name = words.next().context("give a run and a signal's name, or a name and filters")?;
+        let value = json(words.next().as_deref().unwrap_or("{}"));
+        ensure!(words.next().is_none(), "give either a run or filters, and not both");
+        Ok((
+            run,
+            name,
+            value.map_err(|cause| anyhow!("the signal's value cannot be read: {cause}"))?,
+        ))
+    }
+}
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -25,14 +75,15 @@ pub struct Answer {
     reject: bool,
 }
 
-impl From<Answer> for belay_core::Answer {
-    fn from(flags: Answer) -> Self {
-        match flags {
-            Answer { output: Some(output), .. } => Self::Output(output),
-            Answer { retry: true, .. } => Self::Retry,
-            Answer { approve: true, .. } => Self::Approve,
-            Answer { reject: true, .. } => Self::Reject,
-            Answer { .. } => Self::Fail,
+impl Answer {
+    /// `input` is that of `--approve --input`.
+    pub fn with_input(self, input: Option<Json>) -> belay_core::Answer {
+        match self {
+            Self { output: Some(output), .. } => belay_core::Answer::Output(output),
+            Self { retry: true, .. } => belay_core::Answer::Retry,
+            Self { approve: true, .. } => belay_core::Answer::approve(input),
+            Self { reject: true, .. } => belay_core::Answer::Reject,
+            Self { .. } => belay_core::Answer::Fail,
         }
     }
 }

@@ -36,10 +36,10 @@ pub struct RunSelection {
     labels: Vec<(String, String)>,
     /// Started at or after this: a date, a time, or how long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = time)]
-    since: Option<Millis>,
+    since: Option<Time>,
     /// Started before this
     #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<Millis>,
+    until: Option<Time>,
     /// The newest first
     #[arg(long)]
     newest: bool,
@@ -51,6 +51,12 @@ pub struct RunSelection {
     limit: Option<usize>,
 }
 
+#[derive(Clone)]
+struct Time {
+    typed: String,
+    at_ms: Millis,
+}
+
 impl RunSelection {
     pub fn filter(&self) -> Filter {
         Filter {
@@ -60,9 +66,20 @@ impl RunSelection {
             error: self.error.clone(),
             waits_for: self.waits_for,
             label: LabelSelector::of(self.labels.clone()),
-            since_ms: self.since,
-            until_ms: self.until,
+            since_ms: self.since.as_ref().map(|time| time.at_ms),
+            until_ms: self.until.as_ref().map(|time| time.at_ms),
         }
+    }
+
+    /// Whether any of these options is given.
+    pub fn is_used(&self) -> bool {
+        Json::of(&(self.filter(), self.pagination()))
+            != Json::of(&(Filter::default(), Pagination::default()))
+    }
+
+    /// Returns `--since` and `--until` as they were typed.
+    pub fn typed_times(&self) -> [Option<&str>; 2] {
+        [&self.since, &self.until].map(|time| time.as_ref().map(|time| time.typed.as_str()))
     }
 
     pub fn pagination(&self) -> Pagination {
@@ -146,12 +163,13 @@ fn awaited(name: String) -> Awaited {
 }
 
 /// Reads a time or an age. A time without an offset is local.
-fn time(text: &str) -> Result<Millis, &'static str> {
+fn time(text: &str) -> Result<Time, &'static str> {
     let ago = || Duration::try_from(serde_json::Value::from(text)).ok();
     let local = || TimeZone::system().to_timestamp(text.parse().ok()?).ok();
     (text.parse::<jiff::Timestamp>().ok())
         .or_else(local)
         .map(|at| at.as_millisecond())
         .or_else(|| Some(belay_orchestrator::now_ms() - ago()?.ms))
+        .map(|at_ms| Time { typed: text.to_owned(), at_ms })
         .ok_or("write it as 2027-05-04, 2027-05-04T13:30, 2027-05-04T13:30:00Z, or 2h for that long ago")
 }

@@ -15,10 +15,11 @@ use belay_worker::DATA_VARIABLE;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use control::{Answer, By, Key};
+use control::{Answer, By, Key, SignalWords};
 
 pub use agents::{Eval, Mcp, McpImport};
 pub use authoring::{CallArgs, Language, New};
+pub use control::Many;
 pub use files::{Input, Results};
 pub use history::{Export, Fork, Replay, RunSelection, Runs, Show};
 pub use serve::Serve;
@@ -146,14 +147,21 @@ pub enum Command {
         deltas: bool,
     },
     /// Answer what a run waits for
-    #[command(after_help = "Example:\n  belay resolve support:T-6 --output '{\"refund\": 20}'")]
+    #[command(
+        after_help = "Examples:\n  belay resolve support:T-6 --output '{\"refund\": 20}'\n  \
+        belay resolve --workflow support --error 904 --retry --yes"
+    )]
     Resolve {
-        run: String,
+        /// Leave it out to choose runs by filters
+        run: Option<String>,
         /// Which request to answer, when several wait
         #[arg(long, value_name = "ID")]
         request: Option<String>,
         #[command(flatten)]
         answer: Answer,
+        /// With --approve: the whole input to make the call with, in place of its own
+        #[arg(long, value_name = "JSON", value_parser = json, conflicts_with_all = ["retry", "output", "fail", "reject"])]
+        input: Option<Json>,
         #[command(flatten)]
         by: By,
         #[command(flatten)]
@@ -161,23 +169,32 @@ pub enum Command {
         /// Why; kept in the run's history
         #[arg(long)]
         reason: Option<String>,
+        #[command(flatten)]
+        many: Many,
     },
     /// Send a signal to a run. One that is sent early is kept
-    #[command(after_help = "Example:\n  belay signal booking:1 confirm")]
+    #[command(
+        override_usage = "belay signal [OPTIONS] <RUN> <NAME> [JSON]\n       \
+            belay signal [OPTIONS] <NAME> [JSON] <FILTERS> <--dry-run|--yes>",
+        after_help = "Examples:\n  belay signal booking:1 confirm\n  \
+            belay signal confirm --workflow booking --waits-for signal --yes"
+    )]
     Signal {
-        run: String,
-        name: String,
-        #[arg(value_name = "JSON", value_parser = json, default_value = "{}", allow_negative_numbers = true)]
-        value: Json,
+        #[command(flatten)]
+        words: SignalWords,
         #[command(flatten)]
         by: By,
         #[command(flatten)]
         key: Key,
+        #[command(flatten)]
+        many: Many,
     },
     /// Stop a run, undo what can be undone, and list the side effects that remain
-    #[command(after_help = "Example:\n  belay cancel booking:1 --reason 'Trip called off'")]
+    #[command(after_help = "Examples:\n  belay cancel booking:1 --reason 'Trip called off'\n  \
+        belay cancel --workflow booking --status waiting --dry-run")]
     Cancel {
-        run: String,
+        /// Leave it out to choose runs by filters
+        run: Option<String>,
         #[command(flatten)]
         by: By,
         #[command(flatten)]
@@ -185,6 +202,8 @@ pub enum Command {
         /// Why; kept in the run's history
         #[arg(long)]
         reason: Option<String>,
+        #[command(flatten)]
+        many: Many,
     },
     /// Change the input of a run that has not ended, and redo only what that touches
     #[command(after_help = "Example:\n  belay amend booking:1 '{\"day\": \"2027-05-04\"}'")]

@@ -1,6 +1,7 @@
 //! How a command reaches runs: in this process if it can own the data folder, and otherwise
 //! through the process that does. So nobody ever sees a lock error.
 
+mod bulk;
 mod find;
 mod follow;
 mod history;

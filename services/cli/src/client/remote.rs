@@ -95,26 +95,8 @@ impl Remote {
     }
 
     pub async fn command(&self, run_id: &str, command: &Command) -> Result<CommandResult> {
-        let key = if let Command::Keyed { key, .. } = command { Some(key) } else { None };
-        let (action, body, by) = match command.without_key() {
-            Command::Resolve { request, answer, by, reason } => {
-                let body = ResolveBody {
-                    request: request.clone(),
-                    answer: answer.clone(),
-                    reason: reason.clone(),
-                };
-                (vec!["resolve"], Json::of(&body), by)
-            }
-            Command::Signal { name, value, by } => (vec!["signals", name], value.clone(), by),
-            Command::Cancel { by, reason } => {
-                (vec!["cancel"], Json::of(&CancelBody { reason: reason.clone() }), by)
-            }
-            Command::Amend { patch, by } => (vec!["amend"], patch.clone(), by),
-            other => bail!("{other:?} is not a command that people send"),
-        };
-        let request = ApiRequest::post(&[&["runs", run_id], &action[..]].concat());
-        let request = request.query(&[("wait", "true"), ("by", by)]).query(&[("key", key)]);
-        self.send(request.json(&body), key.is_some()).await
+        let request = command_request(&["runs", run_id], command, Until::AtRest)?;
+        self.send(request, matches!(command, Command::Keyed { .. })).await
     }
 
     /// Sends a request that only reads, and returns the body of a response that goes on for long.
@@ -154,4 +136,32 @@ impl Remote {
         serde_json::from_slice(&body)
             .with_context(|| format!("{} answered {status}, and not as Belay would", self.0.peer()))
     }
+}
+
+/// Makes the request for a command, whose route is under `path`.
+pub(super) fn command_request(
+    path: &[&str],
+    command: &Command,
+    until: Until,
+) -> Result<ApiRequest> {
+    let key = if let Command::Keyed { key, .. } = command { Some(key) } else { None };
+    let (action, body, by) = match command.without_key() {
+        Command::Resolve { request, answer, by, reason, .. } => {
+            let body = ResolveBody {
+                request: request.clone(),
+                answer: answer.clone(),
+                reason: reason.clone(),
+            };
+            (vec!["resolve"], Json::of(&body), by)
+        }
+        Command::Signal { name, value, by } => (vec!["signals", name], value.clone(), by),
+        Command::Cancel { by, reason } => {
+            (vec!["cancel"], Json::of(&CancelBody { reason: reason.clone() }), by)
+        }
+        Command::Amend { patch, by } => (vec!["amend"], patch.clone(), by),
+        other => bail!("{other:?} is not a command that people send"),
+    };
+    let request = ApiRequest::post(&[path, &action[..]].concat());
+    let request = request.query(&[("wait", until == Until::AtRest)]);
+    Ok(request.query(&[("by", Some(by)), ("key", key)]).json(&body))
 }

@@ -70,7 +70,7 @@ fn risk(contract: &Contract) -> Option<&'static str> {
     match contract.effect {
         SideEffect::Irreversible => Some("is irreversible"),
         SideEffect::Reversible => Some("has a side effect"),
-        SideEffect::Repeatable => contract.approval.map(|_| "needs approval"),
+        SideEffect::Repeatable => contract.approval.as_ref().map(|_| "needs approval"),
     }
 }
 

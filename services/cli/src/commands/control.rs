@@ -2,16 +2,32 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use belay_core::Command;
 use belay_core::history::RemainingEffect;
 use belay_node::{CommandResult, Purpose};
 
 use super::session::with_client;
+use crate::args::Many;
 use crate::global::Global;
 use crate::output;
 
 const MAX_EFFECTS_SHOWN: usize = 20;
+
+/// Sends a command to the run that is named, or else to those that the filters choose.
+pub fn send_to(
+    global: &Global,
+    run: Option<String>,
+    many: &Many,
+    command: Command,
+) -> Result<ExitCode> {
+    match (run, many.is_used()) {
+        (Some(run), false) => send(global, &run, command),
+        (None, true) => super::bulk::send(global, many, &command),
+        (Some(_), true) => bail!("give either a run, or filters with --dry-run or --yes"),
+        (None, false) => bail!("name a run, or choose runs with filters such as --workflow"),
+    }
+}
 
 /// Sends a command to a run, and prints the run once it is at rest.
 pub fn send(global: &Global, run: &str, command: Command) -> Result<ExitCode> {

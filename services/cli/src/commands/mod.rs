@@ -4,6 +4,7 @@ mod archive;
 mod backup;
 mod batch;
 mod bench;
+mod bulk;
 mod call;
 mod check;
 mod completions;
@@ -113,22 +114,21 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Export(options) => {
             with_client(global, None, async |client| history::export(client, &options).await)
         }
-        Command::Resolve { run, request, answer, by, key, reason } => control::send(
-            global,
-            &run,
-            RunCommand::Resolve { request, answer: answer.into(), by: by.name, reason }
-                .with_key(key.text),
-        ),
-        Command::Signal { run, name, value, by, key } => control::send(
-            global,
-            &run,
-            RunCommand::Signal { name, value, by: by.name }.with_key(key.text),
-        ),
-        Command::Cancel { run, by, key, reason } => control::send(
-            global,
-            &run,
-            RunCommand::Cancel { by: by.name, reason }.with_key(key.text),
-        ),
+        Command::Resolve { run, request, answer, input, by, key, reason, many } => {
+            let answer = answer.with_input(input);
+            let command =
+                RunCommand::Resolve { request, answer, by: by.name, reason, groups: None };
+            control::send_to(global, run, &many, command.with_key(key.text))
+        }
+        Command::Signal { words, by, key, many } => {
+            let (run, name, value) = words.read(&many)?;
+            let command = RunCommand::Signal { name, value, by: by.name };
+            control::send_to(global, run, &many, command.with_key(key.text))
+        }
+        Command::Cancel { run, by, key, reason, many } => {
+            let command = RunCommand::Cancel { by: by.name, reason };
+            control::send_to(global, run, &many, command.with_key(key.text))
+        }
         Command::Amend { run, patch, by, key } => {
             control::send(global, &run, RunCommand::Amend { patch, by: by.name }.with_key(key.text))
         }

@@ -17,7 +17,7 @@ use crate::{Answer, RequestKind, Run, StepId};
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Choices {
     pub answers: Vec<AnswerKind>,
-    /// The JSON Schema that an output must fit.
+    /// The JSON Schema that an output must fit, or for an approval a changed input.
     pub schema: Value,
 }
 
@@ -34,7 +34,11 @@ enum ExpectedOutput<'p> {
 impl Choices {
     pub(crate) fn of(run: &Run, plan: &Plan, id: StepId) -> Option<Self> {
         let step = run.steps.get(&id)?;
+        let open = step.request.as_ref()?;
         let schema = match ExpectedOutput::at(run, plan, id) {
+            _ if open.details.kind == RequestKind::Approval => {
+                plan.agents.get(&step.as_call()?.agent)?.input.source().clone()
+            }
             ExpectedOutput::OutputOf(_, schema)
             | ExpectedOutput::AgentsAnswer(Some(schema))
             | ExpectedOutput::Signal(schema) => schema.source().clone(),
@@ -42,7 +46,7 @@ impl Choices {
             ExpectedOutput::Object => json!({"type": "object"}),
             ExpectedOutput::AgentsAnswer(None) | ExpectedOutput::Anything => json!({}),
         };
-        Some(Self { answers: accepted(step, step.request.as_ref()?), schema })
+        Some(Self { answers: accepted(step, open), schema })
     }
 }
 
@@ -90,7 +94,7 @@ impl Answer {
             Self::Retry => AnswerKind::Retry,
             Self::Output(_) => AnswerKind::Output,
             Self::Fail => AnswerKind::Fail,
-            Self::Approve => AnswerKind::Approve,
+            Self::Approve | Self::ApproveWith(_) => AnswerKind::Approve,
             Self::Reject => AnswerKind::Reject,
         }
     }
@@ -141,7 +145,7 @@ impl Decider<'_> {
         let step = &self.run.steps[&id];
         let request = open.id();
         let is_overdue = matches!(step.kind, StepKind::Wait { due_ms: Some(due_ms), .. } if due_ms < self.now_ms);
-        if is_overdue && !step.waits_for_person() {
+        if is_overdue && !step.waits_for_person() || self.has_expired(id, open) {
             return Err(format!(
                 "request {request} has timed out; `belay show` tells what followed"
             ));

@@ -5,8 +5,8 @@ use belay_protocol::{Code, Json, Millis, Quarantine, StepError, Task};
 use belay_spec::plan::Agent;
 use belay_spec::{Backoff, SideEffect};
 
-use super::amend::approval_address;
-use super::place::{Place, flow_id};
+use super::approval::ApprovalState;
+use super::place::flow_id;
 use super::{Decider, Effect, poison, within_limits};
 use crate::run::{CallProgress, CallStep, ROOT};
 use crate::{Fact, StepId};
@@ -56,7 +56,13 @@ impl<'a> Decider<'a> {
         if let Some(error) = poison::give_up_error(call) {
             return self.fail(step, error);
         }
+        let approval = self.approval_state(step, &input);
+        if let ApprovalState::GivenFor(changed) = approval {
+            return self.change_call(step, changed);
+        }
+        // A fallback may need no approval, so an open circuit must not lead around this one.
         if let Some(agent) = self.next_fallback(step)
+            && approval == ApprovalState::Cleared
             && self.world.circuit_is_open(contract)
         {
             return self.emit(step, Fact::FallbackTaken { step, agent });
@@ -79,8 +85,8 @@ impl<'a> Decider<'a> {
         if self.doubt_after_restore(step) {
             return;
         }
-        if (contract.approval.is_some() || self.repeats_source(step)) && !self.is_approved(step) {
-            return self.request_approval(step);
+        if approval == ApprovalState::Needed {
+            return self.request_approval(step, &input);
         }
 
         let call = self.call(step);
@@ -115,23 +121,11 @@ impl<'a> Decider<'a> {
 
     /// Checks a call against the roles around it. No role forbids an undo, which is Belay's own
     /// call.
-    fn check_permission(&self, step: StepId, input: &Json) -> Result<(), StepError> {
+    pub(super) fn check_permission(&self, step: StepId, input: &Json) -> Result<(), StepError> {
         let call = self.call(step);
         let verdict = call.undoes.is_none().then(|| self.check_roles(step, &call.agent, input));
         verdict.unwrap_or(Ok(())).map_err(|cause| Code::InvalidInput.error(cause))?;
         self.check_repository(step, input)
-    }
-
-    fn is_approved(&self, step: StepId) -> bool {
-        let call = self.call(step);
-        let was_given_before = |place| {
-            let address = approval_address(place, call);
-            let mut inherited = self.run.fork.iter().map(|fork| &fork.reusable);
-            self.run.reusable.contains_key(&address)
-                || inherited.any(|it| it.contains_key(&address))
-        };
-        call.approved_agent.as_ref() == Some(&call.agent)
-            || Place::of(self.run, step).is_some_and(was_given_before)
     }
 
     fn recover(&mut self, step: StepId, error: StepError) {

@@ -8,7 +8,7 @@ use super::place::{Place, state_of};
 use super::{Decider, Effect};
 use crate::event::{PendingOutcome, RequestDetails};
 use crate::run::{ROOT, Step, StepKind};
-use crate::{Answer, Fact, Refusal, RequestKind, Status, StepId};
+use crate::{Answer, Fact, Refusal, Request, RequestKind, Status, StepId};
 
 impl Decider<'_> {
     /// Gives up on a step. Unless something around it handles the error, the step waits for a
@@ -116,26 +116,20 @@ impl Decider<'_> {
         );
     }
 
-    pub(super) fn request_approval(&mut self, step: StepId) {
-        let mut advice = format!("Approve or reject this call to `{}`", self.call(step).agent);
-        if self.repeats_source(step) {
-            advice += ". It is irreversible, and the run that this one is a fork of has started it";
-        }
-        let kind = RequestKind::Approval;
-        let suggested_action = Some(advice);
-        self.open_request(
-            step,
-            RequestDetails { kind, error: None, suggested_action, stuck: false },
-        );
-    }
-
     pub(super) fn open_request(&mut self, step: StepId, details: RequestDetails) {
         self.emit(step, Fact::RequestOpened { request: self.run.next_request, step, details });
-        if let Some(request) = self.run.request(step).filter(|r| r.kind != RequestKind::Signal) {
-            let run_id = self.run.id.clone();
-            let request = Box::new(request);
-            self.decision.effects.push(Effect::Escalate { run_id, request });
-        }
+        self.announce(step);
+    }
+
+    /// Announces a request as it stands now. A wait without a prompt is for a program, not a person.
+    pub(super) fn announce(&mut self, step: StepId) {
+        let is_for_a_person = |it: &Request| it.kind != RequestKind::Signal || it.prompt.is_some();
+        let Some(request) = self.run.request(step).filter(is_for_a_person) else { return };
+        let effects = &mut self.decision.effects;
+        effects.pop_if(|last| {
+            matches!(last, Effect::Escalate { request: it, .. } if it.request_id == request.request_id)
+        });
+        effects.push(Effect::Escalate { run_id: self.run.id.clone(), request: Box::new(request) });
     }
 
     pub(super) fn resolve(
@@ -144,9 +138,14 @@ impl Decider<'_> {
         answer: Answer,
         by: String,
         reason: Option<String>,
+        groups: Option<&[String]>,
     ) -> Result<(), Refusal> {
         let (step, open) = self.find_request(request).map_err(Refusal::NotAllowed)?;
+        self.check_groups(step, &open, groups)?;
         self.check_answer(step, &open, &answer).map_err(Refusal::NotAllowed)?;
+        if let Answer::ApproveWith(input) = &answer {
+            self.change_call(step, self.checked_change(step, input).map_err(Refusal::NotAllowed)?);
+        }
         let verdict = answer.kind();
         let because = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
         let refused = Code::Rejected.error(format!("refused by {by}{because}"));
@@ -159,7 +158,7 @@ impl Decider<'_> {
             (Answer::Retry, _) if !open.details.stuck => {
                 self.reset(step, open.details.error.as_ref())
             }
-            (Answer::Retry | Answer::Approve, _) => {}
+            (Answer::Retry | Answer::Approve | Answer::ApproveWith(_), _) => {}
             // The output is recorded as a signal, so that an amendment keeps it as one.
             (Answer::Output(value), StepKind::Wait { signal, .. }) => {
                 let index = self.run.signals.len() as u32;

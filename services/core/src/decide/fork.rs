@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Decider;
 use super::agent::thread_address;
 use super::amend::{approval_address, deadline_address, result_address};
+use super::approval::change_address;
 use super::place::Place;
 use crate::event::AnswerKind;
 use crate::history::HistoryError;
@@ -39,7 +40,7 @@ pub struct Fork {
 /// Something that a fork can reuse from its source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct InheritedResult {
-    /// A result, a deadline, a time, or null for an approval.
+    /// A result, a deadline, a time, a changed input, or null for an approval.
     value: Json,
     has_effect: bool,
 }
@@ -187,7 +188,7 @@ impl ForkBuilder<'_> {
             Fact::StepSucceeded { step, output, stale: false, .. } if self.from_seq.is_none() => {
                 let call = call(step).filter(|call| self.still_holds(call, output))?;
                 let address =
-                    result_address(Place::of(run, *step)?, &call.first_agent, &call.input);
+                    result_address(Place::of(run, *step)?, &call.first_agent, call.as_proposed());
                 let has_effect = self.effects(call).any(|it| it != SideEffect::Repeatable);
                 (address, step, output.clone(), has_effect)
             }
@@ -199,13 +200,20 @@ impl ForkBuilder<'_> {
             }
             _ => return None,
         };
+        match call(step).filter(|call| call.proposed_input.is_some()) {
+            Some(call) => {
+                let input = InheritedResult { value: call.input.clone(), has_effect: false };
+                self.found.insert(change_address(&address), (event.seq, *step, input))
+            }
+            None => self.found.remove(&change_address(&address)),
+        };
         self.found.insert(address, (event.seq, *step, InheritedResult { value, has_effect }));
         Some(())
     }
 
     fn note_start(&mut self, place: Place, call: &CallStep, effect: SideEffect) -> Option<()> {
         self.effects(call).chain([effect]).find(|it| *it == SideEffect::Irreversible)?;
-        let address = result_address(place, &call.first_agent, &call.input);
+        let address = result_address(place, &call.first_agent, call.as_proposed());
         let started =
             IrreversibleStep { place: place.address(), agent: call.agent.clone(), address };
         if self.fork.irreversible.last() != Some(&started) {

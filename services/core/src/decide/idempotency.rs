@@ -34,6 +34,7 @@ impl Decider<'_> {
 fn meaning(command: &Command) -> Result<Json, Refusal> {
     Ok(match command {
         Command::Resolve { request, answer, .. } => Json::of(&("resolve", request, answer)),
+        Command::ResolveEach { answer, .. } => Json::of(&("resolve each", answer)),
         Command::Signal { name, value, .. } => Json::of(&("signal", name, value)),
         Command::Cancel { .. } => Json::of(&"cancel"),
         Command::Amend { patch, .. } => Json::of(&("amend", patch)),

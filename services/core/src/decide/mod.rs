@@ -9,6 +9,7 @@
 mod agent;
 mod amend;
 mod answers;
+mod approval;
 mod arbiter;
 mod call;
 mod doubt;
@@ -102,7 +103,7 @@ pub enum Effect {
     RenewLease(Attempt),
     /// An attempt came back, with or without a transient failure.
     NoteHealth { agent: String, failed: bool, breaker: CircuitBreaker },
-    /// Announces a request that waits for a person.
+    /// Announces a request that waits for a person, or for a signal that has a prompt.
     Escalate { run_id: String, request: Box<Request> },
     /// Publishes the line of a run that has ended.
     Publish { workflow: String, line: RunLine },
@@ -261,8 +262,16 @@ impl<'a> Decider<'a> {
             Command::FromThread { thread, step, notice } => self.hear_thread(thread, step, notice),
             Command::Start(_) | Command::Wake => self.touched.extend(self.run.steps.keys()),
             Command::Report(report) => self.handle_report(report),
-            Command::Resolve { request, answer, by, reason } => {
-                self.resolve(request.as_deref(), answer, by, reason)?;
+            Command::Resolve { request, answer, by, reason, groups } => {
+                self.resolve(request.as_deref(), answer, by, reason, groups.as_deref())?;
+            }
+            Command::ResolveEach { requests, answer, by, reason, groups } => {
+                let outcomes = requests.iter().map(|id| {
+                    let groups = groups.as_deref();
+                    self.resolve(Some(id), answer.clone(), by.clone(), reason.clone(), groups)
+                        .map(|()| self.drive_touched())
+                });
+                outcomes.reduce(Result::or).transpose()?;
             }
             Command::Signal { name, value, by } => self.signal(name, value, by)?,
             Command::Cancel { by, reason } => self.cancel(by, reason)?,
@@ -286,10 +295,11 @@ impl<'a> Decider<'a> {
 
     fn drive(&mut self, id: StepId) {
         let Some(step) = self.run.steps.get(&id) else { return };
-        if step.waits_for_person() || self.run.is_being_unwound(id) || self.run.is_suspended() {
+        if self.run.is_being_unwound(id) || self.run.is_suspended() {
             return;
         }
         match &step.kind {
+            _ if step.waits_for_person() => self.drive_approval(id),
             _ if step.unwinding.is_some() => self.drive_unwinding(id),
             StepKind::Flow(_) => self.drive_flow(id),
             StepKind::Call(_) => self.drive_call(id),

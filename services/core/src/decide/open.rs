@@ -87,6 +87,12 @@ impl Decider<'_> {
         self.emit(parent, Fact::StepOpened { step, parent, branch, optional, work });
         self.touched.insert(step);
         let Some((from, output)) = result else { return };
+        let proposed = self.run.steps[&step].as_call().map(|call| call.input.clone());
+        if let Some((kept, proposed)) = reusable.as_ref().zip(proposed)
+            && let Some(input) = self.input_kept_with(&kept.address, proposed)
+        {
+            self.change_call(step, input);
+        }
         if let Some(Reusable { address, has_effect: true, .. }) = reusable {
             let effect = self.agent(&self.call(step).agent).contract.effect;
             self.emit(step, Fact::EffectCarried { step, from, address, effect });

@@ -65,6 +65,12 @@ impl Decider<'_> {
                 found.holders =
                     self.conversation_told(self.run.steps[step].parent, &Json::of(error));
             }
+            Fact::CallChanged { step, input } => {
+                let agent = self.call(*step).first_agent.clone();
+                found.holders =
+                    self.holders_given(*step, &Work::Call { agent, input: input.clone() });
+                found.holders.extend(self.conversation_told(self.run.steps[step].parent, input));
+            }
             Fact::ThreadJoined { step, value, .. } => {
                 found.holders = self.conversation_told(Some(*step), value);
             }

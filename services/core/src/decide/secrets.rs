@@ -40,7 +40,8 @@ pub(super) fn in_command(command: &Command, plan: &Plan) -> Secrets {
     match command.without_key() {
         _ if plan.sensitive().is_empty() => Secrets::default(),
         Command::Start(start) => Secrets::marked_by(plan, start.input.value()),
-        Command::Resolve { answer: Answer::Output(value), .. }
+        Command::Resolve { answer: Answer::Output(value) | Answer::ApproveWith(value), .. }
+        | Command::ResolveEach { answer: Answer::Output(value), .. }
         | Command::Signal { value, .. }
         | Command::Amend { patch: value, .. } => Secrets::marked_by(plan, value.value()),
         _ => Secrets::default(),
@@ -117,6 +118,7 @@ impl Decider<'_> {
             Fact::StepSucceeded { step, output, .. }
             | Fact::AttemptFailed { step, output, .. }
             | Fact::CheckpointSaved { step, state: output }
+            | Fact::CallChanged { step, input: output }
             | Fact::UnwindStarted { step, then: crate::event::PendingOutcome { output, .. } } => {
                 self.secrets_of_step(*step, output)
             }

@@ -33,7 +33,10 @@ pub fn decide_without_plan(
             recorder.record(Fact::CancelRequested { by, reason });
             recorder.end(Status::Cancelled, None);
         }
-        Command::Resolve { answer: Answer::Fail, by, reason, .. } if !recorder.run.has_ended() => {
+        Command::Resolve { answer: Answer::Fail, by, reason, .. }
+        | Command::ResolveEach { answer: Answer::Fail, by, reason, .. }
+            if !recorder.run.has_ended() =>
+        {
             recorder.suspend(error.clone());
             let request = recorder.run.steps[&ROOT].request.as_ref().map_or(0, |it| it.number);
             recorder.record(Fact::RequestAnswered {

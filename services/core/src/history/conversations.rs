@@ -37,14 +37,14 @@ impl History<'_> {
         let conversations = timeline.entries.iter().enumerate().filter_map(|(index, entry)| {
             let parts = match entry.step.as_ref()? {
                 (step, Work::Agent { .. }) => loops.remove(step)?,
-                (_, Work::Call { input, .. })
+                (_, Work::Call { .. })
                     if entry.attempts.last()?.outcome == Some(super::AttemptOutcome::Succeeded) =>
                 {
                     let llm = plan.prompt_of(&entry.agent)?;
                     let output = entry.output()?;
                     let schema = plan.agents.get(&entry.agent)?.output.source();
                     let text = output.value().as_str().unwrap_or(output.text()).to_owned();
-                    let prompt = llm.prompt_for(input.value(), schema).ok()?;
+                    let prompt = llm.prompt_for(entry.input().value(), schema).ok()?;
                     vec![(prompt, Reply { text, ..Reply::default() })]
                 }
                 _ => return None,

@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     pub step: Option<(StepId, Work)>,
     /// The agent that is now being tried.
     pub agent: String,
+    /// The input that a person approved in place of the one in `step`.
+    pub changed_input: Option<Json>,
     pub attempts: Vec<AttemptView>,
     pub requests: Vec<RequestRecord>,
     pub outcome: Option<StepOutcome>,
@@ -96,8 +98,13 @@ impl Entry {
         }
     }
 
-    /// Returns the values of the action's expressions.
+    /// Returns the input that the step worked on.
     pub fn input(&self) -> Json {
+        self.changed_input.clone().unwrap_or_else(|| self.proposed_input())
+    }
+
+    /// Returns the values of the action's expressions.
+    pub fn proposed_input(&self) -> Json {
         let length = |due_ms: &Millis| due_ms - self.started_at_ms;
         match self.work() {
             None | Some(Work::Blocked { .. }) => Json::null(),
@@ -165,7 +172,11 @@ impl Entry {
     pub fn describe(&self) -> String {
         match (self.open_request().map(|asked| asked.details.kind), self.error(), self.in_flight())
         {
-            (Some(RequestKind::Approval), ..) => format!("waits for approval of `{}`", self.agent),
+            (Some(RequestKind::Approval), ..) => {
+                let group = self.open_request().and_then(|asked| asked.group.as_ref());
+                let by = group.map_or(String::new(), |group| format!(" by {group}"));
+                format!("waits for approval of `{}`{by}", self.agent)
+            }
             (Some(RequestKind::Signal), ..) => "waits for a signal".to_owned(),
             (Some(_), Some(error), _) => format!("waits for a person over {error}"),
             (_, Some(error), _) => format!("fails with {error}"),
@@ -242,7 +253,20 @@ impl Entry {
                     answer: None,
                     by: None,
                     reason: None,
+                    turns: Default::default(),
+                    group: None,
+                    changed_input: false,
                 });
+            }
+            Fact::GroupAsked { turn, group, .. } => {
+                let asked = self.requests.last_mut()?;
+                asked.turns.insert(*turn, group.clone());
+                asked.group.clone_from(group);
+            }
+            Fact::RequestExpired { .. } => self.requests.last_mut()?.is_open = false,
+            Fact::CallChanged { input, .. } => {
+                self.changed_input = Some(input.clone());
+                self.requests.last_mut().filter(|asked| asked.is_open)?.changed_input = true;
             }
             Fact::RequestAnswered { request, answer, by, reason } => {
                 let asked = self.requests.iter_mut().rfind(|asked| asked.number == *request)?;

@@ -82,6 +82,7 @@ impl Mask for Fact {
             }
             Self::AttemptLeased { step: _, worker, claim: _ } => worker.mask(secrets),
             Self::CheckpointSaved { step: _, state } => state.mask(secrets),
+            Self::CallChanged { step: _, input } => input.mask(secrets),
             Self::AttemptFailed { step: _, error, output } => {
                 error.mask(secrets);
                 output.mask(secrets);
@@ -159,6 +160,8 @@ impl Mask for Fact {
             }
             Self::RetryScheduled { step: _, due_ms: _ }
             | Self::FallbackTaken { step: _, agent: _ }
+            | Self::GroupAsked { request: _, turn: _, group: _, due_ms: _ }
+            | Self::RequestExpired { request: _ }
             | Self::StopRequested { step: _ }
             | Self::ThreadBlocked { step: _ }
             | Self::StepStopped { step: _ }

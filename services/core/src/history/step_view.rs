@@ -1,8 +1,9 @@
 //! One step as `show`, `export` and the console present it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use belay_protocol::{Json, Millis, StepError, Usage};
+use belay_protocol::{Json, Millis, StepError, Usage, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -123,6 +124,15 @@ pub struct RequestRecord {
     pub answer: Option<AnswerKind>,
     pub by: Option<String>,
     pub reason: Option<String>,
+    /// Who was asked at each turn of an approval.
+    #[serde(skip)]
+    pub(crate) turns: BTreeMap<u32, Option<String>>,
+    /// The group that an approval came to last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// Whether the approval changed the call's input.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changed_input: bool,
 }
 
 impl Mask for StepView {
@@ -188,7 +198,17 @@ impl Mask for AttemptView {
 
 impl Mask for RequestRecord {
     fn mask(&mut self, secrets: &Secrets) {
-        let Self { number: _, is_open: _, details, answer: _, by, reason } = self;
+        let Self {
+            number: _,
+            is_open: _,
+            details,
+            answer: _,
+            by,
+            reason,
+            turns: _,
+            group: _,
+            changed_input: _,
+        } = self;
         details.mask(secrets);
         by.mask(secrets);
         reason.mask(secrets);

@@ -132,7 +132,9 @@ impl Timeline {
                 self.by_request.insert(*request, index);
                 Some(index)
             }
-            Fact::RequestAnswered { request, .. } => self.by_request.get(request).copied(),
+            Fact::RequestAnswered { request, .. }
+            | Fact::GroupAsked { request, .. }
+            | Fact::RequestExpired { request } => self.by_request.get(request).copied(),
             Fact::InputAmended { input, .. } => {
                 self.input = input.clone();
                 self.flows.get(&ROOT)?.current
@@ -166,6 +168,7 @@ impl Timeline {
             | Fact::TokensSpent { step, .. }
             | Fact::WorkspaceChanged { step, .. }
             | Fact::ThreadJoined { step, .. }
+            | Fact::CallChanged { step, .. }
             | Fact::DeadlinePassed { step } => self.by_step.get(step).copied(),
             _ => None,
         }

@@ -169,13 +169,22 @@ impl Run {
             }
             Fact::UnwindFinished { step } => self.steps.get_mut(step)?.unwinding = None,
             Fact::RequestOpened { request, step, details } => {
-                let open = OpenRequest { number: *request, details: details.clone() };
+                let open = OpenRequest { number: *request, details: details.clone(), turn: None };
                 self.next_request = request + 1;
                 self.set_request(*step, Some(open), at_ms)?;
             }
             Fact::RequestAnswered { request, answer, .. } => {
                 self.answer(*request, *answer, at_ms)?
             }
+            Fact::GroupAsked { request, turn, group, due_ms } => {
+                let step = *self.step_of_request(*request)?;
+                let turn = ApprovalTurn { index: *turn, group: group.clone(), due_ms: *due_ms };
+                self.steps.get_mut(&step)?.request.as_mut()?.turn = Some(turn);
+            }
+            Fact::RequestExpired { request } => {
+                self.set_request(*self.step_of_request(*request)?, None, at_ms)?
+            }
+            Fact::CallChanged { step, input } => self.change_call(*step, input)?,
             Fact::SignalReceived { name, value, .. } => {
                 self.signals.push(BufferedSignal {
                     name: name.clone(),
@@ -482,6 +491,16 @@ impl Run {
             (StepKind::Flow(flow), AnswerKind::Retry) => flow.entered = 0,
             _ => {}
         }
+        Some(())
+    }
+
+    fn change_call(&mut self, id: StepId, input: &Json) -> Option<()> {
+        let call = self.call_mut(id)?;
+        let before = std::mem::replace(&mut call.input, input.clone());
+        call.proposed_input.get_or_insert(before);
+        let Step { parent, branch, .. } = &*self.steps[&id];
+        let label = branch.clone().unwrap_or_default();
+        self.agent_mut((*parent)?).into_iter().for_each(|agent| agent.child_changed(&label, input));
         Some(())
     }
 

@@ -108,6 +108,9 @@ pub(crate) struct Turn {
     /// The files in the calls' results, by the index of the call.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attachments: BTreeMap<u32, Vec<Attachment>>,
+    /// The inputs that people have changed and the model is yet to hear of, by the index of the call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changed_inputs: BTreeMap<u32, Json>,
     /// What Belay told the model afterwards.
     pub note: Option<String>,
     /// What people told the model afterwards.
@@ -270,6 +273,12 @@ impl Conversation {
         Some(())
     }
 
+    pub(super) fn child_changed(&mut self, branch: &str, input: &Json) {
+        if let Some((index, turn)) = call_index(branch).zip(self.recent.back_mut()) {
+            turn.changed_inputs.insert(index as u32, input.clone());
+        }
+    }
+
     pub(super) fn is_of_this_turn(&self, step: StepId) -> bool {
         matches!(self.stage, Stage::Acting { first_step } if step >= first_step)
     }
@@ -283,6 +292,7 @@ impl Conversation {
         match fact.clone() {
             Fact::CallObserved { index, text, failed, cut, digest, .. } => {
                 *self.call_mut(index as usize)? = CallState::Observed { text, failed, digest };
+                self.recent.back_mut()?.changed_inputs.remove(&index);
                 self.has_omissions |= cut;
             }
             Fact::AttachmentsObserved { index, attachments, .. } => {

@@ -192,6 +192,9 @@ pub(crate) struct CallStep {
     /// Whether a person has asked for a retry, and no attempt has started since.
     pub is_reset: bool,
     pub approved_agent: Option<String>,
+    /// The input that the call opened with, if a person has since changed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proposed_input: Option<Json>,
     /// This is known once an attempt has started.
     pub effect: SideEffect,
     /// The step and agent that this call compensates.
@@ -254,6 +257,16 @@ pub(crate) struct OpenRequest {
     pub number: u32,
     #[serde(rename = "ask")]
     pub details: RequestDetails,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn: Option<ApprovalTurn>,
+}
+
+/// The entry of its contract's `ask` that an approval has reached.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ApprovalTurn {
+    pub index: u32,
+    pub group: Option<String>,
+    pub due_ms: Option<Millis>,
 }
 
 /// A reversible call that has started, with what its compensator needs.
@@ -314,6 +327,11 @@ impl CallStep {
         let first_agent = agent.to_owned();
         let agent = agent.to_owned();
         Self { first_agent, agent, input: input.clone(), ..Self::default() }
+    }
+
+    /// Returns the input that the workflow or the model gave, which is part of the call's address.
+    pub fn as_proposed(&self) -> &Json {
+        self.proposed_input.as_ref().unwrap_or(&self.input)
     }
 
     /// Returns the number of the current agent's latest attempt.

@@ -61,10 +61,11 @@ impl Run {
 
     /// Returns when the run next needs [`crate::Command::Wake`]. A time of 0 means at once.
     pub fn next_due_ms(&self) -> Option<Millis> {
-        // The deadline of an agent that is being stopped no longer matters.
+        // The deadline of an agent or an approval that is being stopped no longer matters.
         let is_moot = |id: StepId, step: &Step| {
             step.as_agent().is_some()
                 && self.lineage(id).any(|around| self.steps[&around].unwinding.is_some())
+                || step.waits_for_person() && self.is_being_unwound(id)
         };
         let steps = self.steps.iter().filter(|(id, step)| !is_moot(**id, step));
         steps.filter_map(|(_, step)| step.due_ms()).min().filter(|_| !self.is_suspended())
@@ -162,6 +163,8 @@ impl Run {
             },
             signal,
             prompt,
+            group: open.turn.as_ref().and_then(|turn| turn.group.clone()),
+            due_at_ms: step.due_ms(),
         }))
     }
 }
@@ -180,7 +183,7 @@ impl Step {
 
     fn due_ms(&self) -> Option<Millis> {
         if self.waits_for_person() || self.unwinding.is_some() {
-            return None;
+            return self.request.as_ref()?.turn.as_ref()?.due_ms;
         }
         match &self.kind {
             StepKind::Flow(flow) => (flow.phase != FlowPhase::Acting).then_some(0),

@@ -203,6 +203,8 @@ impl Secrets {
             suggested_action: _,
             signal: _,
             prompt,
+            group: _,
+            due_at_ms: _,
         } = &mut request;
         *original_input = self.mask_json(original_input.clone());
         message.iter_mut().for_each(|text| self.mask_string(text));

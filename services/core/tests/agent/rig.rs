@@ -135,7 +135,13 @@ impl<'a> Rig<'a> {
     }
 
     pub fn resolve(&mut self, answer: Answer) {
-        self.send(Command::Resolve { request: None, answer, by: "p".into(), reason: None });
+        self.send(Command::Resolve {
+            request: None,
+            answer,
+            by: "p".into(),
+            reason: None,
+            groups: None,
+        });
     }
 
     pub fn signal(&mut self, name: &str, value: Value) {

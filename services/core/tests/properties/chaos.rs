@@ -141,13 +141,20 @@ impl Chaos<'_, '_> {
             self.send(Command::Wake);
         } else if !line.waiting.is_empty() {
             let request = Some(self.random.pick(&line.waiting).request_id);
-            let usual = [Answer::Retry, Answer::Approve, Answer::Output(json!({}).into())];
+            let changed = Answer::ApproveWith(json!({"note": "fixed"}).into());
+            let usual = [Answer::Retry, Answer::Approve, changed, Answer::Output(json!({}).into())];
             let answer = if self.random.one_in(12) {
                 self.random.pick(&[Answer::Fail, Answer::Reject])
             } else {
                 self.random.pick(&usual)
             };
-            self.send(Command::Resolve { request, answer, by: "p".into(), reason: None });
+            self.send(Command::Resolve {
+                request,
+                answer,
+                by: "p".into(),
+                reason: None,
+                groups: None,
+            });
         } else {
             assert!(
                 line.status == Status::Running && !self.in_flight.is_empty(),

@@ -9,9 +9,10 @@ use crate::{contract, workflow};
 pub fn project(random: &mut Random) -> Option<Catalog> {
     let reversible =
         |more: Value| json!({"effect": "reversible", "compensate": "undo", "fallback": more});
+    let in_turn = json!([{"group": "a", "within": "2s"}, {"group": "b", "within": "1h"}]);
     let contracts = vec![
         contract("read", json!({"fallback": ["ask"], "max_retries": 1, "stale_ok": "1d"})),
-        contract("ask", json!({"approval": "required", "output_schema": {"type": "object"}})),
+        contract("ask", json!({"approval": {"ask": in_turn}, "output_schema": {"type": "object"}})),
         contract("rank", json!({"arbitration_rules": [{"name": "score", "type": "integer"}]})),
         contract("lock", reversible(json!(["lock2"]))),
         contract("lock2", reversible(json!([]))),

@@ -14,7 +14,7 @@ use sha2::Sha256;
 use crate::requests::request_facts;
 use crate::settings::AlertKind;
 
-/// Six such lines fit Slack's 3,000 characters for a section, and DingTalk's 20,000 bytes.
+/// Six such lines and one for the group fit Slack's 3,000 characters for a section, and DingTalk's 20,000 bytes.
 const MAX_LINE_CHARS: usize = 450;
 /// DingTalk shuts out a robot for this long once it sends more than 20 messages in a minute.
 const DINGTALK_PENALTY: Duration = Duration::from_secs(600);
@@ -23,7 +23,7 @@ const DINGTALK_PENALTY: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
     Full,
-    /// The input and the error's text are left out, in case they were why the message was refused.
+    /// The input, the prompt and the error's text are left out, in case they were why the message was refused.
     Bare,
 }
 
@@ -56,6 +56,7 @@ pub(super) fn body(kind: AlertKind, escalation: &Escalation, detail: Detail) -> 
     if detail == Detail::Bare {
         escalation.request.original_input = Json::null();
         escalation.request.message = None;
+        escalation.request.prompt = None;
     }
     let title = format!("Belay: a run of {} waits for a person", escalation.request.workflow);
     match kind {

@@ -1,5 +1,6 @@
 //! A running Belay, as commands and the API see it. It is the same on both logs.
 
+mod bulk;
 mod control;
 mod fork;
 mod freeze;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::task::TaskTracker;
 
+pub use bulk::{BulkLine, BulkOptions, Selection};
 pub use control::CommandResult;
 pub use retention::RetentionReport;
 pub use rows::RowId;

@@ -73,7 +73,8 @@ fn a_definition_that_no_longer_compiles_stops_only_its_own_runs() {
 
     store_as_old("1s");
     let answer = belay_core::Answer::Retry;
-    let retry = Command::Resolve { request: None, answer, by: "p".into(), reason: None };
+    let retry =
+        Command::Resolve { request: None, answer, by: "p".into(), reason: None, groups: None };
     tick(6000, vec![Envelope::new("old:1".into(), retry).into()]);
     assert_eq!(status("old:1"), "succeeded");
 }

@@ -6,7 +6,7 @@ mod spans;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use belay_core::{Decision, Effect, Fact, Request, Run, Status};
+use belay_core::{Decision, Effect, Fact, Request, RequestKind, Run, Status};
 use belay_protocol::{ModelUsage, StepError, TraceParent};
 use belay_spec::Plan;
 use belay_telemetry::labels::{self, RunMeters};
@@ -66,7 +66,9 @@ impl Telemetry {
             }
         }
         for effect in &decision.effects {
-            if let Effect::Escalate { request, .. } = effect {
+            if let Effect::Escalate { request, .. } = effect
+                && request.kind != RequestKind::Signal
+            {
                 self.escalated(plan, run, request);
             }
         }

@@ -21,7 +21,7 @@ impl SpanStart {
         let name = || match command.without_key() {
             Command::Start(_) => "start",
             Command::Report(_) => "report",
-            Command::Resolve { .. } => "resolve",
+            Command::Resolve { .. } | Command::ResolveEach { .. } => "resolve",
             Command::Signal { .. } => "signal",
             Command::Cancel { .. } => "cancel",
             Command::Amend { .. } => "amend",

@@ -146,7 +146,13 @@ impl Clients {
                 let n = request.original_input.value()["n"].as_i64().unwrap();
                 let answer = Answer::Output(json!({"n": n + 1}).into());
                 let request = Some(request.request_id.clone());
-                let resolve = Command::Resolve { request, answer, by: "user".into(), reason: None };
+                let resolve = Command::Resolve {
+                    request,
+                    answer,
+                    by: "user".into(),
+                    reason: None,
+                    groups: None,
+                };
                 self.in_transit.push(Envelope::new(run_id.clone(), resolve));
             }
             self.ended += transaction.ended.len();

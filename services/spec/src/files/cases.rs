@@ -2,10 +2,10 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::Label;
+use super::{Label, even_null};
 use crate::units::Duration;
 
 /// Test cases of one workflow, for `belay test`.
@@ -56,6 +56,10 @@ pub struct Intervention {
     pub resolve: Option<Resolution>,
     /// The request to resolve, when several wait: r1 is the run's first.
     pub request: Option<String>,
+    /// The changed input, for `resolve: approve`.
+    pub input: Option<Value>,
+    /// The group of whoever resolves. Without it, they may answer any request.
+    pub group: Option<String>,
     pub signal: Option<String>,
     /// The signal's value, or the output for `resolve: output`.
     #[serde(default, deserialize_with = "even_null")]
@@ -64,7 +68,7 @@ pub struct Intervention {
     pub amend: Option<Value>,
     #[serde(default)]
     pub cancel: bool,
-    /// Moves the virtual clock on, so that a wait can time out.
+    /// Moves the virtual clock on, so that a wait or an approval can time out.
     pub advance: Option<Duration>,
 }
 
@@ -99,8 +103,4 @@ pub struct Expectation {
     pub calls: Option<Vec<Value>>,
     /// How long the run takes on the virtual clock.
     pub elapsed: Option<Duration>,
-}
-
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::model::default_model;
-use super::{HttpRunner, Label, is_default};
+use super::{Approval, HttpRunner, Label, is_default};
 use crate::units::{Duration, Size};
 
 /// What one sub-agent takes, gives and may do.
@@ -260,13 +260,6 @@ pub enum SideEffect {
     Reversible,
     /// The call is never made again while its outcome is unknown.
     Irreversible,
-}
-
-/// A person approves each call first.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Approval {
-    Required,
 }
 
 /// How one field of the output is scored for `join: best`.

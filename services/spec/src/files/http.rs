@@ -2,8 +2,10 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::even_null;
 
 /// A service that takes each call as an HTTP request. Expressions see `input`, `key` and `run.id`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,10 +33,6 @@ pub struct HttpRunner {
     pub output: Option<Value>,
     /// How to log in to the service.
     pub auth: Option<HttpAuth>,
-}
-
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
 }
 
 /// A login. Give exactly one of `basic` and `oauth`.

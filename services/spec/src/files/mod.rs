@@ -3,6 +3,7 @@
 //! The comments on these types become the descriptions in `schemas/*.schema.json`.
 
 mod agent;
+mod approval;
 mod cases;
 mod contract;
 mod http;
@@ -14,10 +15,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belay_protocol::is_default;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 pub use agent::*;
+pub use approval::*;
 pub use cases::*;
 pub use contract::*;
 pub use http::*;
@@ -40,6 +42,11 @@ pub struct Definition {
     /// For each contract that wraps a built-in git tool under another name, the name of that tool.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_wrappers: BTreeMap<String, String>,
+}
+
+/// Tells a null that is written from a key that is left out.
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
 }
 
 /// A label that may be written as text or as a number, as versions and error codes are.

@@ -38,7 +38,14 @@ impl Compiler {
     pub fn agent(&mut self, contract: &files::Contract) -> Option<Agent> {
         let input = self.schema(&contract.input_schema, "/input_schema");
         let output = self.schema(&contract.output_schema, "/output_schema");
-        Some(Agent { contract: contract.clone(), input: input?, output: output? })
+        let condition = contract.approval.as_ref().and_then(files::Approval::condition);
+        let approval_condition = condition.and_then(|it| self.condition(it, "/approval/when"));
+        Some(Agent {
+            contract: contract.clone(),
+            input: input?,
+            output: output?,
+            approval_condition,
+        })
     }
 
     /// Compiles a workflow, leaving out the parts that have errors.
@@ -96,7 +103,7 @@ impl Compiler {
     fn condition(&mut self, cond: &Value, at: &str) -> Option<Expression> {
         let source = cond.as_str().map_or_else(|| cond.to_string(), str::to_owned);
         let fix = match source.trim_start().starts_with("${") {
-            true => "`cond` is bare CEL: leave out the ${ and }",
+            true => "a condition is bare CEL: leave out the ${ and }",
             false => "correct the expression",
         };
         Expression::compile(&source).map_err(|e| self.errors.push(SpecError::new(at, e, fix))).ok()

@@ -17,7 +17,7 @@ use indexmap::IndexMap;
 
 use crate::expr::{Expression, Template};
 use crate::suggest::typo_of;
-use crate::{Contract, Definition, End, Handler, Join, LlmRunner, Schema};
+use crate::{Approval, Approvers, Contract, Definition, End, Handler, Join, LlmRunner, Schema};
 
 pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
 pub use compile::{Compiler, SpecError};
@@ -63,6 +63,8 @@ pub struct Agent {
     pub contract: Contract,
     pub input: Schema,
     pub output: Schema,
+    /// Says which calls need approval, if not all do.
+    pub approval_condition: Option<Expression>,
 }
 
 /// A workflow with its schemas and expressions compiled.
@@ -246,6 +248,11 @@ impl CompiledWorkflow {
 }
 
 impl Agent {
+    /// Lists who is asked to approve a call, in turn.
+    pub fn approvers(&self) -> &[Approvers] {
+        self.contract.approval.as_ref().map_or(&[], Approval::approvers)
+    }
+
     /// Turns an error code that the agent reported into an error with the name from its contract.
     pub fn error(&self, code: i64, message: &str) -> StepError {
         match self.contract.error_codes.iter().find(|declared| declared.code == code) {

@@ -14,6 +14,7 @@ use crate::run::{CallState, ROOT, call_label};
 use crate::{Fact, StepId, Work};
 
 const RECALLS_PER_TURN: usize = 3;
+const CHANGED_CALL: &str = "A person changed this call before approving it. Its input was:";
 
 /// What comes of a call that the model has asked for.
 enum Dispatch {
@@ -31,7 +32,10 @@ impl Decider<'_> {
             let uses_workspace = match state {
                 CallState::Finished(outcome) => {
                     let failed = outcome.is_err();
-                    let (text, attachments) = observation(outcome, self.reads_attachments());
+                    let (mut text, attachments) = observation(outcome, self.reads_attachments());
+                    if let Some(input) = turn.changed_inputs.get(&(index as u32)) {
+                        text = format!("{CHANGED_CALL} {}\n{text}", input.text());
+                    }
                     if !attachments.is_empty() {
                         let attachments = Json::of(&attachments);
                         let index = index as u32;

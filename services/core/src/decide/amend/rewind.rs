@@ -7,6 +7,7 @@ use belay_spec::{Plan, SideEffect};
 
 use super::difference::RewindPoint;
 use super::{approval_address, deadline_address, result_address};
+use crate::decide::approval::{change_address, turn_address};
 use crate::decide::place::Place;
 use crate::event::{AnswerKind, Reusable};
 use crate::run::{BufferedSignal, Flow};
@@ -27,6 +28,8 @@ pub(super) struct RewindBuilder {
     taken_signals: Vec<(i64, BufferedSignal)>,
     /// Readings of the clock, each with the next step's number at the time.
     readings: Vec<(StepId, Reusable)>,
+    /// The event that holds each call's changed input.
+    changes: BTreeMap<StepId, i64>,
 }
 
 impl RewindBuilder {
@@ -59,7 +62,8 @@ impl RewindBuilder {
                 *self.leaves.get_mut(step)? = true;
                 let call = call(step)?;
                 let address =
-                    result_address(Place::of(run, *step)?, &call.first_agent, &call.input);
+                    result_address(Place::of(run, *step)?, &call.first_agent, call.as_proposed());
+                self.keep_change(*step, &address);
                 match plan.agents.get(&call.first_agent)?.contract.effect {
                     SideEffect::Repeatable => {
                         self.reusable.insert(address, event.seq);
@@ -70,12 +74,21 @@ impl RewindBuilder {
                     }
                 }
             }
+            Fact::CallChanged { step, .. } => drop(self.changes.insert(*step, event.seq)),
+            Fact::GroupAsked { request, .. } => {
+                self.reusable.insert(turn_address_of(run, *request)?, event.seq);
+            }
+            Fact::RequestExpired { request } => {
+                self.reusable.remove(&turn_address_of(run, *request)?);
+            }
             Fact::RequestAnswered { request, answer, .. } => {
                 let step = run.step_of_request(*request)?;
+                turn_address_of(run, *request).and_then(|address| self.reusable.remove(&address));
                 match (call(step), answer) {
                     (Some(call), AnswerKind::Approve) => {
-                        self.reusable
-                            .insert(approval_address(Place::of(run, *step)?, call), event.seq);
+                        let address = approval_address(Place::of(run, *step)?, call);
+                        self.keep_change(*step, &address);
+                        self.reusable.insert(address, event.seq);
                     }
                     // Unlike a call's result, this answer cannot be reused, so the run would wait
                     // here again.
@@ -100,6 +113,15 @@ impl RewindBuilder {
             _ => {}
         }
         Some(())
+    }
+
+    /// Keeps the step's changed input, or the lack of one, beside what is kept at this address.
+    fn keep_change(&mut self, step: StepId, address: &str) {
+        match self.changes.get(&step) {
+            _ if self.changes.is_empty() => None,
+            Some(seq) => self.reusable.insert(change_address(address), *seq),
+            None => self.reusable.remove(&change_address(address)),
+        };
     }
 
     /// Returns the event that rewinds the run, and the first step to undo.
@@ -138,4 +160,9 @@ impl RewindBuilder {
         };
         Ok((rewound, cut))
     }
+}
+
+fn turn_address_of(run: &Run, request: u32) -> Option<String> {
+    let step = run.step_of_request(request)?;
+    Some(turn_address(&approval_address(Place::of(run, *step)?, run.steps[step].as_call()?)))
 }

@@ -20,6 +20,8 @@ impl Replay<'_> {
             Fact::StepOpened { .. } => counterpart.step.is_some(),
             Fact::AttemptStarted { .. } => counterpart.attempts.len() >= mark.attempts,
             Fact::RequestOpened { .. } => counterpart.requests.len() >= mark.requests,
+            Fact::GroupAsked { turn, .. } => group_asked(counterpart, mark, *turn).is_some(),
+            Fact::RequestExpired { .. } => has_closed(counterpart, mark),
             Fact::StepSucceeded { .. } | Fact::StepFailed { .. } | Fact::StepStopped { .. } => {
                 counterpart.outcome.is_some()
             }
@@ -67,6 +69,15 @@ impl Replay<'_> {
                     (_, Some(error)) => format!("waits for a person over {error}"),
                     (_, None) => "waits for approval".to_owned(),
                 }
+            }
+            Fact::GroupAsked { turn, group, .. } => {
+                match counterpart.and_then(|counterpart| group_asked(counterpart, mark, *turn)) {
+                    Some(asked) if asked == group => return Ok(()),
+                    _ => format!("asks {} for approval", group.as_deref().unwrap_or("anyone")),
+                }
+            }
+            Fact::RequestExpired { .. } if !counterpart.is_some_and(|it| has_closed(it, mark)) => {
+                "gets no approval in time".to_owned()
             }
             Fact::StepSucceeded { output, .. } => match outcome {
                 Some(StepOutcome::Succeeded { output: now, .. }) => {
@@ -128,7 +139,12 @@ impl Replay<'_> {
                 } else {
                     Kind::Input
                 };
-                self.compare_value(entry, kind, &entry.input(), &counterpart.input())?;
+                self.compare_value(
+                    entry,
+                    kind,
+                    &entry.proposed_input(),
+                    &counterpart.proposed_input(),
+                )?;
                 entry.first_agent().map_or(Ok(()), |agent| self.compare_agent(entry, agent))
             }
         }
@@ -259,6 +275,15 @@ impl Replay<'_> {
             now,
         })
     }
+}
+
+/// Returns who was asked at this turn of the marked request, if it has come that far.
+fn group_asked(entry: &Entry, mark: EventPlace, turn: u32) -> Option<&Option<String>> {
+    entry.requests.get(mark.requests - 1)?.turns.get(&turn)
+}
+
+fn has_closed(entry: &Entry, mark: EventPlace) -> bool {
+    entry.requests.get(mark.requests - 1).is_some_and(|asked| !asked.is_open)
 }
 
 /// Returns the agent or the workflow that an action names.

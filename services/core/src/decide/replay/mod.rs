@@ -179,11 +179,12 @@ impl Replay<'_> {
                     .counterpart(entry)
                     .and_then(|counterpart| counterpart.requests.get(nth?));
                 let id = format!("r{}", asked.map_or(0, |asked| asked.number));
-                let answer = answer_of(*answer, later);
+                let earlier = self.history.events.iter().rev().nth(later.len() + 1);
+                let answer = answer_of(*answer, earlier, later);
                 let by = by.clone();
                 let reason = reason.clone();
                 let answered =
-                    self.decide(|decider| decider.resolve(Some(&id), answer, by, reason));
+                    self.decide(|decider| decider.resolve(Some(&id), answer, by, reason, None));
                 answered.map_err(|refusal| self.refused(Some(entry), "is answered", &refusal))
             }
             (Fact::ThreadJoined { value, is_copy, .. }, Some(entry)) => {
@@ -278,8 +279,9 @@ fn is_cut_off(call: StepId, later: &[Event]) -> bool {
         Some(Fact::StepStopped { step } | Fact::StepFailed { step, .. }) if *step == call)
 }
 
-/// Rebuilds a person's answer. An output that they gave is in the event after it.
-fn answer_of(verdict: AnswerKind, later: &[Event]) -> Answer {
+/// Rebuilds a person's answer. An output that they gave is in the event after it, and a changed
+/// input in the one before.
+fn answer_of(verdict: AnswerKind, earlier: Option<&Event>, later: &[Event]) -> Answer {
     let given = || {
         later.iter().find_map(|event| match &event.fact {
             Fact::SecretsNoted { .. } | Fact::SecretsTraced { .. } => None,
@@ -293,7 +295,10 @@ fn answer_of(verdict: AnswerKind, later: &[Event]) -> Answer {
         AnswerKind::Retry => Answer::Retry,
         AnswerKind::Output => Answer::Output(given().unwrap_or_default()),
         AnswerKind::Fail => Answer::Fail,
-        AnswerKind::Approve => Answer::Approve,
+        AnswerKind::Approve => match earlier.map(|event| &event.fact) {
+            Some(Fact::CallChanged { input, .. }) => Answer::ApproveWith(input.clone()),
+            _ => Answer::Approve,
+        },
         AnswerKind::Reject => Answer::Reject,
     }
 }

@@ -105,7 +105,7 @@ fn is_harmless(contract: &Contract) -> bool {
 }
 
 fn is_harmless_or_approved(contract: &Contract) -> bool {
-    is_harmless(contract) || contract.approval.is_some()
+    is_harmless(contract) || contract.approval.as_ref().is_some_and(|it| it.condition().is_none())
 }
 
 /// The file and the line of a source such as `in.csv:3`.
