@@ -266,7 +266,7 @@ fn only_a_wait_with_a_prompt_is_announced() {
 
 #[test]
 fn a_repeat_of_an_answer_to_many_answers_no_later_request() {
-    let calls = "{for_each: [200, 300, 400], max_parallel: 2, do: {call: refund, input: {amount: '${item}'}}}";
+    let calls = "{for_each: [200, 300, 400], do: {call: refund, input: {amount: '${item}'}}}";
     let project = project(&format!("- {{name: a, on_enter: {calls}, end: succeeded}}"), json!({}));
     let mut desk = Desk::start(&project, json!({}));
     let waiting = desk.run.run().line().waiting;
@@ -295,7 +295,7 @@ fn check_finds_rules_that_cannot_work() {
         (json!({"ask": [{"group": "${input.team}"}]}), "not a group's name"),
         (json!({"ask": [{"groop": "a"}]}), "group"),
     ] {
-        let mistake = checked(REFUND, json!({"approval": approval})).err().expect(words);
+        let mistake = checked(REFUND, json!({"approval": approval})).expect_err(words);
         assert!(mistake.contains(words), "{mistake}");
     }
 }
