@@ -57,7 +57,13 @@ fn format_1_still_opens_and_its_runs_go_on(p: &Project) {
     }
     p.serve();
 
-    let runs = p.belay(&["runs"]).lines();
+    let mut runs = p.belay(&["runs"]).lines();
+    // Format 1 had a wait's deadline in its events, and not in its request.
+    let recorded_events = json!(recorded(&format!("{log}-events"))).to_string();
+    for request in runs.iter_mut().flat_map(|run| run["waiting"].as_array_mut().unwrap()) {
+        let due = request["due_at_ms"].take();
+        assert!(due.is_null() || recorded_events.contains(&format!(r#""due_ms":{due}"#)));
+    }
     assert_whole(&json!(runs), &json!(recorded(&format!("{log}-runs"))), "");
     let events = |run: &Value| p.belay(&["events", run["run_id"].as_str().unwrap()]).lines();
     let events: Vec<_> = runs.iter().flat_map(events).collect();
