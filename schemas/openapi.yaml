@@ -183,6 +183,13 @@ paths:
                     required:
                     - output
                     additionalProperties: false
+                  - description: Approves the call with this input in place of its own.
+                    type: object
+                    properties:
+                      approve_with: {}
+                    required:
+                    - approve_with
+                    additionalProperties: false
                 reason:
                   description: Why this answer was given. It is kept in the run's history.
                   type:
@@ -465,6 +472,656 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/CommandResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/resolve:
+    post:
+      summary: Answer the requests that fit, in one page of the runs that a filter chooses
+      description: >-
+        It needs `dry_run` or `yes`. With an idempotency key, a page is safe to send
+        again.
+      operationId: resolveMany
+      parameters:
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: Where a run stands. `rejected` is for an input that never became a run.
+        schema:
+          description: Where a run stands. `rejected` is for an input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      - in: query
+        name: search
+        description: Words that are all in a run's id or its input.
+        schema:
+          description: Words that are all in a run's id or its input.
+          type: string
+        style: form
+      - in: query
+        name: through
+        description: The last run to take. Any that come after it in this order are left out.
+        schema:
+          description: The last run to take. Any that come after it in this order are left out.
+          type: string
+        style: form
+      - in: query
+        name: dry_run
+        description: Lists the runs, and changes nothing. Give either this or `yes`.
+        schema:
+          description: Lists the runs, and changes nothing. Give either this or `yes`.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: "yes"
+        description: Carries the command out.
+        schema:
+          description: Carries the command out.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `resolve`.
+              type: object
+              properties:
+                request:
+                  description: The id of the request to answer. It is needed when several wait.
+                  type:
+                  - string
+                  - "null"
+                answer:
+                  description: A person's answer to a request.
+                  oneOf:
+                  - type: string
+                    enum:
+                    - retry
+                    - fail
+                    - approve
+                    - reject
+                  - type: object
+                    properties:
+                      output: {}
+                    required:
+                    - output
+                    additionalProperties: false
+                  - description: Approves the call with this input in place of its own.
+                    type: object
+                    properties:
+                      approve_with: {}
+                    required:
+                    - approve_with
+                    additionalProperties: false
+                reason:
+                  description: Why this answer was given. It is kept in the run's history.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+              required:
+              - answer
+        required: true
+      responses:
+        "200":
+          description: One page of a list.
+          content:
+            application/json:
+              schema:
+                description: One page of a list.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/BulkLine"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/signals/{name}":
+    post:
+      summary: Send a signal to one page of the live runs that a filter chooses
+      description: >-
+        It needs `dry_run` or `yes`. With an idempotency key, a page is safe to send
+        again.
+      operationId: signalMany
+      parameters:
+      - in: path
+        name: name
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: Where a run stands. `rejected` is for an input that never became a run.
+        schema:
+          description: Where a run stands. `rejected` is for an input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      - in: query
+        name: search
+        description: Words that are all in a run's id or its input.
+        schema:
+          description: Words that are all in a run's id or its input.
+          type: string
+        style: form
+      - in: query
+        name: through
+        description: The last run to take. Any that come after it in this order are left out.
+        schema:
+          description: The last run to take. Any that come after it in this order are left out.
+          type: string
+        style: form
+      - in: query
+        name: dry_run
+        description: Lists the runs, and changes nothing. Give either this or `yes`.
+        schema:
+          description: Lists the runs, and changes nothing. Give either this or `yes`.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: "yes"
+        description: Carries the command out.
+        schema:
+          description: Carries the command out.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema: {}
+      responses:
+        "200":
+          description: One page of a list.
+          content:
+            application/json:
+              schema:
+                description: One page of a list.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/BulkLine"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/cancel:
+    post:
+      summary: Cancel one page of the live runs that a filter chooses
+      description: It needs `dry_run` or `yes`.
+      operationId: cancelMany
+      parameters:
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: Where a run stands. `rejected` is for an input that never became a run.
+        schema:
+          description: Where a run stands. `rejected` is for an input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      - in: query
+        name: search
+        description: Words that are all in a run's id or its input.
+        schema:
+          description: Words that are all in a run's id or its input.
+          type: string
+        style: form
+      - in: query
+        name: through
+        description: The last run to take. Any that come after it in this order are left out.
+        schema:
+          description: The last run to take. Any that come after it in this order are left out.
+          type: string
+        style: form
+      - in: query
+        name: dry_run
+        description: Lists the runs, and changes nothing. Give either this or `yes`.
+        schema:
+          description: Lists the runs, and changes nothing. Give either this or `yes`.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: "yes"
+        description: Carries the command out.
+        schema:
+          description: Carries the command out.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `cancel`.
+              type: object
+              properties:
+                reason:
+                  description: Why the run is cancelled. It is kept in the run's history.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+      responses:
+        "200":
+          description: One page of a list.
+          content:
+            application/json:
+              schema:
+                description: One page of a list.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/BulkLine"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - next
         default:
           $ref: "#/components/responses/Problem"
   /v1/runs:
@@ -1890,6 +2547,71 @@ components:
       required:
       - run_id
       - problem
+    BulkLine:
+      description: What became of a command in one of many runs.
+      type: object
+      properties:
+        run_id:
+          description: This is null only for a rejected record that had no usable id.
+          type:
+          - string
+          - "null"
+        status:
+          $ref: "#/components/schemas/Status"
+        output: {}
+        error:
+          anyOf:
+          - $ref: "#/components/schemas/Error"
+          - type: "null"
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/Request"
+        source:
+          description: Where a rejected record came from.
+          type:
+          - string
+          - "null"
+        usage:
+          description: This is present only if a model has been called.
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        tier:
+          description: This is present once the run's history has left the store.
+          anyOf:
+          - $ref: "#/components/schemas/TierName"
+          - type: "null"
+        labels:
+          description: >-
+            The workflow's `labels` that have a value. This is present only if there are
+            any.
+          type: object
+          additionalProperties:
+            type: string
+        not_undone:
+          description: >-
+            The side effects that remain, oldest first, if the run has failed or is
+            cancelled.
+          type: array
+          items:
+            $ref: "#/components/schemas/RemainingEffect"
+        warnings:
+          description: What may be a mistake in a command that was carried out all the same.
+          type: array
+          items:
+            type: string
+        refused:
+          description: Why this run refused the command, if it did.
+          type:
+          - string
+          - "null"
+      required:
+      - run_id
+      - status
+      - output
+      - error
+      - waiting
     Caller:
       description: Who holds the request's token.
       type: object
@@ -1901,6 +2623,11 @@ components:
           - "null"
         role:
           $ref: "#/components/schemas/Role"
+        groups:
+          description: The groups whose approvals the token may answer.
+          type: array
+          items:
+            type: string
       required:
       - name
       - role
@@ -1948,7 +2675,7 @@ components:
           items:
             $ref: "#/components/schemas/AnswerKind"
         schema:
-          description: The JSON Schema that an output must fit.
+          description: The JSON Schema that an output must fit, or for an approval a changed input.
       required:
       - answers
       - schema
@@ -2546,6 +3273,19 @@ components:
           type:
           - string
           - "null"
+        group:
+          description: The group that an approval is with now. The groups before it may still answer.
+          type:
+          - string
+          - "null"
+          default: null
+        due_at_ms:
+          description: When an approval moves on or a wait times out.
+          type:
+          - integer
+          - "null"
+          format: int64
+          default: null
       required:
       - request_id
       - kind
@@ -2560,6 +3300,8 @@ components:
       - suggested_action
       - signal
       - prompt
+      - group
+      - due_at_ms
     RequestKind:
       description: What a request waits for.
       type: string
@@ -2596,6 +3338,14 @@ components:
           type:
           - string
           - "null"
+        group:
+          description: The group that an approval came to last.
+          type:
+          - string
+          - "null"
+        changed_input:
+          description: Whether the approval changed the call's input.
+          type: boolean
       required:
       - kind
       - error
@@ -3035,6 +3785,19 @@ components:
           type:
           - string
           - "null"
+        group:
+          description: The group that an approval is with now. The groups before it may still answer.
+          type:
+          - string
+          - "null"
+          default: null
+        due_at_ms:
+          description: When an approval moves on or a wait times out.
+          type:
+          - integer
+          - "null"
+          format: int64
+          default: null
         opened_at_ms:
           type: integer
           format: int64
@@ -3064,6 +3827,8 @@ components:
       - suggested_action
       - signal
       - prompt
+      - group
+      - due_at_ms
       - opened_at_ms
       - raw_output
       - choices
@@ -3462,8 +4227,8 @@ components:
     Problem:
       description: >-
         400 for what cannot be read, 401 without a known token, 403 for a viewer, a
-        foreign host or another site, 404, 405, 408 for a body that stalls, 409 for a
-        refused command, 413, or 503 when it is worth trying again
+        group that is not asked, a foreign host or another site, 404, 405, 408 for a body
+        that stalls, 409 for a refused command, 413, or 503 when it is worth trying again
       content:
         application/json:
           schema:
