@@ -1949,6 +1949,137 @@ paths:
                   $ref: "#/components/schemas/RemainingEffect"
         default:
           $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/effects":
+    get:
+      summary: What is undone, what will be and what will not
+      description: >-
+        With `cancel` or `answer`, it tells what that command would lead to, and
+        changes nothing.
+      operationId: effects
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: cancel
+        description: Assumes that the run is cancelled now.
+        schema:
+          description: Assumes that the run is cancelled now.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: answer
+        description: Assumes this answer to a request.
+        schema:
+          description: Assumes this answer to a request.
+          type: string
+          enum:
+          - retry
+          - output
+          - fail
+          - approve
+          - reject
+        style: form
+      - in: query
+        name: request
+        description: The request that is answered, if several are open.
+        schema:
+          description: The request that is answered, if several are open.
+          type: string
+        style: form
+      responses:
+        "200":
+          description: What becomes of a run's side effects. Each list has the oldest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/EffectForecast"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/runs/{run}/threads/{seq}":
+    get:
+      summary: The thread of the `agent` step with this `seq`, as the thread is now
+      operationId: thread
+      parameters:
+      - in: path
+        name: run
+        description: The run's id, percent-encoded.
+        required: true
+        schema:
+          description: The run's id, percent-encoded.
+          type: string
+          minLength: 1
+        style: simple
+      - in: path
+        name: seq
+        required: true
+        schema:
+          type: integer
+          format: int64
+          minimum: 1
+        style: simple
+      responses:
+        "200":
+          description: A thread, with its runs and its conversation.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Thread"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/threads:
+    get:
+      summary: The threads that have a conversation, latest first, up to 50 a page
+      operationId: threads
+      parameters:
+      - in: query
+        name: name
+        description: Lists only the thread with exactly this name. A sensitive name is never found.
+        schema:
+          description: Lists only the thread with exactly this name. A sensitive name is never found.
+          type: string
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: integer
+          format: uint
+          minimum: 0
+        style: form
+      responses:
+        "200":
+          description: One page of a list.
+          content:
+            application/json:
+              schema:
+                description: One page of a list.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/ThreadLine"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - integer
+                    - "null"
+                    format: uint
+                    minimum: 0
+                required:
+                - lines
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
   "/v1/runs/{run}/graph":
     get:
       summary: The workflow as it was when the run started
@@ -2954,6 +3085,43 @@ components:
       required:
       - nodes
       - edges
+    EffectForecast:
+      description: What becomes of a run's side effects. Each list has the oldest first.
+      type: object
+      properties:
+        ends_as:
+          description: How the run ends once its compensations are done. It is null if the run goes on.
+          anyOf:
+          - $ref: "#/components/schemas/Status"
+          - type: "null"
+        undone:
+          description: The calls that have been undone already.
+          type: array
+          items:
+            $ref: "#/components/schemas/RemainingEffect"
+        to_undo:
+          description: The calls that will be undone, if their compensations succeed.
+          type: array
+          items:
+            $ref: "#/components/schemas/RemainingEffect"
+        may_undo:
+          description: >-
+            The calls that will be undone only if an uncertain call of `not_undone` has not
+            happened.
+          type: array
+          items:
+            $ref: "#/components/schemas/RemainingEffect"
+        not_undone:
+          description: The side effects that will remain, if the run fails or is cancelled.
+          type: array
+          items:
+            $ref: "#/components/schemas/RemainingEffect"
+      required:
+      - ends_as
+      - undone
+      - to_undo
+      - may_undo
+      - not_undone
     End:
       description: The status with which a state ends the run.
       type: string
@@ -3081,6 +3249,20 @@ components:
       - output
       - error
       - waiting
+    MessageKind:
+      description: >-
+        What a message is. A `summary` stands for turns that no longer fit the model's
+        window.
+      type: string
+      enum:
+      - summary
+      - goal
+      - steer
+      - reply
+      - call
+      - result
+      - error
+      - note
     NodeInfo:
       description: What a node publishes about itself in the registry.
       type: object
@@ -3193,7 +3375,7 @@ components:
       - runs
       - oldest_started_at_ms
     RemainingEffect:
-      description: A call with a side effect that no compensation has undone.
+      description: A call with a side effect.
       type: object
       properties:
         agent:
@@ -3209,6 +3391,53 @@ components:
       - agent
       - state
       - uncertain
+    Remark:
+      description: One thing that a model was told.
+      type: object
+      properties:
+        turn:
+          description: The turn that it followed, which is 0 before the first.
+          type: integer
+          format: uint32
+          minimum: 0
+        kind:
+          $ref: "#/components/schemas/RemarkKind"
+        call:
+          description: The call that it answers, counting from 0.
+          type:
+          - integer
+          - "null"
+          format: uint32
+          minimum: 0
+        by:
+          description: Who steered.
+          type:
+          - string
+          - "null"
+        text:
+          description: A long text is cut.
+          type: string
+      required:
+      - turn
+      - kind
+      - call
+      - by
+      - text
+    RemarkKind:
+      description: Why a model was told something.
+      oneOf:
+      - description: Belay did not make a call.
+        type: string
+        const: refusal
+      - description: One of the loop's own tools answered a call.
+        type: string
+        const: answer
+      - description: Belay commented on a turn.
+        type: string
+        const: note
+      - description: A person sent the agent's `steer` signal.
+        type: string
+        const: steer
     ReplayResult:
       description: Whether a run would go the same way under the current files.
       type: object
@@ -3511,6 +3740,18 @@ components:
       - mcp
       - remote
       - outside
+    SideEffect:
+      description: What a call does to the world.
+      oneOf:
+      - description: The call is safe to make again.
+        type: string
+        const: repeatable
+      - description: The call is undone by `compensate` if the run fails or is cancelled.
+        type: string
+        const: reversible
+      - description: The call is never made again while its outcome is unknown.
+        type: string
+        const: irreversible
     Status:
       description: Where a run stands. `rejected` is for an input that never became a run.
       type: string
@@ -3662,6 +3903,11 @@ components:
           type: string
         status:
           $ref: "#/components/schemas/Status"
+        ending_as:
+          description: How the run will end, while its steps are being stopped and undone for that.
+          anyOf:
+          - $ref: "#/components/schemas/Status"
+          - type: "null"
         workflow:
           type: string
         state:
@@ -3674,6 +3920,10 @@ components:
           type:
           - string
           - "null"
+        labels:
+          type: object
+          additionalProperties:
+            type: string
         usage:
           anyOf:
           - $ref: "#/components/schemas/Usage"
@@ -3721,10 +3971,12 @@ components:
       required:
       - run_id
       - status
+      - ending_as
       - workflow
       - state
       - source
       - forked_from
+      - labels
       - usage
       - trace_id
       - started_at_ms
@@ -3801,6 +4053,19 @@ components:
         opened_at_ms:
           type: integer
           format: int64
+        effect:
+          description: The effect that the contract of the step's agent declares.
+          anyOf:
+          - $ref: "#/components/schemas/SideEffect"
+          - type: "null"
+        undoes:
+          description: The agent whose call this step undoes, if it is a compensation.
+          type:
+          - string
+          - "null"
+        is_being_stopped:
+          description: Whether the step is being stopped, so that no answer makes it run again.
+          type: boolean
         raw_output:
           description: The output that broke the contract, if that is why the request is open.
         choices:
@@ -3830,6 +4095,9 @@ components:
       - group
       - due_at_ms
       - opened_at_ms
+      - effect
+      - undoes
+      - is_being_stopped
       - raw_output
       - choices
     StoryStep:
@@ -3920,6 +4188,20 @@ components:
           type: array
           items:
             $ref: "#/components/schemas/RequestRecord"
+        total_usage:
+          description: >-
+            What this step and all the steps inside it spent on models, with those that are
+            left out.
+          anyOf:
+          - $ref: "#/components/schemas/Usage"
+          - type: "null"
+        remarks:
+          description: >-
+            What an `agent` action's model was told that is in no step. It has the latest
+            400.
+          type: array
+          items:
+            $ref: "#/components/schemas/Remark"
         too_large:
           description: The fields that are null because of their size.
           type: array
@@ -3959,6 +4241,7 @@ components:
       - usage
       - attempts
       - requests
+      - total_usage
       - left_out
       - inside
     Suite:
@@ -3978,6 +4261,100 @@ components:
       required:
       - results
       - untaken
+    Thread:
+      description: A thread, with its runs and its conversation.
+      type: object
+      properties:
+        name:
+          type: string
+        saved_at_ms:
+          description: This is null while there is no conversation.
+          type:
+          - integer
+          - "null"
+          format: int64
+        runs:
+          description: The latest 20 runs that added to the conversation, oldest first.
+          type: array
+          items:
+            type: string
+        queue:
+          description: >-
+            The run that has the thread, and then those that wait for it. It lists up to
+            100.
+          type: array
+          items:
+            type: string
+        queued:
+          description: The whole length of the queue.
+          type: integer
+          format: uint
+          minimum: 0
+        messages:
+          type: array
+          items:
+            $ref: "#/components/schemas/ThreadMessage"
+      required:
+      - name
+      - saved_at_ms
+      - runs
+      - queue
+      - queued
+      - messages
+    ThreadLine:
+      description: A thread that has a conversation.
+      type: object
+      properties:
+        name:
+          description: This is null, as `seq` is, if the history of `run_id` is no longer in the store.
+          type:
+          - string
+          - "null"
+        run_id:
+          description: The run that last added to the conversation.
+          type:
+          - string
+          - "null"
+        seq:
+          description: The `seq` of that run's step.
+          type:
+          - integer
+          - "null"
+          format: int64
+        saved_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+        queued:
+          description: How many steps have the thread or wait for it.
+          type: integer
+          format: uint
+          minimum: 0
+      required:
+      - name
+      - run_id
+      - seq
+      - saved_at_ms
+      - queued
+    ThreadMessage:
+      description: One message of a thread's conversation.
+      type: object
+      properties:
+        kind:
+          $ref: "#/components/schemas/MessageKind"
+        tool:
+          description: The tool of a call, or of its result.
+          type:
+          - string
+          - "null"
+        text:
+          description: A long text is cut.
+          type: string
+      required:
+      - kind
+      - tool
+      - text
     TierName:
       description: A run's tier without its location, as the run's line shows it.
       type: string

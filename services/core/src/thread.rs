@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Command, StepId};
 
+const AUTHORS_KEPT: usize = 20;
+
 /// The state of one thread. Only its latest version is kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
@@ -24,6 +26,9 @@ pub struct Thread {
     pub saved_at_ms: Option<Millis>,
     /// The most that the conversation has weighed, from which a log knows how much to delete.
     pub peak_bytes: usize,
+    /// The latest steps that added to the conversation, oldest first.
+    #[serde(default)]
+    pub authors: VecDeque<ThreadMember>,
     memory: ThreadMemory,
     queue: VecDeque<Waiter>,
 }
@@ -99,6 +104,16 @@ impl Thread {
         Self { id, ..Self::default() }
     }
 
+    /// Gives the step that has the thread, and then those that wait for it.
+    pub fn members(&self) -> impl Iterator<Item = &ThreadMember> {
+        self.queue.iter().map(|waiter| &waiter.member)
+    }
+
+    /// Gives the conversation, which is not masked.
+    pub(crate) fn memory(&self) -> &ThreadMemory {
+        &self.memory
+    }
+
     /// Obeys a command, and gives the notices that follow from it.
     pub fn handle(&mut self, command: ThreadCommand, now_ms: Millis) -> Vec<Delivery> {
         match command {
@@ -110,6 +125,7 @@ impl Thread {
             {
                 self.memory = ThreadMemory::default();
                 self.saved_at_ms = None;
+                self.authors.clear();
                 self.version += 1;
                 Vec::new()
             }
@@ -152,6 +168,8 @@ impl Thread {
             self.peak_bytes = self.peak_bytes.max(memory.conversation.text().len());
             self.memory = memory;
             self.saved_at_ms = Some(now_ms);
+            self.authors.push_back(member.clone());
+            self.authors.drain(..self.authors.len().saturating_sub(AUTHORS_KEPT));
         }
         Vec::from_iter((!self.queue.is_empty()).then(|| self.tell(0, self.grant())))
     }

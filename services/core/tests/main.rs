@@ -4,6 +4,7 @@
 mod agent;
 mod approvals;
 mod checker;
+mod forecast;
 mod history;
 mod masking;
 mod order;

@@ -65,16 +65,16 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn send(&mut self, command: Command) -> Result<(), Refusal> {
+    pub fn send(&mut self, command: Command) -> Result<(), Refusal> {
         self.rehearsal.send(command).map(|effects| self.take(effects))
     }
 
-    fn report(&mut self, task: &Task, outcome: Outcome) {
+    pub fn report(&mut self, task: &Task, outcome: Outcome) {
         self.send(Command::Report(Report::new(task.attempt.clone(), outcome))).unwrap();
     }
 
     /// Takes the oldest task, and claims it.
-    fn begin(&mut self) -> Task {
+    pub fn begin(&mut self) -> Task {
         let task = self.tasks.remove(0);
         self.report(&task, Outcome::Claim { worker: "w".into() });
         task
@@ -90,7 +90,7 @@ impl<'a> Driver<'a> {
         self.send(signal(name, json!(true)))
     }
 
-    fn resolve(&mut self, answer: Answer) {
+    pub fn resolve(&mut self, answer: Answer) {
         self.send(Command::Resolve {
             request: None,
             answer,
@@ -105,7 +105,7 @@ impl<'a> Driver<'a> {
         self.rehearsal.advance_to(self.rehearsal.now_ms() + span_ms);
     }
 
-    fn agents(&self) -> Vec<&str> {
+    pub fn agents(&self) -> Vec<&str> {
         self.tasks.iter().map(|task| task.attempt.agent.as_str()).collect()
     }
 

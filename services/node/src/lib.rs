@@ -43,5 +43,5 @@ pub use stream::{RunStream, StreamItem, TextDelta, TextSource};
 pub use verify::verify;
 pub use views::{
     AgentView, ExportOptions, ListOptions, MAX_PAGE, Page, Pagination, Plans, ReplayResult,
-    RunView, ScanPage, Views, WorkflowView,
+    RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views, WorkflowView,
 };

@@ -2,6 +2,8 @@
 
 /** @import { Json } from "./types.js" */
 
+import { t } from "./i18n.js";
+
 const TOKEN = "belay-token";
 const RAW = /** @type {any} */ (JSON);
 
@@ -16,6 +18,14 @@ export class Refusal extends Error {
     super(message);
     this.status = status;
   }
+}
+
+/** @param {RequestInit} request */
+function noAnswer({ method }) {
+  const message = method
+    ? t("No answer came, so the command may or may not have been carried out. Look before you send it again.")
+    : t("Belay does not answer. Check that `belay serve` is running, and the network.");
+  return new Refusal(0, message);
 }
 
 /** @param {string?} token */
@@ -57,26 +67,37 @@ export async function send(path, options, request) {
   const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
   const address = `v1/${path.map(encodeURIComponent).join("/")}${queryOf(options)}`;
   const response = await fetch(address, { ...request, headers }).catch(() => {
-    throw new Refusal(0, "Belay does not answer. Check that `belay serve` is running, and the network.");
+    throw noAnswer(request);
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => null);
-  throw new Refusal(response.status, problem?.error?.message ?? `The server answered ${response.status}.`);
+  throw new Refusal(
+    response.status,
+    problem?.error?.message ?? t("The server answered {status}.", { status: response.status }),
+  );
+}
+
+/** @type {(path: string[], options: Record<string, unknown>, request: RequestInit) => Promise<Json>} */
+async function exchange(path, options, request) {
+  const response = await send(path, options, request);
+  const text = await response.text().catch(() => {
+    throw noAnswer(request);
+  });
+  return parse(text);
 }
 
 /**
  * @param {string[]} path
  * @param {Record<string, unknown>} options
  */
-export const get = async (path, options = {}) => parse(await (await send(path, options, {})).text());
+export const get = (path, options = {}) => exchange(path, options, {});
 
 /**
  * @param {string[]} path
  * @param {Json} body
  * @param {Record<string, unknown>} options
  */
-export async function post(path, body, options = {}) {
+export function post(path, body, options = {}) {
   const by = session.name ? null : "console";
-  const response = await send(path, { by, ...options }, { method: "POST", body: JSON.stringify(body) });
-  return parse(await response.text());
+  return exchange(path, { by, ...options }, { method: "POST", body: JSON.stringify(body) });
 }

@@ -2,13 +2,13 @@
 
 /** @import { Application } from "./types.js" */
 
-import { find, h } from "./dom.js";
+import { h } from "./dom.js";
 import { loadTranslations } from "./i18n.js";
 
 /** @type {Application[]} */
 export const applications = [];
 
-/** Fills `applications`, and adds their stylesheets and their links to the frame. */
+/** Fills `applications`, and adds their stylesheets to the page. */
 export async function loadApplications() {
   /** @type {string[]} */
   const names = await (await fetch(new URL("applications.json", import.meta.url))).json();
@@ -18,8 +18,5 @@ export async function loadApplications() {
     const application = (await import(`./${name}/index.js`)).default;
     applications.push(application);
     if (application.stylesheet) document.head.append(h("link", { rel: "stylesheet", href: application.stylesheet }));
-    for (const page of application.pages ?? []) {
-      if (page.title) find("#top nav").append(h("a", { href: `#/${page.name}` }, page.title));
-    }
   }
 }

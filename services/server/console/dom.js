@@ -1,5 +1,7 @@
 // Builds elements. A string always becomes a text node, so nothing that a user wrote can be markup.
 
+import { replaceKeepingPlace } from "./carry.js";
+
 /** @typedef {Node | string | number | null | undefined | false} Leaf */
 /** @typedef {Leaf | Leaf[] | Leaf[][]} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
@@ -37,7 +39,7 @@ export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /**
- * @param {Element} element
+ * @param {ParentNode} element
  * @param {Child[]} children
  */
 export function fill(element, ...children) {
@@ -52,7 +54,7 @@ export const find = (selector) => /** @type {HTMLElement} */ (document.querySele
 const drawnFrom = new WeakMap();
 
 /**
- * Draws again only if the data has changed, and keeps the focus and what is unfolded, by `data-key`.
+ * Draws again only if the data has changed, and keeps the reader's place. Give the items of a list a `data-key`.
  * @param {HTMLElement} element
  * @param {unknown} data
  * @param {() => Child} draw
@@ -61,16 +63,9 @@ export function update(element, data, draw) {
   const text = JSON.stringify(data);
   if (drawnFrom.has(element) && drawnFrom.get(element) === text) return;
   drawnFrom.set(element, text);
-  const keyOf = (/** @type {Element?} */ part) => part?.closest("[data-key]")?.getAttribute("data-key");
-  const focused = element.contains(document.activeElement) ? keyOf(document.activeElement) : null;
-  const unfolded = new Set([...element.querySelectorAll("details[data-key][open]")].map(keyOf));
-  fill(element, draw());
-  for (const part of element.querySelectorAll("[data-key]")) {
-    const key = keyOf(part);
-    if (part instanceof HTMLDetailsElement && unfolded.has(key)) part.open = true;
-    const target = part instanceof HTMLDetailsElement ? part.querySelector("summary") : part;
-    if (key === focused) /** @type {HTMLElement} */ (target).focus({ preventScroll: true });
-  }
+  const drawing = document.createDocumentFragment();
+  fill(drawing, draw());
+  replaceKeepingPlace(element, drawing);
 }
 
 /**

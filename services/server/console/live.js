@@ -2,15 +2,18 @@
 
 /** @import { Json } from "./types.js" */
 
-import { send } from "./api.js";
+import { get, Refusal, send } from "./api.js";
 
 const RETRY_MS = 2000;
+const POLL_MS = 5000;
 const LEAST_PAUSE_MS = 400;
-/** Pages are also read again on a timer, since their ages grow and a node can die without closing the stream. */
+/** Pages are also read again on a timer, since a node can die without closing the stream. */
 const REFRESH_MS = 30_000;
 
 /** @type {Set<(runId: string?) => void>} */
 const listeners = new Set();
+
+let connection = new AbortController();
 
 /** @param {number} ms */
 export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
@@ -56,21 +59,43 @@ export function onChange(refresh, signal, runId) {
 }
 
 /**
+ * Also reads again on a timer, for data that no run's change announces.
+ * @param {() => Promise<void>} refresh
+ * @param {AbortSignal} signal
+ */
+export async function poll(refresh, signal) {
+  for (await sleep(POLL_MS); !signal.aborted; await sleep(POLL_MS)) if (!document.hidden) await refresh();
+}
+
+/** @param {unknown} error */
+export const isOutage = (error) => error instanceof Refusal && [0, 502, 503, 504].includes(error.status);
+
+/**
+ * Waits out an outage. The stream is opened again, since it may have died without closing.
+ * @param {AbortSignal} signal
+ */
+export async function untilAnswering(signal) {
+  connection.abort();
+  const isDown = () => get(["caller"]).then(() => false, isOutage);
+  do await sleep(RETRY_MS);
+  while (!signal.aborted && (await isDown()));
+}
+
+/**
  * A hidden tab lets go of its stream, since a browser allows few connections to one server.
  * @param {(isLive: boolean) => void} report
  */
 export async function watch(report) {
-  let hiding = new AbortController();
-  document.addEventListener("visibilitychange", () => document.hidden && hiding.abort());
+  document.addEventListener("visibilitychange", () => document.hidden && connection.abort());
   setInterval(() => document.hidden || notifyChange(null), REFRESH_MS);
   for (;;) {
     while (document.hidden) await sleep(LEAST_PAUSE_MS);
-    hiding = new AbortController();
-    await readStream(["stream"], {}, hiding.signal, (name, change) => {
+    connection = new AbortController();
+    await readStream(["stream"], {}, connection.signal, (name, change) => {
       if (name === "open") report(true);
       notifyChange(change?.run_id ?? null);
     }).catch(() => {});
-    if (hiding.signal.aborted) continue;
+    if (document.hidden) continue;
     report(false);
     await sleep(RETRY_MS);
   }

@@ -21,6 +21,9 @@
  * @property {string?} signal
  * @property {string?} prompt
  * @property {number} opened_at_ms
+ * @property {string?} [effect]
+ * @property {string?} [undoes]
+ * @property {boolean} [is_being_stopped]
  * @property {Json} raw_output
  * @property {{answers: string[], schema: Json}?} choices
  * @property {string[]} [too_large]
@@ -38,12 +41,24 @@
  * @property {Failure?} error
  * @property {Request[]} waiting
  * @property {Usage?} [usage]
+ * @property {Record<string, string>} [labels]
  * @property {string} [tier]
  * @property {string} [excerpt]
  */
 
 /** @typedef {{agent: string, state: string, uncertain: boolean}} RemainingEffect */
-/** @typedef {{run_id: string, status: string, not_undone?: RemainingEffect[], warnings?: string[]}} CommandResult */
+/** @typedef {{run_id: string, status: string, warnings?: string[]}} CommandResult */
+
+/**
+ * @typedef {object} Forecast
+ * @property {string?} ends_as
+ * @property {RemainingEffect[]} undone
+ * @property {RemainingEffect[]} to_undo
+ * @property {RemainingEffect[]} may_undo
+ * @property {RemainingEffect[]} not_undone
+ */
+
+/** @typedef {{turn: number, kind: string, call: number?, by: string?, text: string}} Remark */
 
 /**
  * @typedef {object} Attempt
@@ -63,6 +78,7 @@
 
 /**
  * @typedef {object} Step
+ * @property {string} run_id
  * @property {number} seq
  * @property {string} workflow
  * @property {string} state
@@ -82,6 +98,8 @@
  * @property {number} started_at_ms
  * @property {number?} ended_at_ms
  * @property {Usage?} usage
+ * @property {Usage?} total_usage
+ * @property {Remark[]} [remarks]
  * @property {Attempt[]} attempts
  * @property {{kind: string, answer: string?, by: string?, reason: string?}[]} requests
  * @property {Step[]} inside
@@ -92,7 +110,7 @@
 /** @typedef {{seq: number, at_ms: number, type: string} & Record<string, Json>} RunEvent */
 
 /**
- * @typedef {Run & {input: Json, source: string, forked_from: string?, event: RunEvent,
+ * @typedef {Run & {input: Json, source: string, forked_from: string?, ending_as: string?, event: RunEvent,
  *   last_seq: number, inside: Step[], left_out: number, too_large?: string[], trace_id?: string}} Story
  */
 
@@ -116,6 +134,14 @@
  */
 
 /**
+ * @typedef {object} PageEntry
+ * @property {string} name The page is at `#/NAME`.
+ * @property {string} [title] A page with a title is in the navigation.
+ * @property {string} [section] The page whose link is lit while this one is shown.
+ * @property {(page: Page) => Promise<unknown>} view
+ */
+
+/**
  * @typedef {object} OpenRequest What an application's view of a request is given.
  * @property {Request} request
  * @property {Story} story
@@ -128,8 +154,7 @@
  * @typedef {object} Application What the `index.js` of an application exports.
  * @property {string} [stylesheet]
  * @property {string} [mainWorkflow] The Submit page opens on it.
- * @property {{name: string, title?: string, section?: string, view: (page: Page) => Promise<unknown>}[]} [pages]
- *   Each is at `#/NAME`. One with a `title` is in the navigation, and one without lights the link of its `section`.
+ * @property {PageEntry[]} [pages]
  * @property {{fits: (request: Request, story: Story) => boolean, view: (open: OpenRequest) => Child}[]} [requestViews]
  *   A request that fits one of these is shown by it, in the Inbox and on its run's page.
  * @property {{name: string, fits: (output: Json) => boolean, view: (story: Story) => HTMLElement}[]} [runTabs]

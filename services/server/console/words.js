@@ -2,29 +2,42 @@
 
 /** @import { Request, Usage } from "./types.js" */
 
-import { locale, translateTerm } from "./i18n.js";
+import { locale, t, translateTerm } from "./i18n.js";
 
 /** @param {number} ms */
 export function duration(ms) {
   const seconds = Math.max(ms, 0) / 1000;
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 60) return `${Number(seconds.toFixed(seconds < 10 ? 1 : 0))} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
-  if (seconds < 172_800) return `${Number((seconds / 3600).toFixed(1))} h`;
-  return `${Math.floor(seconds / 86_400)} days`;
+  if (seconds < 1) return t("{n} ms", { n: Math.round(seconds * 1000) });
+  if (seconds < 60) return t("{n} s", { n: Number(seconds.toFixed(seconds < 10 ? 1 : 0)) });
+  if (seconds < 3600) return t("{n} min", { n: Math.floor(seconds / 60) });
+  if (seconds < 172_800) return t("{n} h", { n: Number((seconds / 3600).toFixed(1)) });
+  return t("{n} days", { n: Math.floor(seconds / 86_400) });
+}
+
+/**
+ * The time since a moment, in units that are seen to move.
+ * @param {number} ms
+ */
+export function elapsed(ms) {
+  const seconds = Math.floor(Math.max(Date.now() - ms, 0) / 1000);
+  if (seconds >= 3600) return duration(seconds * 1000);
+  const rest = t("{n} s", { n: seconds % 60 });
+  return seconds < 60 ? rest : `${duration(seconds * 1000)} ${rest}`;
+}
+
+/**
+ * A moment in the past or the future, counted from now.
+ * @param {number} ms
+ */
+export function ago(ms) {
+  const past = Date.now() - ms;
+  // The server's clock may be a little ahead of this one.
+  if (past < -5000) return t("in {time}", { time: duration(-past) });
+  return past < 60_000 ? t("just now") : t("{time} ago", { time: duration(past) });
 }
 
 /** @param {number} ms */
-export const ago = (ms) => (Date.now() - ms < 60_000 ? "just now" : `${duration(Date.now() - ms)} ago`);
-
-/** @param {number} ms */
 export const clock = (ms) => new Date(ms).toLocaleString(locale, { dateStyle: "medium", timeStyle: "medium" });
-
-/**
- * @param {number} number
- * @param {string} noun
- */
-export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {string} name Such as `device_id`, `StepOpened` or `IN_DOUBT`. */
 export function label(name) {
@@ -38,15 +51,44 @@ export function label(name) {
  */
 export const term = (name) => translateTerm(label(name));
 
-/** @param {Usage} usage */
-export function spending({ steps, input_tokens, output_tokens, cost }) {
-  const tokens = `${input_tokens.toLocaleString()} tokens in, ${output_tokens.toLocaleString()} out`;
-  return [count(steps, "model call"), tokens, cost > 0 && `cost ${cost.toFixed(4)}`].filter(Boolean).join(" · ");
+/**
+ * Joins the parts that have a value into one line.
+ * @param {unknown[]} parts
+ */
+export const line = (...parts) => parts.filter(Boolean).join(" · ");
+
+/**
+ * A small cost keeps its first digits, so that it never reads as zero.
+ * @param {Usage?} [usage]
+ */
+export function cost(usage) {
+  /** @type {Intl.NumberFormatOptions} */
+  const digits = { maximumFractionDigits: 4, maximumSignificantDigits: 3, roundingPriority: "morePrecision" };
+  return usage?.cost ? t("cost {amount}", { amount: usage.cost.toLocaleString(locale, digits) }) : null;
 }
+
+/** @param {Usage} usage */
+export const spending = (usage) =>
+  line(
+    t("{n} model call|{n} model calls", { n: usage.steps }),
+    t("{input} tokens in, {output} out", { input: usage.input_tokens, output: usage.output_tokens }),
+    cost(usage),
+  );
 
 /** @param {Request} request */
 export function cause(request) {
-  if (request.kind === "approval") return `Approval to call ${request.failed_subagent}`;
-  if (request.kind === "signal") return request.prompt || `The signal ${request.signal}`;
-  return label(request.error_name ?? "error");
+  if (request.kind === "approval") return t("Approval to call {agent}", { agent: request.failed_subagent });
+  if (request.kind === "signal") return request.prompt || t("The signal {name}", { name: request.signal });
+  return term(request.error_name ?? "error");
+}
+
+/**
+ * @param {string} answer
+ * @param {string?} by
+ */
+export function answeredBy(answer, by) {
+  if (answer === "approve") return t("Approved by {by}", { by });
+  if (answer === "reject") return t("Rejected by {by}", { by });
+  if (answer === "retry") return t("Retried by {by}", { by });
+  return answer === "fail" ? t("Given up by {by}", { by }) : t("Answered by {by}", { by });
 }

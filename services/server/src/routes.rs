@@ -120,6 +120,14 @@ fn port_only() -> Routes {
              A value over 512 KiB, or past 8 MiB in all, is null and is named in `too_large`.";
         GET "/v1/runs/{run}/not-undone" => runs::not_undone, "notUndone",
             "The side effects of a run that have not been undone, oldest first";
+        GET "/v1/runs/{run}/effects" => runs::effects, "effects",
+            "What is undone, what will be and what will not\n\
+             With `cancel` or `answer`, it tells what that command would lead to, and changes \
+             nothing.";
+        GET "/v1/runs/{run}/threads/{seq}" => runs::thread, "thread",
+            "The thread of the `agent` step with this `seq`, as the thread is now";
+        GET "/v1/threads" => runs::threads, "threads",
+            "The threads that have a conversation, latest first, up to 50 a page";
         GET "/v1/runs/{run}/graph" => runs::graph, "runGraph",
             "The workflow as it was when the run started";
         GET "/v1/queues" => runs::queues, "queues",

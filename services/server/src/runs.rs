@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use axum::extract::{Extension, Path, State};
 use belay_authoring::graph::Drawing;
-use belay_core::history::{Diff, EventView, RemainingEffect, RunAtEvent, Story, Visit};
+use belay_core::AnswerKind;
+use belay_core::history::{
+    Assumption, Diff, EffectForecast, EventView, RemainingEffect, RunAtEvent, Story, Visit,
+};
 use belay_node::{
     Error, ExportOptions, ListOptions, MAX_PAGE, Node, Page, Pagination, Plans, ReplayResult,
-    RunView, ScanPage, Views,
+    RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views,
 };
 use belay_protocol::Json;
 use belay_spec::Plan;
@@ -43,6 +46,17 @@ pub(super) struct StoryOptions {
     /// Shows the run as it stood after the event with this `seq`.
     #[schemars(range(min = 1))]
     at: Option<i64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ForecastOptions {
+    /// Assumes that the run is cancelled now.
+    #[serde(default)]
+    cancel: bool,
+    /// Assumes this answer to a request.
+    answer: Option<AnswerKind>,
+    /// The request that is answered, if several are open.
+    request: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -125,6 +139,38 @@ pub(super) async fn not_undone(
     Path(RunPath { run }): Path<RunPath>,
 ) -> ApiResult<Vec<RemainingEffect>> {
     read(&node, move |views| views.not_undone(&run)).await
+}
+
+pub(super) async fn effects(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Query(ForecastOptions { cancel, answer, request }): Query<ForecastOptions>,
+) -> ApiResult<EffectForecast> {
+    let assumed = match (cancel, answer, request) {
+        (false, None, None) => None,
+        (true, None, None) => Some(Assumption::Cancel),
+        (false, Some(answer), request) => Some(Assumption::Answer { request, answer }),
+        _ => {
+            let fix = "give either `cancel=true`, or an `answer` and perhaps its `request`";
+            return Err(Error::Unreadable(fix.to_owned()).into());
+        }
+    };
+    read(&node, move |views| views.forecast(&run, assumed.as_ref())).await
+}
+
+pub(super) async fn threads(
+    State(node): NodeState,
+    Query(options): Query<ThreadOptions>,
+) -> ApiResult<Page<ThreadLine, usize>> {
+    read(&node, move |views| views.threads(&options)).await
+}
+
+pub(super) async fn thread(
+    State(node): NodeState,
+    Path(RunPath { run }): Path<RunPath>,
+    Path(EventPath { seq }): Path<EventPath>,
+) -> ApiResult<ThreadView> {
+    read(&node, move |views| views.thread(&run, seq)).await
 }
 
 pub(super) async fn graph(

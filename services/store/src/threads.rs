@@ -10,7 +10,8 @@ use crate::keys::{self, INDEXES};
 use crate::store::{decode, encode};
 
 impl Store {
-    pub(crate) fn thread(&self, id: &str) -> Result<Option<Thread>> {
+    /// Returns the thread with this id.
+    pub fn thread(&self, id: &str) -> Result<Option<Thread>> {
         self.get(INDEXES, &[keys::THREADS, id.as_bytes()].concat())
     }
 
@@ -23,14 +24,18 @@ impl Store {
 
     /// Lists the ids of the threads whose conversation was last saved by this time.
     pub fn threads_saved_by(&self, until_ms: Millis) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        for entry in self.scan(INDEXES, keys::THREAD_TIMES, None) {
+        let times = self.thread_times()?.into_iter();
+        Ok(times.filter(|(saved_at_ms, _)| *saved_at_ms <= until_ms).map(|(_, id)| id).collect())
+    }
+
+    /// Lists when each thread's conversation was last saved, with the thread's id.
+    pub fn thread_times(&self) -> Result<Vec<(Millis, String)>> {
+        let entries = self.scan(INDEXES, keys::THREAD_TIMES, None).map(|entry| {
             let (key, saved_at_ms) = entry?;
-            if decode::<Millis>(&saved_at_ms)? <= until_ms {
-                ids.push(String::from_utf8_lossy(&key[keys::THREAD_TIMES.len()..]).into_owned());
-            }
-        }
-        Ok(ids)
+            let id = String::from_utf8_lossy(&key[keys::THREAD_TIMES.len()..]).into_owned();
+            Ok((decode(&saved_at_ms)?, id))
+        });
+        entries.collect()
     }
 }
 

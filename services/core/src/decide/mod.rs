@@ -176,6 +176,19 @@ fn id_conflict(run: &Run, start: &Start) -> Refusal {
     )
 }
 
+/// Like [`decide`], for a run that exists and a command that holds no secret.
+pub(crate) fn decide_on(
+    run: &mut Run,
+    plan: &Plan,
+    command: Command,
+    world: &mut dyn World,
+) -> Result<Decision, Refusal> {
+    let secrets = run.secrets.clone();
+    let mut decider = Decider::new(run, plan, world);
+    decider.handle(command).map_err(|refusal| refusal.masked(&secrets))?;
+    Ok(decider.finish())
+}
+
 /// Returns the prompt that an `agent` step's model is shown now.
 pub(crate) fn prompt_of(run: &mut Run, plan: &Plan, agent: StepId) -> Json {
     Decider::new(run, plan, &mut MemoryWorld::default()).prompt(agent)

@@ -10,12 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::History;
-use crate::{Fact, StepId, Work};
+use crate::{Event, Fact, StepId, Work};
 
 /// A patch can have any number of fields, and each warning compares one with all the known ones.
 const MAX_WARNINGS: usize = 20;
 
-/// A call with a side effect that no compensation has undone.
+/// A call with a side effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RemainingEffect {
     /// The agent that was called.
@@ -45,20 +45,38 @@ struct EffectTracker<'a> {
     inherited: HashSet<&'a str>,
     /// The calls that are not undone, each with whether it is uncertain.
     remaining: BTreeMap<AgentCall<'a>, bool>,
+    /// The calls that a compensation has undone, in the same form.
+    undone: BTreeMap<AgentCall<'a>, bool>,
+}
+
+/// A history's side effects, each under its step and its agent.
+pub(super) struct EffectsByCall {
+    pub remaining: BTreeMap<(StepId, String), RemainingEffect>,
+    pub undone: BTreeMap<(StepId, String), RemainingEffect>,
+}
+
+/// Sorts the side effects of a history into those that remain and those that are undone.
+pub(super) fn effects_of(events: &[Event]) -> EffectsByCall {
+    let mut tracker = EffectTracker::default();
+    events.iter().for_each(|event| tracker.apply(&event.fact));
+    let describe = |calls: &BTreeMap<AgentCall, bool>| {
+        let effects = calls.iter().map(|(&(step, agent), &uncertain)| {
+            let state = tracker.states.get(&step).copied().unwrap_or_default().to_owned();
+            (
+                (step, agent.to_owned()),
+                RemainingEffect { agent: agent.to_owned(), state, uncertain },
+            )
+        });
+        effects.collect()
+    };
+    EffectsByCall { remaining: describe(&tracker.remaining), undone: describe(&tracker.undone) }
 }
 
 impl History<'_> {
     /// Lists the side effects that have not been undone, oldest first. The list holds only names
     /// from the project's files, which are never sensitive.
     pub fn remaining_effects(&self) -> Vec<RemainingEffect> {
-        let mut tracker = EffectTracker::default();
-        self.events.iter().for_each(|event| tracker.apply(&event.fact));
-        let effects = tracker.remaining.iter().map(|((step, agent), uncertain)| RemainingEffect {
-            agent: (*agent).to_owned(),
-            state: tracker.states.get(step).copied().unwrap_or_default().to_owned(),
-            uncertain: *uncertain,
-        });
-        effects.collect()
+        effects_of(self.events).remaining.into_values().collect()
     }
 
     /// Warns of each field that a patch has added to this run's input, and that its workflow does
@@ -115,7 +133,7 @@ impl<'a> EffectTracker<'a> {
             }
             Fact::StepSucceeded { step, .. } => {
                 if let Some(undone) = self.compensations.get(step) {
-                    self.remaining.remove(undone);
+                    self.undone.extend(self.remaining.remove_entry(undone));
                 }
                 let call = self.call(step).filter(|call| self.with_effect.contains(call));
                 self.remaining.extend(call.map(|call| (call, false)));

@@ -10,11 +10,14 @@ mod effects;
 pub(crate) mod entry;
 mod error;
 mod events;
+mod forecast;
 mod mask;
 mod outcomes;
+mod remarks;
 mod step_view;
 mod steps;
 mod story;
+mod threads;
 pub(crate) mod timeline;
 
 use std::collections::HashMap;
@@ -31,10 +34,13 @@ pub use diff::{Diff, Difference};
 pub use effects::RemainingEffect;
 pub use error::HistoryError;
 pub use events::EventView;
+pub use forecast::{Assumption, EffectForecast, ForecastError};
 pub use outcomes::AttemptSummary;
+pub use remarks::{Remark, RemarkKind};
 pub use step_view::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus, StepView};
 pub use steps::{ExportedStep, ExpressionContext, RunAtEvent, StepTree, Visit};
 pub use story::{Story, StoryRequest, StoryStep, StorySteps};
+pub use threads::{MessageKind, ThreadMessage, ThreadUse, thread_messages};
 
 /// All the events of one run, from its first.
 pub struct History<'a> {

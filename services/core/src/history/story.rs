@@ -1,14 +1,17 @@
 //! A whole run at one moment, cut to what a page of the console can show.
 
+use std::collections::{BTreeMap, HashMap};
+
 use belay_protocol::{Json, Millis, StepError, Usage};
+use belay_spec::SideEffect;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::steps::apply_all;
 use super::timeline::Timeline;
-use super::{EventView, History, HistoryError, StepView};
+use super::{ActionName, EventView, History, HistoryError, Remark, StepView};
 use crate::decide::Choices;
-use crate::{Fact, Request, Run, RunLine, Status, StepId};
+use crate::{Fact, ROOT, Request, Run, RunLine, Status, StepId};
 
 /// How many of the latest steps are shown at one level. A step that still waits is always shown.
 const MAX_SIBLINGS: usize = 400;
@@ -23,12 +26,15 @@ const LARGE_EVENT_FIELDS: [&str; 5] = ["input", "output", "work", "value", "posi
 pub struct Story {
     pub run_id: String,
     pub status: Status,
+    /// How the run will end, while its steps are being stopped and undone for that.
+    pub ending_as: Option<Status>,
     pub workflow: String,
     pub state: String,
     /// Where the input came from, such as `in.jsonl:3`.
     pub source: String,
     /// The id of the run that this one is a fork of.
     pub forked_from: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub usage: Option<Usage>,
     pub trace_id: String,
     pub started_at_ms: Millis,
@@ -61,6 +67,11 @@ pub struct StorySteps {
 pub struct StoryStep {
     #[serde(flatten)]
     pub step: StepView,
+    /// What this step and all the steps inside it spent on models, with those that are left out.
+    pub total_usage: Option<Usage>,
+    /// What an `agent` action's model was told that is in no step. It has the latest 400.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<Remark>,
     /// The fields that are null because of their size.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub too_large: Vec<String>,
@@ -74,6 +85,12 @@ pub struct StoryRequest {
     #[serde(flatten)]
     pub request: Request,
     pub opened_at_ms: Millis,
+    /// The effect that the contract of the step's agent declares.
+    pub effect: Option<SideEffect>,
+    /// The agent whose call this step undoes, if it is a compensation.
+    pub undoes: Option<String>,
+    /// Whether the step is being stopped, so that no answer makes it run again.
+    pub is_being_stopped: bool,
     /// The output that broke the contract, if that is why the request is open.
     pub raw_output: Json,
     /// This is null if the run's definition cannot be compiled.
@@ -88,6 +105,8 @@ struct StoryBuilder<'a> {
     history: &'a History<'a>,
     timeline: &'a Timeline,
     children: Vec<Vec<usize>>,
+    total_usage: Vec<Option<Usage>>,
+    remarks: HashMap<StepId, Vec<Remark>>,
     steps_left: usize,
     bytes_left: usize,
 }
@@ -102,16 +121,19 @@ impl History<'_> {
         let mut run = None;
         let run = apply_all(&mut run, events)?;
         let timeline = Timeline::of(events);
+        let has_an_agent = timeline.entries.iter().any(|it| it.kind() == ActionName::Agent);
         let mut builder = StoryBuilder {
             history: &then,
             timeline: &timeline,
             children: timeline.children(),
+            total_usage: timeline.total_usage(),
+            remarks: if has_an_agent { then.remarks() } else { HashMap::new() },
             steps_left: MAX_STEPS,
             bytes_left: MAX_BYTES,
         };
 
         // The parts that are built first have the first claim on the room.
-        let RunLine { status, output, error, usage, .. } = run.line();
+        let RunLine { status, output, error, usage, labels, .. } = run.line();
         let mut output = self.masked(output);
         let mut input = self.masked(timeline.input.clone());
         let too_large = builder.trim([("output", &mut output), ("input", &mut input)]);
@@ -125,13 +147,16 @@ impl History<'_> {
             Fact::RunForked { source, .. } => Some(source.clone()),
             _ => None,
         });
+        let unwinding = run.steps.get(&ROOT).and_then(|root| root.unwinding.as_ref());
         Ok(Story {
             run_id: run.id.clone(),
             status,
+            ending_as: unwinding.map(|then| then.status).filter(|it| *it != Status::Running),
             workflow: run.workflow.clone(),
             state: run.state().to_owned(),
             source: self.masked(run.source.clone()),
             forked_from: self.masked(forked_from),
+            labels: labels.into_iter().map(|(name, value)| (name, self.masked(value))).collect(),
             usage,
             trace_id: self.masked(run.trace_id().to_string()),
             started_at_ms: run.started_at_ms,
@@ -165,7 +190,18 @@ impl StoryBuilder<'_> {
             ("raw_output", &mut raw_output),
         ]);
         let choices = history.plan.and_then(|plan| Choices::of(run, plan, id));
-        Some(StoryRequest { request, opened_at_ms: opened.at_ms, raw_output, choices, too_large })
+        let call = run.steps[&id].as_call();
+        let agent = history.plan.zip(call).and_then(|(plan, call)| plan.agents.get(&call.agent));
+        Some(StoryRequest {
+            request,
+            opened_at_ms: opened.at_ms,
+            effect: agent.map(|agent| agent.contract.effect),
+            undoes: call.and_then(|call| call.undoes.clone()).map(|(_, agent)| agent),
+            is_being_stopped: run.is_being_unwound(id),
+            raw_output,
+            choices,
+            too_large,
+        })
     }
 
     /// Goes through the entries newest first, so that it is the oldest that are left out.
@@ -196,7 +232,12 @@ impl StoryBuilder<'_> {
             }
         }
         let children = std::mem::take(&mut self.children[index]);
-        StoryStep { step, too_large, steps: self.steps(&children) }
+        let id = self.timeline.entries[index].step.as_ref().map(|(id, _)| id);
+        let mut remarks = id.and_then(|id| self.remarks.remove(id)).unwrap_or_default();
+        remarks.drain(..remarks.len().saturating_sub(MAX_SIBLINGS));
+        remarks.retain(|remark| self.reserve(&Json::of(&remark.text)));
+        let total_usage = self.total_usage[index];
+        StoryStep { step, total_usage, remarks, too_large, steps: self.steps(&children) }
     }
 
     fn trim_event(&mut self, mut event: EventView) -> EventView {

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use belay_protocol::{Json, StepError};
+use belay_protocol::{Json, StepError, Usage};
 
 use super::entry::Entry;
 use crate::run::{Flow, FlowPhase, ROOT};
@@ -76,6 +76,18 @@ impl Timeline {
             entry.parent.into_iter().for_each(|parent| children[parent].push(index));
         }
         children
+    }
+
+    /// Returns what each entry has spent on models, with the entries inside it.
+    pub fn total_usage(&self) -> Vec<Option<Usage>> {
+        let mut totals: Vec<_> = self.entries.iter().map(|entry| entry.usage).collect();
+        // A parent comes before its children, so each total is whole when it is handed up.
+        for (index, entry) in self.entries.iter().enumerate().rev() {
+            if let Some((parent, total)) = entry.parent.zip(totals[index]) {
+                totals[parent] = Some(totals[parent].into_iter().chain([total]).sum());
+            }
+        }
+        totals
     }
 
     /// Adds the next event, and returns its place if it concerns a step.

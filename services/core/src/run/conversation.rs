@@ -72,11 +72,11 @@ pub(crate) enum ThreadState {
 
 /// The part of a conversation that the next run of its thread continues.
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    goal: Goal,
-    guidance: Vec<String>,
-    summary: VecDeque<String>,
-    recent: VecDeque<Turn>,
+pub(crate) struct Saved {
+    pub goal: Goal,
+    pub guidance: Vec<String>,
+    pub summary: VecDeque<String>,
+    pub recent: VecDeque<Turn>,
     turn: u32,
     has_omissions: bool,
     prompt_tokens_max: Option<u32>,

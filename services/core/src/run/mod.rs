@@ -29,7 +29,7 @@ use crate::{Secrets, Status};
 
 pub use apply::ImpossibleHistory;
 pub(crate) use conversation::{
-    CallState, Conversation, Goal, Stage, ThreadState, Turn, call_label,
+    CallState, Conversation, Goal, Saved, Stage, ThreadState, Turn, call_label,
 };
 pub(crate) use fork::{ForkState, IrreversibleStep};
 pub use tier::{ArchiveLocation, Tier, TierName};

@@ -8,6 +8,7 @@ mod context_window;
 mod replies;
 mod rig;
 mod roles;
+mod story;
 mod threads;
 use belay_spec::Catalog;
 use belay_spec::chat::{MODEL_AGENT, Message};

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_authoring::graph::Graph;
-use belay_core::history::{Diff, History, RemainingEffect, RunAtEvent, Story, Visit};
+use belay_core::history::{
+    Assumption, Diff, EffectForecast, ForecastError, History, RemainingEffect, RunAtEvent, Story,
+    Visit,
+};
 use belay_core::{Event, Fork, ForkRequest, Run};
 use belay_protocol::Json;
 use belay_spec::{Plan, Workflow};
@@ -108,6 +111,18 @@ impl Views {
     /// Lists the side effects of a run that have not been undone.
     pub fn not_undone(&self, run_id: &str) -> Result<Vec<RemainingEffect>, Error> {
         Ok(self.record(run_id)?.history().remaining_effects())
+    }
+
+    /// Tells what becomes of a run's side effects after a command, or else as it stands.
+    pub fn forecast(
+        &self,
+        run_id: &str,
+        assumed: Option<&Assumption>,
+    ) -> Result<EffectForecast, Error> {
+        self.record(run_id)?.history().forecast(assumed).map_err(|error| match error {
+            ForecastError::History(error) => error.into(),
+            ForecastError::Refused(refusal) => refusal.into(),
+        })
     }
 
     /// Warns of the unknown fields that a patch to the input of `patched_run` has given this run.

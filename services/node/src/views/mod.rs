@@ -4,6 +4,7 @@ mod agents;
 mod history;
 mod list;
 mod scan;
+mod threads;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use crate::error::Error;
 pub use agents::AgentView;
 pub use list::ListOptions;
 pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
+pub use threads::{ThreadLine, ThreadOptions, ThreadView};
 
 /// The most runs or events in one page.
 pub const MAX_PAGE: usize = 500;

@@ -5,7 +5,8 @@
 
 import { queryOf, session } from "../api.js";
 import { fill, find, h } from "../dom.js";
-import { ago, clock, term } from "../words.js";
+import { locale, rich, t } from "../i18n.js";
+import { ago, clock, elapsed, term } from "../words.js";
 
 const TOAST_MS = 5000;
 
@@ -29,7 +30,22 @@ export const pill = (status, text = term(status)) => h("span", { class: `pill ${
 export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 /** @param {number} ms */
-export const when = (ms) => h("time", { title: clock(ms) }, ago(ms));
+export const when = (ms) => h("time", { title: clock(ms), "data-ago": ms }, ago(ms));
+
+/**
+ * A running time.
+ * @param {number} ms When it began.
+ */
+export const since = (ms) => h("time", { "data-since": ms }, elapsed(ms));
+
+/** Brings each `when` and `since` on the page up to date. */
+export function tick() {
+  for (const time of document.querySelectorAll("time")) {
+    const { ago: at, since: began } = time.dataset;
+    const text = at ? ago(Number(at)) : began && elapsed(Number(began));
+    if (text && text !== time.textContent) time.textContent = text;
+  }
+}
 
 /**
  * @param {Child} title
@@ -99,7 +115,7 @@ export function table(columns, rows) {
  * @param {string} [look]
  */
 export function action(text, onclick, look) {
-  const title = session.mayAct ? null : "This needs an operator's token";
+  const title = session.mayAct ? null : t("This needs an operator's token.");
   return h(
     "button",
     { type: "button", class: look, onclick, disabled: !session.mayAct, title, "data-key": text },
@@ -125,6 +141,9 @@ export function select(name, options, chosen) {
 export const field = (title, control, hint) =>
   h("label", { class: "field" }, h("span", {}, title), control, hint && h("small", {}, hint));
 
+/** @param {string} title The title of a field that may be left empty. */
+export const optional = (title) => [title, h("em", {}, " ", t("optional"))];
+
 /** @param {string} text */
 export function toast(text) {
   const message = h("p", {}, text);
@@ -147,10 +166,10 @@ export function queueCards(queues) {
     return h(
       "a",
       { class: `queue ${isSignal(queue) ? "running" : "waiting"}`, href, "data-key": href },
-      h("b", {}, runs >= 10_000 ? "10,000+" : runs.toLocaleString()),
+      h("b", {}, runs.toLocaleString(locale), runs >= 10_000 && "+"),
       h("strong", {}, (errors.length ? errors : kinds).map(term).join(", ")),
-      h("small", {}, `${workflow} › ${state} · oldest `, when(queue.oldest_started_at_ms)),
+      h("small", {}, `${workflow} › ${state} · `, rich("oldest {time}", { time: when(queue.oldest_started_at_ms) })),
     );
   });
-  return cards.length > 0 && h("nav", { class: "queues", "aria-label": "What waits, by cause" }, cards);
+  return cards.length > 0 && h("nav", { class: "queues", "aria-label": t("What waits, by cause") }, cards);
 }

@@ -4,56 +4,65 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { action, address, field, select } from "./basics.js";
+import { t } from "../i18n.js";
+import { onChange } from "../live.js";
+import { action, address, field, optional, select } from "./basics.js";
 import { editor, patchBetween } from "./editor.js";
+import { forecastPanel } from "./effects.js";
 import { ask, unmasked } from "./form.js";
 import { showOutcome } from "./outcome.js";
 
+/** @param {{status: string}} run */
+export const hasEnded = ({ status }) => ["succeeded", "failed", "cancelled"].includes(status);
+
 /** @param {Story} story */
-export const hasEnded = (story) => !["running", "waiting"].includes(story.status);
+const mayChange = (story) => !hasEnded(story) && !story.ending_as;
 
 /** @param {Story} story */
 export const commandButtons = (story) => [
-  !hasEnded(story) && action("Amend", () => amend(story)),
-  action("Fork", () => fork(story)),
+  mayChange(story) && action(t("Amend"), () => amend(story)),
+  action(t("Fork"), () => fork(story)),
   h(
     "a",
     {
       class: "button",
       href: address(["compare"], { a: story.forked_from ?? story.run_id, b: story.forked_from && story.run_id }),
     },
-    "Compare",
+    t("Compare"),
   ),
-  !hasEnded(story) && action("Cancel", () => cancel(story), "danger"),
+  mayChange(story) && action(t("Cancel"), () => cancel(story), "danger"),
 ];
 
 /** @param {Story} story */
 function cancel({ run_id }) {
   const reason = h("input", { type: "text" });
   const send = async () => {
-    // Only a run that has ended can say what was not undone.
-    const result = await post(["runs", run_id, "cancel"], { reason: reason.value || null }, { wait: true });
-    showOutcome(`${result.status === "cancelled" ? "Cancelled" : "Cancelling"} ${run_id}`, result);
+    const result = await post(["runs", run_id, "cancel"], { reason: reason.value || null });
+    await showOutcome(t("You cancelled {run}", { run: run_id }), result);
   };
-  const command = { verb: "Cancel the run", look: "danger", send };
-  ask(
-    `Cancel ${run_id}?`,
-    "It stops for good. An irreversible step is not undone, and nor are the steps before it. You will see what remains.",
-    command,
-    field(["Reason", h("em", {}, " optional")], reason),
+  const forecast = forecastPanel(run_id, { cancel: true });
+  const closed = ask(
+    t("Cancel {run}?", { run: run_id }),
+    t("It stops for good."),
+    { verb: t("Cancel the run"), look: "danger", send },
+    forecast.element,
+    field(optional(t("Reason")), reason),
   );
+  onChange(forecast.refresh, closed, run_id);
 }
 
 /**
- * An editor of the run's input, which gives the changes as a patch.
+ * An editor of the run's input, which gives the changes as a patch. It is null if the person has left meanwhile.
  * @param {Story} story
  */
 async function patchEditor({ workflow, input }) {
+  const page = location.hash;
   // The workflow may have left the project, and then the JSON itself is edited.
   const schema = await get(["workflows", workflow]).then(
     (it) => it.input_schema,
     () => null,
   );
+  if (location.hash !== page) return null;
   const { element, read } = editor(input ? (schema ?? {}) : {}, input ?? {});
   return { element, read: () => /** @type {Json} */ (unmasked(patchBetween(input, read()), input)) };
 }
@@ -61,17 +70,22 @@ async function patchEditor({ workflow, input }) {
 /** @param {Story} story */
 async function amend(story) {
   const patch = await patchEditor(story);
+  if (!patch) return;
   const send = async () => {
-    showOutcome(`Amended ${story.run_id}`, await post(["runs", story.run_id, "amend"], patch.read()));
+    const result = await post(["runs", story.run_id, "amend"], patch.read());
+    await showOutcome(t("Amended {run}", { run: story.run_id }), result);
   };
-  const explanation =
-    "Steps that the change touches run again, and the others keep their results. It is refused if an irreversible step would have to be undone.";
-  ask(`Amend ${story.run_id}`, explanation, { verb: "Amend the input", send }, patch.element);
+  const explanation = t(
+    "Steps that the change touches run again, and the others keep their results. It is refused if an irreversible step would have to be undone.",
+  );
+  const command = { verb: t("Amend the input"), draft: `amend ${story.run_id}`, send };
+  ask(t("Amend {run}", { run: story.run_id }), explanation, command, patch.element);
 }
 
 /** @param {Story} story */
 async function fork(story) {
   const patch = await patchEditor(story);
+  if (!patch) return;
   const id = h("input", {
     type: "text",
     required: true,
@@ -79,7 +93,7 @@ async function fork(story) {
   });
   /** @type {[string, string][]} */
   const states = [...new Set(story.inside.map((step) => step.state))].map((state) => [state, state]);
-  const from = select("from", [["", "Only what has changed"], ...states], "");
+  const from = select("from", [["", t("Only what has changed")], ...states], "");
   const send = async () => {
     const result = await post(["runs", story.run_id, "fork"], {
       id: id.value,
@@ -87,10 +101,12 @@ async function fork(story) {
       patch: patch.read(),
     });
     location.hash = address(["run", result.run_id]);
-    showOutcome(`Started ${result.run_id}`, result);
+    await showOutcome(t("Started {run}", { run: result.run_id }), result);
   };
-  const explanation =
-    "A new run starts under the current files, and reuses the results that still hold. This one is untouched.";
-  const fields = h("div", { class: "fields" }, field("New id", id), field("Run again from", from));
-  ask(`Fork ${story.run_id}`, explanation, { verb: "Start the fork", send }, fields, patch.element);
+  const explanation = t(
+    "A new run starts under the current files, and reuses the results that still hold. This one is untouched.",
+  );
+  const fields = h("div", { class: "fields" }, field(t("New id"), id), field(t("Run again from"), from));
+  const command = { verb: t("Start the fork"), draft: `fork ${story.run_id}`, send };
+  ask(t("Fork {run}", { run: story.run_id }), explanation, command, fields, patch.element);
 }

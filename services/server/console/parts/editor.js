@@ -4,8 +4,9 @@
 
 import { isRecord, parse } from "../api.js";
 import { fill, h } from "../dom.js";
-import { label } from "../words.js";
-import { field, select } from "./basics.js";
+import { t, translateTerm } from "../i18n.js";
+import { line, term } from "../words.js";
+import { field, optional, select } from "./basics.js";
 
 /** @typedef {{element: HTMLElement, read: () => Json}} Editor `read` gives undefined for a field left empty. */
 /** @typedef {{name: string, isRequired: boolean, root: Json, depth: number}} Place */
@@ -23,19 +24,26 @@ const PROSE = /text|description|message|reason|summary|action|comment|note|goal|
 export function editor(schema, initial) {
   const place = { name: "value", isRequired: true, root: schema, depth: 0 };
   const holder = h("div");
-  const toggle = h("button", { type: "button", class: "quiet" }, "Edit as JSON");
+  const toggle = h("button", { type: "button", class: "quiet" }, t("Edit as JSON"));
   let current = editorFor(schema, initial, place);
-  let isJson = false;
+  // The mode is a control, so that a draft has it.
+  const mode = h("input", { type: "hidden" });
   toggle.hidden = current.element.matches(".json");
-  toggle.onclick = () => {
-    if (isJson && !holder.querySelector("textarea")?.reportValidity()) return;
-    isJson = !isJson;
-    current = isJson ? jsonEditor({}, current.read(), place) : editorFor(schema, current.read(), place);
-    toggle.textContent = isJson ? "Edit as a form" : "Edit as JSON";
+  mode.onchange = () => {
+    current = mode.value ? jsonEditor({}, current.read(), place) : editorFor(schema, current.read(), place);
+    toggle.textContent = mode.value ? t("Edit as a form") : t("Edit as JSON");
     fill(holder, current.element);
   };
+  toggle.onclick = () => {
+    if (mode.value && !holder.querySelector("textarea")?.reportValidity()) return;
+    mode.value = mode.value ? "" : "json";
+    mode.dispatchEvent(new Event("change"));
+    for (const control of [mode, ...holder.querySelectorAll("input, textarea, select")]) {
+      control.dispatchEvent(new Event("input", { bubbles: true }));
+    }
+  };
   fill(holder, current.element);
-  return { element: h("div", { class: "editor" }, holder, toggle), read: () => current.read() ?? null };
+  return { element: h("div", { class: "editor" }, mode, holder, toggle), read: () => current.read() ?? null };
 }
 
 /**
@@ -75,9 +83,11 @@ const toNumber = (text) => (/^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$/i.test(text.tr
 function labelled(schema, { name, isRequired }, control, format) {
   const hasDefault = "default" in schema;
   control.required = isRequired && !hasDefault;
-  const title = [schema.title ?? label(name), !control.required && h("em", {}, " optional")];
-  const hints = [schema.description, format, hasDefault && `${JSON.stringify(schema.default)} if left empty`];
-  return field(title, control, hints.filter(Boolean).join(" · "));
+  control.dataset.name = name;
+  const title = schema.title ? translateTerm(schema.title) : term(name);
+  const ifEmpty = hasDefault && t("{value} if left empty", { value: JSON.stringify(schema.default) });
+  const hint = line(schema.description && translateTerm(schema.description), format, ifEmpty);
+  return field(control.required ? title : optional(title), control, hint);
 }
 
 /**
@@ -106,7 +116,7 @@ function recordEditor(schema, initial, place) {
     }
     return values.size || place.isRequired || initial ? Object.fromEntries(values) : undefined;
   };
-  const legend = place.depth > 0 && h("legend", {}, schema.title ?? label(place.name));
+  const legend = place.depth > 0 && h("legend", {}, schema.title ?? term(place.name));
   const fields = members.map((member) => member.element);
   return { element: h(legend ? "fieldset" : "div", { class: "fields" }, legend, fields), read };
 }
@@ -125,8 +135,8 @@ function textEditor(schema, initial, place, convert) {
   const control = isProse ? h("textarea", { rows: 3 }) : h("input", { type: isDate ? "date" : "text" });
   control.value = text;
   const shown = control.value;
-  const example =
-    schema.format === "date-time" ? "Such as 2027-05-04T13:30:00Z" : schema["x-date"] && "Such as 2027-05-04 13:30";
+  const time = schema.format === "date-time" ? "2027-05-04T13:30:00Z" : schema["x-date"] && "2027-05-04 13:30";
+  const example = time && t("Such as {example}", { example: time });
   // What is untouched keeps its type and its line ends.
   const read = () =>
     control.value === shown ? (initial ?? undefined) : control.value ? convert(control.value) : undefined;
@@ -144,8 +154,8 @@ function choiceEditor(schema, choices, initial, place) {
   const textOf = (/** @type {Json} */ choice) =>
     typeof choice === "boolean"
       ? choice
-        ? "Yes"
-        : "No"
+        ? t("Yes")
+        : t("No")
       : typeof choice === "string"
         ? choice
         : JSON.stringify(choice);
@@ -170,17 +180,12 @@ function jsonEditor(schema, initial, place) {
       control.setCustomValidity("");
       return control.value.trim() ? parse(control.value) : undefined;
     } catch (mistake) {
-      control.setCustomValidity(`This is not JSON: ${mistake}`);
+      control.setCustomValidity(t("This is not JSON: {cause}", { cause: String(mistake) }));
       return undefined;
     }
   };
   control.oninput = read;
-  const element = labelled(
-    schema,
-    place,
-    control,
-    schema.type ? `A JSON ${[schema.type].flat().join(" or ")}` : "JSON",
-  );
+  const element = labelled(schema, place, control, schema.type ? `JSON (${[schema.type].flat().join(", ")})` : "JSON");
   element.classList.add("json");
   return { element, read };
 }

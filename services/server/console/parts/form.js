@@ -4,12 +4,20 @@
 
 import { session } from "../api.js";
 import { fill, h } from "../dom.js";
+import { t } from "../i18n.js";
 import { notifyChange } from "../live.js";
 import { notice } from "./basics.js";
+import { keepDraft } from "./draft.js";
 
 const MASK = "***";
 
-/** @typedef {{verb: string, look?: string, send: () => Promise<void>}} Command */
+/**
+ * @typedef {object} Command
+ * @property {string} verb
+ * @property {string} [look]
+ * @property {string} [draft] The key under which what is typed is kept until it is sent.
+ * @property {() => Promise<void>} send
+ */
 
 /**
  * A refusal is shown beside the button, and what was typed stays.
@@ -17,17 +25,18 @@ const MASK = "***";
  * @param {Child} fields
  * @param {Child} [beside]
  */
-export function commandForm({ verb, look = "primary", send }, fields, beside) {
-  const errorBox = h("div");
-  const button = h("button", { class: look, disabled: !session.mayAct }, verb);
-  const hint = !session.mayAct && h("span", { class: "muted" }, "This needs an operator's token.");
+export function commandForm({ verb, look = "primary", draft, send }, fields, beside) {
+  const errorBox = h("div", { class: "refusal" });
+  const button = h("button", { type: "submit", class: look, disabled: !session.mayAct }, verb);
+  const hint = !session.mayAct && h("span", { class: "muted" }, t("This needs an operator's token."));
   const form = h("form", { class: "stack" }, fields, errorBox, h("div", { class: "row" }, button, beside, hint));
+  const kept = draft ? keepDraft(form, draft) : null;
   form.onsubmit = async (event) => {
     event.preventDefault();
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
     fill(errorBox);
-    await send().catch((error) => fill(errorBox, notice(error)));
+    await send().then(kept?.forget, (error) => fill(errorBox, notice(error)));
     form.ariaBusy = null;
     notifyChange(null);
   };
@@ -35,7 +44,7 @@ export function commandForm({ verb, look = "primary", send }, fields, beside) {
 }
 
 /**
- * Asks in a dialog whether to send a command.
+ * Asks in a dialog whether to send a command. It returns a signal that fires when the dialog closes.
  * @param {string} title
  * @param {string} explanation
  * @param {Command} command
@@ -43,22 +52,30 @@ export function commandForm({ verb, look = "primary", send }, fields, beside) {
  */
 export function ask(title, explanation, command, ...fields) {
   const send = () => command.send().then(() => dialog.close());
-  const back = h("button", { type: "button", onclick: () => dialog.close() }, "Go back");
+  const back = h("button", { type: "button", onclick: () => dialog.close() }, t("Go back"));
   const form = commandForm({ ...command, send }, h("div", { class: "stack" }, ...fields), back);
-  const dialog = openDialog(title, h("p", { class: "muted" }, explanation), form);
+  const { dialog, signal } = openDialog(title, h("p", { class: "muted" }, explanation), form);
+  return signal;
 }
 
 /**
- * Opens a modal dialog, which leaves the page once it is closed.
+ * Opens a modal dialog, which closes when the person goes to another page.
  * @param {string} title
  * @param {Child[]} content
  */
 export function openDialog(title, ...content) {
   const dialog = h("dialog", { "aria-label": title }, h("h2", {}, title), ...content);
-  dialog.onclose = () => dialog.remove();
+  const closing = new AbortController();
+  const { signal } = closing;
+  const page = location.hash;
+  addEventListener("hashchange", () => location.hash !== page && dialog.close(), { signal });
+  dialog.onclose = () => {
+    closing.abort();
+    dialog.remove();
+  };
   document.body.append(dialog);
   dialog.showModal();
-  return dialog;
+  return { dialog, signal };
 }
 
 /**
@@ -69,5 +86,5 @@ export function openDialog(title, ...content) {
  */
 export function unmasked(value, shown) {
   if (![value, shown].every((it) => JSON.stringify(it ?? null).includes(MASK))) return value;
-  throw new Error(`${MASK} stands for a sensitive value. Write the real one in its place.`);
+  throw new Error(t("{mask} stands for a sensitive value. Write the real one in its place.", { mask: MASK }));
 }

@@ -3,6 +3,8 @@
 /** @import { Drawing, Story } from "../types.js" */
 
 import { h, svg } from "../dom.js";
+import { t } from "../i18n.js";
+import { term } from "../words.js";
 
 const MARGIN = 10;
 const NAME_CHARS = 18;
@@ -13,6 +15,9 @@ const DETAIL_CHARS = 26;
  * @param {number} most
  */
 const clip = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text);
+
+/** @param {string} status */
+export const endsAs = (status) => t("ends as {status}", { status: term(status).toLowerCase() });
 
 /**
  * @param {Drawing} drawing
@@ -38,7 +43,7 @@ export function graphView({ nodes, edges }, story, choose) {
       return svg(
         "g",
         { class: `edge${isTaken(edge) ? " taken" : ""}${edge.on_error ? " on-error" : ""}` },
-        svg("title", {}, edge.label || "otherwise"),
+        svg("title", {}, edge.label || t("otherwise")),
         svg("path", { d: `M ${start} C ${curves.join(" ")}` }),
         svg("polygon", { points: "0,0 -8,-4 -8,4", transform: `translate(${x} ${y}) rotate(${turn})` }),
       );
@@ -47,7 +52,7 @@ export function graphView({ nodes, edges }, story, choose) {
     const visits = steps.filter((step) => step.state === name);
     const isCurrent = story?.state === name && visits.length > 0;
     const status = isCurrent ? story.status : visits.at(-1)?.status.replace("passed", "succeeded");
-    const detail = end ? `ends as ${end}` : does.length > 1 ? `${does[0]} ${does.length - 1}` : (does[0] ?? "branches");
+    const detail = end ? endsAs(end) : does.length > 1 ? `${does[0]} ${does.length - 1}` : (does[0] ?? t("branches"));
     const open = visits.length && choose ? () => choose(name) : null;
     return svg(
       "g",
@@ -55,11 +60,16 @@ export function graphView({ nodes, edges }, story, choose) {
         class: `node ${status ?? (story ? "unvisited" : "")}${isCurrent ? " current" : ""}`,
         transform: `translate(${left} ${top})`,
         "data-key": `state ${name}`,
-        "aria-label": `${name}: ${status ?? "not entered"}`,
+        "aria-label": `${name}: ${status ? term(status).toLowerCase() : t("not entered")}`,
         role: open ? "button" : "img",
         tabindex: open && 0,
         onclick: open,
-        onkeydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && open?.(),
+        onkeydown: (/** @type {KeyboardEvent} */ event) => {
+          if (!open || !["Enter", " "].includes(event.key)) return;
+          // The focus moves to the step, which the same key would then fold again.
+          event.preventDefault();
+          open();
+        },
       },
       svg("title", {}, [name, ...does].join("\n")),
       svg("rect", { width: right - left, height: bottom - top, rx: end ? 24 : 8 }),
@@ -79,7 +89,7 @@ export function graphView({ nodes, edges }, story, choose) {
   });
   const picture = svg(
     "svg",
-    { viewBox: `${left} ${top} ${width} ${height}`, width, role: "group", "aria-label": "The workflow's states" },
+    { viewBox: `${left} ${top} ${width} ${height}`, width, role: "group", "aria-label": t("The workflow's states") },
     arrows,
     boxes,
   );

@@ -1,33 +1,58 @@
-// What the node says after a command: the side effects that it did not undo, and its warnings.
+// What follows from a command: its warnings, and what is and is not undone.
 
-/** @import { CommandResult, RemainingEffect } from "../types.js" */
+/** @import { CommandResult, Forecast, Run } from "../types.js" */
 
-import { h } from "../dom.js";
-import { prose, toast } from "./basics.js";
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { rich, t } from "../i18n.js";
+import { onChange } from "../live.js";
+import { notice, pill, prose, runLink, toast } from "./basics.js";
+import { effectsView, hasEffects, isUnwound } from "./effects.js";
 import { openDialog } from "./form.js";
 
-const MAX_EFFECTS_SHOWN = 20;
+/**
+ * The run is read first, so that an ended run is never shown with a forecast from before its end.
+ * @param {string} runId
+ */
+async function readEnding(runId) {
+  /** @type {Run} */
+  const { status } = await get(["runs", runId]);
+  /** @type {Forecast} */
+  const forecast = await get(["runs", runId, "effects"]);
+  return { runId, status, forecast };
+}
 
-/** @param {RemainingEffect[]} effects */
-export function notUndone(effects) {
-  const items = effects
-    .slice(0, MAX_EFFECTS_SHOWN)
-    .map(({ agent, state, uncertain }) =>
-      h("li", {}, h("code", {}, agent), ` in ${state}`, uncertain && ", which may or may not have happened"),
-    );
-  const more = effects.length > items.length && h("li", {}, `and ${effects.length - items.length} more`);
-  const content = h("div", {}, h("strong", {}, "Not undone"), h("ul", {}, items, more));
-  return effects.length > 0 && h("div", { class: "notice waiting" }, content);
+/** @param {Awaited<ReturnType<typeof readEnding>>} ending */
+function endingView({ runId, status, forecast }) {
+  const run = runLink(runId);
+  const progress =
+    status === "waiting"
+      ? rich("{run} cannot end until a person answers it.", { run })
+      : rich("{run} is being stopped and undone.", { run });
+  return [h("p", {}, pill(status), " ", isUnwound(status) ? run : progress), effectsView(forecast, isUnwound(status))];
 }
 
 /**
- * Confirms a command. If the answer has something that a person must read, it stays until they close it.
+ * Confirms a command. If there is something that a person must read, it stays until they close it.
  * @param {string} title
  * @param {CommandResult} result
  */
-export function showOutcome(title, { not_undone = [], warnings = [] }) {
-  if (not_undone.length + warnings.length === 0) return toast(title);
-  const notices = warnings.map((text) => h("p", { class: "notice waiting" }, h("span", {}, "Warning: ", prose(text))));
-  const close = h("div", { class: "row" }, h("button", { class: "primary" }, "Close"));
-  openDialog(title, h("form", { class: "stack", method: "dialog" }, notUndone(not_undone), notices, close));
+export async function showOutcome(title, { run_id, warnings = [] }) {
+  const effects = h("div", { class: "stack" });
+  const refresh = () =>
+    readEnding(run_id).then(
+      (it) => update(effects, it, () => isUnwound(it.forecast.ends_as) && hasEffects(it.forecast) && endingView(it)),
+      (error) => update(effects, error.message, () => notice(error)),
+    );
+  await refresh();
+  if (!effects.hasChildNodes() && !warnings.length) return toast(title);
+
+  const notices = warnings.map((text) =>
+    h("p", { class: "notice waiting" }, h("span", {}, h("strong", {}, t("Warning")), " ", prose(text))),
+  );
+  const close = h("div", { class: "row" }, h("button", { class: "primary", autofocus: true }, t("Close")));
+  const { signal } = openDialog(title, h("form", { class: "stack", method: "dialog" }, effects, notices, close));
+  onChange(refresh, signal, run_id);
+  // The run may have moved while it was being read.
+  refresh();
 }

@@ -3,8 +3,9 @@
 /** @import { RunEvent, Story } from "../types.js" */
 
 import { fill, h } from "../dom.js";
+import { t } from "../i18n.js";
 import { sleep } from "../live.js";
-import { duration, label } from "../words.js";
+import { duration, line, term } from "../words.js";
 
 const STEP_MS = 350;
 
@@ -12,16 +13,16 @@ const STEP_MS = 350;
 export function gist(event) {
   const work = Object.values(event.work ?? {})[0];
   const error = event.error ?? event.ask?.error;
-  const parts = [
+  const outcome = event.status ?? event.answer;
+  return line(
     typeof event.state === "string" && event.state,
     event.branch,
     event.agent ?? work?.agent,
-    event.attempt && `attempt ${event.attempt}`,
-    event.status ?? event.answer ?? event.name,
-    event.by && `by ${event.by}`,
+    event.attempt && t("attempt {n}", { n: event.attempt }),
+    typeof outcome === "string" ? term(outcome) : event.name,
+    event.by && t("by {by}", { by: event.by }),
     error?.name,
-  ];
-  return parts.filter(Boolean).join(" · ");
+  );
 }
 
 /**
@@ -29,8 +30,8 @@ export function gist(event) {
  * @param {AbortSignal} signal
  */
 export function playback(goTo, signal) {
-  const slider = h("input", { type: "range", min: 1, "aria-label": "Event" });
-  const button = h("button", { type: "button" }, "Play");
+  const slider = h("input", { type: "range", min: 1, "aria-label": t("Event") });
+  const button = h("button", { type: "button" }, t("Play"));
   const caption = h("output");
   /** @type {object?} */
   let playing = null;
@@ -40,7 +41,7 @@ export function playback(goTo, signal) {
   };
   const stop = () => {
     playing = null;
-    button.textContent = "Play";
+    button.textContent = t("Play");
   };
   slider.oninput = () => {
     stop();
@@ -50,7 +51,7 @@ export function playback(goTo, signal) {
     if (playing) return stop();
     const mine = {};
     playing = mine;
-    button.textContent = "Pause";
+    button.textContent = t("Pause");
     let seq = slider.value === slider.max ? 0 : slider.valueAsNumber;
     while (playing === mine && !signal.aborted && seq < Number(slider.max)) {
       seq += 1;
@@ -67,9 +68,10 @@ export function playback(goTo, signal) {
   const show = ({ event, started_at_ms }, lastSeq, isPresent) => {
     slider.max = String(lastSeq);
     if (isPresent) slider.value = slider.max;
-    slider.ariaValueText = `${event.seq} of ${lastSeq}: ${label(event.type)}`;
-    const place = `Event ${event.seq} of ${lastSeq}, ${duration(event.at_ms - started_at_ms)} in`;
-    fill(caption, h("span", {}, h("strong", {}, label(event.type)), " ", gist(event)), h("small", {}, place));
+    const time = duration(event.at_ms - started_at_ms);
+    const place = t("Event {seq} of {last}, {time} in", { seq: event.seq, last: lastSeq, time });
+    slider.ariaValueText = line(place, term(event.type));
+    fill(caption, h("span", {}, h("strong", {}, term(event.type)), " ", gist(event)), h("small", {}, place));
   };
   return { element: h("div", { class: "playback" }, button, slider, caption), show };
 }

@@ -1,138 +1,165 @@
-// What a run waits for, with a form for each answer that it takes.
+// What a run waits for, with a card for each request.
 
-/** @import { OpenRequest, Request, Story } from "../types.js" */
+/** @import { OpenRequest, Request, RunEvent, Story } from "../types.js" */
 
-import { post } from "../api.js";
+import { get, post } from "../api.js";
 import { applications } from "../applications.js";
-import { fill, h } from "../dom.js";
-import { cause } from "../words.js";
-import { field, prose, when } from "./basics.js";
-import { editor } from "./editor.js";
-import { commandForm, unmasked } from "./form.js";
+import { fill, h, update } from "../dom.js";
+import { t, translateTerm } from "../i18n.js";
+import { answeredBy, cause, clock, line } from "../words.js";
+import { answerForm } from "./answers.js";
+import { prose, when } from "./basics.js";
+import { keepDraft } from "./draft.js";
 import { showOutcome } from "./outcome.js";
 import { titled } from "./value.js";
 
-export const IN_DOUBT = 906;
 /** A card can take the place of another, and a double click must not answer both. */
 const ENABLE_DELAY_MS = 600;
 
-/** @type {Record<string, {name: string, verb: string, look?: string, effect: string}>} */
-const ANSWERS = {
-  retry: { name: "Retry", verb: "Run the step again", effect: "The step starts over, with fresh retries." },
-  output: { name: "Correct", verb: "Use this result", effect: "The run goes on as if the step had given this." },
-  signal: { name: "Answer", verb: "Send the signal", effect: "The run goes on with this value." },
-  approve: { name: "Approve", verb: "Approve the call", effect: "The call goes ahead with this input." },
-  reject: { name: "Reject", verb: "Reject the call", look: "danger", effect: "The call is not made." },
-  fail: {
-    name: "Fail",
-    verb: "Fail the run",
-    look: "danger",
-    effect:
-      "The run ends. An irreversible step is not undone, and nor are the steps before it. You will see what remains.",
-  },
-};
-
 /**
- * Each card stays while its request is open, so that no change to the run loses what is being typed.
- * @param {() => void} [answered]
+ * Each card stays while its request is open. One that a person has touched stays after that too, and says why it is
+ * too late.
+ * @param {() => void} [finished] It is called when the person has answered a card, or dismissed one.
  */
-export function requestList(answered) {
+export function requestList(finished) {
   const element = h("div", { class: "stack" });
-  /** @type {Map<string, HTMLElement>} */
+  /** @type {Map<string, ReturnType<typeof requestCard>>} */
   const cards = new Map();
+  let runId = "";
   const show = (/** @type {Story} */ story) => {
-    const { run_id, waiting } = story;
-    const open = new Map(waiting.map((request) => [`${run_id} ${request.request_id}`, request]));
-    for (const [key, card] of cards) if (!open.has(key) && cards.delete(key)) card.remove();
-    for (const [key, request] of open) {
-      if (!cards.has(key)) cards.set(key, element.appendChild(requestCard(story, request, answered)));
+    if (story.run_id !== runId) {
+      runId = story.run_id;
+      cards.clear();
+      fill(element);
+    }
+    const open = new Map(story.waiting.map((request) => [request.request_id, request]));
+    for (const [id, card] of cards) if (!open.has(id) && cards.delete(id)) card.close();
+    for (const [id, request] of open) {
+      const card = cards.get(id) ?? requestCard(story, request, finished);
+      if (!cards.has(id)) element.append(card.element);
+      cards.set(id, card);
+      card.show(story, request);
     }
   };
-  return { element, show };
+  return { element, show, isInUse: () => element.querySelector(".touched") !== null };
 }
 
 /**
  * @param {Story} story
  * @param {Request} request
- * @param {() => void} [answered]
+ * @param {() => void} [finished]
  */
-function requestCard(story, request, answered) {
+function requestCard(story, request, finished) {
   const runId = story.run_id;
+  const content = h("fieldset", { class: "bare parts", disabled: true });
+  const element = h("section", { class: "card request" }, content);
+  const about = h("div", { class: "stack" });
+  const formBox = h("div");
+  let latest = request;
+  let openAtSeq = story.last_seq;
+  let isClosed = false;
+  let wasAnsweredHere = Promise.resolve(false);
+  /** @type {ReturnType<typeof answerForm> | undefined} */
+  let form;
+  /** @type {ReturnType<typeof keepDraft> | undefined} */
+  let draft;
+
   /** @type {OpenRequest["send"]} */
   const send = async (answer, reason) => {
+    element.classList.add("touched");
     const body = { request: request.request_id, answer, reason: reason || null };
-    // Only a run that has ended can say what was not undone. After other answers it may go on for hours.
-    const result = await post(["runs", runId, "resolve"], body, { wait: answer === "fail" });
-    showOutcome(`Answered ${runId}`, result);
-    answered?.();
+    const sent = post(["runs", runId, "resolve"], body);
+    wasAnsweredHere = sent.then(Boolean, () => false);
+    const result = await sent;
+    element.classList.remove("touched");
+    draft?.forget();
+    finished?.();
+    await showOutcome(t("Answered {run}", { run: runId }), result);
   };
-  const standardForm = () => answerPanel(runId, request, send);
+  const standardForm = () => {
+    form = answerForm(runId, latest, send);
+    return form.element;
+  };
   const added = applications.flatMap((it) => it.requestViews ?? []).find((it) => it.fits(request, story));
-  if (added) return h("section", { class: "card request" }, added.view({ request, story, send, standardForm }));
-  const { state, branch, failed_subagent, error_code, message, suggested_action } = request;
-  const place = [[state, branch].filter(Boolean).join(" › "), failed_subagent, error_code && `error ${error_code}`];
-  const about = h(
-    "div",
-    { class: "stack" },
-    h(
-      "div",
-      {},
-      h("h2", {}, cause(request)),
-      h("p", { class: "muted" }, place.filter(Boolean).join(" · "), " · ", when(request.opened_at_ms)),
-    ),
-    message && h("p", { class: "text" }, message),
-    suggested_action && h("p", { class: "advice" }, prose(suggested_action)),
-    titled("The step's input", request, "original_input"),
+  fill(content, added ? added.view({ request, story, send, standardForm }) : [about, formBox]);
+  const draftKey = `${runId} ${request.request_id} ${request.opened_at_ms}`;
+  if (added) draft = keepDraft(content, draftKey);
+  content.addEventListener("input", () => element.classList.add("touched"));
+  setTimeout(() => content.toggleAttribute("disabled", isClosed), ENABLE_DELAY_MS);
+
+  /** @type {(story: Story, request: Request) => void} */
+  const show = ({ last_seq }, request) => {
+    if (last_seq !== openAtSeq) form?.refresh();
+    latest = request;
+    openAtSeq = last_seq;
+    if (added) return;
+    update(about, request, () => description(request));
+    // A cancellation changes what each answer means, so the person must choose again.
+    update(formBox, [request.is_being_stopped, request.choices?.answers], () => {
+      const drawn = standardForm();
+      draft = keepDraft(drawn, draftKey);
+      return drawn;
+    });
+  };
+  const close = async () => {
+    isClosed = true;
+    content.disabled = true;
+    if ((await wasAnsweredHere) || !element.matches(".touched")) return element.remove();
+    draft?.forget();
+    const closer = await whoClosed(runId, request, openAtSeq).catch(() => null);
+    const dismiss = () => {
+      element.remove();
+      finished?.();
+    };
+    const words = h("div", {}, h("strong", {}, t("Too late: your answer was not taken.")), h("p", {}, closer));
+    const button = h("button", { type: "button", onclick: dismiss }, t("Dismiss"));
+    element.classList.add("closed");
+    element.prepend(h("div", { class: "notice failed", role: "alert" }, words, button));
+  };
+  return { element, show, close };
+}
+
+/** @param {Request} request */
+function description(request) {
+  const { state, branch, failed_subagent, error_code, message, suggested_action, undoes } = request;
+  const place = line(
+    [state, branch].filter(Boolean).join(" › "),
+    failed_subagent,
+    error_code && t("error {code}", { code: String(error_code) }),
   );
-  return h("section", { class: "card request" }, about, standardForm());
+  // The form says this in the console's language.
+  const isSaidByTheForm = request.is_being_stopped || suggested_action?.match(/^Approve or reject this call to \S+$/);
+  const advice = !isSaidByTheForm && suggested_action;
+  const title = undoes && error_code ? t("The undo of {agent} failed", { agent: undoes }) : cause(request);
+  return [
+    h("div", {}, h("h2", {}, title), h("p", { class: "muted" }, place, " · ", when(request.opened_at_ms))),
+    message && h("p", { class: "text" }, message),
+    advice && h("p", { class: "advice" }, prose(translateTerm(advice))),
+    titled(t("The step's input"), request, "original_input"),
+  ];
 }
 
 /**
+ * Finds in the history what closed a request. An answer to it counts before any other command.
  * @param {string} runId
  * @param {Request} request
- * @param {OpenRequest["send"]} sendAnswer
+ * @param {number} openAtSeq An event after which the request was still open.
  */
-function answerPanel(runId, request, sendAnswer) {
-  const answers = request.choices?.answers ?? ["fail"];
-  const isSignal = request.kind === "signal";
-  const wordsOf = (/** @type {string} */ answer) => ANSWERS[isSignal && answer === "output" ? "signal" : answer];
-  const output = editor(
-    request.choices?.schema ?? {},
-    request.raw_output ?? (isSignal && !request.choices?.schema.type ? {} : undefined),
-  );
-  const holder = h("div");
-  const reason = h("input", { type: "text" });
-  const isInDoubt = request.error_code === IN_DOUBT;
-
-  /** @param {string} answer */
-  const choose = (answer) => {
-    const send = async () => {
-      const given = answer === "output" ? { output: unmasked(output.read(), request.raw_output) } : answer;
-      await sendAnswer(given, reason.value);
-    };
-    const fields = [
-      h("p", { class: "muted" }, wordsOf(answer).effect),
-      answer === "retry" &&
-        isInDoubt &&
-        h(
-          "p",
-          { class: "notice waiting" },
-          "This step cannot be undone, and may have happened already. Make sure that it has not.",
-        ),
-      answer === "output" && output.element,
-      field(["Reason", h("em", {}, " optional")], reason),
-    ];
-    fill(holder, commandForm({ ...wordsOf(answer), send }, fields));
-  };
-  const first = isInDoubt && answers.includes("output") ? "output" : answers[0];
-  const radios = answers.map((answer) => {
-    const name = `${runId} ${request.request_id}`;
-    const radio = h("input", { type: "radio", name, checked: answer === first, onchange: () => choose(answer) });
-    return h("label", {}, radio, wordsOf(answer).name);
-  });
-  choose(first);
-  const choices = h("div", { class: "segments", role: "radiogroup", "aria-label": "Your answer" }, radios);
-  const panel = h("fieldset", { class: "stack bare", disabled: true }, choices, holder);
-  setTimeout(() => panel.removeAttribute("disabled"), ENABLE_DELAY_MS);
-  return panel;
+async function whoClosed(runId, request, openAtSeq) {
+  /** @type {RunEvent[]} */
+  const events = [];
+  for (let after = openAtSeq; after; ) {
+    const page = await get(["runs", runId, "events"], { after });
+    events.push(...page.lines.filter((/** @type {RunEvent} */ event) => event.by));
+    after = page.next;
+  }
+  /** @type {(event: RunEvent) => string | false} */
+  const words = ({ type, by, name }) =>
+    (type === "CancelRequested" && t("Cancelled by {by}", { by })) ||
+    (type === "InputAmended" && t("Amended by {by}", { by })) ||
+    (type === "SignalReceived" && name === request.signal && answeredBy("output", by));
+  const answer = events.find((it) => it.type === "RequestAnswered" && `r${it.request}` === request.request_id);
+  const event = answer ?? events.find(words);
+  if (!event) return t("The run has moved on without an answer.");
+  return line(answer ? answeredBy(answer.answer, answer.by) : words(event), clock(event.at_ms), event.reason);
 }

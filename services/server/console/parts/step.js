@@ -1,13 +1,25 @@
-// All that is known of one step: its values, attempts, logs, answers and conversation.
+// All that is known of one step: its values, attempts, logs, answers and the steps inside it.
 
-/** @import { Attempt, Json, Step } from "../types.js" */
+/** @import { Attempt, Step } from "../types.js" */
 
 import { fold, h } from "../dom.js";
-import { clock, duration, label, spending } from "../words.js";
-import { facts, failure, pill } from "./basics.js";
-import { titled, valueView } from "./value.js";
+import { t } from "../i18n.js";
+import { answeredBy, clock, cost, duration, line, spending } from "../words.js";
+import { address, facts, failure, pill } from "./basics.js";
+import { conversation, shortName } from "./conversation.js";
+import { titled } from "./value.js";
 
-const MODEL_AGENT = "belay-model";
+/** @param {{left_out: number}} level */
+export const leftOut = ({ left_out }) =>
+  left_out > 0 &&
+  h(
+    "p",
+    { class: "muted" },
+    t(
+      "{n} earlier step is not shown. Play the run back to see it.|{n} earlier steps are not shown. Play the run back to see them.",
+      { n: left_out },
+    ),
+  );
 
 /**
  * @param {Step} step
@@ -15,75 +27,68 @@ const MODEL_AGENT = "belay-model";
  */
 export function stepView(step) {
   const answers = step.requests.filter((request) => request.by);
+  const thread = step.kind === "agent" && step.input?.thread;
   return h(
     "div",
     { class: "stack" },
     facts([
-      ["Started", clock(step.started_at_ms)],
-      ["Agent", step.agent && `${step.agent} ${step.contract_version ?? ""}`],
-      ["Models", step.usage && spending(step.usage)],
-      ["Went on to", step.next],
+      [t("Started"), clock(step.started_at_ms)],
+      [t("Agent"), step.agent && `${step.agent} ${step.contract_version ?? ""}`],
+      [t("Thread"), thread && h("a", { href: address(["threads", step.run_id, String(step.seq)]) }, thread)],
+      [t("Models"), step.total_usage && spending(step.total_usage)],
+      [t("Went on to"), step.next],
     ]),
     step.error && failure(step.error),
     answers.map(({ answer, by, reason }) =>
-      h("p", { class: "advice" }, h("strong", {}, `${label(answer ?? "")} by ${by}`), reason && `: ${reason}`),
+      h("p", { class: "advice" }, h("strong", {}, answeredBy(answer ?? "", by)), reason && `: ${reason}`),
     ),
-    h("div", { class: "columns" }, titled("Input", step, "input"), titled("Output", step, "output")),
-    step.kind === "agent" && conversation(step),
-    step.attempts.length > 0 && h("div", {}, h("h3", {}, "Attempts"), step.attempts.map(attemptView)),
-  );
-}
-
-/** @param {Attempt} attempt */
-function attemptView(attempt) {
-  const { agent, outcome, started_at_ms, ended_at_ms, worker, error, lost_because, log } = attempt;
-  const about = [
-    `${agent}, attempt ${attempt.attempt}`,
-    ended_at_ms && duration(ended_at_ms - started_at_ms),
-    worker,
-    lost_because,
-  ];
-  return h(
-    "div",
-    { class: "attempt stack" },
-    h("div", { class: "row" }, pill(outcome ?? "running"), about.filter(Boolean).join(" · ")),
-    error && failure(error),
-    titled("The output that broke the contract", attempt, "raw_output"),
-    titled("Checkpoint", attempt, "checkpoint"),
-    log?.length ? h("pre", { class: "log" }, log.join("\n")) : null,
+    h("div", { class: "columns" }, titled(t("Input"), step, "input"), titled(t("Output"), step, "output")),
+    leftOut(step),
+    step.kind === "agent" && conversation(step, stepFold, attemptsOf),
+    step.attempts.length > 0 && h("div", { class: "attempts" }, h("h3", {}, t("Attempts")), attemptsOf(step)),
   );
 }
 
 /**
- * An agent's steps are labelled `TURN` for the model's reply, and `TURN.N` for a call in it.
- * @param {Step} agent
+ * A step inside an agent's call. The timeline has no row for it, so it lists its own inner steps.
+ * @param {Step} step
+ * @returns {HTMLElement}
  */
-function conversation(agent) {
-  const labelOf = (/** @type {Step} */ step) => step.branch?.split("/").at(-1) ?? "";
-  const turns = agent.inside
-    .filter((step) => step.agent === MODEL_AGENT)
-    .map((turn) => {
-      /** @type {{name: string, arguments: Json}[]} */
-      const calls = turn.output?.calls ?? [];
-      const results = calls.map((call, index) => {
-        const tool = agent.inside.find((step) => labelOf(step) === `${labelOf(turn)}.${index + 1}`);
-        const summary = [h("code", {}, call.name), tool && pill(tool.status)];
-        return fold({ class: "call" }, summary, () => (tool ? stepView(tool) : valueView(call.arguments)));
-      });
-      const hadTrouble = turn.attempts.some((attempt) => attempt.error);
-      return h(
-        "li",
-        { class: "stack" },
-        h(
-          "small",
-          { class: "muted" },
-          [`Turn ${labelOf(turn)}`, turn.output?.model, turn.usage && spending(turn.usage)].filter(Boolean).join(" · "),
-        ),
-        turn.status === "running" && h("p", { class: "muted" }, "Waiting for the model."),
-        turn.output?.text && h("p", { class: "text" }, turn.output.text),
-        hadTrouble && turn.attempts.map(attemptView),
-        results,
-      );
-    });
-  return h("div", {}, h("h3", {}, "Model turns"), h("ol", { class: "turns" }, turns));
+function stepFold(step, name = shortName(step)) {
+  const about = line(step.agent !== name && step.agent, cost(step.total_usage));
+  const summary = [h("code", {}, name), pill(step.status), h("small", { class: "muted" }, about)];
+  const inside = step.kind === "agent" ? [] : step.inside;
+  return fold({ class: "call", "data-key": `step ${step.seq}` }, summary, () => [
+    stepView(step),
+    inside.length > 0 &&
+      h(
+        "div",
+        { class: "inner" },
+        h("h3", {}, t("Inner steps")),
+        inside.map((inner) => stepFold(inner)),
+      ),
+  ]);
+}
+
+/** @param {Step} step */
+const attemptsOf = (step) => step.attempts.map(attemptView);
+
+/** @param {Attempt} attempt */
+function attemptView(attempt) {
+  const { agent, outcome, started_at_ms, ended_at_ms, worker, error, lost_because, log } = attempt;
+  const about = line(
+    t("{agent}, attempt {n}", { agent, n: attempt.attempt }),
+    ended_at_ms && duration(ended_at_ms - started_at_ms),
+    worker,
+    lost_because,
+  );
+  return h(
+    "div",
+    { class: "attempt stack" },
+    h("div", { class: "row" }, pill(outcome ?? "running"), about),
+    error && failure(error),
+    titled(t("The output that broke the contract"), attempt, "raw_output"),
+    titled(t("Checkpoint"), attempt, "checkpoint"),
+    log?.length ? h("pre", { class: "log" }, log.join("\n")) : null,
+  );
 }

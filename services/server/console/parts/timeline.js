@@ -3,8 +3,11 @@
 /** @import { Step, Story } from "../types.js" */
 
 import { fold, h } from "../dom.js";
-import { count, duration } from "../words.js";
-import { stepView } from "./step.js";
+import { t } from "../i18n.js";
+import { cost, duration, line, term } from "../words.js";
+import { since } from "./basics.js";
+import { shortName } from "./conversation.js";
+import { leftOut, stepView } from "./step.js";
 
 /**
  * @param {Step[]} steps
@@ -49,26 +52,24 @@ export function timeline(story, isPresent) {
     return element;
   };
   const folds = rows.map(({ step, depth }) => {
-    const notes = [
-      step.agent ?? (step.kind === "state" ? null : step.kind),
-      step.attempts.length > 1 && count(step.attempts.length, "attempt"),
-      step.requests.some((request) => request.by) && "answered",
-      step.reused && "reused",
-      step.stale && "stale",
-      step.superseded && "superseded",
-      !["succeeded", "passed"].includes(step.status) && step.status,
-      step.left_out > 0 && `${step.left_out} earlier not shown`,
-    ];
-    const name = h(
-      "span",
-      { class: "name" },
-      h("strong", {}, step.branch?.split("/").at(-1) ?? step.state),
-      h("small", {}, notes.filter(Boolean).join(" · ")),
+    const notes = line(
+      step.agent ?? (step.kind !== "state" && term(step.kind).toLowerCase()),
+      step.attempts.length > 1 && t("{n} attempts", { n: step.attempts.length }),
+      cost(step.total_usage),
+      step.requests.some((request) => request.by) && t("answered"),
+      step.reused && t("reused"),
+      step.stale && t("stale"),
+      step.superseded && t("superseded"),
+      !["succeeded", "passed"].includes(step.status) && term(step.status).toLowerCase(),
+      step.left_out > 0 && t("{n} earlier not shown", { n: step.left_out }),
     );
+    const name = h("span", { class: "name" }, h("strong", {}, shortName(step)), h("small", {}, notes));
     name.style.marginLeft = `${depth}rem`;
     const attempts = step.attempts.map((attempt) => bar(attempt, attempt.outcome ?? "running"));
     const whole = bar(step, `${step.requests.length ? "waiting" : step.status} span`);
-    const time = h("span", { class: "muted" }, duration((step.ended_at_ms ?? now) - step.started_at_ms));
+    const isOpen = isPresent && step.ended_at_ms === null;
+    const took = isOpen ? since(step.started_at_ms) : duration((step.ended_at_ms ?? now) - step.started_at_ms);
+    const time = h("span", { class: "muted" }, took);
     const look = `step ${step.status}${step.superseded ? " superseded" : ""}`;
     const attributes = { class: look, "data-key": `step ${step.seq}`, "data-state": depth === 0 && step.state };
     return fold(attributes, [name, h("span", { class: "track" }, whole, attempts), time], () => stepView(step));
@@ -76,9 +77,8 @@ export function timeline(story, isPresent) {
   return h(
     "div",
     { class: "timeline" },
-    story.left_out > 0 &&
-      h("p", { class: "muted" }, `${count(story.left_out, "earlier step")} not shown. Play the run back to see them.`),
-    folds.length ? folds : h("p", { class: "muted" }, "No step has begun."),
-    isShortened && h("small", { class: "muted" }, "Long waits are drawn shorter than they were."),
+    leftOut(story),
+    folds.length ? folds : h("p", { class: "muted" }, t("No step has begun.")),
+    isShortened && h("small", { class: "muted" }, t("Long waits are drawn shorter than they were.")),
   );
 }

@@ -4,7 +4,7 @@
 
 import { isRecord } from "../api.js";
 import { fold, h } from "../dom.js";
-import { count } from "../words.js";
+import { t } from "../i18n.js";
 import { prose } from "./basics.js";
 
 const SHOWN_AT_ONCE = 100;
@@ -24,7 +24,7 @@ export function titled(title, record, name) {
   const isCut = record.too_large?.includes(name);
   if (!isCut && record[name] == null) return null;
   const content = isCut
-    ? h("p", { class: "muted" }, prose("Too large to show here. `belay show` prints it."))
+    ? h("p", { class: "muted" }, prose(t("Too large to show here. `belay show` prints it.")))
     : valueView(record[name]);
   return h("div", { class: "titled" }, h("h3", {}, title), content);
 }
@@ -36,7 +36,7 @@ const hasParts = (value) => (isRecord(value) || Array.isArray(value)) && Object.
 function leaf(value) {
   if (typeof value !== "string" || value === "") return h("span", { class: "literal" }, JSON.stringify(value));
   if (value.length <= LONG_TEXT_CHARS) return h("span", { class: "text" }, value);
-  return fold({}, count(value.length, "character"), () => h("span", { class: "text" }, value));
+  return fold({}, t("{n} characters", { n: value.length }), () => h("span", { class: "text" }, value));
 }
 
 /**
@@ -50,11 +50,11 @@ function parts(value, depth, from = 0) {
     const key = h("span", { class: "key" }, name);
     if (!hasParts(part)) return h("div", { class: "pair" }, key, leaf(part));
     const size = Object.keys(part).length;
-    const summary = [key, h("span", { class: "muted" }, count(size, Array.isArray(part) ? "item" : "field"))];
+    const count = Array.isArray(part) ? t("{n} item|{n} items", { n: size }) : t("{n} field|{n} fields", { n: size });
+    const summary = [key, h("span", { class: "muted" }, count)];
     return fold({ open: depth === 0 && size <= UNFOLDED_ITEMS }, summary, () => parts(part, depth + 1));
   });
   const rest = entries.length - from - rows.length;
-  const more = h("button", { type: "button", class: "quiet" }, `Show more of the ${rest.toLocaleString()} others`);
-  more.onclick = () => more.replaceWith(parts(value, depth, from + SHOWN_AT_ONCE));
-  return h("div", {}, rows, rest > 0 && more);
+  const more = () => parts(value, depth, from + SHOWN_AT_ONCE);
+  return h("div", {}, rows, rest > 0 && fold({ class: "more" }, t("and {n} more", { n: rest }), more));
 }

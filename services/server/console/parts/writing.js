@@ -3,6 +3,7 @@
 /** @import { Json, Story } from "../types.js" */
 
 import { h } from "../dom.js";
+import { t } from "../i18n.js";
 import { readStream, sleep } from "../live.js";
 
 const RETRY_MS = 2000;
@@ -15,7 +16,7 @@ const ENDS_OF_ATTEMPTS = ["StepSucceeded", "AttemptFailed", "AttemptLost", "Step
  */
 export function writing(runId, pageSignal) {
   const list = h("div", { class: "stack" });
-  const element = h("section", { class: "card writing", hidden: true }, h("h2", {}, "Being written"), list);
+  const element = h("section", { class: "card writing", hidden: true }, h("h2", {}, t("Being written")), list);
   /** @type {Map<number, HTMLElement>} */
   const byStep = new Map();
   /** @type {AbortController?} */
@@ -33,7 +34,14 @@ export function writing(runId, pageSignal) {
     if (name === "delta" && data.offset === 0) {
       remove(data.step);
       const text = h("p", { class: "text" });
-      list.append(h("div", {}, h("small", { class: "muted" }, `${data.agent}, attempt ${data.attempt}`), text));
+      list.append(
+        h(
+          "div",
+          {},
+          h("small", { class: "muted" }, t("{agent}, attempt {n}", { agent: data.agent, n: data.attempt })),
+          text,
+        ),
+      );
       byStep.set(data.step, text);
       element.hidden = false;
     }

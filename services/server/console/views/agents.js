@@ -4,9 +4,11 @@
 
 import { get, Refusal } from "../api.js";
 import { fill, h, update } from "../dom.js";
+import { t } from "../i18n.js";
+import { poll } from "../live.js";
 import { address, card, empty, facts, failure, heading, pill, runLink, table, when } from "../parts/basics.js";
 import { schemaView } from "../parts/schema.js";
-import { count, duration } from "../words.js";
+import { duration, term } from "../words.js";
 
 /**
  * @typedef {object} Agent
@@ -18,39 +20,47 @@ import { count, duration } from "../words.js";
  */
 
 /** @param {Page} page */
-export async function agents({ root, path: [name], follow }) {
+export async function agents({ root, path: [name], signal, follow }) {
   const top = h("div", { class: "stack" });
   const contract = h("div", { class: "stack" });
   fill(root, top, contract);
-  await follow(async () => {
+  const refresh = await follow(async () => {
     /** @type {Agent[]} */
     const all = await get(["agents"]);
     if (!name) return update(top, all, () => list(all));
     const agent = all.find((it) => it.contract.name === name);
-    if (!agent) throw new Refusal(404, `The project has no agent called ${name}.`);
+    if (!agent) throw new Refusal(404, t("The project has no agent called {name}.", { name }));
     update(top, agent, () => healthView(agent));
     update(contract, agent.contract, () => contractView(agent));
   });
+  poll(refresh, signal);
 }
 
 /** @param {Agent} agent */
-function health({ pool, recent }) {
-  if (pool?.fails_to_start) return pill("failed", "Does not start");
-  if (recent.attempts === 0) return pill("cancelled", "No recent calls");
-  if (recent.failures === 0) return pill("succeeded", "Healthy");
+function health({ pool, recent, runner }) {
+  if (runner === "remote" && pool?.ready_processes === 0) return pill("waiting", t("No worker on this node"));
+  if (pool?.fails_to_start) return pill("failed", t("Does not start"));
+  if (recent.attempts === 0) return pill("cancelled", t("No recent calls"));
+  if (recent.failures === 0) return pill("succeeded", t("Healthy"));
   const isLatest = recent.last_failure?.at_ms === recent.last_at_ms;
-  return isLatest ? pill("waiting", "Last call gave an error") : pill("running", "Recovered");
+  return isLatest ? pill("waiting", t("Last call gave an error")) : pill("running", t("Recovered"));
 }
 
 /** @param {Agent} agent */
 const poolText = ({ pool, runner }) =>
   pool && runner !== "outside"
-    ? `${pool.ready_processes} ready, ${pool.calls_in_flight} in flight, ${pool.tasks_waiting} queued`
-    : "Served elsewhere";
+    ? t("{ready} ready, {busy} in flight, {queued} queued", {
+        ready: pool.ready_processes,
+        busy: pool.calls_in_flight,
+        queued: pool.tasks_waiting,
+      })
+    : t("Served elsewhere");
 
 /** @param {Agent} agent */
 const callsText = ({ recent }) =>
-  recent.attempts ? `${recent.attempts}, with ${count(recent.failures, "error")}` : null;
+  recent.attempts
+    ? t("{calls}, with {n} error|{calls}, with {n} errors", { calls: recent.attempts, n: recent.failures })
+    : null;
 
 /** @param {Agent[]} all */
 function list(all) {
@@ -67,10 +77,14 @@ function list(all) {
     ];
   });
   return [
-    heading("Agents", "Calls are those of the newest 200 runs. Processes are those on this node."),
+    heading(t("Agents"), t("Calls are those of the newest 200 runs. Processes are those on this node.")),
     rows.length
-      ? h("div", { class: "card flush" }, table(["Agent", "Health", "Calls", "Median", "Processes"], rows))
-      : empty("No agents", "Add a contract to the project's contracts/ folder."),
+      ? h(
+          "div",
+          { class: "card flush" },
+          table([t("Agent"), t("Health"), t("Calls"), t("Median"), t("Processes")], rows),
+        )
+      : empty(t("No agents"), t("Add a contract to the project's contracts/ folder.")),
   ];
 }
 
@@ -81,11 +95,11 @@ function healthView(agent) {
   return [
     heading([contract.name, " ", health(agent)], contract.description),
     facts([
-      ["Recent calls", callsText(agent)],
-      ["Median", recent.median_ms != null && duration(recent.median_ms)],
-      ["Processes on this node", poolText(agent)],
+      [t("Recent calls"), callsText(agent)],
+      [t("Median"), recent.median_ms != null && duration(recent.median_ms)],
+      [t("Processes on this node"), poolText(agent)],
     ]),
-    last && card("The latest error", failure(last.error), h("p", {}, runLink(last.run_id), " · ", when(last.at_ms))),
+    last && card(t("The latest error"), failure(last.error), h("p", {}, runLink(last.run_id), " · ", when(last.at_ms))),
   ];
 }
 
@@ -93,31 +107,31 @@ function healthView(agent) {
 function contractView({ contract, runner }) {
   const codes = (contract.error_codes ?? []).map((/** @type {Json} */ it) => [
     `${it.code} ${it.name}`,
-    it.transient ? "Yes" : "No",
+    it.transient ? t("Yes") : t("No"),
     it.suggested_action ?? it.description,
   ]);
   return [
     card(
-      "Contract",
+      t("Contract"),
       facts([
-        ["Version", contract.version],
-        ["Runs as", runner],
-        ["Effect", contract.effect ?? "repeatable"],
-        ["Undone by", contract.compensate],
-        ["Approval", contract.approval],
-        ["Timeout", contract.timeout],
-        ["Retries", contract.max_retries],
-        ["Falls back to", contract.fallback?.join(", ")],
-        ["Stale output for", contract.stale_ok],
-        ["Memory", contract.resources?.memory],
+        [t("Version"), contract.version],
+        [t("Runs as"), term(runner)],
+        [t("Effect"), term(contract.effect ?? "repeatable")],
+        [t("Undone by"), contract.compensate],
+        [t("Approval"), contract.approval],
+        [t("Timeout"), contract.timeout],
+        [t("Retries"), contract.max_retries],
+        [t("Falls back to"), contract.fallback?.join(", ")],
+        [t("Stale output for"), contract.stale_ok],
+        [t("Memory"), contract.resources?.memory],
       ]),
     ),
     h(
       "div",
       { class: "columns" },
-      card("Input", schemaView(contract.input_schema)),
-      card("Output", schemaView(contract.output_schema)),
+      card(t("Input"), schemaView(contract.input_schema)),
+      card(t("Output"), schemaView(contract.output_schema)),
     ),
-    codes.length > 0 && card("Errors", table(["Code", "Retried", "What to do"], codes)),
+    codes.length > 0 && card(t("Errors"), table([t("Code"), t("Retried"), t("What to do")], codes)),
   ];
 }

@@ -4,10 +4,11 @@
 
 import { get } from "../api.js";
 import { fill, h, update } from "../dom.js";
+import { t } from "../i18n.js";
 import { address, card, empty, field, heading, pill, runLink, table } from "../parts/basics.js";
+import { differenceCells } from "../parts/difference.js";
 import { timeline } from "../parts/timeline.js";
-import { valueView } from "../parts/value.js";
-import { count } from "../words.js";
+import { term } from "../words.js";
 
 /** @typedef {{state: string?, branch: string?, visit: number?, path: string, a: Json, b: Json}} Difference */
 
@@ -20,33 +21,34 @@ export async function compare({ root, query, follow }) {
   const form = h(
     "form",
     { class: "filters" },
-    field("This run", a),
-    field("With", b),
+    field(t("This run"), a),
+    field(t("With"), b),
     h("datalist", { id: "recent" }, options),
-    h("button", {}, "Compare"),
+    h("button", {}, t("Compare")),
   );
   form.onsubmit = (event) => {
     event.preventDefault();
     location.hash = address(["compare"], { a: a.value.trim(), b: b.value.trim() });
   };
   const result = h("div", { class: "stack" });
-  fill(root, heading("Compare", null), form, result);
+  fill(root, heading(t("Compare"), null), form, result);
   if (!ids.every(Boolean))
-    return fill(result, empty("Choose two runs", "Steps are matched by state, visit and branch."));
+    return fill(result, empty(t("Choose two runs"), t("Steps are matched by state, visit and branch.")));
 
   await follow(async () => {
     /** @type {Story[]} */
     const stories = await Promise.all(ids.map((id) => get(["runs", id, "story"])));
     const { differences, truncated } = await get(["runs", ids[0], "diff", ids[1]]);
-    const title = `${truncated ? "The first " : ""}${count(differences.length, "difference")}`;
+    const n = differences.length;
+    const title = truncated ? t("The first {n} differences", { n }) : t("{n} difference|{n} differences", { n });
     update(
       result,
       stories.map((story) => story.last_seq),
       () => [
         h("div", { class: "columns" }, stories.map(side)),
         differences.length
-          ? card(title, h("div", { class: "diff" }, table(["Where", ...ids], differences.map(row))))
-          : empty("No differences", "Both took the same path, with the same inputs and outputs."),
+          ? card(title, h("div", { class: "diff" }, table([t("Where"), ...ids], differences.map(row))))
+          : empty(t("No differences"), t("Both took the same path, with the same inputs and outputs.")),
       ],
     );
   });
@@ -63,8 +65,11 @@ const side = (story) =>
 
 /** @param {Difference} difference */
 function row({ state, branch, visit, path, a, b }) {
-  const place = [state ?? "The run", branch, Number(visit) > 1 && `visit ${visit}`].filter(Boolean).join(" › ");
-  const cell = (/** @type {Json} */ value) =>
-    path ? valueView(value) : h("span", {}, value ? `Entered, and ${value.status}` : "Not entered");
-  return [[h("strong", {}, place), h("code", { class: "excerpt", title: path }, path)], cell(a), cell(b)];
+  const place = [state ?? t("The run"), branch, Number(visit) > 1 && t("visit {n}", { n: visit })]
+    .filter(Boolean)
+    .join(" › ");
+  const entered = (/** @type {Json} */ step) =>
+    step ? t("Entered: {status}", { status: term(step.status) }) : t("Not entered");
+  const cells = path ? differenceCells(a, b) : [a, b].map(entered);
+  return [[h("strong", {}, place), h("code", { class: "excerpt", title: path }, path)], ...cells];
 }

@@ -1,115 +1,121 @@
 // What waits for a person, oldest first. An answer leads on to the next.
 
-/** @import { Page, Run, Story } from "../types.js" */
+/** @import { Page, Queue, Run, Story } from "../types.js" */
 
-import { get, post } from "../api.js";
+import { get } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { action, address, empty, heading, queueCards, runLink, toast, when } from "../parts/basics.js";
-import { ask } from "../parts/form.js";
-import { IN_DOUBT, requestList } from "../parts/request.js";
-import { cause, count } from "../words.js";
+import { t } from "../i18n.js";
+import { action, address, empty, heading, queueCards, runLink, when } from "../parts/basics.js";
+import { commandMany } from "../parts/bulk.js";
+import { requestList } from "../parts/request.js";
+import { cause, line } from "../words.js";
 
 const PAGE = 100;
 
 /** @param {Page} page */
-export async function inbox({ root, query, follow }) {
-  const filter = { waits_for: "person", ...Object.fromEntries(query) };
+export async function inbox({ root, query, signal, follow }) {
+  const { run: opened, ...given } = Object.fromEntries(query);
+  const filter = { waits_for: "person", ...given };
   const top = h("div");
   const causes = h("div");
   const list = h("div");
   const title = h("div");
+  let wantsNext = true;
   let wantsFocus = false;
+  /** @type {string | undefined} */
+  let chosen = opened;
   const requests = requestList(() => {
+    wantsNext = true;
     wantsFocus = true;
+    refresh();
   });
   const detail = h("div", { class: "stack", tabindex: -1 }, title, requests.element);
   const layout = h("div", { class: "inbox", hidden: true }, list, detail);
   const clear = h("div");
   fill(root, top, causes, layout, clear);
-  /** @type {string | undefined} */
-  let chosen;
+  /** @type {Run[]} */
+  let before = [];
 
   /** @param {string} runId */
   const choose = (runId) => {
     chosen = runId;
     wantsFocus = true;
+    // Going back from the run's page then finds the same request, with its draft.
+    history.replaceState(null, "", address(["inbox"], { ...given, run: runId }));
     refresh();
   };
   const refresh = await follow(async () => {
+    const mayMoveOn = wantsNext;
     const [queues, page] = await Promise.all([get(["queues"]), get(["runs"], { ...filter, brief: true, limit: PAGE })]);
     /** @type {Run[]} */
     const runs = page.lines;
+    if (mayMoveOn) wantsNext = false;
     // If someone else has answered it, no other run slides under the pointer.
-    if (!runs.some((it) => it.run_id === chosen) && (wantsFocus || !chosen || !runs.length)) chosen = runs[0]?.run_id;
+    const isGone = !runs.some((it) => it.run_id === chosen);
+    if (isGone && (mayMoveOn || !chosen || (!runs.length && !requests.isInUse()))) {
+      const place = before.findIndex((it) => it.run_id === chosen);
+      chosen = (runs[place] ?? runs[0])?.run_id;
+    }
+    before = runs;
     const runId = chosen;
-    const run = runs.find((it) => it.run_id === chosen);
+    const run = runs.find((it) => it.run_id === runId);
     /** @type {Story?} */
     const story = runId ? await get(["runs", runId, "story"]) : null;
-    const minute = Math.floor(Date.now() / 60_000);
-    update(top, runs, () => header(query, runs, Boolean(page.next)));
-    update(causes, [queues, minute], () => queueCards(queues));
-    update(list, [runs, chosen, minute], () =>
-      h(
-        "div",
-        { class: "card flush items" },
-        runs.map((it) => item(it, it === run, choose)),
-      ),
-    );
-    update(
-      clear,
-      Boolean(story),
-      () => !story && empty("Nothing waits here", "Escalations and approvals appear as they come."),
-    );
+    if (signal.aborted || runId !== chosen) return;
+    const total = page.next ? totalOf(queues, given) : runs.length;
+    update(top, [runs.length, total], () => header(given, runs.length, total));
+    update(causes, queues, () => queueCards(queues));
+    const items = () => runs.map((it) => item(it, it === run, choose));
+    update(list, [runs, runId], () => runs.length > 0 && h("div", { class: "card flush items" }, items()));
+    const nothing = () => empty(t("Nothing waits here"), t("Escalations and approvals appear as they come."));
+    update(clear, Boolean(story), () => !story && nothing());
     layout.hidden = !story;
     if (!story) return;
-    const about = run ? run.excerpt : "has moved on since you opened it. Choose the next.";
+    const about = run ? run.excerpt : t("has moved on since you opened it.");
     update(title, [runId, about], () =>
       h("p", {}, runLink(story.run_id), h("span", { class: "text muted" }, ` ${about}`)),
     );
     requests.show(story);
-    if (wantsFocus) detail.focus();
+    if (wantsFocus) detail.focus({ preventScroll: true });
+    if (wantsFocus) title.scrollIntoView({ block: "nearest" });
     wantsFocus = false;
   });
 }
 
 /**
- * @param {URLSearchParams} query
- * @param {Run[]} runs
- * @param {boolean} hasMore
+ * Counts the runs of a list that is longer than a page. It is null for a filter that the queues know nothing of.
+ * @param {Queue[]} queues
+ * @param {Record<string, string>} filter
  */
-function header(query, runs, hasMore) {
-  const workflow = query.get("workflow");
-  const state = query.get("state");
-  const error = query.get("error");
-  const shown = hasMore ? `The oldest ${runs.length} runs` : count(runs.length, "run");
-  const subtitle = [runs.length > 0 && shown, workflow && `${workflow} › ${state}`, error].filter(Boolean).join(" · ");
-  // A step in doubt needs a person to look at that very one.
-  const failed = runs.flatMap(({ run_id, waiting }) =>
-    waiting
-      .filter((it) => error && it.error_name === error && it.error_code !== IN_DOUBT)
-      .map((it) => [run_id, it.request_id]),
+function totalOf(queues, { workflow, state, error, waits_for, ...others }) {
+  const matching = queues.filter(
+    (queue) =>
+      queue.kinds.some((kind) => (kind === "signal") === (waits_for === "signal")) &&
+      (workflow ?? queue.workflow) === queue.workflow &&
+      (state ?? queue.state) === queue.state &&
+      (!error || queue.errors.includes(error)),
   );
-  return heading(
-    "Inbox",
-    subtitle || null,
-    failed.length > 1 && action(`Retry all ${failed.length}`, () => retryAll(failed)),
-    query.size > 0 && h("a", { class: "button", href: address(["inbox"]) }, "Show all"),
-  );
+  const total = matching.reduce((sum, queue) => sum + queue.runs, 0);
+  return Object.keys(others).length || total <= PAGE ? null : total;
 }
 
-/** @param {string[][]} requests Each run's id, and its request's. */
-function retryAll(requests) {
-  const send = async () => {
-    const sent = requests.map(([runId, request]) => post(["runs", runId, "resolve"], { request, answer: "retry" }));
-    const refusals = (await Promise.allSettled(sent)).filter((outcome) => outcome.status === "rejected");
-    if (refusals.length)
-      throw new Error(`${refusals.length} of ${sent.length} were refused. The first: ${refusals[0].reason.message}`);
-    toast(`Retrying ${count(sent.length, "step")}`);
-  };
-  ask(`Retry ${count(requests.length, "step")}?`, "Each starts over. Those that fail again come back here.", {
-    verb: "Retry them",
-    send,
-  });
+/**
+ * @param {Record<string, string>} filter
+ * @param {number} shown
+ * @param {number?} total
+ */
+function header(filter, shown, total) {
+  const { workflow, state, error } = filter;
+  const part = total
+    ? t("The oldest {shown} of {total} runs", { shown, total })
+    : t("The oldest {shown} runs", { shown });
+  const size = total === shown ? t("{n} run|{n} runs", { n: shown }) : part;
+  return heading(
+    t("Inbox"),
+    line(shown > 0 && size, [workflow, state].filter(Boolean).join(" › "), error) || null,
+    error && shown > 1 && action(t("Retry all"), () => commandMany({ waits_for: "person", ...filter }, "retry")),
+    Object.keys(filter).length > 0 && h("a", { class: "button", href: address(["inbox"]) }, t("Show all")),
+  );
 }
 
 /**
@@ -122,7 +128,7 @@ function item({ run_id, waiting, excerpt, updated_at_ms }, isChosen, choose) {
   return h(
     "button",
     { type: "button", "aria-current": String(isChosen), "data-key": run_id, onclick: () => choose(run_id) },
-    h("strong", {}, cause(request)),
+    h("strong", {}, request && cause(request)),
     h("small", { class: "excerpt" }, excerpt),
     h("small", { class: "excerpt" }, run_id, " · ", when(updated_at_ms)),
   );

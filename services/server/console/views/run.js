@@ -1,26 +1,34 @@
 // One run: what it waits for, its steps, its values and its events.
 
-/** @import { Drawing, Page, RemainingEffect, RunEvent, Story } from "../types.js" */
+/** @import { Drawing, Forecast, Page, RunEvent, Story } from "../types.js" */
 
 import { get, Refusal } from "../api.js";
 import { applications } from "../applications.js";
 import { fill, fold, h, update } from "../dom.js";
+import { t } from "../i18n.js";
 import { oneAtATime } from "../live.js";
-import { address, card, empty, facts, failure, heading, pill, runLink, toast } from "../parts/basics.js";
+import { address, card, empty, facts, failure, heading, pill, runLink, since, toast } from "../parts/basics.js";
 import { commandButtons, hasEnded } from "../parts/commands.js";
+import { effectsView, isUnwound } from "../parts/effects.js";
 import { graphView } from "../parts/graph.js";
-import { notUndone } from "../parts/outcome.js";
+import { labelLinks } from "../parts/labels.js";
 import { gist, playback } from "../parts/playback.js";
 import { requestList } from "../parts/request.js";
 import { timeline } from "../parts/timeline.js";
 import { titled, valueView } from "../parts/value.js";
 import { writing } from "../parts/writing.js";
-import { clock, duration, label, spending, term } from "../words.js";
+import { clock, duration, spending, term } from "../words.js";
+
+/** @param {unknown} error */
+function nullIfMissing(error) {
+  if (error instanceof Refusal && error.status === 404) return null;
+  throw error;
+}
 
 /** @param {Page} page */
 export async function run({ root, path: [runId], query, signal, follow }) {
   /** @type {Drawing?} */
-  const drawing = await get(["runs", runId, "graph"]).catch(() => null);
+  const drawing = await get(["runs", runId, "graph"]).catch(nullIfMissing);
   const top = h("div", { class: "stack" });
   const tabBar = h("div");
   const panel = h("div");
@@ -50,33 +58,32 @@ export async function run({ root, path: [runId], query, signal, follow }) {
       );
     };
     update(tabBar, [tab, story.last_seq], () =>
-      h("nav", { class: "tabs", "aria-label": "Views of the run" }, tabs.map(tabButton)),
+      h("nav", { class: "tabs", "aria-label": t("Views of the run") }, tabs.map(tabButton)),
     );
     const element = tab === "steps" ? steps.element : tab === "events" ? events.element : other;
     if (panel.firstChild !== element) fill(panel, element);
     if (tab === "steps") steps.show(story);
     else if (tab === "events") await events.load();
-    else update(other, [tab, story.last_seq], () => (added.find((it) => it.name === tab)?.view ?? values)(story));
+    else
+      update(other, [tab, story.last_seq], () =>
+        h("div", { "data-key": tab }, (added.find((it) => it.name === tab)?.view ?? values)(story)),
+      );
   };
 
   await follow(async () => {
     /** @type {Story?} */
-    const story = await get(["runs", runId, "story"]).catch((error) => {
-      if (error instanceof Refusal && error.status === 404) return null;
-      throw error;
-    });
+    const story = await get(["runs", runId, "story"]).catch(nullIfMissing);
     if (!story) {
       const { status, error } = await get(["runs", runId]);
-      const advice = "The retention policy has removed this run's history.";
+      const advice = t("The retention policy has removed this run's history.");
       return fill(
         root,
         heading([runId, " ", pill(status)], null),
         error && failure(error),
-        empty("Only a summary is kept", advice),
+        empty(t("Only a summary is kept"), advice),
       );
     }
-    const wasUnwound = ["failed", "cancelled"].includes(story.status);
-    const effects = wasUnwound ? await get(["runs", runId, "not-undone"]) : [];
+    const effects = isUnwound(story.ending_as ?? story.status) ? await get(["runs", runId, "effects"]) : null;
     update(top, story.last_seq, () => header(story, effects));
     requests.show(story);
     texts.show(story);
@@ -86,28 +93,33 @@ export async function run({ root, path: [runId], query, signal, follow }) {
 
 /**
  * @param {Story} story
- * @param {RemainingEffect[]} effects
+ * @param {Forecast?} effects
  */
 function header(story, effects) {
+  const ending = story.ending_as === "cancelled" ? t("Being cancelled") : t("Failing");
+  const status = [pill(story.status), isUnwound(story.ending_as) && pill("failed", ending)];
   return [
-    heading([h("span", { class: "id" }, story.run_id), " ", pill(story.status)], null, commandButtons(story)),
+    heading([h("span", { class: "id" }, story.run_id), " ", ...status], null, commandButtons(story)),
     facts([
-      ["Workflow", h("a", { href: address(["workflows", story.workflow]) }, story.workflow)],
-      ["State", story.state],
-      ["Started", clock(story.started_at_ms)],
-      ["Took", hasEnded(story) && duration(story.updated_at_ms - story.started_at_ms)],
-      story.forked_from ? ["Fork of", runLink(story.forked_from)] : ["Source", story.source],
-      ["Models", story.usage && spending(story.usage)],
-      ["Trace", story.trace_id && h("code", {}, story.trace_id)],
+      [t("Workflow"), h("a", { href: address(["workflows", story.workflow]) }, story.workflow)],
+      [t("State"), story.state],
+      [t("Started"), clock(story.started_at_ms)],
+      hasEnded(story)
+        ? [t("Took"), duration(story.updated_at_ms - story.started_at_ms)]
+        : [t("So far"), since(story.started_at_ms)],
+      story.forked_from ? [t("Fork of"), runLink(story.forked_from)] : [t("Source"), story.source],
+      [t("Labels"), labelLinks(story.labels)],
+      [t("Models"), story.usage && spending(story.usage)],
+      [t("Trace"), story.trace_id && h("code", {}, story.trace_id)],
     ]),
     story.error && failure(story.error),
-    notUndone(effects),
+    effects && effectsView(effects, hasEnded(story)),
   ];
 }
 
 /** @param {Story} story */
 const values = (story) =>
-  h("div", { class: "card columns" }, titled("Input", story, "input"), titled("Output", story, "output"));
+  h("div", { class: "card columns" }, titled(t("Input"), story, "input"), titled(t("Output"), story, "output"));
 
 /**
  * @param {string} runId
@@ -134,7 +146,7 @@ function stepsPanel(runId, drawing, signal) {
     const story = seq ? await get(["runs", runId, "story"], { at: seq }) : present;
     slider.show(story, present.last_seq, at === null);
     update(graph, story.event.seq, () => drawing && graphView(drawing, story, unfold));
-    update(rows, story.event.seq, () => timeline(story, !seq));
+    update(rows, [story.event.seq, !seq], () => timeline(story, !seq));
   });
   const draw = () => redraw().catch((error) => toast(error.message));
   const slider = playback((seq) => {
@@ -154,7 +166,7 @@ function stepsPanel(runId, drawing, signal) {
 /** @param {string} runId */
 function eventsPanel(runId) {
   const list = h("div", { class: "events" });
-  const more = h("button", { type: "button", hidden: true }, "Later events");
+  const more = h("button", { type: "button", hidden: true }, t("Later events"));
   let after = 0;
   const loadPage = oneAtATime(async () => {
     const page = await get(["runs", runId, "events"], { after });
@@ -162,7 +174,7 @@ function eventsPanel(runId) {
       const { run_id: _, seq, at_ms, type, ...fields } = event;
       const summary = [
         h("code", {}, seq),
-        h("strong", {}, label(type)),
+        h("strong", {}, term(type)),
         h("span", {}, gist(event)),
         h("small", {}, clock(at_ms)),
       ];
@@ -173,7 +185,7 @@ function eventsPanel(runId) {
   });
   more.onclick = () => loadPage().catch((error) => toast(error.message));
   return {
-    element: card("History", list, h("div", {}, more)),
+    element: card(t("History"), list, h("div", {}, more)),
     load: async () => (more.hidden ? loadPage() : undefined),
   };
 }

@@ -4,8 +4,25 @@
 
 import { get } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { address, empty, field, heading, pill, queueCards, runLink, select, table, when } from "../parts/basics.js";
-import { cause, duration, label } from "../words.js";
+import { rich, t } from "../i18n.js";
+import {
+  action,
+  address,
+  empty,
+  field,
+  heading,
+  pill,
+  queueCards,
+  runLink,
+  select,
+  since,
+  table,
+  when,
+} from "../parts/basics.js";
+import { commandMany } from "../parts/bulk.js";
+import { hasEnded } from "../parts/commands.js";
+import { isSelector, labelLinks } from "../parts/labels.js";
+import { cause, duration, term } from "../words.js";
 
 const PAGE = 50;
 /** The most requests for one page. In each, the server searches for about half a second. */
@@ -16,49 +33,77 @@ const STATUSES = ["running", "waiting", "succeeded", "failed", "cancelled"];
 /** @param {Page} page */
 export async function runs({ root, query, signal, follow }) {
   const queueBox = h("div");
-  const list = h("div", { class: "stack" });
+  const list = h("div", { class: "stack results" });
+  const searching = h("p", { class: "muted", role: "status" });
   const filters = filterBar(await get(["workflows"]), query);
+  const many = action(t("Act on these runs"), () => commandMany(filterOf(chosen())));
   fill(
     root,
-    heading("Runs", null, h("a", { class: "button primary", href: "#/submit" }, "Submit")),
+    heading(t("Runs"), null, many, h("a", { class: "button primary", href: "#/submit" }, t("Submit"))),
     queueBox,
     filters,
-    list,
+    h("div", { class: "searched" }, searching, list),
   );
 
   let after = query.get("after");
   const chosen = () =>
     Object.fromEntries([...new FormData(filters)].map(([name, value]) => [name, String(value).trim()]));
-  const refresh = await follow(async () => {
+  /** @param {boolean} isBusy The rows are then those of an earlier search, and cannot be used. */
+  const setBusy = (isBusy) => {
+    Object.assign(list, { ariaBusy: isBusy ? "true" : null, inert: isBusy });
+    searching.textContent = isBusy ? t("Searching…") : "";
+  };
+  const read = async () => {
     const choice = chosen();
-    const [queues, page] = await Promise.all([get(["queues"]), fetchPage(choice, after)]);
-    const minute = Math.floor(Date.now() / 60_000);
-    update(queueBox, [queues, minute], () => queueCards(queues));
-    update(list, [page, choice, after, minute], () => [
+    const isValid = !choice.label || isSelector(choice.label);
+    many.hidden = !isValid || !Object.values(choice).some(Boolean);
+    if (!isValid) {
+      setBusy(false);
+      return update(list, choice, () =>
+        empty(t("That is not a label yet"), t("Write it as `site=oslo`, with commas between several.")),
+      );
+    }
+    const isWanted = () => !signal.aborted && JSON.stringify(chosen()) === JSON.stringify(choice);
+    const [queues, page] = await Promise.all([get(["queues"]), fetchPage(choice, after, isWanted)]);
+    update(queueBox, queues, () => queueCards(queues));
+    if (!isWanted()) return;
+    setBusy(false);
+    update(list, [page, choice, after], () => [
       page.lines.length
-        ? h("div", { class: "card flush" }, table(["Run", "Status", "State", "Started", "Took"], page.lines.map(row)))
+        ? h(
+            "div",
+            { class: "card flush" },
+            table(
+              [t("Run"), t("Status"), t("State"), t("Started"), t("Took")],
+              page.lines.map((run) => row(run, choice)),
+            ),
+          )
         : nothing(choice, page.next),
       h(
         "div",
         { class: "row" },
-        after && h("a", { class: "button", href: address(["runs"], choice) }, "Back to the newest"),
+        after && h("a", { class: "button", href: address(["runs"], choice) }, t("Back to the newest")),
         page.next &&
-          h("a", { class: "button", href: address(["runs"], { ...choice, after: page.next }) }, "Older runs"),
+          h("a", { class: "button", href: address(["runs"], { ...choice, after: page.next }) }, t("Older runs")),
       ),
     ]);
-  });
+  };
 
   let timer = 0;
   filters.onsubmit = (event) => event.preventDefault();
   filters.oninput = () => {
     clearTimeout(timer);
+    after = null;
+    setBusy(true);
     timer = window.setTimeout(() => {
       if (signal.aborted) return;
-      after = null;
       history.replaceState(null, "", address(["runs"], chosen()));
-      refresh();
+      following.then((refresh) => refresh());
     }, TYPING_MS);
   };
+  setBusy(true);
+  const following = follow(read);
+  await following;
 }
 
 /**
@@ -73,49 +118,56 @@ function filterBar(workflows, query) {
   return h(
     "form",
     { class: "filters", role: "search" },
-    field("Search", text("search", "Words of an id or an input")),
+    field(t("Search"), text("search", t("Words of an id or an input"))),
     field(
-      "Workflow",
+      t("Workflow"),
       choice(
         "workflow",
-        "All",
+        t("All"),
         workflows.map(({ name }) => [name, name]),
       ),
     ),
     field(
-      "Status",
+      t("Status"),
       choice(
         "status",
-        "Any",
-        STATUSES.map((status) => [status, label(status)]),
+        t("Any"),
+        STATUSES.map((status) => [status, term(status)]),
       ),
     ),
     field(
-      "Started",
-      choice("hours", "Any time", [
-        ["1", "Last hour"],
-        ["24", "Last day"],
-        ["168", "Last week"],
+      t("Started"),
+      choice("hours", t("Any time"), [
+        ["1", t("Last hour")],
+        ["24", t("Last day")],
+        ["168", t("Last week")],
       ]),
     ),
-    field("State", text("state", "Any")),
-    field("Error", text("error", "Code or name")),
+    field(t("State"), text("state", t("Any"))),
+    field(t("Error"), text("error", t("Code or name"))),
+    field(t("Labels"), text("label", t("name=value"))),
   );
 }
+
+/** @param {Record<string, string>} choice */
+const filterOf = ({ hours, ...choice }) => ({
+  ...choice,
+  since_ms: hours ? Date.now() - Number(hours) * 3_600_000 : null,
+});
 
 /**
  * @param {Record<string, string>} choice
  * @param {string?} after
+ * @param {() => boolean} isWanted
  */
-async function fetchPage({ hours, ...choice }, after) {
-  const since_ms = hours ? Date.now() - Number(hours) * 3_600_000 : null;
+async function fetchPage(choice, after, isWanted) {
+  const filter = filterOf(choice);
   /** @type {Run[]} */
   const lines = [];
   let next = after;
-  for (let asked = 0; asked === 0 || (next && lines.length < PAGE && asked < MAX_REQUESTS); asked++) {
+  for (let asked = 0; asked === 0 || (next && lines.length < PAGE && asked < MAX_REQUESTS && isWanted()); asked++) {
     const page = await get(["runs"], {
-      ...choice,
-      since_ms,
+      ...filter,
       after: next,
       order: "newest",
       brief: true,
@@ -127,22 +179,24 @@ async function fetchPage({ hours, ...choice }, after) {
   return { lines, next };
 }
 
-/** @param {Run} run */
-function row(run) {
-  const why = run.waiting.length ? cause(run.waiting[0]) : run.error && label(run.error.name);
-  const isLive = ["running", "waiting"].includes(run.status);
+/**
+ * @param {Run} run
+ * @param {Record<string, string>} choice
+ */
+function row(run, choice) {
+  const why = run.waiting.length ? cause(run.waiting[0]) : run.error && term(run.error.name);
   return [
-    [runLink(run.run_id), h("small", { class: "excerpt" }, run.excerpt || run.tier)],
+    [
+      runLink(run.run_id),
+      h("small", { class: "excerpt" }, run.excerpt || (run.tier && term(run.tier))),
+      labelLinks(run.labels, choice),
+    ],
     pill(run.status),
     [run.state, why && h("small", { class: "excerpt" }, why)],
     when(run.started_at_ms),
-    isLive
-      ? h(
-          "span",
-          { class: "muted" },
-          Date.now() - run.started_at_ms < 60_000 ? "…" : `${duration(Date.now() - run.started_at_ms)} so far`,
-        )
-      : duration(run.updated_at_ms - run.started_at_ms),
+    hasEnded(run)
+      ? duration(run.updated_at_ms - run.started_at_ms)
+      : h("span", { class: "muted" }, rich("{time} so far", { time: since(run.started_at_ms) })),
   ];
 }
 
@@ -152,14 +206,17 @@ function row(run) {
  */
 function nothing(choice, next) {
   if (next)
-    return empty("None so far", "No recent run matches. Go on to older ones, or narrow the search with a filter.");
+    return empty(
+      t("None so far"),
+      t("No recent run matches. Go on to older ones, or narrow the search with a filter."),
+    );
   if (Object.values(choice).some(Boolean)) {
     return empty(
-      "No run matches",
-      "Try fewer words, or a wider filter.",
-      h("a", { class: "button", href: "#/runs" }, "Clear the filters"),
+      t("No run matches"),
+      t("Try fewer words, or a wider filter."),
+      h("a", { class: "button", href: "#/runs" }, t("Clear the filters")),
     );
   }
-  const advice = "Submit one here, or start many with `belay run WORKFLOW FILE`. They appear as they start.";
-  return empty("No runs yet", advice, h("a", { class: "button primary", href: "#/submit" }, "Submit the first"));
+  const advice = t("Submit one here, or start many with `belay run WORKFLOW FILE`. They appear as they start.");
+  return empty(t("No runs yet"), advice, h("a", { class: "button primary", href: "#/submit" }, t("Submit the first")));
 }

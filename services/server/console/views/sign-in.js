@@ -2,6 +2,7 @@
 
 import { get, Refusal, setToken } from "../api.js";
 import { fill, h } from "../dom.js";
+import { t } from "../i18n.js";
 import { field, heading, notice } from "../parts/basics.js";
 
 /**
@@ -19,10 +20,10 @@ export function signIn(root) {
   const form = h(
     "form",
     { class: "card narrow" },
-    heading("Sign in", "This server needs a token. Whoever runs it can give you one."),
-    field("Token", token, "It is kept until you close this tab."),
+    heading(t("Sign in"), t("This server needs a token. Whoever runs it can give you one.")),
+    field(t("Token"), token, t("It is kept until you close this tab.")),
     errorBox,
-    h("div", {}, h("button", { class: "primary" }, "Sign in")),
+    h("div", {}, h("button", { class: "primary" }, t("Sign in"))),
   );
   fill(root, form);
   token.focus();
@@ -33,7 +34,7 @@ export function signIn(root) {
       get(["caller"]).then(signedIn, (error) => {
         setToken(null);
         const isUnknown = error instanceof Refusal && error.status === 401;
-        fill(errorBox, notice(isUnknown ? "This server does not know that token." : error));
+        fill(errorBox, notice(isUnknown ? t("This server does not know that token.") : error));
       });
     };
   });

@@ -5,6 +5,7 @@
 import { get, post } from "../api.js";
 import { applications } from "../applications.js";
 import { fill, h } from "../dom.js";
+import { t } from "../i18n.js";
 import { address, empty, field, heading, select } from "../parts/basics.js";
 import { editor } from "../parts/editor.js";
 import { commandForm } from "../parts/form.js";
@@ -15,7 +16,7 @@ export async function submit({ root, path: [name] }) {
   const all = await get(["workflows"]);
   const wanted = name ?? applications[0]?.mainWorkflow;
   const workflow = all.find((it) => it.name === wanted) ?? all[0];
-  if (!workflow) return fill(root, empty("No workflows", "Add a YAML file to the project's workflows/ folder."));
+  if (!workflow) return fill(root, empty(t("No workflows"), t("Add a YAML file to the project's workflows/ folder.")));
 
   const choice = select(
     "workflow",
@@ -32,14 +33,14 @@ export async function submit({ root, path: [name] }) {
     const line = await post(["workflows", workflow.name, "runs"], input.read(), { key, source: "console" });
     location.hash = address(["run", line.run_id]);
   };
-  const form = commandForm({ verb: "Start the run", send }, input.element);
+  const form = commandForm({ verb: t("Start the run"), draft: `submit ${workflow.name}`, send }, input.element);
   fill(
     root,
     h(
       "div",
       { class: "narrow stack" },
-      heading("Submit", null),
-      h("div", { class: "card" }, field("Workflow", choice, workflow.description), form),
+      heading(t("Submit"), null),
+      h("div", { class: "card" }, field(t("Workflow"), choice, workflow.description), form),
     ),
   );
 }

@@ -4,9 +4,11 @@
 
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
+import { t } from "../i18n.js";
 import { address, card, empty, heading, table, when } from "../parts/basics.js";
-import { graphView } from "../parts/graph.js";
+import { endsAs, graphView } from "../parts/graph.js";
 import { schemaView } from "../parts/schema.js";
+import { line } from "../words.js";
 
 /** @typedef {{host: string, roles: string[], project_version: string, started_at_ms: number}} ClusterNode */
 
@@ -23,10 +25,10 @@ export async function workflows({ root, path: [name] }) {
   ]);
   fill(
     root,
-    heading("Workflows", "As they are today. A run keeps the version that it started with."),
+    heading(t("Workflows"), t("As they are today. A run keeps the version that it started with.")),
     rows.length
-      ? h("div", { class: "card flush" }, table(["Workflow", "Version", "Description", "Agents"], rows))
-      : empty("No workflows", "Add a YAML file to the project's workflows/ folder."),
+      ? h("div", { class: "card flush" }, table([t("Workflow"), t("Version"), t("Description"), t("Agents")], rows))
+      : empty(t("No workflows"), t("Add a YAML file to the project's workflows/ folder.")),
     nodesView(nodes),
   );
 }
@@ -36,9 +38,9 @@ function nodesView(nodes) {
   const rows = nodes.map((it) => [it.host, it.roles.join(", "), it.project_version, when(it.started_at_ms)]);
   const differ = new Set(nodes.map((it) => it.project_version)).size > 1;
   return card(
-    "Nodes",
-    differ && h("p", {}, "Their projects differ, so a result depends on the node that takes the input."),
-    table(["Host", "Roles", "Project version", "Started"], rows),
+    t("Nodes"),
+    differ && h("p", {}, t("Their projects differ, so a result depends on the node that takes the input.")),
+    table([t("Host"), t("Roles"), t("Project version"), t("Started")], rows),
   );
 }
 
@@ -51,7 +53,7 @@ async function one(root, name) {
   const [workflow, drawing] = await Promise.all([get(["workflows", name]), get(["workflows", name, "graph"])]);
   const states = drawing.nodes.map((node, index) => [
     h("strong", {}, node.name),
-    node.end ? `ends as ${node.end}` : node.does.map((line) => h("div", {}, line)),
+    node.end ? endsAs(node.end) : node.does.map((text) => h("div", {}, text)),
     drawing.edges
       .filter((edge) => edge.from === index)
       .map((edge) => h("div", {}, drawing.nodes[edge.to].name, " ", h("code", { class: "muted" }, edge.label))),
@@ -61,21 +63,21 @@ async function one(root, name) {
     root,
     heading(
       name,
-      [`Version ${workflow.version}`, workflow.description].filter(Boolean).join(" · "),
-      h("a", { class: "button", href: address(["runs"], { workflow: name }) }, "Its runs"),
-      h("a", { class: "button primary", href: address(["submit", name]) }, "Submit"),
+      line(t("Version {version}", { version: workflow.version }), workflow.description),
+      h("a", { class: "button", href: address(["runs"], { workflow: name }) }, t("Its runs")),
+      h("a", { class: "button primary", href: address(["submit", name]) }, t("Submit")),
     ),
     h(
       "div",
       { class: "card flush steps" },
       graphView(drawing),
-      h("div", {}, table(["State", "Does", "Goes to"], states)),
+      h("div", {}, table([t("State"), t("Does"), t("Goes to")], states)),
     ),
     h(
       "div",
       { class: "columns" },
-      card("Input", schemaView(workflow.input_schema)),
-      card("Agents", h("p", { class: "row" }, agents.length ? agents : "None")),
+      card(t("Input"), schemaView(workflow.input_schema)),
+      card(t("Agents"), h("p", { class: "row" }, agents.length ? agents : t("None"))),
     ),
   );
 }

@@ -16,6 +16,7 @@ const LONGEST_AFTER_CRASH: Duration = Duration::from_millis(400);
 pub(super) struct RestartBackoff {
     failed_starts: u32,
     crashes: u32,
+    has_answered_since_failed_start: bool,
     not_before: Option<Instant>,
 }
 
@@ -29,12 +30,18 @@ impl RestartBackoff {
         self.failed_starts >= MAX_FAILED_STARTS
     }
 
+    /// Whether it was taken to be unable to start, and no process of its has answered since.
+    pub fn has_not_worked_since(&self) -> bool {
+        self.fails_to_start() && !self.has_answered_since_failed_start
+    }
+
     pub fn started(&mut self) {
         self.failed_starts = 0;
     }
 
     pub fn answered(&mut self) {
         self.crashes = 0;
+        self.has_answered_since_failed_start = true;
     }
 
     pub fn crashed(&mut self, now: Instant) {
@@ -46,6 +53,7 @@ impl RestartBackoff {
     pub fn failed_to_start(&mut self, now: Instant) -> bool {
         self.not_before = Some(now + pause(self.failed_starts, LONGEST_AFTER_FAILED_START));
         self.failed_starts = self.failed_starts.saturating_add(1);
+        self.has_answered_since_failed_start = false;
         self.fails_to_start()
     }
 

@@ -139,13 +139,14 @@ impl Pool {
 
     fn status(&self) -> PoolStatus {
         let ready = self.processes.iter().filter(|it| it.state == ProcessState::Ready);
+        let ready_processes = ready.count();
         let sessions = self.processes.iter().filter_map(|it| it.session.as_ref());
         let in_sessions: usize = sessions.map(|session| session.waiting.len()).sum();
         PoolStatus {
-            ready_processes: ready.count(),
+            ready_processes,
             calls_in_flight: self.processes.iter().map(PooledProcess::load).sum(),
             tasks_waiting: self.backlog.len() + self.isolation.waiting() + in_sessions,
-            fails_to_start: self.backoff.fails_to_start(),
+            fails_to_start: ready_processes == 0 && self.backoff.has_not_worked_since(),
         }
     }
 

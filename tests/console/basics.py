@@ -1,35 +1,12 @@
-"""Visits to the console in a headless Chromium: `console.py URL SCENARIO ARGUMENT...`."""
+"""Visits that go through the console's everyday work."""
 
 import re
-import shutil
-import sys
 from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+from browser import choose, fits_a_phone, go, has_status, main, press, root
+from playwright.sync_api import expect
 
-PATIENCE_MS = 90_000
 MARKUP = "<script>window.hit = 1</script><img src=x onerror='window.hit = 1'>"
-BROWSER = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-BROWSER += ["--disable-background-networking", "--disable-component-update"]
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def go(page, section):
-    page.get_by_label("Sections").get_by_role("link", name=section).click()
-
-
-def has_status(page, status):
-    expect(page.locator("h1 .pill")).to_have_text(status)
-
-
-def fits_a_phone(page):
-    size = page.viewport_size
-    page.set_viewport_size({"width": 360, "height": 740})
-    assert page.locator("html").evaluate("html => html.scrollWidth") <= 360, page.url
-    page.set_viewport_size(size)
 
 
 def ticket(page):
@@ -77,7 +54,7 @@ def ticket(page):
     press(page, "Steps")
     expect(page.locator(".edge.taken")).to_have_count(5)
     press(page, "safety: succeeded")
-    for words in ["Isolated the panel", "Output by console", "110 SAFETY_MATTER"]:
+    for words in ["Isolated the panel", "Answered by console", "110 SAFETY_MATTER"]:
         expect(page.locator("details[data-state=safety]")).to_contain_text(words)
     fits_a_phone(page)
     page.get_by_role("slider").press("Home")
@@ -133,10 +110,11 @@ def booking(page, viewer, operator):
     press(page, "Amend the input")
     expect(page.get_by_role("heading", name="Book Oslo on 2027-05-04")).to_be_visible()
     press(page, "Send the signal")
+    choose(page, "Approve")
     press(page, "Approve the call")
     has_status(page, "Succeeded")
     press(page, "pay: succeeded")
-    expect(page.locator(".timeline")).to_contain_text("Approve by night shift")
+    expect(page.locator(".timeline")).to_contain_text("Approved by night shift")
 
     press(page, "Fork")
     page.get_by_label("City").fill("北京")
@@ -145,12 +123,16 @@ def booking(page, viewer, operator):
     has_status(page, "Waiting")
     press(page, "Cancel")
     press(page, "Cancel the run")
+    expect(page.get_by_role("list", name="Undone").first).to_contain_text("hold_room")
+    press(page, "Close")
     has_status(page, "Cancelled")
     page.get_by_role("link", name="Compare").click()
-    expect(page.get_by_role("row").filter(has_text="/input/city").first).to_contain_text("Oslo北京")
+    expect(page.get_by_role("row").filter(has_text="/input/city").first).to_contain_text(
+        '"Oslo""北京"'
+    )
     fits_a_phone(page)
 
-    page.goto(page.url.split("#")[0] + "#/run/booking:none")
+    page.goto(root(page) + "#/run/booking:none")
     expect(page.get_by_role("alert")).to_contain_text("There is no run")
     light = page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
     press(page, "Use the dark theme")
@@ -159,8 +141,10 @@ def booking(page, viewer, operator):
 
 def queue(page):
     page.get_by_role("link", name="Busy").click()
-    press(page, "Retry all 3")
+    press(page, "Retry all")
     press(page, "Retry them")
+    expect(page.get_by_role("dialog")).to_contain_text("3 of 3 done")
+    press(page, "Close")
     expect(page.get_by_text("Nothing waits here")).to_be_visible()
     go(page, "Runs")
     page.get_by_role("link", name="w:1").click()
@@ -182,8 +166,10 @@ def outcomes(page):
     page.get_by_role("link", name="w:1").click()
     press(page, "Amend")
     amending = page.get_by_role("dialog", name="Amend w:1")
-    amending.get_by_role("button", name="Edit as JSON").click()
     amending.get_by_label("Value").fill('{"id": 1, "guests": 3}')
+    page.keyboard.press("Escape")
+    press(page, "Amend")
+    expect(amending).to_contain_text("Your unsent draft is restored")
     press(page, "Amend the input")
     expect(page.get_by_role("dialog", name="Amended w:1")).to_contain_text("guests was added")
     press(page, "Close")
@@ -191,7 +177,9 @@ def outcomes(page):
     press(page, "Cancel")
     press(page, "Cancel the run")
     remaining = ["lock in s0", "pay in s1"]
-    expect(page.get_by_role("dialog", name="Cancelled w:1").locator("li")).to_have_text(remaining)
+    expect(page.get_by_role("dialog", name="You cancelled w:1").locator("li")).to_have_text(
+        remaining
+    )
     press(page, "Close")
     expect(page.get_by_role("dialog")).to_have_count(0)
     expect(page.locator("main .notice li")).to_have_text(remaining)
@@ -219,24 +207,4 @@ def writing(page, release):
     expect(card).to_be_hidden()
 
 
-def main(url, scenario, *arguments):
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or sys.exit("there is no chromium; run infra/setup test")
-        context = playwright.chromium.launch(executable_path=path, args=BROWSER).new_context()
-        context.set_default_timeout(PATIENCE_MS)
-        expect.set_options(timeout=PATIENCE_MS)
-        faults = []
-        context.on("weberror", lambda fault: faults.append(fault.error))
-        context.on("request", lambda it: it.url.startswith(url) or faults.append(it.url))
-        context.on("console", lambda it: "Policy" in it.text and faults.append(it.text))
-        page = context.new_page()
-        page.goto(url)
-        try:
-            globals()[scenario](page, *arguments)
-        except Exception:
-            print(faults, page.url, page.locator("body").inner_text(), sep="\n")
-            raise
-        assert not faults, faults
-
-
-main(*sys.argv[1:])
+main(globals())
