@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::access::{OPERATOR, VIEWER, guarded};
 use crate::control::lock_pay_and_wait;
 use crate::model::{Model, agent};
-use crate::rig::{Process, Project, assert_succeeds, python, repository, until};
+use crate::rig::{Process, Project, assert_succeeds, each, python, repository, until};
 use crate::runs::pass_on;
 
 on_both_logs!(
@@ -16,6 +16,7 @@ on_both_logs!(
     a_text_is_shown_while_it_is_written,
     what_will_and_will_not_be_undone_is_said_before_and_after,
     no_answer_is_chosen_in_advance_and_a_late_one_is_told_who_was_first,
+    an_approval_shows_its_group_and_deadline_and_a_member_changes_the_call,
     a_long_inbox_keeps_its_place_and_its_drafts_and_is_retried_with_true_counts,
     labels_choose_the_runs_for_a_command,
     a_live_agent_shows_its_delegates_refusals_and_steers_and_keeps_the_readers_place,
@@ -147,6 +148,32 @@ fn no_answer_is_chosen_in_advance_and_a_late_one_is_told_who_was_first(p: &Proje
     p.agent("pay", "echo", json!({"effect": "irreversible", "approval": "required"}));
     p.chain(&[pass_on("pay")]);
     visit(&p.node(&[]), "answers.approval", &[]);
+}
+
+fn an_approval_shows_its_group_and_deadline_and_a_member_changes_the_call(p: &Project) {
+    let fields = json!({"amount": {"type": "number", "maximum": 5000}, "card": {"type": "string"}});
+    let approval = json!({"ask": [{"group": "managers", "within": "4h"}]});
+    let schema = json!({"type": "object", "properties": fields});
+    p.agent(
+        "pay",
+        "echo",
+        json!({"input_schema": schema, "sensitive": ["/card"], "approval": approval}),
+    );
+    p.chain(&[json!({"call": "pay", "input": {"amount": 120, "card": "hush-hush"}})]);
+    let entry = |name, secret, groups| {
+        format!(
+            "[[token]]\nname = '{name}'\nrole = 'operator'\nsecret = '{secret}'\ngroups = {groups}\n"
+        )
+    };
+    p.write("tokens.toml", entry("sam", VIEWER, "[]") + &entry("kim", OPERATOR, "['managers']"));
+    let mut serve = p.command(&["serve", "--listen", "127.0.0.1:0"]);
+    serve.env("BELAY_TOKENS_FILE", "tokens.toml");
+    let node = p.spawn(serve);
+    node.address();
+    p.inputs([json!({"id": 1})]);
+    assert_eq!(p.plain(&["run", "w", "in.jsonl"]).code, 3);
+    visit(&node, "answers.groups", &[VIEWER, OPERATOR]);
+    assert_eq!(each(&p.calls(), "/input"), json!([{"amount": 80, "card": "hush-hush"}]));
 }
 
 fn a_long_inbox_keeps_its_place_and_its_drafts_and_is_retried_with_true_counts(p: &Project) {

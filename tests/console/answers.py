@@ -103,6 +103,36 @@ def approval(page):
     assert len(sent) == 1
 
 
+def groups(page, stranger, manager):
+    def sign_in(token):
+        page.get_by_label("Token").fill(token)
+        press(page, "Sign in")
+
+    card = page.locator(".request")
+    sign_in(stranger)
+    go(page, "Inbox")
+    expect(card.locator("dd")).to_contain_text(["managers", "in 4 h"])
+    choose(page, "Approve")
+    page.get_by_label("Reason").fill("For my eyes only")
+    press(page, "Approve the call")
+    expect(card.get_by_role("alert")).to_contain_text("Only managers may answer")
+    press(page, "Sign out sam (operator)")
+    sign_in(manager)
+    expect(page.get_by_label("Reason")).to_have_value("")
+    choose(page, "Change the call")
+    expect(page.get_by_label("Card")).to_have_value("***")
+    page.get_by_label("Amount").fill("9000")
+    press(page, "Approve the changed call")
+    expect(card.get_by_role("alert")).to_contain_text("5000")
+    fits_a_phone(page)
+    page.get_by_label("Amount").fill("80")
+    press(page, "Approve the changed call")
+    expect(page.get_by_text("Nothing waits here")).to_be_visible()
+    open_run(page, "w:1")
+    press(page, "s0: succeeded")
+    expect(page.locator(".timeline")).to_contain_text("Changed and approved by kim")
+
+
 def long_inbox(page, mended):
     dialog, items = page.get_by_role("dialog"), page.locator(".items")
     go(page, "Inbox")

@@ -21,6 +21,8 @@
  * @property {string?} signal
  * @property {string?} prompt
  * @property {number} opened_at_ms
+ * @property {string?} [group]
+ * @property {number?} [due_at_ms]
  * @property {string?} [effect]
  * @property {string?} [undoes]
  * @property {boolean} [is_being_stopped]
@@ -101,7 +103,7 @@
  * @property {Usage?} total_usage
  * @property {Remark[]} [remarks]
  * @property {Attempt[]} attempts
- * @property {{kind: string, answer: string?, by: string?, reason: string?}[]} requests
+ * @property {{kind: string, answer: string?, by: string?, reason: string?, group?: string, changed_input?: boolean}[]} requests
  * @property {Step[]} inside
  * @property {number} left_out
  * @property {string[]} [too_large]

@@ -133,7 +133,13 @@ impl<'a> Trial<'a> {
             AnswerKind::Approve => Answer::Approve,
             AnswerKind::Reject => Answer::Reject,
         };
-        self.send(Command::Resolve { request, answer, by: String::new(), reason: None })
+        self.send(Command::Resolve {
+            request,
+            answer,
+            by: String::new(),
+            reason: None,
+            groups: None,
+        })
     }
 
     /// The output is not known, so this foresees something only where nothing will read it.

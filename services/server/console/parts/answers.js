@@ -71,6 +71,12 @@ function wordingsFor({ kind, undoes, is_being_stopped, error_code, effect }) {
       effect: t("The call goes ahead with this input."),
       warning: effect === "irreversible" && t("This call cannot be undone."),
     },
+    approve_with: {
+      name: t("Change the call"),
+      verb: t("Approve the changed call"),
+      effect: t("The call goes ahead with this input in place of its own."),
+      warning: effect === "irreversible" && t("This call cannot be undone."),
+    },
     reject: { name: t("Reject"), verb: t("Reject the call"), effect: t("The call is not made."), isGrave: true },
     fail: { name: t("Fail"), verb: t("Fail the run"), effect: t("The whole run fails."), isGrave: true },
   };
@@ -83,12 +89,16 @@ function wordingsFor({ kind, undoes, is_being_stopped, error_code, effect }) {
  * @param {OpenRequest["send"]} sendAnswer
  */
 export function answerForm(runId, request, sendAnswer) {
-  const answers = request.choices?.answers ?? ["fail"];
+  const isApproval = request.kind === "approval";
+  const mayChange = (/** @type {string} */ answer) =>
+    answer === "approve" && !request.too_large?.includes("original_input");
+  const answers = (request.choices?.answers ?? ["fail"]).flatMap((it) => (mayChange(it) ? [it, "approve_with"] : it));
   const wordings = wordingsFor(request);
   const isSignal = request.kind === "signal";
   const schema = request.choices?.schema ?? {};
   const isUnread = Boolean(request.undoes || request.is_being_stopped);
-  const output = editor(schema, request.raw_output ?? ((isSignal || isUnread) && !schema.type ? {} : undefined));
+  const blank = (isSignal || isUnread) && !schema.type ? {} : undefined;
+  const output = editor(schema, isApproval ? request.original_input : (request.raw_output ?? blank));
   const outputBox = h("fieldset", { class: "bare", hidden: true, disabled: true }, output.element);
   const consequences = h("div", { class: "stack" });
   const reason = h("input", { type: "text", "data-name": "the reason" });
@@ -100,10 +110,12 @@ export function answerForm(runId, request, sendAnswer) {
   const choose = (answer) => {
     const { verb, effect, warning, isGrave } = wordings[answer];
     chosen = answer;
-    forecast = isGrave || isUnread ? forecastPanel(runId, { answer, request: request.request_id }) : null;
+    const assumed = { answer: answer === "approve_with" ? "approve" : answer, request: request.request_id };
+    forecast = isGrave || isUnread ? forecastPanel(runId, assumed) : null;
+    const isTyped = answer === "output" || answer === "approve_with";
     const caution = warning && h("p", { class: "notice waiting" }, warning);
     fill(consequences, h("p", { class: "muted" }, effect), caution, forecast?.element);
-    Object.assign(outputBox, { hidden: answer !== "output", disabled: answer !== "output" });
+    Object.assign(outputBox, { hidden: !isTyped, disabled: !isTyped });
     Object.assign(button, { textContent: verb, className: isGrave ? "danger" : "primary" });
   };
   const radios = answers.map((answer) => {
@@ -113,6 +125,8 @@ export function answerForm(runId, request, sendAnswer) {
     return h("label", {}, radio, wordings[answer].name);
   });
   const send = async () => {
+    // The server puts the real value back for each mask in a changed input.
+    if (chosen === "approve_with") return sendAnswer({ approve_with: output.read() }, reason.value);
     const answer = chosen === "output" ? { output: unmasked(output.read(), request.raw_output) } : chosen;
     await sendAnswer(answer, reason.value);
   };

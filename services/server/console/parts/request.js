@@ -8,7 +8,7 @@ import { fill, h, update } from "../dom.js";
 import { t, translateTerm } from "../i18n.js";
 import { answeredBy, cause, clock, line } from "../words.js";
 import { answerForm } from "./answers.js";
-import { prose, when } from "./basics.js";
+import { facts, prose, when } from "./basics.js";
 import { keepDraft } from "./draft.js";
 import { showOutcome } from "./outcome.js";
 import { titled } from "./value.js";
@@ -121,7 +121,7 @@ function requestCard(story, request, finished) {
 
 /** @param {Request} request */
 function description(request) {
-  const { state, branch, failed_subagent, error_code, message, suggested_action, undoes } = request;
+  const { state, branch, failed_subagent, error_code, message, suggested_action, undoes, group, due_at_ms } = request;
   const place = line(
     [state, branch].filter(Boolean).join(" › "),
     failed_subagent,
@@ -133,6 +133,11 @@ function description(request) {
   const title = undoes && error_code ? t("The undo of {agent} failed", { agent: undoes }) : cause(request);
   return [
     h("div", {}, h("h2", {}, title), h("p", { class: "muted" }, place, " · ", when(request.opened_at_ms))),
+    Boolean(group || due_at_ms) &&
+      facts([
+        [t("Now with"), group],
+        [t("Deadline"), due_at_ms && [clock(due_at_ms), " · ", when(due_at_ms)]],
+      ]),
     message && h("p", { class: "text" }, message),
     advice && h("p", { class: "advice" }, prose(translateTerm(advice))),
     titled(t("The step's input"), request, "original_input"),
@@ -150,11 +155,12 @@ async function whoClosed(runId, request, openAtSeq) {
   const events = [];
   for (let after = openAtSeq; after; ) {
     const page = await get(["runs", runId, "events"], { after });
-    events.push(...page.lines.filter((/** @type {RunEvent} */ event) => event.by));
+    events.push(...page.lines.filter((/** @type {RunEvent} */ event) => event.by || event.request));
     after = page.next;
   }
   /** @type {(event: RunEvent) => string | false} */
-  const words = ({ type, by, name }) =>
+  const words = ({ type, by, name, request: number }) =>
+    (type === "RequestExpired" && `r${number}` === request.request_id && t("Its deadline passed")) ||
     (type === "CancelRequested" && t("Cancelled by {by}", { by })) ||
     (type === "InputAmended" && t("Amended by {by}", { by })) ||
     (type === "SignalReceived" && name === request.signal && answeredBy("output", by));

@@ -39,8 +39,13 @@ export function stepView(step) {
       [t("Went on to"), step.next],
     ]),
     step.error && failure(step.error),
-    answers.map(({ answer, by, reason }) =>
-      h("p", { class: "advice" }, h("strong", {}, answeredBy(answer ?? "", by)), reason && `: ${reason}`),
+    answers.map(({ answer, by, reason, changed_input }) =>
+      h(
+        "p",
+        { class: "advice" },
+        h("strong", {}, changed_input ? t("Changed and approved by {by}", { by }) : answeredBy(answer ?? "", by)),
+        reason && `: ${reason}`,
+      ),
     ),
     h("div", { class: "columns" }, titled(t("Input"), step, "input"), titled(t("Output"), step, "output")),
     leftOut(step),
