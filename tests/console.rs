@@ -266,6 +266,7 @@ fn a_chinese_browser_sees_no_english(p: &Project) {
         "runs?search=nothing .empty",
         "inbox .request",
         "run/w:1 .step",
+        "run/w:2 .effects",
         "run/w:3?tab=events .events summary",
         "compare?a=w:1&b=w:3 .diff",
         "threads .empty",

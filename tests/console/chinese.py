@@ -2,10 +2,11 @@
 
 import re
 
-from browser import fits_a_phone, main, root, start
+from browser import command, fits_a_phone, main, root, start
 from playwright.sync_api import expect
 
 NAMES = {"Belay", "English", "JSON", "MCP", "HTTP", "token", "YAML"}
+OWN_ERRORS = {"In doubt", "Crashed"}
 TEXTS = """() => {
     const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     const texts = [];
@@ -23,6 +24,7 @@ def tour(page, *addresses):
     expect(page.locator("h1")).to_have_text("运行")
     for run in [1, 2]:
         start(page, id=run, deed="echo")
+    command(page, "runs/w:2/cancel", {})
     start(page, id=3, deed="crash")
     data = []
 
@@ -41,13 +43,16 @@ def tour(page, *addresses):
             for phrase in re.findall(r"[A-Za-z]{2,}(?: [A-Za-z]+)*", text)
         }
         served = "".join(data)
-        english = {it for it in phrases - NAMES if it not in served}
+        # A project's own error names are shown as words.
+        errors = {it.replace("_", " ").capitalize() for it in re.findall(r'"([A-Z_]+)"', served)}
+        english = {it for it in phrases - NAMES - (errors - OWN_ERRORS) if it not in served}
         assert not english, (page.url, english)
         fits_a_phone(page)
 
     page.route(re.compile(r"/v1/(?!.*stream)"), record)
     for address in addresses:
         address, _, selector = address.partition(" ")
+        page.locator("main").evaluate("main => main.replaceChildren()")
         page.goto(f"{root(page)}#/{address}")
         expect(page.locator(f"main {selector}").first).to_be_visible()
         check()

@@ -72,8 +72,7 @@ def threads(page):
     expect(turns).to_have_text(["w:asks Its turn", "w:5 Queued"])
     fits_a_phone(page)
     open_run(page, "w:5")
-    press(page, "s0: waiting")
-    page.get_by_role("link", name="<b>ann</b>").click()
+    page.get_by_text("It waits for its turn").get_by_role("link", name="<b>ann</b>").click()
     expect(page.locator("h1")).to_have_text("<b>ann</b>")
 
 

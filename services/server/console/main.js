@@ -34,6 +34,7 @@ const PAGES = [
 const THEME = "belay-theme";
 const TICK_MS = 1000;
 
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 const main = find("main");
 const waiting = h("span", { id: "waiting", class: "count", hidden: true });
 const pages = () => [...PAGES, ...applications.flatMap((it) => it.pages ?? [])];
@@ -48,7 +49,6 @@ async function show() {
   const page = pages().find((it) => it.name === name);
   for (const link of document.querySelectorAll("#top nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#/${page?.section ?? name}` ? "page" : null;
-    if (link.ariaCurrent) link.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
   const errorBox = h("div");
   const root = h("div", { class: "page" });
@@ -108,7 +108,7 @@ async function countWaiting() {
 
 /** @param {string?} theme Null follows the system. */
 function setTheme(theme) {
-  const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = theme ? theme === "dark" : systemIsDark.matches;
   if (theme) document.documentElement.dataset.theme = theme;
   Object.assign(find("#theme"), {
     textContent: isDark ? t("Light") : t("Dark"),
@@ -135,6 +135,7 @@ async function identify() {
 
 async function start() {
   setTheme(localStorage.getItem(THEME));
+  systemIsDark.onchange = () => setTheme(localStorage.getItem(THEME));
   document.documentElement.lang = language === "zh" ? "zh-Hans" : "en";
   const other = language === "zh" ? { lang: "en", textContent: "English" } : { lang: "zh-Hans", textContent: "中文" };
   Object.assign(find("#language"), other, { onclick: switchLanguage });

@@ -12,7 +12,10 @@ import { valueView } from "./value.js";
 const MODEL_AGENT = "belay-model";
 
 /** @param {Step} step */
-export const shortName = (step) => step.branch?.split("/").at(-1) ?? step.state;
+export function shortName({ kind, branch, state }) {
+  const name = branch?.split("/").at(-1) ?? state;
+  return kind === "undo" ? t("undo {agent}", { agent: name.replace(/^undo /, "") }) : name;
+}
 
 /** @param {Remark} remark */
 function remarkView({ kind, by, text }) {

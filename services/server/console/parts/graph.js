@@ -3,7 +3,7 @@
 /** @import { Drawing, Story } from "../types.js" */
 
 import { h, svg } from "../dom.js";
-import { t } from "../i18n.js";
+import { t, translateTerm } from "../i18n.js";
 import { term } from "../words.js";
 
 const MARGIN = 10;
@@ -15,6 +15,16 @@ const DETAIL_CHARS = 26;
  * @param {number} most
  */
 const clip = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text);
+
+/**
+ * Translates the words with which the server's description of an action begins, also after a branch's name.
+ * @param {string} text Such as `call charge`, or `left: wait for go`.
+ */
+export const deed = (text) =>
+  text.replace(
+    /(?<=^|: )(call|workflow|agent on model|sleep|wait for|publish|(each|all|any|best) of)(?= |$)/g,
+    (words) => translateTerm(words),
+  );
 
 /** @param {string} status */
 export const endsAs = (status) => t("ends as {status}", { status: term(status).toLowerCase() });
@@ -52,7 +62,11 @@ export function graphView({ nodes, edges }, story, choose) {
     const visits = steps.filter((step) => step.state === name);
     const isCurrent = story?.state === name && visits.length > 0;
     const status = isCurrent ? story.status : visits.at(-1)?.status.replace("passed", "succeeded");
-    const detail = end ? endsAs(end) : does.length > 1 ? `${does[0]} ${does.length - 1}` : (does[0] ?? t("branches"));
+    const detail = end
+      ? endsAs(end)
+      : does[0]?.endsWith(" of")
+        ? `${deed(does[0])} ${does.length - 1}`
+        : deed(does[0] ?? t("branches"));
     const open = visits.length && choose ? () => choose(name) : null;
     return svg(
       "g",
@@ -71,7 +85,7 @@ export function graphView({ nodes, edges }, story, choose) {
           open();
         },
       },
-      svg("title", {}, [name, ...does].join("\n")),
+      svg("title", {}, [name, ...does.map(deed)].join("\n")),
       svg("rect", { width: right - left, height: bottom - top, rx: end ? 24 : 8 }),
       svg(
         "text",

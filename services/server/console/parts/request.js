@@ -15,6 +15,8 @@ import { titled } from "./value.js";
 
 /** A card can take the place of another, and a double click must not answer both. */
 const ENABLE_DELAY_MS = 600;
+/** This advice is for the command line. The form says the same with its own answers, in the console's language. */
+const SAID_BY_THE_FORM = /^Approve or reject this call to \S+$|(\. )?This call undoes an earlier step;.*$/;
 
 /**
  * Each card stays while its request is open. One that a person has touched stays after that too, and says why it is
@@ -127,9 +129,7 @@ function description(request) {
     failed_subagent,
     error_code && t("error {code}", { code: String(error_code) }),
   );
-  // The form says this in the console's language.
-  const isSaidByTheForm = request.is_being_stopped || suggested_action?.match(/^Approve or reject this call to \S+$/);
-  const advice = !isSaidByTheForm && suggested_action;
+  const advice = !request.is_being_stopped && suggested_action?.replace(SAID_BY_THE_FORM, "");
   const title = undoes && error_code ? t("The undo of {agent} failed", { agent: undoes }) : cause(request);
   return [
     h("div", {}, h("h2", {}, title), h("p", { class: "muted" }, place, " · ", when(request.opened_at_ms))),

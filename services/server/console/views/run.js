@@ -11,6 +11,7 @@ import { address, card, empty, facts, failure, heading, pill, runLink, since, to
 import { commandButtons, hasEnded } from "../parts/commands.js";
 import { effectsView, isUnwound } from "../parts/effects.js";
 import { graphView } from "../parts/graph.js";
+import { holdView } from "../parts/hold.js";
 import { labelLinks } from "../parts/labels.js";
 import { gist, playback } from "../parts/playback.js";
 import { requestList } from "../parts/request.js";
@@ -113,6 +114,7 @@ function header(story, effects) {
       [t("Trace"), story.trace_id && h("code", {}, story.trace_id)],
     ]),
     story.error && failure(story.error),
+    holdView(story),
     effects && effectsView(effects, hasEnded(story)),
   ];
 }

@@ -6,7 +6,7 @@ import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { t } from "../i18n.js";
 import { address, card, empty, heading, table, when } from "../parts/basics.js";
-import { endsAs, graphView } from "../parts/graph.js";
+import { deed, endsAs, graphView } from "../parts/graph.js";
 import { schemaView } from "../parts/schema.js";
 import { line } from "../words.js";
 
@@ -53,7 +53,7 @@ async function one(root, name) {
   const [workflow, drawing] = await Promise.all([get(["workflows", name]), get(["workflows", name, "graph"])]);
   const states = drawing.nodes.map((node, index) => [
     h("strong", {}, node.name),
-    node.end ? endsAs(node.end) : node.does.map((text) => h("div", {}, text)),
+    node.end ? endsAs(node.end) : node.does.map((text) => h("div", {}, deed(text))),
     drawing.edges
       .filter((edge) => edge.from === index)
       .map((edge) => h("div", {}, drawing.nodes[edge.to].name, " ", h("code", { class: "muted" }, edge.label))),

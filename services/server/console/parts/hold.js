@@ -1,0 +1,27 @@
+// Why a run stands still although it asks nobody for anything.
+
+/** @import { Step, Story } from "../types.js" */
+
+import { h } from "../dom.js";
+import { rich } from "../i18n.js";
+import { address } from "./basics.js";
+
+/**
+ * @param {Step[]} steps
+ * @returns {Step[]}
+ */
+const openSteps = (steps) =>
+  steps.filter((it) => it.ended_at_ms === null).flatMap((it) => [it, ...openSteps(it.inside)]);
+
+/** @param {Story} story */
+export function holdView(story) {
+  if (story.status !== "waiting" || story.waiting.length) return null;
+  const step = openSteps(story.inside).find((it) => it.kind === "agent" && it.input?.thread);
+  if (!step) return null;
+  const thread = h("a", { href: address(["threads", story.run_id, String(step.seq)]) }, step.input.thread);
+  return h(
+    "p",
+    { class: "notice waiting" },
+    h("span", {}, rich("It waits for its turn in the thread {thread}.", { thread })),
+  );
+}
