@@ -102,6 +102,8 @@ serve((request, call) => {
     ] {
         let p = with_new_agent("a", language);
         p.write(file, code);
+        // Release 1 wrote this helper for Python.
+        p.write("agents/belay_agent.py", include_str!("fixtures/belay_agent.py"));
         p.write("workflows/half-written.yaml", "name: w\nstates:");
         let error = call(&p, "a", json!({"texts": [""]}), &[])["error"].take();
         assert_eq!((&error["code"], &error["message"]), (&json!(101), &json!("no words")));

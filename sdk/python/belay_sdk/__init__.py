@@ -6,6 +6,7 @@ from .client import ApiError, AsyncClient, Client, RunFailed
 from .errors import Abandoned, Failure, StepFailed
 from .serving import serve
 from .steps import Step, current_step, step
+from .telemetry import count, observe, span
 from .transport import Transport
 
 __all__ = [
@@ -20,8 +21,11 @@ __all__ = [
     "StepFailed",
     "Transport",
     "agent",
+    "count",
     "current_call",
     "current_step",
+    "observe",
     "serve",
+    "span",
     "step",
 ]

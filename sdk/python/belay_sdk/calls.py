@@ -28,6 +28,7 @@ class Call:
         self._may_start_steps: bool = message.get("may_start_steps", False)
         self._connection = connection
         self._scope = Scope()
+        self._unfinished_line = ""
 
     def save(self, state: Any) -> None:
         """Stores progress, which a later attempt gets as `checkpoint`."""
@@ -45,7 +46,13 @@ class Call:
         """Like `invoke`, for a coroutine."""
         return await self._invocation(contract, input).run_async(_no_body)
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def write_log(self, text: str) -> None:
+        """Adds text to the call's log, where a line appears once it has ended."""
+        lines, _, self._unfinished_line = (self._unfinished_line + text).rpartition("\n")
+        if lines:
+            self.send("log", text=lines.encode(errors="replace").decode())
+
+    def send(self, kind: str, /, **fields: Any) -> None:
         """Sends a line of the agent protocol about this call."""
         self._connection.send({"type": kind, "id": self._id, **fields})
 

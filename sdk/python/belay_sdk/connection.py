@@ -31,6 +31,7 @@ class Connection:
         self._sending = threading.Lock()
         self._reading = threading.Lock()
         self._state = threading.Lock()
+        self._step_closed = threading.Condition(self._state)
         self._has_reader = False
         self._has_ended = False
 
@@ -53,6 +54,19 @@ class Connection:
         """Whether the call is in flight, and has no step that is open."""
         return self._listeners.get(call) == {}
 
+    def forget(self, call: int, step: str) -> None:
+        """Stops the delivery of the messages about a step."""
+        with self._state:
+            self._listeners.get(call, {}).pop(step, None)
+            self._step_closed.notify_all()
+
+    def wait_for_steps(self, call: int) -> None:
+        """Waits for the steps that a call has left open in other threads or tasks."""
+        if self._listeners.get(call):
+            self._start_reader()
+            with self._state:
+                self._step_closed.wait_for(lambda: not self._listeners.get(call))
+
     def is_abandoned(self, call: int) -> bool:
         """Whether Belay wants nothing more of the call."""
         return call not in self._listeners
@@ -61,6 +75,7 @@ class Connection:
         """Forgets a call, and wakes all that still wait for its steps."""
         with self._state:
             listeners = self._listeners.pop(call, {})
+            self._step_closed.notify_all()
         for listener in listeners.values():
             listener(ABANDON)
 
@@ -129,5 +144,6 @@ class Connection:
                 listeners = self._listeners.get(message["id"], {})
                 find = listeners.pop if kind == "step_done" else listeners.get
                 listener = find(message["step"], None)
+                self._step_closed.notify_all()
             if listener is not None:
                 listener(message)

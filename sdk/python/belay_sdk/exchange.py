@@ -79,6 +79,9 @@ class Exchange:
                 self._report_result(step, body())
             except Exception as error:  # noqa: BLE001 (Belay decides what follows)
                 self._report_error(step, error)
+            except BaseException:
+                self._stop_listening()
+                raise
             finally:
                 running_step.reset(token)
         return self._outcome(message)
@@ -92,6 +95,7 @@ class Exchange:
         task = asyncio.ensure_future(self._follow(inbox, body))
         _unfinished.add(task)
         task.add_done_callback(_forget)
+        task.add_done_callback(lambda task: self._stop_listening() if task.cancelled() else None)
         return self._outcome(await asyncio.shield(task))
 
     async def _follow(
@@ -104,7 +108,14 @@ class Exchange:
                 self._report_result(step, await body())
             except Exception as error:  # noqa: BLE001 (Belay decides what follows)
                 self._report_error(step, error)
+            except BaseException:
+                self._stop_listening()
+                raise
         return message
+
+    def _stop_listening(self) -> None:
+        """Leaves the step open, so that Belay takes it as cut off when the call ends."""
+        self._connection.forget(self._asked["id"], self._asked["step"])
 
     def _ask(self, listener: Callable[[Message], None]) -> None:
         self._connection.listen(self._asked["id"], self._asked["step"], listener)
@@ -124,7 +135,9 @@ class Exchange:
         self._exception = error
         expected = next((kind for kind in self._raises if isinstance(error, kind)), None)
         if isinstance(error, StepFailed):
-            fields: Message = {"code": error.code, "name": error.name, "message": str(error)}
+            # An irreversible step that fails half-way is in doubt, as after any other exception.
+            named = {} if step.is_irreversible else {"code": error.code, "name": error.name}
+            fields: Message = {**named, "message": str(error)}
         elif isinstance(error, Failure):
             fields = {"code": error.code, "message": str(error)}
         elif expected is not None:

@@ -14,7 +14,8 @@ from .agents import Agent, registered
 from .calls import Call, calls_in_flight, is_concurrent, running_call
 from .connection import ABANDON, Connection, Message
 from .errors import Failure, StepFailed
-from .transport import Transport, standard_streams
+from .telemetry import join_trace, route_logs
+from .transport import StandardStreams, Transport, standard_streams
 from .values import to_json
 
 CRASHED = 904
@@ -30,6 +31,8 @@ def serve(*functions: Callable[..., Any], transport: Transport | None = None) ->
     chosen = [known.get(it) or Agent(it, it.__name__) for it in functions] or list(known.values())
     if not chosen:
         raise RuntimeError("there is nothing to serve; put @agent above a function")
+    if not isinstance(transport or standard_streams(), StandardStreams):
+        route_logs(echoes=True)
     _Server({it.name: it for it in chosen}, Connection(transport or standard_streams())).run()
 
 
@@ -52,6 +55,7 @@ class _Server:
             while (message := self._connection.take(self._connection.calls)) is not ABANDON:
                 if message.get("concurrency", 1) > 1:
                     is_concurrent.set()
+                    route_logs(echoes=False)
                     threads.submit(self._answer, message)
                 else:
                     self._answer(message)
@@ -63,19 +67,25 @@ class _Server:
     def _answer(self, message: Message) -> None:
         call = Call(message, self._connection)
         try:
-            with _in_flight(call):
-                reply = {"kind": "result", "output": to_json(self._work(message, call))}
+            with _in_flight(call), join_trace(call):
+                try:
+                    reply = {"type": "result", "output": to_json(self._work(message, call))}
+                except Exception:
+                    self._connection.wait_for_steps(message["id"])
+                    raise
+                self._connection.wait_for_steps(message["id"])
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # noqa: BLE001 (it fails this call, and no other)
             reply = {} if self._connection.is_abandoned(message["id"]) else _report_of(error)
+        call.write_log("\n")
         if self._connection.is_abandoned(message["id"]):
-            reply = {"kind": "abandoned"}
+            reply = {"type": "abandoned"}
         self._connection.close_call(message["id"])
         try:
-            call.send(**reply, usage=call.usage)
+            self._connection.send({"type": reply["type"], "id": message["id"], **reply, "usage": call.usage})
         except (TypeError, ValueError) as error:
-            call.send(**_report_of(error))
+            self._connection.send({**_report_of(error), "id": message["id"]})
 
     def _work(self, message: Message, call: Call) -> Any:
         only = next(iter(self._agents.values())) if len(self._agents) == 1 else None
@@ -114,12 +124,12 @@ def _in_flight(call: Call) -> Iterator[None]:
 def _report_of(error: BaseException) -> Message:
     failure = _failure_in(error)
     if isinstance(failure, StepFailed):
-        return {"kind": "error", "step": failure.step_id, "message": str(failure)}
+        return {"type": "error", "step": failure.step_id, "message": str(failure)}
     if failure is not None:
-        return {"kind": "error", "code": failure.code, "message": str(failure)}
+        return {"type": "error", "code": failure.code, "message": str(failure)}
     text = "".join(traceback.format_exception(error))
     print(text, end="", file=sys.stderr)
-    return {"kind": "belay.fault", "code": CRASHED, "message": text[-MAX_MESSAGE_CHARS:].strip()}
+    return {"type": "belay.fault", "code": CRASHED, "message": text[-MAX_MESSAGE_CHARS:].strip()}
 
 
 def _failure_in(error: BaseException | None) -> Failure | None:

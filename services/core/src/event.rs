@@ -1,5 +1,6 @@
 //! What happened in a run. These types mirror `schemas/event.avsc`, variant for variant in order.
 
+use belay_protocol::inner::InnerStep;
 use belay_protocol::text::MASK;
 use belay_protocol::workspace::Changes;
 use belay_protocol::{Json, Millis, ModelUsage, StepError, TraceParent};
@@ -168,6 +169,10 @@ pub enum Fact {
     RequestExpired { request: u32 },
     /// The call is to be made with this input, which a person has approved in place of its own.
     CallChanged { step: StepId, input: Json },
+    /// The call makes no attempt while one of its inner steps waits for a person.
+    CallSuspended { step: StepId },
+    /// A later attempt of its call has asked for this inner step again, so it can go on.
+    InnerStepResumed { step: StepId },
 }
 
 /// What a step is to do, with its expressions evaluated.
@@ -192,6 +197,8 @@ pub enum Work {
         #[serde(rename = "brief")]
         input: AgentInput,
     },
+    /// Does what the call around it has asked for.
+    Inner { asked: InnerStep },
 }
 
 /// The evaluated goal, instructions, role and budget of an `agent` action.

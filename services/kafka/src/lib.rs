@@ -10,6 +10,7 @@ mod assignment;
 mod background_drop;
 mod cluster;
 mod connection;
+mod controls;
 pub mod deltas;
 mod direct;
 pub mod escalations;

@@ -38,8 +38,18 @@ impl Cluster {
     /// Returns the payload to send for a command or a task. If that is a pointer, it blocks until
     /// the parts are durable.
     pub(crate) fn offload<'a>(&self, bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
+        self.offload_beyond(wire::MAX_BYTES, bytes, keys)
+    }
+
+    /// Like [`Self::offload`], for a payload that may take only `max_bytes`.
+    pub(crate) fn offload_beyond<'a>(
+        &self,
+        max_bytes: usize,
+        bytes: &'a [u8],
+        keys: &Keys,
+    ) -> Result<Cow<'a, [u8]>> {
         let packed = wire::pack(bytes, keys)?;
-        if packed.len() <= wire::MAX_BYTES {
+        if packed.len() <= max_bytes {
             return Ok(packed);
         }
         let key = format!("{}-{}", self.node_id, belay_orchestrator::unique_id());

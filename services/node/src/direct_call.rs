@@ -3,12 +3,16 @@
 //! The call is the only step of a workflow that is decided in memory, so its defaults, validation, limits
 //! and masking are those of a real run.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use belay_authoring::check::SourceFile;
 use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
-use belay_core::{Answer, Command, Effect, Fact, RequestKind};
-use belay_protocol::{Code, Json, Report, StepError};
+use belay_core::{Answer, Command, Effect, Fact, ROOT, RequestKind, StepId};
+use belay_protocol::inner::InnerStep;
+use belay_protocol::{Attempt, Code, Json, ModelUsage, Outcome, Report, StepError};
+use belay_spec::SideEffect;
 use belay_worker::{Pools, WorkerConfig};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -22,10 +26,14 @@ use crate::project::{self, Project, ProjectFiles};
 use crate::settings::Settings;
 
 const WORKFLOW: &str = "belay-call";
+/// The step of the call itself. Any later one is an inner step.
+const CALL: StepId = ROOT + 1;
 
 /// A project with an added workflow that calls one agent.
 pub struct DirectCall {
     pub project: Project,
+    /// Whether inner steps with a side effect or an approval are made.
+    pub allows_effects: bool,
 }
 
 /// What one attempt gave. Sensitive values are masked in all of it.
@@ -64,7 +72,7 @@ impl DirectCall {
             .definitions
             .workflows
             .push(SourceFile { path: WORKFLOW.into(), text: workflow.to_string() });
-        Ok(Self { project: project::check(&files, config)? })
+        Ok(Self { project: project::check(&files, config)?, allows_effects: false })
     }
 
     /// Makes the call, and gives any approval that the contract asks for. Calls with the same `id`
@@ -95,6 +103,7 @@ impl DirectCall {
             Effect::Send(task) => Some(task),
             _ => None,
         });
+        let mut refusal = None;
         if let Some(mut task) = task {
             let (sender, mut reports) = mpsc::channel::<Report>(64);
             let pools = Pools::new(worker, sender);
@@ -103,44 +112,103 @@ impl DirectCall {
                 &self.project.settings.for_agents(),
             );
             task.checkpoint = checkpoint.unwrap_or_default();
+            let attempt = task.attempt.clone();
             pools.send(task);
-            // The tasks of retries and fallbacks are never sent.
-            loop {
-                let report = reports.recv().await.context("the agent's pool has stopped")?;
-                let is_final = report.outcome.is_final();
-                for effect in run.send(Command::Report(report))? {
-                    if let Effect::Tell(control) = effect {
-                        pools.tell(control);
-                    }
-                }
-                if is_final {
-                    break;
-                }
-            }
+            refusal = self.follow(&mut run, &attempt, &pools, &mut reports).await?;
             drop(reports);
             pools.shut_down().await;
         }
         let history = History::new(run.history(), Some(plan));
-        Ok(CallOutcome::read(run.history().iter().map(|event| history.masked_event(event).fact)))
+        let facts = run.history().iter().map(|event| history.masked_event(event).fact);
+        let outcome = CallOutcome::read(facts);
+        Ok(CallOutcome { error: refusal.or(outcome.error), ..outcome })
+    }
+
+    /// Carries reports and orders until the attempt ends. Its retries and fallbacks are never sent,
+    /// but its inner steps run as in any run. Returns an error if one of those was refused.
+    async fn follow(
+        &self,
+        run: &mut InMemoryRun<'_>,
+        attempt: &Attempt,
+        pools: &Pools,
+        reports: &mut mpsc::Receiver<Report>,
+    ) -> Result<Option<StepError>> {
+        loop {
+            let line = run.run().line();
+            let approval = line.waiting.iter().find(|it| it.kind == RequestKind::Approval);
+            let command = if let Some(approval) = approval {
+                let request = Some(approval.request_id.clone());
+                let by = WORKFLOW.to_owned();
+                Command::Resolve { request, answer: Answer::Approve, by, reason: None }
+            } else if !line.waiting.is_empty() {
+                return Ok(None);
+            } else if let Some(due_ms) = run.run().next_due_ms() {
+                let pause_ms = u64::try_from(due_ms - run.now_ms()).unwrap_or(0);
+                tokio::time::sleep(Duration::from_millis(pause_ms)).await;
+                run.advance_to(due_ms);
+                Command::Wake
+            } else {
+                Command::Report(reports.recv().await.context("the agent's pool has stopped")?)
+            };
+            if let Command::Report(report) = &command {
+                if let Some(refusal) = self.refusal_of(report) {
+                    return Ok(Some(refusal));
+                }
+                if report.attempt == *attempt && report.outcome.is_final() {
+                    return Ok(run.send(command).map(|_| None)?);
+                }
+            }
+            for effect in run.send(command)? {
+                match effect {
+                    Effect::Tell(control) => pools.tell(control),
+                    Effect::Send(task) if task.attempt.key != attempt.key => pools.send(task),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// Refuses an inner step that has a side effect or needs approval, unless those are allowed.
+    fn refusal_of(&self, report: &Report) -> Option<StepError> {
+        let Outcome::Steps { reports, .. } = &report.outcome else { return None };
+        let is_risky = |asked: &&InnerStep| match asked.local {
+            Some(local) => local.irreversible || local.approval,
+            None => self.project.catalog.contracts.get(&asked.name).is_some_and(|contract| {
+                contract.effect != SideEffect::Repeatable || contract.approval.is_some()
+            }),
+        };
+        let mut asked = reports.iter().filter_map(|report| report.asked.as_ref());
+        let name = &asked.find(is_risky).filter(|_| !self.allows_effects)?.name;
+        Some(Code::Rejected.error(format!(
+            "its step `{name}` has a side effect or needs approval, and was not made; \
+             add --yes if you mean it"
+        )))
     }
 }
 
 impl CallOutcome {
     fn read(facts: impl Iterator<Item = Fact>) -> Self {
         let mut outcome = Self::default();
+        let mut total = ModelUsage::default();
         for fact in facts {
             match fact {
-                Fact::CheckpointSaved { state, .. } => outcome.checkpoints.push(json!(state)),
-                Fact::AttemptLogged { lines, .. } => outcome.log = lines,
-                Fact::TokensSpent { spend, .. } => outcome.usage = json!(spend),
-                Fact::StepSucceeded { output, .. } => {
+                Fact::CheckpointSaved { step: CALL, state } => outcome.checkpoints.push(json!(state)),
+                Fact::AttemptLogged { step: CALL, lines } => outcome.log = lines,
+                Fact::TokensSpent { spend, .. } => {
+                    total.input_tokens = total.input_tokens.saturating_add(spend.input_tokens);
+                    total.output_tokens = total.output_tokens.saturating_add(spend.output_tokens);
+                    total.cost += spend.cost;
+                    total.model = spend.model;
+                    outcome.usage = json!(total);
+                }
+                Fact::StepSucceeded { step: CALL, output, .. } => {
                     return Self { output: json!(output), ..outcome };
                 }
-                Fact::AttemptFailed { error, output, .. } => {
+                Fact::AttemptFailed { step: CALL, error, output } => {
                     outcome.raw_output = json!(output);
                     outcome.error = Some(error);
                 }
-                Fact::AttemptLost { reason, .. } => {
+                Fact::AttemptLost { step: CALL, reason, .. } => {
                     outcome.error = Some(Code::Crashed.error(reason))
                 }
                 Fact::RequestOpened { details, .. } => outcome.error = details.error,

@@ -62,11 +62,12 @@ pub enum Code {
     ModelUnavailable = 916,
     ModelRefused = 917,
     BrokenDefinition = 918,
+    Diverged = 919,
     Unknown = 999,
 }
 
 /// Each code with its name, and what a person can do about it.
-const CODES: [(Code, &str, &str); 19] = [
+const CODES: [(Code, &str, &str); 20] = [
     (Code::InvalidInput, "INVALID_INPUT", "Amend the run's input, or give this step's output"),
     (Code::InvalidOutput, "INVALID_OUTPUT", "Make the agent keep to its contract, then retry"),
     (Code::Timeout, "TIMEOUT", "Find out why no answer came in time, then retry"),
@@ -89,6 +90,7 @@ const CODES: [(Code, &str, &str); 19] = [
         "BROKEN_DEFINITION",
         "Retry under the Belay that started it, or cancel",
     ),
+    (Code::Diverged, "DIVERGED", "Make the agent ask for the recorded steps and retry, or fork"),
     (Code::Unknown, "UNKNOWN", "Read the message, and declare the code in the contract"),
 ];
 

@@ -5,6 +5,7 @@ pub mod agent;
 pub mod delta;
 mod error;
 pub mod feed;
+pub mod inner;
 pub mod json;
 mod task;
 pub mod text;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::delta::StreamPosition;
+use crate::inner::{RecordedStep, StepReply, StepReport};
 use crate::workspace::Changes;
 use crate::{BudgetLeft, Json, ModelCall, ModelUsage, StepError, is_default};
 
@@ -59,6 +60,9 @@ pub struct Task {
     /// Where the agent's deltas belong. Without it, the worker drops them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stream: Option<StreamPosition>,
+    /// The inner steps of earlier attempts. It is None if no result can be on record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recorded_steps: Option<Vec<RecordedStep>>,
 }
 
 /// How to start a task that has been lost with several workers, and may be what crashed them.
@@ -87,6 +91,11 @@ pub struct RedactionRules {
 }
 
 impl Task {
+    /// Whether the agent may begin a plain inner step without waiting for an answer.
+    pub fn may_start_steps(&self) -> bool {
+        self.recorded_steps.is_none() && !self.needs_claim
+    }
+
     /// Returns the size of the task's values, which make up nearly all of it.
     pub fn bytes(&self) -> usize {
         let workspace = self.workspace.as_ref().map_or(0, |files| files.text().len());
@@ -169,12 +178,22 @@ pub enum Outcome {
     Inherited,
     /// The worker's heartbeats have stopped, or a remote worker is out of reach.
     LeaseExpired,
+    /// This worker has news of the call's inner steps.
+    Steps {
+        worker: String,
+        reports: Vec<StepReport>,
+    },
+    /// The worker gave the attempt up in good order, as when an inner step waits for a person. Of
+    /// the steps that were told to start, only those in `running` had begun.
+    Suspended {
+        running: Vec<String>,
+    },
 }
 
 impl Outcome {
     /// Whether the worker is done with the attempt.
     pub fn is_final(&self) -> bool {
-        !matches!(self, Self::Checkpoint { .. } | Self::Heartbeat { .. } | Self::Claim { .. })
+        !matches!(self, Self::Steps { .. } | Self::Checkpoint { .. } | Self::Heartbeat { .. } | Self::Claim { .. })
     }
 }
 
@@ -198,4 +217,6 @@ pub enum Directive {
     RunWaits,
     /// The run has ended, so its sessions can be closed.
     RunEnded,
+    /// How one of the call's inner steps stands.
+    Step(Box<StepReply>),
 }

@@ -47,6 +47,8 @@ const CORE: &[Metric] = &[
     ("belay_oldest_request_age_seconds", Gauge, "How long the oldest of the waiting requests has waited"),
     ("belay_step_seconds", Histogram(STEP), "From handing a call to an agent until it is over, for each attempt"),
     ("belay_step_failures_total", Counter, "Calls that an agent answered with an error, or that timed out or crashed"),
+    ("belay_agent_events_total", Counter, "What agents count themselves, by name"),
+    ("belay_agent_operation_seconds", Histogram(STEP), "What agents time themselves, by name"),
     ("belay_agent_processes", Gauge, "Processes in an agent's pool"),
     ("belay_agent_slots", Gauge, "Calls that an agent's pool can hold at once"),
     ("belay_agent_slots_busy", Gauge, "Calls that an agent's pool holds now"),

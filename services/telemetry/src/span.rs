@@ -67,6 +67,12 @@ impl Span {
         self
     }
 
+    /// Adds an attribute whose name an agent has chosen.
+    pub fn with_named(mut self, name: String, value: impl Into<Value>) -> Self {
+        self.0.attributes.push(KeyValue::new(name, value));
+        self
+    }
+
     /// Marks the span as failed. It takes only the code, since a message may quote a run's values.
     pub fn failed(mut self, code: Option<i64>) -> Self {
         self.0.status = Status::error(code.map_or(String::new(), |code| format!("error {code}")));

@@ -29,6 +29,8 @@ pub struct WorkerConfig {
     pub max_value_bytes: usize,
     /// Whether pools are started before their first call.
     pub keep_warm: bool,
+    /// Whether an agent's processes are replaced when its code changes.
+    pub watches_code: bool,
     /// It is set where another worker could be given the same task.
     pub start_deadlines: Option<StartDeadlines>,
     pub encryption: Encryption,
@@ -58,6 +60,7 @@ impl WorkerConfig {
             worker_id,
             max_value_bytes: belay_protocol::MAX_VALUE_BYTES,
             keep_warm: false,
+            watches_code: false,
             start_deadlines: None,
             encryption: Encryption::default(),
             deltas: None,

@@ -10,7 +10,7 @@ use crate::config::{AgentSettings, WorkerConfig};
 use crate::launch::LaunchSpec;
 use crate::pool::MIN_START_TIMEOUT;
 use crate::process::{Process, ProcessContext, ProcessEvent};
-use crate::protocol::AgentMessage;
+use crate::protocol::{AgentMessage, Introduction};
 
 /// Why an agent did not become ready.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +32,7 @@ pub async fn probe(
     contract: &Contract,
     settings: &AgentSettings,
     config: &WorkerConfig,
-) -> Result<(), ProbeError> {
+) -> Result<Introduction, ProbeError> {
     let launch = LaunchSpec::of(contract, settings, config).ok_or(ProbeError::NoRunner)?;
     let (sender, mut events) = mpsc::channel(64);
     let context = ProcessContext {
@@ -45,7 +45,7 @@ pub async fn probe(
     let readiness = async {
         loop {
             match events.recv().await.map(|(_, event)| event) {
-                Some(ProcessEvent::Message(AgentMessage::Ready)) => return Ok(()),
+                Some(ProcessEvent::Message(AgentMessage::Ready(said))) => return Ok(*said),
                 Some(ProcessEvent::Message(AgentMessage::Incompatible(cause))) => {
                     return Err(ProbeError::Incompatible(cause));
                 }

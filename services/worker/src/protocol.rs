@@ -1,5 +1,7 @@
 //! The lines that Belay and an agent exchange.
 
+mod steps;
+
 use belay_protocol::{
     BudgetLeft, Code, Json, ModelCall, ModelUsage, Outcome, ReportMetadata, StepError, Task,
     check_numbers,
@@ -7,7 +9,11 @@ use belay_protocol::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use steps::StepMessage;
+pub use steps::{MetricKind, SpanLine, StepLine, TelemetryLine};
+
 const VERSION: u64 = 1;
+const STEP_TYPES: [&str; 4] = ["step", "invoke", "step_result", "step_error"];
 const MAX_MESSAGE_CHARS: usize = 4096;
 /// The type and the id of a broken line are looked for within this many bytes of its ends.
 const SALVAGE_BYTES: usize = 128;
@@ -16,7 +22,7 @@ const SALVAGE_BYTES: usize = 128;
 #[derive(Debug, PartialEq)]
 pub enum AgentMessage {
     /// The agent takes calls from now on.
-    Ready,
+    Ready(Box<Introduction>),
     /// The agent is ready, but for a version of the protocol that this Belay does not speak.
     Incompatible(String),
     /// A result, an error or a checkpoint of a call. `id` is None if it could not be read.
@@ -25,6 +31,12 @@ pub enum AgentMessage {
     NotStarted { id: u64, fault: StepError, metadata: Option<Box<ReportMetadata>> },
     /// A piece of the text that a call is writing. A field is None if it could not be read.
     Delta { id: Option<u64>, text: Option<String> },
+    /// A line about one of a call's inner steps.
+    Step { id: u64, line: StepLine },
+    /// A line about an inner step that cannot be followed, which fails its call.
+    BadStep { id: Option<u64>, error: StepError },
+    /// A log line, a measurement or a span of a call.
+    Telemetry { id: u64, line: TelemetryLine },
     /// The shim reports why the agent has ended.
     Exited(StepError),
     /// The line is no message, and so belongs to the agent's log.
@@ -33,7 +45,16 @@ pub enum AgentMessage {
     Stray,
 }
 
-pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
+/// What an agent may say of itself as it gets ready.
+#[derive(Debug, Default, PartialEq)]
+pub struct Introduction {
+    /// The schemas that its code's types give, by contract.
+    pub contracts: Json,
+    /// Its source files.
+    pub files: Vec<String>,
+}
+
+pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task, concurrency: u16) {
     #[derive(Serialize)]
     #[serde(tag = "type", rename = "call")]
     struct Call<'a> {
@@ -50,6 +71,10 @@ pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
         workspace: Option<&'a Json>,
         #[serde(skip_serializing_if = "Option::is_none")]
         budget: Option<&'a BudgetLeft>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        may_start_steps: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        concurrency: Option<u16>,
     }
     let Task { attempt, caller, input, checkpoint, previous_error, traceparent, .. } = task;
     let key = &attempt.key;
@@ -66,6 +91,8 @@ pub(crate) fn write_call(out: &mut Vec<u8>, id: u64, task: &Task) {
         traceparent,
         workspace: task.workspace.as_ref(),
         budget: task.budget.as_deref(),
+        may_start_steps: task.may_start_steps(),
+        concurrency: Some(concurrency).filter(|count| *count > 1),
     };
     serde_json::to_writer(&mut *out, &call).expect("a call always serialises");
     out.push(b'\n');
@@ -90,6 +117,16 @@ struct Line {
     usage: Value,
     workspace: Json,
     retry_after_ms: Value,
+    contracts: Json,
+    files: Value,
+    step: Value,
+    name: Value,
+    input: Json,
+    effect: Value,
+    approval: Value,
+    uses_model: Value,
+    max_retries: Value,
+    started: Value,
 }
 
 /// Parses one line of an agent's output. `is_cut` says that the line was too long, and that this is only its start.
@@ -105,6 +142,7 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
         };
     }
     let long_number = check_numbers(line).err();
+    let bytes = line;
     let line: Line = match serde_json::from_slice(line) {
         Ok(line) => line,
         Err(_) if is_cut => {
@@ -132,18 +170,29 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
         let known = Code::FAULTS.into_iter().find(|code| line.code == *code as i64);
         known.unwrap_or(Code::Crashed).error(message())
     };
-    let sized = |what: &str, value: Json, outcome: fn(Json) -> Outcome| {
+    let check = |what: &str, value: Json| {
         if let Some(cause) = &long_number {
-            return Outcome::Fault(Code::InvalidOutput.error(format!("in {what}, {cause}")));
+            return Err(Code::InvalidOutput.error(format!("in {what}, {cause}")));
         }
-        match value.within(max_value_bytes) {
-            Ok(()) => outcome(value),
-            Err(cause) => Outcome::Fault(Code::TooLarge.error(format!("{what} {cause}"))),
-        }
+        let fits = value.within(max_value_bytes);
+        fits.map(|()| value).map_err(|cause| Code::TooLarge.error(format!("{what} {cause}")))
     };
+    let sized = |what: &str, value: Json, outcome: fn(Json) -> Outcome| {
+        check(what, value).map_or_else(Outcome::Fault, outcome)
+    };
+    let is_of_a_step = STEP_TYPES.contains(&line.r#type.as_str()) && !line.step.is_null()
+        || line.r#type == "error" && line.step.is_string() && line.code.is_null();
+    if let Some(id) = line.id.as_u64().filter(|_| is_of_a_step) {
+        let message = message();
+        return match steps::read(line, message, check) {
+            Ok(line) => AgentMessage::Step { id, line },
+            Err(error) => AgentMessage::BadStep { id: Some(id), error },
+        };
+    }
     let outcome = match line.r#type.as_str() {
         "ready" if line.protocol.is_null() || line.protocol == VERSION => {
-            return AgentMessage::Ready;
+            let files = Deserialize::deserialize(line.files).unwrap_or_default();
+            return AgentMessage::Ready(Box::new(Introduction { contracts: line.contracts, files }));
         }
         "ready" => {
             let wanted = &line.protocol;
@@ -157,6 +206,11 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
                 text: line.text.as_str().map(str::to_owned),
             };
         }
+        "log" | "metric" | "span" => {
+            let read = line.id.as_u64().zip(serde_json::from_slice(bytes).ok());
+            return read.map_or(AgentMessage::Log, |(id, line)| AgentMessage::Telemetry { id, line });
+        }
+        "abandoned" => Outcome::Fault(Code::Crashed.error("the agent gave the call up unasked")),
         "belay.exited" => return AgentMessage::Exited(fault()),
         "belay.fault" | "belay.not_started" => Outcome::Fault(fault()),
         "error" if !line.id.is_null() => {
@@ -222,10 +276,13 @@ fn salvage(line: &[u8], error: StepError) -> AgentMessage {
     let has_type =
         |name| [&head, &tail].iter().any(|end| end.contains(&format!(r#""type":"{name}""#)));
     // The output may have an `id` of its own, so only what comes before it is searched.
-    let id = (head.split(r#""output":"#).next().and_then(|before| before.split_once(r#""id":"#)))
+    let before_values = head.split(r#""output":"#).next().and_then(|it| it.split(r#""input":"#).next());
+    let id = (before_values.and_then(|before| before.split_once(r#""id":"#)))
         .and_then(|(_, rest)| rest.split([',', '}']).next()?.parse().ok());
     if has_type("result") {
         AgentMessage::Answer { id, outcome: Outcome::Fault(error), metadata: None }
+    } else if STEP_TYPES.into_iter().any(|name| head.contains(&format!(r#""type":"{name}""#))) {
+        AgentMessage::BadStep { id, error }
     } else if has_type("delta") {
         AgentMessage::Delta { id, text: None }
     } else {
@@ -243,6 +300,8 @@ mod tests {
                 format!("{id:?} {}", error.name)
             }
             AgentMessage::Answer { id, outcome, .. } => format!("{id:?} {outcome:?}"),
+            AgentMessage::Ready(_) => "Ready".to_owned(),
+            AgentMessage::BadStep { id, error } => format!("{id:?} bad step {}", error.name),
             other => format!("{other:?}"),
         }
     }
@@ -272,6 +331,10 @@ mod tests {
             (r#"{"type":"result","id":3,"output":89490200001234567891}"#, "Some(3) INVALID_OUTPUT"),
             (r#"{"type":"delta","id":3,"text":"a"}"#, r#"Delta { id: Some(3), text: Some("a") }"#),
             (r#"{"type":"delta","id":3,"text":"\ud83d"}"#, "Delta { id: Some(3), text: None }"),
+            (r#"{"type":"step","id":3,"step":"a","name":"n","effect":"irreversable"}"#, "Some(3) bad step INVALID_INPUT"),
+            (r#"{"type":"step","id":3,"step":"a","name":"n","approval":"required"}"#, "Some(3) bad step INVALID_INPUT"),
+            (r#"{"type":"step_result","id":3,"step":"a","output":NaN}"#, "Some(3) bad step INVALID_OUTPUT"),
+            (r#"{"type":"log","message":"a structured log line"}"#, "Log"),
             (r#"{"type":7}"#, "Log"),
             ("{'a python': 'dict'}", "Log"),
             ("[1]", "Log"),

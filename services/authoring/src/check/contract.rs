@@ -36,6 +36,7 @@ pub(super) fn check(
     check_codes(contract, errors);
     check_effect(contract, library, errors);
     check_fallbacks(contract, library, errors);
+    super::inner::check(contract, library, errors);
     for (index, rule) in contract.arbitration_rules.iter().enumerate() {
         if let Err(Advice { cause, fix }) = check_rule(rule, &contract.output_schema) {
             errors.push(SpecError::new(format!("/arbitration_rules/{index}"), cause, fix));

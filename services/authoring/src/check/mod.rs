@@ -14,6 +14,7 @@ mod guards;
 mod http;
 mod infer;
 mod order;
+mod inner;
 mod presence;
 mod redaction;
 mod runner;
@@ -200,11 +201,12 @@ impl Library<'_> {
                 uses_model,
                 run: None,
                 resources: Default::default(),
+                schemas_from_code: false,
                 ..contract.clone()
             };
             if definition.contracts.insert(name.to_owned(), pinned).is_none() {
                 agents.extend(
-                    contract.fallback.iter().chain(&contract.compensate).map(String::as_str),
+                    contract.fallback.iter().chain(&contract.compensate).chain(&contract.invokes).map(String::as_str),
                 );
             }
         }

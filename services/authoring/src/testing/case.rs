@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use belay_core::{Answer, Command, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
-use belay_protocol::{Code, Directive, Json, Millis, Outcome, Report, Task};
+use belay_protocol::inner::{StepReply, StepState};
+use belay_protocol::{Attempt, Code, Directive, Json, Millis, Outcome, Report, Task};
 use belay_spec::plan::Agent;
 use belay_spec::units::Duration;
-use belay_spec::{Case, Intervention, Mock, Mocks, Plan, Resolution};
+use belay_spec::{Case, Intervention, Label, Mock, Mocks, Plan, Resolution};
 use serde_json::{Value, json};
 
-use super::InMemoryRun;
+use super::{InMemoryRun, steps};
 
 /// A case that is still going after this many answers and timers is taken to be in a loop.
 const MAX_TURNS: usize = 100_000;
@@ -29,8 +30,11 @@ pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Ve
         in_memory,
         mocks: [&case.mocks, shared],
         due: BTreeMap::new(),
+        answers: 0,
         calls: Vec::new(),
         answered: HashMap::new(),
+        playing: HashMap::new(),
+        suspended: HashMap::new(),
     };
     runner.take(effects)?;
     runner.run_until(0)?;
@@ -57,8 +61,14 @@ struct CaseRunner<'a> {
     mocks: [&'a Mocks; 2],
     /// The pending answers, ordered by time and then by the order of their calls.
     due: BTreeMap<(Millis, usize), Report>,
+    /// How many answers have been made.
+    answers: usize,
     calls: Vec<Value>,
     answered: HashMap<String, usize>,
+    /// The calls that are at their inner steps, each with how it ends after those.
+    playing: HashMap<Attempt, (&'a Mock, Millis, Outcome)>,
+    /// The mocks of calls that wait for a person, by key. They go on where they were.
+    suspended: HashMap<String, &'a Mock>,
 }
 
 impl CaseRunner<'_> {
@@ -103,10 +113,53 @@ impl CaseRunner<'_> {
                         Outcome::Lost { reason: "it was stopped".to_owned(), alone: false };
                     self.send(Command::Report(Report::new(control.attempt, outcome)))?;
                 }
+                Effect::Tell(control) => {
+                    if let Directive::Step(reply) = control.directive {
+                        self.hear(control.attempt, *reply)?;
+                    }
+                }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Moves a call on once it has heard how one of its steps stands.
+    fn hear(&mut self, attempt: Attempt, reply: StepReply) -> Result<(), String> {
+        let (Some(&(mock, ..)), Ok(index)) = (self.playing.get(&attempt), reply.id.parse::<usize>())
+        else {
+            return Ok(());
+        };
+        let step = &mock.steps[index];
+        match reply.state {
+            StepState::Accepted | StepState::Succeeded(_) => { self.play(attempt, index + 1); return Ok(()); }
+            StepState::Started { .. } => {
+                self.calls.push(json!({"agent": step.name, "input": step.input}))
+            }
+            StepState::Waiting => drop(self.suspended.insert(attempt.key.clone(), mock)),
+            _ => {}
+        }
+        let agent = &self.in_memory.plan.agents[&attempt.agent];
+        let outcome = steps::react(step, index, reply.state, agent)?;
+        outcome.into_iter().for_each(|outcome| self.answer(0, Report::new(attempt.clone(), outcome)));
+        Ok(())
+    }
+
+    /// Asks for the step at `index`, or ends the call if it has no more.
+    fn play(&mut self, attempt: Attempt, index: usize) {
+        let (mock, takes_ms, outcome) = self.playing[&attempt].clone();
+        match steps::ask(mock, index) {
+            Some(ask) => self.answer(0, Report::new(attempt, ask)),
+            None => {
+                self.playing.remove(&attempt);
+                self.answer(takes_ms, Report::new(attempt, outcome));
+            }
+        }
+    }
+
+    fn answer(&mut self, takes_ms: Millis, report: Report) {
+        self.answers += 1;
+        self.due.insert((self.in_memory.now_ms() + takes_ms, self.answers), report);
     }
 
     fn call(
@@ -116,11 +169,11 @@ impl CaseRunner<'_> {
         let name = &attempt.agent;
         let answers =
             self.mocks.iter().find_map(|mocks| mocks.get(name)).map_or(&[][..], Vec::as_slice);
-        let turn = self.answered.entry(name.clone()).and_modify(|turn| *turn += 1).or_default();
-        let mock = answers
-            .get(*turn)
-            .or(answers.last())
-            .ok_or(format!("`{name}` was called, and has no mock"))?;
+        let mock = self.suspended.remove(&attempt.key).or_else(|| {
+            let turn = self.answered.entry(name.clone()).and_modify(|turn| *turn += 1).or_default();
+            answers.get(*turn).or(answers.last())
+        });
+        let mock = mock.ok_or(format!("`{name}` was called, and has no mock"))?;
         let (takes_ms, outcome) = match (
             mock.after.map_or(0, |after| after.ms),
             outcome(mock, &self.in_memory.plan.agents[name])?,
@@ -131,10 +184,8 @@ impl CaseRunner<'_> {
             in_time => in_time,
         };
         self.calls.push(json!({"agent": name, "input": input}));
-        self.due.insert(
-            (self.in_memory.now_ms() + takes_ms, self.calls.len()),
-            Report::new(attempt.clone(), outcome),
-        );
+        self.playing.insert(attempt.clone(), (mock, takes_ms, outcome));
+        self.play(attempt.clone(), 0);
         let claim = Outcome::Claim { worker: PERSON.to_owned() };
         if needs_claim { self.send(Command::Report(Report::new(attempt, claim))) } else { Ok(()) }
     }
@@ -184,13 +235,21 @@ impl CaseRunner<'_> {
 /// impossible answer.
 pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
     let name = &agent.contract.name;
-    let message = "mocked".to_owned();
+    mock.steps.iter().try_for_each(|step| steps::check(step, agent))?;
     match (&mock.output, &mock.error) {
         (Some(output), None) => match agent.output.validate(&output.clone().into()) {
             Ok(()) => Ok(Outcome::Result { output: output.clone().into() }),
             Err(cause) => Err(format!("the mock breaks the contract of `{name}`: {cause}")),
         },
-        (None, Some(label)) => {
+        (None, Some(label)) => error_outcome(label, agent),
+        _ => Err("a mock needs either `output` or `error`".to_owned()),
+    }
+}
+
+/// Returns the error that a label names, if the agent can give it.
+pub(super) fn error_outcome(label: &Label, agent: &Agent) -> Result<Outcome, String> {
+    let name = &agent.contract.name;
+    let message = "mocked".to_owned();
             let is_it = |code: i64, name: &str| label.0 == name || label.0 == code.to_string();
             let declared =
                 agent.contract.error_codes.iter().find(|error| is_it(error.code, &error.name));
@@ -202,6 +261,3 @@ pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
                     .map(Outcome::Fault))
                 .ok_or(format!("`{name}` cannot give error `{}`", label.0))
         }
-        _ => Err("a mock needs either `output` or `error`".to_owned()),
-    }
-}

@@ -3,6 +3,7 @@
 
 mod case;
 mod compare;
+mod steps;
 mod suite;
 
 pub use compare::first_difference;

@@ -82,7 +82,11 @@ pub enum Command {
     Doctor,
     /// Find the mistakes in a project's files, without running anything
     #[command(after_help = "Example:\n  belay check --project shop")]
-    Check,
+    Check {
+        /// Write the schemas that agents' code gives into the contracts with `schemas_from_code`
+        #[arg(long)]
+        fix: bool,
+    },
     /// Run the cases in workflows/*.test.yaml, with mocked agents and a virtual clock
     #[command(after_help = "Example:\n  belay test support --cover-all")]
     Test {

@@ -10,6 +10,7 @@ mod check;
 mod completions;
 mod control;
 mod doctor;
+mod drift;
 mod eval;
 mod follow;
 mod graph;
@@ -43,7 +44,7 @@ use session::with_client;
 /// Carries out one of Belay's own commands.
 pub fn execute(command: Command, global: &Global, applications: Applications) -> Result<ExitCode> {
     if global.server.is_some()
-        && matches!(command, Command::Check | Command::Test { .. } | Command::Graph { .. })
+        && matches!(command, Command::Check { .. } | Command::Test { .. } | Command::Graph { .. })
     {
         output::note("warning: this reads the files here, and not those of --server");
     }
@@ -58,7 +59,7 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Call(options) => block_on(call::call(global, &options)),
         Command::Doctor => block_on(doctor::doctor(global)),
         Command::Completions { shell } => completions::print(shell, applications),
-        Command::Check => check::check(global),
+        Command::Check { fix } => block_on(check::check(global, fix)),
         Command::Test { workflow, cover_all } => test::test(global, workflow.as_deref(), cover_all),
         Command::Graph { workflow, format } => graph::graph(global, &workflow, format),
         Command::Verify { salvage } => block_on(verify::verify(global, salvage)),

@@ -1,23 +1,25 @@
 //! `belay new agent`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use belay_node::project;
 use belay_protocol::text::shell_word;
 use belay_spec::chat::MODEL_AGENT;
+use include_dir::{Dir, include_dir};
 use serde_json::json;
 
 use super::{init, node_agent};
 use crate::args::Language;
 use crate::global::Global;
 use crate::output;
-use crate::template::Files;
+use crate::template::{Files, files_of};
 
 const CONTRACT: &str = include_str!("../../../../templates/agent/contract.yaml");
 const PYTHON: &str = include_str!("../../../../templates/agent/agent.py");
-const PYTHON_HELPER: &str = include_str!("../../../../templates/agent/belay_agent.py");
+static PYTHON_PACKAGE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../sdk/python/belay_sdk");
+const PACKAGE: &str = "belay_sdk";
 const RUST: &str = include_str!("../../../protocol/examples/word_count.rs");
 const RUST_HELPER: &str = include_str!("../../../protocol/src/agent.rs");
 const RUST_MANIFEST: &str = r#"[package]
@@ -32,13 +34,15 @@ serde_json = "1"
 # It stands alone, even inside another Cargo workspace.
 [workspace]
 "#;
-const HELPER: &str = "belay_agent";
+const FROM_CODE: &str = "# `belay check --fix` writes the two schemas from the types in the code.
+schemas_from_code: true
+input_schema:";
 const SAMPLE_INPUT: &str = r#"'{"texts": ["pump leaks", "fan hums"]}'"#;
 
 struct Code {
     files: Files,
-    /// The project's agents share this file, so one that is there is left as it is.
-    helper: Option<(String, &'static str)>,
+    /// The project's agents share these files, so they are written only if none is there yet.
+    helper: Files,
     command: Vec<String>,
     build: Option<String>,
 }
@@ -59,6 +63,10 @@ pub fn agent(global: &Global, name: &str, language: Language) -> Result<ExitCode
         &json!(name).to_string(),
         1,
     );
+    let contract = match language {
+        Language::Python => contract.replacen("input_schema:", FROM_CODE, 1),
+        _ => contract,
+    };
     files.insert(0, (format!("contracts/{name}.yaml").into(), contract.into()));
     let paths = |files: &Files| files.iter().map(|it| it.0.display().to_string()).collect();
     let mut in_the_way: Vec<String> = paths(&files);
@@ -68,11 +76,14 @@ pub fn agent(global: &Global, name: &str, language: Language) -> Result<ExitCode
         "nothing was written, as it would replace {}; choose another name",
         in_the_way.join(", ")
     );
-    let helper = helper.filter(|(path, _)| !folder.join(path).exists());
-    files.extend(helper.map(|(path, text)| (path.into(), text.into())));
+    let mut written: Vec<String> = paths(&files);
+    if helper.iter().all(|(path, _)| !folder.join(path).exists()) {
+        let top = helper.first().map(|(path, _)| path.iter().take(2).collect::<PathBuf>());
+        written.extend(top.map(|path| path.display().to_string()));
+        files.extend(helper);
+    }
     init::write(folder, &files)?;
 
-    let written: Vec<String> = paths(&files);
     if global.json {
         output::print_json(&json!({"agent": name, "files": written}))?;
     } else {
@@ -100,25 +111,27 @@ fn summary(paths: &[String]) -> Vec<&str> {
 }
 
 fn code(folder: &Path, name: &str, language: Language) -> Code {
-    let script = |program: &str, ending: &str, text: &str, helper, is_taken: bool| {
-        let suffix = if is_taken || name == HELPER { "_main" } else { "" };
-        let path = format!("agents/{name}{suffix}.{ending}");
-        Code {
-            files: vec![(path.clone().into(), text.into())],
-            helper: Some((format!("agents/{HELPER}.{ending}"), helper)),
-            command: vec![program.to_owned(), path],
-            build: None,
-        }
-    };
     match language {
-        Language::Python => script("python3", "py", PYTHON, PYTHON_HELPER, is_python_module(name)),
+        Language::Python => {
+            // A copy beside the agent would hide a package that is installed.
+            let copy = (!is_python_module(PACKAGE))
+                .then(|| files_of(&PYTHON_PACKAGE, &format!("agents/{PACKAGE}")));
+            let suffix = if name == PACKAGE || is_python_module(name) { "_main" } else { "" };
+            let path = format!("agents/{name}{suffix}.py");
+            Code {
+                files: vec![(path.clone().into(), PYTHON.into())],
+                helper: copy.unwrap_or_default(),
+                command: vec!["python3".to_owned(), path],
+                build: None,
+            }
+        }
         Language::Javascript | Language::Typescript => {
             let is_typescript = matches!(language, Language::Typescript);
             if is_typescript {
                 node_agent::warn_of_old_node();
             }
             let (path, files) = node_agent::files(folder, name, is_typescript);
-            Code { files, helper: None, command: vec!["node".to_owned(), path], build: None }
+            Code { files, helper: Vec::new(), command: vec!["node".to_owned(), path], build: None }
         }
         Language::Rust => {
             let main = RUST
@@ -134,7 +147,7 @@ fn code(folder: &Path, name: &str, language: Language) -> Code {
                 files: files
                     .map(|(path, text)| (format!("{home}/{path}").into(), text.into()))
                     .into(),
-                helper: None,
+                helper: Vec::new(),
                 command: vec![format!("{home}/target/release/agent")],
                 build: Some(format!(
                     "cargo build --release --manifest-path {home}/Cargo.toml --target-dir {home}/target"

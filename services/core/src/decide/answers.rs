@@ -55,6 +55,7 @@ impl<'p> ExpectedOutput<'p> {
         let action = Place::of(run, step).and_then(|place| place.action(plan));
         let output_of = |agent: &'p String| Self::OutputOf(agent, &plan.agents[agent].output);
         match (&run.steps[&step].kind, action.map(|action| &action.kind)) {
+            (StepKind::Call(call), _) if call.local().is_some() => Self::Anything,
             (StepKind::Call(call), _) => output_of(&call.first_agent),
             (StepKind::Agent(_), Some(ActionKind::Agent(it))) => {
                 Self::AgentsAnswer(it.output.as_ref())

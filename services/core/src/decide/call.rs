@@ -1,7 +1,7 @@
 //! Calling an agent: attempts, then retries, fallbacks and a stale result.
 
 use belay_protocol::json::digest;
-use belay_protocol::{Code, Json, Millis, Quarantine, StepError, Task};
+use belay_protocol::{Code, Json, Millis, Quarantine, StepError, Task, TraceParent};
 use belay_spec::plan::Agent;
 use belay_spec::{Backoff, SideEffect};
 
@@ -25,10 +25,16 @@ impl<'a> Decider<'a> {
     }
 
     pub(super) fn drive_call(&mut self, step: StepId) {
+        if let Some(options) = self.call(step).local() {
+            return self.drive_local(step, options);
+        }
+        if self.suspend_for_steps(step) {
+            return;
+        }
         match &self.call(step).progress {
             CallProgress::Sent(_) => {}
             CallProgress::BackingOff { due_ms } if *due_ms > self.now_ms => {}
-            CallProgress::Ready | CallProgress::Lost | CallProgress::BackingOff { .. } => {
+            CallProgress::Ready | CallProgress::Suspended | CallProgress::Lost | CallProgress::BackingOff { .. } => {
                 self.attempt(step)
             }
             CallProgress::Failed(error) => self.recover(step, error.clone()),
@@ -97,6 +103,8 @@ impl<'a> Decider<'a> {
         self.emit(step, Fact::AttemptStarted { step, attempt, effect, compensator });
         let call = self.call(step);
         let quarantine = poison::quarantine(call);
+        let invoker = call.link.as_ref().and_then(|link| link.traceparent.as_ref());
+        let invoker = invoker.and_then(|text| TraceParent::parse(text.as_bytes()));
         let task = Task {
             sensitive: self.redaction_rules(call, &input, workspace.as_ref()),
             attempt: self.run.attempt(step, call),
@@ -105,7 +113,8 @@ impl<'a> Decider<'a> {
             checkpoint: call.checkpoint.clone(),
             previous_error: call.previous_error.clone(),
             traceparent: self.run.span_at(self.run.seq).into(),
-            parent_span: self.enclosing_agent_span(step),
+            parent_span: invoker.map(|it| it.span_id).or_else(|| self.enclosing_agent_span(step)),
+            recorded_steps: self.recorded_steps(step),
             is_tool: owning_agent.is_none() && self.run.is_in_an_agent(&self.run.steps[&step]),
             timeout_ms: contract.timeout.ms,
             needs_claim: effect == SideEffect::Irreversible,
@@ -134,10 +143,9 @@ impl<'a> Decider<'a> {
         if !agent.is_transient(&error) {
             self.fail(step, error);
         } else if call.retries < agent.contract.max_retries {
-            let pause = backoff_ms(agent.contract.retry_backoff, call.retries, &self.run.key(step));
-            let asked = self.retry_after.filter(|(asking_step, _)| *asking_step == step);
-            let pause = pause.max(asked.map_or(0, |(_, ms)| ms.min(LONGEST_RETRY_AFTER_MS)));
-            self.emit(step, Fact::RetryScheduled { step, due_ms: self.now_ms + pause });
+            self.schedule_retry(step);
+        } else if self.stop_inner_steps(step) {
+            // The call comes here again once they have stopped.
         } else if let Some(agent) = self.next_fallback(step) {
             self.emit(step, Fact::FallbackTaken { step, agent });
         } else if let Some(output) = self.stale_output(step) {
@@ -147,8 +155,18 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn next_fallback(&self, step: StepId) -> Option<String> {
+    pub(super) fn schedule_retry(&mut self, step: StepId) {
         let call = self.call(step);
+        let backoff = self.agent(&call.agent).contract.retry_backoff;
+        let pause = backoff_ms(backoff, call.retries, &self.run.key(step));
+        let asked = self.retry_after.filter(|(asking_step, _)| *asking_step == step);
+        let pause = pause.max(asked.map_or(0, |(_, ms)| ms.min(LONGEST_RETRY_AFTER_MS)));
+        self.emit(step, Fact::RetryScheduled { step, due_ms: self.now_ms + pause });
+    }
+
+    /// No agent takes over from one whose inner steps have had a side effect.
+    pub(super) fn next_fallback(&self, step: StepId) -> Option<String> {
+        let call = Some(self.call(step)).filter(|call| !call.has_inner_effect())?;
         let fallbacks = &self.agent(&call.first_agent).contract.fallback;
         let tried = fallbacks.iter().rposition(|name| *name == call.agent);
         fallbacks.get(tried.map_or(0, |index| index + 1)).cloned()
@@ -162,7 +180,8 @@ impl<'a> Decider<'a> {
     }
 
     fn stale_output(&mut self, step: StepId) -> Option<Json> {
-        let agent = self.agent(&self.call(step).first_agent);
+        let call = Some(self.call(step)).filter(|call| !call.has_inner_effect())?;
+        let agent = self.agent(&call.first_agent);
         let (output, at_ms) = self.world.last_good(&self.reuse_key(step)?)?;
         // The output may date from another version of the contract.
         let fits = agent.output.validate(&output).is_ok();

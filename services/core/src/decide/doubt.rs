@@ -26,7 +26,7 @@ impl Decider<'_> {
     pub(super) fn doubt_after_restore(&mut self, step: StepId) -> bool {
         let call = self.call(step);
         let is_unsure = self.run.is_restored
-            && self.agent(&call.agent).contract.effect == SideEffect::Irreversible
+            && self.effect_of(call) == SideEffect::Irreversible
             && !call.has_started_since_restore
             && !(call.is_reset && was_doubted(call));
         if is_unsure {
@@ -40,9 +40,7 @@ impl Decider<'_> {
     /// Returns the step that is in doubt about this very attempt.
     pub(super) fn doubted(&self, attempt: &Attempt) -> Option<StepId> {
         let (step, call) = self.call_of(attempt)?;
-        let is_in_doubt =
-            matches!(&call.progress, CallProgress::Failed(it) if it.is(Code::InDoubt));
-        (is_in_doubt && call.attempt() == attempt.number).then_some(step)
+        (call.is_in_doubt() && call.attempt() == attempt.number).then_some(step)
     }
 
     /// Puts an attempt that is in doubt back in flight if this outcome tells what became of it, so

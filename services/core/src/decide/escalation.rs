@@ -14,6 +14,9 @@ impl Decider<'_> {
     /// Gives up on a step. Unless something around it handles the error, the step waits for a
     /// person where it is, so that one answer can fix it while the other branches go on.
     pub(super) fn fail(&mut self, step: StepId, error: StepError) {
+        if self.stop_inner_steps(step) {
+            return;
+        }
         let is_undo = self.run.steps[&step].is_undo();
         if !is_undo && !error.is(Code::ExpressionError) && self.is_caught(step, &error) {
             self.emit(step, Fact::StepFailed { step, error });
@@ -32,7 +35,7 @@ impl Decider<'_> {
 
     /// Whether the step could not do its work, as opposed to having an answer that is an error.
     /// A model that was told of that could go on as if the work were done.
-    fn is_outage(&self, step: StepId, error: &StepError) -> bool {
+    pub(super) fn is_outage(&self, step: StepId, error: &StepError) -> bool {
         let is_transient = match &self.run.steps[&step].kind {
             StepKind::Call(call) => self.agent(&call.agent).is_transient(error),
             StepKind::Wait { .. } | StepKind::Sleep { .. } | StepKind::Blocked { .. } => false,
@@ -65,18 +68,24 @@ impl Decider<'_> {
         let is_a_tool = |id: &StepId| self.run.is_in_an_agent(&self.run.steps[id]);
         let tool = self.run.lineage(step).skip(1).find(is_a_tool);
         !(error.is(Code::InDoubt) || error.is(Code::ExpressionError))
+            && self.run.steps[&step].link().is_none()
             && tool.is_some_and(|tool| self.run.steps[&tool].irreversible_agent.is_none())
     }
 
-    fn is_caught(&self, id: StepId, error: &StepError) -> bool {
+    pub(super) fn is_caught(&self, id: StepId, error: &StepError) -> bool {
         let step = &self.run.steps[&id];
-        let Some(parent) = step.parent else { return false };
+        let Some(parent) = step.parent.filter(|_| !step.is_undo()) else { return false };
         if let Some(flow) = self.run.steps[&parent].as_flow() {
             return state_of(self.plan, flow).is_some_and(|state| state.handler(error).is_some());
         }
+        if step.link().is_some() {
+            return self.goes_to_the_call(id, parent, error);
+        }
         // The model is told of a tool's failure, and a failed model call becomes the agent's error.
         if self.run.steps[&parent].as_agent().is_some() {
-            return !error.is(Code::InDoubt) && (step.is_turn() || !self.is_outage(id, error));
+            // It might call the tool again, and repeat an irreversible inner step.
+            let is_committed = step.as_call().is_some() && step.irreversible_agent.is_some();
+            return !error.is(Code::InDoubt) && !is_committed && (step.is_turn() || !self.is_outage(id, error));
         }
         match self.group(parent) {
             Some((group, ActionKind::Parallel { branches, join: Join::Any | Join::Best })) => {
@@ -193,6 +202,9 @@ impl Decider<'_> {
         });
         self.emit(step, Fact::StepReset { step, due_ms });
         let was_over_budget = error.is_some_and(|error| error.is(Code::BudgetExceeded));
+        if was_over_budget {
+            self.renew_call_budgets(step);
+        }
         if was_over_budget || self.run.steps[&step].as_agent().is_some() {
             self.renew_allowances(step, was_over_budget);
         }

@@ -215,7 +215,7 @@ impl ForkBuilder<'_> {
         self.effects(call).chain([effect]).find(|it| *it == SideEffect::Irreversible)?;
         let address = result_address(place, &call.first_agent, call.as_proposed());
         let started =
-            IrreversibleStep { place: place.address(), agent: call.agent.clone(), address };
+            IrreversibleStep { place: place.address(), agent: call.name().clone(), address };
         if self.fork.irreversible.last() != Some(&started) {
             self.fork.irreversible.push(started);
         }
@@ -225,11 +225,13 @@ impl ForkBuilder<'_> {
     /// Returns the call's side effect under the source's contract and under today's.
     fn effects(&self, call: &CallStep) -> impl Iterator<Item = SideEffect> {
         let agents = [self.then, self.today].map(|plan| plan.agents.get(&call.first_agent));
-        agents.into_iter().flatten().map(|agent| agent.contract.effect)
+        let local = call.local_effect();
+        agents.into_iter().flatten().map(move |agent| local.unwrap_or(agent.contract.effect))
     }
 
     fn is_unchanged(&self, call: &CallStep) -> bool {
-        [&call.first_agent, &call.agent].iter().all(|agent| {
+        let invoked = call.inner.iter().flat_map(|record| &record.invoked);
+        [&call.first_agent, &call.agent].into_iter().chain(invoked).all(|agent| {
             self.then.version_of(agent) == self.today.version_of(agent)
                 && self.then.prompt_of(agent) == self.today.prompt_of(agent)
         })
@@ -239,9 +241,18 @@ impl ForkBuilder<'_> {
     /// its workspace.
     fn still_holds(&self, call: &CallStep, output: &Json) -> bool {
         let agent = self.today.agents.get(&call.first_agent);
+        // Any other contract that it invoked must be looked at by itself, so the call is made again.
+        let mut invoked = call.inner.iter().flat_map(|record| &record.invoked);
+        let has_only_results = invoked.all(|name| {
+            self.today.agents.get(name).map(|agent| &agent.contract).is_some_and(|it| {
+                !it.workspace && it.effect != SideEffect::Reversible && it.invokes.is_empty()
+            })
+        });
         self.is_unchanged(call)
+            && has_only_results
             && agent.is_some_and(|agent| {
-                !agent.contract.workspace && agent.output.validate(output).is_ok()
+                !agent.contract.workspace
+                    && (call.local().is_some() || agent.output.validate(output).is_ok())
             })
     }
 
@@ -289,10 +300,10 @@ impl Decider<'_> {
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
         let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };
         let place = Place::of(self.run, step).map(Place::address);
-        self.agent(&call.agent).contract.effect == SideEffect::Irreversible
+        self.effect_of(call) == SideEffect::Irreversible
             && fork.irreversible.iter().any(|started| {
                 Some(&started.place) == place.as_ref()
-                    || [&call.agent, &call.first_agent].contains(&&started.agent)
+                    || [call.name(), call.first_name()].contains(&&started.agent)
             })
     }
 }

@@ -19,6 +19,7 @@ mod fork;
 mod group;
 mod idempotency;
 mod labels;
+mod inner;
 mod memory_world;
 mod now;
 mod open;
@@ -328,6 +329,7 @@ impl<'a> Decider<'a> {
         self.touched.extend(self.run.lineage(about));
         self.note_secrets_of(&fact);
         self.before_agent_ends(&fact);
+        self.before_inner_steps_change(&fact);
         self.record(fact);
     }
 

@@ -52,7 +52,11 @@ impl Decider<'_> {
         work: Work,
         action: Option<&Action>,
     ) {
-        let place = Place::under(self.run, parent, branch.as_deref());
+        let label = match &work {
+            Work::Inner { asked } => Some(asked.id.as_str()),
+            _ => branch.as_deref(),
+        };
+        let place = Place::under(self.run, parent, label);
         let reusable = self.find_reusable(place, action, &work);
         let (work, result) =
             match (work, reusable.as_ref().and_then(|reusable| self.fact_at(reusable.seq))) {
@@ -94,7 +98,7 @@ impl Decider<'_> {
             self.change_call(step, input);
         }
         if let Some(Reusable { address, has_effect: true, .. }) = reusable {
-            let effect = self.agent(&self.call(step).agent).contract.effect;
+            let effect = self.effect_of(self.call(step));
             self.emit(step, Fact::EffectCarried { step, from, address, effect });
         }
         self.succeed(step, output);
@@ -169,10 +173,11 @@ impl Decider<'_> {
         }
         let address = match work {
             Work::Call { agent, input } => result_address(place, agent, input),
+            Work::Inner { asked } => result_address(place, &asked.name, &asked.input),
             _ => deadline_address(place, &action?.kind)?,
         };
         let inherited = self.run.fork.as_ref().and_then(|fork| match work {
-            Work::Call { .. } => fork.result(&address),
+            Work::Call { .. } | Work::Inner { .. } => fork.result(&address, place.parent()),
             _ => fork.reusable.get(&address),
         });
         self.run.reusable.get(&address).or(inherited).cloned()

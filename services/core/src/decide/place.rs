@@ -28,7 +28,9 @@ impl<'r> Place<'r> {
     /// Returns the place of any open step but the root.
     pub fn of(run: &'r Run, step: StepId) -> Option<Self> {
         let step = run.steps.get(&step)?;
-        Some(Self::under(run, step.parent?, step.branch.as_deref()))
+        // Inner steps may open in any order, so their place is their id, and not their number.
+        let branch = step.link().map(|link| link.id.as_str()).or(step.branch.as_deref());
+        Some(Self::under(run, step.parent?, branch))
     }
 
     fn in_flow(self) -> Option<&'r Flow> {
@@ -45,6 +47,11 @@ impl<'r> Place<'r> {
             ActionKind::ForEach { each, .. } => Some(each),
             _ => None,
         }
+    }
+
+    /// Returns the step that the place is under.
+    pub fn parent(self) -> StepId {
+        self.parent
     }
 
     /// Counts the steps around this place.

@@ -97,7 +97,7 @@ impl Decider<'_> {
             Fact::SignalReceived { .. } | Fact::InputAmended { .. } => true,
             Fact::StepSucceeded { step, .. } | Fact::AttemptFailed { step, .. } => {
                 let call = self.run.steps[step].as_call();
-                call.is_some_and(|call| !self.holds_a_secret(&call.input))
+                call.is_some_and(|call| !self.holds_a_secret(&call.input) && !shares_with_steps(call))
             }
             _ => false,
         };
@@ -166,7 +166,7 @@ impl Decider<'_> {
                     ("instructions", Json::of(&input.instructions)),
                 ]
             }
-            Work::Undo { .. } | Work::Sleep { .. } | Work::Blocked { .. } => return,
+            Work::Inner { .. } | Work::Undo { .. } | Work::Sleep { .. } | Work::Blocked { .. } => return,
         };
         let templates = place.action(self.plan).into_iter().flat_map(Action::templates);
         for ((_, template), (name, value)) in templates.zip(values) {
@@ -233,6 +233,10 @@ impl Decider<'_> {
                 let workspace = self.plan.uses_workspace(agent).then_some(Holder::Workspace);
                 workspace.into_iter().chain([Holder::Contract(agent)]).collect()
             }
+            Work::Inner { asked } if asked.local.is_none() && self.holds_a_secret(&asked.input) => {
+                let workspace = self.plan.uses_workspace(&asked.name).then_some(Holder::Workspace);
+                workspace.into_iter().chain([Holder::Contract(&asked.name)]).collect()
+            }
             Work::Agent { input } if self.holds_a_secret(&Json::of(input)) => {
                 vec![Holder::Conversation(step)]
             }
@@ -249,6 +253,7 @@ impl Decider<'_> {
 
     fn is_unexposed(&self, call: &CallStep) -> bool {
         !(self.holds_a_secret(&call.input)
+            || shares_with_steps(call)
             || self.may_hold_secret(&Holder::Contract(&call.first_agent))
             || self.plan.uses_workspace(&call.agent) && self.may_hold_secret(&Holder::Workspace))
     }
@@ -270,4 +275,9 @@ impl Decider<'_> {
     fn matches_in(&self, value: &Json) -> BTreeSet<String> {
         self.run.secrets.matches_in("", value.value())
     }
+}
+
+/// Whether the call's process also sees the values of inner steps, which its input does not show.
+fn shares_with_steps(call: &CallStep) -> bool {
+    call.inner.is_some() || call.local().is_some()
 }

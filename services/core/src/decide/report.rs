@@ -29,6 +29,10 @@ impl Decider<'_> {
         let Some((step, flight)) =
             step.and_then(|id| Some((id, self.run.steps[&id].flight()?.clone())))
         else {
+            if let Outcome::Steps { reports, .. } = &outcome {
+                let ends = reports.iter().filter_map(|it| Some((&it.id, it.end.as_ref()?)));
+                ends.for_each(|(id, end)| self.take_late_step(&attempt, id, end));
+            }
             // An attempt in doubt is left to finish, since its result would settle the doubt.
             if !outcome.is_final() && self.doubted(&attempt).is_none() {
                 self.send_control(attempt, Directive::Stop);
@@ -46,9 +50,7 @@ impl Decider<'_> {
             self.keep_log(step, log);
         }
         if let Some(spend) = usage.filter(|_| outcome.is_final()) {
-            let cost = if spend.cost.is_finite() { spend.cost.clamp(0.0, MAX_COST) } else { 0.0 };
-            let spend = ModelUsage { model: shorten(spend.model, MAX_LABEL_BYTES), cost, ..spend };
-            self.emit(step, Fact::TokensSpent { step, spend });
+            self.note_spend(step, spend);
         } else if matches!(outcome, Outcome::Result { .. } | Outcome::Fault(_)) {
             self.count_silent_call(step);
         }
@@ -72,6 +74,8 @@ impl Decider<'_> {
                     }
                 }
             }
+            Outcome::Steps { worker, reports } => self.hear_of_steps(step, &worker, reports),
+            Outcome::Suspended { running } => self.take_suspension(step, &running),
             Outcome::Heartbeat { worker } => self.lease(step, attempt, flight, worker, false),
             Outcome::Claim { worker } => self.lease(step, attempt, flight, worker, true),
             Outcome::Lost { reason, alone } => self.lose(step, &reason, alone),
@@ -98,6 +102,18 @@ impl Decider<'_> {
         }
     }
 
+    pub(super) fn note_spend(&mut self, step: StepId, spend: ModelUsage) {
+        let cost = if spend.cost.is_finite() { spend.cost.clamp(0.0, MAX_COST) } else { 0.0 };
+        let spend = ModelUsage { model: shorten(spend.model, MAX_LABEL_BYTES), cost, ..spend };
+        self.emit(step, Fact::TokensSpent { step, spend });
+    }
+
+    /// Gives the lease on an attempt in flight to a worker.
+    pub(super) fn lease_to(&mut self, step: StepId, worker: &str) {
+        let attempt = self.run.attempt(step, self.call(step));
+        self.lease(step, attempt, InFlight::default(), worker.to_owned(), false);
+    }
+
     fn keep_log(&mut self, step: StepId, mut lines: Vec<String>) {
         let mut bytes = 0;
         lines.retain(|line| {
@@ -110,7 +126,7 @@ impl Decider<'_> {
     }
 
     pub(super) fn abandon_attempts(&mut self) {
-        let steps = self.run.steps.iter().filter(|(_, step)| step.flight().is_some());
+        let steps = self.run.steps.iter().filter(|(_, it)| it.flight().is_some() && !it.is_local());
         for step in steps.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.lose_with_worker(step, BELAY_STOPPED);
         }
@@ -157,13 +173,17 @@ impl Decider<'_> {
     }
 
     pub(super) fn take_result(&mut self, step: StepId, output: Json, changes: Option<Changes>) {
+        if self.call(step).local().is_some() {
+            return self.succeed(step, output);
+        }
         let is_irreversible = self.call(step).effect == SideEffect::Irreversible;
         let may_change = self.plan.uses_workspace(&self.call(step).agent);
         let changes = changes.filter(|c| may_change && !c.is_empty()).map(|c| Encoded::new(&c));
         let changes_fit = (changes.iter()).try_for_each(|changes| {
             within_limits("the change of files", &changes.json, self.world)
         });
-        if let Err(error) = changes_fit.and_then(|()| self.check_result(step, &output)) {
+        let may_end = changes_fit.and_then(|()| self.check_steps_are_done(step));
+        if let Err(error) = may_end.and_then(|()| self.check_result(step, &output)) {
             let shown = if error.is(Code::InvalidOutput) { output } else { Json::null() };
             return self.attempt_failed(step, doubt_if(is_irreversible, error), shown);
         }

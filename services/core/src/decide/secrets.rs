@@ -112,6 +112,10 @@ impl Decider<'_> {
                 work: Work::Call { agent, input } | Work::Undo { agent, input, .. },
                 ..
             } => Secrets::at(self.plan.pointers_of_call(agent), input.value()),
+            Fact::StepOpened { parent, work: Work::Inner { asked }, .. } => match asked.local {
+                Some(_) => self.secrets_of_step(*parent, &asked.input),
+                None => Secrets::at(self.plan.pointers_of_call(&asked.name), asked.input.value()),
+            },
             Fact::StepOpened { work: Work::Child { workflow, input }, .. } => {
                 self.secrets_of_input(workflow, input)
             }

@@ -69,7 +69,7 @@ impl Decider<'_> {
     /// Stops a step now if that is safe. If not, it is looked at again when it next reports.
     fn stop(&mut self, id: StepId) {
         let step = &self.run.steps[&id];
-        if step.is_undo() || self.run.has_children(id) {
+        if !self.run.is_being_unwound(id) || self.run.has_children(id) {
             return;
         }
         match step.as_call().map(|call| (call, &call.progress)) {
@@ -81,7 +81,9 @@ impl Decider<'_> {
                     SideEffect::Reversible => Fact::StopRequested { step: id },
                     _ => Fact::StepStopped { step: id },
                 };
-                self.send_control(self.run.attempt(id, call), Directive::Stop);
+                if !step.is_local() {
+                    self.send_control(self.run.attempt(id, call), Directive::Stop);
+                }
                 if matches!(fact, Fact::StepStopped { .. }) {
                     self.count_silent_call(id);
                 }

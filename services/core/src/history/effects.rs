@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use belay_protocol::inner::InnerStep;
 use belay_protocol::{Code, Json};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Schema, SideEffect};
@@ -154,7 +155,7 @@ impl<'a> EffectTracker<'a> {
         let state = self.states.get(&parent).copied().unwrap_or_default();
         self.states.insert(step, state);
         match work {
-            Work::Call { agent, .. } => {
+            Work::Call { agent, .. } | Work::Inner { asked: InnerStep { name: agent, .. } } => {
                 self.first_agents.insert(step, agent);
                 self.current_agents.insert(step, agent);
             }

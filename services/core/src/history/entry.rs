@@ -79,6 +79,8 @@ impl Entry {
         match self.work() {
             None => ActionName::State,
             Some(Work::Call { .. }) => ActionName::Call,
+            Some(Work::Inner { asked }) if asked.local.is_some() => ActionName::Step,
+            Some(Work::Inner { .. }) => ActionName::Call,
             Some(Work::Undo { .. }) => ActionName::Undo,
             Some(Work::Child { .. }) => ActionName::Workflow,
             Some(Work::Group { items }) if items.is_null() => ActionName::Parallel,
@@ -94,6 +96,7 @@ impl Entry {
     pub fn first_agent(&self) -> Option<&str> {
         match self.work()? {
             Work::Call { agent, .. } | Work::Undo { agent, .. } => Some(agent),
+            Work::Inner { asked } => Some(&asked.name),
             _ => None,
         }
     }
@@ -114,6 +117,7 @@ impl Entry {
                 | Work::Child { input, .. }
                 | Work::Group { items: input },
             ) => input.clone(),
+            Some(Work::Inner { asked }) => asked.input.clone(),
             Some(Work::Sleep { due_ms }) => {
                 Json::of(&ActionInput::Sleep { sleep_ms: length(due_ms) })
             }

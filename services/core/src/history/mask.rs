@@ -3,6 +3,7 @@
 //! Invariant: every pattern names all of its fields and variants, so that a new one does not compile
 //! until someone has decided whether it can hold a secret.
 
+use belay_protocol::inner::InnerStep;
 use belay_protocol::text::MASK;
 use belay_protocol::{Json, ModelUsage, StepError};
 
@@ -164,6 +165,8 @@ impl Mask for Fact {
             | Self::RequestExpired { request: _ }
             | Self::StopRequested { step: _ }
             | Self::ThreadBlocked { step: _ }
+            | Self::CallSuspended { step: _ }
+            | Self::InnerStepResumed { step: _ }
             | Self::StepStopped { step: _ }
             | Self::StepReset { step: _, due_ms: _ }
             | Self::UnwindFinished { step: _ }
@@ -189,6 +192,11 @@ impl Mask for Work {
             Self::Undo { agent: _, input, of: _, of_agent } => {
                 input.mask(secrets);
                 of_agent.mask(secrets);
+            }
+            Self::Inner { asked: InnerStep { id, name: _, input, local: _, traceparent } } => {
+                hide_hash(id);
+                input.mask(secrets);
+                traceparent.mask(secrets);
             }
             Self::Sleep { due_ms: _ } => {}
             Self::Wait { signal: _, prompt, due_ms: _ } => {
@@ -235,9 +243,10 @@ impl Mask for Reusable {
 }
 
 impl Mask for IrreversibleStep {
-    fn mask(&mut self, secrets: &Secrets) {
+    fn mask(&mut self, _: &Secrets) {
         let Self { place, agent: _, address } = self;
-        place.mask(secrets);
+        // The place of an inner step has a hash of its input.
+        hide_hash(place);
         hide_hash(address);
     }
 }

@@ -64,6 +64,8 @@ pub enum ActionName {
     Wait,
     Blocked,
     Agent,
+    /// An inner step that runs in the process of its call.
+    Step,
 }
 
 /// How far a step has come. `passed` means that the run left a state that has no action.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use belay_protocol::text::MASK;
 use belay_protocol::{Json, StepError};
 use belay_spec::chat::MODEL_AGENT;
 use belay_spec::suggest::choose_among;
@@ -12,7 +13,7 @@ use serde_json::Value;
 use super::entry::{Entry, StepOutcome};
 use super::mask::Mask;
 use super::timeline::Timeline;
-use super::{EventView, History, HistoryError, StepStatus, StepView};
+use super::{ActionName, EventView, History, HistoryError, StepStatus, StepView};
 use crate::run::{Flow, ROOT};
 use crate::{Event, Fact, Request, Run, RunLine, Secrets, Status, Work};
 
@@ -158,7 +159,7 @@ impl History<'_> {
         let conversations = self.conversations(&timeline);
         let finished = timeline.entries.iter().enumerate().filter(|(_, entry)| {
             matches!(entry.status(), StepStatus::Succeeded | StepStatus::Failed)
-                && matches!(entry.work(), Some(Work::Call { .. } | Work::Agent { .. }))
+                && matches!(entry.work(), Some(Work::Call { .. } | Work::Agent { .. } | Work::Inner { .. }))
                 && entry.agent != MODEL_AGENT
                 && !entry.is_superseded
                 && agent.is_none_or(|agent| agent == entry.agent)
@@ -178,6 +179,10 @@ impl History<'_> {
     /// Returns the masked view of one entry.
     pub(super) fn step(&self, entry: &Entry) -> StepView {
         let agent = entry.first_agent().map(|_| entry.agent.as_str());
+        let contract = agent.filter(|_| entry.kind() != ActionName::Step);
+        let key = entry.step.as_ref().and_then(|(step, _)| self.key(*step));
+        // An inner step's key follows from a hash of its input, against which a secret could be guessed.
+        let hides_key = !self.secrets.is_empty() && matches!(entry.work(), Some(Work::Inner { .. }));
         let did_no_work = entry.attempts.is_empty() && entry.requests.is_empty();
         // An end state's output is the run's.
         let output = entry.output().or_else(|| match &self.events.last()?.fact {
@@ -196,8 +201,8 @@ impl History<'_> {
             kind: entry.kind(),
             status: entry.status(),
             agent: agent.map(str::to_owned),
-            contract_version: agent.and_then(|agent| self.version_of(agent)).map(str::to_owned),
-            execution_id: entry.step.as_ref().and_then(|(step, _)| self.key(*step)).cloned(),
+            contract_version: contract.and_then(|it| self.version_of(it)).map(str::to_owned),
+            execution_id: key.map(|key| if hides_key { MASK.to_owned() } else { key.clone() }),
             input: entry.input(),
             output: output.cloned().unwrap_or_default(),
             error: entry.error().cloned(),

@@ -181,6 +181,7 @@ impl Timeline {
             | Fact::WorkspaceChanged { step, .. }
             | Fact::ThreadJoined { step, .. }
             | Fact::CallChanged { step, .. }
+            | Fact::InnerStepResumed { step }
             | Fact::DeadlinePassed { step } => self.by_step.get(step).copied(),
             _ => None,
         }
@@ -260,8 +261,8 @@ impl Timeline {
             open.visits.clear();
             open.current = None;
         }
-        // A retried `agent` action resumes where it was, so its earlier steps still count.
-        if !matches!(self.entries[index].work(), Some(Work::Agent { .. })) {
+        // A retried call or `agent` action resumes where it was, so its earlier steps still count.
+        if !matches!(self.entries[index].work(), Some(Work::Agent { .. } | Work::Call { .. } | Work::Inner { .. })) {
             let inside = format!("{}/", self.entries[index].address);
             for entry in &mut self.entries[index..] {
                 entry.is_superseded |= entry.address.starts_with(&inside);

@@ -115,9 +115,11 @@ impl Run {
                 call.has_started_since_restore = is_restored;
                 call.attempts.insert(call.agent.clone(), *attempt);
                 call.is_reset = false;
-                call.progress = CallProgress::Sent(InFlight::default());
+                // A local step is told to start as soon as this is committed.
+                let claimed = call.local().is_some();
+                call.progress = CallProgress::Sent(InFlight { claimed, ..InFlight::default() });
                 call.effect = *effect;
-                self.fork.iter_mut().for_each(|fork| fork.has_diverged = true);
+                self.fork.iter_mut().for_each(|fork| fork.note_attempt(*step));
                 if let Some(compensator) = compensator {
                     self.remember_undo(*step, compensator)?;
                 }
@@ -134,11 +136,19 @@ impl Run {
                 let call = self.call_mut(*step)?;
                 call.progress = CallProgress::Failed(error.clone());
                 call.previous_error = Some(error.clone());
+                self.release_inner_steps(*step);
             }
             Fact::AttemptLost { step, alone, .. } => {
                 let call = self.call_mut(*step)?;
                 call.progress = CallProgress::Lost;
                 call.alone |= alone;
+                self.set_asked(*step, false);
+                self.release_inner_steps(*step);
+            }
+            Fact::CallSuspended { step } => self.call_mut(*step)?.progress = CallProgress::Suspended,
+            Fact::InnerStepResumed { step } => self.set_asked(*step, true)?,
+            Fact::AllowanceRenewed { step } if self.steps.get(step)?.as_call().is_some() => {
+                self.call_mut(*step)?.inner.as_mut()?.usage = Usage::default()
             }
             Fact::RetryScheduled { step, due_ms } => {
                 let call = self.call_mut(*step)?;
@@ -217,6 +227,9 @@ impl Run {
                 let lineage: Vec<_> = self.lineage(*step).collect();
                 let entries = self.undoable.iter_mut().filter(|entry| entry.lineage[0] == *from);
                 entries.for_each(|entry| entry.lineage.clone_from(&lineage));
+                if self.steps.get(step)?.link().is_some() {
+                    self.call_mut(*lineage.get(1)?)?.inner.as_mut()?.has_effect = true;
+                }
                 if *effect == SideEffect::Irreversible {
                     self.note_irreversible(*step)?;
                 }
@@ -333,6 +346,7 @@ impl Run {
         let usage = self.usage.get_or_insert_default();
         usage.steps += 1;
         usage.add_tokens(spend);
+        self.charge_calls_around(step, spend);
         let is_a_turn = self.steps.get(&step).is_some_and(|step| step.is_turn());
         self.change_agents_around(step, |agent| {
             agent.usage.steps += u32::from(!is_a_turn);
@@ -354,8 +368,10 @@ impl Run {
 
     fn open(&mut self, id: StepId, step: Step) -> Option<()> {
         let parent = step.parent?;
-        let step = Step { lineage_hash: self.lineage_hash_of(&step), ..step };
-        if !step.is_undo() {
+        let mut step = Step { lineage_hash: self.lineage_hash_of(&step), ..step };
+        if step.link().is_some() {
+            self.open_inner(&mut step)?;
+        } else if !step.is_undo() {
             match &mut self.steps.get_mut(&parent)?.kind {
                 StepKind::Flow(flow) => flow.phase = FlowPhase::Acting,
                 StepKind::Group(group) => group.opened += 1,
@@ -388,6 +404,9 @@ impl Run {
         if let Some((of, agent)) = step.as_call().and_then(|call| call.undoes.as_ref()) {
             self.undoable.retain(|entry| !(entry.lineage[0] == *of && entry.agent == *agent));
             return Some(());
+        }
+        if step.link().is_some() {
+            return self.finish_inner(&step, &outcome);
         }
         let parent = step.parent?;
         if self.lineage(parent).any(|id| self.steps.get(&id).is_some_and(|s| s.unwinding.is_some()))
@@ -440,6 +459,9 @@ impl Run {
                     match shared.and_then(|step| self.steps.get(step)).map(|step| &step.kind) {
                         Some(StepKind::Flow(_)) => false,
                         Some(StepKind::Agent(agent)) => agent.is_of_this_turn(entry.lineage[0]),
+                        Some(StepKind::Call(_)) => {
+                            entry.lineage[0] > id || self.steps.contains_key(&entry.lineage[0])
+                        }
                         _ => true,
                     }
                 });
@@ -458,7 +480,7 @@ impl Run {
     }
 
     fn note_irreversible(&mut self, id: StepId) -> Option<()> {
-        let agent = self.steps.get(&id)?.as_call()?.agent.clone();
+        let agent = self.steps.get(&id)?.as_call()?.name().clone();
         for around in self.lineage(id).collect::<Vec<_>>() {
             self.steps.get_mut(&around)?.irreversible_agent = Some(agent.clone());
         }
@@ -524,7 +546,7 @@ impl Run {
         }
     }
 
-    fn call_mut(&mut self, step: StepId) -> Option<&mut CallStep> {
+    pub(super) fn call_mut(&mut self, step: StepId) -> Option<&mut CallStep> {
         match &mut self.steps.get_mut(&step)?.kind {
             StepKind::Call(call) => Some(call),
             _ => None,

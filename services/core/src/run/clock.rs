@@ -67,7 +67,8 @@ impl Run {
         self.inside(around, |_| true).rev().chain([around]).all(|id| {
             let step = &self.steps[&id];
             parents.extend(step.parent);
-            step.request.is_some() || parents.contains(&id)
+            let is_idle = step.as_call().is_some_and(|call| call.is_idle());
+            step.request.is_some() || is_idle || parents.contains(&id)
         })
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::StepId;
 use crate::event::Reusable;
 
 /// What a forked run can still reuse, and what it must not repeat without approval.
@@ -22,6 +23,10 @@ pub(crate) struct ForkState {
     pub has_reached_from: bool,
     /// Whether the fork has made a call of its own. After that it reuses no side effect.
     pub has_diverged: bool,
+    /// The step that has made all of the fork's attempts so far. Its inner steps still come before
+    /// the first difference.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_caller: Option<StepId>,
 }
 
 /// An irreversible step that a fork's source has started.
@@ -35,9 +40,15 @@ pub struct IrreversibleStep {
 
 impl ForkState {
     /// Returns the inherited result at this address, if the fork may still reuse it.
-    pub fn result(&self, address: &str) -> Option<&Reusable> {
+    pub fn result(&self, address: &str, parent: StepId) -> Option<&Reusable> {
+        let has_diverged = self.has_diverged && self.only_caller != Some(parent);
         let reusable = self.reusable.get(address).filter(|_| !self.has_reached_from);
-        reusable.filter(|reusable| !(reusable.has_effect && self.has_diverged))
+        reusable.filter(|reusable| !(reusable.has_effect && has_diverged))
+    }
+
+    pub(super) fn note_attempt(&mut self, step: StepId) {
+        self.only_caller = Some(step).filter(|_| !self.has_diverged || self.only_caller == Some(step));
+        self.has_diverged = true;
     }
 
     pub(super) fn take_over(&mut self, address: &str) -> Option<Reusable> {

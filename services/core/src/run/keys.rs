@@ -46,12 +46,19 @@ impl Run {
             (None, StepKind::Flow(flow)) => {
                 extend(hash, &[&flow.state, &flow.visit().to_string(), agent])
             }
+            (None, StepKind::Call(call)) => extend(hash, &[&step.link()?.id, agent, &call.agent]),
             (None, _) => extend(hash, &[step.branch.as_deref().unwrap_or(""), agent]),
         })
     }
 
     /// Returns the idempotency key of an open step.
     pub(crate) fn key(&self, step: StepId) -> String {
+        // An agent can work out the key of a local step, and so need not wait to be told it.
+        if let Some(open) = self.steps.get(&step).filter(|open| open.is_local())
+            && let Some((parent, link)) = open.parent.zip(open.link())
+        {
+            return format!("{}-{}", self.key(parent), link.id);
+        }
         match self.steps.get(&step).and_then(|step| step.lineage_hash) {
             Some(hash) => format!("{}-{hash:016x}", self.token),
             None => format!("{}-{step}", self.token),

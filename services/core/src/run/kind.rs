@@ -11,6 +11,7 @@ impl StepKind {
                 undoes: Some((*of, of_agent.clone())),
                 ..CallStep::new(agent, input)
             }),
+            Work::Inner { asked } => Self::Call(CallStep::of_inner_step(asked)),
             Work::Child { workflow, input } => {
                 Self::Flow(Flow::new(workflow.clone(), input.clone()))
             }
@@ -29,7 +30,10 @@ impl StepKind {
     pub(super) fn reset(&mut self, deadline: Option<Millis>) {
         match self {
             Self::Call(call) => {
-                call.switch_agent(call.first_agent.clone());
+                // Another agent would not know of the side effects of this one's inner steps.
+                let agent = if call.has_inner_effect() { &call.agent } else { &call.first_agent };
+                call.switch_agent(agent.clone());
+                call.forget_last_failure();
                 call.is_reset = true;
                 call.worker_crashes = 0;
             }
@@ -49,6 +53,7 @@ impl CallStep {
         // One agent's progress means nothing to another.
         if agent != self.agent {
             self.checkpoint = Json::null();
+            self.inner.iter_mut().for_each(|record| record.finished.clear());
         }
         self.agent = agent;
         self.progress = CallProgress::Ready;

@@ -8,6 +8,7 @@ mod apply;
 mod clock;
 mod conversation;
 mod fork;
+mod inner;
 mod keys;
 mod kind;
 mod snapshot;
@@ -18,7 +19,7 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use belay_protocol::workspace::Workspace;
-use belay_protocol::{Json, Millis, StepError, TraceParent, Usage, is_default};
+use belay_protocol::{Code, Json, Millis, StepError, TraceParent, Usage, is_default};
 use belay_spec::SideEffect;
 use belay_spec::chat::MODEL_AGENT;
 use belay_spec::expr::Variables;
@@ -32,6 +33,7 @@ pub(crate) use conversation::{
     CallState, Conversation, Goal, Saved, Stage, ThreadState, Turn, call_label,
 };
 pub(crate) use fork::{ForkState, IrreversibleStep};
+pub(crate) use inner::{FinishedStep, InnerLink, InnerRecord, fingerprint};
 pub use tier::{ArchiveLocation, Tier, TierName};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
@@ -207,6 +209,12 @@ pub(crate) struct CallStep {
     pub worker_crashes: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_started_since_restore: bool,
+    /// This is set once the call has opened an inner step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inner: Option<Box<InnerRecord>>,
+    /// This is set if the call is itself an inner step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub link: Option<Box<InnerLink>>,
 }
 
 /// How far a call's current attempt has come.
@@ -222,6 +230,8 @@ pub(crate) enum CallProgress {
     },
     Sent(InFlight),
     Failed(StepError),
+    /// One of its inner steps waits for a person.
+    Suspended,
 }
 
 /// An attempt whose task has been sent.
@@ -337,6 +347,11 @@ impl CallStep {
     /// Returns the number of the current agent's latest attempt.
     pub fn attempt(&self) -> u32 {
         self.attempts.get(&self.agent).copied().unwrap_or(0)
+    }
+
+    /// Whether its last attempt may or may not have happened.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(&self.progress, CallProgress::Failed(error) if error.is(Code::InDoubt))
     }
 
     /// Whether an irreversible attempt is in flight, and its worker has been told to start it.

@@ -79,14 +79,14 @@ impl Run {
     /// Returns the attempts in flight that a known worker holds.
     pub fn leased_attempts(&self) -> impl Iterator<Item = Attempt> {
         let leased =
-            self.steps.iter().filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_some()));
+            self.steps.iter().filter(|(_, s)| !s.is_local()).filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_some()));
         leased.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 
     /// Returns the attempts in flight that no worker is known to hold.
     pub fn unleased_attempts(&self) -> impl Iterator<Item = Attempt> {
         let sent =
-            self.steps.iter().filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_none()));
+            self.steps.iter().filter(|(_, s)| !s.is_local()).filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_none()));
         sent.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 
@@ -117,8 +117,10 @@ impl Run {
 
     /// Whether a step around this one is unwinding, and so decides what becomes of it.
     pub(crate) fn is_being_unwound(&self, step: StepId) -> bool {
-        !self.steps[&step].is_undo()
-            && self.lineage(step).skip(1).any(|id| self.steps[&id].unwinding.is_some())
+        // An undo goes ahead, and so do its inner steps.
+        let inside_any_undo = self.lineage(step).take_while(|id| !self.steps[id].is_undo());
+        let mut parents = inside_any_undo.filter_map(|id| self.steps[&id].parent);
+        parents.any(|id| self.steps[&id].unwinding.is_some())
     }
 
     pub(crate) fn request(&self, id: StepId) -> Option<Request> {
@@ -144,7 +146,7 @@ impl Run {
                 StepKind::Agent(agent) => serde_json::json!({"goal": agent.input.goal}).into(),
                 _ => Json::null(),
             },
-            failed_subagent: step.as_call().map(|call| call.agent.clone()),
+            failed_subagent: step.as_call().map(|call| call.name().clone()),
             error_code: error.map(|error| error.code),
             error_name: error.map(|error| error.name.clone()),
             message: error.map(|error| error.message.clone()),
@@ -175,10 +177,11 @@ impl Step {
         self.request.as_ref().is_some_and(|open| open.details.kind != RequestKind::Signal)
     }
 
-    /// Returns the irreversible agent that a retry would repeat. An `agent` action has none, since
-    /// it resumes where it was.
+    /// Returns the irreversible agent that a retry would repeat. An `agent` action has none, and
+    /// nor has a call with inner steps, since they resume where they were.
     pub fn retry_blocker(&self) -> Option<&String> {
-        self.irreversible_agent.as_ref().filter(|_| self.as_agent().is_none())
+        let has_record = self.as_call().is_some_and(|call| call.inner.is_some());
+        self.irreversible_agent.as_ref().filter(|_| self.as_agent().is_none() && !has_record)
     }
 
     fn due_ms(&self) -> Option<Millis> {
@@ -188,9 +191,11 @@ impl Step {
         match &self.kind {
             StepKind::Flow(flow) => (flow.phase != FlowPhase::Acting).then_some(0),
             StepKind::Call(call) => match call.progress {
-                CallProgress::Lost | CallProgress::Failed(_) => Some(0),
+                CallProgress::Failed(_) => Some(0),
+                _ if call.is_idle() => None,
+                CallProgress::Lost => Some(0),
                 CallProgress::BackingOff { due_ms } => Some(due_ms),
-                CallProgress::Ready | CallProgress::Sent(_) => None,
+                CallProgress::Ready | CallProgress::Sent(_) | CallProgress::Suspended => None,
             },
             StepKind::Sleep { due_ms } => Some(*due_ms),
             StepKind::Wait { due_ms, .. } => *due_ms,

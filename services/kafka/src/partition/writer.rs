@@ -224,19 +224,23 @@ impl Writer for PartitionWriter {
             _ => None,
         });
         let commands: Vec<_> = commands.collect::<Result<_>>()?;
+        let controls = outgoing.iter().filter_map(|it| match it {
+            Outgoing::Control(control) => Some(self.cluster.control_record(control)),
+            _ => None,
+        });
+        let controls: Vec<_> = controls.collect::<Result<_>>()?;
         tasks.zip(records).try_for_each(|(task, record)| self.send_task(task, &record))?;
         for (id, record) in commands {
             let topic = &self.cluster.name("commands");
             let partition = Some(self.cluster.partition_of(id));
             self.transactions.send(Destination { topic, partition, key: Some(id) }, &record)?;
         }
+        for record in controls {
+            // Workers read only this partition, however many the topic has been given.
+            let topic = &self.cluster.name("controls");
+            self.transactions.send(Destination { topic, partition: Some(0), key: None }, &record)?;
+        }
         outgoing.iter().try_for_each(|outgoing| match outgoing {
-            Outgoing::Control(control) => {
-                // Workers read only this partition, however many the topic has been given.
-                let topic = &self.cluster.name("controls");
-                let to = Destination { topic, partition: Some(0), key: None };
-                self.transactions.send(to, &versioned(control))
-            }
             Outgoing::Ended { workflow, line } => {
                 if !self.workflows.contains(workflow) {
                     self.cluster.topics.need(self.cluster.outputs(workflow));
@@ -258,7 +262,7 @@ impl Writer for PartitionWriter {
             Outgoing::Escalation(escalation) => {
                 self.send("escalations", Some(&escalation.run_id), &serde_json::to_vec(escalation)?)
             }
-            Outgoing::Task(_) | Outgoing::Command(_) | Outgoing::Reply(_) => Ok(()),
+            Outgoing::Control(_) | Outgoing::Task(_) | Outgoing::Command(_) | Outgoing::Reply(_) => Ok(()),
         })
     }
 

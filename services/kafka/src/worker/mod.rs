@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_orchestrator::Supervisor;
-use belay_orchestrator::replica::records::read_versioned;
 use belay_protocol::{Attempt, Control, Outcome, Report, Task};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset};
@@ -74,7 +73,7 @@ impl Worker {
         (reports, to_send): (mpsc::Sender<Report>, mpsc::Receiver<Report>),
         supervisor: &Supervisor,
     ) -> Result<Self> {
-        listen_for_controls(cluster, executor.clone(), supervisor)?;
+        listen_for_controls(cluster, held_tasks.clone(), executor.clone(), supervisor)?;
         for (agent, ledger) in held_tasks.0.iter() {
             let Some(&slots) = cluster.slots.get(agent) else { continue };
             let consumer = TaskConsumer {
@@ -120,6 +119,7 @@ impl Worker {
 /// a missed grant in answer to the next claim.
 fn listen_for_controls(
     cluster: &Cluster,
+    held_tasks: HeldTasks,
     executor: Arc<dyn Executor>,
     supervisor: &Supervisor,
 ) -> Result<()> {
@@ -132,7 +132,8 @@ fn listen_for_controls(
             guard.check()?;
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
-                read_versioned(bytes, || group::location(&record))?
+                let is_held = |attempt: &Attempt| held_tasks.start_by(attempt).is_some();
+ cluster.read_control(bytes, is_held, || group::location(&record))?
                     .into_iter()
                     .for_each(|control| executor.send_control(control));
             }

@@ -46,7 +46,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let (inbox, messages) = mpsc::channel(QUEUE_LENGTH);
     let deltas = Arc::new(DeltaHub::default());
     let worker = setup.worker_config("embedded".to_owned())?;
-    let worker = WorkerConfig { deltas: Some(deltas.clone()), ..worker };
+    let worker = WorkerConfig { deltas: Some(deltas.clone()), watches_code: true, ..worker };
     let pools = Arc::new(Pools::new(worker, inbox.clone()));
     configure(&pools, &setup.project);
     started.pools = Some(pools.clone());

@@ -131,7 +131,7 @@ impl Clients {
                         job.may_start |= *worker == job.worker;
                         job.may_start || self.broker.injects(2)
                     }
-                    Directive::Stop | Directive::RunWaits | Directive::RunEnded => true,
+                    Directive::Stop | Directive::RunWaits | Directive::RunEnded | Directive::Step(_) => true,
                 });
                 if control.directive == Directive::Stop {
                     let is_stopped = |job: &mut Job| job.task.attempt == control.attempt;

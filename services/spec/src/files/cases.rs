@@ -47,6 +47,31 @@ pub struct Mock {
     pub error: Option<Label>,
     /// How long the call takes on the virtual clock.
     pub after: Option<Duration>,
+    /// The inner steps that the call asks for first, in turn. If one fails, so does the call.
+    #[serde(default)]
+    pub steps: Vec<MockStep>,
+}
+
+/// An inner step of a mocked call. Give `invoke`, or else `name` with `output` or `error`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MockStep {
+    /// The contract to invoke, which has mocks of its own.
+    pub invoke: Option<String>,
+    /// The name of a step that the agent runs itself.
+    pub name: Option<String>,
+    #[serde(default)]
+    pub input: Value,
+    #[serde(default)]
+    pub effect: SideEffect,
+    #[serde(default)]
+    pub approval: bool,
+    #[serde(default)]
+    pub uses_model: bool,
+    #[serde(default, deserialize_with = "even_null")]
+    pub output: Option<Value>,
+    /// One of the contract's codes or names, or Belay's own for a timeout or a crash.
+    pub error: Option<Label>,
 }
 
 /// An intervention. Give exactly one of `resolve`, `signal`, `amend`, `cancel` and `advance`.

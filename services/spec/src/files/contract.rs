@@ -1,6 +1,6 @@
 //! The format of `contracts/*.yaml`.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -58,6 +58,16 @@ pub struct Contract {
     /// An `llm` contract always is.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uses_model: bool,
+    /// The contracts that the agent may invoke as inner steps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub invokes: Vec<String>,
+    /// What the model calls among the inner steps of one call may spend.
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: Option<CallBudget>,
+    /// Whether the two schemas come from the types in the agent's code. `belay check` then starts
+    /// the agent to compare them, and `belay check --fix` writes them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schemas_from_code: bool,
     /// Whether each call is given the run's workspace, and may change it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workspace: bool,
@@ -82,6 +92,18 @@ fn thirty_seconds() -> Duration {
 
 fn two_retries() -> u32 {
     2
+}
+
+/// What the model calls among the inner steps of one call may spend.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallBudget {
+    /// The number of model calls.
+    pub steps: Option<NonZeroU32>,
+    /// The number of input and output tokens together.
+    pub tokens: Option<NonZeroU64>,
+    /// The cost, as the agent reports it.
+    pub cost: Option<f64>,
 }
 
 /// An error that the agent may report.

@@ -64,6 +64,19 @@ impl AgentLog {
         }
     }
 
+    /// Notes secrets that a call is about to get with the outcome of an inner step.
+    pub fn add_secrets(&mut self, call: u64, secrets: Vec<String>) {
+        if !secrets.is_empty() {
+            self.secrets.entry(call).or_default().extend(secrets);
+            self.mask = None;
+        }
+    }
+
+    /// Whether the process has been given any secret, or may make one.
+    pub fn has_secrets(&self) -> bool {
+        self.suppress_output || !self.secrets.is_empty() || !self.recent.is_empty()
+    }
+
     /// Takes a line that the agent has printed, with the call that it belongs to, if that is known.
     pub fn append(&mut self, line: String, call: Option<(u64, &Task)>) {
         if let Some((call, _)) = call {

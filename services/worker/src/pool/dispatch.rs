@@ -135,6 +135,9 @@ impl Pool {
                 start_deadlines: self.config.start_deadlines.clone(),
                 events: self.events.clone(),
             };
+            if self.config.watches_code {
+                self.code.add_command(launch, &self.config.project);
+            }
             let process = Process::start(launch.command(&self.config), context);
             let config = self.config.clone();
             self.processes.push(PooledProcess::new(

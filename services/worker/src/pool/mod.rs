@@ -1,9 +1,12 @@
 //! A pool: the processes of one agent, and the tasks that wait for them.
 
 mod agent_log;
+mod agent_telemetry;
 mod backoff;
+mod code_watch;
 mod deltas;
 mod dispatch;
+mod inner_steps;
 mod isolation;
 mod pool_metrics;
 mod pooled_process;
@@ -27,6 +30,7 @@ use crate::process::ProcessEvent;
 use crate::protocol::AgentMessage;
 use crate::remote::Connection;
 use backoff::RestartBackoff;
+use code_watch::CodeWatch;
 use isolation::IsolationQueue;
 use pool_metrics::PoolMetrics;
 use pooled_process::{PooledProcess, ProcessState};
@@ -72,6 +76,7 @@ pub(crate) struct Pool {
     /// Each call is counted for its own agent.
     call_metrics: HashMap<String, Arc<PoolMetrics>>,
     backoff: RestartBackoff,
+    code: CodeWatch,
     start_timeout: Duration,
     /// The last number that was given to a process or a call.
     serial: u64,
@@ -102,6 +107,7 @@ impl Pool {
             isolation: IsolationQueue::default(),
             processes: Vec::new(),
             backoff: RestartBackoff::default(),
+            code: CodeWatch::default(),
             start_timeout: MIN_START_TIMEOUT,
             serial: 0,
             drain_by: None,
@@ -191,6 +197,11 @@ impl Pool {
             };
             self.processes.iter_mut().filter(could_get_it).for_each(PooledProcess::retire);
         }
+        if self.code.take_change() {
+            tracing::info!(agent = self.name, "the agent's code has changed, so it starts anew");
+            self.backoff = RestartBackoff::default();
+            self.processes.iter_mut().for_each(PooledProcess::retire);
+        }
         if task.quarantine == Some(Quarantine::Isolated) {
             self.isolation.hold(task);
         } else if let Some(task) = self.queue_in_session(task) {
@@ -204,7 +215,10 @@ impl Pool {
             (Some(process), Directive::Grant { worker }) => {
                 self.reports.extend(process.on_grant(&attempt, &worker));
             }
-            (None, Directive::Grant { .. }) => {}
+            (Some(process), Directive::Step(reply)) => {
+                self.reports.extend(process.on_step_reply(&attempt, *reply));
+            }
+            (None, Directive::Grant { .. } | Directive::Step(_)) => {}
             (Some(process), Directive::Stop) => self.reports.extend(process.stop(&attempt)),
             (None, Directive::Stop) => {
                 let task = self.isolation.remove(&attempt);
@@ -227,7 +241,11 @@ impl Pool {
         let process = &mut self.processes[index];
         match event {
             ProcessEvent::Message(message) => match message {
-                AgentMessage::Ready => {
+                AgentMessage::Ready(said) => {
+                    let is_local = self.launch.iter().any(|it| it.runner.command.is_some());
+                    if self.config.watches_code && is_local {
+                        self.code.add(said.files.iter().map(|it| self.config.project.join(it)));
+                    }
                     process.on_ready();
                     self.backoff.started();
                 }
@@ -242,6 +260,14 @@ impl Pool {
                     self.reports.extend(process.on_answer(Some(id), outcome, metadata));
                 }
                 AgentMessage::Delta { id, text } => process.on_delta(id, text),
+                AgentMessage::Step { id, line } => {
+                    self.backoff.answered();
+                    self.reports.extend(process.on_step_line(id, line));
+                }
+                AgentMessage::BadStep { id, error } => {
+                    self.reports.extend(process.on_bad_step_line(id, error));
+                }
+                AgentMessage::Telemetry { id, line } => process.on_telemetry(id, line),
                 AgentMessage::Stray => process.has_stray_answer = true,
                 AgentMessage::Log | AgentMessage::Exited(_) => {}
             },

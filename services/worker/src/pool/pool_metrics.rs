@@ -1,10 +1,18 @@
 //! The metrics of one agent, looked up once, and the span of each call.
 
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use belay_protocol::{ModelCall, Outcome, ReportMetadata, Task, TraceParent};
+use belay_protocol::{ModelCall, ModelUsage, Outcome, ReportMetadata, Task, TraceParent};
 use belay_telemetry::{Span, SpanKind, is_exporting};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+use crate::protocol::MetricKind;
+
+/// An agent's further names are counted together, so that its labels stay bounded.
+const MAX_OWN_NAMES: usize = 50;
+const MAX_OWN_NAME_BYTES: usize = 64;
 
 /// The metrics that are labelled with one agent.
 pub(super) struct PoolMetrics {
@@ -16,6 +24,8 @@ pub(super) struct PoolMetrics {
     pub start_failures: Counter,
     seconds: Histogram,
     failures: Counter,
+    /// The names of the metrics that the agent keeps itself.
+    own_names: Mutex<HashSet<String>>,
 }
 
 impl PoolMetrics {
@@ -30,6 +40,24 @@ impl PoolMetrics {
             start_failures: counter!("belay_agent_start_failures_total", &labels),
             seconds: histogram!("belay_step_seconds", &labels),
             failures: counter!("belay_step_failures_total", &labels),
+            own_names: Mutex::default(),
+        }
+    }
+
+    /// Records a measurement of the agent's own.
+    pub fn record_own(&self, agent: &str, name: &str, kind: MetricKind, value: f64) {
+        let mut names = self.own_names.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_a_name = name.len() <= MAX_OWN_NAME_BYTES
+            && name.starts_with(|first: char| first.is_ascii_lowercase())
+            && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        if is_a_name && names.len() < MAX_OWN_NAMES {
+            names.insert(name.to_owned());
+        }
+        let name = if names.contains(name) { name } else { "other" };
+        let labels = [("agent", agent.to_owned()), ("name", name.to_owned())];
+        match kind {
+            MetricKind::Counter => counter!("belay_agent_events_total", &labels).increment(value as u64),
+            MetricKind::Histogram => histogram!("belay_agent_operation_seconds", &labels).record(value),
         }
     }
 
@@ -60,9 +88,7 @@ impl PoolMetrics {
                 .with("gen_ai.tool.type", "function");
         }
         if let Some(spend) = metadata.and_then(|metadata| metadata.usage.as_ref()) {
-            span = (span.with("gen_ai.usage.input_tokens", i64::from(spend.input_tokens)))
-                .with("gen_ai.usage.output_tokens", i64::from(spend.output_tokens))
-                .with("belay.cost", spend.cost);
+            span = with_usage(span, spend);
         }
         match outcome {
             Outcome::Result { .. } => span.with("belay.outcome", "result"),
@@ -71,6 +97,13 @@ impl PoolMetrics {
         }
         .end();
     }
+}
+
+/// Adds what a model call has cost to its span.
+pub(super) fn with_usage(span: Span, spend: &ModelUsage) -> Span {
+    (span.with("gen_ai.usage.input_tokens", i64::from(spend.input_tokens)))
+        .with("gen_ai.usage.output_tokens", i64::from(spend.output_tokens))
+        .with("belay.cost", spend.cost)
 }
 
 fn of_model_call(span: Span, call: &ModelCall) -> Span {

@@ -1,5 +1,7 @@
 //! One process of a pool, the calls that it holds, and which of them is to blame when it ends.
 
+mod steps;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use tokio::time::Instant;
 
 use super::agent_log::AgentLog;
 use super::deltas::DeltaWriter;
+use super::inner_steps::InnerSteps;
 use super::pool_metrics::PoolMetrics;
 use super::sessions::Session;
 use super::{stopped, withdrawn};
@@ -59,6 +62,7 @@ pub(super) struct PooledProcess {
     unwritten: Calls,
     drops_calls: bool,
     is_remote: bool,
+    concurrency: u16,
 }
 
 struct HeldCall {
@@ -71,6 +75,11 @@ struct HeldCall {
     /// What to report once the process is gone, if the process is being killed because of this call.
     outcome_on_exit: Option<Outcome>,
     deltas: DeltaWriter,
+    delivered_at: Instant,
+    /// It is set once the call has inner steps, on record or its own.
+    steps: Option<Box<InnerSteps>>,
+    /// The agent has been told to stop, so any answer ends the call with `outcome_on_exit`.
+    is_abandoned: bool,
 }
 
 impl PooledProcess {
@@ -94,6 +103,7 @@ impl PooledProcess {
             unwritten: Calls::default(),
             drops_calls: launch.drops_calls(),
             is_remote: launch.runner.remote,
+            concurrency: launch.runner.concurrency.get(),
         }
     }
 
@@ -162,10 +172,11 @@ impl PooledProcess {
         if let Some((&id, _)) = self.calls.iter().find(|(_, call)| !call.is_delivered) {
             return self.remove(id).map(|call| withdrawn(call.task, &self.config, None));
         }
-        if is_overdue
-            && !self.calls.values().any(|call| call.task.needs_claim)
-            && !self.calls.is_empty()
-        {
+        let must_finish = |call: &HeldCall| {
+            call.task.needs_claim || call.steps.iter().any(|it| it.is_irreversible_running())
+        };
+        if is_overdue && !self.calls.values().any(must_finish) && !self.calls.is_empty() {
+            self.suspend_calls_on_exit();
             self.kill(ProcessState::Killed);
         }
         None
@@ -192,6 +203,9 @@ impl PooledProcess {
             is_delivered: false,
             outcome_on_exit: None,
             deltas: DeltaWriter::default(),
+            delivered_at: Instant::now(),
+            steps: None,
+            is_abandoned: false,
         };
         if call.task.needs_claim || call.task.quarantine.is_some() {
             return Some(self.claim(id, call));
@@ -208,13 +222,16 @@ impl PooledProcess {
     }
 
     fn deliver(&mut self, id: u64, call: HeldCall) {
-        protocol::write_call(&mut self.unwritten.lines, id, &call.task);
+        protocol::write_call(&mut self.unwritten.lines, id, &call.task, self.concurrency);
         self.log.begin(id, &call.task);
         if self.config.start_deadlines.is_some() || self.is_remote {
             self.unwritten.attempts.push(call.task.attempt.clone());
         }
-        let deadline = Instant::now() + Duration::from_millis(call.task.timeout_ms as u64);
-        self.insert(id, HeldCall { deadline, is_delivered: true, ..call });
+        let delivered_at = Instant::now();
+        let deadline = delivered_at + Duration::from_millis(call.task.timeout_ms as u64);
+        let has_record = call.task.recorded_steps.as_ref().is_some_and(|it| !it.is_empty());
+        let steps = has_record.then(|| Box::new(InnerSteps::new(&call.task, delivered_at)));
+        self.insert(id, HeldCall { deadline, delivered_at, steps, is_delivered: true, ..call });
     }
 
     fn insert(&mut self, id: u64, call: HeldCall) {
@@ -311,8 +328,8 @@ impl PooledProcess {
         outcome: Outcome,
         mut metadata: Option<Box<ReportMetadata>>,
     ) -> Option<Report> {
-        let HeldCall { task, metrics, deadline, mut deltas, .. } = self.remove(id)?;
-        let took = (deadline - Duration::from_millis(task.timeout_ms as u64)).elapsed();
+        let HeldCall { task, metrics, delivered_at, mut deltas, .. } = self.remove(id)?;
+        let took = delivered_at.elapsed();
         metrics.call_ended(&task, took, &outcome, metadata.as_deref());
         let output = if let Outcome::Result { output } = &outcome { Some(output) } else { None };
         deltas.close(output.is_some(), &task, &self.config);
@@ -338,6 +355,12 @@ impl PooledProcess {
     ) -> Option<Report> {
         let id = self.addressed(id)?;
         let call = &self.calls[&id];
+        let is_result = matches!(outcome, Outcome::Result { .. });
+        let divergence = call.steps.as_ref().filter(|_| is_result).and_then(|it| it.check_result().err());
+        let outcome = match call.outcome_on_exit.as_ref().filter(|_| call.is_abandoned) {
+            Some(abandonment) if outcome.is_final() => abandonment.clone(),
+            _ => divergence.map_or(outcome, Outcome::Fault),
+        };
         match outcome {
             // The agent may still be at work, as after a checkpoint that was too large.
             _ if is_too_large(&outcome) => {
@@ -374,20 +397,23 @@ impl PooledProcess {
                 "the agent did not print {{\"type\":\"ready\"}} and flush it within {}s",
                 start_timeout.as_secs()
             ))),
-            (_, Some((_, id))) if self.calls[&id].is_delivered => {
-                let hint = if self.has_stray_answer {
-                    "; a result must start its own line, and echo the call's `id` as it came"
-                } else {
-                    ""
-                };
-                let limit = units::Duration { ms: self.calls[&id].task.timeout_ms };
-                let timeout = Code::Timeout.error(format!("no answer within {limit}{hint}"));
-                return self.abort(id, Outcome::Fault(timeout));
-            }
+            (_, Some((_, id))) if self.calls[&id].steps.is_some() => return self.on_steps_due(id, now),
+            (_, Some((_, id))) if self.calls[&id].is_delivered => return self.time_out(id),
             (_, Some((_, id))) => return self.remove(id).map(|call| self.claim(id, call)),
             (_, None) => self.kill(ProcessState::Killed),
         }
         None
+    }
+
+    fn time_out(&mut self, id: u64) -> Option<Report> {
+        let hint = if self.has_stray_answer {
+            "; a result must start its own line, and echo the call's `id` as it came"
+        } else {
+            ""
+        };
+        let limit = units::Duration { ms: self.calls[&id].task.timeout_ms };
+        let timeout = Code::Timeout.error(format!("no answer within {limit}{hint}"));
+        self.abort(id, Outcome::Fault(timeout))
     }
 
     /// Sends the new calls in one write, and closes a draining process that has none left.

@@ -52,6 +52,9 @@ impl Decider<'_> {
         step: StepId,
         needs_step: bool,
     ) -> Option<StepError> {
+        if let Some(error) = self.spent_call_budget(step) {
+            return Some(error);
+        }
         self.run.agents_around(step).enumerate().find_map(|(depth, (id, agent))| {
             let whose = if depth == 0 { "the agent" } else { "the agent that called this one" };
             let spent =
@@ -70,16 +73,21 @@ impl Decider<'_> {
         step.flight().is_some() && self.calls_a_model(step) && !step.is_turn()
     }
 
-    /// An undo must go ahead whatever it costs.
+    /// An undo must go ahead whatever it costs. A call with inner steps is charged through those.
     pub(in crate::decide) fn calls_a_model(&self, step: &Step) -> bool {
         !step.is_undo()
-            && step.as_call().is_some_and(|it| self.agent(&it.agent).contract.uses_model)
+            && step.as_call().is_some_and(|call| match call.local() {
+                Some(options) => options.uses_model,
+                None => call.inner.is_none() && self.agent(&call.agent).contract.uses_model,
+            })
     }
 
     /// A call that reports no tokens, as when it is cut off or times out, was a step all the same.
     pub(in crate::decide) fn count_silent_call(&mut self, step: StepId) {
-        if self.owes_a_step(&self.run.steps[&step]) && self.run.agents_around(step).next().is_some()
-        {
+        let has_budget = || {
+            self.run.agents_around(step).next().is_some() || self.budgets_around(step).next().is_some()
+        };
+        if self.owes_a_step(&self.run.steps[&step]) && has_budget() {
             let spend = ModelUsage { model: "unknown".to_owned(), ..ModelUsage::default() };
             self.emit(step, Fact::TokensSpent { step, spend });
         }
@@ -88,8 +96,10 @@ impl Decider<'_> {
     /// Gives the least that any enclosing agent has left, or None if tokens and cost are unlimited.
     pub(in crate::decide) fn budget_left(&self, step: StepId) -> Option<BudgetLeft> {
         let agents = || self.run.agents_around(step).map(|(_, agent)| agent);
-        let tokens = agents().filter_map(Conversation::tokens_left).min();
-        let cost = agents().filter_map(Conversation::cost_left).reduce(f64::min);
+        let mut all = self.call_budgets_left(step);
+        all.extend(agents().map(|it| BudgetLeft { tokens: it.tokens_left(), cost: it.cost_left() }));
+        let tokens = all.iter().filter_map(|left| left.tokens).min();
+        let cost = all.iter().filter_map(|left| left.cost).reduce(f64::min);
         Some(BudgetLeft { tokens, cost }).filter(|left| *left != BudgetLeft::default())
     }
 
@@ -102,7 +112,7 @@ impl Decider<'_> {
     /// A call is under way through its retries, but not while it waits for a person.
     fn is_full(&self, id: StepId, agent: &Conversation) -> bool {
         let is_under_way = |step: &Step| {
-            step.request.is_none() && self.calls_a_model(step) && !self.wants_a_model(step)
+            !step.as_call().is_some_and(|call| call.is_idle()) && step.request.is_none() && self.calls_a_model(step) && !self.wants_a_model(step)
         };
         (agent.is_metered() || self.steps_needed(id) > agent.steps_left())
             && self.run.inside(id, is_under_way).next().is_some()
@@ -116,6 +126,7 @@ impl Decider<'_> {
                     call.progress == CallProgress::Ready
                         && self.calls_a_model(step)
                         && !step.is_turn()
+                        && !call.is_idle()
                 }
                 _ => false,
             }

@@ -24,6 +24,8 @@ impl Decider<'_> {
                 StepKind::Flow(_) if is_a_tool && !self.has_begun_irreversible(id) => {
                     self.unwind(id, PendingOutcome::failed(error))
                 }
+                // Its next model call is refused, so it ends soon, and with no step cut off.
+                StepKind::Call(call) if call.inner.is_some() => {}
                 StepKind::Call(call) if is_a_tool && call.effect == SideEffect::Repeatable => {
                     if step.flight().is_some() {
                         self.send_control(self.run.attempt(id, call), Directive::Stop);

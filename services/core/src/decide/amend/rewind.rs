@@ -41,7 +41,7 @@ impl RewindBuilder {
             Fact::StepOpened { work: Work::Undo { of, .. }, .. } => {
                 self.leaves.insert(*of, false);
             }
-            Fact::StepOpened { work: Work::Child { .. } | Work::Group { .. }, .. } => {}
+            Fact::StepOpened { work: Work::Child { .. } | Work::Group { .. } | Work::Inner { .. }, .. } => {}
             Fact::StepOpened { step, parent, branch, .. } => {
                 self.leaves.insert(*step, false);
                 let place = Place::under(run, *parent, branch.as_deref());
@@ -51,15 +51,20 @@ impl RewindBuilder {
             Fact::AttemptStarted { step, effect: SideEffect::Irreversible, .. }
             | Fact::CallDoubted { step, .. }
             | Fact::EffectCarried { step, effect: SideEffect::Irreversible, .. } => {
-                self.irreversible.push((*step, call(step)?.agent.clone()));
+                self.irreversible.push((*step, call(step)?.name().clone()));
             }
             Fact::StepSucceeded { step, stale: false, .. } => {
                 // An agent may go another way the next time, and a workspace is built up again.
                 let uses_workspace = call(step).is_some_and(|c| plan.uses_workspace(&c.agent));
-                if uses_workspace || run.steps[step].as_agent().is_some() {
+                // A call is made again if its inner steps have done more than give results.
+                let record = call(step).and_then(|call| call.inner.as_ref());
+                let has_done_more = record.is_some_and(|it| it.has_effect || !it.invoked.is_empty());
+                if uses_workspace || has_done_more || run.steps[step].as_agent().is_some() {
                     return None;
                 }
-                *self.leaves.get_mut(step)? = true;
+                if run.steps[step].link().is_none() {
+                    *self.leaves.get_mut(step)? = true;
+                }
                 let call = call(step)?;
                 let address =
                     result_address(Place::of(run, *step)?, &call.first_agent, call.as_proposed());
@@ -68,6 +73,7 @@ impl RewindBuilder {
                     SideEffect::Repeatable => {
                         self.reusable.insert(address, event.seq);
                     }
+                    _ if call.link.is_some() => {}
                     _ => {
                         self.effects
                             .insert(*step, Reusable { address, seq: event.seq, has_effect: true });

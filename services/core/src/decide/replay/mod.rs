@@ -10,6 +10,7 @@ mod reports;
 
 use std::fmt;
 
+use belay_protocol::inner::InnerStep;
 use belay_protocol::{Json, Millis};
 use belay_spec::Plan;
 use schemars::JsonSchema;
@@ -22,7 +23,7 @@ use crate::history::History;
 use crate::history::entry::Entry;
 use crate::history::timeline::{EventPlace, Timeline};
 use crate::run::CallProgress;
-use crate::{Answer, Event, Fact, Refusal, Run, Secrets, Start, StepId};
+use crate::{Answer, Event, Fact, Refusal, Run, Secrets, Start, StepId, Work};
 
 pub(super) use lookups::RecordedLookups;
 
@@ -202,12 +203,45 @@ impl Replay<'_> {
                 }
                 Ok(())
             }
+            (Fact::StepOpened { work: Work::Inner { asked }, .. }, Some(entry)) => {
+                self.open_inner_step(entry, asked)?;
+                mark.map_or(Ok(()), |mark| self.compare(event, mark))
+            }
+            (Fact::InnerStepResumed { .. }, Some(entry)) => {
+                let open = self.open_counterpart(entry);
+                open.into_iter().for_each(|step| {
+                    self.decide(|decider| decider.emit(step, Fact::InnerStepResumed { step }))
+                });
+                Ok(())
+            }
             // The usage of a call that was cut off is not a report. It is decided when the call
             // ends.
             (Fact::TokensSpent { step, .. }, _) if is_cut_off(*step, later) => Ok(()),
             (_, Some(entry)) if is_report => self.report(entry, event),
             _ => mark.map_or(Ok(()), |mark| self.expect(event, mark)),
         }
+    }
+
+    /// Has the call around this entry ask for its inner step.
+    fn open_inner_step(&mut self, entry: &Entry, asked: &InnerStep) -> Compared {
+        let around = entry.parent.map_or(entry, |parent| &self.recorded.entries[parent]);
+        let was = format!("asks for `{}`", asked.name);
+        let is_in_flight = |step: &StepId| self.run.steps[step].flight().is_some();
+        let Some(call) = self.open_counterpart(around).filter(is_in_flight) else {
+            return Err(self.other_course(around, was));
+        };
+        self.decide(|decider| {
+            decider.check_new_step(call, asked)?;
+            decider.open_inner_step(call, asked.clone());
+            Ok(())
+        })
+        .map_err(|error| self.refused(Some(around), &was, &Refusal::Rejected(error)))
+    }
+
+    /// Returns the replay's step at this entry, if it is still open.
+    fn open_counterpart(&self, entry: &Entry) -> Option<StepId> {
+        let step = self.decided.counterpart(entry)?.step.as_ref()?.0;
+        self.run.steps.contains_key(&step).then_some(step)
     }
 
     /// Tells the step at this entry what its agent reported.

@@ -16,8 +16,10 @@ impl Decider<'_> {
             }
             Fact::AttemptFailed { error, output, .. } => {
                 let agent = self.agent(&self.call(step).agent);
-                let error =
-                    own_code(&error).map_or(error.clone(), |(code, text)| agent.error(code, text));
+                // A call with inner steps may have failed with the error of another contract.
+                let own = own_code(&error).filter(|_| self.call(step).inner.is_none());
+                let own = own.filter(|_| self.call(step).local().is_none());
+                let error = own.map_or(error.clone(), |(code, text)| agent.error(code, text));
                 let is_cut_off = error.message.ends_with(BELAY_STOPPED);
                 self.emit(step, Fact::AttemptFailed { step, error, output });
                 self.touched.retain(|_| !is_cut_off);

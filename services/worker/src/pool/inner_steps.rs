@@ -1,0 +1,304 @@
+//! The inner steps of one call in flight, as its worker follows them.
+//!
+//! The orchestrator decides about each step. The worker adds what only it can see: whether the
+//! agent has asked for all that is on record, and whether the agent has anything left to do.
+//!
+//! Invariant: no new step starts until the attempt has asked for every recorded one. An attempt
+//! that has gone another way is so stopped before it can repeat a side effect.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use belay_protocol::inner::{
+    AttemptEnd, InnerStep, RecordedStep, StepReport, StepState, divergence, is_nested,
+};
+use belay_protocol::{Code, Outcome, StepError, Task};
+use tokio::time::Instant;
+
+/// A step that began unasked and ends within this time takes one report and one commit, not two.
+const REPORT_START_AFTER: Duration = Duration::from_millis(20);
+/// Steps that are asked for side by side arrive within this time of each other.
+const SUSPEND_AFTER: Duration = Duration::from_millis(50);
+/// While a new step is held, other threads of the agent have this long to ask for a recorded one.
+const DIVERGE_AFTER: Duration = Duration::from_secs(5);
+/// A reply can be lost, so the worker asks again after this long.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(PartialEq)]
+enum Phase {
+    /// It is new, and some recorded step has not been asked for yet.
+    Held(InnerStep),
+    /// The orchestrator has it, and its answer is due.
+    Reported,
+    Pending,
+    Waiting,
+    /// The agent is at work on it. The step is here while its start has not been reported.
+    Running(Option<InnerStep>),
+}
+
+/// A step that the agent has asked for, and whose outcome it has not been told.
+pub(super) struct OpenStep {
+    pub name: String,
+    pub uses_model: bool,
+    /// The latest attempt that the agent has begun.
+    pub attempt: u32,
+    pub began: Instant,
+    pub span_id: u64,
+    is_irreversible: bool,
+    phase: Phase,
+}
+
+/// What is due once a call's deadline has come.
+pub(super) enum Due {
+    Report(Vec<StepReport>),
+    /// The agent is to stop, and the attempt then ends in this way.
+    Abandon(Outcome),
+    Timeout,
+}
+
+/// The open steps of one attempt, and the recorded ones that it has yet to ask for.
+pub(super) struct InnerSteps {
+    open: BTreeMap<String, OpenStep>,
+    /// Each has its position in the record.
+    expected: HashMap<String, (usize, RecordedStep)>,
+    /// The steps inside others that are open, which a retry of those must ask for again.
+    nested: Vec<RecordedStep>,
+    errors: HashMap<String, StepError>,
+    may_start: bool,
+    timeout: Duration,
+    /// When a step last changed. The call's timeout counts from here.
+    changed_at: Instant,
+    asked_at: Instant,
+}
+
+impl InnerSteps {
+    pub fn new(task: &Task, now: Instant) -> Self {
+        let recorded = task.recorded_steps.iter().flatten().cloned().enumerate();
+        Self {
+            open: BTreeMap::new(),
+            expected: recorded.map(|(index, step)| (step.id.clone(), (index, step))).collect(),
+            nested: Vec::new(),
+            errors: HashMap::new(),
+            may_start: task.may_start_steps(),
+            timeout: Duration::from_millis(task.timeout_ms as u64),
+            changed_at: now,
+            asked_at: now,
+        }
+    }
+
+    /// Takes the agent's request for a step, and returns what the orchestrator must be told.
+    pub fn ask(
+        &mut self,
+        asked: InnerStep,
+        is_started: bool,
+        now: Instant,
+    ) -> Result<Vec<StepReport>, StepError> {
+        let name = &asked.name;
+        let is_plain = asked.local.is_some_and(|local| !local.needs_permission());
+        if self.open.contains_key(&asked.id) {
+            let cause = format!("`{name}` has the id of a step that is open; give each its own");
+            return Err(Code::InvalidInput.error(cause));
+        } else if is_started && !(self.may_start && is_plain && self.open.is_empty()) {
+            let cause = format!("`{name}` was started, and had to wait for `step_start`");
+            return Err(Code::InvalidInput.error(cause));
+        }
+        self.changed_at = now;
+        self.asked_at = now;
+        let mut reports = self.take_unreported();
+        let is_recorded = self.expected.remove(&asked.id).is_some();
+        let id = asked.id.clone();
+        let mut step = OpenStep {
+            name: name.clone(),
+            uses_model: asked.local.is_some_and(|local| local.uses_model),
+            attempt: u32::from(is_started),
+            began: now,
+            span_id: 0,
+            is_irreversible: asked.local.is_some_and(|local| local.irreversible),
+            phase: Phase::Reported,
+        };
+        if is_started {
+            step.phase = Phase::Running(Some(asked));
+        } else if is_recorded || self.expected.is_empty() {
+            reports.push(report_of(asked, false));
+        } else {
+            step.phase = Phase::Held(asked);
+        }
+        self.open.insert(id, step);
+        reports.extend(self.release_held());
+        Ok(reports)
+    }
+
+    /// Returns a step that the agent is at work on.
+    pub fn running(&self, id: &str) -> Option<&OpenStep> {
+        self.open.get(id).filter(|step| matches!(step.phase, Phase::Running(_)))
+    }
+
+    /// Takes the end of the agent's attempt at a step.
+    pub fn end(&mut self, id: String, end: AttemptEnd, now: Instant) -> Option<StepReport> {
+        let phase = std::mem::replace(&mut self.open.get_mut(&id)?.phase, Phase::Reported);
+        let asked = if let Phase::Running(asked) = phase { asked } else { None };
+        self.changed_at = now;
+        self.asked_at = now;
+        Some(StepReport { id, is_started: asked.is_some(), asked, end: Some(end) })
+    }
+
+    /// Takes the orchestrator's word on a step, and returns the step if the agent must be told.
+    /// Unless the worker `may_start`, its lease may have ended, so it lets the call go instead.
+    pub fn hear(
+        &mut self,
+        id: &str,
+        state: &StepState,
+        may_start: bool,
+        now: Instant,
+    ) -> Option<&mut OpenStep> {
+        let step = self.open.get_mut(id)?;
+        let phase = match state {
+            _ if matches!(step.phase, Phase::Held(_) | Phase::Running(_)) => return None,
+            StepState::Started { attempt, .. } if *attempt <= step.attempt => return None,
+            StepState::Started { .. } if !may_start && step.is_irreversible => Phase::Waiting,
+            StepState::Started { attempt, .. } => {
+                step.attempt = *attempt;
+                step.began = now;
+                Phase::Running(None)
+            }
+            StepState::Pending => Phase::Pending,
+            StepState::Waiting => Phase::Waiting,
+            _ => return Some(step),
+        };
+        if step.phase != phase {
+            self.changed_at = now;
+        }
+        step.phase = phase;
+        if step.phase != Phase::Running(None) {
+            return None;
+        }
+        for inside in self.nested.extract_if(.., |inside| is_nested(&inside.id, id)) {
+            self.expected.insert(inside.id.clone(), (0, inside));
+        }
+        Some(step)
+    }
+
+    /// Forgets a step whose outcome the agent has been told.
+    pub fn close(&mut self, id: &str, error: Option<StepError>, now: Instant) -> Vec<StepReport> {
+        let Some(step) = self.open.remove(id) else { return Vec::new() };
+        self.changed_at = now;
+        self.errors.extend(error.map(|error| (id.to_owned(), error)));
+        self.nested.retain(|inside| !is_nested(&inside.id, id));
+        if step.attempt > 0 {
+            self.expected.retain(|inside, _| !is_nested(inside, id));
+        }
+        if self.open.keys().any(|outer| is_nested(id, outer)) {
+            self.nested.push(RecordedStep { id: id.to_owned(), name: step.name, has_effect: false });
+        }
+        self.release_held()
+    }
+
+    /// Returns the error that a step has ended in.
+    pub fn error_of(&self, id: &str) -> Option<StepError> {
+        self.errors.get(id).cloned()
+    }
+
+    /// Gives an error if the attempt has left out a recorded step with a side effect.
+    pub fn check_result(&self) -> Result<(), StepError> {
+        let left_out = self.expected.values().filter(|(_, step)| step.has_effect);
+        let first = left_out.min_by_key(|(index, _)| *index);
+        first.map_or(Ok(()), |(_, step)| Err(divergence(None, &step.name)))
+    }
+
+    /// Whether cutting the call off now would leave a step in doubt.
+    pub fn is_irreversible_running(&self) -> bool {
+        self.open.values().any(|it| it.is_irreversible && matches!(it.phase, Phase::Running(_)))
+    }
+
+    /// The outcome of an attempt that is given up in good order.
+    pub fn suspension(&self) -> Outcome {
+        let running = self.open.iter().filter(|(_, it)| matches!(it.phase, Phase::Running(_)));
+        Outcome::Suspended { running: running.map(|(id, _)| id.clone()).collect() }
+    }
+
+    /// When [`Self::due`] next has something to do.
+    pub fn deadline(&self) -> Instant {
+        let ask_at = self.has(is_with_belay).then(|| self.asked_at + ASK_AGAIN_AFTER);
+        let report_at = self.has(|phase| matches!(phase, Phase::Running(Some(_))));
+        let report_at = report_at.then(|| self.changed_at + REPORT_START_AFTER);
+        let end_at = self.patience().map(|patience| self.changed_at + patience);
+        let soonest = [ask_at, report_at, end_at].into_iter().flatten().min();
+        soonest.unwrap_or(self.changed_at + self.timeout)
+    }
+
+    /// Returns what must be done now that the deadline has come.
+    pub fn due(&mut self, now: Instant) -> Due {
+        if self.patience().is_none_or(|patience| now < self.changed_at + patience) {
+            self.asked_at = now;
+            let unanswered = self.open.iter().filter(|(_, step)| is_with_belay(&step.phase));
+            let again = unanswered.map(|(id, _)| StepReport { id: id.clone(), ..Default::default() });
+            let mut reports: Vec<_> = again.collect();
+            reports.extend(self.take_unreported());
+            return Due::Report(reports);
+        }
+        let held = self.open.values().find(|step| matches!(step.phase, Phase::Held(_)));
+        let recorded = self.expected.values().min_by_key(|(index, _)| *index);
+        match held.zip(recorded) {
+            _ if self.is_busy() => Due::Timeout,
+            _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
+            Some((held, (_, recorded))) => {
+                Due::Abandon(Outcome::Fault(divergence(Some(&held.name), &recorded.name)))
+            }
+            None => Due::Timeout,
+        }
+    }
+
+    /// How long the steps may stay as they are. There is no limit while only Belay is at work.
+    fn patience(&self) -> Option<Duration> {
+        if self.is_busy() {
+            Some(self.timeout)
+        } else if self.has(|phase| *phase == Phase::Reported) {
+            None
+        } else if self.has(|phase| *phase == Phase::Waiting) {
+            Some(SUSPEND_AFTER)
+        } else if self.has(|phase| *phase == Phase::Pending) {
+            None
+        } else {
+            Some(if self.open.is_empty() { self.timeout } else { DIVERGE_AFTER })
+        }
+    }
+
+    /// Whether the agent is at work on a step, other than by waiting for one inside it.
+    fn is_busy(&self) -> bool {
+        let mut running = self.open.iter().filter(|(_, it)| matches!(it.phase, Phase::Running(_)));
+        running.any(|(id, _)| !self.open.keys().any(|other| is_nested(other, id)))
+    }
+
+    fn has(&self, test: impl Fn(&Phase) -> bool) -> bool {
+        self.open.values().any(|step| test(&step.phase))
+    }
+
+    fn take_unreported(&mut self) -> Vec<StepReport> {
+        let unreported = self.open.values_mut().filter_map(|step| match &mut step.phase {
+            Phase::Running(asked) => asked.take(),
+            _ => None,
+        });
+        unreported.map(|asked| report_of(asked, true)).collect()
+    }
+
+    fn release_held(&mut self) -> Vec<StepReport> {
+        let is_free = |step: &&mut OpenStep| {
+            self.expected.is_empty() && matches!(step.phase, Phase::Held(_))
+        };
+        let released = self.open.values_mut().filter(is_free).filter_map(|step| {
+            match std::mem::replace(&mut step.phase, Phase::Reported) {
+                Phase::Held(asked) => Some(report_of(asked, false)),
+                _ => None,
+            }
+        });
+        released.collect()
+    }
+}
+
+fn is_with_belay(phase: &Phase) -> bool {
+    matches!(phase, Phase::Reported | Phase::Pending | Phase::Waiting)
+}
+
+fn report_of(asked: InnerStep, is_started: bool) -> StepReport {
+    StepReport { id: asked.id.clone(), asked: Some(asked), is_started, end: None }
+}
