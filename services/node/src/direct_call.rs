@@ -192,7 +192,9 @@ impl CallOutcome {
         let mut total = ModelUsage::default();
         for fact in facts {
             match fact {
-                Fact::CheckpointSaved { step: CALL, state } => outcome.checkpoints.push(json!(state)),
+                Fact::CheckpointSaved { step: CALL, state } => {
+                    outcome.checkpoints.push(json!(state))
+                }
                 Fact::AttemptLogged { step: CALL, lines } => outcome.log = lines,
                 Fact::TokensSpent { spend, .. } => {
                     total.input_tokens = total.input_tokens.saturating_add(spend.input_tokens);

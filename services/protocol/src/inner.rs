@@ -75,7 +75,10 @@ pub struct AttemptEnd {
 pub enum StepOutcome {
     Result(Json),
     /// An error of the call's contract.
-    Declared { code: i64, message: String },
+    Declared {
+        code: i64,
+        message: String,
+    },
     /// An error that the agent expects of the step, and names itself.
     Named(StepError),
     /// The step broke off, so a side effect may or may not have happened.
@@ -99,7 +102,10 @@ pub struct StepReply {
 #[serde(rename_all = "snake_case")]
 pub enum StepState {
     /// The start of this attempt is committed, so the agent may make it.
-    Started { attempt: u32, budget: Option<BudgetLeft> },
+    Started {
+        attempt: u32,
+        budget: Option<BudgetLeft>,
+    },
     /// Belay is at work on it, or pauses before a retry.
     Pending,
     /// It waits for a person.

@@ -193,7 +193,13 @@ pub enum Outcome {
 impl Outcome {
     /// Whether the worker is done with the attempt.
     pub fn is_final(&self) -> bool {
-        !matches!(self, Self::Steps { .. } | Self::Checkpoint { .. } | Self::Heartbeat { .. } | Self::Claim { .. })
+        !matches!(
+            self,
+            Self::Steps { .. }
+                | Self::Checkpoint { .. }
+                | Self::Heartbeat { .. }
+                | Self::Claim { .. }
+        )
     }
 }
 

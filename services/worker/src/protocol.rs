@@ -192,7 +192,10 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
     let outcome = match line.r#type.as_str() {
         "ready" if line.protocol.is_null() || line.protocol == VERSION => {
             let files = Deserialize::deserialize(line.files).unwrap_or_default();
-            return AgentMessage::Ready(Box::new(Introduction { contracts: line.contracts, files }));
+            return AgentMessage::Ready(Box::new(Introduction {
+                contracts: line.contracts,
+                files,
+            }));
         }
         "ready" => {
             let wanted = &line.protocol;
@@ -208,7 +211,8 @@ pub fn read(line: &[u8], is_cut: bool, max_value_bytes: usize) -> AgentMessage {
         }
         "log" | "metric" | "span" => {
             let read = line.id.as_u64().zip(serde_json::from_slice(bytes).ok());
-            return read.map_or(AgentMessage::Log, |(id, line)| AgentMessage::Telemetry { id, line });
+            return read
+                .map_or(AgentMessage::Log, |(id, line)| AgentMessage::Telemetry { id, line });
         }
         "abandoned" => Outcome::Fault(Code::Crashed.error("the agent gave the call up unasked")),
         "belay.exited" => return AgentMessage::Exited(fault()),
@@ -276,7 +280,8 @@ fn salvage(line: &[u8], error: StepError) -> AgentMessage {
     let has_type =
         |name| [&head, &tail].iter().any(|end| end.contains(&format!(r#""type":"{name}""#)));
     // The output may have an `id` of its own, so only what comes before it is searched.
-    let before_values = head.split(r#""output":"#).next().and_then(|it| it.split(r#""input":"#).next());
+    let before_values =
+        head.split(r#""output":"#).next().and_then(|it| it.split(r#""input":"#).next());
     let id = (before_values.and_then(|before| before.split_once(r#""id":"#)))
         .and_then(|(_, rest)| rest.split([',', '}']).next()?.parse().ok());
     if has_type("result") {
@@ -331,9 +336,18 @@ mod tests {
             (r#"{"type":"result","id":3,"output":89490200001234567891}"#, "Some(3) INVALID_OUTPUT"),
             (r#"{"type":"delta","id":3,"text":"a"}"#, r#"Delta { id: Some(3), text: Some("a") }"#),
             (r#"{"type":"delta","id":3,"text":"\ud83d"}"#, "Delta { id: Some(3), text: None }"),
-            (r#"{"type":"step","id":3,"step":"a","name":"n","effect":"irreversable"}"#, "Some(3) bad step INVALID_INPUT"),
-            (r#"{"type":"step","id":3,"step":"a","name":"n","approval":"required"}"#, "Some(3) bad step INVALID_INPUT"),
-            (r#"{"type":"step_result","id":3,"step":"a","output":NaN}"#, "Some(3) bad step INVALID_OUTPUT"),
+            (
+                r#"{"type":"step","id":3,"step":"a","name":"n","effect":"irreversable"}"#,
+                "Some(3) bad step INVALID_INPUT",
+            ),
+            (
+                r#"{"type":"step","id":3,"step":"a","name":"n","approval":"required"}"#,
+                "Some(3) bad step INVALID_INPUT",
+            ),
+            (
+                r#"{"type":"step_result","id":3,"step":"a","output":NaN}"#,
+                "Some(3) bad step INVALID_OUTPUT",
+            ),
             (r#"{"type":"log","message":"a structured log line"}"#, "Log"),
             (r#"{"type":7}"#, "Log"),
             ("{'a python': 'dict'}", "Log"),

@@ -13,8 +13,8 @@ mod document;
 mod guards;
 mod http;
 mod infer;
-mod order;
 mod inner;
+mod order;
 mod presence;
 mod redaction;
 mod runner;
@@ -206,7 +206,12 @@ impl Library<'_> {
             };
             if definition.contracts.insert(name.to_owned(), pinned).is_none() {
                 agents.extend(
-                    contract.fallback.iter().chain(&contract.compensate).chain(&contract.invokes).map(String::as_str),
+                    contract
+                        .fallback
+                        .iter()
+                        .chain(&contract.compensate)
+                        .chain(&contract.invokes)
+                        .map(String::as_str),
                 );
             }
         }

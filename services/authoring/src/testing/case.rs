@@ -126,13 +126,17 @@ impl CaseRunner<'_> {
 
     /// Moves a call on once it has heard how one of its steps stands.
     fn hear(&mut self, attempt: Attempt, reply: StepReply) -> Result<(), String> {
-        let (Some(&(mock, ..)), Ok(index)) = (self.playing.get(&attempt), reply.id.parse::<usize>())
+        let (Some(&(mock, ..)), Ok(index)) =
+            (self.playing.get(&attempt), reply.id.parse::<usize>())
         else {
             return Ok(());
         };
         let step = &mock.steps[index];
         match reply.state {
-            StepState::Accepted | StepState::Succeeded(_) => { self.play(attempt, index + 1); return Ok(()); }
+            StepState::Accepted | StepState::Succeeded(_) => {
+                self.play(attempt, index + 1);
+                return Ok(());
+            }
             StepState::Started { .. } => {
                 self.calls.push(json!({"agent": step.name, "input": step.input}))
             }
@@ -141,7 +145,9 @@ impl CaseRunner<'_> {
         }
         let agent = &self.in_memory.plan.agents[&attempt.agent];
         let outcome = steps::react(step, index, reply.state, agent)?;
-        outcome.into_iter().for_each(|outcome| self.answer(0, Report::new(attempt.clone(), outcome)));
+        outcome
+            .into_iter()
+            .for_each(|outcome| self.answer(0, Report::new(attempt.clone(), outcome)));
         Ok(())
     }
 
@@ -250,14 +256,10 @@ pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
 pub(super) fn error_outcome(label: &Label, agent: &Agent) -> Result<Outcome, String> {
     let name = &agent.contract.name;
     let message = "mocked".to_owned();
-            let is_it = |code: i64, name: &str| label.0 == name || label.0 == code.to_string();
-            let declared =
-                agent.contract.error_codes.iter().find(|error| is_it(error.code, &error.name));
-            let faults = Code::FAULTS.map(|code| code.error(&message));
-            (declared.map(|error| Outcome::Error { code: error.code, message }))
-                .or(faults
-                    .into_iter()
-                    .find(|fault| is_it(fault.code, &fault.name))
-                    .map(Outcome::Fault))
-                .ok_or(format!("`{name}` cannot give error `{}`", label.0))
-        }
+    let is_it = |code: i64, name: &str| label.0 == name || label.0 == code.to_string();
+    let declared = agent.contract.error_codes.iter().find(|error| is_it(error.code, &error.name));
+    let faults = Code::FAULTS.map(|code| code.error(&message));
+    (declared.map(|error| Outcome::Error { code: error.code, message }))
+        .or(faults.into_iter().find(|fault| is_it(fault.code, &fault.name)).map(Outcome::Fault))
+        .ok_or(format!("`{name}` cannot give error `{}`", label.0))
+}

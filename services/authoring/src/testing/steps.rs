@@ -1,9 +1,9 @@
 //! Plays the inner steps of a mocked call, as its agent and its worker would.
 
+use belay_protocol::Outcome;
 use belay_protocol::inner::{
     AttemptEnd, DEFAULT_RETRIES, InnerStep, LocalStep, StepOutcome, StepReport, StepState,
 };
-use belay_protocol::Outcome;
 use belay_spec::plan::Agent;
 use belay_spec::{Mock, MockStep, SideEffect};
 

@@ -45,7 +45,8 @@ pub async fn call(global: &Global, options: &CallArgs) -> Result<ExitCode> {
         );
     }
 
-    let direct_call = DirectCall { allows_effects: options.yes, ..DirectCall::of(sources, &global.node, name)? };
+    let direct_call =
+        DirectCall { allows_effects: options.yes, ..DirectCall::of(sources, &global.node, name)? };
     let worker = direct_call::worker_config(&global.node, &project.settings)?;
     let outcome =
         direct_call.make(worker, input, options.checkpoint.clone(), options.id.as_deref()).await?;

@@ -61,7 +61,8 @@ pub async fn find(
                     found.push(document.diagnose(&at, cause, fix));
                 }
                 None => {
-                    let fix = "run `belay check --fix` to take the code's schemas, or correct the code";
+                    let fix =
+                        "run `belay check --fix` to take the code's schemas, or correct the code";
                     found.push(document.diagnose(&at, cause, fix.to_owned()));
                 }
             }
@@ -85,7 +86,8 @@ async fn schemas_of(
     let agents = said.contracts.value().as_object().ok_or("its `ready` line has no `contracts`")?;
     // A program with one agent serves any contract that starts it.
     let only = agents.values().next().filter(|_| agents.len() == 1);
-    let schemas = agents.get(&contract.name).or(only).ok_or("its code has no agent of that name")?;
+    let schemas =
+        agents.get(&contract.name).or(only).ok_or("its code has no agent of that name")?;
     match &schemas["error"] {
         Value::String(cause) => Err(cause.clone()),
         _ if schemas["input_schema"].is_null() || schemas["output_schema"].is_null() => {
@@ -101,7 +103,8 @@ fn first_difference(at: String, written: &Value, coded: &Value) -> Option<(Strin
     let difference = match (written, coded) {
         _ if written == coded => return None,
         (Value::Object(ours), Value::Object(theirs)) => {
-            let key = ours.keys().chain(theirs.keys()).find(|key| ours.get(*key) != theirs.get(*key))?;
+            let key =
+                ours.keys().chain(theirs.keys()).find(|key| ours.get(*key) != theirs.get(*key))?;
             let inside = format!("{at}/{}", belay_spec::expr::pointer_token(key));
             match (ours.get(key), theirs.get(key)) {
                 (Some(written), Some(coded)) => return first_difference(inside, written, coded),

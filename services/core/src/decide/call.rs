@@ -34,9 +34,10 @@ impl<'a> Decider<'a> {
         match &self.call(step).progress {
             CallProgress::Sent(_) => {}
             CallProgress::BackingOff { due_ms } if *due_ms > self.now_ms => {}
-            CallProgress::Ready | CallProgress::Suspended | CallProgress::Lost | CallProgress::BackingOff { .. } => {
-                self.attempt(step)
-            }
+            CallProgress::Ready
+            | CallProgress::Suspended
+            | CallProgress::Lost
+            | CallProgress::BackingOff { .. } => self.attempt(step),
             CallProgress::Failed(error) => self.recover(step, error.clone()),
         }
     }

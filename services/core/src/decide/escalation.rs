@@ -85,7 +85,9 @@ impl Decider<'_> {
         if self.run.steps[&parent].as_agent().is_some() {
             // It might call the tool again, and repeat an irreversible inner step.
             let is_committed = step.as_call().is_some() && step.irreversible_agent.is_some();
-            return !error.is(Code::InDoubt) && !is_committed && (step.is_turn() || !self.is_outage(id, error));
+            return !error.is(Code::InDoubt)
+                && !is_committed
+                && (step.is_turn() || !self.is_outage(id, error));
         }
         match self.group(parent) {
             Some((group, ActionKind::Parallel { branches, join: Join::Any | Join::Best })) => {

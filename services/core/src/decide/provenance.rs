@@ -97,7 +97,9 @@ impl Decider<'_> {
             Fact::SignalReceived { .. } | Fact::InputAmended { .. } => true,
             Fact::StepSucceeded { step, .. } | Fact::AttemptFailed { step, .. } => {
                 let call = self.run.steps[step].as_call();
-                call.is_some_and(|call| !self.holds_a_secret(&call.input) && !shares_with_steps(call))
+                call.is_some_and(|call| {
+                    !self.holds_a_secret(&call.input) && !shares_with_steps(call)
+                })
             }
             _ => false,
         };
@@ -166,7 +168,9 @@ impl Decider<'_> {
                     ("instructions", Json::of(&input.instructions)),
                 ]
             }
-            Work::Inner { .. } | Work::Undo { .. } | Work::Sleep { .. } | Work::Blocked { .. } => return,
+            Work::Inner { .. } | Work::Undo { .. } | Work::Sleep { .. } | Work::Blocked { .. } => {
+                return;
+            }
         };
         let templates = place.action(self.plan).into_iter().flat_map(Action::templates);
         for ((_, template), (name, value)) in templates.zip(values) {

@@ -159,7 +159,10 @@ impl History<'_> {
         let conversations = self.conversations(&timeline);
         let finished = timeline.entries.iter().enumerate().filter(|(_, entry)| {
             matches!(entry.status(), StepStatus::Succeeded | StepStatus::Failed)
-                && matches!(entry.work(), Some(Work::Call { .. } | Work::Agent { .. } | Work::Inner { .. }))
+                && matches!(
+                    entry.work(),
+                    Some(Work::Call { .. } | Work::Agent { .. } | Work::Inner { .. })
+                )
                 && entry.agent != MODEL_AGENT
                 && !entry.is_superseded
                 && agent.is_none_or(|agent| agent == entry.agent)
@@ -182,7 +185,8 @@ impl History<'_> {
         let contract = agent.filter(|_| entry.kind() != ActionName::Step);
         let key = entry.step.as_ref().and_then(|(step, _)| self.key(*step));
         // An inner step's key follows from a hash of its input, against which a secret could be guessed.
-        let hides_key = !self.secrets.is_empty() && matches!(entry.work(), Some(Work::Inner { .. }));
+        let hides_key =
+            !self.secrets.is_empty() && matches!(entry.work(), Some(Work::Inner { .. }));
         let did_no_work = entry.attempts.is_empty() && entry.requests.is_empty();
         // An end state's output is the run's.
         let output = entry.output().or_else(|| match &self.events.last()?.fact {

@@ -262,7 +262,10 @@ impl Timeline {
             open.current = None;
         }
         // A retried call or `agent` action resumes where it was, so its earlier steps still count.
-        if !matches!(self.entries[index].work(), Some(Work::Agent { .. } | Work::Call { .. } | Work::Inner { .. })) {
+        if !matches!(
+            self.entries[index].work(),
+            Some(Work::Agent { .. } | Work::Call { .. } | Work::Inner { .. })
+        ) {
             let inside = format!("{}/", self.entries[index].address);
             for entry in &mut self.entries[index..] {
                 entry.is_superseded |= entry.address.starts_with(&inside);

@@ -145,7 +145,9 @@ impl Run {
                 self.set_asked(*step, false);
                 self.release_inner_steps(*step);
             }
-            Fact::CallSuspended { step } => self.call_mut(*step)?.progress = CallProgress::Suspended,
+            Fact::CallSuspended { step } => {
+                self.call_mut(*step)?.progress = CallProgress::Suspended
+            }
             Fact::InnerStepResumed { step } => self.set_asked(*step, true)?,
             Fact::AllowanceRenewed { step } if self.steps.get(step)?.as_call().is_some() => {
                 self.call_mut(*step)?.inner.as_mut()?.usage = Usage::default()

@@ -47,7 +47,8 @@ impl ForkState {
     }
 
     pub(super) fn note_attempt(&mut self, step: StepId) {
-        self.only_caller = Some(step).filter(|_| !self.has_diverged || self.only_caller == Some(step));
+        self.only_caller =
+            Some(step).filter(|_| !self.has_diverged || self.only_caller == Some(step));
         self.has_diverged = true;
     }
 

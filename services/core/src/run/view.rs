@@ -78,15 +78,21 @@ impl Run {
 
     /// Returns the attempts in flight that a known worker holds.
     pub fn leased_attempts(&self) -> impl Iterator<Item = Attempt> {
-        let leased =
-            self.steps.iter().filter(|(_, s)| !s.is_local()).filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_some()));
+        let leased = self
+            .steps
+            .iter()
+            .filter(|(_, s)| !s.is_local())
+            .filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_some()));
         leased.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 
     /// Returns the attempts in flight that no worker is known to hold.
     pub fn unleased_attempts(&self) -> impl Iterator<Item = Attempt> {
-        let sent =
-            self.steps.iter().filter(|(_, s)| !s.is_local()).filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_none()));
+        let sent = self
+            .steps
+            .iter()
+            .filter(|(_, s)| !s.is_local())
+            .filter(|(_, s)| s.flight().is_some_and(|f| f.worker.is_none()));
         sent.filter_map(|(id, step)| Some(self.attempt(*id, step.as_call()?)))
     }
 

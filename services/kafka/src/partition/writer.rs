@@ -238,7 +238,8 @@ impl Writer for PartitionWriter {
         for record in controls {
             // Workers read only this partition, however many the topic has been given.
             let topic = &self.cluster.name("controls");
-            self.transactions.send(Destination { topic, partition: Some(0), key: None }, &record)?;
+            self.transactions
+                .send(Destination { topic, partition: Some(0), key: None }, &record)?;
         }
         outgoing.iter().try_for_each(|outgoing| match outgoing {
             Outgoing::Ended { workflow, line } => {
@@ -262,7 +263,10 @@ impl Writer for PartitionWriter {
             Outgoing::Escalation(escalation) => {
                 self.send("escalations", Some(&escalation.run_id), &serde_json::to_vec(escalation)?)
             }
-            Outgoing::Control(_) | Outgoing::Task(_) | Outgoing::Command(_) | Outgoing::Reply(_) => Ok(()),
+            Outgoing::Control(_)
+            | Outgoing::Task(_)
+            | Outgoing::Command(_)
+            | Outgoing::Reply(_) => Ok(()),
         })
     }
 

@@ -133,7 +133,8 @@ fn listen_for_controls(
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
                 let is_held = |attempt: &Attempt| held_tasks.start_by(attempt).is_some();
- cluster.read_control(bytes, is_held, || group::location(&record))?
+                cluster
+                    .read_control(bytes, is_held, || group::location(&record))?
                     .into_iter()
                     .for_each(|control| executor.send_control(control));
             }

@@ -131,7 +131,10 @@ impl Clients {
                         job.may_start |= *worker == job.worker;
                         job.may_start || self.broker.injects(2)
                     }
-                    Directive::Stop | Directive::RunWaits | Directive::RunEnded | Directive::Step(_) => true,
+                    Directive::Stop
+                    | Directive::RunWaits
+                    | Directive::RunEnded
+                    | Directive::Step(_) => true,
                 });
                 if control.directive == Directive::Stop {
                     let is_stopped = |job: &mut Job| job.task.attempt == control.attempt;

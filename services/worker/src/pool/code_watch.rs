@@ -28,11 +28,14 @@ impl CodeWatch {
     pub fn add_command(&mut self, launch: &LaunchSpec, project: &Path) {
         let words = launch.runner.command.iter().flatten().map(|word| project.join(&word.0));
         for (index, path) in words.enumerate().filter(|(_, path)| path.is_file()) {
-            let ending = path.extension().filter(|it| SOURCE_ENDINGS.iter().any(|known| it == known));
+            let ending =
+                path.extension().filter(|it| SOURCE_ENDINGS.iter().any(|known| it == known));
             let folder = ending.and(path.parent()).and_then(|folder| folder.read_dir().ok());
             let beside = folder.into_iter().flatten().flatten().map(|entry| entry.path());
             let scripts: Vec<_> = beside.filter(|it| it.extension() == ending).collect();
-            self.add((index == 0 || ending.is_some()).then(|| path.clone()).into_iter().chain(scripts));
+            self.add(
+                (index == 0 || ending.is_some()).then(|| path.clone()).into_iter().chain(scripts),
+            );
         }
     }
 

@@ -188,7 +188,11 @@ impl InnerSteps {
             self.expected.retain(|inside, _| !is_nested(inside, id));
         }
         if self.open.keys().any(|outer| is_nested(id, outer)) {
-            self.nested.push(RecordedStep { id: id.to_owned(), name: step.name, has_effect: false });
+            self.nested.push(RecordedStep {
+                id: id.to_owned(),
+                name: step.name,
+                has_effect: false,
+            });
         }
         self.release_held()
     }
@@ -231,7 +235,8 @@ impl InnerSteps {
         if self.patience().is_none_or(|patience| now < self.changed_at + patience) {
             self.asked_at = now;
             let unanswered = self.open.iter().filter(|(_, step)| is_with_belay(&step.phase));
-            let again = unanswered.map(|(id, _)| StepReport { id: id.clone(), ..Default::default() });
+            let again =
+                unanswered.map(|(id, _)| StepReport { id: id.clone(), ..Default::default() });
             let mut reports: Vec<_> = again.collect();
             reports.extend(self.take_unreported());
             return Due::Report(reports);
@@ -282,9 +287,8 @@ impl InnerSteps {
     }
 
     fn release_held(&mut self) -> Vec<StepReport> {
-        let is_free = |step: &&mut OpenStep| {
-            self.expected.is_empty() && matches!(step.phase, Phase::Held(_))
-        };
+        let is_free =
+            |step: &&mut OpenStep| self.expected.is_empty() && matches!(step.phase, Phase::Held(_));
         let released = self.open.values_mut().filter(is_free).filter_map(|step| {
             match std::mem::replace(&mut step.phase, Phase::Reported) {
                 Phase::Held(asked) => Some(report_of(asked, false)),

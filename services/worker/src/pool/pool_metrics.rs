@@ -56,8 +56,12 @@ impl PoolMetrics {
         let name = if names.contains(name) { name } else { "other" };
         let labels = [("agent", agent.to_owned()), ("name", name.to_owned())];
         match kind {
-            MetricKind::Counter => counter!("belay_agent_events_total", &labels).increment(value as u64),
-            MetricKind::Histogram => histogram!("belay_agent_operation_seconds", &labels).record(value),
+            MetricKind::Counter => {
+                counter!("belay_agent_events_total", &labels).increment(value as u64)
+            }
+            MetricKind::Histogram => {
+                histogram!("belay_agent_operation_seconds", &labels).record(value)
+            }
         }
     }
 

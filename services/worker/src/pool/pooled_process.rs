@@ -356,7 +356,8 @@ impl PooledProcess {
         let id = self.addressed(id)?;
         let call = &self.calls[&id];
         let is_result = matches!(outcome, Outcome::Result { .. });
-        let divergence = call.steps.as_ref().filter(|_| is_result).and_then(|it| it.check_result().err());
+        let divergence =
+            call.steps.as_ref().filter(|_| is_result).and_then(|it| it.check_result().err());
         let outcome = match call.outcome_on_exit.as_ref().filter(|_| call.is_abandoned) {
             Some(abandonment) if outcome.is_final() => abandonment.clone(),
             _ => divergence.map_or(outcome, Outcome::Fault),
@@ -397,7 +398,9 @@ impl PooledProcess {
                 "the agent did not print {{\"type\":\"ready\"}} and flush it within {}s",
                 start_timeout.as_secs()
             ))),
-            (_, Some((_, id))) if self.calls[&id].steps.is_some() => return self.on_steps_due(id, now),
+            (_, Some((_, id))) if self.calls[&id].steps.is_some() => {
+                return self.on_steps_due(id, now);
+            }
             (_, Some((_, id))) if self.calls[&id].is_delivered => return self.time_out(id),
             (_, Some((_, id))) => return self.remove(id).map(|call| self.claim(id, call)),
             (_, None) => self.kill(ProcessState::Killed),

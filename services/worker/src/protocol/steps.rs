@@ -13,7 +13,12 @@ pub enum StepLine {
     /// It asks for a step, and with `is_started` has begun it already.
     Ask { asked: InnerStep, is_started: bool },
     /// Its attempt at a step has ended.
-    End { step: String, outcome: StepOutcome, usage: Option<ModelUsage>, retry_after_ms: Option<i64> },
+    End {
+        step: String,
+        outcome: StepOutcome,
+        usage: Option<ModelUsage>,
+        retry_after_ms: Option<i64>,
+    },
     /// The call fails with this step's error.
     Fail { step: String },
 }

@@ -85,7 +85,8 @@ impl Decider<'_> {
     /// A call that reports no tokens, as when it is cut off or times out, was a step all the same.
     pub(in crate::decide) fn count_silent_call(&mut self, step: StepId) {
         let has_budget = || {
-            self.run.agents_around(step).next().is_some() || self.budgets_around(step).next().is_some()
+            self.run.agents_around(step).next().is_some()
+                || self.budgets_around(step).next().is_some()
         };
         if self.owes_a_step(&self.run.steps[&step]) && has_budget() {
             let spend = ModelUsage { model: "unknown".to_owned(), ..ModelUsage::default() };
@@ -97,7 +98,9 @@ impl Decider<'_> {
     pub(in crate::decide) fn budget_left(&self, step: StepId) -> Option<BudgetLeft> {
         let agents = || self.run.agents_around(step).map(|(_, agent)| agent);
         let mut all = self.call_budgets_left(step);
-        all.extend(agents().map(|it| BudgetLeft { tokens: it.tokens_left(), cost: it.cost_left() }));
+        all.extend(
+            agents().map(|it| BudgetLeft { tokens: it.tokens_left(), cost: it.cost_left() }),
+        );
         let tokens = all.iter().filter_map(|left| left.tokens).min();
         let cost = all.iter().filter_map(|left| left.cost).reduce(f64::min);
         Some(BudgetLeft { tokens, cost }).filter(|left| *left != BudgetLeft::default())
@@ -112,7 +115,10 @@ impl Decider<'_> {
     /// A call is under way through its retries, but not while it waits for a person.
     fn is_full(&self, id: StepId, agent: &Conversation) -> bool {
         let is_under_way = |step: &Step| {
-            !step.as_call().is_some_and(|call| call.is_idle()) && step.request.is_none() && self.calls_a_model(step) && !self.wants_a_model(step)
+            !step.as_call().is_some_and(|call| call.is_idle())
+                && step.request.is_none()
+                && self.calls_a_model(step)
+                && !self.wants_a_model(step)
         };
         (agent.is_metered() || self.steps_needed(id) > agent.steps_left())
             && self.run.inside(id, is_under_way).next().is_some()

@@ -41,7 +41,10 @@ impl RewindBuilder {
             Fact::StepOpened { work: Work::Undo { of, .. }, .. } => {
                 self.leaves.insert(*of, false);
             }
-            Fact::StepOpened { work: Work::Child { .. } | Work::Group { .. } | Work::Inner { .. }, .. } => {}
+            Fact::StepOpened {
+                work: Work::Child { .. } | Work::Group { .. } | Work::Inner { .. },
+                ..
+            } => {}
             Fact::StepOpened { step, parent, branch, .. } => {
                 self.leaves.insert(*step, false);
                 let place = Place::under(run, *parent, branch.as_deref());
@@ -58,7 +61,8 @@ impl RewindBuilder {
                 let uses_workspace = call(step).is_some_and(|c| plan.uses_workspace(&c.agent));
                 // A call is made again if its inner steps have done more than give results.
                 let record = call(step).and_then(|call| call.inner.as_ref());
-                let has_done_more = record.is_some_and(|it| it.has_effect || !it.invoked.is_empty());
+                let has_done_more =
+                    record.is_some_and(|it| it.has_effect || !it.invoked.is_empty());
                 if uses_workspace || has_done_more || run.steps[step].as_agent().is_some() {
                     return None;
                 }

@@ -35,11 +35,16 @@ impl Decider<'_> {
 
     /// Gives the error for the innermost budget of a call that is spent.
     pub(in crate::decide) fn spent_call_budget(&self, step: StepId) -> Option<StepError> {
-        self.budgets_around(step).filter(|(call, ..)| *call != step).find_map(|(call, budget, usage)| {
-            let spent = self.spent_part(call, budget, usage)?;
-            let agent = &self.call(call).agent;
-            Some(Code::BudgetExceeded.error(format!("`{agent}` has spent its budget of {spent}")))
-        })
+        self.budgets_around(step).filter(|(call, ..)| *call != step).find_map(
+            |(call, budget, usage)| {
+                let spent = self.spent_part(call, budget, usage)?;
+                let agent = &self.call(call).agent;
+                Some(
+                    Code::BudgetExceeded
+                        .error(format!("`{agent}` has spent its budget of {spent}")),
+                )
+            },
+        )
     }
 
     /// Returns what each call around a step has left.

@@ -67,7 +67,9 @@ impl Decider<'_> {
                 Ok(()) => return self.succeed(step, output),
                 Err(error) => doubt_if(call.may_have_happened(), error),
             },
-            StepOutcome::Declared { code, message } => self.agent(&call.agent).error(code, &message),
+            StepOutcome::Declared { code, message } => {
+                self.agent(&call.agent).error(code, &message)
+            }
             StepOutcome::Named(error) => error.bounded(),
             StepOutcome::Fault(error) => doubt_if(call.may_have_happened(), error.bounded()),
         };

@@ -22,7 +22,8 @@ impl Decider<'_> {
             return false;
         }
         // A parent is driven before a child that has just come into doubt.
-        let waits = |it: &Step| it.waits_for_person() || it.as_call().is_some_and(|it| it.is_in_doubt());
+        let waits =
+            |it: &Step| it.waits_for_person() || it.as_call().is_some_and(|it| it.is_in_doubt());
         let is_held = self.run.inside(step, waits).next().is_some();
         if is_held && call.progress != CallProgress::Suspended {
             self.emit(step, Fact::CallSuspended { step });
@@ -86,9 +87,10 @@ impl Decider<'_> {
         let mut finished: Vec<_> = record.finished.iter().collect();
         finished.sort_by_key(|(_, step)| step.seq);
         let finished = finished.into_iter().map(|(id, step)| (id, &step.name, step.has_effect));
-        let open = self.run.inner_steps(call).filter_map(|(_, step)| {
-            Some((&step.link.as_ref()?.id, step.first_name(), true))
-        });
+        let open = self
+            .run
+            .inner_steps(call)
+            .filter_map(|(_, step)| Some((&step.link.as_ref()?.id, step.first_name(), true)));
         let is_inside_a_finished_step = |id: &str| {
             id.match_indices('/').any(|(end, _)| record.finished.contains_key(&id[..end]))
         };

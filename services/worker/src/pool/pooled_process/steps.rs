@@ -134,7 +134,10 @@ impl PooledProcess {
     fn report_steps(&mut self, id: u64, reports: Vec<StepReport>) -> Option<Report> {
         self.set_deadline(id, self.calls.get(&id)?.steps.as_ref()?.deadline());
         let attempt = (!reports.is_empty()).then(|| self.calls[&id].task.attempt.clone())?;
-        Some(Report::new(attempt, Outcome::Steps { worker: self.config.worker_id.clone(), reports }))
+        Some(Report::new(
+            attempt,
+            Outcome::Steps { worker: self.config.worker_id.clone(), reports },
+        ))
     }
 
     /// A process that is being killed has no deadlines, and gets none.
