@@ -47,6 +47,7 @@ mod people;
 mod privacy;
 mod prometheus;
 mod providers;
+mod python;
 mod remote_workers;
 mod repositories;
 mod rest;

@@ -83,7 +83,9 @@ class _Server:
             reply = {"type": "abandoned"}
         self._connection.close_call(message["id"])
         try:
-            self._connection.send({"type": reply["type"], "id": message["id"], **reply, "usage": call.usage})
+            self._connection.send(
+                {"type": reply["type"], "id": message["id"], **reply, "usage": call.usage}
+            )
         except (TypeError, ValueError) as error:
             self._connection.send({**_report_of(error), "id": message["id"]})
 

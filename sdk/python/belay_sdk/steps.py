@@ -11,7 +11,7 @@ from .connection import Message
 from .exchange import Exchange, Step, running_step
 from .values import from_json, to_json
 
-__all__ = ["Step", "StepOptions", "current_step", "is_step", "run_step", "run_step_async", "step"]
+__all__ = ["Step", "StepOptions", "current_step", "run_step", "run_step_async", "step"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Effect = Literal["repeatable", "irreversible"]
@@ -20,6 +20,8 @@ FRAMEWORK_TYPES: list[type] = []
 """Arguments of these types are a framework's own state, and no part of a step's input."""
 FRAMEWORK_EXCEPTIONS: list[type[Exception]] = []
 """Every step may raise these, since a framework expects them of a tool."""
+step_functions: set[str] = set()
+"""The names of the functions that have `@step`."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,6 @@ def current_step() -> Step:
     if running is None:
         raise RuntimeError("no step is running; call this inside a @step of a call in flight")
     return running
-
-
-def is_step(function: object) -> bool:
-    """Whether `step` has been applied to a function."""
-    return hasattr(function, "__belay_step__")
 
 
 @overload
@@ -158,5 +155,5 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
         return from_json(kind, await run_step_async(name, input, body, options))
 
     wrapper = run_async if inspect.iscoroutinefunction(function) else run
-    wrapper.__dict__["__belay_step__"] = options
+    step_functions.add(function.__name__)
     return cast(Function, wrapper)

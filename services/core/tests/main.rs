@@ -6,6 +6,7 @@ mod approvals;
 mod checker;
 mod forecast;
 mod history;
+mod inner;
 mod masking;
 mod order;
 mod properties;

@@ -48,6 +48,6 @@ impl Decider<'_> {
     /// Finds an earlier reading. A fork that has called or waited no longer uses its source's.
     fn reusable_reading(&self, address: &str) -> Option<Reusable> {
         let fork = self.run.fork.as_ref().filter(|_| self.run.next_request == 1);
-        self.run.reusable.get(address).or_else(|| fork?.result(address)).cloned()
+        self.run.reusable.get(address).or_else(|| fork?.result(address, crate::ROOT)).cloned()
     }
 }

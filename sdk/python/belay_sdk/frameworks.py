@@ -1,0 +1,49 @@
+"""What the modules for agent frameworks share."""
+
+import hashlib
+import json
+from typing import Any
+
+from .exchange import running_step
+from .steps import StepOptions, step_functions
+
+MODEL_CALL = StepOptions(uses_model=True)
+TOOL_CALL = StepOptions()
+
+Prices = tuple[float, float]
+"""What a million input tokens cost, and what a million output tokens cost."""
+
+
+def prompt_input(model: str, messages: list[Any], new: int) -> dict[str, Any]:
+    """The input of a model call. The messages before the `new` last ones are there as a hash.
+
+    They are in earlier steps already, and would make the log grow with the square of the turns.
+    """
+    first_new = len(messages) - new
+    earlier = json.dumps(messages[:first_new], sort_keys=True).encode()
+    digest = hashlib.sha256(earlier).hexdigest()[:32] if first_new else None
+    return {"model": model, "earlier": digest, "messages": messages[first_new:]}
+
+
+def count_new(is_of_the_model: list[bool]) -> int:
+    """Counts the messages since the model last spoke."""
+    latest_first = enumerate(reversed(is_of_the_model))
+    return next((index for index, is_it in latest_first if is_it), len(is_of_the_model))
+
+
+def report_usage(model: str, input_tokens: int, output_tokens: int, prices: Prices | None) -> None:
+    """Charges the step that is running with what its model call has used."""
+    step = running_step.get()
+    input_price, output_price = prices or (0, 0)
+    if step is not None:
+        step.usage = {
+            "model": model,
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cost": (input_tokens * input_price + output_tokens * output_price) / 1e6,
+        }
+
+
+def is_a_step_already(tool: str) -> bool:
+    """Whether a tool's function has `@step`, and so needs no step around it."""
+    return tool in step_functions
