@@ -12,6 +12,7 @@ from pathlib import Path
 import cluster
 import embedded
 import history
+import inner_steps
 import peers
 import sensors
 import streaming
@@ -23,6 +24,7 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "side-by-side": peers.side_by_side,
     "growth": embedded.growth,
     "long-run": embedded.long_run,
+    "inner-steps": inner_steps.beside_workflow_steps,
     "values": values.large_values,
     "replay": history.replay,
     "look-ups": history.look_ups,

@@ -46,6 +46,36 @@ fn writing_agents() {
 }
 
 #[test]
+fn python() {
+    let p = Project::new();
+    let mut page = Page::open("docs/python.md", &p);
+    page.run("Wrote");
+    page.save("python");
+    page.save("yaml");
+    page.run("refunded 30.0");
+    page.save("python");
+    let pytest = "$BELAY_PYTHON -m pytest -p belay_sdk.pytest_plugin";
+    page.shell(&format!("PYTHONPATH=agents PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {pytest}"), &[0]);
+}
+
+#[test]
+fn inner_steps() {
+    let p = Project::new();
+    let mut page = in_template("docs/inner-steps.md", "minimal", &p);
+    let contract = "name: desk\nversion: 1\ninput_schema: {}\noutput_schema: {}\n";
+    page.check_as("contracts/desk.yaml", contract);
+    page.save("yaml");
+    assert!(page.shell("belay test", &[0]).contains("1 passed"));
+}
+
+#[test]
+fn frameworks() {
+    let p = Project::new();
+    let mut page = Page::open("docs/frameworks.md", &p);
+    page.leave("# agents/support.py", "tests/python/test_frameworks.py makes the same changes");
+}
+
+#[test]
 fn agents() {
     let p = Project::new();
     let model = Model::answering(|turn, _| match turn {

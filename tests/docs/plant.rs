@@ -31,6 +31,11 @@ fn bring_files(page: &mut Page, p: &Project) {
 fn the_readme() {
     let p = Project::new();
     let mut page = Page::open("README.md", &p);
+    let agent = page.take("python");
+    page.shell("belay init --template minimal ten && cd ten && belay new agent support", &[0]);
+    page.write("agents/support.py", &agent);
+    let call = r#"belay check --fix && belay call support '{"order": "A7", "amount": 3}' --yes"#;
+    assert!(page.shell(&format!("{call} && cd .."), &[0]).contains("refunded 3 for A7"));
     page.leave("make demo", "it builds Belay and runs these tests");
     page.run("Isolated the panel");
 }

@@ -53,7 +53,7 @@ class Project:
         brokers = os.environ.get("BROKERS")
         options = ["--kafka", brokers, "--namespace", f"t{uuid.uuid4().hex}"] if brokers else []
         settings = "[kafka]\npartitions = 2\ntask_partitions = 2\n"
-        self.write("belay.toml", settings + '[storage]\nencryption_key_env = "STORAGE_KEY"\n')
+        self.write("belay.toml", settings + '[storage]\nkey_env = "STORAGE_KEY"\n')
         self.server = LocalServer(self.folder, self.folder, options)
         return self.server.client
 

@@ -127,7 +127,13 @@ impl<'a> Rig<'a> {
 
     #[track_caller]
     fn resolve(&mut self, answer: Answer) -> Option<StepState> {
-        self.send(Command::Resolve { request: None, answer, by: "p".into(), reason: None })
+        self.send(Command::Resolve {
+            request: None,
+            answer,
+            by: "p".into(),
+            reason: None,
+            groups: None,
+        })
     }
 
     fn agents(&self) -> Vec<&str> {
@@ -241,6 +247,10 @@ fn an_approval_holds_no_process_and_a_rejection_goes_to_the_call() {
     let approved = Some(LocalStep { approval: true, ..REFUND });
     let mut rig = Rig::start(&project);
     assert_eq!(rig.ask("refund", json!(1), approved), Some(StepState::Waiting));
+    let answer = Answer::ApproveWith(json!(2).into());
+    let changed =
+        Command::Resolve { request: None, answer, by: "p".into(), reason: None, groups: None };
+    assert!(rig.run.send(changed).unwrap_err().to_string().contains("cannot be changed"));
     // The start is granted just as the worker lets go, so it never reaches the agent.
     assert_eq!(rig.resolve(Answer::Approve), started(1));
     rig.report("desk", suspended());

@@ -139,7 +139,13 @@ impl DirectCall {
             let command = if let Some(approval) = approval {
                 let request = Some(approval.request_id.clone());
                 let by = WORKFLOW.to_owned();
-                Command::Resolve { request, answer: Answer::Approve, by, reason: None }
+                Command::Resolve {
+                    request,
+                    answer: Answer::Approve,
+                    by,
+                    reason: None,
+                    groups: None,
+                }
             } else if !line.waiting.is_empty() {
                 return Ok(None);
             } else if let Some(due_ms) = run.run().next_due_ms() {

@@ -36,7 +36,7 @@ impl Choices {
         let step = run.steps.get(&id)?;
         let open = step.request.as_ref()?;
         let schema = match ExpectedOutput::at(run, plan, id) {
-            _ if open.details.kind == RequestKind::Approval => {
+            _ if open.details.kind == RequestKind::Approval && !step.is_local() => {
                 plan.agents.get(&step.as_call()?.agent)?.input.source().clone()
             }
             ExpectedOutput::OutputOf(_, schema)

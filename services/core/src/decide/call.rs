@@ -70,6 +70,7 @@ impl<'a> Decider<'a> {
         // A fallback may need no approval, so an open circuit must not lead around this one.
         if let Some(agent) = self.next_fallback(step)
             && approval == ApprovalState::Cleared
+            && self.call(step).inner.is_none()
             && self.world.circuit_is_open(contract)
         {
             return self.emit(step, Fact::FallbackTaken { step, agent });

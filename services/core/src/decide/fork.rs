@@ -188,8 +188,9 @@ impl ForkBuilder<'_> {
             Fact::StepSucceeded { step, output, stale: false, .. } if self.from_seq.is_none() => {
                 let call = call(step).filter(|call| self.still_holds(call, output))?;
                 let address =
-                    result_address(Place::of(run, *step)?, &call.first_agent, call.as_proposed());
-                let has_effect = self.effects(call).any(|it| it != SideEffect::Repeatable);
+                    result_address(Place::of(run, *step)?, call.first_name(), call.as_proposed());
+                let has_effect = call.has_inner_effect()
+                    || self.effects(call).any(|it| it != SideEffect::Repeatable);
                 (address, step, output.clone(), has_effect)
             }
             Fact::RequestAnswered { request, answer: AnswerKind::Approve, .. } if !is_in_from() => {
@@ -213,7 +214,7 @@ impl ForkBuilder<'_> {
 
     fn note_start(&mut self, place: Place, call: &CallStep, effect: SideEffect) -> Option<()> {
         self.effects(call).chain([effect]).find(|it| *it == SideEffect::Irreversible)?;
-        let address = result_address(place, &call.first_agent, call.as_proposed());
+        let address = result_address(place, call.first_name(), call.as_proposed());
         let started =
             IrreversibleStep { place: place.address(), agent: call.name().clone(), address };
         if self.fork.irreversible.last() != Some(&started) {

@@ -161,7 +161,7 @@ impl Run {
         let has_effect = has_own_effect || call.has_inner_effect();
         let finished = FinishedStep {
             name: link.name.clone(),
-            fingerprint: fingerprint(&link.name, link.local.is_some(), &call.input),
+            fingerprint: fingerprint(&link.name, link.local.is_some(), call.as_proposed()),
             seq: self.seq + 1,
             has_effect,
             error_code: outcome.as_ref().err().map(|error| error.code),
@@ -179,7 +179,9 @@ impl Run {
     /// Notes that an attempt is over, so that its local steps wait to be asked for again.
     pub(super) fn release_inner_steps(&mut self, call: StepId) {
         let open: Vec<_> = self.inner_steps(call).map(|(id, _)| id).collect();
-        open.into_iter().for_each(|step| drop(self.set_asked(step, false)));
+        for step in open {
+            self.set_asked(step, false);
+        }
     }
 
     pub(super) fn set_asked(&mut self, step: StepId, is_asked: bool) -> Option<()> {

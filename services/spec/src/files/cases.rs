@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Label, even_null};
+use super::{Label, SideEffect, even_null};
 use crate::units::Duration;
 
 /// Test cases of one workflow, for `belay test`.

@@ -163,7 +163,7 @@ impl Connection {
             match protocol::read(line, is_cut, max_value_bytes) {
                 AgentMessage::Log => remember_log_line(&self.context, line, is_cut, &mut log).await,
                 message => {
-                    let is_ready = matches!(message, AgentMessage::Ready);
+                    let is_ready = matches!(message, AgentMessage::Ready(_));
                     self.context.report(ProcessEvent::Message(message)).await;
                     self.is_ready.fetch_or(is_ready, Ordering::Relaxed);
                 }

@@ -89,7 +89,7 @@ pub(super) fn result_address(place: Place, agent: &str, input: &Json) -> String 
 }
 
 pub(super) fn approval_address(place: Place, call: &CallStep) -> String {
-    digest(&["approval", &place.address(), &call.agent, &call.as_proposed().digest()])
+    digest(&["approval", &place.address(), call.name(), &call.as_proposed().digest()])
 }
 
 pub(super) fn deadline_address(place: Place, action: &ActionKind) -> Option<String> {

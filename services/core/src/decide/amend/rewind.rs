@@ -71,9 +71,10 @@ impl RewindBuilder {
                 }
                 let call = call(step)?;
                 let address =
-                    result_address(Place::of(run, *step)?, &call.first_agent, call.as_proposed());
+                    result_address(Place::of(run, *step)?, call.first_name(), call.as_proposed());
                 self.keep_change(*step, &address);
-                match plan.agents.get(&call.first_agent)?.contract.effect {
+                let declared = plan.agents.get(&call.first_agent)?.contract.effect;
+                match call.local_effect().unwrap_or(declared) {
                     SideEffect::Repeatable => {
                         self.reusable.insert(address, event.seq);
                     }

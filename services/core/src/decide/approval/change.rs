@@ -26,6 +26,12 @@ impl Decider<'_> {
         let fits = |input| within_limits("the input", input, self.world).map_err(|it| it.message);
         fits(given)?;
         let call = self.call(step);
+        if call.local().is_some() {
+            return Err(format!(
+                "`{}` runs in its agent's own code, so its input cannot be changed; approve or reject it",
+                call.name()
+            ));
+        }
         let shown = self.run.secrets.mask_json(call.input.clone());
         let changed = match shown == call.input {
             true => given.clone(),

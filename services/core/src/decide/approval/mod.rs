@@ -38,8 +38,8 @@ impl<'a> Decider<'a> {
         let call = self.call(step);
         let agent = self.agent(&call.agent);
         // A condition that fails has not shown that the call is harmless.
-        let is_required =
-            agent.contract.approval.is_some() && self.condition_holds(step, input) != Some(false);
+        let is_declared = call.local().map_or(agent.contract.approval.is_some(), |it| it.approval);
+        let is_required = is_declared && self.condition_holds(step, input) != Some(false);
         if !(is_required || self.repeats_source(step))
             || call.approved_agent.as_ref() == Some(&call.agent)
         {
@@ -56,9 +56,11 @@ impl<'a> Decider<'a> {
 
     /// Returns `None` if the condition cannot be evaluated for this input.
     fn condition_holds(&self, step: StepId, input: &Json) -> Option<bool> {
-        let condition = &self.agent(&self.call(step).agent).approval_condition;
+        let call = self.call(step);
+        let condition = self.agent(&call.agent).approval_condition.as_ref();
+        let condition = condition.filter(|_| call.local().is_none());
         let values = [("input", input.clone())];
-        condition.as_ref().map_or(Some(true), |it| it.holds(&Scope::of(&self.run.id, &values)).ok())
+        condition.map_or(Some(true), |it| it.holds(&Scope::of(&self.run.id, &values)).ok())
     }
 
     fn input_approved_before(&mut self, step: StepId) -> Option<Json> {
@@ -68,12 +70,14 @@ impl<'a> Decider<'a> {
         self.input_kept_with(&address, proposed)
     }
 
+    /// A local step has no contract of its own, and so is open to anyone.
     fn approvers(&self, step: StepId) -> &'a [Approvers] {
-        self.agent(&self.call(step).agent).approvers()
+        let call = self.call(step);
+        if call.local().is_some() { &[] } else { self.agent(&call.agent).approvers() }
     }
 
     pub(super) fn request_approval(&mut self, step: StepId, input: &Json) {
-        let mut advice = format!("Approve or reject this call to `{}`", self.call(step).agent);
+        let mut advice = format!("Approve or reject this call to `{}`", self.call(step).name());
         if self.repeats_source(step) {
             advice += ". It is irreversible, and the run that this one is a fork of has started it";
         }

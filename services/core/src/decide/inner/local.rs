@@ -3,6 +3,7 @@
 use belay_protocol::inner::{AttemptEnd, LocalStep, StepOutcome};
 use belay_protocol::{Attempt, Json, StepError};
 
+use crate::decide::approval::ApprovalState;
 use crate::decide::doubt::doubt_if;
 use crate::decide::{Decider, within_limits};
 use crate::run::CallProgress;
@@ -30,8 +31,9 @@ impl Decider<'_> {
         if self.doubt_after_restore(step) {
             return;
         }
-        if (options.approval || self.repeats_source(step)) && !self.is_approved(step) {
-            return self.request_approval(step);
+        let input = self.call(step).input.clone();
+        if self.approval_state(step, &input) != ApprovalState::Cleared {
+            return self.request_approval(step, &input);
         }
         let call = self.call(step);
         let attempt = call.attempt() + 1;

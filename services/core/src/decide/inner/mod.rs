@@ -44,7 +44,7 @@ impl Decider<'_> {
     ) -> Result<(), StepError> {
         let first_effect = self.decision.effects.len();
         if let Some(asked) = asked.filter(|_| !self.run.is_being_unwound(call)) {
-            self.ask(call, worker, InnerStep { id: id.clone(), ..asked })?;
+            self.ask_for_step(call, worker, InnerStep { id: id.clone(), ..asked })?;
         }
         if is_started {
             let made = self.decision.effects.split_off(first_effect);
@@ -61,13 +61,19 @@ impl Decider<'_> {
     }
 
     /// Opens a step, or finds it among those of earlier attempts.
-    fn ask(&mut self, call: StepId, worker: &str, asked: InnerStep) -> Result<(), StepError> {
+    fn ask_for_step(
+        &mut self,
+        call: StepId,
+        worker: &str,
+        asked: InnerStep,
+    ) -> Result<(), StepError> {
         let asked = self.with_defaults(asked);
         let open = self.open_step(call, &asked.id);
         if let Some(finished) = self.finished_step(call, &asked.id) {
             return same_as_recorded(&asked, &finished.name, &finished.fingerprint);
         } else if let Some(step) = open.map(|step| self.call(step)) {
-            let recorded = fingerprint(step.first_name(), step.local().is_some(), &step.input);
+            let recorded =
+                fingerprint(step.first_name(), step.local().is_some(), step.as_proposed());
             same_as_recorded(&asked, step.first_name(), &recorded)?;
         } else {
             self.check_new_step(call, &asked)?;

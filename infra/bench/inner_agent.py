@@ -1,0 +1,24 @@
+"""One function as a workflow's step, and as an inner step."""
+
+from typing import Any
+
+from belay_sdk import agent, serve, step
+
+
+@agent(name="step")
+def count(document: dict[str, Any]) -> dict[str, Any]:
+    return document | {"count": document["count"] + 1}
+
+
+STEPS = {"repeatable": step(count), "irreversible": step(effect="irreversible")(count)}
+
+
+@agent
+def loop(request: dict[str, Any]) -> Any:
+    document = request["doc"]
+    for _ in range(request["steps"]):
+        document = STEPS[request["effect"]](document)
+    return document
+
+
+serve()
