@@ -2479,6 +2479,7 @@ components:
       - wait
       - blocked
       - agent
+      - step
     Agent:
       description: An agent's contract, its processes and its health.
       type: object

@@ -6,6 +6,7 @@ Use it as `Runner.run(durable(agent), text)`.
 import copy
 import functools
 import json
+import threading
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ from .values import to_json
 
 FRAMEWORK_TYPES.append(RunContextWrapper)
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+_changing = threading.RLock()
 _CONTENT: dict[str, Any] = {
     "text": ToolOutputText,
     "image": ToolOutputImage,
@@ -49,8 +51,16 @@ def durable(
 
     `provider` finds a model that is given by name. With `prices`, a budget of cost applies too.
     """
-    if isinstance(agent.model, DurableModel):
-        return agent
+    # Another call must not run the agent while it is half changed.
+    with _changing:
+        if not isinstance(agent.model, DurableModel):
+            _change(agent, provider, prices)
+    return agent
+
+
+def _change(
+    agent: Agent[Any], provider: ModelProvider | None, prices: frameworks.Prices | None
+) -> None:
     agent.model = DurableModel(agent.model, provider, prices)
     agent.tools = [_durable_tool(tool) for tool in agent.tools]
     list_mcp_tools = agent.get_mcp_tools
@@ -64,7 +74,6 @@ def durable(
         convert(it) if isinstance(it, Agent) else _durable_handoff(it, convert)
         for it in agent.handoffs
     ]
-    return agent
 
 
 def _durable_handoff(handoff: Handoff[Any, Any], convert: Any) -> Handoff[Any, Any]:
@@ -108,7 +117,7 @@ class DurableModel(Model):
         self, system_instructions: str | None, input: Any, *arguments: Any, **keywords: Any
     ) -> ModelResponse:
         """Makes the request as a step."""
-        request = (system_instructions, input, *arguments)
+        request: Any = (system_instructions, input, *arguments)
         if find_call() is None:
             return await self._model.get_response(*request, **keywords)
 
@@ -134,7 +143,7 @@ class DurableModel(Model):
         self, system_instructions: str | None, input: Any, *arguments: Any, **keywords: Any
     ) -> AsyncIterator[Any]:
         """Sends the text to the run's stream, and gives the SDK the reply once it is recorded."""
-        request = (system_instructions, input, *arguments)
+        request: Any = (system_instructions, input, *arguments)
         call = find_call()
         if call is None:
             async for event in self._model.stream_response(*request, **keywords):
@@ -166,7 +175,7 @@ class DurableModel(Model):
         return await run_step_async("model", prompt, ask, frameworks.MODEL_CALL)
 
     def _report(self, usage: Any) -> None:
-        tokens = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
+        tokens: tuple[int, int] = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
         frameworks.report_usage(self.model, *tokens, self._prices)
 
 

@@ -64,7 +64,6 @@ pub enum ActionName {
     Wait,
     Blocked,
     Agent,
-    /// An inner step that runs in the process of its call.
     Step,
 }
 
