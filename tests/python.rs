@@ -24,7 +24,7 @@ fn inner_steps_and_the_quick_loop_work() {
 
 #[test]
 fn agents_of_each_framework_survive_being_killed() {
-    assert_succeeds(pytest(&["test_frameworks.py"]));
+    assert_succeeds(pytest(&["test_frameworks.py", "test_framework_features.py"]));
 }
 
 mod kafka {

@@ -83,6 +83,11 @@ class Durable(AbstractCapability[Any]):
             except (ApprovalRequired, CallDeferred) as deferral:
                 kind = "approval" if isinstance(deferral, ApprovalRequired) else "deferred"
                 return {kind: to_json(deferral.metadata)}
+            except Exception as wrapped:
+                # The tool's own exception can be recorded, and pydantic-ai then wraps it again.
+                if isinstance(wrapped.__cause__, ModelRetry | ToolFailed):
+                    raise wrapped.__cause__ from None
+                raise
 
         input = call.args_as_dict()
         return _load_result(await run_step_async(call.tool_name, input, run, frameworks.TOOL_CALL))

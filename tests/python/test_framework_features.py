@@ -1,0 +1,155 @@
+"""The frameworks' further features are recorded too: each agent runs twice, and works only once.
+
+The agents run in this process, against a transport that keeps the record as Belay does.
+"""
+
+import json
+import queue
+import sys
+
+import belay_sdk
+import pytest
+
+RESULTS = ("retry-prompt", "tool-return")
+
+
+class Recorder:
+    def __init__(self):
+        self.lines = queue.SimpleQueue()
+        self.record = {}
+        self.started = []
+        self.answers = []
+        self.deltas = ""
+
+    def receive(self):
+        return self.lines.get(timeout=120)
+
+    def say(self, **message):
+        self.lines.put(json.dumps({"id": 1, **message}).encode())
+
+    def send(self, line):
+        message = json.loads(line)
+        kind = message["type"]
+        step = message.get("step")
+        if kind == "step" and step not in self.record:
+            self.started.append((len(self.answers), message["name"]))
+            self.say(type="step_start", step=step, key=step, attempt=1)
+        elif kind in ("step", "step_result", "step_error"):
+            error = {"code": 999, "name": message.get("name"), "message": message.get("message")}
+            outcome = {"error": error} if kind == "step_error" else {"output": message.get("output")}
+            self.say(type="step_done", step=step, **self.record.setdefault(step, outcome))
+        elif kind == "delta":
+            self.deltas += message["text"]
+        elif kind != "log":
+            self.answers += [message] * (kind != "ready")
+            if len(self.answers) == 2:
+                return self.lines.put(None)
+            self.say(type="call", key="k", agent="a", run_id="r", attempt=1, input={})
+
+
+@pytest.fixture
+def twice(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", sys.stdout)
+    monkeypatch.setattr(sys, "stderr", sys.stderr)
+
+    def run(function, output, steps):
+        recorder = Recorder()
+        belay_sdk.serve(function, transport=recorder)
+        assert [it.get("output", it) for it in recorder.answers] == [output, output]
+        assert recorder.started == [(0, name) for name in steps]
+        return recorder
+
+    return run
+
+
+def test_pydantic_ai_streams_and_retries_a_tool(twice):
+    from belay_sdk.pydantic_ai import Durable
+    from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext
+    from pydantic_ai.models.test import TestModel
+
+    desk = Agent(TestModel(custom_output_text="all is well"), capabilities=[Durable()])
+
+    @desk.tool
+    def photo(context: RunContext) -> BinaryContent:
+        if context.retry == 0:
+            raise ModelRetry("once more")
+        return BinaryContent(b"\xff", media_type="image/png")
+
+    async def support(_):
+        async with desk.run_stream("hello") as result:
+            text = await result.get_output()
+        parts = [part for message in result.all_messages() for part in message.parts]
+        [retry, image] = [part.content for part in parts if part.part_kind.startswith(RESULTS)]
+        return [text, retry, image.data.hex()]
+
+    twice(support, ["all is well", "once more", "ff"], ["model", "photo", "model", "photo", "model"])
+
+
+def test_the_agents_sdk_streams_and_hands_off(twice):
+    from agents import Agent, Model, RunConfig, Runner, handoff
+    from belay_sdk.openai_agents import durable
+    from openai.types import responses
+
+    class Scripted(Model):
+        def __init__(self, item):
+            self.item = item
+
+        async def get_response(self, *_, **__):
+            raise NotImplementedError
+
+        async def stream_response(self, *_, **__):
+            delta = {"type": "response.output_text.delta", "delta": self.item["id"]}
+            yield responses.ResponseTextDeltaEvent.model_construct(**delta)
+            response = {"id": "r", "output": [self.item], "status": "completed"}
+            yield responses.ResponseCompletedEvent.model_construct(
+                type="response.completed", response=response, sequence_number=1
+            )
+
+    text = {"type": "output_text", "text": "paid", "annotations": []}
+    answer = {"id": "b", "type": "message", "role": "assistant", "status": "completed"}
+    billing = Agent(name="billing", model=Scripted(answer | {"content": [text]}))
+    transfer = {"id": "a", "type": "function_call", "call_id": "c", "arguments": "{}"}
+    transfer["name"] = "transfer_to_billing"
+    desk = durable(Agent(name="desk", model=Scripted(transfer), handoffs=[handoff(billing)]))
+
+    async def support(_):
+        result = Runner.run_streamed(desk, "hello", run_config=RunConfig(tracing_disabled=True))
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    assert twice(support, "paid", ["model", "model"]).deltas == "ab"
+
+
+def test_langgraph_is_awaited_and_takes_a_tools_command(twice):
+    from typing import Annotated
+
+    from belay_sdk.langgraph import ToolNode, durable
+    from langchain_core.language_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.tools import InjectedToolCallId, tool
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.types import Command
+
+    class State(MessagesState):
+        tier: str
+
+    @tool
+    def promote(call: Annotated[str, InjectedToolCallId]) -> Command:
+        """Promotes the customer."""
+        return Command(update={"tier": "gold", "messages": [ToolMessage("ok", tool_call_id=call)]})
+
+    asks = AIMessage("", tool_calls=[{"name": "promote", "args": {}, "id": "c"}])
+    model = durable(GenericFakeChatModel(messages=iter([asks])))
+
+    async def think(state):
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    graph = StateGraph(State).add_sequence([think, ("tools", ToolNode([promote]))])
+    desk = graph.add_edge(START, "think").compile()
+
+    async def support(_):
+        state = await desk.ainvoke({"messages": [("user", "hello")]})
+        return [state["tier"], state["messages"][-1].content]
+
+    twice(support, ["gold", "ok"], ["model", "promote"])
