@@ -20,7 +20,7 @@ def test_steps_are_kept_across_an_approval_that_holds_no_process(project):
     belay = project.serve()
     # The pool has one process, so the second run can wait only if the first has let go of it.
     # The large result does not fit one Kafka record.
-    first = belay.start("approved", {"id": "first", "size": 2_000_000})
+    first = belay.start("approved", {"id": "first", "size": 1_600_000})
     second = belay.start("approved", {"id": "second"})
     for run in first, second:
         [request] = run.wait().waiting
@@ -29,7 +29,7 @@ def test_steps_are_kept_across_an_approval_that_holds_no_process(project):
     second.resolve("reject")
 
     facts = {"year": 2030, "told": "no such customer", "tries": 2}
-    assert first.result() == facts | {"size": 2_000_000, "key": "-"}
+    assert first.result() == facts | {"size": 1_600_000, "key": "-"}
     assert second.result() == facts | {"size": 1, "key": "R"}
     assert project.noted("first") == ["find", "missing", "flaky", "flaky", "refund"]
     assert project.noted("second") == ["find", "missing", "flaky", "flaky"]

@@ -21,8 +21,10 @@ const REPORT_START_AFTER: Duration = Duration::from_millis(20);
 const SUSPEND_AFTER: Duration = Duration::from_millis(50);
 /// While a new step is held, other threads of the agent have this long to ask for a recorded one.
 const DIVERGE_AFTER: Duration = Duration::from_secs(5);
-/// A reply can be lost, so the worker asks again after this long.
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+/// A reply can be lost, so the worker asks again. The pause doubles, since a large reply is slow and
+/// more copies of it would be slower still.
+const FIRST_ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+const LAST_ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(PartialEq)]
 enum Phase {
@@ -222,7 +224,9 @@ impl InnerSteps {
 
     /// When [`Self::due`] next has something to do.
     pub fn deadline(&self) -> Instant {
-        let ask_at = self.has(is_with_belay).then(|| self.asked_at + ASK_AGAIN_AFTER);
+        let silence = self.asked_at.saturating_duration_since(self.changed_at);
+        let pause = silence.clamp(FIRST_ASK_AGAIN_AFTER, LAST_ASK_AGAIN_AFTER);
+        let ask_at = self.has(is_with_belay).then(|| self.asked_at.max(self.changed_at) + pause);
         let report_at = self.has(|phase| matches!(phase, Phase::Running(Some(_))));
         let report_at = report_at.then(|| self.changed_at + REPORT_START_AFTER);
         let end_at = self.patience().map(|patience| self.changed_at + patience);
