@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schemas/contract.schema.json
 name: report_writer
-version: 2.0.0
+version: 2.1.0
 description: Writes the report from what the other agents found
 input_schema:
   type: object
@@ -18,6 +18,11 @@ input_schema:
 output_schema:
   type: object
   properties:
+    text: {type: string}
+    gaps: {type: array, items: {type: string}}
+    unavailable: {type: array, items: {enum: [sensors, cases]}}
+    hazards: {type: array, items: {type: string}}
+    action_taken: {type: [string, "null"]}
     device_id: {type: [string, "null"]}
     asset: {type: [object, "null"]}
     reported_at: {type: [string, "null"]}

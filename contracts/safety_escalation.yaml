@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schemas/contract.schema.json
 name: safety_escalation
-version: 1.0.0
+version: 2.0.0
 description: Puts a safety matter before a person, whose answer is its output
 input_schema:
   type: object
@@ -12,7 +12,8 @@ input_schema:
 output_schema:
   type: object
   properties:
-    action_taken: {type: string}
+    action_taken: {type: string, pattern: '\S', description: What was done to make the area safe}
+  required: [action_taken]
 error_codes:
   - code: 110
     name: SAFETY_MATTER

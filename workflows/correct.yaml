@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schemas/workflow.schema.json
 name: correct
 version: 1
-description: An engineer's correction of a report becomes a labelled case
+description: An engineer's correction becomes a labelled case, and an accepted report is written back
 input_schema:
   type: object
   properties:
@@ -12,7 +12,10 @@ input_schema:
     device_id: {type: [string, integer, "null"], maxLength: 200}
     reported_at: {type: [string, number, "null"], x-date: true}
     action: {type: [string, "null"], maxLength: 100000}
-    # At least one of the rest. ISO 14224 codes may be given by code or by name.
+    by: {type: [string, "null"], maxLength: 500}
+    # The workbench gives the report as it was accepted. Nothing is learnt from it.
+    accepted: {type: [object, "null"]}
+    # Without that, at least one of the rest. ISO 14224 codes may be given by code or by name.
     is_failure: {type: [boolean, "null"]}
     site_code: &code {type: [string, number, "null"], maxLength: 200}
     equipment_class: *code
@@ -21,11 +24,25 @@ input_schema:
     cause: *code
     detection_method: *code
     activity: *code
+    # The fields that are to have no code.
+    clear: {type: [array, "null"], items: {type: string}}
   required: [text]
 initial_state: record
 states:
   - name: record
     on_enter: {call: case_recorder, input: {correction: "${input}", run_id: "${run.id}"}}
+    transitions:
+      - target: write_back
+        cond: has(input.accepted) && input.accepted != null && has(input.ticket_id) && input.ticket_id != null
+      - {target: done}
+
+  - name: write_back
+    on_enter:
+      workflow: write_back
+      input:
+        ticket_id: "${string(input.ticket_id)}"
+        by: "${has(input.by) ? input.by : null}"
+        report: "${input.accepted}"
     transitions: [{target: done}]
 
   - name: done

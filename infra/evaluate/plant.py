@@ -55,7 +55,8 @@ class Plant:
         lines = self.command("run", "maintenance", tickets)
         for at, line in enumerate(lines):
             if line["status"] == "waiting":
-                [lines[at]] = self.command("resolve", line["run_id"], "--output", "{}")
+                answer = json.dumps({"action_taken": "None"})
+                [lines[at]] = self.command("resolve", line["run_id"], "--output", answer)
         if len(lines) != len(texts) or any(line["status"] != "succeeded" for line in lines):
             raise RuntimeError("a ticket got no report")
         return [line["output"] for line in lines]

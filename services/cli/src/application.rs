@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use belay_node::project::Project;
-use belay_node::{ApplicationConfig, Roles};
+use belay_node::{ApplicationConfig, Node, Roles};
 use belay_server::WebExtension;
 use belay_telemetry::catalogue::Metric;
 use clap::ArgMatches;
@@ -41,6 +42,12 @@ pub trait Application: Sync {
 
     /// Starts what it runs beside `belay serve`. That work stops when the result is dropped.
     fn start_service(&self, _: &Global, _: &Roles, _: &Project) -> Result<Option<Box<dyn Any>>> {
+        Ok(None)
+    }
+
+    /// Starts what needs the runs of `belay serve`, on each node that keeps them. That work stops
+    /// when the result is dropped.
+    fn start_with_node(&self, _: Arc<Node>) -> Result<Option<Box<dyn Any>>> {
         Ok(None)
     }
 

@@ -22,7 +22,9 @@ use clap::FromArgMatches;
 
 pub use application::{Application, Applications};
 pub use args::Input;
+pub use client::Client;
 pub use commands::inputs::fields;
+pub use commands::session::with_client;
 pub use global::Global;
 pub use grammar::command;
 

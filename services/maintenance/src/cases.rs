@@ -7,7 +7,7 @@ use belay_cli::{Global, Input, output};
 use belay_node::{DataFolder, WorkflowView, keys_for_agent_data, project};
 use belay_protocol::text::count;
 use belay_records::Options;
-use belay_triage::{PlantSettings, Storage};
+use belay_triage::{History, PlantSettings, Storage};
 
 use crate::meter::ProgressMeter;
 
@@ -71,10 +71,16 @@ fn as_tickets(global: &Global, input: &Input) -> Result<Options> {
     Ok(Options { fields: fields.unwrap_or_default(), ..input.options() })
 }
 
+/// Reads the plant's whole history.
+pub fn history(global: &Global) -> Result<History> {
+    let mut history = History::open(&storage(global)?, PlantSettings::load(&global.node.project)?)?;
+    history.catch_up().map(|()| history)
+}
+
 fn storage(global: &Global) -> Result<Storage> {
     ensure!(
         global.server.is_none(),
-        "history goes straight into the log; replace --server with the server's --data or --kafka"
+        "the history is used straight from its log; replace --server with the server's --data or --kafka"
     );
     let data = DataFolder::open(&global.node)?.path().to_owned();
     Ok(Storage { data, brokers: global.node.feeds()?, keys: keys_for_agent_data(&global.node)? })

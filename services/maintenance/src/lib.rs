@@ -6,11 +6,16 @@ mod args;
 mod cases;
 mod meter;
 mod readings;
+mod summary;
 mod template;
+mod tickets;
+mod watch;
+mod web;
 
 use std::any::Any;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use belay_authoring::check::{Diagnostic, SourceFile};
@@ -18,7 +23,7 @@ use belay_cli::runtime::block_on;
 use belay_cli::template::Template;
 use belay_cli::{Application, Global};
 use belay_node::project::Project;
-use belay_node::{ApplicationConfig, Roles, SettingsFile};
+use belay_node::{ApplicationConfig, Node, Roles, SettingsFile};
 use belay_sensors::plant_file;
 use belay_server::WebExtension;
 use belay_spec::suggest::{Advice, explain};
@@ -29,6 +34,7 @@ use clap::{ArgMatches, FromArgMatches, Subcommand};
 use include_dir::{Dir, include_dir};
 
 use args::Command;
+use tickets::review::ReviewRequest;
 
 static CONSOLE: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
 
@@ -38,6 +44,7 @@ const METRICS: &[Metric] = &[
     ("belay_sensor_messages_total", Counter, "Messages from a sensor source"),
     ("belay_sensor_readings_total", Counter, "Readings in those messages"),
     ("belay_sensor_rejected_total", Counter, "Messages of which some or all could not be read"),
+    ("belay_sensor_watch_rounds_total", Counter, "Rounds in which the watch checked every device"),
 ];
 
 /// The application, for the list in the binary's `main.rs`.
@@ -65,7 +72,7 @@ impl Application for Maintenance {
 
     fn define_command(&self, command: clap::Command) -> clap::Command {
         Command::augment_subcommands(command)
-            .about("Load a plant's data for the maintenance workflow")
+            .about("Load a plant's data, work through its tickets, and sum up its failures")
             .after_help("Example:\n  belay maintenance import-history orders.csv")
             .subcommand_required(true)
             .arg_required_else_help(true)
@@ -76,6 +83,17 @@ impl Application for Maintenance {
         match Command::from_arg_matches(arguments)? {
             Command::ImportHistory(input) => cases::import(global, plant, &input),
             Command::Index => cases::index(global, plant),
+            Command::Tickets { show, asset, csv } => {
+                tickets::commands::list(global, show, asset.as_deref(), csv.dialect)
+            }
+            Command::Review { ticket, set, action, by } => {
+                let changes = set.into_iter().map(|(field, code)| (field, code.into())).collect();
+                let request = ReviewRequest { changes, action, seen: None };
+                tickets::commands::review(global, &ticket, &request, &by)
+            }
+            Command::Summary { selection, csv, html } => {
+                summary::command(global, &selection, csv.dialect, html)
+            }
             Command::Backtest { input, folds } => cases::backtest(global, plant, &input, folds),
             Command::ImportSensors { input, device, replace } => {
                 readings::import(global, &input, &device, replace)
@@ -99,6 +117,10 @@ impl Application for Maintenance {
         Ok(readings::ingest_beside(global, roles, project)?.map(|ingest| Box::new(ingest) as _))
     }
 
+    fn start_with_node(&self, node: Arc<Node>) -> Result<Option<Box<dyn Any>>> {
+        Ok(watch::start(node)?.map(|watching| Box::new(watching) as _))
+    }
+
     fn back_up(&self, data: &Path, backup: &Path) -> Result<()> {
         belay_triage::copy_log(data, backup)
             .context("the past cases and corrections cannot be copied")?;
@@ -110,7 +132,7 @@ impl Application for Maintenance {
     }
 
     fn web(&self) -> WebExtension {
-        WebExtension { routes: None, console: Some(&CONSOLE) }
+        WebExtension { routes: Some(web::routes), console: Some(&CONSOLE) }
     }
 
     fn template(&self) -> Option<Template> {

@@ -10,7 +10,7 @@ use belay_encryption::Keys;
 use belay_kafka::Cluster;
 use belay_kafka::settings::KafkaSettings;
 use belay_node::project::{self, Project};
-use belay_node::{DataFolder, NodeConfig, Roles, keys_for_agent_data};
+use belay_node::{DataFolder, Node, NodeConfig, Roles, keys_for_agent_data};
 use belay_protocol::text::count;
 use belay_sensors::{AGENTS, Destination, Ingest, Rejection, SensorContext, Settings, Status};
 
@@ -26,18 +26,30 @@ fn context(
         global.server.is_none(),
         "readings do not go by --server; give --kafka, or the server's --data"
     );
-    let settings = Settings::load(&global.node.project)?;
-    let folder = DataFolder::open(&global.node)?;
+    context_of(&global.node, keys)
+}
+
+/// Gathers the same for a running node, which has already tried its keys.
+pub fn context_in(node: &Node) -> Result<SensorContext> {
+    context_of(&node.config, |_| node.project().settings.storage.keys())
+}
+
+fn context_of(
+    config: &NodeConfig,
+    keys: impl FnOnce(&NodeConfig) -> Result<Keys>,
+) -> Result<SensorContext> {
+    let settings = Settings::load(&config.project)?;
+    let folder = DataFolder::open(config)?;
     Ok(SensorContext::new(
         settings,
         folder.path(),
-        keys(&global.node)?,
-        global.node.feeds()?,
+        keys(config)?,
+        config.feeds()?,
         |table| {
             let settings: KafkaSettings = serde_json::from_value(table)?;
             let brokers =
                 settings.brokers.clone().context("it has a login, but no `brokers`; add them")?;
-            Ok(Arc::new(Cluster::new(brokers, settings, String::new(), &global.node.project)?))
+            Ok(Arc::new(Cluster::new(brokers, settings, String::new(), &config.project)?))
         },
     ))
 }

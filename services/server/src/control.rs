@@ -67,7 +67,7 @@ pub(super) struct StartOptions {
 
 /// Who sends a command, and how long they wait for it.
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct CommandOptions {
+pub struct CommandOptions {
     /// Answer once the run is at rest, and not as soon as the command is durable.
     #[serde(default)]
     wait: bool,
@@ -185,6 +185,7 @@ impl CommandOptions {
         Command::Resolve { request, answer, by: self.by(), reason, groups }
     }
 
+    /// How long the sender waits for the answer.
     pub fn until(&self) -> Until {
         if self.wait { Until::AtRest } else { Until::Durable }
     }

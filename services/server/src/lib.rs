@@ -37,7 +37,7 @@ use belay_node::{Metrics, Service};
 use include_dir::Dir;
 
 pub use body::Body;
-pub use control::{CancelBody, ResolveBody};
+pub use control::{CancelBody, CommandOptions, ResolveBody};
 pub use extract::{NodeState, Query};
 pub use gate::Gate;
 pub use origins::{NotAnOrigin, Origin};

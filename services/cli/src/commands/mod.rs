@@ -23,7 +23,7 @@ mod new;
 mod node_agent;
 mod printer;
 mod serve;
-mod session;
+pub mod session;
 mod test;
 mod verify;
 

@@ -41,11 +41,14 @@ pub async fn serve(global: &Global, serve: &Serve, applications: Applications) -
         applications.iter().flat_map(|it| it.metrics()).copied().collect(),
     )?;
     let beside = applications.iter().map(|it| it.start_service(global, roles, &project));
-    let beside = beside.collect::<Result<Vec<_>>>()?;
+    let mut beside = beside.collect::<Result<Vec<_>>>()?;
     let service =
         Service::start(&global.node, &folder, (sources, project), Purpose::Serve, Some(roles))
             .await?;
     let asked_to_stop = stop_signal()?;
+    for application in applications {
+        beside.extend(service.node.clone().map(|it| application.start_with_node(it)).transpose()?);
+    }
 
     let _socket = lock
         .as_ref()

@@ -154,6 +154,13 @@ fn find(value: &Value, path: &[String]) -> Option<Value> {
 }
 
 impl Dialect {
+    /// Writes a whole table, without its last line feed.
+    pub fn table(self, headings: &[&str], rows: impl Iterator<Item = Vec<Value>>) -> String {
+        let header = self.line(headings.iter().map(|heading| quoted(heading)));
+        let rows = rows.map(|row| self.line(row.iter().map(|value| self.cell(value))));
+        Vec::from_iter([format!("{BYTE_ORDER_MARK}{header}")].into_iter().chain(rows)).join("\n")
+    }
+
     fn line(self, cells: impl Iterator<Item = String>) -> String {
         let line = cells.collect::<Vec<_>>().join(if self == Self::Comma { "," } else { ";" });
         // Readers skip an empty line.

@@ -52,7 +52,8 @@ fn local_time(at_ms: Millis, format: &str) -> String {
     jiff::tz::TimeZone::system().to_datetime(at).strftime(format).to_string()
 }
 
-fn table(header: &[&str]) -> Table {
+/// Starts a table for a terminal.
+pub fn table(header: &[&str]) -> Table {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)

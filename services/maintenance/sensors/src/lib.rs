@@ -23,6 +23,7 @@ mod import;
 mod ingest;
 mod judge;
 mod payload;
+mod pins;
 mod reader;
 mod settings;
 mod store;
@@ -33,8 +34,10 @@ pub use device::canonical as device_key;
 pub use import::{Destination, import};
 pub use ingest::{Ingest, Rejection, Status, rejections, reread, statuses};
 pub use judge::{Finding, Quality, Side, Signal};
-pub use reader::{AGENTS, Sensors, Window, serve};
-pub use settings::{Settings, file as plant_file};
+pub use reader::{
+    AGENTS, Browser, Episode, HealthyPeriod, LastTicket, Plots, Sensors, Watch, Window, serve,
+};
+pub use settings::{Limits, Settings, file as plant_file};
 pub use store::{FOLDER, copy_readings};
 
 fn now_us() -> i64 {

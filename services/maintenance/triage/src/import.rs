@@ -2,35 +2,45 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use belay_records::time::Moment;
 use belay_records::{Field, Kind, Options, Record, time};
 use belay_sensors::plant_file;
+use regex::Regex;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::Progress;
 use crate::coding::{CodeTables, LearnedModels};
-use crate::knowledge::{Case, EmbeddingModel, Entry, KnowledgeBase, Labels, Storage, manual};
+use crate::knowledge::{Case, EmbeddingModel, Entry, KnowledgeBase, Labels, Repair, Storage, manual};
 use crate::plant::PlantSettings;
 use crate::register::Register;
 use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
-const COLUMNS: [&str; 7] =
-    ["text", "id", "device_id", "reported_at", "site_code", "action", "failure_mode"];
-/// SAP, Maximo and others use these headers for the fields that a case has and a ticket lacks.
-const OTHER_NAMES: [(&str, &[&str]); 2] = [
+const COLUMNS: [&str; 10] = [
+    "text", "id", "device_id", "reported_at", "site_code", "action", "failure_mode", "order_type", "cost", "ended_at",
+];
+/// SAP, Maximo and others use these headers for the fields that a case has and a ticket lacks. A `+`
+/// joins two columns.
+const OTHER_NAMES: [(&str, &[&str]); 4] = [
     (
         "site_code",
         &["problemcode", "Problem Code", "failurecode", "Damage Code", "FECOD", "故障代码"],
     ),
     ("action", &["Action Taken", "Work Done", "Remedy", "处理措施"]),
+    ("cost", &["Total act.costs", "Total actual costs", "acttotalcost", "Actual Cost", "Total Cost", "费用"]),
+    ("ended_at", &["Malfunct.end+MalfEnd (T)", "Malfunct.end", "AUSBS+AUZTB", "AUSBS", "actfinish", "Actual Finish", "完成时间"]),
 ];
 /// A case's text may be as long as a ticket's.
 const MAX_TEXT_CHARS: usize = 100_000;
 /// An id or a code may be this long.
 const MAX_NAME_CHARS: usize = 200;
+
+/// No sum of smaller costs can overflow.
+const MAX_COST: f64 = 1e15;
 
 /// The totals of one import of cases or of a manual.
 #[derive(Debug, Default, Serialize)]
@@ -142,9 +152,13 @@ fn unreadable(file: &Path) -> String {
 fn with_columns(mut options: Options) -> Options {
     for name in COLUMNS {
         if options.fields.iter().all(|field| field.name != name) {
-            let kind = if name == "reported_at" { Kind::Date } else { Kind::Text };
+            let kind = match name {
+                "reported_at" | "ended_at" => Kind::Date,
+                "cost" => Kind::NumberOrText,
+                _ => Kind::Text,
+            };
             let others = OTHER_NAMES.iter().filter(|(field, _)| *field == name).flat_map(|it| it.1);
-            let columns = others.map(|column| vec![column.to_string()]).collect();
+            let columns = others.map(|column| column.split('+').map(str::to_owned).collect()).collect();
             options.fields.push(Field { columns, ..Field::new(name, kind, name == "text") });
         }
     }
@@ -228,7 +242,7 @@ fn case(
             return Err(format!("`{name}` has more than {limit} characters; shorten it"));
         }
     }
-    let [text, id, device_id, written_at, site_code, action, mode] = cells;
+    let [text, id, device_id, written_at, site_code, action, mode, order_type, cost, ended_at] = cells;
     let text = text.as_deref().map(without_markup).filter(|text| !text.is_empty());
     let text = text.ok_or("the case has no `text`; add it, or name it with --map")?;
     let moment = written_at.and_then(|written| {
@@ -249,14 +263,52 @@ fn case(
         }
         entry.map(|entry| ("failure_mode".to_owned(), entry.code.clone()))
     });
+    let cost = cost.and_then(|written| {
+        let cost = row["cost"].as_f64().or_else(|| amount(&written));
+        let cost = cost.filter(|cost| cost.abs() < MAX_COST);
+        if cost.is_none() {
+            note("kept without its cost, which is not an amount such as 1200.50".into());
+        }
+        cost
+    });
+    let repair = moment.zip(ended_at).and_then(|(start, written)| {
+        let repair = repair(start, &written, plant);
+        repair.map_err(|cause| note(format!("kept without its ended_at: {cause}"))).ok()
+    });
     let case = Case {
         has_own_id: id.is_some(),
         id: id.unwrap_or_else(|| source.to_owned()),
         device_id: device_id.or_else(|| device_in(&text, plant).ok()),
         text,
         action,
-        labels: Labels { site_code, is_failure: None, codes: mode.into_iter().collect() },
+        labels: Labels { site_code, codes: mode.into_iter().collect(), ..Labels::default() },
+        order_type,
+        cost,
+        repair,
         ..Case::default()
     };
     Ok(case.dated(moment, plant))
+}
+
+/// Reads an amount that a spreadsheet wrote with its currency, if its digits can mean only one thing.
+fn amount(written: &str) -> Option<f64> {
+    static AMOUNT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r"^-?([0-9]+(\.[0-9]{1,2})?|[0-9]{1,3}(,[0-9]{3})+\.[0-9]{1,2})$").ok()
+    });
+    let digits = written.replace(['$', '€', '£', '¥', '￥', '元', ' '], "");
+    AMOUNT.as_ref()?.is_match(&digits).then(|| digits.replace(',', "").parse().ok())?
+}
+
+fn repair(start: Moment, ended_at: &str, plant: &PlantSettings) -> Result<Repair, String> {
+    let end = time::parse(ended_at, &plant.calendar())
+        .map_err(|unclear| unclear.explain(ended_at, plant_file::NAME))?;
+    let is_in_whole_days = start.is_whole_day || end.is_whole_day;
+    let day = |moment: Moment| plant.timezone.to_datetime(moment.at).date();
+    let seconds = match is_in_whole_days {
+        true => day(end).duration_since(day(start)).as_secs(),
+        false => end.at.as_second() - start.at.as_second(),
+    };
+    (seconds >= 0)
+        .then_some(Repair { seconds, is_in_whole_days })
+        .ok_or_else(|| "it is before reported_at".into())
 }

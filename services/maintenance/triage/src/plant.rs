@@ -97,7 +97,8 @@ impl PlantSettings {
             && settings.get("models").is_some_and(|all| all.get("default").is_some())
     }
 
-    pub(crate) fn calendar(&self) -> Calendar {
+    /// Returns the time zone and the order of day and month in which the plant writes dates.
+    pub fn calendar(&self) -> Calendar {
         Calendar { timezone: self.timezone.clone(), date_order: self.date_order }
     }
 }

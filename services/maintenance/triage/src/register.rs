@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use belay_sensors::plant_file::read_table;
 use belay_sensors::{Aliases, device_key};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::coding::CodeTables;
@@ -11,16 +12,18 @@ use crate::plant::PlantSettings;
 const COLUMNS: [&str; 5] = ["id", "aliases", "class", "criticality", "location"];
 
 /// A device's row in the register.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Asset {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Asset {
+    /// The id that reports give it.
     pub id: String,
-    pub class: Option<String>,
-    pub criticality: Option<Criticality>,
-    pub location: Option<String>,
+    /// The code of its equipment class.
+    pub(crate) class: Option<String>,
+    pub(crate) criticality: Option<Criticality>,
+    pub(crate) location: Option<String>,
 }
 
 /// How much the plant depends on an asset.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Criticality {
     High,

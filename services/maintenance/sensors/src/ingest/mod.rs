@@ -24,8 +24,7 @@ pub use rejected::{Rejection, rejections, reread};
 pub use status::{Status, statuses};
 
 use crate::context::{SensorContext, Topic};
-use crate::now_us;
-use crate::store;
+use crate::{now_us, pins, store};
 
 /// How long a job blocks before it checks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);
@@ -78,7 +77,13 @@ impl Ingest {
             })?;
         }
         context.topics.iter().try_for_each(|topic| ingest.follow(topic))?;
-        ingest.spawn("retention".into(), |context, stop| {
+        ingest.apply_retention()?;
+        Ok(ingest)
+    }
+
+    /// Starts the job that deletes old live readings, other than those of healthy periods.
+    pub(crate) fn apply_retention(&mut self) -> Result<()> {
+        self.spawn("retention".into(), |context, stop| {
             let retention = context.settings.sensors.retention;
             let retention_us = i64::try_from(retention.as_micros()).unwrap_or(i64::MAX);
             while stop.pause(retention.min(RETENTION_EVERY)) {
@@ -86,11 +91,13 @@ impl Ingest {
                 for (device, period) in context.settings.references.healthy_periods() {
                     store.keep(device, period)?;
                 }
+                for (device, pin) in pins::all(&store)? {
+                    store.keep(&device, &pin.time_us)?;
+                }
                 store.delete_before(now_us() - retention_us)?;
             }
             Ok(())
-        })?;
-        Ok(ingest)
+        })
     }
 
     pub(crate) fn idle(context: &Arc<SensorContext>) -> Self {

@@ -78,6 +78,12 @@ pub struct Signal {
     /// Points to plot: milliseconds since 1970, and the mean of the readings up to the next point.
     #[serde(default)]
     pub series: Vec<(i64, f64)>,
+    /// The lowest and the highest reading behind each point. It is left out if they are the points.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spread: Vec<(f64, f64)>,
+    /// The plant's limits for the signal, whether or not they were passed.
+    #[serde(default, skip_serializing_if = "Limits::is_empty")]
+    pub limits: Limits,
 }
 
 /// How far a signal's readings in a window can be relied on.
@@ -161,6 +167,11 @@ impl Side {
 }
 
 impl Finding {
+    /// Whether it is about one of the plant's limits, and not about the machine's own past.
+    pub fn is_past_a_limit(&self) -> bool {
+        matches!(self, Self::AboveLimit { .. } | Self::BelowLimit { .. })
+    }
+
     fn side(&self) -> Option<Side> {
         match self {
             Self::AboveLimit { .. } | Self::AboveBaseline { .. } => Some(Side::High),
@@ -241,9 +252,7 @@ impl SignalData<'_> {
         let is_normal = matches!(quality, Quality::Good | Quality::Steady).then_some(false);
         let is_ruled_out = |side: &Side| {
             let points_away = |finding: &Finding| finding.side().is_some_and(|it| it != *side);
-            let is_past_other_limit = findings.iter().any(|finding| {
-                matches!(finding, Finding::AboveLimit { .. } | Finding::BelowLimit { .. })
-            });
+            let is_past_other_limit = findings.iter().any(Finding::is_past_a_limit);
             let has_reference = self.limits.on(*side).is_some()
                 || is_past_other_limit
                 || (comparison.has_baseline && self.is_trusted() && !steady.has_levels);
@@ -253,10 +262,7 @@ impl SignalData<'_> {
                 && findings.iter().all(points_away)
                 && !comparison.trends.contains(side)
         };
-        let plotted = |(at_us, mean): (i64, f64)| {
-            let rounded: f64 = format!("{mean:.5e}").parse().ok()?;
-            rounded.is_finite().then_some((at_us.div_euclid(1000), rounded))
-        };
+        let range = recorded.range();
         let held = window.first().filter(|it| it.is_good()).map(|it| it.value);
         let signal = Signal {
             name: self.name.to_owned(),
@@ -267,14 +273,16 @@ impl SignalData<'_> {
             conflict_count: recorded.conflicts,
             age_seconds: self.age_us().map(|us| us / SECOND_US),
             quality,
-            min: recorded.range.map(|(min, _)| min).or(held),
-            max: recorded.range.map(|(_, max)| max).or(held),
+            min: range.map(|(min, _)| min).or(held),
+            max: range.map(|(_, max)| max).or(held),
             last: recorded.last.or(held),
             usual: comparison.usual,
             abnormal: if findings.is_empty() { is_normal } else { Some(true) },
             rules_out: Side::BOTH.into_iter().filter(is_ruled_out).collect(),
             findings,
-            series: recorded.steps.means().filter_map(plotted).collect(),
+            series: recorded.series(),
+            spread: recorded.spread(),
+            limits: self.limits,
         };
         let profile = |episodes| Profile::of(episodes, recorded.grid);
         (signal, Profiles { history: profile(&steady.history), window: profile(&steady.window) })
@@ -305,7 +313,7 @@ impl SignalData<'_> {
             if is_held { sampling.longest_silence_us.max(quarter_us) } else { quarter_us };
         let is_covered =
             is_held && window.first().is_some_and(|it| self.time.end - it.at_us >= quarter_us);
-        let has_limit = self.limits.min.or(self.limits.max).is_some();
+        let has_limit = !self.limits.is_empty();
         match recorded.good {
             _ if window.is_empty() && recorded.count() == 0 => Quality::Missing,
             _ if recorded.ends_bad || 4 * recorded.bad >= recorded.count().max(1) => Quality::Bad,

@@ -38,7 +38,8 @@ pub(crate) struct WindowReadings {
     pub(super) good: usize,
     pub(super) bad: usize,
     pub(super) conflicts: usize,
-    pub(super) range: Option<(f64, f64)>,
+    /// The number, the lowest value and the highest value of each step in `steps`.
+    extremes: Vec<(i64, f64, f64)>,
     pub(super) last: Option<f64>,
     /// How many good readings at the end are equal.
     pub(super) unchanged: usize,
@@ -47,7 +48,11 @@ pub(crate) struct WindowReadings {
 
 impl Grid {
     pub fn over(window: &Range<i64>) -> Self {
-        let step_us = (window.end - window.start + POINTS - 1) / POINTS;
+        Self::of(POINTS, window)
+    }
+
+    pub fn of(steps: i64, window: &Range<i64>) -> Self {
+        let step_us = (window.end - window.start + steps - 1) / steps;
         Self { start_us: window.start, step_us: step_us.max(1) }
     }
 
@@ -109,16 +114,49 @@ impl WindowReadings {
         self.steps.add(self.grid, &page);
 
         let Some(last) = page.last().map(|it| it.value) else { return };
-        let (mut min, mut max) = self.range.unwrap_or((last, last));
-        for Reading { value, .. } in &page {
-            // Good values are never NaN, which `f64::min` would spend time on.
-            min = if *value < min { *value } else { min };
-            max = if *value > max { *value } else { max };
-        }
-        self.range = Some((min, max));
+        self.add_extremes(&page);
         let equal = page.iter().rev().take_while(|it| it.value == last).count();
         let continues = self.last.replace(last) == Some(last) && equal == page.len();
         self.unchanged = equal + if continues { self.unchanged } else { 0 };
+    }
+
+    /// Returns the lowest and the highest good value.
+    pub fn range(&self) -> Option<(f64, f64)> {
+        let extremes = self.extremes.iter().map(|(_, min, max)| (*min, *max));
+        extremes.reduce(|(low, high), (min, max)| (low.min(min), high.max(max)))
+    }
+
+    /// Returns the points to plot: each step's first time in milliseconds, and its mean.
+    pub fn series(&self) -> Vec<(i64, f64)> {
+        // The sum of huge values can overflow.
+        let point = |((at_us, mean), (_, min, max)): ((i64, f64), &(i64, f64, f64))| {
+            (at_us.div_euclid(1000), rounded(mean).max(*min).min(*max))
+        };
+        self.steps.means().zip(&self.extremes).map(point).collect()
+    }
+
+    /// Returns the lowest and the highest value behind each point of the series. It is empty if
+    /// the series already shows them.
+    pub fn spread(&self) -> Vec<(f64, f64)> {
+        let is_shown = self.extremes.iter().all(|(_, min, max)| min == max);
+        self.extremes.iter().filter(|_| !is_shown).map(|(_, min, max)| (*min, *max)).collect()
+    }
+
+    fn add_extremes(&mut self, mut good: &[Reading]) {
+        while let Some(first) = good.first() {
+            let step = self.grid.step_of(first.at_us);
+            let end_us = self.grid.start_us + (step + 1) * self.grid.step_us;
+            let (within, later) = good.split_at(good.partition_point(|it| it.at_us < end_us));
+            let open = self.extremes.pop_if(|last| last.0 == step);
+            let (_, mut min, mut max) = open.unwrap_or((step, first.value, first.value));
+            for Reading { value, .. } in within {
+                // Good values are never NaN, which `f64::min` would spend time on.
+                min = if *value < min { *value } else { min };
+                max = if *value > max { *value } else { max };
+            }
+            self.extremes.push((step, min, max));
+            good = later;
+        }
     }
 
     fn keep(&mut self, reading: Reading) {
@@ -138,5 +176,27 @@ impl WindowReadings {
                 pairs.map(|[a, b]| Reading { value: a.value.midpoint(b.value), ..*b }).collect();
             self.group *= 2;
         }
+    }
+}
+
+/// Keeps six significant digits, which is enough for a plot.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.5e}").parse().unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_peak_is_in_the_spread_though_its_step_spans_two_pages() {
+        let reading = |at_us| Reading { at_us, value: if at_us == 61 { 120.0 } else { 60.0 } };
+        let mut recorded = WindowReadings::new(Grid::over(&(0..360)));
+        recorded.add((0..63).map(reading).collect());
+        recorded.add((63..360).map(reading).collect());
+        let spread = recorded.spread();
+        assert_eq!(recorded.series()[10].1, 70.0);
+        assert_eq!((spread.len(), spread[10], spread[11]), (60, (60.0, 120.0), (60.0, 60.0)));
+        assert_eq!(recorded.range(), Some((60.0, 120.0)));
     }
 }

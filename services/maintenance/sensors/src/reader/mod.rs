@@ -3,17 +3,21 @@
 //! Both read the store, once it has all that Belay's own topics held when the call came. The first
 //! waits for the plant's Kafka topics too, and prefers them. The fallback prefers MQTT.
 
+mod browse;
 mod history;
 mod signals;
+mod watch;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_protocol::agent::{Call, Failure};
+use belay_protocol::agent::Failure;
 use belay_records::time;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Origin;
@@ -23,8 +27,11 @@ use crate::ingest::{Ingest, Status, await_offsets};
 use crate::judge::{Quality, Signal};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::{SECOND_US, catalog, failures, now_us};
+use crate::{SECOND_US, catalog, failures, now_us, pins};
 use signals::{Checkpoint, DeviceReader};
+
+pub use browse::{Browser, HealthyPeriod, Plots};
+pub use watch::{Episode, LastTicket, Watch};
 
 /// The names of the built-in agents that [`serve`] runs.
 pub const AGENTS: [&str; 2] = ["sensor_reader", "sensor_reader_mqtt"];
@@ -36,7 +43,7 @@ const SOURCE_TIMEOUT: Duration = Duration::from_secs(3);
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Query {
     device_id: Option<String>,
     /// Other ids of the device, under which its readings may be stored.
@@ -82,12 +89,24 @@ pub struct Sensors {
 }
 
 /// A period, in RFC 3339 and the plant's time zone.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Window {
     /// The first instant of the period.
     pub from: String,
     /// The last instant of the period.
     pub to: String,
+    /// The name of the plant's time zone.
+    #[serde(default)]
+    pub timezone: Option<String>,
+}
+
+impl Window {
+    fn of(time_us: &Range<i64>, settings: &Settings) -> Option<Self> {
+        let calendar = settings.calendar();
+        let local = |us| Some(time::local(Timestamp::from_microsecond(us).ok()?, &calendar));
+        let timezone = calendar.timezone.iana_name().map(str::to_owned);
+        Some(Self { from: local(time_us.start)?, to: local(time_us.end - 1)?, timezone })
+    }
 }
 
 struct Reader {
@@ -103,9 +122,11 @@ struct Reader {
 
 /// Runs one of [`AGENTS`] until standard input closes.
 pub fn serve(agent: &str, context: SensorContext) -> Result<()> {
-    let mut reader =
-        Reader::new(context, if agent == AGENTS[0] { Origin::Kafka } else { Origin::Mqtt });
-    Ok(belay_protocol::agent::serve(|query, call| reader.answer(&query, call))?)
+    let preferred = if agent == AGENTS[0] { Origin::Kafka } else { Origin::Mqtt };
+    let mut reader = Reader::new(Arc::new(context), preferred);
+    Ok(belay_protocol::agent::serve(|query, call| {
+        reader.answer(&query, call.resumed(), &|checkpoint| call.save(checkpoint))
+    })?)
 }
 
 fn unreachable(message: String) -> Failure {
@@ -136,13 +157,31 @@ impl Query {
 }
 
 impl Reader {
-    fn new(context: SensorContext, preferred: Origin) -> Self {
-        let context = Arc::new(context);
+    fn new(context: Arc<SensorContext>, preferred: Origin) -> Self {
         let standby = (Ingest::idle(&context), HashSet::new());
         Self { context, preferred, store: None, standby, outage: None }
     }
 
-    fn answer(&mut self, query: &Query, call: &Call) -> Result<Sensors, Failure> {
+    /// Does the work once the store has all that the topics hold now.
+    fn with_store<T>(
+        &mut self,
+        work: impl FnOnce(&Self, &Store) -> Result<T>,
+    ) -> Result<T, Failure> {
+        let store = self.store.take().map_or_else(|| self.context.store()?.for_reading(), Ok);
+        let store = store.map_err(failures::data_unreadable)?;
+        let caught_up = self.catch_up(&store, Instant::now() + CATCH_UP_TIMEOUT);
+        let outcome =
+            caught_up.and_then(|()| work(self, &store).map_err(failures::data_unreadable));
+        self.store = Some(store);
+        outcome
+    }
+
+    fn answer(
+        &mut self,
+        query: &Query,
+        resumed: Option<Checkpoint>,
+        save: &dyn Fn(&Checkpoint),
+    ) -> Result<Sensors, Failure> {
         let Some(device) = &query.device_id else { return Ok(Sensors::default()) };
         let context = self.context.clone();
         let settings = &context.settings;
@@ -152,16 +191,15 @@ impl Reader {
                 "device {device} is not in the plant's register"
             )));
         }
-        let mut checkpoint = call.resumed().unwrap_or_else(|| query.begin(settings));
-        let store = self.store.take().map_or_else(|| context.store()?.for_reading(), Ok);
-        let store = store.map_err(failures::data_unreadable)?;
-        let outcome = self.catch_up(&store, Instant::now() + CATCH_UP_TIMEOUT).and_then(|()| {
-            self.read(&store, device, query, &mut checkpoint, call)
-                .map_err(failures::data_unreadable)
-        });
-        self.store = Some(store);
-
-        let (silent, ambiguous_devices) = outcome?;
+        let takes_pin = resumed.is_none() && query.baseline.is_none();
+        let mut checkpoint = resumed.unwrap_or_else(|| query.begin(settings));
+        let (silent, ambiguous_devices) = self.with_store(|reader, store| {
+            if takes_pin && let Some(pin) = pins::find(store, device)? {
+                checkpoint.baseline = pin.time_us;
+                checkpoint.is_pinned = true;
+            }
+            reader.read(store, device, query, &mut checkpoint, save)
+        })?;
         let Checkpoint { window, signals, stopped_us, .. } = checkpoint;
         if let Some(Status { source, problem, .. }) = silent.first()
             && ambiguous_devices.is_empty()
@@ -170,11 +208,8 @@ impl Reader {
             let problem = problem.as_deref().unwrap_or("it could not be read");
             return Err(unreachable(format!("source {source}: {problem}")));
         }
-        let local =
-            |us| Some(time::local(Timestamp::from_microsecond(us).ok()?, &settings.calendar()));
-        let times = local(window.start).zip(local(window.end - 1)).filter(|_| !signals.is_empty());
         Ok(Sensors {
-            window: times.map(|(from, to)| Window { from, to }),
+            window: Window::of(&window, settings).filter(|_| !signals.is_empty()),
             abnormal: signals.iter().filter_map(|signal| signal.abnormal).max(),
             signals,
             silent_sources: silent.into_iter().map(|status| status.source).collect(),
@@ -190,7 +225,7 @@ impl Reader {
         id: &str,
         query: &Query,
         checkpoint: &mut Checkpoint,
-        call: &Call,
+        save: &dyn Fn(&Checkpoint),
     ) -> Result<(Vec<Status>, Vec<String>)> {
         let settings = &self.context.settings;
         let mut silent = Status::all(store, settings)?;
@@ -219,7 +254,7 @@ impl Reader {
             is_recording: silent.is_empty(),
         };
         device_reader.finish(checkpoint, &mut |checkpoint| {
-            call.save(checkpoint);
+            save(checkpoint);
             Ok(())
         })?;
         Ok((silent, Vec::new()))

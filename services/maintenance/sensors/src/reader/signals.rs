@@ -13,7 +13,7 @@ use crate::catalog::SignalMetadata;
 use crate::judge::joint::{self, MAX_JOINED, Profile, Profiles};
 use crate::judge::{Grid, Signal, SignalData, Timeline, WindowReadings, activity_signals};
 use crate::now_us;
-use crate::settings::Settings;
+use crate::settings::{Limits, Settings};
 use crate::store::{Series, View};
 
 const PAGE_CHUNKS: usize = 64;
@@ -60,6 +60,7 @@ impl Checkpoint {
         let plotted = self.signals.iter().filter(|it| !it.series.is_empty()).count();
         if plotted >= MAX_PLOTTED * if signal.abnormal == Some(true) { 2 } else { 1 } {
             signal.series.clear();
+            signal.spread.clear();
         }
         self.signals.push(signal);
     }
@@ -162,7 +163,6 @@ impl DeviceReader<'_> {
         let oldest_us = window.start - self.settings.sensors.baseline.as_micros() as i64;
         let previous = history::last_before(self.view, &all_series, window.start)?;
         let details = (self.details)(name)?;
-        let limits = |name: &str| self.settings.references.limits(self.names, name);
         Ok(SignalData {
             name,
             source,
@@ -173,7 +173,7 @@ impl DeviceReader<'_> {
                 &checkpoint.baseline,
                 checkpoint.is_pinned,
             )?,
-            limits: limits(name).or_else(|| limits(details.sent_as.as_ref()?)).unwrap_or_default(),
+            limits: self.limits(name, &details),
             previous: previous.filter(|reading| reading.at_us >= oldest_us),
             details,
             last_us,
@@ -182,10 +182,15 @@ impl DeviceReader<'_> {
         })
     }
 
+    pub fn limits(&self, signal: &str, details: &SignalMetadata) -> Limits {
+        let limits = |name: &str| self.settings.references.limits(self.names, name);
+        limits(signal).or_else(|| limits(details.sent_as.as_ref()?)).unwrap_or_default()
+    }
+
     /// Chooses the imported series and one live series, and returns them with the origin and time
     /// of the last reading. The preferred live series is skipped if it is stale and another is
     /// fresher.
-    fn choose<'l>(
+    pub fn choose<'l>(
         &self,
         all_series: &'l [Series],
         passed: &Range<i64>,

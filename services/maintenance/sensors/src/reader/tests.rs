@@ -48,7 +48,7 @@ fn a_store_that_is_behind_gives_103_and_no_answer() {
         Some(Arc::new(Backlog)),
         |_| unreachable!(),
     );
-    let mut reader = Reader::new(context, Origin::Mqtt);
+    let mut reader = Reader::new(Arc::new(context), Origin::Mqtt);
     let mut store = Store::open(folder.path(), &Default::default()).unwrap();
     for (copied, expected) in [(4, Err(103)), (5, Ok(()))] {
         let mut batch = Batch::default();

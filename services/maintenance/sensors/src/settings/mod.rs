@@ -17,7 +17,8 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use file::Mistake;
-pub(crate) use references::Limits;
+pub use references::Limits;
+pub(crate) use references::read_period;
 use references::{Entries, Period, References};
 pub(crate) use sources::{HttpSource, KafkaSource, MqttSource, Protocol};
 
@@ -65,6 +66,30 @@ pub(crate) struct Recording {
     pub http: BTreeMap<String, HttpSource>,
     /// Gives a device a period in which it is known to have been healthy.
     healthy: Entries<Period>,
+    pub watch: Option<Spanned<WatchSettings>>,
+}
+
+/// The `[sensors.watch]` table, which opens tickets for abnormal live readings.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct WatchSettings {
+    /// How often each device is judged.
+    #[serde(deserialize_with = "duration")]
+    pub every: Duration,
+    /// How much of the latest readings is judged each time.
+    #[serde(deserialize_with = "duration")]
+    pub window: Duration,
+    /// Without a list, every device that sends live readings is watched.
+    pub devices: Option<Vec<String>>,
+    /// Whether only `[limits]` open a ticket, and not a change from the baseline.
+    pub only_limits: bool,
+}
+
+impl Default for WatchSettings {
+    fn default() -> Self {
+        let every = Duration::from_secs(60);
+        Self { every, window: 60 * every, devices: None, only_limits: false }
+    }
 }
 
 impl Default for Settings {
@@ -93,6 +118,7 @@ impl Default for Recording {
             kafka: BTreeMap::new(),
             http: BTreeMap::new(),
             healthy: BTreeMap::new(),
+            watch: None,
         }
     }
 }
@@ -112,16 +138,33 @@ impl Settings {
             let cause = format!("`{name}` cannot name a source; use a-z, 0-9, _ and -");
             return Err(Mistake::at(text, text.find(name).unwrap_or(0), &cause));
         }
+        settings.check_watch(text)?;
         let mut references = References::new(settings.aliases(text)?);
         references.add_limits(&settings.limits, text)?;
         references.add_healthy_periods(&settings.sensors.healthy, &settings.calendar(), text)?;
         Ok(Self { references, ..settings })
     }
 
-    /// Reads the register only if some limit or period is for one device.
+    fn check_watch(&self, text: &str) -> Result<(), Mistake> {
+        let Some(table) = &self.sensors.watch else { return Ok(()) };
+        let watch = table.get_ref();
+        let cause = if !self.has_sources() {
+            "the watch has no live readings; add a source such as [sensors.mqtt.NAME]"
+        } else if watch.only_limits && self.limits.is_empty() {
+            "the watch has `only_limits`, and there are none; add [limits]"
+        } else if watch.every > watch.window || watch.window > DAY {
+            "the watch's `window` must be from `every` to a day; change one of them"
+        } else {
+            return Ok(());
+        };
+        Err(Mistake::at(text, table.span().start, cause))
+    }
+
+    /// Reads the register only if some setting is about one device.
     fn aliases(&self, text: &str) -> Result<Aliases, Mistake> {
         let mut aliases = Aliases::default();
         let names_a_device = !self.sensors.healthy.is_empty()
+            || self.sensors.watch.is_some()
             || self.limits.keys().any(|key| key.get_ref().contains('/'));
         if let Some(register) = self.register.as_ref().filter(|_| names_a_device) {
             let add = |[id, others]: [String; 2]| aliases.add(&id, &others);
@@ -139,6 +182,11 @@ impl Settings {
         let mqtt = self.sensors.mqtt.keys().map(|name| (Origin::Mqtt, name));
         let kafka = self.sensors.kafka.keys().map(|name| (Origin::Kafka, name));
         mqtt.chain(kafka).chain(self.sensors.http.keys().map(|name| (Origin::Http, name)))
+    }
+
+    /// Whether live readings are to open tickets.
+    pub fn has_watch(&self) -> bool {
+        self.sensors.watch.is_some()
     }
 
     pub(crate) fn calendar(&self) -> Calendar {
@@ -178,6 +226,8 @@ mod tests {
                 "[sensors.healthy]\nP1 = { from = 2026-02-01, to = '2026-01-01' }",
                 ":2: the healthy period of `P1`: its `from`",
             ),
+            ("\n[sensors.watch]", ":2: the watch has no live readings"),
+            (&format!("{mqtt}[sensors.watch]\nevery = '2h'"), ":4: the watch's `window`"),
             (&mqtt.replace(".a]", ".'../a']"), ":1: `../a` cannot name a source"),
         ] {
             let error = Settings::parse(text, Path::new("")).err().unwrap().to_string();

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use belay_records::time::{self, Calendar};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::DAY;
@@ -17,10 +18,13 @@ use crate::aliases::Aliases;
 pub(super) type Entries<T> = BTreeMap<Spanned<String>, T>;
 
 /// The range within which the plant wants a signal to stay.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Limits {
+#[schemars(rename = "SignalLimits")]
+pub struct Limits {
+    /// The lowest value that is allowed.
     pub min: Option<f64>,
+    /// The highest value that is allowed.
     pub max: Option<f64>,
 }
 
@@ -96,6 +100,11 @@ impl References {
         Ok(())
     }
 
+    /// Returns the device's id in the register and then its aliases, or else only this name.
+    pub fn names<'a>(&'a self, name: &'a str) -> Vec<&'a str> {
+        self.aliases.names(name)
+    }
+
     /// Returns the limits of the device that has these names, or else those for every device.
     pub fn limits(&self, names: &[&str], signal: &str) -> Option<Limits> {
         let mut devices = names.iter().map(|name| Some(self.aliases.key(name))).chain([None]);
@@ -124,6 +133,10 @@ fn in_file_order<T>(entries: &Entries<T>) -> Vec<(&Spanned<String>, &T)> {
 }
 
 impl Limits {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.min.is_none() && self.max.is_none()
+    }
+
     fn is_crossed(self) -> bool {
         self.min.zip(self.max).is_some_and(|(min, max)| min > max)
     }
@@ -139,23 +152,26 @@ impl Limits {
 }
 
 impl Period {
-    /// A date without a time stands for all of that day.
     fn read(&self, calendar: &Calendar) -> Result<Range<i64>, String> {
-        let moment = |value: &toml::Value| {
-            let written = match value {
-                toml::Value::String(text) => text.clone(),
-                toml::Value::Datetime(time) => time.to_string(),
-                other => other.to_string(),
-            };
-            time::parse(&written, calendar)
-                .map_err(|unclear| unclear.explain(&written, super::file::NAME))
+        let written = |value: &toml::Value| match value {
+            toml::Value::String(text) => text.clone(),
+            toml::Value::Datetime(time) => time.to_string(),
+            other => other.to_string(),
         };
-        let from = moment(&self.from)?;
-        let to = moment(&self.to)?;
-        let end_us = to.at.as_microsecond() + i64::from(to.is_whole_day) * DAY.as_micros() as i64;
-        (Some(from.at.as_microsecond()..end_us).filter(|time| !time.is_empty()))
-            .ok_or_else(|| "its `from` is not before its `to`; swap them".into())
+        read_period(&written(&self.from), &written(&self.to), calendar)
     }
+}
+
+/// Returns a period in microseconds since 1970. A date without a time stands for all of that day.
+pub(crate) fn read_period(from: &str, to: &str, calendar: &Calendar) -> Result<Range<i64>, String> {
+    let moment = |written| {
+        time::parse(written, calendar).map_err(|it| it.explain(written, super::file::NAME))
+    };
+    let from = moment(from)?;
+    let to = moment(to)?;
+    let end_us = to.at.as_microsecond() + i64::from(to.is_whole_day) * DAY.as_micros() as i64;
+    (Some(from.at.as_microsecond()..end_us).filter(|time| !time.is_empty()))
+        .ok_or_else(|| "its `from` is not before its `to`; swap them".into())
 }
 
 #[cfg(test)]

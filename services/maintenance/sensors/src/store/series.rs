@@ -13,12 +13,20 @@ use super::{Store, metadata};
 use crate::batch::Origin;
 use crate::device::canonical;
 
+const SPELLINGS: &str = "spellings/";
+
 /// Maps an origin, a device and a signal to the id of their series.
 pub(super) type SeriesIds = HashMap<(Origin, String, String), i64>;
 
 impl Store {
     pub fn has_device(&self, device: &str) -> Result<bool> {
         Ok(!of_device(&self.connection, &self.keys, device)?.is_empty())
+    }
+
+    /// Lists every device that has readings, under each of its spellings.
+    pub fn devices(&self) -> Result<Vec<String>> {
+        let all = self.metadata_under::<Vec<String>>(SPELLINGS)?;
+        Ok(all.into_iter().flat_map(|(_, spellings)| spellings).collect())
     }
 
     /// Returns the ways in which sources and imports have written this id.
@@ -28,7 +36,7 @@ impl Store {
 }
 
 fn spellings_key(device: &str) -> String {
-    format!("spellings/{}", canonical(device))
+    format!("{SPELLINGS}{}", canonical(device))
 }
 
 /// An encrypted name can be looked up only as it was written, so each spelling is recorded.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 use super::rules::{Basis, Verdict, class_and_mode, classify};
-use super::{CodeTables, CodedBy, Draft, FIELDS, ReviewFlag};
+use super::{CodeTables, CodedBy, Draft, ReviewFlag};
 use crate::knowledge::{Case, Embeddings, KnowledgeBase, Labels};
 use crate::text::{AnalyzedText, VAGUE, Vocabulary};
 
@@ -276,32 +276,19 @@ fn modes_of_site_codes<'a>(
 }
 
 fn correct(draft: &mut Draft, labels: &Labels, tables: &CodeTables) {
-    let given = |field: &str, list| tables.resolve(list, labels.codes.get(field)?);
-    for ((field, list), code) in FIELDS.into_iter().zip(draft.iso14224.each()) {
-        *code = given(field, list).map(Into::into).or(code.take());
-    }
-    let codes = &mut draft.iso14224;
-    let given_mode = given("failure_mode", "mode");
-    let class = codes.equipment_class.as_ref().and_then(|it| tables.resolve("class", &it.code));
-    match (given_mode, &codes.failure_mode) {
-        (Some(mode), _) => {
-            _ = codes.equipment_class.take_if(|_| class.is_some_and(|it| !tables.suits(it, mode)))
-        }
-        (None, Some(mode)) => {
-            codes.failure_mode = tables.suiting(class, &mode.code).map(Into::into)
-        }
-        (None, None) => {}
-    }
-    draft.symptom = given_mode.map(|mode| mode.code.clone()).or(draft.symptom.take());
+    draft.iso14224.correct(labels, tables);
+    let given_mode = labels.codes.get("failure_mode").and_then(|it| tables.resolve("mode", it));
+    let symptom = draft.symptom.take().filter(|_| !labels.cleared.contains("failure_mode"));
+    draft.symptom = given_mode.map(|mode| mode.code.clone()).or(symptom);
     if let Some(is_failure) = labels.is_failure.or(given_mode.map(|_| true)) {
         draft.is_failure = is_failure;
         draft.coded_by = CodedBy::Correction;
         draft.doubts.clear();
     }
-    draft.site_code = labels.site_code.clone().or(draft.site_code.take());
-    if labels.site_code.is_some()
-        || (draft.site_code.is_none() && draft.coded_by == CodedBy::Correction)
-    {
+    draft.site_code = labels.site_code_over(draft.site_code.take());
+    // A correction of one field says nothing about the guess that the confidence is of.
+    let decides_mode = given_mode.is_some() || labels.is_failure == Some(false);
+    if labels.site_code.is_some() || (draft.site_code.is_none() && decides_mode) {
         draft.confidence = CORRECTION_CONFIDENCE;
     }
 }

@@ -11,15 +11,17 @@ mod tests;
 
 use anyhow::Result;
 use belay_learning::Vector;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use backtest::{Backtest, backtest};
 pub(crate) use claims::{Amount, Claim, Quantity};
 pub(crate) use learned::LearnedModels;
-pub(crate) use rules::classify;
-pub(crate) use tables::{Code, CodeTables, Entry, FIELDS};
+pub(crate) use rules::{Basis, REPLACE, classify};
+pub use tables::Code;
+pub(crate) use tables::{CodeTables, Entry, FIELDS};
 
-use crate::knowledge::{EmbeddingModel, KnowledgeBase};
+use crate::knowledge::{EmbeddingModel, KnowledgeBase, Labels};
 use crate::order::OrderType;
 use crate::plant::PlantSettings;
 use crate::text::{VAGUE, Vocabulary, rich_text};
@@ -105,19 +107,25 @@ pub(crate) enum ReviewFlag {
 }
 
 /// A ticket's ISO 14224 codes. Each is None without evidence.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Codes {
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Codes {
+    /// What kind of equipment it is.
     pub equipment_class: Option<Code>,
+    /// What it was seen to do.
     pub failure_mode: Option<Code>,
+    /// The physical process behind that.
     pub mechanism: Option<Code>,
+    /// Why that came about.
     pub cause: Option<Code>,
+    /// How it was found.
     pub detection_method: Option<Code>,
+    /// The work that is done about it.
     pub activity: Option<Code>,
 }
 
 impl Codes {
     /// Returns the codes in the order of [`FIELDS`].
-    pub fn each(&mut self) -> [&mut Option<Code>; 6] {
+    pub(crate) fn each(&mut self) -> [&mut Option<Code>; 6] {
         let Self { equipment_class, failure_mode, mechanism, cause, detection_method, activity } =
             self;
         [equipment_class, failure_mode, mechanism, cause, detection_method, activity]
@@ -129,7 +137,26 @@ impl Codes {
         self.equipment_class = Some(class.into());
     }
 
-    fn clear_failure(&mut self) {
+    /// Sets and clears what people have corrected, and keeps the class and the mode suited.
+    pub(crate) fn correct(&mut self, labels: &Labels, tables: &CodeTables) {
+        let given = |field: &str, list| tables.resolve(list, labels.codes.get(field)?);
+        for ((field, list), code) in FIELDS.into_iter().zip(self.each()) {
+            let kept = code.take().filter(|_| !labels.cleared.contains(field));
+            *code = given(field, list).map(Into::into).or(kept);
+        }
+        let class = self.equipment_class.as_ref().and_then(|it| tables.resolve("class", &it.code));
+        match (given("failure_mode", "mode"), &self.failure_mode) {
+            (Some(mode), _) => {
+                self.equipment_class.take_if(|_| class.is_some_and(|it| !tables.suits(it, mode)));
+            }
+            (None, Some(mode)) => {
+                self.failure_mode = tables.suiting(class, &mode.code).map(Into::into)
+            }
+            (None, None) => {}
+        }
+    }
+
+    pub(crate) fn clear_failure(&mut self) {
         (self.failure_mode, self.mechanism, self.cause, self.detection_method) = Default::default();
     }
 }

@@ -15,7 +15,7 @@ const CONDITIONS: [&str; 2] = ["STD", "SER"];
 /// Leakage and vibration are mechanisms only when nothing that lies behind them is named.
 const SHALLOW_MECHANISMS: [&str; 2] = ["1.1", "1.2"];
 const ROUTINE_ACTIVITIES: [&str; 4] = ["3", "7", "8", "9"];
-const REPLACE: &str = "1";
+pub(crate) const REPLACE: &str = "1";
 const REPAIR: &str = "2";
 
 /// What the verdict rests on.

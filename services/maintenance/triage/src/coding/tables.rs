@@ -4,6 +4,7 @@
 //! by naming it under `like`.
 
 use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::rows;
@@ -21,9 +22,12 @@ const OTHER: &str = "OTH";
 const SUIT_EVERY_CLASS: [&str; 2] = [OTHER, "UNK"];
 
 /// A code as a report shows it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Code {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "FailureCode")]
+pub struct Code {
+    /// The code, such as `VIB`.
     pub code: String,
+    /// Its name in the code tables.
     pub name: String,
 }
 

@@ -233,7 +233,7 @@ fn enough_coded_cases_overrule_the_lexicon_and_a_few_do_not() {
         let (fault, mode, code) = kinds[n % 3];
         let site_code = Some(if n == 0 { code.to_uppercase() } else { code.to_owned() });
         let codes = [("failure_mode".to_owned(), mode.to_owned())].into();
-        let labels = Labels { site_code, codes, is_failure: None };
+        let labels = Labels { site_code, codes, ..Labels::default() };
         Case { key: n.to_string(), text: format!("unit {n} {fault}"), labels, ..Case::default() }
     };
     let cases: Vec<_> = (0..60).map(case).collect();

@@ -129,7 +129,9 @@ impl StoredDocument {
             (Entry::Case(case), None) => return Self::plain(Item::Case(case)),
             (Entry::Case(case), Some(layers)) => (Some(case), layers.1),
             (Entry::Correction(case), earlier) => {
-                let case = Case { corrected: Some(number), ..case };
+                // To accept a report is not to correct it, and must give its case no more weight.
+                let corrected = (!case.labels.is_empty()).then_some(number);
+                let case = Case { corrected, ..case };
                 (imported, earlier.into_iter().fold(case, |case, layers| case.over(layers.1)))
             }
         };

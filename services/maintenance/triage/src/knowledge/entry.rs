@@ -1,6 +1,6 @@
 //! What the log of knowledge holds: a line of JSON for each entry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +13,7 @@ use crate::plant::PlantSettings;
 const VERSION: u32 = 1;
 /// An entry of this version has only `sealed`, which holds a whole entry, encrypted and in base64.
 const SEALED_VERSION: u32 = 2;
-const DAY_SECONDS: i64 = 86_400;
+pub(crate) const DAY_SECONDS: i64 = 86_400;
 
 /// One change to the plant's history.
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +91,45 @@ pub(crate) struct Case {
     /// The number of its latest correction among all entries. The index fills it in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub corrected: Option<u64>,
+    /// It is kept as it was written, so that the plant's spellings apply even if they are set later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    /// The time from the report to the end of the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+    /// Only a correction has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
+    /// What the report said when a person accepted it. Nothing is learnt from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
+}
+
+/// How long an order was open.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Repair {
+    pub seconds: i64,
+    /// Whether one of its two ends had a date and no time.
+    pub is_in_whole_days: bool,
+}
+
+/// Who made a correction, when, and in which run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Signature {
+    pub by: Option<String>,
+    pub at_ms: i64,
+    pub run_id: String,
+}
+
+/// The parts of an accepted report that the summary counts by.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Accepted {
+    pub is_failure: Option<bool>,
+    pub failure_mode: Option<String>,
+    pub duplicate_of: Option<String>,
 }
 
 /// The codes that people gave a case.
@@ -103,11 +142,33 @@ pub(crate) struct Labels {
     /// The ISO 14224 codes, by the report's names for them, such as `failure_mode`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub codes: BTreeMap<String, String>,
+    /// The fields that are to have no code, whatever an import or a draft says.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub cleared: BTreeSet<String>,
 }
 
 impl Labels {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Returns the site code that holds once these labels are put over another.
+    pub fn site_code_over(&self, under: Option<String>) -> Option<String> {
+        self.site_code.clone().or(under.filter(|_| !self.cleared.contains("site_code")))
+    }
+
+    fn over(self, mut under: Self) -> Self {
+        under.codes.retain(|field, _| !self.cleared.contains(field));
+        let site_code = self.site_code_over(under.site_code);
+        let mut codes = under.codes;
+        codes.extend(self.codes);
+        let mut cleared = under.cleared;
+        cleared.extend(self.cleared);
+        cleared.retain(|field| match field.as_str() {
+            "site_code" => site_code.is_none(),
+            field => !codes.contains_key(field),
+        });
+        Self { site_code, is_failure: self.is_failure.or(under.is_failure), codes, cleared }
     }
 }
 
@@ -133,17 +194,18 @@ impl Case {
 
     /// Merges two versions of a case. What this one leaves out is taken from `under`.
     pub fn over(self, under: Self) -> Self {
-        let mut codes = under.labels.codes;
-        codes.extend(self.labels.codes);
-        let is_failure = self.labels.is_failure.or(under.labels.is_failure);
-        let site_code = self.labels.site_code.or(under.labels.site_code);
         Self {
             id: under.id,
             date: self.date.or(under.date),
             known_at: self.known_at.or(under.known_at),
             device_id: self.device_id.or(under.device_id),
             action: self.action.or(under.action),
-            labels: Labels { site_code, is_failure, codes },
+            labels: self.labels.over(under.labels),
+            corrected: self.corrected.or(under.corrected),
+            order_type: self.order_type.or(under.order_type),
+            cost: self.cost.or(under.cost),
+            repair: self.repair.or(under.repair),
+            accepted: self.accepted.or(under.accepted),
             ..self
         }
     }

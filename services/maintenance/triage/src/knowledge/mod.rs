@@ -31,7 +31,7 @@ use index::IndexSnapshot;
 use log::Backend;
 
 pub(crate) use embeddings::{EmbeddingModel, Embeddings};
-pub(crate) use entry::{Case, Entry, Labels, Passage};
+pub(crate) use entry::{Accepted, Case, DAY_SECONDS, Entry, Labels, Passage, Repair};
 pub(crate) use log::{Cursor, Flush, Log};
 
 /// The number is the version of the log's format.

@@ -51,11 +51,11 @@ pub(super) fn render(
     }));
     for (heading, lines) in [
         (language.pick("Safety", "安全"), safety(input)),
+        (language.pick("Missing", "缺失信息"), missing(ticket)),
         ("ISO 14224", codes(input, reasons, tables)),
         (language.pick("Sensors", "传感器"), sensors(input)),
         (language.pick("Similar cases", "相似案例"), history::cases(input)),
         (language.pick("Manuals", "手册"), history::manuals(input)),
-        (language.pick("Missing", "缺失信息"), missing(ticket)),
     ] {
         if !lines.is_empty() {
             blocks.push(format!("## {heading}\n\n- {}", lines.join("\n- ")));

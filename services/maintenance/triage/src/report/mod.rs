@@ -13,7 +13,7 @@ use crate::coding::{Code, CodeTables, CodedBy, Codes, Draft};
 use crate::knowledge::search::{Excerpt, SearchResults, SimilarCase};
 use crate::plant::PlantSettings;
 use crate::register::Asset;
-use crate::ticket::{Language, ParsedTicket};
+use crate::ticket::{Gap, Language, ParsedTicket};
 use first_check::first_check;
 use review::Reason;
 use urgency::{Ranking, Urgency};
@@ -48,9 +48,18 @@ fn no() -> Option<bool> {
 /// The output of the maintenance workflow.
 #[derive(Serialize)]
 pub(crate) struct Report {
+    /// The ticket's words, without markup.
+    text: String,
     device_id: Option<String>,
     asset: Option<Asset>,
     reported_at: Option<String>,
+    is_whole_day: bool,
+    gaps: Vec<Gap>,
+    unknown_priority: Option<String>,
+    /// The steps that failed, so that the report lacks their part: `sensors` and `cases`.
+    unavailable: Vec<&'static str>,
+    hazards: Vec<String>,
+    action_taken: Option<String>,
     is_failure: Option<bool>,
     iso14224: Codes,
     site_code: Option<String>,
@@ -58,6 +67,10 @@ pub(crate) struct Report {
     needs_review: bool,
     review_reasons: Vec<Reason>,
     coded_by: CodedBy,
+    /// What a language model wrote, if its draft was used.
+    model_summary: Option<String>,
+    /// Why its draft was not used.
+    model_refused: Option<String>,
     sensors: Sensors,
     similar_cases: Vec<SimilarCase>,
     /// The ids of earlier failures of the same kind, of the same item on the same device.
@@ -100,9 +113,17 @@ pub(crate) fn write(mut input: ReportInput, plant: &PlantSettings, tables: &Code
     let report = markdown::render(&input, &recommendation, &review_reasons, tables);
     let repeat_of = input.repeats().iter().map(|case| case.id.clone()).collect();
     let ReportInput { ticket, draft, sensors, cases, duplicate_of, if_not_understood, .. } = input;
+    let failed = [("sensors", sensors.is_none()), ("cases", cases.is_none())];
     let found = cases.unwrap_or_default();
     let search = found.lexical_because.map_or("hybrid", |_| "lexical");
     Report {
+        text: input.text,
+        is_whole_day: ticket.is_whole_day,
+        gaps: ticket.gaps,
+        unknown_priority: ticket.unknown_priority,
+        unavailable: failed.into_iter().filter_map(|(step, has)| has.then_some(step)).collect(),
+        hazards: ticket.hazards,
+        action_taken: input.action_taken,
         device_id: ticket.device_id,
         reported_at: ticket.reported_at,
         asset: ticket.asset,
@@ -113,6 +134,8 @@ pub(crate) fn write(mut input: ReportInput, plant: &PlantSettings, tables: &Code
         needs_review: !review_reasons.is_empty(),
         review_reasons,
         coded_by: draft.coded_by,
+        model_summary: draft.prose.map(|prose| prose.summary),
+        model_refused: draft.model_refused,
         sensors: sensors.unwrap_or_default(),
         search: (found.history_size + found.passage_count > 0).then_some(search),
         similar_cases: found.cases,

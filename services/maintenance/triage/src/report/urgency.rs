@@ -127,6 +127,6 @@ impl ReportInput {
     fn is_past_a_limit(&self) -> bool {
         let signals = self.sensors.iter().flat_map(|sensors| &sensors.signals);
         let mut all = signals.flat_map(|signal| &signal.findings);
-        all.any(|it| matches!(it, Finding::AboveLimit { .. } | Finding::BelowLimit { .. }))
+        all.any(Finding::is_past_a_limit)
     }
 }

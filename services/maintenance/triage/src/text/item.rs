@@ -1,6 +1,7 @@
 //! Which item a ticket is about, so that a broken seat is not taken for a broken hose.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -37,13 +38,57 @@ pub(crate) struct ItemName {
     positions: BTreeSet<String>,
 }
 
+/// The part or the equipment that an order is mainly about, by which orders are counted together.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Item {
+    /// The order's own words for it.
+    pub name: String,
+    /// These are equal for all the spellings of one item.
+    pub terms: Vec<String>,
+}
+
+/// The term that each word stands for, if it names an item, and where that term's phrase ends.
+struct Naming {
+    named: Vec<Option<String>>,
+    ends: Vec<usize>,
+}
+
 impl AnalyzedText<'_> {
     pub fn item_name(&self) -> ItemName {
+        ItemName::of(&self.naming().named)
+    }
+
+    /// Returns the first known part with the word before it, or else the end of the first name.
+    pub fn main_item(&self) -> Option<Item> {
+        let Naming { named, ends } = self.naming();
+        let term = |at: usize| named.get(at)?.as_ref().filter(|it| !it.starts_with("position:"));
+        let is_hanzi = |at: usize| self.words[at].starts_with(is_chinese);
+        let part = (0..named.len()).find(|at| term(*at).is_some_and(|it| it.starts_with(PART)));
+        let starts: Vec<_> = match part {
+            Some(at) => {
+                let is_plain = |at: &usize| term(*at).is_some_and(|it| !it.contains(':'));
+                let qualifier = at.checked_sub(1).filter(|at| is_plain(at) && !is_hanzi(*at));
+                qualifier.into_iter().chain([at]).collect()
+            }
+            None => {
+                let first = (0..named.len()).find(|at| term(*at).is_some())?;
+                let next = |at: &usize| Some(ends[*at]).filter(|next| term(*next).is_some());
+                let run = Vec::from_iter(std::iter::successors(Some(first), next));
+                run[run.len().saturating_sub(if is_hanzi(first) { 4 } else { 2 })..].to_vec()
+            }
+        };
+        let span: Range<usize> = *starts.first()?..ends[*starts.last()?];
+        let terms = starts.into_iter().filter_map(term).cloned().collect();
+        Some(Item { name: self.quote(&span), terms })
+    }
+
+    fn naming(&self) -> Naming {
         let words = &self.words[..self.words.len().min(MAX_WORDS)];
         let find = |list| {
             self.vocabulary.phrases.find(list, words).into_iter().filter(|it| !it.is_masking())
         };
         let mut named = Vec::from_iter(stems(words).into_iter().map(Some));
+        let mut ends = Vec::from_iter(1..=named.len());
         for (name, word) in named.iter_mut().zip(words) {
             let is_short = word.chars().count() == 1 && !word.starts_with(is_chinese);
             let is_adverb = word.ends_with("ly") && word != "assembly" && word != "supply";
@@ -64,6 +109,7 @@ impl AnalyzedText<'_> {
                 };
                 named[found.span.clone()].fill(None);
                 named[found.span.start] = Some(name);
+                ends[found.span.start] = found.span.end;
             }
         }
         for found in find("numbered") {
@@ -79,7 +125,7 @@ impl AnalyzedText<'_> {
                 named[start..start + clause].fill(None);
             }
         }
-        ItemName::of(&named)
+        Naming { named, ends }
     }
 }
 
@@ -136,6 +182,21 @@ fn starting(names: &BTreeSet<String>, prefix: &str) -> BTreeSet<String> {
 mod tests {
     use crate::plant::PlantSettings;
     use crate::text::Vocabulary;
+
+    #[test]
+    fn an_orders_main_item_is_its_part_or_its_first_name() {
+        let vocabulary = Vocabulary::load(&PlantSettings::default()).unwrap();
+        for (text, expected) in [
+            ("L/H BUCKET CYL LEAKING.", Some("bucket cylinder")),
+            ("FIT BUCKET TOOTH", Some("bucket tooth")),
+            ("R/H engine won't start", Some("engine")),
+            ("电机轴承异响", Some("轴承")),
+            ("oil leak", None),
+        ] {
+            let item = vocabulary.read(text).main_item();
+            assert_eq!(item.as_ref().map(|item| item.name.as_str()), expected, "{text}");
+        }
+    }
 
     #[test]
     fn names_may_be_fuller_but_must_not_differ() {

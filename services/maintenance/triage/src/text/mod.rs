@@ -14,6 +14,7 @@ mod words;
 use std::ops::Range;
 
 pub(crate) use assertion::{Assertion, Mention};
+pub use item::Item;
 pub(crate) use item::ItemName;
 pub(crate) use language::Readability;
 pub(crate) use markup::{rich_text, without_markup};
