@@ -40,18 +40,12 @@ fn context_of(
 ) -> Result<SensorContext> {
     let settings = Settings::load(&config.project)?;
     let folder = DataFolder::open(config)?;
-    Ok(SensorContext::new(
-        settings,
-        folder.path(),
-        keys(config)?,
-        config.feeds()?,
-        |table| {
-            let settings: KafkaSettings = serde_json::from_value(table)?;
-            let brokers =
-                settings.brokers.clone().context("it has a login, but no `brokers`; add them")?;
-            Ok(Arc::new(Cluster::new(brokers, settings, String::new(), &config.project)?))
-        },
-    ))
+    Ok(SensorContext::new(settings, folder.path(), keys(config)?, config.feeds()?, |table| {
+        let settings: KafkaSettings = serde_json::from_value(table)?;
+        let brokers =
+            settings.brokers.clone().context("it has a login, but no `brokers`; add them")?;
+        Ok(Arc::new(Cluster::new(brokers, settings, String::new(), &config.project)?))
+    }))
 }
 
 /// Carries out `import-sensors`.

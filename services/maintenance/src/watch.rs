@@ -80,7 +80,8 @@ async fn with<T: Send + 'static>(
     work: impl FnOnce(&mut Watcher) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let watcher = watcher.clone();
-    spawn_blocking(move || work(&mut watcher.lock().unwrap_or_else(PoisonError::into_inner))).await?
+    spawn_blocking(move || work(&mut watcher.lock().unwrap_or_else(PoisonError::into_inner)))
+        .await?
 }
 
 async fn check(node: &Arc<Node>, watcher: &Arc<Mutex<Watcher>>, device: &str) -> Result<()> {
@@ -151,7 +152,9 @@ fn describe(signal: &Signal) -> Option<String> {
         Finding::AboveBaseline { baseline } => ("too high", signal.max, "usually", baseline),
         Finding::BelowBaseline { baseline } => ("too low", signal.min, "usually", baseline),
         Finding::Swinging { baseline } => ("fluctuating", signal.max, "usually", baseline),
-        Finding::OutOfStep { with } => return Some(format!("{} out of step with {with}", signal.name)),
+        Finding::OutOfStep { with } => {
+            return Some(format!("{} out of step with {with}", signal.name));
+        }
     };
     let unit = signal.unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default();
     let amount = |value: f64| format!("{}{unit}", format!("{value:.4e}").parse().unwrap_or(value));

@@ -87,7 +87,8 @@ impl Analysis {
         for (asset, orders) in by_asset {
             analysis.add_asset(&events(&orders, is_one_item), periods.get(asset));
         }
-        let mean = |seconds, count| (count >= MIN_FOR_A_MEAN).then(|| hours(seconds) / count as f64);
+        let mean =
+            |seconds, count| (count >= MIN_FOR_A_MEAN).then(|| hours(seconds) / count as f64);
         let cost = orders.iter().filter_map(|order| order.cost).reduce(|a, b| a + b);
         analysis.figures = Figures {
             orders: orders.len(),
@@ -113,7 +114,8 @@ impl Analysis {
         let outages = Outages::of(failures());
         self.down_seconds += outages.before(i64::MAX);
         let Some((start, end)) = period.map(|it| (*it.start(), *it.end())) else { return };
-        let up_between = |from: i64, to: i64| to - from - (outages.before(to) - outages.before(from));
+        let up_between =
+            |from: i64, to: i64| to - from - (outages.before(to) - outages.before(from));
 
         self.up_seconds += up_between(start, end);
         self.timed_failures += failures().filter(|it| it.at > start).count();
@@ -207,10 +209,14 @@ mod tests {
             (600, Failure, Some(10)),
         ];
         let Analysis { figures, lives, .. } = analyse(&orders, true);
-        assert_eq!((figures.failures, figures.cost, figures.downtime_hours), (3, Some(60.6), Some(50.0)));
+        assert_eq!(
+            (figures.failures, figures.cost, figures.downtime_hours),
+            (3, Some(60.6), Some(50.0))
+        );
         assert_eq!((figures.mtbf_hours, figures.mttr_hours), (Some(950.0 / 3.0), Some(20.0)));
         assert!(figures.trend.is_none());
-        let pairs = |lives: Vec<Life>| Vec::from_iter(lives.iter().map(|it| (it.hours, it.has_failed)));
+        let pairs =
+            |lives: Vec<Life>| Vec::from_iter(lives.iter().map(|it| (it.hours, it.has_failed)));
         assert_eq!(pairs(lives), [(260.0, false), (200.0, true), (390.0, false)]);
         assert_eq!(pairs(analyse(&orders, false).lives), [(460.0, true), (390.0, false)]);
     }
@@ -222,7 +228,8 @@ mod tests {
             ([10, 50, 100, 200, 400], Direction::Improving),
             ([100, 300, 500, 700, 900], Direction::NoTrend),
         ] {
-            let figures = analyse(&hours.map(|hour| (hour, WorkKind::Failure, None)), false).figures;
+            let figures =
+                analyse(&hours.map(|hour| (hour, WorkKind::Failure, None)), false).figures;
             assert_eq!(figures.trend.map(|trend| trend.direction), Some(expected));
         }
     }

@@ -157,19 +157,26 @@ impl Summary {
         let weibull = Weibull::fit(&analysis.lives);
         let mut notes = notes(&orders, &analysis, weibull.is_some(), is_one_item);
         let rank = selection.rank;
-        let assets = rows(&orders, rank, |it| it.asset_key.as_ref().zip(it.asset.as_ref()), |orders| {
-            Analysis::of(orders, &periods, is_one_item)
-        });
-        let items = rows(&orders, rank, |it| it.item.as_ref().map(|it| (&it.terms, &it.name)), |orders| {
-            Analysis::of(orders, &periods, true)
-        });
+        let assets = rows(
+            &orders,
+            rank,
+            |it| it.asset_key.as_ref().zip(it.asset.as_ref()),
+            |orders| Analysis::of(orders, &periods, is_one_item),
+        );
+        let items = rows(
+            &orders,
+            rank,
+            |it| it.item.as_ref().map(|it| (&it.terms, &it.name)),
+            |orders| Analysis::of(orders, &periods, true),
+        );
         let is_shown = |key: &&str| orders.iter().any(|it| it.asset_key.as_deref() == Some(*key));
         let retired = retired.into_iter().filter(|(key, _)| is_shown(key));
         let retired = Vec::from_iter(retired.map(|(_, name)| name.to_owned()));
         notes.extend((!retired.is_empty()).then_some(Note::Retired { assets: retired }));
 
         let zone = history.calendar().timezone;
-        let day = |at: i64| Some(zone.to_datetime(Timestamp::from_second(at).ok()?).date().to_string());
+        let day =
+            |at: i64| Some(zone.to_datetime(Timestamp::from_second(at).ok()?).date().to_string());
         Ok(Self {
             asset: selection.asset.as_deref().map(|id| history.asset(id).id),
             item: item.map(|item| item.name),
@@ -203,7 +210,9 @@ impl Selection {
             let moment = time::parse(written, &history.calendar()).map_err(|_| {
                 Error::Refused(format!("`{written}` is no clear date; write it as 2026-03-14"))
             })?;
-            Ok::<_, Error>(Some(moment.at.as_second() + i64::from(moment.is_whole_day) * rest_of_day))
+            Ok::<_, Error>(Some(
+                moment.at.as_second() + i64::from(moment.is_whole_day) * rest_of_day,
+            ))
         };
         match (second(&self.from, 0)?, second(&self.to, DAY_SECONDS - 1)?) {
             (Some(from), Some(to)) if from > to => {
@@ -275,7 +284,12 @@ fn rows<'a, K: Ord>(
     rows
 }
 
-fn notes(orders: &[&WorkOrder], analysis: &Analysis, has_fit: bool, is_one_item: bool) -> Vec<Note> {
+fn notes(
+    orders: &[&WorkOrder],
+    analysis: &Analysis,
+    has_fit: bool,
+    is_one_item: bool,
+) -> Vec<Note> {
     if orders.is_empty() {
         return vec![Note::NoOrders];
     }

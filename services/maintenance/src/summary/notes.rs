@@ -19,29 +19,47 @@ pub enum Note {
     TooFewForMtbf,
     TooFewForTrend,
     /// There are only so many times between failures.
-    TooFewForWeibull { count: usize },
+    TooFewForWeibull {
+        count: usize,
+    },
     /// The times between failures are all alike.
     NoSpread,
     /// The fit rests on only so many times between failures.
-    RoughWeibull { count: usize },
+    RoughWeibull {
+        count: usize,
+    },
     WeibullDespiteTrend,
     /// The fit pools so many assets.
-    MixedAssets { count: usize },
+    MixedAssets {
+        count: usize,
+    },
     MixedItems,
     NoCosts,
     /// So many orders have no cost.
-    MissingCosts { count: usize },
+    MissingCosts {
+        count: usize,
+    },
     TooFewRepairs,
     /// So many failures have no end.
-    MissingRepairs { count: usize },
+    MissingRepairs {
+        count: usize,
+    },
     /// So many repairs are known only in whole days.
-    RoughRepairs { count: usize },
+    RoughRepairs {
+        count: usize,
+    },
     /// So many orders lack an asset or a date.
-    Unplaced { count: usize },
+    Unplaced {
+        count: usize,
+    },
     /// So many orders may or may not be failures.
-    Unclear { count: usize },
+    Unclear {
+        count: usize,
+    },
     /// These assets are taken to have left service at their last orders.
-    Retired { assets: Vec<String> },
+    Retired {
+        assets: Vec<String>,
+    },
 }
 
 impl Display for Note {

@@ -94,7 +94,11 @@ impl Summary {
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = Vec::from_iter(HEADINGS.into_iter().zip(self.total.cells()));
         if let Some(((_, words), trend)) = facts.last_mut().zip(self.total.trend) {
-            let chance = if trend.p_value < 0.001 { "< 0.001".into() } else { format!("= {:.3}", trend.p_value) };
+            let chance = if trend.p_value < 0.001 {
+                "< 0.001".into()
+            } else {
+                format!("= {:.3}", trend.p_value)
+            };
             *words += &format!(" (Laplace {:.2}, p {chance})", trend.statistic);
         }
         facts
@@ -118,7 +122,8 @@ impl Summary {
     /// Writes it for a terminal.
     pub fn text(&self) -> String {
         let list = |facts: &[(&str, String)]| {
-            Vec::from_iter(facts.iter().map(|(name, value)| format!("  {name:10}{value}"))).join("\n")
+            Vec::from_iter(facts.iter().map(|(name, value)| format!("  {name:10}{value}")))
+                .join("\n")
         };
         let mut blocks = vec![format!("{}\n{}", self.title(), list(&self.facts()))];
         let fit = self.weibull.as_ref().map(|weibull| list(&weibull.facts()));

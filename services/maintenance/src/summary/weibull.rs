@@ -72,7 +72,8 @@ impl Estimate {
 impl Weibull {
     /// Returns None if there are too few failures, or their times are all alike.
     pub fn fit(lives: &[Life]) -> Option<Self> {
-        let failed = Vec::from_iter(lives.iter().filter(|it| it.has_failed).map(|it| it.hours.ln()));
+        let failed =
+            Vec::from_iter(lives.iter().filter(|it| it.has_failed).map(|it| it.hours.ln()));
         if failed.len() < MIN_FAILURES {
             return None;
         }
@@ -162,7 +163,8 @@ mod tests {
     /// The expected values are those of `WeibullFitter` in lifelines 0.30.
     #[test]
     fn the_fit_and_its_errors_are_those_of_lifelines() {
-        let weibull = fit(&[310., 480., 520., 690., 720., 905., 1100.], &[150., 800., 1200.]).unwrap();
+        let weibull =
+            fit(&[310., 480., 520., 690., 720., 905., 1100.], &[150., 800., 1200.]).unwrap();
         let error = |it: Estimate| it.value * (it.upper / it.value).ln() / Z;
         for (found, expected) in [
             (weibull.shape.value, 2.53958),

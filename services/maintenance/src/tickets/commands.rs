@@ -60,7 +60,12 @@ pub fn list(
 }
 
 /// Carries out `review`.
-pub fn review(global: &Global, ticket: &str, request: &ReviewRequest, by: &str) -> Result<ExitCode> {
+pub fn review(
+    global: &Global,
+    ticket: &str,
+    request: &ReviewRequest,
+    by: &str,
+) -> Result<ExitCode> {
     let mut history = cases::history(global)?;
     let prefix = format!("{WORKFLOW}:");
     let run_id = format!("{prefix}{}", ticket.strip_prefix(&prefix).unwrap_or(ticket));
@@ -84,7 +89,11 @@ pub fn review(global: &Global, ticket: &str, request: &ReviewRequest, by: &str) 
         }
         let ticket = review::ticket(&run, &input, &history)?;
         let line = TicketLine::of(&ticket, State::of(&ticket, &history), &history);
-        if global.json { output::print_json(&line)? } else { print_table([line].into_iter())? }
+        if global.json {
+            output::print_json(&line)?
+        } else {
+            print_table([line].into_iter())?
+        }
         Ok(code)
     })
 }
@@ -107,7 +116,7 @@ fn print_table(lines: impl Iterator<Item = TicketLine>) -> Result<()> {
             line.waits_for.clone(),
         ];
         let cells = [
-            &line.id,
+            line.id.as_str(),
             json!(line.state).as_str().unwrap_or_default(),
             report.map_or("", |it| &it.recommendation.urgency),
             line.device_id.as_deref().unwrap_or_default(),
@@ -118,5 +127,9 @@ fn print_table(lines: impl Iterator<Item = TicketLine>) -> Result<()> {
         .map(|cell: &str| one_line(cell, TEXT_CHARS));
         table.add_row(cells);
     }
-    if table.is_empty() { output::print("There is no such ticket.") } else { output::print(table.trim_fmt()) }
+    if table.is_empty() {
+        output::print("There is no such ticket.")
+    } else {
+        output::print(table.trim_fmt())
+    }
 }

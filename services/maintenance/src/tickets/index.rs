@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use belay_core::{TierName};
+use belay_core::TierName;
 use belay_node::{Error, ListOptions, Node, Pagination, RunView, Views};
 use belay_orchestrator::RunUpdate;
 use belay_triage::History;
@@ -85,9 +85,8 @@ impl TicketIndex {
                 else {
                     continue;
                 };
-                let is_current = |it: &Ticket| {
-                    it.report().is_some() && it.updated_at_ms == run.updated_at_ms
-                };
+                let is_current =
+                    |it: &Ticket| it.report().is_some() && it.updated_at_ms == run.updated_at_ms;
                 let kept = known.remove(&run_id).filter(is_current);
                 let ticket = kept.map_or_else(|| read(&run, views, history), |it| Ok(Some(it)))?;
                 self.tickets.extend(ticket.map(|ticket| (run_id, ticket)));

@@ -133,7 +133,9 @@ fn subject(run: &RunView, input: &Value, history: &History) -> Value {
                 false => time::local(moment.at, &calendar),
             }
         }),
-        None => Timestamp::from_second(run.started_at_ms / 1000).ok().map(|it| time::local(it, &calendar)),
+        None => Timestamp::from_second(run.started_at_ms / 1000)
+            .ok()
+            .map(|it| time::local(it, &calendar)),
     };
     json!({
         "ticket_id": text_of(&input["id"]),

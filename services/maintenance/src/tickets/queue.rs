@@ -133,7 +133,8 @@ impl<'a> Queue<'a> {
     ) -> Self {
         let asset = asset.map(|id| history.asset_key(id));
         let asset_of = |ticket: &Ticket| ticket.device_id.as_ref().map(|id| history.asset_key(id));
-        let mut tickets = Vec::from_iter(tickets.filter(|it| asset.is_none() || asset_of(it) == asset));
+        let mut tickets =
+            Vec::from_iter(tickets.filter(|it| asset.is_none() || asset_of(it) == asset));
         // A run that waits for a person is never hidden behind a later one.
         tickets.sort_by_key(|it| (it.report().is_none(), it.started_at_ms, &it.run_id));
         let latest = HashMap::<_, _>::from_iter(tickets.into_iter().map(|it| (&it.key, it)));
@@ -160,7 +161,8 @@ impl<'a> Queue<'a> {
         entries.iter_mut().for_each(|it| it.duplicates.sort_by_key(|it| (&it.reported_at, &it.id)));
         entries.sort_by_cached_key(|entry| {
             let ticket = entry.ticket;
-            let reviewed_at_ms = history.standing(&ticket.key).reviews.last().and_then(|it| it.at_ms);
+            let reviewed_at_ms =
+                history.standing(&ticket.key).reviews.last().and_then(|it| it.at_ms);
             let rank = match entry.state.is_open() {
                 true => entry.members().map(score).max().map(i64::from),
                 false => reviewed_at_ms.or(Some(ticket.updated_at_ms)),
@@ -244,7 +246,11 @@ impl TicketLine {
             device_id: ticket.device_id.clone(),
             reported_at: ticket.reported_at.clone(),
             text: ticket.text.clone(),
-            waits_for: if let Stage::Waiting(cause) = &ticket.stage { Some(cause.clone()) } else { None },
+            waits_for: if let Stage::Waiting(cause) = &ticket.stage {
+                Some(cause.clone())
+            } else {
+                None
+            },
             report,
             action: standing.action.map(str::to_owned),
             reviews: standing.reviews.to_vec(),

@@ -67,7 +67,8 @@ impl Correction {
             return Err(overtaken(standing.reviews.last()));
         }
         let present = history.corrected(&ticket.key, &report.coding);
-        let (coding, fields) = history.revise(&present, &request.changes).map_err(Error::Refused)?;
+        let (coding, fields) =
+            history.revise(&present, &request.changes).map_err(Error::Refused)?;
         let action = request.action.as_deref().map(str::trim);
         let action = action.filter(|it| !it.is_empty() && Some(*it) != standing.action);
         if count > 0 && fields.is_empty() && action.is_none() {
@@ -136,5 +137,9 @@ pub fn hold_up(run: &RunLine) -> String {
     let cause = run.waiting.first().map(belay_node::requests::cause);
     let cause = cause.or_else(|| run.error.as_ref().map(ToString::to_string));
     let run_id = run.run_id.as_deref().unwrap_or_default();
-    format!("`{run_id}` is {}: {}", run.status.name(), cause.as_deref().unwrap_or("no worker has taken it"))
+    format!(
+        "`{run_id}` is {}: {}",
+        run.status.name(),
+        cause.as_deref().unwrap_or("no worker has taken it")
+    )
 }

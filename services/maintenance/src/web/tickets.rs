@@ -99,7 +99,11 @@ pub(super) async fn show(
     reply(line(&node, &workbench, run).await?)
 }
 
-async fn line(node: &Arc<Node>, workbench: &Arc<Workbench>, run: String) -> Result<TicketLine, Error> {
+async fn line(
+    node: &Arc<Node>,
+    workbench: &Arc<Workbench>,
+    run: String,
+) -> Result<TicketLine, Error> {
     let line = workbench.with_history(node, move |history, views| {
         let ticket = review::ticket(&views.run(&run)?, &first_input(views, &run)?, history)?;
         Ok(TicketLine::of(&ticket, queue::State::of(&ticket, history), history))
@@ -118,7 +122,12 @@ pub(super) async fn review(
     let by = options.by();
     let run_id = run.clone();
     let correction = workbench.with_history(&node, move |history, views| {
-        Correction::of((&views.run(&run_id)?, &first_input(views, &run_id)?), &request, &by, history)
+        Correction::of(
+            (&views.run(&run_id)?, &first_input(views, &run_id)?),
+            &request,
+            &by,
+            history,
+        )
     });
     if let Some(correction) = correction.await? {
         record(&node, &workbench, correction, &options).await?;
@@ -140,8 +149,8 @@ async fn record(
     let began = Instant::now();
     loop {
         let asked = (correction.clone(), run.clone());
-        let is_recorded =
-            workbench.with_history(node, move |history, _| Ok(asked.0.is_recorded(&asked.1, history)));
+        let is_recorded = workbench
+            .with_history(node, move |history, _| Ok(asked.0.is_recorded(&asked.1, history)));
         if is_recorded.await? {
             return Ok(());
         }

@@ -29,10 +29,14 @@ impl Workbench {
         let workbench = self.clone();
         let node = node.clone();
         blocking(move || {
-            with_opened(&workbench.history, || open_history(&node), |history| {
-                history.catch_up().map_err(Error::unavailable)?;
-                work(history, &views)
-            })
+            with_opened(
+                &workbench.history,
+                || open_history(&node),
+                |history| {
+                    history.catch_up().map_err(Error::unavailable)?;
+                    work(history, &views)
+                },
+            )
         })
         .await
     }
@@ -46,10 +50,14 @@ impl Workbench {
         let workbench = self.clone();
         let watched = node.clone();
         self.with_history(node, move |history, views| {
-            with_opened(&workbench.tickets, || Ok(TicketIndex::new(&watched)), |index| {
-                index.catch_up(views, history)?;
-                work(index, history)
-            })
+            with_opened(
+                &workbench.tickets,
+                || Ok(TicketIndex::new(&watched)),
+                |index| {
+                    index.catch_up(views, history)?;
+                    work(index, history)
+                },
+            )
         })
         .await
     }

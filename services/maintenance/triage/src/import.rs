@@ -14,14 +14,25 @@ use serde_json::Value;
 
 use crate::Progress;
 use crate::coding::{CodeTables, LearnedModels};
-use crate::knowledge::{Case, EmbeddingModel, Entry, KnowledgeBase, Labels, Repair, Storage, manual};
+use crate::knowledge::{
+    Case, EmbeddingModel, Entry, KnowledgeBase, Labels, Repair, Storage, manual,
+};
 use crate::plant::PlantSettings;
 use crate::register::Register;
 use crate::text::without_markup;
 use crate::ticket::{as_text, device_in};
 
 const COLUMNS: [&str; 10] = [
-    "text", "id", "device_id", "reported_at", "site_code", "action", "failure_mode", "order_type", "cost", "ended_at",
+    "text",
+    "id",
+    "device_id",
+    "reported_at",
+    "site_code",
+    "action",
+    "failure_mode",
+    "order_type",
+    "cost",
+    "ended_at",
 ];
 /// SAP, Maximo and others use these headers for the fields that a case has and a ticket lacks. A `+`
 /// joins two columns.
@@ -31,8 +42,29 @@ const OTHER_NAMES: [(&str, &[&str]); 4] = [
         &["problemcode", "Problem Code", "failurecode", "Damage Code", "FECOD", "故障代码"],
     ),
     ("action", &["Action Taken", "Work Done", "Remedy", "处理措施"]),
-    ("cost", &["Total act.costs", "Total actual costs", "acttotalcost", "Actual Cost", "Total Cost", "费用"]),
-    ("ended_at", &["Malfunct.end+MalfEnd (T)", "Malfunct.end", "AUSBS+AUZTB", "AUSBS", "actfinish", "Actual Finish", "完成时间"]),
+    (
+        "cost",
+        &[
+            "Total act.costs",
+            "Total actual costs",
+            "acttotalcost",
+            "Actual Cost",
+            "Total Cost",
+            "费用",
+        ],
+    ),
+    (
+        "ended_at",
+        &[
+            "Malfunct.end+MalfEnd (T)",
+            "Malfunct.end",
+            "AUSBS+AUZTB",
+            "AUSBS",
+            "actfinish",
+            "Actual Finish",
+            "完成时间",
+        ],
+    ),
 ];
 /// A case's text may be as long as a ticket's.
 const MAX_TEXT_CHARS: usize = 100_000;
@@ -158,7 +190,8 @@ fn with_columns(mut options: Options) -> Options {
                 _ => Kind::Text,
             };
             let others = OTHER_NAMES.iter().filter(|(field, _)| *field == name).flat_map(|it| it.1);
-            let columns = others.map(|column| column.split('+').map(str::to_owned).collect()).collect();
+            let columns =
+                others.map(|column| column.split('+').map(str::to_owned).collect()).collect();
             options.fields.push(Field { columns, ..Field::new(name, kind, name == "text") });
         }
     }
@@ -242,7 +275,8 @@ fn case(
             return Err(format!("`{name}` has more than {limit} characters; shorten it"));
         }
     }
-    let [text, id, device_id, written_at, site_code, action, mode, order_type, cost, ended_at] = cells;
+    let [text, id, device_id, written_at, site_code, action, mode, order_type, cost, ended_at] =
+        cells;
     let text = text.as_deref().map(without_markup).filter(|text| !text.is_empty());
     let text = text.ok_or("the case has no `text`; add it, or name it with --map")?;
     let moment = written_at.and_then(|written| {

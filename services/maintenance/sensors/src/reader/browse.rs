@@ -144,7 +144,8 @@ fn healthy_period(
     let pinned = pins::find(store, &names[0])?.map(|pin| (pin.time_us, Some(pin.by)));
     let names = Vec::from_iter(names.iter().map(String::as_str));
     let found = pinned.or_else(|| Some((settings.references.healthy_period(&names)?, None)));
-    Ok(found.and_then(|(time, by)| Some(HealthyPeriod { window: Window::of(&time, settings)?, by })))
+    Ok(found
+        .and_then(|(time, by)| Some(HealthyPeriod { window: Window::of(&time, settings)?, by })))
 }
 
 fn plots(store: &Store, settings: &Settings, names: &[String], days: u16) -> Result<Plots> {

@@ -44,7 +44,11 @@ pub(super) fn last_before(
     Ok(lasts.collect::<Result<Vec<_>>>()?.into_iter().flatten().max_by_key(|it| it.at_us))
 }
 
-pub(super) fn first_in(view: &View, all_series: &[&Series], mut time: Range<i64>) -> Result<Option<i64>> {
+pub(super) fn first_in(
+    view: &View,
+    all_series: &[&Series],
+    mut time: Range<i64>,
+) -> Result<Option<i64>> {
     while !time.is_empty() {
         if let Some(first) = view.page(all_series, &mut time, 1)?.first() {
             return Ok(Some(first.at_us));

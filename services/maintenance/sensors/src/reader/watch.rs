@@ -209,7 +209,8 @@ impl Verdict {
         use Quality::{Flat, Good, NoReference, Steady};
         let (quiet, abnormal): (Vec<_>, Vec<_>) =
             signals.iter().partition(|signal| signal.findings.is_empty());
-        let normal = quiet.iter().filter(|it| matches!(it.quality, Good | Steady | Flat | NoReference));
+        let normal =
+            quiet.iter().filter(|it| matches!(it.quality, Good | Steady | Flat | NoReference));
         Self {
             end_us,
             abnormal: abnormal.iter().map(|signal| signal.name.clone()).collect(),
@@ -266,7 +267,9 @@ mod tests {
         for (hour, letter) in hours.chars().enumerate() {
             let start_us = START_US + hour as i64 * HOUR_US;
             let mut batch = Batch::default();
-            for (signal, step) in ["a", "b"].into_iter().flat_map(|it| (1..=6).map(move |n| (it, n))) {
+            for (signal, step) in
+                ["a", "b"].into_iter().flat_map(|it| (1..=6).map(move |n| (it, n)))
+            {
                 let level = if signal.starts_with(letter) { 120.0 } else { 60.0 };
                 let at_us = start_us + step * HOUR_US / 6 - 1;
                 let reading = Reading { at_us, value: level + step as f64 };

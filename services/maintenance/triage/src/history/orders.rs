@@ -123,7 +123,9 @@ impl History {
             has_rough_repair: case.repair.is_some_and(|repair| repair.is_in_whole_days),
             cost: case.cost,
             kind,
-            failure_mode: mode.and_then(|it| self.vocabulary.tables.resolve("mode", it)).map(Into::into),
+            failure_mode: mode
+                .and_then(|it| self.vocabulary.tables.resolve("mode", it))
+                .map(Into::into),
             item: text.main_item(),
             id: case.id,
             text: case.text,

@@ -202,7 +202,9 @@ impl History {
     fn code_of(&self, field: &str, value: &Value) -> Result<Value, String> {
         if field == "is_failure" {
             let answer = value.as_bool().or_else(|| value.as_str()?.parse().ok());
-            return answer.map(Value::from).ok_or_else(|| "is_failure must be true or false".into());
+            return answer
+                .map(Value::from)
+                .ok_or_else(|| "is_failure must be true or false".into());
         }
         let written = as_text(value);
         let is_blank = value.is_null() || value.is_string();

@@ -127,7 +127,10 @@ pub(crate) fn check_suits(
     match class.zip(mode) {
         Some((class, mode)) if !tables.suits(class, mode) => {
             let suiting = choices(tables.list("mode").filter(|mode| tables.suits(class, mode)));
-            Err(format!("{} does not suit class {}; choose one of {suiting}", mode.code, class.code))
+            Err(format!(
+                "{} does not suit class {}; choose one of {suiting}",
+                mode.code, class.code
+            ))
         }
         _ => Ok(()),
     }

@@ -85,7 +85,7 @@ impl Keyword<'_> {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Item {
-    Case(Case),
+    Case(Box<Case>),
     Passage(Passage),
 }
 
@@ -126,7 +126,7 @@ impl StoredDocument {
         let imported = before.as_ref().and_then(Self::imported).cloned();
         let layers = match (entry, before.and_then(|stored| stored.layers)) {
             (Entry::Passage(passage), _) => return Self::plain(Item::Passage(passage)),
-            (Entry::Case(case), None) => return Self::plain(Item::Case(case)),
+            (Entry::Case(case), None) => return Self::plain(Item::Case(case.into())),
             (Entry::Case(case), Some(layers)) => (Some(case), layers.1),
             (Entry::Correction(case), earlier) => {
                 // To accept a report is not to correct it, and must give its case no more weight.
@@ -136,7 +136,7 @@ impl StoredDocument {
             }
         };
         let merged = layers.0.iter().cloned().fold(layers.1.clone(), Case::over);
-        Self { layers: Some(Box::new(layers)), ..Self::plain(Item::Case(merged)) }
+        Self { layers: Some(Box::new(layers)), ..Self::plain(Item::Case(merged.into())) }
     }
 
     fn plain(item: Item) -> Self {

@@ -137,7 +137,7 @@ impl IndexSnapshot {
             Vec::from_iter(self.searcher.search(&Keyword::Labelled.query(), &DocSetCollector)?);
         addresses.sort();
         let cases = addresses.into_iter().map(|address| match self.stored(address)?.item {
-            Item::Case(case) => Ok(Some(case)),
+            Item::Case(case) => Ok(Some(*case)),
             Item::Passage(_) => Ok(None),
         });
         cases.filter_map(Result::transpose).collect()

@@ -261,7 +261,7 @@ impl SearchRequest {
                 has_no_ids && has_no_time && is_same_device && case.text == self.query.trim()
             }
         };
-        (!is_itself).then_some((case, score))
+        (!is_itself).then_some((*case, score))
     }
 }
 
