@@ -1,97 +1,168 @@
-// One sensor's readings around a ticket, against its limit and its usual level.
+// One sensor's readings over a period, against its limits and its usual level.
+
+/** @import { Period, Signal } from "./types.js" */
 
 import { h, svg } from "../dom.js";
+import { locale, t } from "../i18n.js";
 import { pill } from "../parts/basics.js";
-import { label } from "../words.js";
+import { term } from "../words.js";
+import { plantTime } from "./parts.js";
 
 /**
- * @typedef {object} Signal
- * @property {string} name
- * @property {string} quality
- * @property {boolean?} abnormal
- * @property {number?} min
- * @property {number?} max
- * @property {number?} last
- * @property {number?} usual
- * @property {{kind: string, limit?: number, with?: string}[]} findings
- * @property {[number, number][]} series
+ * @typedef {object} Overlay
+ * @property {{at_ms: number?, title: string}[]} [marks] Each is a line across the plot.
+ * @property {Period?} [shaded]
  */
 
-const WIDTH = 460;
-const HEIGHT = 160;
-const LEFT = 44;
-const RIGHT = 390;
-const TOP = 10;
-const BOTTOM = 24;
+const HEIGHT = 120;
+/** The readings are drawn this wide, and stretched to fit. */
+const WIDTH = 1000;
+const TEXT_HEIGHT = 13;
 
-/** @param {number} value */
-const amount = (value) => value.toLocaleString(undefined, { maximumSignificantDigits: 4 });
+/**
+ * Gives numbers as many digits as it takes to tell these ones apart.
+ * @param {number[]} values
+ */
+function formatterFor(values) {
+  const distinct = [...new Set(values)];
+  for (let digits = 4; ; digits++) {
+    const { format } = new Intl.NumberFormat(locale, { maximumSignificantDigits: digits });
+    if (digits === 17 || new Set(distinct.map(format)).size === distinct.length) return format;
+  }
+}
+
+/**
+ * A report of an earlier release has only the limits that were passed.
+ * @param {Signal} signal
+ */
+function levelsOf({ limits, findings = [], usual }) {
+  const passed = (/** @type {string} */ kind) => findings.find((it) => it.kind === kind)?.limit;
+  const levels = [
+    { look: "limit", name: t("max"), value: limits?.max ?? passed("above_limit") },
+    { look: "limit", name: t("min"), value: limits?.min ?? passed("below_limit") },
+    { look: "usual", name: t("usual"), value: usual },
+  ];
+  return levels.flatMap(({ value, ...level }) => (value == null ? [] : [{ ...level, value }]));
+}
+
+/** @param {Period} period */
+export const zoneOf = ({ from, timezone }) => timezone ?? `UTC${from.slice(-6)}`;
 
 /**
  * @param {Signal} signal
- * @param {{from: string, to: string}} window
+ * @param {Period} period
+ * @param {Overlay} [overlay]
  */
-export function plot(signal, window) {
-  const { name, abnormal, quality, findings, min, max, last } = signal;
+export function plot(signal, period, overlay = {}) {
+  const { name, unit, abnormal, quality, findings = [], min, max, last } = signal;
+  const levels = levelsOf(signal);
+  const amount = formatterFor([min, max, ...levels.map((it) => it.value)].filter((it) => it != null));
+  const withUnit = (/** @type {number} */ value) => [amount(value), unit].filter(Boolean).join(" ");
   const verdict =
     abnormal == null
-      ? pill("cancelled", label(quality))
-      : pill(abnormal ? "failed" : "succeeded", abnormal ? "Abnormal" : "Normal");
-  const range = min != null && max != null && last != null && `${amount(min)} to ${amount(max)}, last ${amount(last)}`;
+      ? quality && pill("cancelled", term(["stopped", "no_reference"].includes(quality) ? quality : `${quality}_readings`))
+      : pill(abnormal ? "failed" : "succeeded", abnormal ? t("Abnormal") : t("Normal"));
   const notes = [
-    range,
-    ...findings.map((finding) => [label(finding.kind), finding.with].filter(Boolean).join(" with ")),
+    min != null && max != null ? t("{min} to {max}", { min: amount(min), max: withUnit(max) }) : t("No readings"),
+    last != null && t("last {value}", { value: withUnit(last) }),
+    ...findings.map((it) => (it.with ? t("Out of step with {signal}", { signal: it.with }) : term(it.kind))),
   ];
   const summary = notes.filter(Boolean).join(" · ");
   return h(
     "figure",
     { class: `plot ${abnormal ? "failed" : "running"}` },
-    h("figcaption", { class: "row" }, h("strong", {}, name), verdict),
-    signal.series?.length > 0 && chart(signal, window, `${name}: ${summary}`),
-    h("small", { class: "muted" }, summary || "No readings in the window"),
+    h("figcaption", { class: "row" }, h("strong", {}, name, unit && ` (${unit})`), verdict),
+    h("small", { class: "muted" }, summary),
+    Boolean(signal.series?.length) && [
+      h("div", { class: "chart" }, chart(signal, period, overlay, amount, `${name}: ${summary}`)),
+      h("small", { class: "axis" }, [plantTime(period.from), zoneOf(period), plantTime(period.to)].map((it) => h("span", {}, it))),
+    ],
   );
 }
 
 /**
- * @param {Signal} signal
- * @param {{from: string, to: string}} window In the plant's own time, which the axis keeps.
- * @param {string} description
+ * Splits the points at each silence, since a line across one would show readings that nobody took.
+ * @param {[number, number][]} series
  */
-function chart({ series, usual, findings }, { from, to }, description) {
-  const limits = findings.flatMap(({ limit }) => (limit == null ? [] : [{ name: "limit", value: limit }]));
-  const levels = usual == null ? limits : [...limits, { name: "usual", value: usual }];
-  const values = [...series.map(([, value]) => value), ...levels.map((level) => level.value)];
-  const low = Math.min(...values);
-  const high = Math.max(...values);
-  const start = Date.parse(from);
-  const end = Date.parse(to);
-  const x = (/** @type {number} */ time) => LEFT + ((RIGHT - LEFT) * (time - start)) / (end - start || 1);
-  const y = (/** @type {number} */ value) =>
-    TOP + (HEIGHT - TOP - BOTTOM) * (high > low ? (high - value) / (high - low) : 0.5);
-
+function unbrokenRuns(series) {
   const gaps = series.slice(1).map(([time], index) => time - series[index][0]);
   const usualGap = gaps.toSorted((a, b) => a - b)[gaps.length >> 1];
-  // A line across a silence would show readings that nobody took.
-  const line = series.map(([time, value], index) => {
-    const point = `${x(time).toFixed(1)} ${y(value).toFixed(1)}`;
-    return index === 0 || gaps[index - 1] > 3 * usualGap ? `M ${point} h 0` : `L ${point}`;
-  });
+  /** @type {number[][]} */
+  const runs = [];
+  for (const index of series.keys()) {
+    if (index === 0 || gaps[index - 1] > 3 * usualGap) runs.push([]);
+    runs[runs.length - 1].push(index);
+  }
+  return runs;
+}
+
+/**
+ * @param {Signal} signal
+ * @param {Period} period
+ * @param {Overlay} overlay
+ * @param {(value: number) => string} amount
+ * @param {string} description
+ */
+function chart(signal, { from, to }, { marks = [], shaded }, amount, description) {
+  const { series = [], spread } = signal;
+  const means = series.map(([, value]) => value);
+  const lowest = signal.min ?? Math.min(...means);
+  const highest = signal.max ?? Math.max(...means);
+  const levels = levelsOf(signal).sort((a, b) => b.value - a.value);
+  const low = Math.min(lowest, ...levels.map((level) => level.value));
+  const high = Math.max(highest, ...levels.map((level) => level.value));
+  const start = Date.parse(from);
+  const x = (/** @type {number} */ time) => (WIDTH * (time - start)) / (Date.parse(to) - start || 1);
+  const y = (/** @type {number} */ value) => HEIGHT * (high > low ? (high - value) / (high - low) : 0.5);
+  const point = (/** @type {number} */ index, /** @type {number} */ value) =>
+    `${x(series[index][0]).toFixed(1)} ${y(value).toFixed(1)}`;
+  const runs = unbrokenRuns(series);
+  const line = runs.map((run) => `M ${run.map((index) => point(index, means[index])).join(" L ")} h 0`);
+  const band = (/** @type {[number, number][]} */ extremes) =>
+    runs.map((run) => {
+      const upper = run.map((index) => point(index, extremes[index][1]));
+      const lower = run.map((index) => point(index, extremes[index][0])).reverse();
+      return `M ${[...upper, ...lower].join(" L ")} Z`;
+    });
+  const within = (/** @type {string} */ time) => Math.min(Math.max(x(Date.parse(time)), 0), WIDTH);
   const rule = (/** @type {number} */ value, /** @type {string} */ look) =>
-    svg("line", { class: look, x1: LEFT, x2: RIGHT, y1: y(value), y2: y(value) });
-  const time = (/** @type {string} */ text) => text.slice(5, 16).replace("T", " ");
+    svg("line", { class: look, x1: 0, x2: "100%", y1: y(value), y2: y(value) });
+
+  /**
+   * Moves each label down until it clears the one above.
+   * @param {number[]} values From the highest down.
+   */
+  const places = (values) => {
+    let above = -TEXT_HEIGHT;
+    return values.map((value) => {
+      above = Math.max(y(value), above + TEXT_HEIGHT);
+      return above + 4;
+    });
+  };
+  const ticks = [...new Set([highest, lowest])];
+  const tickPlaces = places(ticks);
+  const levelPlaces = places(levels.map((level) => level.value));
   return svg(
     "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": description },
-    [...new Set([low, high])].map((value) => [
+    { height: HEIGHT, role: "img", "aria-label": description },
+    ticks.map((value, index) => [
       rule(value, "grid"),
-      svg("text", { x: LEFT - 6, y: y(value) + 4, class: "end" }, amount(value)),
+      svg("text", { x: -6, y: tickPlaces[index], class: "end" }, amount(value)),
     ]),
-    svg("path", { d: line.join(" ") }),
-    levels.map(({ name, value }) => [
-      rule(value, name),
-      svg("text", { x: RIGHT + 6, y: y(value) + 4 }, `${name} ${amount(value)}`),
+    svg(
+      "svg",
+      { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
+      shaded && svg("rect", { class: "healthy", x: within(shaded.from), width: within(shaded.to) - within(shaded.from), height: HEIGHT }),
+      marks.map(({ at_ms, title }) => {
+        const at = x(at_ms ?? Number.NaN);
+        return at >= 0 && at <= WIDTH && svg("line", { class: "mark", x1: at, x2: at, y2: HEIGHT }, svg("title", {}, title));
+      }),
+      svg("path", { class: "mean", d: line.join(" ") }),
+      spread && spread.length > 0 && svg("path", { class: "spread", d: band(spread).join(" ") }),
+    ),
+    levels.map(({ look, name, value }, index) => [
+      rule(value, look),
+      svg("text", { x: "100%", dx: 6, y: levelPlaces[index] }, `${name} ${amount(value)}`),
     ]),
-    svg("text", { x: LEFT, y: HEIGHT - 4 }, time(from)),
-    svg("text", { x: RIGHT, y: HEIGHT - 4, class: "end" }, time(to)),
   );
 }
