@@ -63,4 +63,6 @@ mod streaming;
 mod torn;
 mod traces;
 mod triage;
+mod workbench;
 mod workers;
+mod write_back;

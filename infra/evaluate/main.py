@@ -13,6 +13,7 @@ import coding
 import excavators
 import files
 import open_repair
+import reliability
 import safety
 import sensors
 from plant import Measure
@@ -24,6 +25,7 @@ PARTS: dict[str, Callable[[Path, Path], Iterator[Measure]]] = {
     "injuries": safety.injuries,
     "hazards": safety.hazards,
     "excavators": excavators.triage,
+    "summary": reliability.summary,
     "is-failure": coding.is_failure,
     "files": files.every_row,
     "sensors": sensors.judge,

@@ -64,13 +64,31 @@ export async function assetPage({ root, path: [id = ""], signal, follow }) {
  * @returns {Failure}
  */
 function asFailure({ id, reported_at: at, text }) {
-  return { id, at, at_ms: Date.parse(at ?? ""), text, action: null, failure_mode: null, cost: null, repair_hours: null };
+  return {
+    id,
+    at,
+    at_ms: Date.parse(at ?? ""),
+    text,
+    action: null,
+    failure_mode: null,
+    cost: null,
+    repair_hours: null,
+  };
 }
 
 /** @param {AssetPage} page */
 function header({ asset, aliases, summary }) {
-  const about = [aliases.join(", "), asset.location, asset.criticality && term(`${asset.criticality}_criticality`), periodOf(summary)];
-  const more = h("a", { class: "button", href: address(["reliability"], { asset: asset.id }) }, t("Filter, export or print"));
+  const about = [
+    aliases.join(", "),
+    asset.location,
+    asset.criticality && term(`${asset.criticality}_criticality`),
+    periodOf(summary),
+  ];
+  const more = h(
+    "a",
+    { class: "button", href: address(["reliability"], { asset: asset.id }) },
+    t("Filter, export or print"),
+  );
   return heading(h("span", { class: "id" }, asset.id), about.filter(Boolean).join(" · ") || null, more);
 }
 
@@ -82,7 +100,10 @@ function ticketsCard({ asset, tickets, counts }) {
     h("time", {}, plantTime(ticket.reported_at)),
     h("span", { class: "excerpt" }, ticket.text),
   ]);
-  return card(t("Open tickets ({n})", { n: counts.open }), table([t("Ticket"), t("Urgency"), t("Reported"), t("Text")], rows));
+  return card(
+    t("Open tickets ({n})", { n: counts.open }),
+    table([t("Ticket"), t("Urgency"), t("Reported"), t("Text")], rows),
+  );
 }
 
 /** @param {AssetPage} page */
@@ -98,15 +119,20 @@ function repeatsCard({ repeats }) {
 
 /** @param {Failure[]} failures */
 function failuresCard(failures) {
-  const rows = failures.slice(0, LISTED_FAILURES).map((it) => [
-    h("span", { class: "id whole" }, it.id),
-    it.at && h("time", {}, plantTime(it.at)),
-    it.text,
-    it.action,
-    it.cost == null ? null : whole(it.cost),
-    it.repair_hours == null ? null : span(it.repair_hours),
-  ]);
-  return card(t("Latest failures"), table([t("Order"), t("Date"), t("Text"), t("What was done"), t("Cost"), t("Downtime")], rows));
+  const rows = failures
+    .slice(0, LISTED_FAILURES)
+    .map((it) => [
+      h("span", { class: "id whole" }, it.id),
+      it.at && h("time", {}, plantTime(it.at)),
+      it.text,
+      it.action,
+      it.cost == null ? null : whole(it.cost),
+      it.repair_hours == null ? null : span(it.repair_hours),
+    ]);
+  return card(
+    t("Latest failures"),
+    table([t("Order"), t("Date"), t("Text"), t("What was done"), t("Cost"), t("Downtime")], rows),
+  );
 }
 
 /**
@@ -115,7 +141,9 @@ function failuresCard(failures) {
  * @param {Failure[]} reported
  */
 function timeline(failures, reported) {
-  const dated = [...failures, ...reported].filter((it) => it.at_ms != null).sort((a, b) => Number(a.at_ms) - Number(b.at_ms));
+  const dated = [...failures, ...reported]
+    .filter((it) => it.at_ms != null)
+    .sort((a, b) => Number(a.at_ms) - Number(b.at_ms));
   if (dated.length === 0) return h("p", { class: "muted" }, t("No failure with a date is recorded for this asset."));
   const first = dated[0];
   const last = dated[dated.length - 1];
@@ -125,8 +153,16 @@ function timeline(failures, reported) {
     const x = `${length ? (100 * (Number(it.at_ms) - Number(first.at_ms))) / length : 50}%`;
     const isOpen = reported.includes(it);
     const share = dearest > 0 && !isOpen ? 0.15 + 0.85 * Math.sqrt(Math.max(it.cost ?? 0, 0) / dearest) : 0.6;
-    const title = svg("title", {}, [plantTime(it.at), it.id, it.text, it.cost != null && whole(it.cost)].filter(Boolean).join(" · "));
-    return svg("line", { class: isOpen ? "open" : "failure", x1: x, x2: x, y1: HEIGHT, y2: HEIGHT * (1 - share) }, title);
+    const title = svg(
+      "title",
+      {},
+      [plantTime(it.at), it.id, it.text, it.cost != null && whole(it.cost)].filter(Boolean).join(" · "),
+    );
+    return svg(
+      "line",
+      { class: isOpen ? "open" : "failure", x1: x, x2: x, y1: HEIGHT, y2: HEIGHT * (1 - share) },
+      title,
+    );
   });
   const key = [
     t("Each line is an order for a failure."),
@@ -140,6 +176,10 @@ function timeline(failures, reported) {
     { class: `plot failures ${dated.length > 200 ? "crowded" : ""}` },
     h("small", { class: "muted" }, description),
     h("div", { class: "chart" }, svg("svg", { height: HEIGHT, role: "img", "aria-label": description }, ground, lines)),
-    h("small", { class: "axis" }, [first, last].map((it) => h("span", {}, it.at?.slice(0, 10)))),
+    h(
+      "small",
+      { class: "axis" },
+      [first, last].map((it) => h("span", {}, it.at?.slice(0, 10))),
+    ),
   );
 }

@@ -29,7 +29,14 @@ export const sendReview = ({ run_id, reviews }, review) =>
 export async function correct(ticket, coding, recorded) {
   const lists = await loadCodes();
   const before = valuesOf(coding);
-  const failure = select("is_failure", [["true", t("Yes")], ["false", t("No")]], String(coding.is_failure));
+  const failure = select(
+    "is_failure",
+    [
+      ["true", t("Yes")],
+      ["false", t("No")],
+    ],
+    String(coding.is_failure),
+  );
   if (coding.is_failure === null) failure.prepend(h("option", { value: "", selected: true }, t("Not understood")));
   const menus = Object.fromEntries(Object.keys(coding.iso14224).map((name) => [name, h("select", { name })]));
 
@@ -58,7 +65,11 @@ export async function correct(ticket, coding, recorded) {
   enable();
 
   const siteCode = h("input", { type: "text", list: "site-codes", maxlength: 200, value: coding.site_code });
-  const siteCodes = h("datalist", { id: "site-codes" }, lists.site_codes.map((value) => h("option", { value })));
+  const siteCodes = h(
+    "datalist",
+    { id: "site-codes" },
+    lists.site_codes.map((value) => h("option", { value })),
+  );
   const done = h("textarea", { rows: 2 }, ticket.action);
   const send = async () => {
     const usable = Object.entries(menus).filter(([, menu]) => !menu.disabled);

@@ -19,14 +19,17 @@ const NOTES = {
   too_few_for_mtbf: () => t("Too little data for an MTBF: it needs 3 failures after an asset's first order."),
   too_few_repairs: () => t("Too little data for an MTTR: it needs 3 failures with an `ended_at`."),
   too_few_for_trend: () => t("Too little data to test for a trend: it needs 5 failures within the period."),
-  too_few_for_weibull: (n) => t("Too little data for a Weibull fit: it needs 5 times between failures, and has {n}.", { n }),
+  too_few_for_weibull: (n) =>
+    t("Too little data for a Weibull fit: it needs 5 times between failures, and has {n}.", { n }),
   no_spread: () => t("There is no Weibull fit, as the times between failures are all alike."),
   rough_weibull: (n) => t("The Weibull fit rests on only {n} times between failures. Go by its bounds.", { n }),
-  weibull_despite_trend: () => t("A Weibull fit assumes that there is no trend, and here there is one. Choose a shorter period."),
+  weibull_despite_trend: () =>
+    t("A Weibull fit assumes that there is no trend, and here there is one. Choose a shorter period."),
   mixed_assets: (n) => t("The Weibull fit pools {n} assets, which is sound only if they are alike.", { n }),
   mixed_items: () => t("The Weibull fit mixes all items. To set a replacement interval, choose one item."),
   no_costs: () => t("No order has a cost. Import a `cost` column."),
-  missing_costs: (n) => t("The cost leaves out {n} order without one.|The cost leaves out {n} orders without one.", { n }),
+  missing_costs: (n) =>
+    t("The cost leaves out {n} order without one.|The cost leaves out {n} orders without one.", { n }),
   missing_repairs: (n) => t("Failures without an `ended_at`, which downtime and MTTR leave out: {n}.", { n }),
   rough_repairs: (n) => t("Orders with dates and no times, whose downtime is in whole days: {n}.", { n }),
   unplaced: (n) => t("Orders without an asset or a date, which MTBF, the trend and the fit leave out: {n}.", { n }),
@@ -43,7 +46,14 @@ export function noteList(notes) {
     const named = assets.slice(0, MAX_NAMED_ASSETS).join(", ") + (assets.length > MAX_NAMED_ASSETS ? ", …" : "");
     return t("Taken as out of service since their last orders, after a long silence: {assets}.", { assets: named });
   };
-  return notes.length > 0 && h("ul", { class: "notes" }, notes.map((note) => h("li", {}, prose(sentence(note)))));
+  return (
+    notes.length > 0 &&
+    h(
+      "ul",
+      { class: "notes" },
+      notes.map((note) => h("li", {}, prose(sentence(note)))),
+    )
+  );
 }
 
 /** @param {Figures["trend"]} trend */
@@ -69,10 +79,19 @@ export function tiles({ orders, failures, cost, downtime_hours, mtbf_hours, mttr
     [t("Downtime"), maybe(downtime_hours, span), downtime_hours == null && t("Not known")],
     ["MTBF", maybe(mtbf_hours, span), scarce(mtbf_hours) || t("calendar time")],
     ["MTTR", maybe(mttr_hours, span), scarce(mttr_hours) || t("report to finish")],
-    [t("Trend"), trend ? term(trend.direction) : UNKNOWN, trend ? `Laplace ${rounded(trend.statistic)}, ${chance}` : scarce(trend)],
+    [
+      t("Trend"),
+      trend ? term(trend.direction) : UNKNOWN,
+      trend ? `Laplace ${rounded(trend.statistic)}, ${chance}` : scarce(trend),
+    ],
   ];
   const tile = (/** @type {typeof all[0]} */ [name, value, hint]) =>
-    h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, h("b", {}, value), h("small", { class: "muted" }, hint)));
+    h(
+      "div",
+      { class: "card" },
+      h("dt", {}, name),
+      h("dd", {}, h("b", {}, value), h("small", { class: "muted" }, hint)),
+    );
   return h("dl", { class: "tiles" }, all.map(tile));
 }
 

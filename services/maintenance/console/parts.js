@@ -36,7 +36,8 @@ export const rounded = (value) => value.toLocaleString(locale, { maximumSignific
 export const whole = (value) => value.toLocaleString(locale, { maximumFractionDigits: 0 });
 
 /** @param {number} hours */
-export const span = (hours) => (hours < 48 ? t("{n} h", { n: rounded(hours) }) : t("{n} days", { n: rounded(hours / 24) }));
+export const span = (hours) =>
+  hours < 48 ? t("{n} h", { n: rounded(hours) }) : t("{n} days", { n: rounded(hours / 24) });
 
 /** Without a token, the server knows of a person only the name that they give. */
 export function nameInput() {

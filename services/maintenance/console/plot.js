@@ -60,7 +60,8 @@ export function plot(signal, period, overlay = {}) {
   const withUnit = (/** @type {number} */ value) => [amount(value), unit].filter(Boolean).join(" ");
   const verdict =
     abnormal == null
-      ? quality && pill("cancelled", term(["stopped", "no_reference"].includes(quality) ? quality : `${quality}_readings`))
+      ? quality &&
+        pill("cancelled", term(["stopped", "no_reference"].includes(quality) ? quality : `${quality}_readings`))
       : pill(abnormal ? "failed" : "succeeded", abnormal ? t("Abnormal") : t("Normal"));
   const notes = [
     min != null && max != null ? t("{min} to {max}", { min: amount(min), max: withUnit(max) }) : t("No readings"),
@@ -75,7 +76,11 @@ export function plot(signal, period, overlay = {}) {
     h("small", { class: "muted" }, summary),
     Boolean(signal.series?.length) && [
       h("div", { class: "chart" }, chart(signal, period, overlay, amount, `${name}: ${summary}`)),
-      h("small", { class: "axis" }, [plantTime(period.from), zoneOf(period), plantTime(period.to)].map((it) => h("span", {}, it))),
+      h(
+        "small",
+        { class: "axis" },
+        [plantTime(period.from), zoneOf(period), plantTime(period.to)].map((it) => h("span", {}, it)),
+      ),
     ],
   );
 }
@@ -152,10 +157,18 @@ function chart(signal, { from, to }, { marks = [], shaded }, amount, description
     svg(
       "svg",
       { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
-      shaded && svg("rect", { class: "healthy", x: within(shaded.from), width: within(shaded.to) - within(shaded.from), height: HEIGHT }),
+      shaded &&
+        svg("rect", {
+          class: "healthy",
+          x: within(shaded.from),
+          width: within(shaded.to) - within(shaded.from),
+          height: HEIGHT,
+        }),
       marks.map(({ at_ms, title }) => {
         const at = x(at_ms ?? Number.NaN);
-        return at >= 0 && at <= WIDTH && svg("line", { class: "mark", x1: at, x2: at, y2: HEIGHT }, svg("title", {}, title));
+        return (
+          at >= 0 && at <= WIDTH && svg("line", { class: "mark", x1: at, x2: at, y2: HEIGHT }, svg("title", {}, title))
+        );
       }),
       svg("path", { class: "mean", d: line.join(" ") }),
       spread && spread.length > 0 && svg("path", { class: "spread", d: band(spread).join(" ") }),

@@ -61,13 +61,30 @@ export async function queuePage({ root, query, follow }) {
 
     update(top, [page.counts, page.archived], () => header(page, show, asset));
     update(list, [tickets, runId, page.counts], () => [
-      tickets.length > 0 && h("div", { class: "card flush items" }, tickets.map((it) => item(it, it === ticket, choose))),
+      tickets.length > 0 &&
+        h(
+          "div",
+          { class: "card flush items" },
+          tickets.map((it) => item(it, it === ticket, choose)),
+        ),
       pager(query, skip, page.counts[show] ?? page.counts.open + page.counts.done),
     ]);
-    update(clear, Boolean(story), () => !story && empty(t("No tickets here"), t("Tickets appear as their reports are written, as by `belay run maintenance tickets.csv`.")));
+    update(
+      clear,
+      Boolean(story),
+      () =>
+        !story &&
+        empty(
+          t("No tickets here"),
+          t("Tickets appear as their reports are written, as by `belay run maintenance tickets.csv`."),
+        ),
+    );
     layout.hidden = !story;
     if (!story) return;
-    update(title, [runId, ticket], () => [h("p", {}, runLink(story.run_id)), ticket && sameFault(ticket, story.run_id, choose)]);
+    update(title, [runId, ticket], () => [
+      h("p", {}, runLink(story.run_id)),
+      ticket && sameFault(ticket, story.run_id, choose),
+    ]);
     requests.show(story);
     const hasReport = isReport(story.output);
     const busy = story.status === "running" && h("p", { class: "muted" }, t("Its report is being written."));
@@ -93,7 +110,10 @@ function header({ counts, archived }, show, asset) {
     href: address(["tickets"], { show: name, asset }),
     isChosen: name === show,
   }));
-  const about = [asset, archived > 0 && t("{n} archived ticket is left out|{n} archived tickets are left out", { n: archived })];
+  const about = [
+    asset,
+    archived > 0 && t("{n} archived ticket is left out|{n} archived tickets are left out", { n: archived }),
+  ];
   return heading(
     t("Tickets"),
     about.filter(Boolean).join(" · ") || null,
@@ -138,7 +158,14 @@ function sameFault(ticket, chosen, choose) {
       h("span", { class: "text" }, ` ${it.text}`),
     );
   const title = ticket.run_id === chosen ? t("Its duplicates leave the queue with it") : t("The same fault");
-  return others.length > 0 && h("div", { class: "notice running same-fault" }, h("div", {}, h("strong", {}, title), h("ul", {}, others.map(line))));
+  return (
+    others.length > 0 &&
+    h(
+      "div",
+      { class: "notice running same-fault" },
+      h("div", {}, h("strong", {}, title), h("ul", {}, others.map(line))),
+    )
+  );
 }
 
 /**
@@ -148,10 +175,19 @@ function sameFault(ticket, chosen, choose) {
  */
 function pager(query, skip, total) {
   const link = (/** @type {string} */ text, /** @type {number} */ to) =>
-    h("a", { class: "button", href: address(["tickets"], { ...Object.fromEntries(query), run: null, skip: to || null }) }, text);
+    h(
+      "a",
+      { class: "button", href: address(["tickets"], { ...Object.fromEntries(query), run: null, skip: to || null }) },
+      text,
+    );
   const hasMore = skip + PAGE < total;
   return (
     (skip > 0 || hasMore) &&
-    h("p", { class: "row pager" }, skip > 0 && link(t("Previous page"), Math.max(skip - PAGE, 0)), hasMore && link(t("Next page"), skip + PAGE))
+    h(
+      "p",
+      { class: "row pager" },
+      skip > 0 && link(t("Previous page"), Math.max(skip - PAGE, 0)),
+      hasMore && link(t("Next page"), skip + PAGE),
+    )
   );
 }

@@ -28,11 +28,26 @@ const REFRESH_MS = 30_000;
  * @param {AbortSignal} signal
  */
 export function readingsPanel(asset, signal) {
-  const days = select("days", [["1", t("Last day of readings")], ["7", t("Last 7 days")], ["30", t("Last 30 days")], ["365", t("Last year")]], "30");
+  const days = select(
+    "days",
+    [
+      ["1", t("Last day of readings")],
+      ["7", t("Last 7 days")],
+      ["30", t("Last 30 days")],
+      ["365", t("Last year")],
+    ],
+    "30",
+  );
   days.ariaLabel = t("Period");
   const errorBox = h("div");
   const body = h("div", { class: "stack" });
-  const element = h("div", { class: "stack" }, h("div", { class: "heading" }, h("h3", {}, t("Sensors")), days), errorBox, body);
+  const element = h(
+    "div",
+    { class: "stack" },
+    h("div", { class: "heading" }, h("h3", {}, t("Sensors")), days),
+    errorBox,
+    body,
+  );
   /** @type {Plots?} */
   let plots = null;
   /** @type {Failure[]} */
@@ -67,19 +82,31 @@ export function readingsPanel(asset, signal) {
 function lanes(asset, { window, signals, left_out, ambiguous_devices, healthy }, failures, reload) {
   if (!window) {
     const several = t("Several devices have this name: {devices}", { devices: ambiguous_devices.join(", ") });
-    return h("p", { class: "muted" }, ambiguous_devices.length > 0 ? several : t("No readings are recorded for this asset."));
+    return h(
+      "p",
+      { class: "muted" },
+      ambiguous_devices.length > 0 ? several : t("No readings are recorded for this asset."),
+    );
   }
   const marks = failures.map(({ id, at_ms, text }) => ({ at_ms, title: `${id}: ${text}` }));
   const send = async (/** @type {{from?: string, to?: string}} */ period) => {
     await post(["maintenance", "assets", asset, "healthy"], period, signature());
     await reload();
   };
-  const ends = healthy && { from: plantTime(healthy.from), to: plantTime(healthy.to), by: healthy.by ?? "maintenance.toml" };
+  const ends = healthy && {
+    from: plantTime(healthy.from),
+    to: plantTime(healthy.to),
+    by: healthy.by ?? "maintenance.toml",
+  };
   const about = ends
     ? t("Healthy from {from} to {to}, as pinned by {by}.", ends)
     : t("No healthy period is pinned, so readings are compared with the days before them.");
   return [
-    h("div", { class: "lanes" }, signals.map((signal) => plot(signal, window, { marks, shaded: healthy }))),
+    h(
+      "div",
+      { class: "lanes" },
+      signals.map((signal) => plot(signal, window, { marks, shaded: healthy })),
+    ),
     left_out > 0 && h("p", { class: "muted" }, t("Signals that are not shown: {n}", { n: left_out })),
     h(
       "div",
@@ -100,12 +127,15 @@ function lanes(asset, { window, signals, left_out, ambiguous_devices, healthy },
  * @param {(period: {from: string, to: string}) => Promise<void>} send
  */
 function pin(present, send) {
-  const input = (/** @type {string | undefined} */ at) => h("input", { type: "datetime-local", required: true, value: at?.slice(0, 16) });
+  const input = (/** @type {string | undefined} */ at) =>
+    h("input", { type: "datetime-local", required: true, value: at?.slice(0, 16) });
   const from = input(present?.from);
   const to = input(present?.to);
   ask(
     t("Pin a healthy period"),
-    t("Later tickets and the watch compare this asset's readings with that period, which is kept for good. Give the plant's own time."),
+    t(
+      "Later tickets and the watch compare this asset's readings with that period, which is kept for good. Give the plant's own time.",
+    ),
     { verb: t("Pin it"), send: () => send({ from: from.value, to: to.value }) },
     h("div", { class: "fields" }, field(t("Start"), from), field(t("End"), to)),
     nameInput(),

@@ -81,12 +81,21 @@ function lacks({ gaps, unavailable = [], unknown_priority, device_id, reported_a
   const known = gaps ?? [!device_id && "no_device", !reported_at && "no_time"].filter(Boolean);
   const sentences = [
     ...[...known, ...unavailable].map((gap) => GAPS[gap] ?? label(gap)),
-    unknown_priority && t("The priority {priority} is not known. Add it to `priorities`.", { priority: unknown_priority }),
+    unknown_priority &&
+      t("The priority {priority} is not known. Add it to `priorities`.", { priority: unknown_priority }),
     sensors.silent_sources && t("Not being recorded: {sources}", { sources: sensors.silent_sources.join(", ") }),
-    sensors.ambiguous_devices && t("Several devices have this name: {devices}", { devices: sensors.ambiguous_devices.join(", ") }),
+    sensors.ambiguous_devices &&
+      t("Several devices have this name: {devices}", { devices: sensors.ambiguous_devices.join(", ") }),
   ].filter(Boolean);
-  const list = h("ul", {}, sentences.map((sentence) => h("li", {}, prose(sentence))));
-  return sentences.length > 0 && h("div", { class: "notice waiting lacks" }, h("div", {}, h("strong", {}, t("What this report lacks")), list));
+  const list = h(
+    "ul",
+    {},
+    sentences.map((sentence) => h("li", {}, prose(sentence))),
+  );
+  return (
+    sentences.length > 0 &&
+    h("div", { class: "notice waiting lacks" }, h("div", {}, h("strong", {}, t("What this report lacks")), list))
+  );
 }
 
 /**
@@ -101,7 +110,11 @@ function advice({ input, output: report, source }, reviews) {
     item ? t("What to do about {item}", { item }) : t("What to do"),
     report.hazards?.length > 0 && hazardNotice(report.hazards),
     report.action_taken &&
-      h("p", { class: "notice succeeded" }, h("span", {}, h("strong", {}, t("Action taken")), " ", report.action_taken)),
+      h(
+        "p",
+        { class: "notice succeeded" },
+        h("span", {}, h("strong", {}, t("Action taken")), " ", report.action_taken),
+      ),
     lacks(report),
     h("blockquote", { class: "text" }, input?.text ?? report.text),
     report.model_summary && h("p", {}, h("strong", {}, t("A language model's draft")), " ", report.model_summary),
@@ -116,7 +129,11 @@ function advice({ input, output: report, source }, reviews) {
       [t("Duplicate of"), original && h("a", { href: address(["run", originalRun]) }, original)],
     ]),
     report.model_refused &&
-      h("p", { class: "muted" }, t("The language model's draft was not used, as {cause}.", { cause: report.model_refused })),
+      h(
+        "p",
+        { class: "muted" },
+        t("The language model's draft was not used, as {cause}.", { cause: report.model_refused }),
+      ),
     reviews,
   );
 }
@@ -130,8 +147,16 @@ function sensorsCard(sensors) {
   return card(
     t("Sensors"),
     signals.length
-      ? h("div", { class: "plots" }, signals.map((signal) => plot(signal, sensors.window)))
-      : h("p", { class: "muted" }, t("No readings were at hand for this ticket. That does not mean that they were normal.")),
+      ? h(
+          "div",
+          { class: "plots" },
+          signals.map((signal) => plot(signal, sensors.window)),
+        )
+      : h(
+          "p",
+          { class: "muted" },
+          t("No readings were at hand for this ticket. That does not mean that they were normal."),
+        ),
   );
 }
 
@@ -144,9 +169,12 @@ function evidence({ similar_cases = [], manuals = [] }) {
     it.text,
     it.action,
   ]);
-  const passages = manuals.map((/** @type {Json} */ it) => fold({}, it.heading || it.id, () => h("p", { class: "text" }, it.text)));
+  const passages = manuals.map((/** @type {Json} */ it) =>
+    fold({}, it.heading || it.id, () => h("p", { class: "text" }, it.text)),
+  );
   return [
-    cases.length > 0 && card(t("Similar cases"), table([t("Order"), t("Date"), t("Asset"), t("Text"), t("What was done")], cases)),
+    cases.length > 0 &&
+      card(t("Similar cases"), table([t("Order"), t("Date"), t("Asset"), t("Text"), t("What was done")], cases)),
     passages.length > 0 && card(t("From the manuals"), passages),
   ];
 }

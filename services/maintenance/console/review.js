@@ -23,7 +23,9 @@ const ENABLE_DELAY_MS = 600;
 export async function unfinishedRuns({ reviews }) {
   // Retention may have removed an old one.
   /** @type {(Run | null)[]} */
-  const runs = await Promise.all(reviews.map(({ run_id }) => (run_id ? get(["runs", run_id]).catch(() => null) : null)));
+  const runs = await Promise.all(
+    reviews.map(({ run_id }) => (run_id ? get(["runs", run_id]).catch(() => null) : null)),
+  );
   const isStuck = (/** @type {Run} */ run, /** @type {number} */ index) =>
     run.status === "waiting" || (index === runs.length - 1 && ["failed", "cancelled"].includes(run.status));
   return runs.flatMap((run, index) => (run && isStuck(run, index) ? [run.run_id] : []));
@@ -58,7 +60,11 @@ export function reviewBar(ticket, draft, unfinished, recorded) {
   );
   if (reviews.length > 0) {
     const stuck = unfinished.map((runId) =>
-      h("p", { class: "notice waiting" }, h("span", {}, rich("Not yet written back. See {run}.", { run: runLink(runId) }))),
+      h(
+        "p",
+        { class: "notice waiting" },
+        h("span", {}, rich("Not yet written back. See {run}.", { run: runLink(runId) })),
+      ),
     );
     const list = h("ul", { class: "notice succeeded reviews" }, reviews.map(reviewLine));
     return h("div", { class: "stack" }, list, stuck, h("div", {}, change));
@@ -72,7 +78,11 @@ export function reviewBar(ticket, draft, unfinished, recorded) {
   const reasons = draft.review_reasons ?? [];
   const doubt =
     report.needs_review &&
-    h("p", { class: "notice review" }, h("span", {}, h("strong", {}, t("Needs review")), " ", reasons.map(term).join(" · ")));
+    h(
+      "p",
+      { class: "notice review" },
+      h("span", {}, h("strong", {}, t("Needs review")), " ", reasons.map(term).join(" · ")),
+    );
   const form = commandForm({ verb: t("Accept"), send }, doubt, change);
   const buttons = h("fieldset", { class: "bare", disabled: true }, form);
   setTimeout(() => buttons.removeAttribute("disabled"), ENABLE_DELAY_MS);

@@ -43,15 +43,25 @@ export async function summaryPage({ root, query, follow }) {
  * @param {Record<string, string?>} selection
  */
 export function itemsCard({ items, item_count }, selection) {
-  const link = (/** @type {string} */ item) => h("a", { class: "id", href: address(["reliability"], { ...selection, item }) }, item);
+  const link = (/** @type {string} */ item) =>
+    h("a", { class: "id", href: address(["reliability"], { ...selection, item }) }, item);
   const title = t("Worst items, {shown} of {all}", { shown: items.length, all: item_count });
   return items.length > 0 && card(title, ranking(t("Item"), items, link));
 }
 
 /** @param {Record<string, string?>} selection */
 function filters(selection) {
-  const input = (/** @type {string} */ name, /** @type {string} */ type) => h("input", { name, type, value: selection[name] });
-  const rank = select("rank", [["failures", t("Failures")], ["cost", t("Cost")], ["downtime", t("Downtime")]], selection.rank);
+  const input = (/** @type {string} */ name, /** @type {string} */ type) =>
+    h("input", { name, type, value: selection[name] });
+  const rank = select(
+    "rank",
+    [
+      ["failures", t("Failures")],
+      ["cost", t("Cost")],
+      ["downtime", t("Downtime")],
+    ],
+    selection.rank,
+  );
   const form = h(
     "form",
     { class: "filters" },

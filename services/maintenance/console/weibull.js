@@ -31,7 +31,13 @@ export function weibullCard({ weibull, notes }) {
       [t("Shape β"), bounded(weibull.shape, rounded)],
       [t("Scale η"), bounded(weibull.scale_hours, span)],
       [t("B10 life"), bounded(weibull.b10_hours, span)],
-      [t("Data"), t("{failures} failed, {suspensions} suspended", { failures: weibull.failures, suspensions: weibull.suspensions })],
+      [
+        t("Data"),
+        t("{failures} failed, {suspensions} suspended", {
+          failures: weibull.failures,
+          suspensions: weibull.suspensions,
+        }),
+      ],
     ]),
     cautions,
   );
@@ -71,5 +77,10 @@ function paper({ points, line }) {
       .filter(([, share]) => y(share) >= 0 && y(share) <= 100)
       .map(([hours, share]) => svg("circle", { cx: `${x(hours)}%`, cy: `${y(share)}%`, r: 2.2 })),
   );
-  return h("figure", { class: "plot paper running" }, h("div", { class: "chart" }, drawing), h("figcaption", { class: "muted" }, description));
+  return h(
+    "figure",
+    { class: "plot paper running" },
+    h("div", { class: "chart" }, drawing),
+    h("figcaption", { class: "muted" }, description),
+  );
 }
