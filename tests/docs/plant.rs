@@ -67,6 +67,18 @@ fn maintenance() {
 }
 
 #[test]
+fn workbench() {
+    let p = Project::new();
+    let mut page = in_template("docs/workbench.md", "maintenance", &p);
+    page.run("Imported 68 cases");
+    page.run("corrected");
+    page.shell("grep 'Tightened the union' for-the-cmms.csv", &[0]);
+    page.run("the risk grows with age");
+    page.check_as("maintenance.toml", "");
+    page.run("");
+}
+
+#[test]
 fn files() {
     let p = Project::new();
     let mut page = in_template("docs/files.md", "maintenance", &p);
