@@ -7,6 +7,10 @@ cases:
     input: {ticket_id: T-1, text: gland weeping, site_code: SEAL}
     expect: {status: succeeded, output: {case_id: T-1}}
 
+  - name: an accepted report goes on to be written back
+    input: {ticket_id: watch-1, text: gland weeping, accepted: {is_failure: true}}
+    expect: {status: succeeded, path: [record, write_back, done]}
+
   - name: one with an unknown code waits to be amended
     input: {ticket_id: T-1, text: gland weeping, failure_mode: WET}
     mocks:
