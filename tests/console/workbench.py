@@ -61,7 +61,7 @@ def queue(page):
     temp = page.locator(".plot").filter(has_text="temp (°C)")
     expect(temp.locator("svg text")).to_contain_text(["120", "59", "max 85", "min 20"])
     expect(temp.locator(".spread")).to_have_attribute("d", re.compile(r"[\d.]+ 0\.0 "))
-    expect(temp.locator(".axis")).to_have_text("2026-03-14 11:00Asia/Shanghai2026-03-14 15:00")
+    expect(temp.locator(".axis")).to_have_text("2026-03-14 11:00Asia/Shanghai15:00")
     level = page.locator(".plot").filter(has_text="level")
     expect(level.locator("text.end")).to_have_text(["50.003", "50"])
     fits_a_phone(page)
@@ -130,7 +130,7 @@ def figures(page, printable):
     page.get_by_role("link", name="seal", exact=True).click()
     expect(page.locator(".fit")).to_contain_text("The risk grows with age")
     assert page.locator(".paper circle").count() >= 5
-    page.get_by_label("First day").fill("2024-11-01")
+    page.get_by_label("First day").fill("2026-01-01")
     press(page, "Show")
     expect(page.locator("main")).to_contain_text("Too little data for a Weibull fit")
 

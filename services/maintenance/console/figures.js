@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { t } from "../i18n.js";
 import { pill, prose, table } from "../parts/basics.js";
 import { label, term } from "../words.js";
-import { rounded, span, whole } from "./parts.js";
+import { span, whole } from "./parts.js";
 
 const UNKNOWN = "–";
 const MAX_NAMED_ASSETS = 5;
@@ -82,7 +82,7 @@ export function tiles({ orders, failures, cost, downtime_hours, mtbf_hours, mttr
     [
       t("Trend"),
       trend ? term(trend.direction) : UNKNOWN,
-      trend ? `Laplace ${rounded(trend.statistic)}, ${chance}` : scarce(trend),
+      trend ? `Laplace, ${chance}` : scarce(trend),
     ],
   ];
   const tile = (/** @type {typeof all[0]} */ [name, value, hint]) =>

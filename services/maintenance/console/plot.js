@@ -45,8 +45,14 @@ function levelsOf({ limits, findings = [], usual }) {
   return levels.flatMap(({ value, ...level }) => (value == null ? [] : [{ ...level, value }]));
 }
 
-/** @param {Period} period */
-export const zoneOf = ({ from, timezone }) => timezone ?? `UTC${from.slice(-6)}`;
+/**
+ * The start, the time zone and the end. A report of an earlier release has only the zone's offset.
+ * @param {Period} period
+ */
+function axisLabels({ from, to, timezone }) {
+  const isOneDay = from.slice(0, 10) === to.slice(0, 10);
+  return [plantTime(from), timezone ?? `UTC${from.slice(-6)}`, isOneDay ? to.slice(11, 16) : plantTime(to)];
+}
 
 /**
  * @param {Signal} signal
@@ -79,7 +85,7 @@ export function plot(signal, period, overlay = {}) {
       h(
         "small",
         { class: "axis" },
-        [plantTime(period.from), zoneOf(period), plantTime(period.to)].map((it) => h("span", {}, it)),
+        axisLabels(period).map((it) => h("span", {}, it)),
       ),
     ],
   );

@@ -83,11 +83,11 @@ export function reviewBar(ticket, draft, unfinished, recorded) {
       { class: "notice review" },
       h("span", {}, h("strong", {}, t("Needs review")), " ", reasons.map(term).join(" · ")),
     );
-  const form = commandForm({ verb: t("Accept"), send }, doubt, change);
+  const form = commandForm({ verb: t("Accept"), send }, null, change);
   const buttons = h("fieldset", { class: "bare", disabled: true }, form);
   setTimeout(() => buttons.removeAttribute("disabled"), ENABLE_DELAY_MS);
   // The name is outside the form, so that Enter in it accepts nothing.
-  return h("div", { class: "stack" }, buttons, session.mayAct && nameInput());
+  return h("div", { class: "stack" }, doubt, h("div", { class: "heading" }, buttons, session.mayAct && nameInput()));
 }
 
 /**

@@ -10,9 +10,9 @@ import { rounded, span } from "./parts.js";
 
 const SHARES = [0.01, 0.05, 0.2, 0.5, 0.9, 0.99];
 const PATTERNS = {
-  early: t("The risk is highest soon after a repair, so replacing on a schedule will not help."),
+  early: t("The risk is highest soon after a repair."),
   random: t("The risk is not shown to change with age."),
-  wear_out: t("The risk grows with age, so replacing on a schedule may help."),
+  wear_out: t("The risk grows with age."),
 };
 
 /** @param {Summary} summary */
@@ -21,7 +21,7 @@ export function weibullCard({ weibull, notes }) {
   if (!weibull) return cautions && card(t("Weibull fit"), cautions);
   const bounded = (/** @type {Estimate} */ { value, lower, upper }, /** @type {(value: number) => string} */ word) => [
     h("strong", {}, word(value)),
-    h("small", { class: "muted" }, " ", t("{min} to {max}", { min: word(lower), max: word(upper) })),
+    h("small", { class: "muted" }, ` (${t("{min} to {max}", { min: word(lower), max: word(upper) })})`),
   ];
   const about = h(
     "div",

@@ -8,7 +8,7 @@ use super::weibull::Weibull;
 use super::{Row, Summary};
 
 const NAME_CHARS: usize = 32;
-const STYLE: &str = "@page{size:A4;margin:12mm}\
+const STYLE: &str = "@page{size:A4;margin:12mm}@media screen{html{padding:8mm}}\
     body{max-width:186mm;margin:auto;font:8.5pt/1.3 system-ui,sans-serif;color:#1a2227;background:#fff}\
     h1{font-size:14pt;margin:0 0 2mm}h2{font-size:10pt;margin:3mm 0 1mm}\
     dl{display:flex;flex-wrap:wrap;gap:1mm 7mm;margin:0}dt,th{color:#58656d}dd{margin:0;font-weight:600}\
