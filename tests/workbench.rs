@@ -68,7 +68,8 @@ fn the_queue_is_worked_through_and_only_what_was_changed_is_learnt(p: &Project) 
     let node = p.node(&[]);
     assert_eq!(p.plain(&["run", "maintenance", "t.csv"]).code, 3);
     for answer in ["{}", r#"{"action_taken": " "}"#] {
-        p.plain(&["resolve", "maintenance:smoke", "--output", answer]).assert_refused("action_taken");
+        p.plain(&["resolve", "maintenance:smoke", "--output", answer])
+            .assert_refused("action_taken");
     }
     visit(&node, "workbench.queue", &[]);
 
@@ -80,7 +81,8 @@ fn the_queue_is_worked_through_and_only_what_was_changed_is_learnt(p: &Project) 
     // The mechanism was cleared and the cause given. The mode and its confidence are still a guess.
     p.inputs([json!({"id": "later", "text": "Corroded pump seal leaking oil"})]);
     let later = &p.plain(&["run", "maintenance", "in.jsonl", "--json"]).one()["output"];
-    let codes = ["failure_mode", "mechanism", "cause", "activity"].map(|it| &later["iso14224"][it]["code"]);
+    let codes =
+        ["failure_mode", "mechanism", "cause", "activity"].map(|it| &later["iso14224"][it]["code"]);
     assert_eq!(json!(codes), json!(["ELU", null, "3.4", "2"]));
     assert_eq!(json!([later["coded_by"], later["confidence"]]), json!(["lexicon", 0.8]));
 }
@@ -108,7 +110,10 @@ fn an_asset_and_the_plant_are_summed_up_and_a_pin_changes_the_verdict(p: &Projec
     let page = p.path("page.html");
     visit(other.as_ref().unwrap_or(&node), "workbench.figures", &[page.to_str().unwrap()]);
     assert_eq!(is_abnormal("after"), false);
-    assert_eq!(node.http("POST /v1/maintenance/assets/p-101a/healthy", "", "{}"), (200, "null".into()));
+    assert_eq!(
+        node.http("POST /v1/maintenance/assets/p-101a/healthy", "", "{}"),
+        (200, "null".into())
+    );
     assert_eq!(is_abnormal("unpinned"), true);
 }
 
@@ -133,14 +138,17 @@ fn an_episode_gets_one_ticket_across_a_crash_and_on_several_nodes(p: &Project) {
     };
     let rounds = |node: &Process| {
         let metrics = node.http("GET /metrics", "", "").1;
-        let count = metrics.lines().find_map(|it| it.strip_prefix("belay_sensor_watch_rounds_total "));
+        let count =
+            metrics.lines().find_map(|it| it.strip_prefix("belay_sensor_watch_rounds_total "));
         count.map_or(0, |count| count.parse::<u32>().unwrap())
     };
     let hold = |level: u32, node: &Process| {
         let before = rounds(node);
         send_until(level, &|| rounds(node) >= before + 4);
     };
-    let tickets = |node: &Process| get(node, "runs?workflow=maintenance")["lines"].as_array().unwrap().clone();
+    let tickets = |node: &Process| {
+        get(node, "runs?workflow=maintenance")["lines"].as_array().unwrap().clone()
+    };
     let has_reports = |node: &Process, count: usize| {
         tickets(node).iter().filter(|run| run["status"] == "succeeded").count() >= count
     };
@@ -187,13 +195,22 @@ fn the_summary_says_what_it_lacks_and_keeps_text_as_text() {
         ),
     );
     let imported = p.belay(&["maintenance", "import-history", "h.csv"]);
-    assert!(imported.err.contains("h.csv:3: kept without its cost") && imported.err.contains("before reported_at"), "{imported:?}");
+    assert!(
+        imported.err.contains("h.csv:3: kept without its cost")
+            && imported.err.contains("before reported_at"),
+        "{imported:?}"
+    );
     let one = summary(&["--asset", "=1<I>"]);
     let total = json!({"orders": 3, "failures": 2, "cost": 1300.0, "downtime_hours": 6.0,
         "mtbf_hours": null, "mttr_hours": null, "trend": null});
     assert_eq!((&one["total"], &one["weibull"]), (&total, &json!(null)));
     let text = maintenance(p, &["summary", "--asset", "=1<i>"]);
-    assert!(text.contains("Too little data for a Weibull fit: it needs 5 times between failures, and has 1."), "{text}");
+    assert!(
+        text.contains(
+            "Too little data for a Weibull fit: it needs 5 times between failures, and has 1."
+        ),
+        "{text}"
+    );
 
     // An asset that fell silent six years ago has not been running without a failure since.
     let all = summary(&["--rank", "cost"]);
@@ -217,11 +234,17 @@ fn accepting_teaches_nothing_and_a_review_keeps_a_secret_masked() {
     p.write("workflows/maintenance.yaml", workflow + "sensitive: [/badge]\n");
     let ask = || reports(p, json!([{"text": "fan noisy"}])).remove(0)["confidence"].take();
     let before = ask();
-    p.inputs([json!({"id": "A", "text": "fan noisy"}), json!({"id": "S", "text": "pump leaking, says X-99812", "badge": "X-99812"})]);
+    p.inputs([
+        json!({"id": "A", "text": "fan noisy"}),
+        json!({"id": "S", "text": "pump leaking, says X-99812", "badge": "X-99812"}),
+    ]);
     assert_eq!(p.belay(&["run", "maintenance", "in.jsonl", "--map", "badge=badge"]).code, 0);
     for _twice in 0..2 {
         let accepted = p.belay(&["maintenance", "review", "A"]).one();
-        assert_eq!((&accepted["state"], each(accepted["reviews"].as_array().unwrap(), "/by")), (&json!("accepted"), json!(["tester"])));
+        assert_eq!(
+            (&accepted["state"], each(accepted["reviews"].as_array().unwrap(), "/by")),
+            (&json!("accepted"), json!(["tester"]))
+        );
     }
     assert_eq!(ask(), before);
 

@@ -49,7 +49,10 @@ fn sap_keeps_one_item_in_step_with_the_report(p: &Project) {
             "__metadata": {"etag": "W/\"7\""}});
         match turn {
             0 | 2 => read(json!([theirs])),
-            1 => ("403 Forbidden\r\nX-CSRF-Token: Required".into(), "CSRF token validation failed".into()),
+            1 => (
+                "403 Forbidden\r\nX-CSRF-Token: Required".into(),
+                "CSRF token validation failed".into(),
+            ),
             3 => ("201 Created".into(), json!({"d": ours}).to_string()),
             4 => read(json!([theirs, ours])),
             _ => ("204 No Content".into(), String::new()),
@@ -65,11 +68,19 @@ fn sap_keeps_one_item_in_step_with_the_report(p: &Project) {
     let read = format!("GET {service}('10000020')?%24expand=to_Item ");
     assert_has(&heard[2].0, &[&read, "x-csrf-token: fetch", "authorization: basic dtpw"]);
     let add = format!("POST {service}('10000020')/to_Item ");
-    assert_has(&heard[3].0, &[&add, "x-csrf-token: token-2==", "cookie: old=; sap_sessionid_s4h_100=session%3d\n"]);
-    let change = format!("PATCH {service}Item(MaintenanceNotification='10000020',MaintenanceNotificationItem='2') ");
+    assert_has(
+        &heard[3].0,
+        &[&add, "x-csrf-token: token-2==", "cookie: old=; sap_sessionid_s4h_100=session%3d\n"],
+    );
+    let change = format!(
+        "PATCH {service}Item(MaintenanceNotification='10000020',MaintenanceNotificationItem='2') "
+    );
     assert_has(&heard[5].0, &[&change, "x-csrf-token: token-4==", "if-match: w/\"7\""]);
     let texts = ["Belay: VIB Vibration", "Belay: ELP External leakage - process me"];
-    assert_eq!(json!([heard[3].1, heard[5].1]), json!(texts.map(|it| json!({"MaintNotifItemText": it}))));
+    assert_eq!(
+        json!([heard[3].1, heard[5].1]),
+        json!(texts.map(|it| json!({"MaintNotifItemText": it})))
+    );
     assert_eq!(heard.len(), 6);
 }
 
@@ -77,7 +88,9 @@ fn maximo_gets_one_entry_for_each_review(p: &Project) {
     let maximo = Listener::answering(|turn, _| {
         let href = "https://elsewhere.example/maximo/oslc/os/mxapiwodetail/_QkVERk9SRC8xMDAx";
         match turn {
-            0 => ("200 OK".into(), json!({"member": [{"wonum": "1001", "href": href}]}).to_string()),
+            0 => {
+                ("200 OK".into(), json!({"member": [{"wonum": "1001", "href": href}]}).to_string())
+            }
             // Maximo commits the entry, and its answer is lost on the way.
             1 => ("502 Bad Gateway".into(), String::new()),
             _ => ("409 Conflict".into(), json!({"Error": {"statusCode": "409"}}).to_string()),
@@ -99,12 +112,18 @@ fn maximo_gets_one_entry_for_each_review(p: &Project) {
 
     let heard = maximo.heard();
     let query = "oslc.where=wonum%3D%221001%22%20and%20siteid%3D%22BEDFORD%22";
-    assert_has(&heard[0].0, &["GET /maximo/api/os/mxapiwodetail?lean=1", query, "apikey: k-123456"]);
+    assert_has(
+        &heard[0].0,
+        &["GET /maximo/api/os/mxapiwodetail?lean=1", query, "apikey: k-123456"],
+    );
     let transaction = heard[1].0.lines().find(|line| line.starts_with("transactionid: ")).unwrap();
     let add = "POST /maximo/api/os/mxapiwodetail/_QkVERk9SRC8xMDAx?lean=1 ";
     assert_has(&heard[2].0, &[add, "x-method-override: patch", "patchtype: merge", transaction]);
     let entry = &heard[1].1["worklog"][0];
     assert_eq!(entry["description"], "Belay: VIB");
     let details = entry["description_longdescription"].as_str().unwrap();
-    assert_has(details, &["failure_mode: VIB Vibration<br>", "action: Aligned &lt;it><br>accepted by: Kim"]);
+    assert_has(
+        details,
+        &["failure_mode: VIB Vibration<br>", "action: Aligned &lt;it><br>accepted by: Kim"],
+    );
 }

@@ -6,37 +6,30 @@
 mod figures;
 mod notes;
 mod page;
+mod periods;
 mod tables;
 mod trend;
 mod weibull;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
 
 use belay_cli::output::csv::Dialect;
 use belay_cli::{Global, output};
 use belay_node::Error;
 use belay_records::time;
-use belay_triage::{History, WorkKind, WorkOrder};
+use belay_triage::{History, WorkOrder};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cases;
-use figures::{Analysis, DAY_SECONDS, Figures, Periods};
+use figures::{Analysis, DAY_SECONDS, Figures};
 use notes::Note;
-use trend::Direction;
 use weibull::Weibull;
 
 const DEFAULT_TOP: u16 = 10;
-/// With fewer times between failures, a fit is called rough.
-const ROUGH_BELOW: usize = 20;
-/// An asset has left service if it has been silent for this many of its usual gaps between orders,
-/// and for this long.
-const RETIRED_AFTER: (i64, i64) = (10, 180 * DAY_SECONDS);
-/// An asset needs this many orders to have a usual gap.
-const MIN_FOR_A_GAP: usize = 5;
 
 /// Which orders to sum up, and how to rank them.
 #[derive(Default, Args, Deserialize, JsonSchema)]
@@ -140,7 +133,7 @@ impl Summary {
         // Whoever names an asset and a last day knows that it ran until then.
         let vouched_until = to.and(asset_key.as_ref()).map(|_| until);
         let recorded_until = history.recorded_until(now).unwrap_or(now);
-        let (mut periods, retired) = periods(&orders, recorded_until, vouched_until);
+        let (mut periods, retired) = periods::of(&orders, recorded_until, vouched_until);
         for period in periods.values_mut() {
             *period = from.unwrap_or(i64::MIN).max(*period.start())..=until.min(*period.end());
         }
@@ -155,7 +148,7 @@ impl Summary {
         let is_one_item = item.is_some();
         let analysis = Analysis::of(&orders, &periods, is_one_item);
         let weibull = Weibull::fit(&analysis.lives);
-        let mut notes = notes(&orders, &analysis, weibull.is_some(), is_one_item);
+        let mut notes = notes::on(&orders, &analysis, weibull.is_some(), is_one_item);
         let rank = selection.rank;
         let assets = rows(
             &orders,
@@ -169,8 +162,8 @@ impl Summary {
             |it| it.item.as_ref().map(|it| (&it.terms, &it.name)),
             |orders| Analysis::of(orders, &periods, true),
         );
-        let is_shown = |key: &&str| orders.iter().any(|it| it.asset_key.as_deref() == Some(*key));
-        let retired = retired.into_iter().filter(|(key, _)| is_shown(key));
+        let shown = HashSet::<_>::from_iter(orders.iter().filter_map(|it| it.asset_key.as_deref()));
+        let retired = retired.into_iter().filter(|(key, _)| shown.contains(key));
         let retired = Vec::from_iter(retired.map(|(_, name)| name.to_owned()));
         notes.extend((!retired.is_empty()).then_some(Note::Retired { assets: retired }));
 
@@ -223,35 +216,6 @@ impl Selection {
     }
 }
 
-/// Each asset is observed from its first order to the end of the records. Also returns the key and
-/// the name of each asset that has left service, whose period ends at its last order.
-fn periods<'a>(
-    orders: &[&'a WorkOrder],
-    recorded_until: i64,
-    vouched_until: Option<i64>,
-) -> (Periods<'a>, Vec<(&'a str, &'a str)>) {
-    let mut spans = BTreeMap::new();
-    for order in orders {
-        let asset = order.asset_key.as_deref().zip(order.asset.as_deref());
-        if let Some(((key, name), at)) = asset.zip(order.started_at) {
-            let (_, _, last, count) = spans.entry(key).or_insert((name, at, at, 0));
-            *last = at;
-            *count += 1;
-        }
-    }
-    let mut periods = Periods::new();
-    let mut retired = Vec::new();
-    for (key, (name, first, last, count)) in spans {
-        let usual_gap = (last - first) / (count as i64 - 1).max(1);
-        let is_silent = recorded_until - last > (RETIRED_AFTER.0 * usual_gap).max(RETIRED_AFTER.1);
-        let has_left = is_silent && count >= MIN_FOR_A_GAP && vouched_until.is_none();
-        retired.extend(has_left.then_some((key, name)));
-        let end = if has_left { last } else { vouched_until.unwrap_or(recorded_until) };
-        periods.insert(key, first..=end);
-    }
-    (periods, retired)
-}
-
 /// Groups the orders by a key, and names each group as most of its orders do. The worst is first.
 fn rows<'a, K: Ord>(
     orders: &[&'a WorkOrder],
@@ -282,44 +246,4 @@ fn rows<'a, K: Ord>(
         weight(b).total_cmp(&weight(a)).then(by_failures).then_with(|| a.name.cmp(&b.name))
     });
     rows
-}
-
-fn notes(
-    orders: &[&WorkOrder],
-    analysis: &Analysis,
-    has_fit: bool,
-    is_one_item: bool,
-) -> Vec<Note> {
-    if orders.is_empty() {
-        return vec![Note::NoOrders];
-    }
-    let total = &analysis.figures;
-    let count = |test: &dyn Fn(&WorkOrder) -> bool| orders.iter().filter(|it| test(it)).count();
-    let is_failure = |order: &WorkOrder| order.kind == WorkKind::Failure;
-    let times = analysis.lives.iter().filter(|life| life.has_failed).count();
-    let has_trend = total.trend.is_some_and(|trend| trend.direction != Direction::NoTrend);
-    let assets = analysis.assets_with_lives;
-    let uncosted = count(&|it| it.cost.is_none());
-    let unended = total.failures - analysis.repairs;
-    let rough = count(&|it| is_failure(it) && it.has_rough_repair);
-    let unplaced = count(&|it| is_failure(it) && (it.asset.is_none() || it.started_at.is_none()));
-    let unclear = count(&|it| it.kind == WorkKind::Unclear);
-    let all = [
-        (total.mtbf_hours.is_none(), Note::TooFewForMtbf),
-        (total.mttr_hours.is_none(), Note::TooFewRepairs),
-        (total.trend.is_none(), Note::TooFewForTrend),
-        (times < weibull::MIN_FAILURES, Note::TooFewForWeibull { count: times }),
-        (times >= weibull::MIN_FAILURES && !has_fit, Note::NoSpread),
-        (has_fit && times < ROUGH_BELOW, Note::RoughWeibull { count: times }),
-        (has_fit && has_trend, Note::WeibullDespiteTrend),
-        (has_fit && assets > 1, Note::MixedAssets { count: assets }),
-        (has_fit && !is_one_item, Note::MixedItems),
-        (total.cost.is_none(), Note::NoCosts),
-        (total.cost.is_some() && uncosted > 0, Note::MissingCosts { count: uncosted }),
-        (analysis.repairs > 0 && unended > 0, Note::MissingRepairs { count: unended }),
-        (rough > 0, Note::RoughRepairs { count: rough }),
-        (unplaced > 0, Note::Unplaced { count: unplaced }),
-        (unclear > 0, Note::Unclear { count: unclear }),
-    ];
-    all.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
 }

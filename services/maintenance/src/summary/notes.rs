@@ -3,12 +3,17 @@
 use std::fmt::{self, Display, Formatter};
 
 use belay_protocol::text::count;
+use belay_triage::{WorkKind, WorkOrder};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{figures, trend, weibull};
+use super::figures::{self, Analysis};
+use super::trend::{self, Direction};
+use super::weibull;
 
 const MAX_NAMED_ASSETS: usize = 5;
+/// With fewer times between failures, a fit is called rough.
+const ROUGH_BELOW: usize = 20;
 
 /// A gap in the data, or a limit of the method.
 #[derive(Serialize, JsonSchema)]
@@ -89,4 +94,45 @@ impl Display for Note {
             }
         })
     }
+}
+
+/// Lists the notes that hold for these orders.
+pub fn on(
+    orders: &[&WorkOrder],
+    analysis: &Analysis,
+    has_fit: bool,
+    is_one_item: bool,
+) -> Vec<Note> {
+    if orders.is_empty() {
+        return vec![Note::NoOrders];
+    }
+    let total = &analysis.figures;
+    let count = |test: &dyn Fn(&WorkOrder) -> bool| orders.iter().filter(|it| test(it)).count();
+    let is_failure = |order: &WorkOrder| order.kind == WorkKind::Failure;
+    let times = analysis.lives.iter().filter(|life| life.has_failed).count();
+    let has_trend = total.trend.is_some_and(|trend| trend.direction != Direction::NoTrend);
+    let assets = analysis.assets_with_lives;
+    let uncosted = count(&|it| it.cost.is_none());
+    let unended = total.failures - analysis.repairs;
+    let rough = count(&|it| is_failure(it) && it.has_rough_repair);
+    let unplaced = count(&|it| is_failure(it) && (it.asset.is_none() || it.started_at.is_none()));
+    let unclear = count(&|it| it.kind == WorkKind::Unclear);
+    let all = [
+        (total.mtbf_hours.is_none(), Note::TooFewForMtbf),
+        (total.mttr_hours.is_none(), Note::TooFewRepairs),
+        (total.trend.is_none(), Note::TooFewForTrend),
+        (times < weibull::MIN_FAILURES, Note::TooFewForWeibull { count: times }),
+        (times >= weibull::MIN_FAILURES && !has_fit, Note::NoSpread),
+        (has_fit && times < ROUGH_BELOW, Note::RoughWeibull { count: times }),
+        (has_fit && has_trend, Note::WeibullDespiteTrend),
+        (has_fit && assets > 1, Note::MixedAssets { count: assets }),
+        (has_fit && !is_one_item, Note::MixedItems),
+        (total.cost.is_none(), Note::NoCosts),
+        (total.cost.is_some() && uncosted > 0, Note::MissingCosts { count: uncosted }),
+        (analysis.repairs > 0 && unended > 0, Note::MissingRepairs { count: unended }),
+        (rough > 0, Note::RoughRepairs { count: rough }),
+        (unplaced > 0, Note::Unplaced { count: unplaced }),
+        (unclear > 0, Note::Unclear { count: unclear }),
+    ];
+    all.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
 }

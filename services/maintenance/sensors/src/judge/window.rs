@@ -139,7 +139,11 @@ impl WindowReadings {
     /// the series already shows them.
     pub fn spread(&self) -> Vec<(f64, f64)> {
         let is_shown = self.extremes.iter().all(|(_, min, max)| min == max);
-        self.extremes.iter().filter(|_| !is_shown).map(|(_, min, max)| (*min, *max)).collect()
+        let Some((low, high)) = self.range().filter(|_| !is_shown) else { return Vec::new() };
+        // A thousandth of the range is finer than a plot shows, and keeps a report short.
+        let scale = 10f64.powi((3.0 - (high - low).log10().floor()).clamp(0.0, 15.0) as i32);
+        let short = |value: f64| ((value * scale).round() / scale).clamp(low, high);
+        self.extremes.iter().map(|(_, min, max)| (short(*min), short(*max))).collect()
     }
 
     fn add_extremes(&mut self, mut good: &[Reading]) {
