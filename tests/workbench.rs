@@ -46,7 +46,7 @@ fn the_queue_is_worked_through_and_only_what_was_changed_is_learnt(p: &Project) 
     });
     // The draft quotes one ticket, and so is refused for the others.
     let _model = Model::new(json!([draft.to_string()])).serve(p, "default", "");
-    let settings = "timezone = 'Asia/Shanghai'\n[limits]\ntemp = { min = 20, max = 85 }";
+    let settings = "timezone = 'Asia/Shanghai'\n[limits]\n'temp [°C]' = { min = 20, max = 85 }";
     p.write("maintenance.toml", settings);
     let row = |n: usize| {
         let temp = if n == 700 { 120 } else { 59 + n % 3 };
@@ -119,7 +119,7 @@ fn an_asset_and_the_plant_are_summed_up_and_a_pin_changes_the_verdict(p: &Projec
 
 fn an_episode_gets_one_ticket_across_a_crash_and_on_several_nodes(p: &Project) {
     init(p);
-    let broker = Broker::mosquitto(p, "");
+    let broker = Broker::mosquitto(p, "connection_messages false");
     let source = format!("url = 'mqtt://{}'\ntopics = ['{{device}}/{{signal}}']", broker.address());
     let watch = "every = '1s'\nwindow = '3s'\nonly_limits = true";
     let limits = "temperature = { max = 85 }";

@@ -33,11 +33,11 @@ def correct(page, changes):
 def queue(page):
     go(page, "Tickets")
     items = page.locator(".items button")
-    order = ["Smoke", "Motor overheating", "seal leaking", "dancing", "service"]
+    order = ["Smoke", "Motor overheating", "dancing", "seal leaking", "service"]
     expect(items).to_contain_text(order)
     expect(items).to_have_count(5)
-    expect(items.nth(2)).to_contain_text("+1 duplicate")
-    expect(items.nth(3)).to_contain_text("Needs review")
+    expect(items.nth(3)).to_contain_text("+1 duplicate")
+    expect(items.nth(2)).to_contain_text("Needs review")
     expect(page.get_by_role("link", name="For review (2)")).to_be_visible()
     fits_a_phone(page)
 
@@ -58,7 +58,7 @@ def queue(page):
     page.get_by_role("button", name="Accept", exact=True).dblclick()
     expect(top).to_contain_text("Motor overheating")
     expect(items).to_have_count(4)
-    temp = page.locator(".plot").filter(has_text="temp (°C)")
+    temp = page.locator(".plot").filter(has_text="temp [°C]")
     expect(temp.locator("svg text")).to_contain_text(["120", "59", "max 85", "min 20"])
     expect(temp.locator(".spread")).to_have_attribute("d", re.compile(r"[\d.]+ 0\.0 "))
     expect(temp.locator(".axis")).to_have_text("2026-03-14 11:00Asia/Shanghai15:00")
@@ -161,7 +161,7 @@ def figures(page, printable):
 
 def watched(page):
     go(page, "Tickets")
-    expect(page.locator(".items button").first).to_contain_text("temperature too high")
+    expect(page.locator(".items button").first).to_contain_text("High temperature")
     expect(page.locator(".report")).to_contain_text("The watch on live readings")
     expect(page.locator(".plot")).to_contain_text("max 85")
     page.get_by_role("link", name="P-7").click()

@@ -146,18 +146,18 @@ fn find_ticket(views: &Views, device: &str, number: u64) -> Result<Option<LastTi
 
 /// Words a signal's first finding as a fitter would, so that the ticket is coded like any other.
 fn describe(signal: &Signal) -> Option<String> {
+    let name = signal.name.replace('_', " ");
     let (fault, value, measure, level) = match signal.findings.first()? {
-        Finding::AboveLimit { limit } => ("too high", signal.max, "limit", limit),
-        Finding::BelowLimit { limit } => ("too low", signal.min, "limit", limit),
-        Finding::AboveBaseline { baseline } => ("too high", signal.max, "usually", baseline),
-        Finding::BelowBaseline { baseline } => ("too low", signal.min, "usually", baseline),
-        Finding::Swinging { baseline } => ("fluctuating", signal.max, "usually", baseline),
+        Finding::AboveLimit { limit } => ("High", signal.max, "limit", limit),
+        Finding::BelowLimit { limit } => ("Low", signal.min, "limit", limit),
+        Finding::AboveBaseline { baseline } => ("High", signal.max, "usually", baseline),
+        Finding::BelowBaseline { baseline } => ("Low", signal.min, "usually", baseline),
+        Finding::Swinging { baseline } => ("Fluctuating", signal.max, "usually", baseline),
         Finding::OutOfStep { with } => {
-            return Some(format!("{} out of step with {with}", signal.name));
+            return Some(format!("Abnormal {name} relative to {with}"));
         }
     };
     let unit = signal.unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default();
     let amount = |value: f64| format!("{}{unit}", format!("{value:.4e}").parse().unwrap_or(value));
-    let name = signal.name.replace('_', " ");
-    Some(format!("{name} {fault}: {}, {measure} {}", amount(value?), amount(*level)))
+    Some(format!("{fault} {name}: {}, {measure} {}", amount(value?), amount(*level)))
 }
