@@ -1,5 +1,7 @@
 """Checks `belay maintenance summary` on the excavators' orders against lifelines.
 
+# mypy: disable-error-code="import-not-found,import-untyped"
+
 The times between failures are worked out here from the file, and not taken from Belay.
 """
 
@@ -10,7 +12,7 @@ from math import log, sqrt
 from pathlib import Path
 from statistics import NormalDist
 
-from lifelines import WeibullFitter  # type: ignore[import-not-found]
+from lifelines import WeibullFitter
 from plant import Measure, new_plant, rows
 
 HEADER = ["text", "device_id", "reported_at", "order_type", "cost"]

@@ -33,11 +33,9 @@ def ticket(page):
     expect(page.locator(".request")).to_contain_text(text)
     fits_a_phone(page)
     # From here on by keyboard alone.
-    expect(page.get_by_role("radio", name="Retry")).to_be_enabled()
-    page.get_by_role("radio", name="Retry").press("ArrowRight")
-    page.keyboard.press("Tab")
-    page.keyboard.type("Isolated the panel")
-    for key in ["Tab", "Tab", "Enter"]:
+    expect(page.get_by_label("Action taken")).to_be_enabled()
+    page.get_by_label("Action taken").press_sequentially("Isolated the panel")
+    for key in ["Tab", "Enter"]:
         page.keyboard.press(key)
     expect(page.get_by_text("Nothing waits here")).to_be_visible()
 
@@ -78,7 +76,7 @@ def ticket(page):
     press(page, "Correct the coding")
     page.get_by_label("Site code").fill("Electrical")
     press(page, "Record it")
-    expect(page.locator("#toast")).to_contain_text("The correction is run correct:")
+    expect(page.locator(".reviews")).to_contain_text("Corrected by console")
 
     go(page, "Agents")
     expect(page.get_by_role("row").filter(has_text="ticket_parser")).to_contain_text("Healthy")

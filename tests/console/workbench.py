@@ -130,14 +130,16 @@ def figures(page, printable):
     page.get_by_role("link", name="seal", exact=True).click()
     expect(page.locator(".fit")).to_contain_text("The risk grows with age")
     assert page.locator(".paper circle").count() >= 5
-    page.get_by_label("First day").fill("2026-01-01")
+    page.get_by_label("First date").fill("2026-01-01")
     press(page, "Show")
     expect(page.locator("main")).to_contain_text("Too little data for a Weibull fit")
 
     page.goto(f"{root(page)}#/asset/p-101a")
     expect(page.locator("h1")).to_have_text("B0117E40")
     expect(page.get_by_role("row").filter(has_text="Pump shaking")).to_contain_text("before")
-    expect(page.locator(".card", has_text="Repeats").locator("tbody tr").first).to_contain_text("seal")
+    expect(page.locator(".card", has_text="Repeats").locator("tbody tr").first).to_contain_text(
+        "seal"
+    )
     assert page.locator(".failures .failure").count() > 10
     expect(page.locator(".lanes .mark")).to_have_count(1)
     press(page, "Pin a healthy period")

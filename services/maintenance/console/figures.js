@@ -79,11 +79,7 @@ export function tiles({ orders, failures, cost, downtime_hours, mtbf_hours, mttr
     [t("Downtime"), maybe(downtime_hours, span), downtime_hours == null && t("Not known")],
     ["MTBF", maybe(mtbf_hours, span), scarce(mtbf_hours) || t("calendar time")],
     ["MTTR", maybe(mttr_hours, span), scarce(mttr_hours) || t("report to finish")],
-    [
-      t("Trend"),
-      trend ? term(trend.direction) : UNKNOWN,
-      trend ? `Laplace, ${chance}` : scarce(trend),
-    ],
+    [t("Trend"), trend ? term(trend.direction) : UNKNOWN, trend ? `Laplace, ${chance}` : scarce(trend)],
   ];
   const tile = (/** @type {typeof all[0]} */ [name, value, hint]) =>
     h(

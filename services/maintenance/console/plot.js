@@ -78,7 +78,12 @@ export function plot(signal, period, overlay = {}) {
   return h(
     "figure",
     { class: `plot ${abnormal ? "failed" : "running"}` },
-    h("figcaption", { class: "row" }, h("strong", {}, name, unit && !name.endsWith(`[${unit}]`) && ` [${unit}]`), verdict),
+    h(
+      "figcaption",
+      { class: "row" },
+      h("strong", {}, name, unit && !name.endsWith(`[${unit}]`) && ` [${unit}]`),
+      verdict,
+    ),
     h("small", { class: "muted" }, summary),
     Boolean(signal.series?.length) && [
       h("div", { class: "chart" }, chart(signal, period, overlay, amount, `${name}: ${summary}`)),

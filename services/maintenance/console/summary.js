@@ -67,8 +67,8 @@ function filters(selection) {
     { class: "filters" },
     field(t("Asset"), input("asset", "text")),
     field(t("Item"), input("item", "text")),
-    field(t("First day"), input("from", "date")),
-    field(t("Last day"), input("to", "date")),
+    field(t("First date"), input("from", "date")),
+    field(t("Last date"), input("to", "date")),
     field(t("Rank by"), rank),
     h("button", {}, t("Show")),
   );
