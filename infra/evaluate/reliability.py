@@ -1,9 +1,9 @@
 """Checks `belay maintenance summary` on the excavators' orders against lifelines.
 
-# mypy: disable-error-code="import-not-found,import-untyped"
-
 The times between failures are worked out here from the file, and not taken from Belay.
 """
+
+# mypy: disable-error-code="import-not-found,import-untyped"
 
 from collections.abc import Iterator
 from datetime import date

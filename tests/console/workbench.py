@@ -51,7 +51,9 @@ def queue(page):
     press(page, "Record the action")
     top = page.locator(".report > .card").first
     expect(top.locator(".notice.succeeded")).to_have_text("Action taken Isolated the panel")
-    expect(top.locator(".notice.failed")).to_contain_text(re.compile("Hazard .*smoke", re.I))
+    expect(top.locator(".notice.failed")).to_contain_text(
+        re.compile("Hazard .*smoke", re.IGNORECASE)
+    )
 
     # Accepting leads on to the next ticket, whose plot has a peak of one reading in 1,440.
     page.get_by_label("Your name").fill("Ana")
