@@ -38,7 +38,7 @@ def queue(page):
     expect(items).to_have_count(5)
     expect(items.nth(3)).to_contain_text("+1 duplicate")
     expect(items.nth(2)).to_contain_text("Needs review")
-    expect(page.get_by_role("link", name="For review (2)")).to_be_visible()
+    expect(page.get_by_role("link", name="For review (3)")).to_be_visible()
     fits_a_phone(page)
 
     # A safety matter opens on its action, which cannot be left empty.
