@@ -76,7 +76,8 @@ fn the_queue_is_worked_through_and_only_what_was_changed_is_learnt(p: &Project) 
     let lines = json_lines(&maintenance(p, &["tickets", "--show", "all", "--json"]));
     let state = |id: &str| lines.iter().find(|line| line["id"] == id).unwrap()["state"].clone();
     assert_eq!(json!(["leak", "again", "peak"].map(state)), json!(["corrected", "merged", "open"]));
-    p.plain(&["maintenance", "review", "peak", "--set", "cause=LUCK"]).assert_refused("(General");
+    p.plain(&["maintenance", "review", "peak", "--set", "cause=LUCK"])
+        .assert_refused("1.1 (Improper");
 
     // The mechanism was cleared and the cause given. The mode and its confidence are still a guess.
     p.inputs([json!({"id": "later", "text": "Corroded pump seal leaking oil"})]);
