@@ -104,3 +104,20 @@ fn a_command_that_is_cut_off_and_repeated_reaches_each_of_its_runs_once() {
     }
     assert_eq!(p.belay(&["runs", "--state", "s0"]).lines().len(), 20);
 }
+
+#[test]
+fn an_open_circuit_leads_no_call_around_its_approval() {
+    let p = Project::new();
+    let more = json!({
+        "approval": {"when": "input.amount > 100"}, "fallback": ["b"], "max_retries": 0,
+        "circuit_breaker": {"failures": 1, "cooldown": "1h"},
+    });
+    p.agent("a", "fail:101", more);
+    p.agent("b", "", json!({}));
+    p.chain(&[json!({"call": "a", "input": "${input}"})]);
+    p.serve();
+    assert_eq!(p.run([json!({"id": 1, "amount": 20})]).one()["status"], "succeeded");
+    assert_eq!(p.run([json!({"id": 2, "amount": 120})]).one()["waiting"][0]["kind"], "approval");
+    assert_eq!(p.belay(&["resolve", "w:2", "--approve"]).one()["status"], "succeeded");
+    assert_eq!(each(&p.calls(), "/agent"), json!(["a", "b", "b"]));
+}

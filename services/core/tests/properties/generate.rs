@@ -32,7 +32,7 @@ pub fn project(random: &mut Random) -> Option<Catalog> {
         states.retain(|state| {
             state.get("end").is_none() || text.contains(&format!("\"target\":{}", state["name"]))
         });
-        workflow(name, "max_steps: 30", &format!("  {}", json!(states)))
+        workflow(name, "max_steps: 30\nlabels: {x: '${input.x}'}", &format!("  {}", json!(states)))
     });
     crate::project(contracts, workflows.into()).ok()
 }
@@ -72,6 +72,7 @@ impl Writer<'_> {
             1 => json!({"wait": "go", "timeout": self.random.pick(&[Some("1h"), None])}),
             2 if self.may_nest => json!({"workflow": "child", "input": "${input}"}),
             3 if !may_lose => json!({"call": "pay", "input": self.input()}),
+            4 if levels > 0 && self.random.one_in(3) => self.agents_of_one_thread(may_lose),
             4 => self.agent(may_lose),
             9 | 10 => self.parallel("all", levels, may_lose),
             11 => self.parallel("any", levels, true),
@@ -99,6 +100,13 @@ impl Writer<'_> {
             "mode": self.random.pick(&["act", "act", "plan"]),
             "budget": {"steps": self.random.pick(&[3, 4, 6]), "tokens": self.random.pick(&[Some(300), Some(900), None]), "time": self.random.pick(&[Some("2s"), None])},
         }})
+    }
+
+    /// One of them is blocked whenever the other waits for a person.
+    fn agents_of_one_thread(&mut self, may_lose: bool) -> Value {
+        let mut agent = self.agent(may_lose);
+        agent["agent"]["thread"] = "t".into();
+        json!({"parallel": {"p": agent, "q": agent}})
     }
 
     fn parallel(&mut self, join: &str, levels: u32, may_lose: bool) -> Value {

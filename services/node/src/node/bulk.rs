@@ -80,7 +80,9 @@ impl Selection {
     /// Returns the command as this run is to get it, or `None` if it does not apply there.
     fn command_for(&self, line: &RunLine, command: &Command) -> Option<Command> {
         match command {
-            _ if !matches!(line.status, Status::Running | Status::Waiting) => None,
+            _ if matches!(line.status, Status::Succeeded | Status::Failed | Status::Cancelled) => {
+                None
+            }
             Command::Keyed { key, command } => {
                 Some(self.command_for(line, command)?.with_key(Some(key.clone())))
             }
