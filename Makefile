@@ -14,7 +14,7 @@ build:
 	cargo build --release --locked
 
 dist:
-	infra/setup build
+	infra/setup dist
 	infra/dist/build
 
 # It uses the unoptimised build, which is quick to make and which the tests share.
@@ -48,6 +48,8 @@ test-all: test build
 	infra/models/test $(BINARY)
 	infra/archive/test $(BINARY)
 	infra/flink/test $(BINARY)
+	infra/pgvector/test $(BINARY)
+	infra/dist/wheel $(BINARY) target/wheels
 
 simulate:
 	infra/setup test

@@ -1,6 +1,7 @@
 //! The manual's examples work, and its links lead somewhere.
 
 mod engine;
+mod packages;
 mod page;
 mod plant;
 
@@ -26,7 +27,8 @@ fn pages() -> Vec<String> {
 
 #[test]
 fn every_page_with_examples_has_a_test() {
-    let tests = [include_str!("engine.rs"), include_str!("plant.rs")].concat();
+    let tests =
+        [include_str!("engine.rs"), include_str!("packages.rs"), include_str!("plant.rs")].concat();
     for name in pages().iter().filter(|name| !page::blocks(name).is_empty()) {
         assert!(tests.contains(&format!("\"{name}\"")), "no test opens {name}");
     }
