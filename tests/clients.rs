@@ -44,7 +44,8 @@ fn passes(p: &Project, mut client: Command, kind: &str) {
     let _model = Model::new(json!(["It is worn."])).serve(p, "default", "");
     p.agent("writer", "write:2", json!({"timeout": "5m"}));
     p.agent("a", "echo", json!({}));
-    for (name, action) in [("chat", model::agent(&[])), ("mend", pass_on("a"))] {
+    p.agent("cashier", "echo", json!({"approval": "required"}));
+    for (name, action) in [("chat", model::agent(&[])), ("mend", pass_on("a")), ("pay", pass_on("cashier"))] {
         let state =
             json!({"name": "s", "on_enter": action, "end": "succeeded", "output": "${result}"});
         let workflow = json!({"name": name, "version": 1, "initial_state": "s", "states": [state]});

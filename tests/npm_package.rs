@@ -9,6 +9,17 @@ use crate::rig::{Project, assert_succeeds, each, repository};
 
 on_both_logs!(an_agents_steps_are_recorded_and_its_schemas_are_checked);
 
+const CONTRACT: &str = "name: support
+version: 1
+schemas_from_code: true
+input_schema: {}
+output_schema: {}
+error_codes: [{code: 102, name: BROKEN}]
+retry_backoff: 5ms
+invokes: [a]
+run: {command: [node, support.mjs], concurrency: 2}
+";
+
 fn shell(p: &Project, script: &str) {
     let mut bash = Command::new("bash");
     bash.args(["-ec", &format!("tools=$(\"$0/infra/node-tools\")\n{script}")]).arg(repository());
@@ -35,26 +46,16 @@ pub fn compile(p: &Project, name: &str, program: &str) {
     shell(p, &script);
 }
 
-fn support(p: &Project, order_type: &str) {
-    let order = json!({"order": {"type": order_type}, "amount": {"type": "number"}});
-    let contract = json!({
-        "input_schema": {"type": "object", "properties": order, "required": ["order"]},
-        "output_schema": {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
-        "invokes": ["a"], "run": {"command": ["node", "support.mjs"]},
-    });
-    p.agent("support", "", contract);
-}
-
 fn an_agents_steps_are_recorded_and_its_schemas_are_checked(p: &Project) {
     compile(p, "support", include_str!("packages/support.mts"));
     p.agent("a", "echo", json!({}));
     p.chain(&[json!({"call": "support", "input": {"order": "${input.order}"}})]);
-    support(p, "integer");
+    p.write("contracts/support.yaml", CONTRACT);
     let drifted = p.plain(&["check"]);
-    assert!(drifted.code != 0 && format!("{drifted:?}").contains("order"), "{drifted:?}");
-    support(p, "string");
-    let checked = p.plain(&["check"]);
-    assert_eq!(checked.code, 0, "{checked:?}");
+    assert!(drifted.code != 0 && format!("{drifted:?}").contains("drifted"), "{drifted:?}");
+    let fixed = p.plain(&["check", "--fix"]);
+    assert_eq!(fixed.code, 0, "{fixed:?}");
+    assert!(fs::read_to_string(p.path("contracts/support.yaml")).unwrap().contains("amount"));
 
     let ledger = || {
         let text = fs::read_to_string(p.path("ledger.txt")).unwrap();

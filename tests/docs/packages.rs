@@ -46,7 +46,7 @@ fn typescript() {
     let mut page = Page::open("docs/typescript.md", &p);
     npm_package::compile(&p, "support", &page.take("ts"));
     let contract =
-        json!({"name": "support", "version": 1, "run": {"command": ["node", "support.mjs"]}});
+        json!({"name": "support", "version": 1, "input_schema": {}, "output_schema": {}, "run": {"command": ["node", "support.mjs"]}});
     p.write("contracts/support.yaml", contract.to_string());
     p.chain(&[json!({"call": "support", "input": {"order": "A7"}})]);
     assert_eq!(p.run([json!({})]).one()["output"], json!({"reply": "Refunded 25"}));

@@ -54,10 +54,15 @@ await assert.rejects(odd.resolve("retry"), refusal(409));
 await assert.rejects(odd.resolve("maybe"), refusal(400));
 await assert.rejects(odd.signal(".."), TypeError);
 
+const payment = await client.start("pay", { amount: 500 });
+await payment.wait();
+await payment.resolve({ approve_with: { amount: 50 } });
+assert.deepEqual(await payment.result(), { amount: 50 });
+
 const doomed = await client.start("mend", { do: "fail:102" });
 await doomed.cancel({ reason: "not needed" });
 await assert.rejects(doomed.result(), (error) => error instanceof RunFailed && error.line.status === "cancelled");
-assert.deepEqual([(await all(client.list())).length, (await all(client.list({ limit: 3 }))).length], [4, 3]);
+assert.deepEqual([(await all(client.list())).length, (await all(client.list({ limit: 3 }))).length], [5, 3]);
 assert.deepEqual(ids(await all(client.list({ status: "cancelled" }))), [doomed.id]);
 
 await assert.rejects(client.run("w:none").show(), refusal(404));

@@ -97,10 +97,15 @@ assert client.run(odd.id).result() == {"by": "hand"}
 assert raised(ApiError, lambda: odd.resolve("retry")).status == 409
 assert raised(ApiError, lambda: client.start("mend", {}, id="a/b ?#%&轴")).status == 409
 
+payment = client.start("pay", {"amount": 500})
+payment.wait()
+payment.resolve("approve", input={"amount": 50})
+assert payment.result() == {"amount": 50}
+
 doomed = client.start("mend", {"do": "fail:102"})
 doomed.cancel("not needed")
 assert raised(RunFailed, doomed.result).line.status == "cancelled"
-assert len(list(client.list())) == 4 and len(list(client.list(limit=3))) == 3
+assert len(list(client.list())) == 5 and len(list(client.list(limit=3))) == 3
 assert [line.run_id for line in client.list(status="cancelled")] == [doomed.id]
 assert "did you mean" in str(raised(ApiError, lambda: list(client.list(statu="failed")))).lower()
 

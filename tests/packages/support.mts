@@ -52,7 +52,7 @@ agent(
     await flaky();
     const stock = await reserve().catch((error) => (error instanceof SoldOut ? error.message : Promise.reject(error)));
     const echo = await call.invoke<{ n: number }>("a", { n: 7 });
-    call.log(`attempt ${call.attempt}`);
+    console.log(`attempt ${call.attempt}`);
     call.count("tickets");
     try {
       const { paid } = await refund(ticket.order, ticket.amount);

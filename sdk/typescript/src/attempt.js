@@ -59,6 +59,8 @@ export class Attempt {
    * @param {(message: Message) => void} send
    */
   constructor(message, send) {
+    /** Whether the process may have other calls in flight, so that Belay cannot tell whose a printed line is. */
+    this.sharesProcess = message.concurrency > 1;
     this.#mayStartSteps = message.may_start_steps === true;
     /** @type {(type: string, fields?: Message) => void} */
     this.send = (type, fields) => send({ type, id: message.id, ...fields });
@@ -75,7 +77,7 @@ export class Attempt {
       save: (state) => this.send("checkpoint", { state }),
       sendDelta: (text) => this.send("delta", { text }),
       invoke: (contract, input) => this.#ask("invoke", contract, input, {}, undefined),
-      log: (text) => this.send("log", { text }),
+      log: (text) => this.send("log", { text: text.toWellFormed() }),
       count: (name, value = 1) => this.send("metric", { name, value }),
       observe: (name, value) => this.send("metric", { name, value, kind: "histogram" }),
       span: (name, work, attributes) => this.#span(name, work, attributes),
@@ -201,6 +203,8 @@ export class Attempt {
  * @param {StepOptions<any>} options
  */
 function describe(error, options) {
+  // An irreversible step that fails half-way is in doubt, as after any other error.
+  if (error instanceof StepFailed && options.effect === "irreversible") return { message: error.message };
   if (error instanceof StepFailed) return { code: error.code, name: error.name, message: error.message };
   if (error instanceof Failure) return { code: error.code, message: error.message };
   const expected = options.throws?.find((kind) => error instanceof kind);

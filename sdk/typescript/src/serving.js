@@ -25,8 +25,7 @@ export function answerCalls(agents) {
   const write = process.stdout.write.bind(process.stdout);
   /** @param {Message} message */
   const send = (message) => void write(`${stringify(message)}\n`);
-  // Half a line of the agent's own must not run into an answer.
-  process.stdout.write = process.stderr.write.bind(process.stderr);
+  redirectPrints();
   const lines = new LineSplitter();
   process.stdin.setEncoding("utf8");
   process.stdin.on("data", (piece) => {
@@ -38,6 +37,20 @@ export function answerCalls(agents) {
   });
   process.stdin.on("end", () => process.exit(0));
   send({ type: "ready", protocol: 1, contracts: describeAll(agents), files: ownFiles() });
+}
+
+/** Keeps what the agent prints out of its answers, and gives it to the call that prints it. */
+function redirectPrints() {
+  const writeLog = process.stderr.write.bind(process.stderr);
+  /** @type {(piece: string | Uint8Array, ...rest: any[]) => boolean} */
+  const write = (piece, ...rest) => {
+    const attempt = context.getStore()?.attempt;
+    if (!attempt?.sharesProcess || typeof piece !== "string") return writeLog(piece, ...rest);
+    attempt.call.log(piece.trimEnd());
+    return writeLog("", ...rest);
+  };
+  process.stdout.write = write;
+  process.stderr.write = write;
 }
 
 /**

@@ -27,9 +27,9 @@
  * @property {(text: string) => void} sendDelta Sends the next piece of a text to readers of the run's stream.
  * @property {<Output = unknown>(contract: string, input: unknown) => Promise<Output>} invoke
  *   Calls another agent as an inner step. The contract must list it under `invokes`.
- * @property {(text: string) => void} log Adds to this call's log, also while other calls are in flight.
- * @property {(name: string, value?: number) => void} count Adds to a counter, by 1 unless told otherwise.
- * @property {(name: string, value: number) => void} observe Records a sample in a histogram.
+ * @property {(text: string) => void} log Adds to this call's log, as printing does.
+ * @property {(name: string, value?: number) => void} count Adds a whole number to a counter.
+ * @property {(name: string, seconds: number) => void} observe Records a time in a histogram.
  * @property {<T>(name: string, work: () => T, attributes?: Attributes) => Promise<Awaited<T>>} span
  *   Does the work inside a span of the run's trace.
  */

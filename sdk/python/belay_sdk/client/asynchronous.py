@@ -127,12 +127,13 @@ class AsyncRun:
         answer: Answer = None,
         *,
         output: Any = NOT_GIVEN,
+        input: Any = NOT_GIVEN,
         request: str | None = None,
         reason: str | None = None,
         key: str | None = None,
     ) -> RunLine:
-        """Answers what the run waits for, or gives the step's `output`."""
-        return await self._line(operations.resolve(self.id, answer, output, request, reason, key))
+        """Answers what the run waits for, or gives the step's `output`. `input` changes an approved call."""
+        return await self._line(operations.resolve(self.id, answer, output, input, request, reason, key))
 
     async def cancel(self, reason: str | None = None, *, key: str | None = None) -> RunLine:
         """Stops the run, and has it undo what can be undone."""

@@ -130,12 +130,13 @@ class Run:
         answer: Answer = None,
         *,
         output: Any = NOT_GIVEN,
+        input: Any = NOT_GIVEN,
         request: str | None = None,
         reason: str | None = None,
         key: str | None = None,
     ) -> RunLine:
-        """Answers what the run waits for, or gives the step's `output`."""
-        return self._line(operations.resolve(self.id, answer, output, request, reason, key))
+        """Answers what the run waits for, or gives the step's `output`. `input` changes an approved call."""
+        return self._line(operations.resolve(self.id, answer, output, input, request, reason, key))
 
     def cancel(self, reason: str | None = None, *, key: str | None = None) -> RunLine:
         """Stops the run, and has it undo what can be undone."""

@@ -76,13 +76,17 @@ def resolve(
     run_id: str,
     answer: Answer,
     output: Any,
+    input: Any,
     request: str | None,
     reason: str | None,
     key: str | None,
 ) -> Operation:
     if (answer is None) == (output is NOT_GIVEN):
         raise TypeError('give either an answer, such as "retry", or output=…')
-    body = {"answer": answer or {"output": output}, "request": request, "reason": reason}
+    if input is not NOT_GIVEN and answer != "approve":
+        raise TypeError('a changed input goes only with the answer "approve"')
+    chosen = (answer or {"output": output}) if input is NOT_GIVEN else {"approve_with": input}
+    body = {"answer": chosen, "request": request, "reason": reason}
     return _command(["runs", run_id, "resolve"], body, key)
 
 

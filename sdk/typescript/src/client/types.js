@@ -38,7 +38,7 @@
  * @property {string} [state]
  * @property {string | number} [error]
  * @property {"person" | "signal"} [waits_for]
- * @property {string} [label] As `NAME=VALUE`.
+ * @property {string} [label] As `site=oslo,urgency=high`.
  * @property {number} [since_ms]
  * @property {number} [until_ms]
  * @property {string} [search]
@@ -46,7 +46,7 @@
  * @property {number} [limit] The most runs to give in all.
  */
 
-/** @typedef {"retry" | "fail" | "approve" | "reject" | {output: unknown}} Answer */
+/** @typedef {"retry" | "fail" | "approve" | "reject" | {output: unknown} | {approve_with: unknown}} Answer */
 
 /**
  * @typedef {object} CommandOptions
