@@ -45,7 +45,9 @@ fn passes(p: &Project, mut client: Command, kind: &str) {
     p.agent("writer", "write:2", json!({"timeout": "5m"}));
     p.agent("a", "echo", json!({}));
     p.agent("cashier", "echo", json!({"approval": "required"}));
-    for (name, action) in [("chat", model::agent(&[])), ("mend", pass_on("a")), ("pay", pass_on("cashier"))] {
+    for (name, action) in
+        [("chat", model::agent(&[])), ("mend", pass_on("a")), ("pay", pass_on("cashier"))]
+    {
         let state =
             json!({"name": "s", "on_enter": action, "end": "succeeded", "output": "${result}"});
         let workflow = json!({"name": name, "version": 1, "initial_state": "s", "states": [state]});

@@ -27,7 +27,19 @@ fn agents_of_each_framework_survive_being_killed() {
     assert_succeeds(pytest(&["test_frameworks.py", "test_framework_features.py"]));
 }
 
+#[test]
+fn an_agent_on_a_remote_worker_survives_being_killed() {
+    assert_succeeds(pytest(&["test_remote.py"]));
+}
+
 mod kafka {
+    #[test]
+    fn an_agent_on_a_remote_worker_survives_being_killed() {
+        let mut pytest = super::pytest(&["test_remote.py"]);
+        pytest.env("BROKERS", std::env::var("KAFKA").unwrap());
+        super::assert_succeeds(pytest);
+    }
+
     #[test]
     fn inner_steps_work() {
         let mut pytest = super::pytest(&["test_steps.py", "-k", "not embedded"]);

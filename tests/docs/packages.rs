@@ -29,7 +29,8 @@ fn remote_workers() {
     let mut page = in_template("docs/remote-workers.md", "minimal", &p);
     page.save("yaml");
     let worker = page.take("sh");
-    page.write("tokens.toml", &page.take("toml").replace('…', SECRET));
+    let tokens = page.take("toml").replace('…', SECRET);
+    page.write("tokens.toml", &tokens);
     page.shell("env BELAY_TOKENS_FILE=tokens.toml belay serve &", &[0]);
     let worker = worker.replace(DEFAULT_SERVER, &page.server().address());
     let mut bash = std::process::Command::new("bash");
@@ -45,8 +46,7 @@ fn typescript() {
     let p = Project::new();
     let mut page = Page::open("docs/typescript.md", &p);
     npm_package::compile(&p, "support", &page.take("ts"));
-    let contract =
-        json!({"name": "support", "version": 1, "input_schema": {}, "output_schema": {}, "run": {"command": ["node", "support.mjs"]}});
+    let contract = json!({"name": "support", "version": 1, "input_schema": {}, "output_schema": {}, "run": {"command": ["node", "support.mjs"]}});
     p.write("contracts/support.yaml", contract.to_string());
     p.chain(&[json!({"call": "support", "input": {"order": "A7"}})]);
     assert_eq!(p.run([json!({})]).one()["output"], json!({"reply": "Refunded 25"}));

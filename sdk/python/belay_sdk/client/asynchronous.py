@@ -133,7 +133,9 @@ class AsyncRun:
         key: str | None = None,
     ) -> RunLine:
         """Answers what the run waits for, or gives the step's `output`. `input` changes an approved call."""
-        return await self._line(operations.resolve(self.id, answer, output, input, request, reason, key))
+        return await self._line(
+            operations.resolve(self.id, answer, output, input, request, reason, key)
+        )
 
     async def cancel(self, reason: str | None = None, *, key: str | None = None) -> RunLine:
         """Stops the run, and has it undo what can be undone."""
