@@ -489,9 +489,13 @@ paths:
         style: form
       - in: query
         name: status
-        description: Where a run stands. `rejected` is for an input that never became a run.
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
         schema:
-          description: Where a run stands. `rejected` is for an input that never became a run.
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
           type: string
           enum:
           - running
@@ -500,6 +504,7 @@ paths:
           - failed
           - cancelled
           - rejected
+          - queued
         style: form
       - in: query
         name: state
@@ -734,9 +739,13 @@ paths:
         style: form
       - in: query
         name: status
-        description: Where a run stands. `rejected` is for an input that never became a run.
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
         schema:
-          description: Where a run stands. `rejected` is for an input that never became a run.
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
           type: string
           enum:
           - running
@@ -745,6 +754,7 @@ paths:
           - failed
           - cancelled
           - rejected
+          - queued
         style: form
       - in: query
         name: state
@@ -931,9 +941,13 @@ paths:
         style: form
       - in: query
         name: status
-        description: Where a run stands. `rejected` is for an input that never became a run.
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
         schema:
-          description: Where a run stands. `rejected` is for an input that never became a run.
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
           type: string
           enum:
           - running
@@ -942,6 +956,7 @@ paths:
           - failed
           - cancelled
           - rejected
+          - queued
         style: form
       - in: query
         name: state
@@ -1136,9 +1151,13 @@ paths:
         style: form
       - in: query
         name: status
-        description: Where a run stands. `rejected` is for an input that never became a run.
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
         schema:
-          description: Where a run stands. `rejected` is for an input that never became a run.
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
           type: string
           enum:
           - running
@@ -1147,6 +1166,7 @@ paths:
           - failed
           - cancelled
           - rejected
+          - queued
         style: form
       - in: query
         name: state
@@ -1523,9 +1543,13 @@ paths:
         style: form
       - in: query
         name: status
-        description: Where a run stands. `rejected` is for an input that never became a run.
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
         schema:
-          description: Where a run stands. `rejected` is for an input that never became a run.
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
           type: string
           enum:
           - running
@@ -1534,6 +1558,7 @@ paths:
           - failed
           - cancelled
           - rejected
+          - queued
         style: form
       - in: query
         name: state
@@ -1687,9 +1712,13 @@ paths:
         style: form
       - in: query
         name: status
-        description: Where a run stands. `rejected` is for an input that never became a run.
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
         schema:
-          description: Where a run stands. `rejected` is for an input that never became a run.
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
           type: string
           enum:
           - running
@@ -1698,6 +1727,7 @@ paths:
           - failed
           - cancelled
           - rejected
+          - queued
         style: form
       - in: query
         name: state
@@ -1834,6 +1864,217 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Workflow"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workflows/{workflow}/pause":
+    post:
+      summary: Hold a workflow's new runs
+      description: They are accepted, and have the status `queued`. Runs that have begun go on.
+      operationId: pauseWorkflow
+      parameters:
+      - in: path
+        name: workflow
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `pause` and `resume`.
+              type: object
+              properties:
+                reason:
+                  description: Why. It is shown in the list of pauses.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+      responses:
+        "200":
+          description: A pause or a resumption that is durable.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PauseResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/workflows/{workflow}/resume":
+    post:
+      summary: Let a paused workflow's runs begin
+      operationId: resumeWorkflow
+      parameters:
+      - in: path
+        name: workflow
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `pause` and `resume`.
+              type: object
+              properties:
+                reason:
+                  description: Why. It is shown in the list of pauses.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+      responses:
+        "200":
+          description: A pause or a resumption that is durable.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PauseResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/agents/{agent}/pause":
+    post:
+      summary: Hold an agent's new calls
+      description: Waiting uses no retry and no timeout. Calls that workers already have go on.
+      operationId: pauseAgent
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `pause` and `resume`.
+              type: object
+              properties:
+                reason:
+                  description: Why. It is shown in the list of pauses.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+      responses:
+        "200":
+          description: A pause or a resumption that is durable.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PauseResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/agents/{agent}/resume":
+    post:
+      summary: Let a paused agent's calls go
+      operationId: resumeAgent
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: The body of `pause` and `resume`.
+              type: object
+              properties:
+                reason:
+                  description: Why. It is shown in the list of pauses.
+                  type:
+                  - string
+                  - "null"
+              additionalProperties: false
+      responses:
+        "200":
+          description: A pause or a resumption that is durable.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PauseResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/pace:
+    get:
+      summary: The pauses, the rate limits and the depth of each queue
+      operationId: pace
+      responses:
+        "200":
+          description: The pauses, rate limits and queues of the whole log.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Pace"
         default:
           $ref: "#/components/responses/Problem"
   /v1/node:
@@ -2721,6 +2962,11 @@ components:
           type: object
           additionalProperties:
             type: string
+        queued_for:
+          description: This is present while the status is `queued`.
+          anyOf:
+          - $ref: "#/components/schemas/QueueCause"
+          - type: "null"
         not_undone:
           description: >-
             The side effects that remain, oldest first, if the run has failed or is
@@ -2853,6 +3099,11 @@ components:
           type: object
           additionalProperties:
             type: string
+        queued_for:
+          description: This is present while the status is `queued`.
+          anyOf:
+          - $ref: "#/components/schemas/QueueCause"
+          - type: "null"
         not_undone:
           description: >-
             The side effects that remain, oldest first, if the run has failed or is
@@ -3244,6 +3495,11 @@ components:
           type: object
           additionalProperties:
             type: string
+        queued_for:
+          description: This is present while the status is `queued`.
+          anyOf:
+          - $ref: "#/components/schemas/QueueCause"
+          - type: "null"
       required:
       - run_id
       - status
@@ -3290,6 +3546,92 @@ components:
       - belay_version
       - project_version
       - started_at_ms
+    Pace:
+      description: The pauses, rate limits and queues of the whole log.
+      type: object
+      properties:
+        pauses:
+          type: array
+          items:
+            $ref: "#/components/schemas/Pause"
+        limits:
+          type: array
+          items:
+            $ref: "#/components/schemas/RateLimitView"
+        queues:
+          type: array
+          items:
+            $ref: "#/components/schemas/QueueDepth"
+      required:
+      - pauses
+      - limits
+      - queues
+    Pause:
+      description: The latest pause or resumption of a workflow or an agent.
+      type: object
+      properties:
+        kind:
+          $ref: "#/components/schemas/PauseKind"
+        name:
+          type: string
+        is_paused:
+          type: boolean
+        by:
+          type: string
+        reason:
+          type:
+          - string
+          - "null"
+        at_ms:
+          description: Of two that cross, the later one holds in every partition.
+          type: integer
+          format: int64
+      required:
+      - kind
+      - name
+      - is_paused
+      - by
+      - reason
+      - at_ms
+    PauseKind:
+      description: What can be paused.
+      type: string
+      enum:
+      - workflow
+      - agent
+    PauseResult:
+      description: A pause or a resumption that is durable.
+      type: object
+      properties:
+        kind:
+          $ref: "#/components/schemas/PauseKind"
+        name:
+          type: string
+        is_paused:
+          type: boolean
+        by:
+          type: string
+        reason:
+          type:
+          - string
+          - "null"
+        at_ms:
+          description: Of two that cross, the later one holds in every partition.
+          type: integer
+          format: int64
+        is_in_effect:
+          description: >-
+            Whether every partition obeys it already. If not, each does once an
+            orchestrator reads it.
+          type: boolean
+      required:
+      - kind
+      - name
+      - is_paused
+      - by
+      - reason
+      - at_ms
+      - is_in_effect
     PoolStatus:
       description: How busy and how healthy a pool is.
       type: object
@@ -3375,6 +3717,66 @@ components:
       - errors
       - runs
       - oldest_started_at_ms
+    QueueCause:
+      description: Why a run has the status `queued`.
+      type: string
+      enum:
+      - key
+      - paused_workflow
+      - paused_agent
+    QueueDepth:
+      description: The runs of one workflow and priority that wait for the same thing.
+      type: object
+      properties:
+        waits_for:
+          description: It is `key`, `start` for a run that is paused or only submitted, or `agent`.
+          type: string
+        agent:
+          description: The agent that they have a call queued for.
+          type:
+          - string
+          - "null"
+        workflow:
+          type: string
+        priority:
+          type: integer
+          format: uint32
+          minimum: 0
+        runs:
+          type: integer
+          format: uint
+          minimum: 0
+        oldest_started_at_ms:
+          type: integer
+          format: int64
+      required:
+      - waits_for
+      - agent
+      - workflow
+      - priority
+      - runs
+      - oldest_started_at_ms
+    RateLimitView:
+      description: A rate limit, and the agents that share it.
+      type: object
+      properties:
+        name:
+          type: string
+        rate:
+          description: The rate as it is written, such as `5/s`.
+          type: string
+        calls_per_second:
+          type: number
+          format: double
+        agents:
+          type: array
+          items:
+            type: string
+      required:
+      - name
+      - rate
+      - calls_per_second
+      - agents
     RemainingEffect:
       description: A call with a side effect.
       type: object
@@ -3658,6 +4060,11 @@ components:
           type: object
           additionalProperties:
             type: string
+        queued_for:
+          description: This is present while the status is `queued`.
+          anyOf:
+          - $ref: "#/components/schemas/QueueCause"
+          - type: "null"
         workflow:
           type: string
         state:
@@ -3754,7 +4161,9 @@ components:
         type: string
         const: irreversible
     Status:
-      description: Where a run stands. `rejected` is for an input that never became a run.
+      description: |-
+        Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+        input that never became a run.
       type: string
       enum:
       - running
@@ -3763,6 +4172,7 @@ components:
       - failed
       - cancelled
       - rejected
+      - queued
     StepStatus:
       description: >-
         How far a step has come. `passed` means that the run left a state that has no
@@ -4567,6 +4977,8 @@ components:
           items:
             type: string
         input_schema: {}
+        key:
+          description: Its `key`, as it is written.
         input_fields:
           description: The fields of the input that its expressions name.
           type: array
@@ -4593,6 +5005,7 @@ components:
       - description
       - agents
       - input_schema
+      - key
       - input_fields
       - csv_columns
       - output_fields

@@ -17,6 +17,7 @@ import peers
 import sensors
 import streaming
 import tickets
+import urgent
 import values
 from rig import Figures, Rig
 
@@ -31,6 +32,7 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "floors": cluster.floors,
     "scale-out": cluster.scale_out,
     "backlog": cluster.backlog,
+    "urgent": urgent.urgent,
     "restore": cluster.restore,
     "first-token": streaming.first_token,
     "mqtt-ingest": sensors.mqtt_ingest,
@@ -45,6 +47,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--peers", type=Path, help="the peers' harness; it reads PEERS_DIR too")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--backlog", type=int, default=100_000, help="the tickets of `urgent`")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
@@ -54,7 +57,9 @@ def main() -> None:
         rounds: dict[str, list[Figures]] = {}
         with tempfile.TemporaryDirectory(prefix="belay-bench-") as folder:
             harness = options.peers and options.peers.resolve()
-            rig = Rig(options.belay.resolve(), Path(folder), harness, options.rounds)
+            rig = Rig(
+                options.belay.resolve(), Path(folder), harness, options.rounds, options.backlog
+            )
             for name, figures in PARTS[part](rig):
                 print(f"  {name}: {json.dumps(figures)}", file=sys.stderr, flush=True)
                 rounds.setdefault(name, []).append(figures)

@@ -51,6 +51,7 @@ class Rig:
     folder: Path
     peers: Path | None
     rounds: int
+    backlog: int
 
     def step_agent(self) -> list[str]:
         """The peers' own Node.js agent, so that the work is the same. Without them, Belay's."""
@@ -67,7 +68,7 @@ class Rig:
             definition = {"name": name, "version": 1, **keys}
             (self.folder / kind / f"{name}.yaml").write_text(json.dumps(definition))
 
-    def define_chain(self, steps: int, run: dict[str, Any] | None = None) -> None:
+    def define_chain(self, steps: int, run: dict[str, Any] | None = None, **more: object) -> None:
         passed = ["${input.doc}"] + [f"${{steps.s{n}}}" for n in range(steps)]
         states: list[dict[str, Any]] = [
             {
@@ -78,7 +79,8 @@ class Rig:
             for n in range(steps)
         ]
         states.append({"name": f"s{steps}", "end": "succeeded", "output": passed[steps]})
-        self.define(states, run or {"command": self.step_agent(), "pool": 1, "concurrency": 512})
+        run = run or {"command": self.step_agent(), "pool": 1, "concurrency": 512}
+        self.define(states, run, **more)
 
     def tickets(self, count: int) -> Path:
         with (path := self.folder / "tickets.jsonl").open("w") as file:

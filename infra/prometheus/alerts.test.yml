@@ -129,6 +129,58 @@ tests:
       - {series: 'belay_consumer_lag{job="belay", instance="b", stream="inputs", name="w"}', values: 600+0x60}
     alert_rule_test: [{alertname: BelayBacklog, eval_time: 30m, exp_alerts: []}]
 
+  - name: BelayQueueLong fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_runs_queued{job="belay", instance="a", waits_for="agent", name="x"}', values: 1500+0x60}
+    alert_rule_test:
+      - alertname: BelayQueueLong
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay, waits_for: agent, name: x}
+            exp_annotations: {summary: 'Over 1,000 runs are queued for agent x'}
+  - name: BelayQueueLong is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_runs_queued{job="belay", instance="a", waits_for="agent", name="x"}', values: 1500-100x15 0+0x45}
+    alert_rule_test: [{alertname: BelayQueueLong, eval_time: 30m, exp_alerts: []}]
+
+  - name: BelayRateLimitReached fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_runs_queued{job="belay", instance="a", waits_for="agent", name="x"}', values: 20+0x60}
+      - {series: 'belay_rate_limit_per_second{job="belay", instance="a", agent="x"}', values: 5+0x60}
+      - {series: 'belay_step_seconds_count{job="belay", instance="a", agent="x"}', values: 0+300x60}
+    alert_rule_test:
+      - alertname: BelayRateLimitReached
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay, agent: x}
+            exp_annotations: {summary: 'Runs wait for the rate limit of x'}
+  - name: BelayRateLimitReached is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_runs_queued{job="belay", instance="a", waits_for="agent", name="x"}', values: 20+0x60}
+      - {series: 'belay_rate_limit_per_second{job="belay", instance="a", agent="x"}', values: 5+0x60}
+      - {series: 'belay_step_seconds_count{job="belay", instance="a", agent="x"}', values: 0+100x60}
+    alert_rule_test: [{alertname: BelayRateLimitReached, eval_time: 50m, exp_alerts: []}]
+
+  - name: BelayPausedLong fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_paused{job="belay", instance="a", kind="agent", name="x"}', values: 1+0x90}
+    alert_rule_test:
+      - alertname: BelayPausedLong
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay, kind: agent, name: x}
+            exp_annotations: {summary: 'The agent x has been paused for an hour'}
+  - name: BelayPausedLong is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_paused{job="belay", instance="a", kind="agent", name="x"}', values: 1+0x40 0+0x50}
+    alert_rule_test: [{alertname: BelayPausedLong, eval_time: 70m, exp_alerts: []}]
+
   - name: BelayAgentUnserved fires
     interval: 1m
     input_series:

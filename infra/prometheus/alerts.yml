@@ -54,6 +54,30 @@ groups:
         annotations:
           summary: Over 1,000 {{ $labels.stream }} wait to be taken
 
+      - alert: BelayQueueLong
+        expr: max by (job, waits_for, name) (belay_runs_queued) > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1,000 runs are queued for {{ $labels.waits_for }} {{ $labels.name }}
+
+      - alert: BelayRateLimitReached
+        expr: |
+          sum by (job, agent) (rate(belay_step_seconds_count[10m]))
+            / (max by (job, agent) (belay_rate_limit_per_second) > 0) > 0.8
+          and max by (job, agent) (label_replace(belay_runs_queued{waits_for="agent"}, "agent", "$1", "name", "(.*)")) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Runs wait for the rate limit of {{ $labels.agent }}
+
+      - alert: BelayPausedLong
+        expr: max by (job, kind, name) (belay_paused) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.kind }} {{ $labels.name }} has been paused for an hour
+
       - alert: BelayAgentUnserved
         expr: |
           max by (job, agent) (label_replace(belay_consumer_lag{stream="tasks"}, "agent", "$1", "name", "(.*)")) > 0

@@ -258,3 +258,15 @@ fn streaming() {
     let p = Project::new();
     in_template("docs/streaming.md", "minimal", &p).run("RunEnded");
 }
+
+#[test]
+fn order_and_pace() {
+    let p = Project::new();
+    let mut page = Page::open("docs/order-and-pace.md", &p);
+    page.save("yaml");
+    page.save("yaml");
+    page.run("an agent that it calls is paused");
+    page.check_as("contracts/erp.yaml", &contract("erp"));
+    page.save("yaml");
+    page.run("0 failed");
+}

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::order::{KeyNotice, OrderCommand};
 use crate::thread::{ThreadCommand, ThreadNotice};
 use crate::{Fork, Secrets, StepId};
 
@@ -54,6 +55,12 @@ pub enum Command {
     Wake,
     /// Marks every attempt in flight as lost, because the process that held them has stopped.
     AbandonAttempts,
+    /// Starts the attempt of the run's oldest call that is queued for this agent.
+    Release { agent: String },
+    /// This is for a key, a rate limit or a partition, and not for a run.
+    Order(Box<OrderCommand>),
+    /// The key with this id has news for the run.
+    FromKey { key: String, notice: KeyNotice },
     /// Moves the history of an ended run out of the store. No event records the move.
     Move(crate::Tier),
     /// This is for the thread with the command's id, and not for a run.

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
 
+use crate::order::Hold;
 use crate::run::{BufferedSignal, Flow, IrreversibleStep, StepId};
 use crate::{Encoded, RequestKind};
 
@@ -35,6 +36,9 @@ pub enum Fact {
         /// This starts each of the run's idempotency keys. Format 1 has none.
         #[serde(default)]
         token: Option<String>,
+        /// This orders the runs that one partition started in one millisecond.
+        #[serde(default)]
+        arrival: u32,
     },
     /// A workflow entered a state. `error` is set if it did so through `on_error`.
     StateEntered { step: StepId, state: String, error: Option<StepError> },
@@ -173,6 +177,16 @@ pub enum Fact {
     CallSuspended { step: StepId },
     /// A later attempt of its call has asked for this inner step again, so it can go on.
     InnerStepResumed { step: StepId },
+    /// The run has a new priority.
+    PrioritySet { priority: u32 },
+    /// The run begins only once it has its key. `key` is the id of the key's queue.
+    KeyRequested { key: String },
+    /// The runs that came earlier with the same key have ended.
+    KeyGranted {},
+    /// The run has not begun, and does so when the orchestrator releases it.
+    RunQueued { hold: Hold },
+    /// The step's next attempt starts when the orchestrator releases it.
+    CallQueued { step: StepId, agent: String, hold: Hold },
 }
 
 /// What a step is to do, with its expressions evaluated.
@@ -280,7 +294,8 @@ pub struct Reusable {
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
-/// Where a run stands. `rejected` is for an input that never became a run.
+/// Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+/// input that never became a run.
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Running,
@@ -289,6 +304,7 @@ pub enum Status {
     Failed,
     Cancelled,
     Rejected,
+    Queued,
 }
 
 /// Hashes of users' values. A masked event shows `***` in place of the whole list.
@@ -339,6 +355,7 @@ impl Status {
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
             Self::Rejected => "rejected",
+            Self::Queued => "queued",
         }
     }
 }

@@ -10,6 +10,7 @@ mod encoded;
 mod event;
 pub mod history;
 mod line;
+pub mod order;
 mod run;
 mod secrets;
 pub mod thread;
@@ -17,7 +18,8 @@ pub mod thread;
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{
     AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError,
-    ForkRequest, MemoryWorld, World, decide, decide_without_plan, mask_rejected, route_index,
+    ForkRequest, MemoryWorld, World, decide, decide_without_plan, key_of, mask_rejected,
+    route_index,
 };
 pub use encoded::Encoded;
 pub use event::{AnswerKind, Event, Fact, RequestDetails, Status, Work};

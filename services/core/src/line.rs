@@ -6,6 +6,7 @@ use belay_protocol::{Json, Millis, StepError, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::order::QueueCause;
 use crate::{Status, TierName};
 
 /// A run's id, status, result and open requests.
@@ -30,6 +31,9 @@ pub struct RunLine {
     /// The workflow's `labels` that have a value. This is present only if there are any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// This is present while the status is `queued`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued_for: Option<QueueCause>,
 }
 
 impl RunLine {
@@ -45,13 +49,26 @@ impl RunLine {
             usage: None,
             tier: None,
             labels: BTreeMap::new(),
+            queued_for: None,
         }
+    }
+
+    /// Whether the run has ended, or goes on only once someone acts.
+    pub fn is_at_rest(&self) -> bool {
+        self.status.is_at_rest(self.queued_for)
     }
 
     /// Makes the line of an input that became no run.
     pub fn rejected(run_id: Option<String>, source: &str, error: StepError) -> Self {
         let source = Some(source.to_owned());
         Self { error: Some(error), source, ..Self::new(run_id, Status::Rejected) }
+    }
+}
+
+impl Status {
+    /// A run that waits for its key goes on by itself, for as long as the runs before it do.
+    pub(crate) fn is_at_rest(self, cause: Option<QueueCause>) -> bool {
+        self != Self::Running && cause != Some(QueueCause::Key)
     }
 }
 

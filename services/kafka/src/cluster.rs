@@ -164,6 +164,18 @@ impl Cluster {
         (hash % u32::from(self.partitions())) as u16
     }
 
+    /// Gives an id in each partition, under which a command reaches that partition's owner.
+    pub fn partition_addresses(&self) -> Vec<String> {
+        let mut found = HashMap::new();
+        let mut ids = (0_u64..).map(|number| format!("partition/{number}"));
+        while found.len() < self.partitions().into()
+            && let Some(id) = ids.next()
+        {
+            found.insert(self.partition_of(&id), id);
+        }
+        found.into_values().collect()
+    }
+
     pub(crate) fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "belay");

@@ -33,8 +33,8 @@ pub use data_folder::{DataFolder, EMBEDDED, Lock};
 pub use encryption::keys_for_agent_data;
 pub use error::Error;
 pub use node::{
-    BulkLine, BulkOptions, CommandResult, NewRun, Node, ProcessInfo, RetentionReport, RowId,
-    Selection,
+    BulkLine, BulkOptions, CommandResult, NewRun, Node, PauseResult, ProcessInfo, RetentionReport,
+    RowId, Selection,
 };
 pub use scrape::Metrics;
 pub use service::Service;
@@ -42,6 +42,6 @@ pub use status::NodeStatus;
 pub use stream::{RunStream, StreamItem, TextDelta, TextSource};
 pub use verify::verify;
 pub use views::{
-    AgentView, ExportOptions, ListOptions, MAX_PAGE, Page, Pagination, Plans, ReplayResult,
-    RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views, WorkflowView,
+    AgentView, ExportOptions, ListOptions, MAX_PAGE, Pace, Page, Pagination, Plans, QueueDepth,
+    ReplayResult, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views, WorkflowView,
 };

@@ -4,6 +4,7 @@
 //! [`Engine`] is the same on both logs, which differ only behind [`Log`].
 
 mod circuits;
+mod dispatch;
 pub mod embedded;
 mod engine;
 mod leases;
@@ -15,6 +16,7 @@ mod telemetry;
 mod timers;
 mod waiters;
 
+pub use dispatch::{Limits, SharedLimits};
 pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;
 pub use log::{Envelope, Escalation, Log, Message, Outgoing, Reply};

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use belay_core::{Command, Refusal, Request, RunLine};
+use belay_core::order::{KeyCommand, key_id};
+use belay_core::thread::Delivery;
+use belay_core::{Command, Refusal, Request, RunLine, key_of};
 use belay_protocol::{Control, Json, Millis, Task};
+use belay_spec::Plan;
 use belay_store::{Durability, WriteBuffer};
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +77,17 @@ impl Envelope {
     pub fn new(run_id: String, command: Command) -> Self {
         Self { run_id, command, original: None, reply_to: None }
     }
+
+    /// Sends a start by way of its run's key, if it has one. On a shared log, only that keeps the
+    /// starts of one key in the order in which they are sent.
+    pub fn by_way_of_key(self, plan: &Plan) -> Self {
+        let Command::Start(start) = &self.command else { return self };
+        let Some(key) = key_of(plan, &start.input) else { return self };
+        let key = key_id(plan.workflow(), &key);
+        let Delivery { to, command } =
+            Delivery::to_key(key, &self.run_id, KeyCommand::Arrive(start.clone()));
+        Self { run_id: to, command, ..self }
+    }
 }
 
 impl From<belay_protocol::Report> for Envelope {
@@ -109,7 +123,7 @@ pub enum Outgoing {
         original: Vec<u8>,
     },
     Reply(Reply),
-    /// A command between a run and a thread, which may be in different partitions.
+    /// A command for a run, a thread, a key or a rate limit, which may be in another partition.
     Command(Box<Envelope>),
 }
 

@@ -34,7 +34,7 @@ pub struct RunUpdate {
 pub enum Until {
     /// The reply comes once the command is committed.
     Durable,
-    /// The reply comes once the run has ended, or waits for a person or a signal.
+    /// The reply comes once the run has ended, or waits for a person, a signal or a `resume`.
     AtRest,
 }
 
@@ -127,7 +127,7 @@ impl Waiters {
     }
 
     fn notify(&self, run: &Run, answered: Vec<(Until, Answer)>) {
-        let is_at_rest = run.status() != Status::Running;
+        let is_at_rest = run.is_at_rest();
         if !is_at_rest && answered.is_empty() {
             return;
         }

@@ -14,6 +14,7 @@ pub mod mcp;
 mod monitoring;
 mod openapi;
 mod origins;
+mod pace;
 mod problem;
 mod project;
 mod reply;

@@ -10,7 +10,7 @@ use axum::Router;
 use belay_node::{Metrics, Node};
 
 use super::openapi::{self, Document};
-use super::{bulk, control, monitoring, project, runs, streams, workers};
+use super::{bulk, control, monitoring, pace, project, runs, streams, workers};
 
 /// Routes that are answered by a node, with their descriptions.
 pub type Routes = ApiRouter<Arc<Node>>;
@@ -101,6 +101,17 @@ pub(super) fn shared() -> Routes {
              A page has the lines of up to 4,096 runs.";
 
         GET "/v1/workflows/{workflow}" => project::workflow, "workflow", "One workflow";
+        POST "/v1/workflows/{workflow}/pause" => pace::set_workflow::<true>, "pauseWorkflow",
+            "Hold a workflow's new runs\n\
+             They are accepted, and have the status `queued`. Runs that have begun go on.";
+        POST "/v1/workflows/{workflow}/resume" => pace::set_workflow::<false>, "resumeWorkflow",
+            "Let a paused workflow's runs begin";
+        POST "/v1/agents/{agent}/pause" => pace::set_agent::<true>, "pauseAgent",
+            "Hold an agent's new calls\n\
+             Waiting uses no retry and no timeout. Calls that workers already have go on.";
+        POST "/v1/agents/{agent}/resume" => pace::set_agent::<false>, "resumeAgent",
+            "Let a paused agent's calls go";
+        GET "/v1/pace" => pace::list, "pace", "The pauses, the rate limits and the depth of each queue";
         GET "/v1/node" => project::node, "node", "This process, and its log";
         POST "/v1/reload" => project::reload, "reload",
             "With the embedded log, read the project's files again now";

@@ -60,6 +60,7 @@ impl Store {
         audit.events = 0;
         let mut live = 0;
         let mut timers = 0;
+        let mut queued = 0;
         let problems = audit.problem_count;
         for entry in self.scan(RUNS, b"", None) {
             let Some((key, snapshot)) = audit.catch_damage(None, entry.map_err(Into::into))? else {
@@ -72,6 +73,7 @@ impl Store {
                 audit.events += if run.tier.is_none() { run.seq as u64 } else { 0 };
                 live += u64::from(!run.has_ended());
                 timers += u64::from(run.next_due_ms().is_some());
+                queued += run.lanes().len() as u64;
             }
         }
         if audit.problem_count > problems {
@@ -85,6 +87,7 @@ impl Store {
             ("events", self.count(EVENTS, b"", events), audit.events),
             ("live runs", self.count(INDEXES, keys::LIVE, one), live),
             ("timers", self.count(INDEXES, keys::TIMERS, one), timers),
+            ("places in queues", self.count(INDEXES, keys::QUEUED, one), queued),
         ] {
             if let Some(found) = audit.catch_damage(None, found)?.filter(|found| *found != expected)
             {
@@ -172,7 +175,7 @@ impl Store {
         if !is_rebuilt {
             return Err(damaged("its snapshot is not what its events lead to"));
         }
-        let IndexEntries { activity, due_ms, class, labels } = IndexEntries::of(&run);
+        let IndexEntries { activity, due_ms, class, labels, places } = IndexEntries::of(&run);
         for key in class.iter().chain(&labels) {
             if self.db.get(key)?.is_none() {
                 return Err(damaged("an index does not list it, so searches would miss it"));
@@ -184,6 +187,9 @@ impl Store {
                 self.get(INDEXES, &keys::live(partition, started_at_ms, run_id))?;
             let timer = due_ms.map(|due_ms| self.db.get(keys::timer(partition, due_ms, run_id)));
             is_indexed = listed == activity && timer.transpose()? != Some(None);
+            for place in &places {
+                is_indexed &= self.db.get(place.key(partition))?.is_some();
+            }
             if is_indexed {
                 if activity.is_some() && self.definition(partition, &run.definition)?.is_none() {
                     return Err(damaged("the workflow that it started with is missing"));
@@ -227,6 +233,7 @@ mod tests {
         let digest = "x".into();
         let started = Fact::RunStarted {
             token: None,
+            arrival: 0,
             workflow,
             definition,
             input: Json::null(),

@@ -6,8 +6,8 @@ use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
 use crate::class::class_key;
-use crate::keys;
 use crate::store::encode;
+use crate::{QueuePlace, keys};
 
 /// Whether a live run has attempts in flight, which a new owner must recover.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,7 @@ pub(crate) struct IndexEntries {
     pub class: Option<Vec<u8>>,
     /// The keys under which searches by label find the run.
     pub labels: Vec<Vec<u8>>,
+    pub places: Vec<QueuePlace>,
 }
 
 impl IndexEntries {
@@ -46,6 +47,7 @@ impl IndexEntries {
             due_ms: run.next_due_ms(),
             class: class_key(run),
             labels: labels.collect(),
+            places: QueuePlace::all_of(run),
         }
     }
 
@@ -63,6 +65,10 @@ impl IndexEntries {
             self.class.iter().for_each(|key| batch.put(key, []));
         }
         replace_keys(&before.labels, &self.labels, batch);
+        if self.places != before.places {
+            let keys = |it: &Self| Vec::from_iter(it.places.iter().map(|it| it.key(partition)));
+            replace_keys(&keys(&before), &keys(self), batch);
+        }
         if self.due_ms != before.due_ms {
             let timer = |due_ms| keys::timer(partition, due_ms, &run.id);
             before.due_ms.into_iter().for_each(|due_ms| batch.delete(timer(due_ms)));

@@ -33,6 +33,10 @@ pub const LATEST_OUTPUTS: &[u8] = b"u";
 pub const HAS_LISTED_OUTPUTS: &[u8] = b"ix outputs";
 pub const LIVE: &[u8] = b"l";
 pub const LABELS: &[u8] = b"L";
+/// This index is described in [`crate::queued`].
+pub const QUEUED: &[u8] = b"Q";
+/// A partition and the key of a [`crate::Row`] follow this.
+pub const ROWS: &[u8] = b"R";
 pub const POSITIONS: &[u8] = b"p";
 /// Maps the id of a large run to the peak size of its state.
 pub const PEAK_SIZES: &[u8] = b"w";

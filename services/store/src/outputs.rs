@@ -182,6 +182,7 @@ mod tests {
             digest: "x".into(),
             source: "s".into(),
             token: None,
+            arrival: 0,
         };
         let ended = Fact::RunEnded { status: Status::Succeeded, output: Json::null(), error: None };
         let events = [event(1, started), event(2, ended)];

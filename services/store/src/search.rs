@@ -179,7 +179,7 @@ fn classes(cursor: &mut DBRawIterator) -> Result<Vec<(Vec<u8>, Class<String>)>> 
 }
 
 /// Returns the partitions that have an entry in this index.
-fn partitions(cursor: &mut DBRawIterator, index: &[u8]) -> Result<Vec<u16>> {
+pub(crate) fn partitions(cursor: &mut DBRawIterator, index: &[u8]) -> Result<Vec<u16>> {
     let mut found = Vec::new();
     let mut next = Some(0);
     let number = |key: &[u8]| Some(u16::from_be_bytes(*key.get(1..)?.first_chunk()?));

@@ -17,7 +17,7 @@ use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
 use crate::outputs::{ExpiredOutput, StagedOutputs};
 use crate::replica::record_gap;
 use crate::store::{LoadCost, encode};
-use crate::{Gap, Position, Store};
+use crate::{Gap, Position, Row, Store, rows};
 
 /// This counts the stored size of runs. In memory they take about twice that.
 const MAX_CACHED_BYTES: usize = 12 << 20;
@@ -58,6 +58,8 @@ pub struct WriteBuffer {
     outputs: StagedOutputs,
     /// The threads that have changed, by id.
     threads: BTreeMap<String, Thread>,
+    /// The rows that have changed, by key.
+    pub(crate) rows: BTreeMap<String, Row>,
     expired_snapshots: Vec<(String, usize)>,
     /// Index entries whose values are users' data, and so must be sealed.
     payloads: Vec<(Vec<u8>, Vec<u8>)>,
@@ -98,6 +100,7 @@ impl WriteBuffer {
             definitions,
             outputs: StagedOutputs::default(),
             threads: BTreeMap::new(),
+            rows: BTreeMap::new(),
             expired_snapshots: Vec::new(),
             payloads: Vec::new(),
             has_recorded_key: false,
@@ -280,6 +283,7 @@ impl WriteBuffer {
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty()
+            && self.rows.is_empty()
             && self.payloads.is_empty()
             && self.threads.is_empty()
             && self.outputs.added.is_empty()
@@ -355,6 +359,7 @@ impl WriteBuffer {
         let seals = !(self.changed.is_empty()
             && self.definitions.is_empty()
             && self.threads.is_empty()
+            && self.rows.is_empty()
             && outputs.added.is_empty());
         let exclusive =
             (!outputs.expired.is_empty()).then(|| self.store.collector.lock_exclusive());
@@ -371,6 +376,13 @@ impl WriteBuffer {
         }
         for (key, value) in self.payloads.drain(..) {
             writer.put(INDEXES, &key, &value)?;
+        }
+        for Row { key, value } in std::mem::take(&mut self.rows).into_values() {
+            let key = rows::stored_key(self.partition, &key);
+            match value {
+                Some(value) => self.batch.put(key, self.store.keys.seal(value.as_bytes())),
+                None => self.batch.delete(key),
+            }
         }
         let unrecorded = self.store.keys.sealing_id().filter(|_| !self.has_recorded_key);
         if let Some(id) = unrecorded.filter(|_| seals) {

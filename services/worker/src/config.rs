@@ -13,6 +13,7 @@ use belay_sandbox::Sandbox;
 use belay_spec::Model;
 
 use crate::encryption::Encryption;
+use crate::spacing::Spacing;
 
 /// The settings that are the same for every agent of a worker.
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub struct WorkerConfig {
     pub encryption: Encryption,
     /// Where agents' deltas go. Without it, they are dropped.
     pub deltas: Option<Arc<dyn DeltaSink>>,
+    pub spacing: Spacing,
 }
 
 /// Gives the time until which an attempt is surely this worker's to start, or None if it is not.
@@ -64,6 +66,7 @@ impl WorkerConfig {
             start_deadlines: None,
             encryption: Encryption::default(),
             deltas: None,
+            spacing: Spacing::default(),
         })
     }
 

@@ -14,6 +14,7 @@ mod process;
 pub mod protocol;
 pub mod remote;
 pub mod shim;
+mod spacing;
 mod umask;
 
 pub use config::{AgentSettings, StartDeadlines, WorkerConfig};

@@ -72,6 +72,7 @@ impl Pools {
         let mut launches: HashMap<String, Option<LaunchSpec>> = HashMap::new();
         let mut remote = HashMap::new();
         for contract in contracts {
+            self.config.spacing.configure(contract);
             if let Some(runner) = contract.remote_runner() {
                 remote.insert(contract.name.clone(), runner.concurrency.get().into());
             }

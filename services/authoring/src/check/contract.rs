@@ -33,6 +33,7 @@ pub(super) fn check(
             "give a time above zero",
         ));
     }
+    super::order::check_rate_limit(contract, library, errors);
     check_codes(contract, errors);
     check_effect(contract, library, errors);
     check_fallbacks(contract, library, errors);

@@ -174,8 +174,8 @@ impl<T> Folder<'_, T> {
 }
 
 impl Library<'_> {
-    /// Collects a workflow and everything that it can reach. A contract's `run` and `resources` are
-    /// left out, since runs always use the current ones.
+    /// Collects a workflow and everything that it can reach. A contract's `run`, `resources` and
+    /// `rate_limit` are left out, since runs always use the current ones.
     fn definition(&self, root: &str) -> Definition {
         let mut definition = Definition { root: root.to_owned(), ..Definition::default() };
         let mut children = vec![root];
@@ -200,6 +200,7 @@ impl Library<'_> {
             let pinned = Contract {
                 uses_model,
                 run: None,
+                rate_limit: None,
                 resources: Default::default(),
                 schemas_from_code: false,
                 ..contract.clone()

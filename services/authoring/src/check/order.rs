@@ -1,9 +1,11 @@
-//! Finds errors in the keys by which a workflow's runs are found and ordered.
+//! Finds errors in the keys by which runs are found, ordered and paced.
 
-use belay_spec::check_name;
+use belay_core::order::PRIORITIES;
 use belay_spec::expr::{Template, VARIABLES, pointer_token};
 use belay_spec::plan::{CompiledWorkflow, SpecError};
+use belay_spec::{Contract, Rate, check_name};
 
+use super::Library;
 use super::infer::TypeEnv;
 use super::shape::Types;
 
@@ -15,6 +17,14 @@ pub(super) fn check<'a>(
     env: &TypeEnv<'a>,
     errors: &mut Vec<SpecError>,
 ) {
+    workflow.key.iter().for_each(|key| check_scalar(key, "/key", &["input"], env, errors));
+    if let Some(Template::Literal(serde_json::Value::String(text))) = &workflow.key
+        && text.starts_with("input.")
+    {
+        let cause = "this is plain text, so every run would have the same key";
+        errors.push(SpecError::new("/key", cause, format!("write it as \"${{{text}}}\"")));
+    }
+    workflow.priority.iter().for_each(|priority| check_priority(priority, env, errors));
     if workflow.labels.len() > MAX_LABELS {
         let cause = format!("a workflow may have {MAX_LABELS} labels");
         errors.push(SpecError::new("/labels", cause, "keep those that runs are searched by"));
@@ -23,6 +33,46 @@ pub(super) fn check<'a>(
         let at = format!("/labels/{}", pointer_token(name));
         errors.extend(check_name(name).err().map(|cause| SpecError::new(&at, cause, "rename it")));
         check_scalar(label, &at, &OF_THE_RUN, env, errors);
+    }
+}
+
+/// Contracts that share a limit must agree on its rate.
+pub(super) fn check_rate_limit(
+    contract: &Contract,
+    library: &Library,
+    errors: &mut Vec<SpecError>,
+) {
+    let Some((name, rate)) = contract.rate() else { return };
+    let mut earlier = library.contracts.files.range(..contract.name.clone());
+    let differing = earlier.find_map(|(_, (_, other))| {
+        let differs =
+            |(it, its): &(&str, &Rate)| *it == name && its.interval_us != rate.interval_us;
+        other.rate().filter(differs).map(|(_, its)| (&other.name, &its.text))
+    });
+    if let Some((other, its)) = differing {
+        let cause = format!("`{other}` gives the limit `{name}` another rate, {its}");
+        errors.push(SpecError::new(
+            "/rate_limit",
+            cause,
+            "give both one rate, or each its own name",
+        ));
+    }
+}
+
+fn check_priority<'a>(priority: &'a Template, env: &TypeEnv<'a>, errors: &mut Vec<SpecError>) {
+    let fits = match priority {
+        Template::Literal(value) => {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            text.parse().is_ok_and(|number| PRIORITIES.contains(&number))
+        }
+        _ => {
+            let types = types_of(priority, "/priority", &["input", "steps"], env, errors);
+            types.overlaps(Types::NUMBER.or(Types::STRING))
+        }
+    };
+    if !fits {
+        let fix = "give a whole number from 1, which goes first, to 9";
+        errors.push(SpecError::new("/priority", "this is not a priority", fix));
     }
 }
 

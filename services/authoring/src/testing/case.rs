@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use belay_core::order::DEFAULT_PRIORITY;
 use belay_core::{Answer, Command, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
 use belay_protocol::inner::{StepReply, StepState};
 use belay_protocol::{Attempt, Code, Directive, Json, Millis, Outcome, Report, Task};
 use belay_spec::plan::Agent;
 use belay_spec::units::Duration;
-use belay_spec::{Case, Intervention, Label, Mock, Mocks, Plan, Resolution};
+use belay_spec::{Case, Catalog, Intervention, Label, Mock, Mocks, Plan, Resolution};
 use serde_json::{Value, json};
 
 use super::{InMemoryRun, steps};
@@ -17,7 +18,12 @@ const MAX_TURNS: usize = 100_000;
 const PERSON: &str = "test";
 
 /// Runs a case. Returns its outcome, under the names that `expect` uses, and its history.
-pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Vec<Event>), String> {
+pub(super) fn run(
+    catalog: &Catalog,
+    plan: &Plan,
+    case: &Case,
+    shared: &Mocks,
+) -> Result<(Value, Vec<Event>), String> {
     let (in_memory, effects) = match InMemoryRun::start(plan, case.input.clone().into()) {
         Ok(started) => started,
         Err(Refusal::Rejected(error)) => {
@@ -35,6 +41,8 @@ pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Ve
         answered: HashMap::new(),
         playing: HashMap::new(),
         suspended: HashMap::new(),
+        catalog,
+        next_calls_us: HashMap::new(),
     };
     runner.take(effects)?;
     runner.run_until(0)?;
@@ -51,6 +59,12 @@ pub(super) fn run(plan: &Plan, case: &Case, shared: &Mocks) -> Result<(Value, Ve
     });
     let mut observed = json!(in_memory.run().line());
     observed["path"] = path.collect();
+    observed["key"] = json!(belay_core::key_of(plan, &case.input.clone().into()));
+    let priority = in_memory.history().iter().rev().find_map(|event| match event.fact {
+        Fact::PrioritySet { priority } => Some(priority),
+        _ => None,
+    });
+    observed["priority"] = priority.unwrap_or(DEFAULT_PRIORITY).into();
     observed["calls"] = calls.into();
     observed["elapsed"] = json!(Duration { ms: in_memory.now_ms() });
     Ok((observed, in_memory.world.history))
@@ -69,6 +83,9 @@ struct CaseRunner<'a> {
     playing: HashMap<Attempt, (&'a Mock, Millis, Outcome)>,
     /// The mocks of calls that wait for a person, by key. They go on where they were.
     suspended: HashMap<String, &'a Mock>,
+    catalog: &'a Catalog,
+    /// When each rate limit lets its next call start.
+    next_calls_us: HashMap<&'a str, i64>,
 }
 
 impl CaseRunner<'_> {
@@ -190,10 +207,22 @@ impl CaseRunner<'_> {
             in_time => in_time,
         };
         self.calls.push(json!({"agent": name, "input": input}));
+        let takes_ms = takes_ms + self.take_turn(name) - self.in_memory.now_ms();
         self.playing.insert(attempt.clone(), (mock, takes_ms, outcome));
         self.play(attempt.clone(), 0);
         let claim = Outcome::Claim { worker: PERSON.to_owned() };
         if needs_claim { self.send(Command::Report(Report::new(attempt, claim))) } else { Ok(()) }
+    }
+
+    /// Returns when the agent's rate limit lets a call start, and counts that call.
+    fn take_turn(&mut self, agent: &str) -> Millis {
+        let now_ms = self.in_memory.now_ms();
+        let limit = self.catalog.contracts.get(agent).and_then(|contract| contract.rate());
+        let Some((name, rate)) = limit else { return now_ms };
+        let next_us = self.next_calls_us.entry(name).or_default();
+        let starts_at_us = (*next_us).max(now_ms * 1000);
+        *next_us = starts_at_us + rate.interval_us;
+        starts_at_us / 1000
     }
 
     fn intervene(&mut self, next: &Intervention) -> Result<(), String> {

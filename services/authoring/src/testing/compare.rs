@@ -12,6 +12,8 @@ pub(super) fn differences(expect: &Expectation, observed: &Value) -> Vec<String>
         ("output", expect.output.clone()),
         ("error", expect.error.clone()),
         ("waiting", expect.waiting.as_ref().map(|waiting| json!(waiting))),
+        ("key", expect.key.as_ref().map(|key| json!(key))),
+        ("priority", expect.priority.map(|priority| json!(priority))),
         ("labels", expect.labels.as_ref().map(|labels| json!(labels))),
         ("path", expect.path.as_ref().map(|path| json!(path))),
         ("calls", expect.calls.as_ref().map(|calls| calls.iter().map(as_call).collect())),

@@ -11,6 +11,7 @@ pub use suite::{CaseResult, Suite, TransitionId};
 
 use std::collections::{HashMap, VecDeque};
 
+use belay_core::order::{KeyCommand, KeyNotice, OrderCommand};
 use belay_core::thread::{Delivery, Thread};
 use belay_core::{
     Command, Effect, Event, Fork, ForkRequest, MemoryWorld, Refusal, Run, Start, decide,
@@ -80,6 +81,19 @@ impl<'a> InMemoryRun<'a> {
             if let Command::Thread(command) = command {
                 let thread = self.threads.entry(to.clone()).or_insert_with(|| Thread::new(to));
                 pending.extend(thread.handle(command, self.world.now_ms));
+                continue;
+            }
+            if let Command::Order(command) = command {
+                // No other run is there to hold the key.
+                if let OrderCommand::Key { run_id, command: KeyCommand::Join { is_deferred } } =
+                    *command
+                {
+                    let notice = KeyNotice::Granted { is_deferred };
+                    pending.push_back(Delivery {
+                        to: run_id,
+                        command: Command::FromKey { key: to, notice },
+                    });
+                }
                 continue;
             }
             let decision = decide(&to, &mut self.run, self.plan, command, &mut self.world)?;

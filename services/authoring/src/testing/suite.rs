@@ -54,7 +54,7 @@ impl Suite {
         let mut taken = BTreeSet::new();
         for (document, plan, cases) in &read {
             for (index, case) in cases.cases.iter().enumerate() {
-                let failures = match case::run(plan, case, &cases.mocks) {
+                let failures = match case::run(catalog, plan, case, &cases.mocks) {
                     Ok((observed, history)) => {
                         taken.extend(transitions_taken(plan, &history));
                         compare::differences(&case.expect, &observed)

@@ -11,8 +11,14 @@ use jiff::tz::TimeZone;
 
 use super::By;
 
-const STATUSES: [Status; 5] =
-    [Status::Running, Status::Waiting, Status::Succeeded, Status::Failed, Status::Cancelled];
+const STATUSES: [Status; 6] = [
+    Status::Queued,
+    Status::Running,
+    Status::Waiting,
+    Status::Succeeded,
+    Status::Failed,
+    Status::Cancelled,
+];
 
 #[derive(Args)]
 #[command(next_help_heading = "Which runs")]

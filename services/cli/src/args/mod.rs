@@ -5,6 +5,7 @@ mod authoring;
 mod control;
 mod files;
 mod history;
+mod pause;
 mod serve;
 
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ pub use authoring::{CallArgs, Language, New};
 pub use control::Many;
 pub use files::{Input, Results};
 pub use history::{Export, Fork, Replay, RunSelection, Runs, Show};
+pub use pause::PauseTarget;
 pub use serve::Serve;
 
 /// A durable harness for AI agents.
@@ -221,6 +223,16 @@ pub enum Command {
         #[command(flatten)]
         key: Key,
     },
+    /// Hold a workflow's new runs, or an agent's new calls, until `resume`
+    #[command(after_help = "Examples:\n  belay pause support\n  \
+        belay pause --agent refund --reason 'The bank is down'")]
+    Pause(PauseTarget),
+    /// Let the runs or the calls go that `pause` has held
+    #[command(after_help = "Example:\n  belay resume --agent refund")]
+    Resume(PauseTarget),
+    /// Show what is paused, and how many runs stand in each queue
+    #[command(after_help = "Example:\n  belay queues")]
+    Queues,
     /// Decide recorded runs again under the current files, calling nothing, and show where they part
     #[command(
         after_help = "Example:\n  belay replay --all --since 30d\n\nExit status: 1 if any run differs."

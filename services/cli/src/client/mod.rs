@@ -6,6 +6,7 @@ mod find;
 mod follow;
 mod history;
 mod owner;
+mod pause;
 mod remote;
 mod transport;
 

@@ -5,10 +5,13 @@ use std::future::ready;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use belay_core::{Secrets, Status};
+use belay_core::{RunLine, Secrets, Status};
 use belay_node::{NewRun, WorkflowView};
 use belay_orchestrator::{Until, now_ms};
+use belay_protocol::Json;
 use belay_protocol::text::{count, printable, shell_word};
+use belay_spec::Schema;
+use belay_spec::expr::{Scope, Template};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressDrawTarget;
 use tokio::sync::Semaphore;
@@ -65,6 +68,8 @@ async fn process(
     let size = if streams_text { 1 } else { size };
     let window = Semaphore::new(size as usize);
     let mut turns = IdQueues::default();
+    let mut key_turns = IdQueues::default();
+    let key_of = key_reader(workflow);
     let mut unreadable = Ok(());
     let mut printer = Printer::new(style)?;
     let progress = printer.progress.clone();
@@ -85,17 +90,22 @@ async fn process(
             )
         });
     let lines = admitted.map(|(places, record)| {
-        let record = record.map(|next| (turns.take(&next.new), next));
+        let record = record.map(|next| {
+            let input = &next.new.input;
+            (turns.take(id_of(input)), key_of(input).map(|key| key_turns.take(Some(key))), next)
+        });
         let progress = &progress;
         progress.inc_length(1);
         async move {
             let outcome = match record {
-                Ok((turn, ParsedRecord { new, record })) => {
+                Ok((turn, key_turn, ParsedRecord { new, record })) => {
                     let secrets = || Secrets::in_input(&workflow.sensitive, record.value());
                     let input = shows_inputs.then(|| secrets().mask_json(record.clone()));
                     let line = match streams_text {
                         true => follow::run(client, &batch.workflow, &new).await,
-                        false => turn.after(client.start(&batch.workflow, &new, until)).await,
+                        false => {
+                            turn.after(start(client, &batch.workflow, &new, until, key_turn)).await
+                        }
                     };
                     line.map(|line| Outcome { line, source: new.source, input })
                 }
@@ -130,6 +140,41 @@ async fn process(
     printer.finish(until)
 }
 
+/// Requests overtake each other, so a record is sent only once the one before it with its key has
+/// its place in the queue.
+async fn start(
+    client: &Client,
+    workflow: &str,
+    new: &NewRun,
+    until: Until,
+    key_turn: Option<QueuePlace>,
+) -> Result<RunLine> {
+    if let Some(turn) = key_turn {
+        let line = turn.after(client.start(workflow, new, Until::Durable)).await?;
+        if until == Until::Durable || line.is_at_rest() {
+            return Ok(line);
+        }
+    }
+    client.start(workflow, new, until).await
+}
+
+/// Makes a function that evaluates the workflow's `key` for an input.
+fn key_reader(workflow: &WorkflowView) -> impl Fn(&Json) -> Option<String> + use<> {
+    let key = workflow.key.as_ref().map(|key| Template::compile(key, "", &mut |_, _| {}));
+    let schema =
+        key.as_ref().and(workflow.input_schema.as_ref()).and_then(|it| Schema::compile(it).ok());
+    move |input| {
+        let key = key.as_ref()?;
+        let input = schema.as_ref().map_or(input.clone(), |it| it.with_defaults(input.clone()));
+        key.text_unless_null(&Scope::of("", &[("input", input)])).ok()?
+    }
+}
+
+fn id_of(input: &Json) -> Option<String> {
+    let id = input.value().get("id").filter(|id| !id.is_null());
+    id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned))
+}
+
 /// The records without an id that had already run from another file.
 #[derive(Default)]
 struct Repeats {
@@ -157,7 +202,7 @@ impl Repeats {
     }
 }
 
-/// Records with the same id go one after another, so that it is always the first that counts.
+/// Records with the same id or key go one after another, in the order of the file.
 #[derive(Default)]
 struct IdQueues(HashMap<String, CancellationToken>);
 
@@ -167,13 +212,11 @@ struct QueuePlace {
 }
 
 impl IdQueues {
-    fn take(&mut self, new: &NewRun) -> QueuePlace {
+    fn take(&mut self, id: Option<String>) -> QueuePlace {
         if self.0.len() > MAX_UNPRINTED {
             self.0.retain(|_, turn| !turn.is_cancelled());
         }
         let own = CancellationToken::new();
-        let id = new.input.value().get("id").filter(|id| !id.is_null());
-        let id = id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
         QueuePlace { earlier: id.and_then(|id| self.0.insert(id, own.clone())), own }
     }
 }

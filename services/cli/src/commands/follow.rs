@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_core::{RunLine, Status};
+use belay_core::RunLine;
 use belay_node::{NewRun, StreamItem};
 use belay_orchestrator::Until;
 use serde_json::{Value, json};
@@ -48,8 +48,7 @@ fn with_type(name: &str, mut fields: Value) -> Value {
 /// Starts a run and waits until it is at rest, while its agents' text goes to standard error.
 pub async fn run(client: &Client, workflow: &str, new: &NewRun) -> Result<RunLine> {
     let started = client.start(workflow, new, Until::Durable).await?;
-    let Some(run_id) = started.run_id.as_deref().filter(|_| started.status == Status::Running)
-    else {
+    let Some(run_id) = started.run_id.as_deref().filter(|_| !started.is_at_rest()) else {
         return Ok(started);
     };
     let printer = RefCell::new(TextPrinter::new(stderr(), run_id));

@@ -21,6 +21,7 @@ mod inspect;
 mod mcp;
 mod new;
 mod node_agent;
+mod pause;
 mod printer;
 mod serve;
 pub mod session;
@@ -107,6 +108,9 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Events { run, .. } => with_client(global, None, async |client| {
             inspect::events(client, &run, global.json).await
         }),
+        Command::Pause(target) => pause::set(global, &target.into_pause(true)),
+        Command::Resume(target) => pause::set(global, &target.into_pause(false)),
+        Command::Queues => pause::queues(global),
         Command::Replay(options) => history::replay(global, &options),
         Command::Fork(options) => history::fork(global, options),
         Command::Diff { a, b } => with_client(global, None, async |client| {

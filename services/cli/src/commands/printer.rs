@@ -135,7 +135,9 @@ impl Printer {
         Ok(match until {
             _ if has(Status::Rejected) => ExitCode::FAILURE,
             Until::AtRest if has(Status::Failed) || has(Status::Cancelled) => ExitCode::FAILURE,
-            Until::AtRest if has(Status::Waiting) => EXIT_SOME_WAITING.into(),
+            Until::AtRest if has(Status::Waiting) || has(Status::Queued) => {
+                EXIT_SOME_WAITING.into()
+            }
             _ => ExitCode::SUCCESS,
         })
     }

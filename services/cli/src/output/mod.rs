@@ -4,6 +4,7 @@ pub mod csv;
 pub mod deltas;
 pub mod diff;
 pub mod events;
+pub mod queues;
 pub mod replays;
 pub mod runs;
 pub mod steps;

@@ -1,5 +1,6 @@
 //! Runs, for people.
 
+use belay_core::order::QueueCause;
 use belay_core::{RunLine, Status};
 use belay_node::RunView;
 use belay_node::requests::{cause, request_facts};
@@ -25,9 +26,19 @@ pub fn detail(line: &RunLine) -> String {
         }
         (Some(error), _) => one_line(&error.to_string(), DETAIL_WIDTH),
         (_, Some(request)) => one_line(&cause(request), DETAIL_WIDTH),
+        _ if line.queued_for.is_some() => queue_cause(line).unwrap_or_default(),
         _ if line.output.value().is_null() => String::new(),
         _ => one_line(line.output.text(), DETAIL_WIDTH),
     }
+}
+
+fn queue_cause(line: &RunLine) -> Option<String> {
+    let cause = match line.queued_for? {
+        QueueCause::Key => "an earlier run with its key has not ended",
+        QueueCause::PausedWorkflow => "its workflow is paused",
+        QueueCause::PausedAgent => "an agent that it calls is paused",
+    };
+    Some(cause.to_owned())
 }
 
 /// Writes a run as one row of fixed columns, since runs that are printed as they come cannot be
@@ -45,7 +56,7 @@ pub fn list(runs: &[RunView]) -> String {
     for RunView { line, state, started_at_ms, .. } in runs {
         let color = match line.status {
             Status::Succeeded => Color::Green,
-            Status::Waiting => Color::Yellow,
+            Status::Waiting | Status::Queued => Color::Yellow,
             Status::Running => Color::Reset,
             Status::Failed | Status::Cancelled | Status::Rejected => Color::Red,
         };
@@ -80,6 +91,7 @@ pub fn whole_view(view: &RunView) -> String {
 /// Describes a run in full, with `more` facts after its status.
 pub fn whole(line: &RunLine, more: &[(&str, String)]) -> String {
     let mut facts = vec![("Run", name(line).to_owned()), ("Status", line.status.name().to_owned())];
+    facts.extend(queue_cause(line).map(|cause| ("Cause", cause)));
     facts.extend_from_slice(more);
     let labels: Vec<_> = line.labels.iter().map(|(name, it)| format!("{name}={it}")).collect();
     facts.extend((!labels.is_empty()).then(|| ("Labels", labels.join(", "))));

@@ -32,7 +32,7 @@ impl<'a> Decider<'a> {
             return;
         }
         match &self.call(step).progress {
-            CallProgress::Sent(_) => {}
+            CallProgress::Sent(_) | CallProgress::Queued(_) => {}
             CallProgress::BackingOff { due_ms } if *due_ms > self.now_ms => {}
             CallProgress::Ready
             | CallProgress::Suspended
@@ -42,7 +42,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn attempt(&mut self, step: StepId) {
+    pub(super) fn attempt(&mut self, step: StepId) {
         let call = self.call(step);
         let agent = self.agent(&call.agent);
         let contract = &agent.contract;
@@ -67,10 +67,13 @@ impl<'a> Decider<'a> {
         if let ApprovalState::GivenFor(changed) = approval {
             return self.change_call(step, changed);
         }
+        let hold = self.hold_of_call(step);
         // A fallback may need no approval, so an open circuit must not lead around this one.
+        // An open circuit lets one trial through, which a call that must wait would waste.
         if let Some(agent) = self.next_fallback(step)
             && approval == ApprovalState::Cleared
             && self.call(step).inner.is_none()
+            && hold.is_none()
             && self.world.circuit_is_open(contract)
         {
             return self.emit(step, Fact::FallbackTaken { step, agent });
@@ -96,6 +99,10 @@ impl<'a> Decider<'a> {
         if approval == ApprovalState::Needed {
             return self.request_approval(step, &input);
         }
+        if let Some(hold) = hold {
+            return self.queue_call(step, hold);
+        }
+        self.world.note_attempt(&contract.name);
 
         let call = self.call(step);
         let attempt = call.attempt() + 1;

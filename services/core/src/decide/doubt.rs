@@ -52,10 +52,13 @@ impl Decider<'_> {
         let is_about_to_repeat = was_doubted(call)
             && call.attempt() == attempt.number + 1
             && matches!(&call.progress, CallProgress::Sent(flight) if !flight.claimed);
+        let is_held_back = was_doubted(call)
+            && call.attempt() == attempt.number
+            && matches!(call.progress, CallProgress::Queued(_));
         let is_news = match outcome {
             Outcome::Error { .. } => is_doubted,
             Outcome::Result { output } => match self.check_result(step, output) {
-                Ok(()) => is_doubted || is_about_to_repeat,
+                Ok(()) => is_doubted || is_about_to_repeat || is_held_back,
                 // A result that breaks the contract is shown to the person, once.
                 Err(breach) => is_doubted && call.previous_error != Some(in_doubt(&breach.message)),
             },

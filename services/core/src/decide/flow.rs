@@ -46,6 +46,9 @@ impl Decider<'_> {
     }
 
     fn begin_flow(&mut self, step: StepId) {
+        if self.run.next_step == ROOT + 1 && self.hold_run() {
+            return;
+        }
         let flow = self.run.flow_of(step).1;
         let machine = &self.plan.workflows[&flow.workflow];
         // The root's input was checked before it became a run.

@@ -1,6 +1,5 @@
 //! Keeps a run's labels equal to what their expressions give.
 
-use belay_protocol::Json;
 use belay_protocol::text::shorten;
 
 use super::Decider;
@@ -13,13 +12,13 @@ impl Decider<'_> {
     /// An expression that fails has no value yet, as when it reads a step that is still to come.
     pub(super) fn update_labels(&mut self) {
         let plan = self.plan;
-        let labels = &plan.workflows[plan.workflow()].labels;
+        let labels = &plan.root().labels;
         if labels.is_empty() || self.run.has_ended() || self.decision.events.is_empty() {
             return;
         }
         for (name, template) in labels {
-            let value = template.json(&scope_of(self.run, ROOT)).ok();
-            let value = value.as_ref().and_then(as_text).map(|text| {
+            let value = template.text_unless_null(&scope_of(self.run, ROOT)).ok().flatten();
+            let value = value.map(|text| {
                 shorten(self.run.secrets.mask_text(&text).into_owned(), MAX_LABEL_BYTES)
             });
             if self.run.labels.get(name) != value.as_ref() {
@@ -27,10 +26,4 @@ impl Decider<'_> {
             }
         }
     }
-}
-
-/// Gives text as it is, and any other value but null as its JSON.
-pub(super) fn as_text(value: &Json) -> Option<String> {
-    let text = || serde_json::from_str(value.text()).unwrap_or_else(|_| value.text().to_owned());
-    (!value.is_null()).then(text)
 }

@@ -5,7 +5,8 @@ use belay_spec::Contract;
 
 use super::World;
 use super::replay::RecordedLookups;
-use crate::{Event, Fact};
+use crate::order::Hold;
+use crate::{Event, Fact, StepId};
 
 /// A [`World`] for tests, replays and trial calls, which knows only one run's history.
 #[derive(Default)]
@@ -59,4 +60,18 @@ impl World for MemoryWorld {
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {
         self.lookups.as_mut().is_some_and(|it| it.circuit_was_open(self.now_ms, &contract.name))
     }
+
+    fn arrival(&self) -> u32 {
+        0
+    }
+
+    fn hold_of_run(&self, _: &str) -> Option<Hold> {
+        self.lookups.as_ref()?.holds.of_run()
+    }
+
+    fn hold_of_call(&self, step: StepId, agent: &str, _: bool) -> Option<Hold> {
+        self.lookups.as_ref()?.holds.of_call(step, agent)
+    }
+
+    fn note_attempt(&mut self, _: &str) {}
 }

@@ -23,6 +23,7 @@ mod labels;
 mod memory_world;
 mod now;
 mod open;
+mod order;
 mod place;
 mod poison;
 mod provenance;
@@ -43,6 +44,7 @@ use belay_protocol::json::digest;
 use belay_protocol::{Attempt, Code, Control, Json, Millis, StepError, Task};
 use belay_spec::{CircuitBreaker, Contract, Plan};
 
+use crate::order::Hold;
 use crate::run::{ROOT, StepKind};
 use crate::thread::Delivery;
 use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
@@ -52,6 +54,7 @@ pub use answers::Choices;
 pub use flow::route_index;
 pub use fork::{Fork, ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
+pub use order::key_of;
 pub use replay::{Divergence, DivergenceKind};
 pub use secrets::mask_rejected;
 pub use suspended::decide_without_plan;
@@ -80,6 +83,15 @@ pub trait World {
     fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)>;
     /// Whether calls should skip this agent and go to its fallback.
     fn circuit_is_open(&mut self, contract: &Contract) -> bool;
+    /// Returns the place of a new run among those that start in this millisecond.
+    fn arrival(&self) -> u32;
+    /// Says why a run of this workflow may not begin now, if there is a reason.
+    fn hold_of_run(&self, workflow: &str) -> Option<Hold>;
+    /// Says why a step may not call this agent now, if there is a reason. Without `needs_room`,
+    /// only a pause or a rate limit is one.
+    fn hold_of_call(&self, step: StepId, agent: &str, needs_room: bool) -> Option<Hold>;
+    /// Counts an attempt that has just started, against its agent's room and rate.
+    fn note_attempt(&mut self, agent: &str);
 }
 
 /// The events that follow from one command, and what the runtime must do about them.
@@ -146,7 +158,10 @@ fn decide_unmasked(
             let token = Some(digest(&[&world.key_seed(), run_id, &content]));
             let started = first_event(run_id, start, content, token, plan, world)
                 .map_err(Refusal::Rejected)?;
-            let run = absent.insert(Run::begin(&started).expect("it is a first event"));
+            let run = Run::begin(&started).expect("it is a first event");
+            let key = order::check_input(plan, &run.flow_of(ROOT).1.input);
+            let key = key.map_err(|cause| Refusal::Rejected(Code::InvalidInput.error(cause)))?;
+            let run = absent.insert(run);
             let mut decider = Decider::new(run, plan, world);
             decider.decision.events.push(started);
             if let Some(traceparent) = start.trace {
@@ -154,6 +169,7 @@ fn decide_unmasked(
             }
             decider.note_own_input();
             start.fork.iter().for_each(|fork| decider.inherit(fork));
+            decider.admit(key, start.deferred);
             decider
         }
         (None, _) => return Err(Refusal::NoSuchRun(run_id.to_owned())),
@@ -210,6 +226,7 @@ fn first_event(
         digest,
         source: start.source.clone(),
         token,
+        arrival: world.arrival(),
     };
     Ok(Event { run_id: run_id.to_owned(), seq: 1, at_ms: world.now_ms(), fact })
 }
@@ -272,9 +289,12 @@ impl<'a> Decider<'a> {
         match command {
             Command::Start(Start { deferred: true, .. })
             | Command::Move(_)
+            | Command::Order(_)
             | Command::Thread(_) => {}
             Command::FromThread { thread, step, notice } => self.hear_thread(thread, step, notice),
-            Command::Start(_) | Command::Wake => self.touched.extend(self.run.steps.keys()),
+            Command::FromKey { key, notice } => self.hear_key(&key, notice),
+            Command::Release { agent } => self.release_oldest(&agent),
+            Command::Start(_) | Command::Wake => self.wake(),
             Command::Report(report) => self.handle_report(report),
             Command::Resolve { request, answer, by, reason, groups } => {
                 self.resolve(request.as_deref(), answer, by, reason, groups.as_deref())?;
@@ -369,6 +389,7 @@ impl<'a> Decider<'a> {
 
     /// Ends the decision, and drops the tasks and escalations of steps that it has since closed.
     fn finish(mut self) -> Decision {
+        self.update_priority();
         self.update_labels();
         self.block_threads();
         self.release_sessions();

@@ -13,7 +13,8 @@ impl Decider<'_> {
         };
         let directive = match self.run.status() {
             Status::Running => return,
-            Status::Waiting => Directive::RunWaits,
+            Status::Queued if self.run.awaits_key() => return,
+            Status::Waiting | Status::Queued => Directive::RunWaits,
             _ => Directive::RunEnded,
         };
         // The directive is about the whole run, so it names no step. Naming an MCP tool keeps it from

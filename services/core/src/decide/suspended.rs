@@ -100,6 +100,7 @@ impl Recorder<'_> {
             let leaving = thread.map(|thread| Delivery::leaving(thread, &self.run.id, *step));
             self.decision.effects.extend(leaving.map(Effect::Deliver));
         }
+        self.decision.effects.extend(self.run.leaving_key());
         self.record(Fact::RunEnded { status, output: Json::null(), error });
         let workflow = self.run.workflow.clone();
         self.decision.effects.push(Effect::Publish { workflow, line: self.run.line() });

@@ -117,6 +117,7 @@ impl Decider<'_> {
                 let output = secrets.mask_json(output);
                 let error = error.map(|it| secrets.mask_error(it));
                 self.decision.secrets = secrets;
+                self.decision.effects.extend(self.run.leaving_key());
                 self.emit(ROOT, Fact::RunEnded { status, output, error });
                 let workflow = self.run.workflow.clone();
                 let line = self.run.line();

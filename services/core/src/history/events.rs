@@ -41,6 +41,7 @@ impl EventView {
         if let Fact::RunStarted { .. } = event.fact {
             // The token is shown as part of each step's key.
             fields.shift_remove("token");
+            fields.shift_remove("arrival");
         }
         Self { run_id: event.run_id.clone(), seq: event.seq, at_ms: event.at_ms, kind, fields }
     }

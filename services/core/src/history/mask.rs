@@ -69,7 +69,15 @@ impl Mask for Event {
 impl Mask for Fact {
     fn mask(&mut self, secrets: &Secrets) {
         match self {
-            Self::RunStarted { workflow: _, definition: _, input, digest, source, token: _ } => {
+            Self::RunStarted {
+                workflow: _,
+                definition: _,
+                input,
+                digest,
+                source,
+                token: _,
+                arrival: _,
+            } => {
                 input.mask(secrets);
                 source.mask(secrets);
                 hide_hash(digest);
@@ -136,6 +144,7 @@ impl Mask for Fact {
             Self::AttachmentsObserved { step: _, index: _, attachments } => {
                 attachments.mask(secrets)
             }
+            Self::KeyRequested { key } => hide_hash(key),
             Self::LabelSet { name: _, value } => value.mask(secrets),
             Self::PlanRevised { step: _, plan } => plan.mask(secrets),
             Self::RunForked { source, from, by, signals, irreversible } => {
@@ -164,6 +173,10 @@ impl Mask for Fact {
             | Self::GroupAsked { request: _, turn: _, group: _, due_ms: _ }
             | Self::RequestExpired { request: _ }
             | Self::StopRequested { step: _ }
+            | Self::PrioritySet { priority: _ }
+            | Self::KeyGranted {}
+            | Self::RunQueued { hold: _ }
+            | Self::CallQueued { step: _, agent: _, hold: _ }
             | Self::ThreadBlocked { step: _ }
             | Self::CallSuspended { step: _ }
             | Self::InnerStepResumed { step: _ }

@@ -34,8 +34,15 @@ impl Run {
     }
 
     pub(crate) fn begin(event: &Event) -> Option<Self> {
-        let Fact::RunStarted { workflow, definition, input, digest: input_digest, source, token } =
-            &event.fact
+        let Fact::RunStarted {
+            workflow,
+            definition,
+            input,
+            digest: input_digest,
+            source,
+            token,
+            arrival,
+        } = &event.fact
         else {
             return None;
         };
@@ -53,6 +60,8 @@ impl Run {
             usage: None,
             tier: None,
             trace: None,
+            arrival: *arrival,
+            queueing: Default::default(),
             labels: BTreeMap::new(),
             input_digest: input_digest.clone(),
             token: token.clone().unwrap_or_else(|| keys::token_by_time(&event.run_id, event.at_ms)),
@@ -99,6 +108,7 @@ impl Run {
                 flow.state = state.clone();
                 flow.phase = FlowPhase::Entered;
                 flow.error = error.clone().or(flow.error.take());
+                self.queueing.hold = None;
                 if let Some(fork) = self.fork.as_mut().filter(|_| *step == ROOT) {
                     fork.has_reached_from |= fork.from.as_ref() == Some(state);
                 }
@@ -120,6 +130,9 @@ impl Run {
                 call.progress = CallProgress::Sent(InFlight { claimed, ..InFlight::default() });
                 call.effect = *effect;
                 self.fork.iter_mut().for_each(|fork| fork.note_attempt(*step));
+                if self.queueing.has_queued_calls {
+                    self.set_clocks(*step, at_ms);
+                }
                 if let Some(compensator) = compensator {
                     self.remember_undo(*step, compensator)?;
                 }
@@ -247,6 +260,7 @@ impl Run {
                 self.fork = None;
                 self.secrets = Secrets::default();
                 self.closed_signals = BTreeSet::new();
+                self.queueing = Default::default();
             }
             Fact::SecretsNoted { values } => {
                 self.secrets.add(values);
@@ -292,6 +306,11 @@ impl Run {
                 call.worker_losses += 1;
                 call.worker_crashes += u32::from(*had_started);
             }
+            Fact::PrioritySet { .. }
+            | Fact::KeyRequested { .. }
+            | Fact::KeyGranted {}
+            | Fact::RunQueued { .. }
+            | Fact::CallQueued { .. } => self.record_queueing(fact, at_ms)?,
             Fact::LabelSet { name, value: Some(value) } => {
                 self.labels.insert(name.clone(), value.clone());
             }

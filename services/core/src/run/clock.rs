@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Run, StepId};
 
-/// An agent's deadline. It is paused while all that is open inside waits for a person or a signal.
+/// An agent's deadline. It is paused while all that is open inside waits for a person, for a signal
+/// or in a queue.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Clock {
     deadline_ms: Option<Millis>,
@@ -51,8 +52,8 @@ impl Clock {
 impl Run {
     /// Stops or starts the clocks around a step, after a change to it or inside it.
     pub(super) fn set_clocks(&mut self, changed: StepId, at_ms: Millis) {
-        // No clock can be paused in a run that has never opened a request.
-        if self.next_request == 1 {
+        // No clock can be paused in a run that has never opened a request or queued a call.
+        if self.next_request == 1 && !self.queueing.has_queued_calls {
             return;
         }
         let timed = self.agents_around(changed).filter(|(_, it)| it.clock.deadline_ms.is_some());
@@ -61,14 +62,14 @@ impl Run {
         }
     }
 
-    /// Whether each step without children, of this one and those inside it, has a request open.
+    /// Whether each step without children, of this one and those inside it, is held up.
     fn only_waits(&self, around: StepId) -> bool {
         let mut parents = BTreeSet::new();
         self.inside(around, |_| true).rev().chain([around]).all(|id| {
             let step = &self.steps[&id];
             parents.extend(step.parent);
             let is_idle = step.as_call().is_some_and(|call| call.is_idle());
-            step.request.is_some() || is_idle || parents.contains(&id)
+            step.request.is_some() || step.queued().is_some() || is_idle || parents.contains(&id)
         })
     }
 }

@@ -11,6 +11,7 @@ mod fork;
 mod inner;
 mod keys;
 mod kind;
+mod queueing;
 mod snapshot;
 mod tier;
 mod trace;
@@ -26,6 +27,7 @@ use belay_spec::expr::Variables;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{PendingOutcome, RequestDetails, Reusable};
+use crate::order::Hold;
 use crate::{Secrets, Status};
 
 pub use apply::ImpossibleHistory;
@@ -61,6 +63,12 @@ pub struct Run {
     /// The span that the run is traced under, if it was given one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<TraceParent>,
+    /// Its place among the runs that its partition started in the same millisecond.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arrival: u32,
+    /// This is cleared when the run ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) queueing: queueing::Queueing,
     /// The values of the workflow's `labels`, with any secrets masked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
@@ -228,6 +236,8 @@ pub(crate) enum CallProgress {
     BackingOff {
         due_ms: Millis,
     },
+    /// The orchestrator holds its next attempt back.
+    Queued(Hold),
     Sent(InFlight),
     Failed(StepError),
     /// One of its inner steps waits for a person.

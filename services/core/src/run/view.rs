@@ -3,6 +3,7 @@
 use belay_protocol::{Attempt, Code};
 
 use super::*;
+use crate::order::QueueCause;
 use crate::{Request, RequestKind, RunLine};
 
 const UNDO_ADVICE: &str = "This call undoes an earlier step; to fail it leaves that step in place";
@@ -19,12 +20,16 @@ impl Run {
             let is_queued = (step.as_agent())
                 .is_some_and(|it| it.awaits_thread() && it.thread_state == ThreadState::Queued);
             step.flight().is_some()
+                || matches!(step.queued(), Some((_, Hold::Busy)))
                 || (step.request.is_none() && (is_queued || step.due_ms().is_some()))
         };
-        if self.steps.values().any(|step| is_moving(step)) && !self.is_suspended() {
-            Status::Running
-        } else {
-            Status::Waiting
+        match self.queue_cause() {
+            Some(QueueCause::Key | QueueCause::PausedWorkflow) => Status::Queued,
+            _ if self.steps.values().any(|step| is_moving(step)) && !self.is_suspended() => {
+                Status::Running
+            }
+            Some(QueueCause::PausedAgent) => Status::Queued,
+            None => Status::Waiting,
         }
     }
 
@@ -68,7 +73,10 @@ impl Run {
                 || step.waits_for_person() && self.is_being_unwound(id)
         };
         let steps = self.steps.iter().filter(|(id, step)| !is_moot(**id, step));
-        steps.filter_map(|(_, step)| step.due_ms()).min().filter(|_| !self.is_suspended())
+        steps
+            .filter_map(|(_, step)| step.due_ms())
+            .min()
+            .filter(|_| !self.is_suspended() && !self.is_held())
     }
 
     /// Whether any task has been sent and not answered.
@@ -104,10 +112,12 @@ impl Run {
 
     /// Returns the run as users see it, with its secrets masked.
     pub fn line(&self) -> RunLine {
+        let status = self.status();
         let line = RunLine {
             usage: self.usage,
+            queued_for: self.queue_cause().filter(|_| status == Status::Queued),
             labels: self.labels.clone(),
-            ..RunLine::new(Some(self.id.clone()), self.status())
+            ..RunLine::new(Some(self.id.clone()), status)
         };
         match self.ending.clone() {
             Some(Ending { output, error, .. }) => {
@@ -201,7 +211,10 @@ impl Step {
                 _ if call.is_idle() => None,
                 CallProgress::Lost => Some(0),
                 CallProgress::BackingOff { due_ms } => Some(due_ms),
-                CallProgress::Ready | CallProgress::Sent(_) | CallProgress::Suspended => None,
+                CallProgress::Queued(_)
+                | CallProgress::Ready
+                | CallProgress::Sent(_)
+                | CallProgress::Suspended => None,
             },
             StepKind::Sleep { due_ms } => Some(*due_ms),
             StepKind::Wait { due_ms, .. } => *due_ms,

@@ -69,7 +69,11 @@ pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admi
             let original = is_worth_keeping.then(|| text.to_owned());
             let start = Start { trace, ..Start::new(plan.hash().to_owned(), input, source) };
             let envelope = Envelope { original, ..Envelope::new(run_id, Command::Start(start)) };
-            Admitted { admission: Admission::Start(Box::new(envelope)), depends_on_offset, span }
+            Admitted {
+                admission: Admission::Start(Box::new(envelope.by_way_of_key(plan))),
+                depends_on_offset,
+                span,
+            }
         }
         Err(error) => {
             // Masking parses its input, so the input is cut first. One extra byte shows that it was

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use belay_orchestrator::Envelope;
-use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
+use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer, records};
 use belay_store::{StoreError, TopicIds};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -125,7 +125,7 @@ impl KafkaCursor {
         (self.log.cluster.name(topic(self.stream)), self.log.partition.into())
     }
 
-    /// Interprets a poll. Returns `None` for a snapshot's tombstone, and for a fragment of a large
+    /// Interprets a poll. Returns `None` for most tombstones, and for a fragment of a large
     /// record other than its last.
     fn read(&self, polled: Option<KafkaResult<BorrowedMessage>>) -> Result<Option<Read>> {
         if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
@@ -158,7 +158,7 @@ impl KafkaCursor {
                 }
                 whole
             }
-            (Stream::Snapshots, None) => None,
+            (Stream::Snapshots, None) => record.key().and_then(records::of_tombstone),
             (_, payload) => {
                 let packed = self.reassembler.borrow_mut().take(payload.unwrap_or_default());
                 packed.map(|packed| wire::unpack(packed, &cluster.keys)).transpose()?

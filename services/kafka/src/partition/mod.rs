@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig, Stream};
-use belay_orchestrator::{Supervisor, Waiters, now_ms};
+use belay_orchestrator::{SharedLimits, Supervisor, Waiters, now_ms};
 use belay_protocol::MAX_VALUE_BYTES;
 use belay_store::Store;
 use metrics::gauge;
@@ -33,6 +33,7 @@ pub fn start(
     cluster: &Cluster,
     store: &Arc<Store>,
     waiters: &Arc<Waiters>,
+    limits: &SharedLimits,
     may_lead: bool,
     supervisor: &Supervisor,
 ) -> Result<(Vec<CancellationToken>, Assignment)> {
@@ -40,6 +41,7 @@ pub fn start(
         node_id: cluster.node_id.clone(),
         store: store.clone(),
         waiters: waiters.clone(),
+        limits: limits.clone(),
         max_value_bytes: MAX_VALUE_BYTES,
         max_record_bytes: wire::MAX_WHOLE_BYTES * 3 / 4,
         snapshot_every: cluster.settings.snapshot_every.into(),

@@ -7,13 +7,15 @@ use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use belay_kafka::Lag;
 use belay_orchestrator::embedded::{EmbeddedLog, Host};
-use belay_orchestrator::{Engine, Envelope, Message, Recovery, Until, Waiters, now_ms};
+use belay_orchestrator::{
+    Engine, Envelope, Limits, Message, Recovery, SharedLimits, Until, Waiters, now_ms,
+};
 use belay_protocol::{Control, Task};
 use belay_store::{Audit, Store, WriteBuffer};
 use belay_worker::{Pools, WorkerConfig};
 use tokio::sync::{Mutex, mpsc, watch};
 
-use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, not_stored};
+use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
 use crate::alerts::Queues;
 use crate::config::{NodeConfig, Purpose};
 use crate::error::Error;
@@ -26,6 +28,7 @@ struct Embedded {
     waiters: Arc<Waiters>,
     inbox: mpsc::Sender<Message>,
     pools: Arc<Pools>,
+    limits: SharedLimits,
     deltas: Arc<DeltaHub>,
     /// The files that `project` came from. They are locked for the whole of a reload.
     files: Mutex<ProjectFiles>,
@@ -49,6 +52,8 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let worker = WorkerConfig { deltas: Some(deltas.clone()), watches_code: true, ..worker };
     let pools = Arc::new(Pools::new(worker, inbox.clone()));
     configure(&pools, &setup.project);
+    let limits = SharedLimits::default();
+    limits.set(limits_of(&pools, &setup.project));
     started.pools = Some(pools.clone());
 
     let takes_up_all = matches!(setup.purpose, Purpose::Serve | Purpose::Run);
@@ -62,8 +67,9 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let host = Arc::new(LocalHost { pools: pools.clone(), alerts });
     let mut log = EmbeddedLog::new(messages, host, started.supervisor.stop_token());
     let notified = waiters.clone();
+    let obeyed = limits.clone();
     started.supervisor.spawn("engine", move |_| {
-        Engine::start(buffer, notified, recovery, &mut log, &now_ms)?.drive(&mut log)
+        Engine::start(buffer, notified, obeyed, recovery, &mut log, &now_ms)?.drive(&mut log)
     })?;
 
     let backend = Embedded {
@@ -72,10 +78,15 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
         waiters,
         inbox,
         pools,
+        limits,
         deltas,
         files: Mutex::new(setup.files.clone()),
         project: watch::Sender::new(setup.project.clone()),
     };
+    let pools = backend.pools.clone();
+    let project = backend.project.subscribe();
+    let current = move || limits_of(&pools, &project.borrow().clone());
+    follow_workers(backend.limits.clone(), &started.supervisor, current);
     backend.define(&setup.project).await?;
     Ok(Arc::new(backend))
 }
@@ -83,6 +94,14 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
 fn configure(pools: &Pools, Project { catalog, settings, .. }: &Project) {
     let contracts = catalog.contracts.values().chain(catalog.unused_builtins.values());
     pools.configure(contracts, &settings.for_agents());
+}
+
+fn limits_of(pools: &Pools, Project { catalog, .. }: &Project) -> Limits {
+    let mut limits = Limits::of(catalog.contracts.values(), 1, 1);
+    for agent in catalog.contracts.keys() {
+        pools.remote_slots(agent).into_iter().for_each(|slots| limits.set_slots(agent, slots));
+    }
+    limits
 }
 
 impl Embedded {
@@ -120,6 +139,7 @@ impl Backend for Embedded {
             let project = project::check(&current, &self.config)?;
             self.define(&project).await?;
             configure(&self.pools, &project);
+            self.limits.set(limits_of(&self.pools, &project));
             project.register_metric_labels();
             self.project.send_replace(Arc::new(project));
             *files = current;
@@ -147,6 +167,10 @@ impl Backend for Embedded {
         let envelope = Envelope { reply_to: Some(waiting.token.clone()), ..envelope };
         self.enqueue(envelope.into()).await.map_err(Error::unavailable)?;
         waiting.answer().await.ok_or_else(not_stored)
+    }
+
+    fn partition_addresses(&self) -> Vec<String> {
+        vec!["partition/0".to_owned()]
     }
 
     async fn deltas(&self) -> &Arc<DeltaHub> {

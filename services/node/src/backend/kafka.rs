@@ -13,7 +13,7 @@ use belay_kafka::worker::{Executor, HeldTasks, Worker};
 use belay_kafka::{
     Assignment, Cluster, Lag, LagMonitor, NodeInfo, Sender, intake, lost_tasks, partition,
 };
-use belay_orchestrator::{Envelope, Until, Waiters};
+use belay_orchestrator::{Envelope, Limits, SharedLimits, Until, Waiters};
 use belay_protocol::{Control, Task};
 use belay_spec::Contract;
 use belay_store::{Audit, Store};
@@ -21,7 +21,7 @@ use belay_worker::{Pools, StartDeadlines, WorkerConfig};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, not_stored};
+use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
 use crate::cluster::agent_variables;
 use crate::config::{NodeConfig, Role, Roles};
 use crate::error::Error;
@@ -82,8 +82,16 @@ pub async fn start(
         let sender = Sender::new(cluster, Some(SEND_TIMEOUT))?;
         sender.define(project.catalog.plans.values().map(Arc::as_ref)).await?;
         let waiters = Arc::new(Waiters::default());
-        let (caught_up, assignment) =
-            partition::start(cluster, &store, &waiters, has(Role::Orchestrator), &supervisor)?;
+        let limits = SharedLimits::default();
+        limits.set(limits_of(cluster, project));
+        let (caught_up, assignment) = partition::start(
+            cluster,
+            &store,
+            &waiters,
+            &limits,
+            has(Role::Orchestrator),
+            &supervisor,
+        )?;
         if has(Role::Orchestrator) {
             lost_tasks::start(cluster, &store, &assignment, &sender, &supervisor)?;
         }
@@ -105,6 +113,10 @@ pub async fn start(
             warned: Once::new(),
             deltas,
         }));
+        if let Some(backend) = backend.clone().filter(|_| has(Role::Orchestrator)) {
+            let cluster = cluster.clone();
+            follow_workers(limits, &supervisor, move || limits_of(&cluster, &backend.project()));
+        }
     }
     monitor.start(roles.map(|_| own.clone()), &supervisor)?;
     if has(Role::Orchestrator) {
@@ -139,6 +151,13 @@ pub async fn start(
         )?);
     }
     Ok(backend)
+}
+
+fn limits_of(cluster: &Cluster, project: &Project) -> Limits {
+    let is_worker = |node: &&NodeInfo| node.roles.iter().any(|role| role == Role::Worker.name());
+    let workers = cluster.nodes().iter().filter(is_worker).count();
+    let partitions = cluster.settings.partitions.get().into();
+    Limits::of(project.catalog.contracts.values(), workers, partitions)
 }
 
 #[async_trait]
@@ -192,6 +211,13 @@ impl Backend for Kafka {
         let is_start = matches!(envelope.command, Command::Start(_));
         let mut waiting = self.waiters.expect(&run_id, until);
         let envelope = Envelope { reply_to: Some(waiting.token.clone()), ..envelope };
+        let is_pause = matches!(envelope.command, Command::Order(_));
+        let project = self.project();
+        let plan = run_id.split_once(':').and_then(|(it, _)| project.catalog.plans.get(it));
+        let envelope = match plan {
+            Some(plan) => envelope.by_way_of_key(plan),
+            None => envelope,
+        };
         // The answer is read from this node's store.
         self.catch_up().await;
         let sent = match is_start {
@@ -201,6 +227,7 @@ impl Backend for Kafka {
         sent.map_err(Error::unavailable)?;
         let answer = match tokio::time::timeout(REPLY_TIMEOUT, waiting.answer()).await {
             Ok(answer) => answer,
+            Err(_) if is_pause => Some(Ok(RunLine::new(None, Status::Queued))),
             Err(_) if is_start && until == Until::Durable => {
                 Some(Ok(RunLine::new(Some(run_id), Status::Running)))
             }
@@ -213,6 +240,10 @@ impl Backend for Kafka {
             }
         };
         answer.ok_or_else(not_stored)
+    }
+
+    fn partition_addresses(&self) -> Vec<String> {
+        self.cluster.partition_addresses()
     }
 
     async fn deltas(&self) -> &Arc<DeltaHub> {

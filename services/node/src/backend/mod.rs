@@ -5,13 +5,14 @@ pub mod kafka;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use belay_core::{Refusal, RunLine};
 use belay_kafka::Lag;
 use belay_kafka::worker::Worker;
-use belay_orchestrator::{Envelope, Supervisor, Until, Waiters};
+use belay_orchestrator::{Envelope, Limits, SharedLimits, Supervisor, Until, Waiters};
 use belay_store::{Audit, Store, StoreOptions};
 use belay_worker::{Encryption, Pools, WorkerConfig};
 
@@ -24,6 +25,7 @@ use crate::stream::DeltaHub;
 
 /// This many messages may wait between the pools and the log.
 const QUEUE_LENGTH: usize = 4096;
+const COUNT_WORKERS_EVERY: Duration = Duration::from_millis(250);
 
 /// The run as a command left it, or why the command was refused.
 pub type Reply = Result<RunLine, Refusal>;
@@ -57,6 +59,9 @@ pub trait Backend: Send + Sync {
 
     /// Sends a command to its run's owner, and waits for as long as `until` says.
     async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error>;
+
+    /// Gives an id in each partition, under which a command reaches that partition's owner.
+    fn partition_addresses(&self) -> Vec<String>;
 
     /// Where the deltas of all workers arrive.
     async fn deltas(&self) -> &Arc<DeltaHub>;
@@ -108,6 +113,20 @@ impl Setup<'_> {
             ..worker
         })
     }
+}
+
+/// Keeps an orchestrator's limits in step with the workers that come and go.
+fn follow_workers(
+    limits: SharedLimits,
+    supervisor: &Supervisor,
+    current: impl Fn() -> Limits + Send + 'static,
+) {
+    tokio::spawn(supervisor.stop_token().run_until_cancelled_owned(async move {
+        loop {
+            tokio::time::sleep(COUNT_WORKERS_EVERY).await;
+            limits.set(current());
+        }
+    }));
 }
 
 fn not_stored() -> Error {

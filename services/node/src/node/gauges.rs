@@ -1,11 +1,15 @@
 //! Sets the gauges that describe the whole log.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use belay_core::order::PauseKind;
 use belay_kafka::Lag;
 use belay_orchestrator::now_ms;
 use metrics::gauge;
 
 use super::Node;
+use crate::views::Pace;
 
 impl Node {
     pub(crate) fn update_partition_gauges(&self) {
@@ -26,6 +30,35 @@ impl Node {
             let labels = [("kind", tally.kind.name())];
             gauge!("belay_requests_waiting", &labels).set(tally.count as f64);
             gauge!("belay_oldest_request_age_seconds", &labels).set(age_ms as f64 / 1e3);
+        }
+        self.update_pace_gauges()
+    }
+
+    /// Every workflow and agent gets its series, so that one which is no longer held shows zero.
+    fn update_pace_gauges(&self) -> Result<()> {
+        let catalog = &self.project().catalog;
+        let Pace { pauses, queues, .. } = self.views.pace([])?;
+        let workflows = catalog.plans.keys().map(|name| (PauseKind::Workflow, name));
+        let agents = catalog.contracts.keys().map(|name| (PauseKind::Agent, name));
+        let mut depths = BTreeMap::new();
+        for (kind, name) in workflows.chain(agents) {
+            let is_paused = pauses.iter().any(|pause| (pause.kind, &pause.name) == (kind, name));
+            gauge!("belay_paused", "kind" => kind.name(), "name" => name.clone())
+                .set(f64::from(is_paused));
+            let causes = if kind == PauseKind::Agent { &["agent"][..] } else { &["key", "start"] };
+            depths.extend(causes.iter().map(|cause| ((*cause, name), 0)));
+        }
+        for queue in &queues {
+            let name = queue.agent.as_ref().unwrap_or(&queue.workflow);
+            depths.entry((&queue.waits_for, name)).and_modify(|runs| *runs += queue.runs);
+        }
+        for ((cause, name), runs) in depths {
+            gauge!("belay_runs_queued", "waits_for" => cause.to_owned(), "name" => name.clone())
+                .set(runs as f64);
+        }
+        for (name, contract) in &catalog.contracts {
+            let per_second = contract.rate().map_or(0.0, |(_, rate)| rate.per_second());
+            gauge!("belay_rate_limit_per_second", "agent" => name.clone()).set(per_second);
         }
         Ok(())
     }

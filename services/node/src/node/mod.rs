@@ -5,6 +5,8 @@ mod control;
 mod fork;
 mod freeze;
 mod gauges;
+mod keys;
+mod pause;
 mod retention;
 mod rows;
 
@@ -25,6 +27,7 @@ use tokio_util::task::TaskTracker;
 
 pub use bulk::{BulkLine, BulkOptions, Selection};
 pub use control::CommandResult;
+pub use pause::PauseResult;
 pub use retention::RetentionReport;
 pub use rows::RowId;
 
@@ -241,6 +244,9 @@ impl Node {
 
     async fn send(&self, run_id: &str, command: Command, until: Until) -> Result<Reply, Error> {
         let _in_flight = self.in_flight.token();
+        if until == Until::AtRest && self.may_await_key(run_id, &command)? {
+            return self.send_behind_key(run_id, command).await;
+        }
         self.backend.send(Envelope::new(run_id.to_owned(), command), until).await
     }
 

@@ -3,6 +3,7 @@
 mod agents;
 mod history;
 mod list;
+mod pace;
 mod scan;
 mod threads;
 
@@ -21,6 +22,7 @@ use crate::error::Error;
 
 pub use agents::AgentView;
 pub use list::ListOptions;
+pub use pace::{Pace, QueueDepth};
 pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
 pub use threads::{ThreadLine, ThreadOptions, ThreadView};
 
@@ -63,6 +65,8 @@ pub struct WorkflowView {
     /// The agents that it can call.
     pub agents: Vec<String>,
     pub input_schema: Option<Value>,
+    /// Its `key`, as it is written.
+    pub key: Option<Value>,
     /// The fields of the input that its expressions name.
     pub input_fields: Vec<String>,
     /// The columns that `belay run --csv` prints by default.
@@ -89,6 +93,7 @@ impl WorkflowView {
             description: written["description"].as_str().map(str::to_owned),
             agents: plan.contracts().map(|contract| contract.name.clone()).collect(),
             input_schema: plan.input_schema().map(|schema| schema.source().clone()),
+            key: written.get("key").cloned(),
             input_fields: plan.input_fields().into_iter().map(str::to_owned).collect(),
             sensitive: plan.sensitive().to_vec(),
         }

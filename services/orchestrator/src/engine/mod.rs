@@ -1,5 +1,9 @@
 //! The engine, which decides and commits for the runs of one partition.
 
+mod keys;
+mod order;
+#[cfg(test)]
+mod order_tests;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -19,11 +23,12 @@ use belay_spec::Plan;
 use belay_store::{Activity, StoreError, WriteBuffer};
 
 use crate::circuits::Circuits;
+use crate::dispatch::Dispatcher;
 use crate::leases::Leases;
 use crate::plans::Plans;
 use crate::telemetry::{SpanStart, Telemetry};
 use crate::timers::Timers;
-use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, Waiters, now_ms};
+use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, SharedLimits, Waiters, now_ms};
 use world::EngineWorld;
 
 /// The most messages that one commit handles, and separately the most timers.
@@ -60,6 +65,12 @@ pub struct Engine {
     runs_in_flight: isize,
     leases: Leases,
     circuits: Circuits,
+    dispatcher: Dispatcher,
+    /// How many starts have come in the present millisecond.
+    arrivals: u32,
+    /// How often a key has passed on within this batch. Runs that end at once could otherwise
+    /// bring a whole queue into one commit.
+    grants_in_batch: usize,
     telemetry: Telemetry,
     /// Messages that were received but did not fit the batch, and are left for the next one.
     unhandled: VecDeque<Message>,
@@ -79,6 +90,7 @@ impl Engine {
     pub fn start(
         buffer: WriteBuffer,
         waiters: Arc<Waiters>,
+        limits: SharedLimits,
         recovery: Recovery,
         log: &mut dyn Log,
         clock: &dyn Fn() -> Millis,
@@ -86,6 +98,9 @@ impl Engine {
         let is_embedded = recovery != Recovery::AwaitWorkers;
         let mut engine = Self {
             store_identity: is_embedded.then(|| buffer.store().identity()).transpose()?,
+            dispatcher: Dispatcher::new(limits, recovery, &buffer, clock())?,
+            arrivals: 0,
+            grants_in_batch: 0,
             buffer,
             waiters,
             recovery,
@@ -127,9 +142,10 @@ impl Engine {
 
     fn recover(&mut self, run_id: &str, activity: Activity) -> Result<()> {
         match (self.recovery, activity) {
-            (_, Activity::Idle) | (Recovery::AwaitWorkers, Activity::InFlight) => {}
-            (Recovery::AwaitWorkers, Activity::Leased) => {
+            (_, Activity::Idle) => {}
+            (Recovery::AwaitWorkers, _) => {
                 let run = self.buffer.store().run(run_id)?;
+                self.dispatcher.update(Default::default(), run.as_ref());
                 run.iter().flat_map(Run::leased_attempts).for_each(|held| self.leases.renew(held));
             }
             _ => {
@@ -157,14 +173,18 @@ impl Engine {
     /// for all of it. Returns false if the log says to stop.
     pub fn tick(&mut self, log: &mut dyn Log, clock: &dyn Fn() -> Millis) -> Result<bool> {
         self.timers.refill(&self.buffer)?;
+        self.dispatcher.refill(&self.buffer)?;
         if self.unhandled.is_empty() {
-            let timeout = self.timers.next_due_ms().saturating_sub(clock());
+            let timeout = self.next_due_ms().saturating_sub(clock());
             let timeout = Duration::from_millis(timeout.clamp(0, MAX_WAIT_MS) as u64);
             let Some(messages) = log.receive(timeout, BATCH_LIMIT)? else { return Ok(false) };
             self.unhandled = messages.into();
         }
         let now_ms = clock();
-        self.now_ms = now_ms;
+        if std::mem::replace(&mut self.now_ms, now_ms) != now_ms {
+            self.arrivals = 0;
+        }
+        self.dispatcher.begin_batch(now_ms);
         while self.batch_bytes() < BATCH_BYTES
             && let Some(message) = self.unhandled.pop_front()
         {
@@ -180,10 +200,19 @@ impl Engine {
         if self.unhandled.is_empty() {
             self.handle_deadlines(log)?;
         }
+        if log.has_caught_up() {
+            self.release_queued()?;
+        }
+        let committing_at_ms = (!self.buffer.is_empty()).then(clock);
         self.commit(log)?;
-        let is_due = self.timers.next_due_ms() <= now_ms || !self.unhandled.is_empty();
+        committing_at_ms.into_iter().for_each(|at_ms| self.dispatcher.note_commit(clock() - at_ms));
+        let is_due = self.next_due_ms() <= now_ms || !self.unhandled.is_empty();
         self.waiters.set_idle(self.runs_in_flight == 0 && !is_due);
         Ok(true)
+    }
+
+    fn next_due_ms(&self) -> Millis {
+        self.timers.next_due_ms().min(self.dispatcher.next_due_ms())
     }
 
     /// Expires the leases and fires the timers that are due.
@@ -216,6 +245,8 @@ impl Engine {
         while let Some(envelope) = self.local_commands.pop_front() {
             self.handle(envelope)?;
         }
+        self.dispatcher.end_batch(&mut self.buffer).into_iter().for_each(|it| self.deliver(it));
+        self.grants_in_batch = 0;
         let outgoing = std::mem::take(&mut self.outgoing);
         let began = Instant::now();
         self.task_bytes = 0;
@@ -246,6 +277,7 @@ impl Engine {
     }
 
     fn handle(&mut self, envelope: Envelope) -> Result<()> {
+        let Some(envelope) = self.handle_order(envelope)? else { return Ok(()) };
         let Envelope { run_id, command, original, reply_to } = envelope;
         let leaving = threads::leaving(&run_id, &command);
         let start = match &command {
@@ -259,15 +291,20 @@ impl Engine {
                     .extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal })));
                 return Ok(());
             }
-            Command::Start(start) => Some(start.clone()),
+            Command::Start(start) => {
+                self.arrivals = self.arrivals.saturating_add(1);
+                Some(start.clone())
+            }
             Command::Report(report) if report.outcome.is_final() => {
                 self.leases.end(report);
+                self.dispatcher.note_answer(&report.attempt.agent);
                 None
             }
             _ => None,
         };
         let mut run = self.buffer.take(&run_id)?;
         let mut events = Vec::new();
+        let before = self.dispatcher.share_of(run.as_ref());
         let outcome = match self.plan_for(run.as_ref(), start.as_ref())? {
             Ok(plan) if start.as_ref().is_some_and(|start| start.deferred) => {
                 self.decide(&run_id, &mut run, &plan, command, &mut events)?
@@ -283,6 +320,10 @@ impl Engine {
             Ok(plan) => self.execute(&run_id, &mut run, &plan, command, &mut events)?,
             Err(cause) => self.suspend(&run_id, &mut run, &cause, command, &mut events),
         };
+        // A repeat of a deferred start must not set its run going.
+        if !(events.is_empty() && start.as_ref().is_some_and(|start| start.deferred)) {
+            self.dispatcher.update(before, run.as_ref());
+        }
         self.buffer.put(&run_id, run, &events);
         leaving.filter(|_| outcome.is_err()).into_iter().for_each(|it| self.deliver(it));
 

@@ -6,9 +6,9 @@ use serde_json::json;
 use super::*;
 
 #[derive(Default)]
-struct Scripted {
-    inbox: Vec<Message>,
-    sent: Vec<Outgoing>,
+pub(super) struct Scripted {
+    pub inbox: Vec<Message>,
+    pub sent: Vec<Outgoing>,
 }
 
 impl Log for Scripted {
@@ -46,8 +46,15 @@ fn a_definition_that_no_longer_compiles_stops_only_its_own_runs() {
     let tick = |now_ms: Millis, inbox: Vec<Message>| {
         let mut log = Scripted { inbox, sent: Vec::new() };
         let buffer = WriteBuffer::new(store.clone(), 0);
-        let mut engine =
-            Engine::start(buffer, Arc::default(), Recovery::RedoAll, &mut log, &|| now_ms).unwrap();
+        let mut engine = Engine::start(
+            buffer,
+            Arc::default(),
+            SharedLimits::default(),
+            Recovery::RedoAll,
+            &mut log,
+            &|| now_ms,
+        )
+        .unwrap();
         engine.tick(&mut log, &|| now_ms).unwrap();
         log.sent
     };

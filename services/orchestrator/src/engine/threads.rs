@@ -29,7 +29,10 @@ impl Engine {
 
     /// Either way the command is committed together with the decision that sends it.
     pub(super) fn deliver(&mut self, Delivery { to, command }: Delivery) {
-        let envelope = Envelope::new(to, command);
+        self.forward(Envelope::new(to, command));
+    }
+
+    pub(super) fn forward(&mut self, envelope: Envelope) {
         if self.store_identity.is_some() {
             self.local_commands.push_back(envelope);
         } else {

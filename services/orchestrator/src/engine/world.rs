@@ -1,6 +1,7 @@
 //! The engine's implementation of [`World`], through which the core reads while it decides.
 
-use belay_core::{Event, World};
+use belay_core::order::Hold;
+use belay_core::{Event, StepId, World};
 use belay_protocol::{Json, Millis};
 use belay_spec::Contract;
 use belay_store::StoreError;
@@ -48,5 +49,22 @@ impl World for EngineWorld<'_> {
 
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {
         self.engine.circuits.is_open(contract, self.engine.now_ms)
+    }
+
+    fn arrival(&self) -> u32 {
+        self.engine.arrivals
+    }
+
+    fn hold_of_run(&self, workflow: &str) -> Option<Hold> {
+        let is_batch_full = self.engine.grants_in_batch > super::BATCH_LIMIT;
+        self.engine.dispatcher.hold_of_run(workflow).or(is_batch_full.then_some(Hold::Busy))
+    }
+
+    fn hold_of_call(&self, _: StepId, agent: &str, needs_room: bool) -> Option<Hold> {
+        self.engine.dispatcher.hold_of_call(agent, needs_room)
+    }
+
+    fn note_attempt(&mut self, agent: &str) {
+        self.engine.dispatcher.note_attempt(agent);
     }
 }

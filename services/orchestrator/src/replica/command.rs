@@ -3,6 +3,7 @@
 //! Invariant: no record stops the partition, since every owner would meet it again.
 
 use belay_core::Command;
+use belay_core::order::{KeyCommand, OrderCommand, Pause, RateCommand};
 use belay_protocol::{Code, Json, Outcome, Report, check_numbers};
 use serde::Deserialize;
 
@@ -74,6 +75,7 @@ fn with_exact_numbers(mut envelope: Box<Envelope>, bytes: &[u8]) -> Result<Box<E
 fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> bool {
     let named = match command {
         Command::Start(start) => start.source.len() + start.definition.len(),
+        Command::Order(command) => names_in(command),
         Command::Report(Report { attempt, .. }) => {
             attempt.run_id.len() + attempt.key.len() + attempt.agent.len()
         }
@@ -81,6 +83,22 @@ fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> boo
     };
     run_id.len().max(named) <= MAX_NAME_BYTES
         && reply_to.as_ref().is_none_or(|token| token.len() <= MAX_TOKEN_BYTES)
+}
+
+fn names_in(command: &OrderCommand) -> usize {
+    match command {
+        OrderCommand::Key { run_id, command: KeyCommand::Arrive(start) } => {
+            run_id.len().max(start.source.len() + start.definition.len())
+        }
+        OrderCommand::Key { run_id, .. } => run_id.len(),
+        OrderCommand::Rate { name, command: RateCommand::Request(it) } => {
+            name.len() + it.address.len()
+        }
+        OrderCommand::Rate { name, .. } => name.len(),
+        OrderCommand::Pause(Pause { name, by, reason, .. }) => {
+            name.len() + by.len() + reason.as_ref().map_or(0, String::len)
+        }
+    }
 }
 
 #[cfg(test)]

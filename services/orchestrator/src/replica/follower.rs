@@ -52,6 +52,7 @@ impl Follower {
                 LogRecord::Topics(topics) => self.topics = Some(topics),
                 LogRecord::Moved(run) => self.buffer.restore(*run)?,
                 LogRecord::Thread(thread) => self.buffer.restore_thread(*thread)?,
+                LogRecord::Row(row) => self.buffer.restore_row(row),
                 LogRecord::Event(event) => {
                     let may_overlap = self.position.overlaps_snapshot();
                     self.buffer.replay(&event, &bytes, may_overlap)?.with_context(location)?;

@@ -9,7 +9,7 @@ use belay_protocol::{Json, Millis, Outcome, Report};
 use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
 use super::records::{
-    COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ReplyRecord, SNAPSHOTS,
+    COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ROWS, ReplyRecord, SNAPSHOTS,
     SnapshotRecord, TOPICS, ThreadRecord,
 };
 use super::snapshot::Snapshots;
@@ -211,6 +211,9 @@ impl Log for Leader {
         }
         for thread in buffer.changed_threads() {
             self.writer.append(Stream::Events, &thread.id, &ThreadRecord::encode(thread))?;
+        }
+        for row in buffer.changed_rows() {
+            self.writer.append(Stream::Events, "", &ROWS.encode(row))?;
         }
         let written =
             self.snapshots.write(&*self.log, &mut *self.writer, buffer, &self.committed)?;

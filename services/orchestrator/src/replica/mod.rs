@@ -24,7 +24,7 @@ use anyhow::Result;
 use belay_protocol::Millis;
 use belay_store::{Store, WriteBuffer};
 
-use crate::{Engine, Recovery, Waiters};
+use crate::{Engine, Recovery, SharedLimits, Waiters};
 use follower::Follower;
 use leader::{Leader, Takeover};
 use snapshot::Restore;
@@ -44,6 +44,7 @@ pub struct ReplicaConfig {
     pub node_id: String,
     pub store: Arc<Store>,
     pub waiters: Arc<Waiters>,
+    pub limits: SharedLimits,
     pub max_value_bytes: usize,
     /// The largest command or checkpoint, chosen so that the records made from one still fit the
     /// log.
@@ -119,7 +120,9 @@ impl Replica {
                     let mut leader = Leader::new(log, takeover, at, &buffer(), config)?;
                     let waiters = config.waiters.clone();
                     let recovery = Recovery::AwaitWorkers;
-                    let engine = Engine::start(buffer(), waiters, recovery, &mut leader, clock)?;
+                    let limits = config.limits.clone();
+                    let engine =
+                        Engine::start(buffer(), waiters, limits, recovery, &mut leader, clock)?;
                     self.role = Role::Leading(Box::new((engine, leader)));
                 }
             }

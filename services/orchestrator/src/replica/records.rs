@@ -6,12 +6,14 @@ use belay_core::avro::{Codec, DecodeError, EVENTS};
 use belay_core::thread::Thread;
 use belay_core::{Event, Run};
 use belay_protocol::Json;
-use belay_store::TopicIds;
+use belay_store::{Row, TopicIds};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The format version of the JSON in commands, tasks, controls and snapshots.
 pub(super) const VERSION: u32 = 1;
+/// The prefix of the rows' keys in the snapshots.
+pub(super) const ROW_KEYS: &str = "row ";
 /// The prefix of every JSON record that this version of Belay writes.
 const THIS_VERSION: &[u8] = br#"{"version":1,"#;
 
@@ -23,6 +25,8 @@ pub(super) static TOPICS: LazyLock<Codec<TopicIds>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/topics.avsc")));
 pub(super) static THREADS: LazyLock<Codec<ThreadRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/thread.avsc")));
+pub(super) static ROWS: LazyLock<Codec<Row>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/row.avsc")));
 /// The Avro codec of the records on the snapshots stream.
 pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/snapshot.avsc")));
@@ -35,6 +39,7 @@ pub enum LogRecord {
     Moved(Box<Run>),
     /// A thread has changed, and this is all of its new state.
     Thread(Box<Thread>),
+    Row(Row),
     Topics(TopicIds),
     Commit(CommitRecord),
 }
@@ -136,6 +141,8 @@ impl LogRecord {
             DEFINITIONS.decode(bytes).map(|record| Self::Definition(record.definition))
         } else if THREADS.recognises(bytes) {
             ThreadRecord::decode(bytes).map(|thread| Self::Thread(Box::new(thread)))
+        } else if ROWS.recognises(bytes) {
+            ROWS.decode(bytes).map(Self::Row)
         } else if TOPICS.recognises(bytes) {
             TOPICS.decode(bytes).map(Self::Topics)
         } else if SNAPSHOTS.recognises(bytes) {
@@ -144,6 +151,12 @@ impl LogRecord {
             EVENTS.decode(bytes).map(Self::Event)
         }
     }
+}
+
+/// Returns the record that a tombstone in the snapshots stands for, if a restore needs to see it.
+pub fn of_tombstone(key: &[u8]) -> Option<Vec<u8>> {
+    let key = str::from_utf8(key).ok()?.strip_prefix(ROW_KEYS)?.to_owned();
+    Some(ROWS.encode(&Row { key, value: None }))
 }
 
 /// Encodes a value as a JSON object with a `version` field beside its own.

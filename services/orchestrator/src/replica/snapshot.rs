@@ -21,11 +21,14 @@ use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_store::{Durability, Gap, Position, WriteBuffer};
 
-use super::records::{Content, SNAPSHOTS, SnapshotRecord, THREADS, TOPICS, ThreadRecord, VERSION};
+use super::records::{
+    Content, ROW_KEYS, ROWS, SNAPSHOTS, SnapshotRecord, THREADS, TOPICS, ThreadRecord, VERSION,
+};
 use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
 
 const RUNS_PER_TRANSACTION: usize = 128;
 const THREADS_PER_TRANSACTION: usize = 16;
+const ROWS_PER_TRANSACTION: usize = 2048;
 const SUMMARIES_PER_PAGE: usize = 2048;
 const BYTES_PER_TRANSACTION: usize = 4 << 20;
 /// Spaces sweeps further apart when many runs are live, so that they stay a small share of the
@@ -42,6 +45,8 @@ pub(super) struct Snapshots {
     /// Whether the log has no run yet, in which case an empty stream lacks nothing.
     is_log_empty: bool,
     threads_refilled: Refilled,
+    /// The key after which a stream that was made anew still lacks the rows.
+    lacks_rows_after: Option<String>,
 }
 
 /// How many of the store's threads the stream is known to have.
@@ -76,6 +81,7 @@ impl Snapshots {
             sweep: None,
             topic_id,
             is_log_empty,
+            lacks_rows_after: lacks_runs.then(String::new),
             threads_refilled: if lacks_runs { Refilled::Through(None) } else { Refilled::All },
         })
     }
@@ -97,14 +103,16 @@ impl Snapshots {
             writer.delete_snapshot(run_id, *max_bytes)?;
         }
         self.write_threads(log, writer, buffer)?;
+        self.write_rows(writer, buffer)?;
         let mut put = |key: &str, content| {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
         };
         // The sweep reads the store, so it comes before the buffer's newer states.
         let has_every_thread = matches!(self.threads_refilled, Refilled::All);
-        let marked = (has_every_thread && self.has_work(committed))
-            .then(|| self.advance(log, &mut put, buffer, committed));
+        let marked =
+            (has_every_thread && self.lacks_rows_after.is_none() && self.has_work(committed))
+                .then(|| self.advance(log, &mut put, buffer, committed));
         let marked = marked.transpose()?.flatten();
         let mut written = committed.clone();
         written.snapshot = marked.unwrap_or(committed.snapshot);
@@ -156,6 +164,22 @@ impl Snapshots {
             writer.append(Stream::Snapshots, &thread.id, &ThreadRecord::encode(thread))?;
         }
         Ok(())
+    }
+
+    /// Each change to a row is written at once too.
+    fn write_rows(&mut self, writer: &mut dyn Writer, buffer: &WriteBuffer) -> Result<()> {
+        let mut stored = Vec::new();
+        if let Some(last) = &self.lacks_rows_after {
+            stored = buffer.store().rows(buffer.partition(), "", last, ROWS_PER_TRANSACTION)?;
+            self.lacks_rows_after = stored.get(ROWS_PER_TRANSACTION - 1).map(|it| it.key.clone());
+        }
+        stored.iter().chain(buffer.changed_rows()).try_for_each(|row| {
+            let key = format!("{ROW_KEYS}{}", row.key);
+            match row.value {
+                Some(_) => writer.append(Stream::Snapshots, &key, &ROWS.encode(row)),
+                None => writer.delete_snapshot(&key, 0),
+            }
+        })
     }
 
     /// Writes the next page of the sweep, and returns the marker's offset if that finished it.
@@ -319,6 +343,10 @@ impl Restore {
     fn take(&mut self, bytes: &[u8]) -> Result<()> {
         if EVENTS.recognises(bytes) {
             self.buffer.keep_output(&EVENTS.decode(bytes)?);
+            return Ok(());
+        }
+        if ROWS.recognises(bytes) {
+            self.buffer.restore_row(ROWS.decode(bytes)?);
             return Ok(());
         }
         if THREADS.recognises(bytes) {

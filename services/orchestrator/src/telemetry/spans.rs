@@ -28,6 +28,8 @@ impl SpanStart {
             Command::Wake | Command::Keyed { .. } => "wake",
             Command::AbandonAttempts => "recover",
             Command::Move(_) => "move",
+            Command::Release { .. } => "release",
+            Command::Order(_) | Command::FromKey { .. } => "key",
             Command::Thread(_) | Command::FromThread { .. } => "thread",
         };
         is_exporting().then(|| Self(name(), SystemTime::now()))

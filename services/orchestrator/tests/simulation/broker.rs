@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use belay_core::RunLine;
-use belay_orchestrator::replica::records::versioned;
+use belay_orchestrator::replica::records::{of_tombstone, versioned};
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
 use belay_orchestrator::{Envelope, Escalation, Message, Outgoing};
 use belay_protocol::{Control, Task};
@@ -45,6 +45,7 @@ pub struct Transaction {
     pub controls: Vec<Control>,
     pub ended: Vec<RunLine>,
     pub escalations: Vec<Escalation>,
+    commands: Vec<Vec<u8>>,
 }
 
 /// The records by offset. `None` is a transaction marker, or an aborted or compacted record.
@@ -141,6 +142,7 @@ impl Broker {
         for (stream, key, bytes) in transaction.records.clone() {
             self.records(stream).borrow_mut().push(Some((key, bytes)));
         }
+        transaction.commands.iter().for_each(|command| self.send_command(command.clone()));
         self.committed.borrow_mut().push(transaction);
         let mut events = self.records(Stream::Events).borrow_mut();
         events.push(None);
@@ -281,7 +283,8 @@ impl Writer for Producer {
     }
 
     fn delete_snapshot(&mut self, key: &str, _: usize) -> Result<()> {
-        panic!("no run here becomes a summary, yet `{key}` was deleted")
+        let record = of_tombstone(key.as_bytes()).expect("no run here becomes a summary");
+        self.append(Stream::Snapshots, key, &record)
     }
 
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()> {
@@ -291,6 +294,9 @@ impl Writer for Producer {
                 Outgoing::Control(control) => self.open.controls.push(control.clone()),
                 Outgoing::Ended { line, .. } => self.open.ended.push(line.clone()),
                 Outgoing::Escalation(asked) => self.open.escalations.push(*asked.clone()),
+                Outgoing::Command(envelope) => {
+                    self.open.commands.push(versioned(&Message::Run(envelope.clone())));
+                }
                 other => panic!("nothing here should lead to {other:?}"),
             }
         }

@@ -5,18 +5,21 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use belay_authoring::check::{SourceFile, Sources, check};
-use belay_core::{Answer, Command, Start};
+use belay_core::{Answer, Command, Event, Start};
 use belay_orchestrator::replica::records::versioned;
-use belay_orchestrator::{Envelope, Escalation, Message};
+use belay_orchestrator::{Envelope, Escalation, Limits, Message, SharedLimits};
 use belay_protocol::{Attempt, Directive, Outcome, Report, Task};
-use belay_spec::Plan;
+use belay_spec::{Catalog, Plan};
 use serde_json::json;
 
 use crate::broker::Broker;
+use crate::invariants;
 
 const WORKFLOW: &str = r#"
 name: w
 version: 1
+key: "${input.of}"
+priority: "${1 + input.id % 3}"
 initial_state: first
 states:
   - {name: first, on_enter: {call: count, input: {n: "${input.n}"}}, transitions: [{target: both}]}
@@ -33,7 +36,12 @@ states:
   - {name: doubt, end: failed}
 "#;
 
-static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| {
+/// The time that the rate limit of `pay` leaves between two attempts.
+pub const PAY_INTERVAL_MS: i64 = 2000;
+
+static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| CATALOG.plans["w"].clone());
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let contract = |(name, effect)| SourceFile {
         path: format!("contracts/{name}.yaml"),
         text: format!(
@@ -43,8 +51,26 @@ static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| {
     };
     let contracts = [("count", "repeatable"), ("pay", "irreversible")].map(contract).into();
     let workflows = vec![SourceFile { path: "workflows/w.yaml".into(), text: WORKFLOW.into() }];
-    check(&Sources { contracts, workflows }, None, &[]).unwrap().plans["w"].clone()
+    check(&Sources { contracts, workflows }, None, &[]).unwrap()
 });
+
+/// Each agent has a single slot, and `pay` has a rate limit.
+pub fn limits() -> SharedLimits {
+    let mut contracts = CATALOG.contracts.clone();
+    for (name, contract) in &mut contracts {
+        contract.run = serde_json::from_value(json!({"command": ["agent"], "pool": 1})).unwrap();
+        let rate = json!(format!("{}/m", 60_000 / PAY_INTERVAL_MS));
+        contract.rate_limit = (name == "pay").then(|| rate.try_into().unwrap());
+    }
+    let limits = SharedLimits::default();
+    limits.set(Limits::of(contracts.values(), 1, 1));
+    limits
+}
+
+/// Tickets 0, 2 and 4 share a key, and the others have none.
+pub fn key_of(ticket: usize) -> Option<&'static str> {
+    ticket.is_multiple_of(2).then_some("even")
+}
 
 /// One delivery of a task to one worker.
 struct Job {
@@ -158,6 +184,9 @@ impl Clients {
                 };
                 self.in_transit.push(Envelope::new(run_id.clone(), resolve));
             }
+            for Event { run_id, seq, .. } in invariants::events(transaction) {
+                self.unsignalled.extend((seq == 1).then(|| run_id[2..].parse::<usize>().unwrap()));
+            }
             self.ended += transaction.ended.len();
             self.transactions_read += 1;
         }
@@ -176,10 +205,12 @@ impl Clients {
         if self.started < self.tickets && rng.one_in(pace) {
             let ticket = self.started;
             let definition = PLAN.hash().to_owned();
-            let input = json!({"id": ticket, "n": ticket * 10}).into();
+            let input = json!({"id": ticket, "n": ticket * 10, "of": key_of(ticket)}).into();
             let start = Start::new(definition, input, "simulation".into());
-            self.repeatable.push(send(ticket, Command::Start(start)));
-            self.unsignalled.push(ticket);
+            let start = Envelope::new(format!("w:{ticket}"), Command::Start(start));
+            let start = start.by_way_of_key(&PLAN);
+            broker.send_command(versioned(&Message::from(start.clone())));
+            self.repeatable.push(start);
             self.started += 1;
         }
         if !self.unsignalled.is_empty() && rng.one_in(2 * pace) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig, Superseded};
-use belay_protocol::Millis;
+use belay_protocol::{Json, Millis};
 use belay_store::{Store, StoreError};
 
 use crate::broker::{Broker, Connection, Outage, Scenario};
@@ -40,7 +40,7 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
     let broker = Broker::new(rng.clone(), scenario);
     let is_chaos = broker.is_chaotic.get();
     let snapshot_every = 10 + rng.below(60) as i64;
-    let mut clients = Clients::new(broker.clone(), if is_chaos { 5 } else { 2 });
+    let mut clients = Clients::new(broker.clone(), if is_chaos { 5 } else { 3 });
     let mut nodes: Vec<_> =
         (0..if is_chaos { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
 
@@ -63,6 +63,9 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
         nodes.iter_mut().for_each(|node| node.work(&broker, 1_000_000 + turn as Millis * TURN_MS));
         if !broker.is_chaotic.get()
             && clients.is_done()
+            && nodes
+                .iter()
+                .all(|node| node.config.store.all_rows::<Json>("key/").unwrap().is_empty())
             && broker
                 .settled_at()
                 .is_some_and(|end| nodes.iter().all(|node| node.complete_until() == Some(end)))
@@ -105,6 +108,7 @@ impl Node {
             node_id: format!("node{number}"),
             store: Arc::new(Store::in_memory().unwrap()),
             waiters: Arc::default(),
+            limits: crate::clients::limits(),
             max_value_bytes: 100_000,
             max_record_bytes: 100_000,
             snapshot_every,

@@ -8,16 +8,22 @@ use belay_core::{Event, Fact, Status};
 use belay_orchestrator::replica::records::LogRecord;
 use belay_orchestrator::replica::{Rebuild, Stream};
 use belay_protocol::Code;
+use belay_spec::SideEffect;
 use belay_store::{Audit, Store};
 
 use crate::broker::{Broker, Connection, Transaction};
-use crate::clients::Clients;
+use crate::clients::{Clients, PAY_INTERVAL_MS, key_of};
 
 pub fn check<'a>(broker: &Rc<Broker>, clients: &Clients, stores: impl Iterator<Item = &'a Store>) {
     let log = broker.committed.borrow();
     each_ticket_has_one_right_result(&log, clients);
     no_task_is_sent_twice_or_after_its_step_finished(&log);
     each_command_counts_once(&log);
+    runs_of_a_key_go_one_at_a_time_in_their_order(&log);
+    // The nodes' clocks must agree for their events' times to be compared.
+    if !broker.rng.seen.borrow().contains_key("clock jumped") {
+        payments_keep_to_their_rate(&log);
+    }
     let mut keys = HashSet::new();
     assert!(
         clients.payments.iter().all(|paid| keys.insert(&paid.key)),
@@ -33,12 +39,13 @@ pub fn check<'a>(broker: &Rc<Broker>, clients: &Clients, stores: impl Iterator<I
             Fact::AttemptFailed { error, .. } if error.is(Code::InDoubt) => {
                 broker.rng.count("step in doubt")
             }
+            Fact::CallQueued { agent, .. } if agent == "count" => broker.rng.count("agent full"),
             _ => {}
         }
     }
 }
 
-fn events(transaction: &Transaction) -> impl Iterator<Item = Event> {
+pub fn events(transaction: &Transaction) -> impl Iterator<Item = Event> {
     let records = transaction.records.iter().filter(|(stream, ..)| *stream == Stream::Events);
     records.filter_map(|(_, _, bytes)| match LogRecord::decode(bytes).unwrap() {
         LogRecord::Event(event) => Some(event),
@@ -59,6 +66,35 @@ fn each_ticket_has_one_right_result(log: &[Transaction], clients: &Clients) {
         };
         assert!(is_right, "a wrong result: {line:?}");
     }
+}
+
+/// Tickets are sent in the order of their numbers.
+fn runs_of_a_key_go_one_at_a_time_in_their_order(log: &[Transaction]) {
+    let mut holder = None;
+    let mut latest = None;
+    for Event { run_id, fact, .. } in log.iter().flat_map(events) {
+        let ticket = Some(run_id[2..].parse::<usize>().unwrap());
+        match fact {
+            _ if ticket.and_then(key_of).is_none() => {}
+            Fact::StateEntered { .. } if holder != ticket => {
+                assert_eq!(holder, None, "{run_id} began beside another run of its key");
+                assert!(latest < ticket, "{run_id} began after a run that came later");
+                holder = ticket;
+                latest = ticket;
+            }
+            Fact::RunEnded { .. } if holder == ticket => holder = None,
+            _ => {}
+        }
+    }
+}
+
+fn payments_keep_to_their_rate(log: &[Transaction]) {
+    let times = log.iter().flat_map(events).filter_map(|event| match event.fact {
+        Fact::AttemptStarted { effect: SideEffect::Irreversible, .. } => Some(event.at_ms),
+        _ => None,
+    });
+    let times: Vec<_> = times.collect();
+    assert!(times.is_sorted_by(|one, next| next - one >= PAY_INTERVAL_MS), "too fast: {times:?}");
 }
 
 fn no_task_is_sent_twice_or_after_its_step_finished(log: &[Transaction]) {

@@ -48,6 +48,7 @@ fn the_invariants_hold_under_any_chaos() {
     println!("{seen:#?}");
     // The invariants prove little unless every kind of failure was really injected.
     for what in [
+        "agent full",
         "clock jumped",
         "command repeated",
         "commit lost",

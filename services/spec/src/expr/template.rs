@@ -105,6 +105,12 @@ impl Template {
         Ok(self.json(scope)?.value().clone())
     }
 
+    /// Fills in the template as text, or gives `None` for null.
+    pub fn text_unless_null(&self, scope: &Scope) -> Result<Option<String>, ExpressionError> {
+        let value = self.json(scope)?;
+        Ok((!value.is_null()).then(|| as_text(&value)))
+    }
+
     fn fill(&self, scope: &Scope) -> Result<Json, ExpressionError> {
         Ok(match self {
             Self::Literal(value) => Json::of(value),

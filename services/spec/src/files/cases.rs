@@ -120,6 +120,10 @@ pub struct Expectation {
     pub error: Option<Value>,
     /// The open requests, such as [{kind: approval}].
     pub waiting: Option<Vec<Value>>,
+    /// The key that the run takes its turn under.
+    pub key: Option<Label>,
+    /// The run's priority at the end.
+    pub priority: Option<u32>,
     /// The labels that the run has, such as {urgency: high}.
     pub labels: Option<IndexMap<String, Label>>,
     /// The states entered, in order.

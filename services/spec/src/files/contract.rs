@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::model::default_model;
-use super::{Approval, HttpRunner, Label, is_default};
+use super::{Approval, HttpRunner, Label, Rate, RateLimit, is_default};
 use crate::units::{Duration, Size};
 
 /// What one sub-agent takes, gives and may do.
@@ -33,6 +33,9 @@ pub struct Contract {
     /// The time limit of each call, counted from when the agent receives it.
     #[serde(default = "thirty_seconds")]
     pub timeout: Duration,
+    /// How often calls may start, over all runs and nodes. Retries count too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rate_limit: Option<RateLimit>,
     /// How many further attempts are made after a transient error.
     #[serde(default = "two_retries")]
     pub max_retries: u32,
@@ -83,6 +86,14 @@ impl Contract {
     /// Its `run`, if remote workers serve it.
     pub fn remote_runner(&self) -> Option<&Runner> {
         self.run.as_ref().filter(|runner| runner.remote)
+    }
+}
+
+impl Contract {
+    /// Returns the name under which its calls count against a rate limit, and that limit's rate.
+    pub fn rate(&self) -> Option<(&str, &Rate)> {
+        let RateLimit { rate, name } = self.rate_limit.as_ref()?;
+        Some((name.as_ref().unwrap_or(&self.name), rate))
     }
 }
 

@@ -8,6 +8,7 @@ mod cases;
 mod contract;
 mod http;
 mod model;
+mod rate_limit;
 mod workflow;
 
 use std::borrow::Cow;
@@ -24,6 +25,7 @@ pub use cases::*;
 pub use contract::*;
 pub use http::*;
 pub use model::*;
+pub use rate_limit::*;
 pub use workflow::*;
 
 /// Everything that a run is pinned to: its workflow, and the workflows and contracts that it can

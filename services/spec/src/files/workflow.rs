@@ -29,6 +29,14 @@ pub struct Workflow {
     /// JSON pointers into the input, the output and signals, to values that only agents may see.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive: Vec<String>,
+    /// Runs with the same key go one at a time, in their order of arrival. It reads `input`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = ["string", "number"]))]
+    pub key: Option<Value>,
+    /// Whose calls go first, from 1 to 9. It is 5 while its expression has no value.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = ["string", "integer"]))]
+    pub priority: Option<Value>,
     /// Values by which runs are found. Each is set once its expressions have a value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: IndexMap<String, Value>,

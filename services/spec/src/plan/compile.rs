@@ -56,6 +56,8 @@ impl Compiler {
             max_steps: workflow.max_steps.map_or(DEFAULT_MAX_STEPS, u32::from),
             sensitive: workflow.sensitive.clone(),
             sensitive_inputs: Default::default(),
+            key: workflow.key.as_ref().map(|it| self.template(it, "", "key")),
+            priority: workflow.priority.as_ref().map(|it| self.template(it, "", "priority")),
             labels: (workflow.labels.iter())
                 .map(|(name, it)| {
                     (name.clone(), self.template(it, "/labels", &pointer_token(name)))

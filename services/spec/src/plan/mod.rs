@@ -77,6 +77,8 @@ pub struct CompiledWorkflow {
     /// The `sensitive` pointers, plus the input fields that are passed straight to a sensitive
     /// field.
     pub sensitive_inputs: BTreeSet<String>,
+    pub key: Option<Template>,
+    pub priority: Option<Template>,
     pub labels: Vec<(String, Template)>,
     pub initial: String,
     pub states: IndexMap<String, State>,
@@ -176,6 +178,11 @@ impl Plan {
         &self.root
     }
 
+    /// Returns the workflow that the plan's runs are of.
+    pub fn root(&self) -> &CompiledWorkflow {
+        &self.workflows[&self.root]
+    }
+
     /// Returns the root workflow's input schema, if it has one.
     pub fn input_schema(&self) -> Option<&Schema> {
         self.workflows[&self.root].input.as_ref()
@@ -240,7 +247,8 @@ impl CompiledWorkflow {
 
     /// Lists the fields of `input` that the workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
-        let own = self.labels.iter().flat_map(|(_, label)| label.expressions("")).map(|(_, it)| it);
+        let own = self.labels.iter().map(|(_, label)| label).chain(&self.key).chain(&self.priority);
+        let own = own.flat_map(|template| template.expressions("")).map(|(_, it)| it);
         let expressions = self.states.values().flat_map(State::expressions).chain(own);
         let reads = expressions.flat_map(Expression::reads);
         reads.filter_map(|(variable, field)| field.filter(|_| variable == "input")).collect()

@@ -26,7 +26,8 @@ impl Pool {
             let Some(task) = self.unless_obsolete(task) else { continue };
             let with_room = (0..self.processes.len())
                 .filter(|index| self.processes[*index].has_room(&task, concurrency));
-            match with_room.min_by_key(|index| self.processes[*index].load()) {
+            let freest = with_room.min_by_key(|index| self.processes[*index].load());
+            match freest.filter(|_| self.is_due(&task.attempt.agent, now)) {
                 Some(index) => self.assign(index, task),
                 None => return self.backlog.put_back(task),
             }
@@ -53,10 +54,26 @@ impl Pool {
             self.processes[index].session = Some(Session::new(run_id, waiting, now));
         }
         for index in 0..self.processes.len() {
-            while let Some(task) = next_in_session(&mut self.processes[index], concurrency) {
+            while let Some(task) = self.next_in_session(index, concurrency, now) {
                 self.unless_obsolete(task).into_iter().for_each(|task| self.assign(index, task));
             }
         }
+    }
+
+    /// Takes the next task of a process's run, if it can start now.
+    fn next_in_session(&mut self, index: usize, concurrency: usize, now: Instant) -> Option<Task> {
+        let process = &self.processes[index];
+        let next = process.session.as_ref()?.waiting.front()?;
+        let agent = process.has_room(next, concurrency).then(|| next.attempt.agent.clone())?;
+        self.is_due(&agent, now)
+            .then(|| self.processes[index].session.as_mut()?.waiting.pop_front())?
+    }
+
+    /// Whether the agent's rate limit lets a call start now. If so, the call is counted.
+    fn is_due(&mut self, agent: &str, now: Instant) -> bool {
+        let until = self.config.spacing.postpones(agent, now);
+        self.postponed_until = self.postponed_until.into_iter().chain(until).min();
+        until.is_none()
     }
 
     /// Reports a task that must not be started any more, and gives back any other.
@@ -166,10 +183,4 @@ impl Pool {
             self.config.keep_warm && launch.is_worth_warming && !self.backoff.fails_to_start();
         starting + available < launch.runner.pool.get().into() && (is_needed || is_wanted_warm)
     }
-}
-
-/// Takes the next task of a process's run, if the process has room for it.
-fn next_in_session(process: &mut PooledProcess, concurrency: usize) -> Option<Task> {
-    let next = process.session.as_ref()?.waiting.front()?;
-    process.has_room(next, concurrency).then(|| process.session.as_mut()?.waiting.pop_front())?
 }

@@ -82,6 +82,8 @@ pub(crate) struct Pool {
     serial: u64,
     /// It is set once the worker is shutting down.
     drain_by: Option<Instant>,
+    /// When the call that a rate limit holds back may start.
+    postponed_until: Option<Instant>,
     events: mpsc::Sender<(u64, ProcessEvent)>,
     /// The reports to send at the end of this turn of the loop.
     reports: Vec<Report>,
@@ -111,6 +113,7 @@ impl Pool {
             start_timeout: MIN_START_TIMEOUT,
             serial: 0,
             drain_by: None,
+            postponed_until: None,
             events: sender,
             reports: Vec::new(),
             has_warned_of_no_worker: false,
@@ -348,6 +351,7 @@ impl Pool {
                 self.reports.extend(process.check_deadlines(now, self.start_timeout));
             }
         }
+        self.postponed_until = None;
         if self.drain_by.is_none() {
             self.isolation.release().into_iter().for_each(|task| self.backlog.put_back(task));
             self.dispatch(now);
@@ -364,6 +368,7 @@ impl Pool {
             (self.isolation.waiting() > 0).then(|| Instant::now() + isolation::POLL_INTERVAL);
         processes
             .chain(restart)
+            .chain(self.postponed_until)
             .chain(isolation)
             .chain(self.next_session_to_expire().map(|(time, _)| time))
             .chain(self.drain_by.filter(|by| *by > Instant::now()))

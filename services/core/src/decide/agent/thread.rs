@@ -10,7 +10,7 @@ use crate::decide::place::Place;
 use crate::decide::{Decider, Effect, within_limits};
 use crate::run::{CallState, Conversation, Run, Stage, ThreadState};
 use crate::thread::{Delivery, Thread, ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
-use crate::{Command, Fact, Secrets, Status, StepId};
+use crate::{Command, Fact, Secrets, StepId};
 
 const NO_RESULT: &str = "Error: the work was stopped before this call gave a result";
 const STOPPED: &str =
@@ -74,15 +74,15 @@ impl Decider<'_> {
 
     /// A run that has come to rest tells its threads, so that the runs behind it come to rest too.
     pub(in crate::decide) fn block_threads(&mut self) {
-        // A run that has never asked for anything cannot be waiting for a person or a signal.
-        if self.run.next_request == 1 {
+        // A run that has never asked for anything and has queued no call cannot be at rest.
+        if self.run.next_request == 1 && !self.run.queueing.has_queued_calls {
             return;
         }
         let is_held = |agent: &Conversation| agent.thread_state == ThreadState::Held;
         let holders =
             self.run.steps.iter().filter(|(_, step)| step.as_agent().is_some_and(is_held));
         let holders: Vec<_> = holders.map(|(id, _)| *id).collect();
-        if !holders.is_empty() && self.run.status() == Status::Waiting {
+        if !holders.is_empty() && self.run.is_at_rest() {
             holders.into_iter().for_each(|step| self.tell_thread(step, ThreadCommand::Block));
         }
     }

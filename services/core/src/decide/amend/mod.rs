@@ -33,6 +33,7 @@ impl Decider<'_> {
         if input == self.run.flow_of(ROOT).1.input {
             return Ok(());
         }
+        self.check_amendment(&input).map_err(Refusal::NotAllowed)?;
         let rewind = self.review(&input).map_err(Refusal::NotAllowed)?;
         if let Some((fact, _)) = &rewind {
             let fits = within_limits("what the run would keep", &Json::of(fact), self.world);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use belay_protocol::{Json, Millis};
 
+use super::holds::RecordedHolds;
 use crate::decide::call::reuse_key;
 use crate::history::timeline::{EventPlace, Timeline};
 use crate::{Event, Fact};
@@ -16,11 +17,12 @@ pub(crate) struct RecordedLookups {
     stale: BTreeMap<(Millis, String), Json>,
     /// Whether the circuit was open for each call, by time and agent.
     circuits: BTreeMap<(Millis, String), VecDeque<bool>>,
+    pub holds: RecordedHolds,
 }
 
 impl RecordedLookups {
     pub(super) fn new(events: &[Event], recorded: &Timeline, marks: &[Option<EventPlace>]) -> Self {
-        let mut found = Self::default();
+        let mut found = Self { holds: RecordedHolds::new(events), ..Self::default() };
         let has_fallbacks = events.iter().any(|it| matches!(it.fact, Fact::FallbackTaken { .. }));
         // These hold each entry's current agent, and the entries whose last attempt has just
         // failed.

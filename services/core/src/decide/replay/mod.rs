@@ -5,6 +5,7 @@
 //! second kind must then have been decided there too, and the first that was not is the answer.
 
 mod compare;
+mod holds;
 mod lookups;
 mod reports;
 
@@ -156,6 +157,7 @@ impl Replay<'_> {
     }
 
     fn feed(&mut self, event: &Event, mark: Option<EventPlace>, later: &[Event]) -> Compared {
+        self.feed_holds(event);
         let entry = mark.map(|mark| &self.recorded.entries[mark.entry]);
         let is_late = matches!(event.fact, Fact::ReportArrivedLate { .. });
         let is_report = mark.is_some_and(|mark| mark.was_in_flight || is_late)
@@ -280,7 +282,10 @@ impl Replay<'_> {
                     decider.drive_call(step);
                     decider.now_ms = now_ms;
                 }),
-                _ => self.decide(|decider| decider.touched.extend(decider.run.steps.keys())),
+                _ => self.decide(|decider| {
+                    step.into_iter().for_each(|step| decider.release(step));
+                    decider.touched.extend(decider.run.steps.keys());
+                }),
             }
         }
         self.compare(event, mark)
@@ -302,6 +307,7 @@ impl Replay<'_> {
         self.secrets.add(decision.secrets.values());
         for event in decision.events {
             self.decided.observe(&event);
+            self.world.lookups.iter_mut().for_each(|it| it.holds.note_decided(&event.fact));
             self.world.history.push(event);
         }
         outcome
