@@ -267,7 +267,7 @@ fn snapshots_that_were_deleted_and_begun_again_are_not_trusted() {
 #[test]
 fn a_wide_fan_out_of_large_inputs_is_spread_over_many_transactions() {
     let p = Project::on_kafka();
-    p.agent("a", "count", json!({"run": {"concurrency": 8}}));
+    p.agent("a", "count", json!({"run": {"concurrency": 24}}));
     let each_item = json!({"call": "a", "input": {"n": "${item}", "text": "${input.text}"}});
     p.chain(&[json!({"for_each": "${lists.range(12)}", "do": each_item})]);
     let lines = p.run((0..4).map(|id| json!({"id": id, "text": "x".repeat(800_000)}))).lines();

@@ -133,7 +133,8 @@ for call in map(json.loads, sys.stdin):
 #[test]
 fn lag_is_known_while_nothing_consumes_and_comes_back_to_zero() {
     let p = Project::on_kafka();
-    p.agent("a", "echo", json!({}));
+    // The agent has room for every task, so that none waits in the orchestrator.
+    p.agent("a", "echo", json!({"run": {"concurrency": 4}}));
     p.chain(&[json!({"call": "a"})]);
     let [inputs, commands, tasks] = ["inputs,name=w", "commands,name=", "tasks,name=a"]
         .map(|labels| format!("consumer_lag{{stream={labels}}}"));
