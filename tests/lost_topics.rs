@@ -200,8 +200,11 @@ fn an_input_topic_that_is_made_again_is_read_whole_and_its_inputs_are_new_runs()
 
 #[test]
 fn tasks_that_are_gone_are_sent_again_and_those_that_wait_or_work_are_not() {
-    let p = echoing(json!({"effect": "irreversible", "timeout": "5m", "run": {"pool": 1}}));
+    let contract = |pool| json!({"effect": "irreversible", "timeout": "5m", "run": {"pool": pool}});
+    let p = echoing(contract(1));
     let _worker = p.node(&["--roles", "worker"]);
+    // The orchestrator takes the pool to be larger, so that every task waits in the topic.
+    p.agent("a", "echo", contract(32));
     let mut orchestrator = p.node(&["--roles", "orchestrator"]);
     p.produce("w.in", &[], br#"{"id": "held", "do": "hold"}"#);
     until(|| p.calls().len() == 1);
@@ -267,7 +270,7 @@ fn alerts_and_grants_go_on_through_topics_that_were_made_again_wider() {
 
 #[test]
 fn after_the_loss_of_commands_a_node_stops_and_then_goes_on_with_every_ticket() {
-    let p = echoing(json!({}));
+    let p = echoing(json!({"run": {"concurrency": 4}}));
     let mut node = p.node(&["--roles", "orchestrator"]);
     p.produce("w.in", &[], &tickets(0..6));
     p.consume("tasks.a", 6);
