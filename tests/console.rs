@@ -20,6 +20,7 @@ on_both_logs!(
     a_long_inbox_keeps_its_place_and_its_drafts_and_is_retried_with_true_counts,
     labels_choose_the_runs_for_a_command,
     a_live_agent_shows_its_delegates_refusals_and_steers_and_keeps_the_readers_place,
+    a_calls_inner_steps_are_shown_approved_and_counted_as_side_effects,
     threads_are_listed_and_read_with_their_secrets_masked,
     differences_are_marked,
     a_search_shows_that_it_is_busy_and_pages_recover_from_an_outage,
@@ -207,6 +208,13 @@ fn a_live_agent_shows_its_delegates_refusals_and_steers_and_keeps_the_readers_pl
     p.write("workflows/expert.yaml", format!("{expert:#}"));
     p.chain(&[agent(&["gauge", "expert"])]);
     visit(&p.node(&[]), "reading.live_agent", &[]);
+}
+
+fn a_calls_inner_steps_are_shown_approved_and_counted_as_side_effects(p: &Project) {
+    let command = json!(["python3", repository().join("tests/console/clerk.py")]);
+    p.agent("clerk", "", json!({"run": {"command": command}}));
+    p.chain(&[pass_on("clerk"), json!({"wait": "go"})]);
+    visit(&p.node(&[]), "reading.inner_steps", &[]);
 }
 
 fn threads_are_listed_and_read_with_their_secrets_masked(p: &Project) {

@@ -1,6 +1,6 @@
 """Visits in which a person only reads: agents, threads, differences, searches and outages."""
 
-from browser import command, fits_a_phone, go, has_status, main, open_run, press, start
+from browser import choose, command, fits_a_phone, go, has_status, main, open_run, press, start
 from playwright.sync_api import expect
 
 
@@ -44,6 +44,22 @@ def live_agent(page):
     expect(delegate.locator(".turns")).to_be_visible()
     assert values.evaluate("box => box.scrollTop") == 300
     assert abs(summary.bounding_box()["y"] - place) < 2, (place, summary.bounding_box())
+
+
+def inner_steps(page):
+    start(page, id=1)
+    open_run(page, "w:1")
+    names = page.locator(".step .name small")
+    expect(names).to_contain_text(["clerk · cost 0.25", "think · cost 0.25", "refund · waiting"])
+    # A step that runs in its call's process cannot be given another input.
+    expect(page.locator(".segments label")).to_have_text(["Approve", "Reject", "Fail"])
+    choose(page, "Approve")
+    expect(page.locator(".request")).to_contain_text("This call cannot be undone")
+    fits_a_phone(page)
+    press(page, "Approve the call")
+    expect(page.get_by_role("heading", name="The signal go")).to_be_visible()
+    press(page, "Cancel")
+    expect(page.get_by_role("list", name="Will not be undone")).to_have_text("refund in s0")
 
 
 def threads(page):

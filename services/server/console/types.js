@@ -27,7 +27,7 @@
  * @property {string?} [undoes]
  * @property {boolean} [is_being_stopped]
  * @property {Json} raw_output
- * @property {{answers: string[], schema: Json}?} choices
+ * @property {{answers: string[], schema: Json, may_change: boolean}?} choices
  * @property {string[]} [too_large]
  */
 

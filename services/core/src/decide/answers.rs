@@ -19,6 +19,8 @@ pub struct Choices {
     pub answers: Vec<AnswerKind>,
     /// The JSON Schema that an output must fit, or for an approval a changed input.
     pub schema: Value,
+    /// Whether it is an approval that may change the call's input.
+    pub may_change: bool,
 }
 
 /// What a person's output must be, which depends on the step that it answers for.
@@ -35,10 +37,9 @@ impl Choices {
     pub(crate) fn of(run: &Run, plan: &Plan, id: StepId) -> Option<Self> {
         let step = run.steps.get(&id)?;
         let open = step.request.as_ref()?;
+        let may_change = open.details.kind == RequestKind::Approval && !step.is_local();
         let schema = match ExpectedOutput::at(run, plan, id) {
-            _ if open.details.kind == RequestKind::Approval && !step.is_local() => {
-                plan.agents.get(&step.as_call()?.agent)?.input.source().clone()
-            }
+            _ if may_change => plan.agents.get(&step.as_call()?.agent)?.input.source().clone(),
             ExpectedOutput::OutputOf(_, schema)
             | ExpectedOutput::AgentsAnswer(Some(schema))
             | ExpectedOutput::Signal(schema) => schema.source().clone(),
@@ -46,7 +47,7 @@ impl Choices {
             ExpectedOutput::Object => json!({"type": "object"}),
             ExpectedOutput::AgentsAnswer(None) | ExpectedOutput::Anything => json!({}),
         };
-        Some(Self { answers: accepted(step, open), schema })
+        Some(Self { answers: accepted(step, open), schema, may_change })
     }
 }
 

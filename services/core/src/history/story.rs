@@ -85,7 +85,7 @@ pub struct StoryRequest {
     #[serde(flatten)]
     pub request: Request,
     pub opened_at_ms: Millis,
-    /// The effect that the contract of the step's agent declares.
+    /// The effect that the step's contract declares, or that an inner step declares for itself.
     pub effect: Option<SideEffect>,
     /// The agent whose call this step undoes, if it is a compensation.
     pub undoes: Option<String>,
@@ -195,7 +195,7 @@ impl StoryBuilder<'_> {
         Some(StoryRequest {
             request,
             opened_at_ms: opened.at_ms,
-            effect: agent.map(|agent| agent.contract.effect),
+            effect: call.and_then(|it| it.local_effect()).or(agent.map(|it| it.contract.effect)),
             undoes: call.and_then(|call| call.undoes.clone()).map(|(_, agent)| agent),
             is_being_stopped: run.is_being_unwound(id),
             raw_output,

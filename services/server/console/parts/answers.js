@@ -91,7 +91,7 @@ function wordingsFor({ kind, undoes, is_being_stopped, error_code, effect }) {
 export function answerForm(runId, request, sendAnswer) {
   const isApproval = request.kind === "approval";
   const mayChange = (/** @type {string} */ answer) =>
-    answer === "approve" && !request.too_large?.includes("original_input");
+    answer === "approve" && request.choices?.may_change && !request.too_large?.includes("original_input");
   const answers = (request.choices?.answers ?? ["fail"]).flatMap((it) => (mayChange(it) ? [it, "approve_with"] : it));
   const wordings = wordingsFor(request);
   const isSignal = request.kind === "signal";
