@@ -113,7 +113,7 @@ fn a_request_is_listed_with_its_form_while_another_branch_works(p: &Project) {
     let request = &node.ask("GET /v1/runs/w:1/story", "")["waiting"][0];
     assert_eq!(
         request["choices"],
-        json!({"answers": ["retry", "output", "fail"], "schema": schema})
+        json!({"answers": ["retry", "output", "fail"], "schema": schema, "may_change": false})
     );
     assert_eq!(request["raw_output"], json!({"n": "not a number"}));
     assert_eq!(node.ask("GET /v1/runs/w:1/story?at=2", "")["waiting"], json!([]));
