@@ -69,8 +69,6 @@ def main(description):
     faults = [
         f"{folder.relative_to(REPOSITORY)}: {fault}"
         for folder in REPOSITORY.glob("services/*/console")
-        # An application without this file speaks English.
-        if (folder / "zh.json").exists()
         for fault in faults_in(folder, needed if folder == CONSOLE else set())
     ]
     sys.exit("\n".join(sorted(faults)) or None)
