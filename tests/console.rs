@@ -22,6 +22,7 @@ on_both_logs!(
     a_live_agent_shows_its_delegates_refusals_and_steers_and_keeps_the_readers_place,
     a_calls_inner_steps_are_shown_approved_and_counted_as_side_effects,
     threads_are_listed_and_read_with_their_secrets_masked,
+    work_is_paused_seen_in_its_queues_and_resumed,
     differences_are_marked,
     a_search_shows_that_it_is_busy_and_pages_recover_from_an_outage,
     an_agent_that_answers_is_healthy_though_its_other_processes_do_not_start,
@@ -241,6 +242,14 @@ fn threads_are_listed_and_read_with_their_secrets_masked(p: &Project) {
     }
 }
 
+fn work_is_paused_seen_in_its_queues_and_resumed(p: &Project) {
+    p.agent("erp", "echo", json!({"rate_limit": "50/s"}));
+    p.chain(&[pass_on("erp"), json!({"wait": "go"})]);
+    extend_workflow(p, json!({"key": "${input.of}"}));
+    visit(&p.node(&[]), "operating.pauses", &[]);
+    assert_eq!(each(&p.calls(), "/run_id"), json!(["w:1"]));
+}
+
 fn differences_are_marked(p: &Project) {
     p.chain(&[json!({"wait": "go"})]);
     visit(&p.node(&[]), "reading.compare", &[]);
@@ -277,9 +286,10 @@ fn a_chinese_browser_sees_no_english(p: &Project) {
         "run/w:2 .effects",
         "run/w:3?tab=events .events summary",
         "compare?a=w:1&b=w:3 .diff",
+        "queues .card",
         "threads .empty",
         "workflows tbody",
-        "workflows/w .node",
+        "workflows/w h1",
         "agents tbody",
         "agents/pay .columns",
         "submit form",

@@ -12,6 +12,7 @@ import { forgetDrafts } from "./parts/draft.js";
 import { agents } from "./views/agents.js";
 import { compare } from "./views/compare.js";
 import { inbox } from "./views/inbox.js";
+import { queues } from "./views/queues.js";
 import { run } from "./views/run.js";
 import { runs } from "./views/runs.js";
 import { signIn } from "./views/sign-in.js";
@@ -26,6 +27,7 @@ const PAGES = [
   { name: "run", section: "runs", view: run },
   { name: "compare", section: "runs", view: compare },
   { name: "inbox", title: t("Inbox"), view: inbox },
+  { name: "queues", title: t("Queues"), view: queues },
   { name: "threads", title: t("Threads"), view: threads },
   { name: "workflows", title: t("Workflows"), view: workflows },
   { name: "agents", title: t("Agents"), view: agents },
@@ -99,9 +101,9 @@ async function show() {
 /** During an outage the last count stays, since none would say that nothing waits. */
 async function countWaiting() {
   /** @type {Queue[]?} */
-  const queues = await get(["queues"]).catch(() => null);
-  if (!queues) return;
-  const forPeople = queues.filter((queue) => queue.kinds.some((kind) => kind !== "signal"));
+  const causes = await get(["queues"]).catch(() => null);
+  if (!causes) return;
+  const forPeople = causes.filter((queue) => queue.kinds.some((kind) => kind !== "signal"));
   const total = forPeople.reduce((sum, queue) => sum + queue.runs, 0);
   Object.assign(waiting, { hidden: total === 0, textContent: total.toLocaleString(locale) });
 }

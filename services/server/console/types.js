@@ -44,6 +44,7 @@
  * @property {Request[]} waiting
  * @property {Usage?} [usage]
  * @property {Record<string, string>} [labels]
+ * @property {string?} [queued_for]
  * @property {string} [tier]
  * @property {string} [excerpt]
  */

@@ -13,7 +13,7 @@ import { field, notice, optional, prose, runLink } from "./basics.js";
 import { effectsView, joinForecasts } from "./effects.js";
 import { commandForm, openDialog } from "./form.js";
 
-const LIVE = ["running", "waiting"];
+const LIVE = ["queued", "running", "waiting"];
 const MAX_RUNS = 5000;
 const MAX_LISTED = 100;
 /** A browser opens six connections to a server, and the page needs some of its own. */

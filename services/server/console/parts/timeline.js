@@ -52,6 +52,8 @@ export function timeline(story, isPresent) {
     return element;
   };
   const folds = rows.map(({ step, depth }) => {
+    const isHeld = step.status === "running" && step.agent && step.attempts.length === 0;
+    const status = isHeld ? "queued" : step.status;
     const notes = line(
       step.agent ?? (step.kind !== "state" && term(step.kind).toLowerCase()),
       step.attempts.length > 1 && t("{n} attempts", { n: step.attempts.length }),
@@ -60,17 +62,17 @@ export function timeline(story, isPresent) {
       step.reused && t("reused"),
       step.stale && t("stale"),
       step.superseded && t("superseded"),
-      !["succeeded", "passed"].includes(step.status) && term(step.status).toLowerCase(),
+      !["succeeded", "passed"].includes(status) && term(status).toLowerCase(),
       step.left_out > 0 && t("{n} earlier not shown", { n: step.left_out }),
     );
     const name = h("span", { class: "name" }, h("strong", {}, shortName(step)), h("small", {}, notes));
     name.style.marginLeft = `${depth}rem`;
     const attempts = step.attempts.map((attempt) => bar(attempt, attempt.outcome ?? "running"));
-    const whole = bar(step, `${step.requests.length ? "waiting" : step.status} span`);
+    const whole = bar(step, `${step.requests.length ? "waiting" : status} span`);
     const isOpen = isPresent && step.ended_at_ms === null;
     const took = isOpen ? since(step.started_at_ms) : duration((step.ended_at_ms ?? now) - step.started_at_ms);
     const time = h("span", { class: "muted" }, took);
-    const look = `step ${step.status}${step.superseded ? " superseded" : ""}`;
+    const look = `step ${status}${step.superseded ? " superseded" : ""}`;
     const attributes = { class: look, "data-key": `step ${step.seq}`, "data-state": depth === 0 && step.state };
     return fold(attributes, [name, h("span", { class: "track" }, whole, attempts), time], () => stepView(step));
   });

@@ -1,5 +1,6 @@
 // The project's agents with their health, and one contract in full.
 
+/** @import { Pause } from "../parts/pause.js" */
 /** @import { Failure, Json, Page } from "../types.js" */
 
 import { get, Refusal } from "../api.js";
@@ -7,6 +8,7 @@ import { fill, h, update } from "../dom.js";
 import { t } from "../i18n.js";
 import { poll } from "../live.js";
 import { address, card, empty, facts, failure, heading, pill, runLink, table, when } from "../parts/basics.js";
+import { pauseControls, pauseOf } from "../parts/pause.js";
 import { schemaView } from "../parts/schema.js";
 import { duration, term } from "../words.js";
 
@@ -25,12 +27,12 @@ export async function agents({ root, path: [name], signal, follow }) {
   const contract = h("div", { class: "stack" });
   fill(root, top, contract);
   const refresh = await follow(async () => {
-    /** @type {Agent[]} */
-    const all = await get(["agents"]);
-    if (!name) return update(top, all, () => list(all));
+    /** @type {[Agent[], {pauses: Pause[]}]} */
+    const [all, { pauses }] = await Promise.all([get(["agents"]), get(["pace"])]);
+    if (!name) return update(top, [all, pauses], () => list(all, pauses));
     const agent = all.find((it) => it.contract.name === name);
     if (!agent) throw new Refusal(404, t("The project has no agent called {name}.", { name }));
-    update(top, agent, () => healthView(agent));
+    update(top, [agent, pauses], () => healthView(agent, pauses));
     update(contract, agent.contract, () => contractView(agent));
   });
   poll(refresh, signal);
@@ -62,15 +64,18 @@ const callsText = ({ recent }) =>
     ? t("{calls}, with {n} error|{calls}, with {n} errors", { calls: recent.attempts, n: recent.failures })
     : null;
 
-/** @param {Agent[]} all */
-function list(all) {
+/**
+ * @param {Agent[]} all
+ * @param {Pause[]} pauses
+ */
+function list(all, pauses) {
   const rows = all.map((agent) => {
     const { name, description } = agent.contract;
     const link = h("a", { class: "id", href: address(["agents", name]), "data-key": name }, name);
     const median = agent.recent.median_ms;
     return [
       [link, h("small", { class: "excerpt" }, description)],
-      health(agent),
+      pauseOf(pauses, "agent", name) ? pill("waiting", t("Paused")) : health(agent),
       callsText(agent),
       median != null && duration(median),
       poolText(agent),
@@ -88,12 +93,17 @@ function list(all) {
   ];
 }
 
-/** @param {Agent} agent */
-function healthView(agent) {
+/**
+ * @param {Agent} agent
+ * @param {Pause[]} pauses
+ */
+function healthView(agent, pauses) {
   const { contract, recent } = agent;
   const last = recent.last_failure;
+  const pause = pauseControls(pauses, "agent", contract.name);
   return [
-    heading([contract.name, " ", health(agent)], contract.description),
+    heading([contract.name, " ", health(agent)], contract.description, pause.button),
+    pause.notice,
     facts([
       [t("Recent calls"), callsText(agent)],
       [t("Median"), recent.median_ms != null && duration(recent.median_ms)],
@@ -123,6 +133,7 @@ function contractView({ contract, runner }) {
         [t("Retries"), contract.max_retries],
         [t("Falls back to"), contract.fallback?.join(", ")],
         [t("Stale output for"), contract.stale_ok],
+        [t("Rate"), contract.rate_limit?.rate ?? contract.rate_limit],
         [t("Memory"), contract.resources?.memory],
       ]),
     ),

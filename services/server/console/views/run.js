@@ -84,8 +84,9 @@ export async function run({ root, path: [runId], query, signal, follow }) {
         empty(t("Only a summary is kept"), advice),
       );
     }
+    if (story.status === "queued") story.queued_for = (await get(["runs", runId])).queued_for;
     const effects = isUnwound(story.ending_as ?? story.status) ? await get(["runs", runId, "effects"]) : null;
-    update(top, story.last_seq, () => header(story, effects));
+    update(top, [story.last_seq, story.queued_for], () => header(story, effects));
     requests.show(story);
     texts.show(story);
     await showTab(story);

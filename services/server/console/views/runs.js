@@ -21,6 +21,7 @@ import {
 } from "../parts/basics.js";
 import { commandMany } from "../parts/bulk.js";
 import { hasEnded } from "../parts/commands.js";
+import { queueCause } from "../parts/hold.js";
 import { isSelector, labelLinks } from "../parts/labels.js";
 import { cause, duration, term } from "../words.js";
 
@@ -28,7 +29,7 @@ const PAGE = 50;
 /** The most requests for one page. In each, the server searches for about half a second. */
 const MAX_REQUESTS = 6;
 const TYPING_MS = 250;
-const STATUSES = ["running", "waiting", "succeeded", "failed", "cancelled"];
+const STATUSES = ["queued", "running", "waiting", "succeeded", "failed", "cancelled"];
 
 /** @param {Page} page */
 export async function runs({ root, query, signal, follow }) {
@@ -184,7 +185,7 @@ async function fetchPage(choice, after, isWanted) {
  * @param {Record<string, string>} choice
  */
 function row(run, choice) {
-  const why = run.waiting.length ? cause(run.waiting[0]) : run.error && term(run.error.name);
+  const why = run.waiting.length ? cause(run.waiting[0]) : run.error ? term(run.error.name) : queueCause(run);
   return [
     [
       runLink(run.run_id),

@@ -3,18 +3,20 @@
 /** @import { Drawing, Page, Workflow } from "../types.js" */
 
 import { get } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, update } from "../dom.js";
 import { t } from "../i18n.js";
+import { poll } from "../live.js";
 import { address, card, empty, heading, table, when } from "../parts/basics.js";
 import { deed, endsAs, graphView } from "../parts/graph.js";
+import { pauseControls } from "../parts/pause.js";
 import { schemaView } from "../parts/schema.js";
 import { line } from "../words.js";
 
 /** @typedef {{host: string, roles: string[], project_version: string, started_at_ms: number}} ClusterNode */
 
 /** @param {Page} page */
-export async function workflows({ root, path: [name] }) {
-  if (name) return one(root, name);
+export async function workflows(page) {
+  if (page.path[0]) return one(page);
   /** @type {[Workflow[], ClusterNode[]]} */
   const [all, nodes] = await Promise.all([get(["workflows"]), get(["nodes"])]);
   const rows = all.map((it) => [
@@ -24,7 +26,7 @@ export async function workflows({ root, path: [name] }) {
     it.agents.length,
   ]);
   fill(
-    root,
+    page.root,
     heading(t("Workflows"), t("As they are today. A run keeps the version that it started with.")),
     rows.length
       ? h("div", { class: "card flush" }, table([t("Workflow"), t("Version"), t("Description"), t("Agents")], rows))
@@ -44,11 +46,8 @@ function nodesView(nodes) {
   );
 }
 
-/**
- * @param {HTMLElement} root
- * @param {string} name
- */
-async function one(root, name) {
+/** @param {Page} page */
+async function one({ root, path: [name], signal, follow }) {
   /** @type {[Workflow, Drawing]} */
   const [workflow, drawing] = await Promise.all([get(["workflows", name]), get(["workflows", name, "graph"])]);
   const states = drawing.nodes.map((node, index) => [
@@ -59,14 +58,10 @@ async function one(root, name) {
       .map((edge) => h("div", {}, drawing.nodes[edge.to].name, " ", h("code", { class: "muted" }, edge.label))),
   ]);
   const agents = workflow.agents.map((agent) => h("a", { class: "id", href: address(["agents", agent]) }, agent));
+  const top = h("div", { class: "stack" });
   fill(
     root,
-    heading(
-      name,
-      line(t("Version {version}", { version: workflow.version }), workflow.description),
-      h("a", { class: "button", href: address(["runs"], { workflow: name }) }, t("Its runs")),
-      h("a", { class: "button primary", href: address(["submit", name]) }, t("Submit")),
-    ),
+    top,
     h(
       "div",
       { class: "card flush steps" },
@@ -80,4 +75,24 @@ async function one(root, name) {
       card(t("Agents"), h("p", { class: "row" }, agents.length ? agents : t("None"))),
     ),
   );
+  const refresh = await follow(async () => {
+    const { pauses } = await get(["pace"]);
+    update(top, pauses, () => header(workflow, pauseControls(pauses, "workflow", name)));
+  });
+  poll(refresh, signal);
 }
+
+/**
+ * @param {Workflow} workflow
+ * @param {ReturnType<typeof pauseControls>} pause
+ */
+const header = ({ name, version, description }, pause) => [
+  heading(
+    name,
+    line(t("Version {version}", { version }), description),
+    pause.button,
+    h("a", { class: "button", href: address(["runs"], { workflow: name }) }, t("Its runs")),
+    h("a", { class: "button primary", href: address(["submit", name]) }, t("Submit")),
+  ),
+  pause.notice,
+];
