@@ -3054,9 +3054,13 @@ components:
             $ref: "#/components/schemas/AnswerKind"
         schema:
           description: The JSON Schema that an output must fit, or for an approval a changed input.
+        may_change:
+          description: Whether it is an approval that may change the call's input.
+          type: boolean
       required:
       - answers
       - schema
+      - may_change
     CommandResult:
       description: A run's line after a command, with what the command's sender should know.
       type: object
@@ -4465,7 +4469,9 @@ components:
           type: integer
           format: int64
         effect:
-          description: The effect that the contract of the step's agent declares.
+          description: >-
+            The effect that the step's contract declares, or that an inner step declares
+            for itself.
           anyOf:
           - $ref: "#/components/schemas/SideEffect"
           - type: "null"
