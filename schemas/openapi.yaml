@@ -2446,6 +2446,21 @@ paths:
                   $ref: "#/components/schemas/Agent"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/triggers:
+    get:
+      summary: The project's topic triggers and schedules, with how far each has come
+      operationId: triggers
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Trigger"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/check:
     post:
       summary: Find the mistakes in the server's files
@@ -3524,6 +3539,13 @@ components:
       - result
       - error
       - note
+    Missed:
+      description: Which of the times that passed during an outage are run.
+      type: string
+      enum:
+      - latest
+      - all
+      - none
     NodeInfo:
       description: What a node publishes about itself in the registry.
       type: object
@@ -4800,6 +4822,86 @@ components:
       - on_error
       - index
       - target
+    Trigger:
+      description: >-
+        A trigger on a topic or a schedule, with its state. The other kind's fields are
+        null.
+      type: object
+      properties:
+        workflow:
+          type: string
+        name:
+          type: string
+        action:
+          $ref: "#/components/schemas/TriggerEffect"
+        topic:
+          type:
+          - string
+          - "null"
+        lag:
+          description: >-
+            How many of the topic's records the workflow has not read. It is null if that
+            is not known.
+          type:
+          - integer
+          - "null"
+          format: int64
+        cron:
+          type:
+          - string
+          - "null"
+        timezone:
+          type:
+          - string
+          - "null"
+        missed:
+          anyOf:
+          - $ref: "#/components/schemas/Missed"
+          - type: "null"
+        next_at_ms:
+          description: The schedule's next time. It is in the past while no orchestrator has run it.
+          type:
+          - integer
+          - "null"
+          format: int64
+        last_at_ms:
+          description: >-
+            The latest time that the schedule ran, or when a record of the topic was last
+            read.
+          type:
+          - integer
+          - "null"
+          format: int64
+        last_run_id:
+          description: The run that the schedule's latest time started.
+          type:
+          - string
+          - "null"
+        problem:
+          description: Why the topic cannot be read, or why the latest time started no run.
+          type:
+          - string
+          - "null"
+      required:
+      - workflow
+      - name
+      - action
+      - topic
+      - lag
+      - cron
+      - timezone
+      - missed
+      - next_at_ms
+      - last_at_ms
+      - last_run_id
+      - problem
+    TriggerEffect:
+      description: What a trigger does to a run.
+      type: string
+      enum:
+      - start
+      - signal
+      - amend
     Usage:
       description: What a run has spent in all, or an agent together with those inside it.
       type: object

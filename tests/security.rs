@@ -1,8 +1,10 @@
 //! Brokers that want TLS or a login, and the messages when that goes wrong.
 
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
 
-use crate::rig::Project;
+use crate::listener::Listener;
+use crate::rig::{Project, until};
 use crate::runs::counting;
 
 const PASSWORD: &str = "belay-secret";
@@ -27,7 +29,8 @@ fn login(mechanism: &str, password: &str) -> String {
 fn a_run_ends_over_mutual_tls_and_with_each_kind_of_login() {
     let certificate = "tls = { ca_file = 'keys/ca.pem', certificate_file = 'keys/client.pem', key_file = 'keys/client.key' }";
     let passed_through = "[kafka.properties]\nsecurity.protocol = 'sasl_ssl'\n'ssl.ca.location' = 'keys/ca.pem'\n\
-        sasl.mechanism = 'SCRAM-SHA-256'\nsasl.username = 'belay'\nsasl.password.env = 'BROKER_PASSWORD'\nlinger.ms = 1";
+        sasl.mechanism = 'SCRAM-SHA-256'\nsasl.username = 'belay'\nsasl.password.env = 'BROKER_PASSWORD'\nlinger.ms = 1\n\
+        socket.timeout.ms = 120000";
     for (listener, settings) in [
         ("KAFKA_TLS", certificate.to_owned()),
         ("KAFKA_SASL", login("PLAIN", "{ env = 'BROKER_PASSWORD' }")),
@@ -37,6 +40,46 @@ fn a_run_ends_over_mutual_tls_and_with_each_kind_of_login() {
         let p = project(listener, &settings);
         assert_eq!(p.run([json!({"id": 1})]).one()["output"]["n"], 3, "{settings}");
         p.stop();
+    }
+}
+
+/// An OAuth server whose tokens last four seconds.
+fn token_endpoint(scope: &'static str) -> Listener {
+    Listener::answering(move |_, _| {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let parts =
+            [json!({"alg": "none"}), json!({"sub": "belay", "scope": scope, "exp": now + 5})];
+        let [head, claims] = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+        let reply = json!({"access_token": format!("{head}.{claims}."), "expires_in": 4});
+        ("200 OK".to_owned(), reply.to_string())
+    })
+}
+
+#[test]
+fn oauth_tokens_are_fetched_and_renewed_and_a_refusal_is_explained() {
+    let with_tokens = |endpoint: &Listener| {
+        let login = format!(
+            "tls.ca_file = 'keys/ca.pem'\n[kafka.sasl]\nmechanism = 'OAUTHBEARER'\ntoken_url = '{}'\n\
+             client_id = 'belay'\nclient_secret.env = 'BROKER_PASSWORD'\nextensions.logicalCluster = 'lkc-1'",
+            endpoint.url
+        );
+        project("KAFKA_SASL", &login)
+    };
+    let endpoint = token_endpoint("kafka");
+    let p = with_tokens(&endpoint);
+    p.serve();
+    until(|| endpoint.heard().len() >= 4);
+    assert_eq!(p.run([json!({"id": 1})]).one()["output"]["n"], 3);
+    p.stop();
+    let login = BASE64_STANDARD.encode(format!("belay:{PASSWORD}")).to_lowercase();
+    assert!(endpoint.heard()[0].0.contains(&format!("authorization: basic {login}")));
+
+    let refusing = Listener::new(&[("401 Unauthorized", r#"{"error": "invalid_client"}"#)]);
+    for (endpoint, expected) in [(refusing, "401"), (token_endpoint("other"), "refused the login")]
+    {
+        let reply = with_tokens(&endpoint).plain(&["serve"]);
+        reply.assert_refused(expected);
+        assert!(!reply.err.contains(PASSWORD), "{reply:?}");
     }
 }
 

@@ -435,6 +435,72 @@ tests:
       - {series: 'belay_retention_failures_total{job="belay", instance="a"}', values: 0+0x25 1+0x30}
     alert_rule_test: [{alertname: BelayRetentionFailing, eval_time: 30m, exp_alerts: []}]
 
+  - name: BelayScheduleOverdue fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_schedule_overdue_seconds{job="belay", instance="a", workflow="w", trigger="t"}', values: 0+60x60}
+    alert_rule_test:
+      - alertname: BelayScheduleOverdue
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay, workflow: w, trigger: t}
+            exp_annotations: {summary: 'Schedule t of w has not started its run'}
+  - name: BelayScheduleOverdue is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_schedule_overdue_seconds{job="belay", instance="a", workflow="w", trigger="t"}', values: 0+60x60}
+      - {series: 'belay_schedule_overdue_seconds{job="belay", instance="b", workflow="w", trigger="t"}', values: 0+0x60}
+    alert_rule_test: [{alertname: BelayScheduleOverdue, eval_time: 30m, exp_alerts: []}]
+
+  - name: BelayTriggerDown fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_trigger_down{job="belay", instance="a", workflow="w", trigger="t"}', values: 1+0x60}
+    alert_rule_test:
+      - alertname: BelayTriggerDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay, workflow: w, trigger: t}
+            exp_annotations: {summary: 'Trigger t of w cannot do its work'}
+  - name: BelayTriggerDown is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_trigger_down{job="belay", instance="a", workflow="w", trigger="t"}', values: 0+0x24 1+0x35}
+    alert_rule_test: [{alertname: BelayTriggerDown, eval_time: 30m, exp_alerts: []}]
+
+  - name: BelayTriggerStuck fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_trigger_lag{job="belay", instance="a", workflow="w", trigger="t"}', values: 5+0x60}
+    alert_rule_test:
+      - alertname: BelayTriggerStuck
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay, workflow: w, trigger: t}
+            exp_annotations: {summary: 'Trigger t of w takes none of its waiting records'}
+  - name: BelayTriggerStuck is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_trigger_lag{job="belay", instance="a", workflow="w", trigger="t"}', values: 5+0x60}
+      - {series: 'belay_triggered_total{job="belay", instance="b", workflow="w", trigger="t", outcome="sent"}', values: 0+9x60}
+    alert_rule_test: [{alertname: BelayTriggerStuck, eval_time: 30m, exp_alerts: []}]
+
+  - name: BelaySchemaRegistryDown fires
+    interval: 1m
+    input_series:
+      - {series: 'belay_schema_registry_down{job="belay", instance="a"}', values: 1+0x60}
+    alert_rule_test:
+      - alertname: BelaySchemaRegistryDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: belay}
+            exp_annotations: {summary: 'Records wait for the Schema Registry'}
+  - name: BelaySchemaRegistryDown is quiet
+    interval: 1m
+    input_series:
+      - {series: 'belay_schema_registry_down{job="belay", instance="a"}', values: 0+0x27 1+0x30}
+    alert_rule_test: [{alertname: BelaySchemaRegistryDown, eval_time: 30m, exp_alerts: []}]
+
   - name: BelaySensorSourceDown fires
     interval: 1m
     input_series:

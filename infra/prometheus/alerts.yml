@@ -189,6 +189,36 @@ groups:
         annotations:
           summary: Ended runs cannot be archived or deleted
 
+      - alert: BelayScheduleOverdue
+        expr: min by (job, workflow, trigger) (belay_schedule_overdue_seconds) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Schedule {{ $labels.trigger }} of {{ $labels.workflow }} has not started its run
+
+      - alert: BelayTriggerDown
+        expr: max by (job, workflow, trigger) (belay_trigger_down) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Trigger {{ $labels.trigger }} of {{ $labels.workflow }} cannot do its work
+
+      - alert: BelayTriggerStuck
+        expr: |
+          max by (job, workflow, trigger) (belay_trigger_lag) > 0
+          unless sum by (job, workflow, trigger) (increase(belay_triggered_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Trigger {{ $labels.trigger }} of {{ $labels.workflow }} takes none of its waiting records
+
+      - alert: BelaySchemaRegistryDown
+        expr: max by (job) (belay_schema_registry_down) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Records wait for the Schema Registry
+
       - alert: BelaySensorSourceDown
         expr: min by (job, source) (belay_sensor_source_down) == 1
         for: 5m

@@ -112,6 +112,16 @@ fn agents() {
 }
 
 #[test]
+fn triggers() {
+    let p = Project::new();
+    let mut page = Page::open("docs/triggers.md", &p);
+    page.save("yaml");
+    page.save("yaml");
+    page.run("3 passed");
+    page.check_as("belay.toml", "");
+}
+
+#[test]
 fn history() {
     let p = booking();
     let mut page = Page::open("docs/history.md", &p);

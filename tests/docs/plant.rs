@@ -151,6 +151,7 @@ fn kafka() {
     page.replace("belay.maintenance", &p.topic("maintenance"));
     page.run(r#""run_id":"maintenance:T1""#);
     page.check_as("belay.toml", "");
+    page.check_as("belay.toml", "");
 
     let task = page.json();
     serde_json::from_value::<belay_protocol::Task>(task.clone()).unwrap();

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::order::{KeyNotice, OrderCommand};
+use crate::schedule::ScheduleUpdate;
 use crate::thread::{ThreadCommand, ThreadNotice};
 use crate::{Fork, Secrets, StepId};
 
@@ -65,6 +66,8 @@ pub enum Command {
     Move(crate::Tier),
     /// This is for the thread with the command's id, and not for a run.
     Thread(ThreadCommand),
+    /// This is for the schedules of a workflow, and not for a run.
+    Schedule(Box<ScheduleUpdate>),
     /// A thread has news for the agent at this step.
     FromThread { thread: String, step: StepId, notice: ThreadNotice },
 }

@@ -11,9 +11,12 @@ mod event;
 pub mod history;
 mod line;
 pub mod order;
+pub mod publish;
 mod run;
+pub mod schedule;
 mod secrets;
 pub mod thread;
+pub mod trigger;
 
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{

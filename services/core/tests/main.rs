@@ -12,6 +12,7 @@ mod order;
 mod properties;
 mod safety;
 mod stories;
+mod triggers;
 
 use belay_authoring::check::{Diagnostic, SourceFile, Sources, check};
 use belay_spec::Catalog;

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
+use crate::client::KafkaClient;
+
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 static THREADS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
@@ -31,10 +33,10 @@ pub(crate) fn spawn_tracked(
 }
 
 /// Wraps a client so that dropping it never blocks.
-pub(crate) struct BackgroundDrop<T: Send + 'static>(Option<T>);
+pub(crate) struct BackgroundDrop<T: Send + 'static>(Option<KafkaClient<T>>);
 
-impl<T: Send> From<T> for BackgroundDrop<T> {
-    fn from(client: T) -> Self {
+impl<T: Send> From<KafkaClient<T>> for BackgroundDrop<T> {
+    fn from(client: KafkaClient<T>) -> Self {
         Self(Some(client))
     }
 }

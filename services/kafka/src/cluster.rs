@@ -16,12 +16,15 @@ use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::background_drop::BackgroundDrop;
+use crate::client::{KafkaClient, NativeClient};
 use crate::direct::DirectQueue;
 use crate::health::Health;
+use crate::oauth::TokenSource;
 use crate::settings::KafkaSettings;
 use crate::topics::known::KnownTopics;
+use crate::topics::refusals::Refusals;
 use crate::wire::{MAX_FEED_RECORD_BYTES, MAX_INPUT_RECORD_BYTES};
-use crate::{NodeInfo, lock};
+use crate::{NodeInfo, SchemaRegistry, lock};
 
 /// The most that a zstd batch is decompressed to. When a batch does not give its size, librdkafka
 /// triples a guess until it is enough or exceeds this.
@@ -30,6 +33,8 @@ const MAX_UNPACKED_BYTES: usize = 3 * MAX_INPUT_RECORD_BYTES;
 /// A worker holds this many tasks of an MCP tool, so that a run with a session gets past the runs
 /// that wait for one.
 const SESSION_SLOTS: usize = 1024;
+
+const SOCKET_TIMEOUT: &str = "socket.timeout.ms";
 
 /// A consumer that is assigned its partitions directly, outside any consumer group.
 pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
@@ -62,6 +67,8 @@ pub struct Cluster {
     pub keys: Keys,
     /// How long consumed inputs stay in the topics that Belay created. `None` keeps them forever.
     pub keep_inputs_ms: Option<Millis>,
+    /// The registry for records in its wire format, if the project has one.
+    pub schema_registry: Option<SchemaRegistry>,
     /// How many tasks one worker runs at once, by agent.
     pub(crate) slots: Arc<HashMap<String, usize>>,
     /// The agents whose tasks a consumer outside Belay serves.
@@ -73,6 +80,8 @@ pub struct Cluster {
     pub(crate) topics: Arc<KnownTopics>,
     pub(crate) health: Arc<Health>,
     pub(crate) nodes: Arc<Mutex<Vec<NodeInfo>>>,
+    pub(crate) refusals: Arc<Refusals>,
+    pub(crate) tokens: Option<TokenSource>,
     properties: Arc<[(String, String)]>,
 }
 
@@ -84,7 +93,8 @@ impl Cluster {
         node_id: String,
         folder: &Path,
     ) -> Result<Self> {
-        let properties = crate::properties::properties(&settings, folder)?.into();
+        let mut properties = crate::properties::properties(&settings, folder)?;
+        let tokens = TokenSource::take_from(&mut properties, folder)?;
         let direct_queues = (0..settings.partitions.get()).map(|_| Arc::default()).collect();
         Ok(Self {
             brokers,
@@ -99,7 +109,10 @@ impl Cluster {
             topics: Arc::default(),
             health: Arc::default(),
             nodes: Arc::default(),
-            properties,
+            schema_registry: None,
+            refusals: Arc::default(),
+            tokens,
+            properties: properties.into(),
         })
     }
 
@@ -130,13 +143,18 @@ impl Cluster {
     }
 
     /// Creates a client. All clients are created here, so that the user's settings take priority.
-    pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + NativeClient>(
         &self,
         mut config: ClientConfig,
         context: C,
-    ) -> KafkaResult<T> {
+    ) -> KafkaResult<KafkaClient<T>> {
         config.extend(self.properties.iter().cloned());
-        config.create_with_context(context)
+        // librdkafka refuses a transactional producer whose requests could outlast its transactions.
+        let ms = |name| config.get(name).and_then(|ms| ms.parse::<u32>().ok());
+        if let Some((socket_ms, most_ms)) = ms(SOCKET_TIMEOUT).zip(ms("transaction.timeout.ms")) {
+            config.set(SOCKET_TIMEOUT, socket_ms.min(most_ms).to_string());
+        }
+        Ok(KafkaClient::new(config.create_with_context(context)?, self.tokens.as_ref()))
     }
 
     /// Returns the full name of a topic, group or transactional id in the namespace.
@@ -153,13 +171,18 @@ impl Cluster {
         format!("workers.{agent}")
     }
 
+    /// Returns the name of the consumer group of a workflow's triggers, without the namespace.
+    pub(crate) fn triggers_group(workflow: &str) -> String {
+        format!("triggers.{workflow}")
+    }
+
     pub(crate) fn partitions(&self) -> u16 {
         self.settings.partitions.get()
     }
 
     /// Partitions a run id as Kafka's Java client and `murmur2_random` do, so that any client can
     /// reach a run.
-    pub(crate) fn partition_of(&self, run_id: &str) -> u16 {
+    pub fn partition_of(&self, run_id: &str) -> u16 {
         let hash = murmur2::murmur2(run_id.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff;
         (hash % u32::from(self.partitions())) as u16
     }
@@ -225,7 +248,7 @@ impl Cluster {
         let mut config = self.consumer_config("positions");
         // An offset that no longer exists means lost data, which must not be skipped silently.
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let reader: BaseConsumer<_> = self.create(config, IgnoreEof)?;
+        let reader = self.create::<_, BaseConsumer<_>>(config, IgnoreEof)?;
         reader.assign(&self.offsets(topic, partition, from)?)?;
         Ok(reader.into())
     }

@@ -9,6 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
 
+use crate::oauth::TokenSource;
 use crate::{Cluster, REQUEST_TIMEOUT};
 
 /// Collects a client's errors. They hold the real cause when a request says only that it timed out.
@@ -30,8 +31,15 @@ impl ConsumerContext for ErrorCollector {}
 impl Cluster {
     /// Connects, and returns the number of brokers or the reason that none can be used.
     pub fn check_connection(&self) -> Result<usize> {
-        let client: BaseConsumer<ErrorCollector> =
-            self.create(self.client_config(), ErrorCollector::default()).map_err(unusable)?;
+        if let Some(problem) = self.tokens.as_ref().and_then(TokenSource::problem) {
+            bail!("Kafka cannot be logged in to, as {problem}; check [kafka.sasl] in belay.toml");
+        }
+        let client = self
+            .create::<_, BaseConsumer<ErrorCollector>>(
+                self.client_config(),
+                ErrorCollector::default(),
+            )
+            .map_err(unusable)?;
         let brokers = &self.brokers;
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         let mut last = None;

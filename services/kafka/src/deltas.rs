@@ -64,7 +64,7 @@ impl DeltaProducer {
         config.set("enable.idempotence", "false").set("acks", "1").set("retries", "0");
         config.set("linger.ms", "0").set("message.timeout.ms", "5000");
         config.set("queue.buffering.max.kbytes", "8192");
-        let producer: BaseProducer = cluster.create(config, DefaultProducerContext)?;
+        let producer = cluster.create::<_, BaseProducer>(config, DefaultProducerContext)?;
         let producer = BackgroundDrop::from(producer);
         // Connecting now spares the first delta the wait.
         let _ = producer.client().fetch_metadata(Some(&topic), Duration::from_secs(1));
@@ -114,7 +114,7 @@ pub fn consume(
             if caught_up.is_cancelled() { Offset::End } else { Offset::OffsetTail(RECORDS_BACK) };
         let mut config = cluster.consumer_config("positions");
         config.set("enable.partition.eof", "true");
-        let consumer: BaseConsumer<_> = cluster.create(config, IgnoreEof)?;
+        let consumer = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?;
         let consumer = BackgroundDrop::from(consumer);
         consumer.assign(&cluster.offsets(TOPIC, 0, start)?)?;
         while !supervisor.is_stopping() {

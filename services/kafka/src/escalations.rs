@@ -25,7 +25,7 @@ pub fn feed(
         let metadata_client = cluster.metadata_client()?;
         let mut config = cluster.consumer_config(&format!("alerts.{channel}"));
         config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS);
-        let member: BaseConsumer = cluster.create(config, DefaultConsumerContext)?;
+        let member = cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?;
         member.subscribe(&[&topic])?;
         while !supervisor.is_stopping() {
             guard.check()?;

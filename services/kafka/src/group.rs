@@ -9,6 +9,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 
 use crate::Cluster;
+use crate::client::KafkaClient;
 
 pub(crate) type Member = BaseConsumer<Listener>;
 type Callback = dyn Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync;
@@ -44,7 +45,7 @@ pub(crate) fn join(
     group: &str,
     topics: &[String],
     on_change: impl Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync + 'static,
-) -> Result<Member> {
+) -> Result<KafkaClient<Member>> {
     join_with(cluster, cluster.consumer_config(group), topics, on_change)
 }
 
@@ -53,8 +54,8 @@ pub(crate) fn join_with(
     config: ClientConfig,
     topics: &[String],
     on_change: impl Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync + 'static,
-) -> Result<Member> {
-    let member: Member = cluster.create(config, Listener(Box::new(on_change)))?;
+) -> Result<KafkaClient<Member>> {
+    let member = cluster.create::<_, Member>(config, Listener(Box::new(on_change)))?;
     member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
     Ok(member)
 }

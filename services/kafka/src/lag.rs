@@ -14,7 +14,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::background_drop::BackgroundDrop;
 use crate::cluster::{IgnoreEof, Reader};
-use crate::{Cluster, POLL, metadata};
+use crate::{Cluster, POLL, TopicProgress, metadata};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// The longest gap whose records are counted by reading them. Aborted records and transaction
@@ -34,6 +34,8 @@ pub struct Lag {
 /// Measures the lag of a project's input, command and task topics.
 pub struct LagMonitor {
     groups: Vec<Group>,
+    /// The groups of the workflows' triggers, whose topics others own.
+    trigger_groups: Vec<Group>,
     reader: Reader,
 }
 
@@ -80,10 +82,21 @@ impl LagMonitor {
             let topics = vec![topic(cluster.tasks_topic(agent), agent)];
             groups.push(group(&Cluster::workers_group(agent), "tasks", topics)?);
         }
+        let mut trigger_groups = Vec::new();
+        for (workflow, triggers) in catalog.triggers.iter().filter(|(_, it)| !it.topics.is_empty())
+        {
+            let topics =
+                triggers.topic_names().into_iter().map(|name| topic(name.clone(), workflow));
+            trigger_groups.push(group(
+                &Cluster::triggers_group(workflow),
+                "triggers",
+                topics.collect(),
+            )?);
+        }
         let mut config = cluster.consumer_config("positions");
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
         let reader = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.into();
-        Ok(Self { groups, reader })
+        Ok(Self { groups, trigger_groups, reader })
     }
 
     /// Asks the brokers for the present lag of each topic.
@@ -96,20 +109,41 @@ impl LagMonitor {
         for Group { client, stream, topics } in &mut self.groups {
             for topic in topics {
                 let gaps = gaps(client, &topic.name, (*stream == COMMANDS).then_some(store))?;
-                let (short, long): (Gaps, Gaps) =
-                    gaps.into_iter().partition(|(_, gap)| gap.end - gap.start <= SHORT_GAP);
-                if short != topic.counted.0 {
-                    let count = count(&self.reader, &topic.name, short.clone());
-                    self.reader.unassign()?;
-                    topic.counted = (short, count?);
-                }
-                let in_long: i64 = long.values().map(|gap| gap.end - gap.start).sum();
-                let name = topic.subject.clone();
-                let records = topic.counted.1 + in_long;
-                lags.push(Lag { stream, name, records });
+                let records = topic.count(gaps, &self.reader)?;
+                lags.push(Lag { stream, name: topic.subject.clone(), records });
             }
         }
         Ok(lags)
+    }
+
+    /// Asks the brokers how far each workflow has read the topics of its triggers.
+    pub fn measure_triggers(&mut self) -> Result<Vec<TopicProgress>> {
+        let mut all = Vec::new();
+        for Group { client, topics, .. } in &mut self.trigger_groups {
+            while client.poll(Duration::ZERO).is_some() {}
+            for topic in topics {
+                let mut progress = TopicProgress::of(client, &topic.subject, &topic.name)?;
+                if progress.problem.is_none() {
+                    progress.lag = topic.count(gaps(client, &topic.name, None)?, &self.reader)?;
+                }
+                all.push(progress);
+            }
+        }
+        Ok(all)
+    }
+}
+
+impl TrackedTopic {
+    /// Counts the records in the short gaps, and the offsets in the long ones.
+    fn count(&mut self, gaps: Gaps, reader: &Reader) -> Result<i64> {
+        let (short, long): (Gaps, Gaps) =
+            gaps.into_iter().partition(|(_, gap)| gap.end - gap.start <= SHORT_GAP);
+        if short != self.counted.0 {
+            let count = count(reader, &self.name, short.clone());
+            reader.unassign()?;
+            self.counted = (short, count?);
+        }
+        Ok(self.counted.1 + long.values().map(|gap| gap.end - gap.start).sum::<i64>())
     }
 }
 

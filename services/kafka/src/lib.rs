@@ -8,6 +8,7 @@
 
 mod assignment;
 mod background_drop;
+mod client;
 mod cluster;
 mod connection;
 mod controls;
@@ -16,23 +17,28 @@ mod direct;
 pub mod escalations;
 mod feed;
 mod group;
+mod headers;
 mod health;
 pub mod intake;
 mod lag;
 pub mod lost_tasks;
 mod metadata;
 mod nodes;
+mod oauth;
 mod offload;
 pub mod partition;
 mod properties;
 mod registry;
 mod rejection;
 mod scan;
+mod schema_registry;
 mod sender;
 pub mod settings;
 mod topics;
 mod torn;
 mod transaction;
+mod trigger_progress;
+mod web;
 mod wire;
 pub mod worker;
 
@@ -51,8 +57,10 @@ pub use background_drop::clients_closed;
 pub use cluster::Cluster;
 pub use lag::{Lag, LagMonitor};
 pub use nodes::NodeInfo;
+pub use schema_registry::{SchemaRegistry, SchemaRegistrySettings};
 pub use sender::Sender;
 pub use topics::TopicMonitor;
+pub use trigger_progress::TopicProgress;
 
 /// How long a thread blocks before it checks whether it should stop.
 const POLL: Duration = Duration::from_millis(100);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::oauth;
 use crate::settings::{KafkaSettings, Secret, Setting};
 
 /// Returns the librdkafka properties that the user's settings add to every client. Paths are
@@ -41,8 +42,19 @@ pub(crate) fn properties(
     }
     if let Some(sasl) = &settings.sasl {
         set("sasl.mechanism", sasl.mechanism.name());
-        set("sasl.username", &sasl.username);
-        set("sasl.password", &read_secret("password", &sasl.password, project)?);
+        let password = read_secret("password", &sasl.password, project)?;
+        if let Some(url) = &sasl.token_url {
+            let extensions = sasl.extensions.iter().map(|(name, value)| format!("{name}={value}"));
+            set(oauth::METHOD, "oidc");
+            set(oauth::TOKEN_URL, url);
+            set(oauth::CLIENT_ID, &sasl.username);
+            set(oauth::CLIENT_SECRET, &password);
+            set(oauth::EXTENSIONS, &extensions.collect::<Vec<_>>().join(","));
+            sasl.scope.iter().for_each(|scope| set(oauth::SCOPE, scope));
+        } else {
+            set("sasl.username", &sasl.username);
+            set("sasl.password", &password);
+        }
     }
     for (name, setting) in settings.properties() {
         match setting {
@@ -53,21 +65,22 @@ pub(crate) fn properties(
     Ok(properties)
 }
 
-fn read_secret(key: &str, secret: &Secret, project: &Path) -> Result<String> {
+/// Reads the secret of a setting from its variable or its file.
+pub(crate) fn read_secret(key: &str, secret: &Secret, project: &Path) -> Result<String> {
     match secret {
         Secret::Env(name) => (std::env::var(name).ok().filter(|value| !value.is_empty()))
             .with_context(|| {
-                format!("Kafka's `{key}` comes from {name}, which is not set; set it")
+                format!("`{key}` in belay.toml comes from {name}, which is not set; set it")
             }),
         Secret::File(file) => {
             let text = std::fs::read_to_string(project.join(file)).with_context(|| {
-                format!("Kafka's `{key}` comes from {file}, which cannot be read")
+                format!("`{key}` in belay.toml comes from {file}, which cannot be read")
             })?;
             // Editors may add a byte order mark and a final newline.
             let secret = text.trim_start_matches('\u{feff}').trim_end();
             ensure!(
                 !secret.is_empty(),
-                "Kafka's `{key}` comes from {file}, which is empty; fill it"
+                "`{key}` in belay.toml comes from {file}, which is empty; fill it"
             );
             Ok(secret.to_owned())
         }

@@ -1,4 +1,5 @@
-//! The compacted topic `registry`, which holds the id of each topic and the nodes that are up.
+//! The compacted topic `registry`, which holds the id of each topic, the nodes that are up, and where
+//! each workflow's triggers began.
 //!
 //! Every node writes whatever it finds missing there, so losing the registry does no harm.
 
@@ -6,8 +7,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use belay_orchestrator::now_ms;
 use belay_orchestrator::replica::records::{read_versioned, versioned};
+use belay_orchestrator::{now_ms, unique_id};
 use belay_protocol::Millis;
 use futures_executor::block_on;
 use rdkafka::client::DefaultClientContext;
@@ -16,6 +17,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset};
+use serde::{Deserialize, Serialize};
 
 use crate::background_drop::BackgroundDrop;
 use crate::cluster::Reader;
@@ -28,6 +30,16 @@ const NODE_TIMEOUT_MS: Millis = 35_000;
 const DELIVERY_TIMEOUT_MS: &str = "3000";
 const TOPIC_KEY: &str = "topic ";
 const NODE_KEY: &str = "node ";
+const START_KEY: &str = "start ";
+
+/// A topic as it was when a workflow first had a trigger on it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct TriggerStart {
+    /// This is empty if the topic did not exist.
+    pub topic_id: String,
+    /// The first offset and the end of each partition, by its number.
+    pub offsets: Vec<(i64, i64)>,
+}
 
 pub(crate) struct Registry {
     name: String,
@@ -35,6 +47,8 @@ pub(crate) struct Registry {
     producer: BackgroundDrop<FutureProducer>,
     /// The identity of each topic, by its full name.
     pub topics: BTreeMap<String, TopicIdentity>,
+    /// Where triggers began, by workflow and topic.
+    pub starts: BTreeMap<(String, String), TriggerStart>,
     /// Each node with the time of its last heartbeat, by its id.
     nodes: BTreeMap<String, (NodeInfo, Millis)>,
 }
@@ -51,6 +65,7 @@ impl Registry {
             reader: cluster.reader(TOPIC, 0, Offset::Beginning)?,
             producer: cluster.create::<_, FutureProducer>(config, DefaultClientContext)?.into(),
             topics: BTreeMap::new(),
+            starts: BTreeMap::new(),
             nodes: BTreeMap::new(),
         };
         let metadata_client = cluster.metadata_client()?;
@@ -91,6 +106,13 @@ impl Registry {
         Ok(())
     }
 
+    /// Proposes where a workflow begins in a topic. Each node writes under a key of its own and the
+    /// first record counts, so the registry must be read again for the answer.
+    pub fn propose_start(&self, workflow: &str, topic: &str, start: &TriggerStart) -> Result<()> {
+        let key = format!("{START_KEY}{workflow} {topic} {}", unique_id());
+        self.write([(key, Some(versioned(start)))])
+    }
+
     /// Records that this node is up, and removes the nodes whose heartbeats have stopped.
     pub fn heartbeat(&mut self, own: &NodeInfo) -> Result<()> {
         self.nodes.insert(own.id.clone(), (own.clone(), now_ms()));
@@ -114,6 +136,12 @@ impl Registry {
     fn apply(&mut self, record: &OwnedMessage, heard_at_ms: Millis) -> Result<()> {
         let key = String::from_utf8_lossy(record.key().unwrap_or_default());
         let location = || group::location(record);
+        let names = key.strip_prefix(START_KEY).map(|names| Vec::from_iter(names.split(' ')));
+        if let (Some([workflow, topic, _]), Some(bytes)) = (names.as_deref(), record.payload())
+            && let Some(start) = read_versioned(bytes, location)?
+        {
+            self.starts.entry(((*workflow).to_owned(), (*topic).to_owned())).or_insert(start);
+        }
         match (key.strip_prefix(TOPIC_KEY), key.strip_prefix(NODE_KEY), record.payload()) {
             (Some(name), _, Some(bytes)) => {
                 let identity = read_versioned(bytes, location)?;

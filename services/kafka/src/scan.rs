@@ -31,7 +31,7 @@ impl Scanner {
     fn new(cluster: &Cluster, isolation: &str) -> Result<Self> {
         let mut config = cluster.consumer_config("positions");
         config.set("isolation.level", isolation).set("fetch.wait.max.ms", "10");
-        let reader: BaseConsumer<_> = cluster.create(config, IgnoreEof)?;
+        let reader = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?;
         Ok(Self(reader.into()))
     }
 

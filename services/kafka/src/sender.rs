@@ -1,6 +1,7 @@
 //! Sends commands to the owners of runs, outside any transaction. A duplicate does no harm.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,6 +14,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::types::RDKafkaErrorCode;
 use tokio::task::block_in_place;
 
+use crate::client::KafkaClient;
 use crate::{Cluster, RETRY_PAUSE, wire};
 
 /// A producer for the commands topic.
@@ -20,7 +22,7 @@ use crate::{Cluster, RETRY_PAUSE, wire};
 pub struct Sender {
     cluster: Cluster,
     topic: String,
-    producer: FutureProducer,
+    producer: Arc<KafkaClient<FutureProducer>>,
     never_gives_up: bool,
 }
 
@@ -32,7 +34,7 @@ impl Sender {
         config.set("message.timeout.ms", timeout_ms);
         // Messages that arrive while a request is in flight are batched, and none waits otherwise.
         config.set("linger.ms", "0").set("max.in.flight", "1");
-        let producer = cluster.create(config, DefaultClientContext)?;
+        let producer = Arc::new(cluster.create(config, DefaultClientContext)?);
         Ok(Self {
             cluster: cluster.clone(),
             topic: cluster.name("commands"),

@@ -81,8 +81,19 @@ pub struct Tls {
 #[serde(deny_unknown_fields)]
 pub struct Sasl {
     pub mechanism: Mechanism,
+    /// The user's name, or for OAUTHBEARER the client's id.
+    #[serde(alias = "client_id")]
     pub username: String,
+    /// The user's password, or for OAUTHBEARER the client's secret.
+    #[serde(alias = "client_secret")]
     pub password: Secret,
+    /// The address that gives tokens for OAUTHBEARER.
+    pub token_url: Option<String>,
+    /// The scope that tokens are asked for.
+    pub scope: Option<String>,
+    /// SASL extensions that go with each token, such as Confluent Cloud's `logicalCluster`.
+    #[serde(default)]
+    pub extensions: BTreeMap<String, String>,
 }
 
 /// The SASL mechanism of the login.
@@ -94,6 +105,8 @@ pub enum Mechanism {
     ScramSha256,
     #[serde(rename = "SCRAM-SHA-512", alias = "scram-sha-512")]
     ScramSha512,
+    #[serde(rename = "OAUTHBEARER", alias = "oauthbearer")]
+    OAuthBearer,
 }
 
 /// Where a secret is to be read from. It is never written in the project.
@@ -160,11 +173,20 @@ impl KafkaSettings {
         if self.snapshot_every < MIN_SNAPSHOT_EVERY {
             report("snapshot_every", "is too small", "make it 10 or more");
         }
-        if self
-            .tls
-            .as_ref()
-            .is_some_and(|tls| tls.certificate_file.is_some() != tls.key_file.is_some())
-        {
+        if let Some(sasl) = &self.sasl {
+            let is_oauth = sasl.mechanism == Mechanism::OAuthBearer;
+            let has_options = sasl.scope.is_some() || !sasl.extensions.is_empty();
+            match sasl.token_url.as_deref().map(crate::web::parse_url) {
+                None if is_oauth => report("mechanism", "is OAUTHBEARER", "add `token_url`"),
+                Some(Err(cause)) => report("token_url", &cause.to_string(), "correct it"),
+                url if !is_oauth && (url.is_some() || has_options) => {
+                    let fix = "remove `token_url`, `scope` and `extensions`, or use OAUTHBEARER";
+                    report("mechanism", "uses no tokens", fix);
+                }
+                _ => {}
+            }
+        }
+        if self.tls.as_ref().is_some_and(Tls::has_half_a_certificate) {
             report(
                 "kafka.tls",
                 "has half of a client certificate",
@@ -202,6 +224,12 @@ fn flatten(name: String, value: &Value) -> Vec<(String, Setting)> {
     vec![(name, setting)]
 }
 
+impl Tls {
+    pub(crate) fn has_half_a_certificate(&self) -> bool {
+        self.certificate_file.is_some() != self.key_file.is_some()
+    }
+}
+
 impl Mechanism {
     /// Returns librdkafka's name for the mechanism.
     pub fn name(self) -> &'static str {
@@ -209,6 +237,7 @@ impl Mechanism {
             Self::Plain => "PLAIN",
             Self::ScramSha256 => "SCRAM-SHA-256",
             Self::ScramSha512 => "SCRAM-SHA-512",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 }

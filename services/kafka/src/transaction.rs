@@ -6,15 +6,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use belay_orchestrator::OutgoingRecord;
 use rdkafka::client::Client;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaError;
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{Header, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
-use crate::torn::tag::Tagger;
+use crate::client::KafkaClient;
+use crate::topics::refusals::Refusals;
+use crate::torn::tag::{Tagger, is_tag};
 use crate::{Cluster, REQUEST_TIMEOUT, background_drop, metadata};
 
 const DELIVERY_POLL: Duration = Duration::from_millis(250);
@@ -25,15 +28,15 @@ const MAX_THROTTLE: Duration = Duration::from_millis(100);
 /// Writes one transaction at a time. After an error the outcome is unknown unless `abort` succeeds,
 /// so create another producer with the same id.
 pub(crate) struct TransactionalProducer {
-    producer: Arc<BaseProducer<Deliveries>>,
+    producer: Arc<KafkaClient<BaseProducer<Deliveries>>>,
     is_committing: Cell<bool>,
     began_at: Cell<Instant>,
     throttled_until: Cell<Instant>,
     tagger: RefCell<Tagger>,
 }
 
-#[derive(Default)]
 struct Deliveries {
+    refusals: Arc<Refusals>,
     /// The offset of the latest marked record in each partition. A record is marked if its offset
     /// is needed.
     marked: Mutex<BTreeMap<(String, i32), i64>>,
@@ -53,8 +56,10 @@ impl ProducerContext for Deliveries {
     /// The value is 1 for a marked record, and 0 for any other.
     type DeliveryOpaque = usize;
 
-    // A failed delivery fails the commit, so only successes need to be recorded.
     fn delivery(&self, result: &DeliveryResult<'_>, is_marked: usize) {
+        if let Err((error, record)) = result {
+            self.refusals.record(record.topic(), error);
+        }
         if let (Ok(record), 1) = (result, is_marked) {
             self.marked().insert((record.topic().to_owned(), record.partition()), record.offset());
         }
@@ -88,8 +93,9 @@ impl TransactionalProducer {
         config.set("transaction.timeout.ms", timeout.as_millis().to_string());
         // Records may linger, since the commit flushes them as one request for each partition.
         config.set("linger.ms", "50").set("retry.backoff.ms", "5");
-        let producer: Arc<BaseProducer<_>> =
-            Arc::new(cluster.create(config, Deliveries::default())?);
+        let deliveries =
+            Deliveries { refusals: cluster.refusals.clone(), marked: Mutex::default() };
+        let producer = Arc::new(cluster.create::<_, BaseProducer<_>>(config, deliveries)?);
         let polled = producer.clone();
         background_drop::spawn_tracked("deliveries", move || {
             while Arc::strong_count(&polled) > 1 {
@@ -150,6 +156,19 @@ impl TransactionalProducer {
 
     pub fn send(&self, to: Destination, payload: &[u8]) -> Result<()> {
         self.produce(self.tagged(to, Some(payload), false))
+    }
+
+    /// Sends a record that a workflow publishes.
+    pub fn send_record(&self, outgoing: &OutgoingRecord) -> Result<()> {
+        let tags = self.tagger.borrow_mut().next(&outgoing.topic, false);
+        // A workflow may pass on the headers of a record that Belay wrote, with its tags.
+        let own = outgoing.headers.iter().filter(|(name, _)| !is_tag(name));
+        let headers =
+            own.fold(tags, |all, (key, value)| all.insert(Header { key, value: Some(value) }));
+        let mut record = Record::with_opaque_to(&outgoing.topic, 0).headers(headers);
+        record.key = outgoing.key.as_deref();
+        record.payload = outgoing.value.as_deref();
+        self.produce(record)
     }
 
     /// Sends a tombstone, which makes compaction drop the key.
@@ -236,7 +255,7 @@ impl TransactionalProducer {
     /// Flushes through librdkafka, which returns as soon as the last delivery is reported.
     /// rdkafka's own flush, which its commit calls too, waits out a whole 100 ms poll if any is
     /// outstanding.
-    fn flush(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         let client = self.producer.client().native_ptr();
         let timeout_ms = REQUEST_TIMEOUT.as_millis();
         // SAFETY: the producer outlives the call, and librdkafka allows it from any thread.

@@ -34,7 +34,7 @@ pub use encryption::keys_for_agent_data;
 pub use error::Error;
 pub use node::{
     BulkLine, BulkOptions, CommandResult, NewRun, Node, PauseResult, ProcessInfo, RetentionReport,
-    RowId, Selection,
+    RowId, Selection, TriggerView,
 };
 pub use scrape::Metrics;
 pub use service::Service;

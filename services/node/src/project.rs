@@ -37,10 +37,14 @@ pub struct Project {
 
 impl Project {
     /// A hash of what can change a run's result. Comments and layout in workflows, contracts and
-    /// `belay.toml` do not count, and nor does `[kafka]`, where nodes may rightly differ.
+    /// `belay.toml` do not count, and nor do `[kafka]` and `[schema_registry]`, where nodes
+    /// may rightly differ.
     pub fn version(&self) -> String {
-        let plans: Vec<_> = self.catalog.plans.values().map(|plan| plan.hash()).collect();
-        let settings = Settings { kafka: Default::default(), ..self.settings.clone() };
+        let plans = self.catalog.plans.iter();
+        let plans = plans.map(|(name, plan)| (plan.hash(), &self.catalog.workflows[name].triggers));
+        let plans: Vec<_> = plans.collect();
+        let settings =
+            Settings { kafka: Default::default(), schema_registry: None, ..self.settings.clone() };
         let lines: Vec<_> =
             self.application_settings.iter().flat_map(|it| it.text.lines()).collect();
         let mut version = Json::of(&(plans, &self.catalog.contracts, settings, lines)).digest();

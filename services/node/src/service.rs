@@ -67,6 +67,11 @@ impl Service {
                 move || node.as_ref().map_or_else(|| at_start.clone(), |node| node.project());
             let passes = reply_cache::expire_periodically(folder.path().to_owned(), current);
             tokio::spawn(service.supervisor().stop_token().run_until_cancelled_owned(passes));
+            if let Some(schedules) = service.node.clone().map(Node::run_schedules) {
+                tokio::spawn(
+                    service.supervisor().stop_token().run_until_cancelled_owned(schedules),
+                );
+            }
         }
         Ok(service)
     }

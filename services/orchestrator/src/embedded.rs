@@ -91,6 +91,8 @@ impl Log for EmbeddedLog {
                 Outgoing::Escalation(_) => self.host.alerts_queued(),
                 // The engine of the only partition obeys these itself, before it commits.
                 Outgoing::Command(_) => {}
+                // This log prepares no record.
+                Outgoing::Record(_) => {}
                 // The sender of the command gets these from its reply, or reads them from the
                 // store.
                 Outgoing::Ended { .. } | Outgoing::Rejected { .. } | Outgoing::Reply(_) => {}

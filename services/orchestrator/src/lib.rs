@@ -19,7 +19,7 @@ mod waiters;
 pub use dispatch::{Limits, SharedLimits};
 pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;
-pub use log::{Envelope, Escalation, Log, Message, Outgoing, Reply};
+pub use log::{Envelope, Escalation, Log, Message, Outgoing, OutgoingRecord, Reply};
 pub use supervisor::Supervisor;
 pub use waiters::{PendingReply, RunUpdate, Until, Waiters};
 

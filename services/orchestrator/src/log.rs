@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use belay_core::order::{KeyCommand, key_id};
+use belay_core::publish::{Publication, PublishError};
 use belay_core::thread::Delivery;
 use belay_core::{Command, Refusal, Request, RunLine, key_of};
 use belay_protocol::{Control, Json, Millis, Task};
@@ -29,6 +30,15 @@ pub trait Log {
     /// known. The engine asks while a lease is overdue, since the heartbeat may only be delayed.
     fn received_until(&mut self, now_ms: Millis) -> anyhow::Result<Option<Millis>> {
         Ok(Some(now_ms))
+    }
+
+    /// Encodes a step's record, and checks that its topic will take it. A record that was refused
+    /// only at the commit would hold up every run of the partition.
+    fn prepare(&mut self, publication: &Publication) -> Result<OutgoingRecord, PublishError> {
+        Err(PublishError::Refused(format!(
+            "the embedded log has no topic `{}`; `publish` needs the Kafka log, so use --kafka",
+            publication.topic
+        )))
     }
 
     /// Atomically commits the buffered events, the outgoing messages, and the position after the
@@ -64,9 +74,13 @@ pub enum Message {
 pub struct Envelope {
     pub run_id: String,
     pub command: Command,
-    /// A start's input as it was sent, which is kept in case the start is rejected.
+    /// The input or the record as it was sent, which is kept in case it is rejected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<String>,
+    /// The record that a signal or an amendment was made from. If the command is refused, that
+    /// record is rejected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// The token of a caller that waits for the reply; see [`crate::Waiters`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<String>,
@@ -75,7 +89,7 @@ pub struct Envelope {
 impl Envelope {
     /// Addresses a command to a run, with nobody waiting for the reply.
     pub fn new(run_id: String, command: Command) -> Self {
-        Self { run_id, command, original: None, reply_to: None }
+        Self { run_id, command, original: None, source: None, reply_to: None }
     }
 
     /// Sends a start by way of its run's key, if it has one. On a shared log, only that keeps the
@@ -125,6 +139,26 @@ pub enum Outgoing {
     Reply(Reply),
     /// A command for a run, a thread, a key or a rate limit, which may be in another partition.
     Command(Box<Envelope>),
+    /// The record of a `publish` step, whose result is in the same commit.
+    Record(OutgoingRecord),
+}
+
+/// An encoded record for a topic that a workflow names.
+#[derive(Clone, Debug)]
+pub struct OutgoingRecord {
+    pub topic: String,
+    pub key: Option<Vec<u8>>,
+    /// A record without a value is a tombstone.
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(String, String)>,
+}
+
+impl OutgoingRecord {
+    /// Returns the size of the key, the value and the headers.
+    pub fn bytes(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        self.key.iter().chain(&self.value).map(Vec::len).chain(headers).sum()
+    }
 }
 
 impl Outgoing {

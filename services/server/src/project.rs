@@ -13,7 +13,8 @@ use belay_authoring::check::Diagnostic;
 use belay_authoring::graph::{Drawing, Graph, GraphFormat};
 use belay_authoring::testing::Suite;
 use belay_node::{
-    AgentView, Error, NodeInfo, NodeStatus, ProcessInfo, RetentionReport, WorkflowView, project,
+    AgentView, Error, NodeInfo, NodeStatus, ProcessInfo, RetentionReport, TriggerView,
+    WorkflowView, project,
 };
 use belay_store::Audit;
 use belay_worker::Pools;
@@ -118,6 +119,11 @@ pub(super) async fn test(State(node): NodeState) -> ApiResult<Suite> {
 
 pub(super) async fn workflows(State(node): NodeState) -> ApiResult<Vec<WorkflowView>> {
     reply(node.project().catalog.plans.values().map(|plan| WorkflowView::of(plan)).collect())
+}
+
+pub(super) async fn triggers(State(node): NodeState) -> ApiResult<Vec<TriggerView>> {
+    node.views().await;
+    run_blocking(move || reply(node.triggers().map_err(Error::unavailable)?)).await
 }
 
 pub(super) async fn workflow(

@@ -157,6 +157,8 @@ fn port_only() -> Routes {
              In a graph of over 400 edges, the JSON has no `points`.";
         GET "/v1/agents" => project::agents, "agents",
             "The project's agents, with their contracts and health";
+        GET "/v1/triggers" => project::triggers, "triggers",
+            "The project's topic triggers and schedules, with how far each has come";
         POST "/v1/check" => project::check, "check", "Find the mistakes in the server's files";
         POST "/v1/test" => project::test, "test",
             "Run the workflows' own test cases, with mocked agents";

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::plan::PUBLISH_AGENT;
 use crate::suggest::choose_among;
+use crate::trigger::Triggers;
 use crate::{Contract, Plan, Workflow};
 
 /// The checked definitions of a project, by name.
@@ -15,6 +17,8 @@ pub struct Catalog {
     pub unused_builtins: BTreeMap<String, Contract>,
     pub workflows: BTreeMap<String, Workflow>,
     pub plans: BTreeMap<String, Arc<Plan>>,
+    /// Each workflow's triggers. They are no part of its plan, so no run is pinned to them.
+    pub triggers: BTreeMap<String, Arc<Triggers>>,
 }
 
 /// A name that no workflow of the project has.
@@ -35,7 +39,25 @@ pub struct MissingRunner {
     agent: String,
 }
 
+/// A workflow has a trigger on a topic, and the log is not on Kafka.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "trigger `{trigger}` of workflow `{workflow}` reads a topic, which needs the Kafka log; use --kafka, or try the workflow with `belay run`"
+)]
+pub struct NeedsKafka {
+    workflow: String,
+    trigger: String,
+}
+
 impl Catalog {
+    /// Checks that no trigger reads a topic, which a service on the embedded log could not do.
+    pub fn require_no_topics(&self) -> Result<(), NeedsKafka> {
+        self.triggers.iter().try_for_each(|(workflow, triggers)| match triggers.topics.first() {
+            Some(it) => Err(NeedsKafka { workflow: workflow.clone(), trigger: it.name.clone() }),
+            None => Ok(()),
+        })
+    }
+
     /// Finds a workflow's plan, or suggests the name that was meant.
     pub fn plan(&self, workflow: &str) -> Result<&Plan, UnknownWorkflow> {
         self.plans.get(workflow).map(Arc::as_ref).ok_or_else(|| UnknownWorkflow {
@@ -54,7 +76,7 @@ impl Catalog {
     /// Checks that Belay can start every agent of a plan, as it must on the embedded log.
     pub fn require_runners(&self, plan: &Plan) -> Result<(), MissingRunner> {
         let has_runner = |name| self.contracts.get(name).is_some_and(|today| today.run.is_some());
-        match plan.contracts().find(|pinned| !has_runner(&pinned.name)) {
+        match plan.contracts().find(|it| it.name != PUBLISH_AGENT && !has_runner(&it.name)) {
             Some(Contract { name, .. }) => {
                 Err(MissingRunner { workflow: plan.workflow().to_owned(), agent: name.clone() })
             }

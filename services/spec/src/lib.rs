@@ -8,11 +8,12 @@ mod name;
 pub mod plan;
 pub mod schema;
 pub mod suggest;
+pub mod trigger;
 pub mod units;
 
-pub use catalog::{Catalog, MissingRunner, UnknownWorkflow};
+pub use catalog::{Catalog, MissingRunner, NeedsKafka, UnknownWorkflow};
 pub use expr::render_text;
 pub use files::*;
-pub use name::{InvalidName, check_name};
+pub use name::{InvalidName, InvalidTopic, check_name, check_topic};
 pub use plan::Plan;
 pub use schema::Schema;

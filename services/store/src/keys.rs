@@ -43,6 +43,8 @@ pub const PEAK_SIZES: &[u8] = b"w";
 /// A thread's id follows each of these, and leads to its state or to when that was last saved.
 pub const THREADS: &[u8] = b"c";
 pub const THREAD_TIMES: &[u8] = b"m";
+/// The id of a workflow's schedules follows this, and leads to how far they have come.
+pub const SCHEDULES: &[u8] = b"schedule ";
 pub const TIMERS: &[u8] = b"t";
 /// The length of the index's byte and the partition, which come before a time and a run id.
 pub const INDEX_PREFIX_BYTES: usize = 3;

@@ -22,6 +22,7 @@ mod replica;
 mod request_counts;
 mod restore;
 mod rows;
+mod schedules;
 mod search;
 mod store;
 mod threads;

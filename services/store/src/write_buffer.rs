@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
+use belay_core::schedule::ScheduleState;
 use belay_core::thread::Thread;
 use belay_core::{Event, ImpossibleHistory, Run, Tier};
 use belay_protocol::{Json, Millis};
@@ -60,6 +61,8 @@ pub struct WriteBuffer {
     threads: BTreeMap<String, Thread>,
     /// The rows that have changed, by key.
     pub(crate) rows: BTreeMap<String, Row>,
+    /// The states of schedules that have changed, by id.
+    schedules: BTreeMap<String, ScheduleState>,
     expired_snapshots: Vec<(String, usize)>,
     /// Index entries whose values are users' data, and so must be sealed.
     payloads: Vec<(Vec<u8>, Vec<u8>)>,
@@ -101,6 +104,7 @@ impl WriteBuffer {
             outputs: StagedOutputs::default(),
             threads: BTreeMap::new(),
             rows: BTreeMap::new(),
+            schedules: BTreeMap::new(),
             expired_snapshots: Vec::new(),
             payloads: Vec::new(),
             has_recorded_key: false,
@@ -253,6 +257,27 @@ impl WriteBuffer {
         self.threads.values()
     }
 
+    /// Gives the latest version of a workflow's schedules, written or not.
+    pub fn schedule_version(&self, id: &str) -> Result<i64> {
+        match self.schedules.get(id) {
+            Some(staged) => Ok(staged.version),
+            None => Ok(self.store.schedule_state(id)?.version),
+        }
+    }
+
+    /// Stages a state of a workflow's schedules, unless the one here is newer.
+    pub fn put_schedule_state(&mut self, state: ScheduleState) -> Result<()> {
+        if self.schedule_version(&state.id)? < state.version {
+            self.schedules.insert(state.id.clone(), state);
+        }
+        Ok(())
+    }
+
+    /// Lists the states of schedules that are not yet written.
+    pub fn changed_schedules(&self) -> impl Iterator<Item = &ScheduleState> {
+        self.schedules.values()
+    }
+
     /// Adds a definition under its hash.
     pub fn define(&mut self, hash: &str, definition: Json) {
         let sealed = self.store.keys.seal(definition.text().as_bytes());
@@ -286,6 +311,7 @@ impl WriteBuffer {
             && self.rows.is_empty()
             && self.payloads.is_empty()
             && self.threads.is_empty()
+            && self.schedules.is_empty()
             && self.outputs.added.is_empty()
             && self.changed.is_empty()
     }
@@ -360,6 +386,7 @@ impl WriteBuffer {
             && self.definitions.is_empty()
             && self.threads.is_empty()
             && self.rows.is_empty()
+            && self.schedules.is_empty()
             && outputs.added.is_empty());
         let exclusive =
             (!outputs.expired.is_empty()).then(|| self.store.collector.lock_exclusive());
@@ -373,6 +400,9 @@ impl WriteBuffer {
         outputs.write(&self.store, self.partition, &mut writer)?;
         for thread in std::mem::take(&mut self.threads).values() {
             crate::threads::write(thread, &mut writer)?;
+        }
+        for state in std::mem::take(&mut self.schedules).values() {
+            crate::schedules::write(state, &mut writer)?;
         }
         for (key, value) in self.payloads.drain(..) {
             writer.put(INDEXES, &key, &value)?;

@@ -83,10 +83,16 @@ const CORE: &[Metric] = &[
     ("belay_project_versions", Gauge, "Different versions of the project among the nodes that are up"),
 ];
 
-/// Metrics that have series only on a node that has an alert channel, or has found a loss.
+/// Metrics that have series only on a node that has an alert channel or a trigger, or has found a loss.
 #[rustfmt::skip]
 const OPTIONAL: &[Metric] = &[
     ("belay_alerts_total", Counter, "Deliveries to an alert channel, by outcome"),
+    ("belay_triggered_total", Counter, "Records and times that a trigger has dealt with, by outcome"),
+    ("belay_published_total", Counter, "Records that publish steps have written"),
+    ("belay_trigger_lag", Gauge, "Records of a trigger's topic that its workflow has not read"),
+    ("belay_trigger_down", Gauge, "1 while a trigger cannot read its topic, or its latest time started no run"),
+    ("belay_schedule_overdue_seconds", Gauge, "How long a schedule's next time has been due"),
+    ("belay_schema_registry_down", Gauge, "1 while records on this node wait for the schema registry"),
     ("belay_last_loss_timestamp_seconds", Gauge, "When a topic was last found made again, or with records deleted unread"),
 ];
 

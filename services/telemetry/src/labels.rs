@@ -66,6 +66,24 @@ pub fn model_counters(workflow: &str, model: &str) -> [Counter; 4] {
     ]
 }
 
+/// Returns the counter of a trigger's records or times that were `sent`, `skipped` or `rejected`.
+pub fn triggered(workflow: String, trigger: String, outcome: &'static str) -> Counter {
+    counter!("belay_triggered_total", "workflow" => workflow, "trigger" => trigger, "outcome" => outcome)
+}
+
+fn init_trigger_series(catalog: &Catalog) {
+    for (name, workflow) in &catalog.workflows {
+        for trigger in &workflow.triggers {
+            for outcome in ["sent", "skipped", "rejected"] {
+                triggered(name.clone(), trigger.name.clone(), outcome).increment(0);
+            }
+        }
+        for topic in workflow.actions().into_iter().filter_map(|action| action.publish.clone()) {
+            counter!("belay_published_total", "topic" => topic).increment(0);
+        }
+    }
+}
+
 impl Models {
     fn admit<'a>(&mut self, name: &'a str) -> &'a str {
         let is_fit = (1..=MAX_MODEL_BYTES).contains(&name.len());
@@ -104,6 +122,7 @@ pub fn init_series(catalog: &Catalog, models: &[&str], alert_channels: &[&str]) 
             counter!(name, "code" => code.to_string()).increment(0);
         }
     }
+    init_trigger_series(catalog);
     for tier in ["retry", "fallback", "stale", "on_error", "person"] {
         counter!("belay_recoveries_total", "tier" => tier).increment(0);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::plan::SpecError;
+use belay_spec::plan::{PUBLISH_AGENT, SpecError};
 
 use super::{Diagnostic, Folder, Library, SourceFile};
 
@@ -17,9 +17,13 @@ macro_rules! files {
     };
 }
 
+/// The contracts behind actions, which a project cannot replace.
+const RESERVED: [&str; 2] = [MODEL_AGENT, PUBLISH_AGENT];
+
 static FILES: LazyLock<Vec<SourceFile>> = LazyLock::new(|| {
     files![
         "belay-model",
+        "belay-publish",
         "edit_file",
         "execute_python_code",
         "execute_shell",
@@ -39,13 +43,13 @@ pub(super) fn add_contracts(
     library: &mut Library,
     found: &mut Vec<Diagnostic>,
 ) -> BTreeSet<String> {
-    if let Some((document, _)) = library.contracts.files.get(MODEL_AGENT) {
-        let cause = format!("`{MODEL_AGENT}` is Belay's own");
+    for (document, contract) in RESERVED.iter().filter_map(|it| library.contracts.files.get(*it)) {
+        let cause = format!("`{}` is Belay's own", contract.name);
         found.push(document.locate(SpecError::new("/name", cause, "rename it")));
     }
     let mut builtins = Folder::read(&FILES, found).files;
     builtins.retain(|name, _| {
-        let is_taken = name != MODEL_AGENT && library.workflows.names.contains(name);
+        let is_taken = !RESERVED.contains(&name.as_str()) && library.workflows.names.contains(name);
         !is_taken && library.contracts.names.insert(name.clone())
     });
     let names = builtins.keys().cloned().collect();
@@ -55,6 +59,6 @@ pub(super) fn add_contracts(
 
 /// Whether this is one of the built-in tools that work on a run's workspace.
 pub fn is_workspace_tool(builtin: &str) -> bool {
-    builtin != MODEL_AGENT
+    !RESERVED.contains(&builtin)
         && FILES.iter().any(|file| file.path == format!("built-in/{builtin}.yaml"))
 }

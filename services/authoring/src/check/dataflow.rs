@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use belay_spec::expr::{NOW, pointer_token};
-use belay_spec::plan::{Action, ActionKind, CompiledWorkflow, SpecError, State};
+use belay_spec::plan::{Action, ActionKind, CompiledWorkflow, PUBLISH_AGENT, SpecError, State};
 use belay_spec::{End, Join, Workflow};
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -184,6 +184,12 @@ impl<'a> Dataflow<'a> {
         env: &TypeEnv<'a>,
         errors: &mut Vec<SpecError>,
     ) {
+        if let ActionKind::Call { agent, input } = &action.kind
+            && agent == PUBLISH_AGENT
+        {
+            env.template(input, at, errors);
+            return;
+        }
         let templates = action.templates().into_iter();
         let shapes: Vec<_> =
             templates.map(|(key, t)| env.template(t, &format!("{at}/{key}"), errors)).collect();

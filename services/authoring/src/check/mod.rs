@@ -21,6 +21,7 @@ mod runner;
 mod sensitive;
 mod shape;
 mod structure;
+mod triggers;
 mod typos;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +29,7 @@ use std::sync::Arc;
 
 use belay_protocol::Json;
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::plan::{Compiler, SpecError};
+use belay_spec::plan::{Compiler, PUBLISH_AGENT, SpecError};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Action, Catalog, Contract, Definition, Model, Plan, Workflow, check_name};
 
@@ -95,6 +96,7 @@ pub fn check(
         typos::check_schema(&contract.output_schema, "/output_schema", &mut compiler.errors);
         found.extend(compiler.errors.into_iter().map(|error| document.locate(error)));
     }
+    let mut triggers = BTreeMap::new();
     for (document, workflow) in library.workflows.files.values() {
         let mut compiler = Compiler::default();
         let compiled = compiler.workflow(workflow);
@@ -104,6 +106,9 @@ pub fn check(
             typos::check_schema(schema, "/input_schema", &mut compiler.errors);
         }
         dataflow::check(workflow, &compiled, &library, &mut compiler.errors);
+        let own_triggers = compiler.triggers(&workflow.triggers);
+        triggers::check(workflow, &own_triggers, &library, &mut compiler.errors);
+        triggers.insert(workflow.name.clone(), Arc::new(own_triggers));
         found.extend(compiler.errors.into_iter().map(|error| document.locate(error)));
     }
     if !found.is_empty() {
@@ -119,9 +124,10 @@ pub fn check(
     let plans: BTreeMap<_, _> = plans.collect();
     let is_used = |name: &String| plans.values().any(|plan| plan.agents.contains_key(name));
     let (contracts, unused_builtins) = (library.contracts.into_definitions().into_iter())
+        .filter(|(name, _)| name != PUBLISH_AGENT)
         .partition(|(name, _)| !offered.contains(name) || is_used(name));
     let workflows = library.workflows.into_definitions();
-    Ok(Catalog { contracts, unused_builtins, workflows, plans })
+    Ok(Catalog { contracts, unused_builtins, workflows, plans, triggers })
 }
 
 impl<'a, T: serde::de::DeserializeOwned> Folder<'a, T> {
@@ -182,7 +188,8 @@ impl Library<'_> {
         let mut agents = Vec::new();
         while let Some(name) = children.pop() {
             let Some(workflow) = self.workflows.get(name) else { continue };
-            if definition.workflows.insert(name.to_owned(), workflow.clone()).is_none() {
+            let pinned = Workflow { triggers: Vec::new(), ..workflow.clone() };
+            if definition.workflows.insert(name.to_owned(), pinned).is_none() {
                 for action in workflow.actions() {
                     let (called, started) = self.named_by(action);
                     agents.extend(called);
@@ -225,6 +232,7 @@ impl Library<'_> {
         let (mut contracts, mut workflows): (Vec<_>, Vec<_>) =
             tools.partition(|tool| self.contracts.names.contains(*tool));
         contracts.extend(action.call.as_deref().or(action.agent.as_ref().map(|_| MODEL_AGENT)));
+        contracts.extend(action.publish.as_ref().map(|_| PUBLISH_AGENT));
         workflows.extend(action.workflow.as_deref());
         (contracts, workflows)
     }

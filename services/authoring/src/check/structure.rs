@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use belay_protocol::Code;
 use belay_spec::expr::pointer_token;
-use belay_spec::plan::SpecError;
+use belay_spec::plan::{PUBLISH_AGENT, SpecError};
 use belay_spec::suggest::choose_among;
 use belay_spec::{Action, Contract, Join, SideEffect, State, Workflow};
 
@@ -131,6 +131,12 @@ fn check_state(state: &State, at: &str, errors: &mut Vec<SpecError>) {
 fn check_action(action: &Action, at: &str, library: &Library, errors: &mut Vec<SpecError>) {
     if let Some(agent) = &action.call {
         library.contracts.require("contract", agent, format!("{at}/call"), errors);
+    }
+    // Only the action fixes the topic, which a model could otherwise choose.
+    let tools = action.agent.iter().flat_map(|agent| &agent.tools);
+    if action.call.iter().chain(tools).any(|name| name == PUBLISH_AGENT) {
+        let cause = format!("`{PUBLISH_AGENT}` is Belay's own");
+        errors.push(SpecError::new(at, cause, "use the action `publish`"));
     }
     if let Some(child) = &action.workflow {
         library.workflows.require("workflow", child, format!("{at}/workflow"), errors);

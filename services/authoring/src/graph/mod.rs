@@ -96,6 +96,7 @@ fn describe(action: &Action) -> Vec<String> {
             let tools = agent.tools.chunks(3).map(|tools| tools.join(", "));
             [format!("agent on model {}", agent.model)].into_iter().chain(tools).collect()
         }
+        Action { publish: Some(topic), .. } => vec![format!("publish {topic}")],
         Action { sleep: Some(span), .. } => vec![format!("sleep {}", text(span))],
         Action { for_each: Some(list), each: Some(each), .. } => {
             inside(&format!("each of {}", text(list)), each)

@@ -1,16 +1,20 @@
 //! Runs one test case. Mocks answer the calls, and interventions stand in for people.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use belay_core::order::DEFAULT_PRIORITY;
+use belay_core::publish::Publication;
+use belay_core::thread::Delivery;
 use belay_core::{Answer, Command, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
 use belay_protocol::inner::{StepReply, StepState};
 use belay_protocol::{Attempt, Code, Directive, Json, Millis, Outcome, Report, Task};
-use belay_spec::plan::Agent;
+use belay_spec::plan::{Agent, PUBLISH_AGENT};
+use belay_spec::trigger::Triggers;
 use belay_spec::units::Duration;
-use belay_spec::{Case, Catalog, Intervention, Label, Mock, Mocks, Plan, Resolution};
+use belay_spec::{Case, Catalog, Intervention, Label, Mock, Mocks, Plan, Resolution, TriggerEvent};
 use serde_json::{Value, json};
 
+use super::triggers::set_off;
 use super::{InMemoryRun, steps};
 
 /// A case that is still going after this many answers and timers is taken to be in a loop.
@@ -24,7 +28,22 @@ pub(super) fn run(
     case: &Case,
     shared: &Mocks,
 ) -> Result<(Value, Vec<Event>), String> {
-    let (in_memory, effects) = match InMemoryRun::start(plan, case.input.clone().into()) {
+    let triggers = &catalog.triggers[plan.workflow()];
+    let started = match (&case.input, &case.trigger) {
+        (Some(input), None) => InMemoryRun::start(plan, input.clone().into()),
+        (None, Some(event)) => match set_off(event, 0, triggers, plan)? {
+            Ok(Some(Delivery { to, command: Command::Start(start) })) => {
+                InMemoryRun::begin(plan, start, to.split_once(':').map(|(_, id)| id), 0)
+            }
+            Ok(Some(_)) => {
+                return Err(format!("`{}` starts no run; move it to `then`", event.name));
+            }
+            Ok(None) => return Ok((json!({"status": "skipped"}), vec![])),
+            Err(error) => Err(Refusal::Rejected(error)),
+        },
+        _ => return Err("give either `input` or `trigger`".to_owned()),
+    };
+    let (in_memory, effects) = match started {
         Ok(started) => started,
         Err(Refusal::Rejected(error)) => {
             return Ok((json!(RunLine::rejected(None, "input", error)), vec![]));
@@ -38,6 +57,9 @@ pub(super) fn run(
         due: BTreeMap::new(),
         answers: 0,
         calls: Vec::new(),
+        published: Vec::new(),
+        unpublished: VecDeque::new(),
+        triggers,
         answered: HashMap::new(),
         playing: HashMap::new(),
         suspended: HashMap::new(),
@@ -48,24 +70,28 @@ pub(super) fn run(
     runner.run_until(0)?;
     for (number, next) in case.then.iter().enumerate() {
         runner
-            .intervene(next)
+            .intervene(next, number + 1)
             .map_err(|cause| format!("move {} of `then` failed: {cause}", number + 1))?;
     }
 
-    let CaseRunner { in_memory, calls, .. } = runner;
+    let CaseRunner { in_memory, calls, published, .. } = runner;
     let path = in_memory.history().iter().filter_map(|event| match &event.fact {
         Fact::StateEntered { step: ROOT, state, .. } => Some(state.as_str()),
         _ => None,
     });
     let mut observed = json!(in_memory.run().line());
     observed["path"] = path.collect();
-    observed["key"] = json!(belay_core::key_of(plan, &case.input.clone().into()));
     let priority = in_memory.history().iter().rev().find_map(|event| match event.fact {
         Fact::PrioritySet { priority } => Some(priority),
         _ => None,
     });
     observed["priority"] = priority.unwrap_or(DEFAULT_PRIORITY).into();
     observed["calls"] = calls.into();
+    observed["published"] = published.into();
+    if let Some(Fact::RunStarted { input, .. }) = in_memory.history().first().map(|it| &it.fact) {
+        observed["input"] = json!(input);
+        observed["key"] = json!(belay_core::key_of(plan, input));
+    }
     observed["elapsed"] = json!(Duration { ms: in_memory.now_ms() });
     Ok((observed, in_memory.world.history))
 }
@@ -78,6 +104,10 @@ struct CaseRunner<'a> {
     /// How many answers have been made.
     answers: usize,
     calls: Vec<Value>,
+    published: Vec<Value>,
+    /// The tasks of `publish` steps, which go before any answer or timer.
+    unpublished: VecDeque<Task>,
+    triggers: &'a Triggers,
     answered: HashMap<String, usize>,
     /// The calls that are at their inner steps, each with how it ends after those.
     playing: HashMap<Attempt, (&'a Mock, Millis, Outcome)>,
@@ -88,11 +118,15 @@ struct CaseRunner<'a> {
     next_calls_us: HashMap<&'a str, i64>,
 }
 
-impl CaseRunner<'_> {
+impl<'a> CaseRunner<'a> {
     /// Delivers answers and fires timers until the run is at rest and the clock has reached
     /// `until_ms`.
     fn run_until(&mut self, until_ms: Millis) -> Result<(), String> {
         for _ in 0..MAX_TURNS {
+            if let Some(task) = self.unpublished.pop_front() {
+                self.publish(task)?;
+                continue;
+            }
             let run = self.in_memory.run();
             let timer = run
                 .next_due_ms()
@@ -123,6 +157,9 @@ impl CaseRunner<'_> {
     fn take(&mut self, effects: Vec<Effect>) -> Result<(), String> {
         for effect in effects {
             match effect {
+                Effect::Send(task) if task.attempt.agent == PUBLISH_AGENT => {
+                    self.unpublished.push_back(task)
+                }
                 Effect::Send(task) => self.call(task)?,
                 Effect::Tell(control) if control.directive == Directive::Stop => {
                     self.due.retain(|_, report| report.attempt != control.attempt);
@@ -185,17 +222,38 @@ impl CaseRunner<'_> {
         self.due.insert((self.in_memory.now_ms() + takes_ms, self.answers), report);
     }
 
+    fn next_mock(&mut self, agent: &str) -> Option<&'a Mock> {
+        let answers = self.mocks.into_iter().find_map(|mocks| mocks.get(agent))?;
+        let turn = self.answered.entry(agent.to_owned()).and_modify(|turn| *turn += 1).or_default();
+        answers.get(*turn).or(answers.last())
+    }
+
+    /// Writes a record at once, as the engine does, unless a mock makes it fail.
+    fn publish(&mut self, task: Task) -> Result<(), String> {
+        let run = self.in_memory.run();
+        if !run.unleased_attempts().any(|attempt| attempt == task.attempt) {
+            return Ok(());
+        }
+        let record = Publication::of(&task, run).map_err(|error| error.to_string())?;
+        let outcome = match self.next_mock(PUBLISH_AGENT) {
+            Some(mock) => outcome(mock, &self.in_memory.plan.agents[PUBLISH_AGENT])?,
+            None => Publication::written(),
+        };
+        if matches!(outcome, Outcome::Result { .. }) {
+            let headers: BTreeMap<_, _> = record.headers().collect();
+            let Publication { topic, key, value, .. } = record;
+            self.published
+                .push(json!({"topic": topic, "key": key, "value": value, "headers": headers}));
+        }
+        self.send(Command::Report(Report::new(task.attempt, outcome)))
+    }
+
     fn call(
         &mut self,
         Task { attempt, input, needs_claim, timeout_ms, .. }: Task,
     ) -> Result<(), String> {
         let name = &attempt.agent;
-        let answers =
-            self.mocks.iter().find_map(|mocks| mocks.get(name)).map_or(&[][..], Vec::as_slice);
-        let mock = self.suspended.remove(&attempt.key).or_else(|| {
-            let turn = self.answered.entry(name.clone()).and_modify(|turn| *turn += 1).or_default();
-            answers.get(*turn).or(answers.last())
-        });
+        let mock = self.suspended.remove(&attempt.key).or_else(|| self.next_mock(name));
         let mock = mock.ok_or(format!("`{name}` was called, and has no mock"))?;
         let (takes_ms, outcome) = match (
             mock.after.map_or(0, |after| after.ms),
@@ -225,7 +283,23 @@ impl CaseRunner<'_> {
         starts_at_us / 1000
     }
 
-    fn intervene(&mut self, next: &Intervention) -> Result<(), String> {
+    fn deliver_record(&mut self, event: &TriggerEvent, number: usize) -> Result<(), String> {
+        let triggered = set_off(event, number, self.triggers, self.in_memory.plan)?;
+        let Some(Delivery { to, command }) = triggered.map_err(|error| error.message)? else {
+            return Ok(());
+        };
+        let run_id = &self.in_memory.run().id;
+        if to != *run_id {
+            return Err(format!("the record is for run `{to}`, and the case's run is `{run_id}`"));
+        }
+        self.send(command)?;
+        self.run_until(0)
+    }
+
+    fn intervene(&mut self, next: &Intervention, number: usize) -> Result<(), String> {
+        if let Some(event) = &next.trigger {
+            return self.deliver_record(event, number);
+        }
         let by = PERSON.to_owned();
         let value = Json::from(next.value.clone().unwrap_or(json!({})));
         if next.input.is_some() && !matches!(next.resolve, Some(Resolution::Approve)) {
@@ -257,7 +331,8 @@ impl CaseRunner<'_> {
             }
             _ => {
                 return Err(
-                    "give exactly one of resolve, signal, amend, cancel and advance".to_owned()
+                    "give exactly one of resolve, signal, amend, cancel, advance and trigger"
+                        .to_owned(),
                 );
             }
         };

@@ -18,6 +18,8 @@ pub(super) fn differences(expect: &Expectation, observed: &Value) -> Vec<String>
         ("path", expect.path.as_ref().map(|path| json!(path))),
         ("calls", expect.calls.as_ref().map(|calls| calls.iter().map(as_call).collect())),
         ("elapsed", expect.elapsed.map(|elapsed| json!(elapsed))),
+        ("input", expect.input.clone()),
+        ("published", expect.published.as_ref().map(|published| json!(published))),
     ];
     let mut found: Vec<_> = expected
         .into_iter()

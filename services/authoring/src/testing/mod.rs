@@ -5,6 +5,7 @@ mod case;
 mod compare;
 mod steps;
 mod suite;
+mod triggers;
 
 pub use compare::first_difference;
 pub use suite::{CaseResult, Suite, TransitionId};

@@ -290,6 +290,7 @@ impl<'a> Decider<'a> {
             Command::Start(Start { deferred: true, .. })
             | Command::Move(_)
             | Command::Order(_)
+            | Command::Schedule(_)
             | Command::Thread(_) => {}
             Command::FromThread { thread, step, notice } => self.hear_thread(thread, step, notice),
             Command::FromKey { key, notice } => self.hear_key(&key, notice),

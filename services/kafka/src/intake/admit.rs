@@ -1,21 +1,22 @@
 //! Turns one input record into a start or a rejection.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::SystemTime;
 
 use belay_core::{Command, RunLine, Start};
 use belay_orchestrator::Envelope;
-use belay_protocol::{Code, Json, JsonSize, MAX_VALUE_BYTES, StepError, TraceParent};
+use belay_protocol::{MAX_VALUE_BYTES, StepError, TraceParent};
 use belay_spec::Plan;
 use belay_telemetry::{IntakeSpan, Span, SpanKind};
 use rdkafka::Message;
-use rdkafka::message::Headers;
 
-use crate::group;
+use super::decode::{self, NotYet};
 use crate::rejection::{MAX_ORIGINAL_BYTES, rejection};
-use crate::wire::MAX_INPUT_RECORD_BYTES;
+use crate::{SchemaRegistry, group, headers};
 
 pub(super) enum Admission {
-    Start(Box<Envelope>),
+    Command(Box<Envelope>),
+    /// A trigger has no use for the record.
+    Skipped,
     /// The input is rejected, and `record` goes to the `rejected` topic.
     Rejection {
         source: String,
@@ -28,25 +29,34 @@ pub(super) struct Admitted {
     /// Whether the result depends on the record's offset, and so on the topic's generation.
     pub depends_on_offset: bool,
     pub span: Option<Span>,
+    /// The name of the trigger that made this of the record, if one did.
+    pub trigger: Option<String>,
 }
 
 impl Admitted {
+    pub fn new(admission: Admission) -> Self {
+        Self { admission, depends_on_offset: true, span: None, trigger: None }
+    }
+
     pub fn rejected(source: String, error: StepError, original: &[u8]) -> Self {
         let record = rejection(&RunLine::rejected(None, &source, error), original);
-        Self {
-            admission: Admission::Rejection { source, record },
-            depends_on_offset: true,
-            span: None,
-        }
+        Self::new(Admission::Rejection { source, record })
     }
 }
 
-pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admitted {
+pub(super) fn admit(
+    plan: &Plan,
+    generation: u32,
+    record: &impl Message,
+    registry: Option<&SchemaRegistry>,
+) -> Result<Admitted, NotYet> {
     let source = group::location(record);
-    let bytes = record.payload().unwrap_or_default();
+    let decoded = decode::value_bytes(record, registry)?;
+    let bytes = decoded.as_deref().unwrap_or(record.payload().unwrap_or_default());
     let began = IntakeSpan::now();
     let mut depends_on_offset = false;
-    let admitted = read(bytes).and_then(|(text, input)| {
+    let parsed = decoded.as_deref().map_err(StepError::clone).and_then(decode::parse);
+    let admitted = parsed.and_then(|(text, input)| {
         // A recreated topic reuses offsets, and its inputs must become different runs.
         let origin = |_: &str| {
             depends_on_offset = true;
@@ -55,24 +65,17 @@ pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admi
         let run_id = Start::admit(plan.workflow(), &input, None, MAX_VALUE_BYTES, origin)?;
         Ok((run_id, text, input))
     });
-    let intake_span = IntakeSpan {
-        workflow: plan.workflow(),
-        source: &source,
-        kind: SpanKind::Consumer,
-        remote_parent: trace_of(record),
-    };
-    let (trace, span) =
-        intake_span.trace(began, admitted.as_ref().map(|(run_id, ..)| run_id.as_str()));
-    match admitted {
+    let (trace, span) = trace(plan, record, began, admitted.as_ref().map(|(id, ..)| id.as_str()));
+    Ok(match admitted {
         Ok((run_id, text, input)) => {
             let is_worth_keeping = text.len() <= MAX_ORIGINAL_BYTES && text != input.text();
             let original = is_worth_keeping.then(|| text.to_owned());
             let start = Start { trace, ..Start::new(plan.hash().to_owned(), input, source) };
             let envelope = Envelope { original, ..Envelope::new(run_id, Command::Start(start)) };
             Admitted {
-                admission: Admission::Start(Box::new(envelope.by_way_of_key(plan))),
                 depends_on_offset,
                 span,
+                ..Admitted::new(Admission::Command(Box::new(envelope.by_way_of_key(plan))))
             }
         }
         Err(error) => {
@@ -84,33 +87,21 @@ pub(super) fn admit(plan: &Plan, generation: u32, record: &impl Message) -> Admi
             );
             Admitted { span, ..Admitted::rejected(source, error, &shown) }
         }
-    }
+    })
 }
 
-fn read(bytes: &[u8]) -> Result<(&str, Json), StepError> {
-    let invalid = |cause: String| {
-        Code::InvalidInput.error(format!("{cause}; send one JSON object, in UTF-8"))
+/// Begins the span of a record's intake, and returns the trace that its run is to join.
+pub(super) fn trace(
+    plan: &Plan,
+    record: &impl Message,
+    began: Option<SystemTime>,
+    outcome: Result<&str, &StepError>,
+) -> (Option<TraceParent>, Option<Span>) {
+    let intake_span = IntakeSpan {
+        workflow: plan.workflow(),
+        source: &group::location(record),
+        kind: SpanKind::Consumer,
+        remote_parent: headers::last(record, "traceparent").and_then(TraceParent::parse),
     };
-    if bytes.len() > MAX_INPUT_RECORD_BYTES || JsonSize::exceeds(bytes, MAX_VALUE_BYTES) {
-        return Err(too_large(&format!("the record is {} bytes", bytes.len())));
-    }
-    let text = str::from_utf8(bytes).map_err(|_| invalid("the record is not text".to_owned()))?;
-    let parsed = Json::parse(text.trim_start_matches('\u{feff}').as_bytes());
-    Ok((text, parsed.map_err(|cause| invalid(format!("the record is not JSON: {cause}")))?))
-}
-
-pub(super) fn too_large(finding: &str) -> StepError {
-    Code::TooLarge.error(format!(
-        "{finding}, and an input may be {MAX_VALUE_BYTES} bytes of JSON; \
-         pass a path or a URL in place of the content"
-    ))
-}
-
-fn trace_of(record: &impl Message) -> Option<TraceParent> {
-    let headers = record.headers()?;
-    // rdkafka panics at a header name that is not UTF-8, and no record may stop the intake.
-    let read = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
-    let all = (0..headers.count()).filter_map(read);
-    let last = all.rev().find(|header| header.key.eq_ignore_ascii_case("traceparent"))?;
-    TraceParent::parse(last.value?)
+    intake_span.trace(began, outcome)
 }

@@ -33,11 +33,11 @@ impl PartitionBatch {
         Self { range: offset..offset, ..Self::default() }
     }
 
-    pub fn push(&mut self, offset: i64, input: Admitted) {
+    pub fn push(&mut self, offset: i64, inputs: Vec<Admitted>) {
         self.skip_to(offset);
         // The range can move back, since a consumer restarts from an offset past the topic's end.
         self.range = self.range.start.min(offset)..offset + 1;
-        self.inputs.push(input);
+        self.inputs.extend(inputs);
     }
 
     pub fn skip_to(&mut self, offset: i64) {

@@ -1,29 +1,40 @@
-//! Turns users' input records into start commands, keyed by run id. Records that cannot be read, or
-//! were deleted before they were read, are reported on the `rejected` topic.
+//! Turns the records of input topics and of triggers' topics into commands, keyed by run id.
+//! Records that cannot be read, or were deleted before they were read, are reported on the
+//! `rejected` topic.
 
 mod admit;
+mod barrier;
 mod batch;
+mod decode;
 mod reader;
+mod source;
+mod start;
+mod triggers;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::{Message, Supervisor, now_ms};
-use belay_spec::{Catalog, Plan};
+use belay_spec::Catalog;
+use belay_store::Store;
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
+use tokio::task::block_in_place;
 
 use crate::health::record_loss;
+use crate::topics::describe::topic_ids;
 use crate::topics::known::TopicGuard;
-use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata};
+use crate::torn::intake::AcknowledgedOffsets;
 use crate::transaction::{Destination, TransactionalProducer};
-use crate::{Cluster, run_with_restarts};
+use crate::{Cluster, REQUEST_TIMEOUT, retry_at_startup, run_with_restarts};
 use admit::Admission;
 use batch::Batch;
-use reader::InputReader;
+use reader::{InputReader, Subscription};
+use source::InputTopic;
+use triggers::TriggerIntake;
 
 /// This timeout is short because nobody takes over a dead intake's transactional id, so its open
 /// transaction hides all commands until it times out.
@@ -31,41 +42,63 @@ const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many failures in a row are put down to a rebalance. Any more are reported.
 const QUIET_FAILURES: u32 = 20;
 
-/// Starts the intake thread. The project's definitions must have been sent first; see
+/// Starts a thread for the input topics, and one for each workflow's triggers. Once it returns, a
+/// trigger misses no new record. The project's definitions must have been sent first; see
 /// [`crate::Sender::define`].
-pub fn start(cluster: &Cluster, catalog: &Catalog, supervisor: &Supervisor) -> Result<()> {
-    let by_topic = catalog
-        .plans
-        .iter()
-        .map(|(name, plan)| (cluster.name(&format!("{name}.in")), plan.clone()));
-    let intake = Intake { cluster: cluster.clone(), plans: by_topic.collect() };
-    if intake.plans.is_empty() {
+pub async fn start(
+    cluster: &Cluster,
+    catalog: &Catalog,
+    store: &Arc<Store>,
+    supervisor: &Supervisor,
+) -> Result<()> {
+    for (workflow, triggers) in catalog.triggers.iter().filter(|(_, it)| !it.topics.is_empty()) {
+        let intake = TriggerIntake {
+            cluster: cluster.clone(),
+            store: store.clone(),
+            plan: catalog.plans[workflow].clone(),
+            triggers: triggers.clone(),
+        };
+        retry_at_startup(async || block_in_place(|| intake.fix_starts())).await?;
+        let name = format!("the triggers of `{workflow}`");
+        supervisor.spawn("triggers", move |supervisor| {
+            run_with_restarts(supervisor, &name, || intake.consume(supervisor))
+        })?;
+    }
+    let plans: Vec<_> = catalog.plans.values().cloned().collect();
+    if plans.is_empty() {
         return Ok(());
     }
+    let cluster = cluster.clone();
     supervisor.spawn("intake", move |supervisor| {
-        run_with_restarts(supervisor, "intake", || intake.consume(supervisor))
+        run_with_restarts(supervisor, "intake", || {
+            let topics = plans.iter().map(|plan| InputTopic::of_inputs(&cluster, plan)).collect();
+            let subscription = Subscription { group: "intake".to_owned(), topics, barrier: None };
+            Intake { cluster: &cluster }.consume(subscription, || !supervisor.is_leaving())
+        })
     })
 }
 
-struct Intake {
-    cluster: Cluster,
-    plans: HashMap<String, Arc<Plan>>,
+struct Intake<'a> {
+    cluster: &'a Cluster,
 }
 
-impl Intake {
-    fn consume(&self, supervisor: &Supervisor) -> Result<()> {
+impl Intake<'_> {
+    /// Copies records to the commands in transactions, for as long as `goes_on` says so.
+    fn consume(&self, subscription: Subscription, mut goes_on: impl FnMut() -> bool) -> Result<()> {
         let guard = self.cluster.topics.guard();
+        // The topics' ids were read before the guard was made.
+        let is_current = |it: &InputTopic| it.is_current(self.cluster);
+        ensure!(subscription.topics.iter().all(is_current), "a topic was deleted and made again");
         // Each transaction carries offsets, so the group's generation fences a node that was
         // replaced.
-        let id = format!("intake.{}", self.cluster.node_id);
-        let take_over =
-            || TransactionalProducer::take_over(&self.cluster, &id, TRANSACTION_TIMEOUT);
+        let id = format!("{}.{}", subscription.group, self.cluster.node_id);
+        let take_over = || TransactionalProducer::take_over(self.cluster, &id, TRANSACTION_TIMEOUT);
         let mut transactions = take_over()?;
         let acknowledged = AcknowledgedOffsets::default();
-        let mut reader = InputReader::join(&self.cluster, &self.plans, acknowledged.clone())?;
+        let mut reader = InputReader::join(self.cluster, subscription, acknowledged.clone())?;
         let mut batch = Batch::default();
         let mut failures = 0;
-        while !supervisor.is_leaving() {
+        while goes_on() {
             transactions.throttle();
             reader.gather(&mut batch)?;
             guard.check()?;
@@ -79,10 +112,10 @@ impl Intake {
                     acknowledged.record(
                         topic_partition,
                         part.range.end,
-                        &reader.sources[&topic_partition.0].ids,
+                        reader.metadata_of(topic_partition),
                     );
                 }
-                self.announce(std::mem::take(&mut batch));
+                announce(std::mem::take(&mut batch), &reader);
                 failures = 0;
                 continue;
             };
@@ -119,7 +152,8 @@ impl Intake {
         let mut records = Vec::new();
         for input in batch.0.values().flat_map(|part| &part.inputs) {
             records.push(match &input.admission {
-                Admission::Start(envelope) => {
+                Admission::Skipped => continue,
+                Admission::Command(envelope) => {
                     let command = versioned(&Message::Run(envelope.clone()));
                     let partition = Some(self.cluster.partition_of(&envelope.run_id));
                     let to =
@@ -136,34 +170,44 @@ impl Intake {
         let written =
             transactions.send_all(records.iter().map(|(to, record)| (*to, &record[..])))?;
         let mut offsets = TopicPartitionList::new();
-        for ((topic, partition), part) in &batch.0 {
-            let ids = &reader.sources[topic].ids;
+        for (topic_partition @ (topic, partition), part) in &batch.0 {
             let mut next = offsets.add_partition(topic, *partition);
             next.set_offset(Offset::Offset(part.range.end))?;
             next.set_metadata(
-                OffsetMetadata::new(&self.cluster, ids, part.range.start, &written).text(),
+                reader
+                    .metadata_of(topic_partition)
+                    .with_batch(self.cluster, part.range.start, &written)
+                    .text(),
             );
         }
         transactions.consumed(&offsets, &group)?;
         transactions.commit()
     }
+}
 
-    /// Logs, counts and traces a batch that is committed.
-    fn announce(&self, batch: Batch) {
-        for ((topic, _), part) in batch.0 {
-            for loss in part.losses {
-                tracing::error!("{}", loss.message);
-                record_loss(&topic, now_ms());
-                let workflow = self.plans[&topic].workflow().to_owned();
-                metrics::counter!("belay_inputs_lost_total", "workflow" => workflow)
-                    .increment(loss.offsets.unwrap_or(0) as u64);
-            }
-            for input in part.inputs {
-                if matches!(input.admission, Admission::Rejection { .. }) {
+/// Logs, counts and traces a batch that is committed.
+fn announce(batch: Batch, reader: &InputReader) {
+    for ((topic, _), part) in batch.0 {
+        let workflow = || reader.sources[&topic].plan.workflow().to_owned();
+        for loss in part.losses {
+            tracing::error!("{}", loss.message);
+            record_loss(&topic, now_ms());
+            metrics::counter!("belay_inputs_lost_total", "workflow" => workflow())
+                .increment(loss.offsets.unwrap_or(0) as u64);
+        }
+        for input in part.inputs {
+            let outcome = match input.admission {
+                Admission::Command(_) => "sent",
+                Admission::Skipped => "skipped",
+                Admission::Rejection { .. } => {
                     metrics::counter!("belay_rejected_total").increment(1);
+                    "rejected"
                 }
-                input.span.into_iter().for_each(|span| span.end());
+            };
+            if let Some(trigger) = input.trigger {
+                belay_telemetry::labels::triggered(workflow(), trigger, outcome).increment(1);
             }
+            input.span.into_iter().for_each(|span| span.end());
         }
     }
 }
@@ -174,5 +218,9 @@ fn confirm_sources(batch: &Batch, reader: &InputReader, guard: &TopicGuard) -> R
     let parts =
         batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_offset));
     let topics: BTreeSet<_> = parts.map(|((topic, _), _)| topic).collect();
-    if topics.is_empty() { Ok(()) } else { guard.confirm(reader.metadata_client.client(), topics) }
+    let ids = topic_ids(reader.metadata_client.client(), topics.clone(), REQUEST_TIMEOUT)?;
+    for topic in topics {
+        ensure!(ids.get(topic) == reader.sources[topic].ids.first(), "topic {topic} was deleted");
+    }
+    guard.check()
 }

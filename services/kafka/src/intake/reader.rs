@@ -1,17 +1,22 @@
-//! Reads the input topics as a member of the group `intake`, and accounts for every offset.
+//! Reads topics as a member of a consumer group, and accounts for every offset.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use belay_spec::Plan;
+use belay_orchestrator::now_ms;
+use belay_protocol::Millis;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use super::admit::{Admitted, admit, too_large};
+use super::admit::{Admission, Admitted};
+use super::barrier::StartBarrier;
 use super::batch::{Batch, PartitionBatch};
+use super::decode::{NotYet, too_large};
+use super::source::InputTopic;
+use crate::client::KafkaClient;
 use crate::cluster::{IgnoreEof, MetadataClient, Reader};
 use crate::group::{self, AssignmentChange, Member};
 use crate::metadata::{self, PartitionOffsets, TopicPartition};
@@ -26,19 +31,24 @@ const FETCH_BYTES: &str = "65536";
 /// How often to check for records that were deleted and have no later record to reveal the gap.
 const CHECK_GAPS_EVERY: Duration = Duration::from_secs(5);
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a partition rests before a record that had to wait is tried again.
+const PAUSE: Duration = Duration::from_millis(250);
+/// How often the consumer asks for its topics' partitions, since their owners may add some.
+const REFRESH_METADATA_MS: &str = "5000";
 
-/// An input topic as it was when the reader was created.
-pub(super) struct InputTopic {
-    plan: Arc<Plan>,
-    generation: u32,
-    /// The ids of this topic and of the topics that hold its inputs until they are runs.
-    pub ids: Vec<String>,
+/// What one intake reads.
+pub(super) struct Subscription {
+    /// The consumer group, without the namespace.
+    pub group: String,
+    pub topics: Vec<InputTopic>,
+    /// It is there if any of the records can signal or amend a run.
+    pub barrier: Option<StartBarrier>,
 }
 
 pub(super) struct InputReader<'a> {
     cluster: &'a Cluster,
     pub sources: HashMap<String, InputTopic>,
-    pub member: Member,
+    pub member: KafkaClient<Member>,
     pub metadata_client: MetadataClient,
     changes: mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
     /// The committed offset of each assigned partition.
@@ -46,20 +56,19 @@ pub(super) struct InputReader<'a> {
     /// The partitions for which the consumer may still report a position from before a seek.
     sought: BTreeSet<TopicPartition>,
     gaps_checked_at: Option<Instant>,
+    barrier: Option<StartBarrier>,
+    /// The partitions whose next record has to wait, with when each was paused.
+    paused: BTreeMap<TopicPartition, Instant>,
+    /// When a record of each partition was last read, by any node.
+    read_at_ms: BTreeMap<TopicPartition, Millis>,
 }
 
 impl<'a> InputReader<'a> {
     pub fn join(
         cluster: &'a Cluster,
-        plans: &HashMap<String, Arc<Plan>>,
+        Subscription { group, topics, barrier }: Subscription,
         acknowledged: AcknowledgedOffsets,
     ) -> Result<Self> {
-        let source = |(topic, plan): (&String, &Arc<Plan>)| {
-            let identity = cluster.topics.identity(topic).unwrap_or_default();
-            let ids = cluster.intake_ids(identity.id);
-            (topic.clone(), InputTopic { plan: plan.clone(), generation: identity.generation, ids })
-        };
-        let sources = plans.iter().map(source).collect();
         let (changed, changes) = mpsc::channel();
         let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
             if change == AssignmentChange::Revoking {
@@ -67,36 +76,44 @@ impl<'a> InputReader<'a> {
             }
             let _ = changed.send((change, partitions.clone()));
         };
-        let topics: Vec<_> = plans.keys().cloned().collect();
+        let sources: HashMap<_, _> = topics.into_iter().map(|it| (it.name.clone(), it)).collect();
+        let topics: Vec<_> = sources.keys().cloned().collect();
         Ok(Self {
             cluster,
             sources,
-            member: group::join_with(cluster, config(cluster, "intake"), &topics, on_change)?,
+            member: group::join_with(cluster, config(cluster, &group), &topics, on_change)?,
             metadata_client: cluster.metadata_client()?,
             changes,
             committed: PartitionOffsets::new(),
             sought: BTreeSet::new(),
             gaps_checked_at: None,
+            barrier,
+            paused: BTreeMap::new(),
+            read_at_ms: BTreeMap::new(),
         })
     }
 
     /// Adds the waiting records to the batch, and drops those of partitions that were revoked.
     pub fn gather(&mut self, batch: &mut Batch) -> Result<()> {
         let mut bytes = 0;
+        self.resume_paused(batch)?;
         for count in 0..BATCH_RECORDS {
             let polled = self.member.poll(if count == 0 { POLL } else { Duration::ZERO });
             let is_stuck = group::is_undecodable(&polled);
             let read = group::record(polled.filter(|_| !is_stuck))?.map(|record| {
-                let InputTopic { plan, generation, .. } = &self.sources[record.topic()];
+                let source = &self.sources[record.topic()];
                 bytes += record.payload_len();
-                (metadata::of_record(&record), record.offset(), admit(plan, *generation, &record))
+                let is_wanted = record.offset() >= source.start(record.partition());
+                let inputs =
+                    is_wanted.then(|| source.admit(&record, self.cluster.schema_registry.as_ref()));
+                (metadata::of_record(&record), record.offset(), inputs)
             });
             self.follow_changes(batch)?;
             match read {
-                Some((topic_partition, offset, input)) => {
-                    self.sought.remove(&topic_partition);
-                    self.part(batch, &topic_partition).push(offset, input);
-                }
+                Some((at, ..)) if self.paused.contains_key(&at) => {}
+                Some((at, offset, Some(inputs))) => self.take(batch, at, offset, inputs)?,
+                // A consumer can seek only once it has begun to fetch.
+                Some((at, _, None)) => self.seek(&at, self.next_offset(batch, &at))?,
                 None if is_stuck => self.reject_undecodable(batch)?,
                 None => {
                     self.skip_trailing_gaps(batch)?;
@@ -119,6 +136,64 @@ impl<'a> InputReader<'a> {
             self.part(batch, &topic_partition).report_gaps(&topic_partition, first);
         }
         Ok(())
+    }
+
+    /// Adds a record to the batch, or pauses its partition if it has to wait.
+    fn take(
+        &mut self,
+        batch: &mut Batch,
+        at: TopicPartition,
+        offset: i64,
+        inputs: Result<Vec<Admitted>, NotYet>,
+    ) -> Result<()> {
+        match inputs {
+            Ok(inputs) if self.is_past_barrier(&inputs, &at, offset)? => {
+                self.sought.remove(&at);
+                self.part(batch, &at).push(offset, inputs);
+                self.read_at_ms.insert(at, now_ms());
+            }
+            _ => {
+                self.member.pause(&metadata::list([(&at, Offset::Invalid)])?)?;
+                // The consumer's position is now past a record that has not been taken.
+                self.sought.insert(at.clone());
+                self.paused.insert(at, Instant::now());
+            }
+        }
+        Ok(())
+    }
+
+    fn is_past_barrier(
+        &mut self,
+        inputs: &[Admitted],
+        at: &TopicPartition,
+        offset: i64,
+    ) -> Result<bool> {
+        let Some(barrier) = &mut self.barrier else { return Ok(true) };
+        for input in inputs {
+            if let Admission::Command(envelope) = &input.admission
+                && envelope.source.is_some()
+                && !barrier.is_open(&envelope.run_id, at, offset)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn resume_paused(&mut self, batch: &Batch) -> Result<()> {
+        let rested = self.paused.extract_if(.., |_, since| since.elapsed() >= PAUSE);
+        for (at, _) in rested.collect::<Vec<_>>() {
+            self.member.resume(&metadata::list([(&at, Offset::Invalid)])?)?;
+            self.seek(&at, self.next_offset(batch, &at))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the metadata for a partition's offset, which names no record yet.
+    pub fn metadata_of(&self, at: &TopicPartition) -> OffsetMetadata {
+        let mut plain = OffsetMetadata::plain(&self.sources[&at.0].ids);
+        plain.read_at_ms = self.read_at_ms.get(at).copied();
+        plain
     }
 
     pub fn record_committed(&mut self, batch: &Batch) {
@@ -171,6 +246,10 @@ impl<'a> InputReader<'a> {
             };
             batch.0.retain(|topic_partition, _| stays(topic_partition));
             self.committed.retain(|topic_partition, _| stays(topic_partition));
+            // A pause outlasts the assignment, and the partition may come back to this node.
+            for (at, _) in self.paused.extract_if(.., |at, _| !stays(at)) {
+                self.member.resume(&metadata::list([(&at, Offset::Invalid)])?)?;
+            }
             if change == AssignmentChange::Assigned && partitions.count() > 0 {
                 self.take_over(partitions, batch)?;
                 self.gaps_checked_at = None;
@@ -188,9 +267,11 @@ impl<'a> InputReader<'a> {
             input.error()?;
             let topic_partition = (input.topic().to_owned(), input.partition());
             let source = &self.sources[input.topic()];
-            let offset = input.offset().to_raw().unwrap_or(0).max(0);
+            let offset = input.offset().to_raw().unwrap_or(0).max(source.start(input.partition()));
             self.committed.insert(topic_partition.clone(), offset);
-            let ids = OffsetMetadata::read(input.metadata()).unwrap_or_default().topics;
+            let OffsetMetadata { topics: ids, read_at_ms, .. } =
+                OffsetMetadata::read(input.metadata()).unwrap_or_default();
+            self.read_at_ms.extend(read_at_ms.map(|at_ms| (topic_partition.clone(), at_ms)));
             if !ids.is_empty() {
                 outdated.extend(
                     (ids != source.ids).then(|| (topic_partition, ids[0] == source.ids[0])),
@@ -278,7 +359,7 @@ impl<'a> InputReader<'a> {
                     too_large("the record is in a compressed batch that is too large to unpack");
                 let source = format!("{}[{}]@{offset}", topic_partition.0, topic_partition.1);
                 self.part(batch, &topic_partition)
-                    .push(offset, Admitted::rejected(source, error, b""));
+                    .push(offset, vec![Admitted::rejected(source, error, b"")]);
                 self.seek(&topic_partition, offset + 1)?;
             }
         }
@@ -290,6 +371,7 @@ fn config(cluster: &Cluster, group: &str) -> ClientConfig {
     let mut config = cluster.consumer_config(group);
     // A consumer uses `message.max.bytes` only as the minimum for `fetch.max.bytes`.
     config.set("message.max.bytes", FETCH_BYTES).set("fetch.max.bytes", FETCH_BYTES);
+    config.set("topic.metadata.refresh.interval.ms", REFRESH_METADATA_MS);
     config
 }
 

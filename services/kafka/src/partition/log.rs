@@ -45,8 +45,8 @@ impl KafkaLog {
     /// Returns the first offset, and the offset after the last committed record.
     pub fn watermarks(&self, stream: Stream) -> Result<(i64, i64)> {
         let Self { cluster, partition } = self;
-        let client: BaseConsumer =
-            cluster.create(cluster.client_config(), DefaultConsumerContext)?;
+        let client =
+            cluster.create::<_, BaseConsumer>(cluster.client_config(), DefaultConsumerContext)?;
         let client = BackgroundDrop::from(client);
         let topic = cluster.name(topic(stream));
         Ok(client.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?)

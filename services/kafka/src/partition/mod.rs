@@ -1,6 +1,7 @@
 //! Runs a [`Replica`] of each partition of the log on a thread of its own.
 
 mod log;
+mod publisher;
 mod store;
 mod trim;
 mod verify;

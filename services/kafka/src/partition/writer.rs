@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_core::RunLine;
+use belay_core::publish::{Publication, PublishError};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Stream, Writer};
-use belay_orchestrator::{Envelope, Message, Outgoing};
+use belay_orchestrator::{Envelope, Message, Outgoing, OutgoingRecord};
 use belay_protocol::{Json, Task};
 use belay_store::Keys;
 
+use super::publisher::Publisher;
 use super::topic;
 use crate::rejection::rejection;
 use crate::transaction::{Destination, TransactionalProducer};
@@ -30,6 +32,7 @@ pub(super) struct PartitionWriter {
     cluster: Cluster,
     partition: u16,
     transactions: TransactionalProducer,
+    publisher: Publisher,
     events: String,
     snapshots: String,
     /// The offset of the latest known commit record.
@@ -65,6 +68,7 @@ impl PartitionWriter {
         torn::owner::repair(&cluster, &transactions, partition, since)?;
         Ok(Self {
             transactions,
+            publisher: Publisher::new(cluster.clone()),
             events,
             snapshots: cluster.name(topic(Stream::Snapshots)),
             last_commit: since,
@@ -170,6 +174,10 @@ impl Writer for PartitionWriter {
             .is_some_and(|end| end > last_commit + 2)
     }
 
+    fn prepare(&mut self, publication: &Publication) -> Result<OutgoingRecord, PublishError> {
+        self.publisher.prepare(publication)
+    }
+
     fn begin(&mut self) -> Result<()> {
         for partitioner in self.partitioners.values_mut() {
             partitioner.next_partition();
@@ -241,6 +249,11 @@ impl Writer for PartitionWriter {
             self.transactions
                 .send(Destination { topic, partition: Some(0), key: None }, &record)?;
         }
+        let published = outgoing.iter().filter_map(|it| match it {
+            Outgoing::Record(record) => Some(record),
+            _ => None,
+        });
+        self.publisher.send(published, &self.transactions)?;
         outgoing.iter().try_for_each(|outgoing| match outgoing {
             Outgoing::Ended { workflow, line } => {
                 if !self.workflows.contains(workflow) {
@@ -266,6 +279,7 @@ impl Writer for PartitionWriter {
             Outgoing::Control(_)
             | Outgoing::Task(_)
             | Outgoing::Command(_)
+            | Outgoing::Record(_)
             | Outgoing::Reply(_) => Ok(()),
         })
     }

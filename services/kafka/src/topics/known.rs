@@ -64,6 +64,11 @@ impl KnownTopics {
         lock(&self.needed).insert(topic.name.clone(), topic);
     }
 
+    /// Whether this is one of the topics that Belay keeps in existence.
+    pub fn is_needed(&self, name: &str) -> bool {
+        lock(&self.needed).contains_key(name)
+    }
+
     pub(super) fn needed(&self) -> Vec<TopicSpec> {
         lock(&self.needed).values().cloned().collect()
     }

@@ -1,10 +1,11 @@
 //! Creates the topics of a project, and refuses those that could not be trusted.
 
-mod describe;
+pub(crate) mod describe;
 pub(crate) mod known;
 mod loss;
 mod monitor;
 mod project;
+pub(crate) mod refusals;
 mod spec;
 mod upgrade;
 
@@ -21,6 +22,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
+use crate::client::KafkaClient;
 use crate::registry::{self, Registry};
 use crate::{Cluster, REQUEST_TIMEOUT, lock, metadata, retry_at_startup};
 use spec::TopicSpec;
@@ -28,7 +30,7 @@ use spec::TopicSpec;
 pub(crate) use loss::Fatal;
 pub use monitor::TopicMonitor;
 
-type Admin = AdminClient<DefaultClientContext>;
+pub(crate) type Admin = KafkaClient<AdminClient<DefaultClientContext>>;
 
 const MAX_DEFAULT_REPLICAS: usize = 3;
 
@@ -153,14 +155,28 @@ impl Cluster {
             |topic: &&TopicSpec| known.topics().iter().all(|it| it.name() != topic.name);
         let replicas = self.settings.replication_factor.map(|replicas| replicas.get().into());
         let replicas = replicas.unwrap_or(brokers.min(MAX_DEFAULT_REPLICAS));
-        let wanted: Vec<_> =
-            (topics.iter().filter(is_missing)).map(|topic| topic.request(replicas)).collect();
+        let wanted: Vec<_> = (topics.iter().filter(is_missing))
+            .map(|topic| topic.request(replicas, false))
+            .collect();
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
         let options = AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT));
+        let mut outcomes = admin.create_topics(&wanted, &options).await?;
+        // Managed services differ in the settings that they allow.
+        let refused = outcomes.extract_if(.., |outcome| {
+            use RDKafkaErrorCode::{InvalidConfig, PolicyViolation};
+            matches!(outcome, Err((_, PolicyViolation | InvalidConfig)))
+        });
+        let refused: Vec<_> = refused.filter_map(|outcome| Some(outcome.err()?.0)).collect();
+        if !refused.is_empty() {
+            tracing::info!(?refused, "these topics take the brokers' own settings for segments");
+            let plain = topics.iter().filter(|topic| refused.contains(&topic.name));
+            let plain: Vec<_> = plain.map(|topic| topic.request(replicas, true)).collect();
+            outcomes.extend(admin.create_topics(&plain, &options).await?);
+        }
         let mut created = vec![];
-        for outcome in admin.create_topics(&wanted, &options).await? {
+        for outcome in outcomes {
             match outcome {
                 Ok(topic) => {
                     self.topics.record_created(&topic);
@@ -188,7 +204,7 @@ impl Cluster {
         starts.add_partition_range(&self.tasks_topic(agent), 0, last.into());
         starts.set_all_offsets(Offset::Offset(0))?;
         let config = self.consumer_config(&Self::workers_group(agent));
-        let group: BaseConsumer = self.create(config, DefaultConsumerContext)?;
+        let group = self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?;
         Ok(group.commit(&starts, CommitMode::Sync)?)
     }
 

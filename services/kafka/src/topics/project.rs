@@ -7,10 +7,9 @@ use crate::Cluster;
 
 const COMPACTED: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
 /// Small segments are used because Kafka compacts only closed ones, and until then keeps what
-/// Belay's retention has deleted.
+/// Belay's retention has deleted. Confluent Cloud allows none under 50 MiB.
 const SMALL_SEGMENTS: Settings =
-    &[("segment.bytes", "33554432"), ("max.compaction.lag.ms", "86400000")];
-const TINY_SEGMENTS: Settings = &[("segment.bytes", "1048576")];
+    &[("segment.bytes", "52428800"), ("max.compaction.lag.ms", "86400000")];
 /// A short retention suits records that only the workers running now will read.
 const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
 /// Deltas are of no use once their attempt has ended. Kafka deletes only segments that are closed.
@@ -35,7 +34,7 @@ impl Cluster {
             plain("rejected", 1),
             TopicSpec {
                 required: COMPACTED,
-                suggested: TINY_SEGMENTS,
+                suggested: SMALL_SEGMENTS,
                 ..plain(crate::registry::TOPIC, 1)
             },
         ];

@@ -18,6 +18,10 @@ pub(super) const KEEP_FOREVER: Settings = &[
     ("retention.bytes", "-1"),
     IN_SYNC_LEADERS_ONLY,
 ];
+/// The settings that a new topic can do without, if the brokers' policy forbids them. What a topic
+/// must have is checked once it exists.
+const DISPENSABLE: [&str; 4] =
+    ["segment.bytes", "segment.ms", "max.compaction.lag.ms", IN_SYNC_LEADERS_ONLY.0];
 /// Kafka's default limit on a record, which all of Belay's records fit.
 const USUAL_RECORD_BYTES: usize = 1_000_000;
 
@@ -48,7 +52,8 @@ impl TopicSpec {
         }
     }
 
-    pub fn request(&self, replicas: usize) -> NewTopic<'_> {
+    /// Makes the request for the topic. A plain one leaves out the dispensable settings.
+    pub fn request(&self, replicas: usize, is_plain: bool) -> NewTopic<'_> {
         let replication = TopicReplication::Fixed(replicas as i32);
         let chosen = [
             ("retention.ms", self.retention_ms.as_deref()),
@@ -58,6 +63,7 @@ impl TopicSpec {
         let chosen = chosen.into_iter().filter_map(|(key, value)| Some((key, value?)));
         let new = NewTopic::new(&self.name, self.partitions.into(), replication);
         (chosen.chain(self.required.iter().chain(self.suggested).copied()))
+            .filter(|(key, _)| !(is_plain && DISPENSABLE.contains(key)))
             .fold(new, |new, (key, value)| new.set(key, value))
     }
 

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
+use belay_protocol::Millis;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub(crate) struct OffsetMetadata {
     /// topics.
     #[serde(default)]
     pub topics: Vec<String>,
+    /// When a record of this partition was last read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_at_ms: Option<Millis>,
 }
 
 impl Cluster {
@@ -45,9 +49,10 @@ impl Cluster {
 }
 
 impl OffsetMetadata {
-    pub fn new(
+    /// Adds the records that a batch wrote, and the offset at which it began.
+    pub fn with_batch(
+        self,
         cluster: &Cluster,
-        ids: &[String],
         from: i64,
         written: &metadata::PartitionOffsets,
     ) -> Self {
@@ -56,7 +61,7 @@ impl OffsetMetadata {
             written.iter().rev().take(MAX_NAMED_RECORDS).map(|((topic, partition), offset)| {
                 (topic.strip_prefix(&namespace).unwrap_or(topic).to_owned(), *partition, *offset)
             });
-        Self { from, wrote: wrote.collect(), ..Self::plain(ids) }
+        Self { from, wrote: wrote.collect(), ..self }
     }
 
     /// Creates metadata that names no record, and so needs no check.
@@ -78,8 +83,8 @@ impl OffsetMetadata {
 pub(crate) struct AcknowledgedOffsets(Arc<Mutex<BTreeMap<TopicPartition, (i64, OffsetMetadata)>>>);
 
 impl AcknowledgedOffsets {
-    pub fn record(&self, topic_partition: &TopicPartition, offset: i64, ids: &[String]) {
-        lock(&self.0).insert(topic_partition.clone(), (offset, OffsetMetadata::plain(ids)));
+    pub fn record(&self, topic_partition: &TopicPartition, offset: i64, plain: OffsetMetadata) {
+        lock(&self.0).insert(topic_partition.clone(), (offset, plain));
     }
 
     pub fn forget(&self) {

@@ -7,14 +7,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use belay_protocol::Millis;
+use rdkafka::consumer::Consumer;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
 use super::tag::{Manifest, RecordTag};
-use crate::Cluster;
 use crate::metadata::{self, TopicPartition};
 use crate::scan::{OffsetRanges, Scanner};
+use crate::topics::describe::describe;
 use crate::transaction::TransactionalProducer;
+use crate::{Cluster, REQUEST_TIMEOUT};
 
 /// A margin for the search by time, for topics whose timestamps come from the broker's clock.
 const CLOCK_MARGIN_MS: Millis = 2000;
@@ -75,7 +77,10 @@ fn last_transactions(
             None => {}
         }
     })?;
-    Ok(last.into_values().filter(|(_, manifest)| manifest.topics.len() > 1).collect())
+    Ok(last
+        .into_values()
+        .filter(|(_, manifest)| manifest.topics.len() + manifest.foreign.len() > 1)
+        .collect())
 }
 
 /// Collects a transaction's records by partition. For a record that was copied, it takes the latest
@@ -87,8 +92,13 @@ fn records_by_partition(
 ) -> Result<BTreeMap<TopicPartition, PartitionRecords>> {
     let scanner = Scanner::of_all(cluster)?;
     let mut topic_partitions = Vec::new();
-    for topic in &manifest.topics {
-        topic_partitions.extend(scanner.partitions_of(&cluster.name(topic))?);
+    let own = manifest.topics.iter().map(|topic| cluster.name(topic));
+    // A topic that this login may only write to cannot be checked, and must not stop the takeover.
+    let foreign =
+        describe(cluster.metadata_client()?.client(), &manifest.foreign, REQUEST_TIMEOUT)?;
+    let readable = foreign.into_iter().filter(|(topic, it)| it.read_problem(topic).is_none());
+    for topic in own.chain(readable.map(|(topic, _)| topic)) {
+        topic_partitions.extend(scanner.partitions_of(&topic)?);
     }
     let starts =
         scanner.offsets(&topic_partitions, Offset::Offset(manifest.began_ms - CLOCK_MARGIN_MS))?;

@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 use super::Executor;
 use super::offsets::OffsetCommitter;
+use crate::client::KafkaClient;
 use crate::group::{self, AssignmentChange, Member};
 use crate::{Cluster, POLL, REQUEST_TIMEOUT, metadata};
 
@@ -46,7 +47,7 @@ struct Fetched {
 /// One period of membership in the agent's consumer group.
 struct Session<'a> {
     consumer: &'a TaskConsumer,
-    member: Member,
+    member: KafkaClient<Member>,
     changes: sync_mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
     fetched: VecDeque<Fetched>,
     fetched_bytes: usize,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
-use belay_kafka::Lag;
+use belay_kafka::{Lag, TopicProgress};
 use belay_orchestrator::embedded::{EmbeddedLog, Host};
 use belay_orchestrator::{
     Engine, Envelope, Limits, Message, Recovery, SharedLimits, Until, Waiters, now_ms,
@@ -24,6 +24,8 @@ use crate::stream::DeltaHub;
 
 struct Embedded {
     config: NodeConfig,
+    /// Whether this is `belay serve`, which must be able to serve every trigger.
+    is_service: bool,
     store: Arc<Store>,
     waiters: Arc<Waiters>,
     inbox: mpsc::Sender<Message>,
@@ -43,6 +45,10 @@ struct LocalHost {
 
 /// Opens the store, and starts the engine and the pools.
 pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn Backend>> {
+    let is_service = setup.purpose == Purpose::Serve;
+    if is_service {
+        setup.project.catalog.require_no_topics()?;
+    }
     let began = std::time::Instant::now();
     let store = Arc::new(Store::open(&setup.folder.store(None), &setup.store_options)?);
     metrics::gauge!("belay_restore_seconds", "stage" => "open").set(began.elapsed());
@@ -61,7 +67,6 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let waiters = Arc::new(Waiters::default());
     let buffer = WriteBuffer::new(store.clone(), 0);
     let channels = &setup.project.settings.alerts;
-    let is_service = setup.purpose == Purpose::Serve;
     let alerts = Arc::new(Queues::start(channels, is_service, &store, &started.supervisor)?);
     started.alerts = Some(alerts.clone());
     let host = Arc::new(LocalHost { pools: pools.clone(), alerts });
@@ -74,6 +79,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
 
     let backend = Embedded {
         config: setup.config.clone(),
+        is_service,
         store,
         waiters,
         inbox,
@@ -137,6 +143,9 @@ impl Backend for Embedded {
         let current = project::read(&self.config)?;
         if current != *files {
             let project = project::check(&current, &self.config)?;
+            if self.is_service {
+                project.catalog.require_no_topics()?;
+            }
             self.define(&project).await?;
             configure(&self.pools, &project);
             self.limits.set(limits_of(&self.pools, &project));
@@ -179,6 +188,18 @@ impl Backend for Embedded {
 
     fn ownership(&self) -> Vec<bool> {
         vec![true]
+    }
+
+    fn owns(&self, _: &str) -> bool {
+        true
+    }
+
+    fn trigger_progress(&self) -> Result<Vec<TopicProgress>> {
+        Ok(Vec::new())
+    }
+
+    fn schema_registry_problem(&self) -> Option<String> {
+        None
     }
 
     fn lag(&self) -> Result<Vec<Lag>> {

@@ -11,7 +11,8 @@ use belay_kafka::deltas::DeltaProducer;
 use belay_kafka::partition::UncheckedStore;
 use belay_kafka::worker::{Executor, HeldTasks, Worker};
 use belay_kafka::{
-    Assignment, Cluster, Lag, LagMonitor, NodeInfo, Sender, intake, lost_tasks, partition,
+    Assignment, Cluster, Lag, LagMonitor, NodeInfo, SchemaRegistry, Sender, TopicProgress, intake,
+    lost_tasks, partition,
 };
 use belay_orchestrator::{Envelope, Limits, SharedLimits, Until, Waiters};
 use belay_protocol::{Control, Task};
@@ -66,6 +67,11 @@ pub async fn start(
     let supervisor = started.supervisor.clone();
     cluster.keys = setup.store_options.keys.clone();
     cluster.keep_inputs_ms = project.settings.storage.summary_after.map(|age| age.ms);
+    if let Some(settings) =
+        project.settings.schema_registry.as_ref().filter(|_| has(Role::Orchestrator))
+    {
+        cluster.schema_registry = Some(SchemaRegistry::new(settings, &setup.config.project)?);
+    }
     let cluster = &cluster.serving(project.catalog.contracts.values());
     let began = std::time::Instant::now();
     let keeps_runs = has(Role::Orchestrator) || has(Role::Api);
@@ -119,8 +125,8 @@ pub async fn start(
         }
     }
     monitor.start(roles.map(|_| own.clone()), &supervisor)?;
-    if has(Role::Orchestrator) {
-        intake::start(cluster, &project.catalog, &supervisor)?;
+    if let Some(backend) = backend.as_ref().filter(|_| has(Role::Orchestrator)) {
+        intake::start(cluster, &project.catalog, backend.store(), &supervisor).await?;
         crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &supervisor)?;
     }
     // Remote workers connect to the API, so a node with that role holds their tasks.
@@ -158,6 +164,16 @@ fn limits_of(cluster: &Cluster, project: &Project) -> Limits {
     let workers = cluster.nodes().iter().filter(is_worker).count();
     let partitions = cluster.settings.partitions.get().into();
     Limits::of(project.catalog.contracts.values(), workers, partitions)
+}
+
+impl Kafka {
+    fn with_lag_monitor<T>(&self, measure: impl FnOnce(&mut LagMonitor) -> Result<T>) -> Result<T> {
+        let mut lag_monitor = self.lag_monitor.lock().unwrap_or_else(PoisonError::into_inner);
+        match &mut *lag_monitor {
+            Some(lag_monitor) => measure(lag_monitor),
+            none => measure(none.insert(LagMonitor::new(&self.cluster, &self.project.catalog)?)),
+        }
+    }
 }
 
 #[async_trait]
@@ -255,14 +271,20 @@ impl Backend for Kafka {
         partitions.map(|partition| self.assignment.owns(partition)).collect()
     }
 
+    fn owns(&self, id: &str) -> bool {
+        self.assignment.owns(self.cluster.partition_of(id))
+    }
+
+    fn trigger_progress(&self) -> Result<Vec<TopicProgress>> {
+        self.with_lag_monitor(LagMonitor::measure_triggers)
+    }
+
+    fn schema_registry_problem(&self) -> Option<String> {
+        self.cluster.schema_registry.as_ref()?.problem()
+    }
+
     fn lag(&self) -> Result<Vec<Lag>> {
-        let mut lag_monitor = self.lag_monitor.lock().unwrap_or_else(PoisonError::into_inner);
-        match &mut *lag_monitor {
-            Some(lag_monitor) => lag_monitor.measure(&self.store),
-            none => none
-                .insert(LagMonitor::new(&self.cluster, &self.project.catalog)?)
-                .measure(&self.store),
-        }
+        self.with_lag_monitor(|lag_monitor| lag_monitor.measure(&self.store))
     }
 
     fn close_lag_clients(&self) {

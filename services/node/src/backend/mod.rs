@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use belay_core::{Refusal, RunLine};
-use belay_kafka::Lag;
 use belay_kafka::worker::Worker;
+use belay_kafka::{Lag, TopicProgress};
 use belay_orchestrator::{Envelope, Limits, SharedLimits, Supervisor, Until, Waiters};
 use belay_store::{Audit, Store, StoreOptions};
 use belay_worker::{Encryption, Pools, WorkerConfig};
@@ -68,6 +68,15 @@ pub trait Backend: Send + Sync {
 
     /// Says for each partition whether this node owns it.
     fn ownership(&self) -> Vec<bool>;
+
+    /// Whether this node owns the partition of this id.
+    fn owns(&self, id: &str) -> bool;
+
+    /// How far each workflow has read the topics of its triggers. It may block.
+    fn trigger_progress(&self) -> Result<Vec<TopicProgress>>;
+
+    /// Why records on this node wait for the schema registry, if they do.
+    fn schema_registry_problem(&self) -> Option<String>;
 
     /// How many records wait in each stream. It may block.
     fn lag(&self) -> Result<Vec<Lag>>;

@@ -24,6 +24,7 @@ impl Node {
         if !self.is_ready() {
             return Ok(());
         }
+        self.update_schedule_gauges()?;
         gauge!("belay_runs_live").set(self.store().count_live_runs()? as f64);
         for tally in self.store().count_requests()? {
             let age_ms = tally.oldest_at_ms.map_or(0, |at_ms| (now_ms() - at_ms).max(0));
@@ -70,6 +71,7 @@ impl Node {
         for Lag { stream, name, records } in lags? {
             gauge!("belay_consumer_lag", "stream" => stream, "name" => name).set(records as f64);
         }
+        self.update_topic_trigger_gauges();
         Ok(())
     }
 }

@@ -9,6 +9,8 @@ mod keys;
 mod pause;
 mod retention;
 mod rows;
+mod scheduler;
+mod triggers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +32,7 @@ pub use control::CommandResult;
 pub use pause::PauseResult;
 pub use retention::RetentionReport;
 pub use rows::RowId;
+pub use triggers::TriggerView;
 
 use crate::backend::{Backend, Reply, Setup};
 use crate::config::{NodeConfig, Purpose};

@@ -37,6 +37,12 @@ pub fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
             fix.to_owned(),
         );
     }
+    for InvalidSetting { key, cause, fix } in
+        settings.schema_registry.iter().flat_map(|it| it.errors())
+    {
+        let table = file.text.find("schema_registry").unwrap_or(0);
+        report(table + file.text[table..].find(&key).unwrap_or(0), cause, fix.to_owned());
+    }
     for (key, cause, fix) in settings.sandbox.faults() {
         let table = file.text.find("sandbox").unwrap_or(0);
         report(table + file.text[table..].find(key).unwrap_or(0), cause, fix.to_owned());

@@ -5,6 +5,7 @@ mod storage;
 
 use std::collections::BTreeMap;
 
+use belay_kafka::SchemaRegistrySettings;
 use belay_kafka::settings::KafkaSettings;
 use belay_sandbox::Sandbox;
 use belay_spec::{Cases, Contract, Model, Workflow};
@@ -20,6 +21,8 @@ pub use storage::Storage;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub kafka: KafkaSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_registry: Option<SchemaRegistrySettings>,
     /// Language models, by a name of your choice. `default` serves where none is named.
     pub models: BTreeMap<String, Model>,
     pub storage: Storage,

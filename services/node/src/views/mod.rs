@@ -13,6 +13,7 @@ use belay_core::history::{EventView, History};
 use belay_core::{Refusal, Run, RunLine, Secrets};
 use belay_protocol::Millis;
 use belay_spec::Plan;
+use belay_spec::plan::PUBLISH_AGENT;
 use belay_store::{RunKey, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -91,7 +92,7 @@ impl WorkflowView {
             name: plan.workflow().to_owned(),
             version: written["version"].as_str().unwrap_or_default().to_owned(),
             description: written["description"].as_str().map(str::to_owned),
-            agents: plan.contracts().map(|contract| contract.name.clone()).collect(),
+            agents: plan.agents.keys().filter(|name| *name != PUBLISH_AGENT).cloned().collect(),
             input_schema: plan.input_schema().map(|schema| schema.source().clone()),
             key: written.get("key").cloned(),
             input_fields: plan.input_fields().into_iter().map(str::to_owned).collect(),

@@ -4,9 +4,11 @@ mod keys;
 mod order;
 #[cfg(test)]
 mod order_tests;
+mod publish;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod triggers;
 mod world;
 
 use std::collections::VecDeque;
@@ -18,8 +20,9 @@ use belay_core::{
     Command, Decision, Effect, Event, Refusal, Run, RunLine, Start, decide, decide_without_plan,
 };
 use belay_protocol::text::MASK;
-use belay_protocol::{Code, Json, Millis};
+use belay_protocol::{Code, Json, Millis, Task};
 use belay_spec::Plan;
+use belay_spec::plan::PUBLISH_AGENT;
 use belay_store::{Activity, StoreError, WriteBuffer};
 
 use crate::circuits::Circuits;
@@ -76,6 +79,8 @@ pub struct Engine {
     unhandled: VecDeque<Message>,
     /// Commands between runs and threads of this partition, which join the present batch.
     local_commands: VecDeque<Envelope>,
+    /// The tasks of `publish` steps, which the engine serves before it commits the batch.
+    unpublished: VecDeque<Task>,
     outgoing: Vec<Outgoing>,
     task_bytes: usize,
     now_ms: Millis,
@@ -115,6 +120,7 @@ impl Engine {
             telemetry: Telemetry::new(),
             unhandled: VecDeque::new(),
             local_commands: VecDeque::new(),
+            unpublished: VecDeque::new(),
             outgoing: Vec::new(),
             task_bytes: 0,
             now_ms: clock(),
@@ -242,8 +248,14 @@ impl Engine {
     }
 
     fn commit(&mut self, log: &mut dyn Log) -> Result<()> {
-        while let Some(envelope) = self.local_commands.pop_front() {
-            self.handle(envelope)?;
+        loop {
+            if let Some(envelope) = self.local_commands.pop_front() {
+                self.handle(envelope)?;
+            } else if let Some(task) = self.unpublished.pop_front() {
+                self.publish(task, log)?;
+            } else {
+                break;
+            }
         }
         self.dispatcher.end_batch(&mut self.buffer).into_iter().for_each(|it| self.deliver(it));
         self.grants_in_batch = 0;
@@ -278,11 +290,14 @@ impl Engine {
 
     fn handle(&mut self, envelope: Envelope) -> Result<()> {
         let Some(envelope) = self.handle_order(envelope)? else { return Ok(()) };
-        let Envelope { run_id, command, original, reply_to } = envelope;
+        let Envelope { run_id, command, original, source, reply_to } = envelope;
         let leaving = threads::leaving(&run_id, &command);
         let start = match &command {
             Command::Thread(command) => {
                 return self.handle_thread(run_id, command.clone(), reply_to);
+            }
+            Command::Schedule(update) => {
+                return self.update_schedules(run_id, (**update).clone(), reply_to);
             }
             Command::Move(tier) => {
                 let exists = self.buffer.move_to(&run_id, tier.clone())?;
@@ -327,6 +342,9 @@ impl Engine {
         self.buffer.put(&run_id, run, &events);
         leaving.filter(|_| outcome.is_err()).into_iter().for_each(|it| self.deliver(it));
 
+        if let (Err(refusal), Some(source), None) = (&outcome, source, &start) {
+            self.reject_refused(&run_id, source, refusal, original.clone());
+        }
         if let (
             Err(Refusal::Rejected(error)),
             Some(Start { definition, input, source, fork: None, trace, .. }),
@@ -429,6 +447,9 @@ impl Engine {
 
     fn stage(&mut self, effect: Effect) {
         self.outgoing.push(match effect {
+            Effect::Send(task) if task.attempt.agent == PUBLISH_AGENT => {
+                return self.unpublished.push_back(task);
+            }
             Effect::Send(task) => {
                 self.task_bytes += task.bytes();
                 Outgoing::Task(task)

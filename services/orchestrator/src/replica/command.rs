@@ -72,7 +72,7 @@ fn with_exact_numbers(mut envelope: Box<Envelope>, bytes: &[u8]) -> Result<Box<E
     Ok(envelope)
 }
 
-fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> bool {
+fn has_short_names(Envelope { run_id, command, reply_to, source, .. }: &Envelope) -> bool {
     let named = match command {
         Command::Start(start) => start.source.len() + start.definition.len(),
         Command::Order(command) => names_in(command),
@@ -81,7 +81,7 @@ fn has_short_names(Envelope { run_id, command, reply_to, .. }: &Envelope) -> boo
         }
         _ => 0,
     };
-    run_id.len().max(named) <= MAX_NAME_BYTES
+    run_id.len().max(named).max(source.as_ref().map_or(0, String::len)) <= MAX_NAME_BYTES
         && reply_to.as_ref().is_none_or(|token| token.len() <= MAX_TOKEN_BYTES)
 }
 

@@ -53,6 +53,7 @@ impl Follower {
                 LogRecord::Moved(run) => self.buffer.restore(*run)?,
                 LogRecord::Thread(thread) => self.buffer.restore_thread(*thread)?,
                 LogRecord::Row(row) => self.buffer.restore_row(row),
+                LogRecord::Schedules(state) => self.buffer.put_schedule_state(state)?,
                 LogRecord::Event(event) => {
                     let may_overlap = self.position.overlaps_snapshot();
                     self.buffer.replay(&event, &bytes, may_overlap)?.with_context(location)?;

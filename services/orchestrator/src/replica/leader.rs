@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use belay_core::Command;
+use belay_core::publish::{Publication, PublishError};
 use belay_protocol::{Json, Millis, Outcome, Report};
 use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
 use super::records::{
     COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ROWS, ReplyRecord, SNAPSHOTS,
-    SnapshotRecord, TOPICS, ThreadRecord,
+    ScheduleRecord, SnapshotRecord, TOPICS, ThreadRecord,
 };
 use super::snapshot::Snapshots;
 use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
-use crate::{Log, Message, Outgoing};
+use crate::{Log, Message, Outgoing, OutgoingRecord};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// How many commands that changed nothing may pass before their position is committed anyway.
@@ -174,6 +175,10 @@ impl Log for Leader {
         Ok(is_passed.then_some(at_ms))
     }
 
+    fn prepare(&mut self, publication: &Publication) -> Result<OutgoingRecord, PublishError> {
+        self.writer.prepare(publication)
+    }
+
     fn commit(
         &mut self,
         buffer: &mut WriteBuffer,
@@ -214,6 +219,9 @@ impl Log for Leader {
         }
         for row in buffer.changed_rows() {
             self.writer.append(Stream::Events, "", &ROWS.encode(row))?;
+        }
+        for state in buffer.changed_schedules() {
+            self.writer.append(Stream::Events, &state.id, &ScheduleRecord::encode(state))?;
         }
         let written =
             self.snapshots.write(&*self.log, &mut *self.writer, buffer, &self.committed)?;

@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_core::publish::{Publication, PublishError};
 use belay_store::TopicIds;
 
-use crate::{Envelope, Outgoing};
+use crate::{Envelope, Outgoing, OutgoingRecord};
 
 /// One of the three sequences of records that each partition has.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,6 +87,8 @@ pub trait Writer {
     fn throttle(&mut self) {}
     /// Whether the events are known to continue past the commit record at this offset.
     fn is_superseded(&mut self, last_commit: i64) -> bool;
+    /// Encodes a step's record, and checks that its topic will take it.
+    fn prepare(&mut self, publication: &Publication) -> Result<OutgoingRecord, PublishError>;
     /// Opens a transaction.
     fn begin(&mut self) -> Result<()>;
     /// Adds a record to the open transaction.

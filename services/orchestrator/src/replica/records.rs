@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use belay_core::avro::{Codec, DecodeError, EVENTS};
+use belay_core::schedule::ScheduleState;
 use belay_core::thread::Thread;
 use belay_core::{Event, Run};
 use belay_protocol::Json;
@@ -27,6 +28,8 @@ pub(super) static THREADS: LazyLock<Codec<ThreadRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/thread.avsc")));
 pub(super) static ROWS: LazyLock<Codec<Row>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/row.avsc")));
+pub(super) static SCHEDULES: LazyLock<Codec<ScheduleRecord>> =
+    LazyLock::new(|| Codec::new(include_str!("../../../../schemas/schedule.avsc")));
 /// The Avro codec of the records on the snapshots stream.
 pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
     LazyLock::new(|| Codec::new(include_str!("../../../../schemas/snapshot.avsc")));
@@ -40,6 +43,8 @@ pub enum LogRecord {
     /// A thread has changed, and this is all of its new state.
     Thread(Box<Thread>),
     Row(Row),
+    /// A workflow's schedules have moved on, and this is all of their new state.
+    Schedules(ScheduleState),
     Topics(TopicIds),
     Commit(CommitRecord),
 }
@@ -63,6 +68,23 @@ impl ThreadRecord {
     pub fn decode(bytes: &[u8]) -> Result<Thread, DecodeError> {
         let thread = THREADS.decode(bytes)?.thread;
         serde_json::from_str(&thread).map_err(|cause| DecodeError::Damaged(cause.to_string()))
+    }
+}
+
+/// The state of a workflow's schedules, as the events and the snapshots both carry it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ScheduleRecord {
+    schedules: String,
+}
+
+impl ScheduleRecord {
+    pub fn encode(state: &ScheduleState) -> Vec<u8> {
+        SCHEDULES.encode(&Self { schedules: Json::of(state).text().to_owned() })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<ScheduleState, DecodeError> {
+        let state = SCHEDULES.decode(bytes)?.schedules;
+        serde_json::from_str(&state).map_err(|cause| DecodeError::Damaged(cause.to_string()))
     }
 }
 
@@ -143,6 +165,8 @@ impl LogRecord {
             ThreadRecord::decode(bytes).map(|thread| Self::Thread(Box::new(thread)))
         } else if ROWS.recognises(bytes) {
             ROWS.decode(bytes).map(Self::Row)
+        } else if SCHEDULES.recognises(bytes) {
+            ScheduleRecord::decode(bytes).map(Self::Schedules)
         } else if TOPICS.recognises(bytes) {
             TOPICS.decode(bytes).map(Self::Topics)
         } else if SNAPSHOTS.recognises(bytes) {

@@ -22,7 +22,8 @@ use belay_spec::Plan;
 use belay_store::{Durability, Gap, Position, WriteBuffer};
 
 use super::records::{
-    Content, ROW_KEYS, ROWS, SNAPSHOTS, SnapshotRecord, THREADS, TOPICS, ThreadRecord, VERSION,
+    Content, ROW_KEYS, ROWS, SCHEDULES, SNAPSHOTS, ScheduleRecord, SnapshotRecord, THREADS, TOPICS,
+    ThreadRecord, VERSION,
 };
 use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
 
@@ -47,6 +48,8 @@ pub(super) struct Snapshots {
     threads_refilled: Refilled,
     /// The key after which a stream that was made anew still lacks the rows.
     lacks_rows_after: Option<String>,
+    /// Whether the stream was made anew, and still lacks the states of the schedules.
+    lacks_schedules: bool,
 }
 
 /// How many of the store's threads the stream is known to have.
@@ -83,6 +86,7 @@ impl Snapshots {
             is_log_empty,
             lacks_rows_after: lacks_runs.then(String::new),
             threads_refilled: if lacks_runs { Refilled::Through(None) } else { Refilled::All },
+            lacks_schedules: lacks_runs,
         })
     }
 
@@ -104,6 +108,7 @@ impl Snapshots {
         }
         self.write_threads(log, writer, buffer)?;
         self.write_rows(writer, buffer)?;
+        self.write_schedules(log, writer, buffer)?;
         let mut put = |key: &str, content| {
             let record = SnapshotRecord { after: committed.offset, content };
             writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
@@ -179,6 +184,20 @@ impl Snapshots {
                 Some(_) => writer.append(Stream::Snapshots, &key, &ROWS.encode(row)),
                 None => writer.delete_snapshot(&key, 0),
             }
+        })
+    }
+
+    fn write_schedules(
+        &mut self,
+        log: &dyn SharedLog,
+        writer: &mut dyn Writer,
+        buffer: &WriteBuffer,
+    ) -> Result<()> {
+        let lacking = std::mem::take(&mut self.lacks_schedules);
+        let stored = if lacking { buffer.store().schedule_states()? } else { Vec::new() };
+        let stored = stored.iter().filter(|state| log.contains_run(&state.id));
+        stored.chain(buffer.changed_schedules()).try_for_each(|state| {
+            writer.append(Stream::Snapshots, &state.id, &ScheduleRecord::encode(state))
         })
     }
 
@@ -351,6 +370,9 @@ impl Restore {
         }
         if THREADS.recognises(bytes) {
             return Ok(self.buffer.restore_thread(ThreadRecord::decode(bytes)?)?);
+        }
+        if SCHEDULES.recognises(bytes) {
+            return Ok(self.buffer.put_schedule_state(ScheduleRecord::decode(bytes)?)?);
         }
         let SnapshotRecord { after, content } = SNAPSHOTS.decode(bytes)?;
         self.position.overlap = self.position.overlap.max(after);

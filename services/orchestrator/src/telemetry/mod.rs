@@ -106,7 +106,7 @@ impl Telemetry {
         &self.workflows[&run.workflow]
     }
 
-    fn count(&mut self, counter: Counter) {
+    pub fn count(&mut self, counter: Counter) {
         self.counts.push((counter, 1));
     }
 

@@ -30,6 +30,7 @@ impl SpanStart {
             Command::Move(_) => "move",
             Command::Release { .. } => "release",
             Command::Order(_) | Command::FromKey { .. } => "key",
+            Command::Schedule(_) => "schedule",
             Command::Thread(_) | Command::FromThread { .. } => "thread",
         };
         is_exporting().then(|| Self(name(), SystemTime::now()))

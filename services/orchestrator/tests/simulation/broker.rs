@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use belay_core::RunLine;
+use belay_core::publish::{Publication, PublishError};
 use belay_orchestrator::replica::records::{of_tombstone, versioned};
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
-use belay_orchestrator::{Envelope, Escalation, Message, Outgoing};
+use belay_orchestrator::{Envelope, Escalation, Message, Outgoing, OutgoingRecord};
 use belay_protocol::{Control, Task};
 use belay_store::TopicIds;
 
@@ -45,7 +46,8 @@ pub struct Transaction {
     pub controls: Vec<Control>,
     pub ended: Vec<RunLine>,
     pub escalations: Vec<Escalation>,
-    commands: Vec<Vec<u8>>,
+    pub commands: Vec<Envelope>,
+    pub published: Vec<OutgoingRecord>,
 }
 
 /// The records by offset. `None` is a transaction marker, or an aborted or compacted record.
@@ -142,7 +144,9 @@ impl Broker {
         for (stream, key, bytes) in transaction.records.clone() {
             self.records(stream).borrow_mut().push(Some((key, bytes)));
         }
-        transaction.commands.iter().for_each(|command| self.send_command(command.clone()));
+        for envelope in transaction.commands.clone() {
+            self.send_command(versioned(&Message::from(envelope)));
+        }
         self.committed.borrow_mut().push(transaction);
         let mut events = self.records(Stream::Events).borrow_mut();
         events.push(None);
@@ -272,6 +276,22 @@ impl Writer for Producer {
         self.broker.visible(Stream::Events) as i64 > last_commit + 2
     }
 
+    fn prepare(&mut self, publication: &Publication) -> Result<OutgoingRecord, PublishError> {
+        if self.broker.injects(6) {
+            return Err(PublishError::Refused("the topic is gone".to_owned()));
+        }
+        if self.broker.injects(6) {
+            return Err(PublishError::Delayed("the registry is away".to_owned()));
+        }
+        let value = Some(publication.value.to_string().into_bytes());
+        Ok(OutgoingRecord {
+            topic: publication.topic.clone(),
+            key: None,
+            value,
+            headers: Vec::new(),
+        })
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.open = Transaction::default();
         Ok(())
@@ -294,9 +314,8 @@ impl Writer for Producer {
                 Outgoing::Control(control) => self.open.controls.push(control.clone()),
                 Outgoing::Ended { line, .. } => self.open.ended.push(line.clone()),
                 Outgoing::Escalation(asked) => self.open.escalations.push(*asked.clone()),
-                Outgoing::Command(envelope) => {
-                    self.open.commands.push(versioned(&Message::Run(envelope.clone())));
-                }
+                Outgoing::Command(envelope) => self.open.commands.push(*envelope.clone()),
+                Outgoing::Record(record) => self.open.published.push(record.clone()),
                 other => panic!("nothing here should lead to {other:?}"),
             }
         }

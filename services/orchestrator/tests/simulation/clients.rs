@@ -185,9 +185,11 @@ impl Clients {
                 self.in_transit.push(Envelope::new(run_id.clone(), resolve));
             }
             for Event { run_id, seq, .. } in invariants::events(transaction) {
-                self.unsignalled.extend((seq == 1).then(|| run_id[2..].parse::<usize>().unwrap()));
+                let number = run_id.strip_prefix("w:").filter(|_| seq == 1);
+                self.unsignalled.extend(number.map(|it| it.parse::<usize>().unwrap()));
             }
-            self.ended += transaction.ended.len();
+            let ids = transaction.ended.iter().flat_map(|line| &line.run_id);
+            self.ended += ids.filter(|id| id.starts_with("w:")).count();
             self.transactions_read += 1;
         }
     }

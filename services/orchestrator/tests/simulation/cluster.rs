@@ -12,11 +12,13 @@ use belay_store::{Store, StoreError};
 
 use crate::broker::{Broker, Connection, Outage, Scenario};
 use crate::clients::Clients;
-use crate::invariants;
 use crate::rng::SeededRng;
+use crate::{invariants, schedules};
 
 const CHAOS_TURNS: usize = 200;
 const MAX_TURNS: usize = 20_000;
+/// This is just before a time of the schedule, so that even a short simulation has one.
+const START_MS: Millis = 1_016_000;
 const TURN_MS: Millis = 250;
 const LONGEST_JUMP_MS: usize = 60_000;
 
@@ -41,6 +43,7 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
     let is_chaos = broker.is_chaotic.get();
     let snapshot_every = 10 + rng.below(60) as i64;
     let mut clients = Clients::new(broker.clone(), if is_chaos { 5 } else { 3 });
+    schedules::define(&broker);
     let mut nodes: Vec<_> =
         (0..if is_chaos { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
 
@@ -60,12 +63,18 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
         }
         broker.pass_time();
         clients.act();
-        nodes.iter_mut().for_each(|node| node.work(&broker, 1_000_000 + turn as Millis * TURN_MS));
+        let now_ms = START_MS + turn as Millis * TURN_MS;
+        if turn < CHAOS_TURNS && rng.one_in(4) {
+            let node = &nodes[rng.below(nodes.len())];
+            schedules::send_update(&broker, &node.config.store, now_ms + node.skew_ms);
+        }
+        nodes.iter_mut().for_each(|node| node.work(&broker, now_ms));
         if !broker.is_chaotic.get()
             && clients.is_done()
             && nodes
                 .iter()
                 .all(|node| node.config.store.all_rows::<Json>("key/").unwrap().is_empty())
+            && schedules::is_done(&broker)
             && broker
                 .settled_at()
                 .is_some_and(|end| nodes.iter().all(|node| node.complete_until() == Some(end)))
@@ -75,6 +84,7 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
     }
 
     invariants::check(&broker, &clients, nodes.iter().map(|node| &*node.config.store));
+    schedules::check_invariants(&broker);
     let records = broker.committed.take().into_iter().flat_map(|transaction| transaction.records);
     SimulationResult {
         seen: rng.seen.take(),

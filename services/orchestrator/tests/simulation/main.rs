@@ -9,6 +9,7 @@ mod clients;
 mod cluster;
 mod invariants;
 mod rng;
+mod schedules;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
@@ -56,7 +57,9 @@ fn the_invariants_hold_under_any_chaos() {
         "commit landed unknown",
         "direct command turned away",
         "lease ran out",
+        "publish stopped",
         "restored from a snapshot",
+        "scheduled run",
         "step in doubt",
         "zombie fenced",
     ] {

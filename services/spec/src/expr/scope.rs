@@ -11,6 +11,8 @@ use super::values::{Bound, map, to_cel};
 
 /// The name of the variable that holds the current time.
 pub const NOW: &str = "now";
+/// The name of the variable that holds a schedule's time. A scope is given it as text in RFC 3339.
+pub const SCHEDULED_AT: &str = "scheduled_at";
 /// The names of all the variables.
 pub const VARIABLES: [&str; 10] =
     ["input", "result", "steps", "error", "errors", "stale", "visits", "run", "item", NOW];
@@ -139,6 +141,10 @@ impl<'a> Scope<'a> {
             "stale" => map(self.variables.stale.iter().map(|name| (name.as_str(), yes()))),
             "visits" => Box::new(CelInt::from(i64::from(self.variables.visits))),
             "run" => map([("id", Box::new(CelString::from(self.run_id.clone())) as Bound)]),
+            SCHEDULED_AT => {
+                let time = DateTime::parse_from_rfc3339(self.document(name)?.value().as_str()?);
+                Box::new(CelTimestamp::from(time.ok()?))
+            }
             NOW => {
                 let now = DateTime::from_timestamp_millis(self.variables.now_ms?)?;
                 Box::new(CelTimestamp::from(now.fixed_offset()))

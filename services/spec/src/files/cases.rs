@@ -27,13 +27,33 @@ pub type Mocks = IndexMap<String, Vec<Mock>>;
 #[serde(deny_unknown_fields)]
 pub struct Case {
     pub name: String,
-    pub input: Value,
+    /// The run's input. Give either this or `trigger`.
+    #[serde(default, deserialize_with = "even_null")]
+    pub input: Option<Value>,
+    pub trigger: Option<TriggerEvent>,
     #[serde(default)]
     pub mocks: Mocks,
     /// The interventions to make in turn, each once the run is at rest.
     #[serde(default)]
     pub then: Vec<Intervention>,
     pub expect: Expectation,
+}
+
+/// A record or a time for one of the workflow's triggers.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TriggerEvent {
+    /// The name of the trigger.
+    pub name: String,
+    /// The record's value, as JSON. Without one, the record is a tombstone.
+    #[serde(default)]
+    pub value: Value,
+    #[serde(default)]
+    pub key: Value,
+    #[serde(default)]
+    pub headers: IndexMap<String, String>,
+    /// A time such as 2027-03-28T00:00:00Z. The schedule's first time from then on is run.
+    pub at: Option<String>,
 }
 
 /// One answer of an agent. Give either `output` or `error`.
@@ -74,7 +94,8 @@ pub struct MockStep {
     pub error: Option<Label>,
 }
 
-/// An intervention. Give exactly one of `resolve`, `signal`, `amend`, `cancel` and `advance`.
+/// An intervention. Give exactly one of `resolve`, `signal`, `amend`, `cancel`, `advance` and
+/// `trigger`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Intervention {
@@ -95,6 +116,8 @@ pub struct Intervention {
     pub cancel: bool,
     /// Moves the virtual clock on, so that a wait or an approval can time out.
     pub advance: Option<Duration>,
+    /// A record for a trigger that signals or amends the run.
+    pub trigger: Option<TriggerEvent>,
 }
 
 /// A person's answer to a request.
@@ -112,7 +135,8 @@ pub enum Resolution {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expectation {
-    /// The run's status: succeeded, failed, cancelled, waiting or rejected.
+    /// The run's status: succeeded, failed, cancelled, waiting or rejected. It is skipped if the
+    /// trigger starts no run.
     pub status: String,
     #[serde(default, deserialize_with = "even_null")]
     pub output: Option<Value>,
@@ -130,6 +154,10 @@ pub struct Expectation {
     pub path: Option<Vec<String>>,
     /// Every attempt, in order: an agent's name, or {agent, input}.
     pub calls: Option<Vec<Value>>,
+    /// The input that the run started with, which a trigger makes.
+    pub input: Option<Value>,
+    /// Every record that `publish` wrote, in order: {topic, key, value, headers}.
+    pub published: Option<Vec<Value>>,
     /// How long the run takes on the virtual clock.
     pub elapsed: Option<Duration>,
 }

@@ -9,6 +9,7 @@ mod contract;
 mod http;
 mod model;
 mod rate_limit;
+mod trigger;
 mod workflow;
 
 use std::borrow::Cow;
@@ -26,6 +27,7 @@ pub use contract::*;
 pub use http::*;
 pub use model::*;
 pub use rate_limit::*;
+pub use trigger::*;
 pub use workflow::*;
 
 /// Everything that a run is pinned to: its workflow, and the workflows and contracts that it can

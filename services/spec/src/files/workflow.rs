@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentAction, Label, is_default};
+use super::{AgentAction, Label, RecordFormat, Trigger, even_null, is_default};
 
 /// A state machine whose steps are sub-agents.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,9 @@ pub struct Workflow {
     /// Values by which runs are found. Each is set once its expressions have a value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: IndexMap<String, Value>,
+    /// The topics and schedules that start, signal or amend this workflow's runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub triggers: Vec<Trigger>,
     pub initial_state: String,
     pub states: Vec<State>,
 }
@@ -95,7 +98,8 @@ pub enum End {
     Failed,
 }
 
-/// Give exactly one of `call`, `workflow`, `parallel`, `for_each`, `sleep`, `wait` and `agent`.
+/// Give exactly one of `call`, `workflow`, `parallel`, `for_each`, `sleep`, `wait`, `agent` and
+/// `publish`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Action {
@@ -139,6 +143,27 @@ pub struct Action {
     pub timeout: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub agent: Option<Box<AgentAction>>,
+    /// The whole name of the Kafka topic to write one record to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub publish: Option<String>,
+    /// The record's key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: Option<Value>,
+    /// The record's value. Null writes a tombstone.
+    #[serde(deserialize_with = "even_null", skip_serializing_if = "is_default")]
+    pub value: Option<Value>,
+    /// The record's headers, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Option<IndexMap<String, Value>>,
+    /// How the value is written. The default is JSON.
+    #[serde(skip_serializing_if = "is_default")]
+    pub format: Option<RecordFormat>,
+    /// How the key is written. By default it is plain text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key_format: Option<RecordFormat>,
+    /// Whether the record may hold sensitive values. By default they are masked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reveal: bool,
     /// Whether this branch may fail. Its output is then null, and the other branches continue.
     #[serde(skip_serializing_if = "is_default")]
     pub optional: bool,

@@ -8,6 +8,8 @@ use crate::chat::Attachment;
 use crate::expr::{Template, pointer_token};
 use crate::{AgentAction, Budget, Mode, Schema, ToolLimit};
 
+/// The signal that steers an agent whose action names none.
+pub const DEFAULT_STEER: &str = "steer";
 /// The tool with which a model reads a result that its prompt no longer holds whole.
 pub const RECALL_TOOL: &str = "recall";
 /// The tool with which a model writes down its plan.
@@ -72,7 +74,7 @@ impl Compiler {
             roles,
             output: output.and_then(|schema| self.schema(schema, &format!("{at}/output_schema"))),
             mode: agent.mode,
-            steer: agent.steer.clone().unwrap_or_else(|| "steer".to_owned()),
+            steer: agent.steer.clone().unwrap_or_else(|| DEFAULT_STEER.to_owned()),
             thread: agent.thread.clone().map(|name| self.template(&name.into(), at, "thread")),
             attachments: self.attachments(agent.attachments.as_ref().unwrap_or(&Value::Null), at),
         }

@@ -102,7 +102,7 @@ impl Compiler {
         }
     }
 
-    fn condition(&mut self, cond: &Value, at: &str) -> Option<Expression> {
+    pub(crate) fn condition(&mut self, cond: &Value, at: &str) -> Option<Expression> {
         let source = cond.as_str().map_or_else(|| cond.to_string(), str::to_owned);
         let fix = match source.trim_start().starts_with("${") {
             true => "a condition is bare CEL: leave out the ${ and }",
@@ -147,6 +147,8 @@ impl Compiler {
             }
         } else if let Some(agent) = &action.agent {
             ActionKind::Agent(Box::new(self.agent_loop(agent, &format!("{at}/agent"))))
+        } else if let Some(topic) = &action.publish {
+            self.publish(action, topic, at)
         } else if let Some(duration) = &action.sleep {
             ActionKind::Sleep { duration: self.duration(duration, at, "sleep") }
         } else {
@@ -163,21 +165,21 @@ impl Compiler {
 
     /// Checks that an action is of exactly one kind, and has only that kind's keys.
     fn one_kind(&mut self, action: &files::Action, at: &str) -> Option<()> {
-        const KINDS: [(&str, &[&str]); 7] = [
+        const KINDS: [(&str, &[&str]); 8] = [
             ("call", &["input"]),
             ("workflow", &["input"]),
             ("parallel", &["join"]),
             ("for_each", &["do", "max_parallel"]),
             ("sleep", &[]),
             ("agent", &[]),
+            ("publish", &["key", "value", "headers", "format", "key_format", "reveal"]),
             ("wait", &["schema", "prompt", "timeout"]),
         ];
         let written = serde_json::to_value(action).ok()?;
         let kinds: Vec<_> = KINDS.iter().filter(|(kind, _)| written.get(kind).is_some()).collect();
         let [(kind, own_keys)] = kinds[..] else {
             let cause = if kinds.is_empty() { "does nothing" } else { "does several things" };
-            let fix =
-                "give it exactly one of call, workflow, parallel, for_each, sleep, wait and agent";
+            let fix = "give it exactly one of call, workflow, parallel, for_each, sleep, wait, agent and publish";
             self.errors.push(SpecError::new(at, format!("this action {cause}"), fix));
             return None;
         };
@@ -205,7 +207,7 @@ impl Compiler {
         template
     }
 
-    pub(super) fn template(&mut self, source: &Value, at: &str, key: &str) -> Template {
+    pub(crate) fn template(&mut self, source: &Value, at: &str, key: &str) -> Template {
         Template::compile(source, &format!("{at}/{key}"), &mut |at, cause| {
             self.errors.push(SpecError::new(at, cause, "correct the expression"));
         })

@@ -6,6 +6,7 @@
 mod agent;
 mod compile;
 mod http;
+mod publish;
 mod runners;
 mod sensitive;
 mod sensitive_results;
@@ -19,9 +20,10 @@ use crate::expr::{Expression, Template};
 use crate::suggest::typo_of;
 use crate::{Approval, Approvers, Contract, Definition, End, Handler, Join, LlmRunner, Schema};
 
-pub use agent::{Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
+pub use agent::{DEFAULT_STEER, Loop, OWN_TOOLS, PLAN_TOOL, RECALL_TOOL};
 pub use compile::{Compiler, SpecError};
 pub use http::{BodyFormat, HttpTemplate};
+pub use publish::PUBLISH_AGENT;
 
 /// Why a stored definition cannot be compiled.
 #[derive(Debug, thiserror::Error)]
