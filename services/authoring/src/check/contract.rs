@@ -1,7 +1,7 @@
 //! Finds errors within a contract, and between it and the contracts that it names.
 
 use belay_protocol::Code;
-use belay_spec::plan::SpecError;
+use belay_spec::plan::{PUBLISH_AGENT, SpecError};
 use belay_spec::suggest::{Advice, choose_among};
 use belay_spec::{ArbitrationRule, Contract, RuleType, SideEffect};
 use serde_json::Value;
@@ -34,6 +34,12 @@ pub(super) fn check(
         ));
     }
     super::order::check_rate_limit(contract, library, errors);
+    // Only the action fixes the topic, which an agent could otherwise choose.
+    let mut named = contract.invokes.iter().chain(&contract.fallback).chain(&contract.compensate);
+    if named.any(|name| name == PUBLISH_AGENT) {
+        let cause = format!("`{PUBLISH_AGENT}` is Belay's own");
+        errors.push(SpecError::new("/name", cause, "use the action `publish` in a workflow"));
+    }
     check_codes(contract, errors);
     check_effect(contract, library, errors);
     check_fallbacks(contract, library, errors);

@@ -73,7 +73,7 @@ fn runs_of_a_key_go_one_at_a_time_in_their_order(log: &[Transaction]) {
     let mut holder = None;
     let mut latest = None;
     for Event { run_id, fact, .. } in log.iter().flat_map(events) {
-        let ticket = Some(run_id[2..].parse::<usize>().unwrap());
+        let ticket = run_id.strip_prefix("w:").map(|it| it.parse::<usize>().unwrap());
         match fact {
             _ if ticket.and_then(key_of).is_none() => {}
             Fact::StateEntered { .. } if holder != ticket => {
@@ -89,7 +89,8 @@ fn runs_of_a_key_go_one_at_a_time_in_their_order(log: &[Transaction]) {
 }
 
 fn payments_keep_to_their_rate(log: &[Transaction]) {
-    let times = log.iter().flat_map(events).filter_map(|event| match event.fact {
+    let of_tickets = log.iter().flat_map(events).filter(|event| event.run_id.starts_with("w:"));
+    let times = of_tickets.filter_map(|event| match event.fact {
         Fact::AttemptStarted { effect: SideEffect::Irreversible, .. } => Some(event.at_ms),
         _ => None,
     });
