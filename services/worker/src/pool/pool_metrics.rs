@@ -12,6 +12,7 @@ use crate::protocol::MetricKind;
 
 /// An agent's further names are counted together, so that its labels stay bounded.
 const MAX_OWN_NAMES: usize = 50;
+const OTHER_NAME: &str = "other";
 const MAX_OWN_NAME_BYTES: usize = 64;
 
 /// The metrics that are labelled with one agent.
@@ -31,6 +32,10 @@ pub(super) struct PoolMetrics {
 impl PoolMetrics {
     pub fn of(agent: &str) -> Self {
         let labels = [("agent", agent.to_owned())];
+        // Like every series, these exist from the start.
+        let others = [("agent", agent.to_owned()), ("name", OTHER_NAME.to_owned())];
+        counter!("belay_agent_events_total", &others).increment(0);
+        drop(histogram!("belay_agent_operation_seconds", &others));
         Self {
             waiting: gauge!("belay_tasks_waiting", &labels),
             processes: gauge!("belay_agent_processes", &labels),
@@ -53,7 +58,7 @@ impl PoolMetrics {
         if is_a_name && names.len() < MAX_OWN_NAMES {
             names.insert(name.to_owned());
         }
-        let name = if names.contains(name) { name } else { "other" };
+        let name = if names.contains(name) { name } else { OTHER_NAME };
         let labels = [("agent", agent.to_owned()), ("name", name.to_owned())];
         match kind {
             MetricKind::Counter => {
