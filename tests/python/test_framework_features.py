@@ -36,7 +36,9 @@ class Recorder:
             self.say(type="step_start", step=step, key=step, attempt=1)
         elif kind in ("step", "step_result", "step_error"):
             error = {"code": 999, "name": message.get("name"), "message": message.get("message")}
-            outcome = {"error": error} if kind == "step_error" else {"output": message.get("output")}
+            outcome = (
+                {"error": error} if kind == "step_error" else {"output": message.get("output")}
+            )
             self.say(type="step_done", step=step, **self.record.setdefault(step, outcome))
         elif kind == "delta":
             self.deltas += message["text"]
@@ -82,7 +84,9 @@ def test_pydantic_ai_streams_and_retries_a_tool(twice):
         [retry, image] = [part.content for part in parts if part.part_kind.startswith(RESULTS)]
         return [text, retry, image.data.hex()]
 
-    twice(support, ["all is well", "once more", "ff"], ["model", "photo", "model", "photo", "model"])
+    twice(
+        support, ["all is well", "once more", "ff"], ["model", "photo", "model", "photo", "model"]
+    )
 
 
 def test_the_agents_sdk_streams_and_hands_off(twice):
