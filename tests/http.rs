@@ -245,7 +245,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_unlike_the_description() {
 /// The lines after `@ts-expect-error` show that the types are not simply `any`.
 const TYPESCRIPT_CLIENT: &str = r#"
 import type { components, operations } from "./api";
-type Body<Id extends keyof operations> =
+type Body<Id extends Exclude<keyof operations, "workerOutput">> =
   NonNullable<operations[Id]["requestBody"]>["content"]["application/json"];
 
 const fields = { id: "T-7", text: "Pump is leaking", tags: ["seal"], where: { line: 2 } };
