@@ -23,6 +23,7 @@ on_both_logs!(
     a_calls_inner_steps_are_shown_approved_and_counted_as_side_effects,
     threads_are_listed_and_read_with_their_secrets_masked,
     work_is_paused_seen_in_its_queues_and_resumed,
+    schedules_show_their_next_time_and_topics_their_trouble,
     differences_are_marked,
     a_search_shows_that_it_is_busy_and_pages_recover_from_an_outage,
     an_agent_that_answers_is_healthy_though_its_other_processes_do_not_start,
@@ -250,6 +251,22 @@ fn work_is_paused_seen_in_its_queues_and_resumed(p: &Project) {
     assert_eq!(each(&p.calls(), "/run_id"), json!(["w:1"]));
 }
 
+fn schedules_show_their_next_time_and_topics_their_trouble(p: &Project) {
+    let nightly = json!({"name": "nightly", "cron": "0 2 * * *", "timezone": "Asia/Shanghai"});
+    let mut triggers = vec![nightly];
+    let mut topics = Vec::new();
+    p.chain(&[json!({"wait": "go"})]);
+    if p.is_on_kafka() {
+        p.create_topic("notices", 1, &[]);
+        topics = vec![p.topic("absent"), p.topic("notices")];
+        triggers.push(json!({"name": "crm", "topic": topics[0]}));
+        p.chain(&[json!({"publish": topics[1], "value": 1}), json!({"wait": "go"})]);
+    }
+    extend_workflow(p, json!({"triggers": triggers}));
+    let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+    visit(&p.node(&[]), "operating.triggers", &topics);
+}
+
 fn differences_are_marked(p: &Project) {
     p.chain(&[json!({"wait": "go"})]);
     visit(&p.node(&[]), "reading.compare", &[]);
@@ -287,6 +304,7 @@ fn a_chinese_browser_sees_no_english(p: &Project) {
         "run/w:3?tab=events .events summary",
         "compare?a=w:1&b=w:3 .diff",
         "queues .card",
+        "triggers .empty",
         "threads .empty",
         "workflows tbody",
         "workflows/w h1",

@@ -54,4 +54,22 @@ def pauses(page):
     expect(page.get_by_role("dialog")).to_contain_text("2 of 2 done")
 
 
+def triggers(page, *topics):
+    go(page, "Triggers")
+    schedule = rows_of(page, "Schedules")
+    for words in ["nightly", "0 2 * * *", "Asia/Shanghai", "02:00 GMT+8", "latest missed time"]:
+        expect(schedule).to_contain_text(words)
+    fits_a_phone(page)
+    if topics:
+        absent, published = topics
+        expect(rows_of(page, "Topics")).to_contain_text(absent)
+        expect(rows_of(page, "Topics").locator(".problem")).to_contain_text("does not exist")
+        fits_a_phone(page)
+        start(page, id=1)
+        open_run(page, "w:1")
+        expect(page.locator(".step").first).to_contain_text(f"publish to {published}")
+        press(page, "Cancel")
+        expect(page.get_by_role("list", name="Will not be undone")).to_contain_text("in s0")
+
+
 main(globals())

@@ -15,7 +15,7 @@ SENTENCE = re.compile(r'["`][A-Z][a-z]+(?:[ .][^"`\n]*)?["`]')
 NAMES = {"Belay", "English", "Enter", "Escape", "Home", "End", "Tab", "Bearer"}
 # The console shows each value of these types of the API through `term`.
 ENUMS = ["Status", "StepStatus", "ActionName", "AttemptOutcome", "AnswerKind", "RequestKind"]
-ENUMS += ["SideEffect", "RunnerKind", "MessageKind", "TierName"]
+ENUMS += ["SideEffect", "RunnerKind", "MessageKind", "TierName", "TriggerEffect"]
 
 
 def label(name):

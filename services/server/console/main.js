@@ -18,6 +18,7 @@ import { runs } from "./views/runs.js";
 import { signIn } from "./views/sign-in.js";
 import { submit } from "./views/submit.js";
 import { threads } from "./views/threads.js";
+import { triggers } from "./views/triggers.js";
 import { workflows } from "./views/workflows.js";
 import { term } from "./words.js";
 
@@ -28,6 +29,7 @@ const PAGES = [
   { name: "compare", section: "runs", view: compare },
   { name: "inbox", title: t("Inbox"), view: inbox },
   { name: "queues", title: t("Queues"), view: queues },
+  { name: "triggers", title: t("Triggers"), view: triggers },
   { name: "threads", title: t("Threads"), view: threads },
   { name: "workflows", title: t("Workflows"), view: workflows },
   { name: "agents", title: t("Agents"), view: agents },

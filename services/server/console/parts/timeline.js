@@ -9,6 +9,8 @@ import { since } from "./basics.js";
 import { shortName } from "./conversation.js";
 import { leftOut, stepView } from "./step.js";
 
+const PUBLISH_AGENT = "belay-publish";
+
 /**
  * @param {Step[]} steps
  * @returns {{step: Step, depth: number}[]} An agent's own steps are told as its conversation.
@@ -54,8 +56,11 @@ export function timeline(story, isPresent) {
   const folds = rows.map(({ step, depth }) => {
     const isHeld = step.status === "running" && step.agent && step.attempts.length === 0;
     const status = isHeld ? "queued" : step.status;
+    const topic = step.agent === PUBLISH_AGENT && step.input?.topic;
     const notes = line(
-      step.agent ?? (step.kind !== "state" && term(step.kind).toLowerCase()),
+      topic
+        ? t("publish to {topic}", { topic })
+        : (step.agent ?? (step.kind !== "state" && term(step.kind).toLowerCase())),
       step.attempts.length > 1 && t("{n} attempts", { n: step.attempts.length }),
       cost(step.total_usage),
       step.requests.some((request) => request.by) && t("answered"),
