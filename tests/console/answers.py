@@ -131,6 +131,9 @@ def groups(page, stranger, manager):
     open_run(page, "w:1")
     press(page, "s0: succeeded")
     expect(page.locator(".timeline")).to_contain_text("Changed and approved by kim")
+    go(page, "Agents")
+    page.get_by_role("link", name="pay", exact=True).click()
+    expect(page.locator("main")).to_contain_text("Every call · managers (4h)")
 
 
 def long_inbox(page, mended):

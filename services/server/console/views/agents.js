@@ -113,6 +113,14 @@ function healthView(agent, pauses) {
   ];
 }
 
+/** @param {Json} approval It is the word `required`, or a condition and the groups to ask. */
+function approvalView({ when: condition, ask = [] }) {
+  const turns = ask.map(
+    (/** @type {Json} */ it) => `${it.group ?? t("Any operator")}${it.within ? ` (${it.within})` : ""}`,
+  );
+  return [condition ? h("code", {}, condition) : t("Every call"), " · ", turns.join(" → ") || t("Any operator")];
+}
+
 /** @param {Agent} agent */
 function contractView({ contract, runner }) {
   const codes = (contract.error_codes ?? []).map((/** @type {Json} */ it) => [
@@ -128,7 +136,7 @@ function contractView({ contract, runner }) {
         [t("Runs as"), term(runner)],
         [t("Effect"), term(contract.effect ?? "repeatable")],
         [t("Undone by"), contract.compensate],
-        [t("Approval"), contract.approval],
+        [t("Approval"), contract.approval && approvalView(contract.approval)],
         [t("Timeout"), contract.timeout],
         [t("Retries"), contract.max_retries],
         [t("Falls back to"), contract.fallback?.join(", ")],
