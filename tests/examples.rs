@@ -6,7 +6,9 @@ use crate::rig::{Project, repository};
 
 #[test]
 fn the_shipped_cases_pass_and_take_every_transition() {
-    for folder in [".", "templates/minimal", "templates/coding", "examples/booking"] {
+    for folder in
+        [".", "templates/minimal", "templates/coding", "examples/booking", "examples/support"]
+    {
         let reply = Project::new().plain(&[
             "test",
             "--cover-all",

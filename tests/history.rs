@@ -157,6 +157,11 @@ fn a_conversation_is_exported_as_the_model_had_it_and_a_new_prompt_is_a_differen
     assert_eq!(chats.len(), 2);
     for (chat, (turn, answer)) in chats.iter().zip([(1, "Mended"), (2, "Fine")]) {
         let mut asked = model.requests()[turn]["messages"].as_array().unwrap().clone();
+        // An export has text in every message, whereas a reply goes back to its model as it came.
+        asked
+            .iter_mut()
+            .filter(|it| it["content"].is_null())
+            .for_each(|it| it["content"] = json!(""));
         asked.push(json!({"role": "assistant", "content": answer}));
         assert_eq!(
             (&chat["messages"], &chat["tools"]),

@@ -9,6 +9,7 @@ mod knowledge;
 mod listener;
 mod model;
 mod proxy;
+mod support_example;
 mod threads;
 mod topics;
 
