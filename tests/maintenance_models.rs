@@ -103,10 +103,10 @@ fn a_model_is_downloaded_once_and_a_silent_hub_is_given_up_on() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = format!("http://{}", silent.local_addr().unwrap());
     assert!(index(&silent, "1").contains("HF_HUB_OFFLINE is set"));
-    assert!(index(&silent, "").contains("sent nothing for 2 s"));
+    assert!(index(&silent, "").contains("timed out"));
 
     // Every file is an empty object, so the model arrives whole and then cannot be loaded.
-    let head = "206 Partial Content\r\nX-Repo-Commit: abc\r\nETag: e\r\nContent-Range: bytes 0-1/2";
+    let head = "200 OK\r\nX-Repo-Commit: abc";
     let hub = Listener::answering(move |_, _| (head.into(), "{}".into()));
     for (endpoint, offline) in [(&hub.url, ""), (&silent, "1")] {
         let error = index(endpoint, offline);

@@ -1,21 +1,22 @@
-//! Fetches a model with `hf-hub`, into the cache that all Hugging Face clients share.
+//! Fetches a model from a Hugging Face hub, into the cache that the hub's own clients use.
 //!
-//! Its asynchronous client is used, since the blocking one ignores the system's certificate
-//! authorities and cannot be given a timeout.
+//! The `hf-hub` crate does not fit. Version 1 always builds the Xet client, for four plain downloads.
+//! Version 0.5 fails on mirrors that give a file's commit only in reply to HEAD.
 
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use hf_hub::Cache;
-use hf_hub::api::tokio::{ApiBuilder, ApiError, ApiRepo, Progress};
-use hf_hub_reqwest::StatusCode;
-use tokio::sync::watch;
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::StatusCode;
+use reqwest::blocking::{Client, RequestBuilder};
+use reqwest::redirect::Policy;
 
 use crate::embedder::{CONFIG, POOLING, TOKENIZER, WEIGHTS};
 
 const NEEDED: [&str; 3] = [CONFIG, TOKENIZER, WEIGHTS];
-const DEFAULT_TIMEOUT_SECONDS: u64 = 10;
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+const DEFAULT_SILENCE_SECONDS: u64 = 10;
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -30,95 +31,89 @@ pub fn is_name(name: &str) -> bool {
     name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model))
 }
 
-/// Finds the cache as the Python client does. `hf-hub` itself knows only `HF_HOME`.
-fn cache() -> Result<Cache> {
+fn repository(name: &str) -> Result<PathBuf> {
     let under = |name, rest| variable(name).map(|folder| Path::new(&folder).join(rest));
-    let folder = under("HF_HUB_CACHE", "")
+    let cache = under("HF_HUB_CACHE", "")
         .or_else(|| under("HF_HOME", "hub"))
         .or_else(|| under("XDG_CACHE_HOME", "huggingface/hub"))
         .or_else(|| under("HOME", ".cache/huggingface/hub"));
-    folder.map(Cache::new).context("there is no folder to keep models in; set HF_HOME")
+    let cache = cache.context("there is no folder to keep models in; set HF_HOME")?;
+    Ok(cache.join(format!("models--{}", name.replace('/', "--"))))
 }
 
 /// Returns the model's folder, if it is in the cache. This never uses the network.
 pub fn cached(name: &str) -> Option<PathBuf> {
-    let model = cache().ok()?.model(name.to_owned());
-    let files: Option<Vec<_>> = NEEDED.iter().map(|file| model.get(file)).collect();
-    Some(files?.first()?.parent()?.to_owned())
+    let repository = repository(name).ok()?;
+    let commit = std::fs::read_to_string(repository.join("refs/main")).ok()?;
+    let folder = repository.join("snapshots").join(commit.trim());
+    NEEDED.iter().all(|file| folder.join(file).is_file()).then_some(folder)
 }
 
 /// Downloads the model, and returns its folder. `progress` gets the current file's bytes so far, and in all.
 pub fn download(name: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<PathBuf> {
     let is_on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
-    ensure!(
-        !variable("HF_HUB_OFFLINE").is_some_and(is_on),
-        "it is not in the cache, and HF_HUB_OFFLINE is set"
-    );
-    let cache = cache()?;
-    let mut builder = ApiBuilder::from_cache(cache.clone()).with_token(variable("HF_TOKEN"));
-    if let Some(endpoint) = variable("HF_ENDPOINT") {
-        builder = builder.with_endpoint(endpoint.trim_end_matches('/').to_owned());
+    if variable("HF_HUB_OFFLINE").is_some_and(is_on) {
+        bail!("it is not in the cache, and HF_HUB_OFFLINE is set");
     }
-    let model = builder.build()?.model(name.to_owned());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // The optional file comes first, so that a model which counts as cached is complete.
-    for file in [POOLING].into_iter().chain(NEEDED) {
-        while cache.model(name.to_owned()).get(file).is_none() {
-            match runtime.block_on(fetch(&model, file, progress))? {
-                Ok(()) => break,
-                // Another process is downloading it, and `hf-hub` has waited a few seconds for that.
-                Err(ApiError::LockAcquisition(_)) => {}
-                Err(ApiError::RequestError(error))
-                    if file == POOLING && error.status() == Some(StatusCode::NOT_FOUND) =>
-                {
-                    break;
-                }
-                Err(ApiError::RequestError(error)) => {
-                    bail!("{:#}; check the name and HF_ENDPOINT", anyhow!(error))
-                }
-                Err(error) => bail!("{file}, for {}: {error}", cache.path().display()),
-            }
+    let hub = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+    let url =
+        |commit, file| format!("{}/{name}/resolve/{commit}/{file}", hub.trim_end_matches('/'));
+    let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+    let silence = Duration::from_secs(silence.unwrap_or(DEFAULT_SILENCE_SECONDS));
+    let client = |redirects| {
+        Client::builder()
+            .connect_timeout(CONNECT_WITHIN)
+            .timeout(silence)
+            .redirect(redirects)
+            .build()
+    };
+    let send = |request: RequestBuilder| match variable("HF_TOKEN") {
+        Some(token) => request.bearer_auth(token).send(),
+        None => request.send(),
+    };
+
+    // Only the hub's own reply names the commit, and not that of the store that it redirects to.
+    let head = send(client(Policy::none())?.head(url("main", CONFIG)))?.error_for_status()?;
+    let commit = head.headers().get("x-repo-commit").and_then(|commit| commit.to_str().ok());
+    let commit = commit.filter(|commit| commit.chars().all(|c| c.is_ascii_hexdigit()));
+    let commit =
+        commit.context("the hub's reply names no commit; check the name and HF_ENDPOINT")?;
+
+    let repository = repository(name)?;
+    let client = client(Policy::default())?;
+    let folder = repository.join("snapshots").join(commit);
+    for file in [POOLING].iter().chain(&NEEDED).filter(|file| !folder.join(file).is_file()) {
+        let reply = send(client.get(url(commit, file)))?;
+        if *file == POOLING && reply.status() == StatusCode::NOT_FOUND {
+            continue;
         }
+        let mut reply = reply.error_for_status()?;
+        let size = reply.content_length();
+        save(&folder.join(file), &mut reply, size, progress)?;
     }
-    cached(name).context("the model changed on the hub during the download; try again")
+    save(&repository.join("refs/main"), &mut commit.as_bytes(), None, &mut |_, _| {})?;
+    Ok(folder)
 }
 
-/// Downloads one file. The outer error says that the hub has gone silent.
-async fn fetch(
-    model: &ApiRepo,
-    file: &str,
+/// Writes a file so that it appears whole or not at all.
+fn save(
+    path: &Path,
+    source: &mut dyn Read,
+    size: Option<u64>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<Result<(), ApiError>> {
-    let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
-    let seconds = seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-    let (sender, mut bytes) = watch::channel((0, 0));
-    let mut download = std::pin::pin!(model.download_with_progress(file, ByteCount(sender)));
-    loop {
-        tokio::select! {
-            outcome = &mut download => return Ok(outcome.map(drop)),
-            Ok(()) = bytes.changed() => {
-                let (done, all) = *bytes.borrow();
-                progress(done, all);
-            }
-            () = tokio::time::sleep(Duration::from_secs(seconds)) => {
-                bail!("the hub has sent nothing for {seconds} s; check HF_ENDPOINT, or raise HF_HUB_DOWNLOAD_TIMEOUT")
-            }
-        }
+) -> Result<()> {
+    let folder = path.parent().context("a file is in a folder")?;
+    let file =
+        std::fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder));
+    let mut file = file.with_context(|| format!("{} cannot be written", folder.display()))?;
+    let mut buffer = vec![0; 1 << 16];
+    let mut done = 0;
+    while let count @ 1.. = source.read(&mut buffer)? {
+        file.write_all(&buffer[..count])?;
+        done += count as u64;
+        progress(done, size.unwrap_or(done));
     }
-}
-
-/// Publishes how many of a file's bytes have come, and how many it has.
-#[derive(Clone)]
-struct ByteCount(watch::Sender<(u64, u64)>);
-
-impl Progress for ByteCount {
-    async fn init(&mut self, size: usize, _: &str) {
-        self.0.send_replace((0, size as u64));
-    }
-
-    async fn update(&mut self, size: usize) {
-        self.0.send_modify(|(done, _)| *done += size as u64);
-    }
-
-    async fn finish(&mut self) {}
+    ensure!(size.is_none_or(|size| size == done), "the download was cut short");
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
 }
