@@ -121,3 +121,15 @@ fn an_open_circuit_leads_no_call_around_its_approval() {
     assert_eq!(p.belay(&["resolve", "w:2", "--approve"]).one()["status"], "succeeded");
     assert_eq!(each(&p.calls(), "/agent"), json!(["a", "b", "b"]));
 }
+
+#[test]
+fn a_retry_of_many_runs_leaves_steps_in_doubt_unless_it_names_their_error() {
+    let p = Project::new();
+    p.agent("a", "crash", json!({"effect": "irreversible"}));
+    p.chain(&[json!({"call": "a"})]);
+    assert_eq!(p.run([json!({"id": 1})]).one()["waiting"][0]["error_code"], 906);
+    assert_eq!(p.belay(&["resolve", "--workflow", "w", "--retry", "--yes"]).lines().len(), 0);
+    assert_eq!(p.calls().len(), 1);
+    assert_eq!(p.belay(&["resolve", "--error", "906", "--retry", "--yes"]).lines().len(), 1);
+    assert_eq!(p.calls().len(), 2);
+}

@@ -238,6 +238,7 @@ fn models() {
     let p = Project::new();
     let mut page = in_template("docs/models.md", "minimal", &p);
     page.check_as("belay.toml", "");
+    page.check_as("belay.toml", "");
     page.check_as("contracts/classify.yaml", "");
 }
 
@@ -279,4 +280,12 @@ fn order_and_pace() {
     page.check_as("contracts/erp.yaml", &contract("erp"));
     page.save("yaml");
     page.run("0 failed");
+}
+
+#[test]
+fn console() {
+    let p = Project::new();
+    let mut page = Page::open("docs/console.md", &p);
+    page.leave("import", "it needs a browser, where the workbench's pages make the same call");
+    assert_eq!(page.json()["term:Report"], "报告");
 }

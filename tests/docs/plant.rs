@@ -123,6 +123,13 @@ fn serving() {
     let (status, body) = page.server().http("GET /v1/runs?waits-for=person", "", "");
     assert!(status == 400 && body.contains("`waits_for`"), "{body}");
 
+    page.replace("booking:1", "maintenance:smoke");
+    let ticket = r#"{"id": "smoke", "text": "Smoke and sparks from the panel"}"#;
+    page.server().ask("POST /v1/workflows/maintenance/runs?wait=true", ticket);
+    page.run(r#""status":"cancelled""#);
+    assert_eq!(page.json()["status"], "cancelled");
+    page.run("ends_as");
+
     let secret = "a-secret-of-a-viewer";
     let tokens = page.take("toml").replacen('…', secret, 1).replace('…', "and-that-of-an-operator");
     page.write("tokens.toml", &tokens);

@@ -12,11 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::redaction::Redactor;
-
-tokio::task_local! {
-    /// Every request that is made for a call carries that call's `traceparent`.
-    pub(crate) static TRACEPARENT: String;
-}
+use crate::web::TRACEPARENT;
 
 /// How a call ended, and what it cost.
 pub(crate) struct Answer {

@@ -11,7 +11,10 @@ use regex::{Captures, Regex};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
-use crate::calls::TRACEPARENT;
+tokio::task_local! {
+    /// Every request that is made for a call carries that call's `traceparent`.
+    pub(crate) static TRACEPARENT: String;
+}
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_QUOTED_CHARS: usize = 500;

@@ -25,7 +25,7 @@ fn cancel(run: &mut Driver) {
 
 /// Gives the ending, and the states that are undone, to undo, perhaps to undo and not undone.
 fn forecast(run: &Driver, files: &Catalog, assumed: Option<Assumption>) -> String {
-    let history = History::new(run.rehearsal.history(), Some(&files.plans["w"]));
+    let history = History::new(run.in_memory.history(), Some(&files.plans["w"]));
     let it = history.forecast(assumed.as_ref()).unwrap();
     let state = |it: &RemainingEffect| it.state.clone() + if it.uncertain { "?" } else { "" };
     let lists = [it.undone, it.to_undo, it.may_undo, it.not_undone];
@@ -51,7 +51,7 @@ fn a_payment_keeps_the_steps_before_it_and_a_failed_undo_can_be_skipped() {
     assert_eq!(forecast(&run, &files, answer(AnswerKind::Retry)), "cancelled: |cd||ab");
     assert_eq!(forecast(&run, &files, answer(AnswerKind::Output)), "cancelled: |cd||ab");
     assert_eq!(forecast(&run, &files, answer(AnswerKind::Fail)), "cancelled: |c||abd");
-    let history = History::new(run.rehearsal.history(), Some(&files.plans["w"]));
+    let history = History::new(run.in_memory.history(), Some(&files.plans["w"]));
     let refused = history.forecast(answer(AnswerKind::Approve).as_ref());
     assert!(matches!(refused, Err(ForecastError::Refused(_))), "{refused:?}");
 

@@ -36,7 +36,7 @@ fn project(states: &str, changes: Value) -> Catalog {
 
 /// Each agent gives back its input, but for a first attempt with `n` 7, which is busy.
 struct Played<'a> {
-    rehearsal: InMemoryRun<'a>,
+    in_memory: InMemoryRun<'a>,
     calls: Vec<String>,
 }
 
@@ -47,8 +47,8 @@ impl<'a> Played<'a> {
         Self::from(InMemoryRun::start(&project.plans["w"], input.into()).unwrap())
     }
 
-    fn from((rehearsal, effects): (InMemoryRun<'a>, Vec<Effect>)) -> Self {
-        let mut played = Self { rehearsal, calls: vec![] };
+    fn from((in_memory, effects): (InMemoryRun<'a>, Vec<Effect>)) -> Self {
+        let mut played = Self { in_memory, calls: vec![] };
         played.take(effects);
         played
     }
@@ -63,22 +63,22 @@ impl<'a> Played<'a> {
             };
             self.send(Command::Report(Report::new(task.attempt, outcome)));
         }
-        let run = self.rehearsal.run();
+        let run = self.in_memory.run();
         if let Some(due_ms) = run.next_due_ms().filter(|_| run.status() == Status::Running) {
-            self.rehearsal.advance_to(due_ms);
+            self.in_memory.advance_to(due_ms);
             self.send(Command::Wake);
         }
     }
 
     fn send(&mut self, command: Command) {
-        let effects = self.rehearsal.send(command).unwrap();
+        let effects = self.in_memory.send(command).unwrap();
         self.take(effects);
     }
 
     fn fork(&self, today: &'a Catalog, from: Option<&str>, patch: Value) -> Self {
         let request =
             ForkRequest { id: "2".into(), from: from.map(Into::into), patch: Some(patch.into()) };
-        Self::from(self.rehearsal.fork(&today.plans["w"], &request).unwrap())
+        Self::from(self.in_memory.fork(&today.plans["w"], &request).unwrap())
     }
 
     fn approve(&mut self) {
@@ -93,13 +93,13 @@ impl<'a> Played<'a> {
 
     /// Returns the agents that were called, and the run's status or the kind of its request.
     fn gist(&self) -> String {
-        let line = json!(self.rehearsal.run().line());
+        let line = json!(self.in_memory.run().line());
         let standing = line["waiting"][0]["kind"].as_str().or(line["status"].as_str()).unwrap();
         format!("{}: {standing}", self.calls.join(" "))
     }
 
     fn history<'h>(&'h self, project: &'h Catalog) -> History<'h> {
-        History::new(self.rehearsal.history(), Some(&project.plans["w"]))
+        History::new(self.in_memory.history(), Some(&project.plans["w"]))
     }
 }
 
@@ -233,8 +233,8 @@ fn a_fork_keeps_signals_and_deadlines_unless_it_starts_from_their_state() {
     let mut source = Played::start(&then, json!({}));
     source.send(Command::Signal { name: "go".into(), value: json!(5).into(), by: "p".into() });
     let fork = source.fork(&then, None, json!({}));
-    assert_eq!(fork.rehearsal.run().line().output.text(), "5");
-    assert_eq!(fork.rehearsal.now_ms(), source.rehearsal.now_ms());
+    assert_eq!(fork.in_memory.run().line().output.text(), "5");
+    assert_eq!(fork.in_memory.now_ms(), source.in_memory.now_ms());
     assert_eq!(source.fork(&then, Some("a"), json!({})).gist(), ": signal");
 }
 
@@ -265,12 +265,12 @@ fn a_summary_holds_no_secret_and_a_late_one_is_masked_from_the_first_event() {
     let then = project(BOOKING, json!({"read": {"sensitive": ["/n"]}}));
     let played = Played::start(&then, json!({"n": "hunter2"}));
     let history = played.history(&then);
-    let events = played.rehearsal.history();
+    let events = played.in_memory.history();
     assert_eq!(history.event(&events[0]).fields["input"]["n"], "***");
     let mut shown: Vec<_> = events.iter().map(|event| json!(history.event(event))).collect();
     shown.extend((1..=events.len()).map(|seq| json!(history.at(seq as i64).unwrap())));
     shown.push(json!(history.visits("b", None).unwrap()));
-    let summary = String::from_utf8(played.rehearsal.run().snapshot()).unwrap();
+    let summary = String::from_utf8(played.in_memory.run().snapshot()).unwrap();
     assert!(!(json!(shown).to_string() + &summary).contains("hunter2"));
 }
 
@@ -282,7 +282,7 @@ fn a_part_of_a_history_that_does_not_exist_is_an_error_of_its_own_kind() {
     assert!(matches!(history.visits("q", None), Err(HistoryError::NoSuchState { .. })));
     assert!(matches!(history.visits("a", Some(2)), Err(HistoryError::NoSuchVisit { last: 1, .. })));
     assert!(matches!(history.at(0), Err(HistoryError::NoSuchEvent { .. })));
-    let torn = History::new(&played.rehearsal.history()[1..], None);
+    let torn = History::new(&played.in_memory.history()[1..], None);
     assert!(matches!(torn.story(None), Err(HistoryError::Unreadable)));
 }
 

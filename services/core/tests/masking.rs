@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use crate::safety::{Driver, project};
 
 fn output(run: &Driver) -> Value {
-    run.rehearsal.run().line().output.value().clone()
+    run.in_memory.run().line().output.value().clone()
 }
 
 fn event(run: &Driver, kind: &str) -> Value {
-    let history = History::new(run.rehearsal.history(), None);
-    let mut events = run.rehearsal.history().iter().map(|event| json!(history.event(event)));
+    let history = History::new(run.in_memory.history(), None);
+    let mut events = run.in_memory.history().iter().map(|event| json!(history.event(event)));
     events.find(|event| event["type"] == kind).unwrap()
 }
 
@@ -91,8 +91,8 @@ fn the_name_of_a_branch_does_not_change_how_its_error_is_masked() {
     let mut run = Driver::start(&project, json!({"token": "hunter2"}));
     let error = Outcome::Error { code: 102, message: "not hunter2".into() };
     let report = Report::new(run.tasks.remove(0).attempt, error);
-    run.rehearsal.send(Command::Report(report)).unwrap();
-    let visits = History::new(run.rehearsal.history(), None).visits("z", None).unwrap();
+    run.in_memory.send(Command::Report(report)).unwrap();
+    let visits = History::new(run.in_memory.history(), None).visits("z", None).unwrap();
     assert_eq!(visits[0].context.errors["digest"].message, "not ***");
 }
 

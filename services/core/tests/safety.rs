@@ -34,7 +34,7 @@ pub fn project(head: &str, states: &str) -> Catalog {
 
 /// A run whose tasks wait until the test answers them.
 pub struct Driver<'a> {
-    pub rehearsal: InMemoryRun<'a>,
+    pub in_memory: InMemoryRun<'a>,
     pub tasks: Vec<Task>,
     stops: usize,
 }
@@ -44,15 +44,15 @@ impl<'a> Driver<'a> {
         Self::of(InMemoryRun::start(&project.plans["w"], input.into()).unwrap())
     }
 
-    fn of((rehearsal, effects): (InMemoryRun<'a>, Vec<Effect>)) -> Self {
-        let mut driver = Self { rehearsal, tasks: Vec::new(), stops: 0 };
+    fn of((in_memory, effects): (InMemoryRun<'a>, Vec<Effect>)) -> Self {
+        let mut driver = Self { in_memory, tasks: Vec::new(), stops: 0 };
         driver.take(effects);
         driver
     }
 
     pub fn fork(&self, project: &'a Catalog, patch: Value) -> Self {
         let request = ForkRequest { id: "2".into(), from: None, patch: Some(patch.into()) };
-        Self::of(self.rehearsal.fork(&project.plans["w"], &request).unwrap())
+        Self::of(self.in_memory.fork(&project.plans["w"], &request).unwrap())
     }
 
     fn take(&mut self, effects: Vec<Effect>) {
@@ -66,7 +66,7 @@ impl<'a> Driver<'a> {
     }
 
     pub fn send(&mut self, command: Command) -> Result<(), Refusal> {
-        self.rehearsal.send(command).map(|effects| self.take(effects))
+        self.in_memory.send(command).map(|effects| self.take(effects))
     }
 
     pub fn report(&mut self, task: &Task, outcome: Outcome) {
@@ -102,7 +102,7 @@ impl<'a> Driver<'a> {
     }
 
     fn pass(&mut self, span_ms: i64) {
-        self.rehearsal.advance_to(self.rehearsal.now_ms() + span_ms);
+        self.in_memory.advance_to(self.in_memory.now_ms() + span_ms);
     }
 
     pub fn agents(&self) -> Vec<&str> {
@@ -110,17 +110,17 @@ impl<'a> Driver<'a> {
     }
 
     fn state(&self) -> &str {
-        self.rehearsal.run().state()
+        self.in_memory.run().state()
     }
 
     fn errors(&self) -> Vec<i64> {
-        self.rehearsal.run().errors().map(|error| error.code).collect()
+        self.in_memory.run().errors().map(|error| error.code).collect()
     }
 
     #[track_caller]
     pub fn assert_replays(&self, project: &Catalog) {
         let plan = &*project.plans["w"];
-        let difference = History::new(self.rehearsal.history(), Some(plan)).replay(Some(plan));
+        let difference = History::new(self.in_memory.history(), Some(plan)).replay(Some(plan));
         assert!(difference.is_none(), "{difference:?}");
     }
 }
@@ -167,7 +167,7 @@ fn a_command_with_a_key_counts_once_even_after_the_run_has_ended() {
     for _ in 0..2 {
         run.send(keyed("2", signal("go", json!(1)))).unwrap();
     }
-    assert_eq!(run.rehearsal.run().line().output.text(), "2");
+    assert_eq!(run.in_memory.run().line().output.text(), "2");
     run.assert_replays(&project);
 }
 
@@ -178,7 +178,7 @@ fn a_patch_with_a_slip_in_a_name_is_refused() {
     assert_refused(run.send(amend(json!({"amonut": 90}))), "did you mean `amount`?");
     let request =
         ForkRequest { id: "2".into(), from: None, patch: Some(json!({"Amount": 90}).into()) };
-    assert_refused(run.rehearsal.fork(&project.plans["w"], &request).map(drop), "`amount`?");
+    assert_refused(run.in_memory.fork(&project.plans["w"], &request).map(drop), "`amount`?");
     run.send(amend(json!({"note": "new"}))).unwrap();
 }
 
@@ -203,7 +203,7 @@ fn a_signal_that_comes_after_its_time_is_refused_until_it_is_awaited_again() {
         run.signal("next").unwrap();
         assert_eq!(run.state(), "c");
         run.signal("ok").unwrap();
-        assert_eq!(run.rehearsal.run().status(), Status::Succeeded, "{first}");
+        assert_eq!(run.in_memory.run().status(), Status::Succeeded, "{first}");
     }
 }
 
@@ -216,7 +216,7 @@ fn a_timeout_that_waits_for_a_person_takes_its_signal_only_after_a_retry() {
     assert_refused(run.signal("ok"), "timed out");
     run.resolve(Answer::Retry);
     run.signal("ok").unwrap();
-    assert!(run.rehearsal.run().has_ended());
+    assert!(run.in_memory.run().has_ended());
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn after_a_restore_a_person_says_whether_an_irreversible_step_has_happened() {
     let restored = || {
         let mut run = Driver::start(&project, json!({}));
         run.finish(json!({}));
-        run.rehearsal.note_restore();
+        run.in_memory.note_restore();
         run.signal("go").unwrap();
         assert_eq!((run.errors(), run.agents()), (vec![906], vec![]));
         run
@@ -260,7 +260,7 @@ fn after_a_restore_a_person_says_whether_an_irreversible_step_has_happened() {
     let mut paid = restored();
     paid.resolve(Answer::Output(json!({}).into()));
     paid.send(Command::Cancel { by: "p".into(), reason: None }).unwrap();
-    assert_eq!((paid.rehearsal.run().status(), paid.agents()), (Status::Cancelled, vec![]));
+    assert_eq!((paid.in_memory.run().status(), paid.agents()), (Status::Cancelled, vec![]));
     paid.assert_replays(&project);
 
     let mut unpaid = restored();
@@ -313,7 +313,7 @@ fn a_late_result_settles_the_doubt_or_is_shown() {
             run.resolve(Answer::Retry);
         }
         run.report(&task, result(json!({"receipt": 7})));
-        assert_eq!(run.rehearsal.run().line().output.text(), r#"{"receipt":7}"#);
+        assert_eq!(run.in_memory.run().line().output.text(), r#"{"receipt":7}"#);
         assert_eq!(run.stops, usize::from(is_retried));
         run.assert_replays(&project);
     }
@@ -322,7 +322,7 @@ fn a_late_result_settles_the_doubt_or_is_shown() {
     for _ in 0..2 {
         run.report(&task, result(json!("receipt 7")));
     }
-    let story = History::new(run.rehearsal.history(), None).story(None).unwrap();
+    let story = History::new(run.in_memory.history(), None).story(None).unwrap();
     let request = json!(story.waiting[0]);
     assert_eq!(json!([request["request_id"], request["raw_output"]]), json!(["r2", "receipt 7"]));
 }
@@ -359,7 +359,7 @@ fn a_run_whose_definition_does_not_compile_waits_and_can_be_cancelled() {
         "",
         "- {name: a, on_enter: {parallel: {p: {call: x}, q: {sleep: 1h}}}, end: succeeded}",
     );
-    let mut run = Driver::start(&project, json!({})).rehearsal.run().clone();
+    let mut run = Driver::start(&project, json!({})).in_memory.run().clone();
     let mut send =
         |command| decide_without_plan(&mut run, "a cause", command, 5).map(|it| it.effects);
     assert!(matches!(send(Command::Wake).unwrap()[..], [Effect::Escalate { .. }]));
@@ -396,6 +396,6 @@ fn now_is_read_afresh_after_a_wait_and_kept_for_what_stands() {
     run.send(amend(json!({"n": 2}))).unwrap();
     assert_eq!(run.agents(), ["x"]);
     assert_eq!(run.finish(json!({})).input.field("at"), Some(&at(2)));
-    assert_eq!(run.rehearsal.run().next_due_ms(), Some(5 * HOUR_MS));
+    assert_eq!(run.in_memory.run().next_due_ms(), Some(5 * HOUR_MS));
     run.assert_replays(&project);
 }

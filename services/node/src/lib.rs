@@ -9,6 +9,7 @@ mod backend;
 mod cluster;
 mod config;
 mod data_folder;
+mod deltas;
 pub mod direct_call;
 mod encryption;
 mod error;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use belay_encryption::OpenError;
 use rocksdb::ErrorKind;
 
-use crate::open::FORMAT_VERSION;
+use crate::keys::FORMAT_VERSION;
 
 /// Why the store could not be read or written.
 #[derive(Debug, thiserror::Error)]

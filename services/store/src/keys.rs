@@ -5,6 +5,9 @@
 
 use belay_protocol::Millis;
 
+/// This is raised whenever keys or values change in a way that an older Belay could misread.
+pub(crate) const FORMAT_VERSION: u32 = 2;
+
 /// Maps a run's id to the time that it started.
 pub const IDS: &str = "ids";
 /// Maps [`run`] to a snapshot, which is empty until the run has had enough events to need one.

@@ -9,11 +9,9 @@ use rocksdb::{
 };
 
 use crate::error::{Result, damaged};
-use crate::keys::{self, CHUNKS, EVENTS, IDS, INDEXES, RUNS};
+use crate::keys::{self, CHUNKS, EVENTS, FORMAT_VERSION, IDS, INDEXES, RUNS};
 use crate::{Archive, Keys, Store, StoreError};
 
-/// Raised whenever keys or values change in a way that an older Belay could misread.
-pub(crate) const FORMAT_VERSION: u32 = 2;
 const FAMILIES: [&str; 5] = [INDEXES, IDS, RUNS, EVENTS, CHUNKS];
 const MEMTABLE_BYTES: usize = 12 << 20;
 const SMALL_MEMTABLE_BYTES: usize = 4 << 20;

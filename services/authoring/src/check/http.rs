@@ -5,9 +5,9 @@ use belay_spec::plan::{HttpTemplate, SpecError};
 use belay_spec::suggest::typo_of;
 use belay_spec::{Contract, HttpAuth, HttpRunner};
 
+use super::addresses::{address_error, check_header_variables, variable_error};
 use super::compatibility::mismatches;
 use super::infer::TypeEnv;
-use super::runner::{address_error, check_header_variables, variable_error};
 use super::shape::{Shape, Types};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];

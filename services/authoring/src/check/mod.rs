@@ -2,6 +2,7 @@
 //!
 //! Invariant: a valid project is never refused. Where a schema is too open to decide, it passes.
 
+mod addresses;
 mod agent;
 mod approval;
 mod builtin;

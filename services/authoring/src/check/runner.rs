@@ -1,11 +1,11 @@
 //! Finds errors in a contract's `run`.
 
-use belay_spec::expr::{Template, VARIABLES, pointer_token};
+use belay_spec::expr::{Template, VARIABLES};
 use belay_spec::plan::SpecError;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Contract, Definition, Label, LlmRunner, McpRunner, Runner};
-use indexmap::IndexMap;
 
+use super::addresses::{address_error, check_header_variables, unfilled, variable_error};
 use super::builtin::is_workspace_tool;
 use super::infer::TypeEnv;
 use super::shape::Shape;
@@ -104,17 +104,6 @@ fn check_mcp(mcp: &McpRunner, errors: &mut Vec<SpecError>) {
     check_header_variables(&mcp.headers_env, "/run/mcp", errors);
 }
 
-/// Checks a URL without ever quoting it, since it may hold a secret.
-pub(super) fn address_error(url: &str, at: &str) -> Option<SpecError> {
-    if url.contains("${") {
-        let fix = "write the address out, and pass what varies in the input";
-        return Some(SpecError::new(at, unfilled("an address"), fix));
-    }
-    let is_web = ["http://", "https://"].iter().any(|scheme| url.starts_with(scheme));
-    let fix = "start it with http:// or https://";
-    (!is_web).then(|| SpecError::new(at, "`url` is not a web address", fix))
-}
-
 /// Refuses Belay's own variables in a command. A shell or the program may expand any other
 /// `${NAME}`.
 fn check_command(words: &[Label], at: &str, errors: &mut Vec<SpecError>) {
@@ -128,27 +117,6 @@ fn check_command(words: &[Label], at: &str, errors: &mut Vec<SpecError>) {
             errors.push(SpecError::new(format!("{at}/{index}"), unfilled("a command"), fix));
         }
     }
-}
-
-fn unfilled(place: &str) -> String {
-    format!("`${{…}}` is not filled in within {place}, and would be sent as it stands")
-}
-
-pub(super) fn check_header_variables(
-    headers: &IndexMap<String, String>,
-    at: &str,
-    errors: &mut Vec<SpecError>,
-) {
-    for (header, name) in headers {
-        errors.extend(variable_error(name, format!("{at}/headers_env/{}", pointer_token(header))));
-    }
-}
-
-/// Checks a variable's name without ever quoting it, since a wrong name is often the secret itself.
-pub(super) fn variable_error(name: &str, at: String) -> Option<SpecError> {
-    let fix = "list the name alone, and set the variable where Belay runs";
-    name.contains(['=', '$', ' '])
-        .then(|| SpecError::new(at, "this is not a name of a variable", fix))
 }
 
 fn check_llm(llm: &LlmRunner, contract: &Contract, library: &Library, errors: &mut Vec<SpecError>) {

@@ -26,7 +26,7 @@ pub struct InMemoryRun<'a> {
     run_id: String,
     run: Option<Run>,
     world: MemoryWorld,
-    /// Each thread starts empty, and lasts as long as the rehearsal.
+    /// Each thread starts empty, and lasts as long as this run.
     threads: HashMap<String, Thread>,
 }
 
@@ -113,6 +113,11 @@ impl<'a> InMemoryRun<'a> {
     pub fn note_restore(&mut self) {
         let event = self.run.as_mut().and_then(|run| run.note_restore(self.world.now_ms));
         self.world.history.extend(event);
+    }
+
+    /// Pauses or resumes every agent. Calls that were held go on at the next [`Command::Wake`].
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.world.is_paused = is_paused;
     }
 
     /// Returns the run's present state.

@@ -13,6 +13,8 @@ use crate::{Event, Fact, StepId};
 pub struct MemoryWorld {
     pub now_ms: Millis,
     pub history: Vec<Event>,
+    /// Whether every agent is paused.
+    pub is_paused: bool,
     /// What a replay's run once looked up. Without it, there is no other run and no open circuit.
     pub(super) lookups: Option<RecordedLookups>,
 }
@@ -70,7 +72,10 @@ impl World for MemoryWorld {
     }
 
     fn hold_of_call(&self, step: StepId, agent: &str, _: bool) -> Option<Hold> {
-        self.lookups.as_ref()?.holds.of_call(step, agent)
+        match &self.lookups {
+            Some(lookups) => lookups.holds.of_call(step, agent),
+            None => self.is_paused.then_some(Hold::Paused),
+        }
     }
 
     fn note_attempt(&mut self, _: &str) {}

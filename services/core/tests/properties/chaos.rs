@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use belay_authoring::testing::InMemoryRun;
 use belay_core::{Answer, Command, Effect, Fact, Status, StepId};
-use belay_protocol::{Attempt, Code, Directive, Json, Outcome, Report, StepError, Task};
+use belay_protocol::inner::{AttemptEnd, InnerStep, LocalStep, StepOutcome, StepReport, StepState};
+use belay_protocol::{Attempt, Code, Control, Directive, Json, Outcome, Report, StepError, Task};
 use belay_spec::chat::MODEL_AGENT;
 use serde_json::json;
 
@@ -14,7 +15,7 @@ const CHAOTIC_TURNS: usize = 80;
 const MAX_TURNS: usize = 5000;
 
 struct Chaos<'a, 'd> {
-    rehearsal: InMemoryRun<'a>,
+    in_memory: InMemoryRun<'a>,
     random: &'d mut Random,
     in_flight: Vec<Task>,
     /// Any of these may be delivered again, at any later time.
@@ -26,21 +27,24 @@ struct Chaos<'a, 'd> {
     keys: HashMap<StepId, String>,
     attempts: HashSet<Attempt>,
     published: usize,
+    is_paused: bool,
+    /// The last word on an inner step.
+    inner_state: Option<StepState>,
     pauses: Vec<usize>,
 }
 
 pub struct FinishedRun<'a> {
-    pub rehearsal: InMemoryRun<'a>,
+    pub in_memory: InMemoryRun<'a>,
     /// How many events there were between one command and the next.
     pub pauses: Vec<usize>,
 }
 
 pub fn run_to_end<'a>(
-    (rehearsal, effects): (InMemoryRun<'a>, Vec<Effect>),
+    (in_memory, effects): (InMemoryRun<'a>, Vec<Effect>),
     random: &mut Random,
 ) -> FinishedRun<'a> {
     let mut chaos = Chaos {
-        rehearsal,
+        in_memory,
         random,
         in_flight: Vec::new(),
         sent: Vec::new(),
@@ -49,14 +53,18 @@ pub fn run_to_end<'a>(
         keys: HashMap::new(),
         attempts: HashSet::new(),
         published: 0,
+        is_paused: false,
+        inner_state: None,
         pauses: Vec::new(),
     };
     chaos.take(effects);
+    // This releases a run whose start was deferred.
+    chaos.send(Command::Wake);
     for turn in 0..MAX_TURNS {
-        if chaos.rehearsal.run().has_ended() {
+        if chaos.in_memory.run().has_ended() {
             (0..5).for_each(|_| chaos.interfere());
             assert_eq!(chaos.published, 1, "a run's line is published once");
-            return FinishedRun { rehearsal: chaos.rehearsal, pauses: chaos.pauses };
+            return FinishedRun { in_memory: chaos.in_memory, pauses: chaos.pauses };
         }
         if turn < CHAOTIC_TURNS && chaos.random.one_in(4) {
             chaos.interfere()
@@ -64,21 +72,21 @@ pub fn run_to_end<'a>(
             chaos.progress(turn >= CHAOTIC_TURNS)
         }
     }
-    panic!("the run never ended: {:#?}", chaos.rehearsal.run());
+    panic!("the run never ended: {:#?}", chaos.in_memory.run());
 }
 
 impl Chaos<'_, '_> {
     fn send(&mut self, command: Command) {
-        let before = self.rehearsal.run().clone();
+        let before = self.in_memory.run().clone();
         self.pauses.push(before.seq as usize);
         let key =
             if let Command::Report(it) = &command { it.attempt.key.clone() } else { String::new() };
-        match self.rehearsal.send(command) {
+        match self.in_memory.send(command) {
             Ok(effects) => self.take(effects),
-            Err(_) => assert_eq!(*self.rehearsal.run(), before, "a refusal changes nothing"),
+            Err(_) => assert_eq!(*self.in_memory.run(), before, "a refusal changes nothing"),
         }
         // A person's retry, or the agent's own word that it did nothing, permits another start.
-        for event in &self.rehearsal.history()[before.seq as usize..] {
+        for event in &self.in_memory.history()[before.seq as usize..] {
             match &event.fact {
                 Fact::AttemptLeased { step, claim: true, .. } => {
                     drop(self.keys.insert(*step, key.clone()))
@@ -100,6 +108,9 @@ impl Chaos<'_, '_> {
                     self.in_flight.push(task);
                 }
                 Effect::Publish { .. } => self.published += 1,
+                Effect::Tell(Control { directive: Directive::Step(reply), .. }) => {
+                    self.inner_state = Some(reply.state);
+                }
                 Effect::Tell(control) => {
                     let Directive::Grant { worker } = control.directive else { continue };
                     match self.granted.insert(control.attempt.clone(), worker.clone()) {
@@ -128,16 +139,25 @@ impl Chaos<'_, '_> {
         self.send(Command::Report(self.sent[self.sent.len() - 1].clone()));
     }
 
+    fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.in_memory.set_paused(is_paused);
+        self.send(Command::Wake);
+    }
+
     fn progress(&mut self, is_calm: bool) {
-        let line = self.rehearsal.run().line();
-        let due_ms = self.rehearsal.run().next_due_ms();
+        if self.is_paused && (is_calm || self.in_flight.is_empty()) {
+            return self.set_paused(false);
+        }
+        let line = self.in_memory.run().line();
+        let due_ms = self.in_memory.run().next_due_ms();
         if !self.in_flight.is_empty() && (is_calm || !self.random.one_in(5)) {
             let task = self.in_flight.swap_remove(self.random.below(self.in_flight.len()));
             self.answer(task, is_calm);
         } else if let Some(due_ms) =
             due_ms.filter(|_| line.waiting.is_empty() || self.random.one_in(2))
         {
-            self.rehearsal.advance_to(due_ms);
+            self.in_memory.advance_to(due_ms);
             self.send(Command::Wake);
         } else if !line.waiting.is_empty() {
             let request = Some(self.random.pick(&line.waiting).request_id);
@@ -159,7 +179,7 @@ impl Chaos<'_, '_> {
             assert!(
                 line.status == Status::Running && !self.in_flight.is_empty(),
                 "stuck: {:#?}",
-                self.rehearsal.run()
+                self.in_memory.run()
             );
         }
     }
@@ -196,6 +216,7 @@ impl Chaos<'_, '_> {
                 Outcome::LeaseExpired
             }
             12 if task.needs_claim => Outcome::Claim { worker },
+            _ if task.attempt.agent == "desk" => return self.make_inner_step(task),
             _ if task.attempt.agent == MODEL_AGENT => {
                 Outcome::Result { output: self.reply(is_calm) }
             }
@@ -204,6 +225,29 @@ impl Chaos<'_, '_> {
                 Outcome::Result { output: json!({"score": 0, "attachments": files}).into() }
             }
             _ => Outcome::Result { output: json!({"score": self.random.below(3)}).into() },
+        };
+        if !outcome.is_final() {
+            self.in_flight.push(task.clone());
+        }
+        self.report(&task.attempt, outcome);
+    }
+
+    /// Plays an agent whose one inner step needs approval.
+    fn make_inner_step(&mut self, task: Task) {
+        let local = Some(LocalStep { approval: true, ..LocalStep::default() });
+        let asked = InnerStep { id: "1".into(), name: "note".into(), local, ..Default::default() };
+        let report = StepReport { id: "1".into(), ..StepReport::default() };
+        let tell = |report| Outcome::Steps { worker: "one".into(), reports: vec![report] };
+        self.inner_state = None;
+        self.report(&task.attempt, tell(StepReport { asked: Some(asked), ..report.clone() }));
+        let outcome = match self.inner_state.take() {
+            Some(StepState::Started { attempt, .. }) => {
+                let outcome = StepOutcome::Result(json!(1).into());
+                let end = Some(AttemptEnd { attempt, outcome, usage: None, retry_after_ms: None });
+                tell(StepReport { end, ..report })
+            }
+            Some(StepState::Waiting | StepState::Pending) => Outcome::Suspended { running: vec![] },
+            _ => Outcome::Result { output: json!({}).into() },
         };
         if !outcome.is_final() {
             self.in_flight.push(task.clone());
@@ -244,7 +288,8 @@ impl Chaos<'_, '_> {
                 let key = self.random.below(3).to_string();
                 self.send(signal.with_key(Some(key)));
             }
-            15 if self.random.one_in(3) => self.rehearsal.note_restore(),
+            15 if self.random.one_in(3) => self.in_memory.note_restore(),
+            16 => self.set_paused(true),
             _ if self.sent.is_empty() => {}
             _ => {
                 let again = self.random.pick(&self.sent);

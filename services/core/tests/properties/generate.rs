@@ -18,6 +18,7 @@ pub fn project(random: &mut Random) -> Option<Catalog> {
         contract("lock2", reversible(json!([]))),
         contract("edit", json!({"workspace": true, "sensitive": ["/read", "/query"]})),
         contract("judge", json!({"uses_model": true, "max_retries": 1})),
+        contract("desk", json!({})),
         contract("undo", json!({})),
         contract("pay", json!({"effect": "irreversible", "output_schema": {"type": "object"}})),
     ];
@@ -32,7 +33,9 @@ pub fn project(random: &mut Random) -> Option<Catalog> {
         states.retain(|state| {
             state.get("end").is_none() || text.contains(&format!("\"target\":{}", state["name"]))
         });
-        workflow(name, "max_steps: 30\nlabels: {x: '${input.x}'}", &format!("  {}", json!(states)))
+        let keys = "max_steps: 30\nlabels: {x: '${input.x}'}\nkey: k\npriority: '${input.x + 1}'";
+        let keys = if may_nest { keys } else { "max_steps: 30" };
+        workflow(name, keys, &format!("  {}", json!(states)))
     });
     crate::project(contracts, workflows.into()).ok()
 }
@@ -83,7 +86,7 @@ impl Writer<'_> {
                 json!({"for_each": self.random.pick(&["${[1, 2, input.y]}", "${input.y == 1 ? [1, 2] : [1, 2, 3]}"]), "max_parallel": 2, "do": self.branch(levels, may_lose)})
             }
             _ => {
-                json!({"call": self.random.pick(&["read", "ask", "lock", "lock", "judge"]), "input": self.input()})
+                json!({"call": self.random.pick(&["read", "ask", "lock", "lock", "judge", "desk"]), "input": self.input()})
             }
         }
     }

@@ -12,17 +12,17 @@ use serde_json::json;
 
 use super::chaos::FinishedRun;
 
-pub fn check(FinishedRun { rehearsal, pauses }: &FinishedRun, plan: &Plan) {
-    for end in pauses.get(pauses.len() / 3).copied().into_iter().chain([rehearsal.history().len()])
+pub fn check(FinishedRun { in_memory, pauses }: &FinishedRun, plan: &Plan) {
+    for end in pauses.get(pauses.len() / 3).copied().into_iter().chain([in_memory.history().len()])
     {
-        its_own_plan_decides_the_same(&rehearsal.history()[..end], plan);
+        its_own_plan_decides_the_same(&in_memory.history()[..end], plan);
     }
-    replay_rebuilds_the_run(rehearsal);
-    no_view_shows_a_secret(rehearsal.history());
-    no_expression_fails(rehearsal.history());
-    each_step_finishes_once(rehearsal.history());
-    model_calls_take_turns_under_a_budget_of_tokens(rehearsal.history());
-    reversible_steps_are_kept_or_undone_once(rehearsal.history(), rehearsal.run().status());
+    replay_rebuilds_the_run(in_memory);
+    no_view_shows_a_secret(in_memory.history());
+    no_expression_fails(in_memory.history());
+    each_step_finishes_once(in_memory.history());
+    model_calls_take_turns_under_a_budget_of_tokens(in_memory.history());
+    reversible_steps_are_kept_or_undone_once(in_memory.history(), in_memory.run().status());
 }
 
 /// Marks texts that the generated workflows, agents and models use, and then looks for them.
@@ -68,16 +68,16 @@ pub fn check_fork(source: &[Event], fork: &[Event]) {
 }
 
 /// Goes through both stored forms: each event as Avro, and the state after it as a snapshot.
-fn replay_rebuilds_the_run(rehearsal: &InMemoryRun) {
+fn replay_rebuilds_the_run(in_memory: &InMemoryRun) {
     let mut run = None;
-    for event in rehearsal.history() {
+    for event in in_memory.history() {
         Run::apply(&mut run, &EVENTS.decode(&EVENTS.encode(event)).unwrap()).unwrap();
         if event.seq % 5 == 0 {
             let restored = serde_json::from_slice(&serde_json::to_vec(&run).unwrap()).unwrap();
             assert_eq!(run, restored);
         }
     }
-    assert_eq!(run.as_ref(), Some(rehearsal.run()));
+    assert_eq!(run.as_ref(), Some(in_memory.run()));
 }
 
 /// The only expressions that could are those that read a state which has not run.

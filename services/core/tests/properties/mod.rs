@@ -58,12 +58,13 @@ fn the_invariants_hold_for_every_workflow_that_passes_check() {
             let joined =
                 TraceParent { trace_id: TraceId(1), span_id: 2, is_sampled: seed % 4 == 1 };
             let start = Start {
+                deferred: seed.is_multiple_of(5),
                 trace: (seed % 2 == 1).then_some(joined),
                 ..Start::new(plan.hash().to_owned(), input.into(), "test".to_owned())
             };
             let source =
                 chaos::run_to_end(InMemoryRun::begin(plan, start, None, 0).unwrap(), &mut random);
-            history = source.rehearsal.history().iter().map(Event::to_json).collect();
+            history = source.in_memory.history().iter().map(Event::to_json).collect();
             invariants::check(&source, plan);
 
             if !seed.is_multiple_of(3) {
@@ -71,11 +72,11 @@ fn the_invariants_hold_for_every_workflow_that_passes_check() {
             }
             let patch = Some(json!({random.pick(&["x", "y", "unused"]): 2}).into());
             let from = random.one_in(6).then(|| "a".to_owned());
-            let fork = source.rehearsal.fork(plan, &ForkRequest { id: "2".into(), from, patch });
+            let fork = source.in_memory.fork(plan, &ForkRequest { id: "2".into(), from, patch });
             let fork = chaos::run_to_end(fork.unwrap(), &mut random);
-            history.extend(fork.rehearsal.history().iter().map(Event::to_json));
+            history.extend(fork.in_memory.history().iter().map(Event::to_json));
             invariants::check(&fork, plan);
-            invariants::check_fork(source.rehearsal.history(), fork.rehearsal.history());
+            invariants::check_fork(source.in_memory.history(), fork.in_memory.history());
         }));
         let told = || history.iter().map(|event| format!("{event}\n")).collect::<String>();
         assert!(checked.is_ok(), "seed {seed} breaks an invariant:\n{}", told());

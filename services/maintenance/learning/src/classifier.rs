@@ -9,23 +9,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::calibration::Calibration;
-use crate::features::Features;
+use crate::features::{Example, Features};
 use crate::svm::{Model, shuffle};
 
 const FOLDS: usize = 5;
 /// Cross-validation stops once this many held-out examples have been scored.
 const ENOUGH_HELD_OUT: usize = 1500;
-
-/// A labelled text to learn from.
-#[derive(Clone, Copy)]
-pub struct Example<'a> {
-    /// What the classifier sees of the text.
-    pub features: &'a Features,
-    /// The label that the text should get.
-    pub label: &'a str,
-    /// It counts as this many examples in training, and as one in cross-validation.
-    pub weight: usize,
-}
 
 /// The classifier's answer for one text.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -82,27 +82,6 @@ mod tests {
     use super::*;
     use crate::hub;
 
-    #[test]
-    fn tmp_time() {
-        //TMP
-        let e = Embedder::load(
-            &hub::cached("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2").unwrap(),
-        )
-        .unwrap(); //TMP
-        let t = "repair R/H compressor belt loose";
-        let mut v = Vec::new(); //TMP
-        for _ in 0..15 {
-            let b = std::time::Instant::now();
-            e.embed(&[t]).unwrap();
-            v.push(b.elapsed());
-        }
-        v.sort(); //TMP
-        let b = std::time::Instant::now();
-        for _ in 0..3 {
-            e.embed(&[t; 32]).unwrap();
-        } //TMP
-        println!("one {:?} batch {:?} id {:x}", v[7], b.elapsed() / 3, e.identity().unwrap());
-    } //TMP
     /// The figures are ONNX Runtime's, for each sentence by itself. The model is downloaded once.
     #[test]
     fn cosines_match_another_runtime() {

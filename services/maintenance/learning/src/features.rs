@@ -24,6 +24,17 @@ fn extend(hash: u64, text: &str) -> u64 {
     text.bytes().fold(hash, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
+/// A labelled text to learn from.
+#[derive(Clone, Copy)]
+pub struct Example<'a> {
+    /// What the classifier sees of the text.
+    pub features: &'a Features,
+    /// The label that the text should get.
+    pub label: &'a str,
+    /// It counts as this many examples in training, and as one in cross-validation.
+    pub weight: usize,
+}
+
 impl Features {
     /// Extracts the features of a text, given its words in one or more spellings.
     pub fn new(spellings: &[Vec<String>], tags: &[String]) -> Self {

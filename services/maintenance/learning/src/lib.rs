@@ -16,7 +16,8 @@ mod term_weights;
 mod vectors;
 mod weights;
 
-pub use classifier::{Classifier, Example, Prediction};
+pub use classifier::{Classifier, Prediction};
 pub use embedder::Embedder;
+pub use features::Example;
 pub use features::{Features, fingerprint};
 pub use vectors::{Vector, VectorStore};

@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::calibration::Scores;
-use crate::classifier::Example;
-use crate::features::Features;
+use crate::features::{Example, Features};
 use crate::term_weights::term_weights;
 
 /// Each group of features is scaled to this Euclidean length in a text's vector.

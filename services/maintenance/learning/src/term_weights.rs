@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use crate::classifier::Example;
+use crate::features::Example;
 
 /// This pseudo-count is spread over all labels, so that one sighting of a feature proves little.
 const SMOOTHING: f32 = 0.5;

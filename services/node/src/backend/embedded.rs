@@ -18,9 +18,9 @@ use tokio::sync::{Mutex, mpsc, watch};
 use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
 use crate::alerts::Queues;
 use crate::config::{NodeConfig, Purpose};
+use crate::deltas::DeltaHub;
 use crate::error::Error;
 use crate::project::{self, Project, ProjectFiles};
-use crate::stream::DeltaHub;
 
 struct Embedded {
     config: NodeConfig,

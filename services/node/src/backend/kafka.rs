@@ -25,9 +25,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
 use crate::cluster::agent_variables;
 use crate::config::{NodeConfig, Role, Roles};
+use crate::deltas::{DeltaHub, KafkaDeltas};
 use crate::error::Error;
 use crate::project::{self, Project, ProjectFiles};
-use crate::stream::{DeltaHub, KafkaDeltas};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this time, an input that Kafka has stored is reported as running, though no orchestrator

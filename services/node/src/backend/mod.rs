@@ -19,9 +19,9 @@ use belay_worker::{Encryption, Pools, WorkerConfig};
 use crate::alerts::Queues;
 use crate::config::{NodeConfig, Purpose};
 use crate::data_folder::DataFolder;
+use crate::deltas::DeltaHub;
 use crate::error::Error;
 use crate::project::{Project, ProjectFiles};
-use crate::stream::DeltaHub;
 
 /// This many messages may wait between the pools and the log.
 const QUEUE_LENGTH: usize = 4096;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use belay_core::{Answer, Command, Request, RequestKind, RunLine, Status};
 use belay_orchestrator::Until;
-use belay_protocol::{Json, MAX_VALUE_BYTES};
+use belay_protocol::{Code, Json, MAX_VALUE_BYTES};
 use belay_store::{Awaited, Filter, Order};
 use futures_util::stream::{self, FuturesUnordered, StreamExt, TryStreamExt};
 use schemars::JsonSchema;
@@ -119,7 +119,11 @@ impl Selection {
             }
             _ => false,
         };
-        is_chosen && takes_it
+        // Such a step may have taken effect, so a sweep must not repeat it unless it names the error.
+        let may_repeat_effect = request.error_code == Some(Code::InDoubt as i64)
+            && matches!(answer, Answer::Retry)
+            && self.filter.error.is_none();
+        is_chosen && takes_it && !may_repeat_effect
     }
 }
 

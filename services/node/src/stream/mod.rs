@@ -2,8 +2,6 @@
 //!
 //! Invariant: an attempt's deltas come after the event that starts it, and before the one that ends it.
 
-mod hub;
-mod kafka;
 mod texts;
 
 use std::collections::VecDeque;
@@ -21,9 +19,6 @@ use crate::error::Error;
 use crate::node::Node;
 use crate::views::{MAX_PAGE, Views};
 use texts::Texts;
-
-pub(crate) use hub::DeltaHub;
-pub(crate) use kafka::KafkaDeltas;
 
 /// A run that changes several times within this long is read once.
 const READ_INTERVAL: Duration = Duration::from_millis(100);

@@ -10,8 +10,8 @@ use belay_core::history::EventView;
 use belay_core::{Secrets, StepId, StreamMasker};
 use belay_protocol::delta::{Delta, TextStatus};
 
-use super::hub::Subscription;
 use super::{StreamItem, TextDelta, TextSource};
+use crate::deltas::Subscription;
 
 /// The event that ends an attempt waits this long for the rest of a text that has begun.
 const END_OF_TEXT_TIMEOUT: Duration = Duration::from_secs(2);

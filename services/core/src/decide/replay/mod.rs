@@ -110,7 +110,8 @@ impl History<'_> {
         };
 
         let lookups = Some(RecordedLookups::new(self.events, &recorded, &marks));
-        let mut world = MemoryWorld { now_ms: first.at_ms, history: Vec::new(), lookups };
+        let mut world =
+            MemoryWorld { is_paused: false, now_ms: first.at_ms, history: Vec::new(), lookups };
         let start = Start::new(String::new(), input.clone(), source.clone());
         let mut secrets = self.secrets.clone();
         if !plan.sensitive().is_empty() {

@@ -74,11 +74,6 @@ impl Credentials {
     }
 }
 
-pub(super) fn topic_info(source: &HttpSource) -> TopicInfo<'_> {
-    let device = source.device.as_deref();
-    TopicInfo { device, signal: source.signal.as_deref(), ..TopicInfo::default() }
-}
-
 /// Polls the source until the ingest stops, or another node takes the source over.
 pub(super) fn poll(
     context: &SensorContext,
@@ -115,7 +110,7 @@ pub(super) fn poll(
                 Ok(payload) => {
                     let arrived_us = Some(now_us());
                     source_decoder.take(
-                        &Message { topic_info: topic_info(source), payload, arrived_us },
+                        &Message { topic_info: TopicInfo::of_http(source), payload, arrived_us },
                         &mut batch,
                     );
                 }

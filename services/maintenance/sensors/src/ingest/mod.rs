@@ -24,6 +24,8 @@ pub use rejected::{Rejection, rejections, reread};
 pub use status::{Status, statuses};
 
 use crate::context::{SensorContext, Topic};
+use crate::payload::TopicInfo;
+use crate::settings::HttpSource;
 use crate::{now_us, pins, store};
 
 /// How long a job blocks before it checks whether it should stop.
@@ -179,5 +181,13 @@ impl Backoff {
         stop.pause(self.pause);
         self.pause = (2 * self.pause).min(LONGEST_PAUSE);
         self.cause = cause;
+    }
+}
+
+impl<'a> TopicInfo<'a> {
+    /// An HTTP source has no topic, so its settings say what a topic would.
+    fn of_http(source: &'a HttpSource) -> Self {
+        let device = source.device.as_deref();
+        Self { device, signal: source.signal.as_deref(), ..Self::default() }
     }
 }

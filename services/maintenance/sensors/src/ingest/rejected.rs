@@ -12,7 +12,6 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::http;
 use super::status::{Status, source_name};
 use crate::batch::{Batch, Origin};
 use crate::catalog::Catalog;
@@ -128,7 +127,7 @@ fn locate<'a>(
     let sources = &context.settings.sensors;
     match origin {
         Origin::Mqtt => sources.mqtt[name].topics.iter().find_map(|pattern| pattern.locate(topic)),
-        Origin::Http => Some(http::topic_info(&sources.http[name])),
+        Origin::Http => Some(TopicInfo::of_http(&sources.http[name])),
         Origin::Kafka | Origin::File => Some(TopicInfo::of_key(topic)),
     }
 }
