@@ -146,7 +146,9 @@ impl Chaos<'_, '_> {
     }
 
     fn progress(&mut self, is_calm: bool) {
-        if self.is_paused && (is_calm || self.in_flight.is_empty()) {
+        // The orchestrator goes on releasing a call for as long as it is queued.
+        let is_queued = self.in_memory.run().status() == Status::Queued;
+        if is_queued || self.is_paused && (is_calm || self.in_flight.is_empty()) {
             return self.set_paused(false);
         }
         let line = self.in_memory.run().line();
