@@ -45,7 +45,8 @@ def on_kafka(rig: Rig, brokers: str) -> Iterator[tuple[Node, Send]]:
 
 def seconds_to_pass(node: Node, marker: Path) -> float:
     """From sending an urgent ticket until its agent has the first call."""
-    urgent = ticket() | {"priority": 1}
+    urgent = ticket()
+    urgent["priority"] = 1
     urgent["doc"]["touch"] = str(marker)
     url = f"http://127.0.0.1:{node.port}/v1/workflows/w/runs"
     began = time.monotonic()
