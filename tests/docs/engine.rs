@@ -95,10 +95,14 @@ fn agents() {
         page.write(&format!("contracts/{tool}.yaml"), &contract(tool));
     }
     let state = "  - name: s\n    end: succeeded\n    on_enter:\n      ";
-    page.check_as(
-        "workflows/w.yaml",
-        &format!("name: w\nversion: 1\ninitial_state: s\nstates:\n{state}"),
-    );
+    page.replace("order_status", "stock_level");
+    for _ in ["roles", "threads", "attachments"] {
+        page.check_as(
+            "workflows/w.yaml",
+            &format!("name: w\nversion: 1\ninitial_state: s\nstates:\n{state}"),
+        );
+    }
+    assert_eq!(page.json()["attachments"][0]["media_type"], "image/png");
     page.shell("echo '{\"id\": 2, \"question\": \"And seals?\"}' | belay submit ask -", &[0]);
     page.replace("ask:1", "ask:2");
     page.run("succeeded");
