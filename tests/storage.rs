@@ -19,7 +19,10 @@ fn verify_rebuilds_every_run_with_or_without_a_server(p: &Project) {
     counting(p);
     p.serve();
     p.run(ids(0..5));
-    let sound = json!({"runs": 5, "events": 75, "problem_count": 0, "problems": []});
+    // How many events there are depends on which calls had to queue.
+    let events: usize =
+        (0..5).map(|id| p.belay(&["events", &format!("w:{id}")]).lines().len()).sum();
+    let sound = json!({"runs": 5, "events": events, "problem_count": 0, "problems": []});
     assert_eq!(p.belay(&["verify"]).one(), sound);
     p.stop();
     assert_eq!(p.plain(&["verify", "--json"]).one(), sound);
