@@ -1,8 +1,8 @@
 //! Avro's binary encoding of a type that mirrors its schema: fields and variants in the same order,
 //! and null first in a union.
 //!
-//! It never looks at the schema. apache-avro finds every field there by name, which for events is a
-//! sixth of the engine's time. Debug builds check that the two write the same bytes.
+//! It never looks at the schema. apache-avro finds every field there by name, which costs about a
+//! tenth of chain5's rate. Debug builds check that the two write the same bytes.
 
 use serde::Serialize;
 use serde::de::value::Error;
