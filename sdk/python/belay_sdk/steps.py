@@ -112,6 +112,7 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"the step `{name}` is a generator; return a list instead")
     signature = inspect.signature(function)
+    is_simple = all(it.kind == it.POSITIONAL_OR_KEYWORD for it in signature.parameters.values())
 
     @functools.cache
     def output_type() -> Any:
@@ -123,7 +124,10 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
         return get_type_hints(stub, namespace)["return"]
 
     def input_of(arguments: tuple[Any, ...], keywords: Message) -> Any:
-        given = signature.bind(*arguments, **keywords).arguments
+        if is_simple and not keywords and len(arguments) == len(signature.parameters):
+            given = dict(zip(signature.parameters, arguments, strict=True))
+        else:
+            given = signature.bind(*arguments, **keywords).arguments
         skipped = tuple(FRAMEWORK_TYPES)
         return {
             parameter: to_json(value, lenient=True)

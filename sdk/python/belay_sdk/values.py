@@ -25,10 +25,16 @@ def to_json(value: Any, *, lenient: bool = False) -> Any:
     """Returns plain lists, dicts and scalars. If `lenient`, any other object becomes its type."""
     if type(value) in _PLAIN:
         return value
-    if isinstance(value, abc.Mapping):
-        return {str(to_json(k)): to_json(v, lenient=lenient) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_json(item, lenient=lenient) for item in value]
+    # Every step's input and output come through here, so plain members skip the call.
+    if isinstance(value, (list, tuple)):
+        return [it if type(it) in _PLAIN else to_json(it, lenient=lenient) for it in value]
+    if isinstance(value, MAPPINGS):
+        return {
+            key if type(key) is str else str(to_json(key)): (
+                it if type(it) in _PLAIN else to_json(it, lenient=lenient)
+            )
+            for key, it in value.items()
+        }
     if isinstance(value, set | frozenset):
         return sorted((to_json(item, lenient=lenient) for item in value), key=repr)
     if isinstance(value, enum.Enum):

@@ -9,9 +9,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
 
+use crate::flow::{BufferedSignal, Flow};
 use crate::order::Hold;
-use crate::run::{BufferedSignal, Flow, IrreversibleStep, StepId};
 use crate::{Encoded, RequestKind};
+
+/// Steps are numbered as they open, so a parent's number is below its children's.
+pub type StepId = u32;
+
+/// The step of the run's own workflow.
+pub const ROOT: StepId = 0;
 
 /// One entry in a run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -276,6 +282,15 @@ pub enum AnswerKind {
     Fail,
     Approve,
     Reject,
+}
+
+/// An irreversible step that a fork's source has started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IrreversibleStep {
+    pub place: String,
+    pub agent: String,
+    /// The address of the step's result.
+    pub address: String,
 }
 
 /// Points to something from before an amendment or a fork that is reused if its step comes up

@@ -8,6 +8,7 @@ mod command;
 mod decide;
 mod encoded;
 mod event;
+mod flow;
 pub mod history;
 mod line;
 pub mod order;
@@ -25,7 +26,7 @@ pub use decide::{
     route_index,
 };
 pub use encoded::Encoded;
-pub use event::{AnswerKind, Event, Fact, RequestDetails, Status, Work};
+pub use event::{AnswerKind, Event, Fact, ROOT, RequestDetails, Status, StepId, Work};
 pub use line::{Request, RequestKind, RunLine};
-pub use run::{ArchiveLocation, ImpossibleHistory, ROOT, Run, StepId, Tier, TierName};
+pub use run::{ArchiveLocation, ImpossibleHistory, Run, Tier, TierName};
 pub use secrets::{Secrets, StreamMasker};

@@ -13,13 +13,11 @@ const SHORTEST_AT_RISK: usize = 16;
 /// Returns the byte offset of the first number in this valid JSON that parsing would round.
 pub fn rounded_number(json: &str) -> Option<usize> {
     let bytes = json.as_bytes();
-    let mut in_string = false;
     let mut at = 0;
     while let Some(byte) = bytes.get(at) {
         match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => at += 1,
-            b'-' | b'0'..=b'9' if !in_string => {
+            b'"' => at = end_of_string(bytes, at)?,
+            b'-' | b'0'..=b'9' => {
                 let is_part = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
                 let length = bytes[at..].iter().take_while(is_part).count();
                 if is_rounded(&json[at..at + length]) {
@@ -32,6 +30,17 @@ pub fn rounded_number(json: &str) -> Option<usize> {
         at += 1;
     }
     None
+}
+
+/// Returns the offset of the quote that closes the string which opens at `at`.
+fn end_of_string(json: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at += 1 + memchr::memchr2(b'"', b'\\', json.get(at + 1..)?)?;
+        if json[at] == b'"' {
+            return Some(at);
+        }
+        at += 1;
+    }
 }
 
 /// Whether parsing would round this number, which has a decimal point and no grouping.

@@ -2,8 +2,7 @@
 //!
 //! Each partition keeps its breakers in memory. Only the fallbacks that they cause are logged.
 
-use std::collections::HashMap;
-
+use ahash::HashMap;
 use belay_protocol::Millis;
 use belay_spec::{CircuitBreaker, Contract};
 

@@ -1,8 +1,8 @@
 //! A cache of the plans compiled from the definitions in a partition's log.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use ahash::HashMap;
 use belay_protocol::Json;
 use belay_spec::Plan;
 use belay_store::{StoreError, WriteBuffer};

@@ -2,13 +2,13 @@
 //! any update.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use ahash::HashMap;
 use belay_core::{Refusal, Run, RunLine, Status};
 use belay_protocol::Millis;
-use belay_store::{Durability, StoreError, WriteBuffer};
+use belay_store::{Durability, StoreError, WriteBuffer, WrittenRun};
 use serde::Serialize;
 use tokio::sync::{broadcast, oneshot, watch};
 
@@ -96,7 +96,7 @@ impl Waiters {
         durability: Durability,
         replies: impl IntoIterator<Item = &'r Reply>,
     ) -> Result<usize, StoreError> {
-        let mut answered: HashMap<String, Vec<(Until, Answer)>> = HashMap::new();
+        let mut answered: HashMap<String, Vec<(Until, Answer)>> = HashMap::default();
         let mut refused = Vec::new();
         for reply in replies {
             let Some((run_id, until, answer)) = self.lists().for_reply.remove(&reply.token) else {
@@ -110,24 +110,23 @@ impl Waiters {
         // This is checked only after the write, so a caller that subscribes and then reads misses
         // nothing.
         let is_watched = LazyCell::new(|| self.changes.receiver_count() > 0);
-        let events = buffer.write(durability, |run| {
+        let events = buffer.write(durability, |WrittenRun { id, run, is_at_rest }| {
             if *is_watched {
                 let _ = self.changes.send(RunUpdate::of(run));
             }
-            self.notify(run, answered.remove(&run.id).unwrap_or_default())
+            self.notify(run, is_at_rest, answered.remove(id).unwrap_or_default())
         })?;
         // The remaining replies are for repeated commands, which changed no run.
         for (run_id, answers) in answered {
             if let Some(run) = buffer.store().local_run(&run_id)? {
-                self.notify(&run, answers);
+                self.notify(&run, run.is_at_rest(), answers);
             }
         }
         refused.into_iter().for_each(|(answer, refusal)| drop(answer.send(Err(refusal))));
         Ok(events)
     }
 
-    fn notify(&self, run: &Run, answered: Vec<(Until, Answer)>) {
-        let is_at_rest = run.is_at_rest();
+    fn notify(&self, run: &Run, is_at_rest: bool, answered: Vec<(Until, Answer)>) {
         if !is_at_rest && answered.is_empty() {
             return;
         }

@@ -107,20 +107,25 @@ impl Call {
 
     /// Ends the call. `out` is standard output, or a buffer in front of it.
     pub fn answer(&self, out: impl Write, outcome: Result<Value, Failure>) -> io::Result<()> {
-        let mut answer = match outcome {
-            Ok(output) => {
-                let mut answer = json!({"type": "result", "id": self.id});
-                answer["output"] = output;
-                answer
-            }
+        #[derive(Serialize)]
+        struct Answer {
+            r#type: &'static str,
+            id: u64,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            output: Option<Value>,
+            #[serde(flatten)]
+            fields: Map<String, Value>,
+        }
+        let mut fields = std::mem::take(&mut *self.extra_fields());
+        let (r#type, output) = match outcome {
+            Ok(output) => ("result", Some(output)),
             Err(Failure { code, message, line_type }) => {
-                json!({"type": line_type, "id": self.id, "code": code, "message": message})
+                fields.insert("code".to_owned(), code.into());
+                fields.insert("message".to_owned(), message.into());
+                (line_type, None)
             }
         };
-        for (name, value) in std::mem::take(&mut *self.extra_fields()) {
-            answer[name] = value;
-        }
-        send(out, &answer)
+        send(out, &Answer { r#type, id: self.id, output, fields })
     }
 
     fn extra_fields(&self) -> MutexGuard<'_, Map<String, Value>> {
@@ -194,7 +199,7 @@ pub fn serve<I: DeserializeOwned, O: Serialize, E: Into<Failure>>(
 }
 
 /// A message goes out in one write, so that those of several threads cannot mix.
-fn send(mut out: impl Write, message: &Value) -> io::Result<()> {
+fn send(mut out: impl Write, message: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     out.write_all(&line)

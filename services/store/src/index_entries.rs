@@ -51,6 +51,10 @@ impl IndexEntries {
         }
     }
 
+    pub fn has_attempts_in_flight(&self) -> bool {
+        self.activity.is_some_and(|activity| activity != Activity::Idle)
+    }
+
     /// Changes the indexes from these entries to those of the run as it is now.
     pub fn update(&mut self, run: &Run, partition: u16, batch: &mut WriteBatch) {
         let before = std::mem::replace(self, Self::of(run));

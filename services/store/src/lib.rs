@@ -44,4 +44,4 @@ pub use request_counts::RequestCount;
 pub use rows::Row;
 pub use search::{Order, RunKey};
 pub use store::Store;
-pub use write_buffer::{Durability, WriteBuffer};
+pub use write_buffer::{Durability, WriteBuffer, WrittenRun};

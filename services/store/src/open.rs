@@ -15,6 +15,8 @@ use crate::{Archive, Keys, Store, StoreError};
 const FAMILIES: [&str; 5] = [INDEXES, IDS, RUNS, EVENTS, CHUNKS];
 const MEMTABLE_BYTES: usize = 12 << 20;
 const SMALL_MEMTABLE_BYTES: usize = 4 << 20;
+/// Runs are ordered by time, so each compaction rewrites the newest file, and a smaller one costs less.
+const FILE_BYTES: u64 = 16 << 20;
 const BLOCK_CACHE_BYTES: usize = 16 << 20;
 
 /// A write that a crash cut short was never acknowledged, and is dropped. RocksDB's default would
@@ -181,6 +183,7 @@ fn families(shared: &Options) -> [(&'static str, Options); FAMILIES.len()] {
             }
             // Large blocks compress well, since events often repeat each other's values.
             EVENTS | RUNS => {
+                options.set_target_file_size_base(FILE_BYTES);
                 tables.set_block_size(32 << 10);
                 tables.set_cache_index_and_filter_blocks(true);
             }

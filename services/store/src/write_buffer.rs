@@ -1,8 +1,9 @@
 //! Buffers one partition's changes until they are written, and caches its busy runs.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use ahash::HashMap;
 use belay_core::avro::EVENTS as EVENT_CODEC;
 use belay_core::schedule::ScheduleState;
 use belay_core::thread::Thread;
@@ -44,6 +45,13 @@ pub enum Durability {
     Provisional,
 }
 
+/// A run that a write has changed.
+pub struct WrittenRun<'a> {
+    pub id: &'a str,
+    pub run: &'a Run,
+    pub is_at_rest: bool,
+}
+
 /// One partition's unwritten changes. After any error it must be dropped, since it may hold changes
 /// that were never written.
 pub struct WriteBuffer {
@@ -82,10 +90,19 @@ struct CachedRun {
     is_changed: bool,
     /// Whether the run had open requests when it was last written.
     has_requests: bool,
+    /// What the write in progress saw of the run. Asking again afterwards would cost as much as the
+    /// write, since the run has left the processor's cache by then.
+    seen: Seen,
     /// The run came from a snapshot, so the stored events do not lead to its state.
     is_restored: bool,
     /// The run's share of the cache, or `None` if it is held only for this batch.
     cached_bytes: Option<usize>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    has_requests: bool,
+    is_at_rest: bool,
 }
 
 impl WriteBuffer {
@@ -377,7 +394,7 @@ impl WriteBuffer {
     pub fn write(
         &mut self,
         durability: Durability,
-        mut written: impl FnMut(&Run),
+        mut written: impl FnMut(WrittenRun),
     ) -> Result<usize> {
         let mut options = WriteOptions::default();
         let mut events = 0;
@@ -434,18 +451,18 @@ impl WriteBuffer {
         for run_id in self.changed.drain(..) {
             let Some(slot) = self.runs.get_mut(&run_id) else { continue };
             if let Some(run) = &slot.run {
-                if std::mem::replace(&mut slot.has_requests, has_requests(run)) || slot.has_requests
-                {
+                let Seen { has_requests, is_at_rest } = slot.seen;
+                if std::mem::replace(&mut slot.has_requests, has_requests) || has_requests {
                     self.store.request_counts.update(run);
                 }
-                written(run);
+                written(WrittenRun { id: &run_id, run, is_at_rest });
             }
             if slot.cached_bytes == Some(0) {
                 self.large_runs.retain(|(large, _)| *large != run_id);
             }
             self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
             let bytes = slot.cost.snapshot_bytes + slot.cost.event_bytes;
-            if slot.run.as_ref().is_some_and(Run::has_attempts_in_flight)
+            if slot.entries.as_ref().is_some_and(IndexEntries::has_attempts_in_flight)
                 && self.cached_bytes + bytes <= MAX_CACHED_BYTES
             {
                 slot.cached_bytes = Some(bytes);
@@ -529,6 +546,7 @@ impl CachedRun {
             writer.batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));
         }
         self.entries.get_or_insert_default().update(run, partition, writer.batch);
+        self.seen = Seen { has_requests: has_requests(run), is_at_rest: run.is_at_rest() };
         self.is_changed = false;
         self.is_restored = false;
         Ok(())

@@ -1,8 +1,8 @@
 //! All the pools of a worker: one for each agent, or for all the tools of one MCP server.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ahash::HashMap;
 use belay_protocol::{Control, Directive, Report, Task};
 use belay_spec::Contract;
 use tokio::runtime::Handle;
@@ -69,8 +69,8 @@ impl Pools {
     ) {
         let mut routes = self.routes();
         let Some(routes) = routes.as_mut() else { return };
-        let mut launches: HashMap<String, Option<LaunchSpec>> = HashMap::new();
-        let mut remote = HashMap::new();
+        let mut launches: HashMap<String, Option<LaunchSpec>> = HashMap::default();
+        let mut remote = std::collections::HashMap::new();
         for contract in contracts {
             self.config.spacing.configure(contract);
             if let Some(runner) = contract.remote_runner() {

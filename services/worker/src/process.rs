@@ -190,7 +190,7 @@ async fn read_messages(
     let max_line_bytes = context.max_value_bytes * 4;
     let mut lines = Lines::new(stdout, max_line_bytes);
     loop {
-        let will_read = !lines.reader.buffer().contains(&b'\n');
+        let will_read = memchr::memchr(b'\n', lines.reader.buffer()).is_none();
         let Some((line, is_cut)) = lines.next().await else { return };
         if let Some(pipe) = log_pipe.as_ref().filter(|_| will_read) {
             let_the_log_catch_up(pipe).await;
@@ -282,7 +282,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 let is_a_line = !self.line.is_empty() && !self.needs_newline;
                 return is_a_line.then_some((&self.line, is_cut));
             }
-            let newline = buffer.iter().position(|byte| *byte == b'\n');
+            let newline = memchr::memchr(b'\n', buffer);
             let length = newline.unwrap_or(buffer.len());
             let kept = length.min(self.max_bytes - self.line.len());
             is_cut |= kept < length;

@@ -76,7 +76,7 @@ impl Client {
     pub async fn start(&self, workflow: &str, new: &NewRun, until: Until) -> Result<RunLine> {
         self.attempt(|access| async move {
             match &*access {
-                Access::Remote(remote) => remote.start(workflow, new, until).await,
+                Access::Remote(remote) => Box::pin(remote.start(workflow, new, until)).await,
                 local => Ok(local.owner()?.node.start(workflow, new.clone(), until).await?),
             }
         })
@@ -161,9 +161,10 @@ impl Client {
     ) -> Result<T> {
         loop {
             let access = self.access().await;
+            let attempt = Box::pin(work(access.clone()));
             let outcome = match &*access {
-                Access::Own(owner) => owner.guard(work(access.clone())).await,
-                _ => work(access.clone()).await,
+                Access::Own(owner) => owner.guard(attempt).await,
+                _ => attempt.await,
             };
             if !outcome.as_ref().is_err_and(|error| error.is::<Unreachable>())
                 || self.global.server.is_some()
@@ -172,7 +173,7 @@ impl Client {
             }
             let mut current = self.access.write().await;
             if Arc::ptr_eq(&current, &access) {
-                *current = Arc::new(Access::find(&self.global, self.purpose).await?);
+                *current = Arc::new(Box::pin(Access::find(&self.global, self.purpose)).await?);
             }
         }
     }

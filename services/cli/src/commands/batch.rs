@@ -1,9 +1,9 @@
 //! `belay run` and `submit`: a run for each record, printed in the file's order.
 
-use std::collections::HashMap;
 use std::future::ready;
 use std::process::ExitCode;
 
+use ahash::HashMap;
 use anyhow::{Result, ensure};
 use belay_core::{RunLine, Secrets, Status};
 use belay_node::{NewRun, WorkflowView};
@@ -15,7 +15,7 @@ use belay_spec::expr::{Scope, Template};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressDrawTarget;
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::follow;
 use super::inputs::{self, ParsedRecord};
@@ -90,22 +90,28 @@ async fn process(
             )
         });
     let lines = admitted.map(|(places, record)| {
-        let record = record.map(|next| {
-            let input = &next.new.input;
-            (turns.take(id_of(input)), key_of(input).map(|key| key_turns.take(Some(key))), next)
+        let record = record.map(|mut next| {
+            let key_turn = key_of(&next.new.input).map(|key| key_turns.take(Some(key)));
+            (turns.take(next.own_id.take()), key_turn, next)
         });
         let progress = &progress;
         progress.inc_length(1);
-        async move {
+        // Boxed, the future is not copied each time that it is handed on.
+        Box::pin(async move {
             let outcome = match record {
-                Ok((turn, key_turn, ParsedRecord { new, record })) => {
+                Ok((turn, key_turn, ParsedRecord { new, record, .. })) => {
                     let secrets = || Secrets::in_input(&workflow.sensitive, record.value());
                     let input = shows_inputs.then(|| secrets().mask_json(record.clone()));
-                    let line = match streams_text {
-                        true => follow::run(client, &batch.workflow, &new).await,
-                        false => {
-                            turn.after(start(client, &batch.workflow, &new, until, key_turn)).await
+                    let _done = turn.wait().await;
+                    // The rare branches are boxed, since each run under way is as large as its
+                    // largest branch.
+                    let name = &batch.workflow;
+                    let line = match key_turn {
+                        _ if streams_text => Box::pin(follow::run(client, name, &new)).await,
+                        Some(turn) => {
+                            Box::pin(start_in_turn(client, name, &new, until, turn)).await
                         }
+                        None => client.start(name, &new, until).await,
                     };
                     line.map(|line| Outcome { line, source: new.source, input })
                 }
@@ -117,7 +123,7 @@ async fn process(
             drop(places);
             progress.inc(1);
             outcome
-        }
+        })
     });
     let mut repeats = Repeats::default();
     let print = |mut outcome| {
@@ -142,18 +148,18 @@ async fn process(
 
 /// Requests overtake each other, so a record is sent only once the one before it with its key has
 /// its place in the queue.
-async fn start(
+async fn start_in_turn(
     client: &Client,
     workflow: &str,
     new: &NewRun,
     until: Until,
-    key_turn: Option<QueuePlace>,
+    turn: QueuePlace,
 ) -> Result<RunLine> {
-    if let Some(turn) = key_turn {
-        let line = turn.after(client.start(workflow, new, Until::Durable)).await?;
-        if until == Until::Durable || line.is_at_rest() {
-            return Ok(line);
-        }
+    let done = turn.wait().await;
+    let line = client.start(workflow, new, Until::Durable).await?;
+    drop(done);
+    if until == Until::Durable || line.is_at_rest() {
+        return Ok(line);
     }
     client.start(workflow, new, until).await
 }
@@ -168,11 +174,6 @@ fn key_reader(workflow: &WorkflowView) -> impl Fn(&Json) -> Option<String> + use
         let input = schema.as_ref().map_or(input.clone(), |it| it.with_defaults(input.clone()));
         key.text_unless_null(&Scope::of("", &[("input", input)])).ok()?
     }
-}
-
-fn id_of(input: &Json) -> Option<String> {
-    let id = input.value().get("id").filter(|id| !id.is_null());
-    id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned))
 }
 
 /// The records without an id that had already run from another file.
@@ -222,11 +223,12 @@ impl IdQueues {
 }
 
 impl QueuePlace {
-    async fn after<T>(self, work: impl Future<Output = T>) -> T {
-        let _done = self.own.drop_guard();
+    /// Waits for the record before this one. The next may go once the guard is dropped.
+    async fn wait(self) -> DropGuard {
+        let done = self.own.drop_guard();
         if let Some(earlier) = self.earlier {
             earlier.cancelled().await;
         }
-        work.await
+        done
     }
 }

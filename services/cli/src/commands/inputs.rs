@@ -26,6 +26,8 @@ pub struct ParsedRecord {
     pub new: NewRun,
     /// The whole record, with the columns that the run's input leaves out.
     pub record: Json,
+    /// The input's `id`, as text.
+    pub own_id: Option<String>,
 }
 
 /// Starts to read a file for a workflow.
@@ -99,19 +101,24 @@ impl Occurrences {
         let source = format!("{shown}:{}", record.line);
         let rejected =
             |cause| Box::new(RunLine::rejected(None, &source, Code::InvalidInput.error(cause)));
-        let record = Json::from(record.value.map_err(|error| rejected(error.to_string()))?);
-        let input = match (record.value(), kept) {
+        let mut value = record.value.map_err(|error| rejected(error.to_string()))?;
+        // Only the text goes on, since the trees of all the runs under way take far more memory.
+        let record = Json::of(&value);
+        let input = match (&mut value, kept) {
             (Value::Object(fields), Some(kept)) => {
-                let fields = fields.iter().filter(|(name, _)| kept.contains(name));
-                fields.map(|(name, value)| (name.clone(), value.clone())).collect::<Value>().into()
+                fields.retain(|name, _| kept.contains(name));
+                Json::of(fields)
             }
             _ => record.clone(),
         };
-        let lacks_id = input.value().get("id").is_none_or(Value::is_null);
-        let id = lacks_id.then(|| RowId::new(&input, |digest| self.count(digest)).to_string());
+        let own_id = value.get("id").filter(|id| !id.is_null());
+        let own_id = own_id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+        let id =
+            own_id.is_none().then(|| RowId::new(&input, |digest| self.count(digest)).to_string());
         Ok(ParsedRecord {
             new: NewRun { input, source, key: None, id, trace: inherited_trace() },
             record,
+            own_id,
         })
     }
 }

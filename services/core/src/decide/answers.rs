@@ -135,7 +135,7 @@ impl Decider<'_> {
                 })?
             }
         };
-        Ok((*step, (*request).clone()))
+        Ok((*step, OpenRequest::clone(request)))
     }
 
     pub(super) fn check_answer(

@@ -112,9 +112,9 @@ impl Decider<'_> {
         let flow = self.run.flow_of(ROOT).1;
         let machine = &self.plan.workflows[&flow.workflow];
         let marked = self.marked_expressions(fact);
-        let is_told_apart = |state: &&String| marked.is_some() && **state == flow.state;
+        let is_told_apart = |state: &str| marked.is_some() && state == flow.state;
         let visited = flow.visits.keys().filter(|state| !is_told_apart(state) || flow.visit() > 1);
-        let read = visited.flat_map(|state| machine.states[state].expressions());
+        let read = visited.flat_map(|state| machine.states[state.as_str()].expressions());
         let read: Vec<_> = read.chain(marked.iter().flatten().copied()).collect();
         let is_read = |name: &str| {
             let mut reads = read.iter().flat_map(|expression| expression.reads());

@@ -30,7 +30,7 @@ impl Decider<'_> {
 
     pub(super) fn drive_unwinding(&mut self, step: StepId) {
         let inside: Vec<_> = self.run.inside(step, |_| true).rev().collect();
-        let Some(then) = self.run.steps[&step].unwinding.clone() else { return };
+        let Some(then) = self.run.steps[&step].unwinding.as_deref().cloned() else { return };
         if self.ends_by_the_clock(step, &then) {
             inside.iter().for_each(|inner| self.close_signal_of(*inner));
         }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use belay_protocol::{Json, StepError, Usage};
+use belay_spec::expr::ByName;
 
 use super::entry::Entry;
 use crate::run::{Flow, FlowPhase, ROOT};
@@ -28,7 +29,7 @@ pub(crate) struct Timeline {
 #[derive(Default)]
 struct OpenFlow {
     workflow: String,
-    visits: BTreeMap<String, u32>,
+    visits: ByName<u32>,
     current: Option<usize>,
 }
 
@@ -112,7 +113,7 @@ impl Timeline {
             }
             Fact::StateEntered { step, state, .. } => {
                 let open = self.flows.get_mut(step)?;
-                *open.visits.entry(state.clone()).or_default() += 1;
+                *open.visits.entry(state.into()).or_default() += 1;
                 let previous = open.current;
                 if let Some(left) = previous.map(|index| &mut self.entries[index]) {
                     left.next = Some(state.clone());

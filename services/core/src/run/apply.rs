@@ -103,9 +103,9 @@ impl Run {
             Fact::RunStarted { .. } => return None,
             Fact::StateEntered { step, state, error } => {
                 let flow = self.flow_mut(*step)?;
-                *flow.visits.entry(state.clone()).or_default() += 1;
+                *flow.visits.entry(state.into()).or_default() += 1;
                 flow.entered += 1;
-                flow.state = state.clone();
+                flow.state.clone_from(state);
                 flow.phase = FlowPhase::Entered;
                 flow.error = error.clone().or(flow.error.take());
                 self.queueing.hold = None;
@@ -123,7 +123,7 @@ impl Run {
                 let is_restored = self.is_restored;
                 let call = self.call_mut(*step)?;
                 call.has_started_since_restore = is_restored;
-                call.attempts.insert(call.agent.clone(), *attempt);
+                call.attempts.insert(call.agent.as_str().into(), *attempt);
                 call.is_reset = false;
                 // A local step is told to start as soon as this is committed.
                 let claimed = call.local().is_some();
@@ -190,7 +190,7 @@ impl Run {
             }
             Fact::UnwindStarted { step, then } => {
                 self.set_request(*step, None, at_ms)?;
-                self.steps.get_mut(step)?.unwinding = Some(then.clone());
+                self.steps.get_mut(step)?.unwinding = Some(Box::new(then.clone()));
             }
             Fact::UnwindFinished { step } => self.steps.get_mut(step)?.unwinding = None,
             Fact::RequestOpened { request, step, details } => {
@@ -376,20 +376,21 @@ impl Run {
     }
 
     fn set_request(&mut self, id: StepId, new: Option<OpenRequest>, at_ms: Millis) -> Option<()> {
-        self.steps.get_mut(&id)?.request = new;
+        self.steps.get_mut(&id)?.request = new.map(Box::new);
         self.set_clocks(id, at_ms);
         Some(())
     }
 
-    fn remove(&mut self, id: StepId, at_ms: Millis) -> Option<Step> {
+    fn remove(&mut self, id: StepId, at_ms: Millis) -> Option<Box<Step>> {
         let step = self.steps.remove(&id)?;
         step.parent.into_iter().for_each(|parent| self.set_clocks(parent, at_ms));
-        Some(*step)
+        Some(step)
     }
 
     fn open(&mut self, id: StepId, step: Step) -> Option<()> {
         let parent = step.parent?;
-        let mut step = Step { lineage_hash: self.lineage_hash_of(&step), ..step };
+        let mut step = Box::new(step);
+        step.lineage_hash = self.lineage_hash_of(&step);
         if step.link().is_some() {
             self.open_inner(&mut step)?;
         } else if !step.is_undo() {
@@ -409,7 +410,7 @@ impl Run {
             step.branch.as_ref().and_then(|branch| flow.branch_errors.remove(branch));
         }
         self.steps.get(&parent)?;
-        self.steps.insert(id, Box::new(step));
+        self.steps.insert(id, step);
         self.next_step = id + 1;
         Some(())
     }
@@ -436,7 +437,7 @@ impl Run {
         }
         match (&mut self.steps.get_mut(&parent)?.kind, outcome) {
             (StepKind::Flow(flow), Ok(output)) => {
-                flow.results.insert(flow.state.clone(), output);
+                flow.results.insert(flow.state.as_str().into(), output);
                 flow.phase = FlowPhase::Acted;
             }
             (StepKind::Flow(flow), Err(error)) => flow.phase = FlowPhase::Failed(error),

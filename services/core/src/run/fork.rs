@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::StepId;
-use crate::event::Reusable;
+use crate::event::{IrreversibleStep, Reusable, StepId};
 
 /// What a forked run can still reuse, and what it must not repeat without approval.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,15 +26,6 @@ pub(crate) struct ForkState {
     /// the first difference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_caller: Option<StepId>,
-}
-
-/// An irreversible step that a fork's source has started.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct IrreversibleStep {
-    pub place: String,
-    pub agent: String,
-    /// The address of the step's result.
-    pub address: String,
 }
 
 impl ForkState {

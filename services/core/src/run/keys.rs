@@ -4,10 +4,12 @@
 //! in which branches finish, so a run that is submitted again after a restore gets the same keys.
 //! A run stored in format 1 has no such hashes, and keeps the steps' numbers in their place.
 
+use std::fmt::Write;
 use std::num::NonZeroU64;
 
 use belay_protocol::Millis;
-use belay_protocol::json::digest;
+use belay_protocol::json::{digest, hash_of_parts};
+use compact_str::ToCompactString;
 
 use super::{Run, Step, StepId, StepKind};
 
@@ -20,8 +22,10 @@ pub(super) fn token_by_time(run_id: &str, started_at_ms: Millis) -> String {
 }
 
 fn extend(hash: LineageHash, parts: &[&str]) -> LineageHash {
-    let hex = digest(&[&[hash.to_string().as_str()], parts].concat());
-    u64::from_str_radix(&hex[..16], 16).ok().and_then(NonZeroU64::new).unwrap_or(hash)
+    let before = hash.get().to_compact_string();
+    let whole = hash_of_parts([before.as_str()].into_iter().chain(parts.iter().copied()));
+    let start = whole.as_bytes().first_chunk().map(|bytes| u64::from_be_bytes(*bytes));
+    start.and_then(NonZeroU64::new).unwrap_or(hash)
 }
 
 impl Step {
@@ -44,7 +48,7 @@ impl Run {
                 extend(hash, &["undo", undone.map_or("", |entry| &entry.key), of_agent])
             }
             (None, StepKind::Flow(flow)) => {
-                extend(hash, &[&flow.state, &flow.visit().to_string(), agent])
+                extend(hash, &[&flow.state, &flow.visit().to_compact_string(), agent])
             }
             (None, StepKind::Call(call)) => extend(hash, &[&step.link()?.id, agent, &call.agent]),
             (None, _) => extend(hash, &[step.branch.as_deref().unwrap_or(""), agent]),
@@ -60,7 +64,11 @@ impl Run {
             return format!("{}-{}", self.key(parent), link.id);
         }
         match self.steps.get(&step).and_then(|step| step.lineage_hash) {
-            Some(hash) => format!("{}-{hash:016x}", self.token),
+            Some(hash) => {
+                let mut key = String::with_capacity(self.token.len() + 17);
+                let _ = write!(key, "{}-{hash:016x}", self.token);
+                key
+            }
             None => format!("{}-{step}", self.token),
         }
     }

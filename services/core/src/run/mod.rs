@@ -19,30 +19,25 @@ mod view;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use belay_protocol::workspace::Workspace;
 use belay_protocol::{Code, Json, Millis, StepError, TraceParent, Usage, is_default};
 use belay_spec::SideEffect;
 use belay_spec::chat::MODEL_AGENT;
-use belay_spec::expr::Variables;
+use belay_spec::expr::ByName;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{PendingOutcome, RequestDetails, Reusable};
 use crate::order::Hold;
 use crate::{Secrets, Status};
 
+pub(crate) use crate::event::{IrreversibleStep, ROOT, StepId};
+pub(crate) use crate::flow::{BufferedSignal, Flow, FlowPhase};
 pub use apply::ImpossibleHistory;
 pub(crate) use conversation::{
     CallState, Conversation, Goal, Saved, Stage, ThreadState, Turn, call_label,
 };
-pub(crate) use fork::{ForkState, IrreversibleStep};
+pub(crate) use fork::ForkState;
 pub(crate) use inner::{FinishedStep, InnerLink, InnerRecord, fingerprint};
 pub use tier::{ArchiveLocation, Tier, TierName};
-
-/// Steps are numbered as they open, so a parent's number is below its children's.
-pub type StepId = u32;
-
-/// The step of the run's own workflow.
-pub const ROOT: StepId = 0;
 
 /// The state of one run, as its events have built it. Its JSON is the stored snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,8 +121,8 @@ pub(crate) struct Step {
     /// The branch's name, or the item's index.
     pub branch: Option<String>,
     pub optional: bool,
-    pub request: Option<OpenRequest>,
-    pub unwinding: Option<PendingOutcome>,
+    pub request: Option<Box<OpenRequest>>,
+    pub unwinding: Option<Box<PendingOutcome>>,
     /// An irreversible agent that has finished somewhere inside this step.
     #[serde(rename = "committed_by")]
     pub irreversible_agent: Option<String>,
@@ -148,41 +143,6 @@ pub(crate) enum StepKind {
     Agent(Box<Conversation>),
 }
 
-/// A workflow in progress.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Flow {
-    pub workflow: String,
-    pub input: Json,
-    /// This is empty before the first state.
-    pub state: String,
-    pub phase: FlowPhase,
-    pub visits: BTreeMap<String, u32>,
-    /// How many states have been entered, which `max_steps` limits.
-    pub entered: u32,
-    pub results: BTreeMap<String, Json>,
-    pub error: Option<StepError>,
-    pub branch_errors: BTreeMap<String, StepError>,
-    pub stale: BTreeSet<String>,
-    /// The files of the whole run. The root workflow holds them, so that an amendment rewinds them
-    /// too.
-    #[serde(default, skip_serializing_if = "Workspace::is_empty")]
-    pub workspace: Workspace,
-    /// What its expressions read as `now`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub now_ms: Option<Millis>,
-}
-
-/// How far a workflow has come in its current state.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum FlowPhase {
-    #[default]
-    Fresh,
-    Entered,
-    Acting,
-    Acted,
-    Failed(StepError),
-}
-
 /// A call to an agent, through all its attempts and fallbacks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallStep {
@@ -193,7 +153,7 @@ pub(crate) struct CallStep {
     pub input: Json,
     pub progress: CallProgress,
     /// How many attempts each agent has had.
-    pub attempts: BTreeMap<String, u32>,
+    pub attempts: ByName<u32>,
     /// How many retries the current agent has used.
     pub retries: u32,
     pub checkpoint: Json,
@@ -302,46 +262,6 @@ pub(crate) struct Undoable {
     pub output: Json,
 }
 
-/// A signal that has arrived, and that no step has taken yet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BufferedSignal {
-    pub name: String,
-    pub value: Json,
-    pub at_ms: Millis,
-}
-
-impl Flow {
-    /// Makes a workflow that has not entered its first state.
-    pub fn new(workflow: String, input: Json) -> Self {
-        Self { workflow, input, ..Self::default() }
-    }
-
-    /// Returns what the workflow's expressions can read now.
-    pub fn variables(&self) -> Variables<'_> {
-        Variables {
-            state: &self.state,
-            input: &self.input,
-            result: self.result(),
-            steps: &self.results,
-            error: self.error.as_ref(),
-            errors: &self.branch_errors,
-            stale: &self.stale,
-            visits: self.visit(),
-            now_ms: self.now_ms,
-        }
-    }
-
-    /// Returns how often the current state has been entered.
-    pub fn visit(&self) -> u32 {
-        self.visits.get(&self.state).copied().unwrap_or(0)
-    }
-
-    /// Returns the result of the current state's action, once it has finished.
-    pub fn result(&self) -> Option<&Json> {
-        self.results.get(&self.state).filter(|_| self.phase == FlowPhase::Acted)
-    }
-}
-
 impl CallStep {
     fn new(agent: &str, input: &Json) -> Self {
         let first_agent = agent.to_owned();
@@ -356,7 +276,7 @@ impl CallStep {
 
     /// Returns the number of the current agent's latest attempt.
     pub fn attempt(&self) -> u32 {
-        self.attempts.get(&self.agent).copied().unwrap_or(0)
+        self.attempts.get(self.agent.as_str()).copied().unwrap_or(0)
     }
 
     /// Whether its last attempt may or may not have happened.

@@ -248,7 +248,7 @@ impl Node {
     async fn send(&self, run_id: &str, command: Command, until: Until) -> Result<Reply, Error> {
         let _in_flight = self.in_flight.token();
         if until == Until::AtRest && self.may_await_key(run_id, &command)? {
-            return self.send_behind_key(run_id, command).await;
+            return Box::pin(self.send_behind_key(run_id, command)).await;
         }
         self.backend.send(Envelope::new(run_id.to_owned(), command), until).await
     }

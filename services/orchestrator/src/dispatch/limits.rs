@@ -1,9 +1,9 @@
 //! How many calls each agent can take, and how often. These come from today's project, and not
 //! from the definition that a run is pinned to.
 
-use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use ahash::HashMap;
 use belay_spec::Contract;
 
 /// The limits of all agents. An agent that is not listed has none.

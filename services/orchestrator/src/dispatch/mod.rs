@@ -9,9 +9,10 @@ mod queues;
 mod rate;
 mod window;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ahash::{HashMap, HashSet};
 use belay_core::Run;
 use belay_core::order::{Hold, Lane, Pause, PauseKind, RateCommand, TurnRequest};
 use belay_core::thread::Delivery;
@@ -79,12 +80,12 @@ impl Dispatcher {
             shared_limits,
             queues: Queues::new(buffer, recovery != Recovery::RedoOnDemand)?,
             windows: Vec::new(),
-            window_of: HashMap::new(),
+            window_of: HashMap::default(),
             pending: Vec::new(),
             rates: BTreeMap::new(),
             is_alone: recovery != Recovery::AwaitWorkers,
-            paused_workflows: HashSet::new(),
-            paused_agents: HashSet::new(),
+            paused_workflows: HashSet::default(),
+            paused_agents: HashSet::default(),
             served: BTreeMap::new(),
             releases: 0,
             releasing: None,

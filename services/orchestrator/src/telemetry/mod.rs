@@ -3,9 +3,9 @@
 
 mod spans;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use ahash::HashMap;
 use belay_core::{Decision, Effect, Fact, Request, RequestKind, Run, Status};
 use belay_protocol::{ModelUsage, StepError, TraceParent};
 use belay_spec::Plan;
@@ -27,7 +27,7 @@ pub(crate) struct Telemetry {
 impl Telemetry {
     pub fn new() -> Self {
         Self {
-            workflows: HashMap::new(),
+            workflows: HashMap::default(),
             events: counter!("belay_events_total"),
             commit_seconds: histogram!("belay_commit_seconds"),
             counts: Vec::new(),

@@ -1,14 +1,16 @@
 //! Writes what a deserializer reads as compact JSON, without building a tree of it.
 
-use std::collections::HashSet;
 use std::fmt;
+use std::ops::Range;
 
-use indexmap::IndexMap;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::whole_double;
+use super::{Fields, whole_double};
+
+/// Room for a small value, so that its text is not copied as it grows.
+const USUAL_BYTES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
@@ -18,7 +20,7 @@ pub(super) enum Form {
 }
 
 pub(super) fn write<'de, D: Deserializer<'de>>(source: D, form: Form) -> Result<String, D::Error> {
-    let mut text = Vec::new();
+    let mut text = Vec::with_capacity(USUAL_BYTES);
     Writer { text: &mut text, form }.deserialize(source)?;
     String::from_utf8(text).map_err(de::Error::custom)
 }
@@ -43,12 +45,23 @@ impl Writer<'_> {
         self.text.push(bracket);
     }
 
+    /// Whether an object whose keys are at these places in the text can stay as it is written.
+    fn is_in_form(&self, mut keys: Vec<Range<usize>>) -> bool {
+        let key = |place: &Range<usize>| &self.text[place.start + 1..place.end - 1];
+        match self.form {
+            Form::AsGiven => keys.sort_unstable_by_key(key),
+            // An escaped key sorts differently from the text that it stands for.
+            Form::Canonical if keys.iter().any(|it| key(it).contains(&b'\\')) => return false,
+            Form::Canonical => {}
+        }
+        keys.is_sorted_by(|one, next| key(one) < key(next))
+    }
+
     /// Rewrites an object with only the last value of a repeated key, so that an agent reads what
     /// was validated. The canonical form is also sorted here.
     fn rewrite_object<E: de::Error>(&mut self, start: usize) -> Result<(), E> {
         let written = self.text.split_off(start);
-        let mut fields: IndexMap<String, &RawValue> =
-            serde_json::from_slice(&written).map_err(E::custom)?;
+        let mut fields: Fields<&RawValue> = serde_json::from_slice(&written).map_err(E::custom)?;
         if self.form == Form::Canonical {
             fields.sort_unstable_keys();
         }
@@ -61,6 +74,30 @@ impl<'de> DeserializeSeed<'de> for Writer<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
         source.deserialize_any(self)
+    }
+}
+
+/// Writes an object's key, and gives its place in the text.
+struct Key<'t>(Writer<'t>);
+
+impl<'de> DeserializeSeed<'de> for Key<'_> {
+    type Value = Range<usize>;
+
+    fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Self::Value, D::Error> {
+        source.deserialize_string(self)
+    }
+}
+
+impl Visitor<'_> for Key<'_> {
+    type Value = Range<usize>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(mut self, key: &str) -> Result<Self::Value, E> {
+        let start = self.0.text.len();
+        self.0.put(key).map(|()| start..self.0.text.len())
     }
 }
 
@@ -111,16 +148,13 @@ impl<'de> Visitor<'de> for Writer<'_> {
         let start = self.text.len();
         let mut keys = Vec::new();
         self.text.push(b'{');
-        while let Some(key) = fields.next_key::<String>()? {
-            self.put(&key)?;
+        while let Some(key) = fields.next_key_seed(Key(self.inner()))? {
             self.text.push(b':');
             fields.next_value_seed(self.inner())?;
             self.text.push(b',');
             keys.push(key);
         }
         self.close(b'}');
-        let is_in_form = keys.is_sorted_by(|one, next| one < next)
-            || self.form == Form::AsGiven && HashSet::<_>::from_iter(&keys).len() == keys.len();
-        if is_in_form { Ok(()) } else { self.rewrite_object(start) }
+        if self.is_in_form(keys) { Ok(()) } else { self.rewrite_object(start) }
     }
 }

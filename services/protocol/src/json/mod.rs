@@ -6,7 +6,7 @@ mod size;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -43,8 +43,14 @@ pub enum LimitError {
 /// is read.
 ///
 /// It is written as itself in JSON, and as a string in Avro.
-#[derive(Clone)]
-pub struct Json(Arc<Shared>);
+#[derive(Clone, Default)]
+pub struct Json(
+    /// Null is `None`, since threads would contend for the reference count of one shared null.
+    Option<Arc<Shared>>,
+);
+
+/// The fields of an object, in order.
+pub type Fields<T = Json> = IndexMap<String, T, ahash::RandomState>;
 
 struct Shared {
     text: Box<RawValue>,
@@ -54,15 +60,14 @@ struct Shared {
 
 /// The top level of an object or a list, with its members still unparsed.
 enum Members {
-    Fields(IndexMap<String, Json>),
+    Fields(Fields),
     Items(Vec<Json>),
 }
 
 impl Json {
     /// Returns JSON's `null`.
-    pub fn null() -> Self {
-        static NULL: LazyLock<Json> = LazyLock::new(|| Value::Null.into());
-        NULL.clone()
+    pub const fn null() -> Self {
+        Self(None)
     }
 
     /// Serialises one of Belay's own types, which cannot fail.
@@ -83,21 +88,27 @@ impl Json {
     }
 
     fn from_compact(text: Box<RawValue>) -> Self {
-        Self(Arc::new(Shared { text, tree: OnceLock::new(), members: OnceLock::new() }))
+        let shared = |text| Shared { text, tree: OnceLock::new(), members: OnceLock::new() };
+        Self((text.get() != "null").then(|| Arc::new(shared(text))))
+    }
+
+    fn raw(&self) -> &RawValue {
+        self.0.as_ref().map_or(RawValue::NULL, |shared| &shared.text)
     }
 
     /// Returns the whole value as a tree. If it may be large, prefer [`Self::field`] and the like.
     pub fn value(&self) -> &Value {
-        self.0.tree.get_or_init(|| serde_json::from_str(self.text()).expect(WELL_FORMED))
+        let Some(shared) = &self.0 else { return &Value::Null };
+        shared.tree.get_or_init(|| serde_json::from_str(self.text()).expect(WELL_FORMED))
     }
 
     /// Returns the compact text, without parsing it.
     pub fn text(&self) -> &str {
-        self.0.text.get()
+        self.raw().get()
     }
 
     pub fn is_null(&self) -> bool {
-        self.text() == "null"
+        self.0.is_none()
     }
 
     pub fn is_object(&self) -> bool {
@@ -109,8 +120,8 @@ impl Json {
     }
 
     /// Returns an object's fields in order, or `None` for any other value.
-    pub fn fields(&self) -> Option<&IndexMap<String, Json>> {
-        match self.is_object().then(|| self.members())? {
+    pub fn fields(&self) -> Option<&Fields> {
+        match self.is_object().then(|| self.members())?? {
             Members::Fields(fields) => Some(fields),
             Members::Items(_) => None,
         }
@@ -123,7 +134,7 @@ impl Json {
 
     /// Returns a list's items, or `None` for any other value.
     pub fn items(&self) -> Option<&[Json]> {
-        match self.is_list().then(|| self.members())? {
+        match self.is_list().then(|| self.members())?? {
             Members::Items(items) => Some(items),
             Members::Fields(_) => None,
         }
@@ -134,10 +145,10 @@ impl Json {
         serde_json::from_str::<Vec<IgnoredAny>>(self.text()).ok().map(|items| items.len())
     }
 
-    fn members(&self) -> &Members {
-        self.0.members.get_or_init(|| {
+    fn members(&self) -> Option<&Members> {
+        let members = self.0.as_ref()?.members.get_or_init(|| {
             Box::new(if self.is_object() {
-                let fields: IndexMap<String, Box<RawValue>> =
+                let fields: Fields<Box<RawValue>> =
                     serde_json::from_str(self.text()).expect(WELL_FORMED);
                 let fields = fields.into_iter().map(|(name, it)| (name, Self::from_compact(it)));
                 Members::Fields(fields.collect())
@@ -145,7 +156,8 @@ impl Json {
                 let items: Vec<_> = serde_json::from_str(self.text()).expect(WELL_FORMED);
                 Members::Items(items.into_iter().map(Self::from_compact).collect())
             })
-        })
+        });
+        Some(members)
     }
 
     /// Hashes the content, ignoring the order of keys and treating 1.0 as equal to 1.
@@ -185,26 +197,25 @@ pub fn whole_double(real: f64) -> Option<i64> {
 /// Hashes texts to 96 bits in hexadecimal. Their lengths are hashed too, so moving a boundary
 /// changes the result.
 pub fn digest(parts: &[&str]) -> String {
+    hash_of_parts(parts.iter().copied()).to_hex()[..24].to_owned()
+}
+
+/// Returns the whole hash that a [`digest`] is the start of.
+pub fn hash_of_parts<'a>(parts: impl IntoIterator<Item = &'a str>) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
     for part in parts {
         hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
     }
-    hasher.finalize().to_hex()[..24].to_owned()
+    hasher.finalize()
 }
 
 impl From<Value> for Json {
     fn from(value: Value) -> Self {
         let json = Self::of(&value);
-        if json.text().len() <= MAX_TREE_BYTES {
-            json.0.tree.get_or_init(|| Box::new(value));
+        if let Some(shared) = json.0.as_ref().filter(|_| json.text().len() <= MAX_TREE_BYTES) {
+            shared.tree.get_or_init(|| Box::new(value));
         }
         json
-    }
-}
-
-impl Default for Json {
-    fn default() -> Self {
-        Self::null()
     }
 }
 
@@ -223,7 +234,7 @@ impl fmt::Debug for Json {
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            self.0.text.serialize(serializer)
+            self.raw().serialize(serializer)
         } else {
             serializer.serialize_str(self.text())
         }
@@ -280,6 +291,11 @@ mod tests {
     fn a_digest_ignores_the_order_of_keys_and_a_zero_fraction() {
         let json = parse(r#"{"b": [{"y": 1.0, "x": 0.5}], "a": "1.0"}"#).unwrap();
         assert_eq!(json.digest(), digest(&[r#"{"a":"1.0","b":[{"x":0.5,"y":1}]}"#]));
+        for sorted in [r#"{"a":1,"a b":2}"#, r#"{"\n":1,"A":2}"#] {
+            let fields = parse(sorted).unwrap().value().as_object().unwrap().clone();
+            let reversed = Json::from(fields.into_iter().rev().collect::<Value>());
+            assert_eq!(reversed.digest(), digest(&[sorted]));
+        }
     }
 
     #[test]

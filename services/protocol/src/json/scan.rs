@@ -18,6 +18,10 @@ pub fn check_numbers(json: &[u8]) -> Result<(), LongNumber> {
 }
 
 pub(super) fn is_deeper_than(json: &str, levels: usize) -> bool {
+    // Most values have too few brackets to be deep, and counting them is much quicker than this.
+    if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(levels).is_none() {
+        return false;
+    }
     let mut depth = 0_usize;
     outside_strings(json.as_bytes()).flatten().any(|byte| {
         match byte {

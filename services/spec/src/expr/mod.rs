@@ -17,7 +17,7 @@ use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr};
 
 pub use dialect::knows_function;
-pub use scope::{NOW, SCHEDULED_AT, Scope, VARIABLES, Variables};
+pub use scope::{ByName, NOW, SCHEDULED_AT, Scope, VARIABLES, Variables};
 pub use template::render_text;
 pub use template::{Piece, Template, as_text, pointer_token};
 

@@ -1,11 +1,11 @@
 //! The names that an expression can read.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
 use belay_protocol::{Json, Millis, StepError};
 use cel::common::types::{CelBool, CelInt, CelString, CelTimestamp};
 use chrono::DateTime;
+use compact_str::CompactString;
 
 use super::values::{Bound, map, to_cel};
 
@@ -16,6 +16,10 @@ pub const SCHEDULED_AT: &str = "scheduled_at";
 /// The names of all the variables.
 pub const VARIABLES: [&str; 10] =
     ["input", "result", "steps", "error", "errors", "stale", "visits", "run", "item", NOW];
+
+/// A map by the names of states or agents. Short names lie in its nodes, so that a search does not
+/// wait for memory at each key.
+pub type ByName<T> = BTreeMap<CompactString, T>;
 
 /// Everything that one expression can read.
 pub struct Scope<'a> {
@@ -33,7 +37,7 @@ pub struct Variables<'a> {
     pub state: &'a str,
     pub input: &'a Json,
     pub result: Option<&'a Json>,
-    pub steps: &'a BTreeMap<String, Json>,
+    pub steps: &'a ByName<Json>,
     pub error: Option<&'a StepError>,
     pub errors: &'a BTreeMap<String, StepError>,
     pub stale: &'a BTreeSet<String>,
@@ -41,7 +45,7 @@ pub struct Variables<'a> {
     pub now_ms: Option<Millis>,
 }
 
-static NULL: LazyLock<Json> = LazyLock::new(Json::null);
+static NULL: Json = Json::null();
 
 impl<'a> Scope<'a> {
     /// Makes a scope outside any workflow, which has only these values.
@@ -83,7 +87,7 @@ impl<'a> Scope<'a> {
     pub(super) fn follow(&self, path: &[String]) -> Option<&Json> {
         let (start, fields) = match path {
             [steps, state, fields @ ..] if steps == "steps" => {
-                (self.variables.steps.get(state)?, fields)
+                (self.variables.steps.get(state.as_str())?, fields)
             }
             [variable, fields @ ..] => (self.document(variable)?, fields),
             [] => return None,
@@ -101,7 +105,7 @@ impl<'a> Scope<'a> {
                 return vec![("", Json::of(&self.variables.errors))];
             }
             [name, state, fields @ ..] if name == "steps" => {
-                (self.variables.steps.get(state), fields)
+                (self.variables.steps.get(state.as_str()), fields)
             }
             [name, fields @ ..] => (self.document(name), fields),
             [] => return Vec::new(),
@@ -129,13 +133,13 @@ impl<'a> Scope<'a> {
     }
 
     fn variable(&self, name: &str, is_read: impl Fn(&str) -> bool) -> Option<Bound> {
-        let pick = |fields: &mut dyn Iterator<Item = (&String, &Json)>| {
+        let pick = |fields: &mut dyn Iterator<Item = (&str, &Json)>| {
             let read = fields.filter(|(name, _)| is_read(name));
-            map(read.map(|(name, value)| (name.as_str(), to_cel(value))))
+            map(read.map(|(name, value)| (name, to_cel(value))))
         };
         let yes = || Box::new(CelBool::from(true)) as Bound;
         Some(match name {
-            "steps" => pick(&mut self.variables.steps.iter()),
+            "steps" => pick(&mut self.variables.steps.iter().map(|(name, it)| (&**name, it))),
             "error" => to_cel(&Json::of(&self.variables.error)),
             "errors" => to_cel(&Json::of(&self.variables.errors)),
             "stale" => map(self.variables.stale.iter().map(|name| (name.as_str(), yes()))),
@@ -151,7 +155,8 @@ impl<'a> Scope<'a> {
             }
             _ => {
                 let document = self.document(name)?;
-                document.fields().map_or_else(|| to_cel(document), |it| pick(&mut it.iter()))
+                let Some(fields) = document.fields() else { return Some(to_cel(document)) };
+                pick(&mut fields.iter().map(|(name, it)| (&**name, it)))
             }
         })
     }

@@ -83,7 +83,7 @@ pub struct CompiledWorkflow {
     pub priority: Option<Template>,
     pub labels: Vec<(String, Template)>,
     pub initial: String,
-    pub states: IndexMap<String, State>,
+    pub states: IndexMap<String, State, ahash::RandomState>,
 }
 
 /// A compiled state of a workflow.

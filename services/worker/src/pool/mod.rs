@@ -13,10 +13,10 @@ mod pooled_process;
 mod remote;
 mod sessions;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahash::HashMap;
 use belay_protocol::{
     Attempt, Code, Control, Directive, Outcome, Quarantine, Report, StepError, Task,
 };
@@ -44,6 +44,7 @@ const BATCH: usize = 1024;
 const MAX_BUSY_TURNS: u64 = 64;
 
 /// What a pool is asked to do.
+#[expect(clippy::large_enum_variant, reason = "Nearly every input is a task.")]
 pub(crate) enum PoolInput {
     Task(Task),
     Control(Control),
@@ -102,7 +103,7 @@ impl Pool {
         let mut pool = Self {
             backlog: Backlog::new(config.data.clone(), config.encryption.keys.clone()),
             metrics: PoolMetrics::of(&name),
-            call_metrics: HashMap::new(),
+            call_metrics: HashMap::default(),
             name,
             config,
             launch: None,

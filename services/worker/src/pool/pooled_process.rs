@@ -57,7 +57,8 @@ pub(super) struct PooledProcess {
     process: Process,
     config: Arc<WorkerConfig>,
     log: AgentLog,
-    calls: BTreeMap<u64, HeldCall>,
+    /// They are boxed, since the map moves its entries about as calls come and go.
+    calls: BTreeMap<u64, Box<HeldCall>>,
     deadlines: BTreeSet<(Instant, u64)>,
     unwritten: Calls,
     drops_calls: bool,
@@ -132,7 +133,7 @@ impl PooledProcess {
         let can_share = |held: &HeldCall| !must_be_alone(&held.task) && !must_be_alone(task);
         self.state == ProcessState::Ready
             && self.calls.len() < concurrency
-            && self.calls.values().next().is_none_or(can_share)
+            && self.calls.values().next().is_none_or(|held| can_share(held))
     }
 
     pub fn holds(&self, attempt: &Attempt) -> bool {
@@ -146,7 +147,7 @@ impl PooledProcess {
     }
 
     fn find(&self, attempt: &Attempt) -> Option<(u64, &HeldCall)> {
-        let mut calls = self.calls.iter().map(|(id, call)| (*id, call));
+        let mut calls = self.calls.iter().map(|(id, call)| (*id, &**call));
         calls.find(|(_, call)| call.task.attempt == *attempt)
     }
 
@@ -175,7 +176,10 @@ impl PooledProcess {
         let must_finish = |call: &HeldCall| {
             call.task.needs_claim || call.steps.iter().any(|it| it.is_irreversible_running())
         };
-        if is_overdue && !self.calls.values().any(must_finish) && !self.calls.is_empty() {
+        if is_overdue
+            && !self.calls.values().any(|call| must_finish(call))
+            && !self.calls.is_empty()
+        {
             self.suspend_calls_on_exit();
             self.kill(ProcessState::Killed);
         }
@@ -196,50 +200,53 @@ impl PooledProcess {
     /// Delivers the task. For one that is irreversible or in quarantine, it returns the claim
     /// that must be granted first.
     pub fn accept(&mut self, id: u64, task: Task, metrics: Arc<PoolMetrics>) -> Option<Report> {
-        let call = HeldCall {
+        let now = Instant::now();
+        let call = Box::new(HeldCall {
             task,
             metrics,
-            deadline: Instant::now(),
+            deadline: now,
             is_delivered: false,
             outcome_on_exit: None,
             deltas: DeltaWriter::default(),
-            delivered_at: Instant::now(),
+            delivered_at: now,
             steps: None,
             is_abandoned: false,
-        };
+        });
         if call.task.needs_claim || call.task.quarantine.is_some() {
             return Some(self.claim(id, call));
         }
-        self.deliver(id, call);
+        self.deliver(id, call, now);
         None
     }
 
-    fn claim(&mut self, id: u64, call: HeldCall) -> Report {
+    fn claim(&mut self, id: u64, mut call: Box<HeldCall>) -> Report {
         let outcome = Outcome::Claim { worker: self.config.worker_id.clone() };
         let claim = Report::new(call.task.attempt.clone(), outcome);
-        self.insert(id, HeldCall { deadline: Instant::now() + RECLAIM_AFTER, ..call });
+        call.deadline = Instant::now() + RECLAIM_AFTER;
+        self.insert(id, call);
         claim
     }
 
-    fn deliver(&mut self, id: u64, call: HeldCall) {
+    fn deliver(&mut self, id: u64, mut call: Box<HeldCall>, now: Instant) {
         protocol::write_call(&mut self.unwritten.lines, id, &call.task, self.concurrency);
         self.log.begin(id, &call.task);
         if self.config.start_deadlines.is_some() || self.is_remote {
             self.unwritten.attempts.push(call.task.attempt.clone());
         }
-        let delivered_at = Instant::now();
-        let deadline = delivered_at + Duration::from_millis(call.task.timeout_ms as u64);
         let has_record = call.task.recorded_steps.as_ref().is_some_and(|it| !it.is_empty());
-        let steps = has_record.then(|| Box::new(InnerSteps::new(&call.task, delivered_at)));
-        self.insert(id, HeldCall { deadline, delivered_at, steps, is_delivered: true, ..call });
+        call.steps = has_record.then(|| Box::new(InnerSteps::new(&call.task, now)));
+        call.is_delivered = true;
+        call.delivered_at = now;
+        call.deadline = now + Duration::from_millis(call.task.timeout_ms as u64);
+        self.insert(id, call);
     }
 
-    fn insert(&mut self, id: u64, call: HeldCall) {
+    fn insert(&mut self, id: u64, call: Box<HeldCall>) {
         self.deadlines.insert((call.deadline, id));
         self.calls.insert(id, call);
     }
 
-    fn remove(&mut self, id: u64) -> Option<HeldCall> {
+    fn remove(&mut self, id: u64) -> Option<Box<HeldCall>> {
         let call = self.calls.remove(&id)?;
         self.deadlines.remove(&(call.deadline, id));
         if let Some(session) = &mut self.session {
@@ -255,7 +262,7 @@ impl PooledProcess {
         self.remove(id).map(|call| withdrawn(call.task, &self.config, None))
     }
 
-    fn take_undelivered(&mut self, attempt: &Attempt) -> Option<(u64, HeldCall)> {
+    fn take_undelivered(&mut self, attempt: &Attempt) -> Option<(u64, Box<HeldCall>)> {
         let (id, _) = self.find(attempt).filter(|(_, call)| !call.is_delivered)?;
         Some((id, self.remove(id)?))
     }
@@ -269,7 +276,7 @@ impl PooledProcess {
         if !self.config.may_start(attempt) {
             return Some(withdrawn(call.task, &self.config, None));
         }
-        self.deliver(id, call);
+        self.deliver(id, call, Instant::now());
         None
     }
 
@@ -328,7 +335,7 @@ impl PooledProcess {
         outcome: Outcome,
         mut metadata: Option<Box<ReportMetadata>>,
     ) -> Option<Report> {
-        let HeldCall { task, metrics, delivered_at, mut deltas, .. } = self.remove(id)?;
+        let HeldCall { task, metrics, delivered_at, mut deltas, .. } = *self.remove(id)?;
         let took = delivered_at.elapsed();
         metrics.call_ended(&task, took, &outcome, metadata.as_deref());
         let output = if let Outcome::Result { output } = &outcome { Some(output) } else { None };
@@ -453,7 +460,7 @@ impl PooledProcess {
     /// Reports each delivered call with its own outcome or `otherwise`, and withdraws the rest.
     fn report_all(mut self, otherwise: Outcome, fault: Option<StepError>) -> Vec<Report> {
         let ids: Vec<_> = self.calls.keys().copied().collect();
-        let report = |id| match self.calls.get(&id)? {
+        let report = |id| match &**self.calls.get(&id)? {
             HeldCall { is_delivered: true, outcome_on_exit, .. } => {
                 self.finish(id, outcome_on_exit.as_ref().unwrap_or(&otherwise).clone(), None)
             }

@@ -121,7 +121,8 @@ impl<'a> Decider<'a> {
 
     /// Passes an approval whose time is up to the next group, or fails its call after the last.
     pub(super) fn drive_approval(&mut self, step: StepId) {
-        let Some(OpenRequest { number, turn: Some(turn), .. }) = &self.run.steps[&step].request
+        let Some(OpenRequest { number, turn: Some(turn), .. }) =
+            self.run.steps[&step].request.as_deref()
         else {
             return;
         };
