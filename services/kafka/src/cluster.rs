@@ -183,8 +183,7 @@ impl Cluster {
     /// Partitions a run id as Kafka's Java client and `murmur2_random` do, so that any client can
     /// reach a run.
     pub fn partition_of(&self, run_id: &str) -> u16 {
-        let hash = murmur2::murmur2(run_id.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff;
-        (hash % u32::from(self.partitions())) as u16
+        belay_orchestrator::cluster_store::partition_of(run_id, self.partitions())
     }
 
     /// Gives an id in each partition, under which a command reaches that partition's owner.

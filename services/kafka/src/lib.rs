@@ -107,7 +107,7 @@ async fn retry_at_startup<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> 
 /// Whether an error means damaged or lost data, which no retry can cure.
 fn is_fatal(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
-        Some(StoreError::HistoryPending(_)) => false,
+        Some(StoreError::HistoryPending(_) | StoreError::Unavailable(_)) => false,
         Some(_) => true,
         None => {
             error.is::<DecodeError>()

@@ -44,5 +44,6 @@ pub use stream::{RunStream, StreamItem, TextDelta, TextSource};
 pub use verify::verify;
 pub use views::{
     AgentView, ExportOptions, ListOptions, MAX_PAGE, Pace, Page, Pagination, Plans, QueueDepth,
-    ReplayResult, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views, WorkflowView,
+    ReplayResult, RunPage, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views,
+    WorkflowView,
 };

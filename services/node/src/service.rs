@@ -111,7 +111,8 @@ impl Service {
             worker.release_tasks().await;
         }
         supervisor.stop().await;
-        if let Some(Err(cause)) = self.node.as_ref().map(|node| node.store().flush_if_large()) {
+        if let Some(Err(cause)) = self.node.as_ref().map(|node| node.store().own().flush_if_large())
+        {
             tracing::debug!("the store will be slower to open: {cause}");
         }
         belay_kafka::clients_closed().await;

@@ -4,6 +4,7 @@
 //! [`Engine`] is the same on both logs, which differ only behind [`Log`].
 
 mod circuits;
+pub mod cluster_store;
 mod dispatch;
 pub mod embedded;
 mod engine;
@@ -16,6 +17,7 @@ mod telemetry;
 mod timers;
 mod waiters;
 
+pub use cluster_store::ClusterStore;
 pub use dispatch::{Limits, SharedLimits};
 pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;

@@ -40,21 +40,25 @@ pub trait Archive: Send + Sync {
 }
 
 impl Store {
-    /// Returns up to `limit` runs that started by `until_ms`, oldest first, after the run `after`.
+    /// Returns up to `limit` runs in scope that started by `until_ms`, oldest first, after the run `after`.
     /// An ended run is given as its summary, and a live one as `None`.
     pub fn summaries(
         &self,
+        is_in_scope: &dyn Fn(&str) -> bool,
         after: Option<&TimedId>,
         until_ms: Millis,
         limit: usize,
     ) -> Result<Vec<(TimedId, Option<Run>)>> {
         let start = after.map(|(at_ms, run_id)| keys::after(keys::run(*at_ms, run_id)));
         let mut found = Vec::new();
-        for entry in self.scan(RUNS, b"", start.as_deref()).take(limit) {
+        for entry in self.scan(RUNS, b"", start.as_deref()) {
             let (key, snapshot) = entry?;
             let (started_at_ms, run_id) = split_timed_id(&key)?;
-            if started_at_ms > until_ms {
+            if started_at_ms > until_ms || found.len() == limit {
                 break;
+            }
+            if !is_in_scope(run_id) {
+                continue;
             }
             let run = (!snapshot.is_empty()).then(|| self.resume(started_at_ms, run_id, &snapshot));
             let ended = run.transpose()?.map(|(run, _)| run).filter(Run::has_ended);
@@ -64,13 +68,18 @@ impl Store {
     }
 
     /// Copies the first runs to the archive, as many as fill one object, and returns the location
-    /// of each. Nothing in the store changes.
-    pub fn copy_to_archive(&self, runs: &[Run]) -> Result<Vec<ArchiveLocation>> {
+    /// of each. Nothing in the store changes. `pack` gives a run's [`Self::packed_history`].
+    pub fn copy_to_archive(
+        &self,
+        first_run: Option<&TimedId>,
+        runs: &[Run],
+        mut pack: impl FnMut(&Run) -> Result<Vec<u8>>,
+    ) -> Result<Vec<ArchiveLocation>> {
         let mut bytes = Vec::new();
         let mut ranges = Vec::new();
         let mut name = blake3::Hasher::new();
         for run in runs {
-            let packed = self.packed_history(run)?;
+            let packed = pack(run)?;
             ranges.push((bytes.len() as u64, packed.len() as u64));
             name.update(&keys::events_of(run.started_at_ms, &run.id))
                 .update(&packed.len().to_le_bytes());
@@ -82,7 +91,7 @@ impl Store {
         let newest_ms = runs[..ranges.len()].iter().map(|run| run.updated_at_ms).max().unwrap_or(0);
         let object = format!(
             "{}/{newest_ms:013}-{}",
-            self.archive_folder()?,
+            archive_folder(first_run),
             &name.finalize().to_hex()[..32]
         );
         self.writable_archive()?.put(&object, bytes).map_err(archive_failed)?;
@@ -102,26 +111,29 @@ impl Store {
 
     /// Deletes the objects that a crash orphaned. Call it once every run that ended by `until_ms`
     /// has become a summary.
-    pub fn sweep_archive(&self, until_ms: Millis) -> Result<()> {
+    pub fn sweep_archive(&self, first_run: Option<&TimedId>, until_ms: Millis) -> Result<()> {
         let Some(archive) = &self.archive else { return Ok(()) };
         let newest_ms = |object: &str| object.rsplit('/').next()?.split('-').next()?.parse().ok();
-        let mut objects = archive.list(&self.archive_folder()?).map_err(archive_failed)?;
+        let mut objects = archive.list(&archive_folder(first_run)).map_err(archive_failed)?;
         objects.retain(|object| newest_ms(object).is_some_and(|at_ms: Millis| at_ms <= until_ms));
         objects.iter().try_for_each(|object| archive.delete(object).map_err(archive_failed))
     }
 
-    /// The folder is named after the first run, which every node knows, so two logs can share an
-    /// archive.
-    fn archive_folder(&self) -> Result<String> {
-        let first = self.scan(RUNS, b"", None).next().transpose()?.map(|(key, _)| key);
-        Ok(format!("{FORMAT}/{}", &blake3::hash(&first.unwrap_or_default()).to_hex()[..16]))
+    /// Whether any run is known to have gone to the archive.
+    pub fn has_archived(&self) -> Result<bool> {
+        Ok(self.db.get(keys::HAS_ARCHIVED)?.is_some())
+    }
+
+    /// Records that a run in another node's store has gone to the archive.
+    pub fn note_archived(&self) -> Result<()> {
+        Ok(self.db.put(keys::HAS_ARCHIVED, [])?)
     }
 
     fn writable_archive(&self) -> Result<&dyn Archive> {
         let archive = self.archive()?;
         match archive.has(MARKER).map_err(archive_failed)? {
             true => {}
-            false if self.db.get(keys::HAS_ARCHIVED)?.is_some() => {
+            false if self.has_archived()? => {
                 return Err(StoreError::Archive(ArchiveError::MissingMarker(MARKER)));
             }
             false => archive
@@ -131,7 +143,8 @@ impl Store {
         Ok(archive)
     }
 
-    fn packed_history(&self, run: &Run) -> Result<Vec<u8>> {
+    /// Returns a run's events as an object of the archive holds them.
+    pub fn packed_history(&self, run: &Run) -> Result<Vec<u8>> {
         let mut packer = None;
         let mut seq = 0;
         let groups = self.scan(EVENTS, &keys::events_of(run.started_at_ms, &run.id), None);
@@ -204,6 +217,12 @@ impl Store {
     fn archive(&self) -> Result<&dyn Archive> {
         self.archive.as_deref().ok_or(StoreError::Archive(ArchiveError::NotConfigured))
     }
+}
+
+/// The folder is named after the log's first run, so two logs can share an archive.
+fn archive_folder(first_run: Option<&TimedId>) -> String {
+    let first = first_run.map(|(at_ms, run_id)| keys::run(*at_ms, run_id));
+    format!("{FORMAT}/{}", &blake3::hash(&first.unwrap_or_default()).to_hex()[..16])
 }
 
 fn compressor(is_large: bool) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {

@@ -101,13 +101,22 @@ impl Store {
     }
 
     /// Reports each run whose events differ from those in `log`, a store built from the log alone.
-    pub fn compare(&self, log: &Store, audit: &mut Audit) -> Result<()> {
+    /// This store may lack the runs that are not in scope.
+    pub fn compare(
+        &self,
+        log: &Store,
+        is_in_scope: &dyn Fn(&str) -> bool,
+        audit: &mut Audit,
+    ) -> Result<()> {
         for (store, other, lack) in [(log, self, "the store"), (self, log, "the log")] {
             for entry in store.scan(IDS, b"", None) {
                 let Some((id, _)) = audit.catch_damage(None, entry.map_err(Into::into))? else {
                     break;
                 };
                 let run_id = String::from_utf8_lossy(&id);
+                if std::ptr::eq(store, log) && !is_in_scope(&run_id) {
+                    continue;
+                }
                 // A run that has moved to another tier is skipped, as the log may no longer have it.
                 let started_at_ms = self.started_at_ms(&run_id)?;
                 let has_moved =
@@ -285,9 +294,18 @@ mod tests {
     fn a_store_is_compared_with_the_log_both_ways() {
         let a = store("a");
         let empty = Store::in_memory().unwrap();
-        assert_eq!(findings(|audit| a.compare(&store("a"), audit)), "");
-        assert!(findings(|audit| a.compare(&store("b"), audit)).ends_with("differ at event 1"));
-        assert_eq!(findings(|audit| a.compare(&empty, audit)), "the log does not have it");
-        assert_eq!(findings(|audit| empty.compare(&a, audit)), "the store does not have it");
+        assert_eq!(findings(|audit| a.compare(&store("a"), &|_| true, audit)), "");
+        assert!(
+            findings(|audit| a.compare(&store("b"), &|_| true, audit))
+                .ends_with("differ at event 1")
+        );
+        assert_eq!(
+            findings(|audit| a.compare(&empty, &|_| true, audit)),
+            "the log does not have it"
+        );
+        assert_eq!(
+            findings(|audit| empty.compare(&a, &|_| true, audit)),
+            "the store does not have it"
+        );
     }
 }

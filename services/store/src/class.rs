@@ -1,6 +1,6 @@
 //! The search index groups runs into classes, whose runs are alike in all that a filter tests.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::{RequestKind, Run, Status};
 use belay_protocol::Millis;
@@ -11,7 +11,7 @@ use crate::keys;
 use crate::store::encode;
 
 /// The runs that wait in one state for the same things.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     workflow: String,
     state: String,
@@ -19,6 +19,24 @@ pub struct Queue {
     errors: Vec<String>,
     runs: usize,
     oldest_started_at_ms: Millis,
+}
+
+impl Queue {
+    /// Adds up the queues of several stores. Each count stops at `limit`.
+    pub fn merge(parts: impl IntoIterator<Item = Self>, limit: usize) -> Vec<Self> {
+        let mut merged = BTreeMap::new();
+        for part in parts {
+            let Self { workflow, state, kinds, errors, .. } = &part;
+            let cause = (workflow.clone(), state.clone(), errors.clone(), kinds.clone());
+            let add = |whole: &mut Self| {
+                whole.runs = (whole.runs + part.runs).min(limit);
+                whole.oldest_started_at_ms =
+                    whole.oldest_started_at_ms.min(part.oldest_started_at_ms);
+            };
+            merged.entry(cause).and_modify(add).or_insert(part);
+        }
+        merged.into_values().collect()
+    }
 }
 
 /// A run's workflow, status, state, errors and open requests. In a key it is JSON, which holds no

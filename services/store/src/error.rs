@@ -28,6 +28,9 @@ pub enum StoreError {
     Damaged(String),
     #[error("the history of run `{0}` is still being copied from the log; try again shortly")]
     HistoryPending(String),
+    /// The runs are in the stores of other nodes, and those did not give them.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("only a summary of run `{0}` is left, as `summary_after` under [storage] asks")]
     OnlySummary(String),
     #[error("the archive cannot be used: {0}")]

@@ -40,6 +40,8 @@ pub const LABELS: &[u8] = b"L";
 pub const QUEUED: &[u8] = b"Q";
 /// A partition and the key of a [`crate::Row`] follow this.
 pub const ROWS: &[u8] = b"R";
+/// Lists the partitions that the store may have a part of, without a position.
+pub const UNFINISHED: &[u8] = b"U";
 pub const POSITIONS: &[u8] = b"p";
 /// Maps the id of a large run to the peak size of its state.
 pub const PEAK_SIZES: &[u8] = b"w";
@@ -71,6 +73,12 @@ pub fn events_of(started_at_ms: Millis, run_id: &str) -> Vec<u8> {
 /// A group is keyed by its last event, so that a seek finds the group that holds any event.
 pub fn events(started_at_ms: Millis, run_id: &str, last_seq: i64) -> Vec<u8> {
     [&events_of(started_at_ms, run_id)[..], &last_seq.to_be_bytes()].concat()
+}
+
+/// Returns the run id in a key that [`events`] has made.
+pub fn run_of_events(key: &[u8]) -> Option<&str> {
+    let (length, rest) = key.get(size_of::<Millis>()..)?.split_first_chunk()?;
+    std::str::from_utf8(rest.get(..u32::from_be_bytes(*length) as usize)?).ok()
 }
 
 pub fn in_partition(index: &[u8], partition: u16) -> Vec<u8> {

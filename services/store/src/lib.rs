@@ -11,6 +11,7 @@ mod error;
 mod expiry;
 mod filter;
 mod flush;
+mod forget;
 pub mod group;
 mod index_entries;
 mod keys;

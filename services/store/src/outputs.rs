@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Store;
 use crate::chunks::ValueWriter;
-use crate::error::Result;
+use crate::error::{Result, damaged};
 use crate::keys::{self, INDEXES};
+use crate::search::partitions;
 use crate::store::{decode, encode, split_timed_id};
 
 /// The run id under which outputs from format 1 are listed, since their run is not known. Each run
@@ -111,6 +112,47 @@ impl Store {
     pub(crate) fn output_time(&self, reuse_key: &str) -> Result<Option<Millis>> {
         let kept = self.get(INDEXES, &keys::last_good(reuse_key))?;
         Ok(kept.map(|(IgnoredAny, at_ms)| at_ms))
+    }
+
+    /// Deletes the outputs that the store has only because of this partition.
+    pub(crate) fn forget_outputs(&self, partition: u16) -> Result<()> {
+        let mut others = partitions(&mut self.db.raw_iterator(), keys::LATEST_OUTPUTS)?;
+        others.retain(|other| *other != partition);
+        let list = keys::latest_output(partition, "");
+        for entry in self.scan(INDEXES, &list, None) {
+            let key = entry?.0;
+            let reuse_key = String::from_utf8_lossy(&key[list.len()..]);
+            let _no_other_write = self.collector.lock_exclusive();
+            let kept_ms = self.output_time(&reuse_key)?;
+            let is_from =
+                |it| Ok(self.latest_output(it, &reuse_key)?.map(|it| it.at_ms) == kept_ms);
+            let shared: Vec<bool> = others.iter().copied().map(is_from).collect::<Result<_>>()?;
+            if is_from(partition)? && !shared.contains(&true) {
+                self.db.delete(keys::last_good(&reuse_key))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each output that is kept for `stale_ok`, as an event of the run that made it. That run
+    /// has an empty id if it is not known.
+    pub fn kept_outputs(&self) -> impl Iterator<Item = Result<Event>> + use<'_> {
+        let read = |key: &[u8]| {
+            let listed = key[keys::INDEX_PREFIX_BYTES..].split_first_chunk();
+            let listed = listed.and_then(|(length, rest)| {
+                rest.split_at_checked(u32::from_be_bytes(*length) as usize)
+            });
+            let (run_id, rest) = listed.ok_or_else(|| damaged("a key cannot be read"))?;
+            let (at_ms, reuse_key) = split_timed_id(rest)?;
+            let kept = self.last_good(reuse_key)?.filter(|(_, kept_ms)| *kept_ms == at_ms);
+            Ok(kept.map(|(output, _)| {
+                let reuse_key = Some(reuse_key.to_owned());
+                let fact = Fact::StepSucceeded { step: 0, output, stale: false, reuse_key };
+                Event { run_id: String::from_utf8_lossy(run_id).into(), seq: 0, at_ms, fact }
+            }))
+        };
+        let listed = self.scan(INDEXES, keys::OUTPUTS_BY_RUN, None);
+        listed.map(move |entry| read(&entry?.0)).filter_map(Result::transpose)
     }
 
     /// Lists the outputs of a store that has no lists yet. Their partitions are not known, so

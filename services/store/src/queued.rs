@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::Store;
 use crate::error::{Result, damaged};
 use crate::keys::{self, INDEXES};
-use crate::search::partitions;
 use crate::store::{decode, encode};
 
 /// Names the queue of the runs of one workflow and priority that wait for the same thing. An entry
@@ -111,11 +110,11 @@ impl Store {
             .collect()
     }
 
-    /// Counts the runs of each queue in each partition, and says when the oldest of them started.
-    pub fn count_queued(&self) -> Result<Vec<(QueueId, usize, Millis)>> {
+    /// Counts the runs of each queue in these partitions, and says when the oldest of them started.
+    pub fn count_queued(&self, partitions: &[u16]) -> Result<Vec<(QueueId, usize, Millis)>> {
         let cursor = &mut self.db.raw_iterator();
         let mut counts = Vec::new();
-        for partition in partitions(cursor, keys::QUEUED)? {
+        for &partition in partitions {
             for queue in self.queue_ids(partition)? {
                 let prefix = queue.prefix(partition);
                 cursor.seek(&prefix);

@@ -33,7 +33,8 @@ pub enum Order {
 }
 
 /// The first runs found so far.
-struct Page {
+struct Page<'a> {
+    is_in_scope: &'a dyn Fn(&str) -> bool,
     found: BTreeSet<RunKey>,
     /// The range to read in any list that is ordered by [`keys::run`].
     span: Range<Vec<u8>>,
@@ -41,8 +42,14 @@ struct Page {
     limit: usize,
 }
 
-impl Page {
-    fn new(filter: &Filter, order: Order, after: Option<&RunKey>, limit: usize) -> Self {
+impl<'a> Page<'a> {
+    fn new(
+        is_in_scope: &'a dyn Fn(&str) -> bool,
+        filter: &Filter,
+        order: Order,
+        after: Option<&RunKey>,
+        limit: usize,
+    ) -> Self {
         let at = |time: Millis| keys::run(time.max(0), "");
         let mut span = at(filter.since_ms.unwrap_or(0))..at(filter.until_ms.unwrap_or(Millis::MAX));
         match (after.map(|(at_ms, id)| keys::run(*at_ms, id)), order) {
@@ -50,7 +57,7 @@ impl Page {
             (Some(last), Order::Newest) => span.end = span.end.min(last),
             (None, _) => {}
         }
-        Self { found: BTreeSet::new(), span, order, limit }
+        Self { is_in_scope, found: BTreeSet::new(), span, order, limit }
     }
 
     /// Reads the list under `prefix` for as long as it can add to the page.
@@ -83,7 +90,11 @@ impl Page {
             if is_full && is_past_the_page {
                 break;
             }
-            if wants(&run_key, value)? && self.found.insert(run_key) && is_full {
+            if (self.is_in_scope)(&run_key.1)
+                && wants(&run_key, value)?
+                && self.found.insert(run_key)
+                && is_full
+            {
                 drop(if is_forward { self.found.pop_last() } else { self.found.pop_first() });
             }
             if is_forward { cursor.next() } else { cursor.prev() }
@@ -109,7 +120,19 @@ impl Store {
         after: Option<&RunKey>,
         limit: usize,
     ) -> Result<Vec<RunKey>> {
-        let mut page = Page::new(filter, order, after, limit);
+        self.search_among(&|_| true, filter, order, after, limit)
+    }
+
+    /// Like [`Self::search`], but only among the runs whose ids are in scope.
+    pub fn search_among(
+        &self,
+        is_in_scope: &dyn Fn(&str) -> bool,
+        filter: &Filter,
+        order: Order,
+        after: Option<&RunKey>,
+        limit: usize,
+    ) -> Result<Vec<RunKey>> {
+        let mut page = Page::new(is_in_scope, filter, order, after, limit);
         if let Some([(name, value), others @ ..]) = filter.label.as_ref().map(|it| it.labels()) {
             let is_enough = others.is_empty() && filter.takes_any_class();
             page.fill(&mut self.db.raw_iterator(), &keys::label(name, value), |(_, run_id), _| {
@@ -148,16 +171,16 @@ impl Store {
     }
 
     /// Groups the waiting runs by what they wait for. Each count stops at `limit`.
-    pub fn queues(&self, limit: usize) -> Result<Vec<Queue>> {
+    pub fn queues(&self, is_in_scope: &dyn Fn(&str) -> bool, limit: usize) -> Result<Vec<Queue>> {
         let cursor = &mut self.db.raw_iterator();
         let waiting = classes(cursor)?.into_iter().filter(|(_, class)| class.waits());
         let queues = waiting.map(|(key, class)| {
-            let mut page = Page::new(&Filter::default(), Order::Oldest, None, limit);
+            let mut page = Page::new(is_in_scope, &Filter::default(), Order::Oldest, None, limit);
             page.fill(cursor, &key, |_, _| Ok(true))?;
-            let oldest_ms = page.found.first().map_or(0, |(at_ms, _)| *at_ms);
-            Ok(class.into_queue(page.found.len(), oldest_ms))
+            let oldest = page.found.first();
+            Ok(oldest.map(|(at_ms, _)| class.into_queue(page.found.len(), *at_ms)))
         });
-        queues.collect()
+        queues.filter_map(Result::transpose).collect()
     }
 
     /// Returns a definition from whichever partition has it.

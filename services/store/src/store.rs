@@ -38,11 +38,15 @@ pub(crate) struct LoadCost {
 impl Store {
     /// Returns a run with its result, which is fetched from the archive if need be.
     pub fn run(&self, run_id: &str) -> Result<Option<Run>> {
-        let fetch = |run: Run| match run.tier {
+        self.local_run(run_id)?.map(|run| self.with_archived_result(run)).transpose()
+    }
+
+    /// Gives an archived run its result. The run may be from the store of another node.
+    pub fn with_archived_result(&self, run: Run) -> Result<Run> {
+        match run.tier {
             Some(Tier::Archived(_)) => self.with_last_event(run),
             _ => Ok(run),
-        };
-        self.local_run(run_id)?.map(fetch).transpose()
+        }
     }
 
     /// Like [`Self::run`], but never reads the archive, so an archived run has no output.

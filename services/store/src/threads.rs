@@ -22,12 +22,6 @@ impl Store {
         entries.map(|entry| decode(&self.unpack(&entry?.1)?)).collect()
     }
 
-    /// Lists the ids of the threads whose conversation was last saved by this time.
-    pub fn threads_saved_by(&self, until_ms: Millis) -> Result<Vec<String>> {
-        let times = self.thread_times()?.into_iter();
-        Ok(times.filter(|(saved_at_ms, _)| *saved_at_ms <= until_ms).map(|(_, id)| id).collect())
-    }
-
     /// Lists when each thread's conversation was last saved, with the thread's id.
     pub fn thread_times(&self) -> Result<Vec<(Millis, String)>> {
         let entries = self.scan(INDEXES, keys::THREAD_TIMES, None).map(|entry| {

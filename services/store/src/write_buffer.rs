@@ -453,7 +453,7 @@ impl WriteBuffer {
             if let Some(run) = &slot.run {
                 let Seen { has_requests, is_at_rest } = slot.seen;
                 if std::mem::replace(&mut slot.has_requests, has_requests) || has_requests {
-                    self.store.request_counts.update(run);
+                    self.store.request_counts.update(self.partition, run);
                 }
                 written(WrittenRun { id: &run_id, run, is_at_rest });
             }

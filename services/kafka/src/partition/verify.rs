@@ -46,7 +46,7 @@ pub fn verify(cluster: &Cluster, store: Option<&Store>, scratch: Store) -> Resul
         rebuilds.push(rebuild);
     }
     if let Some(store) = store {
-        store.compare(&scratch, &mut audit)?;
+        store.compare(&scratch, &|_| true, &mut audit)?;
         store.audit(cluster.partitions(), &mut audit)?;
     }
     rebuilds.iter_mut().try_for_each(|rebuild| rebuild.through(i64::MAX, &mut audit))?;

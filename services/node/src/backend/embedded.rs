@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use belay_kafka::{Lag, TopicProgress};
 use belay_orchestrator::embedded::{EmbeddedLog, Host};
 use belay_orchestrator::{
-    Engine, Envelope, Limits, Message, Recovery, SharedLimits, Until, Waiters, now_ms,
+    ClusterStore, Engine, Envelope, Limits, Message, Recovery, SharedLimits, Until, Waiters, now_ms,
 };
 use belay_protocol::{Control, Task};
 use belay_store::{Audit, Store, WriteBuffer};
@@ -26,7 +26,7 @@ struct Embedded {
     config: NodeConfig,
     /// Whether this is `belay serve`, which must be able to serve every trigger.
     is_service: bool,
-    store: Arc<Store>,
+    store: ClusterStore,
     waiters: Arc<Waiters>,
     inbox: mpsc::Sender<Message>,
     pools: Arc<Pools>,
@@ -80,7 +80,7 @@ pub async fn start(started: &mut Started, setup: &Setup<'_>) -> Result<Arc<dyn B
     let backend = Embedded {
         config: setup.config.clone(),
         is_service,
-        store,
+        store: ClusterStore::local(store),
         waiters,
         inbox,
         pools,
@@ -125,7 +125,7 @@ impl Embedded {
 
 #[async_trait]
 impl Backend for Embedded {
-    fn store(&self) -> &Arc<Store> {
+    fn store(&self) -> &ClusterStore {
         &self.store
     }
 

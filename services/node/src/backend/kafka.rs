@@ -14,7 +14,7 @@ use belay_kafka::{
     Assignment, Cluster, Lag, LagMonitor, NodeInfo, SchemaRegistry, Sender, TopicProgress, intake,
     lost_tasks, partition,
 };
-use belay_orchestrator::{Envelope, Limits, SharedLimits, Until, Waiters};
+use belay_orchestrator::{ClusterStore, Envelope, Limits, SharedLimits, Until, Waiters};
 use belay_protocol::{Control, Task};
 use belay_spec::Contract;
 use belay_store::{Audit, Store};
@@ -36,7 +36,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Kafka {
     config: NodeConfig,
-    store: Arc<Store>,
+    store: ClusterStore,
     waiters: Arc<Waiters>,
     sender: Sender,
     project: Arc<Project>,
@@ -107,7 +107,7 @@ pub async fn start(
         }
         backend = Some(Arc::new(Kafka {
             config: setup.config.clone(),
-            store,
+            store: ClusterStore::local(store),
             waiters,
             sender,
             project: project.clone(),
@@ -126,7 +126,7 @@ pub async fn start(
     }
     monitor.start(roles.map(|_| own.clone()), &supervisor)?;
     if let Some(backend) = backend.as_ref().filter(|_| has(Role::Orchestrator)) {
-        intake::start(cluster, &project.catalog, backend.store(), &supervisor).await?;
+        intake::start(cluster, &project.catalog, backend.store().own(), &supervisor).await?;
         crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &supervisor)?;
     }
     // Remote workers connect to the API, so a node with that role holds their tasks.
@@ -178,7 +178,7 @@ impl Kafka {
 
 #[async_trait]
 impl Backend for Kafka {
-    fn store(&self) -> &Arc<Store> {
+    fn store(&self) -> &ClusterStore {
         &self.store
     }
 
@@ -284,7 +284,7 @@ impl Backend for Kafka {
     }
 
     fn lag(&self) -> Result<Vec<Lag>> {
-        self.with_lag_monitor(|lag_monitor| lag_monitor.measure(&self.store))
+        self.with_lag_monitor(|lag_monitor| lag_monitor.measure(self.store.own()))
     }
 
     fn close_lag_clients(&self) {
@@ -292,7 +292,7 @@ impl Backend for Kafka {
     }
 
     async fn trim(&self) -> Result<()> {
-        partition::trim(&self.cluster, &self.store).await
+        partition::trim(&self.cluster, self.store.own()).await
     }
 
     fn verify(&self, data: &Path, copy: &Store) -> Result<Audit> {

@@ -12,7 +12,9 @@ use async_trait::async_trait;
 use belay_core::{Refusal, RunLine};
 use belay_kafka::worker::Worker;
 use belay_kafka::{Lag, TopicProgress};
-use belay_orchestrator::{Envelope, Limits, SharedLimits, Supervisor, Until, Waiters};
+use belay_orchestrator::{
+    ClusterStore, Envelope, Limits, SharedLimits, Supervisor, Until, Waiters,
+};
 use belay_store::{Audit, Store, StoreOptions};
 use belay_worker::{Encryption, Pools, WorkerConfig};
 
@@ -33,8 +35,8 @@ pub type Reply = Result<RunLine, Refusal>;
 /// A log with the engine behind it, as a node uses it.
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// This process's view of the log.
-    fn store(&self) -> &Arc<Store>;
+    /// The runs of the whole log, wherever they are kept.
+    fn store(&self) -> &ClusterStore;
 
     /// Those who wait for runs to change.
     fn waiters(&self) -> &Waiters;

@@ -18,8 +18,8 @@ impl Node {
         Ok(self.project().catalog.plans.clone())
     }
 
-    /// Starts a fork of the run `source`. Every node has every run's history, so this node gathers
-    /// what the fork inherits and sends it with the start.
+    /// Starts a fork of the run `source`. The fork may be in another partition, so this node
+    /// gathers what it inherits and sends that with the start.
     pub async fn fork(
         self: &Arc<Self>,
         source: &str,

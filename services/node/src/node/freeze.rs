@@ -21,7 +21,7 @@ impl Node {
             }
         }
         let name = format!("{FROZEN}{}", now_ms());
-        tokio::task::block_in_place(|| self.store().freeze(&data.join(&name)))?;
+        tokio::task::block_in_place(|| self.store().own().freeze(&data.join(&name)))?;
         Ok(name)
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use belay_core::order::KeyQueue;
 use belay_core::{Command, RunLine};
 use belay_orchestrator::{Envelope, Until};
+use belay_store::StoreError;
 
 use super::Node;
 use crate::backend::Reply;
@@ -17,9 +18,15 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl Node {
-    pub(super) fn may_await_key(&self, run_id: &str, command: &Command) -> Result<bool, Error> {
+    pub(super) async fn may_await_key(
+        &self,
+        run_id: &str,
+        command: &Command,
+    ) -> Result<bool, Error> {
         if !matches!(command, Command::Start(_)) {
-            return Ok(self.store().local_run(run_id)?.is_some_and(|run| run.awaits_key()));
+            // The command is kept for its owner even while no node answers for the run.
+            let Ok(store) = self.store().with_run_at_hand(run_id).await else { return Ok(true) };
+            return Ok(store.local_run(run_id)?.is_some_and(|run| run.awaits_key()));
         }
         let workflow = run_id.split_once(':').map_or("", |(workflow, _)| workflow);
         Ok(self.project().catalog.plans.get(workflow).is_some_and(|plan| plan.root().key.is_some()))
@@ -46,20 +53,28 @@ impl Node {
     }
 
     async fn until_blocked(&self, run_id: &str) -> Result<RunLine, Error> {
-        let store = self.store();
         let mut pause = FIRST_PAUSE;
         loop {
             tokio::time::sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
+            let Ok(store) = self.store().with_run_at_hand(run_id).await else { continue };
             let Some(run) = store.local_run(run_id)? else { continue };
             let Some(key) = run.key_id().filter(|_| run.awaits_key()) else {
                 return std::future::pending().await;
             };
-            for KeyQueue { holder, .. } in store.all_rows(key)? {
-                if store.local_run(&holder)?.is_some_and(|it| it.is_at_rest() && !it.has_ended()) {
-                    return Ok(run.line());
-                }
+            match self.is_holder_at_rest(key).await {
+                Ok(true) => return Ok(run.line()),
+                Ok(false) | Err(StoreError::Unavailable(_)) => {}
+                Err(error) => return Err(error.into()),
             }
         }
+    }
+
+    async fn is_holder_at_rest(&self, key: &str) -> Result<bool, StoreError> {
+        let Some(KeyQueue { holder, .. }) = self.store().row_of(key).await? else {
+            return Ok(false);
+        };
+        let holder = self.store().with_run_at_hand(&holder).await?.local_run(&holder)?;
+        Ok(holder.is_some_and(|it| it.is_at_rest() && !it.has_ended()))
     }
 }

@@ -17,10 +17,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use belay_core::{Command, Refusal, RunLine, Start, Status, TierName};
-use belay_orchestrator::{Envelope, RunUpdate, Until, unique_id};
+use belay_orchestrator::{ClusterStore, Envelope, RunUpdate, Until, unique_id};
 use belay_protocol::{Json, MAX_VALUE_BYTES, TraceParent};
 use belay_spec::Plan;
-use belay_store::{Audit, Store};
+use belay_store::Audit;
 use belay_telemetry::{IntakeSpan, SpanKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,6 +82,8 @@ pub struct Node {
     scratch_space: Arc<Mutex<PathBuf>>,
     retention: Mutex<retention::Retention>,
     path_based_runs: rows::PathBasedRuns,
+    /// It is held while a start looks for its run on another node, so that no later one overtakes it.
+    start_order: Mutex<()>,
     views: Views,
     /// The commands being answered, and the runs that other commands left here. The process
     /// finishes them before it exits.
@@ -99,7 +101,8 @@ impl Node {
             scratch_space: Arc::new(Mutex::new(setup.folder.path().to_owned())),
             retention: Mutex::new(retention::Retention::new(policy, setup.folder.path())),
             path_based_runs: Default::default(),
-            views: Views::new(Some(backend.store().clone())),
+            start_order: Mutex::default(),
+            views: Views::of(backend.store().clone()),
             in_flight: TaskTracker::new(),
             id: unique_id(),
             next_key: AtomicU64::new(0),
@@ -107,7 +110,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn store(&self) -> &Arc<Store> {
+    pub(crate) fn store(&self) -> &ClusterStore {
         self.backend.store()
     }
 
@@ -160,7 +163,7 @@ impl Node {
         let data = self.scratch_space.clone().lock_owned().await;
         let work = move || {
             let frozen = Scratch::at(data.join("verify-frozen"));
-            backend.verify(&data, &backend.store().freeze(frozen.path())?)
+            backend.verify(&data, &backend.store().own().freeze(frozen.path())?)
         };
         let audit = tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?;
         audit.map_err(Error::unavailable)
@@ -247,7 +250,7 @@ impl Node {
 
     async fn send(&self, run_id: &str, command: Command, until: Until) -> Result<Reply, Error> {
         let _in_flight = self.in_flight.token();
-        if until == Until::AtRest && self.may_await_key(run_id, &command)? {
+        if until == Until::AtRest && self.may_await_key(run_id, &command).await? {
             return Box::pin(self.send_behind_key(run_id, command)).await;
         }
         self.backend.send(Envelope::new(run_id.to_owned(), command), until).await

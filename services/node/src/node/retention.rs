@@ -66,9 +66,10 @@ impl Node {
         let moved = self.move_due_runs().await?;
         let retention = self.retention.lock().await;
         reply_cache::expire(&retention.data, &self.project(), &retention.policy)?;
-        let chunks_deleted = block_in_place(|| delete_leftovers(self.store(), &retention.policy))?;
+        let chunks_deleted =
+            block_in_place(|| delete_leftovers(self.store().own(), &retention.policy))?;
         if retention.policy.summary_after.is_none() && (moved.archived > 0 || chunks_deleted > 0) {
-            block_in_place(|| self.store().compact());
+            block_in_place(|| self.store().own().compact());
         }
         Ok(RetentionReport { chunks_deleted, ..moved })
     }
@@ -85,7 +86,7 @@ impl Node {
             };
             if collect_at <= Instant::now() {
                 collect_at = Instant::now() + COLLECT_EVERY;
-                let store = self.store().clone();
+                let store = self.store().own().clone();
                 let policy = self.retention.lock().await.policy.clone();
                 let deleted =
                     tokio::task::spawn_blocking(move || delete_leftovers(&store, &policy)).await;

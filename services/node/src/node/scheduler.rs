@@ -49,7 +49,8 @@ impl Node {
             return Ok(());
         }
         let uptime = Uptime { since_ms, now_ms: now_ms() };
-        let Some(update) = self.store().schedule_state(&id)?.update(plan, schedules, uptime) else {
+        let Some(update) = self.store().own().schedule_state(&id)?.update(plan, schedules, uptime)
+        else {
             return Ok(());
         };
         for error in update.firings.iter().filter_map(|firing| firing.start.as_ref().err()) {

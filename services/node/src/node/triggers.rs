@@ -81,8 +81,10 @@ impl Node {
 
     fn schedule_views(&self) -> Result<Vec<TriggerView>> {
         let mut views = Vec::new();
+        let states = self.store().schedule_states()?;
         for (workflow, triggers) in &self.project().catalog.triggers {
-            let state = self.store().schedule_state(&ScheduleState::id_of(workflow))?;
+            let id = ScheduleState::id_of(workflow);
+            let state = states.iter().find(|it| it.id == id).cloned().unwrap_or_default();
             let all = &triggers.schedules;
             views.extend(all.iter().map(|it| TriggerView::of_schedule(workflow, it, all, &state)));
         }

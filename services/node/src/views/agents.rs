@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_core::history::AttemptSummary;
+use belay_orchestrator::cluster_store::Depth;
 use belay_protocol::Millis;
 use belay_spec::{Contract, Runner};
 use belay_store::{Filter, Order};
@@ -77,7 +78,9 @@ impl Views {
         let mut outcomes = BTreeMap::<_, Vec<_>>::new();
         let mut events_left = MAX_EVENTS;
         let Some(store) = self.store() else { return Ok(BTreeMap::new()) };
-        for (_, run_id) in store.search(&Filter::default(), Order::Newest, None, RECENT_RUNS)? {
+        let recent = store.search(&Filter::default(), Order::Newest, None, RECENT_RUNS)?;
+        let store = store.prefetched(recent.iter().map(|(_, id)| id.as_str()), Depth::History)?;
+        for (_, run_id) in recent {
             let run = store.local_run(&run_id)?;
             let Some(run) = run.filter(|run| run.tier.is_none() && run.seq <= events_left) else {
                 continue;

@@ -9,17 +9,18 @@ use belay_core::history::{
     Visit,
 };
 use belay_core::{Event, Fork, ForkRequest, Run};
+use belay_orchestrator::ClusterStore;
 use belay_protocol::Json;
 use belay_spec::{Plan, Workflow};
-use belay_store::{Filter, RunKey, Store, StoreError};
+use belay_store::{Filter, RunKey, StoreError};
 use serde::Deserialize;
 
 use super::Views;
 use crate::error::Error;
 
 /// Reads histories, and compiles each of their definitions once.
-pub(super) struct Reader<'a> {
-    store: &'a Store,
+#[derive(Default)]
+pub(super) struct Reader {
     plans: Mutex<HashMap<String, Option<Arc<Plan>>>>,
 }
 
@@ -36,16 +37,12 @@ impl LoadedRun {
     }
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn new(store: &'a Store) -> Self {
-        Self { store, plans: Mutex::default() }
-    }
-
-    fn read(&self, run: Run) -> Result<LoadedRun, StoreError> {
-        let events = self.store.events(&run, 1, usize::MAX)?;
+impl Reader {
+    fn read(&self, store: &ClusterStore, run: Run) -> Result<LoadedRun, StoreError> {
+        let events = store.events(&run, 1, usize::MAX)?;
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
         if !plans.contains_key(&run.definition) {
-            let definition = self.store.find_definition(&run.definition)?;
+            let definition = store.find_definition(&run.definition)?;
             let plan = definition.and_then(|definition| Plan::load(definition).ok());
             plans.insert(run.definition.clone(), plan.map(Arc::new));
         }
@@ -56,11 +53,12 @@ impl<'a> Reader<'a> {
     /// error says why its history cannot be had.
     pub(super) fn read_listed(
         &self,
+        store: &ClusterStore,
         listing: &RunKey,
         filter: &Filter,
     ) -> Result<Option<Result<LoadedRun, String>>, Error> {
-        let run = self.store.summary(listing).map(|run| filter.matches(&run).then_some(run));
-        match run.and_then(|run| run.map(|run| self.read(run)).transpose()) {
+        let run = store.summary(listing).map(|run| filter.matches(&run).then_some(run));
+        match run.and_then(|run| run.map(|run| self.read(store, run)).transpose()) {
             Ok(record) => Ok(record.map(Ok)),
             Err(absence @ StoreError::OnlySummary(_)) => Ok(Some(Err(absence.to_string()))),
             Err(fault) => Err(fault.into()),
@@ -71,7 +69,7 @@ impl<'a> Reader<'a> {
 impl Views {
     pub(super) fn record(&self, run_id: &str) -> Result<LoadedRun, Error> {
         let (store, run) = self.find(run_id)?;
-        Reader::new(store).read(run).map_err(Error::from)
+        Reader::default().read(store, run).map_err(Error::from)
     }
 
     /// Shows the latest visits to a state in full, or only one of them.

@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use belay_core::Run;
+use belay_orchestrator::ClusterStore;
+use belay_orchestrator::cluster_store::{Depth, Gathered, require_all};
 use belay_protocol::Json;
 use belay_protocol::text::one_line;
-use belay_store::{Filter, Queue, Store};
+use belay_store::{Filter, Queue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,6 +31,18 @@ pub struct ListOptions {
     pub brief: bool,
 }
 
+/// One page of runs, which may lack those of some partitions.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct RunPage {
+    pub lines: Vec<RunView>,
+    /// Pass this as `after` for the next page. It is null on the last.
+    pub next: Option<String>,
+    /// The partitions whose runs are left out, since no node answers for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_partitions: Vec<u16>,
+}
+
 impl Views {
     /// Lists one page of the runs that match.
     pub fn runs(
@@ -37,7 +51,20 @@ impl Views {
         pagination: &Pagination,
         options: &ListOptions,
     ) -> Result<Page<RunView, String>, Error> {
-        let mut page = Page { lines: Vec::new(), next: None };
+        let RunPage { lines, next, missing_partitions } =
+            self.available_runs(filter, pagination, options)?;
+        require_all(&missing_partitions)?;
+        Ok(Page { lines, next })
+    }
+
+    /// Like [`Self::runs`], but goes on without the partitions that no node answers for.
+    pub fn available_runs(
+        &self,
+        filter: &Filter,
+        pagination: &Pagination,
+        options: &ListOptions,
+    ) -> Result<RunPage, Error> {
+        let mut page = RunPage::default();
         let Some(store) = self.store() else { return Ok(page) };
         let limit = pagination.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
         let search = options.search.as_deref().unwrap_or("").to_lowercase();
@@ -46,7 +73,14 @@ impl Views {
         let batch = if words.is_empty() { limit + 1 } else { MAX_PAGE };
         let mut after = self.listing(pagination.after.as_deref())?;
         loop {
-            let listed = store.search(filter, pagination.order, after.as_ref(), batch)?;
+            let Gathered { answers: listed, missing } =
+                store.search_available(filter, pagination.order, after.as_ref(), batch)?;
+            page.missing_partitions.extend(missing);
+            page.missing_partitions.sort_unstable();
+            page.missing_partitions.dedup();
+            let depth =
+                if options.brief || !words.is_empty() { Depth::Input } else { Depth::State };
+            let store = &store.prefetched(listed.iter().map(|(_, id)| id.as_str()), depth)?;
             let is_last = listed.len() < batch;
             for listing in listed {
                 let is_late = !words.is_empty() && began.elapsed() > SEARCH_TIME;
@@ -60,7 +94,7 @@ impl Views {
                 after = Some(listing);
             }
             if is_last {
-                return Ok(Page { next: None, ..page });
+                return Ok(RunPage { next: None, ..page });
             }
         }
     }
@@ -72,7 +106,12 @@ impl Views {
 }
 
 /// Describes a run, or returns None if it lacks one of the words.
-fn view(store: &Store, run: Run, words: &[&str], is_brief: bool) -> Result<Option<RunView>, Error> {
+fn view(
+    store: &ClusterStore,
+    run: Run,
+    words: &[&str],
+    is_brief: bool,
+) -> Result<Option<RunView>, Error> {
     // The input is masked, or a search could guess at a sensitive value. The archive is too slow to ask.
     let first = match (is_brief || !words.is_empty()) && run.tier.is_none() {
         true => masked_events(store, &run, 0, 1)?.pop(),

@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 use belay_core::history::{EventView, History};
 use belay_core::{Refusal, Run, RunLine, Secrets};
+use belay_orchestrator::ClusterStore;
+use belay_orchestrator::cluster_store::Depth;
 use belay_protocol::Millis;
 use belay_spec::Plan;
 use belay_spec::plan::PUBLISH_AGENT;
@@ -22,7 +24,7 @@ use serde_json::{Map, Value};
 use crate::error::Error;
 
 pub use agents::AgentView;
-pub use list::ListOptions;
+pub use list::{ListOptions, RunPage};
 pub use pace::{Pace, QueueDepth};
 pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
 pub use threads::{ThreadLine, ThreadOptions, ThreadView};
@@ -119,12 +121,26 @@ impl From<Run> for RunView {
 
 /// Reads runs from a store, with their sensitive values masked.
 #[derive(Clone)]
-pub struct Views(Option<Arc<Store>>);
+pub struct Views(Option<ClusterStore>);
 
 impl Views {
     /// Without a store, the views show that nothing has run yet.
     pub fn new(store: Option<Arc<Store>>) -> Self {
-        Self(store)
+        Self(store.map(ClusterStore::local))
+    }
+
+    pub(crate) fn of(store: ClusterStore) -> Self {
+        Self(Some(store))
+    }
+
+    /// Returns views that have these runs at hand, as they are now. Use it before reading many runs
+    /// one by one, since other nodes may keep them.
+    pub fn prefetched<'a>(
+        &self,
+        run_ids: impl IntoIterator<Item = &'a str>,
+        depth: Depth,
+    ) -> Result<Self, Error> {
+        Ok(Self(self.store().map(|store| store.prefetched(run_ids, depth)).transpose()?))
     }
 
     /// Describes one run.
@@ -157,8 +173,8 @@ impl Views {
         Ok((History::new(&events, None).secrets, run.seq))
     }
 
-    fn store(&self) -> Option<&Store> {
-        self.0.as_deref()
+    fn store(&self) -> Option<&ClusterStore> {
+        self.0.as_ref()
     }
 
     fn listing(&self, run_id: Option<&str>) -> Result<Option<RunKey>, Error> {
@@ -166,15 +182,15 @@ impl Views {
         Ok(run.map(|(_, run)| (run.started_at_ms, run.id)))
     }
 
-    fn find(&self, run_id: &str) -> Result<(&Store, Run), Error> {
+    fn find(&self, run_id: &str) -> Result<(&ClusterStore, Run), Error> {
         let missing = || Error::from(Refusal::NoSuchRun(run_id.to_owned()));
-        let store = self.0.as_deref().ok_or_else(missing)?;
+        let store = self.store().ok_or_else(missing)?;
         Ok((store, store.run(run_id).map_err(Error::unavailable)?.ok_or_else(missing)?))
     }
 }
 
 fn masked_events(
-    store: &Store,
+    store: &ClusterStore,
     run: &Run,
     after_seq: i64,
     limit: usize,

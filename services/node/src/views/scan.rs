@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::Divergence;
+use belay_orchestrator::cluster_store::Depth;
 use belay_protocol::Json;
 use belay_spec::Plan;
 use belay_store::{Filter, Order, RunKey};
@@ -125,13 +126,18 @@ impl Views {
         let listed = store.search(filter, pagination.order, after.as_ref(), limit)?;
 
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let reader = Reader::new(store);
+        let reader = Reader::default();
         let mut page_bytes = 0;
         let read_share = |share: &[RunKey]| {
             let mut part = ScanPage::default();
             let mut bytes = 0;
-            for listing in share {
-                match reader.read_listed(listing, filter)? {
+            let mut at_hand = store.clone();
+            for (index, listing) in share.iter().enumerate() {
+                if index.is_multiple_of(MIN_RUNS_PER_THREAD) {
+                    let ahead = share[index..].iter().take(MIN_RUNS_PER_THREAD);
+                    at_hand = store.prefetched(ahead.map(|(_, id)| id.as_str()), Depth::History)?;
+                }
+                match reader.read_listed(&at_hand, listing, filter)? {
                     Some(Ok(record)) => {
                         let (lines, size) = lines_of(&record);
                         part.lines.extend(lines);

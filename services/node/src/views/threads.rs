@@ -8,8 +8,9 @@ use std::cmp::Reverse;
 use belay_core::Secrets;
 use belay_core::history::{History, ThreadMessage, ThreadUse, thread_messages};
 use belay_core::thread::{Thread, ThreadMember};
+use belay_orchestrator::ClusterStore;
+use belay_orchestrator::cluster_store::Depth;
 use belay_protocol::Millis;
-use belay_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -71,8 +72,12 @@ impl Views {
         ids.sort_by_key(|(saved_at_ms, _)| Reverse(*saved_at_ms));
         let skipped = options.after.unwrap_or(0).min(ids.len());
         page.next = Some(skipped + PAGE).filter(|next| *next < ids.len());
-        for (_, id) in ids.iter().skip(skipped).take(PAGE) {
-            let Some(thread) = store.thread(id)? else { continue };
+        let ids: Vec<_> = ids.into_iter().skip(skipped).take(PAGE).map(|(_, id)| id).collect();
+        let mut threads = store.threads_by_id(ids.clone())?;
+        threads.sort_by_key(|thread| ids.iter().position(|id| *id == thread.id));
+        let authors = threads.iter().filter_map(|thread| thread.authors.back());
+        let store = &store.prefetched(authors.map(|it| it.run_id.as_str()), Depth::History)?;
+        for thread in threads {
             let last = thread.authors.back();
             let used = last.map(|member| use_by(store, member)).transpose()?.flatten();
             let line = ThreadLine {
@@ -99,6 +104,8 @@ impl Views {
         let thread = store.thread(&used.thread_id)?.unwrap_or_default();
         // A run may have learnt that a value is sensitive only after it left the thread.
         let mut secrets = history.secrets.clone();
+        let authors = thread.authors.iter().map(|it| it.run_id.as_str());
+        let store = &store.prefetched(authors, Depth::Input)?;
         for author in &thread.authors {
             secrets = secrets.with(&secrets_of(store, author)?);
         }
@@ -115,7 +122,7 @@ impl Views {
 }
 
 /// The archive is too slow to ask for each line of a list.
-fn use_by(store: &Store, member: &ThreadMember) -> Result<Option<ThreadUse>, Error> {
+fn use_by(store: &ClusterStore, member: &ThreadMember) -> Result<Option<ThreadUse>, Error> {
     let Some(run) = store.local_run(&member.run_id)?.filter(|run| run.tier.is_none()) else {
         return Ok(None);
     };
@@ -123,7 +130,7 @@ fn use_by(store: &Store, member: &ThreadMember) -> Result<Option<ThreadUse>, Err
     Ok(History::new(&events, None).thread_uses().into_iter().find(|it| it.step == member.step))
 }
 
-fn secrets_of(store: &Store, member: &ThreadMember) -> Result<Secrets, Error> {
+fn secrets_of(store: &ClusterStore, member: &ThreadMember) -> Result<Secrets, Error> {
     let run = store.local_run(&member.run_id)?.filter(|run| run.has_secrets && run.tier.is_none());
     let events = run.map(|run| store.events(&run, 1, usize::MAX)).transpose()?;
     Ok(History::new(&events.unwrap_or_default(), None).secrets)

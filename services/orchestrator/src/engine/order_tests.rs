@@ -232,7 +232,7 @@ fn a_long_queue_of_runs_that_end_at_once_takes_several_commits() {
     rig.pass(1);
     rig.pause(PauseKind::Workflow, "w", false);
     rig.pass(1);
-    assert!((1..700).contains(&rig.store.count_live_runs().unwrap()));
+    assert!((1..700).contains(&rig.store.count_live_runs(&[0]).unwrap()));
     rig.pass(1);
-    assert_eq!(rig.store.count_live_runs().unwrap(), 0);
+    assert_eq!(rig.store.count_live_runs(&[0]).unwrap(), 0);
 }

@@ -263,12 +263,15 @@ impl Sweep {
         put: &mut impl FnMut(&str, Content) -> Result<()>,
         buffer: &WriteBuffer,
     ) -> Result<()> {
-        let page =
-            buffer.store().summaries(self.last_run.as_ref(), Millis::MAX, SUMMARIES_PER_PAGE)?;
+        let contains = |run_id: &str| log.contains_run(run_id);
+        let page = buffer.store().summaries(
+            &contains,
+            self.last_run.as_ref(),
+            Millis::MAX,
+            SUMMARIES_PER_PAGE,
+        )?;
         for run in page.iter().filter_map(|(_, ended)| ended.as_ref()) {
-            if log.contains_run(&run.id) {
-                put(&run.id, Content::of_run(run))?;
-            }
+            put(&run.id, Content::of_run(run))?;
         }
         self.last_run = page.get(SUMMARIES_PER_PAGE - 1).map(|(listed, _)| listed.clone());
         self.is_refilling = self.last_run.is_some();

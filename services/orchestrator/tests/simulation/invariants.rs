@@ -160,7 +160,7 @@ fn every_store_is_what_the_log_leads_to<'a>(
     let mut audit = Audit::default();
     Rebuild::new(&log, rebuilt.clone(), 0).unwrap().through(i64::MAX, &mut audit).unwrap();
     for store in stores {
-        store.compare(&rebuilt, &mut audit).unwrap();
+        store.compare(&rebuilt, &|_| true, &mut audit).unwrap();
         store.audit(1, &mut audit).unwrap();
     }
     assert!(audit.problems.is_empty(), "{:#?}", audit.problems);

@@ -10,7 +10,7 @@ mod path_based;
 use std::sync::Arc;
 
 use belay_core::{Run, RunLine, Tier};
-use belay_orchestrator::Until;
+use belay_orchestrator::{ClusterStore, Until};
 use belay_protocol::{Code, StepError};
 use belay_spec::{Contract, Plan, SideEffect};
 
@@ -38,6 +38,7 @@ impl Node {
         until: Until,
     ) -> Result<RunLine, Error> {
         let Some(row) = new.id.as_deref().and_then(RowId::parse) else {
+            drop(self.start_order.lock().await);
             return self.start_as_given(workflow, new, until).await;
         };
         let project = self.project();
@@ -46,7 +47,10 @@ impl Node {
         let file = place_of(&new.source).map(|(file, _)| file);
         let index = self.path_based_runs.of(self.store(), workflow).await?;
         let first_id = index.id_of(&row, file).map_or_else(|| row.to_string(), str::to_owned);
-        let (id, elsewhere) = match self.choose_run(plan, &row, first_id)? {
+        let first_run = format!("{workflow}:{first_id}");
+        let (turn, store) = tokio::join!(biased; self.start_order.lock(), self.store().with_run_at_hand(&first_run));
+        drop(turn);
+        let (id, elsewhere) = match self.choose_run(&store?, plan, &row, first_id)? {
             ChosenRun::New(id) => (id, None),
             ChosenRun::Existing(id, source) => {
                 let is_same_file = place_of(&source).map(|(file, _)| file) == file;
@@ -61,12 +65,18 @@ impl Node {
     }
 
     /// Goes through the record's runs, oldest first, until one still stands for it.
-    fn choose_run(&self, plan: &Plan, row: &RowId, first_id: String) -> Result<ChosenRun, Error> {
+    fn choose_run(
+        &self,
+        store: &ClusterStore,
+        plan: &Plan,
+        row: &RowId,
+        first_id: String,
+    ) -> Result<ChosenRun, Error> {
         let reads_git = plan.contracts().any(|it| plan.runs_git_tool(&it.name, "git_open"));
         let mut repositories = Repositories::new(&self.config.project);
         let mut id = first_id;
         let mut count = 1;
-        while let Some(run) = self.store().local_run(&format!("{}:{id}", plan.workflow()))? {
+        while let Some(run) = store.local_run(&format!("{}:{id}", plan.workflow()))? {
             let refs = match reads_git {
                 true => {
                     tokio::task::block_in_place(|| self.refs_of(&run, plan, &mut repositories))?

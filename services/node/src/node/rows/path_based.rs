@@ -5,7 +5,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use belay_store::{Filter, Order, Store, StoreError};
+use belay_orchestrator::ClusterStore;
+use belay_orchestrator::cluster_store::Depth;
+use belay_store::{Filter, Order, StoreError};
 use tokio::sync::Mutex;
 
 use super::id::{RowId, is_digest, shortened};
@@ -29,7 +31,11 @@ struct Stored {
 }
 
 impl PathBasedRuns {
-    pub(super) async fn of(&self, store: &Store, workflow: &str) -> Result<Arc<Index>, StoreError> {
+    pub(super) async fn of(
+        &self,
+        store: &ClusterStore,
+        workflow: &str,
+    ) -> Result<Arc<Index>, StoreError> {
         let mut indexes = self.0.lock().await;
         if let Some(index) = indexes.get(workflow) {
             return Ok(index.clone());
@@ -41,12 +47,15 @@ impl PathBasedRuns {
 }
 
 impl Index {
-    fn build(store: &Store, workflow: &str) -> Result<Self, StoreError> {
+    fn build(store: &ClusterStore, workflow: &str) -> Result<Self, StoreError> {
         let prefix = format!("{workflow}:");
         let mut index = Self::default();
         let mut after = None;
         loop {
             let mut page = store.search(&Filter::default(), Order::Oldest, after.as_ref(), PAGE)?;
+            let ids = page.iter().map(|(_, run_id)| run_id.as_str());
+            let ids = ids.filter(|run_id| run_id.strip_prefix(&prefix).is_some_and(is_digest));
+            let store = store.prefetched(ids, Depth::State)?;
             for listing in &page {
                 let Some(id) = listing.1.strip_prefix(&prefix) else { continue };
                 // Every run from here on was started after the upgrade.
