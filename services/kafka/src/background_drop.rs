@@ -20,10 +20,7 @@ pub async fn clients_closed() {
 }
 
 /// Runs `work` on a thread that [`clients_closed`] waits for.
-pub(crate) fn spawn_tracked(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> std::io::Result<()> {
+fn spawn_tracked(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     let running = THREADS.token();
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
         work();

@@ -1,6 +1,7 @@
 //! A Kafka client that is kept supplied with login tokens for as long as it lives.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use rdkafka::ClientContext;
 use rdkafka::admin::AdminClient;
@@ -48,10 +49,15 @@ pub(crate) struct KafkaClient<T> {
 
 impl<T: NativeClient> KafkaClient<T> {
     pub fn new(client: T, tokens: Option<&TokenSource>) -> Self {
-        // SAFETY: the subscription is dropped before the client, which is never moved out.
+        // SAFETY: the subscription is dropped before the client, and the two move only together.
         #[allow(unsafe_code)]
         let tokens = tokens.map(|source| unsafe { source.subscribe(client.native()) });
         Self { _tokens: tokens, client }
+    }
+
+    /// Puts the client where rdkafka's queues of single partitions can refer to it.
+    pub fn shareable(self) -> KafkaClient<Arc<T>> {
+        KafkaClient { _tokens: self._tokens, client: Arc::new(self.client) }
     }
 }
 

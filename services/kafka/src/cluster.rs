@@ -9,7 +9,7 @@ use belay_protocol::Millis;
 use belay_spec::{Contract, Runner};
 use belay_store::Keys;
 use rdkafka::config::FromClientConfigAndContext;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, DefaultConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::FutureProducer;
 use rdkafka::types::RDKafkaErrorCode;
@@ -21,6 +21,7 @@ use crate::direct::DirectQueue;
 use crate::health::Health;
 use crate::oauth::TokenSource;
 use crate::settings::KafkaSettings;
+use crate::shared_clients::SharedClients;
 use crate::topics::known::KnownTopics;
 use crate::topics::refusals::Refusals;
 use crate::wire::{MAX_FEED_RECORD_BYTES, MAX_INPUT_RECORD_BYTES};
@@ -39,7 +40,7 @@ const SOCKET_TIMEOUT: &str = "socket.timeout.ms";
 /// A consumer that is assigned its partitions directly, outside any consumer group.
 pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
 /// A client for metadata and offsets. On a reader, those requests would wait behind its fetches.
-pub(crate) type MetadataClient = BackgroundDrop<BaseConsumer>;
+pub(crate) type MetadataClient = Arc<BackgroundDrop<BaseConsumer>>;
 
 /// Ignores the end of a partition, which rdkafka would log as an error whenever a reader catches
 /// up.
@@ -81,6 +82,7 @@ pub struct Cluster {
     pub(crate) health: Arc<Health>,
     pub(crate) nodes: Arc<Mutex<Vec<NodeInfo>>>,
     pub(crate) refusals: Arc<Refusals>,
+    pub(crate) shared: Arc<SharedClients>,
     pub(crate) tokens: Option<TokenSource>,
     properties: Arc<[(String, String)]>,
 }
@@ -111,6 +113,7 @@ impl Cluster {
             nodes: Arc::default(),
             schema_registry: None,
             refusals: Arc::default(),
+            shared: Arc::default(),
             tokens,
             properties: properties.into(),
         })
@@ -166,7 +169,7 @@ impl Cluster {
         self.name(&format!("tasks.{agent}"))
     }
 
-    /// Returns the name of an agent's consumer group, without the namespace.
+    /// Returns the name of the consumer group that has an agent's offsets, without the namespace.
     pub(crate) fn workers_group(agent: &str) -> String {
         format!("workers.{agent}")
     }
@@ -229,25 +232,16 @@ impl Cluster {
         config
     }
 
-    /// Creates a client for which a partition ends after its last record, committed or not.
-    pub(crate) fn metadata_client(&self) -> Result<MetadataClient> {
-        let mut config = self.client_config();
-        config.set("isolation.level", "read_uncommitted");
-        Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
-    }
-
-    /// Creates a client for a group's offsets. It never subscribes, so it causes no rebalance.
-    pub(crate) fn group_client(&self, group: &str) -> Result<MetadataClient> {
-        let config = self.consumer_config(group);
-        Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
+    pub(crate) fn reader_config(&self) -> ClientConfig {
+        let mut config = self.consumer_config("positions");
+        // An offset that no longer exists means lost data, which must not be skipped silently.
+        config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
+        config
     }
 
     /// Creates a reader of one partition from an offset, outside any group's assignment.
     pub(crate) fn reader(&self, topic: &str, partition: u16, from: Offset) -> Result<Reader> {
-        let mut config = self.consumer_config("positions");
-        // An offset that no longer exists means lost data, which must not be skipped silently.
-        config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let reader = self.create::<_, BaseConsumer<_>>(config, IgnoreEof)?;
+        let reader = self.create::<_, BaseConsumer<_>>(self.reader_config(), IgnoreEof)?;
         reader.assign(&self.offsets(topic, partition, from)?)?;
         Ok(reader.into())
     }

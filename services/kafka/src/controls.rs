@@ -51,7 +51,17 @@ impl Cluster {
         }
         let packed = read_versioned::<Packed>(record, &location)?;
         let Some(packed) = packed.filter(|it| is_held(&it.attempt)) else { return Ok(None) };
-        let whole = self.resolve_offloaded(&STANDARD.decode(packed.packed).unwrap_or_default())?;
-        Ok(read_versioned(&whole.unwrap_or_default(), location)?)
+        Ok(read_versioned(&self.unpack_control(&packed.packed)?, location)?)
+    }
+
+    /// Makes text of any content, which fits a record. It blocks if parts must be written first.
+    pub(crate) fn pack_control(&self, plain: &[u8]) -> Result<String> {
+        Ok(STANDARD.encode(self.offload_beyond(MAX_PACKED_BYTES, plain, &self.keys)?))
+    }
+
+    /// Reverses [`Self::pack_control`]. Content that is damaged or gone comes back empty.
+    pub(crate) fn unpack_control(&self, packed: &str) -> Result<Vec<u8>> {
+        let whole = self.resolve_offloaded(&STANDARD.decode(packed).unwrap_or_default())?;
+        Ok(whole.unwrap_or_default())
     }
 }

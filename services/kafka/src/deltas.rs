@@ -1,7 +1,7 @@
 //! Carries deltas from workers to every node that has readers, through a short-lived topic.
 //!
-//! Nothing here waits for the brokers or tries again: a record that is lost leaves a gap, which
-//! readers notice by the deltas' offsets.
+//! Nothing here waits for the brokers. Readers notice a record that is lost or repeated by the
+//! deltas' offsets.
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,15 +10,12 @@ use anyhow::Result;
 use belay_orchestrator::Supervisor;
 use belay_orchestrator::replica::records::{read_versioned, versioned};
 use belay_protocol::delta::{Delta, DeltaQueue, DeltaSink};
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::producer::{FutureRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::background_drop::BackgroundDrop;
-use crate::cluster::IgnoreEof;
 use crate::lock;
 use crate::{Cluster, POLL, group, run_with_restarts, wire};
 
@@ -60,28 +57,22 @@ impl DeltaProducer {
     fn produce(&self, cluster: &Cluster, supervisor: &Supervisor) -> Result<()> {
         let guard = cluster.topics.guard();
         let topic = cluster.name(TOPIC);
-        let mut config = cluster.producer_config();
-        config.set("enable.idempotence", "false").set("acks", "1").set("retries", "0");
-        config.set("linger.ms", "0").set("message.timeout.ms", "5000");
-        config.set("queue.buffering.max.kbytes", "8192");
-        let producer = cluster.create::<_, BaseProducer>(config, DefaultProducerContext)?;
-        let producer = BackgroundDrop::from(producer);
+        let producer = cluster.best_effort_producer()?;
         // Connecting now spares the first delta the wait.
         let _ = producer.client().fetch_metadata(Some(&topic), Duration::from_secs(1));
         while !supervisor.is_stopping() {
             guard.check()?;
             let deltas = self.next_batch();
             if deltas.is_empty() {
-                producer.poll(Duration::ZERO);
                 continue;
             }
             let batch = versioned(&Batch { deltas });
             let record = wire::pack(&batch, &cluster.keys)?;
-            let record = BaseRecord::<(), [u8]>::to(&topic).partition(0).payload(&record);
-            if let Err((cause, _)) = producer.send(record) {
+            let record = FutureRecord::<(), [u8]>::to(&topic).partition(0).payload(&record);
+            if let Err((cause, _)) = producer.send_result(record) {
                 tracing::debug!("deltas are dropped: {cause}");
             }
-            producer.poll(BATCH_INTERVAL);
+            std::thread::sleep(BATCH_INTERVAL);
         }
         Ok(())
     }
@@ -112,11 +103,7 @@ pub fn consume(
         let guard = cluster.topics.guard();
         let start =
             if caught_up.is_cancelled() { Offset::End } else { Offset::OffsetTail(RECORDS_BACK) };
-        let mut config = cluster.consumer_config("positions");
-        config.set("enable.partition.eof", "true");
-        let consumer = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?;
-        let consumer = BackgroundDrop::from(consumer);
-        consumer.assign(&cluster.offsets(TOPIC, 0, start)?)?;
+        let consumer = cluster.shared_reader(TOPIC, 0, start)?;
         while !supervisor.is_stopping() {
             guard.check()?;
             let polled = consumer.poll(POLL);

@@ -56,8 +56,17 @@ pub(crate) fn join_with(
     on_change: impl Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync + 'static,
 ) -> Result<KafkaClient<Member>> {
     let member = cluster.create::<_, Member>(config, Listener(Box::new(on_change)))?;
-    member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
+    subscribe(&member, topics)?;
     Ok(member)
+}
+
+/// Replaces a member's topics. With none, it leaves the group.
+pub(crate) fn subscribe(member: &Member, topics: &[String]) -> Result<()> {
+    match topics {
+        [] => member.unsubscribe(),
+        _ => member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?,
+    }
+    Ok(())
 }
 
 /// Returns the record from a poll, if any. librdkafka recovers from most errors by itself, such as

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use belay_spec::Catalog;
 use belay_store::Store;
-use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::background_drop::BackgroundDrop;
 use crate::cluster::{IgnoreEof, Reader};
+use crate::group_offsets::GroupClient;
 use crate::{Cluster, POLL, TopicProgress, metadata};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -36,13 +36,13 @@ pub struct LagMonitor {
     groups: Vec<Group>,
     /// The groups of the workflows' triggers, whose topics others own.
     trigger_groups: Vec<Group>,
-    reader: Reader,
+    cluster: Cluster,
 }
 
-/// A consumer group with a client of its own, since a client can ask only about its own group. The
-/// client never joins.
+/// A consumer group, and the topics that it reads.
 struct Group {
-    client: BackgroundDrop<BaseConsumer>,
+    /// The name, without the namespace.
+    name: String,
     stream: &'static str,
     topics: Vec<TrackedTopic>,
 }
@@ -59,15 +59,9 @@ struct TrackedTopic {
 }
 
 impl LagMonitor {
-    /// Creates a client for each of the project's consumer groups.
-    pub fn new(cluster: &Cluster, catalog: &Catalog) -> Result<Self> {
-        let group = |name: &str, stream, topics| {
-            let mut config = cluster.consumer_config(name);
-            // With `read_committed`, an open transaction would delay the answer.
-            config.set("isolation.level", "read_uncommitted");
-            let client = cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into();
-            anyhow::Ok(Group { client, stream, topics })
-        };
+    /// Lists the project's consumer groups.
+    pub fn new(cluster: &Cluster, catalog: &Catalog) -> Self {
+        let group = |name: &str, stream, topics| Group { name: name.to_owned(), stream, topics };
         let topic = |name, subject: &str| TrackedTopic {
             name,
             subject: subject.to_owned(),
@@ -75,12 +69,12 @@ impl LagMonitor {
         };
         let inputs = catalog.plans.keys().map(|it| topic(cluster.name(&format!("{it}.in")), it));
         let mut groups = vec![
-            group("positions", COMMANDS, vec![topic(cluster.name(COMMANDS), "")])?,
-            group("intake", "inputs", inputs.collect())?,
+            group("positions", COMMANDS, vec![topic(cluster.name(COMMANDS), "")]),
+            group("intake", "inputs", inputs.collect()),
         ];
         for agent in catalog.contracts.keys() {
             let topics = vec![topic(cluster.tasks_topic(agent), agent)];
-            groups.push(group(&Cluster::workers_group(agent), "tasks", topics)?);
+            groups.push(group(&Cluster::workers_group(agent), "tasks", topics));
         }
         let mut trigger_groups = Vec::new();
         for (workflow, triggers) in catalog.triggers.iter().filter(|(_, it)| !it.topics.is_empty())
@@ -91,25 +85,20 @@ impl LagMonitor {
                 &Cluster::triggers_group(workflow),
                 "triggers",
                 topics.collect(),
-            )?);
+            ));
         }
-        let mut config = cluster.consumer_config("positions");
-        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
-        let reader = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.into();
-        Ok(Self { groups, trigger_groups, reader })
+        Self { groups, trigger_groups, cluster: cluster.clone() }
     }
 
     /// Asks the brokers for the present lag of each topic.
     pub fn measure(&mut self, store: &Store) -> Result<Vec<Lag>> {
-        // The clients are polled because their errors would otherwise pile up.
-        self.groups.iter().for_each(|group| while group.client.poll(Duration::ZERO).is_some() {});
-        while self.reader.poll(Duration::ZERO).is_some() {}
-
+        let mut counter = Counter { cluster: &self.cluster, reader: None };
         let mut lags = Vec::new();
-        for Group { client, stream, topics } in &mut self.groups {
+        for Group { name, stream, topics } in &mut self.groups {
+            let client = &self.cluster.prompt_group_client(name)?;
             for topic in topics {
                 let gaps = gaps(client, &topic.name, (*stream == COMMANDS).then_some(store))?;
-                let records = topic.count(gaps, &self.reader)?;
+                let records = topic.count(gaps, &mut counter)?;
                 lags.push(Lag { stream, name: topic.subject.clone(), records });
             }
         }
@@ -119,12 +108,13 @@ impl LagMonitor {
     /// Asks the brokers how far each workflow has read the topics of its triggers.
     pub fn measure_triggers(&mut self) -> Result<Vec<TopicProgress>> {
         let mut all = Vec::new();
-        for Group { client, topics, .. } in &mut self.trigger_groups {
-            while client.poll(Duration::ZERO).is_some() {}
+        let mut counter = Counter { cluster: &self.cluster, reader: None };
+        for Group { name, topics, .. } in &mut self.trigger_groups {
+            let client = &self.cluster.prompt_group_client(name)?;
             for topic in topics {
                 let mut progress = TopicProgress::of(client, &topic.subject, &topic.name)?;
                 if progress.problem.is_none() {
-                    progress.lag = topic.count(gaps(client, &topic.name, None)?, &self.reader)?;
+                    progress.lag = topic.count(gaps(client, &topic.name, None)?, &mut counter)?;
                 }
                 all.push(progress);
             }
@@ -133,15 +123,36 @@ impl LagMonitor {
     }
 }
 
+/// Counts records by reading them, with a consumer that it makes only if it needs one.
+struct Counter<'a> {
+    cluster: &'a Cluster,
+    reader: Option<Reader>,
+}
+
+impl Counter<'_> {
+    fn count(&mut self, topic: &str, gaps: Gaps) -> Result<i64> {
+        if gaps.is_empty() {
+            return Ok(0);
+        }
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => {
+                let mut config = self.cluster.consumer_config("positions");
+                config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
+                none.insert(self.cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.into())
+            }
+        };
+        count(reader, topic, gaps)
+    }
+}
+
 impl TrackedTopic {
     /// Counts the records in the short gaps, and the offsets in the long ones.
-    fn count(&mut self, gaps: Gaps, reader: &Reader) -> Result<i64> {
+    fn count(&mut self, gaps: Gaps, counter: &mut Counter) -> Result<i64> {
         let (short, long): (Gaps, Gaps) =
             gaps.into_iter().partition(|(_, gap)| gap.end - gap.start <= SHORT_GAP);
         if short != self.counted.0 {
-            let count = count(reader, &self.name, short.clone());
-            reader.unassign()?;
-            self.counted = (short, count?);
+            self.counted = (short.clone(), counter.count(&self.name, short)?);
         }
         Ok(self.counted.1 + long.values().map(|gap| gap.end - gap.start).sum::<i64>())
     }
@@ -149,7 +160,7 @@ impl TrackedTopic {
 
 /// Finds a topic's unconsumed ranges. An idle group's offsets expire, so the position in the
 /// commands is also taken from the log.
-fn gaps(client: &BaseConsumer, topic: &str, log: Option<&Store>) -> Result<Gaps> {
+fn gaps(client: &GroupClient, topic: &str, log: Option<&Store>) -> Result<Gaps> {
     // A deleted topic has no partitions, which is not a failure of the brokers.
     let all = metadata::of_topic(client.client(), topic, TIMEOUT)?;
     // The ends are read first, so that work done meanwhile is not counted as lag.

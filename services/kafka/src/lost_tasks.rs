@@ -15,6 +15,7 @@ use anyhow::Result;
 use belay_orchestrator::Supervisor;
 use belay_protocol::{Attempt, Outcome, Report};
 use belay_store::{Activity, Store};
+use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset};
 use tokio::runtime::Handle;
 
@@ -125,11 +126,14 @@ impl Sweeper {
     /// Returns the offsets that an agent's workers have yet to read, or `None` if its topic is
     /// gone.
     fn unread_tasks(&self, agent: &str) -> Result<Option<OffsetRanges>> {
-        let scanner = Scanner::of_all(&self.cluster)?;
-        let all = scanner.partitions_of(&self.cluster.tasks_topic(agent))?;
-        let workers = self.cluster.group_client(&Cluster::workers_group(agent))?;
+        let workers = self.cluster.prompt_group_client(&Cluster::workers_group(agent))?;
+        let topic = self.cluster.tasks_topic(agent);
+        let all = metadata::of_topic(workers.client(), &topic, REQUEST_TIMEOUT)?;
         let committed = metadata::committed(&workers, &all, REQUEST_TIMEOUT)?;
-        let mut ranges = scanner.until_the_end(scanner.offsets(&all, Offset::Beginning)?)?;
+        let starts = metadata::offsets(&workers, &all, Offset::Beginning, REQUEST_TIMEOUT)?;
+        let ends = metadata::offsets(&workers, starts.keys(), Offset::End, REQUEST_TIMEOUT)?;
+        let mut ranges: OffsetRanges =
+            ends.into_iter().map(|(at, end)| (at.clone(), starts[&at]..end)).collect();
         for (topic_partition, range) in &mut ranges {
             // When the committed offset is outside the topic, the workers restart from its
             // beginning.
@@ -172,11 +176,11 @@ impl Sweeper {
     /// Waits a while for the owners to handle the commands that exist now, and returns the
     /// partitions where they have.
     fn partitions_past_waiting_commands(&self, supervisor: &Supervisor) -> Result<Vec<u16>> {
-        let scanner = Scanner::of_all(&self.cluster)?;
-        let mut mine = scanner.partitions_of(&self.cluster.name("commands"))?;
+        let positions = self.cluster.prompt_group_client("positions")?;
+        let commands = self.cluster.name("commands");
+        let mut mine = metadata::of_topic(positions.client(), &commands, REQUEST_TIMEOUT)?;
         mine.retain(|(_, partition)| self.assignment.owns(*partition as u16));
-        let ends = scanner.offsets(&mine, Offset::End)?;
-        let positions = self.cluster.group_client("positions")?;
+        let ends = metadata::offsets(&positions, &mine, Offset::End, REQUEST_TIMEOUT)?;
         let began = Instant::now();
         loop {
             let read = metadata::committed(&positions, &mine, REQUEST_TIMEOUT)?;

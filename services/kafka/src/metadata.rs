@@ -8,6 +8,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
+use crate::group_offsets::GroupClient;
+
 /// A topic's full name and one of its partitions.
 pub(crate) type TopicPartition = (String, i32);
 /// An offset for each partition. A partition that has no such offset is left out.
@@ -40,7 +42,7 @@ pub(crate) fn offsets<'a>(
 
 /// Returns the offsets that the client's consumer group has committed.
 pub(crate) fn committed<'a>(
-    client: &BaseConsumer<impl ConsumerContext>,
+    client: &GroupClient,
     topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
     timeout: Duration,
 ) -> KafkaResult<PartitionOffsets> {

@@ -83,6 +83,11 @@ impl Cluster {
         Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
     }
 
+    /// Whether a record only points to its content, so that reading it waits for the brokers.
+    pub(crate) fn is_offloaded(record: &[u8]) -> bool {
+        record.starts_with(POINTER_START)
+    }
+
     /// Returns the command or task that a payload holds or points to. It is `None` if the parts are
     /// gone, since waiting would not help.
     pub(crate) fn resolve_offloaded(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {

@@ -11,23 +11,21 @@ use belay_orchestrator::replica::records::{read_versioned, versioned};
 use belay_orchestrator::{now_ms, unique_id};
 use belay_protocol::Millis;
 use futures_executor::block_on;
-use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::FutureRecord;
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::background_drop::BackgroundDrop;
-use crate::cluster::Reader;
+use crate::partition_reader::PartitionReader;
+use crate::shared_clients::BestEffortProducer;
 use crate::topics::known::TopicIdentity;
 use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
 
 pub(crate) const TOPIC: &str = "registry";
 pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
 const NODE_TIMEOUT_MS: Millis = 35_000;
-const DELIVERY_TIMEOUT_MS: &str = "3000";
 const TOPIC_KEY: &str = "topic ";
 const NODE_KEY: &str = "node ";
 const START_KEY: &str = "start ";
@@ -43,8 +41,8 @@ pub(crate) struct TriggerStart {
 
 pub(crate) struct Registry {
     name: String,
-    reader: Reader,
-    producer: BackgroundDrop<FutureProducer>,
+    reader: PartitionReader,
+    producer: BestEffortProducer,
     /// The identity of each topic, by its full name.
     pub topics: BTreeMap<String, TopicIdentity>,
     /// Where triggers began, by workflow and topic.
@@ -56,14 +54,10 @@ pub(crate) struct Registry {
 impl Registry {
     /// Opens the registry, and reads it to its end.
     pub fn open(cluster: &Cluster) -> Result<Self> {
-        let mut config = cluster.producer_config();
-        // A duplicate does no harm here, and an idempotent producer is slow to start.
-        config.set("enable.idempotence", "false").set("acks", "all").set("max.in.flight", "1");
-        config.set("message.timeout.ms", DELIVERY_TIMEOUT_MS);
         let mut registry = Self {
             name: cluster.name(TOPIC),
-            reader: cluster.reader(TOPIC, 0, Offset::Beginning)?,
-            producer: cluster.create::<_, FutureProducer>(config, DefaultClientContext)?.into(),
+            reader: cluster.shared_reader(TOPIC, 0, Offset::Beginning)?,
+            producer: cluster.best_effort_producer()?,
             topics: BTreeMap::new(),
             starts: BTreeMap::new(),
             nodes: BTreeMap::new(),

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,12 +16,12 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
-use crate::client::KafkaClient;
+use crate::background_drop::BackgroundDrop;
+use crate::native::Owned;
 use crate::topics::refusals::Refusals;
 use crate::torn::tag::{Tagger, is_tag};
-use crate::{Cluster, REQUEST_TIMEOUT, background_drop, metadata};
+use crate::{Cluster, REQUEST_TIMEOUT, deliveries, metadata};
 
-const DELIVERY_POLL: Duration = Duration::from_millis(250);
 const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 const ABORT_TIME: Duration = Duration::from_secs(2);
 const MAX_THROTTLE: Duration = Duration::from_millis(100);
@@ -28,7 +29,7 @@ const MAX_THROTTLE: Duration = Duration::from_millis(100);
 /// Writes one transaction at a time. After an error the outcome is unknown unless `abort` succeeds,
 /// so create another producer with the same id.
 pub(crate) struct TransactionalProducer {
-    producer: Arc<KafkaClient<BaseProducer<Deliveries>>>,
+    producer: Arc<BackgroundDrop<BaseProducer<Deliveries>>>,
     is_committing: Cell<bool>,
     began_at: Cell<Instant>,
     throttled_until: Cell<Instant>,
@@ -95,13 +96,8 @@ impl TransactionalProducer {
         config.set("linger.ms", "50").set("retry.backoff.ms", "5");
         let deliveries =
             Deliveries { refusals: cluster.refusals.clone(), marked: Mutex::default() };
-        let producer = Arc::new(cluster.create::<_, BaseProducer<_>>(config, deliveries)?);
-        let polled = producer.clone();
-        background_drop::spawn_tracked("deliveries", move || {
-            while Arc::strong_count(&polled) > 1 {
-                polled.poll(DELIVERY_POLL);
-            }
-        })?;
+        let producer = Arc::new(cluster.create::<_, BaseProducer<_>>(config, deliveries)?.into());
+        deliveries::serve::<Deliveries>(&producer)?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
         let now = Instant::now();
         let tagger = Tagger::new(cluster.name("")).into();
@@ -135,6 +131,34 @@ impl TransactionalProducer {
         group: &ConsumerGroupMetadata,
     ) -> Result<()> {
         Ok(self.producer.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)?)
+    }
+
+    /// Adds the offsets of a consumer group that has no members. Nothing fences those.
+    pub fn consumed_as(&self, offsets: &TopicPartitionList, group: &str) -> Result<()> {
+        use rdkafka::bindings as native;
+        let name = CString::new(group)?;
+        let client = self.producer.client().native_ptr();
+        let timeout_ms = REQUEST_TIMEOUT.as_millis() as i32;
+        // SAFETY: every argument outlives the call, and the error is read only if there is one.
+        #[allow(unsafe_code)]
+        let refusal = unsafe {
+            let group = Owned(
+                native::rd_kafka_consumer_group_metadata_new(name.as_ptr()),
+                native::rd_kafka_consumer_group_metadata_destroy,
+            );
+            let error = Owned(
+                native::rd_kafka_send_offsets_to_transaction(
+                    client,
+                    offsets.ptr(),
+                    group.0,
+                    timeout_ms,
+                ),
+                native::rd_kafka_error_destroy,
+            );
+            (!error.0.is_null())
+                .then(|| RDKafkaErrorCode::from(native::rd_kafka_error_code(error.0)))
+        };
+        refusal.map_or(Ok(()), Err).with_context(|| format!("committing the offsets of {group}"))
     }
 
     pub fn client(&self) -> &Client<impl ClientContext> {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use belay_protocol::Millis;
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 
+use crate::group_offsets::GroupClient;
 use crate::metadata;
 use crate::topics::describe::{Description, describe};
 use crate::torn::intake::OffsetMetadata;
@@ -26,7 +27,7 @@ pub struct TopicProgress {
 
 impl TopicProgress {
     /// Finds all but the lag. `group` is a client of the workflow's consumer group.
-    pub(crate) fn of(group: &BaseConsumer, workflow: &str, topic: &String) -> Result<Self> {
+    pub(crate) fn of(group: &GroupClient, workflow: &str, topic: &String) -> Result<Self> {
         let description = describe(group.client(), [topic], TIMEOUT)?.remove(topic);
         let problem = description.unwrap_or(Description::Missing).read_problem(topic);
         let all = metadata::of_topic(group.client(), topic, TIMEOUT)?;

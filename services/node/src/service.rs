@@ -102,7 +102,6 @@ impl Service {
     /// get a moment to finish, and their results are committed.
     pub async fn stop(&self) {
         let Started { supervisor, pools, worker, .. } = &self.started;
-        self.node.iter().for_each(|node| node.backend.close_lag_clients());
         supervisor.begin_leaving();
         if let Some(pools) = pools {
             pools.shut_down().await;

@@ -13,7 +13,7 @@ use belay_store::Store;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
-use crate::cluster::MetadataClient;
+use crate::group_offsets::GroupClient;
 use crate::metadata::{self, PartitionOffsets, TopicPartition};
 use crate::{Cluster, REQUEST_TIMEOUT};
 
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub(super) struct StartBarrier {
     store: Arc<Store>,
     /// The topics that start the workflow's runs, with a client of the group that reads them.
-    sources: [(MetadataClient, Vec<String>); 2],
+    sources: [(GroupClient, Vec<String>); 2],
     /// For each partition, the offset below which no record need wait.
     cleared: PartitionOffsets,
     waits: HashMap<TopicPartition, Wait>,
@@ -48,7 +48,7 @@ impl StartBarrier {
         let starting =
             triggers.topics.iter().filter(|it| it.starts_runs()).map(|it| it.topic.clone());
         let sources = [
-            (cluster.group_client("intake")?, vec![cluster.name(&format!("{workflow}.in"))]),
+            (cluster.group_client(super::GROUP)?, vec![cluster.name(&format!("{workflow}.in"))]),
             (cluster.group_client(&Cluster::triggers_group(workflow))?, starting.collect()),
         ];
         Ok(Self {

@@ -6,11 +6,16 @@ use std::ops::Range;
 use belay_protocol::Code;
 
 use super::admit::Admitted;
+use super::positions::Position;
 use crate::metadata::TopicPartition;
+
+/// A partition as one workflow reads it: the index of an [`InputTopic`](super::InputTopic) in its
+/// subscription, and the partition's number.
+pub(super) type SourcePartition = (usize, i32);
 
 /// What intake has read from each input partition since its last commit.
 #[derive(Default)]
-pub(super) struct Batch(pub BTreeMap<TopicPartition, PartitionBatch>);
+pub(super) struct Batch(pub BTreeMap<SourcePartition, PartitionBatch>);
 
 #[derive(Default)]
 pub(super) struct PartitionBatch {
@@ -28,19 +33,46 @@ pub(super) struct Loss {
     pub offsets: Option<i64>,
 }
 
+impl Batch {
+    /// Returns a workflow's part, which begins at its position if it is new.
+    pub fn part(&mut self, position: &Position, partition: i32) -> &mut PartitionBatch {
+        self.0
+            .entry((position.source, partition))
+            .or_insert_with(|| PartitionBatch::at(position.next))
+    }
+
+    /// Adds what a workflow has made of the record at this offset, and moves its position on.
+    pub fn push(
+        &mut self,
+        position: &mut Position,
+        partition: i32,
+        offset: i64,
+        inputs: Vec<Admitted>,
+    ) {
+        self.part(position, partition).push(offset, inputs);
+        position.next = offset + 1;
+    }
+
+    /// Moves a workflow's position on to this offset, unless it is there, and has it committed.
+    pub fn skip_to(&mut self, position: &mut Position, partition: i32, offset: i64) {
+        self.part(position, partition).skip_to(offset);
+        position.next = position.next.max(offset);
+    }
+}
+
 impl PartitionBatch {
-    pub fn at(offset: i64) -> Self {
+    fn at(offset: i64) -> Self {
         Self { range: offset..offset, ..Self::default() }
     }
 
-    pub fn push(&mut self, offset: i64, inputs: Vec<Admitted>) {
+    fn push(&mut self, offset: i64, inputs: Vec<Admitted>) {
         self.skip_to(offset);
         // The range can move back, since a consumer restarts from an offset past the topic's end.
         self.range = self.range.start.min(offset)..offset + 1;
         self.inputs.extend(inputs);
     }
 
-    pub fn skip_to(&mut self, offset: i64) {
+    fn skip_to(&mut self, offset: i64) {
         if offset > self.range.end {
             self.skipped.push(self.range.end..offset);
             self.range.end = offset;

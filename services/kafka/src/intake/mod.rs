@@ -6,12 +6,15 @@ mod admit;
 mod barrier;
 mod batch;
 mod decode;
+mod positions;
 mod reader;
+mod resume;
 mod source;
 mod start;
 mod triggers;
+mod undecodable;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +28,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 
 use crate::health::record_loss;
+use crate::metadata::{self, PartitionOffsets};
 use crate::topics::describe::topic_ids;
 use crate::topics::known::TopicGuard;
 use crate::torn::intake::AcknowledgedOffsets;
@@ -36,13 +40,17 @@ use reader::{InputReader, Subscription};
 use source::InputTopic;
 use triggers::TriggerIntake;
 
+/// The consumer group that reads the workflows' own input topics, without the namespace.
+const GROUP: &str = "intake";
+/// The most groups whose offsets one transaction carries, since each takes two round trips.
+const GROUPS_PER_TRANSACTION: usize = 16;
 /// This timeout is short because nobody takes over a dead intake's transactional id, so its open
 /// transaction hides all commands until it times out.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many failures in a row are put down to a rebalance. Any more are reported.
 const QUIET_FAILURES: u32 = 20;
 
-/// Starts a thread for the input topics, and one for each workflow's triggers. Once it returns, a
+/// Starts a thread for the input topics, and one for all the triggers. Once it returns, a
 /// trigger misses no new record. The project's definitions must have been sent first; see
 /// [`crate::Sender::define`].
 pub async fn start(
@@ -51,17 +59,10 @@ pub async fn start(
     store: &Arc<Store>,
     supervisor: &Supervisor,
 ) -> Result<()> {
-    for (workflow, triggers) in catalog.triggers.iter().filter(|(_, it)| !it.topics.is_empty()) {
-        let intake = TriggerIntake {
-            cluster: cluster.clone(),
-            store: store.clone(),
-            plan: catalog.plans[workflow].clone(),
-            triggers: triggers.clone(),
-        };
+    if let Some(intake) = TriggerIntake::of(cluster, store, catalog) {
         retry_at_startup(async || block_in_place(|| intake.fix_starts())).await?;
-        let name = format!("the triggers of `{workflow}`");
         supervisor.spawn("triggers", move |supervisor| {
-            run_with_restarts(supervisor, &name, || intake.consume(supervisor))
+            run_with_restarts(supervisor, "the intake of triggers", || intake.consume(supervisor))
         })?;
     }
     let plans: Vec<_> = catalog.plans.values().cloned().collect();
@@ -72,7 +73,7 @@ pub async fn start(
     supervisor.spawn("intake", move |supervisor| {
         run_with_restarts(supervisor, "intake", || {
             let topics = plans.iter().map(|plan| InputTopic::of_inputs(&cluster, plan)).collect();
-            let subscription = Subscription { group: "intake".to_owned(), topics, barrier: None };
+            let subscription = Subscription { group: GROUP, topics, barriers: HashMap::new() };
             Intake { cluster: &cluster }.consume(subscription, || !supervisor.is_leaving())
         })
     })
@@ -106,16 +107,7 @@ impl Intake<'_> {
                 continue;
             }
             confirm_sources(&batch, &reader, &guard)?;
-            let Err(error) = self.forward(&batch, &reader, &transactions) else {
-                reader.record_committed(&batch);
-                for (topic_partition, part) in &batch.0 {
-                    acknowledged.record(
-                        topic_partition,
-                        part.range.end,
-                        reader.metadata_of(topic_partition),
-                    );
-                }
-                announce(std::mem::take(&mut batch), &reader);
+            let Err(error) = self.forward_all(&mut batch, &mut reader, &transactions) else {
                 failures = 0;
                 continue;
             };
@@ -134,6 +126,29 @@ impl Intake<'_> {
                 transactions = take_over()?;
             }
             batch = reader.rewind(&batch)?;
+        }
+        Ok(())
+    }
+
+    /// Commits the batch, and leaves in it whatever was not committed.
+    fn forward_all(
+        &self,
+        batch: &mut Batch,
+        reader: &mut InputReader,
+        transactions: &TransactionalProducer,
+    ) -> Result<()> {
+        while !batch.0.is_empty() {
+            // The sources of one group are next to each other.
+            let mut firsts: Vec<_> = batch.0.keys().copied().collect();
+            firsts.dedup_by_key(|(source, _)| &reader.sources[*source].group);
+            let later = firsts.get(GROUPS_PER_TRANSACTION).map(|first| batch.0.split_off(first));
+            let mut later = later.unwrap_or_default();
+            if let Err(error) = self.forward(batch, reader, transactions) {
+                batch.0.append(&mut later);
+                return Err(error);
+            }
+            reader.record_committed(batch);
+            announce(std::mem::replace(batch, Batch(later)), reader);
         }
         Ok(())
     }
@@ -169,29 +184,42 @@ impl Intake<'_> {
         transactions.begin()?;
         let written =
             transactions.send_all(records.iter().map(|(to, record)| (*to, &record[..])))?;
-        let mut offsets = TopicPartitionList::new();
-        for (topic_partition @ (topic, partition), part) in &batch.0 {
-            let mut next = offsets.add_partition(topic, *partition);
+        let mut by_group = BTreeMap::<&str, TopicPartitionList>::new();
+        let mut ends = PartitionOffsets::new();
+        for (at @ (source, partition), part) in &batch.0 {
+            let InputTopic { name, group, .. } = &reader.sources[*source];
+            let mut offset_metadata = reader.metadata_of(*at);
+            if !part.inputs.is_empty() {
+                offset_metadata =
+                    offset_metadata.with_batch(self.cluster, part.range.start, &written);
+            }
+            let mut next = by_group.entry(group).or_default().add_partition(name, *partition);
             next.set_offset(Offset::Offset(part.range.end))?;
-            next.set_metadata(
-                reader
-                    .metadata_of(topic_partition)
-                    .with_batch(self.cluster, part.range.start, &written)
-                    .text(),
-            );
+            next.set_metadata(offset_metadata.text());
+            ends.insert((name.clone(), *partition), part.range.end);
         }
-        transactions.consumed(&offsets, &group)?;
+        let own = match by_group.remove(reader.group) {
+            Some(own) => own,
+            None => metadata::list(ends.iter().map(|(at, end)| (at, Offset::Offset(*end))))?,
+        };
+        for (group, offsets) in by_group {
+            transactions.consumed_as(&offsets, &self.cluster.name(group))?;
+        }
+        // The member's offsets fence it, and so come last. A successor then finds the others
+        // pending, and waits for them.
+        transactions.consumed(&own, &group)?;
         transactions.commit()
     }
 }
 
 /// Logs, counts and traces a batch that is committed.
 fn announce(batch: Batch, reader: &InputReader) {
-    for ((topic, _), part) in batch.0 {
-        let workflow = || reader.sources[&topic].plan.workflow().to_owned();
+    for ((source, _), part) in batch.0 {
+        let InputTopic { name: topic, plan, .. } = &reader.sources[source];
+        let workflow = || plan.workflow().to_owned();
         for loss in part.losses {
             tracing::error!("{}", loss.message);
-            record_loss(&topic, now_ms());
+            record_loss(topic, now_ms());
             metrics::counter!("belay_inputs_lost_total", "workflow" => workflow())
                 .increment(loss.offsets.unwrap_or(0) as u64);
         }
@@ -217,10 +245,11 @@ fn announce(batch: Batch, reader: &InputReader) {
 fn confirm_sources(batch: &Batch, reader: &InputReader, guard: &TopicGuard) -> Result<()> {
     let parts =
         batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_offset));
-    let topics: BTreeSet<_> = parts.map(|((topic, _), _)| topic).collect();
-    let ids = topic_ids(reader.metadata_client.client(), topics.clone(), REQUEST_TIMEOUT)?;
-    for topic in topics {
-        ensure!(ids.get(topic) == reader.sources[topic].ids.first(), "topic {topic} was deleted");
+    let sources = parts.map(|((source, _), _)| &reader.sources[*source]);
+    let known: BTreeMap<_, _> = sources.map(|source| (&source.name, &source.ids[0])).collect();
+    let ids = topic_ids(reader.metadata_client.client(), known.keys().copied(), REQUEST_TIMEOUT)?;
+    for (topic, id) in known {
+        ensure!(ids.get(topic) == Some(id), "topic {topic} was deleted");
     }
     guard.check()
 }

@@ -1,26 +1,29 @@
 //! Reads topics as a member of a consumer group, and accounts for every offset.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use belay_orchestrator::now_ms;
-use belay_protocol::Millis;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::consumer::Consumer;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::admit::{Admission, Admitted};
 use super::barrier::StartBarrier;
-use super::batch::{Batch, PartitionBatch};
-use super::decode::{NotYet, too_large};
+use super::batch::{Batch, SourcePartition};
+use super::decode::too_large;
+use super::positions::{Fetch, Move, Position, Positions};
+use super::resume;
 use super::source::InputTopic;
+use super::undecodable::undecodable_at;
 use crate::client::KafkaClient;
-use crate::cluster::{IgnoreEof, MetadataClient, Reader};
+use crate::cluster::MetadataClient;
 use crate::group::{self, AssignmentChange, Member};
 use crate::metadata::{self, PartitionOffsets, TopicPartition};
-use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata, require_untorn};
+use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata};
 use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
 const BATCH_RECORDS: usize = 512;
@@ -31,287 +34,265 @@ const FETCH_BYTES: &str = "65536";
 /// How often to check for records that were deleted and have no later record to reveal the gap.
 const CHECK_GAPS_EVERY: Duration = Duration::from_secs(5);
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a partition rests before a record that had to wait is tried again.
+/// How long a record that had to wait rests before it is tried again.
 const PAUSE: Duration = Duration::from_millis(250);
 /// How often the consumer asks for its topics' partitions, since their owners may add some.
 const REFRESH_METADATA_MS: &str = "5000";
 
 /// What one intake reads.
 pub(super) struct Subscription {
-    /// The consumer group, without the namespace.
-    pub group: String,
+    /// The consumer group that shares out the partitions, without the namespace.
+    pub group: &'static str,
+    /// A topic is here once for each workflow that reads it.
     pub topics: Vec<InputTopic>,
-    /// It is there if any of the records can signal or amend a run.
-    pub barrier: Option<StartBarrier>,
+    /// A barrier for each workflow whose records can signal or amend a run.
+    pub barriers: HashMap<String, StartBarrier>,
 }
 
 pub(super) struct InputReader<'a> {
     cluster: &'a Cluster,
-    pub sources: HashMap<String, InputTopic>,
-    pub member: KafkaClient<Member>,
+    pub group: &'static str,
+    pub sources: Vec<InputTopic>,
+    /// It is in an `Rc` so that a record can borrow it while the reader changes.
+    pub member: Rc<KafkaClient<Member>>,
     pub metadata_client: MetadataClient,
     changes: mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
-    /// The committed offset of each assigned partition.
-    committed: PartitionOffsets,
-    /// The partitions for which the consumer may still report a position from before a seek.
-    sought: BTreeSet<TopicPartition>,
+    acknowledged: AcknowledgedOffsets,
+    assigned: BTreeMap<TopicPartition, Positions>,
     gaps_checked_at: Option<Instant>,
-    barrier: Option<StartBarrier>,
-    /// The partitions whose next record has to wait, with when each was paused.
-    paused: BTreeMap<TopicPartition, Instant>,
-    /// When a record of each partition was last read, by any node.
-    read_at_ms: BTreeMap<TopicPartition, Millis>,
+    barriers: HashMap<String, StartBarrier>,
 }
 
 impl<'a> InputReader<'a> {
     pub fn join(
         cluster: &'a Cluster,
-        Subscription { group, topics, barrier }: Subscription,
+        Subscription { group, topics: sources, barriers }: Subscription,
         acknowledged: AcknowledgedOffsets,
     ) -> Result<Self> {
         let (changed, changes) = mpsc::channel();
+        let intact = acknowledged.clone();
         let on_change = move |member: &Member, change, partitions: &TopicPartitionList| {
             if change == AssignmentChange::Revoking {
-                acknowledged.commit_as_intact(member, partitions);
+                intact.commit_as_intact(member, partitions);
             }
             let _ = changed.send((change, partitions.clone()));
         };
-        let sources: HashMap<_, _> = topics.into_iter().map(|it| (it.name.clone(), it)).collect();
-        let topics: Vec<_> = sources.keys().cloned().collect();
+        let topics = Vec::from_iter(BTreeSet::from_iter(sources.iter().map(|it| it.name.clone())));
         Ok(Self {
             cluster,
+            group,
             sources,
-            member: group::join_with(cluster, config(cluster, &group), &topics, on_change)?,
+            member: group::join_with(cluster, config(cluster, group), &topics, on_change)?.into(),
             metadata_client: cluster.metadata_client()?,
             changes,
-            committed: PartitionOffsets::new(),
-            sought: BTreeSet::new(),
+            acknowledged,
+            assigned: BTreeMap::new(),
             gaps_checked_at: None,
-            barrier,
-            paused: BTreeMap::new(),
-            read_at_ms: BTreeMap::new(),
+            barriers,
         })
     }
 
     /// Adds the waiting records to the batch, and drops those of partitions that were revoked.
     pub fn gather(&mut self, batch: &mut Batch) -> Result<()> {
+        self.retry_waiting(batch)?;
+        self.steer()?;
+        let member = self.member.clone();
+        let mut timeout = if batch.0.is_empty() { POLL } else { Duration::ZERO };
+        let mut records = 0;
         let mut bytes = 0;
-        self.resume_paused(batch)?;
-        for count in 0..BATCH_RECORDS {
-            let polled = self.member.poll(if count == 0 { POLL } else { Duration::ZERO });
-            let is_stuck = group::is_undecodable(&polled);
-            let read = group::record(polled.filter(|_| !is_stuck))?.map(|record| {
-                let source = &self.sources[record.topic()];
-                bytes += record.payload_len();
-                let is_wanted = record.offset() >= source.start(record.partition());
-                let inputs =
-                    is_wanted.then(|| source.admit(&record, self.cluster.schema_registry.as_ref()));
-                (metadata::of_record(&record), record.offset(), inputs)
-            });
+        while records < BATCH_RECORDS && bytes < BATCH_BYTES {
+            let polled = member.poll(std::mem::take(&mut timeout));
             self.follow_changes(batch)?;
-            match read {
-                Some((at, ..)) if self.paused.contains_key(&at) => {}
-                Some((at, offset, Some(inputs))) => self.take(batch, at, offset, inputs)?,
-                // A consumer can seek only once it has begun to fetch.
-                Some((at, _, None)) => self.seek(&at, self.next_offset(batch, &at))?,
-                None if is_stuck => self.reject_undecodable(batch)?,
-                None => {
-                    self.skip_trailing_gaps(batch)?;
-                    break;
-                }
-            }
-            if bytes >= BATCH_BYTES || is_stuck {
+            if group::is_undecodable(&polled) {
+                self.reject_undecodable(batch)?;
                 break;
             }
+            let Some(record) = group::record(polled)? else {
+                self.skip_trailing_gaps(batch)?;
+                break;
+            };
+            let copies = self.take(batch, &record)?.max(1);
+            records += copies;
+            bytes += copies * record.payload_len();
         }
         let with_holes = batch.0.iter().filter(|(_, part)| !part.skipped.is_empty());
-        let with_holes = with_holes.map(|(topic_partition, _)| topic_partition);
-        let firsts = metadata::offsets(
-            &self.metadata_client,
-            with_holes,
-            Offset::Beginning,
-            REQUEST_TIMEOUT,
-        )?;
-        for (topic_partition, first) in firsts {
-            self.part(batch, &topic_partition).report_gaps(&topic_partition, first);
+        let with_holes = BTreeSet::from_iter(with_holes.map(|(at, _)| self.topic_partition(*at)));
+        let firsts = self.offsets(&with_holes, Offset::Beginning, REQUEST_TIMEOUT)?;
+        for (at, part) in batch.0.iter_mut().filter(|(_, part)| !part.skipped.is_empty()) {
+            let at = self.topic_partition(*at);
+            firsts.get(&at).into_iter().for_each(|first| part.report_gaps(&at, *first));
         }
         Ok(())
     }
 
-    /// Adds a record to the batch, or pauses its partition if it has to wait.
-    fn take(
+    /// Gives a record to the workflows that have come to it, and returns how many those are.
+    fn take(&mut self, batch: &mut Batch, record: &BorrowedMessage) -> Result<usize> {
+        let at = metadata::of_record(record);
+        let offset = record.offset();
+        let Some(positions) = self.assigned.get_mut(&at) else { return Ok(0) };
+        let Fetch::From(from) = positions.fetch else { return Ok(0) };
+        if offset < from {
+            // The consumer goes back if the topic has been cut short. But right after a seek, this
+            // may also be the late effect of the offset at which it began.
+            let is_settled = positions.sought.is_none_or(|(_, has_read)| has_read);
+            let end =
+                || metadata::offsets(&self.metadata_client, [&at], Offset::End, REQUEST_TIMEOUT);
+            if !is_settled && end()?.get(&at).is_none_or(|end| from <= *end) {
+                positions.fetch = Fetch::Adrift;
+                return Ok(0);
+            }
+            positions.all.iter_mut().filter(|it| it.next == from).for_each(|it| it.next = offset);
+            positions.fetch = Fetch::From(offset);
+        }
+        positions.sought.iter_mut().for_each(|(_, has_read)| *has_read = true);
+        let served = positions.advance(offset, offset + 1);
+        let mut kept = None;
+        for &index in &served {
+            if !self.admit(batch, &at, index, record)? {
+                let record = kept.get_or_insert_with(|| Rc::new(record.detach())).clone();
+                self.position(&at, index).waiting = Some((record, Instant::now()));
+            }
+        }
+        Ok(served.len())
+    }
+
+    /// Adds what one workflow makes of a record to the batch. Returns false if it has to wait.
+    fn admit(
         &mut self,
         batch: &mut Batch,
-        at: TopicPartition,
-        offset: i64,
-        inputs: Result<Vec<Admitted>, NotYet>,
-    ) -> Result<()> {
-        match inputs {
-            Ok(inputs) if self.is_past_barrier(&inputs, &at, offset)? => {
-                self.sought.remove(&at);
-                self.part(batch, &at).push(offset, inputs);
-                self.read_at_ms.insert(at, now_ms());
-            }
-            _ => {
-                self.member.pause(&metadata::list([(&at, Offset::Invalid)])?)?;
-                // The consumer's position is now past a record that has not been taken.
-                self.sought.insert(at.clone());
-                self.paused.insert(at, Instant::now());
-            }
-        }
-        Ok(())
-    }
-
-    fn is_past_barrier(
-        &mut self,
-        inputs: &[Admitted],
         at: &TopicPartition,
-        offset: i64,
+        index: usize,
+        record: &impl Message,
     ) -> Result<bool> {
-        let Some(barrier) = &mut self.barrier else { return Ok(true) };
-        for input in inputs {
-            if let Admission::Command(envelope) = &input.admission
-                && envelope.source.is_some()
-                && !barrier.is_open(&envelope.run_id, at, offset)?
-            {
-                return Ok(false);
+        let source = &self.sources[self.assigned[at].all[index].source];
+        let Ok(inputs) = source.admit(record, self.cluster.schema_registry.as_ref()) else {
+            return Ok(false);
+        };
+        if let Some(barrier) = self.barriers.get_mut(source.plan.workflow()) {
+            for input in &inputs {
+                if let Admission::Command(envelope) = &input.admission
+                    && envelope.source.is_some()
+                    && !barrier.is_open(&envelope.run_id, at, record.offset())?
+                {
+                    return Ok(false);
+                }
             }
         }
+        let position = self.position(at, index);
+        batch.push(position, at.1, record.offset(), inputs);
+        position.read_at_ms = Some(now_ms());
         Ok(true)
     }
 
-    fn resume_paused(&mut self, batch: &Batch) -> Result<()> {
-        let rested = self.paused.extract_if(.., |_, since| since.elapsed() >= PAUSE);
-        for (at, _) in rested.collect::<Vec<_>>() {
-            self.member.resume(&metadata::list([(&at, Offset::Invalid)])?)?;
-            self.seek(&at, self.next_offset(batch, &at))?;
+    fn retry_waiting(&mut self, batch: &mut Batch) -> Result<()> {
+        let mut rested = Vec::new();
+        for (at, positions) in &mut self.assigned {
+            for (index, position) in positions.all.iter_mut().enumerate() {
+                let waiting = position.waiting.take_if(|(_, since)| since.elapsed() >= PAUSE);
+                rested.extend(waiting.map(|(record, _)| (at.clone(), index, record)));
+            }
+        }
+        for (at, index, record) in rested {
+            if !self.admit(batch, &at, index, &*record)? {
+                self.position(&at, index).waiting = Some((record, Instant::now()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the consumer to where it is needed in each partition.
+    fn steer(&mut self) -> Result<()> {
+        let now = Instant::now();
+        for (at, positions) in &mut self.assigned {
+            let only = || metadata::list([(at, Offset::Invalid)]);
+            match positions.next_move(now) {
+                Move::Stay => {}
+                Move::Pause => {
+                    self.member.pause(&only()?)?;
+                    positions.fetch = Fetch::Paused;
+                }
+                Move::Seek(offset) => {
+                    if positions.fetch == Fetch::Paused {
+                        self.member.resume(&only()?)?;
+                    }
+                    // A consumer can seek only once it has begun to fetch, so this may take tries.
+                    let sought =
+                        self.member.seek(&at.0, at.1, Offset::Offset(offset), REQUEST_TIMEOUT);
+                    positions.fetch = sought.map_or(Fetch::Adrift, |()| Fetch::From(offset));
+                    positions.sought = Some((now, false));
+                }
+            }
         }
         Ok(())
     }
 
     /// Returns the metadata for a partition's offset, which names no record yet.
-    pub fn metadata_of(&self, at: &TopicPartition) -> OffsetMetadata {
-        let mut plain = OffsetMetadata::plain(&self.sources[&at.0].ids);
-        plain.read_at_ms = self.read_at_ms.get(at).copied();
+    pub fn metadata_of(&self, at: SourcePartition) -> OffsetMetadata {
+        let mut plain = OffsetMetadata::plain(&self.sources[at.0].ids);
+        let positions = self.assigned.get(&self.topic_partition(at)).into_iter();
+        let position = positions.flat_map(|it| &it.all).find(|it| it.source == at.0);
+        plain.read_at_ms = position.and_then(|it| it.read_at_ms);
         plain
     }
 
     pub fn record_committed(&mut self, batch: &Batch) {
-        self.committed.extend(
-            batch.0.iter().map(|(topic_partition, part)| (topic_partition.clone(), part.range.end)),
-        );
+        for (&at, part) in &batch.0 {
+            let topic_partition = self.topic_partition(at);
+            if self.sources[at.0].group == self.group {
+                self.acknowledged.record(&topic_partition, part.range.end, self.metadata_of(at));
+            } else if let Some(positions) = self.assigned.get_mut(&topic_partition) {
+                let own = positions.all.iter_mut().filter(|it| it.source == at.0);
+                own.for_each(|it| it.names_records = !part.inputs.is_empty());
+            }
+        }
     }
 
-    /// Seeks back to the committed offsets, which may or may not include the failed batch. Returns
+    /// Goes back to the committed offsets, which may or may not include the failed batch. Returns
     /// the start of the next batch.
     pub fn rewind(&mut self, failed: &Batch) -> Result<Batch> {
         let mut next = Batch::default();
-        self.take_over(
-            metadata::list(failed.0.keys().map(|it| (it, Offset::Invalid)))?,
-            &mut next,
-        )?;
-        for topic_partition in failed.0.keys() {
-            self.seek(topic_partition, self.committed[topic_partition])?;
+        let partitions = BTreeSet::from_iter(failed.0.keys().map(|at| self.topic_partition(*at)));
+        for (at, all) in resume::positions(self.cluster, &self.sources, partitions, &mut next)? {
+            self.assigned.entry(at).and_modify(|positions| {
+                positions.all = all.into_iter().map(|(position, _)| position).collect();
+                if positions.fetch != Fetch::Paused {
+                    positions.fetch = Fetch::Adrift;
+                }
+            });
         }
         Ok(next)
     }
 
-    fn part<'b>(
-        &self,
-        batch: &'b mut Batch,
-        topic_partition: &TopicPartition,
-    ) -> &'b mut PartitionBatch {
-        let committed = || self.committed.get(topic_partition).copied().unwrap_or(0);
-        batch.0.entry(topic_partition.clone()).or_insert_with(|| PartitionBatch::at(committed()))
-    }
-
-    fn next_offset(&self, batch: &Batch, topic_partition: &TopicPartition) -> i64 {
-        batch.0.get(topic_partition).map_or(self.committed[topic_partition], |part| part.range.end)
-    }
-
-    fn seek(&mut self, topic_partition: &TopicPartition, offset: i64) -> Result<()> {
-        self.sought.insert(topic_partition.clone());
-        Ok(self.member.seek(
-            &topic_partition.0,
-            topic_partition.1,
-            Offset::Offset(offset),
-            REQUEST_TIMEOUT,
-        )?)
-    }
-
     fn follow_changes(&mut self, batch: &mut Batch) -> Result<()> {
         while let Ok((change, partitions)) = self.changes.try_recv() {
-            let stays = |topic_partition: &TopicPartition| {
-                partitions.find_partition(&topic_partition.0, topic_partition.1).is_none()
-            };
-            batch.0.retain(|topic_partition, _| stays(topic_partition));
-            self.committed.retain(|topic_partition, _| stays(topic_partition));
-            // A pause outlasts the assignment, and the partition may come back to this node.
-            for (at, _) in self.paused.extract_if(.., |at, _| !stays(at)) {
-                self.member.resume(&metadata::list([(&at, Offset::Invalid)])?)?;
+            let changed = partitions.elements();
+            let changed = BTreeSet::from_iter(
+                changed.iter().map(|it| (it.topic().to_owned(), it.partition())),
+            );
+            batch.0.retain(|at, _| !changed.contains(&self.topic_partition(*at)));
+            for (at, positions) in self.assigned.extract_if(.., |at, _| changed.contains(at)) {
+                // A pause outlasts the assignment, and the partition may come back to this node.
+                if positions.fetch == Fetch::Paused {
+                    self.member.resume(&metadata::list([(&at, Offset::Invalid)])?)?;
+                }
             }
-            if change == AssignmentChange::Assigned && partitions.count() > 0 {
-                self.take_over(partitions, batch)?;
+            if change == AssignmentChange::Revoking {
+                continue;
+            }
+            for (at, all) in resume::positions(self.cluster, &self.sources, changed, batch)? {
+                // The consumer begins by itself at the offset that its own group has.
+                let fetch = match &all[..] {
+                    [(only, true)] if self.sources[only.source].group == self.group => {
+                        Fetch::From(only.next)
+                    }
+                    _ => Fetch::Adrift,
+                };
+                let all = all.into_iter().map(|(position, _)| position).collect();
+                self.assigned.insert(at, Positions { all, fetch, sought: None });
                 self.gaps_checked_at = None;
             }
         }
         Ok(())
-    }
-
-    /// Checks the group's offsets for these partitions. If one cannot be trusted, it is reset and
-    /// this fails.
-    fn take_over(&mut self, partitions: TopicPartitionList, batch: &mut Batch) -> Result<()> {
-        let offsets = self.member.committed_offsets(partitions, REQUEST_TIMEOUT)?;
-        let mut outdated = BTreeMap::new();
-        for input in offsets.elements() {
-            input.error()?;
-            let topic_partition = (input.topic().to_owned(), input.partition());
-            let source = &self.sources[input.topic()];
-            let offset = input.offset().to_raw().unwrap_or(0).max(source.start(input.partition()));
-            self.committed.insert(topic_partition.clone(), offset);
-            let OffsetMetadata { topics: ids, read_at_ms, .. } =
-                OffsetMetadata::read(input.metadata()).unwrap_or_default();
-            self.read_at_ms.extend(read_at_ms.map(|at_ms| (topic_partition.clone(), at_ms)));
-            if !ids.is_empty() {
-                outdated.extend(
-                    (ids != source.ids).then(|| (topic_partition, ids[0] == source.ids[0])),
-                );
-            } else if offset > 0 {
-                // An empty batch is committed too, which stores the topic ids with the offset.
-                self.part(batch, &topic_partition);
-            } else if source.generation > 0 && topic_partition.1 == 0 {
-                self.part(batch, &topic_partition).report_new_topic(input.topic());
-            }
-        }
-        if !outdated.is_empty() {
-            self.reset_offsets(&outdated)?;
-            bail!("a topic was deleted and made again, so the inputs are read from the beginning");
-        }
-        require_untorn(self.cluster, &self.member, &offsets)
-    }
-
-    /// Resets outdated offsets. Each partition's flag says whether its offset at least belonged to
-    /// this same topic. If so, the records deleted from it since were read, and are not a gap.
-    fn reset_offsets(&self, outdated: &BTreeMap<TopicPartition, bool>) -> Result<()> {
-        let firsts = metadata::offsets(
-            &self.metadata_client,
-            outdated.keys(),
-            Offset::Beginning,
-            REQUEST_TIMEOUT,
-        )?;
-        let mut offsets = TopicPartitionList::new();
-        for (topic_partition, first) in firsts {
-            let mut input = offsets.add_partition(&topic_partition.0, topic_partition.1);
-            if outdated[&topic_partition] {
-                input.set_offset(Offset::Offset(first.min(self.committed[&topic_partition])))?;
-                input.set_metadata(
-                    OffsetMetadata::plain(&self.sources[&topic_partition.0].ids).text(),
-                );
-            } else {
-                input.set_offset(Offset::Offset(0))?;
-            }
-        }
-        Ok(self.member.commit(&offsets, CommitMode::Sync)?)
     }
 
     /// Moves past transaction markers, so that their deletion is never mistaken for a loss. It also
@@ -321,78 +302,75 @@ impl<'a> InputReader<'a> {
             return Ok(());
         }
         self.gaps_checked_at = Some(Instant::now());
-        while self.metadata_client.poll(Duration::ZERO).is_some() {}
         // While the brokers or a topic are unavailable, there is nothing to find.
-        let assigned = self.committed.keys();
-        let Ok(firsts) =
-            metadata::offsets(&self.metadata_client, assigned, Offset::Beginning, SHORT_TIMEOUT)
+        let Ok(firsts) = self.offsets(self.assigned.keys(), Offset::Beginning, SHORT_TIMEOUT)
         else {
             return Ok(());
         };
-        let positions = self.member.position()?;
-        for (topic_partition, first) in firsts {
-            let position = (positions.find_partition(&topic_partition.0, topic_partition.1))
-                .filter(|_| !self.sought.contains(&topic_partition))
-                .and_then(|position| position.offset().to_raw());
-            let next = position.unwrap_or(0).max(first);
-            if next > self.next_offset(batch, &topic_partition) {
-                self.part(batch, &topic_partition).skip_to(next);
+        let consumed = self.member.position()?;
+        for (at, positions) in &mut self.assigned {
+            let reached = consumed.find_partition(&at.0, at.1).and_then(|it| it.offset().to_raw());
+            if let (Fetch::From(from), Some(reached)) = (positions.fetch, reached)
+                && reached > from
+            {
+                for index in positions.advance(reached - 1, reached) {
+                    batch.skip_to(&mut positions.all[index], at.1, reached);
+                }
+            }
+            let first = firsts.get(at).copied().unwrap_or(0);
+            for position in positions.all.iter_mut().filter(|it| it.waiting.is_none()) {
+                // Committing an offset again clears its names, which spares a successor the check.
+                if position.next < first || position.names_records {
+                    batch.skip_to(position, at.1, first);
+                }
             }
         }
         Ok(())
     }
 
-    /// Rejects a batch that cannot be decompressed, which librdkafka would fetch forever. rdkafka
-    /// does not say where it is, so each partition is tried from this reader's position.
+    /// Rejects a batch that cannot be decompressed, which librdkafka would fetch forever. Each
+    /// partition is tried from where the consumer is.
     fn reject_undecodable(&mut self, batch: &mut Batch) -> Result<()> {
-        let ends = metadata::offsets(
-            &self.metadata_client,
-            self.committed.keys(),
-            Offset::End,
-            REQUEST_TIMEOUT,
-        )?;
-        for (topic_partition, end) in ends {
-            let next = self.next_offset(batch, &topic_partition);
-            let found = (next < end).then(|| undecodable_at(self.cluster, &topic_partition, next));
-            if let Some(offset) = found.transpose()?.flatten() {
+        let ends = self.offsets(self.assigned.keys(), Offset::End, REQUEST_TIMEOUT)?;
+        for (at, positions) in &mut self.assigned {
+            let Fetch::From(from) = positions.fetch else { continue };
+            let has_more = ends.get(at).is_some_and(|end| from < *end);
+            let found = has_more.then(|| undecodable_at(self.cluster, at, from));
+            let Some(offset) = found.transpose()?.flatten() else { continue };
+            for index in positions.advance(offset, offset + 1) {
                 let error =
                     too_large("the record is in a compressed batch that is too large to unpack");
-                let source = format!("{}[{}]@{offset}", topic_partition.0, topic_partition.1);
-                self.part(batch, &topic_partition)
-                    .push(offset, vec![Admitted::rejected(source, error, b"")]);
-                self.seek(&topic_partition, offset + 1)?;
+                let rejected =
+                    Admitted::rejected(format!("{}[{}]@{offset}", at.0, at.1), error, b"");
+                batch.push(&mut positions.all[index], at.1, offset, vec![rejected]);
             }
+            positions.fetch = Fetch::Adrift;
         }
         Ok(())
+    }
+
+    fn position(&mut self, at: &TopicPartition, index: usize) -> &mut Position {
+        &mut self.assigned.get_mut(at).expect("its record came from this assignment").all[index]
+    }
+
+    fn topic_partition(&self, (source, partition): SourcePartition) -> TopicPartition {
+        (self.sources[source].name.clone(), partition)
+    }
+
+    fn offsets<'p>(
+        &self,
+        partitions: impl IntoIterator<Item = &'p TopicPartition>,
+        edge: Offset,
+        timeout: Duration,
+    ) -> Result<PartitionOffsets> {
+        Ok(metadata::offsets(&self.metadata_client, partitions, edge, timeout)?)
     }
 }
 
-fn config(cluster: &Cluster, group: &str) -> ClientConfig {
+pub(super) fn config(cluster: &Cluster, group: &str) -> ClientConfig {
     let mut config = cluster.consumer_config(group);
     // A consumer uses `message.max.bytes` only as the minimum for `fetch.max.bytes`.
     config.set("message.max.bytes", FETCH_BYTES).set("fetch.max.bytes", FETCH_BYTES);
     config.set("topic.metadata.refresh.interval.ms", REFRESH_METADATA_MS);
     config
-}
-
-/// Returns the offset of the first record from `next` on, if it cannot be decompressed.
-fn undecodable_at(
-    cluster: &Cluster,
-    topic_partition: &TopicPartition,
-    next: i64,
-) -> Result<Option<i64>> {
-    let mut config = config(cluster, "positions");
-    config.set("enable.partition.eof", "true");
-    let reader: Reader = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.into();
-    reader.assign(&metadata::list([(topic_partition, Offset::Offset(next))])?)?;
-    let polled = reader.poll(REQUEST_TIMEOUT);
-    if !group::is_undecodable(&polled) {
-        return match polled {
-            Some(Err(error)) if !matches!(error, KafkaError::PartitionEOF(_)) => Err(error.into()),
-            _ => Ok(None),
-        };
-    }
-    let passed = reader.position()?.elements().first().and_then(|at| at.offset().to_raw());
-    let first = reader.fetch_watermarks(&topic_partition.0, topic_partition.1, REQUEST_TIMEOUT)?.0;
-    Ok(Some(next.max(first).max(passed.unwrap_or(0))))
 }

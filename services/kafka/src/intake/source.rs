@@ -19,10 +19,12 @@ use crate::registry::TriggerStart;
 use crate::rejection::MAX_ORIGINAL_BYTES;
 use crate::{Cluster, SchemaRegistry, group};
 
-/// A topic as it was when its reader was created.
+/// A topic as one workflow reads it, and as it was when its reader was created.
 pub(super) struct InputTopic {
     pub name: String,
     pub plan: Arc<Plan>,
+    /// The consumer group that has the workflow's offsets in it, without the namespace.
+    pub group: String,
     /// How many times the topic is known to have been recreated.
     pub generation: u32,
     /// The ids of this topic and of the topics that hold its inputs until they are runs.
@@ -41,6 +43,7 @@ impl InputTopic {
         Self {
             name,
             plan: plan.clone(),
+            group: super::GROUP.to_owned(),
             generation: identity.generation,
             ids: cluster.intake_ids(identity.id),
             triggers: None,
@@ -61,6 +64,7 @@ impl InputTopic {
         Self {
             name,
             plan: plan.clone(),
+            group: Cluster::triggers_group(plan.workflow()),
             generation: u32::from(!is_same && !start.topic_id.is_empty()),
             ids: cluster.intake_ids(id),
             triggers: Some(triggers.clone()),

@@ -15,33 +15,27 @@ use crate::registry::{Registry, TriggerStart};
 use crate::topics::describe::Description;
 use crate::{Cluster, REQUEST_TIMEOUT, metadata};
 
-/// Returns the start in each topic, and fixes those that have none. A topic that this login may not
-/// see is left out, since it may well exist and have a long history.
+/// Returns each workflow's start in each topic, and fixes those that have none. A topic that this
+/// login may not see is left out, since it may well exist and have a long history.
 pub(super) fn fix(
     cluster: &Cluster,
-    workflow: &str,
+    wanted: &[(String, String)],
     topics: &BTreeMap<String, Description>,
-) -> Result<BTreeMap<String, TriggerStart>> {
-    let key = |topic: &String| (workflow.to_owned(), topic.clone());
-    let mut registry = Registry::open(cluster)?;
+) -> Result<BTreeMap<(String, String), TriggerStart>> {
+    let registry = Registry::open(cluster)?;
     let mut has_proposed = false;
-    for (topic, description) in topics.iter().filter(|it| !registry.starts.contains_key(&key(it.0)))
-    {
-        let start = match description {
-            Description::Present { id, .. } => present_start(cluster, workflow, topic, id)?,
-            Description::Missing => TriggerStart::default(),
-            Description::Hidden(_) => continue,
+    // Holding the client lets all the topics share it.
+    let _client = cluster.committed_client()?;
+    for (workflow, topic) in wanted.iter().filter(|key| !registry.starts.contains_key(key)) {
+        let start = match topics.get(topic) {
+            Some(Description::Present { id, .. }) => present_start(cluster, workflow, topic, id)?,
+            Some(Description::Missing) => TriggerStart::default(),
+            Some(Description::Hidden(_)) | None => continue,
         };
         registry.propose_start(workflow, topic, &start)?;
         has_proposed = true;
     }
-    if has_proposed {
-        registry = Registry::open(cluster)?;
-    }
-    Ok(topics
-        .keys()
-        .filter_map(|it| Some((it.clone(), registry.starts.remove(&key(it))?)))
-        .collect())
+    Ok(if has_proposed { Registry::open(cluster)?.starts } else { registry.starts })
 }
 
 fn present_start(cluster: &Cluster, workflow: &str, topic: &str, id: &str) -> Result<TriggerStart> {

@@ -7,16 +7,16 @@ use anyhow::{Result, anyhow};
 use belay_orchestrator::Envelope;
 use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer, records};
 use belay_store::{StoreError, TopicIds};
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
 use super::topic;
 use super::writer::PartitionWriter;
-use crate::background_drop::BackgroundDrop;
-use crate::cluster::Reader;
+use crate::cluster::MetadataClient;
 use crate::direct::DirectReceiver;
+use crate::partition_reader::PartitionReader;
 use crate::{Cluster, REQUEST_TIMEOUT, group, offload, wire};
 
 /// The longest wait between polls. A poll can come back empty with records still queued, and
@@ -45,9 +45,7 @@ impl KafkaLog {
     /// Returns the first offset, and the offset after the last committed record.
     pub fn watermarks(&self, stream: Stream) -> Result<(i64, i64)> {
         let Self { cluster, partition } = self;
-        let client =
-            cluster.create::<_, BaseConsumer>(cluster.client_config(), DefaultConsumerContext)?;
-        let client = BackgroundDrop::from(client);
+        let client = cluster.committed_client()?;
         let topic = cluster.name(topic(stream));
         Ok(client.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?)
     }
@@ -57,7 +55,10 @@ impl SharedLog for KafkaLog {
     fn read(&self, stream: Stream, from: i64) -> Result<Box<dyn Cursor>> {
         // Snapshots are read from whatever their beginning is now, since compaction may move it.
         let at = if stream == Stream::Snapshots { Offset::Beginning } else { Offset::Offset(from) };
-        let mut reader = self.cluster.reader(topic(stream), self.partition, at)?;
+        let mut reader = match stream {
+            Stream::Commands => self.cluster.shared_reader(topic(stream), self.partition, at)?,
+            _ => self.cluster.private_reader(topic(stream), self.partition, at)?,
+        };
         let direct = (stream == Stream::Commands).then(|| {
             let queue = self.cluster.direct_queues[usize::from(self.partition)].clone();
             let direct = DirectReceiver::new(queue.clone());
@@ -108,7 +109,7 @@ impl SharedLog for KafkaLog {
 struct KafkaCursor {
     log: KafkaLog,
     stream: Stream,
-    reader: Reader,
+    reader: PartitionReader,
     direct: Option<DirectReceiver>,
     /// The lowest offset that the next record can have.
     next: Cell<i64>,
@@ -116,7 +117,7 @@ struct KafkaCursor {
     reassembler: RefCell<wire::Reassembler>,
     /// The clients that ask where the topic ends, with and without uncommitted records. The
     /// reader's own connection is busy with its fetch.
-    end_clients: [Option<BackgroundDrop<BaseConsumer>>; 2],
+    end_clients: [Option<MetadataClient>; 2],
     published: (i64, Instant),
 }
 
@@ -207,16 +208,8 @@ impl KafkaCursor {
         let cluster = &self.log.cluster;
         let client = match &mut self.end_clients[usize::from(only_committed)] {
             Some(client) => client,
-            none => {
-                let mut config = cluster.client_config();
-                config.set(
-                    "isolation.level",
-                    if only_committed { "read_committed" } else { "read_uncommitted" },
-                );
-                none.insert(
-                    cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into(),
-                )
-            }
+            none if only_committed => none.insert(cluster.committed_client()?),
+            none => none.insert(cluster.metadata_client()?),
         };
         while client.poll(Duration::ZERO).is_some() {}
         Ok(client.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use crate::Cluster;
 use crate::schema_registry::SchemaError;
-use crate::topics::Admin;
+use crate::shared_clients::SharedAdmin;
 use crate::topics::describe::{Description, describe};
 use crate::transaction::TransactionalProducer;
 use crate::wire::MAX_FEED_RECORD_BYTES;
@@ -33,7 +33,7 @@ const FRAMING_BYTES: usize = 256;
 pub(super) struct Publisher {
     cluster: Cluster,
     /// It is made for the first record, so that a project without `publish` has none.
-    admin: Option<Admin>,
+    admin: Option<SharedAdmin>,
     topics: HashMap<String, Result<TopicRules, PublishError>>,
 }
 
@@ -144,7 +144,7 @@ impl Publisher {
         }
         let admin = match &mut self.admin {
             Some(admin) => admin,
-            none => none.insert(self.cluster.admin()?),
+            none => none.insert(self.cluster.shared_admin()?),
         };
         match describe(admin.inner(), [topic], TIMEOUT)?.remove(topic) {
             Some(Description::Present { may_write: true, .. }) => {}

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,19 +10,9 @@ use rdkafka::ClientContext;
 use rdkafka::bindings as native;
 use rdkafka::client::Client;
 use rdkafka::error::KafkaError;
-use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::types::RDKafkaErrorCode;
 
-/// A pointer from librdkafka, with the function that frees it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        if !self.0.is_null() {
-            // SAFETY: this is the pointer's only owner.
-            unsafe { self.1(self.0) }
-        }
-    }
-}
+use crate::native::{AdminRequest, Owned};
 
 /// What the brokers say of a topic to this login.
 #[derive(Clone, Debug, PartialEq)]
@@ -140,44 +130,23 @@ fn request(
     timeout: Duration,
 ) -> Result<Owned<native::rd_kafka_event_t>, KafkaError> {
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-    let mut error_text: [c_char; 128] = [0; 128];
-    let timeout_ms = timeout.as_millis() as i32;
     let client = client.native_ptr();
-    // SAFETY: the client and the names outlive the call. librdkafka copies the names and the
-    // options, and keeps its own reference to the queue for an answer that comes late.
+    // SAFETY: the client and the names outlive the call, and librdkafka copies the arguments.
     unsafe {
         let topics = Owned(
             native::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len()),
             native::rd_kafka_TopicCollection_destroy,
         );
         let operation = native::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
-        let options = Owned(
-            native::rd_kafka_AdminOptions_new(client, operation),
-            native::rd_kafka_AdminOptions_destroy,
-        );
-        native::rd_kafka_AdminOptions_set_request_timeout(
-            options.0,
-            timeout_ms,
-            error_text.as_mut_ptr(),
-            error_text.len(),
-        );
+        let request = AdminRequest::new(client, operation, timeout);
         drop(Owned(
             native::rd_kafka_AdminOptions_set_include_authorized_operations(
-                options.0,
+                request.options.0,
                 with_rights.into(),
             ),
             native::rd_kafka_error_destroy,
         ));
-        let queue = Owned(native::rd_kafka_queue_new(client), native::rd_kafka_queue_destroy);
-        native::rd_kafka_DescribeTopics(client, topics.0, options.0, queue.0);
-        let answer =
-            Owned(native::rd_kafka_queue_poll(queue.0, timeout_ms), native::rd_kafka_event_destroy);
-        if answer.0.is_null() {
-            return Err(KafkaError::AdminOp(RDKafkaErrorCode::OperationTimedOut));
-        }
-        match native::rd_kafka_event_error(answer.0) {
-            RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(answer),
-            error => Err(KafkaError::AdminOp(error.into())),
-        }
+        native::rd_kafka_DescribeTopics(client, topics.0, request.options.0, request.queue.0);
+        request.answer()
     }
 }

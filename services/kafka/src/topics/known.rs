@@ -55,7 +55,12 @@ impl KnownTopics {
     }
 
     pub fn guard(&self) -> TopicGuard<'_> {
-        TopicGuard { topics: self, replacements: self.replacements.load(Ordering::Acquire) }
+        TopicGuard { topics: self, replacements: self.replacements() }
+    }
+
+    /// Returns how many times this process has found a topic recreated.
+    pub fn replacements(&self) -> u64 {
+        self.replacements.load(Ordering::Acquire)
     }
 
     /// Asks the monitor to keep a topic in existence. Old runs need some that the project no longer
@@ -98,7 +103,7 @@ impl KnownTopics {
 impl TopicGuard<'_> {
     /// Fails if any topic has been recreated since the guard was created.
     pub fn check(&self) -> Result<()> {
-        let replacements = self.topics.replacements.load(Ordering::Acquire);
+        let replacements = self.topics.replacements();
         ensure!(replacements == self.replacements, "a topic was deleted and made again");
         Ok(())
     }

@@ -17,7 +17,6 @@ use anyhow::{Result, bail, ensure};
 use belay_spec::Catalog;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigEntry, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
@@ -55,16 +54,9 @@ impl Cluster {
         let guard = || TopicMonitor::new(self, lock(&registry).take());
         let monitor = retry_at_startup(async || block_in_place(guard)).await?;
         let is_new = |agent: &&String| created.contains(&self.tasks_topic(agent));
-        block_in_place(|| {
-            std::thread::scope(|threads| {
-                for agent in catalog.contracts.keys().filter(is_new) {
-                    // If this fails, the only cost is that the first tasks are sent once more.
-                    threads.spawn(|| {
-                        self.mark_unread(agent).map_err(|error| tracing::debug!("{error:#}"))
-                    });
-                }
-            })
-        });
+        // If this fails, the only cost is that the first tasks are sent once more.
+        block_in_place(|| self.mark_unread(catalog.contracts.keys().filter(is_new)))
+            .unwrap_or_else(|error| tracing::debug!("{error:#}"));
         Ok(monitor)
     }
 
@@ -196,16 +188,24 @@ impl Cluster {
         Ok(created)
     }
 
-    /// Commits offset 0 for a new task topic, so that the first worker can tell it from a topic
+    /// Commits offset 0 for each new task topic, so that the first worker can tell it from a topic
     /// whose offsets were lost.
-    fn mark_unread(&self, agent: &str) -> Result<()> {
-        let mut starts = TopicPartitionList::new();
-        let last = self.settings.task_partitions.get() - 1;
-        starts.add_partition_range(&self.tasks_topic(agent), 0, last.into());
-        starts.set_all_offsets(Offset::Offset(0))?;
-        let config = self.consumer_config(&Self::workers_group(agent));
-        let group = self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?;
-        Ok(group.commit(&starts, CommitMode::Sync)?)
+    fn mark_unread<'a>(&self, agents: impl Iterator<Item = &'a String>) -> Result<()> {
+        let mut groups = Vec::new();
+        for agent in agents {
+            let mut starts = TopicPartitionList::new();
+            let last = self.settings.task_partitions.get() - 1;
+            starts.add_partition_range(&self.tasks_topic(agent), 0, last.into());
+            starts.set_all_offsets(Offset::Offset(0))?;
+            groups.push((self.prompt_group_client(&Self::workers_group(agent))?, starts));
+        }
+        // A new cluster's coordinator refuses writes while it loads, and a read waits for that.
+        if let Some((group, starts)) = groups.first() {
+            group.committed_offsets(starts.clone(), REQUEST_TIMEOUT)?;
+        }
+        let writes =
+            groups.iter().map(|(group, starts)| group.begin_write(starts, REQUEST_TIMEOUT));
+        Ok(Vec::from_iter(writes).into_iter().try_for_each(|write| write.wait().map(drop))?)
     }
 
     async fn verify(&self, admin: &Admin, topics: &[TopicSpec]) -> Result<()> {

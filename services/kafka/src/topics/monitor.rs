@@ -138,6 +138,7 @@ impl TopicMonitor {
 
     /// Handles the topics that are missing or new, and returns the ids of those that exist.
     fn check_topics(&mut self, supervisor: &Supervisor) -> Result<Ids> {
+        self.metadata_client = self.cluster.metadata_client()?;
         // The client is polled because its errors would otherwise pile up.
         while self.metadata_client.poll(Duration::ZERO).is_some() {}
         let needed = self.cluster.topics.needed();

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use belay_protocol::Millis;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -26,7 +26,7 @@ const MAX_NAMED_RECORDS: usize = 100;
 pub(crate) struct OffsetMetadata {
     v: u8,
     /// The offset at which the batch began in this input partition.
-    from: i64,
+    pub from: i64,
     /// One record from each partition that was written, as its topic without the namespace, its
     /// partition and its offset.
     wrote: Vec<(String, i32, i64)>,
@@ -69,6 +69,10 @@ impl OffsetMetadata {
         Self { v: 1, topics: ids.to_vec(), ..Self::default() }
     }
 
+    pub fn names_records(&self) -> bool {
+        !self.wrote.is_empty()
+    }
+
     pub fn read(metadata: &str) -> Option<Self> {
         serde_json::from_str(metadata).ok()
     }
@@ -109,32 +113,27 @@ impl AcknowledgedOffsets {
     }
 }
 
-/// Checks that no committed offset was torn from its batch. If one was, it is reset, and the error
-/// makes the caller restart.
-pub(crate) fn require_untorn(
-    cluster: &Cluster,
-    member: &Member,
-    committed: &TopicPartitionList,
-) -> Result<()> {
-    let mut resets = TopicPartitionList::new();
-    let mut is_torn = BTreeMap::from([(Vec::new(), false)]);
-    for input in committed.elements() {
-        let Some(OffsetMetadata { from, wrote, .. }) = OffsetMetadata::read(input.metadata())
-        else {
-            continue;
-        };
-        if !is_torn.contains_key(&wrote) {
-            is_torn.insert(wrote.clone(), is_any_aborted(cluster, &wrote)?);
+/// Finds the committed offsets that were torn from their batches. Many offsets share a batch.
+#[derive(Default)]
+pub(crate) struct TornBatches(BTreeMap<Vec<(String, i32, i64)>, bool>);
+
+impl TornBatches {
+    /// Whether the batch that this metadata names must be read again.
+    pub fn include(&mut self, cluster: &Cluster, metadata: &OffsetMetadata) -> Result<bool> {
+        if !metadata.names_records() {
+            return Ok(false);
         }
-        if is_torn[&wrote] {
-            resets.add_partition_offset(input.topic(), input.partition(), Offset::Offset(from))?;
+        if !self.0.contains_key(&metadata.wrote) {
+            let is_torn = is_any_aborted(cluster, &metadata.wrote)?;
+            if is_torn {
+                tracing::warn!(
+                    "Kafka aborted a part of a committed transaction, so its inputs are read again"
+                );
+            }
+            self.0.insert(metadata.wrote.clone(), is_torn);
         }
+        Ok(self.0[&metadata.wrote])
     }
-    if resets.count() > 0 {
-        member.commit(&resets, CommitMode::Sync)?;
-        bail!("Kafka aborted a part of a committed transaction, so its inputs are read again");
-    }
-    Ok(())
 }
 
 fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<bool> {

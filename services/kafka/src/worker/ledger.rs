@@ -11,11 +11,14 @@
 //! while it is sure that neither its group membership nor its lease can have expired.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use belay_orchestrator::LEASE_MS;
 use belay_protocol::Attempt;
+
+use super::agent_groups::Start;
 
 /// The delay before a task's first heartbeat. Tasks that finish sooner never need a lease.
 const FIRST_HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
@@ -25,17 +28,15 @@ const HEARTBEAT_EVERY: Duration = Duration::from_millis(LEASE_MS as u64 / 6);
 pub(super) const START_WITHIN: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 
 #[derive(Clone, Default)]
-pub(super) struct SharedLedger(Arc<(Mutex<Ledger>, Condvar)>);
+pub(super) struct SharedLedger(Arc<Mutex<Ledger>>);
 
 #[derive(Default)]
 pub(super) struct Ledger {
     held: HashMap<Attempt, Held>,
     unfinished: usize,
     pub tracks: HashMap<i32, PartitionProgress>,
-    /// When the group last accepted a commit from this worker.
-    pub confirmed_at: Option<Instant>,
-    /// Whether the agent's consumer is waiting. Notifying is a system call even if nobody waits.
-    is_awaited: bool,
+    /// The thread to unpark at the next change.
+    waiter: Option<Thread>,
 }
 
 struct Held {
@@ -51,21 +52,27 @@ struct Held {
 #[derive(Default)]
 pub(super) struct PartitionProgress {
     open: BTreeSet<i64>,
-    /// The offset after the last task read, or `None` before the first.
-    pub next: Option<i64>,
-    committed: Option<i64>,
+    /// The offset after the last task read.
+    pub next: i64,
+    pub committed: Option<i64>,
     pub reserved: i64,
     pub inherited_below: i64,
+    /// Where the consumer must go if its first record is earlier, as it knows only one group.
+    pub seek_to: Option<i64>,
+    /// Whether a task has come from this partition, so that more are worth reserving.
+    pub is_active: bool,
+}
+
+impl From<Start> for PartitionProgress {
+    fn from(Start { offset, inherited_below, is_in_place }: Start) -> Self {
+        let committed = is_in_place.then_some(offset);
+        Self { next: offset, committed, inherited_below, seek_to: Some(offset), ..Self::default() }
+    }
 }
 
 impl PartitionProgress {
-    pub fn committable(&self) -> Option<i64> {
-        self.open.first().copied().or(self.next)
-    }
-
-    /// Returns the committable offset if it has moved since the last call.
-    pub fn take_progress(&mut self) -> Option<i64> {
-        self.committable().filter(|offset| self.committed.replace(*offset) != Some(*offset))
+    pub fn committable(&self) -> i64 {
+        self.open.first().copied().unwrap_or(self.next)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -74,10 +81,6 @@ impl PartitionProgress {
 }
 
 impl Ledger {
-    pub fn unfinished(&self) -> usize {
-        self.unfinished
-    }
-
     pub fn attempts(&self) -> Vec<Attempt> {
         self.held.keys().cloned().collect()
     }
@@ -89,7 +92,7 @@ impl Ledger {
     /// Moves past a record, and returns whether an earlier worker may have started its task.
     pub fn pass(&mut self, partition: i32, offset: i64) -> bool {
         let track = self.tracks.entry(partition).or_default();
-        track.next = Some(offset + 1);
+        track.next = offset + 1;
         offset < track.inherited_below
     }
 
@@ -102,20 +105,48 @@ impl Ledger {
         now: Instant,
         start_by: Instant,
     ) -> bool {
-        let origin = Some(at);
-        self.tracks.entry(at.0).or_default().open.insert(at.1);
-        if let Some(held) = self.held.get_mut(attempt) {
-            held.origin = origin;
-            held.heartbeat_at = now;
-            return false;
+        let is_new = self.keep_open(attempt, at);
+        if is_new {
+            self.insert(attempt, Some(at), now + FIRST_HEARTBEAT_AFTER, start_by);
         }
-        let heartbeat_at = now + FIRST_HEARTBEAT_AFTER;
-        self.held.insert(
-            attempt.clone(),
-            Held { origin, heartbeat_at, start_by, has_reported: false, is_finished: false },
-        );
+        is_new
+    }
+
+    /// Starts tracking an attempt that another worker has put under a lease for this one. Returns
+    /// false if it is held already.
+    pub fn hold_leased(&mut self, attempt: &Attempt, now: Instant, start_by: Instant) -> bool {
+        let is_new = !self.held.contains_key(attempt);
+        if is_new {
+            self.insert(attempt, None, now, start_by);
+        }
+        is_new
+    }
+
+    /// Keeps a task's offset from being committed. Returns false if its attempt is held already, in
+    /// which case the next heartbeat closes the offset.
+    pub fn keep_open(&mut self, attempt: &Attempt, at: (i32, i64)) -> bool {
+        self.tracks.entry(at.0).or_default().open.insert(at.1);
+        let Some(held) = self.held.get_mut(attempt) else { return true };
+        held.origin = Some(at);
+        held.heartbeat_at = held.heartbeat_at.min(Instant::now());
+        false
+    }
+
+    /// Lets an offset be committed.
+    pub fn close(&mut self, (partition, offset): (i32, i64)) {
+        self.tracks.get_mut(&partition).map(|track| track.open.remove(&offset));
+    }
+
+    fn insert(
+        &mut self,
+        attempt: &Attempt,
+        origin: Option<(i32, i64)>,
+        heartbeat_at: Instant,
+        start_by: Instant,
+    ) {
+        let held = Held { origin, heartbeat_at, start_by, has_reported: false, is_finished: false };
+        self.held.insert(attempt.clone(), held);
         self.unfinished += 1;
-        true
     }
 
     /// Records that a report is being sent, and returns whether it is the attempt's first.
@@ -151,10 +182,8 @@ impl Ledger {
     }
 
     fn release_offset(&mut self, attempt: &Attempt) {
-        if let Some((partition, offset)) =
-            self.held.get_mut(attempt).and_then(|held| held.origin.take())
-        {
-            self.tracks.get_mut(&partition).map(|track| track.open.remove(&offset));
+        if let Some(at) = self.held.get_mut(attempt).and_then(|held| held.origin.take()) {
+            self.close(at);
         }
     }
 
@@ -176,27 +205,38 @@ impl Ledger {
 
 impl SharedLedger {
     pub fn lock(&self) -> MutexGuard<'_, Ledger> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = self.lock();
         let outcome = change(&mut ledger);
-        let is_awaited = std::mem::take(&mut ledger.is_awaited);
+        let waiter = ledger.waiter.take();
         drop(ledger);
-        if is_awaited {
-            self.0.1.notify_one();
-        }
+        waiter.iter().for_each(Thread::unpark);
         outcome
     }
 
-    /// Waits for a condition, and returns whether it held within the timeout.
-    pub fn wait_until(&self, timeout: Duration, condition: impl Fn(&Ledger) -> bool) -> bool {
-        let waited = self.0.1.wait_timeout_while(self.lock(), timeout, |ledger| {
-            ledger.is_awaited = !condition(ledger);
-            ledger.is_awaited
-        });
-        condition(&waited.unwrap_or_else(PoisonError::into_inner).0)
+    /// Returns how many of the slots are free. If more are `wanted`, the next
+    /// change unparks the calling thread.
+    pub fn free_slots(&self, slots: usize, wanted: usize) -> usize {
+        let mut ledger = self.lock();
+        let free = slots.saturating_sub(ledger.unfinished);
+        ledger.waiter = (wanted > free).then(thread::current);
+        free
+    }
+
+    /// Waits until a condition holds, or the deadline passes.
+    pub fn wait_until(&self, deadline: Instant, condition: impl Fn(&Ledger) -> bool) {
+        while let Some(time_left) = deadline.checked_duration_since(Instant::now()) {
+            let mut ledger = self.lock();
+            if condition(&ledger) {
+                return;
+            }
+            ledger.waiter = Some(thread::current());
+            drop(ledger);
+            thread::park_timeout(time_left);
+        }
     }
 }
 
@@ -220,10 +260,10 @@ mod tests {
         ledger.answer_acknowledged(&attempt(6));
         assert_eq!(ledger.take_heartbeats(start), []);
         assert_eq!(ledger.take_heartbeats(start + FIRST_HEARTBEAT_AFTER), [attempt(5)]);
-        assert_eq!(ledger.tracks[&0].committable(), Some(5));
+        assert_eq!(ledger.tracks[&0].committable(), 5);
 
         ledger.heartbeat_acknowledged(&attempt(5), start, start);
-        assert_eq!((ledger.tracks[&0].committable(), ledger.unfinished()), (Some(7), 1));
+        assert_eq!((ledger.tracks[&0].committable(), ledger.unfinished), (7, 1));
     }
 
     #[test]

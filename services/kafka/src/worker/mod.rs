@@ -4,9 +4,14 @@
 //! ignores duplicates. They must ensure that no task is dropped, and that no finished task runs
 //! again; see [`ledger`].
 
+mod agent_groups;
+mod backlog;
 mod consumer;
+mod handoff;
 mod ledger;
+mod mailbox;
 mod offsets;
+mod queue;
 mod reports;
 
 use std::collections::HashMap;
@@ -22,8 +27,9 @@ use tokio::sync::mpsc;
 
 use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, run_with_restarts};
 use consumer::TaskConsumer;
+use handoff::Handoffs;
 use ledger::SharedLedger;
-use offsets::OffsetCommitter;
+use mailbox::Mailbox;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -57,7 +63,7 @@ impl HeldTasks {
     }
 }
 
-/// The Kafka side of a worker: its task consumers, and its sender of reports.
+/// The Kafka side of a worker: its consumer of tasks, and its sender of reports.
 pub struct Worker {
     held_tasks: HeldTasks,
     reports: mpsc::Sender<Report>,
@@ -73,26 +79,20 @@ impl Worker {
         (reports, to_send): (mpsc::Sender<Report>, mpsc::Receiver<Report>),
         supervisor: &Supervisor,
     ) -> Result<Self> {
-        listen_for_controls(cluster, held_tasks.clone(), executor.clone(), supervisor)?;
-        for (agent, ledger) in held_tasks.0.iter() {
-            let Some(&slots) = cluster.slots.get(agent) else { continue };
-            let consumer = TaskConsumer {
-                cluster: cluster.clone(),
-                agent: agent.clone(),
-                slots,
-                offsets: OffsetCommitter {
-                    topic: cluster.tasks_topic(agent),
-                    ledger: ledger.clone(),
-                },
-                executor: executor.clone(),
-                reports: reports.clone(),
-            };
-            let name = format!("tasks of {agent}");
-            supervisor.spawn("tasks", move |supervisor| {
-                run_with_restarts(supervisor, &name, || consumer.consume(supervisor))
-            })?;
-        }
         let sender = Sender::new(cluster, None)?;
+        let consumer = Arc::new(TaskConsumer {
+            cluster: cluster.clone(),
+            held_tasks: held_tasks.clone(),
+            executor,
+            reports: reports.clone(),
+            mailbox: Arc::<Mailbox>::default(),
+            handoffs: Arc::new(Handoffs::new(cluster, sender.clone())),
+            runtime: tokio::runtime::Handle::current(),
+        });
+        listen_for_controls(consumer.clone(), supervisor)?;
+        supervisor.spawn("tasks", move |supervisor| {
+            run_with_restarts(supervisor, "the consumer of tasks", || consumer.consume(supervisor))
+        })?;
         let supervisor = supervisor.clone();
         let sending = reports::send(sender, cluster.node_id.clone(), to_send, held_tasks.clone());
         tokio::spawn(async move { sending.await.map_err(|error| supervisor.fail(&error)) });
@@ -117,21 +117,27 @@ impl Worker {
 
 /// Reads the control messages from now on. A missed stop is repeated in answer to a heartbeat, and
 /// a missed grant in answer to the next claim.
-fn listen_for_controls(
-    cluster: &Cluster,
-    held_tasks: HeldTasks,
-    executor: Arc<dyn Executor>,
-    supervisor: &Supervisor,
-) -> Result<()> {
-    let cluster = cluster.clone();
+fn listen_for_controls(consumer: Arc<TaskConsumer>, supervisor: &Supervisor) -> Result<()> {
     let listen = move |supervisor: &Supervisor| {
+        let TaskConsumer { cluster, held_tasks, executor, mailbox, handoffs, .. } = &*consumer;
         let guard = cluster.topics.guard();
-        let reader = cluster.reader("controls", 0, Offset::End)?;
-        reader.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
+        // The end is asked for first, since the shared consumer would look it up only after a fetch.
+        let client = cluster.committed_client()?;
+        let (_, end) = client.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
+        drop(client);
+        let reader = cluster.shared_reader("controls", 0, Offset::Offset(end))?;
         while !supervisor.is_stopping() {
             guard.check()?;
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
+                if Handoffs::is_handoff(bytes) {
+                    let input = handoffs.read(bytes, || group::location(&record))?;
+                    input
+                        .filter(|_| !supervisor.is_leaving())
+                        .into_iter()
+                        .for_each(|it| mailbox.post(it));
+                    continue;
+                }
                 let is_held = |attempt: &Attempt| held_tasks.start_by(attempt).is_some();
                 cluster
                     .read_control(bytes, is_held, || group::location(&record))?

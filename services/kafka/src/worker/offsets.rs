@@ -1,15 +1,20 @@
-//! Commits a worker's progress and reservations to its consumer group; see [`super::ledger`].
+//! Commits a worker's progress and reservations to the workers' group; see [`super::ledger`].
 
+use std::collections::HashMap;
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::agent_groups::{Job, Start};
 use super::ledger::{PartitionProgress, START_WITHIN, SharedLedger};
-use crate::REQUEST_TIMEOUT;
 use crate::group::Member;
+use crate::lock;
+use crate::metadata::TopicPartition;
 
+/// The consumer group of all Belay's own workers, without the namespace.
+pub(super) const GROUP: &str = "workers";
 /// How many offsets are reserved at a time. Each reservation costs a round trip, and each crash
 /// costs this many reports.
 const RESERVATION: i64 = 512;
@@ -18,111 +23,126 @@ const RESERVATION: i64 = 512;
 const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
 const HAND_OVER_TIME: Duration = Duration::from_secs(2);
 
-#[derive(Clone)]
 pub(super) struct OffsetCommitter {
-    pub topic: String,
-    pub ledger: SharedLedger,
+    /// Each agent's ledger, by its topic.
+    ledgers: HashMap<String, SharedLedger>,
+    jobs: mpsc::Sender<Job>,
+    /// When the latest commit that the group accepted began.
+    confirmed_at: Mutex<Option<Instant>>,
+}
+
+/// An offset to commit, with its reservation.
+struct Mark<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    reserved: i64,
 }
 
 impl OffsetCommitter {
-    pub fn take_over(&self, member: &Member, partitions: TopicPartitionList) -> Result<()> {
-        for committed in member.committed_offsets(partitions, REQUEST_TIMEOUT)?.elements() {
-            committed.error()?;
-            let mut track = PartitionProgress::default();
-            let (offset, reserved) = match committed.offset() {
-                Offset::Offset(offset) => (offset, committed.metadata().parse().unwrap_or(0)),
-                // The group's offsets have expired or were deleted, so any task may have run.
-                _ => (0, i64::MAX),
-            };
-            if offset < reserved {
-                let (_, end) =
-                    member.fetch_watermarks(&self.topic, committed.partition(), REQUEST_TIMEOUT)?;
-                track.inherited_below = reserved.min(end);
+    pub fn new(ledgers: HashMap<String, SharedLedger>, jobs: mpsc::Sender<Job>) -> Self {
+        ledgers.values().for_each(|ledger| ledger.lock().tracks.clear());
+        Self { ledgers, jobs, confirmed_at: Mutex::default() }
+    }
+
+    pub fn take_over(&self, starts: Vec<(TopicPartition, Start)>) {
+        for ((topic, partition), start) in starts {
+            if let Some(ledger) = self.ledgers.get(&topic) {
+                ledger.lock().tracks.insert(partition, PartitionProgress::from(start));
             }
-            self.ledger.lock().tracks.insert(committed.partition(), track);
         }
-        Ok(())
     }
 
     /// Reserves a task's offset, and returns the deadline for starting it, or `None` if it may not
     /// start.
-    pub fn reserve(&self, member: &Member, partition: i32, offset: i64) -> Option<Instant> {
-        let ledger = self.ledger.lock();
-        let track = ledger.tracks.get(&partition)?;
-        let confirmed_at = ledger.confirmed_at.filter(|at| at.elapsed() < CONFIRM_WITHIN);
-        if let Some(confirmed_at) = confirmed_at.filter(|_| offset < track.reserved) {
-            return Some(confirmed_at + START_WITHIN);
+    pub fn reserve(
+        &self,
+        member: &Member,
+        topic: &str,
+        (partition, offset): (i32, i64),
+    ) -> Option<Instant> {
+        let mut ledger = self.ledgers.get(topic)?.lock();
+        let track = ledger.tracks.get_mut(&partition)?;
+        track.is_active = true;
+        if offset >= track.reserved || self.confirmed_within(CONFIRM_WITHIN).is_none() {
+            let reserved = track.inherited_below.max(offset + RESERVATION);
+            let mark = Mark { topic, partition, offset: track.committable().min(offset), reserved };
+            drop(ledger);
+            self.commit(member, &[mark])?;
         }
-        let position = track.committable().unwrap_or(offset);
-        let reserved = track.inherited_below.max(offset + RESERVATION);
-        drop(ledger);
-        let confirmed_at = self.commit(member, [(partition, position, reserved)])?;
-        self.ledger.lock().tracks.get_mut(&partition)?.reserved = reserved;
-        (confirmed_at.elapsed() < CONFIRM_WITHIN).then_some(confirmed_at + START_WITHIN)
+        Some(self.confirmed_within(CONFIRM_WITHIN)? + START_WITHIN)
     }
 
     /// Commits the progress and renews the reservations, so that a busy worker seldom waits for
-    /// one.
-    pub fn commit_progress(&self, member: &Member) {
-        let progress: Vec<_> = (self.ledger.lock().tracks.iter_mut())
-            .filter_map(|(partition, track)| {
-                let reserved = track.reserved.max(track.next? + RESERVATION);
-                Some((*partition, track.take_progress()?, reserved))
-            })
-            .collect();
-        if self.commit(member, progress.iter().copied()).is_some() {
-            let tracks = &mut self.ledger.lock().tracks;
-            for (partition, _, reserved) in progress {
-                tracks.entry(partition).and_modify(|track| track.reserved = reserved);
+    /// one. If it `stays_ready`, it commits often enough for that even with no progress.
+    pub fn commit_progress(&self, member: &Member, stays_ready: bool) {
+        let mut must_confirm = stays_ready && self.confirmed_within(CONFIRM_WITHIN / 2).is_none();
+        let mut marks = Vec::new();
+        for (topic, ledger) in &self.ledgers {
+            for (&partition, track) in &ledger.lock().tracks {
+                let offset = track.committable();
+                if track.committed != Some(offset) || std::mem::take(&mut must_confirm) {
+                    let ahead = if track.is_active { track.next + RESERVATION } else { 0 };
+                    let reserved = track.reserved.max(track.inherited_below).max(ahead);
+                    marks.push(Mark { topic, partition, offset, reserved });
+                }
             }
         }
+        self.commit(member, &marks);
     }
 
-    /// Puts every task under a lease, so that it can continue here while its partition is
-    /// reassigned.
-    pub fn hand_over(&self, member: &Member, partitions: &TopicPartitionList) {
-        let numbers: Vec<_> =
-            partitions.elements().iter().map(|element| element.partition()).collect();
-        self.ledger.lock().make_heartbeats_due(Instant::now());
-        let is_settled = self.ledger.wait_until(HAND_OVER_TIME, |ledger| {
-            numbers
-                .iter()
-                .filter_map(|number| ledger.tracks.get(number))
-                .all(PartitionProgress::is_settled)
-        });
-        let final_offsets: Vec<_> = (numbers.into_iter())
-            .filter_map(|number| {
-                let track = self.ledger.lock().tracks.remove(&number)?;
-                // No later task was started here, so the rest of the reservation is released.
-                Some((number, track.next?, track.inherited_below))
-            })
-            .collect();
-        if is_settled && !member.assignment_lost() {
-            self.commit(member, final_offsets);
-        }
-    }
-
-    /// Commits each partition's offset with its reservation. On success, returns when the commit
-    /// began.
-    fn commit(
-        &self,
-        member: &Member,
-        marks: impl IntoIterator<Item = (i32, i64, i64)>,
-    ) -> Option<Instant> {
-        let mut offsets = TopicPartitionList::new();
+    /// Puts every task under a lease, so that it can continue here while the partitions are
+    /// assigned anew.
+    pub fn hand_over(&self, member: &Member) {
         let began = Instant::now();
-        for (partition, offset, reserved) in marks {
-            let mut element = offsets.add_partition(&self.topic, partition);
-            element.set_metadata(reserved.to_string());
-            element.set_offset(Offset::Offset(offset)).ok()?;
+        self.ledgers.values().for_each(|ledger| ledger.lock().make_heartbeats_due(began));
+        let mut marks = Vec::new();
+        for (topic, ledger) in &self.ledgers {
+            ledger.wait_until(began + HAND_OVER_TIME, |ledger| {
+                ledger.tracks.values().all(PartitionProgress::is_settled)
+            });
+            let tracks = std::mem::take(&mut ledger.lock().tracks).into_iter();
+            // No later task was started here, so the rest of the reservation is released.
+            marks.extend(tracks.filter(|(_, it)| it.is_active && it.is_settled()).map(
+                |(partition, it)| Mark {
+                    topic,
+                    partition,
+                    offset: it.next,
+                    reserved: it.inherited_below,
+                },
+            ));
         }
-        if offsets.count() == 0 {
-            return None;
+        if !member.assignment_lost() {
+            self.commit(member, &marks);
+        }
+        let _ = self.jobs.send(Job::Release);
+    }
+
+    fn confirmed_within(&self, time: Duration) -> Option<Instant> {
+        lock(&self.confirmed_at).filter(|at| at.elapsed() < time)
+    }
+
+    fn commit(&self, member: &Member, marks: &[Mark]) -> Option<()> {
+        marks.first()?;
+        let began = Instant::now();
+        let mut offsets = TopicPartitionList::with_capacity(marks.len());
+        for mark in marks {
+            let mut element = offsets.add_partition(mark.topic, mark.partition);
+            element.set_metadata(mark.reserved.to_string());
+            element.set_offset(Offset::Offset(mark.offset)).ok()?;
         }
         let committed = member.commit(&offsets, CommitMode::Sync);
-        committed
-            .map_err(|error| tracing::debug!(self.topic, "offsets were not committed: {error}"))
-            .ok()?;
-        Some(*self.ledger.lock().confirmed_at.insert(began))
+        committed.map_err(|error| tracing::debug!("offsets were not committed: {error}")).ok()?;
+        *lock(&self.confirmed_at) = Some(began);
+        let moved = marks.iter().filter(|mark| {
+            let mut ledger = self.ledgers[mark.topic].lock();
+            ledger.tracks.get_mut(&mark.partition).is_none_or(|track| {
+                track.reserved = mark.reserved;
+                track.committed.replace(mark.offset) != Some(mark.offset)
+            })
+        });
+        let moved = moved.map(|mark| ((mark.topic.to_owned(), mark.partition), mark.offset));
+        let _ = self.jobs.send(Job::Copy(moved.collect()));
+        Some(())
     }
 }

@@ -207,8 +207,6 @@ impl Backend for Embedded {
         Ok(vec![Lag { stream: "commands", name: String::new(), records }])
     }
 
-    fn close_lag_clients(&self) {}
-
     /// The store is the log, so retention has deleted all that it can.
     async fn trim(&self) -> Result<()> {
         Ok(())

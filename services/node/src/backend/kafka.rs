@@ -46,8 +46,7 @@ struct Kafka {
     caught_up: Vec<CancellationToken>,
     /// The files that a service was started from. Other commands are too short-lived to need them.
     files: Option<ProjectFiles>,
-    /// It is made at the first scrape, so a node that nobody scrapes has none of its clients.
-    lag_monitor: Mutex<Option<LagMonitor>>,
+    lag_monitor: Mutex<LagMonitor>,
     warned: Once,
     deltas: KafkaDeltas,
 }
@@ -115,7 +114,7 @@ pub async fn start(
             assignment,
             caught_up,
             files: roles.map(|_| setup.files.clone()),
-            lag_monitor: Mutex::default(),
+            lag_monitor: Mutex::new(LagMonitor::new(cluster, &project.catalog)),
             warned: Once::new(),
             deltas,
         }));
@@ -168,11 +167,7 @@ fn limits_of(cluster: &Cluster, project: &Project) -> Limits {
 
 impl Kafka {
     fn with_lag_monitor<T>(&self, measure: impl FnOnce(&mut LagMonitor) -> Result<T>) -> Result<T> {
-        let mut lag_monitor = self.lag_monitor.lock().unwrap_or_else(PoisonError::into_inner);
-        match &mut *lag_monitor {
-            Some(lag_monitor) => measure(lag_monitor),
-            none => measure(none.insert(LagMonitor::new(&self.cluster, &self.project.catalog)?)),
-        }
+        measure(&mut self.lag_monitor.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -285,10 +280,6 @@ impl Backend for Kafka {
 
     fn lag(&self) -> Result<Vec<Lag>> {
         self.with_lag_monitor(|lag_monitor| lag_monitor.measure(self.store.own()))
-    }
-
-    fn close_lag_clients(&self) {
-        drop(self.lag_monitor.try_lock().map(|mut lag_monitor| lag_monitor.take()));
     }
 
     async fn trim(&self) -> Result<()> {

@@ -83,9 +83,6 @@ pub trait Backend: Send + Sync {
     /// How many records wait in each stream. It may block.
     fn lag(&self) -> Result<Vec<Lag>>;
 
-    /// Closes the clients that [`Backend::lag`] has opened.
-    fn close_lag_clients(&self);
-
     /// Deletes the records of the log that no run needs any more.
     async fn trim(&self) -> Result<()>;
 

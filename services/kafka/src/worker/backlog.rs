@@ -1,0 +1,143 @@
+//! The records of one agent that a worker has fetched and not yet started.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
+
+use anyhow::{Result, anyhow};
+use belay_orchestrator::replica::records::read_versioned;
+use belay_protocol::Task;
+use rdkafka::Message;
+
+use super::consumer::TaskConsumer;
+use crate::{Cluster, RETRY_PAUSE, is_fatal};
+
+/// These limits are far above what the orchestrators send ahead, since a pause costs a fetch.
+const MAX_RECORDS: usize = 4096;
+const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    records: VecDeque<Fetched>,
+    bytes: usize,
+}
+
+struct Fetched {
+    partition: i32,
+    offset: i64,
+    bytes: usize,
+    content: Content,
+}
+
+enum Content {
+    Record(Vec<u8>),
+    /// Another thread is reading the task's parts.
+    Loading(Receiver<Result<Option<Task>>>),
+    /// There is no task if the record was malformed.
+    Read(Option<Box<Task>>),
+}
+
+impl Backlog {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len() >= MAX_RECORDS || self.bytes >= MAX_BYTES
+    }
+
+    pub fn is_half_empty(&self) -> bool {
+        self.len() < MAX_RECORDS / 2 && self.bytes < MAX_BYTES / 2
+    }
+
+    pub fn push(&mut self, record: &impl Message) {
+        let payload = record.payload().unwrap_or_default();
+        self.bytes += payload.len();
+        self.records.push_back(Fetched {
+            partition: record.partition(),
+            offset: record.offset(),
+            bytes: payload.len(),
+            content: Content::Record(payload.to_vec()),
+        });
+    }
+
+    /// Returns the partition and the offset of the first record.
+    pub fn front(&self) -> Option<(i32, i64)> {
+        self.records.front().map(|first| (first.partition, first.offset))
+    }
+
+    pub fn remove_partition(&mut self, partition: i32) {
+        self.records.retain(|fetched| fetched.partition != partition);
+        self.bytes = self.records.iter().map(|fetched| fetched.bytes).sum();
+    }
+
+    /// Begins to read the first record's task, and returns whether that is done. The calling thread
+    /// is unparked when it is.
+    pub fn read_front(&mut self, consumer: &TaskConsumer, topic: &str) -> Result<bool> {
+        let Some(Fetched { partition, offset, content, .. }) = self.records.front_mut() else {
+            return Ok(false);
+        };
+        let location = || format!("{topic}[{partition}]@{offset}");
+        let task = match content {
+            Content::Read(_) => return Ok(true),
+            Content::Record(record) if Cluster::is_offloaded(record) => {
+                *content = Content::Loading(load(consumer, std::mem::take(record), location()));
+                return Ok(false);
+            }
+            Content::Record(record) => read_task(&consumer.cluster, record, location)?,
+            Content::Loading(loaded) => match loaded.try_recv() {
+                Err(TryRecvError::Empty) => return Ok(false),
+                outcome => outcome.map_err(|_| anyhow!("{} was not read", location()))??,
+            },
+        };
+        *content = Content::Read(task.map(Box::new));
+        Ok(true)
+    }
+
+    /// Removes the first record, and returns its task if that has been read.
+    pub fn pop(&mut self) -> Option<Task> {
+        let Fetched { bytes, content, .. } = self.records.pop_front()?;
+        self.bytes -= bytes;
+        if let Content::Read(task) = content { task.map(|task| *task) } else { None }
+    }
+}
+
+/// Reads a task that is in parts. It tries again until it succeeds or the worker stops.
+fn load(
+    consumer: &TaskConsumer,
+    record: Vec<u8>,
+    location: String,
+) -> Receiver<Result<Option<Task>>> {
+    let (loaded, outcome) = channel();
+    let cluster = consumer.cluster.clone();
+    let mailbox = std::sync::Arc::downgrade(&consumer.mailbox);
+    let waiter = std::thread::current();
+    consumer.runtime.spawn_blocking(move || {
+        while mailbox.strong_count() > 0 {
+            match read_task(&cluster, &record, || location.clone()) {
+                Err(error) if !is_fatal(&error) => {
+                    tracing::warn!("the task at {location} is read again: {error:#}");
+                    std::thread::sleep(RETRY_PAUSE);
+                }
+                task => {
+                    let _ = loaded.send(task);
+                    return waiter.unpark();
+                }
+            }
+        }
+    });
+    outcome
+}
+
+fn read_task(
+    cluster: &Cluster,
+    record: &[u8],
+    location: impl FnOnce() -> String,
+) -> Result<Option<Task>> {
+    // A task whose parts are gone is skipped as unreadable, and its owner sends it again.
+    let whole = cluster.resolve_offloaded(record)?.unwrap_or_default();
+    Ok(read_versioned(&whole, location)?)
+}
