@@ -180,13 +180,16 @@ fn finished_tasks_do_not_run_again_when_their_groups_offsets_are_lost() {
     counting(&p);
     p.run((0..5).map(|id| json!({"id": id})));
     p.stop();
-    let group = p.topic("workers.count");
-    assert!(
-        administer(async |admin, options| admin.delete_groups(&[&group], options).await).unwrap()
-            [0]
-        .is_ok()
-    );
-    assert_eq!((p.run((5..10).map(|id| json!({"id": id}))).code, p.calls().len()), (0, 30));
+    for (names, next) in [(&["workers"][..], 5), (&["workers", "workers.count"], 10)] {
+        let groups: Vec<_> = names.iter().map(|name| p.topic(name)).collect();
+        let groups: Vec<_> = groups.iter().map(String::as_str).collect();
+        let deleted =
+            administer(async |admin, options| admin.delete_groups(&groups, options).await);
+        assert!(deleted.unwrap().iter().all(Result::is_ok));
+        assert_eq!(p.run((next..next + 5).map(|id| json!({"id": id}))).code, 0);
+        assert_eq!(p.calls().len(), 3 * (next + 5));
+        p.stop();
+    }
 }
 
 #[test]

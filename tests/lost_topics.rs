@@ -46,7 +46,7 @@ impl Project {
         metadata.topics().iter().any(|topic| topic.name() == self.topic(name))
     }
 
-    fn delete_topic(&self, name: &str) {
+    pub fn delete_topic(&self, name: &str) {
         let topic = self.topic(name);
         let deleted =
             administer(async |admin, options| admin.delete_topics(&[&topic], options).await);
@@ -54,7 +54,7 @@ impl Project {
         until(|| !self.has_topic(name));
     }
 
-    fn remake_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+    pub fn remake_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
         self.delete_topic(name);
         self.create_topic(name, partitions, settings);
         until(|| self.has_topic(name));

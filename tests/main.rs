@@ -63,6 +63,7 @@ mod schema_registry;
 mod security;
 mod sensor_import;
 mod sensors;
+mod shared_clients;
 mod storage;
 mod streaming;
 mod torn;

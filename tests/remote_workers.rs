@@ -254,6 +254,18 @@ mod on_kafka {
         }
         assert_eq!(p.calls().len(), 8, "{}", owner.log());
     }
+
+    #[test]
+    fn a_worker_that_its_balancer_keeps_sending_elsewhere_asks_for_affinity() {
+        let p = Project::on_kafka();
+        project(&p, json!({}));
+        let nodes = ["first", "second"].map(|data| p.node(&["--roles", "api", "--data", data]));
+        until(|| nodes[1].http("GET /v1/nodes", "", "").1.matches("project_version").count() == 2);
+        let mut servers = vec![nodes[1].address(); 1000];
+        servers[0] = nodes[0].address();
+        let worker = Package::Python.start(&p, &proxy::start(servers, |_| true));
+        until(|| worker.log().contains("affinity by client address"));
+    }
 }
 
 #[test]

@@ -234,7 +234,8 @@ impl IntoResponse for Refusal {
             Self::Status(status, cause) => problem(status, cause),
             // A load balancer then gets to choose a node again.
             Self::Misdirected => {
-                let cause = "another node has this connection; send the request again";
+                let cause = "another node has this connection; send the request again, and if that \
+                             keeps happening, give the load balancer affinity by client address";
                 let refusal = problem(StatusCode::MISDIRECTED_REQUEST, cause);
                 ([(header::CONNECTION, "close")], refusal).into_response()
             }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import threading
@@ -20,6 +21,8 @@ LEASE_MARGIN_SECONDS = 1.0
 INPUT_TIMEOUT_SECONDS = 2.5
 REQUEST_TIMEOUT_SECONDS = 10.0
 TICK_SECONDS = 0.05
+# After this many requests have reached another node, the load balancer is taken to be at fault.
+MISDIRECTED_REQUESTS = 20
 FAILURES = (ApiError, *NETWORK_ERRORS)
 
 log = logging.getLogger(__package__)
@@ -85,6 +88,7 @@ class Connection:
         self._lease = Lease(opened["lease_ms"] / 1000 - LEASE_MARGIN_SECONDS, sent_at)
         self._over = threading.Event()
         self._has_exited = False
+        self._misdirected = itertools.count(1)
 
     def serve(self, draining: threading.Event, aborting: threading.Event) -> None:
         """Returns once the process is gone, and the server has been told if it can be."""
@@ -111,6 +115,9 @@ class Connection:
         except FAILURES as error:
             if not is_transient(error):
                 self._over.set()
+            is_misdirected = isinstance(error, ApiError) and error.status == 421
+            if is_misdirected and next(self._misdirected) == MISDIRECTED_REQUESTS:
+                log.warning("%s: %s", self._server.address, error)
             self._over.wait(TICK_SECONDS)
             return None
 

@@ -1,5 +1,6 @@
 // Carries one process's pipes to the server and back, for as long as its lease lasts.
 
+import { ApiError } from "../client/errors.js";
 import { isTransient, pause } from "../client/server.js";
 
 /** @import { Server } from "../client/server.js" */
@@ -12,6 +13,8 @@ const LEASE_MARGIN_MS = 1000;
 const INPUT_TIMEOUT_MS = 2500;
 const REQUEST_TIMEOUT_MS = 10_000;
 const TICK_MS = 50;
+// After this many requests have reached another node, the load balancer is taken to be at fault.
+const MISDIRECTED_REQUESTS = 20;
 
 /** @param {string} text */
 export const log = (text) => console.error(`belay-worker: ${text}`);
@@ -26,6 +29,7 @@ export class Connection {
   #process;
   #path = "";
   #leaseMs = 0;
+  #misdirected = 0;
   /** When the last request that renewed the lease was sent. */
   #renewedAt = clocks();
   #over = new AbortController();
@@ -96,6 +100,8 @@ export class Connection {
       const response = await this.#server.send(this.#path + target, body, AbortSignal.timeout(timeoutMs));
       return new Uint8Array(await response.arrayBuffer());
     } catch (error) {
+      const isMisdirected = error instanceof ApiError && error.status === 421;
+      if (isMisdirected && ++this.#misdirected === MISDIRECTED_REQUESTS) log(error.message);
       if (isTransient(error)) return pause(TICK_MS).then(() => "failed");
       this.#over.abort();
       return "ended";
