@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use crate::cluster::tickets;
 use crate::rig::{PATIENCE, Process, Project, each, until};
 use crate::runs::pass_on;
-use crate::topics::client_config;
+use crate::topics::{administer, client_config};
 use crate::triggers::sorted;
 
 /// A workflow of one state, which ends with its input.
@@ -53,7 +54,12 @@ mod kafka {
             let triggers = json!([{"name": "all", "topic": p.topic("news")}]);
             workflow(&p, &format!("w{number}"), pass_on("a"), triggers);
         }
-        p.create_topic("news", 1, &[]);
+        // One partition for each of these spares the broker that the tests share.
+        let names = (0..50).flat_map(|n| ["in", "out"].map(|end| format!("w{n}.{end}")));
+        let names: Vec<_> = names.chain(["news".to_owned()]).map(|name| p.topic(&name)).collect();
+        let topics = names.iter().map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(1)));
+        let topics = Vec::from_iter(topics);
+        administer(async |admin, options| admin.create_topics(&topics, options).await).unwrap();
         let mut serve = p.command(&["serve", "--listen", "127.0.0.1:0"]);
         serve.env("TOKIO_WORKER_THREADS", "2");
         let node = p.spawn(serve);

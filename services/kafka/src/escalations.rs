@@ -22,7 +22,6 @@ pub fn feed(
     run_with_restarts(supervisor, "the feed of alerts", || {
         let guard = cluster.topics.guard();
         let topic = cluster.name("escalations");
-        let metadata_client = cluster.metadata_client()?;
         let mut config = cluster.consumer_config(&format!("alerts.{channel}"));
         config.set("max.poll.interval.ms", MAX_POLL_INTERVAL_MS);
         let member = cluster.create::<_, BaseConsumer>(config, DefaultConsumerContext)?;
@@ -34,7 +33,7 @@ pub fn feed(
             if alert.ok().is_none_or(|alert| deliver(&alert)) {
                 // If the topic was recreated meanwhile, committing this offset would skip its first
                 // alerts.
-                guard.confirm(metadata_client.client(), [&topic])?;
+                guard.confirm(cluster.metadata_client()?.client(), [&topic])?;
                 member.commit_message(&record, CommitMode::Sync)?;
             }
         }

@@ -1,5 +1,12 @@
 //! Reads and writes the offsets of any consumer group through one client. A consumer can reach only
 //! its own group's, so each group would otherwise need a client, with its threads and connections.
+//!
+//! librdkafka 2.16 has three faults in these requests, which this module keeps clear of:
+//!
+//! - It crashes on `NOT_COORDINATOR` in a client without a `group.id`. So the client has one.
+//! - It frees a request twice that times out before its coordinator is found. So librdkafka is given
+//!   its longest timeout, and the client is retired once the caller's own has passed.
+//! - It never forgets a coordinator that has moved. So the client is retired then too.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
@@ -10,17 +17,23 @@ use anyhow::Result;
 use rdkafka::bindings as native;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::types::{RDKafka, RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::Cluster;
 use crate::cluster::MetadataClient;
 use crate::native::{AdminRequest, Owned};
 
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
+/// How long a read waits at first, which doubles with each try. On a new cluster, librdkafka may stop
+/// looking for the coordinator before there is one.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 /// A shared client, as it serves one consumer group. It never joins, so it causes no rebalance.
 pub(crate) struct GroupClient {
+    cluster: Cluster,
+    /// This is for requests about topics. Each request about the group asks for a client anew.
     client: MetadataClient,
     name: CString,
     waits_for_transactions: bool,
@@ -28,10 +41,13 @@ pub(crate) struct GroupClient {
 
 /// A request that has been sent. Those for many groups can be on their way at once.
 pub(crate) struct PendingOffsets<'a> {
-    request: AdminRequest,
+    /// The request comes first, so that it is dropped before its client.
+    sent: KafkaResult<(AdminRequest, MetadataClient)>,
     group: &'a GroupClient,
     /// The partitions that are being read, or `None` for a write.
     asked: Option<TopicPartitionList>,
+    sent_at: Instant,
+    wait: Duration,
     give_up_at: Instant,
 }
 
@@ -40,13 +56,23 @@ impl Cluster {
     /// partition ends at its first open transaction.
     pub(crate) fn group_client(&self, group: &str) -> Result<GroupClient> {
         let name = CString::new(self.name(group))?;
-        Ok(GroupClient { client: self.committed_client()?, name, waits_for_transactions: true })
+        Ok(GroupClient {
+            cluster: self.clone(),
+            client: self.committed_client()?,
+            name,
+            waits_for_transactions: true,
+        })
     }
 
     /// Returns a client that open transactions do not delay.
     pub(crate) fn prompt_group_client(&self, group: &str) -> Result<GroupClient> {
         let name = CString::new(self.name(group))?;
-        Ok(GroupClient { client: self.metadata_client()?, name, waits_for_transactions: false })
+        Ok(GroupClient {
+            cluster: self.clone(),
+            client: self.metadata_client()?,
+            name,
+            waits_for_transactions: false,
+        })
     }
 }
 
@@ -74,21 +100,18 @@ impl GroupClient {
         partitions: TopicPartitionList,
         timeout: Duration,
     ) -> PendingOffsets<'_> {
-        let client = self.client().native_ptr();
         let operation = native::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS;
-        // SAFETY: the result borrows the client, and librdkafka copies the arguments.
-        let request = unsafe {
-            let request = AdminRequest::new(client, operation, timeout);
-            let error = native::rd_kafka_AdminOptions_set_require_stable_offsets(
-                request.options.0,
-                self.waits_for_transactions.into(),
-            );
+        // SAFETY: `send` gives live pointers, and librdkafka copies the arguments.
+        let mut pending = self.send(operation, timeout, |client, request| unsafe {
+            let AdminRequest { options, queue } = request;
+            let is_stable = self.waits_for_transactions.into();
+            let error =
+                native::rd_kafka_AdminOptions_set_require_stable_offsets(options.0, is_stable);
             drop(Owned(error, native::rd_kafka_error_destroy));
             let mut group = Owned(
                 native::rd_kafka_ListConsumerGroupOffsets_new(self.name.as_ptr(), partitions.ptr()),
                 native::rd_kafka_ListConsumerGroupOffsets_destroy,
             );
-            let AdminRequest { options, queue, .. } = &request;
             native::rd_kafka_ListConsumerGroupOffsets(
                 client,
                 &raw mut group.0,
@@ -96,10 +119,10 @@ impl GroupClient {
                 options.0,
                 queue.0,
             );
-            request
-        };
-        let give_up_at = Instant::now() + timeout;
-        PendingOffsets { request, group: self, asked: Some(partitions), give_up_at }
+        });
+        pending.asked = Some(partitions);
+        pending.wait = timeout.min(FIRST_WAIT);
+        pending
     }
 
     /// Sets the group's offsets. The brokers refuse that while the group has members.
@@ -108,16 +131,13 @@ impl GroupClient {
         offsets: &TopicPartitionList,
         timeout: Duration,
     ) -> PendingOffsets<'_> {
-        let client = self.client().native_ptr();
         let operation = native::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS;
-        // SAFETY: the result borrows the client, and librdkafka copies the arguments.
-        let request = unsafe {
-            let request = AdminRequest::new(client, operation, timeout);
+        // SAFETY: `send` gives live pointers, and librdkafka copies the arguments.
+        self.send(operation, timeout, |client, AdminRequest { options, queue }| unsafe {
             let mut group = Owned(
                 native::rd_kafka_AlterConsumerGroupOffsets_new(self.name.as_ptr(), offsets.ptr()),
                 native::rd_kafka_AlterConsumerGroupOffsets_destroy,
             );
-            let AdminRequest { options, queue, .. } = &request;
             native::rd_kafka_AlterConsumerGroupOffsets(
                 client,
                 &raw mut group.0,
@@ -125,46 +145,67 @@ impl GroupClient {
                 options.0,
                 queue.0,
             );
-            request
-        };
-        PendingOffsets { request, group: self, asked: None, give_up_at: Instant::now() }
+        })
+    }
+
+    fn send(
+        &self,
+        operation: native::rd_kafka_admin_op_t,
+        timeout: Duration,
+        call: impl FnOnce(*mut RDKafka, &AdminRequest),
+    ) -> PendingOffsets<'_> {
+        let client = self.cluster.metadata_client();
+        let client = client.map_err(|cause| KafkaError::ClientCreation(format!("{cause:#}")));
+        let sent = client.map(|client| {
+            let native = client.client().native_ptr();
+            // SAFETY: the client is kept with the request.
+            let request = unsafe { AdminRequest::new(native, operation, LONGEST_TIMEOUT) };
+            call(native, &request);
+            (request, client)
+        });
+        let sent_at = Instant::now();
+        let give_up_at = sent_at + timeout;
+        PendingOffsets { sent, group: self, asked: None, sent_at, wait: timeout, give_up_at }
     }
 }
 
 impl PendingOffsets<'_> {
     /// Waits for the offsets. A read is repeated while a transaction or a new coordinator delays it.
     pub fn wait(mut self) -> KafkaResult<TopicPartitionList> {
+        use RDKafkaErrorCode::{
+            CoordinatorLoadInProgress, OperationTimedOut, UnstableOffsetCommit,
+        };
         loop {
-            let outcome = self.request.answer().and_then(|answer| {
-                // SAFETY: the event is a successful answer to one of the two requests above.
-                unsafe { offsets_in(answer.0, self.asked.is_some()) }
-            });
+            let (request, client) = self.sent?;
+            let answer = request.answer(self.wait.saturating_sub(self.sent_at.elapsed()));
+            // SAFETY: the event is a successful answer to one of the two requests above.
+            let outcome = answer.and_then(|it| unsafe { offsets_in(it.0, self.asked.is_some()) });
+            let Err(KafkaError::AdminOp(cause)) = outcome else { return outcome };
+            let is_delayed = matches!(cause, UnstableOffsetCommit | CoordinatorLoadInProgress);
+            if is_about_coordinator(cause) {
+                self.group.cluster.retire(&client);
+            } else if !is_delayed {
+                return outcome;
+            }
             let time_left = self.give_up_at.saturating_duration_since(Instant::now());
-            let is_delayed = outcome.as_ref().is_err_and(is_temporary);
-            let Some(asked) = self.asked.filter(|_| is_delayed && time_left > ASK_AGAIN_AFTER)
-            else {
+            let Some(asked) = self.asked.filter(|_| time_left > ASK_AGAIN_AFTER) else {
                 return outcome;
             };
             std::thread::sleep(ASK_AGAIN_AFTER);
+            let wait = if cause == OperationTimedOut { 2 * self.wait } else { self.wait };
             self = self.group.begin_read(asked, time_left - ASK_AGAIN_AFTER);
+            self.wait = wait.min(time_left);
         }
     }
 }
 
-fn is_temporary(error: &KafkaError) -> bool {
+fn is_about_coordinator(cause: RDKafkaErrorCode) -> bool {
     use RDKafkaErrorCode::{
-        BrokerTransportFailure, CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator,
-        UnstableOffsetCommit,
+        BrokerTransportFailure, CoordinatorNotAvailable, NotCoordinator, OperationTimedOut,
     };
     matches!(
-        error,
-        KafkaError::AdminOp(
-            UnstableOffsetCommit
-                | CoordinatorLoadInProgress
-                | CoordinatorNotAvailable
-                | NotCoordinator
-                | BrokerTransportFailure
-        )
+        cause,
+        CoordinatorNotAvailable | NotCoordinator | BrokerTransportFailure | OperationTimedOut
     )
 }
 

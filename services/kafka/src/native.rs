@@ -25,7 +25,6 @@ impl<T> Drop for Owned<T> {
 pub(crate) struct AdminRequest {
     pub options: Owned<native::rd_kafka_AdminOptions_t>,
     pub queue: Owned<native::rd_kafka_queue_t>,
-    timeout_ms: i32,
 }
 
 impl AdminRequest {
@@ -51,16 +50,15 @@ impl AdminRequest {
             Self {
                 options: Owned(options, native::rd_kafka_AdminOptions_destroy),
                 queue: Owned(native::rd_kafka_queue_new(client), native::rd_kafka_queue_destroy),
-                timeout_ms,
             }
         }
     }
 
     /// Waits for a successful answer.
-    pub fn answer(self) -> KafkaResult<Owned<native::rd_kafka_event_t>> {
+    pub fn answer(self, timeout: Duration) -> KafkaResult<Owned<native::rd_kafka_event_t>> {
         // SAFETY: the queue is alive, and the event is looked at only if there is one.
         unsafe {
-            let event = native::rd_kafka_queue_poll(self.queue.0, self.timeout_ms);
+            let event = native::rd_kafka_queue_poll(self.queue.0, timeout.as_millis() as i32);
             let answer = Owned(event, native::rd_kafka_event_destroy);
             if answer.0.is_null() {
                 return Err(KafkaError::AdminOp(RDKafkaErrorCode::OperationTimedOut));

@@ -6,6 +6,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
+use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, DefaultConsumerContext};
@@ -55,13 +56,29 @@ impl<T> Slot<T> {
 
 impl Cluster {
     /// Returns the client for which a partition ends after its last record, committed or not.
+    /// Ask for it at each use, since it may be retired.
     pub(crate) fn metadata_client(&self) -> Result<MetadataClient> {
-        self.shared.metadata.get(self, || self.client_with_isolation("read_uncommitted"))
+        self.shared.metadata.get(self, || {
+            let mut config = self.client_config();
+            // It never joins this group; see `group_offsets` for why it has one.
+            config.set("group.id", self.name("positions")).set("enable.auto.commit", "false");
+            self.client_with_isolation(config, "read_uncommitted")
+        })
+    }
+
+    /// Gives out this metadata client no more.
+    pub(crate) fn retire(&self, client: &MetadataClient) {
+        let mut slot = lock(&self.shared.metadata.0);
+        if slot.0.as_ptr() == Arc::as_ptr(client) {
+            slot.0 = Weak::new();
+        }
     }
 
     /// Returns the client for which a partition ends at its first open transaction.
     pub(crate) fn committed_client(&self) -> Result<MetadataClient> {
-        self.shared.committed.get(self, || self.client_with_isolation("read_committed"))
+        self.shared
+            .committed
+            .get(self, || self.client_with_isolation(self.client_config(), "read_committed"))
     }
 
     pub(crate) fn best_effort_producer(&self) -> Result<BestEffortProducer> {
@@ -83,8 +100,11 @@ impl Cluster {
         self.shared.fetcher.get(self, || Fetcher::shared(self))
     }
 
-    fn client_with_isolation(&self, level: &str) -> Result<BackgroundDrop<BaseConsumer>> {
-        let mut config = self.client_config();
+    fn client_with_isolation(
+        &self,
+        mut config: ClientConfig,
+        level: &str,
+    ) -> Result<BackgroundDrop<BaseConsumer>> {
         config.set("isolation.level", level);
         Ok(self.create::<_, BaseConsumer>(config, DefaultConsumerContext)?.into())
     }

@@ -106,7 +106,7 @@ impl Intake<'_> {
             if batch.0.is_empty() {
                 continue;
             }
-            confirm_sources(&batch, &reader, &guard)?;
+            confirm_sources(self.cluster, &batch, &reader, &guard)?;
             let Err(error) = self.forward_all(&mut batch, &mut reader, &transactions) else {
                 failures = 0;
                 continue;
@@ -242,12 +242,18 @@ fn announce(batch: Batch, reader: &InputReader) {
 
 /// Checks that no topic in the batch was just recreated, as it would then be read again from its
 /// beginning. An input with an id would be the same run, but any other would be duplicated.
-fn confirm_sources(batch: &Batch, reader: &InputReader, guard: &TopicGuard) -> Result<()> {
+fn confirm_sources(
+    cluster: &Cluster,
+    batch: &Batch,
+    reader: &InputReader,
+    guard: &TopicGuard,
+) -> Result<()> {
     let parts =
         batch.0.iter().filter(|(_, part)| part.inputs.iter().any(|it| it.depends_on_offset));
     let sources = parts.map(|((source, _), _)| &reader.sources[*source]);
     let known: BTreeMap<_, _> = sources.map(|source| (&source.name, &source.ids[0])).collect();
-    let ids = topic_ids(reader.metadata_client.client(), known.keys().copied(), REQUEST_TIMEOUT)?;
+    let ids =
+        topic_ids(cluster.metadata_client()?.client(), known.keys().copied(), REQUEST_TIMEOUT)?;
     for (topic, id) in known {
         ensure!(ids.get(topic) == Some(id), "topic {topic} was deleted");
     }

@@ -20,7 +20,6 @@ use super::resume;
 use super::source::InputTopic;
 use super::undecodable::undecodable_at;
 use crate::client::KafkaClient;
-use crate::cluster::MetadataClient;
 use crate::group::{self, AssignmentChange, Member};
 use crate::metadata::{self, PartitionOffsets, TopicPartition};
 use crate::torn::intake::{AcknowledgedOffsets, OffsetMetadata};
@@ -55,7 +54,6 @@ pub(super) struct InputReader<'a> {
     pub sources: Vec<InputTopic>,
     /// It is in an `Rc` so that a record can borrow it while the reader changes.
     pub member: Rc<KafkaClient<Member>>,
-    pub metadata_client: MetadataClient,
     changes: mpsc::Receiver<(AssignmentChange, TopicPartitionList)>,
     acknowledged: AcknowledgedOffsets,
     assigned: BTreeMap<TopicPartition, Positions>,
@@ -83,7 +81,6 @@ impl<'a> InputReader<'a> {
             group,
             sources,
             member: group::join_with(cluster, config(cluster, group), &topics, on_change)?.into(),
-            metadata_client: cluster.metadata_client()?,
             changes,
             acknowledged,
             assigned: BTreeMap::new(),
@@ -135,8 +132,8 @@ impl<'a> InputReader<'a> {
             // The consumer goes back if the topic has been cut short. But right after a seek, this
             // may also be the late effect of the offset at which it began.
             let is_settled = positions.sought.is_none_or(|(_, has_read)| has_read);
-            let end =
-                || metadata::offsets(&self.metadata_client, [&at], Offset::End, REQUEST_TIMEOUT);
+            let client = self.cluster.metadata_client()?;
+            let end = || metadata::offsets(&client, [&at], Offset::End, REQUEST_TIMEOUT);
             if !is_settled && end()?.get(&at).is_none_or(|end| from <= *end) {
                 positions.fetch = Fetch::Adrift;
                 return Ok(0);
@@ -363,7 +360,7 @@ impl<'a> InputReader<'a> {
         edge: Offset,
         timeout: Duration,
     ) -> Result<PartitionOffsets> {
-        Ok(metadata::offsets(&self.metadata_client, partitions, edge, timeout)?)
+        Ok(metadata::offsets(&*self.cluster.metadata_client()?, partitions, edge, timeout)?)
     }
 }
 

@@ -44,6 +44,10 @@ pub(super) fn positions(
             let known = OffsetMetadata::read(committed.metadata()).unwrap_or_default();
             let is_outdated = !known.topics.is_empty() && known.topics != topic.ids;
             let is_new_topic = is_outdated && known.topics[0] != topic.ids[0];
+            if is_outdated {
+                let cause = "a topic was deleted and made again";
+                tracing::warn!(topic = at.0, "{cause}, so the inputs are read from the beginning");
+            }
             let trusted = match is_outdated {
                 true if is_new_topic => 0,
                 // The commands were lost. The records that are gone were read, and are not a gap.

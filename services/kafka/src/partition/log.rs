@@ -75,7 +75,7 @@ impl SharedLog for KafkaLog {
             next: Cell::new(from),
             has_seen_end: false,
             reassembler: Default::default(),
-            end_clients: [None, None],
+            committed_client: None,
             published,
         }))
     }
@@ -115,9 +115,8 @@ struct KafkaCursor {
     next: Cell<i64>,
     has_seen_end: bool,
     reassembler: RefCell<wire::Reassembler>,
-    /// The clients that ask where the topic ends, with and without uncommitted records. The
-    /// reader's own connection is busy with its fetch.
-    end_clients: [Option<MetadataClient>; 2],
+    /// The client that asks where the committed records end, until the cursor has come there.
+    committed_client: Option<MetadataClient>,
     published: (i64, Instant),
 }
 
@@ -206,10 +205,9 @@ impl KafkaCursor {
     fn fetch_end(&mut self, only_committed: bool) -> Result<i64> {
         let (topic, partition) = self.address();
         let cluster = &self.log.cluster;
-        let client = match &mut self.end_clients[usize::from(only_committed)] {
-            Some(client) => client,
-            none if only_committed => none.insert(cluster.committed_client()?),
-            none => none.insert(cluster.metadata_client()?),
+        let client = match only_committed {
+            true => self.committed_client.insert(cluster.committed_client()?).clone(),
+            false => cluster.metadata_client()?,
         };
         while client.poll(Duration::ZERO).is_some() {}
         Ok(client.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
@@ -221,7 +219,7 @@ impl KafkaCursor {
         let read = self.position()?.max(self.next.get());
         self.has_seen_end = self.fetch_end(true).is_ok_and(|end| read >= end);
         if self.has_seen_end {
-            self.end_clients[1] = None;
+            self.committed_client = None;
         }
         Ok(self.has_seen_end)
     }

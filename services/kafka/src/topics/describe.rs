@@ -147,6 +147,6 @@ fn request(
             native::rd_kafka_error_destroy,
         ));
         native::rd_kafka_DescribeTopics(client, topics.0, request.options.0, request.queue.0);
-        request.answer()
+        request.answer(timeout)
     }
 }
