@@ -6,15 +6,11 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use ndarray::linalg::general_mat_mul;
-use ndarray::{Array1, Array2, Axis, ShapeBuilder, s};
+use ndarray::{Array1, Array2, Axis, s};
 use serde::Deserialize;
 
+use crate::linear::Linear;
 use crate::weights::Weights;
-
-const BLOCK_OUTPUTS: usize = 64;
-/// The widest kernel of the matrix product works on this many rows at once.
-const TILE_ROWS: usize = 16;
 
 /// The fields of a model's `config.json` that its forward pass needs.
 #[derive(Deserialize)]
@@ -28,41 +24,6 @@ pub(crate) struct Config {
     pub max_position_embeddings: usize,
     layer_norm_eps: f32,
 }
-
-/// A dense layer.
-///
-/// For one short sentence, most of a matrix product's time goes into copying the weights to the
-/// order in which the processor needs them. So they are kept in an order that is quick to copy.
-struct Linear {
-    /// Each block has a row for each input, and a column for each of `BLOCK_OUTPUTS` outputs.
-    blocks: Vec<Array2<f32>>,
-    bias: Array1<f32>,
-}
-
-impl Linear {
-    /// `weight` has a row for each output, as in PyTorch.
-    fn new(weight: &Array2<f32>, bias: Array1<f32>) -> Self {
-        let blocks = weight.axis_chunks_iter(Axis(0), block_outputs());
-        let blocks = blocks.map(|block| block.t().as_standard_layout().into_owned());
-        Self { blocks: blocks.collect(), bias }
-    }
-
-    fn apply(&self, input: &Array2<f32>) -> Array2<f32> {
-        // The input is copied for each block, which is quick if it is whole tiles in column order.
-        let rows = input.nrows().next_multiple_of(TILE_ROWS);
-        let mut padded = Array2::zeros((rows, input.ncols()).f());
-        padded.slice_mut(s![..input.nrows(), ..]).assign(input);
-        let mut output = Array2::zeros((rows, self.bias.len()));
-        let parts = output.axis_chunks_iter_mut(Axis(1), self.blocks[0].ncols());
-        for (block, mut part) in self.blocks.iter().zip(parts) {
-            general_mat_mul(1.0, &padded, block, 0.0, &mut part);
-        }
-        output.slice_move(s![..input.nrows(), ..]) + &self.bias
-    }
-}
-fn block_outputs() -> usize {
-    std::env::var("BO").map_or(BLOCK_OUTPUTS, |it| it.parse().unwrap_or(1))
-} //TMP
 
 struct LayerNorm {
     weight: Array1<f32>,

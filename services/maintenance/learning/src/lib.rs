@@ -11,6 +11,8 @@ mod classifier;
 mod embedder;
 mod features;
 pub mod hub;
+mod linear;
+mod simd;
 mod svm;
 mod term_weights;
 mod vectors;

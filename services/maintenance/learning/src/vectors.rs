@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use belay_encryption::{Keys, OVERHEAD_BYTES, OpenError};
 
+use crate::simd::{self, Kernel};
+
 const RECORDS_MOVED_AT_ONCE: u64 = 4096;
 
 /// An embedding, quantised to a byte for each dimension. Only its direction has meaning.
@@ -35,8 +37,13 @@ impl Vector {
     }
 }
 
+#[inline(always)]
 fn dot(a: &[i8], b: &[i8]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| i32::from(i16::from(*a) * i16::from(*b))).sum::<i32>() as f32
+    let mut sum = 0;
+    for (a, b) in a.iter().zip(b) {
+        sum += i32::from(*a) * i32::from(*b);
+    }
+    sum as f32
 }
 
 fn length(numbers: &[i8]) -> f32 {
@@ -164,9 +171,28 @@ impl VectorStore {
 
     /// Returns the cosine similarity of each stored embedding to the query.
     pub fn cosines(&self, query: &Vector) -> Vec<f32> {
-        let rows = self.numbers.chunks_exact(self.width);
+        let mut cosines = vec![0.0; self.lengths.len()];
+        simd::run(Scan { store: self, query, cosines: &mut cosines });
+        cosines
+    }
+}
+
+/// The comparison of one query with every stored embedding.
+struct Scan<'a> {
+    store: &'a VectorStore,
+    query: &'a Vector,
+    cosines: &'a mut [f32],
+}
+
+impl Kernel for Scan<'_> {
+    #[inline(always)]
+    fn run<const LANES: usize, const IS_FUSED: bool>(self) {
+        let Self { store, query, cosines } = self;
         let own = length(&query.0);
-        rows.zip(&self.lengths).map(|(row, length)| dot(row, &query.0) / (own * length)).collect()
+        let rows = store.numbers.chunks_exact(store.width).zip(&store.lengths);
+        for (cosine, (row, length)) in cosines.iter_mut().zip(rows) {
+            *cosine = dot(row, &query.0) / (own * length);
+        }
     }
 }
 
