@@ -45,6 +45,9 @@ COST = 5.0
 WEIGHTS = {"written": 1.0, "injuries": 0.1, "orders": 0.1}
 # The log-odds from which a text is stopped.
 THRESHOLD = -0.3
+# The Chinese tickets have more harmless ones than hazards. Each character's weight is raised by
+# this much, at which cross-validation finds nine tenths of the hazards.
+CHINESE_MARGIN = 0.06
 UNIT = 1000
 PROBES = ["Operator's hand caught in 2 rollers", "Grease the fan", "员工手被夹伤，P1泵停机", "Ｘ"]
 
@@ -129,6 +132,7 @@ def fit(taught: list[Example], vocabulary: list[str], vectors: Any) -> dict[str,
     model.fit(features.tocsr(), labels, sample_weight=[WEIGHTS[it.source] for it in taught])
     weights = model.coef_[0][: len(names)] * scales
     weights[: len(embedded)] += vectors @ model.coef_[0][len(names) :]
+    weights += [CHINESE_MARGIN * bool(re.fullmatch(f"w{HAN}", name)) for name in names]
     return {"": model.intercept_[0] - THRESHOLD, **dict(zip(names, weights, strict=True))}
 
 

@@ -35,6 +35,11 @@ fn hazards_are_told_from_work_on_safety_equipment() {
         ("restock first aid kit", false),
         ("no guard, sparks from the belt", true),
         ("员工手被夹伤", true),
+        ("电弧焊机送丝不顺", false),
+        ("需要泵的爆炸图", false),
+        ("催化剂中毒，转化率下降", false),
+        ("电弧焊机漏电，焊工触电", true),
+        ("硫化氢探头报警，有人中毒", true),
         ("gearbox on fire pump stopped", true),
         ("", false),
     ]);
