@@ -54,10 +54,20 @@ impl Levels {
             let mut starts = visits.iter().filter(|(visited, _)| *visited == level);
             starts.next().is_some_and(|(_, first)| *first < values.len() / 3)
                 && starts.next().is_some()
+                && self.dwells_at(level, values)
         };
         let kept = self.0.iter().enumerate().filter(|(level, _)| is_established(*level));
         let kept: Vec<_> = kept.map(|(_, range)| range.clone()).collect();
         if kept.len() < 2 { Self::default() } else { Self(kept) }
+    }
+
+    /// An analyser repeats each result until its next, so two stray results can look like two
+    /// visits. A true visit lasts, or has different values.
+    fn dwells_at(&self, level: usize, values: &[f64]) -> bool {
+        let is_there = |value: &f64| self.find(*value) == Some(level);
+        let stays = values.chunk_by(|a, b| is_there(a) == is_there(b));
+        let mut stays = stays.filter(|stay| is_there(&stay[0]));
+        stays.any(|stay| stay.len() >= MIN_DWELL || stay.iter().any(|value| *value != stay[0]))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,5 +85,21 @@ impl Levels {
             found.filter_map(|(index, value)| Some((self.find(*value)?, index))).collect();
         visits.dedup_by_key(|(level, _)| *level);
         visits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stray_results_that_are_held_make_no_level_and_a_lasting_stay_does() {
+        for (held, has_levels) in [(5, false), (8, true)] {
+            let results =
+                (0..100).map(|n| if n % 25 == 10 { 2.0 } else { 20.0 + f64::from(n % 7) / 10.0 });
+            let values = Vec::from_iter(results.flat_map(|result| vec![result; held]));
+            assert!(!Levels::of(&values).is_empty());
+            assert_eq!(!Levels::of(&values).established(&values).is_empty(), has_levels);
+        }
     }
 }
