@@ -2,10 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Project, Reply};
+use crate::rig::{Project, Reply, each};
 use crate::sensors::{TICKET_AT, ask, plant, signals};
 
-on_both_logs!(two_values_for_one_time_are_a_conflict_until_one_replaces_the_other);
+on_both_logs!(
+    two_values_for_one_time_are_a_conflict_until_one_replaces_the_other,
+    a_signal_is_one_under_every_spelling_of_its_unit_and_two_in_two_units
+);
 
 fn import(p: &Project, table: &str, device: &str, flags: &[&str]) -> Reply {
     p.write("in.csv", table);
@@ -13,7 +16,9 @@ fn import(p: &Project, table: &str, device: &str, flags: &[&str]) -> Reply {
 }
 
 fn found<const N: usize>(p: &Project, device: &str, fields: [&str; N]) -> Value {
-    json!(Vec::from(fields.map(|field| signals(p, device, Some(TICKET_AT), field))))
+    let line = ask(p, device, Some(TICKET_AT));
+    let signals = line["output"]["signals"].as_array().unwrap();
+    json!(Vec::from(fields.map(|field| each(signals, &format!("/{field}")))))
 }
 
 #[test]
@@ -42,11 +47,7 @@ fn each_layout_gives_its_signals_their_own_names_and_units() {
             json!([["a", "b"], [1.0, 2.0], ["bar", null]]),
         ),
         ("tag,value\n@,007,1\n@,8,2", 0, json!([["007", "8"], [1.0, 2.0], [null, null]])),
-        (
-            "sensor,t [K]\n@,de,1\n@,nde,2",
-            0,
-            json!([["de/t [K]", "nde/t [K]"], [1.0, 2.0], ["K", "K"]]),
-        ),
+        ("sensor,t [K]\n@,de,1\n@,nde,2", 0, json!([["de/t", "nde/t"], [1.0, 2.0], ["K", "K"]])),
         ("gateway,v\n@,192.168.100.101,2.150", 0, json!([["v"], [2.15], [null]])),
         (
             "order,v\n@,4.100.200,2.150",
@@ -55,6 +56,30 @@ fn each_layout_gives_its_signals_their_own_names_and_units() {
         ),
         ("equipment,v\n@,0005,1\n@,6,2", 1, json!([["v"], [1.0], [null]])),
         ("Messstelle,value\n@,a,1\n@,b,2", 1, json!([["value"], [1.0], [null]])),
+        ("temp (°C),温度（℃）\n@,1,2", 0, json!([["temp", "温度"], [1.0, 2.0], ["°C", "°C"]])),
+        (
+            "vib (DE),vib (NDE)\n@,1,2",
+            0,
+            json!([["vib (DE)", "vib (NDE)"], [1.0, 2.0], [null, null]]),
+        ),
+        (
+            "vib (DE),vib (NDE),n,x\nUTC,mm/s,[mm/s],-,furlong\n@,1,2,3,4",
+            0,
+            json!([
+                ["n", "vib (DE)", "vib (NDE)", "x"],
+                [3.0, 1.0, 2.0, 4.0],
+                [null, "mm/s", "mm/s", "furlong"]
+            ]),
+        ),
+        ("v [g],v [mm/s]\n@,1,2", 0, json!([["v [g]", "v [mm/s]"], [1.0, 2.0], ["g", "mm/s"]])),
+        ("t,t [K]\n@,1,2", 0, json!([["t", "t [K]"], [1.0, 2.0], [null, "K"]])),
+        (
+            "current (A),current (B)\n@,1,2",
+            0,
+            json!([["current (A)", "current (B)"], [1.0, 2.0], [null, null]]),
+        ),
+        ("v [K]\n,-\n@,1", 0, json!([["v"], [1.0], ["K"]])),
+        ("v\nnight,Bad\n@,1", 1, json!([["v"], [1.0], [null]])),
     ];
     for (device, (table, code, expected)) in cases.into_iter().enumerate() {
         let table = format!("time,{}\n", table.replace('@', "2026-01-01 01:00"));
@@ -87,6 +112,39 @@ fn two_values_for_one_time_are_a_conflict_until_one_replaces_the_other(p: &Proje
 
     assert_eq!(import(p, "time,v\n2026-01-01 01:00,3\n", "P1", &["--replace"]).code, 0);
     assert_eq!(found(p, "P1", fields), json!([[1], [0], [3.0], ["sparse"]]));
+}
+
+fn a_signal_is_one_under_every_spelling_of_its_unit_and_two_in_two_units(p: &Project) {
+    let limits = "temp = { max = 85 }\n'P1/p (bar)' = { min = 1 }\n'P1/tmep' = { max = 9 }\n\
+        flow = { min = 1 }\nflwo = { min = 1 }";
+    plant(p, &format!("[limits]\n{limits}"));
+    import(p, "time,flow\n2026-01-01 01:00,5\n", "P2", &[]);
+    // The first of these is stored just as the first release stored it.
+    for table in [
+        "time,temp [°C],p (bar)\n2026-01-01 01:00,90,3\n2026-01-01 01:01,91,3\n",
+        "time,temp (degC)\n2026-01-01 01:01,91\n2026-01-01 01:02,92\n",
+        "time,temp,p\n,℃,bar\n2026-01-01 01:03,93,4\n",
+        "time,temp\n2026-01-01 01:04,94\n",
+    ] {
+        let reply = import(p, table, "P1", &[]);
+        let warns =
+            reply.err.contains("`P1/tmep` in maintenance.toml matches no signal; P1 has: p, temp");
+        assert!(reply.code == 0 && (warns || p.is_on_kafka()), "{reply:?}");
+    }
+    let output = |field: &str| ask(p, "P1", Some(TICKET_AT))["output"][field].take();
+    let limits = json!([{"min": 1.0, "max": null}, {"min": null, "max": 85.0}]);
+    assert_eq!(
+        found(p, "P1", ["name", "unit", "count", "limits"]),
+        json!([["p", "temp"], ["bar", "°C"], [3, 5], limits])
+    );
+    assert_eq!(
+        [output("abnormal"), output("unused_limits")],
+        [json!(true), json!(["P1/tmep", "flwo"])]
+    );
+
+    import(p, "time,tag,value,unit\n2026-01-01 01:05,t,20,C\n", "P3", &[]);
+    import(p, "time,tag,value,unit\n2026-01-01 01:06,t,68,F\n", "P3", &[]);
+    assert_eq!(found(p, "P3", ["name", "last"]), json!([["t [°C]", "t [°F]"], [20.0, 68.0]]));
 }
 
 #[test]

@@ -32,7 +32,7 @@ impl Reading {
         self.value.is_finite()
     }
 
-    fn repeats(&self, other: &Self) -> bool {
+    pub fn repeats(&self, other: &Self) -> bool {
         (!self.is_good() && !other.is_good())
             || (self.value - other.value).abs() / self.value.abs().max(f64::MIN_POSITIVE)
                 < SAME_VALUE

@@ -10,16 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Origin, Reading, check_name};
 use crate::store::Store;
+use crate::units;
 
 const SIGNALS: &str = "signals/";
 const DEVICES: &str = "devices/";
 /// More senders of one name than this show a label that changes with every message.
 const MAX_SENDERS: usize = 64;
-/// Each entry is the usual spelling of a unit, and then its other spellings in lower case.
-const SPELLINGS: [(&str, &[&str]); 2] = [
-    ("°C", &["c", "°c", "℃", "degc", "deg c", "celsius", "cel"]),
-    ("°F", &["f", "°f", "℉", "degf", "deg f", "fahrenheit"]),
-];
 
 /// What is stored about a signal besides its readings.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +26,9 @@ pub(crate) struct SignalMetadata {
     pub is_on_change: bool,
     /// The name that it was sent under, if another sender had that already.
     pub sent_as: Option<String>,
+    /// The names that its readings are stored under. It is filled when they are read.
+    #[serde(skip)]
+    pub stored_as: Vec<String>,
     /// Lists every sender that has used this name. The first keeps it.
     senders: Vec<String>,
 }
@@ -71,11 +70,6 @@ pub(crate) fn devices_named(store: &Store, device: &str) -> Result<Vec<(String, 
     Ok(named.collect())
 }
 
-fn usual_spelling(unit: &str) -> &str {
-    let is_spelt = |others: &[&str]| others.iter().any(|other| other.eq_ignore_ascii_case(unit));
-    SPELLINGS.iter().find(|(_, others)| is_spelt(others)).map_or(unit, |(usual, _)| usual)
-}
-
 impl Catalog {
     pub fn load(store: &Store) -> Result<Self> {
         Ok(Self {
@@ -103,7 +97,8 @@ impl Catalog {
     ) -> Result<(), String> {
         let device = label.device.trim();
         let signal = label.signal.trim();
-        let unit = label.unit.map(str::trim).filter(|unit| !unit.is_empty()).map(usual_spelling);
+        let unit =
+            label.unit.map(str::trim).filter(|unit| !unit.is_empty()).map(units::usual_spelling);
         if unit.is_none() && label.sender.is_none() && !label.is_on_change {
             return batch.add(origin, (device, signal), reading);
         }
@@ -120,7 +115,7 @@ impl Catalog {
         }
         if let Some(unit) = unit
             && let Some(known) = self.signals.get(&signal_key(device, &name))
-            && known.unit.as_ref().is_some_and(|known| !known.eq_ignore_ascii_case(unit))
+            && known.unit.as_ref().is_some_and(|known| !units::is_same(known, unit))
         {
             name = format!("{name} [{unit}]");
             // A limit in one unit does not hold for another.

@@ -22,11 +22,14 @@ pub mod failures;
 mod import;
 mod ingest;
 mod judge;
+mod naming;
 mod payload;
 mod pins;
 mod reader;
 mod settings;
 mod store;
+mod units;
+mod unused_limits;
 
 pub use aliases::Aliases;
 pub use context::SensorContext;

@@ -28,12 +28,6 @@ const OTHER_SIGNAL: [&str; 15] = [
     "位号",
     "测点",
 ];
-/// Only these count as units in round brackets, since other text there, such as `(DE)`, may be a
-/// position.
-const BRACKETED_UNITS: [&str; 20] = [
-    "°C", "°F", "℃", "K", "bar", "psi", "Pa", "kPa", "MPa", "mm/s", "g", "rpm", "Hz", "V", "kW",
-    "%", "m3/h", "m³/h", "l/min", "mm",
-];
 
 /// Ids are read as text, so that a numeric one keeps its zeros and is no measurement.
 pub(super) fn options(given: Options) -> Options {
@@ -61,12 +55,4 @@ pub(super) fn is_named(column: &str, name: &str) -> bool {
 pub(super) fn is_key(column: &str) -> bool {
     let mut keys = TIME.iter().chain(&[DEVICE, SIGNAL]).chain(&OTHER_DEVICE);
     keys.any(|key| is_named(column, key))
-}
-
-/// Returns the unit in a header such as `temp [°C]`.
-pub(super) fn unit_in(column: &str) -> Option<&str> {
-    let square = column.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
-    let round = column.strip_suffix(')').and_then(|rest| rest.rsplit_once('('));
-    let square = square.filter(|(_, index)| index.parse::<u32>().is_err());
-    square.or(round.filter(|(_, unit)| BRACKETED_UNITS.contains(unit))).map(|(_, unit)| unit)
 }

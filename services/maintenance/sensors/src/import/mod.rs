@@ -14,6 +14,7 @@ use serde::Serialize;
 use crate::batch::{Batch, Conflict, Origin, check_name};
 use crate::catalog::Catalog;
 use crate::context::SensorContext;
+use crate::unused_limits;
 use table::Table;
 
 const BATCH_READINGS: usize = 250_000;
@@ -71,6 +72,9 @@ pub fn import(
     let mut tally = Imported::default();
     for record in belay_records::open(file, &options).with_context(unreadable)? {
         let Record { line, value } = record.with_context(unreadable)?;
+        if value.as_ref().is_ok_and(|row| table.take_units(row)) {
+            continue;
+        }
         match value.map_err(|error| error.to_string()).and_then(|row| table.take(&row, line)) {
             Ok(()) => tally.imported += 1,
             Err(cause) => {
@@ -92,6 +96,10 @@ pub fn import(
              both are kept; if a column tells them apart, name it with --map signal=COLUMN or \
              --map device_id=COLUMN, and to correct an earlier import give --replace"
         ));
+    }
+    // In a cluster the readings are still on their way to the store.
+    if context.relay_topic(Origin::File).is_none() {
+        unused_limits::warnings(context, device)?.into_iter().for_each(warn);
     }
     Ok(tally)
 }

@@ -12,6 +12,7 @@ use crate::catalog::{Catalog, SignalId};
 use crate::clock::{Sequence, Time};
 use crate::device::canonical;
 use crate::payload::{is_bad_quality, number, text};
+use crate::units;
 
 /// The state of an import, carried from one row to the next.
 pub(super) struct Table<'a> {
@@ -30,6 +31,8 @@ pub(super) struct Table<'a> {
     marked_bad: Option<(u64, u64)>,
     /// The text cells of the first row that had a value and no tag.
     first_labels: Option<BTreeMap<String, String>>,
+    /// The row of units under the header, or null. It is None until a row has been read.
+    units_row: Option<Value>,
 }
 
 struct Column {
@@ -62,7 +65,24 @@ impl<'a> Table<'a> {
             has_values: false,
             marked_bad: None,
             first_labels: None,
+            units_row: None,
         }
+    }
+
+    /// Whether the row gives the columns' units, as the first may. A paged report repeats it.
+    pub fn take_units(&mut self, row: &Value) -> bool {
+        if let Some(units_row) = &self.units_row {
+            return units_row == row && !row.is_null();
+        }
+        let is_units = self.time_of(row).is_err()
+            && cells(row).all(|(_, cell)| cell.is_string() && number(cell).is_none())
+            && cells(row).any(|(_, cell)| cell.as_str().is_some_and(units::is_unit_cell));
+        self.units_row = Some(if is_units { row.clone() } else { Value::Null });
+        is_units
+    }
+
+    fn unit_under(&self, column: &str) -> Option<String> {
+        Some(units::in_cell(self.units_row.as_ref()?[column].as_str()?)?.to_owned())
     }
 
     pub fn take(&mut self, row: &Value, line: u64) -> Result<(), String> {
@@ -83,7 +103,7 @@ impl<'a> Table<'a> {
         let at_us =
             self.sequences.entry(tag.clone().unwrap_or_default()).or_default().resolve(time);
         let quality = cell(row, &QUALITY);
-        let unit = cell(row, &UNIT).and_then(Value::as_str);
+        let unit = cell(row, &UNIT).and_then(Value::as_str).and_then(units::in_cell);
         // Among several measurements, `quality` may be one of them, or the product's grade.
         let is_plainly_bad = |text: &str| text.to_lowercase().starts_with("bad");
         let quality =
@@ -98,6 +118,9 @@ impl<'a> Table<'a> {
             }
             let value =
                 value.filter(|_| !is_bad).and_then(|it| self.measurement("value", it, line, true));
+            let under = self.units_row.as_ref().and_then(|units_row| cell(units_row, &VALUE));
+            let under = under.and_then(Value::as_str).and_then(units::in_cell).map(str::to_owned);
+            let unit = unit.or(under.as_deref());
             return self.add(signal, unit, Reading { at_us, value: value.unwrap_or(f64::NAN) });
         }
         if let Some(tag) = &tag
@@ -117,7 +140,8 @@ impl<'a> Table<'a> {
                 continue;
             }
             let Some(measured) = self.measurement(name, cell, line, false) else { continue };
-            let unit = columns::unit_in(name).or(unit.filter(|_| value == Some(cell)));
+            let under = self.unit_under(name);
+            let unit = unit.filter(|_| value == Some(cell)).or(under.as_deref());
             let reading = Reading { at_us, value: if is_bad { f64::NAN } else { measured } };
             match &tag {
                 Some(tag) => self.add(&format!("{tag}/{name}"), unit, reading)?,
@@ -148,7 +172,11 @@ impl<'a> Table<'a> {
         warnings.into_iter()
     }
 
+    /// The unit becomes part of the stored name. So two units never share a series, even in a
+    /// cluster, where an import does not know what is stored.
     fn add(&mut self, signal: &str, unit: Option<&str>, reading: Reading) -> Result<(), String> {
+        let whole = unit.map(|unit| units::whole_name(signal.trim(), unit));
+        let signal = whole.as_deref().unwrap_or(signal);
         let label = SignalId { device: self.device, signal, unit, ..SignalId::default() };
         self.catalog.add(&mut self.batch, Origin::File, label, reading)
     }

@@ -17,7 +17,7 @@ use crate::judge::{Grid, WindowReadings};
 use crate::pins::{self, Pin};
 use crate::settings::{Limits, Settings, read_period};
 use crate::store::Store;
-use crate::{SECOND_US, catalog, now_us};
+use crate::{SECOND_US, naming, now_us};
 
 const POINTS: i64 = 240;
 const MAX_SIGNALS: usize = 24;
@@ -156,7 +156,7 @@ fn plots(store: &Store, settings: &Settings, names: &[String], days: u16) -> Res
             return Ok(Plots { ambiguous_devices, ..Plots::default() });
         }
     };
-    let view = &store.view(&device)?;
+    let (view, details) = &naming::signals(store, &device)?;
     let all_series = Vec::from_iter(view.signals.values().flatten());
     let Some(last) = history::last_before(view, &all_series, ever.end)? else {
         return Ok(Plots::default());
@@ -166,7 +166,7 @@ fn plots(store: &Store, settings: &Settings, names: &[String], days: u16) -> Res
     let time = first_us.min(last.at_us - SECOND_US)..asked.end;
     let reader = DeviceReader {
         view,
-        details: &|signal| catalog::details(store, &device, signal),
+        details,
         settings,
         names: &Vec::from_iter(names.iter().map(String::as_str)),
         preferred: Origin::Kafka,
@@ -180,12 +180,12 @@ fn plots(store: &Store, settings: &Settings, names: &[String], days: u16) -> Res
         while !unread.is_empty() {
             recorded.add(view.page(&chosen, &mut unread, PAGE_CHUNKS)?);
         }
-        let details = (reader.details)(name)?;
+        let details = &details[name];
         let (min, max) = recorded.range().unzip();
         signals.push(Plot {
             name: name.clone(),
-            limits: reader.limits(name, &details),
-            unit: details.unit,
+            limits: settings.references.limits(reader.names, name, details),
+            unit: details.unit.clone(),
             min,
             max,
             series: recorded.series(),

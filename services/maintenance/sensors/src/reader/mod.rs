@@ -8,6 +8,7 @@ mod history;
 mod signals;
 mod watch;
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,7 +28,8 @@ use crate::ingest::{Ingest, Status, await_offsets};
 use crate::judge::{Quality, Signal};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::{SECOND_US, catalog, failures, now_us, pins};
+use crate::unused_limits::PlantSignals;
+use crate::{SECOND_US, failures, naming, now_us, pins};
 use signals::{Checkpoint, DeviceReader};
 
 pub use browse::{Browser, HealthyPeriod, Plots};
@@ -86,6 +88,9 @@ pub struct Sensors {
     /// The full names of the devices that share the id, if several do. None of them is judged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ambiguous_devices: Vec<String>,
+    /// The keys of `[limits]` that seem meant for this device, and match none of its signals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unused_limits: Vec<String>,
 }
 
 /// A period, in RFC 3339 and the plant's time zone.
@@ -118,6 +123,16 @@ struct Reader {
     standby: (Ingest, HashSet<String>),
     /// When and why a source last failed to answer, so that queued calls need not each wait for it.
     outage: Option<(Instant, String)>,
+    plant_signals: RefCell<PlantSignals>,
+}
+
+/// What a read finds out besides the signals.
+#[derive(Default)]
+struct Remarks {
+    /// The sources that were not being recorded.
+    silent: Vec<Status>,
+    ambiguous_devices: Vec<String>,
+    unused_limits: Vec<String>,
 }
 
 /// Runs one of [`AGENTS`] until standard input closes.
@@ -159,7 +174,14 @@ impl Query {
 impl Reader {
     fn new(context: Arc<SensorContext>, preferred: Origin) -> Self {
         let standby = (Ingest::idle(&context), HashSet::new());
-        Self { context, preferred, store: None, standby, outage: None }
+        Self {
+            context,
+            preferred,
+            store: None,
+            standby,
+            outage: None,
+            plant_signals: RefCell::default(),
+        }
     }
 
     /// Does the work once the store has all that the topics hold now.
@@ -193,13 +215,14 @@ impl Reader {
         }
         let takes_pin = resumed.is_none() && query.baseline.is_none();
         let mut checkpoint = resumed.unwrap_or_else(|| query.begin(settings));
-        let (silent, ambiguous_devices) = self.with_store(|reader, store| {
+        let remarks = self.with_store(|reader, store| {
             if takes_pin && let Some(pin) = pins::find(store, device)? {
                 checkpoint.baseline = pin.time_us;
                 checkpoint.is_pinned = true;
             }
             reader.read(store, device, query, &mut checkpoint, save)
         })?;
+        let Remarks { silent, ambiguous_devices, unused_limits } = remarks;
         let Checkpoint { window, signals, stopped_us, .. } = checkpoint;
         if let Some(Status { source, problem, .. }) = silent.first()
             && ambiguous_devices.is_empty()
@@ -215,10 +238,11 @@ impl Reader {
             silent_sources: silent.into_iter().map(|status| status.source).collect(),
             stopped_seconds: stopped_us.map(|us| us / SECOND_US),
             ambiguous_devices,
+            unused_limits,
         })
     }
 
-    /// Returns the sources that were not being recorded, and the devices that share the id.
+    /// Judges the signals into the checkpoint.
     fn read(
         &self,
         store: &Store,
@@ -226,7 +250,7 @@ impl Reader {
         query: &Query,
         checkpoint: &mut Checkpoint,
         save: &dyn Fn(&Checkpoint),
-    ) -> Result<(Vec<Status>, Vec<String>)> {
+    ) -> Result<Remarks> {
         let settings = &self.context.settings;
         let mut silent = Status::all(store, settings)?;
         // `sensor_reader` has just reached Kafka, and its fallback is called only when that has
@@ -243,13 +267,19 @@ impl Reader {
         let time = since_us..checkpoint.window.end;
         let device = match device::resolve(store, id, &query.aliases, &time)? {
             Resolved::Stored(device) => device,
-            Resolved::Ambiguous(devices) => return Ok((silent, devices)),
+            Resolved::Ambiguous(ambiguous_devices) => {
+                return Ok(Remarks { silent, ambiguous_devices, ..Remarks::default() });
+            }
         };
+        let (view, details) = &naming::signals(store, &device)?;
+        let names = &query.names();
+        let unused_limits =
+            self.plant_signals.borrow_mut().unused_limits(store, settings, names, details)?;
         let device_reader = DeviceReader {
-            view: &store.view(&device)?,
-            details: &|signal| catalog::details(store, &device, signal),
+            view,
+            details,
             settings,
-            names: &query.names(),
+            names,
             preferred: self.preferred,
             is_recording: silent.is_empty(),
         };
@@ -257,7 +287,7 @@ impl Reader {
             save(checkpoint);
             Ok(())
         })?;
-        Ok((silent, Vec::new()))
+        Ok(Remarks { silent, unused_limits, ..Remarks::default() })
     }
 
     fn catch_up(&mut self, store: &Store, deadline: Instant) -> Result<(), Failure> {

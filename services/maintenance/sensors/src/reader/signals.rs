@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::history;
 use crate::batch::Origin;
-use crate::catalog::SignalMetadata;
 use crate::judge::joint::{self, MAX_JOINED, Profile, Profiles};
 use crate::judge::{Grid, Signal, SignalData, Timeline, WindowReadings, activity_signals};
+use crate::naming::Details;
 use crate::now_us;
-use crate::settings::{Limits, Settings};
+use crate::settings::Settings;
 use crate::store::{Series, View};
 
 const PAGE_CHUNKS: usize = 64;
@@ -42,7 +42,7 @@ pub(super) struct Checkpoint {
 /// What is needed to judge all the signals of one device.
 pub(super) struct DeviceReader<'a> {
     pub view: &'a View<'a>,
-    pub details: &'a dyn Fn(&str) -> Result<SignalMetadata>,
+    pub details: &'a Details,
     pub settings: &'a Settings,
     /// The device's id, followed by its aliases.
     pub names: &'a [&'a str],
@@ -137,9 +137,8 @@ impl DeviceReader<'_> {
 
     /// Reads the signals that show whether the machine runs.
     fn activity(&self, checkpoint: &Checkpoint) -> Result<BTreeMap<&str, SignalData<'_>>> {
-        let names = self.view.signals.keys().map(String::as_str);
-        let details = names.clone().map(self.details).collect::<Result<Vec<_>>>()?;
-        let units: Vec<_> = names.zip(details.iter().map(|it| it.unit.as_deref())).collect();
+        let units = self.details.iter().map(|(name, it)| (name.as_str(), it.unit.as_deref()));
+        let units = Vec::from_iter(units);
         let read =
             |name| Ok((name, self.signal_data(name, checkpoint, checkpoint.window.clone())?));
         activity_signals(&units).into_iter().map(read).collect()
@@ -162,7 +161,7 @@ impl DeviceReader<'_> {
         }
         let oldest_us = window.start - self.settings.sensors.baseline.as_micros() as i64;
         let previous = history::last_before(self.view, &all_series, window.start)?;
-        let details = (self.details)(name)?;
+        let details = self.details[name].clone();
         Ok(SignalData {
             name,
             source,
@@ -173,18 +172,13 @@ impl DeviceReader<'_> {
                 &checkpoint.baseline,
                 checkpoint.is_pinned,
             )?,
-            limits: self.limits(name, &details),
+            limits: self.settings.references.limits(self.names, name, &details),
             previous: previous.filter(|reading| reading.at_us >= oldest_us),
             details,
             last_us,
             time,
             is_recording: self.is_recording || source == Origin::File,
         })
-    }
-
-    pub fn limits(&self, signal: &str, details: &SignalMetadata) -> Limits {
-        let limits = |name: &str| self.settings.references.limits(self.names, name);
-        limits(signal).or_else(|| limits(details.sent_as.as_ref()?)).unwrap_or_default()
     }
 
     /// Chooses the imported series and one live series, and returns them with the origin and time
@@ -235,11 +229,11 @@ mod tests {
             batch.signals.insert((Origin::File, "P1".into(), signal.into()), readings);
         }
         store.commit(&batch).unwrap();
-        let view = &store.view("P1").unwrap();
+        let (view, details) = &crate::naming::signals(&store, "P1").unwrap();
         let settings = &Settings::default();
         let device_reader = DeviceReader {
             view,
-            details: &|_| Ok(SignalMetadata::default()),
+            details,
             settings,
             names: &["P1"],
             preferred: Origin::Kafka,

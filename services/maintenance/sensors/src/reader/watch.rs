@@ -34,6 +34,8 @@ pub struct Watch {
     settings: WatchSettings,
     /// The connection on which progress is saved.
     store: Store,
+    /// Each device and limit that has been logged as unused.
+    logged: BTreeSet<(String, String)>,
 }
 
 /// The latest ticket that the watch has opened for a device.
@@ -82,7 +84,8 @@ impl Watch {
     pub fn new(context: SensorContext) -> Result<Self> {
         let settings = context.settings.sensors.watch.as_ref().context("there is no watch")?;
         let settings = settings.get_ref().clone();
-        Ok(Self { settings, store: context.store()?, browser: Browser::new(context)? })
+        let store = context.store()?;
+        Ok(Self { settings, store, browser: Browser::new(context)?, logged: BTreeSet::new() })
     }
 
     /// Returns the pause between two rounds.
@@ -170,7 +173,14 @@ impl Watch {
             ..Query::default()
         };
         let mut signals = match self.browser.with_reader(|it| it.answer(&query, None, &|_| {})) {
-            Ok(sensors) => sensors.signals,
+            Ok(sensors) => {
+                for limit in sensors.unused_limits {
+                    if self.logged.insert((names[0].clone(), limit.clone())) {
+                        tracing::warn!(device = names[0], limit, "a limit matches no signal");
+                    }
+                }
+                sensors.signals
+            }
             // The store is current, so this says that the window is empty and a source is down.
             Err(failure) if failure.code == i64::from(CONNECTION_TIMEOUT) => {
                 self.browser.with_store(|_| Ok(Vec::new()))?

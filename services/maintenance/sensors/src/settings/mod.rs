@@ -18,8 +18,8 @@ use toml::Spanned;
 
 use file::Mistake;
 pub use references::Limits;
-pub(crate) use references::read_period;
 use references::{Entries, Period, References};
+pub(crate) use references::{limit_keys, read_period};
 pub(crate) use sources::{HttpSource, KafkaSource, MqttSource, Protocol};
 
 use crate::aliases::Aliases;

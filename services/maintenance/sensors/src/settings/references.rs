@@ -13,6 +13,8 @@ use toml::Spanned;
 use super::DAY;
 use super::file::Mistake;
 use crate::aliases::Aliases;
+use crate::catalog::SignalMetadata;
+use crate::units;
 
 /// A table of `maintenance.toml` whose keys remember where in the file they are.
 pub(super) type Entries<T> = BTreeMap<Spanned<String>, T>;
@@ -105,11 +107,27 @@ impl References {
         self.aliases.names(name)
     }
 
-    /// Returns the limits of the device that has these names, or else those for every device.
-    pub fn limits(&self, names: &[&str], signal: &str) -> Option<Limits> {
-        let mut devices = names.iter().map(|name| Some(self.aliases.key(name))).chain([None]);
-        let found = devices.find_map(|key| self.limits.get(&(key, signal.to_ascii_lowercase())));
-        found.map(|(_, limits)| *limits)
+    /// Returns a signal's limits: those of the device that has these names, or else those for every
+    /// device. On each side, a limit that names the unit comes first.
+    pub fn limits(&self, names: &[&str], signal: &str, details: &SignalMetadata) -> Limits {
+        let devices = names.iter().map(|name| Some(self.aliases.key(name))).chain([None]);
+        let devices = Vec::from_iter(devices);
+        let under = |keys: Vec<String>| {
+            devices.iter().find_map(|device| {
+                let found =
+                    keys.iter().filter_map(|it| self.limits.get(&(device.clone(), it.clone())));
+                found.map(|(_, limits)| *limits).reduce(Limits::or)
+            })
+        };
+        limit_keys(signal, details).into_iter().find_map(under).unwrap_or_default()
+    }
+
+    /// Lists the limits that are written for this device alone, or with None for every device. Each
+    /// is its signal in lower case, and its key as it is written.
+    pub fn written_for(&self, name: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
+        let device = name.map(|name| self.aliases.key(name));
+        let entries = self.limits.iter().filter(move |((own, _), _)| *own == device);
+        entries.map(|((_, signal), (key, _))| (signal.as_str(), key.as_str()))
     }
 
     /// Returns the pinned period of the device that has these names.
@@ -124,6 +142,19 @@ impl References {
             self.aliases.names(device).into_iter().map(move |name| (name, period))
         })
     }
+}
+
+/// Returns the names by which a limit can mean a signal: its own, and then the one that it was sent
+/// under.
+pub(crate) fn limit_keys(signal: &str, details: &SignalMetadata) -> [Vec<String>; 2] {
+    let with_unit = details.unit.iter().flat_map(|unit| {
+        let name = units::split(signal).map_or(signal, |it| it.name);
+        [format!("{name} [{unit}]"), format!("{name} ({unit})")]
+    });
+    let whole = details.stored_as.iter().filter(|name| *name != signal).cloned();
+    let own = whole.chain(with_unit).chain([signal.to_owned()]);
+    let own = own.map(|name| name.to_ascii_lowercase()).collect();
+    [own, details.sent_as.iter().map(|name| name.to_ascii_lowercase()).collect()]
 }
 
 fn in_file_order<T>(entries: &Entries<T>) -> Vec<(&Spanned<String>, &T)> {
@@ -141,11 +172,15 @@ impl Limits {
         self.min.zip(self.max).is_some_and(|(min, max)| min > max)
     }
 
+    fn or(self, other: Self) -> Self {
+        Self { min: self.min.or(other.min), max: self.max.or(other.max) }
+    }
+
     /// Returns None if the two give different values for one side, or leave no range.
     fn merge(self, other: Self) -> Option<Self> {
         let differ =
             |a: Option<f64>, b: Option<f64>| a.zip(b).is_some_and(|(a, b)| a.total_cmp(&b).is_ne());
-        let merged = Self { min: self.min.or(other.min), max: self.max.or(other.max) };
+        let merged = self.or(other);
         let conflicts = differ(self.min, other.min) || differ(self.max, other.max);
         (!conflicts && !merged.is_crossed()).then_some(merged)
     }
@@ -195,10 +230,13 @@ mod tests {
         .unwrap();
         for name in ["p-1", "04711", "Feed"] {
             let expected = Limits { min: Some(1.0), max: Some(5.0) };
-            assert_eq!(references.limits(&[name], "TEMP"), Some(expected));
+            assert_eq!(references.limits(&[name], "TEMP", &Default::default()), expected);
             assert!(references.healthy_period(&[name]).is_some());
         }
-        assert_eq!(references.limits(&["P-2"], "temp"), Some(Limits { min: None, max: Some(9.0) }));
+        assert_eq!(
+            references.limits(&["P-2"], "temp", &Default::default()),
+            Limits { min: None, max: Some(9.0) }
+        );
         assert_eq!(references.healthy_period(&["P-2"]), None);
         let spared: Vec<_> = references.healthy_periods().map(|(name, _)| name).collect();
         assert_eq!(spared, ["P-1", "4711", "Feed"]);

@@ -13,6 +13,8 @@ use crate::batch::{Origin, Reading, overlay, sort_and_dedup};
 
 /// A page has room for this many chunks from the start, so that it is seldom copied as it grows.
 const PRESIZED_CHUNKS: usize = 64;
+/// Later differences between two series of one signal are reported as conflicts.
+const COMPARED_CHUNKS: usize = 4;
 
 /// A consistent snapshot of one device's readings.
 pub(crate) struct View<'a> {
@@ -63,8 +65,8 @@ impl Store {
 
 impl View<'_> {
     /// Returns the first readings in `time`, in order, from at most so many chunks of each series,
-    /// and leaves in `time` what is still to read. Where series share a time, the later series
-    /// counts.
+    /// and leaves in `time` what is still to read. Where series of different origins share a time,
+    /// the later series counts.
     pub fn page(
         &self,
         all_series: &[&Series],
@@ -78,6 +80,7 @@ impl View<'_> {
         )?;
         let mut page = Vec::new();
         let mut end = time.end;
+        let mut last_origin = None;
         for series in all_series {
             let mut found = Vec::with_capacity(chunks.min(PRESIZED_CHUNKS) * CHUNK_READINGS);
             let mut rows = select.query([series.id, time.start, end])?;
@@ -92,6 +95,9 @@ impl View<'_> {
             }
             let index = |at_us| series.in_inbox.partition_point(|reading| reading.at_us < at_us);
             found.extend(series.in_inbox.get(index(time.start)..index(end)).unwrap_or_default());
+            if last_origin.replace(series.origin) == Some(series.origin) {
+                found.append(&mut page);
+            }
             sort_and_dedup(&mut found);
             page = if page.is_empty() { found } else { overlay(page, &found) };
         }
@@ -118,6 +124,22 @@ impl View<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// Whether two series have different values for one time, where they begin to overlap.
+    pub fn disagree(&self, a: &Series, b: &Series) -> Result<bool> {
+        let first = |series| Ok(self.page(&[series], &mut (0..i64::MAX), 1)?.first().copied());
+        let firsts: Result<Vec<_>> = [a, b].into_iter().map(first).collect();
+        let start_us = firsts?.into_iter().flatten().map(|it| it.at_us).max().unwrap_or(0);
+        let times = |series| self.page(&[series], &mut (start_us..i64::MAX), COMPARED_CHUNKS);
+        let others = times(b)?;
+        let differs = |moment: &[Reading]| {
+            let from = others.partition_point(|it| it.at_us < moment[0].at_us);
+            let to = others.partition_point(|it| it.at_us <= moment[0].at_us);
+            let agrees = |other: &Reading| moment.iter().any(|it| it.repeats(other));
+            from < to && !others[from..to].iter().any(agrees)
+        };
+        Ok(times(a)?.chunk_by(|a, b| a.at_us == b.at_us).any(differs))
     }
 
     pub fn has_readings_in(&self, time: &Range<i64>) -> Result<bool> {

@@ -29,6 +29,18 @@ impl Store {
         Ok(all.into_iter().flat_map(|(_, spellings)| spellings).collect())
     }
 
+    /// Lists the signal of each series, of any device, that was made after the one with this id.
+    pub fn signals_after(&self, id: i64) -> Result<Vec<(i64, String)>> {
+        let mut select =
+            self.connection.prepare_cached("SELECT id, signal FROM series WHERE id > ?")?;
+        let mut rows = select.query([id])?;
+        let mut signals = Vec::new();
+        while let Some(row) = rows.next()? {
+            signals.push((row.get(0)?, open_text(&self.keys, row.get_ref(1)?)?));
+        }
+        Ok(signals)
+    }
+
     /// Returns the ways in which sources and imports have written this id.
     pub fn spellings(&self, device: &str) -> Result<Vec<String>> {
         Ok(self.metadata(&spellings_key(device))?.unwrap_or_default())
