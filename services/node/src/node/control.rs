@@ -7,7 +7,7 @@ use belay_protocol::{Json, MAX_VALUE_BYTES};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Node;
+use super::{Node, late_answers};
 use crate::error::Error;
 
 /// This is well above the longest name of a workflow with the longest id.
@@ -52,8 +52,25 @@ impl Node {
             }
             _ => None,
         };
-        let line = self.send(run_id, command, until).await??;
-        Ok(self.command_result(line, patch).await)
+        let answered = match command.without_key() {
+            Command::Resolve { request, .. } => Some(request.clone()),
+            _ => None,
+        };
+        match (self.send(run_id, command, until).await?, answered) {
+            (Err(Refusal::NotAllowed(cause)), Some(request)) => {
+                let first = self.first_answer(run_id, request).await;
+                Err(Error::Refused(first.map(|it| it + "; ").unwrap_or_default() + &cause))
+            }
+            (reply, _) => Ok(self.command_result(reply?, patch).await),
+        }
+    }
+
+    /// The refusal stands without this, so a history that cannot be read is no error.
+    async fn first_answer(&self, run_id: &str, request: Option<String>) -> Option<String> {
+        let views = self.views().await.clone();
+        let run_id = run_id.to_owned();
+        let read = move || late_answers::first_answer(&views, &run_id, request.as_deref());
+        tokio::task::spawn_blocking(read).await.ok()?.ok()?
     }
 
     /// Adds to a line what its run's history says. The command has taken effect by now, so a history

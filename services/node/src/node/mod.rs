@@ -6,6 +6,7 @@ mod fork;
 mod freeze;
 mod gauges;
 mod keys;
+mod late_answers;
 mod pause;
 mod retention;
 mod rows;
