@@ -66,6 +66,12 @@ def tour(page, *addresses):
         check()
         page.keyboard.press("Escape")
 
+    page.goto(f"{root(page)}#/workflows/absent")
+    expect(page.get_by_role("alert").locator("strong")).to_have_text("未找到")
+    expect(page.get_by_role("alert").locator("p[lang=en]")).to_contain_text("absent")
+    page.goto(f"{root(page)}#/run/w:1")
+    expect(page.locator("h1 .pill")).to_be_visible()
+
     page.unroute_all(behavior="ignoreErrors")
     page.get_by_role("button", name="English").click()
     expect(page.locator("h1 .pill")).to_have_text("Waiting")

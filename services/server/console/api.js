@@ -2,7 +2,7 @@
 
 /** @import { Json } from "./types.js" */
 
-import { t } from "./i18n.js";
+import { language, t } from "./i18n.js";
 
 const TOKEN = "belay-token";
 const RAW = /** @type {any} */ (JSON);
@@ -13,11 +13,35 @@ export class Refusal extends Error {
   /**
    * @param {number} status 0 if no answer came.
    * @param {string} message
+   * @param {string?} [heading] The kind of error in the console's language, if the message is in another.
    */
-  constructor(status, message) {
+  constructor(status, message, heading) {
     super(message);
     this.status = status;
+    this.heading = heading;
   }
+}
+
+/**
+ * The server's own messages are in English.
+ * @param {number} status
+ */
+function headingOf(status) {
+  /** @type {Record<number, string>} */
+  const headings = {
+    400: t("The request is not valid"),
+    401: t("You are not signed in"),
+    403: t("You may not do this"),
+    404: t("Not found"),
+    408: t("The request took too long"),
+    409: t("This cannot be done as things stand"),
+    410: t("This is no longer there"),
+    413: t("The request is too large"),
+    422: t("The input was rejected"),
+    429: t("Too many requests. Try again later"),
+    503: t("Belay cannot do this now. Try again later"),
+  };
+  return language === "en" ? null : (headings[status] ?? t("The server answered {status}.", { status }));
 }
 
 /** @param {RequestInit} request */
@@ -71,10 +95,9 @@ export async function send(path, options, request) {
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => null);
-  throw new Refusal(
-    response.status,
-    problem?.error?.message ?? t("The server answered {status}.", { status: response.status }),
-  );
+  const { status } = response;
+  if (!problem?.error?.message) throw new Refusal(status, t("The server answered {status}.", { status }));
+  throw new Refusal(status, problem.error.message, headingOf(status));
 }
 
 /** @type {(path: string[], options: Record<string, unknown>, request: RequestInit) => Promise<Json>} */

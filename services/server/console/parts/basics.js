@@ -3,7 +3,7 @@
 /** @import { Child } from "../dom.js" */
 /** @import { Failure, Queue } from "../types.js" */
 
-import { queryOf, session } from "../api.js";
+import { queryOf, Refusal, session } from "../api.js";
 import { fill, find, h } from "../dom.js";
 import { locale, rich, t } from "../i18n.js";
 import { ago, clock, elapsed, term } from "../words.js";
@@ -81,8 +81,18 @@ export const empty = (title, advice, action) =>
 export function notice(error, action) {
   const message = error instanceof Error ? error.message : String(error);
   const sentence = message.charAt(0).toUpperCase() + message.slice(1);
-  return h("div", { class: "notice failed", role: "alert" }, h("p", {}, prose(sentence)), action);
+  const title = error instanceof Refusal && error.heading;
+  const detail = h("p", { lang: title ? "en" : null }, prose(sentence));
+  const words = title ? h("div", {}, h("strong", {}, title), detail) : detail;
+  return h("div", { class: "notice failed", role: "alert" }, words, action);
 }
+
+/** @param {Error} error */
+export const errorText = (error) =>
+  [error instanceof Refusal && error.heading, error.message].filter(Boolean).join(": ");
+
+/** @param {Error} error */
+export const toastError = (error) => toast(errorText(error));
 
 /** @param {Failure} error */
 export const failure = ({ code, name, message }) =>

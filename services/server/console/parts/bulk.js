@@ -9,7 +9,7 @@ import { fill, fold, h } from "../dom.js";
 import { t } from "../i18n.js";
 import { isOutage } from "../live.js";
 import { IN_DOUBT } from "./answers.js";
-import { field, notice, optional, prose, runLink } from "./basics.js";
+import { errorText, field, notice, optional, prose, runLink } from "./basics.js";
 import { effectsView, joinForecasts } from "./effects.js";
 import { commandForm, openDialog } from "./form.js";
 
@@ -159,7 +159,7 @@ function sender(targets, progress, signal) {
         done.push(target);
       } catch (error) {
         if (isOutage(error) || !(error instanceof Refusal)) return outage.abort(error);
-        refused.push({ runId: target.runId, why: error.message });
+        refused.push({ runId: target.runId, why: errorText(error) });
       }
       unsent.delete(target);
       show();

@@ -5,7 +5,7 @@
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { rich, t } from "../i18n.js";
-import { action, field, optional, select, toast, when } from "./basics.js";
+import { action, field, optional, select, toast, toastError, when } from "./basics.js";
 import { ask } from "./form.js";
 
 /** @typedef {{kind: string, name: string, by: string, reason: string?, at_ms: number}} Pause */
@@ -45,7 +45,7 @@ const option = (kind, name) => [
 /** Offers each workflow, and each agent that one calls, which includes Belay's own. */
 export async function askWhatToPause() {
   /** @type {Json[]} */
-  const workflows = await get(["workflows"]).catch((error) => toast(error.message));
+  const workflows = await get(["workflows"]).catch(toastError);
   if (!workflows) return;
   const agents = [...new Set(workflows.flatMap((it) => it.agents))].sort();
   askToPause([...workflows.map((it) => option("workflow", it.name)), ...agents.map((name) => option("agent", name))]);

@@ -7,7 +7,7 @@ import { get, Refusal } from "../api.js";
 import { fill, h, update } from "../dom.js";
 import { t } from "../i18n.js";
 import { poll } from "../live.js";
-import { address, card, empty, facts, failure, heading, pill, runLink, table, when } from "../parts/basics.js";
+import { address, card, empty, facts, failure, heading, pill, prose, runLink, table, when } from "../parts/basics.js";
 import { pauseControls, pauseOf } from "../parts/pause.js";
 import { schemaView } from "../parts/schema.js";
 import { duration, term } from "../words.js";
@@ -74,7 +74,7 @@ function list(all, pauses) {
     const link = h("a", { class: "id", href: address(["agents", name]), "data-key": name }, name);
     const median = agent.recent.median_ms;
     return [
-      [link, h("small", { class: "excerpt" }, description)],
+      [link, h("small", { class: "excerpt" }, description && prose(description))],
       pauseOf(pauses, "agent", name) ? pill("waiting", t("Paused")) : health(agent),
       callsText(agent),
       median != null && duration(median),
@@ -102,7 +102,7 @@ function healthView(agent, pauses) {
   const last = recent.last_failure;
   const pause = pauseControls(pauses, "agent", contract.name);
   return [
-    heading([contract.name, " ", health(agent)], contract.description, pause.button),
+    heading([contract.name, " ", health(agent)], contract.description && prose(contract.description), pause.button),
     pause.notice,
     facts([
       [t("Recent calls"), callsText(agent)],

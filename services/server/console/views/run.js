@@ -7,7 +7,7 @@ import { applications } from "../applications.js";
 import { fill, fold, h, update } from "../dom.js";
 import { t } from "../i18n.js";
 import { oneAtATime } from "../live.js";
-import { address, card, empty, facts, failure, heading, pill, runLink, since, toast } from "../parts/basics.js";
+import { address, card, empty, facts, failure, heading, pill, runLink, since, toastError } from "../parts/basics.js";
 import { commandButtons, hasEnded } from "../parts/commands.js";
 import { effectsView, isUnwound } from "../parts/effects.js";
 import { graphView } from "../parts/graph.js";
@@ -50,7 +50,7 @@ export async function run({ root, path: [runId], query, signal, follow }) {
       const onclick = () => {
         chosen = name;
         history.replaceState(null, "", address(["run", runId], { tab: name }));
-        showTab(story).catch((error) => toast(error.message));
+        showTab(story).catch(toastError);
       };
       return h(
         "button",
@@ -151,7 +151,7 @@ function stepsPanel(runId, drawing, signal) {
     update(graph, story.event.seq, () => drawing && graphView(drawing, story, unfold));
     update(rows, [story.event.seq, !seq], () => timeline(story, !seq));
   });
-  const draw = () => redraw().catch((error) => toast(error.message));
+  const draw = () => redraw().catch(toastError);
   const slider = playback((seq) => {
     at = seq;
     return draw();
@@ -186,7 +186,7 @@ function eventsPanel(runId) {
     }
     more.hidden = !page.next;
   });
-  more.onclick = () => loadPage().catch((error) => toast(error.message));
+  more.onclick = () => loadPage().catch(toastError);
   return {
     element: card(t("History"), list, h("div", {}, more)),
     load: async () => (more.hidden ? loadPage() : undefined),
