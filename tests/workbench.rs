@@ -14,6 +14,7 @@ on_both_logs!(
     the_queue_is_worked_through_and_only_what_was_changed_is_learnt,
     an_asset_and_the_plant_are_summed_up_and_a_pin_changes_the_verdict,
     an_episode_gets_one_ticket_across_a_crash_and_on_several_nodes,
+    exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue,
 );
 
 /// Writes the template, and keeps the settings that a project on Kafka has.
@@ -172,6 +173,97 @@ fn an_episode_gets_one_ticket_across_a_crash_and_on_several_nodes(p: &Project) {
     assert_eq!(each(&all, "/output/iso14224/failure_mode/code"), json!(["OHE", "OHE"]));
     assert_eq!(each(&all, "/output/sensors/signals/0/findings/0/limit"), json!([85.0, 85.0]));
     visit(&node, "workbench.watched", &[]);
+}
+
+fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Project) {
+    init(p);
+    let settings = std::fs::read_to_string(p.path("belay.toml")).unwrap_or_default();
+    p.write("maintenance.toml", "[limits]\n'P1/tmep' = { max = 85 }");
+    p.write("s.csv", "time,temp\n2026-03-14 07:00,60\n");
+    maintenance(p, &["import-sensors", "s.csv", "--device", "P1"]);
+    p.write(
+        "t.csv",
+        "id,device_id,reported_at,text\na,P1,2026-03-14 08:00,Pump vibrating\n\
+         again,P1,2026-03-14 09:00,Pump vibrating\nb,P2,2026-03-14 08:00,电机异响\nc,P3,,Unit dancing about\n",
+    );
+    let run = |flags: &[&str]| p.plain(&[&["run", "maintenance", "t.csv"], flags].concat()).out;
+    let first_lines = run(&["--json"]);
+    maintenance(p, &["review", "a", "--set", "failure_mode=NOI", "--by", "Kim"]);
+    maintenance(p, &["review", "b", "--by", "Li"]);
+    let check_exports = || {
+        let reports = run(&["--print", "report"]);
+        let report = reports.split("# Maintenance report").nth(1).unwrap();
+        for part in [
+            "Failure mode: NOI Noise\n",
+            "## Review\n\n- Corrected by Kim, 20",
+            "## Sensors",
+            "The limit P1/tmep matches no signal",
+        ] {
+            assert!(report.contains(part) && !report.contains("mode: VIB"), "{part}: {report}");
+        }
+        assert!(reports.contains("## 复核\n\n- 由 Li 确认"), "{reports}");
+        let table = run(&["--csv"]);
+        let row = table.lines().nth(1).unwrap();
+        assert!(
+            row.contains(r#""NOI","Noise""#) && row.ends_with(r#""Kim","failure_mode""#),
+            "{row}"
+        );
+        let step =
+            &p.belay(&["export", "maintenance:a", "--agent", "report_writer"]).one()["output"];
+        let modes = [step, &step["draft"]].map(|it| &it["iso14224"]["failure_mode"]["code"]);
+        assert_eq!(json!([modes, step["reviewed_by"]]), json!([["NOI", "VIB"], "Kim"]));
+    };
+    check_exports();
+    assert_eq!(run(&["--json"]), first_lines);
+
+    std::fs::create_dir(p.path("old")).unwrap();
+    p.write("belay.toml", settings + "\n[storage]\narchive = 'old'\narchive_after = '1ms'\n");
+    let node = p.node(&[]);
+    assert_eq!(p.belay(&["archive"]).code, 0);
+    until(|| get(&node, "runs/maintenance:c")["tier"] == "archived");
+    check_exports();
+    let server = format!("http://{}", node.address());
+    let remote =
+        p.plain(&["export", "maintenance:a", "--agent", "report_writer", "--server", &server]);
+    assert_eq!(remote.one()["output"]["reviewed_by"], "Kim");
+    let page = get(&node, "maintenance/tickets");
+    let ids = each(page["lines"].as_array().unwrap(), "/id");
+    assert_eq!(json!([ids, page["archived"], page["unread"]]), json!([["c"], 2, 0]));
+    assert_eq!(each(&json_lines(&maintenance(p, &["tickets", "--json"])), "/id"), json!(["c"]));
+    maintenance(p, &["review", "c"]);
+    assert_eq!(get(&node, "maintenance/tickets")["counts"]["open"], 0);
+}
+
+#[test]
+fn a_chinese_plant_gets_its_summary_and_the_watchs_tickets_in_chinese() {
+    let p = &Project::new();
+    init(p);
+    let broker = Broker::mosquitto(p, "connection_messages false");
+    let source = format!("url = 'mqtt://{}'\ntopics = ['{{device}}/{{signal}}']", broker.address());
+    let watch = "[sensors.watch]\nevery = '1s'\nwindow = '3s'";
+    let limits = "[limits]\ntemp = { max = 85 }";
+    p.write(
+        "maintenance.toml",
+        format!("language = 'zh'\n{limits}\n[sensors.mqtt.g]\n{source}\n{watch}"),
+    );
+    maintenance(p, &["import-history", "samples/orders.csv"]);
+    let page = maintenance(p, &["summary", "--html"]);
+    for part in
+        ["lang=\"zh\"", "<h1>全部设备", "故障次数最多的设备", "威布尔拟合混合了所有部件", " 天<"]
+    {
+        assert!(page.contains(part) && !page.contains("days"), "{part}: {page}");
+    }
+    assert!(maintenance(p, &["summary", "--language", "en"]).starts_with("All assets"));
+
+    let node = p.node(&[]);
+    let report = || get(&node, "runs?workflow=maintenance")["lines"][0]["output"].clone();
+    until(|| {
+        broker.publish("P-7/temp", r#"{"value": 120, "unit": "C"}"#, "");
+        !report().is_null()
+    });
+    let report = report();
+    assert_eq!(report["text"], "温度过高：temp 120 °C，上限 85 °C");
+    assert_eq!(report["iso14224"]["failure_mode"]["code"], "OHE");
 }
 
 #[test]

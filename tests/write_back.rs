@@ -3,10 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::listener::Listener;
-use crate::rig::{Process, Project, until};
+use crate::rig::{Process, Project, each, until};
 use crate::workbench::init;
 
-on_both_logs!(sap_keeps_one_item_in_step_with_the_report, maximo_gets_one_entry_for_each_review);
+on_both_logs!(
+    sap_keeps_one_item_in_step_with_the_report,
+    a_review_waits_for_the_write_back_of_the_one_before,
+    maximo_gets_one_entry_for_each_review
+);
 
 /// Copies a system's files into the project, and starts a node that has triaged one ticket.
 fn node_for(p: &Project, system: &str, server: &Listener, ticket: &str) -> Process {
@@ -84,6 +88,44 @@ fn sap_keeps_one_item_in_step_with_the_report(p: &Project) {
     assert_eq!(heard.len(), 6);
 }
 
+fn a_review_waits_for_the_write_back_of_the_one_before(p: &Project) {
+    let released = p.path("released");
+    let sap = Listener::answering(move |turn, _| {
+        let ours = json!({"MaintenanceNotificationItem": "1", "MaintNotifItemText": "Belay: VIB"});
+        let read = |items: Value| {
+            let body = json!({"d": {"to_Item": {"results": items}}});
+            ("200 OK\r\nX-CSRF-Token: a-token\r\nSet-Cookie: a=session".into(), body.to_string())
+        };
+        match turn {
+            0 => {
+                until(|| released.exists());
+                read(json!([]))
+            }
+            1 => ("201 Created".into(), json!({"d": ours}).to_string()),
+            2 => read(json!([ours])),
+            _ => ("204 No Content".into(), String::new()),
+        }
+    });
+    let node = node_for(p, "sap", &sap, "10000020");
+    let review =
+        |body| node.http("POST /v1/maintenance/tickets/maintenance:10000020/review", "", body);
+    let statuses = || {
+        each(node.ask("GET /v1/runs?workflow=correct", "")["lines"].as_array().unwrap(), "/status")
+    };
+    assert_eq!(review("{}").0, 200);
+    std::thread::scope(|threads| {
+        let second = threads.spawn(|| review(r#"{"changes": {"failure_mode": "NOI"}}"#));
+        until(|| statuses().as_array().unwrap().contains(&json!("queued")));
+        p.release();
+        assert_eq!(second.join().unwrap().0, 200);
+    });
+    until(|| statuses() == json!(["succeeded", "succeeded"]));
+    let heard = sap.heard();
+    let methods = Vec::from_iter(heard.iter().map(|it| it.0.split(' ').next().unwrap()));
+    assert_eq!(methods, ["GET", "POST", "GET", "PATCH"]);
+    assert_eq!(heard[3].1["MaintNotifItemText"], "Belay: NOI Noise");
+}
+
 fn maximo_gets_one_entry_for_each_review(p: &Project) {
     let maximo = Listener::answering(|turn, _| {
         let href = "https://elsewhere.example/maximo/oslc/os/mxapiwodetail/_QkVERk9SRC8xMDAx";
@@ -109,6 +151,15 @@ fn maximo_gets_one_entry_for_each_review(p: &Project) {
     until(|| p.plain(&["show", run, "--json"]).one()["waiting"][0]["error_name"] == "IN_DOUBT");
     assert_eq!(maximo.heard().len(), 2, "a write in doubt is not sent again by itself");
     assert_eq!(p.plain(&["resolve", run, "--retry", "--json"]).one()["status"], "succeeded");
+    let (status, refusal) = node.http(
+        &format!("POST /v1/runs/{run}/resolve"),
+        "",
+        r#"{"request": "r1", "answer": "fail"}"#,
+    );
+    assert!(
+        status == 409 && refusal.contains("tester has already answered `r1` with `retry`"),
+        "{refusal}"
+    );
 
     let heard = maximo.heard();
     let query = "oslc.where=wonum%3D%221001%22%20and%20siteid%3D%22BEDFORD%22";

@@ -27,6 +27,8 @@ input_schema:
     # The fields that are to have no code.
     clear: {type: [array, "null"], items: {type: string}}
   required: [text]
+# Two write-backs of one ticket at once would each find no entry, and each add one.
+key: "${has(input.accepted) && input.accepted != null && has(input.ticket_id) ? input.ticket_id : null}"
 initial_state: record
 states:
   - name: record

@@ -86,6 +86,8 @@ csv_columns:
   - run_id
   - urgency_score=recommendation.urgency_score
   - duplicate_of
+  - reviewed_by
+  - corrected_fields
 initial_state: parse
 states:
   - name: parse

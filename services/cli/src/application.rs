@@ -13,6 +13,7 @@ use belay_telemetry::catalogue::Metric;
 use clap::ArgMatches;
 
 use crate::global::Global;
+use crate::revisions::Reviser;
 use crate::template::Template;
 
 /// The applications in a binary. The first one's template is what `belay init` writes by default.
@@ -49,6 +50,11 @@ pub trait Application: Sync {
     /// when the result is dropped.
     fn start_with_node(&self, _: Arc<Node>) -> Result<Option<Box<dyn Any>>> {
         Ok(None)
+    }
+
+    /// What lays people's corrections over its outputs, for `belay export`, `run --csv` and `--print`.
+    fn reviser(&self, _: &Global) -> Option<Box<dyn Reviser>> {
+        None
     }
 
     /// Copies its data folders from `data` to the same places in `backup`, while they are in use.

@@ -10,6 +10,7 @@ mod global;
 mod grammar;
 mod logs;
 pub mod output;
+mod revisions;
 pub mod runtime;
 pub mod template;
 
@@ -27,6 +28,7 @@ pub use commands::inputs::fields;
 pub use commands::session::with_client;
 pub use global::Global;
 pub use grammar::command;
+pub use revisions::Reviser;
 
 use args::{Command, GlobalOptions};
 

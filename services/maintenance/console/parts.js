@@ -5,7 +5,7 @@
 import { send, session } from "../api.js";
 import { h } from "../dom.js";
 import { locale, t } from "../i18n.js";
-import { address, pill, toast } from "../parts/basics.js";
+import { address, pill, toastError } from "../parts/basics.js";
 import { term } from "../words.js";
 
 const NAME = "belay-reviewer";
@@ -61,7 +61,7 @@ export function csvButton(name, options) {
     h("a", { href, download: name }).click();
     URL.revokeObjectURL(href);
   };
-  const onclick = () => save().catch((error) => toast(error.message));
+  const onclick = () => save().catch(toastError);
   return h("button", { type: "button", "data-key": name, onclick }, t("Export CSV"));
 }
 

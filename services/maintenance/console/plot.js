@@ -81,7 +81,7 @@ export function plot(signal, period, overlay = {}) {
     h(
       "figcaption",
       { class: "row" },
-      h("strong", {}, name, unit && !name.endsWith(`[${unit}]`) && ` [${unit}]`),
+      h("strong", {}, name, unit && !name.endsWith(`[${unit}]`) && !name.endsWith(`(${unit})`) && ` [${unit}]`),
       verdict,
     ),
     h("small", { class: "muted" }, summary),

@@ -25,6 +25,7 @@ export async function queuePage({ root, query, follow }) {
   const clear = h("div");
   let chosen = query.get("run");
   let wantsFocus = false;
+  let unread = Infinity;
   /** @type {string?} */
   let finished = null;
   const requests = requestList();
@@ -47,6 +48,9 @@ export async function queuePage({ root, query, follow }) {
     const page = await get(["maintenance", "tickets"], { show, asset, skip, limit: PAGE });
     /** @type {Ticket[]} */
     const tickets = page.lines;
+    // Each request reads more of the archive, and no run's change announces that.
+    if (page.unread > 0 && page.unread < unread) setTimeout(() => root.isConnected && refresh());
+    unread = page.unread;
     const find = () => tickets.find((it) => [it, ...it.duplicates].some(({ run_id }) => run_id === chosen));
     // Only this person's own review moves on, so that no other ticket slides under the pointer.
     if (!chosen || (chosen === reviewed && !find())) {
@@ -59,7 +63,7 @@ export async function queuePage({ root, query, follow }) {
     /** @type {Story?} */
     const story = runId ? await get(["runs", runId, "story"]) : null;
 
-    update(top, [page.counts, page.archived], () => header(page, show, asset));
+    update(top, [page.counts, page.archived, page.unread], () => header(page, show, asset));
     update(list, [tickets, runId, page.counts], () => [
       tickets.length > 0 &&
         h(
@@ -95,11 +99,11 @@ export async function queuePage({ root, query, follow }) {
 }
 
 /**
- * @param {{counts: Record<string, number>, archived: number}} page
+ * @param {{counts: Record<string, number>, archived: number, unread: number}} page
  * @param {string} show
  * @param {string?} asset
  */
-function header({ counts, archived }, show, asset) {
+function header({ counts, archived, unread }, show, asset) {
   const shelves = {
     open: t("To do ({n})", { n: counts.open }),
     review: t("For review ({n})", { n: counts.review }),
@@ -112,7 +116,10 @@ function header({ counts, archived }, show, asset) {
   }));
   const about = [
     asset,
-    archived > 0 && t("{n} archived ticket is left out|{n} archived tickets are left out", { n: archived }),
+    unread > 0 && t("Not yet read from the archive: {n}", { n: unread }),
+    show === "done" &&
+      archived > 0 &&
+      t("{n} archived ticket is left out|{n} archived tickets are left out", { n: archived }),
   ];
   return heading(
     t("Tickets"),

@@ -6,7 +6,7 @@ import { get, post } from "../api.js";
 import { fill, h, update } from "../dom.js";
 import { t } from "../i18n.js";
 import { oneAtATime } from "../live.js";
-import { action, field, notice, select, toast } from "../parts/basics.js";
+import { action, field, notice, select, toastError } from "../parts/basics.js";
 import { ask } from "../parts/form.js";
 import { nameInput, plantTime, signature } from "./parts.js";
 import { plot } from "./plot.js";
@@ -116,7 +116,7 @@ function lanes(asset, { window, signals, left_out, ambiguous_devices, healthy },
         "span",
         { class: "row" },
         action(t("Pin a healthy period"), () => pin(healthy, send)),
-        healthy?.by && action(t("Unpin"), () => send({}).catch((error) => toast(error.message))),
+        healthy?.by && action(t("Unpin"), () => send({}).catch(toastError)),
       ),
     ),
   ];

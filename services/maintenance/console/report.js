@@ -83,6 +83,9 @@ function lacks({ gaps, unavailable = [], unknown_priority, device_id, reported_a
     ...[...known, ...unavailable].map((gap) => GAPS[gap] ?? label(gap)),
     unknown_priority &&
       t("The priority {priority} is not known. Add it to `priorities`.", { priority: unknown_priority }),
+    ...(sensors.unused_limits ?? []).map((/** @type {string} */ limit) =>
+      t("The limit {limit} matches no signal. Correct its name in `[limits]`.", { limit }),
+    ),
     sensors.silent_sources && t("Not being recorded: {sources}", { sources: sensors.silent_sources.join(", ") }),
     sensors.ambiguous_devices &&
       t("Several devices have this name: {devices}", { devices: sensors.ambiguous_devices.join(", ") }),

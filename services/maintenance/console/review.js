@@ -6,7 +6,7 @@
 import { get, session } from "../api.js";
 import { h } from "../dom.js";
 import { rich, t } from "../i18n.js";
-import { action, card, facts, runLink, toast, when } from "../parts/basics.js";
+import { action, card, facts, runLink, toast, toastError, when } from "../parts/basics.js";
 import { commandForm } from "../parts/form.js";
 import { term } from "../words.js";
 import { describe, FIELD_NAMES, valuesOf } from "./codes.js";
@@ -55,9 +55,7 @@ function reviewLine({ by, at_ms, changes, action: done }) {
 export function reviewBar(ticket, draft, unfinished, recorded) {
   const { report, reviews } = ticket;
   if (!report) return null;
-  const change = action(t("Correct the coding"), () =>
-    correct(ticket, report, recorded).catch((error) => toast(error.message)),
-  );
+  const change = action(t("Correct the coding"), () => correct(ticket, report, recorded).catch(toastError));
   if (reviews.length > 0) {
     const stuck = unfinished.map((runId) =>
       h(

@@ -2,6 +2,7 @@
 
 use belay_cli::Input;
 use belay_cli::output::csv::Dialect;
+use belay_triage::Language;
 use clap::{Args, Subcommand};
 
 use crate::summary::Selection;
@@ -55,6 +56,9 @@ pub enum Command {
         /// Print one page of HTML, with the Weibull plot, for a browser to print
         #[arg(long, conflicts_with_all = ["csv", "json"])]
         html: bool,
+        /// `en` or `zh` [default: the `language` of maintenance.toml]
+        #[arg(long, value_parser = language)]
+        language: Option<Language>,
     },
     /// Measure the coding on past cases with a site_code, each scored by what the others teach
     #[command(
@@ -107,6 +111,10 @@ pub struct CsvOption {
         conflicts_with = "json"
     )]
     pub dialect: Option<Dialect>,
+}
+
+fn language(written: &str) -> Result<Language, &'static str> {
+    serde_json::from_value(written.into()).map_err(|_| "choose en or zh")
 }
 
 fn change(written: &str) -> Result<(String, String), &'static str> {

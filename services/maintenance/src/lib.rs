@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 use belay_authoring::check::{Diagnostic, SourceFile};
 use belay_cli::runtime::block_on;
 use belay_cli::template::Template;
-use belay_cli::{Application, Global};
+use belay_cli::{Application, Global, Reviser};
 use belay_node::project::Project;
 use belay_node::{ApplicationConfig, Node, Roles, SettingsFile};
 use belay_sensors::plant_file;
@@ -91,8 +91,9 @@ impl Application for Maintenance {
                 let request = ReviewRequest { changes, action, seen: None };
                 tickets::commands::review(global, &ticket, &request, &by)
             }
-            Command::Summary { selection, csv, html } => {
-                summary::command(global, &selection, csv.dialect, html)
+            Command::Summary { selection, csv, html, language } => {
+                let language = language.unwrap_or(plant.language);
+                summary::command(global, &selection, csv.dialect, html, language)
             }
             Command::Backtest { input, folds } => cases::backtest(global, plant, &input, folds),
             Command::ImportSensors { input, device, replace } => {
@@ -119,6 +120,10 @@ impl Application for Maintenance {
 
     fn start_with_node(&self, node: Arc<Node>) -> Result<Option<Box<dyn Any>>> {
         Ok(watch::start(node)?.map(|watching| Box::new(watching) as _))
+    }
+
+    fn reviser(&self, global: &Global) -> Option<Box<dyn Reviser>> {
+        Some(Box::new(tickets::revisions::Reviews::new(global)))
     }
 
     fn back_up(&self, data: &Path, backup: &Path) -> Result<()> {

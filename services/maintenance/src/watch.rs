@@ -12,6 +12,7 @@ use belay_node::{Error, NewRun, Node, Views};
 use belay_orchestrator::Until;
 use belay_protocol::Code;
 use belay_sensors::{Episode, Finding, LastTicket, Settings, Signal, Watch, device_key};
+use belay_triage::{Language, PlantSettings, chinese_quantity};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -47,11 +48,13 @@ pub fn start(node: Arc<Node>) -> Result<Option<Watching>> {
     }
     let watch = Watch::new(readings::context_in(&node)?)?;
     let every = watch.every();
+    let language = PlantSettings::load(&node.config.project)?.language;
     let watcher = Arc::new(Mutex::new(Watcher { watch, last: HashMap::new() }));
     Ok(Some(Watching(tokio::spawn(async move {
         let mut complaint = None;
         loop {
-            let failure = round(&node, &watcher).await.err().map(|cause| format!("{cause:#}"));
+            let failure =
+                round(&node, &watcher, language).await.err().map(|cause| format!("{cause:#}"));
             match &failure {
                 None => metrics::counter!("belay_sensor_watch_rounds_total").increment(1),
                 Some(cause) if failure != complaint => {
@@ -66,10 +69,10 @@ pub fn start(node: Arc<Node>) -> Result<Option<Watching>> {
 }
 
 /// Checks every device, even after one has failed, and returns the first failure.
-async fn round(node: &Arc<Node>, watcher: &Arc<Mutex<Watcher>>) -> Result<()> {
+async fn round(node: &Arc<Node>, watcher: &Arc<Mutex<Watcher>>, language: Language) -> Result<()> {
     let mut outcome = Ok(());
     for device in with(watcher, |it| it.watch.devices()).await? {
-        let checked = check(node, watcher, &device).await;
+        let checked = check(node, watcher, &device, language).await;
         outcome = outcome.and(checked.map_err(|cause| cause.context(device)));
     }
     outcome
@@ -84,16 +87,22 @@ async fn with<T: Send + 'static>(
         .await?
 }
 
-async fn check(node: &Arc<Node>, watcher: &Arc<Mutex<Watcher>>, device: &str) -> Result<()> {
+async fn check(
+    node: &Arc<Node>,
+    watcher: &Arc<Mutex<Watcher>>,
+    device: &str,
+    language: Language,
+) -> Result<()> {
     let views = node.views().await.clone();
     let id = device.to_owned();
     let Some((number, episode)) = with(watcher, move |it| it.check(&views, &id)).await? else {
         return Ok(());
     };
-    let text = episode.signals.iter().take(MAX_NAMED_SIGNALS).filter_map(describe);
+    let named = episode.signals.iter().take(MAX_NAMED_SIGNALS);
+    let text = named.filter_map(|signal| describe(signal, language));
     let input = json!({
         "id": ticket_id(device, number),
-        "text": Vec::from_iter(text).join(". "),
+        "text": Vec::from_iter(text).join(language.pick(". ", "。")),
         "device_id": device,
         "reported_at": episode.at,
         "order_type": "corrective",
@@ -145,19 +154,36 @@ fn find_ticket(views: &Views, device: &str, number: u64) -> Result<Option<LastTi
 }
 
 /// Words a signal's first finding as a fitter would, so that the ticket is coded like any other.
-fn describe(signal: &Signal) -> Option<String> {
+fn describe(signal: &Signal, language: Language) -> Option<String> {
     let name = signal.name.replace('_', " ");
+    let quantity = chinese_quantity(&name).filter(|quantity| !name.contains(quantity));
+    let high = language.pick("High", "过高");
+    let low = language.pick("Low", "过低");
+    let usually = language.pick("usually", "平常");
     let (fault, value, measure, level) = match signal.findings.first()? {
-        Finding::AboveLimit { limit } => ("High", signal.max, "limit", limit),
-        Finding::BelowLimit { limit } => ("Low", signal.min, "limit", limit),
-        Finding::AboveBaseline { baseline } => ("High", signal.max, "usually", baseline),
-        Finding::BelowBaseline { baseline } => ("Low", signal.min, "usually", baseline),
-        Finding::Swinging { baseline } => ("Fluctuating", signal.max, "usually", baseline),
+        Finding::AboveLimit { limit } => (high, signal.max, language.pick("limit", "上限"), limit),
+        Finding::BelowLimit { limit } => (low, signal.min, language.pick("limit", "下限"), limit),
+        Finding::AboveBaseline { baseline } => (high, signal.max, usually, baseline),
+        Finding::BelowBaseline { baseline } => (low, signal.min, usually, baseline),
+        Finding::Swinging { baseline } => {
+            (language.pick("Fluctuating", "波动"), signal.max, usually, baseline)
+        }
         Finding::OutOfStep { with } => {
-            return Some(format!("Abnormal {name} relative to {with}"));
+            return Some(language.pick(
+                format!("Abnormal {name} relative to {with}"),
+                format!("{name} 与 {with} 的关系异常"),
+            ));
         }
     };
     let unit = signal.unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default();
     let amount = |value: f64| format!("{}{unit}", format!("{value:.4e}").parse().unwrap_or(value));
-    Some(format!("{fault} {name}: {}, {measure} {}", amount(value?), amount(*level)))
+    let value = amount(value?);
+    let level = amount(*level);
+    Some(match (language, quantity) {
+        (Language::En, _) => format!("{fault} {name}: {value}, {measure} {level}"),
+        (Language::Zh, Some(quantity)) => {
+            format!("{quantity}{fault}：{name} {value}，{measure} {level}")
+        }
+        (Language::Zh, None) => format!("{name}{fault}：{value}，{measure} {level}"),
+    })
 }

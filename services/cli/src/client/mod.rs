@@ -118,6 +118,12 @@ impl Client {
         self.read(call, |views| views.events(run_id, after_seq, MAX_PAGE)).await
     }
 
+    /// Gets an application's route, by its path under `/v1`. Only `--server` has those.
+    pub async fn get<T: serde::de::DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
+        let refuse = |_: &Views| Err(belay_node::Error::Refused("this needs --server".into()));
+        self.read(|| ApiRequest::get(path), refuse).await
+    }
+
     async fn read<T: serde::de::DeserializeOwned>(
         &self,
         call: impl Fn() -> ApiRequest,

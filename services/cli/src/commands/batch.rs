@@ -24,6 +24,7 @@ use crate::args::{Batch, Results};
 use crate::client::Client;
 use crate::output;
 use crate::output::csv::Csv;
+use crate::revisions::Revisers;
 
 /// The most runs that are under way at once.
 const WINDOW: u32 = 2048;
@@ -34,7 +35,13 @@ const BYTES_PER_PLACE: usize = 64 << 10;
 /// The most lines that may be ready and still wait behind a slower run.
 const MAX_UNPRINTED: usize = 16_384;
 
-pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -> Result<ExitCode> {
+pub async fn run(
+    client: &Client,
+    batch: &Batch,
+    json: bool,
+    results: Results,
+    revisers: Revisers,
+) -> Result<ExitCode> {
     let Results { stream, print, csv, columns } = results;
     let workflow = client.workflow(&batch.workflow).await?;
     let is_csv = csv.is_some() || !columns.is_empty();
@@ -44,13 +51,16 @@ pub async fn run(client: &Client, batch: &Batch, json: bool, results: Results) -
         _ if is_csv => Style::Csv(Csv::new(csv.unwrap_or_default(), &columns, &workflow)?),
         field => field.map_or(Style::Rows, Style::Field),
     };
-    process(client, batch, &workflow, Until::AtRest, style, stream).await
+    // A run line is the record of a run, and is the same wherever it is read.
+    let is_export = matches!(style, Style::Csv(_) | Style::Field(_));
+    let revisers = if is_export { revisers } else { Revisers::default() };
+    process(client, batch, &workflow, Until::AtRest, style, stream, &revisers).await
 }
 
 pub async fn submit(client: &Client, batch: &Batch, json: bool) -> Result<ExitCode> {
     let style = if json { Style::Json } else { Style::Rows };
-    process(client, batch, &client.workflow(&batch.workflow).await?, Until::Durable, style, false)
-        .await
+    let workflow = client.workflow(&batch.workflow).await?;
+    process(client, batch, &workflow, Until::Durable, style, false, &Revisers::default()).await
 }
 
 async fn process(
@@ -60,6 +70,7 @@ async fn process(
     until: Until,
     style: Style,
     streams_text: bool,
+    revisers: &Revisers,
 ) -> Result<ExitCode> {
     let mut inputs = inputs::read(&batch.input, workflow)?;
     let shows_inputs = matches!(style, Style::Csv(_));
@@ -113,7 +124,14 @@ async fn process(
                         }
                         None => client.start(name, &new, until).await,
                     };
-                    line.map(|line| Outcome { line, source: new.source, input })
+                    let mut line = line?;
+                    if let Some(run_id) =
+                        line.run_id.as_ref().filter(|_| line.status == Status::Succeeded)
+                    {
+                        let revised = revisers.revise(client, run_id, &line.output).await?;
+                        line.output = revised.unwrap_or(line.output);
+                    }
+                    anyhow::Ok(Outcome { line, source: new.source, input })
                 }
                 Err(rejected) => {
                     let source = rejected.source.clone().unwrap_or_default();

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use belay_core::ForkRequest;
 use belay_node::{Pagination, Plans, Purpose, ScanPage, project};
+use belay_protocol::Json;
 use belay_protocol::text::count;
+use serde::Deserialize;
 
 use super::session::with_client;
 use crate::args::{Export, Fork, Replay, RunSelection};
@@ -13,6 +15,7 @@ use crate::client::Client;
 use crate::global::Global;
 use crate::output;
 use crate::output::replays::ReplaySummary;
+use crate::revisions::Revisers;
 
 /// Compiles the project here. With `--server` it gives no plans, since a server goes by its own
 /// files.
@@ -50,13 +53,17 @@ pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<Ex
     })
 }
 
-pub async fn export(client: &Client, options: &Export) -> Result<ExitCode> {
+pub async fn export(client: &Client, options: &Export, revisers: &Revisers) -> Result<ExitCode> {
     let Export { run, conversations, agent, choice } = options;
     let what = &belay_node::ExportOptions { conversations: *conversations, agent: agent.clone() };
     let filter = choice.filter();
     let mut exported = 0;
     let fetch = async |pagination: &Pagination| {
-        client.export(run.as_deref(), &filter, pagination, what).await
+        let mut page = client.export(run.as_deref(), &filter, pagination, what).await?;
+        for step in page.lines.iter_mut().filter(|_| !conversations) {
+            revise(step, client, revisers).await?;
+        }
+        Ok(page)
     };
     let runs = scan(choice, fetch, |lines| {
         exported += lines.len();
@@ -66,6 +73,24 @@ pub async fn export(client: &Client, options: &Export) -> Result<ExitCode> {
     let noun = if what.conversations { "conversation" } else { "step" };
     output::note(format_args!("Exported {} of {}.", count(exported, noun), count(runs, "run")));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The fields of an exported step by which its corrections are found.
+#[derive(Deserialize)]
+struct StepOutput {
+    run_id: String,
+    output: Json,
+}
+
+/// Gives a step its output as it stands after people's corrections.
+async fn revise(step: &mut Json, client: &Client, revisers: &Revisers) -> Result<()> {
+    let StepOutput { run_id, output } = serde_json::from_str(step.text())?;
+    if let Some(revised) = revisers.revise(client, &run_id, &output).await? {
+        let mut fields = step.value().clone();
+        fields["output"] = revised.value().clone();
+        *step = fields.into();
+    }
+    Ok(())
 }
 
 /// Goes through the pages, and returns how many runs were read.

@@ -38,6 +38,7 @@ use belay_spec::suggest::choose_among;
 use crate::application::Applications;
 use crate::args::{Command, Mcp, New};
 use crate::global::Global;
+use crate::revisions::Revisers;
 use crate::runtime::block_on;
 use crate::{grammar, output};
 use session::with_client;
@@ -77,7 +78,8 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Serve(serve) => block_on(serve::serve(global, &serve, applications)),
         Command::Run { batch, results } => {
             with_client(global, Some(Purpose::Run), async |client| {
-                batch::run(client, &batch, global.json, results).await
+                let revisers = Revisers::of(applications, global);
+                batch::run(client, &batch, global.json, results, revisers).await
             })
         }
         Command::Eval(options) => with_client(global, Some(Purpose::Run), async |client| {
@@ -117,7 +119,10 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
             history::diff(client, &a, &b, global.json).await
         }),
         Command::Export(options) => {
-            with_client(global, None, async |client| history::export(client, &options).await)
+            let revisers = &Revisers::of(applications, global);
+            with_client(global, None, async |client| {
+                history::export(client, &options, revisers).await
+            })
         }
         Command::Resolve { run, request, answer, input, by, key, reason, many } => {
             let answer = answer.with_input(input);

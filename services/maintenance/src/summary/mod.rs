@@ -18,7 +18,7 @@ use belay_cli::output::csv::Dialect;
 use belay_cli::{Global, output};
 use belay_node::Error;
 use belay_records::time;
-use belay_triage::{History, WorkOrder};
+use belay_triage::{History, Language, WorkOrder};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -101,16 +101,17 @@ pub fn command(
     selection: &Selection,
     csv: Option<Dialect>,
     is_html: bool,
+    language: Language,
 ) -> anyhow::Result<ExitCode> {
     let summary = Summary::of(&cases::history(global)?, selection, Timestamp::now())?;
     match csv {
         Some(dialect) => {
-            summary.notes.iter().for_each(output::note);
+            summary.notes.iter().for_each(|note| output::note(note.text(language)));
             output::print(summary.csv(dialect))
         }
-        None if is_html => output::print(page::render(&summary.top(selection.top))),
+        None if is_html => output::print(page::render(&summary.top(selection.top), language)),
         None if global.json => output::print_json(&summary.top(selection.top)),
-        None => output::print(summary.top(selection.top).text()),
+        None => output::print(summary.top(selection.top).text(language)),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,9 +1,7 @@
 //! What a reader must know before trusting a summary's figures.
 
-use std::fmt::{self, Display, Formatter};
-
 use belay_protocol::text::count;
-use belay_triage::{WorkKind, WorkOrder};
+use belay_triage::{Language, WorkKind, WorkOrder};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -67,10 +65,15 @@ pub enum Note {
     },
 }
 
-impl Display for Note {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl Note {
+    /// Words it as a sentence.
+    pub fn text(&self, language: Language) -> String {
+        language.pick(self.english(), self.chinese())
+    }
+
+    fn english(&self) -> String {
         let orders = |number: &usize| count(*number, "order");
-        f.write_str(&match self {
+        match self {
             Self::NoOrders => "There are no such orders. `belay maintenance import-history` adds them.".into(),
             Self::TooFewForMtbf => format!("Too little data for an MTBF: it needs {} failures after an asset's first order.", figures::MIN_FOR_A_MEAN),
             Self::TooFewForTrend => format!("Too little data to test for a trend: it needs {} failures within the period.", trend::MIN_FAILURES),
@@ -92,7 +95,60 @@ impl Display for Note {
                 let more = if assets.len() > MAX_NAMED_ASSETS { " and others" } else { "" };
                 format!("Taken as out of service since their last orders, after a long silence: {named}{more}.")
             }
-        })
+        }
+    }
+
+    fn chinese(&self) -> String {
+        match self {
+            Self::NoOrders => {
+                "没有符合条件的工单。可用 `belay maintenance import-history` 导入。".into()
+            }
+            Self::TooFewForMtbf => format!(
+                "数据太少，无法计算 MTBF：设备的第一张工单之后至少要有 {} 次故障。",
+                figures::MIN_FOR_A_MEAN
+            ),
+            Self::TooFewForTrend => {
+                format!("数据太少，无法检验趋势：期间内至少要有 {} 次故障。", trend::MIN_FAILURES)
+            }
+            Self::TooFewForWeibull { count } => format!(
+                "数据太少，无法做威布尔拟合：至少需要 {} 个故障间隔，现有 {count} 个。",
+                weibull::MIN_FAILURES
+            ),
+            Self::NoSpread => "各故障间隔几乎相同，无法做威布尔拟合。".into(),
+            Self::RoughWeibull { count } => {
+                format!("威布尔拟合只依据 {count} 个故障间隔，请以置信区间为准。")
+            }
+            Self::WeibullDespiteTrend => {
+                "威布尔拟合假定没有趋势，而这里存在趋势。请选择较短的期间。".into()
+            }
+            Self::MixedAssets { count } => {
+                format!("威布尔拟合合并了 {count} 台设备，只有它们同类时才可靠。")
+            }
+            Self::MixedItems => "威布尔拟合混合了所有部件。要确定更换周期，请选择一个部件。".into(),
+            Self::NoCosts => "工单都没有费用。请导入 `cost` 列。".into(),
+            Self::MissingCosts { count } => format!("有 {count} 张工单没有费用，未计入。"),
+            Self::TooFewRepairs => format!(
+                "数据太少，无法计算 MTTR：至少要有 {} 次故障带有 `ended_at`。",
+                figures::MIN_FOR_A_MEAN
+            ),
+            Self::MissingRepairs { count } => {
+                format!("有 {count} 次故障没有 `ended_at`，未计入停机时间和 MTTR。")
+            }
+            Self::RoughRepairs { count } => {
+                format!("有 {count} 张工单只有日期，其停机时间按整天计。")
+            }
+            Self::Unplaced { count } => {
+                format!("有 {count} 张工单缺少设备或日期，未计入 MTBF、趋势和拟合。")
+            }
+            Self::Unclear { count } => {
+                format!("有 {count} 张工单从类型和描述都无法判断，未计为故障。")
+            }
+            Self::Retired { assets } => {
+                let named = assets[..assets.len().min(MAX_NAMED_ASSETS)].join("、");
+                let more = if assets.len() > MAX_NAMED_ASSETS { " 等" } else { "" };
+                format!("以下设备长期没有工单，视为自最后一张工单起已停用：{named}{more}。")
+            }
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! A summary as one page of HTML that needs no other file, to print or to send.
 
 use belay_protocol::text::one_line;
+use belay_triage::Language;
 use htmlescape::encode_minimal as escape;
 
-use super::tables::{HEADINGS, span};
+use super::tables::{fit_title, headings, span};
 use super::weibull::Weibull;
 use super::{Row, Summary};
 
@@ -22,18 +23,20 @@ const AREA: [f64; 4] = [36.0, 410.0, 8.0, 190.0];
 const SHARES: [f64; 6] = [0.01, 0.05, 0.2, 0.5, 0.9, 0.99];
 
 /// Writes the page.
-pub fn render(summary: &Summary) -> String {
-    let title = escape(&summary.title());
+pub fn render(summary: &Summary, language: Language) -> String {
+    let title = escape(&summary.title(language));
     let fit = summary.weibull.as_ref().map(|weibull| {
-        let content = plot(weibull) + &facts(&weibull.facts());
-        format!("<h2>Weibull fit, with 95% bounds</h2><section>{content}</section>")
+        let content = plot(weibull, language) + &facts(&weibull.facts(language));
+        format!("<h2>{}</h2><section>{content}</section>", fit_title(language))
     });
-    let tables = summary.rankings().map(|(title, heading, rows)| table(&title, heading, rows));
-    let notes = summary.notes.iter().map(|note| tagged("li", &note.to_string()));
+    let tables = summary.rankings(language);
+    let tables = tables.map(|(title, heading, rows)| table(&title, heading, rows, language));
+    let notes = summary.notes.iter().map(|note| tagged("li", &note.text(language)));
+    let tag = language.pick("en", "zh");
     format!(
-        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\
+        "<!doctype html>\n<html lang=\"{tag}\"><meta charset=\"utf-8\"><title>{title}</title>\
          <style>{STYLE}</style><h1>{title}</h1>{}{}{}<ul>{}</ul></html>",
-        facts(&summary.facts()),
+        facts(&summary.facts(language)),
         fit.unwrap_or_default(),
         String::from_iter(tables),
         String::from_iter(notes),
@@ -51,17 +54,19 @@ fn facts(facts: &[(&str, String)]) -> String {
     format!("<dl>{}</dl>", String::from_iter(facts.iter().map(fact)))
 }
 
-fn table(title: &str, heading: &str, rows: &[Row]) -> String {
-    let header = String::from_iter([heading].iter().chain(&HEADINGS).map(|it| tagged("th", it)));
+fn table(title: &str, heading: &str, rows: &[Row], language: Language) -> String {
+    let header = String::from_iter(
+        [heading].into_iter().chain(headings(language)).map(|it| tagged("th", it)),
+    );
     let rows = rows.iter().map(|Row { name, figures }| {
-        let cells = [one_line(name, NAME_CHARS)].into_iter().chain(figures.cells());
+        let cells = [one_line(name, NAME_CHARS)].into_iter().chain(figures.cells(language));
         format!("<tr>{}</tr>", String::from_iter(cells.map(|cell| tagged("td", &cell))))
     });
     format!("{}<table><tr>{header}</tr>{}</table>", tagged("h2", title), String::from_iter(rows))
 }
 
 /// Draws on Weibull paper, whose axes make the fitted distribution a straight line.
-fn plot(weibull: &Weibull) -> String {
+fn plot(weibull: &Weibull, language: Language) -> String {
     let [left, right, top, bottom] = AREA;
     let days = weibull.points.iter().map(|(hours, _)| (hours / 24.0).log10());
     let first = days.clone().fold(f64::MAX, f64::min).floor();
@@ -90,7 +95,7 @@ fn plot(weibull: &Weibull) -> String {
             "<line x1='{x:.1}' x2='{x:.1}' y1='{top}' y2='{bottom}'/>\
              <text x='{x:.1}' y='{}' text-anchor='middle'>{}</text>",
             bottom + 13.0,
-            span(hours)
+            span(hours, language)
         );
     }
     let line = weibull.line.iter();
@@ -100,13 +105,16 @@ fn plot(weibull: &Weibull) -> String {
     let points = weibull.points.iter().map(|(hours, share)| {
         format!("<circle cx='{:.1}' cy='{:.1}' r='1.8'/>", x(*hours), y(*share))
     });
+    let label = language.pick("Weibull plot", "威布尔概率图");
+    let caption = language
+        .pick("Share failed, by the time since the last failure", "累积失效比例与距上次故障的时间");
     // The inner element cuts off what lies outside the axes.
     let (width, depth) = (right - left, bottom - top);
     format!(
-        "<svg viewBox='0 0 440 222' role='img' aria-label='Weibull plot'>{grid}\
+        "<svg viewBox='0 0 440 222' role='img' aria-label='{label}'>{grid}\
          <svg x='{left}' y='{top}' width='{width}' height='{depth}' viewBox='{left} {top} {width} {depth}'>\
          <polygon points='{bounds}'/><polyline points='{fitted}'/>{}</svg>\
-         <text x='223' y='218' text-anchor='middle'>Share failed, by the time since the last failure</text></svg>",
+         <text x='223' y='218' text-anchor='middle'>{caption}</text></svg>",
         String::from_iter(points)
     )
 }

@@ -2,6 +2,7 @@
 
 use belay_cli::output::{self, csv::Dialect};
 use belay_protocol::text::{one_line, printable};
+use belay_triage::Language;
 use serde_json::{Value, json};
 
 use super::figures::Figures;
@@ -11,8 +12,6 @@ use super::{Ranking, Row, Summary};
 
 const NAME_CHARS: usize = 40;
 const UNKNOWN: &str = "–";
-/// The headings of a row's cells, after that of its name.
-pub const HEADINGS: [&str; 7] = ["Orders", "Failures", "Cost", "Downtime", "MTBF", "MTTR", "Trend"];
 #[rustfmt::skip]
 const COLUMNS: [&str; 21] = [
     "kind", "name", "from", "to", "orders", "failures", "cost", "downtime_hours", "mtbf_hours",
@@ -25,31 +24,45 @@ fn rounded(value: f64) -> f64 {
     format!("{value:.2e}").parse().unwrap_or(value)
 }
 
+/// Returns the headings of a row's cells, after that of its name.
+pub fn headings(language: Language) -> [&'static str; 7] {
+    language.pick(
+        ["Orders", "Failures", "Cost", "Downtime", "MTBF", "MTTR", "Trend"],
+        ["工单数", "故障次数", "费用", "停机时间", "MTBF", "MTTR", "趋势"],
+    )
+}
+
+/// Returns the heading of the Weibull fit.
+pub fn fit_title(language: Language) -> &'static str {
+    language.pick("Weibull fit, with 95% bounds", "威布尔拟合及 95% 置信区间")
+}
+
 /// Words a time in the unit that suits it.
-pub fn span(hours: f64) -> String {
+pub fn span(hours: f64, language: Language) -> String {
     match hours {
-        ..48.0 => format!("{} h", rounded(hours)),
-        _ => format!("{} days", rounded(hours / 24.0)),
+        ..48.0 => format!("{} {}", rounded(hours), language.pick("h", "小时")),
+        _ => format!("{} {}", rounded(hours / 24.0), language.pick("days", "天")),
     }
 }
 
-fn with_bounds(estimate: Estimate, word: impl Fn(f64) -> String) -> String {
-    format!("{} ({} to {})", word(estimate.value), word(estimate.lower), word(estimate.upper))
+fn range(from: &str, to: &str, language: Language) -> String {
+    format!("{from} {} {to}", language.pick("to", "至"))
 }
 
 impl Direction {
-    fn name(self) -> &'static str {
+    fn name(self, language: Language) -> &'static str {
         match self {
-            Self::Worsening => "worsening",
-            Self::Improving => "improving",
-            Self::NoTrend => "no trend",
+            Self::Worsening => language.pick("worsening", "恶化"),
+            Self::Improving => language.pick("improving", "改善"),
+            Self::NoTrend => language.pick("no trend", "无趋势"),
         }
     }
 }
 
 impl Figures {
-    /// Returns the cells under [`HEADINGS`].
-    pub fn cells(&self) -> [String; 7] {
+    /// Returns the cells under [`headings`].
+    pub fn cells(&self, language: Language) -> [String; 7] {
+        let span = |hours| span(hours, language);
         [
             Some(self.orders.to_string()),
             Some(self.failures.to_string()),
@@ -57,7 +70,7 @@ impl Figures {
             self.downtime_hours.map(span),
             self.mtbf_hours.map(span),
             self.mttr_hours.map(span),
-            self.trend.map(|trend| trend.direction.name().to_owned()),
+            self.trend.map(|trend| trend.direction.name(language).to_owned()),
         ]
         .map(|cell| cell.unwrap_or_else(|| UNKNOWN.to_owned()))
     }
@@ -65,34 +78,51 @@ impl Figures {
 
 impl Weibull {
     /// Returns the name and the value of each of its figures.
-    pub fn facts(&self) -> [(&'static str, String); 5] {
-        let pattern = match self.pattern {
-            Pattern::Early => "the risk is highest soon after a repair",
-            Pattern::Random => "the risk is not shown to change with age",
-            Pattern::WearOut => "the risk grows with age",
+    pub fn facts(&self, language: Language) -> [(&'static str, String); 5] {
+        let (english, chinese) = match self.pattern {
+            Pattern::Early => ("the risk is highest soon after a repair", "修理后不久风险最高"),
+            Pattern::Random => {
+                ("the risk is not shown to change with age", "没有证据表明风险随使用时间变化")
+            }
+            Pattern::WearOut => ("the risk grows with age", "风险随使用时间增大"),
         };
+        let with_bounds = |estimate: Estimate, word: &dyn Fn(f64) -> String| {
+            let bounds = range(&word(estimate.lower), &word(estimate.upper), language);
+            format!("{} ({bounds})", word(estimate.value))
+        };
+        let span = &|hours| span(hours, language);
+        let Self { failures, suspensions, .. } = self;
+        let data = language.pick(
+            format!("{failures} failed, {suspensions} suspended"),
+            format!("{failures} 个失效，{suspensions} 个截尾"),
+        );
         [
-            ("Shape", with_bounds(self.shape, |shape| rounded(shape).to_string())),
-            ("Scale", with_bounds(self.scale_hours, span)),
-            ("B10 life", with_bounds(self.b10_hours, span)),
-            ("Data", format!("{} failed, {} suspended", self.failures, self.suspensions)),
-            ("Meaning", pattern.to_owned()),
+            (
+                language.pick("Shape", "形状参数"),
+                with_bounds(self.shape, &|it| rounded(it).to_string()),
+            ),
+            (language.pick("Scale", "尺度参数"), with_bounds(self.scale_hours, span)),
+            (language.pick("B10 life", "B10 寿命"), with_bounds(self.b10_hours, span)),
+            (language.pick("Data", "数据"), data),
+            (language.pick("Meaning", "含义"), language.pick(english, chinese).to_owned()),
         ]
     }
 }
 
 impl Summary {
     /// Says what was chosen, and for which days.
-    pub fn title(&self) -> String {
-        let chosen = [self.asset.as_deref().or(Some("All assets")), self.item.as_deref()];
-        let chosen = Vec::from_iter(chosen.into_iter().flatten()).join(", ");
+    pub fn title(&self, language: Language) -> String {
+        let asset = self.asset.as_deref().unwrap_or(language.pick("All assets", "全部设备"));
         let days = self.from.as_ref().zip(self.to.as_ref());
-        chosen + &days.map(|(from, to)| format!(", {from} to {to}")).unwrap_or_default()
+        let days = days.map(|(from, to)| range(from, to, language));
+        let parts = [Some(asset), self.item.as_deref(), days.as_deref()];
+        Vec::from_iter(parts.into_iter().flatten()).join(language.pick(", ", "，"))
     }
 
     /// Returns the name and the value of each of the totals.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let mut facts = Vec::from_iter(HEADINGS.into_iter().zip(self.total.cells()));
+    pub fn facts(&self, language: Language) -> Vec<(&'static str, String)> {
+        let mut facts =
+            Vec::from_iter(headings(language).into_iter().zip(self.total.cells(language)));
         if let Some(((_, words), trend)) = facts.last_mut().zip(self.total.trend) {
             let chance = if trend.p_value < 0.001 {
                 "< 0.001".into()
@@ -105,37 +135,49 @@ impl Summary {
     }
 
     /// Returns the title, the heading of the names, and the rows of each table that has any.
-    pub(super) fn rankings(&self) -> impl Iterator<Item = (String, &'static str, &[Row])> {
+    pub(super) fn rankings(
+        &self,
+        language: Language,
+    ) -> impl Iterator<Item = (String, &'static str, &[Row])> {
         let measure = match self.rank {
-            Ranking::Failures => "failures",
-            Ranking::Cost => "cost",
-            Ranking::Downtime => "downtime",
+            Ranking::Failures => language.pick("failures", "故障次数"),
+            Ranking::Cost => language.pick("cost", "费用"),
+            Ranking::Downtime => language.pick("downtime", "停机时间"),
         };
-        let assets = ("assets", "Asset", &self.assets, self.asset_count);
-        let items = ("items", "Item", &self.items, self.item_count);
+        let assets = ("assets", language.pick("Asset", "设备"), &self.assets, self.asset_count);
+        let items = ("items", language.pick("Item", "部件"), &self.items, self.item_count);
         let tables = self.asset.is_none().then_some(assets).into_iter().chain([items]);
         tables.filter(|it| !it.2.is_empty()).map(move |(kind, heading, rows, count)| {
-            (format!("Worst {kind} by {measure}, {} of {count}", rows.len()), heading, &rows[..])
+            let shown = rows.len();
+            let title = language.pick(
+                format!("Worst {kind} by {measure}, {shown} of {count}"),
+                format!("{measure}最多的{heading}（{shown} / {count}）"),
+            );
+            (title, heading, &rows[..])
         })
     }
 
     /// Writes it for a terminal.
-    pub fn text(&self) -> String {
+    pub fn text(&self, language: Language) -> String {
         let list = |facts: &[(&str, String)]| {
-            Vec::from_iter(facts.iter().map(|(name, value)| format!("  {name:10}{value}")))
-                .join("\n")
+            let line = |(name, value): &(&str, String)| {
+                language.pick(format!("  {name:10}{value}"), format!("  {name}：{value}"))
+            };
+            Vec::from_iter(facts.iter().map(line)).join("\n")
         };
-        let mut blocks = vec![format!("{}\n{}", self.title(), list(&self.facts()))];
-        let fit = self.weibull.as_ref().map(|weibull| list(&weibull.facts()));
-        blocks.extend(fit.map(|fit| format!("Weibull fit, with 95% bounds\n{fit}")));
-        for (title, heading, rows) in self.rankings() {
-            let mut table = output::table(&[&[heading], &HEADINGS[..]].concat());
+        let mut blocks = vec![format!("{}\n{}", self.title(language), list(&self.facts(language)))];
+        let fit = self.weibull.as_ref().map(|weibull| list(&weibull.facts(language)));
+        blocks.extend(fit.map(|fit| format!("{}\n{fit}", fit_title(language))));
+        for (title, heading, rows) in self.rankings(language) {
+            let mut table = output::table(&[&[heading], &headings(language)[..]].concat());
             for Row { name, figures } in rows {
-                table.add_row([one_line(name, NAME_CHARS)].into_iter().chain(figures.cells()));
+                table.add_row(
+                    [one_line(name, NAME_CHARS)].into_iter().chain(figures.cells(language)),
+                );
             }
             blocks.push(format!("{title}\n{}", table.trim_fmt()));
         }
-        let notes = Vec::from_iter(self.notes.iter().map(ToString::to_string));
+        let notes = Vec::from_iter(self.notes.iter().map(|note| note.text(language)));
         blocks.extend((!notes.is_empty()).then(|| notes.join("\n")));
         printable(&blocks.join("\n\n"))
     }

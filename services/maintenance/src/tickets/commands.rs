@@ -9,11 +9,12 @@ use belay_core::{Status, TierName};
 use belay_node::{Error, ListOptions, Pagination, Purpose};
 use belay_orchestrator::Until;
 use belay_protocol::text::{count, one_line};
+use belay_triage::History;
 use serde_json::{Value, json};
 
 use super::queue::{Queue, Shelf, State, TicketLine};
 use super::review::{self, CORRECT, Correction, ReviewRequest};
-use super::{Ticket, WORKFLOW, filter, is_at_rest};
+use super::{Ticket, WORKFLOW, filter, is_at_rest, is_done};
 use crate::cases;
 
 const TEXT_CHARS: usize = 60;
@@ -31,14 +32,33 @@ pub fn list(
     with_client(global, None, async |client| {
         let mut tickets = Vec::new();
         let mut archived = 0;
+        let mut failure = None;
         let mut pagination = Pagination::default();
         loop {
             let page = client.runs(&filter(), &pagination, &ListOptions::default()).await?;
             for run in page.lines {
-                archived += usize::from(run.line.tier == Some(TierName::Archived));
-                let is_wanted = is_at_rest(&run) && run.line.tier.is_none();
-                if let Some(run_id) = run.line.run_id.as_deref().filter(|_| is_wanted) {
-                    tickets.extend(Ticket::of(&run, &first_input(client, run_id).await?, history));
+                let Some(run_id) = run.line.run_id.as_deref().filter(|_| is_at_rest(&run)) else {
+                    continue;
+                };
+                match run.line.tier {
+                    None => tickets.extend(Ticket::of(
+                        &run,
+                        &first_input(client, run_id).await?,
+                        history,
+                    )),
+                    Some(TierName::Archived) if is_done(run_id, history) || failure.is_some() => {
+                        archived += 1
+                    }
+                    Some(TierName::Archived) => {
+                        match read_archived(client, run_id, history).await {
+                            Ok(ticket) => tickets.extend(ticket),
+                            Err(cause) => {
+                                archived += 1;
+                                failure = Some(cause);
+                            }
+                        }
+                    }
+                    Some(TierName::Summary) => {}
                 }
             }
             pagination.after = page.next;
@@ -46,8 +66,15 @@ pub fn list(
                 break;
             }
         }
-        if archived > 0 {
-            output::note(format!("The list leaves out {}.", count(archived, "archived ticket")));
+        let left_out = count(archived, "archived ticket");
+        match &failure {
+            Some(cause) => output::note(format!("The list leaves out {left_out}: {cause:#}")),
+            None if archived > 0 && matches!(shelf, Shelf::Done | Shelf::All) => {
+                output::note(format!(
+                    "The list leaves out {left_out} that nobody needs to review."
+                ));
+            }
+            None => {}
         }
         let queue = Queue::of(tickets.iter(), asset, history);
         match csv {
@@ -55,8 +82,13 @@ pub fn list(
             None if global.json => output::print_json_lines(queue.lines(shelf))?,
             None => print_table(queue.lines(shelf))?,
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(if failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     })
+}
+
+/// A list has no outputs of archived runs.
+async fn read_archived(client: &Client, run_id: &str, history: &History) -> Result<Option<Ticket>> {
+    Ok(Ticket::of(&client.run(run_id).await?, &first_input(client, run_id).await?, history))
 }
 
 /// Carries out `review`.
@@ -79,6 +111,10 @@ pub fn review(
             };
             let status = |id: String| async move { Some(client.run(&id).await.ok()?.line.status) };
             let line = correction.start(send, status).await?;
+            if line.status == Status::Queued {
+                output::note(format!("The review is kept, but {}", review::hold_up(&line)));
+                return Ok(WAITING.into());
+            }
             history.catch_up()?;
             let hold_up = review::hold_up(&line);
             ensure!(correction.is_recorded(&line, &history), "it is not recorded, as {hold_up}");
@@ -98,7 +134,8 @@ pub fn review(
     })
 }
 
-async fn first_input(client: &Client, run_id: &str) -> Result<Value> {
+/// Returns the input that a run started with, masked.
+pub async fn first_input(client: &Client, run_id: &str) -> Result<Value> {
     let first = client.events(run_id, 0).await?.lines.into_iter().next();
     Ok(first.and_then(|mut event| event.fields.remove("input")).unwrap_or_default())
 }

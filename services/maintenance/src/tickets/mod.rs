@@ -7,6 +7,7 @@ pub mod commands;
 pub mod index;
 pub mod queue;
 pub mod review;
+pub mod revisions;
 
 use belay_core::Status;
 use belay_node::RunView;
@@ -84,6 +85,13 @@ pub fn filter() -> Filter {
 /// Whether a run may have something for the queue, so that its input is worth reading.
 pub fn is_at_rest(run: &RunView) -> bool {
     run.line.status == Status::Succeeded || !run.line.waiting.is_empty()
+}
+
+/// Whether a run's id is enough to show that its ticket is off the queue. That spares a read from
+/// the archive.
+pub fn is_done(run_id: &str, history: &History) -> bool {
+    let standing = history.standing_of_id(run_id.split_once(':').map_or(run_id, |(_, id)| id));
+    standing.is_closed || !standing.reviews.is_empty()
 }
 
 impl Ticket {

@@ -145,13 +145,17 @@ impl<'a> Queue<'a> {
             let mut state = State::of(ticket, history);
             let mut lead = ticket;
             if let Some(original) = original(ticket, &by_id).filter(|_| state == State::Open) {
-                let reviews = history.standing(&original.key).reviews;
-                let was_folded = reviews.iter().any(|it| it.at_ms >= Some(ticket.updated_at_ms));
+                let was_folded = was_folded(ticket, history.standing(&original.key).reviews);
                 match State::of(original, history) {
                     State::Open => lead = original,
                     _ if was_folded => state = State::Merged,
                     _ => {}
                 }
+            } else if let Some(id) = original_id(ticket).filter(|_| state == State::Open)
+                && was_folded(ticket, history.standing_of_id(id).reviews)
+            {
+                // Its original has been reviewed and archived since.
+                state = State::Merged;
             }
             let entry = Entry { ticket: lead, state, duplicates: Vec::new() };
             let entry = entries.entry(&lead.key).or_insert(entry);
@@ -196,12 +200,19 @@ impl<'a> Queue<'a> {
     }
 }
 
-/// Follows a duplicate to the first ticket for its fault. A hazard is never folded away.
+/// Whether the ticket was on the queue when its original got one of these reviews.
+fn was_folded(ticket: &Ticket, reviews: &[Review]) -> bool {
+    reviews.iter().any(|it| it.at_ms >= Some(ticket.updated_at_ms))
+}
+
+/// A hazard is never folded away.
+fn original_id(ticket: &Ticket) -> Option<&String> {
+    ticket.report()?.duplicate_of.as_ref().filter(|_| score(ticket) < IMMEDIATE)
+}
+
+/// Follows a duplicate to the first ticket for its fault.
 fn original<'a>(ticket: &Ticket, by_id: &HashMap<&String, &'a Ticket>) -> Option<&'a Ticket> {
-    let next = |it: &Ticket| {
-        let id = it.report()?.duplicate_of.as_ref().filter(|_| score(it) < IMMEDIATE)?;
-        by_id.get(id).copied()
-    };
+    let next = |it: &Ticket| by_id.get(original_id(it)?).copied();
     let chain = std::iter::successors(next(ticket), |it| next(it));
     chain.take(MAX_CHAIN).last().filter(|first| next(first).is_none())
 }

@@ -3,6 +3,7 @@
 //! Invariant: the nth review of a ticket has one run id. So a review that is sent twice counts once,
 //! and of two people who review at the same time, one is refused.
 
+use belay_core::order::QueueCause;
 use belay_core::{RunLine, Status};
 use belay_node::{Error, NewRun, RunView};
 use belay_protocol::Code;
@@ -35,6 +36,8 @@ pub struct ReviewRequest {
 pub struct Correction {
     /// The key of its ticket's case.
     pub key: String,
+    /// The run of the review before it, which may still be writing the report back.
+    pub previous_run: Option<String>,
     id: String,
     input: Value,
     source: String,
@@ -85,6 +88,7 @@ impl Correction {
             id: format!("review-{:.16}-{}", ticket.key, count + 1),
             input,
             source: format!("a review of {}", ticket.run_id),
+            previous_run: standing.reviews.last().and_then(|it| it.run_id.clone()),
             key: ticket.key,
         }))
     }
@@ -136,6 +140,10 @@ fn overtaken(last: Option<&Review>) -> Error {
 pub fn hold_up(run: &RunLine) -> String {
     let cause = run.waiting.first().map(belay_node::requests::cause);
     let cause = cause.or_else(|| run.error.as_ref().map(ToString::to_string));
+    let cause = cause.or_else(|| {
+        let advice = "it goes on once the last review is written back, so look in the Inbox";
+        (run.queued_for == Some(QueueCause::Key)).then(|| advice.to_owned())
+    });
     let run_id = run.run_id.as_deref().unwrap_or_default();
     format!(
         "`{run_id}` is {}: {}",

@@ -29,6 +29,8 @@ pub fn routes() -> Routes {
             "The same tickets as CSV, with their corrections")))
         .api_route("/tickets/{run}", get_with(tickets::show, named("ticket",
             "One ticket, with its reviews laid over its report")))
+        .api_route("/tickets/{run}/report", get_with(tickets::report, named("ticketReport",
+            "A run's whole output, with any corrections and who made them")))
         .api_route("/tickets/{run}/review", post_with(tickets::review, named("reviewTicket",
             "Accept or correct a report, and answer once that is recorded")))
         .api_route("/codes", get_with(tickets::codes, named("codes",

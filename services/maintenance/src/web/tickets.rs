@@ -12,6 +12,7 @@ use belay_server::{ApiError, ApiResult, Body, CommandOptions, NodeState, Query, 
 use belay_triage::CodeLists;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Shared;
 use super::workbench::Workbench;
@@ -54,8 +55,10 @@ pub(super) struct TicketPath {
 pub(super) struct TicketPage {
     lines: Vec<TicketLine>,
     counts: Counts,
-    /// How many tickets are left out because their runs are in the archive.
+    /// How many tickets are left out because they are done and their runs are in the archive.
     archived: usize,
+    /// How many that may be open are left out because the archive has not given them yet.
+    unread: usize,
 }
 
 pub(super) async fn list(
@@ -68,7 +71,12 @@ pub(super) async fn list(
         let queue = Queue::of(index.tickets(), asset.as_deref(), history);
         let lines = queue.lines(show).skip(skip.unwrap_or(0) as usize);
         let lines = lines.take(limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)).collect();
-        Ok(TicketPage { lines, counts: queue.counts(), archived: index.archived })
+        Ok(TicketPage {
+            lines,
+            counts: queue.counts(),
+            archived: index.archived,
+            unread: index.unread(),
+        })
     });
     reply(page.await?)
 }
@@ -97,6 +105,21 @@ pub(super) async fn show(
     Path(TicketPath { run }): Path<TicketPath>,
 ) -> ApiResult<TicketLine> {
     reply(line(&node, &workbench, run).await?)
+}
+
+pub(super) async fn report(
+    State(node): NodeState,
+    Extension(workbench): Shared,
+    Path(TicketPath { run }): Path<TicketPath>,
+) -> ApiResult<Value> {
+    let report = workbench.with_history(&node, move |history, views| {
+        let found = views.run(&run)?;
+        let ticket = review::ticket(&found, &first_input(views, &run)?, history);
+        let draft = found.line.output.value();
+        let revised = ticket.ok().and_then(|it| history.revised_report(&it.key, draft));
+        Ok(revised.unwrap_or_else(|| draft.clone()))
+    });
+    reply(report.await?)
 }
 
 async fn line(
@@ -154,7 +177,13 @@ async fn record(
         if is_recorded.await? {
             return Ok(());
         }
-        if run.status != Status::Running || began.elapsed() > RECORD_TIMEOUT {
+        let is_moving = match (run.status, correction.previous_run.clone()) {
+            (Status::Queued, Some(previous)) => {
+                find(previous).await.is_some_and(|it| it.status != Status::Waiting)
+            }
+            (status, _) => matches!(status, Status::Running | Status::Queued),
+        };
+        if !is_moving || began.elapsed() > RECORD_TIMEOUT {
             let cause = review::hold_up(&run);
             return Err(Error::Refused(format!("the review is not recorded yet, as {cause}")));
         }

@@ -30,13 +30,14 @@ use knowledge::{KnowledgeBase, correction};
 use register::Register;
 use text::Vocabulary;
 
-pub use coding::{Backtest, Code, Codes, backtest};
+pub use coding::{Backtest, Code, Codes, backtest, chinese_quantity};
 pub use history::{CodeLists, Coding, History, Review, Standing, WorkKind, WorkOrder};
 pub use import::{Imported, Indexed, import_history, index};
 pub use knowledge::{Storage, copy_log, embedded_folder};
 pub use plant::PlantSettings;
 pub use register::Asset;
 pub use text::Item;
+pub use ticket::Language;
 
 /// The names of the built-in agents that [`serve`] runs.
 pub const AGENTS: [&str; 8] = [

@@ -11,6 +11,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 use crate::order::{OrderType, Priority, Spellings};
+use crate::ticket::Language;
 
 /// The settings of the ticket agents, from `maintenance.toml`.
 #[derive(Debug, Deserialize)]
@@ -23,6 +24,8 @@ pub struct PlantSettings {
     #[serde(deserialize_with = "time_zone")]
     pub(crate) timezone: TimeZone,
     pub(crate) date_order: Option<DateOrder>,
+    /// The language of the watch's tickets and of the summary.
+    pub language: Language,
     /// This and the next two are paths within the project.
     pub(crate) register: Option<PathBuf>,
     pub(crate) abbreviations: Option<PathBuf>,
@@ -53,6 +56,7 @@ impl Default for PlantSettings {
             devices: None,
             timezone: TimeZone::UTC,
             date_order: None,
+            language: Language::En,
             register: None,
             abbreviations: None,
             code_tables: None,

@@ -59,8 +59,10 @@ impl ParsedTicket {
 /// The language that a report is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Language {
+pub enum Language {
+    /// English.
     En,
+    /// Simplified Chinese.
     Zh,
 }
 

@@ -53,6 +53,18 @@ impl Quantity {
     }
 }
 
+/// Returns the Chinese word for what a signal measures, if its name says.
+pub fn chinese_quantity(signal: &str) -> Option<&'static str> {
+    Some(match Quantity::named_in(signal)? {
+        Quantity::Temperature => "温度",
+        Quantity::Vibration => "振动",
+        Quantity::Pressure => "压力",
+        Quantity::Flow => "流量",
+        Quantity::Current => "电流",
+        Quantity::Level => "液位",
+    })
+}
+
 pub(super) fn claims(text: &AnalyzedText) -> Vec<Claim> {
     let claims = text.symptoms.iter().filter_map(|mention| {
         let named = || Quantity::named_in(&text.quote(&mention.span));

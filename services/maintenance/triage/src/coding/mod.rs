@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use backtest::{Backtest, backtest};
+pub use claims::chinese_quantity;
 pub(crate) use claims::{Amount, Claim, Quantity};
 pub(crate) use learned::LearnedModels;
 pub(crate) use rules::{Basis, REPLACE, classify};

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::History;
 use crate::coding::{Codes, FIELDS};
 use crate::knowledge::{Case, Labels, correction};
+use crate::report::Revision;
 use crate::ticket::as_text;
 
 const MAX_SITE_CODES: usize = 500;
@@ -130,6 +131,23 @@ impl History {
             Some(case) => self.apply(&case.labels, drafted.clone()),
             None => drafted.clone(),
         }
+    }
+
+    /// Returns a whole report with its corrections and who made them, if anybody has reviewed it.
+    pub fn revised_report(&self, key: &str, report: &Value) -> Option<Value> {
+        let reviews = Some(self.standing(key).reviews).filter(|it| !it.is_empty())?;
+        let drafted = &Coding::deserialize(report).ok()?;
+        let corrected = &self.corrected(key, drafted);
+        let tables = &self.vocabulary.tables;
+        Some(
+            Revision { drafted, corrected, reviews, tables, calendar: self.calendar() }
+                .apply(report),
+        )
+    }
+
+    /// Looks up the reviews and the import of the ticket that has this id of its own.
+    pub fn standing_of_id(&self, id: &str) -> Standing<'_> {
+        self.standing(&Case { id: id.to_owned(), has_own_id: true, ..Case::default() }.key_of(0))
     }
 
     /// Checks the changes that a person asks for, in which null clears a field. Returns the coding

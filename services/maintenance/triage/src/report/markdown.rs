@@ -4,11 +4,12 @@ use belay_sensors::{Finding, Quality, Signal};
 
 use super::review::Reason;
 use super::{Recommendation, ReportInput, Urgency, history};
-use crate::coding::{CodeTables, CodedBy};
-use crate::ticket::{Gap, Language, ParsedTicket};
+use crate::coding::{CodeTables, CodedBy, Codes, FIELDS};
+use crate::ticket::{Gap, Language};
 
 const MAX_QUOTED_CHARS: usize = 300;
 const MAX_SIGNALS: usize = 8;
+pub(super) const CODES_HEADING: &str = "ISO 14224";
 
 pub(super) fn render(
     input: &ReportInput,
@@ -18,9 +19,7 @@ pub(super) fn render(
 ) -> String {
     let ticket = &input.ticket;
     let language = input.ticket.language;
-    let title = [language.pick("Maintenance report", "维修报告").to_owned()]
-        .into_iter()
-        .chain(advice.item.as_deref().map(plain));
+    let title = [title(language).to_owned()].into_iter().chain(advice.item.as_deref().map(plain));
     let urgency = match advice.urgency {
         Urgency::Immediate => language.pick("immediate", "立即"),
         Urgency::High => language.pick("high", "高"),
@@ -51,17 +50,47 @@ pub(super) fn render(
     }));
     for (heading, lines) in [
         (language.pick("Safety", "安全"), safety(input)),
-        (language.pick("Missing", "缺失信息"), missing(ticket)),
-        ("ISO 14224", codes(input, reasons, tables)),
+        (language.pick("Missing", "缺失信息"), missing(input)),
+        (CODES_HEADING, codes(input, reasons, tables)),
         (language.pick("Sensors", "传感器"), sensors(input)),
         (language.pick("Similar cases", "相似案例"), history::cases(input)),
         (language.pick("Manuals", "手册"), history::manuals(input)),
     ] {
-        if !lines.is_empty() {
-            blocks.push(format!("## {heading}\n\n- {}", lines.join("\n- ")));
-        }
+        blocks.extend(section(heading, &lines));
     }
     blocks.join("\n\n") + "\n"
+}
+
+pub(super) fn title(language: Language) -> &'static str {
+    language.pick("Maintenance report", "维修报告")
+}
+
+pub(super) fn section(heading: &str, lines: &[String]) -> Option<String> {
+    (!lines.is_empty()).then(|| format!("## {heading}\n\n- {}", lines.join("\n- ")))
+}
+
+/// Names a field that a person can correct.
+pub(super) fn field_name(field: &str, language: Language) -> &'static str {
+    match field {
+        "equipment_class" => language.pick("Equipment class", "设备类别"),
+        "failure_mode" => language.pick("Failure mode", "失效模式"),
+        "mechanism" => language.pick("Mechanism", "失效机理"),
+        "cause" => language.pick("Cause", "失效原因"),
+        "detection_method" => language.pick("Detection", "发现方式"),
+        "activity" => language.pick("Activity", "维修活动"),
+        "site_code" => language.pick("Site code", "厂内代码"),
+        _ => language.pick("Failure", "是否故障"),
+    }
+}
+
+pub(super) fn coded_lines(codes: &Codes, language: Language, tables: &CodeTables) -> Vec<String> {
+    let mut codes = codes.clone();
+    let lines = FIELDS.into_iter().zip(codes.each()).filter_map(|((field, list), code)| {
+        let code = code.as_ref()?;
+        let name = plain(&language.name(list, code, tables));
+        Some(format!("{}: {} {name}", field_name(field, language), plain(&code.code)))
+    });
+    lines.collect()
 }
 
 /// Puts a user's text on one line, with nothing in it that Markdown or HTML would act on.
@@ -89,28 +118,12 @@ fn safety(ReportInput { ticket, action_taken, .. }: &ReportInput) -> Vec<String>
 fn codes(input: &ReportInput, reasons: &[Reason], tables: &CodeTables) -> Vec<String> {
     let draft = &input.draft;
     let language = input.ticket.language;
-    let codes = &draft.iso14224;
-    let rows = [
-        ("class", &codes.equipment_class, "Equipment class", "设备类别"),
-        ("mode", &codes.failure_mode, "Failure mode", "失效模式"),
-        ("mechanism", &codes.mechanism, "Mechanism", "失效机理"),
-        ("cause", &codes.cause, "Cause", "失效原因"),
-        ("detection", &codes.detection_method, "Detection", "发现方式"),
-        ("activity", &codes.activity, "Activity", "维修活动"),
-    ];
-    let coded = rows.into_iter().filter_map(|(list, code, english, chinese)| {
-        let code = code.as_ref()?;
-        let label = language.pick(english, chinese);
-        Some(format!(
-            "{label}: {} {}",
-            plain(&code.code),
-            plain(&language.name(list, code, tables))
-        ))
-    });
+    let coded = coded_lines(&draft.iso14224, language, tables).into_iter();
     // A catalogue of failures has no right answer for other work, so a weak guess is not shown.
     let is_shown = draft.is_failure || !reasons.contains(&Reason::LowConfidence);
     let site_code = draft.site_code.as_deref().filter(|_| is_shown).map(|code| {
-        let (label, sure) = language.pick(("Site code", "confidence"), ("厂内代码", "置信度"));
+        let label = field_name("site_code", language);
+        let sure = language.pick("confidence", "置信度");
         format!("{label}: {} ({sure} {:.0}%)", plain(code), draft.confidence * 100.0)
     });
     let source = match (draft.coded_by, &draft.model_refused) {
@@ -255,7 +268,13 @@ fn number(value: f64) -> String {
     format!("{value:.3e}").parse::<f64>().unwrap_or(value).to_string()
 }
 
-fn missing(ticket: &ParsedTicket) -> Vec<String> {
+fn missing(ReportInput { ticket, sensors, .. }: &ReportInput) -> Vec<String> {
+    let limits = sensors.iter().flat_map(|it| &it.unused_limits).map(|key| plain(key)).map(|key| {
+        ticket.language.pick(
+            format!("The limit {key} matches no signal. Correct its name in maintenance.toml."),
+            format!("限值 {key} 没有对应的信号。请在 maintenance.toml 中更正其名称。"),
+        )
+    });
     let priority = ticket.unknown_priority.as_deref().map(plain).map(|priority| {
         ticket.language.pick(
             format!(
@@ -269,6 +288,7 @@ fn missing(ticket: &ParsedTicket) -> Vec<String> {
         .iter()
         .map(|gap| describe_gap(*gap, ticket.language).into())
         .chain(priority)
+        .chain(limits)
         .collect()
 }
 

@@ -4,6 +4,7 @@ mod first_check;
 mod history;
 mod markdown;
 mod review;
+mod revised;
 mod urgency;
 
 use belay_sensors::Sensors;
@@ -16,6 +17,7 @@ use crate::register::Asset;
 use crate::ticket::{Gap, Language, ParsedTicket};
 use first_check::first_check;
 use review::Reason;
+pub(crate) use revised::Revision;
 use urgency::{Ranking, Urgency};
 
 const MAX_REPEATS: usize = 3;
@@ -93,7 +95,8 @@ struct Recommendation {
 }
 
 impl Language {
-    fn pick<T>(self, english: T, chinese: T) -> T {
+    /// Chooses between the English and the Chinese form of something.
+    pub fn pick<T>(self, english: T, chinese: T) -> T {
         if self == Self::Zh { chinese } else { english }
     }
 
