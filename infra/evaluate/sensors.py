@@ -177,7 +177,7 @@ def tennessee_eastman(belay: Path, data: Path) -> Iterator[Measure]:
             "alarms_in_invisible_faults": sum(fault in TE_INVISIBLE_FAULTS for fault in alarms),
             "no_verdict": part.count(None),
         }
-        is_met = found >= 0.8 and len(false) <= 0.02 * len(starts)
+        is_met = found >= 0.8 and figures["false_alarms_unseen"] <= 0.02 * figures["normal_unseen"]
         yield Measure(f"Tennessee Eastman, {name} baseline", figures, is_met)
 
 
