@@ -186,6 +186,7 @@ fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Proj
         "id,device_id,reported_at,text\na,P1,2026-03-14 08:00,Pump vibrating\n\
          again,P1,2026-03-14 09:00,Pump vibrating\nb,P2,2026-03-14 08:00,电机异响\nc,P3,,Unit dancing about\n",
     );
+    let first_node = p.is_on_kafka().then(|| p.node(&[]));
     let run = |flags: &[&str]| p.plain(&[&["run", "maintenance", "t.csv"], flags].concat()).out;
     let first_lines = run(&["--json"]);
     maintenance(p, &["review", "a", "--set", "failure_mode=NOI", "--by", "Kim"]);
@@ -216,6 +217,7 @@ fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Proj
     check_exports();
     assert_eq!(run(&["--json"]), first_lines);
 
+    drop(first_node);
     std::fs::create_dir(p.path("old")).unwrap();
     p.write("belay.toml", settings + "\n[storage]\narchive = 'old'\narchive_after = '1ms'\n");
     let node = p.node(&[]);
