@@ -264,7 +264,7 @@ fn a_chinese_plant_gets_its_summary_and_the_watchs_tickets_in_chinese() {
         !report().is_null()
     });
     let report = report();
-    assert_eq!(report["text"], "温度过高：temp 120 °C，上限 85 °C");
+    assert_eq!(report["text"], "温度偏高：temp 读数 120 °C，上限 85 °C");
     assert_eq!(report["iso14224"]["failure_mode"]["code"], "OHE");
 }
 

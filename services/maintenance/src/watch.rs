@@ -157,8 +157,8 @@ fn find_ticket(views: &Views, device: &str, number: u64) -> Result<Option<LastTi
 fn describe(signal: &Signal, language: Language) -> Option<String> {
     let name = signal.name.replace('_', " ");
     let quantity = chinese_quantity(&name).filter(|quantity| !name.contains(quantity));
-    let high = language.pick("High", "过高");
-    let low = language.pick("Low", "过低");
+    let high = language.pick("High", "偏高");
+    let low = language.pick("Low", "偏低");
     let usually = language.pick("usually", "平常");
     let (fault, value, measure, level) = match signal.findings.first()? {
         Finding::AboveLimit { limit } => (high, signal.max, language.pick("limit", "上限"), limit),
@@ -182,8 +182,8 @@ fn describe(signal: &Signal, language: Language) -> Option<String> {
     Some(match (language, quantity) {
         (Language::En, _) => format!("{fault} {name}: {value}, {measure} {level}"),
         (Language::Zh, Some(quantity)) => {
-            format!("{quantity}{fault}：{name} {value}，{measure} {level}")
+            format!("{quantity}{fault}：{name} 读数 {value}，{measure} {level}")
         }
-        (Language::Zh, None) => format!("{name}{fault}：{value}，{measure} {level}"),
+        (Language::Zh, None) => format!("{name}{fault}：读数 {value}，{measure} {level}"),
     })
 }
