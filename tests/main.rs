@@ -45,6 +45,7 @@ mod metrics;
 mod nodes;
 mod npm_package;
 mod oversize;
+mod owners;
 mod pace;
 mod people;
 mod privacy;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use belay_orchestrator::ClusterStore;
 use belay_spec::Catalog;
-use belay_store::Store;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -91,7 +91,7 @@ impl LagMonitor {
     }
 
     /// Asks the brokers for the present lag of each topic.
-    pub fn measure(&mut self, store: &Store) -> Result<Vec<Lag>> {
+    pub fn measure(&mut self, store: &ClusterStore) -> Result<Vec<Lag>> {
         let mut counter = Counter { cluster: &self.cluster, reader: None };
         let mut lags = Vec::new();
         for Group { name, stream, topics } in &mut self.groups {
@@ -160,7 +160,7 @@ impl TrackedTopic {
 
 /// Finds a topic's unconsumed ranges. An idle group's offsets expire, so the position in the
 /// commands is also taken from the log.
-fn gaps(client: &GroupClient, topic: &str, log: Option<&Store>) -> Result<Gaps> {
+fn gaps(client: &GroupClient, topic: &str, log: Option<&ClusterStore>) -> Result<Gaps> {
     // A deleted topic has no partitions, which is not a failure of the brokers.
     let all = metadata::of_topic(client.client(), topic, TIMEOUT)?;
     // The ends are read first, so that work done meanwhile is not counted as lag.

@@ -6,7 +6,6 @@
 //!                             +------------- worker <------------+
 //! ```
 
-mod assignment;
 mod background_drop;
 mod client;
 mod cluster;
@@ -31,6 +30,7 @@ mod oauth;
 mod offload;
 pub mod partition;
 mod partition_reader;
+mod peers;
 mod properties;
 mod registry;
 mod rejection;
@@ -57,11 +57,12 @@ use belay_orchestrator::Supervisor;
 use belay_store::StoreError;
 use rdkafka::error::KafkaError;
 
-pub use assignment::Assignment;
 pub use background_drop::clients_closed;
 pub use cluster::Cluster;
 pub use lag::{Lag, LagMonitor};
 pub use nodes::NodeInfo;
+pub use partition::Assignment;
+pub use peers::{ExpectedReply, Peers};
 pub use schema_registry::{SchemaRegistry, SchemaRegistrySettings};
 pub use sender::Sender;
 pub use topics::TopicMonitor;

@@ -16,12 +16,11 @@ pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> 
     };
     cluster.check_connection()?;
     cluster.require_log()?;
-    let scratch = Scratch::at(data.join("verify-rebuilt"));
-    partition::verify(
-        cluster,
-        store,
-        Store::open(&scratch.0, &StoreOptions { keys: cluster.keys.clone(), archive: None })?,
-    )
+    let [rebuilt, restored] =
+        ["verify-rebuilt", "verify-restored"].map(|name| Scratch::at(data.join(name)));
+    let options = StoreOptions { keys: cluster.keys.clone(), archive: None };
+    let open = |scratch: &Scratch| Store::open(scratch.path(), &options);
+    partition::verify(cluster, store, open(&rebuilt)?, open(&restored)?)
 }
 
 /// A folder with a fixed name, so that what a crash leaves is cleared the next time.

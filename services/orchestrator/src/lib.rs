@@ -3,6 +3,7 @@
 //! Invariant: nothing that a decision causes is seen outside before its events are durable.
 //! [`Engine`] is the same on both logs, which differ only behind [`Log`].
 
+mod changes;
 mod circuits;
 pub mod cluster_store;
 mod dispatch;
@@ -10,6 +11,7 @@ pub mod embedded;
 mod engine;
 mod leases;
 mod log;
+pub mod placement;
 mod plans;
 pub mod replica;
 mod supervisor;
@@ -17,13 +19,14 @@ mod telemetry;
 mod timers;
 mod waiters;
 
+pub use changes::{Changes, RecentChanges, RunUpdate};
 pub use cluster_store::ClusterStore;
 pub use dispatch::{Limits, SharedLimits};
 pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;
 pub use log::{Envelope, Escalation, Log, Message, Outgoing, OutgoingRecord, Reply};
 pub use supervisor::Supervisor;
-pub use waiters::{PendingReply, RunUpdate, Until, Waiters};
+pub use waiters::{PendingReply, RELAYED, RelayedReply, Until, Waiters};
 
 /// Reads the system clock, in milliseconds since the Unix epoch.
 pub fn now_ms() -> belay_protocol::Millis {

@@ -3,30 +3,28 @@
 
 use std::cell::LazyCell;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ahash::HashMap;
-use belay_core::{Refusal, Run, RunLine, Status};
-use belay_protocol::Millis;
+use belay_core::order::{KeyCommand, OrderCommand};
+use belay_core::{Command, Refusal, Run, RunLine};
 use belay_store::{Durability, StoreError, WriteBuffer, WrittenRun};
-use serde::Serialize;
-use tokio::sync::{broadcast, oneshot, watch};
+use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
 
-use crate::Reply;
+use crate::changes::{RecentChanges, RunUpdate, UPDATES_KEPT};
+use crate::{Envelope, Reply};
 
 type Answer = oneshot::Sender<Result<RunLine, Refusal>>;
 
-/// How many updates a subscriber may fall behind before it misses some.
-const UPDATES_KEPT: usize = 4096;
+/// A token starts with this if its caller's node does not keep the run, and so sees no commit.
+pub const RELAYED: char = '@';
 
-/// A run's status after a commit that changed it.
-#[derive(Clone, Serialize)]
-pub struct RunUpdate {
+/// A reply that this node is to pass on to the node of its caller.
+pub struct RelayedReply {
+    pub token: String,
     pub run_id: String,
-    pub status: Status,
-    pub state: String,
-    pub seq: i64,
-    pub updated_at_ms: Millis,
+    /// It comes once the command is committed.
+    pub answer: oneshot::Receiver<Result<RunLine, Refusal>>,
 }
 
 /// How long the sender of a command waits for its reply.
@@ -45,7 +43,11 @@ pub struct Waiters {
     next_token: AtomicU64,
     lists: Mutex<Lists>,
     is_idle: watch::Sender<bool>,
-    changes: broadcast::Sender<RunUpdate>,
+    changes: broadcast::Sender<Option<RunUpdate>>,
+    new_watcher: Notify,
+    /// The updates that watchers on other nodes ask for.
+    pub recent_changes: RecentChanges,
+    relay: OnceLock<mpsc::UnboundedSender<RelayedReply>>,
 }
 
 #[derive(Default)]
@@ -69,6 +71,9 @@ impl Default for Waiters {
             lists: Mutex::default(),
             is_idle: watch::Sender::new(false),
             changes: broadcast::Sender::new(UPDATES_KEPT),
+            new_watcher: Notify::new(),
+            recent_changes: RecentChanges::default(),
+            relay: OnceLock::new(),
         }
     }
 }
@@ -83,9 +88,80 @@ impl Waiters {
         PendingReply { waiters: self, token, answer }
     }
 
-    /// Subscribes to the updates of all runs.
-    pub fn watch(&self) -> broadcast::Receiver<RunUpdate> {
-        self.changes.subscribe()
+    /// Subscribes to the updates of all runs. `None` stands for updates that were missed.
+    pub fn watch(&self) -> broadcast::Receiver<Option<RunUpdate>> {
+        let changes = self.changes.subscribe();
+        self.new_watcher.notify_one();
+        changes
+    }
+
+    /// Whether anyone has subscribed to the updates.
+    pub fn is_watched(&self) -> bool {
+        self.changes.receiver_count() > 0
+    }
+
+    /// Returns once someone has subscribed since the last call.
+    pub async fn new_watcher(&self) {
+        self.new_watcher.notified().await;
+    }
+
+    /// Gives the subscribers an update from another node.
+    pub fn announce(&self, update: Option<RunUpdate>) {
+        let _ = self.changes.send(update);
+    }
+
+    /// Whether a caller still waits for the commit that has this token.
+    pub fn expects(&self, token: &str) -> bool {
+        self.lists().for_reply.contains_key(token)
+    }
+
+    /// Registers a wait for the next commit that leaves a run at rest.
+    pub fn next_rest(&self, run_id: &str) -> oneshot::Receiver<Result<RunLine, Refusal>> {
+        let (sender, answer) = oneshot::channel();
+        let mut lists = self.lists();
+        let waiting = lists.for_rest.entry(run_id.to_owned()).or_default();
+        waiting.retain(|earlier| !earlier.is_closed());
+        waiting.push(sender);
+        answer
+    }
+
+    /// Drops the waits for a run's rest that have been given up.
+    pub fn prune(&self, run_id: &str) {
+        let mut lists = self.lists();
+        if lists.for_rest.get(run_id).is_some_and(|all| all.iter().all(Answer::is_closed)) {
+            lists.for_rest.remove(run_id);
+        }
+    }
+
+    /// Drops the wait for the commit that has this token.
+    pub fn cancel(&self, token: &str) {
+        self.lists().for_reply.remove(token);
+    }
+
+    /// Returns the replies that this node is to pass on from now on. Call it once.
+    pub fn replies_to_relay(&self) -> mpsc::UnboundedReceiver<RelayedReply> {
+        let (sender, replies) = mpsc::unbounded_channel();
+        let _ = self.relay.set(sender);
+        replies
+    }
+
+    /// Waits for a command's reply in its caller's place, if that is on another node.
+    pub(crate) fn stand_in_for_caller(
+        &self,
+        Envelope { run_id, command, reply_to, .. }: &Envelope,
+    ) {
+        let Some(token) = reply_to.as_ref().filter(|token| token.starts_with(RELAYED)) else {
+            return;
+        };
+        // A key passes a start on to its run's partition, which replies.
+        let is_passed_on = matches!(command, Command::Order(order)
+            if matches!(**order, OrderCommand::Key { command: KeyCommand::Arrive(_), .. }));
+        if let Some(relay) = self.relay.get().filter(|_| !is_passed_on) {
+            let (sender, answer) = oneshot::channel();
+            self.lists().for_reply.insert(token.clone(), (run_id.clone(), Until::Durable, sender));
+            let _ =
+                relay.send(RelayedReply { token: token.clone(), run_id: run_id.clone(), answer });
+        }
     }
 
     /// Writes a committed batch to the store, and then notifies the callers that wait for something
@@ -109,13 +185,20 @@ impl Waiters {
         }
         // This is checked only after the write, so a caller that subscribes and then reads misses
         // nothing.
-        let is_watched = LazyCell::new(|| self.changes.receiver_count() > 0);
+        let is_watched = LazyCell::new(|| self.is_watched());
+        let is_recorded = LazyCell::new(|| self.recent_changes.is_in_use());
+        let offset = if let Durability::CopyOf(at) = &durability { at.offset } else { -1 };
+        let mut recent = Vec::new();
         let events = buffer.write(durability, |WrittenRun { id, run, is_at_rest }| {
             if *is_watched {
-                let _ = self.changes.send(RunUpdate::of(run));
+                self.announce(Some(RunUpdate::of(run)));
             }
+            recent.extend(is_recorded.then(|| RunUpdate::of(run)));
             self.notify(run, is_at_rest, answered.remove(id).unwrap_or_default())
         })?;
+        if *is_recorded {
+            self.recent_changes.record(buffer.partition(), offset, recent);
+        }
         // The remaining replies are for repeated commands, which changed no run.
         for (run_id, answers) in answered {
             if let Some(run) = buffer.store().local_run(&run_id)? {
@@ -160,18 +243,10 @@ impl Waiters {
     }
 }
 
-impl RunUpdate {
-    fn of(run: &Run) -> Self {
-        let run_id = run.id.clone();
-        let state = run.state().to_owned();
-        Self { run_id, status: run.status(), state, seq: run.seq, updated_at_ms: run.updated_at_ms }
-    }
-}
-
 impl PendingReply<'_> {
     /// Whether the command's reply is committed, even if its run is not yet at rest.
     pub fn has_reply(&self) -> bool {
-        !self.waiters.lists().for_reply.contains_key(&self.token)
+        !self.waiters.expects(&self.token)
     }
 
     /// Waits for the reply. It is `None` if the batch that held it could not be written.
@@ -182,6 +257,6 @@ impl PendingReply<'_> {
 
 impl Drop for PendingReply<'_> {
     fn drop(&mut self) {
-        self.waiters.lists().for_reply.remove(&self.token);
+        self.waiters.cancel(&self.token);
     }
 }

@@ -10,7 +10,7 @@ use belay_core::history::{
 };
 use belay_node::{
     Error, ExportOptions, ListOptions, MAX_PAGE, Node, Page, Pagination, Plans, ReplayResult,
-    RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views,
+    RunPage, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views,
 };
 use belay_protocol::Json;
 use belay_spec::Plan;
@@ -33,6 +33,13 @@ pub(super) struct EventRange {
     /// The most events that the page may have.
     #[schemars(range(min = 1))]
     limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Completeness {
+    /// On Kafka, lists the other runs while no node answers for some partitions, and names those.
+    #[serde(default)]
+    partial: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -101,8 +108,13 @@ pub(super) async fn list(
     Query(filter): Query<Filter>,
     Query(pagination): Query<Pagination>,
     Query(options): Query<ListOptions>,
-) -> ApiResult<Page<RunView, String>> {
-    read(&node, move |views| views.runs(&filter, &pagination, &options)).await
+    Query(Completeness { partial }): Query<Completeness>,
+) -> ApiResult<RunPage> {
+    let list = move |views: &Views| {
+        let page = views.available_runs(&filter, &pagination, &options)?;
+        if partial { Ok(page) } else { page.whole() }
+    };
+    read(&node, list).await
 }
 
 pub(super) async fn queues(State(node): NodeState) -> ApiResult<Vec<Queue>> {

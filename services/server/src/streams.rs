@@ -89,11 +89,11 @@ fn message_of(item: &StreamItem) -> Event {
 
 /// Waits for changes, and returns each run's latest. It returns None if some were missed.
 async fn debounced_changes(
-    changes: &mut Receiver<RunUpdate>,
+    changes: &mut Receiver<Option<RunUpdate>>,
 ) -> Option<BTreeMap<String, RunUpdate>> {
-    let first = changes.recv().await.ok();
+    let first = changes.recv().await.ok().flatten();
     tokio::time::sleep(DEBOUNCE).await;
-    let rest = (0..changes.len()).map(|_| changes.try_recv().ok());
+    let rest = (0..changes.len()).map(|_| changes.try_recv().ok().flatten());
     let all = [first].into_iter().chain(rest);
     let runs: Option<_> = all.map(|change| change.map(|it| (it.run_id.clone(), it))).collect();
     if runs.is_none() {

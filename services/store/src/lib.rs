@@ -5,6 +5,7 @@
 
 mod archive;
 mod audit;
+mod audit_snapshots;
 mod chunks;
 mod class;
 mod error;

@@ -67,6 +67,8 @@ const CORE: &[Metric] = &[
     ("belay_consumer_lag", Gauge, "Inputs, commands or tasks in the whole log that nobody has taken"),
     ("belay_partitions", Gauge, "Partitions of the log"),
     ("belay_partitions_owned", Gauge, "Partitions that this node is to decide for"),
+    ("belay_partitions_kept", Gauge, "Partitions that this node has a copy of"),
+    ("belay_partitions_missing", Gauge, "Partitions that no node can answer for"),
     ("belay_ready", Gauge, "1 while this node has caught up with the log and has its topics"),
     ("belay_kafka_unreachable", Gauge, "1 if the brokers did not answer the latest survey of lag"),
     ("belay_kafka_errors_total", Counter, "Errors that the Kafka clients reported, logged or not"),

@@ -25,6 +25,18 @@ impl Client {
         self.read(call, |views| views.runs(filter, pagination, options)).await
     }
 
+    /// Like [`Self::runs`], but goes on without the partitions that no node answers for.
+    pub async fn available_runs(
+        &self,
+        filter: &Filter,
+        pagination: &Pagination,
+        options: &ListOptions,
+    ) -> Result<belay_node::RunPage> {
+        let list = || ApiRequest::get(&["runs"]).query(filter).query(pagination).query(options);
+        let call = || list().query(&[("partial", true)]);
+        self.read(call, |views| views.available_runs(filter, pagination, options)).await
+    }
+
     /// Shows the latest visits to a state, or only one of them.
     pub async fn visits(
         &self,

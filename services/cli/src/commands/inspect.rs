@@ -1,9 +1,11 @@
 //! `belay runs`, `show` and `events`
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use belay_node::ListOptions;
+use belay_orchestrator::cluster_store::require_all;
 use belay_protocol::text::shell_word;
 
 use crate::args::{Runs, Show};
@@ -14,9 +16,11 @@ pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -
     let filter = choice.filter();
     let mut pagination = choice.pagination();
     let mut shown = 0;
+    let mut missing = BTreeSet::new();
     let options = ListOptions { search: search.clone(), brief: false };
     while pagination.limit != Some(0) {
-        let page = client.runs(&filter, &pagination, &options).await?;
+        let page = client.available_runs(&filter, &pagination, &options).await?;
+        missing.extend(page.missing_partitions);
         pagination.limit = pagination.limit.map(|limit| limit.saturating_sub(page.lines.len()));
         shown += page.lines.len();
         if json {
@@ -29,6 +33,7 @@ pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -
             break;
         }
     }
+    require_all(&Vec::from_iter(missing)).context("the list is not complete")?;
     match pagination.after {
         _ if json => {}
         Some(last) => {

@@ -4,12 +4,11 @@
 //! workflow's other topics have been read as far as they reached when that record was met.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use belay_orchestrator::ClusterStore;
 use belay_spec::trigger::Triggers;
-use belay_store::Store;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
@@ -21,7 +20,7 @@ use crate::{Cluster, REQUEST_TIMEOUT};
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct StartBarrier {
-    store: Arc<Store>,
+    store: ClusterStore,
     /// The topics that start the workflow's runs, with a client of the group that reads them.
     sources: [(GroupClient, Vec<String>); 2],
     /// For each partition, the offset below which no record need wait.
@@ -41,7 +40,7 @@ struct Wait {
 impl StartBarrier {
     pub fn new(
         cluster: &Cluster,
-        store: &Arc<Store>,
+        store: &ClusterStore,
         workflow: &str,
         triggers: &Triggers,
     ) -> Result<Self> {
@@ -62,7 +61,8 @@ impl StartBarrier {
     /// Whether the record at this offset may send its command to a run now.
     pub fn is_open(&mut self, run_id: &str, at: &TopicPartition, offset: i64) -> Result<bool> {
         let is_cleared = self.cleared.get(at).is_some_and(|end| offset < *end);
-        if is_cleared || self.store.local_run(run_id)?.is_some() {
+        if is_cleared || self.store.is_kept_here(run_id) && self.store.local_run(run_id)?.is_some()
+        {
             return Ok(true);
         }
         let earlier = self.waits.remove(at).filter(|wait| offset < wait.own_end);
@@ -78,7 +78,10 @@ impl StartBarrier {
         } else {
             self.waits.insert(at.clone(), wait);
         }
-        Ok(is_over)
+        // Another node is asked last, since the end of one wait lets many records through.
+        Ok(is_over
+            || !self.store.is_kept_here(run_id)
+                && matches!(self.store.local_run(run_id), Ok(Some(_))))
     }
 
     fn begin_wait(&self, at: &TopicPartition) -> Result<Wait> {

@@ -15,14 +15,12 @@ mod triggers;
 mod undecodable;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use belay_orchestrator::replica::records::versioned;
-use belay_orchestrator::{Message, Supervisor, now_ms};
+use belay_orchestrator::{ClusterStore, Message, Supervisor, now_ms};
 use belay_spec::Catalog;
-use belay_store::Store;
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
@@ -56,7 +54,7 @@ const QUIET_FAILURES: u32 = 20;
 pub async fn start(
     cluster: &Cluster,
     catalog: &Catalog,
-    store: &Arc<Store>,
+    store: &ClusterStore,
     supervisor: &Supervisor,
 ) -> Result<()> {
     if let Some(intake) = TriggerIntake::of(cluster, store, catalog) {

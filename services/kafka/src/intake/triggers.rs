@@ -10,10 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use belay_orchestrator::Supervisor;
+use belay_orchestrator::{ClusterStore, Supervisor};
 use belay_spec::trigger::Triggers;
 use belay_spec::{Catalog, Plan};
-use belay_store::Store;
 use rdkafka::consumer::Consumer;
 
 use super::barrier::StartBarrier;
@@ -32,13 +31,13 @@ type Descriptions = BTreeMap<String, Description>;
 
 pub(super) struct TriggerIntake {
     cluster: Cluster,
-    store: Arc<Store>,
+    store: ClusterStore,
     workflows: Vec<(Arc<Plan>, Arc<Triggers>)>,
 }
 
 impl TriggerIntake {
     /// Returns `None` if no workflow has a trigger on a topic.
-    pub fn of(cluster: &Cluster, store: &Arc<Store>, catalog: &Catalog) -> Option<Self> {
+    pub fn of(cluster: &Cluster, store: &ClusterStore, catalog: &Catalog) -> Option<Self> {
         let on_topics = catalog.triggers.iter().filter(|(_, it)| !it.topics.is_empty());
         let workflows = on_topics.map(|(name, it)| (catalog.plans[name].clone(), it.clone()));
         let intake =

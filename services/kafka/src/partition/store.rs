@@ -82,7 +82,15 @@ impl UncheckedStore {
             return replace(&path, &store_options, "is older than the log now reaches back");
         }
         // An interrupted restore starts again, since the log has everything that it had copied.
-        Ok(if states.contains(&StoreState::Empty) { store.reset()? } else { store })
+        if states.iter().all(|state| *state == StoreState::Empty) {
+            return Ok(store.reset()?);
+        }
+        for (partition, state) in (0..).zip(states) {
+            if state == StoreState::Empty && store.holds(partition)? {
+                store.mark_unfinished(partition)?;
+            }
+        }
+        Ok(store)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use belay_orchestrator::replica::{Rebuild, SharedLog, Stream};
+use belay_orchestrator::cluster_store::Scope;
+use belay_orchestrator::replica::{Rebuild, SharedLog, Stream, restore};
 use belay_store::{Audit, Store};
 use tokio::task::block_in_place;
 
 use super::log::KafkaLog;
-use crate::{Cluster, POLL, retry_at_startup};
+use crate::{Cluster, POLL, is_fatal, retry_at_startup};
 
 /// Fails if the latest records are encrypted with a key that this process lacks. Call it before
 /// writing.
@@ -27,14 +28,24 @@ pub async fn require_keys(cluster: &Cluster) -> Result<()> {
 }
 
 /// Rebuilds every run into `scratch`, and compares that with `store` up to the store's position.
-pub fn verify(cluster: &Cluster, store: Option<&Store>, scratch: Store) -> Result<Audit> {
+/// It then restores the snapshots into `restored`, and compares that too.
+pub fn verify(
+    cluster: &Cluster,
+    store: Option<&Store>,
+    scratch: Store,
+    restored: Store,
+) -> Result<Audit> {
     let logs = super::logs(cluster).collect::<Vec<_>>();
     let scratch = Arc::new(scratch);
     let mut audit = Audit::default();
     let mut rebuilds = Vec::new();
+    let mut kept = Vec::new();
     for log in &logs {
         let mut rebuild = Rebuild::new(log, scratch.clone(), log.partition)?;
-        if let Some(store) = store {
+        if let Some(store) = store
+            && store.holds(log.partition)?
+        {
+            kept.push(log.partition);
             let position = store.position(log.partition)?.filter(|at| !at.overlaps_snapshot());
             let is_whole = position.is_some() && !store.has_gaps()?;
             ensure!(
@@ -46,8 +57,27 @@ pub fn verify(cluster: &Cluster, store: Option<&Store>, scratch: Store) -> Resul
         rebuilds.push(rebuild);
     }
     if let Some(store) = store {
-        store.compare(&scratch, &|_| true, &mut audit)?;
+        let kept = Scope::new(kept, cluster.partitions());
+        store.compare(&scratch, &|run_id| kept.contains(run_id), &mut audit)?;
         store.audit(cluster.partitions(), &mut audit)?;
+    }
+    let restored = Arc::new(restored);
+    let mut is_restored = true;
+    let mut is_trimmed = false;
+    for (log, rebuild) in logs.iter().zip(&mut rebuilds) {
+        is_trimmed |= log.start(Stream::Events)? > 0;
+        match restore(log, &restored, log.partition, None) {
+            Ok(offset) => rebuild.through(offset, &mut audit)?,
+            Err(cause) if is_fatal(&cause) => {
+                audit.add_problem(None, format!("no new store can be built: {cause:#}"));
+                is_restored = false;
+            }
+            Err(cause) => return Err(cause),
+        }
+    }
+    if is_restored {
+        restored.compare_restored(&scratch, is_trimmed, &mut audit)?;
+        store.filter(|_| is_trimmed).map(|it| it.compare_ids(&restored, &mut audit)).transpose()?;
     }
     rebuilds.iter_mut().try_for_each(|rebuild| rebuild.through(i64::MAX, &mut audit))?;
     (audit.runs, audit.events) =

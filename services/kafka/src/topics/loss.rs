@@ -47,7 +47,9 @@ impl Cluster {
             "snapshots" => {
                 "The orchestrators fill it again; keep their data folders until they have"
             }
-            "controls" | crate::deltas::TOPIC | registry::TOPIC => "No work is lost",
+            "controls" | crate::deltas::TOPIC | crate::peers::TOPIC | registry::TOPIC => {
+                "No work is lost"
+            }
             "escalations" => "Alerts that were not sent yet are lost; the inbox has every request",
             "rejected" => "The rejections that it held are lost",
             name if name.starts_with("tasks.") => "The tasks that it held are sent again",

@@ -3,7 +3,7 @@
 use belay_spec::Catalog;
 
 use super::spec::{IN_SYNC_LEADERS_ONLY, KEEP_FOREVER, Settings, TopicSpec};
-use crate::Cluster;
+use crate::{Cluster, peers};
 
 const COMPACTED: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONLY];
 /// Small segments are used because Kafka compacts only closed ones, and until then keeps what
@@ -12,7 +12,7 @@ const SMALL_SEGMENTS: Settings =
     &[("segment.bytes", "52428800"), ("max.compaction.lag.ms", "86400000")];
 /// A short retention suits records that only the workers running now will read.
 const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
-/// Deltas are of no use once their attempt has ended. Kafka deletes only segments that are closed.
+/// Deltas, and what nodes tell each other, are soon of no use. Kafka deletes only segments that are closed.
 const KEEP_A_MINUTE: Settings = &[("retention.ms", "60000"), ("segment.ms", "60000")];
 
 impl Cluster {
@@ -30,6 +30,7 @@ impl Cluster {
             by_run(crate::offload::TOPIC, KEEP_FOREVER),
             TopicSpec { suggested: KEEP_BRIEFLY, ..plain("controls", 1) },
             TopicSpec { suggested: KEEP_A_MINUTE, ..plain(crate::deltas::TOPIC, 1) },
+            TopicSpec { suggested: KEEP_A_MINUTE, ..plain(peers::TOPIC, peers::TOPIC_PARTITIONS) },
             plain("escalations", 1),
             plain("rejected", 1),
             TopicSpec {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use belay_core::TierName;
 use belay_node::{Error, ListOptions, Node, Pagination, RunView, Views};
 use belay_orchestrator::RunUpdate;
+use belay_orchestrator::cluster_store::Depth;
 use belay_triage::History;
 use serde_json::Value;
 use tokio::sync::broadcast::Receiver;
@@ -20,7 +21,7 @@ const ARCHIVE_TIME: Duration = Duration::from_secs(2);
 
 /// The tickets whose runs are in the store, and those in the archive that may still be open.
 pub struct TicketIndex {
-    updates: Receiver<RunUpdate>,
+    updates: Receiver<Option<RunUpdate>>,
     tickets: HashMap<String, Ticket>,
     /// How many tickets are done, and have gone to the archive.
     pub archived: usize,
@@ -82,6 +83,7 @@ impl TicketIndex {
             self.listed_at = Some(Instant::now());
             return Ok(());
         };
+        let views = &views.prefetched(changed.iter().map(String::as_str), Depth::Input)?;
         for run_id in changed {
             self.tickets.remove(&run_id);
             let ticket = read(&views.run(&run_id)?, views, history)?;
@@ -97,10 +99,10 @@ impl TicketIndex {
         let mut changed = HashSet::new();
         for _ in 0..self.updates.len() {
             match self.updates.try_recv() {
-                Ok(RunUpdate { run_id, .. }) => {
+                Ok(Some(RunUpdate { run_id, .. })) => {
                     changed.extend(Some(run_id).filter(|it| it.starts_with(&prefix)))
                 }
-                Err(TryRecvError::Lagged(_)) => {
+                Ok(None) | Err(TryRecvError::Lagged(_)) => {
                     self.updates = self.updates.resubscribe();
                     return None;
                 }
@@ -118,6 +120,9 @@ impl TicketIndex {
         self.unread.clear();
         loop {
             let page = views.runs(&filter(), &pagination, &ListOptions::default())?;
+            let ids = page.lines.iter().filter_map(|run| run.line.run_id.as_deref());
+            let views =
+                &views.prefetched(ids.filter(|id| !known.contains_key(*id)), Depth::Input)?;
             for run in page.lines {
                 let has_ticket = is_at_rest(&run) && run.line.tier != Some(TierName::Summary);
                 let Some(run_id) = run.line.run_id.clone().filter(|_| has_ticket) else { continue };

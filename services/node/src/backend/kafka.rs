@@ -11,18 +11,18 @@ use belay_kafka::deltas::DeltaProducer;
 use belay_kafka::partition::UncheckedStore;
 use belay_kafka::worker::{Executor, HeldTasks, Worker};
 use belay_kafka::{
-    Assignment, Cluster, Lag, LagMonitor, NodeInfo, SchemaRegistry, Sender, TopicProgress, intake,
-    lost_tasks, partition,
+    Assignment, Cluster, Lag, LagMonitor, NodeInfo, Peers, SchemaRegistry, Sender, TopicProgress,
+    intake, lost_tasks, partition,
 };
+use belay_orchestrator::placement::MemberKind;
 use belay_orchestrator::{ClusterStore, Envelope, Limits, SharedLimits, Until, Waiters};
 use belay_protocol::{Control, Task};
 use belay_spec::Contract;
 use belay_store::{Audit, Store};
 use belay_worker::{Pools, StartDeadlines, WorkerConfig};
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
-use super::{Backend, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
+use super::{Backend, Copies, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
 use crate::cluster::agent_variables;
 use crate::config::{NodeConfig, Role, Roles};
 use crate::deltas::{DeltaHub, KafkaDeltas};
@@ -42,8 +42,7 @@ struct Kafka {
     project: Arc<Project>,
     cluster: Cluster,
     assignment: Assignment,
-    /// Each is cancelled once the store has caught up with its partition.
-    caught_up: Vec<CancellationToken>,
+    peers: Arc<Peers>,
     /// The files that a service was started from. Other commands are too short-lived to need them.
     files: Option<ProjectFiles>,
     lag_monitor: Mutex<LagMonitor>,
@@ -51,7 +50,7 @@ struct Kafka {
     deltas: KafkaDeltas,
 }
 
-/// Starts the roles of a node. Without `roles`, it only follows the log and sends commands.
+/// Starts the roles of a node. Without `roles`, it only reads runs and sends commands.
 ///
 /// A node that is only a worker keeps no runs, and so has no backend.
 pub async fn start(
@@ -89,14 +88,13 @@ pub async fn start(
         let waiters = Arc::new(Waiters::default());
         let limits = SharedLimits::default();
         limits.set(limits_of(cluster, project));
-        let (caught_up, assignment) = partition::start(
-            cluster,
-            &store,
-            &waiters,
-            &limits,
-            has(Role::Orchestrator),
-            &supervisor,
-        )?;
+        let kind = match roles {
+            Some(_) if has(Role::Orchestrator) => MemberKind::Orchestrator,
+            Some(_) => MemberKind::Api,
+            None => MemberKind::Command,
+        };
+        let peers = Peers::start(cluster, &store, &waiters, &limits, kind, &supervisor)?;
+        let assignment = peers.assignment();
         if has(Role::Orchestrator) {
             lost_tasks::start(cluster, &store, &assignment, &sender, &supervisor)?;
         }
@@ -106,13 +104,13 @@ pub async fn start(
         }
         backend = Some(Arc::new(Kafka {
             config: setup.config.clone(),
-            store: ClusterStore::local(store),
+            store: peers.store(),
             waiters,
             sender,
             project: project.clone(),
             cluster: cluster.clone(),
             assignment,
-            caught_up,
+            peers,
             files: roles.map(|_| setup.files.clone()),
             lag_monitor: Mutex::new(LagMonitor::new(cluster, &project.catalog)),
             warned: Once::new(),
@@ -125,7 +123,7 @@ pub async fn start(
     }
     monitor.start(roles.map(|_| own.clone()), &supervisor)?;
     if let Some(backend) = backend.as_ref().filter(|_| has(Role::Orchestrator)) {
-        intake::start(cluster, &project.catalog, backend.store().own(), &supervisor).await?;
+        intake::start(cluster, &project.catalog, backend.store(), &supervisor).await?;
         crate::alerts::feed_from_topic(&project.settings.alerts, cluster, &supervisor)?;
     }
     // Remote workers connect to the API, so a node with that role holds their tasks.
@@ -208,19 +206,27 @@ impl Backend for Kafka {
     }
 
     fn is_caught_up(&self) -> bool {
-        self.caught_up.iter().all(CancellationToken::is_cancelled)
+        self.peers.ready().is_cancelled()
     }
 
     async fn catch_up(&self) {
-        for partition in &self.caught_up {
-            partition.cancelled().await;
-        }
+        self.peers.ready().cancelled().await;
+    }
+
+    async fn settle(&self) {
+        self.peers.settle().await;
+    }
+
+    fn copies(&self) -> Copies {
+        Copies { kept: self.peers.count_kept(), missing: self.peers.count_missing() }
     }
 
     async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error> {
         let run_id = envelope.run_id.clone();
         let is_start = matches!(envelope.command, Command::Start(_));
-        let mut waiting = self.waiters.expect(&run_id, until);
+        // Until then it is not known where the answer will come from.
+        self.catch_up().await;
+        let mut waiting = self.peers.expect(&run_id, until);
         let envelope = Envelope { reply_to: Some(waiting.token.clone()), ..envelope };
         let is_pause = matches!(envelope.command, Command::Order(_));
         let project = self.project();
@@ -229,8 +235,6 @@ impl Backend for Kafka {
             Some(plan) => envelope.by_way_of_key(plan),
             None => envelope,
         };
-        // The answer is read from this node's store.
-        self.catch_up().await;
         let sent = match is_start {
             true => self.sender.deliver(envelope).await,
             false => self.sender.send(envelope).await.map_err(Error::unavailable)?.await,
@@ -279,11 +283,11 @@ impl Backend for Kafka {
     }
 
     fn lag(&self) -> Result<Vec<Lag>> {
-        self.with_lag_monitor(|lag_monitor| lag_monitor.measure(self.store.own()))
+        self.with_lag_monitor(|lag_monitor| lag_monitor.measure(&self.store))
     }
 
     async fn trim(&self) -> Result<()> {
-        partition::trim(&self.cluster, self.store.own()).await
+        self.peers.trim().await
     }
 
     fn verify(&self, data: &Path, copy: &Store) -> Result<Audit> {

@@ -32,6 +32,12 @@ const COUNT_WORKERS_EVERY: Duration = Duration::from_millis(250);
 /// The run as a command left it, or why the command was refused.
 pub type Reply = Result<RunLine, Refusal>;
 
+/// How many partitions this node has a copy of, and how many no node can answer for.
+pub struct Copies {
+    pub kept: usize,
+    pub missing: usize,
+}
+
 /// A log with the engine behind it, as a node uses it.
 #[async_trait]
 pub trait Backend: Send + Sync {
@@ -58,6 +64,14 @@ pub trait Backend: Send + Sync {
 
     /// Waits until the store has caught up with the log.
     async fn catch_up(&self);
+
+    /// Waits a while for the partitions that are being copied to the store or deleted from it.
+    async fn settle(&self) {}
+
+    /// Counts the partitions by who has a copy of them.
+    fn copies(&self) -> Copies {
+        Copies { kept: 1, missing: 0 }
+    }
 
     /// Sends a command to its run's owner, and waits for as long as `until` says.
     async fn send(&self, envelope: Envelope, until: Until) -> Result<Reply, Error>;

@@ -9,6 +9,7 @@ use belay_orchestrator::now_ms;
 use metrics::gauge;
 
 use super::Node;
+use crate::backend::Copies;
 use crate::views::Pace;
 
 impl Node {
@@ -17,6 +18,9 @@ impl Node {
         gauge!("belay_partitions").set(ownership.len() as f64);
         gauge!("belay_partitions_owned")
             .set(ownership.iter().filter(|is_mine| **is_mine).count() as f64);
+        let Copies { kept, missing } = self.backend.copies();
+        gauge!("belay_partitions_kept").set(kept as f64);
+        gauge!("belay_partitions_missing").set(missing as f64);
     }
 
     /// A node that is catching up sets nothing, since its store is out of date.

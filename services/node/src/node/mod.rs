@@ -136,8 +136,8 @@ impl Node {
         &self.views
     }
 
-    /// Gives notice of each run that changes from now on.
-    pub fn watch(&self) -> broadcast::Receiver<RunUpdate> {
+    /// Gives notice of each run that changes from now on. `None` stands for missed notices.
+    pub fn watch(&self) -> broadcast::Receiver<Option<RunUpdate>> {
         self.backend.waiters().watch()
     }
 
@@ -160,6 +160,7 @@ impl Node {
     /// Checks the store against the log, while both are in use.
     pub async fn verify(&self) -> Result<Audit, Error> {
         self.views().await;
+        self.backend.settle().await;
         let backend = self.backend.clone();
         let data = self.scratch_space.clone().lock_owned().await;
         let work = move || {

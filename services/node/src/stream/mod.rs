@@ -58,7 +58,7 @@ pub struct TextDelta {
 /// One reader's place in a run.
 pub struct RunStream {
     views: Views,
-    changes: Receiver<RunUpdate>,
+    changes: Receiver<Option<RunUpdate>>,
     run_id: String,
     /// The last event that the reader has been given.
     after: i64,
@@ -183,10 +183,10 @@ impl RunStream {
 }
 
 /// Returns once the run has changed, or once notices have been missed, so that it may have.
-async fn changed(changes: &mut Receiver<RunUpdate>, run_id: &str) {
+async fn changed(changes: &mut Receiver<Option<RunUpdate>>, run_id: &str) {
     loop {
         match changes.recv().await {
-            Ok(change) if change.run_id != run_id => {}
+            Ok(Some(change)) if change.run_id != run_id => {}
             Err(RecvError::Closed) => std::future::pending().await,
             _ => return,
         }

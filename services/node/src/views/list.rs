@@ -43,6 +43,13 @@ pub struct RunPage {
     pub missing_partitions: Vec<u16>,
 }
 
+impl RunPage {
+    /// Returns the page if it lacks no partition.
+    pub fn whole(self) -> Result<Self, Error> {
+        Ok(require_all(&self.missing_partitions).map(|()| self)?)
+    }
+}
+
 impl Views {
     /// Lists one page of the runs that match.
     pub fn runs(
@@ -51,9 +58,8 @@ impl Views {
         pagination: &Pagination,
         options: &ListOptions,
     ) -> Result<Page<RunView, String>, Error> {
-        let RunPage { lines, next, missing_partitions } =
-            self.available_runs(filter, pagination, options)?;
-        require_all(&missing_partitions)?;
+        let RunPage { lines, next, .. } =
+            self.available_runs(filter, pagination, options)?.whole()?;
         Ok(Page { lines, next })
     }
 

@@ -103,6 +103,11 @@ impl ClusterStore {
         (0..self.partitions()).all(|partition| self.is_local(partition))
     }
 
+    /// Whether the id's partition is read from this node's own store at present.
+    pub fn is_kept_here(&self, id: &str) -> bool {
+        self.is_local(self.partition_of(id))
+    }
+
     fn partitions(&self) -> u16 {
         self.keepers.as_ref().map_or(1, |keepers| keepers.partitions())
     }

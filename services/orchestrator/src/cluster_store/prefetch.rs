@@ -61,7 +61,7 @@ impl ClusterStore {
     }
 
     fn remote_among<'a>(&self, run_ids: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-        let remote = run_ids.into_iter().filter(|id| !self.is_local(self.partition_of(id)));
+        let remote = run_ids.into_iter().filter(|id| !self.is_kept_here(id));
         remote.map(str::to_owned).collect()
     }
 

@@ -95,7 +95,7 @@ impl Question {
             Self::answer_as::<runs::LastGood>,
             Self::answer_as::<runs::OneRun>,
             Self::answer_as::<runs::Positions>,
-            Self::answer_as::<runs::RunsAtRest>,
+            Self::answer_as::<runs::Lines>,
             Self::answer_as::<runs::Threads>,
         ];
         answers.iter().find_map(|answer| answer(self, store, scope)).unwrap_or_else(|| {

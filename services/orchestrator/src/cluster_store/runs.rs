@@ -50,11 +50,11 @@ impl ClusterStore {
         })
     }
 
-    /// Gives the number of the last event and the line of each of these runs that is at rest. It
-    /// leaves out those that no node answers for.
-    pub async fn lines_at_rest(&self, run_ids: Vec<String>) -> Result<Vec<(i64, RunLine)>> {
-        let partitions = self.partitions_of(run_ids.iter().map(String::as_str));
-        let gathered = self.ask_others(partitions, &RunsAtRest(run_ids)).await?;
+    /// Gives the lines of runs, each with whether it is wanted only at rest. It leaves out those
+    /// that no node answers for.
+    pub async fn lines(&self, wanted: Vec<(String, bool)>) -> Result<Vec<RunLine>> {
+        let partitions = self.partitions_of(wanted.iter().map(|(run_id, _)| run_id.as_str()));
+        let gathered = self.ask_others(partitions, &Lines(wanted)).await?;
         Ok(gathered.answers.into_iter().flatten().collect())
     }
 
@@ -145,17 +145,17 @@ impl Query for Events {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct RunsAtRest(Vec<String>);
+pub(super) struct Lines(Vec<(String, bool)>);
 
-impl Query for RunsAtRest {
-    const NAME: &str = "runs at rest";
-    type Answer = Vec<(i64, RunLine)>;
+impl Query for Lines {
+    const NAME: &str = "lines";
+    type Answer = Vec<RunLine>;
 
     fn answer(&self, store: &Store, scope: &Scope) -> Result<Self::Answer> {
         let mut lines = Vec::new();
-        for run_id in self.0.iter().filter(|id| scope.contains(id)) {
-            let at_rest = store.local_run(run_id)?.filter(Run::is_at_rest);
-            lines.extend(at_rest.map(|run| (run.seq, run.line())));
+        for (run_id, needs_rest) in self.0.iter().filter(|(id, _)| scope.contains(id)) {
+            let due = store.local_run(run_id)?.filter(|run| !needs_rest || run.is_at_rest());
+            lines.extend(due.map(|run| run.line()));
         }
         Ok(lines)
     }

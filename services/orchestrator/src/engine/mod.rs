@@ -31,7 +31,10 @@ use crate::leases::Leases;
 use crate::plans::Plans;
 use crate::telemetry::{SpanStart, Telemetry};
 use crate::timers::Timers;
-use crate::{Envelope, Escalation, Log, Message, Outgoing, Reply, SharedLimits, Waiters, now_ms};
+use crate::{
+    ClusterStore, Envelope, Escalation, Log, Message, Outgoing, Reply, SharedLimits, Waiters,
+    now_ms,
+};
 use world::EngineWorld;
 
 /// The most messages that one commit handles, and separately the most timers.
@@ -88,6 +91,9 @@ pub struct Engine {
     /// The identity of an embedded store. It is `None` on a shared log, whose stores are only
     /// copies.
     store_identity: Option<String>,
+    /// On a shared log, the outputs for `stale_ok` are looked for here, since any partition may
+    /// have made one.
+    pub(crate) cluster_store: Option<ClusterStore>,
 }
 
 impl Engine {
@@ -104,6 +110,7 @@ impl Engine {
         let mut engine = Self {
             store_identity: is_embedded.then(|| buffer.store().identity()).transpose()?,
             dispatcher: Dispatcher::new(limits, recovery, &buffer, clock())?,
+            cluster_store: None,
             arrivals: 0,
             grants_in_batch: 0,
             buffer,
@@ -289,6 +296,7 @@ impl Engine {
     }
 
     fn handle(&mut self, envelope: Envelope) -> Result<()> {
+        self.waiters.stand_in_for_caller(&envelope);
         let Some(envelope) = self.handle_order(envelope)? else { return Ok(()) };
         let Envelope { run_id, command, original, source, reply_to } = envelope;
         let leaving = threads::leaving(&run_id, &command);

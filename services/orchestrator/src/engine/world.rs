@@ -44,7 +44,11 @@ impl World for EngineWorld<'_> {
     }
 
     fn last_good(&mut self, reuse_key: &str) -> Option<(Json, Millis)> {
-        self.or_record_failure(self.engine.buffer.store().last_good(reuse_key))
+        let own = self.or_record_failure(self.engine.buffer.store().last_good(reuse_key));
+        let cluster = self.engine.cluster_store.as_ref().filter(|it| !it.is_all_local());
+        // Another node's failure must not stop this partition.
+        let elsewhere = cluster.and_then(|it| it.last_good(reuse_key).ok().flatten());
+        own.into_iter().chain(elsewhere).max_by_key(|(_, at_ms)| *at_ms)
     }
 
     fn circuit_is_open(&mut self, contract: &Contract) -> bool {

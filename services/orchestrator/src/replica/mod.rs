@@ -1,7 +1,7 @@
 //! A node's replica of one partition of a shared log. It restores, follows, and leads when asked.
 //!
 //! Invariant: the store is written only after the log has committed. So it is never ahead of the
-//! log, every node can answer for every run, and a takeover replays only the last few records.
+//! log, a standby can answer for every run, and a takeover replays only the last few records.
 //!
 //! There is one way to recover: after any error, drop the replica and create another.
 
@@ -12,6 +12,7 @@ mod leader;
 mod log;
 mod oversize;
 pub mod records;
+mod restored;
 mod snapshot;
 mod trim;
 mod verify;
@@ -24,7 +25,7 @@ use anyhow::Result;
 use belay_protocol::Millis;
 use belay_store::{Store, WriteBuffer};
 
-use crate::{Engine, Recovery, SharedLimits, Waiters};
+use crate::{ClusterStore, Engine, Recovery, SharedLimits, Waiters};
 use follower::Follower;
 use leader::{Leader, Takeover};
 use snapshot::Restore;
@@ -32,6 +33,7 @@ use snapshot::Restore;
 pub use backfill::Backfill;
 pub use leader::Superseded;
 pub use log::{Cursor, Read, SharedLog, Stream, Writer};
+pub use restored::{restore, restore_history};
 pub use snapshot::latest_snapshot;
 pub use trim::needed_from;
 pub use verify::Rebuild;
@@ -43,6 +45,8 @@ const TIMEOUT: Duration = Duration::from_millis(50);
 pub struct ReplicaConfig {
     pub node_id: String,
     pub store: Arc<Store>,
+    /// The runs of all partitions, if other nodes keep some.
+    pub cluster_store: Option<ClusterStore>,
     pub waiters: Arc<Waiters>,
     pub limits: SharedLimits,
     pub max_value_bytes: usize,
@@ -75,7 +79,14 @@ impl Replica {
         let buffer = WriteBuffer::new(config.store.clone(), partition);
         let role = match config.store.position(partition)? {
             Some(position) => Role::Following(Follower::new(&*log, buffer, position)?, None),
-            None => Role::Restoring(Restore::new(&*log, buffer)?),
+            None => {
+                // What an interrupted restore or deletion has left may be out of date.
+                if config.store.holds(partition)? {
+                    config.store.forget(partition, &|id| log.contains_run(id))?;
+                }
+                config.store.mark_unfinished(partition)?;
+                Role::Restoring(Restore::new(&*log, buffer)?)
+            }
         };
         Ok(Self { log, partition, config, role })
     }
@@ -121,8 +132,9 @@ impl Replica {
                     let waiters = config.waiters.clone();
                     let recovery = Recovery::AwaitWorkers;
                     let limits = config.limits.clone();
-                    let engine =
+                    let mut engine =
                         Engine::start(buffer(), waiters, limits, recovery, &mut leader, clock)?;
+                    engine.cluster_store.clone_from(&config.cluster_store);
                     self.role = Role::Leading(Box::new((engine, leader)));
                 }
             }

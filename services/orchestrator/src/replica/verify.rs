@@ -73,6 +73,9 @@ impl<'a> Rebuild<'a> {
                     self.broken.remove(&run.id);
                     self.buffer.restore(*run)?;
                 }
+                Ok(LogRecord::Thread(thread)) => self.buffer.restore_thread(*thread)?,
+                Ok(LogRecord::Row(row)) => self.buffer.restore_row(row),
+                Ok(LogRecord::Schedules(state)) => self.buffer.put_schedule_state(state)?,
                 Ok(LogRecord::Commit(_)) => self.write()?,
                 Ok(_) => {}
                 Err(cause) => audit.add_problem(None, format!("at {}: {cause}", location())),

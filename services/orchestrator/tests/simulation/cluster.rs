@@ -1,4 +1,7 @@
 //! Nodes that crash, lose their disks, freeze, disagree on who leads, and have wrong clocks.
+//!
+//! With an even seed, who leads is arbitrary. With an odd one, the placement says who leads and who
+//! keeps a copy.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -6,12 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_orchestrator::placement::Duty;
 use belay_orchestrator::replica::{Backfill, Replica, ReplicaConfig, Superseded};
 use belay_protocol::{Json, Millis};
 use belay_store::{Store, StoreError};
 
 use crate::broker::{Broker, Connection, Outage, Scenario};
 use crate::clients::Clients;
+use crate::placement::{Seat, Status, delete_copy};
 use crate::rng::SeededRng;
 use crate::{invariants, schedules};
 
@@ -35,6 +40,8 @@ struct Node {
     frozen_turns: usize,
     skew_ms: Millis,
     has_caught_up: bool,
+    /// It is `None` unless the node goes by the placement.
+    seat: Option<Seat>,
 }
 
 pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
@@ -44,8 +51,10 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
     let snapshot_every = 10 + rng.below(60) as i64;
     let mut clients = Clients::new(broker.clone(), if is_chaos { 5 } else { 3 });
     schedules::define(&broker);
-    let mut nodes: Vec<_> =
-        (0..if is_chaos { 3 } else { 1 }).map(|n| Node::new(n, snapshot_every)).collect();
+    let is_placed = is_chaos && seed % 2 == 1;
+    let count = if is_chaos { 3 + usize::from(is_placed) } else { 1 };
+    let mut nodes: Vec<_> = (0..count).map(|n| Node::new(n, snapshot_every, is_placed)).collect();
+    let mut statuses = Vec::new();
 
     for turn in 0.. {
         assert!(
@@ -68,8 +77,13 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
             let node = &nodes[rng.below(nodes.len())];
             schedules::send_update(&broker, &node.config.store, now_ms + node.skew_ms);
         }
-        nodes.iter_mut().for_each(|node| node.work(&broker, now_ms));
+        for node in &mut nodes {
+            node.take_duty(&mut statuses, &broker, turn);
+            node.work(&broker, now_ms);
+        }
+        let keepers = || nodes.iter().filter(|node| node.has_copy());
         if !broker.is_chaotic.get()
+            && (!is_placed || keepers().count() == 2)
             && clients.is_done()
             && nodes
                 .iter()
@@ -77,13 +91,14 @@ pub fn simulate(seed: u64, scenario: Scenario) -> SimulationResult {
             && schedules::is_done(&broker)
             && broker
                 .settled_at()
-                .is_some_and(|end| nodes.iter().all(|node| node.complete_until() == Some(end)))
+                .is_some_and(|end| keepers().all(|node| node.complete_until() == Some(end)))
         {
             break;
         }
     }
 
-    invariants::check(&broker, &clients, nodes.iter().map(|node| &*node.config.store));
+    let keepers = nodes.iter().filter(|node| node.has_copy());
+    invariants::check(&broker, &clients, keepers.map(|node| &*node.config.store));
     schedules::check_invariants(&broker);
     let records = broker.committed.take().into_iter().flat_map(|transaction| transaction.records);
     SimulationResult {
@@ -113,10 +128,11 @@ fn disrupt_node(nodes: &mut [Node], rng: &SeededRng) {
 }
 
 impl Node {
-    fn new(number: usize, snapshot_every: i64) -> Self {
+    fn new(number: usize, snapshot_every: i64, is_placed: bool) -> Self {
         let config = ReplicaConfig {
             node_id: format!("node{number}"),
             store: Arc::new(Store::in_memory().unwrap()),
+            cluster_store: None,
             waiters: Arc::default(),
             limits: crate::clients::limits(),
             max_value_bytes: 100_000,
@@ -125,6 +141,7 @@ impl Node {
         };
         let believes_it_leads = number == 0;
         Self {
+            seat: is_placed.then(|| Seat::new(config.node_id.clone(), 0, &config.store)),
             config,
             replica: None,
             believes_it_leads,
@@ -141,11 +158,42 @@ impl Node {
             self.config.store = Arc::new(Store::in_memory().unwrap());
             self.has_caught_up = false;
         }
+        if let Some(seat) = &mut self.seat {
+            let started_at_ms = rng.below(100) as Millis;
+            *seat = Seat::new(self.config.node_id.clone(), started_at_ms, &self.config.store);
+            self.has_caught_up = false;
+        }
+    }
+
+    fn has_copy(&self) -> bool {
+        self.seat.as_ref().is_none_or(Seat::has_copy)
+    }
+
+    fn take_duty(&mut self, statuses: &mut Vec<Status>, broker: &Broker, turn: usize) {
+        let Some(seat) = self.seat.as_mut().filter(|_| self.frozen_turns == 0) else { return };
+        let store = &self.config.store;
+        let had_copy = seat.has_copy();
+        let duty = seat.exchange(statuses, (store, self.has_caught_up), broker, turn);
+        self.believes_it_leads = duty == Duty::Lead;
+        if had_copy && !seat.has_copy() {
+            self.replica = None;
+            self.has_caught_up = false;
+            if broker.injects(3) {
+                broker.rng.count("deletion cut short");
+                store.mark_unfinished(0).unwrap();
+                self.crash(&broker.rng, false);
+            } else {
+                delete_copy(store);
+            }
+        }
     }
 
     fn work(&mut self, broker: &Rc<Broker>, now_ms: Millis) {
         if self.frozen_turns > 0 {
             self.frozen_turns -= 1;
+            return;
+        }
+        if !self.has_copy() {
             return;
         }
         match self.step(broker, now_ms + self.skew_ms) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use belay_core::{Event, Fact, Status};
 use belay_orchestrator::replica::records::LogRecord;
-use belay_orchestrator::replica::{Rebuild, Stream};
+use belay_orchestrator::replica::{Rebuild, Stream, restore};
 use belay_protocol::Code;
 use belay_spec::SideEffect;
 use belay_store::{Audit, Store};
@@ -163,5 +163,8 @@ fn every_store_is_what_the_log_leads_to<'a>(
         store.compare(&rebuilt, &|_| true, &mut audit).unwrap();
         store.audit(1, &mut audit).unwrap();
     }
+    let restored = Arc::new(Store::in_memory().unwrap());
+    restore(&log, &restored, 0, None).unwrap();
+    restored.compare_restored(&rebuilt, false, &mut audit).unwrap();
     assert!(audit.problems.is_empty(), "{:#?}", audit.problems);
 }

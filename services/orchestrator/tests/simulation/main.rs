@@ -8,6 +8,7 @@ mod broker;
 mod clients;
 mod cluster;
 mod invariants;
+mod placement;
 mod rng;
 mod schedules;
 
@@ -55,11 +56,14 @@ fn the_invariants_hold_under_any_chaos() {
         "commit lost",
         "commit landed late",
         "commit landed unknown",
+        "copy given up",
+        "deletion cut short",
         "direct command turned away",
         "lease ran out",
         "publish stopped",
         "restored from a snapshot",
         "scheduled run",
+        "standby took over",
         "step in doubt",
         "zombie fenced",
     ] {

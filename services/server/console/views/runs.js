@@ -65,11 +65,14 @@ export async function runs({ root, query, signal, follow }) {
       );
     }
     const isWanted = () => !signal.aborted && JSON.stringify(chosen()) === JSON.stringify(choice);
-    const [queues, page] = await Promise.all([get(["queues"]), fetchPage(choice, after, isWanted)]);
+    const page = await fetchPage(choice, after, isWanted);
+    const queues = page.isPartial ? [] : await get(["queues"]);
     update(queueBox, queues, () => queueCards(queues));
     if (!isWanted()) return;
     setBusy(false);
     update(list, [page, choice, after], () => [
+      page.isPartial &&
+        h("p", { class: "card", role: "alert" }, t("Some runs are missing, since no node answers for them now.")),
       page.lines.length
         ? h(
             "div",
@@ -166,18 +169,21 @@ async function fetchPage(choice, after, isWanted) {
   /** @type {Run[]} */
   const lines = [];
   let next = after;
+  let isPartial = false;
   for (let asked = 0; asked === 0 || (next && lines.length < PAGE && asked < MAX_REQUESTS && isWanted()); asked++) {
     const page = await get(["runs"], {
       ...filter,
       after: next,
       order: "newest",
       brief: true,
+      partial: true,
       limit: PAGE - lines.length,
     });
     lines.push(...page.lines);
     next = page.next;
+    isPartial ||= Boolean(page.missing_partitions);
   }
-  return { lines, next };
+  return { lines, next, isPartial };
 }
 
 /**
