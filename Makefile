@@ -4,6 +4,8 @@
 BINARY := target/release/belay
 SEEDS := 0..10000
 CHAOS_SEEDS := 1 2 3
+# With CHAOS_FLAGS=--short, a seed takes about three minutes.
+CHAOS_FLAGS :=
 
 # Cargo's target folder may be outside the checkout, so cargo itself starts the binary.
 BELAY := cargo run --quiet --locked --
@@ -58,7 +60,7 @@ simulate:
 
 chaos: build
 	infra/setup test
-	for seed in $(CHAOS_SEEDS); do infra/chaos/run $(BINARY) --seed $$seed || exit; done
+	for seed in $(CHAOS_SEEDS); do infra/chaos/run $(BINARY) --seed $$seed $(CHAOS_FLAGS) || exit; done
 
 fuzz:
 	infra/setup build

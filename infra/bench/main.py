@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cluster
+import division
 import embedded
 import history
 import inner_steps
@@ -31,6 +32,8 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "look-ups": history.look_ups,
     "floors": cluster.floors,
     "scale-out": cluster.scale_out,
+    "division": division.four_against_one,
+    "failover": division.failover,
     "backlog": cluster.backlog,
     "urgent": urgent.urgent,
     "restore": cluster.restore,

@@ -1,4 +1,4 @@
-"""An agent that takes 50 ms over each call, and first creates any file that `touch` names."""
+"""An agent that takes 50 ms or `seconds` over each call, and first creates any file `touch`."""
 
 import json
 import sys
@@ -10,5 +10,5 @@ for line in sys.stdin:
     call = json.loads(line)
     if "touch" in call["input"]:
         Path(call["input"]["touch"]).touch()
-    time.sleep(0.05)
+    time.sleep(call["input"].get("seconds", 0.05))
     print(json.dumps({"type": "result", "id": call["id"], "output": call["input"]}), flush=True)

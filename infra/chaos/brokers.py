@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 from string import Template
 
+from network import Link
 from processes import ChaosError, Process, within
 
 HERE = Path(__file__).resolve().parent
@@ -19,7 +20,9 @@ LOGGING = ["defaultLogLevel=warn", "showDateTime=true", "dateTimeFormat=HH:mm:ss
 
 
 class Broker(Process):
-    def __init__(self, folder: Path, jars: str, number: int, ports: list[int]) -> None:
+    def __init__(
+        self, folder: Path, jars: str, number: int, ports: list[int], links: list[Link]
+    ) -> None:
         """`ports` has the three for clients, and then the three for controllers."""
         name = f"broker{number + 1}"
         self.address = f"127.0.0.1:{ports[number]}"
@@ -33,6 +36,13 @@ class Broker(Process):
                 port=ports[number],
                 controller=ports[3 + number],
                 voters=",".join(f"{n}@127.0.0.1:{port}" for n, port in enumerate(ports[3:], 1)),
+                relays=",".join(
+                    f"{it.listener}://127.0.0.1:{it.own_ports[number]}" for it in links
+                ),
+                behind_relays=",".join(
+                    f"{it.listener}://127.0.0.1:{it.broker_ports[number]}" for it in links
+                ),
+                protocols=",".join(f"{it.listener}:PLAINTEXT" for it in links),
             )
         )
         self.java = ["java", *JVM, f"-Djava.io.tmpdir={self.data}", "-cp", f"{jars}/*"]
@@ -60,10 +70,10 @@ class Broker(Process):
             raise ChaosError(f"{self.name} did not get in sync; see {self.log}")
 
 
-def make_brokers(folder: Path, ports: list[int]) -> list[Broker]:
+def make_brokers(folder: Path, ports: list[int], links: list[Link]) -> list[Broker]:
     command = [str(HERE.parent / "kafka/broker"), "jars"]
     jars = subprocess.check_output(command, text=True, timeout=600).strip()
-    return [Broker(folder, jars, number, ports) for number in range(3)]
+    return [Broker(folder, jars, number, ports, links) for number in range(3)]
 
 
 async def start_brokers(brokers: list[Broker]) -> None:

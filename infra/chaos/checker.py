@@ -5,14 +5,17 @@ It imports nothing from the driver or the agents, so that it cannot share their 
 
 import argparse
 import json
+import math
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-TOPICS = ("ticket.in", "ticket.out", "rejected", "escalations")
+TICKET_TOPICS = ("ticket.in", "ticket.out", "rejected", "escalations")
+POSTING_TOPICS = ("postings", "journal")
+TOPICS = TICKET_TOPICS + POSTING_TOPICS
 STEPS = ("parse", "assess", "charge", "notify")
 IRREVERSIBLE = "charge"
 
@@ -82,7 +85,7 @@ def load(folder: Path) -> Evidence:
         # Partitions are read in any order, and a ticket dates from its first copy.
         return sorted(found, key=lambda record: record.time)
 
-    inputs, results, rejected, escalations = map(records, TOPICS)
+    inputs, results, rejected, escalations = map(records, TICKET_TOPICS)
     ledger = [Entry(**json.loads(line)) for line in (folder / "ledger").read_text().splitlines()]
     return Evidence(inputs, results, rejected, escalations, ledger)
 
@@ -147,6 +150,47 @@ def judge(evidence: Evidence) -> dict[str, list[str]]:
     }
 
 
+def load_postings(folder: Path) -> list[list[dict[str, Any]]]:
+    """The postings and the journal. An account is in one partition of each, and so is in order."""
+    topics = [(folder / f"{topic}.topic").read_text().splitlines() for topic in POSTING_TOPICS]
+    return [[json.loads(line.split(" ", 1)[1]) for line in lines] for lines in topics]
+
+
+def judge_postings(
+    postings: list[dict[str, Any]], journal: list[dict[str, Any]]
+) -> dict[str, list[str]]:
+    """The breaches of the promises on keys, triggers and `publish`.
+
+    A trigger's record that is lost leaves a posting open. A signal that is sent twice is refused by
+    the run that has ended, and so is among the rejected.
+    """
+    place = {name: n for n, name in enumerate(dict.fromkeys(it["id"] for it in postings))}
+    written = Counter((entry["id"], entry["stage"]) for entry in journal)
+    expected = [(name, stage) for name in place for stage in ("opened", "closed")]
+    overlaps, overtakers = [], []
+    holders: dict[str, str] = {}
+    latest: dict[str, int] = {}
+    for name, account, stage in dict.fromkeys(
+        (it["id"], it["account"], it["stage"]) for it in journal
+    ):
+        if stage == "closed":
+            holders.pop(account, None)
+            continue
+        if account in holders:
+            overlaps.append(f"{name} opened beside {holders[account]}")
+        if place.get(name, math.inf) < latest.get(account, -1):
+            overtakers.append(f"{name} opened after a later posting of {account}")
+        holders[account] = name
+        latest[account] = place.get(name, -1)
+    return {
+        "records_not_published": [" ".join(it) for it in expected if it not in written],
+        "records_published_twice": [" ".join(it) for it, count in written.items() if count > 1],
+        "records_not_asked_for": [name for name, _ in written if name not in place],
+        "keys_held_twice": overlaps,
+        "keys_out_of_order": overtakers,
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds `ledger` and the copies of the topics")
@@ -156,12 +200,14 @@ def main() -> int:
     if options.brokers:
         copy_topics(options.brokers, options.namespace, options.folder)
     evidence = load(options.folder)
-    breaches = judge(evidence)
+    postings, journal = load_postings(options.folder)
+    breaches = judge(evidence) | judge_postings(postings, journal)
     for kind, cases in breaches.items():
         for case in cases[:5]:
             print(f"{kind}: {case}", file=sys.stderr)
     counts = {
         "tickets": len({record.value["id"] for record in evidence.inputs}),
+        "postings": len({posting["id"] for posting in postings}),
         "input_records": len(evidence.inputs),
         "in_doubt": sum(record.value["status"] == "failed" for record in evidence.results),
     }

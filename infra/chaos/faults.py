@@ -11,7 +11,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from brokers import Broker
 from load import Load
 from nodes import Node
-from plan import BROKER_FAULTS, TIMED_FAULTS, Fault, Phase
+from plan import BROKER_FAULTS, CUTS, TIMED_FAULTS, Fault, Phase
 from processes import ChaosError, Process, within
 from resume import SOON_S
 
@@ -79,7 +79,16 @@ class Faults:
             return
         node = self.nodes[fault.victim]
         async with self.node_turns[fault.victim], self.two_nodes:
-            await (self.freeze if "freeze" in fault.kind else self.restart)(fault, node)
+            if fault.kind in CUTS:
+                await self.cut(fault, node)
+            else:
+                await (self.freeze if "freeze" in fault.kind else self.restart)(fault, node)
+
+    async def cut(self, fault: Fault, node: Node) -> None:
+        self.record(fault, node)
+        node.link.cut(CUTS[fault.kind])
+        await asyncio.sleep(fault.away_s)
+        node.link.cut("")
 
     async def freeze(self, fault: Fault, node: Node) -> None:
         self.record(fault, node)

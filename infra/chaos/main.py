@@ -22,8 +22,10 @@ from typing import Any
 from brokers import make_brokers, start_brokers
 from faults import SETTLING_S, Faults
 from load import Load
+from network import Link
 from nodes import Node, write_project
 from plan import FEWEST_FAULTS, make_plan
+from postings import Postings
 from processes import ChaosError, free_ports
 from verdict import run_checker, time_resumes
 
@@ -39,7 +41,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--tickets", type=int, default=20000, help="default: %(default)s")
     parser.add_argument("--faults", type=int, default=50, help="default: %(default)s")
     parser.add_argument("--settings", type=Path, metavar="FILE", help="more for the [kafka] table")
+    parser.add_argument("--short", action="store_true", help="one fault of each kind, light load")
     options = parser.parse_args()
+    if options.short:
+        options.faults = FEWEST_FAULTS
+        options.tickets = 50 * FEWEST_FAULTS
     for program in (options.belay, "java", "kcat", "setpriv"):
         if not shutil.which(program):
             parser.error(f"{program} is not there, or cannot be run")
@@ -54,26 +60,35 @@ def parse_options() -> argparse.Namespace:
 
 class Chaos:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
-        ports = free_ports(9)
+        ports = free_ports(27)
         self.folder = folder
         self.plan = make_plan(options.seed, options.faults)
-        self.brokers = make_brokers(folder, ports[:6])
+        self.links = [Link(folder, n, ports[9 + 6 * n :][:6]) for n in range(3)]
+        self.brokers = make_brokers(folder, ports[:6], self.links)
         self.hosts = ",".join(broker.address for broker in self.brokers)
         write_project(folder, self.hosts, options.settings.read_text() if options.settings else "")
-        self.nodes = [Node(folder, options.belay, n, port) for n, port in enumerate(ports[6:])]
+        self.nodes = [Node(folder, options.belay, n, ports[6 + n], self.links[n]) for n in range(3)]
         self.load = Load(folder, self.hosts, options.seed, options.tickets)
+        self.postings = Postings(folder, self.hosts, options.seed)
         self.faults = Faults(folder, self.brokers, self.nodes, self.load)
         self.problems = self.faults.problems
-        self.clients = [self.load.producer, self.load.follower, *self.nodes]
+        self.clients = [self.load.producer, self.load.follower, self.postings.producer]
+        self.clients += [*self.nodes, *self.links]
 
     async def story(self) -> None:
+        for link in self.links:
+            link.come_up()
         await start_brokers(self.brokers)
+        await self.postings.create_topics()
         await asyncio.gather(*(node.come_up() for node in self.nodes))
         await first_of(self.work(), self.load.follow())
 
     async def work(self) -> None:
-        await asyncio.gather(self.faults.carry_out(self.plan), self.load.produce())
+        await asyncio.gather(
+            self.faults.carry_out(self.plan), self.load.produce(), self.postings.produce(self.load)
+        )
         await self.load.catch_up(60, slow_too=True)
+        await self.postings.catch_up(60)
         await asyncio.gather(*(node.end(signal.SIGTERM) for node in self.nodes))
 
     async def watch(self) -> None:
@@ -96,6 +111,8 @@ class Chaos:
         if summary:
             if summary["tickets"] != self.load.tickets:
                 self.problems.append(f"only {summary['tickets']} tickets reached the topic")
+            if summary["postings"] != self.postings.sent:
+                self.problems.append(f"only {summary['postings']} postings reached the topic")
             summary["resume"] = time_resumes(self.folder, self.faults)
         return summary
 

@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+from network import Link
 from processes import ChaosError, Process, within
 
 NAMESPACE = "chaos"
@@ -19,13 +20,15 @@ def write_project(folder: Path, brokers: str, settings: str) -> None:
 
 
 class Node(Process):
-    def __init__(self, folder: Path, belay: str, number: int, port: int) -> None:
+    def __init__(self, folder: Path, belay: str, number: int, port: int, link: Link) -> None:
         name = f"node{number + 1}"
         self.port = port
+        self.link = link
         self.data = folder / name
         self.ledger = folder / "ledger"
         self.ledger_bytes_at_start = 0
         command = [belay, "serve", "--project", str(folder / "project"), "--data", str(self.data)]
+        command += ["--kafka", link.hosts]
         super().__init__(name, folder, [*command, "--listen", f"127.0.0.1:{port}"])
 
     def get(self, path: str) -> bytes | None:

@@ -10,7 +10,12 @@ NODE_FAULTS = {
     "stop": (0.0, 4.0),
     "short_freeze": (1.0, 3.0),
     "long_freeze": (11.0, 15.0),
+    "cut_off": (4.0, 15.0),
+    "cut_out": (4.0, 15.0),
+    "cut_in": (4.0, 15.0),
 }
+# The directions in which each of these cuts a node off from the brokers.
+CUTS = {"cut_off": "in out", "cut_out": "out", "cut_in": "in"}
 BROKER_FAULTS = {"broker_stop": (0.0, 3.0), "broker_kill": (0.0, 3.0)}
 # What a timed fault usually takes, with the return of its victim.
 TIMED_FAULTS = {"timed_kill": 23.0, "timed_stop": 14.0}

@@ -72,6 +72,23 @@ class CheckerTest(unittest.TestCase):
                 breaches = checker.judge(evidence_of(story))
                 self.assertEqual(" ".join(kind for kind in breaches if breaches[kind]), expected)
 
+    def test_each_journal_breaks_only_its_own_promise(self) -> None:
+        """Postings a and b of one account are sent, a twice. `a` opens, and `A` closes."""
+        postings = [{"id": name, "account": "one"} for name in "aba"]
+        for story, expected in [
+            ("aAbB", ""),
+            ("aAb", "records_not_published"),
+            ("aaAbB", "records_published_twice"),
+            ("aAbBcC", "records_not_asked_for"),
+            ("abAB", "keys_held_twice"),
+            ("bBaA", "keys_out_of_order"),
+        ]:
+            with self.subTest(story):
+                stages = [(it.lower(), "opened" if it.islower() else "closed") for it in story]
+                journal = [{"id": name, "account": "one", "stage": stage} for name, stage in stages]
+                breaches = checker.judge_postings(postings, journal)
+                self.assertEqual(" ".join(kind for kind in breaches if breaches[kind]), expected)
+
     def test_a_breach_in_the_files_sets_the_exit_status(self) -> None:
         for inputs, status in [("", 0), (f"1000 {json.dumps(TICKET)}\n", 1)]:
             with self.subTest(inputs), tempfile.TemporaryDirectory() as folder:

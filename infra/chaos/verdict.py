@@ -12,7 +12,7 @@ import checker
 from faults import Faults
 from resume import resume_s
 
-LIMITS_S = {"timed_kill": 15.0, "timed_stop": 3.0}
+LIMITS_S = {"timed_kill": 10.0, "timed_stop": 3.0}
 
 
 def run_checker(folder: Path, brokers: str, problems: list[str]) -> dict[str, Any]:
