@@ -111,7 +111,7 @@ fn four_nodes_divide_the_runs_and_any_node_or_command_answers_for_all() {
         assert_eq!(ask(&["fork", "w:0", "--id", id]).one()["status"], "succeeded");
     }
     assert_eq!(ask(&["cancel", "--status", "waiting", "--yes"]).lines().len(), 27);
-    assert_eq!(ask(&["replay"]).lines().len(), 43);
+    assert_eq!(ask(&["replay", "--all"]).lines().len(), 43);
 
     let large = json!({"id": "large", "text": noise(3_000_000)});
     api.ask("POST /v1/workflows/w/runs?wait=true", &large.to_string());
@@ -203,6 +203,7 @@ fn verify_finds_a_snapshot_that_the_events_do_not_lead_to() {
                 "id": "w:stray", "workflow": "w", "definition": "", "source": "", "started_at_ms": 0,
                 "updated_at_ms": 0, "seq": 2, "input_digest": "", "token": "", "steps": {},
                 "next_step": 1, "next_request": 1, "undoable": [], "signals": [], "kept": {},
+                "ending": {"status": "succeeded", "state": "s0", "output": null},
             })
             .to_string(),
         },
