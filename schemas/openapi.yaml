@@ -1269,13 +1269,25 @@ paths:
           type: boolean
           default: false
         style: form
+      - in: query
+        name: partial
+        description: >-
+          On Kafka, lists the other runs while no node answers for some partitions, and
+          names those.
+        schema:
+          description: >-
+            On Kafka, lists the other runs while no node answers for some partitions, and
+            names those.
+          type: boolean
+          default: false
+        style: form
       responses:
         "200":
-          description: One page of a list.
+          description: One page of runs, which may lack those of some partitions.
           content:
             application/json:
               schema:
-                description: One page of a list.
+                description: One page of runs, which may lack those of some partitions.
                 type: object
                 properties:
                   lines:
@@ -1287,6 +1299,14 @@ paths:
                     type:
                     - string
                     - "null"
+                  missing_partitions:
+                    description: The partitions whose runs are left out, since no node answers for them.
+                    type: array
+                    items:
+                      type: integer
+                      format: uint16
+                      minimum: 0
+                      maximum: 65535
                 required:
                 - lines
                 - next
