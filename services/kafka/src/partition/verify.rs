@@ -62,24 +62,25 @@ pub fn verify(
         store.audit(cluster.partitions(), &mut audit)?;
     }
     let restored = Arc::new(restored);
-    let mut is_restored = true;
+    let mut not_restored = None;
     let mut is_trimmed = false;
     for (log, rebuild) in logs.iter().zip(&mut rebuilds) {
         is_trimmed |= log.start(Stream::Events)? > 0;
         match restore(log, &restored, log.partition, None) {
             Ok(offset) => rebuild.through(offset, &mut audit)?,
-            Err(cause) if is_fatal(&cause) => {
-                audit.add_problem(None, format!("no new store can be built: {cause:#}"));
-                is_restored = false;
-            }
+            Err(cause) if is_fatal(&cause) => not_restored = Some(cause),
             Err(cause) => return Err(cause),
         }
     }
-    if is_restored {
+    if not_restored.is_none() {
         restored.compare_restored(&scratch, is_trimmed, &mut audit)?;
         store.filter(|_| is_trimmed).map(|it| it.compare_ids(&restored, &mut audit)).transpose()?;
     }
     rebuilds.iter_mut().try_for_each(|rebuild| rebuild.through(i64::MAX, &mut audit))?;
+    // A gap in the events has been reported with its run.
+    if let Some(cause) = not_restored.filter(|_| audit.problem_count == 0) {
+        audit.add_problem(None, format!("no new store can be built: {cause:#}"));
+    }
     (audit.runs, audit.events) =
         rebuilds.iter().map(Rebuild::counts).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
     Ok(audit)
