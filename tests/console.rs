@@ -251,6 +251,15 @@ fn work_is_paused_seen_in_its_queues_and_resumed(p: &Project) {
     assert_eq!(each(&p.calls(), "/run_id"), json!(["w:1"]));
 }
 
+#[test]
+fn a_subject_is_erased_after_a_look_at_its_runs() {
+    let p = &Project::new();
+    p.chain(&[json!({"wait": "go"})]);
+    extend_workflow(p, json!({"subject": "${input.of}"}));
+    visit(&p.node(&[]), "operating.erasures", &[]);
+    assert_eq!(each(&p.belay(&["runs"]).lines(), "/tier"), json!(["summary", null]));
+}
+
 fn schedules_show_their_next_time_and_topics_their_trouble(p: &Project) {
     let nightly = json!({"name": "nightly", "cron": "0 2 * * *", "timezone": "Asia/Shanghai"});
     let mut triggers = vec![nightly];

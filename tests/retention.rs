@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 
+use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::{Value, json};
 
@@ -111,14 +112,13 @@ fn kafka_is_trimmed_only_behind_what_is_archived_and_other_nodes_still_have_ever
     (0..4).for_each(|id| drop(finish(&p, json!({"id": id}))));
     let follower = p.node(&["--data", "follower", "--roles", "api"]);
     p.belay(&["archive"]);
-    let behind_the_live = records_trimmed(&p, "events");
     assert!(records_trimmed(&p, "commands") > 0);
     assert_eq!(p.belay(&["verify"]).code, 0);
 
     early().for_each(|input| drop(finish(&p, input)));
     p.run([json!({"id": "late"})]);
     p.belay(&["archive"]);
-    assert!(records_trimmed(&p, "events") > behind_the_live + 40);
+    assert!(records_trimmed(&p, "events") > 80);
     let runs = p.belay(&["runs"]).out;
     let events = p.belay(&["events", "w:early0"]).out;
     until(|| p.plain(&["runs", "--json", "--data", "follower"]).out == runs);
@@ -204,8 +204,14 @@ fn a_summary_leaves_no_piece_of_a_snapshot_that_an_earlier_owner_wrote() {
     let mut others = 0..;
     until(|| {
         p.run(others.by_ref().take(8).map(|id| json!({"id": id})));
-        in_snapshots(&p, " of w:large") > 0
+        in_snapshots(&p, "w:large") > 0
     });
+    // The first release wrote a large snapshot in pieces, such as this second one of two.
+    let records = crate::forensics::records(&p).remove("snapshots").unwrap();
+    let partition = records.iter().find(|it| it.key() == Some(b"w:large")).unwrap().partition();
+    let flags = ["-k", "1 of w:large", "-p", &partition.to_string()];
+    p.produce("snapshots", &flags, b"\xbe\x1aP\xff\x01\0\0\0\x02\0\0\0piece");
+    assert_eq!(in_snapshots(&p, "w:large"), 2);
     p.storage_settings("summary_after = '0s'");
     p.belay(&["cancel", "w:large"]);
     assert_eq!(p.belay(&["archive"]).one()["summarised"], 1);

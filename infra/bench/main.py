@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import broker_bytes
 import cluster
 import division
 import embedded
@@ -28,6 +29,7 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "long-run": embedded.long_run,
     "inner-steps": inner_steps.beside_workflow_steps,
     "values": values.large_values,
+    "values-on-kafka": broker_bytes.large_value,
     "replay": history.replay,
     "look-ups": history.look_ups,
     "floors": cluster.floors,

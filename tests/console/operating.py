@@ -9,6 +9,19 @@ def rows_of(page, title):
     return card.locator("tbody tr")
 
 
+def erasures(page):
+    for run, who in [(1, "<b>ann</b>"), (2, "bo")]:
+        start(page, wait=False, id=run, of=who)
+    go(page, "Erasures")
+    page.get_by_label("Subject").fill("<b>ann</b>")
+    press(page, "Find its runs")
+    expect(page.get_by_role("dialog").locator("tbody tr")).to_contain_text(["w:1"])
+    press(page, "Erase it")
+    expect(rows_of(page, "Past erasures")).to_contain_text(["Erased"])
+    expect(page.locator("main")).not_to_contain_text("ann")
+    fits_a_phone(page)
+
+
 def pauses(page):
     go(page, "Queues")
     expect(rows_of(page, "Rate limits")).to_contain_text(["50/s"])

@@ -287,6 +287,14 @@ fn order_and_pace() {
 }
 
 #[test]
+fn erasing() {
+    let p = Project::new();
+    let mut page = Page::open("docs/erasing.md", &p);
+    page.save("yaml");
+    page.run("Erased 1 run.");
+}
+
+#[test]
 fn console() {
     let p = Project::new();
     let mut page = Page::open("docs/console.md", &p);

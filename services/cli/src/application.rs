@@ -60,6 +60,11 @@ pub trait Application: Sync {
     /// Copies its data folders from `data` to the same places in `backup`, while they are in use.
     fn back_up(&self, data: &Path, backup: &Path) -> Result<()>;
 
+    /// Works on the copy of a backup in `restored`, before that takes the data folder's place.
+    fn prepare_restored(&self, _: &Global, _backup: &Path, _restored: &Path) -> Result<()> {
+        Ok(())
+    }
+
     /// The metrics that its service records.
     fn metrics(&self) -> &'static [Metric] {
         &[]

@@ -64,6 +64,11 @@ pub enum Command {
     FromKey { key: String, notice: KeyNotice },
     /// Moves the history of an ended run out of the store. No event records the move.
     Move(crate::Tier),
+    /// Writes the run's events to a shared log again, starting at `from_seq`, so that the log can be
+    /// trimmed up to the offset `before`. No event records it.
+    Carry { from_seq: i64, before: i64 },
+    /// This is for a partition, and not for a run.
+    Erasure(Box<crate::erasure::ErasureCommand>),
     /// This is for the thread with the command's id, and not for a run.
     Thread(ThreadCommand),
     /// This is for the schedules of a workflow, and not for a run.

@@ -193,6 +193,8 @@ pub enum Fact {
     RunQueued { hold: Hold },
     /// The step's next attempt starts when the orchestrator releases it.
     CallQueued { step: StepId, agent: String, hold: Hold },
+    /// The run holds data of the subject with this hash, which first came to Belay at `since_ms`.
+    SubjectAdded { hash: String, since_ms: Millis },
 }
 
 /// What a step is to do, with its expressions evaluated.

@@ -7,6 +7,7 @@ pub mod avro;
 mod command;
 mod decide;
 mod encoded;
+pub mod erasure;
 mod event;
 mod flow;
 pub mod history;

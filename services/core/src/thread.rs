@@ -12,6 +12,7 @@ use belay_protocol::json::digest;
 use belay_protocol::{Json, Millis};
 use serde::{Deserialize, Serialize};
 
+use crate::erasure::Subjects;
 use crate::{Command, StepId};
 
 const AUTHORS_KEPT: usize = 20;
@@ -29,6 +30,13 @@ pub struct Thread {
     /// The latest steps that added to the conversation, oldest first.
     #[serde(default)]
     pub authors: VecDeque<ThreadMember>,
+    /// Whose data the conversation has held since its key was last changed. A shared log may still
+    /// have that data after the conversation has expired.
+    #[serde(default, skip_serializing_if = "Subjects::is_empty")]
+    pub subjects: Subjects,
+    /// How often a subject has been erased from it.
+    #[serde(default)]
+    erasures: u32,
     memory: ThreadMemory,
     queue: VecDeque<Waiter>,
 }
@@ -54,6 +62,9 @@ pub struct ThreadMemory {
     pub conversation: Json,
     /// The next run must mask these sensitive values too.
     pub secrets: Vec<String>,
+    /// Whose data the conversation holds, and so every run that continues it.
+    #[serde(default, skip_serializing_if = "Subjects::is_empty")]
+    pub subjects: Subjects,
 }
 
 /// What can be asked of a thread.
@@ -123,14 +134,34 @@ impl Thread {
             ThreadCommand::Expire { until_ms }
                 if self.queue.is_empty() && self.saved_at_ms.is_some_and(|at| at <= until_ms) =>
             {
-                self.memory = ThreadMemory::default();
-                self.saved_at_ms = None;
-                self.authors.clear();
+                self.forget();
                 self.version += 1;
                 Vec::new()
             }
             ThreadCommand::Block(_) | ThreadCommand::Expire { .. } => Vec::new(),
         }
+    }
+
+    /// Names the key that a shared log must encrypt the thread with, if it can be erased.
+    pub fn key_name(&self) -> Option<String> {
+        (!self.subjects.is_empty()).then(|| format!("{}/{}", self.id, self.erasures))
+    }
+
+    /// Forgets the whole conversation if it has this subject's data, which any later turn may quote.
+    /// The thread then has another key.
+    pub fn erase(&mut self, subject_hash: &str) {
+        if self.memory.subjects.contains_key(subject_hash) {
+            self.forget();
+        }
+        self.subjects = self.memory.subjects.clone();
+        self.erasures += 1;
+        self.version += 1;
+    }
+
+    fn forget(&mut self) {
+        self.memory = ThreadMemory::default();
+        self.saved_at_ms = None;
+        self.authors.clear();
     }
 
     /// Each join makes the head of the queue answer, so a lost command holds nobody up for good.
@@ -166,6 +197,10 @@ impl Thread {
         }
         if let Some(memory) = memory {
             self.peak_bytes = self.peak_bytes.max(memory.conversation.text().len());
+            for (hash, since_ms) in &memory.subjects {
+                let known_ms = self.subjects.entry(hash.clone()).or_insert(*since_ms);
+                *known_ms = *since_ms.min(known_ms);
+            }
             self.memory = memory;
             self.saved_at_ms = Some(now_ms);
             self.authors.push_back(member.clone());
@@ -209,7 +244,8 @@ mod tests {
         let mut thread = Thread::new("t".to_owned());
         let deliveries = story.split(' ').flat_map(|word| {
             let member = ThreadMember { run_id: word[..1].to_owned(), step: 1 };
-            let memory = ThreadMemory { conversation: Json::of(&member.run_id), secrets: vec![] };
+            let memory =
+                ThreadMemory { conversation: Json::of(&member.run_id), ..Default::default() };
             let command = match &word[1..] {
                 "+" => ThreadCommand::Join(member),
                 "-" => ThreadCommand::Leave { member, memory: Some(memory) },

@@ -46,6 +46,16 @@ impl Keys {
         (!keys.is_empty()).then_some(Self(keys))
     }
 
+    /// Makes a ring of one key.
+    pub fn of(secret: [u8; 32]) -> Self {
+        Self([Key::of(secret)].into())
+    }
+
+    /// Returns a random secret, for [`Self::of`].
+    pub fn random_secret() -> [u8; 32] {
+        chacha20poly1305::Key::generate().into()
+    }
+
     /// Returns the keys of the worker that started this process, if it handed any over.
     pub fn inherited() -> Option<Self> {
         let text = std::env::var(INHERITED_KEYS).ok()?;
@@ -134,13 +144,18 @@ impl Key {
     fn parse(word: &str) -> Option<Self> {
         let in_hex = blake3::Hash::from_hex(word).ok().map(<[u8; 32]>::from);
         let secret = in_hex.or_else(|| BASE64_STANDARD.decode(word).ok()?.try_into().ok())?;
+        Some(Self::of(secret))
+    }
+
+    fn of(secret: [u8; 32]) -> Self {
         let derive = |purpose| blake3::derive_key(purpose, &secret);
-        Some(Self {
-            id: *derive("belay 1 key id").first_chunk()?,
+        let id = derive("belay 1 key id");
+        Self {
+            id: std::array::from_fn(|at| id[at]),
             secret,
             cipher: XChaCha20Poly1305::new(&derive("belay 1 values").into()),
             hash_key: derive("belay 1 chunk hashes"),
-        })
+        }
     }
 
     fn alias(&self, name: &str) -> String {

@@ -8,12 +8,14 @@
 mod blocks;
 mod key_ids;
 mod keys;
+mod tree;
 
 use std::io;
 
 pub use blocks::{BlockReader, BlockWriter, plain_length};
 pub use key_ids::copy_key_ids;
 pub use keys::{INHERITED_KEYS, KeyId, Keys, OVERHEAD_BYTES};
+pub use tree::KeyTree;
 
 /// Why a sealed value cannot be decrypted.
 #[derive(Debug, thiserror::Error)]

@@ -68,6 +68,8 @@ pub struct Cluster {
     pub keys: Keys,
     /// How long consumed inputs stay in the topics that Belay created. `None` keeps them forever.
     pub keep_inputs_ms: Option<Millis>,
+    /// Whether any of the project's workflows has a `subject`.
+    pub(crate) has_subjects: bool,
     /// The registry for records in its wire format, if the project has one.
     pub schema_registry: Option<SchemaRegistry>,
     /// How many tasks one worker runs at once, by agent.
@@ -83,6 +85,8 @@ pub struct Cluster {
     pub(crate) nodes: Arc<Mutex<Vec<NodeInfo>>>,
     pub(crate) refusals: Arc<Refusals>,
     pub(crate) shared: Arc<SharedClients>,
+    pub(crate) erasures: Arc<crate::erasure::Erasures>,
+    pub(crate) values: Arc<crate::values::Values>,
     pub(crate) tokens: Option<TokenSource>,
     properties: Arc<[(String, String)]>,
 }
@@ -104,6 +108,7 @@ impl Cluster {
             node_id,
             keys: Keys::default(),
             keep_inputs_ms: None,
+            has_subjects: false,
             external_agents: Arc::default(),
             parts_producers: Default::default(),
             slots: Arc::default(),
@@ -114,6 +119,8 @@ impl Cluster {
             schema_registry: None,
             refusals: Arc::default(),
             shared: Arc::default(),
+            erasures: Arc::default(),
+            values: Arc::default(),
             tokens,
             properties: properties.into(),
         })

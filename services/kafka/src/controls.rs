@@ -32,9 +32,14 @@ impl Cluster {
         if !matches!(control.directive, Directive::Step(_)) {
             return Ok(plain);
         }
-        let Cow::Owned(packed) = self.offload_beyond(MAX_PACKED_BYTES, &plain, &self.keys)? else {
+        let is_own = !self.external_agents.contains(&control.attempt.agent);
+        let shared = is_own.then(|| self.share_values(&control.attempt.run_id, &plain));
+        let shared = shared.transpose()?.flatten();
+        let bytes = shared.as_ref().unwrap_or(&plain);
+        let packed = self.offload_beyond(MAX_PACKED_BYTES, bytes, &self.keys)?;
+        if shared.is_none() && matches!(packed, Cow::Borrowed(_)) {
             return Ok(plain);
-        };
+        }
         let packed = STANDARD.encode(packed);
         Ok(versioned(&Packed { packed, attempt: control.attempt.clone(), order: "packed".into() }))
     }

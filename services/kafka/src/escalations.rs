@@ -30,7 +30,8 @@ pub fn feed(
             guard.check()?;
             let Some(record) = group::record(member.poll(POLL))? else { continue };
             let alert = serde_json::from_slice(record.payload().unwrap_or_default());
-            if alert.ok().is_none_or(|alert| deliver(&alert)) {
+            let is_repeat = crate::erasure::was_sent_to(&record, channel);
+            if is_repeat || alert.ok().is_none_or(|alert| deliver(&alert)) {
                 // If the topic was recreated meanwhile, committing this offset would skip its first
                 // alerts.
                 guard.confirm(cluster.metadata_client()?.client(), [&topic])?;

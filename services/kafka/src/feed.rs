@@ -175,6 +175,15 @@ impl Feed for FeedTopic {
         self.offsets_at(Offset::End, timeout)
     }
 
+    fn start(&self, timeout: Duration) -> Result<Offsets> {
+        self.offsets_at(Offset::Beginning, timeout)
+    }
+
+    fn delete_before(&self, offsets: &Offsets) -> Result<()> {
+        let before = offsets.0.iter().map(|(partition, at)| ((self.name.clone(), *partition), *at));
+        self.cluster.delete_before(&before.collect())
+    }
+
     fn follow(&self, from: &Offsets) -> Result<Box<dyn FeedConsumer>> {
         let mut offsets = self.offsets_at(Offset::Beginning, REQUEST_TIMEOUT)?;
         let end = self.end(REQUEST_TIMEOUT)?;

@@ -19,6 +19,9 @@ pub struct NodeInfo {
     pub belay_version: String,
     pub project_version: String,
     pub started_at_ms: Millis,
+    /// The id of the latest erasure after which it has purged its data folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purged: Option<String>,
 }
 
 /// Logs a message when the nodes have different versions of the project.
@@ -89,6 +92,7 @@ mod tests {
             (&[("a", 0), ("b", 40), ("c", 59)], true),
         ] {
             let node = |(version, minute): &(&str, Millis)| NodeInfo {
+                purged: None,
                 id: String::new(),
                 host: String::new(),
                 roles: Vec::new(),

@@ -29,6 +29,7 @@ const NODE_TIMEOUT_MS: Millis = 35_000;
 const TOPIC_KEY: &str = "topic ";
 const NODE_KEY: &str = "node ";
 const START_KEY: &str = "start ";
+const PURGE_KEY: &str = "purge";
 
 /// A topic as it was when a workflow first had a trigger on it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,6 +40,12 @@ pub(crate) struct TriggerStart {
     pub offsets: Vec<(i64, i64)>,
 }
 
+/// Asks every node to purge its data folder.
+#[derive(Serialize, Deserialize)]
+struct PurgeRequest {
+    erasure: String,
+}
+
 pub(crate) struct Registry {
     name: String,
     reader: PartitionReader,
@@ -47,6 +54,8 @@ pub(crate) struct Registry {
     pub topics: BTreeMap<String, TopicIdentity>,
     /// Where triggers began, by workflow and topic.
     pub starts: BTreeMap<(String, String), TriggerStart>,
+    /// The id of the latest erasure after which the nodes are to purge their data folders.
+    pub purge: Option<String>,
     /// Each node with the time of its last heartbeat, by its id.
     nodes: BTreeMap<String, (NodeInfo, Millis)>,
 }
@@ -60,6 +69,7 @@ impl Registry {
             producer: cluster.best_effort_producer()?,
             topics: BTreeMap::new(),
             starts: BTreeMap::new(),
+            purge: None,
             nodes: BTreeMap::new(),
         };
         let metadata_client = cluster.metadata_client()?;
@@ -107,6 +117,11 @@ impl Registry {
         self.write([(key, Some(versioned(start)))])
     }
 
+    pub fn request_purge(&self, erasure_id: &str) -> Result<()> {
+        let request = PurgeRequest { erasure: erasure_id.to_owned() };
+        self.write([(PURGE_KEY.to_owned(), Some(versioned(&request)))])
+    }
+
     /// Records that this node is up, and removes the nodes whose heartbeats have stopped.
     pub fn heartbeat(&mut self, own: &NodeInfo) -> Result<()> {
         self.nodes.insert(own.id.clone(), (own.clone(), now_ms()));
@@ -130,6 +145,9 @@ impl Registry {
     fn apply(&mut self, record: &OwnedMessage, heard_at_ms: Millis) -> Result<()> {
         let key = String::from_utf8_lossy(record.key().unwrap_or_default());
         let location = || group::location(record);
+        if let Some(bytes) = record.payload().filter(|_| key == PURGE_KEY) {
+            self.purge = read_versioned(bytes, location)?.map(|it: PurgeRequest| it.erasure);
+        }
         let names = key.strip_prefix(START_KEY).map(|names| Vec::from_iter(names.split(' ')));
         if let (Some([workflow, topic, _]), Some(bytes)) = (names.as_deref(), record.payload())
             && let Some(start) = read_versioned(bytes, location)?

@@ -15,7 +15,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use tokio::task::block_in_place;
 
 use crate::client::KafkaClient;
-use crate::{Cluster, RETRY_PAUSE, wire};
+use crate::{Cluster, RETRY_PAUSE, values};
 
 /// A producer for the commands topic.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Sender {
         for plan in plans {
             let payload = versioned(&Message::Define(plan.definition().clone()));
             for partition in 0..self.cluster.partitions() {
-                acks.push(self.enqueue(partition, plan.hash(), &payload).await?);
+                acks.push(self.enqueue(partition, (plan.hash(), None), &payload).await?);
             }
         }
         futures_util::future::try_join_all(acks).await.map(drop)
@@ -72,18 +72,24 @@ impl Sender {
         envelope: Envelope,
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let run_id = envelope.run_id.clone();
+        let owner = envelope.owner_of_values().to_owned();
         self.enqueue(
             self.cluster.partition_of(&run_id),
-            &run_id,
+            (&run_id, Some(&owner)),
             &versioned(&Message::from(envelope)),
         )
         .await
     }
 
-    async fn offload<'a>(&self, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        let offload = || self.cluster.offload(payload, &self.cluster.keys);
+    /// A definition belongs to no run, and so has no `owner` to share its values with.
+    async fn offload<'a>(&self, owner: Option<&str>, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let is_large = payload.len() >= values::MIN_SHARED_BYTES;
+        let offload = || match owner.filter(|_| is_large) {
+            Some(owner) => self.cluster.payload_of(owner, payload.to_vec()).map(Cow::from),
+            None => self.cluster.offload(payload, &self.cluster.keys),
+        };
         loop {
-            match if wire::fits(payload) { offload() } else { block_in_place(offload) } {
+            match if is_large { block_in_place(offload) } else { offload() } {
                 Err(cause) if self.never_gives_up => {
                     tracing::warn!("a large report is sent again: {cause:#}")
                 }
@@ -96,10 +102,10 @@ impl Sender {
     async fn enqueue(
         &self,
         partition: u16,
-        key: &str,
+        (key, owner): (&str, Option<&str>),
         payload: &[u8],
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let payload = &*self.offload(payload).await?;
+        let payload = &*self.offload(owner, payload).await?;
         let delivery = loop {
             let record =
                 FutureRecord::to(&self.topic).partition(partition.into()).key(key).payload(payload);

@@ -38,7 +38,7 @@ pub(crate) fn pack<'a>(bytes: &'a [u8], keys: &Keys) -> Result<Cow<'a, [u8]>> {
     }))
 }
 
-pub(crate) fn fits(unpacked: &[u8]) -> bool {
+fn fits(unpacked: &[u8]) -> bool {
     unpacked.len() + SEAL_BYTES <= MAX_BYTES - FRAGMENT_HEADER_BYTES
 }
 

@@ -16,6 +16,13 @@ pub enum Command {
         after_help = "Example:\n  belay maintenance import-history orders.csv --map text=Description"
     )]
     ImportHistory(Input),
+    /// Remove past cases for good, with their corrections and all that was learnt from them
+    #[command(after_help = "Example:\n  belay maintenance remove-case WO-1042")]
+    RemoveCase {
+        /// The id of each, as reports cite it
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+    },
     /// Bring this data folder's index up to date now, and fetch and apply the embedding model
     #[command(after_help = "Example:\n  belay maintenance index")]
     Index,

@@ -77,7 +77,8 @@ pub fn history(global: &Global) -> Result<History> {
     history.catch_up().map(|()| history)
 }
 
-fn storage(global: &Global) -> Result<Storage> {
+/// Opens the place where the cases are kept.
+pub fn storage(global: &Global) -> Result<Storage> {
     ensure!(
         global.server.is_none(),
         "the history is used straight from its log; replace --server with the server's --data or --kafka"

@@ -6,6 +6,7 @@ mod args;
 mod cases;
 mod meter;
 mod readings;
+mod removal;
 mod summary;
 mod template;
 mod tickets;
@@ -60,6 +61,7 @@ impl Application for Maintenance {
             agents: [&belay_triage::AGENTS[..], &belay_sensors::AGENTS].concat(),
             settings_file: Some(SettingsFile { name: plant_file::NAME, check: check_settings }),
             data_folders: vec![belay_triage::embedded_folder(), belay_sensors::FOLDER.into()],
+            erase_runs: Some(removal::erase_runs),
         }
     }
 
@@ -82,6 +84,7 @@ impl Application for Maintenance {
         let plant = &PlantSettings::load(&global.node.project)?;
         match Command::from_arg_matches(arguments)? {
             Command::ImportHistory(input) => cases::import(global, plant, &input),
+            Command::RemoveCase { ids } => removal::command(global, plant, &ids),
             Command::Index => cases::index(global, plant),
             Command::Tickets { show, asset, csv } => {
                 tickets::commands::list(global, show, asset.as_deref(), csv.dialect)
@@ -115,7 +118,8 @@ impl Application for Maintenance {
         roles: &Roles,
         project: &Project,
     ) -> Result<Option<Box<dyn Any>>> {
-        Ok(readings::ingest_beside(global, roles, project)?.map(|ingest| Box::new(ingest) as _))
+        let ingest = readings::ingest_beside(global, roles, project)?;
+        Ok(Some(Box::new((ingest, removal::purge_periodically(&global.node)?))))
     }
 
     fn start_with_node(&self, node: Arc<Node>) -> Result<Option<Box<dyn Any>>> {
@@ -129,7 +133,12 @@ impl Application for Maintenance {
     fn back_up(&self, data: &Path, backup: &Path) -> Result<()> {
         belay_triage::copy_log(data, backup)
             .context("the past cases and corrections cannot be copied")?;
+        removal::note_in_backup(data, backup)?;
         belay_sensors::copy_readings(data, backup).context("the sensor readings cannot be copied")
+    }
+
+    fn prepare_restored(&self, global: &Global, backup: &Path, restored: &Path) -> Result<()> {
+        removal::repeat(global, backup, restored)
     }
 
     fn metrics(&self) -> &'static [Metric] {

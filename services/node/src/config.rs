@@ -28,7 +28,13 @@ pub struct ApplicationConfig {
     pub settings_file: Option<SettingsFile>,
     /// The folders in the data folder that hold what cannot be rebuilt. Backups include them.
     pub data_folders: Vec<PathBuf>,
+    /// Deletes what the application keeps of the runs with these ids, whose subject has been erased.
+    /// It blocks, and may be called again for the same runs.
+    pub erase_runs: Option<EraseRuns>,
 }
+
+/// See [`ApplicationConfig::erase_runs`].
+pub type EraseRuns = fn(&NodeConfig, &[&str]) -> anyhow::Result<()>;
 
 /// An application's own file in a project. It is checked with the project, and counts in its version.
 pub struct SettingsFile {

@@ -12,6 +12,7 @@ mod data_folder;
 mod deltas;
 pub mod direct_call;
 mod encryption;
+pub mod erasure;
 mod error;
 mod housekeeping;
 mod node;

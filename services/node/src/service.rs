@@ -11,6 +11,7 @@ use crate::backend::{Setup, Started, embedded, kafka};
 use crate::config::{NodeConfig, Purpose, Roles};
 use crate::data_folder::DataFolder;
 use crate::encryption::encryption;
+use crate::erasure;
 use crate::node::Node;
 use crate::project::{Project, ProjectFiles};
 use crate::reply_cache;
@@ -48,6 +49,11 @@ impl Service {
             Some(cluster) => kafka::start(&mut started, &setup, cluster, roles, &own).await,
             None => embedded::start(&mut started, &setup).await.map(Some),
         };
+        let keys = setup.store_options.keys.clone();
+        let started_cluster = cluster.clone().map(|mut cluster| {
+            cluster.keys = keys;
+            cluster
+        });
         let (node, failure) = match backend {
             Ok(backend) => (backend.map(|backend| Arc::new(Node::new(backend, &setup))), None),
             Err(failure) => (None, Some(failure)),
@@ -67,6 +73,15 @@ impl Service {
                 move || node.as_ref().map_or_else(|| at_start.clone(), |node| node.project());
             let passes = reply_cache::expire_periodically(folder.path().to_owned(), current);
             tokio::spawn(service.supervisor().stop_token().run_until_cancelled_owned(passes));
+            let stop = || service.supervisor().stop_token();
+            if let Some(node) = service.node.clone() {
+                tokio::spawn(stop().run_until_cancelled_owned(erasure::advance_periodically(node)));
+            }
+            if let Some(cluster) = started_cluster {
+                let data = folder.path().to_owned();
+                let purges = erasure::purge_periodically(data, cluster, service.node.clone());
+                tokio::spawn(stop().run_until_cancelled_owned(purges));
+            }
             if let Some(schedules) = service.node.clone().map(Node::run_schedules) {
                 tokio::spawn(
                     service.supervisor().stop_token().run_until_cancelled_owned(schedules),

@@ -51,6 +51,7 @@ pub(super) fn describe(id: String, project_version: String, roles: Option<&Roles
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let roles = roles.iter().flat_map(|it| &it.roles);
     NodeInfo {
+        purged: None,
         id,
         host: host.trim().to_owned(),
         roles: roles.map(|role| role.name().to_owned()).collect(),

@@ -11,6 +11,7 @@ pub mod embedded;
 mod engine;
 mod leases;
 mod log;
+mod offline;
 pub mod placement;
 mod plans;
 pub mod replica;
@@ -25,6 +26,7 @@ pub use dispatch::{Limits, SharedLimits};
 pub use engine::{Engine, Recovery};
 pub use leases::LEASE_MS;
 pub use log::{Envelope, Escalation, Log, Message, Outgoing, OutgoingRecord, Reply};
+pub use offline::erase_again;
 pub use supervisor::Supervisor;
 pub use waiters::{PendingReply, RELAYED, RelayedReply, Until, Waiters};
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use belay_core::order::{KeyCommand, key_id};
+use belay_core::order::{KeyCommand, OrderCommand, key_id};
 use belay_core::publish::{Publication, PublishError};
-use belay_core::thread::Delivery;
+use belay_core::thread::{Delivery, ThreadCommand};
 use belay_core::{Command, Refusal, Request, RunLine, key_of};
 use belay_protocol::{Control, Json, Millis, Task};
 use belay_spec::Plan;
@@ -19,6 +19,11 @@ pub trait Log {
     /// Returns up to `limit` waiting messages. It waits up to `timeout` for the first, and never
     /// for more. `None` means that this owner must stop.
     fn receive(&mut self, timeout: Duration, limit: usize) -> anyhow::Result<Option<Vec<Message>>>;
+
+    /// Whether the run or the thread with this id lives in this partition.
+    fn contains(&self, _id: &str) -> bool {
+        true
+    }
 
     /// Whether a new owner has read the results that were waiting for it. No overdue timer fires
     /// until it has.
@@ -90,6 +95,18 @@ impl Envelope {
     /// Addresses a command to a run, with nobody waiting for the reply.
     pub fn new(run_id: String, command: Command) -> Self {
         Self { run_id, command, original: None, source: None, reply_to: None }
+    }
+
+    /// Names the run whose values the command carries, even if it is sent to a key or a thread.
+    pub fn owner_of_values(&self) -> &str {
+        match &self.command {
+            Command::Order(command) => match &**command {
+                OrderCommand::Key { run_id, .. } => run_id,
+                _ => &self.run_id,
+            },
+            Command::Thread(ThreadCommand::Leave { member, .. }) => &member.run_id,
+            _ => &self.run_id,
+        }
     }
 
     /// Sends a start by way of its run's key, if it has one. On a shared log, only that keeps the

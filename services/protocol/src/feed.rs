@@ -36,6 +36,12 @@ pub trait Feed: Send + Sync {
     /// Returns the offsets just past everything that is committed now. It costs two round trips.
     fn end(&self, timeout: Duration) -> Result<Offsets>;
 
+    /// Returns the offsets of the first records that have not been deleted.
+    fn start(&self, timeout: Duration) -> Result<Offsets>;
+
+    /// Deletes the records before these offsets.
+    fn delete_before(&self, offsets: &Offsets) -> Result<()>;
+
     /// Starts reading every partition that exists now. A partition whose offset is not given, or is
     /// no longer in the topic, is read from its beginning.
     fn follow(&self, from: &Offsets) -> Result<Box<dyn FeedConsumer>>;

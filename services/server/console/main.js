@@ -11,6 +11,7 @@ import { notice, tick } from "./parts/basics.js";
 import { forgetDrafts } from "./parts/draft.js";
 import { agents } from "./views/agents.js";
 import { compare } from "./views/compare.js";
+import { erasures } from "./views/erasures.js";
 import { inbox } from "./views/inbox.js";
 import { queues } from "./views/queues.js";
 import { run } from "./views/run.js";
@@ -33,6 +34,7 @@ const PAGES = [
   { name: "threads", title: t("Threads"), view: threads },
   { name: "workflows", title: t("Workflows"), view: workflows },
   { name: "agents", title: t("Agents"), view: agents },
+  { name: "erasures", title: t("Erasures"), view: erasures },
   { name: "submit", title: t("Submit"), view: submit },
 ];
 const THEME = "belay-theme";

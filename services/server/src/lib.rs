@@ -8,6 +8,7 @@ mod budget;
 mod bulk;
 mod console;
 mod control;
+mod erasure;
 mod extract;
 mod gate;
 pub mod mcp;

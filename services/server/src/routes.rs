@@ -10,7 +10,7 @@ use axum::Router;
 use belay_node::{Metrics, Node};
 
 use super::openapi::{self, Document};
-use super::{bulk, control, monitoring, pace, project, runs, streams, workers};
+use super::{bulk, control, erasure, monitoring, pace, project, runs, streams, workers};
 
 /// Routes that are answered by a node, with their descriptions.
 pub type Routes = ApiRouter<Arc<Node>>;
@@ -112,6 +112,13 @@ pub(super) fn shared() -> Routes {
         POST "/v1/agents/{agent}/resume" => pace::set_agent::<false>, "resumeAgent",
             "Let a paused agent's calls go";
         GET "/v1/pace" => pace::list, "pace", "The pauses, the rate limits and the depth of each queue";
+        POST "/v1/erasures" => erasure::erase, "erase",
+            "Erase all that is kept of a subject, for good\n\
+             Its live runs are cancelled first. The answer comes once the erasure is `done`, is \
+             held up, or has taken 90 s. It goes on by itself in each case.";
+        POST "/v1/erasures/preview" => erasure::preview, "previewErasure",
+            "The runs that erasing a subject would cut to summaries, up to 500 a page";
+        GET "/v1/erasures" => erasure::list, "erasures", "Who has erased a subject and when, latest first";
         GET "/v1/node" => project::node, "node", "This process, and its log";
         POST "/v1/reload" => project::reload, "reload",
             "With the embedded log, read the project's files again now";

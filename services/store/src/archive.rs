@@ -16,7 +16,9 @@ use crate::store::{TimedId, split_timed_id};
 use crate::{Store, StoreError};
 
 /// The first part of each object's name.
-const FORMAT: &str = "runs-1";
+pub(crate) const FORMAT: &str = "runs-1";
+/// An object is deleted whole, so its runs must have ended within this of each other.
+pub const OBJECT_SPAN_MS: Millis = 86_400_000;
 /// This object tells the archive apart from an empty folder where a share should be mounted.
 const MARKER: &str = "belay-archive";
 const OBJECT_BYTES: usize = 16 << 20;
@@ -94,7 +96,9 @@ impl Store {
             archive_folder(first_run),
             &name.finalize().to_hex()[..32]
         );
-        self.writable_archive()?.put(&object, bytes).map_err(archive_failed)?;
+        let archive = self.writable_archive()?;
+        crate::archive_erasure::put_list(archive, &object, runs, &ranges)?;
+        archive.put(&object, bytes).map_err(archive_failed)?;
         let location = |(offset, length)| ArchiveLocation {
             object: object.clone(),
             offset,
@@ -113,9 +117,8 @@ impl Store {
     /// has become a summary.
     pub fn sweep_archive(&self, first_run: Option<&TimedId>, until_ms: Millis) -> Result<()> {
         let Some(archive) = &self.archive else { return Ok(()) };
-        let newest_ms = |object: &str| object.rsplit('/').next()?.split('-').next()?.parse().ok();
         let mut objects = archive.list(&archive_folder(first_run)).map_err(archive_failed)?;
-        objects.retain(|object| newest_ms(object).is_some_and(|at_ms: Millis| at_ms <= until_ms));
+        objects.retain(|object| newest_ms(object).is_some_and(|at_ms| at_ms <= until_ms));
         objects.iter().try_for_each(|object| archive.delete(object).map_err(archive_failed))
     }
 
@@ -129,7 +132,7 @@ impl Store {
         Ok(self.db.put(keys::HAS_ARCHIVED, [])?)
     }
 
-    fn writable_archive(&self) -> Result<&dyn Archive> {
+    pub(crate) fn writable_archive(&self) -> Result<&dyn Archive> {
         let archive = self.archive()?;
         match archive.has(MARKER).map_err(archive_failed)? {
             true => {}
@@ -223,6 +226,11 @@ impl Store {
 fn archive_folder(first_run: Option<&TimedId>) -> String {
     let first = first_run.map(|(at_ms, run_id)| keys::run(*at_ms, run_id));
     format!("{FORMAT}/{}", &blake3::hash(&first.unwrap_or_default()).to_hex()[..16])
+}
+
+/// Reads from an object's name when the last of its runs ended.
+pub(crate) fn newest_ms(object: &str) -> Option<Millis> {
+    object.rsplit('/').next()?.split('-').next()?.parse().ok()
 }
 
 fn compressor(is_large: bool) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {

@@ -31,7 +31,9 @@ pub enum StoreError {
     /// The runs are in the stores of other nodes, and those did not give them.
     #[error("{0}")]
     Unavailable(String),
-    #[error("only a summary of run `{0}` is left, as `summary_after` under [storage] asks")]
+    #[error(
+        "only a summary of run `{0}` is left, by `summary_after` under [storage] or an erasure"
+    )]
     OnlySummary(String),
     #[error("the archive cannot be used: {0}")]
     Archive(ArchiveError),

@@ -77,6 +77,7 @@ impl Store {
             self.delete_where(family, prefix, |key| id_of(key).is_some_and(contains))?;
         }
         self.request_counts.forget(partition);
+        self.note_forgotten(partition)?;
         Ok(self.db.delete(keys::in_partition(keys::UNFINISHED, partition))?)
     }
 

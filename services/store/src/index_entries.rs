@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::class::class_key;
 use crate::store::encode;
-use crate::{QueuePlace, keys};
+use crate::{LabelSelector, QueuePlace, keys};
 
 /// Whether a live run has attempts in flight, which a new owner must recover.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub(crate) struct IndexEntries {
     pub due_ms: Option<Millis>,
     /// The key under which searches find the run.
     pub class: Option<Vec<u8>>,
-    /// The keys under which searches by label find the run.
+    /// The keys under which searches by label or subject find the run.
     pub labels: Vec<Vec<u8>>,
     pub places: Vec<QueuePlace>,
 }
@@ -39,7 +39,9 @@ impl IndexEntries {
             false => Activity::Idle,
         };
         let activity = (!run.has_ended()).then_some(activity);
-        let labels = run.labels.iter().map(|(name, value)| {
+        let labels = run.labels.iter().map(|(name, value)| (name.as_str(), value));
+        let subjects = run.subjects.keys().map(|hash| (LabelSelector::SUBJECT, hash));
+        let labels = labels.chain(subjects).map(|(name, value)| {
             [keys::label(name, value), keys::run(run.started_at_ms, &run.id)].concat()
         });
         Self {

@@ -50,6 +50,10 @@ pub const THREADS: &[u8] = b"c";
 pub const THREAD_TIMES: &[u8] = b"m";
 /// The id of a workflow's schedules follows this, and leads to how far they have come.
 pub const SCHEDULES: &[u8] = b"schedule ";
+/// A subject's hash and a thread's id follow this. An entry stays once the thread has lost the subject.
+pub const THREADS_BY_SUBJECT: &[u8] = b"S";
+/// Lists the erased runs and threads whose bytes may still be in RocksDB's files.
+pub const UNPURGED: &[u8] = b"x";
 pub const TIMERS: &[u8] = b"t";
 /// The length of the index's byte and the partition, which come before a time and a run id.
 pub const INDEX_PREFIX_BYTES: usize = 3;

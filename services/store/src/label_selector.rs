@@ -16,6 +16,14 @@ pub struct LabelSelector(Vec<(String, String)>);
 pub struct InvalidLabel(String);
 
 impl LabelSelector {
+    /// A run is listed under this name with each of its subjects. No label can have it.
+    pub(crate) const SUBJECT: &str = "#subject";
+
+    /// Asks for the runs that hold the data of the subject with this hash.
+    pub fn subject(hash: &str) -> Self {
+        Self(vec![(Self::SUBJECT.to_owned(), hash.to_owned())])
+    }
+
     /// Asks for all of these labels, or gives `None` if there are none.
     pub fn of(labels: Vec<(String, String)>) -> Option<Self> {
         (!labels.is_empty()).then_some(Self(labels))
@@ -34,7 +42,10 @@ impl LabelSelector {
     }
 
     pub(crate) fn matches(&self, run: &Run) -> bool {
-        self.0.iter().all(|(name, value)| run.labels.get(name) == Some(value))
+        self.0.iter().all(|(name, value)| match name.as_str() {
+            Self::SUBJECT => run.subjects.contains_key(value),
+            _ => run.labels.get(name) == Some(value),
+        })
     }
 }
 

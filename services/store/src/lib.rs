@@ -4,10 +4,13 @@
 //! disagree. With the embedded backend the events here are the log; on Kafka they are a replica.
 
 mod archive;
+mod archive_erasure;
 mod audit;
 mod audit_snapshots;
+mod carry;
 mod chunks;
 mod class;
+mod erasure;
 mod error;
 mod expiry;
 mod filter;
@@ -30,9 +33,10 @@ mod store;
 mod threads;
 mod write_buffer;
 
-pub use archive::Archive;
+pub use archive::{Archive, OBJECT_SPAN_MS};
 pub use audit::{Audit, Problem};
 pub use belay_encryption::Keys;
+pub use carry::CarriedEvent;
 pub use class::Queue;
 pub use error::{ArchiveError, StoreError};
 pub use filter::{Awaited, Filter};

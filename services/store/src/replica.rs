@@ -1,16 +1,13 @@
 //! Tracks how far a store has replicated a shared log, and which history it still lacks.
 
-use std::collections::HashMap;
-
 use belay_core::{Event, Tier};
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
 use crate::chunks::ValueWriter;
-use crate::error::{Result, damaged};
-use crate::group::Group;
-use crate::keys::{self, EVENTS, INDEXES};
+use crate::error::Result;
+use crate::keys::{self, INDEXES};
 use crate::store::encode;
 
 /// How far a partition has been replicated.
@@ -86,29 +83,17 @@ impl Store {
     /// missing.
     pub fn fill_gap(&self, partition: u16, events: &[(Event, Vec<u8>)], left: Gap) -> Result<()> {
         let mut batch = WriteBatch::default();
-        let mut groups = HashMap::<&str, Group>::new();
         // No run may move to another tier between the check of its tier and the write.
         let _lock = self.collector.lock_exclusive();
         let mut writer = ValueWriter::new(self, &mut batch);
-        for (event, encoded) in events {
-            groups.entry(&event.run_id).or_default().push(event.seq, |to| to.extend(encoded));
+        for (event, _) in events {
             if event.reuse_key().is_some()
                 && self.load(&event.run_id)?.is_some_and(|(run, _)| run.tier != Some(Tier::Summary))
             {
                 self.keep_output(partition, event, &mut writer)?;
             }
         }
-        for (run_id, group) in groups {
-            let started_at_ms = (self.started_at_ms(run_id)?)
-                .ok_or_else(|| damaged(format!("the snapshot lacks run `{run_id}`")))?;
-            if !self.has_moved(started_at_ms, run_id)? {
-                writer.put(
-                    EVENTS,
-                    &keys::events(started_at_ms, run_id, group.last_seq),
-                    &group.bytes,
-                )?;
-            }
-        }
+        self.add_missing(events, &mut writer)?;
         record_gap(partition, left, &mut batch);
         Ok(self.db.write(batch)?)
     }

@@ -39,5 +39,10 @@ pub(crate) fn write(thread: &Thread, writer: &mut ValueWriter) -> Result<()> {
         Some(at_ms) => writer.batch.put(time_key, encode(&at_ms)),
         None => writer.batch.delete(time_key),
     }
+    for hash in thread.subjects.keys() {
+        writer
+            .batch
+            .put([keys::THREADS_BY_SUBJECT, hash.as_bytes(), thread.id.as_bytes()].concat(), []);
+    }
     writer.put(INDEXES, &[keys::THREADS, thread.id.as_bytes()].concat(), &encode(thread))
 }

@@ -62,7 +62,8 @@ pub struct WriteBuffer {
     /// The ids and sizes of the cached large runs, most recently written last.
     large_runs: VecDeque<(String, usize)>,
     changed: Vec<String>,
-    staged_bytes: usize,
+    pub(crate) staged_bytes: usize,
+    pub(crate) carried: Vec<crate::CarriedEvent>,
     definitions: Vec<(String, Json)>,
     outputs: StagedOutputs,
     /// The threads that have changed, by id.
@@ -117,6 +118,7 @@ impl WriteBuffer {
             large_runs: VecDeque::new(),
             changed,
             staged_bytes: 0,
+            carried: Vec::new(),
             definitions,
             outputs: StagedOutputs::default(),
             threads: BTreeMap::new(),
@@ -211,6 +213,16 @@ impl WriteBuffer {
         }
         self.put_with(run_id, run, moves, |_| {});
         Ok(exists)
+    }
+
+    /// Cuts an ended run to a summary that has no subject. It must have no unwritten events, which a
+    /// shared log would then not encrypt.
+    pub fn erase(&mut self, run_id: &str) -> Result<()> {
+        let Some(mut run) = self.take(run_id)? else { return Ok(()) };
+        run.erase();
+        self.expire_if_summary(&run)?;
+        self.put_with(run_id, Some(run), true, |_| {});
+        Ok(())
     }
 
     fn expire_if_summary(&mut self, run: &Run) -> Result<()> {
@@ -327,6 +339,7 @@ impl WriteBuffer {
         self.batch.is_empty()
             && self.rows.is_empty()
             && self.payloads.is_empty()
+            && self.carried.is_empty()
             && self.threads.is_empty()
             && self.schedules.is_empty()
             && self.outputs.added.is_empty()
@@ -425,6 +438,7 @@ impl WriteBuffer {
             writer.put(INDEXES, &key, &value)?;
         }
         for Row { key, value } in std::mem::take(&mut self.rows).into_values() {
+            crate::erasure::note_row(&key, value.as_deref(), &mut self.batch);
             let key = rows::stored_key(self.partition, &key);
             match value {
                 Some(value) => self.batch.put(key, self.store.keys.seal(value.as_bytes())),
@@ -478,6 +492,7 @@ impl WriteBuffer {
         }
         self.evict_large_runs();
         self.definitions.clear();
+        self.carried.clear();
         self.expired_snapshots.clear();
         self.staged_bytes = 0;
         Ok(events)

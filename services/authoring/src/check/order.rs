@@ -17,12 +17,15 @@ pub(super) fn check<'a>(
     env: &TypeEnv<'a>,
     errors: &mut Vec<SpecError>,
 ) {
-    workflow.key.iter().for_each(|key| check_scalar(key, "/key", &["input"], env, errors));
-    if let Some(Template::Literal(serde_json::Value::String(text))) = &workflow.key
-        && text.starts_with("input.")
-    {
-        let cause = "this is plain text, so every run would have the same key";
-        errors.push(SpecError::new("/key", cause, format!("write it as \"${{{text}}}\"")));
+    for (name, template) in [("key", &workflow.key), ("subject", &workflow.subject)] {
+        let at = format!("/{name}");
+        template.iter().for_each(|it| check_scalar(it, &at, &["input"], env, errors));
+        if let Some(Template::Literal(serde_json::Value::String(text))) = template
+            && text.starts_with("input.")
+        {
+            let cause = format!("this is plain text, so every run would have the same {name}");
+            errors.push(SpecError::new(at, cause, format!("write it as \"${{{text}}}\"")));
+        }
     }
     workflow.priority.iter().for_each(|priority| check_priority(priority, env, errors));
     if workflow.labels.len() > MAX_LABELS {

@@ -91,6 +91,7 @@ pub(super) fn run(
     if let Some(Fact::RunStarted { input, .. }) = in_memory.history().first().map(|it| &it.fact) {
         observed["input"] = json!(input);
         observed["key"] = json!(belay_core::key_of(plan, input));
+        observed["subject"] = json!(belay_core::erasure::subject_of(plan, input));
     }
     observed["elapsed"] = json!(Duration { ms: in_memory.now_ms() });
     Ok((observed, in_memory.world.history))

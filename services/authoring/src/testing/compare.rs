@@ -13,6 +13,7 @@ pub(super) fn differences(expect: &Expectation, observed: &Value) -> Vec<String>
         ("error", expect.error.clone()),
         ("waiting", expect.waiting.as_ref().map(|waiting| json!(waiting))),
         ("key", expect.key.as_ref().map(|key| json!(key))),
+        ("subject", expect.subject.as_ref().map(|subject| json!(subject))),
         ("priority", expect.priority.map(|priority| json!(priority))),
         ("labels", expect.labels.as_ref().map(|labels| json!(labels))),
         ("path", expect.path.as_ref().map(|path| json!(path))),

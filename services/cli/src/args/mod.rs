@@ -3,6 +3,7 @@
 mod agents;
 mod authoring;
 mod control;
+mod erase;
 mod files;
 mod history;
 mod pause;
@@ -21,6 +22,7 @@ use control::{Answer, By, Key, SignalWords};
 pub use agents::{Eval, Mcp, McpImport};
 pub use authoring::{CallArgs, Language, New};
 pub use control::Many;
+pub use erase::Erase;
 pub use files::{Input, Results};
 pub use history::{Export, Fork, Replay, RunSelection, Runs, Show};
 pub use pause::PauseTarget;
@@ -266,6 +268,10 @@ pub enum Command {
     /// Move old runs as [storage] in belay.toml says, and free their room. `serve` does so by itself
     #[command(after_help = "Example:\n  belay archive")]
     Archive,
+    /// Make all that is kept of one subject unreadable for good, and cancel its live runs
+    #[command(after_help = "Examples:\n  belay erase --subject C-1042 --dry-run\n  \
+        belay erase --subject C-1042 --yes\n\nExit status: 3 if the erasure is not done yet.")]
+    Erase(Erase),
     /// Copy the embedded store and the agents' data to a new folder, even while they are in use
     #[command(after_help = "Example:\n  belay backup /mnt/backups/monday")]
     Backup {

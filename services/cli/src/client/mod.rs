@@ -2,6 +2,7 @@
 //! through the process that does. So nobody ever sees a lock error.
 
 mod bulk;
+mod erase;
 mod find;
 mod follow;
 mod history;

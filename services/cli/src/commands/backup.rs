@@ -7,7 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use belay_node::{DataFolder, EMBEDDED, project};
+use belay_core::erasure::ErasureRequest;
+use belay_node::erasure::{self, ledger};
+use belay_node::{DataFolder, EMBEDDED, NodeConfig, project};
 use belay_orchestrator::now_ms;
 use belay_protocol::text::count;
 use belay_store::{Store, StoreOptions};
@@ -56,6 +58,7 @@ pub async fn backup(global: &Global, to: &Path, applications: Applications) -> R
     // The runs are copied first, so that all which their finished steps wrote is in the agents' data.
     let folder = DataFolder::open(&global.node)?;
     let copy = |from: &Path| copy_folder(from, &draft.path().join(EMBEDDED));
+    ledger::note_backup(folder.path(), to)?;
     match client::lock_or_ask_owner(global, |owner| async move { owner.freeze().await }).await? {
         Ownership::Locked(_) if !folder.store(None).exists() => {}
         Ownership::Locked(_lock) => copy(&folder.store(None)).with_context(unwritable)?,
@@ -79,10 +82,17 @@ pub async fn backup(global: &Global, to: &Path, applications: Applications) -> R
         parts.try_for_each(|part| move_folder(&draft.path().join(&part), &whole.join(&part)))
     };
     finish().with_context(unwritable)?;
+    // An erasure may have come since the runs were copied.
+    ledger::add(to, &ledger::read(folder.path())?)?;
     report(global, json!({"backup": to}), format!("The backup is in {}.", to.display()))
 }
 
-pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> {
+pub fn restore(
+    global: &Global,
+    from: &Path,
+    replace: bool,
+    applications: Applications,
+) -> Result<ExitCode> {
     let store_options = embedded_store_options(global)?;
     let unusable = || format!("{} is no backup, or not a whole one", from.display());
     let manifest = fs::read(from.join(MANIFEST)).with_context(unusable)?;
@@ -119,6 +129,10 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
         None => 0,
     };
 
+    let erasures = known_erasures(global, data, from)?;
+    erasure::erase_in_folder(&global.node, draft.path(), &erasures)
+        .context("the erasures since the backup cannot be repeated in it")?;
+    applications.iter().try_for_each(|it| it.prepare_restored(global, from, draft.path()))?;
     let kept = data.join(format!("before-restore-{}", now_ms()));
     present.iter().rev().try_for_each(|part| move_folder(&data.join(part), &kept.join(part)))?;
     if !present.is_empty() {
@@ -127,12 +141,24 @@ pub fn restore(global: &Global, from: &Path, replace: bool) -> Result<ExitCode> 
     for part in parts(global).iter().filter(|part| draft.path().join(part).exists()) {
         move_folder(&draft.path().join(part), &data.join(part))?;
     }
+    // An erasure that was under way has not reached all that has just been set aside.
+    erasure::erase_in_old_folders(&global.node, data, &erasures).into_iter().for_each(output::note);
     let sentence = format!(
         "Restored, with {} that had not ended. In those, a person is asked before each irreversible \
          step, since it may have been done after the backup.",
         count(live_runs, "run")
     );
     report(global, json!({"restored": data}), sentence)
+}
+
+/// Gathers in the data folder the erasures that it, the backup and the project's own folder know of.
+fn known_erasures(global: &Global, data: &Path, backup: &Path) -> Result<Vec<ErasureRequest>> {
+    let usual = DataFolder::locate(&NodeConfig { data: None, ..global.node.clone() });
+    for folder in [backup, &usual] {
+        ledger::add(data, &ledger::read(folder)?)?;
+    }
+    ledger::note_backup(data, backup)?;
+    ledger::read(data)
 }
 
 fn embedded_store_options(global: &Global) -> Result<StoreOptions> {

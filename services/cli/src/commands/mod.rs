@@ -11,6 +11,7 @@ mod completions;
 mod control;
 mod doctor;
 mod drift;
+mod erase;
 mod eval;
 mod follow;
 mod graph;
@@ -68,8 +69,9 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Archive => with_client(global, Some(Purpose::Control), async |client| {
             archive::archive(client, global.json).await
         }),
+        Command::Erase(options) => erase::erase(global, &options),
         Command::Backup { to } => block_on(backup::backup(global, &to, applications)),
-        Command::Restore { from, replace } => backup::restore(global, &from, replace),
+        Command::Restore { from, replace } => backup::restore(global, &from, replace, applications),
         Command::Bench(bench) => block_on(bench::bench(global, &bench)),
         Command::Agent { name } if name == bench::chain::AGENT => {
             bench::chain::serve().map(|()| ExitCode::SUCCESS)

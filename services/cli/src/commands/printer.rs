@@ -16,7 +16,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::output;
 use crate::output::csv::Csv;
 
-const EXIT_SOME_WAITING: u8 = 3;
+pub(super) const EXIT_SOME_WAITING: u8 = 3;
 
 /// The form in which each result is printed.
 pub(super) enum Style {

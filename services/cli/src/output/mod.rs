@@ -3,6 +3,7 @@
 pub mod csv;
 pub mod deltas;
 pub mod diff;
+pub mod erasures;
 pub mod events;
 pub mod queues;
 pub mod replays;

@@ -49,6 +49,9 @@ impl Decider<'_> {
         if self.run.next_step == ROOT + 1 && self.hold_run() {
             return;
         }
+        if step != ROOT {
+            self.note_subject_of_child(step);
+        }
         let flow = self.run.flow_of(step).1;
         let machine = &self.plan.workflows[&flow.workflow];
         // The root's input was checked before it became a run.

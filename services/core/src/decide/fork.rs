@@ -16,6 +16,7 @@ use super::agent::thread_address;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::approval::change_address;
 use super::place::Place;
+use crate::erasure::Subjects;
 use crate::event::AnswerKind;
 use crate::history::HistoryError;
 use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
@@ -35,6 +36,9 @@ pub struct Fork {
     /// The source was restored from a backup, so it may have done more than it knows.
     #[serde(default)]
     is_restored: bool,
+    /// Whose data the source holds.
+    #[serde(default, skip_serializing_if = "Subjects::is_empty")]
+    pub subjects: Subjects,
 }
 
 /// Something that a fork can reuse from its source.
@@ -273,6 +277,7 @@ impl ForkBuilder<'_> {
             irreversible: older.chain(self.fork.irreversible).collect(),
             secrets: last.secrets,
             is_restored: last.is_restored,
+            subjects: last.subjects,
             ..self.fork
         }
     }
@@ -281,6 +286,7 @@ impl ForkBuilder<'_> {
 impl Decider<'_> {
     pub(super) fn inherit(&mut self, fork: &Fork) {
         self.note_initial_secrets(&fork.secrets);
+        self.inherit_subjects(&fork.subjects);
         self.record(Fact::RunForked {
             source: fork.source.clone(),
             from: fork.from.clone(),

@@ -33,6 +33,7 @@ mod secrets;
 mod sessions;
 mod signals;
 mod streaming;
+mod subjects;
 mod suspended;
 mod unwind;
 mod wait;
@@ -161,6 +162,8 @@ fn decide_unmasked(
             let run = Run::begin(&started).expect("it is a first event");
             let key = order::check_input(plan, &run.flow_of(ROOT).1.input);
             let key = key.map_err(|cause| Refusal::Rejected(Code::InvalidInput.error(cause)))?;
+            let subject = subjects::hash_in(plan, plan.workflow(), &run.flow_of(ROOT).1.input)
+                .map_err(|cause| Refusal::Rejected(Code::InvalidInput.error(cause)))?;
             let run = absent.insert(run);
             let mut decider = Decider::new(run, plan, world);
             decider.decision.events.push(started);
@@ -169,6 +172,7 @@ fn decide_unmasked(
             }
             decider.note_own_input();
             start.fork.iter().for_each(|fork| decider.inherit(fork));
+            decider.note_first_subject(subject);
             decider.admit(key, start.deferred);
             decider
         }
@@ -289,6 +293,8 @@ impl<'a> Decider<'a> {
         match command {
             Command::Start(Start { deferred: true, .. })
             | Command::Move(_)
+            | Command::Carry { .. }
+            | Command::Erasure(_)
             | Command::Order(_)
             | Command::Schedule(_)
             | Command::Thread(_) => {}

@@ -145,6 +145,7 @@ impl Mask for Fact {
                 attachments.mask(secrets)
             }
             Self::KeyRequested { key } => hide_hash(key),
+            Self::SubjectAdded { hash, since_ms: _ } => hide_hash(hash),
             Self::LabelSet { name: _, value } => value.mask(secrets),
             Self::PlanRevised { step: _, plan } => plan.mask(secrets),
             Self::RunForked { source, from, by, signals, irreversible } => {

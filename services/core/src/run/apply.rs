@@ -63,6 +63,8 @@ impl Run {
             arrival: *arrival,
             queueing: Default::default(),
             labels: BTreeMap::new(),
+            subjects: BTreeMap::new(),
+            is_erased: false,
             input_digest: input_digest.clone(),
             token: token.clone().unwrap_or_else(|| keys::token_by_time(&event.run_id, event.at_ms)),
             ending: None,
@@ -311,6 +313,9 @@ impl Run {
             | Fact::KeyGranted {}
             | Fact::RunQueued { .. }
             | Fact::CallQueued { .. } => self.record_queueing(fact, at_ms)?,
+            Fact::SubjectAdded { hash, since_ms } => {
+                self.subjects.insert(hash.clone(), *since_ms);
+            }
             Fact::LabelSet { name, value: Some(value) } => {
                 self.labels.insert(name.clone(), value.clone());
             }

@@ -67,6 +67,12 @@ pub struct Run {
     /// The values of the workflow's `labels`, with any secrets masked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
+    /// Whose data it holds. A summary keeps them, since a shared log may still have its events.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subjects: crate::erasure::Subjects,
+    /// Whether it is a summary because one of its subjects was erased.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_erased: bool,
     /// A hash of the input as it first came, before any amendment.
     pub input_digest: String,
     /// This starts every idempotency key. It differs for an id that is used again in another log.

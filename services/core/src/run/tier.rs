@@ -71,9 +71,21 @@ impl Run {
         moves
     }
 
+    /// Cuts an ended run to a summary that belongs to nobody.
+    pub fn erase(&mut self) {
+        self.move_to(Tier::Summary);
+        self.subjects.clear();
+        self.is_erased = true;
+    }
+
+    /// Names the key that a shared log must encrypt the run's records with, if they can be erased.
+    pub fn key_name(&self) -> Option<&str> {
+        (!self.subjects.is_empty()).then_some(&self.id)
+    }
+
     /// Whether this is a later state of the same run.
     pub fn is_after(&self, other: &Self) -> bool {
-        let progress = |run: &Self| (run.seq, Tier::rank(run.tier.as_ref()));
+        let progress = |run: &Self| (run.seq, Tier::rank(run.tier.as_ref()), run.is_erased);
         progress(self) > progress(other)
     }
 }

@@ -33,7 +33,8 @@ pub fn project(random: &mut Random) -> Option<Catalog> {
         states.retain(|state| {
             state.get("end").is_none() || text.contains(&format!("\"target\":{}", state["name"]))
         });
-        let keys = "max_steps: 30\nlabels: {x: '${input.x}'}\nkey: k\npriority: '${input.x + 1}'";
+        let keys = "max_steps: 30\nlabels: {x: '${input.x}'}\nkey: k\npriority: '${input.x + 1}'\n\
+            subject: '${input.y}'";
         let keys = if may_nest { keys } else { "max_steps: 30" };
         workflow(name, keys, &format!("  {}", json!(states)))
     });

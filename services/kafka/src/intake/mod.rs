@@ -171,7 +171,7 @@ impl Intake<'_> {
                     let partition = Some(self.cluster.partition_of(&envelope.run_id));
                     let to =
                         Destination { topic: &commands, partition, key: Some(&envelope.run_id) };
-                    (to, self.cluster.offload(&command, &self.cluster.keys)?.into_owned())
+                    (to, self.cluster.payload_of(envelope.owner_of_values(), command)?)
                 }
                 Admission::Rejection { source, record } => (
                     Destination { topic: &rejected, partition: None, key: Some(source) },

@@ -31,8 +31,8 @@ const PUBLISH_POSITION_EVERY: Duration = Duration::from_secs(1);
      them. Keep every data folder, which may be the last copy of the runs; {advice}"
 )]
 pub(crate) struct RecordsGone {
-    topic: String,
-    advice: &'static str,
+    pub topic: String,
+    pub advice: &'static str,
 }
 
 #[derive(Clone)]
@@ -153,7 +153,9 @@ impl KafkaCursor {
                     if is_foreign(&error) { Ok(Some(payload.to_vec())) } else { Err(error) }
                 })?;
                 if whole.is_none() {
-                    let cause = format!("its parts are not in {}", cluster.name(offload::TOPIC));
+                    let [parts, values] =
+                        [offload::TOPIC, crate::values::TOPIC].map(|it| cluster.name(it));
+                    let cause = format!("its parts are not in {parts} or {values}");
                     return Ok(Some(Read::Unreadable { offset: record.offset(), cause }));
                 }
                 whole
@@ -161,10 +163,26 @@ impl KafkaCursor {
             (Stream::Snapshots, None) => record.key().and_then(records::of_tombstone),
             (_, payload) => {
                 let packed = self.reassembler.borrow_mut().take(payload.unwrap_or_default());
-                packed.map(|packed| wire::unpack(packed, &cluster.keys)).transpose()?
+                packed.map(|packed| self.open(packed)).transpose()?.flatten()
             }
         };
         Ok(bytes.map(|bytes| Read::Record { offset: record.offset(), bytes }))
+    }
+
+    /// Returns `None` for a record that has been erased, and for a snapshot that has lost its large
+    /// values, which happens only once a later one has replaced it.
+    fn open(&self, packed: Vec<u8>) -> Result<Option<Vec<u8>>> {
+        let cluster = &self.log.cluster;
+        let Some(bytes) = cluster.unless_erased(wire::unpack(packed, &cluster.keys)?)? else {
+            return Ok(None);
+        };
+        match cluster.with_values(bytes)? {
+            None if self.stream == Stream::Events => {
+                let topic = cluster.name(crate::values::TOPIC);
+                Err(RecordsGone { topic, advice: "restore the topic" }.into())
+            }
+            whole => Ok(whole),
+        }
     }
 
     fn records_gone(&self) -> anyhow::Error {

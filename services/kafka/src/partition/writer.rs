@@ -8,7 +8,7 @@ use anyhow::Result;
 use belay_core::RunLine;
 use belay_core::publish::{Publication, PublishError};
 use belay_orchestrator::replica::records::versioned;
-use belay_orchestrator::replica::{Stream, Writer};
+use belay_orchestrator::replica::{Holder, Stream, Writer};
 use belay_orchestrator::{Envelope, Message, Outgoing, OutgoingRecord};
 use belay_protocol::{Json, Task};
 use belay_store::Keys;
@@ -125,13 +125,11 @@ impl PartitionWriter {
     fn record_of(&self, task: &Task) -> Result<Vec<u8>> {
         let cluster = &self.cluster;
         let plain = versioned(task);
-        // A task for a consumer outside Belay is not encrypted, since that could not decrypt it.
-        let keys = if cluster.external_agents.contains(&task.attempt.agent) {
-            &Keys::default()
-        } else {
-            &cluster.keys
-        };
-        Ok(match cluster.offload(&plain, keys)? {
+        if !cluster.external_agents.contains(&task.attempt.agent) {
+            return cluster.payload_of(&task.attempt.run_id, plain);
+        }
+        // A consumer outside Belay gets the task whole, and could not decrypt it.
+        Ok(match cluster.offload(&plain, &Keys::default())? {
             Cow::Owned(offload) => offload,
             Cow::Borrowed(_) => plain,
         })
@@ -140,7 +138,7 @@ impl PartitionWriter {
     /// Gives a command's key and its record.
     fn command_record<'e>(&self, envelope: &'e Envelope) -> Result<(&'e str, Vec<u8>)> {
         let plain = versioned(&Message::from(envelope.clone()));
-        let record = self.cluster.offload(&plain, &self.cluster.keys)?.into_owned();
+        let record = self.cluster.payload_of(envelope.owner_of_values(), plain)?;
         Ok((&envelope.run_id, record))
     }
 
@@ -208,6 +206,14 @@ impl Writer for PartitionWriter {
             self.snapshot_fragments.extend((count > 1).then(|| (key.to_owned(), count)));
         }
         Ok(())
+    }
+
+    fn protect<'b>(&mut self, bytes: &'b [u8], holder: Holder) -> Result<Cow<'b, [u8]>> {
+        self.cluster.protect(bytes, holder)
+    }
+
+    fn protect_until_erasure(&mut self, bytes: Vec<u8>, stand_in: &[u8]) -> Result<Vec<u8>> {
+        self.cluster.protect_until_erasure(bytes, stand_in)
     }
 
     fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()> {

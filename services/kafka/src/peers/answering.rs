@@ -64,9 +64,10 @@ impl Peers {
                 let changes = wait_for(|| recent_changes.since(*partitions.first()?, *after)).await;
                 serde_json::to_vec(&changes).ok()?
             }
-            Request::Trim => {
-                let failure = partition::trim(&self.cluster, &store).await.err();
-                failure.map(|cause| format!("{cause:#}").into_bytes()).unwrap_or_default()
+            Request::Trim { has_policy } => {
+                let trim = || partition::trim(&self.cluster, &store, partitions, *has_policy);
+                let outcome = tokio::task::block_in_place(trim).map_err(|it| format!("{it:#}"));
+                serde_json::to_vec(&outcome).ok()?
             }
         };
         // A partition that was given up during the read may have been half deleted.

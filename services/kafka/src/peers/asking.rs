@@ -81,11 +81,17 @@ impl Keepers for Peers {
 
 impl Peers {
     /// Has a keeper of each partition delete the records that no run needs any more.
-    pub async fn trim(&self) -> Result<()> {
-        let gathered = self.gather((0..self.partitions()).collect(), Request::Trim).await;
+    /// It returns what [`crate::partition::trim`] does.
+    pub async fn trim(&self, has_policy: bool) -> Result<Vec<(String, i64)>> {
+        let request = Request::Trim { has_policy };
+        let gathered = self.gather((0..self.partitions()).collect(), request).await;
         require_all(&gathered.missing)?;
-        let failure = gathered.answers.into_iter().find(|cause| !cause.is_empty());
-        failure.map_or(Ok(()), |cause| Err(anyhow!("{}", String::from_utf8_lossy(&cause))))
+        let mut in_the_way = Vec::new();
+        for answer in gathered.answers {
+            let outcome: Result<Vec<_>, String> = serde_json::from_slice(&answer)?;
+            in_the_way.extend(outcome.map_err(|cause| anyhow!(cause))?);
+        }
+        Ok(in_the_way)
     }
 
     pub(super) async fn gather(&self, mut left: Vec<u16>, request: Request) -> Gathered<Vec<u8>> {

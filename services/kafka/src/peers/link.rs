@@ -66,6 +66,7 @@ impl Peers {
                             self.asked.deliver(id, offsets.map(|offsets| (offsets, body)));
                         }
                         Some((Message::Reply(reply), _)) => self.take_reply(*reply),
+                        Some((Message::LargeReply, list)) => self.take_large_reply(list),
                         None => {}
                     }
                 }

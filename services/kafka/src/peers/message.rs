@@ -28,7 +28,9 @@ pub(super) enum Request {
     Changes {
         after: i64,
     },
-    Trim,
+    Trim {
+        has_policy: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +64,8 @@ pub(super) enum Message {
         offsets: Option<Vec<i64>>,
     },
     Reply(Box<Reply>),
+    /// The body stands for a reply with a large output; see [`crate::values`].
+    LargeReply,
 }
 
 impl Message {

@@ -10,6 +10,7 @@ mod answering;
 mod asking;
 mod changes;
 mod duties;
+mod large_replies;
 mod link;
 mod membership;
 mod message;

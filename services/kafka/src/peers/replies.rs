@@ -184,7 +184,7 @@ impl Peers {
             let update = caller.is_watched.then(run).flatten().as_ref().map(RunUpdate::of);
             let offset = self.own_offset(partition);
             let reply = Box::new(Reply { token: token.to_owned(), offset, outcome, update });
-            self.send(&caller.address, &Message::Reply(reply), &[]).await;
+            self.send_reply(&caller.address, run_id, reply).await;
         };
         let mut outcome = answer.await.ok()?;
         if caller.awaits_rest && outcome.as_ref().is_ok_and(|line| !line.is_at_rest()) {

@@ -50,6 +50,13 @@ impl Cluster {
             "controls" | crate::deltas::TOPIC | crate::peers::TOPIC | registry::TOPIC => {
                 "No work is lost"
             }
+            crate::values::TOPIC => {
+                "The log has lost its large values. Keep the data folders, which are their last copy"
+            }
+            crate::erasure::KEYS_TOPIC => {
+                "A running orchestrator writes it again. If none has, keep the data folders, which \
+                 are the last copy of the runs that have a subject"
+            }
             "escalations" => "Alerts that were not sent yet are lost; the inbox has every request",
             "rejected" => "The rejections that it held are lost",
             name if name.starts_with("tasks.") => "The tasks that it held are sent again",

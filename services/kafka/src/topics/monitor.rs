@@ -121,7 +121,11 @@ impl TopicMonitor {
         self.record(&ids)?;
         let Some(registry) = &mut self.registry else { return Ok(()) };
         if let Some(own) = own {
-            if self.heartbeat_at.is_none_or(|at| at.elapsed() >= HEARTBEAT_EVERY) {
+            lock(&self.cluster.erasures.requested).clone_from(&registry.purge);
+            let own =
+                &NodeInfo { purged: lock(&self.cluster.erasures.purged).clone(), ..own.clone() };
+            let has_changed = !registry.live_nodes().contains(own);
+            if has_changed || self.heartbeat_at.is_none_or(|at| at.elapsed() >= HEARTBEAT_EVERY) {
                 registry.heartbeat(own)?;
                 self.heartbeat_at = Some(Instant::now());
             }

@@ -10,6 +10,8 @@ const COMPACTED: Settings = &[("cleanup.policy", "compact"), IN_SYNC_LEADERS_ONL
 /// Belay's retention has deleted. Confluent Cloud allows none under 50 MiB.
 const SMALL_SEGMENTS: Settings =
     &[("segment.bytes", "52428800"), ("max.compaction.lag.ms", "86400000")];
+/// Brokers remove deleted records from their disks only once their segment is closed.
+const DAILY_SEGMENTS: Settings = &[("segment.ms", "86400000")];
 /// A short retention suits records that only the workers running now will read.
 const KEEP_BRIEFLY: Settings = &[("retention.ms", "3600000")];
 /// Deltas, and what nodes tell each other, are soon of no use. Kafka deletes only segments that are closed.
@@ -25,9 +27,15 @@ impl Cluster {
         };
         let mut topics = vec![
             by_run("events", KEEP_FOREVER),
-            by_run("commands", KEEP_FOREVER),
+            TopicSpec { suggested: DAILY_SEGMENTS, ..by_run("commands", KEEP_FOREVER) },
             TopicSpec { suggested: SMALL_SEGMENTS, ..by_run("snapshots", COMPACTED) },
             by_run(crate::offload::TOPIC, KEEP_FOREVER),
+            TopicSpec { required: KEEP_FOREVER, ..plain(crate::values::TOPIC, self.partitions()) },
+            TopicSpec {
+                required: KEEP_FOREVER,
+                suggested: DAILY_SEGMENTS,
+                ..plain(crate::erasure::KEYS_TOPIC, 1)
+            },
             TopicSpec { suggested: KEEP_BRIEFLY, ..plain("controls", 1) },
             TopicSpec { suggested: KEEP_A_MINUTE, ..plain(crate::deltas::TOPIC, 1) },
             TopicSpec { suggested: KEEP_A_MINUTE, ..plain(peers::TOPIC, peers::TOPIC_PARTITIONS) },
@@ -56,6 +64,7 @@ impl Cluster {
             name: self.tasks_topic(agent),
             partitions,
             required: KEEP_FOREVER,
+            suggested: DAILY_SEGMENTS,
             ..TopicSpec::default()
         }
     }

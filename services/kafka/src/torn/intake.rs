@@ -29,7 +29,7 @@ pub(crate) struct OffsetMetadata {
     pub from: i64,
     /// One record from each partition that was written, as its topic without the namespace, its
     /// partition and its offset.
-    wrote: Vec<(String, i32, i64)>,
+    pub wrote: Vec<(String, i32, i64)>,
     /// The ids of the input topic, `commands` and `parts`. The offset is valid only for those
     /// topics.
     #[serde(default)]
@@ -136,7 +136,7 @@ impl TornBatches {
     }
 }
 
-fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<bool> {
+pub(crate) fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) -> Result<bool> {
     let ranges =
         wrote.iter().map(|(topic, partition, at)| ((cluster.name(topic), *partition), *at..at + 1));
     let mut unseen: OffsetRanges = ranges.collect();

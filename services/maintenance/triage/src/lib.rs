@@ -12,6 +12,7 @@ mod knowledge;
 mod order;
 mod plant;
 mod register;
+mod removal;
 mod report;
 mod safety;
 mod text;
@@ -36,6 +37,7 @@ pub use import::{Imported, Indexed, import_history, index};
 pub use knowledge::{Storage, copy_log, embedded_folder};
 pub use plant::PlantSettings;
 pub use register::Asset;
+pub use removal::Removal;
 pub use text::Item;
 pub use ticket::Language;
 

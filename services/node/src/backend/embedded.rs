@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
+use belay_core::erasure::{ErasureRequest, Remnant};
 use belay_kafka::{Lag, TopicProgress};
 use belay_orchestrator::embedded::{EmbeddedLog, Host};
 use belay_orchestrator::{
@@ -192,6 +193,19 @@ impl Backend for Embedded {
 
     fn owns(&self, _: &str) -> bool {
         true
+    }
+
+    fn partition_of(&self, _: &str) -> u16 {
+        0
+    }
+
+    /// The store is the log, and deletes what is erased.
+    fn destroy_keys(&self, _: &[Remnant]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn purge(&self, _: &ErasureRequest) -> Result<Option<String>> {
+        Ok(None)
     }
 
     fn trigger_progress(&self) -> Result<Vec<TopicProgress>> {

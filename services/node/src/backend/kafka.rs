@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
+use belay_core::erasure::{ErasureRequest, Remnant};
 use belay_core::{Command, RunLine, Status};
 use belay_kafka::deltas::DeltaProducer;
 use belay_kafka::partition::UncheckedStore;
@@ -20,6 +21,7 @@ use belay_protocol::{Control, Task};
 use belay_spec::Contract;
 use belay_store::{Audit, Store};
 use belay_worker::{Pools, StartDeadlines, WorkerConfig};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::{Backend, Copies, QUEUE_LENGTH, Reply, Setup, Started, follow_workers, not_stored};
@@ -29,6 +31,7 @@ use crate::deltas::{DeltaHub, KafkaDeltas};
 use crate::error::Error;
 use crate::project::{self, Project, ProjectFiles};
 
+const CARRIES_AT_ONCE: usize = 256;
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this time, an input that Kafka has stored is reported as running, though no orchestrator
 /// has answered.
@@ -64,6 +67,7 @@ pub async fn start(
     let project = &setup.project;
     let supervisor = started.supervisor.clone();
     cluster.keys = setup.store_options.keys.clone();
+    cluster.note_subjects(&project.catalog);
     cluster.keep_inputs_ms = project.settings.storage.summary_after.map(|age| age.ms);
     if let Some(settings) =
         project.settings.schema_registry.as_ref().filter(|_| has(Role::Orchestrator))
@@ -97,6 +101,7 @@ pub async fn start(
         let assignment = peers.assignment();
         if has(Role::Orchestrator) {
             lost_tasks::start(cluster, &store, &assignment, &sender, &supervisor)?;
+            belay_kafka::queues::start(cluster, &store, &assignment, &supervisor)?;
         }
         let deltas = KafkaDeltas::new(cluster, &supervisor);
         if roles.is_some() && has(Role::Api) {
@@ -274,6 +279,18 @@ impl Backend for Kafka {
         self.assignment.owns(self.cluster.partition_of(id))
     }
 
+    fn partition_of(&self, id: &str) -> u16 {
+        self.cluster.partition_of(id)
+    }
+
+    fn destroy_keys(&self, remnants: &[Remnant]) -> Result<()> {
+        self.cluster.destroy_keys(remnants.iter().map(|it| it.key_name.as_str()))
+    }
+
+    async fn purge(&self, request: &ErasureRequest) -> Result<Option<String>> {
+        super::kafka_purge::purge(self, &self.cluster, request).await
+    }
+
     fn trigger_progress(&self) -> Result<Vec<TopicProgress>> {
         self.with_lag_monitor(LagMonitor::measure_triggers)
     }
@@ -287,7 +304,17 @@ impl Backend for Kafka {
     }
 
     async fn trim(&self) -> Result<()> {
-        self.peers.trim().await
+        let has_policy = self.project.settings.storage.has_policy();
+        let in_the_way = self.peers.trim(has_policy).await?;
+        if in_the_way.is_empty() {
+            return Ok(());
+        }
+        let carries = stream::iter(in_the_way).map(|(run_id, before)| async move {
+            let carry = Envelope::new(run_id, Command::Carry { from_seq: 1, before });
+            anyhow::Ok(self.send(carry, Until::Durable).await?.map(drop)?)
+        });
+        carries.buffer_unordered(CARRIES_AT_ONCE).try_collect::<()>().await?;
+        self.peers.trim(has_policy).await.map(drop)
     }
 
     fn verify(&self, data: &Path, copy: &Store) -> Result<Audit> {

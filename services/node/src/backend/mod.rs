@@ -2,6 +2,7 @@
 
 pub mod embedded;
 pub mod kafka;
+mod kafka_purge;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use belay_core::erasure::{ErasureRequest, Remnant};
 use belay_core::{Refusal, RunLine};
 use belay_kafka::worker::Worker;
 use belay_kafka::{Lag, TopicProgress};
@@ -87,6 +89,16 @@ pub trait Backend: Send + Sync {
 
     /// Whether this node owns the partition of this id.
     fn owns(&self, id: &str) -> bool;
+
+    /// The partition of this id.
+    fn partition_of(&self, id: &str) -> u16;
+
+    /// Destroys the keys that the log has encrypted these with. It blocks.
+    fn destroy_keys(&self, remnants: &[Remnant]) -> Result<()>;
+
+    /// Purges what a shared log's queues and nodes still have of an erasure's runs. It returns a note
+    /// on what is left to happen by itself, if anything is.
+    async fn purge(&self, request: &ErasureRequest) -> Result<Option<String>>;
 
     /// How far each workflow has read the topics of its triggers. It may block.
     fn trigger_progress(&self) -> Result<Vec<TopicProgress>>;

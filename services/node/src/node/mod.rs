@@ -2,6 +2,7 @@
 
 mod bulk;
 mod control;
+mod erasure;
 mod fork;
 mod freeze;
 mod gauges;
@@ -81,6 +82,9 @@ pub struct Node {
     /// The data folder. It is locked while it holds a copy of the store, since it may have room for
     /// only one.
     scratch_space: Arc<Mutex<PathBuf>>,
+    data: PathBuf,
+    /// This is locked while the node works for an erasure.
+    erasing: Mutex<()>,
     retention: Mutex<retention::Retention>,
     path_based_runs: rows::PathBasedRuns,
     /// It is held while a start looks for its run on another node, so that no later one overtakes it.
@@ -100,6 +104,8 @@ impl Node {
             config: setup.config.clone(),
             purpose: setup.purpose,
             scratch_space: Arc::new(Mutex::new(setup.folder.path().to_owned())),
+            data: setup.folder.path().to_owned(),
+            erasing: Mutex::default(),
             retention: Mutex::new(retention::Retention::new(policy, setup.folder.path())),
             path_based_runs: Default::default(),
             start_order: Mutex::default(),
@@ -272,6 +278,13 @@ impl Node {
         self.in_flight.wait().await;
         if self.backend.is_standalone() {
             self.backend.waiters().idle().await;
+            while matches!(self.advance_erasures().await, Some(Ok(()))) {
+                self.backend.waiters().idle().await;
+            }
+        }
+        let store = self.store().own();
+        if let Err(cause) = tokio::task::block_in_place(|| store.purge()) {
+            tracing::warn!("erased data stays in the store's files for now: {cause}");
         }
     }
 }

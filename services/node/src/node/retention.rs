@@ -13,7 +13,7 @@ use belay_core::thread::ThreadCommand;
 use belay_core::{Command, Run, Tier};
 use belay_orchestrator::{Until, now_ms};
 use belay_protocol::Millis;
-use belay_store::Store;
+use belay_store::{OBJECT_SPAN_MS, Store};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,8 +30,6 @@ const MOVES_AT_ONCE: usize = 256;
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(60);
 /// Unused chunks are collected this seldom, since that reads the whole store.
 const COLLECT_EVERY: Duration = Duration::from_secs(86_400);
-/// An object of the archive is deleted whole, so its runs must have ended within this of each other.
-const OBJECT_SPAN_MS: Millis = 86_400_000;
 
 /// What one pass of the retention policy did.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -64,6 +62,7 @@ impl Node {
     /// Applies the policy now, and gives back the room that this frees.
     pub async fn apply_retention(&self) -> Result<RetentionReport> {
         let moved = self.move_due_runs().await?;
+        self.backend.trim().await?;
         let retention = self.retention.lock().await;
         reply_cache::expire(&retention.data, &self.project(), &retention.policy)?;
         let chunks_deleted =
@@ -81,7 +80,7 @@ impl Node {
         tokio::time::sleep(FIRST_PASS_AFTER).await;
         loop {
             let mut outcome = match self.backend.ownership().first() {
-                Some(true) => self.move_due_runs().await.map(drop),
+                Some(true) => self.move_and_trim().await,
                 _ => Ok(()),
             };
             if collect_at <= Instant::now() {
@@ -95,6 +94,13 @@ impl Node {
             outcome.unwrap_or_else(report_failure);
             tokio::time::sleep(PASS_EVERY).await;
         }
+    }
+
+    /// Without a policy the queues are trimmed all the same, by a thread of their own.
+    async fn move_and_trim(&self) -> Result<()> {
+        self.move_due_runs().await?;
+        let has_policy = self.retention.lock().await.policy.has_policy();
+        if has_policy { self.backend.trim().await } else { Ok(()) }
     }
 
     async fn move_due_runs(&self) -> Result<RetentionReport> {
@@ -125,7 +131,6 @@ impl Node {
                 report.archived += self.archive(runs).await?;
             }
         }
-        self.backend.trim().await?;
         Ok(report)
     }
 

@@ -1,6 +1,7 @@
 //! Reading runs and workflows.
 
 mod agents;
+mod erasures;
 mod history;
 mod list;
 mod pace;

@@ -61,6 +61,9 @@ impl ClusterStore {
     /// Returns the values of the rows whose keys have a prefix, from every partition that a node
     /// answers for. It is for rows that each partition has, so it fails only if none is left.
     pub fn all_rows<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>> {
+        if self.keepers.is_none() {
+            return self.own.all_rows(prefix);
+        }
         let gathered = self.ask_all(&Rows(prefix.to_owned()))?;
         let rows = if gathered.answers.is_empty() { gathered.whole()? } else { gathered.answers };
         rows.iter().flatten().filter_map(|row| row.read().transpose()).collect()

@@ -1,10 +1,13 @@
 //! The engine, which decides and commits for the runs of one partition.
 
+mod carry;
+mod erasure;
 mod keys;
 mod order;
 #[cfg(test)]
 mod order_tests;
 mod publish;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -72,6 +75,7 @@ pub struct Engine {
     leases: Leases,
     circuits: Circuits,
     dispatcher: Dispatcher,
+    sweeps: sweep::Sweeps,
     /// How many starts have come in the present millisecond.
     arrivals: u32,
     /// How often a key has passed on within this batch. Runs that end at once could otherwise
@@ -111,6 +115,7 @@ impl Engine {
             store_identity: is_embedded.then(|| buffer.store().identity()).transpose()?,
             dispatcher: Dispatcher::new(limits, recovery, &buffer, clock())?,
             cluster_store: None,
+            sweeps: sweep::Sweeps::resume(&buffer)?,
             arrivals: 0,
             grants_in_batch: 0,
             buffer,
@@ -198,6 +203,7 @@ impl Engine {
             self.arrivals = 0;
         }
         self.dispatcher.begin_batch(now_ms);
+        self.sweep(log)?;
         while self.batch_bytes() < BATCH_BYTES
             && let Some(message) = self.unhandled.pop_front()
         {
@@ -225,7 +231,7 @@ impl Engine {
     }
 
     fn next_due_ms(&self) -> Millis {
-        self.timers.next_due_ms().min(self.dispatcher.next_due_ms())
+        self.timers.next_due_ms().min(self.dispatcher.next_due_ms()).min(self.sweeps.next_due_ms())
     }
 
     /// Expires the leases and fires the timers that are due.
@@ -298,7 +304,12 @@ impl Engine {
     fn handle(&mut self, envelope: Envelope) -> Result<()> {
         self.waiters.stand_in_for_caller(&envelope);
         let Some(envelope) = self.handle_order(envelope)? else { return Ok(()) };
-        let Envelope { run_id, command, original, source, reply_to } = envelope;
+        let Envelope { run_id, mut command, original, source, reply_to } = envelope;
+        if let Err(refusal) = self.screen(&mut command)? {
+            let refusal = Some(refusal);
+            self.outgoing.extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal })));
+            return Ok(());
+        }
         let leaving = threads::leaving(&run_id, &command);
         let start = match &command {
             Command::Thread(command) => {
@@ -307,7 +318,14 @@ impl Engine {
             Command::Schedule(update) => {
                 return self.update_schedules(run_id, (**update).clone(), reply_to);
             }
+            Command::Erasure(command) => {
+                return self.handle_erasure(run_id, (**command).clone(), reply_to);
+            }
+            Command::Carry { from_seq, before } => {
+                return self.carry(run_id, (*from_seq, *before), reply_to);
+            }
             Command::Move(tier) => {
+                self.note_move(&run_id, tier)?;
                 let exists = self.buffer.move_to(&run_id, tier.clone())?;
                 let refusal = (!exists).then_some(Refusal::NoSuchRun(run_id).bounded());
                 self.outgoing

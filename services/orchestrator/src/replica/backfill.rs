@@ -36,8 +36,10 @@ impl<'a> Backfill<'a> {
             self.gap.from = offset + 1;
             size += bytes.len();
             let location = || self.log.location(Stream::Events, offset);
-            if let LogRecord::Event(event) = LogRecord::decode(&bytes).with_context(location)? {
-                events.push((event, bytes));
+            match LogRecord::decode(&bytes).with_context(location)? {
+                LogRecord::Event(event) => events.push((event, bytes)),
+                LogRecord::Carried(event, encoded) => events.push((event, encoded)),
+                _ => {}
             }
         }
         self.store.fill_gap(self.partition, &events, self.gap)?;

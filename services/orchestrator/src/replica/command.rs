@@ -75,6 +75,7 @@ fn with_exact_numbers(mut envelope: Box<Envelope>, bytes: &[u8]) -> Result<Box<E
 fn has_short_names(Envelope { run_id, command, reply_to, source, .. }: &Envelope) -> bool {
     let named = match command {
         Command::Start(start) => start.source.len() + start.definition.len(),
+        Command::Erasure(command) => command.longest_name(),
         Command::Order(command) => names_in(command),
         Command::Report(Report { attempt, .. }) => {
             attempt.run_id.len() + attempt.key.len() + attempt.agent.len()

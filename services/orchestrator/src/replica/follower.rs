@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use belay_core::Event;
 use belay_spec::Plan;
 use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
@@ -13,6 +14,8 @@ use crate::{Reply, Waiters};
 pub(super) struct Follower {
     events: Box<dyn Cursor>,
     buffer: WriteBuffer,
+    /// The carried events of the transaction being read.
+    carried: Vec<(Event, Vec<u8>)>,
     pub position: Position,
     /// The topic ids that the transaction being read has announced.
     topics: Option<TopicIds>,
@@ -23,7 +26,14 @@ pub(super) struct Follower {
 impl Follower {
     pub fn new(log: &dyn SharedLog, buffer: WriteBuffer, position: Position) -> Result<Self> {
         let events = log.read(Stream::Events, position.offset + 1)?;
-        Ok(Self { events, buffer, position, topics: None, has_reached_end: false })
+        Ok(Self {
+            events,
+            buffer,
+            carried: Vec::new(),
+            position,
+            topics: None,
+            has_reached_end: false,
+        })
     }
 
     pub fn has_caught_up(&self) -> bool {
@@ -49,6 +59,7 @@ impl Follower {
                 LogRecord::Definition(definition) => {
                     self.buffer.define(&Plan::hash_of(&definition), definition);
                 }
+                LogRecord::Carried(event, encoded) => self.carried.push((event, encoded)),
                 LogRecord::Topics(topics) => self.topics = Some(topics),
                 LogRecord::Moved(run) => self.buffer.restore(*run)?,
                 LogRecord::Thread(thread) => self.buffer.restore_thread(*thread)?,
@@ -63,6 +74,9 @@ impl Follower {
     }
 
     fn complete(&mut self, commit: CommitRecord, offset: i64, waiters: &Waiters) -> Result<()> {
+        if !self.carried.is_empty() {
+            self.buffer.store().take_carried(&std::mem::take(&mut self.carried))?;
+        }
         let at = &mut self.position;
         if let Some(topics) = self.topics.take() {
             adopt(at, topics);

@@ -4,17 +4,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use belay_core::Command;
 use belay_core::publish::{Publication, PublishError};
+use belay_core::{Command, Refusal};
 use belay_protocol::{Json, Millis, Outcome, Report};
 use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
 use super::records::{
     COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ROWS, ReplyRecord, SNAPSHOTS,
-    ScheduleRecord, SnapshotRecord, TOPICS, ThreadRecord,
+    ScheduleRecord, SnapshotRecord, TOPICS, carried_record,
 };
 use super::snapshot::Snapshots;
-use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
+use super::{Cursor, Holder, Read, ReplicaConfig, SharedLog, Stream, Writer, command};
 use crate::{Log, Message, Outgoing, OutgoingRecord};
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -96,6 +96,28 @@ impl Leader {
         })
     }
 
+    /// A refusal may quote the command, whose subject is not known if it has become no run.
+    fn encode_commit(
+        &mut self,
+        mut record: CommitRecord,
+        outgoing: &[Outgoing],
+    ) -> Result<Vec<u8>> {
+        let whole = COMMITS.encode(&record);
+        let mut may_quote = false;
+        let refusals = outgoing.iter().filter_map(Outgoing::as_reply).map(|it| &it.refusal);
+        for (reply, refusal) in record.replies.iter_mut().zip(refusals) {
+            if !matches!(refusal, None | Some(Refusal::NoSuchRun(_))) {
+                let cause = "the command was refused, and an erasure has since removed the reason";
+                reply.refusal = Json::of(&Refusal::NotAllowed(cause.to_owned()));
+                may_quote = true;
+            }
+        }
+        match may_quote {
+            true => self.writer.protect_until_erasure(whole, &COMMITS.encode(&record)),
+            false => Ok(whole),
+        }
+    }
+
     fn has_read_until(&mut self, end: i64) -> Result<bool> {
         Ok(self.next_command >= end || self.commands.position()? >= end)
     }
@@ -161,6 +183,10 @@ impl Log for Leader {
         Ok(Some(messages))
     }
 
+    fn contains(&self, id: &str) -> bool {
+        self.log.contains_run(id)
+    }
+
     fn has_caught_up(&self) -> bool {
         self.has_caught_up
     }
@@ -206,16 +232,35 @@ impl Log for Leader {
             let record = DefinitionRecord { definition: definition.clone() };
             self.writer.append(Stream::Events, "", &DEFINITIONS.encode(&record))?;
         }
+        // These come from the store, so they go before the batch's own events.
+        for carried in buffer.carried() {
+            let run_id = carried.event.run_id.as_str();
+            let key_name = carried.is_erasable.then_some(run_id);
+            let holder = Holder { key_name, shares_with: Some(run_id) };
+            self.writer.append_for(
+                holder,
+                Stream::Events,
+                run_id,
+                &carried_record(&carried.event),
+            )?;
+        }
         for (run, mut events) in buffer.changes() {
-            events.try_for_each(|event| self.writer.append(Stream::Events, &run.id, event))?;
+            let holder = Holder::of_run(run, false);
+            events
+                .try_for_each(|it| self.writer.append_for(holder, Stream::Events, &run.id, it))?;
             if run.tier.is_some() {
                 let record =
                     SnapshotRecord { after: self.committed.offset, content: Content::of_run(run) };
-                self.writer.append(Stream::Events, &run.id, &SNAPSHOTS.encode(&record))?;
+                self.writer.append_for(
+                    holder,
+                    Stream::Events,
+                    &run.id,
+                    &SNAPSHOTS.encode(&record),
+                )?;
             }
         }
         for thread in buffer.changed_threads() {
-            self.writer.append(Stream::Events, &thread.id, &ThreadRecord::encode(thread))?;
+            self.writer.append_thread(Stream::Events, thread)?;
         }
         for row in buffer.changed_rows() {
             self.writer.append(Stream::Events, "", &ROWS.encode(row))?;
@@ -233,7 +278,8 @@ impl Log for Leader {
         });
         let owner = self.committed.owner.clone();
         let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
-        let offset = self.writer.commit(&COMMITS.encode(&record))?;
+        let record = self.encode_commit(record, outgoing)?;
+        let offset = self.writer.commit(&record)?;
         self.committed = Position { offset, next_command, ..written };
         if unhandled == 0 && std::mem::take(&mut self.owes_confirmation) {
             self.commands.confirm_direct();

@@ -1,12 +1,16 @@
 //! The interface to one partition of a log that several nodes share. Kafka implements it, and so
 //! does the simulation.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_core::Run;
 use belay_core::publish::{Publication, PublishError};
+use belay_core::thread::Thread;
 use belay_store::TopicIds;
 
+use super::records::ThreadRecord;
 use crate::{Envelope, Outgoing, OutgoingRecord};
 
 /// One of the three sequences of records that each partition has.
@@ -80,6 +84,23 @@ pub trait Cursor {
     fn publish_position(&mut self, _position: i64) {}
 }
 
+/// Says whose data a record holds, and so how a log may write it.
+#[derive(Clone, Copy)]
+pub struct Holder<'a> {
+    /// The name of a key that the record must be encrypted with, so that it can be erased.
+    pub key_name: Option<&'a str>,
+    /// Records with the same name here may share their large values. It is `None` for a record that
+    /// outlasts the events of its time, and so must be whole.
+    pub shares_with: Option<&'a str>,
+}
+
+impl<'a> Holder<'a> {
+    /// Describes a record of a run. Its snapshot is written again with each sweep until it ends.
+    pub(super) fn of_run(run: &'a Run, is_lasting: bool) -> Self {
+        Self { key_name: run.key_name(), shares_with: (!is_lasting).then_some(&run.id) }
+    }
+}
+
 /// Writes a partition's transactions. After any error the outcome is unknown, and the writer must
 /// be dropped.
 pub trait Writer {
@@ -93,6 +114,18 @@ pub trait Writer {
     fn begin(&mut self) -> Result<()>;
     /// Adds a record to the open transaction.
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()>;
+    /// Gives the form in which a record with users' data is to be appended. A cursor gives the
+    /// record back, or skips it once its key has been destroyed.
+    fn protect<'b>(&mut self, bytes: &'b [u8], _holder: Holder) -> Result<Cow<'b, [u8]>> {
+        Ok(bytes.into())
+    }
+
+    /// Gives the form of a record that may quote anybody's data. After the next erasure, a cursor
+    /// gives `stand_in` in its place.
+    fn protect_until_erasure(&mut self, bytes: Vec<u8>, _stand_in: &[u8]) -> Result<Vec<u8>> {
+        Ok(bytes)
+    }
+
     /// Deletes a key from the snapshots. `max_bytes` is roughly the size of its largest value.
     fn delete_snapshot(&mut self, key: &str, max_bytes: usize) -> Result<()>;
     /// Adds the messages for workers and users to the transaction. Replies travel in the commit
@@ -100,4 +133,27 @@ pub trait Writer {
     fn publish(&mut self, outgoing: &[Outgoing]) -> Result<()>;
     /// Appends a last record to the events, commits, and returns that record's offset.
     fn commit(&mut self, last: &[u8]) -> Result<i64>;
+}
+
+impl dyn Writer + '_ {
+    /// Adds a record with users' data to the open transaction.
+    pub(super) fn append_for(
+        &mut self,
+        holder: Holder,
+        stream: Stream,
+        key: &str,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let protected = self.protect(bytes, holder)?;
+        self.append(stream, key, &protected)
+    }
+
+    /// Adds a thread's state. Each key of a thread has values of its own, which go with that key.
+    pub(super) fn append_thread(&mut self, stream: Stream, thread: &Thread) -> Result<()> {
+        let key_name = thread.key_name();
+        let name = key_name.as_deref().unwrap_or(&thread.id);
+        let shares_with = (stream == Stream::Events).then_some(name);
+        let holder = Holder { key_name: key_name.as_deref(), shares_with };
+        self.append_for(holder, stream, &thread.id, &ThreadRecord::encode(thread))
+    }
 }

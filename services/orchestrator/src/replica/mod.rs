@@ -32,10 +32,10 @@ use snapshot::Restore;
 
 pub use backfill::Backfill;
 pub use leader::Superseded;
-pub use log::{Cursor, Read, SharedLog, Stream, Writer};
+pub use log::{Cursor, Holder, Read, SharedLog, Stream, Writer};
 pub use restored::{restore, restore_history};
 pub use snapshot::latest_snapshot;
-pub use trim::needed_from;
+pub use trim::{TrimPlan, plan_trim};
 pub use verify::Rebuild;
 
 const TIMEOUT: Duration = Duration::from_millis(50);

@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 pub(super) const VERSION: u32 = 1;
 /// The prefix of the rows' keys in the snapshots.
 pub(super) const ROW_KEYS: &str = "row ";
+/// This starts an event that is on the log a second time.
+const CARRIED: &[u8] = b"\xbe\x1aH\xff";
 /// The prefix of every JSON record that this version of Belay writes.
 const THIS_VERSION: &[u8] = br#"{"version":1,"#;
 
@@ -37,6 +39,8 @@ pub static SNAPSHOTS: LazyLock<Codec<SnapshotRecord>> =
 /// Any record on the events stream.
 pub enum LogRecord {
     Event(Event),
+    /// A copy of an earlier event, with its encoding, which lets the original be trimmed.
+    Carried(Event, Vec<u8>),
     Definition(Json),
     /// A run that has moved to another storage tier. It is encoded like its snapshot.
     Moved(Box<Run>),
@@ -157,7 +161,9 @@ impl Content {
 impl LogRecord {
     /// Decodes a record by the fingerprint of its schema.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        if COMMITS.recognises(bytes) {
+        if let Some(encoded) = bytes.strip_prefix(CARRIED) {
+            EVENTS.decode(encoded).map(|event| Self::Carried(event, encoded.to_vec()))
+        } else if COMMITS.recognises(bytes) {
             COMMITS.decode(bytes).map(Self::Commit)
         } else if DEFINITIONS.recognises(bytes) {
             DEFINITIONS.decode(bytes).map(|record| Self::Definition(record.definition))
@@ -175,6 +181,12 @@ impl LogRecord {
             EVENTS.decode(bytes).map(Self::Event)
         }
     }
+}
+
+pub(super) fn carried_record(event: &Event) -> Vec<u8> {
+    let mut bytes = CARRIED.to_vec();
+    EVENTS.encode_into(event, &mut bytes);
+    bytes
 }
 
 /// Returns the record that a tombstone in the snapshots stands for, if a restore needs to see it.

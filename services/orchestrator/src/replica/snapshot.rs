@@ -13,6 +13,7 @@
 //! restoring it and replaying from the marker, skipping the events that a run already reflects,
 //! gives the true state.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -25,7 +26,7 @@ use super::records::{
     Content, ROW_KEYS, ROWS, SCHEDULES, SNAPSHOTS, ScheduleRecord, SnapshotRecord, THREADS, TOPICS,
     ThreadRecord, VERSION,
 };
-use super::{Cursor, Read, ReplicaConfig, SharedLog, Stream, Writer};
+use super::{Cursor, Holder, Read, ReplicaConfig, SharedLog, Stream, Writer};
 
 const RUNS_PER_TRANSACTION: usize = 128;
 const THREADS_PER_TRANSACTION: usize = 16;
@@ -35,6 +36,8 @@ const BYTES_PER_TRANSACTION: usize = 4 << 20;
 /// Spaces sweeps further apart when many runs are live, so that they stay a small share of the
 /// work.
 const RECORDS_PER_RUN_SWEPT: i64 = 16;
+
+const NOBODY: Holder = Holder { key_name: None, shares_with: None };
 
 pub(super) struct Snapshots {
     every: i64,
@@ -109,9 +112,9 @@ impl Snapshots {
         self.write_threads(log, writer, buffer)?;
         self.write_rows(writer, buffer)?;
         self.write_schedules(log, writer, buffer)?;
-        let mut put = |key: &str, content| {
+        let mut put = |key: &str, content, holder: Holder| {
             let record = SnapshotRecord { after: committed.offset, content };
-            writer.append(Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
+            writer.append_for(holder, Stream::Snapshots, key, &SNAPSHOTS.encode(&record))
         };
         // The sweep reads the store, so it comes before the buffer's newer states.
         let has_every_thread = matches!(self.threads_refilled, Refilled::All);
@@ -123,22 +126,29 @@ impl Snapshots {
         written.snapshot = marked.unwrap_or(committed.snapshot);
         let has_every_run = std::mem::take(&mut self.is_log_empty) || marked.is_some();
         if has_every_run && written.topics.snapshots != self.topic_id {
-            put("origin", Content::Origin { owner: committed.owner.clone() })?;
+            put("origin", Content::Origin { owner: committed.owner.clone() }, NOBODY)?;
             written.topics.snapshots.clone_from(&self.topic_id);
         }
         for (hash, definition) in buffer.definitions() {
-            put(&definition_key(hash), Content::Definition { definition: definition.clone() })?;
+            put(
+                &definition_key(hash),
+                Content::Definition { definition: definition.clone() },
+                NOBODY,
+            )?;
         }
         for (run, _) in buffer.changes().filter(|(run, _)| run.has_ended()) {
-            put(&run.id, Content::of_run(run))?;
+            put(&run.id, Content::of_run(run), Holder::of_run(run, true))?;
         }
         let key_of = |reuse_key: &str| format!("output {reuse_key}");
         for output in buffer.expired_outputs() {
             writer.delete_snapshot(&key_of(&output.reuse_key), output.max_bytes)?;
         }
+        let erasable: HashSet<_> = buffer.changes().filter_map(|(run, _)| run.key_name()).collect();
         for event in buffer.added_outputs() {
             let key = key_of(event.reuse_key().unwrap_or_default());
-            writer.append(Stream::Snapshots, &key, &EVENTS.encode(event))?;
+            let holder =
+                Holder { key_name: erasable.get(event.run_id.as_str()).copied(), ..NOBODY };
+            writer.append_for(holder, Stream::Snapshots, &key, &EVENTS.encode(event))?;
         }
         // A store that is restored from the marker learns the topic ids from this record.
         if marked.is_some() || written.topics != committed.topics {
@@ -166,7 +176,7 @@ impl Snapshots {
             if thread.saved_at_ms.is_none() && thread.peak_bytes > 0 {
                 writer.delete_snapshot(&thread.id, thread.peak_bytes)?;
             }
-            writer.append(Stream::Snapshots, &thread.id, &ThreadRecord::encode(thread))?;
+            writer.append_thread(Stream::Snapshots, thread)?;
         }
         Ok(())
     }
@@ -205,7 +215,7 @@ impl Snapshots {
     fn advance(
         &mut self,
         log: &dyn SharedLog,
-        put: &mut impl FnMut(&str, Content) -> Result<()>,
+        put: &mut impl FnMut(&str, Content, Holder) -> Result<()>,
         buffer: &WriteBuffer,
         committed: &Position,
     ) -> Result<Option<i64>> {
@@ -241,7 +251,8 @@ impl Snapshots {
                 return Ok(None);
             }
             bytes += text.len();
-            put(&run.id, Content::Checkpoint { version: VERSION, run: text })?;
+            let checkpoint = Content::Checkpoint { version: VERSION, run: text };
+            put(&run.id, checkpoint, Holder::of_run(&run, run.has_ended()))?;
             sweep.last_run = Some(listed);
         }
         if has_more {
@@ -250,7 +261,7 @@ impl Snapshots {
         }
         self.due_at = self.due_at.max(committed.offset + self.every);
         let Position { offset, owner, next_command, .. } = sweep.began_at;
-        put("marker", Content::Marker { offset, owner, next_command })?;
+        put("marker", Content::Marker { offset, owner, next_command }, NOBODY)?;
         Ok(Some(offset))
     }
 }
@@ -260,7 +271,7 @@ impl Sweep {
     fn refill(
         &mut self,
         log: &dyn SharedLog,
-        put: &mut impl FnMut(&str, Content) -> Result<()>,
+        put: &mut impl FnMut(&str, Content, Holder) -> Result<()>,
         buffer: &WriteBuffer,
     ) -> Result<()> {
         let contains = |run_id: &str| log.contains_run(run_id);
@@ -271,14 +282,14 @@ impl Sweep {
             SUMMARIES_PER_PAGE,
         )?;
         for run in page.iter().filter_map(|(_, ended)| ended.as_ref()) {
-            put(&run.id, Content::of_run(run))?;
+            put(&run.id, Content::of_run(run), Holder::of_run(run, true))?;
         }
         self.last_run = page.get(SUMMARIES_PER_PAGE - 1).map(|(listed, _)| listed.clone());
         self.is_refilling = self.last_run.is_some();
         if !self.is_refilling {
             for hash in buffer.definition_hashes()? {
                 let definition = buffer.definition(&hash)?.context("a definition is missing")?;
-                put(&definition_key(&hash), Content::Definition { definition })?;
+                put(&definition_key(&hash), Content::Definition { definition }, NOBODY)?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use belay_core::Event;
 use belay_store::{Audit, Durability, Store, WriteBuffer};
 
 use super::records::LogRecord;
@@ -64,11 +65,14 @@ impl<'a> Rebuild<'a> {
             match LogRecord::decode(&bytes) {
                 Ok(LogRecord::Event(event)) if !self.broken.contains_key(&event.run_id) => {
                     self.runs += u64::from(event.seq == 1);
-                    self.events += 1;
-                    if let Err(gap) = self.buffer.replay(&event, &bytes, false)? {
-                        self.broken.insert(event.run_id, format!("at {}: {gap}", location()));
+                    match self.buffer.replay(&event, &bytes, false)? {
+                        Ok(()) => self.events += 1,
+                        Err(gap) => {
+                            self.broken.insert(event.run_id, format!("at {}: {gap}", location()));
+                        }
                     }
                 }
+                Ok(LogRecord::Carried(event, encoded)) => self.take_carried(&event, &encoded)?,
                 Ok(LogRecord::Moved(run)) => {
                     self.broken.remove(&run.id);
                     self.buffer.restore(*run)?;
@@ -87,6 +91,17 @@ impl<'a> Rebuild<'a> {
                 .for_each(|(id, gap)| audit.add_problem(Some(&id), gap));
         }
         self.write()
+    }
+
+    /// A carried history mends a run whose first events have been trimmed. If it stops short of the
+    /// run's later events, the first of those is a gap again.
+    fn take_carried(&mut self, event: &Event, encoded: &[u8]) -> Result<()> {
+        if self.buffer.replay(event, encoded, false)?.is_ok() {
+            self.runs += u64::from(event.seq == 1);
+            self.events += 1;
+            self.broken.remove(&event.run_id);
+        }
+        Ok(())
     }
 
     /// Returns the number of runs and the number of events applied so far.

@@ -146,6 +146,8 @@ pub struct Expectation {
     pub waiting: Option<Vec<Value>>,
     /// The key that the run takes its turn under.
     pub key: Option<Label>,
+    /// Whose data the run holds, by its input.
+    pub subject: Option<Label>,
     /// The run's priority at the end.
     pub priority: Option<u32>,
     /// The labels that the run has, such as {urgency: high}.

@@ -37,6 +37,10 @@ pub struct Workflow {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(extend("type" = ["string", "integer"]))]
     pub priority: Option<Value>,
+    /// Whose data a run holds, for `belay erase`. It reads `input`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = ["string", "number"]))]
+    pub subject: Option<Value>,
     /// Values by which runs are found. Each is set once its expressions have a value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: IndexMap<String, Value>,

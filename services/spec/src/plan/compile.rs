@@ -58,6 +58,7 @@ impl Compiler {
             sensitive_inputs: Default::default(),
             key: workflow.key.as_ref().map(|it| self.template(it, "", "key")),
             priority: workflow.priority.as_ref().map(|it| self.template(it, "", "priority")),
+            subject: workflow.subject.as_ref().map(|it| self.template(it, "", "subject")),
             labels: (workflow.labels.iter())
                 .map(|(name, it)| {
                     (name.clone(), self.template(it, "/labels", &pointer_token(name)))

@@ -81,6 +81,7 @@ pub struct CompiledWorkflow {
     pub sensitive_inputs: BTreeSet<String>,
     pub key: Option<Template>,
     pub priority: Option<Template>,
+    pub subject: Option<Template>,
     pub labels: Vec<(String, Template)>,
     pub initial: String,
     pub states: IndexMap<String, State, ahash::RandomState>,
@@ -250,6 +251,7 @@ impl CompiledWorkflow {
     /// Lists the fields of `input` that the workflow's expressions name.
     pub fn input_fields(&self) -> Vec<&str> {
         let own = self.labels.iter().map(|(_, label)| label).chain(&self.key).chain(&self.priority);
+        let own = own.chain(&self.subject);
         let own = own.flat_map(|template| template.expressions("")).map(|(_, it)| it);
         let expressions = self.states.values().flat_map(State::expressions).chain(own);
         let reads = expressions.flat_map(Expression::reads);

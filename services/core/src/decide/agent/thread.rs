@@ -55,6 +55,7 @@ impl Decider<'_> {
                 let mut secrets = Secrets::default();
                 secrets.add(&memory.secrets);
                 self.note_secrets(&secrets);
+                self.inherit_subjects(&memory.subjects);
                 self.emit(
                     step,
                     Fact::ThreadJoined { step, value: memory.conversation, is_copy: false },
@@ -136,7 +137,9 @@ impl Decider<'_> {
         loop {
             let conversation = closed.to_thread();
             let secrets = self.run.secrets.among(&[conversation.text()]);
-            let memory = ThreadMemory { conversation, secrets };
+            let mut subjects = self.run.subjects.clone();
+            subjects.remove(crate::erasure::NO_SUBJECT_YET);
+            let memory = ThreadMemory { conversation, secrets, subjects };
             if within_limits("a thread", &Json::of(&memory), self.world).is_ok() {
                 return Some(memory);
             }

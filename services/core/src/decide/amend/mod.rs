@@ -34,6 +34,8 @@ impl Decider<'_> {
             return Ok(());
         }
         self.check_amendment(&input).map_err(Refusal::NotAllowed)?;
+        let subject = super::subjects::hash_in(self.plan, &self.run.workflow, &input);
+        let subject = subject.map_err(Refusal::NotAllowed)?;
         let rewind = self.review(&input).map_err(Refusal::NotAllowed)?;
         if let Some((fact, _)) = &rewind {
             let fits = within_limits("what the run would keep", &Json::of(fact), self.world);
@@ -46,6 +48,7 @@ impl Decider<'_> {
             self.emit(ROOT, Fact::UnwindStarted { step: ROOT, then });
             self.emit(ROOT, rewound);
         }
+        self.note_subject(subject);
         Ok(())
     }
 

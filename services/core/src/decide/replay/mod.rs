@@ -146,6 +146,7 @@ impl Replay<'_> {
             match &event.fact {
                 Fact::SecretsNoted { .. }
                 | Fact::SecretsTraced { .. }
+                | Fact::SubjectAdded { .. }
                 | Fact::TraceJoined { .. } => continue,
                 // A person's output for a `wait` is recorded as a signal too.
                 Fact::SignalReceived { .. } if is_answer => {}

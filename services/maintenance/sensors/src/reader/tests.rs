@@ -29,6 +29,14 @@ impl Feed for Backlog {
         anyhow::bail!("busy")
     }
 
+    fn start(&self, _: Duration) -> Result<Offsets> {
+        Ok(Offsets::default())
+    }
+
+    fn delete_before(&self, _: &Offsets) -> Result<()> {
+        anyhow::bail!("a reader deletes nothing")
+    }
+
     fn follow(&self, _: &Offsets) -> Result<Box<dyn FeedConsumer>> {
         anyhow::bail!("busy")
     }

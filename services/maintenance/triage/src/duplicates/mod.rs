@@ -64,11 +64,10 @@ impl DuplicateFinder {
     pub fn new(storage: &Storage, plant: &PlantSettings) -> Result<Self> {
         let knowledge = KnowledgeBase::open(storage, plant)?;
         let open_seconds = i64::from(plant.duplicate_within_days) * DAY_SECONDS;
-        let retention = Duration::from_secs((open_seconds + GRACE_SECONDS).unsigned_abs());
         Ok(Self {
             register: Register::load(plant, &knowledge.vocabulary.tables)?,
             knowledge,
-            log: storage.ticket_log(Some(retention)),
+            log: storage.ticket_log(Some(retention(open_seconds))),
             cursor: Cursor::default(),
             ledger: Ledger::new(open_seconds),
             open_seconds,
@@ -162,6 +161,24 @@ impl DuplicateFinder {
             Ok(())
         })
     }
+}
+
+/// Removes the faults of the tickets whose ids `is_removed` chooses, and returns how many there were.
+pub(crate) fn remove(
+    storage: &Storage,
+    plant: &PlantSettings,
+    is_removed: &dyn Fn(&str) -> bool,
+) -> Result<usize> {
+    storage
+        .ticket_log(Some(retention(i64::from(plant.duplicate_within_days) * DAY_SECONDS)))
+        .remove(&|line| {
+            let record = Record::decode(line, &storage.keys)?;
+            Ok(matches!(record, Some(Record::Reported(ticket)) if is_removed(&ticket.id)))
+        })
+}
+
+fn retention(open_seconds: i64) -> Duration {
+    Duration::from_secs((open_seconds + GRACE_SECONDS).unsigned_abs())
 }
 
 /// Returns the failure mode, or else the work that is asked for. Reporters differ on what is

@@ -27,6 +27,7 @@ pub struct History {
     register: Register,
     log: Log,
     position: u64,
+    generation: u64,
     cases: HashMap<String, Versions>,
     /// How many cases were given each site code.
     site_codes: BTreeMap<String, usize>,
@@ -53,6 +54,7 @@ impl History {
             plant,
             log: storage.log(),
             position: 0,
+            generation: 0,
             cases: HashMap::new(),
             site_codes: BTreeMap::new(),
         })
@@ -61,8 +63,11 @@ impl History {
     /// Reads what has been added to the log.
     pub fn catch_up(&mut self) -> Result<()> {
         let end = self.log.end()?;
-        if end < self.position {
-            // The topic was deleted and made again.
+        let may_be_rewritten = self.log.may_be_rewritten(self.position, end);
+        let generation = if may_be_rewritten { self.log.generation()? } else { self.generation };
+        if std::mem::replace(&mut self.generation, generation) != generation || end < self.position
+        {
+            // A case was removed, or the topic was deleted and made again.
             self.position = 0;
             self.cases.clear();
             self.site_codes.clear();

@@ -47,6 +47,8 @@ pub(crate) struct Embeddings {
     vectors: VectorStore,
     /// The position in the log at which every text last had its vector.
     complete_at: u64,
+    /// The generation of the log that the vectors are of.
+    generation: u64,
 }
 
 /// Fetches and loads the configured model, and keeps its vectors up to date.
@@ -132,6 +134,7 @@ impl EmbeddingModel {
         if self.failed_at.is_some_and(|at| at.elapsed() < TRY_AGAIN_AFTER) {
             return Err(LexicalBecause::ModelUnavailable);
         }
+        self.loaded.take_if(|loaded| loaded.generation != knowledge.generation);
         match (self.catch_up(knowledge), &self.loaded) {
             (Ok(true), Some(embeddings)) => Ok(embeddings),
             (Ok(false), Some(_)) => Err(LexicalBecause::StillEmbedding),
@@ -210,7 +213,13 @@ impl Embeddings {
         if knowledge.format() != PLAIN_FILES {
             vectors.migrate_from(&file(PLAIN_FILES))?;
         }
-        Ok(Self { identity, embedder: Arc::new(embedder), vectors, complete_at: 0 })
+        Ok(Self {
+            identity,
+            embedder: Arc::new(embedder),
+            vectors,
+            complete_at: 0,
+            generation: knowledge.generation,
+        })
     }
 
     pub fn of(&self, text: &str) -> Result<Vector> {

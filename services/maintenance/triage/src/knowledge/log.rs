@@ -13,7 +13,7 @@ use belay_protocol::feed::{Feed, Offsets};
 
 use super::Entry;
 
-const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
 const ENTRIES_AT_ONCE: usize = 10_000;
 
 /// An append-only log. A position in it is a byte of the file, or an offset of the topic's one
@@ -140,7 +140,8 @@ impl Log {
         Ok(())
     }
 
-    fn records(&self, from: u64) -> Result<Box<Next>> {
+    /// Reads the records from a position on, with the marks and copies of rewrites among them.
+    pub(super) fn written_records(&self, from: u64) -> Result<Box<Next>> {
         match &self.backend {
             Backend::File(path) => {
                 let path = path.clone();
@@ -170,7 +171,7 @@ impl Log {
 }
 
 /// Gives the next record, or None for a gap in the offsets, and the position after it.
-type Next = dyn FnMut() -> Result<(Option<Vec<u8>>, u64)>;
+pub(super) type Next = dyn FnMut() -> Result<(Option<Vec<u8>>, u64)>;
 
 /// How far one process has read a log.
 #[derive(Default)]
@@ -198,7 +199,9 @@ impl Cursor {
         file.seek(SeekFrom::Start(self.position))?;
         for line in BufReader::new(file.take(end?.saturating_sub(self.position))).split(b'\n') {
             let line = line?;
-            take(&line)?;
+            if !super::rewrite::is_mark(&line) {
+                take(&line)?;
+            }
             self.position += line.len() as u64 + 1;
         }
         Ok(())
@@ -210,7 +213,7 @@ fn is_replaced(file: &File) -> std::io::Result<bool> {
 }
 
 /// Opens the file and waits for its lock, and does so again if it was replaced meanwhile.
-fn open_locked(path: &Path) -> std::io::Result<File> {
+pub(super) fn open_locked(path: &Path) -> std::io::Result<File> {
     loop {
         let file =
             File::options().create(true).truncate(false).read(true).write(true).open(path)?;

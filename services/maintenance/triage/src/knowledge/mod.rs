@@ -11,6 +11,7 @@ mod entry;
 mod index;
 mod log;
 pub(crate) mod manual;
+mod rewrite;
 pub(crate) mod search;
 mod similarity;
 
@@ -42,6 +43,8 @@ const SEALED_FILES: u32 = 2;
 
 const LOG: &str = "log.jsonl";
 const TICKET_LOG: &str = "tickets.jsonl";
+/// This file says which generation of the log the derived files are of.
+const GENERATION: &str = "generation";
 
 /// Where a process keeps its data, and the cluster that it is part of, if any.
 #[derive(Clone)]
@@ -64,6 +67,17 @@ impl Storage {
         }));
         let backend = feed.map_or_else(|| Backend::File(folder.join(LOG)), Backend::Topic);
         Log { backend, folder, keys: self.keys.clone() }
+    }
+
+    /// Deletes the index, the learned models and the vectors, if cases have been removed since they
+    /// were made. They are made again when they are next needed.
+    pub fn purge_derived(&self) -> Result<()> {
+        let log = self.log();
+        if log.folder.exists() {
+            let _lock = lock(&log.folder, "indexing")?;
+            remove_outdated(&log)?;
+        }
+        Ok(())
     }
 
     /// Returns the log of the faults that tickets have reported. Nothing is learnt from it.
@@ -108,11 +122,18 @@ pub(crate) struct KnowledgeBase {
     pub log: Log,
     /// It is None while the log is empty.
     snapshot: Option<IndexSnapshot>,
+    /// The generation of the log that the snapshot is of.
+    generation: u64,
 }
 
 impl KnowledgeBase {
     pub fn open(storage: &Storage, plant: &PlantSettings) -> Result<Self> {
-        Ok(Self { vocabulary: Vocabulary::load(plant)?, log: storage.log(), snapshot: None })
+        Ok(Self {
+            vocabulary: Vocabulary::load(plant)?,
+            log: storage.log(),
+            snapshot: None,
+            generation: 0,
+        })
     }
 
     /// Returns the version of the derived files, which is in their names.
@@ -142,13 +163,17 @@ impl KnowledgeBase {
 
     /// Brings the index up to date, and gives `progress` the number of entries applied so far.
     pub fn catch_up_with(&mut self, progress: &mut dyn FnMut(u64)) -> Result<()> {
-        if self.log.end()? == self.snapshot.as_ref().map_or(0, |snapshot| snapshot.state.position) {
+        let position = self.snapshot.as_ref().map_or(0, |snapshot| snapshot.state.position);
+        let end = self.log.end()?;
+        let may_be_rewritten = self.log.may_be_rewritten(position, end);
+        if end == position && (!may_be_rewritten || self.log.generation()? == self.generation) {
             return Ok(());
         }
         let _lock = self.lock("indexing")?;
         // Otherwise an index under a missing key would be taken for a damaged one, and deleted.
         let keys = &self.log.keys;
         keys.check_folder(&self.log.folder)?;
+        let generation = remove_outdated(&self.log)?;
         let end = self.log.end()?;
         let index = self.derived("index");
         // An index that is damaged, or is ahead of the log and so belongs to another, is rebuilt.
@@ -157,21 +182,16 @@ impl KnowledgeBase {
             .filter(|snapshot| snapshot.state.position <= end);
         let mut snapshot = match kept {
             Some(snapshot) => snapshot,
-            None => self.remove_derived().and_then(|()| IndexSnapshot::create(&index, keys))?,
+            None => remove_derived(&self.log, &["derived-"])
+                .and_then(|()| IndexSnapshot::create(&index, keys))?,
         };
         snapshot.apply(&self.log, end, &self.vocabulary, progress)?;
         // The key is recorded last, so that a wrong one which could not open the log is not
         // required from here on.
         keys.record_in(&self.log.folder)?;
         self.snapshot = Some(snapshot);
+        self.generation = generation;
         Ok(())
-    }
-
-    fn remove_derived(&self) -> Result<()> {
-        let entries = std::fs::read_dir(&self.log.folder)?.flatten();
-        let mut derived =
-            entries.filter(|it| it.file_name().to_string_lossy().starts_with("derived-"));
-        Ok(derived.try_for_each(|folder| std::fs::remove_dir_all(folder.path()))?)
     }
 
     /// Returns a number that changes whenever a labelled case does. It is zero if there has never
@@ -214,6 +234,32 @@ impl KnowledgeBase {
         }
         Ok(true)
     }
+}
+
+/// Deletes the files and folders whose names start in one of these ways.
+fn remove_derived(log: &Log, starts: &[&str]) -> Result<()> {
+    for entry in std::fs::read_dir(&log.folder)?.flatten() {
+        if starts.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start)) {
+            match entry.file_type()?.is_dir() {
+                true => std::fs::remove_dir_all(entry.path())?,
+                false => std::fs::remove_file(entry.path())?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Deletes all that was derived from an earlier generation of the log, which had cases that have
+/// been removed since. It returns the present generation. The caller holds the lock for indexing.
+fn remove_outdated(log: &Log) -> Result<u64> {
+    let generation = log.generation()?;
+    let file = log.folder.join(GENERATION);
+    let known = std::fs::read_to_string(&file).map_or(Some(0), |text| text.parse().ok());
+    if known != Some(generation) {
+        remove_derived(log, &["derived-", "vectors-"])?;
+        std::fs::write(file, generation.to_string())?;
+    }
+    Ok(generation)
 }
 
 fn lock(folder: &Path, job: &str) -> Result<File> {

@@ -1,0 +1,46 @@
+//! Records whose data a run holds: its own subject, and those of what it takes over from others.
+
+use belay_protocol::Json;
+use belay_spec::Plan;
+use belay_spec::expr::Scope;
+
+use super::Decider;
+use crate::erasure::{NO_SUBJECT_YET, Subjects, subject_hash};
+use crate::{Fact, StepId};
+
+/// Evaluates the subject of one of a plan's workflows, and returns its hash.
+pub(super) fn hash_in(plan: &Plan, workflow: &str, input: &Json) -> Result<Option<String>, String> {
+    let Some(subject) = &plan.workflows[workflow].subject else { return Ok(None) };
+    let value = subject.text_unless_null(&Scope::of("", &[("input", input.clone())]));
+    let value = value.map_err(|cause| format!("the input has no `subject`: {cause}"))?;
+    Ok(value.as_deref().map(subject_hash))
+}
+
+impl Decider<'_> {
+    /// A run that may get a subject later is marked now, so that its first events can be erased too.
+    pub(super) fn note_first_subject(&mut self, hash: Option<String>) {
+        let may_get_one = || self.plan.workflows.values().any(|it| it.subject.is_some());
+        let hash = hash.or_else(|| may_get_one().then(|| NO_SUBJECT_YET.to_owned()));
+        self.note_subject(hash);
+    }
+
+    /// Records the subject of a child workflow. Its input has been checked, and may have none.
+    pub(super) fn note_subject_of_child(&mut self, step: StepId) {
+        let flow = self.run.flow_of(step).1;
+        self.note_subject(hash_in(self.plan, &flow.workflow, &flow.input).ok().flatten());
+    }
+
+    pub(super) fn note_subject(&mut self, hash: Option<String>) {
+        if let Some(hash) = hash {
+            self.inherit_subjects(&[(hash, self.now_ms)].into());
+        }
+    }
+
+    pub(super) fn inherit_subjects(&mut self, subjects: &Subjects) {
+        for (hash, since_ms) in subjects {
+            if !self.run.subjects.contains_key(hash) {
+                self.record(Fact::SubjectAdded { hash: hash.clone(), since_ms: *since_ms });
+            }
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! `belay erase` makes a subject's data unreadable wherever Belay keeps it.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::forensics::places;
+use crate::knowledge::{import, reports};
+use crate::large_values::noise;
+use crate::model::Model;
+use crate::rig::{Project, each, until};
+
+on_both_logs!(
+    nothing_of_a_subject_can_be_read_and_all_else_still_works,
+    a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject,
+    an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash,
+    a_past_case_is_removed_by_its_id_or_with_its_tickets_subject,
+);
+
+/// No part of these repeats, so compression leaves them as they are.
+const ANN: &str = "Kq7vXw2Zr9Lm";
+const BO: &str = "Hj4tYp8Gd3Nc";
+/// The subject's value, which its erasure must not record.
+const ANNS_NUMBER: &str = "Vb5sQe1Wu6Fa";
+
+fn of_ann(id: &str) -> Value {
+    json!({"id": id, "who": ANNS_NUMBER, "note": ANN})
+}
+
+fn of_bo(id: &str) -> Value {
+    json!({"id": id, "who": "bo", "note": BO})
+}
+
+fn with(mut input: Value, more: Value) -> Value {
+    json_patch::merge(&mut input, &more);
+    input
+}
+
+/// The output is left out, since `.out` belongs to its readers.
+fn define(p: &Project, actions: &[Value], more: Value) {
+    p.chain(&[actions, &[json!({"sleep": "0s"})]].concat());
+    p.workflow_keys(with(json!({"subject": "${input.who}"}), more));
+}
+
+fn erase(p: &Project) -> Value {
+    let reply = p.belay(&["erase", "--subject", ANNS_NUMBER, "--yes", "--by", "dpo"]);
+    assert_eq!((reply.code, &reply.one()["problem"]), (0, &Value::Null), "{reply:?}");
+    reply.one()
+}
+
+fn run_ids(lines: &[Value]) -> Vec<&str> {
+    let mut ids: Vec<_> = lines.iter().map(|line| line["run_id"].as_str().unwrap()).collect();
+    ids.sort_unstable();
+    ids
+}
+
+fn nothing_of_a_subject_can_be_read_and_all_else_still_works(p: &Project) {
+    p.agent("a", "echo", json!({"stale_ok": "1h"}));
+    let schema = json!({"properties": {"who": {}, "note": {}, "count": {"type": "integer"}}});
+    let keys =
+        json!({"key": "${input.who}", "labels": {"note": "${input.note}"}, "input_schema": schema});
+    define(p, &[json!({"call": "a", "input": "${input}"})], keys);
+    fs::create_dir(p.path("shelf")).unwrap();
+    p.storage_settings("archive = 'shelf'\narchive_after = '0s'");
+    assert_eq!(p.run([of_bo("b1"), of_ann("archived"), of_bo("b2")]).code, 0);
+    assert_eq!(p.belay(&["archive"]).one()["archived"], 3);
+    p.storage_settings("archive = 'shelf'");
+
+    let large = json!({"text": format!("{}{ANN}{}", noise(200_000), "z".repeat(100_000))});
+    assert_eq!(p.run([with(of_ann("large"), large), of_ann("plain")]).code, 0);
+    let patch = r#"{"who": "nobody"}"#;
+    assert_eq!(p.belay(&["fork", "w:plain", "--id", "fork", "--patch", patch]).code, 0);
+    let fails = || json!({"do": "fail:102"});
+    p.run([with(of_bo("b3"), fails())]);
+    p.run([with(of_ann("stuck"), fails()), of_ann("queued")]);
+    assert_eq!(p.run([with(of_ann("bad"), json!({"count": ANN}))]).one()["status"], "rejected");
+    let mut folders = vec![".belay", "shelf"];
+    let mut others = Vec::new();
+    if p.is_on_kafka() {
+        let records =
+            [with(of_bo("b4"), json!({"count": "x"})), with(of_ann("in"), json!({"count": "x"}))];
+        records.iter().for_each(|it| p.produce("w.in", &["-p", "0"], it.to_string().as_bytes()));
+        p.consume("rejected", 3);
+        others = ["up", "down"].map(|data| p.node(&["--data", data])).into();
+        others.iter().for_each(|node| until(|| node.http("GET /readyz", "", "").0 == 200));
+        let mut down = others.pop().unwrap();
+        down.signal(nix::sys::signal::Signal::SIGTERM);
+        down.wait();
+        folders.push("up");
+    }
+    let [before] = places(p, &folders, [ANN]);
+    let topics = ["events", "snapshots", "w.in", "rejected", "escalations"];
+    let expected = topics.into_iter().filter(|_| p.is_on_kafka()).chain(["shelf"]);
+    assert!(expected.into_iter().all(|place| before.contains(place)), "{before:?}");
+    assert!(before.contains(".belay") || before.contains("up"), "{before:?}");
+
+    p.belay(&["erase", "--subject", ANNS_NUMBER]).assert_refused("--dry-run");
+    let listed = p.belay(&["erase", "--subject", ANNS_NUMBER, "--dry-run"]).lines();
+    let anns = ["w:archived", "w:fork", "w:large", "w:plain", "w:queued", "w:stuck"];
+    assert_eq!(run_ids(&listed), anns);
+    let erasure = erase(p);
+    assert_eq!(
+        (&erasure["status"], &erasure["runs"], &erasure["by"]),
+        (&json!("done"), &json!(6), &json!("dpo"))
+    );
+
+    let [mut anns_places, mut numbers, bos] = places(p, &folders, [ANN, ANNS_NUMBER, BO]);
+    // Her label is in the run lines, which are the users' own.
+    anns_places.remove("w.out");
+    anns_places.append(&mut numbers);
+    assert_eq!(Vec::from_iter(anns_places), [""; 0]);
+    assert!(bos.contains("shelf") && (!p.is_on_kafka() || bos.contains("events")), "{bos:?}");
+    if p.is_on_kafka() {
+        assert_eq!(each(&p.consume("escalations", 1), "/run_id"), json!(["w:b3"]));
+        assert_eq!(each(&p.consume("rejected", 1), "/run_id"), json!(["w:b4"]));
+        let returned = p.node(&["--data", "down"]);
+        until(|| {
+            returned.http("GET /readyz", "", "").0 == 200 && p.path("down/purged-copies").exists()
+        });
+        until(|| !places(p, &["down"], [ANN])[0].contains("down"));
+        drop((others, returned));
+        p.stop();
+        fs::remove_dir_all(p.path(".belay")).unwrap();
+    }
+
+    for run in anns {
+        assert_eq!(p.belay(&["show", run]).one()["tier"], "summary", "{run}");
+    }
+    assert_eq!(p.belay(&["show", "w:stuck"]).one()["status"], "cancelled");
+    assert!(p.belay(&["events", "w:b2"]).out.contains(BO) && p.belay(&["export"]).out.contains(BO));
+    assert_eq!(p.belay(&["replay", "--all"]).code, 0);
+    assert_eq!(p.belay(&["erase", "--list"]).one(), erasure);
+    assert_eq!(p.run([of_ann("again")]).one()["status"], "succeeded");
+    assert!(p.belay(&["events", "w:again"]).out.contains(ANN));
+    let audit = p.belay(&["verify"]);
+    assert_eq!(audit.code, 0, "{audit:?}");
+}
+
+fn a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject(p: &Project) {
+    p.storage_settings("");
+    let model = Model::answering(|_, request| json!(request["messages"].to_string()));
+    let model = model.serve(p, "default", "cache = '1h'");
+    let agent = json!({"goal": "Note ${input.note}.", "thread": "${input.room}", "tools": []});
+    define(p, &[json!({"agent": agent})], json!({}));
+    let room = |input, name: &str| with(input, json!({"room": name}));
+    for input in [room(of_bo("before"), "a"), room(of_ann("ann"), "a"), room(of_bo("after"), "a")] {
+        assert_eq!(p.run([input, room(of_bo("apart"), "b")]).code, 0);
+    }
+    assert!(places(p, &[".belay/models"], [ANN])[0].contains(".belay/models"));
+
+    let listed = p.belay(&["erase", "--subject", ANNS_NUMBER, "--dry-run"]).lines();
+    assert_eq!(run_ids(&listed), ["w:after", "w:ann"]);
+    erase(p);
+    assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+    if p.is_on_kafka() {
+        p.stop();
+        fs::remove_dir_all(p.path(".belay")).unwrap();
+    }
+    for (name, goals) in [("a", 1), ("b", 2)] {
+        let input = with(room(of_bo(name), name), json!({"note": name}));
+        assert_eq!(p.run([input]).code, 0);
+        let messages = model.requests().pop().unwrap()["messages"].take();
+        let from_users = messages.as_array().unwrap().iter().filter(|it| it["role"] == "user");
+        assert_eq!(from_users.count(), goals, "{messages}");
+    }
+    assert!(p.belay(&["events", "w:before"]).out.contains(BO));
+    assert_eq!(p.belay(&["verify"]).code, 0);
+}
+
+fn booking(p: &Project) {
+    p.agent("book", "echo", json!({"effect": "reversible", "compensate": "unbook"}));
+    p.agent("unbook", "down-unless:up", json!({"max_retries": 0}));
+    let actions =
+        [json!({"call": "book", "input": {"note": "${input.note}"}}), json!({"wait": "go"})];
+    define(p, &actions, json!({}));
+}
+
+fn an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash(p: &Project) {
+    booking(p);
+    p.serve();
+    p.run([of_ann("1"), of_bo("2")]);
+    let reply = p.belay(&["erase", "--subject", ANNS_NUMBER, "--yes"]);
+    assert_eq!((reply.code, &reply.one()["waiting_for"]), (3, &json!(["w:1"])), "{reply:?}");
+    p.crash();
+
+    p.write("up", "");
+    p.serve();
+    p.run([with(of_ann("later"), json!({"note": "new"}))]);
+    p.belay(&["resolve", "w:1", "--retry"]);
+    until(|| p.belay(&["erase", "--list"]).one()["status"] == "done");
+    assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+    let statuses =
+        ["w:1", "w:2", "w:later"].map(|run| p.belay(&["show", run]).one()["status"].take());
+    assert_eq!(statuses, ["cancelled", "waiting", "waiting"]);
+}
+
+fn a_past_case_is_removed_by_its_id_or_with_its_tickets_subject(p: &Project) {
+    let settings = fs::read(p.path("belay.toml"));
+    let _ = fs::remove_file(p.path("belay.toml"));
+    assert_eq!(p.plain(&["init"]).code, 0);
+    settings.iter().for_each(|settings| p.write("belay.toml", settings));
+    let workflow = fs::read_to_string(p.path("workflows/maintenance.yaml")).unwrap();
+    p.write("workflows/maintenance.yaml", format!("{workflow}\nsubject: '${{input.id}}'\n"));
+    let history = format!(
+        "id,text\nA,pump seal leak {ANN}\n{ANNS_NUMBER},pump seal leak {BO}\nC,pump seal leak\n"
+    );
+    import(p, "h.csv", history);
+    let ticket = |id: &str| json!([{"id": id, "text": "pump seal leak", "device_id": "P-101A"}]);
+    let cited = |id| each(reports(p, ticket(id))[0]["similar_cases"].as_array().unwrap(), "/id");
+    assert_eq!(cited(ANNS_NUMBER).as_array().unwrap().len(), 2);
+    let places_of = |word| {
+        let [mut found] = places(p, &[".belay/maintenance"], [word]);
+        found.retain(|place| {
+            ["knowledge", "reported-faults", ".belay/maintenance"].contains(&&**place)
+        });
+        found
+    };
+    assert!(!places_of(ANN).is_empty());
+    if !p.is_on_kafka() {
+        p.belay(&["backup", "monday"]);
+    }
+
+    assert_eq!(p.belay(&["maintenance", "remove-case", "A"]).one()["removed"], 1);
+    assert_eq!(p.belay(&["maintenance", "remove-case", "A"]).code, 1);
+    assert!(places_of(ANN).is_empty() && !places_of(ANNS_NUMBER).is_empty());
+    erase(p);
+    if !p.is_on_kafka() {
+        assert_eq!(p.belay(&["restore", "monday", "--replace"]).code, 0);
+    }
+    assert_eq!(cited("T2"), json!(["C"]));
+    for word in [ANN, BO, ANNS_NUMBER] {
+        assert_eq!(Vec::from_iter(places_of(word)), [""; 0], "{word}");
+    }
+}
+
+#[test]
+fn a_restore_does_not_bring_a_subject_back() {
+    let p = &Project::new();
+    booking(p);
+    p.workflow_keys(json!({"key": "one"}));
+    p.write("up", "");
+    p.run([of_ann("1"), of_bo("2")]);
+    for command in [&["backup", "monday"][..], &["restore", "monday", "--replace"]] {
+        assert_eq!(p.belay(command).code, 0);
+    }
+    let erasure = erase(p);
+    assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+
+    for is_lost in [false, true] {
+        if is_lost {
+            fs::remove_dir_all(p.path(".belay")).unwrap();
+        }
+        assert_eq!(p.belay(&["restore", "monday", "--replace"]).code, 0);
+        assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+        assert_eq!(p.belay(&["erase", "--list"]).one()["id"], erasure["id"]);
+        assert_eq!(p.belay(&["show", "w:1"]).one()["tier"], "summary");
+        assert_eq!(p.run([of_bo("2")]).one()["waiting"][0]["signal"], "go");
+        assert_eq!(p.belay(&["verify"]).code, 0);
+    }
+    assert_eq!(p.calls().iter().filter(|call| call["agent"] == "unbook").count(), 1);
+}
+
+#[test]
+fn a_subject_may_come_from_an_amendment_or_a_child_and_must_have_a_value() {
+    let p = &Project::new();
+    let wait = json!({"name": "s", "on_enter": {"wait": "go"}, "transitions": [{"target": "end"}]});
+    let states = json!([wait, {"name": "end", "end": "succeeded"}]);
+    let child = json!({"name": "c", "version": 1, "subject": "${input.of}", "initial_state": "s", "states": states});
+    p.write("workflows/c.yaml", child.to_string());
+    define(p, &[json!({"workflow": "c", "input": {"of": "${input.friend}"}})], json!({}));
+    let lines =
+        p.run([json!({"id": 1, "who": null, "friend": 7}), json!({"id": 2, "friend": 7})]).lines();
+    assert_eq!(each(&lines, "/status"), json!(["waiting", "rejected"]));
+    p.belay(&["amend", "w:1", r#"{"who": "ann"}"#]);
+    for (subject, runs) in [("7", 1), ("ann", 1), ("bo", 0)] {
+        assert_eq!(p.belay(&["erase", "--subject", subject, "--dry-run"]).lines().len(), runs);
+    }
+    p.workflow_keys(json!({"subject": "input.who"}));
+    assert!(p.belay(&["check"]).out.contains("every run would have the same subject"));
+}
+
+#[test]
+fn a_task_that_no_worker_has_taken_goes_too_unless_another_runs_is_before_it() {
+    let p = &Project::on_kafka();
+    p.write("belay.toml", "[kafka]\npartitions = 1\ntask_partitions = 1\n");
+    p.agent("outside", "", json!({"run": null}));
+    define(p, &[json!({"call": "outside", "input": "${input}"})], json!({}));
+    p.submit([of_ann("1")]);
+    p.consume("tasks.outside", 1);
+    p.submit([of_bo("2")]);
+    p.consume("tasks.outside", 2);
+    erase(p);
+    assert_eq!(each(&p.consume("tasks.outside", 1), "/input/note"), json!([BO]));
+
+    p.submit([of_ann("3")]);
+    p.consume("tasks.outside", 2);
+    let reply = p.belay(&["erase", "--subject", ANNS_NUMBER, "--yes"]);
+    assert!(reply.code == 3 && reply.err.contains(&p.topic("tasks.outside")), "{reply:?}");
+    assert_eq!(p.consume("tasks.outside", 2)[0]["input"]["note"], BO);
+}

@@ -1,0 +1,134 @@
+//! Reads all that can still be read of a project, by the formats in docs/storage.md.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use belay_encryption::{KeyTree, Keys};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use serde_json::Value;
+
+use crate::rig::{PATIENCE, Project};
+use crate::topics::client_config;
+
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+
+/// Every record of each of the namespace's topics, committed or not, by the topic's short name.
+pub fn records(p: &Project) -> BTreeMap<String, Vec<OwnedMessage>> {
+    let mut config = client_config();
+    config.set("group.id", "forensics").set("isolation.level", "read_uncommitted");
+    config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+    let reader: BaseConsumer = config.set("auto.offset.reset", "earliest").create().unwrap();
+    let mut all = TopicPartitionList::new();
+    let prefix = p.topic("");
+    for topic in reader.fetch_metadata(None, PATIENCE).unwrap().topics() {
+        for partition in topic.partitions().iter().filter(|_| topic.name().starts_with(&prefix)) {
+            all.add_partition_offset(topic.name(), partition.id(), Offset::Beginning).unwrap();
+        }
+    }
+    reader.assign(&all).unwrap();
+    let ends: BTreeMap<_, _> = (all.elements().iter())
+        .map(|it| {
+            let (start, end) =
+                reader.fetch_watermarks(it.topic(), it.partition(), PATIENCE).unwrap();
+            ((it.topic().to_owned(), it.partition()), if start < end { end } else { -1 })
+        })
+        .collect();
+    let is_read = || {
+        let positions = reader.position().unwrap();
+        ends.iter().all(|((topic, partition), end)| {
+            let at = positions.find_partition(topic, *partition).unwrap().offset();
+            *end < 0 || at.to_raw() >= Some(*end)
+        })
+    };
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    while !is_read() {
+        match reader.poll(PATIENCE).expect("the brokers answer") {
+            Err(KafkaError::PartitionEOF(_)) => {}
+            record => {
+                let record = record.unwrap().detach();
+                found.entry(record.topic()[prefix.len()..].to_owned()).or_default().push(record);
+            }
+        }
+    }
+    found
+}
+
+fn position(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    let mut from = 0;
+    loop {
+        from += bytes[from..].iter().position(|byte| *byte == part[0])?;
+        if bytes[from..].starts_with(part) {
+            return Some(from);
+        }
+        from += 1;
+    }
+}
+
+/// Whether the word is in the bytes, or in a zstd frame anywhere among them.
+fn has(bytes: &[u8], word: &str) -> bool {
+    let mut rest = bytes;
+    while let Some(at) = position(rest, ZSTD) {
+        let mut plain = Vec::new();
+        let _ = zstd::Decoder::new(&rest[at..]).unwrap().single_frame().read_to_end(&mut plain);
+        if position(&plain, word.as_bytes()).is_some() {
+            return true;
+        }
+        rest = &rest[at + 1..];
+    }
+    position(bytes, word.as_bytes()).is_some()
+}
+
+struct Topics {
+    records: BTreeMap<String, Vec<OwnedMessage>>,
+    /// Each version of the keys that is still on the brokers.
+    trees: Vec<KeyTree>,
+}
+
+impl Topics {
+    fn has(&self, bytes: &[u8], word: &str) -> bool {
+        if let Some(envelope) = bytes.strip_prefix(b"\xbe\x1aK\xff") {
+            let leaf = u64::from_le_bytes(envelope[8..16].try_into().unwrap());
+            let length = u32::from_le_bytes(envelope[16..20].try_into().unwrap());
+            let (stand_in, sealed) = envelope[20..].split_at(length as usize);
+            let key = self.trees.iter().find_map(|tree| tree.key(leaf));
+            return has(stand_in, word)
+                || key.is_some_and(|key| self.has(&key.open_sealed(sealed).unwrap(), word));
+        }
+        let Some(list) = bytes.strip_prefix(b"\xbe\x1aV\xff") else { return has(bytes, word) };
+        let list: Value = serde_json::from_slice(list).unwrap();
+        list["packs"].as_array().unwrap().iter().any(|pack| {
+            let secret = BASE64_STANDARD.decode(pack["key"].as_str().unwrap()).unwrap();
+            let is_it = |it: &&OwnedMessage| {
+                pack["partition"] == it.partition() && pack["offset"] == it.offset()
+            };
+            let sealed = self.records["values"].iter().find(is_it).unwrap().payload().unwrap();
+            has(&Keys::of(secret.try_into().unwrap()).open_sealed(sealed).unwrap(), word)
+        })
+    }
+}
+
+/// Lists which of these folders, and on Kafka which topics, have each of the words.
+pub fn places<const N: usize>(
+    p: &Project,
+    folders: &[&str],
+    words: [&str; N],
+) -> [BTreeSet<String>; N] {
+    let records = if p.is_on_kafka() { records(p) } else { BTreeMap::new() };
+    let tree = |it: &OwnedMessage| KeyTree::from_bytes(&it.payload().unwrap()[8..]).unwrap();
+    let trees = records.get("keys").into_iter().flatten().map(tree).collect();
+    let topics = Topics { records, trees };
+    let files: Vec<_> = folders.iter().map(|folder| (*folder, p.files_in(folder))).collect();
+    words.map(|word| {
+        let on_brokers = topics.records.iter().filter(|(_, records)| {
+            let parts = records.iter().flat_map(|it| [it.key(), it.payload()]);
+            parts.flatten().any(|bytes| topics.has(bytes, word))
+        });
+        let on_disk = files.iter().filter(|(_, files)| files.iter().any(|bytes| has(bytes, word)));
+        let on_disk = on_disk.map(|(folder, _)| (*folder).to_owned());
+        on_brokers.map(|(topic, _)| topic.clone()).chain(on_disk).collect()
+    })
+}
