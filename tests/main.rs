@@ -55,6 +55,7 @@ mod prometheus;
 mod providers;
 mod python;
 mod remote_workers;
+mod repartition;
 mod repositories;
 mod rest;
 mod retention;

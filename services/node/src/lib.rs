@@ -42,7 +42,7 @@ pub use scrape::Metrics;
 pub use service::Service;
 pub use status::NodeStatus;
 pub use stream::{RunStream, StreamItem, TextDelta, TextSource};
-pub use verify::verify;
+pub use verify::{repartition, verify};
 pub use views::{
     AgentView, ExportOptions, ListOptions, MAX_PAGE, Pace, Page, Pagination, Plans, QueueDepth,
     ReplayResult, RunPage, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views,

@@ -1,4 +1,4 @@
-//! Checks a store against its log.
+//! Work on a whole log that needs scratch stores: checking it, and dividing it anew.
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,13 @@ pub fn verify(data: &Path, cluster: Option<&Cluster>, store: Option<&Store>) -> 
     let options = StoreOptions { keys: cluster.keys.clone(), archive: None };
     let open = |scratch: &Scratch| Store::open(scratch.path(), &options);
     partition::verify(cluster, store, open(&rebuilt)?, open(&restored)?)
+}
+
+/// Gives a namespace the partitions that the settings name, and returns how many it had.
+pub async fn repartition(data: &Path, cluster: &Cluster, note: &dyn Fn(&str)) -> Result<usize> {
+    let scratch = Scratch::at(data.join("verify-repartition"));
+    let options = StoreOptions { keys: cluster.keys.clone(), archive: None };
+    partition::repartition(cluster, Store::open(scratch.path(), &options)?, note).await
 }
 
 /// A folder with a fixed name, so that what a crash leaves is cleared the next time.

@@ -258,6 +258,11 @@ pub enum Command {
         after_help = "Example:\n  belay export --status succeeded --conversations > train.jsonl"
     )]
     Export(Export),
+    /// Raise a Kafka namespace's partitions to the number in belay.toml, while no node runs
+    #[command(
+        after_help = "Example:\n  belay repartition --kafka localhost:9092\n\nIf it is interrupted, run it again."
+    )]
+    Repartition,
     /// Rebuild every run from the log, compare it with the store, and report gaps
     #[command(after_help = "Example:\n  belay verify\n\nExit status: 1 if it finds a problem.")]
     Verify {

@@ -24,6 +24,7 @@ mod new;
 mod node_agent;
 mod pause;
 mod printer;
+mod repartition;
 mod serve;
 pub mod session;
 mod test;
@@ -66,6 +67,7 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Test { workflow, cover_all } => test::test(global, workflow.as_deref(), cover_all),
         Command::Graph { workflow, format } => graph::graph(global, &workflow, format),
         Command::Verify { salvage } => block_on(verify::verify(global, salvage)),
+        Command::Repartition => block_on(repartition::repartition(global)),
         Command::Archive => with_client(global, Some(Purpose::Control), async |client| {
             archive::archive(client, global.json).await
         }),

@@ -85,7 +85,10 @@ impl SharedLog for KafkaLog {
     }
 
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(PartitionWriter::take_over(self.cluster.clone(), self.partition, since)?))
+        let writer = PartitionWriter::take_over(self.cluster.clone(), self.partition, since)?;
+        // This comes second, so that a `belay repartition` which it misses will fence the writer.
+        self.cluster.require_same_partitions()?;
+        Ok(Box::new(writer))
     }
 
     fn topic_ids(&self) -> TopicIds {

@@ -22,6 +22,11 @@ pub(crate) enum Fatal {
          runs and the data folder are whole; start the node again, and it goes on"
     )]
     CommandsLost(String),
+    #[error(
+        "the partitions of this namespace are being raised. Wait for `belay repartition` to finish, \
+         or run it again if it was interrupted"
+    )]
+    Repartitioning,
     #[error("{0}")]
     Unsuitable(String),
 }

@@ -8,6 +8,7 @@ mod project;
 pub(crate) mod refusals;
 mod spec;
 mod upgrade;
+pub(crate) mod widen;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
@@ -65,6 +66,7 @@ impl Cluster {
     async fn open_namespace(&self, admin: &Admin, has_history: bool) -> Result<Option<Registry>> {
         let known = block_in_place(|| admin.inner().fetch_metadata(None, REQUEST_TIMEOUT))?;
         let existing: BTreeSet<_> = known.topics().iter().map(|it| it.name().to_owned()).collect();
+        ensure!(!existing.contains(&self.name(widen::JOURNAL)), Fatal::Repartitioning);
         let registry = existing.contains(&self.name(registry::TOPIC));
         let registry = registry.then(|| block_in_place(|| Registry::open(self))).transpose()?;
         let events = self.name("events");
@@ -111,12 +113,26 @@ impl Cluster {
 
     /// Checks that the log exists, for a command that only reads and so creates nothing.
     pub fn require_log(&self) -> Result<()> {
-        let admin = self.admin()?;
+        self.require_no_journal()?;
+        require_partitions(&self.name("events"), self.partitions_now()?, self.partitions())
+    }
+
+    /// Asks how many partitions the log has, whatever the settings say.
+    pub(crate) fn partitions_now(&self) -> Result<usize> {
         let name = self.name("events");
-        match metadata::of_topic(admin.inner(), &name, REQUEST_TIMEOUT)?.len() {
-            0 => bail!("there is no topic {name}; check --kafka and --namespace"),
-            found => require_partitions(&name, found, self.partitions()),
+        let found = metadata::of_topic(self.metadata_client()?.client(), &name, REQUEST_TIMEOUT)?;
+        ensure!(!found.is_empty(), "there is no topic {name}; check --kafka and --namespace");
+        Ok(found.len())
+    }
+
+    /// Stops a node that has been away while the partitions were raised, or is back too early.
+    pub(crate) fn require_same_partitions(&self) -> Result<()> {
+        if !self.topics.is_needed(&self.name(widen::JOURNAL)) {
+            self.require_no_journal()?;
+            require_partitions(&self.name("events"), self.partitions_now()?, self.partitions())
+                .map_err(|error| Fatal::Unsuitable(error.to_string()))?;
         }
+        Ok(())
     }
 
     /// Deletes every topic of the namespace.
@@ -243,10 +259,11 @@ impl Cluster {
 }
 
 fn require_partitions(topic: &str, found: usize, wanted: u16) -> Result<()> {
+    let or_raise = if found < wanted.into() { ", or run `belay repartition`" } else { "" };
     ensure!(
         found == usize::from(wanted),
         "topic {topic} has {found} partitions, and the settings say {wanted}. Runs are placed by \
-         that number, so it cannot change: set `partitions = {found}` under [kafka] in belay.toml"
+         that number: set `partitions = {found}` under [kafka] in belay.toml{or_raise}"
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use belay_orchestrator::{Supervisor, now_ms};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
@@ -146,12 +146,14 @@ impl TopicMonitor {
         // The client is polled because its errors would otherwise pile up.
         while self.metadata_client.poll(Duration::ZERO).is_some() {}
         let needed = self.cluster.topics.needed();
-        let answer =
-            topic_ids(self.metadata_client.client(), needed.iter().map(|it| &it.name), TIMEOUT);
+        let journal = self.cluster.name(super::widen::JOURNAL);
+        let names = needed.iter().map(|it| &it.name).chain([&journal]);
+        let answer = topic_ids(self.metadata_client.client(), names, TIMEOUT);
         if answer.is_err() && self.answered_at.elapsed() > GRACE {
             self.report(Some("Kafka does not answer; mend the brokers, or the way to them".into()));
         }
         let ids = answer?;
+        ensure!(!ids.contains_key(&journal), Fatal::Repartitioning);
         self.answered_at = Instant::now();
 
         let (present, missing): (Vec<_>, Vec<_>) =

@@ -22,6 +22,7 @@ use belay_store::{QueueId, QueuePlace, StoreError, WriteBuffer};
 use crate::Recovery;
 use limits::Slots;
 use queues::{Head, Queues};
+pub(crate) use rate::idle_limiter;
 use rate::{RateUse, USE_ROWS};
 use window::{Conditions, Window};
 

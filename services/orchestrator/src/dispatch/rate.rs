@@ -5,8 +5,8 @@
 
 use belay_core::order::{OrderCommand, RateCommand, Turn, TurnRequest};
 use belay_core::thread::Delivery;
-use belay_protocol::Millis;
-use belay_store::{StoreError, WriteBuffer};
+use belay_protocol::{Json, Millis};
+use belay_store::{Row, StoreError, WriteBuffer};
 use serde::{Deserialize, Serialize};
 
 /// How long a partition goes on after its first call. Each handover takes two commits.
@@ -42,6 +42,12 @@ pub(super) struct RateUse {
 
 fn limiter_id(name: &str) -> String {
     format!("rate/{name}")
+}
+
+/// Gives the row of a limit at which no partition has a turn or waits for one.
+pub(crate) fn idle_limiter(name: &str, last_call_us: i64) -> Row {
+    let limiter = Limiter { turn: Turn { number: 0, last_call_us }, ..Limiter::default() };
+    Row { key: limiter_id(name), value: Some(Json::of(&limiter).text().to_owned()) }
 }
 
 fn message(to: String, name: &str, command: RateCommand) -> Delivery {

@@ -12,6 +12,7 @@ mod leader;
 mod log;
 mod oversize;
 pub mod records;
+pub mod repartition;
 mod restored;
 mod snapshot;
 mod trim;

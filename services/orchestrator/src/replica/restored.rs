@@ -13,8 +13,8 @@ use crate::Waiters;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Restores a partition's snapshots, and follows its log to the commit at offset `last`, or else to
-/// its end. Returns the offset that it has come to.
+/// Restores a partition's snapshots unless the store has, and follows its log to the commit at offset
+/// `last`, or else to its end. Returns the offset that it has come to.
 pub fn restore(
     log: &dyn SharedLog,
     store: &Arc<Store>,
@@ -22,10 +22,15 @@ pub fn restore(
     last: Option<i64>,
 ) -> Result<i64> {
     let buffer = || WriteBuffer::new(store.clone(), partition);
-    let mut restore = Restore::new(log, buffer())?;
-    let position = loop {
-        if let Some(position) = in_time(|| restore.advance(log, TIMEOUT))? {
-            break position;
+    let position = match store.position(partition)? {
+        Some(position) => position,
+        None => {
+            let mut restore = Restore::new(log, buffer())?;
+            loop {
+                if let Some(position) = in_time(|| restore.advance(log, TIMEOUT))? {
+                    break position;
+                }
+            }
         }
     };
     let waiters = Waiters::default();
