@@ -275,6 +275,12 @@ fn a_subject_may_come_from_an_amendment_or_a_child_and_must_have_a_value() {
     for (subject, runs) in [("7", 1), ("ann", 1), ("bo", 0)] {
         assert_eq!(p.belay(&["erase", "--subject", subject, "--dry-run"]).lines().len(), runs);
     }
+    for (subject, code) in [("ann", 0), ("bo", 1)] {
+        let expect = json!({"status": "waiting", "subject": subject});
+        let case = json!({"name": "hers", "input": {"who": "ann", "friend": 7}, "expect": expect});
+        p.write("workflows/w.test.yaml", json!({"workflow": "w", "cases": [case]}).to_string());
+        assert_eq!(p.belay(&["test"]).code, code);
+    }
     p.workflow_keys(json!({"subject": "input.who"}));
     assert!(p.belay(&["check"]).out.contains("every run would have the same subject"));
 }

@@ -107,8 +107,11 @@ fn a_value_that_changes_a_little_in_each_of_twenty_steps_is_on_the_brokers_once(
             )
         });
         let sizes: Vec<_> = sizes.collect();
-        // Each of the 80 records that hold the value has ends of its own, of 8 kB or so each.
+        // Each of the 80 records that hold the value has a chunk of its own at either end.
         let total: usize = sizes.iter().map(|(_, bytes)| bytes).sum();
-        assert!(total < BYTES + 80 * 2 * (8 << 10), "{roles:?}: {sizes:?}");
+        assert!(total < 2 * BYTES, "{roles:?}: {sizes:?}");
+        let packs = all["values"].iter().map(|pack| pack.payload().unwrap().len());
+        let beyond_the_ends: usize = packs.filter(|bytes| *bytes > 128 << 10).sum();
+        assert!(beyond_the_ends < BYTES, "{roles:?}: {beyond_the_ends} bytes are a second copy");
     }
 }

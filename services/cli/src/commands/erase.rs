@@ -38,11 +38,7 @@ async fn preview(client: &Client, hash: &str, json: bool) -> Result<ExitCode> {
     loop {
         let page = client.runs(&filter, &pagination, &options).await?;
         runs += page.lines.len();
-        if json {
-            output::print_json_lines(page.lines.iter().map(|run| &run.line))?;
-        } else if !page.lines.is_empty() {
-            output::print(output::runs::list(&page.lines))?;
-        }
+        output::runs::print_list(&page.lines, json)?;
         pagination.after = page.next;
         if pagination.after.is_none() {
             break;

@@ -23,11 +23,7 @@ pub async fn runs(client: &Client, Runs { search, choice }: &Runs, json: bool) -
         missing.extend(page.missing_partitions);
         pagination.limit = pagination.limit.map(|limit| limit.saturating_sub(page.lines.len()));
         shown += page.lines.len();
-        if json {
-            output::print_json_lines(page.lines.iter().map(|run| &run.line))?;
-        } else if !page.lines.is_empty() {
-            output::print(output::runs::list(&page.lines))?;
-        }
+        output::runs::print_list(&page.lines, json)?;
         pagination.after = page.next;
         if pagination.after.is_none() {
             break;

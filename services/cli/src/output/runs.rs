@@ -49,6 +49,15 @@ pub fn row(line: &RunLine) -> String {
         .to_owned()
 }
 
+/// Prints the runs as lines of JSON, or as a table if there are any.
+pub fn print_list(runs: &[RunView], json: bool) -> anyhow::Result<()> {
+    match json {
+        true => super::print_json_lines(runs.iter().map(|run| &run.line)),
+        false if runs.is_empty() => Ok(()),
+        false => super::print(list(runs)),
+    }
+}
+
 /// Lays runs out as a table.
 pub fn list(runs: &[RunView]) -> String {
     let mut table = table(&["RUN", "STATUS", "STATE", "STARTED", "DETAIL"]);
