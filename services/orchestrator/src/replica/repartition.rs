@@ -64,7 +64,7 @@ impl Contents {
     /// not be copied.
     pub fn new(store: Arc<Store>, partitions: u16) -> Result<Self> {
         let contents = Self { rows: placed_rows(&store, partitions)?, store, partitions };
-        contents.each_record_of_runs(&|_| true, &mut |_, _, _| Ok(()))?;
+        contents.each_record_of_runs(&|_| true, |_, _, _| Ok(()))?;
         Ok(contents)
     }
 
@@ -84,7 +84,7 @@ impl Contents {
             let record = DEFINITIONS.encode(&DefinitionRecord { definition });
             to.add(NOBODY, Stream::Events, "", &record)?;
         }
-        self.each_record_of_runs(&|run_id| log.contains_run(run_id), &mut |holder, key, bytes| {
+        self.each_record_of_runs(&|run_id| log.contains_run(run_id), |holder, key, bytes| {
             to.add(holder, Stream::Events, key, bytes)
         })?;
         let mut after = None::<String>;
@@ -118,7 +118,7 @@ impl Contents {
     fn each_record_of_runs(
         &self,
         is_in_scope: &dyn Fn(&str) -> bool,
-        take: &mut dyn FnMut(Holder, &str, &[u8]) -> Result<()>,
+        mut take: impl FnMut(Holder, &str, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut after = None;
         loop {
