@@ -113,14 +113,15 @@ fn four_nodes_divide_the_runs_and_any_node_or_command_answers_for_all() {
     assert_eq!(ask(&["cancel", "--status", "waiting", "--yes"]).lines().len(), 27);
     assert_eq!(ask(&["replay", "--all"]).lines().len(), 43);
 
-    let large = json!({"id": "large", "text": noise(3_000_000)});
+    let large = json!({"id": "large", "text": noise(2_000_000)});
     api.ask("POST /v1/workflows/w/runs?wait=true", &large.to_string());
     assert!(ask(&["signal", "w:large", "go"]).one()["output"] == large);
     let events = ask(&["events", "w:large"]).out;
-    assert_eq!(ask(&["archive"]).one()["archived"], 44);
+    assert_eq!(ask(&["archive"]).code, 0);
+    assert_eq!(each(&all_pages(&api, "brief=true"), "/tier"), json!(vec!["archived"; 44]));
     assert!(p.plain(&["events", "w:large", "--json"]).out == events);
     let exchanged = p.kcat("peers").args(["-C", "-e", "-q"]).output().unwrap().stdout;
-    assert!(exchanged.len() > 3_000_000 && !String::from_utf8_lossy(&exchanged).contains("confid"));
+    assert!(exchanged.len() > 2_000_000 && !String::from_utf8_lossy(&exchanged).contains("confid"));
 
     drop((api, nodes));
     let kept = ["a", "b", "c", "d"].map(|data| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use belay_core::Event;
@@ -46,8 +46,16 @@ impl<'a> Rebuild<'a> {
 
     /// Applies the records up to offset `last`, or up to the end of the log if that comes first.
     pub fn through(&mut self, last: i64, audit: &mut Audit) -> Result<()> {
+        let mut ended_at = None;
         while self.offset < last && !self.is_at_end {
             let read = self.records.next(TIMEOUT)?;
+            // The cursor reads ahead, so the end that it reports may be from before `last` was written.
+            if matches!(read, Read::End)
+                && self.records.end()? > last
+                && ended_at.get_or_insert_with(Instant::now).elapsed() < TIMEOUT
+            {
+                continue;
+            }
             ensure!(!matches!(read, Read::Nothing), "the log did not answer a read");
             let Read::Record { offset, bytes } = read else {
                 self.is_at_end = true;
@@ -61,6 +69,7 @@ impl<'a> Rebuild<'a> {
                 break;
             };
             self.offset = offset;
+            ended_at = None;
             let location = || self.log.location(Stream::Events, offset);
             match LogRecord::decode(&bytes) {
                 Ok(LogRecord::Event(event)) if !self.broken.contains_key(&event.run_id) => {
