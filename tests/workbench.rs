@@ -187,6 +187,7 @@ fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Proj
          again,P1,2026-03-14 09:00,Pump vibrating\nb,P2,2026-03-14 08:00,电机异响\nc,P3,,Unit dancing about\n",
     );
     let first_node = p.is_on_kafka().then(|| p.node(&[]));
+    first_node.as_ref().map(Process::address);
     let run = |flags: &[&str]| p.plain(&[&["run", "maintenance", "t.csv"], flags].concat()).out;
     let first_lines = run(&["--json"]);
     maintenance(p, &["review", "a", "--set", "failure_mode=NOI", "--by", "Kim"]);
@@ -221,6 +222,7 @@ fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Proj
     std::fs::create_dir(p.path("old")).unwrap();
     p.write("belay.toml", settings + "\n[storage]\narchive = 'old'\narchive_after = '1ms'\n");
     let node = p.node(&[]);
+    node.address();
     assert_eq!(p.belay(&["archive"]).code, 0);
     until(|| get(&node, "runs/maintenance:c")["tier"] == "archived");
     check_exports();
