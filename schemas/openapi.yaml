@@ -4,9 +4,9 @@ info:
   title: Belay
   version: "0.1.0"
   description: >-
-    The API of `belay serve`. If the server has tokens, GET needs a viewer's and
-    POST an operator's, but `/v1/workers` a worker's. Every error has an `error` with
-    `code`, `name` and `message`.
+    The API of `belay serve`. If the server has tokens or logins, GET needs a
+    viewer and POST an operator, but `/v1/workers` a worker. A role may be limited to some
+    workflows. Every error has an `error` with `code`, `name` and `message`.
   license:
     name: Apache-2.0
     identifier: Apache-2.0
@@ -488,6 +488,13 @@ paths:
           type: string
         style: form
       - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
+          type: string
+        style: form
+      - in: query
         name: status
         description: |-
           Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
@@ -738,6 +745,13 @@ paths:
           type: string
         style: form
       - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
+          type: string
+        style: form
+      - in: query
         name: status
         description: |-
           Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
@@ -937,6 +951,13 @@ paths:
       - in: query
         name: workflow
         schema:
+          type: string
+        style: form
+      - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
           type: string
         style: form
       - in: query
@@ -1147,6 +1168,13 @@ paths:
       - in: query
         name: workflow
         schema:
+          type: string
+        style: form
+      - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
           type: string
         style: form
       - in: query
@@ -1562,6 +1590,13 @@ paths:
           type: string
         style: form
       - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
+          type: string
+        style: form
+      - in: query
         name: status
         description: |-
           Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
@@ -1731,6 +1766,13 @@ paths:
           type: string
         style: form
       - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
+          type: string
+        style: form
+      - in: query
         name: status
         description: |-
           Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
@@ -1863,6 +1905,494 @@ paths:
                 - runs
                 - passed_over
                 - next
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/redo/preview:
+    get:
+      summary: >-
+        List the runs that a redo would fork, with its calls and their cost, calling
+        nothing
+      description: A page covers up to 4,096 runs.
+      operationId: previewRedo
+      parameters:
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
+        schema:
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+          - queued
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: agent
+        description: Takes the runs that called this agent, and makes its calls again.
+        schema:
+          description: Takes the runs that called this agent, and makes its calls again.
+          type: string
+        style: form
+      - in: query
+        name: from
+        description: >-
+          Takes the runs that were in this state, and makes every call from there on
+          again.
+        schema:
+          description: >-
+            Takes the runs that were in this state, and makes every call from there on
+            again.
+          type: string
+        style: form
+      - in: query
+        name: search
+        description: Words that are all in a run's id or its input.
+        schema:
+          description: Words that are all in a run's id or its input.
+          type: string
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      responses:
+        "200":
+          description: The lines that one page of runs gave.
+          content:
+            application/json:
+              schema:
+                description: The lines that one page of runs gave.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/RedoPreview"
+                  runs:
+                    description: How many runs the page covers.
+                    type: integer
+                    format: uint
+                    minimum: 0
+                  passed_over:
+                    description: The reason for each run whose history could not be read.
+                    type: array
+                    items:
+                      type: string
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - runs
+                - passed_over
+                - next
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/redo/jobs:
+    get:
+      summary: The redo jobs, newest first
+      operationId: redoJobs
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/RedoJob"
+        default:
+          $ref: "#/components/responses/Problem"
+    post:
+      summary: Start a job that forks each of those runs under the server's files
+      description: >-
+        An unfinished job with the same options is resumed in its place. The job's runs
+        have the label `belay.redo`, with its id as the value.
+      operationId: redo
+      parameters:
+      - in: query
+        name: workflow
+        schema:
+          type: string
+        style: form
+      - in: query
+        name: workflows
+        description: Any of these workflows, with commas between.
+        schema:
+          description: Any of these workflows, with commas between.
+          type: string
+        style: form
+      - in: query
+        name: status
+        description: |-
+          Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+          input that never became a run.
+        schema:
+          description: |-
+            Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
+            input that never became a run.
+          type: string
+          enum:
+          - running
+          - waiting
+          - succeeded
+          - failed
+          - cancelled
+          - rejected
+          - queued
+        style: form
+      - in: query
+        name: state
+        description: The state that the run is in, or ended in.
+        schema:
+          description: The state that the run is in, or ended in.
+          type: string
+        style: form
+      - in: query
+        name: error
+        description: The code or the name of an error that the run ended with, or has escalated.
+        schema:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type: string
+        style: form
+      - in: query
+        name: waits_for
+        description: What the run waits for, even if its other branches are still running.
+        schema:
+          description: What a run can wait for from outside.
+          oneOf:
+          - type: string
+            enum:
+            - signal
+          - description: An escalation or an approval.
+            type: string
+            const: person
+        style: form
+      - in: query
+        name: label
+        description: |-
+          Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+          `\,` and a backslash as `\\`.
+        schema:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type: string
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        style: form
+      - in: query
+        name: since_ms
+        description: The run started at or after this time.
+        schema:
+          description: The run started at or after this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: until_ms
+        description: The run started before this time.
+        schema:
+          description: The run started before this time.
+          type: integer
+          format: int64
+        style: form
+      - in: query
+        name: agent
+        description: Takes the runs that called this agent, and makes its calls again.
+        schema:
+          description: Takes the runs that called this agent, and makes its calls again.
+          type: string
+        style: form
+      - in: query
+        name: from
+        description: >-
+          Takes the runs that were in this state, and makes every call from there on
+          again.
+        schema:
+          description: >-
+            Takes the runs that were in this state, and makes every call from there on
+            again.
+          type: string
+        style: form
+      - in: query
+        name: search
+        description: Words that are all in a run's id or its input.
+        schema:
+          description: Words that are all in a run's id or its input.
+          type: string
+        style: form
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      - in: query
+        name: times
+        description: >-
+          Stands for `since_ms` and `until_ms` when the options are compared with an
+          unfinished job's.
+        schema:
+          description: >-
+            Stands for `since_ms` and `until_ms` when the options are compared with an
+            unfinished job's.
+          type: string
+        style: form
+      - in: query
+        name: key
+        description: The same as the header `Idempotency-Key`.
+        schema:
+          description: The same as the header `Idempotency-Key`.
+          type: string
+        style: form
+      - in: header
+        name: Idempotency-Key
+        description: >-
+          However often it is sent with this key, a command counts once, and an input
+          without an id is the same run.
+        schema:
+          description: >-
+            However often it is sent with this key, a command counts once, and an input
+            without an id is the same run.
+          type: string
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      responses:
+        "200":
+          description: A job after a command to it.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RedoResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/redo/jobs/{job}":
+    get:
+      summary: One redo job, with its progress
+      operationId: redoJob
+      parameters:
+      - in: path
+        name: job
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      responses:
+        "200":
+          description: A job that forks the runs of a selection, a batch at a time.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RedoJob"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/redo/jobs/{job}/stop":
+    post:
+      summary: Have a job fork no more runs
+      description: The runs that it has started go on.
+      operationId: stopRedo
+      parameters:
+      - in: path
+        name: job
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      responses:
+        "200":
+          description: A job after a command to it.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RedoResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  "/v1/redo/jobs/{job}/resume":
+    post:
+      summary: Let a job go on from where it stopped, under the server's files
+      operationId: resumeRedo
+      parameters:
+      - in: path
+        name: job
+        required: true
+        schema:
+          type: string
+          minLength: 1
+        style: simple
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      responses:
+        "200":
+          description: A job after a command to it.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RedoResult"
         default:
           $ref: "#/components/responses/Problem"
   "/v1/workflows/{workflow}":
@@ -2095,6 +2625,137 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Pace"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/erasures:
+    get:
+      summary: Who has erased a subject and when, latest first
+      operationId: erasures
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Erasure"
+        default:
+          $ref: "#/components/responses/Problem"
+    post:
+      summary: Erase all that is kept of a subject, for good
+      description: >-
+        Its live runs are cancelled first. The answer comes once the erasure is `done`,
+        is held up, or has taken 90 s. It goes on by itself in each case.
+      operationId: erase
+      parameters:
+      - in: query
+        name: wait
+        description: Answer once the run is at rest, and not as soon as the command is durable.
+        schema:
+          description: Answer once the run is at rest, and not as soon as the command is durable.
+          type: boolean
+          default: false
+        style: form
+      - in: query
+        name: by
+        description: Who decided. The history has the token's name before it.
+        schema:
+          description: Who decided. The history has the token's name before it.
+          type: string
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: Names a subject.
+              type: object
+              properties:
+                subject:
+                  description: The value that a workflow's `subject` gave, as text.
+                  type: string
+                  minLength: 1
+              additionalProperties: false
+              required:
+              - subject
+        required: true
+      responses:
+        "200":
+          description: An erasure, and how far it has come.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Erasure"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/erasures/preview:
+    post:
+      summary: The runs that erasing a subject would cut to summaries, up to 500 a page
+      operationId: previewErasure
+      parameters:
+      - in: query
+        name: after
+        description: The `next` of the page before.
+        schema:
+          description: The `next` of the page before.
+          type: string
+        style: form
+      - in: query
+        name: limit
+        description: The most runs that the page may cover.
+        schema:
+          description: The most runs that the page may cover.
+          type: integer
+          format: uint
+          minimum: 1
+        style: form
+      - in: query
+        name: order
+        description: Which runs come first in a list, by the time that they started.
+        schema:
+          description: Which runs come first in a list, by the time that they started.
+          type: string
+          enum:
+          - oldest
+          - newest
+          default: oldest
+        style: form
+      requestBody:
+        content:
+          application/json:
+            schema:
+              description: Names a subject.
+              type: object
+              properties:
+                subject:
+                  description: The value that a workflow's `subject` gave, as text.
+                  type: string
+                  minLength: 1
+              additionalProperties: false
+              required:
+              - subject
+        required: true
+      responses:
+        "200":
+          description: One page of a list.
+          content:
+            application/json:
+              schema:
+                description: One page of a list.
+                type: object
+                properties:
+                  lines:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/Run"
+                  next:
+                    description: Pass this as `after` for the next page. It is null on the last.
+                    type:
+                    - string
+                    - "null"
+                required:
+                - lines
+                - next
         default:
           $ref: "#/components/responses/Problem"
   /v1/node:
@@ -2955,6 +3616,15 @@ components:
       required:
       - run_id
       - problem
+    Awaited:
+      description: What a run can wait for from outside.
+      oneOf:
+      - type: string
+        enum:
+        - signal
+      - description: An escalation or an approval.
+        type: string
+        const: person
     BulkLine:
       description: What became of a command in one of many runs.
       type: object
@@ -3002,6 +3672,16 @@ components:
           anyOf:
           - $ref: "#/components/schemas/QueueCause"
           - type: "null"
+        supersedes:
+          description: The run that this one is a redo of. This is present only for a redo.
+          type:
+          - string
+          - "null"
+        superseded_by:
+          description: This is present once the run has a redo.
+          type:
+          - string
+          - "null"
         not_undone:
           description: >-
             The side effects that remain, oldest first, if the run has failed or is
@@ -3035,7 +3715,18 @@ components:
           - string
           - "null"
         role:
+          description: The strongest of its roles.
           $ref: "#/components/schemas/Role"
+        workflows:
+          description: >-
+            The only workflows for which it has that role. It is left out if there is no
+            such limit.
+          type:
+          - array
+          - "null"
+          uniqueItems: true
+          items:
+            type: string
         groups:
           description: The groups whose approvals the token may answer.
           type: array
@@ -3143,6 +3834,16 @@ components:
           anyOf:
           - $ref: "#/components/schemas/QueueCause"
           - type: "null"
+        supersedes:
+          description: The run that this one is a redo of. This is present only for a redo.
+          type:
+          - string
+          - "null"
+        superseded_by:
+          description: This is present once the run has a redo.
+          type:
+          - string
+          - "null"
         not_undone:
           description: >-
             The side effects that remain, oldest first, if the run has failed or is
@@ -3419,6 +4120,66 @@ components:
       enum:
       - succeeded
       - failed
+    Erasure:
+      description: An erasure, and how far it has come.
+      type: object
+      properties:
+        id:
+          type: string
+        subject_hash:
+          description: A hash of the subject's value, which itself is not kept.
+          type: string
+        by:
+          type: string
+        at_ms:
+          type: integer
+          format: int64
+        status:
+          $ref: "#/components/schemas/ErasureStatus"
+        runs:
+          description: How many runs have been cut to a summary.
+          type: integer
+          format: uint
+          minimum: 0
+        waiting_for:
+          description: Some of the runs that cannot end until a person answers them.
+          type: array
+          items:
+            type: string
+        problem:
+          description: What keeps the erasure from going on, or what it had to leave.
+          type:
+          - string
+          - "null"
+        finished_at_ms:
+          type:
+          - integer
+          - "null"
+          format: int64
+      required:
+      - id
+      - subject_hash
+      - by
+      - at_ms
+      - status
+      - runs
+      - waiting_for
+      - problem
+      - finished_at_ms
+    ErasureStatus:
+      description: The stages of an erasure.
+      oneOf:
+      - type: string
+        enum:
+        - done
+      - description: Runs are being cancelled and cut to summaries.
+        type: string
+        const: erasing
+      - description: >-
+          The runs are erased, and their copies in queues, caches and files are being
+          deleted.
+        type: string
+        const: purging
     Error:
       description: >-
         Why a step or a run failed. `code` and `name` come from a contract or from
@@ -3492,6 +4253,68 @@ components:
       - error
       - errors
       - stale
+    Filter:
+      description: Selects the runs that meet every condition that is given.
+      type: object
+      properties:
+        workflow:
+          type:
+          - string
+          - "null"
+        workflows:
+          description: Any of these workflows, with commas between.
+          type:
+          - string
+          - "null"
+        status:
+          anyOf:
+          - $ref: "#/components/schemas/Status"
+          - type: "null"
+        state:
+          description: The state that the run is in, or ended in.
+          type:
+          - string
+          - "null"
+        error:
+          description: The code or the name of an error that the run ended with, or has escalated.
+          type:
+          - string
+          - "null"
+        waits_for:
+          description: What the run waits for, even if its other branches are still running.
+          anyOf:
+          - $ref: "#/components/schemas/Awaited"
+          - type: "null"
+        label:
+          description: |-
+            Labels that the run has all of, as `site=oslo,urgency=high`. In a value, write a comma as
+            `\,` and a backslash as `\\`.
+          type:
+          - string
+          - "null"
+          pattern: ^[^=,\\]+=([^,\\]|\\.)*(,[^=,\\]+=([^,\\]|\\.)*)*$
+        since_ms:
+          description: The run started at or after this time.
+          type:
+          - integer
+          - "null"
+          format: int64
+        until_ms:
+          description: The run started before this time.
+          type:
+          - integer
+          - "null"
+          format: int64
+      required:
+      - workflow
+      - workflows
+      - status
+      - state
+      - error
+      - waits_for
+      - label
+      - since_ms
+      - until_ms
     Line:
       description: A run's id, status, result and open requests.
       type: object
@@ -3539,6 +4362,16 @@ components:
           anyOf:
           - $ref: "#/components/schemas/QueueCause"
           - type: "null"
+        supersedes:
+          description: The run that this one is a redo of. This is present only for a redo.
+          type:
+          - string
+          - "null"
+        superseded_by:
+          description: This is present once the run has a redo.
+          type:
+          - string
+          - "null"
       required:
       - run_id
       - status
@@ -3585,6 +4418,11 @@ components:
         started_at_ms:
           type: integer
           format: int64
+        purged:
+          description: The id of the latest erasure after which it has purged its data folder.
+          type:
+          - string
+          - "null"
       required:
       - id
       - host
@@ -3823,6 +4661,285 @@ components:
       - rate
       - calls_per_second
       - agents
+    RedoEstimate:
+      description: An amount of work.
+      type: object
+      properties:
+        calls:
+          type: integer
+          format: uint64
+          minimum: 0
+        cost:
+          description: What those calls spent on models the last time.
+          type: number
+          format: double
+        approvals:
+          description: How many of them are irreversible, and would wait for approval.
+          type: integer
+          format: uint64
+          minimum: 0
+      required:
+      - calls
+      - cost
+      - approvals
+    RedoJob:
+      description: A job that forks the runs of a selection, a batch at a time.
+      type: object
+      properties:
+        id:
+          type: string
+        status:
+          $ref: "#/components/schemas/RedoStatus"
+        by:
+          description: Who started it, and who last stopped or resumed it.
+          type: string
+        changed_by:
+          type:
+          - string
+          - "null"
+        started_at_ms:
+          type: integer
+          format: int64
+        updated_at_ms:
+          type: integer
+          format: int64
+        filter:
+          $ref: "#/components/schemas/Filter"
+        search:
+          description: Words that are all in a run's id or its input.
+          type:
+          - string
+          - "null"
+        agent:
+          description: Takes the runs that called this agent, and makes its calls again.
+          type:
+          - string
+          - "null"
+        from:
+          description: >-
+            Takes the runs that were in this state, and makes every call from there on
+            again.
+          type:
+          - string
+          - "null"
+        position:
+          description: Its order, the last run that it has examined, and how many more it may redo.
+        examined:
+          description: How many runs it has examined.
+          type: integer
+          format: uint
+          minimum: 0
+        redone:
+          description: How many of those it has redone, including the pending ones.
+          type: integer
+          format: uint
+          minimum: 0
+        passed_over:
+          description: How many it was meant for, and had to leave alone.
+          type: integer
+          format: uint
+          minimum: 0
+        causes:
+          description: The reasons for the first 20 of those.
+          type: array
+          items:
+            type: string
+        pending:
+          description: The runs of the batch that is under way.
+          type: array
+          items:
+            type: string
+        problem:
+          description: Why it has stopped by itself, or does not get on.
+          type:
+          - string
+          - "null"
+        files:
+          description: A hash of the workflows and contracts that it was started or resumed under.
+          type: string
+        signature:
+          description: A hash of its options, by which a repeat of its command finds it.
+          type: string
+      required:
+      - id
+      - status
+      - by
+      - changed_by
+      - started_at_ms
+      - updated_at_ms
+      - filter
+      - search
+      - agent
+      - from
+      - position
+      - examined
+      - redone
+      - passed_over
+      - causes
+      - pending
+      - problem
+      - files
+      - signature
+    RedoPreview:
+      description: What a redo of one run would do.
+      type: object
+      properties:
+        run_id:
+          type: string
+        first_difference:
+          description: >-
+            Where today's files would change the run. It is null if an agent or a state
+            chose it.
+          anyOf:
+          - $ref: "#/components/schemas/Divergence"
+          - type: "null"
+        calls:
+          type: integer
+          format: uint64
+          minimum: 0
+        cost:
+          description: What those calls spent on models the last time.
+          type: number
+          format: double
+        approvals:
+          description: How many of them are irreversible, and would wait for approval.
+          type: integer
+          format: uint64
+          minimum: 0
+        agents:
+          description: How many of those calls go to each agent or inner step.
+          type: object
+          additionalProperties:
+            type: integer
+            format: uint32
+            minimum: 0
+        downstream:
+          description: The run's later work. Each call of it is made again only if its input changes.
+          $ref: "#/components/schemas/RedoEstimate"
+        code_changed:
+          description: The agents whose code has changed since a result that the redo keeps.
+          type: array
+          items:
+            type: string
+      required:
+      - run_id
+      - first_difference
+      - calls
+      - cost
+      - approvals
+      - agents
+      - downstream
+    RedoResult:
+      description: A job after a command to it.
+      type: object
+      properties:
+        id:
+          type: string
+        status:
+          $ref: "#/components/schemas/RedoStatus"
+        by:
+          description: Who started it, and who last stopped or resumed it.
+          type: string
+        changed_by:
+          type:
+          - string
+          - "null"
+        started_at_ms:
+          type: integer
+          format: int64
+        updated_at_ms:
+          type: integer
+          format: int64
+        filter:
+          $ref: "#/components/schemas/Filter"
+        search:
+          description: Words that are all in a run's id or its input.
+          type:
+          - string
+          - "null"
+        agent:
+          description: Takes the runs that called this agent, and makes its calls again.
+          type:
+          - string
+          - "null"
+        from:
+          description: >-
+            Takes the runs that were in this state, and makes every call from there on
+            again.
+          type:
+          - string
+          - "null"
+        position:
+          description: Its order, the last run that it has examined, and how many more it may redo.
+        examined:
+          description: How many runs it has examined.
+          type: integer
+          format: uint
+          minimum: 0
+        redone:
+          description: How many of those it has redone, including the pending ones.
+          type: integer
+          format: uint
+          minimum: 0
+        passed_over:
+          description: How many it was meant for, and had to leave alone.
+          type: integer
+          format: uint
+          minimum: 0
+        causes:
+          description: The reasons for the first 20 of those.
+          type: array
+          items:
+            type: string
+        pending:
+          description: The runs of the batch that is under way.
+          type: array
+          items:
+            type: string
+        problem:
+          description: Why it has stopped by itself, or does not get on.
+          type:
+          - string
+          - "null"
+        files:
+          description: A hash of the workflows and contracts that it was started or resumed under.
+          type: string
+        signature:
+          description: A hash of its options, by which a repeat of its command finds it.
+          type: string
+        is_in_effect:
+          description: >-
+            Whether the job's owner has the command. If not, it does once an orchestrator
+            reads it.
+          type: boolean
+      required:
+      - id
+      - status
+      - by
+      - changed_by
+      - started_at_ms
+      - updated_at_ms
+      - filter
+      - search
+      - agent
+      - from
+      - position
+      - examined
+      - redone
+      - passed_over
+      - causes
+      - pending
+      - problem
+      - files
+      - signature
+      - is_in_effect
+    RedoStatus:
+      description: Where a redo job stands.
+      type: string
+      enum:
+      - running
+      - stopped
+      - done
     RemainingEffect:
       description: A call with a side effect.
       type: object
@@ -3899,6 +5016,13 @@ components:
           anyOf:
           - $ref: "#/components/schemas/Divergence"
           - type: "null"
+        code_changed:
+          description: >-
+            The agents whose code has changed since one of the run's results. That is no
+            difference.
+          type: array
+          items:
+            type: string
       required:
       - run_id
       - same
@@ -4056,13 +5180,14 @@ components:
       - summarised
       - chunks_deleted
     Role:
-      description: >-
-        A viewer may only read, and an operator may also send commands. A worker may
-        only take tasks.
+      description: |-
+        A viewer may only read, an operator may also send commands, and an admin may also erase. A
+        worker may only take tasks.
       type: string
       enum:
       - viewer
       - operator
+      - admin
       - worker
     Run:
       description: A run's line, with its workflow, its state and its times.
@@ -4111,6 +5236,16 @@ components:
           anyOf:
           - $ref: "#/components/schemas/QueueCause"
           - type: "null"
+        supersedes:
+          description: The run that this one is a redo of. This is present only for a redo.
+          type:
+          - string
+          - "null"
+        superseded_by:
+          description: This is present once the run has a redo.
+          type:
+          - string
+          - "null"
         workflow:
           type: string
         state:
@@ -4120,6 +5255,12 @@ components:
           format: int64
         updated_at_ms:
           type: integer
+          format: int64
+        first_started_at_ms:
+          description: When the first run of its chain started. Only a redo has it.
+          type:
+          - integer
+          - "null"
           format: int64
         excerpt:
           description: A few words of the input. Only a brief list has them.
@@ -4374,6 +5515,16 @@ components:
           type: string
         forked_from:
           description: The id of the run that this one is a fork of.
+          type:
+          - string
+          - "null"
+        supersedes:
+          description: The run that this one is a redo of.
+          type:
+          - string
+          - "null"
+        superseded_by:
+          description: This run's redo. No event says that, so whoever has the run fills it in.
           type:
           - string
           - "null"
@@ -5145,9 +6296,10 @@ components:
   responses:
     Problem:
       description: >-
-        400 for what cannot be read, 401 without a known token, 403 for a viewer, a
-        group that is not asked, a foreign host or another site, 404, 405, 408 for a body
-        that stalls, 409 for a refused command, 413, or 503 when it is worth trying again
+        400 for what cannot be read, 401 without a known token, 403 for too weak a
+        role, another workflow, a group that is not asked, a foreign host or another site,
+        404, 405, 408 for a body that stalls, 409 for a refused command, 413, or 503 when
+        it is worth trying again
       content:
         application/json:
           schema:

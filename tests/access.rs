@@ -9,7 +9,7 @@ pub const VIEWER: &str = "a-viewers-secret-1";
 pub const OPERATOR: &str = "an-operators-secret";
 pub const WORKER: &str = "a-workers-own-secret";
 
-fn entry(name: &str, role: &str, secret: &str) -> String {
+pub fn entry(name: &str, role: &str, secret: &str) -> String {
     format!("[[token]]\r\nname = '{name}'\r\nrole = '{role}'\r\nsecret = '{secret}'\r\n")
 }
 
@@ -23,7 +23,7 @@ pub fn guarded(p: &Project, flags: &[&str]) -> Process {
     p.spawn(command)
 }
 
-fn bearer(secret: &str) -> String {
+pub fn bearer(secret: &str) -> String {
     format!("Authorization: Bearer {secret}\r\n")
 }
 
@@ -124,8 +124,9 @@ fn a_server_does_not_start_open_to_others_or_with_unsound_tokens() {
     for (file, words) in [
         (String::new(), "tokens.toml:1: it has no [[token]]"),
         (entry("a", "viewer", "sesame"), "tokens.toml:4: a secret needs at least 16"),
-        (entry("a", "admin", VIEWER), "tokens.toml:3: unknown variant `admin`"),
+        (entry("a", "root", VIEWER), "tokens.toml:3: unknown variant `root`"),
         (entry("a", "viewer", VIEWER) + "agents = []", "`agents` limits only a worker's token"),
+        (entry("a", "admin", VIEWER) + "workflows = ['w']", "`workflows` limits only a viewer's"),
         (entry("a", "viewer", VIEWER).repeat(2), "tokens.toml:8: `a` has the same secret"),
         (entry("a", "viewer", VIEWER).replace("1'", "1"), "tokens.toml:4: "),
     ] {

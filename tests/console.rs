@@ -315,6 +315,7 @@ fn a_chinese_browser_sees_no_english(p: &Project) {
         "queues .card",
         "triggers .empty",
         "threads .empty",
+        "redo .card .muted",
         "workflows tbody",
         "workflows/w h1",
         "agents tbody",

@@ -10,7 +10,7 @@ use crate::model::Model;
 use crate::rig::{Project, each, until};
 use crate::runs::pass_on;
 
-fn set_partitions(p: &Project, number: u16) {
+pub fn set_partitions(p: &Project, number: u16) {
     let settings = fs::read_to_string(p.path("belay.toml")).unwrap();
     let line = settings.lines().find(|line| line.starts_with("partitions = ")).unwrap();
     p.write("belay.toml", settings.replacen(line, &format!("partitions = {number}"), 1));

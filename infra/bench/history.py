@@ -1,4 +1,4 @@
-"""Replaying runs, and finding them among a million."""
+"""Replaying runs, previewing their redo, and finding them among a million."""
 
 import json
 import statistics
@@ -41,6 +41,29 @@ def replay(rig: Rig) -> Iterator[tuple[str, Figures]]:
                 raise RuntimeError("the replay came to the wrong answer")
             figures[f"{name}_runs_per_s"] = BATCH / seconds
         yield "replay --all", figures
+
+
+def redo(rig: Rig) -> Iterator[tuple[str, Figures]]:
+    """A dry run beside `replay --all`, over the same runs and under the same files."""
+    rig.define_chain(5)
+    run_batch(rig, rig.folder / ".belay", rig.backlog)
+    workflow = rig.folder / "workflows/w.yaml"
+    recorded = workflow.read_text()
+    cases = {
+        # Every run is replayed to its end, and its redo is then decided too.
+        "changed_output": (recorded.replace("${steps.s4}", "${steps.s3}"), [], 0),
+        "agent": (recorded, ["--agent", "step"], 5),
+    }
+    for _ in range(rig.rounds):
+        figures: Figures = {}
+        for name, (text, options, calls) in cases.items():
+            workflow.write_text(text)
+            replay_s, _ = timed(rig, "replay", "--all", status=int(text != recorded))
+            seconds, lines = timed(rig, "redo", "--workflow", "w", *options, "--dry-run")
+            if [json.loads(line)["calls"] for line in lines] != [calls] * rig.backlog:
+                raise RuntimeError("the dry run came to the wrong answer")
+            figures |= {f"{name}_s": seconds, f"{name}_times_replay": seconds / replay_s}
+        yield f"redo --dry-run, {rig.backlog} runs", figures
 
 
 def look_ups(rig: Rig) -> Iterator[tuple[str, Figures]]:

@@ -31,6 +31,7 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "values": values.large_values,
     "values-on-kafka": broker_bytes.large_value,
     "replay": history.replay,
+    "redo": history.redo,
     "look-ups": history.look_ups,
     "floors": cluster.floors,
     "scale-out": cluster.scale_out,
@@ -52,7 +53,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--peers", type=Path, help="the peers' harness; it reads PEERS_DIR too")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--backlog", type=int, default=100_000, help="the tickets of `urgent`")
+    parser.add_argument(
+        "--backlog", type=int, default=100_000, help="the runs of `urgent` and `redo`"
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

@@ -55,7 +55,8 @@ def fits_a_phone(page):
     page.set_viewport_size(size)
 
 
-def main(visits, locale="en-GB"):
+def main(visits, locale="en-GB", others=()):
+    """A request is a fault unless it goes to the console, or to one of the `others`."""
     url, visit, *arguments = sys.argv[1:]
     with sync_playwright() as playwright:
         path = shutil.which("chromium") or sys.exit("there is no chromium; run infra/setup test")
@@ -65,7 +66,7 @@ def main(visits, locale="en-GB"):
         expect.set_options(timeout=PATIENCE_MS)
         faults = []
         context.on("weberror", lambda fault: faults.append(fault.error))
-        context.on("request", lambda it: it.url.startswith(url) or faults.append(it.url))
+        context.on("request", lambda it: it.url.startswith((url, *others)) or faults.append(it.url))
         context.on("console", lambda it: "Policy" in it.text and faults.append(it.text))
         page = context.new_page()
         page.goto(url)

@@ -144,6 +144,17 @@ fn history() {
 }
 
 #[test]
+fn redo() {
+    let p = booking();
+    let mut page = Page::open("docs/redo.md", &p);
+    page.replace("belay run booking -", "belay run booking - || [ $? = 1 ]");
+    page.run("NO_HOTEL");
+    let workflow = fs::read_to_string(p.path("workflows/booking.yaml")).unwrap();
+    page.write("workflows/booking.yaml", &workflow.replacen("input.city", "input.city.trim()", 1));
+    page.transcript();
+}
+
+#[test]
 fn workflows() {
     let p = Project::new();
     let mut page = in_template("docs/workflows.md", "maintenance", &p);

@@ -129,7 +129,12 @@ fn serving() {
     page.run(r#""status":"cancelled""#);
     assert_eq!(page.json()["status"], "cancelled");
     page.run("ends_as");
+}
 
+#[test]
+fn security() {
+    let p = Project::new();
+    let mut page = in_template("docs/security.md", "maintenance", &p);
     let secret = "a-secret-of-a-viewer";
     let tokens = page.take("toml").replacen('…', secret, 1).replace('…', "and-that-of-an-operator");
     page.write("tokens.toml", &tokens);
@@ -137,6 +142,16 @@ fn serving() {
     page.shell("belay serve --data guarded &", &[]);
     let login = format!("Host: localhost\r\nAuthorization: Bearer {secret}\r\n");
     assert!(page.server().http("GET /v1/caller", &login, "").1.contains("control room"));
+
+    page.check_as("belay.toml", "");
+    page.shell("export BELAY_CLIENT_SECRET=s BELAY_COOKIE_KEY=$(openssl rand -hex 32)", &[0]);
+    let own_ca = "-newkey ed25519 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem";
+    page.shell(&format!("openssl req -x509 {own_ca}"), &[0]);
+    page.run("");
+    let port = page.server().address().replace("127.0.0.1", "localhost");
+    let runs =
+        format!("BELAY_CA_FILE=cert.pem BELAY_TOKEN={secret} belay runs --server https://{port}");
+    page.shell(&runs, &[0]);
 }
 
 #[test]

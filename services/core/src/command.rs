@@ -69,6 +69,8 @@ pub enum Command {
     Carry { from_seq: i64, before: i64 },
     /// This is for a partition, and not for a run.
     Erasure(Box<crate::erasure::ErasureCommand>),
+    /// Links an ended run to its redo. No event records the link.
+    Supersede { by: String },
     /// This is for the thread with the command's id, and not for a run.
     Thread(ThreadCommand),
     /// This is for the schedules of a workflow, and not for a run.
@@ -123,6 +125,8 @@ impl Start {
     pub(crate) fn digest(&self) -> String {
         let input = self.input.digest();
         match &self.fork {
+            // A run has one redo, whatever the options of a second start are.
+            Some(fork) if fork.redo.is_some() => digest(&["redo", &fork.source]),
             Some(fork) => digest(&[&input, &fork.source, fork.from.as_deref().unwrap_or("")]),
             None => input,
         }

@@ -11,6 +11,7 @@ use std::fmt;
 
 use crate::flow::{BufferedSignal, Flow};
 use crate::order::Hold;
+use crate::redo::Redo;
 use crate::{Encoded, RequestKind};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
@@ -66,7 +67,15 @@ pub enum Fact {
     /// Another agent takes over the step.
     FallbackTaken { step: StepId, agent: String },
     /// The step has its result. `reuse_key` files it for later calls with `stale_ok`.
-    StepSucceeded { step: StepId, output: Json, stale: bool, reuse_key: Option<String> },
+    StepSucceeded {
+        step: StepId,
+        output: Json,
+        stale: bool,
+        reuse_key: Option<String>,
+        /// A hash of the code that made the result, if its worker could see that.
+        #[serde(default)]
+        code_hash: Option<u32>,
+    },
     /// The step was given up on, and its parent gets the error.
     StepFailed { step: StepId, error: StepError },
     /// The worker was told to stop the attempt, and the step waits for its answer.
@@ -139,9 +148,18 @@ pub enum Fact {
         by: String,
         signals: Encoded<Vec<BufferedSignal>>,
         irreversible: Encoded<Vec<IrreversibleStep>>,
+        /// This is set if the fork supersedes its source.
+        #[serde(default)]
+        redo: Option<Redo>,
     },
     /// The fork may reuse this result, deadline or approval for the step at this address.
-    Inherited { address: String, value: Json, has_effect: bool },
+    Inherited {
+        address: String,
+        value: Json,
+        has_effect: bool,
+        #[serde(default)]
+        code_hash: Option<u32>,
+    },
     /// The run's spans belong under this one.
     TraceJoined { traceparent: TraceParent },
     /// The step's workflow reads this time as `now` from here on.

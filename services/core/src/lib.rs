@@ -14,17 +14,19 @@ pub mod history;
 mod line;
 pub mod order;
 pub mod publish;
+pub mod redo;
 mod run;
 pub mod schedule;
 mod secrets;
+pub mod shared_row;
 pub mod thread;
 pub mod trigger;
 
 pub use command::{Answer, Command, Refusal, Start};
 pub use decide::{
     AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError,
-    ForkRequest, MemoryWorld, World, decide, decide_without_plan, key_of, mask_rejected,
-    route_index,
+    ForkRequest, MemoryWorld, RedoError, RedoPreview, World, decide, decide_without_plan, key_of,
+    mask_rejected, route_index,
 };
 pub use encoded::Encoded;
 pub use event::{AnswerKind, Event, Fact, ROOT, RequestDetails, Status, StepId, Work};

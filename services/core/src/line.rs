@@ -34,6 +34,12 @@ pub struct RunLine {
     /// This is present while the status is `queued`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queued_for: Option<QueueCause>,
+    /// The run that this one is a redo of. This is present only for a redo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supersedes: Option<String>,
+    /// This is present once the run has a redo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub superseded_by: Option<String>,
 }
 
 impl RunLine {
@@ -50,6 +56,8 @@ impl RunLine {
             tier: None,
             labels: BTreeMap::new(),
             queued_for: None,
+            supersedes: None,
+            superseded_by: None,
         }
     }
 

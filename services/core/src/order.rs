@@ -11,6 +11,7 @@ use belay_protocol::json::digest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::shared_row::RowChange;
 use crate::thread::Delivery;
 use crate::{Command, Start};
 
@@ -57,6 +58,8 @@ pub enum OrderCommand {
     Rate { name: String, command: RateCommand },
     /// This is sent to every partition.
     Pause(Pause),
+    /// This is for the shared row with the command's id.
+    Row(RowChange),
 }
 
 /// What can be asked of a key.

@@ -3,6 +3,7 @@
 use belay_authoring::check::Diagnostic;
 use belay_authoring::testing::InMemoryRun;
 use belay_core::history::{History, HistoryError};
+use belay_core::redo::RedoTarget;
 use belay_core::{Answer, Command, Effect, ForkRequest, Secrets, Status};
 use belay_protocol::{Outcome, Report};
 use belay_spec::Catalog;
@@ -81,6 +82,24 @@ impl<'a> Played<'a> {
         Self::from(self.in_memory.fork(&today.plans["w"], &request).unwrap())
     }
 
+    /// Redoes the run, after checking that the preview has said what the redo then calls and asks.
+    fn redo(&self, then: &Catalog, today: &'a Catalog, target: &RedoTarget) -> Option<Self> {
+        let plan = &today.plans["w"];
+        let history = self.history(then);
+        let preview = history.preview_redo(plan, target, &Default::default()).unwrap()?;
+        let start = history.redo(plan, target, "job", "p".into()).unwrap();
+        let mut redo = Self::from(InMemoryRun::begin(plan, start, Some("1~2"), 0).unwrap());
+        while redo.in_memory.run().status() == Status::Waiting {
+            redo.calls.push("approve".into());
+            redo.approve();
+        }
+        let approvals = redo.calls.iter().filter(|it| *it == "approve").count() as u64;
+        let calls = redo.calls.len() as u64 - approvals;
+        assert_eq!((preview.work.calls, preview.work.approvals), (calls, approvals), "{preview:?}");
+        assert!(redo.history(today).replay(Some(plan)).is_none());
+        Some(redo)
+    }
+
     fn approve(&mut self) {
         self.send(Command::Resolve {
             request: None,
@@ -100,6 +119,34 @@ impl<'a> Played<'a> {
 
     fn history<'h>(&'h self, project: &'h Catalog) -> History<'h> {
         History::new(self.in_memory.history(), Some(&project.plans["w"]))
+    }
+}
+
+#[test]
+fn a_redo_calls_what_its_preview_says_and_keeps_each_side_effect_that_still_holds() {
+    let then = project(BOOKING, json!({}));
+    let played = Played::start(&then, json!({}));
+    let doubled =
+        |field: &str| BOOKING.replace(&format!("input.{field}}}"), &format!("input.{field} * 2}}"));
+    for (states, agent, from, expected) in [
+        (BOOKING.to_owned(), None, None, None),
+        (BOOKING.to_owned(), Some("undo"), None, None),
+        (BOOKING.to_owned(), None, Some("bad"), None),
+        (BOOKING.to_owned(), Some("read"), None, Some("read")),
+        (BOOKING.to_owned(), Some("pay"), None, Some("approve pay")),
+        (BOOKING.to_owned(), Some("lock"), None, Some("lock approve pay")),
+        (BOOKING.to_owned(), None, Some("c"), Some("approve pay tell")),
+        (doubled("n"), None, None, Some("read")),
+        (doubled("sum"), None, None, Some("approve pay")),
+        (doubled("m"), Some("read"), None, Some("read tell")),
+    ] {
+        let today = files("priority: 1\nkey: ${input.id}", &states, json!({})).unwrap();
+        let target = RedoTarget { agent: agent.map(Into::into), from: from.map(Into::into) };
+        let redo = played.redo(&then, &today, &target);
+        assert_eq!(redo.as_ref().map(|it| it.calls.join(" ")).as_deref(), expected, "{target:?}");
+        for run in redo.iter().map(|redo| redo.in_memory.run()) {
+            assert_eq!((run.line().supersedes.as_deref(), run.priority()), (Some("w:1"), 9));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
+use belay_core::redo::RedoTarget;
 use belay_core::{Answer, Command, Effect, ForkRequest, Run, Status};
 use belay_protocol::inner::{AttemptEnd, InnerStep, LocalStep, StepOutcome, StepReport, StepState};
 use belay_protocol::{Code, Directive, ModelUsage, Outcome, Report, Task};
@@ -56,6 +57,17 @@ impl<'a> Rig<'a> {
     fn fork(&self) -> Self {
         let request = ForkRequest { id: "2".into(), ..ForkRequest::default() };
         Self::of(self.project, self.run.fork(&self.project.plans["w"], &request).unwrap())
+    }
+
+    /// Returns the redo for an agent, and the calls that its preview counts.
+    fn redo(&self, agent: &str) -> (Self, Value) {
+        let plan = &*self.project.plans["w"];
+        let history = History::new(self.run.history(), Some(plan));
+        let target = RedoTarget { agent: Some(agent.into()), from: None };
+        let preview = history.preview_redo(plan, &target, &Default::default()).unwrap().unwrap();
+        let start = history.redo(plan, &target, "job", "p".into()).unwrap();
+        let redo = InMemoryRun::begin(plan, start, Some("2"), 0).unwrap();
+        (Self::of(self.project, redo), json!(preview.agents))
     }
 
     fn take(&mut self, effects: Vec<Effect>) {
@@ -400,4 +412,33 @@ fn contracts_that_invoke_each_other_are_refused() {
     let mistakes = crate::project(contracts, vec![]).unwrap_err();
     let causes = Vec::from_iter(mistakes.iter().map(|it| it.cause.as_str()));
     assert_eq!(causes, ["invoking `b` can lead back to `a`", "`c` has no contract"]);
+}
+
+#[test]
+fn a_redo_runs_an_agents_own_steps_again_but_not_its_refund_or_what_it_invoked() {
+    let project = project(json!({}));
+    let mut source = Rig::start(&project);
+    source.step("look", PLAIN);
+    source.ask("vault", json!({}), None);
+    source.report("vault", Outcome::Result { output: json!({}).into() });
+    source.step("refund", REFUND);
+    source.report("desk", Outcome::Result { output: json!({}).into() });
+    let is_reused = |state| matches!(state, Some(StepState::Succeeded(_)));
+
+    let (mut redo, calls) = source.redo("desk");
+    assert_eq!(calls, json!({"desk": 1, "look": 1}));
+    redo.step("look", PLAIN);
+    assert!(is_reused(redo.ask("vault", json!({}), None)));
+    assert!(is_reused(redo.ask("refund", json!(1), Some(REFUND))));
+    assert_eq!(
+        source.redo("desk").0.ask("refund", json!(2), Some(REFUND)),
+        Some(StepState::Waiting)
+    );
+
+    let (mut redo, calls) = source.redo("vault");
+    assert_eq!(calls, json!({"desk": 1, "vault": 1}));
+    assert!(is_reused(redo.ask("look", json!(1), Some(PLAIN))));
+    assert!(!is_reused(redo.ask("vault", json!({}), None)));
+    // A fork that has reused the whole call no longer shows what that invoked.
+    assert_eq!(source.fork().redo("vault").1, json!({"desk": 1}));
 }

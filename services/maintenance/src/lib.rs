@@ -146,7 +146,11 @@ impl Application for Maintenance {
     }
 
     fn web(&self) -> WebExtension {
-        WebExtension { routes: Some(web::routes), console: Some(&CONSOLE) }
+        WebExtension {
+            routes: Some(web::routes),
+            workflows: &[tickets::WORKFLOW],
+            console: Some(&CONSOLE),
+        }
     }
 
     fn template(&self) -> Option<Template> {

@@ -35,8 +35,8 @@ pub use data_folder::{DataFolder, EMBEDDED, Lock};
 pub use encryption::keys_for_agent_data;
 pub use error::Error;
 pub use node::{
-    BulkLine, BulkOptions, CommandResult, NewRun, Node, PauseResult, ProcessInfo, RetentionReport,
-    RowId, Selection, TriggerView,
+    BulkLine, BulkOptions, CommandResult, NewRedo, NewRun, Node, PauseResult, ProcessInfo, RedoJob,
+    RedoResult, RedoStatus, RetentionReport, RowId, Selection, TriggerView,
 };
 pub use scrape::Metrics;
 pub use service::Service;
@@ -45,6 +45,6 @@ pub use stream::{RunStream, StreamItem, TextDelta, TextSource};
 pub use verify::{repartition, verify};
 pub use views::{
     AgentView, ExportOptions, ListOptions, MAX_PAGE, Pace, Page, Pagination, Plans, QueueDepth,
-    ReplayResult, RunPage, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView, Views,
-    WorkflowView,
+    RedoSelection, ReplayResult, RunPage, RunView, ScanPage, ThreadLine, ThreadOptions, ThreadView,
+    Views, WorkflowView,
 };

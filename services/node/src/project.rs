@@ -7,9 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use belay_authoring::check::{self, Diagnostic, SourceFile, Sources};
 use belay_authoring::testing::Suite;
+use belay_core::redo::CodeHashes;
 use belay_protocol::Json;
 use belay_protocol::text::count;
 use belay_spec::Catalog;
+use belay_worker::AgentCode;
 
 use crate::config::NodeConfig;
 use crate::settings::{self, Settings};
@@ -37,19 +39,31 @@ pub struct Project {
 
 impl Project {
     /// A hash of what can change a run's result. Comments and layout in workflows, contracts and
-    /// `belay.toml` do not count, and nor do `[kafka]` and `[schema_registry]`, where nodes
+    /// `belay.toml` do not count, and nor do `[kafka]`, `[schema_registry]` and `[oidc]`, where nodes
     /// may rightly differ.
     pub fn version(&self) -> String {
         let plans = self.catalog.plans.iter();
         let plans = plans.map(|(name, plan)| (plan.hash(), &self.catalog.workflows[name].triggers));
         let plans: Vec<_> = plans.collect();
-        let settings =
-            Settings { kafka: Default::default(), schema_registry: None, ..self.settings.clone() };
+        let settings = Settings {
+            kafka: Default::default(),
+            schema_registry: None,
+            oidc: None,
+            ..self.settings.clone()
+        };
         let lines: Vec<_> =
             self.application_settings.iter().flat_map(|it| it.text.lines()).collect();
         let mut version = Json::of(&(plans, &self.catalog.contracts, settings, lines)).digest();
         version.truncate(VERSION_DIGITS);
         version
+    }
+
+    /// Hashes the code of each agent whose source files are in reach of the project's folder.
+    pub fn code_hashes(&self, folder: &Path) -> CodeHashes {
+        let hashes = self.catalog.contracts.iter().filter_map(|(name, contract)| {
+            Some((name.clone(), AgentCode::of(name, contract.run.as_ref()?, folder).hash()?))
+        });
+        hashes.collect()
     }
 
     /// Gives each of the project's series a zero, so that Prometheus sees its first increase.
@@ -86,6 +100,9 @@ pub fn check(files: &ProjectFiles, config: &NodeConfig) -> Result<Project, Mista
     let builtins: Vec<_> = config.applications.iter().flat_map(|it| &it.agents).copied().collect();
     let catalog = check::check(&files.definitions, models, &builtins);
     let catalog = catalog.map_err(|mistakes| found.extend(mistakes));
+    if let (Some(file), Ok(catalog)) = (&files.settings, &catalog) {
+        found.extend(settings::find_unknown_workflows(file, &settings, catalog));
+    }
     found.sort();
     found.dedup();
     for kind in config.applications.iter().flat_map(|it| &it.settings_file) {

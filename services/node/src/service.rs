@@ -87,6 +87,9 @@ impl Service {
                     service.supervisor().stop_token().run_until_cancelled_owned(schedules),
                 );
             }
+            if let Some(jobs) = service.node.clone().map(Node::run_redo_jobs) {
+                tokio::spawn(service.supervisor().stop_token().run_until_cancelled_owned(jobs));
+            }
         }
         Ok(service)
     }

@@ -44,6 +44,9 @@ pub struct Task {
     /// Whether the task needs a new process, because a person retried it and may have fixed the
     /// agent.
     pub fresh: bool,
+    /// Whether the worker must first replace processes whose code has changed, as for a redo.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks_code: bool,
     /// The run's [`crate::workspace::Workspace`], if the contract asks for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workspace: Option<Json>,
@@ -136,6 +139,9 @@ pub struct ReportMetadata {
     /// The minimum delay before a retry, which an agent may give with an error.
     #[serde(skip_serializing_if = "is_default")]
     pub retry_after_ms: Option<i64>,
+    /// A hash of the code that made the result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub code_hash: Option<u32>,
 }
 
 /// What a [`Report`] says about its attempt.

@@ -1,4 +1,4 @@
-// Calls to the server. The token lives in this tab alone, and never in a cookie, which other sites could ride on.
+// Calls to the server. A token lives in this tab alone, and a login's session in a cookie that no script can read.
 
 /** @import { Json } from "./types.js" */
 
@@ -7,7 +7,10 @@ import { language, t } from "./i18n.js";
 const TOKEN = "belay-token";
 const RAW = /** @type {any} */ (JSON);
 
-export const session = { name: /** @type {string?} */ (null), mayAct: false };
+/** The server takes the cookie for a command only with this header, which no other site can send. */
+export const CONSOLE_HEADERS = { "x-belay-console": "1" };
+
+export const session = { name: /** @type {string?} */ (null), mayAct: false, mayErase: false };
 
 export class Refusal extends Error {
   /**
@@ -52,10 +55,15 @@ function noAnswer({ method }) {
   return new Refusal(0, message);
 }
 
-/** @param {string?} token */
+/**
+ * Returns whether the tab had a token before.
+ * @param {string?} token
+ */
 export function setToken(token) {
+  const hadToken = sessionStorage.getItem(TOKEN) !== null;
   if (token) sessionStorage.setItem(TOKEN, token);
   else sessionStorage.removeItem(TOKEN);
+  return hadToken;
 }
 
 /**
@@ -88,7 +96,7 @@ export function queryOf(options) {
  */
 export async function send(path, options, request) {
   const token = sessionStorage.getItem(TOKEN);
-  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
+  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : CONSOLE_HEADERS);
   const address = `v1/${path.map(encodeURIComponent).join("/")}${queryOf(options)}`;
   const response = await fetch(address, { ...request, headers }).catch(() => {
     throw noAnswer(request);

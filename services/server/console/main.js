@@ -2,21 +2,21 @@
 
 /** @import { Page, Queue } from "./types.js" */
 
-import { get, Refusal, session, setToken } from "./api.js";
+import { get, Refusal, session } from "./api.js";
 import { applications, loadApplications } from "./applications.js";
 import { fill, find, h } from "./dom.js";
 import { language, locale, switchLanguage, t } from "./i18n.js";
 import { isOutage, onChange, oneAtATime, untilAnswering, watch } from "./live.js";
-import { notice, tick } from "./parts/basics.js";
-import { forgetDrafts } from "./parts/draft.js";
+import { notice, tick, toast } from "./parts/basics.js";
 import { agents } from "./views/agents.js";
 import { compare } from "./views/compare.js";
 import { erasures } from "./views/erasures.js";
 import { inbox } from "./views/inbox.js";
 import { queues } from "./views/queues.js";
+import { redo } from "./views/redo.js";
 import { run } from "./views/run.js";
 import { runs } from "./views/runs.js";
-import { signIn } from "./views/sign-in.js";
+import { signIn, signOut } from "./views/sign-in.js";
 import { submit } from "./views/submit.js";
 import { threads } from "./views/threads.js";
 import { triggers } from "./views/triggers.js";
@@ -28,6 +28,7 @@ const PAGES = [
   { name: "runs", title: t("Runs"), view: runs },
   { name: "run", section: "runs", view: run },
   { name: "compare", section: "runs", view: compare },
+  { name: "redo", section: "runs", view: redo },
   { name: "inbox", title: t("Inbox"), view: inbox },
   { name: "queues", title: t("Queues"), view: queues },
   { name: "triggers", title: t("Triggers"), view: triggers },
@@ -147,15 +148,12 @@ async function start() {
   Object.assign(find("#language"), other, { onclick: switchLanguage });
   Object.assign(find("#skip"), { textContent: t("Skip to the content"), onclick: () => main.focus() });
   const caller = await identify();
-  Object.assign(session, { name: caller.name, mayAct: caller.role === "operator" });
+  Object.assign(session, { name: caller.name, mayAct: ["operator", "admin"].includes(caller.role) });
+  session.mayErase = !caller.name || caller.role === "admin";
   Object.assign(find("#caller"), {
     hidden: !caller.name,
     textContent: t("Sign out {name} ({role})", { name: caller.name, role: term(caller.role).toLowerCase() }),
-    onclick: () => {
-      setToken(null);
-      forgetDrafts();
-      location.reload();
-    },
+    onclick: () => signOut().catch(() => toast(t("You are still signed in. Try again."))),
   });
   await loadApplications();
   const links = pages().map(

@@ -45,6 +45,8 @@
  * @property {Usage?} [usage]
  * @property {Record<string, string>} [labels]
  * @property {string?} [queued_for]
+ * @property {string} [supersedes]
+ * @property {string} [superseded_by]
  * @property {string} [tier]
  * @property {string} [excerpt]
  */

@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::body::{Body, OptionalBody};
+use super::caller::Caller;
 use super::extract::{NodeState, Query, RunPath, WorkflowPath, describe_header};
 use super::problem::{ApiError, Problem};
 use super::reply::{ApiResult, Described, Responses, described, reply, response};
-use super::tokens::Caller;
 
 const MAX_SOURCE_CHARS: usize = 1024;
 const MAX_NAME_CHARS: usize = 200;

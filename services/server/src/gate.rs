@@ -1,116 +1,149 @@
 //! Who may use the TCP port.
 //!
-//! Invariant: a route is closed unless it is named here. Reading needs a viewer, and any other
-//! method an operator. The routes of remote workers need a worker, who may use no other.
+//! Invariant: only the routes that are named here need no caller. `policy` says who may use the
+//! others.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use belay_node::settings::Oidc;
+use futures_util::StreamExt;
 
+use super::console;
+use super::credentials::{Credentials, Proof, Rejection};
+use super::oidc::{self, Logins};
 use super::origins::{self, Origin};
+use super::policy::Policy;
 use super::problem::{as_problem, problem};
-use super::tokens::{FILE_VARIABLE, Role, TOKEN_VARIABLE, Tokens};
-use super::{console, mcp, workers};
+use super::tokens::{FILE_VARIABLE, TOKEN_VARIABLE, Tokens};
 
 /// The routes that need no token.
 pub(super) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+/// The console sends this header. A form of another site cannot, so it cannot ride on a cookie.
+const CONSOLE_HEADER: &str = "x-belay-console";
+/// An open stream's caller is checked this often.
+const RECHECK_EVERY: Duration = Duration::from_millis(250);
 
-/// Checks the host name, the origin and the token of each request.
+/// Checks the host name, the origin and the caller of each request.
 pub struct Gate {
-    tokens: Tokens,
+    pub(crate) credentials: Credentials,
+    pub(crate) policy: Policy,
+    /// Whether everybody is let in. It is fixed at the start, so no change to a file can open a server.
+    is_open: bool,
     /// The host names that are accepted beside `localhost`, or None if any name is.
     names: Option<Vec<String>>,
     /// The other sites whose pages may call the server.
     pub(crate) origins: Vec<Origin>,
 }
 
-type Rejection = (StatusCode, String);
-
 impl Gate {
-    /// Reads the tokens, and fails if other machines could get in without one.
-    pub fn new(listen: Option<SocketAddr>, hosts: &[String], origins: &[Origin]) -> Result<Self> {
+    /// Reads the tokens, and fails if other machines could get in without a token or a login. The
+    /// paths in `oidc` count from the folder `project`.
+    pub fn new(
+        listen: Option<SocketAddr>,
+        hosts: &[String],
+        origins: &[Origin],
+        oidc: Option<&Oidc>,
+        project: &Path,
+    ) -> Result<Self> {
         let tokens = Tokens::from_environment()?;
+        let logins = oidc.map(|it| Logins::new(it, project).map(Arc::new)).transpose()?;
+        let is_open = tokens.is_empty() && logins.is_none();
         let outside = listen.filter(|address| !address.ip().is_loopback());
-        let advice = format!("set {FILE_VARIABLE} or {TOKEN_VARIABLE}");
+        let advice =
+            format!("set {FILE_VARIABLE} or {TOKEN_VARIABLE}, or add [oidc] to belay.toml");
         if let Some(address) = outside {
             ensure!(
-                !tokens.is_empty(),
+                !is_open,
                 "{address} can be reached from other machines; {advice}, or listen on 127.0.0.1"
             );
         }
-        ensure!(hosts.is_empty() || !tokens.is_empty(), "--hosts lets other machines in; {advice}");
+        ensure!(hosts.is_empty() || !is_open, "--hosts lets other machines in; {advice}");
         let names = hosts.iter().map(|host| match host.trim().parse::<Authority>() {
             Ok(authority) => Ok(authority.host().to_owned()),
             Err(_) => {
                 anyhow::bail!("`{host}` in --hosts is not a name; write it as belay.example.com")
             }
         });
-        let names = names.collect::<Result<Vec<_>>>()?;
+        let mut names = names.collect::<Result<Vec<_>>>()?;
+        let checks_names = outside.is_none() || !names.is_empty();
+        let console = logins.as_ref().and_then(|it| it.sessions.as_ref()?.url.domain());
+        names.extend(console.map(str::to_owned));
         Ok(Self {
-            tokens,
+            credentials: Credentials { tokens, logins, node: None },
+            policy: Policy::default(),
+            is_open,
             origins: origins.to_vec(),
-            names: Some(names).filter(|names| outside.is_none() || !names.is_empty()),
+            names: checks_names.then_some(names),
         })
     }
 
-    fn admit(&self, request: &mut Request) -> Result<(), Rejection> {
+    /// Checks where a request comes from, and returns whether it needs a caller.
+    fn screen(&self, request: &Request) -> Result<bool, Rejection> {
         let path = request.uri().path();
         let headers = request.headers();
         let forbid = |cause: &str| Err((StatusCode::FORBIDDEN, cause.to_owned()));
-        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
-        if only_reads && PROBES.contains(&path) {
-            return Ok(());
+        if only_reads(request) && PROBES.contains(&path) {
+            return Ok(false);
         }
         if !self.knows_host(headers) {
             return forbid(
                 "this server does not go by that name; use 127.0.0.1, or add the name to --hosts",
             );
         }
-        // The console's files hold no data, and a link to them may be followed from anywhere.
-        if only_reads && console::is_asset(path) {
-            return Ok(());
+        // These hold no data, and a link to them may be followed from anywhere.
+        if only_reads(request) && (console::is_asset(path) || oidc::NAVIGATIONS.contains(&path)) {
+            return Ok(false);
         }
         if is_from_another_site(headers) && !origins::is_from_one_of(&self.origins, headers) {
             return forbid(
                 "pages of other sites may not call this server; add the site to --origins",
             );
         }
-        if self.tokens.is_empty() {
-            return Ok(());
+        let is_for_signing_in = oidc::OTHER_ROUTES.contains(&path) && is_from_the_console(request);
+        Ok(!self.is_open && !is_for_signing_in)
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        mut request: Request,
+        next: Next,
+    ) -> Result<Response, Rejection> {
+        if !self.screen(&request)? {
+            return Ok(as_problem(next.run(request).await).await);
         }
-        let Some(caller) = bearer(headers).and_then(|secret| self.tokens.holder(secret)) else {
-            let advice = format!("send it as `Authorization: Bearer …`, or set {TOKEN_VARIABLE}");
-            return Err((
-                StatusCode::UNAUTHORIZED,
-                format!("the token is missing or unknown; {advice}"),
-            ));
-        };
-        match (caller.role == Role::Worker, workers::is_theirs(path)) {
-            (true, false) => {
-                return forbid(&format!(
-                    "`{}` may only take tasks; use another token",
-                    caller.name
-                ));
-            }
-            (false, true) => {
-                return forbid(&format!(
-                    "`{}` may not take tasks; use a worker's token",
-                    caller.name
-                ));
-            }
-            _ => {}
+        let takes_cookie = is_from_the_console(&request);
+        let proof = self.credentials.identify(request.headers(), takes_cookie).await?;
+        let method = request.method().clone();
+        let scope = self.policy.authorize(&proof.caller, &method, request.uri_mut());
+        request.extensions_mut().insert(scope.map_err(|cause| (StatusCode::FORBIDDEN, cause))?);
+        request.extensions_mut().insert(proof.caller.clone());
+        let response = as_problem(next.run(request).await).await;
+        // A request may wait for its run for days.
+        if self.credentials.is_revoked(&proof).await {
+            let cause = "the token was revoked or changed meanwhile; any command has taken effect";
+            return Err((StatusCode::UNAUTHORIZED, cause.to_owned()));
         }
-        if !only_reads && path != mcp::PATH && caller.role == Role::Viewer {
-            return forbid(&format!("`{}` may only view; use an operator's token", caller.name));
+        if response.headers().get(header::CONTENT_TYPE).is_none_or(|it| it != "text/event-stream") {
+            return Ok(response);
         }
-        request.extensions_mut().insert(caller.clone());
-        Ok(())
+        let over = self.until_over(proof);
+        Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(over))))
+    }
+
+    async fn until_over(self: Arc<Self>, proof: Proof) {
+        while !proof.has_expired() && !self.credentials.is_revoked(&proof).await {
+            tokio::time::sleep(RECHECK_EVERY).await;
+        }
     }
 
     /// Whether the `Host` header names this server. Without this check, a web page could point a
@@ -133,15 +166,9 @@ impl Gate {
 }
 
 /// Answers a request that the gate refuses, and adds the security headers to every response.
-pub(super) async fn guard(
-    State(gate): State<Arc<Gate>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    let mut response = match gate.admit(&mut request) {
-        Ok(()) => as_problem(next.run(request).await).await,
-        Err((status, cause)) => problem(status, cause),
-    };
+pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let answer = gate.answer(request, next).await;
+    let mut response = answer.unwrap_or_else(|(status, cause)| problem(status, cause));
     let is_unknown = response.status() == StatusCode::UNAUTHORIZED;
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -164,7 +191,12 @@ fn is_from_another_site(headers: &HeaderMap) -> bool {
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
+fn only_reads(request: &Request) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+}
+
+/// Whether a request may use a session. Not even a site of `--origins` may.
+fn is_from_the_console(request: &Request) -> bool {
+    !is_from_another_site(request.headers())
+        && (only_reads(request) || request.headers().contains_key(CONSOLE_HEADER))
 }

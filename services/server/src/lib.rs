@@ -6,25 +6,32 @@
 mod body;
 mod budget;
 mod bulk;
+mod caller;
 mod console;
 mod control;
+mod credentials;
 mod erasure;
 mod extract;
 mod gate;
 pub mod mcp;
 mod monitoring;
+mod oidc;
 mod openapi;
 mod origins;
 mod pace;
+mod policy;
 mod problem;
 mod project;
+mod redo;
 mod reply;
 mod routes;
 mod runs;
 mod server;
 mod socket;
 mod streams;
+mod tls;
 mod tokens;
+mod watch;
 mod workers;
 
 use std::sync::Arc;
@@ -48,6 +55,7 @@ pub use reply::{ApiResult, reply};
 pub use routes::Routes;
 pub use server::serve;
 pub use socket::Socket;
+pub use tls::{Tls, read_authorities};
 pub use tokens::TOKEN_VARIABLE;
 
 use problem::problem;
@@ -60,6 +68,9 @@ pub struct WebExtension {
     /// Builds its routes. They are served under `/v1/NAME` to the same callers as Belay's own, and
     /// those added with `api_route` are in the OpenAPI document.
     pub routes: Option<fn() -> Routes>,
+    /// The workflows whose data its routes show. A caller who is limited to some workflows needs all
+    /// of these, and is refused if there are none.
+    pub workflows: &'static [&'static str],
     /// The files of its console pages, served under `/console/NAME`. The console loads `index.js`.
     pub console: Option<&'static Dir<'static>>,
 }
@@ -69,13 +80,17 @@ pub fn public(
     service: &Service,
     has_api: bool,
     metrics: Metrics,
-    gate: Gate,
+    mut gate: Gate,
     extensions: Vec<(&'static str, WebExtension)>,
 ) -> Router {
     let added = extensions.iter().filter_map(|(name, it)| Some((*name, it.routes?)));
     let routes::Public { api, monitoring, document } = routes::public(added);
     let document = Arc::new(document);
-    let api = service.node.clone().filter(|_| has_api).map(|node| {
+    gate.policy.applications = extensions.iter().map(|(name, it)| (*name, it.workflows)).collect();
+    gate.credentials.node = service.node.clone().filter(|_| has_api);
+    let api = gate.credentials.node.clone().map(|node| {
+        let has_tokens = !gate.credentials.tokens.is_empty();
+        let sign_in = oidc::routes(gate.credentials.logins.clone(), has_tokens, node.clone());
         let consoles =
             extensions.iter().filter_map(|(name, it)| Some((*name, it.console?))).collect();
         api.with_state(node.clone())
@@ -84,6 +99,7 @@ pub fn public(
             .route_layer(middleware::from_fn_with_state(node, once_caught_up))
             .layer((Extension(document), Extension(service.pools())))
             .merge(console::routes(consoles))
+            .merge(sign_in)
     });
     let not_found = match has_api {
         true => "there is no such route; /openapi.json lists them",

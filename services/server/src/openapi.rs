@@ -22,9 +22,10 @@ use super::gate::PROBES;
 use super::problem::{ApiError, Problem};
 use super::reply::{ApiResult, reply};
 
-const ABOUT: &str = "The API of `belay serve`. If the server has tokens, GET needs a viewer's and \
-    POST an operator's, but `/v1/workers` a worker's. Every error has an `error` with `code`, `name` and `message`.";
-const ERRORS: &str = "400 for what cannot be read, 401 without a known token, 403 for a viewer, a \
+const ABOUT: &str = "The API of `belay serve`. If the server has tokens or logins, GET needs a viewer and \
+    POST an operator, but `/v1/workers` a worker. A role may be limited to some workflows. \
+    Every error has an `error` with `code`, `name` and `message`.";
+const ERRORS: &str = "400 for what cannot be read, 401 without a known token, 403 for too weak a role, another workflow, a \
     group that is not asked, a foreign host or another site, 404, 405, 408 for a body that stalls, 409 for a refused command, \
     413, or 503 when it is worth trying again";
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::body::OptionalBody;
+use super::caller::Scope;
 use super::control::CommandOptions;
 use super::extract::{NodeState, WorkflowPath};
 use super::reply::{ApiResult, reply, run_blocking};
@@ -26,9 +27,20 @@ pub(super) struct PausedAgentPath {
     agent: String,
 }
 
-pub(super) async fn list(State(node): NodeState) -> ApiResult<Pace> {
+pub(super) async fn list(State(node): NodeState, scope: Scope) -> ApiResult<Pace> {
     let views = node.views().await.clone();
-    run_blocking(move || reply(views.pace(node.project().catalog.contracts.values())?)).await
+    run_blocking(move || {
+        let project = node.project();
+        let contracts = project.catalog.contracts.values();
+        let mut pace = views.pace(contracts.filter(|it| scope.has_agent(&project, &it.name)))?;
+        pace.queues.retain(|queue| scope.has(&queue.workflow));
+        pace.pauses.retain(|pause| match pause.kind {
+            PauseKind::Workflow => scope.has(&pause.name),
+            PauseKind::Agent => scope.has_agent(&project, &pause.name),
+        });
+        reply(pace)
+    })
+    .await
 }
 
 /// Pauses a workflow, or resumes it.

@@ -1,5 +1,6 @@
 //! The routes about the project and the node, and not about one run.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,11 +22,11 @@ use belay_worker::Pools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::caller::{Caller, Role, Scope};
 use super::extract::{NodeState, Query, WorkflowPath};
 use super::reply::{
     ApiResult, Described, Responses, described, reply, response, run_blocking, text_schema,
 };
-use super::tokens::{Caller, Role};
 
 /// A pool does not answer while the log holds up its reports.
 const POOL_TIMEOUT: Duration = Duration::from_millis(250);
@@ -39,7 +40,11 @@ type TokenHolder = Option<Extension<Arc<Caller>>>;
 pub(super) struct CallerView {
     /// It is null on a server without tokens.
     name: Option<String>,
+    /// The strongest of its roles.
     role: Role,
+    /// The only workflows for which it has that role. It is left out if there is no such limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workflows: Option<BTreeSet<String>>,
     /// The groups whose approvals the token may answer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     groups: Vec<String>,
@@ -69,9 +74,10 @@ pub(super) async fn nodes(Extension(status): Extension<NodeStatus>) -> ApiResult
 }
 
 pub(super) async fn caller(holder: TokenHolder) -> ApiResult<CallerView> {
-    let role = holder.as_ref().map_or(Role::Operator, |it| it.role);
+    let role = holder.as_ref().and_then(|it| it.role()).unwrap_or(Role::Operator);
+    let workflows = holder.as_ref().and_then(|it| it.scope(role)?.0);
     let groups = holder.as_ref().map_or_else(Vec::new, |it| it.groups.clone());
-    reply(CallerView { name: holder.map(|it| it.name.clone()), role, groups })
+    reply(CallerView { name: holder.map(|it| it.name.clone()), role, workflows, groups })
 }
 
 /// Logs who sent a command that is in no run's history.
@@ -117,13 +123,19 @@ pub(super) async fn test(State(node): NodeState) -> ApiResult<Suite> {
     .await
 }
 
-pub(super) async fn workflows(State(node): NodeState) -> ApiResult<Vec<WorkflowView>> {
-    reply(node.project().catalog.plans.values().map(|plan| WorkflowView::of(plan)).collect())
+pub(super) async fn workflows(
+    State(node): NodeState,
+    scope: Scope,
+) -> ApiResult<Vec<WorkflowView>> {
+    reply(scope.plans(&node.project()).map(WorkflowView::of).collect())
 }
 
-pub(super) async fn triggers(State(node): NodeState) -> ApiResult<Vec<TriggerView>> {
+pub(super) async fn triggers(State(node): NodeState, scope: Scope) -> ApiResult<Vec<TriggerView>> {
     node.views().await;
-    run_blocking(move || reply(node.triggers().map_err(Error::unavailable)?)).await
+    let mut triggers =
+        run_blocking(move || Ok(node.triggers().map_err(Error::unavailable)?)).await?;
+    triggers.retain(|trigger| scope.has(&trigger.workflow));
+    reply(triggers)
 }
 
 pub(super) async fn workflow(
@@ -156,11 +168,17 @@ pub(super) async fn graph(
 pub(super) async fn agents(
     State(node): NodeState,
     Extension(pools): Extension<Option<Arc<Pools>>>,
+    scope: Scope,
 ) -> ApiResult<Vec<AgentView>> {
     let views = node.views().await.clone();
     let mut health = run_blocking(move || Ok(views.health()?)).await?;
+    // An agent's health is that of every workflow's calls, and quotes one of their errors.
+    health.retain(|_, _| scope.is_whole());
+    let project = node.project();
     let mut agents = Vec::new();
-    for (name, contract) in &node.project().catalog.contracts {
+    for (name, contract) in
+        project.catalog.contracts.iter().filter(|it| scope.has_agent(&project, it.0))
+    {
         let status =
             tokio::time::timeout(POOL_TIMEOUT, async { pools.as_ref()?.status(name).await });
         let recent = health.remove(name).unwrap_or_default();

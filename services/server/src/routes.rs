@@ -10,7 +10,7 @@ use axum::Router;
 use belay_node::{Metrics, Node};
 
 use super::openapi::{self, Document};
-use super::{bulk, control, erasure, monitoring, pace, project, runs, streams, workers};
+use super::{bulk, control, erasure, monitoring, pace, project, redo, runs, streams, workers};
 
 /// Routes that are answered by a node, with their descriptions.
 pub type Routes = ApiRouter<Arc<Node>>;
@@ -99,6 +99,21 @@ pub(super) fn shared() -> Routes {
         GET "/v1/export" => runs::export, "export",
             "Finished steps, or models' conversations\n\
              A page has the lines of up to 4,096 runs.";
+
+        GET "/v1/redo/preview" => redo::preview, "previewRedo",
+            "List the runs that a redo would fork, with its calls and their cost, calling nothing\n\
+             A page covers up to 4,096 runs.";
+        POST "/v1/redo/jobs" => redo::start, "redo",
+            "Start a job that forks each of those runs under the server's files\n\
+             An unfinished job with the same options is resumed in its place. The job's runs have \
+             the label `belay.redo`, with its id as the value.";
+        GET "/v1/redo/jobs" => redo::jobs, "redoJobs", "The redo jobs, newest first";
+        GET "/v1/redo/jobs/{job}" => redo::job, "redoJob", "One redo job, with its progress";
+        POST "/v1/redo/jobs/{job}/stop" => redo::set_running::<false>, "stopRedo",
+            "Have a job fork no more runs\n\
+             The runs that it has started go on.";
+        POST "/v1/redo/jobs/{job}/resume" => redo::set_running::<true>, "resumeRedo",
+            "Let a job go on from where it stopped, under the server's files";
 
         GET "/v1/workflows/{workflow}" => project::workflow, "workflow", "One workflow";
         POST "/v1/workflows/{workflow}/pause" => pace::set_workflow::<true>, "pauseWorkflow",
@@ -223,6 +238,20 @@ mod tests {
         }
         let kept = std::fs::read_to_string(path).unwrap();
         assert!(kept == generated, "schemas/openapi.yaml is out of date; {advice}");
+    }
+
+    #[test]
+    fn every_route_in_the_document_has_a_row_in_the_policy() {
+        let document = public([].into_iter()).document.json;
+        let paths = document["paths"].as_object().unwrap().iter();
+        for (path, methods) in paths.filter(|(path, _)| !crate::gate::PROBES.contains(&&***path)) {
+            for method in methods.as_object().unwrap().keys().map(|it| it.to_uppercase()) {
+                assert!(
+                    crate::policy::is_listed(&method, path),
+                    "add {method} {path} to policy.rs"
+                );
+            }
+        }
     }
 
     #[test]

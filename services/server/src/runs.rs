@@ -19,6 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::body::RawBody;
+use super::caller::Scope;
 use super::extract::{NodeState, Query, RunPath};
 use super::reply::{ApiResult, reply, run_blocking};
 
@@ -95,7 +96,7 @@ pub(super) struct OtherRunPath {
     other: String,
 }
 
-async fn read<T: Serialize + Send + 'static>(
+pub(super) async fn read<T: Serialize + Send + 'static>(
     node: &Node,
     work: impl FnOnce(&Views) -> Result<T, Error> + Send + 'static,
 ) -> ApiResult<T> {
@@ -117,8 +118,9 @@ pub(super) async fn list(
     read(&node, list).await
 }
 
-pub(super) async fn queues(State(node): NodeState) -> ApiResult<Vec<Queue>> {
-    read(&node, Views::queues).await
+pub(super) async fn queues(State(node): NodeState, scope: Scope) -> ApiResult<Vec<Queue>> {
+    let is_allowed = move |queue: &Queue| scope.has(&queue.workflow);
+    read(&node, move |views| Ok(views.queues()?.into_iter().filter(is_allowed).collect())).await
 }
 
 pub(super) async fn show(
@@ -173,16 +175,29 @@ pub(super) async fn effects(
 pub(super) async fn threads(
     State(node): NodeState,
     Query(options): Query<ThreadOptions>,
+    scope: Scope,
 ) -> ApiResult<Page<ThreadLine, usize>> {
-    read(&node, move |views| views.threads(&options)).await
+    read(&node, move |views| {
+        let mut page = views.threads(&options)?;
+        page.lines.retain(|thread| scope.has_run(thread.run_id.as_deref().unwrap_or("")));
+        Ok(page)
+    })
+    .await
 }
 
 pub(super) async fn thread(
     State(node): NodeState,
     Path(RunPath { run }): Path<RunPath>,
     Path(EventPath { seq }): Path<EventPath>,
+    scope: Scope,
 ) -> ApiResult<ThreadView> {
-    read(&node, move |views| views.thread(&run, seq)).await
+    read(&node, move |views| {
+        let thread = views.thread(&run, seq)?;
+        let is_allowed = thread.runs.iter().chain(&thread.queue).all(|run| scope.has_run(run));
+        let cause = "runs of workflows that you may not see use this thread too";
+        is_allowed.then_some(thread).ok_or_else(|| Error::Forbidden(cause.to_owned()))
+    })
+    .await
 }
 
 pub(super) async fn graph(
@@ -237,11 +252,20 @@ pub(super) async fn replay(
     Query(pagination): Query<Pagination>,
     body: RawBody,
 ) -> ApiResult<ScanPage<ReplayResult>> {
-    let plans = match local {
+    let plans = match &local {
         Some(_) => compile(body.json()?)?,
         None => node.current_plans().await?,
     };
-    read(&node, move |views| views.replay(run.as_deref(), &filter, &pagination, &plans)).await
+    // A local caller compares the code with that in its own project too.
+    let code = if local.is_some() { None } else { Some(node.code_hashes().await?) };
+    read(&node, move |views| {
+        let mut page = views.replay(run.as_deref(), &filter, &pagination, &plans)?;
+        if let Some(code) = &code {
+            page.lines.iter_mut().for_each(|line| line.compare_code(code));
+        }
+        Ok(page)
+    })
+    .await
 }
 
 fn compile(definitions: Vec<Json>) -> Result<Plans, Error> {

@@ -41,7 +41,7 @@ impl Socket {
             .with_state(node)
             .layer(Extension(closing.clone()))
             .layer(Extension(LocalCaller));
-        let server = tokio::spawn(super::serve(listener, routes, closing.clone()));
+        let server = tokio::spawn(super::serve(listener, None, routes, closing.clone()));
         Ok(Self { has_had_callers, closing, server })
     }
 

@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::sync::broadcast::Receiver;
 use tokio_util::sync::CancellationToken;
 
+use super::caller::Scope;
 use super::extract::{NodeState, Query, RunPath, describe_header};
 use super::problem::ApiError;
 use super::reply::{Described, Responses, described, response, text_schema};
@@ -44,15 +45,16 @@ pub(super) struct Resume {
 /// Describes a stream of server-sent events.
 pub(super) struct EventStream;
 
-pub(super) async fn changes(State(node): NodeState) -> Described<EventStream> {
-    serve(stream::unfold(node.watch(), async |mut changes| {
+pub(super) async fn changes(State(node): NodeState, scope: Scope) -> Described<EventStream> {
+    serve(stream::unfold((node.watch(), scope), async |(mut changes, scope)| {
         let events = match debounced_changes(&mut changes).await {
             Some(runs) => {
-                runs.values().map(|change| message("change", &Json::of(change))).collect()
+                let allowed = runs.values().filter(|change| scope.has_run(&change.run_id));
+                allowed.map(|change| message("change", &Json::of(change))).collect()
             }
             None => vec![message("missed", &Json::null())],
         };
-        Some((events, changes))
+        Some((events, (changes, scope)))
     }))
 }
 

@@ -22,21 +22,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::body::{Body, OptionalBody};
+use super::caller::Caller;
 use super::extract::Query;
 use super::problem::{ApiError, problem};
 use super::reply::{Responses, media_type, response, text_schema};
-use super::tokens::Caller;
 
-const PATH: &str = "/v1/workers";
 const BYTES: &str = "application/octet-stream";
 const MAX_PIECE_BYTES: usize = 1 << 20;
 const MAX_UPLOAD_TIME: Duration = Duration::from_secs(30);
 const MAX_NAME_CHARS: usize = 200;
-
-/// Whether a path is one of those that only a worker's token opens.
-pub(super) fn is_theirs(path: &str) -> bool {
-    path.strip_prefix(PATH).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ConnectBody {

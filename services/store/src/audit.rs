@@ -174,6 +174,9 @@ impl Store {
             Some(Tier::Summary) => {}
         }
         let run = self.with_result(run)?;
+        if let Some((whole, by)) = rebuilt.as_mut().zip(run.superseded_by.clone()) {
+            whole.supersede(by);
+        }
         let is_rebuilt = match (&run.tier, rebuilt) {
             (Some(Tier::Summary), _) => true,
             (Some(tier), Some(mut whole)) => {

@@ -13,7 +13,7 @@ use crate::store::encode;
 /// The runs that wait in one state for the same things.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
-    workflow: String,
+    pub workflow: String,
     state: String,
     kinds: BTreeSet<RequestKind>,
     errors: Vec<String>,

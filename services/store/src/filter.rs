@@ -1,7 +1,7 @@
 //! The conditions of a search for runs.
 
 use belay_core::{RequestKind, Run, Status};
-use belay_protocol::Millis;
+use belay_protocol::{Json, Millis};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ use crate::class::Class;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Filter {
     pub workflow: Option<String>,
+    /// Any of these workflows, with commas between.
+    pub workflows: Option<String>,
     pub status: Option<Status>,
     /// The state that the run is in, or ended in.
     pub state: Option<String>,
@@ -43,6 +45,17 @@ impl Filter {
         self.matches_class(&Class::of(run)) && self.label.as_ref().is_none_or(|it| it.matches(run))
     }
 
+    /// Whether there is no condition but `workflows`, which a server sets for a limited caller.
+    pub fn is_blank(&self) -> bool {
+        Json::of(&Self { workflows: None, ..self.clone() }) == Json::of(&Self::default())
+    }
+
+    /// Whether any run of this workflow could match.
+    pub fn takes_workflow(&self, workflow: &str) -> bool {
+        self.workflow.as_ref().is_none_or(|wanted| wanted == workflow)
+            && self.workflows.as_ref().is_none_or(|all| all.split(',').any(|it| it == workflow))
+    }
+
     pub(crate) fn matches_class<S: Ord + AsRef<str>>(&self, class: &Class<S>) -> bool {
         let Class(workflow, status, state, errors, kinds) = class;
         let has_error = |wanted: &String| {
@@ -53,7 +66,7 @@ impl Filter {
         let awaits = |wanted| {
             kinds.iter().any(|kind| (*kind == RequestKind::Signal) == (wanted == Awaited::Signal))
         };
-        self.workflow.as_ref().is_none_or(|wanted| wanted == workflow.as_ref())
+        self.takes_workflow(workflow.as_ref())
             && self.status.is_none_or(|wanted| wanted == *status)
             && self.state.as_ref().is_none_or(|wanted| wanted == state.as_ref())
             && self.error.as_ref().is_none_or(has_error)
@@ -63,6 +76,6 @@ impl Filter {
     /// Whether there is no condition beside the labels and the times.
     pub(crate) fn takes_any_class(&self) -> bool {
         (self.status, self.waits_for) == (None, None)
-            && [&self.workflow, &self.state, &self.error] == [&None; 3]
+            && [&self.workflow, &self.workflows, &self.state, &self.error] == [&None; 4]
     }
 }

@@ -147,7 +147,13 @@ impl Store {
             let kept = self.last_good(reuse_key)?.filter(|(_, kept_ms)| *kept_ms == at_ms);
             Ok(kept.map(|(output, _)| {
                 let reuse_key = Some(reuse_key.to_owned());
-                let fact = Fact::StepSucceeded { step: 0, output, stale: false, reuse_key };
+                let fact = Fact::StepSucceeded {
+                    code_hash: None,
+                    step: 0,
+                    output,
+                    stale: false,
+                    reuse_key,
+                };
                 Event { run_id: String::from_utf8_lossy(run_id).into(), seq: 0, at_ms, fact }
             }))
         };
@@ -232,8 +238,13 @@ mod tests {
         events.iter().for_each(|event| Run::apply(&mut run, event).unwrap());
         buffer.put(run_id, run, &events);
         let output = Json::of(&run_id);
-        let succeeded =
-            Fact::StepSucceeded { step: 1, output, stale: false, reuse_key: Some("k".into()) };
+        let succeeded = Fact::StepSucceeded {
+            step: 1,
+            output,
+            stale: false,
+            reuse_key: Some("k".into()),
+            code_hash: None,
+        };
         buffer.keep_output(&event(2, succeeded));
         buffer.write(Durability::Synced, |_| {}).unwrap();
     }

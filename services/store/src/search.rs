@@ -161,7 +161,7 @@ impl Store {
                     |run_key, activity| {
                         let workflow = run_key.1.split_once(':').map(|(workflow, _)| workflow);
                         Ok(activity != idle
-                            && filter.workflow.as_deref().is_none_or(|it| Some(it) == workflow)
+                            && filter.takes_workflow(workflow.unwrap_or_default())
                             && self.load(&run_key.1)?.is_some_and(|(run, _)| filter.matches(&run)))
                     },
                 )?;

@@ -225,6 +225,15 @@ impl WriteBuffer {
         Ok(())
     }
 
+    /// Links an ended run to its redo, unless it has one. Returns whether the run exists.
+    pub fn supersede(&mut self, run_id: &str, by: String) -> Result<bool> {
+        let mut run = self.take(run_id)?;
+        let exists = run.is_some();
+        let changes = run.as_mut().is_some_and(|run| run.supersede(by));
+        self.put_with(run_id, run, changes, |_| {});
+        Ok(exists)
+    }
+
     fn expire_if_summary(&mut self, run: &Run) -> Result<()> {
         if is_summary(run) {
             self.outputs.expire(&self.store, self.partition, run)?;

@@ -30,7 +30,8 @@ pub struct WorkerConfig {
     pub max_value_bytes: usize,
     /// Whether pools are started before their first call.
     pub keep_warm: bool,
-    /// Whether an agent's processes are replaced when its code changes.
+    /// Whether an agent's processes are replaced when its code changes. Otherwise only a redo has
+    /// them replaced.
     pub watches_code: bool,
     /// It is set where another worker could be given the same task.
     pub start_deadlines: Option<StartDeadlines>,

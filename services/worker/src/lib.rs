@@ -4,6 +4,7 @@
 //! If a process is killed because of a task, that report comes only once the process is gone.
 
 mod backlog;
+mod code;
 mod config;
 mod encryption;
 mod launch;
@@ -17,6 +18,7 @@ pub mod shim;
 mod spacing;
 mod umask;
 
+pub use code::AgentCode;
 pub use config::{AgentSettings, StartDeadlines, WorkerConfig};
 pub use encryption::Encryption;
 pub use launch::{ALWAYS_PASSED, DATA_VARIABLE, KAFKA_VARIABLE};

@@ -265,6 +265,7 @@ fn metadata(
         _ => None,
     };
     Ok(Some(Box::new(ReportMetadata {
+        code_hash: None,
         usage,
         model_call,
         workspace,

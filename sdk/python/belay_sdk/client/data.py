@@ -56,6 +56,16 @@ class RunLine:
         return cls(fields["run_id"], fields["status"], fields["output"], error, waiting, fields)
 
     @property
+    def supersedes(self) -> str | None:
+        """The id of the run that this one is a redo of."""
+        return self.fields.get("supersedes")
+
+    @property
+    def superseded_by(self) -> str | None:
+        """The id of this run's redo."""
+        return self.fields.get("superseded_by")
+
+    @property
     def has_ended(self) -> bool:
         return self.status in ("succeeded", "failed", "cancelled")
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from ..values import to_json
 from .data import ApiError
-from .server import Server, is_transient
+from .server import Server, advice_for, is_transient
 
 Answer = Literal["retry", "fail", "approve", "reject"] | None
 # An output may be None, so this stands for one that was left out.
@@ -124,7 +124,7 @@ class Retries:
             return min(0.05 + waited / 2, LONGEST_PAUSE_SECONDS)
         if is_refusal:
             raise error
-        advice = "start `belay serve`, or correct the address"
+        advice = advice_for(error)
         raise ConnectionError(
             f"{self.server.address} does not answer ({error}); {advice}"
         ) from error

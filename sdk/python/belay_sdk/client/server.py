@@ -12,6 +12,7 @@ from .data import ApiError, RunError
 
 DEFAULT_ADDRESS = "http://127.0.0.1:7700"
 TOKEN_VARIABLE = "BELAY_TOKEN"
+CA_VARIABLE = "BELAY_CA_FILE"
 QUOTED_CHARS = 200
 NETWORK_ERRORS = (OSError, EOFError, http.client.HTTPException)
 
@@ -27,7 +28,7 @@ class Server:
         self.port = url.port or (443 if url.scheme == "https" else 80)
         self.prefix = url.path.rstrip("/")
         self.address = f"{url.scheme}://{url.netloc}{self.prefix}"
-        self.tls = ssl.create_default_context() if url.scheme == "https" else None
+        self.tls = _tls_context() if url.scheme == "https" else None
         self.headers = {"Host": url.netloc}
         token = (os.environ.get(TOKEN_VARIABLE, "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
@@ -42,6 +43,24 @@ class Server:
                 self.host, self.port, timeout=timeout, context=self.tls
             )
         return http.client.HTTPConnection(self.host, self.port, timeout=timeout)
+
+
+def _tls_context() -> ssl.SSLContext:
+    """Trusts the system's CAs, and those in the file that BELAY_CA_FILE names."""
+    context = ssl.create_default_context()
+    if ca_file := os.environ.get(CA_VARIABLE):
+        try:
+            context.load_verify_locations(ca_file)
+        except OSError as error:
+            raise ValueError(f"{CA_VARIABLE} must name a PEM file of CAs: {error}") from error
+    return context
+
+
+def advice_for(error: BaseException) -> str:
+    """Says what to do about a server that cannot be reached."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"for a private CA, set {CA_VARIABLE}"
+    return "start `belay serve`, or correct the address"
 
 
 def refusal(status: int, body: bytes) -> ApiError:

@@ -2,7 +2,7 @@
 
 import { parse, stringify } from "../json.js";
 import { ApiError } from "./errors.js";
-import { causeOf, isTransient, pause } from "./server.js";
+import { causeOf, isTransient, isUntrusted, pause } from "./server.js";
 
 export const LONGEST_PAUSE_MS = 1000;
 
@@ -89,7 +89,9 @@ export class Api {
       return pause(Math.min(50 + waited / 2, LONGEST_PAUSE_MS), signal);
     }
     if (isRefusal) throw error;
-    const advice = "start `belay serve`, or correct the address";
+    const advice = isUntrusted(error)
+      ? "for a private CA, set NODE_EXTRA_CA_CERTS"
+      : "start `belay serve`, or correct the address";
     throw new Error(`${this.#server.address} does not answer (${causeOf(error)}); ${advice}`, { cause: error });
   }
 }

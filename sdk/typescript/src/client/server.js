@@ -64,8 +64,14 @@ function refusal(status, body) {
  * @param {unknown} error What sending it, or reading its response, has thrown.
  */
 export function isTransient(error) {
-  return error instanceof ApiError ? TRANSIENT_STATUSES.includes(error.status) : !/CERT/.test(causeOf(error));
+  return error instanceof ApiError ? TRANSIENT_STATUSES.includes(error.status) : !isUntrusted(error);
 }
+
+/**
+ * Whether the server's certificate was refused.
+ * @param {unknown} error
+ */
+export const isUntrusted = (error) => /CERT|UNABLE_TO_VERIFY/.test(causeOf(error));
 
 /**
  * Says why a request failed. The message of `fetch` itself is always the same.

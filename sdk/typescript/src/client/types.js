@@ -26,6 +26,8 @@
  * @property {Output | null} output
  * @property {RunError | null} error
  * @property {RunRequest[]} waiting
+ * @property {string} [supersedes] The id of the run that this one is a redo of.
+ * @property {string} [superseded_by] The id of this run's redo.
  * @property {{steps: number, tokens: number, input_tokens: number, output_tokens: number, cost: number}} [usage]
  * @property {{agent: string, state: string, uncertain: boolean}[]} [not_undone]
  */

@@ -67,6 +67,7 @@ impl RunSelection {
     pub fn filter(&self) -> Filter {
         Filter {
             workflow: self.workflow.clone(),
+            workflows: None,
             status: self.status,
             state: self.state.clone(),
             error: self.error.clone(),

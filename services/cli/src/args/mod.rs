@@ -7,6 +7,7 @@ mod erase;
 mod files;
 mod history;
 mod pause;
+mod redo;
 mod serve;
 
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ pub use erase::Erase;
 pub use files::{Input, Results};
 pub use history::{Export, Fork, Replay, RunSelection, Runs, Show};
 pub use pause::PauseTarget;
+pub use redo::Redo;
 pub use serve::Serve;
 
 /// A durable harness for AI agents.
@@ -245,6 +247,11 @@ pub enum Command {
         after_help = "Example:\n  belay fork booking:1 --id 1b --patch '{\"day\": \"2027-05-04\"}'"
     )]
     Fork(Fork),
+    /// After a fix, fork each past run that it changes, as a job that can be stopped and resumed
+    #[command(after_help = "Examples:\n  belay redo --workflow support --since 30d --dry-run\n  \
+        belay redo --workflow support --agent classify --yes\n\n\
+        Exit status: 1 if a new run failed or the job was stopped; else 3 if some wait.")]
+    Redo(Redo),
     /// Show where two runs differ
     #[command(after_help = "Example:\n  belay diff booking:1 booking:1b")]
     Diff {

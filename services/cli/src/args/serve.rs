@@ -1,6 +1,7 @@
 //! The options of `belay serve`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use belay_node::{Role, Roles};
 use belay_server::Origin;
@@ -17,15 +18,21 @@ pub struct Serve {
     /// On Kafka, the only agents that this worker serves [default: all]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     agents: Vec<String>,
-    /// Any address but loopback needs BELAY_TOKENS_FILE or BELAY_TOKEN [default: 127.0.0.1:7700, or a free port]
+    /// Any address but loopback needs BELAY_TOKENS_FILE, BELAY_TOKEN or [oidc] [default: 127.0.0.1:7700, or a free port]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub listen: Option<SocketAddr>,
-    /// The names that callers may know this server by, as behind a proxy. It needs tokens
+    /// The names that callers may know this server by, as behind a proxy. It needs tokens or logins
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub hosts: Vec<String>,
     /// The web origins whose pages may call this server, such as https://app.example [default: none]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub origins: Vec<Origin>,
+    /// Serve HTTPS with the certificate chain in this PEM file. It is read again when it changes
+    #[arg(long, value_name = "FILE", env = "BELAY_TLS_CERT", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM file with the certificate's private key
+    #[arg(long, value_name = "FILE", env = "BELAY_TLS_KEY", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
 }
 
 impl Serve {

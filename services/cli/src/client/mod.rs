@@ -8,6 +8,7 @@ mod follow;
 mod history;
 mod owner;
 mod pause;
+mod redo;
 mod remote;
 mod transport;
 

@@ -6,12 +6,15 @@ use axum::http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use belay_bridges::root_cause;
 use belay_node::DataFolder;
 use belay_protocol::TraceParent;
-use belay_server::TOKEN_VARIABLE;
+use belay_server::{TOKEN_VARIABLE, read_authorities};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use tokio::net::UnixStream;
+
+/// The variable that names a PEM file of private CAs, which are trusted beside the system's.
+const CA_VARIABLE: &str = "BELAY_CA_FILE";
 
 /// A request to a route under `/v1`.
 pub struct ApiRequest {
@@ -86,7 +89,10 @@ impl Transport {
         };
         reqwest::Url::parse(&base)
             .with_context(|| format!("--server {url} is not a web address"))?;
-        let http = reqwest::Client::builder().no_proxy().build()?;
+        let ca_file = std::env::var_os(CA_VARIABLE).filter(|path| !path.is_empty());
+        let authorities = ca_file.map(|path| read_authorities(path.as_ref()).context(CA_VARIABLE));
+        let authorities = authorities.transpose()?.unwrap_or_default();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_merge(authorities).build()?;
         let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned());
         Ok(Self::Network { http, base, token })
     }
@@ -139,7 +145,12 @@ impl Transport {
                 let request = token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
                 let response = request.send().await.map_err(|error| NoResponse {
                     was_sent: !error.is_connect(),
-                    cause: root_cause(error),
+                    cause: match root_cause(error) {
+                        cause if cause.contains("certificate verify failed") => format!(
+                            "its certificate is not trusted for that name (for a private CA, set {CA_VARIABLE})"
+                        ),
+                        cause => cause,
+                    },
                 })?;
                 Ok(Response::<reqwest::Body>::from(response).map(Body::new))
             }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use belay_core::ForkRequest;
+use belay_core::redo::CodeHashes;
 use belay_node::{Pagination, Plans, Purpose, ScanPage, project};
 use belay_protocol::Json;
 use belay_protocol::text::count;
@@ -17,23 +18,26 @@ use crate::output;
 use crate::output::replays::ReplaySummary;
 use crate::revisions::Revisers;
 
-/// Compiles the project here. With `--server` it gives no plans, since a server goes by its own
-/// files.
-fn current_plans(global: &Global) -> Result<Plans> {
-    Ok(if global.server.is_some() {
-        Plans::new()
-    } else {
-        project::load(&global.node)?.catalog.plans
-    })
+/// Compiles the project here, and hashes its agents' code. With `--server` it gives neither, since
+/// a server goes by its own files.
+pub(super) fn current_files(global: &Global) -> Result<(Plans, CodeHashes)> {
+    if global.server.is_some() {
+        return Ok(Default::default());
+    }
+    let project = project::load(&global.node)?;
+    let code = project.code_hashes(&global.node.project);
+    Ok((project.catalog.plans, code))
 }
 
 pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<ExitCode> {
-    let plans = current_plans(global)?;
+    let (plans, code) = current_files(global)?;
     let filter = choice.filter();
     let mut summary = ReplaySummary::default();
     with_client(global, None, async |client| {
         let fetch = async |pagination: &Pagination| {
-            client.replay(run.as_deref(), &filter, pagination, &plans).await
+            let mut page = client.replay(run.as_deref(), &filter, pagination, &plans).await?;
+            page.lines.iter_mut().for_each(|line| line.compare_code(&code));
+            Ok(page)
         };
         scan(choice, fetch, |lines| {
             lines.iter().for_each(|line| summary.add(line));
@@ -45,7 +49,8 @@ pub fn replay(global: &Global, Replay { run, choice, .. }: &Replay) -> Result<Ex
         })
         .await?;
         match (run, global.json) {
-            (Some(_), _) => {}
+            (Some(_), true) => {}
+            (Some(_), false) => summary.code_warnings().for_each(output::note),
             (None, true) => output::note(&summary),
             (None, false) => output::print(&summary)?,
         }
@@ -126,7 +131,7 @@ async fn scan<T>(
 
 pub fn fork(global: &Global, Fork { run, id, from, patch, by }: Fork) -> Result<ExitCode> {
     // A mistake in the current files does not stop other commands to a run, but must stop a fork.
-    current_plans(global)?;
+    current_files(global)?;
     with_client(global, Some(Purpose::Control), async |client| {
         let result = client.fork(&run, &ForkRequest { id, from, patch }, &by.name).await?;
         super::control::print_result(&result, global.json)

@@ -24,6 +24,7 @@ mod new;
 mod node_agent;
 mod pause;
 mod printer;
+mod redo;
 mod repartition;
 mod serve;
 pub mod session;
@@ -119,6 +120,7 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Queues => pause::queues(global),
         Command::Replay(options) => history::replay(global, &options),
         Command::Fork(options) => history::fork(global, options),
+        Command::Redo(options) => redo::redo(global, &options),
         Command::Diff { a, b } => with_client(global, None, async |client| {
             history::diff(client, &a, &b, global.json).await
         }),

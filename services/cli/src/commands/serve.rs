@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use axum::serve::ListenerExt;
 use belay_node::project::{self, Project};
 use belay_node::{DataFolder, Lock, Metrics, Node, Purpose, Role, Roles, Service};
-use belay_server::{Gate, Socket};
+use belay_server::{Gate, Socket, Tls};
 use belay_spec::suggest::choose_among;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,10 @@ const RELOAD_EVERY: Duration = Duration::from_secs(1);
 pub async fn serve(global: &Global, serve: &Serve, applications: Applications) -> Result<ExitCode> {
     let sources = project::read(&global.node)?;
     let project = project::check(&sources, &global.node)?;
-    let gate = Gate::new(serve.listen, &serve.hosts, &serve.origins)?;
+    let oidc = project.settings.oidc.as_ref();
+    let gate = Gate::new(serve.listen, &serve.hosts, &serve.origins, oidc, &global.node.project)?;
+    let files = serve.tls_cert.as_ref().zip(serve.tls_key.as_ref());
+    let tls = files.map(|(certificate, key)| Tls::from_files(certificate, key)).transpose()?;
     let roles = &serve.roles();
     check_flags(global, roles, &project)?;
 
@@ -57,13 +60,14 @@ pub async fn serve(global: &Global, serve: &Serve, applications: Applications) -
         .transpose()?;
     let address = listener.local_addr()?;
     let has_api = roles.has(Role::Api);
-    let console = has_api.then(|| format!("http://{address}/"));
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let console = has_api.then(|| format!("{scheme}://{address}/"));
     let own = service.status().own();
     tracing::info!(%address, console, node = own.id, project_version = own.project_version, "serving");
     let extensions = applications.iter().map(|it| (it.name(), it.web())).collect();
     let routes = belay_server::public(&service, has_api, metrics, gate, extensions);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    tokio::spawn(belay_server::serve(listener, routes, CancellationToken::new()));
+    tokio::spawn(belay_server::serve(listener, tls, routes, CancellationToken::new()));
     service.node.clone().map(|node| tokio::spawn(follow_files(node)));
     service.node.clone().map(|node| tokio::spawn(node.apply_retention_periodically()));
 

@@ -9,12 +9,13 @@ use super::{local_time, table};
 
 const DETAIL_WIDTH: usize = 200;
 /// These fields have columns of their own, or are of use only to programs.
-const NOT_DETAILS: [&str; 11] = [
+const NOT_DETAILS: [&str; 12] = [
     "step",
     "parent",
     "definition",
     "digest",
     "reuse_key",
+    "code_hash",
     "position",
     "kept",
     "signature",

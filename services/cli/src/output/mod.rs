@@ -6,6 +6,7 @@ pub mod diff;
 pub mod erasures;
 pub mod events;
 pub mod queues;
+pub mod redo;
 pub mod replays;
 pub mod runs;
 pub mod steps;

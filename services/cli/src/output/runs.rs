@@ -24,6 +24,9 @@ pub fn detail(line: &RunLine) -> String {
         (Some(error), _) if line.status == Status::Rejected => {
             one_line(&error.to_string(), usize::MAX)
         }
+        _ if let Some(redo) = &line.superseded_by => {
+            one_line(&format!("redone as {redo}"), ID_WIDTH)
+        }
         (Some(error), _) => one_line(&error.to_string(), DETAIL_WIDTH),
         (_, Some(request)) => one_line(&cause(request), DETAIL_WIDTH),
         _ if line.queued_for.is_some() => queue_cause(line).unwrap_or_default(),
@@ -102,6 +105,8 @@ pub fn whole(line: &RunLine, more: &[(&str, String)]) -> String {
     let mut facts = vec![("Run", name(line).to_owned()), ("Status", line.status.name().to_owned())];
     facts.extend(queue_cause(line).map(|cause| ("Cause", cause)));
     facts.extend_from_slice(more);
+    facts.extend(line.supersedes.clone().map(|run| ("Redo of", run)));
+    facts.extend(line.superseded_by.clone().map(|run| ("Redone", format!("as {run}"))));
     let labels: Vec<_> = line.labels.iter().map(|(name, it)| format!("{name}={it}")).collect();
     facts.extend((!labels.is_empty()).then(|| ("Labels", labels.join(", "))));
     facts.extend(line.tier.map(|tier| ("Tier", tier.to_string())));

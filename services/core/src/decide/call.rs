@@ -131,6 +131,7 @@ impl<'a> Decider<'a> {
             quarantine,
             stream: self.stream_position(step),
             fresh,
+            checks_code: self.run.supersedes.is_some(),
             workspace,
             budget,
         };
@@ -158,7 +159,10 @@ impl<'a> Decider<'a> {
         } else if let Some(agent) = self.next_fallback(step) {
             self.emit(step, Fact::FallbackTaken { step, agent });
         } else if let Some(output) = self.stale_output(step) {
-            self.emit(step, Fact::StepSucceeded { step, output, stale: true, reuse_key: None });
+            self.emit(
+                step,
+                Fact::StepSucceeded { step, output, stale: true, reuse_key: None, code_hash: None },
+            );
         } else {
             self.fail(step, error);
         }

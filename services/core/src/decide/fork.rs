@@ -19,6 +19,7 @@ use super::place::Place;
 use crate::erasure::Subjects;
 use crate::event::AnswerKind;
 use crate::history::HistoryError;
+use crate::redo::Redo;
 use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
 use crate::{Encoded, Event, Fact, Run, Secrets, StepId, Work};
 
@@ -39,6 +40,26 @@ pub struct Fork {
     /// Whose data the source holds.
     #[serde(default, skip_serializing_if = "Subjects::is_empty")]
     pub subjects: Subjects,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) redo: Option<Redo>,
+}
+
+/// The terms on which a fork reuses results.
+pub(super) struct Reuse<'a> {
+    /// The source's plan.
+    pub then: &'a Plan,
+    pub today: &'a Plan,
+    pub redo: Option<Redo>,
+}
+
+/// A fork with its input, and what was learnt of its source on the way.
+pub(super) struct Inheritance {
+    pub fork: Fork,
+    pub input: Json,
+    /// The source's steps that the fork may take something from.
+    pub inherited: HashSet<StepId>,
+    /// Whether the source called the agent that a redo is for.
+    pub has_called: bool,
 }
 
 /// Something that a fork can reuse from its source.
@@ -47,6 +68,8 @@ struct InheritedResult {
     /// A result, a deadline, a time, a changed input, or null for an approval.
     value: Json,
     has_effect: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    code_hash: Option<u32>,
 }
 
 /// The options of a fork.
@@ -84,6 +107,16 @@ impl Fork {
         request: &ForkRequest,
         by: String,
     ) -> Result<(Self, Json), ForkError> {
+        let gathered = Self::gather(history, Reuse { then, today, redo: None }, request, by)?;
+        Ok((gathered.fork, gathered.input))
+    }
+
+    pub(super) fn gather(
+        history: &[Event],
+        Reuse { then, today, redo }: Reuse,
+        request: &ForkRequest,
+        by: String,
+    ) -> Result<Inheritance, ForkError> {
         let states = &today.workflows[today.workflow()].states;
         if let Some(from) = request.from.as_ref().filter(|from| !states.contains_key(*from)) {
             let suggestion = choose_among(from, states.keys().map(String::as_str));
@@ -91,14 +124,20 @@ impl Fork {
             return Err(ForkError::NoSuchState { workflow, state: from.clone(), suggestion });
         }
         let mut past = history.first().and_then(Run::begin).ok_or(HistoryError::Unreadable)?;
-        let fork =
-            Self { source: past.id.clone(), from: request.from.clone(), by, ..Self::default() };
+        let fork = Self {
+            source: past.id.clone(),
+            from: request.from.clone(),
+            by,
+            redo,
+            ..Self::default()
+        };
         let mut builder = ForkBuilder {
             then,
             today,
             fork,
             found: BTreeMap::new(),
             undone: HashSet::new(),
+            redone: HashSet::new(),
             taken: Vec::new(),
             from_seq: None,
         };
@@ -110,14 +149,17 @@ impl Fork {
         let input = &past.flow_of(ROOT).1.input;
         let checked = request.patch.iter().try_for_each(|patch| today.check_patch(input, patch));
         checked.map_err(|cause| ForkError::InvalidPatch(cause.to_string()))?;
-        let mut input = input.value().clone();
-        match request.patch.as_ref().map(Json::value) {
-            Some(patch) if patch.is_object() => json_patch::merge(&mut input, patch),
+        let input = match request.patch.as_ref().map(Json::value) {
+            Some(patch) if patch.is_object() => {
+                let mut input = input.value().clone();
+                json_patch::merge(&mut input, patch);
+                input.into()
+            }
             Some(_) => return Err(ForkError::PatchNotAnObject),
-            None => {}
-        }
+            None => input.clone(),
+        };
         let has_ended = history.last().is_some_and(|it| matches!(it.fact, Fact::RunEnded { .. }));
-        Ok((builder.build(past, has_ended), input.into()))
+        Ok(builder.build(past, has_ended, input))
     }
 }
 
@@ -129,6 +171,8 @@ struct ForkBuilder<'a> {
     /// What can be inherited, by address, each with the numbers of its event and its step.
     found: BTreeMap<String, (i64, StepId, InheritedResult)>,
     undone: HashSet<StepId>,
+    /// The calls of the agent that a redo is for, and the steps around them.
+    redone: HashSet<StepId>,
     taken: Vec<(i64, BufferedSignal)>,
     /// The event at which the source entered the state `from`.
     from_seq: Option<i64>,
@@ -137,6 +181,8 @@ struct ForkBuilder<'a> {
 impl ForkBuilder<'_> {
     /// Notes `event`, which `run` is about to apply.
     fn observe(&mut self, run: &Run, event: &Event) -> Option<()> {
+        self.note_redone(run, &event.fact);
+        let mut code_hash = None;
         let call = |step| run.steps.get(step)?.as_call().filter(|call| call.undoes.is_none());
         let is_in_from = || self.fork.from.as_deref() == Some(run.state());
         let (address, step, value, has_effect) = match &event.fact {
@@ -189,8 +235,14 @@ impl ForkBuilder<'_> {
                 let address = deadline_address(place, &place.action(self.then)?.kind)?;
                 (address, step, Json::of(due_ms), false)
             }
-            Fact::StepSucceeded { step, output, stale: false, .. } if self.from_seq.is_none() => {
+            Fact::StepSucceeded { step, output, stale: false, code_hash: made_by, .. }
+                if self.from_seq.is_none() =>
+            {
                 let call = call(step).filter(|call| self.still_holds(call, output))?;
+                // What an irreversible inner step has done stands, whatever code asked for it.
+                let stands = call.local_effect() == Some(SideEffect::Irreversible);
+                (stands || !self.redone.contains(step)).then_some(())?;
+                code_hash = made_by.filter(|_| call.agent == call.first_agent);
                 let address =
                     result_address(Place::of(run, *step)?, call.first_name(), call.as_proposed());
                 let has_effect = call.has_inner_effect()
@@ -207,12 +259,33 @@ impl ForkBuilder<'_> {
         };
         match call(step).filter(|call| call.proposed_input.is_some()) {
             Some(call) => {
-                let input = InheritedResult { value: call.input.clone(), has_effect: false };
+                let input = InheritedResult {
+                    value: call.input.clone(),
+                    has_effect: false,
+                    code_hash: None,
+                };
                 self.found.insert(change_address(&address), (event.seq, *step, input))
             }
             None => self.found.remove(&change_address(&address)),
         };
-        self.found.insert(address, (event.seq, *step, InheritedResult { value, has_effect }));
+        self.found
+            .insert(address, (event.seq, *step, InheritedResult { value, has_effect, code_hash }));
+        Some(())
+    }
+
+    fn note_redone(&mut self, run: &Run, fact: &Fact) -> Option<()> {
+        let agent = self.fork.redo.as_ref()?.agent.as_ref()?;
+        let (Fact::AttemptStarted { step, .. } | Fact::StepSucceeded { step, .. }) = fact else {
+            return None;
+        };
+        let call = run.steps.get(step)?.as_call().filter(|call| call.undoes.is_none())?;
+        // A result that the source itself reused does not show which agents its call invoked.
+        let is_reused = call.attempts.is_empty() && matches!(fact, Fact::StepSucceeded { .. });
+        let invokes = &self.then.agents.get(&call.first_agent)?.contract.invokes;
+        let may_have_invoked = is_reused && call.local().is_none() && invokes.contains(agent);
+        if may_have_invoked || [&call.first_agent, &call.agent].contains(&agent) {
+            self.redone.extend(run.lineage(*step));
+        }
         Some(())
     }
 
@@ -263,7 +336,7 @@ impl ForkBuilder<'_> {
 
     /// Leaves out each step that the source has undone or can still undo. The fork must make that
     /// call again, and get its own approval.
-    fn build(mut self, last: Run, has_ended: bool) -> Fork {
+    fn build(mut self, last: Run, has_ended: bool, input: Json) -> Inheritance {
         let undoable = last.undoable.iter().filter(|_| !has_ended);
         let revocable: HashSet<_> = undoable.map(|entry| entry.lineage[0]).collect();
         self.found.retain(|_, (_, step, it)| {
@@ -271,7 +344,8 @@ impl ForkBuilder<'_> {
         });
         // If the source is itself a fork, what its own source did has happened too.
         let older = last.fork.into_iter().flat_map(|fork| fork.irreversible);
-        Fork {
+        let inherited = self.found.values().map(|(_, step, _)| *step).collect();
+        let fork = Fork {
             reusable: self.found.into_iter().map(|(address, (_, _, it))| (address, it)).collect(),
             signals: self.taken.into_iter().map(|(_, signal)| signal).chain(last.signals).collect(),
             irreversible: older.chain(self.fork.irreversible).collect(),
@@ -279,7 +353,8 @@ impl ForkBuilder<'_> {
             is_restored: last.is_restored,
             subjects: last.subjects,
             ..self.fork
-        }
+        };
+        Inheritance { fork, input, inherited, has_called: !self.redone.is_empty() }
     }
 }
 
@@ -293,12 +368,13 @@ impl Decider<'_> {
             by: fork.by.clone(),
             signals: Encoded::new(&fork.signals),
             irreversible: Encoded::new(&fork.irreversible),
+            redo: fork.redo.clone(),
         });
         if fork.is_restored {
             self.record(Fact::RunRestored {});
         }
-        for (address, InheritedResult { value, has_effect }) in fork.reusable.clone() {
-            self.record(Fact::Inherited { address, value, has_effect });
+        for (address, InheritedResult { value, has_effect, code_hash }) in fork.reusable.clone() {
+            self.record(Fact::Inherited { address, value, has_effect, code_hash });
         }
     }
 

@@ -27,6 +27,7 @@ mod order;
 mod place;
 mod poison;
 mod provenance;
+mod redo;
 mod replay;
 mod report;
 mod secrets;
@@ -56,6 +57,7 @@ pub use flow::route_index;
 pub use fork::{Fork, ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
 pub use order::key_of;
+pub use redo::{RedoError, RedoPreview};
 pub use replay::{Divergence, DivergenceKind};
 pub use secrets::mask_rejected;
 pub use suspended::decide_without_plan;
@@ -295,6 +297,7 @@ impl<'a> Decider<'a> {
             | Command::Move(_)
             | Command::Carry { .. }
             | Command::Erasure(_)
+            | Command::Supersede { .. }
             | Command::Order(_)
             | Command::Schedule(_)
             | Command::Thread(_) => {}
@@ -368,11 +371,15 @@ impl<'a> Decider<'a> {
     }
 
     fn succeed(&mut self, step: StepId, output: Json) {
+        self.succeed_by_code(step, output, None);
+    }
+
+    fn succeed_by_code(&mut self, step: StepId, output: Json, code_hash: Option<u32>) {
         match within_limits("the result", &output, self.world) {
             Ok(()) => {
                 self.emit(
                     step,
-                    Fact::StepSucceeded { step, output, stale: false, reuse_key: None },
+                    Fact::StepSucceeded { step, output, stale: false, reuse_key: None, code_hash },
                 );
             }
             Err(error) => self.fail(step, error),

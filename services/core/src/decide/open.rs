@@ -60,8 +60,8 @@ impl Decider<'_> {
         let reusable = self.find_reusable(place, action, &work);
         let (work, result) =
             match (work, reusable.as_ref().and_then(|reusable| self.fact_at(reusable.seq))) {
-                (work, Some(Fact::StepSucceeded { step, output, .. })) => {
-                    (work, Some((step, output)))
+                (work, Some(Fact::StepSucceeded { step, output, code_hash, .. })) => {
+                    (work, Some((step, output, code_hash)))
                 }
                 (
                     Work::Wait { signal, prompt, .. },
@@ -71,14 +71,15 @@ impl Decider<'_> {
                     (Work::Wait { signal, prompt, due_ms }, None)
                 }
                 (_, Some(Fact::StepOpened { work: before, .. })) => (before, None),
-                (work, Some(Fact::Inherited { value, .. })) => match (work, value.value().as_i64())
-                {
-                    (Work::Sleep { .. }, Some(due_ms)) => (Work::Sleep { due_ms }, None),
-                    (Work::Wait { signal, prompt, .. }, due_ms) => {
-                        (Work::Wait { signal, prompt, due_ms }, None)
+                (work, Some(Fact::Inherited { value, code_hash, .. })) => {
+                    match (work, value.value().as_i64()) {
+                        (Work::Sleep { .. }, Some(due_ms)) => (Work::Sleep { due_ms }, None),
+                        (Work::Wait { signal, prompt, .. }, due_ms) => {
+                            (Work::Wait { signal, prompt, due_ms }, None)
+                        }
+                        (work, _) => (work, Some((self.run.next_step, value, code_hash))),
                     }
-                    (work, _) => (work, Some((self.run.next_step, value))),
-                },
+                }
                 (work, _) => (work, None),
             };
         if let Work::Call { input, .. } | Work::Child { input, .. } | Work::Group { items: input } =
@@ -90,7 +91,7 @@ impl Decider<'_> {
         let optional = action.is_some_and(|action| action.optional);
         self.emit(parent, Fact::StepOpened { step, parent, branch, optional, work });
         self.touched.insert(step);
-        let Some((from, output)) = result else { return };
+        let Some((from, output, code_hash)) = result else { return };
         let proposed = self.run.steps[&step].as_call().map(|call| call.input.clone());
         if let Some((kept, proposed)) = reusable.as_ref().zip(proposed)
             && let Some(input) = self.input_kept_with(&kept.address, proposed)
@@ -101,7 +102,7 @@ impl Decider<'_> {
             let effect = self.effect_of(self.call(step));
             self.emit(step, Fact::EffectCarried { step, from, address, effect });
         }
-        self.succeed(step, output);
+        self.succeed_by_code(step, output, code_hash);
     }
 
     fn work(&self, place: Place, action: &ActionKind) -> Result<Work, StepError> {

@@ -143,6 +143,7 @@ impl Decider<'_> {
     /// A step's result that is no priority leaves the run's as it was.
     pub(super) fn update_priority(&mut self) {
         if self.plan.root().priority.is_none()
+            || self.run.supersedes.is_some()
             || self.run.has_ended()
             || self.decision.events.is_empty()
         {

@@ -43,7 +43,7 @@ impl Decider<'_> {
         if flight.stopping && !outcome.is_final() {
             self.send_control(attempt.clone(), Directive::Stop);
         }
-        let ReportMetadata { usage, workspace, log, retry_after_ms, .. } =
+        let ReportMetadata { usage, workspace, log, retry_after_ms, code_hash, .. } =
             metadata.map_or_else(ReportMetadata::default, |boxed| *boxed);
         self.retry_after = retry_after_ms.map(|pause_ms| (step, pause_ms));
         if outcome.is_final() {
@@ -55,7 +55,7 @@ impl Decider<'_> {
             self.count_silent_call(step);
         }
         match outcome {
-            Outcome::Result { output } => self.take_result(step, output, workspace),
+            Outcome::Result { output } => self.take_result(step, output, workspace, code_hash),
             Outcome::Error { code, message } => {
                 let error = self.agent(&attempt.agent).error(code, &message);
                 self.attempt_failed(step, error, Json::null());
@@ -172,7 +172,13 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn take_result(&mut self, step: StepId, output: Json, changes: Option<Changes>) {
+    pub(super) fn take_result(
+        &mut self,
+        step: StepId,
+        output: Json,
+        changes: Option<Changes>,
+        code_hash: Option<u32>,
+    ) {
         if self.call(step).local().is_some() {
             return self.succeed(step, output);
         }
@@ -192,7 +198,7 @@ impl Decider<'_> {
             self.emit(step, Fact::WorkspaceChanged { step, changes });
         }
         let reuse_key = self.reuse_key(step);
-        self.emit(step, Fact::StepSucceeded { step, output, stale: false, reuse_key });
+        self.emit(step, Fact::StepSucceeded { step, output, stale: false, reuse_key, code_hash });
     }
 
     /// Checks an output. A fallback answers in the first agent's place, so both contracts apply to

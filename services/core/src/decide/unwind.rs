@@ -109,8 +109,13 @@ impl Decider<'_> {
             (Status::Running, _) => {}
             (_, error) if step == ROOT => {
                 let result = output.clone();
-                let ending =
-                    Fact::StepSucceeded { step, output: result, stale: false, reuse_key: None };
+                let ending = Fact::StepSucceeded {
+                    step,
+                    output: result,
+                    stale: false,
+                    reuse_key: None,
+                    code_hash: None,
+                };
                 self.note_secrets_of(&ending);
                 self.update_labels();
                 let secrets = self.run.secrets.clone();

@@ -43,6 +43,8 @@ impl EventView {
             fields.shift_remove("token");
             fields.shift_remove("arrival");
         }
+        // Most events have none of these, and are shown as they were before the fields existed.
+        fields.retain(|name, value| !(value.is_null() && ["code_hash", "redo"].contains(&&**name)));
         Self { run_id: event.run_id.clone(), seq: event.seq, at_ms: event.at_ms, kind, fields }
     }
 }

@@ -193,5 +193,11 @@ impl<'a> Trial<'a> {
 }
 
 fn succeeded(step: StepId) -> Fact {
-    Fact::StepSucceeded { step, output: Json::null(), stale: false, reuse_key: None }
+    Fact::StepSucceeded {
+        step,
+        output: Json::null(),
+        stale: false,
+        reuse_key: None,
+        code_hash: None,
+    }
 }

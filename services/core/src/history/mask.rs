@@ -97,7 +97,7 @@ impl Mask for Fact {
                 output.mask(secrets);
             }
             Self::AttemptLost { step: _, reason, alone: _ } => reason.mask(secrets),
-            Self::StepSucceeded { step: _, output, stale: _, reuse_key } => {
+            Self::StepSucceeded { step: _, output, stale: _, reuse_key, code_hash: _ } => {
                 output.mask(secrets);
                 reuse_key.iter_mut().for_each(hide_hash);
             }
@@ -148,7 +148,7 @@ impl Mask for Fact {
             Self::SubjectAdded { hash, since_ms: _ } => hide_hash(hash),
             Self::LabelSet { name: _, value } => value.mask(secrets),
             Self::PlanRevised { step: _, plan } => plan.mask(secrets),
-            Self::RunForked { source, from, by, signals, irreversible } => {
+            Self::RunForked { source, from, by, signals, irreversible, redo: _ } => {
                 source.mask(secrets);
                 from.mask(secrets);
                 by.mask(secrets);
@@ -157,7 +157,7 @@ impl Mask for Fact {
                 steps.mask(secrets);
                 *irreversible = Encoded::new(&steps);
             }
-            Self::Inherited { address, value, has_effect: _ } => {
+            Self::Inherited { address, value, has_effect: _, code_hash: _ } => {
                 value.mask(secrets);
                 hide_hash(address);
             }

@@ -4,6 +4,7 @@
 //! those that were noted only later.
 
 mod changes;
+mod code;
 mod conversations;
 mod diff;
 mod effects;
@@ -30,6 +31,7 @@ use crate::{Event, Fact, Run, Secrets, StepId};
 use mask::Mask;
 
 pub(crate) use changes::changes;
+pub use code::CodeUsed;
 pub use diff::{Diff, Difference};
 pub use effects::RemainingEffect;
 pub use error::HistoryError;
@@ -93,7 +95,7 @@ impl<'a> History<'a> {
         keys.get(&step)
     }
 
-    fn run_id(&self) -> &str {
+    pub(crate) fn run_id(&self) -> &str {
         self.events.first().map_or("", |event| &event.run_id)
     }
 

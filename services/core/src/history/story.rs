@@ -34,6 +34,12 @@ pub struct Story {
     pub source: String,
     /// The id of the run that this one is a fork of.
     pub forked_from: Option<String>,
+    /// The run that this one is a redo of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub supersedes: Option<String>,
+    /// This run's redo. No event says that, so whoever has the run fills it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_by: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub usage: Option<Usage>,
     pub trace_id: String,
@@ -133,7 +139,7 @@ impl History<'_> {
         };
 
         // The parts that are built first have the first claim on the room.
-        let RunLine { status, output, error, usage, labels, .. } = run.line();
+        let RunLine { status, output, error, usage, labels, supersedes, .. } = run.line();
         let mut output = self.masked(output);
         let mut input = self.masked(timeline.input.clone());
         let too_large = builder.trim([("output", &mut output), ("input", &mut input)]);
@@ -156,6 +162,8 @@ impl History<'_> {
             state: run.state().to_owned(),
             source: self.masked(run.source.clone()),
             forked_from: self.masked(forked_from),
+            supersedes,
+            superseded_by: None,
             labels: labels.into_iter().map(|(name, value)| (name, self.masked(value))).collect(),
             usage,
             trace_id: self.masked(run.trace_id().to_string()),

@@ -61,8 +61,13 @@ impl Timeline {
 
     /// Returns the latest entry at this address, unless it is superseded.
     pub fn latest_at(&self, address: &str) -> Option<&Entry> {
-        let last = &self.entries[*self.by_address.get(address)?.last()?];
-        (!last.is_superseded).then_some(last)
+        self.index_at(address).map(|index| &self.entries[index])
+    }
+
+    /// Returns the index of [`Self::latest_at`].
+    pub fn index_at(&self, address: &str) -> Option<usize> {
+        let last = *self.by_address.get(address)?.last()?;
+        (!self.entries[last].is_superseded).then_some(last)
     }
 
     /// Returns the entry of the state that the run's own workflow is in.

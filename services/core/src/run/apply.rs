@@ -4,6 +4,7 @@ use belay_protocol::ModelUsage;
 
 use super::*;
 use crate::event::AnswerKind;
+use crate::redo::JOB_LABEL;
 use crate::secrets::Provenance;
 use crate::{Event, Fact};
 
@@ -59,6 +60,8 @@ impl Run {
             seq: 1,
             usage: None,
             tier: None,
+            supersedes: None,
+            superseded_by: None,
             trace: None,
             arrival: *arrival,
             queueing: Default::default(),
@@ -131,7 +134,7 @@ impl Run {
                 let claimed = call.local().is_some();
                 call.progress = CallProgress::Sent(InFlight { claimed, ..InFlight::default() });
                 call.effect = *effect;
-                self.fork.iter_mut().for_each(|fork| fork.note_attempt(*step));
+                self.fork.iter_mut().for_each(|fork| fork.note_attempt(*step, *effect));
                 if self.queueing.has_queued_calls {
                     self.set_clocks(*step, at_ms);
                 }
@@ -322,12 +325,23 @@ impl Run {
             Fact::LabelSet { name, value: None } => drop(self.labels.remove(name)),
             Fact::AttemptLogged { .. } => {}
             Fact::TraceJoined { traceparent } => self.trace = Some(*traceparent),
-            Fact::RunForked { from, signals, irreversible, .. } => {
+            Fact::RunForked { source, from, signals, irreversible, redo, .. } => {
                 self.signals = signals.decode()?;
                 let from = from.clone();
                 let irreversible = irreversible.decode()?;
-                self.fork =
-                    Some(Box::new(ForkState { from, irreversible, ..ForkState::default() }));
+                let is_redo = redo.is_some();
+                self.fork = Some(Box::new(ForkState {
+                    from,
+                    irreversible,
+                    is_redo,
+                    ..ForkState::default()
+                }));
+                if let Some(redo) = redo {
+                    let first_started_at_ms = redo.first_started_at_ms;
+                    self.supersedes =
+                        Some(Box::new(Predecessor { run_id: source.clone(), first_started_at_ms }));
+                    self.labels.insert(JOB_LABEL.to_owned(), redo.job.clone());
+                }
             }
             Fact::Inherited { address, has_effect, .. } => {
                 let reusable = Reusable {

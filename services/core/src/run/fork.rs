@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use belay_spec::SideEffect;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{IrreversibleStep, Reusable, StepId};
@@ -26,6 +27,9 @@ pub(crate) struct ForkState {
     /// the first difference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_caller: Option<StepId>,
+    /// A redo stands for its source, so it keeps that run's side effects until it has one of its own.
+    #[serde(default, skip_serializing_if = "belay_protocol::is_default")]
+    pub is_redo: bool,
 }
 
 impl ForkState {
@@ -36,7 +40,10 @@ impl ForkState {
         reusable.filter(|reusable| !(reusable.has_effect && has_diverged))
     }
 
-    pub(super) fn note_attempt(&mut self, step: StepId) {
+    pub(super) fn note_attempt(&mut self, step: StepId, effect: SideEffect) {
+        if self.is_redo && effect == SideEffect::Repeatable {
+            return;
+        }
         self.only_caller =
             Some(step).filter(|_| !self.has_diverged || self.only_caller == Some(step));
         self.has_diverged = true;

@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{PendingOutcome, RequestDetails, Reusable};
 use crate::order::Hold;
+use crate::redo::Predecessor;
 use crate::{Secrets, Status};
 
 pub(crate) use crate::event::{IrreversibleStep, ROOT, StepId};
@@ -55,6 +56,12 @@ pub struct Run {
     /// This is `None` while the run's events are in the store.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tier: Option<Tier>,
+    /// This is set only for a redo.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub supersedes: Option<Box<Predecessor>>,
+    /// The id of the run's redo. It is set after the run has ended, and by no event.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub superseded_by: Option<String>,
     /// The span that the run is traced under, if it was given one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<TraceParent>,

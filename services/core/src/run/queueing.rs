@@ -1,11 +1,12 @@
 //! What a run waits in a queue for: its key, its beginning, or room for its calls.
 
 use belay_protocol::{Millis, is_default};
+use belay_spec::SideEffect;
 use serde::{Deserialize, Serialize};
 
 use super::{CallProgress, Run, Step, StepId};
 use crate::Fact;
-use crate::order::{DEFAULT_PRIORITY, Hold, Lane, QueueCause};
+use crate::order::{DEFAULT_PRIORITY, Hold, Lane, PRIORITIES, QueueCause};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,9 +38,10 @@ impl Step {
 }
 
 impl Run {
-    /// Returns the priority of its calls.
+    /// Returns the priority of its calls. A redo has the last, so that live work goes first.
     pub fn priority(&self) -> u32 {
-        self.queueing.priority.unwrap_or(DEFAULT_PRIORITY)
+        let default = if self.supersedes.is_some() { *PRIORITIES.end() } else { DEFAULT_PRIORITY };
+        self.queueing.priority.unwrap_or(default)
     }
 
     /// Returns the id of the key that the run holds or waits for.
@@ -122,7 +124,9 @@ impl Run {
             Fact::CallQueued { step, hold, .. } => {
                 self.call_mut(*step)?.progress = CallProgress::Queued(*hold);
                 self.queueing.has_queued_calls = true;
-                self.fork.iter_mut().for_each(|fork| fork.note_attempt(*step));
+                self.fork
+                    .iter_mut()
+                    .for_each(|fork| fork.note_attempt(*step, SideEffect::Repeatable));
                 self.set_clocks(*step, at_ms);
             }
             _ => return None,

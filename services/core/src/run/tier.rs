@@ -83,9 +83,21 @@ impl Run {
         (!self.subjects.is_empty()).then_some(&self.id)
     }
 
+    /// Links an ended run to its redo, and returns whether that changed it. Like a move to another
+    /// tier, this is no event, since the run's history is closed and may have left the store.
+    pub fn supersede(&mut self, by: String) -> bool {
+        let changes = self.has_ended() && self.superseded_by.is_none();
+        if changes {
+            self.superseded_by = Some(by);
+        }
+        changes
+    }
+
     /// Whether this is a later state of the same run.
     pub fn is_after(&self, other: &Self) -> bool {
-        let progress = |run: &Self| (run.seq, Tier::rank(run.tier.as_ref()), run.is_erased);
+        let progress = |run: &Self| {
+            (run.seq, Tier::rank(run.tier.as_ref()), run.is_erased, run.superseded_by.is_some())
+        };
         progress(self) > progress(other)
     }
 }

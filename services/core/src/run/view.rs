@@ -117,6 +117,8 @@ impl Run {
             usage: self.usage,
             queued_for: self.queue_cause().filter(|_| status == Status::Queued),
             labels: self.labels.clone(),
+            supersedes: self.supersedes.as_ref().map(|it| it.run_id.clone()),
+            superseded_by: self.superseded_by.clone(),
             ..RunLine::new(Some(self.id.clone()), status)
         };
         match self.ending.clone() {

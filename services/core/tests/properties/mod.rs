@@ -1,5 +1,5 @@
 //! Generated workflows, under results, repeats, timers, crashes, cancels and amends in any order,
-//! and then forks of some under the same.
+//! and then forks and redos of some under the same.
 //!
 //! Each seed is one run. A failure names its seed; `BELAY_SEEDS=FIRST..END` chooses others.
 
@@ -10,6 +10,8 @@ mod invariants;
 use std::collections::BTreeMap;
 
 use belay_authoring::testing::InMemoryRun;
+use belay_core::history::History;
+use belay_core::redo::RedoTarget;
 use belay_core::{Event, ForkRequest, Start};
 use belay_protocol::{TraceId, TraceParent};
 use proptest::prelude::Rng;
@@ -67,6 +69,19 @@ fn the_invariants_hold_for_every_workflow_that_passes_check() {
             history = source.in_memory.history().iter().map(Event::to_json).collect();
             invariants::check(&source, plan);
 
+            if seed % 6 == 1 {
+                let past = History::new(source.in_memory.history(), Some(plan));
+                let agent = random
+                    .pick(&Vec::from_iter(plan.agents.keys().cloned().map(Some).chain([None])));
+                let target = RedoTarget { agent, from: None };
+                past.preview_redo(plan, &target, &Default::default()).unwrap();
+                let start = past.redo(plan, &target, "job", "test".to_owned()).unwrap();
+                let redo = InMemoryRun::begin(plan, start, Some("2"), source.in_memory.now_ms());
+                let redo = chaos::run_to_end(redo.unwrap(), &mut random);
+                history.extend(redo.in_memory.history().iter().map(Event::to_json));
+                invariants::check(&redo, plan);
+                invariants::check_fork(source.in_memory.history(), redo.in_memory.history());
+            }
             if !seed.is_multiple_of(3) {
                 return;
             }

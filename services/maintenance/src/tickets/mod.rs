@@ -35,10 +35,12 @@ pub struct Ticket {
     pub key: String,
     pub text: String,
     pub device_id: Option<String>,
-    /// It is in the plant's time zone. A ticket without a time has that of its run's start.
+    /// It is in the plant's time zone. A ticket without a time has that of its first run's start.
     pub reported_at: Option<String>,
     pub started_at_ms: i64,
     pub updated_at_ms: i64,
+    /// Whether its run is a redo of an earlier one.
+    pub is_redo: bool,
     pub stage: Stage,
 }
 
@@ -113,6 +115,7 @@ impl Ticket {
             reported_at: field("reported_at"),
             started_at_ms: run.started_at_ms,
             updated_at_ms: run.updated_at_ms,
+            is_redo: run.line.supersedes.is_some(),
             run_id,
             stage,
         })
@@ -141,7 +144,7 @@ fn subject(run: &RunView, input: &Value, history: &History) -> Value {
                 false => time::local(moment.at, &calendar),
             }
         }),
-        None => Timestamp::from_second(run.started_at_ms / 1000)
+        None => Timestamp::from_second(run.first_started_at_ms.unwrap_or(run.started_at_ms) / 1000)
             .ok()
             .map(|it| time::local(it, &calendar)),
     };

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use belay_cli::output::csv::Dialect;
+use belay_core::redo::generation;
 use belay_triage::{History, Review};
 use clap::ValueEnum;
 use jiff::Timestamp;
@@ -133,6 +134,7 @@ impl<'a> Queue<'a> {
     ) -> Self {
         let asset = asset.map(|id| history.asset_key(id));
         let asset_of = |ticket: &Ticket| ticket.device_id.as_ref().map(|id| history.asset_key(id));
+        let tickets = latest_redos(tickets);
         let mut tickets =
             Vec::from_iter(tickets.filter(|it| asset.is_none() || asset_of(it) == asset));
         // A run that waits for a person is never hidden behind a later one.
@@ -198,6 +200,14 @@ impl<'a> Queue<'a> {
         });
         dialect.table(&COLUMNS, rows)
     }
+}
+
+/// Keeps the last of each chain of redos. A report so stays until a redo has one or waits.
+fn latest_redos<'a>(tickets: impl Iterator<Item = &'a Ticket>) -> impl Iterator<Item = &'a Ticket> {
+    let place = |ticket: &'a Ticket| generation(&ticket.run_id, ticket.is_redo);
+    let mut tickets = Vec::from_iter(tickets);
+    tickets.sort_by_key(|ticket| place(ticket).1);
+    HashMap::<_, _>::from_iter(tickets.into_iter().map(|it| (place(it).0, it))).into_values()
 }
 
 /// Whether the ticket was on the queue when its original got one of these reviews.

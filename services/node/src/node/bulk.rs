@@ -63,7 +63,7 @@ impl Selection {
     /// Refuses a selection that is more likely a slip than a wish.
     pub fn check(&self, command: &Command) -> Result<(), Error> {
         let has_words = self.options.search.as_ref().is_some_and(|it| !it.trim().is_empty());
-        let cause = if !has_words && Json::of(&self.filter) == Json::of(&Filter::default()) {
+        let cause = if !has_words && self.filter.is_blank() {
             "no filter chooses the runs; give one, such as the workflow or the status"
         } else if self.options.dry_run == self.options.yes {
             "give either `dry_run=true` to list the runs, or `yes=true` to go ahead"

@@ -54,8 +54,27 @@ impl Node {
             line => {
                 let run_id = source.to_owned();
                 let patch = request.patch.clone().map(|patch| AppliedPatch { patch, run_id });
-                Ok(self.command_result(line, patch).await)
+                let mut result = self.command_result(line, patch).await;
+                result.warnings.extend(self.code_warnings(&result.line, source).await);
+                Ok(result)
             }
         }
+    }
+
+    /// Warns of the results of older code that a fork keeps. One that is still at work may come to
+    /// keep any of its source's. The fork has started, so a failure to find out is no error.
+    async fn code_warnings(&self, fork: &RunLine, source: &str) -> Vec<String> {
+        let run_id =
+            fork.run_id.as_deref().filter(|_| fork.is_at_rest()).unwrap_or(source).to_owned();
+        let used = self.read(move |views| views.code_used(&run_id)).await.unwrap_or_default();
+        let changed = used.changed_in(&self.code_hashes().await.unwrap_or_default());
+        let verb = if fork.is_at_rest() { "keeps" } else { "may keep" };
+        let warnings = changed.into_iter().map(|agent| {
+            format!(
+                "the code of `{agent}` has changed since a result that this fork {verb}; to call it \
+                 again, use --from, or `belay redo --agent {agent}`"
+            )
+        });
+        warnings.collect()
     }
 }

@@ -9,9 +9,12 @@ mod gauges;
 mod keys;
 mod late_answers;
 mod pause;
+mod redo;
 mod retention;
 mod rows;
 mod scheduler;
+mod sessions;
+mod shared_rows;
 mod triggers;
 
 use std::path::PathBuf;
@@ -32,6 +35,7 @@ use tokio_util::task::TaskTracker;
 pub use bulk::{BulkLine, BulkOptions, Selection};
 pub use control::CommandResult;
 pub use pause::PauseResult;
+pub use redo::{NewRedo, RedoJob, RedoResult, RedoStatus};
 pub use retention::RetentionReport;
 pub use rows::RowId;
 pub use triggers::TriggerView;
@@ -89,6 +93,7 @@ pub struct Node {
     path_based_runs: rows::PathBasedRuns,
     /// It is held while a start looks for its run on another node, so that no later one overtakes it.
     start_order: Mutex<()>,
+    driven_jobs: redo::DrivenJobs,
     views: Views,
     /// The commands being answered, and the runs that other commands left here. The process
     /// finishes them before it exits.
@@ -110,6 +115,7 @@ impl Node {
             path_based_runs: Default::default(),
             start_order: Mutex::default(),
             views: Views::of(backend.store().clone()),
+            driven_jobs: Default::default(),
             in_flight: TaskTracker::new(),
             id: unique_id(),
             next_key: AtomicU64::new(0),
@@ -140,6 +146,15 @@ impl Node {
     pub async fn views(&self) -> &Views {
         self.backend.catch_up().await;
         &self.views
+    }
+
+    /// Reads the runs away from the threads that answer requests.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Views) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let views = self.views().await.clone();
+        tokio::task::spawn_blocking(move || work(&views)).await.map_err(Error::unavailable)?
     }
 
     /// Gives notice of each run that changes from now on. `None` stands for missed notices.

@@ -17,7 +17,7 @@ use super::Node;
 #[derive(Default, Serialize, JsonSchema)]
 #[schemars(rename = "Trigger")]
 pub struct TriggerView {
-    workflow: String,
+    pub workflow: String,
     name: String,
     action: TriggerEffect,
     topic: Option<String>,

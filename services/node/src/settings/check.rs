@@ -2,18 +2,15 @@
 
 use belay_authoring::check::{Diagnostic, SourceFile};
 use belay_kafka::settings::SECRET_ENDINGS;
-use belay_spec::check_name;
-use belay_spec::suggest::{Advice, InvalidSetting, explain};
+use belay_spec::suggest::{Advice, InvalidSetting, choose_among, explain};
+use belay_spec::{Catalog, check_name};
 
 use super::{AlertKind, Settings};
 
 /// Adds the file's mistakes to `found`. A file that cannot be parsed gives the defaults.
 pub fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
     let mut report = |offset: usize, cause: String, fix: String| {
-        let before = file.text.get(..offset).unwrap_or("");
-        let column = before.rsplit('\n').next().unwrap_or("").chars().count() + 1;
-        let mut mistake =
-            Diagnostic::new(file, (before.matches('\n').count() + 1, column), cause, fix);
+        let mut mistake = mistake_at(file, offset, cause, fix);
         // The line may hold the very secret that should not be there.
         if mistake.cause.contains("secret")
             || SECRET_ENDINGS.iter().any(|end| mistake.snippet.contains(end))
@@ -42,6 +39,9 @@ pub fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
     {
         let table = file.text.find("schema_registry").unwrap_or(0);
         report(table + file.text[table..].find(&key).unwrap_or(0), cause, fix.to_owned());
+    }
+    for InvalidSetting { key, cause, fix } in settings.oidc.iter().flat_map(|it| it.errors()) {
+        report(offset_in_oidc(file, &key), cause, fix.to_owned());
     }
     for (key, cause, fix) in settings.sandbox.faults() {
         let table = file.text.find("sandbox").unwrap_or(0);
@@ -76,6 +76,36 @@ pub fn read(file: &SourceFile, found: &mut Vec<Diagnostic>) -> Settings {
         }
     }
     settings
+}
+
+/// Finds the roles that are limited to a workflow which the project does not have.
+pub fn find_unknown_workflows(
+    file: &SourceFile,
+    settings: &Settings,
+    catalog: &Catalog,
+) -> Vec<Diagnostic> {
+    let roles = settings.oidc.iter().flat_map(|oidc| &oidc.roles);
+    let named = roles.flat_map(|role| role.workflows.iter().flatten());
+    // Commands that only read runs check the settings without any workflow.
+    let unknown =
+        named.filter(|name| !catalog.plans.is_empty() && !catalog.plans.contains_key(*name));
+    let mistakes = unknown.map(|name| {
+        let cause = format!("a role is limited to `{name}`, and there is no such workflow");
+        let fix = choose_among(name, catalog.plans.keys().map(String::as_str));
+        mistake_at(file, offset_in_oidc(file, name), cause, fix)
+    });
+    mistakes.collect()
+}
+
+fn offset_in_oidc(file: &SourceFile, text: &str) -> usize {
+    let table = file.text.find("oidc").unwrap_or(0);
+    table + file.text[table..].find(text).unwrap_or(0)
+}
+
+fn mistake_at(file: &SourceFile, offset: usize, cause: String, fix: String) -> Diagnostic {
+    let before = file.text.get(..offset).unwrap_or("");
+    let column = before.rsplit('\n').next().unwrap_or("").chars().count() + 1;
+    Diagnostic::new(file, (before.matches('\n').count() + 1, column), cause, fix)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! `belay.toml`. The types of `[kafka]`, `[sandbox]` and `[models]` are beside the code that reads them.
 
 mod check;
+mod oidc;
 mod storage;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,8 @@ use belay_worker::AgentSettings;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use check::read;
+pub(crate) use check::{find_unknown_workflows, read};
+pub use oidc::{GroupRole, Oidc, OidcConsole, PersonRole, is_private};
 pub use storage::Storage;
 
 /// The settings of a project. All are optional.
@@ -29,6 +31,8 @@ pub struct Settings {
     /// Where requests for a person are announced, by a name of your choice.
     pub alerts: BTreeMap<String, AlertChannel>,
     pub sandbox: Sandbox,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Oidc>,
 }
 
 impl Settings {

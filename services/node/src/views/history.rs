@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_authoring::graph::Graph;
 use belay_core::history::{
-    Assumption, Diff, EffectForecast, ForecastError, History, RemainingEffect, RunAtEvent, Story,
-    Visit,
+    Assumption, CodeUsed, Diff, EffectForecast, ForecastError, History, RemainingEffect,
+    RunAtEvent, Story, Visit,
 };
 use belay_core::{Event, Fork, ForkRequest, Run};
 use belay_orchestrator::ClusterStore;
@@ -34,6 +34,15 @@ pub(super) struct LoadedRun {
 impl LoadedRun {
     pub(super) fn history(&self) -> History<'_> {
         History::new(&self.events, self.plan.as_deref())
+    }
+
+    /// Whether a search for these words finds the run.
+    pub(super) fn has_words(&self, search: Option<&str>) -> bool {
+        let Some((search, first)) = search.map(str::to_lowercase).zip(self.events.first()) else {
+            return true;
+        };
+        let input = self.history().event(first).fields.remove("input").unwrap_or_default();
+        super::list::has_words(&self.run.id, &input, &Vec::from_iter(search.split_whitespace()))
     }
 }
 
@@ -89,7 +98,11 @@ impl Views {
 
     /// Shows a whole run with its steps as a tree, as it is now or as it stood after event `seq`.
     pub fn story(&self, run_id: &str, seq: Option<i64>) -> Result<Story, Error> {
-        self.record(run_id)?.history().story(seq).map_err(Error::from)
+        let record = self.record(run_id)?;
+        Ok(Story {
+            superseded_by: record.run.superseded_by.clone(),
+            ..record.history().story(seq)?
+        })
     }
 
     /// Gives the graph of the workflow as it was when the run started.
@@ -133,6 +146,11 @@ impl Views {
         let record = self.record(run_id)?;
         let source = (patched_run != run_id).then(|| self.record(patched_run)).transpose()?;
         Ok(record.history().patch_warnings(patch, &source.as_ref().unwrap_or(&record).history()))
+    }
+
+    /// Tells which code made a run's results.
+    pub(crate) fn code_used(&self, run_id: &str) -> Result<CodeUsed, Error> {
+        Ok(self.record(run_id)?.history().code_used())
     }
 
     /// Gathers what a fork takes from a run, and returns it with the fork's input.

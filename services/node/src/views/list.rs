@@ -124,8 +124,7 @@ fn view(
         false => None,
     };
     let input = first.as_ref().and_then(|event| event.fields.get("input")).unwrap_or(&Value::Null);
-    let id = run.id.to_lowercase();
-    if !words.iter().all(|word| id.contains(word) || holds(input, word)) {
+    if !has_words(&run.id, input, words) {
         return Ok(None);
     }
     let mut view = RunView::from(run);
@@ -135,6 +134,12 @@ fn view(
         view.line.waiting.iter_mut().for_each(|request| request.original_input = Json::null());
     }
     Ok(Some(view))
+}
+
+/// Whether each of these words, which are in lower case, is in a run's id or its masked input.
+pub(super) fn has_words(run_id: &str, input: &Value, words: &[&str]) -> bool {
+    let id = run_id.to_lowercase();
+    words.iter().all(|word| id.contains(word) || holds(input, word))
 }
 
 fn holds(value: &Value, word: &str) -> bool {

@@ -5,12 +5,14 @@ mod erasures;
 mod history;
 mod list;
 mod pace;
+mod redo;
 mod scan;
 mod threads;
 
 use std::sync::Arc;
 
 use belay_core::history::{EventView, History};
+use belay_core::shared_row::SharedRow;
 use belay_core::{Refusal, Run, RunLine, Secrets};
 use belay_orchestrator::ClusterStore;
 use belay_orchestrator::cluster_store::Depth;
@@ -19,6 +21,7 @@ use belay_spec::Plan;
 use belay_spec::plan::PUBLISH_AGENT;
 use belay_store::{RunKey, Store};
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -27,6 +30,7 @@ use crate::error::Error;
 pub use agents::AgentView;
 pub use list::{ListOptions, RunPage};
 pub use pace::{Pace, QueueDepth};
+pub use redo::RedoSelection;
 pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
 pub use threads::{ThreadLine, ThreadOptions, ThreadView};
 
@@ -52,6 +56,9 @@ pub struct RunView {
     pub state: String,
     pub started_at_ms: Millis,
     pub updated_at_ms: Millis,
+    /// When the first run of its chain started. Only a redo has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_started_at_ms: Option<Millis>,
     /// A few words of the input. Only a brief list has them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
@@ -115,6 +122,7 @@ impl From<Run> for RunView {
             workflow: run.workflow,
             started_at_ms: run.started_at_ms,
             updated_at_ms: run.updated_at_ms,
+            first_started_at_ms: run.supersedes.map(|it| it.first_started_at_ms),
             excerpt: None,
         }
     }
@@ -176,6 +184,14 @@ impl Views {
 
     fn store(&self) -> Option<&ClusterStore> {
         self.0.as_ref()
+    }
+
+    /// Reads the shared rows whose keys have a prefix, from each partition that a node answers for.
+    pub(crate) fn shared_rows<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+    ) -> Result<Vec<SharedRow<T>>, Error> {
+        Ok(self.store().map(|store| store.all_rows(prefix)).transpose()?.unwrap_or_default())
     }
 
     fn listing(&self, run_id: Option<&str>) -> Result<Option<RunKey>, Error> {

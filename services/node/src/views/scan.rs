@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::Divergence;
+use belay_core::history::CodeUsed;
+use belay_core::redo::CodeHashes;
 use belay_orchestrator::cluster_store::Depth;
 use belay_protocol::Json;
 use belay_spec::Plan;
@@ -57,6 +59,20 @@ pub struct ReplayResult {
     pub run_id: String,
     pub same: bool,
     pub first_difference: Option<Divergence>,
+    /// The agents whose code has changed since one of the run's results. That is no difference.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub code_changed: Vec<String>,
+    /// It is empty once [`Self::compare_code`] has been called, by whoever has the project's files.
+    #[serde(default, skip_serializing_if = "CodeUsed::is_empty")]
+    #[schemars(skip)]
+    code_used: CodeUsed,
+}
+
+impl ReplayResult {
+    /// Fills in `code_changed`, unless that has been done.
+    pub fn compare_code(&mut self, today: &CodeHashes) {
+        self.code_changed.extend(std::mem::take(&mut self.code_used).changed_in(today));
+    }
 }
 
 /// What an export holds.
@@ -80,11 +96,14 @@ impl Views {
     ) -> Result<ScanPage<ReplayResult>, Error> {
         self.scan(only_run, filter, pagination, |record| {
             let plan = plans.get(&record.run.workflow).map(Arc::as_ref);
-            let first_difference = record.history().replay(plan);
+            let history = record.history();
+            let first_difference = history.replay(plan);
             let bytes = first_difference.as_ref().map_or(0, |it| Json::of(it).text().len());
             let run_id = record.run.id.clone();
             let same = first_difference.is_none();
-            (vec![ReplayResult { run_id, same, first_difference }], bytes)
+            let code_used = history.code_used();
+            let code_changed = Vec::new();
+            (vec![ReplayResult { run_id, same, first_difference, code_changed, code_used }], bytes)
         })
     }
 
@@ -109,7 +128,7 @@ impl Views {
     }
 
     /// Reads histories side by side. `lines_of` gives a run's lines, and how many bytes they take.
-    fn scan<T: Send>(
+    pub(super) fn scan<T: Send>(
         &self,
         only_run: Option<&str>,
         filter: &Filter,

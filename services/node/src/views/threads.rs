@@ -36,7 +36,7 @@ pub struct ThreadLine {
     /// This is null, as `seq` is, if the history of `run_id` is no longer in the store.
     name: Option<String>,
     /// The run that last added to the conversation.
-    run_id: Option<String>,
+    pub run_id: Option<String>,
     /// The `seq` of that run's step.
     seq: Option<i64>,
     saved_at_ms: Option<Millis>,
@@ -52,9 +52,9 @@ pub struct ThreadView {
     /// This is null while there is no conversation.
     saved_at_ms: Option<Millis>,
     /// The latest 20 runs that added to the conversation, oldest first.
-    runs: Vec<String>,
+    pub runs: Vec<String>,
     /// The run that has the thread, and then those that wait for it. It lists up to 100.
-    queue: Vec<String>,
+    pub queue: Vec<String>,
     /// The whole length of the queue.
     queued: usize,
     messages: Vec<ThreadMessage>,

@@ -327,9 +327,12 @@ impl Engine {
             Command::Move(tier) => {
                 self.note_move(&run_id, tier)?;
                 let exists = self.buffer.move_to(&run_id, tier.clone())?;
-                let refusal = (!exists).then_some(Refusal::NoSuchRun(run_id).bounded());
-                self.outgoing
-                    .extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal })));
+                self.confirm(run_id, exists, reply_to);
+                return Ok(());
+            }
+            Command::Supersede { by } => {
+                let exists = self.buffer.supersede(&run_id, by.clone())?;
+                self.confirm(run_id, exists, reply_to);
                 return Ok(());
             }
             Command::Start(start) => {
@@ -391,6 +394,12 @@ impl Engine {
             Outgoing::Reply(Reply { token, refusal: outcome.err().map(Refusal::bounded) })
         }));
         Ok(())
+    }
+
+    /// Answers a command that changes an ended run without an event.
+    fn confirm(&mut self, run_id: String, exists: bool, reply_to: Option<String>) {
+        let refusal = (!exists).then_some(Refusal::NoSuchRun(run_id).bounded());
+        self.outgoing.extend(reply_to.map(|token| Outgoing::Reply(Reply { token, refusal })));
     }
 
     fn lacks_history(&self) -> Result<bool> {

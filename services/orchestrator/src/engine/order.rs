@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use belay_core::order::{KeyCommand, Lane, OrderCommand};
+use belay_core::shared_row::{RowChange, SHARED_ROWS, SharedRow};
 use belay_core::thread::Delivery;
 use belay_core::{Command, Refusal};
+use belay_protocol::Json;
 
 use super::{BATCH_BYTES, BATCH_LIMIT, Engine, keys};
 use crate::{Envelope, Outgoing, Reply};
@@ -46,7 +48,14 @@ impl Engine {
             }
             _ => return Ok(Some(envelope)),
         };
+        let mut conflict = None;
         let sent = match command {
+            OrderCommand::Row(change) => {
+                let is_done = self.change_row(id, change)?;
+                conflict =
+                    (!is_done).then(|| Refusal::NotAllowed("the row has changed".to_owned()));
+                None
+            }
             OrderCommand::Key { run_id, command } => {
                 let notice = keys::handle(&mut self.buffer, id, &run_id, &command)?;
                 if let KeyCommand::Arrive(start) = command {
@@ -66,10 +75,24 @@ impl Engine {
         };
         sent.into_iter().for_each(|it| self.deliver(it));
         // An accepted command is answered with its run's line, and these have none.
-        let refusal = Some(Refusal::NoSuchRun(envelope.run_id));
+        let refusal = conflict.or(Some(Refusal::NoSuchRun(envelope.run_id)));
         self.outgoing
             .extend(envelope.reply_to.map(|token| Outgoing::Reply(Reply { token, refusal })));
         Ok(None)
+    }
+
+    /// Changes a shared row if it has the version that the change names, and returns whether it did.
+    fn change_row(&mut self, key: &str, RowChange { replaces, value }: RowChange) -> Result<bool> {
+        if !key.starts_with(SHARED_ROWS)
+            || self.buffer.row(key)?.map_or(0, |row: SharedRow<Json>| row.version) != replaces
+        {
+            return Ok(false);
+        }
+        match value.is_null() {
+            true => self.buffer.delete_row(key),
+            false => self.buffer.put_row(key, &SharedRow { version: replaces + 1, value }),
+        }
+        Ok(true)
     }
 
     /// A key may have a place for a run that was rejected, has ended, or has another key.

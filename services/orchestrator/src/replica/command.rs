@@ -13,6 +13,8 @@ use crate::{Envelope, Message};
 
 /// The longest id, key or source in a command. These are repeated in records with smaller limits.
 const MAX_NAME_BYTES: usize = 8192;
+/// A shared row may be as long as this many names, and still fits in one record.
+const NAMES_PER_ROW: usize = 32;
 const MAX_TOKEN_BYTES: usize = 128;
 
 #[derive(Deserialize)]
@@ -77,6 +79,7 @@ fn has_short_names(Envelope { run_id, command, reply_to, source, .. }: &Envelope
         Command::Start(start) => start.source.len() + start.definition.len(),
         Command::Erasure(command) => command.longest_name(),
         Command::Order(command) => names_in(command),
+        Command::Supersede { by } => by.len(),
         Command::Report(Report { attempt, .. }) => {
             attempt.run_id.len() + attempt.key.len() + attempt.agent.len()
         }
@@ -96,6 +99,7 @@ fn names_in(command: &OrderCommand) -> usize {
             name.len() + it.address.len()
         }
         OrderCommand::Rate { name, .. } => name.len(),
+        OrderCommand::Row(change) => change.value.text().len() / NAMES_PER_ROW,
         OrderCommand::Pause(Pause { name, by, reason, .. }) => {
             name.len() + by.len() + reason.as_ref().map_or(0, String::len)
         }

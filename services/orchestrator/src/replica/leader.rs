@@ -248,7 +248,7 @@ impl Log for Leader {
             let holder = Holder::of_run(run, false);
             events
                 .try_for_each(|it| self.writer.append_for(holder, Stream::Events, &run.id, it))?;
-            if run.tier.is_some() {
+            if run.tier.is_some() || run.superseded_by.is_some() {
                 let record =
                     SnapshotRecord { after: self.committed.offset, content: Content::of_run(run) };
                 self.writer.append_for(

@@ -42,7 +42,7 @@ pub enum LogRecord {
     /// A copy of an earlier event, with its encoding, which lets the original be trimmed.
     Carried(Event, Vec<u8>),
     Definition(Json),
-    /// A run that has moved to another storage tier. It is encoded like its snapshot.
+    /// A run that has moved to another storage tier, or has been superseded. It is encoded like its snapshot.
     Moved(Box<Run>),
     /// A thread has changed, and this is all of its new state.
     Thread(Box<Thread>),

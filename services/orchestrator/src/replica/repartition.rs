@@ -130,15 +130,15 @@ impl Contents {
                 let run = self.store.summary(&listed)?;
                 after = Some(listed);
                 let holder = Holder::of_run(&run, false);
-                if run.tier.is_some() {
-                    let record = SnapshotRecord { after: -1, content: Content::of_run(&run) };
-                    take(holder, &run.id, &SNAPSHOTS.encode(&record))?;
-                    continue;
-                }
-                for from_seq in (1..=run.seq).step_by(PAGE) {
+                for from_seq in (1..=run.seq).step_by(PAGE).filter(|_| run.tier.is_none()) {
                     for event in self.store.events(&run, from_seq, PAGE)? {
                         take(holder, &run.id, &EVENTS.encode(&event))?;
                     }
+                }
+                // No event records either of these.
+                if run.tier.is_some() || run.superseded_by.is_some() {
+                    let record = SnapshotRecord { after: -1, content: Content::of_run(&run) };
+                    take(holder, &run.id, &SNAPSHOTS.encode(&record))?;
                 }
             }
         }
@@ -163,7 +163,7 @@ fn placed_rows(store: &Store, partitions: u16) -> Result<Vec<(Option<String>, Ro
         for row in store.rows(partition, "", "", usize::MAX)? {
             let key = row.key.clone();
             match key.split_once('/').unwrap_or_default() {
-                ("key" | "erasure", _) => placed.push((Some(key), row)),
+                ("key" | "erasure" | "shared", _) => placed.push((Some(key), row)),
                 ("member", rest) => {
                     let key_id = Vec::from_iter(rest.split('/').take(2)).join("/");
                     placed.push((Some(key_id), row));

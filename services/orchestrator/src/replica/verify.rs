@@ -83,7 +83,9 @@ impl<'a> Rebuild<'a> {
                 }
                 Ok(LogRecord::Carried(event, encoded)) => self.take_carried(&event, &encoded)?,
                 Ok(LogRecord::Moved(run)) => {
-                    self.broken.remove(&run.id);
+                    if run.tier.is_some() {
+                        self.broken.remove(&run.id);
+                    }
                     self.buffer.restore(*run)?;
                 }
                 Ok(LogRecord::Thread(thread)) => self.buffer.restore_thread(*thread)?,

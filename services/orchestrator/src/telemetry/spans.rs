@@ -29,6 +29,7 @@ impl SpanStart {
             Command::AbandonAttempts => "recover",
             Command::Move(_) | Command::Carry { .. } => "move",
             Command::Erasure(_) => "erase",
+            Command::Supersede { .. } => "supersede",
             Command::Release { .. } => "release",
             Command::Order(_) | Command::FromKey { .. } => "key",
             Command::Schedule(_) => "schedule",

@@ -2,7 +2,7 @@
 
 /** @import { Page } from "../types.js" */
 
-import { get, post } from "../api.js";
+import { get, post, session } from "../api.js";
 import { fill, h, update } from "../dom.js";
 import { locale, t } from "../i18n.js";
 import { poll } from "../live.js";
@@ -18,7 +18,12 @@ export async function erasures({ root, signal, follow }) {
   const subject = h("input", { type: "text", required: true, autocomplete: "off" });
   const find = { verb: t("Find its runs"), send: () => confirmErasure(subject) };
   const hint = t("The value that a workflow's `subject` gave, such as a customer's number.");
-  const form = card(t("Erase a subject"), commandForm(find, field(t("Subject"), subject, prose(hint))));
+  const form = card(
+    t("Erase a subject"),
+    session.mayErase
+      ? commandForm(find, field(t("Subject"), subject, prose(hint)))
+      : h("p", { class: "muted" }, t("Only an admin may erase.")),
+  );
   const record = h("div", {});
   const subtitle = t("Make all that is kept of one person unreadable for good.");
   fill(root, heading(t("Erasures"), subtitle), h("div", { class: "stack" }, form, record));

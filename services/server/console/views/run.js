@@ -86,7 +86,7 @@ export async function run({ root, path: [runId], query, signal, follow }) {
     }
     if (story.status === "queued") story.queued_for = (await get(["runs", runId])).queued_for;
     const effects = isUnwound(story.ending_as ?? story.status) ? await get(["runs", runId, "effects"]) : null;
-    update(top, [story.last_seq, story.queued_for], () => header(story, effects));
+    update(top, [story.last_seq, story.queued_for, story.superseded_by], () => header(story, effects));
     requests.show(story);
     texts.show(story);
     await showTab(story);
@@ -109,7 +109,10 @@ function header(story, effects) {
       hasEnded(story)
         ? [t("Took"), duration(story.updated_at_ms - story.started_at_ms)]
         : [t("So far"), since(story.started_at_ms)],
-      story.forked_from ? [t("Fork of"), runLink(story.forked_from)] : [t("Source"), story.source],
+      story.forked_from
+        ? [story.supersedes ? t("Redo of") : t("Fork of"), runLink(story.forked_from)]
+        : [t("Source"), story.source],
+      [t("Redone as"), story.superseded_by && runLink(story.superseded_by)],
       [t("Labels"), labelLinks(story.labels)],
       [t("Models"), story.usage && spending(story.usage)],
       [t("Trace"), story.trace_id && h("code", {}, story.trace_id)],

@@ -37,10 +37,11 @@ export async function runs({ root, query, signal, follow }) {
   const list = h("div", { class: "stack results" });
   const searching = h("p", { class: "muted", role: "status" });
   const filters = filterBar(await get(["workflows"]), query);
+  const redo = h("a", { class: "button", href: "#/redo" }, t("Redo"));
   const many = action(t("Act on these runs"), () => commandMany(filterOf(chosen())));
   fill(
     root,
-    heading(t("Runs"), null, many, h("a", { class: "button primary", href: "#/submit" }, t("Submit"))),
+    heading(t("Runs"), null, many, redo, h("a", { class: "button primary", href: "#/submit" }, t("Submit"))),
     queueBox,
     filters,
     h("div", { class: "searched" }, searching, list),
@@ -198,7 +199,10 @@ function row(run, choice) {
       h("small", { class: "excerpt" }, run.excerpt || (run.tier && term(run.tier))),
       labelLinks(run.labels, choice),
     ],
-    pill(run.status),
+    [
+      pill(run.status),
+      run.superseded_by && h("small", { class: "excerpt" }, t("Redone as"), " ", runLink(run.superseded_by)),
+    ],
     [run.state, why && h("small", { class: "excerpt" }, why)],
     when(run.started_at_ms),
     hasEnded(run)

@@ -13,10 +13,10 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 
 use super::{McpServer, ToolCall, Workflows, tool_of};
-use crate::tokens::{Caller, Role};
+use crate::caller::{Caller, Role, Scope};
 
 /// Every request here is a POST, so the role that it needs is checked for each tool.
-pub(crate) const PATH: &str = "/mcp";
+const PATH: &str = "/mcp";
 
 struct OfNode(Arc<Node>);
 
@@ -32,8 +32,11 @@ pub(crate) fn routes(node: Arc<Node>) -> Router {
 }
 
 impl Workflows for OfNode {
-    fn tools(&self) -> Vec<Tool> {
-        self.0.project().catalog.workflows.values().map(tool_of).collect()
+    fn tools(&self, extensions: &Extensions) -> Vec<Tool> {
+        let Some(request) = extensions.get::<Parts>() else { return Vec::new() };
+        let scope = request.extensions.get::<Scope>().cloned().unwrap_or_default();
+        let project = self.0.project();
+        project.catalog.workflows.values().filter(|it| scope.has(&it.name)).map(tool_of).collect()
     }
 
     async fn execute(&self, call: ToolCall, extensions: &Extensions) -> Result<RunLine> {
@@ -43,7 +46,9 @@ impl Workflows for OfNode {
             ToolCall::Start { workflow, input } => {
                 let source = match request.extensions.get::<Arc<Caller>>() {
                     None => "mcp".to_owned(),
-                    Some(caller) if caller.role == Role::Operator => {
+                    Some(caller)
+                        if caller.scope(Role::Operator).is_some_and(|it| it.has(&workflow)) =>
+                    {
                         format!("{}, from mcp", caller.name)
                     }
                     Some(caller) => {

@@ -20,7 +20,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
-pub(crate) use http::{PATH, routes};
+pub(crate) use http::routes;
 
 const SHOW_TOOL: &str = "belay_show_run";
 const INSTRUCTIONS: &str = "Each tool starts a durable run, and returns when that has ended or \
@@ -36,8 +36,8 @@ pub enum ToolCall {
 
 /// The Belay behind an [`McpServer`].
 pub trait Workflows: Send + Sync + 'static {
-    /// A tool for each workflow that is offered, as [`tool_of`] makes them.
-    fn tools(&self) -> Vec<Tool>;
+    /// A tool for each workflow that is offered to the sender, as [`tool_of`] makes them.
+    fn tools(&self, extensions: &Extensions) -> Vec<Tool>;
 
     /// Carries out a call. `extensions` has what the transport knows about its sender.
     fn execute(
@@ -91,11 +91,11 @@ impl<W: Workflows> ServerHandler for McpServer<W> {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let by_id = json!({"properties": {"run_id": {"type": "string"}}, "required": ["run_id"]});
         let show = Tool::new(SHOW_TOOL, "How a run stands now", object_schema(Some(&by_id)));
-        let mut tools = self.0.tools();
+        let mut tools = self.0.tools(&context.extensions);
         tools.push(show.annotate(ToolAnnotations::new().read_only(true)));
         Ok(ListToolsResult::with_all_items(tools))
     }
@@ -105,7 +105,7 @@ impl<W: Workflows> ServerHandler for McpServer<W> {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let offered = self.0.tools();
+        let offered = self.0.tools(&context.extensions);
         if request.name != SHOW_TOOL && offered.iter().all(|tool| tool.name != request.name) {
             let cause = format!("there is no tool `{}`", request.name);
             return Err(ErrorData::invalid_params(cause, None));

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
+use crate::code::SOURCE_ENDINGS;
 use crate::launch::LaunchSpec;
 
 const MAX_FILES: usize = 2000;
 /// After a look at the files, the next comes no sooner than this many times as long as it took.
 const PAUSE_FACTOR: u32 = 20;
-const SOURCE_ENDINGS: [&str; 11] =
-    ["py", "js", "mjs", "cjs", "ts", "mts", "rb", "sh", "pl", "php", "jar"];
 
 /// When a file was last written, and its size. It is None for one that is gone.
 type Stamp = Option<(SystemTime, u64)>;

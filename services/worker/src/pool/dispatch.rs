@@ -9,6 +9,7 @@ use super::pool_metrics::PoolMetrics;
 use super::pooled_process::PooledProcess;
 use super::sessions::Session;
 use super::{Pool, stopped, withdrawn};
+use crate::code::AgentCode;
 use crate::process::{Process, ProcessContext};
 
 impl Pool {
@@ -152,18 +153,15 @@ impl Pool {
                 start_deadlines: self.config.start_deadlines.clone(),
                 events: self.events.clone(),
             };
-            if self.config.watches_code {
-                self.code.add_command(launch, &self.config.project);
-            }
+            let code = AgentCode::of(&self.name, &launch.runner, &self.config.project);
+            let code_hash = code.hash();
+            self.code.add(code.files.into_iter());
+            self.code.add_command(launch, &self.config.project);
             let process = Process::start(launch.command(&self.config), context);
             let config = self.config.clone();
-            self.processes.push(PooledProcess::new(
-                self.serial,
-                process,
-                &self.name,
-                launch,
-                config,
-            ));
+            let pooled =
+                PooledProcess::new(self.serial, process, &self.name, launch, config, code_hash);
+            self.processes.push(pooled);
         }
     }
 

@@ -201,7 +201,7 @@ impl Pool {
             };
             self.processes.iter_mut().filter(could_get_it).for_each(PooledProcess::retire);
         }
-        if self.code.take_change() {
+        if (self.config.watches_code || task.checks_code) && self.code.take_change() {
             tracing::info!(agent = self.name, "the agent's code has changed, so it starts anew");
             self.backoff = RestartBackoff::default();
             self.processes.iter_mut().for_each(PooledProcess::retire);
@@ -247,7 +247,7 @@ impl Pool {
             ProcessEvent::Message(message) => match message {
                 AgentMessage::Ready(said) => {
                     let is_local = self.launch.iter().any(|it| it.runner.command.is_some());
-                    if self.config.watches_code && is_local {
+                    if is_local {
                         self.code.add(said.files.iter().map(|it| self.config.project.join(it)));
                     }
                     process.on_ready();

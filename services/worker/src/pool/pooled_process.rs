@@ -64,6 +64,8 @@ pub(super) struct PooledProcess {
     drops_calls: bool,
     is_remote: bool,
     concurrency: u16,
+    /// The hash of the agent's code as it was when the process started.
+    code_hash: Option<u32>,
 }
 
 struct HeldCall {
@@ -90,6 +92,7 @@ impl PooledProcess {
         agent: &str,
         launch: &LaunchSpec,
         config: Arc<WorkerConfig>,
+        code_hash: Option<u32>,
     ) -> Self {
         Self {
             serial,
@@ -105,6 +108,7 @@ impl PooledProcess {
             drops_calls: launch.drops_calls(),
             is_remote: launch.runner.remote,
             concurrency: launch.runner.concurrency.get(),
+            code_hash,
         }
     }
 
@@ -343,6 +347,9 @@ impl PooledProcess {
         let log = self.log.end(id, output);
         if !log.is_empty() {
             metadata.get_or_insert_default().log = log;
+        }
+        if output.is_some() && self.code_hash.is_some() {
+            metadata.get_or_insert_default().code_hash = self.code_hash;
         }
         Some(Report { attempt: task.attempt, outcome, metadata })
     }

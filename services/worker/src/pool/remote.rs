@@ -27,7 +27,8 @@ impl Pool {
         tracing::info!(agent = self.name, by = owner, "a remote process has connected");
         let (connection, process) = Connection::open(self.name.clone(), owner, context);
         let config = self.config.clone();
-        self.processes.push(PooledProcess::new(self.serial, process, &self.name, launch, config));
+        let pooled = PooledProcess::new(self.serial, process, &self.name, launch, config, None);
+        self.processes.push(pooled);
         self.has_warned_of_no_worker = false;
         Some(connection)
     }

@@ -61,7 +61,7 @@ async fn execute(client: &Client, call: ToolCall) -> Result<RunLine> {
 }
 
 impl Workflows for Queued {
-    fn tools(&self) -> Vec<Tool> {
+    fn tools(&self, _: &Extensions) -> Vec<Tool> {
         self.tools.clone()
     }
 

@@ -10,9 +10,9 @@ impl Decider<'_> {
     /// Checks a recorded output against today's contract, and looks up an error code in it.
     pub(super) fn replay_report(&mut self, step: StepId, recorded: &Fact) {
         match recorded.clone() {
-            Fact::StepSucceeded { output, .. } => self.take_result(step, output, None),
+            Fact::StepSucceeded { output, .. } => self.take_result(step, output, None, None),
             Fact::AttemptFailed { output, .. } if !output.is_null() => {
-                self.take_result(step, output, None)
+                self.take_result(step, output, None, None)
             }
             Fact::AttemptFailed { error, output, .. } => {
                 let agent = self.agent(&self.call(step).agent);
