@@ -123,8 +123,9 @@ impl Cluster {
     }
 
     /// Whether a record only points to its content, so that reading it waits for the brokers.
-    pub(crate) fn is_offloaded(record: &[u8]) -> bool {
+    pub(crate) fn is_offloaded(&self, record: &[u8]) -> bool {
         record.starts_with(POINTER_START)
+            || self.keys.open(record).is_ok_and(|opened| crate::values::is_list(&opened))
     }
 
     /// Returns the command or task that a payload holds or points to. It is `None` if the parts are

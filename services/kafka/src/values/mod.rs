@@ -142,6 +142,11 @@ impl Cluster {
     }
 }
 
+/// Whether a record is a list, and so needs packs to be read.
+pub(crate) fn is_list(record: &[u8]) -> bool {
+    record.starts_with(MAGIC)
+}
+
 /// Puts a chunk into the last of the new packs, or into another if that is full.
 fn add(chunk: &[u8], packs: &mut Vec<Chunks>) -> (Home, usize) {
     if packs.last().is_none_or(|last| !last.has_room_for(chunk)) {

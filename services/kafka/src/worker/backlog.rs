@@ -83,7 +83,7 @@ impl Backlog {
         let location = || format!("{topic}[{partition}]@{offset}");
         let task = match content {
             Content::Read(_) => return Ok(true),
-            Content::Record(record) if Cluster::is_offloaded(record) => {
+            Content::Record(record) if consumer.cluster.is_offloaded(record) => {
                 *content = Content::Loading(load(consumer, std::mem::take(record), location()));
                 return Ok(false);
             }
@@ -105,7 +105,7 @@ impl Backlog {
     }
 }
 
-/// Reads a task that is in parts. It tries again until it succeeds or the worker stops.
+/// Reads a task that is in parts, or has large values. It tries again until it succeeds or the worker stops.
 fn load(
     consumer: &TaskConsumer,
     record: Vec<u8>,
