@@ -23,7 +23,9 @@ def bytes_by_topic(cluster: Cluster) -> dict[str, int]:
     kcat = ["kcat", "-b", cluster.brokers]
     listing = json.loads(subprocess.check_output([*kcat, "-L", "-J"]))
     names = [topic["topic"] for topic in listing["topics"]]
-    read = [*kcat, "-Ceq", "-X", "isolation.level=read_uncommitted", "-f", "%K %S ", "-t"]
+    # kcat sees a topic's end only after an empty fetch, and the nodes keep writing to `peers`.
+    settings = ["-X", "isolation.level=read_uncommitted", "-X", "fetch.wait.max.ms=10"]
+    read = [*kcat, "-Ceq", *settings, "-f", "%K %S ", "-t"]
     return {
         name: sum(max(int(size), 0) for size in subprocess.check_output([*read, name]).split())
         for name in names
