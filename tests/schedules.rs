@@ -46,9 +46,11 @@ fn each_time_starts_one_run_through_crashes_and_a_new_name(p: &Project) {
     until(|| now() > stopped + 2);
     every_second(p, "tock");
     let node = p.node(&[]);
-    until(|| seconds(&node).last() > Some(&(stopped + 4)));
-    let all = seconds(&node);
-    assert!(all.windows(2).all(|pair| pair[0] + 1 == pair[1]), "{all:?}");
+    // The runs of one partition may end before earlier ones of another.
+    until(|| {
+        let all = seconds(&node);
+        all.last() > Some(&(stopped + 4)) && all.windows(2).all(|pair| pair[0] + 1 == pair[1])
+    });
 
     let listed = node.ask("GET /v1/triggers", "");
     let names = listed.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
