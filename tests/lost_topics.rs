@@ -60,7 +60,7 @@ impl Project {
         until(|| self.has_topic(name));
     }
 
-    fn delete_records(&self, name: &str, partitions: &[i32]) {
+    pub fn delete_records(&self, name: &str, partitions: &[i32]) {
         let mut ends = TopicPartitionList::new();
         for partition in partitions {
             ends.add_partition_offset(&self.topic(name), *partition, Offset::End).unwrap();

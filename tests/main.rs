@@ -18,6 +18,7 @@ mod access;
 mod agent_loop;
 mod agents;
 mod alerts;
+mod appends;
 mod authoring;
 mod backup;
 mod clients;

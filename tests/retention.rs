@@ -118,7 +118,7 @@ fn kafka_is_trimmed_only_behind_what_is_archived_and_other_nodes_still_have_ever
     early().for_each(|input| drop(finish(&p, input)));
     p.run([json!({"id": "late"})]);
     p.belay(&["archive"]);
-    assert!(records_trimmed(&p, "events") > 80);
+    assert!(records_trimmed(&p, "events") > 20);
     let runs = p.belay(&["runs"]).out;
     let events = p.belay(&["events", "w:early0"]).out;
     until(|| p.plain(&["runs", "--json", "--data", "follower"]).out == runs);
@@ -146,7 +146,7 @@ fn an_output_for_stale_ok_outlasts_a_trim_and_the_loss_of_the_store() {
     // Enough for a later snapshot in each partition.
     (0..8).for_each(|id| drop(p.run([json!({"id": id, "tag": "other"})])));
     p.belay(&["archive"]);
-    assert!(records_trimmed(&p, "events") > 40);
+    assert!(records_trimmed(&p, "events") > 15);
     p.stop();
     fs::remove_dir_all(p.path(".belay")).unwrap();
     fs::remove_file(p.path("up")).unwrap();

@@ -116,15 +116,16 @@ mod kafka {
             p.agent(agent, habit, json!({"timeout": "5m", "run": {"pool": 1}}));
             workflow(&p, agent, pass_on(agent), json!([]));
         }
-        let _first = p.node(&["--agents", "full,lost,quick"]);
+        let first = p.node(&["--agents", "full,lost,quick"]);
         let _second = p.node(&["--roles", "worker", "--agents", "quick"]);
         p.produce("full.in", &[], &tickets(0..4));
         until(|| p.calls().len() == 1);
         p.delete_topic("tasks.lost");
+        until(|| first.http("GET /readyz", "", "").1.contains("tasks.lost"));
+        p.produce("lost.in", &[], &tickets(0..2));
         p.produce("quick.in", &[], &tickets(0..30));
         p.consume("quick.out", 30);
         p.release();
-        p.produce("lost.in", &[], &tickets(0..2));
         assert_eq!((p.consume("full.out", 4).len(), p.consume("lost.out", 2).len()), (4, 2));
         assert_eq!(p.calls().len(), 36);
     }

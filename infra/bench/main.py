@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import broker_bytes
+import broker_costs
 import cluster
 import division
 import embedded
@@ -34,6 +35,8 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "redo": history.redo,
     "look-ups": history.look_ups,
     "floors": cluster.floors,
+    "round-trips": broker_costs.round_trips,
+    "threads": broker_costs.threads,
     "scale-out": cluster.scale_out,
     "division": division.four_against_one,
     "failover": division.failover,

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -35,6 +36,7 @@ const MAX_UNPACKED_BYTES: usize = 3 * MAX_INPUT_RECORD_BYTES;
 /// that wait for one.
 const SESSION_SLOTS: usize = 1024;
 
+pub(crate) const RETRIES: &str = "retries";
 const SOCKET_TIMEOUT: &str = "socket.timeout.ms";
 
 /// A consumer that is assigned its partitions directly, outside any consumer group.
@@ -84,6 +86,8 @@ pub struct Cluster {
     pub(crate) health: Arc<Health>,
     pub(crate) nodes: Arc<Mutex<Vec<NodeInfo>>>,
     pub(crate) refusals: Arc<Refusals>,
+    /// Whether this node has taken a partition over since it last looked for lost tasks.
+    pub(crate) has_taken_over: Arc<AtomicBool>,
     pub(crate) shared: Arc<SharedClients>,
     pub(crate) erasures: Arc<crate::erasure::Erasures>,
     pub(crate) values: Arc<crate::values::Values>,
@@ -118,6 +122,7 @@ impl Cluster {
             nodes: Arc::default(),
             schema_registry: None,
             refusals: Arc::default(),
+            has_taken_over: Arc::default(),
             shared: Arc::default(),
             erasures: Arc::default(),
             values: Arc::default(),
@@ -158,7 +163,10 @@ impl Cluster {
         mut config: ClientConfig,
         context: C,
     ) -> KafkaResult<KafkaClient<T>> {
-        config.extend(self.properties.iter().cloned());
+        // A producer that must not retry keeps to that, under either name of the property.
+        let is_fixed = |name: &str| config.get(RETRIES).is_some() && name.ends_with(RETRIES);
+        let properties = self.properties.iter().filter(|(name, _)| !is_fixed(name));
+        config.extend(properties.cloned().collect::<Vec<_>>());
         // librdkafka refuses a transactional producer whose requests could outlast its transactions.
         let ms = |name| config.get(name).and_then(|ms| ms.parse::<u32>().ok());
         if let Some((socket_ms, most_ms)) = ms(SOCKET_TIMEOUT).zip(ms("transaction.timeout.ms")) {

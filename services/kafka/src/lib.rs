@@ -41,6 +41,7 @@ mod schema_registry;
 mod sender;
 pub mod settings;
 mod shared_clients;
+mod task_fences;
 mod topics;
 mod torn;
 mod transaction;

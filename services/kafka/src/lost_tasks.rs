@@ -1,17 +1,19 @@
-//! Resends the tasks that nobody will ever answer: those whose record was unreadable or deleted
-//! unread, and those whose result was lost with the commands topic.
+//! Resends the tasks that nobody will ever answer: those whose record was never written, was
+//! unreadable or was deleted unread, and those whose result was lost with the commands topic.
 //!
 //! A worker commits a task's offset only once its answer or heartbeat is among the commands. So an
 //! attempt is lost if it has no lease, its task is not ahead of the workers' offsets, and the
 //! commands that were waiting have not changed that. It is then reported as inherited, through the
 //! commands. The owner ignores that for an attempt that has an answer, a lease or a claim by then,
-//! so a mistake here cannot start an irreversible step twice.
+//! so a mistake here cannot start an irreversible step twice. A task that is still on its way is
+//! [fenced](crate::task_fences) first.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use belay_orchestrator::Supervisor;
 use belay_protocol::{Attempt, Outcome, Report};
 use belay_store::{Activity, Store};
@@ -28,7 +30,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3);
 const REST_PER_SWEEP: u32 = 30;
 const LONGEST_REST: Duration = Duration::from_secs(600);
 /// How long an owner is given to commit the commands that it has read.
-const COMMIT_TIME: Duration = Duration::from_secs(1);
+const COMMIT_TIME: Duration = Duration::from_millis(200);
+/// How long the tasks of the latest commits are given to be written or answered, after a takeover.
+const SETTLING_TIME: Duration = Duration::from_millis(200);
 const RUNS_PER_PAGE: usize = 1024;
 
 struct Sweeper {
@@ -72,8 +76,17 @@ pub fn start(
                 tracing::debug!("lost tasks are looked for again: {error:#}");
                 Duration::ZERO
             });
-            supervisor.pause(SWEEP_EVERY);
-            while began.elapsed() < rest && guard.check().is_ok() && !supervisor.is_leaving() {
+            let swept_at = Instant::now();
+            while !supervisor.is_leaving()
+                && (swept_at.elapsed() < SWEEP_EVERY
+                    || began.elapsed() < rest && guard.check().is_ok())
+            {
+                // The owner before may have stopped between a commit and its tasks.
+                if sweeper.cluster.has_taken_over.swap(false, Ordering::Relaxed) {
+                    sweeper.earlier = sweeper.unleased().unwrap_or_default();
+                    supervisor.pause(SETTLING_TIME);
+                    break;
+                }
                 supervisor.pause(POLL);
             }
         }
@@ -87,8 +100,15 @@ impl Sweeper {
     fn find(&mut self) -> Result<Vec<Attempt>> {
         let unleased = self.unleased()?;
         let earlier = std::mem::replace(&mut self.earlier, unleased);
+        self.without_tasks(self.earlier.intersection(&earlier))
+    }
+
+    fn without_tasks<'a>(
+        &self,
+        attempts: impl Iterator<Item = &'a Attempt>,
+    ) -> Result<Vec<Attempt>> {
         let mut by_agent = BTreeMap::<_, HashMap<_, _>>::new();
-        for attempt in self.earlier.intersection(&earlier) {
+        for attempt in attempts {
             by_agent.entry(&attempt.agent).or_default().insert(attempt.key.as_bytes(), attempt);
         }
         let mut missing = Vec::new();
@@ -155,6 +175,9 @@ impl Sweeper {
             unleased.contains(attempt)
                 && caught_up.contains(&self.cluster.partition_of(&attempt.run_id))
         });
+        self.fence(&missing)?;
+        // A task may have been written just before its fence.
+        let missing = self.without_tasks(missing.iter())?;
         let Some(first) = missing.first() else { return Ok(false) };
         tracing::warn!(
             "{} tasks, or their answers, are no longer in Kafka, and are sent again; one is on {}",
@@ -171,6 +194,18 @@ impl Sweeper {
         };
         self.runtime.block_on(supervisor.stop_token().run_until_cancelled(send)).transpose()?;
         Ok(true)
+    }
+
+    /// Keeps the tasks of these attempts from starting, should they still come.
+    fn fence(&self, attempts: &[Attempt]) -> Result<()> {
+        let cluster = &self.cluster;
+        let unfenced = attempts.iter().filter(|it| !cluster.external_agents.contains(&it.agent));
+        let senders = unfenced.map(|it| (&it.agent, cluster.partition_of(&it.run_id)));
+        for (agent, partition) in BTreeSet::from_iter(senders) {
+            let position = self.store.position(partition)?.context("the partition has moved")?;
+            cluster.fence_tasks(agent, cluster.commit_id(partition, position.offset))?;
+        }
+        Ok(())
     }
 
     /// Waits a while for the owners to handle the commands that exist now, and returns the

@@ -122,10 +122,14 @@ impl Cluster {
         Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
     }
 
-    /// Whether a record only points to its content, so that reading it waits for the brokers.
-    pub(crate) fn is_offloaded(&self, record: &[u8]) -> bool {
-        record.starts_with(POINTER_START)
-            || self.keys.open(record).is_ok_and(|opened| crate::values::is_list(&opened))
+    /// Returns the command or task that a payload holds, or `None` if it only points to that, so that
+    /// reading it may wait for the brokers.
+    pub(crate) fn resolve_at_once(&self, record: &[u8]) -> Result<Option<Vec<u8>>> {
+        if record.starts_with(POINTER_START) {
+            return Ok(None);
+        }
+        let bytes = wire::unpack(record.to_vec(), &self.keys)?;
+        Ok((!crate::values::is_list(&bytes)).then_some(bytes))
     }
 
     /// Returns the command or task that a payload holds or points to. It is `None` if the parts are

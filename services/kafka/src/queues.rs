@@ -136,8 +136,7 @@ pub(crate) fn tasks_taken(cluster: &Cluster) -> Result<PartitionOffsets> {
     let client = cluster.metadata_client()?;
     let mut taken = metadata::offsets(&client, &all, Offset::Beginning, REQUEST_TIMEOUT)?;
     let ends = metadata::offsets(&client, &all, Offset::End, REQUEST_TIMEOUT)?;
-    // The marker of its transaction follows each task, and stays when the task is trimmed.
-    taken.retain(|at, start| ends.get(at) > Some(&(*start + 1)));
+    taken.retain(|at, start| ends.get(at) > Some(&*start));
     let topics: BTreeSet<_> = taken.keys().map(|(topic, _)| topic.clone()).collect();
     for topic in topics {
         let workers = cluster.group_client(&Cluster::workers_group(&topic[prefix.len()..]))?;
@@ -180,7 +179,7 @@ fn old_parts(cluster: &Cluster) -> Result<PartitionOffsets> {
     let queues = all_queues(cluster)?;
     let starts = starts(&queues)?;
     for (at, recent_from) in first_from(cluster, &queues, now_ms() - DAY_MS)? {
-        // A transaction marker always follows a task, but need not follow a command.
+        // A marker follows each task that may have parts, but need not follow a command.
         let marker = i64::from(at.0 != cluster.name("commands"));
         if starts.get(&at).copied().unwrap_or(0) + marker < recent_from {
             return Ok(PartitionOffsets::new());

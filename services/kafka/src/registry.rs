@@ -19,7 +19,7 @@ use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
 use crate::partition_reader::PartitionReader;
-use crate::shared_clients::BestEffortProducer;
+use crate::shared_clients::SharedProducer;
 use crate::topics::known::TopicIdentity;
 use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
 
@@ -49,7 +49,7 @@ struct PurgeRequest {
 pub(crate) struct Registry {
     name: String,
     reader: PartitionReader,
-    producer: BestEffortProducer,
+    producer: SharedProducer,
     /// The identity of each topic, by its full name.
     pub topics: BTreeMap<String, TopicIdentity>,
     /// Where triggers began, by workflow and topic.

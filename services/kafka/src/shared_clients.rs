@@ -13,14 +13,13 @@ use rdkafka::consumer::{BaseConsumer, DefaultConsumerContext};
 use rdkafka::producer::FutureProducer;
 
 use crate::background_drop::BackgroundDrop;
-use crate::cluster::MetadataClient;
+use crate::cluster::{MetadataClient, RETRIES};
 use crate::partition_reader::Fetcher;
-use crate::{Cluster, lock};
+use crate::{Cluster, REQUEST_TIMEOUT, lock};
 
 const DELIVERY_TIMEOUT_MS: &str = "3000";
 
-/// A producer that gives up quickly, and may write a record twice.
-pub(crate) type BestEffortProducer = Arc<BackgroundDrop<FutureProducer>>;
+pub(crate) type SharedProducer = Arc<BackgroundDrop<FutureProducer>>;
 pub(crate) type SharedAdmin = Arc<BackgroundDrop<AdminClient<DefaultClientContext>>>;
 
 #[derive(Default)]
@@ -28,6 +27,7 @@ pub(crate) struct SharedClients {
     metadata: Slot<BackgroundDrop<BaseConsumer>>,
     committed: Slot<BackgroundDrop<BaseConsumer>>,
     producer: Slot<BackgroundDrop<FutureProducer>>,
+    at_most_once: Slot<BackgroundDrop<FutureProducer>>,
     admin: Slot<BackgroundDrop<AdminClient<DefaultClientContext>>>,
     fetcher: Slot<Fetcher>,
 }
@@ -81,13 +81,26 @@ impl Cluster {
             .get(self, || self.client_with_isolation(self.client_config(), "read_committed"))
     }
 
-    pub(crate) fn best_effort_producer(&self) -> Result<BestEffortProducer> {
+    /// Returns a producer that gives up quickly, and may write a record twice.
+    pub(crate) fn best_effort_producer(&self) -> Result<SharedProducer> {
         self.shared.producer.get(self, || {
             let mut config = self.producer_config();
             // An idempotent producer is slow to start.
             config.set("enable.idempotence", "false").set("acks", "all").set("max.in.flight", "1");
             config.set("message.timeout.ms", DELIVERY_TIMEOUT_MS).set("linger.ms", "0");
             config.set("queue.buffering.max.kbytes", "16384");
+            Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
+        })
+    }
+
+    /// Returns a producer that never sends a record twice. An idempotent one can, when it has to
+    /// begin a new epoch.
+    pub(crate) fn at_most_once_producer(&self) -> Result<SharedProducer> {
+        self.shared.at_most_once.get(self, || {
+            let mut config = self.producer_config();
+            config.set("enable.idempotence", "false").set("acks", "all").set(RETRIES, "0");
+            config.set("message.timeout.ms", REQUEST_TIMEOUT.as_millis().to_string());
+            config.set("linger.ms", "0");
             Ok(self.create::<_, FutureProducer>(config, DefaultClientContext)?.into())
         })
     }

@@ -11,7 +11,7 @@ use belay_orchestrator::OutgoingRecord;
 use rdkafka::client::Client;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaError;
-use rdkafka::message::{Header, OwnedMessage};
+use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
@@ -24,12 +24,19 @@ use crate::{Cluster, REQUEST_TIMEOUT, deliveries, metadata};
 
 const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 const ABORT_TIME: Duration = Duration::from_secs(2);
+/// Records are held back up to this size, and then given to librdkafka together. It registers their
+/// partitions 1 ms after the first, and any that come later cost another request.
+const MAX_STAGED_BYTES: usize = 1 << 20;
 const MAX_THROTTLE: Duration = Duration::from_millis(100);
 
 /// Writes one transaction at a time. After an error the outcome is unknown unless `abort` succeeds,
 /// so create another producer with the same id.
 pub(crate) struct TransactionalProducer {
     producer: Arc<BackgroundDrop<BaseProducer<Deliveries>>>,
+    staged: RefCell<Vec<Staged>>,
+    staged_bytes: Cell<usize>,
+    /// Whether librdkafka knows of the transaction.
+    is_open: Cell<bool>,
     is_committing: Cell<bool>,
     began_at: Cell<Instant>,
     throttled_until: Cell<Instant>,
@@ -41,6 +48,17 @@ struct Deliveries {
     /// The offset of the latest marked record in each partition. A record is marked if its offset
     /// is needed.
     marked: Mutex<BTreeMap<(String, i32), i64>>,
+}
+
+/// A record that librdkafka has not been given yet.
+struct Staged {
+    topic: String,
+    partition: Option<i32>,
+    key: Option<Vec<u8>>,
+    payload: Option<Vec<u8>>,
+    timestamp: Option<i64>,
+    headers: Option<OwnedHeaders>,
+    is_marked: usize,
 }
 
 type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
@@ -103,6 +121,9 @@ impl TransactionalProducer {
         let tagger = Tagger::new(cluster.name("")).into();
         Ok(Self {
             producer,
+            staged: RefCell::default(),
+            staged_bytes: 0.into(),
+            is_open: false.into(),
             is_committing: false.into(),
             began_at: now.into(),
             throttled_until: now.into(),
@@ -117,11 +138,21 @@ impl TransactionalProducer {
         std::thread::sleep(self.throttled_until.get().saturating_duration_since(Instant::now()));
     }
 
-    pub fn begin(&self) -> Result<()> {
+    /// Begins a transaction. It costs nothing, and needs no end, unless something is added to it.
+    pub fn begin(&self) {
         self.began_at.set(Instant::now());
         self.tagger.borrow_mut().begin();
         self.producer.context().marked().clear();
-        Ok(self.producer.begin_transaction()?)
+    }
+
+    /// Whether nothing has been added to the transaction.
+    pub fn is_empty(&self) -> bool {
+        !self.is_open.get() && self.staged.borrow().is_empty()
+    }
+
+    /// Starts the pause that follows a commit.
+    pub fn note_commit(&self) {
+        self.throttled_until.set(Instant::now() + self.began_at.get().elapsed().min(MAX_THROTTLE));
     }
 
     /// Adds a consumer group's offsets to the transaction.
@@ -130,12 +161,14 @@ impl TransactionalProducer {
         offsets: &TopicPartitionList,
         group: &ConsumerGroupMetadata,
     ) -> Result<()> {
+        self.release_staged()?;
         Ok(self.producer.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)?)
     }
 
     /// Adds the offsets of a consumer group that has no members. Nothing fences those.
     pub fn consumed_as(&self, offsets: &TopicPartitionList, group: &str) -> Result<()> {
         use rdkafka::bindings as native;
+        self.release_staged()?;
         let name = CString::new(group)?;
         let client = self.producer.client().native_ptr();
         let timeout_ms = REQUEST_TIMEOUT.as_millis() as i32;
@@ -228,7 +261,7 @@ impl TransactionalProducer {
         &self,
         originals: impl Iterator<Item = &'a OwnedMessage>,
     ) -> Result<()> {
-        self.begin()?;
+        self.begin();
         for original in originals {
             let mut copy =
                 Record::with_opaque_to(original.topic(), 0).partition(original.partition());
@@ -246,14 +279,18 @@ impl TransactionalProducer {
         self.is_committing.set(true);
         self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")?;
         self.is_committing.set(false);
-        self.throttled_until.set(Instant::now() + self.began_at.get().elapsed().min(MAX_THROTTLE));
+        self.is_open.set(false);
+        self.note_commit();
         Ok(())
     }
 
     /// Aborts the transaction, and returns whether nothing was committed and the next can begin.
     /// That is certain only if no commit was requested.
     pub fn abort(&self) -> bool {
-        !self.is_committing.get() && self.producer.abort_transaction(ABORT_TIME).is_ok()
+        self.staged.take();
+        self.staged_bytes.take();
+        !self.is_committing.get()
+            && (!self.is_open.take() || self.producer.abort_transaction(ABORT_TIME).is_ok())
     }
 
     fn tagged<'a>(
@@ -265,13 +302,43 @@ impl TransactionalProducer {
         to.record(payload, is_last).headers(self.tagger.borrow_mut().next(to.topic, is_last))
     }
 
-    fn produce(&self, mut record: Record) -> Result<()> {
-        while let Err((error, unsent)) = self.producer.send(record) {
-            if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
-                return Err(error).with_context(|| format!("writing to {}", unsent.topic));
+    fn produce(&self, record: Record) -> Result<()> {
+        self.staged_bytes.set(self.staged_bytes.get() + record.payload.map_or(0, <[u8]>::len));
+        self.staged.borrow_mut().push(Staged {
+            topic: record.topic.to_owned(),
+            partition: record.partition,
+            key: record.key.map(<[u8]>::to_vec),
+            payload: record.payload.map(<[u8]>::to_vec),
+            timestamp: record.timestamp,
+            headers: record.headers,
+            is_marked: record.delivery_opaque,
+        });
+        if self.staged_bytes.get() > MAX_STAGED_BYTES { self.release_staged() } else { Ok(()) }
+    }
+
+    fn release_staged(&self) -> Result<()> {
+        if !self.is_open.replace(true) {
+            self.producer.begin_transaction()?;
+        }
+        self.staged_bytes.take();
+        for Staged { topic, partition, key, payload, timestamp, headers, is_marked } in
+            self.staged.take()
+        {
+            let mut record = Record {
+                partition,
+                key: key.as_deref(),
+                payload: payload.as_deref(),
+                timestamp,
+                headers,
+                ..Record::with_opaque_to(&topic, is_marked)
+            };
+            while let Err((error, unsent)) = self.producer.send(record) {
+                if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
+                    return Err(error).with_context(|| format!("writing to {topic}"));
+                }
+                self.flush()?;
+                record = unsent;
             }
-            self.flush()?;
-            record = unsent;
         }
         Ok(())
     }
@@ -280,6 +347,7 @@ impl TransactionalProducer {
     /// rdkafka's own flush, which its commit calls too, waits out a whole 100 ms poll if any is
     /// outstanding.
     pub fn flush(&self) -> Result<()> {
+        self.release_staged()?;
         let client = self.producer.client().native_ptr();
         let timeout_ms = REQUEST_TIMEOUT.as_millis();
         // SAFETY: the producer outlives the call, and librdkafka allows it from any thread.

@@ -108,6 +108,11 @@ impl QueuePurge {
         for record in records {
             let at = metadata::of_record(&record);
             let payload = record.payload().unwrap_or_default();
+            // The workers must read a fence, as they must another run's task.
+            if crate::task_fences::read(payload).is_some() {
+                has_other.insert(at);
+                continue;
+            }
             let whole = cluster.resolve_offloaded(payload)?;
             let task = whole.map(|it| read_versioned::<Task>(&it, String::new)).transpose()?;
             let is_wanted = task.flatten().is_some_and(|it| !cluster.is_erased(&it.attempt.run_id));

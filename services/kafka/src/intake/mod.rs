@@ -179,7 +179,7 @@ impl Intake<'_> {
                 ),
             });
         }
-        transactions.begin()?;
+        transactions.begin();
         let written =
             transactions.send_all(records.iter().map(|(to, record)| (*to, &record[..])))?;
         let mut by_group = BTreeMap::<&str, TopicPartitionList>::new();

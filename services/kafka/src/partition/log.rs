@@ -1,11 +1,13 @@
 //! Implements [`SharedLog`] and its cursor on one partition of Kafka's topics.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use belay_orchestrator::Envelope;
-use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer, records};
+use belay_orchestrator::replica::{Bundle, Cursor, Read, SharedLog, Stream, Writer, records};
 use belay_store::{StoreError, TopicIds};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -61,6 +63,8 @@ impl SharedLog for KafkaLog {
         };
         let direct = (stream == Stream::Commands).then(|| {
             let queue = self.cluster.direct_queues[usize::from(self.partition)].clone();
+            // Only a new owner reads the commands, and its store has caught up by then.
+            self.cluster.has_taken_over.store(true, Ordering::Relaxed);
             let direct = DirectReceiver::new(queue.clone());
             reader.set_nonempty_callback(move || queue.notify_kafka_ready());
             direct
@@ -75,6 +79,7 @@ impl SharedLog for KafkaLog {
             next: Cell::new(from),
             has_seen_end: false,
             reassembler: Default::default(),
+            unbundled: RefCell::default(),
             committed_client: None,
             published,
         }))
@@ -118,6 +123,8 @@ struct KafkaCursor {
     next: Cell<i64>,
     has_seen_end: bool,
     reassembler: RefCell<wire::Reassembler>,
+    /// The records of the latest bundle that are still to be returned, with their offsets.
+    unbundled: RefCell<VecDeque<(i64, Vec<u8>)>>,
     /// The client that asks where the committed records end, until the cursor has come there.
     committed_client: Option<MetadataClient>,
     published: (i64, Instant),
@@ -128,8 +135,8 @@ impl KafkaCursor {
         (self.log.cluster.name(topic(self.stream)), self.log.partition.into())
     }
 
-    /// Interprets a poll. Returns `None` for most tombstones, and for a fragment of a large
-    /// record other than its last.
+    /// Interprets a poll. Returns `None` for most tombstones, for a bundle, and for a fragment of
+    /// a large record other than its last.
     fn read(&self, polled: Option<KafkaResult<BorrowedMessage>>) -> Result<Option<Read>> {
         if matches!(polled, Some(Err(KafkaError::PartitionEOF(_)))) {
             return Ok(Some(Read::End));
@@ -165,6 +172,11 @@ impl KafkaCursor {
             }
             (Stream::Snapshots, None) => record.key().and_then(records::of_tombstone),
             (_, payload) => {
+                if let Some(records) = Bundle::open(payload.unwrap_or_default(), record.offset()) {
+                    let records = records.into_iter().map(|(offset, it)| (offset, it.to_vec()));
+                    self.unbundled.borrow_mut().extend(records);
+                    return Ok(None);
+                }
                 let packed = self.reassembler.borrow_mut().take(payload.unwrap_or_default());
                 packed.map(|packed| self.open(packed)).transpose()?.flatten()
             }
@@ -246,6 +258,9 @@ impl KafkaCursor {
     }
 
     fn poll(&mut self, timeout: Duration) -> Result<Option<Read>> {
+        if let Some((offset, packed)) = self.unbundled.get_mut().pop_front() {
+            return Ok(self.open(packed)?.map(|bytes| Read::Record { offset, bytes }));
+        }
         let polled = match self.direct.as_ref().filter(|_| !timeout.is_zero()) {
             None if !self.has_seen_end && self.direct.is_none() => {
                 if let Some(read) =

@@ -1,6 +1,7 @@
 //! Runs a [replica](belay_orchestrator::replica) of each partition that this process keeps, on a
 //! thread of its own.
 
+mod appender;
 mod keeper;
 mod local_copy;
 mod log;

@@ -105,7 +105,7 @@ async fn attempt(cluster: &Cluster, scratch: &Arc<Store>, note: &dyn Fn(&str)) -
             };
             let plan = Plan { partitions: wanted, cuts, snapshots };
             block_in_place(|| {
-                journal.transactions.begin()?;
+                journal.transactions.begin();
                 journal.commit(PLAN, &serde_json::to_vec(&plan)?)
             })?;
             plan
@@ -173,7 +173,7 @@ fn copy(journal: &Journal, scratch: &Arc<Store>, cuts: &[i64], note: &dyn Fn(&st
     let ends: Vec<_> = logs(cluster).map(|log| end_of_commands(&log)).collect::<Result<_>>()?;
     let commands = cluster.name("commands");
     let addresses = cluster.partition_addresses();
-    transactions.begin()?;
+    transactions.begin();
     for (log, end) in logs(cluster).zip(&ends) {
         each_waiting_command(&log, scratch, *end, &mut |bytes| {
             readdress(bytes, &addresses)?.iter().try_for_each(|(id, record)| {
@@ -243,7 +243,7 @@ impl<'a> Journal<'a> {
 
     /// Fails if another process has taken over. Returns the offset of the record that proves it.
     fn check(&self) -> Result<i64> {
-        self.transactions.begin()?;
+        self.transactions.begin();
         self.commit("check", b"{}")
     }
 

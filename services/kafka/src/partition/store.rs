@@ -126,7 +126,12 @@ fn owner_at(log: &KafkaLog, wanted: i64) -> Result<Option<String>> {
     if events.end()? <= wanted {
         return Ok(None);
     }
-    Ok(match events.next(REQUEST_TIMEOUT)? {
+    let mut read = events.next(REQUEST_TIMEOUT)?;
+    // The commit record may be the last of a bundle.
+    while matches!(read, Read::Record { offset, .. } if offset < wanted) {
+        read = events.next(REQUEST_TIMEOUT)?;
+    }
+    Ok(match read {
         Read::Record { offset, bytes } => match LogRecord::decode(&bytes) {
             Ok(LogRecord::Commit(commit)) if offset == wanted => Some(commit.owner),
             _ => None,

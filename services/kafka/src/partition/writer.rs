@@ -1,4 +1,4 @@
-//! Writes the transactions of a partition's owner, and routes each message to its topic.
+//! Commits the batches of a partition's owner, and routes each message to its topic.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -8,11 +8,12 @@ use anyhow::Result;
 use belay_core::RunLine;
 use belay_core::publish::{Publication, PublishError};
 use belay_orchestrator::replica::records::versioned;
-use belay_orchestrator::replica::{Holder, Stream, Writer};
+use belay_orchestrator::replica::{Bundle, Holder, Stream, Writer};
 use belay_orchestrator::{Envelope, Message, Outgoing, OutgoingRecord};
 use belay_protocol::{Json, Task};
 use belay_store::Keys;
 
+use super::appender::{Appender, HeldTask};
 use super::publisher::Publisher;
 use super::topic;
 use crate::rejection::rejection;
@@ -32,6 +33,13 @@ pub(super) struct PartitionWriter {
     cluster: Cluster,
     partition: u16,
     transactions: TransactionalProducer,
+    /// There is none until the takeover, which must be a transaction to fence the owners before.
+    appender: Option<Appender>,
+    /// The batch's records for `events` that have not joined its transaction.
+    bundle: Bundle,
+    tasks: Vec<HeldTask>,
+    /// Whether a task of the batch must go in a transaction, whatever else the batch has.
+    needs_transaction: bool,
     publisher: Publisher,
     events: String,
     snapshots: String,
@@ -68,6 +76,10 @@ impl PartitionWriter {
         torn::owner::repair(&cluster, &transactions, partition, since)?;
         Ok(Self {
             transactions,
+            appender: None,
+            bundle: Bundle::default(),
+            tasks: Vec::new(),
+            needs_transaction: false,
             publisher: Publisher::new(cluster.clone()),
             events,
             snapshots: cluster.name(topic(Stream::Snapshots)),
@@ -90,20 +102,68 @@ impl PartitionWriter {
         }
     }
 
-    fn send_task(&mut self, task: &Task, record: &[u8]) -> Result<()> {
+    fn send_bundle(&mut self) -> Result<()> {
+        if self.bundle.is_empty() {
+            return Ok(());
+        }
+        let bundle = self.bundle.take_for_transaction();
+        self.transactions.send(self.address(Stream::Events, ""), &bundle)
+    }
+
+    /// Commits the batch by an append if it has nothing that needs a transaction.
+    fn try_append(&mut self, last: &[u8]) -> Result<Option<i64>> {
+        let may_append = !self.needs_transaction && self.transactions.is_empty();
+        match &mut self.appender {
+            Some(appender) if may_append && self.bundle.push(last, wire::MAX_BYTES) => {
+                let offset = appender.commit(&mut self.bundle, &self.tasks)?;
+                self.transactions.note_commit();
+                Ok(Some(offset))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn commit_transaction(&mut self, last: &[u8]) -> Result<i64> {
+        self.send_bundle()?;
+        for HeldTask { topic, partition, key, record } in &self.tasks {
+            let to = Destination { topic, partition: Some(*partition), key: Some(key) };
+            self.transactions.send(to, record)?;
+        }
+        let to = self.address(Stream::Events, "");
+        let mut fragments: Vec<_> = wire::fragments(last).collect();
+        let last = fragments.pop().unwrap_or_default();
+        fragments.iter().try_for_each(|fragment| self.transactions.send(to, fragment))?;
+        let offset = self.transactions.commit_with(to, &last, self.last_commit)?;
+        match &mut self.appender {
+            Some(appender) => appender.follow_transaction(offset),
+            none => *none = Appender::new(&self.cluster, self.partition, offset)?,
+        }
+        Ok(offset)
+    }
+
+    fn hold_task(&mut self, task: &Task, record: Vec<u8>) -> Result<()> {
         let agent = &task.attempt.agent;
         let cluster = &self.cluster;
+        let topic = cluster.tasks_topic(agent);
+        // The task would hold up every run of the partition. It is sent again once its topic is back.
+        if cluster.topics.is_missing(&topic) {
+            return Ok(());
+        }
+        // Consumers outside Belay know of no fences. A later attempt may follow a task that was lost.
+        // The trimming of parts counts on a marker after their task.
+        self.needs_transaction |= task.attempt.number > 1
+            || cluster.external_agents.contains(agent)
+            || crate::offload::parts_of(&record).is_some();
         let partitioner = match self.partitioners.get_mut(agent) {
             Some(partitioner) => partitioner,
             None => {
                 cluster.topics.need(cluster.tasks(agent));
-                let topic = cluster.tasks_topic(agent);
                 let partitions = self.transactions.partition_count(&topic)?;
                 let batch_size = cluster.slots.get(agent).copied().unwrap_or(1);
                 let turn =
                     usize::from(self.partition) * partitions / usize::from(cluster.partitions());
                 let new = StickyPartitioner {
-                    topic,
+                    topic: topic.clone(),
                     partitions,
                     counted_at: Instant::now(),
                     batch_size,
@@ -117,9 +177,9 @@ impl PartitionWriter {
             partitioner.next_partition();
         }
         partitioner.in_batch += 1;
-        let partition = Some((partitioner.turn % partitioner.partitions) as u16);
-        let to = Destination { topic: &partitioner.topic, partition, key: Some(&task.attempt.key) };
-        self.transactions.send(to, record)
+        let partition = (partitioner.turn % partitioner.partitions) as u16;
+        self.tasks.push(HeldTask { topic, partition, key: task.attempt.key.clone(), record });
+        Ok(())
     }
 
     fn record_of(&self, task: &Task) -> Result<Vec<u8>> {
@@ -184,11 +244,21 @@ impl Writer for PartitionWriter {
                 partitioner.counted_at = Instant::now();
             }
         }
-        self.transactions.begin()
+        self.transactions.begin();
+        Ok(())
     }
 
     fn append(&mut self, stream: Stream, key: &str, bytes: &[u8]) -> Result<()> {
         let packed = wire::pack(bytes, &self.cluster.keys)?;
+        if stream == Stream::Events {
+            if self.bundle.push(&packed, wire::MAX_BYTES) {
+                return Ok(());
+            }
+            self.send_bundle()?;
+            if self.bundle.push(&packed, wire::MAX_BYTES) {
+                return Ok(());
+            }
+        }
         let fragments = wire::fragments(&packed);
         let count = fragments.len();
         // Each fragment of a snapshot needs its own key, since compaction keeps one record per key.
@@ -243,7 +313,7 @@ impl Writer for PartitionWriter {
             _ => None,
         });
         let controls: Vec<_> = controls.collect::<Result<_>>()?;
-        tasks.zip(records).try_for_each(|(task, record)| self.send_task(task, &record))?;
+        tasks.zip(records).try_for_each(|(task, record)| self.hold_task(task, record))?;
         for (id, record) in commands {
             let topic = &self.cluster.name("commands");
             let partition = Some(self.cluster.partition_of(id));
@@ -291,12 +361,13 @@ impl Writer for PartitionWriter {
     }
 
     fn commit(&mut self, last: &[u8]) -> Result<i64> {
-        let to = self.address(Stream::Events, "");
-        let packed = wire::pack(last, &self.cluster.keys)?;
-        let mut fragments: Vec<_> = wire::fragments(&packed).collect();
-        let last = fragments.pop().unwrap_or_default();
-        fragments.iter().try_for_each(|fragment| self.transactions.send(to, fragment))?;
-        self.last_commit = self.transactions.commit_with(to, &last, self.last_commit)?;
+        let last = wire::pack(last, &self.cluster.keys)?;
+        self.last_commit = match self.try_append(&last)? {
+            Some(offset) => offset,
+            None => self.commit_transaction(&last)?,
+        };
+        self.tasks.clear();
+        self.needs_transaction = false;
         // The first commit only takes the partition over, which says nothing about the other
         // topics.
         if std::mem::replace(&mut self.has_committed, true) {

@@ -18,7 +18,7 @@ use super::membership::Status;
 use super::message::{Address, Message, Pieces};
 use super::{Peers, TOPIC};
 use crate::cluster::{IgnoreEof, Reader};
-use crate::shared_clients::BestEffortProducer;
+use crate::shared_clients::SharedProducer;
 use crate::{POLL, REQUEST_TIMEOUT, group, lock, metadata};
 
 const STATUSES: i32 = 0;
@@ -32,7 +32,7 @@ const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Link {
     /// It is `None` until the inbox is being read.
-    producer: Mutex<Option<BestEffortProducer>>,
+    producer: Mutex<Option<SharedProducer>>,
     inbox: AtomicI32,
 }
 

@@ -34,6 +34,8 @@ pub(crate) struct KnownTopics {
     replacements: AtomicU64,
     identities: Mutex<BTreeMap<String, TopicIdentity>>,
     needed: Mutex<BTreeMap<String, TopicSpec>>,
+    /// The needed topics that did not exist when the monitor last looked.
+    missing: Mutex<BTreeSet<String>>,
     /// The names of the topics that this process has created, kept until their ids are known.
     created: Mutex<BTreeSet<String>>,
 }
@@ -72,6 +74,14 @@ impl KnownTopics {
     /// Whether this is one of the topics that Belay keeps in existence.
     pub fn is_needed(&self, name: &str) -> bool {
         lock(&self.needed).contains_key(name)
+    }
+
+    pub fn is_missing(&self, name: &str) -> bool {
+        lock(&self.missing).contains(name)
+    }
+
+    pub(super) fn record_missing(&self, topics: &[TopicSpec]) {
+        *lock(&self.missing) = topics.iter().map(|topic| topic.name.clone()).collect();
     }
 
     pub(super) fn needed(&self) -> Vec<TopicSpec> {

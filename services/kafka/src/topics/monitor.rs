@@ -158,6 +158,7 @@ impl TopicMonitor {
 
         let (present, missing): (Vec<_>, Vec<_>) =
             needed.into_iter().partition(|topic| ids.contains_key(&topic.name));
+        self.cluster.topics.record_missing(&missing);
         for topic in present {
             self.missing_since.remove(&topic.name);
             let known = self.cluster.topics.identity(&topic.name);

@@ -9,6 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use belay_orchestrator::replica::{CommitId, TaskFences};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::mailbox::{Input, Mailbox};
@@ -43,14 +44,16 @@ pub(super) struct Start {
     pub inherited_below: i64,
     /// Whether the workers' group has this offset, and the agent's group its copy.
     pub is_in_place: bool,
+    pub fences: TaskFences,
 }
 
 /// A committed offset.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 struct Mark {
     offset: i64,
     /// The reservation, or `None` in a copy.
     reserved: Option<i64>,
+    fences: TaskFences,
 }
 
 /// Does the jobs until their channel closes.
@@ -128,13 +131,13 @@ fn look_up(
     let ends = metadata::offsets(&workers, partitions, Offset::End, TIMEOUT)?;
     let start = |at: &TopicPartition| {
         let end = *ends.get(at).with_context(|| format!("{}[{}] has no end", at.0, at.1))?;
-        Ok((at.clone(), Start::of(shared.get(at).copied(), of_agents.get(at).copied(), end)))
+        Ok((at.clone(), Start::of(shared.get(at), of_agents.get(at), end)))
     };
     partitions.iter().map(start).collect()
 }
 
 impl Start {
-    fn of(shared: Option<Mark>, of_agent: Option<Mark>, end: i64) -> Self {
+    fn of(shared: Option<&Mark>, of_agent: Option<&Mark>, end: i64) -> Self {
         // An offset past the end belongs to a topic that has been deleted.
         let [shared, of_agent] = [shared, of_agent].map(|mark| mark.filter(|it| it.offset <= end));
         let trusted = [shared, of_agent].into_iter().flatten().filter(|it| it.reserved.is_some());
@@ -144,7 +147,8 @@ impl Start {
         let reserved = trusted.filter_map(|mark| mark.reserved).max().unwrap_or(end);
         let has_copy = of_agent.is_some_and(|it| it.reserved.is_none() && it.offset == offset);
         let is_in_place = has_copy && shared.is_some_and(|mark| mark.offset == offset);
-        Self { offset, inherited_below: reserved.min(end), is_in_place }
+        let fences = shared.map(|mark| mark.fences.clone()).unwrap_or_default();
+        Self { offset, inherited_below: reserved.min(end), is_in_place, fences }
     }
 }
 
@@ -208,8 +212,11 @@ fn list(partitions: &[TopicPartition]) -> Result<TopicPartitionList> {
 fn marks(committed: &TopicPartitionList) -> BTreeMap<TopicPartition, Mark> {
     let marks = committed.elements().into_iter().filter_map(|it| {
         let Offset::Offset(offset) = it.offset() else { return None };
-        let reserved = (it.metadata() != COPY).then(|| it.metadata().parse().unwrap_or(0));
-        Some(((it.topic().to_owned(), it.partition()), Mark { offset, reserved }))
+        let mut words = it.metadata().split(' ');
+        let reserved = words.next().filter(|it| *it != COPY).map(|it| it.parse().unwrap_or(0));
+        let mut fences = TaskFences::default();
+        words.filter_map(CommitId::parse).for_each(|fence| fences.pass(fence));
+        Some(((it.topic().to_owned(), it.partition()), Mark { offset, reserved, fences }))
     });
     marks.collect()
 }
@@ -220,8 +227,9 @@ mod tests {
 
     #[test]
     fn a_worker_begins_at_the_later_offset_and_inherits_all_that_may_have_started() {
-        let mark = |offset, reserved| Some(Mark { offset, reserved: Some(reserved) });
-        let copy = |offset| Some(Mark { offset, reserved: None });
+        let mark =
+            |offset, reserved| Some(Mark { offset, reserved: Some(reserved), ..Mark::default() });
+        let copy = |offset| Some(Mark { offset, ..Mark::default() });
         for (shared, of_agent, expected) in [
             (mark(10, 20), copy(10), (10, 20, true)),
             (mark(10, 600), copy(7), (10, 100, false)),
@@ -232,7 +240,8 @@ mod tests {
             (None, None, (0, 100, false)),
             (mark(500, 0), copy(500), (0, 100, false)),
         ] {
-            let Start { offset, inherited_below, is_in_place } = Start::of(shared, of_agent, 100);
+            let Start { offset, inherited_below, is_in_place, .. } =
+                Start::of(shared.as_ref(), of_agent.as_ref(), 100);
             assert_eq!((offset, inherited_below, is_in_place), expected);
         }
     }

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
 use anyhow::{Result, anyhow};
+use belay_orchestrator::replica::CommitId;
 use belay_orchestrator::replica::records::read_versioned;
 use belay_protocol::Task;
 use rdkafka::Message;
 
 use super::consumer::TaskConsumer;
-use crate::{Cluster, RETRY_PAUSE, is_fatal};
+use crate::{Cluster, RETRY_PAUSE, is_fatal, task_fences};
 
 /// These limits are far above what the orchestrators send ahead, since a pause costs a fetch.
 const MAX_RECORDS: usize = 4096;
@@ -26,11 +27,22 @@ struct Fetched {
     offset: i64,
     bytes: usize,
     content: Content,
+    /// The commit that a task names, or that a fence is for.
+    commit: Option<CommitId>,
+}
+
+/// What a record has turned out to be.
+pub(super) enum Entry {
+    /// A task, with its commit if it was sent outside a transaction.
+    Task(Box<Task>, Option<CommitId>),
+    Fence(CommitId),
+    Unreadable,
 }
 
 enum Content {
     Record(Vec<u8>),
-    /// Another thread is reading the task's parts.
+    Fence,
+    /// Another thread is reading the task's parts or large values.
     Loading(Receiver<Result<Option<Task>>>),
     /// There is no task if the record was malformed.
     Read(Option<Box<Task>>),
@@ -56,11 +68,17 @@ impl Backlog {
     pub fn push(&mut self, record: &impl Message) {
         let payload = record.payload().unwrap_or_default();
         self.bytes += payload.len();
+        let fence = task_fences::read(payload);
         self.records.push_back(Fetched {
             partition: record.partition(),
             offset: record.offset(),
             bytes: payload.len(),
-            content: Content::Record(payload.to_vec()),
+            content: if fence.is_some() {
+                Content::Fence
+            } else {
+                Content::Record(payload.to_vec())
+            },
+            commit: fence.or_else(|| task_fences::commit_of(record)),
         });
     }
 
@@ -82,12 +100,14 @@ impl Backlog {
         };
         let location = || format!("{topic}[{partition}]@{offset}");
         let task = match content {
-            Content::Read(_) => return Ok(true),
-            Content::Record(record) if consumer.cluster.is_offloaded(record) => {
-                *content = Content::Loading(load(consumer, std::mem::take(record), location()));
-                return Ok(false);
-            }
-            Content::Record(record) => read_task(&consumer.cluster, record, location)?,
+            Content::Read(_) | Content::Fence => return Ok(true),
+            Content::Record(record) => match consumer.cluster.resolve_at_once(record)? {
+                Some(whole) => read_versioned(&whole, location)?,
+                None => {
+                    *content = Content::Loading(load(consumer, std::mem::take(record), location()));
+                    return Ok(false);
+                }
+            },
             Content::Loading(loaded) => match loaded.try_recv() {
                 Err(TryRecvError::Empty) => return Ok(false),
                 outcome => outcome.map_err(|_| anyhow!("{} was not read", location()))??,
@@ -97,15 +117,19 @@ impl Backlog {
         Ok(true)
     }
 
-    /// Removes the first record, and returns its task if that has been read.
-    pub fn pop(&mut self) -> Option<Task> {
-        let Fetched { bytes, content, .. } = self.records.pop_front()?;
+    /// Removes the first record, which must have been read.
+    pub fn pop(&mut self) -> Option<Entry> {
+        let Fetched { bytes, content, commit, .. } = self.records.pop_front()?;
         self.bytes -= bytes;
-        if let Content::Read(task) = content { task.map(|task| *task) } else { None }
+        Some(match (content, commit) {
+            (Content::Read(Some(task)), _) => Entry::Task(task, commit),
+            (Content::Fence, Some(fence)) => Entry::Fence(fence),
+            _ => Entry::Unreadable,
+        })
     }
 }
 
-/// Reads a task that is in parts, or has large values. It tries again until it succeeds or the worker stops.
+/// Reads a task whose content is in other topics. It tries again until it succeeds or the worker stops.
 fn load(
     consumer: &TaskConsumer,
     record: Vec<u8>,

@@ -16,6 +16,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use belay_orchestrator::LEASE_MS;
+use belay_orchestrator::replica::TaskFences;
 use belay_protocol::Attempt;
 
 use super::agent_groups::Start;
@@ -61,12 +62,20 @@ pub(super) struct PartitionProgress {
     pub seek_to: Option<i64>,
     /// Whether a task has come from this partition, so that more are worth reserving.
     pub is_active: bool,
+    pub fences: TaskFences,
 }
 
 impl From<Start> for PartitionProgress {
-    fn from(Start { offset, inherited_below, is_in_place }: Start) -> Self {
+    fn from(Start { offset, inherited_below, is_in_place, fences }: Start) -> Self {
         let committed = is_in_place.then_some(offset);
-        Self { next: offset, committed, inherited_below, seek_to: Some(offset), ..Self::default() }
+        Self {
+            next: offset,
+            committed,
+            inherited_below,
+            seek_to: Some(offset),
+            fences,
+            ..Self::default()
+        }
     }
 }
 

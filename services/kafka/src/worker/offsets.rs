@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use belay_orchestrator::replica::TaskFences;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -31,12 +32,13 @@ pub(super) struct OffsetCommitter {
     confirmed_at: Mutex<Option<Instant>>,
 }
 
-/// An offset to commit, with its reservation.
+/// An offset to commit, with its reservation and the fences that have been passed.
 struct Mark<'a> {
     topic: &'a str,
     partition: i32,
     offset: i64,
     reserved: i64,
+    fences: TaskFences,
 }
 
 impl OffsetCommitter {
@@ -66,7 +68,13 @@ impl OffsetCommitter {
         track.is_active = true;
         if offset >= track.reserved || self.confirmed_within(CONFIRM_WITHIN).is_none() {
             let reserved = track.inherited_below.max(offset + RESERVATION);
-            let mark = Mark { topic, partition, offset: track.committable().min(offset), reserved };
+            let mark = Mark {
+                topic,
+                partition,
+                offset: track.committable().min(offset),
+                reserved,
+                fences: track.fences.clone(),
+            };
             drop(ledger);
             self.commit(member, &[mark])?;
         }
@@ -84,7 +92,13 @@ impl OffsetCommitter {
                 if track.committed != Some(offset) || std::mem::take(&mut must_confirm) {
                     let ahead = if track.is_active { track.next + RESERVATION } else { 0 };
                     let reserved = track.reserved.max(track.inherited_below).max(ahead);
-                    marks.push(Mark { topic, partition, offset, reserved });
+                    marks.push(Mark {
+                        topic,
+                        partition,
+                        offset,
+                        reserved,
+                        fences: track.fences.clone(),
+                    });
                 }
             }
         }
@@ -109,6 +123,7 @@ impl OffsetCommitter {
                     partition,
                     offset: it.next,
                     reserved: it.inherited_below,
+                    fences: it.fences,
                 },
             ));
         }
@@ -128,7 +143,8 @@ impl OffsetCommitter {
         let mut offsets = TopicPartitionList::with_capacity(marks.len());
         for mark in marks {
             let mut element = offsets.add_partition(mark.topic, mark.partition);
-            element.set_metadata(mark.reserved.to_string());
+            let fences = mark.fences.iter().map(|fence| format!(" {fence}"));
+            element.set_metadata(mark.reserved.to_string() + &fences.collect::<String>());
             element.set_offset(Offset::Offset(mark.offset)).ok()?;
         }
         let committed = member.commit(&offsets, CommitMode::Sync);

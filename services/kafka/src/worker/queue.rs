@@ -8,7 +8,7 @@ use belay_protocol::{Outcome, Report, Task};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Entry};
 use super::consumer::TaskConsumer;
 use super::handoff::{Ask, Heard};
 use super::ledger::SharedLedger;
@@ -167,9 +167,21 @@ impl AgentQueue {
                 self.refused_at = Some(Instant::now());
                 break;
             };
-            let task = self.backlog.pop().filter(|task| task.attempt.agent == self.agent);
-            let is_inherited = self.ledger.lock().pass(partition, offset);
-            let Some(task) = task else { continue };
+            let mut ledger = self.ledger.lock();
+            let mut is_inherited = ledger.pass(partition, offset);
+            let fences = &mut ledger.tracks.entry(partition).or_default().fences;
+            let task = match self.backlog.pop() {
+                Some(Entry::Task(task, commit)) if task.attempt.agent == self.agent => {
+                    is_inherited |= commit.is_some_and(|commit| fences.stop(commit));
+                    *task
+                }
+                Some(Entry::Fence(fence)) => {
+                    fences.pass(fence);
+                    continue;
+                }
+                _ => continue,
+            };
+            drop(ledger);
             if !is_inherited {
                 return Ok(Some(Reserved { task, at, start_by }));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use belay_store::{Gap, Store};
 
-use super::records::LogRecord;
+use super::records::{COMMITS, LogRecord};
 use super::{Cursor, Read, SharedLog, Stream};
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -31,10 +31,13 @@ impl<'a> Backfill<'a> {
     pub fn advance(&mut self, timeout: Duration) -> Result<bool> {
         let mut events = Vec::new();
         let mut size = 0;
-        while self.gap.from <= self.gap.through && size < BATCH_BYTES {
+        // The copy pauses only at a commit record, since it could not go on from inside a bundle.
+        let mut is_full = false;
+        while self.gap.from <= self.gap.through && !is_full {
             let Read::Record { offset, bytes } = self.records.next(timeout)? else { break };
             self.gap.from = offset + 1;
             size += bytes.len();
+            is_full = size >= BATCH_BYTES && COMMITS.recognises(&bytes);
             let location = || self.log.location(Stream::Events, offset);
             match LogRecord::decode(&bytes).with_context(location)? {
                 LogRecord::Event(event) => events.push((event, bytes)),

@@ -1,4 +1,4 @@
-//! The [`Log`] of a partition that this node owns, which commits each batch as one transaction.
+//! The [`Log`] of a partition that this node owns, which commits each batch atomically.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -280,6 +280,8 @@ impl Log for Leader {
         let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
         let record = self.encode_commit(record, outgoing)?;
         let offset = self.writer.commit(&record)?;
+        let events: usize = buffer.changes().map(|(_, events)| events.count()).sum();
+        self.snapshots.count_bundled(events as i64 - (offset - self.committed.offset));
         self.committed = Position { offset, next_command, ..written };
         if unhandled == 0 && std::mem::take(&mut self.owes_confirmation) {
             self.commands.confirm_direct();

@@ -101,8 +101,8 @@ impl<'a> Holder<'a> {
     }
 }
 
-/// Writes a partition's transactions. After any error the outcome is unknown, and the writer must
-/// be dropped.
+/// Writes a partition's transactions. One that has only events and first attempts may be committed
+/// as a [`super::Bundle`]. After any error the outcome is unknown, and the writer must be dropped.
 pub trait Writer {
     /// Waits briefly if a transaction now would come too soon after the previous one.
     fn throttle(&mut self) {}

@@ -6,6 +6,7 @@
 //! There is one way to recover: after any error, drop the replica and create another.
 
 mod backfill;
+mod bundle;
 pub mod command;
 mod follower;
 mod leader;
@@ -15,6 +16,7 @@ pub mod records;
 pub mod repartition;
 mod restored;
 mod snapshot;
+mod task_fence;
 mod trim;
 mod verify;
 
@@ -32,10 +34,12 @@ use leader::{Leader, Takeover};
 use snapshot::Restore;
 
 pub use backfill::Backfill;
+pub use bundle::{Bundle, ExpectedOffset};
 pub use leader::Superseded;
 pub use log::{Cursor, Holder, Read, SharedLog, Stream, Writer};
 pub use restored::{restore, restore_history};
 pub use snapshot::latest_snapshot;
+pub use task_fence::{CommitId, TaskFences};
 pub use trim::{TrimPlan, plan_trim};
 pub use verify::Rebuild;
 

@@ -93,6 +93,11 @@ impl Snapshots {
         })
     }
 
+    /// Brings the next sweep forward for records that took no offsets of their own.
+    pub fn count_bundled(&mut self, records: i64) {
+        self.due_at -= records.max(0);
+    }
+
     pub fn has_work(&self, committed: &Position) -> bool {
         self.sweep.is_some() || committed.offset >= self.due_at
     }

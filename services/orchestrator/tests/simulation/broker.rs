@@ -1,8 +1,8 @@
-//! One partition in memory, with the features of Kafka that matter: transactions, fencing, gaps in
-//! offsets, readers that lag, and compaction.
+//! One partition in memory, with the features of Kafka that matter: transactions, fencing, appends
+//! that nothing fences, gaps in offsets, readers that lag, and compaction.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,12 +10,15 @@ use anyhow::{Result, bail};
 use belay_core::RunLine;
 use belay_core::publish::{Publication, PublishError};
 use belay_orchestrator::replica::records::{of_tombstone, versioned};
-use belay_orchestrator::replica::{Cursor, Read, SharedLog, Stream, Writer};
+use belay_orchestrator::replica::{
+    Bundle, Cursor, ExpectedOffset, Read, SharedLog, Stream, Superseded, Writer,
+};
 use belay_orchestrator::{Envelope, Escalation, Message, Outgoing, OutgoingRecord};
-use belay_protocol::{Control, Task};
+use belay_protocol::{Control, Outcome, Report, Task};
 use belay_store::TopicIds;
 
 use crate::rng::SeededRng;
+use crate::tasks::TaskTopic;
 
 /// Which failures a simulation injects.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +51,21 @@ pub struct Transaction {
     pub escalations: Vec<Escalation>,
     pub commands: Vec<Envelope>,
     pub published: Vec<OutgoingRecord>,
+    /// If it is appended, the commit that it was decided after, and where it is to land. Its tasks
+    /// then travel by themselves.
+    pub appended_after: Option<(i64, ExpectedOffset)>,
+}
+
+impl Transaction {
+    fn can_be_appended(&self) -> bool {
+        self.records.iter().all(|(stream, ..)| *stream == Stream::Events)
+            && self.tasks.iter().all(|task| task.attempt.number == 1)
+            && self.controls.is_empty()
+            && self.ended.is_empty()
+            && self.escalations.is_empty()
+            && self.commands.is_empty()
+            && self.published.is_empty()
+    }
 }
 
 /// The records by offset. `None` is a transaction marker, or an aborted or compacted record.
@@ -63,6 +81,12 @@ pub struct Broker {
     epoch: Cell<u64>,
     pub commits: Cell<usize>,
     late_commit: RefCell<Option<Transaction>>,
+    /// Appends that are still on their way, which no takeover can abort.
+    late_appends: RefCell<Vec<Transaction>>,
+    last_commit: Cell<Option<i64>>,
+    /// Whether the events still lack the marker of the last transaction.
+    owes_marker: Cell<bool>,
+    pub tasks: RefCell<TaskTopic>,
     pub committed: RefCell<Vec<Transaction>>,
     /// Direct commands. Any owner may take them, even a zombie, as if the sender were in its
     /// process.
@@ -80,6 +104,10 @@ impl Broker {
             epoch: Cell::new(0),
             commits: Cell::new(0),
             late_commit: RefCell::new(None),
+            late_appends: RefCell::default(),
+            last_commit: Cell::new(None),
+            owes_marker: Cell::new(false),
+            tasks: RefCell::default(),
             committed: RefCell::default(),
             direct: RefCell::default(),
         })
@@ -107,6 +135,16 @@ impl Broker {
         if self.rng.one_in(3) {
             self.apply_late();
         }
+        if self.rng.one_in(3) {
+            self.write_marker();
+        }
+        if self.rng.one_in(6) {
+            self.append_late();
+        }
+        if let Some(lost) = self.tasks.borrow_mut().pass_time(&self.rng, self.is_chaotic.get()) {
+            self.rng.count("task lost");
+            self.send_command(versioned(&Message::from(Report::new(lost, Outcome::Inherited))));
+        }
         if self.injects(20) {
             let mut keys = HashSet::new();
             let stable = self.visible(Stream::Snapshots);
@@ -119,9 +157,9 @@ impl Broker {
     /// Returns the offset of the last commit record, if nothing is hidden or still to be applied.
     pub fn settled_at(&self) -> Option<i64> {
         let is_settled = self.hidden_from.iter().all(|from| from.get() == usize::MAX)
-            && self.late_commit.borrow().is_none();
-        let last = self.records(Stream::Events).borrow().iter().rposition(Option::is_some);
-        last.filter(|_| is_settled).map(|offset| offset as i64)
+            && self.late_commit.borrow().is_none()
+            && self.late_appends.borrow().is_empty();
+        self.last_commit.get().filter(|_| is_settled)
     }
 
     fn records(&self, stream: Stream) -> &RefCell<Records> {
@@ -139,18 +177,57 @@ impl Broker {
         }
     }
 
+    fn write_marker(&self) {
+        self.records(Stream::Events).borrow_mut().extend(self.owes_marker.take().then_some(None));
+    }
+
+    /// Lets an append land whose writer has given up.
+    fn append_late(&self) {
+        let late = self.late_appends.borrow_mut().pop();
+        late.and_then(|batch| self.append(batch, false));
+    }
+
+    /// Writes a batch as one bundle, and returns its offset if it counts.
+    fn append(&self, batch: Transaction, is_acknowledged: bool) -> Option<i64> {
+        let (last_commit, expected) = batch.appended_after?;
+        let mut bundle = Bundle::default();
+        assert!(batch.records.iter().all(|(.., bytes)| bundle.push(bytes, usize::MAX)));
+        let mut events = self.records(Stream::Events).borrow_mut();
+        let offset = events.len() as i64;
+        events.push(Some((String::new(), bundle.take_for_append(expected))));
+        if expected.after_append(offset).is_none() {
+            self.rng.count("append did not count");
+            return None;
+        }
+        assert_eq!(self.last_commit.replace(Some(offset)), Some(last_commit), "the log has forked");
+        if self.owes_marker.get() {
+            self.rng.count("append passed a marker");
+        }
+        self.tasks.borrow_mut().commit(&batch.tasks, offset, is_acknowledged);
+        self.committed.borrow_mut().push(batch);
+        Some(offset)
+    }
+
     /// Applies a transaction, and returns the offset of its last record on the events stream.
     fn apply(&self, transaction: Transaction) -> i64 {
+        self.write_marker();
+        // With its commit record in its bundle, a takeover is as short as it could ever be.
+        let mut bundle = Bundle::default();
         for (stream, key, bytes) in transaction.records.clone() {
-            self.records(stream).borrow_mut().push(Some((key, bytes)));
+            if stream != Stream::Events || !bundle.push(&bytes, usize::MAX) {
+                self.records(stream).borrow_mut().push(Some((key, bytes)));
+            }
         }
+        let offset = self.records(Stream::Events).borrow().len() as i64;
+        let bundle = (String::new(), bundle.take_for_transaction());
+        self.records(Stream::Events).borrow_mut().push(Some(bundle));
+        self.last_commit.set(Some(offset));
+        self.owes_marker.set(true);
         for envelope in transaction.commands.clone() {
             self.send_command(versioned(&Message::from(envelope)));
         }
         self.committed.borrow_mut().push(transaction);
-        let mut events = self.records(Stream::Events).borrow_mut();
-        events.push(None);
-        events.len() as i64 - 2
+        offset
     }
 
     fn failure(&self) -> Option<CommitFailure> {
@@ -177,6 +254,7 @@ impl SharedLog for Connection {
             stream,
             next: from as usize,
             is_at_end: false,
+            unbundled: VecDeque::new(),
             unconfirmed: Vec::new(),
         }))
     }
@@ -191,9 +269,15 @@ impl SharedLog for Connection {
             self.0.apply_late();
         }
         self.0.late_commit.take();
+        self.0.write_marker();
         let epoch = self.0.epoch.get() + 1;
         self.0.epoch.set(epoch);
-        Ok(Box::new(Producer { broker: self.0.clone(), epoch, open: Transaction::default() }))
+        Ok(Box::new(Producer {
+            broker: self.0.clone(),
+            epoch,
+            open: Transaction::default(),
+            last_commit: None,
+        }))
     }
 
     fn topic_ids(&self) -> TopicIds {
@@ -214,6 +298,7 @@ struct Reader {
     stream: Stream,
     next: usize,
     is_at_end: bool,
+    unbundled: VecDeque<Read>,
     unconfirmed: Vec<Envelope>,
 }
 
@@ -231,6 +316,9 @@ impl Cursor for Reader {
         if self.broker.injects(1500) {
             bail!(Outage);
         }
+        if let Some(read) = self.unbundled.pop_front() {
+            return Ok(read);
+        }
         if self.broker.injects(15) {
             return Ok(Read::Nothing);
         }
@@ -240,7 +328,15 @@ impl Cursor for Reader {
             if let Some((_, bytes)) =
                 self.broker.records(self.stream).borrow()[self.next - 1].clone()
             {
-                return Ok(Read::Record { offset: self.next as i64 - 1, bytes });
+                let offset = self.next as i64 - 1;
+                let records =
+                    Bundle::open(&bytes, offset).unwrap_or_else(|| vec![(offset, &bytes)]);
+                let read =
+                    |(offset, bytes): (i64, &[u8])| Read::Record { offset, bytes: bytes.to_vec() };
+                self.unbundled.extend(records.into_iter().map(read));
+            }
+            if let Some(read) = self.unbundled.pop_front() {
+                return Ok(read);
             }
         }
         Ok(if std::mem::replace(&mut self.is_at_end, true) { Read::Nothing } else { Read::End })
@@ -269,6 +365,20 @@ struct Producer {
     broker: Rc<Broker>,
     epoch: u64,
     open: Transaction,
+    last_commit: Option<(i64, ExpectedOffset)>,
+}
+
+impl Producer {
+    fn commit_by_append(&self, batch: Transaction) -> Result<i64> {
+        let broker = &self.broker;
+        match broker.failure() {
+            None => return Ok(broker.append(batch, true).ok_or(Superseded)?),
+            Some(CommitFailure::Lost) => {}
+            Some(CommitFailure::AppliedUnacknowledged) => drop(broker.append(batch, false)),
+            Some(CommitFailure::AppliedLate) => broker.late_appends.borrow_mut().push(batch),
+        }
+        bail!(Outage)
+    }
 }
 
 impl Writer for Producer {
@@ -326,12 +436,22 @@ impl Writer for Producer {
         self.append(Stream::Events, "", last)?;
         let broker = &self.broker;
         let transaction = std::mem::take(&mut self.open);
+        if let Some((_, expected)) = self.last_commit.filter(|_| transaction.can_be_appended()) {
+            let batch = Transaction { appended_after: self.last_commit, ..transaction };
+            let offset = self.commit_by_append(batch)?;
+            self.last_commit = expected.after_append(offset).map(|next| (offset, next));
+            return Ok(offset);
+        }
         if self.epoch != broker.epoch.get() && broker.scenario != Scenario::ChaosWithoutFencing {
             broker.rng.count("zombie fenced");
             bail!(Outage);
         }
         match broker.failure() {
-            None => return Ok(broker.apply(transaction)),
+            None => {
+                let offset = broker.apply(transaction);
+                self.last_commit = Some((offset, ExpectedOffset::after_transaction(offset)));
+                return Ok(offset);
+            }
             Some(CommitFailure::Lost) => {
                 broker.rng.count("commit lost");
                 broker.records(Stream::Events).borrow_mut().extend([None, None]);

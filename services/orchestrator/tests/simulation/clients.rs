@@ -137,17 +137,28 @@ impl Clients {
         }
     }
 
+    fn take(&mut self, task: &Task) {
+        // Two workers can get the same irreversible task, and then the claim must choose one.
+        for _ in 0..1 + usize::from(task.needs_claim && self.broker.injects(3)) {
+            self.workers += 1;
+            let worker = format!("worker{}", self.workers);
+            self.jobs.push(Job { task: task.clone(), worker, may_start: !task.needs_claim });
+        }
+    }
+
     fn read_topics(&mut self) {
-        for transaction in &self.broker.committed.borrow()[self.transactions_read..] {
-            for task in &transaction.tasks {
-                // Two workers can get the same irreversible task, and then the claim must choose
-                // one.
-                for _ in 0..1 + usize::from(task.needs_claim && self.broker.injects(3)) {
-                    self.workers += 1;
-                    let worker = format!("worker{}", self.workers);
-                    let may_start = !task.needs_claim;
-                    self.jobs.push(Job { task: task.clone(), worker, may_start });
-                }
+        let broker = self.broker.clone();
+        while let Some((task, may_start)) = broker.tasks.borrow_mut().read() {
+            if may_start {
+                self.take(&task);
+            } else {
+                broker.rng.count("late task stopped");
+                self.in_transit.push(Report::new(task.attempt, Outcome::Inherited).into());
+            }
+        }
+        for transaction in &broker.committed.borrow()[self.transactions_read..] {
+            if transaction.appended_after.is_none() {
+                transaction.tasks.iter().for_each(|task| self.take(task));
             }
             for control in &transaction.controls {
                 self.jobs.retain_mut(|job| match &control.directive {

@@ -11,6 +11,7 @@ mod invariants;
 mod placement;
 mod rng;
 mod schedules;
+mod tasks;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
@@ -51,6 +52,8 @@ fn the_invariants_hold_under_any_chaos() {
     // The invariants prove little unless every kind of failure was really injected.
     for what in [
         "agent full",
+        "append did not count",
+        "append passed a marker",
         "clock jumped",
         "command repeated",
         "commit lost",
@@ -59,12 +62,14 @@ fn the_invariants_hold_under_any_chaos() {
         "copy given up",
         "deletion cut short",
         "direct command turned away",
+        "late task stopped",
         "lease ran out",
         "publish stopped",
         "restored from a snapshot",
         "scheduled run",
         "standby took over",
         "step in doubt",
+        "task lost",
         "zombie fenced",
     ] {
         assert!(seen.contains_key(what) || !is_a_sample, "never seen: {what}");
