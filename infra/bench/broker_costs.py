@@ -17,7 +17,8 @@ from pathlib import Path
 from cluster import SETTLING_S, Cluster, Node, broker
 from rig import Figures, Rig
 
-ROUND_TRIP_S = 0.04
+# This is well under the 100 ms that a fetch waits, as a real round trip is.
+ROUND_TRIP_S = 0.02
 STEPS = 40
 AGENTS = 100
 WORKFLOWS = 50
