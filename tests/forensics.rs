@@ -5,6 +5,7 @@ use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use belay_encryption::{KeyTree, Keys};
+use belay_orchestrator::replica::Bundle;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
@@ -90,6 +91,12 @@ struct Topics {
 
 impl Topics {
     fn has(&self, bytes: &[u8], word: &str) -> bool {
+        if let Some(bundle) = bytes.strip_prefix(b"\xbe\x1aB\xff") {
+            // At the offset that it names, a bundle opens even if it did not count.
+            let expected = i64::from_le_bytes(bundle[..8].try_into().unwrap());
+            let records = Bundle::open(bytes, expected).unwrap();
+            return records.iter().any(|(_, record)| self.has(record, word));
+        }
         if let Some(envelope) = bytes.strip_prefix(b"\xbe\x1aK\xff") {
             let leaf = u64::from_le_bytes(envelope[8..16].try_into().unwrap());
             let length = u32::from_le_bytes(envelope[16..20].try_into().unwrap());

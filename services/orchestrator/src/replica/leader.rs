@@ -280,8 +280,11 @@ impl Log for Leader {
         let record = CommitRecord { owner, next_command, snapshot, replies: replies.collect() };
         let record = self.encode_commit(record, outgoing)?;
         let offset = self.writer.commit(&record)?;
-        let events: usize = buffer.changes().map(|(_, events)| events.count()).sum();
-        self.snapshots.count_bundled(events as i64 - (offset - self.committed.offset));
+        let of_runs =
+            buffer.changes().map(|(run, it)| it.count() + usize::from(run.tier.is_some()));
+        // A batch counts for its commit record and a marker too, however it was committed.
+        let records = of_runs.sum::<usize>() + 2;
+        self.snapshots.count_bundled(records as i64 - (offset - self.committed.offset));
         self.committed = Position { offset, next_command, ..written };
         if unhandled == 0 && std::mem::take(&mut self.owes_confirmation) {
             self.commands.confirm_direct();
