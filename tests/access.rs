@@ -52,6 +52,10 @@ fn every_route_refuses_a_missing_wrong_or_too_weak_token() {
                 continue;
             }
             assert_eq!(statuses(WORKER), 403, "{request}");
+            if method == "post" && path.starts_with("/v1/erasures") {
+                assert_eq!([VIEWER, OPERATOR].map(statuses), [403; 2], "{request}");
+                continue;
+            }
             // It would never end.
             if path != "/v1/stream" {
                 assert_eq!(status(&bearer(VIEWER)) == 403, method != "get", "{request}");

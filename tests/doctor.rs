@@ -79,7 +79,7 @@ fn the_brokers_topics_are_examined_and_none_is_made() {
     let p = Project::on_kafka();
     p.chain(&[json!({"sleep": "1s"})]);
     let examine = || p.plain(&["doctor", "--json"]).lines();
-    (0..2).for_each(|_| assert_found(&examine(), "broker", "ok", "will create 11 topics"));
+    (0..2).for_each(|_| assert_found(&examine(), "broker", "ok", "will create 14 topics"));
     p.create_topic("events", 2, &[("retention.ms", "1000")]);
     crate::rig::until(|| examine().iter().any(|line| line["status"] == "problem"));
     assert_found(&examine(), "broker", "problem", "retention.ms=1000");

@@ -117,7 +117,8 @@ fn four_nodes_divide_the_runs_and_any_node_or_command_answers_for_all() {
     api.ask("POST /v1/workflows/w/runs?wait=true", &large.to_string());
     assert!(ask(&["signal", "w:large", "go"]).one()["output"] == large);
     let events = ask(&["events", "w:large"]).out;
-    assert_eq!(ask(&["archive"]).code, 0);
+    let archived = ask(&["archive"]);
+    assert_eq!(archived.code, 0, "{archived:?}");
     assert_eq!(each(&all_pages(&api, "brief=true"), "/tier"), json!(vec!["archived"; 44]));
     assert!(p.plain(&["events", "w:large", "--json"]).out == events);
     let exchanged = p.kcat("peers").args(["-C", "-e", "-q"]).output().unwrap().stdout;

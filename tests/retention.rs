@@ -236,7 +236,8 @@ fn cached_replies_go_by_the_policy_and_by_their_own_time(p: &Project) {
         assert_eq!(p.run([json!({"id": id, "text": WORD})]).code, 0);
         p.storage_settings(policy);
         model = model.serve(p, "default", cache);
-        assert_eq!(p.belay(&["archive"]).code, 0);
+        let archived = p.belay(&["archive"]);
+        assert_eq!(archived.code, 0, "{archived:?}");
         assert_eq!(has_word(p, ".belay/models"), stays, "{policy}, {cache}");
     }
 }

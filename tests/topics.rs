@@ -35,6 +35,12 @@ impl Project {
                 .unwrap()[0]
                 .is_ok()
         );
+        // The controller answers before the broker knows of the topic.
+        let client: BaseProducer = client_config().create().unwrap();
+        until(|| {
+            let known = client.client().fetch_metadata(Some(&name), PATIENCE).unwrap();
+            !known.topics()[0].partitions().is_empty()
+        });
     }
 
     /// Makes a log of one partition, with each record at the offset that it had.

@@ -186,8 +186,9 @@ fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Proj
         "id,device_id,reported_at,text\na,P1,2026-03-14 08:00,Pump vibrating\n\
          again,P1,2026-03-14 09:00,Pump vibrating\nb,P2,2026-03-14 08:00,电机异响\nc,P3,,Unit dancing about\n",
     );
-    let first_node = p.is_on_kafka().then(|| p.node(&[]));
-    first_node.as_ref().map(Process::address);
+    if p.is_on_kafka() {
+        p.belay(&["runs"]);
+    }
     let run = |flags: &[&str]| p.plain(&[&["run", "maintenance", "t.csv"], flags].concat()).out;
     let first_lines = run(&["--json"]);
     maintenance(p, &["review", "a", "--set", "failure_mode=NOI", "--by", "Kim"]);
@@ -210,20 +211,20 @@ fn exports_carry_a_correction_and_an_archived_ticket_stays_on_the_queue(p: &Proj
             row.contains(r#""NOI","Noise""#) && row.ends_with(r#""Kim","failure_mode""#),
             "{row}"
         );
-        let step =
-            &p.belay(&["export", "maintenance:a", "--agent", "report_writer"]).one()["output"];
+        let exported = p.plain(&["export", "maintenance:a", "--agent", "report_writer"]).one();
+        let step = &exported["output"];
         let modes = [step, &step["draft"]].map(|it| &it["iso14224"]["failure_mode"]["code"]);
         assert_eq!(json!([modes, step["reviewed_by"]]), json!([["NOI", "VIB"], "Kim"]));
     };
     check_exports();
     assert_eq!(run(&["--json"]), first_lines);
 
-    drop(first_node);
+    p.stop();
     std::fs::create_dir(p.path("old")).unwrap();
     p.write("belay.toml", settings + "\n[storage]\narchive = 'old'\narchive_after = '1ms'\n");
     let node = p.node(&[]);
     node.address();
-    assert_eq!(p.belay(&["archive"]).code, 0);
+    assert_eq!(p.plain(&["archive"]).code, 0);
     until(|| get(&node, "runs/maintenance:c")["tier"] == "archived");
     check_exports();
     let server = format!("http://{}", node.address());
