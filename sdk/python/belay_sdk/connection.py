@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import json
 import threading
-import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
@@ -17,8 +16,6 @@ from .transport import Transport
 
 Message = dict[str, Any]
 ABANDON: Message = {"type": "abandon"}
-HOLD_SECONDS = 0.005
-"""How long the line that a step has started may wait to share a write with the step's result."""
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
@@ -37,42 +34,12 @@ class Connection:
         self._step_closed = threading.Condition(self._state)
         self._has_reader = False
         self._has_ended = False
-        self._held: list[tuple[bytes, float]] = []
-        self._holds_lines = threading.Event()
-        self._flusher: threading.Thread | None = None
 
     def send(self, message: Message) -> None:
         """Sends one message."""
         line = _encode(message).encode() + b"\n"
         with self._sending:
-            self._transport.send(self._take_held() + line if self._held else line)
-
-    def send_started(self, message: Message) -> None:
-        """Says that a step has started, along with the next message or else in a moment."""
-        # It is encoded now, since the step may change its input.
-        opening = _encode(message).encode()[:-1]
-        with self._sending:
-            self._held.append((opening, time.monotonic()))
-            if self._flusher is None:
-                self._flusher = threading.Thread(target=self._flush, daemon=True)
-                self._flusher.start()
-        if not self._holds_lines.is_set():
-            self._holds_lines.set()
-
-    def _take_held(self) -> bytes:
-        held, self._held = self._held, []
-        now = time.monotonic()
-        line = b'%b,"started":true,"elapsed_us":%d}\n'
-        return b"".join(line % (opening, (now - since) * 1e6) for opening, since in held)
-
-    def _flush(self) -> None:
-        while self._holds_lines.wait() and not self._has_ended:
-            time.sleep(HOLD_SECONDS)
-            self._holds_lines.clear()
-            # Whoever reads learns that the connection has ended.
-            with self._sending, contextlib.suppress(OSError):
-                if self._held:
-                    self._transport.send(self._take_held())
+            self._transport.send(line)
 
     def listen(self, call: int, step: str, listener: Callable[[Message], None]) -> None:
         """Has the messages about a step delivered, until its last."""
@@ -161,7 +128,6 @@ class Connection:
 
     def _end(self) -> None:
         self._has_ended = True
-        self._holds_lines.set()
         for call in list(self._listeners):
             self.close_call(call)
         self.calls.put(ABANDON)

@@ -125,7 +125,7 @@ class Exchange:
             self._connection.send(self._asked)
         else:
             listener(self._own_start)
-            self._connection.send_started(self._asked)
+            self._connection.send({**self._asked, "started": True})
 
     def _report_result(self, step: Step, output: Any) -> None:
         self._output = output

@@ -127,7 +127,6 @@ struct Line {
     uses_model: Value,
     max_retries: Value,
     started: Value,
-    elapsed_us: Value,
 }
 
 /// Parses one line of an agent's output. `is_cut` says that the line was too long, and that this is only its start.

@@ -26,8 +26,9 @@ use crate::output;
 use crate::output::csv::Csv;
 use crate::revisions::Revisers;
 
-/// The most runs that are under way at once.
-const WINDOW: u32 = 2048;
+/// The most runs that are under way at once. Two batches of the engine keep it busy, and more would
+/// only push each other out of the processor's cache.
+const WINDOW: u32 = 1024;
 /// The window is smaller through another process, where each run holds a connection.
 const REMOTE_WINDOW: u32 = 256;
 /// A large input takes up one more place in the window for each this many bytes.

@@ -92,11 +92,9 @@ impl InnerSteps {
     pub fn ask(
         &mut self,
         asked: InnerStep,
-        started: Option<Duration>,
+        is_started: bool,
         now: Instant,
     ) -> Result<Vec<StepReport>, StepError> {
-        let is_started = started.is_some();
-        let began = started.and_then(|elapsed| now.checked_sub(elapsed.min(self.timeout)));
         let name = &asked.name;
         let is_plain = asked.local.is_some_and(|local| !local.needs_permission());
         if self.open.contains_key(&asked.id) {
@@ -115,7 +113,7 @@ impl InnerSteps {
             name: name.clone(),
             uses_model: asked.local.is_some_and(|local| local.uses_model),
             attempt: u32::from(is_started),
-            began: began.unwrap_or(now),
+            began: now,
             span_id: 0,
             is_irreversible: asked.local.is_some_and(|local| local.irreversible),
             phase: Phase::Reported,

@@ -1,7 +1,5 @@
 //! The lines about inner steps, and those that carry an agent's own telemetry.
 
-use std::time::Duration;
-
 use belay_protocol::inner::{DEFAULT_RETRIES, InnerStep, LocalStep, StepOutcome};
 use belay_protocol::{BudgetLeft, Code, Json, ModelUsage, StepError};
 use serde::{Deserialize, Serialize};
@@ -12,8 +10,8 @@ use super::{Line, metadata};
 /// What an agent says of one of its call's steps.
 #[derive(Debug, PartialEq)]
 pub enum StepLine {
-    /// It asks for a step, and with `started` has been at it for that long already.
-    Ask { asked: InnerStep, started: Option<Duration> },
+    /// It asks for a step, and with `is_started` has begun it already.
+    Ask { asked: InnerStep, is_started: bool },
     /// Its attempt at a step has ended.
     End {
         step: String,
@@ -111,11 +109,10 @@ pub(super) fn read(
         "step" | "invoke" => {
             let name = name.ok_or_else(|| malformed("name", "text"))?;
             let local = (line.r#type == "step").then(|| options(&line)).transpose()?;
-            let elapsed = Duration::from_micros(line.elapsed_us.as_u64().unwrap_or(0));
-            let started = flag(&line.started, "started")?.then_some(elapsed);
+            let is_started = flag(&line.started, "started")?;
             let input = check(&format!("the input of `{name}`"), line.input)?;
             let asked = InnerStep { id: step, name, input, local, traceparent: None };
-            return Ok(StepLine::Ask { asked, started });
+            return Ok(StepLine::Ask { asked, is_started });
         }
         "step_result" => {
             check("the output", line.output).map_or_else(StepOutcome::Fault, StepOutcome::Result)

@@ -29,9 +29,9 @@ impl PooledProcess {
         }
         let steps = call.steps.get_or_insert_with(|| Box::new(InnerSteps::new(&call.task, now)));
         let reports = match line {
-            StepLine::Ask { mut asked, started } => {
+            StepLine::Ask { mut asked, is_started } => {
                 asked.traceparent = asked.local.is_none().then(|| call.task.traceparent.clone());
-                match steps.ask(asked, started, now) {
+                match steps.ask(asked, is_started, now) {
                     Ok(reports) => reports,
                     Err(error) => return self.on_bad_step_line(Some(id), error),
                 }
