@@ -4,8 +4,8 @@ import threading
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from .connection import Connection, Message
-from .exchange import Exchange, Scope, running_step
+from .connection import Connection, Message, encode
+from .exchange import Exchange, Request, Scope, canonical, running_step
 from .values import to_json
 
 
@@ -60,23 +60,29 @@ class Call:
         self, name: str, input: Any, options: Message, raises: tuple[type[Exception], ...]
     ) -> Exchange:
         """Prepares an inner step. `options` are the further fields of its line."""
-        step_id = self._next_id(name, input)
-        asked = {"type": "step", "id": self._id, "step": step_id, "name": name, "input": input}
+        # A prompt may be large, so it is encoded once, for both the id and the line.
+        text = canonical(input)
+        step_id = self._next_id(name, text)
+        asked = {"type": "step", "id": self._id, "step": step_id, "name": name, **options}
         needs_permission = not options.keys() <= {"max_retries"}
         start = None
         if self._may_start_steps and not needs_permission and self._connection.is_quiet(self._id):
             start = {"type": "step_start", "key": f"{self.key}-{step_id}", "attempt": 1}
-        return Exchange(self._connection, asked | options, start, raises)
+            asked["started"] = True
+        line = f'{encode(asked)[:-1]},"input":{text}}}'
+        request = Request(self._id, step_id, line, options.get("effect") == "irreversible")
+        return Exchange(self._connection, request, start, raises)
 
     def _invocation(self, contract: str, input: Any) -> Exchange:
         input = to_json(input)
-        step_id = self._next_id(contract, input)
+        step_id = self._next_id(contract, canonical(input))
         asked = {"type": "invoke", "id": self._id, "step": step_id, "name": contract}
-        return Exchange(self._connection, {**asked, "input": input})
+        line = encode({**asked, "input": input})
+        return Exchange(self._connection, Request(self._id, step_id, line))
 
-    def _next_id(self, name: str, input: Any) -> str:
+    def _next_id(self, name: str, canonical_input: str) -> str:
         outer = running_step.get()
-        return (self._scope if outer is None else outer.scope).next_id(name, input)
+        return (self._scope if outer is None else outer.scope).next_id(name, canonical_input)
 
 
 def _no_body() -> NoReturn:

@@ -16,7 +16,8 @@ from .transport import Transport
 
 Message = dict[str, Any]
 ABANDON: Message = {"type": "abandon"}
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_decode = json.JSONDecoder().decode
 
 
 class Connection:
@@ -37,7 +38,11 @@ class Connection:
 
     def send(self, message: Message) -> None:
         """Sends one message."""
-        line = _encode(message).encode() + b"\n"
+        self.send_text(encode(message))
+
+    def send_text(self, message: str) -> None:
+        """Sends one message that is JSON already."""
+        line = f"{message}\n".encode()
         with self._sending:
             self._transport.send(line)
 
@@ -124,7 +129,7 @@ class Connection:
             if line is None:
                 self._end()
         if line is not None:
-            self._route(json.loads(line))
+            self._route(_decode(line.decode()))
 
     def _end(self) -> None:
         self._has_ended = True
@@ -144,6 +149,7 @@ class Connection:
                 listeners = self._listeners.get(message["id"], {})
                 find = listeners.pop if kind == "step_done" else listeners.get
                 listener = find(message["step"], None)
-                self._step_closed.notify_all()
+                if self._has_reader and not listeners:
+                    self._step_closed.notify_all()
             if listener is not None:
                 listener(message)

@@ -2,18 +2,18 @@
 
 import asyncio
 import hashlib
+import itertools
 import json
-import threading
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from .connection import Connection, Message
 from .errors import Abandoned, Failure, StepFailed
 
-_canonical = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
+canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, separators=(",", ":")).encode
 
 
 class Scope:
@@ -21,21 +21,29 @@ class Scope:
 
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
-        self._counts: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._counters: dict[str, Iterator[int]] = {}
 
-    def next_id(self, name: str, input: Any) -> str:
+    def next_id(self, name: str, canonical_input: str) -> str:
         """An id follows from what is asked, so steps side by side may come in any order."""
-        digest = hashlib.sha256(_canonical([name, input]).encode()).hexdigest()[:16]
-        with self._lock:
-            count = self._counts[digest] = self._counts.get(digest, 0) + 1
+        digest = hashlib.sha256(f"{name!a}{canonical_input}".encode()).hexdigest()[:16]
+        # Both operations are atomic, so threads need no lock.
+        count = next(self._counters.setdefault(digest, itertools.count(1)))
         return f"{self._prefix}{digest}-{count}"
+
+
+class Request(NamedTuple):
+    """What a call asks of Belay."""
+
+    call_id: int
+    step_id: str
+    line: str
+    is_irreversible: bool = False
 
 
 class Step:
     """One attempt at an inner step."""
 
-    def __init__(self, asked: Message, start: Message) -> None:
+    def __init__(self, request: Request, start: Message) -> None:
         self.key: str = start["key"]
         """The idempotency key: the same on every attempt of this step, and on no other."""
         self.attempt: int = start["attempt"]
@@ -44,8 +52,8 @@ class Step:
         """The `tokens` and the `cost` that a model step has left, if they are limited."""
         self.usage: Message | None = None
         """Set it to what a model call cost, and that counts towards the budgets."""
-        self.is_irreversible: bool = asked.get("effect") == "irreversible"
-        self.scope = Scope(asked["step"] + "/")
+        self.is_irreversible: bool = request.is_irreversible
+        self.scope = Scope(request.step_id + "/")
 
 
 running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
@@ -57,12 +65,12 @@ class Exchange:
     def __init__(
         self,
         connection: Connection,
-        asked: Message,
+        request: Request,
         own_start: Message | None = None,
         raises: tuple[type[Exception], ...] = (),
     ) -> None:
         self._connection = connection
-        self._asked = asked
+        self._request = request
         self._own_start = own_start
         self._raises = raises
         self._output: Any = None
@@ -73,7 +81,7 @@ class Exchange:
         inbox: SimpleQueue[Message] = SimpleQueue()
         self._ask(inbox.put)
         while (message := self._connection.take(inbox))["type"] == "step_start":
-            step = Step(self._asked, message)
+            step = Step(self._request, message)
             token = running_step.set(step)
             try:
                 self._report_result(step, body())
@@ -102,7 +110,7 @@ class Exchange:
         self, inbox: "asyncio.Queue[Message]", body: Callable[[], Awaitable[Any]]
     ) -> Message:
         while (message := await inbox.get())["type"] == "step_start":
-            step = Step(self._asked, message)
+            step = Step(self._request, message)
             running_step.set(step)
             try:
                 self._report_result(step, await body())
@@ -115,17 +123,16 @@ class Exchange:
 
     def _stop_listening(self) -> None:
         """Leaves the step open, so that Belay takes it as cut off when the call ends."""
-        self._connection.forget(self._asked["id"], self._asked["step"])
+        self._connection.forget(self._request.call_id, self._request.step_id)
 
     def _ask(self, listener: Callable[[Message], None]) -> None:
-        self._connection.listen(self._asked["id"], self._asked["step"], listener)
-        if self._connection.is_abandoned(self._asked["id"]):
+        call_id, step_id, line, _ = self._request
+        self._connection.listen(call_id, step_id, listener)
+        if self._connection.is_abandoned(call_id):
             raise Abandoned
-        if self._own_start is None:
-            self._connection.send(self._asked)
-        else:
+        if self._own_start is not None:
             listener(self._own_start)
-            self._connection.send({**self._asked, "started": True})
+        self._connection.send_text(line)
 
     def _report_result(self, step: Step, output: Any) -> None:
         self._output = output
@@ -148,7 +155,7 @@ class Exchange:
         self._report("step_error", step, fields)
 
     def _report(self, kind: str, step: Step, fields: Message) -> None:
-        line = {"type": kind, "id": self._asked["id"], "step": self._asked["step"], **fields}
+        line = {"type": kind, "id": self._request.call_id, "step": self._request.step_id, **fields}
         self._connection.send(line if step.usage is None else {**line, "usage": step.usage})
 
     def _outcome(self, message: Message) -> Any:
@@ -161,7 +168,7 @@ class Exchange:
         for kind in self._raises:
             if kind.__name__ == error["name"]:
                 raise kind(error["message"]) from self._exception
-        failure = StepFailed(self._asked["step"], error["code"], error["name"], error["message"])
+        failure = StepFailed(self._request.step_id, error["code"], error["name"], error["message"])
         raise failure from self._exception
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, cast, get_type_hints, overload
 
@@ -112,6 +112,7 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"the step `{name}` is a generator; return a list instead")
     signature = inspect.signature(function)
+    parameters = tuple(signature.parameters)
     is_simple = all(it.kind == it.POSITIONAL_OR_KEYWORD for it in signature.parameters.values())
 
     @functools.cache
@@ -124,14 +125,15 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
         return get_type_hints(stub, namespace)["return"]
 
     def input_of(arguments: tuple[Any, ...], keywords: Message) -> Any:
-        if is_simple and not keywords and len(arguments) == len(signature.parameters):
-            given = dict(zip(signature.parameters, arguments, strict=True))
+        given: Iterable[tuple[str, Any]]
+        if is_simple and not keywords and len(arguments) == len(parameters):
+            given = zip(parameters, arguments, strict=True)
         else:
-            given = signature.bind(*arguments, **keywords).arguments
+            given = signature.bind(*arguments, **keywords).arguments.items()
         skipped = tuple(FRAMEWORK_TYPES)
         return {
             parameter: to_json(value, lenient=True)
-            for parameter, value in given.items()
+            for parameter, value in given
             if parameter not in ("self", "cls") and not isinstance(value, skipped)
         }
 

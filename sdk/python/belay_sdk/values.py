@@ -78,6 +78,8 @@ def from_json(kind: Any, value: Any) -> Any:
         return origin(items) if origin in (set, frozenset) else items
     if origin in MAPPINGS:
         key, item = arguments or (Any, Any)
+        if key in (str, Any) and item is Any:
+            return dict(value.items())
         return {
             int(k) if key is int else from_json(key, k): from_json(item, v)
             for k, v in value.items()
