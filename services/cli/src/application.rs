@@ -13,7 +13,7 @@ use belay_telemetry::catalogue::Metric;
 use clap::ArgMatches;
 
 use crate::global::Global;
-use crate::revisions::Reviser;
+use crate::revisions::{Reviser, Revisers};
 use crate::template::Template;
 
 /// The applications in a binary. The first one's template is what `belay init` writes by default.
@@ -79,4 +79,9 @@ pub trait Application: Sync {
     fn template(&self) -> Option<Template> {
         None
     }
+}
+
+/// Collects the revisers of the applications that have one.
+pub(crate) fn revisers(applications: Applications, global: &Global) -> Revisers {
+    applications.iter().filter_map(|it| it.reviser(global)).collect()
 }

@@ -4,9 +4,7 @@ use anyhow::Result;
 use belay_protocol::Json;
 use futures_util::future::LocalBoxFuture;
 
-use crate::application::Applications;
 use crate::client::Client;
-use crate::global::Global;
 
 /// Finds the corrections of one application's outputs, for the length of one command.
 pub trait Reviser {
@@ -24,11 +22,13 @@ pub trait Reviser {
 #[derive(Default)]
 pub(crate) struct Revisers(Vec<Box<dyn Reviser>>);
 
-impl Revisers {
-    pub fn of(applications: Applications, global: &Global) -> Self {
-        Self(applications.iter().filter_map(|it| it.reviser(global)).collect())
+impl FromIterator<Box<dyn Reviser>> for Revisers {
+    fn from_iter<I: IntoIterator<Item = Box<dyn Reviser>>>(revisers: I) -> Self {
+        Self(revisers.into_iter().collect())
     }
+}
 
+impl Revisers {
     pub async fn revise(
         &self,
         client: &Client,

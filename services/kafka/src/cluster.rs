@@ -10,21 +10,23 @@ use belay_protocol::Millis;
 use belay_spec::{Contract, Runner};
 use belay_store::Keys;
 use rdkafka::config::FromClientConfigAndContext;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaResult;
 use rdkafka::producer::FutureProducer;
-use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::background_drop::BackgroundDrop;
 use crate::client::{KafkaClient, NativeClient};
+use crate::client_cache::ClientCache;
 use crate::direct::DirectQueue;
+use crate::erasure::state::Erasures;
 use crate::health::Health;
 use crate::oauth::TokenSource;
 use crate::settings::KafkaSettings;
-use crate::shared_clients::SharedClients;
+use crate::standalone_consumer::{IgnoreEof, Reader};
 use crate::topics::known::KnownTopics;
 use crate::topics::refusals::Refusals;
+use crate::values::state::Values;
 use crate::wire::{MAX_FEED_RECORD_BYTES, MAX_INPUT_RECORD_BYTES};
 use crate::{NodeInfo, SchemaRegistry, lock};
 
@@ -38,25 +40,6 @@ const SESSION_SLOTS: usize = 1024;
 
 pub(crate) const RETRIES: &str = "retries";
 const SOCKET_TIMEOUT: &str = "socket.timeout.ms";
-
-/// A consumer that is assigned its partitions directly, outside any consumer group.
-pub(crate) type Reader = BackgroundDrop<BaseConsumer<IgnoreEof>>;
-/// A client for metadata and offsets. On a reader, those requests would wait behind its fetches.
-pub(crate) type MetadataClient = Arc<BackgroundDrop<BaseConsumer>>;
-
-/// Ignores the end of a partition, which rdkafka would log as an error whenever a reader catches
-/// up.
-pub(crate) struct IgnoreEof;
-
-impl ClientContext for IgnoreEof {
-    fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::PartitionEOF) {
-            tracing::error!(target: "rdkafka", "{error}: {reason}");
-        }
-    }
-}
-
-impl ConsumerContext for IgnoreEof {}
 
 /// A shared handle on the brokers and on Belay's namespace there. It holds secrets, so it has no
 /// `Debug`.
@@ -88,9 +71,9 @@ pub struct Cluster {
     pub(crate) refusals: Arc<Refusals>,
     /// Whether this node has taken a partition over since it last looked for lost tasks.
     pub(crate) has_taken_over: Arc<AtomicBool>,
-    pub(crate) shared: Arc<SharedClients>,
-    pub(crate) erasures: Arc<crate::erasure::Erasures>,
-    pub(crate) values: Arc<crate::values::Values>,
+    pub(crate) shared: Arc<ClientCache>,
+    pub(crate) erasures: Arc<Erasures>,
+    pub(crate) values: Arc<Values>,
     pub(crate) tokens: Option<TokenSource>,
     properties: Arc<[(String, String)]>,
 }

@@ -21,8 +21,9 @@ use rdkafka::types::{RDKafka, RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::Cluster;
-use crate::cluster::MetadataClient;
+use crate::metadata::{self, PartitionOffsets, TopicPartition};
 use crate::native::{AdminRequest, Owned};
+use crate::standalone_consumer::MetadataClient;
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long a read waits at first, which doubles with each try. On a new cluster, librdkafka may stop
@@ -85,6 +86,15 @@ impl Deref for GroupClient {
 }
 
 impl GroupClient {
+    /// Returns the offsets that the group has committed.
+    pub fn committed_in<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+        timeout: Duration,
+    ) -> KafkaResult<PartitionOffsets> {
+        metadata::ask(partitions, Offset::Invalid, |asked| self.committed_offsets(asked, timeout))
+    }
+
     /// Returns the group's offsets in these partitions, with their metadata.
     pub fn committed_offsets(
         &self,

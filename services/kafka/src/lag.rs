@@ -12,8 +12,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::cluster::{IgnoreEof, Reader};
 use crate::group_offsets::GroupClient;
+use crate::standalone_consumer::{IgnoreEof, Reader};
 use crate::{Cluster, POLL, TopicProgress, metadata};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -166,7 +166,7 @@ fn gaps(client: &GroupClient, topic: &str, log: Option<&ClusterStore>) -> Result
     // The ends are read first, so that work done meanwhile is not counted as lag.
     let ends = metadata::offsets(client, &all, Offset::End, TIMEOUT)?;
     let starts = metadata::offsets(client, &all, Offset::Beginning, TIMEOUT)?;
-    let committed = metadata::committed(client, &all, TIMEOUT)?;
+    let committed = client.committed_in(&all, TIMEOUT)?;
     let mut gaps = Gaps::new();
     for topic_partition @ (_, partition) in &all {
         let [start, committed, end] = [&starts, &committed, &ends]

@@ -8,6 +8,7 @@
 
 mod background_drop;
 mod client;
+mod client_cache;
 mod cluster;
 mod connection;
 mod controls;
@@ -41,6 +42,7 @@ mod schema_registry;
 mod sender;
 pub mod settings;
 mod shared_clients;
+mod standalone_consumer;
 mod task_fences;
 mod topics;
 mod torn;

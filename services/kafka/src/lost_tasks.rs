@@ -149,7 +149,7 @@ impl Sweeper {
         let workers = self.cluster.prompt_group_client(&Cluster::workers_group(agent))?;
         let topic = self.cluster.tasks_topic(agent);
         let all = metadata::of_topic(workers.client(), &topic, REQUEST_TIMEOUT)?;
-        let committed = metadata::committed(&workers, &all, REQUEST_TIMEOUT)?;
+        let committed = workers.committed_in(&all, REQUEST_TIMEOUT)?;
         let starts = metadata::offsets(&workers, &all, Offset::Beginning, REQUEST_TIMEOUT)?;
         let ends = metadata::offsets(&workers, starts.keys(), Offset::End, REQUEST_TIMEOUT)?;
         let mut ranges: OffsetRanges =
@@ -218,7 +218,7 @@ impl Sweeper {
         let ends = metadata::offsets(&positions, &mine, Offset::End, REQUEST_TIMEOUT)?;
         let began = Instant::now();
         loop {
-            let read = metadata::committed(&positions, &mine, REQUEST_TIMEOUT)?;
+            let read = positions.committed_in(&mine, REQUEST_TIMEOUT)?;
             let mut past = Vec::new();
             for (topic_partition, end) in &ends {
                 let partition = topic_partition.1 as u16;

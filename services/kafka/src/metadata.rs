@@ -8,8 +8,6 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
-use crate::group_offsets::GroupClient;
-
 /// A topic's full name and one of its partitions.
 pub(crate) type TopicPartition = (String, i32);
 /// An offset for each partition. A partition that has no such offset is left out.
@@ -40,15 +38,6 @@ pub(crate) fn offsets<'a>(
     ask(topic_partitions, at, |asked| client.offsets_for_times(asked, timeout))
 }
 
-/// Returns the offsets that the client's consumer group has committed.
-pub(crate) fn committed<'a>(
-    client: &GroupClient,
-    topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
-    timeout: Duration,
-) -> KafkaResult<PartitionOffsets> {
-    ask(topic_partitions, Offset::Invalid, |asked| client.committed_offsets(asked, timeout))
-}
-
 pub(crate) fn list<'a>(
     offsets: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
 ) -> KafkaResult<TopicPartitionList> {
@@ -59,7 +48,8 @@ pub(crate) fn list<'a>(
     Ok(list)
 }
 
-fn ask<'a>(
+/// Makes a request about these partitions, and returns the offsets that it finds.
+pub(crate) fn ask<'a>(
     topic_partitions: impl IntoIterator<Item = &'a TopicPartition>,
     at: Offset,
     request: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,

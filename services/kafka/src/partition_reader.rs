@@ -1,34 +1,22 @@
 //! Reads single partitions through one consumer, which keeps a queue for each of them.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rdkafka::Offset;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaErrorCode;
-use rdkafka::{ClientConfig, Offset};
 
-use crate::background_drop::BackgroundDrop;
-use crate::cluster::IgnoreEof;
 use crate::metadata::{self, TopicPartition};
+use crate::standalone_consumer::{Fetcher, IgnoreEof};
 use crate::{Cluster, POLL, lock};
-
-/// A new partition joins only the next fetch, so a shared consumer's fetches are short.
-const SHARED_FETCH_WAIT_MS: &str = "100";
-
-/// A consumer outside any group's assignment, and the partitions that are being read through it.
-pub(crate) struct Fetcher {
-    consumer: BackgroundDrop<Arc<BaseConsumer<IgnoreEof>>>,
-    in_use: Mutex<BTreeSet<TopicPartition>>,
-    has_failed: AtomicBool,
-}
 
 /// Reads one partition. Its other methods are those of the consumer, which others may share.
 pub(crate) struct PartitionReader {
@@ -37,19 +25,6 @@ pub(crate) struct PartitionReader {
     fetcher: Arc<Fetcher>,
     at: TopicPartition,
     served_at: Cell<Instant>,
-}
-
-impl Fetcher {
-    pub fn shared(cluster: &Cluster) -> Result<Self> {
-        let mut config = cluster.reader_config();
-        config.set("fetch.wait.max.ms", SHARED_FETCH_WAIT_MS);
-        Self::new(cluster, config)
-    }
-
-    fn new(cluster: &Cluster, config: ClientConfig) -> Result<Self> {
-        let consumer = cluster.create::<_, BaseConsumer<_>>(config, IgnoreEof)?.shareable().into();
-        Ok(Self { consumer, in_use: Mutex::default(), has_failed: false.into() })
-    }
 }
 
 impl Cluster {
@@ -76,7 +51,7 @@ impl Cluster {
         partition: u16,
         from: Offset,
     ) -> Result<PartitionReader> {
-        let fetcher = Arc::new(Fetcher::new(self, self.reader_config())?);
+        let fetcher = Arc::new(Fetcher::new(self.create(self.reader_config(), IgnoreEof)?));
         PartitionReader::open(fetcher, (self.name(topic), partition.into()), from)
     }
 }

@@ -141,7 +141,7 @@ pub(crate) fn tasks_taken(cluster: &Cluster) -> Result<PartitionOffsets> {
     for topic in topics {
         let workers = cluster.group_client(&Cluster::workers_group(&topic[prefix.len()..]))?;
         let partitions = taken.keys().filter(|at| at.0 == topic);
-        for (at, offset) in metadata::committed(&workers, partitions, REQUEST_TIMEOUT)? {
+        for (at, offset) in workers.committed_in(partitions, REQUEST_TIMEOUT)? {
             // When the committed offset is outside the topic, the workers start from its beginning.
             if (taken[&at]..=ends[&at]).contains(&offset) {
                 taken.insert(at, offset);

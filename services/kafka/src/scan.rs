@@ -9,8 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
-use crate::cluster::{IgnoreEof, Reader};
 use crate::metadata::{self, PartitionOffsets, TopicPartition};
+use crate::standalone_consumer::{IgnoreEof, Reader};
 use crate::{Cluster, REQUEST_TIMEOUT, group};
 
 const LOOK_EVERY: Duration = Duration::from_millis(5);

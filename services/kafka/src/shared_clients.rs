@@ -1,9 +1,6 @@
 //! The clients that a node's threads share, since each has several threads and connections.
-//!
-//! A client lives for as long as anything holds it. Once a topic has been deleted and made again,
-//! whoever asks gets a new one, because librdkafka would keep what it knew of the old topic.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use anyhow::Result;
 use rdkafka::ClientConfig;
@@ -13,52 +10,22 @@ use rdkafka::consumer::{BaseConsumer, DefaultConsumerContext};
 use rdkafka::producer::FutureProducer;
 
 use crate::background_drop::BackgroundDrop;
-use crate::cluster::{MetadataClient, RETRIES};
-use crate::partition_reader::Fetcher;
-use crate::{Cluster, REQUEST_TIMEOUT, lock};
+use crate::cluster::RETRIES;
+use crate::standalone_consumer::{Fetcher, IgnoreEof, MetadataClient};
+use crate::{Cluster, REQUEST_TIMEOUT};
 
 const DELIVERY_TIMEOUT_MS: &str = "3000";
+/// A new partition joins only the next fetch, so a shared consumer's fetches are short.
+const SHARED_FETCH_WAIT_MS: &str = "100";
 
 pub(crate) type SharedProducer = Arc<BackgroundDrop<FutureProducer>>;
 pub(crate) type SharedAdmin = Arc<BackgroundDrop<AdminClient<DefaultClientContext>>>;
-
-#[derive(Default)]
-pub(crate) struct SharedClients {
-    metadata: Slot<BackgroundDrop<BaseConsumer>>,
-    committed: Slot<BackgroundDrop<BaseConsumer>>,
-    producer: Slot<BackgroundDrop<FutureProducer>>,
-    at_most_once: Slot<BackgroundDrop<FutureProducer>>,
-    admin: Slot<BackgroundDrop<AdminClient<DefaultClientContext>>>,
-    fetcher: Slot<Fetcher>,
-}
-
-/// A client, with the number of topics that had been replaced when it was made.
-struct Slot<T>(Mutex<(Weak<T>, u64)>);
-
-impl<T> Default for Slot<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T> Slot<T> {
-    fn get(&self, cluster: &Cluster, create: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let mut slot = lock(&self.0);
-        let replacements = cluster.topics.replacements();
-        if let Some(client) = slot.0.upgrade().filter(|_| slot.1 == replacements) {
-            return Ok(client);
-        }
-        let client = Arc::new(create()?);
-        *slot = (Arc::downgrade(&client), replacements);
-        Ok(client)
-    }
-}
 
 impl Cluster {
     /// Returns the client for which a partition ends after its last record, committed or not.
     /// Ask for it at each use, since it may be retired.
     pub(crate) fn metadata_client(&self) -> Result<MetadataClient> {
-        self.shared.metadata.get(self, || {
+        self.shared.metadata.get(&self.topics, || {
             let mut config = self.client_config();
             // It never joins this group; see `group_offsets` for why it has one.
             config.set("group.id", self.name("positions")).set("enable.auto.commit", "false");
@@ -68,22 +35,19 @@ impl Cluster {
 
     /// Gives out this metadata client no more.
     pub(crate) fn retire(&self, client: &MetadataClient) {
-        let mut slot = lock(&self.shared.metadata.0);
-        if slot.0.as_ptr() == Arc::as_ptr(client) {
-            slot.0 = Weak::new();
-        }
+        self.shared.metadata.remove(client);
     }
 
     /// Returns the client for which a partition ends at its first open transaction.
     pub(crate) fn committed_client(&self) -> Result<MetadataClient> {
-        self.shared
-            .committed
-            .get(self, || self.client_with_isolation(self.client_config(), "read_committed"))
+        self.shared.committed.get(&self.topics, || {
+            self.client_with_isolation(self.client_config(), "read_committed")
+        })
     }
 
     /// Returns a producer that gives up quickly, and may write a record twice.
     pub(crate) fn best_effort_producer(&self) -> Result<SharedProducer> {
-        self.shared.producer.get(self, || {
+        self.shared.producer.get(&self.topics, || {
             let mut config = self.producer_config();
             // An idempotent producer is slow to start.
             config.set("enable.idempotence", "false").set("acks", "all").set("max.in.flight", "1");
@@ -96,7 +60,7 @@ impl Cluster {
     /// Returns a producer that never sends a record twice. An idempotent one can, when it has to
     /// begin a new epoch.
     pub(crate) fn at_most_once_producer(&self) -> Result<SharedProducer> {
-        self.shared.at_most_once.get(self, || {
+        self.shared.at_most_once.get(&self.topics, || {
             let mut config = self.producer_config();
             config.set("enable.idempotence", "false").set("acks", "all").set(RETRIES, "0");
             config.set("message.timeout.ms", REQUEST_TIMEOUT.as_millis().to_string());
@@ -106,11 +70,15 @@ impl Cluster {
     }
 
     pub(crate) fn shared_admin(&self) -> Result<SharedAdmin> {
-        self.shared.admin.get(self, || Ok(self.admin()?.into()))
+        self.shared.admin.get(&self.topics, || Ok(self.admin()?.into()))
     }
 
     pub(crate) fn shared_fetcher(&self) -> Result<Arc<Fetcher>> {
-        self.shared.fetcher.get(self, || Fetcher::shared(self))
+        self.shared.fetcher.get(&self.topics, || {
+            let mut config = self.reader_config();
+            config.set("fetch.wait.max.ms", SHARED_FETCH_WAIT_MS);
+            Ok(Fetcher::new(self.create(config, IgnoreEof)?))
+        })
     }
 
     fn client_with_isolation(

@@ -4,21 +4,17 @@
 //! [group](crate::group), compressed and perhaps sealed. A run's summary says where it is.
 
 use std::io::{self, Read, Write};
-use std::ops::Range;
 
 use belay_core::avro::EVENTS as EVENT_CODEC;
 use belay_core::{ArchiveLocation, Event, Run, Tier};
 use belay_protocol::Millis;
 
+use crate::archive_layout::{archive_folder, newest_ms, put_list};
 use crate::error::{ArchiveError, Result, archive_failed, damaged};
 use crate::keys::{self, EVENTS, RUNS};
 use crate::store::{TimedId, split_timed_id};
-use crate::{Store, StoreError};
+use crate::{Archive, Store, StoreError};
 
-/// The first part of each object's name.
-pub(crate) const FORMAT: &str = "runs-1";
-/// An object is deleted whole, so its runs must have ended within this of each other.
-pub const OBJECT_SPAN_MS: Millis = 86_400_000;
 /// This object tells the archive apart from an empty folder where a share should be mounted.
 const MARKER: &str = "belay-archive";
 const OBJECT_BYTES: usize = 16 << 20;
@@ -26,20 +22,6 @@ const ZSTD_LEVEL: i32 = 3;
 /// The zstd window is wide enough to find a repeat of a value of the largest size.
 const WIDE_WINDOW_LOG: u32 = 27;
 const WIDE_FROM_BYTES: usize = 256 << 10;
-
-/// Object storage, such as a folder or a bucket. Every call blocks.
-pub trait Archive: Send + Sync {
-    /// Stores an object, and returns once it is durable.
-    fn put(&self, object: &str, bytes: Vec<u8>) -> io::Result<()>;
-    /// Reads a range of an object's bytes.
-    fn get(&self, object: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
-    /// Whether the object exists.
-    fn has(&self, object: &str) -> io::Result<bool>;
-    /// Returns the full names of the objects in a folder.
-    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
-    /// Deletes an object. It is no error if there is none.
-    fn delete(&self, object: &str) -> io::Result<()>;
-}
 
 impl Store {
     /// Returns up to `limit` runs in scope that started by `until_ms`, oldest first, after the run `after`.
@@ -97,7 +79,7 @@ impl Store {
             &name.finalize().to_hex()[..32]
         );
         let archive = self.writable_archive()?;
-        crate::archive_erasure::put_list(archive, &object, runs, &ranges)?;
+        put_list(archive, &object, runs, &ranges)?;
         archive.put(&object, bytes).map_err(archive_failed)?;
         let location = |(offset, length)| ArchiveLocation {
             object: object.clone(),
@@ -220,17 +202,6 @@ impl Store {
     fn archive(&self) -> Result<&dyn Archive> {
         self.archive.as_deref().ok_or(StoreError::Archive(ArchiveError::NotConfigured))
     }
-}
-
-/// The folder is named after the log's first run, so two logs can share an archive.
-fn archive_folder(first_run: Option<&TimedId>) -> String {
-    let first = first_run.map(|(at_ms, run_id)| keys::run(*at_ms, run_id));
-    format!("{FORMAT}/{}", &blake3::hash(&first.unwrap_or_default()).to_hex()[..16])
-}
-
-/// Reads from an object's name when the last of its runs ended.
-pub(crate) fn newest_ms(object: &str) -> Option<Millis> {
-    object.rsplit('/').next()?.split('-').next()?.parse().ok()
 }
 
 fn compressor(is_large: bool) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {

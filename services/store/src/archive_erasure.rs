@@ -1,50 +1,18 @@
 //! Overwrites erased runs in the archive with zeros, so that the other runs keep their places.
-//!
-//! An object with runs that have a subject is preceded by a list of where they are. So they are
-//! found even in an object that a crash has kept the log from hearing of.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_core::Run;
 use belay_core::erasure::Remnant;
-use belay_protocol::Millis;
-use belay_protocol::json::digest;
 
-use crate::archive::{FORMAT, OBJECT_SPAN_MS, newest_ms};
+use crate::archive_layout::{FORMAT, LIST, OBJECT_SPAN_MS, Place, entry_of, newest_ms};
 use crate::error::{Result, archive_failed};
-use crate::store::{decode, encode};
+use crate::store::decode;
 use crate::{Archive, Store};
 
-/// An object's name and this are the name of its list.
-const LIST: &str = ".subjects";
 /// An object's name, this, an offset and a length are the name of an order to overwrite that range.
 const ORDER: &str = ".erased-";
 /// No object is longer, and a read ends where its object does.
 const WHOLE: std::ops::Range<u64> = 0..1 << 40;
-
-/// An offset and a length in an object.
-type Place = (u64, u64);
-
-/// The time tells the run from one with the same id in another log.
-fn entry_of(run_id: &str, started_at_ms: Millis) -> String {
-    digest(&[run_id, &started_at_ms.to_string()])
-}
-
-/// Writes the list of an object that is about to be written, if any of its runs has a subject.
-pub(crate) fn put_list(
-    archive: &dyn Archive,
-    object: &str,
-    runs: &[Run],
-    places: &[Place],
-) -> Result<()> {
-    let erasable = runs.iter().zip(places).filter(|(run, _)| !run.subjects.is_empty());
-    let list: BTreeMap<_, _> =
-        erasable.map(|(run, place)| (entry_of(&run.id, run.started_at_ms), place)).collect();
-    if list.is_empty() {
-        return Ok(());
-    }
-    archive.put(&format!("{object}{LIST}"), encode(&list)).map_err(archive_failed)
-}
 
 impl Store {
     /// Overwrites every copy that the archive has of these runs.

@@ -76,7 +76,7 @@ impl Store {
         for (family, prefix, id_of) in BY_ID {
             self.delete_where(family, prefix, |key| id_of(key).is_some_and(contains))?;
         }
-        self.request_counts.forget(partition);
+        self.open_requests.forget(partition);
         self.note_forgotten(partition)?;
         Ok(self.db.delete(keys::in_partition(keys::UNFINISHED, partition))?)
     }

@@ -5,6 +5,7 @@
 
 mod archive;
 mod archive_erasure;
+mod archive_layout;
 mod audit;
 mod audit_snapshots;
 mod carry;
@@ -20,7 +21,9 @@ pub mod group;
 mod index_entries;
 mod keys;
 mod label_selector;
+mod object_storage;
 mod open;
+mod open_requests;
 mod outputs;
 mod queued;
 mod replica;
@@ -33,7 +36,7 @@ mod store;
 mod threads;
 mod write_buffer;
 
-pub use archive::{Archive, OBJECT_SPAN_MS};
+pub use archive_layout::OBJECT_SPAN_MS;
 pub use audit::{Audit, Problem};
 pub use belay_encryption::Keys;
 pub use carry::CarriedEvent;
@@ -42,6 +45,7 @@ pub use error::{ArchiveError, StoreError};
 pub use filter::{Awaited, Filter};
 pub use index_entries::Activity;
 pub use label_selector::{InvalidLabel, LabelSelector};
+pub use object_storage::Archive;
 pub use open::StoreOptions;
 pub use outputs::ExpiredOutput;
 pub use queued::{QueueId, QueuePlace, Rank};

@@ -113,7 +113,7 @@ impl Store {
             keys,
             archive,
             collector: Default::default(),
-            request_counts: Default::default(),
+            open_requests: Default::default(),
         };
         for entry in store.scan(INDEXES, keys::SEALED_WITH, None) {
             store.keys.require(&entry?.0[keys::SEALED_WITH.len()..])?;

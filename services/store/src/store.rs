@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::chunks::ChunkCollector;
 use crate::error::{Result, damaged};
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
-use crate::request_counts::RequestCounter;
+use crate::open_requests::RequestTracker;
 use crate::{Activity, Archive, Keys, StoreError, group};
 
 /// A time and a run id, by which an index is ordered.
@@ -23,7 +23,7 @@ pub struct Store {
     pub(crate) keys: Keys,
     pub(crate) archive: Option<Arc<dyn Archive>>,
     pub(crate) collector: ChunkCollector,
-    pub(crate) request_counts: RequestCounter,
+    pub(crate) open_requests: RequestTracker,
 }
 
 /// What a run costs to load.

@@ -38,10 +38,9 @@ use belay_core::Command as RunCommand;
 use belay_node::Purpose;
 use belay_spec::suggest::choose_among;
 
-use crate::application::Applications;
+use crate::application::{self, Applications};
 use crate::args::{Command, Mcp, New};
 use crate::global::Global;
-use crate::revisions::Revisers;
 use crate::runtime::block_on;
 use crate::{grammar, output};
 use session::with_client;
@@ -83,7 +82,7 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
         Command::Serve(serve) => block_on(serve::serve(global, &serve, applications)),
         Command::Run { batch, results } => {
             with_client(global, Some(Purpose::Run), async |client| {
-                let revisers = Revisers::of(applications, global);
+                let revisers = application::revisers(applications, global);
                 batch::run(client, &batch, global.json, results, revisers).await
             })
         }
@@ -125,7 +124,7 @@ pub fn execute(command: Command, global: &Global, applications: Applications) ->
             history::diff(client, &a, &b, global.json).await
         }),
         Command::Export(options) => {
-            let revisers = &Revisers::of(applications, global);
+            let revisers = &application::revisers(applications, global);
             with_client(global, None, async |client| {
                 history::export(client, &options, revisers).await
             })

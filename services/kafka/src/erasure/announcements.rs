@@ -77,7 +77,7 @@ fn erase_from(
         let mut sent = Vec::new();
         for channel in channels {
             let group = cluster.group_client(&format!("alerts.{channel}"))?;
-            let next = metadata::committed(&group, [at], REQUEST_TIMEOUT)?.remove(at);
+            let next = group.committed_in([at], REQUEST_TIMEOUT)?.remove(at);
             sent.push((channel.as_str(), next.unwrap_or(0)));
         }
         let mut kept = Vec::new();

@@ -7,11 +7,9 @@ mod announcements;
 mod envelope;
 mod key_topic;
 mod purge;
-
-use std::sync::{Arc, Mutex};
+pub(crate) mod state;
 
 use anyhow::Result;
-use belay_encryption::KeyTree;
 
 use crate::registry::Registry;
 use crate::{Cluster, lock};
@@ -19,17 +17,6 @@ use crate::{Cluster, lock};
 pub(crate) use announcements::was_sent_to;
 pub(crate) use key_topic::TOPIC as KEYS_TOPIC;
 pub use purge::QueuePurge;
-
-/// What a process knows of erasures.
-#[derive(Default)]
-pub(crate) struct Erasures {
-    /// The keys that are left. They are read when the first is needed.
-    trees: Mutex<Arc<[KeyTree]>>,
-    /// The id of the latest erasure after which each node is to purge its data folder.
-    pub requested: Mutex<Option<String>>,
-    /// The id of the latest after which this node has.
-    pub purged: Mutex<Option<String>>,
-}
 
 impl Cluster {
     /// Asks every node to purge its data folder. One that is down does so when it returns.

@@ -103,7 +103,7 @@ impl StartBarrier {
     fn unread(&self, ends: &[PartitionOffsets]) -> Result<i64> {
         let mut unread = 0;
         for ((client, _), ends) in self.sources.iter().zip(ends) {
-            let committed = metadata::committed(client, ends.keys(), REQUEST_TIMEOUT)?;
+            let committed = client.committed_in(ends.keys(), REQUEST_TIMEOUT)?;
             let left = ends.iter().map(|(it, end)| end - committed.get(it).unwrap_or(&0));
             unread += left.filter(|left| *left > 0).sum::<i64>();
         }

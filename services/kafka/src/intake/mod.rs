@@ -5,6 +5,7 @@
 mod admit;
 mod barrier;
 mod batch;
+mod config;
 mod decode;
 mod positions;
 mod reader;

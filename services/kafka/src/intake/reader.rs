@@ -9,11 +9,12 @@ use anyhow::Result;
 use belay_orchestrator::now_ms;
 use rdkafka::consumer::Consumer;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::admit::{Admission, Admitted};
 use super::barrier::StartBarrier;
 use super::batch::{Batch, SourcePartition};
+use super::config::config;
 use super::decode::too_large;
 use super::positions::{Fetch, Move, Position, Positions};
 use super::resume;
@@ -27,16 +28,11 @@ use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
 const BATCH_RECORDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
-/// Fetches are small because librdkafka decompresses a whole fetch at once, and a few kilobytes can
-/// hold a huge record. The brokers always send at least one whole batch, however large.
-const FETCH_BYTES: &str = "65536";
 /// How often to check for records that were deleted and have no later record to reveal the gap.
 const CHECK_GAPS_EVERY: Duration = Duration::from_secs(5);
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a record that had to wait rests before it is tried again.
 const PAUSE: Duration = Duration::from_millis(250);
-/// How often the consumer asks for its topics' partitions, since their owners may add some.
-const REFRESH_METADATA_MS: &str = "5000";
 
 /// What one intake reads.
 pub(super) struct Subscription {
@@ -362,12 +358,4 @@ impl<'a> InputReader<'a> {
     ) -> Result<PartitionOffsets> {
         Ok(metadata::offsets(&*self.cluster.metadata_client()?, partitions, edge, timeout)?)
     }
-}
-
-pub(super) fn config(cluster: &Cluster, group: &str) -> ClientConfig {
-    let mut config = cluster.consumer_config(group);
-    // A consumer uses `message.max.bytes` only as the minimum for `fetch.max.bytes`.
-    config.set("message.max.bytes", FETCH_BYTES).set("fetch.max.bytes", FETCH_BYTES);
-    config.set("topic.metadata.refresh.interval.ms", REFRESH_METADATA_MS);
-    config
 }

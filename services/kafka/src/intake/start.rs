@@ -46,7 +46,7 @@ fn present_start(cluster: &Cluster, workflow: &str, topic: &str, id: &str) -> Re
     let firsts = metadata::offsets(&client, &all, Offset::Beginning, REQUEST_TIMEOUT)?;
     let ends = metadata::offsets(&client, &all, Offset::End, REQUEST_TIMEOUT)?;
     // If the group has offsets, it is the registry that was lost.
-    let committed = metadata::committed(&client, &all, REQUEST_TIMEOUT)?;
+    let committed = client.committed_in(&all, REQUEST_TIMEOUT)?;
     let offsets = all.iter().map(|partition| {
         let end = *ends.get(partition)?.min(committed.get(partition).unwrap_or(&i64::MAX));
         Some((end.min(*firsts.get(partition)?), end))

@@ -5,9 +5,9 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
-use super::reader::config;
-use crate::cluster::{IgnoreEof, Reader};
+use super::config::config;
 use crate::metadata::{self, TopicPartition};
+use crate::standalone_consumer::{IgnoreEof, Reader};
 use crate::{Cluster, REQUEST_TIMEOUT, group};
 
 /// Returns the offset of the first record from `next` on, if it cannot be decompressed.

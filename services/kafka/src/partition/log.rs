@@ -16,9 +16,9 @@ use rdkafka::{Message, Offset};
 
 use super::topic;
 use super::writer::PartitionWriter;
-use crate::cluster::MetadataClient;
 use crate::direct::DirectReceiver;
 use crate::partition_reader::PartitionReader;
+use crate::standalone_consumer::MetadataClient;
 use crate::{Cluster, REQUEST_TIMEOUT, group, offload, wire};
 
 /// The longest wait between polls. A poll can come back empty with records still queued, and

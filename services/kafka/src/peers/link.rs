@@ -17,8 +17,8 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use super::membership::Status;
 use super::message::{Address, Message, Pieces};
 use super::{Peers, TOPIC};
-use crate::cluster::{IgnoreEof, Reader};
 use crate::shared_clients::SharedProducer;
+use crate::standalone_consumer::{IgnoreEof, Reader};
 use crate::{POLL, REQUEST_TIMEOUT, group, lock, metadata};
 
 const STATUSES: i32 = 0;

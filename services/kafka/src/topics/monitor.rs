@@ -13,10 +13,10 @@ use super::describe::topic_ids;
 use super::known::TopicIdentity;
 use super::loss::Fatal;
 use super::spec::TopicSpec;
-use crate::cluster::MetadataClient;
 use crate::health::record_loss;
 use crate::nodes::VersionCheck;
 use crate::registry::{self, HEARTBEAT_EVERY, Registry};
+use crate::standalone_consumer::MetadataClient;
 use crate::{Cluster, NodeInfo, POLL, is_fatal, lock};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);

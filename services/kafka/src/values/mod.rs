@@ -12,9 +12,11 @@
 
 mod memory;
 mod pack;
+pub(crate) mod state;
+mod topic;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 use belay_orchestrator::now_ms;
@@ -22,9 +24,8 @@ use belay_protocol::Millis;
 use fastcdc::v2020::FastCDC;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Reader;
 use crate::{Cluster, lock, wire};
-use memory::{Memory, chunk_hash};
+use memory::chunk_hash;
 use pack::{Chunks, Pack};
 
 pub(crate) const TOPIC: &str = "values";
@@ -34,14 +35,6 @@ pub(crate) const SHARED_FOR_MS: Millis = 86_400_000;
 const CHUNK_BYTES: usize = 8 << 10;
 /// This starts a [`List`], which follows as JSON.
 const MAGIC: &[u8] = b"\xbe\x1aV\xff";
-
-/// What a process knows of the topic.
-#[derive(Default)]
-pub(crate) struct Values {
-    memory: Mutex<Memory>,
-    idle_readers: Mutex<Vec<Reader>>,
-    partitions: std::sync::OnceLock<u16>,
-}
 
 /// Stands for a record.
 #[derive(Serialize, Deserialize)]
@@ -101,7 +94,7 @@ impl Cluster {
         let list = bytes.strip_prefix(MAGIC).and_then(|list| serde_json::from_slice(list).ok());
         let Some(List { owner, packs, stretches }) = list else { return Ok(Some(bytes)) };
         self.check_values_topic();
-        let mut reader = pack::PackReader::new(self);
+        let mut reader = topic::PackReader::new(self);
         let mut record = Vec::new();
         for (index, first, count) in stretches {
             let Some(pack) = packs.get(index) else { return Ok(None) };

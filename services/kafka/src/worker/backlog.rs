@@ -1,7 +1,8 @@
 //! The records of one agent that a worker has fetched and not yet started.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, TryRecvError};
 
 use anyhow::{Result, anyhow};
 use belay_orchestrator::replica::CommitId;
@@ -9,8 +10,8 @@ use belay_orchestrator::replica::records::read_versioned;
 use belay_protocol::Task;
 use rdkafka::Message;
 
-use super::consumer::TaskConsumer;
-use crate::{Cluster, RETRY_PAUSE, is_fatal, task_fences};
+use super::loader::TaskLoader;
+use crate::task_fences;
 
 /// These limits are far above what the orchestrators send ahead, since a pause costs a fetch.
 const MAX_RECORDS: usize = 4096;
@@ -94,17 +95,17 @@ impl Backlog {
 
     /// Begins to read the first record's task, and returns whether that is done. The calling thread
     /// is unparked when it is.
-    pub fn read_front(&mut self, consumer: &TaskConsumer, topic: &str) -> Result<bool> {
+    pub fn read_front(&mut self, loader: &Arc<TaskLoader>, topic: &str) -> Result<bool> {
         let Some(Fetched { partition, offset, content, .. }) = self.records.front_mut() else {
             return Ok(false);
         };
         let location = || format!("{topic}[{partition}]@{offset}");
         let task = match content {
             Content::Read(_) | Content::Fence => return Ok(true),
-            Content::Record(record) => match consumer.cluster.resolve_at_once(record)? {
+            Content::Record(record) => match loader.cluster.resolve_at_once(record)? {
                 Some(whole) => read_versioned(&whole, location)?,
                 None => {
-                    *content = Content::Loading(load(consumer, std::mem::take(record), location()));
+                    *content = Content::Loading(loader.load(std::mem::take(record), location()));
                     return Ok(false);
                 }
             },
@@ -127,41 +128,4 @@ impl Backlog {
             _ => Entry::Unreadable,
         })
     }
-}
-
-/// Reads a task whose content is in other topics. It tries again until it succeeds or the worker stops.
-fn load(
-    consumer: &TaskConsumer,
-    record: Vec<u8>,
-    location: String,
-) -> Receiver<Result<Option<Task>>> {
-    let (loaded, outcome) = channel();
-    let cluster = consumer.cluster.clone();
-    let mailbox = std::sync::Arc::downgrade(&consumer.mailbox);
-    let waiter = std::thread::current();
-    consumer.runtime.spawn_blocking(move || {
-        while mailbox.strong_count() > 0 {
-            match read_task(&cluster, &record, || location.clone()) {
-                Err(error) if !is_fatal(&error) => {
-                    tracing::warn!("the task at {location} is read again: {error:#}");
-                    std::thread::sleep(RETRY_PAUSE);
-                }
-                task => {
-                    let _ = loaded.send(task);
-                    return waiter.unpark();
-                }
-            }
-        }
-    });
-    outcome
-}
-
-fn read_task(
-    cluster: &Cluster,
-    record: &[u8],
-    location: impl FnOnce() -> String,
-) -> Result<Option<Task>> {
-    // A task whose parts are gone is skipped as unreadable, and its owner sends it again.
-    let whole = cluster.resolve_offloaded(record)?.unwrap_or_default();
-    Ok(read_versioned(&whole, location)?)
 }

@@ -13,13 +13,13 @@ use belay_orchestrator::Supervisor;
 use belay_protocol::Report;
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, TopicPartitionList};
-use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::agent_groups::{self, Job};
+use super::agent_groups::{self, GROUP, Job};
 use super::handoff::Handoffs;
+use super::loader::TaskLoader;
 use super::mailbox::{Input, Mailbox};
-use super::offsets::{GROUP, OffsetCommitter};
+use super::offsets::OffsetCommitter;
 use super::queue::{AgentQueue, Context};
 use super::{Executor, HeldTasks};
 use crate::Cluster;
@@ -40,9 +40,9 @@ pub(super) struct TaskConsumer {
     pub held_tasks: HeldTasks,
     pub executor: Arc<dyn Executor>,
     pub reports: mpsc::Sender<Report>,
-    pub mailbox: Arc<Mailbox>,
+    pub mailbox: Mailbox,
     pub handoffs: Arc<Handoffs>,
-    pub runtime: Handle,
+    pub loader: Arc<TaskLoader>,
 }
 
 /// One consumer's life in the group.
@@ -86,13 +86,18 @@ impl TaskConsumer {
             Ok(())
         })
     }
+
+    fn context<'a>(&'a self, member: &'a Member, offsets: &'a OffsetCommitter) -> Context<'a> {
+        let Self { executor, handoffs, loader, reports, .. } = self;
+        Context { executor: &**executor, handoffs, loader, reports, member, offsets }
+    }
 }
 
 impl<'a> Session<'a> {
     fn new(consumer: &'a TaskConsumer, jobs: sync_mpsc::Sender<Job>) -> Result<Self> {
         let cluster = &consumer.cluster;
         let queues = consumer.held_tasks.0.iter().filter_map(|(agent, ledger)| {
-            let queue = AgentQueue::new(consumer, agent, ledger.clone())?;
+            let queue = AgentQueue::new(cluster, &*consumer.executor, agent, ledger.clone())?;
             Some((queue.topic.clone(), queue))
         });
         let queues: HashMap<_, _> = queues.collect();
@@ -134,8 +139,7 @@ impl<'a> Session<'a> {
         if count > 0 {
             self.fetched_at = Some(Instant::now());
         }
-        let context =
-            Context { consumer: self.consumer, member: &self.member, offsets: &self.offsets };
+        let context = self.consumer.context(&self.member, &self.offsets);
         let mut must_subscribe = false;
         for queue in self.queues.values_mut().filter(|queue| !queue.is_idle()) {
             let was_subscribed = queue.is_subscribed;
@@ -149,8 +153,7 @@ impl<'a> Session<'a> {
     }
 
     fn read_mail(&mut self) {
-        let context =
-            Context { consumer: self.consumer, member: &self.member, offsets: &self.offsets };
+        let context = self.consumer.context(&self.member, &self.offsets);
         for input in self.consumer.mailbox.take() {
             match input {
                 Input::Starts { assignment, starts } if assignment == self.assignment => {

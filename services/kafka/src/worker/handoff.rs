@@ -18,7 +18,6 @@ use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use super::ledger::{START_WITHIN, SharedLedger};
-use super::mailbox::Input;
 use crate::{Cluster, Sender, lock};
 
 const RECORD_START: &[u8] = br#"{"version":1,"handoff":"#;
@@ -116,8 +115,13 @@ impl Handoffs {
         record.starts_with(RECORD_START)
     }
 
-    /// Reads a record of `controls`, and returns what it has for this worker.
-    pub fn read(&self, record: &[u8], location: impl Fn() -> String) -> Result<Option<Input>> {
+    /// Reads a record of `controls`, and returns what it has for this worker, after the agent that
+    /// it is about.
+    pub fn read(
+        &self,
+        record: &[u8],
+        location: impl Fn() -> String,
+    ) -> Result<Option<(String, Heard)>> {
         let Some(Record { handoff, attempt, .. }) = read_versioned(record, &location)? else {
             return Ok(None);
         };
@@ -131,7 +135,7 @@ impl Handoffs {
             }
             _ => None,
         };
-        Ok(message.map(|message| Input::Handoff { agent: attempt.agent, message }))
+        Ok(message.map(|message| (attempt.agent, message)))
     }
 
     fn accept(&self, task: Box<Task>, asked_at: Duration) -> Option<Heard> {

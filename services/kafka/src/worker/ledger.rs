@@ -19,7 +19,7 @@ use belay_orchestrator::LEASE_MS;
 use belay_orchestrator::replica::TaskFences;
 use belay_protocol::Attempt;
 
-use super::agent_groups::Start;
+use super::start::Start;
 
 /// The delay before a task's first heartbeat. Tasks that finish sooner never need a lease.
 const FIRST_HEARTBEAT_AFTER: Duration = Duration::from_secs(1);

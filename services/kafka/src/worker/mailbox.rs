@@ -3,8 +3,8 @@
 use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 
-use super::agent_groups::Start;
 use super::handoff::Heard;
+use super::start::Start;
 use crate::lock;
 use crate::metadata::TopicPartition;
 

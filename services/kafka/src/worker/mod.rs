@@ -9,10 +9,12 @@ mod backlog;
 mod consumer;
 mod handoff;
 mod ledger;
+mod loader;
 mod mailbox;
 mod offsets;
 mod queue;
 mod reports;
+mod start;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +31,8 @@ use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, run_with_restarts};
 use consumer::TaskConsumer;
 use handoff::Handoffs;
 use ledger::SharedLedger;
-use mailbox::Mailbox;
+use loader::TaskLoader;
+use mailbox::{Input, Mailbox};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -85,9 +88,9 @@ impl Worker {
             held_tasks: held_tasks.clone(),
             executor,
             reports: reports.clone(),
-            mailbox: Arc::<Mailbox>::default(),
+            mailbox: Mailbox::default(),
             handoffs: Arc::new(Handoffs::new(cluster, sender.clone())),
-            runtime: tokio::runtime::Handle::current(),
+            loader: TaskLoader::new(cluster),
         });
         listen_for_controls(consumer.clone(), supervisor)?;
         supervisor.spawn("tasks", move |supervisor| {
@@ -131,11 +134,10 @@ fn listen_for_controls(consumer: Arc<TaskConsumer>, supervisor: &Supervisor) -> 
             if let Some(record) = group::record(reader.poll(POLL))? {
                 let bytes = record.payload().unwrap_or_default();
                 if Handoffs::is_handoff(bytes) {
-                    let input = handoffs.read(bytes, || group::location(&record))?;
-                    input
-                        .filter(|_| !supervisor.is_leaving())
-                        .into_iter()
-                        .for_each(|it| mailbox.post(it));
+                    let heard = handoffs.read(bytes, || group::location(&record))?;
+                    if let Some((agent, message)) = heard.filter(|_| !supervisor.is_leaving()) {
+                        mailbox.post(Input::Handoff { agent, message });
+                    }
                     continue;
                 }
                 let is_held = |attempt: &Attempt| held_tasks.start_by(attempt).is_some();

@@ -8,14 +8,13 @@ use belay_orchestrator::replica::TaskFences;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::agent_groups::{Job, Start};
+use super::agent_groups::Job;
 use super::ledger::{PartitionProgress, START_WITHIN, SharedLedger};
+use super::start::Start;
 use crate::group::Member;
 use crate::lock;
 use crate::metadata::TopicPartition;
 
-/// The consumer group of all Belay's own workers, without the namespace.
-pub(super) const GROUP: &str = "workers";
 /// How many offsets are reserved at a time. Each reservation costs a round trip, and each crash
 /// costs this many reports.
 const RESERVATION: i64 = 512;

@@ -1,20 +1,23 @@
 //! Starts one agent's tasks as its slots become free, and passes on those that would wait too long.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use belay_protocol::{Outcome, Report, Task};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use tokio::sync::mpsc;
 
+use super::Executor;
 use super::backlog::{Backlog, Entry};
-use super::consumer::TaskConsumer;
-use super::handoff::{Ask, Heard};
+use super::handoff::{Ask, Handoffs, Heard};
 use super::ledger::SharedLedger;
+use super::loader::TaskLoader;
 use super::offsets::OffsetCommitter;
 use crate::group::Member;
-use crate::{POLL, REQUEST_TIMEOUT};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT};
 
 /// After every slot has been busy for this long, the worker leaves the waiting tasks to others.
 const OFFER_AFTER: Duration = Duration::from_secs(3);
@@ -25,7 +28,10 @@ const ASK_COUNTS_FOR: Duration = Duration::from_millis(500);
 
 /// What a queue needs of its consumer's session.
 pub(super) struct Context<'a> {
-    pub consumer: &'a TaskConsumer,
+    pub executor: &'a dyn Executor,
+    pub handoffs: &'a Arc<Handoffs>,
+    pub loader: &'a Arc<TaskLoader>,
+    pub reports: &'a mpsc::Sender<Report>,
     pub member: &'a Member,
     pub offsets: &'a OffsetCommitter,
 }
@@ -62,12 +68,17 @@ struct Reserved {
 
 impl AgentQueue {
     /// Returns `None` for an agent that Belay does not run.
-    pub fn new(consumer: &TaskConsumer, agent: &str, ledger: SharedLedger) -> Option<Self> {
-        let slots = *consumer.cluster.slots.get(agent)?;
-        let remote_slots = consumer.executor.remote_slots(agent);
+    pub fn new(
+        cluster: &Cluster,
+        executor: &dyn Executor,
+        agent: &str,
+        ledger: SharedLedger,
+    ) -> Option<Self> {
+        let slots = *cluster.slots.get(agent)?;
+        let remote_slots = executor.remote_slots(agent);
         Some(Self {
             agent: agent.to_owned(),
-            topic: consumer.cluster.tasks_topic(agent),
+            topic: cluster.tasks_topic(agent),
             ledger,
             slots: remote_slots.is_none().then_some(slots),
             is_subscribed: remote_slots != Some(0),
@@ -107,14 +118,14 @@ impl AgentQueue {
                 self.expected =
                     self.expected.and_then(|(count, at)| (count > 1).then(|| (count - 1, at)));
                 if self.ledger.lock().hold_leased(&task.attempt, now, start_by) {
-                    context.consumer.executor.send(*task);
+                    context.executor.send(*task);
                 }
             }
         }
     }
 
     pub fn serve(&mut self, context: &Context) -> Result<()> {
-        let executor = &context.consumer.executor;
+        let executor = context.executor;
         let slots = self.slots.or_else(|| executor.remote_slots(&self.agent)).unwrap_or(0);
         self.is_subscribed |= slots > 0;
         self.asks.retain(|(ask, at)| ask.count > 0 && at.elapsed() < ASK_COUNTS_FOR);
@@ -148,7 +159,7 @@ impl AgentQueue {
 
     /// Takes the next task that may start. It reports those that an earlier worker may have started.
     fn reserve_next(&mut self, context: &Context) -> Result<Option<Reserved>> {
-        let Context { consumer, member, offsets } = context;
+        let Context { loader, reports, member, offsets, .. } = context;
         self.refused_at.take_if(|at| at.elapsed() > POLL);
         while let Some(at @ (partition, offset)) = self.backlog.front() {
             // A partition has no track until its offsets have been looked up.
@@ -160,7 +171,7 @@ impl AgentQueue {
                 self.backlog.remove_partition(partition);
                 continue;
             }
-            if self.refused_at.is_some() || !self.backlog.read_front(consumer, &self.topic)? {
+            if self.refused_at.is_some() || !self.backlog.read_front(loader, &self.topic)? {
                 break;
             }
             let Some(start_by) = offsets.reserve(member, &self.topic, at) else {
@@ -186,8 +197,7 @@ impl AgentQueue {
                 return Ok(Some(Reserved { task, at, start_by }));
             }
             if self.ledger.lock().hold(&task.attempt, at, Instant::now(), start_by) {
-                let _ =
-                    consumer.reports.blocking_send(Report::new(task.attempt, Outcome::Inherited));
+                let _ = reports.blocking_send(Report::new(task.attempt, Outcome::Inherited));
             }
         }
         Ok(None)
@@ -201,12 +211,12 @@ impl AgentQueue {
             let count = room.min(*offered);
             *offered -= count;
             self.expected = Some((count, Instant::now()));
-            context.consumer.handoffs.ask(&self.agent, node, count);
+            context.handoffs.ask(&self.agent, node, count);
         }
     }
 
     fn offer_waiting(&mut self, context: &Context) -> Result<()> {
-        let handoffs = &context.consumer.handoffs;
+        let handoffs = context.handoffs;
         while let Some(index) = self.asks.iter().position(|(ask, _)| ask.count > 0)
             && let Some(Reserved { task, at, .. }) = self.reserve_next(context)?
         {

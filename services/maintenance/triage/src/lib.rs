@@ -9,6 +9,7 @@ mod duplicates;
 mod history;
 mod import;
 mod knowledge;
+mod language;
 mod order;
 mod plant;
 mod register;
@@ -35,11 +36,11 @@ pub use coding::{Backtest, Code, Codes, backtest, chinese_quantity};
 pub use history::{CodeLists, Coding, History, Review, Standing, WorkKind, WorkOrder};
 pub use import::{Imported, Indexed, import_history, index};
 pub use knowledge::{Storage, copy_log, embedded_folder};
+pub use language::Language;
 pub use plant::PlantSettings;
 pub use register::Asset;
 pub use removal::Removal;
 pub use text::Item;
-pub use ticket::Language;
 
 /// The names of the built-in agents that [`serve`] runs.
 pub const AGENTS: [&str; 8] = [

@@ -10,8 +10,8 @@ use regex::Regex;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
+use crate::language::Language;
 use crate::order::{OrderType, Priority, Spellings};
-use crate::ticket::Language;
 
 /// The settings of the ticket agents, from `maintenance.toml`.
 #[derive(Debug, Deserialize)]

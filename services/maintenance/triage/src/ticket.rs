@@ -8,6 +8,7 @@ use belay_sensors::{device_key, failures};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::language::Language;
 use crate::order::{OrderType, Priority};
 use crate::plant::PlantSettings;
 use crate::register::{Asset, Register};
@@ -54,16 +55,6 @@ impl ParsedTicket {
     pub fn has_unclear_time(&self) -> bool {
         self.gaps.iter().any(|gap| matches!(gap, Gap::UnreadableTime | Gap::AmbiguousDate))
     }
-}
-
-/// The language that a report is written in.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Language {
-    /// English.
-    En,
-    /// Simplified Chinese.
-    Zh,
 }
 
 /// What the ticket did not make clear.

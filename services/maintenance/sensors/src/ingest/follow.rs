@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use belay_protocol::feed::{Offsets, Record};
 
-use super::status::{HEARTBEAT, SourceDecoder, Status};
+use super::source_decoder::SourceDecoder;
+use super::status::{HEARTBEAT, Status};
 use super::{BATCH_TIME, LINGER, POLL, Stop};
 use crate::batch::{Batch, Origin, may_be_valid};
 use crate::context::{SensorContext, Topic};

@@ -10,7 +10,8 @@ use reqwest::blocking::Client;
 use reqwest::redirect::Policy;
 
 use super::follow::has_caught_up;
-use super::status::{HEARTBEAT, SourceDecoder};
+use super::source_decoder::SourceDecoder;
+use super::status::HEARTBEAT;
 use super::{POLL, Stop};
 use crate::batch::{Batch, Origin};
 use crate::context::SensorContext;

@@ -9,6 +9,7 @@ mod http;
 mod login;
 mod mqtt;
 mod rejected;
+mod source_decoder;
 mod status;
 
 use std::fs::{File, TryLockError};

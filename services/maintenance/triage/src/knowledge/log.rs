@@ -199,13 +199,18 @@ impl Cursor {
         file.seek(SeekFrom::Start(self.position))?;
         for line in BufReader::new(file.take(end?.saturating_sub(self.position))).split(b'\n') {
             let line = line?;
-            if !super::rewrite::is_mark(&line) {
+            if !is_mark(&line) {
                 take(&line)?;
             }
             self.position += line.len() as u64 + 1;
         }
         Ok(())
     }
+}
+
+/// Whether a record is a rewrite's mark. No entry starts with `#`.
+pub(super) fn is_mark(record: &[u8]) -> bool {
+    record.starts_with(b"#")
 }
 
 fn is_replaced(file: &File) -> std::io::Result<bool> {

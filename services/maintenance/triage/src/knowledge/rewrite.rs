@@ -14,9 +14,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use belay_protocol::feed::{Feed, Offsets};
 
-use super::log::{BROKER_TIMEOUT, Backend, Log, Next, open_locked};
+use super::log::{BROKER_TIMEOUT, Backend, Log, Next, is_mark, open_locked};
 
-/// Each of these is followed by the id of a rewrite. No other record starts with `#`.
+/// Each of these is followed by the id of a rewrite.
 const BEGIN: &[u8] = b"#rewrite ";
 const COPY: &[u8] = b"#copy ";
 const END: &[u8] = b"#rewritten ";
@@ -27,10 +27,6 @@ const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 /// Says whether a record is to go.
 pub(crate) type Removes<'a> = &'a dyn Fn(&[u8]) -> Result<bool>;
-
-pub(super) fn is_mark(record: &[u8]) -> bool {
-    record.starts_with(b"#")
-}
 
 fn new_id() -> u64 {
     jiff::Timestamp::now().as_nanosecond() as u64

@@ -5,7 +5,8 @@ use belay_sensors::{Finding, Quality, Signal};
 use super::review::Reason;
 use super::{Recommendation, ReportInput, Urgency, history};
 use crate::coding::{CodeTables, CodedBy, Codes, FIELDS};
-use crate::ticket::{Gap, Language};
+use crate::language::Language;
+use crate::ticket::Gap;
 
 const MAX_QUOTED_CHARS: usize = 300;
 const MAX_SIGNALS: usize = 8;

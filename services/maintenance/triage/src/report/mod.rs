@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::coding::{Code, CodeTables, CodedBy, Codes, Draft};
 use crate::knowledge::search::{Excerpt, SearchResults, SimilarCase};
+use crate::language::Language;
 use crate::plant::PlantSettings;
 use crate::register::Asset;
-use crate::ticket::{Gap, Language, ParsedTicket};
+use crate::ticket::{Gap, ParsedTicket};
 use first_check::first_check;
 use review::Reason;
 pub(crate) use revised::Revision;
@@ -95,11 +96,6 @@ struct Recommendation {
 }
 
 impl Language {
-    /// Chooses between the English and the Chinese form of something.
-    pub fn pick<T>(self, english: T, chinese: T) -> T {
-        if self == Self::Zh { chinese } else { english }
-    }
-
     fn name(self, list: &str, code: &Code, tables: &CodeTables) -> String {
         let chinese = tables.resolve(list, &code.code).map(|entry| &entry.chinese_name);
         self.pick(None, chinese.filter(|name| !name.is_empty())).unwrap_or(&code.name).clone()

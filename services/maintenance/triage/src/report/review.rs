@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::ReportInput;
 use crate::coding::{Amount, Claim, Quantity, ReviewFlag};
-use crate::ticket::Language;
+use crate::language::Language;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

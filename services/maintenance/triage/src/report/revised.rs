@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::markdown::{CODES_HEADING, coded_lines, field_name, plain, section, title};
 use crate::coding::CodeTables;
 use crate::history::{Coding, Review};
-use crate::ticket::Language;
+use crate::language::Language;
 
 /// What people have made of one report.
 pub(crate) struct Revision<'a> {

@@ -1,67 +1,35 @@
-//! Buffers one partition's changes until they are written, and caches its busy runs.
+//! Buffers one partition's changes until they are written.
 
-use std::collections::{BTreeMap, VecDeque};
+mod cache;
+mod cached_run;
+mod write;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ahash::HashMap;
 use belay_core::avro::EVENTS as EVENT_CODEC;
 use belay_core::schedule::ScheduleState;
 use belay_core::thread::Thread;
 use belay_core::{Event, ImpossibleHistory, Run, Tier};
 use belay_protocol::{Json, Millis};
-use rocksdb::{WriteBatch, WriteOptions};
+use rocksdb::WriteBatch;
 
-use crate::chunks::ValueWriter;
 use crate::error::Result;
-use crate::group::{self, Group};
-use crate::index_entries::IndexEntries;
-use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
+use crate::keys::{self, INDEXES};
 use crate::outputs::{ExpiredOutput, StagedOutputs};
 use crate::replica::record_gap;
-use crate::store::{LoadCost, encode};
-use crate::{Gap, Position, Row, Store, rows};
+use crate::{Gap, Row, Store, group};
+use cache::RunCache;
+use cached_run::CachedRun;
 
-/// This counts the stored size of runs. In memory they take about twice that.
-const MAX_CACHED_BYTES: usize = 12 << 20;
-/// Only events are committed. A snapshot bounds how many must be applied to load a run.
-const EVENTS_PER_SNAPSHOT: usize = 64;
-const BYTES_PER_SNAPSHOT: usize = 4 << 20;
-/// Applying an event costs about as much as reading this much more of a snapshot.
-const APPLY_COST_BYTES: usize = 256;
-/// The latest runs of this size stay cached even while they wait, since reloading such a run for
-/// each of its commands would take quadratic time.
-const LARGE_RUN_BYTES: usize = 64 << 10;
-const MAX_LARGE_RUNS: usize = 8;
-/// The snapshot of a smaller run always fits in one record, which its summary then replaces.
-const SINGLE_RECORD_BYTES: usize = 256 << 10;
-
-/// What a write means for recovery, which decides whether it is synced.
-pub enum Durability {
-    /// This write is the commit, so it is synced.
-    Synced,
-    /// The log has it already, up to this position, so losing the write loses nothing.
-    CopyOf(Position),
-    /// The write is part of a snapshot, and counts only once a later write stores a position.
-    Provisional,
-}
-
-/// A run that a write has changed.
-pub struct WrittenRun<'a> {
-    pub id: &'a str,
-    pub run: &'a Run,
-    pub is_at_rest: bool,
-}
+pub use write::{Durability, WrittenRun};
 
 /// One partition's unwritten changes. After any error it must be dropped, since it may hold changes
 /// that were never written.
 pub struct WriteBuffer {
     store: Arc<Store>,
     partition: u16,
-    runs: HashMap<String, Box<CachedRun>>,
-    cached_bytes: usize,
-    /// The ids and sizes of the cached large runs, most recently written last.
-    large_runs: VecDeque<(String, usize)>,
-    changed: Vec<String>,
+    runs: RunCache,
     pub(crate) staged_bytes: usize,
     pub(crate) carried: Vec<crate::CarriedEvent>,
     definitions: Vec<(String, Json)>,
@@ -80,46 +48,16 @@ pub struct WriteBuffer {
     batch: WriteBatch,
 }
 
-#[derive(Default)]
-struct CachedRun {
-    /// This is `None` while the run is taken out, and for an id that has no run.
-    run: Option<Run>,
-    /// This is `None` until the store has the run.
-    entries: Option<IndexEntries>,
-    cost: LoadCost,
-    staged: Group,
-    is_changed: bool,
-    /// Whether the run had open requests when it was last written.
-    has_requests: bool,
-    /// What the write in progress saw of the run. Asking again afterwards would cost as much as the
-    /// write, since the run has left the processor's cache by then.
-    seen: Seen,
-    /// The run came from a snapshot, so the stored events do not lead to its state.
-    is_restored: bool,
-    /// The run's share of the cache, or `None` if it is held only for this batch.
-    cached_bytes: Option<usize>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Seen {
-    has_requests: bool,
-    is_at_rest: bool,
-}
-
 impl WriteBuffer {
     /// Creates an empty buffer for one partition of the store.
     pub fn new(store: Arc<Store>, partition: u16) -> Self {
-        let (runs, changed, definitions, batch) = Default::default();
         Self {
             store,
             partition,
-            runs,
-            cached_bytes: 0,
-            large_runs: VecDeque::new(),
-            changed,
+            runs: RunCache::default(),
             staged_bytes: 0,
             carried: Vec::new(),
-            definitions,
+            definitions: Vec::new(),
             outputs: StagedOutputs::default(),
             threads: BTreeMap::new(),
             rows: BTreeMap::new(),
@@ -127,7 +65,7 @@ impl WriteBuffer {
             expired_snapshots: Vec::new(),
             payloads: Vec::new(),
             has_recorded_key: false,
-            batch,
+            batch: WriteBatch::default(),
         }
     }
 
@@ -144,16 +82,7 @@ impl WriteBuffer {
     /// Takes a run out to work on. It must be put back, changed or not. An ended run is given as
     /// its summary.
     pub fn take(&mut self, run_id: &str) -> Result<Option<Run>> {
-        if let Some(slot) = self.runs.get_mut(run_id) {
-            return Ok(slot.run.take());
-        }
-        let (run, cost) = self.store.load(run_id)?.unzip();
-        let entries = run.as_ref().map(IndexEntries::of);
-        let cost = cost.unwrap_or_default();
-        let has_requests = run.as_ref().is_some_and(has_requests);
-        let slot = CachedRun { entries, cost, has_requests, ..CachedRun::default() };
-        self.runs.insert(run_id.to_owned(), Box::new(slot));
-        Ok(run)
+        self.runs.take(run_id, &self.store)
     }
 
     /// Puts a run back, with the events that were applied to it meanwhile.
@@ -251,20 +180,9 @@ impl WriteBuffer {
         id: &str,
         run: Option<Run>,
         changes: bool,
-        f: impl FnOnce(&mut CachedRun),
+        stage: impl FnOnce(&mut CachedRun),
     ) {
-        let Some(slot) = self.runs.get_mut(id) else { return };
-        slot.run = run;
-        if changes {
-            self.staged_bytes -= slot.staged.bytes.len();
-            f(slot);
-            self.staged_bytes += slot.staged.bytes.len();
-            if !std::mem::replace(&mut slot.is_changed, true) {
-                self.changed.push(id.to_owned());
-            }
-        } else if !slot.is_changed && slot.cached_bytes.is_none() {
-            self.runs.remove(id);
-        }
+        self.staged_bytes += self.runs.put(id, run, changes, stage);
     }
 
     /// Gives a thread's latest state, written or not.
@@ -352,7 +270,7 @@ impl WriteBuffer {
             && self.threads.is_empty()
             && self.schedules.is_empty()
             && self.outputs.added.is_empty()
-            && self.changed.is_empty()
+            && !self.runs.has_changes()
     }
 
     /// Queues an alert for a channel. `id` tells apart the alerts of one millisecond.
@@ -367,8 +285,9 @@ impl WriteBuffer {
 
     /// Returns each run that has changed, with its new events in Avro.
     pub fn changes(&self) -> impl Iterator<Item = (&Run, impl Iterator<Item = &[u8]>)> {
-        let slots = self.changed.iter().filter_map(|run_id| self.runs.get(run_id));
-        slots.filter_map(|slot| Some((slot.run.as_ref()?, group::split(&slot.staged.bytes))))
+        self.runs
+            .changed()
+            .filter_map(|slot| Some((slot.run.as_ref()?, group::split(&slot.staged.bytes))))
     }
 
     /// Returns the events whose outputs will be stored for `stale_ok`.
@@ -410,169 +329,8 @@ impl WriteBuffer {
         }
         Ok(events)
     }
-
-    /// Writes everything atomically, and then calls `written` with each changed run. Returns the
-    /// number of events.
-    pub fn write(
-        &mut self,
-        durability: Durability,
-        mut written: impl FnMut(WrittenRun),
-    ) -> Result<usize> {
-        let mut options = WriteOptions::default();
-        let mut events = 0;
-        let outputs = std::mem::take(&mut self.outputs);
-        let seals = !(self.changed.is_empty()
-            && self.definitions.is_empty()
-            && self.threads.is_empty()
-            && self.rows.is_empty()
-            && self.schedules.is_empty()
-            && outputs.added.is_empty());
-        let exclusive =
-            (!outputs.expired.is_empty()).then(|| self.store.collector.lock_exclusive());
-        let shared = exclusive.is_none().then(|| self.store.collector.lock_shared());
-        let mut writer = ValueWriter::new(&self.store, &mut self.batch);
-        for run_id in &self.changed {
-            let Some(slot) = self.runs.get_mut(run_id) else { continue };
-            events += slot.staged.count;
-            slot.write(&self.store, self.partition, &mut writer)?;
-        }
-        outputs.write(&self.store, self.partition, &mut writer)?;
-        for thread in std::mem::take(&mut self.threads).values() {
-            crate::threads::write(thread, &mut writer)?;
-        }
-        for state in std::mem::take(&mut self.schedules).values() {
-            crate::schedules::write(state, &mut writer)?;
-        }
-        for (key, value) in self.payloads.drain(..) {
-            writer.put(INDEXES, &key, &value)?;
-        }
-        for Row { key, value } in std::mem::take(&mut self.rows).into_values() {
-            crate::erasure::note_row(&key, value.as_deref(), &mut self.batch);
-            let key = rows::stored_key(self.partition, &key);
-            match value {
-                Some(value) => self.batch.put(key, self.store.keys.seal(value.as_bytes())),
-                None => self.batch.delete(key),
-            }
-        }
-        let unrecorded = self.store.keys.sealing_id().filter(|_| !self.has_recorded_key);
-        if let Some(id) = unrecorded.filter(|_| seals) {
-            self.batch.put([keys::SEALED_WITH, &id].concat(), []);
-            self.has_recorded_key = true;
-        }
-        match durability {
-            Durability::Synced => options.set_sync(true),
-            Durability::CopyOf(at) => self.batch.put(keys::position(self.partition), encode(&at)),
-            Durability::Provisional => {}
-        }
-        if !self.batch.is_empty() {
-            // The next batch starts with this one's size, so that it is not copied as it grows.
-            let next = WriteBatch::with_capacity_bytes(self.batch.size_in_bytes().min(4 << 20));
-            self.store.db.write_opt(std::mem::replace(&mut self.batch, next), &options)?;
-        }
-        drop((exclusive, shared));
-
-        for run_id in self.changed.drain(..) {
-            let Some(slot) = self.runs.get_mut(&run_id) else { continue };
-            if let Some(run) = &slot.run {
-                let Seen { has_requests, is_at_rest } = slot.seen;
-                if std::mem::replace(&mut slot.has_requests, has_requests) || has_requests {
-                    self.store.request_counts.update(self.partition, run);
-                }
-                written(WrittenRun { id: &run_id, run, is_at_rest });
-            }
-            if slot.cached_bytes == Some(0) {
-                self.large_runs.retain(|(large, _)| *large != run_id);
-            }
-            self.cached_bytes -= slot.cached_bytes.unwrap_or(0);
-            let bytes = slot.cost.snapshot_bytes + slot.cost.event_bytes;
-            if slot.entries.as_ref().is_some_and(IndexEntries::has_attempts_in_flight)
-                && self.cached_bytes + bytes <= MAX_CACHED_BYTES
-            {
-                slot.cached_bytes = Some(bytes);
-                self.cached_bytes += bytes;
-            } else if bytes >= LARGE_RUN_BYTES
-                && slot.run.as_ref().is_some_and(|it| !it.has_ended())
-            {
-                slot.cached_bytes = Some(0);
-                self.large_runs.push_back((run_id, bytes));
-            } else {
-                self.runs.remove(&run_id);
-            }
-        }
-        self.evict_large_runs();
-        self.definitions.clear();
-        self.carried.clear();
-        self.expired_snapshots.clear();
-        self.staged_bytes = 0;
-        Ok(events)
-    }
-
-    /// The latest large run always stays, whatever its size.
-    fn evict_large_runs(&mut self) {
-        let bytes = |runs: &VecDeque<(String, usize)>| runs.iter().map(|it| it.1).sum::<usize>();
-        while (self.large_runs.len() > MAX_LARGE_RUNS
-            || self.large_runs.len() > 1 && bytes(&self.large_runs) > MAX_CACHED_BYTES)
-            && let Some((run_id, _)) = self.large_runs.pop_front()
-        {
-            self.runs.remove(&run_id);
-        }
-    }
 }
 
 fn is_summary(run: &Run) -> bool {
     run.tier == Some(Tier::Summary)
-}
-
-fn has_requests(run: &Run) -> bool {
-    run.open_requests().next().is_some()
-}
-
-impl CachedRun {
-    fn write(&mut self, store: &Store, partition: u16, writer: &mut ValueWriter) -> Result<()> {
-        let Some(run) = &self.run else { return Ok(()) };
-        let staged = std::mem::take(&mut self.staged);
-        self.cost.events += staged.count;
-        self.cost.event_bytes += staged.bytes.len();
-        if let Some(tier) = &run.tier {
-            if matches!(tier, Tier::Archived(_)) {
-                writer.batch.put(keys::HAS_ARCHIVED, []);
-            }
-            for entry in store.scan(EVENTS, &keys::events_of(run.started_at_ms, &run.id), None) {
-                writer.batch.delete_cf(store.family(EVENTS), entry?.0);
-            }
-        } else {
-            for (last_seq, piece) in staged.pieces(0) {
-                writer.put(EVENTS, &keys::events(run.started_at_ms, &run.id, last_seq), piece)?;
-            }
-        }
-
-        // A large run gets a new snapshot only once its events cost about as much to load.
-        let LoadCost { snapshot_bytes, events, event_bytes } = self.cost;
-        let is_due = self.is_restored
-            || run.has_ended()
-            || (events >= EVENTS_PER_SNAPSHOT || event_bytes >= BYTES_PER_SNAPSHOT)
-                && event_bytes + events * APPLY_COST_BYTES >= snapshot_bytes / 2;
-        let key = || keys::run(run.started_at_ms, &run.id);
-        if is_due {
-            let snapshot = run.snapshot();
-            self.cost = LoadCost { snapshot_bytes: snapshot.len(), ..LoadCost::default() };
-            writer.put(RUNS, &key(), &snapshot)?;
-        } else if self.entries.is_none() {
-            writer.batch.put_cf(store.family(RUNS), key(), []);
-        }
-        let bytes = self.cost.snapshot_bytes + self.cost.event_bytes;
-        if bytes >= SINGLE_RECORD_BYTES
-            && store.get(INDEXES, &keys::peak_size(&run.id))? < Some(bytes)
-        {
-            writer.batch.put(keys::peak_size(&run.id), encode(&bytes));
-        }
-        if self.entries.is_none() {
-            writer.batch.put_cf(store.family(IDS), &run.id, encode(&run.started_at_ms));
-        }
-        self.entries.get_or_insert_default().update(run, partition, writer.batch);
-        self.seen = Seen { has_requests: has_requests(run), is_at_rest: run.is_at_rest() };
-        self.is_changed = false;
-        self.is_restored = false;
-        Ok(())
-    }
 }
