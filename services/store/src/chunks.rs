@@ -8,11 +8,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use fastcdc::v2020::FastCDC;
 use rocksdb::WriteBatch;
 
+use crate::chunk_collector::Mark;
 use crate::error::{Result, damaged};
 use crate::keys::{self, CHUNKS, EVENTS, INDEXES, RUNS};
 use crate::{Store, StoreError};
@@ -28,38 +28,11 @@ const MAX_CHUNK_BYTES: usize = 32 << 10;
 const ZSTD_LEVEL: i32 = 3;
 const DELETIONS_PER_WRITE: usize = 4096;
 
-/// The prefix of a hash. A collision only keeps an unused chunk alive.
-type Mark = [u8; 8];
-
-#[derive(Default)]
-pub(crate) struct ChunkCollector {
-    /// A write holds this shared from its first look at a chunk until it is done.
-    write_lock: RwLock<()>,
-    /// The chunks that writes have used, while a collection is under way.
-    used: Mutex<Option<HashSet<Mark>>>,
-    collection_lock: Mutex<()>,
-}
-
 /// Adds values to a write batch, chunked if they are large and sealed if there is a key.
 pub(crate) struct ValueWriter<'a> {
     store: &'a Store,
     pub batch: &'a mut WriteBatch,
     added: HashSet<[u8; HASH_BYTES]>,
-}
-
-impl ChunkCollector {
-    pub fn lock_shared(&self) -> RwLockReadGuard<'_, ()> {
-        self.write_lock.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Keeps every other write out.
-    pub fn lock_exclusive(&self) -> RwLockWriteGuard<'_, ()> {
-        self.write_lock.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn used(&self) -> MutexGuard<'_, Option<HashSet<Mark>>> {
-        self.used.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl<'a> ValueWriter<'a> {
@@ -149,7 +122,7 @@ impl Store {
         if self.scan(CHUNKS, b"", None).next().is_none() {
             return Ok(0);
         }
-        let _lock = self.collector.collection_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let _lock = self.collector.lock_collection();
         self.begin_collection();
         let deleted = self.marks().and_then(|marks| self.sweep(&marks));
         *self.collector.used() = None;

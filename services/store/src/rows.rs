@@ -6,11 +6,11 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Store;
 use crate::error::{Result, damaged};
 use crate::keys::{self, INDEXES};
 use crate::search::partitions;
 use crate::store::decode;
-use crate::{Store, WriteBuffer};
 
 /// A row's new state. It mirrors `schemas/row.avsc`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,36 +61,5 @@ impl Store {
             }
         }
         Ok(values)
-    }
-}
-
-impl WriteBuffer {
-    /// Gives the latest value of one of the partition's rows, written or not.
-    pub fn row<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        match self.rows.get(key) {
-            Some(row) => row.read(),
-            None => self.store().get(INDEXES, &stored_key(self.partition(), key)),
-        }
-    }
-
-    /// Stages a row's new value.
-    pub fn put_row(&mut self, key: &str, value: &impl Serialize) {
-        let value = Some(belay_protocol::Json::of(value).text().to_owned());
-        self.restore_row(Row { key: key.to_owned(), value });
-    }
-
-    /// Stages the deletion of a row.
-    pub fn delete_row(&mut self, key: &str) {
-        self.restore_row(Row { key: key.to_owned(), value: None });
-    }
-
-    /// Takes a row as a log or a snapshot has it.
-    pub fn restore_row(&mut self, row: Row) {
-        self.rows.insert(row.key.clone(), row);
-    }
-
-    /// Lists the rows whose new state is not yet written.
-    pub fn changed_rows(&self) -> impl Iterator<Item = &Row> {
-        self.rows.values()
     }
 }

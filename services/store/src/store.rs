@@ -1,4 +1,4 @@
-//! Reads runs, events and indexes.
+//! Reads runs and their events.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::chunks::ChunkCollector;
+use crate::chunk_collector::ChunkCollector;
 use crate::error::{Result, damaged};
 use crate::keys::{self, EVENTS, IDS, INDEXES, RUNS};
 use crate::open_requests::RequestTracker;
-use crate::{Activity, Archive, Keys, StoreError, group};
+use crate::{Archive, Keys, StoreError, group};
 
 /// A time and a run id, by which an index is ordered.
 pub(crate) type TimedId = (Millis, String);
@@ -102,28 +102,6 @@ impl Store {
             return Ok(vec![event]);
         }
         self.load(run_id)?.map_or(Ok(Vec::new()), |(run, _)| self.events(&run, from_seq, limit))
-    }
-
-    /// Returns up to `limit` of a partition's live runs, in the order that they started.
-    pub fn live_runs(
-        &self,
-        partition: u16,
-        after: Option<&TimedId>,
-        limit: usize,
-    ) -> Result<Vec<(TimedId, Activity)>> {
-        (self.index(keys::LIVE, partition, after).take(limit))
-            .map(|entry| entry.and_then(|(run, value)| Ok((run, decode(&value)?))))
-            .collect()
-    }
-
-    /// Returns the due time and run id of up to `limit` of a partition's timers, soonest first.
-    pub fn timers(
-        &self,
-        partition: u16,
-        after: Option<&TimedId>,
-        limit: usize,
-    ) -> Result<Vec<TimedId>> {
-        self.index(keys::TIMERS, partition, after).take(limit).map(|entry| Ok(entry?.0)).collect()
     }
 
     pub(crate) fn definition(&self, partition: u16, hash: &str) -> Result<Option<Json>> {
@@ -235,22 +213,6 @@ impl Store {
             }
         });
         events.take(limit)
-    }
-
-    fn index(
-        &self,
-        index: &[u8],
-        partition: u16,
-        after: Option<&TimedId>,
-    ) -> impl Iterator<Item = Result<(TimedId, Box<[u8]>)>> + use<'_> {
-        let prefix = keys::in_partition(index, partition);
-        let start =
-            after.map(|(at_ms, id)| keys::after([&prefix[..], &keys::run(*at_ms, id)].concat()));
-        self.scan(INDEXES, &prefix, start.as_deref()).map(|entry| {
-            let (key, value) = entry?;
-            let (at_ms, run_id) = split_timed_id(&key[keys::INDEX_PREFIX_BYTES..])?;
-            Ok(((at_ms, run_id.to_owned()), value))
-        })
     }
 
     pub(crate) fn family(&self, name: &str) -> &ColumnFamily {

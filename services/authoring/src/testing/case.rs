@@ -11,9 +11,10 @@ use belay_protocol::{Attempt, Code, Directive, Json, Millis, Outcome, Report, Ta
 use belay_spec::plan::{Agent, PUBLISH_AGENT};
 use belay_spec::trigger::Triggers;
 use belay_spec::units::Duration;
-use belay_spec::{Case, Catalog, Intervention, Label, Mock, Mocks, Plan, Resolution, TriggerEvent};
+use belay_spec::{Case, Catalog, Intervention, Mock, Mocks, Plan, Resolution, TriggerEvent};
 use serde_json::{Value, json};
 
+use super::mocked_error::error_outcome;
 use super::triggers::set_off;
 use super::{InMemoryRun, steps};
 
@@ -355,16 +356,4 @@ pub(super) fn outcome(mock: &Mock, agent: &Agent) -> Result<Outcome, String> {
         (None, Some(label)) => error_outcome(label, agent),
         _ => Err("a mock needs either `output` or `error`".to_owned()),
     }
-}
-
-/// Returns the error that a label names, if the agent can give it.
-pub(super) fn error_outcome(label: &Label, agent: &Agent) -> Result<Outcome, String> {
-    let name = &agent.contract.name;
-    let message = "mocked".to_owned();
-    let is_it = |code: i64, name: &str| label.0 == name || label.0 == code.to_string();
-    let declared = agent.contract.error_codes.iter().find(|error| is_it(error.code, &error.name));
-    let faults = Code::FAULTS.map(|code| code.error(&message));
-    (declared.map(|error| Outcome::Error { code: error.code, message }))
-        .or(faults.into_iter().find(|fault| is_it(fault.code, &fault.name)).map(Outcome::Fault))
-        .ok_or(format!("`{name}` cannot give error `{}`", label.0))
 }

@@ -3,6 +3,7 @@
 
 mod case;
 mod compare;
+mod mocked_error;
 mod steps;
 mod suite;
 mod triggers;

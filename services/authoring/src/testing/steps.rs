@@ -7,7 +7,7 @@ use belay_protocol::inner::{
 use belay_spec::plan::Agent;
 use belay_spec::{Mock, MockStep, SideEffect};
 
-use super::case;
+use super::mocked_error::error_outcome;
 
 const WORKER: &str = "test";
 
@@ -69,7 +69,7 @@ pub(super) fn check(step: &MockStep, agent: &Agent) -> Result<(), String> {
 fn outcome(step: &MockStep, agent: &Agent) -> Result<StepOutcome, String> {
     match (&step.output, &step.error) {
         (Some(output), None) => Ok(StepOutcome::Result(output.clone().into())),
-        (None, Some(label)) => match case::error_outcome(label, agent)? {
+        (None, Some(label)) => match error_outcome(label, agent)? {
             Outcome::Error { code, message } => Ok(StepOutcome::Declared { code, message }),
             Outcome::Fault(fault) => Ok(StepOutcome::Fault(fault)),
             _ => unreachable!("an error is declared, or is a fault"),

@@ -10,6 +10,7 @@ mod archive;
 mod lists;
 mod prefetch;
 mod query;
+mod question;
 mod runs;
 
 use std::pin::Pin;
@@ -22,7 +23,8 @@ use prefetch::Prefetched;
 use query::Query;
 
 pub use prefetch::Depth;
-pub use query::{Question, Scope, partition_of};
+pub use query::{Scope, partition_of};
+pub use question::Question;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
@@ -170,7 +172,7 @@ impl ClusterStore {
             return Ok(Gathered { answers: Vec::new(), missing: partitions });
         };
         let Gathered { answers, mut missing } = keepers.ask(partitions, &Question::of(query)).await;
-        let answers = answers.iter().map(|bytes| query::decode(bytes)).collect::<Result<_>>()?;
+        let answers = answers.iter().map(|bytes| question::decode(bytes)).collect::<Result<_>>()?;
         missing.sort_unstable();
         Ok(Gathered { answers, missing })
     }

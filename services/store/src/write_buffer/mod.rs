@@ -2,6 +2,8 @@
 
 mod cache;
 mod cached_run;
+mod carry;
+mod rows;
 mod write;
 
 use std::collections::BTreeMap;
@@ -18,7 +20,7 @@ use crate::error::Result;
 use crate::keys::{self, INDEXES};
 use crate::outputs::{ExpiredOutput, StagedOutputs};
 use crate::replica::record_gap;
-use crate::{Gap, Row, Store, group};
+use crate::{CarriedEvent, Gap, Row, Store, group};
 use cache::RunCache;
 use cached_run::CachedRun;
 
@@ -30,14 +32,14 @@ pub struct WriteBuffer {
     store: Arc<Store>,
     partition: u16,
     runs: RunCache,
-    pub(crate) staged_bytes: usize,
-    pub(crate) carried: Vec<crate::CarriedEvent>,
+    staged_bytes: usize,
+    carried: Vec<CarriedEvent>,
     definitions: Vec<(String, Json)>,
     outputs: StagedOutputs,
     /// The threads that have changed, by id.
     threads: BTreeMap<String, Thread>,
     /// The rows that have changed, by key.
-    pub(crate) rows: BTreeMap<String, Row>,
+    rows: BTreeMap<String, Row>,
     /// The states of schedules that have changed, by id.
     schedules: BTreeMap<String, ScheduleState>,
     expired_snapshots: Vec<(String, usize)>,

@@ -5,16 +5,16 @@
 
 use belay_protocol::text::shorten;
 use belay_protocol::{Code, Json, StepError};
-use belay_spec::chat::{self, Attachment, BYTES_PER_TOKEN, Message, Prompt};
+use belay_spec::chat::{self, BYTES_PER_TOKEN, Message, Prompt};
 
-use super::{prompt, recall};
+use super::prompt::{self, LONGEST_PROMPT, attachment_bytes};
+use super::recall;
 use crate::decide::{Decider, within_limits};
 use crate::run::{CallState, Conversation, Turn, call_label};
 use crate::{Fact, StepId};
 
 /// This is assumed until the model has said how much room it has.
 const USUAL_PROMPT_TOKENS: u32 = 24_576;
-const LONGEST_PROMPT: usize = 8 << 20;
 const SHORTEST_PART: usize = 100;
 const LONGEST_OBSERVATION: usize = 32 << 10;
 const SHORTEST_OBSERVATION: usize = 400;
@@ -137,11 +137,6 @@ fn window_bytes(json: &Json, messages: &[Message], room: usize) -> usize {
     json.text().len() - unread + attachments.map(|it| attachment_bytes(it, room)).sum::<usize>()
 }
 
-/// A large file counts for more, so that a prompt which fits the window also fits in a task.
-pub(super) fn attachment_bytes(attachment: &Attachment, room: usize) -> usize {
-    Attachment::PROMPT_BYTES.max(attachment.encoded_bytes() * room / LONGEST_PROMPT)
-}
-
 /// Gives a line for each recent turn. The last turn of a thread's goal also says what that goal was.
 pub(super) fn summaries(conversation: &Conversation) -> impl Iterator<Item = String> {
     let mut goal = conversation.opening_goal();
@@ -174,24 +169,4 @@ fn summary(turn: &Turn) -> String {
         parts.push(format!("and {more} more calls"));
     }
     format!("Turn {}: {}", turn.number, parts.join("; "))
-}
-
-/// Cuts a long result to its start and its end, and says how to read the rest. It gives None for
-/// a result that fits.
-pub(super) fn cut(text: &str, label: &str, room: usize) -> Option<String> {
-    if text.len() <= room {
-        return None;
-    }
-    let head = boundary(text, room * 2 / 3);
-    let tail = boundary(text, text.len() - room / 4);
-    Some(format!(
-        "{}\n[Cut here. To read on: recall(call=\"{label}\", offset={head})]\n{}",
-        &text[..head],
-        &text[tail..]
-    ))
-}
-
-/// Finds the start of the character at this byte, or the end of the text.
-pub(super) fn boundary(text: &str, at: usize) -> usize {
-    (0..=at.min(text.len())).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0)
 }

@@ -7,6 +7,7 @@ mod budget;
 mod context_window;
 mod deadline;
 mod loop_detection;
+mod observation;
 mod planning;
 mod prompt;
 mod recall;

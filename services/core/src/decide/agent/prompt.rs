@@ -6,13 +6,15 @@ use std::collections::HashSet;
 
 use belay_protocol::Json;
 use belay_protocol::text::shorten;
-use belay_spec::chat::{self, EMPTY_TEXT, Message, Prompt, Raw, Reply, Tool, ToolCall};
+use belay_spec::chat::{self, Attachment, EMPTY_TEXT, Message, Prompt, Raw, Reply, Tool, ToolCall};
 use serde_json::Value;
 
-use super::{context_window, planning, recall};
+use super::{observation, planning, recall};
 use crate::StepId;
 use crate::decide::Decider;
 use crate::run::{CallState, Conversation, Goal, Turn, call_label};
+
+pub(super) const LONGEST_PROMPT: usize = 8 << 20;
 
 const INSTRUCTIONS: &str = "Work towards the goal that you are given. A reply that calls no tool \
     is taken as your final answer.";
@@ -88,13 +90,13 @@ pub(super) fn messages_of(
     let calls: Vec<_> = calls.collect();
     let results = calls.iter().zip(&turn.calls).enumerate().filter_map(|(index, (call, state))| {
         let CallState::Observed { text, failed, .. } = state else { return None };
-        let text = context_window::cut(text, &call_label(turn.number, index), part)
-            .unwrap_or(text.clone());
+        let text =
+            observation::cut(text, &call_label(turn.number, index), part).unwrap_or(text.clone());
         let mut attachments = turn.attachments.get(&(index as u32)).cloned().unwrap_or_default();
         let count = attachments.len();
         let mut bytes = 0;
         attachments.retain(|attachment| {
-            bytes += context_window::attachment_bytes(attachment, room);
+            bytes += attachment_bytes(attachment, room);
             bytes <= part
         });
         let text = if attachments.len() < count { format!("{text}\n{NO_ROOM}") } else { text };
@@ -152,4 +154,9 @@ fn opening(conversation: &Conversation) -> Message {
 fn is_plain(text: &str, max_bytes: usize) -> bool {
     (1..=max_bytes).contains(&text.len())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+}
+
+/// A large file counts for more, so that a prompt which fits the window also fits in a task.
+pub(super) fn attachment_bytes(attachment: &Attachment, room: usize) -> usize {
+    Attachment::PROMPT_BYTES.max(attachment.encoded_bytes() * room / LONGEST_PROMPT)
 }

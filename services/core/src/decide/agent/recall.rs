@@ -8,8 +8,7 @@ use belay_spec::chat::{Reply, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::context_window::boundary;
-use super::tools::observation;
+use super::observation::{boundary, observation};
 use crate::decide::Decider;
 use crate::run::call_label;
 use crate::{Fact, StepId};

@@ -4,7 +4,7 @@ use belay_protocol::Json;
 use belay_protocol::text::shorten;
 
 use super::context_window::summaries;
-use super::tools::observation;
+use super::observation::observation;
 use crate::decide::amend::result_address;
 use crate::decide::place::Place;
 use crate::decide::{Decider, Effect, within_limits};

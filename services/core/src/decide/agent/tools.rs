@@ -1,12 +1,13 @@
 //! Decides which calls of a reply may run, and what the model is told of each.
 
+use belay_protocol::Json;
 use belay_protocol::json::digest;
 use belay_protocol::text::shorten;
-use belay_protocol::{Json, StepError};
-use belay_spec::chat::{Attachment, End, ToolCall};
+use belay_spec::chat::{End, ToolCall};
 use serde_json::{Value, json};
 
-use super::{context_window, planning, recall};
+use super::observation::{cut, observation};
+use super::{planning, recall};
 use crate::decide::open::nesting_fault;
 use crate::decide::place::Place;
 use crate::decide::{Decider, within_limits};
@@ -119,7 +120,7 @@ impl Decider<'_> {
     fn observe(&mut self, step: StepId, index: usize, whole: String, failed: bool) {
         let turn = self.turn(step);
         let label = call_label(turn.number, index);
-        let short = context_window::cut(&whole, &label, self.observation_room(step));
+        let short = cut(&whole, &label, self.observation_room(step));
         let digest = digest(&[&whole]);
         let cut = short.is_some();
         let text = short.unwrap_or(whole);
@@ -140,23 +141,4 @@ fn arguments(given: Value) -> Result<Json, String> {
     let cause = fault.map_or(String::new(), |cause| format!(" ({cause})"));
     let given = given.as_str().map_or_else(|| given.to_string(), str::to_owned);
     Err(format!("the arguments must be one JSON object{cause}, and were: {}", shorten(given, 300)))
-}
-
-/// Gives a tool's outcome as the text and the files that a model is shown.
-pub(super) fn observation(
-    outcome: &Result<Json, StepError>,
-    reads_attachments: bool,
-) -> (String, Vec<Attachment>) {
-    let output = match outcome {
-        Ok(output) => output,
-        Err(error) => return (format!("Error {error}"), Vec::new()),
-    };
-    if reads_attachments && Attachment::may_be_in(output) {
-        let mut rest = output.value().clone();
-        let attachments = Attachment::take_from_result(&mut rest);
-        if !attachments.is_empty() {
-            return (rest.to_string(), attachments);
-        }
-    }
-    (output.value().as_str().unwrap_or(output.text()).to_owned(), Vec::new())
 }

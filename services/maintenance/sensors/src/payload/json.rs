@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::json_value::{Object, check_list_length};
 use super::{Decoding, Outcome, Sample, each, kepware, number, text};
-
-pub(super) type Object = Map<String, Value>;
 
 const DEVICE_KEYS: [&str; 7] =
     ["device_id", "deviceId", "device", "asset_id", "assetId", "asset", "equipment"];
@@ -24,8 +23,6 @@ const SIGNAL_KEYS: [&str; 10] = [
     "channel",
 ];
 const UNIT_KEYS: [&str; 4] = ["unit", "units", "uom", "engUnit"];
-/// A longer list of numbers is a waveform or a spectrum.
-const MAX_LISTED_NUMBERS: usize = 16;
 /// These fields hold numbers that are not measurements.
 const OTHER_KEYS: [&str; 4] = ["id", "seq", "sequence", "version"];
 const GOOD_WORDS: [&str; 6] = ["good", "ok", "gut", "好", "良好", "正常"];
@@ -57,15 +54,6 @@ fn is_identified_by_id(list: &[Value]) -> bool {
 
 fn join(path: Option<&str>, name: &str) -> String {
     path.map_or_else(|| name.to_owned(), |path| format!("{path}/{name}"))
-}
-
-pub(super) fn check_list_length(name: &str, length: usize) -> Outcome {
-    if length > MAX_LISTED_NUMBERS {
-        return Err(format!(
-            "`{name:.40}` lists over {MAX_LISTED_NUMBERS} numbers; send a waveform as its RMS or peak"
-        ));
-    }
-    Ok(())
 }
 
 /// Whether a quality field, in any of its usual forms, marks its reading as not good.

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::json::{Object, check_list_length};
+use super::json_value::{Object, check_list_length};
 use super::{Decoding, Outcome, Sample, each, is_bad_quality, number, number_in};
 
 const KEYS: [&str; 6] = ["id", "v", "q", "t", "s", "r"];

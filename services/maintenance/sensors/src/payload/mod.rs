@@ -4,6 +4,7 @@
 //! more. Nothing in one can stop the ingest.
 
 mod json;
+mod json_value;
 mod kepware;
 mod non_finite;
 mod opc_ua;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::json::Object;
+use super::json_value::Object;
 use super::{Decoding, Outcome, Sample, each, number};
 
 /// In a status code, the top bit means bad and the next means uncertain.

@@ -1,7 +1,7 @@
 //! The report's lines on past cases and manuals. Each quotes what the search gave, and no more.
 
 use super::ReportInput;
-use super::markdown::plain;
+use super::escape::plain;
 use crate::knowledge::search::{Excerpt, LexicalBecause, SimilarCase};
 
 pub(super) fn cases(input: &ReportInput) -> Vec<String> {

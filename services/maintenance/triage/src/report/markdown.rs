@@ -2,13 +2,13 @@
 
 use belay_sensors::{Finding, Quality, Signal};
 
+use super::escape::plain;
 use super::review::Reason;
 use super::{Recommendation, ReportInput, Urgency, history};
 use crate::coding::{CodeTables, CodedBy, Codes, FIELDS};
 use crate::language::Language;
 use crate::ticket::Gap;
 
-const MAX_QUOTED_CHARS: usize = 300;
 const MAX_SIGNALS: usize = 8;
 pub(super) const CODES_HEADING: &str = "ISO 14224";
 
@@ -92,21 +92,6 @@ pub(super) fn coded_lines(codes: &Codes, language: Language, tables: &CodeTables
         Some(format!("{}: {} {name}", field_name(field, language), plain(&code.code)))
     });
     lines.collect()
-}
-
-/// Puts a user's text on one line, with nothing in it that Markdown or HTML would act on.
-pub(super) fn plain(text: &str) -> String {
-    let words =
-        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let line = words.collect::<Vec<_>>().join(" ");
-    let mut escaped = String::new();
-    for (index, c) in line.chars().take(MAX_QUOTED_CHARS).enumerate() {
-        if "\\`*_[]<>|~&".contains(c) || (index == 0 && "#+-=".contains(c)) {
-            escaped.push('\\');
-        }
-        escaped.push(c);
-    }
-    escaped + if line.chars().count() > MAX_QUOTED_CHARS { "…" } else { "" }
 }
 
 fn safety(ReportInput { ticket, action_taken, .. }: &ReportInput) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! `report_writer`: one report from what the other agents found. It adds no fact of its own.
 
+mod escape;
 mod first_check;
 mod history;
 mod markdown;

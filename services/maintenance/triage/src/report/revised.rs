@@ -6,7 +6,8 @@ use belay_records::time::{self, Calendar};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::markdown::{CODES_HEADING, coded_lines, field_name, plain, section, title};
+use super::escape::plain;
+use super::markdown::{CODES_HEADING, coded_lines, field_name, section, title};
 use crate::coding::CodeTables;
 use crate::history::{Coding, Review};
 use crate::language::Language;
