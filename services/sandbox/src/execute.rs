@@ -4,7 +4,7 @@ use nix::sys::statvfs::fstatvfs;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::agent::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::disk::{self, Scan};
 use crate::error::{Code, Result};
 use crate::jail::{Exit, Jail, Limit, Plan, Program};

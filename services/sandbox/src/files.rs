@@ -4,7 +4,7 @@ use belay_protocol::workspace::{Changes, Entry, Files};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::agent::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::error::{Code, Result, ToolError};
 use crate::text_file::TextFile;
 use crate::tree::{Node, Tree};

@@ -5,7 +5,7 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::agent::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::error::{Code, Result};
 use crate::files::{MAX_FILE_BYTES, not_found};
 use crate::text_file::TextFile;

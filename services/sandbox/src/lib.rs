@@ -5,6 +5,7 @@
 //! system of its own, inside the [`jail`], which ends with the call.
 
 mod agent;
+mod call;
 mod disk;
 mod error;
 mod execute;
@@ -24,7 +25,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 pub use error::ToolError;
-pub use git::{resolve_merge_base, resolve_ref};
+pub use git::{remove_abandoned_stages, resolve_merge_base, resolve_ref};
 use serde::{Deserialize, Serialize};
 pub use settings::Sandbox;
 

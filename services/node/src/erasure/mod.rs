@@ -7,7 +7,6 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use belay_core::erasure::{ErasureRequest, Remnant};
@@ -16,9 +15,6 @@ use belay_store::Store;
 use crate::{EMBEDDED, NodeConfig, project, store_options};
 
 pub(crate) use periodic::{advance_periodically, purge_periodically};
-
-/// A git tool's folder that is older than this was left by a call that was killed.
-const STAGE_IN_USE_FOR: Duration = Duration::from_secs(300);
 
 /// Lists the entries of a folder whose names pass a test. A folder that is missing has none.
 fn entries(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
@@ -38,9 +34,7 @@ pub(crate) fn remove_caches(data: &Path) -> Result<()> {
     let models = data.join("models");
     belay_bridges::expire_replies(&models, &Default::default(), None)
         .with_context(|| format!("the replies in {} cannot be deleted", models.display()))?;
-    let age = |stage: &Path| stage.metadata().ok()?.modified().ok()?.elapsed().ok();
-    let stages = entries(&data.join("git"), |name| name.starts_with("stage-"));
-    stages.iter().filter(|it| age(it) > Some(STAGE_IN_USE_FOR)).try_for_each(|it| remove(it))
+    belay_sandbox::remove_abandoned_stages(data).context("what git has left cannot be deleted")
 }
 
 /// Deletes the copies of the store that were made for a backup, a restore or a verification, and

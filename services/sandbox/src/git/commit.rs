@@ -6,7 +6,7 @@ use serde_json::json;
 use super::repository::line_of;
 use super::stage::{Objects, Stage};
 use super::{Repository, base_of};
-use crate::agent::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::error::{Code, Result};
 
 /// This trailer holds the call's idempotency key, so that a retry recognises its own commit.

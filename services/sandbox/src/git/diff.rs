@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::{Objects, Stage};
 use super::{Repository, base_of};
-use crate::agent::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::error::{Code, Result};
 use crate::truncate;
 

@@ -9,11 +9,12 @@ mod objects;
 mod open;
 mod refs;
 mod repository;
+mod scratch;
 mod stage;
 
 use belay_protocol::workspace::Base;
 
-use crate::agent::Call;
+use crate::call::Call;
 use crate::error::{Code, Result};
 
 pub use commit::commit;
@@ -22,6 +23,7 @@ pub use objects::{Blobs, Mode};
 pub use open::open;
 pub use refs::{resolve_merge_base, resolve_ref};
 pub use repository::Repository;
+pub use scratch::remove_abandoned_stages;
 
 /// Returns the repository and the commit that the workspace was opened on.
 fn base_of<'a>(call: &'a Call) -> Result<(Repository, Option<&'a str>)> {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Repository;
-use crate::agent::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::error::Result;
 use crate::files::MAX_FILE_BYTES;
 use crate::find::{Listing, listing};

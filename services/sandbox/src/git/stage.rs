@@ -2,21 +2,16 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
-use std::time::Duration;
 
 use belay_protocol::workspace::{Entry, Files};
-use tempfile::TempDir;
 
 use super::Repository;
 use super::repository::line_of;
-use crate::agent::Call;
+use super::scratch::Scratch;
+use crate::call::Call;
 use crate::error::{Code, Result};
-use crate::{ToolConfig, path};
-
-/// This is longer than any call may take.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+use crate::path;
 
 /// Where new objects go.
 #[derive(PartialEq)]
@@ -32,12 +27,12 @@ pub struct Stage {
     pub tree: String,
     /// The id of the empty tree.
     pub empty: String,
-    _scratch: TempDir,
+    _scratch: Scratch,
 }
 
 impl Stage {
     pub fn new(call: &Call, of: &Repository, base: Option<&str>, objects: Objects) -> Result<Self> {
-        let scratch = scratch(call.config)?;
+        let scratch = Scratch::new(call.config)?;
         let [work, index] = ["work", "index"].map(|name| scratch.path().join(name));
         fs::create_dir(&work)?;
         let mut git = (of.clone().with_env("GIT_DIR", of.path(&["--git-dir"])?))
@@ -96,25 +91,4 @@ fn records(git: &Repository, files: &Files, scratch: &Path, id_length: usize) ->
         records += &format!("{mode} {id}\t{path}\0");
     }
     Ok(records.into_bytes())
-}
-
-/// Makes a temporary folder, after removing any that a killed call left.
-fn scratch(config: &ToolConfig) -> Result<TempDir> {
-    // Git needs the files in the clear, so with a key they stay in memory.
-    let (all, prefix) = match config.is_data_encrypted {
-        true => ("/dev/shm".into(), "belay-stage-"),
-        false => (std::path::absolute(config.data.join("git"))?, "stage-"),
-    };
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
-    for old in fs::read_dir(&all)?.flatten() {
-        let age = old.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
-        if age > Some(ABANDONED_AFTER) && old.file_name().as_bytes().starts_with(prefix.as_bytes())
-        {
-            let _ = fs::remove_dir_all(old.path());
-        }
-    }
-    Ok(tempfile::Builder::new()
-        .prefix(prefix)
-        .permissions(fs::Permissions::from_mode(0o700))
-        .tempdir_in(all)?)
 }

@@ -9,7 +9,7 @@ use super::mounts::MountTable;
 use super::network::{self, PortForward};
 use super::python::Python;
 use super::{SANDBOX_UID, unavailable};
-use crate::agent::Call;
+use crate::call::Call;
 use crate::error::Result;
 use crate::path::WORKSPACE_ROOT;
 use crate::settings::Sandbox;
