@@ -42,6 +42,8 @@ pub fn start(
     let cluster = cluster.clone();
     let store = store.clone();
     let assignment = assignment.clone();
+    // An orchestrator that has not needed a key yet must still be able to restore a lost topic.
+    let mut has_loaded_keys = tokio::task::block_in_place(|| cluster.load_keys()).is_ok();
     supervisor.spawn("queues", move |supervisor| {
         let keys_id = || cluster.topics.id(&cluster.name(erasure::KEYS_TOPIC));
         let mut known_keys_id = keys_id();
@@ -49,6 +51,7 @@ pub fn start(
         let mut deleted = PartitionOffsets::new();
         while !supervisor.is_leaving() {
             supervisor.pause(PASS_EVERY);
+            has_loaded_keys = has_loaded_keys || cluster.load_keys().is_ok();
             let id = keys_id();
             if id != known_keys_id && cluster.restore_keys().is_ok() {
                 known_keys_id = id;

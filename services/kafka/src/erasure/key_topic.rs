@@ -68,12 +68,16 @@ impl Cluster {
         lock(&self.erasures.trees).iter().any(|tree| tree.key(KeyTree::leaf_of(name)).is_none())
     }
 
+    /// Reads the keys into memory, from where [`Self::restore_keys`] can write them again.
+    pub(crate) fn load_keys(&self) -> Result<()> {
+        self.learn_keys(&self.read_keys()?, &BTreeSet::new());
+        Ok(())
+    }
+
     /// Drops from memory the keys that other nodes have destroyed.
     pub(super) fn refresh_keys(&self) -> Result<()> {
-        if !lock(&self.erasures.trees).is_empty() {
-            self.learn_keys(&self.read_keys()?, &BTreeSet::new());
-        }
-        Ok(())
+        let has_any = !lock(&self.erasures.trees).is_empty();
+        if has_any { self.load_keys() } else { Ok(()) }
     }
 
     /// Destroys the keys with these names. It blocks until no record has them.

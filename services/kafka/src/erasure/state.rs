@@ -6,7 +6,8 @@ use belay_encryption::KeyTree;
 
 #[derive(Default)]
 pub(crate) struct Erasures {
-    /// The keys that are left. They are read when the first is needed.
+    /// The keys that are left. An orchestrator reads them at its start, and any other process when
+    /// it needs the first.
     pub(super) trees: Mutex<Arc<[KeyTree]>>,
     /// The id of the latest erasure after which each node is to purge its data folder.
     pub requested: Mutex<Option<String>>,
