@@ -4,17 +4,19 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::forensics::places;
+use crate::forensics::{places, records};
 use crate::knowledge::{import, reports};
 use crate::large_values::noise;
 use crate::model::Model;
-use crate::rig::{Project, each, until};
+use crate::rig::{Project, assert_succeeds, each, python, repository, until};
+use crate::security;
 
 on_both_logs!(
     nothing_of_a_subject_can_be_read_and_all_else_still_works,
     a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject,
     an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash,
     a_past_case_is_removed_by_its_id_or_with_its_tickets_subject,
+    workspaces_and_redos_go_too_and_the_storage_key_opens_nothing_of_them,
 );
 
 /// No part of these repeats, so compression leaves them as they are.
@@ -48,6 +50,17 @@ fn erase(p: &Project) -> Value {
     reply.one()
 }
 
+#[track_caller]
+fn assert_is_nowhere(p: &Project, folders: &[&str], word: &str) {
+    assert_eq!(Vec::from_iter(&places(p, folders, [word])[0]), [""; 0], "{word}");
+}
+
+/// Makes the next node build its store from the log.
+fn discard_data(p: &Project) {
+    p.stop();
+    fs::remove_dir_all(p.path(".belay")).unwrap();
+}
+
 fn run_ids(lines: &[Value]) -> Vec<&str> {
     let mut ids: Vec<_> = lines.iter().map(|line| line["run_id"].as_str().unwrap()).collect();
     ids.sort_unstable();
@@ -77,9 +90,9 @@ fn nothing_of_a_subject_can_be_read_and_all_else_still_works(p: &Project) {
     let mut folders = vec![".belay", "shelf"];
     let mut others = Vec::new();
     if p.is_on_kafka() {
-        let records =
+        let inputs =
             [with(of_bo("b4"), json!({"count": "x"})), with(of_ann("in"), json!({"count": "x"}))];
-        records.iter().for_each(|it| p.produce("w.in", &["-p", "0"], it.to_string().as_bytes()));
+        inputs.iter().for_each(|it| p.produce("w.in", &["-p", "0"], it.to_string().as_bytes()));
         p.consume("rejected", 3);
         others = ["up", "down"].map(|data| p.node(&["--data", data])).into();
         others.iter().for_each(|node| until(|| node.http("GET /readyz", "", "").0 == 200));
@@ -119,8 +132,7 @@ fn nothing_of_a_subject_can_be_read_and_all_else_still_works(p: &Project) {
         });
         until(|| !places(p, &["down"], [ANN])[0].contains("down"));
         drop((others, returned));
-        p.stop();
-        fs::remove_dir_all(p.path(".belay")).unwrap();
+        discard_data(p);
     }
 
     for run in anns {
@@ -151,10 +163,9 @@ fn a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject(p: &Projec
     let listed = p.belay(&["erase", "--subject", ANNS_NUMBER, "--dry-run"]).lines();
     assert_eq!(run_ids(&listed), ["w:after", "w:ann"]);
     erase(p);
-    assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+    assert_is_nowhere(p, &[".belay"], ANN);
     if p.is_on_kafka() {
-        p.stop();
-        fs::remove_dir_all(p.path(".belay")).unwrap();
+        discard_data(p);
     }
     for (name, goals) in [("a", 1), ("b", 2)] {
         let input = with(room(of_bo(name), name), json!({"note": name}));
@@ -164,6 +175,58 @@ fn a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject(p: &Projec
         assert_eq!(from_users.count(), goals, "{messages}");
     }
     assert!(p.belay(&["events", "w:before"]).out.contains(BO));
+    assert_eq!(p.belay(&["verify"]).code, 0);
+}
+
+fn workspaces_and_redos_go_too_and_the_storage_key_opens_nothing_of_them(p: &Project) {
+    p.agent("a", "echo", json!({}));
+    let actions = [
+        json!({"call": "write_file", "input": {"path": "a.txt", "content": "${input.note}"}}),
+        json!({"call": "execute_shell", "input": {"command": "tr a-z A-Z <a.txt >b.txt"}}),
+        json!({"call": "a", "input": "${input}"}),
+    ];
+    define(p, &actions, json!({}));
+    // These are only in the workspaces.
+    let [anns_file, bos_file] = [ANN, BO].map(str::to_uppercase);
+    let settings = "key_env = 'OLD_KEY'\narchive = 'shelf'";
+    fs::create_dir(p.path("shelf")).unwrap();
+    p.storage_settings(&format!("{settings}\narchive_after = '0s'"));
+    assert_eq!(p.run([of_ann("ann"), of_bo("bo")]).code, 0);
+    p.belay(&["archive"]);
+    p.storage_settings(settings);
+    assert_eq!(p.belay(&["redo", "--workflow", "w", "--from", "s2", "--yes"]).code, 0);
+    assert_eq!(p.run([with(of_ann("live"), json!({"do": "fail:102"}))]).code, 3);
+
+    let folders = [".belay", "shelf"];
+    let expected = folders.into_iter().chain(p.is_on_kafka().then_some("events"));
+    let [before] = places(p, &folders, [&anns_file]);
+    assert!(expected.clone().all(|place| before.contains(place)), "{before:?}");
+    // A git tool that is killed leaves its copy of the workspace, which with a key is in memory.
+    p.write(".belay/git/stage-killed/0", &anns_file);
+    let in_memory = tempfile::TempDir::with_prefix_in("belay-stage-", "/dev/shm").unwrap();
+    p.write(".belay/git/stage-at-work/0", &bos_file);
+    let lock = fs::File::open(p.path(".belay/git/stage-at-work")).unwrap();
+    lock.lock().unwrap();
+
+    let anns = ["w:ann", "w:ann~2", "w:live"];
+    assert_eq!(run_ids(&p.belay(&["erase", "--subject", ANNS_NUMBER, "--dry-run"]).lines()), anns);
+    assert_eq!(erase(p)["runs"], 3);
+    assert!(!in_memory.path().exists());
+    fs::remove_dir_all(p.path(".belay/git/stage-at-work")).expect("a stage in use is left alone");
+    let [notes, files, numbers, bos] =
+        places(p, &folders, [ANN, &anns_file, ANNS_NUMBER, &bos_file]);
+    assert_eq!([notes, files, numbers].map(Vec::from_iter), [[""; 0]; 3]);
+    assert!(expected.into_iter().all(|place| bos.contains(place)), "{bos:?}");
+
+    if p.is_on_kafka() {
+        discard_data(p);
+    }
+    let runs = p.belay(&["runs"]).lines();
+    let summaries = Vec::from_iter(runs.into_iter().filter(|run| run["tier"] == "summary"));
+    assert_eq!(run_ids(&summaries), anns);
+    for run in ["w:bo", "w:bo~2"] {
+        assert!(p.belay(&["events", run]).out.contains(&bos_file), "{run}");
+    }
     assert_eq!(p.belay(&["verify"]).code, 0);
 }
 
@@ -188,7 +251,7 @@ fn an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash(p: &Projec
     p.run([with(of_ann("later"), json!({"note": "new"}))]);
     p.belay(&["resolve", "w:1", "--retry"]);
     until(|| p.belay(&["erase", "--list"]).one()["status"] == "done");
-    assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+    assert_is_nowhere(p, &[".belay"], ANN);
     let statuses =
         ["w:1", "w:2", "w:later"].map(|run| p.belay(&["show", run]).one()["status"].take());
     assert_eq!(statuses, ["cancelled", "waiting", "waiting"]);
@@ -244,14 +307,14 @@ fn a_restore_does_not_bring_a_subject_back() {
         assert_eq!(p.belay(command).code, 0);
     }
     let erasure = erase(p);
-    assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+    assert_is_nowhere(p, &[".belay"], ANN);
 
     for is_lost in [false, true] {
         if is_lost {
             fs::remove_dir_all(p.path(".belay")).unwrap();
         }
         assert_eq!(p.belay(&["restore", "monday", "--replace"]).code, 0);
-        assert_eq!(Vec::from_iter(&places(p, &[".belay"], [ANN])[0]), [""; 0]);
+        assert_is_nowhere(p, &[".belay"], ANN);
         assert_eq!(p.belay(&["erase", "--list"]).one()["id"], erasure["id"]);
         assert_eq!(p.belay(&["show", "w:1"]).one()["tier"], "summary");
         assert_eq!(p.run([of_bo("2")]).one()["waiting"][0]["signal"], "go");
@@ -303,4 +366,66 @@ fn a_task_that_no_worker_has_taken_goes_too_unless_another_runs_is_before_it() {
     let reply = p.belay(&["erase", "--subject", ANNS_NUMBER, "--yes"]);
     assert!(reply.code == 3 && reply.err.contains(&p.topic("tasks.outside")), "{reply:?}");
     assert_eq!(p.consume("tasks.outside", 2)[0]["input"]["note"], BO);
+}
+
+fn echoing(p: &Project) {
+    p.agent("a", "echo", json!({}));
+    define(p, &[json!({"call": "a", "input": "${input}"})], json!({}));
+}
+
+#[test]
+fn an_erasure_is_held_up_until_the_login_may_delete_records() {
+    let login = security::login("PLAIN", "{ env = 'BROKER_PASSWORD' }");
+    let p = &security::project("KAFKA_SASL", &login);
+    let set_deleting = |permission| {
+        let mut acls = python();
+        acls.arg(repository().join("tests/kafka_acls.py")).args([p.namespace(), permission]);
+        assert_succeeds(acls);
+    };
+    set_deleting("deny");
+    echoing(p);
+    assert_eq!(p.run([of_ann("1"), of_bo("2")]).code, 0);
+    let reply = p.belay(&["erase", "--subject", ANNS_NUMBER, "--yes"]);
+    assert!(reply.code == 3 && reply.err.contains("allow this login to delete"), "{reply:?}");
+    assert_ne!(reply.one()["status"], "done");
+    assert!(places(p, &[], [ANN])[0].contains("events"));
+
+    set_deleting("allow");
+    until(|| p.belay(&["erase", "--list"]).one()["status"] == "done");
+    let [anns, bos] = places(p, &[".belay"], [ANN, BO]);
+    assert!(anns.is_empty() && bos.contains("events"), "{anns:?} {bos:?}");
+    assert_eq!(p.belay(&["erase", "--list"]).one()["problem"], Value::Null);
+}
+
+#[test]
+fn a_subject_is_erased_after_the_loss_of_values_or_keys() {
+    let p = &Project::on_kafka();
+    echoing(p);
+    let large = with(of_ann("large"), json!({"text": noise(200_000)}));
+    assert_eq!(p.run([large, of_bo("bo")]).code, 0);
+    assert!(records(p).contains_key("values"));
+    p.stop();
+    p.delete_topic("values");
+    // This orchestrator has had no need of a key when it becomes their last holder.
+    p.serve();
+    p.remake_topic("keys", 1, &[("retention.ms", "-1")]);
+    until(|| !p.kcat("keys").arg("-Ceq").output().unwrap().stdout.is_empty());
+    erase(p);
+    assert_is_nowhere(p, &[".belay"], ANN);
+    // No record that is still readable needs the values that were lost.
+    discard_data(p);
+    assert_eq!(p.belay(&["show", "w:large"]).one()["tier"], "summary");
+    assert!(p.belay(&["events", "w:bo"]).out.contains(BO));
+    assert_eq!(p.belay(&["verify"]).code, 0);
+
+    // With no node running, the data folder becomes the last copy of the runs that have a subject.
+    assert_eq!(p.run([of_ann("again")]).code, 0);
+    p.stop();
+    p.delete_topic("keys");
+    p.plain(&["runs", "--data", "new"]).assert_refused(&p.topic("keys"));
+    assert!(p.belay(&["events", "w:again"]).out.contains(ANN));
+    assert_eq!(erase(p)["runs"], 1);
+    assert_is_nowhere(p, &[".belay"], ANN);
+    assert!(p.belay(&["events", "w:bo"]).out.contains(BO));
+    assert_eq!(p.run([of_bo("later")]).code, 0);
 }

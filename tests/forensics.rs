@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use belay_encryption::{KeyTree, Keys};
@@ -12,10 +13,14 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use crate::rig::{PATIENCE, Project};
+use crate::rig::{PATIENCE, Project, old_key};
 use crate::topics::client_config;
 
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+
+/// The key of the projects that set `key_env`, and how each value that it has sealed begins.
+static KEY: LazyLock<Keys> = LazyLock::new(|| Keys::parse(&old_key()).unwrap());
+static SEALED: LazyLock<Vec<u8>> = LazyLock::new(|| KEY.seal(Vec::new())[..8].to_vec());
 
 /// Every record of each of the namespace's topics, committed or not, by the topic's short name.
 pub fn records(p: &Project) -> BTreeMap<String, Vec<OwnedMessage>> {
@@ -69,8 +74,22 @@ fn position(bytes: &[u8], part: &[u8]) -> Option<usize> {
     }
 }
 
-/// Whether the word is in the bytes, or in a zstd frame anywhere among them.
+/// Opens each sealed value among the bytes. None gives its length, so each length is tried.
+fn unsealed(mut rest: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let values = std::iter::from_fn(move || {
+        let value = &rest[position(rest, &SEALED)?..];
+        let longest = position(&value[1..], &SEALED).map_or(value.len(), |next| next + 1);
+        rest = &value[longest..];
+        Some((0..=longest).find_map(|length| KEY.open_sealed(&value[..length]).ok()))
+    });
+    values.flatten()
+}
+
+/// Whether the word is in the bytes, or in a sealed value or a zstd frame anywhere among them.
 fn has(bytes: &[u8], word: &str) -> bool {
+    if unsealed(bytes).any(|plain| has(&plain, word)) {
+        return true;
+    }
     let mut rest = bytes;
     while let Some(at) = position(rest, ZSTD) {
         let mut plain = Vec::new();
@@ -91,6 +110,9 @@ struct Topics {
 
 impl Topics {
     fn has(&self, bytes: &[u8], word: &str) -> bool {
+        if bytes.starts_with(&SEALED) {
+            return self.has(&KEY.open_sealed(bytes).unwrap(), word);
+        }
         if let Some(bundle) = bytes.strip_prefix(b"\xbe\x1aB\xff") {
             // At the offset that it names, a bundle opens even if it did not count.
             let expected = i64::from_le_bytes(bundle[..8].try_into().unwrap());
@@ -101,7 +123,8 @@ impl Topics {
             let leaf = u64::from_le_bytes(envelope[8..16].try_into().unwrap());
             let length = u32::from_le_bytes(envelope[16..20].try_into().unwrap());
             let (stand_in, sealed) = envelope[20..].split_at(length as usize);
-            let key = self.trees.iter().find_map(|tree| tree.key(leaf));
+            let key =
+                self.trees.iter().filter(|it| it.id == envelope[..8]).find_map(|it| it.key(leaf));
             return has(stand_in, word)
                 || key.is_some_and(|key| self.has(&key.open_sealed(sealed).unwrap(), word));
         }
@@ -125,7 +148,9 @@ pub fn places<const N: usize>(
     words: [&str; N],
 ) -> [BTreeSet<String>; N] {
     let records = if p.is_on_kafka() { records(p) } else { BTreeMap::new() };
-    let tree = |it: &OwnedMessage| KeyTree::from_bytes(&it.payload().unwrap()[8..]).unwrap();
+    let tree = |it: &OwnedMessage| {
+        KeyTree::from_bytes(&KEY.open(it.payload().unwrap()).unwrap()[8..]).unwrap()
+    };
     let trees = records.get("keys").into_iter().flatten().map(tree).collect();
     let topics = Topics { records, trees };
     let files: Vec<_> = folders.iter().map(|folder| (*folder, p.files_in(folder))).collect();

@@ -27,6 +27,11 @@ macro_rules! on_both_logs {
 /// Only so that a broken test ends. Nothing here is timed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// The encryption key that the binary finds in the variable `OLD_KEY`.
+pub fn old_key() -> String {
+    "0a".repeat(32)
+}
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
@@ -280,9 +285,7 @@ impl Project {
         let mut command = Command::new(env!("CARGO_BIN_EXE_belay"));
         command.current_dir(self.folder.path()).args(arguments).stdin(Stdio::null());
         command.env("USER", "tester").env("PLANT_SECRET", "hidden").env("PLANT_URL", "shown");
-        command
-            .env("OLD_KEY", "0a".repeat(32))
-            .env("BOTH_KEYS", "0b".repeat(32) + "," + &"0a".repeat(32));
+        command.env("OLD_KEY", old_key()).env("BOTH_KEYS", "0b".repeat(32) + "," + &old_key());
         command.env("BROKER_PASSWORD", "belay-secret");
         if let Some((brokers, namespace)) = &self.kafka {
             command.args(["--kafka", brokers, "--namespace", namespace]);

@@ -10,7 +10,7 @@ use crate::runs::counting;
 const PASSWORD: &str = "belay-secret";
 
 /// On the listener that the variable names, with its CA's files under `keys/`.
-fn project(listener: &str, settings: &str) -> Project {
+pub fn project(listener: &str, settings: &str) -> Project {
     let p = Project::on_listener(listener);
     std::os::unix::fs::symlink(std::env::var("KAFKA_KEYS").unwrap(), p.path("keys")).unwrap();
     p.write("password.txt", format!("\u{feff}{PASSWORD} \r\n \r\n"));
@@ -19,7 +19,7 @@ fn project(listener: &str, settings: &str) -> Project {
     p
 }
 
-fn login(mechanism: &str, password: &str) -> String {
+pub fn login(mechanism: &str, password: &str) -> String {
     format!(
         "tls.ca_file = 'keys/ca.pem'\nsasl = {{ mechanism = '{mechanism}', username = 'belay', password = {password} }}"
     )
