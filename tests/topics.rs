@@ -3,11 +3,10 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseProducer, Producer};
 use serde_json::Value;
 
 use crate::rig::{PATIENCE, Project, json_lines, until};
@@ -41,33 +40,6 @@ impl Project {
             let known = client.client().fetch_metadata(Some(&name), PATIENCE).unwrap();
             !known.topics()[0].partitions().is_empty()
         });
-    }
-
-    /// Makes a log of one partition, with each record at the offset that it had.
-    pub fn load_topics(&self, records: &[Value]) {
-        self.create_topic("snapshots", 1, &[("cleanup.policy", "compact")]);
-        for topic in ["commands", "events", "knowledge", "sensor-imports"] {
-            self.create_topic(topic, 1, &[("retention.ms", "-1")]);
-        }
-        let producer: BaseProducer =
-            client_config().set("transactional.id", self.topic("loader")).create().unwrap();
-        producer.init_transactions(PATIENCE).unwrap();
-        // The offset between two transactions is the marker that ends the first.
-        let follows = |a: &Value, b: &Value| {
-            a["topic"] == b["topic"]
-                && a["offset"].as_i64().map(|at| at + 1) == b["offset"].as_i64()
-        };
-        for transaction in records.chunk_by(follows) {
-            producer.begin_transaction().unwrap();
-            for record in transaction {
-                let topic = self.topic(record["topic"].as_str().unwrap());
-                let value = BASE64_STANDARD.decode(record["value"].as_str().unwrap()).unwrap();
-                let mut sent = BaseRecord::to(&topic).payload(&value);
-                sent.key = record["key"].as_str();
-                producer.send(sent).unwrap();
-            }
-            producer.commit_transaction(PATIENCE).unwrap();
-        }
     }
 
     pub fn kcat(&self, topic: &str) -> Command {
