@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import json
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
@@ -29,6 +30,7 @@ class Connection:
         self._transport = transport
         self._listeners: dict[int, dict[str, Callable[[Message], None]]] = {}
         self._owner = threading.get_ident()
+        self._unsent: deque[str] = deque()
         self._sending = threading.Lock()
         self._reading = threading.Lock()
         self._state = threading.Lock()
@@ -37,14 +39,30 @@ class Connection:
         self._has_ended = False
 
     def send(self, message: Message) -> None:
-        """Sends one message."""
-        self.send_text(encode(message))
-
-    def send_text(self, message: str) -> None:
-        """Sends one message that is JSON already."""
-        line = f"{message}\n".encode()
+        """Sends one message, and returns once the transport has it."""
+        self._unsent.append(encode(message))
         with self._sending:
-            self._transport.send(line)
+            self._write_unsent()
+        self._write_unless_busy()
+
+    def post(self, message: str) -> None:
+        """Sends a message that is JSON already, or leaves it to a thread that is sending.
+
+        Waiting for that thread would cost more than the rest of a step.
+        """
+        self._unsent.append(message)
+        self._write_unless_busy()
+
+    def _write_unless_busy(self) -> None:
+        while self._unsent and self._sending.acquire(blocking=False):
+            try:
+                self._write_unsent()
+            finally:
+                self._sending.release()
+
+    def _write_unsent(self) -> None:
+        if lines := [self._unsent.popleft() for _ in range(len(self._unsent))]:
+            self._transport.send("\n".join(lines).encode() + b"\n")
 
     def listen(self, call: int, step: str, listener: Callable[[Message], None]) -> None:
         """Has the messages about a step delivered, until its last."""

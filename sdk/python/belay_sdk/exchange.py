@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from .connection import Connection, Message
+from .connection import Connection, Message, encode
 from .errors import Abandoned, Failure, StepFailed
 
 canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, separators=(",", ":")).encode
@@ -132,7 +132,7 @@ class Exchange:
             raise Abandoned
         if self._own_start is not None:
             listener(self._own_start)
-        self._connection.send_text(line)
+        self._connection.post(line)
 
     def _report_result(self, step: Step, output: Any) -> None:
         self._output = output
@@ -156,7 +156,7 @@ class Exchange:
 
     def _report(self, kind: str, step: Step, fields: Message) -> None:
         line = {"type": kind, "id": self._request.call_id, "step": self._request.step_id, **fields}
-        self._connection.send(line if step.usage is None else {**line, "usage": step.usage})
+        self._connection.post(encode(line if step.usage is None else {**line, "usage": step.usage}))
 
     def _outcome(self, message: Message) -> Any:
         if message["type"] == "abandon":

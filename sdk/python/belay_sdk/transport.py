@@ -9,8 +9,8 @@ from typing import Protocol
 class Transport(Protocol):
     """One connection to Belay, which carries lines of JSON both ways and in order."""
 
-    def send(self, line: bytes) -> None:
-        """Sends one line, which ends with a newline. Only one thread sends at a time."""
+    def send(self, lines: bytes, /) -> None:
+        """Sends whole lines, each with its newline. Only one thread sends at a time."""
 
     def receive(self) -> bytes | None:
         """Waits for the next line, or returns None once the connection has ended.
@@ -31,10 +31,10 @@ class StandardStreams:
         sys.stdout.flush()
         sys.stdout = sys.stderr
 
-    def send(self, line: bytes) -> None:
-        """Sends a line after all that has been printed, so that the log belongs to its call."""
+    def send(self, lines: bytes, /) -> None:
+        """Sends lines after all that has been printed, so that the log belongs to its call."""
         sys.stderr.flush()
-        self._output.write(line)
+        self._output.write(lines)
         self._output.flush()
 
     def receive(self) -> bytes | None:
