@@ -369,6 +369,7 @@ fn snapshots_that_are_lost_after_a_trim_are_filled_again() {
     p.belay(&["archive"]);
     p.stop();
     p.delete_topic("snapshots");
+    p.plain(&["verify"]).assert_refused("snapshots does not exist; start `belay serve`");
     p.plain(&["runs", "--data", "new"]).assert_refused("a node that still has its data folder");
 
     p.serve();

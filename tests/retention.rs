@@ -196,6 +196,21 @@ fn a_summary_leaves_no_output_for_stale_ok_behind(p: &Project) {
 }
 
 #[test]
+fn the_advice_for_a_repeated_id_is_one_that_the_run_still_allows() {
+    let p = Project::new();
+    p.agent("a", "echo", json!({}));
+    p.chain(&[json!({"call": "a", "input": "${input}"})]);
+    p.run([json!({"id": 1})]);
+    assert!(p.run([json!({"id": 1})]).err.contains("belay fork w:1"));
+    let conflict = p.run([json!({"id": 1, "more": true})]).one();
+    assert!(conflict["error"]["message"].as_str().unwrap().ends_with("an id of its own"));
+
+    p.storage_settings("summary_after = '0s'");
+    assert_eq!(p.belay(&["archive"]).one()["summarised"], 1);
+    assert!(p.run([json!({"id": 1})]).err.contains("give it another id"));
+}
+
+#[test]
 fn a_summary_leaves_no_piece_of_a_snapshot_that_an_earlier_owner_wrote() {
     let p = Project::on_kafka();
     gated(&p);

@@ -109,7 +109,7 @@ pub fn public(
     let routes = api
         .unwrap_or_default()
         .merge(monitoring.with_state(metrics))
-        .layer(Extension(service.status()))
+        .layer(Extension(Arc::new(service.status())))
         .fallback(async move || problem(StatusCode::NOT_FOUND, not_found))
         .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard));
     origins::allow(&origins, routes)

@@ -1,5 +1,7 @@
 //! The routes for Prometheus and for health checks, which every node has whatever its roles.
 
+use std::sync::Arc;
+
 use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
@@ -9,7 +11,7 @@ use super::reply::{Described, PlainText, described};
 
 pub(super) async fn metrics(
     State(metrics): State<Metrics>,
-    Extension(status): Extension<NodeStatus>,
+    Extension(status): Extension<Arc<NodeStatus>>,
 ) -> Described<PlainText> {
     let page = metrics.render(&status).await;
     described(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], page))
@@ -19,7 +21,9 @@ pub(super) async fn health() -> Described<PlainText> {
     described("ok\n")
 }
 
-pub(super) async fn readiness(Extension(status): Extension<NodeStatus>) -> Described<PlainText> {
+pub(super) async fn readiness(
+    Extension(status): Extension<Arc<NodeStatus>>,
+) -> Described<PlainText> {
     match status.problem() {
         None => described("ready\n"),
         Some(cause) => Err(Error::Unavailable(cause).into()),

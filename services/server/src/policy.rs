@@ -120,7 +120,7 @@ impl Policy {
             }
             (None, None) => ("", Admin, Whole),
         };
-        let scope = caller.scope(needed).ok_or_else(|| lacks_role(caller, needed))?;
+        let scope = caller.scope(needed).ok_or_else(|| lacks_role(caller, needed, template))?;
         if scope.is_whole() {
             return Ok(scope);
         }
@@ -161,12 +161,13 @@ pub(super) fn is_listed(method: &str, template: &str) -> bool {
     rule_for(method, template).is_some_and(|(listed, ..)| listed == template)
 }
 
-fn lacks_role(caller: &Caller, needed: Role) -> String {
+fn lacks_role(caller: &Caller, needed: Role, template: &str) -> String {
     let cause = match (caller.role(), needed) {
         (None, _) => "is in no group that has a role here; add one to [[oidc.roles]]",
         (Some(Worker), _) => "may only take tasks; use another token",
         (_, Worker) => "may not take tasks; use a worker's token",
-        (_, Admin) => "is no admin, and this route is for admins or does not exist",
+        (_, Admin) if template.is_empty() => "may use only the routes that /openapi.json lists",
+        (_, Admin) => "is no admin; use an admin's token",
         _ => "may only view; use an operator's token",
     };
     format!("`{}` {cause}", caller.name)

@@ -69,7 +69,9 @@ pub(super) async fn node(State(node): NodeState) -> ApiResult<ProcessInfo> {
     reply(node.process_info())
 }
 
-pub(super) async fn nodes(Extension(status): Extension<NodeStatus>) -> ApiResult<Vec<NodeInfo>> {
+pub(super) async fn nodes(
+    Extension(status): Extension<Arc<NodeStatus>>,
+) -> ApiResult<Vec<NodeInfo>> {
     reply(status.nodes())
 }
 

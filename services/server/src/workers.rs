@@ -90,7 +90,7 @@ pub(super) enum Refusal {
 
 pub(super) async fn connect(
     Extension(pools): Extension<Option<Arc<Pools>>>,
-    Extension(status): Extension<NodeStatus>,
+    Extension(status): Extension<Arc<NodeStatus>>,
     caller: Option<Extension<Arc<Caller>>>,
     body: Body<ConnectBody>,
 ) -> Result<Json<Opened>, Refusal> {
@@ -149,7 +149,7 @@ impl FromRequestParts<Arc<Node>> for Own {
             return Ok(Self(connection));
         }
         let opened_on = id.rsplit_once('.').map(|(node, _)| node);
-        let is_elsewhere = parts.extensions.get::<NodeStatus>().is_some_and(|status| {
+        let is_elsewhere = parts.extensions.get::<Arc<NodeStatus>>().is_some_and(|status| {
             opened_on != Some(&status.own().id)
                 && status.nodes().iter().any(|other| opened_on == Some(&other.id))
         });

@@ -86,7 +86,7 @@ pub enum Command {
         It starts each agent without calling it, and asks each model for a few tokens.\n\
         Exit status: 1 if it finds a problem.")]
     Doctor,
-    /// Find the mistakes in a project's files, without running anything
+    /// Find the mistakes in a project's files, without starting a run
     #[command(after_help = "Example:\n  belay check --project shop")]
     Check {
         /// Write the schemas that agents' code gives into the contracts with `schemas_from_code`

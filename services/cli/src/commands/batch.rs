@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use ahash::HashMap;
 use anyhow::{Result, ensure};
-use belay_core::{RunLine, Secrets, Status};
+use belay_core::{RunLine, Secrets, Status, TierName};
 use belay_node::{NewRun, WorkflowView};
 use belay_orchestrator::{Until, now_ms};
 use belay_protocol::Json;
@@ -154,12 +154,17 @@ async fn process(
     unreadable?;
     // Only the first run is checked, to save reads, and none from a process with another clock.
     if let Some(run_id) = printer.first_ended.as_ref().filter(|_| !is_remote)
-        && client.run(run_id).await.is_ok_and(|run| run.updated_at_ms < began_ms)
+        && let Ok(run) = client.run(run_id).await
+        && run.updated_at_ms < began_ms
     {
+        // A summary has no history to fork.
+        let way = match run.line.tier {
+            Some(TierName::Summary) => "give it another id".to_owned(),
+            _ => format!("belay fork {} --id NEW", shell_word(run_id)),
+        };
         output::note(format_args!(
             "An input runs only once, so some of these results are from earlier. To run one with \
-             today's files: belay fork {} --id NEW",
-            shell_word(run_id)
+             today's files: {way}"
         ));
     }
     printer.finish(until)

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use include_dir::{Dir, include_dir};
 
+use crate::output;
 use crate::template::{Files, files_of};
 
 static PACKAGE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../sdk/typescript/src");
@@ -49,8 +50,9 @@ pub fn files(project: &Path, name: &str, is_typescript: bool) -> (String, Files)
 pub fn warn_of_old_node() {
     let answer = Command::new("node").args(["-p", "Boolean(process.features.typescript)"]).output();
     if !answer.is_ok_and(|answer| answer.stdout.starts_with(b"true")) {
-        tracing::warn!(
-            "this agent needs Node.js 22.18 or later; install that, or put a runner such as tsx in the contract's `command`"
+        output::note(
+            "warning: this agent needs Node.js 22.18 or later; install that, or put a runner such as \
+             tsx in the contract's `command`",
         );
     }
 }

@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use belay_orchestrator::cluster_store::Scope;
 use belay_orchestrator::replica::{Rebuild, SharedLog, Stream, restore};
 use belay_store::{Audit, Store};
+use rdkafka::consumer::Consumer;
 use tokio::task::block_in_place;
 
 use super::log::KafkaLog;
-use crate::{Cluster, POLL, is_fatal, retry_at_startup};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, is_fatal, metadata, retry_at_startup};
 
 /// Fails if the latest records are encrypted with a key that this process lacks. Call it before
 /// writing.
@@ -35,6 +36,7 @@ pub fn verify(
     scratch: Store,
     restored: Store,
 ) -> Result<Audit> {
+    require_topic(cluster, Stream::Snapshots)?;
     let logs = super::logs(cluster).collect::<Vec<_>>();
     let scratch = Arc::new(scratch);
     let mut audit = Audit::default();
@@ -84,4 +86,16 @@ pub fn verify(
     (audit.runs, audit.events) =
         rebuilds.iter().map(Rebuild::counts).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
     Ok(audit)
+}
+
+/// A read of a topic that does not exist would only time out.
+fn require_topic(cluster: &Cluster, stream: Stream) -> Result<()> {
+    let topic = cluster.name(super::topic(stream));
+    let partitions =
+        metadata::of_topic(cluster.metadata_client()?.client(), &topic, REQUEST_TIMEOUT)?;
+    ensure!(
+        !partitions.is_empty(),
+        "topic {topic} does not exist; start `belay serve`, which fills it again, and then verify"
+    );
+    Ok(())
 }
