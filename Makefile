@@ -34,8 +34,8 @@ demo:
 test:
 	infra/setup test
 	python3 -B -m unittest discover -s infra/chaos
-	cargo test --workspace --locked --no-run
-	infra/test-env cargo test --workspace --locked
+	cargo test --workspace --tests --locked --no-run
+	infra/test-env cargo test --workspace --tests --locked
 
 lint:
 	infra/lint

@@ -39,9 +39,15 @@ pub fn repository() -> PathBuf {
 #[track_caller]
 pub fn until(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
-    while !condition() {
+    loop {
+        let began = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(Instant::now() < deadline, "the condition never came to hold");
-        std::thread::sleep(Duration::from_millis(25));
+        // A condition that starts a process would otherwise take a core from what it waits for.
+        let pause = 2 * began.elapsed();
+        std::thread::sleep(pause.clamp(Duration::from_millis(25), Duration::from_millis(400)));
     }
 }
 
