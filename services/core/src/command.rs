@@ -1,20 +1,16 @@
 //! Commands, which are the only way to change a run, and their refusals.
 
-use std::sync::Arc;
-
-use belay_protocol::json::digest;
 use belay_protocol::text::shorten;
-use belay_protocol::{Code, Json, Report, StepError, TraceParent};
+use belay_protocol::{Json, Report, StepError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use crate::erasure::ErasureCommand;
 use crate::order::{KeyNotice, OrderCommand};
 use crate::schedule::ScheduleUpdate;
-use crate::thread::{ThreadCommand, ThreadNotice};
-use crate::{Fork, Secrets, StepId};
+use crate::thread::message::{ThreadCommand, ThreadNotice};
+use crate::{Secrets, Start, StepId, Tier};
 
-const MAX_ID_BYTES: usize = 200;
 const MAX_REFUSAL_BYTES: usize = 2048;
 
 /// An instruction to one run, which [`crate::decide`] turns into events or refuses.
@@ -63,12 +59,12 @@ pub enum Command {
     /// The key with this id has news for the run.
     FromKey { key: String, notice: KeyNotice },
     /// Moves the history of an ended run out of the store. No event records the move.
-    Move(crate::Tier),
+    Move(Tier),
     /// Writes the run's events to a shared log again, starting at `from_seq`, so that the log can be
     /// trimmed up to the offset `before`. No event records it.
     Carry { from_seq: i64, before: i64 },
     /// This is for a partition, and not for a run.
-    Erasure(Box<crate::erasure::ErasureCommand>),
+    Erasure(Box<ErasureCommand>),
     /// Links an ended run to its redo. No event records the link.
     Supersede { by: String },
     /// This is for the thread with the command's id, and not for a run.
@@ -77,24 +73,6 @@ pub enum Command {
     Schedule(Box<ScheduleUpdate>),
     /// A thread has news for the agent at this step.
     FromThread { thread: String, step: StepId, notice: ThreadNotice },
-}
-
-/// The command that creates a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Start {
-    /// The hash of the definition to run.
-    pub definition: String,
-    pub input: Json,
-    /// Where the input came from, such as `in.jsonl:3`.
-    pub source: String,
-    /// Whether only to record the run, because nothing is there to execute it yet.
-    #[serde(default)]
-    pub deferred: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fork: Option<Arc<Fork>>,
-    /// The span under which the run is to be traced.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trace: Option<TraceParent>,
 }
 
 impl Command {
@@ -115,59 +93,15 @@ impl Command {
     }
 }
 
-impl Start {
-    /// Makes a start that runs at once, is not a fork and joins no trace.
-    pub fn new(definition: String, input: Json, source: String) -> Self {
-        Self { definition, input, source, deferred: false, fork: None, trace: None }
+impl From<OrderCommand> for Command {
+    fn from(command: OrderCommand) -> Self {
+        Self::Order(Box::new(command))
     }
+}
 
-    /// Returns a hash that tells a repeat of this start from a conflicting one.
-    pub(crate) fn digest(&self) -> String {
-        let input = self.input.digest();
-        match &self.fork {
-            // A run has one redo, whatever the options of a second start are.
-            Some(fork) if fork.redo.is_some() => digest(&["redo", &fork.source]),
-            Some(fork) => digest(&[&input, &fork.source, fork.from.as_deref().unwrap_or("")]),
-            None => input,
-        }
-    }
-
-    /// Checks that the log can carry an input, and returns the id of its run.
-    ///
-    /// The id is `chosen_id`, or else the input's `id`, or else a hash. For that hash, `origin`
-    /// gets the input's digest and must return a text that tells this input from equal ones, and is
-    /// the same each time that the input is read.
-    pub fn admit(
-        workflow: &str,
-        input: &Json,
-        chosen_id: Option<&str>,
-        max_value_bytes: usize,
-        origin: impl FnOnce(&str) -> String,
-    ) -> Result<String, StepError> {
-        if !input.is_object() {
-            let cause = "the record is not a JSON object; write it as {\"field\": value}";
-            return Err(Code::InvalidInput.error(cause));
-        }
-        input
-            .within(max_value_bytes)
-            .map_err(|cause| Code::TooLarge.error(format!("the input {cause}")))?;
-        let chosen_id = chosen_id.map(Value::from);
-        let id = match chosen_id.as_ref().or_else(|| input.field("id").map(Json::value)) {
-            None | Some(Value::Null) => {
-                let content = input.digest();
-                digest(&[&origin(&content), &content])[..20].to_owned()
-            }
-            Some(Value::String(id)) => id.clone(),
-            Some(Value::Number(id)) if !id.is_f64() => id.to_string(),
-            Some(_) => String::new(),
-        };
-        if id.is_empty() || id.len() > MAX_ID_BYTES {
-            return Err(Code::InvalidInput.error(format!(
-                "`id` must be an integer or text of 1 to {MAX_ID_BYTES} bytes; \
-                 correct it, or leave it out to have one made"
-            )));
-        }
-        Ok(format!("{workflow}:{id}"))
+impl From<ErasureCommand> for Command {
+    fn from(command: ErasureCommand) -> Self {
+        Self::Erasure(Box::new(command))
     }
 }
 

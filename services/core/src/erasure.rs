@@ -12,8 +12,6 @@ use belay_spec::expr::Scope;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Command;
-
 /// The hashes of subjects, each with the time at which its data first came to Belay. The time
 /// passes to forks and threads with the data, and tells that data from any that follows an erasure.
 pub type Subjects = BTreeMap<String, Millis>;
@@ -155,11 +153,5 @@ impl ErasureCommand {
             | Self::CannotDestroy(_)
             | Self::Purged { .. } => 0,
         }
-    }
-}
-
-impl From<ErasureCommand> for Command {
-    fn from(command: ErasureCommand) -> Self {
-        Self::Erasure(Box::new(command))
     }
 }

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
 
 use crate::flow::{BufferedSignal, Flow};
-use crate::order::Hold;
+use crate::hold::Hold;
 use crate::redo::Redo;
-use crate::{Encoded, RequestKind};
+use crate::{Encoded, RequestKind, Status};
 
 /// Steps are numbered as they open, so a parent's number is below its children's.
 pub type StepId = u32;
@@ -326,22 +326,6 @@ pub struct Reusable {
     pub has_effect: bool,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-/// Where a run stands. `queued` is for one that its key or a pause holds, and `rejected` for an
-/// input that never became a run.
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Running,
-    Waiting,
-    Succeeded,
-    Failed,
-    Cancelled,
-    Rejected,
-    Queued,
-}
-
 /// Hashes of users' values. A masked event shows `***` in place of the whole list.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Vec<String>")]
@@ -377,21 +361,6 @@ impl Serialize for Hashes {
 impl fmt::Display for AnswerKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
-    }
-}
-
-impl Status {
-    /// Returns the status as users see it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Waiting => "waiting",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Rejected => "rejected",
-            Self::Queued => "queued",
-        }
     }
 }
 

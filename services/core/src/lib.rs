@@ -6,11 +6,14 @@
 pub mod avro;
 mod command;
 mod decide;
+mod delivery;
 mod encoded;
 pub mod erasure;
 mod event;
 mod flow;
+mod fork;
 pub mod history;
+mod hold;
 mod line;
 pub mod order;
 pub mod publish;
@@ -19,17 +22,26 @@ mod run;
 pub mod schedule;
 mod secrets;
 pub mod shared_row;
+mod start;
+mod status;
 pub mod thread;
+mod tier;
 pub mod trigger;
+mod trigger_error;
 
-pub use command::{Answer, Command, Refusal, Start};
+pub use command::{Answer, Command, Refusal};
 pub use decide::{
-    AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, Fork, ForkError,
-    ForkRequest, MemoryWorld, RedoError, RedoPreview, World, decide, decide_without_plan, key_of,
-    mask_rejected, route_index,
+    AgentSummary, Choices, Decision, Divergence, DivergenceKind, Effect, ForkError, ForkRequest,
+    MemoryWorld, RedoError, RedoPreview, World, decide, decide_without_plan, key_of, mask_rejected,
+    route_index,
 };
+pub use delivery::Delivery;
 pub use encoded::Encoded;
-pub use event::{AnswerKind, Event, Fact, ROOT, RequestDetails, Status, StepId, Work};
+pub use event::{AnswerKind, Event, Fact, ROOT, RequestDetails, StepId, Work};
+pub use fork::Fork;
 pub use line::{Request, RequestKind, RunLine};
-pub use run::{ArchiveLocation, ImpossibleHistory, Run, Tier, TierName};
+pub use run::{ImpossibleHistory, Run};
 pub use secrets::{Secrets, StreamMasker};
+pub use start::Start;
+pub use status::Status;
+pub use tier::{ArchiveLocation, Tier, TierName};

@@ -6,7 +6,7 @@ use belay_protocol::{Json, Millis, StepError, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::order::QueueCause;
+use crate::hold::QueueCause;
 use crate::{Status, TierName};
 
 /// A run's id, status, result and open requests.
@@ -70,13 +70,6 @@ impl RunLine {
     pub fn rejected(run_id: Option<String>, source: &str, error: StepError) -> Self {
         let source = Some(source.to_owned());
         Self { error: Some(error), source, ..Self::new(run_id, Status::Rejected) }
-    }
-}
-
-impl Status {
-    /// A run that waits for its key goes on by itself, for as long as the runs before it do.
-    pub(crate) fn is_at_rest(self, cause: Option<QueueCause>) -> bool {
-        self != Self::Running && cause != Some(QueueCause::Key)
     }
 }
 

@@ -11,33 +11,15 @@ use belay_protocol::json::digest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Start;
 use crate::shared_row::RowChange;
-use crate::thread::Delivery;
-use crate::{Command, Start};
+
+pub use crate::hold::{Hold, QueueCause};
 
 /// The priorities. The lowest number goes first.
 pub const PRIORITIES: RangeInclusive<u32> = 1..=9;
 /// The priority of a run that has none of its own.
 pub const DEFAULT_PRIORITY: u32 = 5;
-
-/// Why the orchestrator holds a run or a call back.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Hold {
-    /// It goes by itself, once there is room and its turn has come.
-    Busy,
-    /// Its workflow or its agent is paused.
-    Paused,
-}
-
-/// Why a run has the status `queued`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum QueueCause {
-    Key,
-    PausedWorkflow,
-    PausedAgent,
-}
 
 /// What a run stands in a queue for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -169,17 +151,4 @@ impl Pause {
 /// Gives the id of a workflow's key. No run has such an id, and it hides the key.
 pub fn key_id(workflow: &str, key: &str) -> String {
     format!("key/{}", digest(&[workflow, key]))
-}
-
-impl From<OrderCommand> for Command {
-    fn from(command: OrderCommand) -> Self {
-        Self::Order(Box::new(command))
-    }
-}
-
-impl Delivery {
-    /// Addresses a command about a run to a key.
-    pub fn to_key(key: String, run_id: &str, command: KeyCommand) -> Self {
-        Self { to: key, command: OrderCommand::Key { run_id: run_id.to_owned(), command }.into() }
-    }
 }

@@ -14,7 +14,7 @@ use belay_spec::trigger::{Schedule, write_time};
 use belay_spec::{Missed, Plan};
 use serde::{Deserialize, Serialize};
 
-use crate::trigger::of_trigger;
+use crate::trigger_error::of_trigger;
 use crate::{Secrets, Start};
 
 /// A time that is older than this counts as missed, even if the node was up.

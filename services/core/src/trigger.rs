@@ -6,12 +6,12 @@
 use belay_protocol::json::digest;
 use belay_protocol::{Code, Json, MAX_VALUE_BYTES, StepError};
 use belay_spec::Plan;
-use belay_spec::expr::{ExpressionError, Scope, Template};
+use belay_spec::expr::{Scope, Template};
 use belay_spec::trigger::{TopicTrigger, TriggerAction};
 use serde_json::json;
 
-use crate::thread::Delivery;
-use crate::{Command, Start};
+use crate::trigger_error::{discreet, of_trigger};
+use crate::{Command, Delivery, Start};
 
 /// A record of a topic, as a trigger's expressions see it.
 pub struct TopicRecord {
@@ -88,25 +88,4 @@ impl TopicRecord {
         let key = digest(&[&origin(""), &content.digest()]);
         Ok(Delivery { to, command: command.with_key(Some(key)) })
     }
-}
-
-/// Leaves out the cause if it could quote a secret. `sensitive` points into a run's input, so it
-/// says nothing about which fields of a record are safe to show.
-fn discreet(error: ExpressionError, plan: &Plan) -> StepError {
-    match error {
-        ExpressionError::Failed { expression, .. }
-        | ExpressionError::NotBoolean { expression, .. }
-            if !plan.sensitive().is_empty() =>
-        {
-            let cause = "the record may hold sensitive values, so read it at its source";
-            Code::ExpressionError.error(format!("`{expression}` failed; {cause}"))
-        }
-        error => error.into(),
-    }
-}
-
-/// Adds the names of the trigger and its workflow to an error.
-pub(crate) fn of_trigger(error: StepError, trigger: &str, plan: &Plan) -> StepError {
-    let message = format!("trigger `{trigger}` of `{}`: {}", plan.workflow(), error.message);
-    StepError::new(error.code, &error.name, message)
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use belay_core::order::{KeyCommand, OrderCommand, key_id};
 use belay_core::publish::{Publication, PublishError};
-use belay_core::thread::{Delivery, ThreadCommand};
-use belay_core::{Command, Refusal, Request, RunLine, key_of};
+use belay_core::thread::ThreadCommand;
+use belay_core::{Command, Delivery, Refusal, Request, RunLine, key_of};
 use belay_protocol::{Control, Json, Millis, Task};
 use belay_spec::Plan;
 use belay_store::{Durability, WriteBuffer};

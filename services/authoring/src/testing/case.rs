@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use belay_core::order::DEFAULT_PRIORITY;
 use belay_core::publish::Publication;
-use belay_core::thread::Delivery;
-use belay_core::{Answer, Command, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
+use belay_core::{Answer, Command, Delivery, Effect, Event, Fact, ROOT, Refusal, RunLine, Status};
 use belay_protocol::inner::{StepReply, StepState};
 use belay_protocol::{Attempt, Code, Directive, Json, Millis, Outcome, Report, Task};
 use belay_spec::plan::{Agent, PUBLISH_AGENT};

@@ -14,9 +14,9 @@ pub use suite::{CaseResult, Suite, TransitionId};
 use std::collections::{HashMap, VecDeque};
 
 use belay_core::order::{KeyCommand, KeyNotice, OrderCommand};
-use belay_core::thread::{Delivery, Thread};
+use belay_core::thread::Thread;
 use belay_core::{
-    Command, Effect, Event, Fork, ForkRequest, MemoryWorld, Refusal, Run, Start, decide,
+    Command, Delivery, Effect, Event, Fork, ForkRequest, MemoryWorld, Refusal, Run, Start, decide,
 };
 use belay_protocol::{Json, MAX_VALUE_BYTES, Millis};
 use belay_spec::Plan;

@@ -1,9 +1,8 @@
 //! Sets off a workflow's triggers in a test case.
 
-use belay_core::Command;
 use belay_core::schedule::Firing;
-use belay_core::thread::Delivery;
 use belay_core::trigger::TopicRecord;
+use belay_core::{Command, Delivery};
 use belay_protocol::{Json, StepError};
 use belay_spec::suggest::choose_among;
 use belay_spec::trigger::{Triggers, read_time};

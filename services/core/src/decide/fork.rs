@@ -16,33 +16,12 @@ use super::agent::thread_address;
 use super::amend::{approval_address, deadline_address, result_address};
 use super::approval::change_address;
 use super::place::Place;
-use crate::erasure::Subjects;
 use crate::event::AnswerKind;
+use crate::fork::{Fork, InheritedResult};
 use crate::history::HistoryError;
 use crate::redo::Redo;
 use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
-use crate::{Encoded, Event, Fact, Run, Secrets, StepId, Work};
-
-/// All that a fork takes from its source.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Fork {
-    pub(crate) source: String,
-    pub(crate) from: Option<String>,
-    by: String,
-    #[serde(rename = "kept")]
-    reusable: BTreeMap<String, InheritedResult>,
-    signals: Vec<BufferedSignal>,
-    irreversible: Vec<IrreversibleStep>,
-    secrets: Secrets,
-    /// The source was restored from a backup, so it may have done more than it knows.
-    #[serde(default)]
-    is_restored: bool,
-    /// Whose data the source holds.
-    #[serde(default, skip_serializing_if = "Subjects::is_empty")]
-    pub subjects: Subjects,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) redo: Option<Redo>,
-}
+use crate::{Encoded, Event, Fact, Run, StepId, Work};
 
 /// The terms on which a fork reuses results.
 pub(super) struct Reuse<'a> {
@@ -60,16 +39,6 @@ pub(super) struct Inheritance {
     pub inherited: HashSet<StepId>,
     /// Whether the source called the agent that a redo is for.
     pub has_called: bool,
-}
-
-/// Something that a fork can reuse from its source.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct InheritedResult {
-    /// A result, a deadline, a time, a changed input, or null for an approval.
-    value: Json,
-    has_effect: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    code_hash: Option<u32>,
 }
 
 /// The options of a fork.

@@ -48,13 +48,14 @@ use belay_spec::{CircuitBreaker, Contract, Plan};
 
 use crate::order::Hold;
 use crate::run::{ROOT, StepKind};
-use crate::thread::Delivery;
-use crate::{Command, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId};
+use crate::{
+    Command, Delivery, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId,
+};
 
 pub use agent::AgentSummary;
 pub use answers::Choices;
 pub use flow::route_index;
-pub use fork::{Fork, ForkError, ForkRequest};
+pub use fork::{ForkError, ForkRequest};
 pub use memory_world::MemoryWorld;
 pub use order::key_of;
 pub use redo::{RedoError, RedoPreview};
@@ -187,6 +188,7 @@ fn decide_unmasked(
 fn id_conflict(run: &Run, start: &Start) -> Refusal {
     let (what, fix) = match start.fork {
         Some(_) => ("input or options", "give the fork another id"),
+        None if run.has_ended() => ("input", "give this record an id of its own"),
         None => {
             ("input", "give this record an id of its own, or change the run with `belay amend`")
         }

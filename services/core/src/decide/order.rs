@@ -10,8 +10,7 @@ use belay_spec::expr::Scope;
 use super::place::scope_of;
 use super::{Decider, Effect};
 use crate::order::{DEFAULT_PRIORITY, Hold, KeyCommand, KeyNotice, PRIORITIES, key_id};
-use crate::thread::Delivery;
-use crate::{Fact, ROOT, Run, StepId};
+use crate::{Delivery, Fact, ROOT, Run, StepId};
 
 /// Evaluates a workflow's key for an input as it was sent. It is `None` if the run has no key, or
 /// if the input will be rejected for lack of one.

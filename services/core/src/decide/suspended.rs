@@ -9,8 +9,7 @@ use super::doubt::in_doubt;
 use super::{Decision, Effect};
 use crate::event::{AnswerKind, RequestDetails};
 use crate::run::ROOT;
-use crate::thread::Delivery;
-use crate::{Answer, Command, Fact, Refusal, RequestKind, Run, Status};
+use crate::{Answer, Command, Delivery, Fact, Refusal, RequestKind, Run, Status};
 
 /// Takes the place of [`super::decide`] for a run that has no plan. `cause` says why it has none.
 pub fn decide_without_plan(

@@ -26,8 +26,9 @@ use belay_spec::expr::ByName;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{PendingOutcome, RequestDetails, Reusable};
-use crate::order::Hold;
+use crate::hold::Hold;
 use crate::redo::Predecessor;
+use crate::tier::Tier;
 use crate::{Secrets, Status};
 
 pub(crate) use crate::event::{IrreversibleStep, ROOT, StepId};
@@ -38,7 +39,6 @@ pub(crate) use conversation::{
 };
 pub(crate) use fork::ForkState;
 pub(crate) use inner::{FinishedStep, InnerLink, InnerRecord, fingerprint};
-pub use tier::{ArchiveLocation, Tier, TierName};
 
 /// The state of one run, as its events have built it. Its JSON is the stored snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use belay_core::Command;
-use belay_core::thread::Delivery;
 use belay_core::trigger::TopicRecord;
+use belay_core::{Command, Delivery};
 use belay_orchestrator::Envelope;
 use belay_protocol::Json;
 use belay_protocol::text::MASK;

@@ -13,9 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
-use belay_core::Run;
 use belay_core::order::{Hold, Lane, Pause, PauseKind, RateCommand, TurnRequest};
-use belay_core::thread::Delivery;
+use belay_core::{Delivery, Run};
 use belay_protocol::Millis;
 use belay_store::{QueueId, QueuePlace, StoreError, WriteBuffer};
 

@@ -3,8 +3,8 @@
 //! Invariant: a turn is granted only once the one before has been returned, with the time of its
 //! last call. So no delay, crash or repeated command can bring calls closer together.
 
+use belay_core::Delivery;
 use belay_core::order::{OrderCommand, RateCommand, Turn, TurnRequest};
-use belay_core::thread::Delivery;
 use belay_protocol::{Json, Millis};
 use belay_store::{Row, StoreError, WriteBuffer};
 use serde::{Deserialize, Serialize};

@@ -5,9 +5,8 @@
 //!
 //! Invariant: only the head of the queue is granted the key, and it stays the head until it leaves.
 
-use belay_core::Command;
 use belay_core::order::{KeyCommand, KeyNotice, KeyQueue};
-use belay_core::thread::Delivery;
+use belay_core::{Command, Delivery};
 use belay_store::{StoreError, WriteBuffer};
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use belay_core::order::{KeyCommand, Lane, OrderCommand};
 use belay_core::shared_row::{RowChange, SHARED_ROWS, SharedRow};
-use belay_core::thread::Delivery;
-use belay_core::{Command, Refusal};
+use belay_core::{Command, Delivery, Refusal};
 use belay_protocol::Json;
 
 use super::{BATCH_BYTES, BATCH_LIMIT, Engine, keys};

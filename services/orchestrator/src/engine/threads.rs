@@ -1,8 +1,8 @@
 //! Keeps the threads of a partition, and carries commands between them and runs.
 
 use anyhow::Result;
-use belay_core::thread::{Delivery, Thread, ThreadCommand};
-use belay_core::{Command, Refusal};
+use belay_core::thread::{Thread, ThreadCommand};
+use belay_core::{Command, Delivery, Refusal};
 
 use super::Engine;
 use crate::{Envelope, Outgoing, Reply};

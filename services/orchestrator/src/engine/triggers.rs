@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use belay_core::schedule::ScheduleUpdate;
-use belay_core::thread::Delivery;
-use belay_core::{Command, Refusal, RunLine};
+use belay_core::{Command, Delivery, Refusal, RunLine};
 use belay_protocol::text::MASK;
 use belay_protocol::{Code, StepError};
 use belay_telemetry::labels::triggered;

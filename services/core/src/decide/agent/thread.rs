@@ -9,8 +9,8 @@ use crate::decide::amend::result_address;
 use crate::decide::place::Place;
 use crate::decide::{Decider, Effect, within_limits};
 use crate::run::{CallState, Conversation, Run, Stage, ThreadState};
-use crate::thread::{Delivery, Thread, ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
-use crate::{Command, Fact, Secrets, StepId};
+use crate::thread::{Thread, ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
+use crate::{Command, Delivery, Fact, Secrets, StepId};
 
 const NO_RESULT: &str = "Error: the work was stopped before this call gave a result";
 const STOPPED: &str =

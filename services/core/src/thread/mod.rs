@@ -6,14 +6,18 @@
 //! Invariant: only the step at the head of the queue is given the conversation, and only that step
 //! can change it. Every command is harmless to repeat.
 
+pub(crate) mod message;
+
 use std::collections::VecDeque;
 
+use belay_protocol::Millis;
 use belay_protocol::json::digest;
-use belay_protocol::{Json, Millis};
 use serde::{Deserialize, Serialize};
 
 use crate::erasure::Subjects;
-use crate::{Command, StepId};
+use crate::{Command, Delivery};
+
+pub use message::{ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
 
 const AUTHORS_KEPT: usize = 20;
 
@@ -46,62 +50,6 @@ struct Waiter {
     member: ThreadMember,
     /// Whether it has been told that a step ahead of it waits for a person.
     is_blocked: bool,
-}
-
-/// The step of an `agent` action that has a thread.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ThreadMember {
-    pub run_id: String,
-    pub step: StepId,
-}
-
-/// What one run of a thread leaves to the next.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ThreadMemory {
-    /// This is null for a thread without a conversation.
-    pub conversation: Json,
-    /// The next run must mask these sensitive values too.
-    pub secrets: Vec<String>,
-    /// Whose data the conversation holds, and so every run that continues it.
-    #[serde(default, skip_serializing_if = "Subjects::is_empty")]
-    pub subjects: Subjects,
-}
-
-/// What can be asked of a thread.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ThreadCommand {
-    Join(ThreadMember),
-    /// The member's run waits for a person or a signal, and so must the runs behind it.
-    Block(ThreadMember),
-    /// Without a `memory`, the conversation stays as it was.
-    Leave {
-        member: ThreadMember,
-        memory: Option<ThreadMemory>,
-    },
-    /// Forgets a conversation that was last saved by this time, unless it is in use.
-    Expire {
-        until_ms: Millis,
-    },
-}
-
-/// What a thread tells one of its members.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ThreadNotice {
-    /// It is the member's turn.
-    Granted(ThreadMemory),
-    /// Another member waits for this one, which is to go on, or to leave if it has ended.
-    Awaited,
-    /// The member whose turn it is waits for a person or a signal.
-    Blocked,
-}
-
-/// A command for the run or the thread with this id.
-#[derive(Debug)]
-pub struct Delivery {
-    pub to: String,
-    pub command: Command,
 }
 
 impl Thread {
@@ -226,16 +174,10 @@ impl Thread {
     }
 }
 
-impl Delivery {
-    /// Gives up a place in a thread's queue, and leaves the conversation as it was.
-    pub fn leaving(thread: String, run_id: &str, step: StepId) -> Self {
-        let member = ThreadMember { run_id: run_id.to_owned(), step };
-        Self { to: thread, command: Command::Thread(ThreadCommand::Leave { member, memory: None }) }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use belay_protocol::Json;
+
     use super::*;
 
     /// Plays a story in which `a+` joins, `a-` leaves with its own name as the conversation, `a!`
