@@ -87,7 +87,7 @@ impl CachedRun {
         let is_due = self.is_restored
             || run.has_ended()
             || (events >= EVENTS_PER_SNAPSHOT || event_bytes >= BYTES_PER_SNAPSHOT)
-                && event_bytes + events * APPLY_COST_BYTES >= snapshot_bytes / 2;
+                && event_bytes + events * APPLY_COST_BYTES >= snapshot_bytes;
         let key = || keys::run(run.started_at_ms, &run.id);
         if is_due {
             let snapshot = run.snapshot();
