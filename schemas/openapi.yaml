@@ -2,7 +2,7 @@
 openapi: "3.1.0"
 info:
   title: Belay
-  version: "0.1.0"
+  version: "0.2.0"
   description: >-
     The API of `belay serve`. If the server has tokens or logins, GET needs a
     viewer and POST an operator, but `/v1/workers` a worker. A role may be limited to some

@@ -5,7 +5,7 @@ resources: [orchestrators.yaml, workers.yaml]
 
 # Yours, with your project in /project.
 images:
-  - {name: belay, newName: registry.example/belay, newTag: 0.1.0}
+  - {name: belay, newName: registry.example/belay, newTag: 0.2.0}
 
 configMapGenerator:
   - name: belay
