@@ -27,8 +27,11 @@ class Recorder:
     def say(self, **message):
         self.lines.put(json.dumps({"id": 1, **message}).encode())
 
-    def send(self, line):
-        message = json.loads(line)
+    def send(self, lines):
+        for line in lines.splitlines():
+            self.hear(json.loads(line))
+
+    def hear(self, message):
         kind = message["type"]
         step = message.get("step")
         if kind == "step" and step not in self.record:

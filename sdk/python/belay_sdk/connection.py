@@ -40,8 +40,9 @@ class Connection:
 
     def send(self, message: Message) -> None:
         """Sends one message, and returns once the transport has it."""
-        self._unsent.append(encode(message))
+        line = encode(message)
         with self._sending:
+            self._unsent.append(line)
             self._write_unsent()
         self._write_unless_busy()
 

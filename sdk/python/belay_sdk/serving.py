@@ -12,7 +12,7 @@ from typing import Any
 
 from .agents import Agent, registered
 from .calls import Call, calls_in_flight, is_concurrent, running_call
-from .connection import ABANDON, Connection, Message
+from .connection import ABANDON, Connection, Message, encode
 from .errors import Failure, StepFailed
 from .telemetry import join_trace, route_logs
 from .transport import StandardStreams, Transport, standard_streams
@@ -83,8 +83,8 @@ class _Server:
             reply = {"type": "abandoned"}
         self._connection.close_call(message["id"])
         try:
-            self._connection.send(
-                {"type": reply["type"], "id": message["id"], **reply, "usage": call.usage}
+            self._connection.post(
+                encode({"type": reply["type"], "id": message["id"], **reply, "usage": call.usage})
             )
         except (TypeError, ValueError) as error:
             self._connection.send({**_report_of(error), "id": message["id"]})
