@@ -284,7 +284,10 @@ fn a_past_case_is_removed_by_its_id_or_with_its_tickets_subject(p: &Project) {
     }
 
     assert_eq!(p.belay(&["maintenance", "remove-case", "A"]).one()["removed"], 1);
-    assert_eq!(p.belay(&["maintenance", "remove-case", "A"]).code, 1);
+    // This command is so short that its clients are still connecting as it exits.
+    for _ in 0..10 {
+        assert_eq!(p.belay(&["maintenance", "remove-case", "A"]).code, 1);
+    }
     assert!(places_of(ANN).is_empty() && !places_of(ANNS_NUMBER).is_empty());
     erase(p);
     if !p.is_on_kafka() {

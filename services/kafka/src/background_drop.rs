@@ -12,8 +12,8 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 static THREADS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
-/// Waits briefly for the clients that are closing. Call it before the process exits, since exiting
-/// would unload OpenSSL while they still use it.
+/// Waits briefly for the clients that are closing. A service calls it before it exits, so that its
+/// consumers leave their groups and others need not wait for their sessions to end.
 pub async fn clients_closed() {
     THREADS.close();
     let _ = tokio::time::timeout(CLOSING_TIME, THREADS.wait()).await;

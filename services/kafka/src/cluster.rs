@@ -146,6 +146,8 @@ impl Cluster {
         mut config: ClientConfig,
         context: C,
     ) -> KafkaResult<KafkaClient<T>> {
+        // Left to librdkafka, OpenSSL would free its state at the exit, while clients still use it.
+        openssl::init();
         // A producer that must not retry keeps to that, under either name of the property.
         let is_fixed = |name: &str| config.get(RETRIES).is_some() && name.ends_with(RETRIES);
         let properties = self.properties.iter().filter(|(name, _)| !is_fixed(name));

@@ -19,8 +19,6 @@ pub async fn repartition(global: &Global) -> Result<ExitCode> {
     let _lock = folder.try_lock()?.context("the data folder is in use; stop every node first")?;
     let now = usize::from(cluster.settings.partitions.get());
     let before = belay_node::repartition(folder.path(), &cluster, &|step| output::note(step)).await;
-    drop(cluster);
-    belay_kafka::clients_closed().await;
     match before? {
         before if global.json => output::print_json(&json!({"before": before, "partitions": now}))?,
         before if before == now => output::print(format!("Partitions: {now}, as before."))?,

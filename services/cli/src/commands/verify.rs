@@ -13,9 +13,7 @@ use crate::global::Global;
 use crate::output;
 
 pub async fn verify(global: &Global, salvage: bool) -> Result<ExitCode> {
-    let audit = audit(global, salvage).await;
-    belay_kafka::clients_closed().await;
-    let audit = audit?;
+    let audit = audit(global, salvage).await?;
     if global.json {
         output::print_json(&audit)?;
     } else {
