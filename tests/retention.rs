@@ -200,14 +200,18 @@ fn the_advice_for_a_repeated_id_is_one_that_the_run_still_allows() {
     let p = Project::new();
     p.agent("a", "echo", json!({}));
     p.chain(&[json!({"call": "a", "input": "${input}"})]);
+    let advice = || {
+        p.inputs([json!({"id": 1})]);
+        p.plain(&["run", "w", "in.jsonl"]).err
+    };
     p.run([json!({"id": 1})]);
-    assert!(p.run([json!({"id": 1})]).err.contains("belay fork w:1"));
+    assert!(advice().contains("belay fork w:1"));
     let conflict = p.run([json!({"id": 1, "more": true})]).one();
     assert!(conflict["error"]["message"].as_str().unwrap().ends_with("an id of its own"));
 
     p.storage_settings("summary_after = '0s'");
     assert_eq!(p.belay(&["archive"]).one()["summarised"], 1);
-    assert!(p.run([json!({"id": 1})]).err.contains("give it another id"));
+    assert!(advice().contains("give it another id"));
 }
 
 #[test]

@@ -54,6 +54,11 @@ impl Supervisor {
         self.failed.cancel();
     }
 
+    /// Whether the node has failed.
+    pub fn has_failed(&self) -> bool {
+        self.failed.is_cancelled()
+    }
+
     /// Waits until the node fails, and returns the first error.
     pub async fn failure(&self) -> anyhow::Error {
         self.failed.cancelled().await;

@@ -92,11 +92,14 @@ pub(super) async fn take(
 impl Owner {
     /// Gives up on the work if the node fails under it.
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
+        let supervisor = self.service.supervisor();
+        let outcome = tokio::select! {
             biased;
-            failure = self.service.supervisor().failure() => Err(failure),
+            failure = supervisor.failure() => return Err(failure),
             outcome = work => outcome,
-        }
+        };
+        // A read blocks its thread, and so hears of a failure only by what it then lacks.
+        if supervisor.has_failed() { Err(supervisor.failure().await) } else { outcome }
     }
 
     /// Finishes the work that this process has taken on, and then closes the socket.

@@ -123,7 +123,8 @@ impl Peers {
             if self.routes(left.clone()).contains_key(&Route::Wait) {
                 give_up_at = Instant::now() + ANSWER_TIMEOUT;
             }
-            if left.is_empty() || Instant::now() > give_up_at {
+            // A copy that is on its way never comes once its thread has failed.
+            if left.is_empty() || Instant::now() > give_up_at || self.supervisor.has_failed() {
                 gathered.missing.extend(left);
                 return gathered;
             }

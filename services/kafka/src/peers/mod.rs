@@ -54,6 +54,7 @@ pub struct Peers {
     replies: replies::Pending,
     ready: CancellationToken,
     runtime: Handle,
+    supervisor: Supervisor,
 }
 
 impl Peers {
@@ -79,6 +80,7 @@ impl Peers {
             replies: Default::default(),
             ready: CancellationToken::new(),
             runtime: Handle::current(),
+            supervisor: supervisor.clone(),
         });
         // A command leaves its folder as it is, since that may be a stopped node's.
         for partition in partitions.filter(|_| kind != MemberKind::Command) {
