@@ -116,6 +116,17 @@ async fn retry_at_startup<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> 
     }
 }
 
+/// Fails if a read has had no record for too long. The error is one that a startup retries.
+fn require_answer(source: &str, heard_at: Instant) -> Result<()> {
+    match heard_at.elapsed() < REQUEST_TIMEOUT {
+        true => Ok(()),
+        false => {
+            let timeout = KafkaError::Global(rdkafka::types::RDKafkaErrorCode::RequestTimedOut);
+            Err(anyhow::Error::new(timeout).context(format!("{source} did not answer")))
+        }
+    }
+}
+
 /// Whether an error means damaged or lost data, which no retry can cure.
 fn is_fatal(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
@@ -133,4 +144,18 @@ fn is_fatal(error: &anyhow::Error) -> bool {
 /// Locks a mutex even if a thread panicked while holding it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_startup_tries_a_read_again_that_had_no_answer() {
+        let heard_at = Mutex::new(Instant::now() - REQUEST_TIMEOUT);
+        let read = async || {
+            require_answer("registry", std::mem::replace(&mut *lock(&heard_at), Instant::now()))
+        };
+        retry_at_startup(read).await.expect("the second read has its answer");
+    }
 }

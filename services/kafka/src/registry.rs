@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use belay_orchestrator::replica::records::{read_versioned, versioned};
 use belay_orchestrator::{now_ms, unique_id};
 use belay_protocol::Millis;
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::partition_reader::PartitionReader;
 use crate::shared_clients::SharedProducer;
 use crate::topics::known::TopicIdentity;
-use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group};
+use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group, require_answer};
 
 pub(crate) const TOPIC: &str = "registry";
 pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
@@ -77,7 +77,7 @@ impl Registry {
             metadata_client.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
         let mut heard_at = Instant::now();
         while next < end {
-            ensure!(heard_at.elapsed() < REQUEST_TIMEOUT, "{} did not answer", registry.name);
+            require_answer(&registry.name, heard_at)?;
             let record = match registry.reader.poll(POLL) {
                 Some(Err(KafkaError::PartitionEOF(_))) => break,
                 polled => group::record(polled)?.map(|record| record.detach()),

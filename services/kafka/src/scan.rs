@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
@@ -71,10 +71,7 @@ impl Scanner {
         self.0.assign(&metadata::list(starts)?)?;
         let mut moved_at = Instant::now();
         while !ranges.is_empty() {
-            ensure!(
-                moved_at.elapsed() < REQUEST_TIMEOUT,
-                "the brokers did not answer a read in time"
-            );
+            crate::require_answer("the brokers", moved_at)?;
             if let Some(record) = group::record(self.0.poll(LOOK_EVERY))? {
                 let topic_partition = metadata::of_record(&record);
                 if ranges
