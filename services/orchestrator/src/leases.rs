@@ -4,8 +4,8 @@
 //! been read. So the second half begins when the log has just been seen to work. Neither an outage
 //! of the log, a backlog nor a jump of the clock can take a lease from a live worker.
 //!
-//! Deadlines are not logged, because heartbeats would swell the history, and a new owner can simply
-//! restart each lease.
+//! Deadlines are not logged, because heartbeats would swell the history, and a new owner can count
+//! each lease from the last commit of the owner before.
 
 use std::collections::BTreeMap;
 
@@ -33,6 +33,13 @@ struct Lease {
 impl Leases {
     pub fn renew(&mut self, attempt: Attempt) {
         self.leases.insert(attempt, Lease { deadline: Millis::MAX, is_suspect: false });
+    }
+
+    /// Has the first half of every lease begin at this time, since when no heartbeat was taken.
+    pub fn backdate(&mut self, since_ms: Millis) {
+        for lease in self.leases.values_mut() {
+            lease.deadline = lease.deadline.min(since_ms + HALF_MS);
+        }
     }
 
     pub fn end(&mut self, report: &Report) {
@@ -84,5 +91,17 @@ mod tests {
         let mut lost_at = |now_ms| leases.any_overdue(now_ms) && !leases.expire(now_ms).is_empty();
         let times = [1000, 900_000, 901_000, 901_000 + HALF_MS - 500, 901_000 + HALF_MS];
         assert_eq!(times.map(&mut lost_at), [false, false, false, false, true]);
+    }
+
+    #[test]
+    fn an_inherited_lease_keeps_its_second_half_however_long_the_takeover_was() {
+        let attempt =
+            Attempt { run_id: "w:1".into(), key: "k".into(), agent: "a".into(), number: 1 };
+        let mut leases = Leases::default();
+        leases.renew(attempt);
+        leases.backdate(0);
+        let mut lost_at = |now_ms| leases.any_overdue(now_ms) && !leases.expire(now_ms).is_empty();
+        let times = [60_000, 60_200, 60_200 + HALF_MS - 500, 60_200 + HALF_MS];
+        assert_eq!(times.map(&mut lost_at), [false, false, false, true]);
     }
 }

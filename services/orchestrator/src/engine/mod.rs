@@ -180,6 +180,12 @@ impl Engine {
         Ok(())
     }
 
+    /// Counts the leases that were recovered from the time when the owner before was last heard.
+    /// Each later heartbeat is still among the commands, and renews its lease.
+    pub(crate) fn backdate_leases(&mut self, heard_at_ms: Millis) {
+        self.leases.backdate(heard_at_ms);
+    }
+
     /// Handles batches until the log says to stop. After an error, only the log knows what was
     /// committed.
     pub fn drive(mut self, log: &mut dyn Log) -> Result<()> {

@@ -68,6 +68,8 @@ pub struct Replica {
     partition: u16,
     config: ReplicaConfig,
     role: Role,
+    /// When this replica last read a commit of another owner.
+    heard_at_ms: Option<Millis>,
 }
 
 enum Role {
@@ -93,7 +95,7 @@ impl Replica {
                 Role::Restoring(Restore::new(&*log, buffer)?)
             }
         };
-        Ok(Self { log, partition, config, role })
+        Ok(Self { log, partition, config, role, heard_at_ms: None })
     }
 
     /// Whether the store has the current state of every run in the partition.
@@ -125,8 +127,13 @@ impl Replica {
                 *takeover = Some(Takeover::begin(&*log, owner, follower.position.offset)?);
             }
             (Role::Following(follower, takeover), _) => {
+                let before = follower.position.offset;
                 follower.follow(&*log, &config.waiters, TIMEOUT)?;
                 let at = follower.position.clone();
+                let is_own = takeover.as_ref().is_some_and(|it| it.offset == at.offset);
+                if at.offset != before && !is_own {
+                    self.heard_at_ms = Some(clock());
+                }
                 let done =
                     takeover.take_if(|takeover| !should_lead || takeover.offset <= at.offset);
                 if let Some(takeover) =
@@ -139,6 +146,7 @@ impl Replica {
                     let limits = config.limits.clone();
                     let mut engine =
                         Engine::start(buffer(), waiters, limits, recovery, &mut leader, clock)?;
+                    self.heard_at_ms.into_iter().for_each(|at_ms| engine.backdate_leases(at_ms));
                     engine.cluster_store.clone_from(&config.cluster_store);
                     self.role = Role::Leading(Box::new((engine, leader)));
                 }
