@@ -262,6 +262,18 @@ fn cached_replies_go_by_the_policy_and_by_their_own_time(p: &Project) {
 }
 
 #[test]
+fn archive_without_a_policy_waits_to_learn_who_keeps_the_partitions() {
+    let p = Project::on_kafka();
+    gated(&p);
+    p.run([json!({"id": 1})]);
+    p.stop();
+    for data in [".belay", "new"] {
+        let archived = p.plain(&["archive", "--json", "--data", data]);
+        assert_eq!(archived.one()["archived"], 0);
+    }
+}
+
+#[test]
 fn a_node_that_is_only_a_worker_deletes_its_own_cached_replies() {
     let p = Project::on_kafka();
     let model = echoing_model(&p).serve(&p, "default", "cache = '1h'");

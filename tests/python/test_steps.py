@@ -42,6 +42,8 @@ def test_steps_are_kept_across_an_approval_that_holds_no_process(project):
         ("step", "settle", "failed"),
         ("step", "refund", "failed"),
     ]
+    work = json.loads(project.belay("show", first.id, "--step", "work", "--json").stdout)
+    assert [it["outcome"] for it in work["attempts"]] == ["suspended", "succeeded"]
 
 
 def test_an_attempt_that_goes_another_way_repeats_no_side_effect(project):

@@ -20,6 +20,9 @@ pub type StepId = u32;
 /// The step of the run's own workflow.
 pub const ROOT: StepId = 0;
 
+/// The reason of a [`Fact::AttemptLost`] whose worker has given the attempt up in good order.
+pub(crate) const SUSPENDED: &str = "it gave up its process, and goes on from its recorded steps";
+
 /// One entry in a run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {

@@ -4,7 +4,7 @@ use belay_protocol::{Json, Millis, StepError, Usage};
 use serde::Serialize;
 
 use super::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus};
-use crate::event::AgentInput;
+use crate::event::{AgentInput, SUSPENDED};
 use crate::{Event, Fact, RequestKind, StepId, Work};
 
 /// One visit to a state, or one branch inside it, with its values not yet masked.
@@ -223,6 +223,9 @@ impl Entry {
                 let failed = self.end_attempt(AttemptOutcome::Failed, *at_ms)?;
                 failed.error = Some(error.clone());
                 failed.raw_output = output.clone();
+            }
+            Fact::AttemptLost { reason, .. } if reason == SUSPENDED => {
+                self.end_attempt(AttemptOutcome::Suspended, *at_ms);
             }
             Fact::AttemptLost { reason, .. } => {
                 self.end_attempt(AttemptOutcome::Lost, *at_ms)?.lost_because = Some(reason.clone());

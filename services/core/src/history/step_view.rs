@@ -103,7 +103,8 @@ pub struct AttemptView {
     pub too_large: Vec<String>,
 }
 
-/// How an attempt ended.
+/// How an attempt ended. One that is suspended has given up its process in good order, and the next
+/// goes on from its inner steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptOutcome {
@@ -111,6 +112,7 @@ pub enum AttemptOutcome {
     Failed,
     Lost,
     Stopped,
+    Suspended,
 }
 
 /// A request that a step opened, with its answer once there is one.

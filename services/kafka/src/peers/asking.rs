@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use belay_orchestrator::cluster_store::{Gathered, Keepers, Question, Scope, require_all};
-use belay_orchestrator::placement::{MemberKind, Placement};
+use belay_orchestrator::placement::{Duty, MemberKind, Placement};
 use belay_orchestrator::random;
 use futures_util::future::join_all;
 use tokio::runtime::Handle;
@@ -38,7 +38,7 @@ struct Withdrawal<'a>(&'a Asked, u64);
 enum Route {
     Own,
     Keeper(String),
-    /// This process's own copy is on its way.
+    /// This process's own copy is on its way, or it does not know the keepers yet.
     Wait,
     Nobody,
 }
@@ -137,15 +137,17 @@ impl Peers {
         let membership = lock(&self.membership);
         let placement = Placement::of(membership.live());
         let is_deaf = membership.deaf_for(Instant::now()).is_some_and(|time| time > DEAF_TIMEOUT);
+        let is_command = membership.own.kind == MemberKind::Command;
         for partition in partitions {
             let copy = self.copy(partition);
+            // A command may be yet to hear who is up, or to begin the copy that it needs.
+            let is_copy_due = || placement.duty(&membership.own, partition) == Duty::Follow;
+            let is_undecided = !is_deaf && (!self.ready.is_cancelled() || is_copy_due());
             let route = match placement.keeper_to_ask(&self.cluster.node_id, partition) {
                 _ if self.is_local(partition) => Route::Own,
                 Some((keeper, _)) if !is_deaf => Route::Keeper(keeper.id.clone()),
                 _ if copy.is_read() => Route::Own,
-                None if membership.own.kind == MemberKind::Command && copy.is_running() => {
-                    Route::Wait
-                }
+                None if is_command && (copy.is_running() || is_undecided) => Route::Wait,
                 _ => Route::Nobody,
             };
             routes.entry(route).or_default().push(partition);

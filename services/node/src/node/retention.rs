@@ -61,6 +61,7 @@ impl Retention {
 impl Node {
     /// Applies the policy now, and gives back the room that this frees.
     pub async fn apply_retention(&self) -> Result<RetentionReport> {
+        self.backend.catch_up().await;
         let moved = self.move_due_runs().await?;
         self.backend.trim().await?;
         let retention = self.retention.lock().await;

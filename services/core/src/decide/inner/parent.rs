@@ -5,7 +5,7 @@ use belay_protocol::{Code, StepError};
 use belay_spec::SideEffect;
 
 use crate::decide::Decider;
-use crate::event::PendingOutcome;
+use crate::event::{PendingOutcome, SUSPENDED};
 use crate::run::{CallProgress, CallStep, Step};
 use crate::{Fact, Status, StepId};
 
@@ -40,7 +40,7 @@ impl Decider<'_> {
                 self.emit(step, Fact::AttemptLost { step, reason, alone: false });
             }
         }
-        self.lose(call, "it gave up its process, and goes on from its recorded steps", false);
+        self.lose(call, SUSPENDED, false);
     }
 
     /// Ends the local attempts inside an attempt that is ending.
