@@ -19,7 +19,7 @@ fn pytest(arguments: &[&str]) -> Command {
 
 #[test]
 fn inner_steps_and_the_quick_loop_work() {
-    assert_succeeds(pytest(&["test_types.py", "test_steps.py"]));
+    assert_succeeds(pytest(&["test_types.py", "test_outbox.py", "test_steps.py"]));
 }
 
 #[test]

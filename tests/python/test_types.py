@@ -13,7 +13,7 @@ import pydantic
 import pytest
 from belay_sdk import step
 from belay_sdk.schemas import schema_of
-from belay_sdk.values import from_json, to_json
+from belay_sdk.values import canonical, from_json, is_plain, to_json
 
 
 class Colour(enum.Enum):
@@ -80,3 +80,21 @@ def test_what_json_cannot_hold_is_named():
 
 def test_outside_belay_a_step_is_its_function():
     assert step(effect="irreversible")(lambda number: number * 1j)(2) == 2j
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"b": (1, {2, 3}), "a": [Colour.RED, Cat("cat"), b"\xff", Decimal("1.10")]},
+        {Colour.RED: 1, uuid.UUID(int=7): {1: "mixed", "keys": Line(colour="red", price=2)}},
+        {"connection": object()},
+    ],
+)
+def test_a_steps_input_is_recorded_as_its_plain_json(value):
+    plain = to_json(value, lenient=True)
+    assert canonical(value) == json.dumps(plain, sort_keys=True, separators=(",", ":"))
+
+
+def test_only_a_type_with_nothing_to_build_is_plain():
+    assert all(map(is_plain, [dict, list[str], dict[str, list[int | None]]]))
+    assert not any(map(is_plain, [dict[int, str], list[Cat], tuple, set[int], str | Meta, bytes]))

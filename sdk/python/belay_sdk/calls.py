@@ -5,8 +5,9 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from .connection import Connection, Message, encode
-from .exchange import Exchange, Request, Scope, canonical, running_step
-from .values import to_json
+from .exchange import Exchange, Scope, running_step
+from .options import StepOptions
+from .values import canonical, to_json
 
 
 class Call:
@@ -56,33 +57,29 @@ class Call:
         """Sends a line of the agent protocol about this call."""
         self._connection.send({"type": kind, "id": self._id, **fields})
 
-    def exchange(
-        self, name: str, input: Any, options: Message, raises: tuple[type[Exception], ...]
-    ) -> Exchange:
-        """Prepares an inner step. `options` are the further fields of its line."""
-        # A prompt may be large, so it is encoded once, for both the id and the line.
-        text = canonical(input)
-        step_id = self._next_id(name, text)
-        asked = {"type": "step", "id": self._id, "step": step_id, "name": name, **options}
-        needs_permission = not options.keys() <= {"max_retries"}
-        start = None
-        if self._may_start_steps and not needs_permission and self._connection.is_quiet(self._id):
-            start = {"type": "step_start", "key": f"{self.key}-{step_id}", "attempt": 1}
-            asked["started"] = True
-        line = f'{encode(asked)[:-1]},"input":{text}}}'
-        request = Request(self._id, step_id, line, options.get("effect") == "irreversible")
-        return Exchange(self._connection, request, start, raises)
+    def exchange(self, name: str, input: Any, options: StepOptions) -> Exchange:
+        """Prepares an inner step that runs in this process."""
+        may_start = self._may_start_steps and not options.needs_permission
+        is_started = may_start and self._connection.is_quiet(self._id)
+        return self._exchange(name, input, options, options.fields, is_started)
 
     def _invocation(self, contract: str, input: Any) -> Exchange:
-        input = to_json(input)
-        step_id = self._next_id(contract, canonical(input))
-        asked = {"type": "invoke", "id": self._id, "step": step_id, "name": contract}
-        line = encode({**asked, "input": input})
-        return Exchange(self._connection, Request(self._id, step_id, line))
+        return self._exchange(contract, to_json(input), StepOptions(), '"type":"invoke"', False)
 
-    def _next_id(self, name: str, canonical_input: str) -> str:
+    def _exchange(
+        self, name: str, input: Any, options: StepOptions, fields: str, is_started: bool
+    ) -> Exchange:
+        # A prompt may be large, so it is encoded once, for both the id and the line.
+        text = canonical(input)
         outer = running_step.get()
-        return (self._scope if outer is None else outer.scope).next_id(name, canonical_input)
+        step_id = (self._scope if outer is None else outer.scope).next_id(name, text)
+        start = None
+        if is_started:
+            start = {"type": "step_start", "key": f"{self.key}-{step_id}", "attempt": 1}
+            fields += ',"started":true'
+        head = f'{fields},"id":{self._id},"step":"{step_id}"'
+        line = f'{{{head},"name":{encode(name)},"input":{text}}}'
+        return Exchange(self._connection, self._id, step_id, line, options, start)
 
 
 def _no_body() -> NoReturn:

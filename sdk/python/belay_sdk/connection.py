@@ -8,17 +8,22 @@ import asyncio
 import contextlib
 import json
 import threading
-from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
+from .outbox import Outbox
 from .transport import Transport
 
 Message = dict[str, Any]
 ABANDON: Message = {"type": "abandon"}
 encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
-_decode = json.JSONDecoder().decode
+_decode = json.JSONDecoder().raw_decode
+
+
+def members(fields: Message) -> str:
+    """Encodes fields without the braces around them, for a line that is put together as text."""
+    return encode(fields)[1:-1]
 
 
 class Connection:
@@ -27,52 +32,28 @@ class Connection:
     def __init__(self, transport: Transport) -> None:
         self.calls: SimpleQueue[Message] = SimpleQueue()
         """The calls to answer. `ABANDON` follows the last."""
+        self.outbox = Outbox(transport)
         self._transport = transport
         self._listeners: dict[int, dict[str, Callable[[Message], None]]] = {}
         self._owner = threading.get_ident()
-        self._unsent: deque[str] = deque()
-        self._sending = threading.Lock()
         self._reading = threading.Lock()
         self._state = threading.Lock()
         self._step_closed = threading.Condition(self._state)
         self._has_reader = False
         self._has_ended = False
+        self._waiting_for_steps = 0
 
     def send(self, message: Message) -> None:
         """Sends one message, and returns once the transport has it."""
-        line = encode(message)
-        with self._sending:
-            self._unsent.append(line)
-            self._write_unsent()
-        self._write_unless_busy()
+        self.outbox.send(encode(message))
 
-    def post(self, message: str) -> None:
-        """Sends a message that is JSON already, or leaves it to a thread that is sending.
-
-        Waiting for that thread would cost more than the rest of a step.
-        """
-        self._unsent.append(message)
-        self._write_unless_busy()
-
-    def _write_unless_busy(self) -> None:
-        while self._unsent and self._sending.acquire(blocking=False):
-            try:
-                self._write_unsent()
-            finally:
-                self._sending.release()
-
-    def _write_unsent(self) -> None:
-        if lines := [self._unsent.popleft() for _ in range(len(self._unsent))]:
-            self._transport.send("\n".join(lines).encode() + b"\n")
-
-    def listen(self, call: int, step: str, listener: Callable[[Message], None]) -> None:
-        """Has the messages about a step delivered, until its last."""
+    def listen(self, call: int, step: str, listener: Callable[[Message], None]) -> bool:
+        """Has the messages about a step delivered, until its last, unless the call is abandoned."""
         with self._state:
             listeners = self._listeners.get(call)
             if listeners is not None:
                 listeners[step] = listener
-                return
-        listener(ABANDON)
+            return listeners is not None
 
     def is_quiet(self, call: int) -> bool:
         """Whether the call is in flight, and has no step that is open."""
@@ -89,7 +70,9 @@ class Connection:
         if self._listeners.get(call):
             self._start_reader()
             with self._state:
+                self._waiting_for_steps += 1
                 self._step_closed.wait_for(lambda: not self._listeners.get(call))
+                self._waiting_for_steps -= 1
 
     def is_abandoned(self, call: int) -> bool:
         """Whether Belay wants nothing more of the call."""
@@ -105,7 +88,7 @@ class Connection:
 
     def take(self, inbox: "SimpleQueue[Message]") -> Message:
         """Waits for the next message in an inbox."""
-        if threading.get_ident() != self._owner:
+        if not self._has_reader and threading.get_ident() != self._owner:
             self._start_reader()
         while inbox.empty() and not self._has_reader:
             with self._state:
@@ -148,10 +131,11 @@ class Connection:
             if line is None:
                 self._end()
         if line is not None:
-            self._route(_decode(line.decode()))
+            self._route(_decode(line.decode())[0])
 
     def _end(self) -> None:
         self._has_ended = True
+        self.outbox.close()
         for call in list(self._listeners):
             self.close_call(call)
         self.calls.put(ABANDON)
@@ -168,7 +152,7 @@ class Connection:
                 listeners = self._listeners.get(message["id"], {})
                 find = listeners.pop if kind == "step_done" else listeners.get
                 listener = find(message["step"], None)
-                if self._has_reader and not listeners:
+                if self._waiting_for_steps and not listeners:
                     self._step_closed.notify_all()
             if listener is not None:
                 listener(message)

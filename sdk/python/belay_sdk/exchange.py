@@ -3,17 +3,15 @@
 import asyncio
 import hashlib
 import itertools
-import json
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
-from .connection import Connection, Message, encode
+from .connection import Connection, Message, encode, members
 from .errors import Abandoned, Failure, StepFailed
-
-canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, separators=(",", ":")).encode
+from .options import StepOptions
 
 
 class Scope:
@@ -31,29 +29,21 @@ class Scope:
         return f"{self._prefix}{digest}-{count}"
 
 
-class Request(NamedTuple):
-    """What a call asks of Belay."""
-
-    call_id: int
-    step_id: str
-    line: str
-    is_irreversible: bool = False
-
-
 class Step:
     """One attempt at an inner step."""
 
-    def __init__(self, request: Request, start: Message) -> None:
+    usage: Message | None = None
+    """Set it to what a model call cost, and that counts towards the budgets."""
+
+    def __init__(self, step_id: str, start: Message, is_irreversible: bool) -> None:
         self.key: str = start["key"]
         """The idempotency key: the same on every attempt of this step, and on no other."""
         self.attempt: int = start["attempt"]
         self.traceparent: str | None = start.get("traceparent")
         self.budget: Message | None = start.get("budget")
         """The `tokens` and the `cost` that a model step has left, if they are limited."""
-        self.usage: Message | None = None
-        """Set it to what a model call cost, and that counts towards the budgets."""
-        self.is_irreversible: bool = request.is_irreversible
-        self.scope = Scope(request.step_id + "/")
+        self.is_irreversible: bool = is_irreversible
+        self.scope = Scope(step_id + "/")
 
 
 running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
@@ -62,26 +52,32 @@ running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
 class Exchange:
     """Asks Belay for a step, and runs its body as often as Belay says."""
 
+    _output: Any = None
+    _exception: Exception | None = None
+
     def __init__(
         self,
         connection: Connection,
-        request: Request,
+        call_id: int,
+        step_id: str,
+        line: str,
+        options: StepOptions,
         own_start: Message | None = None,
-        raises: tuple[type[Exception], ...] = (),
     ) -> None:
         self._connection = connection
-        self._request = request
+        self._call_id = call_id
+        self._step_id = step_id
+        self._line = line
+        self._options = options
         self._own_start = own_start
-        self._raises = raises
-        self._output: Any = None
-        self._exception: Exception | None = None
 
     def run(self, body: Callable[[], Any]) -> Any:
         """Returns the step's recorded output."""
         inbox: SimpleQueue[Message] = SimpleQueue()
         self._ask(inbox.put)
-        while (message := self._connection.take(inbox))["type"] == "step_start":
-            step = Step(self._request, message)
+        message = self._own_start or self._connection.take(inbox)
+        while message["type"] == "step_start":
+            step = Step(self._step_id, message, self._options.effect == "irreversible")
             token = running_step.set(step)
             try:
                 self._report_result(step, body())
@@ -92,6 +88,7 @@ class Exchange:
                 raise
             finally:
                 running_step.reset(token)
+            message = self._connection.take(inbox)
         return self._outcome(message)
 
     async def run_async(self, body: Callable[[], Awaitable[Any]]) -> Any:
@@ -109,8 +106,9 @@ class Exchange:
     async def _follow(
         self, inbox: "asyncio.Queue[Message]", body: Callable[[], Awaitable[Any]]
     ) -> Message:
-        while (message := await inbox.get())["type"] == "step_start":
-            step = Step(self._request, message)
+        message = self._own_start or await inbox.get()
+        while message["type"] == "step_start":
+            step = Step(self._step_id, message, self._options.effect == "irreversible")
             running_step.set(step)
             try:
                 self._report_result(step, await body())
@@ -119,28 +117,30 @@ class Exchange:
             except BaseException:
                 self._stop_listening()
                 raise
+            message = await inbox.get()
         return message
 
     def _stop_listening(self) -> None:
         """Leaves the step open, so that Belay takes it as cut off when the call ends."""
-        self._connection.forget(self._request.call_id, self._request.step_id)
+        self._connection.forget(self._call_id, self._step_id)
 
     def _ask(self, listener: Callable[[Message], None]) -> None:
-        call_id, step_id, line, _ = self._request
-        self._connection.listen(call_id, step_id, listener)
-        if self._connection.is_abandoned(call_id):
+        if not self._connection.listen(self._call_id, self._step_id, listener):
             raise Abandoned
-        if self._own_start is not None:
-            listener(self._own_start)
-        self._connection.post(line)
+        if self._own_start is None:
+            self._connection.outbox.post(self._line)
+        else:
+            self._connection.outbox.post_soon(self._line)
 
     def _report_result(self, step: Step, output: Any) -> None:
         self._output = output
-        self._report("step_result", step, {"output": output})
+        self._report("step_result", step, f'"output":{encode(output)}')
 
     def _report_error(self, step: Step, error: Exception) -> None:
         self._exception = error
-        expected = next((kind for kind in self._raises if isinstance(error, kind)), None)
+        expected = next(
+            (kind for kind in self._options.expected_exceptions() if isinstance(error, kind)), None
+        )
         if isinstance(error, StepFailed):
             # An irreversible step that fails half-way is in doubt, as after any other exception.
             named = {} if step.is_irreversible else {"code": error.code, "name": error.name}
@@ -152,11 +152,15 @@ class Exchange:
         else:
             traceback.print_exception(error)
             fields = {"message": f"{type(error).__name__}: {error}"}
-        self._report("step_error", step, fields)
+        self._report("step_error", step, members(fields))
 
-    def _report(self, kind: str, step: Step, fields: Message) -> None:
-        line = {"type": kind, "id": self._request.call_id, "step": self._request.step_id, **fields}
-        self._connection.post(encode(line if step.usage is None else {**line, "usage": step.usage}))
+    def _report(self, kind: str, step: Step, fields: str) -> None:
+        usage = "" if step.usage is None else f',"usage":{encode(step.usage)}'
+        head = f'"type":"{kind}","id":{self._call_id},"step":"{self._step_id}"'
+        outbox = self._connection.outbox
+        # A crash before the write would leave an irreversible step in doubt.
+        post = outbox.post_soon if outbox.is_crowded and not step.is_irreversible else outbox.post
+        post(f"{{{head},{fields}{usage}}}")
 
     def _outcome(self, message: Message) -> Any:
         if message["type"] == "abandon":
@@ -165,10 +169,10 @@ class Exchange:
         if error is None:
             return message.get("output", self._output)
         # The error is made from the record, so that every attempt sees the same one.
-        for kind in self._raises:
+        for kind in self._options.expected_exceptions():
             if kind.__name__ == error["name"]:
                 raise kind(error["message"]) from self._exception
-        failure = StepFailed(self._request.step_id, error["code"], error["name"], error["message"])
+        failure = StepFailed(self._step_id, error["code"], error["name"], error["message"])
         raise failure from self._exception
 
 

@@ -24,7 +24,8 @@ from pydantic_ai.models import ModelRequestContext
 
 from . import frameworks
 from .calls import find_call
-from .steps import FRAMEWORK_EXCEPTIONS, FRAMEWORK_TYPES, run_step_async
+from .options import FRAMEWORK_EXCEPTIONS
+from .steps import FRAMEWORK_TYPES, run_step_async
 from .values import to_json
 
 FRAMEWORK_TYPES.append(RunContext)

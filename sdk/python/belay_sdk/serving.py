@@ -55,6 +55,7 @@ class _Server:
             while (message := self._connection.take(self._connection.calls)) is not ABANDON:
                 if message.get("concurrency", 1) > 1:
                     is_concurrent.set()
+                    self._connection.outbox.is_crowded = True
                     route_logs(echoes=False)
                     threads.submit(self._answer, message)
                 else:
@@ -83,7 +84,7 @@ class _Server:
             reply = {"type": "abandoned"}
         self._connection.close_call(message["id"])
         try:
-            self._connection.post(
+            self._connection.outbox.post(
                 encode({"type": reply["type"], "id": message["id"], **reply, "usage": call.usage})
             )
         except (TypeError, ValueError) as error:

@@ -3,75 +3,36 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, cast, get_type_hints, overload
+from typing import Any, TypeVar, cast, get_type_hints, overload
 
 from .calls import find_call
 from .connection import Message
-from .exchange import Exchange, Step, running_step
-from .values import from_json, to_json
+from .exchange import Step, running_step
+from .options import Effect, StepOptions
+from .values import from_json, is_plain, to_json
 
 __all__ = ["Step", "StepOptions", "current_step", "run_step", "run_step_async", "step"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Effect = Literal["repeatable", "irreversible"]
 
 FRAMEWORK_TYPES: list[type] = []
 """Arguments of these types are a framework's own state, and no part of a step's input."""
-FRAMEWORK_EXCEPTIONS: list[type[Exception]] = []
-"""Every step may raise these, since a framework expects them of a tool."""
 step_functions: set[str] = set()
 """The names of the functions that have `@step`."""
 
 
-@dataclass(frozen=True)
-class StepOptions:
-    """How Belay treats a step. `step` describes each field."""
-
-    effect: Effect = "repeatable"
-    approval: bool = False
-    uses_model: bool = False
-    max_retries: int | None = None
-    raises: tuple[type[Exception], ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.effect not in ("repeatable", "irreversible"):
-            raise ValueError(
-                f"a step's effect is 'repeatable' or 'irreversible', not {self.effect!r}; "
-                "for one that can be undone, invoke a reversible contract"
-            )
-
-    @functools.cached_property
-    def fields(self) -> Message:
-        """The fields of the step's line that differ from their defaults."""
-        fields = {
-            "effect": "irreversible" if self.effect == "irreversible" else None,
-            "approval": True if self.approval else None,
-            "uses_model": True if self.uses_model else None,
-            "max_retries": self.max_retries,
-        }
-        return {name: value for name, value in fields.items() if value is not None}
-
-
-def _exchange(name: str, input: Any, options: StepOptions) -> Exchange | None:
-    call = find_call()
-    if call is None:
-        return None
-    return call.exchange(name, input, options.fields, (*options.raises, *FRAMEWORK_EXCEPTIONS))
-
-
 def run_step(name: str, input: Any, body: Callable[[], Any], options: StepOptions) -> Any:
     """Runs `body` as a step. Its input and what it returns are plain JSON values."""
-    exchange = _exchange(name, input, options)
-    return body() if exchange is None else exchange.run(body)
+    call = find_call()
+    return body() if call is None else call.exchange(name, input, options).run(body)
 
 
 async def run_step_async(
     name: str, input: Any, body: Callable[[], Awaitable[Any]], options: StepOptions
 ) -> Any:
     """Like `run_step`, for a coroutine."""
-    exchange = _exchange(name, input, options)
-    return await (body() if exchange is None else exchange.run_async(body))
+    call = find_call()
+    return await (body() if call is None else call.exchange(name, input, options).run_async(body))
 
 
 def current_step() -> Step:
@@ -122,7 +83,8 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
 
         stub.__annotations__ = {"return": function.__annotations__.get("return", Any)}
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
-        return get_type_hints(stub, namespace)["return"]
+        kind = get_type_hints(stub, namespace)["return"]
+        return Any if is_plain(kind) else kind
 
     def input_of(arguments: tuple[Any, ...], keywords: Message) -> Any:
         given: Iterable[tuple[str, Any]]
@@ -132,33 +94,34 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
             given = signature.bind(*arguments, **keywords).arguments.items()
         skipped = tuple(FRAMEWORK_TYPES)
         return {
-            parameter: to_json(value, lenient=True)
+            parameter: value
             for parameter, value in given
             if parameter not in ("self", "cls") and not isinstance(value, skipped)
         }
 
     @functools.wraps(function)
     def run(*arguments: Any, **keywords: Any) -> Any:
-        if find_call() is None:
+        if (call := find_call()) is None:
             return function(*arguments, **keywords)
 
         def body() -> Any:
             return to_json(function(*arguments, **keywords))
 
         kind = output_type()
-        return from_json(kind, run_step(name, input_of(arguments, keywords), body, options))
+        exchange = call.exchange(name, input_of(arguments, keywords), options)
+        return from_json(kind, exchange.run(body))
 
     @functools.wraps(function)
     async def run_async(*arguments: Any, **keywords: Any) -> Any:
-        if find_call() is None:
+        if (call := find_call()) is None:
             return await function(*arguments, **keywords)
 
         async def body() -> Any:
             return to_json(await function(*arguments, **keywords))
 
         kind = output_type()
-        input = input_of(arguments, keywords)
-        return from_json(kind, await run_step_async(name, input, body, options))
+        exchange = call.exchange(name, input_of(arguments, keywords), options)
+        return from_json(kind, await exchange.run_async(body))
 
     wrapper = run_async if inspect.iscoroutinefunction(function) else run
     step_functions.add(function.__name__)

@@ -6,6 +6,7 @@ import datetime
 import decimal
 import enum
 import functools
+import json
 import pathlib
 import types
 import typing
@@ -62,7 +63,7 @@ def to_json(value: Any, *, lenient: bool = False) -> Any:
 
 def from_json(kind: Any, value: Any) -> Any:
     """Builds a value of this type. With no type, or one that JSON has, the value stays as it is."""
-    if kind is Any or kind in _PLAIN or value is None:
+    if kind is Any or value is None or kind in _PLAIN:
         return value
     kind = bare(kind)
     origin = typing.get_origin(kind) or kind
@@ -85,6 +86,35 @@ def from_json(kind: Any, value: Any) -> Any:
             for k, v in value.items()
         }
     return _instance(origin, value) if isinstance(origin, type) else value
+
+
+def is_plain(kind: Any) -> bool:
+    """Whether JSON has this type's values as they are, so that `from_json` has nothing to build."""
+    origin = typing.get_origin(kind) or kind
+    arguments = typing.get_args(kind)
+    if origin is dict:
+        return not arguments or (arguments[0] is str and is_plain(arguments[1]))
+    if origin is list or origin in UNIONS:
+        return all(map(is_plain, arguments))
+    return kind is Any or (isinstance(kind, type) and kind in _PLAIN)
+
+
+def canonical(value: Any) -> str:
+    """Encodes a step's input, in the same way on every attempt."""
+    try:
+        return _encode_sorted(value)
+    except TypeError:
+        # The encoder asks for help with values, but not with keys.
+        return _encode_sorted(to_json(value, lenient=True))
+
+
+_encode_sorted = json.JSONEncoder(
+    sort_keys=True,
+    allow_nan=False,
+    check_circular=False,
+    separators=(",", ":"),
+    default=functools.partial(to_json, lenient=True),
+).encode
 
 
 def _instance(kind: Any, value: Any) -> Any:
