@@ -181,6 +181,16 @@ pub struct Project {
     kafka: Option<(String, String)>,
 }
 
+/// Every command lists the broker's topics, so those of past tests would slow all later ones.
+impl Drop for Project {
+    fn drop(&mut self) {
+        self.server.take();
+        if self.is_on_kafka() && !std::thread::panicking() {
+            self.delete_all_topics();
+        }
+    }
+}
+
 impl Project {
     pub fn new() -> Self {
         Self { server: RefCell::new(None), folder: tempfile::tempdir().unwrap(), kafka: None }
@@ -194,11 +204,12 @@ impl Project {
     pub fn on_listener(variable: &str) -> Self {
         let brokers =
             std::env::var(variable).expect("there is no broker; run the tests with `make test`");
-        let project = Self::new();
+        let mut project = Self::new();
         let namespace =
             project.folder.path().file_name().unwrap().to_string_lossy().replace('.', "");
         project.kafka_settings("");
-        Self { kafka: Some((brokers, namespace)), ..project }
+        project.kafka = Some((brokers, namespace));
+        project
     }
 
     pub fn kafka_settings(&self, more: &str) {

@@ -42,6 +42,17 @@ impl Project {
         });
     }
 
+    pub fn delete_all_topics(&self) {
+        administer(async |admin, options| {
+            let known = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+            let names = known.topics().iter().map(|topic| topic.name());
+            let own: Vec<_> = names.filter(|name| name.starts_with(&self.topic(""))).collect();
+            if !own.is_empty() {
+                admin.delete_topics(&own, options).await.unwrap();
+            }
+        });
+    }
+
     pub fn kcat(&self, topic: &str) -> Command {
         let mut kcat = Command::new("kcat");
         kcat.args(["-b", &std::env::var("KAFKA").unwrap(), "-t", &self.topic(topic)]);

@@ -59,7 +59,9 @@ def main(visits, locale="en-GB", others=()):
     """A request is a fault unless it goes to the console, or to one of the `others`."""
     url, visit, *arguments = sys.argv[1:]
     with sync_playwright() as playwright:
-        path = shutil.which("chromium") or sys.exit("there is no chromium; run infra/setup test")
+        # The headless shell is the same engine without the browser's own windows, at half the cost.
+        path = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        path = path or sys.exit("there is no chromium; run infra/setup test")
         browser = playwright.chromium.launch(executable_path=path, args=BROWSER)
         context = browser.new_context(locale=locale)
         context.set_default_timeout(PATIENCE_MS)

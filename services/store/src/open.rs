@@ -153,6 +153,9 @@ fn options(recovery: DBRecoveryMode) -> Options {
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_max_total_wal_size(4 * MEMTABLE_BYTES as u64);
     options.set_keep_log_file_num(2);
+    // RocksDB would start 15 threads for each column family, however few files and cores there are.
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16));
+    options.set_max_file_opening_threads(cores as i32);
     options
 }
 
