@@ -1,5 +1,10 @@
 //! Projects, input files, and commands that share a data folder.
 
+use std::io::Read;
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::rig::{Project, each, repository, until};
@@ -164,6 +169,19 @@ fn an_owner_that_is_done_with_its_own_runs_still_answers_for_a_guests() {
     until(|| owner.log().contains("1 succeeded"));
     assert_eq!(p.belay(&["cancel", "w:guest"]).one()["status"], "cancelled");
     assert_eq!((guest.wait(), owner.wait()), (Some(1), Some(0)));
+}
+
+#[test]
+fn a_read_that_nobody_takes_the_output_of_ends_on_a_signal() {
+    let p = Project::new();
+    p.chain(&[json!({"wait": "go"})]);
+    p.run([json!({"id": 1, "text": "long ".repeat(400_000)})]);
+    let mut events = p.command(&["events", "w:1", "--json"]);
+    let mut events = events.stdout(Stdio::piped()).spawn().unwrap();
+    events.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    kill(Pid::from_raw(events.id() as i32), Signal::SIGTERM).unwrap();
+    until(|| events.try_wait().unwrap().is_some());
+    assert_eq!(events.wait().unwrap().code(), Some(130));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The life of a command that works on runs, from connecting to an orderly stop.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use belay_node::Purpose;
@@ -9,6 +10,8 @@ use crate::client::Client;
 use crate::global::Global;
 use crate::output;
 use crate::runtime::{INTERRUPTED, block_on, stop_signal, unless_stopped_again};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Does a command's work with a client, and then stops in order. `purpose` is None for a command
 /// that only reads.
@@ -20,6 +23,9 @@ pub fn with_client(
     block_on(async {
         let client = Client::connect(global, purpose).await?;
         let asked_to_stop = stop_signal()?;
+        if purpose.is_none() {
+            tokio::spawn(exit_if_stuck(stop_signal()?));
+        }
         let work = async {
             let outcome = work(&client).await;
             // This is needed even after a refusal, since other commands may be going through this one.
@@ -36,4 +42,11 @@ pub fn with_client(
         unless_stopped_again(client.close()).await?;
         outcome
     })
+}
+
+/// A read that waits for the brokers, or for room in a pipe, holds the thread that hears the signal.
+async fn exit_if_stuck(asked_to_stop: impl Future<Output = ()>) {
+    asked_to_stop.await;
+    tokio::time::sleep(STOP_TIMEOUT).await;
+    std::process::exit(INTERRUPTED.into())
 }
