@@ -3481,13 +3481,16 @@ components:
       - approve
       - reject
     AttemptOutcome:
-      description: How an attempt ended.
+      description: |-
+        How an attempt ended. One that is suspended has given up its process in good order, and the next
+        goes on from its inner steps.
       type: string
       enum:
       - succeeded
       - failed
       - lost
       - stopped
+      - suspended
     AttemptSummary:
       description: One attempt that succeeded or failed, for the health of its agent.
       type: object
