@@ -50,7 +50,7 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         action: Option<String>,
         /// Who reviewed it
-        #[arg(long, value_name = "NAME", env = "USER", default_value = "cli")]
+        #[arg(long, value_name = "NAME", env = "USER", default_value = "unknown")]
         by: String,
     },
     /// Rank assets and items by their failures, with MTBF, MTTR, a test for trend and a Weibull fit
