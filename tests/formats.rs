@@ -9,13 +9,18 @@ use serde_json::{Value, json};
 use crate::model::Model;
 use crate::rig::{Project, assert_succeeds, each, json_lines, python, repository, until};
 
-on_both_logs!(format_1_still_opens_and_its_runs_go_on, format_2_still_opens_and_its_runs_go_on);
+on_both_logs!(
+    format_1_still_opens_and_its_runs_go_on,
+    format_2_still_opens_and_its_runs_go_on,
+    a_plants_encrypted_data_of_format_2_is_still_used,
+);
 
-/// The recording of the stored format with this number.
-struct Fixture(u32);
+/// A recording of a stored format, by the end of its folder's name.
+struct Fixture(&'static str);
 
-const FORMAT_1: Fixture = Fixture(1);
-const FORMAT_2: Fixture = Fixture(2);
+const FORMAT_1: Fixture = Fixture("1");
+const FORMAT_2: Fixture = Fixture("2");
+const PLANT_OF_FORMAT_2: Fixture = Fixture("2-plant");
 
 impl Fixture {
     fn path(&self, name: &str) -> PathBuf {
@@ -32,16 +37,13 @@ impl Fixture {
         assert_succeeds(copy);
     }
 
-    /// Gives the project the recorded files and log, and a model that has this answer.
-    fn install(&self, p: &Project, answer: &str) -> Model {
+    /// Gives the project the recorded files and log.
+    fn install(&self, p: &Project) {
         self.copy("project/.", p.path(""));
-        let settings = fs::read_to_string(p.path("belay.toml")).unwrap();
-        p.write("belay.toml", settings.split_once("[models").unwrap().0);
         match p.is_on_kafka() {
             true => load_topics(p, &self.recorded("topics")),
             false => self.copy("data", p.path(".belay")),
         }
-        Model::new(json!([answer])).serve(p, "default", "")
     }
 
     /// Runs a test on a node that has the recorded data folder, and must not build another store.
@@ -66,6 +68,13 @@ impl Fixture {
         let replay = p.belay(&["replay", "--all"]);
         assert_eq!(replay.code, 0, "{replay:?}");
     }
+}
+
+/// Replaces the recording's model with one that has this answer.
+fn model_that_says(p: &Project, answer: &str) -> Model {
+    let settings = fs::read_to_string(p.path("belay.toml")).unwrap();
+    p.write("belay.toml", settings.split_once("[models").unwrap().0);
+    Model::new(json!([answer])).serve(p, "default", "")
 }
 
 fn log_of(p: &Project) -> &str {
@@ -112,7 +121,8 @@ fn a_kafka_nodes_data_folder_of_format_2_is_still_used() {
 }
 
 fn format_1_still_opens_and_its_runs_go_on(p: &Project) {
-    let model = FORMAT_1.install(p, "Refunded");
+    FORMAT_1.install(p);
+    let model = model_that_says(p, "Refunded");
     p.serve();
 
     let mut runs = p.belay(&["runs"]).lines();
@@ -161,7 +171,8 @@ fn the_plants_data_is_still_used(p: &Project) {
 }
 
 fn format_2_still_opens_and_its_runs_go_on(p: &Project) {
-    let model = FORMAT_2.install(p, "Continued");
+    FORMAT_2.install(p);
+    let model = model_that_says(p, "Continued");
     FORMAT_2.copy(&format!("{}-shelf", log_of(p)), p.path("shelf"));
     p.serve();
 
@@ -195,6 +206,21 @@ fn format_2_still_opens_and_its_runs_go_on(p: &Project) {
     // The subject has an archived run, a redone one and its redo, and the one with the large value.
     let erasure = p.belay(&["erase", "--subject", "kept", "--yes"]).one();
     assert_eq!((&erasure["status"], &erasure["runs"]), (&json!("done"), &json!(4)));
+    assert_eq!(p.belay(&["verify"]).code, 0);
+}
+
+fn a_plants_encrypted_data_of_format_2_is_still_used(p: &Project) {
+    PLANT_OF_FORMAT_2.install(p);
+    // Otherwise the recorded tickets would expire with the years.
+    let plant = fs::read_to_string(p.path("maintenance.toml")).unwrap();
+    p.write("maintenance.toml", format!("duplicate_within_days = 36500\n{plant}"));
+    p.serve();
+
+    PLANT_OF_FORMAT_2.assert_has_runs(p, &p.belay(&["runs"]).lines());
+    let reviewed = p.belay(&["maintenance", "tickets", "--show", "done"]);
+    assert!(reviewed.one().to_string().contains("Replaced the hose"), "{reviewed:?}");
+    the_plants_data_is_still_used(p);
+    assert_eq!(p.belay(&["show", "maintenance:N-1"]).one()["output"]["duplicate_of"], "T-2");
     assert_eq!(p.belay(&["verify"]).code, 0);
 }
 
