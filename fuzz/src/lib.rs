@@ -63,7 +63,9 @@ fn protocol(line: &[u8]) {
 /// Whatever can be read from a topic or the store can be written again, and applied or refused.
 fn framing(bytes: &[u8]) {
     if let Ok(LogRecord::Event(event)) = LogRecord::decode(bytes) {
-        assert_eq!(EVENTS.decode(&EVENTS.encode(&event)).ok(), Some(event));
+        let again = EVENTS.decode(&EVENTS.encode(&event)).expect("a written event can be read");
+        // A damaged number may be NaN, which is not equal to itself.
+        assert_eq!(format!("{again:?}"), format!("{event:?}"));
     }
     let _ = SNAPSHOTS.decode(bytes);
     let mut run = None;
