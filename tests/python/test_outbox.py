@@ -33,11 +33,11 @@ def test_a_line_that_waits_for_another_arrives_without_one_and_is_never_overtake
     outbox.close()
 
 
-@pytest.mark.parametrize("is_crowded", [False, True])
-def test_each_threads_lines_arrive_once_and_in_order(is_crowded):
+@pytest.mark.parametrize("is_concurrent", [False, True])
+def test_each_threads_lines_arrive_once_and_in_order(is_concurrent):
     wire = Wire()
     outbox = Outbox(wire)
-    outbox.is_crowded = is_crowded
+    outbox.is_concurrent = is_concurrent
 
     def write(name):
         for n in range(300):

@@ -21,7 +21,7 @@ encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 _decode = json.JSONDecoder().raw_decode
 
 
-def members(fields: Message) -> str:
+def encode_members(fields: Message) -> str:
     """Encodes fields without the braces around them, for a line that is put together as text."""
     return encode(fields)[1:-1]
 
@@ -41,7 +41,7 @@ class Connection:
         self._step_closed = threading.Condition(self._state)
         self._has_reader = False
         self._has_ended = False
-        self._waiting_for_steps = 0
+        self._step_waiters = 0
 
     def send(self, message: Message) -> None:
         """Sends one message, and returns once the transport has it."""
@@ -70,9 +70,9 @@ class Connection:
         if self._listeners.get(call):
             self._start_reader()
             with self._state:
-                self._waiting_for_steps += 1
+                self._step_waiters += 1
                 self._step_closed.wait_for(lambda: not self._listeners.get(call))
-                self._waiting_for_steps -= 1
+                self._step_waiters -= 1
 
     def is_abandoned(self, call: int) -> bool:
         """Whether Belay wants nothing more of the call."""
@@ -152,7 +152,7 @@ class Connection:
                 listeners = self._listeners.get(message["id"], {})
                 find = listeners.pop if kind == "step_done" else listeners.get
                 listener = find(message["step"], None)
-                if self._waiting_for_steps and not listeners:
+                if self._step_waiters and not listeners:
                     self._step_closed.notify_all()
             if listener is not None:
                 listener(message)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any
 
-from .connection import Connection, Message, encode, members
+from .connection import Connection, Message, encode, encode_members
 from .errors import Abandoned, Failure, StepFailed
 from .options import StepOptions
 
@@ -152,14 +152,16 @@ class Exchange:
         else:
             traceback.print_exception(error)
             fields = {"message": f"{type(error).__name__}: {error}"}
-        self._report("step_error", step, members(fields))
+        self._report("step_error", step, encode_members(fields))
 
     def _report(self, kind: str, step: Step, fields: str) -> None:
         usage = "" if step.usage is None else f',"usage":{encode(step.usage)}'
         head = f'"type":"{kind}","id":{self._call_id},"step":"{self._step_id}"'
         outbox = self._connection.outbox
         # A crash before the write would leave an irreversible step in doubt.
-        post = outbox.post_soon if outbox.is_crowded and not step.is_irreversible else outbox.post
+        post = (
+            outbox.post_soon if outbox.is_concurrent and not step.is_irreversible else outbox.post
+        )
         post(f"{{{head},{fields}{usage}}}")
 
     def _outcome(self, message: Message) -> Any:

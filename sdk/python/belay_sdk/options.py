@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Literal
 
-from .connection import members
+from .connection import encode_members
 
 Effect = Literal["repeatable", "irreversible"]
 
@@ -44,7 +44,7 @@ class StepOptions:
             "uses_model": True if self.uses_model else None,
             "max_retries": self.max_retries,
         }
-        return members({name: value for name, value in fields.items() if value is not None})
+        return encode_members({name: value for name, value in fields.items() if value is not None})
 
     def expected_exceptions(self) -> tuple[type[Exception], ...]:
         """The exceptions that are the step's outcome, and no crash."""

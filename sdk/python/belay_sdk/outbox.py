@@ -14,12 +14,13 @@ class Outbox:
     """The lines that are on their way to Belay. Each is JSON, without a newline."""
 
     def __init__(self, transport: Transport) -> None:
-        self.is_crowded = False
-        """Whether several threads work at once, so that each write costs a switch of threads."""
+        self.is_concurrent = False
+        """Whether several calls run at once, so that each write costs a switch of threads."""
         self._transport = transport
         self._unsent: deque[str] = deque()
         self._sending = threading.Lock()
-        self._has_writer = threading.Lock()
+        # It is a lock that is never released, so that only one thread starts the writer.
+        self._writer_started = threading.Lock()
         self._wakes: SimpleQueue[bool] = SimpleQueue()
         self._is_woken = False
 
@@ -41,23 +42,23 @@ class Outbox:
     def post_soon(self, line: str) -> None:
         """Leaves a line to the writer thread, so that it may share a write with the next ones.
 
-        The writer waits a moment first, or in a crowd just for its turn.
+        The writer waits `LINGER_SECONDS` first, unless calls are concurrent.
         """
         self._unsent.append(line)
         if not self._is_woken:
             self._is_woken = True
             self._wakes.put(True)
-            if self._has_writer.acquire(False):
+            if self._writer_started.acquire(False):
                 threading.Thread(target=self._run_writer, name="belay-writer", daemon=True).start()
 
     def close(self) -> None:
         """Ends the writer thread, once it has written what was left to it."""
-        self.is_crowded = False
+        self.is_concurrent = False
         self._wakes.put(False)
 
     def _run_writer(self) -> None:
         while self._wakes.get():
-            if not self.is_crowded:
+            if not self.is_concurrent:
                 time.sleep(LINGER_SECONDS)
             self._is_woken = False
             self._write_unless_busy()

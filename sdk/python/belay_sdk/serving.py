@@ -55,7 +55,7 @@ class _Server:
             while (message := self._connection.take(self._connection.calls)) is not ABANDON:
                 if message.get("concurrency", 1) > 1:
                     is_concurrent.set()
-                    self._connection.outbox.is_crowded = True
+                    self._connection.outbox.is_concurrent = True
                     route_logs(echoes=False)
                     threads.submit(self._answer, message)
                 else:
