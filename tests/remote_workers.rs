@@ -177,6 +177,7 @@ fn started_once(p: &Project, package: Package) {
     worker.signal(Signal::SIGSTOP);
     drop((has_frozen, seen_call));
     assert_eq!(until_at_rest(&node, "frozen")["waiting"][0]["error_name"], "IN_DOUBT");
+    assert!(calls_of(p, "frozen").is_empty(), "the call came before the worker froze");
     let mut other = package.start(p, &node.address());
     let retried = post(&node, "runs/w:frozen/resolve?wait=true", json!({"answer": "retry"}));
     assert_eq!(retried["status"], "succeeded");

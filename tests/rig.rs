@@ -120,6 +120,16 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        // On a busy machine, a process's other threads run on until one has taken the signal.
+        if signal == Signal::SIGSTOP {
+            until(|| self.is_frozen());
+        }
+    }
+
+    fn is_frozen(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let mut stats = threads.filter_map(|it| fs::read_to_string(it.path().join("stat")).ok());
+        stats.all(|stat| stat.contains(") T "))
     }
 
     pub fn wait(&mut self) -> Option<i32> {
