@@ -63,11 +63,13 @@ pub fn start(
     };
     let topics = cluster.topics.clone();
     supervisor.spawn("lost tasks", move |supervisor| {
+        let mut last_took = Duration::ZERO;
         while !supervisor.is_leaving() {
             let guard = topics.guard();
             let began = Instant::now();
             let swept = sweeper.find().and_then(|missing| {
-                let rest = (began.elapsed() * REST_PER_SWEEP).min(LONGEST_REST);
+                let took = began.elapsed();
+                let rest = rest_after(took, std::mem::replace(&mut last_took, took));
                 sweeper
                     .resend(missing, supervisor)
                     .map(|resent| if resent { Duration::ZERO } else { rest })
@@ -92,6 +94,11 @@ pub fn start(
         }
         Ok(())
     })
+}
+
+/// One sweep that a stall has held up says nothing of the backlog, so the shorter of two counts.
+fn rest_after(took: Duration, last_took: Duration) -> Duration {
+    (took.min(last_took) * REST_PER_SWEEP).min(LONGEST_REST)
 }
 
 impl Sweeper {
@@ -233,5 +240,16 @@ impl Sweeper {
                 return Ok(past);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_slow_sweeps_in_a_row_earn_a_long_rest() {
+        let rest = |took, last| rest_after(Duration::from_secs(took), Duration::from_secs(last));
+        assert_eq!([rest(4, 0), rest(4, 5), rest(60, 60)].map(|it| it.as_secs()), [0, 120, 600]);
     }
 }
