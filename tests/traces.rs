@@ -94,6 +94,8 @@ fn a_trace_crosses_kafka_between_separate_nodes() {
     let p = Project::on_kafka();
     let collector = Collector::new();
     one_step(&p);
+    // Its claim, like a heartbeat, must add no span.
+    p.agent("a", "echo", json!({"effect": "irreversible"}));
     let mut nodes = ["api", "orchestrator", "worker"].map(|role| {
         let serve = ["serve", "--listen", "127.0.0.1:0", "--roles", role, "--data", role];
         let mut command = collector.watch(p.command(&serve), role);

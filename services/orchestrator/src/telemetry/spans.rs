@@ -5,7 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_core::{AgentSummary, Command, Decision, Effect, Fact, Run, Status};
+use belay_core::{AgentSummary, Command, Decision, Effect, Event, Fact, Run, Status};
 use belay_protocol::TraceParent;
 use belay_spec::Plan;
 use belay_telemetry::{Span, SpanKind, is_exporting, labels, samples};
@@ -63,7 +63,9 @@ pub(super) fn of(
             _ => {}
         }
     }
-    if !is_sampled || decision.events.is_empty() {
+    // A heartbeat or a claim would make a span with nothing in it or under it.
+    let is_lease = |event: &Event| matches!(event.fact, Fact::AttemptLeased { .. });
+    if !is_sampled || decision.events.iter().all(is_lease) {
         return Vec::new();
     }
 
