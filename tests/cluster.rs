@@ -254,12 +254,7 @@ fn snapshots_that_were_deleted_and_begun_again_are_not_trusted() {
     counting(&p);
     p.run((0..6).map(|id| json!({"id": id})));
     p.stop();
-    let topic = p.topic("snapshots");
-    assert!(
-        administer(async |admin, options| admin.delete_topics(&[&topic], options).await).unwrap()
-            [0]
-        .is_ok()
-    );
+    p.delete_topic("snapshots");
     p.run((6..12).map(|id| json!({"id": id})));
     p.stop();
     std::fs::remove_dir_all(p.path(".belay")).unwrap();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use belay_encryption::{KeyTree, Keys};
@@ -36,29 +37,28 @@ pub fn records(p: &Project) -> BTreeMap<String, Vec<OwnedMessage>> {
         }
     }
     reader.assign(&all).unwrap();
-    let ends: BTreeMap<_, _> = (all.elements().iter())
-        .map(|it| {
-            let (start, end) =
-                reader.fetch_watermarks(it.topic(), it.partition(), PATIENCE).unwrap();
-            ((it.topic().to_owned(), it.partition()), if start < end { end } else { -1 })
-        })
-        .collect();
-    let is_read = || {
-        let positions = reader.position().unwrap();
-        ends.iter().all(|((topic, partition), end)| {
-            let at = positions.find_partition(topic, *partition).unwrap().offset();
-            *end < 0 || at.to_raw() >= Some(*end)
-        })
-    };
+    let watermarks = |topic: &str, partition| reader.fetch_watermarks(topic, partition, PATIENCE);
+    let mut unread = Vec::from_iter(all.elements().iter().filter_map(|it| {
+        let (start, end) = watermarks(it.topic(), it.partition()).unwrap();
+        (start < end).then(|| (it.topic().to_owned(), it.partition(), end))
+    }));
+    let deadline = Instant::now() + PATIENCE;
     let mut found = BTreeMap::<_, Vec<_>>::new();
-    while !is_read() {
-        match reader.poll(PATIENCE).expect("the brokers answer") {
-            Err(KafkaError::PartitionEOF(_)) => {}
-            record => {
+    while !unread.is_empty() {
+        assert!(Instant::now() < deadline, "these were never read: {unread:?}");
+        match reader.poll(Duration::from_secs(1)) {
+            // A partition that is trimmed to its end meanwhile never moves the reader's position.
+            None => unread.retain(|(topic, n, end)| watermarks(topic, *n).unwrap().0 < *end),
+            Some(Err(KafkaError::PartitionEOF(_))) => {}
+            Some(record) => {
                 let record = record.unwrap().detach();
                 found.entry(record.topic()[prefix.len()..].to_owned()).or_default().push(record);
             }
         }
+        let positions = reader.position().unwrap();
+        unread.retain(|(topic, partition, end)| {
+            positions.find_partition(topic, *partition).unwrap().offset().to_raw() < Some(*end)
+        });
     }
     found
 }

@@ -38,10 +38,10 @@ impl Listener {
         let heard = listener.heard.clone();
         let answer = Arc::new(answer);
         std::thread::spawn(move || {
-            for (turn, stream) in socket.incoming().take(MAX_REQUESTS).enumerate() {
-                let mut stream = stream.unwrap();
+            let streams = socket.incoming().take(MAX_REQUESTS).flatten();
+            let requests = streams.filter_map(|stream| Some((read(&stream)?, stream)));
+            for (turn, (request, mut stream)) in requests.enumerate() {
                 let answer = answer.clone();
-                let request = read(&stream);
                 heard.lock().unwrap().push(request.clone());
                 std::thread::spawn(move || {
                     let (status, body) = answer(turn, &request.1);
@@ -62,14 +62,17 @@ impl Listener {
     }
 }
 
-fn read(stream: &TcpStream) -> Heard {
+/// It is None if the caller was killed before it had sent the whole request.
+fn read(stream: &TcpStream) -> Option<Heard> {
     let mut stream = BufReader::new(stream);
-    let lines = stream.by_ref().lines().map(Result::unwrap);
-    let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let mut lines = Vec::new();
+    while let Some(line) = Some(stream.by_ref().lines().next()?.ok()?).filter(|it| !it.is_empty()) {
+        lines.push(line);
+    }
     let head = format!("{}\n{}\n", lines[0], lines[1..].join("\n").to_lowercase());
     let length =
         head.split_once("content-length: ").map_or("0", |(_, rest)| rest.lines().next().unwrap());
     let mut body = vec![0; length.parse().unwrap()];
-    stream.read_exact(&mut body).unwrap();
-    (head, serde_json::from_slice(&body).unwrap_or_default())
+    stream.read_exact(&mut body).ok()?;
+    Some((head, serde_json::from_slice(&body).unwrap_or_default()))
 }

@@ -188,7 +188,7 @@ fn a_token_for_one_workflow_learns_nothing_of_another_on_any_route() {
     let mut talk = agent(&[]);
     talk["agent"]["thread"] = json!("${input.thread}");
     p.chain(&[talk.clone(), pass_on("hidden-agent")]);
-    p.workflow_keys(json!({"name": "hidden", "triggers": [{"name": "t", "cron": "0 2 1 1 *"}]}));
+    p.workflow_keys(json!({"name": "hidden", "triggers": [{"name": "t", "cron": "0 2 29 2 *"}]}));
     std::fs::rename(p.path("workflows/w.yaml"), p.path("workflows/hidden.yaml")).unwrap();
     p.chain(&[talk, pass_on("a"), json!({"wait": "go"})]);
     let node = guarded(&p, &[]);

@@ -373,8 +373,15 @@ fn snapshots_that_are_lost_after_a_trim_are_filled_again() {
     p.plain(&["runs", "--data", "new"]).assert_refused("a node that still has its data folder");
 
     p.serve();
-    until(|| p.plain(&["runs", "--json", "--data", "new"]).lines().len() == 12);
+    // Each partition's refill ends with this record.
+    until(|| {
+        let keys = ["-Ceq", "-X", "isolation.level=read_committed", "-f", "%p %k\n"];
+        let keys = p.kcat("snapshots").args(keys).output().unwrap().stdout;
+        let keys = String::from_utf8_lossy(&keys);
+        ["0 origin", "1 origin"].iter().all(|origin| keys.lines().any(|key| key == *origin))
+    });
     p.stop();
+    assert_eq!(p.plain(&["runs", "--json", "--data", "new"]).lines().len(), 12);
     fs::remove_dir_all(p.path(".belay")).unwrap();
     assert_eq!((p.run(inputs()).code, p.calls().len()), (0, 12));
 }

@@ -33,9 +33,13 @@ fn settings(p: &Project, more: &str) {
 fn four_orchestrators(p: &Project) -> Vec<Process> {
     let start = |data| p.node(&["--roles", "orchestrator,api", "--data", data]);
     let nodes = Vec::from(["a", "b", "c", "d"].map(start));
-    until(|| shares(&nodes, "partitions_kept") == [2; 4]);
-    until(|| shares(&nodes, "partitions_owned") == [1; 4]);
+    until_even(&nodes);
     nodes
+}
+
+fn until_even(nodes: &[Process]) {
+    until(|| shares(nodes, "partitions_kept") == [2; 4]);
+    until(|| shares(nodes, "partitions_owned") == [1; 4]);
 }
 
 /// Goes through a list in pages of seven.
@@ -124,6 +128,8 @@ fn four_nodes_divide_the_runs_and_any_node_or_command_answers_for_all() {
     let exchanged = p.kcat("peers").args(["-C", "-e", "-q"]).output().unwrap().stdout;
     assert!(exchanged.len() > 2_000_000 && !String::from_utf8_lossy(&exchanged).contains("confid"));
 
+    // A node that has stalled for a moment leaves the others with spare copies for a while.
+    until_even(&nodes);
     drop((api, nodes));
     let kept = ["a", "b", "c", "d"].map(|data| {
         assert_eq!(p.plain(&["verify", "--data", data]).code, 0);

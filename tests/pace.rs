@@ -83,6 +83,8 @@ fn runs_of_a_key_go_in_the_order_sent_through_a_crash_and_a_lost_disk(p: &Projec
 }
 
 fn an_urgent_run_passes_a_backlog(p: &Project) {
+    // Priority holds within a partition.
+    p.write("belay.toml", "[kafka]\npartitions = 1\ntask_partitions = 1");
     p.agent("a", "hold", json!({"timeout": "5m", "run": {"pool": 1}}));
     p.chain(&[pass_on("a")]);
     p.workflow_keys(json!({"priority": "${input.rank}"}));

@@ -97,7 +97,9 @@ fn every_query_runs_and_names_only_metrics_that_a_new_node_has(p: &Project) {
             .replace("$__range", "1h");
         assert_eq!(ask(&query)["status"], "success", "{query}: {}", ask(&query));
         for metric in metrics_in(&query) {
-            assert!(has_series(metric), "the node has no {metric}");
+            // One slow scrape marks every series as stale, which a range ignores.
+            let ever = format!("last_over_time({metric}[1h])");
+            assert!(has_series(&ever), "the node has no {metric}");
         }
     }
 

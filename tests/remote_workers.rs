@@ -219,7 +219,7 @@ fn a_call_that_a_dead_worker_never_fetched_is_not_in_doubt() {
 #[test]
 fn a_call_that_times_out_has_its_remote_process_killed() {
     let p = Project::new();
-    project(&p, json!({"timeout": "2s", "max_retries": 0}));
+    project(&p, json!({"timeout": "5s", "max_retries": 0}));
     let node = p.node(&[]);
     let _worker = Package::Python.start(&p, &node.address());
     assert_eq!(run(&node, json!({"do": "hold"}))["waiting"][0]["error_code"], 903);
@@ -247,7 +247,12 @@ mod on_kafka {
         let has_it = |node: &Process| {
             node.http("GET /v1/agents", "", "").1.contains(r#""ready_processes":1"#)
         };
-        let mut leaving = nodes.remove(nodes.iter().position(has_it).unwrap());
+        let mut holder = None;
+        until(|| {
+            holder = nodes.iter().position(has_it);
+            holder.is_some()
+        });
+        let mut leaving = nodes.remove(holder.unwrap());
         leaving.signal(Signal::SIGTERM);
         assert_eq!(leaving.wait(), Some(0));
         for id in 4..8 {

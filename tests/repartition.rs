@@ -43,7 +43,9 @@ fn keys_pauses_known_ids_and_waiting_records_outlast_interrupted_attempts() {
         p.belay(&["signal", &format!("w:{id}"), "go"]);
     }
     until(|| with_status(&p, "succeeded") == 4 && with_status(&p, "waiting") == 5);
-    assert_eq!(p.belay(&["archive"]).one()["archived"], 4);
+    assert_eq!(p.belay(&["archive"]).code, 0);
+    let ended = p.belay(&["runs", "--status", "succeeded"]).lines();
+    assert_eq!(each(&ended, "/tier"), json!(vec!["archived"; 4]));
     p.belay(&["pause", "--agent", "a"]);
     let histories = || ["w:0", "w:4", "w:15"].map(|id| p.belay(&["events", id]).out);
     let before = histories();

@@ -122,6 +122,8 @@ fn kafka_is_trimmed_only_behind_what_is_archived_and_other_nodes_still_have_ever
     let runs = p.belay(&["runs"]).out;
     let events = p.belay(&["events", "w:early0"]).out;
     until(|| p.plain(&["runs", "--json", "--data", "follower"]).out == runs);
+    // If the trim has overtaken its copy, it answers for the other node while it builds a new one.
+    until(|| p.plain(&["verify", "--data", "follower"]).code == 0);
     drop(follower);
     for data in ["follower", "stale", "new"] {
         assert_eq!(p.plain(&["runs", "--json", "--data", data]).out, runs, "{data}");

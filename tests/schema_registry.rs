@@ -40,8 +40,8 @@ mod kafka {
         p.write("away", "");
         let node = p.node(&[]);
         let trigger = || node.ask("GET /v1/triggers", "")[0].clone();
-        until(|| trigger()["problem"].to_string().contains("503"));
-        assert_eq!((&trigger()["lag"], p.consume("rejected", 0)), (&json!(5), vec![]));
+        until(|| trigger()["problem"].to_string().contains("503") && trigger()["lag"] == 5);
+        assert!(p.consume("rejected", 0).is_empty());
         std::fs::remove_file(p.path("away")).unwrap();
 
         let mut read = p.consume("plain", 4);

@@ -74,6 +74,14 @@ fn read_until(stream: &mut impl Iterator<Item = Value>, end: &str) -> Vec<Value>
     read
 }
 
+/// Deltas travel apart from events, so the second attempt is held until its text has begun to come.
+fn release_in_turn(p: &Project, until_begun: impl FnOnce()) {
+    p.write("held-2", "");
+    p.release();
+    until_begun();
+    std::fs::remove_file(p.path("held-2")).unwrap();
+}
+
 /// On Kafka the text goes from a worker to another node, sealed.
 fn text_comes_as_it_is_written_between_the_events_of_its_attempt(p: &Project) {
     project(p, "write:2", json!({}));
@@ -88,7 +96,7 @@ fn text_comes_as_it_is_written_between_the_events_of_its_attempt(p: &Project) {
     let mut late = messages(&node, STREAM);
     read_until(&mut late, "<1>轴承 is ");
     let plain = messages(&node, "/v1/runs/w:1/stream");
-    p.release();
+    release_in_turn(p, || read.extend(read_until(&mut stream, "<2>轴承 is ")));
     read.extend(stream);
     assert_eq!(transcript(&read), "<1>轴承 is worn<AttemptFailed><2>轴承 is worn<RunEnded>");
 
@@ -115,7 +123,7 @@ fn a_secret_is_masked_across_deltas_and_a_cut_text_does_not_show_its_start(p: &P
     let pieces = json!(["It is: s3", null, "cr3t-", "token, not s3cr3"]);
     let mut stream = start(&node, json!({"token": SECRET, "pieces": pieces}));
     let mut read = read_until(&mut stream, "It is: ");
-    p.release();
+    release_in_turn(p, || read.extend(read_until(&mut stream, "<2>It is: ")));
     read.extend(stream);
     let expected = "<1>It is: ***, not <AttemptFailed><2>It is: ***, not s3cr3<RunEnded>";
     assert_eq!(transcript(&read), expected);
@@ -181,7 +189,7 @@ fn the_command_line_shows_text_as_it_is_written(p: &Project) {
     // This one goes through the first, which owns the data folder.
     let mut follow = p.spawn(p.command(&["events", "w:1", "--follow", "--deltas", "--json"]));
     until(|| follow.log().contains(r#""text":"worn ""#));
-    p.release();
+    release_in_turn(p, || until(|| run.log().ends_with("attempt 2]\nworn ")));
     assert_eq!((run.wait(), follow.wait()), (Some(0), Some(0)));
     let expected = "[w:1, step 1, attempt 1]\nworn out\n\
         [w:1, step 1, attempt 1: it failed; disregard its text]\n\

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{BaseProducer, Producer};
 use serde_json::Value;
@@ -24,6 +24,15 @@ pub fn administer<T>(
     tokio::runtime::Runtime::new().unwrap().block_on(request(&admin, &AdminOptions::new()))
 }
 
+/// The controller answers before the broker knows of new partitions.
+fn until_the_broker_has(topic: &str, partitions: usize) {
+    let client: BaseProducer = client_config().create().unwrap();
+    until(|| {
+        let known = client.client().fetch_metadata(Some(topic), PATIENCE).unwrap();
+        known.topics()[0].partitions().len() == partitions
+    });
+}
+
 impl Project {
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
         let name = self.topic(name);
@@ -34,12 +43,16 @@ impl Project {
                 .unwrap()[0]
                 .is_ok()
         );
-        // The controller answers before the broker knows of the topic.
-        let client: BaseProducer = client_config().create().unwrap();
-        until(|| {
-            let known = client.client().fetch_metadata(Some(&name), PATIENCE).unwrap();
-            !known.topics()[0].partitions().is_empty()
-        });
+        until_the_broker_has(&name, partitions as usize);
+    }
+
+    pub fn raise_partitions(&self, name: &str, partitions: usize) {
+        let name = self.topic(name);
+        let more = [NewPartitions::new(&name, partitions)];
+        let raised =
+            administer(async |admin, options| admin.create_partitions(&more, options).await);
+        assert!(raised.unwrap()[0].is_ok());
+        until_the_broker_has(&name, partitions);
     }
 
     pub fn delete_all_topics(&self) {

@@ -9,7 +9,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use crate::http::project;
-use crate::rig::{PATIENCE, Project, each};
+use crate::rig::{PATIENCE, Project, each, until};
 use crate::topics::client_config;
 
 fn write(p: &Project, (topic, payload): (&str, &[u8]), headers: &[(&str, String)], commits: bool) {
@@ -85,7 +85,8 @@ fn a_ticket_is_read_again_if_its_offset_was_committed_and_its_start_aborted() {
         input.set_metadata(
             json!({"v": 1, "from": from, "wrote": [["rejected", 0, at]]}).to_string(),
         );
-        group.commit(&offsets, CommitMode::Sync).unwrap();
+        // The group refuses this for as long as it counts the stopped node as a member.
+        until(|| group.commit(&offsets, CommitMode::Sync).is_ok());
     }
     p.serve();
     let ended: Vec<Value> = p.consume("w.out", 2);

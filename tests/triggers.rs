@@ -1,12 +1,11 @@
 //! Triggers on topics that others own, and the `publish` action.
 
-use rdkafka::admin::NewPartitions;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
 use crate::rig::{PATIENCE, Process, Project, each, until};
 use crate::runs::pass_on;
-use crate::topics::{administer, client_config};
+use crate::topics::client_config;
 
 /// Workflow `w`, which ends at once with its input.
 pub fn mirror(p: &Project, triggers: Value) {
@@ -73,17 +72,15 @@ mod kafka {
 
         let node = p.node(&[]);
         until(|| node.http("GET /readyz", "", "").0 == 200);
-        let problem = node.ask("GET /v1/triggers", "")[2]["problem"].to_string();
-        assert!(problem.contains("does not exist"), "{problem}");
+        let problem = || node.ask("GET /v1/triggers", "")[2]["problem"].to_string();
+        until(|| problem().contains("does not exist"));
         producer.commit_transaction(PATIENCE).unwrap();
         begin("aborted");
         producer.abort_transaction(PATIENCE).unwrap();
         p.produce("new", &[], b"{\"n\": \"skip\"}\nbroken\n{}\n{\"n\": \"after\"}\n");
         p.create_topic("late", 1, &[]);
         p.produce("late", &[], br#"{"n": "late"}"#);
-        let new = p.topic("new");
-        let more = [NewPartitions::new(&new, 2)];
-        administer(async |admin, options| admin.create_partitions(&more, options).await).unwrap();
+        p.raise_partitions("new", 2);
         p.produce("new", &["-p1"], br#"{"n": "added"}"#);
         p.consume("w.out", 5);
         drop(node);

@@ -22,7 +22,7 @@ fn queues_are_trimmed_once_consumed_with_no_policy() {
     p.produce("w.in", &[], &crate::cluster::tickets(0..4));
     p.consume("tasks.outside", 4);
     until(|| {
-        std::thread::sleep(std::time::Duration::from_secs(3));
+        std::thread::sleep(std::time::Duration::from_secs(1));
         let left = records(p);
         !left.contains_key("tasks.a") && !left.contains_key("commands")
     });
@@ -36,7 +36,9 @@ fn a_waiting_run_pins_only_itself_and_keeps_its_whole_history() {
     let p = &Project::on_kafka();
     p.agent("a", "echo", json!({}));
     let call = json!({"call": "a", "input": "${input}"});
-    p.chain(&[call.clone(), json!({"wait": "go"}), call]);
+    // Trimming stops at the latest snapshot, and nine live runs put the next one 144 records away.
+    // The steps after the signal write more than that.
+    p.chain(&[vec![call.clone(), json!({"wait": "go"})], vec![call; 5]].concat());
     p.workflow_keys(json!({"subject": "${input.id}"}));
     p.write(
         "belay.toml",
@@ -61,7 +63,9 @@ fn a_waiting_run_pins_only_itself_and_keeps_its_whole_history() {
         p.run(others.iter().map(|id| json!({"id": id})));
         let end = records(p)["events"].last().unwrap().offset();
         others.iter().for_each(|id| drop(p.belay(&["signal", &format!("w:{id}"), "go"])));
-        assert_eq!(p.belay(&["archive"]).one()["summarised"], 8);
+        assert_eq!(p.belay(&["archive"]).code, 0);
+        let ended = p.belay(&["runs", "--status", "succeeded"]).lines();
+        assert_eq!(each(&ended, "/tier"), json!(vec!["summary"; 8 * (round + 1)]));
         assert!(records(p)["events"][0].offset() > end, "round {round}");
 
         let events = p.belay(&["events", "w:old"]).out;

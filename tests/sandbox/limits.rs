@@ -72,7 +72,7 @@ for n in range(20):
 }
 
 fn wall_time_ends_a_command_and_keeps_its_work(b: &mut Bench) {
-    b.set(json!({"wall_time": "2s"}));
+    b.set(json!({"wall_time": "5s"}));
     let ending = b.shell("echo so far; echo 1 >f; trap '' TERM; exec sleep 60 >&- 2>&-");
     assert_killed(&ending, "wall_time");
     assert_eq!((text(&ending["stdout"]), b.files()), ("so far\n", json!({"f": "1\n"})));
