@@ -49,11 +49,9 @@ class Connection:
 
     def listen(self, call: int, step: str, listener: Callable[[Message], None]) -> bool:
         """Has the messages about a step delivered, until its last, unless the call is abandoned."""
-        with self._state:
-            listeners = self._listeners.get(call)
-            if listeners is not None:
-                listeners[step] = listener
-            return listeners is not None
+        self._listeners.get(call, {})[step] = listener
+        # The call is looked up again, since it may have been closed before the listener was in.
+        return call in self._listeners
 
     def is_quiet(self, call: int) -> bool:
         """Whether the call is in flight, and has no step that is open."""
@@ -83,21 +81,18 @@ class Connection:
         with self._state:
             listeners = self._listeners.pop(call, {})
             self._step_closed.notify_all()
-        for listener in listeners.values():
+        for listener in list(listeners.values()):
             listener(ABANDON)
 
     def take(self, inbox: "SimpleQueue[Message]") -> Message:
         """Waits for the next message in an inbox."""
         if not self._has_reader and threading.get_ident() != self._owner:
             self._start_reader()
-        while inbox.empty() and not self._has_reader:
-            with self._state:
-                may_read = not self._has_reader and self._reading.acquire(blocking=False)
-            if may_read:
-                try:
-                    self._read()
-                finally:
-                    self._reading.release()
+        while inbox.empty() and not self._has_reader and self._reading.acquire(False):
+            try:
+                self._read()
+            finally:
+                self._reading.release()
         return inbox.get()
 
     def async_listener(self, inbox: "asyncio.Queue[Message]") -> Callable[[Message], None]:
@@ -148,11 +143,12 @@ class Connection:
         elif kind == "abandon":
             self.close_call(message["id"])
         elif kind in ("step_start", "step_done"):
-            with self._state:
-                listeners = self._listeners.get(message["id"], {})
-                find = listeners.pop if kind == "step_done" else listeners.get
-                listener = find(message["step"], None)
-                if self._step_waiters and not listeners:
+            listeners = self._listeners.get(message["id"], {})
+            find = listeners.pop if kind == "step_done" else listeners.get
+            listener = find(message["step"], None)
+            # A waiter is counted before it looks at the listeners, so none is missed.
+            if self._step_waiters and not listeners:
+                with self._state:
                     self._step_closed.notify_all()
             if listener is not None:
                 listener(message)

@@ -1,6 +1,7 @@
 """The lines of one inner step, from asking for it to its recorded outcome."""
 
 import asyncio
+import functools
 import hashlib
 import itertools
 import traceback
@@ -43,7 +44,12 @@ class Step:
         self.budget: Message | None = start.get("budget")
         """The `tokens` and the `cost` that a model step has left, if they are limited."""
         self.is_irreversible: bool = is_irreversible
-        self.scope = Scope(step_id + "/")
+        self._id = step_id
+
+    @functools.cached_property
+    def scope(self) -> Scope:
+        """Names the steps inside this attempt."""
+        return Scope(self._id + "/")
 
 
 running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)

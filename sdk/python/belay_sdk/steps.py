@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast, get_type_hints, overload
 
 from .calls import find_call
@@ -15,6 +15,7 @@ __all__ = ["Step", "StepOptions", "current_step", "run_step", "run_step_async", 
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+RECEIVERS = frozenset(("self", "cls"))
 FRAMEWORK_TYPES: list[type] = []
 """Arguments of these types are a framework's own state, and no part of a step's input."""
 step_functions: set[str] = set()
@@ -75,6 +76,7 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
     signature = inspect.signature(function)
     parameters = tuple(signature.parameters)
     is_simple = all(it.kind == it.POSITIONAL_OR_KEYWORD for it in signature.parameters.values())
+    is_function = RECEIVERS.isdisjoint(parameters)
 
     @functools.cache
     def output_type() -> Any:
@@ -87,16 +89,17 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
         return Any if is_plain(kind) else kind
 
     def input_of(arguments: tuple[Any, ...], keywords: Message) -> Any:
-        given: Iterable[tuple[str, Any]]
         if is_simple and not keywords and len(arguments) == len(parameters):
-            given = zip(parameters, arguments, strict=True)
+            given = dict(zip(parameters, arguments, strict=True))
         else:
-            given = signature.bind(*arguments, **keywords).arguments.items()
+            given = signature.bind(*arguments, **keywords).arguments
+        if is_function and not FRAMEWORK_TYPES:
+            return given
         skipped = tuple(FRAMEWORK_TYPES)
         return {
             parameter: value
-            for parameter, value in given
-            if parameter not in ("self", "cls") and not isinstance(value, skipped)
+            for parameter, value in given.items()
+            if parameter not in RECEIVERS and not isinstance(value, skipped)
         }
 
     @functools.wraps(function)

@@ -21,6 +21,7 @@ pub type StepId = u32;
 pub const ROOT: StepId = 0;
 
 /// The reason of a [`Fact::AttemptLost`] whose worker has given the attempt up in good order.
+/// Stored events are told by this text, so it must never change.
 pub(crate) const SUSPENDED: &str = "it gave up its process, and goes on from its recorded steps";
 
 /// One entry in a run's history.

@@ -189,13 +189,18 @@ async fn read_messages(
     // Python escapes each non-ASCII character, which takes up to three times its bytes.
     let max_line_bytes = context.max_value_bytes * 4;
     let mut lines = Lines::new(stdout, max_line_bytes);
+    let mut may_lead_the_log = false;
     loop {
-        let will_read = memchr::memchr(b'\n', lines.reader.buffer()).is_none();
+        may_lead_the_log |= memchr::memchr(b'\n', lines.reader.buffer()).is_none();
         let Some((line, is_cut)) = lines.next().await else { return };
-        if let Some(pipe) = log_pipe.as_ref().filter(|_| will_read) {
+        let message = protocol::read(line, is_cut, context.max_value_bytes);
+        if let Some(pipe) = &log_pipe
+            && !message.is_within_a_call()
+            && std::mem::take(&mut may_lead_the_log)
+        {
             let_the_log_catch_up(pipe).await;
         }
-        match protocol::read(line, is_cut, context.max_value_bytes) {
+        match message {
             AgentMessage::Exited(error) => *cause = error,
             AgentMessage::Log => drop(log_line(context, line, is_cut).await),
             message => {

@@ -45,6 +45,13 @@ pub enum AgentMessage {
     Stray,
 }
 
+impl AgentMessage {
+    /// Whether this asks for an inner step or ends one, after which its call goes on.
+    pub(crate) fn is_within_a_call(&self) -> bool {
+        matches!(self, Self::Step { line: StepLine::Ask { .. } | StepLine::End { .. }, .. })
+    }
+}
+
 /// What an agent may say of itself as it gets ready.
 #[derive(Debug, Default, PartialEq)]
 pub struct Introduction {
