@@ -119,6 +119,22 @@ def threads(ticket: dict, call: Call) -> list[int]:
 
 
 @step
+def measure(text: str) -> int:
+    return len(text)
+
+
+@agent
+def racing(ticket: dict) -> int:
+    # Hashing a long input lets other threads run, in the middle of asking for its step.
+    def ask(letter):
+        together.wait(60)
+        return measure(letter * 200_000)
+
+    with ThreadPoolExecutor(3) as pool:
+        return sum(sum(pool.map(ask, "abc")) for _ in range(10))
+
+
+@step
 async def meet(who: str, barrier: asyncio.Barrier) -> str:
     await barrier.wait()
     world.note(who, "meet")

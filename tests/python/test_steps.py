@@ -65,6 +65,14 @@ def test_steps_in_threads_run_side_by_side_and_may_come_in_another_order(project
     assert len(project.steps(run)) == 3
 
 
+def test_of_threads_that_ask_at_one_moment_only_one_starts_unasked(project):
+    project.agent("racing", DESK)
+    run = project.serve().start("racing", {"id": "r"})
+    assert run.wait().status == "succeeded"
+    assert run.result() == 30 * 200_000
+    assert "AttemptFailed" not in [event.type for event in run.stream()]
+
+
 def test_the_agents_logs_metrics_and_spans_join_the_runs(project, monkeypatch):
     exported = []
 

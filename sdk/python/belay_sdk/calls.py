@@ -29,6 +29,7 @@ class Call:
         self._may_start_steps: bool = message.get("may_start_steps", False)
         self._connection = connection
         self._scope = Scope()
+        self._asking = threading.Lock()
         self._unfinished_line = ""
 
     def save(self, state: Any) -> None:
@@ -60,26 +61,21 @@ class Call:
     def exchange(self, name: str, input: Any, options: StepOptions) -> Exchange:
         """Prepares an inner step that runs in this process."""
         may_start = self._may_start_steps and not options.needs_permission
-        is_started = may_start and self._connection.is_quiet(self._id)
-        return self._exchange(name, input, options, options.fields, is_started)
+        return self._exchange(name, input, options, options.fields, may_start)
 
     def _invocation(self, contract: str, input: Any) -> Exchange:
         return self._exchange(contract, to_json(input), StepOptions(), '"type":"invoke"', False)
 
     def _exchange(
-        self, name: str, input: Any, options: StepOptions, fields: str, is_started: bool
+        self, name: str, input: Any, options: StepOptions, fields: str, may_start: bool
     ) -> Exchange:
         # A prompt may be large, so it is encoded once, for both the id and the line.
         text = canonical(input)
         outer = running_step.get()
         step_id = (self._scope if outer is None else outer.scope).next_id(name, text)
-        start = None
-        if is_started:
-            start = {"type": "step_start", "key": f"{self.key}-{step_id}", "attempt": 1}
-            fields += ',"started":true'
-        head = f'{fields},"id":{self._id},"step":"{step_id}"'
-        line = f'{{{head},"name":{encode(name)},"input":{text}}}'
-        return Exchange(self._connection, self._id, step_id, line, options, start)
+        fields = f'{fields},"id":{self._id},"step":"{step_id}","name":{encode(name)},"input":{text}'
+        key = self.key if may_start else None
+        return Exchange(self._connection, self._id, step_id, fields, options, self._asking, key)
 
 
 def _no_body() -> NoReturn:

@@ -1,9 +1,9 @@
 """The lines of one inner step, from asking for it to its recorded outcome."""
 
 import asyncio
-import functools
 import hashlib
 import itertools
+import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
@@ -44,12 +44,7 @@ class Step:
         self.budget: Message | None = start.get("budget")
         """The `tokens` and the `cost` that a model step has left, if they are limited."""
         self.is_irreversible: bool = is_irreversible
-        self._id = step_id
-
-    @functools.cached_property
-    def scope(self) -> Scope:
-        """Names the steps inside this attempt."""
-        return Scope(self._id + "/")
+        self.scope = Scope(step_id + "/")
 
 
 running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
@@ -66,22 +61,24 @@ class Exchange:
         connection: Connection,
         call_id: int,
         step_id: str,
-        line: str,
+        fields: str,
         options: StepOptions,
-        own_start: Message | None = None,
+        asking: threading.Lock,
+        call_key: str | None,
     ) -> None:
+        """A call's steps share `asking`. With `call_key`, the step may start unasked."""
         self._connection = connection
         self._call_id = call_id
         self._step_id = step_id
-        self._line = line
+        self._fields = fields
         self._options = options
-        self._own_start = own_start
+        self._asking = asking
+        self._call_key = call_key
 
     def run(self, body: Callable[[], Any]) -> Any:
         """Returns the step's recorded output."""
         inbox: SimpleQueue[Message] = SimpleQueue()
-        self._ask(inbox.put)
-        message = self._own_start or self._connection.take(inbox)
+        message = self._ask(inbox.put) or self._connection.take(inbox)
         while message["type"] == "step_start":
             step = Step(self._step_id, message, self._options.effect == "irreversible")
             token = running_step.set(step)
@@ -100,7 +97,9 @@ class Exchange:
     async def run_async(self, body: Callable[[], Awaitable[Any]]) -> Any:
         """Like `run`, for a coroutine."""
         inbox: asyncio.Queue[Message] = asyncio.Queue()
-        self._ask(self._connection.async_listener(inbox))
+        own_start = self._ask(self._connection.async_listener(inbox))
+        if own_start is not None:
+            inbox.put_nowait(own_start)
         # Belay counts on hearing the end of a step that it has started, so a cancelled caller
         # leaves the step to finish.
         task = asyncio.ensure_future(self._follow(inbox, body))
@@ -112,7 +111,7 @@ class Exchange:
     async def _follow(
         self, inbox: "asyncio.Queue[Message]", body: Callable[[], Awaitable[Any]]
     ) -> Message:
-        message = self._own_start or await inbox.get()
+        message = await inbox.get()
         while message["type"] == "step_start":
             step = Step(self._step_id, message, self._options.effect == "irreversible")
             running_step.set(step)
@@ -130,13 +129,19 @@ class Exchange:
         """Leaves the step open, so that Belay takes it as cut off when the call ends."""
         self._connection.forget(self._call_id, self._step_id)
 
-    def _ask(self, listener: Callable[[Message], None]) -> None:
-        if not self._connection.listen(self._call_id, self._step_id, listener):
-            raise Abandoned
-        if self._own_start is None:
-            self._connection.outbox.post(self._line)
-        else:
-            self._connection.outbox.post_soon(self._line)
+    def _ask(self, listener: Callable[[Message], None]) -> Message | None:
+        """Returns the step's start, if it need not wait for Belay's."""
+        connection = self._connection
+        # Only a call's one open step may start unasked, so no other thread may ask in between.
+        with self._asking:
+            is_started = self._call_key is not None and connection.is_quiet(self._call_id)
+            if not connection.listen(self._call_id, self._step_id, listener):
+                raise Abandoned
+            if not is_started:
+                connection.outbox.post(f"{{{self._fields}}}")
+                return None
+            connection.outbox.post_soon(f'{{{self._fields},"started":true}}')
+        return {"type": "step_start", "key": f"{self._call_key}-{self._step_id}", "attempt": 1}
 
     def _report_result(self, step: Step, output: Any) -> None:
         self._output = output
