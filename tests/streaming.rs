@@ -74,8 +74,11 @@ fn read_until(stream: &mut impl Iterator<Item = Value>, end: &str) -> Vec<Value>
     read
 }
 
-/// Deltas travel apart from events, so the second attempt is held until its text has begun to come.
+/// On Kafka a late first delta is dropped, so the second attempt is held until its text has begun.
 fn release_in_turn(p: &Project, until_begun: impl FnOnce()) {
+    if !p.is_on_kafka() {
+        return p.release();
+    }
     p.write("held-2", "");
     p.release();
     until_begun();

@@ -130,3 +130,26 @@ impl Text {
 fn ended_step(event: &EventView) -> Option<StepId> {
     event.step().filter(|_| ENDS_OF_ATTEMPTS.iter().any(|name| event.kind == *name))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::deltas::DeltaHub;
+
+    #[test]
+    fn the_end_of_an_attempt_waits_for_a_first_delta_that_may_be_on_its_way() {
+        let event = |kind: &str, step: u32| -> EventView {
+            let event = json!({"run_id": "w:1", "seq": 1, "at_ms": 0, "type": kind, "step": step});
+            serde_json::from_value(event).unwrap()
+        };
+        let transit_time = Duration::from_millis(7);
+        let mut texts = Texts::new(Arc::new(DeltaHub::default()).subscribe("w:1"), transit_time, 0);
+        texts.note(&event("AttemptStarted", 1), &mut Vec::new());
+        let delays = [1, 2].map(|step| texts.delay_of(&event("StepSucceeded", step)));
+        assert_eq!(delays, [transit_time, Duration::ZERO]);
+    }
+}
