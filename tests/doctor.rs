@@ -23,9 +23,7 @@ fn a_new_project_has_no_problem() {
 #[test]
 fn each_agent_is_started_and_none_is_called() {
     let p = Project::new();
-    // Bound, so that nothing else has the port, and not listening.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let closed = crate::listener::closed_port();
     let url = format!("http://{}/", closed.local_addr().unwrap());
     p.agent("sound", "echo", json!({"effect": "irreversible"}));
     p.agent("needy", "echo", json!({"run": {"env": ["PLANT_URL", "NOT_SET"]}}));

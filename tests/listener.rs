@@ -62,6 +62,13 @@ impl Listener {
     }
 }
 
+/// A socket that refuses connections. It is bound, so that no other test can take its port.
+pub fn closed_port() -> tokio::net::TcpSocket {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    socket
+}
+
 /// It is None if the caller was killed before it had sent the whole request.
 fn read(stream: &TcpStream) -> Option<Heard> {
     let mut stream = BufReader::new(stream);

@@ -93,23 +93,23 @@ fn without_its_model_search_is_lexical_and_says_so() {
 fn a_model_is_downloaded_once_and_a_silent_hub_is_given_up_on() {
     let p = plant();
     p.write("maintenance.toml", "embedding_model = 'owner/model'");
-    let index = |endpoint: &str, offline: &str| {
+    let index = |endpoint: &str, offline: &str, seconds: &str| {
         let mut command = p.command(&["maintenance", "index"]);
         command.env("HF_ENDPOINT", endpoint).env("HF_HOME", p.path("hf"));
-        command.env("HF_HUB_OFFLINE", offline).env("HF_HUB_DOWNLOAD_TIMEOUT", "2");
+        command.env("HF_HUB_OFFLINE", offline).env("HF_HUB_DOWNLOAD_TIMEOUT", seconds);
         let output = command.env_remove("HF_TOKEN").env_remove("HF_HUB_CACHE").output().unwrap();
         String::from_utf8(output.stderr).unwrap()
     };
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = format!("http://{}", silent.local_addr().unwrap());
-    assert!(index(&silent, "1").contains("HF_HUB_OFFLINE is set"));
-    assert!(index(&silent, "").contains("timed out"));
+    assert!(index(&silent, "1", "2").contains("HF_HUB_OFFLINE is set"));
+    assert!(index(&silent, "", "2").contains("timed out"));
 
     // Every file is an empty object, so the model arrives whole and then cannot be loaded.
     let head = "200 OK\r\nX-Repo-Commit: abc";
     let hub = Listener::answering(move |_, _| (head.into(), "{}".into()));
     for (endpoint, offline) in [(&hub.url, ""), (&silent, "1")] {
-        let error = index(endpoint, offline);
+        let error = index(endpoint, offline, "120");
         let file = "hf/hub/models--owner--model/snapshots/abc/config.json cannot be used";
         assert!(error.contains(file), "{error}");
     }

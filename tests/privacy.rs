@@ -115,8 +115,8 @@ fn no_address_or_header_is_on_a_command_line() {
 fn no_address_or_header_is_in_an_error_or_a_log() {
     let p = Project::new();
     let quoting = Listener::new(&[("404 No", "no /hook?sig=k3pt-to-itself for the key hidden")]);
-    let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let down = format!("http://{free}/{SECRET}");
+    let closed = crate::listener::closed_port();
+    let down = format!("http://{}/{SECRET}", closed.local_addr().unwrap());
     let headers = json!({"X-Key": "PLANT_SECRET"});
     let refused = json!({"url": format!("{}?sig={SECRET}", quoting.url), "headers_env": headers});
     let mut branches = json!({});

@@ -82,6 +82,8 @@ mod kafka {
 
         let run = |id: &str| node.ask(&format!("GET /v1/runs/ticket:{id}"), "");
         assert_eq!(p.consume("replies", 1), [json!({"ticket": 3, "text": "Noted."})]);
+        // The first two tickets are in another partition than the third.
+        until(|| node.http("GET /v1/runs/ticket:2", "", "").0 == 200);
         until(|| run("1")["waiting"][0]["group"] == "deputies");
         assert_eq!((&run("2")["status"], shop.heard().len()), (&json!("queued"), 1));
         node.ask("POST /v1/runs/ticket:1/resolve", r#"{"answer": "approve"}"#);

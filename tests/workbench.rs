@@ -56,17 +56,18 @@ fn the_queue_is_worked_through_and_only_what_was_changed_is_learnt(p: &Project) 
     };
     p.write("s.csv", format!("time,temp [°C],level\n{}", String::from_iter((0..1440).map(row))));
     maintenance(p, &["import-sensors", "s.csv", "--device", "M1"]);
-    p.write(
-        "t.csv",
-        "id,device_id,reported_at,text\n\
+    let tickets = "id,device_id,reported_at,text\n\
          routine,P2,2026-03-14 08:00,1000 hr service\n\
          leak,P1,2026-03-14 08:00,*** Corroded pump seal leaking <b>oil</b> ***\n\
          again,P1,2026-03-14 09:00,=pump leaks oil at the seal\n\
          peak,M1,2026-03-14 15:00,Motor overheating\n\
          vague,,night shift,Unit dancing about\n\
-         smoke,P3,2026-03-14 10:00,Smoke and sparks from the panel\n",
-    );
+         smoke,P3,2026-03-14 10:00,Smoke and sparks from the panel\n";
     let node = p.node(&[]);
+    // Of two tickets that run side by side, either may become the other's original.
+    p.write("t.csv", tickets.split_once("again").unwrap().0);
+    assert_eq!(p.plain(&["run", "maintenance", "t.csv"]).code, 0);
+    p.write("t.csv", tickets);
     assert_eq!(p.plain(&["run", "maintenance", "t.csv"]).code, 3);
     for answer in ["{}", r#"{"action_taken": " "}"#] {
         p.plain(&["resolve", "maintenance:smoke", "--output", answer])

@@ -40,6 +40,8 @@ def live_agent(page):
     command(page, "runs/w:1/resolve", {"answer": "approve"})
     expect(step).to_contain_text("kim steered Be <u>brief</u>")
     expect(step).to_contain_text("Turn 4")
+    has_status(page, "Succeeded")
+    expect(step).to_contain_text("Replace it")
     expect(summary).to_be_focused()
     expect(delegate.locator(".turns")).to_be_visible()
     assert values.evaluate("box => box.scrollTop") == 300

@@ -50,12 +50,19 @@ fn installing() {
     page.shell(". ~/.local/share/bash-completion/completions/belay && complete -p belay", &[0]);
 }
 
+/// A person types more slowly than `serve` connects, and a script has to wait for it.
+fn use_gateway(page: &mut Page, broker: &Broker) {
+    page.replace("gateway:1883", &broker.address());
+    let sources = "belay maintenance sources";
+    page.replace(sources, &format!("until {sources}; do sleep 0.2; done"));
+}
+
 #[test]
 fn maintenance() {
     let p = Project::new();
     let broker = Broker::mosquitto(&p, "");
     let mut page = Page::open("docs/maintenance.md", &p);
-    page.replace("gateway:1883", &broker.address());
+    use_gateway(&mut page, &broker);
     page.run("Wrote");
     bring_files(&mut page, &p);
     page.check_as("maintenance.toml", "");
@@ -95,7 +102,7 @@ fn sensors() {
     let broker = Broker::mosquitto(&p, "");
     let mut page = in_template("docs/sensors.md", "maintenance", &p);
     bring_files(&mut page, &p);
-    page.replace("gateway:1883", &broker.address());
+    use_gateway(&mut page, &broker);
     page.check_as("maintenance.toml", "");
     page.run("gateway");
     page.check_as("maintenance.toml", "");

@@ -14,7 +14,10 @@ def pause(who, point, folder=Path()):
     """The first time that the agent of ticket `who` comes to the point of that name, it hangs."""
     mark = folder / f"at-{who}"
     if who.endswith(f"-{point}") and not mark.exists():
-        mark.write_text(str(os.getpid()))
+        # The test reads the mark as soon as it is there.
+        draft = folder / f"draft-{who}"
+        draft.write_text(str(os.getpid()))
+        draft.replace(mark)
         while not (folder / f"go-{who}").exists() and folder.exists():
             time.sleep(0.05)
         return True
