@@ -86,7 +86,8 @@ fn keys_pauses_known_ids_and_waiting_records_outlast_interrupted_attempts() {
     assert!(p.belay(&["show", "w:large"]).one()["output"] == large);
     assert_eq!(p.consume("w.out", 18).len(), 18);
     assert_eq!([p.belay(&["replay", "--all"]).code, p.belay(&["verify"]).code], [0, 0]);
-    p.stop();
+    // The command begins by asking the dead node, and then has to make its own copy.
+    p.crash();
     assert_eq!(p.plain(&["runs", "--json", "--data", "new"]).lines().len(), 18);
     set_partitions(&p, 3);
     p.plain(&["repartition"]).assert_refused("can only be raised");

@@ -330,6 +330,9 @@ impl Project {
             .spawn();
         let code = Process { child: child.unwrap(), log: err.path().to_owned() }.wait().unwrap();
         let [out, err] = [&mut out, &mut err].map(|file| std::io::read_to_string(file).unwrap());
+        if code == 2 {
+            eprintln!("--- {arguments:?}: {err}");
+        }
         Reply { code, out, err }
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct Orders {
     pub duty: Duty,
     /// Whether another node waits for this copy's check, to give its own up.
     pub needs_check: bool,
+    /// Whether reads wait for the copy's histories. A command has no later chance to read them.
+    pub waits_for_history: bool,
     /// The furthest that any copy is known to have come.
     pub latest_offset: i64,
     /// The best copy on another node.
@@ -56,8 +58,13 @@ impl Assignment {
 
 impl Default for LocalCopy {
     fn default() -> Self {
-        let orders =
-            Orders { duty: Duty::Hold, needs_check: false, latest_offset: -1, other: None };
+        let orders = Orders {
+            duty: Duty::Hold,
+            needs_check: false,
+            waits_for_history: false,
+            latest_offset: -1,
+            other: None,
+        };
         let state = State {
             orders,
             is_running: false,
@@ -119,7 +126,7 @@ impl LocalCopy {
         let better = state.orders.other.filter(|other| other.stage >= Stage::Whole);
         let is_read = match state.stage {
             None | Some(Stage::Restoring) => false,
-            Some(Stage::Current) => better.is_none(),
+            Some(Stage::Current) => better.is_none() && !state.orders.waits_for_history,
             Some(_) => {
                 state.is_in_step != Some(false) || state.leads || !better.is_some_and(|it| it.leads)
             }
@@ -162,5 +169,24 @@ impl LocalCopy {
     /// Returns whether that is a change.
     pub(super) fn set_leads(&self, leads: bool) -> bool {
         std::mem::replace(&mut lock(&self.state).leads, leads) != leads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_reads_its_own_copy_only_once_that_has_the_histories() {
+        for (waits_for_history, expected) in [(false, [true, true]), (true, [false, true])] {
+            let copy = LocalCopy::default();
+            copy.obey(Orders { waits_for_history, ..copy.orders() });
+            let is_read = [Stage::Current, Stage::Whole].map(|stage| {
+                copy.set_stage(Some(stage));
+                copy.update_is_read();
+                copy.is_read()
+            });
+            assert_eq!(is_read, expected);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use belay_orchestrator::Supervisor;
-use belay_orchestrator::placement::{Duty, Member, Placement, Stage};
+use belay_orchestrator::placement::{Duty, Member, MemberKind, Placement, Stage};
 use belay_orchestrator::replica::ReplicaConfig;
 
 use super::Peers;
@@ -52,6 +52,7 @@ impl Peers {
             copy.obey(Orders {
                 duty,
                 needs_check: placement.has_spare_copy(partition),
+                waits_for_history: own.kind == MemberKind::Command,
                 latest_offset: holdings.map(|holding| holding.offset).max().unwrap_or(-1),
                 other,
             });

@@ -42,6 +42,8 @@ pub(super) struct Membership {
     pub own: Member,
     heard: BTreeMap<String, Heard>,
     statuses_sent: u64,
+    /// Another thread's status may follow the goodbye, and must not take it back.
+    has_left: bool,
     /// The beat that was sent last, with when it was first and last sent.
     beat: Option<(u64, Instant, Instant)>,
     /// The beat that came back last, with when it was first sent.
@@ -58,7 +60,14 @@ impl Membership {
             holdings: BTreeMap::new(),
             layout: None,
         };
-        Self { own, heard: BTreeMap::new(), statuses_sent: 0, beat: None, echo: None }
+        Self {
+            own,
+            heard: BTreeMap::new(),
+            statuses_sent: 0,
+            has_left: false,
+            beat: None,
+            echo: None,
+        }
     }
 
     /// Whether a beat is to be sent now. It then counts as sent.
@@ -76,6 +85,8 @@ impl Membership {
 
     pub fn status(&mut self, inbox: i32, has_left: bool) -> Status {
         self.statuses_sent += 1;
+        self.has_left |= has_left;
+        let has_left = self.has_left;
         let beat = self.beat.map_or(0, |(beat, ..)| beat);
         Status { member: self.own.clone(), inbox, has_left, beat, number: self.statuses_sent }
     }
@@ -155,6 +166,17 @@ mod tests {
             }
         }
         members[0].live().count()
+    }
+
+    #[test]
+    fn a_status_after_the_goodbye_does_not_bring_a_member_back() {
+        let [mut leaving, mut other] =
+            ["a", "b"].map(|id| Membership::new(id.into(), MemberKind::Api));
+        let counts = [false, true, false].map(|has_left| {
+            other.hear(leaving.status(0, has_left), Instant::now());
+            other.live().count()
+        });
+        assert_eq!(counts, [1, 0, 0]);
     }
 
     #[test]
