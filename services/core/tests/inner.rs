@@ -315,6 +315,28 @@ fn a_step_has_its_own_retries_and_then_waits_for_a_person() {
 }
 
 #[test]
+fn a_retry_makes_a_failed_step_again_unless_the_agent_went_on_from_its_error() {
+    let project = project(json!({}));
+    let broken = || StepOutcome::Declared { code: 102, message: "broken".into() };
+    for is_beside in [true, false] {
+        let mut rig = Rig::start(&project);
+        rig.ask("look", json!(1), Some(PLAIN));
+        if is_beside {
+            rig.ask("other", json!(1), Some(PLAIN));
+        }
+        let Some(StepState::Failed(error)) = rig.end("look", 1, broken()) else { panic!() };
+        rig.ask("other", json!(1), Some(PLAIN));
+        rig.step("other/inside", PLAIN);
+        rig.end("other", 1, result("other"));
+        rig.report("desk", Outcome::Fault(error.clone()));
+        rig.resolve(Answer::Retry);
+        assert_eq!(rig.ask("other", json!(1), Some(PLAIN)), recorded("other"));
+        let expected = if is_beside { started(1) } else { Some(StepState::Failed(error)) };
+        assert_eq!(rig.ask("look", json!(1), Some(PLAIN)), expected);
+    }
+}
+
+#[test]
 fn no_fallback_takes_over_after_a_side_effect() {
     let project = project(json!({"max_retries": 0, "fallback": ["spare"]}));
     let mut rig = Rig::start(&project);

@@ -107,7 +107,9 @@ impl InnerSteps {
         self.changed_at = now;
         self.asked_at = now;
         let mut reports = self.take_unreported();
-        let is_recorded = self.expected.remove(&asked.id).is_some();
+        // A person's retry forgets a step that has failed, but not the steps that finished inside it.
+        let is_recorded = self.expected.remove(&asked.id).is_some()
+            || self.expected.keys().any(|inside| is_nested(inside, &asked.id));
         let id = asked.id.clone();
         let mut step = OpenStep {
             name: name.clone(),
