@@ -23,6 +23,11 @@ fn inner_steps_and_the_quick_loop_work() {
 }
 
 #[test]
+fn inner_steps_side_by_side_are_safe_in_both_packages() {
+    assert_succeeds(pytest(&["test_side_by_side.py"]));
+}
+
+#[test]
 fn agents_of_each_framework_survive_being_killed() {
     assert_succeeds(pytest(&["test_frameworks.py", "test_framework_features.py"]));
 }

@@ -3,6 +3,7 @@
 The agents run in this process, against a transport that keeps the record as Belay does.
 """
 
+import asyncio
 import json
 import queue
 import sys
@@ -160,3 +161,38 @@ def test_langgraph_is_awaited_and_takes_a_tools_command(twice):
         return [state["tier"], state["messages"][-1].content]
 
     twice(support, ["gold", "ok"], ["model", "promote"])
+
+
+@pytest.mark.parametrize("is_decorated", [False, True])
+def test_runs_side_by_side_keep_their_own_results_of_equal_tool_calls(twice, is_decorated):
+    from belay_sdk.pydantic_ai import Durable
+    from pydantic_ai import Agent, RunContext
+    from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    def reply(messages, _info):
+        last = messages[-1].parts[-1]
+        part = TextPart(last.content) if last.part_kind in RESULTS else ToolCallPart("owner", {})
+        return ModelResponse([part])
+
+    async def owner(context: RunContext[str]) -> str:
+        return context.deps
+
+    tool = belay_sdk.step(owner) if is_decorated else owner
+    desk = Agent(FunctionModel(reply), tools=[tool], capabilities=[Durable()])
+    firsts = ["ada", "bo"]
+
+    async def both(_input):
+        first = firsts.pop()
+        has_ended = asyncio.Event()
+
+        async def serve(who):
+            if who != first:
+                await has_ended.wait()
+            output = (await desk.run(f"I am {who}", deps=who)).output
+            has_ended.set()
+            return output
+
+        return await asyncio.gather(serve("ada"), serve("bo"))
+
+    twice(both, ["ada", "bo"], ["model", "owner", "model"] * 2)

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 from belay_sdk import step
 from belay_sdk.schemas import schema_of
-from belay_sdk.values import canonical, from_json, is_plain, to_json
+from belay_sdk.values import canonical, from_json, is_plain, to_json, type_name
 
 
 class Colour(enum.Enum):
@@ -91,7 +91,7 @@ def test_outside_belay_a_step_is_its_function():
     ],
 )
 def test_a_steps_input_is_recorded_as_its_plain_json(value):
-    plain = to_json(value, lenient=True)
+    plain = to_json(value, type_name)
     assert canonical(value) == json.dumps(plain, sort_keys=True, separators=(",", ":"))
 
 

@@ -1,13 +1,18 @@
 """What an agent's function knows of its call, and can ask of Belay."""
 
+import os
 import threading
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from .connection import Connection, Message, encode
-from .exchange import Exchange, Scope, running_step
+from .exchange import Exchange, running_step
 from .options import StepOptions
-from .values import canonical, to_json
+from .scope import Scope, Unrecorded, digest_of
+from .values import canonical, opaque_objects, to_json
+
+SERVING = "BELAY_SDK_SERVING"
+"""This environment variable is set once a process serves, and so in the processes that it starts."""
 
 
 class Call:
@@ -28,8 +33,7 @@ class Call:
         self._id: int = message["id"]
         self._may_start_steps: bool = message.get("may_start_steps", False)
         self._connection = connection
-        self._scope = Scope()
-        self._asking = threading.Lock()
+        self._scope = Scope("", threading.Lock())
         self._unfinished_line = ""
 
     def save(self, state: Any) -> None:
@@ -58,24 +62,42 @@ class Call:
         """Sends a line of the agent protocol about this call."""
         self._connection.send({"type": kind, "id": self._id, **fields})
 
-    def exchange(self, name: str, input: Any, options: StepOptions) -> Exchange:
-        """Prepares an inner step that runs in this process."""
-        may_start = self._may_start_steps and not options.needs_permission
-        return self._exchange(name, input, options, options.fields, may_start)
+    def wait_for_steps(self) -> None:
+        """Lets the open steps finish, and refuses any that other threads or tasks ask for later."""
+        if self._scope.close():
+            self._connection.wait_for_steps(self._id, "")
 
-    def _invocation(self, contract: str, input: Any) -> Exchange:
-        return self._exchange(contract, to_json(input), StepOptions(), '"type":"invoke"', False)
-
-    def _exchange(
-        self, name: str, input: Any, options: StepOptions, fields: str, may_start: bool
+    def exchange(
+        self,
+        name: str,
+        input: Any,
+        options: StepOptions,
+        unrecorded: Unrecorded = (),
+        tag: str = "",
+        fields: str | None = None,
     ) -> Exchange:
+        """Prepares an inner step. `tag` tells it from others with the same input.
+
+        It runs in this process, unless `fields` gives its line another type.
+        """
         # A prompt may be large, so it is encoded once, for both the id and the line.
         text = canonical(input)
+        if '"<' in text:
+            unrecorded += opaque_objects(input)
         outer = running_step.get()
-        step_id = (self._scope if outer is None else outer.scope).next_id(name, text)
-        fields = f'{fields},"id":{self._id},"step":"{step_id}","name":{encode(name)},"input":{text}'
-        key = self.key if may_start else None
-        return Exchange(self._connection, self._id, step_id, fields, options, self._asking, key)
+        may_start = self._may_start_steps and fields is None and not options.needs_permission
+        return Exchange(
+            self._connection,
+            self._id,
+            self._scope if outer is None else outer.scope,
+            (name, digest_of(name, text, tag), unrecorded),
+            f'{fields or options.fields},"name":{encode(name)},"input":{text}',
+            options,
+            self.key if may_start else None,
+        )
+
+    def _invocation(self, contract: str, input: Any) -> Exchange:
+        return self.exchange(contract, to_json(input), StepOptions(), fields='"type":"invoke"')
 
 
 def _no_body() -> NoReturn:
@@ -83,24 +105,19 @@ def _no_body() -> NoReturn:
 
 
 running_call: ContextVar[Call | None] = ContextVar("belay_call", default=None)
-calls_in_flight: set[Call] = set()
-is_concurrent = threading.Event()
-"""It is set once the process may have several calls in flight."""
 
 
 def find_call() -> Call | None:
-    """Returns the call that this code works for, or None if Belay did not call it."""
+    """Returns the call that this code works for, or None in a program that Belay does not call."""
     call = running_call.get()
-    if call is not None:
-        return call
-    # A thread does not inherit the context of the one that starts it.
-    candidates = list(calls_in_flight)
-    if len(candidates) > 1 or (candidates and is_concurrent.is_set()):
+    # A step that just ran here would have no record and no approval.
+    if call is None and SERVING in os.environ:
         raise RuntimeError(
-            "this thread does not know which of several calls it works for; "
-            "start it through `contextvars.copy_context().run`"
+            "this thread or process does not know which call it works for; use steps in the "
+            "agent's own process, from a ThreadPoolExecutor, a task, or a thread that is started "
+            "through `contextvars.copy_context().run`"
         )
-    return candidates[0] if candidates else None
+    return call
 
 
 def current_call() -> Call:

@@ -35,6 +35,7 @@ class Connection:
         self.outbox = Outbox(transport)
         self._transport = transport
         self._listeners: dict[int, dict[str, Callable[[Message], None]]] = {}
+        self._with_forgotten_steps: set[int] = set()
         self._owner = threading.get_ident()
         self._reading = threading.Lock()
         self._state = threading.Lock()
@@ -55,21 +56,27 @@ class Connection:
 
     def is_quiet(self, call: int) -> bool:
         """Whether the call is in flight, and has no step that is open."""
-        return self._listeners.get(call) == {}
+        return self._listeners.get(call) == {} and call not in self._with_forgotten_steps
 
     def forget(self, call: int, step: str) -> None:
-        """Stops the delivery of the messages about a step."""
+        """Stops the delivery of the messages about a step, which stays open for Belay."""
         with self._state:
-            self._listeners.get(call, {}).pop(step, None)
+            if step in self._listeners.get(call, {}):
+                self._with_forgotten_steps.add(call)
+                self._listeners[call].pop(step, None)
             self._step_closed.notify_all()
 
-    def wait_for_steps(self, call: int) -> None:
-        """Waits for the steps that a call has left open in other threads or tasks."""
-        if self._listeners.get(call):
+    def has_open_steps(self, call: int, prefix: str) -> bool:
+        """Whether a step whose id starts like this is open."""
+        return any(step.startswith(prefix) for step in list(self._listeners.get(call, ())))
+
+    def wait_for_steps(self, call: int, prefix: str) -> None:
+        """Waits for such steps, which other threads or tasks have left open."""
+        if self.has_open_steps(call, prefix):
             self._start_reader()
             with self._state:
                 self._step_waiters += 1
-                self._step_closed.wait_for(lambda: not self._listeners.get(call))
+                self._step_closed.wait_for(lambda: not self.has_open_steps(call, prefix))
                 self._step_waiters -= 1
 
     def is_abandoned(self, call: int) -> bool:
@@ -80,6 +87,7 @@ class Connection:
         """Forgets a call, and wakes all that still wait for its steps."""
         with self._state:
             listeners = self._listeners.pop(call, {})
+            self._with_forgotten_steps.discard(call)
             self._step_closed.notify_all()
         for listener in list(listeners.values()):
             listener(ABANDON)
@@ -147,7 +155,7 @@ class Connection:
             find = listeners.pop if kind == "step_done" else listeners.get
             listener = find(message["step"], None)
             # A waiter is counted before it looks at the listeners, so none is missed.
-            if self._step_waiters and not listeners:
+            if self._step_waiters:
                 with self._state:
                     self._step_closed.notify_all()
             if listener is not None:

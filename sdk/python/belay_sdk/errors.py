@@ -30,3 +30,6 @@ class StepFailed(Failure):
 
 class Abandoned(BaseException):
     """Belay has ended this attempt, as when a step waits for a person. Let it pass."""
+
+    def __str__(self) -> str:
+        return "the attempt that this code works for has ended"

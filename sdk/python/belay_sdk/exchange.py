@@ -1,11 +1,8 @@
 """The lines of one inner step, from asking for it to its recorded outcome."""
 
 import asyncio
-import hashlib
-import itertools
-import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any
@@ -13,21 +10,9 @@ from typing import Any
 from .connection import Connection, Message, encode, encode_members
 from .errors import Abandoned, Failure, StepFailed
 from .options import StepOptions
+from .scope import Scope, Unrecorded
 
-
-class Scope:
-    """Names the steps of a call, or those inside one attempt of another step."""
-
-    def __init__(self, prefix: str = "") -> None:
-        self._prefix = prefix
-        self._counters: dict[str, Iterator[int]] = {}
-
-    def next_id(self, name: str, canonical_input: str) -> str:
-        """An id follows from what is asked, so steps side by side may come in any order."""
-        digest = hashlib.sha256(f"{name!a}{canonical_input}".encode()).hexdigest()[:16]
-        # Both operations are atomic, so threads need no lock.
-        count = next(self._counters.setdefault(digest, itertools.count(1)))
-        return f"{self._prefix}{digest}-{count}"
+NESTED_POLL_SECONDS = 0.005
 
 
 class Step:
@@ -36,7 +21,7 @@ class Step:
     usage: Message | None = None
     """Set it to what a model call cost, and that counts towards the budgets."""
 
-    def __init__(self, step_id: str, start: Message, is_irreversible: bool) -> None:
+    def __init__(self, scope: Scope, start: Message, is_irreversible: bool) -> None:
         self.key: str = start["key"]
         """The idempotency key: the same on every attempt of this step, and on no other."""
         self.attempt: int = start["attempt"]
@@ -44,7 +29,7 @@ class Step:
         self.budget: Message | None = start.get("budget")
         """The `tokens` and the `cost` that a model step has left, if they are limited."""
         self.is_irreversible: bool = is_irreversible
-        self.scope = Scope(step_id + "/")
+        self.scope = scope
 
 
 running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
@@ -53,6 +38,7 @@ running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
 class Exchange:
     """Asks Belay for a step, and runs its body as often as Belay says."""
 
+    _step_id = ""
     _output: Any = None
     _exception: Exception | None = None
 
@@ -60,19 +46,19 @@ class Exchange:
         self,
         connection: Connection,
         call_id: int,
-        step_id: str,
+        scope: Scope,
+        identity: tuple[str, str, Unrecorded],
         fields: str,
         options: StepOptions,
-        asking: threading.Lock,
         call_key: str | None,
     ) -> None:
-        """A call's steps share `asking`. With `call_key`, the step may start unasked."""
+        """`identity` is what the scope names the step by. With `call_key`, it may start unasked."""
         self._connection = connection
         self._call_id = call_id
-        self._step_id = step_id
+        self._scope = scope
+        self._identity = identity
         self._fields = fields
         self._options = options
-        self._asking = asking
         self._call_key = call_key
 
     def run(self, body: Callable[[], Any]) -> Any:
@@ -80,10 +66,15 @@ class Exchange:
         inbox: SimpleQueue[Message] = SimpleQueue()
         message = self._ask(inbox.put) or self._connection.take(inbox)
         while message["type"] == "step_start":
-            step = Step(self._step_id, message, self._options.effect == "irreversible")
+            step = self._attempt(message)
             token = running_step.set(step)
             try:
-                self._report_result(step, body())
+                try:
+                    output = body()
+                finally:
+                    if step.scope.close():
+                        self._connection.wait_for_steps(self._call_id, step.scope.prefix)
+                self._report_result(step, output)
             except Exception as error:  # noqa: BLE001 (Belay decides what follows)
                 self._report_error(step, error)
             except BaseException:
@@ -113,10 +104,15 @@ class Exchange:
     ) -> Message:
         message = await inbox.get()
         while message["type"] == "step_start":
-            step = Step(self._step_id, message, self._options.effect == "irreversible")
+            step = self._attempt(message)
             running_step.set(step)
             try:
-                self._report_result(step, await body())
+                try:
+                    output = await body()
+                finally:
+                    if step.scope.close():
+                        await self._wait_for_nested(step)
+                self._report_result(step, output)
             except Exception as error:  # noqa: BLE001 (Belay decides what follows)
                 self._report_error(step, error)
             except BaseException:
@@ -124,6 +120,15 @@ class Exchange:
                 raise
             message = await inbox.get()
         return message
+
+    def _attempt(self, start: Message) -> Step:
+        scope = Scope(self._step_id + "/", self._scope.asking)
+        return Step(scope, start, self._options.effect == "irreversible")
+
+    async def _wait_for_nested(self, step: Step) -> None:
+        """A retry would ask again for a step that is still open, which Belay refuses."""
+        while self._connection.has_open_steps(self._call_id, step.scope.prefix):
+            await asyncio.sleep(NESTED_POLL_SECONDS)
 
     def _stop_listening(self) -> None:
         """Leaves the step open, so that Belay takes it as cut off when the call ends."""
@@ -133,14 +138,17 @@ class Exchange:
         """Returns the step's start, if it need not wait for Belay's."""
         connection = self._connection
         # Only a call's one open step may start unasked, so no other thread may ask in between.
-        with self._asking:
+        with self._scope.asking:
+            self._step_id = self._scope.next_id(*self._identity)
             is_started = self._call_key is not None and connection.is_quiet(self._call_id)
             if not connection.listen(self._call_id, self._step_id, listener):
                 raise Abandoned
+            started = ',"started":true' if is_started else ""
+            line = f'{{"id":{self._call_id},{self._fields},"step":"{self._step_id}"{started}}}'
             if not is_started:
-                connection.outbox.post(f"{{{self._fields}}}")
+                connection.outbox.post(line)
                 return None
-            connection.outbox.post_soon(f'{{{self._fields},"started":true}}')
+            connection.outbox.post_soon(line)
         return {"type": "step_start", "key": f"{self._call_key}-{self._step_id}", "attempt": 1}
 
     def _report_result(self, step: Step, output: Any) -> None:

@@ -17,7 +17,7 @@ from langgraph.types import Command
 from . import frameworks
 from .calls import find_call
 from .steps import FRAMEWORK_TYPES, run_step, run_step_async
-from .values import to_json
+from .values import to_json, type_name
 
 FRAMEWORK_TYPES.append(ToolRuntime)
 # The graph's callbacks see the call of the durable model, and must not see it twice.
@@ -70,7 +70,7 @@ class DurableChatModel(BaseChatModel):
             for it in messages
         ]
         new = frameworks.count_new([isinstance(it, AIMessage) for it in messages])
-        return frameworks.prompt_input(self._name(), to_json(contents, lenient=True), new)
+        return frameworks.prompt_input(self._name(), to_json(contents, type_name), new)
 
     def _record(self, reply: AIMessage) -> Any:
         usage = reply.usage_metadata

@@ -29,7 +29,7 @@ from openai.types.responses import Response, ResponseCompletedEvent
 from . import frameworks
 from .calls import find_call
 from .steps import FRAMEWORK_TYPES, run_step_async
-from .values import to_json
+from .values import to_json, type_name
 
 FRAMEWORK_TYPES.append(RunContextWrapper)
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
@@ -167,7 +167,7 @@ class DurableModel(Model):
 
     async def _step(self, instructions: str | None, input: Any, ask: Any) -> Any:
         items = [{"role": "user", "content": input}] if isinstance(input, str) else input
-        messages = [{"role": "system", "content": instructions}, *to_json(items, lenient=True)]
+        messages = [{"role": "system", "content": instructions}, *to_json(items, type_name)]
         spoken = [
             it.get("role") == "assistant" or it.get("type") == "function_call" for it in messages
         ]
@@ -196,7 +196,14 @@ def _durable_tool(tool: Any) -> Any:
         async def run() -> Any:
             return _dump_result(await invoke(context, arguments))
 
-        recorded = await run_step_async(name, _parsed(arguments), run, frameworks.TOOL_CALL)
+        recorded = await run_step_async(
+            name,
+            _parsed(arguments),
+            run,
+            frameworks.TOOL_CALL,
+            (context.context,),
+            context.tool_call_id,
+        )
         return _load_result(recorded)
 
     changed = copy.copy(tool)

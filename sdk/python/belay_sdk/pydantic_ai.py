@@ -61,7 +61,8 @@ class Durable(AbstractCapability[Any]):
         messages = request_context.messages
         new = frameworks.count_new([isinstance(it, ModelResponse) for it in messages])
         prompt = frameworks.prompt_input(model, [_content_of(it) for it in messages], new)
-        response = _load(await run_step_async("model", prompt, ask, frameworks.MODEL_CALL))
+        recorded = await run_step_async("model", prompt, ask, frameworks.MODEL_CALL, (ctx.deps,))
+        response = _load(recorded)
         assert isinstance(response, ModelResponse)
         return response
 
@@ -91,7 +92,10 @@ class Durable(AbstractCapability[Any]):
                 raise
 
         input = call.args_as_dict()
-        return _load_result(await run_step_async(call.tool_name, input, run, frameworks.TOOL_CALL))
+        recorded = await run_step_async(
+            call.tool_name, input, run, frameworks.TOOL_CALL, (ctx.deps,), call.tool_call_id
+        )
+        return _load_result(recorded)
 
 
 def _dump(message: ModelMessage) -> Any:

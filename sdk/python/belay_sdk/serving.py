@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .agents import Agent, registered
-from .calls import Call, calls_in_flight, is_concurrent, running_call
+from .calls import Call, running_call
 from .connection import ABANDON, Connection, Message, encode
 from .errors import Failure, StepFailed
+from .following import follow_calls
 from .telemetry import join_trace, route_logs
 from .transport import StandardStreams, Transport, standard_streams
 from .values import to_json
@@ -33,6 +34,7 @@ def serve(*functions: Callable[..., Any], transport: Transport | None = None) ->
         raise RuntimeError("there is nothing to serve; put @agent above a function")
     if not isinstance(transport or standard_streams(), StandardStreams):
         route_logs(echoes=True)
+    follow_calls()
     _Server({it.name: it for it in chosen}, Connection(transport or standard_streams())).run()
 
 
@@ -54,7 +56,6 @@ class _Server:
         with ThreadPoolExecutor(max_workers=1 << 16) as threads:
             while (message := self._connection.take(self._connection.calls)) is not ABANDON:
                 if message.get("concurrency", 1) > 1:
-                    is_concurrent.set()
                     self._connection.outbox.is_concurrent = True
                     route_logs(echoes=False)
                     threads.submit(self._answer, message)
@@ -72,9 +73,9 @@ class _Server:
                 try:
                     reply = {"type": "result", "output": to_json(self._work(message, call))}
                 except Exception:
-                    self._connection.wait_for_steps(message["id"])
+                    call.wait_for_steps()
                     raise
-                self._connection.wait_for_steps(message["id"])
+                call.wait_for_steps()
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # noqa: BLE001 (it fails this call, and no other)
@@ -116,11 +117,9 @@ async def _caught(work: Any) -> tuple[Any, BaseException | None]:
 @contextlib.contextmanager
 def _in_flight(call: Call) -> Iterator[None]:
     token = running_call.set(call)
-    calls_in_flight.add(call)
     try:
         yield
     finally:
-        calls_in_flight.discard(call)
         running_call.reset(token)
 
 

@@ -5,10 +5,11 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast, get_type_hints, overload
 
-from .calls import find_call
+from .calls import Call, find_call
 from .connection import Message
-from .exchange import Step, running_step
+from .exchange import Exchange, Step, running_step
 from .options import Effect, StepOptions
+from .scope import Unrecorded
 from .values import from_json, is_plain, to_json
 
 __all__ = ["Step", "StepOptions", "current_step", "run_step", "run_step_async", "step"]
@@ -29,11 +30,17 @@ def run_step(name: str, input: Any, body: Callable[[], Any], options: StepOption
 
 
 async def run_step_async(
-    name: str, input: Any, body: Callable[[], Awaitable[Any]], options: StepOptions
+    name: str,
+    input: Any,
+    body: Callable[[], Awaitable[Any]],
+    options: StepOptions,
+    unrecorded: Unrecorded = (),
+    tag: str = "",
 ) -> Any:
-    """Like `run_step`, for a coroutine."""
-    call = find_call()
-    return await (body() if call is None else call.exchange(name, input, options).run_async(body))
+    """Like `run_step`, for a coroutine. `tag` tells the step from others with the same input."""
+    if (call := find_call()) is None:
+        return await body()
+    return await call.exchange(name, input, options, unrecorded, tag).run_async(body)
 
 
 def current_step() -> Step:
@@ -88,19 +95,19 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
         kind = get_type_hints(stub, namespace)["return"]
         return Any if is_plain(kind) else kind
 
-    def input_of(arguments: tuple[Any, ...], keywords: Message) -> Any:
+    def prepare(call: Call, arguments: tuple[Any, ...], keywords: Message) -> Exchange:
         if is_simple and not keywords and len(arguments) == len(parameters):
             given = dict(zip(parameters, arguments, strict=True))
         else:
             given = signature.bind(*arguments, **keywords).arguments
         if is_function and not FRAMEWORK_TYPES:
-            return given
+            return call.exchange(name, given, options, (function,))
         skipped = tuple(FRAMEWORK_TYPES)
-        return {
-            parameter: value
-            for parameter, value in given.items()
-            if parameter not in RECEIVERS and not isinstance(value, skipped)
-        }
+        left_out = [key for key, it in given.items() if key in RECEIVERS or isinstance(it, skipped)]
+        objects = [given.pop(key) for key in left_out]
+        # A framework's context has the id that the model gave this call of a tool.
+        tags = (getattr(it, "tool_call_id", "") for it in objects if isinstance(it, skipped))
+        return call.exchange(name, given, options, (function, *objects), next(tags, "") or "")
 
     @functools.wraps(function)
     def run(*arguments: Any, **keywords: Any) -> Any:
@@ -111,8 +118,7 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
             return to_json(function(*arguments, **keywords))
 
         kind = output_type()
-        exchange = call.exchange(name, input_of(arguments, keywords), options)
-        return from_json(kind, exchange.run(body))
+        return from_json(kind, prepare(call, arguments, keywords).run(body))
 
     @functools.wraps(function)
     async def run_async(*arguments: Any, **keywords: Any) -> Any:
@@ -123,8 +129,7 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
             return to_json(await function(*arguments, **keywords))
 
         kind = output_type()
-        exchange = call.exchange(name, input_of(arguments, keywords), options)
-        return from_json(kind, await exchange.run_async(body))
+        return from_json(kind, await prepare(call, arguments, keywords).run_async(body))
 
     wrapper = run_async if inspect.iscoroutinefunction(function) else run
     step_functions.add(function.__name__)

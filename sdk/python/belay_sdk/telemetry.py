@@ -10,22 +10,22 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, TextIO
 
-from .calls import Call, find_call, running_call
+from .calls import Call, running_call
 from .exchange import running_step
 
-_open_span: ContextVar[tuple[object, str] | None] = ContextVar("belay_span", default=None)
+open_span: ContextVar[tuple[object, str] | None] = ContextVar("belay_span", default=None)
 
 
 def count(name: str, amount: int = 1) -> None:
     """Adds to `belay_agent_events_total{name}`. Outside Belay it does nothing."""
-    call = find_call()
+    call = running_call.get()
     if call is not None:
         call.send("metric", name=name, value=amount)
 
 
 def observe(name: str, seconds: float) -> None:
     """Records a time in `belay_agent_operation_seconds{name}`."""
-    call = find_call()
+    call = running_call.get()
     if call is not None:
         call.send("metric", name=name, value=seconds, kind="histogram")
 
@@ -33,15 +33,15 @@ def observe(name: str, seconds: float) -> None:
 @contextlib.contextmanager
 def span(name: str, **attributes: str | float | bool) -> Iterator[None]:
     """Makes a span in the run's trace, under the step or the span that is open."""
-    call = find_call()
+    call = running_call.get()
     step = running_step.get()
-    around = _open_span.get()
+    around = open_span.get()
     if around is not None and around[0] is step:
         parent_id: str | None = around[1]
     else:
         parent_id = step.traceparent.split("-")[2] if step and step.traceparent else None
     span_id = os.urandom(8).hex()
-    token = _open_span.set((step, span_id))
+    token = open_span.set((step, span_id))
     began = time.perf_counter()
     error = None
     try:
@@ -50,7 +50,7 @@ def span(name: str, **attributes: str | float | bool) -> Iterator[None]:
         error = type(raised).__name__
         raise
     finally:
-        _open_span.reset(token)
+        open_span.reset(token)
         fields = {"span_id": span_id, "parent_id": parent_id, "attributes": attributes}
         duration_ms = (time.perf_counter() - began) * 1000
         if call is not None:

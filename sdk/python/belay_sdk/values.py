@@ -12,7 +12,7 @@ import types
 import typing
 import uuid
 from collections import abc
-from typing import Any
+from typing import Any, NoReturn
 
 UNIONS = (typing.Union, types.UnionType)
 LISTS = (list, set, frozenset, abc.Sequence, abc.Set, abc.Iterable, abc.Collection)
@@ -22,24 +22,36 @@ _TEXTS = (uuid.UUID, decimal.Decimal, pathlib.PurePath)
 _PLAIN = frozenset((str, int, float, bool, type(None)))
 
 
-def to_json(value: Any, *, lenient: bool = False) -> Any:
-    """Returns plain lists, dicts and scalars. If `lenient`, any other object becomes its type."""
+def type_name(value: object) -> str:
+    """What is recorded of an object in a step's input that JSON cannot hold."""
+    return f"<{type(value).__name__}>"
+
+
+def _refuse(value: object) -> NoReturn:
+    raise TypeError(
+        f"a {type(value).__name__} cannot be recorded as JSON; "
+        "use plain values, a dataclass or a pydantic model"
+    )
+
+
+def to_json(value: Any, otherwise: abc.Callable[[Any], Any] = _refuse) -> Any:
+    """Returns plain lists, dicts and scalars. Any other object is given to `otherwise`."""
     if type(value) in _PLAIN:
         return value
     # Every step's input and output come through here, so plain members skip the call.
     if isinstance(value, (list, tuple)):
-        return [it if type(it) in _PLAIN else to_json(it, lenient=lenient) for it in value]
+        return [it if type(it) in _PLAIN else to_json(it, otherwise) for it in value]
     if isinstance(value, MAPPINGS):
         return {
             key if type(key) is str else str(to_json(key)): (
-                it if type(it) in _PLAIN else to_json(it, lenient=lenient)
+                it if type(it) in _PLAIN else to_json(it, otherwise)
             )
             for key, it in value.items()
         }
     if isinstance(value, set | frozenset):
-        return sorted((to_json(item, lenient=lenient) for item in value), key=repr)
+        return sorted((to_json(item, otherwise) for item in value), key=repr)
     if isinstance(value, enum.Enum):
-        return to_json(value.value, lenient=lenient)
+        return to_json(value.value, otherwise)
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, _TIMES):
@@ -52,13 +64,15 @@ def to_json(value: Any, *, lenient: bool = False) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
-        return {name: to_json(getattr(value, name), lenient=lenient) for name in names}
-    if lenient:
-        return f"<{type(value).__name__}>"
-    raise TypeError(
-        f"a {type(value).__name__} cannot be recorded as JSON; "
-        "use plain values, a dataclass or a pydantic model"
-    )
+        return {name: to_json(getattr(value, name), otherwise) for name in names}
+    return otherwise(value)
+
+
+def opaque_objects(value: Any) -> tuple[object, ...]:
+    """Lists the objects in a value that JSON cannot hold."""
+    found: list[object] = []
+    to_json(value, found.append)
+    return tuple(found)
 
 
 def from_json(kind: Any, value: Any) -> Any:
@@ -105,7 +119,7 @@ def canonical(value: Any) -> str:
         return _encode_sorted(value)
     except TypeError:
         # The encoder asks for help with values, but not with keys.
-        return _encode_sorted(to_json(value, lenient=True))
+        return _encode_sorted(to_json(value, type_name))
 
 
 _encode_sorted = json.JSONEncoder(
@@ -113,7 +127,7 @@ _encode_sorted = json.JSONEncoder(
     allow_nan=False,
     check_circular=False,
     separators=(",", ":"),
-    default=functools.partial(to_json, lenient=True),
+    default=functools.partial(to_json, otherwise=type_name),
 ).encode
 
 

@@ -1,9 +1,10 @@
 // One attempt at a call: the lines of its inner steps, from asking for each to its recorded outcome.
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { Abandoned, Failure, StepFailed } from "./errors.js";
-import { canonical, parse, stringify } from "./json.js";
+import { parse, stringify } from "./json.js";
+import { Scope } from "./scope.js";
 
 /** @import { Attributes, Call, Step, StepOptions } from "./types.js" */
 /** @typedef {Record<string, any>} Message A line of the agent protocol. */
@@ -14,37 +15,8 @@ import { canonical, parse, stringify } from "./json.js";
  */
 export const context = new AsyncLocalStorage();
 
-/**
- * The calls in flight, by their ids.
- * @type {Map<number, Attempt>}
- */
-export const attempts = new Map();
-
-/** Names the steps of a call, or those inside one attempt of another step. */
-export class Scope {
-  #prefix;
-  /** @type {Map<string, number>} */
-  #counts = new Map();
-
-  constructor(prefix = "") {
-    this.#prefix = prefix;
-  }
-
-  /**
-   * An id follows from what is asked, so steps side by side may come in any order.
-   * @param {string} name
-   * @param {unknown} input
-   */
-  nextId(name, input) {
-    const digest = createHash("sha256")
-      .update(canonical([name, input]))
-      .digest("hex")
-      .slice(0, 16);
-    const count = (this.#counts.get(digest) ?? 0) + 1;
-    this.#counts.set(digest, count);
-    return `${this.#prefix}${digest}-${count}`;
-  }
-}
+/** This environment variable is set once a process serves, and so in the workers and processes that it starts. */
+export const SERVING = "BELAY_SDK_SERVING";
 
 /** Holds a call's open steps, and gives the agent's code its `Call`. */
 export class Attempt {
@@ -76,7 +48,7 @@ export class Attempt {
       signal: this.#end.signal,
       save: (state) => this.send("checkpoint", { state }),
       sendDelta: (text) => this.send("delta", { text }),
-      invoke: (contract, input) => this.#ask("invoke", contract, input, {}, undefined),
+      invoke: (contract, input) => this.#ask("invoke", contract, input, {}, undefined, undefined),
       log: (text) => this.send("log", { text: text.toWellFormed() }),
       count: (name, value = 1) => this.send("metric", { name, value }),
       observe: (name, value) => this.send("metric", { name, value, kind: "histogram" }),
@@ -108,9 +80,10 @@ export class Attempt {
    * @param {unknown} input
    * @param {StepOptions<any>} options
    * @param {() => unknown} body
+   * @param {unknown} source The function that the step was made from.
    */
-  step(name, input, options, body) {
-    return this.#ask("step", name, input, options, body);
+  step(name, input, options, body, source) {
+    return this.#ask("step", name, input, options, body, source);
   }
 
   /**
@@ -119,21 +92,22 @@ export class Attempt {
    * @param {unknown} given
    * @param {StepOptions<any>} options
    * @param {(() => unknown) | undefined} body
+   * @param {unknown} source
    * @returns {Promise<any>}
    */
-  #ask(type, name, given, options, body) {
+  #ask(type, name, given, options, body, source) {
     const outcome = new Promise((resolve, reject) => {
       if (this.hasEnded) throw new Abandoned();
       const input = parse(stringify(given));
-      const id = (context.getStore()?.scope ?? this.scope).nextId(name, input);
+      const scope = context.getStore()?.scope ?? this.scope;
+      const id = scope.open(name, input, source);
       const needsPermission = options.effect === "irreversible" || options.approval || options.usesModel;
       const started = (body && this.#mayStartSteps && !needsPermission && this.#openSteps.size === 0) || undefined;
       /** @type {{output?: unknown, cause?: unknown}} */
       const latest = {};
       /** @param {Message} message */
-      const listener = (message) => {
-        if (message.type === "step_start") return void this.#runBody(id, message, options, body, latest);
-        this.#openSteps.delete(id);
+      const settle = (message) => {
+        scope.noteEnd();
         if (message.type === "abandon") return reject(new Abandoned());
         if (!message.error) return resolve("output" in message ? message.output : latest.output);
         // The error is made from the record, so that every attempt sees the same one.
@@ -141,6 +115,14 @@ export class Attempt {
         reject(
           Expected ? new Expected(message.error.message) : new StepFailed(id, message.error, { cause: latest.cause }),
         );
+      };
+      /** @param {Message} message */
+      const listener = (message) => {
+        if (message.type === "step_start") return void this.#runBody(id, message, options, body, latest);
+        this.#openSteps.delete(id);
+        // Each caller goes on in a turn of its own, so that the scope sees which steps follow which.
+        if (scope.isSideBySide) setImmediate(settle, message);
+        else settle(message);
       };
       this.#openSteps.set(id, listener);
       const { effect, approval, usesModel: uses_model, maxRetries: max_retries } = options;
@@ -163,9 +145,10 @@ export class Attempt {
     /** @type {Step} */
     const step = { key, attempt, traceparent, budget };
     try {
-      const output = await context.run({ attempt: this, scope: new Scope(`${id}/`), step }, () => body?.());
+      const scope = new Scope(`${id}/`);
+      const output = await scope.run(() => context.run({ attempt: this, scope, step }, () => body?.()));
       latest.output = parse(stringify(output));
-      this.send("step_result", { step: id, output: latest.output, usage: step.usage });
+      if (!this.hasEnded) this.send("step_result", { step: id, output: latest.output, usage: step.usage });
     } catch (error) {
       latest.cause = error;
       if (!this.hasEnded) this.send("step_error", { step: id, ...describe(error, options), usage: step.usage });

@@ -5,7 +5,7 @@ import { sep } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
-import { Attempt, attempts, context } from "./attempt.js";
+import { Attempt, context, SERVING } from "./attempt.js";
 import { Failure, StepFailed } from "./errors.js";
 import { parse, stringify } from "./json.js";
 import { LineSplitter } from "./lines.js";
@@ -20,12 +20,19 @@ import { LineSplitter } from "./lines.js";
 const CRASHED = 904;
 const MAX_MESSAGE_CHARS = 3000;
 
+/**
+ * The calls in flight, by their ids.
+ * @type {Map<number, Attempt>}
+ */
+const attempts = new Map();
+
 /** @param {Map<string, Agent>} agents */
 export function answerCalls(agents) {
   const write = process.stdout.write.bind(process.stdout);
   /** @param {Message} message */
   const send = (message) => void write(`${stringify(message)}\n`);
   redirectPrints();
+  process.env[SERVING] = "1";
   const lines = new LineSplitter();
   process.stdin.setEncoding("utf8");
   process.stdin.on("data", (piece) => {
@@ -64,7 +71,7 @@ async function answer(agents, message, attempt) {
   try {
     const agent = agents.get(message.agent) ?? (agents.size === 1 ? [...agents.values()][0] : undefined);
     if (!agent) throw new Error(`no agent is named \`${message.agent}\`; this program has ${[...agents.keys()]}`);
-    const output = await context.run({ attempt, scope }, () => agent.answer(message.input, call));
+    const output = await scope.run(() => context.run({ attempt, scope }, () => agent.answer(message.input, call)));
     attempt.send(attempt.hasEnded ? "abandoned" : "result", { output: output ?? null, usage: call.usage });
   } catch (error) {
     const { type, ...fields } = attempt.hasEnded ? { type: "abandoned" } : reportOf(error);

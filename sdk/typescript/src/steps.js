@@ -1,6 +1,7 @@
 // Makes a function an inner step of whichever call uses it.
 
-import { attempts, context } from "./attempt.js";
+import process from "node:process";
+import { context, SERVING } from "./attempt.js";
 import { parse, stringify } from "./json.js";
 
 /** @import { Call, Recorded, Step, StepOptions } from "./types.js" */
@@ -31,7 +32,7 @@ export function step(name, body, options = {}) {
     const attempt = context.getStore()?.attempt;
     if (!attempt) return runAlone(name, () => body(...args));
     const input = options.input ? options.input(...args) : args.length === 1 ? args[0] : args;
-    return attempt.step(name, input, options, () => body(...args));
+    return attempt.step(name, input, options, () => body(...args), body);
   };
 }
 
@@ -40,8 +41,12 @@ export function step(name, body, options = {}) {
  * @param {() => unknown} body
  */
 async function runAlone(name, body) {
-  if (attempts.size > 0) {
-    throw new Error(`the step \`${name}\` has lost track of its call; bind its callback with AsyncResource.bind`);
+  // A step that just ran here would have no record and no approval.
+  if (process.env[SERVING]) {
+    throw new Error(
+      `the step \`${name}\` has lost track of its call; use it in the agent's own thread, ` +
+        "and bind a callback with AsyncResource.bind",
+    );
   }
   return parse(stringify(await body()));
 }

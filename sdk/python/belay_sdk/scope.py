@@ -1,0 +1,58 @@
+"""Gives each inner step the id by which a later attempt finds its record."""
+
+import hashlib
+import threading
+
+from .branches import Branch, clock, is_in_the_past, running_branch
+from .errors import Abandoned
+
+Unrecorded = tuple[object, ...]
+"""What a step works with besides its recorded input, such as `self`."""
+
+
+def digest_of(name: str, canonical_input: str, tag: str) -> str:
+    """An id follows from what is asked, so steps side by side may come in any order."""
+    return hashlib.sha256(f"{name!a}{canonical_input}{tag}".encode()).hexdigest()[:16]
+
+
+class Scope:
+    """The steps of a call, or those inside one attempt of another step."""
+
+    def __init__(self, prefix: str, asking: threading.Lock) -> None:
+        self.prefix = prefix
+        self.asking = asking
+        """All the scopes of a call share it, and a thread holds it while it asks for a step."""
+        self._latest: dict[str, tuple[int, Unrecorded, Branch | None, int]] = {}
+        self._is_closed = False
+
+    def next_id(self, name: str, digest: str, unrecorded: Unrecorded) -> str:
+        """Numbers equal steps in the order that they come. The caller must hold `asking`."""
+        count = 1
+        if (latest := self._latest.get(digest)) is not None:
+            count += latest[0]
+            if not is_in_the_past(latest[2], latest[3]) and _differ(latest[1], unrecorded):
+                raise RuntimeError(
+                    f"two calls of the step `{name}` run side by side with the same input and "
+                    "different objects, so a later attempt could swap their results; give the "
+                    "step an argument that tells them apart, or run each inside a step that has one"
+                )
+        # This comes first, so that `close` sees every step that is let through.
+        self._latest[digest] = (count, unrecorded, running_branch.get(), next(clock))
+        if self._is_closed:
+            raise Abandoned
+        return f"{self.prefix}{digest}-{count}"
+
+    def close(self) -> bool:
+        """Refuses the steps that a thread or a task asks for later, and says if it had any."""
+        self._is_closed = True
+        if not self._latest:
+            return False
+        with self.asking:
+            return True
+
+
+def _differ(one: Unrecorded, other: Unrecorded) -> bool:
+    try:
+        return one != other
+    except Exception:  # noqa: BLE001 (an array, for one, has no plain answer)
+        return True
