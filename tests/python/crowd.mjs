@@ -32,9 +32,8 @@ agent("twins", async () => {
 });
 
 agent("in_turn", async () => {
-  const paid = [];
-  for (const { pay } of [account("ada"), account("bo")]) paid.push(...(await Promise.all([pay(5), pay(5)])));
-  return [...paid, await account("cy").pay(5)];
+  const { pay } = account("ada");
+  return [...(await Promise.all([pay(5), pay(5)])), await pay(5), await account("bo").pay(6)];
 });
 
 const paySlowly = step(

@@ -1,6 +1,7 @@
 """Agents for test_side_by_side.py. crowd.mjs has those that apply to JavaScript."""
 
 import asyncio
+import contextvars
 import multiprocessing
 import threading
 import time
@@ -59,13 +60,17 @@ def refusal_of_mail():
 @agent
 def strays(_ticket: dict) -> list:
     refusals = []
-    thread = threading.Thread(target=lambda: refusals.append(refusal_of_mail()))
-    thread.start()
-    thread.join()
     for method in "fork", "spawn":
         with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
             refusals.append(pool.submit(refusal_of_mail).result())
     return refusals
+
+
+@agent
+def stray_thread(_ticket: dict) -> None:
+    thread = threading.Thread(target=mail, args=["nobody"])
+    thread.start()
+    thread.join()
 
 
 @step
@@ -83,6 +88,23 @@ class Account:
         world.note("pay", self.owner)
         return self.owner
 
+    @step
+    def balance(self) -> str:
+        return self.owner
+
+
+@agent
+def twin_jobs(_ticket: dict) -> list:
+    """Each job has a context of its own, as in LangGraph."""
+    together = threading.Barrier(2)
+
+    def job(owner):
+        together.wait(60)
+        return Account(owner).balance()
+
+    jobs = [POOL.submit(contextvars.copy_context().run, job, owner) for owner in ("ada", "bo")]
+    return [it.result() for it in jobs]
+
 
 @agent
 async def twins(_ticket: dict) -> None:
@@ -95,7 +117,10 @@ async def twins(_ticket: dict) -> None:
         await wait_for_file("paid")
         await Account("bo").pay(5)
 
-    await asyncio.gather(first(), second())
+    tasks = (
+        asyncio.create_task(it(), context=contextvars.copy_context()) for it in (first, second)
+    )
+    await asyncio.gather(*tasks)
 
 
 @agent
@@ -122,6 +147,12 @@ async def check_stock() -> None:
 @agent
 async def hasty(_ticket: dict) -> str:
     return (await asyncio.gather(check_stock(), pay_slowly()))[1]
+
+
+@agent
+def stalled(ticket: dict) -> str:
+    """Like a framework's `run_sync`, it leaves its loop stopped when it raises."""
+    return asyncio.new_event_loop().run_until_complete(hasty(ticket))
 
 
 @step

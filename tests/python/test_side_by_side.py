@@ -34,6 +34,12 @@ def test_code_that_does_not_know_its_call_runs_no_step(project, language):
     assert project.noted("mail") == []
 
 
+def test_a_call_fails_if_a_thread_has_only_logged_that_refusal(project):
+    [request] = start(project, "stray_thread").wait().waiting
+    assert "copy_context" in request.message
+    assert project.noted("mail") == []
+
+
 @in_both
 def test_steps_that_only_chance_would_tell_apart_are_refused(project, language):
     [request] = start(project, "twins", language).wait().waiting
@@ -41,12 +47,20 @@ def test_steps_that_only_chance_would_tell_apart_are_refused(project, language):
     assert project.noted("pay") == ["ada"]
 
 
-@in_both
-def test_such_steps_may_come_in_turn(project, language):
-    assert start(project, "in_turn", language).result() == ["ada", "ada", "bo", "bo", "cy"]
+def test_such_steps_are_refused_in_jobs_with_their_own_contexts(project):
+    [request] = start(project, "twin_jobs").wait().waiting
+    assert "could swap their results" in request.message
 
 
-@pytest.mark.parametrize("case", ["hasty", "hasty javascript", "ordering"])
+def test_such_steps_may_come_in_turn_in_python(project):
+    assert start(project, "in_turn").result() == ["ada", "ada", "bo", "bo", "cy"]
+
+
+def test_one_function_may_make_equal_steps_in_javascript(project):
+    assert start(project, "in_turn", "javascript").result() == ["ada", "ada", "ada", "bo"]
+
+
+@pytest.mark.parametrize("case", ["hasty", "hasty javascript", "stalled", "ordering"])
 def test_a_failing_call_lets_its_other_steps_finish_and_a_retry_mends_it(project, case):
     run = start(project, *case.split())
     assert [request.error_name for request in run.wait().waiting] == ["SOLD_OUT"]

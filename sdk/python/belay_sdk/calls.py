@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from .connection import Connection, Message, encode
-from .exchange import Exchange, running_step
+from .exchange import Exchange, running_step, wait_for_steps
 from .options import StepOptions
 from .scope import Scope, Unrecorded, digest_of
 from .values import canonical, opaque_objects, to_json
@@ -35,6 +35,7 @@ class Call:
         self._connection = connection
         self._scope = Scope("", threading.Lock())
         self._unfinished_line = ""
+        self._earlier_refusal = _latest_refusal
 
     def save(self, state: Any) -> None:
         """Stores progress, which a later attempt gets as `checkpoint`."""
@@ -65,7 +66,12 @@ class Call:
     def wait_for_steps(self) -> None:
         """Lets the open steps finish, and refuses any that other threads or tasks ask for later."""
         if self._scope.close():
-            self._connection.wait_for_steps(self._id, "")
+            wait_for_steps(self._connection, self._id, self._scope)
+
+    def check_refusals(self) -> None:
+        """Fails if a thread was refused a step during the call, since a thread's error is only logged."""
+        if _latest_refusal is not None and _latest_refusal is not self._earlier_refusal:
+            raise RuntimeError(*_latest_refusal.args)
 
     def exchange(
         self,
@@ -73,13 +79,9 @@ class Call:
         input: Any,
         options: StepOptions,
         unrecorded: Unrecorded = (),
-        tag: str = "",
         fields: str | None = None,
     ) -> Exchange:
-        """Prepares an inner step. `tag` tells it from others with the same input.
-
-        It runs in this process, unless `fields` gives its line another type.
-        """
+        """Prepares an inner step. It runs in this process, unless `fields` gives another type."""
         # A prompt may be large, so it is encoded once, for both the id and the line.
         text = canonical(input)
         if '"<' in text:
@@ -90,7 +92,7 @@ class Call:
             self._connection,
             self._id,
             self._scope if outer is None else outer.scope,
-            (name, digest_of(name, text, tag), unrecorded),
+            (name, digest_of(name, text), unrecorded),
             f'{fields or options.fields},"name":{encode(name)},"input":{text}',
             options,
             self.key if may_start else None,
@@ -105,18 +107,21 @@ def _no_body() -> NoReturn:
 
 
 running_call: ContextVar[Call | None] = ContextVar("belay_call", default=None)
+_latest_refusal: RuntimeError | None = None
 
 
 def find_call() -> Call | None:
     """Returns the call that this code works for, or None in a program that Belay does not call."""
+    global _latest_refusal
     call = running_call.get()
     # A step that just ran here would have no record and no approval.
     if call is None and SERVING in os.environ:
-        raise RuntimeError(
-            "this thread or process does not know which call it works for; use steps in the "
+        _latest_refusal = RuntimeError(
+            "a thread or a process does not know which call it works for; use steps in the "
             "agent's own process, from a ThreadPoolExecutor, a task, or a thread that is started "
             "through `contextvars.copy_context().run`"
         )
+        raise _latest_refusal
     return call
 
 

@@ -73,7 +73,7 @@ class Exchange:
                     output = body()
                 finally:
                     if step.scope.close():
-                        self._connection.wait_for_steps(self._call_id, step.scope.prefix)
+                        wait_for_steps(self._connection, self._call_id, step.scope)
                 self._report_result(step, output)
             except Exception as error:  # noqa: BLE001 (Belay decides what follows)
                 self._report_error(step, error)
@@ -94,7 +94,7 @@ class Exchange:
         # Belay counts on hearing the end of a step that it has started, so a cancelled caller
         # leaves the step to finish.
         task = asyncio.ensure_future(self._follow(inbox, body))
-        _unfinished.add(task)
+        _unfinished[task] = self._scope
         task.add_done_callback(_forget)
         task.add_done_callback(lambda task: self._stop_listening() if task.cancelled() else None)
         return self._outcome(await asyncio.shield(task))
@@ -197,10 +197,20 @@ class Exchange:
         raise failure from self._exception
 
 
-_unfinished: set["asyncio.Future[Message]"] = set()
+_unfinished: dict["asyncio.Future[Message]", Scope] = {}
+
+
+def wait_for_steps(connection: Connection, call_id: int, scope: Scope) -> None:
+    """Blocks until the open steps of a scope have ended."""
+    # A framework's `run_sync` that raises leaves its other tools on a loop that has stopped.
+    for task, its_scope in _unfinished.copy().items():
+        loop = task.get_loop()
+        if its_scope is scope and not (loop.is_running() or loop.is_closed()):
+            loop.run_until_complete(asyncio.wait([task]))
+    connection.wait_for_steps(call_id, scope.prefix)
 
 
 def _forget(task: "asyncio.Future[Message]") -> None:
-    _unfinished.discard(task)
+    del _unfinished[task]
     if not task.cancelled():
         task.exception()

@@ -1,6 +1,7 @@
 """Follows a call into the thread pools and the tasks that it uses."""
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -8,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
-from .branches import Branch, running_branch
+from .branches import Branch, running_branch, this_thread
 from .calls import SERVING, running_call
 from .exchange import running_step
+from .scope import tool_call_id
 from .telemetry import open_span
 
-_PASSED_ON: tuple[ContextVar[Any], ...] = (running_call, running_step, open_span)
+_PASSED_ON: tuple[ContextVar[Any], ...] = (running_call, running_step, tool_call_id, open_span)
 
 
 @functools.cache
@@ -41,14 +43,16 @@ def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
 
 def _submit(submit: Any, pool: Any, work: Any, /, *arguments: Any, **keywords: Any) -> Any:
     branch = Branch()
-    values = [(running_branch, branch), *((it, it.get()) for it in _PASSED_ON)]
+    values = [(variable, variable.get()) for variable in _PASSED_ON]
 
     def job() -> Any:
         tokens = [variable.set(value) for variable, value in values]
+        this_thread.job = branch
         try:
             return work(*arguments, **keywords)
         finally:
             branch.end()
+            this_thread.job = None
             for token in tokens:
                 token.var.reset(token)
 
@@ -57,6 +61,10 @@ def _submit(submit: Any, pool: Any, work: Any, /, *arguments: Any, **keywords: A
 
 def _create_task(create_task: Any, /, *arguments: Any, **keywords: Any) -> Any:
     branch = Branch()
+    if (context := keywords.get("context")) is not None:
+        # A context that is in use cannot be entered, and is the caller's own.
+        with contextlib.suppress(RuntimeError):
+            context.run(running_branch.set, branch)
     token = running_branch.set(branch)
     try:
         task = create_task(*arguments, **keywords)

@@ -1,10 +1,13 @@
 """What the modules for agent frameworks share."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from .exchange import running_step
+from .scope import tool_call_id
 from .steps import StepOptions, step_functions
 
 MODEL_CALL = StepOptions(uses_model=True)
@@ -47,3 +50,13 @@ def report_usage(model: str, input_tokens: int, output_tokens: int, prices: Pric
 def is_a_step_already(tool: str) -> bool:
     """Whether a tool's function has `@step`, and so needs no step around it."""
     return tool in step_functions
+
+
+@contextlib.contextmanager
+def for_tool_call(call_id: str) -> Iterator[None]:
+    """Tells the steps of a tool call from equal ones of other calls. Its id must be on record."""
+    token = tool_call_id.set(call_id)
+    try:
+        yield
+    finally:
+        tool_call_id.reset(token)

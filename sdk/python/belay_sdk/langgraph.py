@@ -19,7 +19,7 @@ from .calls import find_call
 from .steps import FRAMEWORK_TYPES, run_step, run_step_async
 from .values import to_json, type_name
 
-FRAMEWORK_TYPES.append(ToolRuntime)
+FRAMEWORK_TYPES[ToolRuntime] = "context"
 # The graph's callbacks see the call of the durable model, and must not see it twice.
 _UNOBSERVED: RunnableConfig = {"callbacks": []}
 
@@ -90,7 +90,8 @@ def wrap_tool_call(request: ToolCallRequest, execute: Callable[[ToolCallRequest]
     """Runs a tool as a step. It suits `ToolNode`, and the middleware of `create_agent`."""
     call = request.tool_call
     if find_call() is None or frameworks.is_a_step_already(call["name"]):
-        return execute(request)
+        with frameworks.for_tool_call(call["id"] or ""):
+            return execute(request)
     input = {"id": call["id"], "args": call["args"]}
     return _load(
         run_step(call["name"], input, lambda: _dump(execute(request)), frameworks.TOOL_CALL)
@@ -103,7 +104,8 @@ async def awrap_tool_call(
     """Like `wrap_tool_call`, for a graph that is awaited."""
     call = request.tool_call
     if find_call() is None or frameworks.is_a_step_already(call["name"]):
-        return await execute(request)
+        with frameworks.for_tool_call(call["id"] or ""):
+            return await execute(request)
 
     async def run() -> Any:
         return _dump(await execute(request))

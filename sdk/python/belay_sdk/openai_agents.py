@@ -31,7 +31,7 @@ from .calls import find_call
 from .steps import FRAMEWORK_TYPES, run_step_async
 from .values import to_json, type_name
 
-FRAMEWORK_TYPES.append(RunContextWrapper)
+FRAMEWORK_TYPES[RunContextWrapper] = "context"
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 _changing = threading.RLock()
 _CONTENT: dict[str, Any] = {
@@ -190,21 +190,16 @@ def _durable_tool(tool: Any) -> Any:
     invoke = tool.on_invoke_tool
 
     async def on_invoke_tool(context: Any, arguments: str) -> Any:
-        if find_call() is None or frameworks.is_a_step_already(name):
-            return await invoke(context, arguments)
-
         async def run() -> Any:
             return _dump_result(await invoke(context, arguments))
 
-        recorded = await run_step_async(
-            name,
-            _parsed(arguments),
-            run,
-            frameworks.TOOL_CALL,
-            (context.context,),
-            context.tool_call_id,
-        )
-        return _load_result(recorded)
+        with frameworks.for_tool_call(context.tool_call_id):
+            if find_call() is None or frameworks.is_a_step_already(name):
+                return await invoke(context, arguments)
+            input = _parsed(arguments)
+            return _load_result(
+                await run_step_async(name, input, run, frameworks.TOOL_CALL, (context.context,))
+            )
 
     changed = copy.copy(tool)
     changed.on_invoke_tool = on_invoke_tool

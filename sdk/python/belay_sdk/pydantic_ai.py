@@ -28,7 +28,7 @@ from .options import FRAMEWORK_EXCEPTIONS
 from .steps import FRAMEWORK_TYPES, run_step_async
 from .values import to_json
 
-FRAMEWORK_TYPES.append(RunContext)
+FRAMEWORK_TYPES[RunContext] = "deps"
 FRAMEWORK_EXCEPTIONS.extend([ModelRetry, ToolFailed])
 _DEFERRALS = {"approval": ApprovalRequired, "deferred": CallDeferred}
 _TOOL_RETURN: TypeAdapter[Any] = TypeAdapter(ToolReturn)
@@ -76,8 +76,6 @@ class Durable(AbstractCapability[Any]):
         handler: Callable[[Any], Awaitable[Any]],
     ) -> Any:
         """Runs the tool as a step."""
-        if find_call() is None or frameworks.is_a_step_already(call.tool_name):
-            return await handler(args)
 
         async def run() -> Any:
             try:
@@ -91,11 +89,14 @@ class Durable(AbstractCapability[Any]):
                     raise wrapped.__cause__ from None
                 raise
 
-        input = call.args_as_dict()
-        recorded = await run_step_async(
-            call.tool_name, input, run, frameworks.TOOL_CALL, (ctx.deps,), call.tool_call_id
-        )
-        return _load_result(recorded)
+        name = call.tool_name
+        with frameworks.for_tool_call(call.tool_call_id):
+            if find_call() is None or frameworks.is_a_step_already(name):
+                return await handler(args)
+            input = call.args_as_dict()
+            return _load_result(
+                await run_step_async(name, input, run, frameworks.TOOL_CALL, (ctx.deps,))
+            )
 
 
 def _dump(message: ModelMessage) -> Any:

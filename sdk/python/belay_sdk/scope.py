@@ -2,17 +2,23 @@
 
 import hashlib
 import threading
+from contextvars import ContextVar
 
-from .branches import Branch, clock, is_in_the_past, running_branch
+from .branches import Moment, is_before, now
 from .errors import Abandoned
 
 Unrecorded = tuple[object, ...]
 """What a step works with besides its recorded input, such as `self`."""
 
+tool_call_id: ContextVar[str] = ContextVar("belay_tool_call_id", default="")
+"""The id that a recorded model call has given to the tool call that this code works for."""
 
-def digest_of(name: str, canonical_input: str, tag: str) -> str:
+
+def digest_of(name: str, canonical_input: str) -> str:
     """An id follows from what is asked, so steps side by side may come in any order."""
-    return hashlib.sha256(f"{name!a}{canonical_input}{tag}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{name!a}{canonical_input}{tool_call_id.get()}".encode()).hexdigest()[
+        :16
+    ]
 
 
 class Scope:
@@ -22,22 +28,23 @@ class Scope:
         self.prefix = prefix
         self.asking = asking
         """All the scopes of a call share it, and a thread holds it while it asks for a step."""
-        self._latest: dict[str, tuple[int, Unrecorded, Branch | None, int]] = {}
+        self._latest: dict[str, tuple[int, Unrecorded, Moment]] = {}
         self._is_closed = False
 
     def next_id(self, name: str, digest: str, unrecorded: Unrecorded) -> str:
         """Numbers equal steps in the order that they come. The caller must hold `asking`."""
         count = 1
+        moment = now()
         if (latest := self._latest.get(digest)) is not None:
             count += latest[0]
-            if not is_in_the_past(latest[2], latest[3]) and _differ(latest[1], unrecorded):
+            if not is_before(latest[2], moment) and _differ(latest[1], unrecorded):
                 raise RuntimeError(
                     f"two calls of the step `{name}` run side by side with the same input and "
                     "different objects, so a later attempt could swap their results; give the "
                     "step an argument that tells them apart, or run each inside a step that has one"
                 )
         # This comes first, so that `close` sees every step that is let through.
-        self._latest[digest] = (count, unrecorded, running_branch.get(), next(clock))
+        self._latest[digest] = (count, unrecorded, moment)
         if self._is_closed:
             raise Abandoned
         return f"{self.prefix}{digest}-{count}"

@@ -76,6 +76,7 @@ class _Server:
                     call.wait_for_steps()
                     raise
                 call.wait_for_steps()
+                call.check_refusals()
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # noqa: BLE001 (it fails this call, and no other)

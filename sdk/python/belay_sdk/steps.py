@@ -17,8 +17,11 @@ __all__ = ["Step", "StepOptions", "current_step", "run_step", "run_step_async", 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 RECEIVERS = frozenset(("self", "cls"))
-FRAMEWORK_TYPES: list[type] = []
-"""Arguments of these types are a framework's own state, and no part of a step's input."""
+FRAMEWORK_TYPES: dict[type, str] = {}
+"""Arguments of these types are a framework's own state, and no part of a step's input.
+
+Each has the name of its attribute that holds the user's own object.
+"""
 step_functions: set[str] = set()
 """The names of the functions that have `@step`."""
 
@@ -35,12 +38,11 @@ async def run_step_async(
     body: Callable[[], Awaitable[Any]],
     options: StepOptions,
     unrecorded: Unrecorded = (),
-    tag: str = "",
 ) -> Any:
-    """Like `run_step`, for a coroutine. `tag` tells the step from others with the same input."""
+    """Like `run_step`, for a coroutine."""
     if (call := find_call()) is None:
         return await body()
-    return await call.exchange(name, input, options, unrecorded, tag).run_async(body)
+    return await call.exchange(name, input, options, unrecorded).run_async(body)
 
 
 def current_step() -> Step:
@@ -77,6 +79,11 @@ def step(function: Any = None, /, *, name: str | None = None, **options: Any) ->
     return _wrap(function, function.__name__, chosen)
 
 
+def _users_part(value: object) -> object:
+    names = (name for kind, name in FRAMEWORK_TYPES.items() if isinstance(value, kind))
+    return next((getattr(value, name) for name in names), value)
+
+
 def _wrap(function: Function, name: str, options: StepOptions) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"the step `{name}` is a generator; return a list instead")
@@ -104,10 +111,9 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
             return call.exchange(name, given, options, (function,))
         skipped = tuple(FRAMEWORK_TYPES)
         left_out = [key for key, it in given.items() if key in RECEIVERS or isinstance(it, skipped)]
-        objects = [given.pop(key) for key in left_out]
-        # A framework's context has the id that the model gave this call of a tool.
-        tags = (getattr(it, "tool_call_id", "") for it in objects if isinstance(it, skipped))
-        return call.exchange(name, given, options, (function, *objects), next(tags, "") or "")
+        objects = (_users_part(given.pop(key)) for key in left_out)
+        unrecorded = (function, *objects)
+        return call.exchange(name, given, options, unrecorded)
 
     @functools.wraps(function)
     def run(*arguments: Any, **keywords: Any) -> Any:

@@ -106,7 +106,9 @@ export class Attempt {
       /** @type {{output?: unknown, cause?: unknown}} */
       const latest = {};
       /** @param {Message} message */
-      const settle = (message) => {
+      const listener = (message) => {
+        if (message.type === "step_start") return void this.#runBody(id, message, options, body, latest);
+        this.#openSteps.delete(id);
         scope.noteEnd();
         if (message.type === "abandon") return reject(new Abandoned());
         if (!message.error) return resolve("output" in message ? message.output : latest.output);
@@ -115,14 +117,6 @@ export class Attempt {
         reject(
           Expected ? new Expected(message.error.message) : new StepFailed(id, message.error, { cause: latest.cause }),
         );
-      };
-      /** @param {Message} message */
-      const listener = (message) => {
-        if (message.type === "step_start") return void this.#runBody(id, message, options, body, latest);
-        this.#openSteps.delete(id);
-        // Each caller goes on in a turn of its own, so that the scope sees which steps follow which.
-        if (scope.isSideBySide) setImmediate(settle, message);
-        else settle(message);
       };
       this.#openSteps.set(id, listener);
       const { effect, approval, usesModel: uses_model, maxRetries: max_retries } = options;

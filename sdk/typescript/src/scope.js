@@ -7,21 +7,14 @@ import { canonical } from "./json.js";
 /** The steps of a call, or those inside one attempt of another step. */
 export class Scope {
   #prefix;
-  /** @type {Map<string, {count: number, source: unknown, isRacing: boolean}>} */
+  /** @type {Map<string, {count: number, source: unknown}>} */
   #latest = new Map();
   #openCount = 0;
-  /** Whether a step has ended while others are open, so that the order of the next ones is chance. */
-  #isRacing = false;
   /** @type {(() => void) | undefined} It is set once the scope is closed. */
   #onQuiet;
 
   constructor(prefix = "") {
     this.#prefix = prefix;
-  }
-
-  /** Whether more than one of its steps is open. */
-  get isSideBySide() {
-    return this.#openCount > 1;
   }
 
   /**
@@ -37,14 +30,15 @@ export class Scope {
       .digest("hex")
       .slice(0, 16);
     const latest = this.#latest.get(digest);
-    if (latest && latest.source !== source && (latest.isRacing || this.#isRacing)) {
+    // JavaScript does not show which steps had to come in turn, so any such pair is refused.
+    if (latest && latest.source !== source) {
       throw new Error(
-        `two steps named \`${name}\` run side by side with the same input and different functions, so a later ` +
-          "attempt could swap their results; give them arguments or names that tell them apart",
+        `two steps named \`${name}\` have the same input and different functions, so a later attempt could swap ` +
+          "their results; call `step` once for both, or give them arguments or names that tell them apart",
       );
     }
     const count = (latest?.count ?? 0) + 1;
-    this.#latest.set(digest, { count, source, isRacing: this.#isRacing });
+    this.#latest.set(digest, { count, source });
     this.#openCount += 1;
     return `${this.#prefix}${digest}-${count}`;
   }
@@ -52,7 +46,6 @@ export class Scope {
   /** Notes that one of its steps has its outcome. */
   noteEnd() {
     this.#openCount -= 1;
-    this.#isRacing = this.#openCount > 0;
     if (this.#openCount === 0) this.#onQuiet?.();
   }
 

@@ -328,12 +328,32 @@ fn a_retry_makes_a_failed_step_again_unless_the_agent_went_on_from_its_error() {
         rig.ask("other", json!(1), Some(PLAIN));
         rig.step("other/inside", PLAIN);
         rig.end("other", 1, result("other"));
+        rig.step("next", PLAIN);
         rig.report("desk", Outcome::Fault(error.clone()));
         rig.resolve(Answer::Retry);
         assert_eq!(rig.ask("other", json!(1), Some(PLAIN)), recorded("other"));
         let expected = if is_beside { started(1) } else { Some(StepState::Failed(error)) };
         assert_eq!(rig.ask("look", json!(1), Some(PLAIN)), expected);
     }
+}
+
+#[test]
+fn a_retry_keeps_an_error_that_another_branch_has_handled() {
+    let project = project(json!({}));
+    let broken = || StepOutcome::Declared { code: 102, message: "broken".into() };
+    let mut rig = Rig::start(&project);
+    for name in ["main", "outer", "outer/look"] {
+        rig.ask(name, json!(1), Some(PLAIN));
+    }
+    let handled = rig.end("main", 1, broken());
+    rig.ask("spare", json!(1), Some(PLAIN));
+    rig.end("outer/look", 1, broken());
+    let Some(StepState::Failed(error)) = rig.end("outer", 1, broken()) else { panic!() };
+    rig.end("spare", 1, result("spare"));
+    rig.report("desk", Outcome::Fault(error));
+    rig.resolve(Answer::Retry);
+    let states = ["main", "outer", "outer/look"].map(|name| rig.ask(name, json!(1), Some(PLAIN)));
+    assert_eq!(states, [handled, started(1), started(1)]);
 }
 
 #[test]

@@ -29,6 +29,9 @@ pub(crate) struct InnerRecord {
     pub has_effect: bool,
     /// What the steps have spent since the call began, or since a person renewed its budget.
     pub usage: Usage,
+    /// Whether two steps have been open at once, neither inside the other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_side_by_side: bool,
 }
 
 /// An inner step that has its outcome.
@@ -43,9 +46,6 @@ pub(crate) struct FinishedStep {
     pub has_effect: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error_code: Option<i64>,
-    /// Whether it was open when a step beside it failed, and so is no answer to that failure.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_beside_a_failure: bool,
 }
 
 /// What makes a call step an inner step.
@@ -57,9 +57,6 @@ pub(crate) struct InnerLink {
     pub traceparent: Option<String>,
     /// Whether the parent's attempt in flight has asked for the step.
     pub is_asked: bool,
-    /// Whether a step beside it has failed since it opened.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_beside_a_failure: bool,
 }
 
 /// Hashes what a step asks for, so that a later attempt can be compared with it.
@@ -70,8 +67,7 @@ pub(crate) fn fingerprint(name: &str, is_local: bool, input: &Json) -> String {
 impl CallStep {
     pub(super) fn of_inner_step(asked: &InnerStep) -> Self {
         let InnerStep { id, name, local, traceparent, .. } = asked.clone();
-        let link =
-            InnerLink { id, name, local, traceparent, is_asked: true, is_beside_a_failure: false };
+        let link = InnerLink { id, name, local, traceparent, is_asked: true };
         Self { link: Some(Box::new(link)), ..Self::new(&asked.name, &asked.input) }
     }
 
@@ -106,17 +102,38 @@ impl CallStep {
         self.inner.as_ref().is_some_and(|record| record.has_effect)
     }
 
-    /// Forgets the step whose error the call failed with, so that a retry makes it again. It is kept
-    /// if the agent went on to another step, which a later attempt must then ask for too.
+    /// Forgets the step whose error the call failed with, so that a retry makes it again. Where steps
+    /// come in turn, a later one has answered that error, and so the error must stay.
     pub(super) fn forget_last_failure(&mut self) {
         let (Some(record), Some(error)) = (&mut self.inner, &self.previous_error) else { return };
-        // Steps around it or beside it may have failed with it.
-        let has_it = |step: &FinishedStep| {
-            step.error_code.is_some_and(|code| code == error.code || step.is_beside_a_failure)
+        let latest = |has_it: bool| {
+            let steps = record.finished.values();
+            let chosen = steps.filter(|step| (step.error_code == Some(error.code)) == has_it);
+            chosen.map(|step| step.seq).max()
         };
-        let others = record.finished.values().filter(|it| !has_it(it) && !it.is_beside_a_failure);
-        let last_other = others.map(|step| step.seq).max();
-        record.finished.retain(|_, step| !has_it(step) || Some(step.seq) <= last_other);
+        // The steps around the one that failed have failed with it.
+        let last_other = latest(false);
+        if latest(true) > last_other {
+            record.finished.retain(|_, step| Some(step.seq) <= last_other);
+        } else if record.is_side_by_side {
+            record.forget_latest_with(error.code);
+        }
+    }
+}
+
+impl InnerRecord {
+    /// Forgets the latest step with this error, and the steps inside it that the error came from.
+    fn forget_latest_with(&mut self, code: i64) {
+        let mut prefix = String::new();
+        loop {
+            let inside = self.finished.iter().filter(|(id, _)| id.starts_with(&prefix));
+            let failed = inside.filter(|(_, step)| step.error_code == Some(code));
+            let Some(id) = failed.max_by_key(|(_, step)| step.seq).map(|(id, _)| id.clone()) else {
+                return;
+            };
+            self.finished.remove(&id);
+            prefix = id + "/";
+        }
     }
 }
 
@@ -140,14 +157,14 @@ impl Run {
 
     /// Notes in the parent that an inner step opens, and gives a local one its parent's agent.
     pub(super) fn open_inner(&mut self, step: &mut Step) -> Option<()> {
-        let StepKind::Call(call) = &mut step.kind else { return None };
-        let link = call.link.as_mut()?;
-        link.is_beside_a_failure = (self.inner_steps(step.parent?))
-            .filter_map(|(_, outer)| outer.link.as_deref())
-            .any(|outer| outer.is_beside_a_failure && is_nested(&link.id, &outer.id));
+        let id = &step.link()?.id;
+        let is_beside = |other: &CallStep| other.link.iter().any(|it| !is_nested(id, &it.id));
+        let is_side_by_side = self.inner_steps(step.parent?).any(|(_, other)| is_beside(other));
         let parent = self.call_mut(step.parent?)?;
+        let StepKind::Call(call) = &mut step.kind else { return None };
         let record = parent.inner.get_or_insert_default();
         record.opened += 1;
+        record.is_side_by_side |= is_side_by_side;
         if call.link.as_ref()?.local.is_some() {
             call.agent.clone_from(&parent.agent);
             call.first_agent.clone_from(&parent.agent);
@@ -174,11 +191,7 @@ impl Run {
             seq: self.seq + 1,
             has_effect,
             error_code: outcome.as_ref().err().map(|error| error.code),
-            is_beside_a_failure: link.is_beside_a_failure,
         };
-        if outcome.is_err() {
-            self.mark_steps_beside(step.parent?, &link.id);
-        }
         let parent = self.call_mut(step.parent?)?;
         // A call that makes progress is not what takes its workers down.
         parent.worker_losses = 0;
@@ -187,15 +200,6 @@ impl Run {
         record.has_effect |= has_effect;
         record.finished.insert(link.id.clone(), finished);
         Some(())
-    }
-
-    fn mark_steps_beside(&mut self, call: StepId, failed: &str) {
-        let open: Vec<_> = self.inner_steps(call).map(|(id, _)| id).collect();
-        for step in open {
-            if let Some(link) = self.call_mut(step).and_then(|it| it.link.as_mut()) {
-                link.is_beside_a_failure |= !is_nested(failed, &link.id);
-            }
-        }
     }
 
     /// Notes that an attempt is over, so that its local steps wait to be asked for again.
