@@ -14,6 +14,7 @@ use crate::security;
 on_both_logs!(
     nothing_of_a_subject_can_be_read_and_all_else_still_works,
     a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject,
+    a_thread_goes_with_a_subject_that_its_run_got_later,
     an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash,
     a_past_case_is_removed_by_its_id_or_with_its_tickets_subject,
     workspaces_and_redos_go_too_and_the_storage_key_opens_nothing_of_them,
@@ -178,6 +179,36 @@ fn a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject(p: &Projec
     assert_eq!(p.belay(&["verify"]).code, 0);
 }
 
+fn a_thread_goes_with_a_subject_that_its_run_got_later(p: &Project) {
+    p.storage_settings("");
+    let _model = Model::answering(|_, _| json!("Noted.")).serve(p, "default", "");
+    let agent = json!({"goal": "Note ${input.note}.", "thread": "${input.id}", "tools": []});
+    let child = json!({"workflow": "case", "input": {"who": "${input.child}"}});
+    let end = json!({"name": "end", "end": "succeeded"});
+    let case = json!({"name": "case", "version": 1, "subject": "${input.who}", "initial_state": "end", "states": [end]});
+    p.write("workflows/case.yaml", case.to_string());
+    define(p, &[json!({"agent": agent}), child, json!({"wait": "go"})], json!({}));
+    let unknown = |id, child: Value| json!({"id": id, "who": "", "note": ANN, "child": child});
+    p.run([unknown("amended", Value::Null), unknown("parent", json!(ANNS_NUMBER))]);
+    p.belay(&["amend", "w:amended", &json!({"who": ANNS_NUMBER}).to_string()]);
+    assert_eq!(erase(p)["runs"], 2);
+    assert_is_nowhere(p, &[".belay"], ANN);
+}
+
+#[test]
+fn a_redo_job_keeps_nothing_of_an_input_that_it_has_passed_over() {
+    let p = &Project::new();
+    define(p, &[], json!({}));
+    p.run([of_ann("ann")]);
+    let note = json!({"pattern": "^[0-9]+$"});
+    p.workflow_keys(json!({"input_schema": {"properties": {"who": {}, "note": note}}}));
+    assert!(p.belay(&["redo", "--from", "s0", "--dry-run"]).err.contains(ANN));
+    p.belay(&["redo", "--from", "s0", "--yes"]);
+    assert_eq!(p.belay(&["redo", "--jobs"]).one()["passed_over"], 1);
+    erase(p);
+    assert_is_nowhere(p, &[".belay"], ANN);
+}
+
 fn workspaces_and_redos_go_too_and_the_storage_key_opens_nothing_of_them(p: &Project) {
     p.agent("a", "echo", json!({}));
     let actions = [
@@ -255,6 +286,18 @@ fn an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash(p: &Projec
     let statuses =
         ["w:1", "w:2", "w:later"].map(|run| p.belay(&["show", run]).one()["status"].take());
     assert_eq!(statuses, ["cancelled", "waiting", "waiting"]);
+}
+
+#[test]
+fn a_repeated_command_counts_the_runs_of_the_erasure_that_it_continues() {
+    let p = &Project::new();
+    booking(p);
+    p.run([of_ann("ended"), of_ann("held")]);
+    p.belay(&["signal", "w:ended", "go"]);
+    for _ in 0..2 {
+        let reply = p.belay(&["erase", "--subject", ANNS_NUMBER, "--yes"]);
+        assert_eq!((reply.code, &reply.one()["runs"]), (3, &json!(1)), "{reply:?}");
+    }
 }
 
 fn a_past_case_is_removed_by_its_id_or_with_its_tickets_subject(p: &Project) {

@@ -14,6 +14,8 @@ on_both_logs!(
     new_code_is_noticed_called_again_and_paid_for_only_where_it_matters,
     a_job_is_stopped_and_killed_and_forks_each_run_once,
     changed_files_choose_the_runs_and_live_or_cancelled_ones_must_be_asked_for,
+    a_redo_asks_before_it_pays_what_a_fork_may_have_paid,
+    the_redos_of_one_key_keep_the_order_of_their_sources,
 );
 
 /// Gives `judge` code of its own. It doubles `n` from this value up.
@@ -184,6 +186,99 @@ fn changed_files_choose_the_runs_and_live_or_cancelled_ones_must_be_asked_for(p:
     let summaries = p.belay(&["redo", "--agent", "a", "--status", "succeeded", "--yes"]);
     assert!(summaries.lines().is_empty() && summaries.err.contains("summary"), "{summaries:?}");
     assert_eq!(p.belay(&["show", "w:ended"]).one()["superseded_by"], "w:ended~2");
+}
+
+/// `check` gets `field` of the input, and the run stops before `pay` if there is none.
+fn paying(p: &Project, field: &str, pay: Value) {
+    p.stop();
+    p.agent("check", "echo", json!({}));
+    ["pay", "charge"]
+        .into_iter()
+        .for_each(|it| p.agent(it, "echo", json!({"effect": "irreversible"})));
+    p.chain(&[json!({"call": "check", "input": {"n": format!("${{input.{field}}}")}}), pay]);
+}
+
+fn pay() -> Value {
+    json!({"call": "pay", "input": {"n": 5}})
+}
+
+fn redo_all(p: &Project) -> Value {
+    p.belay(&["redo", "--workflow", "w", "--yes"]).one()
+}
+
+fn a_redo_asks_before_it_pays_what_a_fork_may_have_paid(p: &Project) {
+    paying(p, "n", json!({"call": "pay", "input": "${input.missing}"}));
+    p.run([json!({"id": 1, "n": 1})]);
+    assert_eq!(p.belay(&["resolve", "w:1", "--fail"]).one()["status"], "failed");
+    paying(p, "n", pay());
+    for id in ["trial", "other"] {
+        assert_eq!(p.belay(&["fork", "w:1", "--id", id]).one()["status"], "succeeded");
+    }
+    assert_eq!(p.belay(&["redo", "--workflow", "w", "--dry-run"]).one()["approvals"], 1);
+    assert_eq!(redo_all(p)["waiting"][0]["kind"], "approval");
+    assert_eq!(calls_of(p, "pay"), 2);
+}
+
+#[test]
+fn a_redo_asks_before_a_payment_that_has_moved_and_has_another_name() {
+    let p = &Project::new();
+    paying(p, "n", pay());
+    p.run([json!({"id": 1, "n": 1})]);
+    let charge = json!({"call": "charge", "input": {"n": 5}});
+    p.chain(&[json!({"sleep": "0s"}), json!({"sleep": "0s"}), charge]);
+    assert_eq!(redo_all(p)["waiting"][0]["kind"], "approval");
+    assert_eq!(calls_of(p, "charge"), 0);
+}
+
+#[test]
+fn a_payment_is_still_reused_after_a_redo_that_failed_before_it() {
+    let p = &Project::new();
+    paying(p, "n", pay());
+    p.run([json!({"id": 1, "n": 1, "m": 2})]);
+    paying(p, "missing", pay());
+    redo_all(p);
+    assert_eq!(p.belay(&["resolve", "w:1~2", "--fail"]).one()["status"], "failed");
+    paying(p, "m", pay());
+    assert_eq!(redo_all(p)["status"], "succeeded");
+    assert_eq!(calls_of(p, "pay"), 1);
+}
+
+#[test]
+fn a_fallbacks_result_is_found_after_a_redo_has_reused_it() {
+    let p = &Project::new();
+    p.agent("a", "fail:101", json!({"max_retries": 0, "fallback": ["spare"]}));
+    ["spare", "z"].into_iter().for_each(|it| p.agent(it, "echo", json!({})));
+    p.chain(&[pass_on("a"), pass_on("z")]);
+    p.run([json!({"id": 1})]);
+    p.belay(&["redo", "--agent", "z", "--yes"]);
+    assert_eq!(p.belay(&["redo", "--agent", "spare", "--dry-run"]).one()["run_id"], "w:1~2");
+}
+
+fn the_redos_of_one_key_keep_the_order_of_their_sources(p: &Project) {
+    p.agent("a", "echo", json!({}));
+    p.chain(&[pass_on("a")]);
+    p.workflow_keys(json!({"key": "one"}));
+    // The ids fall, and on the embedded log there are more than a batch of them.
+    let ids = Vec::from_iter((0..if p.is_on_kafka() { 12 } else { 80 }).rev());
+    for id in ids.iter().filter(|_| p.is_on_kafka()) {
+        p.run([json!({"id": id})]);
+    }
+    p.run(ids.iter().map(|id| json!({"id": id})));
+    assert_eq!(p.belay(&["redo", "--from", "s0", "--yes"]).code, 0);
+    assert_eq!(each(&p.calls(), "/input/id"), json!(ids.repeat(2)));
+}
+
+#[test]
+fn a_redo_whose_state_was_renamed_does_not_write_to_the_thread() {
+    let p = Project::new();
+    let _model = Model::answering(|_, _| json!("Noted.")).serve(&p, "default", "");
+    let mut action = agent(&[]);
+    action["agent"]["thread"] = json!("talk");
+    p.chain(&[action.clone()]);
+    p.run([json!({"id": 1})]);
+    p.chain(&[json!({"sleep": "0s"}), action]);
+    assert_eq!(redo_all(&p)["status"], "succeeded");
+    assert_eq!(p.node(&[]).ask("GET /v1/threads", "")["lines"][0]["run_id"], "w:1");
 }
 
 #[test]

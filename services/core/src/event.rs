@@ -308,8 +308,8 @@ pub enum AnswerKind {
     Reject,
 }
 
-/// An irreversible step that a fork's source has started.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// An irreversible step that a fork's source has started. The default stands for unknown ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct IrreversibleStep {
     pub place: String,
     pub agent: String,

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use belay_protocol::Json;
+use belay_protocol::inner::is_nested;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Plan, SideEffect};
 use schemars::JsonSchema;
@@ -20,7 +21,7 @@ use crate::event::AnswerKind;
 use crate::fork::{Fork, InheritedResult};
 use crate::history::HistoryError;
 use crate::redo::Redo;
-use crate::run::{BufferedSignal, CallStep, IrreversibleStep, ROOT};
+use crate::run::{BufferedSignal, CallStep, ForkState, IrreversibleStep, ROOT};
 use crate::{Encoded, Event, Fact, Run, StepId, Work};
 
 /// The terms on which a fork reuses results.
@@ -107,6 +108,7 @@ impl Fork {
             found: BTreeMap::new(),
             undone: HashSet::new(),
             redone: HashSet::new(),
+            handed_down: BTreeMap::new(),
             taken: Vec::new(),
             from_seq: None,
         };
@@ -142,6 +144,8 @@ struct ForkBuilder<'a> {
     undone: HashSet<StepId>,
     /// The calls of the agent that a redo is for, and the steps around them.
     redone: HashSet<StepId>,
+    /// What the source has itself inherited, by address. It is kept only for a redo.
+    handed_down: BTreeMap<String, InheritedResult>,
     taken: Vec<(i64, BufferedSignal)>,
     /// The event at which the source entered the state `from`.
     from_seq: Option<i64>,
@@ -168,6 +172,16 @@ impl ForkBuilder<'_> {
                 self.found
                     .retain(|_, (seq, _, it)| *seq <= *to_seq || !(has_from || it.has_effect));
                 self.from_seq.take_if(|seq| *seq > *to_seq);
+                return None;
+            }
+            Fact::Inherited { address, value, has_effect, code_hash } => {
+                self.fork.redo.as_ref()?;
+                let result = InheritedResult {
+                    value: value.clone(),
+                    has_effect: *has_effect,
+                    code_hash: *code_hash,
+                };
+                self.handed_down.insert(address.clone(), result);
                 return None;
             }
             Fact::StepOpened { work: Work::Undo { of, .. }, .. } => {
@@ -248,11 +262,12 @@ impl ForkBuilder<'_> {
             return None;
         };
         let call = run.steps.get(step)?.as_call().filter(|call| call.undoes.is_none())?;
-        // A result that the source itself reused does not show which agents its call invoked.
+        // A result that the source itself reused does not show which other agents had a part.
         let is_reused = call.attempts.is_empty() && matches!(fact, Fact::StepSucceeded { .. });
-        let invokes = &self.then.agents.get(&call.first_agent)?.contract.invokes;
-        let may_have_invoked = is_reused && call.local().is_none() && invokes.contains(agent);
-        if may_have_invoked || [&call.first_agent, &call.agent].contains(&agent) {
+        let contract = &self.then.agents.get(&call.first_agent)?.contract;
+        let is_reachable = contract.invokes.contains(agent) || contract.fallback.contains(agent);
+        let may_have_called = is_reused && call.local().is_none() && is_reachable;
+        if may_have_called || [&call.first_agent, &call.agent].contains(&agent) {
             self.redone.extend(run.lineage(*step));
         }
         Some(())
@@ -303,6 +318,29 @@ impl ForkBuilder<'_> {
             })
     }
 
+    /// Returns the results of irreversible steps that an earlier redo could still have reused, such
+    /// as one that failed before it came to them.
+    fn unused_results(&mut self, earlier: &ForkState) -> BTreeMap<String, InheritedResult> {
+        let could_reuse = earlier.is_redo && !earlier.has_diverged && !earlier.has_reached_from;
+        if !could_reuse || self.fork.from.is_some() {
+            return BTreeMap::new();
+        }
+        let target = self.fork.redo.as_ref().and_then(|redo| redo.agent.as_ref());
+        let stands = |step: &&IrreversibleStep| {
+            let contract = self.today.agents.get(&step.agent);
+            let fits = |it: &InheritedResult| {
+                contract.is_none_or(|agent| agent.output.validate(&it.value).is_ok())
+            };
+            Some(&step.agent) != target
+                && self.then.version_of(&step.agent) == self.today.version_of(&step.agent)
+                && self.handed_down.get(&step.address).is_some_and(fits)
+        };
+        let addresses: Vec<_> = (earlier.irreversible.iter().filter(stands))
+            .flat_map(|step| [step.address.clone(), change_address(&step.address)])
+            .collect();
+        addresses.iter().filter_map(|address| self.handed_down.remove_entry(address)).collect()
+    }
+
     /// Leaves out each step that the source has undone or can still undo. The fork must make that
     /// call again, and get its own approval.
     fn build(mut self, last: Run, has_ended: bool, input: Json) -> Inheritance {
@@ -311,11 +349,13 @@ impl ForkBuilder<'_> {
         self.found.retain(|_, (_, step, it)| {
             !(revocable.contains(step) || it.has_effect && self.undone.contains(step))
         });
+        let unused = last.fork.as_ref().map(|it| self.unused_results(it)).unwrap_or_default();
         // If the source is itself a fork, what its own source did has happened too.
         let older = last.fork.into_iter().flat_map(|fork| fork.irreversible);
         let inherited = self.found.values().map(|(_, step, _)| *step).collect();
+        let found = self.found.into_iter().map(|(address, (_, _, it))| (address, it));
         let fork = Fork {
-            reusable: self.found.into_iter().map(|(address, (_, _, it))| (address, it)).collect(),
+            reusable: unused.into_iter().chain(found).collect(),
             signals: self.taken.into_iter().map(|(_, signal)| signal).chain(last.signals).collect(),
             irreversible: older.chain(self.fork.irreversible).collect(),
             secrets: last.secrets,
@@ -347,14 +387,26 @@ impl Decider<'_> {
         }
     }
 
-    /// Whether this call may repeat an irreversible step that the run's source has started. The
-    /// same agent anywhere counts, since today's files may have moved the step.
+    /// Whether this call may repeat an irreversible step that an earlier run has started. A redo
+    /// stands for that run, so any step that it has not taken over may be this one by another name.
+    pub(super) fn may_repeat(&self, step: StepId) -> bool {
+        let is_unsettled = |fork: &ForkState| fork.is_redo && !fork.irreversible.is_empty();
+        self.run.fork.as_deref().is_some_and(is_unsettled)
+            && self.effect_of(self.call(step)) == SideEffect::Irreversible
+            || self.repeats_source(step)
+    }
+
+    /// Whether the source has started this irreversible step. The same agent anywhere counts, since
+    /// today's files may have moved the step, and so does any step of the same call.
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
         let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };
-        let place = Place::of(self.run, step).map(Place::address);
+        let outer = self.run.steps[&step].parent.filter(|_| call.link.is_some());
+        let place = Place::of(self.run, outer.unwrap_or(step)).map(Place::address);
+        let is_here =
+            |other: &str| place.as_ref().is_some_and(|it| it == other || is_nested(other, it));
         self.effect_of(call) == SideEffect::Irreversible
             && fork.irreversible.iter().any(|started| {
-                Some(&started.place) == place.as_ref()
+                is_here(&started.place)
                     || [call.name(), call.first_name()].contains(&&started.agent)
             })
     }

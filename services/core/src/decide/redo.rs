@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::fork::{Inheritance, Reuse};
 use super::place::Place;
 use super::{Divergence, Effect, MemoryWorld, decide};
+use crate::event::IrreversibleStep;
 use crate::history::History;
 use crate::history::entry::Entry;
 use crate::history::timeline::Timeline;
@@ -161,7 +162,11 @@ impl History<'_> {
             first_started_at_ms: self.own_redo().map_or(started_at_ms, |it| it.first_started_at_ms),
         };
         let request = ForkRequest { from: target.from.clone(), ..ForkRequest::default() };
-        Ok(Fork::gather(self.events, Reuse { then, today, redo: Some(redo) }, &request, by)?)
+        let reuse = Reuse { then, today, redo: Some(redo) };
+        let mut inheritance = Fork::gather(self.events, reuse, &request, by)?;
+        // A fork may have finished the work that this run did not come to.
+        inheritance.fork.irreversible.extend(self.is_forked.then(IrreversibleStep::default));
+        Ok(inheritance)
     }
 
     /// Returns what made this run a redo, which is recorded before its first state.

@@ -4,16 +4,17 @@ use belay_protocol::Json;
 use belay_spec::Plan;
 use belay_spec::expr::Scope;
 
-use super::Decider;
+use super::{Decider, Effect};
 use crate::erasure::{NO_SUBJECT_YET, Subjects, subject_hash};
-use crate::{Fact, StepId};
+use crate::thread::ThreadCommand;
+use crate::{Command, Delivery, Fact, StepId};
 
 /// Evaluates the subject of one of a plan's workflows, and returns its hash.
 pub(super) fn hash_in(plan: &Plan, workflow: &str, input: &Json) -> Result<Option<String>, String> {
     let Some(subject) = &plan.workflows[workflow].subject else { return Ok(None) };
     let value = subject.text_unless_null(&Scope::of("", &[("input", input.clone())]));
     let value = value.map_err(|cause| format!("the input has no `subject`: {cause}"))?;
-    Ok(value.as_deref().map(subject_hash))
+    Ok(value.as_deref().filter(|it| !it.is_empty()).map(subject_hash))
 }
 
 impl Decider<'_> {
@@ -27,12 +28,24 @@ impl Decider<'_> {
     /// Records the subject of a child workflow. Its input has been checked, and may have none.
     pub(super) fn note_subject_of_child(&mut self, step: StepId) {
         let flow = self.run.flow_of(step).1;
-        self.note_subject(hash_in(self.plan, &flow.workflow, &flow.input).ok().flatten());
+        let hash = hash_in(self.plan, &flow.workflow, &flow.input).ok().flatten();
+        // The threads of the children beside it hold other subjects' data.
+        let around: Vec<_> = self.run.lineage(step).collect();
+        self.add_subject(hash, |flow| around.contains(&flow));
     }
 
     pub(super) fn note_subject(&mut self, hash: Option<String>) {
-        if let Some(hash) = hash {
-            self.inherit_subjects(&[(hash, self.now_ms)].into());
+        self.add_subject(hash, |_| true);
+    }
+
+    /// What the chosen workflows have told their threads turns out to be this subject's data too.
+    fn add_subject(&mut self, hash: Option<String>, is_chosen: impl Fn(StepId) -> bool) {
+        let Some(hash) = hash.filter(|it| !self.run.subjects.contains_key(it)) else { return };
+        let subjects = Subjects::from([(hash, self.now_ms)]);
+        self.inherit_subjects(&subjects);
+        for (thread, _) in self.run.threads.iter().filter(|(_, flow)| is_chosen(**flow)) {
+            let command = Command::Thread(ThreadCommand::AddSubjects(subjects.clone()));
+            self.decision.effects.push(Effect::Deliver(Delivery { to: thread.clone(), command }));
         }
     }
 

@@ -51,6 +51,8 @@ pub struct History<'a> {
     pub(crate) plan: Option<&'a Plan>,
     /// Every sensitive value that the run has had.
     pub secrets: Secrets,
+    /// Whether the run has a fork other than its redo, which its own events do not show.
+    pub is_forked: bool,
     keys: OnceLock<HashMap<StepId, String>>,
 }
 
@@ -70,7 +72,7 @@ impl<'a> History<'a> {
                 _ => {}
             }
         }
-        Self { events, plan, secrets, keys: OnceLock::new() }
+        Self { events, plan, secrets, is_forked: false, keys: OnceLock::new() }
     }
 
     /// Masks an event or a view. A run without secrets is shown whole, with its hashes.

@@ -67,6 +67,7 @@ impl Run {
             queueing: Default::default(),
             labels: BTreeMap::new(),
             subjects: BTreeMap::new(),
+            threads: BTreeMap::new(),
             is_erased: false,
             input_digest: input_digest.clone(),
             token: token.clone().unwrap_or_else(|| keys::token_by_time(&event.run_id, event.at_ms)),
@@ -263,6 +264,7 @@ impl Run {
                 self.signals = Vec::new();
                 self.reusable = BTreeMap::new();
                 self.fork = None;
+                self.threads = BTreeMap::new();
                 self.secrets = Secrets::default();
                 self.closed_signals = BTreeSet::new();
                 self.queueing = Default::default();
@@ -351,6 +353,17 @@ impl Run {
                 };
                 self.fork.as_mut()?.reusable.insert(address.clone(), reusable);
             }
+            Fact::ThreadJoined { step, .. } => {
+                let agent = self.agent_mut(*step)?;
+                agent.record(fact, at_ms)?;
+                let thread = agent.thread_id();
+                let may_get_subjects = !self.subjects.is_empty() && self.supersedes.is_none();
+                if let Some(thread) = thread.filter(|_| may_get_subjects) {
+                    let flow = self.flow_of(*step).0;
+                    let outermost = self.threads.entry(thread).or_insert(flow);
+                    *outermost = flow.min(*outermost);
+                }
+            }
             Fact::TokensSpent { step, spend } => self.note_spend(*step, spend),
             Fact::WorkspaceChanged { changes, .. } => {
                 self.flow_mut(ROOT)?.workspace.apply(&changes.decode()?)
@@ -365,7 +378,6 @@ impl Run {
             }
             Fact::CallObserved { step, .. }
             | Fact::AttachmentsObserved { step, .. }
-            | Fact::ThreadJoined { step, .. }
             | Fact::ThreadBlocked { step }
             | Fact::TurnEnded { step, .. }
             | Fact::TurnsSummarised { step, .. }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
 use crate::event::{AgentInput, Allowance};
+use crate::thread::Thread;
 use crate::{Fact, StepId};
 
 /// This is more than loop detection needs to see its longest cycle repeat.
@@ -154,6 +155,12 @@ impl Goal {
 }
 
 impl Conversation {
+    /// Gives the id of the thread in whose queue the step has a place.
+    pub(crate) fn thread_id(&self) -> Option<String> {
+        let name = self.input.thread.as_ref().filter(|_| self.thread_state != ThreadState::Copied);
+        name.map(|name| Thread::id_of(name))
+    }
+
     pub(super) fn new(input: &AgentInput, seq: i64, at_ms: Millis) -> Self {
         let mut new = Self { input: input.clone(), opened_seq: seq, ..Self::default() };
         new.renew(at_ms);

@@ -77,6 +77,10 @@ pub struct Run {
     /// Whose data it holds. A summary keeps them, since a shared log may still have its events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub subjects: crate::erasure::Subjects,
+    /// The threads that it has joined, each with the step of the outermost workflow that did. They are
+    /// kept only while it may get further subjects.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) threads: BTreeMap<String, StepId>,
     /// Whether it is a summary because one of its subjects was erased.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_erased: bool,

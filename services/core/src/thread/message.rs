@@ -37,6 +37,8 @@ pub enum ThreadCommand {
         member: ThreadMember,
         memory: Option<ThreadMemory>,
     },
+    /// A run that has added to the conversation has since got these subjects.
+    AddSubjects(Subjects),
     /// Forgets a conversation that was last saved by this time, unless it is in use.
     Expire {
         until_ms: Millis,

@@ -79,6 +79,13 @@ impl Thread {
             ThreadCommand::Join(member) => self.join(member),
             ThreadCommand::Block(member) if self.position(&member) == Some(0) => self.block(),
             ThreadCommand::Leave { member, memory } => self.leave(&member, memory, now_ms),
+            ThreadCommand::AddSubjects(subjects) => {
+                if self.saved_at_ms.is_some() {
+                    self.version += i64::from(merge(&mut self.memory.subjects, &subjects));
+                }
+                self.version += i64::from(merge(&mut self.subjects, &subjects));
+                Vec::new()
+            }
             ThreadCommand::Expire { until_ms }
                 if self.queue.is_empty() && self.saved_at_ms.is_some_and(|at| at <= until_ms) =>
             {
@@ -143,12 +150,11 @@ impl Thread {
         if position > 0 {
             return Vec::new();
         }
-        if let Some(memory) = memory {
+        if let Some(mut memory) = memory {
             self.peak_bytes = self.peak_bytes.max(memory.conversation.text().len());
-            for (hash, since_ms) in &memory.subjects {
-                let known_ms = self.subjects.entry(hash.clone()).or_insert(*since_ms);
-                *known_ms = *since_ms.min(known_ms);
-            }
+            // The conversation may have got a subject while this member had it.
+            merge(&mut memory.subjects, &self.memory.subjects);
+            merge(&mut self.subjects, &memory.subjects);
             self.memory = memory;
             self.saved_at_ms = Some(now_ms);
             self.authors.push_back(member.clone());
@@ -172,6 +178,17 @@ impl Thread {
             command: Command::FromThread { thread: self.id.clone(), step, notice },
         }
     }
+}
+
+/// Keeps the earliest time of each subject, and returns whether anything has changed.
+fn merge(known: &mut Subjects, more: &Subjects) -> bool {
+    let is_news =
+        |(hash, since_ms): &(&String, &Millis)| known.get(*hash).is_none_or(|it| it > since_ms);
+    let news: Subjects =
+        more.iter().filter(is_news).map(|(hash, ms)| (hash.clone(), *ms)).collect();
+    let has_changed = !news.is_empty();
+    known.extend(news);
+    has_changed
 }
 
 #[cfg(test)]

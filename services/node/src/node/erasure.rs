@@ -42,6 +42,12 @@ impl Node {
         if self.backend.is_standalone() {
             ledger::add(&self.data, std::slice::from_ref(&request)).map_err(Error::unavailable)?;
         }
+        // An earlier erasure that is still at work takes some of the runs, which count here too.
+        let views = self.views().await;
+        let mut earlier = block_in_place(|| views.erasures())?;
+        earlier.retain(|it| {
+            it.request.subject_hash == request.subject_hash && it.status != ErasureStatus::Done
+        });
         // One partition is the home of all erasures, so no two purge the queues at once.
         let partitions = self.backend.partition_addresses();
         let home = partitions.iter().min().cloned().unwrap_or_default();
@@ -53,10 +59,15 @@ impl Node {
             if self.purpose != Purpose::Serve {
                 self.advance_erasures().await;
             }
-            let views = self.views().await;
-            let mut all = block_in_place(|| views.erasures())?.into_iter();
-            let erasure = all.find(|erasure| erasure.request.id == request.id);
-            let erasure = erasure.unwrap_or_else(|| Erasure::new(request.clone()));
+            let all = block_in_place(|| views.erasures())?;
+            let find = |id: &str| all.iter().find(|erasure| erasure.request.id == id);
+            let mut erasure =
+                find(&request.id).cloned().unwrap_or_else(|| Erasure::new(request.clone()));
+            erasure.runs += earlier
+                .iter()
+                .filter_map(|it| find(&it.request.id))
+                .map(|it| it.runs)
+                .sum::<usize>();
             let is_held_up = erasure.problem.is_some() || !erasure.waiting_for.is_empty();
             if erasure.status == ErasureStatus::Done || is_held_up || began.elapsed() > ANSWER_AFTER
             {

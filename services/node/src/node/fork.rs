@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use belay_core::shared_row::SharedRow;
 use belay_core::{ForkRequest, RunLine, Start, Status};
 use belay_orchestrator::Until;
 use belay_protocol::{Json, MAX_VALUE_BYTES};
@@ -10,6 +11,7 @@ use super::Node;
 use super::control::{AppliedPatch, CommandResult};
 use crate::error::Error;
 use crate::views::Plans;
+use crate::views::fork_row;
 
 impl Node {
     /// Reads the project's files again, and returns the plan of each workflow.
@@ -45,6 +47,11 @@ impl Node {
                 "the fork would inherit {bytes} bytes, and the limit is {limit}; \
                  name an early state with --from"
             )));
+        }
+        // This comes first, so that no redo of the source can miss a fork that has started.
+        if !views.is_forked(source)? {
+            self.change_row(&fork_row(Some(source)), SharedRow { version: 0, value: Some(source) })
+                .await?;
         }
         let start = Start::new(current.hash().to_owned(), input, format!("a fork of {source}"));
         match self.begin(run_id, Start { fork: Some(Arc::new(fork)), ..start }, until).await? {

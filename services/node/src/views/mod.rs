@@ -31,6 +31,7 @@ pub use agents::AgentView;
 pub use list::{ListOptions, RunPage};
 pub use pace::{Pace, QueueDepth};
 pub use redo::RedoSelection;
+pub(crate) use redo::{REJECTED, fork_row};
 pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
 pub use threads::{ThreadLine, ThreadOptions, ThreadView};
 

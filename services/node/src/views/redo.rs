@@ -1,8 +1,12 @@
 //! Which runs a redo takes, and what it would do to each.
 
+use std::collections::HashSet;
+
 use belay_core::redo::{CodeHashes, RedoTarget};
-use belay_core::{RedoPreview, Run, Start, Status};
-use belay_protocol::{Code, Json};
+use belay_core::shared_row::SHARED_ROWS;
+use belay_core::{RedoError, RedoPreview, Run, Start, Status};
+use belay_protocol::json::digest;
+use belay_protocol::{Code, Json, Millis};
 use belay_spec::Plan;
 use belay_spec::suggest::choose_among;
 use belay_store::Filter;
@@ -12,6 +16,22 @@ use serde::{Deserialize, Serialize};
 use super::history::LoadedRun;
 use super::{Pagination, Plans, ScanPage, Views};
 use crate::error::Error;
+
+/// What a job records of a rejection. The real cause may quote the input, which an erasure must reach.
+pub(crate) const REJECTED: &str = "its input would now be rejected; a dry run says why";
+
+/// Who a preview is for.
+enum Reader {
+    /// `forked` has the ids of the runs that have a fork.
+    Person { forked: HashSet<String> },
+    /// A job only chooses runs by it.
+    Job,
+}
+
+/// Returns the key of the row that notes that a run has a fork. Without a run, it is the prefix of all.
+pub(crate) fn fork_row(source: Option<&str>) -> String {
+    format!("{SHARED_ROWS}forked/{}", source.map(|id| digest(&[id])).unwrap_or_default())
+}
 
 /// The runs that a redo is for.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -81,15 +101,21 @@ impl RedoSelection {
         record: &LoadedRun,
         plans: &Plans,
         code: &CodeHashes,
+        reader: &Reader,
     ) -> Result<Option<RedoPreview>, String> {
         let run = &record.run;
-        let history = record.history();
+        let mut history = record.history();
+        history.is_forked = matches!(reader, Reader::Person { forked } if forked.contains(&run.id));
         if run.superseded_by.is_some() || !record.has_words(self.search.as_deref()) {
             return Ok(None);
         }
         let today = plans.get(&run.workflow).ok_or("its workflow no longer exists")?;
-        let preview =
-            history.preview_redo(today, &self.target, code).map_err(|it| it.to_string())?;
+        let preview = history.preview_redo(today, &self.target, code).map_err(|error| {
+            match (error, reader) {
+                (RedoError::Rejected(_), Reader::Job) => REJECTED.to_owned(),
+                (error, _) => error.to_string(),
+            }
+        })?;
         preview.map(|it| self.obstacle(run).map_or(Ok(it), Err)).transpose()
     }
 }
@@ -103,9 +129,33 @@ impl Views {
         plans: &Plans,
         code: &CodeHashes,
     ) -> Result<ScanPage<RedoPreview>, Error> {
+        let rows = self.shared_rows(&fork_row(None))?;
+        let forked = rows.into_iter().map(|row| row.value).collect();
+        self.preview_for(&Reader::Person { forked }, selection, pagination, plans, code)
+    }
+
+    /// Like [`Self::preview_redo`], with causes that a job may keep.
+    pub(crate) fn choose_for_redo(
+        &self,
+        selection: &RedoSelection,
+        pagination: &Pagination,
+        plans: &Plans,
+        code: &CodeHashes,
+    ) -> Result<ScanPage<RedoPreview>, Error> {
+        self.preview_for(&Reader::Job, selection, pagination, plans, code)
+    }
+
+    fn preview_for(
+        &self,
+        reader: &Reader,
+        selection: &RedoSelection,
+        pagination: &Pagination,
+        plans: &Plans,
+        code: &CodeHashes,
+    ) -> Result<ScanPage<RedoPreview>, Error> {
         selection.check(plans)?;
         let scanned = self.scan(None, &selection.filter, pagination, |record| {
-            let verdict = selection.preview(record, plans, code);
+            let verdict = selection.preview(record, plans, code, reader);
             let verdict = verdict.map_err(|cause| format!("run `{}`: {cause}", record.run.id));
             let difference = verdict.iter().flatten().flat_map(|it| &it.first_difference);
             let bytes = difference.map(|it| Json::of(it).text().len()).sum();
@@ -127,6 +177,20 @@ impl Views {
         job: &str,
         by: String,
     ) -> Result<Start, Error> {
-        self.record(run_id)?.history().redo(today, target, job, by).map_err(Error::refused)
+        let record = self.record(run_id)?;
+        let mut history = record.history();
+        history.is_forked = self.is_forked(run_id)?;
+        history.redo(today, target, job, by).map_err(Error::refused)
+    }
+
+    /// Whether a run has a fork other than its redo.
+    pub(crate) fn is_forked(&self, run_id: &str) -> Result<bool, Error> {
+        Ok(!self.shared_rows::<String>(&fork_row(Some(run_id)))?.is_empty())
+    }
+
+    /// Returns when a run started, and its place among those of that millisecond.
+    pub(crate) fn arrival_of(&self, run_id: &str) -> Result<(Millis, u32), Error> {
+        let (_, run) = self.find(run_id)?;
+        Ok((run.started_at_ms, run.arrival))
     }
 }

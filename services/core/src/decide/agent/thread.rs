@@ -9,7 +9,7 @@ use crate::decide::amend::result_address;
 use crate::decide::place::Place;
 use crate::decide::{Decider, Effect, within_limits};
 use crate::run::{CallState, Conversation, Run, Stage, ThreadState};
-use crate::thread::{Thread, ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
+use crate::thread::{ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
 use crate::{Command, Delivery, Fact, Secrets, StepId};
 
 const NO_RESULT: &str = "Error: the work was stopped before this call gave a result";
@@ -92,7 +92,10 @@ impl Decider<'_> {
     pub(super) fn leave_thread(&mut self, step: StepId, output: Option<&Json>) {
         let Some(conversation) = self.run.steps[&step].as_agent() else { return };
         let memory = match conversation.thread_state {
-            ThreadState::Held => self.memory_of(conversation, output),
+            // A redo that has no copy reads the thread, but its goal must not appear there twice.
+            ThreadState::Held if self.run.supersedes.is_none() => {
+                self.memory_of(conversation, output)
+            }
             _ => None,
         };
         self.tell_thread(step, |member| ThreadCommand::Leave { member, memory });
@@ -137,8 +140,7 @@ impl Decider<'_> {
         loop {
             let conversation = closed.to_thread();
             let secrets = self.run.secrets.among(&[conversation.text()]);
-            let mut subjects = self.run.subjects.clone();
-            subjects.remove(crate::erasure::NO_SUBJECT_YET);
+            let subjects = self.run.subjects.clone();
             let memory = ThreadMemory { conversation, secrets, subjects };
             if within_limits("a thread", &Json::of(&memory), self.world).is_ok() {
                 return Some(memory);
@@ -154,13 +156,5 @@ impl Decider<'_> {
         };
         let command = Command::Thread(command(ThreadMember { run_id: self.run.id.clone(), step }));
         self.decision.effects.push(Effect::Deliver(Delivery { to, command }));
-    }
-}
-
-impl Conversation {
-    /// Gives the id of the thread in whose queue the step has a place.
-    pub(in crate::decide) fn thread_id(&self) -> Option<String> {
-        let name = self.input.thread.as_ref().filter(|_| self.thread_state != ThreadState::Copied);
-        name.map(|name| Thread::id_of(name))
     }
 }

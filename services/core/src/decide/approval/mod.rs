@@ -40,7 +40,7 @@ impl<'a> Decider<'a> {
         // A condition that fails has not shown that the call is harmless.
         let is_declared = call.local().map_or(agent.contract.approval.is_some(), |it| it.approval);
         let is_required = is_declared && self.condition_holds(step, input) != Some(false);
-        if !(is_required || self.repeats_source(step))
+        if !(is_required || self.may_repeat(step))
             || call.approved_agent.as_ref() == Some(&call.agent)
         {
             return ApprovalState::Cleared;
@@ -80,6 +80,9 @@ impl<'a> Decider<'a> {
         let mut advice = format!("Approve or reject this call to `{}`", self.call(step).name());
         if self.repeats_source(step) {
             advice += ". It is irreversible, and the run that this one is a fork of has started it";
+        } else if self.may_repeat(step) {
+            advice +=
+                ". It is irreversible, and an earlier run or a fork of one may have done the same";
         }
         if self.condition_holds(step, input).is_none() {
             advice += ". The contract's `when` cannot be evaluated for this input";

@@ -19,7 +19,7 @@ use super::{RedoJob, RedoStatus};
 use crate::error::Error;
 use crate::node::Node;
 use crate::node::shared_rows::Change;
-use crate::views::Pagination;
+use crate::views::{Pagination, REJECTED, Views};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -104,9 +104,15 @@ impl Node {
                     .to_owned(),
             ));
         }
-        let sources = std::mem::take(&mut job.pending);
+        // The redos of one key must ask for it in the order of their sources.
+        let has_keys =
+            job.selection.plans(&project.catalog.plans).any(|it| it.root().key.is_some());
+        let (sources, at_once) = match has_keys {
+            true => (self.take_in_order(&mut job).await?, 1),
+            false => (std::mem::take(&mut job.pending), STARTS_AT_ONCE),
+        };
         let started = stream::iter(sources).map(|source| self.redo_or_explain(source, &job));
-        let outcomes: Vec<_> = started.buffered(STARTS_AT_ONCE).collect().await;
+        let outcomes: Vec<_> = started.buffered(at_once).collect().await;
         let mut lines = Vec::new();
         for outcome in outcomes {
             match outcome {
@@ -123,16 +129,36 @@ impl Node {
         self.choose_batch(job).await
     }
 
+    /// Takes the job's batch in the order of arrival. A list has the runs of one millisecond by their
+    /// ids, so those of the last millisecond wait for the next batch, which may have earlier ones.
+    async fn take_in_order(&self, job: &mut RedoJob) -> Result<Vec<String>, Error> {
+        let pending = std::mem::take(&mut job.pending);
+        let timed = move |views: &Views| {
+            let views = views.prefetched(pending.iter().map(String::as_str), Depth::State)?;
+            pending.into_iter().map(|id| Ok((views.arrival_of(&id)?, id))).collect()
+        };
+        let mut runs: Vec<_> = self.read(timed).await?;
+        runs.sort();
+        let last_ms = runs.last().map(|((at_ms, _), _)| *at_ms);
+        let earlier = runs.partition_point(|((at_ms, _), _)| Some(*at_ms) < last_ms);
+        let mut ids: Vec<_> = runs.into_iter().map(|(_, id)| id).collect();
+        if earlier > 0 && job.position.limit != Some(0) {
+            job.pending = ids.split_off(earlier);
+        }
+        Ok(ids)
+    }
+
     async fn choose_batch(&self, mut job: RedoJob) -> Result<RedoJob, Error> {
         let project = self.project();
         let code = self.code_hashes().await?;
         self.read(move |views| {
             let most = job.examined + MAX_EXAMINED;
             let mut is_over = job.position.limit == Some(0);
-            while !is_over && job.pending.len() < PAGE_RUNS / 2 && job.examined < most {
+            let enough = job.pending.len() + PAGE_RUNS / 2;
+            while !is_over && job.pending.len() < enough && job.examined < most {
                 let page = Pagination { limit: Some(PAGE_RUNS), ..job.position.clone() };
                 let page =
-                    views.preview_redo(&job.selection, &page, &project.catalog.plans, &code)?;
+                    views.choose_for_redo(&job.selection, &page, &project.catalog.plans, &code)?;
                 job.examined += page.runs;
                 page.passed_over.into_iter().for_each(|cause| job.pass_over(cause));
                 let views =
@@ -187,6 +213,7 @@ impl Node {
         for run_id in successor_ids(source, old.line.supersedes.is_some()) {
             match self.send(&run_id, Command::Start(start.clone()), Until::Durable).await? {
                 Err(Refusal::Rejected(error)) if error.is(Code::IdConflict) => {}
+                Err(Refusal::Rejected(_)) => return Err(Error::Refused(REJECTED.to_owned())),
                 Err(refusal) => return Err(refusal.into()),
                 Ok(line) if line.supersedes.is_none() => {
                     return Err(Error::Unavailable(format!(
