@@ -107,6 +107,14 @@ def twin_jobs(_ticket: dict) -> list:
 
 
 @agent
+def twin_threads(_ticket: dict) -> None:
+    Account("ada").balance()
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[Account("bo").balance])
+    thread.start()
+    thread.join()
+
+
+@agent
 async def twins(_ticket: dict) -> None:
     async def first():
         await wait_for_file(".")

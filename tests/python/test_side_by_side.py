@@ -47,8 +47,9 @@ def test_steps_that_only_chance_would_tell_apart_are_refused(project, language):
     assert project.noted("pay") == ["ada"]
 
 
-def test_such_steps_are_refused_in_jobs_with_their_own_contexts(project):
-    [request] = start(project, "twin_jobs").wait().waiting
+@pytest.mark.parametrize("name", ["twin_jobs", "twin_threads"])
+def test_such_steps_fail_their_call_from_threads_with_their_own_contexts(project, name):
+    [request] = start(project, name).wait().waiting
     assert "could swap their results" in request.message
 
 

@@ -1,7 +1,6 @@
 """What an agent's function knows of its call, and can ask of Belay."""
 
 import os
-import threading
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -33,7 +32,7 @@ class Call:
         self._id: int = message["id"]
         self._may_start_steps: bool = message.get("may_start_steps", False)
         self._connection = connection
-        self._scope = Scope("", threading.Lock())
+        self._scope = Scope()
         self._unfinished_line = ""
         self._earlier_refusal = _latest_refusal
 
@@ -70,6 +69,8 @@ class Call:
 
     def check_refusals(self) -> None:
         """Fails if a thread was refused a step during the call, since a thread's error is only logged."""
+        if self._scope.refusals:
+            raise RuntimeError(*self._scope.refusals[0].args)
         if _latest_refusal is not None and _latest_refusal is not self._earlier_refusal:
             raise RuntimeError(*_latest_refusal.args)
 
@@ -92,7 +93,7 @@ class Call:
             self._connection,
             self._id,
             self._scope if outer is None else outer.scope,
-            (name, digest_of(name, text), unrecorded),
+            (name, digest_of(name, text, options.effect == "irreversible"), unrecorded),
             f'{fields or options.fields},"name":{encode(name)},"input":{text}',
             options,
             self.key if may_start else None,
@@ -127,7 +128,7 @@ def find_call() -> Call | None:
 
 def current_call() -> Call:
     """Returns the call that this code works for."""
-    call = find_call()
+    call = running_call.get()
     if call is None:
-        raise RuntimeError("there is no call in flight; run this inside an @agent that Belay calls")
+        raise RuntimeError("there is no call here; run this inside an @agent that Belay calls")
     return call

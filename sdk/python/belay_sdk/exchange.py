@@ -122,7 +122,7 @@ class Exchange:
         return message
 
     def _attempt(self, start: Message) -> Step:
-        scope = Scope(self._step_id + "/", self._scope.asking)
+        scope = Scope(self._step_id + "/", self._scope)
         return Step(scope, start, self._options.effect == "irreversible")
 
     async def _wait_for_nested(self, step: Step) -> None:

@@ -193,7 +193,7 @@ def _durable_tool(tool: Any) -> Any:
         async def run() -> Any:
             return _dump_result(await invoke(context, arguments))
 
-        with frameworks.for_tool_call(context.tool_call_id):
+        with frameworks.for_tool_call("" if context.context is None else context.tool_call_id):
             if find_call() is None or frameworks.is_a_step_already(name):
                 return await invoke(context, arguments)
             input = _parsed(arguments)

@@ -90,7 +90,7 @@ class Durable(AbstractCapability[Any]):
                 raise
 
         name = call.tool_name
-        with frameworks.for_tool_call(call.tool_call_id):
+        with frameworks.for_tool_call("" if ctx.deps is None else call.tool_call_id):
             if find_call() is None or frameworks.is_a_step_already(name):
                 return await handler(args)
             input = call.args_as_dict()

@@ -14,19 +14,21 @@ tool_call_id: ContextVar[str] = ContextVar("belay_tool_call_id", default="")
 """The id that a recorded model call has given to the tool call that this code works for."""
 
 
-def digest_of(name: str, canonical_input: str) -> str:
+def digest_of(name: str, canonical_input: str, is_irreversible: bool) -> str:
     """An id follows from what is asked, so steps side by side may come in any order."""
-    return hashlib.sha256(f"{name!a}{canonical_input}{tool_call_id.get()}".encode()).hexdigest()[
-        :16
-    ]
+    # In a redo the model gives its calls new ids, and a side effect must be found all the same.
+    tag = "" if is_irreversible else tool_call_id.get()
+    return hashlib.sha256(f"{name!a}{canonical_input}{tag}".encode()).hexdigest()[:16]
 
 
 class Scope:
     """The steps of a call, or those inside one attempt of another step."""
 
-    def __init__(self, prefix: str, asking: threading.Lock) -> None:
+    def __init__(self, prefix: str = "", outer: "Scope | None" = None) -> None:
         self.prefix = prefix
-        self.asking = asking
+        self.refusals: list[RuntimeError] = outer.refusals if outer else []
+        """Why steps of the call were refused."""
+        self.asking: threading.Lock = outer.asking if outer else threading.Lock()
         """All the scopes of a call share it, and a thread holds it while it asks for a step."""
         self._latest: dict[str, tuple[int, Unrecorded, Moment]] = {}
         self._is_closed = False
@@ -38,11 +40,13 @@ class Scope:
         if (latest := self._latest.get(digest)) is not None:
             count += latest[0]
             if not is_before(latest[2], moment) and _differ(latest[1], unrecorded):
-                raise RuntimeError(
+                refusal = RuntimeError(
                     f"two calls of the step `{name}` run side by side with the same input and "
                     "different objects, so a later attempt could swap their results; give the "
                     "step an argument that tells them apart, or run each inside a step that has one"
                 )
+                self.refusals.append(refusal)
+                raise refusal
         # This comes first, so that `close` sees every step that is let through.
         self._latest[digest] = (count, unrecorded, moment)
         if self._is_closed:

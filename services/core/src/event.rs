@@ -315,6 +315,9 @@ pub struct IrreversibleStep {
     pub agent: String,
     /// The address of the step's result.
     pub address: String,
+    /// For an inner step, the place of its call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
 }
 
 /// Points to something from before an amendment or a fork that is reused if its step comes up

@@ -430,6 +430,14 @@ fn a_fork_reuses_inner_steps_and_asks_before_it_repeats_an_irreversible_one() {
 }
 
 #[test]
+fn a_fork_asks_before_an_irreversible_step_of_the_same_call_that_has_another_name() {
+    let project = project(json!({}));
+    let mut source = Rig::start(&project);
+    source.step("refund", REFUND);
+    assert_eq!(source.fork().ask("pay_back", json!(1), Some(REFUND)), Some(StepState::Waiting));
+}
+
+#[test]
 fn a_secret_of_an_invoked_contract_is_masked_in_the_steps_that_get_it() {
     let project = project(json!({}));
     let mut rig = Rig::start(&project);

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, HashSet};
 
 use belay_protocol::Json;
-use belay_protocol::inner::is_nested;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Plan, SideEffect};
 use schemars::JsonSchema;
@@ -201,11 +200,11 @@ impl ForkBuilder<'_> {
             }
             Fact::CallDoubted { step, .. } => {
                 let effect = SideEffect::Irreversible;
-                return self.note_start(Place::of(run, *step)?, call(step)?, effect);
+                return self.note_start(run, *step, call(step)?, effect);
             }
             Fact::AttemptStarted { step, effect, .. }
             | Fact::EffectCarried { step, effect, .. } => {
-                return self.note_start(Place::of(run, *step)?, call(step)?, *effect);
+                return self.note_start(run, *step, call(step)?, *effect);
             }
             Fact::StepOpened {
                 step,
@@ -273,11 +272,21 @@ impl ForkBuilder<'_> {
         Some(())
     }
 
-    fn note_start(&mut self, place: Place, call: &CallStep, effect: SideEffect) -> Option<()> {
+    fn note_start(
+        &mut self,
+        run: &Run,
+        step: StepId,
+        call: &CallStep,
+        effect: SideEffect,
+    ) -> Option<()> {
         self.effects(call).chain([effect]).find(|it| *it == SideEffect::Irreversible)?;
-        let address = result_address(place, call.first_name(), call.as_proposed());
-        let started =
-            IrreversibleStep { place: place.address(), agent: call.name().clone(), address };
+        let place = Place::of(run, step)?;
+        let started = IrreversibleStep {
+            place: place.address(),
+            agent: call.name().clone(),
+            address: result_address(place, call.first_name(), call.as_proposed()),
+            call: place_of_call(run, step),
+        };
         if self.fork.irreversible.last() != Some(&started) {
             self.fork.irreversible.push(started);
         }
@@ -367,6 +376,12 @@ impl ForkBuilder<'_> {
     }
 }
 
+/// Returns the place of the call that has this step, if it is an inner one.
+fn place_of_call(run: &Run, step: StepId) -> Option<String> {
+    let step = run.steps.get(&step).filter(|it| it.link().is_some())?;
+    Some(Place::of(run, step.parent?)?.address())
+}
+
 impl Decider<'_> {
     pub(super) fn inherit(&mut self, fork: &Fork) {
         self.note_initial_secrets(&fork.secrets);
@@ -400,13 +415,11 @@ impl Decider<'_> {
     /// today's files may have moved the step, and so does any step of the same call.
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
         let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };
-        let outer = self.run.steps[&step].parent.filter(|_| call.link.is_some());
-        let place = Place::of(self.run, outer.unwrap_or(step)).map(Place::address);
-        let is_here =
-            |other: &str| place.as_ref().is_some_and(|it| it == other || is_nested(other, it));
+        let own_place = || Place::of(self.run, step).map(Place::address);
+        let place = place_of_call(self.run, step).or_else(own_place);
         self.effect_of(call) == SideEffect::Irreversible
             && fork.irreversible.iter().any(|started| {
-                is_here(&started.place)
+                Some(started.call.as_ref().unwrap_or(&started.place)) == place.as_ref()
                     || [call.name(), call.first_name()].contains(&&started.agent)
             })
     }

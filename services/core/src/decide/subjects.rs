@@ -44,7 +44,9 @@ impl Decider<'_> {
         let subjects = Subjects::from([(hash, self.now_ms)]);
         self.inherit_subjects(&subjects);
         for (thread, _) in self.run.threads.iter().filter(|(_, flow)| is_chosen(**flow)) {
-            let command = Command::Thread(ThreadCommand::AddSubjects(subjects.clone()));
+            let run_id = self.run.id.clone();
+            let command =
+                Command::Thread(ThreadCommand::AddSubjects { run_id, subjects: subjects.clone() });
             self.decision.effects.push(Effect::Deliver(Delivery { to: thread.clone(), command }));
         }
     }

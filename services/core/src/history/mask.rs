@@ -258,10 +258,11 @@ impl Mask for Reusable {
 
 impl Mask for IrreversibleStep {
     fn mask(&mut self, _: &Secrets) {
-        let Self { place, agent: _, address } = self;
+        let Self { place, agent: _, address, call } = self;
         // The place of an inner step has a hash of its input.
         hide_hash(place);
         hide_hash(address);
+        call.iter_mut().for_each(hide_hash);
     }
 }
 

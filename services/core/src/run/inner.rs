@@ -29,9 +29,6 @@ pub(crate) struct InnerRecord {
     pub has_effect: bool,
     /// What the steps have spent since the call began, or since a person renewed its budget.
     pub usage: Usage,
-    /// Whether two steps have been open at once, neither inside the other.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_side_by_side: bool,
 }
 
 /// An inner step that has its outcome.
@@ -46,6 +43,9 @@ pub(crate) struct FinishedStep {
     pub has_effect: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error_code: Option<i64>,
+    /// Whether it failed while a step beside it was open, so that later ones may be that branch's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_failed_beside: bool,
 }
 
 /// What makes a call step an inner step.
@@ -115,22 +115,23 @@ impl CallStep {
         let last_other = latest(false);
         if latest(true) > last_other {
             record.finished.retain(|_, step| Some(step.seq) <= last_other);
-        } else if record.is_side_by_side {
+        } else {
             record.forget_latest_with(error.code);
         }
     }
 }
 
 impl InnerRecord {
-    /// Forgets the latest step with this error, and the steps inside it that the error came from.
+    /// Forgets the latest step with this error if it failed beside others, and the steps inside it
+    /// that the error came from.
     fn forget_latest_with(&mut self, code: i64) {
         let mut prefix = String::new();
         loop {
             let inside = self.finished.iter().filter(|(id, _)| id.starts_with(&prefix));
             let failed = inside.filter(|(_, step)| step.error_code == Some(code));
-            let Some(id) = failed.max_by_key(|(_, step)| step.seq).map(|(id, _)| id.clone()) else {
-                return;
-            };
+            let latest = failed.max_by_key(|(_, step)| step.seq);
+            let latest = latest.filter(|(_, step)| step.has_failed_beside || !prefix.is_empty());
+            let Some(id) = latest.map(|(id, _)| id.clone()) else { return };
             self.finished.remove(&id);
             prefix = id + "/";
         }
@@ -157,14 +158,10 @@ impl Run {
 
     /// Notes in the parent that an inner step opens, and gives a local one its parent's agent.
     pub(super) fn open_inner(&mut self, step: &mut Step) -> Option<()> {
-        let id = &step.link()?.id;
-        let is_beside = |other: &CallStep| other.link.iter().any(|it| !is_nested(id, &it.id));
-        let is_side_by_side = self.inner_steps(step.parent?).any(|(_, other)| is_beside(other));
         let parent = self.call_mut(step.parent?)?;
         let StepKind::Call(call) = &mut step.kind else { return None };
         let record = parent.inner.get_or_insert_default();
         record.opened += 1;
-        record.is_side_by_side |= is_side_by_side;
         if call.link.as_ref()?.local.is_some() {
             call.agent.clone_from(&parent.agent);
             call.first_agent.clone_from(&parent.agent);
@@ -185,12 +182,16 @@ impl Run {
         let link = call.link.as_ref()?;
         let has_own_effect = outcome.is_ok() && call.effect != SideEffect::Repeatable;
         let has_effect = has_own_effect || call.has_inner_effect();
+        let is_beside = |other: &CallStep| other.link.iter().any(|it| !is_nested(&link.id, &it.id));
+        let has_failed_beside =
+            outcome.is_err() && self.inner_steps(step.parent?).any(|(_, other)| is_beside(other));
         let finished = FinishedStep {
             name: link.name.clone(),
             fingerprint: fingerprint(&link.name, link.local.is_some(), call.as_proposed()),
             seq: self.seq + 1,
             has_effect,
             error_code: outcome.as_ref().err().map(|error| error.code),
+            has_failed_beside,
         };
         let parent = self.call_mut(step.parent?)?;
         // A call that makes progress is not what takes its workers down.

@@ -37,8 +37,11 @@ pub enum ThreadCommand {
         member: ThreadMember,
         memory: Option<ThreadMemory>,
     },
-    /// A run that has added to the conversation has since got these subjects.
-    AddSubjects(Subjects),
+    /// A run that has had the thread has since got these subjects.
+    AddSubjects {
+        run_id: String,
+        subjects: Subjects,
+    },
     /// Forgets a conversation that was last saved by this time, unless it is in use.
     Expire {
         until_ms: Millis,

@@ -79,8 +79,9 @@ impl Thread {
             ThreadCommand::Join(member) => self.join(member),
             ThreadCommand::Block(member) if self.position(&member) == Some(0) => self.block(),
             ThreadCommand::Leave { member, memory } => self.leave(&member, memory, now_ms),
-            ThreadCommand::AddSubjects(subjects) => {
-                if self.saved_at_ms.is_some() {
+            ThreadCommand::AddSubjects { run_id, subjects } => {
+                let is_author = self.authors.iter().any(|author| author.run_id == run_id);
+                if is_author || self.authors.len() == AUTHORS_KEPT {
                     self.version += i64::from(merge(&mut self.memory.subjects, &subjects));
                 }
                 self.version += i64::from(merge(&mut self.subjects, &subjects));
@@ -221,6 +222,20 @@ mod tests {
             _ => format!("{to}!"),
         });
         told.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_late_subject_reaches_only_a_conversation_that_its_run_has_added_to() {
+        for (run_id, is_erased) in [("author", true), ("other", false)] {
+            let mut thread = Thread::new("t".to_owned());
+            let member = ThreadMember { run_id: "author".to_owned(), step: 1 };
+            let subjects = Subjects::from([("ann".to_owned(), 0)]);
+            thread.handle(ThreadCommand::Join(member.clone()), 0);
+            thread.handle(ThreadCommand::Leave { member, memory: Some(Default::default()) }, 0);
+            thread.handle(ThreadCommand::AddSubjects { run_id: run_id.to_owned(), subjects }, 0);
+            thread.erase("ann");
+            assert_eq!(thread.saved_at_ms.is_none(), is_erased);
+        }
     }
 
     #[test]

@@ -9,9 +9,9 @@ use belay_protocol::{Json, MAX_VALUE_BYTES};
 
 use super::Node;
 use super::control::{AppliedPatch, CommandResult};
+use super::shared_rows::Change;
 use crate::error::Error;
-use crate::views::Plans;
-use crate::views::fork_row;
+use crate::views::{Plans, fork_row};
 
 impl Node {
     /// Reads the project's files again, and returns the plan of each workflow.
@@ -49,10 +49,8 @@ impl Node {
             )));
         }
         // This comes first, so that no redo of the source can miss a fork that has started.
-        if !views.is_forked(source)? {
-            self.change_row(&fork_row(Some(source)), SharedRow { version: 0, value: Some(source) })
-                .await?;
-        }
+        let row = SharedRow { version: 0, value: Some(source) };
+        while self.change_row(&fork_row(Some(source)), row.clone()).await? == Change::Queued {}
         let start = Start::new(current.hash().to_owned(), input, format!("a fork of {source}"));
         match self.begin(run_id, Start { fork: Some(Arc::new(fork)), ..start }, until).await? {
             RunLine { status: Status::Rejected, error: Some(error), .. } => {

@@ -176,16 +176,12 @@ impl Views {
         target: &RedoTarget,
         job: &str,
         by: String,
+        is_forked: bool,
     ) -> Result<Start, Error> {
         let record = self.record(run_id)?;
         let mut history = record.history();
-        history.is_forked = self.is_forked(run_id)?;
+        history.is_forked = is_forked;
         history.redo(today, target, job, by).map_err(Error::refused)
-    }
-
-    /// Whether a run has a fork other than its redo.
-    pub(crate) fn is_forked(&self, run_id: &str) -> Result<bool, Error> {
-        Ok(!self.shared_rows::<String>(&fork_row(Some(run_id)))?.is_empty())
     }
 
     /// Returns when a run started, and its place among those of that millisecond.

@@ -19,7 +19,7 @@ use super::{RedoJob, RedoStatus};
 use crate::error::Error;
 use crate::node::Node;
 use crate::node::shared_rows::Change;
-use crate::views::{Pagination, REJECTED, Views};
+use crate::views::{Pagination, REJECTED, Views, fork_row};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -111,19 +111,20 @@ impl Node {
             true => (self.take_in_order(&mut job).await?, 1),
             false => (std::mem::take(&mut job.pending), STARTS_AT_ONCE),
         };
-        let started = stream::iter(sources).map(|source| self.redo_or_explain(source, &job));
-        let outcomes: Vec<_> = started.buffered(at_once).collect().await;
+        let batch = &job.clone();
+        let started = stream::iter(sources).map(|source| self.redo_or_explain(source, batch));
+        let mut outcomes = std::pin::pin!(started.buffered(at_once));
+        let mut causes = Vec::new();
         let mut lines = Vec::new();
-        for outcome in outcomes {
+        while let Some(outcome) = outcomes.next().await {
             match outcome {
                 Ok(line) => lines.push(line),
                 Err(passing @ Error::Unavailable(_)) => return Err(passing),
-                Err(cause) => {
-                    job.redone -= 1;
-                    job.pass_over(cause.to_string());
-                }
+                Err(cause) => causes.push(cause.to_string()),
             }
         }
+        job.redone -= causes.len();
+        causes.into_iter().for_each(|cause| job.pass_over(cause));
         self.until_at_rest(lines).await;
         job.problem = None;
         self.choose_batch(job).await
@@ -142,7 +143,7 @@ impl Node {
         let last_ms = runs.last().map(|((at_ms, _), _)| *at_ms);
         let earlier = runs.partition_point(|((at_ms, _), _)| Some(*at_ms) < last_ms);
         let mut ids: Vec<_> = runs.into_iter().map(|(_, id)| id).collect();
-        if earlier > 0 && job.position.limit != Some(0) {
+        if job.position.limit != Some(0) {
             job.pending = ids.split_off(earlier);
         }
         Ok(ids)
@@ -251,14 +252,15 @@ impl Node {
         job: &RedoJob,
     ) -> Result<Start, Error> {
         let project = self.project();
+        let fork = self.store().row_of::<SharedRow<String>>(&fork_row(Some(source))).await?;
         let source = source.to_owned();
         let workflow = workflow.to_owned();
         let target = job.selection.target.clone();
         let id = job.id.clone();
         let by = job.by.clone();
         self.read(move |views| {
-            let start =
-                views.redo_start(&source, project.catalog.plan(&workflow)?, &target, &id, by)?;
+            let plan = project.catalog.plan(&workflow)?;
+            let start = views.redo_start(&source, plan, &target, &id, by, fork.is_some())?;
             let fits = Json::of(&start).text().len() <= MAX_VALUE_BYTES;
             fits.then_some(start).ok_or_else(|| {
                 let cause = format!("its redo would inherit over {MAX_VALUE_BYTES} bytes");
