@@ -71,7 +71,8 @@ def step(function: Any = None, /, *, name: str | None = None, **options: Any) ->
     An `irreversible` step that is cut off, or raises, waits for a person and is never repeated
     unasked. With `approval`, a person allows each call first. A step that `uses_model` is held to
     the budgets. An exception is retried up to `max_retries` times, unless its type is in `raises`:
-    then it is the step's outcome, and reaches the caller. Outside Belay, the function just runs.
+    then it is the step's outcome, and reaches the caller. In a program that never calls `serve`,
+    the function just runs.
     """
     chosen = StepOptions(**options)
     if function is None:

@@ -10,7 +10,7 @@ const OPTIONS = ["effect", "approval", "usesModel", "maxRetries", "throws", "inp
 
 /**
  * Records each call of a function, so that a later attempt gets its result without running it.
- * The result passes through JSON. Outside Belay, the function just runs.
+ * The result passes through JSON. In a program that never calls `serve`, the function just runs.
  * @template {unknown[]} Arguments
  * @template Output
  * @param {string} name
