@@ -2,6 +2,7 @@
 //! revoked.
 
 use anyhow::{Result, ensure};
+use rdkafka::bindings as native;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::BorrowedMessage;
@@ -10,6 +11,7 @@ use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 
 use crate::Cluster;
 use crate::client::KafkaClient;
+use crate::native::Owned;
 
 pub(crate) type Member = BaseConsumer<Listener>;
 type Callback = dyn Fn(&Member, AssignmentChange, &TopicPartitionList) + Send + Sync;
@@ -82,6 +84,17 @@ pub(crate) fn record(
             Ok(None)
         }
         polled => Ok(polled?),
+    }
+}
+
+/// Whether a poll has something to take. One that takes a log line, an error or a rebalance gives no
+/// record, and librdkafka does not signal what is queued behind that again.
+#[allow(unsafe_code)]
+pub(crate) fn has_queued_events(member: &Member) -> bool {
+    // SAFETY: the member outlives the handle on its queue, which every member of a group has.
+    unsafe {
+        let queue = native::rd_kafka_queue_get_consumer(member.client().native_ptr());
+        native::rd_kafka_queue_length(Owned(queue, native::rd_kafka_queue_destroy).0) > 0
     }
 }
 

@@ -47,6 +47,7 @@ mod task_fences;
 mod topics;
 mod torn;
 mod transaction;
+mod transactional_offsets;
 mod trigger_progress;
 mod values;
 mod web;

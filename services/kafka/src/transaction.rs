@@ -2,14 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use belay_orchestrator::OutgoingRecord;
 use rdkafka::client::Client;
-use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
@@ -17,9 +15,9 @@ use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
 use crate::background_drop::BackgroundDrop;
-use crate::native::Owned;
 use crate::topics::refusals::Refusals;
 use crate::torn::tag::{Tagger, is_tag};
+use crate::transactional_offsets::{self, Committer};
 use crate::{Cluster, REQUEST_TIMEOUT, deliveries, metadata};
 
 const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -33,11 +31,14 @@ const MAX_THROTTLE: Duration = Duration::from_millis(100);
 /// so create another producer with the same id.
 pub(crate) struct TransactionalProducer {
     producer: Arc<BackgroundDrop<BaseProducer<Deliveries>>>,
+    /// How long the brokers let a transaction stay open.
+    timeout: Duration,
     staged: RefCell<Vec<Staged>>,
     staged_bytes: Cell<usize>,
     /// Whether librdkafka knows of the transaction.
     is_open: Cell<bool>,
-    is_committing: Cell<bool>,
+    /// Whether offsets or a commit have been sent, with an outcome that is not known.
+    is_unanswered: Cell<bool>,
     began_at: Cell<Instant>,
     throttled_until: Cell<Instant>,
     tagger: RefCell<Tagger>,
@@ -121,10 +122,11 @@ impl TransactionalProducer {
         let tagger = Tagger::new(cluster.name("")).into();
         Ok(Self {
             producer,
+            timeout,
             staged: RefCell::default(),
             staged_bytes: 0.into(),
             is_open: false.into(),
-            is_committing: false.into(),
+            is_unanswered: false.into(),
             began_at: now.into(),
             throttled_until: now.into(),
             tagger,
@@ -155,43 +157,13 @@ impl TransactionalProducer {
         self.throttled_until.set(Instant::now() + self.began_at.get().elapsed().min(MAX_THROTTLE));
     }
 
-    /// Adds a consumer group's offsets to the transaction.
-    pub fn consumed(
-        &self,
-        offsets: &TopicPartitionList,
-        group: &ConsumerGroupMetadata,
-    ) -> Result<()> {
+    /// Adds consumer groups' offsets to the transaction, in order.
+    pub fn consumed(&self, offsets: Vec<(Committer, TopicPartitionList)>) -> Result<()> {
         self.release_staged()?;
-        Ok(self.producer.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)?)
-    }
-
-    /// Adds the offsets of a consumer group that has no members. Nothing fences those.
-    pub fn consumed_as(&self, offsets: &TopicPartitionList, group: &str) -> Result<()> {
-        use rdkafka::bindings as native;
-        self.release_staged()?;
-        let name = CString::new(group)?;
-        let client = self.producer.client().native_ptr();
-        let timeout_ms = REQUEST_TIMEOUT.as_millis() as i32;
-        // SAFETY: every argument outlives the call, and the error is read only if there is one.
-        #[allow(unsafe_code)]
-        let refusal = unsafe {
-            let group = Owned(
-                native::rd_kafka_consumer_group_metadata_new(name.as_ptr()),
-                native::rd_kafka_consumer_group_metadata_destroy,
-            );
-            let error = Owned(
-                native::rd_kafka_send_offsets_to_transaction(
-                    client,
-                    offsets.ptr(),
-                    group.0,
-                    timeout_ms,
-                ),
-                native::rd_kafka_error_destroy,
-            );
-            (!error.0.is_null())
-                .then(|| RDKafkaErrorCode::from(native::rd_kafka_error_code(error.0)))
-        };
-        refusal.map_or(Ok(()), Err).with_context(|| format!("committing the offsets of {group}"))
+        self.is_unanswered.set(true);
+        let answer = transactional_offsets::send(&self.producer, offsets, self.timeout)?;
+        self.is_unanswered.set(false);
+        answer
     }
 
     pub fn client(&self) -> &Client<impl ClientContext> {
@@ -276,20 +248,20 @@ impl TransactionalProducer {
 
     pub fn commit(&self) -> Result<()> {
         self.flush()?;
-        self.is_committing.set(true);
+        self.is_unanswered.set(true);
         self.producer.commit_transaction(REQUEST_TIMEOUT).context("the commit failed")?;
-        self.is_committing.set(false);
+        self.is_unanswered.set(false);
         self.is_open.set(false);
         self.note_commit();
         Ok(())
     }
 
     /// Aborts the transaction, and returns whether nothing was committed and the next can begin.
-    /// That is certain only if no commit was requested.
+    /// That is certain only if every request has had its answer.
     pub fn abort(&self) -> bool {
         self.staged.take();
         self.staged_bytes.take();
-        !self.is_committing.get()
+        !self.is_unanswered.get()
             && (!self.is_open.take() || self.producer.abort_transaction(ABORT_TIME).is_ok())
     }
 

@@ -32,6 +32,7 @@ use crate::topics::describe::topic_ids;
 use crate::topics::known::TopicGuard;
 use crate::torn::intake::AcknowledgedOffsets;
 use crate::transaction::{Destination, TransactionalProducer};
+use crate::transactional_offsets::Committer;
 use crate::{Cluster, REQUEST_TIMEOUT, retry_at_startup, run_with_restarts};
 use admit::Admission;
 use batch::Batch;
@@ -201,12 +202,12 @@ impl Intake<'_> {
             Some(own) => own,
             None => metadata::list(ends.iter().map(|(at, end)| (at, Offset::Offset(*end))))?,
         };
-        for (group, offsets) in by_group {
-            transactions.consumed_as(&offsets, &self.cluster.name(group))?;
-        }
+        let of_group = |(name, offsets)| (Committer::Group(self.cluster.name(name)), offsets);
+        let mut offsets: Vec<_> = by_group.into_iter().map(of_group).collect();
         // The member's offsets fence it, and so come last. A successor then finds the others
         // pending, and waits for them.
-        transactions.consumed(&own, &group)?;
+        offsets.push((Committer::Member(group), own));
+        transactions.consumed(offsets)?;
         transactions.commit()
     }
 }

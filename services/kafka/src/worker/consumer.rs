@@ -28,8 +28,7 @@ use crate::group::{self, AssignmentChange, Member};
 
 /// How many records are read before the tasks among them are started.
 const RECORDS_PER_TURN: usize = 512;
-/// The longest wait. A poll can come back empty with records still queued, and librdkafka does not
-/// signal those again.
+/// The longest wait, since nothing signals that an offer, a commit or another try is due.
 const POLL_AGAIN_AFTER: Duration = Duration::from_millis(20);
 const COMMIT_EVERY: Duration = Duration::from_millis(250);
 /// For this long after a task, the worker stays ready to start the next without a commit.
@@ -149,7 +148,7 @@ impl<'a> Session<'a> {
         if must_subscribe {
             group::subscribe(&self.member, &subscribed(&self.queues))?;
         }
-        Ok(count == RECORDS_PER_TURN)
+        Ok(group::has_queued_events(&self.member))
     }
 
     fn read_mail(&mut self) {
