@@ -4,6 +4,7 @@ The agents run in this process, against a transport that keeps the record as Bel
 """
 
 import asyncio
+import itertools
 import json
 import queue
 import sys
@@ -54,13 +55,23 @@ class Recorder:
 
 
 @pytest.fixture
-def twice(monkeypatch):
+def answers_of(monkeypatch):
     monkeypatch.setattr(sys, "stdout", sys.stdout)
     monkeypatch.setattr(sys, "stderr", sys.stderr)
 
-    def run(function, output, steps):
+    def run(function):
         recorder = Recorder()
         belay_sdk.serve(function, transport=recorder)
+        assert len(recorder.answers) == 2
+        return recorder
+
+    return run
+
+
+@pytest.fixture
+def twice(answers_of):
+    def run(function, output, steps):
+        recorder = answers_of(function)
         assert [it.get("output", it) for it in recorder.answers] == [output, output]
         assert recorder.started == [(0, name) for name in steps]
         return recorder
@@ -196,3 +207,102 @@ def test_runs_side_by_side_keep_their_own_results_of_equal_tool_calls(twice, is_
         return await asyncio.gather(serve("ada"), serve("bo"))
 
     twice(both, ["ada", "bo"], ["model", "owner", "model"] * 2)
+
+
+def pydantic_ai_desk(tools):
+    from belay_sdk.pydantic_ai import Durable
+    from pydantic_ai import Agent
+    from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    def reply(messages, _info):
+        is_done = not tools or len(messages) > 1
+        return ModelResponse([TextPart("done") if is_done else ToolCallPart("who_is_it", {}, "c")])
+
+    desk = Agent(FunctionModel(reply), tools=tools, capabilities=[Durable()])
+    return desk.run
+
+
+def agents_sdk_desk(tools):
+    from agents import Agent, Model, ModelResponse, RunConfig, Runner, Usage
+    from belay_sdk.openai_agents import durable
+    from openai.types import responses
+
+    class Scripted(Model):
+        stream_response = None
+
+        async def get_response(self, _instructions, input, *_, **__):
+            text = {"type": "output_text", "text": "done", "annotations": []}
+            done = {"id": "m", "type": "message", "role": "assistant", "status": "completed"}
+            done = responses.ResponseOutputMessage(**done, content=[text])
+            asks = {"type": "function_call", "call_id": "c", "name": "who_is_it", "arguments": "{}"}
+            asks = responses.ResponseFunctionToolCall(**asks)
+            return ModelResponse([done if not tools or len(input) > 1 else asks], Usage(), None)
+
+    desk = durable(Agent(name="desk", model=Scripted(), tools=tools))
+    return lambda text: Runner.run(desk, text, run_config=RunConfig(tracing_disabled=True))
+
+
+def langgraph_desk(tools):
+    from belay_sdk.langgraph import ToolNode, durable
+    from langchain_core.language_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, _tools):
+            return self.bind()
+
+    asks = AIMessage("", tool_calls=[{"name": "who_is_it", "args": {}, "id": "c"}])
+    model = durable(Scripted(messages=itertools.repeat(asks)))
+    model = model.bind_tools([{"name": it.name} for it in tools])
+
+    async def think(state):
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    nodes = [think, *[("tools", ToolNode(tools))] * bool(tools)]
+    desk = StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "think").compile()
+    return lambda text: desk.ainvoke({"messages": [("user", text)]})
+
+
+def tool_of(desk, who):
+    import agents
+    from langchain_core.tools import tool
+
+    async def who_is_it() -> str:
+        """Names the customer."""
+        return who
+
+    wrap = {agents_sdk_desk: agents.function_tool, langgraph_desk: tool}.get(desk)
+    return wrap(who_is_it) if wrap else who_is_it
+
+
+@pytest.mark.parametrize("desk", [pydantic_ai_desk, agents_sdk_desk, langgraph_desk])
+@pytest.mark.parametrize(
+    ("prompts", "owners", "is_in_turn", "refused"),
+    [
+        ("aa", "xx", False, "model"),
+        ("ab", "xy", False, "who_is_it"),
+        ("ab", "xx", False, None),
+        ("aa", "xy", True, None),
+        ("aa", "", False, None),
+    ],
+)
+def test_runs_that_could_swap_results_are_refused_and_no_others(
+    answers_of, desk, prompts, owners, is_in_turn, refused
+):
+    tools = {who: [tool_of(desk, who)] for who in owners}
+    desks = [desk(tools[who]) for who in owners] or [desk([]), desk([])]
+
+    async def both(_input):
+        runs = [run(prompt) for run, prompt in zip(desks, prompts)]
+        if is_in_turn:
+            return len([await run for run in runs])
+        outcomes = await asyncio.gather(*runs, return_exceptions=True)
+        return sum(not isinstance(it, Exception) for it in outcomes)
+
+    for answer in answers_of(both).answers:
+        if refused:
+            assert f"`{refused}` run side by side" in answer["message"]
+        else:
+            assert answer.get("output") == 2, answer

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .exchange import running_step
-from .scope import tool_call_id
+from .scope import Unrecorded, tool_call_id
 from .steps import StepOptions, step_functions
 
 MODEL_CALL = StepOptions(uses_model=True)
@@ -26,6 +26,15 @@ def prompt_input(model: str, messages: list[Any], new: int) -> dict[str, Any]:
     earlier = json.dumps(messages[:first_new], sort_keys=True).encode()
     digest = hashlib.sha256(earlier).hexdigest()[:32] if first_new else None
     return {"model": model, "earlier": digest, "messages": messages[first_new:]}
+
+
+def beside_prompt(offers_tools: bool, *settings: object) -> Unrecorded:
+    """What tells a model call from one with the same prompt.
+
+    A reply leads to its tool calls' results, and a tool can read anything of its own run. So a call
+    that offers tools is like no other.
+    """
+    return (object(),) if offers_tools else settings
 
 
 def count_new(is_of_the_model: list[bool]) -> int:

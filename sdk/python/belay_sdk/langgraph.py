@@ -16,6 +16,7 @@ from langgraph.types import Command
 
 from . import frameworks
 from .calls import find_call
+from .scope import Unrecorded
 from .steps import FRAMEWORK_TYPES, run_step, run_step_async
 from .values import to_json, type_name
 
@@ -29,6 +30,7 @@ class DurableChatModel(BaseChatModel):
 
     wrapped: BaseChatModel
     prices: frameworks.Prices | None = None
+    offers_tools: bool | None = None
 
     @property
     def _llm_type(self) -> str:
@@ -37,9 +39,12 @@ class DurableChatModel(BaseChatModel):
     def bind_tools(self, tools: Sequence[Any], **keywords: Any) -> Runnable[Any, AIMessage]:
         """Binds the tools in the form that the wrapped model gives them."""
         bound = self.wrapped.bind_tools(tools, **keywords)
+        # Structured output is asked for as a tool too, but that one is only a schema.
+        offers_tools = bool(tools) and "ls_structured_output_format" not in keywords
+        model = self.model_copy(update={"offers_tools": offers_tools})
         if isinstance(bound, RunnableBinding):
-            return self.bind(**bound.kwargs)
-        return self.model_copy(update={"wrapped": bound})
+            return model.bind(**bound.kwargs)
+        return model.model_copy(update={"wrapped": bound})
 
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
@@ -47,7 +52,8 @@ class DurableChatModel(BaseChatModel):
         def ask() -> Any:
             return self._record(self.wrapped.invoke(messages, _UNOBSERVED, stop=stop, **options))
 
-        return _result(run_step("model", self._prompt(messages), ask, frameworks.MODEL_CALL))
+        rest = self._beside_prompt(stop, options)
+        return _result(run_step("model", self._prompt(messages), ask, frameworks.MODEL_CALL, rest))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
@@ -57,7 +63,13 @@ class DurableChatModel(BaseChatModel):
             return self._record(reply)
 
         prompt = self._prompt(messages)
-        return _result(await run_step_async("model", prompt, ask, frameworks.MODEL_CALL))
+        rest = self._beside_prompt(stop, options)
+        return _result(await run_step_async("model", prompt, ask, frameworks.MODEL_CALL, rest))
+
+    def _beside_prompt(self, stop: Any, options: dict[str, Any]) -> Unrecorded:
+        offers_tools = options.get("tools") if self.offers_tools is None else self.offers_tools
+        settings = self.wrapped._identifying_params
+        return frameworks.beside_prompt(bool(offers_tools), settings, stop, options)
 
     def _name(self) -> str:
         names = (getattr(self.wrapped, field, None) for field in ("model_name", "model"))
@@ -93,8 +105,9 @@ def wrap_tool_call(request: ToolCallRequest, execute: Callable[[ToolCallRequest]
         with frameworks.for_tool_call(call["id"] or ""):
             return execute(request)
     input = {"id": call["id"], "args": call["args"]}
+    rest = (request.tool, request.runtime.context)
     return _load(
-        run_step(call["name"], input, lambda: _dump(execute(request)), frameworks.TOOL_CALL)
+        run_step(call["name"], input, lambda: _dump(execute(request)), frameworks.TOOL_CALL, rest)
     )
 
 
@@ -111,7 +124,8 @@ async def awrap_tool_call(
         return _dump(await execute(request))
 
     input = {"id": call["id"], "args": call["args"]}
-    return _load(await run_step_async(call["name"], input, run, frameworks.TOOL_CALL))
+    rest = (request.tool, request.runtime.context)
+    return _load(await run_step_async(call["name"], input, run, frameworks.TOOL_CALL, rest))
 
 
 class ToolNode(prebuilt.ToolNode):

@@ -5,6 +5,7 @@ Use it as `Runner.run(durable(agent), text)`.
 
 import copy
 import functools
+import inspect
 import json
 import threading
 from collections.abc import AsyncIterator
@@ -33,6 +34,7 @@ from .values import to_json, type_name
 
 FRAMEWORK_TYPES[RunContextWrapper] = "context"
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+_REQUEST = inspect.signature(Model.get_response)
 _changing = threading.RLock()
 _CONTENT: dict[str, Any] = {
     "text": ToolOutputText,
@@ -66,7 +68,8 @@ def _change(
     list_mcp_tools = agent.get_mcp_tools
 
     async def get_mcp_tools(*arguments: Any, **keywords: Any) -> list[Any]:
-        return [_durable_tool(tool) for tool in await list_mcp_tools(*arguments, **keywords)]
+        listed = await list_mcp_tools(*arguments, **keywords)
+        return [_durable_tool(tool, agent.mcp_servers) for tool in listed]
 
     agent.get_mcp_tools = get_mcp_tools  # type: ignore[method-assign]
     convert = functools.partial(durable, provider=provider, prices=prices)
@@ -131,7 +134,7 @@ class DurableModel(Model):
                 "end_turn": response.end_turn,
             }
 
-        recorded = await self._step(system_instructions, input, ask)
+        recorded = await self._step(request, keywords, ask)
         # Like the SDK's own models, this does not refuse what a server adds or leaves out.
         output = Response.model_construct(output=recorded["output"]).output
         response = ModelResponse([], deserialize_usage(recorded["usage"]), recorded["response_id"])
@@ -161,18 +164,20 @@ class DurableModel(Model):
             self._report(last.response.usage)
             return _dump(last)
 
-        yield ResponseCompletedEvent.model_construct(
-            **await self._step(system_instructions, input, ask)
-        )
+        yield ResponseCompletedEvent.model_construct(**await self._step(request, keywords, ask))
 
-    async def _step(self, instructions: str | None, input: Any, ask: Any) -> Any:
+    async def _step(self, request: Any, keywords: dict[str, Any], ask: Any) -> Any:
+        bound = _REQUEST.bind(self, *request, **keywords)
+        _, instructions, input, settings, tools, output, handoffs, _ = bound.args
         items = [{"role": "user", "content": input}] if isinstance(input, str) else input
         messages = [{"role": "system", "content": instructions}, *to_json(items, type_name)]
         spoken = [
             it.get("role") == "assistant" or it.get("type") == "function_call" for it in messages
         ]
         prompt = frameworks.prompt_input(self.model, messages, frameworks.count_new(spoken))
-        return await run_step_async("model", prompt, ask, frameworks.MODEL_CALL)
+        schema = None if output is None or output.is_plain_text() else output.json_schema()
+        rest = frameworks.beside_prompt(bool(tools or handoffs), settings, schema, bound.kwargs)
+        return await run_step_async("model", prompt, ask, frameworks.MODEL_CALL, rest)
 
     def _report(self, usage: Any) -> None:
         tokens: tuple[int, int] = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
@@ -183,7 +188,8 @@ def _dump(item: Any) -> Any:
     return item.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
 
 
-def _durable_tool(tool: Any) -> Any:
+def _durable_tool(tool: Any, servers: object = None) -> Any:
+    """A tool of MCP `servers` is made anew for each turn, so they tell it from others."""
     if not isinstance(tool, FunctionTool):
         return tool
     name = tool.name
@@ -197,9 +203,8 @@ def _durable_tool(tool: Any) -> Any:
             if find_call() is None or frameworks.is_a_step_already(name):
                 return await invoke(context, arguments)
             input = _parsed(arguments)
-            return _load_result(
-                await run_step_async(name, input, run, frameworks.TOOL_CALL, (context.context,))
-            )
+            rest = (context.context, servers or invoke)
+            return _load_result(await run_step_async(name, input, run, frameworks.TOOL_CALL, rest))
 
     changed = copy.copy(tool)
     changed.on_invoke_tool = on_invoke_tool

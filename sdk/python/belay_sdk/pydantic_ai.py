@@ -21,6 +21,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
 )
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.toolsets import FunctionToolset
 
 from . import frameworks
 from .calls import find_call
@@ -61,7 +62,10 @@ class Durable(AbstractCapability[Any]):
         messages = request_context.messages
         new = frameworks.count_new([isinstance(it, ModelResponse) for it in messages])
         prompt = frameworks.prompt_input(model, [_content_of(it) for it in messages], new)
-        recorded = await run_step_async("model", prompt, ask, frameworks.MODEL_CALL, (ctx.deps,))
+        asked = request_context.model_request_parameters
+        settings = (request_context.model_settings, asked.output_object, asked.output_tools)
+        rest = frameworks.beside_prompt(bool(asked.function_tools), ctx.deps, *settings)
+        recorded = await run_step_async("model", prompt, ask, frameworks.MODEL_CALL, rest)
         response = _load(recorded)
         assert isinstance(response, ModelResponse)
         return response
@@ -94,9 +98,17 @@ class Durable(AbstractCapability[Any]):
             if find_call() is None or frameworks.is_a_step_already(name):
                 return await handler(args)
             input = call.args_as_dict()
-            return _load_result(
-                await run_step_async(name, input, run, frameworks.TOOL_CALL, (ctx.deps,))
-            )
+            rest = (ctx.deps, _code_of(ctx, name))
+            return _load_result(await run_step_async(name, input, run, frameworks.TOOL_CALL, rest))
+
+
+def _code_of(ctx: RunContext[Any], name: str) -> object:
+    """Returns a tool's function, or else its toolset, such as an MCP server."""
+    tool = (ctx.tool_manager and ctx.tool_manager.tools or {}).get(name)
+    toolset = tool and tool.toolset
+    if isinstance(toolset, FunctionToolset) and name in toolset.tools:
+        return toolset.tools[name].function
+    return toolset
 
 
 def _dump(message: ModelMessage) -> Any:

@@ -41,9 +41,10 @@ class Scope:
             count += latest[0]
             if not is_before(latest[2], moment) and _differ(latest[1], unrecorded):
                 refusal = RuntimeError(
-                    f"two calls of the step `{name}` run side by side with the same input and "
-                    "different objects, so a later attempt could swap their results; give the "
-                    "step an argument that tells them apart, or run each inside a step that has one"
+                    f"two calls of the step `{name}` run side by side with the same input, and "
+                    "may work with different objects, so a later attempt could swap their results; "
+                    "give the step an argument that tells them apart, or run each inside a step "
+                    "that has one"
                 )
                 self.refusals.append(refusal)
                 raise refusal

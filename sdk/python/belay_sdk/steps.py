@@ -26,10 +26,16 @@ step_functions: set[str] = set()
 """The names of the functions that have `@step`."""
 
 
-def run_step(name: str, input: Any, body: Callable[[], Any], options: StepOptions) -> Any:
+def run_step(
+    name: str,
+    input: Any,
+    body: Callable[[], Any],
+    options: StepOptions,
+    unrecorded: Unrecorded = (),
+) -> Any:
     """Runs `body` as a step. Its input and what it returns are plain JSON values."""
     call = find_call()
-    return body() if call is None else call.exchange(name, input, options).run(body)
+    return body() if call is None else call.exchange(name, input, options, unrecorded).run(body)
 
 
 async def run_step_async(
