@@ -4137,6 +4137,14 @@ components:
         at_ms:
           type: integer
           format: int64
+        turns:
+          description: |-
+            The conversations that had the subject's data before it was known to be that, each with the
+            turn from which they are erased.
+          type: object
+          additionalProperties:
+            type: integer
+            format: int64
         status:
           $ref: "#/components/schemas/ErasureStatus"
         runs:

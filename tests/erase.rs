@@ -15,6 +15,7 @@ on_both_logs!(
     nothing_of_a_subject_can_be_read_and_all_else_still_works,
     a_shared_thread_and_the_runs_that_continued_it_go_with_the_subject,
     a_thread_goes_with_a_subject_that_its_run_got_later,
+    the_runs_that_continued_a_thread_go_with_a_subject_that_came_afterwards,
     an_erasure_waits_for_what_must_be_undone_and_goes_on_after_a_crash,
     a_past_case_is_removed_by_its_id_or_with_its_tickets_subject,
     workspaces_and_redos_go_too_and_the_storage_key_opens_nothing_of_them,
@@ -193,6 +194,83 @@ fn a_thread_goes_with_a_subject_that_its_run_got_later(p: &Project) {
     p.belay(&["amend", "w:amended", &json!({"who": ANNS_NUMBER}).to_string()]);
     assert_eq!(erase(p)["runs"], 2);
     assert_is_nowhere(p, &[".belay"], ANN);
+}
+
+fn the_runs_that_continued_a_thread_go_with_a_subject_that_came_afterwards(p: &Project) {
+    p.storage_settings("");
+    let model = Model::answering(|_, request| json!(request["messages"].to_string()));
+    let _model = model.serve(p, "default", "");
+    let agent = json!({"goal": "Note ${input.note}.", "thread": "room", "tools": []});
+    define(p, &[json!({"agent": agent}), json!({"wait": "go"})], json!({}));
+    for input in [of_bo("before"), with(of_ann("ann"), json!({"who": ""})), of_bo("after")] {
+        p.run([input]);
+    }
+    assert_eq!(p.belay(&["signal", "w:after", "go"]).one()["status"], "succeeded");
+    p.belay(&["fork", "w:after", "--id", "copy"]);
+    p.belay(&["amend", "w:ann", &json!({"who": ANNS_NUMBER}).to_string()]);
+
+    let listed = p.belay(&["erase", "--subject", ANNS_NUMBER, "--dry-run"]).lines();
+    assert_eq!(run_ids(&listed), ["w:after", "w:ann", "w:copy"]);
+    assert_eq!(erase(p)["runs"], 3);
+    assert_is_nowhere(p, &[".belay"], ANN);
+    assert!(p.belay(&["events", "w:before"]).out.contains(BO));
+
+    // The thread's next conversation is none of that subject's.
+    p.run([of_bo("next")]);
+    assert_eq!(erase(p)["runs"], 0);
+    assert_eq!(p.belay(&["verify"]).code, 0);
+}
+
+/// Each run says its note in the thread `first` and then in `second`, and waits.
+fn two_threads(p: &Project) -> Model {
+    p.storage_settings("");
+    let talk = |thread: &str| json!({"agent": {"goal": "Note ${input.note}.", "thread": format!("${{input.{thread}}}"), "tools": []}});
+    define(p, &[talk("first"), talk("second"), json!({"wait": "go"})], json!({}));
+    Model::answering(|_, request| json!(request["messages"].to_string())).serve(p, "default", "")
+}
+
+fn talk(p: &Project, input: Value, [first, second]: [&str; 2]) {
+    p.run([with(input, json!({"first": first, "second": second}))]);
+}
+
+fn turns_out_to_be_anns(p: &Project, run_id: &str) {
+    p.belay(&["amend", run_id, &json!({"who": ANNS_NUMBER}).to_string()]);
+}
+
+#[test]
+fn a_late_subject_is_followed_from_thread_to_thread_but_never_back() {
+    let p = &Project::new();
+    let _model = two_threads(p);
+    talk(p, of_bo("before"), ["a", "b"]);
+    talk(p, of_bo("between"), ["a", "c"]);
+    talk(p, of_ann("known"), ["own", "own"]);
+    talk(p, with(of_ann("late"), json!({"who": ""})), ["a", "own"]);
+    talk(p, of_bo("reader"), ["a", "c"]);
+    talk(p, of_bo("second-hand"), ["d", "c"]);
+    turns_out_to_be_anns(p, "w:late");
+    let listed = p.belay(&["erase", "--subject", ANNS_NUMBER, "--dry-run"]).lines();
+    assert_eq!(run_ids(&listed), ["w:known", "w:late", "w:reader", "w:second-hand"]);
+    assert_eq!(erase(p)["runs"], 4);
+    assert_is_nowhere(p, &[".belay"], ANN);
+}
+
+#[test]
+fn a_thread_remembers_again_after_a_restore_has_repeated_the_erasure_of_its_turns() {
+    let p = &Project::new();
+    let model = two_threads(p);
+    talk(p, of_bo("before"), ["a", "b"]);
+    assert_eq!(p.belay(&["backup", "saved"]).code, 0);
+    talk(p, with(of_ann("late"), json!({"who": ""})), ["a", "c"]);
+    turns_out_to_be_anns(p, "w:late");
+    erase(p);
+    p.stop();
+    assert_eq!(p.belay(&["restore", "saved", "--replace"]).code, 0);
+    for note in ["one", "two", "three"] {
+        talk(p, with(of_bo(note), json!({"note": note})), ["c", "a"]);
+    }
+    for request in model.requests().iter().rev().take(2) {
+        assert!(request["messages"].to_string().contains("Note one"), "{request}");
+    }
 }
 
 #[test]

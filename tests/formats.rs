@@ -19,6 +19,7 @@ on_both_logs!(
 struct Fixture(&'static str);
 
 const FORMAT_1: Fixture = Fixture("1");
+const FORK_OF_FORMAT_1: Fixture = Fixture("1-fork");
 const FORMAT_2: Fixture = Fixture("2");
 const PLANT_OF_FORMAT_2: Fixture = Fixture("2-plant");
 
@@ -140,6 +141,17 @@ fn format_1_still_opens_and_its_runs_go_on(p: &Project) {
     the_conversation_goes_on(p, &model);
     the_plants_data_is_still_used(p);
     assert_eq!(p.belay(&["verify"]).code, 0);
+}
+
+#[test]
+fn a_redo_asks_before_it_pays_what_a_fork_of_format_1_has_paid() {
+    let p = &Project::new();
+    FORMAT_1.copy("project/.", p.path(""));
+    FORK_OF_FORMAT_1.copy("data", p.path(".belay"));
+    let redo = ["redo", "--workflow", "job", "--status", "waiting", "--from", "begin", "--yes"];
+    assert_eq!(p.belay(&redo).lines().len(), 2);
+    assert_eq!(p.belay(&["signal", "job:forked~2", "go"]).one()["waiting"][0]["kind"], "approval");
+    assert_eq!(p.belay(&["signal", "job:alone~2", "go"]).one()["status"], "succeeded");
 }
 
 fn the_conversation_goes_on(p: &Project, model: &Model) {

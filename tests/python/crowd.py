@@ -204,3 +204,70 @@ def careless(_ticket: dict) -> float:
 
     asyncio.run(leave())
     return now()
+
+
+@step
+async def quote(seller: str) -> str:
+    return seller
+
+
+@step(effect="irreversible", approval=True)
+async def confirm(choice: str) -> str:
+    return choice
+
+
+@step
+async def quote_late() -> str:
+    """It outlasts the steps beside it by more than a busy machine delays them."""
+    await asyncio.gather(asyncio.sleep(3), wait_for_file.__wrapped__("chosen"))
+    return "ada"
+
+
+@agent
+async def race(_ticket: dict) -> str:
+    tasks = [asyncio.create_task(it) for it in (quote_late(), quote("cy"))]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    choice = await quote("ada" if tasks[0] in done else "bo")
+    Path("chosen").touch()
+    await asyncio.gather(*tasks)
+    return await confirm(choice)
+
+
+@agent
+async def impatient(_ticket: dict) -> str:
+    try:
+        choice = await asyncio.wait_for(quote_late(), 0.5)
+    except TimeoutError:
+        choice = await quote("bo")
+    Path("chosen").touch()
+    await quote_late()
+    return await confirm(choice)
+
+
+@agent
+async def blocking(_ticket: dict) -> str:
+    """Its plain step holds up the loop, which the other branch needs to ask for its second step."""
+
+    async def slow():
+        await quote_late()
+        return refund("bo")
+
+    async def quick():
+        await quote("ada")
+        await quote("cy")
+        Path("chosen").touch()
+
+    return (await asyncio.gather(slow(), quick()))[0]
+
+
+@agent
+async def reordered(_ticket: dict) -> str:
+    if Path("chosen").exists():
+        await quote_late()
+        await quote("ada")
+    else:
+        slow = asyncio.create_task(quote_late())
+        await asyncio.create_task(quote("ada"))
+        Path("chosen").touch()
+        await slow
+    return await confirm("bo")

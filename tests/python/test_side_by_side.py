@@ -82,3 +82,12 @@ def test_a_step_is_retried_once_the_steps_inside_it_have_finished(project, langu
 def test_a_step_that_a_closing_loop_has_cut_off_is_named(project):
     [request] = start(project, "careless").wait().waiting
     assert "`wait_for_file` was still open" in request.message
+
+
+@pytest.mark.parametrize("case", ["race", "race javascript", "impatient", "blocking", "reordered"])
+def test_a_later_attempt_gets_outcomes_in_their_first_order_if_it_can(project, case):
+    run = start(project, *case.split())
+    assert [request.kind for request in run.wait().waiting] == ["approval"]
+    run.resolve("approve")
+    assert run.wait().waiting == []
+    assert run.result() == "bo"

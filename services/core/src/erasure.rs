@@ -14,7 +14,13 @@ use serde::{Deserialize, Serialize};
 
 /// The hashes of subjects, each with the time at which its data first came to Belay. The time
 /// passes to forks and threads with the data, and tells that data from any that follows an erasure.
+///
+/// A run's [`Turns`] are among them, so that they pass to its forks and are found in the same way.
 pub type Subjects = BTreeMap<String, Millis>;
+
+/// Conversations of threads, each with the number of a turn. The numbers count downwards, so that an
+/// erasure up to one takes that turn and all that came after it.
+pub type Turns = BTreeMap<String, i64>;
 
 /// Marks a run that has no subject yet, and may get one from an amendment or a child workflow.
 pub const NO_SUBJECT_YET: &str = "";
@@ -39,6 +45,44 @@ pub struct ErasureRequest {
     pub subject_hash: String,
     pub by: String,
     pub at_ms: Millis,
+    /// The conversations that had the subject's data before it was known to be that, each with the
+    /// turn from which they are erased.
+    #[serde(default, skip_serializing_if = "Turns::is_empty")]
+    pub turns: Turns,
+}
+
+impl ErasureRequest {
+    /// Gives what is erased, if that is the subject's data that has come by this time.
+    pub fn reach(&self, until_ms: Millis) -> Subjects {
+        self.turns.clone().into_iter().chain([(self.subject_hash.clone(), until_ms)]).collect()
+    }
+}
+
+/// Says that a conversation holds, from one of its turns on, the data of a subject or of another
+/// conversation. The runs that continued it may have ended, so an erasure finds them by these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnLink {
+    /// The subject's hash or the other conversation, with its number among [`Subjects`].
+    pub source: (String, i64),
+    pub conversation: String,
+    pub turn: i64,
+}
+
+impl TurnLink {
+    /// Gives the prefix of the keys of the rows that hold the links from a source.
+    pub fn rows_from(source: &str) -> String {
+        format!("turns/{source} ")
+    }
+
+    /// Gives the key of its row.
+    pub fn row_key(&self) -> String {
+        format!("{}{} {}", Self::rows_from(&self.source.0), self.conversation, self.turn)
+    }
+}
+
+/// Whether any of these subjects and turns is within an erasure's reach.
+pub fn is_within(subjects: &Subjects, reach: &Subjects) -> bool {
+    reach.iter().any(|(hash, until)| subjects.get(hash).is_some_and(|since| since <= until))
 }
 
 /// An erasure, and how far it has come.
@@ -142,7 +186,9 @@ pub struct SweepProgress {
 impl ErasureCommand {
     /// Returns the length of the longest text that may become the key of a record.
     pub fn longest_name(&self) -> usize {
-        let of = |request: &ErasureRequest| request.id.len().max(request.subject_hash.len());
+        let of = |request: &ErasureRequest| {
+            request.reach(0).keys().map(String::len).fold(request.id.len(), usize::max)
+        };
         match self {
             Self::Begin { request, partitions } => {
                 partitions.iter().map(String::len).fold(of(request), usize::max)

@@ -215,7 +215,8 @@ pub enum Fact {
     RunQueued { hold: Hold },
     /// The step's next attempt starts when the orchestrator releases it.
     CallQueued { step: StepId, agent: String, hold: Hold },
-    /// The run holds data of the subject with this hash, which first came to Belay at `since_ms`.
+    /// The run holds data of the subject with this hash, which first came to Belay at `since_ms`. Or it
+    /// has read a thread's conversation, and `since_ms` is the negative number of its turn there.
     SubjectAdded { hash: String, since_ms: Millis },
 }
 

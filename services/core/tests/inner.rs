@@ -4,7 +4,9 @@ use belay_authoring::testing::InMemoryRun;
 use belay_core::history::History;
 use belay_core::redo::RedoTarget;
 use belay_core::{Answer, Command, Effect, ForkRequest, Run, Status};
-use belay_protocol::inner::{AttemptEnd, InnerStep, LocalStep, StepOutcome, StepReport, StepState};
+use belay_protocol::inner::{
+    AttemptEnd, InnerStep, LocalStep, RecordedStep, StepOutcome, StepReport, StepState,
+};
 use belay_protocol::{Code, Directive, ModelUsage, Outcome, Report, Task};
 use belay_spec::Catalog;
 use serde_json::{Value, json};
@@ -435,6 +437,30 @@ fn a_fork_asks_before_an_irreversible_step_of_the_same_call_that_has_another_nam
     let mut source = Rig::start(&project);
     source.step("refund", REFUND);
     assert_eq!(source.fork().ask("pay_back", json!(1), Some(REFUND)), Some(StepState::Waiting));
+}
+
+#[test]
+fn a_fork_asks_before_its_call_does_what_an_invoked_contract_may_have_done() {
+    let project = project(json!({}));
+    let mut source = Rig::start(&project);
+    source.ask("vault", json!({}), None);
+    let asked = InnerStep { name: "charge".into(), local: Some(REFUND), ..InnerStep::default() };
+    source
+        .tell("vault", StepReport { id: "c".into(), asked: Some(asked), ..StepReport::default() });
+    assert_eq!(source.fork().ask("pay", json!(1), Some(REFUND)), Some(StepState::Waiting));
+}
+
+#[test]
+fn a_later_attempt_is_told_the_order_of_the_recorded_steps() {
+    let project = project(json!({}));
+    let mut rig = Rig::start(&project);
+    rig.ask("slow", json!(1), Some(PLAIN));
+    rig.step("quick", PLAIN);
+    rig.report("desk", Outcome::Lost { reason: "killed".into(), alone: false });
+    let [quick, slow] = &rig.tasks[1].recorded_steps.as_ref().unwrap()[..] else { panic!() };
+    let opened = |step: &RecordedStep| step.timing.map(|it| it.opened_seq);
+    assert!(opened(slow) < opened(quick) && opened(quick) < quick.end_seq);
+    assert_eq!((slow.id.as_str(), slow.end_seq), ("slow", None));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BudgetLeft, Code, Json, ModelUsage, StepError, is_default};
+use crate::{BudgetLeft, Code, Json, Millis, ModelUsage, StepError, is_default};
 
 /// How often a step that its agent runs is retried, unless the agent says otherwise.
 pub const DEFAULT_RETRIES: u32 = 2;
@@ -38,12 +38,26 @@ impl LocalStep {
 }
 
 /// A step of an earlier attempt, which the next must ask for before it may do anything new.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RecordedStep {
     pub id: String,
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_effect: bool,
+    /// It is None for a step that only the worker has noted.
+    pub timing: Option<Timing>,
+    /// The number of the event that holds its outcome, if it has finished.
+    pub end_seq: Option<i64>,
+}
+
+/// When a step ran, by which a later attempt gets the outcomes in their first order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// The number of the event that opened the step.
+    pub opened_seq: i64,
+    /// The longest that any one attempt of the call is known to have waited for the step.
+    pub open_for_ms: Millis,
+    pub ended_at_ms: Option<Millis>,
 }
 
 /// A worker's news of one step. With nothing but the id, it asks again how the step stands.

@@ -2,8 +2,7 @@
 
 use axum::extract::State;
 use belay_core::erasure::{Erasure, subject_hash};
-use belay_node::{ListOptions, Page, Pagination, RunView};
-use belay_store::{Filter, LabelSelector};
+use belay_node::{Page, Pagination, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -32,11 +31,8 @@ pub(super) async fn preview(
     body: Body<SubjectBody>,
 ) -> ApiResult<Page<RunView, String>> {
     let SubjectBody { subject } = body.json()?;
-    let label = Some(LabelSelector::subject(&subject_hash(&subject)));
-    let filter = Filter { label, ..Filter::default() };
-    let options = ListOptions { brief: true, ..ListOptions::default() };
     let views = node.views().await.clone();
-    run_blocking(move || reply(views.runs(&filter, &pagination, &options)?)).await
+    run_blocking(move || reply(views.runs_to_erase(&subject_hash(&subject), &pagination)?)).await
 }
 
 pub(super) async fn erase(

@@ -1,13 +1,15 @@
 //! Finds what a subject has in the store, and removes the bytes of what has been erased.
 
-use belay_core::erasure::Remnant;
+use std::collections::BTreeSet;
+
+use belay_core::erasure::{Remnant, Subjects};
 use belay_protocol::Millis;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, WriteBatch};
 
 use crate::error::Result;
 use crate::keys::{self, CHUNKS, EVENTS, IDS, INDEXES, RUNS};
 use crate::store::{decode, encode};
-use crate::{Filter, LabelSelector, Order, RunKey, Store};
+use crate::{Filter, LabelSelector, RunKey, Store};
 
 /// Up to this many runs are compacted one by one, and more as the one range that has them all.
 const MAX_SEPARATE_RANGES: usize = 16;
@@ -19,13 +21,21 @@ pub(crate) fn note_row(key: &str, value: Option<&str>, batch: &mut WriteBatch) {
     }
 }
 
-impl Store {
-    /// Returns up to `limit` of the runs that hold a subject's data, after the run `after`.
-    pub fn runs_of(&self, hash: &str, after: Option<&RunKey>, limit: usize) -> Result<Vec<RunKey>> {
-        let filter = Filter { label: Some(LabelSelector::subject(hash)), ..Filter::default() };
-        self.search(&filter, Order::Oldest, after, limit)
+/// Returns the oldest `limit` runs that have any of these subjects. `search` must give that many.
+pub fn runs_of<E>(
+    subjects: &Subjects,
+    limit: usize,
+    search: impl Fn(&Filter) -> std::result::Result<Vec<RunKey>, E>,
+) -> std::result::Result<Vec<RunKey>, E> {
+    let mut found = BTreeSet::new();
+    for hash in subjects.keys() {
+        let label = Some(LabelSelector::subject(hash));
+        found.extend(search(&Filter { label, ..Filter::default() })?);
     }
+    Ok(found.into_iter().take(limit).collect())
+}
 
+impl Store {
     /// Lists the ids of the threads that hold a subject's data, or once did.
     pub fn threads_of(&self, hash: &str) -> Result<Vec<String>> {
         let prefix = [keys::THREADS_BY_SUBJECT, hash.as_bytes()].concat();

@@ -43,6 +43,7 @@ pub use audit::{Audit, Problem};
 pub use belay_encryption::Keys;
 pub use carry::CarriedEvent;
 pub use class::Queue;
+pub use erasure::runs_of;
 pub use error::{ArchiveError, StoreError};
 pub use filter::{Awaited, Filter};
 pub use index_entries::Activity;

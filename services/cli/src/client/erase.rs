@@ -1,7 +1,8 @@
 //! Erasing a subject, wherever its runs are.
 
 use anyhow::Result;
-use belay_core::erasure::Erasure;
+use belay_core::erasure::{Erasure, subject_hash};
+use belay_node::{Page, Pagination, RunView};
 use serde_json::json;
 
 use super::transport::ApiRequest;
@@ -18,6 +19,17 @@ impl Client {
             remote.send(request.json(&json!({"subject": subject})), true).await
         })
         .await
+    }
+
+    /// Lists one page of the runs that an erasure would take.
+    pub async fn runs_to_erase(
+        &self,
+        subject: &str,
+        pagination: &Pagination,
+    ) -> Result<Page<RunView, String>> {
+        let body = json!({"subject": subject});
+        let call = || ApiRequest::post(&["erasures", "preview"]).query(pagination).json(&body);
+        self.read(call, |views| views.runs_to_erase(&subject_hash(subject), pagination)).await
     }
 
     /// Lists the erasures, latest first.

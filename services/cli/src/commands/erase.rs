@@ -4,9 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use belay_core::erasure::{Erasure, ErasureStatus, subject_hash};
-use belay_node::{ListOptions, Pagination, Purpose};
+use belay_node::{Pagination, Purpose};
 use belay_protocol::text::count;
-use belay_store::{Filter, LabelSelector};
 
 use super::printer::EXIT_SOME_WAITING;
 use super::session::with_client;
@@ -21,22 +20,20 @@ const NO_RUN: &str = "No run has this subject. Check the value, and that its wor
 pub fn erase(global: &Global, options: &Erase) -> Result<ExitCode> {
     let hash = options.subject.as_deref().map(subject_hash);
     let purpose = options.yes.then_some(Purpose::Control);
-    with_client(global, purpose, async |client| match (&options.subject, &hash) {
-        (Some(subject), _) if options.yes => {
+    with_client(global, purpose, async |client| match &options.subject {
+        Some(subject) if options.yes => {
             report(&client.erase(subject, &options.by.name).await?, global.json)
         }
-        (_, Some(hash)) if options.dry_run => preview(client, hash, global.json).await,
+        Some(subject) if options.dry_run => preview(client, subject, global.json).await,
         _ => list(client, hash.as_deref(), global.json).await,
     })
 }
 
-async fn preview(client: &Client, hash: &str, json: bool) -> Result<ExitCode> {
-    let filter = Filter { label: Some(LabelSelector::subject(hash)), ..Filter::default() };
-    let options = ListOptions { brief: true, ..ListOptions::default() };
+async fn preview(client: &Client, subject: &str, json: bool) -> Result<ExitCode> {
     let mut pagination = Pagination::default();
     let mut runs = 0;
     loop {
-        let page = client.runs(&filter, &pagination, &options).await?;
+        let page = client.runs_to_erase(subject, &pagination).await?;
         runs += page.lines.len();
         output::runs::print_list(&page.lines, json)?;
         pagination.after = page.next;

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use belay_protocol::Json;
+use belay_protocol::inner::is_nested;
 use belay_spec::suggest::choose_among;
 use belay_spec::{Plan, SideEffect};
 use schemars::JsonSchema;
@@ -412,7 +413,7 @@ impl Decider<'_> {
     }
 
     /// Whether the source has started this irreversible step. The same agent anywhere counts, since
-    /// today's files may have moved the step, and so does any step of the same call.
+    /// today's files may have moved the step, and so does any step inside the same call.
     pub(super) fn repeats_source(&self, step: StepId) -> bool {
         let (Some(fork), call) = (&self.run.fork, self.call(step)) else { return false };
         let own_place = || Place::of(self.run, step).map(Place::address);
@@ -420,6 +421,11 @@ impl Decider<'_> {
         self.effect_of(call) == SideEffect::Irreversible
             && fork.irreversible.iter().any(|started| {
                 Some(started.call.as_ref().unwrap_or(&started.place)) == place.as_ref()
+                    || started
+                        .call
+                        .as_ref()
+                        .zip(place.as_ref())
+                        .is_some_and(|(its, own)| is_nested(its, own))
                     || [call.name(), call.first_name()].contains(&&started.agent)
             })
     }

@@ -6,7 +6,7 @@ use belay_spec::expr::Scope;
 
 use super::{Decider, Effect};
 use crate::erasure::{NO_SUBJECT_YET, Subjects, subject_hash};
-use crate::thread::ThreadCommand;
+use crate::thread::{Thread, ThreadCommand, is_turn};
 use crate::{Command, Delivery, Fact, StepId};
 
 /// Evaluates the subject of one of a plan's workflows, and returns its hash.
@@ -40,20 +40,28 @@ impl Decider<'_> {
 
     /// What the chosen workflows have told their threads turns out to be this subject's data too.
     fn add_subject(&mut self, hash: Option<String>, is_chosen: impl Fn(StepId) -> bool) {
-        let Some(hash) = hash.filter(|it| !self.run.subjects.contains_key(it)) else { return };
-        let subjects = Subjects::from([(hash, self.now_ms)]);
+        let Some(hash) = hash else { return };
+        // A run that has the subject from one thread has yet to tell those that it had before.
+        let since_ms = self.run.subjects.get(&hash).copied().unwrap_or(self.now_ms);
+        let subjects = Subjects::from([(hash, since_ms)]);
         self.inherit_subjects(&subjects);
         for (thread, _) in self.run.threads.iter().filter(|(_, flow)| is_chosen(**flow)) {
             let run_id = self.run.id.clone();
-            let command =
-                Command::Thread(ThreadCommand::AddSubjects { run_id, subjects: subjects.clone() });
+            let mut turns = self.run.first_turns.clone();
+            turns.retain(|conversation, _| Thread::id_with(conversation) == thread);
+            let subjects = subjects.clone();
+            let command = Command::Thread(ThreadCommand::AddSubjects { run_id, subjects, turns });
             self.decision.effects.push(Effect::Deliver(Delivery { to: thread.clone(), command }));
         }
     }
 
     pub(super) fn inherit_subjects(&mut self, subjects: &Subjects) {
+        // No erasure can reach a conversation in which no run has a subject, or may get one.
+        if self.run.subjects.is_empty() && subjects.keys().all(|it| is_turn(it)) {
+            return;
+        }
         for (hash, since_ms) in subjects {
-            if !self.run.subjects.contains_key(hash) {
+            if self.run.subjects.get(hash).is_none_or(|known| since_ms < known) {
                 self.record(Fact::SubjectAdded { hash: hash.clone(), since_ms: *since_ms });
             }
         }

@@ -6,6 +6,7 @@ use super::*;
 use crate::event::AnswerKind;
 use crate::redo::JOB_LABEL;
 use crate::secrets::Provenance;
+use crate::thread::Thread;
 use crate::{Event, Fact};
 
 const MAX_COMMAND_KEYS: usize = 10_000;
@@ -68,6 +69,7 @@ impl Run {
             labels: BTreeMap::new(),
             subjects: BTreeMap::new(),
             threads: BTreeMap::new(),
+            first_turns: BTreeMap::new(),
             is_erased: false,
             input_digest: input_digest.clone(),
             token: token.clone().unwrap_or_else(|| keys::token_by_time(&event.run_id, event.at_ms)),
@@ -161,13 +163,13 @@ impl Run {
                 let call = self.call_mut(*step)?;
                 call.progress = CallProgress::Lost;
                 call.alone |= alone;
-                self.set_asked(*step, false);
+                self.release_inner_step(*step);
                 self.release_inner_steps(*step);
             }
             Fact::CallSuspended { step } => {
                 self.call_mut(*step)?.progress = CallProgress::Suspended
             }
-            Fact::InnerStepResumed { step } => self.set_asked(*step, true)?,
+            Fact::InnerStepResumed { step } => self.resume_inner_step(*step, at_ms)?,
             Fact::AllowanceRenewed { step } if self.steps.get(step)?.as_call().is_some() => {
                 self.call_mut(*step)?.inner.as_mut()?.usage = Usage::default()
             }
@@ -265,6 +267,7 @@ impl Run {
                 self.reusable = BTreeMap::new();
                 self.fork = None;
                 self.threads = BTreeMap::new();
+                self.first_turns = BTreeMap::new();
                 self.secrets = Secrets::default();
                 self.closed_signals = BTreeSet::new();
                 self.queueing = Default::default();
@@ -353,12 +356,18 @@ impl Run {
                 };
                 self.fork.as_mut()?.reusable.insert(address.clone(), reusable);
             }
-            Fact::ThreadJoined { step, .. } => {
+            Fact::ThreadJoined { step, is_copy, .. } => {
                 let agent = self.agent_mut(*step)?;
                 agent.record(fact, at_ms)?;
                 let thread = agent.thread_id();
                 let may_get_subjects = !self.subjects.is_empty() && self.supersedes.is_none();
                 if let Some(thread) = thread.filter(|_| may_get_subjects) {
+                    let of_thread =
+                        self.subjects.iter().filter(|(it, _)| Thread::id_with(it) == thread);
+                    let granted = of_thread.min_by_key(|(_, turn)| **turn).filter(|_| !is_copy);
+                    if let Some((conversation, turn)) = granted {
+                        self.first_turns.entry(conversation.clone()).or_insert(*turn);
+                    }
                     let flow = self.flow_of(*step).0;
                     let outermost = self.threads.entry(thread).or_insert(flow);
                     *outermost = flow.min(*outermost);
@@ -459,7 +468,7 @@ impl Run {
             return Some(());
         }
         if step.link().is_some() {
-            return self.finish_inner(&step, &outcome);
+            return self.finish_inner(&step, &outcome, at_ms);
         }
         let parent = step.parent?;
         if self.lineage(parent).any(|id| self.steps.get(&id).is_some_and(|s| s.unwinding.is_some()))

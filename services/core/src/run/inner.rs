@@ -8,9 +8,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_protocol::inner::{InnerStep, LocalStep, is_nested};
+use belay_protocol::inner::{InnerStep, LocalStep, Timing, is_nested};
 use belay_protocol::json::digest;
-use belay_protocol::{Json, ModelUsage, StepError, Usage, is_default};
+use belay_protocol::{Json, Millis, ModelUsage, StepError, Usage, is_default};
 use belay_spec::SideEffect;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,8 @@ pub(crate) struct InnerRecord {
     pub has_effect: bool,
     /// What the steps have spent since the call began, or since a person renewed its budget.
     pub usage: Usage,
+    /// When a step last opened or finished.
+    pub moved_at_ms: Millis,
 }
 
 /// An inner step that has its outcome.
@@ -37,6 +39,7 @@ pub(crate) struct FinishedStep {
     pub name: String,
     /// A hash of what was asked.
     pub fingerprint: String,
+    pub timing: Timing,
     /// The number of the event that holds the outcome.
     pub seq: i64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -55,8 +58,18 @@ pub(crate) struct InnerLink {
     pub name: String,
     pub local: Option<LocalStep>,
     pub traceparent: Option<String>,
+    pub timing: Timing,
     /// Whether the parent's attempt in flight has asked for the step.
     pub is_asked: bool,
+    pub asked_at_ms: Millis,
+}
+
+impl InnerLink {
+    /// Returns the timing, if the attempt in flight has waited for the step until this time.
+    fn timing_until(&self, at_ms: Millis) -> Timing {
+        let waited_ms = if self.is_asked { at_ms - self.asked_at_ms } else { 0 };
+        Timing { open_for_ms: self.timing.open_for_ms.max(waited_ms), ..self.timing }
+    }
 }
 
 /// Hashes what a step asks for, so that a later attempt can be compared with it.
@@ -65,9 +78,10 @@ pub(crate) fn fingerprint(name: &str, is_local: bool, input: &Json) -> String {
 }
 
 impl CallStep {
-    pub(super) fn of_inner_step(asked: &InnerStep) -> Self {
+    pub(super) fn of_inner_step(asked: &InnerStep, opened_seq: i64, asked_at_ms: Millis) -> Self {
+        let timing = Timing { opened_seq, ..Timing::default() };
         let InnerStep { id, name, local, traceparent, .. } = asked.clone();
-        let link = InnerLink { id, name, local, traceparent, is_asked: true };
+        let link = InnerLink { id, name, local, traceparent, timing, is_asked: true, asked_at_ms };
         Self { link: Some(Box::new(link)), ..Self::new(&asked.name, &asked.input) }
     }
 
@@ -162,6 +176,7 @@ impl Run {
         let StepKind::Call(call) = &mut step.kind else { return None };
         let record = parent.inner.get_or_insert_default();
         record.opened += 1;
+        record.moved_at_ms = call.link.as_ref()?.asked_at_ms;
         if call.link.as_ref()?.local.is_some() {
             call.agent.clone_from(&parent.agent);
             call.first_agent.clone_from(&parent.agent);
@@ -177,6 +192,7 @@ impl Run {
         &mut self,
         step: &Step,
         outcome: &Result<Json, StepError>,
+        at_ms: Millis,
     ) -> Option<()> {
         let call = step.as_call()?;
         let link = call.link.as_ref()?;
@@ -188,6 +204,7 @@ impl Run {
         let finished = FinishedStep {
             name: link.name.clone(),
             fingerprint: fingerprint(&link.name, link.local.is_some(), call.as_proposed()),
+            timing: Timing { ended_at_ms: Some(at_ms), ..link.timing_until(at_ms) },
             seq: self.seq + 1,
             has_effect,
             error_code: outcome.as_ref().err().map(|error| error.code),
@@ -199,6 +216,7 @@ impl Run {
         parent.worker_crashes = 0;
         let record = parent.inner.as_mut()?;
         record.has_effect |= has_effect;
+        record.moved_at_ms = at_ms;
         record.finished.insert(link.id.clone(), finished);
         Some(())
     }
@@ -207,12 +225,24 @@ impl Run {
     pub(super) fn release_inner_steps(&mut self, call: StepId) {
         let open: Vec<_> = self.inner_steps(call).map(|(id, _)| id).collect();
         for step in open {
-            self.set_asked(step, false);
+            self.release_inner_step(step);
         }
     }
 
-    pub(super) fn set_asked(&mut self, step: StepId, is_asked: bool) -> Option<()> {
-        self.call_mut(step)?.link.as_mut()?.is_asked = is_asked;
+    /// An attempt's end may be recorded long after a crash, so the time counts only until a step moved.
+    pub(super) fn release_inner_step(&mut self, step: StepId) -> Option<()> {
+        let call = self.steps.get(&step)?.parent?;
+        let moved_at_ms = self.call_mut(call)?.inner.as_ref()?.moved_at_ms;
+        let link = self.call_mut(step)?.link.as_mut()?;
+        link.timing = link.timing_until(moved_at_ms);
+        link.is_asked = false;
+        Some(())
+    }
+
+    pub(super) fn resume_inner_step(&mut self, step: StepId, at_ms: Millis) -> Option<()> {
+        let link = self.call_mut(step)?.link.as_mut()?;
+        link.is_asked = true;
+        link.asked_at_ms = at_ms;
         Some(())
     }
 

@@ -37,6 +37,11 @@ impl Step {
 }
 
 impl Run {
+    /// Whether a Belay that wrote format 1 started the run.
+    pub fn is_of_format_1(&self) -> bool {
+        self.token == token_by_time(&self.id, self.started_at_ms)
+    }
+
     /// Returns the lineage hash of a step that is about to open.
     pub(super) fn lineage_hash_of(&self, step: &Step) -> Option<LineageHash> {
         let parent = self.steps.get(&step.parent?)?;

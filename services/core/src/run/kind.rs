@@ -11,7 +11,7 @@ impl StepKind {
                 undoes: Some((*of, of_agent.clone())),
                 ..CallStep::new(agent, input)
             }),
-            Work::Inner { asked } => Self::Call(CallStep::of_inner_step(asked)),
+            Work::Inner { asked } => Self::Call(CallStep::of_inner_step(asked, seq, at_ms)),
             Work::Child { workflow, input } => {
                 Self::Flow(Flow::new(workflow.clone(), input.clone()))
             }

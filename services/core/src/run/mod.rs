@@ -81,6 +81,9 @@ pub struct Run {
     /// kept only while it may get further subjects.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) threads: BTreeMap<String, StepId>,
+    /// Its first turn in each conversation. They are kept for as long as `threads`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) first_turns: crate::erasure::Turns,
     /// Whether it is a summary because one of its subjects was erased.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_erased: bool,

@@ -4,7 +4,7 @@ use belay_protocol::{Json, Millis};
 use serde::{Deserialize, Serialize};
 
 use crate::StepId;
-use crate::erasure::Subjects;
+use crate::erasure::{Subjects, Turns};
 
 /// The step of an `agent` action that has a thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,10 +37,11 @@ pub enum ThreadCommand {
         member: ThreadMember,
         memory: Option<ThreadMemory>,
     },
-    /// A run that has had the thread has since got these subjects.
+    /// A run has got these subjects since it had the thread. `turns` has its first in each conversation.
     AddSubjects {
         run_id: String,
         subjects: Subjects,
+        turns: Turns,
     },
     /// Forgets a conversation that was last saved by this time, unless it is in use.
     Expire {

@@ -14,12 +14,13 @@ use belay_protocol::Millis;
 use belay_protocol::json::digest;
 use serde::{Deserialize, Serialize};
 
-use crate::erasure::Subjects;
+use crate::erasure::{Subjects, TurnLink, Turns, is_within};
 use crate::{Command, Delivery};
 
 pub use message::{ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
 
 const AUTHORS_KEPT: usize = 20;
+const ID_PREFIX: &str = "thread/";
 
 /// The state of one thread. Only its latest version is kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,9 @@ pub struct Thread {
     /// How often a subject has been erased from it.
     #[serde(default)]
     erasures: u32,
+    /// When its conversation began. A count would name the same one again after a restore.
+    #[serde(default)]
+    began_at_ms: Millis,
     memory: ThreadMemory,
     queue: VecDeque<Waiter>,
 }
@@ -55,7 +59,7 @@ struct Waiter {
 impl Thread {
     /// Gives the id of the thread with this name. No run has such an id, and it hides the name.
     pub fn id_of(name: &str) -> String {
-        format!("thread/{}", digest(&[name]))
+        format!("{ID_PREFIX}{}", digest(&[name]))
     }
 
     /// Makes a thread that no run has joined yet.
@@ -75,13 +79,15 @@ impl Thread {
 
     /// Obeys a command, and gives the notices that follow from it.
     pub fn handle(&mut self, command: ThreadCommand, now_ms: Millis) -> Vec<Delivery> {
+        if self.version == 0 {
+            self.began_at_ms = now_ms;
+        }
         match command {
             ThreadCommand::Join(member) => self.join(member),
             ThreadCommand::Block(member) if self.position(&member) == Some(0) => self.block(),
             ThreadCommand::Leave { member, memory } => self.leave(&member, memory, now_ms),
-            ThreadCommand::AddSubjects { run_id, subjects } => {
-                let is_author = self.authors.iter().any(|author| author.run_id == run_id);
-                if is_author || self.authors.len() == AUTHORS_KEPT {
+            ThreadCommand::AddSubjects { run_id, subjects, .. } => {
+                if self.may_be_author(&run_id) {
                     self.version += i64::from(merge(&mut self.memory.subjects, &subjects));
                 }
                 self.version += i64::from(merge(&mut self.subjects, &subjects));
@@ -90,7 +96,7 @@ impl Thread {
             ThreadCommand::Expire { until_ms }
                 if self.queue.is_empty() && self.saved_at_ms.is_some_and(|at| at <= until_ms) =>
             {
-                self.forget();
+                self.forget(now_ms);
                 self.version += 1;
                 Vec::new()
             }
@@ -98,26 +104,73 @@ impl Thread {
         }
     }
 
+    /// Gives the links that follow from a command, which must be noted before it is obeyed.
+    pub fn links_of(&self, command: &ThreadCommand) -> Vec<TurnLink> {
+        let present = self.conversation_id();
+        let (sources, turns) = match command {
+            ThreadCommand::AddSubjects { run_id, subjects, turns } => {
+                let mut turns = turns.clone();
+                turns.retain(|it, _| *it != present || self.may_be_author(run_id));
+                (subjects.clone(), turns)
+            }
+            // The conversation keeps no turns of others, or it would gather them without end.
+            ThreadCommand::Leave { member, memory: Some(memory) }
+                if self.position(member) == Some(0) =>
+            {
+                let mut others = memory.subjects.clone();
+                others.retain(|it, _| is_turn(it) && *it != present);
+                (others, Turns::from([(present, -self.version - 1)]))
+            }
+            _ => return Vec::new(),
+        };
+        let links = sources.into_iter().flat_map(|source| {
+            let link =
+                move |(conversation, turn)| TurnLink { source: source.clone(), conversation, turn };
+            turns.clone().into_iter().map(link)
+        });
+        links.collect()
+    }
+
+    /// Gives the id of the thread that has had a conversation.
+    pub fn id_with(conversation: &str) -> &str {
+        conversation.rsplit_once('@').map_or(conversation, |(id, _)| id)
+    }
+
+    fn may_be_author(&self, run_id: &str) -> bool {
+        self.authors.len() == AUTHORS_KEPT || self.authors.iter().any(|it| it.run_id == run_id)
+    }
+
+    fn conversation_id(&self) -> String {
+        format!("{}@{}", self.id, self.began_at_ms)
+    }
+
     /// Names the key that a shared log must encrypt the thread with, if it can be erased.
     pub fn key_name(&self) -> Option<String> {
         (!self.subjects.is_empty()).then(|| format!("{}/{}", self.id, self.erasures))
     }
 
-    /// Forgets the whole conversation if it has this subject's data, which any later turn may quote.
+    /// Whether it has, or has had, data within an erasure's reach.
+    pub fn is_within(&self, reach: &Subjects) -> bool {
+        is_within(&self.subjects, reach) || reach.contains_key(&self.conversation_id())
+    }
+
+    /// Forgets the whole conversation if it has data within this reach, which any later turn may quote.
     /// The thread then has another key.
-    pub fn erase(&mut self, subject_hash: &str) {
-        if self.memory.subjects.contains_key(subject_hash) {
-            self.forget();
+    pub fn erase(&mut self, reach: &Subjects, now_ms: Millis) {
+        let present = self.conversation_id();
+        if reach.keys().any(|it| *it == present || self.memory.subjects.contains_key(it)) {
+            self.forget(now_ms);
         }
         self.subjects = self.memory.subjects.clone();
         self.erasures += 1;
         self.version += 1;
     }
 
-    fn forget(&mut self) {
+    fn forget(&mut self, now_ms: Millis) {
         self.memory = ThreadMemory::default();
         self.saved_at_ms = None;
         self.authors.clear();
+        self.began_at_ms = now_ms.max(self.began_at_ms + 1);
     }
 
     /// Each join makes the head of the queue answer, so a lost command holds nobody up for good.
@@ -155,6 +208,7 @@ impl Thread {
             self.peak_bytes = self.peak_bytes.max(memory.conversation.text().len());
             // The conversation may have got a subject while this member had it.
             merge(&mut memory.subjects, &self.memory.subjects);
+            memory.subjects.retain(|it, _| !is_turn(it));
             merge(&mut self.subjects, &memory.subjects);
             self.memory = memory;
             self.saved_at_ms = Some(now_ms);
@@ -169,7 +223,9 @@ impl Thread {
     }
 
     fn grant(&self) -> ThreadNotice {
-        ThreadNotice::Granted(self.memory.clone())
+        let mut memory = self.memory.clone();
+        memory.subjects.insert(self.conversation_id(), -self.version);
+        ThreadNotice::Granted(memory)
     }
 
     fn tell(&self, position: usize, notice: ThreadNotice) -> Delivery {
@@ -179,6 +235,11 @@ impl Thread {
             command: Command::FromThread { thread: self.id.clone(), step, notice },
         }
     }
+}
+
+/// Whether one of a run's [`Subjects`] is one of its [`Turns`].
+pub(crate) fn is_turn(subject: &str) -> bool {
+    subject.starts_with(ID_PREFIX)
 }
 
 /// Keeps the earliest time of each subject, and returns whether anything has changed.
@@ -232,10 +293,29 @@ mod tests {
             let subjects = Subjects::from([("ann".to_owned(), 0)]);
             thread.handle(ThreadCommand::Join(member.clone()), 0);
             thread.handle(ThreadCommand::Leave { member, memory: Some(Default::default()) }, 0);
-            thread.handle(ThreadCommand::AddSubjects { run_id: run_id.to_owned(), subjects }, 0);
-            thread.erase("ann");
+            let turns = Turns::from([(thread.conversation_id(), -1)]);
+            let run_id = run_id.to_owned();
+            let command = ThreadCommand::AddSubjects { run_id, subjects: subjects.clone(), turns };
+            assert_eq!(thread.links_of(&command).len(), usize::from(is_erased));
+            thread.handle(command, 0);
+            thread.erase(&subjects, 0);
             assert_eq!(thread.saved_at_ms.is_none(), is_erased);
         }
+    }
+
+    #[test]
+    fn a_turn_of_another_thread_becomes_a_link_and_is_not_handed_on() {
+        let mut thread = Thread::new(Thread::id_of("lasting"));
+        let member = ThreadMember { run_id: "r".to_owned(), step: 1 };
+        thread.handle(ThreadCommand::Join(member.clone()), 5);
+        let other = (Thread::id_of("ticket") + "@1", -1);
+        let subjects = Subjects::from([("ann".to_owned(), 0), other.clone()]);
+        let memory = Some(ThreadMemory { subjects, ..Default::default() });
+        let leave = ThreadCommand::Leave { member, memory };
+        let link = TurnLink { source: other, conversation: thread.conversation_id(), turn: -2 };
+        assert_eq!(thread.links_of(&leave), [link]);
+        thread.handle(leave, 6);
+        assert_eq!(Vec::from_iter(thread.memory.subjects.keys()), ["ann"]);
     }
 
     #[test]

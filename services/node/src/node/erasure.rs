@@ -33,17 +33,14 @@ impl Node {
         }
         let _in_flight = self.in_flight.token();
         let by = shorten(by, MAX_NAME_BYTES);
-        let request = ErasureRequest {
-            id: unique_id(),
-            subject_hash: subject_hash(subject),
-            by,
-            at_ms: now_ms(),
-        };
+        let views = self.views().await;
+        let subject_hash = subject_hash(subject);
+        let turns = block_in_place(|| views.earlier_turns(&subject_hash))?;
+        let request = ErasureRequest { id: unique_id(), subject_hash, by, at_ms: now_ms(), turns };
         if self.backend.is_standalone() {
             ledger::add(&self.data, std::slice::from_ref(&request)).map_err(Error::unavailable)?;
         }
         // An earlier erasure that is still at work takes some of the runs, which count here too.
-        let views = self.views().await;
         let mut earlier = block_in_place(|| views.erasures())?;
         earlier.retain(|it| {
             it.request.subject_hash == request.subject_hash && it.status != ErasureStatus::Done

@@ -11,7 +11,7 @@ use super::Node;
 use super::control::{AppliedPatch, CommandResult};
 use super::shared_rows::Change;
 use crate::error::Error;
-use crate::views::{Plans, fork_row};
+use crate::views::{FORK_OF, Plans, fork_row};
 
 impl Node {
     /// Reads the project's files again, and returns the plan of each workflow.
@@ -51,7 +51,7 @@ impl Node {
         // This comes first, so that no redo of the source can miss a fork that has started.
         let row = SharedRow { version: 0, value: Some(source) };
         while self.change_row(&fork_row(Some(source)), row.clone()).await? == Change::Queued {}
-        let start = Start::new(current.hash().to_owned(), input, format!("a fork of {source}"));
+        let start = Start::new(current.hash().to_owned(), input, format!("{FORK_OF}{source}"));
         match self.begin(run_id, Start { fork: Some(Arc::new(fork)), ..start }, until).await? {
             RunLine { status: Status::Rejected, error: Some(error), .. } => {
                 Err(Error::Refused(error.message))

@@ -112,7 +112,7 @@ impl Views {
 }
 
 /// Describes a run, or returns None if it lacks one of the words.
-fn view(
+pub(super) fn view(
     store: &ClusterStore,
     run: Run,
     words: &[&str],

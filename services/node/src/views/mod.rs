@@ -2,6 +2,7 @@
 
 mod agents;
 mod erasures;
+mod forks;
 mod history;
 mod list;
 mod pace;
@@ -9,7 +10,8 @@ mod redo;
 mod scan;
 mod threads;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
 use belay_core::history::{EventView, History};
 use belay_core::shared_row::SharedRow;
@@ -28,10 +30,11 @@ use serde_json::{Map, Value};
 use crate::error::Error;
 
 pub use agents::AgentView;
+pub(crate) use forks::{FORK_OF, fork_row};
 pub use list::{ListOptions, RunPage};
 pub use pace::{Pace, QueueDepth};
+pub(crate) use redo::REJECTED;
 pub use redo::RedoSelection;
-pub(crate) use redo::{REJECTED, fork_row};
 pub use scan::{ExportOptions, Pagination, Plans, ReplayResult, ScanPage};
 pub use threads::{ThreadLine, ThreadOptions, ThreadView};
 
@@ -131,16 +134,19 @@ impl From<Run> for RunView {
 
 /// Reads runs from a store, with their sensitive values masked.
 #[derive(Clone)]
-pub struct Views(Option<ClusterStore>);
+pub struct Views {
+    store: Option<ClusterStore>,
+    forked_in_format_1: Arc<OnceLock<HashSet<String>>>,
+}
 
 impl Views {
     /// Without a store, the views show that nothing has run yet.
     pub fn new(store: Option<Arc<Store>>) -> Self {
-        Self(store.map(ClusterStore::local))
+        Self { store: store.map(ClusterStore::local), forked_in_format_1: Arc::default() }
     }
 
     pub(crate) fn of(store: ClusterStore) -> Self {
-        Self(Some(store))
+        Self { store: Some(store), forked_in_format_1: Arc::default() }
     }
 
     /// Returns views that have these runs at hand, as they are now. Use it before reading many runs
@@ -150,7 +156,8 @@ impl Views {
         run_ids: impl IntoIterator<Item = &'a str>,
         depth: Depth,
     ) -> Result<Self, Error> {
-        Ok(Self(self.store().map(|store| store.prefetched(run_ids, depth)).transpose()?))
+        let store = self.store().map(|store| store.prefetched(run_ids, depth)).transpose()?;
+        Ok(Self { store, forked_in_format_1: self.forked_in_format_1.clone() })
     }
 
     /// Describes one run.
@@ -184,7 +191,7 @@ impl Views {
     }
 
     fn store(&self) -> Option<&ClusterStore> {
-        self.0.as_ref()
+        self.store.as_ref()
     }
 
     /// Reads the shared rows whose keys have a prefix, from each partition that a node answers for.

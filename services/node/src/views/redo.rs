@@ -3,9 +3,7 @@
 use std::collections::HashSet;
 
 use belay_core::redo::{CodeHashes, RedoTarget};
-use belay_core::shared_row::SHARED_ROWS;
 use belay_core::{RedoError, RedoPreview, Run, Start, Status};
-use belay_protocol::json::digest;
 use belay_protocol::{Code, Json, Millis};
 use belay_spec::Plan;
 use belay_spec::suggest::choose_among;
@@ -26,11 +24,6 @@ enum Reader {
     Person { forked: HashSet<String> },
     /// A job only chooses runs by it.
     Job,
-}
-
-/// Returns the key of the row that notes that a run has a fork. Without a run, it is the prefix of all.
-pub(crate) fn fork_row(source: Option<&str>) -> String {
-    format!("{SHARED_ROWS}forked/{}", source.map(|id| digest(&[id])).unwrap_or_default())
 }
 
 /// The runs that a redo is for.
@@ -129,8 +122,7 @@ impl Views {
         plans: &Plans,
         code: &CodeHashes,
     ) -> Result<ScanPage<RedoPreview>, Error> {
-        let rows = self.shared_rows(&fork_row(None))?;
-        let forked = rows.into_iter().map(|row| row.value).collect();
+        let forked = self.forked_runs()?;
         self.preview_for(&Reader::Person { forked }, selection, pagination, plans, code)
     }
 
@@ -176,11 +168,11 @@ impl Views {
         target: &RedoTarget,
         job: &str,
         by: String,
-        is_forked: bool,
+        has_fork_row: bool,
     ) -> Result<Start, Error> {
         let record = self.record(run_id)?;
         let mut history = record.history();
-        history.is_forked = is_forked;
+        history.is_forked = has_fork_row || self.forked_in_format_1()?.contains(run_id);
         history.redo(today, target, job, by).map_err(Error::refused)
     }
 

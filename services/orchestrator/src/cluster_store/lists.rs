@@ -69,6 +69,15 @@ impl ClusterStore {
         rows.iter().flatten().filter_map(|row| row.read().transpose()).collect()
     }
 
+    /// Like [`Self::all_rows`], but fails if any partition is missing.
+    pub fn every_row<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>> {
+        if self.keepers.is_none() {
+            return self.own.all_rows(prefix);
+        }
+        let rows = self.concat(&Rows(prefix.to_owned()))?;
+        rows.iter().filter_map(|row| row.read().transpose()).collect()
+    }
+
     /// Returns the value of the row whose key is this id, from the partition of that id.
     pub async fn row_of<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
         let partition = self.partition_of(id);

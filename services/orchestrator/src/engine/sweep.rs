@@ -8,12 +8,12 @@ use std::collections::{HashSet, VecDeque};
 
 use anyhow::Result;
 use belay_core::erasure::{
-    Erasure, ErasureCommand, ErasureRequest, Remnant, Subjects, SweepProgress,
+    Erasure, ErasureCommand, ErasureRequest, Remnant, Subjects, SweepProgress, is_within,
 };
-use belay_core::thread::{ThreadCommand, ThreadMemory, ThreadNotice};
+use belay_core::thread::{Thread, ThreadCommand, ThreadMemory, ThreadNotice};
 use belay_core::{Command, Refusal, Run, Start, Tier};
 use belay_protocol::Millis;
-use belay_store::{Filter, LabelSelector, Order, RunKey, WriteBuffer};
+use belay_store::{Filter, LabelSelector, Order, RunKey, WriteBuffer, runs_of};
 use serde::{Deserialize, Serialize};
 
 use super::{BATCH_LIMIT, Engine};
@@ -84,8 +84,8 @@ impl Sweep {
         format!("{ROWS}{}{repeat}", self.request.id)
     }
 
-    fn covers(&self, subjects: &Subjects) -> bool {
-        subjects.get(&self.request.subject_hash).is_some_and(|since_ms| *since_ms <= self.until_ms)
+    fn reach(&self) -> Subjects {
+        self.request.reach(self.until_ms)
     }
 }
 
@@ -115,8 +115,6 @@ impl Engine {
             until_ms = newest.iter().fold(until_ms.max(self.now_ms), |all, run| all.max(run.0));
         }
         let is_swept = self.buffer.row::<bool>(&Erasure::swept_row(&request.id))?.is_some();
-        let known_ms = self.buffer.row::<Millis>(&subject_row(hash))?;
-        let subject_row = subject_row(hash);
         let sweep = Sweep {
             request,
             addresses,
@@ -126,7 +124,10 @@ impl Engine {
             cancelled: HashSet::new(),
         };
         if !is_swept && self.sweeps.open.iter().all(|open| open.row_key() != sweep.row_key()) {
-            self.buffer.put_row(&subject_row, &known_ms.max(Some(until_ms)));
+            for (hash, until) in sweep.reach() {
+                let known = self.buffer.row::<Millis>(&subject_row(&hash))?;
+                self.buffer.put_row(&subject_row(&hash), &known.max(Some(until)));
+            }
             self.buffer.put_row(&sweep.row_key(), &sweep);
             self.sweeps.open.push_back(sweep);
             self.sweeps.hurry();
@@ -138,15 +139,18 @@ impl Engine {
     pub(super) fn sweep(&mut self, log: &dyn Log) -> Result<()> {
         let is_due = self.sweeps.next_due_ms() <= self.now_ms && self.buffer.is_empty();
         let Some(mut sweep) = self.sweeps.open.pop_front_if(|_| is_due) else { return Ok(()) };
+        let reach = sweep.reach();
         if sweep.pass.after.is_none() {
-            self.erase_threads(&mut sweep, log)?;
+            self.erase_threads(&mut sweep, &reach, log)?;
         }
-        let hash = &sweep.request.subject_hash;
-        let page = self.buffer.store().runs_of(hash, sweep.pass.after.as_ref(), BATCH_LIMIT)?;
+        let after = sweep.pass.after.as_ref();
+        let search =
+            |filter: &Filter| self.buffer.store().search(filter, Order::Oldest, after, BATCH_LIMIT);
+        let page = runs_of(&reach, BATCH_LIMIT, search)?;
         sweep.pass.after = page.get(BATCH_LIMIT - 1).cloned();
         let mut progress = sweep.progress.clone();
         for (_, run_id) in page.iter().filter(|(_, run_id)| log.contains(run_id)) {
-            progress.runs += usize::from(self.sweep_run(run_id, &mut sweep)?);
+            progress.runs += usize::from(self.sweep_run(run_id, &mut sweep, &reach)?);
         }
 
         if sweep.pass.after.is_none() {
@@ -165,9 +169,9 @@ impl Engine {
     }
 
     /// Takes one run a step towards its erasure, and returns whether it has been erased.
-    fn sweep_run(&mut self, run_id: &str, sweep: &mut Sweep) -> Result<bool> {
+    fn sweep_run(&mut self, run_id: &str, sweep: &mut Sweep, reach: &Subjects) -> Result<bool> {
         let mut run = self.buffer.take(run_id)?;
-        let Some(found) = run.as_mut().filter(|run| sweep.covers(&run.subjects)) else {
+        let Some(found) = run.as_mut().filter(|run| is_within(&run.subjects, reach)) else {
             self.buffer.put(run_id, run, &[]);
             return Ok(false);
         };
@@ -200,15 +204,17 @@ impl Engine {
         Ok(false)
     }
 
-    fn erase_threads(&mut self, sweep: &mut Sweep, log: &dyn Log) -> Result<()> {
-        for id in self.buffer.store().threads_of(&sweep.request.subject_hash)? {
+    fn erase_threads(&mut self, sweep: &mut Sweep, reach: &Subjects, log: &dyn Log) -> Result<()> {
+        let mut ids = self.buffer.store().threads_of(&sweep.request.subject_hash)?;
+        ids.extend(sweep.request.turns.keys().map(|it| Thread::id_with(it).to_owned()));
+        for id in ids {
             let thread = log.contains(&id).then(|| self.buffer.thread(&id)).transpose()?.flatten();
-            if let Some(mut thread) = thread.filter(|thread| sweep.covers(&thread.subjects))
-                && let Some(key_name) = thread.key_name()
-            {
-                let remnant = Remnant { key_name, span_ms: None, is_archived: false };
-                self.buffer.put_row(&remnant.row_key(), &remnant);
-                thread.erase(&sweep.request.subject_hash);
+            if let Some(mut thread) = thread.filter(|thread| thread.is_within(reach)) {
+                if let Some(key_name) = thread.key_name() {
+                    let remnant = Remnant { key_name, span_ms: None, is_archived: false };
+                    self.buffer.put_row(&remnant.row_key(), &remnant);
+                }
+                thread.erase(reach, self.now_ms);
                 self.buffer.put_thread(thread);
                 sweep.pass.has_found_any = true;
             }

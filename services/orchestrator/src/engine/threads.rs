@@ -15,6 +15,9 @@ impl Engine {
         reply_to: Option<String>,
     ) -> Result<()> {
         let mut thread = self.buffer.thread(&id)?.unwrap_or_else(|| Thread::new(id.clone()));
+        for link in thread.links_of(&command) {
+            self.buffer.put_row(&link.row_key(), &link);
+        }
         let version = thread.version;
         let notices = thread.handle(command, self.now_ms);
         if thread.version != version {

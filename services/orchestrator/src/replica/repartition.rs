@@ -163,7 +163,7 @@ fn placed_rows(store: &Store, partitions: u16) -> Result<Vec<(Option<String>, Ro
         for row in store.rows(partition, "", "", usize::MAX)? {
             let key = row.key.clone();
             match key.split_once('/').unwrap_or_default() {
-                ("key" | "erasure" | "shared", _) => placed.push((Some(key), row)),
+                ("key" | "erasure" | "shared" | "turns", _) => placed.push((Some(key), row)),
                 ("member", rest) => {
                     let key_id = Vec::from_iter(rest.split('/').take(2)).join("/");
                     placed.push((Some(key_id), row));

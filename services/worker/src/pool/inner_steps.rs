@@ -15,6 +15,8 @@ use belay_protocol::inner::{
 use belay_protocol::{Code, Outcome, StepError, Task};
 use tokio::time::Instant;
 
+use super::replay_order::ReplayOrder;
+
 /// A step that began unasked and ends within this time takes one report and one commit, not two.
 const REPORT_START_AFTER: Duration = Duration::from_millis(20);
 /// Steps that are asked for side by side arrive within this time of each other.
@@ -36,6 +38,8 @@ enum Phase {
     Waiting,
     /// The agent is at work on it. The step is here while its start has not been reported.
     Running(Option<InnerStep>),
+    /// It has its outcome, which waits for its turn in the recorded order.
+    Ended,
 }
 
 /// A step that the agent has asked for, and whose outcome it has not been told.
@@ -65,6 +69,7 @@ pub(super) struct InnerSteps {
     expected: HashMap<String, (usize, RecordedStep)>,
     /// The steps inside others that are open, which a retry of those must ask for again.
     nested: Vec<RecordedStep>,
+    order: ReplayOrder,
     errors: HashMap<String, StepError>,
     may_start: bool,
     timeout: Duration,
@@ -80,6 +85,7 @@ impl InnerSteps {
             open: BTreeMap::new(),
             expected: recorded.map(|(index, step)| (step.id.clone(), (index, step))).collect(),
             nested: Vec::new(),
+            order: ReplayOrder::new(task.recorded_steps.as_deref().unwrap_or_default()),
             errors: HashMap::new(),
             may_start: task.may_start_steps(),
             timeout: Duration::from_millis(task.timeout_ms as u64),
@@ -111,6 +117,7 @@ impl InnerSteps {
         let is_recorded = self.expected.remove(&asked.id).is_some()
             || self.expected.keys().any(|inside| is_nested(inside, &asked.id));
         let id = asked.id.clone();
+        self.order.note_asked(&id, now);
         let mut step = OpenStep {
             name: name.clone(),
             uses_model: asked.local.is_some_and(|local| local.uses_model),
@@ -126,6 +133,7 @@ impl InnerSteps {
             reports.push(report_of(asked, false));
         } else {
             step.phase = Phase::Held(asked);
+            self.order.give_up();
         }
         self.open.insert(id, step);
         reports.extend(self.release_held());
@@ -146,28 +154,36 @@ impl InnerSteps {
         Some(StepReport { id, is_started: asked.is_some(), asked, end: Some(end) })
     }
 
-    /// Takes the orchestrator's word on a step, and returns the step if the agent must be told.
+    /// Takes the orchestrator's word on a step, and returns the step if the agent is to start it.
     /// Unless the worker `may_start`, its lease may have ended, so it lets the call go instead.
     pub fn hear(
         &mut self,
         id: &str,
-        state: &StepState,
+        state: StepState,
         may_start: bool,
         now: Instant,
     ) -> Option<&mut OpenStep> {
         let step = self.open.get_mut(id)?;
         let phase = match state {
-            _ if matches!(step.phase, Phase::Held(_) | Phase::Running(_)) => return None,
-            StepState::Started { attempt, .. } if *attempt <= step.attempt => return None,
+            _ if matches!(step.phase, Phase::Held(_) | Phase::Running(_) | Phase::Ended) => {
+                return None;
+            }
+            StepState::Started { attempt, .. } if attempt <= step.attempt => return None,
             StepState::Started { .. } if !may_start && step.is_irreversible => Phase::Waiting,
             StepState::Started { attempt, .. } => {
-                step.attempt = *attempt;
+                step.attempt = attempt;
                 step.began = now;
                 Phase::Running(None)
             }
             StepState::Pending => Phase::Pending,
             StepState::Waiting => Phase::Waiting,
-            _ => return Some(step),
+            outcome => {
+                if step.attempt > 0 {
+                    self.order.forget_inside(id);
+                }
+                self.order.push(id.to_owned(), outcome);
+                Phase::Ended
+            }
         };
         if step.phase != phase {
             self.changed_at = now;
@@ -182,6 +198,11 @@ impl InnerSteps {
         Some(step)
     }
 
+    /// Returns an outcome that the agent is to be told now.
+    pub fn next_outcome(&mut self, now: Instant) -> Option<(String, StepState)> {
+        self.order.next_outcome(self.may_overtake(), now)
+    }
+
     /// Forgets a step whose outcome the agent has been told.
     pub fn close(&mut self, id: &str, error: Option<StepError>, now: Instant) -> Vec<StepReport> {
         let Some(step) = self.open.remove(id) else { return Vec::new() };
@@ -192,11 +213,8 @@ impl InnerSteps {
             self.expected.retain(|inside, _| !is_nested(inside, id));
         }
         if self.open.keys().any(|outer| is_nested(id, outer)) {
-            self.nested.push(RecordedStep {
-                id: id.to_owned(),
-                name: step.name,
-                has_effect: false,
-            });
+            let id = id.to_owned();
+            self.nested.push(RecordedStep { id, name: step.name, ..RecordedStep::default() });
         }
         self.release_held()
     }
@@ -225,19 +243,23 @@ impl InnerSteps {
     }
 
     /// When [`Self::due`] next has something to do.
-    pub fn deadline(&self) -> Instant {
+    pub fn deadline(&self, now: Instant) -> Instant {
         let silence = self.asked_at.saturating_duration_since(self.changed_at);
         let pause = silence.clamp(FIRST_ASK_AGAIN_AFTER, LAST_ASK_AGAIN_AFTER);
         let ask_at = self.has(is_with_belay).then(|| self.asked_at.max(self.changed_at) + pause);
         let report_at = self.has(|phase| matches!(phase, Phase::Running(Some(_))));
         let report_at = report_at.then(|| self.changed_at + REPORT_START_AFTER);
         let end_at = self.patience().map(|patience| self.changed_at + patience);
-        let soonest = [ask_at, report_at, end_at].into_iter().flatten().min();
+        let tell_at = self.order.deadline(self.may_overtake(), now);
+        let soonest = [ask_at, report_at, end_at, tell_at].into_iter().flatten().min();
         soonest.unwrap_or(self.changed_at + self.timeout)
     }
 
     /// Returns what must be done now that the deadline has come.
     pub fn due(&mut self, now: Instant) -> Due {
+        if self.order.deadline(self.may_overtake(), now).is_some_and(|at| at <= now) {
+            return Due::Report(Vec::new());
+        }
         if self.patience().is_none_or(|patience| now < self.changed_at + patience) {
             self.asked_at = now;
             let unanswered = self.open.iter().filter(|(_, step)| is_with_belay(&step.phase));
@@ -259,11 +281,16 @@ impl InnerSteps {
         }
     }
 
+    /// Whether an overdue outcome may leave the recorded order. It never does while Belay is late.
+    fn may_overtake(&self) -> bool {
+        !self.order.is_idle() && !self.has(|phase| *phase == Phase::Reported)
+    }
+
     /// How long the steps may stay as they are. There is no limit while only Belay is at work.
     fn patience(&self) -> Option<Duration> {
         if self.is_busy() {
             Some(self.timeout)
-        } else if self.has(|phase| *phase == Phase::Reported) {
+        } else if self.has(|phase| matches!(phase, Phase::Reported | Phase::Ended)) {
             None
         } else if self.has(|phase| *phase == Phase::Waiting) {
             Some(SUSPEND_AFTER)

@@ -11,6 +11,7 @@ mod isolation;
 mod pool_metrics;
 mod pooled_process;
 mod remote;
+mod replay_order;
 mod sessions;
 
 use std::sync::Arc;

@@ -86,21 +86,25 @@ impl Decider<'_> {
         };
         let mut finished: Vec<_> = record.finished.iter().collect();
         finished.sort_by_key(|(_, step)| step.seq);
-        let finished = finished.into_iter().map(|(id, step)| (id, &step.name, step.has_effect));
-        let open = self
-            .run
-            .inner_steps(call)
-            .filter_map(|(_, step)| Some((&step.link.as_ref()?.id, step.first_name(), true)));
+        let finished = finished.into_iter().map(|(id, step)| RecordedStep {
+            id: id.clone(),
+            name: step.name.clone(),
+            has_effect: step.has_effect,
+            timing: Some(step.timing),
+            end_seq: Some(step.seq),
+        });
+        let open = self.run.inner_steps(call).filter_map(|(_, step)| step.link.as_ref());
+        let open = open.map(|link| RecordedStep {
+            id: link.id.clone(),
+            name: link.name.clone(),
+            has_effect: true,
+            timing: Some(link.timing),
+            end_seq: None,
+        });
         let is_inside_a_finished_step = |id: &str| {
             id.match_indices('/').any(|(end, _)| record.finished.contains_key(&id[..end]))
         };
-        let expected = finished.chain(open).filter(|(id, ..)| !is_inside_a_finished_step(id));
-        let steps = expected.map(|(id, name, has_effect)| RecordedStep {
-            id: id.clone(),
-            name: name.clone(),
-            has_effect,
-        });
-        Some(steps.collect())
+        Some(finished.chain(open).filter(|step| !is_inside_a_finished_step(&step.id)).collect())
     }
 
     /// Whether an inner step's error goes to its call. An outage or a spent budget does so only if

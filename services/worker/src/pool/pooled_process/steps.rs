@@ -44,7 +44,7 @@ impl PooledProcess {
             }
             StepLine::Fail { .. } => return None,
         };
-        self.report_steps(id, reports)
+        self.report_steps(id, reports, now)
     }
 
     /// Fails a call over a line that cannot be followed. The agent is still at work on the call.
@@ -61,25 +61,16 @@ impl PooledProcess {
         self.log.add_secrets(id, secrets);
         let call = self.calls.get_mut(&id)?;
         let steps = call.steps.as_mut()?;
-        let lines = &mut self.unwritten.lines;
         let may_start = self.config.may_start(attempt);
-        let (output, error) = match (steps.hear(&step, &state, may_start, now), &state) {
-            (None, _) => return self.report_steps(id, Vec::new()),
-            (Some(open), &StepState::Started { attempt: number, budget }) => {
-                let traceparent = &agent_telemetry::begin_step(&call.task, open);
-                let key = format!("{}-{step}", attempt.key);
-                let step = &step;
-                StepMessage::StepStart { id, step, key, attempt: number, traceparent, budget }
-                    .write(lines);
-                return self.report_steps(id, Vec::new());
-            }
-            (_, StepState::Succeeded(output)) => (Some(output), None),
-            (_, StepState::Failed(error)) => (None, Some(error)),
-            _ => (None, None),
-        };
-        StepMessage::StepDone { id, step: &step, output, error }.write(lines);
-        let released = steps.close(&step, error.cloned(), now);
-        self.report_steps(id, released)
+        let budget = if let StepState::Started { budget, .. } = state { budget } else { None };
+        if let Some(open) = steps.hear(&step, state, may_start, now) {
+            let traceparent = &agent_telemetry::begin_step(&call.task, open);
+            let key = format!("{}-{step}", attempt.key);
+            let step = &step;
+            StepMessage::StepStart { id, step, key, attempt: open.attempt, traceparent, budget }
+                .write(&mut self.unwritten.lines);
+        }
+        self.report_steps(id, Vec::new(), now)
     }
 
     /// Acts on the deadline of a call that has steps.
@@ -90,7 +81,7 @@ impl PooledProcess {
             return None;
         }
         match call.steps.as_mut()?.due(now) {
-            Due::Report(reports) => self.report_steps(id, reports),
+            Due::Report(reports) => self.report_steps(id, reports, now),
             Due::Timeout => self.time_out(id),
             Due::Abandon(outcome) => {
                 call.outcome_on_exit = Some(outcome);
@@ -130,9 +121,27 @@ impl PooledProcess {
         }
     }
 
-    /// Sets the call's deadline anew, and makes a report if there is any news.
-    fn report_steps(&mut self, id: u64, reports: Vec<StepReport>) -> Option<Report> {
-        self.set_deadline(id, self.calls.get(&id)?.steps.as_ref()?.deadline());
+    /// Tells the agent the outcomes whose turn has come, sets the call's deadline anew, and makes a
+    /// report if there is any news.
+    fn report_steps(
+        &mut self,
+        id: u64,
+        mut reports: Vec<StepReport>,
+        now: Instant,
+    ) -> Option<Report> {
+        let steps = self.calls.get_mut(&id)?.steps.as_mut()?;
+        while let Some((step, outcome)) = steps.next_outcome(now) {
+            let (output, error) = match &outcome {
+                StepState::Succeeded(output) => (Some(output), None),
+                StepState::Failed(error) => (None, Some(error)),
+                _ => (None, None),
+            };
+            StepMessage::StepDone { id, step: &step, output, error }
+                .write(&mut self.unwritten.lines);
+            reports.extend(steps.close(&step, error.cloned(), now));
+        }
+        let deadline = steps.deadline(now);
+        self.set_deadline(id, deadline);
         let attempt = (!reports.is_empty()).then(|| self.calls[&id].task.attempt.clone())?;
         Some(Report::new(
             attempt,

@@ -1,0 +1,198 @@
+//! Gives a later attempt the outcomes of steps that ran side by side in the order that they first had.
+//!
+//! An outcome is withheld until all that happened while its step was open has happened again. So a
+//! race has the same winner, and a timeout that passed passes again.
+//!
+//! Invariant: a step never takes much longer than it first did, or a timeout could pass that never had.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use belay_protocol::Millis;
+use belay_protocol::inner::{RecordedStep, StepState, Timing, is_nested};
+use tokio::time::Instant;
+
+/// How much longer than at first a step may take. The log's times lag behind the agent's own.
+const SLACK: Duration = Duration::from_millis(250);
+/// The most of a gap between two outcomes that is kept. Threads that wake at once run in any order.
+const MAX_GAP: Duration = Duration::from_millis(25);
+
+/// The numbers of a step's last event and of its first. One that has not finished comes last.
+type Place = (i64, i64);
+
+struct Recorded {
+    place: Place,
+    timing: Timing,
+    /// When its outcome is told at the latest. It is set once the step has been asked for.
+    deadline: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct ReplayOrder {
+    /// The numbers of the events that have yet to happen again.
+    awaited: BTreeSet<i64>,
+    recorded: HashMap<String, Recorded>,
+    withheld: BTreeMap<Place, (String, StepState)>,
+    deadlines: BTreeSet<(Instant, Place)>,
+    /// The latest outcome that was told: its event's number and time, and when it was told.
+    latest: Option<(i64, Millis, Instant)>,
+}
+
+impl ReplayOrder {
+    pub fn new(steps: &[RecordedStep]) -> Self {
+        let mut order = Self::default();
+        for step in steps {
+            let Some(timing) = step.timing else { continue };
+            order.awaited.extend([timing.opened_seq].into_iter().chain(step.end_seq));
+            let place = (step.end_seq.unwrap_or(i64::MAX), timing.opened_seq);
+            order.recorded.insert(step.id.clone(), Recorded { place, timing, deadline: None });
+        }
+        order
+    }
+
+    pub fn note_asked(&mut self, id: &str, now: Instant) {
+        if let Some(step) = self.recorded.get_mut(id) {
+            step.deadline = Some(now + duration(step.timing.open_for_ms) + SLACK);
+            self.awaited.remove(&step.timing.opened_seq);
+        }
+    }
+
+    /// Stops waiting for the steps inside one that has ended without asking for them.
+    pub fn forget_inside(&mut self, outer: &str) {
+        let left_out =
+            self.recorded.extract_if(|id, it| it.deadline.is_none() && is_nested(id, outer));
+        for (_, Recorded { place: (end_seq, opened_seq), .. }) in left_out {
+            self.awaited.remove(&opened_seq);
+            self.awaited.remove(&end_seq);
+        }
+    }
+
+    /// Lets every outcome go as it comes, since this attempt has gone on in an order of its own.
+    pub fn give_up(&mut self) {
+        self.awaited.clear();
+    }
+
+    /// Takes an outcome. Call [`Self::next_outcome`] before the next one is pushed.
+    pub fn push(&mut self, id: String, outcome: StepState) {
+        let step = self.recorded.get(&id);
+        // A new step began after all the recorded ones, and so waits for none.
+        let place = step.map_or((0, 0), |step| step.place);
+        self.deadlines.extend(step.and_then(|step| Some((step.deadline?, place))));
+        self.withheld.insert(place, (id, outcome));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.deadlines.is_empty()
+    }
+
+    /// When [`Self::next_outcome`] will give one if nothing changes.
+    pub fn deadline(&self, may_overtake: bool, now: Instant) -> Option<Instant> {
+        self.next(may_overtake, now).map(|(at, _)| at)
+    }
+
+    /// Returns an outcome whose turn has come, or one that is overdue if it `may_overtake`.
+    pub fn next_outcome(
+        &mut self,
+        may_overtake: bool,
+        now: Instant,
+    ) -> Option<(String, StepState)> {
+        let (_, place) = self.next(may_overtake, now).filter(|(at, _)| *at <= now)?;
+        let (id, outcome) = self.withheld.remove(&place)?;
+        if let Some(Recorded { timing, deadline, .. }) = self.recorded.remove(&id) {
+            self.awaited.remove(&place.0);
+            self.deadlines.remove(&(deadline?, place));
+            self.latest = timing.ended_at_ms.map(|at_ms| (place.0, at_ms, now));
+        }
+        Some((id, outcome))
+    }
+
+    fn next(&self, may_overtake: bool, now: Instant) -> Option<(Instant, Place)> {
+        let (&place @ (end_seq, opened_seq), (id, _)) = self.withheld.first_key_value()?;
+        let Some(step) = self.recorded.get(id) else { return Some((now, place)) };
+        let beside = self.latest.filter(|(seq, ..)| (opened_seq..end_seq).contains(seq));
+        let turn_at = beside.map_or(now, |(_, at_ms, told_at)| {
+            let gap = step.timing.ended_at_ms.map_or(MAX_GAP, |own_ms| duration(own_ms - at_ms));
+            told_at + gap.min(MAX_GAP)
+        });
+        let has_turn = self.awaited.range(opened_seq..end_seq).next().is_none();
+        let overdue = self.deadlines.first().copied().filter(|_| may_overtake);
+        has_turn.then_some((turn_at, place)).into_iter().chain(overdue).min()
+    }
+}
+
+fn duration(ms: Millis) -> Duration {
+    Duration::from_millis(ms.try_into().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is its id, with the numbers of its events, which are also their times in seconds.
+    fn order_of(steps: &[(&str, i64, Option<i64>)]) -> ReplayOrder {
+        let recorded = steps.iter().map(|&(id, opened_seq, end_seq)| RecordedStep {
+            id: id.to_owned(),
+            timing: Some(Timing {
+                opened_seq,
+                open_for_ms: (end_seq.unwrap_or(9) - opened_seq) * 1000,
+                ended_at_ms: end_seq.map(|seq| seq * 1000),
+            }),
+            end_seq,
+            ..RecordedStep::default()
+        });
+        ReplayOrder::new(&Vec::from_iter(recorded))
+    }
+
+    fn told(order: &mut ReplayOrder, now: Instant) -> Vec<String> {
+        std::iter::from_fn(|| order.next_outcome(true, now)).map(|(id, _)| id).collect()
+    }
+
+    fn told_after_asking(order: &mut ReplayOrder, id: &str, now: Instant) -> Vec<String> {
+        order.note_asked(id, now);
+        order.push(id.to_owned(), StepState::Accepted);
+        told(order, now)
+    }
+
+    #[test]
+    fn a_race_ends_as_it_first_did_with_a_gap_between_its_outcomes() {
+        let steps = [("slow", 1, Some(5)), ("quick", 2, Some(3)), ("pay", 4, Some(6))];
+        let mut order = order_of(&steps);
+        let now = Instant::now();
+        assert!(told_after_asking(&mut order, "slow", now).is_empty());
+        assert_eq!(told_after_asking(&mut order, "quick", now), ["quick"]);
+        assert!(told_after_asking(&mut order, "pay", now).is_empty());
+        assert_eq!(told(&mut order, now + MAX_GAP), ["slow"]);
+        assert_eq!(told(&mut order, now + 2 * MAX_GAP), ["pay"]);
+    }
+
+    #[test]
+    fn steps_that_came_in_turn_may_come_in_any_order_and_have_no_gap() {
+        let mut order = order_of(&[("a", 1, Some(2)), ("b", 3, Some(4)), ("c", 5, Some(6))]);
+        for id in ["b", "a", "c", "new"] {
+            assert_eq!(told_after_asking(&mut order, id, Instant::now()), [id]);
+        }
+    }
+
+    #[test]
+    fn each_outcome_is_withheld_for_as_long_as_its_own_step_first_took() {
+        let steps = [("long", 1, Some(6)), ("short", 4, Some(7)), ("late", 5, None)];
+        let mut order = order_of(&steps);
+        let now = Instant::now();
+        for id in ["long", "short"] {
+            assert!(told_after_asking(&mut order, id, now).is_empty());
+        }
+        assert_eq!(order.deadline(false, now), None);
+        for (id, seconds) in [("short", 3), ("long", 5)] {
+            let deadline = now + Duration::from_secs(seconds) + SLACK;
+            assert_eq!(order.deadline(true, now), Some(deadline));
+            assert_eq!(told(&mut order, deadline), [id]);
+        }
+    }
+
+    #[test]
+    fn a_step_does_not_wait_for_one_that_it_has_left_out() {
+        let mut order = order_of(&[("outer", 1, None), ("outer/inner", 2, Some(3))]);
+        order.forget_inside("outer");
+        assert_eq!(told_after_asking(&mut order, "outer", Instant::now()), ["outer"]);
+    }
+}
