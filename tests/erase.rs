@@ -274,6 +274,21 @@ fn a_thread_remembers_again_after_a_restore_has_repeated_the_erasure_of_its_turn
 }
 
 #[test]
+fn a_late_subject_is_followed_in_a_store_that_a_restore_has_set_aside() {
+    let p = &Project::new();
+    let _model = two_threads(p);
+    talk(p, of_bo("before"), ["a", "b"]);
+    assert_eq!(p.belay(&["backup", "saved"]).code, 0);
+    talk(p, with(of_ann("late"), json!({"who": ""})), ["a", "b"]);
+    talk(p, of_bo("reader"), ["a", "c"]);
+    turns_out_to_be_anns(p, "w:late");
+    p.stop();
+    assert_eq!(p.belay(&["restore", "saved", "--replace"]).code, 0);
+    erase(p);
+    assert_is_nowhere(p, &[".belay"], ANN);
+}
+
+#[test]
 fn a_redo_job_keeps_nothing_of_an_input_that_it_has_passed_over() {
     let p = &Project::new();
     define(p, &[], json!({}));

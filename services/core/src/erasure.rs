@@ -69,8 +69,28 @@ pub struct TurnLink {
 }
 
 impl TurnLink {
+    /// Follows the links from a subject's data that had come by `until_ms`, and gives the first turn in
+    /// each conversation that they reach. `read` gives the links whose rows have a prefix.
+    pub fn follow<E>(
+        subject_hash: &str,
+        until_ms: Millis,
+        read: impl Fn(&str) -> Result<Vec<Self>, E>,
+    ) -> Result<Turns, E> {
+        let mut turns = Turns::new();
+        let mut sources = Subjects::from([(subject_hash.to_owned(), until_ms)]);
+        while let Some((source, until)) = sources.pop_first() {
+            for link in read(&Self::rows_from(&source))? {
+                if link.source.1 <= until && turns.get(&link.conversation) < Some(&link.turn) {
+                    turns.insert(link.conversation.clone(), link.turn);
+                    sources.insert(link.conversation, link.turn);
+                }
+            }
+        }
+        Ok(turns)
+    }
+
     /// Gives the prefix of the keys of the rows that hold the links from a source.
-    pub fn rows_from(source: &str) -> String {
+    fn rows_from(source: &str) -> String {
         format!("turns/{source} ")
     }
 

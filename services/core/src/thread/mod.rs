@@ -86,8 +86,8 @@ impl Thread {
             ThreadCommand::Join(member) => self.join(member),
             ThreadCommand::Block(member) if self.position(&member) == Some(0) => self.block(),
             ThreadCommand::Leave { member, memory } => self.leave(&member, memory, now_ms),
-            ThreadCommand::AddSubjects { run_id, subjects, .. } => {
-                if self.may_be_author(&run_id) {
+            ThreadCommand::AddSubjects { run_id, subjects, turns } => {
+                if self.may_be_author(&run_id, &turns) {
                     self.version += i64::from(merge(&mut self.memory.subjects, &subjects));
                 }
                 self.version += i64::from(merge(&mut self.subjects, &subjects));
@@ -109,8 +109,9 @@ impl Thread {
         let present = self.conversation_id();
         let (sources, turns) = match command {
             ThreadCommand::AddSubjects { run_id, subjects, turns } => {
+                let is_author = self.may_be_author(run_id, turns);
                 let mut turns = turns.clone();
-                turns.retain(|it, _| *it != present || self.may_be_author(run_id));
+                turns.retain(|it, _| *it != present || is_author);
                 (subjects.clone(), turns)
             }
             // The conversation keeps no turns of others, or it would gather them without end.
@@ -136,8 +137,9 @@ impl Thread {
         conversation.rsplit_once('@').map_or(conversation, |(id, _)| id)
     }
 
-    fn may_be_author(&self, run_id: &str) -> bool {
-        self.authors.len() == AUTHORS_KEPT || self.authors.iter().any(|it| it.run_id == run_id)
+    fn may_be_author(&self, run_id: &str, turns: &Turns) -> bool {
+        self.authors.iter().any(|it| it.run_id == run_id)
+            || self.authors.len() == AUTHORS_KEPT && turns.contains_key(&self.conversation_id())
     }
 
     fn conversation_id(&self) -> String {
@@ -167,6 +169,10 @@ impl Thread {
     }
 
     fn forget(&mut self, now_ms: Millis) {
+        // An erasure that reaches this conversation must still destroy the key that it had.
+        if !self.subjects.is_empty() {
+            self.subjects.insert(self.conversation_id(), i64::MIN);
+        }
         self.memory = ThreadMemory::default();
         self.saved_at_ms = None;
         self.authors.clear();
@@ -316,6 +322,30 @@ mod tests {
         assert_eq!(thread.links_of(&leave), [link]);
         thread.handle(leave, 6);
         assert_eq!(Vec::from_iter(thread.memory.subjects.keys()), ["ann"]);
+    }
+
+    #[test]
+    fn a_late_subject_reaches_its_expired_conversation_and_not_the_next() {
+        let mut thread = Thread::new(Thread::id_of("t"));
+        let take_turn = |thread: &mut Thread, run_id: String| {
+            let member = ThreadMember { run_id, step: 1 };
+            let subjects = Subjects::from([("bo".to_owned(), 0)]);
+            let memory = Some(ThreadMemory { subjects, ..Default::default() });
+            thread.handle(ThreadCommand::Join(member.clone()), 0);
+            thread.handle(ThreadCommand::Leave { member, memory }, 0);
+        };
+        take_turn(&mut thread, "late".to_owned());
+        let turns = Turns::from([(thread.conversation_id(), -1)]);
+        thread.handle(ThreadCommand::Expire { until_ms: 0 }, 0);
+        (0..AUTHORS_KEPT).for_each(|number| take_turn(&mut thread, number.to_string()));
+        assert!(thread.is_within(&turns));
+
+        let subjects = Subjects::from([("ann".to_owned(), 0)]);
+        let run_id = "late".to_owned();
+        thread.handle(ThreadCommand::AddSubjects { run_id, subjects, turns: turns.clone() }, 0);
+        assert!(!thread.memory.subjects.contains_key("ann"));
+        thread.erase(&turns, 0);
+        assert!(thread.saved_at_ms.is_some() && !thread.is_within(&turns));
     }
 
     #[test]

@@ -22,6 +22,8 @@ const MAX_NAME_BYTES: usize = 1024;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// A caller is told how far an erasure has come after this long, even if it is not done.
 const ANSWER_AFTER: Duration = Duration::from_secs(90);
+/// A subject that keeps starting runs would keep an erasure repeating.
+const MAX_REPEATS: usize = 3;
 /// Each round rewrites all the keys that are left, so it takes many remnants.
 const REMNANTS_AT_ONCE: usize = 10_000;
 
@@ -33,10 +35,36 @@ impl Node {
         }
         let _in_flight = self.in_flight.token();
         let by = shorten(by, MAX_NAME_BYTES);
-        let views = self.views().await;
         let subject_hash = subject_hash(subject);
-        let turns = block_in_place(|| views.earlier_turns(&subject_hash))?;
-        let request = ErasureRequest { id: unique_id(), subject_hash, by, at_ms: now_ms(), turns };
+        let request = async || {
+            let views = self.views().await;
+            let turns = block_in_place(|| views.earlier_turns(&subject_hash))?;
+            let subject_hash = subject_hash.clone();
+            let by = by.clone();
+            Ok::<_, Error>(ErasureRequest {
+                id: unique_id(),
+                subject_hash,
+                by,
+                at_ms: now_ms(),
+                turns,
+            })
+        };
+        let mut erasure = self.carry_out(request().await?).await?;
+        // A run may have added to another thread before its partition heard of the erasure.
+        for _ in 0..MAX_REPEATS {
+            let again = request().await?;
+            if erasure.status != ErasureStatus::Done || again.turns == erasure.request.turns {
+                break;
+            }
+            let runs = erasure.runs;
+            erasure = self.carry_out(again).await?;
+            erasure.runs += runs;
+        }
+        Ok(erasure)
+    }
+
+    async fn carry_out(&self, request: ErasureRequest) -> Result<Erasure, Error> {
+        let views = self.views().await;
         if self.backend.is_standalone() {
             ledger::add(&self.data, std::slice::from_ref(&request)).map_err(Error::unavailable)?;
         }

@@ -44,20 +44,9 @@ impl Views {
         Ok(page)
     }
 
-    /// Follows the links from a subject, and returns the first turn in each conversation that they reach.
+    /// Returns the first turn in each conversation that had a subject's data before that was known.
     pub(crate) fn earlier_turns(&self, subject_hash: &str) -> Result<Turns, Error> {
-        let mut turns = Turns::new();
-        let Some(store) = self.store() else { return Ok(turns) };
-        let mut sources = vec![(subject_hash.to_owned(), Millis::MAX)];
-        while let Some((source, until)) = sources.pop() {
-            for link in store.every_row::<TurnLink>(&TurnLink::rows_from(&source))? {
-                if link.source.1 <= until && turns.get(&link.conversation) < Some(&link.turn) {
-                    turns.insert(link.conversation.clone(), link.turn);
-                    sources.retain(|(waiting, _)| *waiting != link.conversation);
-                    sources.push((link.conversation, link.turn));
-                }
-            }
-        }
-        Ok(turns)
+        let Some(store) = self.store() else { return Ok(Turns::new()) };
+        Ok(TurnLink::follow(subject_hash, Millis::MAX, |rows| store.every_row(rows))?)
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{HashSet, VecDeque};
 
 use anyhow::Result;
 use belay_core::erasure::{
-    Erasure, ErasureCommand, ErasureRequest, Remnant, Subjects, SweepProgress, is_within,
+    Erasure, ErasureCommand, ErasureRequest, Remnant, Subjects, SweepProgress, TurnLink, is_within,
 };
 use belay_core::thread::{Thread, ThreadCommand, ThreadMemory, ThreadNotice};
 use belay_core::{Command, Refusal, Run, Start, Tier};
@@ -91,8 +91,14 @@ impl Sweep {
 
 impl Engine {
     /// Repeats an erasure in a copy of the store that is older than it.
-    pub(crate) fn erase_again(&mut self, request: ErasureRequest) -> Result<()> {
+    pub(crate) fn erase_again(&mut self, mut request: ErasureRequest) -> Result<()> {
         self.record_past_erasure(request.clone())?;
+        // A store that a restore has set aside has links that the one in its place lacks.
+        let read = |rows: &str| self.buffer.store().all_rows(rows);
+        for (conversation, turn) in TurnLink::follow(&request.subject_hash, request.at_ms, read)? {
+            let known = request.turns.entry(conversation).or_insert(turn);
+            *known = turn.max(*known);
+        }
         self.begin_sweep(request, None)
     }
 

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 /// How much longer than at first a step may take. The log's times lag behind the agent's own.
 const SLACK: Duration = Duration::from_millis(250);
 /// The most of a gap between two outcomes that is kept. Threads that wake at once run in any order.
-const MAX_GAP: Duration = Duration::from_millis(25);
+const MAX_GAP: Duration = Duration::from_millis(10);
 
 /// The numbers of a step's last event and of its first. One that has not finished comes last.
 type Place = (i64, i64);
@@ -23,6 +23,7 @@ type Place = (i64, i64);
 struct Recorded {
     place: Place,
     timing: Timing,
+    slack: Duration,
     /// When its outcome is told at the latest. It is set once the step has been asked for.
     deadline: Option<Instant>,
 }
@@ -45,14 +46,19 @@ impl ReplayOrder {
             let Some(timing) = step.timing else { continue };
             order.awaited.extend([timing.opened_seq].into_iter().chain(step.end_seq));
             let place = (step.end_seq.unwrap_or(i64::MAX), timing.opened_seq);
-            order.recorded.insert(step.id.clone(), Recorded { place, timing, deadline: None });
+            // If a timeout passed around a side effect that is done, its fallback would repeat that.
+            let is_done = step.has_effect && step.end_seq.is_some();
+            let slack = if is_done { Duration::ZERO } else { SLACK };
+            order
+                .recorded
+                .insert(step.id.clone(), Recorded { place, timing, slack, deadline: None });
         }
         order
     }
 
     pub fn note_asked(&mut self, id: &str, now: Instant) {
         if let Some(step) = self.recorded.get_mut(id) {
-            step.deadline = Some(now + duration(step.timing.open_for_ms) + SLACK);
+            step.deadline = Some(now + duration(step.timing.open_for_ms) + step.slack);
             self.awaited.remove(&step.timing.opened_seq);
         }
     }
@@ -138,6 +144,7 @@ mod tests {
                 ended_at_ms: end_seq.map(|seq| seq * 1000),
             }),
             end_seq,
+            has_effect: id == "paid",
             ..RecordedStep::default()
         });
         ReplayOrder::new(&Vec::from_iter(recorded))
@@ -175,15 +182,15 @@ mod tests {
 
     #[test]
     fn each_outcome_is_withheld_for_as_long_as_its_own_step_first_took() {
-        let steps = [("long", 1, Some(6)), ("short", 4, Some(7)), ("late", 5, None)];
+        let steps = [("paid", 1, Some(6)), ("short", 4, Some(7)), ("late", 5, None)];
         let mut order = order_of(&steps);
         let now = Instant::now();
-        for id in ["long", "short"] {
+        for id in ["paid", "short"] {
             assert!(told_after_asking(&mut order, id, now).is_empty());
         }
         assert_eq!(order.deadline(false, now), None);
-        for (id, seconds) in [("short", 3), ("long", 5)] {
-            let deadline = now + Duration::from_secs(seconds) + SLACK;
+        for (id, seconds, slack) in [("short", 3, SLACK), ("paid", 5, Duration::ZERO)] {
+            let deadline = now + Duration::from_secs(seconds) + slack;
             assert_eq!(order.deadline(true, now), Some(deadline));
             assert_eq!(told(&mut order, deadline), [id]);
         }
