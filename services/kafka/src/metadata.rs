@@ -1,11 +1,12 @@
 //! Asks the brokers which partitions a topic has, and about their offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
+use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 /// A topic's full name and one of its partitions.
@@ -35,7 +36,46 @@ pub(crate) fn offsets<'a>(
     at: Offset,
     timeout: Duration,
 ) -> KafkaResult<PartitionOffsets> {
-    ask(topic_partitions, at, |asked| client.offsets_for_times(asked, timeout))
+    let all = Vec::from_iter(topic_partitions);
+    let topics = all.iter().map(|(topic, _)| topic.as_str());
+    with_current_leaders(client.client(), topics, timeout, || {
+        ask(all.iter().copied(), at, |asked| client.offsets_for_times(asked, timeout))
+    })
+}
+
+/// Returns a partition's first offset and its end.
+pub(crate) fn watermarks(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    partition: i32,
+    timeout: Duration,
+) -> KafkaResult<(i64, i64)> {
+    let request = || client.fetch_watermarks(topic, partition, timeout);
+    with_current_leaders(client, [topic], timeout, request)
+}
+
+/// Makes a request again, with new metadata, if it has found no leader. librdkafka 2.16 remembers that
+/// a partition had none, as while a broker restarts, and does not ask again for a quarter of an hour.
+fn with_current_leaders<'a, T>(
+    client: &Client<impl ClientContext>,
+    topics: impl IntoIterator<Item = &'a str>,
+    timeout: Duration,
+    request: impl Fn() -> KafkaResult<T>,
+) -> KafkaResult<T> {
+    use RDKafkaErrorCode::{
+        FencedLeaderEpoch, LeaderNotAvailable, NotLeaderForPartition, UnknownPartition,
+    };
+    let outcome = request();
+    let cause = outcome.as_ref().err().and_then(|error| error.rdkafka_error_code());
+    let Some(UnknownPartition | LeaderNotAvailable | NotLeaderForPartition | FencedLeaderEpoch) =
+        cause
+    else {
+        return outcome;
+    };
+    for topic in BTreeSet::from_iter(topics) {
+        client.fetch_metadata(Some(topic), timeout)?;
+    }
+    request()
 }
 
 pub(crate) fn list<'a>(
@@ -67,4 +107,38 @@ pub(crate) fn ask<'a>(
         }
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::ClientConfig;
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+
+    /// A real cluster is without a leader only for a moment, which a test cannot hit.
+    #[test]
+    fn a_partition_that_had_no_leader_is_found_once_it_has_one() {
+        let timeout = Duration::from_secs(60);
+        let brokers = MockCluster::new(1).unwrap();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", brokers.bootstrap_servers());
+        let client: BaseConsumer = config.create().unwrap();
+        let ends = |topic: &str| {
+            let all = [("led".to_owned(), 0), (topic.to_owned(), 0)];
+            offsets(&client, &all, Offset::End, timeout).map(drop)
+        };
+        let marks = |topic: &str| watermarks(client.client(), topic, 0, timeout).map(drop);
+        let requests: [(_, &dyn Fn(&str) -> _); 2] = [("ends", &ends), ("marks", &marks)];
+        brokers.create_topic("led", 1, 1).unwrap();
+        for (topic, request) in requests {
+            brokers.create_topic(topic, 1, 1).unwrap();
+            brokers.partition_leader(topic, 0, None).unwrap();
+            request(topic).unwrap_err();
+            brokers.partition_leader(topic, 0, Some(1)).unwrap();
+            let remembered = client.fetch_watermarks(topic, 0, timeout);
+            assert!(remembered.is_err(), "librdkafka asks again by itself now, so Belay need not");
+            request(topic).unwrap();
+        }
+    }
 }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::partition_reader::PartitionReader;
 use crate::shared_clients::SharedProducer;
 use crate::topics::known::TopicIdentity;
-use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group, require_answer};
+use crate::{Cluster, NodeInfo, POLL, REQUEST_TIMEOUT, group, metadata, require_answer};
 
 pub(crate) const TOPIC: &str = "registry";
 pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
@@ -74,7 +74,7 @@ impl Registry {
         };
         let metadata_client = cluster.metadata_client()?;
         let (mut next, end) =
-            metadata_client.fetch_watermarks(&registry.name, 0, REQUEST_TIMEOUT)?;
+            metadata::watermarks(metadata_client.client(), &registry.name, 0, REQUEST_TIMEOUT)?;
         let mut heard_at = Instant::now();
         while next < end {
             require_answer(&registry.name, heard_at)?;

@@ -179,7 +179,7 @@ impl TransactionalProducer {
     /// Returns the offset after a partition's last record, if the brokers answer quickly.
     pub fn end_of(&self, topic: &str, partition: u16) -> Option<i64> {
         let watermarks =
-            self.producer.client().fetch_watermarks(topic, partition.into(), SHORT_TIMEOUT);
+            metadata::watermarks(self.producer.client(), topic, partition.into(), SHORT_TIMEOUT);
         watermarks.ok().map(|(_, end)| end)
     }
 

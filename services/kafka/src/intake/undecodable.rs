@@ -28,6 +28,12 @@ pub(super) fn undecodable_at(
         };
     }
     let passed = reader.position()?.elements().first().and_then(|at| at.offset().to_raw());
-    let first = reader.fetch_watermarks(&topic_partition.0, topic_partition.1, REQUEST_TIMEOUT)?.0;
+    let first = metadata::watermarks(
+        reader.client(),
+        &topic_partition.0,
+        topic_partition.1,
+        REQUEST_TIMEOUT,
+    )?
+    .0;
     Ok(Some(next.max(first).max(passed.unwrap_or(0))))
 }

@@ -19,7 +19,7 @@ use super::writer::PartitionWriter;
 use crate::direct::DirectReceiver;
 use crate::partition_reader::PartitionReader;
 use crate::standalone_consumer::MetadataClient;
-use crate::{Cluster, REQUEST_TIMEOUT, group, offload, wire};
+use crate::{Cluster, REQUEST_TIMEOUT, group, metadata, offload, wire};
 
 /// The longest wait between polls. A poll can come back empty with records still queued, and
 /// librdkafka does not signal those again.
@@ -49,7 +49,7 @@ impl KafkaLog {
         let Self { cluster, partition } = self;
         let client = cluster.committed_client()?;
         let topic = cluster.name(topic(stream));
-        Ok(client.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?)
+        Ok(metadata::watermarks(client.client(), &topic, (*partition).into(), REQUEST_TIMEOUT)?)
     }
 }
 
@@ -243,7 +243,7 @@ impl KafkaCursor {
             false => cluster.metadata_client()?,
         };
         while client.poll(Duration::ZERO).is_some() {}
-        Ok(client.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?.1)
+        Ok(metadata::watermarks(client.client(), &topic, partition, REQUEST_TIMEOUT)?.1)
     }
 
     /// Asks the brokers whether the reader has caught up. librdkafka reports the end only after an

@@ -22,7 +22,7 @@ use super::log::KafkaLog;
 use super::logs;
 use crate::topics::widen::{JOURNAL, TopicShape};
 use crate::transaction::{Destination, TransactionalProducer};
-use crate::{Cluster, POLL, REQUEST_TIMEOUT, group, retry_at_startup};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, group, metadata, retry_at_startup};
 
 /// All waiting commands are moved in one transaction. A killed node's last one must expire first.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -195,7 +195,8 @@ fn copy(journal: &Journal, scratch: &Arc<Store>, cuts: &[i64], note: &dyn Fn(&st
 /// This is past the records of open transactions too.
 fn end_of_commands(KafkaLog { cluster, partition }: &KafkaLog) -> Result<i64> {
     let topic = cluster.name("commands");
-    Ok(cluster.metadata_client()?.fetch_watermarks(&topic, (*partition).into(), REQUEST_TIMEOUT)?.1)
+    let client = cluster.metadata_client()?;
+    Ok(metadata::watermarks(client.client(), &topic, (*partition).into(), REQUEST_TIMEOUT)?.1)
 }
 
 fn each_waiting_command(

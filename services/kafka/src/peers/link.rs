@@ -90,7 +90,7 @@ impl Peers {
         };
         self.link.inbox.store(inbox, Ordering::Relaxed);
         let marks = |partition| {
-            let marks = consumer.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT);
+            let marks = metadata::watermarks(consumer.client(), &topic, partition, REQUEST_TIMEOUT);
             marks.with_context(|| format!("reading {topic}"))
         };
         let (first, end) = marks(STATUSES)?;

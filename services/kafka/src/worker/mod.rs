@@ -27,7 +27,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
 
-use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, run_with_restarts};
+use crate::{Cluster, POLL, REQUEST_TIMEOUT, Sender, group, metadata, run_with_restarts};
 use consumer::TaskConsumer;
 use handoff::Handoffs;
 use ledger::SharedLedger;
@@ -126,7 +126,8 @@ fn listen_for_controls(consumer: Arc<TaskConsumer>, supervisor: &Supervisor) -> 
         let guard = cluster.topics.guard();
         // The end is asked for first, since the shared consumer would look it up only after a fetch.
         let client = cluster.committed_client()?;
-        let (_, end) = client.fetch_watermarks(&cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
+        let (_, end) =
+            metadata::watermarks(client.client(), &cluster.name("controls"), 0, REQUEST_TIMEOUT)?;
         drop(client);
         let reader = cluster.shared_reader("controls", 0, Offset::Offset(end))?;
         while !supervisor.is_stopping() {
