@@ -124,14 +124,15 @@ mod tests {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", brokers.bootstrap_servers());
         let client: BaseConsumer = config.create().unwrap();
-        let ends = |topic: &str| {
-            let all = [("led".to_owned(), 0), (topic.to_owned(), 0)];
-            offsets(&client, &all, Offset::End, timeout).map(drop)
+        let request = |topic: &str| match topic {
+            "marks" => watermarks(client.client(), topic, 0, timeout).map(drop),
+            _ => {
+                let all = [("led".to_owned(), 0), (topic.to_owned(), 0)];
+                offsets(&client, &all, Offset::End, timeout).map(drop)
+            }
         };
-        let marks = |topic: &str| watermarks(client.client(), topic, 0, timeout).map(drop);
-        let requests: [(_, &dyn Fn(&str) -> _); 2] = [("ends", &ends), ("marks", &marks)];
         brokers.create_topic("led", 1, 1).unwrap();
-        for (topic, request) in requests {
+        for topic in ["ends", "marks"] {
             brokers.create_topic(topic, 1, 1).unwrap();
             brokers.partition_leader(topic, 0, None).unwrap();
             request(topic).unwrap_err();
