@@ -265,7 +265,7 @@ def langgraph_desk(tools):
     return lambda text: desk.ainvoke({"messages": [("user", text)]})
 
 
-def tool_of(desk, who):
+def tool_of(desk, who, decorate=lambda function: function):
     import agents
     from langchain_core.tools import tool
 
@@ -274,7 +274,19 @@ def tool_of(desk, who):
         return who
 
     wrap = {agents_sdk_desk: agents.function_tool, langgraph_desk: tool}.get(desk)
-    return wrap(who_is_it) if wrap else who_is_it
+    return wrap(decorate(who_is_it)) if wrap else decorate(who_is_it)
+
+
+@pytest.mark.parametrize("desk", [pydantic_ai_desk, agents_sdk_desk, langgraph_desk])
+@pytest.mark.parametrize("is_decorated", [False, True])
+def test_a_tool_is_one_step_whatever_other_steps_have_its_name(answers_of, desk, is_decorated):
+    marked = tool_of(desk, "ada", belay_sdk.step)
+    run = desk([marked if is_decorated else tool_of(desk, "ada")])
+
+    async def support(_input):
+        await run("hello")
+
+    assert [it for it in answers_of(support).started if it[1] != "model"] == [(0, "who_is_it")]
 
 
 @pytest.mark.parametrize("desk", [pydantic_ai_desk, agents_sdk_desk, langgraph_desk])

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -56,9 +57,10 @@ def report_usage(model: str, input_tokens: int, output_tokens: int, prices: Pric
         }
 
 
-def is_a_step_already(tool: str) -> bool:
+def is_a_step_already(function: object) -> bool:
     """Whether a tool's function has `@step`, and so needs no step around it."""
-    return tool in step_functions
+    function = getattr(function, "__func__", function)
+    return inspect.isfunction(function) and function in step_functions
 
 
 @contextlib.contextmanager

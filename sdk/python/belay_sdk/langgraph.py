@@ -101,7 +101,7 @@ def durable(model: BaseChatModel, *, prices: frameworks.Prices | None = None) ->
 def wrap_tool_call(request: ToolCallRequest, execute: Callable[[ToolCallRequest], Any]) -> Any:
     """Runs a tool as a step. It suits `ToolNode`, and the middleware of `create_agent`."""
     call = request.tool_call
-    if find_call() is None or frameworks.is_a_step_already(call["name"]):
+    if find_call() is None or frameworks.is_a_step_already(getattr(request.tool, "func", None)):
         with frameworks.for_tool_call(call["id"] or ""):
             return execute(request)
     input = {"id": call["id"], "args": call["args"]}
@@ -116,7 +116,8 @@ async def awrap_tool_call(
 ) -> Any:
     """Like `wrap_tool_call`, for a graph that is awaited."""
     call = request.tool_call
-    if find_call() is None or frameworks.is_a_step_already(call["name"]):
+    function = getattr(request.tool, "coroutine", None) or getattr(request.tool, "func", None)
+    if find_call() is None or frameworks.is_a_step_already(function):
         with frameworks.for_tool_call(call["id"] or ""):
             return await execute(request)
 

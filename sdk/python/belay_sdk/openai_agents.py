@@ -194,13 +194,14 @@ def _durable_tool(tool: Any, servers: object = None) -> Any:
         return tool
     name = tool.name
     invoke = tool.on_invoke_tool
+    is_step = frameworks.is_a_step_already(getattr(tool, "__wrapped__", None))
 
     async def on_invoke_tool(context: Any, arguments: str) -> Any:
         async def run() -> Any:
             return _dump_result(await invoke(context, arguments))
 
         with frameworks.for_tool_call("" if context.context is None else context.tool_call_id):
-            if find_call() is None or frameworks.is_a_step_already(name):
+            if find_call() is None or is_step:
                 return await invoke(context, arguments)
             input = _parsed(arguments)
             rest = (context.context, servers or invoke)

@@ -94,11 +94,12 @@ class Durable(AbstractCapability[Any]):
                 raise
 
         name = call.tool_name
+        code = _code_of(ctx, name)
         with frameworks.for_tool_call("" if ctx.deps is None else call.tool_call_id):
-            if find_call() is None or frameworks.is_a_step_already(name):
+            if find_call() is None or frameworks.is_a_step_already(code):
                 return await handler(args)
             input = call.args_as_dict()
-            rest = (ctx.deps, _code_of(ctx, name))
+            rest = (ctx.deps, code)
             return _load_result(await run_step_async(name, input, run, frameworks.TOOL_CALL, rest))
 
 

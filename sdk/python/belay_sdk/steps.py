@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast, get_type_hints, overload
+from weakref import WeakSet
 
 from .calls import Call, find_call
 from .connection import Message
@@ -22,8 +23,8 @@ FRAMEWORK_TYPES: dict[type, str] = {}
 
 Each has the name of its attribute that holds the user's own object.
 """
-step_functions: set[str] = set()
-"""The names of the functions that have `@step`."""
+step_functions: WeakSet[Callable[..., Any]] = WeakSet()
+"""The functions that `@step` has made."""
 
 
 def run_step(
@@ -145,5 +146,5 @@ def _wrap(function: Function, name: str, options: StepOptions) -> Function:
         return from_json(kind, await prepare(call, arguments, keywords).run_async(body))
 
     wrapper = run_async if inspect.iscoroutinefunction(function) else run
-    step_functions.add(function.__name__)
+    step_functions.add(wrapper)
     return cast(Function, wrapper)
