@@ -20,6 +20,8 @@ const SWEEP_EVERY_MS: Millis = 200;
 pub(crate) struct Leases {
     leases: BTreeMap<Attempt, Lease>,
     swept_at_ms: Millis,
+    /// By when the message being handled had been sent. If that is unknown, it counts as new.
+    pub sent_by_ms: Option<Millis>,
 }
 
 struct Lease {
@@ -32,7 +34,8 @@ struct Lease {
 
 impl Leases {
     pub fn renew(&mut self, attempt: Attempt) {
-        self.leases.insert(attempt, Lease { deadline: Millis::MAX, is_suspect: false });
+        let deadline = self.sent_by_ms.map_or(Millis::MAX, |at_ms| at_ms + HALF_MS);
+        self.leases.insert(attempt, Lease { deadline, is_suspect: false });
     }
 
     /// Has the first half of every lease begin at this time, since when no heartbeat was taken.

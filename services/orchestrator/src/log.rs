@@ -31,6 +31,12 @@ pub trait Log {
         true
     }
 
+    /// Returns a time by which the message before the last `unhandled` had been sent, if it has
+    /// waited for a new owner.
+    fn sent_by_ms(&self, _unhandled: usize) -> Option<Millis> {
+        None
+    }
+
     /// Returns a recent time such that everything sent before it has been received, if one is
     /// known. The engine asks while a lease is overdue, since the heartbeat may only be delayed.
     fn received_until(&mut self, now_ms: Millis) -> anyhow::Result<Option<Millis>> {

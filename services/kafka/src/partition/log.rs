@@ -24,6 +24,8 @@ use crate::{Cluster, REQUEST_TIMEOUT, group, metadata, offload, wire};
 /// The longest wait between polls. A poll can come back empty with records still queued, and
 /// librdkafka does not signal those again.
 const POLL_AGAIN_AFTER: Duration = Duration::from_millis(20);
+/// The timeout of a request that a follower can do without.
+const GLANCE: Duration = Duration::from_millis(250);
 const PUBLISH_POSITION_EVERY: Duration = Duration::from_secs(1);
 
 /// The log has lost records that a replica has yet to read.
@@ -87,6 +89,14 @@ impl SharedLog for KafkaLog {
 
     fn start(&self, stream: Stream) -> Result<i64> {
         Ok(self.watermarks(stream)?.0)
+    }
+
+    fn end_of_commands(&self) -> Option<i64> {
+        let client = self.cluster.metadata_client().ok()?;
+        while client.poll(Duration::ZERO).is_some() {}
+        let topic = self.cluster.name(topic(Stream::Commands));
+        let marks = metadata::watermarks(client.client(), &topic, self.partition.into(), GLANCE);
+        marks.ok().map(|(_, end)| end)
     }
 
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {

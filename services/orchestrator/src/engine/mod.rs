@@ -213,6 +213,7 @@ impl Engine {
         while self.batch_bytes() < BATCH_BYTES
             && let Some(message) = self.unhandled.pop_front()
         {
+            self.leases.sent_by_ms = log.sent_by_ms(self.unhandled.len());
             match message {
                 Message::Define(definition) => Plans::define(definition, &mut self.buffer)?,
                 Message::Run(envelope) => self.handle(*envelope)?,
@@ -221,6 +222,7 @@ impl Engine {
                 }
             }
         }
+        self.leases.sent_by_ms = None;
         // Deadlines wait, since the remaining messages may hold the heartbeat or the result.
         if self.unhandled.is_empty() {
             self.handle_deadlines(log)?;

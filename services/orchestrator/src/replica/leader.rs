@@ -9,6 +9,7 @@ use belay_core::{Command, Refusal};
 use belay_protocol::{Json, Millis, Outcome, Report};
 use belay_store::{Durability, Position, TopicIds, WriteBuffer};
 
+use super::arrivals::Arrivals;
 use super::records::{
     COMMITS, CommitRecord, Content, DEFINITIONS, DefinitionRecord, ROWS, ReplyRecord, SNAPSHOTS,
     ScheduleRecord, SnapshotRecord, TOPICS, carried_record,
@@ -62,6 +63,7 @@ pub(super) struct Leader {
     /// The end offset of the commands when this owner took over.
     backlog_end: i64,
     has_caught_up: bool,
+    arrivals: Arrivals,
     /// Whether direct commands await a commit. They need one even if they changed nothing, because
     /// only a commit proves that this node was still the owner.
     owes_confirmation: bool,
@@ -75,6 +77,7 @@ impl Leader {
         log: Rc<dyn SharedLog>,
         takeover: Takeover,
         at: Position,
+        arrivals: Arrivals,
         buffer: &WriteBuffer,
         config: &ReplicaConfig,
     ) -> Result<Self> {
@@ -90,6 +93,7 @@ impl Leader {
             next_command: at.next_command,
             committed: at,
             has_caught_up: false,
+            arrivals,
             owes_confirmation: false,
             idle_turns: 0,
             barrier: None,
@@ -189,6 +193,10 @@ impl Log for Leader {
 
     fn has_caught_up(&self) -> bool {
         self.has_caught_up
+    }
+
+    fn sent_by_ms(&self, unhandled: usize) -> Option<Millis> {
+        self.arrivals.sent_by_ms(*self.received.iter().nth_back(unhandled)?)
     }
 
     fn received_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {

@@ -31,6 +31,9 @@ pub trait SharedLog {
     /// Returns the first offset that has not been trimmed.
     fn start(&self, stream: Stream) -> Result<i64>;
 
+    /// Returns the offset after the last command, unless the log is slow to say.
+    fn end_of_commands(&self) -> Option<i64>;
+
     /// Fences every earlier writer of the partition, and settles its open transaction. `since` is
     /// the offset of a commit that the caller has read, before which there is nothing to settle.
     fn take_over(&self, since: i64) -> Result<Box<dyn Writer>>;

@@ -5,6 +5,7 @@
 //!
 //! There is one way to recover: after any error, drop the replica and create another.
 
+mod arrivals;
 mod backfill;
 mod bundle;
 pub mod command;
@@ -29,6 +30,7 @@ use belay_protocol::Millis;
 use belay_store::{Store, WriteBuffer};
 
 use crate::{ClusterStore, Engine, Recovery, SharedLimits, Waiters};
+use arrivals::Arrivals;
 use follower::Follower;
 use leader::{Leader, Takeover};
 use snapshot::Restore;
@@ -68,8 +70,7 @@ pub struct Replica {
     partition: u16,
     config: ReplicaConfig,
     role: Role,
-    /// When this replica last read a commit of another owner.
-    heard_at_ms: Option<Millis>,
+    arrivals: Arrivals,
 }
 
 enum Role {
@@ -95,7 +96,7 @@ impl Replica {
                 Role::Restoring(Restore::new(&*log, buffer)?)
             }
         };
-        Ok(Self { log, partition, config, role, heard_at_ms: None })
+        Ok(Self { log, partition, config, role, arrivals: Arrivals::default() })
     }
 
     /// Whether the store has the current state of every run in the partition.
@@ -132,7 +133,9 @@ impl Replica {
                 let at = follower.position.clone();
                 let is_own = takeover.as_ref().is_some_and(|it| it.offset == at.offset);
                 if at.offset != before && !is_own {
-                    self.heard_at_ms = Some(clock());
+                    self.arrivals.note_commit(clock());
+                } else if takeover.is_none() && follower.has_caught_up() {
+                    self.arrivals.watch(&*log, clock);
                 }
                 let done =
                     takeover.take_if(|takeover| !should_lead || takeover.offset <= at.offset);
@@ -140,13 +143,15 @@ impl Replica {
                     done.filter(|takeover| should_lead && takeover.offset == at.offset)
                 {
                     tracing::info!(partition, "leading");
-                    let mut leader = Leader::new(log, takeover, at, &buffer(), config)?;
+                    let arrivals = std::mem::take(&mut self.arrivals);
+                    let heard_at_ms = arrivals.heard_at_ms;
+                    let mut leader = Leader::new(log, takeover, at, arrivals, &buffer(), config)?;
                     let waiters = config.waiters.clone();
                     let recovery = Recovery::AwaitWorkers;
                     let limits = config.limits.clone();
                     let mut engine =
                         Engine::start(buffer(), waiters, limits, recovery, &mut leader, clock)?;
-                    self.heard_at_ms.into_iter().for_each(|at_ms| engine.backdate_leases(at_ms));
+                    heard_at_ms.into_iter().for_each(|at_ms| engine.backdate_leases(at_ms));
                     engine.cluster_store.clone_from(&config.cluster_store);
                     self.role = Role::Leading(Box::new((engine, leader)));
                 }

@@ -263,6 +263,10 @@ impl SharedLog for Connection {
         Ok(0)
     }
 
+    fn end_of_commands(&self) -> Option<i64> {
+        Some(self.0.records(Stream::Commands).borrow().len() as i64)
+    }
+
     fn take_over(&self, _: i64) -> Result<Box<dyn Writer>> {
         // A commit that was in progress may be either completed or aborted.
         if self.0.rng.one_in(2) {

@@ -127,18 +127,22 @@ fn disrupt_node(nodes: &mut [Node], rng: &SeededRng) {
     }
 }
 
+pub fn config_of(number: usize, snapshot_every: i64) -> ReplicaConfig {
+    ReplicaConfig {
+        node_id: format!("node{number}"),
+        store: Arc::new(Store::in_memory().unwrap()),
+        cluster_store: None,
+        waiters: Arc::default(),
+        limits: crate::clients::limits(),
+        max_value_bytes: 100_000,
+        max_record_bytes: 100_000,
+        snapshot_every,
+    }
+}
+
 impl Node {
     fn new(number: usize, snapshot_every: i64, is_placed: bool) -> Self {
-        let config = ReplicaConfig {
-            node_id: format!("node{number}"),
-            store: Arc::new(Store::in_memory().unwrap()),
-            cluster_store: None,
-            waiters: Arc::default(),
-            limits: crate::clients::limits(),
-            max_value_bytes: 100_000,
-            max_record_bytes: 100_000,
-            snapshot_every,
-        };
+        let config = config_of(number, snapshot_every);
         let believes_it_leads = number == 0;
         Self {
             seat: is_placed.then(|| Seat::new(config.node_id.clone(), 0, &config.store)),

@@ -11,6 +11,7 @@ mod invariants;
 mod placement;
 mod rng;
 mod schedules;
+mod takeover;
 mod tasks;
 
 use std::collections::BTreeMap;
