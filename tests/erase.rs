@@ -255,6 +255,35 @@ fn a_late_subject_is_followed_from_thread_to_thread_but_never_back() {
 }
 
 #[test]
+fn an_erasure_is_repeated_for_a_link_that_came_while_it_was_at_work() {
+    let p = &Project::new();
+    let _model = two_threads(p);
+    p.agent("book", "echo", json!({"effect": "reversible", "compensate": "unbook"}));
+    p.agent("unbook", "hold", json!({}));
+    let states = json!([
+        {"name": "a", "on_enter": {"call": "book", "input": {}}, "transitions": [{"target": "b"}]},
+        {"name": "b", "on_enter": {"wait": "go"}, "end": "succeeded"},
+    ]);
+    let keys =
+        json!({"name": "trip", "version": 1, "subject": "${input.who}", "initial_state": "a"});
+    p.write("workflows/trip.yaml", with(keys, json!({"states": states})).to_string());
+    p.serve();
+    p.inputs([of_ann("held")]);
+    p.belay(&["run", "trip", "in.jsonl"]);
+    talk(p, with(of_ann("late"), json!({"who": ""})), ["a", "b"]);
+    talk(p, of_bo("reader"), ["c", "b"]);
+
+    let erasing = p.command(&["--json", "erase", "--subject", ANNS_NUMBER, "--yes"]);
+    let mut erasing = p.spawn(erasing);
+    until(|| p.calls().len() == 2);
+    turns_out_to_be_anns(p, "w:late");
+    p.release();
+    assert_eq!(erasing.wait(), Some(0));
+    assert_eq!(p.belay(&["erase", "--list"]).lines().len(), 2);
+    assert_is_nowhere(p, &[".belay"], ANN);
+}
+
+#[test]
 fn a_thread_remembers_again_after_a_restore_has_repeated_the_erasure_of_its_turns() {
     let p = &Project::new();
     let model = two_threads(p);

@@ -58,48 +58,6 @@ impl ErasureRequest {
     }
 }
 
-/// Says that a conversation holds, from one of its turns on, the data of a subject or of another
-/// conversation. The runs that continued it may have ended, so an erasure finds them by these.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TurnLink {
-    /// The subject's hash or the other conversation, with its number among [`Subjects`].
-    pub source: (String, i64),
-    pub conversation: String,
-    pub turn: i64,
-}
-
-impl TurnLink {
-    /// Follows the links from a subject's data that had come by `until_ms`, and gives the first turn in
-    /// each conversation that they reach. `read` gives the links whose rows have a prefix.
-    pub fn follow<E>(
-        subject_hash: &str,
-        until_ms: Millis,
-        read: impl Fn(&str) -> Result<Vec<Self>, E>,
-    ) -> Result<Turns, E> {
-        let mut turns = Turns::new();
-        let mut sources = Subjects::from([(subject_hash.to_owned(), until_ms)]);
-        while let Some((source, until)) = sources.pop_first() {
-            for link in read(&Self::rows_from(&source))? {
-                if link.source.1 <= until && turns.get(&link.conversation) < Some(&link.turn) {
-                    turns.insert(link.conversation.clone(), link.turn);
-                    sources.insert(link.conversation, link.turn);
-                }
-            }
-        }
-        Ok(turns)
-    }
-
-    /// Gives the prefix of the keys of the rows that hold the links from a source.
-    fn rows_from(source: &str) -> String {
-        format!("turns/{source} ")
-    }
-
-    /// Gives the key of its row.
-    pub fn row_key(&self) -> String {
-        format!("{}{} {}", Self::rows_from(&self.source.0), self.conversation, self.turn)
-    }
-}
-
 /// Whether any of these subjects and turns is within an erasure's reach.
 pub fn is_within(subjects: &Subjects, reach: &Subjects) -> bool {
     reach.iter().any(|(hash, until)| subjects.get(hash).is_some_and(|since| since <= until))

@@ -48,6 +48,7 @@ use belay_spec::{CircuitBreaker, Contract, Plan};
 
 use crate::order::Hold;
 use crate::run::{ROOT, StepKind};
+use crate::thread::TurnLink;
 use crate::{
     Command, Delivery, Event, Fact, Refusal, Request, Run, RunLine, Secrets, Start, StepId,
 };
@@ -126,6 +127,8 @@ pub enum Effect {
     Publish { workflow: String, line: RunLine },
     /// A command for a thread, which must be committed with the decision's events.
     Deliver(Delivery),
+    /// A link for erasures to follow, which must be committed with the decision's events.
+    Link(TurnLink),
     /// An `agent` action has ended, and so has its span.
     AgentEnded(Box<AgentSummary>),
 }

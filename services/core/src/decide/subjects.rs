@@ -6,7 +6,7 @@ use belay_spec::expr::Scope;
 
 use super::{Decider, Effect};
 use crate::erasure::{NO_SUBJECT_YET, Subjects, subject_hash};
-use crate::thread::{Thread, ThreadCommand, is_turn};
+use crate::thread::{Thread, ThreadCommand, TurnLink, is_turn};
 use crate::{Command, Delivery, Fact, StepId};
 
 /// Evaluates the subject of one of a plan's workflows, and returns its hash.
@@ -60,10 +60,16 @@ impl Decider<'_> {
         if self.run.subjects.is_empty() && subjects.keys().all(|it| is_turn(it)) {
             return;
         }
+        let before = self.run.subjects.clone();
         for (hash, since_ms) in subjects {
             if self.run.subjects.get(hash).is_none_or(|known| since_ms < known) {
                 self.record(Fact::SubjectAdded { hash: hash.clone(), since_ms: *since_ms });
             }
+        }
+        // A redo adds to no thread.
+        if self.run.supersedes.is_none() {
+            let links = TurnLink::into_run(&self.run.id, &before, &self.run.subjects);
+            self.decision.effects.extend(links.into_iter().map(Effect::Link));
         }
     }
 }

@@ -6,6 +6,7 @@
 //! Invariant: only the step at the head of the queue is given the conversation, and only that step
 //! can change it. Every command is harmless to repeat.
 
+mod links;
 pub(crate) mod message;
 
 use std::collections::VecDeque;
@@ -14,9 +15,10 @@ use belay_protocol::Millis;
 use belay_protocol::json::digest;
 use serde::{Deserialize, Serialize};
 
-use crate::erasure::{Subjects, TurnLink, Turns, is_within};
+use crate::erasure::{Subjects, Turns, is_within};
 use crate::{Command, Delivery};
 
+pub use links::TurnLink;
 pub use message::{ThreadCommand, ThreadMember, ThreadMemory, ThreadNotice};
 
 const AUTHORS_KEPT: usize = 20;
@@ -118,16 +120,14 @@ impl Thread {
             ThreadCommand::Leave { member, memory: Some(memory) }
                 if self.position(member) == Some(0) =>
             {
-                let mut others = memory.subjects.clone();
-                others.retain(|it, _| is_turn(it) && *it != present);
+                let read = links::holder_of(&member.run_id, &memory.subjects);
+                let others = Subjects::from_iter(read.filter(|(it, _)| *it != present));
                 (others, Turns::from([(present, -self.version - 1)]))
             }
             _ => return Vec::new(),
         };
         let links = sources.into_iter().flat_map(|source| {
-            let link =
-                move |(conversation, turn)| TurnLink { source: source.clone(), conversation, turn };
-            turns.clone().into_iter().map(link)
+            turns.clone().into_iter().map(move |target| TurnLink { source: source.clone(), target })
         });
         links.collect()
     }
@@ -318,7 +318,7 @@ mod tests {
         let subjects = Subjects::from([("ann".to_owned(), 0), other.clone()]);
         let memory = Some(ThreadMemory { subjects, ..Default::default() });
         let leave = ThreadCommand::Leave { member, memory };
-        let link = TurnLink { source: other, conversation: thread.conversation_id(), turn: -2 };
+        let link = TurnLink { source: other, target: (thread.conversation_id(), -2) };
         assert_eq!(thread.links_of(&leave), [link]);
         thread.handle(leave, 6);
         assert_eq!(Vec::from_iter(thread.memory.subjects.keys()), ["ann"]);

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use belay_core::erasure::{Erasure, TurnLink, Turns, is_within};
+use belay_core::erasure::{Erasure, Turns, is_within};
+use belay_core::thread::TurnLink;
 use belay_orchestrator::cluster_store::Depth;
 use belay_protocol::Millis;
 use belay_store::{Order, runs_of};

@@ -513,6 +513,7 @@ impl Engine {
                 return self.leases.renew(attempt);
             }
             Effect::Deliver(delivery) => return self.deliver(delivery),
+            Effect::Link(link) => return self.buffer.put_row(&link.row_key(), &link),
             Effect::RenewLease(_) | Effect::AgentEnded(_) => return,
             Effect::NoteHealth { agent, failed, breaker } => {
                 return self.circuits.record_outcome(agent, failed, &breaker, self.now_ms);

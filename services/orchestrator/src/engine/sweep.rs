@@ -8,9 +8,9 @@ use std::collections::{HashSet, VecDeque};
 
 use anyhow::Result;
 use belay_core::erasure::{
-    Erasure, ErasureCommand, ErasureRequest, Remnant, Subjects, SweepProgress, TurnLink, is_within,
+    Erasure, ErasureCommand, ErasureRequest, Remnant, Subjects, SweepProgress, is_within,
 };
-use belay_core::thread::{Thread, ThreadCommand, ThreadMemory, ThreadNotice};
+use belay_core::thread::{Thread, ThreadCommand, ThreadMemory, ThreadNotice, TurnLink};
 use belay_core::{Command, Refusal, Run, Start, Tier};
 use belay_protocol::Millis;
 use belay_store::{Filter, LabelSelector, Order, RunKey, WriteBuffer, runs_of};
