@@ -51,6 +51,15 @@ agent("race", async () => {
   return confirm(choice);
 });
 
+const dawdle = step("dawdle", () => sleep(2000, "ada"));
+
+agent("overdue", async () => {
+  const choice = await Promise.race([dawdle(), sleep(500)]);
+  if (choice) return choice;
+  await sleep(2500);
+  return confirm(await quote("bo"));
+});
+
 const paySlowly = step(
   "pay_slowly",
   async () => {

@@ -244,6 +244,28 @@ async def impatient(_ticket: dict) -> str:
     return await confirm(choice)
 
 
+@step
+async def dawdle(seconds: float) -> str:
+    await asyncio.sleep(seconds)
+    return "ada"
+
+
+@agent
+async def overdue(_ticket: dict) -> str:
+    """Its timeout is around two steps, and it asks for the next only once they have ended."""
+
+    async def both():
+        await dawdle(1)
+        return await dawdle(2)
+
+    try:
+        choice = await asyncio.wait_for(both(), 2)
+    except TimeoutError:
+        await asyncio.sleep(2)
+        choice = await quote("bo")
+    return await confirm(choice)
+
+
 @agent
 async def blocking(_ticket: dict) -> str:
     """Its plain step holds up the loop, which the other branch needs to ask for its second step."""

@@ -84,7 +84,11 @@ def test_a_step_that_a_closing_loop_has_cut_off_is_named(project):
     assert "`wait_for_file` was still open" in request.message
 
 
-@pytest.mark.parametrize("case", ["race", "race javascript", "impatient", "blocking", "reordered"])
+RACES = ["race", "race javascript", "blocking", "reordered"]
+TIMEOUTS = ["impatient", "overdue", "overdue javascript"]
+
+
+@pytest.mark.parametrize("case", RACES + TIMEOUTS)
 def test_a_later_attempt_gets_outcomes_in_their_first_order_if_it_can(project, case):
     run = start(project, *case.split())
     assert [request.kind for request in run.wait().waiting] == ["approval"]

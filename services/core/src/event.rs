@@ -20,10 +20,6 @@ pub type StepId = u32;
 /// The step of the run's own workflow.
 pub const ROOT: StepId = 0;
 
-/// The reason of a [`Fact::AttemptLost`] whose worker has given the attempt up in good order.
-/// Stored events are told by this text, so it must never change.
-pub(crate) const SUSPENDED: &str = "it gave up its process, and goes on from its recorded steps";
-
 /// One entry in a run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -32,6 +28,19 @@ pub struct Event {
     pub seq: i64,
     pub at_ms: Millis,
     pub fact: Fact,
+}
+
+/// How an attempt came to be lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    #[default]
+    CutOff,
+    /// Its worker gave it up in good order.
+    Suspended,
+    /// It went another way after its recorded steps had taken less time than at first. Later
+    /// attempts are paced.
+    Hasty,
 }
 
 /// What an event says has happened. A new variant goes last, since Avro stores its position.
@@ -65,7 +74,13 @@ pub enum Fact {
     AttemptFailed { step: StepId, error: StepError, output: Json },
     /// The attempt was cut off, which uses up no retry. With `alone`, the next gets its own
     /// process.
-    AttemptLost { step: StepId, reason: String, alone: bool },
+    AttemptLost {
+        step: StepId,
+        reason: String,
+        alone: bool,
+        #[serde(default)]
+        how: Loss,
+    },
     /// The same agent will be tried again at `due_ms`.
     RetryScheduled { step: StepId, due_ms: Millis },
     /// Another agent takes over the step.

@@ -193,7 +193,7 @@ fn done(output: Value) -> Outcome {
 }
 
 fn suspended() -> Outcome {
-    Outcome::Suspended { running: Vec::new() }
+    Outcome::Suspended { running: Vec::new(), is_hasty: false }
 }
 
 #[test]
@@ -229,7 +229,10 @@ fn an_irreversible_step_that_is_cut_off_waits_for_a_person() {
             "crash" => rig.crash(),
             "restart" => drop((rig.send(Command::AbandonAttempts), rig.pass())),
             "suspension" => {
-                rig.report("desk", Outcome::Suspended { running: vec!["refund".into()] });
+                rig.report(
+                    "desk",
+                    Outcome::Suspended { running: vec!["refund".into()], is_hasty: false },
+                );
             }
             _ => {
                 let fault = StepOutcome::Fault(Code::Crashed.error("raised"));
@@ -461,6 +464,18 @@ fn a_later_attempt_is_told_the_order_of_the_recorded_steps() {
     let opened = |step: &RecordedStep| step.timing.map(|it| it.opened_seq);
     assert!(opened(slow) < opened(quick) && opened(quick) < quick.end_seq);
     assert_eq!((slow.id.as_str(), slow.end_seq), ("slow", None));
+}
+
+#[test]
+fn the_attempts_after_a_hasty_one_are_paced() {
+    let project = project(json!({"max_retries": 0}));
+    let mut rig = Rig::start(&project);
+    rig.step("slow", PLAIN);
+    for is_hasty in [false, true, false] {
+        rig.report("desk", Outcome::Suspended { running: Vec::new(), is_hasty });
+    }
+    let recorded = rig.tasks.iter().flat_map(|task| task.recorded_steps.iter().flatten());
+    assert_eq!(Vec::from_iter(recorded.map(|step| step.is_paced)), [false, true, true]);
 }
 
 #[test]

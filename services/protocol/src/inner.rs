@@ -48,6 +48,9 @@ pub struct RecordedStep {
     pub timing: Option<Timing>,
     /// The number of the event that holds its outcome, if it has finished.
     pub end_seq: Option<i64>,
+    /// Whether it must take as long as it first did, so that a timeout around it passes again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_paced: bool,
 }
 
 /// When a step ran, by which a later attempt gets the outcomes in their first order.

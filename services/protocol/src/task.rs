@@ -193,6 +193,9 @@ pub enum Outcome {
     /// the steps that were told to start, only those in `running` had begun.
     Suspended {
         running: Vec<String>,
+        /// Whether it went another way, which may be only because its recorded steps took no time.
+        #[serde(default)]
+        is_hasty: bool,
     },
 }
 

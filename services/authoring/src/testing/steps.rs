@@ -40,7 +40,7 @@ pub(super) fn react(
             let end = Some(AttemptEnd { attempt, outcome, usage: None, retry_after_ms: None });
             Some(report(StepReport { id: index.to_string(), end, ..StepReport::default() }))
         }
-        StepState::Waiting => Some(Outcome::Suspended { running: Vec::new() }),
+        StepState::Waiting => Some(Outcome::Suspended { running: Vec::new(), is_hasty: false }),
         StepState::Failed(error) => Some(Outcome::Fault(error)),
         StepState::Pending | StepState::Accepted | StepState::Succeeded(_) => None,
     })

@@ -10,6 +10,7 @@ use belay_spec::SideEffect;
 
 use super::doubt::{doubt_if, in_doubt};
 use super::{Decider, Effect, within_limits};
+use crate::event::Loss;
 use crate::run::InFlight;
 use crate::{Encoded, Fact, StepId};
 
@@ -75,7 +76,9 @@ impl Decider<'_> {
                 }
             }
             Outcome::Steps { worker, reports } => self.hear_of_steps(step, &worker, reports),
-            Outcome::Suspended { running } => self.take_suspension(step, &running),
+            Outcome::Suspended { running, is_hasty } => {
+                self.take_suspension(step, &running, is_hasty)
+            }
             Outcome::Heartbeat { worker } => self.lease(step, attempt, flight, worker, false),
             Outcome::Claim { worker } => self.lease(step, attempt, flight, worker, true),
             Outcome::Lost { reason, alone } => self.lose(step, &reason, alone),
@@ -84,16 +87,7 @@ impl Decider<'_> {
             Outcome::Withdrawn { fault: Some(fault), .. } => {
                 self.attempt_failed(step, fault.bounded(), Json::null())
             }
-            Outcome::Withdrawn { fault: None, .. } => {
-                self.emit(
-                    step,
-                    Fact::AttemptLost {
-                        step,
-                        reason: "it was never started".to_owned(),
-                        alone: false,
-                    },
-                );
-            }
+            Outcome::Withdrawn { fault: None, .. } => self.lose_unstarted(step),
             // The worker that holds the lease is still working, even if another has read its task
             // again.
             Outcome::Inherited if flight.worker.is_some() => {}
@@ -164,11 +158,20 @@ impl Decider<'_> {
     }
 
     pub(super) fn lose(&mut self, step: StepId, reason: &str, alone: bool) {
+        self.lose_as(step, Loss::CutOff, reason, alone);
+    }
+
+    pub(super) fn lose_unstarted(&mut self, step: StepId) {
+        let reason = "it was never started".to_owned();
+        self.emit(step, Fact::AttemptLost { step, reason, alone: false, how: Loss::CutOff });
+    }
+
+    pub(super) fn lose_as(&mut self, step: StepId, how: Loss, reason: &str, alone: bool) {
         let reason = shorten(reason.to_owned(), MAX_LABEL_BYTES);
         if self.call(step).may_have_happened() {
             self.attempt_failed(step, in_doubt(&reason), Json::null());
         } else {
-            self.emit(step, Fact::AttemptLost { step, reason, alone });
+            self.emit(step, Fact::AttemptLost { step, reason, alone, how });
         }
     }
 

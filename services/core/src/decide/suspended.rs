@@ -7,6 +7,7 @@ use belay_protocol::{Code, Json, Millis, StepError};
 
 use super::doubt::in_doubt;
 use super::{Decision, Effect};
+use crate::event::Loss;
 use crate::event::{AnswerKind, RequestDetails};
 use crate::run::ROOT;
 use crate::{Answer, Command, Delivery, Fact, Refusal, RequestKind, Run, Status};
@@ -86,7 +87,12 @@ impl Recorder<'_> {
             if open.as_call().is_some_and(|call| call.may_have_happened()) {
                 Fact::AttemptFailed { step, error: in_doubt(reason), output: Json::null() }
             } else {
-                Fact::AttemptLost { step, reason: reason.to_owned(), alone: false }
+                Fact::AttemptLost {
+                    step,
+                    reason: reason.to_owned(),
+                    alone: false,
+                    how: Loss::CutOff,
+                }
             }
         });
         facts.collect::<Vec<_>>().into_iter().for_each(|fact| self.record(fact));

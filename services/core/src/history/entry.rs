@@ -4,7 +4,7 @@ use belay_protocol::{Json, Millis, StepError, Usage};
 use serde::Serialize;
 
 use super::{ActionName, AttemptOutcome, AttemptView, RequestRecord, StepStatus};
-use crate::event::{AgentInput, SUSPENDED};
+use crate::event::{AgentInput, Loss};
 use crate::{Event, Fact, RequestKind, StepId, Work};
 
 /// One visit to a state, or one branch inside it, with its values not yet masked.
@@ -224,7 +224,7 @@ impl Entry {
                 failed.error = Some(error.clone());
                 failed.raw_output = output.clone();
             }
-            Fact::AttemptLost { reason, .. } if reason == SUSPENDED => {
+            Fact::AttemptLost { how: Loss::Suspended | Loss::Hasty, .. } => {
                 self.end_attempt(AttemptOutcome::Suspended, *at_ms);
             }
             Fact::AttemptLost { reason, .. } => {

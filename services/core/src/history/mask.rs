@@ -96,7 +96,7 @@ impl Mask for Fact {
                 error.mask(secrets);
                 output.mask(secrets);
             }
-            Self::AttemptLost { step: _, reason, alone: _ } => reason.mask(secrets),
+            Self::AttemptLost { step: _, reason, alone: _, how: _ } => reason.mask(secrets),
             Self::StepSucceeded { step: _, output, stale: _, reuse_key, code_hash: _ } => {
                 output.mask(secrets);
                 reuse_key.iter_mut().for_each(hide_hash);

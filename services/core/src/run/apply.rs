@@ -3,7 +3,7 @@
 use belay_protocol::ModelUsage;
 
 use super::*;
-use crate::event::AnswerKind;
+use crate::event::{AnswerKind, Loss};
 use crate::redo::JOB_LABEL;
 use crate::secrets::Provenance;
 use crate::thread::Thread;
@@ -159,10 +159,11 @@ impl Run {
                 call.previous_error = Some(error.clone());
                 self.release_inner_steps(*step);
             }
-            Fact::AttemptLost { step, alone, .. } => {
+            Fact::AttemptLost { step, alone, how, .. } => {
                 let call = self.call_mut(*step)?;
                 call.progress = CallProgress::Lost;
                 call.alone |= alone;
+                call.inner.iter_mut().for_each(|record| record.is_paced |= *how == Loss::Hasty);
                 self.release_inner_step(*step);
                 self.release_inner_steps(*step);
             }

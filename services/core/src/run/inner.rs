@@ -31,6 +31,9 @@ pub(crate) struct InnerRecord {
     pub usage: Usage,
     /// When a step last opened or finished.
     pub moved_at_ms: Millis,
+    /// Whether later attempts wait for each recorded step as long as the first did.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_paced: bool,
 }
 
 /// An inner step that has its outcome.

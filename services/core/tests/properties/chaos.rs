@@ -248,7 +248,9 @@ impl Chaos<'_, '_> {
                 let end = Some(AttemptEnd { attempt, outcome, usage: None, retry_after_ms: None });
                 tell(StepReport { end, ..report })
             }
-            Some(StepState::Waiting | StepState::Pending) => Outcome::Suspended { running: vec![] },
+            Some(StepState::Waiting | StepState::Pending) => {
+                Outcome::Suspended { running: vec![], is_hasty: false }
+            }
             _ => Outcome::Result { output: json!({}).into() },
         };
         if !outcome.is_final() {

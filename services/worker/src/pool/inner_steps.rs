@@ -224,11 +224,20 @@ impl InnerSteps {
         self.errors.get(id).cloned()
     }
 
-    /// Gives an error if the attempt has left out a recorded step with a side effect.
-    pub fn check_result(&self) -> Result<(), StepError> {
+    /// Gives what takes the place of the attempt's result, if it has left out a recorded step with
+    /// a side effect.
+    pub fn check_result(&self) -> Result<(), Outcome> {
         let left_out = self.expected.values().filter(|(_, step)| step.has_effect);
         let first = left_out.min_by_key(|(index, _)| *index);
-        first.map_or(Ok(()), |(_, step)| Err(divergence(None, &step.name)))
+        first.map_or(Ok(()), |(_, step)| Err(self.diverged(None, &step.name)))
+    }
+
+    /// A timeout that first passed may be all that is missing, so a hasty attempt is no fault.
+    fn diverged(&self, asked: Option<&str>, recorded: &str) -> Outcome {
+        match self.order.is_hasty() {
+            true => Outcome::Suspended { running: self.running_ids(), is_hasty: true },
+            false => Outcome::Fault(divergence(asked, recorded)),
+        }
     }
 
     /// Whether cutting the call off now would leave a step in doubt.
@@ -238,8 +247,12 @@ impl InnerSteps {
 
     /// The outcome of an attempt that is given up in good order.
     pub fn suspension(&self) -> Outcome {
+        Outcome::Suspended { running: self.running_ids(), is_hasty: false }
+    }
+
+    fn running_ids(&self) -> Vec<String> {
         let running = self.open.iter().filter(|(_, it)| matches!(it.phase, Phase::Running(_)));
-        Outcome::Suspended { running: running.map(|(id, _)| id.clone()).collect() }
+        running.map(|(id, _)| id.clone()).collect()
     }
 
     /// When [`Self::due`] next has something to do.
@@ -275,7 +288,7 @@ impl InnerSteps {
             _ if self.is_busy() => Due::Timeout,
             _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
             Some((held, (_, recorded))) => {
-                Due::Abandon(Outcome::Fault(divergence(Some(&held.name), &recorded.name)))
+                Due::Abandon(self.diverged(Some(&held.name), &recorded.name))
             }
             None => Due::Timeout,
         }

@@ -374,7 +374,7 @@ impl PooledProcess {
             call.steps.as_ref().filter(|_| is_result).and_then(|it| it.check_result().err());
         let outcome = match call.outcome_on_exit.as_ref().filter(|_| call.is_abandoned) {
             Some(abandonment) if outcome.is_final() => abandonment.clone(),
-            _ => divergence.map_or(outcome, Outcome::Fault),
+            _ => divergence.unwrap_or(outcome),
         };
         match outcome {
             // The agent may still be at work, as after a checkpoint that was too large.

@@ -1,7 +1,8 @@
 //! Gives a later attempt the outcomes of steps that ran side by side in the order that they first had.
 //!
 //! An outcome is withheld until all that happened while its step was open has happened again. So a
-//! race has the same winner, and a timeout that passed passes again.
+//! race has the same winner, and a timeout that passed passes again. Where the order is not enough
+//! for that, as with a timeout around several steps, the next attempt is paced: each step takes its first time.
 //!
 //! Invariant: a step never takes much longer than it first did, or a timeout could pass that never had.
 
@@ -17,6 +18,9 @@ const SLACK: Duration = Duration::from_millis(250);
 /// The most of a gap between two outcomes that is kept. Threads that wake at once run in any order.
 const MAX_GAP: Duration = Duration::from_millis(10);
 
+/// No timeout is taken to be shorter than this.
+const HASTY_FROM: Duration = Duration::from_millis(100);
+
 /// The numbers of a step's last event and of its first. One that has not finished comes last.
 type Place = (i64, i64);
 
@@ -24,8 +28,16 @@ struct Recorded {
     place: Place,
     timing: Timing,
     slack: Duration,
-    /// When its outcome is told at the latest. It is set once the step has been asked for.
-    deadline: Option<Instant>,
+    is_paced: bool,
+    /// When it has taken as long as at first. It is set once the step has been asked for.
+    due: Option<Instant>,
+}
+
+impl Recorded {
+    /// When its outcome is told at the latest.
+    fn deadline(&self) -> Option<Instant> {
+        Some(self.due? + self.slack)
+    }
 }
 
 #[derive(Default)]
@@ -37,6 +49,8 @@ pub(super) struct ReplayOrder {
     deadlines: BTreeSet<(Instant, Place)>,
     /// The latest outcome that was told: its event's number and time, and when it was told.
     latest: Option<(i64, Millis, Instant)>,
+    /// How much sooner than at first the outcomes have been told, in all.
+    time_saved: Duration,
 }
 
 impl ReplayOrder {
@@ -49,24 +63,22 @@ impl ReplayOrder {
             // If a timeout passed around a side effect that is done, its fallback would repeat that.
             let is_done = step.has_effect && step.end_seq.is_some();
             let slack = if is_done { Duration::ZERO } else { SLACK };
-            order
-                .recorded
-                .insert(step.id.clone(), Recorded { place, timing, slack, deadline: None });
+            let recorded = Recorded { place, timing, slack, is_paced: step.is_paced, due: None };
+            order.recorded.insert(step.id.clone(), recorded);
         }
         order
     }
 
     pub fn note_asked(&mut self, id: &str, now: Instant) {
         if let Some(step) = self.recorded.get_mut(id) {
-            step.deadline = Some(now + duration(step.timing.open_for_ms) + step.slack);
+            step.due = Some(now + duration(step.timing.open_for_ms));
             self.awaited.remove(&step.timing.opened_seq);
         }
     }
 
     /// Stops waiting for the steps inside one that has ended without asking for them.
     pub fn forget_inside(&mut self, outer: &str) {
-        let left_out =
-            self.recorded.extract_if(|id, it| it.deadline.is_none() && is_nested(id, outer));
+        let left_out = self.recorded.extract_if(|id, it| it.due.is_none() && is_nested(id, outer));
         for (_, Recorded { place: (end_seq, opened_seq), .. }) in left_out {
             self.awaited.remove(&opened_seq);
             self.awaited.remove(&end_seq);
@@ -83,8 +95,13 @@ impl ReplayOrder {
         let step = self.recorded.get(&id);
         // A new step began after all the recorded ones, and so waits for none.
         let place = step.map_or((0, 0), |step| step.place);
-        self.deadlines.extend(step.and_then(|step| Some((step.deadline?, place))));
+        self.deadlines.extend(step.and_then(|step| Some((step.deadline()?, place))));
         self.withheld.insert(place, (id, outcome));
+    }
+
+    /// Whether the attempt is so far ahead of its first pace that a timeout may have failed to pass.
+    pub fn is_hasty(&self) -> bool {
+        self.time_saved >= HASTY_FROM
     }
 
     pub fn is_idle(&self) -> bool {
@@ -104,10 +121,11 @@ impl ReplayOrder {
     ) -> Option<(String, StepState)> {
         let (_, place) = self.next(may_overtake, now).filter(|(at, _)| *at <= now)?;
         let (id, outcome) = self.withheld.remove(&place)?;
-        if let Some(Recorded { timing, deadline, .. }) = self.recorded.remove(&id) {
+        if let Some(step) = self.recorded.remove(&id) {
             self.awaited.remove(&place.0);
-            self.deadlines.remove(&(deadline?, place));
-            self.latest = timing.ended_at_ms.map(|at_ms| (place.0, at_ms, now));
+            self.deadlines.remove(&(step.deadline()?, place));
+            self.latest = step.timing.ended_at_ms.map(|at_ms| (place.0, at_ms, now));
+            self.time_saved += step.due?.saturating_duration_since(now);
         }
         Some((id, outcome))
     }
@@ -120,6 +138,7 @@ impl ReplayOrder {
             let gap = step.timing.ended_at_ms.map_or(MAX_GAP, |own_ms| duration(own_ms - at_ms));
             told_at + gap.min(MAX_GAP)
         });
+        let turn_at = step.due.filter(|_| step.is_paced).map_or(turn_at, |due| due.max(turn_at));
         let has_turn = self.awaited.range(opened_seq..end_seq).next().is_none();
         let overdue = self.deadlines.first().copied().filter(|_| may_overtake);
         has_turn.then_some((turn_at, place)).into_iter().chain(overdue).min()
@@ -145,6 +164,7 @@ mod tests {
             }),
             end_seq,
             has_effect: id == "paid",
+            is_paced: id == "paced",
             ..RecordedStep::default()
         });
         ReplayOrder::new(&Vec::from_iter(recorded))
@@ -194,6 +214,19 @@ mod tests {
             assert_eq!(order.deadline(true, now), Some(deadline));
             assert_eq!(told(&mut order, deadline), [id]);
         }
+    }
+
+    #[test]
+    fn a_paced_step_takes_its_first_time_and_only_one_that_is_not_makes_an_attempt_hasty() {
+        let mut order = order_of(&[("paced", 1, Some(3)), ("plain", 4, Some(5))]);
+        let now = Instant::now();
+        let due = now + Duration::from_secs(2);
+        assert!(told_after_asking(&mut order, "paced", now).is_empty());
+        assert_eq!(order.deadline(true, now), Some(due));
+        assert_eq!(told(&mut order, due), ["paced"]);
+        assert!(!order.is_hasty());
+        assert_eq!(told_after_asking(&mut order, "plain", due), ["plain"]);
+        assert!(order.is_hasty());
     }
 
     #[test]

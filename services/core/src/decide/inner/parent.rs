@@ -5,7 +5,7 @@ use belay_protocol::{Code, StepError};
 use belay_spec::SideEffect;
 
 use crate::decide::Decider;
-use crate::event::{PendingOutcome, SUSPENDED};
+use crate::event::{Loss, PendingOutcome};
 use crate::run::{CallProgress, CallStep, Step};
 use crate::{Fact, Status, StepId};
 
@@ -33,14 +33,26 @@ impl Decider<'_> {
 
     /// Ends an attempt that its worker has given up in good order. Only the steps in `running` had
     /// been given to the agent.
-    pub(in crate::decide) fn take_suspension(&mut self, call: StepId, running: &[String]) {
+    pub(in crate::decide) fn take_suspension(
+        &mut self,
+        call: StepId,
+        running: &[String],
+        is_hasty: bool,
+    ) {
         for step in self.local_steps_in_flight(call) {
             if self.run.steps[&step].link().is_some_and(|link| !running.contains(&link.id)) {
-                let reason = "it was never started".to_owned();
-                self.emit(step, Fact::AttemptLost { step, reason, alone: false });
+                self.lose_unstarted(step);
             }
         }
-        self.lose(call, SUSPENDED, false);
+        let (how, reason) = match is_hasty {
+            true => {
+                (Loss::Hasty, "it went another way, so its steps will take as long as at first")
+            }
+            false => {
+                (Loss::Suspended, "it gave up its process, and goes on from its recorded steps")
+            }
+        };
+        self.lose_as(call, how, reason, false);
     }
 
     /// Ends the local attempts inside an attempt that is ending.
@@ -92,6 +104,7 @@ impl Decider<'_> {
             has_effect: step.has_effect,
             timing: Some(step.timing),
             end_seq: Some(step.seq),
+            is_paced: record.is_paced,
         });
         let open = self.run.inner_steps(call).filter_map(|(_, step)| step.link.as_ref());
         let open = open.map(|link| RecordedStep {
@@ -100,6 +113,7 @@ impl Decider<'_> {
             has_effect: true,
             timing: Some(link.timing),
             end_seq: None,
+            is_paced: record.is_paced,
         });
         let is_inside_a_finished_step = |id: &str| {
             id.match_indices('/').any(|(end, _)| record.finished.contains_key(&id[..end]))

@@ -25,11 +25,11 @@ impl Decider<'_> {
                 self.touched.retain(|_| !is_cut_off);
             }
             // As in the recorded run, nothing is started again until a wake.
-            Fact::AttemptLost { reason, alone, .. } if reason == BELAY_STOPPED => {
-                self.record(Fact::AttemptLost { step, reason, alone })
+            Fact::AttemptLost { reason, alone, how, .. } if reason == BELAY_STOPPED => {
+                self.record(Fact::AttemptLost { step, reason, alone, how })
             }
-            Fact::AttemptLost { reason, alone, .. } => {
-                self.emit(step, Fact::AttemptLost { step, reason, alone })
+            Fact::AttemptLost { reason, alone, how, .. } => {
+                self.emit(step, Fact::AttemptLost { step, reason, alone, how })
             }
             Fact::AttemptLeased { worker, claim, .. } => {
                 self.emit(step, Fact::AttemptLeased { step, worker, claim })
