@@ -15,7 +15,10 @@ mod takeover;
 mod tasks;
 
 use std::collections::BTreeMap;
-use std::panic::catch_unwind;
+use std::iter::repeat_with;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use broker::{CommitFailure, Scenario};
 use cluster::SimulationResult;
@@ -36,14 +39,17 @@ fn the_invariants_hold_under_any_chaos() {
     let is_a_sample = seeds.end - seeds.start >= SEEDS;
     let mut seen = BTreeMap::new();
     let cores = std::thread::available_parallelism().unwrap().get();
+    // The threads share the seeds, so that one that fails can leave none to the others.
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let own = repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|it| seeds.contains(it));
+        let seen = own.flat_map(|seed| simulate(seed, Scenario::Chaos).seen);
+        let outcome = catch_unwind(AssertUnwindSafe(|| Vec::from_iter(seen)));
+        next.store(seeds.end, Relaxed);
+        outcome.unwrap_or_else(|failure| resume_unwind(failure))
+    };
     std::thread::scope(|threads| {
-        let share = |core| {
-            let own = seeds.clone().skip(core).step_by(cores);
-            threads.spawn(|| {
-                own.flat_map(|seed| simulate(seed, Scenario::Chaos).seen).collect::<Vec<_>>()
-            })
-        };
-        for thread in (0..cores).map(share).collect::<Vec<_>>() {
+        for thread in (0..cores).map(|_| threads.spawn(work)).collect::<Vec<_>>() {
             for (what, count) in thread.join().unwrap() {
                 *seen.entry(what).or_insert(0) += count;
             }
