@@ -252,7 +252,7 @@ async def dawdle(seconds: float) -> str:
 
 @agent
 async def overdue(_ticket: dict) -> str:
-    """Its timeout is around two steps, and it asks for the next only once they have ended."""
+    """Its timeout is around several steps, and it asks for the next only once they have ended."""
 
     async def both():
         await dawdle(1)
@@ -264,6 +264,28 @@ async def overdue(_ticket: dict) -> str:
         await asyncio.sleep(2)
         choice = await quote("bo")
     return await confirm(choice)
+
+
+@step(effect="irreversible")
+async def pay_by(means: str) -> str:
+    world.note("pay", means)
+    return means
+
+
+@agent
+async def invoiced(_ticket: dict) -> str:
+    """Without a pace, it reaches the card, and its timeout then leads to all the recorded steps."""
+
+    async def by_card():
+        await dawdle(2)
+        await dawdle(1.5)
+        return await pay_by("card")
+
+    try:
+        means = await asyncio.wait_for(by_card(), 3)
+    except TimeoutError:
+        means = await pay_by("invoice")
+    return await confirm(means)
 
 
 @agent

@@ -4,6 +4,7 @@ The agents run in this process, against a transport that keeps the record as Bel
 """
 
 import asyncio
+import functools
 import itertools
 import json
 import queue
@@ -265,6 +266,16 @@ def langgraph_desk(tools):
     return lambda text: desk.ainvoke({"messages": [("user", text)]})
 
 
+def logged_step(function):
+    inner = belay_sdk.step(function)
+
+    @functools.wraps(inner)
+    async def logged():
+        return await inner()
+
+    return logged
+
+
 def tool_of(desk, who, decorate=lambda function: function):
     import agents
     from langchain_core.tools import tool
@@ -278,10 +289,10 @@ def tool_of(desk, who, decorate=lambda function: function):
 
 
 @pytest.mark.parametrize("desk", [pydantic_ai_desk, agents_sdk_desk, langgraph_desk])
-@pytest.mark.parametrize("is_decorated", [False, True])
-def test_a_tool_is_one_step_whatever_other_steps_have_its_name(answers_of, desk, is_decorated):
-    marked = tool_of(desk, "ada", belay_sdk.step)
-    run = desk([marked if is_decorated else tool_of(desk, "ada")])
+@pytest.mark.parametrize("decorate", [lambda function: function, belay_sdk.step, logged_step])
+def test_a_tool_is_one_step_whatever_other_steps_have_its_name(answers_of, desk, decorate):
+    _namesake = tool_of(desk, "bo", belay_sdk.step)
+    run = desk([tool_of(desk, "ada", decorate)])
 
     async def support(_input):
         await run("hello")

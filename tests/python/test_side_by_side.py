@@ -95,3 +95,11 @@ def test_a_later_attempt_gets_outcomes_in_their_first_order_if_it_can(project, c
     run.resolve("approve")
     assert run.wait().waiting == []
     assert run.result() == "bo"
+
+
+def test_a_branch_that_a_timeout_first_stopped_starts_no_side_effect_later(project):
+    run = start(project, "invoiced")
+    assert [request.kind for request in run.wait().waiting] == ["approval"]
+    run.resolve("approve")
+    assert run.wait().waiting == []
+    assert (run.result(), project.noted("pay")) == ("invoice", ["invoice"])

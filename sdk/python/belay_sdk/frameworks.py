@@ -1,6 +1,7 @@
 """What the modules for agent frameworks share."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import json
@@ -59,8 +60,13 @@ def report_usage(model: str, input_tokens: int, output_tokens: int, prices: Pric
 
 def is_a_step_already(function: object) -> bool:
     """Whether a tool's function has `@step`, and so needs no step around it."""
-    function = getattr(function, "__func__", function)
-    return inspect.isfunction(function) and function in step_functions
+    if inspect.ismethod(function):
+        return is_a_step_already(function.__func__)
+    if isinstance(function, functools.partial):
+        return is_a_step_already(function.func)
+    if inspect.isfunction(function) and function in step_functions:
+        return True
+    return hasattr(function, "__wrapped__") and is_a_step_already(function.__wrapped__)
 
 
 @contextlib.contextmanager

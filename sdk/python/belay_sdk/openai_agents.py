@@ -29,7 +29,7 @@ from openai.types.responses import Response, ResponseCompletedEvent
 
 from . import frameworks
 from .calls import find_call
-from .steps import FRAMEWORK_TYPES, run_step_async
+from .steps import FRAMEWORK_TYPES, run_step_async, step_functions
 from .values import to_json, type_name
 
 FRAMEWORK_TYPES[RunContextWrapper] = "context"
@@ -190,11 +190,11 @@ def _dump(item: Any) -> Any:
 
 def _durable_tool(tool: Any, servers: object = None) -> Any:
     """A tool of MCP `servers` is made anew for each turn, so they tell it from others."""
-    if not isinstance(tool, FunctionTool):
+    if not isinstance(tool, FunctionTool) or frameworks.is_a_step_already(tool.on_invoke_tool):
         return tool
     name = tool.name
     invoke = tool.on_invoke_tool
-    is_step = frameworks.is_a_step_already(getattr(tool, "__wrapped__", None))
+    is_step = frameworks.is_a_step_already(tool)
 
     async def on_invoke_tool(context: Any, arguments: str) -> Any:
         async def run() -> Any:
@@ -207,6 +207,7 @@ def _durable_tool(tool: Any, servers: object = None) -> Any:
             rest = (context.context, servers or invoke)
             return _load_result(await run_step_async(name, input, run, frameworks.TOOL_CALL, rest))
 
+    step_functions.add(on_invoke_tool)
     changed = copy.copy(tool)
     changed.on_invoke_tool = on_invoke_tool
     return changed

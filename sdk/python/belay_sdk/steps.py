@@ -24,7 +24,7 @@ FRAMEWORK_TYPES: dict[type, str] = {}
 Each has the name of its attribute that holds the user's own object.
 """
 step_functions: WeakSet[Callable[..., Any]] = WeakSet()
-"""The functions that `@step` has made."""
+"""The functions whose calls are steps."""
 
 
 def run_step(

@@ -5,7 +5,7 @@ use belay_core::history::History;
 use belay_core::redo::RedoTarget;
 use belay_core::{Answer, Command, Effect, ForkRequest, Run, Status};
 use belay_protocol::inner::{
-    AttemptEnd, InnerStep, LocalStep, RecordedStep, StepOutcome, StepReport, StepState,
+    AttemptEnd, InnerStep, LocalStep, Pace, RecordedStep, StepOutcome, StepReport, StepState,
 };
 use belay_protocol::{Code, Directive, ModelUsage, Outcome, Report, Task};
 use belay_spec::Catalog;
@@ -467,15 +467,19 @@ fn a_later_attempt_is_told_the_order_of_the_recorded_steps() {
 }
 
 #[test]
-fn the_attempts_after_a_hasty_one_are_paced() {
+fn a_hasty_attempt_leads_to_the_pace_of_the_latest_one_that_opened_a_step() {
     let project = project(json!({"max_retries": 0}));
     let mut rig = Rig::start(&project);
-    rig.step("slow", PLAIN);
-    for is_hasty in [false, true, false] {
+    let mut paces_after = |step: Option<&str>, is_hasty| {
+        step.into_iter().for_each(|name| rig.step(name, PLAIN));
         rig.report("desk", Outcome::Suspended { running: Vec::new(), is_hasty });
-    }
-    let recorded = rig.tasks.iter().flat_map(|task| task.recorded_steps.iter().flatten());
-    assert_eq!(Vec::from_iter(recorded.map(|step| step.is_paced)), [false, true, true]);
+        let recorded = rig.tasks.last().unwrap().recorded_steps.iter().flatten();
+        Vec::from_iter(recorded.map(|step| step.pace))
+    };
+    assert_eq!(paces_after(Some("a"), false), [Pace::Hurried]);
+    assert_eq!(paces_after(Some("b"), false), [Pace::Quick, Pace::Hurried]);
+    assert_eq!(paces_after(None, true), [Pace::Quick, Pace::Kept]);
+    assert_eq!(paces_after(Some("c"), false), [Pace::Quick, Pace::Kept, Pace::Hurried]);
 }
 
 #[test]

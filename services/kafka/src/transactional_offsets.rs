@@ -28,7 +28,8 @@ pub(crate) enum Committer {
 }
 
 /// Sends the offsets in order, and returns the brokers' answer. Without one they may be sent at any
-/// later time, so the producer must never begin another transaction.
+/// later time, so the producer must never begin another transaction. The thread keeps it until
+/// librdkafka returns.
 pub(crate) fn send<C: ProducerContext>(
     producer: &Arc<BackgroundDrop<BaseProducer<C>>>,
     offsets: Vec<(Committer, TopicPartitionList)>,

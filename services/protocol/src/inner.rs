@@ -48,9 +48,22 @@ pub struct RecordedStep {
     pub timing: Option<Timing>,
     /// The number of the event that holds its outcome, if it has finished.
     pub end_seq: Option<i64>,
-    /// Whether it must take as long as it first did, so that a timeout around it passes again.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub is_paced: bool,
+    pub pace: Pace,
+}
+
+/// How long a later attempt waits for a finished step. The aim is the pace of the latest attempt
+/// that opened a step, since that is known to lead to all the recorded ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pace {
+    /// That attempt did not wait for it either.
+    #[default]
+    Quick,
+    /// That attempt waited for it, and no wait has been needed since.
+    Hurried,
+    /// It takes as long as it first did, so that a timeout around it passes again.
+    Kept,
 }
 
 /// When a step ran, by which a later attempt gets the outcomes in their first order.

@@ -66,10 +66,7 @@ impl Decider<'_> {
                 self.record(Fact::SubjectAdded { hash: hash.clone(), since_ms: *since_ms });
             }
         }
-        // A redo adds to no thread.
-        if self.run.supersedes.is_none() {
-            let links = TurnLink::into_run(&self.run.id, &before, &self.run.subjects);
-            self.decision.effects.extend(links.into_iter().map(Effect::Link));
-        }
+        let links = TurnLink::into_run(&self.run.id, &before, &self.run.subjects);
+        self.decision.effects.extend(links.into_iter().map(Effect::Link));
     }
 }

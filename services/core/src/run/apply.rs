@@ -163,7 +163,9 @@ impl Run {
                 let call = self.call_mut(*step)?;
                 call.progress = CallProgress::Lost;
                 call.alone |= alone;
-                call.inner.iter_mut().for_each(|record| record.is_paced |= *how == Loss::Hasty);
+                if *how == Loss::Hasty {
+                    call.inner.iter_mut().for_each(|record| record.keep_pace());
+                }
                 self.release_inner_step(*step);
                 self.release_inner_steps(*step);
             }

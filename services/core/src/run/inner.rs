@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_protocol::inner::{InnerStep, LocalStep, Timing, is_nested};
+use belay_protocol::inner::{InnerStep, LocalStep, Pace, Timing, is_nested};
 use belay_protocol::json::digest;
 use belay_protocol::{Json, Millis, ModelUsage, StepError, Usage, is_default};
 use belay_spec::SideEffect;
@@ -31,9 +31,8 @@ pub(crate) struct InnerRecord {
     pub usage: Usage,
     /// When a step last opened or finished.
     pub moved_at_ms: Millis,
-    /// Whether later attempts wait for each recorded step as long as the first did.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_paced: bool,
+    /// The latest attempt of the call that has opened a step.
+    pub opened_in: u32,
 }
 
 /// An inner step that has its outcome.
@@ -45,6 +44,11 @@ pub(crate) struct FinishedStep {
     pub timing: Timing,
     /// The number of the event that holds the outcome.
     pub seq: i64,
+    /// The attempt of the call in which it finished.
+    pub attempt: u32,
+    /// Whether later attempts wait for it as long as that one did.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_paced: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_effect: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -139,6 +143,19 @@ impl CallStep {
 }
 
 impl InnerRecord {
+    pub fn pace_of(&self, step: &FinishedStep) -> Pace {
+        match step.is_paced {
+            true => Pace::Kept,
+            false if step.attempt >= self.opened_in => Pace::Hurried,
+            false => Pace::Quick,
+        }
+    }
+
+    /// Has later attempts wait for the steps that a hasty one has hurried through.
+    pub(super) fn keep_pace(&mut self) {
+        self.finished.values_mut().for_each(|it| it.is_paced |= it.attempt >= self.opened_in);
+    }
+
     /// Forgets the latest step with this error if it failed beside others, and the steps inside it
     /// that the error came from.
     fn forget_latest_with(&mut self, code: i64) {
@@ -177,7 +194,9 @@ impl Run {
     pub(super) fn open_inner(&mut self, step: &mut Step) -> Option<()> {
         let parent = self.call_mut(step.parent?)?;
         let StepKind::Call(call) = &mut step.kind else { return None };
+        let attempt = parent.attempt();
         let record = parent.inner.get_or_insert_default();
+        record.opened_in = attempt;
         record.opened += 1;
         record.moved_at_ms = call.link.as_ref()?.asked_at_ms;
         if call.link.as_ref()?.local.is_some() {
@@ -209,6 +228,8 @@ impl Run {
             fingerprint: fingerprint(&link.name, link.local.is_some(), call.as_proposed()),
             timing: Timing { ended_at_ms: Some(at_ms), ..link.timing_until(at_ms) },
             seq: self.seq + 1,
+            attempt: self.steps.get(&step.parent?)?.as_call()?.attempt(),
+            is_paced: false,
             has_effect,
             error_code: outcome.as_ref().err().map(|error| error.code),
             has_failed_beside,

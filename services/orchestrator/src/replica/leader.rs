@@ -133,6 +133,10 @@ impl Log for Leader {
     }
 
     fn receive(&mut self, timeout: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
+        // A direct command has no offset of its own, and must not be taken for an old one.
+        if self.has_caught_up {
+            self.arrivals = Arrivals::default();
+        }
         let mut messages = Vec::new();
         let mut size = 0;
         let mut has_throttled = false;

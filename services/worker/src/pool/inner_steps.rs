@@ -54,6 +54,15 @@ pub(super) struct OpenStep {
     phase: Phase,
 }
 
+/// The first of the steps that are held.
+struct EarlyStep {
+    name: String,
+    /// The recorded step that it came ahead of.
+    ahead_of: String,
+    /// After this time no held step starts, and the attempt has gone another way.
+    release_by: Option<Instant>,
+}
+
 /// What is due once a call's deadline has come.
 pub(super) enum Due {
     Report(Vec<StepReport>),
@@ -70,6 +79,7 @@ pub(super) struct InnerSteps {
     /// The steps inside others that are open, which a retry of those must ask for again.
     nested: Vec<RecordedStep>,
     order: ReplayOrder,
+    early: Option<EarlyStep>,
     errors: HashMap<String, StepError>,
     may_start: bool,
     timeout: Duration,
@@ -86,6 +96,7 @@ impl InnerSteps {
             expected: recorded.map(|(index, step)| (step.id.clone(), (index, step))).collect(),
             nested: Vec::new(),
             order: ReplayOrder::new(task.recorded_steps.as_deref().unwrap_or_default()),
+            early: None,
             errors: HashMap::new(),
             may_start: task.may_start_steps(),
             timeout: Duration::from_millis(task.timeout_ms as u64),
@@ -129,15 +140,31 @@ impl InnerSteps {
         };
         if is_started {
             step.phase = Phase::Running(Some(asked));
-        } else if is_recorded || self.expected.is_empty() {
-            reports.push(report_of(asked, false));
-        } else {
+        } else if !is_recorded && self.holds(name, now) {
             step.phase = Phase::Held(asked);
             self.order.give_up();
+        } else {
+            reports.push(report_of(asked, false));
         }
         self.open.insert(id, step);
-        reports.extend(self.release_held());
+        reports.extend(self.release_held(now));
         Ok(reports)
+    }
+
+    /// Whether a new step has come too early to start. The first that has is noted.
+    fn holds(&mut self, name: &str, now: Instant) -> bool {
+        let awaited = || Some(&self.open.get(self.order.awaited_effect()?)?.name);
+        if self.early.is_none()
+            && let Some(ahead_of) = self.first_expected().or_else(awaited).cloned()
+        {
+            let release_by = self.order.allowed_lead().map(|lead| now + lead);
+            self.early = Some(EarlyStep { name: name.to_owned(), ahead_of, release_by });
+        }
+        self.early.is_some()
+    }
+
+    fn first_expected(&self) -> Option<&String> {
+        self.expected.values().min_by_key(|(index, _)| *index).map(|(_, step)| &step.name)
     }
 
     /// Returns a step that the agent is at work on.
@@ -216,7 +243,7 @@ impl InnerSteps {
             let id = id.to_owned();
             self.nested.push(RecordedStep { id, name: step.name, ..RecordedStep::default() });
         }
-        self.release_held()
+        self.release_held(now)
     }
 
     /// Returns the error that a step has ended in.
@@ -282,13 +309,12 @@ impl InnerSteps {
             reports.extend(self.take_unreported());
             return Due::Report(reports);
         }
-        let held = self.open.values().find(|step| matches!(step.phase, Phase::Held(_)));
-        let recorded = self.expected.values().min_by_key(|(index, _)| *index);
-        match held.zip(recorded) {
+        match &self.early {
             _ if self.is_busy() => Due::Timeout,
             _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
-            Some((held, (_, recorded))) => {
-                Due::Abandon(self.diverged(Some(&held.name), &recorded.name))
+            Some(early) => {
+                let recorded = self.first_expected().unwrap_or(&early.ahead_of);
+                Due::Abandon(self.diverged(Some(&early.name), recorded))
             }
             None => Due::Timeout,
         }
@@ -309,6 +335,8 @@ impl InnerSteps {
             Some(SUSPEND_AFTER)
         } else if self.has(|phase| *phase == Phase::Pending) {
             None
+        } else if self.early.is_some() && self.order.is_hasty() {
+            Some(SUSPEND_AFTER)
         } else {
             Some(if self.open.is_empty() { self.timeout } else { DIVERGE_AFTER })
         }
@@ -332,10 +360,13 @@ impl InnerSteps {
         unreported.map(|asked| report_of(asked, true)).collect()
     }
 
-    fn release_held(&mut self) -> Vec<StepReport> {
-        let is_free =
-            |step: &&mut OpenStep| self.expected.is_empty() && matches!(step.phase, Phase::Held(_));
-        let released = self.open.values_mut().filter(is_free).filter_map(|step| {
+    fn release_held(&mut self, now: Instant) -> Vec<StepReport> {
+        let is_in_time = |early: &mut EarlyStep| early.release_by.is_none_or(|by| now < by);
+        if !self.expected.is_empty() || self.early.take_if(is_in_time).is_none() {
+            return Vec::new();
+        }
+        let is_held = |step: &&mut OpenStep| matches!(step.phase, Phase::Held(_));
+        let released = self.open.values_mut().filter(is_held).filter_map(|step| {
             match std::mem::replace(&mut step.phase, Phase::Reported) {
                 Phase::Held(asked) => Some(report_of(asked, false)),
                 _ => None,

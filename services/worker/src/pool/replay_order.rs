@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use belay_protocol::Millis;
-use belay_protocol::inner::{RecordedStep, StepState, Timing, is_nested};
+use belay_protocol::inner::{Pace, RecordedStep, StepState, Timing, is_nested};
 use tokio::time::Instant;
 
 /// How much longer than at first a step may take. The log's times lag behind the agent's own.
@@ -18,6 +18,8 @@ const SLACK: Duration = Duration::from_millis(250);
 /// The most of a gap between two outcomes that is kept. Threads that wake at once run in any order.
 const MAX_GAP: Duration = Duration::from_millis(10);
 
+/// How long a step that began unasked may have run before its start was logged.
+const MAX_UNLOGGED: Duration = Duration::from_millis(50);
 /// No timeout is taken to be shorter than this.
 const HASTY_FROM: Duration = Duration::from_millis(100);
 
@@ -27,8 +29,8 @@ type Place = (i64, i64);
 struct Recorded {
     place: Place,
     timing: Timing,
-    slack: Duration,
-    is_paced: bool,
+    has_had_effect: bool,
+    pace: Pace,
     /// When it has taken as long as at first. It is set once the step has been asked for.
     due: Option<Instant>,
 }
@@ -36,7 +38,8 @@ struct Recorded {
 impl Recorded {
     /// When its outcome is told at the latest.
     fn deadline(&self) -> Option<Instant> {
-        Some(self.due? + self.slack)
+        // If a timeout passed around a side effect that is done, its fallback would repeat that.
+        Some(self.due? + if self.has_had_effect { Duration::ZERO } else { SLACK })
     }
 }
 
@@ -49,8 +52,9 @@ pub(super) struct ReplayOrder {
     deadlines: BTreeSet<(Instant, Place)>,
     /// The latest outcome that was told: its event's number and time, and when it was told.
     latest: Option<(i64, Millis, Instant)>,
-    /// How much sooner than at first the outcomes have been told, in all.
+    /// How much sooner than at first the hurried outcomes have been told, in all.
     time_saved: Duration,
+    is_paced: bool,
 }
 
 impl ReplayOrder {
@@ -60,10 +64,9 @@ impl ReplayOrder {
             let Some(timing) = step.timing else { continue };
             order.awaited.extend([timing.opened_seq].into_iter().chain(step.end_seq));
             let place = (step.end_seq.unwrap_or(i64::MAX), timing.opened_seq);
-            // If a timeout passed around a side effect that is done, its fallback would repeat that.
-            let is_done = step.has_effect && step.end_seq.is_some();
-            let slack = if is_done { Duration::ZERO } else { SLACK };
-            let recorded = Recorded { place, timing, slack, is_paced: step.is_paced, due: None };
+            let has_had_effect = step.has_effect && step.end_seq.is_some();
+            let recorded = Recorded { place, timing, has_had_effect, pace: step.pace, due: None };
+            order.is_paced |= step.pace == Pace::Kept;
             order.recorded.insert(step.id.clone(), recorded);
         }
         order
@@ -71,7 +74,14 @@ impl ReplayOrder {
 
     pub fn note_asked(&mut self, id: &str, now: Instant) {
         if let Some(step) = self.recorded.get_mut(id) {
-            step.due = Some(now + duration(step.timing.open_for_ms));
+            let Timing { open_for_ms, ended_at_ms, .. } = step.timing;
+            // A step that began unasked is logged late, which shows as a gap after the outcome before.
+            let gap = self.latest.zip(ended_at_ms).map(|((_, latest_ms, told_at), ended_ms)| {
+                duration(ended_ms - open_for_ms - latest_ms).saturating_sub(now - told_at)
+            });
+            let unlogged =
+                gap.filter(|_| !step.has_had_effect).unwrap_or_default().min(MAX_UNLOGGED);
+            step.due = Some(now + unlogged + duration(open_for_ms));
             self.awaited.remove(&step.timing.opened_seq);
         }
     }
@@ -85,7 +95,7 @@ impl ReplayOrder {
         }
     }
 
-    /// Lets every outcome go as it comes, since this attempt has gone on in an order of its own.
+    /// Stops waiting for the first order, since this attempt has gone on in an order of its own.
     pub fn give_up(&mut self) {
         self.awaited.clear();
     }
@@ -102,6 +112,22 @@ impl ReplayOrder {
     /// Whether the attempt is so far ahead of its first pace that a timeout may have failed to pass.
     pub fn is_hasty(&self) -> bool {
         self.time_saved >= HASTY_FROM
+    }
+
+    /// How far a new step may come ahead of the recorded ones, and still start. One that is further
+    /// ahead may be from a branch that a timeout first stopped.
+    pub fn allowed_lead(&self) -> Option<Duration> {
+        match self.is_hasty() || self.awaited_effect().is_some() {
+            true => Some(Duration::ZERO),
+            false => self.is_paced.then_some(SLACK),
+        }
+    }
+
+    /// Returns a step whose side effect is done, and whose outcome is withheld to keep the pace. A
+    /// new step at such a time may be the fallback of a timeout that had not passed.
+    pub fn awaited_effect(&self) -> Option<&String> {
+        let is_it = |it: &Recorded| it.pace == Pace::Kept && it.has_had_effect && it.due.is_some();
+        self.recorded.iter().find(|(_, step)| is_it(step)).map(|(id, _)| id)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -124,8 +150,12 @@ impl ReplayOrder {
         if let Some(step) = self.recorded.remove(&id) {
             self.awaited.remove(&place.0);
             self.deadlines.remove(&(step.deadline()?, place));
-            self.latest = step.timing.ended_at_ms.map(|at_ms| (place.0, at_ms, now));
-            self.time_saved += step.due?.saturating_duration_since(now);
+            // A timer is always a little late, which would add up over many paced steps.
+            let told_at = if step.pace == Pace::Kept { step.due?.min(now) } else { now };
+            self.latest = step.timing.ended_at_ms.map(|at_ms| (place.0, at_ms, told_at));
+            if step.pace == Pace::Hurried {
+                self.time_saved += step.due?.saturating_duration_since(now);
+            }
         }
         Some((id, outcome))
     }
@@ -138,7 +168,8 @@ impl ReplayOrder {
             let gap = step.timing.ended_at_ms.map_or(MAX_GAP, |own_ms| duration(own_ms - at_ms));
             told_at + gap.min(MAX_GAP)
         });
-        let turn_at = step.due.filter(|_| step.is_paced).map_or(turn_at, |due| due.max(turn_at));
+        let turn_at =
+            step.due.filter(|_| step.pace == Pace::Kept).map_or(turn_at, |due| due.max(turn_at));
         let has_turn = self.awaited.range(opened_seq..end_seq).next().is_none();
         let overdue = self.deadlines.first().copied().filter(|_| may_overtake);
         has_turn.then_some((turn_at, place)).into_iter().chain(overdue).min()
@@ -164,7 +195,11 @@ mod tests {
             }),
             end_seq,
             has_effect: id == "paid",
-            is_paced: id == "paced",
+            pace: match id {
+                "paced" => Pace::Kept,
+                "quick" => Pace::Quick,
+                _ => Pace::Hurried,
+            },
             ..RecordedStep::default()
         });
         ReplayOrder::new(&Vec::from_iter(recorded))
@@ -217,16 +252,38 @@ mod tests {
     }
 
     #[test]
-    fn a_paced_step_takes_its_first_time_and_only_one_that_is_not_makes_an_attempt_hasty() {
-        let mut order = order_of(&[("paced", 1, Some(3)), ("plain", 4, Some(5))]);
+    fn a_paced_step_takes_its_first_time_and_only_a_hurried_one_makes_an_attempt_hasty() {
+        let steps = [("paced", 1, Some(3)), ("quick", 4, Some(5)), ("plain", 6, Some(7))];
+        let mut order = order_of(&steps);
         let now = Instant::now();
         let due = now + Duration::from_secs(2);
         assert!(told_after_asking(&mut order, "paced", now).is_empty());
         assert_eq!(order.deadline(true, now), Some(due));
         assert_eq!(told(&mut order, due), ["paced"]);
-        assert!(!order.is_hasty());
-        assert_eq!(told_after_asking(&mut order, "plain", due), ["plain"]);
-        assert!(order.is_hasty());
+        for (id, lead) in [("quick", SLACK), ("plain", Duration::ZERO)] {
+            assert_eq!(told_after_asking(&mut order, id, due), [id]);
+            assert_eq!((order.is_hasty(), order.allowed_lead()), (id == "plain", Some(lead)));
+        }
+    }
+
+    #[test]
+    fn a_paced_step_makes_up_for_a_start_that_was_logged_late() {
+        let mut order = order_of(&[("quick", 1, Some(2)), ("paced", 3, Some(4))]);
+        let now = Instant::now();
+        assert_eq!(told_after_asking(&mut order, "quick", now), ["quick"]);
+        assert!(told_after_asking(&mut order, "paced", now).is_empty());
+        assert_eq!(order.deadline(true, now), Some(now + Duration::from_secs(1) + MAX_UNLOGGED));
+    }
+
+    #[test]
+    fn no_new_step_may_start_while_a_side_effect_is_withheld_for_its_pace() {
+        let mut order = order_of(&[("paid", 1, Some(2))]);
+        order.recorded.get_mut("paid").unwrap().pace = Pace::Kept;
+        let now = Instant::now();
+        assert!(told_after_asking(&mut order, "paid", now).is_empty());
+        assert_eq!(order.allowed_lead(), Some(Duration::ZERO));
+        assert_eq!(told(&mut order, now + Duration::from_secs(1)), ["paid"]);
+        assert_eq!(order.awaited_effect(), None);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What inner steps change for the call that has them.
 
-use belay_protocol::inner::RecordedStep;
+use belay_protocol::inner::{Pace, RecordedStep};
 use belay_protocol::{Code, StepError};
 use belay_spec::SideEffect;
 
@@ -104,7 +104,7 @@ impl Decider<'_> {
             has_effect: step.has_effect,
             timing: Some(step.timing),
             end_seq: Some(step.seq),
-            is_paced: record.is_paced,
+            pace: record.pace_of(step),
         });
         let open = self.run.inner_steps(call).filter_map(|(_, step)| step.link.as_ref());
         let open = open.map(|link| RecordedStep {
@@ -113,7 +113,7 @@ impl Decider<'_> {
             has_effect: true,
             timing: Some(link.timing),
             end_seq: None,
-            is_paced: record.is_paced,
+            pace: Pace::Quick,
         });
         let is_inside_a_finished_step = |id: &str| {
             id.match_indices('/').any(|(end, _)| record.finished.contains_key(&id[..end]))
