@@ -175,6 +175,21 @@ async def ordering(_ticket: dict) -> str:
     return await order()
 
 
+@agent
+async def thorough(_ticket: dict) -> str:
+    """The step that is made again comes long before the last recorded one."""
+
+    async def pay_later():
+        await dawdle(1)
+        return await pay_slowly()
+
+    await dawdle(0.5)
+    failure, paid = await asyncio.gather(check_stock(), pay_later(), return_exceptions=True)
+    if failure:
+        raise failure
+    return paid
+
+
 @step
 async def checkout() -> str:
     async def fail_once():
@@ -272,8 +287,7 @@ async def pay_by(means: str) -> str:
     return means
 
 
-@agent
-async def invoiced(_ticket: dict) -> str:
+async def pay_in_time():
     """Without a pace, it reaches the card, and its timeout then leads to all the recorded steps."""
 
     async def by_card():
@@ -282,10 +296,60 @@ async def invoiced(_ticket: dict) -> str:
         return await pay_by("card")
 
     try:
-        means = await asyncio.wait_for(by_card(), 3)
+        return await asyncio.wait_for(by_card(), 3)
     except TimeoutError:
+        return await pay_by("invoice")
+
+
+@agent
+async def invoiced(_ticket: dict) -> str:
+    return await confirm(await pay_in_time())
+
+
+@agent
+async def invoiced_at_first(_ticket: dict) -> str:
+    """Only its first attempt is slow, which no pace can repeat."""
+
+    async def by_card():
+        await asyncio.sleep(0 if Path("chosen").exists() else 60)
+        return await pay_by("card")
+
+    try:
+        means = await asyncio.wait_for(by_card(), 0.5)
+    except TimeoutError:
+        Path("chosen").touch()
         means = await pay_by("invoice")
     return await confirm(means)
+
+
+@step(effect="irreversible", approval=True)
+async def book() -> str:
+    return await pay_by("invoice")
+
+
+@agent
+async def booked_beside(_ticket: dict) -> str:
+    """After the approval, its payment comes ahead of another branch's recorded steps."""
+
+    async def research():
+        await dawdle(0.5)
+        await asyncio.sleep(0.03)
+        await dawdle(0.6)
+
+    return (await asyncio.gather(book(), research()))[0]
+
+
+@step
+async def pay_and_fail_once() -> str:
+    means = await pay_in_time()
+    if current_step().attempt == 1:
+        raise ConnectionError
+    return means
+
+
+@agent
+async def invoiced_inside(_ticket: dict) -> str:
+    return await confirm(await pay_and_fail_once())
 
 
 @agent

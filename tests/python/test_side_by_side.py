@@ -61,7 +61,7 @@ def test_one_function_may_make_equal_steps_in_javascript(project):
     assert start(project, "in_turn", "javascript").result() == ["ada", "ada", "ada", "bo"]
 
 
-@pytest.mark.parametrize("case", ["hasty", "hasty javascript", "stalled", "ordering"])
+@pytest.mark.parametrize("case", ["hasty", "hasty javascript", "stalled", "ordering", "thorough"])
 def test_a_failing_call_lets_its_other_steps_finish_and_a_retry_mends_it(project, case):
     run = start(project, *case.split())
     assert [request.error_name for request in run.wait().waiting] == ["SOLD_OUT"]
@@ -97,8 +97,11 @@ def test_a_later_attempt_gets_outcomes_in_their_first_order_if_it_can(project, c
     assert run.result() == "bo"
 
 
-def test_a_branch_that_a_timeout_first_stopped_starts_no_side_effect_later(project):
-    run = start(project, "invoiced")
+@pytest.mark.parametrize(
+    "name", ["invoiced", "invoiced_inside", "invoiced_at_first", "booked_beside"]
+)
+def test_a_later_attempt_pays_as_the_first_path_did_and_in_no_other_way(project, name):
+    run = start(project, name)
     assert [request.kind for request in run.wait().waiting] == ["approval"]
     run.resolve("approve")
     assert run.wait().waiting == []

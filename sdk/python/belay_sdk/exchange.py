@@ -97,7 +97,13 @@ class Exchange:
         _unfinished[task] = self._scope
         task.add_done_callback(_forget)
         task.add_done_callback(lambda task: self._stop_listening() if task.cancelled() else None)
-        return self._outcome(await asyncio.shield(task))
+        try:
+            return self._outcome(await asyncio.shield(task))
+        except asyncio.CancelledError:
+            # A step that Belay holds back may be one that the first attempt never came to.
+            cancel = {"type": "step_cancel", "id": self._call_id, "step": self._step_id}
+            self._connection.outbox.post(encode(cancel))
+            raise
 
     async def _follow(
         self, inbox: "asyncio.Queue[Message]", body: Callable[[], Awaitable[Any]]

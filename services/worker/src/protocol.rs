@@ -13,7 +13,7 @@ pub(crate) use steps::StepMessage;
 pub use steps::{MetricKind, SpanLine, StepLine, TelemetryLine};
 
 const VERSION: u64 = 1;
-const STEP_TYPES: [&str; 4] = ["step", "invoke", "step_result", "step_error"];
+const STEP_TYPES: [&str; 5] = ["step", "invoke", "step_result", "step_error", "step_cancel"];
 const MAX_MESSAGE_CHARS: usize = 4096;
 /// The type and the id of a broken line are looked for within this many bytes of its ends.
 const SALVAGE_BYTES: usize = 128;
@@ -48,7 +48,7 @@ pub enum AgentMessage {
 impl AgentMessage {
     /// Whether this asks for an inner step or ends one, after which its call goes on.
     pub(crate) fn is_within_a_call(&self) -> bool {
-        matches!(self, Self::Step { line: StepLine::Ask { .. } | StepLine::End { .. }, .. })
+        matches!(self, Self::Step { line, .. } if !matches!(line, StepLine::Fail { .. }))
     }
 }
 

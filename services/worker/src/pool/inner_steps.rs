@@ -54,15 +54,6 @@ pub(super) struct OpenStep {
     phase: Phase,
 }
 
-/// The first of the steps that are held.
-struct EarlyStep {
-    name: String,
-    /// The recorded step that it came ahead of.
-    ahead_of: String,
-    /// After this time no held step starts, and the attempt has gone another way.
-    release_by: Option<Instant>,
-}
-
 /// What is due once a call's deadline has come.
 pub(super) enum Due {
     Report(Vec<StepReport>),
@@ -76,10 +67,12 @@ pub(super) struct InnerSteps {
     open: BTreeMap<String, OpenStep>,
     /// Each has its position in the record.
     expected: HashMap<String, (usize, RecordedStep)>,
-    /// The steps inside others that are open, which a retry of those must ask for again.
-    nested: Vec<RecordedStep>,
+    /// The steps inside others that are open, which a retry of those must ask for again. Each has the time that it took.
+    nested: Vec<(RecordedStep, Duration)>,
     order: ReplayOrder,
-    early: Option<EarlyStep>,
+    /// Whether a side effect has been asked for that may be from a branch which a timeout first
+    /// stopped. No held step starts then.
+    is_astray: bool,
     errors: HashMap<String, StepError>,
     may_start: bool,
     timeout: Duration,
@@ -96,7 +89,7 @@ impl InnerSteps {
             expected: recorded.map(|(index, step)| (step.id.clone(), (index, step))).collect(),
             nested: Vec::new(),
             order: ReplayOrder::new(task.recorded_steps.as_deref().unwrap_or_default()),
-            early: None,
+            is_astray: false,
             errors: HashMap::new(),
             may_start: task.may_start_steps(),
             timeout: Duration::from_millis(task.timeout_ms as u64),
@@ -129,6 +122,9 @@ impl InnerSteps {
             || self.expected.keys().any(|inside| is_nested(inside, &asked.id));
         let id = asked.id.clone();
         self.order.note_asked(&id, now);
+        if self.expected.is_empty() {
+            self.order.stop_pacing();
+        }
         let mut step = OpenStep {
             name: name.clone(),
             uses_model: asked.local.is_some_and(|local| local.uses_model),
@@ -140,31 +136,33 @@ impl InnerSteps {
         };
         if is_started {
             step.phase = Phase::Running(Some(asked));
-        } else if !is_recorded && self.holds(name, now) {
+        } else if is_recorded || self.expected.is_empty() && !self.is_astray {
+            reports.push(report_of(asked, false));
+        } else {
+            let may_have_effect = asked.local.is_none_or(|local| local.irreversible);
+            self.is_astray |= may_have_effect && self.order.is_hasty() && self.is_ahead(&id);
             step.phase = Phase::Held(asked);
             self.order.give_up();
-        } else {
-            reports.push(report_of(asked, false));
         }
         self.open.insert(id, step);
-        reports.extend(self.release_held(now));
+        reports.extend(self.release_held());
         Ok(reports)
     }
 
-    /// Whether a new step has come too early to start. The first that has is noted.
-    fn holds(&mut self, name: &str, now: Instant) -> bool {
-        let awaited = || Some(&self.open.get(self.order.awaited_effect()?)?.name);
-        if self.early.is_none()
-            && let Some(ahead_of) = self.first_expected().or_else(awaited).cloned()
-        {
-            let release_by = self.order.allowed_lead().map(|lead| now + lead);
-            self.early = Some(EarlyStep { name: name.to_owned(), ahead_of, release_by });
-        }
-        self.early.is_some()
+    /// Whether a new step comes ahead of a recorded one within the step around it. Other branches
+    /// say nothing of it, since the step around it is known to be on the first path.
+    fn is_ahead(&self, id: &str) -> bool {
+        let around = self.open.keys().rfind(|outer| is_nested(id, outer));
+        self.expected.keys().any(|it| around.is_none_or(|outer| is_nested(it, outer)))
     }
 
-    fn first_expected(&self) -> Option<&String> {
-        self.expected.values().min_by_key(|(index, _)| *index).map(|(_, step)| &step.name)
+    /// Drops a held step that its caller no longer waits for, and returns the error that it ends in.
+    /// Any other step may have begun, and so goes on.
+    pub fn withdraw(&mut self, id: &str, now: Instant) -> Option<StepError> {
+        self.open.get(id).filter(|step| matches!(step.phase, Phase::Held(_)))?;
+        self.open.remove(id);
+        self.changed_at = now;
+        Some(Code::Diverged.error("the step was cancelled before it could start"))
     }
 
     /// Returns a step that the agent is at work on.
@@ -219,7 +217,8 @@ impl InnerSteps {
         if step.phase != Phase::Running(None) {
             return None;
         }
-        for inside in self.nested.extract_if(.., |inside| is_nested(&inside.id, id)) {
+        for (inside, took) in self.nested.extract_if(.., |(inside, _)| is_nested(&inside.id, id)) {
+            self.order.note_saved(took);
             self.expected.insert(inside.id.clone(), (0, inside));
         }
         Some(step)
@@ -235,15 +234,16 @@ impl InnerSteps {
         let Some(step) = self.open.remove(id) else { return Vec::new() };
         self.changed_at = now;
         self.errors.extend(error.map(|error| (id.to_owned(), error)));
-        self.nested.retain(|inside| !is_nested(&inside.id, id));
+        self.nested.retain(|(inside, _)| !is_nested(&inside.id, id));
         if step.attempt > 0 {
             self.expected.retain(|inside, _| !is_nested(inside, id));
         }
         if self.open.keys().any(|outer| is_nested(id, outer)) {
             let id = id.to_owned();
-            self.nested.push(RecordedStep { id, name: step.name, ..RecordedStep::default() });
+            let inside = RecordedStep { id, name: step.name, ..RecordedStep::default() };
+            self.nested.push((inside, now - step.began));
         }
-        self.release_held(now)
+        self.release_held()
     }
 
     /// Returns the error that a step has ended in.
@@ -262,7 +262,7 @@ impl InnerSteps {
     /// A timeout that first passed may be all that is missing, so a hasty attempt is no fault.
     fn diverged(&self, asked: Option<&str>, recorded: &str) -> Outcome {
         match self.order.is_hasty() {
-            true => Outcome::Suspended { running: self.running_ids(), is_hasty: true },
+            true => self.hasty_suspension(),
             false => Outcome::Fault(divergence(asked, recorded)),
         }
     }
@@ -275,6 +275,10 @@ impl InnerSteps {
     /// The outcome of an attempt that is given up in good order.
     pub fn suspension(&self) -> Outcome {
         Outcome::Suspended { running: self.running_ids(), is_hasty: false }
+    }
+
+    fn hasty_suspension(&self) -> Outcome {
+        Outcome::Suspended { running: self.running_ids(), is_hasty: true }
     }
 
     fn running_ids(&self) -> Vec<String> {
@@ -309,12 +313,14 @@ impl InnerSteps {
             reports.extend(self.take_unreported());
             return Due::Report(reports);
         }
-        match &self.early {
+        let held = self.open.values().find(|step| matches!(step.phase, Phase::Held(_)));
+        let recorded = self.expected.values().min_by_key(|(index, _)| *index);
+        match held.zip(recorded) {
             _ if self.is_busy() => Due::Timeout,
+            _ if self.is_astray => Due::Abandon(self.hasty_suspension()),
             _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
-            Some(early) => {
-                let recorded = self.first_expected().unwrap_or(&early.ahead_of);
-                Due::Abandon(self.diverged(Some(&early.name), recorded))
+            Some((held, (_, recorded))) => {
+                Due::Abandon(self.diverged(Some(&held.name), &recorded.name))
             }
             None => Due::Timeout,
         }
@@ -335,7 +341,7 @@ impl InnerSteps {
             Some(SUSPEND_AFTER)
         } else if self.has(|phase| *phase == Phase::Pending) {
             None
-        } else if self.early.is_some() && self.order.is_hasty() {
+        } else if self.is_astray {
             Some(SUSPEND_AFTER)
         } else {
             Some(if self.open.is_empty() { self.timeout } else { DIVERGE_AFTER })
@@ -360,13 +366,10 @@ impl InnerSteps {
         unreported.map(|asked| report_of(asked, true)).collect()
     }
 
-    fn release_held(&mut self, now: Instant) -> Vec<StepReport> {
-        let is_in_time = |early: &mut EarlyStep| early.release_by.is_none_or(|by| now < by);
-        if !self.expected.is_empty() || self.early.take_if(is_in_time).is_none() {
-            return Vec::new();
-        }
-        let is_held = |step: &&mut OpenStep| matches!(step.phase, Phase::Held(_));
-        let released = self.open.values_mut().filter(is_held).filter_map(|step| {
+    fn release_held(&mut self) -> Vec<StepReport> {
+        let may_start = self.expected.is_empty() && !self.is_astray;
+        let is_free = |step: &&mut OpenStep| may_start && matches!(step.phase, Phase::Held(_));
+        let released = self.open.values_mut().filter(is_free).filter_map(|step| {
             match std::mem::replace(&mut step.phase, Phase::Reported) {
                 Phase::Held(asked) => Some(report_of(asked, false)),
                 _ => None,

@@ -17,7 +17,6 @@ use tokio::time::Instant;
 const SLACK: Duration = Duration::from_millis(250);
 /// The most of a gap between two outcomes that is kept. Threads that wake at once run in any order.
 const MAX_GAP: Duration = Duration::from_millis(10);
-
 /// How long a step that began unasked may have run before its start was logged.
 const MAX_UNLOGGED: Duration = Duration::from_millis(50);
 /// No timeout is taken to be shorter than this.
@@ -59,14 +58,13 @@ pub(super) struct ReplayOrder {
 
 impl ReplayOrder {
     pub fn new(steps: &[RecordedStep]) -> Self {
-        let mut order = Self::default();
+        let mut order = Self { is_paced: true, ..Self::default() };
         for step in steps {
             let Some(timing) = step.timing else { continue };
             order.awaited.extend([timing.opened_seq].into_iter().chain(step.end_seq));
             let place = (step.end_seq.unwrap_or(i64::MAX), timing.opened_seq);
             let has_had_effect = step.has_effect && step.end_seq.is_some();
             let recorded = Recorded { place, timing, has_had_effect, pace: step.pace, due: None };
-            order.is_paced |= step.pace == Pace::Kept;
             order.recorded.insert(step.id.clone(), recorded);
         }
         order
@@ -109,25 +107,20 @@ impl ReplayOrder {
         self.withheld.insert(place, (id, outcome));
     }
 
+    /// Notes the time that a step took, which a retry of the step around it will not wait again.
+    pub fn note_saved(&mut self, time: Duration) {
+        self.time_saved += time;
+    }
+
     /// Whether the attempt is so far ahead of its first pace that a timeout may have failed to pass.
     pub fn is_hasty(&self) -> bool {
         self.time_saved >= HASTY_FROM
     }
 
-    /// How far a new step may come ahead of the recorded ones, and still start. One that is further
-    /// ahead may be from a branch that a timeout first stopped.
-    pub fn allowed_lead(&self) -> Option<Duration> {
-        match self.is_hasty() || self.awaited_effect().is_some() {
-            true => Some(Duration::ZERO),
-            false => self.is_paced.then_some(SLACK),
-        }
-    }
-
-    /// Returns a step whose side effect is done, and whose outcome is withheld to keep the pace. A
-    /// new step at such a time may be the fallback of a timeout that had not passed.
-    pub fn awaited_effect(&self) -> Option<&String> {
-        let is_it = |it: &Recorded| it.pace == Pace::Kept && it.has_had_effect && it.due.is_some();
-        self.recorded.iter().find(|(_, step)| is_it(step)).map(|(id, _)| id)
+    /// Call it once every recorded step has been asked for. A timeout that passed after that would
+    /// lead to a fallback that nothing holds back.
+    pub fn stop_pacing(&mut self) {
+        self.is_paced = false;
     }
 
     pub fn is_idle(&self) -> bool {
@@ -168,8 +161,10 @@ impl ReplayOrder {
             let gap = step.timing.ended_at_ms.map_or(MAX_GAP, |own_ms| duration(own_ms - at_ms));
             told_at + gap.min(MAX_GAP)
         });
-        let turn_at =
-            step.due.filter(|_| step.pace == Pace::Kept).map_or(turn_at, |due| due.max(turn_at));
+        let turn_at = step
+            .due
+            .filter(|_| self.is_paced && step.pace == Pace::Kept)
+            .map_or(turn_at, |due| due.max(turn_at));
         let has_turn = self.awaited.range(opened_seq..end_seq).next().is_none();
         let overdue = self.deadlines.first().copied().filter(|_| may_overtake);
         has_turn.then_some((turn_at, place)).into_iter().chain(overdue).min()
@@ -260,9 +255,9 @@ mod tests {
         assert!(told_after_asking(&mut order, "paced", now).is_empty());
         assert_eq!(order.deadline(true, now), Some(due));
         assert_eq!(told(&mut order, due), ["paced"]);
-        for (id, lead) in [("quick", SLACK), ("plain", Duration::ZERO)] {
+        for id in ["quick", "plain"] {
             assert_eq!(told_after_asking(&mut order, id, due), [id]);
-            assert_eq!((order.is_hasty(), order.allowed_lead()), (id == "plain", Some(lead)));
+            assert_eq!(order.is_hasty(), id == "plain");
         }
     }
 
@@ -276,14 +271,12 @@ mod tests {
     }
 
     #[test]
-    fn no_new_step_may_start_while_a_side_effect_is_withheld_for_its_pace() {
-        let mut order = order_of(&[("paid", 1, Some(2))]);
-        order.recorded.get_mut("paid").unwrap().pace = Pace::Kept;
+    fn no_step_is_paced_once_all_have_been_asked_for() {
+        let mut order = order_of(&[("paced", 1, Some(2))]);
         let now = Instant::now();
-        assert!(told_after_asking(&mut order, "paid", now).is_empty());
-        assert_eq!(order.allowed_lead(), Some(Duration::ZERO));
-        assert_eq!(told(&mut order, now + Duration::from_secs(1)), ["paid"]);
-        assert_eq!(order.awaited_effect(), None);
+        assert!(told_after_asking(&mut order, "paced", now).is_empty());
+        order.stop_pacing();
+        assert_eq!(told(&mut order, now), ["paced"]);
     }
 
     #[test]

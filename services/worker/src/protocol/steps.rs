@@ -19,6 +19,8 @@ pub enum StepLine {
         usage: Option<ModelUsage>,
         retry_after_ms: Option<i64>,
     },
+    /// The code that asked for the step has stopped waiting for it.
+    Cancel { step: String },
     /// The call fails with this step's error.
     Fail { step: String },
 }
@@ -106,6 +108,7 @@ pub(super) fn read(
     let name = line.name.as_str().map(str::to_owned);
     let outcome = match line.r#type.as_str() {
         "error" => return Ok(StepLine::Fail { step }),
+        "step_cancel" => return Ok(StepLine::Cancel { step }),
         "step" | "invoke" => {
             let name = name.ok_or_else(|| malformed("name", "text"))?;
             let local = (line.r#type == "step").then(|| options(&line)).transpose()?;

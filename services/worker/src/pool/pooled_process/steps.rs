@@ -42,6 +42,12 @@ impl PooledProcess {
                 agent_telemetry::export_step(&call.task, running, &end);
                 steps.end(step, end, now).into_iter().collect()
             }
+            StepLine::Cancel { step } => {
+                let error = steps.withdraw(&step, now)?;
+                StepMessage::StepDone { id, step: &step, output: None, error: Some(&error) }
+                    .write(&mut self.unwritten.lines);
+                Vec::new()
+            }
             StepLine::Fail { .. } => return None,
         };
         self.report_steps(id, reports, now)
