@@ -3440,7 +3440,7 @@ components:
       - pool
       - recent
     AgentHealth:
-      description: How an agent's attempts went in the newest 200 runs of the whole cluster.
+      description: How an agent's attempts went in the cluster's newest 200 runs that the caller may see.
       type: object
       properties:
         attempts:

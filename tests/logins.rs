@@ -187,7 +187,7 @@ fn a_token_for_one_workflow_learns_nothing_of_another_on_any_route() {
     p.agent("hidden-agent", "fail:102", json!({"rate_limit": "100/s"}));
     let mut talk = agent(&[]);
     talk["agent"]["thread"] = json!("${input.thread}");
-    p.chain(&[talk.clone(), pass_on("hidden-agent")]);
+    p.chain(&[talk.clone(), pass_on("a"), pass_on("hidden-agent")]);
     p.workflow_keys(json!({"name": "hidden", "triggers": [{"name": "t", "cron": "0 2 29 2 *"}]}));
     std::fs::rename(p.path("workflows/w.yaml"), p.path("workflows/hidden.yaml")).unwrap();
     p.chain(&[talk, pass_on("a"), json!({"wait": "go"})]);
@@ -217,6 +217,12 @@ fn a_token_for_one_workflow_learns_nothing_of_another_on_any_route() {
         );
     }
     assert!(changes.find(|line| line.contains("run_id")).unwrap().contains("w:1"));
+    let attempts = [&all, &one].map(|token| {
+        let agents: Value =
+            serde_json::from_str(&node.http("GET /v1/agents", token, "").1).unwrap();
+        agents[0]["recent"]["attempts"].clone()
+    });
+    assert_eq!(attempts, [3, 1]);
     assert_eq!(node.http("POST /v1/redo/jobs?agent=hidden-agent&dry_run=true", &all, "").0, 400);
     let job = node.http("POST /v1/redo/jobs?workflow=hidden&agent=hidden-agent", &all, "").1;
     let job = serde_json::from_str::<Value>(&job).unwrap()["id"].as_str().unwrap().to_owned();

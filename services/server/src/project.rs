@@ -17,7 +17,7 @@ use belay_node::{
     AgentView, Error, NodeInfo, NodeStatus, ProcessInfo, RetentionReport, TriggerView,
     WorkflowView, project,
 };
-use belay_store::Audit;
+use belay_store::{Audit, Filter};
 use belay_worker::Pools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -173,9 +173,9 @@ pub(super) async fn agents(
     scope: Scope,
 ) -> ApiResult<Vec<AgentView>> {
     let views = node.views().await.clone();
-    let mut health = run_blocking(move || Ok(views.health()?)).await?;
-    // An agent's health is that of every workflow's calls, and quotes one of their errors.
-    health.retain(|_, _| scope.is_whole());
+    let workflows = (!scope.is_whole()).then(|| scope.names());
+    let filter = Filter { workflows, ..Filter::default() };
+    let mut health = run_blocking(move || Ok(views.health(&filter)?)).await?;
     let project = node.project();
     let mut agents = Vec::new();
     for (name, contract) in

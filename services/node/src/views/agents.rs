@@ -45,7 +45,7 @@ enum RunnerKind {
     Outside,
 }
 
-/// How an agent's attempts went in the newest 200 runs of the whole cluster.
+/// How an agent's attempts went in the cluster's newest 200 runs that the caller may see.
 #[derive(Default, Serialize, JsonSchema)]
 #[schemars(rename = "AgentHealth")]
 pub struct Health {
@@ -73,12 +73,12 @@ impl AgentView {
 }
 
 impl Views {
-    /// Sums up each agent's attempts in the newest runs.
-    pub fn health(&self) -> Result<BTreeMap<String, Health>, Error> {
+    /// Sums up each agent's attempts in the newest runs that match.
+    pub fn health(&self, filter: &Filter) -> Result<BTreeMap<String, Health>, Error> {
         let mut outcomes = BTreeMap::<_, Vec<_>>::new();
         let mut events_left = MAX_EVENTS;
         let Some(store) = self.store() else { return Ok(BTreeMap::new()) };
-        let recent = store.search(&Filter::default(), Order::Newest, None, RECENT_RUNS)?;
+        let recent = store.search(filter, Order::Newest, None, RECENT_RUNS)?;
         let store = store.prefetched(recent.iter().map(|(_, id)| id.as_str()), Depth::History)?;
         for (_, run_id) in recent {
             let run = store.local_run(&run_id)?;
