@@ -1,6 +1,7 @@
 """Agents for test_side_by_side.py. crowd.mjs has those that apply to JavaScript."""
 
 import asyncio
+import contextlib
 import contextvars
 import multiprocessing
 import threading
@@ -322,6 +323,99 @@ async def invoiced_at_first(_ticket: dict) -> str:
     return await confirm(means)
 
 
+@step(effect="irreversible")
+def pay_in_thread(means: str) -> str:
+    world.note("pay", means)
+    return means
+
+
+@step
+def check_out(means: str) -> str:
+    return pay_in_thread(means)
+
+
+@agent
+async def invoiced_beyond_a_thread(_ticket: dict) -> str:
+    """Its stray step is a plain one with a payment inside, and a thread cannot cancel it."""
+
+    async def by_card():
+        await dawdle(2)
+        await dawdle(1.5)
+        return await asyncio.to_thread(check_out, "card")
+
+    try:
+        means = await asyncio.wait_for(by_card(), 3)
+    except TimeoutError:
+        means = await pay_by("invoice")
+    return await confirm(means)
+
+
+@agent
+async def invoiced_on_cancel(_ticket: dict) -> str:
+    """It asks for its last recorded step before the cancelled task has run again."""
+
+    async def by_card():
+        await asyncio.sleep(0 if Path("chosen").exists() else 60)
+        return await pay_by("card")
+
+    task = asyncio.create_task(by_card())
+    await asyncio.wait([task], timeout=0.05)
+    Path("chosen").touch()
+    task.cancel()
+    return await approved_invoice()
+
+
+@step(effect="irreversible", approval=True)
+async def approved_invoice() -> str:
+    world.note("pay", "invoice")
+    return "invoice"
+
+
+@agent
+async def stubborn(ticket: dict) -> str:
+    """Only its first attempt is slow, and its thread waits for the card after the timeout."""
+
+    async def by_card():
+        await asyncio.sleep(0 if Path("chosen").exists() else 60)
+        return await asyncio.to_thread(check_out if ticket["inside"] else pay_in_thread, "card")
+
+    try:
+        means = await asyncio.wait_for(by_card(), 1)
+    except TimeoutError:
+        Path("chosen").touch()
+        means = await pay_by("invoice")
+    return await confirm(means)
+
+
+@step(effect="irreversible")
+def pay_if_stocked() -> str:
+    if not Path("stocked").exists():
+        raise Failure(102, "sold out")
+    world.note("pay", "slowly")
+    return "paid"
+
+
+@agent
+async def timed_retry(_ticket: dict) -> str:
+    """Its payment is made again under a timeout, which is shorter than the branch beside it."""
+
+    async def buy():
+        try:
+            return await asyncio.wait_for(asyncio.to_thread(pay_if_stocked), 2)
+        except TimeoutError:
+            return await pay_by("invoice")
+
+    async def research():
+        for _ in range(3):
+            await dawdle(1.2)
+
+    await dawdle(0.5)
+    paid, _ = await asyncio.gather(buy(), research(), return_exceptions=True)
+    if isinstance(paid, Exception):
+        raise paid
+    return paid
+
+
 @step(effect="irreversible", approval=True)
 async def book() -> str:
     return await pay_by("invoice")
@@ -337,6 +431,27 @@ async def booked_beside(_ticket: dict) -> str:
         await dawdle(0.6)
 
     return (await asyncio.gather(book(), research()))[0]
+
+
+@agent
+async def booked_while_astray(_ticket: dict) -> str:
+    """Its booking is under way when another branch makes the attempt end."""
+
+    async def stray():
+        await dawdle(2)
+        await dawdle(1.5)
+        await asyncio.to_thread(pay_in_thread, "card")
+
+    async def hurry():
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stray(), 3)
+        await quote("bo")
+
+    async def later():
+        await dawdle(3.2)
+        return await book()
+
+    return (await asyncio.gather(later(), hurry()))[0]
 
 
 @step

@@ -9,10 +9,10 @@ CROWD = Path(__file__).parent / "crowd.py"
 in_both = pytest.mark.parametrize("language", ["python", "javascript"])
 
 
-def start(project, name, language="python"):
+def start(project, name, language="python", ticket=None):
     run = {"command": ["node", str(CROWD.with_suffix(".mjs"))]} if language != "python" else None
     project.agent(name, CROWD, run, max_retries=0, error_codes=[{"code": 102, "name": "SOLD_OUT"}])
-    return project.serve().start(name, {})
+    return project.serve().start(name, ticket or {})
 
 
 def test_a_job_that_begins_after_its_attempt_has_ended_runs_no_step(project):
@@ -97,8 +97,11 @@ def test_a_later_attempt_gets_outcomes_in_their_first_order_if_it_can(project, c
     assert run.result() == "bo"
 
 
+INVOICED = ["", "_inside", "_at_first", "_beyond_a_thread", "_on_cancel"]
+
+
 @pytest.mark.parametrize(
-    "name", ["invoiced", "invoiced_inside", "invoiced_at_first", "booked_beside"]
+    "name", [*(f"invoiced{it}" for it in INVOICED), "booked_beside", "booked_while_astray"]
 )
 def test_a_later_attempt_pays_as_the_first_path_did_and_in_no_other_way(project, name):
     run = start(project, name)
@@ -106,3 +109,28 @@ def test_a_later_attempt_pays_as_the_first_path_did_and_in_no_other_way(project,
     run.resolve("approve")
     assert run.wait().waiting == []
     assert (run.result(), project.noted("pay")) == ("invoice", ["invoice"])
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_held_payment_whose_fallback_may_have_run_starts_only_if_a_person_says_so(
+    project, inside
+):
+    run = start(project, "stubborn", ticket={"inside": inside})
+    run.wait()
+    run.resolve("approve")
+    [request] = run.wait().waiting
+    assert request.error_name == "DIVERGED"
+    assert "`pay_in_thread` was held back" in request.message and "`pay_by`" in request.message
+    assert project.noted("pay") == ["invoice"]
+    run.resolve("retry")
+    assert run.wait().waiting == []
+    assert project.noted("pay") == ["invoice", "card"]
+
+
+def test_a_payment_that_is_made_again_is_not_held_until_its_timeout_passes(project):
+    run = start(project, "timed_retry")
+    assert [request.error_name for request in run.wait().waiting] == ["SOLD_OUT"]
+    project.write("stocked", "")
+    run.resolve("retry")
+    assert run.wait().waiting == []
+    assert (run.result(), project.noted("pay")) == ("paid", ["slowly"])

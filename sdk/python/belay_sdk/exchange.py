@@ -35,6 +35,33 @@ class Step:
 running_step: ContextVar[Step | None] = ContextVar("belay_step", default=None)
 
 
+class _Waiter(asyncio.Future[Message]):
+    """Like `asyncio.shield`, but tells of its cancellation before the canceller can ask for a step."""
+
+    def __init__(self, on_cancel: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_cancel = on_cancel
+
+    def cancel(self, msg: Any = None) -> bool:
+        is_cancelled = super().cancel(msg)
+        if is_cancelled:
+            self._on_cancel()
+        return is_cancelled
+
+    def end_as(self, task: "asyncio.Future[Message]") -> None:
+        if task.cancelled():
+            self.cancel()
+            return
+        # Reading the exception keeps asyncio from logging one that nobody waits for.
+        error = task.exception()
+        if self.done():
+            return
+        if error is None:
+            self.set_result(task.result())
+        else:
+            self.set_exception(error)
+
+
 class Exchange:
     """Asks Belay for a step, and runs its body as often as Belay says."""
 
@@ -95,15 +122,21 @@ class Exchange:
         # leaves the step to finish.
         task = asyncio.ensure_future(self._follow(inbox, body))
         _unfinished[task] = self._scope
-        task.add_done_callback(_forget)
-        task.add_done_callback(lambda task: self._stop_listening() if task.cancelled() else None)
-        try:
-            return self._outcome(await asyncio.shield(task))
-        except asyncio.CancelledError:
-            # A step that Belay holds back may be one that the first attempt never came to.
-            cancel = {"type": "step_cancel", "id": self._call_id, "step": self._step_id}
-            self._connection.outbox.post(encode(cancel))
-            raise
+        waiter = _Waiter(self._cancel)
+
+        def pass_on(task: "asyncio.Future[Message]") -> None:
+            del _unfinished[task]
+            if task.cancelled():
+                self._stop_listening()
+            waiter.end_as(task)
+
+        task.add_done_callback(pass_on)
+        return self._outcome(await waiter)
+
+    def _cancel(self) -> None:
+        """A step that Belay holds back may be one that the first attempt never came to."""
+        cancel = {"type": "step_cancel", "id": self._call_id, "step": self._step_id}
+        self._connection.outbox.post(encode(cancel))
 
     async def _follow(
         self, inbox: "asyncio.Queue[Message]", body: Callable[[], Awaitable[Any]]
@@ -214,9 +247,3 @@ def wait_for_steps(connection: Connection, call_id: int, scope: Scope) -> None:
         if its_scope is scope and not (loop.is_running() or loop.is_closed()):
             loop.run_until_complete(asyncio.wait([task]))
     connection.wait_for_steps(call_id, scope.prefix)
-
-
-def _forget(task: "asyncio.Future[Message]") -> None:
-    del _unfinished[task]
-    if not task.cancelled():
-        task.exception()

@@ -31,7 +31,7 @@ pub(crate) struct InnerRecord {
     pub usage: Usage,
     /// When a step last opened or finished.
     pub moved_at_ms: Millis,
-    /// The latest attempt of the call that has opened a step.
+    /// The latest attempt of the call that has gone past all the recorded steps, and opened another.
     pub opened_in: u32,
 }
 
@@ -192,11 +192,14 @@ impl Run {
 
     /// Notes in the parent that an inner step opens, and gives a local one its parent's agent.
     pub(super) fn open_inner(&mut self, step: &mut Step) -> Option<()> {
+        let is_early = self.may_open_early(step.parent?, &step.link()?.id);
         let parent = self.call_mut(step.parent?)?;
         let StepKind::Call(call) = &mut step.kind else { return None };
         let attempt = parent.attempt();
         let record = parent.inner.get_or_insert_default();
-        record.opened_in = attempt;
+        if !is_early {
+            record.opened_in = attempt;
+        }
         record.opened += 1;
         record.moved_at_ms = call.link.as_ref()?.asked_at_ms;
         if call.link.as_ref()?.local.is_some() {
@@ -206,6 +209,20 @@ impl Run {
             record.invoked.insert(call.agent.clone());
         }
         Some(())
+    }
+
+    /// Whether a step may be opening ahead of recorded ones, and so says nothing of its attempt's path.
+    /// A worker holds back neither a step inside an irreversible one, nor one with recorded steps inside it.
+    fn may_open_early(&self, call: StepId, id: &str) -> bool {
+        let Some(parent) = self.steps.get(&call).and_then(|it| it.as_call()) else { return false };
+        let record = parent.inner.as_ref().filter(|it| it.opened_in != parent.attempt());
+        record.is_some_and(|record| {
+            let mut open = self.inner_steps(call).filter_map(|(_, step)| step.link.as_deref());
+            open.any(|other| {
+                let is_irreversible = other.local.is_some_and(|local| local.irreversible);
+                is_nested(&other.id, id) || is_irreversible && is_nested(id, &other.id)
+            }) || record.finished.keys().any(|inside| is_nested(inside, id))
+        })
     }
 
     /// Files the outcome of an inner step. That happens even while the call is being stopped, since

@@ -4,7 +4,8 @@
 //! agent has asked for all that is on record, and whether the agent has anything left to do.
 //!
 //! Invariant: no new step starts until the attempt has asked for every recorded one. An attempt
-//! that has gone another way is so stopped before it can repeat a side effect.
+//! that has gone another way is so stopped before it can repeat a side effect. The exception is a step
+//! inside an irreversible one that is running, since stopping that would leave it in doubt.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use belay_protocol::inner::{
 use belay_protocol::{Code, Outcome, StepError, Task};
 use tokio::time::Instant;
 
+use super::hold::{Hold, Objection, may_have_effect};
 use super::replay_order::ReplayOrder;
 
 /// A step that began unasked and ends within this time takes one report and one commit, not two.
@@ -30,7 +32,7 @@ const LAST_ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(PartialEq)]
 enum Phase {
-    /// It is new, and some recorded step has not been asked for yet.
+    /// It is new, and some recorded step has not been asked for yet, or there is an [`Objection`].
     Held(InnerStep),
     /// The orchestrator has it, and its answer is due.
     Reported,
@@ -51,6 +53,7 @@ pub(super) struct OpenStep {
     pub began: Instant,
     pub span_id: u64,
     is_irreversible: bool,
+    hold: Hold,
     phase: Phase,
 }
 
@@ -70,9 +73,7 @@ pub(super) struct InnerSteps {
     /// The steps inside others that are open, which a retry of those must ask for again. Each has the time that it took.
     nested: Vec<(RecordedStep, Duration)>,
     order: ReplayOrder,
-    /// Whether a side effect has been asked for that may be from a branch which a timeout first
-    /// stopped. No held step starts then.
-    is_astray: bool,
+    previous_error: Option<StepError>,
     errors: HashMap<String, StepError>,
     may_start: bool,
     timeout: Duration,
@@ -89,7 +90,7 @@ impl InnerSteps {
             expected: recorded.map(|(index, step)| (step.id.clone(), (index, step))).collect(),
             nested: Vec::new(),
             order: ReplayOrder::new(task.recorded_steps.as_deref().unwrap_or_default()),
-            is_astray: false,
+            previous_error: task.previous_error.clone(),
             errors: HashMap::new(),
             may_start: task.may_start_steps(),
             timeout: Duration::from_millis(task.timeout_ms as u64),
@@ -117,14 +118,25 @@ impl InnerSteps {
         self.changed_at = now;
         self.asked_at = now;
         let mut reports = self.take_unreported();
-        // A person's retry forgets a step that has failed, but not the steps that finished inside it.
-        let is_recorded = self.expected.remove(&asked.id).is_some()
-            || self.expected.keys().any(|inside| is_nested(inside, &asked.id));
+        let recorded = self.expected.remove(&asked.id).map(|(_, step)| step);
         let id = asked.id.clone();
+        // A person's retry forgets a step that has failed, but not the steps that finished inside it.
+        let is_recorded = recorded.is_some() || self.expects_inside(&id);
         self.order.note_asked(&id, now);
         if self.expected.is_empty() {
             self.order.stop_pacing();
         }
+        if may_have_effect(&asked)
+            || recorded.is_none_or(|step| step.has_effect && step.end_seq.is_some())
+        {
+            let held = self.open.values_mut().filter(|it| matches!(it.phase, Phase::Held(_)));
+            held.for_each(|step| step.hold.note_other(name, now));
+        }
+        let around = self.steps_around(&id).next_back();
+        // Other branches say nothing of a step, if the one around it is known to be on the first path.
+        let may_be_stray = !is_recorded
+            && self.order.is_hasty()
+            && around.map_or(!self.expected.is_empty(), |(id, _)| self.expects_inside(id));
         let mut step = OpenStep {
             name: name.clone(),
             uses_model: asked.local.is_some_and(|local| local.uses_model),
@@ -132,37 +144,41 @@ impl InnerSteps {
             began: now,
             span_id: 0,
             is_irreversible: asked.local.is_some_and(|local| local.irreversible),
+            hold: Hold::new(now, may_be_stray, around.map(|(_, outer)| &outer.hold)),
             phase: Phase::Reported,
         };
         if is_started {
             step.phase = Phase::Running(Some(asked));
-        } else if is_recorded || self.expected.is_empty() && !self.is_astray {
+        } else if is_recorded {
             reports.push(report_of(asked, false));
         } else {
-            let may_have_effect = asked.local.is_none_or(|local| local.irreversible);
-            self.is_astray |= may_have_effect && self.order.is_hasty() && self.is_ahead(&id);
             step.phase = Phase::Held(asked);
-            self.order.give_up();
+            if !self.expected.is_empty() {
+                self.order.give_up();
+            }
         }
         self.open.insert(id, step);
-        reports.extend(self.release_held());
+        reports.extend(self.release_held(now));
         Ok(reports)
     }
 
-    /// Whether a new step comes ahead of a recorded one within the step around it. Other branches
-    /// say nothing of it, since the step around it is known to be on the first path.
-    fn is_ahead(&self, id: &str) -> bool {
-        let around = self.open.keys().rfind(|outer| is_nested(id, outer));
-        self.expected.keys().any(|it| around.is_none_or(|outer| is_nested(it, outer)))
+    /// Returns the open steps around this one, from the outermost.
+    fn steps_around(&self, id: &str) -> impl DoubleEndedIterator<Item = (&String, &OpenStep)> {
+        id.match_indices('/').filter_map(|(end, _)| self.open.get_key_value(&id[..end]))
     }
 
-    /// Drops a held step that its caller no longer waits for, and returns the error that it ends in.
-    /// Any other step may have begun, and so goes on.
-    pub fn withdraw(&mut self, id: &str, now: Instant) -> Option<StepError> {
+    fn expects_inside(&self, outer: &str) -> bool {
+        self.expected.keys().any(|inside| is_nested(inside, outer))
+    }
+
+    /// Drops a held step that its caller no longer waits for. It returns the error that the step ends
+    /// in, and the steps that had waited only for it. Any other step may have begun, and so goes on.
+    pub fn withdraw(&mut self, id: &str, now: Instant) -> Option<(StepError, Vec<StepReport>)> {
         self.open.get(id).filter(|step| matches!(step.phase, Phase::Held(_)))?;
         self.open.remove(id);
         self.changed_at = now;
-        Some(Code::Diverged.error("the step was cancelled before it could start"))
+        let error = Code::Diverged.error("the step was cancelled before it could start");
+        Some((error, self.release_held(now)))
     }
 
     /// Returns a step that the agent is at work on.
@@ -243,7 +259,7 @@ impl InnerSteps {
             let inside = RecordedStep { id, name: step.name, ..RecordedStep::default() };
             self.nested.push((inside, now - step.began));
         }
-        self.release_held()
+        self.release_held(now)
     }
 
     /// Returns the error that a step has ended in.
@@ -313,16 +329,14 @@ impl InnerSteps {
             reports.extend(self.take_unreported());
             return Due::Report(reports);
         }
-        let held = self.open.values().find(|step| matches!(step.phase, Phase::Held(_)));
         let recorded = self.expected.values().min_by_key(|(index, _)| *index);
-        match held.zip(recorded) {
+        match self.held().next().zip(recorded) {
             _ if self.is_busy() => Due::Timeout,
-            _ if self.is_astray => Due::Abandon(self.hasty_suspension()),
             _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
-            Some((held, (_, recorded))) => {
+            Some(((held, _), (_, recorded))) => {
                 Due::Abandon(self.diverged(Some(&held.name), &recorded.name))
             }
-            None => Due::Timeout,
+            None => self.objection(now).map_or(Due::Timeout, Due::Abandon),
         }
     }
 
@@ -341,7 +355,7 @@ impl InnerSteps {
             Some(SUSPEND_AFTER)
         } else if self.has(|phase| *phase == Phase::Pending) {
             None
-        } else if self.is_astray {
+        } else if self.expected.is_empty() && self.held().next().is_some() {
             Some(SUSPEND_AFTER)
         } else {
             Some(if self.open.is_empty() { self.timeout } else { DIVERGE_AFTER })
@@ -366,11 +380,34 @@ impl InnerSteps {
         unreported.map(|asked| report_of(asked, true)).collect()
     }
 
-    fn release_held(&mut self) -> Vec<StepReport> {
-        let may_start = self.expected.is_empty() && !self.is_astray;
-        let is_free = |step: &&mut OpenStep| may_start && matches!(step.phase, Phase::Held(_));
-        let released = self.open.values_mut().filter(is_free).filter_map(|step| {
-            match std::mem::replace(&mut step.phase, Phase::Reported) {
+    fn held(&self) -> impl Iterator<Item = (&OpenStep, &InnerStep)> {
+        self.open.values().filter_map(|step| match &step.phase {
+            Phase::Held(asked) => Some((step, asked)),
+            _ => None,
+        })
+    }
+
+    /// Gives what the attempt ends in, if a held step may not start even once the record is complete.
+    fn objection(&self, now: Instant) -> Option<Outcome> {
+        let accepted = self.previous_error.as_ref();
+        let all = self.held().filter_map(|(step, asked)| step.hold.objection(asked, accepted, now));
+        // A paced attempt may settle it without a person.
+        Some(match all.min_by_key(|it| !matches!(it, Objection::Stray))? {
+            Objection::Stray => self.hasty_suspension(),
+            Objection::Fallback(error) => Outcome::Fault(error),
+        })
+    }
+
+    fn release_held(&mut self, now: Instant) -> Vec<StepReport> {
+        let are_all_free = self.expected.is_empty() && self.objection(now).is_none();
+        let is_free = |id: &&String| {
+            let mut around = self.steps_around(id);
+            are_all_free || around.any(|(id, it)| it.is_irreversible && !self.expects_inside(id))
+        };
+        let free: Vec<_> =
+            self.held().map(|(_, asked)| &asked.id).filter(is_free).cloned().collect();
+        let released = free.iter().filter_map(|id| {
+            match std::mem::replace(&mut self.open.get_mut(id)?.phase, Phase::Reported) {
                 Phase::Held(asked) => Some(report_of(asked, false)),
                 _ => None,
             }

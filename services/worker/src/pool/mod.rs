@@ -6,6 +6,7 @@ mod backoff;
 mod code_watch;
 mod deltas;
 mod dispatch;
+mod hold;
 mod inner_steps;
 mod isolation;
 mod pool_metrics;

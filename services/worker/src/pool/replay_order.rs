@@ -54,6 +54,7 @@ pub(super) struct ReplayOrder {
     /// How much sooner than at first the hurried outcomes have been told, in all.
     time_saved: Duration,
     is_paced: bool,
+    has_given_up: bool,
 }
 
 impl ReplayOrder {
@@ -96,6 +97,7 @@ impl ReplayOrder {
     /// Stops waiting for the first order, since this attempt has gone on in an order of its own.
     pub fn give_up(&mut self) {
         self.awaited.clear();
+        self.has_given_up = true;
     }
 
     /// Takes an outcome. Call [`Self::next_outcome`] before the next one is pushed.
@@ -157,7 +159,7 @@ impl ReplayOrder {
         let (&place @ (end_seq, opened_seq), (id, _)) = self.withheld.first_key_value()?;
         let Some(step) = self.recorded.get(id) else { return Some((now, place)) };
         let beside = self.latest.filter(|(seq, ..)| (opened_seq..end_seq).contains(seq));
-        let turn_at = beside.map_or(now, |(_, at_ms, told_at)| {
+        let turn_at = beside.filter(|_| !self.has_given_up).map_or(now, |(_, at_ms, told_at)| {
             let gap = step.timing.ended_at_ms.map_or(MAX_GAP, |own_ms| duration(own_ms - at_ms));
             told_at + gap.min(MAX_GAP)
         });

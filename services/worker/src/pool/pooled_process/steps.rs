@@ -43,10 +43,10 @@ impl PooledProcess {
                 steps.end(step, end, now).into_iter().collect()
             }
             StepLine::Cancel { step } => {
-                let error = steps.withdraw(&step, now)?;
+                let (error, reports) = steps.withdraw(&step, now)?;
                 StepMessage::StepDone { id, step: &step, output: None, error: Some(&error) }
                     .write(&mut self.unwritten.lines);
-                Vec::new()
+                reports
             }
             StepLine::Fail { .. } => return None,
         };
