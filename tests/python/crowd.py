@@ -329,6 +329,11 @@ def pay_in_thread(means: str) -> str:
     return means
 
 
+@step(effect="irreversible")
+def charge_in_thread(what: str) -> None:
+    world.note("pay", what)
+
+
 @step
 def check_out(means: str) -> str:
     return pay_in_thread(means)
@@ -377,7 +382,10 @@ async def stubborn(ticket: dict) -> str:
 
     async def by_card():
         await asyncio.sleep(0 if Path("chosen").exists() else 60)
-        return await asyncio.to_thread(check_out if ticket["inside"] else pay_in_thread, "card")
+        pay = check_out if ticket["inside"] else pay_in_thread
+        return await asyncio.gather(
+            asyncio.to_thread(pay, "card"), asyncio.to_thread(charge_in_thread, "fee")
+        )
 
     try:
         means = await asyncio.wait_for(by_card(), 1)
@@ -452,6 +460,60 @@ async def booked_while_astray(_ticket: dict) -> str:
         return await book()
 
     return (await asyncio.gather(later(), hurry()))[0]
+
+
+@agent
+async def invoiced_beside(_ticket: dict) -> str:
+    """Its timeout leads to no step, and the branch beside it completes the record at once."""
+
+    async def by_card():
+        await dawdle(1)
+        await dawdle(1.1)
+        await pay_by("card")
+
+    async def hurry():
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(by_card(), 1.5)
+
+    async def later():
+        await dawdle(2.6)
+        return await approved_invoice()
+
+    return (await asyncio.gather(hurry(), later()))[1]
+
+
+@step(approval=True)
+async def pay_both() -> None:
+    await asyncio.gather(pay_by("card"), pay_by("cash"))
+
+
+@agent
+async def approved_beside_a_sleep(_ticket: dict) -> None:
+    async def later():
+        await asyncio.sleep(0.4)
+        await pay_by("invoice")
+
+    await asyncio.gather(pay_both(), later(), dawdle(0.8))
+
+
+@step
+async def reconnect() -> None:
+    await asyncio.sleep(0.8)
+    await dawdle(0.2)
+    if current_step().attempt == 1:
+        raise ConnectionError("refused")
+
+
+@agent
+async def beside_a_retry(_ticket: dict) -> None:
+    """It asks for new steps while a step beside them has yet to repeat the one inside it."""
+    world.note("attempt", "begun")
+
+    async def pay_after(seconds, means):
+        await dawdle(seconds)
+        await pay_by(means)
+
+    await asyncio.gather(reconnect(), pay_after(1.2, "card"), pay_after(1.6, "cash"))
 
 
 @step

@@ -97,7 +97,7 @@ def test_a_later_attempt_gets_outcomes_in_their_first_order_if_it_can(project, c
     assert run.result() == "bo"
 
 
-INVOICED = ["", "_inside", "_at_first", "_beyond_a_thread", "_on_cancel"]
+INVOICED = ["", "_inside", "_at_first", "_beyond_a_thread", "_on_cancel", "_beside"]
 
 
 @pytest.mark.parametrize(
@@ -120,11 +120,11 @@ def test_a_held_payment_whose_fallback_may_have_run_starts_only_if_a_person_says
     run.resolve("approve")
     [request] = run.wait().waiting
     assert request.error_name == "DIVERGED"
-    assert "`pay_in_thread` was held back" in request.message and "`pay_by`" in request.message
+    assert "_in_thread` was held back" in request.message and "`pay_by`" in request.message
     assert project.noted("pay") == ["invoice"]
     run.resolve("retry")
     assert run.wait().waiting == []
-    assert project.noted("pay") == ["invoice", "card"]
+    assert sorted(project.noted("pay")) == ["card", "fee", "invoice"]
 
 
 def test_a_payment_that_is_made_again_is_not_held_until_its_timeout_passes(project):
@@ -134,3 +134,17 @@ def test_a_payment_that_is_made_again_is_not_held_until_its_timeout_passes(proje
     run.resolve("retry")
     assert run.wait().waiting == []
     assert (run.result(), project.noted("pay")) == ("paid", ["slowly"])
+
+
+def test_the_steps_inside_an_approved_one_do_not_wait_for_other_branches(project):
+    run = start(project, "approved_beside_a_sleep")
+    run.wait()
+    run.resolve("approve")
+    assert run.wait().waiting == []
+    assert sorted(project.noted("pay")) == ["card", "cash", "invoice"]
+
+
+def test_the_retry_of_a_step_holds_back_none_beside_it(project):
+    run = start(project, "beside_a_retry")
+    assert run.wait().waiting == []
+    assert (project.noted("pay"), project.noted("attempt")) == (["card", "cash"], ["begun"])

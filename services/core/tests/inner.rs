@@ -357,8 +357,16 @@ fn a_retry_keeps_an_error_that_another_branch_has_handled() {
     rig.end("spare", 1, result("spare"));
     rig.report("desk", Outcome::Fault(error));
     rig.resolve(Answer::Retry);
+    assert_eq!(rig.tasks.last().unwrap().retried_steps, ["outer", "outer/look"]);
     let states = ["main", "outer", "outer/look"].map(|name| rig.ask(name, json!(1), Some(PLAIN)));
     assert_eq!(states, [handled, started(1), started(1)]);
+
+    // Neither of them waited for the record, so a paced attempt still waits for the first one's steps.
+    rig.report("desk", Outcome::Suspended { running: Vec::new(), is_hasty: true });
+    let task = rig.tasks.last().unwrap();
+    let finished = task.recorded_steps.iter().flatten().filter(|step| step.end_seq.is_some());
+    assert_eq!(Vec::from_iter(finished.map(|step| step.pace)), [Pace::Kept; 2]);
+    assert!(task.retried_steps.is_empty());
 }
 
 #[test]

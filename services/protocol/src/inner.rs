@@ -52,6 +52,13 @@ pub struct RecordedStep {
     pub pace: Pace,
 }
 
+impl RecordedStep {
+    /// Whether it has finished with a side effect. An open step only may have one.
+    pub fn has_had_effect(&self) -> bool {
+        self.has_effect && self.end_seq.is_some()
+    }
+}
+
 /// How long a later attempt waits for a finished step. The aim is the pace of the latest attempt
 /// that opened a step, since that is known to lead to all the recorded ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

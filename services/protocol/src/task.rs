@@ -66,6 +66,9 @@ pub struct Task {
     /// The inner steps of earlier attempts. It is None if no result can be on record.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recorded_steps: Option<Vec<RecordedStep>>,
+    /// The ids of the failed inner steps that a person has said to make again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retried_steps: Vec<String>,
 }
 
 /// How to start a task that has been lost with several workers, and may be what crashed them.

@@ -124,6 +124,7 @@ impl<'a> Decider<'a> {
             traceparent: self.run.span_at(self.run.seq).into(),
             parent_span: invoker.map(|it| it.span_id).or_else(|| self.enclosing_agent_span(step)),
             recorded_steps: self.recorded_steps(step),
+            retried_steps: call.inner.iter().flat_map(|it| it.retried.iter().cloned()).collect(),
             is_tool: owning_agent.is_none() && self.run.is_in_an_agent(&self.run.steps[&step]),
             timeout_ms: contract.timeout.ms,
             needs_claim: effect == SideEffect::Irreversible,

@@ -33,6 +33,9 @@ pub(crate) struct InnerRecord {
     pub moved_at_ms: Millis,
     /// The latest attempt of the call that has gone past all the recorded steps, and opened another.
     pub opened_in: u32,
+    /// The failed steps that a person's retry has forgotten, until they open again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retried: BTreeSet<String>,
 }
 
 /// An inner step that has its outcome.
@@ -135,7 +138,8 @@ impl CallStep {
         // The steps around the one that failed have failed with it.
         let last_other = latest(false);
         if latest(true) > last_other {
-            record.finished.retain(|_, step| Some(step.seq) <= last_other);
+            let failed = record.finished.extract_if(.., |_, step| Some(step.seq) > last_other);
+            record.retried.extend(failed.map(|(id, _)| id));
         } else {
             record.forget_latest_with(error.code);
         }
@@ -167,7 +171,8 @@ impl InnerRecord {
             let latest = latest.filter(|(_, step)| step.has_failed_beside || !prefix.is_empty());
             let Some(id) = latest.map(|(id, _)| id.clone()) else { return };
             self.finished.remove(&id);
-            prefix = id + "/";
+            prefix = format!("{id}/");
+            self.retried.insert(id);
         }
     }
 }
@@ -192,12 +197,13 @@ impl Run {
 
     /// Notes in the parent that an inner step opens, and gives a local one its parent's agent.
     pub(super) fn open_inner(&mut self, step: &mut Step) -> Option<()> {
-        let is_early = self.may_open_early(step.parent?, &step.link()?.id);
         let parent = self.call_mut(step.parent?)?;
         let StepKind::Call(call) = &mut step.kind else { return None };
         let attempt = parent.attempt();
         let record = parent.inner.get_or_insert_default();
-        if !is_early {
+        let id = &call.link.as_ref()?.id;
+        // A retried step, or one inside another, does not wait for the whole record.
+        if !record.retried.remove(id) && !id.contains('/') {
             record.opened_in = attempt;
         }
         record.opened += 1;
@@ -209,20 +215,6 @@ impl Run {
             record.invoked.insert(call.agent.clone());
         }
         Some(())
-    }
-
-    /// Whether a step may be opening ahead of recorded ones, and so says nothing of its attempt's path.
-    /// A worker holds back neither a step inside an irreversible one, nor one with recorded steps inside it.
-    fn may_open_early(&self, call: StepId, id: &str) -> bool {
-        let Some(parent) = self.steps.get(&call).and_then(|it| it.as_call()) else { return false };
-        let record = parent.inner.as_ref().filter(|it| it.opened_in != parent.attempt());
-        record.is_some_and(|record| {
-            let mut open = self.inner_steps(call).filter_map(|(_, step)| step.link.as_deref());
-            open.any(|other| {
-                let is_irreversible = other.local.is_some_and(|local| local.irreversible);
-                is_nested(&other.id, id) || is_irreversible && is_nested(id, &other.id)
-            }) || record.finished.keys().any(|inside| is_nested(inside, id))
-        })
     }
 
     /// Files the outcome of an inner step. That happens even while the call is being stopped, since

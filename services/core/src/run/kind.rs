@@ -53,7 +53,10 @@ impl CallStep {
         // One agent's progress means nothing to another.
         if agent != self.agent {
             self.checkpoint = Json::null();
-            self.inner.iter_mut().for_each(|record| record.finished.clear());
+            if let Some(record) = &mut self.inner {
+                record.finished.clear();
+                record.retried.clear();
+            }
         }
         self.agent = agent;
         self.progress = CallProgress::Ready;

@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 /// A shorter hold is no worse than a slow commit, which any timeout around a step must allow for.
 const LONG_FROM: Duration = Duration::from_millis(250);
+const ADVICE: &str = "if a timeout led from one to the other, give the call's output, and otherwise \
+                      retry, which lets the held steps start";
 
 /// What is known against a new step.
 pub(super) struct Hold {
@@ -36,34 +38,29 @@ impl Hold {
 
     /// Notes that the agent asks for another step, which may have a side effect.
     pub fn note_other(&mut self, name: &str, now: Instant) {
-        if self.is_long(now) {
+        if now >= self.since + LONG_FROM {
             self.fallback.get_or_insert_with(|| name.to_owned());
         }
     }
 
-    /// `accepted` is the error that a person has answered with a retry, which overrules it.
-    pub fn objection(
-        &self,
-        asked: &InnerStep,
-        accepted: Option<&StepError>,
-        now: Instant,
-    ) -> Option<Objection> {
-        if self.may_be_stray && self.is_long(now) {
+    /// Returns why the step may not start. A person's retry may have overruled a fallback.
+    pub fn objection(&self, asked: &InnerStep, is_overruled: bool) -> Option<Objection> {
+        if self.may_be_stray {
             return Some(Objection::Stray);
         }
-        let fallback = self.fallback.as_ref().filter(|_| may_have_effect(asked))?;
+        let fallback =
+            self.fallback.as_ref().filter(|_| may_have_effect(asked) && !is_overruled)?;
         let name = &asked.name;
-        let error = Code::Diverged.error(format!(
+        Some(Objection::Fallback(Code::Diverged.error(format!(
             "`{name}` was held back behind the recorded steps, and meanwhile the agent asked for \
-             `{fallback}`, so `{name}` has not started; if a timeout led from one to the other, give \
-             the call's output, and otherwise retry, which lets both happen"
-        ));
-        (accepted != Some(&error)).then_some(Objection::Fallback(error))
+             `{fallback}`, so `{name}` has not started; {ADVICE}"
+        ))))
     }
+}
 
-    fn is_long(&self, now: Instant) -> bool {
-        now >= self.since + LONG_FROM
-    }
+/// Whether this is the error of an [`Objection::Fallback`], which only a person can retry.
+pub(super) fn is_objection(error: &StepError) -> bool {
+    error.is(Code::Diverged) && error.message.ends_with(ADVICE)
 }
 
 /// Only the orchestrator knows the effect of a contract that is invoked.

@@ -3,11 +3,11 @@
 //! The orchestrator decides about each step. The worker adds what only it can see: whether the
 //! agent has asked for all that is on record, and whether the agent has anything left to do.
 //!
-//! Invariant: no new step starts until the attempt has asked for every recorded one. An attempt
-//! that has gone another way is so stopped before it can repeat a side effect. The exception is a step
-//! inside an irreversible one that is running, since stopping that would leave it in doubt.
+//! Invariant: no new step starts until the attempt has asked for every recorded one inside the step
+//! around it, or inside the call if there is none. An attempt that has gone another way is so stopped
+//! before it can repeat a side effect.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use belay_protocol::inner::{
@@ -16,7 +16,7 @@ use belay_protocol::inner::{
 use belay_protocol::{Code, Outcome, StepError, Task};
 use tokio::time::Instant;
 
-use super::hold::{Hold, Objection, may_have_effect};
+use super::hold::{Hold, Objection, is_objection, may_have_effect};
 use super::replay_order::ReplayOrder;
 
 /// A step that began unasked and ends within this time takes one report and one commit, not two.
@@ -57,6 +57,15 @@ pub(super) struct OpenStep {
     phase: Phase,
 }
 
+/// A recorded step that the attempt has yet to ask for.
+struct Expected {
+    /// Its position in the record.
+    index: usize,
+    step: RecordedStep,
+    /// The step around it that is being retried within this attempt. Steps outside that need not wait.
+    retry_of: Option<String>,
+}
+
 /// What is due once a call's deadline has come.
 pub(super) enum Due {
     Report(Vec<StepReport>),
@@ -68,12 +77,13 @@ pub(super) enum Due {
 /// The open steps of one attempt, and the recorded ones that it has yet to ask for.
 pub(super) struct InnerSteps {
     open: BTreeMap<String, OpenStep>,
-    /// Each has its position in the record.
-    expected: HashMap<String, (usize, RecordedStep)>,
+    expected: HashMap<String, Expected>,
+    /// The steps that a person has said to make again. They are known to be on the first path.
+    retried: HashSet<String>,
     /// The steps inside others that are open, which a retry of those must ask for again. Each has the time that it took.
     nested: Vec<(RecordedStep, Duration)>,
     order: ReplayOrder,
-    previous_error: Option<StepError>,
+    is_objection_overruled: bool,
     errors: HashMap<String, StepError>,
     may_start: bool,
     timeout: Duration,
@@ -85,12 +95,14 @@ pub(super) struct InnerSteps {
 impl InnerSteps {
     pub fn new(task: &Task, now: Instant) -> Self {
         let recorded = task.recorded_steps.iter().flatten().cloned().enumerate();
+        let expected = recorded.map(|(index, step)| Expected { index, step, retry_of: None });
         Self {
             open: BTreeMap::new(),
-            expected: recorded.map(|(index, step)| (step.id.clone(), (index, step))).collect(),
+            expected: expected.map(|it| (it.step.id.clone(), it)).collect(),
+            retried: task.retried_steps.iter().cloned().collect(),
             nested: Vec::new(),
             order: ReplayOrder::new(task.recorded_steps.as_deref().unwrap_or_default()),
-            previous_error: task.previous_error.clone(),
+            is_objection_overruled: task.previous_error.as_ref().is_some_and(is_objection),
             errors: HashMap::new(),
             may_start: task.may_start_steps(),
             timeout: Duration::from_millis(task.timeout_ms as u64),
@@ -118,25 +130,19 @@ impl InnerSteps {
         self.changed_at = now;
         self.asked_at = now;
         let mut reports = self.take_unreported();
-        let recorded = self.expected.remove(&asked.id).map(|(_, step)| step);
         let id = asked.id.clone();
-        // A person's retry forgets a step that has failed, but not the steps that finished inside it.
-        let is_recorded = recorded.is_some() || self.expects_inside(&id);
+        let recorded = self.expected.remove(&id).map(|it| it.step);
+        let is_known = recorded.is_some() || self.retried.remove(&id);
         self.order.note_asked(&id, now);
         if self.expected.is_empty() {
             self.order.stop_pacing();
         }
-        if may_have_effect(&asked)
-            || recorded.is_none_or(|step| step.has_effect && step.end_seq.is_some())
-        {
+        if may_have_effect(&asked) || !is_known || recorded.is_some_and(|it| it.has_had_effect()) {
             let held = self.open.values_mut().filter(|it| matches!(it.phase, Phase::Held(_)));
             held.for_each(|step| step.hold.note_other(name, now));
         }
-        let around = self.steps_around(&id).next_back();
-        // Other branches say nothing of a step, if the one around it is known to be on the first path.
-        let may_be_stray = !is_recorded
-            && self.order.is_hasty()
-            && around.map_or(!self.expected.is_empty(), |(id, _)| self.expects_inside(id));
+        let is_ahead = !is_known && self.is_ahead_of_record(&id);
+        let around = self.step_around(&id).map(|(_, outer)| &outer.hold);
         let mut step = OpenStep {
             name: name.clone(),
             uses_model: asked.local.is_some_and(|local| local.uses_model),
@@ -144,31 +150,40 @@ impl InnerSteps {
             began: now,
             span_id: 0,
             is_irreversible: asked.local.is_some_and(|local| local.irreversible),
-            hold: Hold::new(now, may_be_stray, around.map(|(_, outer)| &outer.hold)),
+            hold: Hold::new(now, is_ahead && self.order.is_hasty(), around),
             phase: Phase::Reported,
         };
         if is_started {
             step.phase = Phase::Running(Some(asked));
-        } else if is_recorded {
+        } else if is_known {
             reports.push(report_of(asked, false));
         } else {
             step.phase = Phase::Held(asked);
-            if !self.expected.is_empty() {
-                self.order.give_up();
-            }
+        }
+        if is_ahead {
+            self.order.give_up();
         }
         self.open.insert(id, step);
-        reports.extend(self.release_held(now));
+        reports.extend(self.release_held());
         Ok(reports)
     }
 
-    /// Returns the open steps around this one, from the outermost.
-    fn steps_around(&self, id: &str) -> impl DoubleEndedIterator<Item = (&String, &OpenStep)> {
-        id.match_indices('/').filter_map(|(end, _)| self.open.get_key_value(&id[..end]))
+    /// Returns the innermost open step around this one.
+    fn step_around(&self, id: &str) -> Option<(&String, &OpenStep)> {
+        id.rmatch_indices('/').find_map(|(end, _)| self.open.get_key_value(&id[..end]))
     }
 
-    fn expects_inside(&self, outer: &str) -> bool {
-        self.expected.keys().any(|inside| is_nested(inside, outer))
+    /// Whether a step's start depends on another. Steps outside the one around it say nothing of
+    /// it, since that one is known to be on the first path.
+    fn depends_on(&self, id: &str, other: &str) -> bool {
+        self.step_around(id).is_none_or(|(outer, _)| is_nested(other, outer))
+    }
+
+    fn is_ahead_of_record(&self, id: &str) -> bool {
+        self.expected.iter().any(|(other, expected)| {
+            expected.retry_of.as_ref().is_none_or(|outer| is_nested(id, outer))
+                && self.depends_on(id, other)
+        })
     }
 
     /// Drops a held step that its caller no longer waits for. It returns the error that the step ends
@@ -178,7 +193,7 @@ impl InnerSteps {
         self.open.remove(id);
         self.changed_at = now;
         let error = Code::Diverged.error("the step was cancelled before it could start");
-        Some((error, self.release_held(now)))
+        Some((error, self.release_held()))
     }
 
     /// Returns a step that the agent is at work on.
@@ -233,9 +248,10 @@ impl InnerSteps {
         if step.phase != Phase::Running(None) {
             return None;
         }
-        for (inside, took) in self.nested.extract_if(.., |(inside, _)| is_nested(&inside.id, id)) {
+        for (step, took) in self.nested.extract_if(.., |(inside, _)| is_nested(&inside.id, id)) {
             self.order.note_saved(took);
-            self.expected.insert(inside.id.clone(), (0, inside));
+            let retry_of = Some(id.to_owned());
+            self.expected.insert(step.id.clone(), Expected { index: 0, step, retry_of });
         }
         Some(step)
     }
@@ -259,7 +275,7 @@ impl InnerSteps {
             let inside = RecordedStep { id, name: step.name, ..RecordedStep::default() };
             self.nested.push((inside, now - step.began));
         }
-        self.release_held(now)
+        self.release_held()
     }
 
     /// Returns the error that a step has ended in.
@@ -270,9 +286,9 @@ impl InnerSteps {
     /// Gives what takes the place of the attempt's result, if it has left out a recorded step with
     /// a side effect.
     pub fn check_result(&self) -> Result<(), Outcome> {
-        let left_out = self.expected.values().filter(|(_, step)| step.has_effect);
-        let first = left_out.min_by_key(|(index, _)| *index);
-        first.map_or(Ok(()), |(_, step)| Err(self.diverged(None, &step.name)))
+        let left_out = self.expected.values().filter(|it| it.step.has_effect);
+        let first = left_out.min_by_key(|it| it.index);
+        first.map_or(Ok(()), |it| Err(self.diverged(None, &it.step.name)))
     }
 
     /// A timeout that first passed may be all that is missing, so a hasty attempt is no fault.
@@ -329,14 +345,14 @@ impl InnerSteps {
             reports.extend(self.take_unreported());
             return Due::Report(reports);
         }
-        let recorded = self.expected.values().min_by_key(|(index, _)| *index);
+        let recorded = self.expected.values().min_by_key(|it| it.index);
         match self.held().next().zip(recorded) {
             _ if self.is_busy() => Due::Timeout,
             _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
-            Some(((held, _), (_, recorded))) => {
-                Due::Abandon(self.diverged(Some(&held.name), &recorded.name))
+            Some(((held, _), recorded)) => {
+                Due::Abandon(self.diverged(Some(&held.name), &recorded.step.name))
             }
-            None => self.objection(now).map_or(Due::Timeout, Due::Abandon),
+            None => self.objection().map_or(Due::Timeout, Due::Abandon),
         }
     }
 
@@ -387,22 +403,25 @@ impl InnerSteps {
         })
     }
 
+    fn objections(&self) -> impl Iterator<Item = (&String, Objection)> {
+        self.held().filter_map(|(step, asked)| {
+            Some((&asked.id, step.hold.objection(asked, self.is_objection_overruled)?))
+        })
+    }
+
     /// Gives what the attempt ends in, if a held step may not start even once the record is complete.
-    fn objection(&self, now: Instant) -> Option<Outcome> {
-        let accepted = self.previous_error.as_ref();
-        let all = self.held().filter_map(|(step, asked)| step.hold.objection(asked, accepted, now));
+    fn objection(&self) -> Option<Outcome> {
         // A paced attempt may settle it without a person.
-        Some(match all.min_by_key(|it| !matches!(it, Objection::Stray))? {
+        Some(match self.objections().min_by_key(|(_, it)| !matches!(it, Objection::Stray))?.1 {
             Objection::Stray => self.hasty_suspension(),
             Objection::Fallback(error) => Outcome::Fault(error),
         })
     }
 
-    fn release_held(&mut self, now: Instant) -> Vec<StepReport> {
-        let are_all_free = self.expected.is_empty() && self.objection(now).is_none();
+    fn release_held(&mut self) -> Vec<StepReport> {
+        let doubted: Vec<_> = self.objections().map(|(id, _)| id).collect();
         let is_free = |id: &&String| {
-            let mut around = self.steps_around(id);
-            are_all_free || around.any(|(id, it)| it.is_irreversible && !self.expects_inside(id))
+            !self.is_ahead_of_record(id) && !doubted.iter().any(|other| self.depends_on(id, other))
         };
         let free: Vec<_> =
             self.held().map(|(_, asked)| &asked.id).filter(is_free).cloned().collect();

@@ -64,7 +64,7 @@ impl ReplayOrder {
             let Some(timing) = step.timing else { continue };
             order.awaited.extend([timing.opened_seq].into_iter().chain(step.end_seq));
             let place = (step.end_seq.unwrap_or(i64::MAX), timing.opened_seq);
-            let has_had_effect = step.has_effect && step.end_seq.is_some();
+            let has_had_effect = step.has_had_effect();
             let recorded = Recorded { place, timing, has_had_effect, pace: step.pace, due: None };
             order.recorded.insert(step.id.clone(), recorded);
         }
