@@ -3440,7 +3440,9 @@ components:
       - pool
       - recent
     AgentHealth:
-      description: How an agent's attempts went in the cluster's newest 200 runs that the caller may see.
+      description: >-
+        How an agent's attempts went in the cluster's newest 200 runs that the caller
+        may see.
       type: object
       properties:
         attempts:
