@@ -56,4 +56,18 @@ mod kafka {
         assert_eq!(each(&p.calls(), "/attempt"), json!([1, 2, 1]));
         assert_eq!(p.belay(&["verify"]).code, 0);
     }
+
+    #[test]
+    fn a_grant_is_in_no_transaction() {
+        let p = Project::on_kafka();
+        p.agent("a", "echo", json!({"effect": "irreversible"}));
+        p.chain(&[pass_on("a")]);
+        assert_eq!(p.run([json!({"id": "paid"})]).code, 0);
+        let shown = p.kcat("controls").args(["-Ceq", "-f", "%h%s\n"]).output().unwrap();
+        let shown = String::from_utf8(shown.stdout).unwrap();
+        let grant = shown.lines().find(|record| record.contains(r#""grant""#)).unwrap();
+        // Each record of a transaction has a tag among its headers.
+        assert!(grant.starts_with('{'), "{grant}");
+        assert_eq!(p.calls().len(), 1);
+    }
 }

@@ -2,14 +2,16 @@
 
 use std::io::Write;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
-use crate::rig::{Project, each, until};
+use crate::rig::{PATIENCE, Project, each, until};
 use crate::runs::{assert_no_step_went_back, counting, pass_on};
-use crate::topics::administer;
+use crate::topics::{administer, client_config};
 
 pub fn tickets(ids: std::ops::Range<usize>) -> Vec<u8> {
     ids.map(|id| format!("{{\"id\": {id}}}\n")).collect::<String>().into()
@@ -131,6 +133,44 @@ fn a_long_task_is_started_once_while_workers_and_owners_change() {
         |id| p.plain(&["events", &format!("w:{id}"), "--json", "--server", &second.address()]).out;
     assert!((0..6).all(|id| !events(id).contains("AttemptLost")));
     assert_eq!(p.plain(&["runs", "--json", "--server", &second.address()]).lines().len(), 6);
+}
+
+#[test]
+fn inputs_whose_transaction_a_rebalance_has_failed_are_each_taken_once() {
+    let p = Project::on_kafka();
+    counting(&p);
+    let node = p.node(&[]);
+    // It reads another topic, so its coming and going changes only the group's generation.
+    let mut config = client_config();
+    config.set("group.id", p.topic("intake")).set("enable.auto.commit", "false");
+    config.set("partition.assignment.strategy", "cooperative-sticky");
+    let visitor: BaseConsumer = config.set("heartbeat.interval.ms", "100").create().unwrap();
+    let producer: BaseProducer = client_config().create().unwrap();
+    let inputs = p.topic("w.in");
+    let send =
+        |record: &[u8]| producer.send(BaseRecord::<(), _>::to(&inputs).payload(record)).unwrap();
+    let began = Instant::now();
+    let mut rounds = 0;
+    while !node.log().contains("intake tries a batch again") {
+        assert!(began.elapsed() < PATIENCE, "no rebalance came during a transaction");
+        match rounds % 20 {
+            0 => visitor.subscribe(&[&p.topic("escalations")]).unwrap(),
+            10 => visitor.unsubscribe(),
+            _ => {}
+        }
+        send(b"no JSON");
+        // Repeats keep a transaction open for most of the time, and make no more work.
+        for _ in 0..10 {
+            send(&tickets(rounds..rounds + 1));
+            visitor.poll(Duration::from_millis(5));
+        }
+        rounds += 1;
+    }
+    producer.flush(PATIENCE).unwrap();
+    drop(visitor);
+
+    assert_each_once(&p.consume("w.out", rounds), rounds);
+    assert_eq!((p.consume("rejected", rounds).len(), p.calls().len()), (rounds, 3 * rounds));
 }
 
 #[test]

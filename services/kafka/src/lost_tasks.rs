@@ -118,19 +118,25 @@ impl Sweeper {
         for attempt in attempts {
             by_agent.entry(&attempt.agent).or_default().insert(attempt.key.as_bytes(), attempt);
         }
-        let mut missing = Vec::new();
-        for (agent, mut by_key) in by_agent {
+        let mut unread = OffsetRanges::new();
+        let mut missing = BTreeMap::new();
+        for (agent, by_key) in by_agent {
             // Nothing can be resent until the topic exists again.
-            let Some(unread) = self.unread_tasks(agent)? else {
+            let Some(ranges) = self.unread_tasks(agent)? else {
                 self.cluster.topics.need(self.cluster.tasks(agent));
                 continue;
             };
-            Scanner::of_committed(&self.cluster)?.read(unread, |task| {
-                by_key.remove(task.key().unwrap_or_default());
-            })?;
-            missing.extend(by_key.into_values().cloned());
+            unread.extend(ranges.into_iter().filter(|(_, range)| !range.is_empty()));
+            missing.insert(self.cluster.tasks_topic(agent), by_key);
         }
-        Ok(missing)
+        if !unread.is_empty() {
+            Scanner::of_committed(&self.cluster)?.read(unread, |task| {
+                if let Some(by_key) = missing.get_mut(task.topic()) {
+                    by_key.remove(task.key().unwrap_or_default());
+                }
+            })?;
+        }
+        Ok(missing.into_values().flat_map(HashMap::into_values).cloned().collect())
     }
 
     fn unleased(&self) -> Result<BTreeSet<Attempt>> {

@@ -1,6 +1,7 @@
 //! Reads single partitions through one consumer, which keeps a queue for each of them.
 
 use std::cell::Cell;
+use std::ffi::CString;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rdkafka::Offset;
+use rdkafka::bindings as native;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -76,6 +78,24 @@ impl PartitionReader {
             }
         }
         self.queue.poll(timeout)
+    }
+
+    /// Returns the partition's end as the latest fetch has told it, beyond any open transaction.
+    #[allow(unsafe_code)]
+    pub fn known_end(&self) -> Option<i64> {
+        let topic = CString::new(self.at.0.as_str()).ok()?;
+        let (mut first, mut end) = (-1, -1);
+        // SAFETY: the consumer, the name and both offsets outlive the call.
+        unsafe {
+            native::rd_kafka_get_watermark_offsets(
+                self.client().native_ptr(),
+                topic.as_ptr(),
+                self.at.1,
+                &raw mut first,
+                &raw mut end,
+            );
+        }
+        (end >= 0).then_some(end)
     }
 
     /// Sets what is called whenever the partition's queue stops being empty.

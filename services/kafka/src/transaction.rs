@@ -25,7 +25,8 @@ const ABORT_TIME: Duration = Duration::from_secs(2);
 /// Records are held back up to this size, and then given to librdkafka together. It registers their
 /// partitions 1 ms after the first, and any that come later cost another request.
 const MAX_STAGED_BYTES: usize = 1 << 20;
-const MAX_THROTTLE: Duration = Duration::from_millis(100);
+/// With a shorter limit, overloaded brokers get no rest, and so every other request waits too.
+const MAX_THROTTLE: Duration = Duration::from_millis(250);
 
 /// Writes one transaction at a time. After an error the outcome is unknown unless `abort` succeeds,
 /// so create another producer with the same id.
@@ -117,6 +118,10 @@ impl TransactionalProducer {
             Deliveries { refusals: cluster.refusals.clone(), marked: Mutex::default() };
         let producer = Arc::new(cluster.create::<_, BaseProducer<_>>(config, deliveries)?.into());
         deliveries::serve::<Deliveries>(&producer)?;
+        // librdkafka drops its first connections at its first metadata. If that cuts off its search
+        // for the coordinator, it rests for half a second.
+        metadata::of_topic(producer.client(), &cluster.name("commands"), REQUEST_TIMEOUT)
+            .context("transactions could not be set up")?;
         producer.init_transactions(REQUEST_TIMEOUT).context("transactions could not be set up")?;
         let now = Instant::now();
         let tagger = Tagger::new(cluster.name("")).into();

@@ -32,7 +32,7 @@ pub trait Log {
     }
 
     /// Returns a time by which the message before the last `unhandled` had been sent, if it has
-    /// waited for a new owner.
+    /// had to wait.
     fn sent_by_ms(&self, _unhandled: usize) -> Option<Millis> {
         None
     }

@@ -49,6 +49,9 @@ const GROUPS_PER_TRANSACTION: usize = 16;
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many failures in a row are put down to a rebalance. Any more are reported.
 const QUIET_FAILURES: u32 = 20;
+/// How often a batch that was aborted is sent again as it is. It grows each time, but to read it
+/// again takes several requests, during which this member holds up its group's rebalance.
+const RESENDS: u32 = 2;
 
 /// Starts a thread for the input topics, and one for all the triggers. Once it returns, a
 /// trigger misses no new record. The project's definitions must have been sent first; see
@@ -99,9 +102,15 @@ impl Intake<'_> {
         let mut reader = InputReader::join(self.cluster, subscription, acknowledged.clone())?;
         let mut batch = Batch::default();
         let mut failures = 0;
-        while goes_on() {
-            transactions.throttle();
-            reader.gather(&mut batch)?;
+        let mut was_full = false;
+        loop {
+            if !was_full {
+                transactions.throttle();
+            }
+            if !goes_on() {
+                return Ok(());
+            }
+            was_full = reader.gather(&mut batch)?;
             guard.check()?;
             if batch.0.is_empty() {
                 continue;
@@ -121,13 +130,14 @@ impl Intake<'_> {
             failures += 1;
             // The cause is usually a rebalance, and leaving the group over it would only cause
             // another.
-            tracing::info!("intake reads a batch again: {error:#}");
+            tracing::info!("intake tries a batch again: {error:#}");
             if !is_aborted {
                 transactions = take_over()?;
             }
-            batch = reader.rewind(&batch)?;
+            if !is_aborted || failures > RESENDS {
+                batch = reader.rewind(&batch)?;
+            }
         }
-        Ok(())
     }
 
     /// Commits the batch, and leaves in it whatever was not committed.

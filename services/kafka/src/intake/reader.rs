@@ -86,7 +86,8 @@ impl<'a> InputReader<'a> {
     }
 
     /// Adds the waiting records to the batch, and drops those of partitions that were revoked.
-    pub fn gather(&mut self, batch: &mut Batch) -> Result<()> {
+    /// Returns whether it has taken all that it may.
+    pub fn gather(&mut self, batch: &mut Batch) -> Result<bool> {
         self.retry_waiting(batch)?;
         self.steer()?;
         let member = self.member.clone();
@@ -115,7 +116,7 @@ impl<'a> InputReader<'a> {
             let at = self.topic_partition(*at);
             firsts.get(&at).into_iter().for_each(|first| part.report_gaps(&at, *first));
         }
-        Ok(())
+        Ok(records >= BATCH_RECORDS || bytes >= BATCH_BYTES)
     }
 
     /// Gives a record to the workflows that have come to it, and returns how many those are.

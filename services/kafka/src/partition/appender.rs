@@ -73,6 +73,18 @@ impl Appender {
         }
         Ok(offset)
     }
+
+    /// Sends the grant of a claim that is committed. A worker that misses it claims again.
+    ///
+    /// In a transaction it would be hidden until those of the other owners had ended too, since
+    /// all write to one partition.
+    pub fn send_grant(&self, record: &[u8]) {
+        let topic = self.cluster.name("controls");
+        let to = FutureRecord::<(), _>::to(&topic).partition(0);
+        if let Err((cause, _)) = self.producer.send_result(to.payload(record)) {
+            tracing::warn!("a claim is granted later: {cause}");
+        }
+    }
 }
 
 impl Drop for Appender {

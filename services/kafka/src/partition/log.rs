@@ -99,7 +99,7 @@ impl SharedLog for KafkaLog {
         marks.ok().map(|(_, end)| end)
     }
 
-    fn take_over(&self, since: i64) -> Result<Box<dyn Writer>> {
+    fn take_over(&self, since: &mut dyn FnMut() -> Result<i64>) -> Result<Box<dyn Writer>> {
         let writer = PartitionWriter::take_over(self.cluster.clone(), self.partition, since)?;
         // This comes second, so that a `belay repartition` which it misses will fence the writer.
         self.cluster.require_same_partitions()?;
@@ -312,6 +312,10 @@ impl Cursor for KafkaCursor {
 
     fn end(&mut self) -> Result<i64> {
         self.fetch_end(false)
+    }
+
+    fn known_end(&self) -> Option<i64> {
+        self.reader.known_end()
     }
 
     fn position(&mut self) -> Result<i64> {

@@ -10,7 +10,7 @@ use belay_core::publish::{Publication, PublishError};
 use belay_orchestrator::replica::records::versioned;
 use belay_orchestrator::replica::{Bundle, Holder, Stream, Writer};
 use belay_orchestrator::{Envelope, Message, Outgoing, OutgoingRecord};
-use belay_protocol::{Json, Task};
+use belay_protocol::{Directive, Json, Task};
 use belay_store::Keys;
 
 use super::appender::{Appender, HeldTask};
@@ -38,6 +38,8 @@ pub(super) struct PartitionWriter {
     /// The batch's records for `events` that have not joined its transaction.
     bundle: Bundle,
     tasks: Vec<HeldTask>,
+    /// The batch's grants of claims, which are sent once it is committed.
+    grants: Vec<Vec<u8>>,
     /// Whether a task of the batch must go in a transaction, whatever else the batch has.
     needs_transaction: bool,
     publisher: Publisher,
@@ -66,19 +68,25 @@ struct StickyPartitioner {
 }
 
 impl PartitionWriter {
-    pub fn take_over(cluster: Cluster, partition: u16, since: i64) -> Result<Self> {
+    pub fn take_over(
+        cluster: Cluster,
+        partition: u16,
+        since: &mut dyn FnMut() -> Result<i64>,
+    ) -> Result<Self> {
         let id = format!("partition.{partition}");
         let transactions = TransactionalProducer::take_over(&cluster, &id, TRANSACTION_TIMEOUT)?;
         let events = cluster.name(topic(Stream::Events));
         // The first commit records these topics' ids, and an outdated id would mislead every node.
         let named = [&events, &cluster.name(topic(Stream::Commands))];
         cluster.topics.guard().confirm(transactions.client(), named)?;
+        let since = since()?;
         torn::owner::repair(&cluster, &transactions, partition, since)?;
         Ok(Self {
             transactions,
             appender: None,
             bundle: Bundle::default(),
             tasks: Vec::new(),
+            grants: Vec::new(),
             needs_transaction: false,
             publisher: Publisher::new(cluster.clone()),
             events,
@@ -309,7 +317,10 @@ impl Writer for PartitionWriter {
         });
         let commands: Vec<_> = commands.collect::<Result<_>>()?;
         let controls = outgoing.iter().filter_map(|it| match it {
-            Outgoing::Control(control) => Some(self.cluster.control_record(control)),
+            Outgoing::Control(control) => {
+                let is_grant = matches!(control.directive, Directive::Grant { .. });
+                Some(self.cluster.control_record(control).map(|record| (is_grant, record)))
+            }
             _ => None,
         });
         let controls: Vec<_> = controls.collect::<Result<_>>()?;
@@ -319,7 +330,11 @@ impl Writer for PartitionWriter {
             let partition = Some(self.cluster.partition_of(id));
             self.transactions.send(Destination { topic, partition, key: Some(id) }, &record)?;
         }
-        for record in controls {
+        for (is_grant, record) in controls {
+            if is_grant && self.appender.is_some() {
+                self.grants.push(record);
+                continue;
+            }
             // Workers read only this partition, however many the topic has been given.
             let topic = &self.cluster.name("controls");
             self.transactions
@@ -367,6 +382,9 @@ impl Writer for PartitionWriter {
             None => self.commit_transaction(&last)?,
         };
         self.tasks.clear();
+        if let Some(appender) = &self.appender {
+            self.grants.drain(..).for_each(|record| appender.send_grant(&record));
+        }
         self.needs_transaction = false;
         // The first commit only takes the partition over, which says nothing about the other
         // topics.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::group::Member;
 use crate::metadata::{self, TopicPartition};
 use crate::scan::{OffsetRanges, Scanner};
-use crate::{Cluster, lock};
+use crate::{Cluster, REQUEST_TIMEOUT, lock};
 
 /// The most records that an offset's metadata names, since brokers accept 4 KiB of it. A
 /// transaction tears along brokers, so this many partitions are enough to show it.
@@ -140,17 +140,22 @@ pub(crate) fn is_any_aborted(cluster: &Cluster, wrote: &[(String, i32, i64)]) ->
     let ranges =
         wrote.iter().map(|(topic, partition, at)| ((cluster.name(topic), *partition), *at..at + 1));
     let mut unseen: OffsetRanges = ranges.collect();
-    let scanner = Scanner::of_all(cluster)?;
+    // This is made first, so that it connects while the other client asks.
+    let scanner = Scanner::of_committed(cluster)?;
+    let client = cluster.metadata_client()?;
     // A record that has been deleted, alone or with its topic, is no evidence of an abort.
     let topics: BTreeSet<_> = unseen.keys().map(|(topic, _)| topic).collect();
-    let existing = topics.into_iter().map(|topic| scanner.partitions_of(topic));
-    let existing = existing.collect::<Result<Vec<_>>>()?.concat();
+    let existing = topics.iter().map(|it| metadata::of_topic(client.client(), it, REQUEST_TIMEOUT));
+    let existing = existing.collect::<Result<Vec<_>, _>>()?.concat();
     unseen.retain(|topic_partition, _| existing.contains(topic_partition));
-    let kept = scanner.until_the_end(scanner.offsets(unseen.keys(), Offset::Beginning)?)?;
-    unseen.retain(|topic_partition, range| {
-        kept.get(topic_partition).is_some_and(|kept| kept.contains(&range.start))
+    let offsets = |at| metadata::offsets(&client, unseen.keys(), at, REQUEST_TIMEOUT);
+    let (firsts, ends) = (offsets(Offset::Beginning)?, offsets(Offset::End)?);
+    unseen.retain(|at, range| {
+        firsts
+            .get(at)
+            .zip(ends.get(at))
+            .is_some_and(|(first, end)| (*first..*end).contains(&range.start))
     });
-    Scanner::of_committed(cluster)?
-        .read(unseen.clone(), |record| _ = unseen.remove(&metadata::of_record(record)))?;
+    scanner.read(unseen.clone(), |record| _ = unseen.remove(&metadata::of_record(record)))?;
     Ok(!unseen.is_empty())
 }

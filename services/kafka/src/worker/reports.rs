@@ -79,9 +79,11 @@ async fn forward(
             let is_heartbeat = matches!(report.outcome, Outcome::Heartbeat { .. });
             let is_first = ledger.update(|ledger| ledger.reported(&attempt, is_final));
             let sent_at = Instant::now();
-            // A result may go directly if no report came before it, since it then has no order to
-            // keep.
-            let ack = match is_first && matches!(report.outcome, Outcome::Result { .. }) {
+            // The first report has no order to keep. Nothing follows a result, and a claim that is
+            // overtaken by the attempt's end is refused.
+            let may_go_directly =
+                matches!(report.outcome, Outcome::Result { .. } | Outcome::Claim { .. });
+            let ack = match is_first && may_go_directly {
                 true => sender.deliver(report.into()).left_future(),
                 false => sender.send(report.into()).await?.right_future(),
             };

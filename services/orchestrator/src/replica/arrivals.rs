@@ -1,21 +1,23 @@
-//! Tells a new owner how old the commands are that the owner before has left unread.
+//! Tells an owner how old the commands are that it reads late: those that the owner before has
+//! left, and those that an open transaction has hidden.
 //!
-//! Without that, the last heartbeat of a dead worker would renew a whole lease at the takeover. A
+//! Without that, the last heartbeat of a dead worker would renew a whole lease when it is read. A
 //! record's own time would not do, since it is from another machine's clock.
 
 use std::collections::VecDeque;
 
 use belay_protocol::Millis;
 
-use super::SharedLog;
+use super::{Cursor, SharedLog};
 
 /// A busy owner commits more often than this, and so costs its standby no request.
 const SILENT_AFTER_MS: Millis = 300;
-const LOOK_EVERY_MS: Millis = 1_000;
-/// These cover more than a lease.
-const LOOKS_KEPT: usize = 8;
+const ASK_EVERY_MS: Millis = 1_000;
+const GLANCE_EVERY_MS: Millis = 250;
+/// These cover more than a lease. A command from before them counts as newer than it is.
+const ENDS_KEPT: usize = 32;
 
-/// Where the commands ended at some times since the owner's last commit.
+/// Where the commands ended at some recent times.
 #[derive(Default)]
 pub(super) struct Arrivals {
     /// When this replica last read a commit of another owner.
@@ -31,18 +33,31 @@ impl Arrivals {
         self.ends.clear();
     }
 
-    /// Notes the end of the commands now and then, while the owner is silent.
+    /// Has a standby ask for the end of the commands now and then, while the owner is silent.
     pub fn watch(&mut self, log: &dyn SharedLog, clock: &dyn Fn() -> Millis) {
-        let is_recent = |at_ms: Millis, limit_ms| (clock() - at_ms).abs() < limit_ms;
-        if self.heard_at_ms.is_some_and(|at_ms| is_recent(at_ms, SILENT_AFTER_MS))
-            || is_recent(self.looked_at_ms, LOOK_EVERY_MS)
-        {
+        if self.heard_at_ms.is_none_or(|at_ms| (clock() - at_ms).abs() >= SILENT_AFTER_MS) {
+            self.look(ASK_EVERY_MS, || log.end_of_commands(), clock);
+        }
+    }
+
+    /// Has an owner note the end that its reader knows of, which takes no request.
+    pub fn glance(&mut self, commands: &dyn Cursor, clock: &dyn Fn() -> Millis) {
+        self.look(GLANCE_EVERY_MS, || commands.known_end(), clock);
+    }
+
+    fn look(
+        &mut self,
+        every_ms: Millis,
+        end: impl Fn() -> Option<i64>,
+        clock: &dyn Fn() -> Millis,
+    ) {
+        if (clock() - self.looked_at_ms).abs() < every_ms {
             return;
         }
-        let end = log.end_of_commands();
+        let new_end = end().filter(|end| self.ends.back().is_none_or(|(last, _)| last != end));
         self.looked_at_ms = clock();
-        self.ends.extend(end.map(|end| (end, self.looked_at_ms)));
-        self.ends.drain(..self.ends.len().saturating_sub(LOOKS_KEPT));
+        self.ends.extend(new_end.map(|end| (end, self.looked_at_ms)));
+        self.ends.drain(..self.ends.len().saturating_sub(ENDS_KEPT));
     }
 
     /// Returns a time by which the command at this offset had been sent, if one is known.

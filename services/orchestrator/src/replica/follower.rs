@@ -11,6 +11,9 @@ use super::records::{CommitRecord, LogRecord};
 use super::{Cursor, Read, SharedLog, Stream};
 use crate::{Reply, Waiters};
 
+/// A follower that is further behind must not keep its thread from seeing a stop or new orders.
+const MAX_READ_AT_ONCE: usize = 16;
+
 pub(super) struct Follower {
     events: Box<dyn Cursor>,
     buffer: WriteBuffer,
@@ -71,6 +74,19 @@ impl Follower {
                 }
             }
         }
+    }
+
+    /// Reads a few transactions that need no waiting for, and returns whether there were any.
+    pub fn read_arrived(&mut self, log: &dyn SharedLog, waiters: &Waiters) -> Result<bool> {
+        let began_at = self.position.offset;
+        for _ in 0..MAX_READ_AT_ONCE {
+            let before = self.position.offset;
+            self.follow(log, waiters, Duration::ZERO)?;
+            if self.position.offset == before {
+                break;
+            }
+        }
+        Ok(self.position.offset != began_at)
     }
 
     fn complete(&mut self, commit: CommitRecord, offset: i64, waiters: &Waiters) -> Result<()> {

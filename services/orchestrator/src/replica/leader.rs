@@ -37,7 +37,11 @@ pub(super) struct Takeover {
 }
 
 impl Takeover {
-    pub fn begin(log: &dyn SharedLog, owner: String, since: i64) -> Result<Self> {
+    pub fn begin(
+        log: &dyn SharedLog,
+        owner: String,
+        since: &mut dyn FnMut() -> Result<i64>,
+    ) -> Result<Self> {
         let mut writer = log.take_over(since)?;
         let record = CommitRecord { owner, next_command: -1, snapshot: -1, replies: vec![] };
         let topics = log.topic_ids();
@@ -50,6 +54,15 @@ impl Takeover {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Origin {
+    Offset(i64),
+    /// A direct command, which was taken when this was the next offset to read.
+    Direct {
+        before: i64,
+    },
+}
+
 pub(super) struct Leader {
     log: Rc<dyn SharedLog>,
     writer: Box<dyn Writer>,
@@ -57,8 +70,8 @@ pub(super) struct Leader {
     snapshots: Snapshots,
     config: ReplicaConfig,
     committed: Position,
-    /// The offset of each message in the latest batch that was received.
-    received: Vec<i64>,
+    /// Where each message of the latest batch has come from.
+    received: Vec<Origin>,
     next_command: i64,
     /// The end offset of the commands when this owner took over.
     backlog_end: i64,
@@ -100,6 +113,10 @@ impl Leader {
         })
     }
 
+    pub fn note_arrivals(&mut self, clock: &dyn Fn() -> Millis) {
+        self.arrivals.glance(&*self.commands, clock);
+    }
+
     /// A refusal may quote the command, whose subject is not known if it has become no run.
     fn encode_commit(
         &mut self,
@@ -133,10 +150,6 @@ impl Log for Leader {
     }
 
     fn receive(&mut self, timeout: Duration, limit: usize) -> Result<Option<Vec<Message>>> {
-        // A direct command has no offset of its own, and must not be taken for an old one.
-        if self.has_caught_up {
-            self.arrivals = Arrivals::default();
-        }
         let mut messages = Vec::new();
         let mut size = 0;
         let mut has_throttled = false;
@@ -156,7 +169,7 @@ impl Log for Leader {
                     _ => 0,
                 };
                 messages.push(envelope.into());
-                self.received.push(self.next_command);
+                self.received.push(Origin::Direct { before: self.next_command });
                 self.owes_confirmation = true;
                 timeout = Duration::ZERO;
             }
@@ -165,13 +178,13 @@ impl Log for Leader {
                     self.next_command = offset + 1;
                     size = size + bytes.len() + 1;
                     messages.push(command::admit(&*self.log, offset, bytes, &self.config));
-                    self.received.push(offset);
+                    self.received.push(Origin::Offset(offset));
                     timeout = Duration::ZERO;
                 }
                 Read::Unreadable { offset, cause } => {
                     let source = self.log.location(Stream::Commands, offset);
                     messages.push(Message::Unreadable { source, cause, original: Vec::new() });
-                    self.received.push(offset);
+                    self.received.push(Origin::Offset(offset));
                     self.next_command = offset + 1;
                     timeout = Duration::ZERO;
                 }
@@ -200,7 +213,10 @@ impl Log for Leader {
     }
 
     fn sent_by_ms(&self, unhandled: usize) -> Option<Millis> {
-        self.arrivals.sent_by_ms(*self.received.iter().nth_back(unhandled)?)
+        match *self.received.iter().nth_back(unhandled)? {
+            Origin::Offset(offset) => self.arrivals.sent_by_ms(offset),
+            Origin::Direct { .. } => None,
+        }
     }
 
     fn received_until(&mut self, now_ms: Millis) -> Result<Option<Millis>> {
@@ -223,8 +239,10 @@ impl Log for Leader {
         outgoing: &[Outgoing],
         unhandled: usize,
     ) -> Result<Option<Durability>> {
-        let first_unhandled = self.received.get(self.received.len() - unhandled);
-        let next_command = first_unhandled.copied().unwrap_or(self.next_command);
+        let next_command = match self.received.get(self.received.len() - unhandled) {
+            Some(&(Origin::Offset(offset) | Origin::Direct { before: offset })) => offset,
+            None => self.next_command,
+        };
         if buffer.is_empty()
             && outgoing.is_empty()
             && !self.owes_confirmation

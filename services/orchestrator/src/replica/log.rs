@@ -34,9 +34,10 @@ pub trait SharedLog {
     /// Returns the offset after the last command, unless the log is slow to say.
     fn end_of_commands(&self) -> Option<i64>;
 
-    /// Fences every earlier writer of the partition, and settles its open transaction. `since` is
-    /// the offset of a commit that the caller has read, before which there is nothing to settle.
-    fn take_over(&self, since: i64) -> Result<Box<dyn Writer>>;
+    /// Fences every earlier writer of the partition, and settles its open transaction. `since`
+    /// gives the offset of a commit that the caller has read, before which there is nothing to
+    /// settle. It is asked after the fence, when the last commit of the owner before can be read.
+    fn take_over(&self, since: &mut dyn FnMut() -> Result<i64>) -> Result<Box<dyn Writer>>;
 
     /// Returns the ids of the streams, which change when a stream is deleted and created again.
     fn topic_ids(&self) -> TopicIds;
@@ -79,6 +80,9 @@ pub trait Cursor {
 
     /// Returns the offset after the last record, whether or not that is committed.
     fn end(&mut self) -> Result<i64>;
+
+    /// Returns what [`Self::end`] was when the log last answered a read, without asking it.
+    fn known_end(&self) -> Option<i64>;
 
     /// Returns the offset below which everything has been read. It also moves past aborted records.
     fn position(&mut self) -> Result<i64>;

@@ -125,7 +125,13 @@ impl Replica {
             }
             (Role::Following(follower, takeover @ None), true) => {
                 let owner = format!("{}@{}", config.node_id, clock());
-                *takeover = Some(Takeover::begin(&*log, owner, follower.position.offset)?);
+                let mut read_last_commits = || {
+                    if follower.read_arrived(&*log, &config.waiters)? {
+                        self.arrivals.note_commit(clock());
+                    }
+                    Ok(follower.position.offset)
+                };
+                *takeover = Some(Takeover::begin(&*log, owner, &mut read_last_commits)?);
             }
             (Role::Following(follower, takeover), _) => {
                 let before = follower.position.offset;
@@ -158,6 +164,7 @@ impl Replica {
             }
             (Role::Leading(leading), true) => {
                 let (engine, leader) = &mut **leading;
+                leader.note_arrivals(clock);
                 engine.tick(leader, clock)?;
             }
             (Role::Leading(_), false) => return Self::new(log, partition, self.config),

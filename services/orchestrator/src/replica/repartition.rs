@@ -56,7 +56,7 @@ pub struct Contents {
 /// Fences a partition's owner, and returns the offset of a commit after which nothing counts.
 pub fn cut(log: &dyn SharedLog, store: &Arc<Store>, partition: u16) -> Result<i64> {
     let since = restore(log, store, partition, None)?;
-    Ok(Takeover::begin(log, OWNER.to_owned(), since)?.offset)
+    Ok(Takeover::begin(log, OWNER.to_owned(), &mut || Ok(since))?.offset)
 }
 
 impl Contents {
@@ -248,7 +248,7 @@ struct Transactions {
 
 impl Transactions {
     fn begin(log: &dyn SharedLog, since: i64) -> Result<Self> {
-        Ok(Self { writer: log.take_over(since)?, bytes: None })
+        Ok(Self { writer: log.take_over(&mut || Ok(since))?, bytes: None })
     }
 
     fn open(&mut self) -> Result<&mut (dyn Writer + 'static)> {

@@ -14,7 +14,7 @@ use belay_orchestrator::replica::{
     Bundle, Cursor, ExpectedOffset, Read, SharedLog, Stream, Superseded, Writer,
 };
 use belay_orchestrator::{Envelope, Escalation, Message, Outgoing, OutgoingRecord};
-use belay_protocol::{Control, Outcome, Report, Task};
+use belay_protocol::{Control, Directive, Outcome, Report, Task};
 use belay_store::TopicIds;
 
 use crate::rng::SeededRng;
@@ -60,7 +60,7 @@ impl Transaction {
     fn can_be_appended(&self) -> bool {
         self.records.iter().all(|(stream, ..)| *stream == Stream::Events)
             && self.tasks.iter().all(|task| task.attempt.number == 1)
-            && self.controls.is_empty()
+            && self.controls.iter().all(|it| matches!(it.directive, Directive::Grant { .. }))
             && self.ended.is_empty()
             && self.escalations.is_empty()
             && self.commands.is_empty()
@@ -83,7 +83,9 @@ pub struct Broker {
     late_commit: RefCell<Option<Transaction>>,
     /// Appends that are still on their way, which no takeover can abort.
     late_appends: RefCell<Vec<Transaction>>,
-    last_commit: Cell<Option<i64>>,
+    pub last_commit: Cell<Option<i64>>,
+    /// The commit from which the latest owner would have looked for a torn transaction.
+    pub settled_since: Cell<i64>,
     /// Whether the events still lack the marker of the last transaction.
     owes_marker: Cell<bool>,
     pub tasks: RefCell<TaskTopic>,
@@ -106,6 +108,7 @@ impl Broker {
             late_commit: RefCell::new(None),
             late_appends: RefCell::default(),
             last_commit: Cell::new(None),
+            settled_since: Cell::new(-1),
             owes_marker: Cell::new(false),
             tasks: RefCell::default(),
             committed: RefCell::default(),
@@ -152,6 +155,12 @@ impl Broker {
                 record.take_if(|(key, _)| !keys.insert(key.clone()));
             }
         }
+    }
+
+    /// Hides the commands that come from now on, as an open transaction does, or shows them all.
+    pub fn hide_commands(&self, hides: bool) {
+        let from = if hides { self.visible(Stream::Commands) } else { usize::MAX };
+        self.hidden_from[Stream::Commands as usize].set(from);
     }
 
     /// Returns the offset of the last commit record, if nothing is hidden or still to be applied.
@@ -267,7 +276,7 @@ impl SharedLog for Connection {
         Some(self.0.records(Stream::Commands).borrow().len() as i64)
     }
 
-    fn take_over(&self, _: i64) -> Result<Box<dyn Writer>> {
+    fn take_over(&self, since: &mut dyn FnMut() -> Result<i64>) -> Result<Box<dyn Writer>> {
         // A commit that was in progress may be either completed or aborted.
         if self.0.rng.one_in(2) {
             self.0.apply_late();
@@ -276,6 +285,7 @@ impl SharedLog for Connection {
         self.0.write_marker();
         let epoch = self.0.epoch.get() + 1;
         self.0.epoch.set(epoch);
+        self.0.settled_since.set(since()?);
         Ok(Box::new(Producer {
             broker: self.0.clone(),
             epoch,
@@ -358,6 +368,10 @@ impl Cursor for Reader {
 
     fn end(&mut self) -> Result<i64> {
         Ok(self.broker.records(self.stream).borrow().len() as i64)
+    }
+
+    fn known_end(&self) -> Option<i64> {
+        Some(self.broker.records(self.stream).borrow().len() as i64)
     }
 
     fn position(&mut self) -> Result<i64> {

@@ -88,6 +88,8 @@ pub struct Clients {
     /// The irreversible attempts that agents carried out.
     pub payments: Vec<Attempt>,
     transactions_read: usize,
+    /// The grants that are on their way, with the worker that each names.
+    grants: Vec<(Attempt, String)>,
     ended: usize,
     jobs: Vec<Job>,
     workers: usize,
@@ -107,6 +109,7 @@ impl Clients {
             cancelled: BTreeSet::new(),
             payments: Vec::new(),
             transactions_read: 0,
+            grants: Vec::new(),
             ended: 0,
             jobs: Vec::new(),
             workers: 0,
@@ -123,6 +126,7 @@ impl Clients {
         let broker = self.broker.clone();
         let rng = self.broker.rng.clone();
         self.read_topics();
+        self.read_grants();
         self.users();
         for job in std::mem::take(&mut self.jobs) {
             let unfinished = if rng.one_in(3) { self.advance(job) } else { Some(job) };
@@ -146,6 +150,17 @@ impl Clients {
         }
     }
 
+    /// A grant is sent after its commit, so later commits may overtake it.
+    fn read_grants(&mut self) {
+        for (attempt, worker) in self.grants.extract_if(.., |_| !self.broker.injects(2)) {
+            self.jobs.retain_mut(|job| {
+                // A worker that got the task late has missed this grant, and keeps claiming.
+                job.may_start |= job.task.attempt == attempt && job.worker == worker;
+                job.task.attempt != attempt || job.may_start || self.broker.injects(2)
+            });
+        }
+    }
+
     fn read_topics(&mut self) {
         let broker = self.broker.clone();
         while let Some((task, may_start)) = broker.tasks.borrow_mut().read() {
@@ -161,18 +176,12 @@ impl Clients {
                 transaction.tasks.iter().for_each(|task| self.take(task));
             }
             for control in &transaction.controls {
-                self.jobs.retain_mut(|job| match &control.directive {
-                    _ if job.task.attempt != control.attempt => true,
-                    // A worker that got the task late has missed this grant, and keeps claiming.
-                    Directive::Grant { worker } => {
-                        job.may_start |= *worker == job.worker;
-                        job.may_start || self.broker.injects(2)
+                if let Directive::Grant { worker } = &control.directive {
+                    match broker.injects(5) {
+                        true => broker.rng.count("grant lost"),
+                        false => self.grants.push((control.attempt.clone(), worker.clone())),
                     }
-                    Directive::Stop
-                    | Directive::RunWaits
-                    | Directive::RunEnded
-                    | Directive::Step(_) => true,
-                });
+                }
                 if control.directive == Directive::Stop {
                     let is_stopped = |job: &mut Job| job.task.attempt == control.attempt;
                     for job in self.jobs.extract_if(.., is_stopped) {

@@ -70,6 +70,7 @@ fn the_invariants_hold_under_any_chaos() {
         "deletion cut short",
         "direct command turned away",
         "late task stopped",
+        "grant lost",
         "lease ran out",
         "publish stopped",
         "restored from a snapshot",
