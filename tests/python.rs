@@ -28,6 +28,11 @@ fn inner_steps_side_by_side_are_safe_in_both_packages() {
 }
 
 #[test]
+fn a_later_attempt_keeps_to_the_races_and_timeouts_of_the_first() {
+    assert_succeeds(pytest(&["test_later_attempts.py"]));
+}
+
+#[test]
 fn agents_of_each_framework_survive_being_killed() {
     assert_succeeds(pytest(&["test_frameworks.py", "test_framework_features.py"]));
 }

@@ -29,6 +29,7 @@ PARTS: dict[str, Callable[[Rig], Iterator[tuple[str, Figures]]]] = {
     "growth": embedded.growth,
     "long-run": embedded.long_run,
     "inner-steps": inner_steps.beside_workflow_steps,
+    "wide-steps": inner_steps.side_by_side,
     "values": values.large_values,
     "values-on-kafka": broker_bytes.large_value,
     "replay": history.replay,

@@ -57,6 +57,13 @@ class Project:
         self.server = LocalServer(self.folder, self.folder, options)
         return self.server.client
 
+    def start(self, script, name, language="python", ticket=None):
+        """Starts a run of an agent of the script, or of its twin in JavaScript."""
+        run = {"command": ["node", str(script.with_suffix(".mjs"))]} if language != "python" else {}
+        sold_out = {"code": 102, "name": "SOLD_OUT"}
+        self.agent(name, script, run, max_retries=0, error_codes=[sold_out])
+        return self.serve().start(name, ticket or {})
+
     def belay(self, *arguments):
         server = ["--server", f"http://{self.server.address}"] if self.server else []
         command = [os.environ["BELAY"], *server, *arguments]

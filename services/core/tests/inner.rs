@@ -259,6 +259,45 @@ fn a_late_result_settles_the_doubt_and_a_second_worker_is_not_told_to_start() {
 }
 
 #[test]
+fn a_result_counts_though_an_earlier_report_of_its_command_has_failed_the_attempt() {
+    let project = project(json!({}));
+    let mut rig = Rig::start(&project);
+    rig.ask("refund", json!(1), Some(REFUND));
+    let reports = vec![
+        asking("forbidden", json!(1), None),
+        ending("refund", 1, result("paid")),
+        asking("after", json!(1), Some(PLAIN)),
+    ];
+    let heard = rig.report("desk", Outcome::Steps { worker: "w".into(), reports });
+    // The last report is of the attempt that has failed, so the next one must not start its step.
+    assert_eq!((heard, rig.tasks.len()), (None, 2));
+    assert_eq!(rig.ask("refund", json!(1), Some(REFUND)), recorded("paid"));
+}
+
+#[test]
+fn what_a_persons_retry_allows_ends_once_the_call_has_opened_a_new_step() {
+    let project = project(json!({"max_retries": 0}));
+    for is_objection in [false, true] {
+        let mut rig = Rig::start(&project);
+        rig.ask("pay", json!(1), Some(REFUND));
+        let declined = StepOutcome::Declared { code: 102, message: "declined".into() };
+        let Some(StepState::Failed(error)) = rig.end("pay", 1, declined) else { panic!() };
+        let error = if is_objection { Code::Diverged.error("held back") } else { error };
+        rig.report("desk", Outcome::Fault(error));
+        rig.resolve(Answer::Retry);
+        let mut allowed_after = |step: Option<&str>| {
+            step.into_iter().for_each(|name| rig.step(name, REFUND));
+            rig.report("desk", suspended());
+            let task = rig.tasks.last().unwrap();
+            let overrules = task.previous_error.as_ref().is_some_and(|it| it.is(Code::Diverged));
+            (task.retried_steps.contains(&"pay".to_owned()), overrules)
+        };
+        assert_eq!(allowed_after(None), (!is_objection, is_objection));
+        assert_eq!(allowed_after(Some("invoice")), (false, false));
+    }
+}
+
+#[test]
 fn an_approval_holds_no_process_and_a_rejection_goes_to_the_call() {
     let project = project(json!({}));
     let approved = Some(LocalStep { approval: true, ..REFUND });

@@ -158,6 +158,16 @@ pub fn is_nested(id: &str, outer: &str) -> bool {
     id.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'))
 }
 
+/// Lists the ids of the steps that could be around this one, innermost first.
+pub fn ids_around(id: &str) -> impl Iterator<Item = &str> {
+    id.rmatch_indices('/').map(|(end, _)| &id[..end])
+}
+
+/// Returns the range of the ids inside a step. It ends at `0`, the character after `/`.
+pub fn ids_inside(id: &str) -> std::ops::Range<String> {
+    format!("{id}/")..format!("{id}0")
+}
+
 /// The error of an attempt that asks for one step, or ends, where the record has another.
 pub fn divergence(asked: Option<&str>, recorded: &str) -> StepError {
     let did = match asked {

@@ -278,6 +278,7 @@ struct Decider<'a> {
     pending_key: Option<Fact>,
     /// The step whose agent has just asked that its retry wait, and for how long.
     retry_after: Option<(StepId, Millis)>,
+    step_index: inner::StepIndex,
 }
 
 impl<'a> Decider<'a> {
@@ -293,6 +294,7 @@ impl<'a> Decider<'a> {
             bytes_left: BYTES_PER_DECISION,
             pending_key: None,
             retry_after: None,
+            step_index: inner::StepIndex::default(),
         }
     }
 
@@ -424,12 +426,15 @@ impl<'a> Decider<'a> {
         });
         let open_keys =
             LazyCell::new(|| run.steps.keys().map(|step| run.key(*step)).collect::<HashSet<_>>());
+        let open_requests = LazyCell::new(|| {
+            run.steps
+                .values()
+                .filter_map(|it| Some(it.request.as_ref()?.id()))
+                .collect::<HashSet<_>>()
+        });
         self.decision.effects.retain(|effect| match effect {
             Effect::Send(task) => !has_closed_a_call || open_keys.contains(&task.attempt.key),
-            Effect::Escalate { request, .. } => {
-                let mut open = run.steps.values().filter_map(|step| step.request.as_ref());
-                open.any(|open| open.id() == request.request_id)
-            }
+            Effect::Escalate { request, .. } => open_requests.contains(&request.request_id),
             _ => true,
         });
         self.decision

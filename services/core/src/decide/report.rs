@@ -130,7 +130,7 @@ impl Decider<'_> {
         self.decision.effects.push(Effect::Tell(Control { attempt, directive }));
     }
 
-    fn in_flight(&self, attempt: &Attempt) -> Option<StepId> {
+    pub(super) fn in_flight(&self, attempt: &Attempt) -> Option<StepId> {
         let (step, call) = self.call_of(attempt)?;
         self.run.steps[&step].flight().filter(|_| call.attempt() == attempt.number).map(|_| step)
     }

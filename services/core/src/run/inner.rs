@@ -8,9 +8,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_protocol::inner::{InnerStep, LocalStep, Pace, Timing, is_nested};
+use belay_protocol::inner::{
+    InnerStep, LocalStep, Pace, Timing, ids_around, ids_inside, is_nested,
+};
 use belay_protocol::json::digest;
-use belay_protocol::{Json, Millis, ModelUsage, StepError, Usage, is_default};
+use belay_protocol::{Code, Json, Millis, ModelUsage, StepError, Usage, is_default};
 use belay_spec::SideEffect;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +35,7 @@ pub(crate) struct InnerRecord {
     pub moved_at_ms: Millis,
     /// The latest attempt of the call that has gone past all the recorded steps, and opened another.
     pub opened_in: u32,
-    /// The failed steps that a person's retry has forgotten, until they open again.
+    /// The failed steps that a person's retry has forgotten, until they or a new step beside them open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retried: BTreeSet<String>,
 }
@@ -155,6 +157,22 @@ impl InnerRecord {
         }
     }
 
+    /// Returns whether the step is new, and not known to be on the first path.
+    fn note_opening(&mut self, id: &str, attempt: u32) -> bool {
+        if self.retried.remove(id) || self.finished.range(ids_inside(id)).next().is_some() {
+            return false;
+        }
+        // The path has changed, so the new step may have taken the place of a retried one.
+        match ids_around(id).next() {
+            Some(outer) => self.retried.retain(|other| !is_nested(other, outer)),
+            None => {
+                self.retried.clear();
+                self.opened_in = attempt;
+            }
+        }
+        true
+    }
+
     /// Has later attempts wait for the steps that a hasty one has hurried through.
     pub(super) fn keep_pace(&mut self) {
         self.finished.values_mut().for_each(|it| it.is_paced |= it.attempt >= self.opened_in);
@@ -201,11 +219,9 @@ impl Run {
         let StepKind::Call(call) = &mut step.kind else { return None };
         let attempt = parent.attempt();
         let record = parent.inner.get_or_insert_default();
-        let id = &call.link.as_ref()?.id;
-        // A retried step, or one inside another, does not wait for the whole record.
-        if !record.retried.remove(id) && !id.contains('/') {
-            record.opened_in = attempt;
-        }
+        let is_new = record.note_opening(&call.link.as_ref()?.id, attempt);
+        // A person's retry of this error lets the held steps start, but none of a later attempt.
+        parent.previous_error.take_if(|error| is_new && error.is(Code::Diverged));
         record.opened += 1;
         record.moved_at_ms = call.link.as_ref()?.asked_at_ms;
         if call.link.as_ref()?.local.is_some() {

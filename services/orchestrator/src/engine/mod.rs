@@ -1,6 +1,7 @@
 //! The engine, which decides and commits for the runs of one partition.
 
 mod carry;
+mod coalesce;
 mod erasure;
 mod keys;
 mod order;
@@ -211,8 +212,11 @@ impl Engine {
         self.dispatcher.begin_batch(now_ms);
         self.sweep(log)?;
         while self.batch_bytes() < BATCH_BYTES
-            && let Some(message) = self.unhandled.pop_front()
+            && let Some(mut message) = self.unhandled.pop_front()
         {
+            if let Message::Run(envelope) = &mut message {
+                coalesce::join_step_reports(envelope, &mut self.unhandled);
+            }
             self.leases.sent_by_ms = log.sent_by_ms(self.unhandled.len());
             match message {
                 Message::Define(definition) => Plans::define(definition, &mut self.buffer)?,

@@ -8,7 +8,7 @@ use belay_protocol::{Task, TraceParent};
 use belay_telemetry::{Span, SpanKind, is_exporting};
 use serde_json::Value;
 
-use super::inner_steps::OpenStep;
+use super::open_steps::OpenStep;
 use crate::protocol::SpanLine;
 
 const MAX_ATTRIBUTES: usize = 32;

@@ -11,12 +11,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use belay_protocol::inner::{
-    AttemptEnd, InnerStep, RecordedStep, StepReport, StepState, divergence, is_nested,
+    AttemptEnd, InnerStep, RecordedStep, StepReport, StepState, divergence, ids_inside, is_nested,
 };
 use belay_protocol::{Code, Outcome, StepError, Task};
 use tokio::time::Instant;
 
 use super::hold::{Hold, Objection, is_objection, may_have_effect};
+use super::open_steps::{OpenStep, OpenSteps, Phase};
 use super::replay_order::ReplayOrder;
 
 /// A step that began unasked and ends within this time takes one report and one commit, not two.
@@ -29,33 +30,8 @@ const DIVERGE_AFTER: Duration = Duration::from_secs(5);
 /// more copies of it would be slower still.
 const FIRST_ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 const LAST_ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
-
-#[derive(PartialEq)]
-enum Phase {
-    /// It is new, and some recorded step has not been asked for yet, or there is an [`Objection`].
-    Held(InnerStep),
-    /// The orchestrator has it, and its answer is due.
-    Reported,
-    Pending,
-    Waiting,
-    /// The agent is at work on it. The step is here while its start has not been reported.
-    Running(Option<InnerStep>),
-    /// It has its outcome, which waits for its turn in the recorded order.
-    Ended,
-}
-
-/// A step that the agent has asked for, and whose outcome it has not been told.
-pub(super) struct OpenStep {
-    pub name: String,
-    pub uses_model: bool,
-    /// The latest attempt that the agent has begun.
-    pub attempt: u32,
-    pub began: Instant,
-    pub span_id: u64,
-    is_irreversible: bool,
-    hold: Hold,
-    phase: Phase,
-}
+/// The phases in which the next word on a step is the orchestrator's.
+const WITH_BELAY: &[Phase] = &[Phase::Reported, Phase::Pending, Phase::Waiting];
 
 /// A recorded step that the attempt has yet to ask for.
 struct Expected {
@@ -76,12 +52,16 @@ pub(super) enum Due {
 
 /// The open steps of one attempt, and the recorded ones that it has yet to ask for.
 pub(super) struct InnerSteps {
-    open: BTreeMap<String, OpenStep>,
-    expected: HashMap<String, Expected>,
+    open: OpenSteps,
+    /// What was asked of each step that is held.
+    held: BTreeMap<String, InnerStep>,
+    /// The running step whose start has not been reported. No other is open beside it.
+    unreported: Option<InnerStep>,
+    expected: BTreeMap<String, Expected>,
     /// The steps that a person has said to make again. They are known to be on the first path.
     retried: HashSet<String>,
     /// The steps inside others that are open, which a retry of those must ask for again. Each has the time that it took.
-    nested: Vec<(RecordedStep, Duration)>,
+    nested: BTreeMap<String, (RecordedStep, Duration)>,
     order: ReplayOrder,
     is_objection_overruled: bool,
     errors: HashMap<String, StepError>,
@@ -97,10 +77,12 @@ impl InnerSteps {
         let recorded = task.recorded_steps.iter().flatten().cloned().enumerate();
         let expected = recorded.map(|(index, step)| Expected { index, step, retry_of: None });
         Self {
-            open: BTreeMap::new(),
+            open: OpenSteps::default(),
+            held: BTreeMap::new(),
+            unreported: None,
             expected: expected.map(|it| (it.step.id.clone(), it)).collect(),
             retried: task.retried_steps.iter().cloned().collect(),
-            nested: Vec::new(),
+            nested: BTreeMap::new(),
             order: ReplayOrder::new(task.recorded_steps.as_deref().unwrap_or_default()),
             is_objection_overruled: task.previous_error.as_ref().is_some_and(is_objection),
             errors: HashMap::new(),
@@ -120,7 +102,7 @@ impl InnerSteps {
     ) -> Result<Vec<StepReport>, StepError> {
         let name = &asked.name;
         let is_plain = asked.local.is_some_and(|local| !local.needs_permission());
-        if self.open.contains_key(&asked.id) {
+        if self.open.get(&asked.id).is_some() {
             let cause = format!("`{name}` has the id of a step that is open; give each its own");
             return Err(Code::InvalidInput.error(cause));
         } else if is_started && !(self.may_start && is_plain && self.open.is_empty()) {
@@ -132,18 +114,22 @@ impl InnerSteps {
         let mut reports = self.take_unreported();
         let id = asked.id.clone();
         let recorded = self.expected.remove(&id).map(|it| it.step);
-        let is_known = recorded.is_some() || self.retried.remove(&id);
+        // A step that was stopped is not on record, but those that had finished inside it are.
+        let is_known = recorded.is_some()
+            || self.retried.remove(&id)
+            || self.expected.range(ids_inside(&id)).next().is_some();
         self.order.note_asked(&id, now);
         if self.expected.is_empty() {
             self.order.stop_pacing();
         }
         if may_have_effect(&asked) || !is_known || recorded.is_some_and(|it| it.has_had_effect()) {
-            let held = self.open.values_mut().filter(|it| matches!(it.phase, Phase::Held(_)));
-            held.for_each(|step| step.hold.note_other(name, now));
+            for held in self.held.keys() {
+                self.open.get_mut(held).into_iter().for_each(|it| it.hold.note_other(name, now));
+            }
         }
         let is_ahead = !is_known && self.is_ahead_of_record(&id);
-        let around = self.step_around(&id).map(|(_, outer)| &outer.hold);
-        let mut step = OpenStep {
+        let around = self.open.around(&id).map(|(_, outer)| &outer.hold);
+        let step = OpenStep {
             name: name.clone(),
             uses_model: asked.local.is_some_and(|local| local.uses_model),
             attempt: u32::from(is_started),
@@ -151,45 +137,43 @@ impl InnerSteps {
             span_id: 0,
             is_irreversible: asked.local.is_some_and(|local| local.irreversible),
             hold: Hold::new(now, is_ahead && self.order.is_hasty(), around),
-            phase: Phase::Reported,
         };
-        if is_started {
-            step.phase = Phase::Running(Some(asked));
+        let phase = if is_started {
+            self.unreported = Some(asked);
+            Phase::Running
         } else if is_known {
             reports.push(report_of(asked, false));
+            Phase::Reported
         } else {
-            step.phase = Phase::Held(asked);
-        }
+            self.held.insert(id.clone(), asked);
+            Phase::Held
+        };
         if is_ahead {
             self.order.give_up();
         }
-        self.open.insert(id, step);
+        self.open.insert(&id, phase, step);
         reports.extend(self.release_held());
         Ok(reports)
-    }
-
-    /// Returns the innermost open step around this one.
-    fn step_around(&self, id: &str) -> Option<(&String, &OpenStep)> {
-        id.rmatch_indices('/').find_map(|(end, _)| self.open.get_key_value(&id[..end]))
     }
 
     /// Whether a step's start depends on another. Steps outside the one around it say nothing of
     /// it, since that one is known to be on the first path.
     fn depends_on(&self, id: &str, other: &str) -> bool {
-        self.step_around(id).is_none_or(|(outer, _)| is_nested(other, outer))
+        self.open.around(id).is_none_or(|(outer, _)| is_nested(other, outer))
     }
 
     fn is_ahead_of_record(&self, id: &str) -> bool {
-        self.expected.iter().any(|(other, expected)| {
-            expected.retry_of.as_ref().is_none_or(|outer| is_nested(id, outer))
-                && self.depends_on(id, other)
-        })
+        let mut bearing = match self.open.around(id) {
+            Some((outer, _)) => self.expected.range(ids_inside(outer)),
+            None => self.expected.range::<String, _>(..),
+        };
+        bearing.any(|(_, it)| it.retry_of.as_ref().is_none_or(|outer| is_nested(id, outer)))
     }
 
     /// Drops a held step that its caller no longer waits for. It returns the error that the step ends
     /// in, and the steps that had waited only for it. Any other step may have begun, and so goes on.
     pub fn withdraw(&mut self, id: &str, now: Instant) -> Option<(StepError, Vec<StepReport>)> {
-        self.open.get(id).filter(|step| matches!(step.phase, Phase::Held(_)))?;
+        self.held.remove(id)?;
         self.open.remove(id);
         self.changed_at = now;
         let error = Code::Diverged.error("the step was cancelled before it could start");
@@ -198,13 +182,13 @@ impl InnerSteps {
 
     /// Returns a step that the agent is at work on.
     pub fn running(&self, id: &str) -> Option<&OpenStep> {
-        self.open.get(id).filter(|step| matches!(step.phase, Phase::Running(_)))
+        self.open.get(id).filter(|(phase, _)| *phase == Phase::Running).map(|(_, step)| step)
     }
 
     /// Takes the end of the agent's attempt at a step.
     pub fn end(&mut self, id: String, end: AttemptEnd, now: Instant) -> Option<StepReport> {
-        let phase = std::mem::replace(&mut self.open.get_mut(&id)?.phase, Phase::Reported);
-        let asked = if let Phase::Running(asked) = phase { asked } else { None };
+        self.open.set_phase(&id, Phase::Reported)?;
+        let asked = self.unreported.take_if(|asked| asked.id == id);
         self.changed_at = now;
         self.asked_at = now;
         Some(StepReport { id, is_started: asked.is_some(), asked, end: Some(end) })
@@ -219,17 +203,15 @@ impl InnerSteps {
         may_start: bool,
         now: Instant,
     ) -> Option<&mut OpenStep> {
+        self.open.get(id).filter(|(phase, _)| WITH_BELAY.contains(phase))?;
         let step = self.open.get_mut(id)?;
         let phase = match state {
-            _ if matches!(step.phase, Phase::Held(_) | Phase::Running(_) | Phase::Ended) => {
-                return None;
-            }
             StepState::Started { attempt, .. } if attempt <= step.attempt => return None,
             StepState::Started { .. } if !may_start && step.is_irreversible => Phase::Waiting,
             StepState::Started { attempt, .. } => {
                 step.attempt = attempt;
                 step.began = now;
-                Phase::Running(None)
+                Phase::Running
             }
             StepState::Pending => Phase::Pending,
             StepState::Waiting => Phase::Waiting,
@@ -241,19 +223,18 @@ impl InnerSteps {
                 Phase::Ended
             }
         };
-        if step.phase != phase {
+        if self.open.set_phase(id, phase)? != phase {
             self.changed_at = now;
         }
-        step.phase = phase;
-        if step.phase != Phase::Running(None) {
+        if phase != Phase::Running {
             return None;
         }
-        for (step, took) in self.nested.extract_if(.., |(inside, _)| is_nested(&inside.id, id)) {
+        for (inside, (step, took)) in self.nested.extract_if(ids_inside(id), |_, _| true) {
             self.order.note_saved(took);
             let retry_of = Some(id.to_owned());
-            self.expected.insert(step.id.clone(), Expected { index: 0, step, retry_of });
+            self.expected.insert(inside, Expected { index: 0, step, retry_of });
         }
-        Some(step)
+        self.open.get_mut(id)
     }
 
     /// Returns an outcome that the agent is to be told now.
@@ -266,14 +247,14 @@ impl InnerSteps {
         let Some(step) = self.open.remove(id) else { return Vec::new() };
         self.changed_at = now;
         self.errors.extend(error.map(|error| (id.to_owned(), error)));
-        self.nested.retain(|(inside, _)| !is_nested(&inside.id, id));
+        self.nested.extract_if(ids_inside(id), |_, _| true).for_each(drop);
         if step.attempt > 0 {
-            self.expected.retain(|inside, _| !is_nested(inside, id));
+            self.expected.extract_if(ids_inside(id), |_, _| true).for_each(drop);
         }
-        if self.open.keys().any(|outer| is_nested(id, outer)) {
-            let id = id.to_owned();
-            let inside = RecordedStep { id, name: step.name, ..RecordedStep::default() };
-            self.nested.push((inside, now - step.began));
+        if self.open.around(id).is_some() {
+            let inside =
+                RecordedStep { id: id.to_owned(), name: step.name, ..RecordedStep::default() };
+            self.nested.insert(id.to_owned(), (inside, now - step.began));
         }
         self.release_held()
     }
@@ -301,7 +282,7 @@ impl InnerSteps {
 
     /// Whether cutting the call off now would leave a step in doubt.
     pub fn is_irreversible_running(&self) -> bool {
-        self.open.values().any(|it| it.is_irreversible && matches!(it.phase, Phase::Running(_)))
+        self.open.all_in(&[Phase::Running]).any(|(_, step)| step.is_irreversible)
     }
 
     /// The outcome of an attempt that is given up in good order.
@@ -314,17 +295,15 @@ impl InnerSteps {
     }
 
     fn running_ids(&self) -> Vec<String> {
-        let running = self.open.iter().filter(|(_, it)| matches!(it.phase, Phase::Running(_)));
-        running.map(|(id, _)| id.clone()).collect()
+        self.open.all_in(&[Phase::Running]).map(|(id, _)| id.clone()).collect()
     }
 
     /// When [`Self::due`] next has something to do.
     pub fn deadline(&self, now: Instant) -> Instant {
         let silence = self.asked_at.saturating_duration_since(self.changed_at);
         let pause = silence.clamp(FIRST_ASK_AGAIN_AFTER, LAST_ASK_AGAIN_AFTER);
-        let ask_at = self.has(is_with_belay).then(|| self.asked_at.max(self.changed_at) + pause);
-        let report_at = self.has(|phase| matches!(phase, Phase::Running(Some(_))));
-        let report_at = report_at.then(|| self.changed_at + REPORT_START_AFTER);
+        let ask_at = self.open.has(WITH_BELAY).then(|| self.asked_at.max(self.changed_at) + pause);
+        let report_at = self.unreported.as_ref().map(|_| self.changed_at + REPORT_START_AFTER);
         let end_at = self.patience().map(|patience| self.changed_at + patience);
         let tell_at = self.order.deadline(self.may_overtake(), now);
         let soonest = [ask_at, report_at, end_at, tell_at].into_iter().flatten().min();
@@ -338,7 +317,7 @@ impl InnerSteps {
         }
         if self.patience().is_none_or(|patience| now < self.changed_at + patience) {
             self.asked_at = now;
-            let unanswered = self.open.iter().filter(|(_, step)| is_with_belay(&step.phase));
+            let unanswered = self.open.all_in(WITH_BELAY);
             let again =
                 unanswered.map(|(id, _)| StepReport { id: id.clone(), ..Default::default() });
             let mut reports: Vec<_> = again.collect();
@@ -346,10 +325,10 @@ impl InnerSteps {
             return Due::Report(reports);
         }
         let recorded = self.expected.values().min_by_key(|it| it.index);
-        match self.held().next().zip(recorded) {
-            _ if self.is_busy() => Due::Timeout,
-            _ if self.has(|phase| *phase == Phase::Waiting) => Due::Abandon(self.suspension()),
-            Some(((held, _), recorded)) => {
+        match self.held.values().next().zip(recorded) {
+            _ if self.open.is_busy() => Due::Timeout,
+            _ if self.open.has(&[Phase::Waiting]) => Due::Abandon(self.suspension()),
+            Some((held, recorded)) => {
                 Due::Abandon(self.diverged(Some(&held.name), &recorded.step.name))
             }
             None => self.objection().map_or(Due::Timeout, Due::Abandon),
@@ -358,54 +337,33 @@ impl InnerSteps {
 
     /// Whether an overdue outcome may leave the recorded order. It never does while Belay is late.
     fn may_overtake(&self) -> bool {
-        !self.order.is_idle() && !self.has(|phase| *phase == Phase::Reported)
+        !self.order.is_idle() && !self.open.has(&[Phase::Reported])
     }
 
     /// How long the steps may stay as they are. There is no limit while only Belay is at work.
     fn patience(&self) -> Option<Duration> {
-        if self.is_busy() {
+        if self.open.is_busy() {
             Some(self.timeout)
-        } else if self.has(|phase| matches!(phase, Phase::Reported | Phase::Ended)) {
+        } else if self.open.has(&[Phase::Reported, Phase::Ended]) {
             None
-        } else if self.has(|phase| *phase == Phase::Waiting) {
+        } else if self.open.has(&[Phase::Waiting]) {
             Some(SUSPEND_AFTER)
-        } else if self.has(|phase| *phase == Phase::Pending) {
+        } else if self.open.has(&[Phase::Pending]) {
             None
-        } else if self.expected.is_empty() && self.held().next().is_some() {
+        } else if self.expected.is_empty() && !self.held.is_empty() {
             Some(SUSPEND_AFTER)
         } else {
             Some(if self.open.is_empty() { self.timeout } else { DIVERGE_AFTER })
         }
     }
 
-    /// Whether the agent is at work on a step, other than by waiting for one inside it.
-    fn is_busy(&self) -> bool {
-        let mut running = self.open.iter().filter(|(_, it)| matches!(it.phase, Phase::Running(_)));
-        running.any(|(id, _)| !self.open.keys().any(|other| is_nested(other, id)))
-    }
-
-    fn has(&self, test: impl Fn(&Phase) -> bool) -> bool {
-        self.open.values().any(|step| test(&step.phase))
-    }
-
     fn take_unreported(&mut self) -> Vec<StepReport> {
-        let unreported = self.open.values_mut().filter_map(|step| match &mut step.phase {
-            Phase::Running(asked) => asked.take(),
-            _ => None,
-        });
-        unreported.map(|asked| report_of(asked, true)).collect()
-    }
-
-    fn held(&self) -> impl Iterator<Item = (&OpenStep, &InnerStep)> {
-        self.open.values().filter_map(|step| match &step.phase {
-            Phase::Held(asked) => Some((step, asked)),
-            _ => None,
-        })
+        Vec::from_iter(self.unreported.take().map(|asked| report_of(asked, true)))
     }
 
     fn objections(&self) -> impl Iterator<Item = (&String, Objection)> {
-        self.held().filter_map(|(step, asked)| {
-            Some((&asked.id, step.hold.objection(asked, self.is_objection_overruled)?))
+        self.held.iter().filter_map(|(id, asked)| {
+            Some((id, self.open.get(id)?.1.hold.objection(asked, self.is_objection_overruled)?))
         })
     }
 
@@ -423,20 +381,13 @@ impl InnerSteps {
         let is_free = |id: &&String| {
             !self.is_ahead_of_record(id) && !doubted.iter().any(|other| self.depends_on(id, other))
         };
-        let free: Vec<_> =
-            self.held().map(|(_, asked)| &asked.id).filter(is_free).cloned().collect();
+        let free: Vec<_> = self.held.keys().filter(is_free).cloned().collect();
         let released = free.iter().filter_map(|id| {
-            match std::mem::replace(&mut self.open.get_mut(id)?.phase, Phase::Reported) {
-                Phase::Held(asked) => Some(report_of(asked, false)),
-                _ => None,
-            }
+            self.open.set_phase(id, Phase::Reported);
+            self.held.remove(id).map(|asked| report_of(asked, false))
         });
         released.collect()
     }
-}
-
-fn is_with_belay(phase: &Phase) -> bool {
-    matches!(phase, Phase::Reported | Phase::Pending | Phase::Waiting)
 }
 
 fn report_of(asked: InnerStep, is_started: bool) -> StepReport {

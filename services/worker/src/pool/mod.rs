@@ -9,6 +9,7 @@ mod dispatch;
 mod hold;
 mod inner_steps;
 mod isolation;
+mod open_steps;
 mod pool_metrics;
 mod pooled_process;
 mod remote;

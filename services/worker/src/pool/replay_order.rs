@@ -6,11 +6,11 @@
 //!
 //! Invariant: a step never takes much longer than it first did, or a timeout could pass that never had.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use belay_protocol::Millis;
-use belay_protocol::inner::{Pace, RecordedStep, StepState, Timing, is_nested};
+use belay_protocol::inner::{Pace, RecordedStep, StepState, Timing, ids_inside};
 use tokio::time::Instant;
 
 /// How much longer than at first a step may take. The log's times lag behind the agent's own.
@@ -46,7 +46,7 @@ impl Recorded {
 pub(super) struct ReplayOrder {
     /// The numbers of the events that have yet to happen again.
     awaited: BTreeSet<i64>,
-    recorded: HashMap<String, Recorded>,
+    recorded: BTreeMap<String, Recorded>,
     withheld: BTreeMap<Place, (String, StepState)>,
     deadlines: BTreeSet<(Instant, Place)>,
     /// The latest outcome that was told: its event's number and time, and when it was told.
@@ -87,7 +87,7 @@ impl ReplayOrder {
 
     /// Stops waiting for the steps inside one that has ended without asking for them.
     pub fn forget_inside(&mut self, outer: &str) {
-        let left_out = self.recorded.extract_if(|id, it| it.due.is_none() && is_nested(id, outer));
+        let left_out = self.recorded.extract_if(ids_inside(outer), |_, it| it.due.is_none());
         for (_, Recorded { place: (end_seq, opened_seq), .. }) in left_out {
             self.awaited.remove(&opened_seq);
             self.awaited.remove(&end_seq);

@@ -87,7 +87,8 @@ impl Decider<'_> {
         id: &str,
         end: &AttemptEnd,
     ) {
-        let open = self.call_of(attempt).and_then(|(call, _)| self.open_step(call, id));
+        let Some((call, _)) = self.call_of(attempt) else { return };
+        let open = self.open_step(call, id);
         let is_settled_by_it = |step: &StepId| {
             let call = self.call(*step);
             call.local().is_some() && call.is_in_doubt() && call.attempt() == end.attempt

@@ -3,6 +3,7 @@
 //! Invariant: a step that has finished is answered from its event, and never opened again.
 
 mod budget;
+mod index;
 mod local;
 mod parent;
 
@@ -15,24 +16,31 @@ use super::{Decider, Effect, within_limits};
 use crate::run::{CallProgress, FinishedStep, Step, fingerprint};
 use crate::{Fact, StepId, Work};
 
+pub(super) use index::StepIndex;
+
 const MAX_INNER_STEPS: u32 = 10_000;
 const MAX_NAME_BYTES: usize = 200;
 
 impl Decider<'_> {
     /// Takes a worker's news of the inner steps of a call that is in flight.
     pub(super) fn hear_of_steps(&mut self, call: StepId, worker: &str, reports: Vec<StepReport>) {
+        let attempt = self.run.attempt(call, self.call(call));
         for report in reports {
-            let Some(flight) = self.run.steps.get(&call).and_then(|step| step.flight()) else {
-                return;
+            let flight = self.in_flight(&attempt).and_then(|_| self.run.steps[&call].flight());
+            let Some(flight) = flight else {
+                report.end.iter().for_each(|end| self.take_late_step(&attempt, &report.id, end));
+                continue;
             };
             if flight.worker.as_ref().is_some_and(|holder| holder != worker) {
                 return;
             }
             if let Err(error) = self.hear_of_step(call, worker, report) {
-                self.send_control(self.run.attempt(call, self.call(call)), Directive::Stop);
+                self.send_control(attempt.clone(), Directive::Stop);
                 let error = doubt_if(self.call(call).may_have_happened(), error);
                 self.emit(call, Fact::AttemptFailed { step: call, error, output: Json::null() });
             }
+            // Reports then have the same effect whether they come together or one by one.
+            self.drive_touched();
         }
     }
 
@@ -132,9 +140,8 @@ impl Decider<'_> {
         Err(Code::InvalidInput.error(cause))
     }
 
-    fn open_step(&self, call: StepId, id: &str) -> Option<StepId> {
-        let mut open = self.run.inner_steps(call);
-        open.find(|(_, it)| it.link.as_ref().is_some_and(|link| link.id == id)).map(|it| it.0)
+    fn open_step(&mut self, call: StepId, id: &str) -> Option<StepId> {
+        self.step_index.find(self.run, call, id)
     }
 
     fn finished_step(&self, call: StepId, id: &str) -> Option<&FinishedStep> {

@@ -1,6 +1,8 @@
 //! What inner steps change for the call that has them.
 
-use belay_protocol::inner::{Pace, RecordedStep};
+use std::collections::HashSet;
+
+use belay_protocol::inner::{Pace, RecordedStep, ids_around};
 use belay_protocol::{Code, StepError};
 use belay_spec::SideEffect;
 
@@ -39,6 +41,7 @@ impl Decider<'_> {
         running: &[String],
         is_hasty: bool,
     ) {
+        let running = HashSet::<&String>::from_iter(running);
         for step in self.local_steps_in_flight(call) {
             if self.run.steps[&step].link().is_some_and(|link| !running.contains(&link.id)) {
                 self.lose_unstarted(step);
@@ -115,9 +118,8 @@ impl Decider<'_> {
             end_seq: None,
             pace: Pace::Quick,
         });
-        let is_inside_a_finished_step = |id: &str| {
-            id.match_indices('/').any(|(end, _)| record.finished.contains_key(&id[..end]))
-        };
+        let is_inside_a_finished_step =
+            |id: &str| ids_around(id).any(|outer| record.finished.contains_key(outer));
         Some(finished.chain(open).filter(|step| !is_inside_a_finished_step(&step.id)).collect())
     }
 
