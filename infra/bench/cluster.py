@@ -71,8 +71,11 @@ class Cluster:
 @contextmanager
 def broker(rig: Rig) -> Iterator[str]:
     port = free_port()
-    with rig.process(ROOT / "infra/kafka/broker", "serve", port, log="broker.log"):
-        until(lambda: "listening" in (rig.folder / "broker.log").read_text())
+    log = rig.folder / "broker.log"
+    with rig.process(ROOT / "infra/kafka/broker", "serve", port, log=log.name) as server:
+        until(lambda: server.poll() is not None or "listening" in log.read_text())
+        if server.poll() is not None:
+            raise RuntimeError(f"the broker did not start:\n{log.read_text()}")
         yield f"127.0.0.1:{port}"
 
 
