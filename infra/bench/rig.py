@@ -7,13 +7,15 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 Figures = dict[str, float]
 ROOT = Path(__file__).resolve().parents[2]
+# These are below the ports of outgoing connections, which could take one before its server does.
+PORTS = iter(range(16000, 19000, 2))
 DOCUMENT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 PATIENCE_S = 900
 
@@ -36,8 +38,15 @@ def until(condition: Callable[[], object], every_s: float = 0.05) -> float:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Returns a port whose successor is free too, which a broker takes for its controller."""
+    for port in PORTS:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+    raise RuntimeError("no port on loopback is free")
 
 
 def peak_mib(pid: int) -> float:
