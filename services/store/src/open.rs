@@ -2,6 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
@@ -96,8 +98,7 @@ impl Store {
     }
 
     fn open_with(path: &Path, options: Options, store_options: &StoreOptions) -> Result<Self> {
-        let store =
-            Self::of(DB::open_cf_with_opts(&options, path, families(&options))?, store_options)?;
+        let store = Self::of(open_when_unlocked(path, &options)?, store_options)?;
         if !store.has_current_format(path)? {
             store.db.put(keys::FORMAT, FORMAT_VERSION.to_string())?;
         }
@@ -205,9 +206,37 @@ fn families(shared: &Options) -> [(&'static str, Options); FAMILIES.len()] {
     })
 }
 
+/// A process that is ending may free the data folder a moment before it has closed its store.
+fn open_when_unlocked(path: &Path, options: &Options) -> Result<DB> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    const PAUSE: Duration = Duration::from_millis(50);
+    // RocksDB has no kind of error for this, and names the file.
+    let is_locked = |error: &rocksdb::Error| error.as_ref().contains("/LOCK: ");
+    let began = Instant::now();
+    loop {
+        match DB::open_cf_with_opts(options, path, families(options)) {
+            Err(error) if is_locked(&error) && began.elapsed() < PATIENCE => sleep(PAUSE),
+            opened => return Ok(opened?),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_store_opens_once_its_last_holder_has_closed_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Store::open(folder.path(), &StoreOptions::default());
+        let first = open().unwrap();
+        std::thread::scope(|threads| {
+            let second = threads.spawn(open);
+            sleep(Duration::from_millis(200));
+            drop(first);
+            second.join().unwrap().unwrap();
+        });
+    }
 
     #[test]
     fn a_store_from_a_newer_belay_is_refused() {
